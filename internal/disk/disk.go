@@ -1,0 +1,94 @@
+// Package disk opens a node's databases and keeps its disk from filling.
+//
+// Everything that a node stores goes through a vfs.FS, so that tests can cut the
+// power.
+package disk
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// OpenDB opens or creates a Pebble database that holds the given version of a
+// format, and refuses any other version.
+func OpenDB(fs vfs.FS, dir string, version byte, log *slog.Logger) (*pebble.DB, error) {
+	if err := MkdirAll(fs, dir); err != nil {
+		return nil, err
+	}
+	db, err := pebble.Open(dir, &pebble.Options{
+		FS:                 fs,
+		Logger:             logger{log},
+		FormatMajorVersion: pebble.FormatVirtualSSTables, // named, so that a library upgrade changes no file
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", dir, err)
+	}
+	key := []byte("\x00version")
+	found, err := Get(db, key)
+	switch {
+	case err != nil:
+	case found == nil:
+		err = db.Set(key, []byte{version}, pebble.Sync)
+	case len(found) != 1 || found[0] != version:
+		err = fmt.Errorf("it has format %d and this build reads format %d; upgrade sandbar", found, version)
+	}
+	if err != nil {
+		db.Close()
+		return nil, fmt.Errorf("open %s: %w", dir, err)
+	}
+	return db, nil
+}
+
+// Get returns a copy of a key's value, or nil if it has none.
+func Get(db *pebble.DB, key []byte) ([]byte, error) {
+	value, closer, err := db.Get(key)
+	if err == pebble.ErrNotFound {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer closer.Close()
+	return append([]byte{}, value...), nil
+}
+
+// MkdirAll makes a directory that survives a power cut.
+func MkdirAll(fs vfs.FS, dir string) error {
+	if _, err := fs.Stat(dir); err == nil {
+		return nil
+	}
+	parent := fs.PathDir(dir)
+	if parent != dir {
+		if err := MkdirAll(fs, parent); err != nil {
+			return err
+		}
+	}
+	if err := fs.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return SyncDir(fs, parent)
+}
+
+// SyncDir makes the names in a directory durable.
+func SyncDir(fs vfs.FS, dir string) error {
+	d, err := fs.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	return d.Sync()
+}
+
+type logger struct{ *slog.Logger }
+
+func (l logger) Infof(format string, args ...any)  { l.Debug(fmt.Sprintf(format, args...)) }
+func (l logger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
+
+// Fatalf ends the process: Pebble cannot go on after its log has failed.
+func (l logger) Fatalf(format string, args ...any) {
+	l.Errorf(format, args...)
+	os.Exit(1)
+}

@@ -1,0 +1,70 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Code is the stable name of a kind of failure. errors.Is matches an Error to
+// its Code.
+type Code string
+
+const (
+	Invalid            Code = "invalid_request"
+	TooLarge           Code = "too_large"
+	Unauthorized       Code = "unauthorized"
+	Forbidden          Code = "forbidden"
+	NotFound           Code = "not_found"
+	SandboxNotFound    Code = "sandbox_not_found"
+	SandboxExists      Code = "sandbox_exists"
+	SpecConflict       Code = "spec_conflict"
+	TierRequired       Code = "tier_required"
+	Unplaceable        Code = "unplaceable"
+	LimitReached       Code = "limit_reached"
+	Overloaded         Code = "overloaded"
+	Unavailable        Code = "unavailable"
+	Interrupted        Code = "interrupted"
+	StaleOwner         Code = "stale_owner"
+	OutcomeUnknown     Code = "outcome_unknown"
+	Corrupt            Code = "corrupt"
+	Internal           Code = "internal"
+	FileNotFound       Code = "file_not_found"
+	FileExists         Code = "file_exists"
+	IsDirectory        Code = "is_directory"
+	NotDirectory       Code = "not_directory"
+	NotEmpty           Code = "directory_not_empty"
+	InvalidPath        Code = "invalid_path"
+	OutsideWorkspace   Code = "outside_workspace"
+	SymlinkLoop        Code = "symlink_loop"
+	InvalidArchive     Code = "invalid_archive"
+	PreconditionFailed Code = "precondition_failed"
+	BadRange           Code = "range_not_satisfiable"
+	QuotaExceeded      Code = "quota_exceeded"
+	DiskFull           Code = "disk_full"
+)
+
+func (c Code) Error() string { return string(c) }
+
+// Errorf makes an error whose text is fit for users: it names the cause and,
+// where there is one, the remedy.
+func (c Code) Errorf(format string, args ...any) error {
+	return &Error{Code: c, Detail: fmt.Sprintf(format, args...)}
+}
+
+// An Error is a failure that users may see.
+type Error struct {
+	Code   Code   `json:"code"`
+	Detail string `json:"detail"`
+}
+
+func (e *Error) Error() string { return e.Detail }
+func (e *Error) Unwrap() error { return e.Code }
+
+// Public returns the Error inside err. Any other error may hold the node's
+// paths, so it is replaced.
+func Public(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	return &Error{Code: Internal, Detail: "the node failed; its log has the cause"}
+}

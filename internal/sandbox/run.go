@@ -1,0 +1,102 @@
+package sandbox
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+)
+
+// The limits of a run.
+const (
+	DefaultTimeoutMs = 30_000
+	DefaultMemoryMB  = 128
+	MaxCodeBytes     = 1 << 20
+	// MaxRunBytes bounds a whole request: code, input and modules.
+	MaxRunBytes = 16 << 20
+	// MaxOutputBytes cuts each of stdout and stderr in a JSON answer.
+	MaxOutputBytes = 1 << 20
+	// MaxStreamBytes cuts each of them in an event stream.
+	MaxStreamBytes = 256 << 20
+	// MaxResultBytes cuts the result, as JSON.
+	MaxResultBytes = 8 << 20
+)
+
+// A Run asks for one cell of code to be evaluated.
+type Run struct {
+	Code      string            `json:"code" doc:"Evaluated like a notebook cell: its last expression is the result"`
+	Language  string            `json:"language,omitempty" doc:"javascript (the default) or typescript"`
+	Input     json.RawMessage   `json:"input,omitempty" doc:"Any JSON value, which the code sees as input"`
+	Env       map[string]string `json:"env,omitempty" doc:"Added to the sandbox's env for this run"`
+	Modules   map[string]string `json:"modules,omitempty" doc:"Sources that the code can import, by path or package name"`
+	Labels    map[string]string `json:"labels,omitempty" doc:"Recorded in the audit log"`
+	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm"`
+	Fresh     bool              `json:"fresh,omitempty" doc:"Run at once, on the same files, without the variables"`
+	TimeoutMs int               `json:"timeoutMs,omitempty" minimum:"1" maximum:"600000" doc:"Wall time, not counting queueing. 30,000 by default"`
+	CPUMs     int               `json:"cpuMs,omitempty" minimum:"1" maximum:"600000" doc:"Processor time. By default only timeoutMs bounds it"`
+	MemoryMB  int               `json:"memoryMb,omitempty" minimum:"16" maximum:"1024" doc:"Limits the heap, and as much again outside it. 128 by default"`
+}
+
+// Check refuses a run that is malformed, or that needs more than an isolate.
+func (r *Run) Check() error {
+	switch {
+	case len(r.Code) > MaxCodeBytes:
+		return TooLarge.Errorf("code has %d bytes, over the limit of %d; put libraries in modules or the workspace", len(r.Code), MaxCodeBytes)
+	case r.Tier == "vm":
+		return TierRequired.Errorf(`tier "vm" needs a microVM, and this node runs only isolates; leave tier out`)
+	case r.Language != "" && !strings.EqualFold(r.Language, "javascript") && !r.TypeScript():
+		return Invalid.Errorf(`language %.40q is not available; use "javascript" or "typescript"`, r.Language)
+	}
+	return cmp.Or(checkMap("env", r.Env, maxEnvBytes), checkMap("labels", r.Labels, maxLabelBytes))
+}
+
+// TypeScript reports whether the code is TypeScript.
+func (r *Run) TypeScript() bool { return strings.EqualFold(r.Language, "typescript") }
+
+// A Result is the outcome of a Run.
+type Result struct {
+	Result     json.RawMessage `json:"result" doc:"The last expression, as JSON or else as readable text"`
+	Stdout     string          `json:"stdout"`
+	Stderr     string          `json:"stderr"`
+	Outputs    []RichOutput    `json:"outputs" nullable:"false"`
+	Truncated  bool            `json:"truncated" doc:"Output or the result was cut at its limit"`
+	Error      *RunError       `json:"error,omitempty"`
+	Tier       string          `json:"tier"`
+	Generation uint64          `json:"generation" doc:"The sandbox's generation after the run; 0 without a sandbox"`
+	Usage      Usage           `json:"usage"`
+}
+
+// A RichOutput is something for display, such as a chart.
+type RichOutput struct {
+	MimeType string `json:"mimeType"`
+	Data     string `json:"data"`
+}
+
+// Usage is what a run consumed.
+type Usage struct {
+	CPUMs  float64 `json:"cpuMs"`
+	WallMs float64 `json:"wallMs"`
+}
+
+// The ways in which code fails.
+const (
+	RunSyntax    = "syntax"
+	RunException = "exception"
+	RunTimeout   = "timeout"
+	RunMemory    = "memory"
+	RunCancelled = "cancelled"
+	RunCrashed   = "crashed"
+)
+
+// A RunError is a failure of the code, as opposed to a failure of the request.
+type RunError struct {
+	Code    string `json:"code" enum:"syntax,exception,timeout,memory,cancelled,crashed"`
+	Name    string `json:"name"`
+	Message string `json:"message"`
+	Stack   string `json:"stack"`
+}
+
+// Output is a piece of what a run printed.
+type Output struct {
+	Stderr bool   `json:"stderr,omitempty"`
+	Data   []byte `json:"data"`
+}

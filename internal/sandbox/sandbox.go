@@ -1,0 +1,66 @@
+// Package sandbox holds the nouns and errors that every part of Sandbar shares.
+package sandbox
+
+import (
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// DefaultNamespace is the namespace of the admin token.
+const DefaultNamespace = "default"
+
+const maxNameBytes = 256
+
+// A Key names a sandbox within the cluster.
+type Key struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+// CheckName refuses what cannot be a sandbox's name.
+func CheckName(name string) error {
+	switch {
+	case name == "" || len(name) > maxNameBytes:
+		return Invalid.Errorf("a sandbox name takes 1 to %d bytes, and this one has %d", maxNameBytes, len(name))
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return Invalid.Errorf("sandbox name %q must be UTF-8 without control characters", name)
+	case name == "." || name == "..":
+		return Invalid.Errorf("%q cannot be a sandbox name; choose another", name)
+	}
+	return nil
+}
+
+// State is where a sandbox is in its lifecycle.
+type State string
+
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Sleeping State = "sleeping"
+	Failed   State = "failed"
+)
+
+// Sandbox is what a client sees of a sandbox.
+type Sandbox struct {
+	ID          string    `json:"id" doc:"Opaque, and never reused"`
+	Name        string    `json:"name"`
+	State       State     `json:"state" enum:"starting,running,sleeping,failed"`
+	AwakeReason string    `json:"awakeReason" doc:"Why it is not asleep: run, request or idle. Empty while it sleeps"`
+	Node        string    `json:"node"`
+	Region      string    `json:"region"`
+	Epoch       uint64    `json:"epoch" doc:"Rises when another process takes ownership"`
+	Generation  uint64    `json:"generation" doc:"Rises whenever variables were lost"`
+	Copies      int       `json:"copies" doc:"How many nodes hold its files"`
+	Spec        Spec      `json:"spec"`
+	CreatedAt   time.Time `json:"createdAt"`
+}
+
+// A Snapshot is a saved state of a workspace.
+type Snapshot struct {
+	ID        string    `json:"id"`
+	Label     string    `json:"label"`
+	CreatedAt time.Time `json:"createdAt"`
+	Bytes     int64     `json:"bytes"`
+}

@@ -1,0 +1,157 @@
+package sandbox
+
+import (
+	"cmp"
+	"maps"
+	"strings"
+	"time"
+)
+
+// A Duration is text such as "10m", or Never. The empty Duration is unset.
+type Duration string
+
+// Never is the Duration of a clock that does not run.
+const Never Duration = "never"
+
+// Value returns the length of d, and false if it is unset or Never.
+func (d Duration) Value() (time.Duration, bool) {
+	v, err := time.ParseDuration(string(d))
+	return v, err == nil
+}
+
+// Check refuses text that is not a positive duration or Never.
+func (d Duration) Check(field string) error {
+	if v, ok := d.Value(); d != "" && d != Never && (!ok || v <= 0) {
+		return Invalid.Errorf(`%s is %q; give a positive duration such as "90s", "10m" or "720h", or "never"`, field, d)
+	}
+	return nil
+}
+
+func (d Duration) equal(other Duration) bool {
+	a, _ := d.Value()
+	b, _ := other.Value()
+	return a == b
+}
+
+// A Spec holds a sandbox's settings. An empty field is one that was not given.
+type Spec struct {
+	Tier         string            `json:"tier,omitempty" enum:"auto,isolate,vm"`
+	Region       string            `json:"region,omitempty" maxLength:"64" doc:"A hint for placement"`
+	Jurisdiction string            `json:"jurisdiction,omitempty" maxLength:"64" doc:"Where files may rest. Fixed at creation"`
+	Durability   string            `json:"durability,omitempty" enum:"confirmed,relaxed"`
+	Isolation    string            `json:"isolation,omitempty" enum:"shared,process,hardware"`
+	Env          map[string]string `json:"env,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	SleepAfter   Duration          `json:"sleepAfter,omitempty" doc:"Idleness before sleep, or never" example:"10m"`
+	MaxLifetime  Duration          `json:"maxLifetime,omitempty" doc:"Time awake before variables are dropped, or never"`
+	DeleteAfter  Duration          `json:"deleteAfter,omitempty" doc:"Idleness before deletion, or never"`
+}
+
+// DefaultSpec fills whatever neither a sandbox nor its namespace sets.
+func DefaultSpec() Spec {
+	return Spec{Tier: "auto", Durability: "confirmed", Isolation: "shared", SleepAfter: "10m", MaxLifetime: Never, DeleteAfter: Never}
+}
+
+// Merge returns s with every field that over gives. Maps merge by key.
+func (s Spec) Merge(over Spec) Spec {
+	return Spec{
+		Tier:         cmp.Or(over.Tier, s.Tier),
+		Region:       cmp.Or(over.Region, s.Region),
+		Jurisdiction: cmp.Or(over.Jurisdiction, s.Jurisdiction),
+		Durability:   cmp.Or(over.Durability, s.Durability),
+		Isolation:    cmp.Or(over.Isolation, s.Isolation),
+		Env:          MergeMaps(s.Env, over.Env),
+		Labels:       MergeMaps(s.Labels, over.Labels),
+		SleepAfter:   cmp.Or(over.SleepAfter, s.SleepAfter),
+		MaxLifetime:  cmp.Or(over.MaxLifetime, s.MaxLifetime),
+		DeleteAfter:  cmp.Or(over.DeleteAfter, s.DeleteAfter),
+	}
+}
+
+// MergeMaps returns base with over's entries, and changes neither.
+func MergeMaps(base, over map[string]string) map[string]string {
+	if len(over) == 0 {
+		return base
+	}
+	merged := make(map[string]string, len(base)+len(over))
+	maps.Copy(merged, base)
+	maps.Copy(merged, over)
+	return merged
+}
+
+// Conflict names the first field that given sets differently from s, or "".
+func (s Spec) Conflict(given Spec) string {
+	m := s.Merge(given)
+	for _, field := range []struct {
+		name string
+		same bool
+	}{
+		{"tier", m.Tier == s.Tier},
+		{"region", m.Region == s.Region},
+		{"jurisdiction", m.Jurisdiction == s.Jurisdiction},
+		{"durability", m.Durability == s.Durability},
+		{"isolation", m.Isolation == s.Isolation},
+		{"env", maps.Equal(m.Env, s.Env)},
+		{"labels", maps.Equal(m.Labels, s.Labels)},
+		{"sleepAfter", m.SleepAfter.equal(s.SleepAfter)},
+		{"maxLifetime", m.MaxLifetime.equal(s.MaxLifetime)},
+		{"deleteAfter", m.DeleteAfter.equal(s.DeleteAfter)},
+	} {
+		if !field.same {
+			return field.name
+		}
+	}
+	return ""
+}
+
+// A Patch changes a Spec.
+type Patch struct {
+	Set         Spec     `json:"set"`
+	UnsetEnv    []string `json:"unsetEnv,omitempty"`
+	UnsetLabels []string `json:"unsetLabels,omitempty"`
+}
+
+// Apply returns s as changed by p.
+func (p Patch) Apply(s Spec) (Spec, error) {
+	next := s.Merge(p.Set)
+	if next.Jurisdiction != s.Jurisdiction {
+		return s, SpecConflict.Errorf("jurisdiction is fixed when a sandbox is created; create another sandbox")
+	}
+	without := func(m map[string]string, keys []string) map[string]string {
+		m = maps.Clone(m)
+		for _, key := range keys {
+			delete(m, key)
+		}
+		return m
+	}
+	next.Env, next.Labels = without(next.Env, p.UnsetEnv), without(next.Labels, p.UnsetLabels)
+	return next, next.Check()
+}
+
+// Every voter holds every spec in memory, so these stay small.
+const (
+	maxEnvBytes   = 64 << 10
+	maxLabelBytes = 8 << 10
+)
+
+// Check refuses a spec that is malformed or too large.
+func (s Spec) Check() error {
+	return cmp.Or(
+		checkMap("env", s.Env, maxEnvBytes), checkMap("labels", s.Labels, maxLabelBytes),
+		s.SleepAfter.Check("sleepAfter"), s.MaxLifetime.Check("maxLifetime"), s.DeleteAfter.Check("deleteAfter"),
+	)
+}
+
+func checkMap(field string, m map[string]string, limit int) error {
+	size := 0
+	for key, value := range m {
+		if key == "" || strings.ContainsAny(key, "=\x00") {
+			return Invalid.Errorf(`%s has a key that is empty or holds "=" or NUL`, field)
+		}
+		size += len(key) + len(value)
+	}
+	if size > limit {
+		return TooLarge.Errorf("%s holds %d bytes, over the limit of %d", field, size, limit)
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+// Package engine is the only importer of v8go. It adds what v8go hides: memory
+// limits, survival of V8's aborts, notebook cells, ES modules and bytes.
+//
+// JavaScript and Go meet in two functions. The boot library receives one native
+// function and returns one dispatch function, which [Isolate.Turn] calls.
+package engine
+
+// #cgo CXXFLAGS: -std=c++17 -fno-rtti -Wall
+// #cgo LDFLAGS: -Wl,--wrap=_ZN2v88internal14SetPermissionsEPNS_13PageAllocatorEPvmNS1_10PermissionE
+// #cgo LDFLAGS: -Wl,--wrap=_ZN2v88internal9FreePagesEPNS_13PageAllocatorEPvm
+// #include "bridge.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/cgo"
+	"time"
+	"unsafe"
+
+	v8 "rogchap.com/v8go"
+)
+
+// initialHeapMB is the heap limit that an isolate is born with. Arm moves it.
+const initialHeapMB = 64
+
+var flags = []string{
+	// Collection and compilation stay on the tenant's thread, where they are metered.
+	"--single-threaded",
+	// Saves a third of an isolate's start. A fixed hash seed lets a tenant slow only itself.
+	"--no-rehash-snapshot",
+	fmt.Sprint("--max-old-space-size=", initialHeapMB),
+	"--max-semi-space-size=8",
+	// Each memory reserves its maximum in an address space that the worker shares.
+	"--wasm-max-mem-pages=32768",
+	// Resizable buffers and the v flag of regular expressions, from ES2024.
+	"--harmony-rab-gsab",
+	"--harmony-regexp-unicode-sets",
+}
+
+// Start prepares V8, once per process. The libraries are ASCII sources that
+// JavaScript can load by name; V8 reads them in place, so they must be static
+// data such as embedded strings.
+//
+// No function of this package may run on the process's main thread, where V8
+// reads /proc/self/maps on each entry.
+func Start(libraries map[string]string) {
+	C.sb_prepare()
+	v8.SetFlags(flags...)
+	// v8go starts V8, and makes the allocator, with its first isolate. This one
+	// is kept, because V8 rebuilds its shared heap whenever it has none.
+	v8.NewIsolate()
+	C.sb_adopt_allocator()
+	for name, source := range libraries {
+		C.sb_add_library(chars(name), C.size_t(len(name)), chars(source), C.size_t(len(source)))
+	}
+}
+
+// Trim returns the memory of disposed isolates to the kernel.
+func Trim() { C.sb_trim() }
+
+// A Reply answers a host call with text, or with an ArrayBuffer if Binary.
+type Reply struct {
+	Data   []byte
+	Binary bool
+}
+
+// Host is what an isolate can reach.
+type Host interface {
+	// Call serves a call from JavaScript. The arguments are valid until it
+	// returns. An error's text is thrown as a string.
+	Call(op string, args, body []byte) (Reply, error)
+	// Parked reports that V8 has aborted, and that Turn will never return.
+	Parked()
+}
+
+// ErrStopped is returned by Turn after Stop, or when memory is exhausted.
+var ErrStopped = errors.New("the script was stopped")
+
+// An Isolate is one V8 heap with one context. One goroutine at a time may use
+// it, except that Stop, Audit, Starve, CPU and Exhausted are safe until Dispose.
+type Isolate struct {
+	v8     *v8.Isolate
+	box    *C.sb_box
+	handle cgo.Handle
+	host   Host
+}
+
+// New makes an isolate and runs the named boot library in it.
+func New(boot string) (*Isolate, error) {
+	i := &Isolate{v8: v8.NewIsolate()}
+	i.handle = cgo.NewHandle(i)
+	i.box = C.sb_begin(C.uintptr_t(i.handle))
+	raw := *(*unsafe.Pointer)(unsafe.Pointer(i.v8)) // v8go's first field is the V8 isolate
+	if C.sb_boot(i.box, raw, chars(boot), C.size_t(len(boot))) == 0 {
+		err := fmt.Errorf("boot %s: %s", boot, i.answer())
+		i.Dispose()
+		return nil, err
+	}
+	return i, nil
+}
+
+// Arm readies the isolate for a run: it clears an earlier Stop, zeroes the CPU
+// meter, and limits the heap and the memory outside it to limit bytes each.
+func (i *Isolate) Arm(host Host, limit int64) {
+	i.host = host
+	if C.sb_flags(i.box)&C.SB_STOPPED != 0 {
+		C.sb_discard_microtasks(i.box)
+	}
+	C.sb_arm(i.box, C.size_t(limit))
+}
+
+// Disarm drops the host, so that an idle isolate does not keep its last run alive.
+func (i *Isolate) Disarm() { i.host = nil }
+
+// Turn calls dispatch(op, arg). If that returns a string, it is the answer.
+// Otherwise Turn runs all microtasks, and answers with dispatch("poll").
+func (i *Isolate) Turn(op string, arg []byte) ([]byte, error) {
+	ok := C.sb_turn(i.box, chars(op), C.size_t(len(op)), bytesPtr(arg), C.size_t(len(arg)))
+	switch answer := i.answer(); {
+	case ok != 0:
+		return answer, nil
+	case C.sb_flags(i.box)&C.SB_STOPPED != 0:
+		return nil, ErrStopped
+	default:
+		return nil, errors.New(string(answer))
+	}
+}
+
+func (i *Isolate) answer() []byte {
+	var n C.size_t
+	data := C.sb_answer(i.box, &n)
+	defer C.sb_reply(i.box, C.SB_TEXT, nil, 0)
+	return C.GoBytes(unsafe.Pointer(data), C.int(n))
+}
+
+// Stop asks the script to end. V8 loses a request that arrives as the script
+// enters, and some built-ins ignore it, so repeat it until Turn returns.
+func (i *Isolate) Stop() { C.sb_stop(i.box) }
+
+// Audit asks a running script to check the memory that cannot be refused when
+// it is allocated, and to stop if that is over the limit.
+func (i *Isolate) Audit() { C.sb_audit(i.box) }
+
+// Starve gives the thread inside the isolate only otherwise idle CPU time, for
+// good. The goroutine on that thread must be locked to it, and end.
+func (i *Isolate) Starve() { C.sb_starve(i.box) }
+
+// CPU is the processor time spent inside the isolate since Arm.
+func (i *Isolate) CPU() time.Duration { return time.Duration(C.sb_cpu(i.box)) }
+
+// Exhausted reports whether the script was stopped for passing a memory limit.
+func (i *Isolate) Exhausted() bool { return C.sb_flags(i.box)&C.SB_EXHAUSTED != 0 }
+
+// Refused reports whether the script's latest large buffer was refused.
+func (i *Isolate) Refused() bool { return C.sb_flags(i.box)&C.SB_REFUSED != 0 }
+
+// Memory returns the bytes held in the heap and outside it.
+func (i *Isolate) Memory() (heap, offHeap int64) {
+	return int64(i.v8.GetHeapStatistics().TotalHeapSize), int64(C.sb_off_heap(i.box))
+}
+
+// Dispose frees the isolate.
+func (i *Isolate) Dispose() {
+	runtime.LockOSThread() // the three steps share a thread-local variable
+	defer runtime.UnlockOSThread()
+	C.sb_before_dispose(i.box)
+	i.v8.Dispose()
+	C.sb_after_dispose(i.box)
+	i.handle.Delete()
+}
+
+func chars(s string) *C.char    { return (*C.char)(unsafe.Pointer(unsafe.StringData(s))) }
+func bytesPtr(b []byte) *C.char { return (*C.char)(unsafe.Pointer(unsafe.SliceData(b))) }
+
+func view(data *C.char, n C.size_t) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(data)), int(n))
+}
+
+//export sandbarHost
+func sandbarHost(handle C.uintptr_t, op *C.char, opLen C.size_t, args *C.char, argsLen C.size_t, body *C.char, bodyLen C.size_t) {
+	i := cgo.Handle(handle).Value().(*Isolate)
+	reply, err := i.host.Call(string(view(op, opLen)), view(args, argsLen), view(body, bodyLen))
+	kind := C.int(C.SB_TEXT)
+	if err != nil {
+		kind, reply.Data = C.SB_ERROR, []byte(err.Error())
+	} else if reply.Binary {
+		kind = C.SB_BYTES
+	}
+	C.sb_reply(i.box, kind, bytesPtr(reply.Data), C.size_t(len(reply.Data)))
+}
+
+//export sandbarParked
+func sandbarParked(handle C.uintptr_t) {
+	if i := cgo.Handle(handle).Value().(*Isolate); i.host != nil {
+		i.host.Parked()
+	}
+}

@@ -1,0 +1,88 @@
+// Package chunks keeps immutable, content-addressed chunks in append-only pack
+// files, with an index in Pebble.
+package chunks
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// maxChunk bounds what a damaged record can make the decoder allocate.
+const maxChunk = 4 << 20
+
+// A Chunk lists the chunks that it refers to apart from its data, so that it can
+// be swept and copied without knowing what it means.
+type Chunk struct {
+	Refs []sandbox.Hash
+	Data []byte
+}
+
+// header is the part of a chunk's encoding that comes before its data.
+func (c Chunk) header() []byte {
+	out := binary.AppendUvarint(make([]byte, 0, 4+32*len(c.Refs)), uint64(len(c.Refs)))
+	for _, ref := range c.Refs {
+		out = append(out, ref[:]...)
+	}
+	return out
+}
+
+// Hash returns the chunk's name: the SHA-256 of its encoding.
+func (c Chunk) Hash() (h sandbox.Hash) {
+	sum := sha256.New()
+	sum.Write(c.header())
+	sum.Write(c.Data)
+	sum.Sum(h[:0])
+	return h
+}
+
+var (
+	encoder = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(512<<10))
+		return e
+	})
+	decoder = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxChunk))
+		return d
+	})
+)
+
+// A record, in a pack, is the chunk's hash, a 4-byte length, and a zstd frame of
+// that length. A pack can thus be read without the index.
+const recordHeader = 32 + 4
+
+func (c Chunk) record(h sandbox.Hash) []byte {
+	plain := append(c.header(), c.Data...)
+	out := make([]byte, recordHeader, recordHeader+len(plain)+64)
+	copy(out, h[:])
+	out = encoder().EncodeAll(plain, out)
+	binary.BigEndian.PutUint32(out[32:], uint32(len(out)-recordHeader))
+	return out
+}
+
+var errDamaged = errors.New("its bytes do not match its hash")
+
+// parseRecord decodes a record, and checks that it is the chunk h.
+func parseRecord(h sandbox.Hash, record []byte) (Chunk, error) {
+	if len(record) < recordHeader {
+		return Chunk{}, errDamaged
+	}
+	plain, err := decoder().DecodeAll(record[recordHeader:], nil)
+	if err != nil || sha256.Sum256(plain) != h {
+		return Chunk{}, errDamaged
+	}
+	count, n := binary.Uvarint(plain)
+	if n <= 0 || count > uint64(len(plain)-n)/32 {
+		return Chunk{}, errDamaged
+	}
+	c := Chunk{Refs: make([]sandbox.Hash, count), Data: plain[n+32*int(count):]}
+	for i := range c.Refs {
+		copy(c.Refs[i][:], plain[n+32*i:])
+	}
+	return c, nil
+}

@@ -1,0 +1,167 @@
+package chunks
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const (
+	// packBytes is what a sweep may have to copy to erase one chunk, and must fit
+	// in the disk's reserve.
+	packBytes = 8 << 20
+	packMagic = "sandbar pack 1\n"
+)
+
+// A store holds the chunks of one family of forks.
+//
+// The index names a chunk only once its pack is synced. Until then the chunk is
+// pending, and only this process knows of it.
+type store struct {
+	db    *DB
+	id    string
+	users int // guarded by db.mu
+
+	mu      sync.RWMutex
+	pins    map[*Pin]struct{}
+	spared  map[sandbox.Hash]struct{} // pinned at any time during the sweep; nil outside one
+	pending map[sandbox.Hash]place
+	pack    uint64   // the pack being filled, or 0
+	size    uint32   // its length
+	named   bool     // its name is durable
+	file    vfs.File // open only while chunks are pending
+}
+
+func (s *store) dir() string { return s.db.fs.PathJoin(s.db.dir, s.id) }
+
+func packName(pack uint64) string { return fmt.Sprintf("%016x.pack", pack) }
+
+func (s *store) path(pack uint64) string { return s.db.fs.PathJoin(s.dir(), packName(pack)) }
+
+func (s *store) key(h sandbox.Hash) []byte { return append([]byte("c/"+s.id+"/"), h[:]...) }
+
+// find needs s.mu.
+func (s *store) find(h sandbox.Hash) (place, bool, error) {
+	if p, ok := s.pending[h]; ok {
+		return p, true, nil
+	}
+	value, err := s.db.get(s.key(h))
+	if value == nil {
+		return place{}, false, err
+	}
+	p, err := parsePlace(value)
+	return p, err == nil, err
+}
+
+func (s *store) readRecord(p place) ([]byte, error) {
+	f, err := s.db.fs.Open(s.path(p.Pack))
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	record := make([]byte, p.Length)
+	_, err = f.ReadAt(record, int64(p.Offset))
+	return record, err
+}
+
+// get needs s.mu, so that a sweep cannot move the chunk under it.
+func (s *store) get(h sandbox.Hash) (Chunk, error) {
+	p, ok, err := s.find(h)
+	if err != nil {
+		return Chunk{}, err
+	}
+	if !ok {
+		return Chunk{}, s.corrupt(h, fs.ErrNotExist)
+	}
+	record, err := s.readRecord(p)
+	if err != nil {
+		return Chunk{}, errors.Join(s.corrupt(h, errors.New("its pack cannot be read")), err)
+	}
+	c, err := parseRecord(h, record)
+	if err != nil {
+		return Chunk{}, s.corrupt(h, err)
+	}
+	return c, nil
+}
+
+func (s *store) corrupt(h sandbox.Hash, why error) error {
+	return sandbox.Corrupt.Errorf("chunk %.12s of store %s is lost (%v); write the file again or restore a snapshot", h, s.id, why)
+}
+
+// add appends a record to the current pack. It needs s.mu for writing.
+func (s *store) add(h sandbox.Hash, record []byte, hasRefs bool) (err error) {
+	if s.size >= packBytes {
+		if err := s.seal(); err != nil {
+			return err
+		}
+	}
+	if s.pack == 0 {
+		if err := disk.MkdirAll(s.db.fs, s.dir()); err != nil {
+			return err
+		}
+		s.pack, s.size, s.named = rand.Uint64()|1, 0, false
+	}
+	if s.file == nil {
+		if s.file, err = s.db.fs.OpenReadWrite(s.path(s.pack), vfs.WriteCategoryUnspecified); err != nil {
+			s.file = nil
+			return err
+		}
+	}
+	if s.size == 0 {
+		if _, err := s.file.WriteAt([]byte(packMagic), 0); err != nil {
+			return err
+		}
+		s.size = uint32(len(packMagic))
+	}
+	if _, err := s.file.WriteAt(record, int64(s.size)); err != nil {
+		return err
+	}
+	s.pending[h] = place{Pack: s.pack, Offset: s.size, Length: uint32(len(record)), HasRefs: hasRefs}
+	s.size += uint32(len(record))
+	return nil
+}
+
+// sync makes the pending chunks durable. It needs s.mu for writing.
+func (s *store) sync() error {
+	if s.file == nil {
+		return nil
+	}
+	err := errors.Join(s.file.SyncData(), s.file.Close())
+	s.file = nil
+	if err == nil && !s.named {
+		err = disk.SyncDir(s.db.fs, s.dir())
+		s.named = true
+	}
+	if err == nil {
+		err = s.db.write(func(b *pebble.Batch) {
+			for h, p := range s.pending {
+				b.Set(s.key(h), p.encode(), nil)
+			}
+		})
+	}
+	if err != nil {
+		// A second fsync would not bring the pages back. Whoever counted on
+		// these chunks must not commit.
+		s.pack, s.size = 0, 0
+		for pin := range s.pins {
+			pin.lost = err
+		}
+	}
+	s.pending = map[sandbox.Hash]place{}
+	return err
+}
+
+// seal syncs the current pack, and lets the next chunk start another.
+func (s *store) seal() error {
+	err := s.sync()
+	s.pack, s.size = 0, 0
+	return err
+}

@@ -1,0 +1,197 @@
+package tree
+
+import (
+	"iter"
+	"slices"
+	"strings"
+)
+
+// fanout makes a change in a directory of a million entries rewrite four nodes.
+const fanout = 64
+
+// A node is part of a directory's B-tree, sorted by name. The entries of an
+// inner node stand for subtrees, and carry only the least name in each.
+//
+// Nodes are never changed. One that empties is dropped; none are merged.
+type node struct {
+	inner   bool
+	entries []*Entry
+}
+
+var emptyNode = &node{}
+
+func (e *Entry) open(c Chunks) (*node, error) {
+	switch {
+	case e.node != nil:
+		return e.node, nil
+	case e.ref.IsZero():
+		return emptyNode, nil
+	}
+	return load(c, e.ref)
+}
+
+// search returns where name is or would go; in an inner node, the subtree for it.
+func (n *node) search(name string) (int, bool) {
+	i, found := slices.BinarySearchFunc(n.entries, name, func(e *Entry, name string) int { return strings.Compare(e.Name, name) })
+	if n.inner && !found {
+		i = max(i-1, 0)
+	}
+	return i, found
+}
+
+// Lookup returns a directory's entry, or nil. The caller must not change it.
+func (e Entry) Lookup(c Chunks, name string) (*Entry, error) {
+	for at := &e; ; {
+		n, err := at.open(c)
+		if err != nil {
+			return nil, err
+		}
+		i, found := n.search(name)
+		switch {
+		case n.inner:
+			at = n.entries[i]
+		case found:
+			return n.entries[i], nil
+		default:
+			return nil, nil
+		}
+	}
+}
+
+// Children yields, in order, a directory's entries whose names sort after after.
+func (e Entry) Children(c Chunks, after string) iter.Seq2[*Entry, error] {
+	return func(yield func(*Entry, error) bool) { e.each(c, after, yield) }
+}
+
+func (e *Entry) each(c Chunks, after string, yield func(*Entry, error) bool) bool {
+	n, err := e.open(c)
+	if err != nil {
+		yield(nil, err)
+		return false
+	}
+	first, _ := n.search(after)
+	for _, child := range n.entries[first:] {
+		if n.inner && !child.each(c, after, yield) || !n.inner && child.Name > after && !yield(child, nil) {
+			return false
+		}
+	}
+	return true
+}
+
+// With returns the directory with child under name, or without name if child is nil.
+func (e Entry) With(c Chunks, name string, child *Entry) (Entry, error) {
+	if child != nil {
+		named := *child
+		named.Name, child = name, &named
+		e.Size, e.Count = e.Size+child.Size, e.Count+child.Count+1
+	}
+	parts, old, err := e.set(c, name, child)
+	if err != nil {
+		return e, err
+	}
+	if old != nil {
+		e.Size, e.Count = e.Size-old.Size, e.Count-old.Count-1
+	}
+	clear(e.ref[:])
+	switch len(parts) {
+	case 0:
+		e.node = nil
+	case 1:
+		e.node = parts[0].node
+	default:
+		e.node = &node{inner: true, entries: parts}
+	}
+	return e, nil
+}
+
+// set returns the subtrees, none to two, that replace e, and the entry displaced.
+func (e *Entry) set(c Chunks, name string, child *Entry) (parts []*Entry, old *Entry, err error) {
+	n, err := e.open(c)
+	if err != nil {
+		return nil, nil, err
+	}
+	i, found := n.search(name)
+	end := i
+	var middle []*Entry
+	if n.inner {
+		if middle, old, err = n.entries[i].set(c, name, child); err != nil {
+			return nil, nil, err
+		}
+		end++
+	} else {
+		if found {
+			old = n.entries[i]
+			end++
+		}
+		if child != nil {
+			middle = []*Entry{child}
+		}
+	}
+	entries := slices.Concat(n.entries[:i], middle, n.entries[end:])
+	size := fanout
+	if len(entries) > fanout {
+		size = fanout/2 + 1
+	}
+	for part := range slices.Chunk(entries, size) {
+		parts = append(parts, &Entry{Name: part[0].Name, node: &node{inner: n.inner, entries: part}})
+	}
+	return parts, old, nil
+}
+
+// Graft returns the directory with child at the path names below it, or with
+// that path removed if child is nil. The directories on the way must exist. The
+// last of them gets modTime, unless that is 0.
+func (e Entry) Graft(c Chunks, names []string, child *Entry, modTime int64) (Entry, error) {
+	if len(names) == 0 {
+		return *child, nil
+	}
+	if len(names) > 1 {
+		next, err := e.Lookup(c, names[0])
+		if err != nil {
+			return e, err
+		}
+		below, err := next.Graft(c, names[1:], child, modTime)
+		if err != nil {
+			return e, err
+		}
+		child = &below
+	} else if modTime != 0 {
+		e.ModTime = modTime
+	}
+	return e.With(c, names[0], child)
+}
+
+// Diff calls changed for each path below dir at which two saved directories
+// differ. It does not descend into a directory that only one of them has.
+func Diff(c Chunks, dir string, a, b Entry, changed func(path string, was, is *Entry)) error {
+	if a.ref == b.ref {
+		return nil
+	}
+	for was, err := range a.Children(c, "") {
+		if err != nil {
+			return err
+		}
+		is, err := b.Lookup(c, was.Name)
+		switch {
+		case err != nil:
+		case is != nil && is.Kind == Dir && was.Kind == Dir:
+			err = Diff(c, dir+"/"+was.Name, *was, *is, changed)
+		case is == nil || *is != *was:
+			changed(dir+"/"+was.Name, was, is)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for is, err := range b.Children(c, "") {
+		if err != nil {
+			return err
+		}
+		if was, err := a.Lookup(c, is.Name); err != nil {
+			return err
+		} else if was == nil {
+			changed(dir+"/"+is.Name, nil, is)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+// Package tree is a file system as a persistent data structure over chunks.
+//
+// Every change returns a new value and leaves the old one valid, so a snapshot
+// is a copy of one Entry. Changes stay in memory until they are saved.
+package tree
+
+import (
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+)
+
+// Chunks is where a tree is saved.
+type Chunks interface {
+	Get(sandbox.Hash) (chunks.Chunk, error)
+	Put(chunks.Chunk) (sandbox.Hash, error)
+}
+
+// A Kind is a type of entry. The values are part of the format.
+type Kind byte
+
+const (
+	File Kind = iota + 1
+	Dir
+	Symlink
+)
+
+// An Entry is a file, a directory or a symbolic link.
+type Entry struct {
+	Name     string
+	Kind     Kind
+	Mode     uint32
+	UID, GID uint32
+	ModTime  int64 // Unix nanoseconds
+	// Size is a file's length, or the length of all files below a directory.
+	Size int64
+	// Count is the number of entries below a directory.
+	Count  int64
+	Target string
+
+	// ref is the root of a file's blocks or of a directory's B-tree. A change
+	// that is not yet saved is in node, which replaces it, or in patch, which
+	// overrides one block.
+	ref   sandbox.Hash
+	node  *node
+	patch *patch
+}
+
+// Ref returns the chunk that a saved entry's content hangs from.
+func (e Entry) Ref() sandbox.Hash { return e.ref }
+
+// Save writes whatever is unsaved in and below e.
+func (e Entry) Save(c Chunks) (_ Entry, err error) {
+	switch {
+	case e.node != nil:
+		e.ref, err = e.node.save(c)
+	case e.patch != nil:
+		return e.savePatch(c)
+	}
+	e.node = nil
+	return e, err
+}
+
+// SaveRoot saves a directory as a whole workspace. It returns the saved
+// directory, and the workspace's root hash.
+func SaveRoot(c Chunks, dir Entry) (Entry, sandbox.Hash, error) {
+	top := &node{entries: []*Entry{&dir}}
+	dir, err := dir.Save(c)
+	if err != nil {
+		return dir, sandbox.Hash{}, err
+	}
+	h, err := top.save(c)
+	return dir, h, err
+}
+
+// LoadRoot returns the directory that SaveRoot saved as h.
+func LoadRoot(c Chunks, h sandbox.Hash) (Entry, error) {
+	top, err := load(c, h)
+	if err != nil {
+		return Entry{}, err
+	}
+	if top.inner || len(top.entries) != 1 || top.entries[0].Kind != Dir {
+		return Entry{}, sandbox.Corrupt.Errorf("chunk %.12s is not the root of a workspace", h)
+	}
+	return *top.entries[0], nil
+}

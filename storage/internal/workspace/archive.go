@@ -1,0 +1,258 @@
+package workspace
+
+import (
+	"archive/tar"
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+// Import builds the archive as a tree of its own first, and then merges that in.
+// Neither step follows a link, so no entry can land outside the directory.
+func (w *Workspace) Import(ctx context.Context, dir string, archive io.Reader) error {
+	target := func(t *txn) (spot, error) {
+		s, err := t.resolve(dir, true)
+		if err == nil && s.entry != nil && s.entry.Kind != tree.Dir {
+			err = notDirectory(s)
+		}
+		return s, err
+	}
+	u, err := w.beginUpload(ctx, target)
+	if err != nil {
+		return err
+	}
+	defer u.pin.Release()
+	built, err := u.unpack(archive)
+	if err != nil {
+		if !errors.As(err, new(*sandbox.Error)) {
+			err = sandbox.InvalidArchive.Errorf("the body is not a whole tar or tar.gz archive (%v); nothing was changed", err)
+		}
+		return err
+	}
+	return w.update(func(t *txn) error {
+		s, err := target(t)
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(u.pin.Lost(), t.fits(&built, maxDepth-len(s.names))); err != nil {
+			return err
+		}
+		if s.entry == nil {
+			return t.adopt(s, built)
+		}
+		t.c.Hold(built.Ref())
+		return t.merge(s, built)
+	})
+}
+
+// merge puts the children of from into the directory at s.
+func (t *txn) merge(s spot, from tree.Entry) error {
+	for e, err := range from.Children(t.c, "") {
+		if err != nil {
+			return err
+		}
+		child := spot{names: append(slices.Clip(s.names), e.Name), found: len(s.names)}
+		if child.entry, err = s.entry.Lookup(t.c, e.Name); err != nil {
+			return err
+		}
+		switch {
+		case child.entry == nil || child.entry.Kind != tree.Dir:
+			err = t.set(child, e)
+		case e.Kind == tree.Dir:
+			err = t.merge(child, *e)
+		default:
+			err = sandbox.IsDirectory.Errorf("%q is a directory, and the archive has a file there; nothing was changed", child.path())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
+	t := &txn{c: u.pin, root: newEntry(tree.Dir, 0o755)}
+	buffered := bufio.NewReader(archive)
+	archive = buffered
+	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
+		var err error
+		if archive, err = gzip.NewReader(buffered); err != nil {
+			return t.root, err
+		}
+	}
+	// Making a child touches its directory, so directories' times are set last.
+	times := map[string]int64{}
+	for r, count := tar.NewReader(archive), int64(1); ; count++ {
+		header, err := r.Next()
+		if err == io.EOF {
+			break
+		} else if err != nil {
+			return t.root, err
+		}
+		if max(count/2, t.root.Count) > u.quota.Entries {
+			return t.root, u.quota.tooManyEntries()
+		}
+		if err := u.add(t, header, r); err != nil {
+			return t.root, err
+		}
+		if header.Typeflag == tar.TypeDir {
+			times[path.Clean(header.Name)] = header.ModTime.UnixNano()
+		}
+		if t.changes = nil; count%8192 == 0 {
+			if t.root, err = t.root.Save(t.c); err != nil {
+				return t.root, err
+			}
+		}
+	}
+	// gzip checks its sum only at its end, which follows a little padding.
+	if _, err := io.CopyN(io.Discard, archive, 1<<20); err != nil && err != io.EOF {
+		return t.root, err
+	}
+	for name, modTime := range times {
+		s, err := t.member(name)
+		if err == nil {
+			e := *s.entry
+			e.ModTime = modTime
+			err = t.set(s, &e)
+		}
+		if err != nil {
+			return t.root, err
+		}
+	}
+	return t.root.Save(t.c)
+}
+
+// member finds the place of an archive's entry, which must be reached directly.
+func (t *txn) member(name string) (spot, error) {
+	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
+		return spot{}, sandbox.InvalidArchive.Errorf(`entry %q is absolute or has ".." in it; nothing was changed`, name)
+	}
+	s, err := t.resolve(path.Clean(name), false)
+	if errors.Is(err, sandbox.OutsideWorkspace) || err == nil && s.path() != path.Join(sandbox.Root, name) {
+		err = sandbox.InvalidArchive.Errorf("entry %q lies behind a symbolic link; nothing was changed", name)
+	}
+	return s, err
+}
+
+func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
+	if header.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	s, err := t.member(header.Name)
+	if err != nil {
+		return err
+	}
+	e := newEntry(tree.File, uint32(header.Mode))
+	switch header.Typeflag {
+	case tar.TypeReg, tar.TypeGNUSparse:
+		if header.Size > u.room {
+			return u.quota.tooManyBytes()
+		}
+		e, err = e.Fill(t.c, content, u.admit)
+	case tar.TypeDir:
+		if e.Kind = tree.Dir; s.entry != nil && s.entry.Kind == tree.Dir {
+			e = *s.entry
+			e.Mode = uint32(header.Mode) & 0o7777
+		}
+	case tar.TypeSymlink:
+		e, err = newSymlink(header.Linkname)
+	case tar.TypeLink: // becomes a copy
+		original, err := t.member(header.Linkname)
+		if err != nil || original.entry == nil || original.entry.Kind == tree.Dir {
+			return sandbox.InvalidArchive.Errorf("hard link %q points to %q, which is not an earlier file of the archive", header.Name, header.Linkname)
+		}
+		e = *original.entry
+	default:
+		return sandbox.InvalidArchive.Errorf("entry %q is a device, pipe or socket, which a workspace cannot hold; leave it out", header.Name)
+	}
+	if err = cmp.Or(err, u.admit(0)); err != nil {
+		return err
+	}
+	if s.entry != nil && s.entry.Kind == tree.Dir && e.Kind != tree.Dir {
+		return sandbox.InvalidArchive.Errorf("entry %q is both a directory and a file", header.Name)
+	}
+	e.ModTime = header.ModTime.UnixNano()
+	return t.adopt(s, e)
+}
+
+func (w *Workspace) Export(from string, archive io.Writer, ready func() error) error {
+	f, err := w.freeze(func(t *txn) (spot, error) { return t.existing(from, true) })
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := ready(); err != nil {
+		return err
+	}
+	buffered := bufio.NewWriterSize(archive, 64<<10)
+	p := packer{c: f.pin, out: tar.NewWriter(buffered), block: make([]byte, tree.BlockSize)}
+	if f.entry.Kind == tree.Dir {
+		err = p.children("", f.entry)
+	} else {
+		err = p.entry(f.entry.Name, f.entry)
+	}
+	if err != nil {
+		return err
+	}
+	return cmp.Or(p.out.Close(), buffered.Flush())
+}
+
+type packer struct {
+	c     tree.Chunks
+	out   *tar.Writer
+	block []byte
+}
+
+func (p packer) children(prefix string, dir tree.Entry) error {
+	for e, err := range dir.Children(p.c, "") {
+		if err == nil {
+			err = p.entry(prefix+e.Name, *e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p packer) entry(name string, e tree.Entry) error {
+	header := &tar.Header{
+		Format: tar.FormatPAX, Typeflag: tar.TypeReg, Name: name, Linkname: e.Target,
+		Mode: int64(e.Mode), Uid: int(e.UID), Gid: int(e.GID), ModTime: time.Unix(0, e.ModTime),
+	}
+	switch e.Kind {
+	case tree.Dir:
+		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+	case tree.Symlink:
+		header.Typeflag = tar.TypeSymlink
+	default:
+		header.Size = e.Size
+	}
+	if err := p.out.WriteHeader(header); err != nil {
+		return err
+	}
+	if e.Kind == tree.Dir {
+		return p.children(header.Name, e)
+	}
+	for offset := int64(0); offset < header.Size; offset += tree.BlockSize {
+		n, err := e.ReadAt(p.c, p.block, offset)
+		if err == nil {
+			_, err = p.out.Write(p.block[:n])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

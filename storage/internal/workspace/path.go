@@ -1,0 +1,189 @@
+package workspace
+
+import (
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+// Linux's limits, so that a guest can hold the same files. A change rewrites
+// each directory above it, hence the depth.
+const (
+	maxPath  = 4096
+	maxName  = 255
+	maxLinks = 40
+	maxDepth = 256
+)
+
+// A txn is one operation's private version of the tree.
+type txn struct {
+	c       chunks.Handle
+	root    tree.Entry
+	changes []sandbox.Change
+	unsaved int
+}
+
+// A spot is where a path leads, with no link or dot left in it.
+type spot struct {
+	names []string
+	entry *tree.Entry // nil if nothing is there
+	found int         // how many of names exist
+}
+
+func (s spot) path() string { return strings.Join(append([]string{sandbox.Root}, s.names...), "/") }
+
+func checkPath(path string) error {
+	if len(path) > maxPath {
+		return sandbox.InvalidPath.Errorf("a path of %d bytes is over the limit of %d", len(path), maxPath)
+	}
+	if strings.ContainsRune(path, 0) || !utf8.ValidString(path) {
+		return sandbox.InvalidPath.Errorf("path %q must be UTF-8 without NUL", path)
+	}
+	return nil
+}
+
+// resolve walks a path as the kernel would, on a machine whose root directory
+// holds only the workspace. It follows a link in last place only if follow.
+func (t *txn) resolve(path string, follow bool) (spot, error) {
+	if err := checkPath(path); err != nil {
+		return spot{}, err
+	}
+	outside := func() (spot, error) {
+		return spot{}, sandbox.OutsideWorkspace.Errorf("%q leads outside %s, the only directory there is; use a relative path", path, sandbox.Root)
+	}
+	var names []string
+	root := t.root
+	entries := []*tree.Entry{&root} // the root, then each of names that exists
+	above := strings.HasPrefix(path, "/")
+	todo := strings.Split(path, "/")
+	for links := 0; len(todo) > 0; {
+		name := todo[0]
+		todo = todo[1:]
+		at := entries[len(entries)-1]
+		switch {
+		case at.Kind != tree.Dir:
+			return spot{}, notDirectory(spot{names: names})
+		case name == "" || name == ".":
+		case above:
+			if name != ".." && "/"+name != sandbox.Root {
+				return outside()
+			}
+			above = name == ".."
+		case name == ".." && len(names) == 0:
+			above = true
+		case name == "..":
+			names = names[:len(names)-1]
+			entries = entries[:min(len(entries), len(names)+1)]
+		case len(name) > maxName:
+			return spot{}, sandbox.InvalidPath.Errorf("a file name of %d bytes is over the limit of %d", len(name), maxName)
+		case len(names) == maxDepth:
+			return spot{}, sandbox.InvalidPath.Errorf("the path is more than %d directories deep", maxDepth)
+		case len(entries) <= len(names): // below something missing
+			names = append(names, name)
+		default:
+			next, err := at.Lookup(t.c, name)
+			if err != nil {
+				return spot{}, err
+			}
+			if next != nil && next.Kind == tree.Symlink && (follow || len(todo) > 0) {
+				if links++; links > maxLinks {
+					return spot{}, sandbox.SymlinkLoop.Errorf("%q passes through more than %d symbolic links", path, maxLinks)
+				}
+				if above = strings.HasPrefix(next.Target, "/"); above {
+					names, entries = nil, entries[:1]
+				}
+				todo = slices.Concat(strings.Split(next.Target, "/"), todo)
+				continue
+			}
+			if names = append(names, name); next != nil {
+				entries = append(entries, next)
+			}
+		}
+	}
+	if above {
+		return outside()
+	}
+	s := spot{names: names, found: len(entries) - 1}
+	if s.found == len(names) {
+		s.entry = entries[s.found]
+	}
+	return s, nil
+}
+
+// existing resolves a path at which something must be.
+func (t *txn) existing(path string, follow bool) (spot, error) {
+	s, err := t.resolve(path, follow)
+	if err == nil && s.entry == nil {
+		err = notFound(s)
+	}
+	return s, err
+}
+
+// file resolves a path at which a file must be.
+func (t *txn) file(path string) (spot, error) {
+	s, err := t.existing(path, true)
+	if err == nil && s.entry.Kind == tree.Dir {
+		err = isDirectory(s)
+	}
+	return s, err
+}
+
+// dir resolves a path at which a directory must be.
+func (t *txn) dir(path string) (spot, error) {
+	s, err := t.existing(path, true)
+	if err == nil && s.entry.Kind != tree.Dir {
+		err = notDirectory(s)
+	}
+	return s, err
+}
+
+func notDirectory(s spot) error {
+	return sandbox.NotDirectory.Errorf("%q is not a directory", s.path())
+}
+
+func notFound(s spot) error {
+	s.names = s.names[:s.found+1]
+	return sandbox.FileNotFound.Errorf("%q does not exist", s.path())
+}
+
+func isDirectory(s spot) error { return sandbox.IsDirectory.Errorf("%q is a directory", s.path()) }
+func exists(s spot) error      { return sandbox.FileExists.Errorf("%q already exists", s.path()) }
+
+// set puts e at s, or removes what is there if e is nil. The parent must exist.
+func (t *txn) set(s spot, e *tree.Entry) (err error) {
+	if s.found < len(s.names)-1 {
+		return notFound(s)
+	}
+	var touched int64
+	if s.entry == nil || e == nil {
+		touched = time.Now().UnixNano()
+	}
+	t.note(s.path(), s.entry, e)
+	t.root, err = t.root.Graft(t.c, s.names, e, touched)
+	return err
+}
+
+func (t *txn) note(path string, was, is *tree.Entry) {
+	change := sandbox.Change{Type: "modify", Path: path}
+	if was == nil {
+		change.Type = "create"
+	} else if is == nil {
+		change.Type = "delete"
+	}
+	t.changes = append(t.changes, change)
+}
+
+// makeParents makes the directories that are missing above s.
+func (t *txn) makeParents(s *spot) error {
+	for ; s.found < len(s.names)-1; s.found++ {
+		if err := t.set(spot{names: s.names[:s.found+1], found: s.found}, new(newEntry(tree.Dir, 0o755))); err != nil {
+			return err
+		}
+	}
+	return nil
+}

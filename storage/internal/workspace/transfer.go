@@ -1,0 +1,162 @@
+package workspace
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+// A frozen entry is saved and pinned, so it can be read without the workspace.
+type frozen struct {
+	entry tree.Entry
+	pin   chunks.Handle
+}
+
+func (w *Workspace) freeze(find func(*txn) (spot, error)) (*frozen, error) {
+	var f frozen
+	err := w.read(func(t *txn) error {
+		s, err := find(t)
+		if err != nil {
+			return err
+		}
+		if f.entry, err = s.entry.Save(t.c); err == nil {
+			f.pin = t.c.Another(f.entry.Ref())
+		}
+		return err
+	})
+	return &f, err
+}
+
+func (f *frozen) Info() sandbox.FileInfo { return infoOf(&f.entry) }
+func (f *frozen) ETag() string           { return etag(f.entry) }
+func (f *frozen) Close() error           { f.pin.Release(); return nil }
+
+func (f *frozen) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := f.entry.ReadAt(f.pin, p, offset)
+	if err == nil && n < len(p) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+// etag depends on a saved file's content alone.
+func etag(e tree.Entry) string { return fmt.Sprintf(`"%.32s-%x"`, e.Ref(), e.Size) }
+
+func (w *Workspace) Open(path string) (sandbox.File, error) {
+	f, err := w.freeze(func(t *txn) (spot, error) { return t.file(path) })
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// An upload stores content beside the workspace, which stays free meanwhile.
+type upload struct {
+	ctx   context.Context
+	pin   chunks.Handle
+	quota Quota
+	room  int64 // bytes that may still come
+}
+
+// beginUpload lets as much come as is free, plus what look says would be replaced.
+func (w *Workspace) beginUpload(ctx context.Context, look func(*txn) (spot, error)) (*upload, error) {
+	u := &upload{ctx: ctx, quota: w.opts.Quota()}
+	return u, w.read(func(t *txn) error {
+		s, err := look(t)
+		if err != nil {
+			return err
+		}
+		if u.room = max(u.quota.Bytes-t.root.Size, 0); s.entry != nil {
+			u.room += s.entry.Size
+		}
+		u.pin = t.c.Another()
+		return nil
+	})
+}
+
+func (u *upload) admit(n int64) error {
+	if u.room -= n; u.room < 0 {
+		return u.quota.tooManyBytes()
+	}
+	if u.ctx.Err() != nil {
+		return context.Cause(u.ctx)
+	}
+	return u.pin.Admit(n)
+}
+
+// adopt hands an uploaded file from the upload's pin to the workspace's.
+func (t *txn) adopt(s spot, e tree.Entry) error {
+	t.c.Hold(e.Ref())
+	if err := t.makeParents(&s); err != nil {
+		return err
+	}
+	return t.set(s, &e)
+}
+
+func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put sandbox.Put) (string, error) {
+	if strings.HasSuffix(path, "/") {
+		return "", sandbox.IsDirectory.Errorf("%q ends in a slash, so it names a directory; give a file's path", path)
+	}
+	// Checked before the upload to save it, and after it to be atomic.
+	target := func(t *txn) (spot, error) {
+		s, err := t.resolve(path, true)
+		if err != nil {
+			return s, err
+		}
+		return s, t.precondition(s, put)
+	}
+	u, err := w.beginUpload(ctx, target)
+	if err != nil {
+		return "", err
+	}
+	defer u.pin.Release()
+	e, err := newEntry(tree.File, 0o644).Fill(u.pin, content, u.admit)
+	if err != nil {
+		return "", err
+	}
+	return etag(e), w.update(func(t *txn) error {
+		s, err := target(t)
+		if err != nil {
+			return err
+		}
+		if s.entry != nil {
+			e.Mode, e.UID, e.GID = s.entry.Mode, s.entry.UID, s.entry.GID
+		}
+		if put.Mode != nil {
+			e.Mode = *put.Mode & 0o7777
+		}
+		if err := u.pin.Lost(); err != nil {
+			return err
+		}
+		return t.adopt(s, e)
+	})
+}
+
+func (t *txn) precondition(s spot, put sandbox.Put) error {
+	if s.entry != nil && s.entry.Kind == tree.Dir {
+		return isDirectory(s)
+	}
+	if put.IfMatch == "" && put.IfNoneMatch == "" {
+		return nil
+	}
+	current := ""
+	if s.entry != nil {
+		saved, err := s.entry.Save(t.c)
+		if err != nil {
+			return err
+		}
+		current = etag(saved)
+	}
+	if put.IfMatch != "" && !sandbox.MatchesETag(put.IfMatch, current) {
+		return sandbox.PreconditionFailed.Errorf("%q does not have the ETag given in If-Match; read it again", s.path())
+	}
+	if sandbox.MatchesETag(put.IfNoneMatch, current) {
+		return sandbox.PreconditionFailed.Errorf("%q exists, which If-None-Match forbids", s.path())
+	}
+	return nil
+}

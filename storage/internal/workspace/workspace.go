@@ -1,0 +1,276 @@
+// Package workspace is a sandbox's files while the node holds them: a tree, the
+// operations on it, and its commits.
+package workspace
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+const (
+	// commitDelay leaves half of the promised second for the commit itself.
+	commitDelay = 500 * time.Millisecond
+	// maxUnsaved bounds the memory that changes hold before they become chunks.
+	maxUnsaved = 4 << 20
+	// entryCost is about what a changed entry holds in memory.
+	entryCost = 512
+	// owner is the user and group of new entries.
+	owner = 1000
+)
+
+// A Quota bounds a workspace, by what its files would take if none shared chunks.
+type Quota struct {
+	Bytes, Entries int64
+}
+
+// Options connect a workspace to its sandbox.
+type Options struct {
+	// Quota is asked at each change.
+	Quota func() Quota
+	// Publish makes a root the head, once its chunks are durable. Without it
+	// nothing is ever committed.
+	Publish func(root sandbox.Hash) error
+	// Changed, if set, hears of each change. It must not block.
+	Changed func(sandbox.Change)
+	// Failed, if set, hears that a commit has failed and the workspace is closed.
+	Failed func(error)
+}
+
+// A Workspace implements sandbox.Workspace.
+type Workspace struct {
+	opts       Options
+	committing chan struct{} // holds a token during a commit
+
+	mu        sync.Mutex
+	pin       chunks.Handle // holds the head and every chunk made since
+	root      tree.Entry
+	head      sandbox.Hash
+	version   uint64
+	committed uint64
+	unsaved   int
+	timer     *time.Timer // set while a commit is due
+	closed    error
+}
+
+// Open opens the workspace at head, and takes over pin, which must hold it.
+func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error) {
+	root, err := loadRoot(pin, head)
+	if err != nil {
+		pin.Release()
+		return nil, err
+	}
+	return &Workspace{opts: opts, committing: make(chan struct{}, 1), pin: pin, root: root, head: head}, nil
+}
+
+func loadRoot(c tree.Chunks, head sandbox.Hash) (tree.Entry, error) {
+	if head.IsZero() {
+		return newEntry(tree.Dir, 0o755), nil
+	}
+	return tree.LoadRoot(c, head)
+}
+
+func newEntry(kind tree.Kind, mode uint32) tree.Entry {
+	return tree.Entry{Kind: kind, Mode: mode & 0o7777, UID: owner, GID: owner, ModTime: time.Now().UnixNano()}
+}
+
+// read runs look on the current tree.
+func (w *Workspace) read(look func(*txn) error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed != nil {
+		return w.closed
+	}
+	return look(&txn{c: w.pin, root: w.root})
+}
+
+// update runs change on a copy of the tree, and keeps the copy if it succeeds.
+func (w *Workspace) update(change func(*txn) error) error {
+	return w.read(func(t *txn) (err error) {
+		if err := change(t); err != nil || len(t.changes) == 0 {
+			return err
+		}
+		if err := w.opts.Quota().check(w.root, t.root); err != nil {
+			return err
+		}
+		if t.root.Count > w.root.Count {
+			if err := w.pin.Admit(entryCost); err != nil {
+				return err
+			}
+		}
+		if w.unsaved += t.unsaved + entryCost*len(t.changes); w.unsaved > maxUnsaved {
+			if t.root, err = t.root.Save(w.pin); err != nil {
+				return err
+			}
+			w.unsaved = 0
+		}
+		w.root = t.root
+		w.version++
+		if w.timer == nil && w.opts.Publish != nil {
+			w.timer = time.AfterFunc(commitDelay, func() { w.Commit(context.Background()) })
+		}
+		if w.opts.Changed != nil {
+			for _, c := range t.changes {
+				w.opts.Changed(c)
+			}
+		}
+		return nil
+	})
+}
+
+// check lets a workspace that is over its quota shrink.
+func (q Quota) check(was, is tree.Entry) error {
+	switch {
+	case is.Size > q.Bytes && is.Size > was.Size:
+		return q.tooManyBytes()
+	case is.Count > q.Entries && is.Count > was.Count:
+		return q.tooManyEntries()
+	}
+	return nil
+}
+
+func (q Quota) tooManyBytes() error {
+	return sandbox.QuotaExceeded.Errorf("the workspace would pass its quota of %d MiB; delete files, or raise the namespace's workspaceMb", q.Bytes>>20)
+}
+
+func (q Quota) tooManyEntries() error {
+	return sandbox.QuotaExceeded.Errorf("the workspace would pass its quota of %d files and directories; delete some, or raise the namespace's workspaceFiles", q.Entries)
+}
+
+func (w *Workspace) Version() uint64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.version
+}
+
+// Commit shares one commit among all who wait for it. If it fails the workspace
+// closes, since what others have seen of it can no longer be kept.
+func (w *Workspace) Commit(ctx context.Context) error {
+	w.mu.Lock()
+	want, done := w.version, w.version == w.committed
+	w.mu.Unlock()
+	if done || w.opts.Publish == nil {
+		return nil
+	}
+	select {
+	case w.committing <- struct{}{}:
+		defer func() { <-w.committing }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	return w.commit(want)
+}
+
+func (w *Workspace) commit(want uint64) error {
+	w.mu.Lock()
+	if w.committed >= want {
+		w.mu.Unlock()
+		return nil
+	}
+	if w.pin == nil {
+		defer w.mu.Unlock()
+		return w.closed
+	}
+	if w.timer != nil {
+		w.timer.Stop()
+		w.timer = nil
+	}
+	version, old := w.version, w.pin
+	defer old.Release()
+	root, head, err := tree.SaveRoot(old, w.root)
+	w.root, w.unsaved, w.pin = root, 0, old.Another(head)
+	if err != nil {
+		w.closed = err
+	}
+	w.mu.Unlock()
+
+	if err == nil {
+		err = old.Sync()
+	}
+	if err == nil {
+		err = w.opts.Publish(head)
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err != nil {
+		w.release(err)
+		if w.opts.Failed != nil {
+			go w.opts.Failed(err)
+		}
+		return err
+	}
+	w.head, w.committed = head, version
+	return nil
+}
+
+func (w *Workspace) release(why error) {
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	if w.pin != nil {
+		w.pin.Release()
+	}
+	w.pin, w.closed = nil, why
+}
+
+// Close refuses further changes, commits those made, and lets go of the chunks.
+// Open files and exports go on.
+func (w *Workspace) Close() error {
+	closed := sandbox.Interrupted.Errorf("the sandbox stopped during the request, which changed nothing; try again")
+	w.mu.Lock()
+	if w.closed == nil {
+		w.closed = closed
+	}
+	w.mu.Unlock()
+	err := w.Commit(context.Background())
+	w.committing <- struct{}{}
+	defer func() { <-w.committing }()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.release(w.closed)
+	return err
+}
+
+// Checkpoint commits, and calls use with the head and its size. No sweep removes
+// that head while use runs.
+func (w *Workspace) Checkpoint(ctx context.Context, use func(root sandbox.Hash, bytes int64) error) error {
+	if err := w.Commit(ctx); err != nil {
+		return err
+	}
+	var pin chunks.Handle
+	var head sandbox.Hash
+	if err := w.read(func(*txn) error { head, pin = w.head, w.pin.Another(w.head); return nil }); err != nil {
+		return err
+	}
+	defer pin.Release()
+	root, err := loadRoot(pin, head)
+	if err != nil {
+		return err
+	}
+	return use(head, root.Size)
+}
+
+// Restore makes an earlier root of the same store current. It holds the root,
+// and then calls kept to learn that a record has kept it until now.
+func (w *Workspace) Restore(root sandbox.Hash, kept func() error) error {
+	return w.update(func(t *txn) error {
+		w.pin.Hold(root)
+		if err := kept(); err != nil {
+			return err
+		}
+		was, err := t.root.Save(t.c)
+		if err != nil {
+			return err
+		}
+		if t.root, err = loadRoot(t.c, root); err != nil {
+			return err
+		}
+		t.changes = append(t.changes, sandbox.Change{Type: "modify", Path: sandbox.Root})
+		return tree.Diff(t.c, sandbox.Root, was, t.root, t.note)
+	})
+}
