@@ -27,6 +27,8 @@ type FileInfo struct {
 	Mode       uint32    `json:"mode" doc:"Permission bits as a number: 420 is 0644"`
 	ModifiedAt time.Time `json:"modifiedAt"`
 	Target     string    `json:"target,omitempty" doc:"Where a symbolic link points"`
+	// Stamp, which Stat sets, changes whenever a file's content does.
+	Stamp string `json:"-"`
 }
 
 // A Change is one event of a watch. Type "overflow" means that some were lost.

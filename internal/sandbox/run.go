@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"strings"
 )
 
@@ -99,4 +100,9 @@ type RunError struct {
 type Output struct {
 	Stderr bool   `json:"stderr,omitempty"`
 	Data   []byte `json:"data"`
+}
+
+// NewRunError describes a failure that is not an exception of the code's own.
+func NewRunError(code, format string, args ...any) *RunError {
+	return &RunError{Code: code, Name: strings.ToUpper(code[:1]) + code[1:] + "Error", Message: fmt.Sprintf(format, args...)}
 }

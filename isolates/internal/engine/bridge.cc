@@ -346,12 +346,26 @@ struct Library {
   ExternalText source;
   std::atomic<CachedData*> cache{nullptr};
 };
+std::mutex libraries_mutex;
 std::unordered_map<std::string, Library> libraries;
 
-Local compile_library(const std::string& name) {
+Library* find_library(std::string name) {
+  std::lock_guard<std::mutex> lock(libraries_mutex);
   auto found = libraries.find(name);
-  if (found == libraries.end()) return fail("no such library");
-  Library& library = found->second;
+  if (found != libraries.end()) return &found->second;
+  size_t size = 0;
+  const char* source = sandbarLibrary(name.data(), name.size(), &size);
+  if (!source) return nullptr;
+  Library* library = &libraries[name];
+  library->source.text = source;
+  library->source.size = size;
+  return library;
+}
+
+Local compile_library(const std::string& name) {
+  Library* found = find_library(name);
+  if (!found) return fail("no such library");
+  Library& library = *found;
   Source source{NewExternalString(current->isolate, &library.source), text(("sandbar:" + name).c_str())};
   CachedData view{};
   if (CachedData* cache = library.cache) {
@@ -533,7 +547,6 @@ void __wrap__ZN2v88internal9FreePagesEPNS_13PageAllocatorEPvm(void* pages, void*
 
 void sb_prepare(void) {
   SetEntropySource(entropy);  // the jail has no /dev/urandom
-  SetPrintStackTrace(on_fatal);
   SetProcessOOMHandler(on_oom);
   int status = 0;
   SetICUMemoryFunctions(nullptr, icu_alloc, icu_realloc, icu_free, &status);
@@ -543,16 +556,11 @@ void sb_prepare(void) {
   sigaction(SIGUSR2, &action, nullptr);
 }
 
-void sb_adopt_allocator(void) {
+void sb_started(void) {
+  SetPrintStackTrace(on_fatal);
   auto* metered = new MeteredAllocator;
   metered->inner = default_allocator;
   default_allocator = metered;
-}
-
-void sb_add_library(const char* name, size_t name_len, const char* source, size_t len) {
-  ExternalText& text = libraries[std::string(name, name_len)].source;
-  text.text = source;
-  text.size = len;
 }
 
 sb_box* sb_begin(uintptr_t handle) {

@@ -21,8 +21,7 @@ enum {
 };
 
 void sb_prepare(void);
-void sb_adopt_allocator(void);
-void sb_add_library(const char* name, size_t name_len, const char* source, size_t len);
+void sb_started(void);
 
 sb_box* sb_begin(uintptr_t handle);
 int sb_boot(sb_box* box, void* isolate, const char* library, size_t len);

@@ -39,22 +39,21 @@ var flags = []string{
 	"--harmony-regexp-unicode-sets",
 }
 
-// Start prepares V8, once per process. The libraries are ASCII sources that
-// JavaScript can load by name; V8 reads them in place, so they must be static
-// data such as embedded strings.
+var library func(name string) ([]byte, error)
+
+// Start prepares V8, once per process. The function gives the ASCII source of a
+// library that JavaScript asks for by name.
 //
 // No function of this package may run on the process's main thread, where V8
 // reads /proc/self/maps on each entry.
-func Start(libraries map[string]string) {
+func Start(libraries func(name string) ([]byte, error)) {
+	library = libraries
 	C.sb_prepare()
 	v8.SetFlags(flags...)
 	// v8go starts V8, and makes the allocator, with its first isolate. This one
 	// is kept, because V8 rebuilds its shared heap whenever it has none.
 	v8.NewIsolate()
-	C.sb_adopt_allocator()
-	for name, source := range libraries {
-		C.sb_add_library(chars(name), C.size_t(len(name)), chars(source), C.size_t(len(source)))
-	}
+	C.sb_started()
 }
 
 // Trim returns the memory of disposed isolates to the kernel.
@@ -189,6 +188,16 @@ func sandbarHost(handle C.uintptr_t, op *C.char, opLen C.size_t, args *C.char, a
 		kind = C.SB_BYTES
 	}
 	C.sb_reply(i.box, kind, bytesPtr(reply.Data), C.size_t(len(reply.Data)))
+}
+
+//export sandbarLibrary
+func sandbarLibrary(name *C.char, nameLen C.size_t, size *C.size_t) *C.char {
+	source, err := library(string(view(name, nameLen)))
+	if err != nil {
+		return nil
+	}
+	*size = C.size_t(len(source))
+	return (*C.char)(C.CBytes(source))
 }
 
 //export sandbarParked

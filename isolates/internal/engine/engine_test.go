@@ -16,7 +16,7 @@ func init() { runtime.LockOSThread() }
 
 func TestMain(m *testing.M) {
 	started := make(chan struct{})
-	go func() { Start(map[string]string{"boot": boot}); close(started) }()
+	go func() { Start(func(string) ([]byte, error) { return []byte(boot), nil }); close(started) }()
 	<-started
 	os.Exit(m.Run())
 }

@@ -2,6 +2,8 @@ package tree
 
 import (
 	"bytes"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 	"sync"
@@ -240,6 +242,15 @@ func (e Entry) Fill(c Chunks, r io.Reader, admit func(n int64) error) (Entry, er
 		e.ref = level[0]
 	}
 	return e, nil
+}
+
+// Stamp identifies a file's content. Saving the file may change it too.
+func (e Entry) Stamp() string {
+	var unsaved uint32
+	if e.patch != nil {
+		unsaved = crc32.ChecksumIEEE(e.patch.data)
+	}
+	return fmt.Sprintf("%x-%x-%x-%x", e.ref[:12], e.Size, e.ModTime, unsaved)
 }
 
 // Unsaved returns how many bytes of a file's content are held in memory.

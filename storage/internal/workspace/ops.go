@@ -25,6 +25,7 @@ func (w *Workspace) Stat(path string, follow bool) (info sandbox.FileInfo, resol
 		s, err := t.existing(path, follow)
 		if err == nil {
 			info, resolved = infoOf(s.entry), s.path()
+			info.Stamp = s.entry.Stamp()
 		}
 		return err
 	})

@@ -1,0 +1,255 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
+	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
+)
+
+// A run is one Job in progress.
+type run struct {
+	w       *worker
+	call    *wire.Call
+	job     wire.Job
+	ctx     context.Context
+	stop    context.CancelCauseFunc // with an *ending
+	started time.Time
+	isolate *engine.Isolate
+	out     *output
+	// lingering says that the cell has its value, and only timers are left.
+	lingering bool
+	watchdog
+}
+
+func (w *worker) run(ctx context.Context, call *wire.Call) {
+	r := &run{w: w, call: call}
+	err := json.Unmarshal(call.Header, &r.job)
+	number := r.job.Isolate
+	r.isolate = w.take(number)
+	wasKept := r.isolate != nil
+	if err == nil && !wasKept {
+		r.isolate, err = w.fresh.get()
+	}
+	if err != nil {
+		call.Reply(wire.Message{}, err)
+		return
+	}
+
+	r.started = time.Now()
+	ctx, r.stop = context.WithCancelCause(ctx)
+	defer r.stop(nil)
+	var cancel context.CancelFunc
+	r.ctx, cancel = context.WithTimeout(ctx, time.Duration(r.job.Run.TimeoutMs)*time.Millisecond)
+	defer cancel()
+	r.out = newOutput(r.ctx, call, r.job.Stream)
+	r.isolate.Arm(r, int64(r.job.Run.MemoryMB)<<20)
+
+	outcome, result := r.execute()
+	if r.abandoned() {
+		// The caller has its answer, and this thread only idle time: let it end.
+		r.isolate.Dispose()
+		return
+	}
+	r.isolate.Disarm()
+	outcome.Usage, outcome.GaveUp = r.usage(), r.leaked
+	keep := number != 0 && !outcome.Lost
+	if keep {
+		outcome.Heap, outcome.OffHeap = r.isolate.Memory()
+		w.keep(number, r.isolate)
+	}
+	r.answer(outcome, result)
+
+	if !keep || !wasKept {
+		// Yield the core to the answer before tidying up.
+		if len(w.fresh.idle) > 0 {
+			time.Sleep(time.Millisecond)
+		}
+		if keep {
+			w.fresh.fill(1) // a failure shows when an isolate is next needed
+		} else {
+			w.dispose(r.isolate)
+			w.fresh.fill(cap(w.fresh.idle))
+		}
+	}
+}
+
+func (r *run) answer(outcome wire.Outcome, result []byte) {
+	printed, body, truncated := r.out.finish()
+	outcome.Printed, outcome.Truncated = printed, outcome.Truncated || truncated
+	r.call.Reply(wire.With(outcome, append(body, result...)), nil)
+}
+
+// execute turns the event loop until the cell is done.
+func (r *run) execute() (wire.Outcome, []byte) {
+	state, err := r.begin()
+	for err == nil {
+		verb, rest, _ := bytes.Cut(state, []byte(" "))
+		switch string(verb) {
+		case "done":
+			var outcome wire.Outcome
+			var report struct {
+				Error     *sandbox.RunError
+				Truncated bool
+			}
+			line, result, _ := bytes.Cut(rest, []byte("\n"))
+			if err = json.Unmarshal(line, &report); err != nil {
+				break
+			}
+			outcome.Error, outcome.Truncated = report.Error, report.Truncated
+			if e := report.Error; e != nil && r.isolate.Refused() && strings.Contains("RangeError RuntimeError", e.Name) {
+				outcome = r.outOfMemory()
+				outcome.Error.Stack = e.Stack
+			}
+			return outcome, result
+		case "idle":
+			err = failure(sandbox.RunTimeout, "the code waits for a promise that nothing is left to settle")
+		default:
+			r.lingering = string(verb) == "linger"
+			delay, _ := strconv.ParseFloat(string(rest), 64)
+			if err = r.sleep(time.Duration(delay * float64(time.Millisecond))); err == nil {
+				state, err = r.turn(r.isolate, "fire", nil)
+			}
+		}
+	}
+	return r.explain(err), nil
+}
+
+func (r *run) sleep(d time.Duration) error {
+	if d > 0 {
+		timer := time.NewTimer(d)
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-r.ctx.Done():
+		}
+	}
+	return context.Cause(r.ctx)
+}
+
+// start is Start in the runtime's types.d.ts.
+type start struct {
+	Cell         any               `json:"cell"`
+	Tentative    bool              `json:"tentative,omitempty"`
+	SourceMap    string            `json:"sourceMap,omitempty"`
+	Input        json.RawMessage   `json:"input,omitempty"`
+	Env          map[string]string `json:"env,omitempty"`
+	Modules      map[string]string `json:"modules,omitempty"`
+	FilesVersion string            `json:"filesVersion"`
+	MaxResult    int               `json:"maxResult"`
+}
+
+// These err towards rewriting, which only costs time.
+var (
+	declares    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\b(const|let|var|class)\b`) })
+	opensBraces = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)(^|;)\s*\{`) })
+)
+
+// begin starts the cell. Most cells are fit for V8 as they are; the others go
+// through the helper's rewrite.js.
+func (r *run) begin() ([]byte, error) {
+	code := strings.TrimPrefix(r.job.Run.Code, "\ufeff")
+	s := start{Input: r.job.Run.Input, Env: r.job.Run.Env, Modules: r.job.Run.Modules, FilesVersion: r.job.FilesVersion, MaxResult: sandbox.MaxResultBytes}
+	if r.job.Run.TypeScript() {
+		stripped, err := r.stripCell(code)
+		if err != nil {
+			return nil, err
+		}
+		code, s.SourceMap = stripped.Code, stripped.SourceMap
+	}
+	if !(r.job.Isolate != 0 && declares().MatchString(code)) && !opensBraces().MatchString(code) {
+		s.Cell, s.Tentative = map[string]string{"code": code}, true
+		state, err := r.turn(r.isolate, "start", wire.With(s, nil).Header)
+		if err != nil || string(state) != "rewrite" {
+			return state, err
+		}
+	}
+	cell, err := r.rewrite(code)
+	if err != nil {
+		return nil, err
+	}
+	s.Cell, s.Tentative = json.RawMessage(cell), false
+	return r.turn(r.isolate, "start", wire.With(s, nil).Header)
+}
+
+// helperMemory holds the syntax tree of the largest cell.
+const helperMemory = 512 << 20
+
+func (r *run) rewrite(code string) ([]byte, error) {
+	helper, err := r.w.helpers.get()
+	if err != nil {
+		return nil, err
+	}
+	helper.Arm(r, helperMemory)
+	cell, err := r.turn(helper, "rewrite", []byte(code))
+	helper.Disarm()
+	if err != nil || len(code) > 64<<10 { // a large cell leaves a large heap
+		helper.Dispose()
+	} else {
+		r.w.helpers.put(helper)
+	}
+	return cell, err
+}
+
+// An ending is why a run was cut short. Without a RunError, the code asked for it.
+type ending struct{ *sandbox.RunError }
+
+func (e *ending) Error() string { return "the run was ended" }
+
+// explain makes an Outcome of whatever cut the run short.
+func (r *run) explain(err error) wire.Outcome {
+	if cause := context.Cause(r.ctx); cause != nil {
+		err = cause
+	}
+	end, ended := errors.AsType[*ending](err)
+	timedOut := errors.Is(err, context.DeadlineExceeded) || ended && end.RunError != nil && end.Code == sandbox.RunTimeout
+	switch {
+	case r.isolate.Exhausted() || timedOut && r.isolate.Refused():
+		return r.outOfMemory()
+	case ended:
+	case timedOut && r.lingering:
+		end = failure(sandbox.RunTimeout, "timers were still pending after %d ms; a run waits for them, so clear each interval or call its unref()", r.job.Run.TimeoutMs)
+	case timedOut:
+		end = failure(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms; make it faster, or raise timeoutMs", r.job.Run.TimeoutMs)
+	case errors.Is(err, context.Canceled):
+		end = failure(sandbox.RunCancelled, "the run was cancelled")
+	default:
+		return wire.Outcome{Lost: true, Error: failure(sandbox.RunCrashed, "the JavaScript runtime failed, perhaps because the code replaced a built-in: %.500s", err).RunError}
+	}
+	return wire.Outcome{Error: end.RunError}
+}
+
+// outOfMemory gives the isolate up, since its variables may be what fills it.
+func (r *run) outOfMemory() wire.Outcome {
+	end := failure(sandbox.RunMemory, "the code used more than its %d MiB of memory; work in smaller pieces, or raise memoryMb", r.job.Run.MemoryMB)
+	return wire.Outcome{Lost: true, Error: end.RunError}
+}
+
+func failure(code, format string, args ...any) *ending {
+	return &ending{sandbox.NewRunError(code, format, args...)}
+}
+
+// turn enters an isolate under the watchdog's eye.
+func (r *run) turn(isolate *engine.Isolate, op string, arg []byte) ([]byte, error) {
+	runtime.LockOSThread()
+	r.watch(isolate)
+	answer, err := isolate.Turn(op, arg)
+	if r.unwatch() {
+		return nil, engine.ErrStopped // still locked, so that the starved thread ends with us
+	}
+	runtime.UnlockOSThread()
+	if r.overCPU() {
+		err = engine.ErrStopped
+	}
+	return answer, err
+}

@@ -1,0 +1,118 @@
+package worker
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
+)
+
+const (
+	// checkEvery is how late a limit may be noticed.
+	checkEvery = 10 * time.Millisecond
+	// patience is how long V8 may ignore a request to stop. With the answer's way
+	// back it fits in the second that callers are promised.
+	patience = 400 * time.Millisecond
+)
+
+// A watchdog holds a run to its limits while its thread is inside V8. It asks V8
+// to stop, and if V8 will not, answers in the thread's place.
+type watchdog struct {
+	mu        sync.Mutex
+	timer     *time.Timer
+	inside    *engine.Isolate // the run's isolate or a helper, during a turn
+	helperCPU time.Duration
+	stoppedAt time.Time
+	cpuAtStop time.Duration
+	gaveUp    bool // on the thread
+	leaked    bool // a goroutine that cannot be stopped
+}
+
+func (r *run) watch(isolate *engine.Isolate) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inside = isolate; r.timer == nil {
+		r.timer = time.AfterFunc(checkEvery, r.check)
+	} else {
+		r.timer.Reset(checkEvery)
+	}
+}
+
+// unwatch reports whether the run was given up during the turn.
+func (r *run) unwatch() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.timer.Stop()
+	if r.inside != r.isolate {
+		r.helperCPU += r.inside.CPU()
+	}
+	r.inside = nil
+	return r.gaveUp
+}
+
+func (r *run) abandoned() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.gaveUp
+}
+
+func (r *run) usage() sandbox.Usage {
+	milliseconds := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+	return sandbox.Usage{CPUMs: milliseconds(r.helperCPU + r.isolate.CPU()), WallMs: milliseconds(time.Since(r.started))}
+}
+
+// overCPU ends the run if it has used its processor time.
+func (r *run) overCPU() bool {
+	limit := r.job.Run.CPUMs
+	over := limit > 0 && r.usage().CPUMs > float64(limit)
+	if over {
+		r.stop(failure(sandbox.RunTimeout, "the code used more than its %d ms of CPU time; make it faster, or raise cpuMs", limit))
+	}
+	return over
+}
+
+func (r *run) check() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inside == nil || r.gaveUp {
+		return
+	}
+	r.timer.Reset(checkEvery)
+	if r.overCPU(); r.ctx.Err() == nil && !r.inside.Exhausted() {
+		r.inside.Audit()
+		return
+	}
+	r.inside.Stop()
+	if r.stoppedAt.IsZero() {
+		r.stoppedAt, r.cpuAtStop = time.Now(), r.inside.CPU()
+	}
+	// On a crowded machine a thread may simply not have had its turn.
+	waited, ran := time.Since(r.stoppedAt), r.inside.CPU()-r.cpuAtStop
+	if waited > patience && ran > checkEvery || waited > 10*patience {
+		r.inside.Starve()
+		r.giveUp()
+	}
+}
+
+// Parked is called on the run's own thread, which then sleeps for good.
+func (r *run) Parked() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inside == nil || r.gaveUp {
+		return
+	}
+	// V8 aborts, without calling it a lack of memory, on an array or a table
+	// that is larger than it can address.
+	r.stop(&ending{r.outOfMemory().Error})
+	r.giveUp()
+}
+
+// giveUp needs r.mu.
+func (r *run) giveUp() {
+	r.gaveUp = true
+	outcome := r.explain(errors.New("V8 did not stop"))
+	outcome.Usage, outcome.Lost, outcome.GaveUp = r.usage(), true, true
+	r.answer(outcome, nil)
+}

@@ -1,0 +1,142 @@
+// Package worker is the jailed subprocess in which tenants' code runs.
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
+	"github.com/sandbar-edge/sandbar/isolates/internal/jail"
+	"github.com/sandbar-edge/sandbar/isolates/internal/runtime"
+	"github.com/sandbar-edge/sandbar/isolates/internal/typescript"
+	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
+)
+
+// Main serves the channel on standard input until it closes, and exits. It must
+// be called on the main thread, which it keeps to itself.
+func Main(level jail.Level) {
+	go func() {
+		if err := serve(level); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}()
+	select {}
+}
+
+type worker struct {
+	fresh   *stock // never-used isolates
+	helpers *stock // isolates that rewrite cells
+	trim    *time.Timer
+
+	mu   sync.Mutex
+	kept map[uint64]*engine.Isolate // those that are not running
+}
+
+func serve(level jail.Level) error {
+	socket, err := net.FileConn(os.Stdin)
+	if err != nil {
+		return err
+	}
+	engine.Start(runtime.Library) // V8 asks the kernel's version, once
+	if err := level.Enter(); err != nil {
+		return err
+	}
+	w := &worker{fresh: newStock("boot", 4), helpers: newStock("rewrite", 2), kept: map[uint64]*engine.Isolate{}}
+	w.trim = time.AfterFunc(time.Hour, engine.Trim)
+	wire.NewConn(socket).Serve(w.handle) // the node has let go, or died
+	return nil
+}
+
+func (w *worker) handle(ctx context.Context, call *wire.Call) {
+	switch call.Method {
+	case wire.Ready:
+		call.Reply(wire.Message{}, w.fresh.fill(1))
+	case wire.Probe:
+		call.Reply(wire.With(jail.Escapes(), nil), nil)
+	case wire.Run:
+		w.run(ctx, call)
+	case wire.TypeScript:
+		var source wire.Source
+		err := json.Unmarshal(call.Header, &source)
+		call.Reply(wire.With(typescript.Strip(source.Path, string(call.Body)), nil), err)
+	case wire.Dispose:
+		var number uint64
+		err := json.Unmarshal(call.Header, &number)
+		if isolate := w.take(number); isolate != nil {
+			w.dispose(isolate)
+		}
+		call.Reply(wire.Message{}, err)
+	default:
+		call.Reply(wire.Message{}, fmt.Errorf("no method %d", call.Method))
+	}
+}
+
+func (w *worker) take(number uint64) *engine.Isolate {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	isolate := w.kept[number]
+	delete(w.kept, number)
+	return isolate
+}
+
+func (w *worker) keep(number uint64, isolate *engine.Isolate) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.kept[number] = isolate
+}
+
+func (w *worker) dispose(isolate *engine.Isolate) {
+	isolate.Dispose()
+	w.trim.Reset(200 * time.Millisecond)
+}
+
+// A stock holds idle isolates of one kind.
+type stock struct {
+	boot    string
+	idle    chan *engine.Isolate
+	filling sync.Mutex
+}
+
+func newStock(boot string, size int) *stock {
+	return &stock{boot: boot, idle: make(chan *engine.Isolate, size)}
+}
+
+func (s *stock) get() (*engine.Isolate, error) {
+	select {
+	case isolate := <-s.idle:
+		return isolate, nil
+	default:
+		return engine.New(s.boot)
+	}
+}
+
+func (s *stock) put(isolate *engine.Isolate) {
+	select {
+	case s.idle <- isolate:
+	default:
+		isolate.Dispose()
+	}
+}
+
+// fill makes isolates until n are idle, unless that is being done already.
+func (s *stock) fill(n int) error {
+	if !s.filling.TryLock() {
+		return nil
+	}
+	defer s.filling.Unlock()
+	for len(s.idle) < n {
+		isolate, err := engine.New(s.boot)
+		if err != nil {
+			return err
+		}
+		s.put(isolate)
+	}
+	return nil
+}

@@ -1,0 +1,201 @@
+package isolates
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
+)
+
+const (
+	// grace is how long past a limit, or a cancellation, a worker's answer is awaited.
+	grace = 800 * time.Millisecond
+	// A worker that is silent for this long beyond that is broken, not just busy.
+	silence = 10 * time.Second
+)
+
+// A Tenant says whose code runs, and so which workers may run it.
+type Tenant struct {
+	Namespace string
+	// Alone is the ID of a sandbox that must have workers to itself.
+	Alone string
+}
+
+// A Job is a run with its surroundings.
+type Job struct {
+	Run sandbox.Run
+	// Files is called once, if the code uses files.
+	Files func() sandbox.Workspace
+	// FilesVersion differs from an earlier job's if the files may have changed.
+	FilesVersion string
+	// Print, if set, gets the output as it comes, and the Result has none.
+	Print func(sandbox.Output)
+}
+
+// RunOnce runs a job in a never-used isolate, and throws that away.
+func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
+	heap := int64(cmp.Or(job.Run.MemoryMB, sandbox.DefaultMemoryMB)) << 20
+	w, err := p.place(group{namespace: t.Namespace, alone: t.Alone, throwaway: true}, heap)
+	if err != nil {
+		return sandbox.Result{}, err
+	}
+	result, outcome, err := p.run(ctx, w, 0, job)
+	p.account(w, -1, -heap, outcome.GaveUp)
+	return result, err
+}
+
+// An Isolate keeps one sandbox's variables between runs. Only Lost, Memory and
+// Crowded may be called during another call.
+type Isolate struct {
+	pool          *Pool
+	worker        *process
+	number        uint64
+	heap int64
+	held atomic.Int64
+	closed atomic.Bool
+}
+
+// Isolate reserves a never-used isolate.
+func (p *Pool) Isolate(t Tenant) (*Isolate, error) {
+	w, err := p.place(group{namespace: t.Namespace, alone: t.Alone}, 0)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.numbered++
+	return &Isolate{pool: p, worker: w, number: p.numbered}, nil
+}
+
+// Run runs a job. A failure of the code is in the Result, not the error.
+func (i *Isolate) Run(ctx context.Context, job Job) (sandbox.Result, error) {
+	result, outcome, err := i.pool.run(ctx, i.worker, i.number, job)
+	if err != nil {
+		return result, err
+	}
+	i.pool.account(i.worker, 0, outcome.Heap-i.heap, outcome.GaveUp)
+	i.held.Store(outcome.Heap + outcome.OffHeap)
+	if i.heap = outcome.Heap; outcome.Lost {
+		i.Close()
+	}
+	return result, nil
+}
+
+// Lost reports whether the variables are gone. Such an Isolate can only be closed.
+func (i *Isolate) Lost() bool { return i.closed.Load() || i.worker.dead() }
+
+// Memory is about how many bytes the isolate held after its last run.
+func (i *Isolate) Memory() int64 { return i.held.Load() }
+
+// Crowded reports whether its worker's heaps are near their shared limit, so that
+// closing it would help the others.
+func (i *Isolate) Crowded() bool {
+	i.pool.mu.Lock()
+	defer i.pool.mu.Unlock()
+	return i.worker.heap > heapPerWorker
+}
+
+// Crowded reports whether any Isolate is.
+func (p *Pool) Crowded() bool {
+	workers := p.assigned()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(workers, func(w *process) bool { return w.heap > heapPerWorker })
+}
+
+// Close frees the isolate.
+func (i *Isolate) Close() {
+	if !i.closed.Swap(true) {
+		dispose(i.worker, i.number)
+		i.pool.account(i.worker, -1, -i.heap, false)
+	}
+}
+
+func dispose(w *process, number uint64) { w.conn.Start(wire.Dispose, wire.With(number, nil), nil) }
+
+func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (sandbox.Result, wire.Outcome, error) {
+	job.Run.TimeoutMs = cmp.Or(job.Run.TimeoutMs, sandbox.DefaultTimeoutMs)
+	job.Run.MemoryMB = cmp.Or(job.Run.MemoryMB, sandbox.DefaultMemoryMB)
+	s := &scope{pool: p, job: job}
+	started := time.Now()
+	call := w.conn.Start(wire.Run, wire.With(wire.Job{Isolate: number, Run: job.Run, FilesVersion: job.FilesVersion, Stream: job.Print != nil}, nil), s)
+
+	outcome := wire.Outcome{Lost: true}
+	var result []byte
+	switch {
+	case !await(ctx, call, time.Duration(job.Run.TimeoutMs)*time.Millisecond):
+		outcome.Error = sandbox.NewRunError(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms, on a node too busy to stop it", job.Run.TimeoutMs)
+		go func() {
+			select {
+			case <-call.Done:
+				dispose(w, number)
+			case <-time.After(silence):
+				w.conn.Close()
+			}
+		}()
+	case errors.Is(call.Err, sandbox.TooLarge):
+		return sandbox.Result{}, wire.Outcome{}, call.Err
+	default:
+		var ok bool
+		if outcome, result, ok = s.decode(call); !ok {
+			w.kill()
+			outcome = wire.Outcome{Lost: true, Error: sandbox.NewRunError(sandbox.RunCrashed, "the worker process ended during the run; files are intact, and variables are gone")}
+		}
+	}
+	if ctx.Err() != nil && outcome.Error != nil && (outcome.Error.Code == sandbox.RunCancelled || outcome.Error.Code == sandbox.RunTimeout) {
+		outcome.Error = sandbox.NewRunError(sandbox.RunCancelled, "the run was cancelled: %v", context.Cause(ctx))
+	}
+	if outcome.Usage.WallMs == 0 {
+		outcome.Usage.WallMs = float64(time.Since(started).Microseconds()) / 1000
+	}
+	stdout, stderr := s.end()
+	if len(result) == 0 {
+		result = []byte("null")
+	}
+	return sandbox.Result{
+		Result: result, Stdout: stdout, Stderr: stderr, Outputs: []sandbox.RichOutput{},
+		Truncated: outcome.Truncated, Error: outcome.Error, Tier: "isolate", Usage: outcome.Usage,
+	}, outcome, nil
+}
+
+// await reports whether the worker answered in time.
+func await(ctx context.Context, call *wire.Pending, limit time.Duration) bool {
+	late := time.NewTimer(limit + grace)
+	defer late.Stop()
+	for cancelled := ctx.Done(); ; {
+		select {
+		case <-call.Done:
+			return true
+		case <-late.C:
+			return false
+		case <-cancelled:
+			cancelled = nil
+			go call.Cancel()
+			late.Reset(grace)
+		}
+	}
+}
+
+var runErrors = []string{sandbox.RunSyntax, sandbox.RunException, sandbox.RunTimeout, sandbox.RunMemory, sandbox.RunCancelled, sandbox.RunCrashed}
+
+// decode returns false if the worker has died or talks nonsense.
+func (s *scope) decode(call *wire.Pending) (outcome wire.Outcome, result []byte, ok bool) {
+	if call.Err != nil || json.Unmarshal(call.Answer.Header, &outcome) != nil {
+		return outcome, nil, false
+	}
+	if result, ok = s.print(outcome.Printed, call.Answer.Body); !ok {
+		return outcome, nil, false
+	}
+	// Code that has tampered with its runtime can cause these, in a sound worker.
+	if len(result) > sandbox.MaxResultBytes || len(result) > 0 && !json.Valid(result) || outcome.Error != nil && !slices.Contains(runErrors, outcome.Error.Code) {
+		outcome.Error, result = sandbox.NewRunError(sandbox.RunException, "the result cannot be sent as JSON"), nil
+	}
+	outcome.Heap, outcome.OffHeap = min(max(outcome.Heap, 0), 4<<30), min(max(outcome.OffHeap, 0), 4<<30)
+	return outcome, result, true
+}

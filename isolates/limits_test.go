@@ -1,0 +1,155 @@
+package isolates
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates/internal/jail"
+)
+
+// growForever is a WebAssembly module whose f grows its memory in an endless loop.
+const growForever = `new WebAssembly.Instance(new WebAssembly.Module(new Uint8Array([0,97,115,109,1,0,0,0, 1,4,1,96,0,0, 3,2,1,0, 5,3,1,0,1,
+	7,5,1,1,102,0,0, 10,14,1,12,0,3,64,65,32,64,0,26,12,0,11,11]))).exports.f()`
+
+func TestHostileCodeIsStoppedAndItsNeighbourKeepsItsVariables(t *testing.T) {
+	for _, c := range []struct {
+		code, want string
+		timeoutMs  int
+		keeps      bool
+	}{
+		{"for (;;);", "!timeout: 200 ms", 200, true},
+		{"for (;;) try { for (;;); } catch {} finally { continue }", "!timeout: ", 200, true},
+		{"await 0; for (;;) await 0", "!timeout: ", 200, true},
+		{"(function f() { queueMicrotask(f) })()", "!timeout: ", 200, true},
+		{"/(a+)+$/.test('a'.repeat(99) + '!')", "!timeout: ", 200, true},
+		{"({ toJSON() { for (;;); } })", "!timeout: ", 200, true},
+		{"Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)", "!timeout: ", 200, true},
+		{"setInterval(() => {}, 1)", "!timeout: unref", 200, true},
+		{"for (;;) console.log('flood')", "!timeout: ", 200, true},
+		{"for (;;) require('fs').existsSync('x')", "!timeout: ", 200, true},
+		{"(function f() { f() })()", "!exception: call stack", 0, true},
+		{"new Array(2 ** 32 - 1).indexOf(1)", "!timeout: ", 200, false},
+		{"for (;;) setTimeout(() => {}, 1e6)", "!memory: 32 MiB", 0, false},
+		{"var a = []; for (;;) a.push({ a })", "!memory: ", 0, false},
+		{"var m = new Map(); for (let i = 0; ; i++) try { m.set(i, [i]) } catch {}", "!memory: ", 0, false},
+		{"new Array(1e9).fill(0)", "!memory: ", 0, false},
+		{"'x'.repeat(2e8).split('')", "!memory: ", 0, false},
+		{"var a = []; for (;;) a.push(new Uint8Array(1e6).fill(1))", "!memory: ", 0, false},
+		{"Buffer.alloc(1e9)", "!memory: ", 0, false},
+		{"new WebAssembly.Memory({ initial: 30000, maximum: 30000, shared: true })", "!memory: ", 0, false},
+		{growForever, "!memory: ", 500, false},
+		{"var a = []; for (;;) a.push(new Intl.DateTimeFormat('de'))", "!memory: ", 0, false},
+	} {
+		neighbour, n := newNotebook(t), newNotebook(t)
+		if neighbour.isolate.worker != n.isolate.worker {
+			t.Fatal("the two do not share a worker")
+		}
+		neighbour.want("let mine = 1", "null")
+		n.want("let mine = 2", "null")
+		check(t, c.code, n.run(sandbox.Run{Code: c.code, TimeoutMs: c.timeoutMs, MemoryMB: 32}), c.want)
+		neighbour.want("mine", "1")
+		if n.isolate.Lost() == c.keeps {
+			t.Errorf("%s: lost = %v", c.code, n.isolate.Lost())
+		} else if c.keeps {
+			n.want("await new Promise(r => setTimeout(r, 1)); mine", "2")
+		}
+		neighbour.isolate.Close()
+		n.isolate.Close()
+	}
+}
+
+func TestAWorkerThatGaveUpAThreadEndsWithItsLastIsolate(t *testing.T) {
+	neighbour, n := newNotebook(t), newNotebook(t)
+	n.want("'x'.repeat(2e8).split('')", "!memory: ")
+	if newNotebook(t).isolate.worker == n.isolate.worker {
+		t.Error("a draining worker took a new isolate")
+	}
+	neighbour.want("1", "1")
+	neighbour.isolate.Close()
+	<-n.isolate.worker.gone
+}
+
+func TestCPUTimeIsLimitedApartFromWallTime(t *testing.T) {
+	waiting := once(t, sandbox.Run{Code: "await new Promise(r => setTimeout(r, 300))", CPUMs: 200})
+	if u := waiting.Usage; waiting.Error != nil || u.WallMs < 299 || u.CPUMs <= 0 {
+		t.Errorf("waiting: %+v", waiting)
+	}
+	spinning := once(t, sandbox.Run{Code: "for (;;);", CPUMs: 50})
+	if check(t, "spin", spinning, "!timeout: cpuMs"); spinning.Usage.CPUMs < 50 {
+		t.Errorf("spinning: %+v", spinning)
+	}
+}
+
+func TestOutputAndResultAreCut(t *testing.T) {
+	got := once(t, sandbox.Run{Code: "for (let i = 0; i < 2e4; i++) { console.log('o'.repeat(99)); console.error('e') }; 1"})
+	if len(got.Stdout) != sandbox.MaxOutputBytes || got.Stderr != strings.Repeat("e\n", 2e4) || !got.Truncated || string(got.Result) != "1" {
+		t.Errorf("%d and %d bytes, truncated %v, %+v", len(got.Stdout), len(got.Stderr), got.Truncated, got.Error)
+	}
+	if got = once(t, sandbox.Run{Code: "'é'.repeat(5e6)"}); !got.Truncated || got.Error != nil || len(got.Result) > sandbox.MaxResultBytes {
+		t.Errorf("%d bytes, truncated %v, %+v", len(got.Result), got.Truncated, got.Error)
+	}
+}
+
+func TestOutputStreamsWhileTheCodeSpinsAndCancellationStopsIt(t *testing.T) {
+	n := newNotebook(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	got, err := n.isolate.Run(ctx, Job{Run: sandbox.Run{Code: "var v = 1; console.log('up'); for (;;);"}, Print: func(sandbox.Output) { cancel() }})
+	if check(t, "spin", got, "!cancelled: "); err != nil {
+		t.Fatal(err)
+	}
+	n.want("v", "1")
+}
+
+func TestAKilledWorkerIsACrash(t *testing.T) {
+	n := newNotebook(t)
+	got, _ := n.isolate.Run(t.Context(), Job{Run: sandbox.Run{Code: "console.log(1); for (;;);"}, Print: func(sandbox.Output) {
+		n.isolate.worker.cmd.Process.Signal(syscall.SIGKILL)
+	}})
+	if check(t, "kill", got, "!crashed: "); !n.isolate.Lost() {
+		t.Error("the isolate is not lost")
+	}
+	newNotebook(t).want("1", "1")
+}
+
+func TestWorkersAreNotSharedAcrossNamespacesOrWithALoneSandbox(t *testing.T) {
+	var workers []*process
+	for _, tenant := range []Tenant{{Namespace: "a"}, {Namespace: "b"}, {Namespace: "a", Alone: "x"}, {Namespace: "a", Alone: "y"}} {
+		isolate, err := pool.Isolate(tenant)
+		if err != nil || slices.Contains(workers, isolate.worker) {
+			t.Fatalf("%+v shares a worker (%v)", tenant, err)
+		}
+		defer isolate.Close()
+		workers = append(workers, isolate.worker)
+	}
+}
+
+func TestAOneShotRunLeavesNothingBehind(t *testing.T) {
+	const code = "const seen = [globalThis.mark, [].mark, require('fs').existsSync('f')]; globalThis.mark = Array.prototype.mark = 1; require('fs').writeFileSync('f', ''); seen"
+	randoms := map[string]bool{}
+	for range 8 {
+		check(t, code, once(t, sandbox.Run{Code: code}), "[null,null,false]")
+		randoms[string(once(t, sandbox.Run{Code: "Math.random()"}).Result)] = true
+	}
+	if len(randoms) != 8 {
+		t.Errorf("Math.random repeats: %v", randoms)
+	}
+}
+
+func TestFromInsideAWorkerFilesSocketsAndProgramsAreRefused(t *testing.T) {
+	for _, level := range jail.Levels {
+		w, err := startProcess(level)
+		if err != nil {
+			t.Fatalf("%s: %v", level, err)
+		}
+		could, err := w.escapes()
+		w.kill()
+		// Without a jail every attempt gets through, which shows that they are real.
+		if want := map[bool]int{true: 6}[level == jail.None]; err != nil || len(could) != want {
+			t.Errorf("under %s a worker could %v (%v)", level, could, err)
+		}
+	}
+}

@@ -1,0 +1,294 @@
+// Package isolates runs JavaScript and TypeScript in V8 isolates, inside jailed
+// worker subprocesses. The calling process never runs or parses that code.
+package isolates
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates/internal/jail"
+	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
+)
+
+const (
+	// V8 exhausts its address space near 4,000 isolates, and a crash loses every
+	// isolate in the process, so stay far below that.
+	isolatesPerWorker = 256
+	// All the heaps of a worker share 4 GiB of address space.
+	heapPerWorker = 3 << 30
+	// Each thread given up may hold 500 MB, until its worker ends.
+	maxGaveUp = 4
+	// spareWorkers wait unassigned, so that a namespace's first run starts no process.
+	spareWorkers = 4
+	// reapAfter is how long an empty worker waits for its namespace to come back.
+	reapAfter = 30 * time.Second
+)
+
+// ErrNoJail is why Start fails on a host that cannot confine a worker.
+var ErrNoJail = errors.New("this host cannot jail a worker")
+
+// Config sets up a Pool.
+type Config struct {
+	// AllowNoJail runs workers unconfined if no jail works.
+	AllowNoJail bool
+	Log         *slog.Logger
+}
+
+// A group is the isolates that may share a worker.
+type group struct {
+	namespace string
+	// throwaway isolates have workers of their own, so that what a one-shot run
+	// does to its worker costs no sandbox its variables.
+	throwaway bool
+	// alone is the ID of a sandbox that shares with nobody.
+	alone string
+}
+
+// A Pool is a node's workers.
+type Pool struct {
+	log   *slog.Logger
+	level jail.Level
+	spare chan *process
+	stop  chan struct{}
+	tasks sync.WaitGroup
+
+	mu       sync.Mutex
+	groups   map[group][]*process
+	starting map[group]chan struct{} // closed when the group's new worker is there
+	numbered uint64
+}
+
+// Start finds the best jail that holds on this host, by trying to leave each.
+func Start(cfg Config) (*Pool, error) {
+	var refusals []string
+	for _, level := range jail.Levels {
+		if level == jail.None && !cfg.AllowNoJail {
+			return nil, fmt.Errorf("%w (%s)", ErrNoJail, strings.Join(refusals, "; "))
+		}
+		first, err := tryJail(level)
+		if err == nil {
+			return newPool(cfg.Log, level, first), nil
+		}
+		cfg.Log.Warn("a jail does not work here", "jail", level, "error", err)
+		refusals = append(refusals, fmt.Sprintf("%s: %v", level, err))
+	}
+	return nil, fmt.Errorf("no worker starts (%s)", strings.Join(refusals, "; "))
+}
+
+func tryJail(level jail.Level) (*process, error) {
+	p, err := startProcess(level)
+	if err != nil || level == jail.None {
+		return p, err
+	}
+	could, err := p.escapes()
+	if err == nil && len(could) > 0 {
+		err = fmt.Errorf("a worker could %s", strings.Join(could, ", "))
+	}
+	if err != nil {
+		p.kill()
+	}
+	return p, err
+}
+
+func (p *process) escapes() (could []string, err error) {
+	answer, err := p.call(wire.Probe)
+	if err != nil {
+		return nil, err
+	}
+	return could, json.Unmarshal(answer.Header, &could)
+}
+
+func newPool(log *slog.Logger, level jail.Level, first *process) *Pool {
+	p := &Pool{
+		log: log, level: level, spare: make(chan *process, spareWorkers-1), stop: make(chan struct{}),
+		groups: map[group][]*process{}, starting: map[group]chan struct{}{},
+	}
+	p.spare <- first
+	p.tasks.Go(p.keepSpares)
+	p.tasks.Go(p.reapIdle)
+	return p
+}
+
+// Jail names how workers are confined: namespaces, landlock, seccomp or none.
+func (p *Pool) Jail() string { return string(p.level) }
+
+// Close kills every worker. No run may be in progress.
+func (p *Pool) Close() {
+	close(p.stop)
+	for _, w := range p.assigned() {
+		w.conn.Close()
+	}
+	p.tasks.Wait()
+	for len(p.spare) > 0 {
+		(<-p.spare).kill()
+	}
+}
+
+func (p *Pool) keepSpares() {
+	for {
+		spare, retry := p.spare, (<-chan time.Time)(nil)
+		w, err := startProcess(p.level)
+		if err != nil {
+			p.log.Error("cannot start a spare worker", "error", err)
+			spare, retry = nil, time.After(time.Second)
+		}
+		select {
+		case spare <- w:
+		case <-retry:
+		case <-p.stop:
+			if w != nil {
+				w.kill()
+			}
+			return
+		}
+	}
+}
+
+// unused returns a worker that has run nothing.
+func (p *Pool) unused() (*process, error) {
+	for {
+		select {
+		case w := <-p.spare:
+			if !w.dead() {
+				return w, nil
+			}
+		default:
+			w, err := startProcess(p.level)
+			if err != nil {
+				p.log.Error("cannot start a worker", "error", err)
+				return nil, sandbox.Overloaded.Errorf("the node cannot start a worker now; try again")
+			}
+			return w, nil
+		}
+	}
+}
+
+// place finds room for one more isolate, whose heap starts at the given size.
+func (p *Pool) place(g group, heap int64) (*process, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	limit := int64(heapPerWorker)
+	if !g.throwaway {
+		limit /= 3 // kept isolates grow
+	}
+	for {
+		for _, w := range p.groups[g] {
+			if w.gaveUp == 0 && w.isolates < isolatesPerWorker && w.heap+heap <= limit && !w.dead() {
+				w.isolates++
+				w.heap += heap
+				return w, nil
+			}
+		}
+		if err := p.grow(g); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// grow adds a worker to a group, or waits for whoever is doing so. It needs
+// p.mu, and lets go of it meanwhile.
+func (p *Pool) grow(g group) error {
+	if started := p.starting[g]; started != nil {
+		p.mu.Unlock()
+		<-started
+		p.mu.Lock()
+		return nil
+	}
+	started := make(chan struct{})
+	p.starting[g] = started
+	p.mu.Unlock()
+	w, err := p.unused()
+	p.mu.Lock()
+	delete(p.starting, g)
+	close(started)
+	if err != nil {
+		return err
+	}
+	w.group = g
+	p.groups[g] = append(p.groups[g], w)
+	p.tasks.Go(func() {
+		<-w.gone
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.remove(w) && w.isolates > 0 {
+			p.log.Warn("a worker ended", "namespace", g.namespace, "isolates", w.isolates, "stderr", w.stderr.String())
+		}
+	})
+	return nil
+}
+
+// remove needs p.mu. It reports whether the worker was still in the pool.
+func (p *Pool) remove(w *process) bool {
+	i := slices.Index(p.groups[w.group], w)
+	if i < 0 {
+		return false
+	}
+	if p.groups[w.group] = slices.Delete(p.groups[w.group], i, i+1); len(p.groups[w.group]) == 0 {
+		delete(p.groups, w.group)
+	}
+	return true
+}
+
+// account notes a change in what a worker holds, and ends it if that is due.
+func (p *Pool) account(w *process, isolates int, heap int64, gaveUp bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	w.isolates, w.heap, w.idleSince = w.isolates+isolates, w.heap+heap, time.Now()
+	if gaveUp {
+		w.gaveUp++
+		p.log.Warn("a worker could not stop a script, and is drained", "namespace", w.group.namespace, "isolates", w.isolates)
+	}
+	if w.isolates == 0 && (w.gaveUp > 0 || w.group.alone != "" && !w.group.throwaway) || w.gaveUp > maxGaveUp {
+		p.remove(w)
+		w.conn.Close()
+	}
+}
+
+func (p *Pool) reapIdle() {
+	tick := time.NewTicker(reapAfter / 3)
+	defer tick.Stop()
+	for {
+		select {
+		case <-p.stop:
+			return
+		case <-tick.C:
+			p.Reap(reapAfter)
+		}
+	}
+}
+
+// Reap ends the workers that have held no isolate for the given time.
+func (p *Pool) Reap(idle time.Duration) {
+	for _, w := range p.assigned() {
+		p.mu.Lock()
+		if w.isolates == 0 && time.Since(w.idleSince) >= idle {
+			p.remove(w)
+			w.conn.Close()
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (p *Pool) assigned() (all []*process) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, workers := range p.groups {
+		all = append(all, workers...)
+	}
+	return all
+}
+
+// Workers returns the process IDs of the workers that serve a namespace.
+func (p *Pool) Workers() (pids []int) {
+	for _, w := range p.assigned() {
+		pids = append(pids, w.cmd.Process.Pid)
+	}
+	return pids
+}

@@ -1,0 +1,188 @@
+// Package audit keeps this node's record of who did what.
+//
+// Each namespace has a chained log: JSON lines, each of which names the SHA-256
+// of the line before it. The lines go into segment files in the node's own
+// workspace, which seals them into chunks within a second.
+package audit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const (
+	// A segment's tail is rewritten at each commit, so segments are small.
+	segmentBytes = 64 << 10
+	// segmentAge is how much longer than its retention an event may stay on disk.
+	segmentAge = 10 * time.Minute
+)
+
+// An Event is one thing that happened.
+type Event struct {
+	Version   int       `json:"version"`
+	Sequence  uint64    `json:"sequence"`
+	Time      time.Time `json:"time" doc:"When it ended"`
+	Node      string    `json:"node"`
+	Actor     string    `json:"actor" doc:"A token's ID, admin, or sandbar for what a clock did"`
+	Client    string    `json:"client,omitempty" doc:"The address that the request came from"`
+	Action    string    `json:"action"`
+	Sandbox   string    `json:"sandbox,omitempty"`
+	SandboxID string    `json:"sandboxId,omitempty"`
+	Target    string    `json:"target,omitempty" doc:"A path, a snapshot, a fork, a token, or a clock's reason"`
+	Outcome   string    `json:"outcome" doc:"ok, or the code of the error"`
+
+	Language    string            `json:"language,omitempty"`
+	Code        string            `json:"code,omitempty"`
+	CodeHash    string            `json:"codeHash,omitempty" doc:"SHA-256 of the code, in hex"`
+	Modules     map[string]string `json:"modules,omitempty"`
+	ModulesHash string            `json:"modulesHash,omitempty" doc:"SHA-256 of the modules as JSON, in hex"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Usage       *sandbox.Usage    `json:"usage,omitempty"`
+
+	Previous sandbox.Hash `json:"previous" doc:"SHA-256 of the stored line of the event before"`
+}
+
+// A Log holds the chains of every namespace.
+type Log struct {
+	node      string
+	retention func(namespace string) sandbox.Duration
+	open      func() (Files, error)
+
+	mu    sync.Mutex
+	files Files
+	tails map[string]*tail
+}
+
+// Files is the workspace that holds the log.
+type Files interface {
+	sandbox.Workspace
+	Close() error
+}
+
+// A tail is the end of one namespace's chain.
+type tail struct {
+	segment  segment
+	size     int
+	sequence uint64
+	hash     sandbox.Hash
+}
+
+// Open opens the log. It calls open again whenever the workspace has failed.
+func Open(node string, open func() (Files, error), retention func(namespace string) sandbox.Duration) (*Log, error) {
+	files, err := open()
+	return &Log{node: node, retention: retention, open: open, files: files, tails: map[string]*tail{}}, err
+}
+
+// Close commits the log.
+func (l *Log) Close() error { return l.current().Close() }
+
+func (l *Log) current() Files {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.files
+}
+
+// A segment is named for its first event. Names count down, so that a listing
+// starts with the newest.
+type segment struct {
+	first   uint64
+	started time.Time
+}
+
+func (s segment) name() string { return fmt.Sprintf("%s-%d", countdown(s.first), s.started.UnixMilli()) }
+
+func countdown(sequence uint64) string { return fmt.Sprintf("%016x", math.MaxUint64-sequence) }
+
+func parseSegment(name string) segment {
+	down, _ := strconv.ParseUint(name[:16], 16, 64)
+	millis, _ := strconv.ParseInt(name[17:], 10, 64)
+	return segment{math.MaxUint64 - down, time.UnixMilli(millis)}
+}
+
+func dirOf(namespace string) string { return "audit/" + namespace + "/" }
+
+// Append adds an event to a namespace's chain.
+func (l *Log) Append(namespace string, e Event) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := l.append(namespace, e)
+	if err == nil {
+		return nil
+	}
+	// A workspace whose commit has failed stays closed. Go on from its last commit.
+	if _, _, closed := l.files.Stat(".", false); closed != nil && !errors.Is(closed, sandbox.Interrupted) {
+		if files, err := l.open(); err == nil {
+			l.files = files
+			clear(l.tails)
+		}
+	}
+	return err
+}
+
+func (l *Log) append(namespace string, e Event) error {
+	t, err := l.tail(namespace)
+	if err != nil {
+		return err
+	}
+	e.Version, e.Sequence, e.Previous, e.Node, e.Time = 1, t.sequence+1, t.hash, l.node, time.Now().UTC()
+	line, err := json.Marshal(e)
+	if err != nil {
+		return err
+	}
+	next := tail{t.segment, t.size + len(line), e.Sequence, sha256.Sum256(line)}
+	if t.size == 0 || t.size >= segmentBytes || e.Time.Sub(t.segment.started) > segmentAge {
+		next.segment, next.size = segment{e.Sequence, e.Time}, len(line)
+	}
+	err = l.files.WriteAt(dirOf(namespace)+next.segment.name(), append(line, '\n'), sandbox.Write{Append: true, Create: true})
+	if err == nil {
+		*t = next
+	}
+	return err
+}
+
+// tail needs l.mu.
+func (l *Log) tail(namespace string) (*tail, error) {
+	if t := l.tails[namespace]; t != nil {
+		return t, nil
+	}
+	if _, err := l.files.Mkdir(dirOf(namespace), 0, true); err != nil {
+		return nil, err
+	}
+	newest, err := l.files.List(dirOf(namespace), "", 1)
+	if err != nil {
+		return nil, err
+	}
+	t := &tail{}
+	if len(newest) > 0 {
+		lines, err := readLines(l.files, namespace, newest[0])
+		if err != nil {
+			return nil, err
+		}
+		last := lines[len(lines)-1]
+		var e Event
+		if err := json.Unmarshal(last, &e); err != nil {
+			return nil, err
+		}
+		t.sequence, t.hash = e.Sequence, sha256.Sum256(last)
+		if e.Action == expiredAction {
+			t.hash = e.Previous
+		}
+	}
+	l.tails[namespace] = t
+	return t, nil
+}
+
+func readLines(files Files, namespace string, info sandbox.FileInfo) ([][]byte, error) {
+	data := make([]byte, info.Size)
+	n, err := files.ReadAt(dirOf(namespace)+info.Name, data, 0)
+	return bytes.Split(bytes.TrimSuffix(data[:n], []byte("\n")), []byte("\n")), err
+}

@@ -1,0 +1,152 @@
+// Package auth turns bearer tokens into principals, and ends their requests when
+// they expire or are revoked.
+package auth
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement"
+)
+
+// The scopes of a token. The admin token has them all.
+const (
+	Read  = "read"  // sandboxes, files, snapshots and watches
+	Write = "write" // files, specs, snapshots, forks, sleep and deletion
+	Run   = "run"   // code, which can read and write its sandbox's files
+	Audit = "audit" // the namespace's audit log
+	// Admin manages tokens and namespaces, and cannot be granted.
+	Admin = "admin"
+)
+
+// A Principal is who makes a request.
+type Principal struct {
+	placement.Token
+	hash sandbox.Hash
+}
+
+// May fails unless the principal has a scope, for the named sandbox. An empty name
+// stands for the whole namespace.
+func (p Principal) May(scope, name string) error {
+	switch {
+	case !slices.Contains(p.Scopes, scope) && scope == Admin:
+		return sandbox.Forbidden.Errorf("this needs the admin token")
+	case !slices.Contains(p.Scopes, scope):
+		return sandbox.Forbidden.Errorf("the token lacks the scope %q; it has %s", scope, strings.Join(p.Scopes, ", "))
+	case p.Sandbox != "" && p.Sandbox != name:
+		return sandbox.Forbidden.Errorf("the token reaches only sandbox %q", p.Sandbox)
+	}
+	return nil
+}
+
+// Tokens are the admin token and those in the registry.
+type Tokens struct {
+	registry *placement.Registry
+	admin    sandbox.Hash
+
+	mu     sync.Mutex
+	active map[*context.CancelCauseFunc]sandbox.Hash
+}
+
+// New returns the tokens of a node with the given admin token.
+func New(registry *placement.Registry, admin string) *Tokens {
+	return &Tokens{registry: registry, admin: sha256.Sum256([]byte(admin)), active: map[*context.CancelCauseFunc]sandbox.Hash{}}
+}
+
+var (
+	errUnknown = sandbox.Unauthorized.Errorf("the token is unknown, expired or revoked")
+	adminToken = placement.Token{ID: "admin", Namespace: sandbox.DefaultNamespace, Scopes: []string{Read, Write, Run, Audit, Admin}}
+)
+
+// Authenticate returns the owner of a secret.
+func (t *Tokens) Authenticate(secret string) (Principal, error) {
+	if secret == "" {
+		return Principal{}, sandbox.Unauthorized.Errorf(`send a token, as "Authorization: Bearer TOKEN"`)
+	}
+	hash := sandbox.Hash(sha256.Sum256([]byte(secret)))
+	if subtle.ConstantTimeCompare(hash[:], t.admin[:]) == 1 {
+		return Principal{Token: adminToken}, nil
+	}
+	token, ok := t.registry.Token(hash)
+	if !ok || expired(token) {
+		return Principal{}, errUnknown
+	}
+	return Principal{token, hash}, nil
+}
+
+func expired(t placement.Token) bool { return !t.ExpiresAt.IsZero() && time.Now().After(t.ExpiresAt) }
+
+// While returns a context that ends when the principal's token does.
+func (t *Tokens) While(ctx context.Context, p Principal) (_ context.Context, done func()) {
+	if p.hash.IsZero() {
+		return ctx, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	t.mu.Lock()
+	t.active[&cancel] = p.hash
+	t.mu.Unlock()
+	if _, ok := t.registry.Token(p.hash); !ok {
+		cancel(errUnknown)
+	}
+	stopTimer := func() bool { return false }
+	if !p.ExpiresAt.IsZero() {
+		stopTimer = time.AfterFunc(time.Until(p.ExpiresAt), func() { cancel(errUnknown) }).Stop
+	}
+	return ctx, func() {
+		stopTimer()
+		cancel(nil)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		delete(t.active, &cancel)
+	}
+}
+
+// NewSecret returns 130 random bits, with a prefix that scanners can look for.
+func NewSecret() string { return "sbt_" + strings.ToLower(rand.Text()) }
+
+// Issue records a token, and returns it with its secret.
+func (t *Tokens) Issue(token placement.Token) (placement.Token, string, error) {
+	secret := NewSecret()
+	token.ID, token.CreatedAt = strings.ToLower(rand.Text()[:16]), time.Now().UTC().Truncate(time.Millisecond)
+	return token, secret, t.registry.AddToken(sha256.Sum256([]byte(secret)), token)
+}
+
+// List returns the tokens that have not expired, oldest first.
+func (t *Tokens) List() []placement.Token {
+	list := []placement.Token{}
+	for _, token := range t.registry.Tokens() {
+		if !expired(token) {
+			list = append(list, token)
+		}
+	}
+	slices.SortFunc(list, func(a, b placement.Token) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	return list
+}
+
+// Revoke ends a token, and the requests that it has in progress.
+func (t *Tokens) Revoke(id string) (placement.Token, error) {
+	for hash, token := range t.registry.Tokens() {
+		if token.ID != id {
+			continue
+		}
+		if err := t.registry.RevokeToken(hash); err != nil {
+			return token, err
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for cancel, of := range t.active {
+			if of == hash {
+				(*cancel)(errUnknown)
+			}
+		}
+		return token, nil
+	}
+	return placement.Token{}, sandbox.NotFound.Errorf("there is no token with ID %q", id)
+}

@@ -1,0 +1,91 @@
+package host
+
+import (
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/prometheus/procfs"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// memory knows how far the node is over its limit.
+type memory struct {
+	limit int64
+	used  *atomic.Int64
+	// full says that sleep cannot free enough, because what is left is in use.
+	full *atomic.Bool
+}
+
+func newMemory(limit int64) memory {
+	if limit == 0 {
+		total, _ := memlimit.FromSystem()
+		if cgroup, err := memlimit.FromCgroup(); err == nil {
+			total = min(total, cgroup)
+		}
+		limit = int64(total / 10 * 8)
+	}
+	return memory{limit, new(atomic.Int64), new(atomic.Bool)}
+}
+
+func (m memory) admit() error {
+	if m.full.Load() {
+		return sandbox.Overloaded.Errorf("the node has no memory for another isolate; try again")
+	}
+	return nil
+}
+
+// excess returns how many bytes should be freed: what the given processes hold
+// beyond the limit, or what the whole machine lacks.
+func (m memory) excess(pids []int) int64 {
+	var used int64
+	for _, pid := range pids {
+		if proc, err := procfs.NewProc(pid); err == nil {
+			if pages, err := proc.Statm(); err == nil {
+				used += int64(pages.Resident-pages.Shared) * int64(os.Getpagesize())
+			}
+		}
+	}
+	m.used.Store(used)
+	excess := used - m.limit
+	if fs, err := procfs.NewDefaultFS(); err == nil {
+		if info, err := fs.Meminfo(); err == nil && info.MemAvailableBytes != nil {
+			excess = max(excess, int64(*info.MemTotalBytes/25)-int64(*info.MemAvailableBytes))
+		}
+	}
+	return excess
+}
+
+// MemoryUsed is what the node and its workers held when last measured, in bytes.
+func (h *Host) MemoryUsed() int64 { return h.memory.used.Load() }
+
+// relieve puts idle sandboxes to sleep, least recently used first, while the node
+// is short of memory or their worker is short of address space.
+func (h *Host) relieve() {
+	excess := h.memory.excess(append(h.Isolates.Workers(), os.Getpid()))
+	crowded := h.Isolates.Crowded()
+	if excess <= 0 && !crowded {
+		h.memory.full.Store(false)
+		return
+	}
+	all := h.awake()
+	slices.SortFunc(all, func(a, b awake) int { return a.lastUsed.Compare(b.lastUsed) })
+	sleep := func(a awake) {
+		h.haltBy(a.record(), halt{why: "memory pressure", only: func(s *session) bool { return s == a.session && s.requests == 0 }})
+	}
+	var chosen []awake
+	for _, a := range all {
+		switch v := a.variables.Load(); {
+		case !a.idle || v == nil:
+		case excess > 0:
+			chosen, excess = append(chosen, a), excess-v.isolate.Memory()
+		case crowded && v.isolate.Crowded():
+			sleep(a) // one at a time, since each changes the answer
+		}
+	}
+	inParallel(chosen, sleep)
+	h.Isolates.Reap(0)
+	h.memory.full.Store(excess > 0 && len(chosen) == 0 && len(h.Isolates.Workers()) > 0)
+}

@@ -1,0 +1,255 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates"
+	"github.com/sandbar-edge/sandbar/placement"
+	"github.com/sandbar-edge/sandbar/storage"
+)
+
+// A session is one stretch of a sandbox's being awake.
+type session struct {
+	h     *Host
+	fence placement.Fence
+	files *storage.Workspace
+	// ctx ends with the session, or with ownership.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	// turn is the queue of runs. Whoever has put a token in it may use variables.
+	turn      chan struct{}
+	variables atomic.Pointer[variables]
+	// runs is shared by each run in progress, so that the end can wait for them.
+	runs    sync.RWMutex
+	running atomic.Int32
+
+	// The host's mutex guards the rest.
+	requests int
+	lastUsed time.Time
+	quiet    chan struct{} // if set, closed when no request is left
+	// life is what restart and maxLifetime end: the runs in progress and the variables.
+	life    context.Context
+	endLife context.CancelCauseFunc
+	born    time.Time
+}
+
+// variables are what a sandbox keeps between runs.
+type variables struct {
+	isolate *isolates.Isolate
+	tenant  isolates.Tenant
+	life    context.Context
+}
+
+func (h *Host) wake(key sandbox.Key, create bool) (*session, error) {
+	record, err := h.record(key)
+	if err != nil && create {
+		record, _, err = h.Registry.Create(key, sandbox.Spec{}, true)
+	}
+	if err != nil {
+		return nil, err
+	}
+	owning, err := h.Registry.Own(record)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{h: h, fence: record.Fence(), turn: make(chan struct{}, 1), lastUsed: time.Now()}
+	sequence := record.Head.Sequence
+	s.files, err = h.Storage.Workspace(record.Store, record.Head.Root, storage.Options{
+		Quota: func() storage.Quota {
+			policy := h.Registry.Policy(key.Namespace)
+			return storage.Quota{Bytes: policy.WorkspaceMB << 20, Entries: policy.WorkspaceFiles}
+		},
+		Publish: func(root sandbox.Hash) error {
+			sequence++
+			return h.Registry.Commit(s.fence, placement.Head{Sequence: sequence, Root: root})
+		},
+		Changed: func(change sandbox.Change) { h.watchers.send(s.fence.ID, change) },
+		Failed: func(err error) {
+			h.Log.Error("a commit failed; the sandbox returns to its last", "id", s.fence.ID, "error", err)
+			h.halt(context.Background(), key, halt{why: "its files could not be saved", only: func(now *session) bool { return now == s }})
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !record.Awake {
+		if _, err := h.Registry.Wake(s.fence); err != nil {
+			s.files.Close()
+			return nil, err
+		}
+	}
+	s.ctx, s.cancel = context.WithCancelCause(owning)
+	s.life, s.endLife = context.WithCancelCause(s.ctx)
+	s.born = time.Now()
+	return s, nil
+}
+
+// end cancels the runs, commits the files and drops the variables.
+func (s *session) end(why string, recordSleep bool) error {
+	s.cancel(sandbox.Interrupted.Errorf("%s", why))
+	s.runs.Lock()
+	defer s.runs.Unlock()
+	held := s.variables.Swap(nil)
+	if held != nil {
+		held.isolate.Close()
+	}
+	err := s.files.Close()
+	if !recordSleep {
+		return err
+	}
+	s.h.mu.Lock()
+	lastUsed := s.lastUsed
+	s.h.mu.Unlock()
+	_, sleepErr := s.h.Registry.Sleep(s.fence, held != nil, lastUsed)
+	return errors.Join(err, sleepErr)
+}
+
+// awakeReason needs the host's mutex.
+func (s *session) awakeReason() string {
+	switch {
+	case s.running.Load() > 0:
+		return "run"
+	case s.requests > 0:
+		return "request"
+	}
+	return "idle"
+}
+
+// record returns the sandbox's record, or an empty one once it is deleted.
+func (s *session) record() *placement.Record {
+	if record := s.h.Registry.Record(s.fence.Key); record != nil && record.ID == s.fence.ID {
+		return record
+	}
+	return &placement.Record{}
+}
+
+// confirm waits for what has been written or seen to be durable, if the spec asks
+// for that. It outlasts a caller who has left, so that the outcome is known.
+func (s *session) confirm() error {
+	if s.record().Spec.Durability == "relaxed" {
+		return nil
+	}
+	return s.files.Commit(context.Background())
+}
+
+// within returns a context that also ends with another.
+func within(ctx, other context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if other.Err() != nil {
+		cancel(context.Cause(other))
+	}
+	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() { unhook(); cancel(nil) }
+}
+
+func (s *session) currentLife() context.Context {
+	s.h.mu.Lock()
+	defer s.h.mu.Unlock()
+	return s.life
+}
+
+// withTurn calls do when it is first in the queue.
+func (s *session) withTurn(ctx context.Context, do func() error) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
+		return sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
+	}
+	return do()
+}
+
+func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Result, err error) {
+	s.runs.RLock()
+	defer s.runs.RUnlock()
+	s.running.Add(1)
+	defer s.running.Add(-1)
+	life := s.currentLife()
+	ctx, release := within(ctx, life)
+	defer release()
+
+	execute := func() error {
+		spec, tenant := s.record().Spec, isolates.Tenant{Namespace: s.fence.Namespace}
+		if spec.Isolation == "process" {
+			tenant.Alone = s.fence.ID
+		}
+		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
+		job.Files = func() sandbox.Workspace { return s.files }
+		job.FilesVersion = fmt.Sprint(s.files.Version())
+		if job.Run.Fresh {
+			result, err = s.h.Isolates.RunOnce(ctx, tenant, job)
+		} else {
+			result, err = s.runKept(ctx, variables{tenant: tenant, life: life}, job)
+		}
+		result.Generation = s.record().Generation
+		return err
+	}
+	if job.Run.Fresh && ctx.Err() == nil {
+		err = execute()
+	} else {
+		err = s.withTurn(ctx, execute)
+	}
+	if err != nil {
+		return result, err
+	}
+	return result, s.confirm()
+}
+
+// runKept needs the turn.
+func (s *session) runKept(ctx context.Context, want variables, job isolates.Job) (_ sandbox.Result, err error) {
+	if err := s.dropVariables(func(v *variables) bool { return v.stale() || v.tenant != want.tenant }); err != nil {
+		return sandbox.Result{}, err
+	}
+	v := s.variables.Load()
+	if v == nil {
+		if want.isolate, err = s.h.Isolates.Isolate(want.tenant); err != nil {
+			return sandbox.Result{}, err
+		}
+		v = &want
+		s.variables.Store(v)
+	}
+	result, err := v.isolate.Run(ctx, job)
+	return result, errors.Join(err, s.dropVariables(func(v *variables) bool { return v.isolate.Lost() }))
+}
+
+func (v *variables) stale() bool { return v.isolate.Lost() || v.life.Err() != nil }
+
+// dropVariables ends the variables if they are due, and raises the generation. It
+// needs the turn.
+func (s *session) dropVariables(due func(*variables) bool) error {
+	v := s.variables.Load()
+	if v == nil || !due(v) {
+		return nil
+	}
+	v.isolate.Close()
+	if _, err := s.h.Registry.Reset(s.fence); err != nil {
+		return err // they stay, lost, so that the generation rises before the next run
+	}
+	s.variables.Store(nil)
+	return nil
+}
+
+// restart cancels the runs in progress and drops the variables.
+func (s *session) restart(why string) error {
+	s.h.mu.Lock()
+	s.endLife(errors.New(why))
+	s.life, s.endLife = context.WithCancelCause(s.ctx)
+	s.born = time.Now()
+	s.h.mu.Unlock()
+	return s.dropStale()
+}
+
+func (s *session) dropStale() error {
+	s.runs.RLock()
+	defer s.runs.RUnlock()
+	return s.withTurn(s.ctx, func() error { return s.dropVariables((*variables).stale) })
+}

@@ -1,0 +1,103 @@
+package host
+
+import (
+	"context"
+	"path"
+	"strings"
+	"sync"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/placement"
+)
+
+// watchBacklog is how far a watcher may fall behind before it loses changes.
+const watchBacklog = 4096
+
+// watchers are kept apart from sessions: a watch neither wakes a sandbox nor
+// keeps it awake, and goes on while it sleeps.
+type watchers struct {
+	mu   sync.Mutex
+	byID map[string]map[*watcher]struct{}
+}
+
+type watcher struct {
+	path    string
+	changes chan sandbox.Change
+	end     context.CancelCauseFunc
+}
+
+func (ws *watchers) send(id string, change sandbox.Change) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for w := range ws.byID[id] {
+		// A directory above the watched path may bring it, or take it away.
+		if !contains(w.path, change.Path) && (change.Type == "modify" || !contains(change.Path, w.path)) {
+			continue
+		}
+		if backlog := len(w.changes); backlog < watchBacklog {
+			w.changes <- change
+		} else if backlog == watchBacklog {
+			w.changes <- sandbox.Change{Type: "overflow", Path: w.path}
+		}
+	}
+}
+
+func contains(dir, path string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/')
+}
+
+func (ws *watchers) end(id string) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for w := range ws.byID[id] {
+		w.end(sandbox.SandboxNotFound.Errorf("the sandbox was deleted"))
+	}
+}
+
+func (ws *watchers) add(id string, w *watcher) (remove func()) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if ws.byID == nil {
+		ws.byID = map[string]map[*watcher]struct{}{}
+	}
+	if ws.byID[id] == nil {
+		ws.byID[id] = map[*watcher]struct{}{}
+	}
+	ws.byID[id][w] = struct{}{}
+	return func() {
+		ws.mu.Lock()
+		defer ws.mu.Unlock()
+		if delete(ws.byID[id], w); len(ws.byID[id]) == 0 {
+			delete(ws.byID, id)
+		}
+	}
+}
+
+func (h *Host) watch(ctx context.Context, record *placement.Record, dir string, emit op.Emit) error {
+	w := &watcher{path: path.Clean(dir), changes: make(chan sandbox.Change, watchBacklog+1)}
+	if !path.IsAbs(dir) {
+		w.path = path.Join(sandbox.Root, dir)
+	}
+	if !contains(sandbox.Root, w.path) {
+		return sandbox.OutsideWorkspace.Errorf("%q is outside %s", dir, sandbox.Root)
+	}
+	ctx, w.end = context.WithCancelCause(ctx)
+	defer w.end(nil)
+	defer h.watchers.add(record.ID, w)()
+	if _, err := h.record(record.Key); err != nil { // deleted just before the add
+		return err
+	}
+	for err := emit(op.Event{Started: true}); ; {
+		if err != nil {
+			return err
+		}
+		select {
+		case change := <-w.changes:
+			err = emit(op.Event{Change: &change})
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

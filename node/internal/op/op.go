@@ -1,0 +1,95 @@
+// Package op describes every operation on a sandbox as a request and a stream of
+// events. Both are plain data, so that an operation can be sent to another node.
+package op
+
+import (
+	"context"
+	"io"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// A Kind is a kind of operation. It is also the action that the audit log names.
+type Kind string
+
+const (
+	RunOnce      Kind = "run.once"
+	Run          Kind = "run"
+	Create       Kind = "sandbox.create"
+	Get          Kind = "sandbox.get"
+	Patch        Kind = "sandbox.update"
+	Delete       Kind = "sandbox.delete"
+	Sleep        Kind = "sandbox.sleep"
+	Restart      Kind = "sandbox.restart"
+	Commit       Kind = "sandbox.commit"
+	Fork         Kind = "sandbox.fork"
+	ReadFile     Kind = "file.read"
+	WriteFile    Kind = "file.write"
+	Remove       Kind = "file.delete"
+	List         Kind = "dir.list"
+	Mkdir        Kind = "dir.create"
+	Export       Kind = "archive.read"
+	Import       Kind = "archive.write"
+	Watch        Kind = "watch"
+	Snapshot     Kind = "snapshot.create"
+	Snapshots    Kind = "snapshot.list"
+	DropSnapshot Kind = "snapshot.delete"
+	Restore      Kind = "snapshot.restore"
+)
+
+// A Request holds the fields that its Kind uses.
+type Request struct {
+	Kind Kind        `json:"kind"`
+	Key  sandbox.Key `json:"key"`
+
+	Run    *sandbox.Run  `json:"run,omitempty"`
+	Stream bool          `json:"stream,omitempty"` // send a run's output as it comes
+	Patch  sandbox.Patch `json:"patch,omitzero"`   // for Create, only its Set
+
+	Path      string      `json:"path,omitempty"`
+	Put       sandbox.Put `json:"put,omitzero"`
+	Range     string      `json:"range,omitempty"`   // as in HTTP
+	IfRange   string      `json:"ifRange,omitempty"` // as in HTTP
+	HeadOnly  bool        `json:"headOnly,omitempty"`
+	Recursive bool        `json:"recursive,omitempty"`
+	After     string      `json:"after,omitempty"`
+	Limit     int         `json:"limit,omitempty"`
+
+	// Name is a fork's name, a new snapshot's label, or a snapshot's ID.
+	Name string `json:"name,omitempty"`
+}
+
+// An Event is part of an operation's answer.
+type Event struct {
+	// Started says that a stream has been accepted, and more will follow.
+	Started   bool               `json:"started,omitempty"`
+	Sandbox   *sandbox.Sandbox   `json:"sandbox,omitempty"`
+	Created   bool               `json:"created,omitempty"`
+	Output    *sandbox.Output    `json:"output,omitempty"`
+	Result    *sandbox.Result    `json:"result,omitempty"`
+	File      *File              `json:"file,omitempty"`
+	Data      []byte             `json:"data,omitempty"` // valid until the Emit returns
+	Entries   []sandbox.FileInfo `json:"entries,omitempty"`
+	Change    *sandbox.Change    `json:"change,omitempty"`
+	Snapshots []sandbox.Snapshot `json:"snapshots,omitempty"`
+}
+
+// A File describes the Data that follows it: Length bytes from Offset.
+type File struct {
+	Info    sandbox.FileInfo `json:"info"`
+	ETag    string           `json:"etag"`
+	Offset  int64            `json:"offset"`
+	Length  int64            `json:"length"`
+	Partial bool             `json:"partial,omitempty"`
+}
+
+// An Emit takes events, one at a time. Its error ends the operation.
+type Emit func(Event) error
+
+// Write emits Data.
+func (emit Emit) Write(p []byte) (int, error) { return len(p), emit(Event{Data: p}) }
+
+// A Doer carries out a request. Body is the content of a write, or nil.
+type Doer interface {
+	Do(ctx context.Context, r Request, body io.Reader, emit Emit) error
+}

@@ -1,0 +1,108 @@
+package service
+
+import (
+	"cmp"
+	"regexp"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/audit"
+	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/placement"
+)
+
+var namespacePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
+
+func checkNamespace(name string) error {
+	if !namespacePattern.MatchString(name) {
+		return sandbox.Invalid.Errorf("namespace %.80q must be 1 to 63 lower-case letters, digits, dots, hyphens or underscores, and start with a letter or digit", name)
+	}
+	return nil
+}
+
+// A Grant asks for a token.
+type Grant struct {
+	Namespace string           `json:"namespace,omitempty" doc:"default, unless given. A namespace needs no creating"`
+	Scopes    []string         `json:"scopes,omitempty" enum:"read,write,run,audit" minItems:"1" maxItems:"4" doc:"read, write and run by default"`
+	Sandbox   string           `json:"sandbox,omitempty" doc:"Limits the token to one sandbox"`
+	Label     string           `json:"label,omitempty" maxLength:"256"`
+	TTL       sandbox.Duration `json:"ttl,omitempty" doc:"How long it lasts. never by default" example:"24h"`
+}
+
+// An Issued token comes with its secret, this once.
+type Issued struct {
+	placement.Token
+	Secret string `json:"token"`
+}
+
+// IssueToken makes a token.
+func (s *Service) IssueToken(c Caller, g Grant) (Issued, error) {
+	token := placement.Token{Namespace: cmp.Or(g.Namespace, sandbox.DefaultNamespace), Scopes: g.Scopes, Sandbox: g.Sandbox, Label: g.Label}
+	if err := cmp.Or(c.May(auth.Admin, ""), checkNamespace(token.Namespace), g.TTL.Check("ttl"), sandbox.CheckName(cmp.Or(g.Sandbox, "any"))); err != nil {
+		return Issued{}, err
+	}
+	if len(token.Scopes) == 0 {
+		token.Scopes = []string{auth.Read, auth.Write, auth.Run}
+	}
+	if ttl, set := g.TTL.Value(); set {
+		token.ExpiresAt = time.Now().Add(ttl).UTC().Truncate(time.Millisecond)
+	}
+	token, secret, err := s.Tokens.Issue(token)
+	return Issued{token, secret}, s.administered(c, token.Namespace, "token.create", token.ID, err)
+}
+
+func (s *Service) administered(c Caller, namespace, action, target string, err error) error {
+	if err == nil {
+		s.record(namespace, audit.Event{Actor: c.ID, Client: c.Address, Action: action, Target: target, Outcome: "ok"})
+	}
+	return err
+}
+
+// ListTokens returns the tokens that still work.
+func (s *Service) ListTokens(c Caller) ([]placement.Token, error) {
+	if err := c.May(auth.Admin, ""); err != nil {
+		return nil, err
+	}
+	return s.Tokens.List(), nil
+}
+
+// RevokeToken ends a token.
+func (s *Service) RevokeToken(c Caller, id string) error {
+	if err := c.May(auth.Admin, ""); err != nil {
+		return err
+	}
+	token, err := s.Tokens.Revoke(id)
+	return s.administered(c, token.Namespace, "token.revoke", id, err)
+}
+
+// Policy returns a namespace's settings, after replacing them if set is not nil.
+func (s *Service) Policy(c Caller, namespace string, set *placement.Policy) (placement.Policy, error) {
+	err := cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace))
+	if err == nil && set != nil {
+		if err = cmp.Or(set.DefaultSpec.Check(), set.AuditRetention.Check("auditRetention")); err == nil {
+			err = s.administered(c, namespace, "namespace.update", "", s.Registry.SetPolicy(namespace, *set))
+		}
+	}
+	if err != nil {
+		return placement.Policy{}, err
+	}
+	return s.Registry.Policy(namespace), nil
+}
+
+// A Cluster is the nodes, and which of them leads.
+type Cluster struct {
+	Leader string   `json:"leader"`
+	Nodes  []Member `json:"nodes" nullable:"false"`
+}
+
+// A Member is one node of a Cluster.
+type Member struct {
+	placement.Node
+	Status string `json:"status" enum:"alive,draining,dead"`
+	Voter  bool   `json:"voter"`
+}
+
+// Cluster describes the cluster, which is this node alone.
+func (s *Service) Cluster() Cluster {
+	return Cluster{Leader: s.Registry.Leader(), Nodes: []Member{{s.Registry.Self(), "alive", true}}}
+}
