@@ -53,11 +53,11 @@ func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, 
 // An Isolate keeps one sandbox's variables between runs. Only Lost, Memory and
 // Crowded may be called during another call.
 type Isolate struct {
-	pool          *Pool
-	worker        *process
-	number        uint64
-	heap int64
-	held atomic.Int64
+	pool   *Pool
+	worker *process
+	number uint64
+	heap   int64
+	held   atomic.Int64
 	closed atomic.Bool
 }
 

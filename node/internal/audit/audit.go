@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"strconv"
 	"sync"
@@ -51,11 +52,19 @@ type Event struct {
 	Previous sandbox.Hash `json:"previous" doc:"SHA-256 of the stored line of the event before"`
 }
 
+// Config is what a Log needs.
+type Config struct {
+	Node string
+	// Files opens the workspace, and is called again whenever that has failed.
+	Files     func() (Files, error)
+	Retention func(namespace string) sandbox.Duration
+	Log       *slog.Logger
+}
+
 // A Log holds the chains of every namespace.
 type Log struct {
-	node      string
-	retention func(namespace string) sandbox.Duration
-	open      func() (Files, error)
+	Config
+	stop, done chan struct{}
 
 	mu    sync.Mutex
 	files Files
@@ -76,14 +85,35 @@ type tail struct {
 	hash     sandbox.Hash
 }
 
-// Open opens the log. It calls open again whenever the workspace has failed.
-func Open(node string, open func() (Files, error), retention func(namespace string) sandbox.Duration) (*Log, error) {
-	files, err := open()
-	return &Log{node: node, retention: retention, open: open, files: files, tails: map[string]*tail{}}, err
+// Open opens the log, and removes expired events from time to time.
+func Open(cfg Config) (*Log, error) {
+	files, err := cfg.Files()
+	if err != nil {
+		return nil, err
+	}
+	l := &Log{Config: cfg, files: files, tails: map[string]*tail{}, stop: make(chan struct{}), done: make(chan struct{})}
+	go func() {
+		defer close(l.done)
+		for {
+			if err := l.Expire(); err != nil {
+				l.Log.Error("cannot remove expired audit events", "error", err)
+			}
+			select {
+			case <-l.stop:
+				return
+			case <-time.After(segmentAge):
+			}
+		}
+	}()
+	return l, nil
 }
 
 // Close commits the log.
-func (l *Log) Close() error { return l.current().Close() }
+func (l *Log) Close() error {
+	close(l.stop)
+	<-l.done
+	return l.current().Close()
+}
 
 func (l *Log) current() Files {
 	l.mu.Lock()
@@ -98,7 +128,9 @@ type segment struct {
 	started time.Time
 }
 
-func (s segment) name() string { return fmt.Sprintf("%s-%d", countdown(s.first), s.started.UnixMilli()) }
+func (s segment) name() string {
+	return fmt.Sprintf("%s-%d", countdown(s.first), s.started.UnixMilli())
+}
 
 func countdown(sequence uint64) string { return fmt.Sprintf("%016x", math.MaxUint64-sequence) }
 
@@ -120,7 +152,7 @@ func (l *Log) Append(namespace string, e Event) error {
 	}
 	// A workspace whose commit has failed stays closed. Go on from its last commit.
 	if _, _, closed := l.files.Stat(".", false); closed != nil && !errors.Is(closed, sandbox.Interrupted) {
-		if files, err := l.open(); err == nil {
+		if files, err := l.Files(); err == nil {
 			l.files = files
 			clear(l.tails)
 		}
@@ -133,7 +165,7 @@ func (l *Log) append(namespace string, e Event) error {
 	if err != nil {
 		return err
 	}
-	e.Version, e.Sequence, e.Previous, e.Node, e.Time = 1, t.sequence+1, t.hash, l.node, time.Now().UTC()
+	e.Version, e.Sequence, e.Previous, e.Node, e.Time = 1, t.sequence+1, t.hash, l.Node, time.Now().UTC()
 	line, err := json.Marshal(e)
 	if err != nil {
 		return err

@@ -25,7 +25,7 @@ type Page struct {
 }
 
 func (l *Log) cutoff(namespace string) time.Time {
-	if keep, limited := l.retention(namespace).Value(); limited {
+	if keep, limited := l.Retention(namespace).Value(); limited {
 		return time.Now().Add(-keep)
 	}
 	return time.Time{}

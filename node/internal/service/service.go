@@ -72,6 +72,9 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 				defer s.noteIfSlow(c, r)()
 			}
 			return s.Router.Do(ctx, r, body, func(e op.Event) error {
+				if e.Data != nil && ctx.Err() != nil {
+					return context.Cause(ctx)
+				}
 				if e.Result == nil {
 					return emit(e)
 				}

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"archive/tar"
+	"bufio"
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+)
+
+// pack writes a file or a directory as a tar stream, under another name.
+func pack(w io.Writer, from, name string) error {
+	from, err := filepath.EvalSymlinks(from)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriterSize(w, 256<<10)
+	out := tar.NewWriter(buffered)
+	err = filepath.Walk(from, func(file string, info fs.FileInfo, err error) error {
+		if err != nil {
+			return err
+		}
+		if info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+			fmt.Fprintf(os.Stderr, "sandbar: skipped %q, which is a device, pipe or socket\n", file)
+			return nil
+		}
+		target, _ := os.Readlink(file) // only a link has one
+		header, err := tar.FileInfoHeader(info, target)
+		if err != nil {
+			return err
+		}
+		below, _ := filepath.Rel(from, file)
+		header.Name, header.Format = path.Join(name, filepath.ToSlash(below)), tar.FormatPAX
+		if err := out.WriteHeader(header); err != nil || !info.Mode().IsRegular() {
+			return err
+		}
+		content, err := os.Open(file)
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		_, err = io.Copy(out, content)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return cmp.Or(out.Close(), buffered.Flush())
+}
+
+// unpack writes a sandbox's tar stream into dir, and nowhere else, whatever links
+// it holds. With a name, the stream is one file that gets that name.
+func unpack(r io.Reader, dir, name string, p *progress) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var dirs []*tar.Header
+	for in := tar.NewReader(r); ; {
+		header, err := in.Next()
+		if err == io.EOF {
+			break
+		} else if err != nil {
+			return err
+		}
+		if name != "" {
+			header.Name = name
+			p.total.Store(header.Size)
+		}
+		if header.Typeflag == tar.TypeDir {
+			dirs = append(dirs, header)
+			err = root.MkdirAll(header.Name, 0o700)
+		} else {
+			err = replace(root, header, in)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, header := range slices.Backward(dirs) { // last, since a directory may be read-only
+		if err := setAttrs(root, header.Name, header); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// setAttrs leaves out setuid, and the right of others to write.
+func setAttrs(root *os.Root, name string, header *tar.Header) error {
+	return cmp.Or(root.Chtimes(name, header.ModTime, header.ModTime), root.Chmod(name, fs.FileMode(header.Mode)&0o775))
+}
+
+// replace renames a whole file into place, so that a broken copy loses nothing.
+func replace(root *os.Root, header *tar.Header, content io.Reader) error {
+	partial := path.Join(path.Dir(header.Name), ".sandbar-"+rand.Text())
+	defer root.Remove(partial)
+	if header.Typeflag == tar.TypeSymlink {
+		if err := root.Symlink(header.Linkname, partial); err != nil {
+			return err
+		}
+		return root.Rename(partial, header.Name)
+	}
+	f, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, content)
+	if err := errors.Join(err, f.Close(), setAttrs(root, partial, header)); err != nil {
+		return err
+	}
+	return root.Rename(partial, header.Name)
+}

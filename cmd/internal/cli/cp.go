@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+func cpCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cp SOURCE DESTINATION",
+		Short: "Copy a file or a directory to or from a sandbox",
+		Long: `Copy a file or a directory to or from a sandbox, with modes, times and links.
+
+One side is SANDBOX:PATH, and the other a local path or - for standard input or
+output. As with cp -r, the source goes inside a destination that is a directory,
+and DIR/. stands for what DIR holds. Write a colon in a sandbox's name as \:`,
+		Example: "  sandbar cp data.csv user-123:\n  sandbar cp node_modules user-123:\n  sandbar cp user-123:out/report.md .",
+		Args:    cobra.ExactArgs(2),
+	}
+	cmd.Flags().BoolP("recursive", "r", true, "directories are always copied whole")
+	showProgress := cmd.Flags().Bool("progress", isTerminal(os.Stderr), "report progress on a copy that takes more than a second")
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		p := newProgress(*showProgress)
+		defer p.finish()
+		switch from, to := args[0], args[1]; {
+		case isRemote(from) == isRemote(to):
+			return errors.New("exactly one side must be SANDBOX:PATH; start a local path that has a colon with ./")
+		case isRemote(to):
+			return upload(ctx, c, from, parseRemote(to), p)
+		default:
+			return download(ctx, c, parseRemote(from), to, p)
+		}
+	})
+	return cmd
+}
+
+func isRemote(arg string) bool {
+	return parseRemote(arg).hasPath && !strings.HasPrefix(arg, "/") && !strings.HasPrefix(arg, "./") && !strings.HasPrefix(arg, "../")
+}
+
+// isDir reports whether a path is a directory, and fails if it is nothing.
+func (at remote) isDir(ctx context.Context, c client.Client) (bool, error) {
+	err := c.JSON(ctx, "GET", client.At(at.name, "dir", at.path)+"&limit=1", nil, nil)
+	if errors.Is(err, sandbox.NotDirectory) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func upload(ctx context.Context, c client.Client, from string, to remote, p *progress) error {
+	put := func(path string, body io.Reader) error {
+		response, err := c.Send(ctx, "PUT", path, io.TeeReader(body, p))
+		if err == nil {
+			response.Body.Close()
+		}
+		return err
+	}
+	if from == "-" {
+		return put(client.At(to.name, "files", to.path), os.Stdin)
+	}
+	info, err := os.Stat(from)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() {
+		p.total.Store(info.Size())
+	}
+	// A token that may only write cannot look, and a new sandbox has nothing to see.
+	inside, _ := to.isDir(ctx, c)
+	dir, name := to.path, filepath.Base(from)
+	if clean := path.Clean(to.path); !inside && !strings.HasSuffix(to.path, "/") && clean != "." && clean != sandbox.Root {
+		dir, name = path.Split(to.path)
+	} else if name == ".." {
+		name = "."
+	}
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() { w.CloseWithError(pack(w, from, name)) }()
+	return put(client.At(to.name, "archive", dir), r)
+}
+
+func download(ctx context.Context, c client.Client, from remote, to string, p *progress) error {
+	route := "archive"
+	if to == "-" {
+		route = "files"
+	}
+	isDir, err := from.isDir(ctx, c)
+	if err != nil {
+		return err
+	}
+	response, err := c.Send(ctx, "GET", client.At(from.name, route, from.path), nil)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body := io.TeeReader(response.Body, p)
+	if to == "-" {
+		_, err := io.Copy(shown{os.Stdout}, body)
+		return err
+	}
+	info, err := os.Stat(to)
+	if name := path.Base(from.path); (err == nil && info.IsDir() || strings.HasSuffix(to, "/")) && name != ".." {
+		to = filepath.Join(to, name)
+	}
+	if isDir {
+		return unpack(body, to, "", p)
+	}
+	return unpack(body, filepath.Dir(to), filepath.Base(to), p)
+}
+
+// shown is a Writer that uses show.
+type shown struct{ to *os.File }
+
+func (s shown) Write(p []byte) (int, error) { return len(p), show(s.to, p) }

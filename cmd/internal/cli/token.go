@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+)
+
+type token struct {
+	ID, Namespace, Sandbox, Label, Token string
+	Scopes                               []string
+	ExpiresAt                            time.Time
+}
+
+func tokenCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "token", Short: "Make, list and revoke tokens (needs the admin token)",
+		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(tokenCreateCommand(), tokenListCommand(), &cobra.Command{
+		Use: "revoke ID", Short: "Revoke a token, and end its requests", Args: cobra.ExactArgs(1),
+		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
+			return c.JSON(ctx, "DELETE", "/v1/tokens/"+url.PathEscape(args[0]), nil, nil)
+		}),
+	})
+	return cmd
+}
+
+// request makes a call whose answer is printed as it is with --json, or else
+// decoded and handed to show.
+func request[T any](ctx context.Context, c client.Client, method, path string, in any, asJSON bool, show func(T) error) error {
+	var answer json.RawMessage
+	if err := c.JSON(ctx, method, path, in, &answer); err != nil {
+		return err
+	} else if asJSON {
+		return printJSON(answer)
+	}
+	var decoded T
+	if err := json.Unmarshal(answer, &decoded); err != nil {
+		return err
+	}
+	return show(decoded)
+}
+
+func tokenCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "create", Short: "Make a token and print its secret", Args: cobra.NoArgs,
+		Example: "  sandbar token create --namespace acme --scope run,read --ttl 24h",
+	}
+	flags := cmd.Flags()
+	grant := map[string]any{
+		"namespace": flags.String("namespace", "default", "the namespace that it opens"),
+		"scopes":    flags.StringSlice("scope", []string{"read", "write", "run"}, "any of read, write, run and audit"),
+		"sandbox":   flags.String("sandbox", "", "limit it to one sandbox"),
+		"label":     flags.String("label", "", "a note for the list of tokens"),
+		"ttl":       flags.String("ttl", "never", "how long it lasts"),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
+		return request(ctx, c, "POST", "/v1/tokens", grant, *asJSON, func(t token) error {
+			fmt.Fprintf(os.Stderr, "Token %s, whose secret is shown only now:\n", t.ID)
+			_, err := fmt.Println(t.Token)
+			return err
+		})
+	})
+	return cmd
+}
+
+func tokenListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the tokens that still work", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
+		return request(ctx, c, "GET", "/v1/tokens", nil, *asJSON, func(list struct{ Tokens []token }) error {
+			return table("ID NAMESPACE SCOPES SANDBOX EXPIRES LABEL", list.Tokens, func(t token) []any {
+				return []any{t.ID, t.Namespace, strings.Join(t.Scopes, ","), t.Sandbox, t.ExpiresAt, t.Label}
+			})
+		})
+	})
+	return cmd
+}

@@ -1,0 +1,188 @@
+// Package rest is the HTTP front door. Its OpenAPI document is generated from the
+// handlers' types.
+package rest
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"path"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/service"
+)
+
+// sandboxPath is S in the manual.
+const sandboxPath = "/v1/sandboxes/{name}"
+
+type door struct {
+	*service.Service
+	api huma.API
+	// closing ends when the node starts to shut down.
+	closing context.Context
+}
+
+// New returns the door. When closing ends, so do watches and readiness.
+func New(closing context.Context, s *service.Service) http.Handler {
+	mux := http.NewServeMux()
+	format := huma.Format{
+		Marshal: func(w io.Writer, v any) error { return encode(w, v) },
+		Unmarshal: func(data []byte, v any) error {
+			return json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v)
+		},
+	}
+	d := &door{Service: s, closing: closing, api: humago.New(mux, huma.Config{
+		OpenAPI: &huma.OpenAPI{
+			OpenAPI:  "3.1.0",
+			Info:     &huma.Info{Title: "Sandbar", Version: "1"},
+			Security: []map[string][]string{{"token": {}}},
+			Components: &huma.Components{
+				Schemas:         huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer),
+				SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
+			},
+		},
+		OpenAPIPath:                  "/v1/openapi",
+		Formats:                      map[string]huma.Format{"application/json": format, "json": format},
+		DefaultFormat:                "application/json",
+		RejectUnknownQueryParameters: true,
+	})}
+	d.runRoutes()
+	d.sandboxRoutes()
+	d.fileRoutes()
+	d.adminRoutes()
+
+	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.Registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if closing.Err() != nil || s.Registry.Leader() == "" {
+			writeProblem(w, sandbox.Unavailable.Errorf("the node is shutting down, or its cluster has no leader"))
+			return
+		}
+		io.WriteString(w, "ok\n")
+	})
+	return d.guard(mux)
+}
+
+func encode(w io.Writer, v any) error {
+	out := json.NewEncoder(w)
+	out.SetEscapeHTML(false)
+	return out.Encode(v)
+}
+
+type callerKey struct{}
+
+func caller(ctx context.Context) service.Caller { return ctx.Value(callerKey{}).(service.Caller) }
+
+// guard authenticates a request before any of its body is read.
+func (d *door) guard(mux *http.ServeMux) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if strings.HasPrefix(r.URL.Path, "/v1/") && !strings.HasPrefix(r.URL.Path, "/v1/openapi") {
+			scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+			if !strings.EqualFold(scheme, "Bearer") {
+				secret = ""
+			}
+			principal, err := d.Tokens.Authenticate(strings.TrimSpace(secret))
+			if err != nil {
+				writeProblem(w, err)
+				return
+			}
+			address, _, _ := net.SplitHostPort(r.RemoteAddr)
+			r = r.WithContext(context.WithValue(r.Context(), callerKey{}, service.Caller{Principal: principal, Address: address}))
+		}
+		if err := checkURL(r.URL); err != nil {
+			writeProblem(w, err)
+			return
+		}
+		if fallback, pattern := mux.Handler(r); pattern == "" {
+			noRoute(w, r, fallback)
+			return
+		}
+		r.Header.Set("Content-Type", "application/json") // curl -d says it is a form
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// checkURL refuses what net/http would otherwise redirect or drop in silence, and
+// so apply to another sandbox or another file.
+func checkURL(u *url.URL) error {
+	if _, err := url.ParseQuery(u.RawQuery); err != nil {
+		return sandbox.Invalid.Errorf("the query is malformed (%v); percent-encode its values", err)
+	}
+	if raw := u.EscapedPath(); path.Clean(raw) != strings.TrimSuffix(raw, "/") && raw != "/" {
+		return sandbox.Invalid.Errorf(`the path has an empty, "." or ".." segment, and none of these is a sandbox name`)
+	}
+	// The mux cannot match a segment that is one slash. No name has a NUL.
+	if rest, ok := strings.CutPrefix(strings.Replace(u.EscapedPath(), "%2f", "%2F", 1)+"/", "/v1/sandboxes/%2F/"); ok {
+		u.Path, u.RawPath = strings.TrimSuffix("/v1/sandboxes/"+slashName+"/"+rest, "/"), ""
+	} else if strings.Contains(u.Path, slashName) {
+		return sandbox.Invalid.Errorf("a name must be UTF-8 without control characters")
+	}
+	return nil
+}
+
+const slashName = "\x00"
+
+// Named is the part of a request that names a sandbox.
+type Named struct {
+	Name string `path:"name" doc:"1 to 256 bytes of UTF-8 without control characters, percent-encoded"`
+}
+
+func (n Named) request(kind op.Kind) op.Request {
+	return op.Request{Kind: kind, Key: sandbox.Key{Name: strings.Replace(n.Name, slashName, "/", 1)}}
+}
+
+// A route is an operation's place in the API, and its words.
+type route struct {
+	method, path, id, summary string
+}
+
+// register adds a handler whose errors become problems.
+func register[I, O any](d *door, r route, handle func(context.Context, *I) (*O, error), adjust ...func(*huma.Operation)) {
+	operation := huma.Operation{
+		Method: r.method, Path: r.path, OperationID: r.id, Summary: r.summary,
+		BodyReadTimeout: time.Minute,
+		Responses:       map[string]*huma.Response{"default": {Description: "A problem", Content: content[Problem](d, "application/problem+json")}},
+	}
+	for _, change := range adjust {
+		change(&operation)
+	}
+	huma.Register(d.api, operation, func(ctx context.Context, in *I) (*O, error) {
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, problemOf(err)
+		}
+		return out, nil
+	})
+}
+
+func content[T any](d *door, mediaType string) map[string]*huma.MediaType {
+	return map[string]*huma.MediaType{mediaType: {Schema: d.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[T](), true, "")}}
+}
+
+func status(code int) func(*huma.Operation) {
+	return func(o *huma.Operation) { o.DefaultStatus = code }
+}
+
+// An answer is a JSON body.
+type answer[T any] struct{ Body T }
+
+func answering[T any](body T, err error) (*answer[T], error) { return &answer[T]{body}, err }
+
+// one carries out a request that has at most one event.
+func (d *door) one(ctx context.Context, r op.Request) (event op.Event, err error) {
+	err = d.Do(ctx, caller(ctx), r, nil, func(e op.Event) error { event = e; return nil })
+	return event, err
+}

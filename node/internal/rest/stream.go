@@ -1,0 +1,128 @@
+package rest
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const (
+	// stallTimeout is how long a client may send or take nothing in mid-transfer.
+	stallTimeout = 30 * time.Second
+	// heartbeat is well under the idle limits of common proxies.
+	heartbeat = 10 * time.Second
+)
+
+// An exchange is a request whose handler writes its own response.
+type exchange struct {
+	ctx     context.Context
+	w       http.ResponseWriter
+	r       *http.Request
+	control *http.ResponseController
+	started bool
+}
+
+// raw answers with serve. Its error is a problem if nothing has been sent, and
+// otherwise breaks the connection, so that a part is never taken for the whole.
+func raw(serve func(*exchange) error) (*huma.StreamResponse, error) {
+	return &huma.StreamResponse{Body: func(hc huma.Context) {
+		r, w := humago.Unwrap(hc)
+		x := &exchange{ctx: hc.Context(), w: w, r: r, control: http.NewResponseController(w)}
+		if err := serve(x); err != nil && x.started {
+			panic(http.ErrAbortHandler)
+		} else if err != nil {
+			writeProblem(w, err)
+		}
+	}}, nil
+}
+
+func (x *exchange) start(status int, contentType string) {
+	x.w.Header().Set("Content-Type", contentType)
+	x.w.WriteHeader(status)
+	x.started = true
+}
+
+func (x *exchange) Write(p []byte) (int, error) {
+	x.control.SetWriteDeadline(time.Now().Add(stallTimeout))
+	n, err := x.w.Write(p)
+	if err != nil {
+		err = context.Canceled // the client has left
+	}
+	return n, err
+}
+
+func (x *exchange) Read(p []byte) (int, error) {
+	x.control.SetReadDeadline(time.Now().Add(stallTimeout))
+	n, err := x.r.Body.Read(p)
+	if err == io.EOF {
+		x.control.SetReadDeadline(time.Time{})
+	} else if err != nil {
+		err = sandbox.Invalid.Errorf("the body was cut off, or stalled for %v; nothing was changed", stallTimeout)
+	}
+	return n, err
+}
+
+// An eventStream writes server-sent events, with heartbeats between them.
+type eventStream struct {
+	x     *exchange
+	mu    sync.Mutex
+	pulse *time.Timer
+}
+
+func (s *eventStream) start() error {
+	s.x.w.Header().Set("Cache-Control", "no-store")
+	s.x.w.Header().Set("X-Accel-Buffering", "no")
+	s.x.start(http.StatusOK, "text/event-stream")
+	beat := []byte(": heartbeat\n\n")
+	s.mu.Lock()
+	s.pulse = time.AfterFunc(heartbeat, func() { s.write(beat) })
+	s.mu.Unlock()
+	return s.write(beat)
+}
+
+func (s *eventStream) send(name string, data any) error {
+	event := bytes.NewBufferString("event: " + name + "\ndata: ")
+	if err := encode(event, data); err != nil {
+		return err
+	}
+	return s.write(append(event.Bytes(), '\n'))
+}
+
+func (s *eventStream) write(event []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pulse == nil {
+		return nil
+	}
+	s.pulse.Reset(heartbeat)
+	if _, err := s.x.Write(event); err != nil || s.x.control.Flush() != nil {
+		return context.Canceled
+	}
+	return nil
+}
+
+// finish ends the stream; after a failure, with an error event. It returns the
+// failure if the stream never started.
+func (s *eventStream) finish(err error) error {
+	if !s.x.started {
+		return err
+	}
+	if err != nil {
+		s.send("error", problemOf(err))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pulse != nil {
+		s.pulse.Stop()
+		s.pulse = nil
+	}
+	return nil
+}
