@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+)
+
+func densityCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "density", Short: "Hold many sandboxes, and many namespaces, live on one node", Args: cobra.NoArgs}
+	sandboxes := cmd.Flags().Int("sandboxes", 15_000, "sandboxes in one namespace")
+	namespaces := cmd.Flags().Int("namespaces", 500, "namespaces with one sandbox each")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := hold(cmd.Context(), *sandboxes, false); err != nil {
+			return err
+		}
+		return hold(cmd.Context(), *namespaces, true)
+	}
+	return cmd
+}
+
+// hold gives n sandboxes a variable each, one after another with no pause, and then
+// checks that each still has it.
+func hold(ctx context.Context, n int, apart bool) error {
+	if n <= 0 {
+		return nil
+	}
+	s, err := startSandbar(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.stop()
+	clients, what := make([]client.Client, n), "sandboxes"
+	for i := range clients {
+		if clients[i] = s.Client; apart {
+			what = "namespaces"
+			if err := s.JSON(ctx, "POST", "/v1/tokens", map[string]string{"namespace": fmt.Sprint("team-", i)}, &clients[i]); err != nil {
+				return err
+			}
+		}
+	}
+	var calls [2]timings
+	for call := range calls {
+		err := each(n, 1, func(i int) error {
+			return calls[call].measure(func() error {
+				return expect(ctx, clients[i], client.Sandbox(fmt.Sprint("box-", i))+"/run", counting(call+1), call+1)
+			})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	used, err := s.memoryKiB()
+	fmt.Printf("%d %s kept their variables in %.2f GiB and %d processes; median first call %.2f ms (p99 %.2f), second %.2f ms\n",
+		n, what, used/(1<<20), len(s.processes()), calls[0].quantile(0.5), calls[0].quantile(0.99), calls[1].quantile(0.5))
+	return err
+}

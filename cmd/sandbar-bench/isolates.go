@@ -1,0 +1,174 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+)
+
+// A contender is Sandbar's node, or workerd's process for each core.
+type contender struct {
+	servers []*server
+	workerd bool
+}
+
+// serial makes every request's source new.
+var serial atomic.Int64
+
+// fresh runs new source in a new isolate.
+func (c contender) fresh(ctx context.Context) error {
+	n := int(serial.Add(1))
+	code, last := fmt.Sprintf("const xs = [1, 2, 3].map((x) => x * %d);\n", n), "xs.reduce((a, b) => a + b)"
+	if c.workerd {
+		code += "return "
+	}
+	return expect(ctx, c.servers[n%len(c.servers)].Client, "/v1/run", map[string]any{"code": code + last}, 6*n)
+}
+
+// live makes the call'th call to a named isolate, whose variable counts its calls.
+func (c contender) live(ctx context.Context, box, call int) error {
+	to, name := c.servers[box%len(c.servers)].Client, fmt.Sprint("box-", box)
+	if c.workerd {
+		return expect(ctx, to, "/", map[string]any{"name": name, "code": "return count += input", "input": 1}, call)
+	}
+	return expect(ctx, to, client.Sandbox(name)+"/run", counting(call), call)
+}
+
+// counting is new source that adds one to a variable, or on the first call declares it.
+func counting(call int) map[string]any {
+	if call == 1 {
+		return map[string]any{"code": fmt.Sprintf("let count = 1, mark = %d; count", serial.Add(1))}
+	}
+	return map[string]any{"code": fmt.Sprintf("mark = %d; count += 1", serial.Add(1))}
+}
+
+func (c contender) memoryKiB() (total float64, err error) {
+	time.Sleep(2 * time.Second) // for pools to fill, and garbage to go
+	for _, s := range c.servers {
+		used, err := s.memoryKiB()
+		if err != nil {
+			return 0, err
+		}
+		total += used
+	}
+	return total, nil
+}
+
+// A trial measures one contender for one round, and returns a figure for each row.
+type trial struct {
+	rows   []string
+	rounds int
+	run    func(ctx context.Context, c contender, round int) ([]float64, error)
+}
+
+// warmUp is far more runs than any pool holds, so no head start is left.
+const warmUp = 50
+
+var trials = []trial{
+	{[]string{"Fresh isolate at 50 requests/s, median ms", "Fresh isolate at 50 requests/s, p99 ms"}, 3,
+		func(ctx context.Context, c contender, _ int) ([]float64, error) {
+			var t timings
+			pace := time.NewTicker(time.Second / 50)
+			defer pace.Stop()
+			for range warmUp + 200 {
+				<-pace.C
+				if err := t.measure(func() error { return c.fresh(ctx) }); err != nil {
+					return nil, err
+				}
+			}
+			return []float64{t[warmUp:].quantile(0.5), t[warmUp:].quantile(0.99)}, nil
+		}},
+	{[]string{"Fresh runs/s, saturated"}, 3,
+		func(ctx context.Context, c contender, _ int) ([]float64, error) {
+			runs, clients, fresh := 400*runtime.NumCPU(), 4*runtime.NumCPU(), func(int) error { return c.fresh(ctx) }
+			if err := each(warmUp*runtime.NumCPU(), clients, fresh); err != nil {
+				return nil, err
+			}
+			started := time.Now()
+			err := each(runs, clients, fresh)
+			return []float64{float64(runs) / time.Since(started).Seconds()}, err
+		}},
+	{[]string{"Call to a live sandbox, median ms"}, 3,
+		func(ctx context.Context, c contender, round int) ([]float64, error) {
+			var t timings
+			err := each(2000, 1, func(i int) error { return t.measure(func() error { return c.live(ctx, round, i+1) }) })
+			return []float64{t[len(t)/4:].quantile(0.5)}, err
+		}},
+	{[]string{"Memory per live isolate, KiB"}, 1,
+		func(ctx context.Context, c contender, _ int) ([]float64, error) {
+			const boxes = 2000
+			before, err := c.memoryKiB()
+			for call := 1; call <= 2 && err == nil; call++ {
+				err = each(boxes, 4, func(i int) error { return c.live(ctx, i, call) })
+			}
+			if err != nil {
+				return nil, err
+			}
+			after, err := c.memoryKiB()
+			return []float64{(after - before) / boxes}, err
+		}},
+}
+
+// compare starts both contenders afresh and lets them take turns. It returns, for
+// each contender and row, the figure of every round.
+func (t trial) compare(ctx context.Context) (figures [2][]timings, err error) {
+	contenders := [2]contender{{}, {workerd: true}}
+	for i := range 1 + runtime.NumCPU() {
+		start, c := startSandbar, &contenders[0]
+		if i > 0 {
+			start, c = startWorkerd, &contenders[1]
+		}
+		s, err := start(ctx)
+		if err != nil {
+			return figures, err
+		}
+		defer s.stop()
+		c.servers = append(c.servers, s)
+	}
+	figures = [2][]timings{make([]timings, len(t.rows)), make([]timings, len(t.rows))}
+	for round := range t.rounds {
+		for i, c := range contenders {
+			measured, err := t.run(ctx, c, round)
+			if err != nil {
+				return figures, err
+			}
+			for row, figure := range measured {
+				figures[i][row] = append(figures[i][row], figure)
+			}
+		}
+	}
+	return figures, nil
+}
+
+func isolatesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "isolates", Short: "Compare isolates with workerd's, side by side over HTTP", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+			defer out.Flush()
+			fmt.Fprintf(out, "On %d cores\tSandbar\tworkerd\tSandbar ÷ workerd\n", runtime.NumCPU())
+			for _, t := range trials {
+				fmt.Fprintln(os.Stderr, "measuring:", t.rows[0])
+				figures, err := t.compare(cmd.Context())
+				if err != nil {
+					return err
+				}
+				for row, name := range t.rows {
+					ours, theirs := figures[0][row].quantile(0.5), figures[1][row].quantile(0.5)
+					fmt.Fprintf(out, "%s\t%.2f\t%.2f\t%.2f\n", name, ours, theirs, ours/theirs)
+				}
+			}
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&workerdPath, "workerd", beside("workerd"), "the workerd binary")
+	return cmd
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"embed"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+)
+
+//go:embed workerd/worker.js workerd/config.capnp
+var workerdFiles embed.FS
+
+// A server is a process on a loopback port, with a directory of its own.
+type server struct {
+	client.Client
+	cmd *exec.Cmd
+	dir string
+}
+
+func startServer(ctx context.Context, command func(address, dir string) (*exec.Cmd, error)) (*server, error) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	address := free.Addr().String()
+	free.Close()
+	s := &server{Client: client.Client{URL: "http://" + address, Token: rand.Text()}}
+	if s.dir, err = os.MkdirTemp("", "sandbar-bench-"); err != nil {
+		return nil, err
+	}
+	if s.cmd, err = command(address, s.dir); err == nil {
+		s.cmd.Env, s.cmd.Stderr = append(os.Environ(), "SANDBAR_TOKEN="+s.Token), os.Stderr
+		err = s.cmd.Start()
+	}
+	if err != nil {
+		os.RemoveAll(s.dir)
+		return nil, err
+	}
+	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		if conn, err := net.Dial("tcp", address); err == nil {
+			return s, conn.Close()
+		}
+	}
+	s.stop()
+	return nil, fmt.Errorf("%s did not start to listen", s.cmd.Path)
+}
+
+// startSandbar starts a production node: auth, audit and the jail are on.
+func startSandbar(ctx context.Context) (*server, error) {
+	s, err := startServer(ctx, func(address, dir string) (*exec.Cmd, error) {
+		return exec.Command(sandbarPath, "node", "--name", "bench", "--region", "local", "--bootstrap", "--log-level", "warn", "--listen", address, "--data", dir), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.JSON(ctx, "GET", "/readyz", nil, nil); err != nil {
+		s.stop()
+		return nil, err
+	}
+	return s, nil
+}
+
+func startWorkerd(ctx context.Context) (*server, error) {
+	return startServer(ctx, func(address, dir string) (*exec.Cmd, error) {
+		if _, err := exec.LookPath(workerdPath); err != nil {
+			return nil, fmt.Errorf(`%w; "make bench" installs workerd, or pass --workerd`, err)
+		}
+		config := filepath.Join(dir, "workerd", "config.capnp")
+		return exec.Command(workerdPath, "serve", "--experimental", config, "--socket-addr", "http="+address), os.CopyFS(dir, workerdFiles)
+	})
+}
+
+func (s *server) stop() {
+	for _, proc := range s.processes() { // npm's workerd is a script that starts the real one
+		syscall.Kill(proc.PID, syscall.SIGKILL)
+	}
+	s.cmd.Wait()
+	os.RemoveAll(s.dir)
+}
+
+// processes returns the server's process and its children.
+func (s *server) processes() (own []procfs.Proc) {
+	all, _ := procfs.AllProcs()
+	for _, proc := range all {
+		if stat, err := proc.Stat(); err == nil && (proc.PID == s.cmd.Process.Pid || stat.PPID == s.cmd.Process.Pid) {
+			own = append(own, proc)
+		}
+	}
+	return own
+}
+
+// memoryKiB sums the proportional set size of those processes.
+func (s *server) memoryKiB() (total float64, err error) {
+	for _, proc := range s.processes() {
+		rollup, err := proc.ProcSMapsRollup()
+		if err != nil && !os.IsNotExist(err) {
+			return 0, err
+		}
+		total += float64(rollup.Pss) / 1024
+	}
+	return total, nil
+}
+
+// expect runs code, and fails unless its result is want.
+func expect(ctx context.Context, c client.Client, path string, body map[string]any, want int) error {
+	var answer struct{ Result, Error any }
+	if err := c.JSON(ctx, "POST", path, body, &answer); err != nil {
+		return err
+	}
+	if answer.Result != float64(want) {
+		return fmt.Errorf("%s answered %v (error %v), not %d", c.URL, answer.Result, answer.Error, want)
+	}
+	return nil
+}
