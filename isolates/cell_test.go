@@ -2,6 +2,8 @@ package isolates
 
 import (
 	"encoding/json"
+	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -146,4 +148,26 @@ func TestAModuleIsLoadedOnceUntilItsFileChanges(t *testing.T) {
 	n.want(use, "!exception: bad")
 	n.want("fs.writeFileSync('leaf.js', 'exports.v = 2')", "null")
 	n.want(use, "[2,1]")
+}
+
+// The rewriter may not change what a cell means: evaluated as the body of a plain
+// async function, the same statements must give the same answer.
+func TestRewritingKeepsACellsMeaning(t *testing.T) {
+	statements := []string{
+		"let v# = log.length", "const v# = [1]", "let v#", "class C# { static s = log.push('c') }", "function f#() { return 1 }",
+		"log.push(typeof f3)", "if (log.length > 2) return log", "for (const x of [1, 2]) { if (x == log.length) return x; log.push(x) }",
+		"try { if (log.length == 1) return 't' } finally { log.push('f') }", "const { length: n# } = log, m# = log.push(n#)",
+		"switch (log.length) { case 4: return; default: log.push('return') }", "await log.push(`${/}/.source}`)", "{ const log = 1 }",
+	}
+	r := rand.New(rand.NewPCG(1, 0))
+	for range 150 {
+		code := "const log = []"
+		for i := range 6 {
+			code += []string{"\n", ";", " /* c */;\r\n"}[r.IntN(3)] + strings.ReplaceAll(statements[r.IntN(len(statements))], "#", strconv.Itoa(i))
+		}
+		code += "\nreturn log"
+		n := newNotebook(t)
+		n.want(code, string(once(t, sandbox.Run{Code: "(async () => {" + code + "})()"}).Result))
+		n.isolate.Close()
+	}
 }

@@ -57,6 +57,11 @@ func TestHostileCodeIsStoppedAndItsNeighbourKeepsItsVariables(t *testing.T) {
 		} else if c.keeps {
 			n.want("await new Promise(r => setTimeout(r, 1)); mine", "2")
 		}
+		pool.mu.Lock()
+		if unstoppable := strings.Contains(c.code, "indexOf") || strings.Contains(c.code, "split") || strings.Contains(c.code, "Array(1e9)"); !unstoppable && n.isolate.worker.gaveUp > 0 {
+			t.Errorf("%s: the worker was given up: %s", c.code, &n.isolate.worker.stderr)
+		}
+		pool.mu.Unlock()
 		neighbour.isolate.Close()
 		n.isolate.Close()
 	}
@@ -141,7 +146,7 @@ func TestAOneShotRunLeavesNothingBehind(t *testing.T) {
 
 func TestFromInsideAWorkerFilesSocketsAndProgramsAreRefused(t *testing.T) {
 	for _, level := range jail.Levels {
-		w, err := startProcess(level)
+		w, err := startProcess(level, pool.bytecode)
 		if err != nil {
 			t.Fatalf("%s: %v", level, err)
 		}

@@ -55,9 +55,11 @@ type group struct {
 type Pool struct {
 	log   *slog.Logger
 	level jail.Level
-	spare chan *process
-	stop  chan struct{}
-	tasks sync.WaitGroup
+	// bytecode comes from the first worker, before it has seen any tenant's code.
+	bytecode wire.Message
+	spare    chan *process
+	stop     chan struct{}
+	tasks    sync.WaitGroup
 
 	mu       sync.Mutex
 	groups   map[group][]*process
@@ -74,7 +76,7 @@ func Start(cfg Config) (*Pool, error) {
 		}
 		first, err := tryJail(level)
 		if err == nil {
-			return newPool(cfg.Log, level, first), nil
+			return newPool(cfg.Log, level, first)
 		}
 		cfg.Log.Warn("a jail does not work here", "jail", level, "error", err)
 		refusals = append(refusals, fmt.Sprintf("%s: %v", level, err))
@@ -83,7 +85,7 @@ func Start(cfg Config) (*Pool, error) {
 }
 
 func tryJail(level jail.Level) (*process, error) {
-	p, err := startProcess(level)
+	p, err := startProcess(level, wire.Message{})
 	if err != nil || level == jail.None {
 		return p, err
 	}
@@ -98,22 +100,27 @@ func tryJail(level jail.Level) (*process, error) {
 }
 
 func (p *process) escapes() (could []string, err error) {
-	answer, err := p.call(wire.Probe)
+	answer, err := p.call(wire.Probe, wire.Message{})
 	if err != nil {
 		return nil, err
 	}
 	return could, json.Unmarshal(answer.Header, &could)
 }
 
-func newPool(log *slog.Logger, level jail.Level, first *process) *Pool {
+func newPool(log *slog.Logger, level jail.Level, first *process) (*Pool, error) {
+	bytecode, err := first.call(wire.Compile, wire.Message{})
+	if err != nil {
+		first.kill()
+		return nil, fmt.Errorf("compile the runtime: %w", err)
+	}
 	p := &Pool{
-		log: log, level: level, spare: make(chan *process, spareWorkers-1), stop: make(chan struct{}),
+		log: log, level: level, bytecode: bytecode, spare: make(chan *process, spareWorkers-1), stop: make(chan struct{}),
 		groups: map[group][]*process{}, starting: map[group]chan struct{}{},
 	}
 	p.spare <- first
 	p.tasks.Go(p.keepSpares)
 	p.tasks.Go(p.reapIdle)
-	return p
+	return p, nil
 }
 
 // Jail names how workers are confined: namespaces, landlock, seccomp or none.
@@ -134,7 +141,7 @@ func (p *Pool) Close() {
 func (p *Pool) keepSpares() {
 	for {
 		spare, retry := p.spare, (<-chan time.Time)(nil)
-		w, err := startProcess(p.level)
+		w, err := startProcess(p.level, p.bytecode)
 		if err != nil {
 			p.log.Error("cannot start a spare worker", "error", err)
 			spare, retry = nil, time.After(time.Second)
@@ -160,7 +167,7 @@ func (p *Pool) unused() (*process, error) {
 				return w, nil
 			}
 		default:
-			w, err := startProcess(p.level)
+			w, err := startProcess(p.level, p.bytecode)
 			if err != nil {
 				p.log.Error("cannot start a worker", "error", err)
 				return nil, sandbox.Overloaded.Errorf("the node cannot start a worker now; try again")

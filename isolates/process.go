@@ -51,7 +51,7 @@ type process struct {
 }
 
 // startProcess returns a worker that is jailed and ready.
-func startProcess(level jail.Level) (*process, error) {
+func startProcess(level jail.Level, bytecode wire.Message) (*process, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -80,17 +80,17 @@ func startProcess(level jail.Level) (*process, error) {
 		p.cmd.Wait()
 		close(p.gone)
 	}()
-	if _, err := p.call(wire.Ready); err != nil {
+	if _, err := p.call(wire.Ready, bytecode); err != nil {
 		p.kill()
 		return nil, fmt.Errorf("start a worker: %w: %s", err, &p.stderr)
 	}
 	return p, nil
 }
 
-func (p *process) call(method wire.Method) (wire.Message, error) {
+func (p *process) call(method wire.Method, m wire.Message) (wire.Message, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
-	return p.conn.Start(method, wire.Message{}, nil).Wait(ctx)
+	return p.conn.Start(method, m, nil).Wait(ctx)
 }
 
 // kill returns once the worker is gone.

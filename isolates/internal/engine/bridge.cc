@@ -473,7 +473,7 @@ Local inspect(Local value) {
   return array({entries ? entries : array({}), integer(pairs)});
 }
 
-// The numbers are those of Native in the runtime's types.d.ts. Tenant code can
+// The numbers are those of Native in the runtime's host.d.ts. Tenant code can
 // reach this function, so no case may trust its arguments.
 Local native_op(int op, Local a, Local b, Local c) {
   if (op >= 2 && op <= 4 && !(IsString(a) && IsString(b))) return fail("source and name must be strings");
@@ -561,6 +561,25 @@ void sb_started(void) {
   auto* metered = new MeteredAllocator;
   metered->inner = default_allocator;
   default_allocator = metered;
+}
+
+const char* sb_code_cache(const char* name, size_t name_len, size_t* len) {
+  Library* library = find_library(std::string(name, name_len));
+  CachedData* cache = library ? library->cache.load() : nullptr;
+  *len = cache ? cache->length : 0;
+  return cache ? reinterpret_cast<const char*>(cache->data) : nullptr;
+}
+
+void sb_set_code_cache(const char* name, size_t name_len, const char* data, size_t len) {
+  if (Library* library = find_library(std::string(name, name_len))) {
+    library->cache = new CachedData{reinterpret_cast<const uint8_t*>(data), int(len), false, 0};
+  }
+}
+
+void sb_compile(sb_box* box, const char* name, size_t name_len) {
+  Entry entry(box);
+  TryCatch caught;
+  compile_library(std::string(name, name_len));
 }
 
 sb_box* sb_begin(uintptr_t handle) {

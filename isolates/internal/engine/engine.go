@@ -12,6 +12,7 @@ package engine
 import "C"
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"runtime"
@@ -34,6 +35,8 @@ var flags = []string{
 	"--max-semi-space-size=8",
 	// Each memory reserves its maximum in an address space that the worker shares.
 	"--wasm-max-mem-pages=32768",
+	// The jail refuses pkey_mprotect, and keys would not follow a run between threads.
+	"--no-wasm-memory-protection-keys",
 	// Resizable buffers and the v flag of regular expressions, from ES2024.
 	"--harmony-rab-gsab",
 	"--harmony-regexp-unicode-sets",
@@ -55,6 +58,22 @@ func Start(libraries func(name string) ([]byte, error)) {
 	v8.NewIsolate()
 	C.sb_started()
 }
+
+// CodeCache returns the bytecode of a library that has been loaded, or nil.
+func CodeCache(name string) []byte {
+	var n C.size_t
+	data := C.sb_code_cache(chars(name), C.size_t(len(name)), &n)
+	return bytes.Clone(view(data, n))
+}
+
+// SetCodeCache spares this process the compiling of a library. The bytecode must
+// come from a process that has run no tenant's code, since V8 trusts it.
+func SetCodeCache(name string, cache []byte) {
+	C.sb_set_code_cache(chars(name), C.size_t(len(name)), (*C.char)(C.CBytes(cache)), C.size_t(len(cache)))
+}
+
+// Compile makes the bytecode of a library, without running it.
+func (i *Isolate) Compile(name string) { C.sb_compile(i.box, chars(name), C.size_t(len(name))) }
 
 // Trim returns the memory of disposed isolates to the kernel.
 func Trim() { C.sb_trim() }

@@ -6,8 +6,12 @@ import "github.com/sandbar-edge/sandbar/internal/sandbox"
 type Method byte
 
 const (
-	// Ready is answered once the worker is jailed and has an isolate.
+	// Ready takes what Compile answered, or nothing. It is answered once the worker
+	// is jailed and has an isolate.
 	Ready Method = iota + 1
+	// Compile is answered with the bytecode of the libraries that most runs need:
+	// the length of each in the header, and all of them in the body.
+	Compile
 	// Probe has the worker try its jail. It is answered with a list of what it could do.
 	Probe
 	// Run takes a Job, and is answered with an Outcome.

@@ -137,7 +137,7 @@ func (r *run) sleep(d time.Duration) error {
 	return context.Cause(r.ctx)
 }
 
-// start is Start in the runtime's types.d.ts.
+// start is Start in the runtime's host.d.ts.
 type start struct {
 	Cell         any               `json:"cell"`
 	Tentative    bool              `json:"tentative,omitempty"`

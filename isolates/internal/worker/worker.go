@@ -2,6 +2,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -57,7 +58,9 @@ func serve(level jail.Level) error {
 func (w *worker) handle(ctx context.Context, call *wire.Call) {
 	switch call.Method {
 	case wire.Ready:
-		call.Reply(wire.Message{}, w.fresh.fill(1))
+		call.Reply(wire.Message{}, cmp.Or(adoptBytecode(call.Message), w.fresh.fill(1)))
+	case wire.Compile:
+		call.Reply(w.compile())
 	case wire.Probe:
 		call.Reply(wire.With(jail.Escapes(), nil), nil)
 	case wire.Run:

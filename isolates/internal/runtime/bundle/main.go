@@ -70,7 +70,7 @@ var shadowed = map[string]string{
 // patches point the inspector at V8, for what JavaScript cannot see, and stop it
 // from loading the URL parser.
 var patches = [][2]string{
-	{`getPromiseDetails:()=>[g,void 0]`, `getPromiseDetails:t=>require("runtime").native(8,t)`},
+	{`getPromiseDetails:()=>[g,void 0]`, `getPromiseDetails:t=>(([s,v])=>[[g,0,h][s],v])(require("runtime").native(8,t))`},
 	{`previewEntries:t=>[[],!1]`, `previewEntries:(t,e)=>e?require("runtime").native(8,t):require("runtime").native(8,t)[0]`},
 	{`t.exports=URL}`, `t.exports=class{}}`},
 }
@@ -118,7 +118,7 @@ func build(name string, lib library) (code, inputs string) {
 		// Names stay: they show in what the console prints.
 		MinifyWhitespace: true, MinifySyntax: true, LineLimit: 500,
 		Charset: api.CharsetASCII, LegalComments: api.LegalCommentsNone,
-		Define:  map[string]string{"process.env.NODE_DEBUG": "false", "process.env.NODE_ENV": `"production"`},
+		Define:  map[string]string{"process.env.NODE_DEBUG": "false", "process.env.NODE_ENV": `"production"`, "Iterator": "globalThis.Iterator"},
 		Plugins: []api.Plugin{{Name: "sandbar", Setup: setup}},
 	})
 	if len(result.Errors) > 0 {

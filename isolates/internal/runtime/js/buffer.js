@@ -54,5 +54,4 @@ function bytesOf(data, encoding) {
   throw Object.assign(new TypeError(`The "data" argument must be a string, Buffer, TypedArray or DataView, not ${typeof data}`), { code: "ERR_INVALID_ARG_TYPE" });
 }
 
-module.exports = { Buffer, SlowBuffer, kMaxLength, constants: { MAX_LENGTH: kMaxLength }, atob, btoa };
-Object.defineProperty(module.exports, "bytesOf", { value: bytesOf });
+module.exports = { Buffer, SlowBuffer, kMaxLength, constants: { MAX_LENGTH: kMaxLength }, atob, btoa, bytesOf };

@@ -71,7 +71,8 @@ function randomInt(min, max) {
   }
 }
 
-module.exports = {
+/** @type {Record<string, any>} */
+const crypto = {
   createHash: (/** @type {string} */ algorithm) => new Hash(algorithm),
   createHmac: (/** @type {string} */ algorithm, /** @type {unknown} */ key) => new Hash(algorithm, bytesOf(key)),
   hash: (/** @type {string} */ algorithm, /** @type {unknown} */ data, encoding = "hex") => new Hash(algorithm).update(data).digest(encoding),
@@ -102,7 +103,9 @@ module.exports = {
 };
 
 for (const name of "createCipheriv createDecipheriv createSign createVerify generateKeyPair generateKeyPairSync pbkdf2 pbkdf2Sync scrypt scryptSync".split(" ")) {
-  module.exports[name] = () => {
+  crypto[name] = () => {
     throw new Error(`crypto.${name} is not available: node:crypto here has hashes, HMAC and random values. Upload a pure JavaScript package, such as @noble/hashes or @noble/ciphers.`);
   };
 }
+
+module.exports = crypto;

@@ -26,7 +26,7 @@ exports.TextDecoder = class TextDecoder {
   #held = new Uint8Array(0);
   #started = false;
 
-  /** @param {{fatal?: boolean, ignoreBOM?: boolean}} [options] */
+  /** @param {string} [label] @param {{fatal?: boolean, ignoreBOM?: boolean}} [options] */
   constructor(label = "utf-8", { fatal = false, ignoreBOM = false } = {}) {
     /** @type {string} */
     this.encoding = label === "utf-8" ? label : call("charset", String(label));

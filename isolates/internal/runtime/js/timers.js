@@ -147,4 +147,6 @@ exports.promises = {
   /** @param {unknown} [value] */
   setImmediate: (value) => new Promise((resolve) => exports.setImmediate(resolve, value)),
 };
-for (const name of ["setTimeout", "setImmediate"]) exports[name][Symbol.for("nodejs.util.promisify.custom")] = exports.promises[name];
+const promisified = Symbol.for("nodejs.util.promisify.custom");
+Object.assign(exports.setTimeout, { [promisified]: exports.promises.setTimeout });
+Object.assign(exports.setImmediate, { [promisified]: exports.promises.setImmediate });

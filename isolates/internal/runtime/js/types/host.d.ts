@@ -75,7 +75,6 @@ interface Runtime {
   sourceMaps: Map<string, string>;
 }
 
-declare function require(name: "runtime"): Runtime;
 declare function require(name: string): any;
 declare var module: { exports: any };
 declare var exports: any;

@@ -1,0 +1,3 @@
+// The type of every bundle in generated/.
+declare const bundle: any;
+export = bundle;

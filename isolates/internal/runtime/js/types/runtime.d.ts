@@ -1,0 +1,3 @@
+// The type of require("runtime").
+declare const runtime: Runtime;
+export = runtime;

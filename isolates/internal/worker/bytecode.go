@@ -1,0 +1,41 @@
+package worker
+
+import (
+	"encoding/json"
+
+	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
+	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
+)
+
+// common are the libraries that one worker compiles for all. Compiling them would
+// add 20 ms to a namespace's first run; each that is listed costs every worker its size.
+var common = []string{"boot", "rewrite", "npm/acorn", "cell", "result", "errors", "console", "npm/inspect"}
+
+func (w *worker) compile() (wire.Message, error) {
+	isolate, err := w.fresh.get()
+	if err != nil {
+		return wire.Message{}, err
+	}
+	defer isolate.Dispose()
+	var lengths []int
+	var all []byte
+	for _, name := range common {
+		isolate.Compile(name)
+		cache := engine.CodeCache(name)
+		lengths, all = append(lengths, len(cache)), append(all, cache...)
+	}
+	return wire.With(lengths, all), nil
+}
+
+func adoptBytecode(m wire.Message) error {
+	if len(m.Body) == 0 {
+		return nil
+	}
+	var lengths []int
+	err := json.Unmarshal(m.Header, &lengths)
+	for i, n := range lengths {
+		engine.SetCodeCache(common[i], m.Body[:n])
+		m.Body = m.Body[n:]
+	}
+	return err
+}

@@ -1,0 +1,63 @@
+package audit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage"
+)
+
+func TestTheChainHoldsAcrossSegmentsRestartsAndExpiry(t *testing.T) {
+	files, retention := storage.Scratch(), sandbox.Never
+	reopen := func() *Log {
+		return &Log{files: files, tails: map[string]*tail{}, Config: Config{Log: slog.Default(), Retention: func(string) sandbox.Duration { return retention }}}
+	}
+	all := func(l *Log) (events []Event) {
+		for page := (Page{}); ; {
+			var err error
+			if page, err = l.Query("n", "", page.NextCursor, 7); err != nil {
+				t.Fatal(err)
+			}
+			if events = append(events, page.Events...); page.NextCursor == "" {
+				return events
+			}
+		}
+	}
+	follows := func(later, earlier Event) {
+		line, _ := json.Marshal(earlier)
+		if later.Sequence != earlier.Sequence+1 || later.Previous != sha256.Sum256(line) {
+			t.Errorf("event %d does not follow event %d", later.Sequence, earlier.Sequence)
+		}
+	}
+	for range 3 {
+		l := reopen()
+		for range 20 {
+			l.Append("n", Event{Code: strings.Repeat("private\n", 1000)})
+		}
+	}
+	events := all(reopen())
+	if len(events) != 60 {
+		t.Fatalf("%d events", len(events))
+	}
+	for i := range events[1:] {
+		follows(events[i], events[i+1])
+	}
+
+	retention = "1ns"
+	var left bytes.Buffer
+	if err := reopen().Expire(); err != nil || files.Export(".", &left, func() error { return nil }) != nil || strings.Contains(left.String(), "private") {
+		t.Fatalf("expired code is still stored (%v)", err)
+	}
+	retention = sandbox.Never
+	reopen().Append("n", Event{})
+	if after := all(reopen()); len(after) != 1 {
+		t.Errorf("%d events after expiry", len(after))
+	} else {
+		follows(after[0], events[0])
+	}
+}

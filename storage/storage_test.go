@@ -1,0 +1,228 @@
+package storage
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// A shelf is storage with the heads that Raft would hold.
+type shelf struct {
+	*Storage
+	t     *testing.T
+	dir   string
+	mu    sync.Mutex
+	heads map[string]sandbox.Hash
+}
+
+func newShelf(t *testing.T) *shelf {
+	s := &shelf{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{}}
+	var err error
+	s.Storage, err = Open(Config{FS: vfs.Default, Dir: s.dir, Guard: disk.NewGuard(vfs.Default, s.dir), Log: slog.Default(),
+		Roots: func(context.Context, string) (roots []sandbox.Hash, _ error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			for _, root := range s.heads {
+				roots = append(roots, root)
+			}
+			return roots, nil
+		}})
+	must(t, err)
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s *shelf) head(name string) sandbox.Hash {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.heads[name]
+}
+
+func (s *shelf) setHead(name string, root sandbox.Hash) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heads[name] = root
+	return nil
+}
+
+func (s *shelf) open(name string) *Workspace {
+	w, err := s.Workspace("family", s.head(name), Options{
+		Quota:   func() Quota { return Quota{Bytes: 1 << 40, Entries: 1 << 20} },
+		Publish: func(root sandbox.Hash) error { return s.setHead(name, root) },
+	})
+	must(s.t, err)
+	s.t.Cleanup(func() { w.Close() })
+	return w
+}
+
+func (s *shelf) packs() (paths []string, content []byte) {
+	paths, _ = filepath.Glob(s.dir + "/packs/*/*")
+	for _, path := range paths {
+		data, _ := os.ReadFile(path)
+		content = append(content, data...)
+	}
+	return paths, content
+}
+
+func (s *shelf) sweepNow() {
+	s.Forget("family")
+	must(s.t, s.sweep(context.Background(), true))
+}
+
+// noise does not compress, so it can be found in a pack.
+func noise(seed byte, n int) []byte {
+	data := make([]byte, n)
+	rand.NewChaCha8([32]byte{seed}).Read(data)
+	return data
+}
+
+func put(t testing.TB, w *Workspace, path string, data []byte) {
+	t.Helper()
+	_, err := w.Put(context.Background(), path, bytes.NewReader(data), sandbox.Put{})
+	must(t, errors.Join(err, w.Commit(context.Background())))
+}
+
+func read(w *Workspace, path string) ([]byte, error) {
+	f, err := w.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.NewSectionReader(f, 0, f.Info().Size))
+}
+
+func TestTheSweepErasesOnlyWhatNothingReaches(t *testing.T) {
+	s := newShelf(t)
+	w := s.open("a")
+	kept, forked, open, gone := noise(1, 600_000), noise(2, 1000), noise(3, 600_000), noise(4, 1000)
+	put(t, w, "kept", kept)
+	put(t, w, "forked", forked)
+	s.setHead("fork", s.head("a"))
+	put(t, w, "open", open)
+	put(t, w, "gone", gone)
+	f, err := w.Open("open")
+	must(t, errors.Join(err, w.Remove("forked", false), w.Remove("open", false), w.Remove("gone", false), w.Close()))
+
+	s.sweepNow()
+	if _, content := s.packs(); bytes.Contains(content, gone[:64]) || !bytes.Contains(content, forked[:64]) {
+		t.Error("a deleted file is still on disk, or a fork's is not")
+	}
+	if got, err := io.ReadAll(io.NewSectionReader(f, 0, 1<<20)); !bytes.Equal(got, open) {
+		t.Errorf("an open file was swept: %v", err)
+	}
+	fork := s.open("fork")
+	if got, err := read(fork, "kept"); !bytes.Equal(got, kept) {
+		t.Errorf("a kept file was swept: %v", err)
+	}
+
+	must(t, errors.Join(f.Close(), fork.Close(), s.setHead("a", sandbox.Hash{}), s.setHead("fork", sandbox.Hash{})))
+	s.sweepNow()
+	if paths, _ := s.packs(); len(paths) > 0 {
+		t.Errorf("a deleted family left %v", paths)
+	}
+}
+
+// Few distinct contents make writers reuse chunks that a sweep has just found dead.
+func TestWritersAndSweepsRaceWithoutLoss(t *testing.T) {
+	s := newShelf(t)
+	var writers sync.WaitGroup
+	for id := range 3 {
+		w := s.open(fmt.Sprint(id))
+		writers.Go(func() {
+			for i := range 60 {
+				want := noise(byte((i+id)%4), 300_000)
+				put(t, w, "d/f", want)
+				if got, err := read(w, "d/f"); !bytes.Equal(got, want) {
+					t.Errorf("writer %d, round %d: %v", id, i, err)
+				}
+			}
+		})
+	}
+	done := make(chan struct{})
+	go func() { writers.Wait(); close(done) }()
+	for running := true; running; s.sweepNow() {
+		select {
+		case <-done:
+			running = false
+		default:
+		}
+	}
+	for id := range 3 {
+		if got, err := read(s.open(fmt.Sprint(id)), "d/f"); !bytes.Equal(got, noise(byte((59+id)%4), 300_000)) {
+			t.Errorf("workspace %d: %v", id, err)
+		}
+	}
+}
+
+func TestADamagedChunkIsAnErrorAndWritingItAgainMendsIt(t *testing.T) {
+	s := newShelf(t)
+	w, data := s.open("a"), noise(5, 1000)
+	put(t, w, "f", data)
+	paths, content := s.packs()
+	content[bytes.Index(content, data[:64])] ^= 1
+	must(t, os.WriteFile(paths[0], content, 0o600))
+	if _, err := read(w, "f"); !errors.Is(err, sandbox.Corrupt) {
+		t.Fatal(err)
+	}
+	put(t, w, "f", data)
+	if got, err := read(w, "f"); !bytes.Equal(got, data) {
+		t.Fatal(err)
+	}
+}
+
+func TestACommitCostsWhatChanged(t *testing.T) {
+	s := newShelf(t)
+	w := s.open("a")
+	for i := range 20_000 {
+		must(t, w.WriteAt(fmt.Sprint("f", i), nil, sandbox.Write{Create: true}))
+	}
+	put(t, w, "big", noise(6, 8<<20))
+	_, before := s.packs()
+	for range 2000 {
+		must(t, w.WriteAt("f777", []byte("a line of a log\n"), sandbox.Write{Append: true}))
+	}
+	must(t, errors.Join(w.Copy("big", "twin", false), w.Commit(t.Context())))
+	if _, after := s.packs(); len(after)-len(before) > 20_000 {
+		t.Errorf("appending and copying wrote %d bytes", len(after)-len(before))
+	}
+	head := s.head("a")
+	must(t, errors.Join(w.WriteAt("big", nil, sandbox.Write{}), w.Commit(t.Context())))
+	if s.head("a") != head {
+		t.Error("a write of nothing was committed")
+	}
+}
+
+func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
+	refusal, heard := errors.New("fenced"), make(chan error, 1)
+	w, err := newShelf(t).Workspace("family", sandbox.Hash{}, Options{
+		Quota: func() Quota { return Quota{Bytes: 99, Entries: 9} }, Publish: func(sandbox.Hash) error { return refusal }, Failed: func(err error) { heard <- err },
+	})
+	must(t, err)
+	_, err = w.Put(t.Context(), "f", strings.NewReader("x"), sandbox.Put{})
+	must(t, err)
+	first, second := w.Commit(t.Context()), w.Commit(t.Context())
+	if _, err := read(w, "f"); first != refusal || second != refusal || err != refusal || <-heard != refusal {
+		t.Errorf("%v, %v, %v", first, second, err)
+	}
+}
