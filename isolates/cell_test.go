@@ -31,6 +31,9 @@ func TestACellMeansTheSameWithAndWithoutASandbox(t *testing.T) {
 		{"class A { static n = 3 }\n[A.name, A.n]", `["A",3]`},
 		{"let u; const { p, q: [r = 4], ...s } = { p: 1, q: [], t: 2 }; [u, p, r, s]", `[null,1,4,{"t":2}]`},
 		{"function process(x) { return x }; const Buffer = 1; require('util').inspect(new URL('http://a/b').pathname)", `"'/b'"`},
+		{"const { URL } = require('url'), { TextEncoder } = require('util'); new URL('http://a/é').pathname", `"/%C3%A9"`},
+		{"class Map {}; const Symbol = 'AAPL', Set = 1, Object = 2; console.log({ Symbol }); [[2, 1].toSorted(), NaN]", `"[ [ 1, 2 ], NaN ]"`},
+		{"new Blob([])", "!exception: Use Buffer"},
 		{"require.main === module", "true"},
 		{"const o = { n: 1 }; o.o = o; o", `"<ref *1> { n: 1, o: [Circular *1] }"`},
 		{"new Map([[1, 2n]])", `"Map(1) { 1 => 2n }"`},
@@ -87,6 +90,7 @@ func TestInputAndEnvBelongToOneRun(t *testing.T) {
 	check(t, code, n.run(sandbox.Run{Code: code, Input: json.RawMessage(`{"a":[1]}`), Env: map[string]string{"A": "b"}}), `[{"a":[1]},"b"]`)
 	n.want(code, "[null,null]")
 	n.want("const input = 1; input", "1")
+	n.want("input", "1")
 	check(t, code, n.run(sandbox.Run{Code: code, Input: json.RawMessage("2")}), "[2,null]")
 }
 
@@ -113,6 +117,7 @@ func TestModules(t *testing.T) {
 		"lib/cjs.js":                     "\ufeffexports.n = require('./data.json').n",
 		"lib/data.json":                  "\ufeff{\"n\": 2}\r\n",
 		"lib/typed.ts":                   "import type { X } from 'none'\n\nexport function fail(): never { throw new Error('x') }",
+		"with.mjs":                       "import d from './lib/data.json' with { type: 'json' }; export default d.n",
 		"slow.mjs":                       "export const v = await new Promise(r => setTimeout(r, 1, import.meta.dirname))",
 		"a.mjs":                          "import { b } from './b.mjs'; export function a() { return 'a' + b }",
 		"b.mjs":                          "import { a } from './a.mjs'; export const b = typeof a",
@@ -128,6 +133,7 @@ func TestModules(t *testing.T) {
 		{"require('./lib/esm').count", "4"},
 		{"import { fail } from './lib/typed.js'; fail()", "!exception: /workspace/lib/typed.ts:3:"},
 		{"import { v } from './slow.mjs'; v", `"/workspace"`},
+		{"import n from './with.mjs'; n", "2"},
 		{"require('./slow.mjs')", "!exception: top-level await"},
 		{"import { a } from './a.mjs'; a()", `"afunction"`},
 		{"import './broken.js'", "!syntax: /workspace/broken.js:2:14"},

@@ -34,8 +34,9 @@ type Job struct {
 	Files func() sandbox.Workspace
 	// FilesVersion differs from an earlier job's if the files may have changed.
 	FilesVersion string
-	// Print, if set, gets the output as it comes, and the Result has none.
-	Print func(sandbox.Output)
+	// Print, if set, gets the output as it comes, and the Result has none. It holds
+	// the run up by blocking, and must not block once its context has ended.
+	Print func(context.Context, sandbox.Output)
 }
 
 // RunOnce runs a job in a never-used isolate, and throws that away.
@@ -189,7 +190,9 @@ func (s *scope) decode(call *wire.Pending) (outcome wire.Outcome, result []byte,
 	if call.Err != nil || json.Unmarshal(call.Answer.Header, &outcome) != nil {
 		return outcome, nil, false
 	}
-	if result, ok = s.print(outcome.Printed, call.Answer.Body); !ok {
+	ended, end := context.WithCancel(context.Background())
+	end()
+	if result, ok = s.print(ended, outcome.Printed, call.Answer.Body); !ok {
 		return outcome, nil, false
 	}
 	// Code that has tampered with its runtime can cause these, in a sound worker.

@@ -39,6 +39,7 @@ func TestHostileCodeIsStoppedAndItsNeighbourKeepsItsVariables(t *testing.T) {
 		{"new Array(1e9).fill(0)", "!memory: ", 0, false},
 		{"'x'.repeat(2e8).split('')", "!memory: ", 0, false},
 		{"var a = []; for (;;) a.push(new Uint8Array(1e6).fill(1))", "!memory: ", 0, false},
+		{"var s = 'x'.repeat(4e8); s.indexOf('y')", "!memory: ", 0, false},
 		{"Buffer.alloc(1e9)", "!memory: ", 0, false},
 		{"new WebAssembly.Memory({ initial: 30000, maximum: 30000, shared: true })", "!memory: ", 0, false},
 		{growForever, "!memory: ", 500, false},
@@ -94,6 +95,9 @@ func TestOutputAndResultAreCut(t *testing.T) {
 	if len(got.Stdout) != sandbox.MaxOutputBytes || got.Stderr != strings.Repeat("e\n", 2e4) || !got.Truncated || string(got.Result) != "1" {
 		t.Errorf("%d and %d bytes, truncated %v, %+v", len(got.Stdout), len(got.Stderr), got.Truncated, got.Error)
 	}
+	if got = once(t, sandbox.Run{Code: "[NaN, Array.from({ length: 300 }, (_, i) => i)]"}); !strings.Contains(string(got.Result), "299") {
+		t.Errorf("an unfit result was cut in silence: %s", got.Result)
+	}
 	if got = once(t, sandbox.Run{Code: "'é'.repeat(5e6)"}); !got.Truncated || got.Error != nil || len(got.Result) > sandbox.MaxResultBytes {
 		t.Errorf("%d bytes, truncated %v, %+v", len(got.Result), got.Truncated, got.Error)
 	}
@@ -102,7 +106,7 @@ func TestOutputAndResultAreCut(t *testing.T) {
 func TestOutputStreamsWhileTheCodeSpinsAndCancellationStopsIt(t *testing.T) {
 	n := newNotebook(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	got, err := n.isolate.Run(ctx, Job{Run: sandbox.Run{Code: "var v = 1; console.log('up'); for (;;);"}, Print: func(sandbox.Output) { cancel() }})
+	got, err := n.isolate.Run(ctx, Job{Run: sandbox.Run{Code: "var v = 1; console.log('up'); for (;;);"}, Print: func(context.Context, sandbox.Output) { cancel() }})
 	if check(t, "spin", got, "!cancelled: "); err != nil {
 		t.Fatal(err)
 	}
@@ -111,7 +115,7 @@ func TestOutputStreamsWhileTheCodeSpinsAndCancellationStopsIt(t *testing.T) {
 
 func TestAKilledWorkerIsACrash(t *testing.T) {
 	n := newNotebook(t)
-	got, _ := n.isolate.Run(t.Context(), Job{Run: sandbox.Run{Code: "console.log(1); for (;;);"}, Print: func(sandbox.Output) {
+	got, _ := n.isolate.Run(t.Context(), Job{Run: sandbox.Run{Code: "console.log(1); for (;;);"}, Print: func(context.Context, sandbox.Output) {
 		n.isolate.worker.cmd.Process.Signal(syscall.SIGKILL)
 	}})
 	if check(t, "kill", got, "!crashed: "); !n.isolate.Lost() {

@@ -44,7 +44,7 @@ func serveWorker(ctx context.Context, call *wire.Call) {
 	case call.Method == wire.Print:
 		var printed wire.Printed
 		err := json.Unmarshal(call.Header, &printed)
-		s.print(printed, call.Body)
+		s.print(ctx, printed, call.Body)
 		call.Reply(wire.Message{}, err)
 	default:
 		call.Reply(wire.Message{}, errNoRun)
@@ -61,7 +61,7 @@ func (s *scope) end() (stdout, stderr string) {
 	return string(s.output[0]), string(s.output[1])
 }
 
-func (s *scope) print(printed wire.Printed, body []byte) (rest []byte, ok bool) {
+func (s *scope) print(ctx context.Context, printed wire.Printed, body []byte) (rest []byte, ok bool) {
 	s.printing.Lock()
 	defer s.printing.Unlock()
 	return printed.Each(body, func(o sandbox.Output) {
@@ -72,7 +72,7 @@ func (s *scope) print(printed wire.Printed, body []byte) (rest []byte, ok bool) 
 		if s.streamed += len(o.Data); s.job.Print == nil {
 			*kept = append(*kept, o.Data[:min(len(o.Data), sandbox.MaxOutputBytes-len(*kept))]...)
 		} else if !s.ended && s.streamed <= 2*sandbox.MaxStreamBytes {
-			s.job.Print(o)
+			s.job.Print(ctx, o)
 		}
 	})
 }

@@ -35,6 +35,7 @@ func TestATokenReachesOnlyItsNamespaceScopesAndSandbox(t *testing.T) {
 			api.Do(403, r[0], r[1]).Has("code", "forbidden")
 		}
 	}
+	expect(t, admin.Do(200, "GET /v1/audit?namespace=acme", "").Body, `"action":"token.revoke","outcome":"forbidden"`)
 	admin.Do(400, "POST /v1/tokens", `{"scopes": ["admin"]}`)
 	admin.Do(400, "POST /v1/tokens", `{"namespace": "../x"}`)
 }

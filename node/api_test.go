@@ -80,6 +80,7 @@ func TestABadRequestNamesItsCause(t *testing.T) {
 		{409, "PUT S/a/files?path=d", "", "is_directory", "/workspace/d"},
 		{409, "PUT S/a/files?path=d/f/g", "", "not_directory", "/workspace/d/f"},
 		{409, "DELETE S/a/files?path=d", "", "directory_not_empty", "/workspace/d"},
+		{404, "DELETE S/a/files?path=none/..&recursive=true", "", "file_not_found", "/workspace/none"},
 		{400, "PUT S/a/archive", "a,b\n", "invalid_archive", "tar"},
 		{409, "POST S/a/fork", `{"name": "a"}`, "sandbox_exists", `"a"`},
 		{404, "POST S/a/snapshots/none/restore", "", "not_found", "none"},

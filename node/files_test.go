@@ -29,6 +29,7 @@ func TestRangesAndConditions(t *testing.T) {
 	a.Do(200, "GET "+file, "", "Range", "bytes=0-1", "If-Range", `"other"`).Is(content)
 	expect(t, a.Do(416, "GET "+file, "", "Range", "bytes=600006-").Header.Get("Content-Range"), "*/600006")
 	a.Do(412, "PUT "+file, "no", "If-None-Match", "*")
+	a.Do(400, "DELETE "+file, "", "If-Match", `"other"`)
 	a.Do(412, "PUT "+file+"2", "no", "If-Match", "*")
 
 	if _, err := a.Open("PUT "+file, io.MultiReader(strings.NewReader(content+"more"), iotest.ErrReader(errors.New("cut")))); err == nil {
@@ -95,6 +96,8 @@ func TestQuotasRefuseGrowthAndAllowShrinking(t *testing.T) {
 	a.Do(413, "PUT S/a/files?path=g", most).Has("code", "quota_exceeded")
 	a.Do(413, "PUT S/a/files?path=1/2/3", "")
 	expect(t, a.Run("a", "require('fs').copyFileSync('f', 'g')").Get("error.message"), "EDQUOT", "1 MiB")
+	a.Do(200, "PUT /v1/namespaces/default", `{"workspaceMb": 1, "maxSandboxes": 1}`)
+	expect(t, a.Run("a", "const fs = require('fs'); fs.mkdirSync('d'); try { for (let i = 0; i < 99; i++) fs.symlinkSync('x'.repeat(4000), 'd/' + i) } finally { fs.rmSync('d', {recursive: true}) }").Get("error.message"), "EDQUOT")
 	a.Do(409, "PUT S/b", "").Has("code", "limit_reached")
 	a.Do(200, "GET S/a/dir", "").Has("entries.#", "1")
 	a.Do(204, "DELETE S/a/files?path=f", "")

@@ -113,3 +113,45 @@ func TestShutdownCommitsRelaxedWritesAndEndsWatches(t *testing.T) {
 	a.Do(200, "GET S/a/files?path=f", "").Is("kept")
 	a.Do(200, "GET /v1/audit", "").Has("events.#", "3")
 }
+
+func TestNoRunFromBeforeARestoreWritesAfterIt(t *testing.T) {
+	a := start(t)
+	a.Do(204, "PUT S/a/files?path=f", "saved")
+	id := a.Do(201, "POST S/a/snapshots", "").Get("id")
+	for range 5 {
+		next, _ := a.Stream("POST S/a/run", `{"fresh": true, "code": "const fs = require('fs'); console.log(); for (;;) fs.writeFileSync('f', 'late')"}`)
+		next()
+		a.Do(200, "POST S/a/snapshots/"+id+"/restore", "")
+		expect(t, next(), "restored")
+		a.Do(200, "GET S/a/files?path=f", "").Is("saved")
+	}
+}
+
+func TestAClockCountsOnlyFromTheLatestUse(t *testing.T) {
+	a := start(t)
+	a.Do(201, "PUT S/asleep", "")
+	a.Do(201, "PUT S/checked", `{"deleteAfter": "3s"}`)
+	a.Do(201, "PUT S/uploaded", `{"maxLifetime": "3s"}`)
+	a.Do(204, "PUT S/uploaded/files?path=f", "")
+	a.Do(201, "PUT S/timer", `{"deleteAfter": "3s"}`)
+	rig.Eventually(t, "three seconds", func() bool {
+		a.Do(200, "PUT S/checked", "")
+		return a.Try("GET S/timer", "").Status == 404
+	})
+	a.Do(200, "PATCH S/asleep", `{"deleteAfter": "3s"}`)
+	a.Run("uploaded", "await new Promise(r => setTimeout(r, 1200)); 1").Has("result", "1")
+	a.Do(200, "GET S/asleep", "")
+}
+
+func TestAReaderThatStallsDoesNotHoldItsSandbox(t *testing.T) {
+	a := start(t)
+	next, _ := a.Stream("POST S/a/run", `{"code": "for (;;) console.log('x'.repeat(60000))", "timeoutMs": 1000}`)
+	next()
+	a.Run("a", "1").Has("result", "1")
+	// Had that run waited for the stall to time out, this stream would be broken.
+	last := ""
+	for event := next(); event != ""; event = next() {
+		last = event
+	}
+	expect(t, last, `"code":"timeout"`)
+}

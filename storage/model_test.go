@@ -168,6 +168,8 @@ var badArchives = map[string][]byte{
 	"device":      archiveOf(tar.Header{Typeflag: tar.TypeChar, Name: "null"}),
 	"root as one": archiveOf(link(".", "/")),
 	"cut short":   archiveOf(tar.Header{Name: "f", Size: 2000})[:1500],
+	"no end":      archiveOf(tar.Header{Name: "f"}, tar.Header{Name: "g"})[:512],
+	"empty":       nil,
 	"not tar":     []byte("PK\x03\x04"),
 }
 

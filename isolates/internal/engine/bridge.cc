@@ -18,6 +18,7 @@
 #include <mutex>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "_cgo_export.h"
@@ -693,5 +694,14 @@ int64_t sb_cpu(sb_box* box) {
 }
 
 int64_t sb_off_heap(sb_box* box) { return box->buffers + std::max<int64_t>(box->icu, 0); }
+
+void sb_collect(sb_box* box) {
+  Entry entry(box);
+  // The heap may be over its limit already, which is for the caller to judge.
+  size_t limit = std::exchange(box->limit, size_t(4) << 30);
+  CollectGarbage(box->isolate);
+  RemoveHeapLimitCallback(box->isolate, near_heap_limit, box->limit = limit);
+  AddHeapLimitCallback(box->isolate, near_heap_limit, box);
+}
 
 void sb_trim(void) { malloc_trim(0); }

@@ -37,6 +37,8 @@ var flags = []string{
 	"--wasm-max-mem-pages=32768",
 	// The jail refuses pkey_mprotect, and keys would not follow a run between threads.
 	"--no-wasm-memory-protection-keys",
+	// The baseline compiler checks for a stop by instructions run, not in each loop.
+	"--no-liftoff", "--wasm-lazy-compilation",
 	// Resizable buffers and the v flag of regular expressions, from ES2024.
 	"--harmony-rab-gsab",
 	"--harmony-regexp-unicode-sets",
@@ -177,6 +179,12 @@ func (i *Isolate) Refused() bool { return C.sb_flags(i.box)&C.SB_REFUSED != 0 }
 // Memory returns the bytes held in the heap and outside it.
 func (i *Isolate) Memory() (heap, offHeap int64) {
 	return int64(i.v8.GetHeapStatistics().TotalHeapSize), int64(C.sb_off_heap(i.box))
+}
+
+// Collect collects garbage, and returns the bytes of live objects in the heap.
+func (i *Isolate) Collect() int64 {
+	C.sb_collect(i.box)
+	return int64(i.v8.GetHeapStatistics().UsedHeapSize)
 }
 
 // Dispose frees the isolate.

@@ -9,6 +9,7 @@ package runtime
 
 import (
 	"embed"
+	"slices"
 	"strings"
 )
 
@@ -17,8 +18,18 @@ var files embed.FS
 
 // Library returns the source of a library, which is ASCII.
 func Library(name string) ([]byte, error) {
+	// The prelude comes first, so a library's own directive must be repeated before it.
+	path, directive := "js/"+name+".js", `"use strict";`
 	if bundle, ok := strings.CutPrefix(name, "npm/"); ok {
-		return files.ReadFile("generated/" + bundle + ".js")
+		path, directive = "generated/"+bundle+".js", ""
 	}
-	return files.ReadFile("js/" + name + ".js")
+	source, err := files.ReadFile(path)
+	if err != nil || slices.Contains(standalone, name) {
+		return source, err
+	}
+	prelude, err := files.ReadFile("js/prelude.js")
+	return slices.Concat([]byte(directive), prelude, source), err
 }
+
+// standalone libraries are not loaded by boot.js.
+var standalone = []string{"boot", "rewrite", "npm/acorn"}

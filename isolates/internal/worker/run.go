@@ -55,11 +55,19 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	r.out = newOutput(r.ctx, call, r.job.Stream)
 	r.isolate.Arm(r, int64(r.job.Run.MemoryMB)<<20)
 
+	heapBefore, _ := r.isolate.Memory()
 	outcome, result := r.execute()
 	if r.abandoned() {
 		// The caller has its answer, and this thread only idle time: let it end.
 		r.isolate.Dispose()
 		return
+	}
+	// V8 lets one large object past the limit, until it next collects. What an
+	// earlier run was allowed to keep is not this one's fault.
+	if heap, _ := r.isolate.Memory(); !outcome.Lost {
+		if limit := max(int64(r.job.Run.MemoryMB)<<20, heapBefore*5/4); heap > limit && r.isolate.Collect() > limit {
+			outcome, result = r.outOfMemory(), nil
+		}
 	}
 	r.isolate.Disarm()
 	outcome.Usage, outcome.GaveUp = r.usage(), r.leaked

@@ -15,7 +15,7 @@ console.log(fs.readdirSync(".", { recursive: true }).sort(), fs.readdirSync("c",
 console.log([
   () => fs.readFileSync("none"), () => fs.readFileSync("a"), () => fs.writeFileSync("none/x", ""), () => fs.writeFileSync("c/y.txt", "", { flag: "wx" }),
   () => fs.mkdirSync("a"), () => fs.rmdirSync("a"), () => fs.readdirSync("c/y.txt"), () => fs.statSync("c/y.txt/z"), () => fs.unlinkSync("a"),
-  () => fs.renameSync("a", "a/b/in"), () => fs.rmSync("none"), () => fs.rmSync("none", { force: true }), () => fs.accessSync("none"), () => fs.writeFileSync("x", {}),
+  () => fs.renameSync("a", "a/b/in"), () => fs.rmSync("none"), () => fs.rmSync("none", { force: true }), () => fs.accessSync("none"), () => fs.rmdirSync("c/none/../d"), () => fs.writeFileSync("x", {}),
 ].map(failure));
 
 const fd = fs.openSync("sparse", "w+");
@@ -23,7 +23,8 @@ fs.writeSync(fd, "ab");
 fs.writeSync(fd, Buffer.from("cd"), 0, 2, 300000);
 const piece = Buffer.alloc(4);
 console.log(fs.readSync(fd, piece, 0, 4, 299999), piece, fs.fstatSync(fd).size);
-fs.ftruncateSync(fd, 1);
+fs.writeSync(fd, Buffer.from("XY"), { position: 1 });
+fs.ftruncateSync(fd, 3);
 fs.closeSync(fd);
 const large = Buffer.alloc(9 << 20, "0123456");
 fs.writeFileSync("large", large);
@@ -36,4 +37,6 @@ fs.readFile("none", async (error) => {
   const handle = await fs.promises.open("piped");
   console.log(fs.existsSync("a"), (await handle.stat()).size, (await handle.readFile()).equals(large));
   await handle.close();
+  const patch = fs.createWriteStream("sparse", { flags: "r+", start: 2 });
+  patch.on("open", () => patch.end("!", () => console.log(fs.readFileSync("sparse", "utf8"))));
 });

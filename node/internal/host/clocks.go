@@ -36,6 +36,27 @@ func (s *session) idleFor(clock sandbox.Duration) bool {
 	return s != nil && s.requests == 0 && passed(clock, s.lastUsed)
 }
 
+// touch counts a request that does not wake a sandbox as activity.
+func (h *Host) touch(record *placement.Record) (err error) {
+	if _, expires := record.Spec.DeleteAfter.Value(); !h.touchAwake(record.Key) && expires {
+		_, err = h.Registry.Patch(record.Fence(), sandbox.Patch{})
+	}
+	return err
+}
+
+// touchAwake does so if the sandbox is awake. If it is not, any change to its
+// record does.
+func (h *Host) touchAwake(key sandbox.Key) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	b := h.boxes[key]
+	if b == nil || b.phase != running {
+		return false
+	}
+	b.session.lastUsed = time.Now()
+	return true
+}
+
 // An awake sandbox is a session as it was at one moment.
 type awake struct {
 	*session
@@ -49,7 +70,7 @@ func (h *Host) awake() []awake {
 	all := make([]awake, 0, len(h.boxes))
 	for _, b := range h.boxes {
 		if s := b.session; b.phase == running {
-			all = append(all, awake{s, s.requests == 0, s.lastUsed, s.born})
+			all = append(all, awake{s, s.requests == 0, s.lastUsed, s.life.born})
 		}
 	}
 	return all
@@ -87,8 +108,10 @@ func (h *Host) tickAwake() {
 			due = append(due, func() {
 				h.haltBy(record, halt{why: "sleepAfter", only: func(s *session) bool { return s.idleFor(spec.SleepAfter) }})
 			})
-		case passed(spec.MaxLifetime, a.born) && (v != nil || !a.idle):
-			due = append(due, func() { h.report(record, op.Restart, "maxLifetime", a.restart("the sandbox reached its maxLifetime")) })
+		case !a.born.IsZero() && passed(spec.MaxLifetime, a.born):
+			due = append(due, func() {
+				h.report(record, op.Restart, "maxLifetime", a.restart("the sandbox reached its maxLifetime", nil))
+			})
 		case a.idle && v != nil && v.stale(): // so that its generation says so before the next run
 			due = append(due, func() { h.report(record, op.Restart, "its worker ended", a.dropStale()) })
 		}

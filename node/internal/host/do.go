@@ -22,6 +22,9 @@ func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emi
 		return h.runOnce(ctx, r, emit)
 	case op.Create:
 		record, created, err := h.Registry.Create(r.Key, r.Patch.Set, false)
+		if err == nil && !created {
+			err = h.touch(record)
+		}
 		if err != nil {
 			return err
 		}
@@ -39,6 +42,7 @@ func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emi
 	switch r.Kind {
 	case op.Get:
 	case op.Patch:
+		h.touchAwake(r.Key)
 		_, err = h.Registry.Patch(record.Fence(), r.Patch)
 	case op.Sleep:
 		err = h.halt(ctx, r.Key, halt{why: "the sandbox was put to sleep", grace: sleepGrace})
@@ -51,6 +55,7 @@ func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emi
 		}
 		return emit(op.Event{Snapshots: list})
 	case op.DropSnapshot:
+		h.touchAwake(r.Key)
 		if _, err = h.Registry.DropSnapshot(record.Fence(), r.Name); err == nil {
 			h.Storage.Forget(record.Store)
 		}
@@ -69,34 +74,11 @@ func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emi
 	return emit(op.Event{Sandbox: h.Describe(record)})
 }
 
-// runWith reports a run's progress and its result as events.
-func (h *Host) runWith(ctx context.Context, r op.Request, emit op.Emit, run func(context.Context, isolates.Job) (sandbox.Result, error)) error {
-	job := isolates.Job{Run: *r.Run}
-	if r.Stream {
-		if err := emit(op.Event{Started: true}); err != nil {
-			return err
-		}
-		var cancel context.CancelCauseFunc
-		ctx, cancel = context.WithCancelCause(ctx)
-		defer cancel(nil)
-		job.Print = func(output sandbox.Output) {
-			if err := emit(op.Event{Output: &output}); err != nil {
-				cancel(err)
-			}
-		}
-	}
-	result, err := run(ctx, job)
-	if err != nil {
-		return err
-	}
-	return emit(op.Event{Result: &result})
-}
-
 func (h *Host) runOnce(ctx context.Context, r op.Request, emit op.Emit) error {
 	if err := h.memory.admit(); err != nil {
 		return err
 	}
-	return h.runWith(ctx, r, emit, func(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
+	return runWith(ctx, r, emit, func(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
 		job.Files = func() sandbox.Workspace { return storage.Scratch() }
 		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace}, job)
 	})
@@ -115,9 +97,9 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 				return err
 			}
 		}
-		return h.runWith(ctx, r, emit, s.run)
+		return runWith(ctx, r, emit, s.run)
 	case op.Restart:
-		return s.restart("the sandbox was restarted")
+		return s.restart("the sandbox was restarted", nil)
 	case op.Commit:
 		return s.files.Commit(ctx)
 	case op.Fork:
@@ -156,12 +138,11 @@ func snapshotRoot(record *placement.Record, id string) (sandbox.Hash, error) {
 func (s *session) restore(ctx context.Context, id string) error {
 	root, err := snapshotRoot(s.record(), id)
 	if err == nil {
-		err = s.restart("a snapshot was restored")
-	}
-	if err == nil {
-		err = s.files.Restore(root, func() error {
-			_, err := snapshotRoot(s.record(), id)
-			return err
+		err = s.restart("a snapshot was restored", func() error {
+			return s.files.Restore(root, func() error {
+				_, err := snapshotRoot(s.record(), id)
+				return err
+			})
 		})
 	}
 	if err != nil {

@@ -3,13 +3,11 @@ package host
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
 )
@@ -34,17 +32,7 @@ type session struct {
 	requests int
 	lastUsed time.Time
 	quiet    chan struct{} // if set, closed when no request is left
-	// life is what restart and maxLifetime end: the runs in progress and the variables.
-	life    context.Context
-	endLife context.CancelCauseFunc
-	born    time.Time
-}
-
-// variables are what a sandbox keeps between runs.
-type variables struct {
-	isolate *isolates.Isolate
-	tenant  isolates.Tenant
-	life    context.Context
+	life     *life
 }
 
 func (h *Host) wake(key sandbox.Key, create bool) (*session, error) {
@@ -86,8 +74,8 @@ func (h *Host) wake(key sandbox.Key, create bool) (*session, error) {
 		}
 	}
 	s.ctx, s.cancel = context.WithCancelCause(owning)
-	s.life, s.endLife = context.WithCancelCause(s.ctx)
-	s.born = time.Now()
+	s.life = newLife(s.ctx)
+	close(s.life.ready)
 	return s, nil
 }
 
@@ -147,109 +135,4 @@ func within(ctx, other context.Context) (context.Context, func()) {
 	}
 	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
 	return ctx, func() { unhook(); cancel(nil) }
-}
-
-func (s *session) currentLife() context.Context {
-	s.h.mu.Lock()
-	defer s.h.mu.Unlock()
-	return s.life
-}
-
-// withTurn calls do when it is first in the queue.
-func (s *session) withTurn(ctx context.Context, do func() error) error {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-	}
-	if ctx.Err() != nil {
-		return sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
-	}
-	return do()
-}
-
-func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Result, err error) {
-	s.runs.RLock()
-	defer s.runs.RUnlock()
-	s.running.Add(1)
-	defer s.running.Add(-1)
-	life := s.currentLife()
-	ctx, release := within(ctx, life)
-	defer release()
-
-	execute := func() error {
-		spec, tenant := s.record().Spec, isolates.Tenant{Namespace: s.fence.Namespace}
-		if spec.Isolation == "process" {
-			tenant.Alone = s.fence.ID
-		}
-		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
-		job.Files = func() sandbox.Workspace { return s.files }
-		job.FilesVersion = fmt.Sprint(s.files.Version())
-		if job.Run.Fresh {
-			result, err = s.h.Isolates.RunOnce(ctx, tenant, job)
-		} else {
-			result, err = s.runKept(ctx, variables{tenant: tenant, life: life}, job)
-		}
-		result.Generation = s.record().Generation
-		return err
-	}
-	if job.Run.Fresh && ctx.Err() == nil {
-		err = execute()
-	} else {
-		err = s.withTurn(ctx, execute)
-	}
-	if err != nil {
-		return result, err
-	}
-	return result, s.confirm()
-}
-
-// runKept needs the turn.
-func (s *session) runKept(ctx context.Context, want variables, job isolates.Job) (_ sandbox.Result, err error) {
-	if err := s.dropVariables(func(v *variables) bool { return v.stale() || v.tenant != want.tenant }); err != nil {
-		return sandbox.Result{}, err
-	}
-	v := s.variables.Load()
-	if v == nil {
-		if want.isolate, err = s.h.Isolates.Isolate(want.tenant); err != nil {
-			return sandbox.Result{}, err
-		}
-		v = &want
-		s.variables.Store(v)
-	}
-	result, err := v.isolate.Run(ctx, job)
-	return result, errors.Join(err, s.dropVariables(func(v *variables) bool { return v.isolate.Lost() }))
-}
-
-func (v *variables) stale() bool { return v.isolate.Lost() || v.life.Err() != nil }
-
-// dropVariables ends the variables if they are due, and raises the generation. It
-// needs the turn.
-func (s *session) dropVariables(due func(*variables) bool) error {
-	v := s.variables.Load()
-	if v == nil || !due(v) {
-		return nil
-	}
-	v.isolate.Close()
-	if _, err := s.h.Registry.Reset(s.fence); err != nil {
-		return err // they stay, lost, so that the generation rises before the next run
-	}
-	s.variables.Store(nil)
-	return nil
-}
-
-// restart cancels the runs in progress and drops the variables.
-func (s *session) restart(why string) error {
-	s.h.mu.Lock()
-	s.endLife(errors.New(why))
-	s.life, s.endLife = context.WithCancelCause(s.ctx)
-	s.born = time.Now()
-	s.h.mu.Unlock()
-	return s.dropStale()
-}
-
-func (s *session) dropStale() error {
-	s.runs.RLock()
-	defer s.runs.RUnlock()
-	return s.withTurn(s.ctx, func() error { return s.dropVariables((*variables).stale) })
 }

@@ -62,8 +62,12 @@ func (d *door) fileRoutes() {
 	register(d, route{"DELETE", files, "deleteFile", "Delete a file, a link or a directory"},
 		func(ctx context.Context, in *struct {
 			AtFile
-			Recursive bool `query:"recursive" doc:"Delete a directory that is not empty"`
+			Recursive bool   `query:"recursive" doc:"Delete a directory that is not empty"`
+			IfMatch   string `header:"If-Match" hidden:"true"`
 		}) (*struct{}, error) {
+			if in.IfMatch != "" {
+				return nil, sandbox.Invalid.Errorf("If-Match applies only to writing a file; nothing was deleted")
+			}
 			r := in.request(op.Remove)
 			r.Recursive = in.Recursive
 			return d.noContent(ctx, r)

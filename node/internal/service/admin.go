@@ -38,7 +38,7 @@ type Issued struct {
 // IssueToken makes a token.
 func (s *Service) IssueToken(c Caller, g Grant) (Issued, error) {
 	token := placement.Token{Namespace: cmp.Or(g.Namespace, sandbox.DefaultNamespace), Scopes: g.Scopes, Sandbox: g.Sandbox, Label: g.Label}
-	if err := cmp.Or(c.May(auth.Admin, ""), checkNamespace(token.Namespace), g.TTL.Check("ttl"), sandbox.CheckName(cmp.Or(g.Sandbox, "any"))); err != nil {
+	if err := cmp.Or(s.admin(c, "token.create"), checkNamespace(token.Namespace), g.TTL.Check("ttl"), sandbox.CheckName(cmp.Or(g.Sandbox, "any"))); err != nil {
 		return Issued{}, err
 	}
 	if len(token.Scopes) == 0 {
@@ -49,6 +49,15 @@ func (s *Service) IssueToken(c Caller, g Grant) (Issued, error) {
 	}
 	token, secret, err := s.Tokens.Issue(token)
 	return Issued{token, secret}, s.administered(c, token.Namespace, "token.create", token.ID, err)
+}
+
+// admin refuses anyone but the admin, and records who tried.
+func (s *Service) admin(c Caller, action string) error {
+	err := c.May(auth.Admin, "")
+	if err != nil {
+		s.record(c.Namespace, audit.Event{Actor: c.ID, Client: c.Address, Action: action, Outcome: string(sandbox.Forbidden)})
+	}
+	return err
 }
 
 func (s *Service) administered(c Caller, namespace, action, target string, err error) error {
@@ -68,7 +77,7 @@ func (s *Service) ListTokens(c Caller) ([]placement.Token, error) {
 
 // RevokeToken ends a token.
 func (s *Service) RevokeToken(c Caller, id string) error {
-	if err := c.May(auth.Admin, ""); err != nil {
+	if err := s.admin(c, "token.revoke"); err != nil {
 		return err
 	}
 	token, err := s.Tokens.Revoke(id)
@@ -77,11 +86,11 @@ func (s *Service) RevokeToken(c Caller, id string) error {
 
 // Policy returns a namespace's settings, after replacing them if set is not nil.
 func (s *Service) Policy(c Caller, namespace string, set *placement.Policy) (placement.Policy, error) {
-	err := cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace))
-	if err == nil && set != nil {
-		if err = cmp.Or(set.DefaultSpec.Check(), set.AuditRetention.Check("auditRetention")); err == nil {
-			err = s.administered(c, namespace, "namespace.update", "", s.Registry.SetPolicy(namespace, *set))
-		}
+	var err error
+	if set == nil {
+		err = cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace))
+	} else if err = cmp.Or(s.admin(c, "namespace.update"), checkNamespace(namespace), set.DefaultSpec.Check(), set.AuditRetention.Check("auditRetention")); err == nil {
+		err = s.administered(c, namespace, "namespace.update", "", s.Registry.SetPolicy(namespace, *set))
 	}
 	if err != nil {
 		return placement.Policy{}, err

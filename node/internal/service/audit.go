@@ -43,14 +43,16 @@ func (s *Service) event(c Caller, r op.Request, record *placement.Record, outcom
 		return e
 	}
 	e.Action, e.Language, e.Labels = string(op.Run), strings.ToLower(cmp.Or(r.Run.Language, "javascript")), r.Run.Labels
-	e.CodeHash = sandbox.Hash(sha256.Sum256([]byte(r.Run.Code))).String()
+	e.Code, e.CodeHash = r.Run.Code, sandbox.Hash(sha256.Sum256([]byte(r.Run.Code))).String()
 	if len(r.Run.Modules) > 0 {
 		modules, _ := json.Marshal(r.Run.Modules)
-		e.ModulesHash = sandbox.Hash(sha256.Sum256(modules)).String()
+		if e.ModulesHash = sandbox.Hash(sha256.Sum256(modules)).String(); len(modules) <= sandbox.MaxCodeBytes {
+			e.Modules = r.Run.Modules
+		}
 	}
 	// Someone who may not run code may not fill the log with it either.
-	if s.Registry.Policy(c.Namespace).AuditCode == "text" && outcome != string(sandbox.Forbidden) {
-		e.Code, e.Modules = r.Run.Code, r.Run.Modules
+	if s.Registry.Policy(c.Namespace).AuditCode != "text" || outcome == string(sandbox.Forbidden) {
+		e.Code, e.Modules = "", nil
 	}
 	return e
 }

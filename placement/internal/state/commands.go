@@ -189,6 +189,7 @@ func (s *State) change(index uint64, r Record, c Command) Outcome {
 		}
 		r.Head = *c.Commit
 	case c.Patch != nil:
+		r.IdleSince = c.At
 		if r.Spec, err = c.Patch.Apply(r.Spec); err == nil {
 			err = s.placeable(r.Spec, r.Owner)
 		}
@@ -200,6 +201,7 @@ func (s *State) change(index uint64, r Record, c Command) Outcome {
 		saved.ID, saved.CreatedAt = newID(saved.ID, index), c.At
 		r.Snapshots = append(slices.Clip(r.Snapshots), saved)
 	case c.DropSnapshot != "":
+		r.IdleSince = c.At
 		r.Snapshots = slices.DeleteFunc(slices.Clone(r.Snapshots), func(saved Saved) bool { return saved.ID == c.DropSnapshot })
 	case c.Fork != nil:
 		key := sandbox.Key{Namespace: r.Namespace, Name: c.Fork.Name}

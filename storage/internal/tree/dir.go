@@ -82,7 +82,7 @@ func (e *Entry) each(c Chunks, after string, yield func(*Entry, error) bool) boo
 func (e Entry) With(c Chunks, name string, child *Entry) (Entry, error) {
 	if child != nil {
 		named := *child
-		named.Name, child = name, &named
+		named.Name, child = strings.Clone(name), &named // not a slice of a whole path
 		e.Size, e.Count = e.Size+child.Size, e.Count+child.Count+1
 	}
 	parts, old, err := e.set(c, name, child)

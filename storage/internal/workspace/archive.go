@@ -82,7 +82,7 @@ func (t *txn) merge(s spot, from tree.Entry) error {
 }
 
 func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
-	t := &txn{c: u.pin, root: newEntry(tree.Dir, 0o755)}
+	t := &txn{c: u.pin, root: newEntry(tree.Dir, 0o755), keepTimes: true}
 	buffered := bufio.NewReader(archive)
 	archive = buffered
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
@@ -91,9 +91,7 @@ func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
 			return t.root, err
 		}
 	}
-	// Making a child touches its directory, so directories' times are set last.
-	times := map[string]int64{}
-	for r, count := tar.NewReader(archive), int64(1); ; count++ {
+	for r, count := tar.NewReader(whole{archive}), int64(1); ; count++ {
 		header, err := r.Next()
 		if err == io.EOF {
 			break
@@ -106,9 +104,6 @@ func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
 		if err := u.add(t, header, r); err != nil {
 			return t.root, err
 		}
-		if header.Typeflag == tar.TypeDir {
-			times[path.Clean(header.Name)] = header.ModTime.UnixNano()
-		}
 		if t.changes = nil; count%8192 == 0 {
 			if t.root, err = t.root.Save(t.c); err != nil {
 				return t.root, err
@@ -119,22 +114,28 @@ func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
 	if _, err := io.CopyN(io.Discard, archive, 1<<20); err != nil && err != io.EOF {
 		return t.root, err
 	}
-	for name, modTime := range times {
-		s, err := t.member(name)
-		if err == nil {
-			e := *s.entry
-			e.ModTime = modTime
-			err = t.set(s, &e)
-		}
-		if err != nil {
-			return t.root, err
+	return t.root.Save(t.c)
+}
+
+// whole makes the end of a stream an error, since a tar ends with blocks of its own.
+// archive/tar would take one that is cut between two entries.
+type whole struct{ io.Reader }
+
+func (w whole) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	if err == io.EOF {
+		if err = nil; n == 0 {
+			err = io.ErrUnexpectedEOF
 		}
 	}
-	return t.root.Save(t.c)
+	return n, err
 }
 
 // member finds the place of an archive's entry, which must be reached directly.
 func (t *txn) member(name string) (spot, error) {
+	if err := checkPath(name); err != nil {
+		return spot{}, err
+	}
 	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
 		return spot{}, sandbox.InvalidArchive.Errorf(`entry %q is absolute or has ".." in it; nothing was changed`, name)
 	}
@@ -176,7 +177,7 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 	default:
 		return sandbox.InvalidArchive.Errorf("entry %q is a device, pipe or socket, which a workspace cannot hold; leave it out", header.Name)
 	}
-	if err = cmp.Or(err, u.admit(0)); err != nil {
+	if err = cmp.Or(err, u.admit(int64(len(e.Target)))); err != nil {
 		return err
 	}
 	if s.entry != nil && s.entry.Kind == tree.Dir && e.Kind != tree.Dir {

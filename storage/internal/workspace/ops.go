@@ -3,6 +3,7 @@ package workspace
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -236,7 +237,7 @@ func (w *Workspace) Copy(from, to string, exclusive bool) error {
 
 func newSymlink(target string) (tree.Entry, error) {
 	e := newEntry(tree.Symlink, 0o777)
-	if e.Target = target; target == "" {
+	if e.Target, e.Size = strings.Clone(target), int64(len(target)); target == "" {
 		return e, sandbox.InvalidPath.Errorf("a symbolic link needs a target")
 	}
 	return e, checkPath(target)

@@ -26,6 +26,8 @@ type txn struct {
 	root    tree.Entry
 	changes []sandbox.Change
 	unsaved int
+	// keepTimes leaves a directory's time alone when an entry comes or goes.
+	keepTimes bool
 }
 
 // A spot is where a path leads, with no link or dot left in it.
@@ -76,9 +78,10 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 			above = name == ".."
 		case name == ".." && len(names) == 0:
 			above = true
+		case name == ".." && len(entries) <= len(names):
+			return spot{}, notFound(spot{names: names, found: len(entries) - 1})
 		case name == "..":
-			names = names[:len(names)-1]
-			entries = entries[:min(len(entries), len(names)+1)]
+			names, entries = names[:len(names)-1], entries[:len(names)]
 		case len(name) > maxName:
 			return spot{}, sandbox.InvalidPath.Errorf("a file name of %d bytes is over the limit of %d", len(name), maxName)
 		case len(names) == maxDepth:
@@ -160,7 +163,7 @@ func (t *txn) set(s spot, e *tree.Entry) (err error) {
 		return notFound(s)
 	}
 	var touched int64
-	if s.entry == nil || e == nil {
+	if (s.entry == nil || e == nil) && !t.keepTimes {
 		touched = time.Now().UnixNano()
 	}
 	t.note(s.path(), s.entry, e)

@@ -109,7 +109,7 @@ func build(name string, lib library) (code, inputs string) {
 		}
 		// core-js gets a global object of its own, on which the lazy globals that
 		// it probes or defines are plainly missing.
-		prelude = `const globalThis = Object.create((0, eval)("this"), Object.fromEntries(
+		prelude = `globalThis = Object.create(globalThis, Object.fromEntries(
 ["process", "Iterator", "DOMException", "structuredClone", "navigator"].map((name) => [name, { writable: true, configurable: true }])));` + "\n"
 	}
 	result := api.Build(api.BuildOptions{
@@ -126,7 +126,7 @@ func build(name string, lib library) (code, inputs string) {
 	}
 	code = string(result.OutputFiles[0].Contents)
 	for _, global := range slices.Sorted(maps.Keys(shadowed)) {
-		if lib.from != "" && name != "buffer" && name != "inspect" && name != "acorn" && regexp.MustCompile(`[^."\w]`+global+`[.(]`).MatchString(code) {
+		if lib.from != "" && name != "buffer" && name != "inspect" && name != "acorn" && regexp.MustCompile(`[^."\w]`+global+`\b`).MatchString(code) {
 			prelude += fmt.Sprintf("var %s = %s;\n", global, shadowed[global])
 		}
 	}

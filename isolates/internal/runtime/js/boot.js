@@ -5,16 +5,20 @@
 
 /** @type {Native} */
 const native = exports;
-const { defineProperty } = Object;
-const { parse, stringify } = JSON;
-const NativePromise = Promise;
-const resolved = Promise.resolve();
 /** @type {any} */
 const global = globalThis;
+// The same names as in prelude.js, before any cell can take them.
+const { Array, Boolean, Date, Error, Function, JSON, Map, Math, Number, Object, Promise, Proxy, Reflect, RegExp, Set, String, Symbol, WeakMap } = globalThis;
+const pristine = { __proto__: global, Array, Boolean, Date, Error, Function, JSON, Map, Math, Number, Object, Promise, Proxy, Reflect, RegExp, Set, String, Symbol, WeakMap, globalThis };
+pristine.globalThis = /** @type {any} */ (pristine);
+const { defineProperty } = Object;
+const { parse, stringify } = JSON;
+const resolved = Promise.resolve();
 
 /** @type {Runtime} */
 const runtime = {
   native,
+  global,
   run: /** @type {any} */ (undefined),
   onStart: [],
   syntaxErrors: new WeakSet(),
@@ -59,6 +63,8 @@ function load(name) {
   }
   return library.exports;
 }
+
+load.pristine = pristine;
 
 // ---- Globals ----
 
@@ -168,6 +174,7 @@ function drainTicks() {
 }
 
 let cells = 0;
+let hadInput = true;
 
 /** @param {string} request A Start, as JSON. @returns {string | undefined} */
 function start(request) {
@@ -178,7 +185,9 @@ function start(request) {
   // An earlier run may have been stopped in the middle of anything.
   for (const [name, library] of libraries) if (!library.done) libraries.delete(name);
   for (const hook of runtime.onStart) hook();
-  if (!Reflect.defineProperty(global, "input", { value: run.input, writable: true, configurable: true })) global.input = run.input;
+  // A request's input lasts for its run. One that a cell has declared stays.
+  if ((hadInput || run.input !== undefined) && !Reflect.defineProperty(global, "input", { value: run.input, writable: true, configurable: true })) global.input = run.input;
+  hadInput = run.input !== undefined;
 
   const { cell } = run;
   const name = `cell-${cells + 1}.${run.sourceMap ? "ts" : "js"}`;
@@ -193,7 +202,7 @@ function start(request) {
       return fail(load("errors").located(thrown, name, cell.code, cell.failure));
     }
     completion
-      .then((result) => NativePromise.resolve(run.returned ? run.value : result[".repl_result"]))
+      .then((result) => Promise.resolve(run.returned ? run.value : result[".repl_result"]))
       .then((value) => {
         run.value = value;
         run.settled = true;

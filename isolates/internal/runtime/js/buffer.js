@@ -22,7 +22,7 @@ Buffer.prototype.write = function (text, ...rest) {
   return write.call(this, text, ...rest.map(known));
 };
 
-/** @param {string} [encoding] @param {number} [start] @param {number} [end] */
+/** @this {Uint8Array} @param {string} [encoding] @param {number} [start] @param {number} [end] */
 Buffer.prototype.toString = Buffer.prototype.toLocaleString = function (encoding, start = 0, end = this.length) {
   const name = nameOf(encoding);
   const bytes = this.subarray(Math.max(start, 0), Math.max(end, 0));

@@ -3,8 +3,7 @@
 
 const runtime = require("runtime");
 const { defineProperty, getOwnPropertyDescriptor } = Reflect;
-/** @type {any} */
-const global = globalThis;
+const { global } = runtime;
 
 defineProperty(global, "$$cell", {
   value: {

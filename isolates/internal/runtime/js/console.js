@@ -45,7 +45,7 @@ function width(text) {
 function table(data, only) {
   if (data === null || typeof data !== "object") return log(data);
   const { inspect } = require("npm/inspect");
-  const isObject = (/** @type {unknown} */ value) => value !== null && (typeof value === "object" || typeof value === "function");
+  const isObject = (/** @type {unknown} */ value) => Boolean(value) && (typeof value === "object" || typeof value === "function");
   const show = (/** @type {any} */ value) =>
     inspect(value, { depth: isObject(value) && !Array.isArray(value) && Object.keys(value).length > 2 ? -1 : 0, maxArrayLength: 3, breakLength: Infinity });
 
@@ -60,7 +60,7 @@ function table(data, only) {
     const values = !only && entries.some(([, row]) => !isObject(row));
     rows = [["(index)", ...keys, ...(values ? ["Values"] : [])]];
     for (const [index, row] of entries) {
-      const cells = keys.map((key) => (isObject(row) && Object.hasOwn(row, key) ? show(row[key]) : ""));
+      const cells = keys.map((key) => (isObject(row) && Object.hasOwn(row, key) ? show(Reflect.get(row, key)) : ""));
       rows.push([index, ...cells, ...(values ? [isObject(row) ? "" : show(row)] : [])]);
     }
   }

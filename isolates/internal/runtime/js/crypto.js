@@ -71,7 +71,6 @@ function randomInt(min, max) {
   }
 }
 
-/** @type {Record<string, any>} */
 const crypto = {
   createHash: (/** @type {string} */ algorithm) => new Hash(algorithm),
   createHmac: (/** @type {string} */ algorithm, /** @type {unknown} */ key) => new Hash(algorithm, bytesOf(key)),
@@ -103,7 +102,7 @@ const crypto = {
 };
 
 for (const name of "createCipheriv createDecipheriv createSign createVerify generateKeyPair generateKeyPairSync pbkdf2 pbkdf2Sync scrypt scryptSync".split(" ")) {
-  crypto[name] = () => {
+  /** @type {any} */ (crypto)[name] = () => {
     throw new Error(`crypto.${name} is not available: node:crypto here has hashes, HMAC and random values. Upload a pure JavaScript package, such as @noble/hashes or @noble/ciphers.`);
   };
 }

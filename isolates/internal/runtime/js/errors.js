@@ -55,6 +55,13 @@ exports.located = (thrown, file, source, verdict) => {
   return exports.syntaxError(message, position(file, line, column), excerpt);
 };
 
+/** @type {[RegExp, string][]} These globals must stay undefined, since packages test for them. */
+const advice = [
+  [/^(Request|Response|Headers|FormData|WebSocket|XMLHttpRequest) is not defined$/, ": this sandbox has no network. Pass data in as `input`, or upload it to the workspace."],
+  [/^(Blob|File|\w+Stream) is not defined$/, ". Use Buffer, node:fs and node:stream instead."],
+  [/^(window|document|DOMParser|localStorage|alert|prompt|Deno|Bun) is not defined$/, ": this is a Node-like sandbox. Read `input`, use node:fs for files, and print with console.log."],
+];
+
 /** @param {any} thrown @returns {string} The outcome and the result, a line each. */
 exports.report = (thrown) => {
   const cut = (/** @type {unknown} */ text) => String(text ?? "").slice(0, 16384);
@@ -62,6 +69,7 @@ exports.report = (thrown) => {
   try {
     if (typeof thrown?.message === "string") {
       Object.assign(error, { name: cut(thrown.name ?? "Error"), message: cut(thrown.message), stack: cut(thrown.stack) });
+      error.message += advice.find(([absent]) => absent.test(error.message))?.[1] ?? "";
       if (thrown.cause !== undefined) error.stack += "\nCaused by: " + cut(require("npm/inspect").inspect(thrown.cause));
     } else {
       error.message = cut(typeof thrown === "string" ? thrown : require("npm/inspect").inspect(thrown));

@@ -133,6 +133,7 @@ const fs = {
 
   write(fd, data, ...rest) {
     const text = typeof data === "string";
+    if (typeof rest[0] === "object" && rest[0]) rest = [rest[0].offset, rest[0].length, rest[0].position];
     const position = text ? rest[0] : rest[2];
     const bytes = text ? bytesOf(data, rest[1]) : bytesOf(data).subarray(rest[0] ?? 0).subarray(0, rest[1] ?? undefined);
     if (fd === 1 || fd === 2) {
@@ -190,7 +191,7 @@ const fs = {
     request("copyfile", "copy", from, { to: pathOf(to), exclusive: (mode & constants.COPYFILE_EXCL) > 0 });
   },
   cp(from, to, options = {}) {
-    const { recursive = false, force = true, filter } = options;
+    const { recursive = false, force = true, errorOnExist = false, filter } = options;
     [from, to] = [pathOf(from), pathOf(to)];
     if (filter && !filter(from, to)) return;
     const info = request("cp", "stat", from);
@@ -205,6 +206,8 @@ const fs = {
       if (info.type === "file") return fs.copyFile(from, to);
       fs.rm(to, { force: true });
       fs.symlink(info.target, to);
+    } else if (errorOnExist) {
+      throw failure("file_exists", "cp", to);
     }
   },
 

@@ -48,9 +48,10 @@ fs.createReadStream = (path, options) => {
   const { encoding, start = 0, end = Infinity, highWaterMark = 65536 } = typeof options === "string" ? { encoding: options } : (options ?? {});
   const { Buffer } = require("buffer");
   let position = start;
-  return new (require("npm/stream").Readable)({
+  return opening("Readable", () => sync.open(path), {
     encoding,
     highWaterMark,
+    /** @this {any} */
     read() {
       const bytes = require("files").read(path, position, Math.min(highWaterMark, end + 1 - position));
       position += bytes.length;
@@ -61,26 +62,43 @@ fs.createReadStream = (path, options) => {
 
 /** @param {unknown} path @param {any} [options] */
 fs.createWriteStream = (path, options) => {
-  /** @type {number | undefined} */
-  let fd;
-  /** @param {Function} done @param {() => void} step */
-  const then = (done, step) => {
-    try {
-      step();
-    } catch (error) {
-      return done(error);
-    }
-    done();
-  };
-  return new (require("npm/stream").Writable)({
-    construct: (/** @type {Function} */ done) => then(done, () => (fd = sync.open(path, options?.flags ?? "w", options?.mode))),
-    write: (/** @type {Uint8Array} */ bytes, /** @type {string} */ _, /** @type {Function} */ done) => then(done, () => sync.write(fd, bytes)),
-    destroy(/** @type {unknown} */ error, /** @type {Function} */ done) {
-      if (fd) sync.close(fd);
-      done(error);
+  let position = options?.start;
+  return opening("Writable", () => sync.open(path, options?.flags ?? "w", options?.mode), {
+    defaultEncoding: typeof options === "string" ? options : options?.encoding,
+    /** @this {any} @param {Uint8Array} bytes @param {string} _ @param {Function} done */
+    write(bytes, _, done) {
+      then(done, () => sync.write(this.fd, bytes, 0, bytes.length, position));
+      if (position !== undefined) position += bytes.length;
     },
   });
 };
+
+/** Tells a stream's callback how a step went. @param {Function} done @param {() => void} step */
+function then(done, step) {
+  try {
+    step();
+  } catch (error) {
+    return done(error);
+  }
+  done();
+}
+
+/** Makes a stream that opens its file, says so, and closes it. @param {string} kind @param {() => number} open @param {object} methods */
+function opening(kind, open, methods) {
+  const stream = new (require("npm/stream")[kind])({
+    ...methods,
+    construct: (/** @type {Function} */ done) =>
+      then(done, () => {
+        stream.emit("open", (stream.fd = open()));
+        stream.emit("ready");
+      }),
+    destroy(/** @type {unknown} */ error, /** @type {Function} */ done) {
+      if (stream.fd) sync.close(stream.fd);
+      done(error);
+    },
+  });
+  return stream;
+}
 
 fs.watch = fs.watchFile = () => {
   throw new Error("fs.watch is not available inside a run. Watch from outside, with GET /v1/sandboxes/{name}/watch.");

@@ -55,7 +55,14 @@ function sourceOf(path) {
 
 /** @param {Unit} unit @param {string} source */
 function compileModule(unit, source) {
-  const [id, ...specifiers] = native(4, source, unit.path);
+  let compiled;
+  try {
+    compiled = native(4, source, unit.path);
+  } catch {
+    // This V8 knows import attributes by their old keyword.
+    compiled = native(4, source.replace(/(from\s*(["'])[^"'\n]*\2\s*)with(?=\s*\{)/g, "$1assert"), unit.path);
+  }
+  const [id, ...specifiers] = compiled;
   byId.set((unit.id = id), unit);
   return specifiers;
 }

@@ -30,7 +30,7 @@ module.exports = (value, limit) => {
     json = stringify(value, check) ?? "null";
   } catch {
     try {
-      value = require("npm/inspect").inspect(value, { depth: 6 });
+      value = require("npm/inspect").inspect(value, { depth: null, maxArrayLength: null, maxStringLength: null });
     } catch (error) {
       return require("errors").report(error);
     }

@@ -1,7 +1,8 @@
 // The global crypto object: random values, digests and HMAC.
 "use strict";
 
-const { createHash, createHmac, getRandomValues, randomUUID, timingSafeEqual } = require("crypto");
+const nodeCrypto = require("crypto");
+const { createHash, createHmac, getRandomValues, randomUUID, timingSafeEqual } = nodeCrypto;
 const { bytesOf } = require("buffer");
 
 const nameOf = (/** @type {any} */ algorithm) => String(algorithm?.name ?? algorithm).toUpperCase();
@@ -37,4 +38,4 @@ const subtle = {
 for (const name of "encrypt decrypt generateKey deriveKey deriveBits exportKey wrapKey unwrapKey".split(" ")) subtle[name] = () => Promise.reject(unsupported());
 
 // Models use the global as they would node:crypto, so it has both sets of names.
-exports.crypto = Object.assign(Object.create(require("crypto"), { subtle: { value: subtle, enumerable: true } }), { getRandomValues, randomUUID });
+exports.crypto = Object.assign(Object.create(nodeCrypto, { subtle: { value: subtle, enumerable: true } }), { getRandomValues, randomUUID });

@@ -60,6 +60,8 @@ interface Run extends Start {
 /** What boot.js shares with the libraries, as require("runtime"). */
 interface Runtime {
   native: Native;
+  /** The real global object. A library's globalThis is a view with the built-ins intact. */
+  global: any;
   run: Run;
   call(name: string, args?: unknown, body?: string | ArrayBufferView): any;
   write(stream: "stdout" | "stderr", data: string | ArrayBufferView): void;

@@ -1,3 +1,2 @@
-// The type of every bundle in generated/.
-declare const bundle: any;
-export = bundle;
+// The bundles in generated/ have no types.
+declare module "npm/*";

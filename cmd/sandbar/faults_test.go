@@ -1,0 +1,165 @@
+package main
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	seccomp "github.com/elastic/go-seccomp-bpf"
+	"github.com/prometheus/procfs"
+
+	"github.com/sandbar-edge/sandbar/internal/rig"
+)
+
+func TestTwentyKillsDuringWritesLoseNothingAcknowledged(t *testing.T) {
+	u := newUser(t)
+	var writers rig.Writers
+	for round := range 21 {
+		s := u.dev()
+		if err := rig.Check(s.API, writers.Acknowledged()); err != nil {
+			t.Fatalf("after kill %d: %v", round, err)
+		}
+		target, stop := writers.Total.Load()+8+int64(round), writers.Start(s.API)
+		rig.Eventually(t, "writes", func() bool { return writers.Total.Load() > target })
+		workers := s.workers()
+		s.stop(syscall.SIGKILL)
+		stop()
+		for _, worker := range workers {
+			rig.Eventually(t, "the workers to follow their node", func() bool { _, err := os.Readlink(worker + "/exe"); return err != nil })
+		}
+	}
+}
+
+func noise(n int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{byte(n >> 20)}), n) }
+
+func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
+	u := newUser(t)
+	cmd := u.shell("mkdir disk; mount -t tmpfs -o size=200m none disk; exec " + dev + " --data disk/data")
+	self := func(id int) []syscall.SysProcIDMap { return []syscall.SysProcIDMap{{HostID: id, Size: 1}} }
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS, UidMappings: self(os.Getuid()), GidMappings: self(os.Getgid())}
+	s := u.serve(cmd)
+	upload := func(name string, size int64) int {
+		response, err := s.Open("PUT S/"+name+"/files?path=f", noise(size))
+		if err != nil { // the node answered, and closed, before the body was sent
+			return 0
+		}
+		response.Body.Close()
+		return response.StatusCode
+	}
+	s.Do(204, "PUT S/kept/files?path=f", "confirmed")
+	if upload("large", 100<<20) != 204 || upload("kept", 101<<20) == 204 {
+		t.Fatal("100 MiB should fit once, and not twice")
+	}
+	// Another program takes all that is left, the reserve included.
+	hog, _ := os.Create(fmt.Sprintf("/proc/%d/cwd/disk/hog", s.cmd.Process.Pid))
+	defer hog.Close()
+	if _, err := io.Copy(hog, noise(1<<30)); !strings.Contains(fmt.Sprint(err), "no space") {
+		t.Fatal(err)
+	}
+	rig.Eventually(t, "a refusal", func() bool {
+		io.Copy(hog, noise(1<<30))
+		return s.Try("PUT S/kept/files?path=g", "more").Get("code") == "disk_full"
+	})
+	s.Run("kept", "try { require('fs').writeFileSync('f', 'lost') } catch (e) { e.code }").Has("result", "ENOSPC")
+	s.Do(200, "POST S/kept/sleep", "")
+	s.Do(200, "GET S/kept/files?path=f", "").Is("confirmed")
+	s.Do(204, "DELETE S/large", "")
+	rig.Eventually(t, "room", func() bool { return upload("kept", 1<<20) == 204 })
+}
+
+func TestAGibibyteGoesInAndOutInLittleMemory(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow; make test-full runs it")
+	}
+	s := newUser(t).dev()
+	node, _ := procfs.NewProc(s.cmd.Process.Pid)
+	before, _ := node.NewStatus()
+	sent, got := sha256.New(), sha256.New()
+	if response, err := s.Open("PUT S/a/files?path=f", io.TeeReader(noise(1<<30), sent)); err != nil || response.StatusCode != 204 {
+		t.Fatal(response, err)
+	}
+	response, err := s.Open("GET S/a/files?path=f", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	io.Copy(got, response.Body)
+	after, _ := node.NewStatus()
+	if extra := (after.VmHWM - before.VmRSS) >> 20; string(sent.Sum(nil)) != string(got.Sum(nil)) || extra >= 200 {
+		t.Errorf("sent %x and got %x, with %d MiB more memory", sent.Sum(nil), got.Sum(nil), extra)
+	}
+}
+
+// execForbidding becomes a command on a host that lacks some system calls, or with
+// "userns", forbids user namespaces as container runtimes do.
+func execForbidding(calls, command []string) {
+	group := seccomp.SyscallGroup{Action: seccomp.ActionErrno | seccomp.Action(syscall.ENOSYS)}
+	for _, call := range calls {
+		if call != "userns" {
+			group.Names = append(group.Names, call)
+			continue
+		}
+		group.NamesWithCondtions = []seccomp.NameWithConditions{{Name: "clone", Conditions: seccomp.ArgumentConditions{{Operation: seccomp.BitsSet, Value: syscall.CLONE_NEWUSER}}}}
+	}
+	policy := seccomp.Policy{DefaultAction: seccomp.ActionAllow, Syscalls: []seccomp.SyscallGroup{group}}
+	if err := seccomp.LoadFilter(seccomp.Filter{NoNewPrivs: true, Flag: seccomp.FilterFlagTSync, Policy: policy}); err != nil {
+		panic(err)
+	}
+	path, _ := exec.LookPath(command[0])
+	panic(syscall.Exec(path, command, os.Environ()))
+}
+
+func TestEachHostGetsTheBestJailThatItAllows(t *testing.T) {
+	self, _ := os.Executable()
+	for forbidden, jail := range map[string]string{"userns": "landlock", "userns landlock_create_ruleset": "seccomp", "seccomp": "none"} {
+		u := newUser(t)
+		host := fmt.Sprintf("TEST_FORBID=%q exec %s ", forbidden, self)
+		s := u.serve(u.shell(host + dev))
+		s.Run("a", "6 * 7").Has("result", "42")
+		if out := s.output(); !strings.Contains(out, "jail: "+jail) || strings.Contains(out, "NOT JAILED") != (jail == "none") {
+			t.Errorf("without %s:\n%s", forbidden, out)
+		}
+		if node := "SANDBAR_TOKEN=t " + host + "sandbar node --name n --region r --data d --listen 127.0.0.1:0"; jail == "none" {
+			u.sh(node+" --bootstrap", 2, "--insecure-no-jail")
+			u.sh(node+" --insecure-no-jail", 2, "pass --bootstrap") // it got past the jail
+		}
+	}
+}
+
+func TestWorkersAreJailedForRootAndForAnOrdinaryUser(t *testing.T) {
+	users := []int{os.Getuid()}
+	if users[0] == 0 {
+		users = append(users, 4321)
+	}
+	for _, id := range users {
+		u := newUser(t)
+		u.env = append(u.env, "PRIVATE=secret")
+		cmd := u.shell("exec " + dev)
+		if id != os.Getuid() {
+			os.Chown(u.home, id, id)
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(id), Gid: uint32(id)}}
+		}
+		s := u.serve(cmd)
+		s.Run("a", "[process.env, new Intl.NumberFormat('de').format(0.5)]").Has("result", "[map[] 0,5]")
+		if !strings.Contains(s.output(), "jail: namespaces") {
+			t.Error(s.output())
+		}
+		// Spares may still be starting.
+		rig.Eventually(t, "every worker to be confined", func() bool {
+			for _, worker := range s.workers() {
+				status, _ := os.ReadFile(worker + "/status")
+				env, _ := os.ReadFile(worker + "/environ")
+				root, _ := os.ReadDir(worker + "/root")
+				if !strings.Contains(string(status), "Seccomp:\t2") || strings.Contains(string(status), "Uid:\t0\t") || strings.Contains(string(env), "secret") || len(root) > 0 {
+					return false
+				}
+			}
+			return len(s.workers()) > 0
+		})
+	}
+}

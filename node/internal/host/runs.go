@@ -1,0 +1,156 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates"
+)
+
+// A life is what a restart or maxLifetime ends: runs, and their variables.
+type life struct {
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	ready chan struct{} // closed once the life before it is over
+	runs  sync.WaitGroup
+	born  time.Time // at its first run; guarded by the host's mutex
+}
+
+func newLife(session context.Context) *life {
+	l := &life{ready: make(chan struct{})}
+	l.ctx, l.end = context.WithCancelCause(session)
+	return l
+}
+
+// join counts a run into the present life.
+func (s *session) join() *life {
+	s.h.mu.Lock()
+	defer s.h.mu.Unlock()
+	if s.life.runs.Add(1); s.life.born.IsZero() {
+		s.life.born = time.Now()
+	}
+	return s.life
+}
+
+// variables are what a sandbox keeps between runs.
+type variables struct {
+	isolate *isolates.Isolate
+	tenant  isolates.Tenant
+	life    context.Context
+}
+
+// withTurn calls do when it is first in the queue.
+func (s *session) withTurn(ctx context.Context, do func() error) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
+		return sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
+	}
+	return do()
+}
+
+func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Result, err error) {
+	s.runs.RLock()
+	defer s.runs.RUnlock()
+	s.running.Add(1)
+	defer s.running.Add(-1)
+	life := s.join()
+	defer life.runs.Done()
+	ctx, release := within(ctx, life.ctx)
+	defer release()
+	select {
+	case <-life.ready:
+	case <-ctx.Done():
+	}
+
+	execute := func() error {
+		spec, tenant := s.record().Spec, isolates.Tenant{Namespace: s.fence.Namespace}
+		if spec.Isolation == "process" {
+			tenant.Alone = s.fence.ID
+		}
+		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
+		job.Files = func() sandbox.Workspace { return s.files }
+		job.FilesVersion = fmt.Sprint(s.files.Version())
+		if job.Run.Fresh {
+			result, err = s.h.Isolates.RunOnce(ctx, tenant, job)
+		} else {
+			result, err = s.runKept(ctx, variables{tenant: tenant, life: life.ctx}, job)
+		}
+		result.Generation = s.record().Generation
+		return err
+	}
+	if job.Run.Fresh && ctx.Err() == nil {
+		err = execute()
+	} else {
+		err = s.withTurn(ctx, execute)
+	}
+	if err != nil {
+		return result, err
+	}
+	return result, s.confirm()
+}
+
+// runKept needs the turn.
+func (s *session) runKept(ctx context.Context, want variables, job isolates.Job) (_ sandbox.Result, err error) {
+	if err := s.dropVariables(func(v *variables) bool { return v.stale() || v.tenant != want.tenant }); err != nil {
+		return sandbox.Result{}, err
+	}
+	v := s.variables.Load()
+	if v == nil {
+		if want.isolate, err = s.h.Isolates.Isolate(want.tenant); err != nil {
+			return sandbox.Result{}, err
+		}
+		v = &want
+		s.variables.Store(v)
+	}
+	result, err := v.isolate.Run(ctx, job)
+	return result, errors.Join(err, s.dropVariables(func(v *variables) bool { return v.isolate.Lost() }))
+}
+
+func (v *variables) stale() bool { return v.isolate.Lost() || v.life.Err() != nil }
+
+// dropVariables ends the variables if they are due, and raises the generation. It
+// needs the turn.
+func (s *session) dropVariables(due func(*variables) bool) error {
+	v := s.variables.Load()
+	if v == nil || !due(v) {
+		return nil
+	}
+	v.isolate.Close()
+	if _, err := s.h.Registry.Reset(s.fence); err != nil {
+		return err // they stay, lost, so that the generation rises before the next run
+	}
+	s.variables.Store(nil)
+	return nil
+}
+
+// restart cancels the runs in progress, waits for them and drops the variables.
+// No new run starts until then, or until between has returned, if it is set.
+func (s *session) restart(why string, between func() error) error {
+	next := newLife(s.ctx)
+	defer close(next.ready)
+	s.h.mu.Lock()
+	ended := s.life
+	s.life = next
+	s.h.mu.Unlock()
+	ended.end(errors.New(why))
+	<-ended.ready
+	ended.runs.Wait()
+	if err := s.dropStale(); err != nil || between == nil {
+		return err
+	}
+	return between()
+}
+
+func (s *session) dropStale() error {
+	s.runs.RLock()
+	defer s.runs.RUnlock()
+	return s.withTurn(s.ctx, func() error { return s.dropVariables((*variables).stale) })
+}
