@@ -40,6 +40,7 @@ generate: $(RUNTIME)/node_modules
 bench: build $(WORKERD)/node_modules
 	bin/sandbar-bench isolates --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
 	bin/sandbar-bench files
+	bin/sandbar-bench limits
 	bin/sandbar-bench density
 
 toolchain:

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"io"
+	"sync"
 	"testing"
 
 	"github.com/sandbar-edge/sandbar/internal/rig"
@@ -82,4 +84,23 @@ func TestTheAuditLogSaysWhoRanWhat(t *testing.T) {
 	admin.Do(200, "GET /v1/audit", "").Has("events.#", "0")
 	admin.Do(200, "PUT /v1/namespaces/acme", `{"auditRetention": "1ns"}`)
 	admin.Do(200, log, "").Has("events.#", "0")
+}
+
+func TestBodiesThatANamespaceHasInProgressAreBounded(t *testing.T) {
+	admin := start(t)
+	acme, _ := grant(admin, `{"namespace": "acme"}`)
+	var senders sync.WaitGroup
+	endless, hangUp := io.Pipe()
+	for range 16 { // each may yet be 16 MiB, so eight fill the namespace
+		senders.Go(func() {
+			if response, err := acme.Open("POST /v1/run", io.NopCloser(endless)); err == nil {
+				response.Body.Close()
+			}
+		})
+	}
+	rig.Eventually(t, "a refusal", func() bool { return acme.Try("POST /v1/run", `{"code": "1"}`).Status == 429 })
+	admin.Do(200, "POST /v1/run", `{"code": "1"}`)
+	hangUp.Close()
+	senders.Wait()
+	rig.Eventually(t, "room", func() bool { return acme.Try("POST /v1/run", `{"code": "1"}`).Status == 200 })
 }

@@ -81,9 +81,9 @@ func startWorkerd(ctx context.Context) (*server, error) {
 }
 
 func (s *server) stop() {
-	for _, proc := range s.processes() { // npm's workerd is a script that starts the real one
-		syscall.Kill(proc.PID, syscall.SIGKILL)
-	}
+	client.CloseIdle() // workerd waits for its connections
+	s.cmd.Process.Signal(syscall.SIGTERM)
+	defer time.AfterFunc(30*time.Second, func() { s.cmd.Process.Kill() }).Stop()
 	s.cmd.Wait()
 	os.RemoveAll(s.dir)
 }

@@ -24,6 +24,9 @@ type Client struct {
 
 var transport = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 256}}
 
+// CloseIdle closes the connections that are kept for reuse.
+func CloseIdle() { transport.CloseIdleConnections() }
+
 // Sandbox returns the path of a sandbox.
 func Sandbox(name string) string {
 	return "/v1/sandboxes/" + strings.ReplaceAll(url.PathEscape(name), ".", "%2E")

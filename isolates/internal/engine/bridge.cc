@@ -363,18 +363,19 @@ Library* find_library(std::string name) {
   return library;
 }
 
-Local compile_library(const std::string& name) {
-  Library* found = find_library(name);
-  if (!found) return fail("no such library");
-  Library& library = *found;
+Local compile_source(const std::string& name, Library& library, CachedData* cache) {
   Source source{NewExternalString(current->isolate, &library.source), text(("sandbar:" + name).c_str())};
   CachedData view{};
-  if (CachedData* cache = library.cache) {
-    view = {cache->data, cache->length, false, 0};
-    source.cache = &view;
-  }
-  Local function = compile_function(&source, {"exports", "require", "module"}, source.cache ? kConsumeCodeCache : kEagerCompile);
-  if (function && !library.cache) library.cache = CreateCodeCache(function);
+  if (cache) source.cache = &(view = {cache->data, cache->length, false, 0});
+  Local function = compile_function(&source, {"exports", "require", "module"}, cache ? kConsumeCodeCache : 0);
+  return view.rejected ? fail("V8 rejected the code cache") : function;
+}
+
+Local compile_library(const std::string& name) {
+  Library* library = find_library(name);
+  if (!library) return fail("no such library");
+  Local function = compile_source(name, *library, library->cache);
+  if (function && !library->cache) library->cache = CreateCodeCache(function);
   return function;
 }
 
@@ -564,23 +565,26 @@ void sb_started(void) {
   default_allocator = metered;
 }
 
-const char* sb_code_cache(const char* name, size_t name_len, size_t* len) {
-  Library* library = find_library(std::string(name, name_len));
-  CachedData* cache = library ? library->cache.load() : nullptr;
-  *len = cache ? cache->length : 0;
-  return cache ? reinterpret_cast<const char*>(cache->data) : nullptr;
-}
-
 void sb_set_code_cache(const char* name, size_t name_len, const char* data, size_t len) {
   if (Library* library = find_library(std::string(name, name_len))) {
     library->cache = new CachedData{reinterpret_cast<const uint8_t*>(data), int(len), false, 0};
   }
 }
 
-void sb_compile(sb_box* box, const char* name, size_t name_len) {
+const char* sb_compile(sb_box* box, const char* name, size_t name_len, size_t* len) {
   Entry entry(box);
   TryCatch caught;
-  compile_library(std::string(name, name_len));
+  std::string key(name, name_len);
+  Library* library = find_library(key);
+  if (!library) return nullptr;
+  // CompileFunction has no eager mode, and a cache records the flags that it was made under.
+  SetFlags("--no-lazy");
+  Local function = compile_source(key, *library, nullptr);
+  SetFlags("--lazy");
+  if (!function) return nullptr;
+  CachedData* cache = library->cache = CreateCodeCache(function);
+  *len = cache->length;
+  return reinterpret_cast<const char*>(cache->data);
 }
 
 sb_box* sb_begin(uintptr_t handle) {

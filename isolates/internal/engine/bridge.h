@@ -22,9 +22,8 @@ enum {
 
 void sb_prepare(void);
 void sb_started(void);
-const char* sb_code_cache(const char* name, size_t name_len, size_t* len);
 void sb_set_code_cache(const char* name, size_t name_len, const char* data, size_t len);
-void sb_compile(sb_box* box, const char* name, size_t name_len);
+const char* sb_compile(sb_box* box, const char* name, size_t name_len, size_t* len);
 
 sb_box* sb_begin(uintptr_t handle);
 int sb_boot(sb_box* box, void* isolate, const char* library, size_t len);

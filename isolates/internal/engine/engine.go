@@ -61,21 +61,19 @@ func Start(libraries func(name string) ([]byte, error)) {
 	C.sb_started()
 }
 
-// CodeCache returns the bytecode of a library that has been loaded, or nil.
-func CodeCache(name string) []byte {
-	var n C.size_t
-	data := C.sb_code_cache(chars(name), C.size_t(len(name)), &n)
-	return bytes.Clone(view(data, n))
-}
-
 // SetCodeCache spares this process the compiling of a library. The bytecode must
 // come from a process that has run no tenant's code, since V8 trusts it.
 func SetCodeCache(name string, cache []byte) {
 	C.sb_set_code_cache(chars(name), C.size_t(len(name)), (*C.char)(C.CBytes(cache)), C.size_t(len(cache)))
 }
 
-// Compile makes the bytecode of a library, without running it.
-func (i *Isolate) Compile(name string) { C.sb_compile(i.box, chars(name), C.size_t(len(name))) }
+// Compile returns the bytecode of every function in a library, without running it.
+// It changes a flag of V8's for a moment, so no other isolate may be running.
+func (i *Isolate) Compile(name string) []byte {
+	var n C.size_t
+	data := C.sb_compile(i.box, chars(name), C.size_t(len(name)), &n)
+	return bytes.Clone(view(data, n))
+}
 
 // Trim returns the memory of disposed isolates to the kernel.
 func Trim() { C.sb_trim() }

@@ -53,7 +53,6 @@ struct Source {
 
 constexpr int kOriginIsModule = 1 << 3;
 constexpr int kConsumeCodeCache = 1;
-constexpr int kEagerCompile = 2;
 constexpr int kReadWrite = 2;
 constexpr int kReplaceInvalidUtf8 = 8;
 constexpr int kNoNullTermination = 2;
@@ -86,6 +85,7 @@ using OOMCallback = void (*)(const char*, const void*);
 
 #define V8_FN(result, name, params, symbol) extern "C" result name params asm(symbol)
 
+V8_FN(void, SetFlags, (const char*), "_ZN2v82V818SetFlagsFromStringEPKc");
 V8_FN(void, SetEntropySource, (bool (*)(unsigned char*, size_t)), "_ZN2v82V816SetEntropySourceEPFbPhmE");
 V8_FN(void, SetProcessOOMHandler, (OOMCallback), "_ZN2v82V827SetFatalMemoryErrorCallbackEPFvPKcRKNS_10OOMDetailsEE");
 V8_FN(void, SetPrintStackTrace, (void (*)()), "_ZN2v84base18SetPrintStackTraceEPFvvE");

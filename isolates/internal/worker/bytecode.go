@@ -20,8 +20,7 @@ func (w *worker) compile() (wire.Message, error) {
 	var lengths []int
 	var all []byte
 	for _, name := range common {
-		isolate.Compile(name)
-		cache := engine.CodeCache(name)
+		cache := isolate.Compile(name)
 		lengths, all = append(lengths, len(cache)), append(all, cache...)
 	}
 	return wire.With(lengths, all), nil

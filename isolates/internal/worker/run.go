@@ -78,7 +78,8 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	}
 	r.answer(outcome, result)
 
-	if !keep || !wasKept {
+	// Most workers that hold one sandbox never get a second.
+	if !keep || !wasKept && w.keeping() > 1 {
 		// Yield the core to the answer before tidying up.
 		if len(w.fresh.idle) > 0 {
 			time.Sleep(time.Millisecond)

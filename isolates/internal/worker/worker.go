@@ -95,6 +95,12 @@ func (w *worker) keep(number uint64, isolate *engine.Isolate) {
 	w.kept[number] = isolate
 }
 
+func (w *worker) keeping() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.kept)
+}
+
 func (w *worker) dispose(isolate *engine.Isolate) {
 	isolate.Dispose()
 	w.trim.Reset(200 * time.Millisecond)

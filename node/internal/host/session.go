@@ -37,8 +37,9 @@ type session struct {
 
 func (h *Host) wake(key sandbox.Key, create bool) (*session, error) {
 	record, err := h.record(key)
+	created := false
 	if err != nil && create {
-		record, _, err = h.Registry.Create(key, sandbox.Spec{}, true)
+		record, created, err = h.Registry.Create(key, sandbox.Spec{}, true)
 	}
 	if err != nil {
 		return nil, err
@@ -68,10 +69,13 @@ func (h *Host) wake(key sandbox.Key, create bool) (*session, error) {
 		return nil, err
 	}
 	if !record.Awake {
-		if _, err := h.Registry.Wake(s.fence); err != nil {
-			s.files.Close()
-			return nil, err
-		}
+		_, err = h.Registry.Wake(s.fence)
+	} else if !created { // its last sleep was never recorded
+		_, err = h.Registry.Reset(s.fence)
+	}
+	if err != nil {
+		s.files.Close()
+		return nil, err
 	}
 	s.ctx, s.cancel = context.WithCancelCause(owning)
 	s.life = newLife(s.ctx)

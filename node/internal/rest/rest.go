@@ -4,6 +4,7 @@ package rest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -159,6 +160,10 @@ func register[I, O any](d *door, r route, handle func(context.Context, *I) (*O, 
 	for _, change := range adjust {
 		change(&operation)
 	}
+	if _, parsed := reflect.TypeFor[I]().FieldByName("Body"); parsed {
+		operation.MaxBodyBytes = cmp.Or(operation.MaxBodyBytes, maxBodyBytes)
+		operation.Middlewares = huma.Middlewares{d.holding}
+	}
 	huma.Register(d.api, operation, func(ctx context.Context, in *I) (*O, error) {
 		out, err := handle(ctx, in)
 		if err != nil {
@@ -166,6 +171,21 @@ func register[I, O any](d *door, r route, handle func(context.Context, *I) (*O, 
 		}
 		return out, nil
 	})
+}
+
+// maxBodyBytes bounds the JSON bodies other than a run's.
+const maxBodyBytes = 1 << 20
+
+// holding refuses a JSON body, before it is read, if there is no room for it.
+func (d *door) holding(hc huma.Context, next func(huma.Context)) {
+	r, w := humago.Unwrap(hc)
+	size, limit := r.ContentLength, hc.Operation().MaxBodyBytes
+	if size < 0 || size > limit {
+		size = limit
+	}
+	if err := d.Holding(caller(hc.Context()), size, func() { next(hc) }); err != nil {
+		writeProblem(w, err)
+	}
 }
 
 func content[T any](d *door, mediaType string) map[string]*huma.MediaType {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -18,9 +17,6 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/placement"
 )
-
-// maxRequests bounds the requests in progress on a node, in all namespaces.
-const maxRequests = 8192
 
 // A Service is a node's operations.
 type Service struct {
@@ -32,9 +28,7 @@ type Service struct {
 	Metrics  *metrics.Metrics
 	Log      *slog.Logger
 
-	mu       sync.Mutex
-	requests map[string]int // in progress, by namespace
-	total    int
+	requests, bodies tally // in progress
 }
 
 // A Caller is a principal at an address.
@@ -122,36 +116,6 @@ func authorise(c Caller, r op.Request) error {
 		return cmp.Or(c.May(auth.Read, r.Key.Name), c.May(auth.Write, r.Name))
 	}
 	return c.May(scopes[r.Kind], r.Key.Name)
-}
-
-// admitted calls do if the namespace and the node have room, for as long as the
-// caller's token lasts.
-func (s *Service) admitted(ctx context.Context, c Caller, do func(context.Context) error) error {
-	limit := s.Registry.Policy(c.Namespace).MaxRequests
-	inNamespace, onNode := s.count(c.Namespace, 1)
-	defer s.count(c.Namespace, -1)
-	switch {
-	case inNamespace > limit:
-		return sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", c.Namespace, limit)
-	case onNode > maxRequests:
-		return sandbox.Overloaded.Errorf("the node has its limit of %d requests in progress; try again", maxRequests)
-	}
-	ctx, done := s.Tokens.While(ctx, c.Principal)
-	defer done()
-	return do(ctx)
-}
-
-func (s *Service) count(namespace string, change int) (inNamespace, onNode int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.requests == nil {
-		s.requests = map[string]int{}
-	}
-	s.total += change
-	if s.requests[namespace] += change; s.requests[namespace] == 0 {
-		delete(s.requests, namespace)
-	}
-	return s.requests[namespace], s.total
 }
 
 // outcome names how an operation ended, and logs a failure that is the node's.

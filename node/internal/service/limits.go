@@ -1,0 +1,64 @@
+package service
+
+import (
+	"context"
+	"sync"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const (
+	// maxRequests bounds the requests in progress on a node, in all namespaces.
+	maxRequests = 8192
+	// A body that is parsed whole takes a few times its size until it is answered.
+	maxBodyBytesInNamespace = 128 << 20
+	maxBodyBytesOnNode      = 512 << 20
+)
+
+// A tally counts something that is in use, by namespace.
+type tally struct {
+	mu    sync.Mutex
+	used  map[string]int64
+	total int64
+}
+
+func (t *tally) add(namespace string, change int64) (inNamespace, onNode int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.used == nil {
+		t.used = map[string]int64{}
+	}
+	t.total += change
+	if t.used[namespace] += change; t.used[namespace] == 0 {
+		delete(t.used, namespace)
+	}
+	return t.used[namespace], t.total
+}
+
+// Holding calls do if there is room for a door to hold a request's body in memory.
+func (s *Service) Holding(c Caller, bytes int64, do func()) error {
+	inNamespace, onNode := s.bodies.add(c.Namespace, bytes)
+	defer s.bodies.add(c.Namespace, -bytes)
+	if inNamespace > maxBodyBytesInNamespace || onNode > maxBodyBytesOnNode {
+		return sandbox.Overloaded.Errorf("requests in progress hold their limit of %d MiB in a namespace, or %d MiB on the node; try again", maxBodyBytesInNamespace>>20, maxBodyBytesOnNode>>20)
+	}
+	do()
+	return nil
+}
+
+// admitted calls do if the namespace and the node have room, for as long as the
+// caller's token lasts.
+func (s *Service) admitted(ctx context.Context, c Caller, do func(context.Context) error) error {
+	limit := s.Registry.Policy(c.Namespace).MaxRequests
+	inNamespace, onNode := s.requests.add(c.Namespace, 1)
+	defer s.requests.add(c.Namespace, -1)
+	switch {
+	case inNamespace > int64(limit):
+		return sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", c.Namespace, limit)
+	case onNode > maxRequests:
+		return sandbox.Overloaded.Errorf("the node has its limit of %d requests in progress; try again", maxRequests)
+	}
+	ctx, done := s.Tokens.While(ctx, c.Principal)
+	defer done()
+	return do(ctx)
+}
