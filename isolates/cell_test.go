@@ -42,7 +42,8 @@ func TestACellMeansTheSameWithAndWithoutASandbox(t *testing.T) {
 		{"process.exit(0); 1", "null"},
 		{"try { process.exit(3) } catch {}", "!exception: process.exit(3)"},
 		{"const a = 1; a = 2", "!exception: Assignment to constant"},
-		{"b; const b = 1", "!exception: ReferenceError"},
+		{"const n = 1; [n] = [2]", "!exception: Assignment to constant"},
+		{"const n = 1; (() => { let n = 2; n++ })(); n", "1"},
 		{"1\n\nnull.x", "!exception: cell-1.js:3:6"},
 		{"import 'fs'\nconst f = () => {\n  throw new RangeError('no')\n}\nawait 0; f()", "!exception: cell-1.js:3:9"},
 		{"throw 'text'", "!exception: text"},
@@ -80,6 +81,8 @@ func TestNamesStayAndMayBeDeclaredAgainAsAnything(t *testing.T) {
 	n := newNotebook(t)
 	n.want("const kept = 1; let reset = 2", "null")
 	n.want("kept = 2", "!exception: constant")
+	n.want("kept++", "!exception: constant")
+	n.want("'value' in Object.getOwnPropertyDescriptor(globalThis, 'kept')", "true")
 	n.want("const kept = missing()", "!exception: missing")
 	n.want("let reset; [kept, reset]", "[1,null]")
 }

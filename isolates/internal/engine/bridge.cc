@@ -55,7 +55,7 @@ struct sb_box {
   std::string answer;
   int answer_kind = SB_TEXT;
 
-  size_t limit = 64 << 20;
+  size_t limit = 128 << 20;
   size_t refused_size = 0;
   bool must_allocate = false;
   bool heap_extended = false;

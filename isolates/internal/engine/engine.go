@@ -23,8 +23,9 @@ import (
 	v8 "rogchap.com/v8go"
 )
 
-// initialHeapMB is the heap limit that an isolate is born with. Arm moves it.
-const initialHeapMB = 64
+// initialHeapMB is the heap limit that an isolate is born with, here and in
+// sb_box. Arm moves it; V8 collects everything before it lets a limit rise.
+const initialHeapMB = 128
 
 var flags = []string{
 	// Collection and compilation stay on the tenant's thread, where they are metered.

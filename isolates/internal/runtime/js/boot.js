@@ -190,6 +190,7 @@ function start(request) {
   hadInput = run.input !== undefined;
 
   const { cell } = run;
+  if (run.tentative && runtime.mayAssignConstant?.(cell.code)) return "rewrite";
   const name = `cell-${cells + 1}.${run.sourceMap ? "ts" : "js"}`;
   if (run.sourceMap) runtime.sourceMaps.set(name, run.sourceMap);
   const fail = (/** @type {unknown} */ error) => void (run.failure ??= { error });

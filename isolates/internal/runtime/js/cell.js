@@ -21,41 +21,40 @@ defineProperty(global, "$$cell", {
   },
 });
 
-/** @type {Map<string, () => unknown>} How to read each name that is now a constant or an import. */
-const fixed = new Map();
+// A constant is a plain property, since reading a getter is seven times slower. It
+// gets a guard only for the length of a run whose cell assigns to its name.
+/** @type {Set<string>} */
+const constants = new Set();
+/** @type {Map<string, () => unknown>} How to read each name that is guarded or imported. */
+const getters = new Map();
 
 function refuse() {
   throw new TypeError("Assignment to constant variable.");
 }
 
-/** Makes a name assignable again. It keeps its value, in case the cell fails. @param {string} name */
+/** Makes a name a plain property. It keeps its value, in case the cell fails. @param {string} name */
 function release(name) {
-  const read = fixed.get(name);
-  if (!read) return;
-  fixed.delete(name);
-  try {
-    defineProperty(global, name, { value: read(), writable: true });
-  } catch {
-    delete global[name]; // it never got a value
-  }
+  const read = getters.get(name);
+  if (getters.delete(name) || !(name in global)) defineProperty(global, name, { value: read?.(), writable: true, configurable: true });
 }
 
-/** Lets a name be assigned once more. One declared by `var` or `function` stays assignable. @param {string} name */
-function makeConstant(name) {
-  const before = getOwnPropertyDescriptor(global, name);
-  let known = before !== undefined;
-  let value = before?.value;
-  let open = true;
-  const get = () => {
-    if (!known) throw new ReferenceError(`Cannot access '${name}' before initialization`);
-    return value;
-  };
+/** @param {string} name @param {boolean} open Its declaration has yet to assign it. */
+function guard(name, open) {
+  let value = getOwnPropertyDescriptor(global, name)?.value;
+  const get = () => value;
   const set = (/** @type {unknown} */ first) => {
     if (!open) refuse();
-    [value, known, open] = [first, true, false];
+    [value, open] = [first, false];
   };
-  if (defineProperty(global, name, { get, set, configurable: true, enumerable: false })) fixed.set(name, get);
+  // This fails for a name that `function` has ever declared, which stays assignable.
+  if (defineProperty(global, name, { get, set, configurable: true })) getters.set(name, get);
 }
+
+runtime.onStart.push(() => {
+  for (const name of getters.keys()) if (constants.has(name)) release(name);
+});
+
+runtime.mayAssignConstant = (code) => constants.size > 0 && /=|\+\+|--/.test(code) && code.split(/[^\w$\x80-\uffff]+/).some((word) => constants.has(word));
 
 /** @param {Run} run */
 async function bindImports({ cell, sourceMap }) {
@@ -68,7 +67,7 @@ async function bindImports({ cell, sourceMap }) {
         throw new SyntaxError(`The requested module '${specifier}' does not provide an export named '${name}'`);
       }
       const get = name === "*" ? () => namespace : () => namespace[name];
-      if (defineProperty(global, local, { get, set: refuse, configurable: true })) fixed.set(local, get);
+      if (defineProperty(global, local, { get, set: refuse, configurable: true })) getters.set(local, get);
       else global[local] = get();
     }
   }
@@ -76,12 +75,12 @@ async function bindImports({ cell, sourceMap }) {
 
 /** @param {Run} run @param {() => void} evaluate @param {(error: unknown) => void} fail */
 exports.prepare = (run, evaluate, fail) => {
-  const { variables = [], constants = [], imports = [] } = run.cell;
+  const { variables = [], assigned = [], imports = [] } = run.cell;
+  const declared = new Set(run.cell.constants);
+  for (const name of variables) constants.delete(name);
+  for (const name of declared) constants.add(name);
   for (const name of variables) release(name);
-  const go = () => {
-    for (const name of constants) makeConstant(name);
-    evaluate();
-  };
-  if (imports.length === 0) go();
-  else bindImports(run).then(go).catch(fail);
+  for (const name of assigned) if (constants.has(name)) guard(name, declared.has(name));
+  if (imports.length === 0) evaluate();
+  else bindImports(run).then(evaluate).catch(fail);
 };

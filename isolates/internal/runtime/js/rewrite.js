@@ -23,6 +23,7 @@ class CellParser extends Parser {
   /** @type {any[]} */ returns = [];
   /** @type {any[]} */ metas = [];
   /** @type {any} */ literal;
+  /** @type {Set<string>} */ assigned = new Set();
 
   /** @param {string} source */
   constructor(source) {
@@ -33,6 +34,12 @@ class CellParser extends Parser {
   parseReturnStatement(node) {
     if (!this.inFunction) this.returns.push(node);
     return super.parseReturnStatement(node);
+  }
+
+  /** A target without a kind of binding is assigned to. @param {any} target @param {number} [binding] @param {any} [clashes] */
+  checkLValSimple(target, binding, clashes) {
+    if (!binding && target.type === "Identifier") this.assigned.add(target.name);
+    return super.checkLValSimple(target, binding, clashes);
   }
 
   /** @param {any} node */
@@ -82,7 +89,7 @@ function rewrite(source) {
   const { body } = parser.parse();
   const scope = parser.scopeStack[0];
   /** @type {Required<Omit<Rewritten, "failure">>} */
-  const cell = { code: "", constants: [], variables: [...scope.var, ...scope.lexical, ...scope.functions], imports: [] };
+  const cell = { code: "", constants: [], variables: [...scope.var, ...scope.lexical, ...scope.functions], assigned: [...parser.assigned], imports: [] };
 
   /** @type {[number, number, string][]} Edits at one place apply in the order made. */
   const edits = [];

@@ -29,6 +29,8 @@ interface Rewritten {
   code: string;
   constants?: string[];
   variables?: string[];
+  /** The names that it assigns to anywhere, in whatever scope. */
+  assigned?: string[];
   /** Each binding is a local name and the export behind it, or "*". */
   imports?: { specifier: string; bindings: [string, string][] }[];
   failure?: { message: string; line: number; column: number };
@@ -72,6 +74,8 @@ interface Runtime {
   onStart: (() => void)[];
   /** Gives the process's listeners a say; true if one took the event. */
   emit?: (event: string, ...args: unknown[]) => boolean;
+  /** Whether a cell has to be parsed, to learn if it assigns to a constant. */
+  mayAssignConstant?: (code: string) => boolean;
   timers?: { next(): number | undefined; fire(): void };
   syntaxErrors: WeakSet<object>;
   sourceMaps: Map<string, string>;
