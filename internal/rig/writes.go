@@ -21,7 +21,9 @@ type Writers struct {
 func version(n int64) (line string, repeats int) { return fmt.Sprintln(n), 1 + int(n%5)*20_000 }
 
 // Two writers share each sandbox, and so its commits.
-func place(writer int) (box, file string) { return fmt.Sprint("box-", writer/2), fmt.Sprint("file-", writer) }
+func place(writer int) (box, file string) {
+	return fmt.Sprint("box-", writer/2), fmt.Sprint("file-", writer)
+}
 
 // Start writes until stop is called or the node fails. Stop waits for the writers.
 func (w *Writers) Start(a API) (stop func()) {
