@@ -75,6 +75,7 @@ func TestBuiltInsNewerThanV8(t *testing.T) {
 		{"Iterator.from({ next: () => ({ value: 1 }) }).take(2).toArray()", "[1,1]"},
 		{"Array.fromAsync([Promise.resolve(1)])", "[1]"},
 		{"const b = new ArrayBuffer(4, { maxByteLength: 8 }), c = b.transfer(6); [b.detached, c.detached, c.byteLength, c.resizable, c.transferToFixedLength().resizable]", "[true,false,6,true,false]"},
+		{"Atomics.waitAsync(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5).value", `"timed-out"`},
 		{"const keys = []; for (const key in [1]) keys.push(key); keys", `["0"]`},
 	} {
 		check(t, c[0], once(t, sandbox.Run{Code: c[0]}), c[1])

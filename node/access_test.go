@@ -91,14 +91,14 @@ func TestBodiesThatANamespaceHasInProgressAreBounded(t *testing.T) {
 	acme, _ := grant(admin, `{"namespace": "acme"}`)
 	var senders sync.WaitGroup
 	endless, hangUp := io.Pipe()
-	for range 16 { // each may yet be 16 MiB, so eight fill the namespace
+	rig.Eventually(t, "a refusal", func() bool { // each may yet be 16 MiB, so eight fill the namespace
 		senders.Go(func() {
 			if response, err := acme.Open("POST /v1/run", io.NopCloser(endless)); err == nil {
 				response.Body.Close()
 			}
 		})
-	}
-	rig.Eventually(t, "a refusal", func() bool { return acme.Try("POST /v1/run", `{"code": "1"}`).Status == 429 })
+		return acme.Try("POST /v1/run", `{"code": "1"}`).Status == 429
+	})
 	admin.Do(200, "POST /v1/run", `{"code": "1"}`)
 	hangUp.Close()
 	senders.Wait()

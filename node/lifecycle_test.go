@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
@@ -58,7 +60,9 @@ func TestRestartAndDeleteEndARunInProgress(t *testing.T) {
 
 func TestMemoryPressureSleepsTheLeastRecentlyUsed(t *testing.T) {
 	cfg := config(t.TempDir())
-	cfg.MemoryLimit = 1500 << 20
+	self, _ := procfs.Self()
+	status, _ := self.NewStatus()
+	cfg.MemoryLimit = int64(status.VmRSS) + 800<<20
 	a, _ := launch(t, cfg)
 	a.Run("oldest", "var v = 1")
 	for i := 0; a.Try("GET S/oldest", "").Get("state") == "running"; i++ {

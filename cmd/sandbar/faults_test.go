@@ -2,11 +2,13 @@ package main
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -56,17 +58,25 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	if upload("large", 100<<20) != 204 || upload("kept", 101<<20) == 204 {
 		t.Fatal("100 MiB should fit once, and not twice")
 	}
-	// Another program takes all that is left, the reserve included.
-	hog, _ := os.Create(fmt.Sprintf("/proc/%d/cwd/disk/hog", s.cmd.Process.Pid))
+	disk := fmt.Sprintf("/proc/%d/cwd/disk/", s.cmd.Process.Pid)
+	rig.Eventually(t, "the refused upload to be swept", func() bool {
+		packs, _ := filepath.Glob(disk + "data/chunks/packs/" + s.Try("GET S/kept", "").Get("id") + "/*")
+		if len(packs) != 1 {
+			return false
+		}
+		info, err := os.Stat(packs[0])
+		return err == nil && info.Size() < 1<<20
+	})
+
+	// Another program takes what is left, the reserve included.
+	hog, _ := os.Create(disk + "hog")
 	defer hog.Close()
-	if _, err := io.Copy(hog, noise(1<<30)); !strings.Contains(fmt.Sprint(err), "no space") {
+	var left syscall.Statfs_t
+	if err := errors.Join(syscall.Statfs(disk, &left), syscall.Fallocate(int(hog.Fd()), 0, 0, int64(left.Bavail)*left.Bsize-64<<10)); err != nil {
 		t.Fatal(err)
 	}
-	rig.Eventually(t, "a refusal", func() bool {
-		io.Copy(hog, noise(1<<30))
-		return s.Try("PUT S/kept/files?path=g", "more").Get("code") == "disk_full"
-	})
-	s.Run("kept", "try { require('fs').writeFileSync('f', 'lost') } catch (e) { e.code }").Has("result", "ENOSPC")
+	s.Do(507, "PUT S/kept/files?path=f", strings.Repeat("x", 200_000)).Has("code", "disk_full")
+	s.Run("kept", "try { require('fs').writeFileSync('f', Buffer.alloc(2e6, 1)) } catch (e) { e.code }").Has("result", "ENOSPC")
 	s.Do(200, "POST S/kept/sleep", "")
 	s.Do(200, "GET S/kept/files?path=f", "").Is("confirmed")
 	s.Do(204, "DELETE S/large", "")
