@@ -58,6 +58,7 @@ func TestABadRequestNamesItsCause(t *testing.T) {
 	}{
 		{400, "POST /v1/run", `{"code": "1", "timeout": 5}`, "invalid_request", "timeout: unknown field"},
 		{400, "POST /v1/run", `{"code": 1}`, "invalid_request", "code"},
+		{400, "POST /v1/run", "{\"code\": \"'\xe9'\"}", "invalid_request", "UTF-8"},
 		{400, "POST /v1/run", `{}`, "invalid_request", "code"},
 		{400, "POST /v1/run", ``, "invalid_request", "body"},
 		{400, "POST /v1/run", `{"code": "1"`, "invalid_request", "JSON"},

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"reflect"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
@@ -41,6 +43,9 @@ func New(closing context.Context, s *service.Service) http.Handler {
 	format := huma.Format{
 		Marshal: func(w io.Writer, v any) error { return encode(w, v) },
 		Unmarshal: func(data []byte, v any) error {
+			if !utf8.Valid(data) { // encoding/json would change such bytes in silence
+				return errors.New("JSON must be UTF-8")
+			}
 			return json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v)
 		},
 	}
