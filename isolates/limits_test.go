@@ -162,3 +162,31 @@ func TestFromInsideAWorkerFilesSocketsAndProgramsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAWorkerIsKilledAfterGivingUpTooManyThreads(t *testing.T) {
+	bystander := newNotebook(t)
+	var hostile []*notebook
+	for range maxGaveUp + 1 {
+		hostile = append(hostile, newNotebook(t))
+	}
+	for _, n := range hostile {
+		bystander.want("1", "1")
+		n.want("'x'.repeat(2e8).split('')", "!memory: ")
+	}
+	if <-bystander.isolate.worker.gone; !bystander.isolate.Lost() {
+		t.Error("the bystander was not told of its loss")
+	}
+}
+
+func TestOnlyEmptyWorkersAreReaped(t *testing.T) {
+	kept := newNotebook(t)
+	kept.want("var v = 1", "null")
+	left, err := pool.Isolate(Tenant{Namespace: "left"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	left.Close()
+	pool.Reap(0)
+	<-left.worker.gone
+	kept.want("v", "1")
+}

@@ -221,3 +221,10 @@ func FuzzAPathStaysInTheWorkspace(f *testing.F) {
 		}
 	})
 }
+
+func TestAnArchivesNameIsMeasuredBeforeItIsCleaned(t *testing.T) {
+	archive := archiveOf(tar.Header{Typeflag: tar.TypeDir, Name: "d" + strings.Repeat("/", 100_000)})
+	if err := Scratch().Import(t.Context(), ".", bytes.NewReader(archive)); !errors.Is(err, sandbox.InvalidPath) {
+		t.Error(err)
+	}
+}
