@@ -64,16 +64,18 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	}
 	// V8 lets one large object past the limit, until it next collects. What an
 	// earlier run was allowed to keep is not this one's fault.
-	if heap, _ := r.isolate.Memory(); !outcome.Lost {
-		if limit := max(int64(r.job.Run.MemoryMB)<<20, heapBefore*5/4); heap > limit && r.isolate.Collect() > limit {
+	heap, offHeap := r.isolate.Memory()
+	if limit := max(int64(r.job.Run.MemoryMB)<<20, heapBefore*5/4); !outcome.Lost && heap > limit {
+		if r.isolate.Collect() > limit {
 			outcome, result = r.outOfMemory(), nil
 		}
+		heap, offHeap = r.isolate.Memory()
 	}
 	r.isolate.Disarm()
 	outcome.Usage, outcome.GaveUp = r.usage(), r.leaked
 	keep := number != 0 && !outcome.Lost
 	if keep {
-		outcome.Heap, outcome.OffHeap = r.isolate.Memory()
+		outcome.Heap, outcome.OffHeap = heap, offHeap
 		w.keep(number, r.isolate)
 	}
 	r.answer(outcome, result)

@@ -108,12 +108,12 @@ func (t *Tokens) While(ctx context.Context, p Principal) (_ context.Context, don
 	}
 }
 
-// NewSecret returns 130 random bits, with a prefix that scanners can look for.
-func NewSecret() string { return "sbt_" + strings.ToLower(rand.Text()) }
+// newSecret returns 130 random bits, with a prefix that scanners can look for.
+func newSecret() string { return "sbt_" + strings.ToLower(rand.Text()) }
 
 // Issue records a token, and returns it with its secret.
 func (t *Tokens) Issue(token placement.Token) (placement.Token, string, error) {
-	secret := NewSecret()
+	secret := newSecret()
 	token.ID, token.CreatedAt = strings.ToLower(rand.Text()[:16]), time.Now().UTC().Truncate(time.Millisecond)
 	return token, secret, t.registry.AddToken(sha256.Sum256([]byte(secret)), token)
 }

@@ -46,19 +46,19 @@ var scopes = map[op.Kind]string{
 	op.Import: auth.Write, op.Snapshot: auth.Write, op.DropSnapshot: auth.Write, op.Restore: auth.Write,
 }
 
-// Do carries out a request on a sandbox of the caller's namespace. An event that
-// ends the answer is emitted only once the operation has been audited.
+// Do carries out a request on a sandbox of the caller's namespace. A run's result
+// is emitted only once the run has been audited.
 func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader, emit op.Emit) error {
 	started := time.Now()
 	r.Key.Namespace = c.Namespace
 	if err := check(r); err != nil {
 		return err
 	}
-	var before *placement.Record
+	var record *placement.Record // taken first, in case the request deletes it
 	if r.Kind != op.RunOnce {
-		before = s.Registry.Record(r.Key)
+		record = s.Registry.Record(r.Key)
 	}
-	var last op.Event
+	var result *sandbox.Result
 	err := authorise(c, r)
 	if err == nil {
 		err = s.admitted(ctx, c, func(ctx context.Context) error {
@@ -72,25 +72,28 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 				if e.Result == nil {
 					return emit(e)
 				}
-				last = e
+				result = e.Result
 				return nil
 			})
 		})
 	}
 
-	outcome := s.outcome(r, last.Result, err)
+	outcome := s.outcome(r, result, err)
 	s.Metrics.Operations.WithLabelValues(string(r.Kind), outcome).Inc()
 	s.Metrics.Seconds.WithLabelValues(string(r.Kind)).Observe(time.Since(started).Seconds())
 	if scopes[r.Kind] != auth.Read && !errors.Is(err, sandbox.Overloaded) {
-		e := s.event(c, r, cmp.Or(before, s.Registry.Record(r.Key)), outcome)
-		if last.Result != nil {
-			e.Usage = &last.Result.Usage
+		if record == nil && r.Kind != op.RunOnce { // the request may have created it
+			record = s.Registry.Record(r.Key)
+		}
+		e := s.event(c, r, record, outcome)
+		if result != nil {
+			e.Usage = &result.Usage
 			s.Metrics.RunCPU.Add(max(e.Usage.CPUMs, 0) / 1000)
 		}
 		s.record(c.Namespace, e)
 	}
-	if err == nil && last.Result != nil {
-		err = emit(last)
+	if err == nil && result != nil {
+		err = emit(op.Event{Result: result})
 	}
 	return err
 }
