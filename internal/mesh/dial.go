@@ -1,0 +1,324 @@
+package mesh
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/quic-go/quic-go"
+)
+
+// A Lane is a connection of its own to each peer, so that one kind of traffic
+// does not queue behind another.
+type Lane int
+
+const (
+	Control  Lane = iota // Raft, leases and gossip
+	Requests             // forwarded requests
+	Chunks               // those that a commit or a read waits for
+	Repair               // those that nobody waits for
+	lanes
+)
+
+// keepAlive is short for requests, since one that is sent to a node that has just
+// died has an unknown outcome, while one that is held back can go elsewhere.
+var keepAlive = [lanes]time.Duration{Control: 2 * time.Second, Requests: 300 * time.Millisecond, Chunks: time.Second, Repair: 2 * time.Second}
+
+const (
+	dialTimeout = 2 * time.Second
+	// redialPause keeps a peer that refuses at once from being asked in a loop.
+	redialPause = 100 * time.Millisecond
+	silenceTick = 100 * time.Millisecond
+)
+
+// ErrUnsent is part of an error if the peer has certainly done nothing.
+var ErrUnsent = errors.New("the node cannot be reached")
+
+// A peer is what the mesh knows of another node. The mesh's mutex guards it.
+type peer struct {
+	address, process string
+	links            [lanes]*link
+}
+
+// A link is an outgoing connection, or the attempt to make one.
+type link struct {
+	ready chan struct{} // closed once conn or err is set
+	conn  *quic.Conn
+	err   error
+
+	// The mesh's mutex guards the rest.
+	packets uint64
+	silent  time.Duration
+	streams int
+	retired bool // it takes no new streams, and closes after its last
+}
+
+// Learn notes where a node is said to be.
+func (m *Mesh) Learn(id, address string) { m.met(Peer{ID: id, Address: address}) }
+
+// Forget drops what the mesh knows of a node that will not return.
+func (m *Mesh) Forget(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.peers[id]; p != nil {
+		p.retireAll()
+		delete(m.peers, id)
+	}
+}
+
+// Addresses returns where each known node was last, by ID.
+func (m *Mesh) Addresses() map[string]string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	all := map[string]string{}
+	for id, p := range m.peers {
+		all[id] = p.address
+	}
+	return all
+}
+
+func (m *Mesh) met(other Peer) {
+	if other.ID == m.cfg.Self.ID {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.peers[other.ID]
+	if p == nil {
+		p = &peer{}
+		m.peers[other.ID] = p
+	}
+	if other.Address != p.address || other.Process != "" && p.process != "" && other.Process != p.process {
+		p.retireAll()
+	}
+	p.address, p.process = other.Address, cmp.Or(other.Process, p.process)
+}
+
+func (p *peer) retireAll() {
+	for lane := range lanes {
+		p.retire(lane)
+	}
+}
+
+func (p *peer) retire(lane Lane) {
+	if l := p.links[lane]; l != nil {
+		p.links[lane], l.retired = nil, true
+		l.closeIfDone()
+	}
+}
+
+func (l *link) closeIfDone() {
+	if l.retired && l.streams == 0 && l.conn != nil {
+		go l.conn.CloseWithError(0, "")
+	}
+}
+
+// listenForSilence retires connections whose keep-alives go unanswered. A new one
+// then has to shake hands before it carries anything, and is not slowed by the old
+// one's back-off once a partition heals. It counts ticks, so a stall here is not
+// taken for silence there.
+func (m *Mesh) listenForSilence() {
+	tick := time.NewTicker(silenceTick)
+	defer tick.Stop()
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-tick.C:
+		}
+		m.mu.Lock()
+		for _, p := range m.peers {
+			for lane, l := range p.links {
+				if l == nil || l.conn == nil {
+					continue
+				}
+				stats := l.conn.ConnectionStats()
+				if l.silent += silenceTick; stats.PacketsReceived != l.packets {
+					l.packets, l.silent = stats.PacketsReceived, 0
+				}
+				if l.silent > 2*keepAlive[lane]+3*stats.SmoothedRTT {
+					p.retire(Lane(lane))
+				}
+			}
+		}
+		m.mu.Unlock()
+	}
+}
+
+// link returns a lane's link, which may still be dialling, with a stream counted.
+func (m *Mesh) link(to string, lane Lane) (*link, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.peers[to]
+	if m.ctx.Err() != nil {
+		return nil, net.ErrClosed
+	} else if p == nil {
+		return nil, errors.New("its address is not known")
+	}
+	if l := p.links[lane]; l == nil || l.conn != nil && l.conn.Context().Err() != nil {
+		l, address := &link{ready: make(chan struct{})}, p.address
+		p.links[lane] = l
+		m.tasks.Go(func() { m.connect(p, l, to, address, lane) })
+	}
+	p.links[lane].streams++
+	return p.links[lane], nil
+}
+
+func (m *Mesh) release(l *link) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	l.streams--
+	l.closeIfDone()
+}
+
+func (m *Mesh) connect(p *peer, l *link, to, address string, lane Lane) {
+	conn, found, err := m.dial(m.ctx, address, keepAlive[lane])
+	if err == nil && (found.ID != to || found.Cluster == "") {
+		m.tasks.Go(func() { m.hangUp(conn) })
+		err = fmt.Errorf("%s is now node %s", address, found.ID)
+	}
+	m.mu.Lock()
+	if l.err = err; err == nil {
+		l.conn, p.process = conn, found.Process
+		l.closeIfDone()
+	}
+	close(l.ready)
+	m.mu.Unlock()
+	if err != nil {
+		time.Sleep(redialPause)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if p.links[lane] == l {
+			p.links[lane] = nil
+		}
+	}
+}
+
+// hangUp closes a connection once the other end has learnt who called.
+func (m *Mesh) hangUp(conn *quic.Conn) {
+	select {
+	case <-conn.Context().Done():
+	case <-m.ctx.Done():
+	case <-time.After(dialTimeout):
+	}
+	conn.CloseWithError(0, "")
+}
+
+func (m *Mesh) dial(ctx context.Context, address string, keepAlive time.Duration) (*quic.Conn, Peer, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	all, err := m.Resolve(ctx, address)
+	if err != nil {
+		return nil, Peer{}, err
+	}
+	var found Peer
+	var refused error
+	config := m.identity.Load().tlsConfig(func(p Peer, err error) { found, refused = p, err })
+	conn, err := m.transport.Dial(ctx, net.UDPAddrFromAddrPort(all[rand.N(len(all))]), config, quicConfig(keepAlive))
+	if _, shook := errors.AsType[*quic.TransportError](err); shook && refused != nil {
+		return nil, found, refused
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		return nil, Peer{}, fmt.Errorf("no answer from UDP %s", address)
+	} else if err != nil {
+		return nil, Peer{}, err
+	}
+	m.track(conn)
+	return conn, found, nil
+}
+
+// Resolve returns the addresses of a host and port that this node's socket can reach.
+func (m *Mesh) Resolve(ctx context.Context, address string) (all []netip.AddrPort, _ error) {
+	host, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	port, err := net.DefaultResolver.LookupPort(ctx, "udp", service)
+	if err != nil {
+		return nil, err
+	}
+	family := "ip"
+	if ip := m.cfg.Conn.LocalAddr().(*net.UDPAddr).IP; ip.To4() != nil {
+		family = "ip4"
+	} else if !ip.IsUnspecified() {
+		family = "ip6"
+	}
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, family, host)
+	for _, ip := range ips {
+		all = append(all, netip.AddrPortFrom(ip.Unmap(), uint16(port)))
+	}
+	return all, err
+}
+
+// Greet learns who is at an address. Its error may be a *Refusal.
+func (m *Mesh) Greet(ctx context.Context, address string) (Peer, error) {
+	conn, found, err := m.dial(ctx, address, 0)
+	if err != nil {
+		return found, err
+	}
+	m.tasks.Go(func() { m.hangUp(conn) })
+	if found.Cluster != "" {
+		m.met(found)
+	}
+	return found, nil
+}
+
+// Open opens a stream to a service. Nothing is sent before the first write. The
+// stream is cut when ctx ends.
+func (m *Mesh) Open(ctx context.Context, to string, lane Lane, service string) (*Stream, error) {
+	l, err := m.link(to, lane)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnsent, err)
+	}
+	var q *quic.Stream
+	select {
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	case <-l.ready:
+		if err = l.err; err == nil {
+			q, err = l.conn.OpenStreamSync(ctx)
+		}
+	}
+	if err != nil {
+		m.release(l)
+		return nil, fmt.Errorf("%w: %w", ErrUnsent, err)
+	}
+	s := newStream(q, to)
+	s.unsent, _ = appendFrame(nil, service)
+	unhook := context.AfterFunc(ctx, func() { s.abort(codeHungUp) })
+	s.opened = func() { unhook(); m.release(l) }
+	s.silent = func() bool {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return l.retired
+	}
+	return s, nil
+}
+
+// maxWaitingDatagrams bounds those that wait for one handshake.
+const maxWaitingDatagrams = 16
+
+// Send sends a datagram of up to 1,100 bytes, and does not wait.
+func (m *Mesh) Send(to string, data []byte) error {
+	l, err := m.link(to, Control)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() != nil || l.conn == nil && l.streams > maxWaitingDatagrams {
+		l.streams--
+		return nil
+	}
+	m.tasks.Go(func() { // SendDatagram blocks while its queue is full
+		defer m.release(l)
+		if <-l.ready; l.err == nil {
+			l.conn.SendDatagram(data)
+		}
+	})
+	return nil
+}

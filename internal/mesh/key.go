@@ -1,0 +1,50 @@
+package mesh
+
+import (
+	"crypto/ed25519"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+// A Key is a cluster's shared secret. Whoever has it is trusted as a node.
+type Key [32]byte
+
+// keyPrefix is for scanners of leaked secrets.
+const keyPrefix = "sbk_"
+
+// NewKey returns a random key.
+func NewKey() (k Key) {
+	rand.Read(k[:])
+	return k
+}
+
+// Text is the key as ParseKeys reads it.
+func (k Key) Text() string { return keyPrefix + hex.EncodeToString(k[:]) }
+
+// ParseKeys reads keys that commas or white space separate. Its errors hold no
+// part of the text.
+func ParseKeys(text string) (keys []Key, _ error) {
+	fields := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return r == ',' || r == '\ufeff' || unicode.IsSpace(r) })
+	for i, field := range fields {
+		digits, prefixed := strings.CutPrefix(field, keyPrefix)
+		raw, err := hex.DecodeString(digits)
+		if !prefixed || err != nil || len(raw) != len(Key{}) {
+			return nil, fmt.Errorf(`cluster key %d is not %s and 64 hexadecimal digits; make one with "sandbar keygen"`, i+1, keyPrefix)
+		}
+		keys = append(keys, Key(raw))
+	}
+	return keys, nil
+}
+
+func (k Key) derive(purpose string) []byte {
+	derived, _ := hkdf.Key(sha256.New, k[:], nil, "sandbar "+purpose, 32) // fails only on a greater length
+	return derived
+}
+
+// authority is the certificate authority that every holder of the key can be.
+func (k Key) authority() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(k.derive("authority")) }

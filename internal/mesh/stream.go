@@ -1,0 +1,176 @@
+package mesh
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+)
+
+// maxFrame is above the largest message: a page of a directory, or every token.
+const maxFrame = 512 << 20
+
+const (
+	codeHungUp quic.StreamErrorCode = iota
+	codeNoService
+)
+
+// A Stream carries messages, or plain bytes as a net.Conn. A message is a 4-byte
+// length and that much CBOR; the first names the service. One goroutine may read
+// while another writes.
+type Stream struct {
+	// Peer is the ID of the node at the other end.
+	Peer string
+
+	q      *quic.Stream
+	in     *bufio.Reader
+	unsent []byte
+	opened func() // set at the end that opened it, and called when that closes
+	silent func() bool
+	closed sync.Once
+}
+
+func newStream(q *quic.Stream, peer string) *Stream {
+	return &Stream{Peer: peer, q: q, in: bufio.NewReaderSize(q, 1024)}
+}
+
+func appendFrame(to []byte, message any) ([]byte, error) {
+	data, err := codec.Marshal(message)
+	return append(binary.BigEndian.AppendUint32(to, uint32(len(data))), data...), err
+}
+
+// Queue keeps a message for the next Send, so that they share a packet.
+func (s *Stream) Queue(message any) (err error) {
+	s.unsent, err = appendFrame(s.unsent, message)
+	return err
+}
+
+// Send sends a message.
+func (s *Stream) Send(message any) error {
+	if err := s.Queue(message); err != nil {
+		return err
+	}
+	_, err := s.Write(nil)
+	return err
+}
+
+// Receive waits for a message.
+func (s *Stream) Receive(message any) error { return explain(readFrame(s.in, message)) }
+
+func readFrame(r io.Reader, message any) error {
+	var length [4]byte
+	if _, err := io.ReadFull(r, length[:]); err != nil {
+		return err
+	}
+	size := binary.BigEndian.Uint32(length[:])
+	if size > maxFrame {
+		return fmt.Errorf("a message of %d bytes is over the limit of %d", size, maxFrame)
+	}
+	// Beyond this much, memory is taken only as bytes arrive.
+	const trusted = 2 << 20
+	data := make([]byte, min(size, trusted))
+	_, err := io.ReadFull(r, data)
+	if err == nil && size > trusted {
+		var rest []byte
+		rest, err = io.ReadAll(io.LimitReader(r, int64(size-trusted)))
+		data = append(data, rest...)
+	}
+	if err == io.EOF || err == nil && len(data) < int(size) {
+		return io.ErrUnexpectedEOF
+	} else if err != nil {
+		return err
+	}
+	return codec.Unmarshal(data, message)
+}
+
+func explain(err error) error {
+	if reset, ok := errors.AsType[*quic.StreamError](err); ok && reset.Remote && reset.ErrorCode == codeNoService {
+		return fmt.Errorf("%w: it is starting or stopping", ErrUnsent)
+	}
+	return err
+}
+
+func (s *Stream) Read(p []byte) (int, error) { return s.in.Read(p) }
+
+func (s *Stream) Write(p []byte) (int, error) {
+	out := p
+	if s.unsent != nil {
+		out, s.unsent = append(s.unsent, p...), nil
+	}
+	if _, err := s.q.Write(out); err != nil {
+		return 0, explain(err)
+	}
+	return len(p), nil
+}
+
+// Context ends when either end hangs up.
+func (s *Stream) Context() context.Context { return s.q.Context() }
+
+// Silent reports whether the node that this one opened the stream to has stopped
+// answering keep-alives.
+func (s *Stream) Silent() bool { return s.silent() }
+
+// Close hangs up. What the serving end has written is still delivered; the end that
+// opened the stream closes when it wants no more, and so cuts both directions.
+func (s *Stream) Close() error {
+	s.closed.Do(func() {
+		if s.opened != nil {
+			s.abort(codeHungUp)
+			s.opened()
+		} else {
+			s.q.Close()
+			s.q.CancelRead(codeHungUp)
+		}
+	})
+	return nil
+}
+
+func (s *Stream) abort(code quic.StreamErrorCode) {
+	s.q.CancelWrite(code)
+	s.q.CancelRead(code)
+}
+
+func (s *Stream) SetDeadline(t time.Time) error      { return s.q.SetDeadline(t) }
+func (s *Stream) SetReadDeadline(t time.Time) error  { return s.q.SetReadDeadline(t) }
+func (s *Stream) SetWriteDeadline(t time.Time) error { return s.q.SetWriteDeadline(t) }
+func (s *Stream) LocalAddr() net.Addr                { return Addr("") }
+func (s *Stream) RemoteAddr() net.Addr               { return Addr(s.Peer) }
+
+// An Addr is a node's ID, where a library wants a net.Addr.
+type Addr string
+
+func (Addr) Network() string  { return "mesh" }
+func (a Addr) String() string { return string(a) }
+
+// Hand passes a stream to a library that takes connections from a channel, and
+// returns once the library has closed it or the peer has.
+func Hand(ctx context.Context, s *Stream, to chan<- net.Conn) {
+	select {
+	case to <- s:
+		<-ctx.Done()
+	case <-ctx.Done():
+	}
+}
+
+// Dial is Open for a library that wants a connection within a time.
+func (m *Mesh) Dial(ctx context.Context, to string, lane Lane, service string, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer time.AfterFunc(timeout, cancel).Stop()
+	s, err := m.Open(ctx, to, lane, service)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	opened := s.opened
+	s.opened = func() { opened(); cancel() }
+	return s, nil
+}
