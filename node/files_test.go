@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -78,13 +77,17 @@ func TestSnapshotsAndForksKeepTheirOwnFilesUntilTheLastIsDeleted(t *testing.T) {
 	a.Do(204, "DELETE "+snapshot, "")
 	a.Do(404, "POST "+snapshot+"/restore", "")
 
-	stores := filepath.Join(dir, "chunks/packs", a.Do(200, "GET S/a", "").Get("id"), "*")
-	before, _ := filepath.Glob(stores)
+	ofA, ofB := noise(1, 1000), noise(2, 100_000)
+	a.Do(204, "PUT S/a/files?path=own", ofA)
+	a.Do(204, "PUT S/b/files?path=own", ofB)
+	if !onDisk(dir, ofA) || !onDisk(dir, ofB) {
+		t.Fatal("the files are not where this test looks")
+	}
 	a.Do(204, "DELETE S/a", "")
-	rig.Eventually(t, "the sweep", func() bool { now, _ := filepath.Glob(stores); return len(now) == 1 && now[0] != before[0] })
+	rig.Eventually(t, "the sweep", func() bool { return !onDisk(dir, ofA) })
 	a.Do(200, "GET S/b/files?path=f", "").Is("two")
 	a.Do(204, "DELETE S/b", "")
-	rig.Eventually(t, "the chunks to be erased", func() bool { now, _ := filepath.Glob(stores); return len(now) == 0 })
+	rig.Eventually(t, "the chunks to be erased", func() bool { return !onDisk(dir, ofB) })
 }
 
 func TestQuotasRefuseGrowthAndAllowShrinking(t *testing.T) {

@@ -2,6 +2,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -22,53 +24,47 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/node/internal/metrics"
 	"github.com/sandbar-edge/sandbar/node/internal/rest"
-	"github.com/sandbar-edge/sandbar/node/internal/route"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
+	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
 )
 
-// shutdownGrace lets requests in progress finish before they are cancelled.
-const shutdownGrace = 5 * time.Second
+const (
+	// shutdownGrace lets requests in progress finish before they are cancelled.
+	shutdownGrace = 5 * time.Second
+	// shutdownLimit is when a shutdown stops waiting for other nodes.
+	shutdownLimit = 25 * time.Second
+	// foundAfter is how long a node that would found a cluster first listens for one that
+	// knows it. Its members call a lost node about once a second.
+	foundAfter = 2500 * time.Millisecond
+)
 
-// Config is a node's settings.
-type Config struct {
-	Name, Region, Jurisdiction string
-	// DataDir belongs to this node alone.
-	DataDir string
-	// Listen is the API's address.
-	Listen string
-	// PeerAddress is recorded as the node's address in its cluster.
-	PeerAddress string
-	// Bootstrap allows a new cluster to be founded, if DataDir holds none.
-	Bootstrap  bool
-	AdminToken string
-	// AllowNoJail lets the node start on a host that cannot confine its workers.
-	AllowNoJail bool
-	// MemoryLimit is how many bytes the node may hold before idle sandboxes are
-	// put to sleep early. With 0 it is 80% of the machine's or the cgroup's.
-	MemoryLimit int64
-	Log         *slog.Logger
-
-	fs vfs.FS // tests cut the power through it
-}
+// ErrRemoved is the Err of a node that an operator has removed from its cluster.
+var ErrRemoved = errors.New("the node was removed from its cluster")
 
 // A Node is running until it is closed.
 type Node struct {
-	address net.Addr
-	jail    string
-	closers []func() error // in order of starting
+	address  net.Addr
+	jail     string
+	registry *placement.Registry
+	storage  *storage.Storage
+	ended    context.Context
+	end      context.CancelCauseFunc
+	closers  []func() error // in order of starting
 }
 
-// Start returns once the node can serve sandboxes.
+// Start returns once the node answers on its API. Runs without a sandbox work from then
+// on, and everything else once it is Ready.
 func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
-	if cfg.AdminToken == "" {
-		return nil, errors.New("a node needs an admin token")
+	if err := cfg.check(); err != nil {
+		return nil, err
 	}
 	if cfg.fs == nil {
 		cfg.fs = vfs.Default
 	}
 	n := &Node{}
+	n.ended, n.end = context.WithCancelCause(context.Background())
 	defer func() {
 		if err != nil {
 			n.Close()
@@ -86,12 +82,30 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	n.address = listener.Addr()
 	n.onClose(func() error { listener.Close(); return nil })
 
-	s, err := n.assemble(ctx, cfg)
+	pool, err := isolates.Start(isolates.Config{AllowNoJail: cfg.AllowNoJail, Log: cfg.Log})
+	if errors.Is(err, isolates.ErrNoJail) {
+		return nil, fmt.Errorf("%w; allow seccomp, or pass --insecure-no-jail to run code unconfined", err)
+	} else if err != nil {
+		return nil, err
+	}
+	n.jail = pool.Jail()
+	n.onClose(func() error { pool.Close(); return nil })
+
+	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
+	if err := n.openCluster(ctx, cfg, guard); err != nil {
+		return nil, err
+	}
+	s, err := n.openService(cfg)
 	if err != nil {
 		return nil, err
 	}
-	n.serve(listener, s)
-	cfg.Log.Info("the node is ready", "name", cfg.Name, "address", n.address.String(), "jail", n.jail)
+	sandboxes := host.New(host.Config{Registry: n.registry, Storage: n.storage, Isolates: pool, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit, Automatic: s.Automatic})
+	s.Metrics.Gauge("sandboxes_awake", "Sandboxes that are not asleep.", func() int64 { return int64(sandboxes.Awake()) })
+	s.Metrics.Gauge("workers", "Worker processes that serve a namespace.", func() int64 { return int64(len(pool.Workers())) })
+	s.Metrics.Gauge("memory_bytes", "Private memory of the node and those workers.", sandboxes.MemoryUsed)
+	s.Metrics.Gauge("disk_free_bytes", "Disk space left for users' writes.", guard.Free)
+	s.Metrics.Counter("lease_lapses_total", "Times that the node's lease lapsed or was revoked.", n.registry.Lapses)
+	n.serve(listener, s, sandboxes)
 	return n, nil
 }
 
@@ -106,59 +120,71 @@ func lockData(fs vfs.FS, dir string) (io.Closer, error) {
 	return lock, nil
 }
 
-func (n *Node) assemble(ctx context.Context, cfg Config) (*service.Service, error) {
-	pool, err := isolates.Start(isolates.Config{AllowNoJail: cfg.AllowNoJail, Log: cfg.Log})
-	if errors.Is(err, isolates.ErrNoJail) {
-		return nil, fmt.Errorf("%w; allow seccomp, or pass --insecure-no-jail to run code unconfined", err)
-	} else if err != nil {
-		return nil, err
+// openCluster opens the node's records and chunks. It joins the cluster only once both are
+// open, so a node that cannot start leaves no trace there.
+func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (err error) {
+	records, chunks := cfg.fs.PathJoin(cfg.DataDir, "raft"), cfg.fs.PathJoin(cfg.DataDir, "chunks")
+	if _, noRecords := cfg.fs.Stat(records); noRecords != nil {
+		err = disk.MkdirAll(cfg.fs, chunks)
+	} else if _, noChunks := cfg.fs.Stat(chunks); noChunks != nil {
+		err = fmt.Errorf("the data directory has lost its chunks (%w), and the cluster would count on them; empty it to join as a new node", noChunks)
 	}
-	n.jail = pool.Jail()
-	n.onClose(func() error { pool.Close(); return nil })
-
-	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
-	registry, err := placement.Open(ctx, placement.Config{
-		Node:    placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction},
-		Address: cfg.PeerAddress, Bootstrap: cfg.Bootstrap,
-		FS: cfg.fs, Dir: cfg.fs.PathJoin(cfg.DataDir, "raft"), Guard: guard, Log: cfg.Log,
+	if err != nil {
+		return err
+	}
+	p, err := cfg.peering()
+	if err != nil {
+		return err
+	}
+	settings := placement.Config{
+		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, Capabilities: []string{"isolate"}, Bucket: cfg.Bucket},
+		Keys: p.keys, Conn: p.conn, Join: cfg.Join, Bootstrap: cfg.Bootstrap, ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
+		FS: cfg.fs, Dir: records, Guard: guard, Log: cfg.Log,
+	}
+	if cfg.ClusterKey != "" {
+		settings.FoundAfter = foundAfter
+	}
+	if n.registry, err = placement.Open(settings); err != nil {
+		return err
+	}
+	n.onClose(n.registry.Close)
+	n.storage, err = storage.Open(ctx, storage.Config{FS: cfg.fs, Dir: chunks, Guard: guard, Log: cfg.Log, Mesh: n.registry.Mesh(), Cluster: n.registry, Bucket: cfg.Bucket})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.storage.Close)
+	context.AfterFunc(n.registry.Context(), func() {
+		n.end(context.Cause(n.registry.Context()))
+		n.storage.Abandon()
 	})
-	if err != nil {
-		return nil, err
-	}
-	n.onClose(registry.Close)
+	return nil
+}
 
-	chunks, err := storage.Open(storage.Config{FS: cfg.fs, Dir: cfg.fs.PathJoin(cfg.DataDir, "chunks"), Guard: guard, Log: cfg.Log, Roots: registry.Roots})
-	if err != nil {
-		return nil, err
-	}
-	n.onClose(chunks.Close)
-
+func (n *Node) openService(cfg Config) (*service.Service, error) {
+	registry := n.registry
 	events, err := audit.Open(audit.Config{
-		Node: cfg.Name, Log: cfg.Log,
-		Files:     func() (audit.Files, error) { return chunks.Local() },
+		Node: cfg.Name, ID: registry.Self().ID,
+		Files:     func() (audit.Files, error) { return n.storage.Local() },
 		Retention: func(namespace string) sandbox.Duration { return registry.Policy(namespace).AuditRetention },
 	})
 	if err != nil {
 		return nil, err
 	}
 	n.onClose(events.Close)
-
-	s := &service.Service{Registry: registry, Tokens: auth.New(registry, cfg.AdminToken), Audit: events, Metrics: metrics.New(), Log: cfg.Log}
-	sandboxes := host.New(host.Config{Registry: registry, Storage: chunks, Isolates: pool, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit, Automatic: s.Automatic})
-	n.onClose(func() error { sandboxes.Close(); return nil })
-	s.Router, s.Describe = route.Router{Registry: registry, Local: sandboxes}, sandboxes.Describe
-
-	s.Metrics.Gauge("sandboxes_awake", "Sandboxes that are not asleep.", func() int64 { return int64(sandboxes.Awake()) })
-	s.Metrics.Gauge("workers", "Worker processes that serve a namespace.", func() int64 { return int64(len(pool.Workers())) })
-	s.Metrics.Gauge("memory_bytes", "Private memory of the node and those workers.", sandboxes.MemoryUsed)
-	s.Metrics.Gauge("disk_free_bytes", "Disk space left for users' writes.", guard.Free)
-	return s, nil
+	meter, err := usage.Open(cfg.fs, cfg.fs.PathJoin(cfg.DataDir, "usage"), registry.Self().ID, cfg.Log)
+	if err != nil {
+		return nil, err
+	}
+	n.onClose(meter.Close)
+	return &service.Service{Config: service.Config{Registry: registry, Tokens: auth.New(registry, cfg.AdminToken), Audit: events, Usage: meter, Metrics: metrics.New(), Log: cfg.Log}}, nil
 }
 
-func (n *Node) serve(listener net.Listener, s *service.Service) {
+func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.Host) {
 	shuttingDown := sandbox.Unavailable.Errorf("the node is shutting down")
 	closing, startClosing := context.WithCancelCause(context.Background())
 	requests, cancelRequests := context.WithCancelCause(context.Background())
+	s.Start(requests, sandboxes, func() { n.end(ErrRemoved) })
+	n.registry.Start()
 	server := &http.Server{
 		Handler:           rest.New(closing, s),
 		BaseContext:       func(net.Listener) context.Context { return requests },
@@ -168,14 +194,26 @@ func (n *Node) serve(listener net.Listener, s *service.Service) {
 		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 	}
 	go server.Serve(listener)
+	var tasks sync.WaitGroup
+	tasks.Go(func() { s.Upkeep(closing) })
+
 	n.onClose(func() error {
 		startClosing(shuttingDown)
+		defer cancelRequests(shuttingDown)
 		defer time.AfterFunc(shutdownGrace, func() { cancelRequests(shuttingDown) }).Stop()
+		defer time.AfterFunc(shutdownLimit, n.registry.Abandon).Stop()
 		// Cancelled runs get time to answer.
-		ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace+2*time.Second)
+		answering, cancel := context.WithTimeout(context.Background(), shutdownGrace+2*time.Second)
 		defer cancel()
-		server.Shutdown(ctx)
-		cancelRequests(shuttingDown)
+		tasks.Go(func() { server.Shutdown(answering) })
+		n.registry.StartLeaving(context.Background())
+		sandboxes.Close(shutdownGrace)
+		tasks.Wait()
+		if n.registry.Node(n.registry.Self().ID).Draining {
+			s.Bequeath(n.registry.Context()) // it may never start again
+		}
+		n.registry.FinishLeaving(context.Background())
+		n.registry.Mesh().Drain(answering)
 		server.Close()
 		return nil
 	})
@@ -183,13 +221,22 @@ func (n *Node) serve(listener net.Listener, s *service.Service) {
 
 func (n *Node) onClose(closer func() error) { n.closers = append(n.closers, closer) }
 
+// Ready returns once the node can serve sandboxes, or has found that it never will.
+func (n *Node) Ready(ctx context.Context) error { return n.registry.Ready(ctx) }
+
+// Done is closed when the node can no longer be part of its cluster, and should be closed.
+// Err says why.
+func (n *Node) Done() <-chan struct{} { return n.ended.Done() }
+func (n *Node) Err() error            { return context.Cause(n.ended) }
+
 // Addr is where the API listens.
 func (n *Node) Addr() net.Addr { return n.address }
 
 // Jail names how workers are confined: namespaces, landlock, seccomp or none.
 func (n *Node) Jail() string { return n.jail }
 
-// Close finishes or cancels requests, commits every file, and ends the workers.
+// Close finishes or cancels requests, commits every file, hands the node's sandboxes and
+// leadership to other nodes, and ends the workers.
 func (n *Node) Close() (err error) {
 	for _, closer := range slices.Backward(n.closers) {
 		err = errors.Join(err, closer())

@@ -1,11 +1,16 @@
 package node
 
 import (
+	"context"
+	"io/fs"
 	"log/slog"
+	"math/rand/v2"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"go.uber.org/goleak"
@@ -35,12 +40,28 @@ func workers() (pids []int) {
 
 func config(dir string) Config {
 	return Config{
-		Name: "one", Region: "here", Jurisdiction: "eu", DataDir: dir, Listen: "127.0.0.1:0", PeerAddress: "one", Bootstrap: true,
+		Name: "one", Region: "here", Jurisdiction: "eu", DataDir: dir, Listen: "127.0.0.1:0", Bootstrap: true,
 		AdminToken: rig.AdminToken, Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 	}
 }
 
 func launch(t *testing.T, cfg Config) (rig.API, *Node) {
+	t.Helper()
+	a, n := begin(t, cfg)
+	if err := ready(n, time.Minute); err != nil {
+		t.Fatal(err)
+	}
+	return a, n
+}
+
+func ready(n *Node, within time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), within)
+	defer cancel()
+	return n.Ready(ctx)
+}
+
+// begin does not wait for the node to be ready.
+func begin(t *testing.T, cfg Config) (rig.API, *Node) {
 	t.Helper()
 	n, err := Start(t.Context(), cfg)
 	if err != nil {
@@ -67,6 +88,22 @@ func expect(t *testing.T, got string, parts ...string) {
 			t.Errorf("%.500q lacks %q", got, part)
 		}
 	}
+}
+
+// onDisk reports whether any file below dir holds some text. Use text that does not compress.
+func onDisk(dir, text string) (found bool) {
+	filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		data, _ := os.ReadFile(path)
+		found = found || strings.Contains(string(data), text[:64])
+		return nil
+	})
+	return found
+}
+
+func noise(seed byte, n int) string {
+	data := make([]byte, n)
+	rand.NewChaCha8([32]byte{seed}).Read(data)
+	return string(data)
 }
 
 // spin starts an endless run, and returns once it is running.

@@ -18,7 +18,7 @@ func powerCuts(t *testing.T, rounds int, wrap func(vfs.FS) vfs.FS) error {
 	disk, cfg := vfs.NewCrashableMem(), config(t.TempDir())
 	for round := 0; ; round++ {
 		cfg.fs = wrap(disk)
-		a, n := launch(t, cfg)
+		a, n := begin(t, cfg)
 		if err := rig.Check(a, mustSurvive); err != nil || round == rounds {
 			return err
 		}

@@ -1,7 +1,7 @@
 // Package storage keeps workspaces and their snapshots as immutable chunks.
 //
 // It does not know which root is a sandbox's head: Raft does. A workspace makes
-// its chunks durable and then hands the new root to its caller to publish.
+// its chunks durable, here and on replicas, and then hands the new root to its caller to publish.
 package storage
 
 import (
@@ -13,8 +13,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/bucket"
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+	"github.com/sandbar-edge/sandbar/storage/internal/replicas"
 	"github.com/sandbar-edge/sandbar/storage/internal/workspace"
 )
 
@@ -27,60 +30,98 @@ type (
 	Quota = workspace.Quota
 )
 
-// Config says where storage lives and what keeps its chunks alive.
+// Config says where storage lives, and how it reaches the rest of the cluster.
 type Config struct {
-	FS    vfs.FS
-	Dir   string
-	Guard *disk.Guard
-	Log   *slog.Logger
-	// Roots returns the heads and snapshots in a store, as of a Raft index no
-	// earlier than the call.
-	Roots func(ctx context.Context, store string) ([]sandbox.Hash, error)
+	FS      vfs.FS
+	Dir     string
+	Guard   *disk.Guard
+	Log     *slog.Logger
+	Mesh    *mesh.Mesh
+	Cluster replicas.Cluster
+	// Bucket, if set, is the URL of the bucket whose stores this node can serve.
+	Bucket string
 }
 
 // Storage is the chunks of one node.
 type Storage struct {
-	cfg  Config
-	db   *chunks.DB
-	stop context.CancelFunc
-	done chan struct{}
+	cfg      Config
+	db       *chunks.DB
+	replicas *replicas.Network
+	stop     context.CancelFunc
+	tasks    sync.WaitGroup
 
-	sweeping sync.Mutex
+	round, compacting sync.Mutex // each is held while one goes on
+
 	mu       sync.Mutex
-	dirty    map[string]bool // stores that may hold garbage; true if it should go soon
+	dirty    map[string]struct{} // stores that may hold garbage
+	due      map[string]due      // those that cannot wait for the next round
+	running  map[string]bool
+	sweeping int // goroutines that work on due
 }
 
-// Open opens the node's chunks, and starts to sweep them from time to time.
-func Open(cfg Config) (*Storage, error) {
-	db, err := chunks.Open(cfg.FS, cfg.Dir, cfg.Guard, cfg.Log)
-	if err != nil {
+// Open opens the node's chunks, serves them to other nodes, and starts to sweep and
+// repair them.
+func Open(ctx context.Context, cfg Config) (_ *Storage, err error) {
+	s := &Storage{cfg: cfg, dirty: map[string]struct{}{}, due: map[string]due{}, running: map[string]bool{}}
+	network := replicas.Config{
+		Mesh: cfg.Mesh, Cluster: cfg.Cluster, BucketURL: cfg.Bucket, Log: cfg.Log,
+		Used: func(store string) { s.mark(store, due{}) },
+		Damaged: func(store string) {
+			cfg.Log.Warn("found a damaged chunk; the store will be checked and repaired", "store", store)
+			s.mark(store, due{soon: true, verify: true})
+		},
+	}
+	if cfg.Bucket != "" {
+		if network.Bucket, err = bucket.Open(ctx, cfg.Bucket); err != nil {
+			return nil, err
+		}
+	}
+	if s.db, err = chunks.Open(cfg.FS, cfg.Dir, cfg.Guard, cfg.Log); err != nil {
 		return nil, err
 	}
-	stores, err := db.Stores()
-	if err != nil {
-		db.Close()
+	if err := s.markAll(); err != nil { // a crash may have left garbage in any
+		s.db.Close()
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	s := &Storage{cfg: cfg, db: db, stop: stop, done: make(chan struct{}), dirty: map[string]bool{}}
-	for _, store := range stores { // a crash may have left garbage in any
-		s.dirty[store] = false
-	}
-	go s.sweepLoop(ctx)
+	network.DB = s.db
+	s.replicas = replicas.Start(network)
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.tasks.Go(func() { s.sweepLoop(ctx) })
 	return s, nil
 }
+
+// Abandon fails whatever waits for another node, now and from now on.
+func (s *Storage) Abandon() { s.replicas.Close() }
 
 // Close stops the sweep and closes the chunks. Close the workspaces first.
 func (s *Storage) Close() error {
 	s.stop()
-	<-s.done
+	s.replicas.Flush()
+	s.tasks.Wait()
 	return s.db.Close()
 }
 
-// Workspace opens the workspace whose head is root. A store's name is made of
-// lower-case letters and digits.
-func (s *Storage) Workspace(store string, root sandbox.Hash, opts Options) (*Workspace, error) {
-	return workspace.Open(noting{s.db.Pin(store, root), s, store}, root, opts)
+// Full reports whether the disk is too full to take more sandboxes.
+func (s *Storage) Full() bool { return s.cfg.Guard.Free() < lowDisk }
+
+// A Head is a sandbox's committed files.
+type Head struct {
+	// Store is made of lower-case letters and digits.
+	Store    string
+	Replicas sandbox.Replicas
+	Root     sandbox.Hash
+}
+
+// Workspace opens a sandbox's files, of which this node need have none. It calls commit,
+// in place of opts.Publish, once a new root's chunks are on enough replicas.
+func (s *Storage) Workspace(head Head, commit replicas.Commit, opts Options) (*Workspace, error) {
+	link, handle, err := s.replicas.Link(head.Store, head.Replicas, head.Root)
+	if err != nil {
+		return nil, err
+	}
+	opts.Writable = link.Writable
+	opts.Publish = func(root sandbox.Hash) error { return link.Publish(root, commit) }
+	return workspace.Open(handle, head.Root, opts)
 }
 
 // localStore cannot be the name of a sandbox's store.
@@ -93,7 +134,7 @@ func (s *Storage) Local() (*Workspace, error) {
 	if err != nil {
 		return nil, err
 	}
-	return workspace.Open(privileged{noting{s.db.Pin(localStore, root), s, localStore}, s.cfg.Guard}, root, Options{
+	return workspace.Open(local{s.db.Pin(localStore, root), s}, root, Options{
 		Quota:   func() Quota { return Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} },
 		Publish: func(root sandbox.Hash) error { return s.db.SetHead(localStore, root) },
 	})
@@ -108,33 +149,20 @@ func Scratch() *Workspace {
 	return w
 }
 
-// noting marks its store for the sweep when a pin that may have made garbage
-// ends: a commit's, or a failed upload's.
-type noting struct {
+// A local handle admits writes into the first quarter of the disk's reserve, and marks
+// its store for the sweep when it ends.
+type local struct {
 	chunks.Handle
-	s     *Storage
-	store string
+	s *Storage
 }
 
-func (n noting) Another(hold ...sandbox.Hash) chunks.Handle {
-	n.Handle = n.Handle.Another(hold...)
-	return n
+func (l local) Admit(n int64) error { return l.s.cfg.Guard.Admit(n - disk.Reserve/4) }
+
+func (l local) Another(hold ...sandbox.Hash) chunks.Handle {
+	return local{l.Handle.Another(hold...), l.s}
 }
 
-func (n noting) Release() {
-	n.Handle.Release()
-	n.s.mark(n.store, false)
-}
-
-// privileged admits writes into the first quarter of the disk's reserve.
-type privileged struct {
-	chunks.Handle
-	guard *disk.Guard
-}
-
-func (p privileged) Admit(n int64) error { return p.guard.Admit(n - disk.Reserve/4) }
-
-func (p privileged) Another(hold ...sandbox.Hash) chunks.Handle {
-	p.Handle = p.Handle.Another(hold...)
-	return p
+func (l local) Release() {
+	l.Handle.Release()
+	l.s.mark(localStore, due{})
 }

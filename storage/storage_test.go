@@ -7,44 +7,63 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/replicas"
 )
 
-// A shelf is storage with the heads that Raft would hold.
+// A shelf is one node's storage, with the heads that Raft would hold.
 type shelf struct {
 	*Storage
-	t     *testing.T
-	dir   string
-	mu    sync.Mutex
-	heads map[string]sandbox.Hash
+	replicas.Cluster // whose other methods a lone node does not call
+	t                *testing.T
+	dir              string
+	mu               sync.Mutex
+	heads            map[string]sandbox.Hash
 }
+
+var alone = sandbox.Replicas{Version: 1, Nodes: []string{"one"}}
 
 func newShelf(t *testing.T) *shelf {
 	s := &shelf{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{}}
-	var err error
-	s.Storage, err = Open(Config{FS: vfs.Default, Dir: s.dir, Guard: disk.NewGuard(vfs.Default, s.dir), Log: slog.Default(),
-		Roots: func(context.Context, string) (roots []sandbox.Hash, _ error) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			for _, root := range s.heads {
-				roots = append(roots, root)
-			}
-			return roots, nil
-		}})
-	must(t, err)
-	t.Cleanup(func() { s.Close() })
+	s.start()
 	return s
 }
+
+func (s *shelf) start() {
+	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
+	must(s.t, err)
+	m, err := mesh.Open(mesh.Config{Self: mesh.Peer{ID: "one"}, Keys: []mesh.Key{mesh.NewKey()}, Conn: conn, Log: slog.Default()})
+	must(s.t, err)
+	s.Storage, err = Open(s.t.Context(), Config{FS: vfs.Default, Dir: s.dir, Guard: disk.NewGuard(vfs.Default, s.dir), Log: slog.Default(), Mesh: m, Cluster: s})
+	must(s.t, err)
+	opened := s.Storage
+	s.t.Cleanup(func() { opened.Close(); m.Close() })
+}
+
+func (s *shelf) Survey(context.Context, string) (sandbox.Survey, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return sandbox.Survey{Replicas: alone, Roots: slices.Collect(maps.Values(s.heads))}, nil
+}
+
+func (s *shelf) Mend(context.Context, string) (sandbox.Replicas, error) { return alone, nil }
+func (s *shelf) Chores(context.Context) ([]string, error)               { return nil, nil }
+func (s *shelf) Peer(string) (string, bool, time.Duration)              { return "here", true, 0 }
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -67,10 +86,9 @@ func (s *shelf) setHead(name string, root sandbox.Hash) error {
 }
 
 func (s *shelf) open(name string) *Workspace {
-	w, err := s.Workspace("family", s.head(name), Options{
-		Quota:   func() Quota { return Quota{Bytes: 1 << 40, Entries: 1 << 20} },
-		Publish: func(root sandbox.Hash) error { return s.setHead(name, root) },
-	})
+	w, err := s.Workspace(Head{"family", alone, s.head(name)}, func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
+		return alone, true, s.setHead(name, root)
+	}, Options{Quota: func() Quota { return Quota{Bytes: 1 << 40, Entries: 1 << 20} }})
 	must(s.t, err)
 	s.t.Cleanup(func() { w.Close() })
 	return w
@@ -86,8 +104,8 @@ func (s *shelf) packs() (paths []string, content []byte) {
 }
 
 func (s *shelf) sweepNow() {
-	s.Forget("family")
-	must(s.t, s.sweep(context.Background(), true))
+	s.mark("family", due{})
+	must(s.t, s.sweepDirty(context.Background(), false))
 }
 
 // noise does not compress, so it can be found in a pack.
@@ -138,7 +156,8 @@ func TestTheSweepErasesOnlyWhatNothingReaches(t *testing.T) {
 
 	must(t, errors.Join(f.Close(), fork.Close(), s.setHead("a", sandbox.Hash{}), s.setHead("fork", sandbox.Hash{})))
 	s.sweepNow()
-	if paths, _ := s.packs(); len(paths) > 0 {
+	must(t, s.db.Compact(t.Context()))
+	if paths, content := s.packs(); len(paths) > 1 || bytes.Contains(content, forked[:64]) {
 		t.Errorf("a deleted family left %v", paths)
 	}
 }
@@ -215,8 +234,9 @@ func TestACommitCostsWhatChanged(t *testing.T) {
 
 func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
 	refusal, heard := errors.New("fenced"), make(chan error, 1)
-	w, err := newShelf(t).Workspace("family", sandbox.Hash{}, Options{
-		Quota: func() Quota { return Quota{Bytes: 99, Entries: 9} }, Publish: func(sandbox.Hash) error { return refusal }, Failed: func(err error) { heard <- err },
+	refuse := func(sandbox.Hash, uint64) (sandbox.Replicas, bool, error) { return alone, false, refusal }
+	w, err := newShelf(t).Workspace(Head{Store: "family", Replicas: alone}, refuse, Options{
+		Quota: func() Quota { return Quota{Bytes: 99, Entries: 9} }, Failed: func(err error) { heard <- err },
 	})
 	must(t, err)
 	_, err = w.Put(t.Context(), "f", strings.NewReader("x"), sandbox.Put{})

@@ -3,82 +3,224 @@ package storage
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
 const (
+	sweepTick = 250 * time.Millisecond
 	// sweepEvery is well inside the hour within which deleted files are erased.
 	sweepEvery = 10 * time.Minute
+	// verifyEvery is how long a damaged chunk that nobody reads may stay so.
+	verifyEvery = 24 * time.Hour
 	// sweepAfterBytes brings a sweep forward, so that garbage stays bounded however
 	// fast files are overwritten.
 	sweepAfterBytes = 1 << 30
 	// lowDisk brings a sweep forward when its garbage is worth having back.
 	lowDisk = 256 << 20
+	// sweepers mostly wait for other nodes.
+	sweepers = 32
 )
 
-// Forget tells storage that a sandbox or snapshot in a store is gone, so that
-// its chunks are erased soon.
-func (s *Storage) Forget(store string) { s.mark(store, true) }
+// A due store needs a sweep, which also repairs it.
+type due struct {
+	soon   bool // or else with the next round
+	verify bool
+	chore  bool // the cluster is waiting for it
 
-func (s *Storage) mark(store string, soon bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.dirty[store] = s.dirty[store] || soon
+	failures int
+	retryAt  time.Time
 }
 
+// Forget tells storage that a sandbox or snapshot in a store is gone, so that this
+// node erases its chunks soon.
+func (s *Storage) Forget(store string) { s.mark(store, due{soon: true}) }
+
+func (s *Storage) mark(store string, d due) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !d.soon {
+		s.dirty[store] = struct{}{}
+		return
+	}
+	was := s.due[store]
+	d.verify, d.chore = d.verify || was.verify, d.chore || was.chore
+	if d.failures == 0 {
+		d.failures, d.retryAt = was.failures, was.retryAt
+	}
+	s.due[store] = d
+}
+
+// sweepLoop starts rounds, and the sweeps that cannot wait for one.
 func (s *Storage) sweepLoop(ctx context.Context) {
-	defer close(s.done)
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
 	var written int64
-	for last := time.Now(); ; {
+	var compacted time.Time
+	last, verified := time.Now(), time.Now()
+	for tick := time.Tick(sweepTick); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
+		case <-tick:
+		}
+		chores, _ := s.cfg.Cluster.Chores(ctx) // they stay on the list
+		for _, store := range chores {
+			s.mu.Lock()
+			running := s.running[store]
+			s.mu.Unlock()
+			if !running {
+				s.mark(store, due{soon: true, chore: true})
+			}
 		}
 		written += s.db.Written()
-		all := time.Since(last) > sweepEvery || written > sweepAfterBytes || s.cfg.Guard.Free() < lowDisk
-		if all {
-			last, written = time.Now(), 0
+		if time.Since(last) > sweepEvery || written > sweepAfterBytes || s.cfg.Guard.Free() < lowDisk && time.Since(last) > time.Second {
+			if verify := time.Since(verified) > verifyEvery; s.startRound(ctx, verify) {
+				if last, written = time.Now(), 0; verify {
+					verified = last
+				}
+			}
 		}
-		if err := s.sweep(ctx, all); err != nil && ctx.Err() == nil {
-			s.cfg.Log.Error("the sweep failed, and will be tried again", "error", err)
+		s.startDue(ctx)
+		if time.Since(compacted) > time.Second && s.compacting.TryLock() {
+			compacted = time.Now()
+			s.tasks.Go(func() {
+				defer s.compacting.Unlock()
+				if err := s.db.Compact(ctx); err != nil && ctx.Err() == nil {
+					s.cfg.Log.Error("cannot compact the common packs", "error", err)
+					pause(ctx, time.Minute)
+				}
+			})
 		}
 	}
 }
 
-// sweep sweeps the stores that should go soon, or all that may hold garbage.
-func (s *Storage) sweep(ctx context.Context, all bool) (failures error) {
-	s.sweeping.Lock()
-	defer s.sweeping.Unlock()
-	var due []string
-	s.mu.Lock()
-	for store, soon := range s.dirty {
-		if soon || all {
-			due = append(due, store)
-			delete(s.dirty, store)
-		}
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
 	}
-	s.mu.Unlock()
+}
 
-	for _, store := range due {
-		freed, err := s.db.Sweep(ctx, store, func() ([]sandbox.Hash, error) {
-			if store != localStore {
-				return s.cfg.Roots(ctx, store)
-			}
-			head, err := s.db.Head(store)
-			return []sandbox.Hash{head}, err
-		})
-		if err != nil {
-			s.mark(store, false)
-			failures = errors.Join(failures, fmt.Errorf("store %s: %w", store, err))
-		} else if freed > 0 {
-			s.cfg.Log.Debug("swept", "store", store, "freedBytes", freed)
-		}
+// startRound sweeps every store that may hold garbage, or with verify reads all of every
+// store, unless the round before is still going.
+func (s *Storage) startRound(ctx context.Context, verify bool) bool {
+	if !s.round.TryLock() {
+		return false
 	}
-	return failures
+	s.tasks.Go(func() {
+		defer s.round.Unlock()
+		s.sweepDirty(ctx, verify)
+	})
+	return true
+}
+
+func (s *Storage) sweepDirty(ctx context.Context, verify bool) error {
+	if verify {
+		s.markAll()
+	}
+	s.mu.Lock()
+	dirty := s.dirty
+	s.dirty = map[string]struct{}{}
+	s.mu.Unlock()
+	var all errgroup.Group
+	if all.SetLimit(sweepers / 2); verify {
+		all.SetLimit(1) // it reads the whole disk, and nobody is waiting
+	}
+	for store := range dirty {
+		all.Go(func() error {
+			if ctx.Err() != nil {
+				return nil
+			} else if !s.claim(store) {
+				s.mark(store, due{})
+				return nil
+			}
+			return s.sweep(ctx, store, due{verify: verify})
+		})
+	}
+	return all.Wait()
+}
+
+func (s *Storage) markAll() error {
+	stores, err := s.db.Stores()
+	for _, store := range stores {
+		s.mark(store, due{})
+	}
+	return err
+}
+
+// claim reports whether the caller may sweep a store, which has one sweep at a time.
+func (s *Storage) claim(store string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running[store] {
+		return false
+	}
+	s.running[store] = true
+	return true
+}
+
+// startDue starts sweepers for the stores that cannot wait. Each goes on while any is left.
+func (s *Storage) startDue(ctx context.Context) {
+	next := func() (string, due, bool) {
+		for store, d := range s.due {
+			if !s.running[store] && time.Now().After(d.retryAt) && ctx.Err() == nil {
+				delete(s.due, store)
+				s.running[store] = true
+				return store, d, true
+			}
+		}
+		return "", due{}, false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; s.sweeping < sweepers; s.sweeping++ {
+		store, d, found := next()
+		if !found {
+			return
+		}
+		s.tasks.Go(func() {
+			for found {
+				s.sweep(ctx, store, d)
+				s.mu.Lock()
+				if store, d, found = next(); !found {
+					s.sweeping--
+				}
+				s.mu.Unlock()
+			}
+		})
+	}
+}
+
+// sweep sweeps a store that the caller has claimed. If that fails, it is tried again.
+func (s *Storage) sweep(ctx context.Context, store string, d due) (err error) {
+	var freed int64
+	if store != localStore {
+		freed, err = s.replicas.Sweep(ctx, store, d.verify, d.chore)
+	} else {
+		freed, err = s.db.Sweep(ctx, store, func() (chunks.Plan, error) {
+			head, err := s.db.Head(store)
+			return chunks.Plan{Roots: []sandbox.Hash{head}}, err
+		})
+	}
+	if err != nil && ctx.Err() == nil {
+		// Most failures are a node that is down, or a race that the next try wins.
+		d.soon, d.failures = true, d.failures+1
+		d.retryAt = time.Now().Add(min(sweepTick<<min(d.failures, 12), sweepEvery))
+		if errors.Is(err, sandbox.Unavailable) || errors.Is(err, mesh.ErrUnsent) {
+			d.retryAt = time.Now().Add(min(time.Until(d.retryAt), 5*time.Second))
+		} else if d.failures > 3 {
+			s.cfg.Log.Error("a store cannot be swept or repaired, and will be tried again", "store", store, "error", err)
+		}
+		s.mark(store, d)
+	} else if freed > 0 {
+		s.cfg.Log.Debug("swept", "store", store, "freedBytes", freed)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.running, store)
+	return err
 }

@@ -60,12 +60,8 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	}
 	disk := fmt.Sprintf("/proc/%d/cwd/disk/", s.cmd.Process.Pid)
 	rig.Eventually(t, "the refused upload to be swept", func() bool {
-		packs, _ := filepath.Glob(disk + "data/chunks/packs/" + s.Try("GET S/kept", "").Get("id") + "/*")
-		if len(packs) != 1 {
-			return false
-		}
-		info, err := os.Stat(packs[0])
-		return err == nil && info.Size() < 1<<20
+		packs, _ := filepath.Glob(disk + "data/dev-1/chunks/packs/" + s.Try("GET S/kept", "").Get("id") + "/*")
+		return len(packs) == 0
 	})
 
 	// Another program takes what is left, the reserve included.
@@ -136,7 +132,7 @@ func TestEachHostGetsTheBestJailThatItAllows(t *testing.T) {
 		}
 		if node := "SANDBAR_TOKEN=t " + host + "sandbar node --name n --region r --data d --listen 127.0.0.1:0"; jail == "none" {
 			u.sh(node+" --bootstrap", 2, "--insecure-no-jail")
-			u.sh(node+" --insecure-no-jail", 2, "pass --bootstrap") // it got past the jail
+			u.sh(node+" --insecure-no-jail", 2, "--bootstrap to found") // it got past the jail
 		}
 	}
 }

@@ -34,7 +34,7 @@ func OpenDB(fs vfs.FS, dir string, version byte, log *slog.Logger) (*pebble.DB, 
 	case found == nil:
 		err = db.Set(key, []byte{version}, pebble.Sync)
 	case len(found) != 1 || found[0] != version:
-		err = fmt.Errorf("it has format %d and this build reads format %d; upgrade sandbar", found, version)
+		err = fmt.Errorf("it has format %d and this build reads format %d; use the build of sandbar that wrote it, or a later release", found, version)
 	}
 	if err != nil {
 		db.Close()

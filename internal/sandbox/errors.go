@@ -21,6 +21,8 @@ const (
 	TierRequired       Code = "tier_required"
 	Unplaceable        Code = "unplaceable"
 	LimitReached       Code = "limit_reached"
+	NodeBusy           Code = "node_busy"
+	KeyReused          Code = "idempotency_key_reused"
 	Overloaded         Code = "overloaded"
 	Unavailable        Code = "unavailable"
 	Interrupted        Code = "interrupted"

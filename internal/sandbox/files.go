@@ -3,12 +3,21 @@ package sandbox
 import (
 	"context"
 	"io"
+	"path"
 	"strings"
 	"time"
 )
 
 // Root is where a sandbox sees its workspace, and where relative paths start.
 const Root = "/workspace"
+
+// Absolute returns a path as one from the sandbox's root, cleaned.
+func Absolute(p string) string {
+	if path.IsAbs(p) {
+		return path.Clean(p)
+	}
+	return path.Join(Root, p)
+}
 
 // A FileType tells files, directories and symbolic links apart.
 type FileType string

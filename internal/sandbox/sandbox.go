@@ -48,11 +48,11 @@ type Sandbox struct {
 	Name        string    `json:"name"`
 	State       State     `json:"state" enum:"starting,running,sleeping,failed"`
 	AwakeReason string    `json:"awakeReason" doc:"Why it is not asleep: run, request or idle. Empty while it sleeps"`
-	Node        string    `json:"node"`
+	Node        string    `json:"node" doc:"Its owner. One that sleeps may go to another when it is next used"`
 	Region      string    `json:"region"`
 	Epoch       uint64    `json:"epoch" doc:"Rises when another process takes ownership"`
 	Generation  uint64    `json:"generation" doc:"Rises whenever variables were lost"`
-	Copies      int       `json:"copies" doc:"How many nodes hold its files"`
+	Copies      int       `json:"copies" doc:"How many nodes that are up hold all its files. A bucket counts as one"`
 	Spec        Spec      `json:"spec"`
 	CreatedAt   time.Time `json:"createdAt"`
 }

@@ -80,7 +80,9 @@ func lsCommand() *cobra.Command {
 		} else if *asJSON {
 			return printJSON(map[string]any{"sandboxes": all})
 		}
-		return table("NAME STATE GENERATION CREATED", all, func(s sandbox.Sandbox) []any { return []any{s.Name, s.State, s.Generation, s.CreatedAt} })
+		return table("NAME STATE NODE COPIES GENERATION CREATED", all, func(s sandbox.Sandbox) []any {
+			return []any{s.Name, s.State, s.Node, s.Copies, s.Generation, s.CreatedAt}
+		})
 	})
 	return cmd
 }
@@ -113,6 +115,25 @@ func inspectCommand() *cobra.Command {
 		}),
 	}
 	jsonFlag(cmd)
+	return cmd
+}
+
+func moveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "move SANDBOX",
+		Short:             "Give a sandbox to another node; it keeps its files and drops its variables",
+		Example:           "  sandbar move user-123 --region eu-west",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes,
+	}
+	to := map[string]*string{"region": cmd.Flags().String("region", "", "to a node in this region"), "node": cmd.Flags().String("node", "", "to this node")}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		return request(ctx, c, "POST", client.Sandbox(args[0])+"/move", to, *asJSON, func(s sandbox.Sandbox) error {
+			_, err := fmt.Println(printable(fmt.Sprintf("%s is on %s, in %s.", s.Name, s.Node, s.Region)))
+			return err
+		})
+	})
 	return cmd
 }
 

@@ -11,7 +11,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"strconv"
 	"sync"
@@ -23,8 +22,9 @@ import (
 const (
 	// A segment's tail is rewritten at each commit, so segments are small.
 	segmentBytes = 64 << 10
-	// segmentAge is how much longer than its retention an event may stay on disk.
-	segmentAge = 10 * time.Minute
+	// SegmentAge is how much longer than its retention an event may stay on disk, if
+	// Expire is called as often.
+	SegmentAge = 10 * time.Minute
 )
 
 // An Event is one thing that happened.
@@ -54,17 +54,15 @@ type Event struct {
 
 // Config is what a Log needs.
 type Config struct {
-	Node string
+	Node, ID string
 	// Files opens the workspace, and is called again whenever that has failed.
 	Files     func() (Files, error)
 	Retention func(namespace string) sandbox.Duration
-	Log       *slog.Logger
 }
 
 // A Log holds the chains of every namespace.
 type Log struct {
 	Config
-	stop, done chan struct{}
 
 	mu    sync.Mutex
 	files Files
@@ -79,41 +77,23 @@ type Files interface {
 
 // A tail is the end of one namespace's chain.
 type tail struct {
-	segment  segment
-	size     int
-	sequence uint64
-	hash     sandbox.Hash
+	started, time time.Time // of its segment's first event, and of its last
+	size          int
+	sequence      uint64
+	hash          sandbox.Hash
 }
 
-// Open opens the log, and removes expired events from time to time.
+// Open opens the log.
 func Open(cfg Config) (*Log, error) {
 	files, err := cfg.Files()
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{Config: cfg, files: files, tails: map[string]*tail{}, stop: make(chan struct{}), done: make(chan struct{})}
-	go func() {
-		defer close(l.done)
-		for {
-			if err := l.Expire(); err != nil {
-				l.Log.Error("cannot remove expired audit events", "error", err)
-			}
-			select {
-			case <-l.stop:
-				return
-			case <-time.After(segmentAge):
-			}
-		}
-	}()
-	return l, nil
+	return &Log{Config: cfg, files: files, tails: map[string]*tail{}}, nil
 }
 
 // Close commits the log.
-func (l *Log) Close() error {
-	close(l.stop)
-	<-l.done
-	return l.current().Close()
-}
+func (l *Log) Close() error { return l.current().Close() }
 
 func (l *Log) current() Files {
 	l.mu.Lock()
@@ -121,26 +101,19 @@ func (l *Log) current() Files {
 	return l.files
 }
 
-// A segment is named for its first event. Names count down, so that a listing
-// starts with the newest.
-type segment struct {
-	first   uint64
-	started time.Time
+// A segment is named for the time of its first event. Names count down, so that a
+// listing starts with the newest.
+func countdown(unixNano int64) string { return fmt.Sprintf("%016x", math.MaxInt64-unixNano) }
+
+func startOf(segment string) (unixNano int64) {
+	down, _ := strconv.ParseInt(segment, 16, 64)
+	return math.MaxInt64 - down
 }
 
-func (s segment) name() string {
-	return fmt.Sprintf("%s-%d", countdown(s.first), s.started.UnixMilli())
-}
+const root = "audit/"
 
-func countdown(sequence uint64) string { return fmt.Sprintf("%016x", math.MaxUint64-sequence) }
-
-func parseSegment(name string) segment {
-	down, _ := strconv.ParseUint(name[:16], 16, 64)
-	millis, _ := strconv.ParseInt(name[17:], 10, 64)
-	return segment{math.MaxUint64 - down, time.UnixMilli(millis)}
-}
-
-func dirOf(namespace string) string { return "audit/" + namespace + "/" }
+// dirOf holds one chain. A node has its own, and those of nodes that it has outlived.
+func dirOf(node, namespace string) string { return root + node + "/" + namespace + "/" }
 
 // Append adds an event to a namespace's chain.
 func (l *Log) Append(namespace string, e Event) error {
@@ -166,15 +139,18 @@ func (l *Log) append(namespace string, e Event) error {
 		return err
 	}
 	e.Version, e.Sequence, e.Previous, e.Node, e.Time = 1, t.sequence+1, t.hash, l.Node, time.Now().UTC()
+	if !e.Time.After(t.time) { // queries rely on a chain's times rising
+		e.Time = t.time.Add(1)
+	}
 	line, err := json.Marshal(e)
 	if err != nil {
 		return err
 	}
-	next := tail{t.segment, t.size + len(line), e.Sequence, sha256.Sum256(line)}
-	if t.size == 0 || t.size >= segmentBytes || e.Time.Sub(t.segment.started) > segmentAge {
-		next.segment, next.size = segment{e.Sequence, e.Time}, len(line)
+	next := tail{t.started, e.Time, t.size + len(line), e.Sequence, sha256.Sum256(line)}
+	if t.size == 0 || t.size >= segmentBytes || e.Time.Sub(t.started) > SegmentAge {
+		next.started, next.size = e.Time, len(line)
 	}
-	err = l.files.WriteAt(dirOf(namespace)+next.segment.name(), append(line, '\n'), sandbox.Write{Append: true, Create: true})
+	err = l.files.WriteAt(dirOf(l.ID, namespace)+countdown(next.started.UnixNano()), append(line, '\n'), sandbox.Write{Append: true, Create: true})
 	if err == nil {
 		*t = next
 	}
@@ -186,16 +162,16 @@ func (l *Log) tail(namespace string) (*tail, error) {
 	if t := l.tails[namespace]; t != nil {
 		return t, nil
 	}
-	if _, err := l.files.Mkdir(dirOf(namespace), 0, true); err != nil {
+	if _, err := l.files.Mkdir(dirOf(l.ID, namespace), 0, true); err != nil {
 		return nil, err
 	}
-	newest, err := l.files.List(dirOf(namespace), "", 1)
+	newest, err := l.files.List(dirOf(l.ID, namespace), "", 1)
 	if err != nil {
 		return nil, err
 	}
 	t := &tail{}
 	if len(newest) > 0 {
-		lines, err := readLines(l.files, namespace, newest[0])
+		lines, err := readLines(l.files, dirOf(l.ID, namespace), newest[0])
 		if err != nil {
 			return nil, err
 		}
@@ -204,7 +180,7 @@ func (l *Log) tail(namespace string) (*tail, error) {
 		if err := json.Unmarshal(last, &e); err != nil {
 			return nil, err
 		}
-		t.sequence, t.hash = e.Sequence, sha256.Sum256(last)
+		t.sequence, t.time, t.hash = e.Sequence, e.Time, sha256.Sum256(last)
 		if e.Action == expiredAction {
 			t.hash = e.Previous
 		}
@@ -213,8 +189,8 @@ func (l *Log) tail(namespace string) (*tail, error) {
 	return t, nil
 }
 
-func readLines(files Files, namespace string, info sandbox.FileInfo) ([][]byte, error) {
+func readLines(files Files, dir string, info sandbox.FileInfo) ([][]byte, error) {
 	data := make([]byte, info.Size)
-	n, err := files.ReadAt(dirOf(namespace)+info.Name, data, 0)
+	n, err := files.ReadAt(dir+info.Name, data, 0)
 	return bytes.Split(bytes.TrimSuffix(data[:n], []byte("\n")), []byte("\n")), err
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
-	"log/slog"
 	"strings"
 	"testing"
 
@@ -15,12 +14,13 @@ import (
 func TestTheChainHoldsAcrossSegmentsRestartsAndExpiry(t *testing.T) {
 	files, retention := storage.Scratch(), sandbox.Never
 	reopen := func() *Log {
-		return &Log{files: files, tails: map[string]*tail{}, Config: Config{Log: slog.Default(), Retention: func(string) sandbox.Duration { return retention }}}
+		return &Log{files: files, tails: map[string]*tail{}, Config: Config{ID: "one", Retention: func(string) sandbox.Duration { return retention }}}
 	}
 	all := func(l *Log) (events []Event) {
 		for page := (Page{}); ; {
-			var err error
-			if page, err = l.Query("n", "", page.NextCursor, 7); err != nil {
+			q, _ := NewQuery("n", "", page.NextCursor, 7)
+			part, err := l.Query(q)
+			if page = part.Page(); err != nil {
 				t.Fatal(err)
 			}
 			if events = append(events, page.Events...); page.NextCursor == "" {

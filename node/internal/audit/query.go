@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"math"
@@ -12,16 +13,76 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// One query reads and returns at most this much, and then gives a cursor.
+// One query reads and returns at most this much of a chain, and then gives a cursor.
 const (
 	maxScanBytes = 64 << 20
 	maxPageBytes = 8 << 20
 )
 
+// A Query asks for a namespace's events; with a Sandbox, for that one's.
+type Query struct {
+	Namespace string `json:"namespace"`
+	Sandbox   string `json:"sandbox,omitempty"`
+	Before    int64  `json:"before"` // Unix nanoseconds
+	Limit     int    `json:"limit"`
+}
+
+// NewQuery starts at a cursor, or at the newest event.
+func NewQuery(namespace, name, cursor string, limit int) (q Query, err error) {
+	q = Query{Namespace: namespace, Sandbox: name, Before: math.MaxInt64, Limit: limit}
+	if cursor != "" {
+		if q.Before, err = strconv.ParseInt(cursor, 36, 64); err != nil || q.Before < 0 {
+			return q, sandbox.Invalid.Errorf("cursor %.40q is not a nextCursor of the audit log", cursor)
+		}
+	}
+	return q, nil
+}
+
+// A Part is all the events, newest first, of some chains from the query's time back to
+// Until. That is 0 if there are no older ones.
+type Part struct {
+	Events []Event `json:"events"`
+	Until  int64   `json:"until,omitempty"`
+}
+
+// Merge makes one part of several. An event that two nodes hold counts once.
+func Merge(parts []Part, limit int) (merged Part) {
+	for _, part := range parts {
+		merged.Events, merged.Until = append(merged.Events, part.Events...), max(merged.Until, part.Until)
+	}
+	order := func(a, b Event) int {
+		return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(a.Node, b.Node), cmp.Compare(b.Sequence, a.Sequence))
+	}
+	slices.SortFunc(merged.Events, order)
+	merged.Events = slices.CompactFunc(merged.Events, func(a, b Event) bool { return order(a, b) == 0 })
+	size := 0
+	for i, e := range merged.Events {
+		// A cursor is a time, so events of one instant stay together.
+		if full := i >= limit || size > maxPageBytes; full && !e.Time.Equal(merged.Events[i-1].Time) {
+			merged.Until = max(merged.Until, merged.Events[i-1].Time.UnixNano())
+		}
+		if size += len(e.Code); e.Time.UnixNano() < merged.Until {
+			merged.Events = merged.Events[:i]
+			break
+		}
+	}
+	return merged
+}
+
 // A Page is events, newest first. It may be short, or empty, and still have a cursor.
 type Page struct {
-	Events     []Event `json:"events" nullable:"false"`
-	NextCursor string  `json:"nextCursor,omitempty"`
+	Events       []Event  `json:"events" nullable:"false"`
+	NextCursor   string   `json:"nextCursor,omitempty"`
+	MissingNodes []string `json:"missingNodes,omitempty" doc:"Nodes that did not answer, whose events may be left out"`
+}
+
+// Page returns the part as clients see it.
+func (p Part) Page() Page {
+	page := Page{Events: append([]Event{}, p.Events...)}
+	if p.Until != 0 {
+		page.NextCursor = strconv.FormatInt(p.Until, 36)
+	}
+	return page
 }
 
 func (l *Log) cutoff(namespace string) time.Time {
@@ -31,113 +92,67 @@ func (l *Log) cutoff(namespace string) time.Time {
 	return time.Time{}
 }
 
-// Query returns a namespace's events from a cursor on; with a name, one sandbox's.
-func (l *Log) Query(namespace, name, cursor string, limit int) (Page, error) {
-	page, before := Page{Events: []Event{}}, uint64(math.MaxUint64)
-	if cursor != "" {
-		var err error
-		if before, err = strconv.ParseUint(cursor, 36, 64); err != nil {
-			return page, sandbox.Invalid.Errorf("cursor %.40q is not a nextCursor of the audit log", cursor)
+// names lists a directory, which need not exist.
+func names(files Files, dir string) (all []string, _ error) {
+	entries, err := files.List(dir, "", math.MaxInt)
+	if errors.Is(err, sandbox.FileNotFound) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		all = append(all, entry.Name)
+	}
+	return all, err
+}
+
+// Query answers from every chain that this node holds.
+func (l *Log) Query(q Query) (Part, error) {
+	files := l.current()
+	nodes, err := names(files, root)
+	parts := make([]Part, len(nodes))
+	for i, node := range nodes {
+		if err == nil {
+			parts[i], err = readChain(files, dirOf(node, q.Namespace), q, l.cutoff(q.Namespace))
 		}
 	}
-	files, cutoff := l.current(), l.cutoff(namespace)
-	quoted, _ := json.Marshal(name)
+	return Merge(parts, q.Limit), err
+}
+
+func readChain(files Files, dir string, q Query, cutoff time.Time) (part Part, _ error) {
+	quoted, _ := json.Marshal(q.Sandbox)
 	scanned, returned := 0, 0
-	for after := countdown(before) + "~"; ; {
-		segments, err := files.List(dirOf(namespace), after, 64)
+	for after := countdown(q.Before); ; {
+		segments, err := files.List(dir, after, 64)
 		if errors.Is(err, sandbox.FileNotFound) || err == nil && len(segments) == 0 {
-			return page, nil
+			return part, nil
 		} else if err != nil {
-			return page, err
+			return part, err
 		}
 		for _, info := range segments {
-			lines, err := readLines(files, namespace, info)
+			lines, err := readLines(files, dir, info)
 			if errors.Is(err, sandbox.FileNotFound) || info.ModifiedAt.Before(cutoff) {
-				return page, nil
+				return part, nil
 			} else if err != nil {
-				return page, err
+				return part, err
 			}
-			first := parseSegment(info.Name).first
-			for i, line := range slices.Backward(lines) {
-				sequence := first + uint64(i)
-				if sequence >= before {
-					continue
-				}
-				if len(page.Events) == limit || scanned > maxScanBytes || returned > maxPageBytes {
-					page.NextCursor = strconv.FormatUint(sequence+1, 36)
-					return page, nil
-				}
-				if scanned += len(line); name != "" && !bytes.Contains(line, quoted) {
+			for _, line := range slices.Backward(lines) {
+				if scanned += len(line); q.Sandbox != "" && !bytes.Contains(line, quoted) {
 					continue
 				}
 				var e Event
 				if err := json.Unmarshal(line, &e); err != nil {
-					return page, err
+					return part, err
+				} else if q.Sandbox != "" && e.Sandbox != q.Sandbox || e.Time.UnixNano() >= q.Before || !e.Time.After(cutoff) || e.Action == expiredAction {
+					continue
+				} else if len(part.Events) == q.Limit || returned > maxPageBytes {
+					part.Until = part.Events[len(part.Events)-1].Time.UnixNano()
+					return part, nil
 				}
-				if (name == "" || e.Sandbox == name) && e.Time.After(cutoff) && e.Action != expiredAction {
-					page.Events, returned = append(page.Events, e), returned+len(line)
-				}
+				part.Events, returned = append(part.Events, e), returned+len(line)
 			}
-			after = info.Name
-		}
-	}
-}
-
-// expiredAction marks the line that stands for a chain whose every event has
-// expired. It has the last one's sequence, and that one's hash as Previous.
-const expiredAction = "expired"
-
-// Expire removes the segments that are past their namespace's retention.
-func (l *Log) Expire() error {
-	files := l.current()
-	namespaces, err := files.List("audit", "", math.MaxInt)
-	if errors.Is(err, sandbox.FileNotFound) {
-		return nil
-	}
-	for _, namespace := range namespaces {
-		err = errors.Join(err, l.expire(files, namespace.Name))
-	}
-	return err
-}
-
-func (l *Log) expire(files Files, namespace string) error {
-	cutoff := l.cutoff(namespace)
-	if cutoff.IsZero() {
-		return nil
-	}
-	for after := ""; ; {
-		segments, err := files.List(dirOf(namespace), after, 1024)
-		if err != nil || len(segments) == 0 {
-			return err
-		}
-		for _, info := range segments {
-			switch {
-			case !info.ModifiedAt.Before(cutoff):
-			case after == "":
-				err = l.expireNewest(namespace, info)
-			default:
-				err = files.Remove(dirOf(namespace)+info.Name, false)
-			}
-			if after = info.Name; err != nil {
-				return err
+			if after = info.Name; scanned > maxScanBytes {
+				part.Until = startOf(info.Name)
+				return part, nil
 			}
 		}
 	}
-}
-
-// expireNewest keeps only what the chain needs to go on.
-func (l *Log) expireNewest(namespace string, listed sandbox.FileInfo) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t, err := l.tail(namespace)
-	if err != nil {
-		return err
-	}
-	newest, err := l.files.List(dirOf(namespace), "", 1)
-	if err != nil || newest[0] != listed {
-		return err // it has grown since
-	}
-	line, _ := json.Marshal(Event{Version: 1, Sequence: t.sequence, Action: expiredAction, Previous: t.hash})
-	t.size = 0
-	return l.files.WriteAt(dirOf(namespace)+listed.Name, append(line, '\n'), sandbox.Write{Truncate: true})
 }

@@ -3,6 +3,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -29,7 +30,8 @@ const (
 // A Principal is who makes a request.
 type Principal struct {
 	placement.Token
-	hash sandbox.Hash
+	// Hash is that of its secret, or zero for the admin.
+	Hash sandbox.Hash
 }
 
 // May fails unless the principal has a scope, for the named sandbox. An empty name
@@ -66,13 +68,16 @@ var (
 )
 
 // Authenticate returns the owner of a secret.
-func (t *Tokens) Authenticate(secret string) (Principal, error) {
+func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, error) {
 	if secret == "" {
 		return Principal{}, sandbox.Unauthorized.Errorf(`send a token, as "Authorization: Bearer TOKEN"`)
 	}
 	hash := sandbox.Hash(sha256.Sum256([]byte(secret)))
 	if subtle.ConstantTimeCompare(hash[:], t.admin[:]) == 1 {
 		return Principal{Token: adminToken}, nil
+	}
+	if err := t.registry.Trusted(ctx); err != nil {
+		return Principal{}, err
 	}
 	token, ok := t.registry.Token(hash)
 	if !ok || expired(token) {
@@ -83,16 +88,17 @@ func (t *Tokens) Authenticate(secret string) (Principal, error) {
 
 func expired(t placement.Token) bool { return !t.ExpiresAt.IsZero() && time.Now().After(t.ExpiresAt) }
 
-// While returns a context that ends when the principal's token does.
-func (t *Tokens) While(ctx context.Context, p Principal) (_ context.Context, done func()) {
-	if p.hash.IsZero() {
+// While returns a context that ends when the token with a hash does.
+func (t *Tokens) While(ctx context.Context, hash sandbox.Hash) (_ context.Context, done func()) {
+	if hash.IsZero() {
 		return ctx, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	t.mu.Lock()
-	t.active[&cancel] = p.hash
+	t.active[&cancel] = hash
 	t.mu.Unlock()
-	if _, ok := t.registry.Token(p.hash); !ok {
+	p, ok := t.registry.Token(hash)
+	if !ok {
 		cancel(errUnknown)
 	}
 	stopTimer := func() bool { return false }
@@ -108,14 +114,32 @@ func (t *Tokens) While(ctx context.Context, p Principal) (_ context.Context, don
 	}
 }
 
+// Enforce ends the requests of tokens as they are revoked, on any node, until ctx ends.
+func (t *Tokens) Enforce(ctx context.Context) {
+	for ctx.Err() == nil {
+		changed := t.registry.Changed()
+		t.mu.Lock()
+		for cancel, hash := range t.active {
+			if _, ok := t.registry.Token(hash); !ok {
+				(*cancel)(errUnknown)
+			}
+		}
+		t.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
 // newSecret returns 130 random bits, with a prefix that scanners can look for.
 func newSecret() string { return "sbt_" + strings.ToLower(rand.Text()) }
 
 // Issue records a token, and returns it with its secret.
-func (t *Tokens) Issue(token placement.Token) (placement.Token, string, error) {
+func (t *Tokens) Issue(ctx context.Context, token placement.Token) (placement.Token, string, error) {
 	secret := newSecret()
 	token.ID, token.CreatedAt = strings.ToLower(rand.Text()[:16]), time.Now().UTC().Truncate(time.Millisecond)
-	return token, secret, t.registry.AddToken(sha256.Sum256([]byte(secret)), token)
+	return token, secret, t.registry.AddToken(ctx, sha256.Sum256([]byte(secret)), token)
 }
 
 // List returns the tokens that have not expired, oldest first.
@@ -126,27 +150,18 @@ func (t *Tokens) List() []placement.Token {
 			list = append(list, token)
 		}
 	}
-	slices.SortFunc(list, func(a, b placement.Token) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	slices.SortFunc(list, func(a, b placement.Token) int {
+		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID))
+	})
 	return list
 }
 
 // Revoke ends a token, and the requests that it has in progress.
-func (t *Tokens) Revoke(id string) (placement.Token, error) {
+func (t *Tokens) Revoke(ctx context.Context, id string) (placement.Token, error) {
 	for hash, token := range t.registry.Tokens() {
-		if token.ID != id {
-			continue
+		if token.ID == id {
+			return token, t.registry.RevokeToken(ctx, hash)
 		}
-		if err := t.registry.RevokeToken(hash); err != nil {
-			return token, err
-		}
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		for cancel, of := range t.active {
-			if of == hash {
-				(*cancel)(errUnknown)
-			}
-		}
-		return token, nil
 	}
 	return placement.Token{}, sandbox.NotFound.Errorf("there is no token with ID %q", id)
 }

@@ -13,6 +13,9 @@ import (
 // clockTick is how late a clock may strike.
 const clockTick = 500 * time.Millisecond
 
+// failedFor is how long a sandbox that nobody tries again is shown as failed.
+const failedFor = 10 * time.Minute
+
 func every(ctx context.Context, period time.Duration, do func()) {
 	tick := time.NewTicker(period)
 	defer tick.Stop()
@@ -37,11 +40,12 @@ func (s *session) idleFor(clock sandbox.Duration) bool {
 }
 
 // touch counts a request that does not wake a sandbox as activity.
-func (h *Host) touch(record *placement.Record) (err error) {
+func (h *Host) touch(owned *placement.Owned) error {
+	record := owned.Record()
 	if _, expires := record.Spec.DeleteAfter.Value(); !h.touchAwake(record.Key) && expires {
-		_, err = h.Registry.Patch(record.Fence(), sandbox.Patch{})
+		return h.patiently(context.Cause, func() error { return owned.Patch(sandbox.Patch{}) })
 	}
-	return err
+	return nil
 }
 
 // touchAwake does so if the sandbox is awake. If it is not, any change to its
@@ -71,30 +75,31 @@ func (h *Host) awake() []awake {
 	for _, b := range h.boxes {
 		if s := b.session; b.phase == running {
 			all = append(all, awake{s, s.requests == 0, s.lastUsed, s.life.born})
+		} else if b.phase == failed && time.Since(b.settled) > failedFor {
+			delete(h.boxes, b.key)
 		}
 	}
 	return all
 }
 
 // haltBy stops a sandbox of the host's own accord, if that is still due.
-func (h *Host) haltBy(record *placement.Record, how halt) {
-	action := op.Sleep
-	if how.delete {
-		action = op.Delete
-	}
+func (h *Host) haltBy(record *placement.Record, action op.Kind, how halt) {
 	h.report(record, action, how.why, h.halt(context.Background(), record.Key, how))
 }
 
 func (h *Host) report(record *placement.Record, action op.Kind, why string, err error) {
 	if err == nil {
 		h.Automatic(record, string(action), why)
-	} else if !errors.Is(err, errNotDue) && !errors.Is(err, sandbox.Interrupted) {
+	} else if !errors.Is(err, errNotDue) && !errors.Is(err, sandbox.Interrupted) && !errors.Is(err, sandbox.StaleOwner) && h.Registry.Context().Err() == nil {
 		h.Log.Error("a clock's action failed", "id", record.ID, "action", action, "error", err)
 	}
 }
 
 // tickAwake strikes the clocks of the sandboxes that are awake.
 func (h *Host) tickAwake() {
+	if !h.Registry.Valid() {
+		return // nobody can use a sandbox now, so that is not idleness to act on
+	}
 	var due []func()
 	for _, a := range h.awake() {
 		record := a.record()
@@ -102,11 +107,13 @@ func (h *Host) tickAwake() {
 		switch {
 		case a.idle && passed(spec.DeleteAfter, a.lastUsed):
 			due = append(due, func() {
-				h.haltBy(record, halt{why: "deleteAfter", delete: true, only: func(s *session) bool { return s.idleFor(spec.DeleteAfter) }})
+				how := h.deletion("deleteAfter")
+				how.only = func(s *session) bool { return s.idleFor(spec.DeleteAfter) }
+				h.haltBy(record, op.Delete, how)
 			})
 		case a.idle && passed(spec.SleepAfter, a.lastUsed):
 			due = append(due, func() {
-				h.haltBy(record, halt{why: "sleepAfter", only: func(s *session) bool { return s.idleFor(spec.SleepAfter) }})
+				h.haltBy(record, op.Sleep, halt{why: "sleepAfter", only: func(s *session) bool { return s.idleFor(spec.SleepAfter) }})
 			})
 		case !a.born.IsZero() && passed(spec.MaxLifetime, a.born):
 			due = append(due, func() {
@@ -117,29 +124,4 @@ func (h *Host) tickAwake() {
 		}
 	}
 	inParallel(due, func(do func()) { do() })
-}
-
-// expirySweeper returns a function that looks at the next page of records for
-// sleeping sandboxes that are past deleteAfter. A million take 100 calls.
-func (h *Host) expirySweeper() func() {
-	const pageSize = 10_000
-	var from sandbox.Key
-	expired := func(r *placement.Record) bool { return r != nil && !r.Awake && passed(r.Spec.DeleteAfter, r.IdleSince) }
-	return func() {
-		page := h.Registry.Records(from, pageSize)
-		if from = (sandbox.Key{}); len(page) == pageSize {
-			from = page[pageSize-1].Key
-		}
-		var due []*placement.Record
-		for _, record := range page {
-			if expired(record) && record.Owner == h.Registry.Self().Name {
-				due = append(due, record)
-			}
-		}
-		inParallel(due, func(record *placement.Record) {
-			h.haltBy(record, halt{why: "deleteAfter", delete: true, only: func(s *session) bool {
-				return s == nil && expired(h.Registry.Record(record.Key))
-			}})
-		})
-	}
 }

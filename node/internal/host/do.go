@@ -1,8 +1,10 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -17,35 +19,44 @@ const sleepGrace = 5 * time.Second
 
 // Do carries out a request.
 func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
-	switch r.Kind {
-	case op.RunOnce:
+	switch {
+	case r.Kind == op.RunOnce:
 		return h.runOnce(ctx, r, emit)
-	case op.Create:
-		record, created, err := h.Registry.Create(r.Key, r.Patch.Set, false)
-		if err == nil && !created {
-			err = h.touch(record)
-		}
-		if err != nil {
-			return err
-		}
-		return emit(op.Event{Sandbox: h.Describe(record), Created: created})
-	case op.Delete:
-		return h.halt(ctx, r.Key, halt{why: "the sandbox was deleted", delete: true})
-	case op.Run, op.WriteFile, op.Mkdir, op.Import:
-		return h.doAwake(ctx, r, body, emit, true)
+	case r.Record != nil:
+		return emit(op.Event{Sandbox: h.Describe(r.Record), Created: r.Created})
+	case slices.Contains([]op.Kind{op.Create, op.Get, op.Patch, op.Sleep, op.Delete, op.Move, op.Watch, op.Snapshots, op.DropSnapshot}, r.Kind):
+		return h.doAsleep(ctx, r, emit)
 	}
+	return h.doAwake(ctx, r, body, emit)
+}
 
-	record, err := h.record(r.Key)
+// doAsleep carries out what needs no waking.
+func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
+	owned, err := h.Registry.Own(ctx, r.Key)
 	if err != nil {
 		return err
 	}
+	record := owned.Record()
 	switch r.Kind {
-	case op.Get:
+	case op.Create:
+		if err = record.Agrees(r.Patch.Set); err == nil {
+			err = h.touch(owned)
+		}
 	case op.Patch:
 		h.touchAwake(r.Key)
-		_, err = h.Registry.Patch(record.Fence(), r.Patch)
+		err = h.patiently(unknown, func() error { return owned.Patch(r.Patch) })
+		record = owned.Record()
 	case op.Sleep:
-		err = h.halt(ctx, r.Key, halt{why: "the sandbox was put to sleep", grace: sleepGrace})
+		err = h.patiently(unknown, func() error {
+			return h.halt(ctx, r.Key, halt{why: "the sandbox was put to sleep", grace: sleepGrace})
+		})
+		if err == nil {
+			record, err = h.Registry.Find(ctx, r.Key)
+		}
+	case op.Delete:
+		return h.delete(ctx, r)
+	case op.Move:
+		record, err = h.moveAsAsked(ctx, owned, r)
 	case op.Watch:
 		return h.watch(ctx, record, r.Path, emit)
 	case op.Snapshots:
@@ -56,22 +67,49 @@ func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emi
 		return emit(op.Event{Snapshots: list})
 	case op.DropSnapshot:
 		h.touchAwake(r.Key)
-		if _, err = h.Registry.DropSnapshot(record.Fence(), r.Name); err == nil {
-			h.Storage.Forget(record.Store)
-		}
-		return err
-	case op.Restart, op.Commit, op.Restore:
-		err = h.doAwake(ctx, r, nil, emit, false)
-	default:
-		return h.doAwake(ctx, r, nil, emit, false)
-	}
-	if err == nil {
-		record, err = h.record(r.Key)
+		return h.patiently(unknown, func() error { return owned.DropSnapshot(r.Name) })
 	}
 	if err != nil {
 		return err
+	} else if record == nil {
+		return op.NotFound(r.Key)
 	}
 	return emit(op.Event{Sandbox: h.Describe(record)})
+}
+
+func (h *Host) delete(ctx context.Context, r op.Request) error {
+	how := h.deletion("the sandbox was deleted")
+	if remove := how.then; r.IfExpired {
+		how.only = func(s *session) bool { return s == nil }
+		how.then = func(owned *placement.Owned) error {
+			if !owned.Record().Expired(time.Now()) {
+				return errNotDue
+			}
+			err := remove(owned)
+			h.report(owned.Record(), op.Delete, "deleteAfter", err)
+			return err
+		}
+	}
+	if err := h.patiently(unknown, func() error { return h.halt(ctx, r.Key, how) }); err != errNotDue {
+		return err
+	}
+	return nil
+}
+
+func (h *Host) moveAsAsked(ctx context.Context, owned *placement.Owned, r op.Request) (*placement.Record, error) {
+	to, err := owned.Destination(r.Name, r.Region)
+	if err != nil || to == h.Registry.Self().ID {
+		return owned.Record(), err
+	}
+	var moved *placement.Record
+	err = h.patiently(unknown, func() (err error) {
+		moved, err = h.move(ctx, r.Key, to, nil)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return moved, nil
 }
 
 func (h *Host) runOnce(ctx context.Context, r op.Request, emit op.Emit) error {
@@ -84,12 +122,19 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, emit op.Emit) error {
 	})
 }
 
-func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit op.Emit, create bool) error {
-	s, err := h.enter(ctx, r.Key, create)
+func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
+	if err := h.shed(ctx, r.Key); err != nil {
+		return err
+	}
+	s, err := h.enter(ctx, r.Key)
 	if err != nil {
 		return err
 	}
-	defer h.leave(s)
+	defer s.leave()
+	if err := s.owned.Check(ctx); err != nil {
+		return err
+	}
+	answer := op.Event{}
 	switch r.Kind {
 	case op.Run:
 		if s.variables.Load() == nil || r.Run.Fresh {
@@ -97,31 +142,49 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 				return err
 			}
 		}
-		return runWith(ctx, r, emit, s.run)
-	case op.Restart:
-		return s.restart("the sandbox was restarted", nil)
-	case op.Commit:
-		return s.files.Commit(ctx)
-	case op.Fork:
-		return s.files.Checkpoint(ctx, func(root sandbox.Hash, _ int64) error {
-			fork, err := h.Registry.Fork(s.fence, r.Name, root)
-			if err != nil {
-				return err
+		return runWith(ctx, r, func(e op.Event) error {
+			if e.Output != nil { // output is an answer too
+				if err := s.owned.Check(ctx); err != nil {
+					return err
+				}
 			}
-			return emit(op.Event{Sandbox: h.Describe(fork), Created: true})
+			return emit(e)
+		}, s.run)
+	case op.Restart:
+		err = s.restart("the sandbox was restarted", nil)
+	case op.Commit:
+		err = cmp.Or(s.commit(), s.owned.Check(ctx))
+	case op.Restore:
+		err = s.restore(r.Name)
+	case op.Fork:
+		err = s.checkpoint(func(root sandbox.Hash, _ int64) error {
+			fork, err := s.owned.Fork(r.Name, root)
+			if err == nil {
+				answer = op.Event{Sandbox: h.Describe(fork), Created: true}
+			}
+			return err
 		})
 	case op.Snapshot:
-		return s.files.Checkpoint(ctx, func(root sandbox.Hash, bytes int64) error {
-			snapshot, err := h.Registry.Snapshot(s.fence, r.Name, root, bytes)
-			if err != nil {
-				return err
-			}
-			return emit(op.Event{Snapshots: []sandbox.Snapshot{snapshot}})
+		err = s.checkpoint(func(root sandbox.Hash, bytes int64) error {
+			snapshot, err := s.owned.Snapshot(r.Name, root, bytes)
+			answer = op.Event{Snapshots: []sandbox.Snapshot{snapshot}}
+			return err
 		})
-	case op.Restore:
-		return s.restore(ctx, r.Name)
+	default:
+		return s.doFiles(ctx, s.files, r, body, emit)
 	}
-	return s.doFiles(ctx, s.files, r, body, emit)
+	if err != nil {
+		return err
+	} else if r.Kind != op.Fork && r.Kind != op.Snapshot {
+		answer.Sandbox = h.Describe(s.record())
+	}
+	return emit(answer)
+}
+
+// checkpoint keeps the head pinned until it is known what use made of it, even if the
+// caller cannot wait that long.
+func (s *session) checkpoint(use func(root sandbox.Hash, bytes int64) error) error {
+	return s.h.patiently(unknown, func() error { return s.files.Checkpoint(context.Background(), use) })
 }
 
 func snapshotRoot(record *placement.Record, id string) (sandbox.Hash, error) {
@@ -135,7 +198,7 @@ func snapshotRoot(record *placement.Record, id string) (sandbox.Hash, error) {
 
 // restore rolls the files back. Variables and runs in progress end first, since
 // they were made from the files that go.
-func (s *session) restore(ctx context.Context, id string) error {
+func (s *session) restore(id string) error {
 	root, err := snapshotRoot(s.record(), id)
 	if err == nil {
 		err = s.restart("a snapshot was restored", func() error {
@@ -148,5 +211,5 @@ func (s *session) restore(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	return s.files.Commit(ctx)
+	return s.commit()
 }

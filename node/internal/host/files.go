@@ -13,16 +13,17 @@ import (
 
 // doFiles serves the file API. Each answer waits for the commit of what it wrote or saw.
 func (s *session) doFiles(ctx context.Context, files sandbox.Workspace, r op.Request, body io.Reader, emit op.Emit) (err error) {
-	ctx, release := within(ctx, s.ctx)
+	ctx, release := sandbox.Within(ctx, s.ctx)
 	defer release()
 	var answer op.Event
+	version := files.Version()
 	switch r.Kind {
 	case op.ReadFile:
 		return s.readFile(files, r, emit)
 	case op.Export:
 		started := false
 		err = files.Export(r.Path, emit, func() error {
-			if err := s.confirm(); err != nil {
+			if err := s.confirmRead(); err != nil {
 				return err
 			}
 			started = true
@@ -45,7 +46,16 @@ func (s *session) doFiles(ctx context.Context, files sandbox.Workspace, r op.Req
 	default:
 		err = sandbox.Invalid.Errorf("no operation %q", r.Kind)
 	}
-	if err = cmp.Or(s.confirm(), err); err != nil {
+	switch {
+	case err != nil && ctx.Err() != nil: // it says nothing of the files
+	case err != nil || r.Kind.Reads() || files.Version() == version:
+		err = cmp.Or(s.confirmRead(), err)
+	default:
+		if err = s.confirm(true); s.record().Spec.Durability == "relaxed" {
+			err = tooLate(err)
+		}
+	}
+	if err != nil {
 		return err
 	}
 	return emit(answer)
@@ -56,7 +66,7 @@ func (s *session) readFile(files sandbox.Workspace, r op.Request, emit op.Emit) 
 	if err == nil {
 		defer f.Close()
 	}
-	if err = cmp.Or(s.confirm(), err); err != nil {
+	if err = cmp.Or(s.confirmRead(), err); err != nil {
 		return err
 	}
 	part := &op.File{Info: f.Info(), ETag: f.ETag(), Length: f.Info().Size}

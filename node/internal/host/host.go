@@ -46,6 +46,7 @@ type box struct {
 	phase   phase
 	changed chan struct{} // closed when the phase changes
 	session *session      // while it runs or stops
+	settled time.Time
 }
 
 // New starts a host, and the clocks of its sandboxes.
@@ -53,27 +54,10 @@ func New(cfg Config) *Host {
 	ctx, stop := context.WithCancel(context.Background())
 	h := &Host{Config: cfg, stop: stop, boxes: map[sandbox.Key]*box{}, memory: newMemory(cfg.MemoryLimit)}
 	h.tasks.Go(func() { every(ctx, clockTick, h.tickAwake) })
-	h.tasks.Go(func() { every(ctx, time.Second, h.expirySweeper()) })
+	h.tasks.Go(func() { every(ctx, clockTick/5, h.drainer()) })
+	h.tasks.Go(func() { every(ctx, time.Second, h.loadReporter()) })
 	h.tasks.Go(func() { every(ctx, 500*time.Millisecond, h.relieve) })
 	return h
-}
-
-// Close puts every sandbox to sleep, with its files committed.
-func (h *Host) Close() {
-	h.stop()
-	h.tasks.Wait()
-	h.mu.Lock()
-	h.closed = true
-	var keys []sandbox.Key
-	for key := range h.boxes {
-		keys = append(keys, key)
-	}
-	h.mu.Unlock()
-	inParallel(keys, func(key sandbox.Key) {
-		if err := h.halt(context.Background(), key, halt{why: "the node is shutting down"}); err != nil {
-			h.Log.Error("a sandbox did not stop cleanly", "namespace", key.Namespace, "sandbox", key.Name, "error", err)
-		}
-	})
 }
 
 // inParallel works on enough items at once for their commits to share syncs.
@@ -118,133 +102,129 @@ func (h *Host) send(ctx context.Context, key sandbox.Key, e event, allow func(*b
 		}
 		changed := b.changed
 		h.mu.Unlock()
+		touch := context.Background()
+		if ctx.Done() != nil { // a request's, as opposed to the host's own
+			touch = h.Registry.InTouch()
+		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
 			return nil, nothing, context.Cause(ctx)
+		case <-touch.Done():
+			return nil, nothing, context.Cause(touch)
 		}
 	}
 }
 
-// settle ends a start or a stop. A sandbox with no record cannot be failed.
+// settle ends a start or a stop. A sandbox that is another node's has not failed.
 func (h *Host) settle(b *box, err error) {
 	if err == nil {
 		h.step(b, succeeded)
-	} else if h.step(b, broke); h.Registry.Record(b.key) == nil {
+	} else if h.step(b, broke); errors.Is(err, sandbox.StaleOwner) {
 		delete(h.boxes, b.key)
 	}
+	b.settled = time.Now()
+}
+
+// A visit is one request's use of a session.
+type visit struct {
+	*session
+	round int
 }
 
 // enter wakes a sandbox if need be, and counts a request as in progress until leave.
-func (h *Host) enter(ctx context.Context, key sandbox.Key, create bool) (*session, error) {
-	b, do, err := h.send(ctx, key, use, func(*box) error {
-		if h.closed {
-			return sandbox.Unavailable.Errorf("the node is shutting down; try again")
+func (h *Host) enter(ctx context.Context, key sandbox.Key) (visit, error) {
+	for {
+		b, do, err := h.send(ctx, key, use, func(*box) error {
+			if h.closed {
+				return errHandedOver
+			}
+			return nil
+		})
+		if err != nil {
+			return visit{}, err
+		} else if do == proceed {
+			defer h.mu.Unlock()
+			b.session.requests++
+			return visit{b.session, b.session.round}, nil
 		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	defer h.mu.Unlock()
-	if do == start {
 		h.mu.Unlock()
-		s, err := h.wake(key, create)
-		h.mu.Lock()
-		b.session = s
-		if h.settle(b, err); err != nil {
-			return nil, err
+		// The start goes on without its caller, until it is known whether it was recorded.
+		err = h.patiently(context.Cause, func() error {
+			s, err := h.wake(key)
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			b.session = s
+			h.settle(b, err)
+			return err
+		})
+		if err != nil {
+			return visit{}, err
 		}
 	}
-	b.session.requests++
-	return b.session, nil
 }
 
-func (h *Host) leave(s *session) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	s.lastUsed = time.Now()
+func (v visit) leave() {
+	s := v.session
+	s.h.mu.Lock()
+	defer s.h.mu.Unlock()
+	if s.lastUsed = time.Now(); v.round < s.round {
+		s.early--
+	}
 	if s.requests--; s.requests == 0 && s.quiet != nil {
 		close(s.quiet)
 		s.quiet = nil
 	}
 }
 
-func (h *Host) record(key sandbox.Key) (*placement.Record, error) {
-	if record := h.Registry.Record(key); record != nil {
-		return record, nil
-	}
-	return nil, sandbox.SandboxNotFound.Errorf("there is no sandbox %q; a run, a write or a PUT creates it", key.Name)
-}
-
-// A halt says how to stop a sandbox.
-type halt struct {
-	why    string
-	grace  time.Duration // for requests in progress, before they are cancelled
-	delete bool
-	// only, if set, must hold of the sandbox's session, which is nil if it has none.
-	only func(*session) bool
-}
-
-var errNotDue = errors.New("the reason to stop has passed")
-
-// halt puts a sandbox to sleep or deletes it, from any phase.
-func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
-	b, _, err := h.send(ctx, key, stop, func(b *box) error {
-		if how.only != nil && (b.phase == starting || b.phase == stopping || !how.only(b.session)) {
-			return errNotDue
-		}
-		return nil
-	})
-	if err != nil {
+// patiently waits for do, which waits for the cluster, unless the node is cut off from
+// that. Then do goes on alone, and the error is cutOff's.
+func (h *Host) patiently(cutOff func(context.Context) error, do func() error) error {
+	touch, done := h.Registry.InTouch(), make(chan error, 1)
+	go func() { done <- do() }()
+	select {
+	case err := <-done:
 		return err
+	case <-touch.Done():
+		return cutOff(touch)
 	}
-	s, quiet := b.session, make(chan struct{})
-	if s != nil && s.requests > 0 {
-		s.quiet = quiet
-	} else {
-		close(quiet)
-	}
-	h.mu.Unlock()
-
-	if s != nil {
-		select {
-		case <-quiet:
-		case <-time.After(how.grace):
-		}
-		err = s.end(how.why, !how.delete)
-	}
-	if record := h.Registry.Record(key); how.delete && record != nil {
-		if _, err = h.Registry.Delete(record.Fence()); err == nil {
-			h.Storage.Forget(record.Store)
-			h.watchers.end(record.ID)
-		}
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	b.session = nil
-	h.settle(b, err)
-	return err
 }
 
-// Describe returns a sandbox as clients see it. It wakes nothing.
+// unknown is the error for a change that may yet be recorded.
+func unknown(context.Context) error {
+	return sandbox.OutcomeUnknown.Errorf("the node lost touch with the cluster during the request, which may or may not have had its effect; check before repeating it")
+}
+
+// Describe returns a sandbox as clients see it. It wakes nothing. If the sandbox is
+// another node's, its state is as the record has it.
 func (h *Host) Describe(record *placement.Record) *sandbox.Sandbox {
+	owner := h.Registry.Node(record.Owner)
 	view := &sandbox.Sandbox{
-		ID: record.ID, Name: record.Name, State: sandbox.Sleeping, Node: record.Owner, Region: h.Registry.Self().Region,
-		Epoch: record.Epoch, Generation: record.Generation, Copies: len(record.Replicas), Spec: record.Spec, CreatedAt: record.CreatedAt,
+		ID: record.ID, Name: record.Name, State: sandbox.Sleeping, Node: owner.Name, Region: owner.Region,
+		Epoch: record.Epoch, Generation: record.Generation, Copies: h.Registry.Copies(record), Spec: record.Spec, CreatedAt: record.CreatedAt,
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	switch b := h.boxes[record.Key]; {
-	case b == nil:
-	case b.phase == failed:
-		view.State = sandbox.Failed
-	case b.phase == starting:
-		view.State, view.AwakeReason = sandbox.Starting, "request"
-	case b.session != nil:
-		view.State, view.AwakeReason = sandbox.Running, b.session.awakeReason()
+	if record.Owned() && record.Owner == h.Registry.Self().ID {
+		view.State, view.AwakeReason = h.State(record.Key)
+	} else if record.Awake {
+		view.State, view.AwakeReason = sandbox.Running, "idle"
 	}
 	return view
+}
+
+// State returns the state of a sandbox that this node owns, and why it is awake.
+func (h *Host) State(key sandbox.Key) (sandbox.State, string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch b := h.boxes[key]; {
+	case b == nil:
+	case b.phase == failed:
+		return sandbox.Failed, ""
+	case b.phase == starting:
+		return sandbox.Starting, "request"
+	case b.session != nil:
+		return sandbox.Running, b.session.awakeReason()
+	}
+	return sandbox.Sleeping, ""
 }
 
 // Awake counts the sandboxes that are not asleep.

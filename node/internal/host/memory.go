@@ -9,14 +9,16 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
 // memory knows how far the node is over its limit.
 type memory struct {
 	limit int64
 	used  *atomic.Int64
-	// full says that sleep cannot free enough, because what is left is in use.
-	full *atomic.Bool
+	// short says that the node is near its limit, and full that it is over it and sleep
+	// cannot free enough, because what is left is in use.
+	short, full *atomic.Bool
 }
 
 func newMemory(limit int64) memory {
@@ -27,7 +29,7 @@ func newMemory(limit int64) memory {
 		}
 		limit = int64(total / 10 * 8)
 	}
-	return memory{limit, new(atomic.Int64), new(atomic.Bool)}
+	return memory{limit, new(atomic.Int64), new(atomic.Bool), new(atomic.Bool)}
 }
 
 func (m memory) admit() error {
@@ -65,6 +67,7 @@ func (h *Host) MemoryUsed() int64 { return h.memory.used.Load() }
 // is short of memory or their worker is short of address space.
 func (h *Host) relieve() {
 	excess := h.memory.excess(append(h.Isolates.Workers(), os.Getpid()))
+	h.memory.short.Store(excess > 0 || h.memory.used.Load() > h.memory.limit/10*9)
 	crowded := h.Isolates.Crowded()
 	if excess <= 0 && !crowded {
 		h.memory.full.Store(false)
@@ -73,7 +76,7 @@ func (h *Host) relieve() {
 	all := h.awake()
 	slices.SortFunc(all, func(a, b awake) int { return a.lastUsed.Compare(b.lastUsed) })
 	sleep := func(a awake) {
-		h.haltBy(a.record(), halt{why: "memory pressure", only: func(s *session) bool { return s == a.session && s.requests == 0 }})
+		h.haltBy(a.record(), op.Sleep, halt{why: "memory pressure", only: func(s *session) bool { return s == a.session && s.requests == 0 }})
 	}
 	var chosen []awake
 	for _, a := range all {

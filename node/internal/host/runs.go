@@ -50,7 +50,9 @@ func (s *session) withTurn(ctx context.Context, do func() error) error {
 		defer func() { <-s.turn }()
 	case <-ctx.Done():
 	}
-	if ctx.Err() != nil {
+	if s.handover.Load() || s.owned.Context().Err() != nil {
+		return errHandedOver
+	} else if ctx.Err() != nil {
 		return sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
 	}
 	return do()
@@ -63,7 +65,7 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	defer s.running.Add(-1)
 	life := s.join()
 	defer life.runs.Done()
-	ctx, release := within(ctx, life.ctx)
+	ctx, release := sandbox.Within(ctx, life.ctx)
 	defer release()
 	select {
 	case <-life.ready:
@@ -71,9 +73,12 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	}
 
 	execute := func() error {
-		spec, tenant := s.record().Spec, isolates.Tenant{Namespace: s.fence.Namespace}
+		if err := s.owned.Check(ctx); err != nil {
+			return err
+		}
+		spec, tenant := s.record().Spec, isolates.Tenant{Namespace: s.record().Namespace}
 		if spec.Isolation == "process" {
-			tenant.Alone = s.fence.ID
+			tenant.Alone = s.record().ID
 		}
 		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
 		job.Files = func() sandbox.Workspace { return s.files }
@@ -94,7 +99,7 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	if err != nil {
 		return result, err
 	}
-	return result, s.confirm()
+	return result, tooLate(s.confirm(false))
 }
 
 // runKept needs the turn.
@@ -111,7 +116,7 @@ func (s *session) runKept(ctx context.Context, want variables, job isolates.Job)
 		s.variables.Store(v)
 	}
 	result, err := v.isolate.Run(ctx, job)
-	return result, errors.Join(err, s.dropVariables(func(v *variables) bool { return v.isolate.Lost() }))
+	return result, errors.Join(err, tooLate(s.dropVariables(func(v *variables) bool { return v.isolate.Lost() })))
 }
 
 func (v *variables) stale() bool { return v.isolate.Lost() || v.life.Err() != nil }
@@ -124,7 +129,7 @@ func (s *session) dropVariables(due func(*variables) bool) error {
 		return nil
 	}
 	v.isolate.Close()
-	if _, err := s.h.Registry.Reset(s.fence); err != nil {
+	if err := s.h.patiently(context.Cause, s.owned.Reset); err != nil {
 		return err // they stay, lost, so that the generation rises before the next run
 	}
 	s.variables.Store(nil)

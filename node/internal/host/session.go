@@ -15,11 +15,14 @@ import (
 // A session is one stretch of a sandbox's being awake.
 type session struct {
 	h     *Host
-	fence placement.Fence
+	owned *placement.Owned
 	files *storage.Workspace
 	// ctx ends with the session, or with ownership.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	unhook func() bool
+	// handover says that it ended for the sandbox to go elsewhere.
+	handover atomic.Bool
 
 	// turn is the queue of runs. Whoever has put a token in it may use variables.
 	turn      chan struct{}
@@ -33,59 +36,77 @@ type session struct {
 	lastUsed time.Time
 	quiet    chan struct{} // if set, closed when no request is left
 	life     *life
+	// A drain starts round 1, and early counts the requests from before.
+	round, early int
 }
 
-func (h *Host) wake(key sandbox.Key, create bool) (*session, error) {
-	record, err := h.record(key)
-	created := false
-	if err != nil && create {
-		record, created, err = h.Registry.Create(key, sandbox.Spec{}, true)
-	}
+func (h *Host) wake(key sandbox.Key) (*session, error) {
+	owned, err := h.Registry.Wake(key)
 	if err != nil {
 		return nil, err
 	}
-	owning, err := h.Registry.Own(record)
-	if err != nil {
-		return nil, err
-	}
-	s := &session{h: h, fence: record.Fence(), turn: make(chan struct{}, 1), lastUsed: time.Now()}
-	sequence := record.Head.Sequence
-	s.files, err = h.Storage.Workspace(record.Store, record.Head.Root, storage.Options{
+	record := owned.Record()
+	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now()}
+	head := storage.Head{Store: record.Store, Replicas: record.Replicas, Root: record.Head.Root}
+	s.files, err = h.Storage.Workspace(head, committer(owned), storage.Options{
 		Quota: func() storage.Quota {
 			policy := h.Registry.Policy(key.Namespace)
 			return storage.Quota{Bytes: policy.WorkspaceMB << 20, Entries: policy.WorkspaceFiles}
 		},
-		Publish: func(root sandbox.Hash) error {
-			sequence++
-			return h.Registry.Commit(s.fence, placement.Head{Sequence: sequence, Root: root})
-		},
-		Changed: func(change sandbox.Change) { h.watchers.send(s.fence.ID, change) },
+		Changed: func(change sandbox.Change) { h.watchers.send(record.ID, change) },
 		Failed: func(err error) {
-			h.Log.Error("a commit failed; the sandbox returns to its last", "id", s.fence.ID, "error", err)
-			h.halt(context.Background(), key, halt{why: "its files could not be saved", only: func(now *session) bool { return now == s }})
+			if owned.Context().Err() == nil {
+				h.Log.Error("a commit failed; the sandbox returns to its last", "id", record.ID, "error", err)
+			}
+			h.stopSession(s, "its files could not be saved")
 		},
 	})
 	if err != nil {
-		return nil, err
+		defer owned.Release()
+		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
 	}
-	if !record.Awake {
-		_, err = h.Registry.Wake(s.fence)
-	} else if !created { // its last sleep was never recorded
-		_, err = h.Registry.Reset(s.fence)
-	}
-	if err != nil {
-		s.files.Close()
-		return nil, err
-	}
-	s.ctx, s.cancel = context.WithCancelCause(owning)
+	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
 	s.life = newLife(s.ctx)
 	close(s.life.ready)
+	s.unhook = context.AfterFunc(owned.Context(), func() { h.stopSession(s, "the node lost the sandbox") })
 	return s, nil
 }
 
-// end cancels the runs, commits the files and drops the variables.
-func (s *session) end(why string, recordSleep bool) error {
-	s.cancel(sandbox.Interrupted.Errorf("%s", why))
+// committer numbers a session's commits.
+func committer(owned *placement.Owned) func(sandbox.Hash, uint64) (sandbox.Replicas, bool, error) {
+	sequence := owned.Record().Head.Sequence
+	return func(root sandbox.Hash, version uint64) (sandbox.Replicas, bool, error) {
+		replicas, committed, err := owned.Commit(sequence+1, root, version)
+		if committed {
+			sequence++
+		} else if errors.Is(err, sandbox.StaleOwner) { // too late to ask another node
+			err = sandbox.Interrupted.Errorf("the node lost the sandbox before its files were saved, so nothing was changed; try again")
+		}
+		return replicas, committed, err
+	}
+}
+
+// stopSession halts a session that cannot go on, even if it has only just begun.
+func (h *Host) stopSession(s *session, why string) {
+	key := s.record().Key
+	h.mu.Lock()
+	if b := h.boxes[key]; b != nil && b.phase == starting {
+		changed := b.changed
+		h.mu.Unlock()
+		<-changed
+	} else {
+		h.mu.Unlock()
+	}
+	h.halt(context.Background(), key, halt{why: why, handover: true, only: s.is})
+}
+
+func (s *session) is(other *session) bool { return s == other }
+
+// end cancels the runs, commits the files, drops the variables and records the sleep.
+func (s *session) end(how halt) error {
+	s.unhook()
+	s.handover.Store(how.handover)
+	s.cancel(sandbox.Interrupted.Errorf("%s", how.why))
 	s.runs.Lock()
 	defer s.runs.Unlock()
 	held := s.variables.Swap(nil)
@@ -93,14 +114,18 @@ func (s *session) end(why string, recordSleep bool) error {
 		held.isolate.Close()
 	}
 	err := s.files.Close()
-	if !recordSleep {
-		return err
+	if s.owned.Context().Err() != nil {
+		s.h.watchers.end(s.record().ID, errHandedOver)
+		return errHandedOver
 	}
 	s.h.mu.Lock()
 	lastUsed := s.lastUsed
 	s.h.mu.Unlock()
-	_, sleepErr := s.h.Registry.Sleep(s.fence, held != nil, lastUsed)
-	return errors.Join(err, sleepErr)
+	err = errors.Join(err, s.owned.Sleep(held != nil, lastUsed))
+	if record := s.record(); !record.Owned() {
+		s.h.watchers.end(record.ID, errHandedOver)
+	}
+	return err
 }
 
 // awakeReason needs the host's mutex.
@@ -114,29 +139,48 @@ func (s *session) awakeReason() string {
 	return "idle"
 }
 
-// record returns the sandbox's record, or an empty one once it is deleted.
-func (s *session) record() *placement.Record {
-	if record := s.h.Registry.Record(s.fence.Key); record != nil && record.ID == s.fence.ID {
-		return record
+func (s *session) record() *placement.Record { return s.owned.Record() }
+
+// confirm waits until what has been written or seen may be told: it is durable, if the
+// spec asks for that, and no other node can have had the sandbox. A commit of the
+// caller's own change proves both. It outlasts a caller who has left, so that the
+// outcome is known.
+func (s *session) confirm(changed bool) error {
+	if s.record().Spec.Durability != "relaxed" {
+		if err := s.commit(); err != nil || changed {
+			return err
+		}
 	}
-	return &placement.Record{}
+	return s.owned.Check(context.Background())
 }
 
-// confirm waits for what has been written or seen to be durable, if the spec asks
-// for that. It outlasts a caller who has left, so that the outcome is known.
-func (s *session) confirm() error {
-	if s.record().Spec.Durability == "relaxed" {
-		return nil
+func (s *session) commit() error {
+	touch := s.h.Registry.InTouch()
+	err := s.files.Commit(touch)
+	if err != nil && err == context.Cause(touch) {
+		return unknown(touch)
 	}
-	return s.files.Commit(context.Background())
+	return err
 }
 
-// within returns a context that also ends with another.
-func within(ctx, other context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	if other.Err() != nil {
-		cancel(context.Cause(other))
+// confirmRead is confirm for a request that changes nothing. If what it saw is lost, it
+// is sent round again, to see what was kept.
+func (s *session) confirmRead() error {
+	err := s.confirm(false)
+	if err != nil && !errors.Is(err, sandbox.DiskFull) {
+		return sandbox.StaleOwner.Errorf("%v", sandbox.Public(err))
 	}
-	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
-	return ctx, func() { unhook(); cancel(nil) }
+	return err
+}
+
+// tooLate keeps the failure of a request that has had some effect from being taken for
+// a refusal.
+func tooLate(err error) error {
+	switch {
+	case errors.Is(err, sandbox.StaleOwner):
+		return sandbox.OutcomeUnknown.Errorf("the node lost the sandbox during the request, which may or may not have had its effect; check before repeating it")
+	case errors.Is(err, sandbox.Unavailable) || errors.Is(err, sandbox.Interrupted):
+		return sandbox.OutcomeUnknown.Errorf("the request was carried out, but not all of its effect may have been kept; check before repeating it. The cause: %v", sandbox.Public(err))
+	}
+	return err
 }

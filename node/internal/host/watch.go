@@ -2,7 +2,6 @@ package host
 
 import (
 	"context"
-	"path"
 	"strings"
 	"sync"
 
@@ -48,11 +47,21 @@ func contains(dir, path string) bool {
 	return ok && (rest == "" || rest[0] == '/')
 }
 
-func (ws *watchers) end(id string) {
+func (ws *watchers) end(id string, why error) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	for w := range ws.byID[id] {
-		w.end(sandbox.SandboxNotFound.Errorf("the sandbox was deleted"))
+		w.end(why)
+	}
+}
+
+func (ws *watchers) endAll(why error) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, all := range ws.byID {
+		for w := range all {
+			w.end(why)
+		}
 	}
 }
 
@@ -76,18 +85,20 @@ func (ws *watchers) add(id string, w *watcher) (remove func()) {
 }
 
 func (h *Host) watch(ctx context.Context, record *placement.Record, dir string, emit op.Emit) error {
-	w := &watcher{path: path.Clean(dir), changes: make(chan sandbox.Change, watchBacklog+1)}
-	if !path.IsAbs(dir) {
-		w.path = path.Join(sandbox.Root, dir)
-	}
+	w := &watcher{path: sandbox.Absolute(dir), changes: make(chan sandbox.Change, watchBacklog+1)}
 	if !contains(sandbox.Root, w.path) {
 		return sandbox.OutsideWorkspace.Errorf("%q is outside %s", dir, sandbox.Root)
 	}
 	ctx, w.end = context.WithCancelCause(ctx)
 	defer w.end(nil)
+	for _, other := range []context.Context{h.Registry.Lease(), h.Registry.InTouch()} {
+		defer context.AfterFunc(other, func() { w.end(context.Cause(other)) })()
+	}
 	defer h.watchers.add(record.ID, w)()
-	if _, err := h.record(record.Key); err != nil { // deleted just before the add
+	if owned, err := h.Registry.Own(ctx, record.Key); err != nil {
 		return err
+	} else if owned.Record().ID != record.ID { // it went just before the add
+		return errHandedOver
 	}
 	for err := emit(op.Event{Started: true}); ; {
 		if err != nil {

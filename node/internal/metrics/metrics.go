@@ -41,3 +41,8 @@ func New() *Metrics {
 func (m *Metrics) Gauge(name, help string, read func() int64) {
 	m.Registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Namespace: "sandbar", Name: name, Help: help}, func() float64 { return float64(read()) }))
 }
+
+// Counter adds a count that is read at each scrape.
+func (m *Metrics) Counter(name, help string, read func() int64) {
+	m.Registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Namespace: "sandbar", Name: name, Help: help}, func() float64 { return float64(read()) }))
+}

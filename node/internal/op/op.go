@@ -4,9 +4,12 @@ package op
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"io"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement"
 )
 
 // A Kind is a kind of operation. It is also the action that the audit log names.
@@ -23,6 +26,7 @@ const (
 	Restart      Kind = "sandbox.restart"
 	Commit       Kind = "sandbox.commit"
 	Fork         Kind = "sandbox.fork"
+	Move         Kind = "sandbox.move"
 	ReadFile     Kind = "file.read"
 	WriteFile    Kind = "file.write"
 	Remove       Kind = "file.delete"
@@ -37,10 +41,41 @@ const (
 	Restore      Kind = "snapshot.restore"
 )
 
+// Reads reports whether an operation changes nothing, and so can be repeated.
+func (k Kind) Reads() bool {
+	return k == Get || k == ReadFile || k == List || k == Export || k == Watch || k == Snapshots
+}
+
+// Creates reports whether an operation creates its sandbox on first use.
+func (k Kind) Creates() bool {
+	return k == Create || k == Run || k == WriteFile || k == Mkdir || k == Import
+}
+
+// NotFound is the error for a sandbox that does not exist.
+func NotFound(key sandbox.Key) error {
+	return sandbox.SandboxNotFound.Errorf("there is no sandbox %q; a run, a write or a PUT creates it", key.Name)
+}
+
+// An Actor is who asked, for the node that carries a request out and audits it.
+type Actor struct {
+	ID     string `json:"id"`
+	Client string `json:"client,omitempty"`
+	// Token is the hash of its secret. It is zero for the admin, and for a clock.
+	Token sandbox.Hash `json:"token,omitzero"`
+}
+
 // A Request holds the fields that its Kind uses.
 type Request struct {
-	Kind Kind        `json:"kind"`
-	Key  sandbox.Key `json:"key"`
+	Kind  Kind        `json:"kind"`
+	Key   sandbox.Key `json:"key"`
+	Actor Actor       `json:"actor"`
+	// IdempotencyKey is for Create, Run and RunOnce.
+	IdempotencyKey string `json:"idempotencyKey,omitempty"`
+	// Duplex says that the body goes on while events come back, as a WebSocket's does.
+	Duplex bool `json:"duplex,omitempty"`
+	// Record, if set, is the answer to a Get or a Create, which routing has found.
+	Record  *placement.Record `json:"record,omitempty"`
+	Created bool              `json:"created,omitempty"`
 
 	Run    *sandbox.Run  `json:"run,omitempty"`
 	Stream bool          `json:"stream,omitempty"` // send a run's output as it comes
@@ -55,8 +90,23 @@ type Request struct {
 	After     string      `json:"after,omitempty"`
 	Limit     int         `json:"limit,omitempty"`
 
-	// Name is a fork's name, a new snapshot's label, or a snapshot's ID.
-	Name string `json:"name,omitempty"`
+	// Name is a fork's name, a new snapshot's label, a snapshot's ID, or the node to move to.
+	Name   string `json:"name,omitempty"`
+	Region string `json:"region,omitempty"`
+	// IfExpired limits a Delete to a sandbox that is past its deleteAfter.
+	IfExpired bool `json:"ifExpired,omitempty"`
+}
+
+// Keyed returns the entry for the request's idempotency key, or nil if it has none.
+func (r Request) Keyed() *placement.Keyed {
+	if r.IdempotencyKey == "" {
+		return nil
+	}
+	hash := func(parts ...any) sandbox.Hash {
+		data, _ := json.Marshal(parts) // a request was JSON
+		return sha256.Sum256(data)
+	}
+	return &placement.Keyed{Namespace: r.Key.Namespace, Hash: hash(r.Key, r.IdempotencyKey), Request: hash(r.Kind, r.Run, r.Patch)}
 }
 
 // An Event is part of an operation's answer.
@@ -89,7 +139,8 @@ type Emit func(Event) error
 // Write emits Data.
 func (emit Emit) Write(p []byte) (int, error) { return len(p), emit(Event{Data: p}) }
 
-// A Doer carries out a request. Body is the content of a write, or nil.
+// A Doer carries out a request. Body is the content of a write, or nil. It fails with
+// sandbox.StaleOwner only if nothing was done, so that another node may be asked.
 type Doer interface {
 	Do(ctx context.Context, r Request, body io.Reader, emit Emit) error
 }

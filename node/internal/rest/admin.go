@@ -21,26 +21,23 @@ func (d *door) adminRoutes() {
 			Sandbox   string `query:"sandbox"`
 			Namespace string `query:"namespace" doc:"For the admin token: another namespace's log"`
 		}) (*answer[audit.Page], error) {
-			return answering(d.Events(caller(ctx), in.Namespace, in.Sandbox, in.Cursor, in.Limit))
+			return answering(d.Events(ctx, caller(ctx), in.Namespace, in.Sandbox, in.Cursor, in.Limit))
 		})
-
-	register(d, route{"GET", "/v1/cluster", "getCluster", "Describe the cluster"},
-		func(context.Context, *struct{}) (*answer[service.Cluster], error) { return answering(d.Cluster(), nil) })
 
 	register(d, route{"POST", "/v1/tokens", "createToken", "Make a token; its secret is shown only here"},
 		func(ctx context.Context, in *struct{ Body service.Grant }) (*answer[service.Issued], error) {
-			return answering(d.IssueToken(caller(ctx), in.Body))
+			return answering(d.IssueToken(ctx, caller(ctx), in.Body))
 		}, status(http.StatusCreated))
 	register(d, route{"GET", "/v1/tokens", "listTokens", "List the tokens that still work"},
 		func(ctx context.Context, _ *struct{}) (*answer[TokenList], error) {
-			tokens, err := d.ListTokens(caller(ctx))
+			tokens, err := d.ListTokens(ctx, caller(ctx))
 			return answering(TokenList{tokens}, err)
 		})
 	register(d, route{"DELETE", "/v1/tokens/{id}", "revokeToken", "Revoke a token, and end its requests"},
 		func(ctx context.Context, in *struct {
 			ID string `path:"id"`
 		}) (*struct{}, error) {
-			return nil, d.RevokeToken(caller(ctx), in.ID)
+			return nil, d.RevokeToken(ctx, caller(ctx), in.ID)
 		})
 
 	const namespace = "/v1/namespaces/{namespace}"
@@ -48,13 +45,13 @@ func (d *door) adminRoutes() {
 		func(ctx context.Context, in *struct {
 			Namespace string `path:"namespace"`
 		}) (*answer[placement.Policy], error) {
-			return answering(d.Policy(caller(ctx), in.Namespace, nil))
+			return answering(d.Policy(ctx, caller(ctx), in.Namespace, nil))
 		})
 	register(d, route{"PUT", namespace, "setNamespace", "Replace a namespace's settings"},
 		func(ctx context.Context, in *struct {
 			Namespace string `path:"namespace"`
 			Body      placement.Policy
 		}) (*answer[placement.Policy], error) {
-			return answering(d.Policy(caller(ctx), in.Namespace, &in.Body))
+			return answering(d.Policy(ctx, caller(ctx), in.Namespace, &in.Body))
 		})
 }

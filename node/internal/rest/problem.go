@@ -28,13 +28,14 @@ var statuses = map[sandbox.Code]int{
 	sandbox.Forbidden:    403,
 	sandbox.NotFound:     404, sandbox.SandboxNotFound: 404, sandbox.FileNotFound: 404,
 	methodNotAllowed:      405,
-	sandbox.SandboxExists: 409, sandbox.SpecConflict: 409, sandbox.TierRequired: 409, sandbox.Unplaceable: 409, sandbox.LimitReached: 409,
+	sandbox.SandboxExists: 409, sandbox.SpecConflict: 409, sandbox.TierRequired: 409, sandbox.Unplaceable: 409, sandbox.LimitReached: 409, sandbox.NodeBusy: 409,
 	sandbox.FileExists: 409, sandbox.IsDirectory: 409, sandbox.NotDirectory: 409, sandbox.NotEmpty: 409,
 	sandbox.PreconditionFailed: 412,
 	sandbox.TooLarge:           413, sandbox.QuotaExceeded: 413,
 	sandbox.BadRange:    416,
+	sandbox.KeyReused:   422,
 	sandbox.Overloaded:  429,
-	sandbox.Unavailable: 503, sandbox.Interrupted: 503, sandbox.StaleOwner: 503,
+	sandbox.Unavailable: 503, sandbox.Interrupted: 503, sandbox.StaleOwner: 503, sandbox.OutcomeUnknown: 503,
 	sandbox.DiskFull: 507,
 }
 
@@ -55,7 +56,9 @@ func (p *Problem) GetHeaders() http.Header {
 	case http.StatusUnauthorized:
 		return http.Header{"Www-Authenticate": {"Bearer"}}
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		return http.Header{"Retry-After": {"1"}}
+		if p.Code != sandbox.OutcomeUnknown { // which is no invitation to repeat the request
+			return http.Header{"Retry-After": {"1"}}
+		}
 	}
 	return nil
 }

@@ -68,12 +68,13 @@ func New(closing context.Context, s *service.Service) http.Handler {
 	d.sandboxRoutes()
 	d.fileRoutes()
 	d.adminRoutes()
+	d.clusterRoutes()
 
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.Registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if closing.Err() != nil || s.Registry.Leader() == "" {
-			writeProblem(w, sandbox.Unavailable.Errorf("the node is shutting down, or its cluster has no leader"))
+		if closing.Err() != nil || !s.Registry.Serving() {
+			writeProblem(w, sandbox.Unavailable.Errorf("the node is starting, draining or shutting down, or cannot reach a quorum"))
 			return
 		}
 		io.WriteString(w, "ok\n")
@@ -100,7 +101,7 @@ func (d *door) guard(mux *http.ServeMux) http.Handler {
 			if !strings.EqualFold(scheme, "Bearer") {
 				secret = ""
 			}
-			principal, err := d.Tokens.Authenticate(strings.TrimSpace(secret))
+			principal, err := d.Tokens.Authenticate(r.Context(), strings.TrimSpace(secret))
 			if err != nil {
 				writeProblem(w, err)
 				return
@@ -148,6 +149,11 @@ type Named struct {
 
 func (n Named) request(kind op.Kind) op.Request {
 	return op.Request{Kind: kind, Key: sandbox.Key{Name: strings.Replace(n.Name, slashName, "/", 1)}}
+}
+
+// Keyed is the part of a request that makes it safe to repeat.
+type Keyed struct {
+	IdempotencyKey string `header:"Idempotency-Key" doc:"A repeat with the same key gets the first one's answer, or outcome_unknown"`
 }
 
 // A route is an operation's place in the API, and its words.

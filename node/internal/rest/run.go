@@ -24,19 +24,24 @@ func (d *door) runRoutes() {
 		o.Responses["200"].Content["text/event-stream"] = content[Chunk](d, "")[""]
 	}
 	register(d, route{"POST", "/v1/run", "runOnce", "Run code in a fresh isolate that is then thrown away"},
-		func(_ context.Context, in *struct{ Body sandbox.Run }) (*huma.StreamResponse, error) {
-			return d.run(op.Request{Kind: op.RunOnce}, &in.Body)
+		func(_ context.Context, in *struct {
+			Keyed
+			Body sandbox.Run
+		}) (*huma.StreamResponse, error) {
+			return d.run(op.Request{Kind: op.RunOnce}, in.Keyed, &in.Body)
 		}, documented)
 	register(d, route{"POST", sandboxPath + "/run", "run", "Run code in a sandbox, which keeps its variables and files"},
 		func(_ context.Context, in *struct {
 			Named
+			Keyed
 			Body sandbox.Run
 		}) (*huma.StreamResponse, error) {
-			return d.run(in.request(op.Run), &in.Body)
+			return d.run(in.request(op.Run), in.Keyed, &in.Body)
 		}, documented)
 }
 
-func (d *door) run(r op.Request, run *sandbox.Run) (*huma.StreamResponse, error) {
+func (d *door) run(r op.Request, keyed Keyed, run *sandbox.Run) (*huma.StreamResponse, error) {
+	r.IdempotencyKey = keyed.IdempotencyKey
 	return raw(func(x *exchange) error {
 		r.Run, r.Stream = run, strings.Contains(x.r.Header.Get("Accept"), "text/event-stream")
 		events := &eventStream{x: x}

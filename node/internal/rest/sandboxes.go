@@ -41,6 +41,11 @@ type (
 	ForkRequest struct {
 		Name string `json:"name"`
 	}
+	// A MoveRequest has one of its fields.
+	MoveRequest struct {
+		Region string `json:"region,omitempty" maxLength:"64"`
+		Node   string `json:"node,omitempty" maxLength:"64"`
+	}
 	// A SnapshotRequest labels the new snapshot.
 	SnapshotRequest struct {
 		Label string `json:"label,omitempty" maxLength:"256"`
@@ -69,7 +74,7 @@ func (d *door) sandboxRoutes() {
 			Paged
 			Label []string `query:"label,explode" doc:"key or key=value; may be repeated"`
 		}) (*answer[service.Listing], error) {
-			return answering(d.List(caller(ctx), in.Label, in.Cursor, in.Limit))
+			return answering(d.List(ctx, caller(ctx), in.Label, in.Cursor, in.Limit))
 		})
 
 	type created struct {
@@ -79,10 +84,11 @@ func (d *door) sandboxRoutes() {
 	register(d, route{"PUT", sandboxPath, "createSandbox", "Create a sandbox, or check that it exists with this spec"},
 		func(ctx context.Context, in *struct {
 			Named
+			Keyed
 			Body *sandbox.Spec
 		}) (*created, error) {
 			r := in.request(op.Create)
-			if in.Body != nil {
+			if r.IdempotencyKey = in.IdempotencyKey; in.Body != nil {
 				r.Patch.Set = *in.Body
 			}
 			e, err := d.one(ctx, r)
@@ -129,6 +135,21 @@ func (d *door) sandboxRoutes() {
 			r.Name = in.Body.Name
 			return d.describe(ctx, r)
 		}, status(http.StatusCreated))
+
+	register(d, route{"POST", sandboxPath + "/move", "move", "Give a sandbox to another node. It keeps its files, and drops its variables"},
+		func(ctx context.Context, in *struct {
+			Named
+			Body MoveRequest
+		}) (*described, error) {
+			r := in.request(op.Move)
+			r.Name, r.Region = in.Body.Node, in.Body.Region
+			return d.describe(ctx, r)
+		})
+
+	register(d, route{"GET", sandboxPath + "/usage", "getUsage", "Show what a sandbox has used, on every node"},
+		func(ctx context.Context, in *Named) (*answer[service.Metered], error) {
+			return answering(d.Metered(ctx, caller(ctx), in.request(op.Get).Key.Name))
+		})
 	d.snapshotRoutes()
 }
 

@@ -2,6 +2,7 @@ package service
 
 import (
 	"cmp"
+	"context"
 	"regexp"
 	"time"
 
@@ -36,7 +37,7 @@ type Issued struct {
 }
 
 // IssueToken makes a token.
-func (s *Service) IssueToken(c Caller, g Grant) (Issued, error) {
+func (s *Service) IssueToken(ctx context.Context, c Caller, g Grant) (Issued, error) {
 	token := placement.Token{Namespace: cmp.Or(g.Namespace, sandbox.DefaultNamespace), Scopes: g.Scopes, Sandbox: g.Sandbox, Label: g.Label}
 	if err := cmp.Or(s.admin(c, "token.create"), checkNamespace(token.Namespace), g.TTL.Check("ttl"), sandbox.CheckName(cmp.Or(g.Sandbox, "any"))); err != nil {
 		return Issued{}, err
@@ -47,7 +48,7 @@ func (s *Service) IssueToken(c Caller, g Grant) (Issued, error) {
 	if ttl, set := g.TTL.Value(); set {
 		token.ExpiresAt = time.Now().Add(ttl).UTC().Truncate(time.Millisecond)
 	}
-	token, secret, err := s.Tokens.Issue(token)
+	token, secret, err := s.Tokens.Issue(ctx, token)
 	return Issued{token, secret}, s.administered(c, token.Namespace, "token.create", token.ID, err)
 }
 
@@ -68,50 +69,32 @@ func (s *Service) administered(c Caller, namespace, action, target string, err e
 }
 
 // ListTokens returns the tokens that still work.
-func (s *Service) ListTokens(c Caller) ([]placement.Token, error) {
-	if err := c.May(auth.Admin, ""); err != nil {
+func (s *Service) ListTokens(ctx context.Context, c Caller) ([]placement.Token, error) {
+	if err := cmp.Or(c.May(auth.Admin, ""), s.Registry.Trusted(ctx)); err != nil {
 		return nil, err
 	}
 	return s.Tokens.List(), nil
 }
 
 // RevokeToken ends a token.
-func (s *Service) RevokeToken(c Caller, id string) error {
+func (s *Service) RevokeToken(ctx context.Context, c Caller, id string) error {
 	if err := s.admin(c, "token.revoke"); err != nil {
 		return err
 	}
-	token, err := s.Tokens.Revoke(id)
+	token, err := s.Tokens.Revoke(ctx, id)
 	return s.administered(c, token.Namespace, "token.revoke", id, err)
 }
 
 // Policy returns a namespace's settings, after replacing them if set is not nil.
-func (s *Service) Policy(c Caller, namespace string, set *placement.Policy) (placement.Policy, error) {
+func (s *Service) Policy(ctx context.Context, c Caller, namespace string, set *placement.Policy) (placement.Policy, error) {
 	var err error
 	if set == nil {
-		err = cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace))
+		err = cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace), s.Registry.Trusted(ctx))
 	} else if err = cmp.Or(s.admin(c, "namespace.update"), checkNamespace(namespace), set.DefaultSpec.Check(), set.AuditRetention.Check("auditRetention")); err == nil {
-		err = s.administered(c, namespace, "namespace.update", "", s.Registry.SetPolicy(namespace, *set))
+		err = s.administered(c, namespace, "namespace.update", "", s.Registry.SetPolicy(ctx, namespace, *set))
 	}
 	if err != nil {
 		return placement.Policy{}, err
 	}
 	return s.Registry.Policy(namespace), nil
-}
-
-// A Cluster is the nodes, and which of them leads.
-type Cluster struct {
-	Leader string   `json:"leader"`
-	Nodes  []Member `json:"nodes" nullable:"false"`
-}
-
-// A Member is one node of a Cluster.
-type Member struct {
-	placement.Node
-	Status string `json:"status" enum:"alive,draining,dead"`
-	Voter  bool   `json:"voter"`
-}
-
-// Cluster describes the cluster, which is this node alone.
-func (s *Service) Cluster() Cluster {
-	return Cluster{Leader: s.Registry.Leader(), Nodes: []Member{{s.Registry.Self(), "alive", true}}}
 }

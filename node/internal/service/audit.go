@@ -2,11 +2,14 @@ package service
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"strings"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
@@ -18,13 +21,16 @@ import (
 // brings the node down is on record.
 const slowRun = 2 * time.Second
 
-func (s *Service) noteIfSlow(c Caller, r op.Request) (finished func()) {
+func (s *Service) noteIfSlow(r op.Request) (finished func()) {
+	if r.Run == nil {
+		return func() {}
+	}
 	noted := make(chan struct{})
 	timer := time.AfterFunc(slowRun, func() {
 		defer close(noted)
-		e := s.event(c, r, s.Registry.Record(r.Key), "running")
+		e := s.event(r, "running", s.mayKeep(r))
 		e.Action = "run.progress"
-		s.record(c.Namespace, e)
+		s.record(r.Key.Namespace, e)
 	})
 	return func() {
 		if !timer.Stop() {
@@ -33,16 +39,37 @@ func (s *Service) noteIfSlow(c Caller, r op.Request) (finished func()) {
 	}
 }
 
-func (s *Service) event(c Caller, r op.Request, record *placement.Record, outcome string) audit.Event {
-	target := cmp.Or(r.Path, r.Name)
-	e := audit.Event{Actor: c.ID, Client: c.Address, Action: string(r.Kind), Sandbox: r.Key.Name, Target: target[:min(len(target), 4096)], Outcome: outcome}
-	if record != nil {
-		e.SandboxID = record.ID
+// audited leaves out reads, what was shed, and a clock's deletion, which the host reports.
+func audited(r op.Request, err error) bool {
+	return !r.Kind.Reads() && !r.IfExpired && !errors.Is(err, sandbox.Overloaded)
+}
+
+// mayKeep reports whether the content of a request that this node carries out may rest
+// here. A sandbox's owner is inside its jurisdiction, but a one-shot run goes nowhere.
+func (s *Service) mayKeep(r op.Request) bool {
+	return r.Kind != op.RunOnce || s.Registry.Self().Within(s.Registry.Policy(r.Key.Namespace).DefaultSpec.Jurisdiction)
+}
+
+// oneJurisdiction reports whether this node may keep the content of any request.
+func (s *Service) oneJurisdiction() bool {
+	for _, n := range s.Registry.Nodes() {
+		if !s.Registry.Self().Within(n.Jurisdiction) {
+			return false
+		}
+	}
+	return true
+}
+
+// event describes a request; with content, its path, labels and code too.
+func (s *Service) event(r op.Request, outcome string, content bool) audit.Event {
+	e := audit.Event{Actor: r.Actor.ID, Client: r.Actor.Client, Action: string(r.Kind), Sandbox: r.Key.Name, SandboxID: s.sandboxID(r), Outcome: outcome}
+	if target := cmp.Or(r.Path, r.Name, r.Region); content {
+		e.Target = target[:min(len(target), 4096)]
 	}
 	if r.Run == nil {
 		return e
 	}
-	e.Action, e.Language, e.Labels = string(op.Run), strings.ToLower(cmp.Or(r.Run.Language, "javascript")), r.Run.Labels
+	e.Action, e.Language = string(op.Run), strings.ToLower(cmp.Or(r.Run.Language, "javascript"))
 	e.Code, e.CodeHash = r.Run.Code, sandbox.Hash(sha256.Sum256([]byte(r.Run.Code))).String()
 	if len(r.Run.Modules) > 0 {
 		modules, _ := json.Marshal(r.Run.Modules)
@@ -50,8 +77,11 @@ func (s *Service) event(c Caller, r op.Request, record *placement.Record, outcom
 			e.Modules = r.Run.Modules
 		}
 	}
+	if content {
+		e.Labels = r.Run.Labels
+	}
 	// Someone who may not run code may not fill the log with it either.
-	if s.Registry.Policy(c.Namespace).AuditCode != "text" || outcome == string(sandbox.Forbidden) {
+	if !content || s.Registry.Policy(r.Key.Namespace).AuditCode != "text" || outcome == string(sandbox.Forbidden) {
 		e.Code, e.Modules = "", nil
 	}
 	return e
@@ -66,20 +96,33 @@ func (s *Service) record(namespace string, e audit.Event) {
 
 // Automatic records what a sandbox's host did of its own accord.
 func (s *Service) Automatic(record *placement.Record, action, reason string) {
+	if action == string(op.Delete) {
+		s.Usage.Forget(record.ID)
+	}
 	s.Metrics.Automatic.WithLabelValues(action, reason).Inc()
 	s.record(record.Namespace, audit.Event{Actor: "sandbar", Action: action, Sandbox: record.Name, SandboxID: record.ID, Target: reason, Outcome: "ok"})
 }
 
-// Events returns a page of the audit log: the caller's namespace's, or for the
+var queryEvents = mesh.Method[audit.Query, audit.Part]{Name: "audit", Lane: mesh.Requests}
+
+func (s *Service) serveEvents() {
+	queryEvents.Serve(s.Registry.Mesh(), func(_ context.Context, _ string, q audit.Query) (audit.Part, error) { return s.Audit.Query(q) })
+}
+
+// Events returns a page of every node's audit log: the caller's namespace's, or for the
 // admin, any namespace's.
-func (s *Service) Events(c Caller, namespace, name, cursor string, limit int) (audit.Page, error) {
+func (s *Service) Events(ctx context.Context, c Caller, namespace, name, cursor string, limit int) (audit.Page, error) {
 	name, namespace = cmp.Or(name, c.Sandbox), cmp.Or(namespace, c.Namespace)
 	err := c.May(auth.Audit, name)
 	if namespace != c.Namespace {
 		err = cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace))
 	}
-	if err != nil {
+	q, badCursor := audit.NewQuery(namespace, name, cursor, limit)
+	if err = cmp.Or(err, badCursor, s.Registry.Trusted(ctx)); err != nil {
 		return audit.Page{}, err
 	}
-	return s.Audit.Query(namespace, name, cursor, limit)
+	parts, missing := askAll(ctx, s, queryEvents, q)
+	page := audit.Merge(parts, limit).Page()
+	page.MissingNodes = missing
+	return page, nil
 }

@@ -58,7 +58,7 @@ func (s *Service) admitted(ctx context.Context, c Caller, do func(context.Contex
 	case onNode > maxRequests:
 		return sandbox.Overloaded.Errorf("the node has its limit of %d requests in progress; try again", maxRequests)
 	}
-	ctx, done := s.Tokens.While(ctx, c.Principal)
+	ctx, done := s.Tokens.While(ctx, c.Hash)
 	defer done()
 	return do(ctx)
 }

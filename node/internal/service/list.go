@@ -1,11 +1,15 @@
 package service
 
 import (
+	"context"
 	"encoding/base64"
-	"strings"
+	"sync"
+	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/placement"
 )
 
 // A Listing is a page of sandboxes, in order of name.
@@ -27,41 +31,76 @@ func ParseCursor(cursor string) (string, error) {
 }
 
 // List returns the caller's sandboxes that have every label: "key" or "key=value".
-func (s *Service) List(c Caller, labels []string, cursor string, limit int) (Listing, error) {
-	list := Listing{Sandboxes: []*sandbox.Sandbox{}}
+func (s *Service) List(ctx context.Context, c Caller, labels []string, cursor string, limit int) (Listing, error) {
 	after, err := ParseCursor(cursor)
 	if err == nil {
 		err = c.May(auth.Read, c.Sandbox)
 	}
-	for err == nil {
-		// No name holds a NUL, so this is the first name after.
-		page := s.Registry.Records(sandbox.Key{Namespace: c.Namespace, Name: after + "\x00"}, 1024)
-		if len(page) == 0 {
+	// No name holds a NUL, so this is the first name after. One more than the limit
+	// shows whether there is another page.
+	from := &sandbox.Key{Namespace: c.Namespace, Name: max(after+"\x00", c.Sandbox)}
+	var records []*placement.Record
+	for err == nil && from != nil && len(records) <= limit {
+		var page placement.Page
+		page, err = s.Registry.Query(ctx, placement.Query{From: *from, Labels: labels, Limit: limit + 1 - len(records)})
+		for _, record := range page.Records {
+			if c.May(auth.Read, record.Name) == nil {
+				records = append(records, record)
+			}
+		}
+		if from = page.Next; c.Sandbox != "" {
 			break
 		}
-		for _, record := range page {
-			if after = record.Name; record.Namespace != c.Namespace {
-				return list, nil
-			}
-			if c.May(auth.Read, record.Name) != nil || !hasLabels(record.Spec, labels) {
-				continue
-			}
-			if len(list.Sandboxes) == limit {
-				list.NextCursor = Cursor(list.Sandboxes[limit-1].Name)
-				return list, nil
-			}
-			list.Sandboxes = append(list.Sandboxes, s.Describe(record))
-		}
 	}
-	return list, err
+	if err != nil {
+		return Listing{}, err
+	}
+	var list Listing
+	if len(records) > limit {
+		records, list.NextCursor = records[:limit], Cursor(records[limit-1].Name)
+	}
+	list.Sandboxes = s.describe(ctx, records)
+	return list, nil
 }
 
-func hasLabels(spec sandbox.Spec, labels []string) bool {
-	for _, label := range labels {
-		key, want, exact := strings.Cut(label, "=")
-		if value, ok := spec.Labels[key]; label != "" && (!ok || exact && value != want) {
-			return false
+type state struct {
+	State  sandbox.State `json:"state"`
+	Reason string        `json:"reason"`
+}
+
+var getStates = mesh.Method[[]sandbox.Key, []state]{Name: "states", Lane: mesh.Requests}
+
+func (s *Service) serveStates() {
+	getStates.Serve(s.Registry.Mesh(), func(_ context.Context, _ string, keys []sandbox.Key) ([]state, error) {
+		states := make([]state, len(keys))
+		for i, key := range keys {
+			states[i].State, states[i].Reason = s.host.State(key)
+		}
+		return states, nil
+	})
+}
+
+// describe asks each sandbox's owner for its state. The record's will do for one that
+// is slow to answer.
+func (s *Service) describe(ctx context.Context, records []*placement.Record) []*sandbox.Sandbox {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	views := make([]*sandbox.Sandbox, len(records))
+	keys, owned := map[string][]sandbox.Key{}, map[string][]*sandbox.Sandbox{}
+	for i, record := range records {
+		if views[i] = s.host.Describe(record); record.Owned() {
+			keys[record.Owner], owned[record.Owner] = append(keys[record.Owner], record.Key), append(owned[record.Owner], views[i])
 		}
 	}
-	return true
+	var all sync.WaitGroup
+	for node := range keys {
+		all.Go(func() {
+			states, _ := getStates.Call(ctx, s.Registry.Mesh(), node, keys[node])
+			for i, state := range states {
+				owned[node][i].State, owned[node][i].AwakeReason = state.State, state.Reason
+			}
+		})
+	}
+	all.Wait()
+	return views
 }

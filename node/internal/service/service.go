@@ -8,27 +8,54 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/node/internal/metrics"
+	"github.com/sandbar-edge/sandbar/node/internal/once"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/route"
+	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// A Service is a node's operations.
-type Service struct {
+// Config is what a Service is made of.
+type Config struct {
 	Registry *placement.Registry
 	Tokens   *auth.Tokens
-	Router   op.Doer
-	Describe func(*placement.Record) *sandbox.Sandbox
 	Audit    *audit.Log
+	Usage    *usage.Meter
 	Metrics  *metrics.Metrics
 	Log      *slog.Logger
+}
+
+// A Service is a node's operations. It admits a request on the node where that enters,
+// and audits and meters it on the node that carries it out.
+type Service struct {
+	Config
+	host    *host.Host
+	router  *route.Router
+	answers *once.Answers
+	// detached ends the work that goes on without its caller.
+	detached context.Context
+	retire   func()
 
 	requests, bodies tally // in progress
+}
+
+// Start connects the service to its host and to the other nodes. Work that has outlived
+// its caller ends with detached. Retire is called if the node is removed from the cluster.
+func (s *Service) Start(detached context.Context, h *host.Host, retire func()) {
+	s.detached, s.host, s.retire, s.answers = detached, h, retire, once.New(s.Registry)
+	s.router = route.New(s.Registry, executor{s})
+	s.serveStates()
+	s.serveEvents()
+	s.serveUsage()
+	s.serveRetirement()
 }
 
 // A Caller is a principal at an address.
@@ -37,63 +64,46 @@ type Caller struct {
 	Address string
 }
 
-// scopes says what each operation needs. Those that need only Read are not audited.
-var scopes = map[op.Kind]string{
-	op.RunOnce: auth.Run, op.Run: auth.Run,
-	op.Get: auth.Read, op.ReadFile: auth.Read, op.List: auth.Read, op.Export: auth.Read, op.Watch: auth.Read, op.Snapshots: auth.Read,
-	op.Create: auth.Write, op.Patch: auth.Write, op.Delete: auth.Write, op.Sleep: auth.Write, op.Restart: auth.Write,
-	op.Commit: auth.Write, op.Fork: auth.Write, op.WriteFile: auth.Write, op.Remove: auth.Write, op.Mkdir: auth.Write,
-	op.Import: auth.Write, op.Snapshot: auth.Write, op.DropSnapshot: auth.Write, op.Restore: auth.Write,
+func scope(kind op.Kind) string {
+	switch {
+	case kind == op.Run || kind == op.RunOnce:
+		return auth.Run
+	case kind.Reads():
+		return auth.Read
+	}
+	return auth.Write
 }
 
-// Do carries out a request on a sandbox of the caller's namespace. A run's result
-// is emitted only once the run has been audited.
+// Do carries out a request on a sandbox of the caller's namespace.
 func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader, emit op.Emit) error {
 	started := time.Now()
-	r.Key.Namespace = c.Namespace
+	r.Key.Namespace, r.Actor = c.Namespace, op.Actor{ID: c.ID, Client: c.Address, Token: c.Hash}
 	if err := check(r); err != nil {
 		return err
 	}
-	var record *placement.Record // taken first, in case the request deletes it
-	if r.Kind != op.RunOnce {
-		record = s.Registry.Record(r.Key)
-	}
 	var result *sandbox.Result
-	err := authorise(c, r)
+	served, err := false, authorise(c, r)
 	if err == nil {
-		err = s.admitted(ctx, c, func(ctx context.Context) error {
-			if r.Run != nil {
-				defer s.noteIfSlow(c, r)()
-			}
-			return s.Router.Do(ctx, r, body, func(e op.Event) error {
+		err = s.admitted(ctx, c, func(ctx context.Context) (err error) {
+			served, err = s.router.Do(ctx, r, body, func(e op.Event) error {
 				if e.Data != nil && ctx.Err() != nil {
 					return context.Cause(ctx)
 				}
-				if e.Result == nil {
-					return emit(e)
-				}
 				result = e.Result
-				return nil
+				return emit(e)
 			})
+			return err
 		})
 	}
 
-	outcome := s.outcome(r, result, err)
+	outcome := outcome(result, err)
+	if outcome == string(sandbox.Internal) || outcome == string(sandbox.Corrupt) || outcome == string(sandbox.OutcomeUnknown) {
+		s.Log.Error("an operation failed", "action", r.Kind, "namespace", r.Key.Namespace, "sandbox", r.Key.Name, "error", err)
+	}
 	s.Metrics.Operations.WithLabelValues(string(r.Kind), outcome).Inc()
 	s.Metrics.Seconds.WithLabelValues(string(r.Kind)).Observe(time.Since(started).Seconds())
-	if scopes[r.Kind] != auth.Read && !errors.Is(err, sandbox.Overloaded) {
-		if record == nil && r.Kind != op.RunOnce { // the request may have created it
-			record = s.Registry.Record(r.Key)
-		}
-		e := s.event(c, r, record, outcome)
-		if result != nil {
-			e.Usage = &result.Usage
-			s.Metrics.RunCPU.Add(max(e.Usage.CPUMs, 0) / 1000)
-		}
-		s.record(c.Namespace, e)
-	}
-	if err == nil && result != nil {
-		err = emit(op.Event{Result: result})
+	if !served && audited(r, err) {
+		s.record(c.Namespace, s.event(r, outcome, s.oneJurisdiction()))
 	}
 	return err
 }
@@ -110,6 +120,13 @@ func check(r op.Request) error {
 		detail = r.Patch.Set.Check()
 	case op.Fork:
 		detail = sandbox.CheckName(r.Name)
+	case op.Move:
+		if (r.Name == "") == (r.Region == "") {
+			detail = sandbox.Invalid.Errorf("give either a region or a node to move to")
+		}
+	}
+	if key := r.IdempotencyKey; len(key) > 255 || strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c > '~' }) {
+		detail = sandbox.Invalid.Errorf("an Idempotency-Key takes up to 255 printable ASCII characters; a UUID will do")
 	}
 	return cmp.Or(name, detail)
 }
@@ -118,20 +135,16 @@ func authorise(c Caller, r op.Request) error {
 	if r.Kind == op.Fork { // it reads one sandbox and writes another
 		return cmp.Or(c.May(auth.Read, r.Key.Name), c.May(auth.Write, r.Name))
 	}
-	return c.May(scopes[r.Kind], r.Key.Name)
+	return c.May(scope(r.Kind), r.Key.Name)
 }
 
-// outcome names how an operation ended, and logs a failure that is the node's.
-func (s *Service) outcome(r op.Request, result *sandbox.Result, err error) string {
+// outcome names how an operation ended.
+func outcome(result *sandbox.Result, err error) string {
 	switch {
 	case errors.Is(err, context.Canceled):
 		return sandbox.RunCancelled
 	case err != nil:
-		code := sandbox.Public(err).Code
-		if code == sandbox.Internal || code == sandbox.Corrupt || code == sandbox.OutcomeUnknown {
-			s.Log.Error("an operation failed", "action", r.Kind, "namespace", r.Key.Namespace, "sandbox", r.Key.Name, "error", err)
-		}
-		return string(code)
+		return string(sandbox.Public(err).Code)
 	case result != nil && result.Error != nil:
 		return result.Error.Code
 	}

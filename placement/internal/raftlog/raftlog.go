@@ -16,7 +16,7 @@ import (
 
 // A log entry's value is an entryHeader and its data. A key starts with one of these.
 const (
-	formatVersion = 1
+	formatVersion = 2
 	entryPrefix   = 'e'
 	stablePrefix  = 's'
 )

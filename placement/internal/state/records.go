@@ -1,23 +1,27 @@
-// Package state is the cluster's replicated state machine. It is pure: every
-// time and every random value arrives inside a command.
 package state
 
 import (
-	"cmp"
+	"encoding/json"
+	"sync"
 	"time"
+	"unique"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Record is all that the cluster knows of a sandbox. The state machine
-// replaces records and never changes one, so they may be shared.
+// A Record is all that the cluster knows of a sandbox, at one moment.
 type Record struct {
 	sandbox.Key
 	ID        string       `json:"id"`
 	Spec      sandbox.Spec `json:"spec"`
 	CreatedAt time.Time    `json:"createdAt"`
 
+	// Owner is a node's ID. It has had the sandbox since the clock read Since; if
+	// Since is 0 nobody has it, and Owner had it last.
 	Owner string `json:"owner"`
+	Since uint64 `json:"since,omitempty"`
 	Epoch uint64 `json:"epoch"`
 	// Awake says that its owner may hold variables, which a crash would lose.
 	Awake      bool   `json:"awake,omitempty"`
@@ -25,12 +29,28 @@ type Record struct {
 	// IdleSince is exact while it sleeps.
 	IdleSince time.Time `json:"idleSince"`
 
-	// Store names the chunks that it shares with its forks, and Replicas the nodes
-	// that hold them.
-	Store     string   `json:"store"`
-	Replicas  []string `json:"replicas"`
-	Head      Head     `json:"head"`
-	Snapshots []Saved  `json:"snapshots,omitempty"`
+	// Store names the chunks that it shares with its forks.
+	Store     string           `json:"store"`
+	Replicas  sandbox.Replicas `json:"replicas"`
+	Head      Head             `json:"head"`
+	Snapshots []Saved          `json:"snapshots,omitempty"`
+}
+
+// Owned reports whether some node may act for the sandbox.
+func (r *Record) Owned() bool { return r.Since != 0 }
+
+// Agrees fails if a field that spec gives differs from the record's.
+func (r *Record) Agrees(spec sandbox.Spec) error {
+	if field := r.Spec.Conflict(spec); field != "" {
+		return sandbox.SpecConflict.Errorf("sandbox %q exists with a different %s; change it with PATCH, or leave it out", r.Name, field)
+	}
+	return nil
+}
+
+// Expired reports whether a sleeping sandbox is past its deleteAfter.
+func (r *Record) Expired(now time.Time) bool {
+	after, set := r.Spec.DeleteAfter.Value()
+	return set && !r.Awake && now.Sub(r.IdleSince) >= after
 }
 
 // A Head is the committed state of a workspace.
@@ -55,44 +75,68 @@ type Fence struct {
 // Fence returns the fence of the record's present owner.
 func (r *Record) Fence() Fence { return Fence{r.Key, r.ID, r.Epoch} }
 
-// A Node is a member of the cluster.
-type Node struct {
-	Name         string `json:"name"`
-	Region       string `json:"region"`
-	Jurisdiction string `json:"jurisdiction,omitempty"`
+// A row is a Record as a voter keeps a million of them: what many have in common
+// is shared. The state replaces rows and never changes one.
+type row struct {
+	namespace, spec, owner unique.Handle[string] // spec is JSON
+	name, id, store        string
+	since, epoch           uint64
+	generation             uint64
+	ticket                 uint64 // of the owner's last command
+	createdAt, idleSince   int64  // Unix milliseconds
+	head                   Head
+	snapshots              *[]Saved
+	awake                  bool
 }
 
-// A Token grants access to one namespace. Its secret is kept only as a hash.
-type Token struct {
-	ID        string    `json:"id"`
-	Namespace string    `json:"namespace"`
-	Scopes    []string  `json:"scopes"`
-	Sandbox   string    `json:"sandbox,omitempty" doc:"If set, the only sandbox that it reaches"`
-	Label     string    `json:"label,omitempty"`
-	CreatedAt time.Time `json:"createdAt"`
-	ExpiresAt time.Time `json:"expiresAt,omitzero" required:"false"`
+func (r *row) key() sandbox.Key { return sandbox.Key{Namespace: r.namespace.Value(), Name: r.name} }
+
+func (r *row) saved() []Saved {
+	if r.snapshots == nil {
+		return nil
+	}
+	return *r.snapshots
 }
 
-// Policy is a namespace's settings. An empty field takes its default.
-type Policy struct {
-	DefaultSpec    sandbox.Spec     `json:"defaultSpec,omitzero" required:"false" doc:"What its new sandboxes start from"`
-	WorkspaceMB    int64            `json:"workspaceMb,omitempty" minimum:"1" maximum:"1073741824" doc:"Each workspace's quota. 10,240 by default"`
-	WorkspaceFiles int64            `json:"workspaceFiles,omitempty" minimum:"1" doc:"Files and directories in each workspace. 1,000,000 by default"`
-	MaxSandboxes   int              `json:"maxSandboxes,omitempty" minimum:"1" doc:"1,000,000 by default"`
-	MaxRequests    int              `json:"maxRequests,omitempty" minimum:"1" doc:"Requests in progress on each node, watches included. 1,024 by default"`
-	AuditRetention sandbox.Duration `json:"auditRetention,omitempty" doc:"720h by default; never keeps events for good"`
-	AuditCode      string           `json:"auditCode,omitempty" enum:"text,hash" doc:"Whether events hold code, or only its hash. text by default"`
+func encodeSpec(spec sandbox.Spec) unique.Handle[string] {
+	data, _ := json.Marshal(spec) // which orders the keys of maps
+	return unique.Make(string(data))
 }
 
-// WithDefaults fills every empty field.
-func (p Policy) WithDefaults() Policy {
-	return Policy{
-		DefaultSpec:    sandbox.DefaultSpec().Merge(p.DefaultSpec),
-		WorkspaceMB:    cmp.Or(p.WorkspaceMB, 10<<10),
-		WorkspaceFiles: cmp.Or(p.WorkspaceFiles, 1_000_000),
-		MaxSandboxes:   cmp.Or(p.MaxSandboxes, 1_000_000),
-		MaxRequests:    cmp.Or(p.MaxRequests, 1024),
-		AuditRetention: cmp.Or(p.AuditRetention, "720h"),
-		AuditCode:      cmp.Or(p.AuditCode, "text"),
+var specs = sync.OnceValue(func() *lru.Cache[unique.Handle[string], sandbox.Spec] {
+	c, _ := lru.New[unique.Handle[string], sandbox.Spec](1024)
+	return c
+})
+
+func (r *row) decodeSpec() sandbox.Spec {
+	spec, ok := specs().Get(r.spec)
+	if !ok {
+		json.Unmarshal([]byte(r.spec.Value()), &spec) // encodeSpec made it
+		specs().Add(r.spec, spec)
+	}
+	return spec
+}
+
+// current returns a row as it is now. A node's loss changes none of the rows that
+// it owned, however many they are: each is read as released from then on.
+func (s *State) current(stored *row) row {
+	r := *stored
+	if owner := s.Nodes[r.owner.Value()]; r.since != 0 && !owner.Holds(r.since, r.awake) {
+		r.release()
+		if r.awake {
+			r.awake, r.generation, r.idleSince = false, r.generation+1, max(r.idleSince, s.LastLoss.UnixMilli())
+		}
+	}
+	return r
+}
+
+func (r *row) release() { r.since, r.ticket, r.epoch = 0, 0, r.epoch+1 }
+
+func (s *State) record(stored *row) *Record {
+	r := s.current(stored)
+	return &Record{
+		Key: r.key(), ID: r.id, Spec: r.decodeSpec(), CreatedAt: time.UnixMilli(r.createdAt).UTC(),
+		Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Awake: r.awake, Generation: r.generation, IdleSince: time.UnixMilli(r.idleSince).UTC(),
+		Store: r.store, Replicas: s.store(r.store).replicas(), Head: r.head, Snapshots: r.saved(),
 	}
 }

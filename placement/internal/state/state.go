@@ -1,13 +1,11 @@
+// Package state is the cluster's replicated state machine. It is pure: every
+// time and every random value arrives inside a command.
 package state
 
 import (
-	"encoding/json"
-	"fmt"
-	"io"
-	"iter"
-	"maps"
-	"slices"
 	"strings"
+	"time"
+	"unique"
 
 	"github.com/google/btree"
 
@@ -15,114 +13,144 @@ import (
 )
 
 // Version is that of commands and of snapshots of the state.
-const Version = 1
+const Version = 2
 
-// State is not safe for concurrent use.
+// State may be read by many goroutines, or changed by one.
 type State struct {
-	Nodes    map[string]Node        `json:"nodes"`
-	Tokens   map[sandbox.Hash]Token `json:"tokens"`
-	Policies map[string]Policy      `json:"policies"`
+	Shared
+	// Clock counts commands. It orders them, and makes IDs unique.
+	Clock uint64 `json:"clock"`
+	// Renewals holds the clock at each live node's last renewal of its lease.
+	Renewals map[string]uint64 `json:"renewals"`
+	// Awake counts each live node's sandboxes that are awake.
+	Awake map[string]int `json:"awake"`
+	// Removed holds the IDs of the nodes that may not return.
+	Removed map[string]bool `json:"removed"`
+	// LastLoss is when a lease last ended. A sandbox that was awake under one counts
+	// as idle from then.
+	LastLoss time.Time `json:"lastLoss"`
+	// Chores holds, by node or bucket, the stores that it must sweep or repair, and
+	// the clock when that last came to be so.
+	Chores map[string]map[string]uint64 `json:"chores"`
 
-	records *btree.BTreeG[*Record]
-	// These are derived from records.
-	counts   map[string]int                      // by namespace
-	families map[string]map[sandbox.Key]struct{} // by store
+	rows   *btree.BTreeG[*row]
+	stores *btree.BTreeG[*store]
+	keys   keys
+
+	// The rest is derived.
+	counts  map[string]int // sandboxes, by namespace
+	sets    map[string]*set
+	changes []Change // the latest
 }
 
 // New returns the state of a cluster in which nothing has happened.
 func New() *State {
 	return &State{
-		Nodes: map[string]Node{}, Tokens: map[sandbox.Hash]Token{}, Policies: map[string]Policy{},
-		counts: map[string]int{}, families: map[string]map[sandbox.Key]struct{}{},
-		records: btree.NewG(32, func(a, b *Record) bool {
-			if order := strings.Compare(a.Namespace, b.Namespace); order != 0 {
-				return order < 0
+		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
+		keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{},
+		stores: btree.NewG(32, func(a, b *store) bool { return a.id < b.id }),
+		rows: btree.NewG(32, func(a, b *row) bool {
+			if a.namespace != b.namespace {
+				return a.namespace.Value() < b.namespace.Value()
 			}
-			return a.Name < b.Name
+			return a.name < b.name
 		}),
 	}
 }
 
-// Record returns a sandbox's record, or nil.
-func (s *State) Record(key sandbox.Key) *Record {
-	r, _ := s.records.Get(&Record{Key: key})
+func pivot(key sandbox.Key) *row { return &row{namespace: unique.Make(key.Namespace), name: key.Name} }
+
+func (s *State) row(key sandbox.Key) *row {
+	r, _ := s.rows.Get(pivot(key))
 	return r
 }
 
-// Records yields, in order, the records from key on.
-func (s *State) Records(from sandbox.Key) iter.Seq[*Record] {
-	return func(yield func(*Record) bool) { s.records.AscendGreaterOrEqual(&Record{Key: from}, yield) }
+// Record returns a sandbox's record, or nil.
+func (s *State) Record(key sandbox.Key) *Record {
+	if r := s.row(key); r != nil {
+		return s.record(r)
+	}
+	return nil
 }
 
-// Roots returns the heads and snapshots that keep a store's chunks alive.
-func (s *State) Roots(store string) (roots []sandbox.Hash) {
-	for key := range s.families[store] {
-		r := s.Record(key)
-		roots = append(roots, r.Head.Root)
-		for _, saved := range r.Snapshots {
-			roots = append(roots, saved.Root)
+// Sandboxes counts them.
+func (s *State) Sandboxes() int { return s.rows.Len() }
+
+// A Query asks for sandboxes in order of namespace and name.
+type Query struct {
+	From sandbox.Key `json:"from"`
+	// Labels, each "key" or "key=value", must all match. The query stays in From's
+	// namespace unless it asks for those that are Expired at a time.
+	Labels  []string  `json:"labels,omitempty"`
+	Expired time.Time `json:"expired,omitzero"`
+	Limit   int       `json:"limit"`
+}
+
+// A Page may be short, or empty, and still have a Next to go on from.
+type Page struct {
+	Records []*Record    `json:"records"`
+	Next    *sandbox.Key `json:"next,omitempty"`
+}
+
+// maxScan bounds how long a query keeps commands waiting.
+const maxScan = 10_000
+
+// Find answers a query.
+func (s *State) Find(q Query) (page Page) {
+	scanned := 0
+	matches := map[unique.Handle[string]]bool{}
+	s.rows.AscendGreaterOrEqual(pivot(q.From), func(r *row) bool {
+		if q.Expired.IsZero() && r.namespace.Value() != q.From.Namespace {
+			return false
+		}
+		if scanned++; scanned > maxScan || len(page.Records) == q.Limit {
+			page.Next = new(r.key())
+			return false
+		}
+		match, known := matches[r.spec]
+		if !known {
+			match = q.matches(r)
+			matches[r.spec] = match
+		}
+		if match {
+			if record := s.record(r); q.Expired.IsZero() || record.Expired(q.Expired) {
+				page.Records = append(page.Records, record)
+			}
+		}
+		return true
+	})
+	return page
+}
+
+func (q Query) matches(r *row) bool {
+	if !q.Expired.IsZero() { // without decoding; a quote inside a label or a variable is escaped
+		return !strings.HasSuffix(r.spec.Value(), `"deleteAfter":"never"}`)
+	}
+	labels := r.decodeSpec().Labels
+	for _, label := range q.Labels {
+		key, want, exact := strings.Cut(label, "=")
+		if value, ok := labels[key]; label != "" && (!ok || exact && value != want) {
+			return false
 		}
 	}
-	return roots
+	return true
 }
 
-func (s *State) put(r Record) *Record {
-	if _, replaced := s.records.ReplaceOrInsert(&r); !replaced {
-		s.counts[r.Namespace]++
-		if s.families[r.Store] == nil {
-			s.families[r.Store] = map[sandbox.Key]struct{}{}
-		}
-		s.families[r.Store][r.Key] = struct{}{}
+// put stores a row, whose store must exist.
+func (s *State) put(r row) *row {
+	if _, replaced := s.rows.ReplaceOrInsert(&r); !replaced {
+		s.counts[r.namespace.Value()]++
+		s.store(r.store).family.add(r.name, r.namespace)
 	}
 	return &r
 }
 
-func (s *State) remove(r *Record) {
-	s.records.Delete(r)
-	s.counts[r.Namespace]--
-	if delete(s.families[r.Store], r.Key); len(s.families[r.Store]) == 0 {
-		delete(s.families, r.Store)
+func (s *State) remove(r *row) {
+	s.rows.Delete(r)
+	if s.counts[r.namespace.Value()]--; s.counts[r.namespace.Value()] == 0 {
+		delete(s.counts, r.namespace.Value())
 	}
-}
-
-type header struct {
-	Version int `json:"version"`
-	*State
-}
-
-// Freeze returns a function that writes the state as it is now, however it has
-// changed since: a line of JSON, and then a line for each record.
-func (s *State) Freeze() func(io.Writer) error {
-	frozen := &State{Nodes: maps.Clone(s.Nodes), Tokens: maps.Clone(s.Tokens), Policies: maps.Clone(s.Policies)}
-	records := slices.Collect(s.Records(sandbox.Key{}))
-	return func(w io.Writer) error {
-		out := json.NewEncoder(w)
-		err := out.Encode(header{Version, frozen})
-		for _, r := range records {
-			if err == nil {
-				err = out.Encode(r)
-			}
-		}
-		return err
-	}
-}
-
-// Read is the inverse of Freeze.
-func Read(r io.Reader) (*State, error) {
-	in, head := json.NewDecoder(r), header{State: New()}
-	if err := in.Decode(&head); err != nil {
-		return nil, err
-	}
-	if head.Version != Version {
-		return nil, fmt.Errorf("the state has format %d and this build reads format %d; upgrade sandbar", head.Version, Version)
-	}
-	for {
-		var record Record
-		if err := in.Decode(&record); err == io.EOF {
-			return head.State, nil
-		} else if err != nil {
-			return nil, err
-		}
-		head.put(record)
+	if st := s.store(r.store); st.family.remove(r.name) {
+		s.dropStore(st)
 	}
 }

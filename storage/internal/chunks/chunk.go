@@ -52,23 +52,33 @@ var (
 	})
 )
 
-// A record, in a pack, is the chunk's hash, a 4-byte length, and a zstd frame of
-// that length. A pack can thus be read without the index.
+// A Record is a chunk as it rests in a pack and travels between nodes.
+type Record struct {
+	Hash sandbox.Hash `json:"hash"`
+	// Bytes are the hash, a 4-byte length, and a zstd frame of that length. A pack
+	// can thus be read without the index.
+	Bytes   []byte `json:"bytes"`
+	HasRefs bool   `json:"hasRefs,omitempty"`
+}
+
 const recordHeader = 32 + 4
 
-func (c Chunk) record(h sandbox.Hash) []byte {
+// Record encodes the chunk.
+func (c Chunk) Record() Record { return c.record(c.Hash()) }
+
+func (c Chunk) record(h sandbox.Hash) Record {
 	plain := append(c.header(), c.Data...)
 	out := make([]byte, recordHeader, recordHeader+len(plain)+64)
 	copy(out, h[:])
 	out = encoder().EncodeAll(plain, out)
 	binary.BigEndian.PutUint32(out[32:], uint32(len(out)-recordHeader))
-	return out
+	return Record{h, out, len(c.Refs) > 0}
 }
 
 var errDamaged = errors.New("its bytes do not match its hash")
 
-// parseRecord decodes a record, and checks that it is the chunk h.
-func parseRecord(h sandbox.Hash, record []byte) (Chunk, error) {
+// Parse decodes a record's bytes, and checks that they are the chunk h.
+func Parse(h sandbox.Hash, record []byte) (Chunk, error) {
 	if len(record) < recordHeader {
 		return Chunk{}, errDamaged
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -23,6 +24,9 @@ type DB struct {
 	index *pebble.DB
 	guard *disk.Guard
 
+	common    common
+	repacking sync.Mutex // one pack at a time fits in the disk's reserve
+
 	// gate is shared by every use of the index, so that Close can wait for them.
 	gate   sync.RWMutex
 	closed bool
@@ -39,7 +43,8 @@ func Open(fs vfs.FS, dir string, guard *disk.Guard, log *slog.Logger) (*DB, erro
 		return nil, err
 	}
 	db := &DB{fs: fs, dir: fs.PathJoin(dir, "packs"), index: index, guard: guard, stores: map[string]*store{}}
-	if err := disk.MkdirAll(fs, db.dir); err != nil {
+	db.common = common{fs: fs, dir: fs.PathJoin(dir, "packs", commonDir), busy: map[uint64]*commonPack{}}
+	if err := disk.MkdirAll(fs, db.common.dir); err != nil {
 		index.Close()
 		return nil, err
 	}
@@ -51,6 +56,7 @@ func (db *DB) Close() error {
 	db.gate.Lock()
 	defer db.gate.Unlock()
 	db.closed = true
+	db.common.seal()
 	return db.index.Close()
 }
 
@@ -83,7 +89,53 @@ func (db *DB) write(fill func(*pebble.Batch)) error {
 }
 
 // Stores names every store on disk.
-func (db *DB) Stores() ([]string, error) { return db.fs.List(db.dir) }
+func (db *DB) Stores() ([]string, error) {
+	stores, err := db.fs.List(db.dir) // a crash may have left packs that the index does not name
+	if err != nil {
+		return nil, err
+	}
+	stores = slices.DeleteFunc(stores, func(name string) bool { return name == commonDir })
+	err = db.withIndex(func(index *pebble.DB) error {
+		it, err := index.NewIter(&pebble.IterOptions{LowerBound: []byte("c/"), UpperBound: []byte("c0")})
+		if err != nil {
+			return err
+		}
+		for valid := it.First(); valid; {
+			id, _ := parseKey(it.Key())
+			stores, valid = append(stores, id), it.SeekGE([]byte("c/"+id+"0"))
+		}
+		return it.Close()
+	})
+	slices.Sort(stores)
+	return slices.Compact(stores), err
+}
+
+// A chunk's key in the index is "c/", its store, "/" and its hash.
+func parseKey(key []byte) (store string, h sandbox.Hash) {
+	return string(key[2 : len(key)-len(h)-1]), sandbox.Hash(key[len(key)-len(h):])
+}
+
+// scan calls each for the chunks whose keys start with a prefix that ends in "/".
+func (db *DB) scan(prefix string, each func(key []byte, p place)) error {
+	return db.withIndex(func(index *pebble.DB) error {
+		it, err := index.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte(prefix[:len(prefix)-1] + "0")})
+		if err != nil {
+			return err
+		}
+		defer it.Close()
+		for it.First(); it.Valid(); it.Next() {
+			p, err := parsePlace(it.Value())
+			if err != nil {
+				return err
+			}
+			each(it.Key(), p)
+		}
+		return it.Error()
+	})
+}
+
+// Free returns how many bytes users may still write.
+func (db *DB) Free() int64 { return db.guard.Free() }
 
 // Written returns how many bytes were added to packs since it was last called.
 func (db *DB) Written() int64 {
@@ -108,20 +160,27 @@ func (db *DB) SetHead(id string, h sandbox.Hash) error {
 
 // A place is where a chunk's record lies. It is the value in the index.
 type place struct {
-	Pack    uint64
+	Pack    uint64 // odd for one of the store's own, and even for a common one
 	Offset  uint32
 	Length  uint32
 	HasRefs bool
 }
 
+func (p place) common() bool { return p.Pack%2 == 0 }
+
 func (p place) encode() []byte {
-	out, _ := binary.Append(nil, binary.BigEndian, p)
+	order := binary.BigEndian
+	out := append(order.AppendUint32(order.AppendUint32(order.AppendUint64(make([]byte, 0, 17), p.Pack), p.Offset), p.Length), 0)
+	if p.HasRefs {
+		out[16] = 1
+	}
 	return out
 }
 
-func parsePlace(value []byte) (p place, err error) {
-	if _, err := binary.Decode(value, binary.BigEndian, &p); err != nil || p.Length > 2*maxChunk {
-		return p, fmt.Errorf("damaged index entry %x", value)
+func parsePlace(value []byte) (place, error) {
+	order := binary.BigEndian
+	if len(value) != 17 || order.Uint32(value[12:]) > 2*maxChunk {
+		return place{}, fmt.Errorf("damaged index entry %x", value)
 	}
-	return p, nil
+	return place{order.Uint64(value), order.Uint32(value[8:]), order.Uint32(value[12:]), value[16] != 0}, nil
 }

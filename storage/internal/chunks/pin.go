@@ -1,6 +1,9 @@
 package chunks
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -19,7 +22,7 @@ func (db *DB) Pin(id string, hold ...sandbox.Hash) *Pin {
 	db.mu.Lock()
 	s := db.stores[id]
 	if s == nil {
-		s = &store{db: db, id: id, pins: map[*Pin]struct{}{}, pending: map[sandbox.Hash]place{}}
+		s = &store{db: db, id: id, pins: map[*Pin]struct{}{}, notes: map[*Note]struct{}{}, pending: map[sandbox.Hash]place{}}
 		db.stores[id] = s
 	}
 	s.users++
@@ -37,8 +40,8 @@ func (db *DB) Pin(id string, hold ...sandbox.Hash) *Pin {
 
 func (p *Pin) hold(h sandbox.Hash) {
 	p.held[h] = struct{}{}
-	if p.s.spared != nil {
-		p.s.spared[h] = struct{}{}
+	for n := range p.s.notes {
+		n.held[h] = struct{}{}
 	}
 }
 
@@ -58,10 +61,8 @@ func (p *Pin) Release() {
 	s.mu.Lock()
 	_, live := s.pins[p]
 	delete(s.pins, p)
-	if len(s.pins) == 0 && s.file != nil { // nobody wants what is pending
-		s.file.Close()
-		s.file = nil
-		clear(s.pending)
+	if len(s.pins) == 0 && len(s.pending) > 0 {
+		s.abandon()
 	}
 	s.mu.Unlock()
 	if !live {
@@ -78,25 +79,53 @@ func (p *Pin) Release() {
 func (p *Pin) Get(h sandbox.Hash) (Chunk, error) {
 	p.s.mu.RLock()
 	defer p.s.mu.RUnlock()
-	return p.s.get(h)
+	c, _, err := p.s.get(h)
+	return c, err
+}
+
+// Record is Get for a chunk that is to be passed on.
+func (p *Pin) Record(h sandbox.Hash) (Record, Chunk, error) {
+	p.s.mu.RLock()
+	defer p.s.mu.RUnlock()
+	c, record, err := p.s.get(h)
+	return Record{h, record, len(c.Refs) > 0}, c, err
+}
+
+// Has reports whether the store has a chunk, intact or not, and whether that refers
+// to others.
+func (p *Pin) Has(h sandbox.Hash) (has, hasRefs bool) {
+	p.s.mu.RLock()
+	defer p.s.mu.RUnlock()
+	place, has, _ := p.s.find(h)
+	return has, place.HasRefs
 }
 
 // Put stores a chunk, unless the store has it intact. It is durable after Sync.
 func (p *Pin) Put(c Chunk) (sandbox.Hash, error) {
-	s, h := p.s, c.Hash()
+	h := c.Hash()
+	return h, p.put(h, func() Record { return c.record(h) })
+}
+
+// PutRecord is Put for a chunk that is encoded already.
+func (p *Pin) PutRecord(r Record) error { return p.put(r.Hash, func() Record { return r }) }
+
+func (p *Pin) put(h sandbox.Hash, encode func() Record) error {
+	s := p.s
 	p.Hold(h)
-	if _, err := p.Get(h); err == nil {
-		return h, nil
+	if has, _ := p.Has(h); has {
+		if _, err := p.Get(h); err == nil {
+			return nil
+		}
 	}
-	record := c.record(h)
+	record := encode()
 	s.mu.Lock()
-	err := s.add(h, record, len(c.Refs) > 0)
+	err := s.add(record)
 	s.mu.Unlock()
 
 	s.db.mu.Lock()
-	s.db.written += int64(len(record))
+	s.db.written += int64(len(record.Bytes))
 	s.db.mu.Unlock()
-	return h, disk.Explain(err)
+	return disk.Explain(err)
 }
 
 // Sync makes every chunk put so far durable. It fails if any chunk of the store
@@ -118,7 +147,41 @@ func (p *Pin) Lost() error {
 // Admit refuses n more bytes if the disk is nearly full.
 func (p *Pin) Admit(n int64) error { return p.s.db.guard.Admit(n) }
 
-// A Handle is a Pin on disk, or a Memory.
+// A Note collects all that is pinned in a store at any time while it is open.
+type Note struct {
+	pin  *Pin
+	held map[sandbox.Hash]struct{} // guarded by the store's mutex
+}
+
+// Note opens one.
+func (db *DB) Note(id string) *Note {
+	n := &Note{pin: db.Pin(id), held: map[sandbox.Hash]struct{}{}}
+	s := n.pin.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for p := range s.pins {
+		maps.Copy(n.held, p.held)
+	}
+	s.notes[n] = struct{}{}
+	return n
+}
+
+// Held returns what has been pinned so far.
+func (n *Note) Held() []sandbox.Hash {
+	n.pin.s.mu.RLock()
+	defer n.pin.s.mu.RUnlock()
+	return slices.Collect(maps.Keys(n.held))
+}
+
+// Close ends the note.
+func (n *Note) Close() {
+	n.pin.s.mu.Lock()
+	delete(n.pin.s.notes, n)
+	n.pin.s.mu.Unlock()
+	n.pin.Release()
+}
+
+// A Handle is a Pin on disk, one that also reaches replicas, or a Memory.
 type Handle interface {
 	Get(sandbox.Hash) (Chunk, error)
 	Put(Chunk) (sandbox.Hash, error)

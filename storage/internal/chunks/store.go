@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -32,8 +34,9 @@ type store struct {
 
 	mu      sync.RWMutex
 	pins    map[*Pin]struct{}
-	spared  map[sandbox.Hash]struct{} // pinned at any time during the sweep; nil outside one
+	notes   map[*Note]struct{}
 	pending map[sandbox.Hash]place
+	claims  []claim  // on the common packs that hold pending chunks
 	pack    uint64   // the pack being filled, or 0
 	size    uint32   // its length
 	named   bool     // its name is durable
@@ -44,7 +47,12 @@ func (s *store) dir() string { return s.db.fs.PathJoin(s.db.dir, s.id) }
 
 func packName(pack uint64) string { return fmt.Sprintf("%016x.pack", pack) }
 
-func (s *store) path(pack uint64) string { return s.db.fs.PathJoin(s.dir(), packName(pack)) }
+func (s *store) path(pack uint64) string {
+	if (place{Pack: pack}).common() {
+		return s.db.common.path(pack)
+	}
+	return s.db.fs.PathJoin(s.dir(), packName(pack))
+}
 
 func (s *store) key(h sandbox.Hash) []byte { return append([]byte("c/"+s.id+"/"), h[:]...) }
 
@@ -73,31 +81,40 @@ func (s *store) readRecord(p place) ([]byte, error) {
 }
 
 // get needs s.mu, so that a sweep cannot move the chunk under it.
-func (s *store) get(h sandbox.Hash) (Chunk, error) {
+func (s *store) get(h sandbox.Hash) (Chunk, []byte, error) {
 	p, ok, err := s.find(h)
 	if err != nil {
-		return Chunk{}, err
+		return Chunk{}, nil, err
 	}
 	if !ok {
-		return Chunk{}, s.corrupt(h, fs.ErrNotExist)
+		return Chunk{}, nil, Lost(s.id, h, fs.ErrNotExist)
 	}
 	record, err := s.readRecord(p)
 	if err != nil {
-		return Chunk{}, errors.Join(s.corrupt(h, errors.New("its pack cannot be read")), err)
+		return Chunk{}, nil, errors.Join(Lost(s.id, h, errors.New("its pack cannot be read")), err)
 	}
-	c, err := parseRecord(h, record)
+	c, err := Parse(h, record)
 	if err != nil {
-		return Chunk{}, s.corrupt(h, err)
+		return Chunk{}, nil, Lost(s.id, h, err)
 	}
-	return c, nil
+	return c, record, nil
 }
 
-func (s *store) corrupt(h sandbox.Hash, why error) error {
-	return sandbox.Corrupt.Errorf("chunk %.12s of store %s is lost (%v); write the file again or restore a snapshot", h, s.id, why)
+// Lost is the error for a chunk of which there is no good copy.
+func Lost(store string, h sandbox.Hash, why error) error {
+	return sandbox.Corrupt.Errorf("chunk %.12s of store %s is lost (%v); write the file again or restore a snapshot", h, store, why)
 }
 
-// add appends a record to the current pack. It needs s.mu for writing.
-func (s *store) add(h sandbox.Hash, record []byte, hasRefs bool) (err error) {
+// add appends a record to a pack. It needs s.mu for writing.
+func (s *store) add(r Record) (err error) {
+	h, record, hasRefs := r.Hash, r.Bytes, r.HasRefs
+	if len(record) <= maxCommonRecord && len(s.pending) < maxCommonPending {
+		p, err := s.db.common.add(r, &s.claims)
+		if err == nil {
+			s.pending[h] = p
+		}
+		return err
+	}
 	if s.size >= packBytes {
 		if err := s.seal(); err != nil {
 			return err
@@ -131,14 +148,17 @@ func (s *store) add(h sandbox.Hash, record []byte, hasRefs bool) (err error) {
 
 // sync makes the pending chunks durable. It needs s.mu for writing.
 func (s *store) sync() error {
-	if s.file == nil {
+	if s.file == nil && len(s.claims) == 0 {
 		return nil
 	}
-	err := errors.Join(s.file.SyncData(), s.file.Close())
-	s.file = nil
-	if err == nil && !s.named {
-		err = disk.SyncDir(s.db.fs, s.dir())
-		s.named = true
+	defer s.db.common.release(&s.claims)
+	err := s.db.common.sync(s.claims)
+	if s.file != nil {
+		err = errors.Join(err, s.file.SyncData(), s.file.Close())
+		if s.file = nil; err == nil && !s.named {
+			err = disk.SyncDir(s.db.fs, s.dir())
+			s.named = true
+		}
 	}
 	if err == nil {
 		err = s.db.write(func(b *pebble.Batch) {
@@ -157,6 +177,17 @@ func (s *store) sync() error {
 	}
 	s.pending = map[sandbox.Hash]place{}
 	return err
+}
+
+// abandon drops the pending chunks, which nobody wants. It needs s.mu for writing.
+func (s *store) abandon() {
+	if s.file != nil {
+		s.file.Close()
+		s.file = nil
+	}
+	s.db.common.erase(slices.Collect(maps.Values(s.pending))) // or else the next start does
+	s.db.common.release(&s.claims)
+	clear(s.pending)
 }
 
 // seal syncs the current pack, and lets the next chunk start another.

@@ -12,80 +12,88 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Sweep erases the chunks of a store that neither a root nor a pin reaches, and
-// returns the bytes freed. It calls roots once it has begun to note pins, and
-// spares all that is pinned at any time after that. One sweep runs at a time.
-func (db *DB) Sweep(ctx context.Context, id string, roots func() ([]sandbox.Hash, error)) (int64, error) {
-	if _, err := db.fs.Stat(db.fs.PathJoin(db.dir, id)); errors.Is(err, fs.ErrNotExist) {
-		return 0, nil // nothing was ever written
-	}
-	pin := db.Pin(id)
-	defer pin.Release()
-	s := pin.s
+// A Plan says what a sweep must keep.
+type Plan struct {
+	// Roots are the store's heads and snapshots, and what other nodes have pinned.
+	Roots []sandbox.Hash
+	// Fetch, if set, puts chunks that are missing or damaged here, or fails.
+	Fetch func(*Pin, []sandbox.Hash) error
+	// Verify says to read every chunk, and not just those that refer to others.
+	Verify bool
+	// Cache says that other nodes keep the store, so nothing here is the last copy.
+	Cache bool
+}
 
-	s.mu.Lock()
-	s.spared = map[sandbox.Hash]struct{}{}
-	for p := range s.pins {
-		maps.Copy(s.spared, p.held)
-	}
-	pinned := slices.Collect(maps.Keys(s.spared))
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		s.spared = nil
-		s.mu.Unlock()
-	}()
+// markAtOnce is how many chunks are marked, or fetched, while writers wait.
+const markAtOnce = 64
 
-	known, err := roots()
+// Sweep makes a store hold the chunks that a root or a pin reaches, and no others,
+// and returns the bytes freed. It calls plan once it has begun to note pins, and
+// spares all that is pinned at any time after that. A store has one sweep at a time.
+func (db *DB) Sweep(ctx context.Context, id string, plan func() (Plan, error)) (int64, error) {
+	note := db.Note(id)
+	defer note.Close()
+	s := note.pin.s
+	p, err := plan()
 	if err != nil {
 		return 0, err
 	}
 	// Most of the marking lets writers go on; only what they pin meanwhile is
 	// marked with the store locked.
-	live := map[sandbox.Hash]bool{}
-	for todo := append(known, pinned...); len(todo) > 0; {
+	m := &marking{Plan: p, live: map[sandbox.Hash]bool{}, todo: append(note.Held(), p.Roots...)}
+	for len(m.todo) > 0 {
 		s.mu.RLock()
-		todo, err = s.mark(live, todo, 256)
+		wanted, err := s.mark(m, markAtOnce)
 		s.mu.RUnlock()
-		if err != nil {
-			return 0, err
+		if err == nil && len(wanted) > 0 {
+			// If one cannot be had, what it refers to is unknown, so nothing may go.
+			err = p.Fetch(note.pin, wanted)
+			m.todo = append(m.todo, wanted...)
 		}
-		if err := ctx.Err(); err != nil {
+		if err = errors.Join(err, ctx.Err()); err != nil {
 			return 0, err
 		}
 	}
-	packs, err := s.dropDead(live)
-	if err != nil {
-		return 0, err
+	packs, erased, err := s.dropDead(m, note)
+	if err != nil || len(packs) == 0 {
+		return erased, errors.Join(err, s.removeIfEmpty())
 	}
-	return s.repack(ctx, packs)
+	freed, err := s.repack(ctx, packs)
+	return erased + freed, err
 }
 
-// mark visits up to budget chunks of todo, and returns what is left to visit.
-func (s *store) mark(live map[sandbox.Hash]bool, todo []sandbox.Hash, budget int) ([]sandbox.Hash, error) {
-	for ; len(todo) > 0 && budget != 0; budget-- {
-		h := todo[len(todo)-1]
-		todo = todo[:len(todo)-1]
-		if live[h] || h.IsZero() {
+type marking struct {
+	Plan
+	live map[sandbox.Hash]bool
+	todo []sandbox.Hash
+}
+
+// mark visits up to budget chunks, and returns those that must be fetched.
+func (s *store) mark(m *marking, budget int) (wanted []sandbox.Hash, _ error) {
+	for ; len(m.todo) > 0 && budget != 0; budget-- {
+		h := m.todo[len(m.todo)-1]
+		m.todo = m.todo[:len(m.todo)-1]
+		if m.live[h] || h.IsZero() || slices.Contains(wanted, h) {
 			continue
 		}
-		p, ok, err := s.find(h)
+		p, has, err := s.find(h)
 		if err != nil {
 			return nil, err
 		}
-		if !ok { // pinned, and about to be written
-			continue
+		var c Chunk
+		if has && (p.HasRefs || m.Verify && m.Fetch != nil) {
+			c, _, err = s.get(h)
 		}
-		live[h] = true
-		if p.HasRefs {
-			c, err := s.get(h)
-			if err != nil {
-				return nil, err // what it refers to is unknown, so nothing may go
-			}
-			todo = append(todo, c.Refs...)
+		switch {
+		case has && err == nil:
+			m.live[h], m.todo = true, append(m.todo, c.Refs...)
+		case m.Fetch != nil:
+			wanted = append(wanted, h)
+		case err != nil && !m.Cache:
+			return nil, err
 		}
 	}
-	return todo, nil
+	return wanted, nil
 }
 
 // A pack is a sealed file, with the chunks in it that are alive.
@@ -96,51 +104,43 @@ type pack struct {
 	chunks []sandbox.Hash
 }
 
-// dropDead removes unmarked chunks from the index, and surveys the packs.
-func (s *store) dropDead(live map[sandbox.Hash]bool) ([]*pack, error) {
+// dropDead removes unmarked chunks from the index, erases those in common packs,
+// and surveys the store's own packs.
+func (s *store) dropDead(m *marking, note *Note) (_ []*pack, erased int64, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.seal(); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	if _, err := s.mark(live, slices.Collect(maps.Keys(s.spared)), -1); err != nil {
-		return nil, err
+	// A chunk that is pinned and missing is about to be written, or hangs from a root.
+	m.Fetch, m.todo = nil, slices.Collect(maps.Keys(note.held))
+	if _, err := s.mark(m, -1); err != nil {
+		return nil, 0, err
 	}
 	names, err := s.db.fs.List(s.dir())
-	if err != nil {
-		return nil, err
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, err
 	}
 	packs := map[string]*pack{}
 	for _, name := range names {
 		info, err := s.db.fs.Stat(s.db.fs.PathJoin(s.dir(), name))
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		packs[name] = &pack{name: name, size: info.Size(), used: int64(len(packMagic))}
 	}
 
 	var dead []sandbox.Hash
-	err = s.db.withIndex(func(index *pebble.DB) error {
-		prefix := "c/" + s.id + "/"
-		it, err := index.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte("c/" + s.id + "0")})
-		if err != nil {
-			return err
-		}
-		defer it.Close()
-		for it.First(); it.Valid(); it.Next() {
-			h := sandbox.Hash(it.Key()[len(prefix):])
-			p, err := parsePlace(it.Value())
-			if err != nil {
-				return err
+	var common []place
+	err = s.db.scan("c/"+s.id+"/", func(key []byte, p place) {
+		if _, h := parseKey(key); !m.live[h] {
+			if dead = append(dead, h); p.common() {
+				common, erased = append(common, p), erased+int64(p.Length)
 			}
-			if !live[h] {
-				dead = append(dead, h)
-			} else if in := packs[packName(p.Pack)]; in != nil {
-				in.used += int64(p.Length)
-				in.chunks = append(in.chunks, h)
-			}
+		} else if in := packs[packName(p.Pack)]; in != nil {
+			in.used += int64(p.Length)
+			in.chunks = append(in.chunks, h)
 		}
-		return it.Error()
 	})
 	for batch := range slices.Chunk(dead, 10_000) {
 		if err == nil {
@@ -151,7 +151,10 @@ func (s *store) dropDead(live map[sandbox.Hash]bool) ([]*pack, error) {
 			})
 		}
 	}
-	return slices.Collect(maps.Values(packs)), err
+	if err == nil {
+		err = s.db.common.erase(common)
+	}
+	return slices.Collect(maps.Values(packs)), erased, err
 }
 
 // repack rewrites every pack that holds a dead byte, so that what users delete
@@ -173,38 +176,46 @@ func (s *store) repack(ctx context.Context, packs []*pack) (freed int64, err err
 		if err := ctx.Err(); err != nil {
 			return freed, err
 		}
-		if err := s.move(p); err != nil {
+		s.db.repacking.Lock()
+		err := s.move(p.name, p.chunks)
+		if err == nil {
+			err = s.db.fs.Remove(s.db.fs.PathJoin(s.dir(), p.name))
+		}
+		if s.db.repacking.Unlock(); err != nil {
 			return freed, err
 		}
 		freed += max(p.size-p.used, 0)
 	}
+	return freed, s.removeIfEmpty()
+}
+
+func (s *store) removeIfEmpty() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if left, err := s.db.fs.List(s.dir()); err == nil && len(left) == 0 && s.pack == 0 {
-		return freed, s.db.fs.Remove(s.dir())
+		return s.db.fs.Remove(s.dir())
 	}
-	return freed, nil
+	return nil
 }
 
-// move copies a pack's live chunks to the current pack, and removes it.
-func (s *store) move(from *pack) error {
+// move copies those of some chunks that are still in a pack to another.
+func (s *store) move(from string, hashes []sandbox.Hash) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, h := range from.chunks {
-		p, _, err := s.find(h)
+	for _, h := range hashes {
+		p, has, err := s.find(h)
 		if err != nil {
 			return err
+		} else if !has || packName(p.Pack) != from {
+			continue
 		}
 		record, err := s.readRecord(p)
 		if err != nil {
 			return err
 		}
-		if err := s.add(h, record, p.HasRefs); err != nil {
+		if err := s.add(Record{h, record, p.HasRefs}); err != nil {
 			return err
 		}
 	}
-	if err := s.sync(); err != nil {
-		return err
-	}
-	return s.db.fs.Remove(s.db.fs.PathJoin(s.dir(), from.name))
+	return s.sync()
 }

@@ -35,6 +35,8 @@ type Options struct {
 	// Publish makes a root the head, once its chunks are durable. Without it
 	// nothing is ever committed.
 	Publish func(root sandbox.Hash) error
+	// Writable, if set, refuses a change that could not be committed.
+	Writable func() error
 	// Changed, if set, hears of each change. It must not block.
 	Changed func(sandbox.Change)
 	// Failed, if set, hears that a commit has failed and the workspace is closed.
@@ -90,6 +92,11 @@ func (w *Workspace) read(look func(*txn) error) error {
 
 // update runs change on a copy of the tree, and keeps the copy if it succeeds.
 func (w *Workspace) update(change func(*txn) error) error {
+	if w.opts.Writable != nil {
+		if err := w.opts.Writable(); err != nil {
+			return err
+		}
+	}
 	return w.read(func(t *txn) (err error) {
 		if err := change(t); err != nil || len(t.changes) == 0 {
 			return err
@@ -148,7 +155,8 @@ func (w *Workspace) Version() uint64 {
 }
 
 // Commit shares one commit among all who wait for it. If it fails the workspace
-// closes, since what others have seen of it can no longer be kept.
+// closes, since what others have seen of it can no longer be kept. If ctx ends, the
+// commit goes on.
 func (w *Workspace) Commit(ctx context.Context) error {
 	w.mu.Lock()
 	want, done := w.version, w.version == w.committed
@@ -156,13 +164,18 @@ func (w *Workspace) Commit(ctx context.Context) error {
 	if done || w.opts.Publish == nil {
 		return nil
 	}
-	select {
-	case w.committing <- struct{}{}:
+	finished := make(chan error, 1)
+	go func() {
+		w.committing <- struct{}{}
 		defer func() { <-w.committing }()
+		finished <- w.commit(want)
+	}()
+	select {
+	case err := <-finished:
+		return err
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	return w.commit(want)
 }
 
 func (w *Workspace) commit(want uint64) error {

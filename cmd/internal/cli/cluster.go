@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+)
+
+type cluster struct {
+	Leader          string
+	Nodes           []member
+	UnderReplicated []struct {
+		Sandboxes, Copies, Wanted int
+		WaitingFor                []string
+	}
+}
+
+type member struct {
+	Name, Region, Jurisdiction, Status, Address string
+	Voter, Full, Drained                        bool
+	Awake, Replicas                             int
+	RoundTripMs                                 float64
+}
+
+func (c cluster) member(name string) member {
+	for _, m := range c.Nodes {
+		if m.Name == name {
+			return m
+		}
+	}
+	return member{}
+}
+
+func nodePath(name string) string { return "/v1/cluster/nodes/" + url.PathEscape(name) }
+
+func clusterCommand() *cobra.Command {
+	cmd := statusCommand("cluster", "Show the cluster; drain, resume or remove a node")
+	cmd.AddCommand(statusCommand("status", "Show the nodes, and what is short of copies"), drainCommand(), removeCommand(), &cobra.Command{
+		Use: "resume NODE", Short: "End a drain, so that the node takes sandboxes again", Args: cobra.ExactArgs(1),
+		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
+			return c.JSON(ctx, "POST", nodePath(args[0])+"/resume", nil, nil)
+		}),
+	})
+	return cmd
+}
+
+func statusCommand(use, short string) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
+		return request(ctx, c, "GET", "/v1/cluster", nil, *asJSON, showCluster)
+	})
+	return cmd
+}
+
+func showCluster(c cluster) error {
+	err := table("NAME REGION JURISDICTION STATUS ROLE AWAKE REPLICAS RTT ADDRESS", c.Nodes, func(m member) []any {
+		role, roundTrip := "", ""
+		if m.Name == c.Leader {
+			role = "leader"
+		} else if m.Voter {
+			role = "voter"
+		}
+		if m.RoundTripMs > 0 {
+			roundTrip = fmt.Sprintf("%.1fms", m.RoundTripMs)
+		}
+		if m.Drained && m.Status == "draining" {
+			m.Status = "drained"
+		} else if m.Full {
+			m.Status += ",full"
+		}
+		return []any{m.Name, m.Region, m.Jurisdiction, m.Status, role, m.Awake, m.Replicas, roundTrip, m.Address}
+	})
+	if c.Leader == "" {
+		fmt.Println("\nThis node cannot reach a quorum. That is what it last knew.")
+	} else if len(c.UnderReplicated) == 0 {
+		fmt.Println("\nUnder-replicated: none")
+	} else {
+		fmt.Println("\nUnder-replicated:")
+	}
+	for _, short := range c.UnderReplicated {
+		line := fmt.Sprintf("  %d sandboxes have %d of %d copies", short.Sandboxes, short.Copies, short.Wanted)
+		if len(short.WaitingFor) > 0 {
+			line += ", waiting for " + strings.Join(short.WaitingFor, ", ")
+		}
+		fmt.Println(printable(line))
+	}
+	return err
+}
+
+func drainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "drain NODE", Short: "Hand a node's sandboxes, files and vote to other nodes", Args: cobra.ExactArgs(1),
+		Long: `Hand a node's sandboxes, files and vote to other nodes, and wait for that.
+
+The node keeps its copy of the files, and its vote, where no other node can take them.
+It takes no sandboxes until "sandbar cluster resume", even after a restart.`,
+	}
+	noWait := cmd.Flags().Bool("no-wait", false, "return once the drain has begun")
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		if err := c.JSON(ctx, "POST", nodePath(args[0])+"/drain", nil, nil); err != nil || *noWait {
+			return err
+		}
+		for told := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+			var status cluster
+			if err := c.JSON(ctx, "GET", "/v1/cluster", nil, &status); err != nil {
+				return fmt.Errorf("the drain goes on, but cannot be followed: %w", err)
+			}
+			switch m := status.member(args[0]); {
+			case m.Drained:
+				_, err := fmt.Println(m.Name, "is drained.")
+				return err
+			case m.Status == "alive" || m.Name == "":
+				return fmt.Errorf("node %q is no longer draining", args[0])
+			case time.Since(told) > 2*time.Second:
+				told = time.Now()
+				fmt.Fprintf(os.Stderr, "%s has %d sandboxes awake, and the files of %d.\n", m.Name, m.Awake, m.Replicas)
+			}
+		}
+	})
+	return cmd
+}
+
+func removeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "remove NODE", Short: "Forget a node that is down or drained", Args: cobra.ExactArgs(1),
+		Long: `Forget a node that is down or drained. If it is running, it stops.
+
+Its files are copied from the other replicas at once. It can come back only with an
+empty data directory.`,
+	}
+	force := cmd.Flags().Bool("force", false, "even if files or logs would be lost")
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		return c.JSON(ctx, "DELETE", nodePath(args[0])+fmt.Sprint("?force=", *force), nil, nil)
+	})
+	return cmd
+}

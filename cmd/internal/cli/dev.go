@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/node"
+)
+
+// A dev is a local cluster. Each node has a directory of its own in dir.
+type dev struct {
+	nodeFlags
+	dir        string
+	nodes      int
+	shownToken string
+}
+
+func devName(i int) string { return fmt.Sprint("dev-", i+1) }
+
+func devCommand() *cobra.Command {
+	var d dev
+	cmd := &cobra.Command{
+		Use:   "dev",
+		Short: "Run a local cluster with no configuration",
+		Long: `Run a local cluster with no configuration. The other commands then find it.
+
+Its data is in ~/.local/share/sandbar/dev unless --data says otherwise. Its admin
+token is SANDBAR_TOKEN, or else one that it makes and keeps with the data.`,
+		Example: "  sandbar dev --nodes 3",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := d.prepare(cmd.Flags().Changed("nodes")); err != nil {
+				return err
+			} else if d.nodes > 1 {
+				return d.serveCluster(cmd)
+			}
+			d.Name, d.Region, d.DataDir, d.Bootstrap, d.AllowNoJail = devName(0), "local", filepath.Join(d.dir, devName(0)), true, true
+			return d.serve(cmd.Context(), func(n *node.Node) error { return d.announce(localURL(n.Addr()), n.Jail(), "") })
+		},
+	}
+	d.add(cmd, "warn", "text")
+	cmd.Flags().IntVar(&d.nodes, "nodes", 1, "how many nodes to run, over three regions; by default as many as last time")
+	return cmd
+}
+
+func (d *dev) prepare(nodesGiven bool) (err error) {
+	if d.dir, err = devDataDir(d.DataDir); err != nil {
+		return err
+	}
+	had := 0
+	for i := range maxDevNodes {
+		if _, err := os.Stat(filepath.Join(d.dir, devName(i), "raft")); err == nil {
+			had = i + 1
+		}
+	}
+	switch {
+	case d.nodes < 1 || d.nodes > maxDevNodes:
+		return fmt.Errorf("--nodes is %d; use 1 to %d", d.nodes, maxDevNodes)
+	case d.nodes < had && nodesGiven:
+		return fmt.Errorf("%s holds a cluster of %d nodes; run them all, or give another --data", d.dir, had)
+	}
+	d.nodes, d.shownToken = max(d.nodes, had), "$SANDBAR_TOKEN"
+	if d.AdminToken = strings.TrimSpace(os.Getenv("SANDBAR_TOKEN")); d.AdminToken == "" {
+		d.AdminToken, err = d.secret("admin-token", "sbt_"+strings.ToLower(rand.Text()))
+		d.shownToken = d.AdminToken
+	}
+	return err
+}
+
+// secret returns the one that is kept with the data, which at first is fresh.
+func (d *dev) secret(name, fresh string) (string, error) {
+	path := filepath.Join(d.dir, name)
+	data, err := os.ReadFile(path)
+	if kept := strings.TrimSpace(string(data)); kept != "" || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return kept, err
+	}
+	return fresh, writePrivate(path, []byte(fresh+"\n"))
+}
+
+func (d *dev) announce(url, jail, nodes string) error {
+	if err := saveDevFile(client.Client{URL: url, Token: d.AdminToken}); err != nil {
+		fmt.Fprintln(os.Stderr, "The other commands will need SANDBAR_URL and SANDBAR_TOKEN:", err)
+	}
+	_, err := fmt.Printf(banner, url, jail, d.dir, d.shownToken, os.Args[0], nodes)
+	return err
+}
+
+const banner = `Sandbar is ready at %[1]s
+
+  Tiers  isolate (JavaScript and TypeScript; jail: %[2]s)
+  Data   %[3]s
+  API    %[1]s/v1/openapi.json
+%[6]s
+Try either of these:
+
+  curl -H "Authorization: Bearer %[4]s" -d '{"code": "6 * 7"}' %[1]s/v1/sandboxes/user-123/run
+  %[5]s run user-123 '6 * 7'
+
+`
+
+func devDataDir(given string) (string, error) {
+	if given != "" {
+		return filepath.Abs(given)
+	}
+	if data := os.Getenv("XDG_DATA_HOME"); data != "" {
+		return filepath.Join(data, "sandbar", "dev"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("%w; give a directory with --data", err)
+	}
+	return filepath.Join(home, ".local", "share", "sandbar", "dev"), nil
+}
+
+func saveDevFile(c client.Client) error {
+	path, err := devFile()
+	if err != nil {
+		return err
+	}
+	data, _ := json.Marshal(c)
+	return writePrivate(path, data)
+}
+
+func writePrivate(path string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o600)
+}
+
+func localURL(address net.Addr) string {
+	if tcp := address.(*net.TCPAddr); tcp.IP.IsUnspecified() {
+		return fmt.Sprintf("http://127.0.0.1:%d", tcp.Port)
+	}
+	return "http://" + address.String()
+}

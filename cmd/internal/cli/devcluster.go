@@ -1,0 +1,200 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/isolates"
+)
+
+const (
+	maxDevNodes = 9
+	// devRestartAfter is long enough to see the cluster do without a node.
+	devRestartAfter = 15 * time.Second
+)
+
+// A region's jurisdiction is its first two letters.
+var devRegions = []string{"us-east", "eu-west", "ap-south"}
+
+// A devNode is a process, so that it can be killed to see what happens. Its API and its
+// peers use the same port number, for TCP and for UDP.
+type devNode struct {
+	name, region, url, peers string
+	args                     []string
+	pid                      int
+}
+
+func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
+	key := strings.TrimSpace(os.Getenv("SANDBAR_CLUSTER_KEY"))
+	if key == "" {
+		if key, err = d.secret("cluster-key", mesh.NewKey().Text()); err != nil {
+			return err
+		}
+	}
+	nodes, err := d.plan(cmd)
+	if err != nil {
+		return err
+	}
+	pool, err := isolates.Start(isolates.Config{AllowNoJail: true, Log: slog.Default()})
+	if err != nil {
+		return err
+	}
+	jail := pool.Jail()
+	pool.Close()
+
+	ctx, fail := context.WithCancelCause(cmd.Context())
+	defer fail(nil)
+	var stops []func()
+	defer func() {
+		for _, stop := range slices.Backward(stops) { // one at a time, so that each has a quorum to tell
+			stop()
+		}
+	}()
+	ready := make(chan struct{})
+	for _, n := range nodes {
+		stop, err := n.run([]string{"SANDBAR_TOKEN=" + d.AdminToken, "SANDBAR_CLUSTER_KEY=" + key}, ready, fail)
+		if err != nil {
+			return err
+		}
+		stops = append(stops, stop)
+	}
+	if d.awaitCluster(ctx, nodes) {
+		list := ""
+		for _, n := range nodes {
+			list += fmt.Sprintf("  Node   %s  %-8s  %s  pid %d\n", n.name, n.region, n.url, n.pid)
+		}
+		close(ready)
+		if err := d.announce(nodes[0].url, jail, list); err != nil {
+			return err
+		}
+	}
+	if <-ctx.Done(); cmd.Context().Err() != nil {
+		return nil
+	}
+	return context.Cause(ctx)
+}
+
+// plan gives the nodes the ports from --listen on, or free ones if that is 0.
+func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
+	first, err := net.ResolveTCPAddr("tcp", d.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("--listen: %w", err)
+	}
+	var join []string
+	for i := range d.nodes {
+		address := *first
+		if address.Port != 0 {
+			address.Port += i
+		}
+		free, err := net.ListenTCP("tcp", &address)
+		if err != nil {
+			return nil, fmt.Errorf("%w; each node takes the next port, so choose another first one with --listen", err)
+		}
+		defer free.Close()
+		n := &devNode{name: devName(i), region: devRegions[i%len(devRegions)], url: localURL(free.Addr())}
+		n.peers = "127.0.0.1:" + strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
+		n.args = []string{
+			"node", "--name", n.name, "--region", n.region, "--jurisdiction", n.region[:2], "--data", filepath.Join(d.dir, n.name),
+			"--listen", free.Addr().String(), "--peer-listen", n.peers, "--insecure-no-jail", "--log-level", d.logLevel, "--log-format", d.logFormat,
+		}
+		cmd.Flags().Visit(func(f *pflag.Flag) {
+			if f.Name != "nodes" && f.Name != "data" && f.Name != "listen" {
+				n.args = append(n.args, "--"+f.Name+"="+f.Value.String())
+			}
+		})
+		nodes, join = append(nodes, n), append(join, n.peers)
+	}
+	for _, n := range nodes {
+		n.args = append(n.args, "--join", strings.Join(join, ","))
+	}
+	nodes[0].args = append(nodes[0].args, "--bootstrap")
+	return nodes, nil
+}
+
+// run starts the node, and starts it again whenever it ends once the cluster is ready.
+// An end before that is a failure.
+func (n *devNode) run(env []string, ready <-chan struct{}, fail func(error)) (stop func(), _ error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	start := func() (*exec.Cmd, error) {
+		process := exec.CommandContext(ctx, self, n.args...)
+		process.Env, process.Stderr = append(os.Environ(), env...), os.Stderr
+		process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+		process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
+		return process, process.Start()
+	}
+	process, err := start()
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	n.pid = process.Process.Pid
+	var running sync.WaitGroup
+	running.Go(func() {
+		for process.Wait(); ctx.Err() == nil; process.Wait() {
+			select {
+			case <-ready:
+			default:
+				fail(errors.New(n.name + " did not start"))
+				return
+			}
+			if process.ProcessState.ExitCode() == exitError { // it has said why
+				return
+			}
+			fmt.Fprintf(os.Stderr, "%s has ended (%v), and starts again in %v.\n", n.name, process.ProcessState, devRestartAfter)
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(devRestartAfter):
+			}
+			if process, err = start(); err != nil {
+				fail(err)
+				return
+			}
+			fmt.Fprintf(os.Stderr, "%s has started again, with pid %d.\n", n.name, process.Process.Pid)
+		}
+	})
+	return func() { cancel(); running.Wait() }, nil
+}
+
+// awaitCluster waits until every node has its lease, and enough of them vote.
+func (d *dev) awaitCluster(ctx context.Context, nodes []*devNode) bool {
+	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		var status cluster
+		client.Client{URL: nodes[0].url, Token: d.AdminToken}.JSON(ctx, "GET", "/v1/cluster", nil, &status)
+		up, voters := 0, 0
+		for _, n := range nodes {
+			m := status.member(n.name)
+			if m.Status == "draining" || (client.Client{URL: n.url}).JSON(ctx, "GET", "/readyz", nil, nil) == nil {
+				up++
+			}
+			if m.Voter {
+				voters++
+			}
+		}
+		if up == len(nodes) && (voters >= 3 || len(nodes) < 3) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,134 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+)
+
+// Config is a node's settings.
+type Config struct {
+	Name, Region, Jurisdiction string
+	// DataDir belongs to this node alone.
+	DataDir string
+	// Listen is the API's address.
+	Listen     string
+	AdminToken string
+
+	// ClusterKey is one key that "sandbar keygen" made, or several with commas between
+	// while it is rotated. Without one, no other node can join.
+	ClusterKey string
+	// PeerListen is the UDP address for other nodes, and Advertise the one that they
+	// should use, if it differs.
+	PeerListen, Advertise string
+	// Join holds the addresses of other nodes.
+	Join []string
+	// Bootstrap allows a new cluster to be founded, if DataDir holds none.
+	Bootstrap bool
+	// ReplaceAfter is how long a node is down before its files are copied to another.
+	// With 0 it is 5 minutes: longer than a restart, which would otherwise move them all.
+	ReplaceAfter time.Duration
+	// Bucket, if set, is the URL of an S3 bucket for the files of the sandboxes that are
+	// first placed on this node.
+	Bucket string
+
+	// AllowNoJail lets the node start on a host that cannot confine its workers.
+	AllowNoJail bool
+	// MemoryLimit is how many bytes the node may hold before idle sandboxes are
+	// put to sleep early. With 0 it is 80% of the machine's or the cgroup's.
+	MemoryLimit int64
+	Log         *slog.Logger
+
+	// Tests cut the power through fs, and the network through peerConn.
+	fs       vfs.FS
+	peerConn net.PacketConn
+}
+
+var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+func (cfg Config) check() error {
+	for flag, value := range map[string]string{"name": cfg.Name, "region": cfg.Region, "jurisdiction": cmp.Or(cfg.Jurisdiction, "none")} {
+		if !labelPattern.MatchString(value) {
+			return fmt.Errorf("--%s is %.80q; use 1 to 63 letters, digits, dots, hyphens or underscores, and start with a letter or digit", flag, value)
+		}
+	}
+	for _, address := range cfg.Join {
+		if err := checkAddress("join", address); err != nil {
+			return err
+		}
+	}
+	switch {
+	case cfg.AdminToken == "":
+		return errors.New("a node needs an admin token")
+	case cfg.ClusterKey == "" && len(cfg.Join) > 0:
+		return errors.New(`set SANDBAR_CLUSTER_KEY to the key that the other nodes have; "sandbar keygen" makes one`)
+	case cfg.ReplaceAfter < 0:
+		return errors.New("--replace-after cannot be negative")
+	case cfg.Advertise != "":
+		return checkAddress("advertise", cfg.Advertise)
+	}
+	return nil
+}
+
+func checkAddress(flag, address string) error {
+	host, port, err := net.SplitHostPort(address)
+	if number, _ := strconv.ParseUint(port, 10, 16); err != nil || host == "" || number == 0 || len(address) > 200 || net.ParseIP(host).IsUnspecified() {
+		return fmt.Errorf("--%s has %.80q; give another node's way to a peer port, such as 10.0.0.5:7071 or fra-1.example.com:7071", flag, address)
+	}
+	return nil
+}
+
+// peering is how a node reaches the others.
+type peering struct {
+	keys    []mesh.Key
+	conn    net.PacketConn
+	address string
+}
+
+func (cfg Config) peering() (p peering, err error) {
+	if p.keys, err = mesh.ParseKeys(cfg.ClusterKey); err != nil {
+		return p, fmt.Errorf("SANDBAR_CLUSTER_KEY: %w", err)
+	} else if len(p.keys) > 4 {
+		return p, errors.New("SANDBAR_CLUSTER_KEY holds more than 4 keys; a rotation needs 2")
+	} else if len(p.keys) == 0 { // nobody else can have it
+		p.keys, cfg.PeerListen, cfg.Advertise = []mesh.Key{mesh.NewKey()}, "127.0.0.1:0", ""
+	}
+	if p.conn = cfg.peerConn; p.conn == nil {
+		if p.conn, err = net.ListenPacket("udp", cfg.PeerListen); err != nil {
+			return p, fmt.Errorf("%w; choose another address with --peer-listen", err)
+		}
+	}
+	if p.address = cfg.Advertise; p.address == "" {
+		if p.address, err = reachable(p.conn.LocalAddr().(*net.UDPAddr)); err != nil {
+			p.conn.Close()
+		}
+	}
+	return p, err
+}
+
+// reachable returns the address at which others reach a socket, if there is no doubt.
+func reachable(local *net.UDPAddr) (string, error) {
+	if !local.IP.IsUnspecified() {
+		return local.String(), nil
+	}
+	all, err := net.InterfaceAddrs()
+	var ips []net.IP
+	for _, address := range all {
+		if network, ok := address.(*net.IPNet); ok && network.IP.IsGlobalUnicast() {
+			ips = append(ips, network.IP)
+		}
+	}
+	if len(ips) != 1 {
+		return "", errors.Join(fmt.Errorf("the peer port is open on all of this machine's addresses %v; say which the other nodes should use with --advertise HOST:%d", ips, local.Port), err)
+	}
+	return (&net.UDPAddr{IP: ips[0], Port: local.Port}).String(), nil
+}

@@ -1,0 +1,69 @@
+package audit
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// expiredAction marks the line that stands for a chain whose every event has
+// expired. It has the last one's sequence, and that one's hash as Previous.
+const expiredAction = "expired"
+
+// Expire removes the segments that are past their namespace's retention.
+func (l *Log) Expire() error {
+	files := l.current()
+	nodes, failures := names(files, root)
+	for _, node := range nodes {
+		namespaces, err := names(files, root+node)
+		for _, namespace := range namespaces {
+			err = errors.Join(err, l.expire(files, node, namespace))
+		}
+		failures = errors.Join(failures, err)
+	}
+	return failures
+}
+
+func (l *Log) expire(files Files, node, namespace string) error {
+	cutoff, dir := l.cutoff(namespace), dirOf(node, namespace)
+	if cutoff.IsZero() {
+		return nil
+	}
+	for after := ""; ; {
+		segments, err := files.List(dir, after, 1024)
+		if err != nil || len(segments) == 0 {
+			return err
+		}
+		for _, info := range segments {
+			switch {
+			case !info.ModifiedAt.Before(cutoff):
+			case after == "" && node == l.ID:
+				err = l.expireNewest(namespace, info)
+			default:
+				err = files.Remove(dir+info.Name, false)
+			}
+			if after = info.Name; err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// expireNewest keeps only what the chain needs to go on.
+func (l *Log) expireNewest(namespace string, listed sandbox.FileInfo) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t, err := l.tail(namespace)
+	if err != nil {
+		return err
+	}
+	dir := dirOf(l.ID, namespace)
+	newest, err := l.files.List(dir, "", 1)
+	if err != nil || newest[0] != listed {
+		return err // it has grown since
+	}
+	line, _ := json.Marshal(Event{Version: 1, Sequence: t.sequence, Time: t.time, Action: expiredAction, Previous: t.hash})
+	t.size = 0
+	return l.files.WriteAt(dir+listed.Name, append(line, '\n'), sandbox.Write{Truncate: true})
+}

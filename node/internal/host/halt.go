@@ -1,0 +1,96 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement"
+)
+
+// A halt says how to stop a sandbox.
+type halt struct {
+	why   string
+	grace time.Duration // for requests in progress, before they are cancelled
+	// handover says that runs which never started should go to the next owner.
+	handover bool
+	// only, if set, must hold of the sandbox's session, which is nil if it has none.
+	only func(*session) bool
+	// then, if set, is called before anything can wake the sandbox again.
+	then func(*placement.Owned) error
+}
+
+var errNotDue = errors.New("the reason to stop has passed")
+
+// halt puts a sandbox to sleep, from any phase. It waits for as long as there is no quorum.
+func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
+	b, _, err := h.send(ctx, key, stop, func(b *box) error {
+		if how.only != nil && (b.phase == starting || b.phase == stopping || !how.only(b.session)) {
+			return errNotDue
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	s, quiet := b.session, make(chan struct{})
+	if s != nil && s.requests > 0 {
+		s.quiet = quiet
+	} else {
+		close(quiet)
+	}
+	h.mu.Unlock()
+
+	var owned *placement.Owned
+	var lost, refused error
+	if s != nil {
+		select {
+		case <-quiet:
+		case <-time.After(how.grace):
+		case <-s.owned.Context().Done():
+		}
+		owned, lost = s.owned, s.end(how)
+	} else if how.then != nil {
+		owned, refused = h.Registry.Own(ctx, key)
+	}
+	if how.then != nil && refused == nil {
+		if refused = how.then(owned); refused == nil {
+			lost = nil
+		}
+	}
+	if s != nil {
+		owned.Release()
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	b.session = nil
+	if h.settle(b, lost); refused != nil {
+		return refused
+	}
+	return lost
+}
+
+func (h *Host) deletion(why string) halt {
+	return halt{why: why, then: func(owned *placement.Owned) error {
+		record := owned.Record()
+		err := owned.Delete()
+		if err == nil {
+			h.Storage.Forget(record.Store)
+			h.watchers.end(record.ID, sandbox.SandboxNotFound.Errorf("the sandbox was deleted"))
+		}
+		return err
+	}}
+}
+
+// move gives a sandbox to another node, where it stays asleep until it is used.
+func (h *Host) move(ctx context.Context, key sandbox.Key, to string, only func(*session) bool) (record *placement.Record, err error) {
+	err = h.halt(ctx, key, halt{why: "the sandbox was moved", grace: sleepGrace, handover: true, only: only, then: func(owned *placement.Owned) error {
+		err := owned.Move(to)
+		if record = owned.Record(); err == nil {
+			h.watchers.end(record.ID, errHandedOver)
+		}
+		return err
+	}})
+	return record, err
+}

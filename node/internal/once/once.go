@@ -1,0 +1,245 @@
+// Package once runs code at most once for each idempotency key, and keeps the answer
+// for a retry.
+//
+// The key is committed to Raft before the code runs, with the node that runs it. The
+// answer stays in that node's memory, since output never enters the log.
+package once
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/placement"
+)
+
+const (
+	keepFor = 10 * time.Minute
+	// Past these, a namespace's or the node's oldest answers go early.
+	maxBytesInNamespace = 64 << 20
+	maxBytes            = 256 << 20
+	answerOverhead      = 512
+)
+
+var fetchAnswer = mesh.Method[string, answer]{Name: "answer", Lane: mesh.Requests}
+
+// An answer holds all the output in its Result, whether or not that was streamed.
+type answer struct {
+	Result *sandbox.Result `json:"result,omitempty"`
+	Err    *sandbox.Error  `json:"err,omitempty"`
+	// Unstarted says that the key is free again.
+	Unstarted bool `json:"unstarted,omitempty"`
+}
+
+type entry struct {
+	answer
+	nonce string
+	done  chan struct{} // closed once the answer is set
+	at    time.Time
+	size  int
+}
+
+// A shelf is one namespace's answers.
+type shelf struct {
+	kept           []*entry // oldest first
+	bytes, running int
+}
+
+// Answers are this node's.
+type Answers struct {
+	registry *placement.Registry
+
+	mu      sync.Mutex
+	entries map[string]*entry // by nonce
+	shelves map[string]*shelf
+	bytes   int
+}
+
+// New serves the answers to every node.
+func New(registry *placement.Registry) *Answers {
+	a := &Answers{registry: registry, entries: map[string]*entry{}, shelves: map[string]*shelf{}}
+	fetchAnswer.Serve(registry.Mesh(), a.await)
+	return a
+}
+
+var errLost = sandbox.OutcomeUnknown.Errorf("a request with this Idempotency-Key was taken up, and its answer is lost or no longer kept; check its effect before repeating it under a new key")
+
+// Do calls run unless the request's key has been used, and otherwise emits the answer
+// that was kept. Run must go on if its caller leaves, and its emit never fails.
+func (a *Answers) Do(ctx context.Context, r op.Request, emit op.Emit, run func(op.Emit) error) error {
+	for {
+		key := *r.Keyed()
+		key.Node, key.Nonce = a.registry.Self().ID, rand.Text()
+		e, err := a.begin(key) // first, so that a retry that finds the key also finds this
+		if err != nil {
+			return err
+		}
+		held, err := a.registry.TakeKey(key)
+		if err == nil && held.Nonce == key.Nonce {
+			return a.execute(key, e, emit, run)
+		}
+		if a.finish(key, e, answer{Unstarted: true}); err != nil {
+			return err
+		}
+		kept, err := a.fetch(ctx, held)
+		if err != nil {
+			return err
+		} else if !kept.Unstarted {
+			return kept.replay(r.Stream, emit)
+		}
+	}
+}
+
+func (a *Answers) execute(key placement.Keyed, e *entry, emit op.Emit, run func(op.Emit) error) error {
+	var kept answer
+	var streams [2][]byte
+	var gone error
+	truncated := false
+	err := run(func(event op.Event) error {
+		if o := event.Output; o != nil {
+			stream := &streams[map[bool]int{true: 1}[o.Stderr]]
+			room := sandbox.MaxOutputBytes - len(*stream)
+			*stream, truncated = append(*stream, o.Data[:min(room, len(o.Data))]...), truncated || len(o.Data) > room
+		} else if event.Result != nil {
+			kept.Result = new(*event.Result)
+			kept.Result.Stdout += string(streams[0])
+			kept.Result.Stderr += string(streams[1])
+			kept.Result.Truncated = kept.Result.Truncated || truncated
+		}
+		if gone == nil {
+			gone = emit(event)
+		}
+		return nil
+	})
+	if err != nil {
+		kept.Err = sandbox.Public(err)
+		// These codes come only from a run that never started.
+		switch kept.Err.Code {
+		case sandbox.StaleOwner, sandbox.Overloaded, sandbox.Unavailable, sandbox.Interrupted:
+			kept.Unstarted = a.registry.FreeKey(key) == nil
+		}
+	}
+	a.finish(key, e, kept)
+	return err
+}
+
+func (a *Answers) begin(key placement.Keyed) (*entry, error) {
+	limit := a.registry.Policy(key.Namespace).MaxRequests
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.shelves[key.Namespace] == nil {
+		a.shelves[key.Namespace] = &shelf{}
+	}
+	// Their callers may have left, so nothing else counts these.
+	if s := a.shelves[key.Namespace]; s.running >= limit {
+		return nil, sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", key.Namespace, limit)
+	}
+	a.shelves[key.Namespace].running++
+	e := &entry{nonce: key.Nonce, done: make(chan struct{})}
+	a.entries[e.nonce] = e
+	return e, nil
+}
+
+func (a *Answers) finish(key placement.Keyed, e *entry, kept answer) {
+	e.answer, e.at, e.size = kept, time.Now(), answerOverhead
+	if r := kept.Result; r != nil {
+		if e.size += len(r.Result) + len(r.Stdout) + len(r.Stderr); r.Error != nil {
+			e.size += len(r.Error.Message) + len(r.Error.Stack)
+		}
+	}
+	close(e.done)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := a.shelves[key.Namespace]
+	s.kept, s.running, s.bytes, a.bytes = append(s.kept, e), s.running-1, s.bytes+e.size, a.bytes+e.size
+	for s.bytes > maxBytesInNamespace {
+		a.dropOldest(s)
+	}
+	for a.bytes > maxBytes {
+		for _, other := range a.shelves {
+			if other.bytes > s.bytes {
+				s = other
+			}
+		}
+		a.dropOldest(s)
+	}
+}
+
+func (a *Answers) dropOldest(s *shelf) {
+	e := s.kept[0]
+	s.kept[0], s.kept = nil, s.kept[1:]
+	s.bytes, a.bytes = s.bytes-e.size, a.bytes-e.size
+	delete(a.entries, e.nonce)
+}
+
+// Expire drops the answers that have been kept long enough.
+func (a *Answers) Expire(now time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for namespace, s := range a.shelves {
+		for len(s.kept) > 0 && now.Sub(s.kept[0].at) > keepFor {
+			a.dropOldest(s)
+		}
+		if len(s.kept) == 0 && s.running == 0 {
+			delete(a.shelves, namespace)
+		}
+	}
+}
+
+func (a *Answers) await(ctx context.Context, _, nonce string) (answer, error) {
+	a.mu.Lock()
+	e := a.entries[nonce]
+	a.mu.Unlock()
+	if e == nil {
+		return answer{}, errLost
+	}
+	select {
+	case <-e.done:
+		return e.answer, nil
+	case <-ctx.Done():
+		return answer{}, context.Cause(ctx)
+	}
+}
+
+func (a *Answers) fetch(ctx context.Context, held placement.Keyed) (answer, error) {
+	call, done := sandbox.Within(ctx, a.registry.Tenure(held.Node))
+	defer done()
+	if !a.registry.Node(held.Node).Live {
+		return answer{}, errLost
+	}
+	kept, err := fetchAnswer.Call(call, a.registry.Mesh(), held.Node, held.Nonce)
+	switch _, answered := errors.AsType[*sandbox.Error](err); {
+	case ctx.Err() != nil:
+		return kept, context.Cause(ctx)
+	case err != nil && !answered:
+		return kept, errLost
+	}
+	return kept, err
+}
+
+func (kept answer) replay(stream bool, emit op.Emit) error {
+	if kept.Err != nil {
+		return kept.Err
+	}
+	result, events := *kept.Result, []op.Event{}
+	if stream {
+		events = append(events, op.Event{Started: true})
+		for i, text := range []string{result.Stdout, result.Stderr} {
+			if text != "" {
+				events = append(events, op.Event{Output: &sandbox.Output{Stderr: i == 1, Data: []byte(text)}})
+			}
+		}
+		result.Stdout, result.Stderr = "", ""
+	}
+	for _, e := range append(events, op.Event{Result: &result}) {
+		if err := emit(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package service
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/audit"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+)
+
+// Upkeep does what nobody asks for, until ctx ends.
+func (s *Service) Upkeep(ctx context.Context) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	every := func(period time.Duration, what string, do func() error) {
+		tasks.Go(func() {
+			for tick := time.Tick(period); ctx.Err() == nil; {
+				if err := do(); err != nil && ctx.Err() == nil {
+					s.Log.Error("cannot "+what, "error", err)
+				}
+				select {
+				case <-tick:
+				case <-ctx.Done():
+				}
+			}
+		})
+	}
+	tasks.Go(func() { s.Tokens.Enforce(ctx) })
+	every(500*time.Millisecond, "save usage", s.Usage.Save)
+	every(10*time.Second, "drop old answers", func() error { s.answers.Expire(time.Now()); return nil })
+	every(time.Second, "delete expired sandboxes", s.expirer(ctx))
+	every(5*time.Second, "hand over the audit log and usage", s.bequeather(ctx))
+	// Before the node has its policies, every retention would seem to be the default.
+	if s.Registry.Ready(ctx) == nil {
+		every(audit.SegmentAge, "remove expired audit events", s.Audit.Expire)
+	}
+}
+
+// expirer returns a function that, on the leader, has the owners delete the next page of
+// sleeping sandboxes that are past deleteAfter. A million take 100 calls.
+func (s *Service) expirer(ctx context.Context) func() error {
+	var from sandbox.Key
+	return func() error {
+		page := s.Registry.Expired(from)
+		if from = (sandbox.Key{}); page.Next != nil {
+			from = *page.Next
+		}
+		var all errgroup.Group
+		all.SetLimit(128)
+		for _, record := range page.Records {
+			all.Go(func() error {
+				// One that cannot be reached now is found again on the next pass.
+				s.router.Do(ctx, op.Request{Kind: op.Delete, Key: record.Key, IfExpired: true}, nil, nil)
+				return nil
+			})
+		}
+		return all.Wait()
+	}
+}
+
+// bequeather returns a function that hands the logs over once for each drain, when the
+// last sandbox has gone.
+func (s *Service) bequeather(ctx context.Context) func() error {
+	var done uint64
+	return func() error {
+		self := s.Registry.Node(s.Registry.Self().ID)
+		if !self.Draining || self.Released == done || s.host.Awake() > 0 {
+			return nil
+		}
+		done = self.Released
+		return s.Bequeath(ctx)
+	}
+}

@@ -1,0 +1,52 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/usage"
+)
+
+// A Metered sandbox has used this much since it was created.
+type Metered struct {
+	usage.Totals
+	MissingNodes []string `json:"missingNodes,omitempty" doc:"Nodes that did not answer, whose share may be left out"`
+}
+
+var readMeter = mesh.Method[string, usage.Readings]{Name: "usage", Lane: mesh.Requests}
+
+func (s *Service) serveUsage() {
+	readMeter.Serve(s.Registry.Mesh(), func(_ context.Context, _, id string) (usage.Readings, error) { return s.Usage.Of(id) })
+}
+
+// Metered sums what every node has metered for a sandbox. It does not wake it.
+func (s *Service) Metered(ctx context.Context, c Caller, name string) (m Metered, _ error) {
+	if err := cmp.Or(sandbox.CheckName(name), c.May(auth.Read, name)); err != nil {
+		return m, err
+	}
+	key := sandbox.Key{Namespace: c.Namespace, Name: name}
+	record, err := s.Registry.Find(ctx, key)
+	if err != nil {
+		return m, err
+	} else if record == nil {
+		return m, op.NotFound(key)
+	}
+	answers, missing := askAll(ctx, s, readMeter, record.ID)
+	latest := usage.Readings{}
+	for _, readings := range answers {
+		for meter, totals := range readings {
+			latest[meter] = latest[meter].Later(totals)
+		}
+	}
+	for _, meter := range slices.Sorted(maps.Keys(latest)) { // so that every node rounds alike
+		m.Totals = m.Totals.Plus(latest[meter])
+	}
+	m.MissingNodes = missing
+	return m, nil
+}

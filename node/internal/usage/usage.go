@@ -1,0 +1,170 @@
+// Package usage meters what each sandbox has used on this node. A sandbox's usage is the
+// sum over every node that has owned it.
+package usage
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/internal/disk"
+)
+
+// A key is a sandbox's ID, "/" and a node's ID. Its value is Totals, as CBOR.
+const formatVersion = 1
+
+// Totals only ever rise.
+type Totals struct {
+	Runs         int64   `json:"runs"`
+	CPUMs        float64 `json:"cpuMs" doc:"Processor time of its runs"`
+	WallMs       float64 `json:"wallMs" doc:"Duration of its runs"`
+	BytesRead    int64   `json:"bytesRead" doc:"Files and archives downloaded"`
+	BytesWritten int64   `json:"bytesWritten" doc:"Files and archives uploaded"`
+}
+
+// Plus returns the sum.
+func (t Totals) Plus(u Totals) Totals {
+	return Totals{t.Runs + u.Runs, t.CPUMs + u.CPUMs, t.WallMs + u.WallMs, t.BytesRead + u.BytesRead, t.BytesWritten + u.BytesWritten}
+}
+
+// Later returns the later of two readings of one meter.
+func (t Totals) Later(u Totals) Totals {
+	return Totals{max(t.Runs, u.Runs), max(t.CPUMs, u.CPUMs), max(t.WallMs, u.WallMs), max(t.BytesRead, u.BytesRead), max(t.BytesWritten, u.BytesWritten)}
+}
+
+// Readings are totals by key.
+type Readings map[string]Totals
+
+// A Meter holds this node's totals, and any that it has taken over from other nodes.
+type Meter struct {
+	node string
+
+	saving sync.Mutex // guards db, and is taken before mu
+	db     *pebble.DB
+
+	mu      sync.Mutex
+	unsaved Readings // to be added
+}
+
+// Open opens the meter of the node with an ID.
+func Open(fs vfs.FS, dir, node string, log *slog.Logger) (*Meter, error) {
+	db, err := disk.OpenDB(fs, dir, formatVersion, log)
+	return &Meter{node: node, db: db, unsaved: Readings{}}, err
+}
+
+// Add adds to a sandbox's totals. That is durable after the next Save.
+func (m *Meter) Add(sandboxID string, t Totals) {
+	key := sandboxID + "/" + m.node
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.unsaved[key] = m.unsaved[key].Plus(t)
+}
+
+// Save makes what has been added durable.
+func (m *Meter) Save() error { return m.with(func() error { return nil }) }
+
+var errClosed = errors.New("the meter is closed")
+
+// with saves, and calls use with the database to itself.
+func (m *Meter) with(use func() error) error {
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	if m.db == nil {
+		return errClosed
+	}
+	m.mu.Lock()
+	unsaved := m.unsaved
+	m.unsaved = Readings{}
+	m.mu.Unlock()
+	if err := m.merge(unsaved, Totals.Plus); err != nil {
+		return err
+	}
+	return use()
+}
+
+func (m *Meter) merge(readings Readings, combine func(was, with Totals) Totals) error {
+	if len(readings) == 0 {
+		return nil
+	}
+	batch := m.db.NewBatch()
+	defer batch.Close()
+	for key, t := range readings {
+		var was Totals
+		value, err := disk.Get(m.db, []byte(key))
+		if value != nil {
+			err = codec.Unmarshal(value, &was)
+		}
+		if err != nil {
+			return err
+		}
+		value, _ = codec.Marshal(combine(was, t))
+		batch.Set([]byte(key), value, nil)
+	}
+	return batch.Commit(pebble.Sync)
+}
+
+// Of returns the readings of one sandbox.
+func (m *Meter) Of(sandboxID string) (Readings, error) {
+	readings, _, err := m.scan(sandboxID+"/", sandboxID+"0", 1<<16)
+	return readings, err
+}
+
+// Page returns readings from a key on, and the key to go on from, which is empty at the end.
+func (m *Meter) Page(from string) (Readings, string, error) { return m.scan(from, "\xff", 10_000) }
+
+func (m *Meter) scan(from, before string, limit int) (readings Readings, next string, _ error) {
+	readings = Readings{}
+	err := m.with(func() error {
+		it, err := m.db.NewIter(&pebble.IterOptions{LowerBound: []byte(max(from, "\x01")), UpperBound: []byte(before)})
+		if err != nil {
+			return err
+		}
+		for it.First(); it.Valid() && err == nil && next == ""; it.Next() {
+			var t Totals
+			if err = codec.Unmarshal(it.Value(), &t); len(readings) == limit {
+				next = string(it.Key())
+			} else {
+				readings[string(it.Key())] = t
+			}
+		}
+		return errors.Join(err, it.Close())
+	})
+	return readings, next, err
+}
+
+// Adopt takes over readings from another node's meter.
+func (m *Meter) Adopt(readings Readings) error {
+	return m.with(func() error { return m.merge(readings, Totals.Later) })
+}
+
+// Forget drops the readings of a sandbox that has been deleted.
+func (m *Meter) Forget(sandboxID string) error {
+	m.mu.Lock()
+	delete(m.unsaved, sandboxID+"/"+m.node)
+	m.mu.Unlock()
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	if m.db == nil {
+		return nil
+	}
+	it, err := m.db.NewIter(&pebble.IterOptions{LowerBound: []byte(sandboxID + "/"), UpperBound: []byte(sandboxID + "0")})
+	if err != nil {
+		return err
+	}
+	for it.First(); it.Valid() && err == nil; it.Next() {
+		err = m.db.Delete(it.Key(), pebble.NoSync)
+	}
+	return errors.Join(err, it.Close())
+}
+
+// Close saves and closes the meter.
+func (m *Meter) Close() error {
+	return m.with(func() error {
+		defer func() { m.db = nil }()
+		return m.db.Close()
+	})
+}

@@ -1,0 +1,94 @@
+package consensus
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/hashicorp/raft"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/placement/internal/state"
+)
+
+// fsm adapts the state machine to Raft, and lets others read it.
+type fsm struct {
+	fail func(error)
+
+	mu      sync.RWMutex
+	state   *state.State
+	applied uint64
+	shared  chan struct{} // closed when state.Shared changes
+	// broken is set by an entry that this build cannot read. Nothing is applied
+	// after it, and no snapshot drops it from the log.
+	broken error
+}
+
+func (f *fsm) Apply(log *raft.Log) any {
+	var entry state.Entry
+	err := codec.Unmarshal(log.Data, &entry)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.broken == nil && (err != nil || entry.Version != state.Version) {
+		f.broken = fmt.Errorf("log entry %d has format %d and this build reads format %d; upgrade sandbar", log.Index, entry.Version, state.Version)
+		f.fail(f.broken)
+	}
+	if f.broken != nil {
+		return f.broken
+	}
+	version, outcomes := f.state.Version, make([]state.Outcome, len(entry.Commands))
+	for i, c := range entry.Commands {
+		outcomes[i] = f.state.Apply(c, entry.At)
+	}
+	if f.applied = log.Index; f.state.Version != version {
+		f.announce()
+	}
+	return outcomes
+}
+
+func (f *fsm) announce() {
+	close(f.shared)
+	f.shared = make(chan struct{})
+}
+
+func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return frozen(f.state.Freeze()), f.broken
+}
+
+func (f *fsm) Restore(from io.ReadCloser) error {
+	defer from.Close()
+	plain, err := zstd.NewReader(from, zstd.WithDecoderConcurrency(1))
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	restored, err := state.Read(plain)
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.state = restored
+	f.announce()
+	return nil
+}
+
+type frozen func(io.Writer) error
+
+func (write frozen) Persist(sink raft.SnapshotSink) error {
+	packed, err := zstd.NewWriter(sink, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
+	if err == nil {
+		err = cmp.Or(write(packed), packed.Close())
+	}
+	if err != nil {
+		sink.Cancel()
+		return err
+	}
+	return sink.Close()
+}
+
+func (frozen) Release() {}

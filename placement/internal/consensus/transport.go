@@ -1,0 +1,83 @@
+package consensus
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+)
+
+const service = "raft"
+
+// A layer carries Raft's connections over the mesh. A server's address is its ID,
+// so a node that comes back elsewhere changes nothing in Raft.
+type layer struct {
+	mesh     *mesh.Mesh
+	accepted chan net.Conn
+	ctx      context.Context
+	stop     context.CancelFunc
+}
+
+func (l *layer) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.accepted:
+		return conn, nil
+	case <-l.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+// Close also cuts the calls in progress, which Raft would wait for.
+func (l *layer) Close() error   { l.stop(); return nil }
+func (l *layer) Addr() net.Addr { return mesh.Addr(l.mesh.Self().ID) }
+
+func (l *layer) Dial(id raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	return l.mesh.Dial(l.ctx, string(id), mesh.Control, service, timeout)
+}
+
+// A transport is Raft's own, but for how it treats a follower that is down.
+type transport struct {
+	*raft.NetworkTransport
+	layer *layer
+	raft  atomic.Pointer[raft.Raft]
+}
+
+func newTransport(m *mesh.Mesh, log hclog.Logger) *transport {
+	l := &layer{mesh: m, accepted: make(chan net.Conn)}
+	l.ctx, l.stop = context.WithCancel(context.Background())
+	m.Handle(service, func(ctx context.Context, s *mesh.Stream) { mesh.Hand(ctx, s, l.accepted) })
+	return &transport{layer: l, NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: l, Logger: log, MaxPool: 2, Timeout: 2 * time.Second, MsgpackUseNewTimeFormat: true,
+		MaxRPCsInFlight: 128, // with the default of 2, a commit between regions waits for the one before
+	})}
+}
+
+// AppendEntries goes on trying to send entries while this node leads. After many
+// failures Raft would sleep for 10 s between tries, and a follower that had just
+// come back would be of no use for that long.
+func (t *transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
+	for {
+		err := t.NetworkTransport.AppendEntries(id, to, request, response)
+		if err == nil || heartbeat || !t.leads(request.Term, id) {
+			return err
+		}
+		select {
+		case <-t.layer.ctx.Done():
+			return err
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+func (t *transport) leads(term uint64, follower raft.ServerID) bool {
+	r := t.raft.Load()
+	return r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
+		slices.ContainsFunc(r.GetConfiguration().Configuration().Servers, func(s raft.Server) bool { return s.ID == follower })
+}

@@ -1,0 +1,68 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement/internal/state"
+)
+
+// Copies is how many replicas a store has, where there are that many nodes.
+const Copies = 3
+
+// Replicas returns the replicas that a store should have, and whether they differ
+// from those it has. It replaces nodes that drain, or that have been down since
+// before a time, but never gives one up without another to take its place.
+//
+// With stalled, a commit is waiting. If all the replicas that are up are in one
+// region, two copies there will then do, until the others are back.
+func (ns Nodes) Replicas(has sandbox.Replicas, before time.Time, stalled bool) (_ sandbox.Replicas, changed bool) {
+	if has.Bucket != "" {
+		return has, false
+	}
+	known := filter(has.Nodes, func(id string) bool { return ns[id].ID != "" })
+	ids := filter(known, func(id string) bool { return !ns[id].Draining && !gone(ns[id], before) })
+	best := func(may func(state.Node) bool) (string, bool) {
+		left := ns.where(func(n state.Node) bool { return n.Within(has.Jurisdiction) && !slices.Contains(ids, n.ID) && may(n) })
+		if len(left) == 0 {
+			return "", false
+		}
+		counts := ns.regions(ids)
+		return slices.MinFunc(left, func(a, b state.Node) int { return cmp.Compare(counts[a.Region], counts[b.Region]) }).ID, true
+	}
+	fill := func(upTo int, may func(state.Node) bool) {
+		for id, ok := best(may); ok && len(ids) < upTo; id, ok = best(may) {
+			ids = append(ids, id)
+		}
+	}
+	fill(Copies, state.Node.Serving)
+	if id, ok := best(state.Node.Serving); ok {
+		counts := ns.regions(ids)
+		for i, crowded := range slices.Backward(ids) {
+			if counts[ns[id].Region] == 0 && counts[ns[crowded].Region] > 1 {
+				ids[i] = id
+				break
+			}
+		}
+	}
+	fill(Copies, func(n state.Node) bool { return slices.Contains(known, n.ID) })
+	// One copy is for a node that is alone, not for one whose peers are away.
+	fill(2, func(n state.Node) bool { return n.Live })
+	fill(2, func(state.Node) bool { return true })
+	if len(ids) == 0 {
+		return has, false
+	}
+
+	want := has
+	want.Nodes = slices.Sorted(slices.Values(ids))
+	up := filter(ids, func(id string) bool { return ns[id].Live })
+	want.Spread = len(ns.regions(up)) > 1 || len(ns.regions(ids)) > 1 && has.Spread && !stalled
+	return want, want.Spread != has.Spread || !slices.Equal(want.Nodes, has.Nodes)
+}
+
+// Whole returns those of a store's replicas that are up and lack nothing.
+func (ns Nodes) Whole(r sandbox.Replicas) []string {
+	return filter(r.Nodes, func(id string) bool { return ns[id].Live && !slices.Contains(r.Behind, id) })
+}

@@ -1,0 +1,75 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/placement/internal/state"
+)
+
+// A Step is the next change to Raft's members. At most one field is set.
+type Step struct {
+	// Add is to learn the log, and then to vote.
+	Add    string
+	Remove string
+	// HandOver says that the leader should not be one.
+	HandOver bool
+}
+
+// Voters returns the next step towards one, three or five voters, spread over the
+// regions, none of which drains or has been down since before a time. A voter is
+// always added before the one that it replaces is removed.
+func (ns Nodes) Voters(voters, learners []string, leader string, before time.Time) Step {
+	for _, id := range slices.Concat(voters, learners) {
+		if ns[id].ID == "" {
+			return Step{Remove: id}
+		}
+	}
+	unfit := func(n state.Node) bool { return n.Draining || gone(n, before) }
+	target := 1 // two voters would survive no more failures than one
+	if fit := ns.where(func(n state.Node) bool { return !unfit(n) }); len(fit) >= 5 {
+		target = 5
+	} else if len(ns) >= 3 {
+		target = 3
+	}
+	counts := ns.regions(voters)
+	worst := slices.MaxFunc(voters, func(a, b string) int {
+		return cmp.Or(order(unfit(ns[a]), unfit(ns[b])), order(!ns[a].Live, !ns[b].Live), cmp.Compare(counts[ns[a].Region], counts[ns[b].Region]), order(a != leader, b != leader))
+	})
+	if len(voters) > target {
+		if worst == leader {
+			return Step{HandOver: true}
+		}
+		return Step{Remove: worst}
+	}
+
+	var step Step
+	if spare := ns.where(func(n state.Node) bool { return n.Serving() && !slices.Contains(voters, n.ID) }); len(spare) > 0 {
+		best := slices.MinFunc(spare, func(a, b state.Node) int {
+			return cmp.Or(cmp.Compare(counts[a.Region], counts[b.Region]), order(!slices.Contains(learners, a.ID), !slices.Contains(learners, b.ID)))
+		})
+		grows := len(voters) < target && (len(voters)%2 == 0 || len(spare) >= 2) // never to stop at an even number
+		if grows || len(voters) == target && (unfit(ns[worst]) || counts[best.Region]+1 < counts[ns[worst].Region]) {
+			step.Add = best.ID
+		}
+	}
+	for _, id := range learners {
+		if id != step.Add {
+			return Step{Remove: id}
+		}
+	}
+	step.HandOver = step.Add == "" && !ns[leader].Serving() && slices.ContainsFunc(voters, func(id string) bool { return ns[id].Serving() })
+	return step
+}
+
+// order puts false before true.
+func order(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
+}

@@ -1,0 +1,309 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unique"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const maxSnapshots = 1000
+
+// The codes that pass only between nodes.
+const (
+	// Misplaced says that a node was chosen on old news. Choose again.
+	Misplaced sandbox.Code = "misplaced"
+	// Reseated refuses a commit whose chunks went to earlier replicas.
+	Reseated sandbox.Code = "reseated"
+)
+
+// Create makes a sandbox. If it exists, Create only checks Spec against it.
+type Create struct {
+	sandbox.Key
+	Nonce string       `json:"nonce"`
+	Spec  sandbox.Spec `json:"spec,omitzero"`
+	// Without an Owner, it only finds the sandbox.
+	Owner    string           `json:"owner"`
+	Replicas sandbox.Replicas `json:"replicas"`
+	Keyed    *Keyed           `json:"keyed,omitempty"`
+}
+
+// Claim gives a sandbox that nobody owns to a node.
+type Claim struct {
+	sandbox.Key
+	Owner string `json:"owner"`
+}
+
+// Wake records that a node may hold a sandbox's variables from now on.
+type Wake struct {
+	sandbox.Key
+	Lease  Lease  `json:"lease"`
+	Ticket uint64 `json:"ticket"`
+}
+
+// Commit moves a head to the next in sequence.
+type Commit struct {
+	Fence    Fence  `json:"fence"`
+	Head     Head   `json:"head"`
+	Replicas uint64 `json:"replicas"` // the version under which its chunks were synced
+}
+
+// An Act is any other change that an owner makes. One of its operations is set.
+type Act struct {
+	Fence Fence `json:"fence"`
+	// Ticket rises with each of the owner's commands, which it sends one at a time.
+	// So a retry has the last one's, and a copy that was delayed has an older one.
+	Ticket uint64 `json:"ticket"`
+
+	Sleep        *Sleep         `json:"sleep,omitempty"`
+	Reset        bool           `json:"reset,omitempty"` // its variables were lost
+	Patch        *sandbox.Patch `json:"patch,omitempty"`
+	Snapshot     *Saved         `json:"snapshot,omitempty"`
+	DropSnapshot string         `json:"dropSnapshot,omitempty"`
+	Fork         *Fork          `json:"fork,omitempty"`
+	Move         string         `json:"move,omitempty"` // to this node
+	Delete       bool           `json:"delete,omitempty"`
+}
+
+// Sleep says whether variables were lost, and when the sandbox was last used.
+type Sleep struct {
+	Lost      bool      `json:"lost,omitempty"`
+	IdleSince time.Time `json:"idleSince"`
+}
+
+// Fork makes a sandbox with the same spec and store, at Root.
+type Fork struct {
+	Name  string       `json:"name"`
+	Nonce string       `json:"nonce"`
+	Root  sandbox.Hash `json:"root"`
+}
+
+// newID is unique because the clock is, and cannot be guessed because of the nonce.
+func (s *State) newID(nonce string) string { return nonce + strconv.FormatUint(s.Clock, 36) }
+
+func stale(key sandbox.Key) Outcome {
+	return failure(sandbox.StaleOwner.Errorf("sandbox %q has another owner now; try again", key.Name))
+}
+
+func (s *State) create(c Create, at time.Time) Outcome {
+	record := s.Record(c.Key)
+	if c.Keyed != nil {
+		switch held, err := s.keys.check(*c.Keyed); {
+		case err != nil:
+			return failure(err)
+		case held != nil && (record == nil || !strings.HasPrefix(record.ID, held.Nonce)):
+			return failure(sandbox.SandboxNotFound.Errorf("the sandbox %q that this Idempotency-Key created has since been deleted", c.Name))
+		case held != nil:
+			return Outcome{Record: record, Created: true}
+		}
+	}
+	if record != nil {
+		outcome := failure(record.Agrees(c.Spec))
+		outcome.Record, outcome.Created = record, strings.HasPrefix(record.ID, c.Nonce)
+		return outcome
+	}
+	spec, owner := s.Policies[c.Namespace].WithDefaults().DefaultSpec.Merge(c.Spec), s.Nodes[c.Owner]
+	if !owner.Serving() || !owner.Fits(spec, c.Replicas.Bucket) || c.Replicas.Jurisdiction != spec.Jurisdiction {
+		return failure(Misplaced.Errorf("node %q cannot take sandbox %q", owner.Name, c.Name))
+	}
+	if err := cmp.Or(s.checkRoom(c.Namespace), spec.Check()); err != nil {
+		return failure(err)
+	}
+	id := s.newID(c.Nonce)
+	s.putStore(store{id: id, set: s.intern(c.Replicas), version: 1, family: &family{}})
+	if c.Keyed != nil {
+		k := *c.Keyed
+		k.Nonce = c.Nonce
+		s.keys.add(k, at)
+	}
+	r := row{namespace: unique.Make(c.Namespace), name: c.Name, id: id, store: id, spec: encodeSpec(spec), owner: unique.Make(c.Owner), since: s.Clock}
+	return Outcome{Record: s.record(s.add(r, at)), Created: true}
+}
+
+func (s *State) checkRoom(namespace string) error {
+	if limit := s.Policies[namespace].WithDefaults().MaxSandboxes; s.counts[namespace] >= limit {
+		return sandbox.LimitReached.Errorf("namespace %q has its limit of %d sandboxes; delete some, or raise maxSandboxes", namespace, limit)
+	}
+	return nil
+}
+
+func (s *State) add(r row, at time.Time) *row {
+	r.epoch, r.generation, r.createdAt, r.idleSince = 1, 1, at.UnixMilli(), at.UnixMilli()
+	return s.put(r)
+}
+
+func (s *State) takes(node string, r *row) bool {
+	return s.Nodes[node].Serving() && s.Nodes[node].Fits(r.decodeSpec(), s.store(r.store).set.Bucket)
+}
+
+// claim answers with the record as it then is, whoever owns it.
+func (s *State) claim(c Claim) Outcome {
+	stored := s.row(c.Key)
+	if stored == nil {
+		return Outcome{}
+	}
+	if r := s.current(stored); r.since == 0 && s.takes(c.Owner, &r) {
+		r.owner, r.since = unique.Make(c.Owner), s.Clock
+		stored = s.put(r)
+	}
+	return Outcome{Record: s.record(stored)}
+}
+
+func (s *State) wake(c Wake) Outcome {
+	stored := s.row(c.Key)
+	if _, err := s.leased(c.Lease); err != nil || stored == nil {
+		return stale(c.Key)
+	}
+	r := s.current(stored)
+	if r.since == 0 || r.owner.Value() != c.Lease.Node || c.Ticket < r.ticket {
+		return stale(c.Key)
+	}
+	if c.Ticket > r.ticket {
+		if r.awake { // its last sleep was never recorded
+			r.generation++
+		}
+		s.setAwake(&r, true)
+		r.ticket = c.Ticket
+		stored = s.put(r)
+	}
+	return Outcome{Record: s.record(stored)}
+}
+
+func (s *State) setAwake(r *row, awake bool) {
+	if awake && !r.awake {
+		s.Awake[r.owner.Value()]++
+	} else if r.awake && !awake {
+		s.Awake[r.owner.Value()]--
+	}
+	r.awake = awake
+}
+
+// admits is the fence: only the present owner may change a sandbox.
+func (r *row) admits(f Fence) bool { return r.epoch == f.Epoch }
+
+func (s *State) commit(c Commit) Outcome {
+	stored := s.row(c.Fence.Key)
+	if stored == nil || stored.id != c.Fence.ID {
+		return stale(c.Fence.Key)
+	}
+	var outcome Outcome
+	r, replicas := s.current(stored), s.store(stored.store).replicas()
+	switch {
+	case c.Head == r.head: // a retry
+	case !r.admits(c.Fence) || c.Head.Sequence != r.head.Sequence+1:
+		return stale(c.Fence.Key)
+	case c.Replicas != replicas.Version:
+		outcome = failure(Reseated.Errorf("the sandbox has other replicas now"))
+	default:
+		r.head = c.Head
+		s.put(r)
+	}
+	outcome.Replicas = &replicas
+	return outcome
+}
+
+func (s *State) act(c Act, at time.Time) Outcome {
+	stored := s.row(c.Fence.Key)
+	if stored == nil || stored.id != c.Fence.ID {
+		if c.Delete {
+			return Outcome{}
+		}
+		return stale(c.Fence.Key)
+	}
+	r := s.current(stored)
+	switch {
+	case stored.epoch == c.Fence.Epoch && stored.ticket == c.Ticket: // a retry
+	case !r.admits(c.Fence) || c.Ticket < r.ticket:
+		return stale(c.Fence.Key)
+	case c.Delete:
+		s.delete(r)
+		return Outcome{}
+	default:
+		r.ticket = c.Ticket
+		if err := s.change(&r, c, at); err != nil {
+			return failure(err)
+		}
+		stored = s.put(r)
+	}
+	outcome := Outcome{Record: s.record(stored)}
+	if c.Fork != nil {
+		outcome.Fork = s.Record(sandbox.Key{Namespace: c.Fence.Namespace, Name: c.Fork.Name})
+	}
+	return outcome
+}
+
+func (s *State) discard(f Fence) Outcome {
+	if stored := s.row(f.Key); stored != nil && stored.id == f.ID {
+		if s.current(stored).since != 0 {
+			return stale(f.Key)
+		}
+		s.delete(s.current(stored))
+	}
+	return Outcome{}
+}
+
+func (s *State) delete(r row) {
+	if !r.head.Root.IsZero() || r.snapshots != nil {
+		s.erase(s.store(r.store))
+	}
+	s.setAwake(&r, false)
+	s.remove(&r)
+}
+
+func (s *State) change(r *row, c Act, at time.Time) error {
+	switch {
+	case c.Sleep != nil:
+		s.setAwake(r, false)
+		if r.idleSince = c.Sleep.IdleSince.UnixMilli(); c.Sleep.Lost {
+			r.generation++
+		}
+	case c.Reset:
+		r.generation++
+	case c.Patch != nil:
+		spec, err := c.Patch.Apply(r.decodeSpec())
+		if owner := s.Nodes[r.owner.Value()]; err == nil && !owner.Runs(spec) {
+			err = NoTier()
+		}
+		r.spec, r.idleSince = encodeSpec(spec), at.UnixMilli()
+		return err
+	case c.Snapshot != nil:
+		if len(r.saved()) >= maxSnapshots {
+			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d snapshots; delete some", r.name, maxSnapshots)
+		}
+		saved := *c.Snapshot
+		saved.ID, saved.CreatedAt = s.newID(saved.ID), at
+		r.snapshots = new(append(slices.Clip(r.saved()), saved))
+	case c.DropSnapshot != "":
+		r.idleSince = at.UnixMilli()
+		if kept := slices.DeleteFunc(slices.Clone(r.saved()), func(saved Saved) bool { return saved.ID == c.DropSnapshot }); len(kept) < len(r.saved()) {
+			r.snapshots = &kept
+			s.erase(s.store(r.store))
+		}
+	case c.Fork != nil:
+		if s.row(sandbox.Key{Namespace: r.namespace.Value(), Name: c.Fork.Name}) != nil {
+			return sandbox.SandboxExists.Errorf("sandbox %q already exists; choose another name, or delete it", c.Fork.Name)
+		}
+		if err := s.checkRoom(r.namespace.Value()); err != nil {
+			return err
+		}
+		// It has no owner until it is first used, so that many forks spread out.
+		s.add(row{namespace: r.namespace, name: c.Fork.Name, id: s.newID(c.Fork.Nonce), store: r.store, spec: r.spec, owner: r.owner, head: Head{Root: c.Fork.Root}}, at)
+	case c.Move != "":
+		if !s.takes(c.Move, r) {
+			return sandbox.Unavailable.Errorf("node %q no longer takes sandboxes; try again", s.Nodes[c.Move].Name)
+		}
+		s.setAwake(r, false)
+		r.release()
+		r.owner, r.since = unique.Make(c.Move), s.Clock
+	}
+	return nil
+}
+
+// NoTier is the error for a spec that needs a microVM.
+func NoTier() error {
+	return sandbox.Unplaceable.Errorf(`tier "vm" and isolation "hardware" need a microVM, and no node runs those; use tier "auto" and isolation "process"`)
+}

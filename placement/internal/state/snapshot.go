@@ -1,0 +1,151 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"unique"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// A snapshot is a sequence of CBOR items: the Version, a header, and then as many
+// stores, rows and keys as the header says.
+type header struct {
+	State              *State
+	Sets               []sandbox.Replicas
+	Stores, Rows, Keys int
+}
+
+type savedStore struct {
+	_       struct{} `cbor:",toarray"`
+	ID      string
+	Set     int
+	Version uint64
+}
+
+// Spec and Namespace are empty where they are those of the row before, and Store
+// where it is the ID.
+type savedRow struct {
+	_                                       struct{} `cbor:",toarray"`
+	Namespace, Name, ID, Spec, Owner, Store string
+	Since, Epoch, Generation, Ticket        uint64
+	CreatedAt, IdleSince                    int64
+	Awake                                   bool
+	Sequence                                uint64
+	Root                                    sandbox.Hash
+	Snapshots                               []Saved
+}
+
+// Freeze returns a function that writes the state as it is now, however it has
+// changed since. It counts as a change.
+func (s *State) Freeze() func(io.Writer) error {
+	rows, stores, keys := s.rows.Clone(), s.stores.Clone(), s.keys.queue
+	head := header{Stores: stores.Len(), Rows: rows.Len(), Keys: len(keys), State: &State{
+		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: maps.Clone(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss,
+		Chores: map[string]map[string]uint64{},
+	}}
+	for who, chores := range s.Chores {
+		head.State.Chores[who] = maps.Clone(chores)
+	}
+	numbers := map[*set]int{}
+	for _, set := range s.sets {
+		numbers[set], head.Sets = len(head.Sets), append(head.Sets, set.Replicas)
+	}
+	return func(w io.Writer) error {
+		out := codec.NewEncoder(w)
+		err := cmp.Or(out.Encode(Version), out.Encode(head))
+		write := func(item any) bool {
+			if err == nil {
+				err = out.Encode(item)
+			}
+			return err == nil
+		}
+		stores.Ascend(func(st *store) bool { return write(savedStore{ID: st.id, Set: numbers[st.set], Version: st.version}) })
+		last := &row{}
+		rows.Ascend(func(r *row) bool {
+			saved := savedRow{
+				Name: r.name, ID: r.id, Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Generation: r.generation, Ticket: r.ticket,
+				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(),
+			}
+			if r.namespace != last.namespace {
+				saved.Namespace = r.namespace.Value()
+			}
+			if r.spec != last.spec {
+				saved.Spec = r.spec.Value()
+			}
+			if last = r; r.store != r.id {
+				saved.Store = r.store
+			}
+			return write(&saved)
+		})
+		for _, key := range keys {
+			write(key)
+		}
+		return err
+	}
+}
+
+// Read is the inverse of Freeze.
+func Read(r io.Reader) (*State, error) {
+	in, s, version := codec.NewDecoder(r), New(), 0
+	if err := in.Decode(&version); err != nil || version != Version {
+		return nil, fmt.Errorf("the state has format %d and this build reads format %d; upgrade sandbar", version, Version)
+	}
+	head := header{State: s}
+	if err := in.Decode(&head); err != nil {
+		return nil, err
+	}
+	sets := map[int]*set{}
+	for range head.Stores {
+		var saved savedStore
+		if err := in.Decode(&saved); err != nil || saved.Set < 0 || saved.Set >= len(head.Sets) {
+			return nil, fmt.Errorf("a store is damaged: %w", cmp.Or(err, io.ErrUnexpectedEOF))
+		}
+		if sets[saved.Set] == nil {
+			sets[saved.Set] = s.intern(head.Sets[saved.Set])
+		}
+		s.putStore(store{id: saved.ID, set: sets[saved.Set], version: saved.Version, family: &family{}})
+	}
+	last := &row{namespace: unique.Make(""), spec: unique.Make("")}
+	for range head.Rows {
+		var saved savedRow
+		err := in.Decode(&saved)
+		st := s.store(cmp.Or(saved.Store, saved.ID))
+		if err != nil || st == nil {
+			return nil, fmt.Errorf("a record is damaged: %w", cmp.Or(err, io.ErrUnexpectedEOF))
+		}
+		last = s.put(saved.row(last, st))
+	}
+	for range head.Keys {
+		var key Keyed
+		if err := in.Decode(&key); err != nil {
+			return nil, err
+		}
+		s.keys.put(&key)
+	}
+	return s, nil
+}
+
+func (saved *savedRow) row(last *row, st *store) row {
+	r := row{
+		namespace: last.namespace, spec: last.spec, owner: unique.Make(saved.Owner), name: saved.Name, id: st.id, store: st.id,
+		since: saved.Since, epoch: saved.Epoch, generation: saved.Generation, ticket: saved.Ticket,
+		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root},
+	}
+	if saved.Namespace != "" {
+		r.namespace = unique.Make(saved.Namespace)
+	}
+	if saved.Spec != "" {
+		r.spec = unique.Make(saved.Spec)
+	}
+	if saved.Store != "" {
+		r.id = saved.ID
+	}
+	if len(saved.Snapshots) > 0 {
+		r.snapshots = new(saved.Snapshots)
+	}
+	return r
+}

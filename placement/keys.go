@@ -1,0 +1,25 @@
+package placement
+
+import (
+	"errors"
+
+	"github.com/sandbar-edge/sandbar/placement/internal/state"
+)
+
+// TakeKey records an idempotency key, unless it is taken, and returns the entry that
+// holds it.
+func (r *Registry) TakeKey(k Keyed) (Keyed, error) {
+	outcome, err := r.request(r.ctx, state.Command{TakeKey: &k})
+	if err == nil {
+		return *outcome.Keyed, nil
+	} else if errors.Is(err, errUnsure) { // so that a retry can run, once there is a quorum
+		go r.submit(r.ctx, state.Command{FreeKey: &k})
+	}
+	return k, err
+}
+
+// FreeKey gives back a key that TakeKey gave, for a request that never started.
+func (r *Registry) FreeKey(k Keyed) error {
+	_, err := r.request(r.ctx, state.Command{FreeKey: &k})
+	return err
+}

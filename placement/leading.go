@@ -1,0 +1,182 @@
+package placement
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/placement/internal/plan"
+	"github.com/sandbar-edge/sandbar/placement/internal/state"
+)
+
+const (
+	// revokeAfter allows for clocks that run 3% apart.
+	revokeAfter = leaseTerm + 100*time.Millisecond
+	// leaderGrace gives nodes time to find a new leader, or to catch up with one
+	// that was itself stalled, before it holds their silence against them.
+	leaderGrace = 2 * time.Second
+	revokeTick  = 50 * time.Millisecond
+	// replaceVoterAfter is longer than a restart takes.
+	replaceVoterAfter = 30 * time.Second
+)
+
+var appliedIndex = mesh.Method[struct{}, uint64]{Name: "applied", Lane: mesh.Control}
+
+// leading is what a leader has heard from each node, by ID.
+type leading struct {
+	mu       sync.Mutex
+	versions map[string]uint64
+	followed signal
+}
+
+func (l *leading) follows(id string, version uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.versions == nil {
+		l.versions = map[string]uint64{}
+	}
+	l.versions[id] = version
+	l.followed.fire()
+}
+
+func (l *leading) version(id string) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.versions[id]
+}
+
+func (l *leading) nextFollower() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.followed.next()
+}
+
+func (r *Registry) serveRenewal(_ context.Context, _ string, c state.Command) (renewal, error) {
+	outcomes, err := r.group.Submit(c)
+	if err != nil {
+		return renewal{}, err
+	}
+	voters, _ := r.group.Servers()
+	return renewal{outcomes[0], voters}, nil
+}
+
+// revokeLapsed notes when this node first saw each renewal, which is after its
+// holder asked for it. While it leads, it revokes those that have certainly lapsed.
+// Followers take notes too, so that a new leader need not start from nothing.
+func (r *Registry) revokeLapsed() {
+	type sighting struct {
+		renewal uint64
+		at      time.Time
+	}
+	seen, steady, last, term := map[string]sighting{}, time.Now(), time.Now(), uint64(0)
+	r.every(revokeTick, func() {
+		var lapsed []state.Command
+		r.group.Read(func(s *state.State) {
+			maps.DeleteFunc(seen, func(id string, _ sighting) bool { return s.Renewals[id] == 0 })
+			for id, renewal := range s.Renewals {
+				if seen[id].renewal != renewal {
+					seen[id] = sighting{renewal, time.Now()}
+				} else if time.Since(seen[id].at) > revokeAfter {
+					lapsed = append(lapsed, state.Command{End: &state.Lease{Node: id, Session: s.Nodes[id].Session, Renewal: renewal}})
+				}
+			}
+		})
+		// A leader whose own renewals are late is in no state to judge.
+		if !r.group.Leads() || term != r.group.CurrentTerm() || time.Since(last) > renewEvery || r.lease.missed.Load() > 2 {
+			steady, term = time.Now(), r.group.CurrentTerm()
+		}
+		if len(lapsed) > 0 && time.Since(steady) > leaderGrace {
+			for _, c := range lapsed {
+				r.cfg.Log.Warn("revoking a lease that has lapsed", "node", c.End.Node)
+			}
+			r.group.Submit(lapsed...)
+		}
+		last = time.Now()
+	})
+}
+
+// ledNodes returns the nodes as a leader has them, or nil if this node does not lead
+// or has yet to apply its own lease.
+func (r *Registry) ledNodes() (nodes plan.Nodes) {
+	if lease, _ := r.currentLease(); r.group.Leads() && r.Valid() {
+		r.group.Read(func(s *state.State) {
+			if s.Nodes[lease.Node].Session == lease.Session {
+				nodes = maps.Clone(s.Nodes)
+			}
+		})
+	}
+	return nodes
+}
+
+// keepVoters changes Raft's members one step at a time.
+func (r *Registry) keepVoters() {
+	r.every(100*time.Millisecond, func() {
+		for r.stepVoters() {
+		}
+	})
+}
+
+func (r *Registry) stepVoters() (progressed bool) {
+	if r.ledNodes() == nil {
+		return false
+	}
+	next := func() (plan.Step, []string) {
+		voters, learners := r.group.Servers()
+		if nodes := r.ledNodes(); nodes != nil {
+			return nodes.Voters(voters, learners, r.cfg.Node.ID, time.Now().Add(-min(replaceVoterAfter, r.cfg.ReplaceAfter))), learners
+		}
+		return plan.Step{}, nil
+	}
+	if step, _ := next(); step == (plan.Step{}) {
+		return false
+	}
+	if _, err := r.group.Submit(); err != nil { // a new leader may not have applied every join
+		return false
+	}
+	switch step, learners := next(); {
+	case step.HandOver:
+		r.handOver()
+	case step.Remove != "":
+		r.cfg.Log.Info("removing a node from Raft", "node", step.Remove)
+		return r.group.RemoveServer(raft.ServerID(step.Remove), 0, callTimeout).Error() == nil
+	case step.Add == "":
+	case !slices.Contains(learners, step.Add):
+		return r.group.AddNonvoter(raft.ServerID(step.Add), raft.ServerAddress(step.Add), 0, callTimeout).Error() == nil
+	case r.caughtUp(step.Add): // AddVoter would count it at once, and stall commits until it had
+		r.cfg.Log.Info("making a node a voter", "node", step.Add)
+		return r.group.AddVoter(raft.ServerID(step.Add), raft.ServerAddress(step.Add), 0, callTimeout).Error() == nil
+	}
+	return false
+}
+
+// caughtUp reports whether a node reaches, within a second, the point where this one is now.
+func (r *Registry) caughtUp(id string) bool {
+	ctx, cancel := context.WithTimeout(r.ctx, time.Second)
+	defer cancel()
+	for goal := r.group.Applied(); ; {
+		r.group.Submit() // tells followers how far they may apply
+		if index, err := appliedIndex.Call(ctx, r.mesh, id, struct{}{}); err == nil && index >= goal {
+			return true
+		} else if !sleep(ctx, 10*time.Millisecond) {
+			return false
+		}
+	}
+}
+
+// handOver passes the leadership to a voter that is serving, if there is one.
+func (r *Registry) handOver() {
+	voters, _ := r.group.Servers()
+	for _, id := range voters {
+		if id != r.cfg.Node.ID && r.Node(id).Serving() && r.group.Leads() {
+			r.cfg.Log.Info("handing over the leadership", "to", id)
+			if r.group.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(id)).Error() == nil {
+				return
+			}
+		}
+	}
+}

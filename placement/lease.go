@@ -1,0 +1,296 @@
+package placement
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement/internal/state"
+)
+
+const (
+	// leaseTerm is long enough for an election, and is most of a failover's time.
+	leaseTerm  = 3 * time.Second
+	renewEvery = 500 * time.Millisecond
+	// After this many renewals in a row go unanswered, the node is cut off and stops
+	// keeping requests waiting. They are counted, not timed, so that a pause is not
+	// taken for one.
+	cutOffAfter = 8
+	// trustFor is how long tokens and policies are used without contact.
+	trustFor = 5 * time.Minute
+)
+
+var (
+	errCutOff  = sandbox.Unavailable.Errorf("this node cannot reach a quorum of the cluster; try another node, or again later")
+	errRevoked = sandbox.StaleOwner.Errorf("the node lost its lease, and with it the sandbox")
+)
+
+// now reads a clock that, unlike Go's, runs on while the machine is suspended.
+func now() time.Duration {
+	var t unix.Timespec
+	unix.ClockGettime(unix.CLOCK_BOOTTIME, &t) // cannot fail for this clock
+	return time.Duration(t.Nano())
+}
+
+// A renewal is the answer to a Join or a Renew.
+type renewal struct {
+	Outcome state.Outcome `json:"outcome"`
+	Voters  []string      `json:"voters"`
+}
+
+var renewLease = mesh.Method[state.Command, renewal]{Name: "lease", Lane: mesh.Control}
+
+// lease is this process's right to act for the sandboxes that it owns.
+type lease struct {
+	until   atomic.Int64 // by now; 0 without a lease
+	trusted atomic.Int64 // likewise, for tokens and policies
+	missed  atomic.Int32 // renewals sent since one was answered
+	chores  atomic.Int64
+
+	mu       sync.Mutex
+	session  uint64          // 0 without a lease
+	owning   context.Context // ends with the lease
+	revoke   context.CancelCauseFunc
+	touch    context.Context
+	cutOff   context.CancelCauseFunc
+	held     bool // at any time
+	finished bool // no new lease is wanted
+	changed  signal
+}
+
+func (l *lease) init(parent context.Context) {
+	l.touch, l.cutOff = context.WithCancelCause(parent)
+	l.missed.Store(1)
+}
+
+// answered reports whether the leader is answering renewals in good time.
+func (l *lease) answered() bool { return l.missed.Load() <= 1 && l.everHeld() }
+
+func (l *lease) everHeld() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.held
+}
+
+func (r *Registry) currentLease() (state.Lease, context.Context) {
+	r.lease.mu.Lock()
+	defer r.lease.mu.Unlock()
+	return state.Lease{Node: r.cfg.Node.ID, Session: r.lease.session}, r.lease.owning
+}
+
+// InTouch returns a context that ends when the node has been unable to reach a
+// quorum for some seconds. If that is so now, it has ended.
+func (r *Registry) InTouch() context.Context {
+	r.lease.mu.Lock()
+	defer r.lease.mu.Unlock()
+	return r.lease.touch
+}
+
+// Valid reports whether the node holds its lease at this moment.
+func (r *Registry) Valid() bool {
+	return now() < time.Duration(r.lease.until.Load()) && r.ctx.Err() == nil
+}
+
+// awaitLease returns once the node's lease is valid, if that comes before owning
+// ends or the node is cut off.
+func (r *Registry) awaitLease(ctx, owning context.Context) error {
+	for {
+		// In this order, since a lease that follows a revoked one does not count.
+		if valid := r.Valid(); owning.Err() != nil {
+			return context.Cause(owning)
+		} else if valid {
+			return nil
+		}
+		r.lease.mu.Lock()
+		changed, touch := r.lease.changed.next(), r.lease.touch
+		r.lease.mu.Unlock()
+		if r.Valid() {
+			continue
+		}
+		select {
+		case <-changed:
+		case <-owning.Done():
+		case <-touch.Done():
+			return context.Cause(touch)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// Ready returns once the node has a lease and knows the cluster, however long that takes.
+func (r *Registry) Ready(ctx context.Context) error {
+	ctx, done := sandbox.Within(ctx, r.ctx)
+	defer done()
+	for !r.Valid() || !r.knowsOwnLease() {
+		if !sleep(ctx, 2*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// Serving reports whether the node has its lease, and takes sandboxes.
+func (r *Registry) Serving() bool {
+	return r.Valid() && r.knowsOwnLease() && r.Node(r.cfg.Node.ID).Serving()
+}
+
+func (r *Registry) knowsOwnLease() bool {
+	lease, _ := r.currentLease()
+	return r.Node(lease.Node).Session == lease.Session && r.lease.trusted.Load() != 0
+}
+
+// An answer is a renewal, with when it was asked for and under which lease.
+type answer struct {
+	renewal
+	asked   time.Duration
+	session uint64
+}
+
+// keepLease asks for a lease or its renewal on every tick, whether or not the last
+// request has been answered.
+func (r *Registry) keepLease() {
+	tick := time.NewTicker(renewEvery)
+	defer tick.Stop()
+	answers, self := make(chan answer), r.cfg.Node
+	self.Nonce = nonce()
+	rivals := map[uint64]bool{}
+	for {
+		lease, _ := r.currentLease()
+		r.tasks.Go(func() { r.askForLease(self, lease, answers) })
+		for waiting := true; waiting; {
+			select {
+			case <-r.ctx.Done():
+				return
+			case <-tick.C:
+				waiting = false
+			case a := <-answers:
+				r.heard(a)
+				switch lease, _ := r.currentLease(); {
+				case a.session != lease.Session: // overtaken
+				case a.Outcome.Err == nil:
+					clear(rivals)
+					r.extend(a)
+				case a.Outcome.Err.Code == state.LeaseEnded:
+					r.endLease()
+					self.Nonce, waiting = nonce(), false
+				case a.Outcome.Err.Code == state.NameInUse && len(rivals) < 3:
+					// An earlier process's lease lapses. Another process's is renewed.
+					rivals[a.Outcome.Renewal] = true
+				default:
+					r.stop(a.Outcome.Err)
+				}
+			}
+		}
+		if r.lease.missed.Add(1) > cutOffAfter && r.InTouch().Err() == nil {
+			r.lease.mu.Lock()
+			r.lease.cutOff(errCutOff)
+			r.lease.mu.Unlock()
+			r.cfg.Log.Warn("cannot reach a quorum; named sandboxes answer 503 until that changes")
+		}
+	}
+}
+
+func (r *Registry) askForLease(self Node, lease state.Lease, answers chan<- answer) {
+	ctx, cancel := context.WithTimeout(r.ctx, leaseTerm)
+	defer cancel()
+	for {
+		r.lease.mu.Lock()
+		finished := r.lease.finished
+		r.lease.mu.Unlock()
+		c := state.Command{Renew: &lease}
+		if lease.Session == 0 && !finished {
+			c = state.Command{Join: &state.Join{Node: self, Alone: r.group.Alone()}}
+		} else if lease.Session == 0 {
+			c = state.Command{} // to stay in touch
+		}
+		asked := now()
+		got, again, err := attempt(ctx, r, renewLease, c, leaseTerm)
+		if again == nil && err == nil {
+			select {
+			case answers <- answer{got, asked, lease.Session}:
+			case <-r.ctx.Done():
+			}
+		}
+		if again == nil || !again.pause(ctx, r) {
+			return
+		}
+	}
+}
+
+// heard notes that a quorum has answered.
+func (r *Registry) heard(a answer) {
+	r.leader.mu.Lock()
+	r.leader.voters = a.Voters
+	if r.lease.missed.Swap(0) > 4 { // older calls may be stuck on a connection that is about to time out
+		r.leader.restartCalls()
+	}
+	r.leader.mu.Unlock()
+	r.lease.chores.Store(int64(a.Outcome.Chores))
+	r.trustAt(a.Outcome.Version, a.asked+trustFor)
+
+	r.lease.mu.Lock()
+	defer r.lease.mu.Unlock()
+	if r.lease.touch.Err() != nil {
+		r.lease.touch, r.lease.cutOff = context.WithCancelCause(r.ctx)
+		r.cfg.Log.Info("in touch with a quorum again")
+	}
+}
+
+// extend times the lease from when it was asked for, which is before any voter
+// could start to time it.
+func (r *Registry) extend(a answer) {
+	l := &r.lease
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if a.Outcome.Session == 0 {
+		return
+	}
+	if l.session == 0 {
+		l.session, l.held = a.Outcome.Session, true
+		l.owning, l.revoke = context.WithCancelCause(r.ctx)
+	} else if lapse := now() - time.Duration(l.until.Load()); lapse > 0 {
+		r.lapses.Add(1)
+		r.cfg.Log.Warn("the node's lease lapsed, and its sandboxes were suspended", "for", lapse.Round(time.Millisecond).String())
+	}
+	l.until.Store(max(l.until.Load(), int64(a.asked+leaseTerm)))
+	l.changed.fire()
+}
+
+func (r *Registry) endLease() {
+	l := &r.lease
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.session == 0 {
+		return
+	}
+	if !l.finished {
+		r.lapses.Add(1)
+		r.cfg.Log.Warn("the node's lease was revoked, so its sandboxes go to other nodes")
+	}
+	l.revoke(errRevoked)
+	l.session = 0
+	l.until.Store(0)
+	l.changed.fire()
+}
+
+// Lapses counts the times that the node has been without its lease.
+func (r *Registry) Lapses() int64 { return r.lapses.Load() }
+
+// Trusted fails unless the node's copy of tokens and policies is recent enough to
+// use. A node that has just started waits for its first.
+func (r *Registry) Trusted(ctx context.Context) error {
+	for now() > time.Duration(r.lease.trusted.Load()) {
+		if touch := r.InTouch(); touch.Err() != nil {
+			return context.Cause(touch)
+		} else if !sleep(ctx, 10*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,267 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement/internal/plan"
+	"github.com/sandbar-edge/sandbar/placement/internal/state"
+)
+
+// An Owned is this node's ownership of one sandbox. Its commands are repeated until
+// their outcome is known, so they wait for as long as there is no quorum. One that
+// fails with StaleOwner has had no effect.
+type Owned struct {
+	r      *Registry
+	fence  state.Fence
+	ctx    context.Context
+	end    context.CancelCauseFunc
+	record atomic.Pointer[Record]
+}
+
+// holdings are the sandboxes that are awake here. Only their owner changes their
+// records, so those are exact without asking the leader.
+type holdings struct {
+	tickets atomic.Uint64
+
+	mu    sync.RWMutex
+	awake map[sandbox.Key]*Owned
+	turns map[sandbox.Key]*turn
+}
+
+// A turn makes one sandbox's commands go one at a time.
+type turn struct {
+	sync.Mutex
+	users int
+}
+
+func (h *holdings) takeTurn(key sandbox.Key) (ticket uint64, done func()) {
+	h.mu.Lock()
+	if h.turns == nil {
+		h.turns, h.awake = map[sandbox.Key]*turn{}, map[sandbox.Key]*Owned{}
+	}
+	t := h.turns[key]
+	if t == nil {
+		t = &turn{}
+		h.turns[key] = t
+	}
+	t.users++
+	h.mu.Unlock()
+	t.Lock()
+	return h.tickets.Add(1), func() {
+		t.Unlock()
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if t.users--; t.users == 0 {
+			delete(h.turns, key)
+		}
+	}
+}
+
+func (r *Registry) held(key sandbox.Key) *Owned {
+	r.holdings.mu.RLock()
+	defer r.holdings.mu.RUnlock()
+	if o := r.holdings.awake[key]; o != nil && o.ctx.Err() == nil {
+		return o
+	}
+	return nil
+}
+
+func notMine(key sandbox.Key) error {
+	return sandbox.StaleOwner.Errorf("sandbox %q has another owner now; try again", key.Name)
+}
+
+// validLease waits out a lapse, or the moment between a revocation and the next lease.
+func (r *Registry) validLease(ctx context.Context, key sandbox.Key) (state.Lease, context.Context, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, renewEvery, notMine(key))
+	defer cancel()
+	if err := r.awaitLease(ctx, r.ctx); err != nil {
+		return state.Lease{}, nil, err
+	}
+	lease, owning := r.currentLease()
+	return lease, owning, nil
+}
+
+// Own returns this node's ownership of a sandbox, which may be asleep. It asks the
+// leader unless the sandbox is awake.
+func (r *Registry) Own(ctx context.Context, key sandbox.Key) (*Owned, error) {
+	if o := r.held(key); o != nil {
+		return o, o.Check(ctx)
+	}
+	lease, owning, err := r.validLease(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	record, err := r.Find(ctx, key)
+	if err != nil {
+		return nil, err
+	} else if record == nil || record.Owner != lease.Node || record.Since <= lease.Session || owning.Err() != nil {
+		return nil, notMine(key)
+	}
+	o := &Owned{r: r, fence: record.Fence(), ctx: owning, end: func(error) {}}
+	o.record.Store(record)
+	return o, nil
+}
+
+// Wake records that a sandbox may hold variables from now on, and keeps its record
+// until Release.
+func (r *Registry) Wake(key sandbox.Key) (*Owned, error) {
+	lease, owning, err := r.validLease(r.ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	ticket, done := r.holdings.takeTurn(key)
+	defer done()
+	outcome, err := r.submit(r.ctx, state.Command{Wake: &state.Wake{Key: key, Lease: lease, Ticket: ticket}})
+	if err != nil {
+		return nil, err
+	}
+	o := &Owned{r: r, fence: outcome.Record.Fence()}
+	o.record.Store(r.noteRoute(outcome.Record))
+	o.ctx, o.end = context.WithCancelCause(owning)
+	r.holdings.mu.Lock()
+	defer r.holdings.mu.Unlock()
+	r.holdings.awake[key] = o
+	return o, nil
+}
+
+// Release ends what Wake began.
+func (o *Owned) Release() {
+	h := &o.r.holdings
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if o.end(notMine(o.fence.Key)); h.awake[o.fence.Key] == o {
+		delete(h.awake, o.fence.Key)
+	}
+}
+
+// Record returns the sandbox's record. Its head and replicas may be out of date.
+func (o *Owned) Record() *Record { return o.record.Load() }
+
+// Context ends when this node may no longer act for the sandbox. Work that writes
+// or reaches the network must run under it.
+func (o *Owned) Context() context.Context { return o.ctx }
+
+// Check returns nil if no other node can have owned the sandbox up to now. Call it
+// after a read, and before the answer. While the lease is lapsed, it waits.
+func (o *Owned) Check(ctx context.Context) error { return o.r.awaitLease(ctx, o.ctx) }
+
+// Lease is like Context, but outlasts the sandbox's sleep.
+func (r *Registry) Lease() context.Context {
+	if _, owning := r.currentLease(); owning != nil {
+		return owning
+	}
+	return r.ctx
+}
+
+// settle ends an ownership that a command has shown to be over. An earlier try of
+// the command may then have been applied unseen.
+func (o *Owned) settle(err error) error {
+	stale := errors.Is(err, sandbox.StaleOwner)
+	if stale {
+		o.end(notMine(o.fence.Key))
+	}
+	if errors.Is(err, errUnsure) && (stale || errors.Is(err, errClosed)) {
+		return sandbox.OutcomeUnknown.Errorf("the node lost sandbox %q during the request, which may or may not have had its effect; check before repeating it", o.fence.Name)
+	}
+	return err
+}
+
+// Commit makes root the head in the given place of the sequence, unless the replicas
+// are no longer at version. It returns them as they are.
+func (o *Owned) Commit(sequence uint64, root sandbox.Hash, version uint64) (_ sandbox.Replicas, committed bool, _ error) {
+	head := state.Head{Sequence: sequence, Root: root}
+	outcome, err := o.r.submit(o.r.ctx, state.Command{Commit: &state.Commit{Fence: o.fence, Head: head, Replicas: version}})
+	if errors.Is(err, state.Reseated) {
+		return *outcome.Replicas, false, nil
+	} else if err != nil {
+		return sandbox.Replicas{}, false, o.settle(err)
+	}
+	return *outcome.Replicas, true, nil
+}
+
+func (o *Owned) act(a state.Act) (state.Outcome, error) {
+	ticket, done := o.r.holdings.takeTurn(o.fence.Key)
+	defer done()
+	a.Fence, a.Ticket = o.fence, ticket
+	outcome, err := o.r.submit(o.r.ctx, state.Command{Act: &a})
+	if record := o.r.noteRoute(outcome.Record); record != nil {
+		for _, holder := range []*Owned{o, o.r.held(o.fence.Key)} {
+			if holder != nil && holder.fence == o.fence {
+				holder.record.Store(record)
+			}
+		}
+	}
+	return outcome, o.settle(err)
+}
+
+func (o *Owned) do(a state.Act) error {
+	_, err := o.act(a)
+	return err
+}
+
+// Sleep records that the sandbox holds no variables, and whether any were lost.
+func (o *Owned) Sleep(lost bool, idleSince time.Time) error {
+	return o.do(state.Act{Sleep: &state.Sleep{Lost: lost, IdleSince: idleSince.UTC()}})
+}
+
+// Reset records that its variables were lost.
+func (o *Owned) Reset() error { return o.do(state.Act{Reset: true}) }
+
+// Patch changes the spec.
+func (o *Owned) Patch(patch sandbox.Patch) error { return o.do(state.Act{Patch: &patch}) }
+
+// DropSnapshot forgets a snapshot, if it exists.
+func (o *Owned) DropSnapshot(id string) error { return o.do(state.Act{DropSnapshot: id}) }
+
+// Delete forgets the sandbox.
+func (o *Owned) Delete() error { return o.do(state.Act{Delete: true}) }
+
+// Move gives the sandbox, which must be asleep, to another node.
+func (o *Owned) Move(node string) error { return o.do(state.Act{Move: node}) }
+
+// Snapshot keeps a root under a new ID.
+func (o *Owned) Snapshot(label string, root sandbox.Hash, bytes int64) (sandbox.Snapshot, error) {
+	outcome, err := o.act(state.Act{Snapshot: &state.Saved{Snapshot: sandbox.Snapshot{ID: nonce()[:8], Label: label, Bytes: bytes}, Root: root}})
+	if err != nil {
+		return sandbox.Snapshot{}, err
+	}
+	return outcome.Record.Snapshots[len(outcome.Record.Snapshots)-1].Snapshot, nil
+}
+
+// Fork makes a sandbox whose workspace starts at root.
+func (o *Owned) Fork(name string, root sandbox.Hash) (*Record, error) {
+	outcome, err := o.act(state.Act{Fork: &state.Fork{Name: name, Nonce: nonce(), Root: root}})
+	if err == nil && outcome.Fork == nil {
+		err = sandbox.SandboxNotFound.Errorf("sandbox %q was made, and has since been deleted", name)
+	}
+	return outcome.Fork, err
+}
+
+// Destination returns the ID of the node that the sandbox would move to: the one
+// named, or one in a region, which may be this one. With neither it is another
+// node that has room.
+func (o *Owned) Destination(name, region string) (string, error) {
+	record, self, among := o.Record(), o.r.cfg.Node, plan.Nodes{}
+	for id, n := range o.r.Nodes() {
+		if n.Name == name || n.Region == region || name+region == "" && id != self.ID && !o.r.hint(id).Full {
+			among[id] = n
+		}
+	}
+	if n, here := among[self.ID]; here && n.Serving() {
+		return self.ID, nil
+	}
+	n, err := among.Owner(plan.Want{Spec: record.Spec, Replicas: record.Replicas, Near: self.Region}, o.r.hint)
+	where := map[bool]string{true: "is named", false: "is in region"}[name != ""]
+	switch {
+	case len(among) == 0:
+		err = sandbox.Unplaceable.Errorf("no node %s %.80q; GET /v1/cluster lists them", where, name+region)
+	case errors.Is(err, sandbox.Unplaceable) && record.Spec.Jurisdiction != "" && record.Replicas.Bucket == "":
+		err = sandbox.Unplaceable.Errorf("sandbox %q is bound to jurisdiction %q, and no node there %s %q", record.Name, record.Spec.Jurisdiction, where, name+region)
+	}
+	return n.ID, err
+}

@@ -1,0 +1,169 @@
+package placement
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+)
+
+const (
+	seekEvery = 500 * time.Millisecond
+	// maxSought bounds the lost nodes that one round calls.
+	maxSought = 4
+	// complainEvery paces the log of a node that cannot find its cluster.
+	complainEvery = 10 * time.Second
+)
+
+// seek finds the cluster, and then keeps calling the nodes that gossip has lost.
+func (r *Registry) seek() {
+	if err := r.enter(); err != nil {
+		r.stop(err)
+		return
+	}
+	complained := time.Now()
+	for round := 0; round == 0 || sleep(r.ctx, seekEvery); round++ {
+		r.rememberPeers()
+		known, lost := r.mesh.Addresses(), 0
+		var addresses []string
+		for id, address := range known {
+			if _, answers := r.gossip.Member(id); !answers {
+				if lost++; lost <= maxSought {
+					addresses = append(addresses, address)
+				}
+			}
+		}
+		if round == 0 || lost > 0 || len(known) == 0 {
+			addresses = append(addresses, r.cfg.Join...)
+		}
+		members, refused, err := r.greet(addresses)
+		for _, peer := range members {
+			if _, answers := r.gossip.Member(peer.ID); !answers || round == 0 {
+				r.gossip.Join(peer.ID)
+			}
+		}
+		if refused && lost == len(known) && lost <= maxSought && !r.group.Alone() && !r.lease.everHeld() {
+			r.stop(fmt.Errorf("cannot rejoin the cluster: %w", err))
+		}
+		if _, some := errors.AsType[*mesh.Refusal](err); (some || r.InTouch().Err() != nil) && err != nil && time.Since(complained) > complainEvery {
+			complained = time.Now()
+			r.cfg.Log.Warn("cannot reach some nodes", "error", err)
+		}
+	}
+}
+
+// enter returns once the data directory belongs to a cluster.
+func (r *Registry) enter() error {
+	id := r.identity
+	for started, complained := time.Now(), time.Now(); id.Cluster == ""; {
+		members, refused, err := r.greet(r.cfg.Join)
+		founding := r.cfg.Bootstrap && time.Since(started) >= r.cfg.FoundAfter
+		switch {
+		case len(members) > 0:
+			id.Cluster = members[0].Cluster
+		case refused:
+			return fmt.Errorf("cannot join the cluster: %w", err)
+		case founding && len(r.mesh.Found()) == 0:
+			id.Cluster, id.Founding = nonce(), true
+		default:
+			if time.Since(complained) > complainEvery {
+				complained = time.Now()
+				r.cfg.Log.Warn("waiting for a node of the cluster to answer", "join", r.cfg.Join, "error", err)
+			}
+			select {
+			case peer := <-r.mesh.Found():
+				// So a founder that has lost its disk rejoins, and founds no second cluster.
+				id.Cluster = peer.Cluster
+				r.cfg.Log.Info("a cluster already knows this address, so the node joins that", "caller", peer.ID)
+			case <-time.After(seekEvery / 2):
+			case <-r.ctx.Done():
+				return context.Cause(r.ctx)
+			}
+		}
+		if id.Cluster != "" {
+			id.Peers = r.mesh.Addresses()
+			if err := errors.Join(id.save(r.cfg), r.mesh.Enter(id.Cluster)); err != nil {
+				return err
+			}
+		}
+	}
+	if !id.Founding {
+		return nil
+	}
+	if err := r.group.Found(); err != nil {
+		return err
+	}
+	r.cfg.Log.Info("founded a cluster", "cluster", id.Cluster)
+	id.Founding = false
+	return id.save(r.cfg)
+}
+
+// greet calls every address that the given ones resolve to, and returns the members
+// of a cluster that answered. Refused says that all of them answered with a refusal.
+func (r *Registry) greet(addresses []string) (members []mesh.Peer, refused bool, failures error) {
+	var mu sync.Mutex
+	var all sync.WaitGroup
+	refusals, others := 0, 0
+	note := func(address string, peer mesh.Peer, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", address, err))
+		}
+		switch _, refusal := errors.AsType[*mesh.Refusal](err); {
+		case refusal:
+			refusals++
+		case peer.Process == r.mesh.Self().Process: // every node may be given the same list
+		case err == nil && peer.Cluster != "":
+			members = append(members, peer)
+			fallthrough
+		default:
+			others++
+		}
+	}
+	for _, address := range slices.Compact(slices.Sorted(slices.Values(addresses))) {
+		all.Go(func() {
+			resolved, err := r.mesh.Resolve(r.ctx, address)
+			if err != nil {
+				note(address, mesh.Peer{}, err)
+			}
+			for _, one := range resolved {
+				all.Go(func() {
+					peer, err := r.mesh.Greet(r.ctx, one.String())
+					if err == nil && peer.ID == r.cfg.Node.ID && peer.Process != r.mesh.Self().Process && !r.lease.everHeld() {
+						r.stop(fmt.Errorf("node %q is running at %s, with a copy of this data directory; empty this one, and give it another --name", r.cfg.Node.Name, peer.Address))
+					}
+					note(address, peer, err)
+				})
+			}
+		})
+	}
+	all.Wait()
+	return members, refusals > 0 && others == 0, failures
+}
+
+// rememberPeers lets a node restart whether or not its --join addresses are up. It
+// forgets those that are not in the cluster, once it knows who is.
+func (r *Registry) rememberPeers() {
+	peers := r.mesh.Addresses()
+	if nodes := r.Nodes(); len(nodes) > 0 {
+		for id := range peers {
+			if _, answers := r.gossip.Member(id); nodes[id].ID == "" {
+				if delete(peers, id); !answers && r.Valid() {
+					r.mesh.Forget(id)
+				}
+			}
+		}
+	}
+	if !maps.Equal(peers, r.identity.Peers) {
+		r.identity.Peers = peers
+		if err := r.identity.save(r.cfg); err != nil {
+			r.cfg.Log.Warn("cannot save the other nodes' addresses", "error", err)
+		}
+	}
+}

@@ -1,0 +1,188 @@
+// Package bucket keeps the chunks of stores in an S3 bucket, in packs.
+//
+// A pack is written once, under a new name, and a commit never counts on a chunk
+// being in some earlier pack unless a root reaches it. So writers, readers and any
+// number of sweeps need no lock.
+package bucket
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/url"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+)
+
+// A pack is the magic, an entry for each record, and the records. An entry is a hash,
+// a 4-byte length, and 1 if the chunk refers to others. The name says how many there
+// are, so that one read fetches them all, and starts so that the newest is listed first.
+const (
+	packMagic  = "sandbar bucket pack 1\n"
+	entryBytes = 32 + 4 + 1
+	// PackBytes is where a pack should end.
+	PackBytes = 8 << 20
+	// callTimeout allows a pack about 1 Mbit/s.
+	callTimeout = time.Minute
+)
+
+// A Bucket is a place in a bucket.
+type Bucket struct {
+	client       *minio.Client
+	name, prefix string
+}
+
+// Open checks that it can write, list and delete at a URL such as
+// https://s3.eu-central-1.amazonaws.com/BUCKET/PREFIX.
+func Open(ctx context.Context, address string) (*Bucket, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" || strings.Trim(u.Path, "/") == "" {
+		return nil, errors.New("--bucket takes the form https://ENDPOINT/BUCKET/PREFIX, with or without a prefix, and with no credentials")
+	}
+	b := &Bucket{}
+	b.name, b.prefix, _ = strings.Cut(strings.Trim(u.Path, "/"), "/")
+	b.client, err = minio.New(u.Host, &minio.Options{
+		Secure: u.Scheme == "https", Region: os.Getenv("AWS_REGION"), MaxRetries: 3,
+		Creds: credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}}),
+	})
+	if err == nil {
+		err = b.probe(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the bucket at %s: %w; it must exist, and AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must allow reading, writing, listing and deleting", address, err)
+	}
+	return b, nil
+}
+
+func (b *Bucket) probe(ctx context.Context) error {
+	const store = "_probe"
+	if exists, err := b.client.BucketExists(ctx, b.name); err != nil {
+		return err
+	} else if !exists {
+		return errors.New("there is no such bucket")
+	}
+	p, err := b.put(ctx, store, nil)
+	if err == nil {
+		_, err = b.list(ctx, store)
+	}
+	if err == nil {
+		_, err = b.entries(ctx, p)
+	}
+	if err == nil {
+		err = b.remove(ctx, p)
+	}
+	return err
+}
+
+type pack struct {
+	key   string
+	count int
+	size  int64
+}
+
+type entry struct {
+	hash           sandbox.Hash
+	pack           string
+	offset, length int64
+	hasRefs        bool
+}
+
+// Put writes records as one pack.
+func (b *Bucket) Put(ctx context.Context, store string, records []chunks.Record) error {
+	_, err := b.put(ctx, store, records)
+	return err
+}
+
+func (b *Bucket) put(ctx context.Context, store string, records []chunks.Record) (pack, error) {
+	data := []byte(packMagic)
+	for _, r := range records {
+		data = append(binary.BigEndian.AppendUint32(append(data, r.Hash[:]...), uint32(len(r.Bytes))), 0)
+		if r.HasRefs {
+			data[len(data)-1] = 1
+		}
+	}
+	for _, r := range records {
+		data = append(data, r.Bytes...)
+	}
+	name := fmt.Sprintf("%016x-%s-%d.pack", math.MaxInt64-time.Now().UnixNano(), strings.ToLower(rand.Text()[:16]), len(records))
+	p := pack{path.Join(b.prefix, store, name), len(records), int64(len(data))}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := b.client.PutObject(ctx, b.name, p.key, bytes.NewReader(data), p.size, minio.PutObjectOptions{DisableMultipart: true, SendContentMd5: true, DisableContentSha256: true})
+	return p, err
+}
+
+// list returns a store's packs, newest first.
+func (b *Bucket) list(ctx context.Context, store string) (packs []pack, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: path.Join(b.prefix, store) + "/"}) {
+		if object.Err != nil {
+			return nil, object.Err
+		}
+		stem, isPack := strings.CutSuffix(object.Key, ".pack")
+		if count, err := strconv.ParseUint(stem[strings.LastIndex(stem, "-")+1:], 10, 24); isPack && err == nil {
+			packs = append(packs, pack{object.Key, int(count), object.Size})
+		}
+	}
+	return packs, ctx.Err()
+}
+
+// errGone says that a sweep has replaced a pack.
+var errGone = errors.New("the pack is gone")
+
+func (b *Bucket) read(ctx context.Context, key string, offset, length int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var options minio.GetObjectOptions
+	options.SetRange(offset, offset+length-1)
+	body, _, _, err := minio.Core{Client: b.client}.GetObject(ctx, b.name, key, options)
+	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+		return nil, errGone
+	} else if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	return io.ReadAll(io.LimitReader(body, length))
+}
+
+func (b *Bucket) entries(ctx context.Context, p pack) ([]entry, error) {
+	data, err := b.read(ctx, p.key, 0, int64(len(packMagic)+p.count*entryBytes))
+	if err != nil {
+		return nil, err
+	}
+	return parseEntries(p, data)
+}
+
+func parseEntries(p pack, data []byte) (entries []entry, _ error) {
+	offset := int64(len(data))
+	data, ok := bytes.CutPrefix(data, []byte(packMagic))
+	for ; ok && len(data) >= entryBytes; data = data[entryBytes:] {
+		e := entry{sandbox.Hash(data), p.key, offset, int64(binary.BigEndian.Uint32(data[32:])), data[36] != 0}
+		entries, offset = append(entries, e), offset+e.length
+	}
+	if !ok || len(entries) != p.count || offset != p.size {
+		return nil, sandbox.Corrupt.Errorf("pack %s is damaged, or in a format that this build does not read", p.key)
+	}
+	return entries, nil
+}
+
+func (b *Bucket) remove(ctx context.Context, p pack) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return b.client.RemoveObject(ctx, b.name, p.key, minio.RemoveObjectOptions{})
+}

@@ -1,0 +1,125 @@
+package replicas
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+)
+
+// readAhead is how many chunks one miss may fetch: 4 MiB of a file.
+const readAhead = 16
+
+// A handle is a pin whose chunks also go to the replicas, and come from them.
+type handle struct {
+	*chunks.Pin
+	l        *Link
+	version  uint64 // of the replicas when it was opened
+	released sync.Once
+	// siblings are the refs of the last chunk read that had any.
+	siblings atomic.Pointer[[]sandbox.Hash]
+}
+
+func (l *Link) open(hold ...sandbox.Hash) *handle {
+	pin := l.n.DB.Pin(l.store, hold...)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.handles++
+	return &handle{Pin: pin, l: l, version: l.replicas.Version}
+}
+
+func (h *handle) Another(hold ...sandbox.Hash) chunks.Handle { return h.l.open(hold...) }
+
+func (h *handle) Release() {
+	h.released.Do(func() {
+		l := h.l
+		h.Pin.Release()
+		l.n.Used(l.store)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if h.version != l.replicas.Version {
+			l.oldHandles, l.doubtful = l.oldHandles-1, 2
+		}
+		if l.handles--; l.handles == 0 { // nobody will commit what is left
+			for _, it := range l.outbox {
+				it.synced = true
+			}
+			l.n.unsynced.Add(-int64(l.bytes))
+			l.outbox, l.bytes = nil, 0
+		}
+	})
+}
+
+// Put sends a chunk even if this node has it, since that says nothing of the others.
+func (h *handle) Put(c chunks.Chunk) (sandbox.Hash, error) {
+	if _, alone := h.l.current(); alone {
+		return h.Pin.Put(c)
+	}
+	r := c.Record()
+	err := h.PutRecord(r)
+	if err == nil {
+		h.l.post(r)
+	}
+	return r.Hash, err
+}
+
+func (h *handle) Admit(n int64) error {
+	if err := h.Pin.Admit(n); err != nil {
+		return err
+	} else if err := h.l.Writable(); err != nil {
+		return err
+	}
+	return h.l.throttle()
+}
+
+// Sync lets the replicas sync at the same time as this node.
+func (h *handle) Sync() error {
+	h.l.send()
+	return h.Pin.Sync()
+}
+
+// Get fetches a chunk that this node lacks, or has damaged, and keeps it.
+func (h *handle) Get(hash sandbox.Hash) (chunks.Chunk, error) {
+	c, err := h.Pin.Get(hash)
+	if errors.Is(err, sandbox.Corrupt) {
+		c, err = h.fetch(hash, err)
+	}
+	if len(c.Refs) > 0 {
+		h.siblings.Store(&c.Refs)
+	}
+	return c, err
+}
+
+func (h *handle) fetch(hash sandbox.Hash, lost error) (chunks.Chunk, error) {
+	l, wanted := h.l, []sandbox.Hash{hash}
+	if damaged, _ := h.Has(hash); damaged {
+		l.n.Damaged(l.store)
+	}
+	if siblings := h.siblings.Load(); siblings != nil && slices.Contains(*siblings, hash) {
+		for _, next := range (*siblings)[slices.Index(*siblings, hash):] {
+			if has, _ := h.Has(next); !has && len(wanted) < readAhead && !next.IsZero() && !slices.Contains(wanted, next) {
+				wanted = append(wanted, next)
+			}
+		}
+	}
+	for refreshed := false; ; refreshed = true {
+		replicas, _ := l.current()
+		from := sources{store: l.store, catalog: l.catalog, nodes: slices.Concat(replicas.Nodes, replicas.Former), lane: mesh.Chunks}
+		records, err := l.n.fetch(l.n.ctx, from, wanted)
+		if i := slices.IndexFunc(records, func(r chunks.Record) bool { return r.Hash == hash }); i >= 0 {
+			l.n.keep(l.store, records) // on a full disk the read goes on without
+			return chunks.Parse(hash, records[i].Bytes)
+		}
+		if !refreshed && l.catalog == nil { // the chunk may have moved
+			l.mend()
+		}
+		if now, _ := l.current(); now.Version == replicas.Version {
+			return chunks.Chunk{}, cmp.Or(err, lost)
+		}
+	}
+}

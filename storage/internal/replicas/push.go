@@ -1,0 +1,247 @@
+package replicas
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/storage/internal/bucket"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+)
+
+// On the push service a node sends lists of pushed chunks. The other answers each, in
+// order and once they are synced, with the positions of those that it could not store.
+const pushService = "chunks.push"
+
+type pushed struct {
+	Store string `json:"store"`
+	chunks.Record
+}
+
+const (
+	// Larger records take a pipe of their own, so that no commit queues behind an upload.
+	largeRecord = 32 << 10
+	maxMessage  = 1 << 20
+	// maxBacklog is how far the slowest replica may fall behind before it is left to
+	// catch up later.
+	maxBacklog = 64 << 20
+	// While one message is under way, the next gathers for pushPause.
+	pushPause     = 3 * time.Millisecond
+	answerTimeout = 5 * time.Second
+)
+
+type pipeKey struct {
+	node  string
+	large bool
+}
+
+// A pipe carries the chunks of every store to one node. The network's mutex guards it.
+type pipe struct {
+	queue   []*item
+	flying  [][]*item
+	backlog int
+	changed chan struct{}
+}
+
+func (p *pipe) wake() {
+	select {
+	case p.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (n *Network) pushing() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, p := range n.pipes {
+		if p.backlog > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (n *Network) push(node string, items []*item) {
+	var refused []*item
+	live := n.live(node)
+	n.mu.Lock()
+	for _, it := range items {
+		key := pipeKey{node, len(it.Bytes) > largeRecord}
+		p := n.pipes[key]
+		if !live || n.ctx.Err() != nil || p != nil && p.backlog > maxBacklog {
+			refused = append(refused, it)
+			continue
+		} else if p == nil {
+			p = &pipe{changed: make(chan struct{}, 1)}
+			n.pipes[key] = p
+			n.tasks.Go(func() { n.runPipe(key, p) })
+		}
+		p.queue, p.backlog = append(p.queue, it), p.backlog+len(it.Bytes)
+		p.wake()
+	}
+	n.mu.Unlock()
+	answer(refused, node, nil, false)
+}
+
+// answer tells items what came of them: stored, but for those at some positions.
+func answer(items []*item, by string, failed []int, stored bool) {
+	for i, it := range items {
+		it.answered(by, stored && !slices.Contains(failed, i))
+	}
+}
+
+// runPipe ends when the pipe fails or has been idle, and then gives back what is in it.
+func (n *Network) runPipe(key pipeKey, p *pipe) {
+	ctx, cancel := context.WithCancel(n.ctx)
+	var reader sync.WaitGroup
+	if s, err := n.Mesh.Open(ctx, key.node, mesh.Chunks, pushService); err == nil {
+		reader.Go(func() { n.readAnswers(s, p); cancel() })
+		n.writePipe(ctx, s, p)
+		s.Close()
+	}
+	cancel()
+	reader.Wait()
+	n.mu.Lock()
+	delete(n.pipes, key)
+	left := append(slices.Concat(p.flying...), p.queue...)
+	n.mu.Unlock()
+	answer(left, key.node, nil, false)
+}
+
+func (n *Network) writePipe(ctx context.Context, s *mesh.Stream, p *pipe) {
+	for sent := (time.Time{}); ; {
+		var message []pushed
+		var ripe <-chan time.Time
+		n.mu.Lock()
+		if wait := pushPause - time.Since(sent); len(p.flying) > 0 && wait > 0 && p.backlog < maxMessage {
+			ripe = time.After(wait)
+		} else if len(p.queue) > 0 {
+			for size := 0; len(message) < len(p.queue) && size < maxMessage; size += len(message[len(message)-1].Bytes) {
+				it := p.queue[len(message)]
+				message = append(message, pushed{it.link.store, it.Record})
+			}
+			if len(p.flying) == 0 {
+				s.SetReadDeadline(time.Now().Add(answerTimeout))
+			}
+			p.flying, p.queue = append(p.flying, slices.Clone(p.queue[:len(message)])), slices.Delete(p.queue, 0, len(message))
+		}
+		n.mu.Unlock()
+		if message != nil {
+			if sent = time.Now(); s.Send(message) != nil {
+				return
+			}
+			continue
+		}
+		select {
+		case <-p.changed:
+		case <-ripe:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (n *Network) readAnswers(s *mesh.Stream, p *pipe) {
+	for {
+		var failed []int
+		if s.Receive(&failed) != nil {
+			return
+		}
+		n.mu.Lock()
+		if len(p.flying) == 0 {
+			n.mu.Unlock()
+			return
+		}
+		items := p.flying[0]
+		p.flying = slices.Delete(p.flying, 0, 1)
+		for _, it := range items {
+			p.backlog -= len(it.Bytes)
+		}
+		if len(p.flying) > 0 {
+			s.SetReadDeadline(time.Now().Add(answerTimeout))
+		} else {
+			s.SetReadDeadline(time.Now().Add(time.Hour)) // idle
+			p.wake()
+		}
+		n.mu.Unlock()
+		answer(items, s.Peer, failed, true)
+	}
+}
+
+// servePush stores each message while those before it are being synced.
+func (n *Network) servePush(_ context.Context, s *mesh.Stream) {
+	answers := make(chan func() []int, 64)
+	var answering sync.WaitGroup
+	answering.Go(func() {
+		for wait := range answers {
+			s.Send(wait())
+		}
+	})
+	for {
+		var message []pushed
+		if s.Receive(&message) != nil {
+			break
+		}
+		answers <- n.store(message)
+	}
+	close(answers)
+	answering.Wait()
+}
+
+// store puts chunks, and returns a function that waits until they are synced and
+// gives the positions of those that are not.
+func (n *Network) store(message []pushed) func() []int {
+	pins, bad := map[string]*chunks.Pin{}, make([]bool, len(message))
+	free := n.DB.Free()
+	for i, p := range message {
+		if pins[p.Store] == nil && storeName.MatchString(p.Store) {
+			pins[p.Store] = n.DB.Pin(p.Store)
+		}
+		// Deleting a file writes directories, so those may use part of the reserve.
+		free -= int64(len(p.Bytes))
+		room := free >= 0 || p.HasRefs && free >= -disk.Reserve/4
+		bad[i] = pins[p.Store] == nil || !room || pins[p.Store].PutRecord(p.Record) != nil
+	}
+	var syncs sync.WaitGroup
+	var unsynced sync.Map
+	for store, pin := range pins {
+		syncs.Go(func() {
+			if pin.Sync() != nil {
+				unsynced.Store(store, true)
+			}
+			pin.Release()
+			n.Used(store)
+		})
+	}
+	return func() (failed []int) {
+		syncs.Wait()
+		for i, p := range message {
+			if _, lost := unsynced.Load(p.Store); lost || bad[i] {
+				failed = append(failed, i)
+			}
+		}
+		return failed
+	}
+}
+
+// upload sends items to the bucket, in packs.
+func (n *Network) upload(store string, items []*item) {
+	for len(items) > 0 {
+		var records []chunks.Record
+		for size := 0; len(records) < len(items) && size < bucket.PackBytes+maxMessage; size += len(records[len(records)-1].Bytes) {
+			records = append(records, items[len(records)].Record)
+		}
+		pack := items[:len(records)]
+		items = items[len(records):]
+		n.spawn(func() {
+			err := n.Bucket.Put(n.ctx, store, records)
+			if err != nil && n.ctx.Err() == nil {
+				n.Log.Warn("cannot write to the bucket", "store", store, "error", err)
+			}
+			answer(pack, n.BucketURL, nil, err == nil)
+		})
+	}
+}

@@ -1,0 +1,159 @@
+package replicas
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+)
+
+// On the pins service a node names a store, and the other answers once it is noting
+// what is pinned there. After a second message it answers with all that was.
+const pinsService = "chunks.pins"
+
+var errOwnersChanged = errors.New("one of its sandboxes changed owner")
+
+// roots surveys a store, and adds all that its owners had pinned at any time around the
+// survey. Whatever is committed later is made of those, or of chunks that are sent after
+// this call began. The caller must be noting this node's own pins.
+func (n *Network) roots(ctx context.Context, store string, first sandbox.Survey) (sandbox.Survey, error) {
+	owners := slices.DeleteFunc(slices.Clone(first.Owners), func(id string) bool { return id == n.self })
+	if len(owners) == 0 {
+		return first, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	var noting []*mesh.Stream
+	for _, owner := range owners {
+		s, err := n.Mesh.Open(ctx, owner, mesh.Repair, pinsService)
+		if err != nil {
+			return first, err
+		}
+		defer s.Close()
+		if err := exchange(s, store, new(bool)); err != nil {
+			return first, err
+		}
+		noting = append(noting, s)
+	}
+	survey, err := n.Cluster.Survey(ctx, store)
+	if err != nil {
+		return survey, err
+	} else if slices.ContainsFunc(survey.Owners, func(id string) bool { return id != n.self && !slices.Contains(owners, id) }) {
+		return survey, errOwnersChanged
+	}
+	for _, s := range noting {
+		var pinned []sandbox.Hash
+		if err := exchange(s, true, &pinned); err != nil {
+			return survey, err
+		}
+		survey.Roots = append(survey.Roots, pinned...)
+	}
+	survey.Owners = first.Owners // any of them may have what it pinned
+	return survey, nil
+}
+
+func exchange(s *mesh.Stream, question, answer any) error {
+	s.SetDeadline(time.Now().Add(answerTimeout))
+	if err := s.Send(question); err != nil {
+		return err
+	}
+	return s.Receive(answer)
+}
+
+func (n *Network) servePins(_ context.Context, s *mesh.Stream) {
+	var store string
+	if s.Receive(&store) != nil || !storeName.MatchString(store) {
+		return
+	}
+	note := n.DB.Note(store)
+	defer note.Close()
+	if s.Send(true) == nil && s.Receive(new(bool)) == nil {
+		s.Send(note.Held())
+	}
+}
+
+// Sweep makes this node's copy of a store hold what it should. A replica fetches what it
+// lacks or has damaged; any other node keeps only what it has pinned. A store's bucket is
+// swept too, if this node has it. With chore, the cluster is told afterwards.
+func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (freed int64, err error) {
+	var survey sandbox.Survey
+	freed, err = n.DB.Sweep(ctx, store, func() (_ chunks.Plan, err error) {
+		if survey, err = n.Cluster.Survey(ctx, store); err != nil || !survey.Replicas.Keeps(n.self) {
+			return chunks.Plan{Cache: true}, err
+		}
+		if survey, err = n.roots(ctx, store, survey); err != nil {
+			return chunks.Plan{}, err
+		}
+		plan := chunks.Plan{Roots: survey.Roots, Verify: verify}
+		from := sources{store: store, nodes: slices.Concat(survey.Replicas.Nodes, survey.Replicas.Former, survey.Owners), lane: mesh.Repair}
+		if slices.ContainsFunc(from.nodes, func(id string) bool { return id != n.self }) {
+			plan.Fetch = func(pin *chunks.Pin, hashes []sandbox.Hash) error {
+				records, err := n.gather(ctx, from, pin, hashes)
+				return errors.Join(putAll(pin, records), err)
+			}
+		}
+		return plan, nil
+	})
+	if err == nil && chore {
+		err = n.Cluster.Swept(ctx, store, survey.AsOf, false)
+	}
+	if gone := survey.Replicas.Version == 0; err == nil && n.Bucket != nil && (gone || survey.Replicas.Bucket == n.BucketURL) {
+		if err = n.sweepBucket(ctx, store); err == nil && chore {
+			err = n.Cluster.Swept(ctx, store, survey.AsOf, true)
+		}
+	}
+	return freed, err
+}
+
+// gather returns every one of some chunks, from this node or another, or fails.
+func (n *Network) gather(ctx context.Context, from sources, pin *chunks.Pin, hashes []sandbox.Hash) (records []chunks.Record, err error) {
+	select {
+	case n.repairs <- struct{}{}:
+		defer func() { <-n.repairs }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	local := func() {
+		hashes = slices.DeleteFunc(slices.Clone(hashes), func(h sandbox.Hash) bool {
+			if slices.ContainsFunc(records, func(r chunks.Record) bool { return r.Hash == h }) {
+				return true
+			}
+			r, _, err := pin.Record(h)
+			if err == nil {
+				records = append(records, r)
+			}
+			return err == nil
+		})
+	}
+	if local(); len(hashes) > 0 {
+		var fetched []chunks.Record
+		fetched, err = n.fetch(ctx, from, hashes)
+		records = append(records, fetched...)
+	}
+	if local(); len(hashes) == 0 { // one that was pinned may just have been written
+		return records, nil
+	} else if err == nil {
+		err = chunks.Lost(from.store, hashes[0], errors.New("no node has it"))
+	}
+	return records, err
+}
+
+func (n *Network) sweepBucket(ctx context.Context, store string) error {
+	from := sources{store: store, catalog: n.Bucket.Catalog(store), lane: mesh.Repair}
+	pin := n.DB.Pin(store)
+	defer pin.Release()
+	return from.catalog.Sweep(ctx, func() ([]sandbox.Hash, error) {
+		note := n.DB.Note(store)
+		defer note.Close()
+		survey, err := n.Cluster.Survey(ctx, store)
+		if err == nil {
+			survey, err = n.roots(ctx, store, survey)
+		}
+		from.nodes = survey.Owners
+		return append(survey.Roots, note.Held()...), err
+	}, func(hashes []sandbox.Hash) ([]chunks.Record, error) { return n.gather(ctx, from, pin, hashes) })
+}
