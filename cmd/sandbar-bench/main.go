@@ -1,4 +1,4 @@
-// Command sandbar-bench measures a node that it starts on this machine.
+// Command sandbar-bench measures nodes that it starts on this machine.
 package main
 
 import (
@@ -21,9 +21,9 @@ import (
 var sandbarPath, workerdPath string
 
 func main() {
-	root := &cobra.Command{Use: "sandbar-bench", Short: "Measure a Sandbar node on this machine", SilenceUsage: true}
+	root := &cobra.Command{Use: "sandbar-bench", Short: "Measure Sandbar on this machine", SilenceUsage: true}
 	root.PersistentFlags().StringVar(&sandbarPath, "sandbar", beside("sandbar"), "the sandbar binary")
-	root.AddCommand(isolatesCommand(), densityCommand(), filesCommand(), limitsCommand())
+	root.AddCommand(isolatesCommand(), densityCommand(), filesCommand(), limitsCommand(), clusterCommand())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	if root.ExecuteContext(ctx) != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
 //go:embed workerd/worker.js workerd/config.capnp
@@ -28,12 +29,10 @@ type server struct {
 }
 
 func startServer(ctx context.Context, command func(address, dir string) (*exec.Cmd, error)) (*server, error) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := lab.FreeAddress()
 	if err != nil {
 		return nil, err
 	}
-	address := free.Addr().String()
-	free.Close()
 	s := &server{Client: client.Client{URL: "http://" + address, Token: rand.Text()}}
 	if s.dir, err = os.MkdirTemp("", "sandbar-bench-"); err != nil {
 		return nil, err

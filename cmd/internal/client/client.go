@@ -22,7 +22,7 @@ type Client struct {
 	Token string `json:"token"`
 }
 
-var transport = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 256}}
+var transport = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 1024}}
 
 // CloseIdle closes the connections that are kept for reuse.
 func CloseIdle() { transport.CloseIdleConnections() }

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
+)
+
+// commits has each of 1,000 sandboxes write a small file, again and again, at its owner and
+// then through any node. A sandbox has one write in progress, so each is a commit of its own.
+func (t trio) commits(ctx context.Context) error {
+	const sandboxes, period = 1000, 10 * time.Second
+	name := func(i int) string { return fmt.Sprint("s-", i) }
+	if err := each(sandboxes, 200, func(i int) error { return place(ctx, t.Nodes[i%3], name(i)) }); err != nil {
+		return err
+	}
+	for _, anyNode := range []bool{false, true} {
+		started, counts := time.Now(), make([]int, sandboxes)
+		err := each(sandboxes, sandboxes, func(i int) error {
+			for ; time.Since(started) < period; counts[i]++ {
+				through := t.Nodes[i%3]
+				if anyNode {
+					through = t.Nodes[rand.N(3)]
+				}
+				if err := through.Write(ctx, name(i), "f", strings.NewReader(fmt.Sprint(anyNode, counts[i]))); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		took, total := time.Since(started), 0
+		for _, count := range counts {
+			total += count
+		}
+		if err := errors.Join(err, each(sandboxes, 200, func(i int) error { return holds(ctx, t.Nodes[0], name(i), fmt.Sprint(anyNode, counts[i]-1)) })); err != nil {
+			return err
+		}
+		fmt.Printf("  %.0f commits a second, %s\n", float64(total)/took.Seconds(), map[bool]string{false: "each sent to its owner", true: "each sent to any node"}[anyNode])
+	}
+	return nil
+}
+
+func sleeperName(i int) string { return fmt.Sprintf("user-%08x", uint32(i)*2654435761) }
+
+// create makes the sandboxes numbered from first up to end, and returns how many a second.
+func (t trio) create(ctx context.Context, first, end int) (float64, error) {
+	started := time.Now()
+	err := each(end-first, 600, func(i int) error {
+		response, err := t.Nodes[i%3].Send(ctx, "PUT", client.Sandbox(sleeperName(first+i)), nil)
+		if err != nil {
+			return err
+		} else if io.Copy(io.Discard, response.Body); response.StatusCode != 201 {
+			err = errors.New(response.Status)
+		}
+		return errors.Join(err, response.Body.Close())
+	})
+	return float64(end-first) / time.Since(started).Seconds(), err
+}
+
+func (t trio) names(ctx context.Context) error {
+	rate, err := t.create(ctx, 0, 30_000)
+	if err == nil {
+		fmt.Printf("  %.0f new names a second\n", rate)
+	}
+	return err
+}
+
+// sleeping compares a cluster of many sleeping sandboxes with itself at 10,000.
+func (t trio) sleeping(ctx context.Context) error {
+	t.scale.kills = min(t.scale.kills, 3)
+	if err := t.Nodes[0].JSON(ctx, "PUT", "/v1/namespaces/default", map[string]int{"maxSandboxes": 2 * max(t.scale.sleeping, 10_000)}, nil); err != nil {
+		return err
+	}
+	had := 0
+	for _, count := range []int{10_000, max(t.scale.sleeping, 10_001)} {
+		rate, err := t.create(ctx, had, count)
+		if had = count; err != nil {
+			return err
+		}
+		var lookups timings
+		for i := 0; i < 1000 && err == nil; i++ {
+			err = lookups.measure(func() error {
+				return t.Nodes[i%3].JSON(ctx, "GET", client.Sandbox(sleeperName(rand.N(count))), nil, nil)
+			})
+		}
+		peak := peakMiB(t.Nodes)
+		failovers, failure := t.failover(ctx, true)
+		if err := errors.Join(err, failure); err != nil {
+			return err
+		}
+		fmt.Printf("  %d sandboxes, made at %.0f a second: at most %d MiB in a voter; lookup median %.2f ms, p99 %.2f ms; failover of a leading owner, median %.2f s\n",
+			count, rate, max(peak, peakMiB(t.Nodes)), lookups.quantile(0.5), lookups.quantile(0.99), failovers.quantile(0.5)/1000)
+	}
+	return nil
+}
+
+// peakMiB is the largest resident size that any of the nodes' processes has had.
+func peakMiB(nodes []*lab.Node) (peak uint64) {
+	for _, n := range nodes {
+		if proc, err := procfs.NewProc(n.PID()); err == nil {
+			status, _ := proc.NewStatus()
+			peak = max(peak, status.VmHWM>>20)
+		}
+	}
+	return peak
+}
