@@ -1,12 +1,15 @@
 RUNTIME  := isolates/internal/runtime
 PACKAGES := isolates/testdata/packages
 WORKERD  := cmd/sandbar-bench/workerd
+SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10s
+ROUNDS   ?= 10
+SEED     ?= $(shell date +%s)
 
 # need names a missing program, and how to get it.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
-.PHONY: run build test test-full lint generate bench toolchain
+.PHONY: run build test test-full chaos lint generate bench toolchain namespaces s3
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -16,15 +19,19 @@ build: toolchain
 	@echo "Building; the first time takes a few minutes."
 	CGO_ENABLED=1 go build -o bin/ ./cmd/...
 
-test: toolchain $(PACKAGES)/node_modules
-	go test -race -short ./...
+test: toolchain namespaces s3 $(PACKAGES)/node_modules
+	go test -race -short -timeout 20m ./...
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME.
-test-full: toolchain $(PACKAGES)/node_modules
-	go test -race -timeout 30m ./...
+test-full: toolchain namespaces s3 $(PACKAGES)/node_modules
+	go test -race -timeout 40m ./...
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
 	done
+
+# The fault test, for ROUNDS of about a minute. SEED repeats an earlier run's faults.
+chaos: toolchain namespaces
+	SEED=$(SEED) ROUNDS=$(ROUNDS) go test -v -count=1 -timeout 0 -run '^TestTheHistoryIs' ./cmd/sandbar
 
 lint: toolchain $(RUNTIME)/node_modules
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
@@ -42,10 +49,23 @@ bench: build $(WORKERD)/node_modules
 	bin/sandbar-bench files
 	bin/sandbar-bench limits
 	bin/sandbar-bench density
+	bin/sandbar-bench cluster
 
 toolchain:
 	$(call need,go,install Go 1.26 or later from https://go.dev/dl)
 	$(call need,$(CXX),install a C++ compiler; on Debian or Ubuntu: apt-get install g++)
+
+namespaces: export PATH := $(PATH):/usr/sbin:/sbin
+namespaces:
+	$(call need,ip,the fault test builds its network with it; on Debian or Ubuntu: apt-get install iproute2)
+	$(call need,nsenter,the fault test starts nodes with it; on Debian or Ubuntu: apt-get install util-linux)
+
+# The tests of buckets start SeaweedFS: the one on the PATH, or else conda-forge's.
+s3: $(if $(shell command -v weed),,$(SEAWEED)/bin/weed)
+
+$(SEAWEED)/bin/weed:
+	$(call need,micromamba,it installs SeaweedFS for the tests; get it from https://mamba.readthedocs.io or put SeaweedFS's weed on the PATH)
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(SEAWEED) --override-channels --channel conda-forge seaweedfs
 
 %/node_modules: %/package-lock.json
 	$(call need,npm,install Node.js 20 or later with npm; on Debian or Ubuntu: apt-get install nodejs npm)

@@ -48,9 +48,11 @@ type Config struct {
 	MemoryLimit int64
 	Log         *slog.Logger
 
-	// Tests cut the power through fs, and the network through peerConn.
-	fs       vfs.FS
-	peerConn net.PacketConn
+	// Tests cut the power through fs and the network through peerConn, and need not listen
+	// for a cluster before they found one.
+	fs          vfs.FS
+	peerConn    net.PacketConn
+	foundAtOnce bool
 }
 
 var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)

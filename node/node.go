@@ -141,7 +141,7 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 		Keys: p.keys, Conn: p.conn, Join: cfg.Join, Bootstrap: cfg.Bootstrap, ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
 		FS: cfg.fs, Dir: records, Guard: guard, Log: cfg.Log,
 	}
-	if cfg.ClusterKey != "" {
+	if cfg.ClusterKey != "" && !cfg.foundAtOnce {
 		settings.FoundAfter = foundAfter
 	}
 	if n.registry, err = placement.Open(settings); err != nil {

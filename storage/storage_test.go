@@ -22,6 +22,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/storage/internal/replicas"
 )
@@ -156,8 +157,8 @@ func TestTheSweepErasesOnlyWhatNothingReaches(t *testing.T) {
 
 	must(t, errors.Join(f.Close(), fork.Close(), s.setHead("a", sandbox.Hash{}), s.setHead("fork", sandbox.Hash{})))
 	s.sweepNow()
-	must(t, s.db.Compact(t.Context()))
-	if paths, content := s.packs(); len(paths) > 1 || bytes.Contains(content, forked[:64]) {
+
+	if paths, content := s.packs(); bytes.Contains(content, kept[:64]) || bytes.Contains(content, forked[:64]) {
 		t.Errorf("a deleted family left %v", paths)
 	}
 }
@@ -244,5 +245,39 @@ func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
 	first, second := w.Commit(t.Context()), w.Commit(t.Context())
 	if _, err := read(w, "f"); first != refusal || second != refusal || err != refusal || <-heard != refusal {
 		t.Errorf("%v, %v, %v", first, second, err)
+	}
+}
+
+func TestWhatACrashLeftInACommonPackIsErasedAtTheNextStart(t *testing.T) {
+	s := newShelf(t)
+	w, kept, left := s.open("a"), noise(7, 10_000), noise(8, 100)
+	put(t, w, "kept", kept)
+	_, err := w.Put(t.Context(), "left", bytes.NewReader(left), sandbox.Put{})
+	crashed := &shelf{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{"a": s.head("a")}}
+	must(t, errors.Join(err, os.CopyFS(crashed.dir, os.DirFS(s.dir))))
+	if _, content := crashed.packs(); !bytes.Contains(content, left[:64]) {
+		t.Fatal("the copy has nothing to erase")
+	}
+	crashed.start()
+	rig.Eventually(t, "the erasure", func() bool {
+		crashed.sweepNow() // in case the write was committed before the copy
+		_, content := crashed.packs()
+		return !bytes.Contains(content, left[:64])
+	})
+	if got, err := read(crashed.open("a"), "kept"); !bytes.Equal(got, kept) {
+		t.Error(err)
+	}
+}
+
+func TestErasedSpaceInCommonPacksComesBack(t *testing.T) {
+	s := newShelf(t)
+	w := s.open("a")
+	for i := range 200 {
+		put(t, w, "f", noise(byte(i), 15_000))
+	}
+	s.sweepNow()
+	rig.Eventually(t, "a compaction", func() bool { _, content := s.packs(); return len(content) < 1<<20 })
+	if got, err := read(w, "f"); !bytes.Equal(got, noise(199, 15_000)) {
+		t.Error(err)
 	}
 }

@@ -43,8 +43,7 @@ func noise(n int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{b
 func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	u := newUser(t)
 	cmd := u.shell("mkdir disk; mount -t tmpfs -o size=200m none disk; exec " + dev + " --data disk/data")
-	self := func(id int) []syscall.SysProcIDMap { return []syscall.SysProcIDMap{{HostID: id, Size: 1}} }
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS, UidMappings: self(os.Getuid()), GidMappings: self(os.Getgid())}
+	cmd.SysProcAttr = namespaces(syscall.CLONE_NEWNS)
 	s := u.serve(cmd)
 	upload := func(name string, size int64) int {
 		response, err := s.Open("PUT S/"+name+"/files?path=f", noise(size))

@@ -1,0 +1,75 @@
+package node
+
+import (
+	"io"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/minio/minio-go/v7"
+
+	"github.com/sandbar-edge/sandbar/internal/rig"
+)
+
+func init() {
+	os.Setenv("AWS_ACCESS_KEY_ID", rig.S3Key)
+	os.Setenv("AWS_SECRET_ACCESS_KEY", rig.S3Key)
+}
+
+// inBucket returns how many objects there are, and all that they hold.
+func inBucket(t *testing.T, s3 *rig.S3) (objects int, content string) {
+	for object := range s3.ListObjectsIter(t.Context(), "files", minio.ListObjectsOptions{Recursive: true}) {
+		if body, err := s3.GetObject(t.Context(), "files", object.Key, minio.GetObjectOptions{}); err == nil {
+			data, _ := io.ReadAll(body)
+			body.Close()
+			objects, content = objects+1, content+string(data)
+		}
+	}
+	return objects, content
+}
+
+func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
+	var s3 *rig.S3
+	c := newCluster(t, "eu1 us1 ap1", func(cfg *Config) {
+		if s3 == nil {
+			s3 = rig.StartS3(t)
+		}
+		cfg.Bucket = s3.URL + "/a/prefix"
+	})
+	cfg := config(t.TempDir())
+	cfg.Bucket = s3.URL + "-missing"
+	if _, err := Start(t.Context(), cfg); err == nil || !strings.Contains(err.Error(), "no such bucket") {
+		t.Error(err)
+	}
+
+	large, dropped := noise(7, 20<<20), noise(8, 1000)
+	c[0].place("a", dropped)
+	snapshot := c[0].Do(201, "POST S/a/snapshots", "{}").Get("id")
+	c[0].Do(204, "PUT S/a/files?path=f", large)
+	c[0].Do(200, "GET S/a", "").Has("copies", "1")
+	if _, content := inBucket(t, s3); c[1].stores(large) || !strings.Contains(content, large[:64]) || !strings.Contains(content, dropped[:64]) {
+		t.Error("the files are on another node, or not in the bucket")
+	}
+	c[0].Do(204, "DELETE S/a/snapshots/"+snapshot, "")
+	rig.Eventually(t, "the snapshot to be erased", func() bool { _, content := inBucket(t, s3); return !strings.Contains(content, dropped[:64]) })
+
+	kept := forkWhile(t, c, func() {})
+	plain := c.another(t, "sa1").start()
+	plain.Do(409, "POST S/a/move", `{"node": "sa1"}`).Has("code", "unplaceable")
+	c[0].kill()
+	plain.holds("a", large)
+	c[1].holdsForks(kept)
+
+	if !testing.Short() {
+		s3.Process.Signal(syscall.SIGSTOP)
+		plain.Do(503, "PUT S/a/files?path=f", "refused").Has("code", "unavailable")
+		s3.Process.Signal(syscall.SIGCONT)
+		plain.holds("a", large)
+	}
+	rig.Eventually(t, "every sandbox to be deleted", func() bool {
+		name := c[2].Do(200, "GET /v1/sandboxes", "").Get("sandboxes.0.name")
+		return name == "<nil>" || c[2].Do(204, "DELETE S/"+name, "").Status == 0
+	})
+	rig.Eventually(t, "the bucket to empty", func() bool { _, content := inBucket(t, s3); return len(content) < 1000 })
+}

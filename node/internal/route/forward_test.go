@@ -1,0 +1,115 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+	"nhooyr.io/websocket" //lint:ignore SA1019 its import path is marked deprecated
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/rig"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type doer func(context.Context, io.Reader, op.Emit) error
+
+func (do doer) Do(ctx context.Context, _ op.Request, body io.Reader, emit op.Emit) error {
+	return do(ctx, body, emit)
+}
+
+// ownerDoing returns the way to another node, which carries out every request with do.
+func ownerDoing(t *testing.T, do doer) owner {
+	key := mesh.NewKey()
+	open := func(id string) *mesh.Mesh {
+		port := rig.NewPort(t)
+		m, err := mesh.Open(mesh.Config{Self: mesh.Peer{ID: id, Cluster: "c", Address: port.LocalAddr().String()}, Keys: []mesh.Key{key}, Conn: port, Log: slog.Default()})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { m.Close() })
+		return m
+	}
+	here, there := open("here"), open("there")
+	here.Learn("there", there.Self().Address)
+	serve(there, do)
+	return owner{here, "there", t.Context(), t.Context()}
+}
+
+func TestAWebSocketIsCarriedBothWaysUntilItsClientLeaves(t *testing.T) {
+	ended := make(chan error, 1)
+	to := ownerDoing(t, func(ctx context.Context, body io.Reader, emit op.Emit) error {
+		io.WriteString(emit, "hello") // before the client has said anything
+		io.Copy(emit, body)
+		<-ctx.Done()
+		ended <- context.Cause(ctx)
+		return nil
+	})
+	door := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ws, _ := websocket.Accept(w, r, nil)
+		defer ws.CloseNow()
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		frames, feed := io.Pipe()
+		conn := websocket.NetConn(ctx, ws, websocket.MessageBinary)
+		go func() { io.Copy(feed, conn); feed.Close(); cancel() }()
+		to.forward(ctx, op.Request{Duplex: true}, &body{rest: frames}, func(e op.Event) error { _, err := conn.Write(e.Data); return err })
+	}))
+	defer door.Close()
+
+	ws, _, err := websocket.Dial(t.Context(), door.URL, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	conn := websocket.NetConn(t.Context(), ws, websocket.MessageBinary)
+	for i, want := range []string{"hello", "a", "\x00\xff", strings.Repeat("large", 100_000)} {
+		if i > 0 {
+			go conn.Write([]byte(want))
+		}
+		got := make([]byte, len(want))
+		if _, err := io.ReadFull(conn, got); string(got) != want {
+			t.Fatalf("message %d: %.20q, %v", i, got, err)
+		}
+	}
+	conn.Close()
+	if err := <-ended; err != context.Canceled {
+		t.Error(err)
+	}
+}
+
+func TestABodyIsKeptForAnotherNodeUntilAnOwnerAsksForIt(t *testing.T) {
+	refusing := ownerDoing(t, func(context.Context, io.Reader, op.Emit) error { return sandbox.StaleOwner.Errorf("not mine") })
+	taking := ownerDoing(t, func(_ context.Context, body io.Reader, emit op.Emit) error {
+		all, err := io.ReadAll(body)
+		emit.Write(all)
+		return err
+	})
+	for _, size := range []int{0, maxHead - 1, maxHead, 5 * maxHead} {
+		want, got := strings.Repeat("0123456789", size)[:size], ""
+		b := &body{rest: strings.NewReader(want)}
+		if err := refusing.forward(t.Context(), op.Request{}, b, nil); !errors.Is(err, sandbox.StaleOwner) || b.spent {
+			t.Fatal(size, err)
+		}
+		if err := taking.forward(t.Context(), op.Request{}, b, func(e op.Event) error { got += string(e.Data); return nil }); err != nil || got != want {
+			t.Error(size, len(got), err)
+		}
+	}
+
+	cut, broken := io.Pipe()
+	go func() {
+		broken.Write(make([]byte, 2*maxHead))
+		broken.CloseWithError(sandbox.Invalid.Errorf("cut off"))
+	}()
+	if err := taking.forward(t.Context(), op.Request{}, &body{rest: cut}, func(op.Event) error { return nil }); !errors.Is(err, sandbox.Invalid) {
+		t.Errorf("a body that broke off ended as %v", err)
+	}
+}

@@ -1,0 +1,179 @@
+package placement
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/quic-go/quic-go/testutils/simnet"
+	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/rig"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement/internal/state"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A world is registries on a simulated network, with 10 ms between any two.
+type world struct {
+	t     *testing.T
+	key   mesh.Key
+	net   simnet.Simnet
+	fs    vfs.FS
+	dir   string
+	hosts int
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{t: t, key: mesh.NewKey(), fs: vfs.NewMem(), dir: t.TempDir()}
+	w.net.Router = &simnet.PerfectRouter{}
+	t.Cleanup(func() { w.net.Close() })
+	return w
+}
+
+// start starts a node, at a new address each time. Its log is in memory.
+func (w *world) start(name, region string, join ...*Registry) *Registry {
+	w.hosts++
+	address := &net.UDPAddr{IP: net.IPv4(10, 0, 0, byte(w.hosts)), Port: 7071}
+	conn := w.net.NewEndpoint(address, simnet.NodeBiDiLinkSettings{Latency: 5 * time.Millisecond})
+	cfg := Config{
+		Node: Node{Name: name, Region: region, Address: address.String()}, Keys: []mesh.Key{w.key}, Conn: conn, Bootstrap: len(join) == 0, ReplaceAfter: time.Hour,
+		FS: w.fs, Dir: w.dir + "/" + name, Guard: disk.NewGuard(w.fs, "/"), Log: slog.New(slog.DiscardHandler),
+	}
+	for _, other := range join {
+		cfg.Join = append(cfg.Join, other.Self().Address)
+	}
+	r, err := Open(cfg)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	r.Start()
+	r.SetLoad(Load{CapacityMB: 1})
+	w.t.Cleanup(func() { w.stop(r) })
+	return r
+}
+
+func (w *world) stop(r *Registry) {
+	if r.Context().Err() == nil {
+		r.Close()
+	}
+}
+
+func (w *world) voters(r *Registry) (names []string) {
+	for _, m := range r.Cluster(w.t.Context()).Nodes {
+		if m.Voter {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
+func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
+	const regions, each = 5, 200
+	count := 50
+	if testing.Short() {
+		count = 15
+	}
+	w := newWorld(t)
+	all := []*Registry{w.start("n0", "r0")}
+	for i := 1; i < count; i++ {
+		all = append(all, w.start(fmt.Sprint("n", i), fmt.Sprint("r", i%regions), all[i/2]))
+	}
+	rig.Eventually(t, "every node to know every other, by Raft and by gossip", func() bool {
+		for _, r := range all {
+			for _, other := range all {
+				if member, _ := r.gossip.Member(other.Self().ID); member.Load.CapacityMB == 0 || !r.Node(other.Self().ID).Live || !r.Serving() {
+					return false
+				}
+			}
+		}
+		return true
+	})
+	rig.Eventually(t, "a voter in each region", func() bool {
+		voting := map[string]int{}
+		for _, m := range all[0].Cluster(t.Context()).Nodes {
+			if m.Voter {
+				voting[m.Region]++
+			}
+		}
+		return slices.Equal(slices.Collect(maps.Values(voting)), []int{1, 1, 1, 1, 1})
+	})
+
+	records := make([]*Record, count*each)
+	var creating errgroup.Group
+	creating.SetLimit(100)
+	for i := range records {
+		creating.Go(func() (err error) {
+			records[i], _, err = all[i%count].Create(t.Context(), sandbox.Key{Name: fmt.Sprint(i)}, sandbox.Spec{}, nil)
+			return err
+		})
+	}
+	if err := creating.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	owned, held := map[string]int{}, map[string]int{}
+	for i, record := range records {
+		spans := map[string]bool{}
+		for _, id := range record.Replicas.Nodes {
+			held[id], spans[all[0].Node(id).Region] = held[id]+1, true
+		}
+		if owned[record.Owner]++; len(spans) != 3 || all[0].Node(record.Owner).Region != all[i%count].Self().Region {
+			t.Fatalf("%+v", record)
+		}
+	}
+	for what, shares := range map[string]map[string]int{"sandboxes": owned, "replicas": held} {
+		counts := slices.Sorted(maps.Values(shares))
+		if t.Logf("%s on each of %d nodes: %d to %d", what, count, counts[0], counts[len(counts)-1]); len(counts) != count || counts[count-1] > counts[0]*3/2 {
+			t.Errorf("%s are spread as %v", what, counts)
+		}
+	}
+}
+
+func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.T) {
+	w := newWorld(t)
+	one := w.start("one", "a")
+	for i := range 20 {
+		if _, _, err := one.Create(t.Context(), sandbox.Key{Name: fmt.Sprint(i)}, sandbox.Spec{}, nil); err != nil {
+			t.Fatal(err)
+		}
+	}
+	settings := one.group.ReloadableConfig()
+	settings.TrailingLogs = 1
+	if one.group.ReloadConfig(settings) != nil || one.group.Snapshot().Error() != nil {
+		t.Fatal("no snapshot was taken")
+	}
+	two, three, four := w.start("two", "b", one), w.start("three", "c", one), w.start("four", "a", one)
+	rig.Eventually(t, "a voter in each region", func() bool { return strings.Join(w.voters(one), " ") == "one three two" })
+
+	w.stop(one)
+	rig.Eventually(t, "the founder's removal", func() bool { return four.Remove(t.Context(), "one", true, nil) == nil })
+	rig.Eventually(t, "its replacement", func() bool { return strings.Join(w.voters(four), " ") == "four three two" })
+
+	// No quorum is left to record where anyone is.
+	w.stop(two)
+	w.stop(three)
+	two = w.start("two", "b", one)
+	rig.Eventually(t, "a quorum", two.Serving)
+	for _, r := range []*Registry{two, four} {
+		r.group.Read(func(s *state.State) {
+			if s.Sandboxes() != 20 {
+				t.Errorf("%s has %d sandboxes", r.Self().Name, s.Sandboxes())
+			}
+		})
+	}
+	one = w.start("one", "a", four)
+	if err := one.Ready(t.Context()); err == nil || !strings.Contains(err.Error(), "was removed") {
+		t.Errorf("the removed node: %v", err)
+	}
+	one.Close()
+}

@@ -1,0 +1,299 @@
+package state
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+type script struct {
+	*State
+	t      *testing.T
+	now    time.Time
+	leases map[string]Lease
+}
+
+// newScript has a node of each name, which is also its ID.
+func newScript(t *testing.T, nodes ...string) *script {
+	s := &script{New(), t, time.Unix(1e9, 0).UTC(), map[string]Lease{}}
+	for _, name := range nodes {
+		s.join(Node{ID: name, Name: name}, nil)
+	}
+	return s
+}
+
+func (s *script) do(c Command, want error) Outcome {
+	s.t.Helper()
+	outcome := s.Apply(c, s.now)
+	if !errors.Is(outcome.Error(), want) {
+		s.t.Fatalf("command %d: %v, want %v", s.Clock, outcome.Error(), want)
+	}
+	return outcome
+}
+
+func (s *script) join(n Node, want error) {
+	s.t.Helper()
+	n.Nonce = fmt.Sprint(s.Clock)
+	if outcome := s.do(Command{Join: &Join{Node: n}}, want); want == nil {
+		s.leases[n.ID] = Lease{Node: n.ID, Session: outcome.Session}
+	}
+}
+
+func (s *script) revoke(node string) {
+	s.do(Command{End: &Lease{node, s.leases[node].Session, s.Renewals[node]}}, nil)
+}
+
+var key = sandbox.Key{Namespace: "n", Name: "a"}
+
+// awake makes sandbox "a" on a node, and wakes it.
+func (s *script) awake(owner string, replicas ...string) Fence {
+	s.do(Command{Create: &Create{Key: key, Nonce: "x", Owner: owner, Replicas: sandbox.Replicas{Nodes: replicas}}}, nil)
+	return s.do(Command{Wake: &Wake{key, s.leases[owner], 1}}, nil).Record.Fence()
+}
+
+func commit(f Fence, sequence uint64, root byte, version uint64) Command {
+	return Command{Commit: &Commit{f, Head{sequence, sandbox.Hash{root}}, version}}
+}
+
+func TestCommitsApplyOnlyInSequenceAndUnderThePresentEpoch(t *testing.T) {
+	s := newScript(t, "one", "two")
+	old := s.awake("one", "one")
+	s.do(commit(old, 1, 1, 1), nil)
+	s.do(commit(old, 1, 2, 1), sandbox.StaleOwner)
+	s.do(commit(old, 3, 2, 1), sandbox.StaleOwner)
+	if got := s.do(Command{Claim: &Claim{key, "two"}}, nil).Record; got.Owner != "one" {
+		t.Fatal("a sandbox was taken from a node with a lease")
+	}
+
+	s.revoke("one")
+	s.do(commit(old, 2, 2, 1), sandbox.StaleOwner) // before anyone else has it
+	s.do(commit(old, 1, 1, 1), nil)                // a retry learns that it was applied
+	s.join(Node{ID: "one", Name: "one"}, nil)
+	s.do(Command{Wake: &Wake{key, s.leases["one"], 2}}, sandbox.StaleOwner)
+	now := s.do(Command{Claim: &Claim{key, "two"}}, nil).Record
+	s.do(commit(old, 2, 2, 1), sandbox.StaleOwner)
+	if now.Owner != "two" || now.Head.Root != (sandbox.Hash{1}) || now.Epoch != 2 || now.Generation != 2 || now.Awake {
+		t.Errorf("%+v", now)
+	}
+	s.do(Command{Act: &Act{Fence: now.Fence(), Ticket: 1, Delete: true}}, nil)
+	if again := s.awake("one", "one"); again.ID == old.ID || again.Epoch != old.Epoch {
+		t.Errorf("%+v", again)
+	}
+	s.do(commit(old, 1, 3, 1), sandbox.StaleOwner)
+}
+
+func TestARevocationFailsIfTheLeaseWasRenewedSince(t *testing.T) {
+	s := newScript(t, "one")
+	seen := Lease{"one", s.leases["one"].Session, s.Renewals["one"]}
+	s.do(Command{Renew: new(s.leases["one"])}, nil)
+	s.do(Command{End: &seen}, nil)
+	s.do(Command{Renew: new(s.leases["one"])}, nil)
+	s.revoke("one")
+	s.do(Command{Renew: new(s.leases["one"])}, LeaseEnded)
+}
+
+func TestARetryIsAppliedOnceAndADelayedCopyNotAtAll(t *testing.T) {
+	s := newScript(t, "one")
+	f := s.awake("one", "one")
+	snapshot, fork := Command{Act: &Act{Fence: f, Ticket: 2, Snapshot: &Saved{}}}, Command{Act: &Act{Fence: f, Ticket: 3, Fork: &Fork{Name: "b"}}}
+	sleep := Command{Act: &Act{Fence: f, Ticket: 4, Sleep: &Sleep{Lost: true}}}
+	for _, c := range []Command{snapshot, snapshot, fork, fork, sleep, sleep, {Wake: &Wake{key, s.leases["one"], 5}}} {
+		s.do(c, nil)
+	}
+	s.do(sleep, sandbox.StaleOwner)
+	if r := s.Record(key); len(r.Snapshots) != 1 || r.Generation != 2 || !r.Awake || s.Sandboxes() != 2 {
+		t.Errorf("%+v", r)
+	}
+}
+
+func TestWhoMayJoin(t *testing.T) {
+	s := newScript(t, "one", "two")
+	s.awake("one", "one")
+	s.join(Node{ID: "twin", Name: "two"}, NameInUse)
+	s.revoke("two")
+	s.join(Node{ID: "wiped", Name: "two", Jurisdiction: "eu"}, nil)
+	s.join(Node{ID: "two", Name: "two"}, Barred)
+	s.revoke("wiped")
+	s.join(Node{ID: "wiped", Name: "two", Jurisdiction: "us"}, Barred)
+
+	s.do(Command{Remove: &Remove{Name: "one", Force: true}}, sandbox.NodeBusy)
+	s.revoke("one")
+	s.join(Node{ID: "empty", Name: "one"}, Barred) // it had the only copy
+	s.do(Command{Remove: &Remove{Name: "one"}}, sandbox.NodeBusy)
+	s.do(Command{Remove: &Remove{Name: "one", Force: true}}, nil)
+	s.join(Node{ID: "empty", Name: "one"}, nil)
+}
+
+func TestADrainingNodeLetsGoOfEachSandboxAsItSleeps(t *testing.T) {
+	s := newScript(t, "one")
+	f := s.awake("one", "one")
+	s.do(Command{Drain: &Drain{Name: "one"}}, sandbox.NodeBusy)
+	s.join(Node{ID: "two", Name: "two"}, nil)
+	s.do(Command{Drain: &Drain{Name: "one"}}, nil)
+	s.do(commit(f, 1, 1, 1), nil)
+	s.do(Command{Act: &Act{Fence: f, Ticket: 2, Sleep: &Sleep{}}}, nil)
+	s.do(Command{Drain: &Drain{Name: "one", Cancel: true}}, nil)
+	if r := s.Record(key); r.Owned() || r.Epoch != 2 || r.Generation != 1 || s.Awake["one"] != 0 {
+		t.Errorf("%+v", r)
+	}
+}
+
+func TestAFormerReplicaIsKeptUntilItsSuccessorHasEverything(t *testing.T) {
+	s := newScript(t, "a", "b", "c", "d")
+	f := s.awake("a", "a", "b", "c")
+	s.do(commit(f, 1, 1, 1), nil)
+	early := s.Clock
+	s.do(Command{Reseat: &Reseat{Store: f.ID, Version: 1, Nodes: []string{"a", "b", "d"}}}, nil)
+	s.do(commit(f, 2, 2, 1), Reseated)
+	s.do(commit(f, 2, 2, 2), nil)
+	expect := func(want string) {
+		t.Helper()
+		r := s.Record(key).Replicas
+		if got := fmt.Sprint(r.Nodes, r.Behind, r.Former, len(s.Chores["c"]), len(s.Chores["d"])); got != want {
+			t.Errorf("%s, want %s", got, want)
+		}
+	}
+	s.do(Command{Done: &Report{f.ID, "d", early}}, nil)
+	expect("[a b d] [d] [c] 0 1")
+	s.do(Command{Done: &Report{f.ID, "d", s.Clock}}, nil)
+	expect("[a b d] [] [] 1 0")
+	s.do(Command{Behind: &Report{Store: f.ID, Node: "d"}}, nil)
+	expect("[a b d] [d] [] 1 1")
+}
+
+func TestAnIdempotencyKeyIsHeldForItsRequestUntilItExpires(t *testing.T) {
+	s := newScript(t, "one")
+	take := func(nonce string, request byte, want error) string {
+		held := s.do(Command{TakeKey: &Keyed{Nonce: nonce, Request: sandbox.Hash{request}}}, want).Keyed
+		if held == nil {
+			return ""
+		}
+		return held.Nonce
+	}
+	got := []string{take("a", 1, nil), take("b", 1, nil), take("c", 2, sandbox.KeyReused)}
+	s.do(Command{FreeKey: &Keyed{Nonce: "b"}}, nil)
+	got = append(got, take("d", 1, nil))
+	s.do(Command{FreeKey: &Keyed{Nonce: "a"}}, nil)
+	s.now = s.now.Add(keyLife / 2)
+	got = append(got, take("e", 2, nil))
+	s.now = s.now.Add(keyLife/2 + time.Second)
+	got = append(got, take("f", 2, nil))
+	s.now = s.now.Add(keyLife)
+	if got := strings.Join(append(got, take("g", 3, nil)), ","); got != "a,a,,a,e,e,g" || len(s.keys.queue) != 1 {
+		t.Error(got)
+	}
+}
+
+func TestOnlyExpiredSleepersAreFound(t *testing.T) {
+	s := newScript(t, "one")
+	for name, spec := range map[string]sandbox.Spec{"kept": {}, "due": {DeleteAfter: "1s", Env: map[string]string{"deleteAfter": "never"}}, "later": {DeleteAfter: "1h"}} {
+		s.do(Command{Create: &Create{Key: sandbox.Key{Namespace: name, Name: name}, Spec: spec, Owner: "one"}}, nil)
+	}
+	if found := s.Find(Query{Expired: s.now.Add(time.Minute), Limit: 9}).Records; len(found) != 1 || found[0].Name != "due" {
+		t.Errorf("%+v", found)
+	}
+	if kept := s.row(sandbox.Key{Namespace: "kept", Name: "kept"}); (Query{Expired: s.now}).matches(kept) {
+		t.Error("a spec that never expires is decoded to find that out")
+	}
+}
+
+// randomCommand is most often one that succeeds.
+func randomCommand(rng *rand.Rand, s *State) Command {
+	pick := func(options ...string) string { return options[rng.IntN(len(options))] }
+	node, key := pick("p", "q", "r", "s"), sandbox.Key{Namespace: pick("m", "n"), Name: pick("a", "b", "c", "d")}
+	r, nonce, hash := s.Record(key), fmt.Sprint("n", s.Clock, "x"), sandbox.Hash{byte(rng.IntN(9))}
+	if r == nil {
+		return Command{Create: &Create{Key: key, Nonce: nonce, Owner: node, Spec: sandbox.Spec{Labels: map[string]string{"k": pick("x", "y")}}, Replicas: sandbox.Replicas{Nodes: []string{node}}}}
+	}
+	act := func(a Act) Command { a.Fence, a.Ticket = r.Fence(), s.Clock; return Command{Act: &a} }
+	if !r.Owned() {
+		act = func(Act) Command { return Command{Claim: &Claim{key, node}} }
+	}
+	commands := []Command{
+		{Join: &Join{Node: Node{ID: node, Name: node, Nonce: nonce}}}, {End: &Lease{node, s.Nodes[node].Session, s.Renewals[node]}},
+		{Drain: &Drain{node, rng.IntN(4) > 0}}, {Claim: &Claim{key, node}}, {Wake: &Wake{key, Lease{Node: r.Owner, Session: s.Nodes[r.Owner].Session}, s.Clock}},
+		commit(r.Fence(), r.Head.Sequence+1, hash[0], r.Replicas.Version), {TakeKey: &Keyed{Hash: hash, Nonce: nonce}},
+		act(Act{Sleep: &Sleep{}}), act(Act{Snapshot: &Saved{Root: hash}}), act(Act{Fork: &Fork{pick("a", "b", "c", "d"), nonce, hash}}), act(Act{Move: node}), act(Act{Delete: true}),
+		{Reseat: &Reseat{r.Store, r.Replicas.Version, []string{node, pick("p", "q")}, true}}, {Behind: &Report{Store: r.Store, Node: node}}, {Done: &Report{r.Store, node, s.Clock}},
+		{Share: &Change{AddToken: &AddToken{hash, Token{ID: nonce}}}}, {Share: &Change{RevokeToken: hash}},
+	}
+	return commands[rng.IntN(len(commands))]
+}
+
+func describe(s *State) string {
+	all := []any{s, s.Groups(), s.keys.queue, s.counts}
+	for _, namespace := range []string{"m", "n"} {
+		for _, r := range s.Find(Query{From: sandbox.Key{Namespace: namespace}, Limit: 99}).Records {
+			survey := s.Survey(r.Store)
+			slices.SortFunc(survey.Roots, func(a, b sandbox.Hash) int { return bytes.Compare(a[:], b[:]) })
+			slices.Sort(survey.Owners)
+			all = append(all, r, survey)
+		}
+	}
+	text, _ := json.Marshal(all)
+	return string(text)
+}
+
+// One state takes commands as they are. The other takes them encoded, and is now and then
+// replaced by its own snapshot. A follower takes the first's changes.
+func TestEveryVoterAndFollowerReachesTheSameState(t *testing.T) {
+	for seed := range uint64(10) {
+		rng, a, b, follower := rand.New(rand.NewPCG(seed, 0)), newScript(t, "p", "q"), newScript(t, "p", "q"), NewShared()
+		epochs := map[string]uint64{}
+		for step := range 400 {
+			if step%40 == 0 {
+				var saved bytes.Buffer
+				write := b.Freeze()
+				b.Apply(randomCommand(rng, b.State), b.now) // which the snapshot must not see
+				err := write(&saved)
+				if b.State, _ = Read(&saved); b.State == nil {
+					t.Fatal("the snapshot cannot be read", err)
+				}
+			}
+			c, decoded := randomCommand(rng, a.State), Command{}
+			data, _ := codec.Marshal(c)
+			codec.Unmarshal(data, &decoded)
+			outcome := a.Apply(c, a.now)
+			if b.Apply(decoded, b.now); describe(a.State) != describe(b.State) {
+				t.Fatalf("seed %d, step %d:\n%s\n%s", seed, step, describe(a.State), describe(b.State))
+			}
+			if r := outcome.Record; r != nil && r.Epoch < epochs[r.ID] {
+				t.Fatalf("seed %d, step %d: the epoch fell", seed, step)
+			} else if r != nil {
+				epochs[r.ID] = r.Epoch
+			}
+		}
+		for _, change := range a.Since(0).Changes {
+			follower.Take(change)
+		}
+		if fmt.Sprint(follower) != fmt.Sprint(a.Shared) || fmt.Sprint(*b.Since(0).Whole) != fmt.Sprint(a.Shared) {
+			t.Errorf("seed %d: a follower has %v", seed, follower)
+		}
+	}
+}
+
+func FuzzASnapshotIsReadOrRefused(f *testing.F) {
+	s := newScript(nil)
+	for rng := rand.New(rand.NewPCG(1, 0)); s.Clock < 60; {
+		s.Apply(Command{Join: &Join{Node: Node{ID: "p", Name: "p"}}}, s.now)
+		s.Apply(randomCommand(rng, s.State), s.now)
+	}
+	var saved bytes.Buffer
+	s.Freeze()(&saved)
+	f.Add(saved.Bytes())
+	f.Add(append([]byte{Version + 1}, saved.Bytes()[1:]...))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if _, err := Read(bytes.NewReader(data)); err == nil && data[0] == Version+1 {
+			t.Error("a newer format was read")
+		}
+	})
+}
