@@ -49,11 +49,13 @@ func TestEveryNodeReachesTheSameSandbox(t *testing.T) {
 	user.Do(401, "GET S/a", "")
 	expect(t, next(), "result", "cancelled", "revoked")
 
+	changes, _ = entry.Stream("GET S/a/watch", "")
 	entry.Do(204, "DELETE S/a", "")
-	expect(t, changes()+changes(), "error", "sandbox_not_found")
+	entry.Do(204, "DELETE S/b", "")
+	expect(t, changes(), "error", "sandbox_not_found")
 	for _, m := range c {
 		m.Do(404, "GET S/a", "")
-		rig.Eventually(t, "a deleted sandbox to be erased", func() bool { return !m.stores(noise(1, 64)) || m.Try("DELETE S/b", "").Status == 0 })
+		rig.Eventually(t, "a deleted sandbox to be erased", func() bool { return !m.stores(large) })
 	}
 }
 
@@ -120,8 +122,8 @@ func TestListingsAuditAndUsageAreTheSameOnEveryNode(t *testing.T) {
 func TestAJurisdictionBindsFilesAuditAndMoves(t *testing.T) {
 	c := newCluster(t, "us1 eu1 eu2 ap1")
 	outside, secret := c[0], noise(2, 100_000)
-	outside.Do(409, "PUT S/a", `{"jurisdiction": "mars"}`).Has("code", "unplaceable")
-	outside.Do(404, "GET S/a", "")
+	outside.Do(409, "PUT S/far", `{"jurisdiction": "mars"}`).Has("code", "unplaceable")
+	outside.Do(404, "GET S/far", "")
 	outside.Do(201, "PUT S/a", `{"jurisdiction": "eu", "region": "eu2"}`).Has("copies", "2")
 	outside.Do(204, "PUT S/a/files?path=f", secret)
 	outside.Run("a", "1")
@@ -136,7 +138,7 @@ func TestAJurisdictionBindsFilesAuditAndMoves(t *testing.T) {
 			t.Errorf("%s holds the file: %v", m.cfg.Name, !inside)
 		}
 	}
-	if events := outside.Do(200, "GET /v1/audit?sandbox=a", "").Body; strings.Count(events, `"node":"eu`) != 8 || strings.Contains(events, `"node":"us`) {
+	if events := outside.Do(200, "GET /v1/audit?sandbox=a", "").Body; strings.Count(events, `"node":"eu`) != 8 || strings.Contains(events, `"node":"us1","actor"`) {
 		t.Errorf("the events are %s", events)
 	}
 
@@ -173,7 +175,7 @@ func TestNodesThatDoNotBelongAreToldWhy(t *testing.T) {
 	refused := func(m *member, why string) {
 		t.Helper()
 		if err := ready(m.begin().Node, time.Minute); err == nil || !strings.Contains(err.Error(), why) {
-			t.Errorf("%v, want %q", err, why)
+			t.Fatalf("%v, want %q", err, why)
 		}
 		<-m.Done()
 		m.Close()

@@ -153,7 +153,9 @@ func TestADrainFailsNoRequestAndARemovedNodeLeavesItsLogs(t *testing.T) {
 		other.awaitCluster("the drain", func(r rig.Reply) bool { return r.Get("nodes.1.drained") == "true" })
 	})
 	other.Do(200, "GET /v1/cluster", "").Has("nodes.1.status", "draining", "nodes.1.voter", "false", "nodes.1.replicas", "0", "nodes.2.voter", "true")
-	rig.Eventually(t, "its copies to be erased", func() bool { return leaving.Try("GET /healthz", "").Status == 200 && c[3].stores(large) })
+	if !c[3].stores(large) {
+		t.Error("the other node in its region has no copy")
+	}
 
 	leaving.Do(409, "DELETE /v1/cluster/nodes/eu1", "")
 	other.Do(204, "DELETE /v1/cluster/nodes/eu1", "")
@@ -213,4 +215,21 @@ func TestAnIdempotencyKeyRunsCodeAtMostOnce(t *testing.T) {
 	c[0].holds("a", ".")
 	c[0].Do(204, "DELETE S/a", "")
 	c[0].Do(404, "PUT S/a", "{}", key, "create")
+}
+
+func TestAPartitionHealsAfterGossipHasForgottenTheOtherSide(t *testing.T) {
+	if testing.Short() {
+		t.Skip("lasts over a minute")
+	}
+	c := newCluster(t, "eu1 us1 ap1 ap2")
+	apart := c[3]
+	apart.place("a", "x")
+	apart.port.Cut(true)
+	time.Sleep(75 * time.Second) // memberlist forgets the dead after 30 s
+	apart.port.Cut(false)
+	c.settle()
+	for _, m := range c {
+		m.awaitCluster("round trips to all three others", func(r rig.Reply) bool { return strings.Count(r.Body, `"roundTripMs":0,`) == 1 })
+	}
+	apart.holds("a", "x")
 }

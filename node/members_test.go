@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/rig"
@@ -58,7 +59,7 @@ func (m *member) begin() *member {
 
 func (m *member) start() *member {
 	m.t.Helper()
-	if err := m.begin().Ready(m.t.Context()); err != nil {
+	if err := ready(m.begin().Node, time.Minute); err != nil {
 		m.t.Fatal(err)
 	}
 	return m

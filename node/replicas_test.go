@@ -42,7 +42,7 @@ func TestALoneNodesFilesGainReplicasAndOutliveItsDisk(t *testing.T) {
 	if send.Close(); <-uploaded != nil {
 		t.Fatal("the upload failed")
 	}
-	first.Do(200, "GET S/a", "").Has("copies", "3")
+	rig.Eventually(t, "the owner to say so", func() bool { return first.Try("GET S/a", "").Get("copies") == "3" })
 
 	first.kill()
 	os.RemoveAll(first.cfg.DataDir)

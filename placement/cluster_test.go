@@ -44,7 +44,7 @@ func newWorld(t *testing.T) *world {
 // start starts a node, at a new address each time. Its log is in memory.
 func (w *world) start(name, region string, join ...*Registry) *Registry {
 	w.hosts++
-	address := &net.UDPAddr{IP: net.IPv4(10, 0, 0, byte(w.hosts)), Port: 7071}
+	address := &net.UDPAddr{IP: net.IPv4(10, 0, 0, byte(w.hosts)).To4(), Port: 7071}
 	conn := w.net.NewEndpoint(address, simnet.NodeBiDiLinkSettings{Latency: 5 * time.Millisecond})
 	cfg := Config{
 		Node: Node{Name: name, Region: region, Address: address.String()}, Keys: []mesh.Key{w.key}, Conn: conn, Bootstrap: len(join) == 0, ReplaceAfter: time.Hour,

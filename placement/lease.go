@@ -50,7 +50,9 @@ type lease struct {
 	until   atomic.Int64 // by now; 0 without a lease
 	trusted atomic.Int64 // likewise, for tokens and policies
 	missed  atomic.Int32 // renewals sent since one was answered
+	// These are as the last answer had them.
 	chores  atomic.Int64
+	reseats atomic.Uint64
 
 	mu       sync.Mutex
 	session  uint64          // 0 without a lease
@@ -232,6 +234,7 @@ func (r *Registry) heard(a answer) {
 	}
 	r.leader.mu.Unlock()
 	r.lease.chores.Store(int64(a.Outcome.Chores))
+	r.lease.reseats.Store(a.Outcome.Reseats)
 	r.trustAt(a.Outcome.Version, a.asked+trustFor)
 
 	r.lease.mu.Lock()
@@ -282,10 +285,12 @@ func (r *Registry) endLease() {
 // Lapses counts the times that the node has been without its lease.
 func (r *Registry) Lapses() int64 { return r.lapses.Load() }
 
-// Trusted fails unless the node's copy of tokens and policies is recent enough to
-// use. A node that has just started waits for its first.
+// Trusts reports whether the node's copy of tokens and policies is recent enough to use.
+func (r *Registry) Trusts() bool { return now() < time.Duration(r.lease.trusted.Load()) }
+
+// Trusted fails unless it is. A node that has just started waits for its first.
 func (r *Registry) Trusted(ctx context.Context) error {
-	for now() > time.Duration(r.lease.trusted.Load()) {
+	for !r.Trusts() {
 		if touch := r.InTouch(); touch.Err() != nil {
 			return context.Cause(touch)
 		} else if !sleep(ctx, 10*time.Millisecond) {

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -21,6 +22,13 @@ type Owned struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
 	record atomic.Pointer[Record]
+	// replicas are later news than the record's, if set.
+	replicas atomic.Pointer[replicasAsOf]
+}
+
+type replicasAsOf struct {
+	sandbox.Replicas
+	reseats uint64
 }
 
 // holdings are the sandboxes that are awake here. Only their owner changes their
@@ -79,7 +87,7 @@ func notMine(key sandbox.Key) error {
 func (r *Registry) validLease(ctx context.Context, key sandbox.Key) (state.Lease, context.Context, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, renewEvery, notMine(key))
 	defer cancel()
-	if err := r.awaitLease(ctx, r.ctx); err != nil {
+	if err := cmp.Or(r.awaitLease(ctx, r.ctx), r.Trusted(ctx)); err != nil {
 		return state.Lease{}, nil, err
 	}
 	lease, owning := r.currentLease()
@@ -122,6 +130,7 @@ func (r *Registry) Wake(key sandbox.Key) (*Owned, error) {
 	}
 	o := &Owned{r: r, fence: outcome.Record.Fence()}
 	o.record.Store(r.noteRoute(outcome.Record))
+	o.replicas.Store(&replicasAsOf{outcome.Record.Replicas, outcome.Reseats})
 	o.ctx, o.end = context.WithCancelCause(owning)
 	r.holdings.mu.Lock()
 	defer r.holdings.mu.Unlock()
@@ -141,6 +150,24 @@ func (o *Owned) Release() {
 
 // Record returns the sandbox's record. Its head and replicas may be out of date.
 func (o *Owned) Record() *Record { return o.record.Load() }
+
+// Described is Record with the replicas as they are, which the leader changes unasked. It
+// asks for them only if some store's have changed, and does not wait long.
+func (o *Owned) Described(ctx context.Context) *Record {
+	record, known := *o.Record(), o.replicas.Load()
+	if known == nil {
+		return &record
+	} else if known.reseats < o.r.lease.reseats.Load() {
+		ctx, cancel := context.WithTimeout(ctx, renewEvery)
+		defer cancel()
+		if outcome, err := o.r.request(ctx, state.Command{Find: &o.fence.Key}); err == nil && outcome.Record != nil {
+			known = &replicasAsOf{outcome.Record.Replicas, outcome.Reseats}
+			o.replicas.Store(known)
+		}
+	}
+	record.Replicas = known.Replicas
+	return &record
+}
 
 // Context ends when this node may no longer act for the sandbox. Work that writes
 // or reaches the network must run under it.
@@ -181,6 +208,7 @@ func (o *Owned) Commit(sequence uint64, root sandbox.Hash, version uint64) (_ sa
 	} else if err != nil {
 		return sandbox.Replicas{}, false, o.settle(err)
 	}
+	o.replicas.Store(&replicasAsOf{*outcome.Replicas, outcome.Reseats})
 	return *outcome.Replicas, true, nil
 }
 

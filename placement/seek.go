@@ -38,16 +38,19 @@ func (r *Registry) seek() {
 				}
 			}
 		}
+		var given []string
 		if round == 0 || lost > 0 || len(known) == 0 {
-			addresses = append(addresses, r.cfg.Join...)
+			given = r.cfg.Join
 		}
-		members, refused, err := r.greet(addresses)
+		starting := round == 0 || !r.lease.everHeld()
+		members, refused, err := r.greet(slices.Concat(addresses, given))
 		for _, peer := range members {
 			if _, answers := r.gossip.Member(peer.ID); !answers || round == 0 {
 				r.gossip.Join(peer.ID)
 			}
 		}
-		if refused && lost == len(known) && lost <= maxSought && !r.group.Alone() && !r.lease.everHeld() {
+		needsOthers := !r.group.Alone() || !r.cfg.Bootstrap && len(given) > 0
+		if starting && needsOthers && len(members) == 0 && lost == len(known) && (refused(given) || refused(addresses) && !r.group.Alone()) {
 			r.stop(fmt.Errorf("cannot rejoin the cluster: %w", err))
 		}
 		if _, some := errors.AsType[*mesh.Refusal](err); (some || r.InTouch().Err() != nil) && err != nil && time.Since(complained) > complainEvery {
@@ -66,7 +69,7 @@ func (r *Registry) enter() error {
 		switch {
 		case len(members) > 0:
 			id.Cluster = members[0].Cluster
-		case refused:
+		case refused(r.cfg.Join):
 			return fmt.Errorf("cannot join the cluster: %w", err)
 		case founding && len(r.mesh.Found()) == 0:
 			id.Cluster, id.Founding = nonce(), true
@@ -104,11 +107,12 @@ func (r *Registry) enter() error {
 }
 
 // greet calls every address that the given ones resolve to, and returns the members
-// of a cluster that answered. Refused says that all of them answered with a refusal.
-func (r *Registry) greet(addresses []string) (members []mesh.Peer, refused bool, failures error) {
+// of a cluster that answered. Refused reports whether some of them, and all of those that
+// are not this node, answered with a refusal.
+func (r *Registry) greet(addresses []string) (members []mesh.Peer, refused func([]string) bool, failures error) {
 	var mu sync.Mutex
 	var all sync.WaitGroup
-	refusals, others := 0, 0
+	refusals, others := map[string]bool{}, map[string]bool{}
 	note := func(address string, peer mesh.Peer, err error) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -117,13 +121,13 @@ func (r *Registry) greet(addresses []string) (members []mesh.Peer, refused bool,
 		}
 		switch _, refusal := errors.AsType[*mesh.Refusal](err); {
 		case refusal:
-			refusals++
+			refusals[address] = true
 		case peer.Process == r.mesh.Self().Process: // every node may be given the same list
 		case err == nil && peer.Cluster != "":
 			members = append(members, peer)
 			fallthrough
 		default:
-			others++
+			others[address] = true
 		}
 	}
 	for _, address := range slices.Compact(slices.Sorted(slices.Values(addresses))) {
@@ -144,7 +148,9 @@ func (r *Registry) greet(addresses []string) (members []mesh.Peer, refused bool,
 		})
 	}
 	all.Wait()
-	return members, refusals > 0 && others == 0, failures
+	return members, func(some []string) bool {
+		return slices.ContainsFunc(some, func(a string) bool { return refusals[a] }) && !slices.ContainsFunc(some, func(a string) bool { return others[a] })
+	}, failures
 }
 
 // rememberPeers lets a node restart whether or not its --join addresses are up. It

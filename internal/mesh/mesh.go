@@ -168,12 +168,15 @@ func (m *Mesh) serve(conn *quic.Conn) {
 		}
 		return
 	}
+	// Whatever arrives says again where its sender is, in case a process with a copy of
+	// the same data directory has called since.
 	m.tasks.Go(func() {
 		for {
 			data, err := conn.ReceiveDatagram(m.ctx)
 			if err != nil {
 				return
 			}
+			m.met(from)
 			select {
 			case m.datagrams <- Datagram{from.ID, data}:
 			default:
@@ -185,6 +188,7 @@ func (m *Mesh) serve(conn *quic.Conn) {
 		if err != nil {
 			return
 		}
+		m.met(from)
 		m.tasks.Go(func() { m.serveStream(newStream(q, from.ID)) })
 	}
 }

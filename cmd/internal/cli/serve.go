@@ -55,6 +55,7 @@ func (f *nodeFlags) serve(ctx context.Context, ready func(*node.Node) error) err
 	if f.MemoryLimit = f.memoryMB << 20; f.memoryMB < 0 {
 		return errors.New("--memory-limit-mb cannot be negative")
 	}
+	go paceCollector(ctx)
 	n, err := node.Start(ctx, f.Config)
 	if err != nil {
 		return err

@@ -38,6 +38,8 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 	}
 	record := owned.Record()
 	switch r.Kind {
+	case op.Get:
+		record = owned.Described(ctx)
 	case op.Create:
 		if err = record.Agrees(r.Patch.Set); err == nil {
 			err = h.touch(owned)
@@ -176,7 +178,7 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	if err != nil {
 		return err
 	} else if r.Kind != op.Fork && r.Kind != op.Snapshot {
-		answer.Sandbox = h.Describe(s.record())
+		answer.Sandbox = h.Describe(s.owned.Described(ctx))
 	}
 	return emit(answer)
 }

@@ -57,7 +57,7 @@ func (h *Host) drainer() func() {
 			return
 		}
 		for _, a := range h.awake() {
-			if !a.ripe() && time.Since(began) < drainPatience {
+			if !a.ripe(released) && time.Since(began) < drainPatience {
 				continue
 			}
 			slots <- struct{}{}
@@ -69,12 +69,13 @@ func (h *Host) drainer() func() {
 	}
 }
 
-// ripe reports whether the requests that were in progress at its first call have ended.
-func (s *session) ripe() bool {
+// ripe reports whether the requests that were in progress at its first call in a drain
+// have ended.
+func (s *session) ripe(drain uint64) bool {
 	s.h.mu.Lock()
 	defer s.h.mu.Unlock()
-	if s.round == 0 {
-		s.round, s.early = 1, s.requests
+	if s.round != drain {
+		s.round, s.early = drain, s.requests
 	}
 	return s.early == 0
 }

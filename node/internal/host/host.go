@@ -129,7 +129,7 @@ func (h *Host) settle(b *box, err error) {
 // A visit is one request's use of a session.
 type visit struct {
 	*session
-	round int
+	round uint64
 }
 
 // enter wakes a sandbox if need be, and counts a request as in progress until leave.

@@ -36,8 +36,9 @@ type session struct {
 	lastUsed time.Time
 	quiet    chan struct{} // if set, closed when no request is left
 	life     *life
-	// A drain starts round 1, and early counts the requests from before.
-	round, early int
+	// Each drain starts a round, and early counts the requests from before.
+	round uint64
+	early int
 }
 
 func (h *Host) wake(key sandbox.Key) (*session, error) {

@@ -92,6 +92,7 @@ func (a *Answers) Do(ctx context.Context, r op.Request, emit op.Emit, run func(o
 		} else if !kept.Unstarted {
 			return kept.replay(r.Stream, emit)
 		}
+		time.Sleep(10 * time.Millisecond) // the key may not be free just yet
 	}
 }
 
@@ -121,7 +122,8 @@ func (a *Answers) execute(key placement.Keyed, e *entry, emit op.Emit, run func(
 		// These codes come only from a run that never started.
 		switch kept.Err.Code {
 		case sandbox.StaleOwner, sandbox.Overloaded, sandbox.Unavailable, sandbox.Interrupted:
-			kept.Unstarted = a.registry.FreeKey(key) == nil
+			a.registry.FreeKey(key)
+			kept.Unstarted = true
 		}
 	}
 	a.finish(key, e, kept)

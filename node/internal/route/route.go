@@ -37,6 +37,7 @@ type trip struct {
 	body    *body
 	emit    op.Emit
 	started bool // a stream has been announced
+	watched bool // the last try was a watch that an owner took up
 	told    bool // and something more has been emitted
 }
 
@@ -53,7 +54,6 @@ func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, 
 	}
 	var deadline time.Time
 	for tries := 0; ; tries++ {
-		began := time.Now()
 		node, err := t.locate(ctx, tries == 0)
 		if node != "" {
 			err = t.send(ctx, node)
@@ -63,8 +63,8 @@ func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, 
 		} else if err = t.mayRetry(err); err != nil {
 			return false, err
 		}
-		if tries == 0 || t.request.Kind == op.Watch && time.Since(began) > patience {
-			tries, deadline = 0, time.Now().Add(patience)
+		if tries == 0 || t.watched {
+			tries, t.watched, deadline = 0, false, time.Now().Add(patience)
 		} else if time.Now().After(deadline) {
 			return false, sandbox.Unavailable.Errorf("sandbox %q belongs to a node that does not answer this one; try again, or another node", request.Key.Name)
 		}
@@ -154,6 +154,7 @@ func (t *trip) send(ctx context.Context, node string) error {
 // pass hides from the caller that a stream has been started twice. A watcher is told
 // that it may have missed changes.
 func (t *trip) pass(e op.Event) error {
+	t.watched = t.request.Kind == op.Watch
 	switch {
 	case !e.Started:
 		t.told = true

@@ -47,7 +47,7 @@ func audited(r op.Request, err error) bool {
 // mayKeep reports whether the content of a request that this node carries out may rest
 // here. A sandbox's owner is inside its jurisdiction, but a one-shot run goes nowhere.
 func (s *Service) mayKeep(r op.Request) bool {
-	return r.Kind != op.RunOnce || s.Registry.Self().Within(s.Registry.Policy(r.Key.Namespace).DefaultSpec.Jurisdiction)
+	return r.Kind != op.RunOnce || s.Registry.Trusts() && s.Registry.Self().Within(s.Registry.Policy(r.Key.Namespace).DefaultSpec.Jurisdiction)
 }
 
 // oneJurisdiction reports whether this node may keep the content of any request.
@@ -57,7 +57,7 @@ func (s *Service) oneJurisdiction() bool {
 			return false
 		}
 	}
-	return true
+	return s.Registry.Trusts()
 }
 
 // event describes a request; with content, its path, labels and code too.

@@ -78,7 +78,7 @@ func Open(cfg Config) (_ *Group, err error) {
 			err = g.log.SetUint64([]byte("CurrentTerm"), 0)
 		}
 	}
-	cached, _ := raft.NewLogCache(1024, g.log)
+	cached, _ := raft.NewLogCache(128, g.log) // what is in flight; an entry may hold hundreds of commands
 	if g.transport = newTransport(cfg.Mesh, settings.Logger); err == nil {
 		g.Raft, err = raft.NewRaft(settings, g.fsm, cached, g.log, snapshots, g.transport)
 	}

@@ -21,8 +21,8 @@ type fsm struct {
 	state   *state.State
 	applied uint64
 	shared  chan struct{} // closed when state.Shared changes
-	// broken is set by an entry that this build cannot read. Nothing is applied
-	// after it, and no snapshot drops it from the log.
+	// broken is set by an entry or a snapshot that this build cannot read. Nothing is
+	// applied after it, and no snapshot drops it from the log.
 	broken error
 }
 
@@ -33,9 +33,9 @@ func (f *fsm) Apply(log *raft.Log) any {
 	defer f.mu.Unlock()
 	if f.broken == nil && (err != nil || entry.Version != state.Version) {
 		f.broken = fmt.Errorf("log entry %d has format %d and this build reads format %d; upgrade sandbar", log.Index, entry.Version, state.Version)
-		f.fail(f.broken)
 	}
 	if f.broken != nil {
+		f.fail(f.broken)
 		return f.broken
 	}
 	version, outcomes := f.state.Version, make([]state.Outcome, len(entry.Commands))
@@ -66,12 +66,15 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 		return err
 	}
 	defer plain.Close()
+	f.mu.Lock()
+	f.state = state.New() // so that two are never in memory
+	f.mu.Unlock()
 	restored, err := state.Read(plain)
-	if err != nil {
-		return err
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.broken = err; err != nil { // until another snapshot is read
+		return err
+	}
 	f.state = restored
 	f.announce()
 	return nil

@@ -48,8 +48,9 @@ type Command struct {
 // An Outcome is what a command did.
 type Outcome struct {
 	Err *sandbox.Error `json:"err,omitempty"`
-	// Version is that of Shared, after the command.
+	// Version and Reseats are the state's, after the command.
 	Version uint64 `json:"version"`
+	Reseats uint64 `json:"reseats,omitempty"`
 
 	// Record is the sandbox that it found, made or changed, and Fork one that it forked.
 	Record   *Record           `json:"record,omitempty"`
@@ -84,7 +85,7 @@ func (s *State) Apply(c Command, at time.Time) Outcome {
 	s.Clock++
 	s.keys.expire(at)
 	outcome := s.apply(c, at)
-	outcome.Version = s.Version
+	outcome.Version, outcome.Reseats = s.Version, s.Reseats
 	return outcome
 }
 

@@ -44,7 +44,7 @@ type savedRow struct {
 func (s *State) Freeze() func(io.Writer) error {
 	rows, stores, keys := s.rows.Clone(), s.stores.Clone(), s.keys.queue
 	head := header{Stores: stores.Len(), Rows: rows.Len(), Keys: len(keys), State: &State{
-		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: maps.Clone(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss,
+		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: maps.Clone(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss, Reseats: s.Reseats,
 		Chores: map[string]map[string]uint64{},
 	}}
 	for who, chores := range s.Chores {

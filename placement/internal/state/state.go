@@ -29,6 +29,8 @@ type State struct {
 	// LastLoss is when a lease last ended. A sandbox that was awake under one counts
 	// as idle from then.
 	LastLoss time.Time `json:"lastLoss"`
+	// Reseats counts changes to replicas, so that an owner can tell that its are current.
+	Reseats uint64 `json:"reseats"`
 	// Chores holds, by node or bucket, the stores that it must sweep or repair, and
 	// the clock when that last came to be so.
 	Chores map[string]map[string]uint64 `json:"chores"`

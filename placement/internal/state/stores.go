@@ -215,6 +215,7 @@ func (s *State) setReplicas(st *store, r sandbox.Replicas) {
 		}
 		r.Former = nil
 	}
+	s.Reseats++
 	s.putStore(store{id: st.id, set: s.intern(r), version: r.Version, family: st.family})
 }
 

@@ -1,0 +1,34 @@
+package state
+
+import (
+	"fmt"
+	"runtime"
+	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// A voter must hold a million in 1 GiB, with the collector's slack and all else that it does.
+func TestASleepingSandboxTakesLittleMemory(t *testing.T) {
+	const count, limit = 20_000, 360
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	s, before := newScript(t, "one"), heap()
+	for i := range uint32(count) {
+		var c Command // decoded, so that it shares no strings with another
+		key := sandbox.Key{Namespace: "default", Name: fmt.Sprintf("user-%08x", i*2654435761)}
+		data, _ := codec.Marshal(Command{Create: &Create{Key: key, Nonce: "0123456789abcdef", Owner: "one", Replicas: sandbox.Replicas{Nodes: []string{"one"}}}})
+		codec.Unmarshal(data, &c)
+		s.do(c, nil)
+	}
+	each := (heap() - before) / s.Sandboxes()
+	if t.Log(each, "bytes each"); each > limit {
+		t.Errorf("that is over %d", limit)
+	}
+	runtime.KeepAlive(s)
+}
