@@ -21,10 +21,12 @@ build: toolchain
 
 test: toolchain namespaces s3 $(PACKAGES)/node_modules
 	go test -race -short -timeout 20m ./...
+	go test -run FiftyNodes ./placement
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME.
 test-full: toolchain namespaces s3 $(PACKAGES)/node_modules
 	go test -race -timeout 40m ./...
+	go test -run FiftyNodes ./placement
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
 	done

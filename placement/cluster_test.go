@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -22,7 +23,7 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, rig.LastProbe) }
 
 // A world is registries on a simulated network, with 10 ms between any two.
 type world struct {
@@ -81,8 +82,9 @@ func (w *world) voters(r *Registry) (names []string) {
 func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	const regions, each = 5, 200
 	count := 50
-	if testing.Short() {
-		count = 15
+	// The race detector makes fifty too slow for two cores, so "make test" also runs this without.
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		count = 10
 	}
 	w := newWorld(t)
 	all := []*Registry{w.start("n0", "r0")}

@@ -107,6 +107,9 @@ func (r *Registry) serveStatus(context.Context, string, struct{}) (cluster Clust
 		}
 		cluster.addShortage(nodes, group, len(want.Nodes))
 	}
+	slices.SortFunc(cluster.UnderReplicated, func(a, b Shortage) int {
+		return cmp.Or(cmp.Compare(a.Copies, b.Copies), cmp.Compare(a.Wanted, b.Wanted), slices.Compare(a.WaitingFor, b.WaitingFor))
+	})
 	settled := nodes.Voters(voters, learners, r.cfg.Node.ID, time.Time{}) == plan.Step{}
 	for id, n := range nodes {
 		m := &cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(m Member) bool { return m.Name == n.Name })]

@@ -127,30 +127,41 @@ func reseat(store string, want sandbox.Replicas) state.Command {
 	return state.Command{Reseat: &state.Reseat{Store: store, Version: want.Version, Nodes: want.Nodes, Spread: want.Spread}}
 }
 
-// keepReplicas has the leader give stores the replicas that they should have.
+// keepReplicas has the leader give stores the replicas that they should have. It rests ten
+// times as long as it looks, since a large cluster has thousands of groups.
 func (r *Registry) keepReplicas() {
 	r.every(renewEvery, func() {
-		for from := r.reseatPage(""); from != "" && sleep(r.ctx, 10*time.Millisecond); {
-			from = r.reseatPage(from)
+		began := time.Now()
+		due := r.dueGroups()
+		rest := 10 * time.Since(began)
+		for from, more := "", len(due) > 0; more; more = from != "" && sleep(r.ctx, 10*time.Millisecond) {
+			from = r.reseatPage(from, due)
 		}
+		sleep(r.ctx, rest)
 	})
 }
 
-func (r *Registry) reseatPage(from string) (next string) {
+// dueGroups returns the groups that need other replicas, each by the list of nodes that its
+// stores share. So when all is well, no store is looked at.
+func (r *Registry) dueGroups() map[*string]bool {
 	nodes, before := r.ledNodes(), time.Now().Add(-r.cfg.ReplaceAfter)
 	if nodes == nil {
-		return ""
+		return nil
 	}
 	var groups []state.Group
 	r.group.Read(func(s *state.State) { groups = s.Groups() })
-	// Stores are many and groups are few, so only the groups are looked at when all is well.
-	due := map[*string]bool{} // the stores of a group share their list of nodes
+	due := map[*string]bool{}
 	for _, group := range groups {
 		if _, changed := nodes.Replicas(group.Replicas, before, false); changed && len(group.Replicas.Nodes) > 0 {
 			due[&group.Replicas.Nodes[0]] = true
 		}
 	}
-	if len(due) == 0 {
+	return due
+}
+
+func (r *Registry) reseatPage(from string, due map[*string]bool) (next string) {
+	nodes, before := r.ledNodes(), time.Now().Add(-r.cfg.ReplaceAfter)
+	if nodes == nil {
 		return ""
 	}
 	found := map[string]sandbox.Replicas{}
@@ -164,8 +175,9 @@ func (r *Registry) reseatPage(from string) (next string) {
 	})
 	var commands []state.Command
 	for id, has := range found {
-		want, _ := nodes.Replicas(has, before, false)
-		commands = append(commands, reseat(id, want))
+		if want, changed := nodes.Replicas(has, before, false); changed {
+			commands = append(commands, reseat(id, want))
+		}
 	}
 	if len(commands) > 0 {
 		if _, err := r.group.Submit(commands...); err != nil {

@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"cmp"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -24,24 +24,21 @@ func (ns Nodes) Replicas(has sandbox.Replicas, before time.Time, stalled bool) (
 	}
 	known := filter(has.Nodes, func(id string) bool { return ns[id].ID != "" })
 	ids := filter(known, func(id string) bool { return !ns[id].Draining && !gone(ns[id], before) })
-	best := func(may func(state.Node) bool) (string, bool) {
-		left := ns.where(func(n state.Node) bool { return n.Within(has.Jurisdiction) && !slices.Contains(ids, n.ID) && may(n) })
-		if len(left) == 0 {
-			return "", false
-		}
-		counts := ns.regions(ids)
-		return slices.MinFunc(left, func(a, b state.Node) int { return cmp.Compare(counts[a.Region], counts[b.Region]) }).ID, true
-	}
+	best := func(may func(state.Node) bool) string { return ns.spare(has.Jurisdiction, ids, may) }
 	fill := func(upTo int, may func(state.Node) bool) {
-		for id, ok := best(may); ok && len(ids) < upTo; id, ok = best(may) {
+		for len(ids) < upTo {
+			id := best(may)
+			if id == "" {
+				return
+			}
 			ids = append(ids, id)
 		}
 	}
 	fill(Copies, state.Node.Serving)
-	if id, ok := best(state.Node.Serving); ok {
-		counts := ns.regions(ids)
+	if counts := ns.regions(ids); len(counts) < len(ids) {
+		id := best(state.Node.Serving)
 		for i, crowded := range slices.Backward(ids) {
-			if counts[ns[id].Region] == 0 && counts[ns[crowded].Region] > 1 {
+			if id != "" && counts[ns[id].Region] == 0 && counts[ns[crowded].Region] > 1 {
 				ids[i] = id
 				break
 			}
@@ -60,6 +57,23 @@ func (ns Nodes) Replicas(has sandbox.Replicas, before time.Time, stalled bool) (
 	up := filter(ids, func(id string) bool { return ns[id].Live })
 	want.Spread = len(ns.regions(up)) > 1 || len(ns.regions(ids)) > 1 && has.Spread && !stalled
 	return want, want.Spread != has.Spread || !slices.Equal(want.Nodes, has.Nodes)
+}
+
+// spare returns a node that is not among some, in a region that has fewest of those, at
+// random. It is empty if there is none.
+func (ns Nodes) spare(jurisdiction string, among []string, may func(state.Node) bool) (chosen string) {
+	counts, fewest, equals := ns.regions(among), len(among), 0
+	for id, n := range ns {
+		if count := counts[n.Region]; count <= fewest && n.Within(jurisdiction) && may(n) && !slices.Contains(among, id) {
+			if count < fewest {
+				fewest, equals = count, 0
+			}
+			if equals++; rand.N(equals) == 0 {
+				chosen = id
+			}
+		}
+	}
+	return chosen
 }
 
 // Whole returns those of a store's replicas that are up and lack nothing.

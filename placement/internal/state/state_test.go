@@ -230,7 +230,11 @@ func randomCommand(rng *rand.Rand, s *State) Command {
 }
 
 func describe(s *State) string {
-	all := []any{s, s.Groups(), s.keys.queue, s.counts}
+	groups := map[string]int{}
+	for _, group := range s.Groups() {
+		groups[fmt.Sprint(group.Replicas)] = group.Stores
+	}
+	all := []any{s, groups, s.keys.queue, s.counts}
 	for _, namespace := range []string{"m", "n"} {
 		for _, r := range s.Find(Query{From: sandbox.Key{Namespace: namespace}, Limit: 99}).Records {
 			survey := s.Survey(r.Store)

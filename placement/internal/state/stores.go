@@ -109,10 +109,11 @@ type Group struct {
 	Stores   int              `json:"stores"`
 }
 
-// Groups returns them all.
+// Groups returns them all, in no order. There can be one for each three nodes.
 func (s *State) Groups() (groups []Group) {
-	for _, name := range slices.Sorted(maps.Keys(s.sets)) {
-		groups = append(groups, Group{s.sets[name].Replicas, s.sets[name].stores})
+	groups = make([]Group, 0, len(s.sets))
+	for _, set := range s.sets {
+		groups = append(groups, Group{set.Replicas, set.stores})
 	}
 	return groups
 }
