@@ -17,16 +17,16 @@ func init() {
 	os.Setenv("AWS_SECRET_ACCESS_KEY", rig.S3Key)
 }
 
-// inBucket returns how many objects there are, and all that they hold.
-func inBucket(t *testing.T, s3 *rig.S3) (objects int, content string) {
+// inBucket returns the first MiB of every object.
+func inBucket(t *testing.T, s3 *rig.S3) (content string) {
 	for object := range s3.ListObjectsIter(t.Context(), "files", minio.ListObjectsOptions{Recursive: true}) {
 		if body, err := s3.GetObject(t.Context(), "files", object.Key, minio.GetObjectOptions{}); err == nil {
-			data, _ := io.ReadAll(body)
+			data, _ := io.ReadAll(io.LimitReader(body, 1<<20))
 			body.Close()
-			objects, content = objects+1, content+string(data)
+			content += string(data)
 		}
 	}
-	return objects, content
+	return content
 }
 
 func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
@@ -43,16 +43,19 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 		t.Error(err)
 	}
 
-	large, dropped := noise(7, 20<<20), noise(8, 1000)
+	large, dropped := noise(7, 600_000), noise(8, 1000)
+	if !testing.Short() {
+		large = noise(7, 20<<20) // several packs
+	}
 	c[0].place("a", dropped)
 	snapshot := c[0].Do(201, "POST S/a/snapshots", "{}").Get("id")
 	c[0].Do(204, "PUT S/a/files?path=f", large)
 	c[0].Do(200, "GET S/a", "").Has("copies", "1")
-	if _, content := inBucket(t, s3); c[1].stores(large) || !strings.Contains(content, large[:64]) || !strings.Contains(content, dropped[:64]) {
+	if content := inBucket(t, s3); c[1].stores(large) || !strings.Contains(content, large[:64]) || !strings.Contains(content, dropped[:64]) {
 		t.Error("the files are on another node, or not in the bucket")
 	}
 	c[0].Do(204, "DELETE S/a/snapshots/"+snapshot, "")
-	rig.Eventually(t, "the snapshot to be erased", func() bool { _, content := inBucket(t, s3); return !strings.Contains(content, dropped[:64]) })
+	rig.Eventually(t, "the snapshot to be erased", func() bool { return !strings.Contains(inBucket(t, s3), dropped[:64]) })
 
 	kept := forkWhile(t, c, func() {})
 	plain := c.another(t, "sa1").start()
@@ -71,5 +74,5 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 		name := c[2].Do(200, "GET /v1/sandboxes", "").Get("sandboxes.0.name")
 		return name == "<nil>" || c[2].Do(204, "DELETE S/"+name, "").Status == 0
 	})
-	rig.Eventually(t, "the bucket to empty", func() bool { _, content := inBucket(t, s3); return len(content) < 1000 })
+	rig.Eventually(t, "the bucket to empty", func() bool { return len(inBucket(t, s3)) < 1000 })
 }

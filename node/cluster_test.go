@@ -24,7 +24,7 @@ func TestEveryNodeReachesTheSameSandbox(t *testing.T) {
 	}
 
 	changes, _ := entry.Stream("GET S/a/watch", "")
-	large := noise(1, 3<<20)
+	large := noise(1, 1<<20)
 	entry.Do(204, "PUT S/a/files?path=f", large)
 	expect(t, changes(), "change", "/workspace/f")
 	c[0].holds("a", large)

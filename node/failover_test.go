@@ -133,7 +133,7 @@ func TestAShutdownHandsOverSandboxesAndLeadership(t *testing.T) {
 
 func TestADrainFailsNoRequestAndARemovedNodeLeavesItsLogs(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1 eu2", func(cfg *Config) { cfg.Region = cfg.Name[:2] })
-	leaving, other, large := c[0], c[1], noise(3, 2<<20)
+	leaving, other, large := c[0], c[1], noise(3, 300_000)
 	for i := range 6 {
 		leaving.place(fmt.Sprint("s", i), large)
 	}
@@ -156,6 +156,7 @@ func TestADrainFailsNoRequestAndARemovedNodeLeavesItsLogs(t *testing.T) {
 	if !c[3].stores(large) {
 		t.Error("the other node in its region has no copy")
 	}
+	rig.Eventually(t, "its own copy to be erased", func() bool { return !leaving.stores(large) })
 
 	leaving.Do(409, "DELETE /v1/cluster/nodes/eu1", "")
 	other.Do(204, "DELETE /v1/cluster/nodes/eu1", "")

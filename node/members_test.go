@@ -2,6 +2,7 @@ package node
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
 	"strings"
 	"testing"
@@ -92,16 +93,6 @@ func (c members) settle() {
 	})
 }
 
-func (c members) named(name string) *member {
-	for _, m := range c {
-		if m.cfg.Name == name {
-			return m
-		}
-	}
-	c[0].t.Fatalf("there is no node %q", name)
-	return nil
-}
-
 // place makes a sandbox on this node, with a file f.
 func (m *member) place(name, content string) {
 	m.t.Helper()
@@ -121,3 +112,23 @@ func (m *member) holds(name, content string) {
 }
 
 func (m *member) stores(text string) bool { return onDisk(m.cfg.DataDir+"/chunks/packs", text) }
+
+// upload starts to write file f, and returns a function that sends the rest.
+func (m *member) upload(name, start string) (finish func(rest string)) {
+	body, send := io.Pipe()
+	status := make(chan int)
+	go func() {
+		defer close(status)
+		if response, err := m.Open("PUT S/"+name+"/files?path=f", body); err == nil {
+			response.Body.Close()
+			status <- response.StatusCode
+		}
+	}()
+	io.WriteString(send, start)
+	return func(rest string) {
+		io.WriteString(send, rest)
+		if send.Close(); <-status != 204 {
+			m.t.Fatal("the upload failed")
+		}
+	}
+}

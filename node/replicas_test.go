@@ -3,9 +3,9 @@ package node
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,7 +16,7 @@ import (
 
 func TestALoneNodesFilesGainReplicasAndOutliveItsDisk(t *testing.T) {
 	c := newCluster(t, "eu1")
-	first, before, during := c[0], noise(1, 2<<20), noise(2, 2<<20)
+	first, before, during := c[0], noise(1, 600_000), noise(2, 1<<20)
 	first.place("a", before)
 	first.place("b", "")
 	snapshot := first.Do(201, "POST S/a/snapshots", "{}").Get("id")
@@ -24,24 +24,12 @@ func TestALoneNodesFilesGainReplicasAndOutliveItsDisk(t *testing.T) {
 	first.Do(200, "GET S/a", "").Has("copies", "1")
 
 	// Half of this upload is stored while the node is alone.
-	body, send := io.Pipe()
-	uploaded := make(chan error)
-	go func() {
-		response, err := first.Open("PUT S/b/files?path=f", body)
-		if err == nil && response.StatusCode != 204 {
-			err = fmt.Errorf("%s", response.Status)
-		}
-		uploaded <- err
-	}()
-	io.WriteString(send, during[:1<<20])
+	finish := first.upload("b", during[:600_000])
 	rig.Eventually(t, "the first half", func() bool { return first.stores(during) })
 	c = append(c, c.another(t, "us1").start())
 	c = append(c, c.another(t, "ap1").start())
 	c.settle()
-	io.WriteString(send, during[1<<20:])
-	if send.Close(); <-uploaded != nil {
-		t.Fatal("the upload failed")
-	}
+	finish(during[600_000:])
 	rig.Eventually(t, "the owner to say so", func() bool { return first.Try("GET S/a", "").Get("copies") == "3" })
 
 	first.kill()
@@ -138,7 +126,7 @@ func TestADamagedChunkIsRepairedFromAnotherCopy(t *testing.T) {
 
 func TestANewOwnerFetchesOnlyWhatIsRead(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	read, unread, written := noise(1, 5<<20), noise(2, 600_000), noise(3, 1000)
+	read, unread, written := noise(1, 1<<20), noise(2, 600_000), noise(3, 1000)
 	c[0].place("a", read)
 	c[0].Do(204, "PUT S/a/files?path=deep/unread", unread)
 	far := c.another(t, "sa1").start()
@@ -156,15 +144,30 @@ func TestANewOwnerFetchesOnlyWhatIsRead(t *testing.T) {
 	}
 }
 
+func TestAReplicasSweepSparesWhatTheOwnerHasYetToCommit(t *testing.T) {
+	c := newCluster(t, "eu1 us1 ap1")
+	content, garbage := noise(1, 1<<20), noise(2, 1000)
+	c[0].place("a", "")
+	c[0].Do(201, "POST S/a/fork", `{"name": "b"}`)
+	c[1].Do(204, "PUT S/b/files?path=f", garbage)
+	finish := c[0].upload("a", content[:600_000])
+	rig.Eventually(t, "the upload's start", func() bool { return c[1].stores(content) && c[2].stores(content) && c[2].stores(garbage) })
+	c[1].Do(204, "DELETE S/b", "")
+	rig.Eventually(t, "the sweeps", func() bool { return !c[1].stores(garbage) && !c[2].stores(garbage) })
+	finish(content[600_000:])
+	c[0].Close()
+	c[1].holds("a", content)
+}
+
 // forkWhile has one sandbox rewritten from a few contents, so that dead chunks come back to
 // life, while others fork it, check the fork and delete it, which starts sweeps everywhere.
 // It returns forks that were kept, with their content.
 func forkWhile(t *testing.T, c members, do func()) map[string]string {
-	contents := map[string]bool{}
-	for i := range 3 {
-		contents[noise(byte(i), 600_000)] = true
+	var contents []string
+	for i := range byte(3) { // each of two blocks and an index, and quick to send
+		contents = append(contents, noise(i, 100)+strings.Repeat(".", 256<<10)+noise(i%2, 20_000))
 	}
-	c[0].place("parent", noise(0, 600_000))
+	c[0].place("parent", contents[0])
 	var stopped atomic.Bool
 	var forks atomic.Int64
 	var all sync.WaitGroup
@@ -180,7 +183,7 @@ func forkWhile(t *testing.T, c members, do func()) map[string]string {
 	}
 	all.Go(func() {
 		for i := 0; !stopped.Load(); i++ {
-			step(c[i%len(c)], 204, "PUT S/parent/files?path=f", noise(byte(i%3), 600_000))
+			step(c[i%len(c)], 204, "PUT S/parent/files?path=f", contents[i%3])
 		}
 	})
 	for _, m := range c[1:] {
@@ -191,7 +194,7 @@ func forkWhile(t *testing.T, c members, do func()) map[string]string {
 				own := noise(byte(10+i), 1000)
 				step(m, 204, "PUT S/"+name+"/files?path=own", own)
 				got := step(m, 200, "GET S/"+name+"/files?path=f", "")
-				if !contents[got] {
+				if !slices.Contains(contents, got) {
 					t.Errorf("%s holds %d bytes that were never written", name, len(got))
 				} else if i%4 > 0 {
 					step(m, 204, "DELETE S/"+name, "")

@@ -1,3 +1,5 @@
+//lint:file-ignore SA1019 nhooyr.io/websocket marks all of itself deprecated, for a new import path.
+
 package route
 
 import (
@@ -11,7 +13,7 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
-	"nhooyr.io/websocket" //lint:ignore SA1019 its import path is marked deprecated
+	"nhooyr.io/websocket"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/rig"
