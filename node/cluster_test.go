@@ -1,6 +1,8 @@
 package node
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -174,10 +176,9 @@ func TestNodesThatDoNotBelongAreToldWhy(t *testing.T) {
 	c := newCluster(t, "eu1 us1")
 	refused := func(m *member, why string) {
 		t.Helper()
-		if err := ready(m.begin().Node, time.Minute); err == nil || !strings.Contains(err.Error(), why) {
-			t.Fatalf("%v, want %q", err, why)
-		}
-		<-m.Done()
+		m.begin()
+		rig.Eventually(t, "a refusal", func() bool { return m.Err() != nil })
+		expect(t, m.Err().Error(), why)
 		m.Close()
 	}
 	refused(c.another(t, "ap1", func(cfg *Config) { cfg.ClusterKey = mesh.NewKey().Text() }), "another cluster key")
@@ -190,11 +191,9 @@ func TestNodesThatDoNotBelongAreToldWhy(t *testing.T) {
 	c[1].Run("a", "1")
 
 	// A member of another cluster, with the same key, is pointed at this one.
-	others := members{members{}.another(t, "ap1", func(cfg *Config) { cfg.ClusterKey = c[0].cfg.ClusterKey }).start()}
-	stray := others.another(t, "ap2").start()
+	stray := members{}.another(t, "ap2", func(cfg *Config) { cfg.ClusterKey = c[0].cfg.ClusterKey }).start()
 	stray.Close()
-	others[0].Close()
-	stray.cfg.Join = []string{c[0].cfg.PeerListen}
+	stray.cfg.Join, stray.cfg.Bootstrap = []string{c[0].cfg.PeerListen}, false
 	refused(stray, "belongs to cluster")
 	c[0].Do(200, "GET /v1/cluster", "").Has("nodes.#", "2", "nodes.1.status", "alive")
 
@@ -205,7 +204,7 @@ func TestNodesThatDoNotBelongAreToldWhy(t *testing.T) {
 		"SANDBAR_CLUSTER_KEY": func(cfg *Config) { cfg.ClusterKey = "" },
 		"sandbar keygen":      func(cfg *Config) { cfg.ClusterKey = "password" },
 		"another node may":    func(cfg *Config) { cfg.DataDir = c[0].cfg.DataDir },
-		"has lost its chunks": func(cfg *Config) { cfg.DataDir = others[0].cfg.DataDir; os.RemoveAll(cfg.DataDir + "/chunks") },
+		"has lost its chunks": func(cfg *Config) { cfg.DataDir = t.TempDir(); os.Mkdir(cfg.DataDir+"/raft", 0o700) },
 		"has lost its Raft log": func(cfg *Config) {
 			cfg.DataDir, cfg.Name = twin.cfg.DataDir, "us1"
 			os.RemoveAll(cfg.DataDir + "/raft/log")
@@ -219,6 +218,22 @@ func TestNodesThatDoNotBelongAreToldWhy(t *testing.T) {
 			t.Errorf("%v, want %q", err, why)
 		}
 	}
+}
+
+func TestAFounderThatLostItsDiskAndStartedFirstDoesNotStopTheOthers(t *testing.T) {
+	c := newCluster(t, "eu1 us1 ap1")
+	c[1].place("a", "kept")
+	for _, m := range c {
+		m.kill()
+	}
+	os.RemoveAll(c[0].cfg.DataDir)
+	c[0].start() // nobody is there to tell it not to found another cluster
+	c[1].begin()
+	if err := ready(c[1].Node, 3*time.Second); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("a member that should wait for a quorum: %v", err)
+	}
+	c[2].start()
+	rig.Eventually(t, "the cluster", func() bool { return c[2].Try("GET S/a/files?path=f", "").Body == "kept" })
 }
 
 func TestTheClusterKeyRotatesWhileTheClusterServes(t *testing.T) {

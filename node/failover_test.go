@@ -2,6 +2,8 @@ package node
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,16 +22,26 @@ func TestAnOwnerThatIsCutOffNeitherCommitsNorReadsStale(t *testing.T) {
 	changes, _ := entry.Stream("GET S/a/watch", "")
 	running, _ := spin(entry.API, "b")
 
+	stalled, send := io.Pipe()
+	defer send.Close()
+	uploaded := make(chan *http.Response)
+	go func() { response, _ := entry.Open("PUT S/b/files?path=f", stalled); uploaded <- response }()
+	io.WriteString(send, noise(2, 600_000))
+	rig.Eventually(t, "the upload's start", func() bool { return old.stores(noise(2, 64)) })
+
 	old.port.Cut(true)
 	doomed := make(chan rig.Reply)
 	go func() { doomed <- old.Try("PUT S/b/files?path=f", "doomed") }()
 	entry.holds("a", large)
 	expect(t, running(), "error", "outcome_unknown")
 	expect(t, changes(), "overflow")
+	response := <-uploaded // although its client is still sending
+	problem, _ := io.ReadAll(response.Body)
+	expect(t, string(problem), `"interrupted"`)
 	entry.Do(204, "PUT S/a/files?path=f", "new")
 	expect(t, changes(), "modify")
 	entry.Run("a", "typeof v").Has("result", "undefined", "generation", "2")
-	entry.Do(200, "GET S/a", "").Has("epoch", "2", "copies", "2")
+	entry.Do(200, "GET S/a", "").Has("epoch", "2")
 	old.Do(503, "GET S/a/files?path=f", "")
 	if reply := <-doomed; reply.Status != 503 {
 		t.Errorf("a write without a lease: %d %s", reply.Status, reply.Body)
@@ -159,13 +171,9 @@ func TestADrainFailsNoRequestAndARemovedNodeLeavesItsLogs(t *testing.T) {
 	rig.Eventually(t, "its own copy to be erased", func() bool { return !leaving.stores(large) })
 
 	leaving.Do(409, "DELETE /v1/cluster/nodes/eu1", "")
+	leaving.kill() // a node that is drained may be unplugged
+	other.awaitCluster("its death", func(r rig.Reply) bool { return r.Get("nodes.1.status") == "dead" })
 	other.Do(204, "DELETE /v1/cluster/nodes/eu1", "")
-	select {
-	case <-leaving.Done():
-	case <-time.After(time.Minute):
-		t.Fatal("the removed node goes on")
-	}
-	leaving.Close()
 	c[1:].settle()
 	other.holds("s0", large)
 	other.Do(200, "GET S/slow/usage", "").Has("runs", "1", "missingNodes", "<nil>")

@@ -40,8 +40,12 @@ const (
 	foundAfter = 2500 * time.Millisecond
 )
 
-// ErrRemoved is the Err of a node that an operator has removed from its cluster.
-var ErrRemoved = errors.New("the node was removed from its cluster")
+var (
+	// ErrRetired is the Err of a node that an operator has just removed from its cluster.
+	ErrRetired = errors.New("the node was removed from its cluster")
+	// ErrRemoved is part of the Err of one that starts again afterwards.
+	ErrRemoved = placement.ErrRemoved
+)
 
 // A Node is running until it is closed.
 type Node struct {
@@ -183,7 +187,7 @@ func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.
 	shuttingDown := sandbox.Unavailable.Errorf("the node is shutting down")
 	closing, startClosing := context.WithCancelCause(context.Background())
 	requests, cancelRequests := context.WithCancelCause(context.Background())
-	s.Start(requests, sandboxes, func() { n.end(ErrRemoved) })
+	s.Start(requests, sandboxes, func() { n.end(ErrRetired) })
 	n.registry.Start()
 	server := &http.Server{
 		Handler:           rest.New(closing, s),

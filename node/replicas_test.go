@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
@@ -37,7 +38,9 @@ func TestALoneNodesFilesGainReplicasAndOutliveItsDisk(t *testing.T) {
 	c[1].holds("b", during)
 	c[1].Do(200, "POST S/a/snapshots/"+snapshot+"/restore", "")
 	c[2].holds("a", before)
-	c[1].Do(200, "GET /v1/cluster", "").Has("underReplicated.0.sandboxes", "2", "underReplicated.0.copies", "2", "underReplicated.0.waitingFor", "[eu1]")
+	c[1].awaitCluster("the others to check their copies", func(r rig.Reply) bool {
+		return strings.Contains(r.Body, `"underReplicated":[{"sandboxes":2,"copies":2,"wanted":3,"waitingFor":["eu1"]}]`)
+	})
 
 	// With the same flags, --bootstrap among them, it joins and founds nothing.
 	first.cfg.foundAtOnce = false
@@ -67,6 +70,43 @@ func TestALostReplicaIsReplacedAndOneThatWasAwayCatchesUp(t *testing.T) {
 	if !spare.stores(two) {
 		t.Error("the spare has no copy")
 	}
+}
+
+func TestNothingIsCalledWholeWhileAReplicaLacksAWrite(t *testing.T) {
+	c := newCluster(t, "eu1 us1 ap1")
+	owner, third := c[0], c[2]
+	write := func(name string, seed byte) string {
+		owner.Do(204, "PUT S/"+name+"/files?path=f", noise(seed, 1000))
+		return noise(seed, 1000)
+	}
+	back := func(contents ...string) {
+		t.Helper()
+		third.start()
+		c.settle()
+		for _, content := range contents {
+			if !third.stores(content) {
+				t.Fatal("nothing is under-replicated, and a replica lacks a write")
+			}
+		}
+	}
+	owner.place("a", "")
+	for seed := range byte(2) { // the second time, the owner has yet to hear that it caught up
+		third.Close()
+		var content string
+		for i := range 2 - seed {
+			content = write("a", 10*seed+i+4)
+			time.Sleep(time.Second) // for the owner's report, which the next commit brings back
+		}
+		back(content)
+	}
+
+	// The owner is lost before it has noticed that the replica is.
+	third.kill()
+	awake, asleep := write("b", 2), write("c", 3)
+	owner.Do(200, "POST S/c/sleep", "")
+	owner.kill()
+	owner.begin()
+	back(awake, asleep)
 }
 
 func TestANodeThatStaysDownIsReplacedUnasked(t *testing.T) {

@@ -23,9 +23,17 @@ func (r *Registry) Remove(ctx context.Context, name string, force bool, stop fun
 	if !errors.Is(err, state.NameInUse) {
 		return err
 	}
-	if !force && !slices.ContainsFunc(r.Cluster(ctx).Nodes, func(m Member) bool { return m.Name == name && m.Drained }) {
+	drained, voters, left := false, 0, 0
+	for _, m := range r.Cluster(ctx).Nodes {
+		if drained = drained || m.Name == name && m.Drained; m.Voter {
+			if voters++; m.Name != name && m.Status != "dead" {
+				left++
+			}
+		}
+	}
+	if !force && !drained {
 		return sandbox.NodeBusy.Errorf(`node %q is still draining; "sandbar cluster drain %[1]s" waits for that`, name)
-	} else if !r.quorumWithout(name) {
+	} else if left <= voters/2 {
 		return sandbox.NodeBusy.Errorf("without node %q too few voters would be up; bring the others back first", name)
 	}
 	for id, n := range r.Nodes() {
@@ -41,22 +49,19 @@ func (r *Registry) Remove(ctx context.Context, name string, force bool, stop fun
 	return err
 }
 
-// quorumWithout reports whether most voters have a lease, not counting one node.
-func (r *Registry) quorumWithout(name string) bool {
-	voters, live := r.leader.knownVoters(), 0
-	for _, id := range voters {
-		if n := r.Node(id); n.Live && n.Name != name {
-			live++
-		}
-	}
-	return live > len(voters)/2
+// Bequeathed records that this node, which drains, has handed over its logs.
+func (r *Registry) Bequeathed(ctx context.Context) error {
+	lease, _ := r.currentLease()
+	return r.announce(ctx, state.Command{Bequeathed: &lease})
 }
 
 // hopeless reports whether the other voters are known to have stopped, so that it is
 // no use waiting for a quorum.
 func (r *Registry) hopeless() bool {
 	lease, _ := r.currentLease()
-	return lease.Session == 0 || !r.quorumWithout("") || r.InTouch().Err() != nil
+	voters := r.leader.knownVoters()
+	live := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return !r.Node(id).Live })
+	return lease.Session == 0 || len(live) <= len(voters)/2 || r.InTouch().Err() != nil
 }
 
 // StartLeaving tells the cluster to give this node no more sandboxes, and to take

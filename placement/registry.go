@@ -83,6 +83,9 @@ type Registry struct {
 	tasks sync.WaitGroup
 }
 
+// ErrRemoved is part of the cause of its Context's end if the cluster has forgotten the node.
+var ErrRemoved error = state.Removed
+
 var errClosed = sandbox.Unavailable.Errorf("the node is shutting down; try again")
 
 // Open opens the node's records and its peer port.

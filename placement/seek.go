@@ -49,11 +49,12 @@ func (r *Registry) seek() {
 				r.gossip.Join(peer.ID)
 			}
 		}
-		needsOthers := !r.group.Alone() || !r.cfg.Bootstrap && len(given) > 0
-		if starting && needsOthers && len(members) == 0 && lost == len(known) && (refused(given) || refused(addresses) && !r.group.Alone()) {
+		// While any node that it remembers is merely silent, that one may yet make a quorum with it.
+		if alone := r.group.Alone(); starting && len(members) == 0 && lost == len(known) && lost <= maxSought &&
+			(!alone && refused(addresses) || lost == 0 && !r.cfg.Bootstrap && refused(given)) {
 			r.stop(fmt.Errorf("cannot rejoin the cluster: %w", err))
 		}
-		if _, some := errors.AsType[*mesh.Refusal](err); (some || r.InTouch().Err() != nil) && err != nil && time.Since(complained) > complainEvery {
+		if _, some := errors.AsType[*mesh.Refusal](err); (some || r.InTouch().Err() != nil) && err != nil && (round == 0 || time.Since(complained) > complainEvery) {
 			complained = time.Now()
 			r.cfg.Log.Warn("cannot reach some nodes", "error", err)
 		}
@@ -101,7 +102,7 @@ func (r *Registry) enter() error {
 	if err := r.group.Found(); err != nil {
 		return err
 	}
-	r.cfg.Log.Info("founded a cluster", "cluster", id.Cluster)
+	r.cfg.Log.Info("founded a new, empty cluster; once others have joined, replace --bootstrap with --join", "cluster", id.Cluster)
 	id.Founding = false
 	return id.save(r.cfg)
 }

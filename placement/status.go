@@ -92,7 +92,7 @@ func (r *Registry) serveStatus(context.Context, string, struct{}) (cluster Clust
 	r.group.Read(func(s *state.State) {
 		nodes, groups, cluster.Sandboxes = maps.Clone(s.Nodes), s.Groups(), s.Sandboxes()
 		for id := range nodes {
-			awake[id] = s.Awake[id]
+			awake[id] = len(s.Awake[id])
 		}
 	})
 	voters, learners := r.group.Servers()
@@ -113,19 +113,19 @@ func (r *Registry) serveStatus(context.Context, string, struct{}) (cluster Clust
 	settled := nodes.Voters(voters, learners, r.cfg.Node.ID, time.Time{}) == plan.Step{}
 	for id, n := range nodes {
 		m := &cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(m Member) bool { return m.Name == n.Name })]
-		m.Replicas, m.Drained = holds[id], n.Draining && awake[id] == 0 && !leaving[id] && (settled || !m.Voter)
+		m.Replicas, m.Drained = holds[id], n.Draining && awake[id] == 0 && (n.Bequeathed || !n.Live) && !leaving[id] && (settled || !m.Voter)
 	}
 	return cluster, nil
 }
 
 func (c *Cluster) addShortage(nodes plan.Nodes, group state.Group, wanted int) {
 	whole := nodes.Whole(group.Replicas)
-	if len(whole) >= wanted {
+	if whole >= wanted {
 		return
 	}
-	short := Shortage{Sandboxes: group.Stores, Copies: len(whole), Wanted: wanted, WaitingFor: []string{}}
+	short := Shortage{Sandboxes: group.Stores, Copies: whole, Wanted: wanted, WaitingFor: []string{}}
 	for _, id := range group.Replicas.Nodes {
-		if !slices.Contains(whole, id) {
+		if !nodes[id].Live || slices.Contains(group.Replicas.Behind, id) || slices.Contains(group.Replicas.Unchecked, id) {
 			short.WaitingFor = append(short.WaitingFor, cmp.Or(nodes[id].Name, id))
 		}
 	}

@@ -192,5 +192,5 @@ func (r *Registry) Copies(record *Record) int {
 	if record.Replicas.Bucket != "" {
 		return 1
 	}
-	return len(plan.Nodes(r.Nodes()).Whole(record.Replicas))
+	return plan.Nodes(r.Nodes()).Whole(record.Replicas)
 }

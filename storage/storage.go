@@ -119,7 +119,7 @@ func (s *Storage) Workspace(head Head, commit replicas.Commit, opts Options) (*W
 	if err != nil {
 		return nil, err
 	}
-	opts.Writable = link.Writable
+	opts.Writable, opts.Closed = link.Writable, link.Settle
 	opts.Publish = func(root sandbox.Hash) error { return link.Publish(root, commit) }
 	return workspace.Open(handle, head.Root, opts)
 }

@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -60,7 +61,7 @@ func (s *Storage) mark(store string, d due) {
 func (s *Storage) sweepLoop(ctx context.Context) {
 	var written int64
 	var compacted time.Time
-	last, verified := time.Now(), time.Now()
+	last, verified := time.Now(), time.Now().Add(-rand.N(verifyEvery)) // so that restarts do not put it off for ever
 	for tick := time.Tick(sweepTick); ; {
 		select {
 		case <-ctx.Done():

@@ -31,6 +31,12 @@ func TestALoneDevNodeGrowsIntoThreeRegionsAsTheReadmeSays(t *testing.T) {
 	if err := s.stop(syscall.SIGTERM); err != nil {
 		t.Errorf("%v: %s", err, s.output())
 	}
+	s = u.dev()
+	u.sh("sandbar cluster drain dev-3; sandbar cluster remove dev-3", 0, "")
+	s.stop(syscall.SIGTERM)
+	s = u.serve(u.shell("exec " + dev + " 2>/dev/null"))
+	u.sh("sandbar cluster", 0, `dev-3 +ap-south +ap +alive`)
+	s.stop(syscall.SIGTERM)
 	u.sh(dev+" --nodes 1", 2, "a cluster of 3 nodes")
 }
 

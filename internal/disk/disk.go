@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -19,11 +20,13 @@ func OpenDB(fs vfs.FS, dir string, version byte, log *slog.Logger) (*pebble.DB, 
 	if err := MkdirAll(fs, dir); err != nil {
 		return nil, err
 	}
-	db, err := pebble.Open(dir, &pebble.Options{
+	options := &pebble.Options{
 		FS:                 fs,
 		Logger:             logger{log},
 		FormatMajorVersion: pebble.FormatVirtualSSTables, // named, so that a library upgrade changes no file
-	})
+	}
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // most lookups are of chunks that are new; lower levels inherit it
+	db, err := pebble.Open(dir, options)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}

@@ -16,6 +16,24 @@ type Replicas struct {
 	// which keep theirs until none is behind.
 	Behind []string `json:"behind,omitempty"`
 	Former []string `json:"former,omitempty"`
+	// Unchecked are those of Nodes that an owner was sending chunks to when it was lost.
+	// Any one of them may lack some, but no two lack the same.
+	Unchecked []string `json:"unchecked,omitempty"`
+}
+
+// Copies returns how many whole copies some of the nodes are known to make between them.
+func (r Replicas) Copies(among func(id string) bool) int {
+	whole, unchecked := 0, 0
+	for _, id := range r.Nodes {
+		switch {
+		case !among(id) || slices.Contains(r.Behind, id):
+		case slices.Contains(r.Unchecked, id):
+			unchecked++
+		default:
+			whole++
+		}
+	}
+	return whole + max(unchecked-1, 0)
 }
 
 // Enough reports whether a chunk is synced once the given nodes have it.

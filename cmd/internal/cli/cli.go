@@ -20,12 +20,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/node"
 )
 
 // The exit statuses. A script can tell its code's failure from the request's.
 const (
 	exitCodeFailed = 1
 	exitError      = 2
+	// exitRemoved is that of a node that its cluster has forgotten.
+	exitRemoved = 3
 )
 
 // errCodeFailed has been reported already.
@@ -61,6 +64,9 @@ if the request did.`,
 		err = fmt.Errorf(`%w; start a node with "sandbar dev", or set SANDBAR_URL`, err)
 	}
 	fmt.Fprintln(os.Stderr, "sandbar:", printable(err.Error()))
+	if errors.Is(err, node.ErrRemoved) {
+		return exitRemoved
+	}
 	return exitError
 }
 

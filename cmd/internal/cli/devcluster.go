@@ -36,9 +36,9 @@ var devRegions = []string{"us-east", "eu-west", "ap-south"}
 // A devNode is a process, so that it can be killed to see what happens. Its API and its
 // peers use the same port number, for TCP and for UDP.
 type devNode struct {
-	name, region, url, peers string
-	args                     []string
-	pid                      int
+	name, region, url, peers, dir string
+	args                          []string
+	pid                           int
 }
 
 func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
@@ -108,10 +108,10 @@ func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 			return nil, fmt.Errorf("%w; each node takes the next port, so choose another first one with --listen", err)
 		}
 		defer free.Close()
-		n := &devNode{name: devName(i), region: devRegions[i%len(devRegions)], url: localURL(free.Addr())}
+		n := &devNode{name: devName(i), region: devRegions[i%len(devRegions)], url: localURL(free.Addr()), dir: filepath.Join(d.dir, devName(i))}
 		n.peers = "127.0.0.1:" + strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
 		n.args = []string{
-			"node", "--name", n.name, "--region", n.region, "--jurisdiction", n.region[:2], "--data", filepath.Join(d.dir, n.name),
+			"node", "--name", n.name, "--region", n.region, "--jurisdiction", n.region[:2], "--data", n.dir,
 			"--listen", free.Addr().String(), "--peer-listen", n.peers, "--insecure-no-jail", "--log-level", d.logLevel, "--log-format", d.logFormat,
 		}
 		cmd.Flags().Visit(func(f *pflag.Flag) {
@@ -152,20 +152,8 @@ func (n *devNode) run(env []string, ready <-chan struct{}, fail func(error)) (st
 	var running sync.WaitGroup
 	running.Go(func() {
 		for process.Wait(); ctx.Err() == nil; process.Wait() {
-			select {
-			case <-ready:
-			default:
-				fail(errors.New(n.name + " did not start"))
+			if !n.mayRestart(ctx, process.ProcessState, ready, fail) {
 				return
-			}
-			if process.ProcessState.ExitCode() == exitError { // it has said why
-				return
-			}
-			fmt.Fprintf(os.Stderr, "%s has ended (%v), and starts again in %v.\n", n.name, process.ProcessState, devRestartAfter)
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(devRestartAfter):
 			}
 			if process, err = start(); err != nil {
 				fail(err)
@@ -175,6 +163,29 @@ func (n *devNode) run(env []string, ready <-chan struct{}, fail func(error)) (st
 		}
 	})
 	return func() { cancel(); running.Wait() }, nil
+}
+
+func (n *devNode) mayRestart(ctx context.Context, ended *os.ProcessState, ready <-chan struct{}, fail func(error)) bool {
+	if ended.ExitCode() == exitRemoved {
+		fmt.Fprintf(os.Stderr, "%s joins as a new node, with an empty data directory.\n", n.name)
+		return os.RemoveAll(n.dir) == nil
+	}
+	select {
+	case <-ready:
+	default:
+		fail(errors.New(n.name + " did not start"))
+		return false
+	}
+	if ended.ExitCode() == exitError { // it has said why
+		return false
+	}
+	fmt.Fprintf(os.Stderr, "%s has ended (%v), and starts again in %v.\n", n.name, ended, devRestartAfter)
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(devRestartAfter):
+		return true
+	}
 }
 
 // awaitCluster waits until every node has its lease, and enough of them vote.

@@ -73,7 +73,7 @@ func (f *nodeFlags) serve(ctx context.Context, ready func(*node.Node) error) err
 	case <-ctx.Done():
 		f.Log.Info("shutting down")
 	case <-n.Done():
-		if err = n.Err(); errors.Is(err, node.ErrRemoved) {
+		if err = n.Err(); errors.Is(err, node.ErrRetired) {
 			f.Log.Warn("shutting down, since " + err.Error())
 			err = nil
 		}

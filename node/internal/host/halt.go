@@ -19,6 +19,8 @@ type halt struct {
 	only func(*session) bool
 	// then, if set, is called before anything can wake the sandbox again.
 	then func(*placement.Owned) error
+	// deletes says that then does, so that a failure to save the files does not matter.
+	deletes bool
 }
 
 var errNotDue = errors.New("the reason to stop has passed")
@@ -54,10 +56,11 @@ func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
 	} else if how.then != nil {
 		owned, refused = h.Registry.Own(ctx, key)
 	}
-	if how.then != nil && refused == nil {
-		if refused = how.then(owned); refused == nil {
-			lost = nil
-		}
+	if how.deletes {
+		lost = nil
+	}
+	if how.then != nil && refused == nil && lost == nil {
+		refused = how.then(owned)
 	}
 	if s != nil {
 		owned.Release()
@@ -72,7 +75,7 @@ func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
 }
 
 func (h *Host) deletion(why string) halt {
-	return halt{why: why, then: func(owned *placement.Owned) error {
+	return halt{why: why, deletes: true, then: func(owned *placement.Owned) error {
 		record := owned.Record()
 		err := owned.Delete()
 		if err == nil {

@@ -227,9 +227,14 @@ func (h *Host) State(key sandbox.Key) (sandbox.State, string) {
 	return sandbox.Sleeping, ""
 }
 
-// Awake counts the sandboxes that are not asleep.
-func (h *Host) Awake() int {
+// Awake counts the sandboxes that are neither asleep nor failed.
+func (h *Host) Awake() (count int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return len(h.boxes)
+	for _, b := range h.boxes {
+		if b.phase != failed {
+			count++
+		}
+	}
+	return count
 }

@@ -72,6 +72,7 @@ type Request struct {
 	// IdempotencyKey is for Create, Run and RunOnce.
 	IdempotencyKey string `json:"idempotencyKey,omitempty"`
 	// Duplex says that the body goes on while events come back, as a WebSocket's does.
+	// It must be an io.Closer.
 	Duplex bool `json:"duplex,omitempty"`
 	// Record, if set, is the answer to a Get or a Create, which routing has found.
 	Record  *placement.Record `json:"record,omitempty"`

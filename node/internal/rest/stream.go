@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -28,6 +29,7 @@ type exchange struct {
 	r       *http.Request
 	control *http.ResponseController
 	started bool
+	closed  atomic.Bool
 }
 
 // raw answers with serve. Its error is a problem if nothing has been sent, and
@@ -60,7 +62,9 @@ func (x *exchange) Write(p []byte) (int, error) {
 }
 
 func (x *exchange) Read(p []byte) (int, error) {
-	x.control.SetReadDeadline(time.Now().Add(stallTimeout))
+	if x.control.SetReadDeadline(time.Now().Add(stallTimeout)); x.closed.Load() {
+		return 0, context.Canceled
+	}
 	n, err := x.r.Body.Read(p)
 	if err == io.EOF {
 		x.control.SetReadDeadline(time.Time{})
@@ -68,6 +72,12 @@ func (x *exchange) Read(p []byte) (int, error) {
 		err = sandbox.Invalid.Errorf("the body was cut off, or stalled for %v; nothing was changed", stallTimeout)
 	}
 	return n, err
+}
+
+// Close ends a Read that is waiting for the client.
+func (x *exchange) Close() error {
+	x.closed.Store(true)
+	return x.control.SetReadDeadline(time.Now())
 }
 
 // An eventStream writes server-sent events, with heartbeats between them.

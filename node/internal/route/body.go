@@ -3,6 +3,7 @@ package route
 import (
 	"bytes"
 	"io"
+	"time"
 )
 
 // maxHead is how much of a body travels with its request, and is kept in case the
@@ -37,4 +38,17 @@ func (b *body) Read(p []byte) (int, error) {
 	}
 	b.spent = true
 	return b.rest.Read(p)
+}
+
+// await returns once a goroutine that reads the rest has ended. If that is waiting for a
+// slow client, a body that can be closed is.
+func (b *body) await(ended <-chan struct{}) {
+	if closer, ok := b.rest.(io.Closer); ok {
+		select {
+		case <-ended:
+		case <-time.After(100 * time.Millisecond):
+			closer.Close()
+		}
+	}
+	<-ended
 }

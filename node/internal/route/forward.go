@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -66,16 +67,16 @@ func (o owner) forward(ctx context.Context, r op.Request, b *body, emit op.Emit)
 	defer cut()
 	unhook := context.AfterFunc(ctx, cut)
 	s, err := o.Mesh.Open(wire, o.Node, mesh.Requests, service)
-	if unhook(); err == nil {
-		defer s.Close()
-		err = (&caller{s: s, cut: cut}).exchange(ctx, o.InTouch, c, b, emit)
-	} else {
-		err = errors.Join(errNoAnswer, err)
+	if unhook(); err != nil {
+		return noAnswer(ctx, err)
 	}
-	if errors.Is(err, errNoAnswer) && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
+	defer s.Close()
+	return (&caller{s: s, cut: cut}).exchange(ctx, o.InTouch, c, b, emit)
+}
+
+// noAnswer is the error of a broken stream, unless the caller's own end broke it.
+func noAnswer(ctx context.Context, err error) error {
+	return cmp.Or(context.Cause(ctx), errors.Join(errNoAnswer, err))
 }
 
 // A caller is the entry node's end of a forwarded request.
@@ -98,15 +99,16 @@ func (c *caller) exchange(ctx, touch context.Context, first call, b *body, emit 
 	c.s.Send(first) // a failure shows in the answer
 	c.sending.Unlock()
 
-	var pumping sync.WaitGroup
-	if !first.Request.Duplex { // whose door ends its body after the last event
-		defer pumping.Wait()
-	}
-	defer c.cut()
+	var pumped chan struct{}
+	defer func() {
+		if c.cut(); pumped != nil {
+			b.await(pumped)
+		}
+	}()
 	for {
 		var next reply
 		if err := c.s.Receive(&next); err != nil {
-			return errors.Join(errNoAnswer, err)
+			return noAnswer(ctx, err)
 		}
 		switch {
 		case next.End && next.Err != nil:
@@ -114,8 +116,8 @@ func (c *caller) exchange(ctx, touch context.Context, first call, b *body, emit 
 		case next.End:
 			return nil
 		case next.WantBody && first.More:
-			first.More, b.spent = false, true
-			pumping.Go(func() { c.pump(b, first.Request.Duplex) })
+			first.More, b.spent, pumped = false, true, make(chan struct{})
+			go func() { defer close(pumped); c.pump(b) }()
 		case next.Event != nil:
 			if err := emit(*next.Event); err != nil {
 				return err
@@ -142,14 +144,14 @@ func (c *caller) cutIfSilent() {
 	c.cut()
 }
 
-func (c *caller) pump(b *body, duplex bool) {
+func (c *caller) pump(b *body) {
 	buffer := make([]byte, 128<<10)
 	for {
 		n, err := b.rest.Read(buffer)
 		next := piece{Data: buffer[:n], End: err != nil}
 		if err != nil && err != io.EOF {
 			next.Err = sandbox.Public(err)
-		} else if next.End && !duplex {
+		} else if next.End && c.s.Context().Err() == nil {
 			b.sent = true
 		}
 		if c.send(next) != nil || next.End {

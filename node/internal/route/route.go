@@ -79,12 +79,12 @@ func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, 
 // mayRetry returns nil if a request may be sent again after a failure, or else its answer.
 func (t *trip) mayRetry(err error) error {
 	r := t.request
-	unstarted := errors.Is(err, sandbox.StaleOwner) || errors.Is(err, mesh.ErrUnsent) || t.body != nil && !r.Duplex && !t.body.sent
+	unstarted := errors.Is(err, sandbox.StaleOwner) || errors.Is(err, mesh.ErrUnsent) || r.Kind == op.WriteFile && !t.body.sent
 	switch {
 	case r.Kind == op.Watch:
 		return nil
 	case !unstarted && !r.Kind.Reads() && (t.told || r.Kind != op.Create && r.IdempotencyKey == ""):
-		return sandbox.OutcomeUnknown.Errorf("the node that owns sandbox %q stopped answering, so the request may or may not have had its effect; check before repeating it, or use an Idempotency-Key", r.Key.Name)
+		return sandbox.OutcomeUnknown.Errorf("the node that owns sandbox %q stopped answering, so the request may or may not have had its effect; check before repeating it", r.Key.Name)
 	case t.told || t.body != nil && t.body.spent:
 		return sandbox.Interrupted.Errorf("sandbox %q lost its node during the transfer, which changed nothing; try again", r.Key.Name)
 	}

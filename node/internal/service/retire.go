@@ -50,6 +50,8 @@ func (s *Service) serveRetirement() {
 	})
 }
 
+var errNoHeir = errors.New("no other node in its jurisdiction is serving")
+
 // Bequeath copies the node's audit log and usage to another node in its jurisdiction, so
 // that they outlive it. Copying them again changes nothing.
 func (s *Service) Bequeath(ctx context.Context) error {
@@ -59,7 +61,7 @@ func (s *Service) Bequeath(ctx context.Context) error {
 		return id != self.ID && nodes[id].Serving() && nodes[id].Within(self.Jurisdiction)
 	})
 	if i < 0 {
-		return errors.New("no other node in its jurisdiction is serving")
+		return errNoHeir
 	}
 	heir := ids[i]
 	ctx, done := sandbox.Within(ctx, s.Registry.Tenure(heir))

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -33,7 +34,8 @@ func (s *Service) Upkeep(ctx context.Context) {
 	every(500*time.Millisecond, "save usage", s.Usage.Save)
 	every(10*time.Second, "drop old answers", func() error { s.answers.Expire(time.Now()); return nil })
 	every(time.Second, "delete expired sandboxes", s.expirer(ctx))
-	every(5*time.Second, "hand over the audit log and usage", s.bequeather(ctx))
+	every(250*time.Millisecond, "hand over the audit log and usage", func() error { return s.bequeathIfDrained(ctx) })
+	every(time.Second, "drop the usage of deleted sandboxes", func() error { s.forgetDeleted(ctx); return nil })
 	// Before the node has its policies, every retention would seem to be the default.
 	if s.Registry.Ready(ctx) == nil {
 		every(audit.SegmentAge, "remove expired audit events", s.Audit.Expire)
@@ -62,16 +64,18 @@ func (s *Service) expirer(ctx context.Context) func() error {
 	}
 }
 
-// bequeather returns a function that hands the logs over once for each drain, when the
-// last sandbox has gone.
-func (s *Service) bequeather(ctx context.Context) func() error {
-	var done uint64
-	return func() error {
-		self := s.Registry.Node(s.Registry.Self().ID)
-		if !self.Draining || self.Released == done || s.host.Awake() > 0 {
-			return nil
-		}
-		done = self.Released
-		return s.Bequeath(ctx)
+// bequeathIfDrained hands the logs over once for each drain, when the last sandbox has gone.
+// If no node may take them, the drain ends without.
+func (s *Service) bequeathIfDrained(ctx context.Context) error {
+	if self := s.Registry.Node(s.Registry.Self().ID); !self.Draining || self.Bequeathed || !s.Registry.Valid() || s.host.Awake() > 0 {
+		return nil
 	}
+	err := s.Bequeath(ctx)
+	if errors.Is(err, errNoHeir) {
+		s.Log.Warn("the audit log and usage stay on this node alone", "reason", err)
+	} else if err != nil {
+		time.Sleep(time.Second)
+		return err
+	}
+	return s.Registry.Bequeathed(ctx)
 }

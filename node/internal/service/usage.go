@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -19,9 +20,42 @@ type Metered struct {
 	MissingNodes []string `json:"missingNodes,omitempty" doc:"Nodes that did not answer, whose share may be left out"`
 }
 
-var readMeter = mesh.Method[string, usage.Readings]{Name: "usage", Lane: mesh.Requests}
+var (
+	readMeter    = mesh.Method[string, usage.Readings]{Name: "usage", Lane: mesh.Requests}
+	forgetMeters = mesh.Method[[]string, struct{}]{Name: "usage.forget", Lane: mesh.Repair}
+)
+
+// deleted holds the IDs of sandboxes whose usage every node has yet to be told to drop.
+type deleted struct {
+	mu  sync.Mutex
+	ids []string
+}
+
+func (d *deleted) add(id string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if id != "" {
+		d.ids = append(d.ids, id)
+	}
+}
+
+// forgetDeleted tells them. One that is down keeps a few bytes that nobody asks for.
+func (s *Service) forgetDeleted(ctx context.Context) {
+	s.deleted.mu.Lock()
+	ids := s.deleted.ids
+	s.deleted.ids = nil
+	if s.deleted.mu.Unlock(); len(ids) > 0 {
+		askAll(ctx, s, forgetMeters, ids)
+	}
+}
 
 func (s *Service) serveUsage() {
+	forgetMeters.Serve(s.Registry.Mesh(), func(_ context.Context, _ string, ids []string) (_ struct{}, err error) {
+		for _, id := range ids {
+			err = cmp.Or(err, s.Usage.Forget(id))
+		}
+		return struct{}{}, err
+	})
 	readMeter.Serve(s.Registry.Mesh(), func(_ context.Context, _, id string) (usage.Readings, error) { return s.Usage.Of(id) })
 }
 

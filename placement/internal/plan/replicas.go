@@ -76,7 +76,7 @@ func (ns Nodes) spare(jurisdiction string, among []string, may func(state.Node) 
 	return chosen
 }
 
-// Whole returns those of a store's replicas that are up and lack nothing.
-func (ns Nodes) Whole(r sandbox.Replicas) []string {
-	return filter(r.Nodes, func(id string) bool { return ns[id].Live && !slices.Contains(r.Behind, id) })
+// Whole counts the whole copies of a store on nodes that are up.
+func (ns Nodes) Whole(r sandbox.Replicas) int {
+	return r.Copies(func(id string) bool { return ns[id].Live })
 }

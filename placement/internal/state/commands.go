@@ -19,10 +19,11 @@ type Command struct {
 	Join  *Join  `json:"join,omitempty"`
 	Renew *Lease `json:"renew,omitempty"`
 	// Leave starts a shutdown. End finishes one, or revokes a lease.
-	Leave  *Lease  `json:"leave,omitempty"`
-	End    *Lease  `json:"end,omitempty"`
-	Drain  *Drain  `json:"drain,omitempty"`
-	Remove *Remove `json:"remove,omitempty"`
+	Leave      *Lease  `json:"leave,omitempty"`
+	End        *Lease  `json:"end,omitempty"`
+	Drain      *Drain  `json:"drain,omitempty"`
+	Remove     *Remove `json:"remove,omitempty"`
+	Bequeathed *Lease  `json:"bequeathed,omitempty"`
 	// Share changes a token or a policy.
 	Share *Change `json:"share,omitempty"`
 
@@ -122,6 +123,8 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 		s.end(*c.End, at)
 	case c.Drain != nil:
 		return failure(s.drain(*c.Drain))
+	case c.Bequeathed != nil:
+		s.bequeathed(*c.Bequeathed)
 	case c.Remove != nil:
 		return failure(s.removeNode(*c.Remove, at))
 	case c.Share != nil && c.Share.AddToken != nil:

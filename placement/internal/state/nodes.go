@@ -32,6 +32,8 @@ type Node struct {
 	Draining bool `json:"draining,omitempty"`
 	// Released is the clock when either last began.
 	Released uint64 `json:"released,omitempty"`
+	// Bequeathed says that it has since handed over its audit log and usage.
+	Bequeathed bool `json:"bequeathed,omitempty"`
 }
 
 // Serving reports whether the node takes sandboxes.
@@ -99,17 +101,22 @@ type Remove struct {
 const (
 	// NameInUse comes with the Renewal of the lease that is in the way.
 	NameInUse sandbox.Code = "name_in_use"
-	// Barred is a refusal to admit a node that waiting will not change.
+	// Barred and Removed are refusals to admit a node that waiting will not change.
+	Removed    sandbox.Code = "removed"
 	Barred     sandbox.Code = "barred"
 	LeaseEnded sandbox.Code = "lease_ended"
 )
+
+// checkingTakes is how long the replicas of a lost node's sandboxes get to find that they
+// are whole, before its successor is told that they are not.
+const checkingTakes = 20 * time.Second
 
 func (s *State) join(j Join, at time.Time) Outcome {
 	n := j.Node
 	was, known := s.Named(n.Name)
 	switch {
 	case s.Removed[n.ID]:
-		return failure(Barred.Errorf("node %q was removed from the cluster, or replaced by another of its name; empty its data directory to join as a new node", n.Name))
+		return failure(Removed.Errorf("node %q was removed from the cluster, or replaced by another of its name; empty its data directory to join as a new node", n.Name))
 	case was.ID == n.ID && was.Nonce == n.Nonce: // a retry
 		return s.renew(Lease{Node: n.ID, Session: was.Session})
 	case was.Live && !(j.Alone && was.ID == n.ID):
@@ -123,13 +130,15 @@ func (s *State) join(j Join, at time.Time) Outcome {
 			s.LastLoss = at
 		}
 	case known: // its data directory was lost
-		if stores := s.onlyOn(was.ID); stores > 0 {
+		if stores := s.onlyOn(was.ID); stores > 0 && at.Sub(was.EndedAt) < checkingTakes && len(s.Chores) > 0 {
+			return failure(NameInUse.Errorf("the other replicas are checking their copies"))
+		} else if stores > 0 {
 			return failure(Barred.Errorf(`node %q had another data directory, with the only whole copy of %d sandboxes; put it back, or give those up with "sandbar cluster remove --force %[1]s"`, n.Name, stores))
 		}
 		s.forget(was, at)
 	}
-	n.Session, n.Live = s.Clock, true
-	delete(s.Awake, n.ID)
+	s.doubt(n.ID)
+	n.Session, n.Live, s.Awake[n.ID] = s.Clock, true, map[string]int{}
 	s.share(Change{Node: &n})
 	return s.renew(Lease{Node: n.ID, Session: n.Session})
 }
@@ -157,7 +166,7 @@ func (s *State) end(l Lease, at time.Time) {
 		n.Live, n.EndedAt, s.LastLoss = false, at, at
 		n.Leaving = l.Renewal == 0
 		delete(s.Renewals, n.ID)
-		delete(s.Awake, n.ID)
+		s.doubt(n.ID)
 		s.share(Change{Node: &n})
 	}
 }
@@ -169,6 +178,13 @@ func (s *State) leave(l Lease) error {
 		s.share(Change{Node: &n})
 	}
 	return err
+}
+
+func (s *State) bequeathed(l Lease) {
+	if n, err := s.leased(l); err == nil && n.Draining {
+		n.Bequeathed = true
+		s.share(Change{Node: &n})
+	}
 }
 
 func noSuchNode(name string) error {
@@ -184,7 +200,7 @@ func (s *State) drain(d Drain) error {
 		if err := s.checkHeirs(n); err != nil {
 			return err
 		}
-		n.Released = s.Clock
+		n.Released, n.Bequeathed = s.Clock, false
 	}
 	n.Draining = !d.Cancel
 	s.share(Change{Node: &n})

@@ -174,10 +174,13 @@ func (s *State) wake(c Wake) Outcome {
 }
 
 func (s *State) setAwake(r *row, awake bool) {
+	stores := s.Awake[r.owner.Value()]
 	if awake && !r.awake {
-		s.Awake[r.owner.Value()]++
+		stores[r.store]++
 	} else if r.awake && !awake {
-		s.Awake[r.owner.Value()]--
+		if stores[r.store]--; stores[r.store] == 0 {
+			delete(stores, r.store)
+		}
 	}
 	r.awake = awake
 }

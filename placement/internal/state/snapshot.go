@@ -44,12 +44,9 @@ type savedRow struct {
 func (s *State) Freeze() func(io.Writer) error {
 	rows, stores, keys := s.rows.Clone(), s.stores.Clone(), s.keys.queue
 	head := header{Stores: stores.Len(), Rows: rows.Len(), Keys: len(keys), State: &State{
-		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: maps.Clone(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss, Reseats: s.Reseats,
-		Chores: map[string]map[string]uint64{},
+		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: cloneAll(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss, Reseats: s.Reseats,
+		Chores: cloneAll(s.Chores),
 	}}
-	for who, chores := range s.Chores {
-		head.State.Chores[who] = maps.Clone(chores)
-	}
 	numbers := map[*set]int{}
 	for _, set := range s.sets {
 		numbers[set], head.Sets = len(head.Sets), append(head.Sets, set.Replicas)
@@ -86,6 +83,14 @@ func (s *State) Freeze() func(io.Writer) error {
 		}
 		return err
 	}
+}
+
+func cloneAll[V any](outer map[string]map[string]V) map[string]map[string]V {
+	outer = maps.Clone(outer)
+	for key, inner := range outer {
+		outer[key] = maps.Clone(inner)
+	}
+	return outer
 }
 
 // Read is the inverse of Freeze.

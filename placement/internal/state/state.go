@@ -22,8 +22,8 @@ type State struct {
 	Clock uint64 `json:"clock"`
 	// Renewals holds the clock at each live node's last renewal of its lease.
 	Renewals map[string]uint64 `json:"renewals"`
-	// Awake counts each live node's sandboxes that are awake.
-	Awake map[string]int `json:"awake"`
+	// Awake counts each live node's sandboxes that are awake, by store.
+	Awake map[string]map[string]int `json:"awake"`
 	// Removed holds the IDs of the nodes that may not return.
 	Removed map[string]bool `json:"removed"`
 	// LastLoss is when a lease last ended. A sandbox that was awake under one counts
@@ -48,7 +48,7 @@ type State struct {
 // New returns the state of a cluster in which nothing has happened.
 func New() *State {
 	return &State{
-		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
+		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
 		keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{},
 		stores: btree.NewG(32, func(a, b *store) bool { return a.id < b.id }),
 		rows: btree.NewG(32, func(a, b *row) bool {

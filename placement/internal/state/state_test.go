@@ -121,7 +121,7 @@ func TestWhoMayJoin(t *testing.T) {
 	s.join(Node{ID: "twin", Name: "two"}, NameInUse)
 	s.revoke("two")
 	s.join(Node{ID: "wiped", Name: "two", Jurisdiction: "eu"}, nil)
-	s.join(Node{ID: "two", Name: "two"}, Barred)
+	s.join(Node{ID: "two", Name: "two"}, Removed)
 	s.revoke("wiped")
 	s.join(Node{ID: "wiped", Name: "two", Jurisdiction: "us"}, Barred)
 
@@ -142,7 +142,7 @@ func TestADrainingNodeLetsGoOfEachSandboxAsItSleeps(t *testing.T) {
 	s.do(commit(f, 1, 1, 1), nil)
 	s.do(Command{Act: &Act{Fence: f, Ticket: 2, Sleep: &Sleep{}}}, nil)
 	s.do(Command{Drain: &Drain{Name: "one", Cancel: true}}, nil)
-	if r := s.Record(key); r.Owned() || r.Epoch != 2 || r.Generation != 1 || s.Awake["one"] != 0 {
+	if r := s.Record(key); r.Owned() || r.Epoch != 2 || r.Generation != 1 || len(s.Awake["one"]) != 0 {
 		t.Errorf("%+v", r)
 	}
 }
@@ -168,6 +168,29 @@ func TestAFormerReplicaIsKeptUntilItsSuccessorHasEverything(t *testing.T) {
 	expect("[a b d] [] [] 1 0")
 	s.do(Command{Behind: &Report{Store: f.ID, Node: "d"}}, nil)
 	expect("[a b d] [d] [] 1 1")
+}
+
+func TestACopyIsCountedOnOnlyWhileItIsKnownToBeWhole(t *testing.T) {
+	s := newScript(t, "a", "b", "c", "d", "e")
+	f := s.awake("a", "a", "b", "c")
+	s.do(commit(f, 1, 1, 1), nil)
+	copies := func(nodes string) int {
+		return s.Record(key).Replicas.Copies(func(id string) bool { return strings.Contains(nodes, id) })
+	}
+	s.revoke("a") // with a third copy perhaps still to send
+	if got := fmt.Sprint(copies("abc"), copies("bc"), copies("c"), len(s.Chores["b"]), len(s.Chores["c"])); got != "2 1 0 1 1" {
+		t.Error(got)
+	}
+	s.do(Command{Behind: &Report{Store: f.ID, Node: "c"}}, nil)
+	s.join(Node{ID: "wiped", Name: "a"}, NameInUse)
+	s.revoke("b")
+	s.do(Command{Remove: &Remove{Name: "b"}}, nil)
+	s.do(Command{Reseat: &Reseat{Store: f.ID, Version: 1, Nodes: []string{"a", "d", "e"}}}, nil)
+	s.do(Command{Remove: &Remove{Name: "a"}}, sandbox.NodeBusy) // c, now a former replica, is no less behind
+	s.now = s.now.Add(checkingTakes)
+	s.join(Node{ID: "wiped", Name: "a"}, Barred)
+	s.do(Command{Done: &Report{f.ID, "d", s.Clock}}, nil)
+	s.join(Node{ID: "wiped", Name: "a"}, nil)
 }
 
 func TestAnIdempotencyKeyIsHeldForItsRequestUntilItExpires(t *testing.T) {

@@ -71,8 +71,8 @@ func (s *State) store(id string) *store {
 
 func (s *State) intern(r sandbox.Replicas) *set {
 	r.Version = 0
-	r.Nodes, r.Behind, r.Former = sorted(r.Nodes), sorted(r.Behind), sorted(r.Former)
-	name := fmt.Sprintf("%q %q %v %q %q %q", r.Jurisdiction, r.Bucket, r.Spread, r.Nodes, r.Behind, r.Former)
+	r.Nodes, r.Behind, r.Former, r.Unchecked = sorted(r.Nodes), sorted(r.Behind), sorted(r.Former), sorted(r.Unchecked)
+	name := fmt.Sprintf("%q %q %v %q %q %q %q", r.Jurisdiction, r.Bucket, r.Spread, r.Nodes, r.Behind, r.Former, r.Unchecked)
 	if s.sets[name] == nil {
 		s.sets[name] = &set{Replicas: r, name: name}
 	}
@@ -156,17 +156,34 @@ func (s *State) Survey(id string) sandbox.Survey {
 	return survey
 }
 
-// onlyOn counts the stores that have no whole copy but on one node.
+// onlyOn counts the stores of which the other nodes are not known to have a whole copy.
+// Former replicas have missed commits, so they are not counted on.
 func (s *State) onlyOn(node string) (stores int) {
 	for _, set := range s.sets {
-		other := func(id string) bool {
-			return id != node && !s.Removed[id] && !slices.Contains(set.Behind, id)
-		}
-		if set.Keeps(node) && !slices.ContainsFunc(set.Nodes, other) && !slices.ContainsFunc(set.Former, other) {
+		if set.Keeps(node) && set.Copies(func(id string) bool { return id != node && !s.Removed[id] }) == 0 {
 			stores += set.stores
 		}
 	}
 	return stores
+}
+
+// doubt has the replicas of all that a lost node had awake check themselves. It may have
+// known that one was behind, and not yet have said so.
+func (s *State) doubt(node string) {
+	for id := range s.Awake[node] {
+		st := s.store(id)
+		if st == nil || len(st.set.Nodes) < 3 { // of two, each has every commit
+			continue
+		}
+		r := st.replicas()
+		others := without(r.Nodes, func(id string) bool { return id == node })
+		for _, other := range others {
+			s.addChore(other, id)
+		}
+		r.Unchecked = slices.Concat(r.Unchecked, others)
+		s.setReplicas(st, r)
+	}
+	delete(s.Awake, node)
 }
 
 // Reseat gives a store other replicas, if it still has those of Version.
@@ -193,7 +210,8 @@ func (s *State) reseat(c Reseat) {
 	// Commits name the version, so a store that is empty now has nothing to copy.
 	r, empty := st.replicas(), len(s.Survey(st.id).Roots) == 0
 	staying := func(id string) bool { return slices.Contains(c.Nodes, id) }
-	r.Behind = without(r.Behind, func(id string) bool { return !staying(id) })
+	leaving := func(id string) bool { return !staying(id) }
+	r.Behind, r.Unchecked = without(r.Behind, leaving), without(r.Unchecked, leaving)
 	for _, id := range c.Nodes {
 		if !empty && !slices.Contains(r.Nodes, id) {
 			r.Behind = append(r.Behind, id)
@@ -210,7 +228,7 @@ func (s *State) reseat(c Reseat) {
 
 // setReplicas lets the former replicas go once nobody needs to copy from them.
 func (s *State) setReplicas(st *store, r sandbox.Replicas) {
-	if len(r.Behind) == 0 {
+	if len(r.Behind)+len(r.Unchecked) == 0 {
 		for _, id := range r.Former {
 			s.addChore(id, st.id)
 		}
@@ -256,9 +274,9 @@ func (s *State) done(c Report) {
 	if delete(s.Chores[c.Node], c.Store); len(s.Chores[c.Node]) == 0 {
 		delete(s.Chores, c.Node)
 	}
-	if st := s.store(c.Store); st != nil && slices.Contains(st.set.Behind, c.Node) {
-		r := st.replicas()
-		r.Behind = without(r.Behind, func(id string) bool { return id == c.Node })
+	if st := s.store(c.Store); st != nil && slices.Contains(slices.Concat(st.set.Behind, st.set.Unchecked), c.Node) {
+		r, reporter := st.replicas(), func(id string) bool { return id == c.Node }
+		r.Behind, r.Unchecked = without(r.Behind, reporter), without(r.Unchecked, reporter)
 		s.setReplicas(st, r)
 	}
 }

@@ -2,6 +2,7 @@ package replicas
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,7 +22,8 @@ const (
 	retryEvery = 250 * time.Millisecond
 	// Ticks without progress, which are counted so that a pause is not taken for them.
 	// Giving up comes well after a dead replica has lost its lease and been replaced.
-	mendEvery, giveUpAfter = 4, 40
+	// While chunks are on their way, over however slow a link, it comes much later.
+	mendEvery, giveUpAfter, giveUpSending = 4, 40, 300
 )
 
 // A Link connects one open workspace to its store's replicas.
@@ -38,7 +40,9 @@ type Link struct {
 	bytes    int // in the outbox
 	gathered int // of those, not yet sent
 	synced   uint64
-	progress chan struct{} // if set, closed when synced rises
+	owed     map[string]int  // items sent and not answered for, by target
+	missed   map[string]bool // targets that have failed to take one
+	progress chan struct{}   // if set, closed when synced rises
 
 	// Chunks that were put under earlier replicas may still be committed while a
 	// handle from then is open, and by the two commits after its end.
@@ -56,7 +60,7 @@ type item struct {
 
 // Link opens a store at a head, and returns the first handle on it.
 func (n *Network) Link(store string, replicas sandbox.Replicas, head sandbox.Hash) (*Link, chunks.Handle, error) {
-	l := &Link{n: n, store: store, base: head, replicas: replicas}
+	l := &Link{n: n, store: store, base: head, replicas: replicas, owed: map[string]int{}, missed: map[string]bool{}}
 	if replicas.Bucket != "" {
 		if replicas.Bucket != n.BucketURL {
 			return nil, nil, sandbox.Unavailable.Errorf("the sandbox's files are in %s, which this node does not have", replicas.Bucket)
@@ -136,6 +140,7 @@ func (l *Link) send() {
 		for _, it := range l.outbox {
 			if to != l.n.self && !slices.Contains(it.sent, to) {
 				it.sent, batches[to] = append(it.sent, to), append(batches[to], it)
+				l.owed[to]++
 			}
 		}
 	}
@@ -155,15 +160,44 @@ func (it *item) answered(by string, stored bool) {
 	l := it.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if stored {
+	if l.owed[by]--; stored {
 		it.has = append(it.has, by)
 		l.settle(it)
 		return
 	}
 	it.sent = slices.DeleteFunc(it.sent, func(id string) bool { return id == by })
-	// One that is down, and known to be behind, will look at everything when it is back.
-	if l.catalog == nil && (l.n.live(by) || !slices.Contains(l.replicas.Behind, by)) {
+	if l.catalog == nil {
+		l.missed[by] = true
 		l.n.noteMissed(by, l.store)
+	}
+}
+
+// owing returns the targets that have yet to answer for some item.
+func (l *Link) owing() (targets []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for target, items := range l.owed {
+		if items > 0 {
+			targets = append(targets, target)
+		}
+	}
+	return targets
+}
+
+// Settle tells the cluster of any replica that may lack chunks. Until the sandbox sleeps,
+// the loss of this node would have them all checked; after that, nothing would.
+func (l *Link) Settle() {
+	for waited := time.Duration(0); len(l.owing()) > 0 && waited < retryEvery; waited += time.Millisecond {
+		time.Sleep(time.Millisecond)
+	}
+	behind := l.owing()
+	l.mu.Lock()
+	behind = slices.AppendSeq(behind, maps.Keys(l.missed))
+	l.mu.Unlock()
+	for _, node := range behind {
+		if l.catalog == nil && l.n.Cluster.Behind(l.n.ctx, node, []string{l.store}) != nil {
+			l.n.noteMissed(node, l.store)
+		}
 	}
 }
 
@@ -195,7 +229,7 @@ func (l *Link) wait(done func() bool) error {
 			return errClosed
 		case <-tick:
 		}
-		if stalled++; stalled > giveUpAfter {
+		if stalled++; stalled > giveUpSending || stalled > giveUpAfter && len(l.owing()) == 0 {
 			return l.tooFew()
 		} else if stalled%mendEvery == 1 && l.catalog == nil {
 			l.n.spawn(l.mend)

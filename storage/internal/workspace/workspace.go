@@ -37,6 +37,8 @@ type Options struct {
 	Publish func(root sandbox.Hash) error
 	// Writable, if set, refuses a change that could not be committed.
 	Writable func() error
+	// Closed, if set, is called by Close after the last commit.
+	Closed func()
 	// Changed, if set, hears of each change. It must not block.
 	Changed func(sandbox.Change)
 	// Failed, if set, hears that a commit has failed and the workspace is closed.
@@ -243,6 +245,9 @@ func (w *Workspace) Close() error {
 	err := w.Commit(context.Background())
 	w.committing <- struct{}{}
 	defer func() { <-w.committing }()
+	if w.opts.Closed != nil {
+		w.opts.Closed()
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.release(w.closed)
