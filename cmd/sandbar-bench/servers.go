@@ -62,7 +62,7 @@ func startSandbar(ctx context.Context) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.JSON(ctx, "GET", "/readyz", nil, nil); err != nil {
+	if err := lab.Until(ctx, time.Minute, func() error { return s.JSON(ctx, "GET", "/readyz", nil, nil) }); err != nil {
 		s.stop()
 		return nil, err
 	}
