@@ -2,8 +2,6 @@ package replicas
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -49,15 +47,6 @@ type Link struct {
 	handles, oldHandles, doubtful int
 }
 
-// An item is a chunk on its way. The link's mutex guards its lists.
-type item struct {
-	chunks.Record
-	link      *Link
-	number    uint64
-	sent, has []string // nodes, or the bucket
-	synced    bool
-}
-
 // Link opens a store at a head, and returns the first handle on it.
 func (n *Network) Link(store string, replicas sandbox.Replicas, head sandbox.Hash) (*Link, chunks.Handle, error) {
 	l := &Link{n: n, store: store, base: head, replicas: replicas, owed: map[string]int{}, missed: map[string]bool{}}
@@ -92,112 +81,6 @@ func (l *Link) adopt(replicas sandbox.Replicas) {
 			l.settle(it)
 		}
 		l.trim()
-	}
-}
-
-// post puts a chunk, which this node has, in the outbox.
-func (l *Link) post(r chunks.Record) {
-	l.mu.Lock()
-	l.last++
-	it := &item{Record: r, link: l, number: l.last}
-	l.outbox, l.bytes, l.gathered = append(l.outbox, it), l.bytes+len(r.Bytes), l.gathered+len(r.Bytes)
-	l.n.unsynced.Add(int64(len(r.Bytes)))
-	l.settle(it)
-	due := l.gathered >= sendAfter && (l.catalog == nil || l.gathered >= bucket.PackBytes)
-	l.mu.Unlock()
-	if due {
-		l.send()
-	}
-}
-
-// settle notes whether an item is on enough replicas. This node's own copy counts,
-// since a commit syncs that first. It needs l.mu.
-func (l *Link) settle(it *item) {
-	has := func(id string) bool { return id == l.n.self || slices.Contains(it.has, id) }
-	if !it.synced && (l.catalog != nil && has(l.replicas.Bucket) || l.replicas.Enough(has, l.n.region)) {
-		it.synced, l.bytes = true, l.bytes-len(it.Bytes)
-		l.n.unsynced.Add(-int64(len(it.Bytes)))
-		if l.synced++; l.progress != nil {
-			close(l.progress)
-			l.progress = nil
-		}
-	}
-}
-
-func (l *Link) trim() {
-	l.outbox = slices.DeleteFunc(l.outbox, func(it *item) bool { return it.synced })
-}
-
-// send sends each item to every replica that neither has it nor is being sent it.
-func (l *Link) send() {
-	l.mu.Lock()
-	l.trim()
-	targets, batches := l.replicas.Nodes, map[string][]*item{}
-	if l.catalog != nil {
-		targets = []string{l.replicas.Bucket}
-	}
-	for _, to := range targets {
-		for _, it := range l.outbox {
-			if to != l.n.self && !slices.Contains(it.sent, to) {
-				it.sent, batches[to] = append(it.sent, to), append(batches[to], it)
-				l.owed[to]++
-			}
-		}
-	}
-	l.gathered = 0
-	l.mu.Unlock()
-	for to, items := range batches {
-		if l.catalog == nil {
-			l.n.push(to, items)
-		} else {
-			l.n.upload(l.store, items)
-		}
-	}
-}
-
-// answered hears what came of sending an item.
-func (it *item) answered(by string, stored bool) {
-	l := it.link
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.owed[by]--; stored {
-		it.has = append(it.has, by)
-		l.settle(it)
-		return
-	}
-	it.sent = slices.DeleteFunc(it.sent, func(id string) bool { return id == by })
-	if l.catalog == nil {
-		l.missed[by] = true
-		l.n.noteMissed(by, l.store)
-	}
-}
-
-// owing returns the targets that have yet to answer for some item.
-func (l *Link) owing() (targets []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for target, items := range l.owed {
-		if items > 0 {
-			targets = append(targets, target)
-		}
-	}
-	return targets
-}
-
-// Settle tells the cluster of any replica that may lack chunks. Until the sandbox sleeps,
-// the loss of this node would have them all checked; after that, nothing would.
-func (l *Link) Settle() {
-	for waited := time.Duration(0); len(l.owing()) > 0 && waited < retryEvery; waited += time.Millisecond {
-		time.Sleep(time.Millisecond)
-	}
-	behind := l.owing()
-	l.mu.Lock()
-	behind = slices.AppendSeq(behind, maps.Keys(l.missed))
-	l.mu.Unlock()
-	for _, node := range behind {
-		if l.catalog == nil && l.n.Cluster.Behind(l.n.ctx, node, []string{l.store}) != nil {
-			l.n.noteMissed(node, l.store)
-		}
 	}
 }
 
@@ -271,82 +154,4 @@ func (l *Link) Writable() error {
 // throttle holds a writer back to the speed of the replicas.
 func (l *Link) throttle() error {
 	return l.wait(func() bool { return l.bytes < someOutbox || l.bytes < maxOutbox && l.n.unsynced.Load() < maxUnsynced })
-}
-
-// A Commit makes root the head, unless the replicas are no longer at version. It
-// returns them as they are.
-type Commit func(root sandbox.Hash, version uint64) (_ sandbox.Replicas, committed bool, _ error)
-
-// Publish commits a root once every chunk that was put is on enough replicas. Those
-// chunks must be synced on this node, and one call may be in progress at a time.
-func (l *Link) Publish(root sandbox.Hash, commit Commit) error {
-	for {
-		l.mu.Lock()
-		version, doubtful := l.replicas.Version, l.oldHandles > 0 || l.doubtful > 0
-		l.doubtful = max(l.doubtful-1, 0)
-		l.mu.Unlock()
-		if doubtful {
-			if err := l.repost(root); err != nil {
-				return err
-			}
-		}
-		l.mu.Lock()
-		last := l.last
-		l.mu.Unlock()
-		err := l.wait(func() bool {
-			l.trim()
-			return len(l.outbox) == 0 || l.outbox[0].number > last
-		})
-		if err != nil {
-			return err
-		}
-		replicas, committed, err := commit(root, version)
-		if err != nil {
-			return err
-		}
-		if l.adopt(replicas); committed {
-			l.base = root
-			return nil
-		}
-	}
-}
-
-// repost posts all that root reaches and the head does not. New replicas fetch the
-// rest by themselves.
-func (l *Link) repost(root sandbox.Hash) error {
-	h := l.open(root)
-	defer h.Release()
-	skip := map[sandbox.Hash]bool{{}: true}
-	for fresh, old := []sandbox.Hash{root}, []sandbox.Hash{l.base}; len(fresh) > 0; {
-		var nextFresh, nextOld []sandbox.Hash
-		both := map[sandbox.Hash]bool{}
-		for _, hash := range old {
-			skip[hash] = true
-		}
-		for _, hash := range fresh {
-			if both[hash] = skip[hash]; skip[hash] {
-				continue
-			}
-			skip[hash] = true
-			c, err := h.Get(hash)
-			if err == nil {
-				_, err = h.Put(c)
-			}
-			if err == nil {
-				err = l.throttle()
-			}
-			if err != nil {
-				return err
-			}
-			nextFresh = append(nextFresh, c.Refs...)
-		}
-		for _, hash := range old {
-			if has, hasRefs := h.Has(hash); len(nextFresh) > 0 && !both[hash] && !hash.IsZero() && (hasRefs || !has) {
-				c, _ := h.Get(hash) // without it, only more is sent
-				nextOld = append(nextOld, c.Refs...)
-			}
-		}
-		fresh, old = nextFresh, nextOld
-	}
-	return h.Sync()
 }

@@ -1,0 +1,119 @@
+package mesh
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/quic-go/quic-go"
+)
+
+// A peer is what the mesh knows of another node. The mesh's mutex guards it.
+type peer struct {
+	address, process string
+	links            [lanes]*link
+}
+
+// A link is an outgoing connection, or the attempt to make one.
+type link struct {
+	ready chan struct{} // closed once conn or err is set
+	conn  *quic.Conn
+	err   error
+
+	// The mesh's mutex guards the rest.
+	packets uint64
+	silent  time.Duration
+	streams int
+	retired bool // it takes no new streams, and closes after its last
+}
+
+// Learn notes where a node is said to be.
+func (m *Mesh) Learn(id, address string) { m.met(Peer{ID: id, Address: address}) }
+
+// Forget drops what the mesh knows of a node that will not return.
+func (m *Mesh) Forget(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.peers[id]; p != nil {
+		p.retireAll()
+		delete(m.peers, id)
+	}
+}
+
+// Addresses returns where each known node was last, by ID.
+func (m *Mesh) Addresses() map[string]string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	all := map[string]string{}
+	for id, p := range m.peers {
+		all[id] = p.address
+	}
+	return all
+}
+
+func (m *Mesh) met(other Peer) {
+	if other.ID == m.cfg.Self.ID {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.peers[other.ID]
+	if p == nil {
+		p = &peer{}
+		m.peers[other.ID] = p
+	}
+	if other.Address != p.address || other.Process != "" && p.process != "" && other.Process != p.process {
+		p.retireAll()
+	}
+	p.address, p.process = other.Address, cmp.Or(other.Process, p.process)
+}
+
+func (p *peer) retireAll() {
+	for lane := range lanes {
+		p.retire(lane)
+	}
+}
+
+func (p *peer) retire(lane Lane) {
+	if l := p.links[lane]; l != nil {
+		p.links[lane], l.retired = nil, true
+		l.closeIfDone()
+	}
+}
+
+func (l *link) closeIfDone() {
+	if l.retired && l.streams == 0 && l.conn != nil {
+		go l.conn.CloseWithError(0, "")
+	}
+}
+
+// listenForSilence retires connections whose keep-alives go unanswered. A new one
+// then has to shake hands before it carries anything, and is not slowed by the old
+// one's back-off once a partition heals. It counts ticks, so a stall here is not
+// taken for silence there.
+func (m *Mesh) listenForSilence() {
+	tick := time.NewTicker(silenceTick)
+	defer tick.Stop()
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-tick.C:
+		}
+		m.mu.Lock()
+		for _, p := range m.peers {
+			for lane, l := range p.links {
+				if l == nil || l.conn == nil {
+					continue
+				}
+				stats := l.conn.ConnectionStats()
+				if l.silent += silenceTick; stats.PacketsReceived != l.packets {
+					l.packets, l.silent = stats.PacketsReceived, 0
+				}
+				if l.silent > 2*keepAlive[lane]+3*stats.SmoothedRTT {
+					p.retire(Lane(lane))
+				}
+			}
+		}
+		m.mu.Unlock()
+	}
+}

@@ -1,0 +1,106 @@
+package replicas
+
+import (
+	"slices"
+
+	"github.com/sandbar-edge/sandbar/storage/internal/bucket"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+)
+
+// An item is a chunk on its way. The link's mutex guards its lists.
+type item struct {
+	chunks.Record
+	link      *Link
+	number    uint64
+	sent, has []string // nodes, or the bucket
+	synced    bool
+}
+
+// post puts a chunk, which this node has, in the outbox.
+func (l *Link) post(r chunks.Record) {
+	l.mu.Lock()
+	l.last++
+	it := &item{Record: r, link: l, number: l.last}
+	l.outbox, l.bytes, l.gathered = append(l.outbox, it), l.bytes+len(r.Bytes), l.gathered+len(r.Bytes)
+	l.n.unsynced.Add(int64(len(r.Bytes)))
+	l.settle(it)
+	due := l.gathered >= sendAfter && (l.catalog == nil || l.gathered >= bucket.PackBytes)
+	l.mu.Unlock()
+	if due {
+		l.send()
+	}
+}
+
+// settle notes whether an item is on enough replicas. This node's own copy counts,
+// since a commit syncs that first. It needs l.mu.
+func (l *Link) settle(it *item) {
+	has := func(id string) bool { return id == l.n.self || slices.Contains(it.has, id) }
+	if !it.synced && (l.catalog != nil && has(l.replicas.Bucket) || l.replicas.Enough(has, l.n.region)) {
+		it.synced, l.bytes = true, l.bytes-len(it.Bytes)
+		l.n.unsynced.Add(-int64(len(it.Bytes)))
+		if l.synced++; l.progress != nil {
+			close(l.progress)
+			l.progress = nil
+		}
+	}
+}
+
+func (l *Link) trim() {
+	l.outbox = slices.DeleteFunc(l.outbox, func(it *item) bool { return it.synced })
+}
+
+// send sends each item to every replica that neither has it nor is being sent it.
+func (l *Link) send() {
+	l.mu.Lock()
+	l.trim()
+	targets, batches := l.replicas.Nodes, map[string][]*item{}
+	if l.catalog != nil {
+		targets = []string{l.replicas.Bucket}
+	}
+	for _, to := range targets {
+		for _, it := range l.outbox {
+			if to != l.n.self && !slices.Contains(it.sent, to) {
+				it.sent, batches[to] = append(it.sent, to), append(batches[to], it)
+				l.owed[to]++
+			}
+		}
+	}
+	l.gathered = 0
+	l.mu.Unlock()
+	for to, items := range batches {
+		if l.catalog == nil {
+			l.n.push(to, items)
+		} else {
+			l.n.upload(l.store, items)
+		}
+	}
+}
+
+// answered hears what came of sending an item.
+func (it *item) answered(by string, stored bool) {
+	l := it.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.owed[by]--; stored {
+		it.has = append(it.has, by)
+		l.settle(it)
+		return
+	}
+	it.sent = slices.DeleteFunc(it.sent, func(id string) bool { return id == by })
+	if l.catalog == nil {
+		l.missed[by] = true
+		l.n.noteMissed(by, l.store)
+	}
+}
+
+// owing returns the targets that have yet to answer for some item.
+func (l *Link) owing() (targets []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for target, items := range l.owed {
+		if items > 0 {
+			targets = append(targets, target)
+		}
+	}
+	return targets
+}
