@@ -9,6 +9,13 @@ SEED     ?= $(shell date +%s)
 # need names a missing program, and how to get it.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
+# The commands' tests fill every core on purpose, so no others run beside them.
+define tests
+go test -race -timeout 20m $(1) $$(go list ./... | grep -v /cmd/)
+go test -race -timeout 20m $(1) ./cmd/...
+go test -run FiftyNodes ./placement
+endef
+
 .PHONY: run build test test-full chaos lint generate bench toolchain namespaces s3
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
@@ -20,13 +27,11 @@ build: toolchain
 	CGO_ENABLED=1 go build -o bin/ ./cmd/...
 
 test: toolchain namespaces s3 $(PACKAGES)/node_modules
-	go test -race -short -timeout 20m ./...
-	go test -run FiftyNodes ./placement
+	$(call tests,-short)
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME.
 test-full: toolchain namespaces s3 $(PACKAGES)/node_modules
-	go test -race -timeout 40m ./...
-	go test -run FiftyNodes ./placement
+	$(call tests,)
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
 	done

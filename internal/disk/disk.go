@@ -23,6 +23,7 @@ func OpenDB(fs vfs.FS, dir string, version byte, log *slog.Logger) (*pebble.DB, 
 	options := &pebble.Options{
 		FS:                 fs,
 		Logger:             logger{log},
+		CacheSize:          32 << 20,                     // with less, looking for chunks is a tenth of a busy node's work
 		FormatMajorVersion: pebble.FormatVirtualSSTables, // named, so that a library upgrade changes no file
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // most lookups are of chunks that are new; lower levels inherit it
