@@ -27,7 +27,7 @@ func TestAnOwnerThatIsCutOffNeitherCommitsNorReadsStale(t *testing.T) {
 	uploaded := make(chan *http.Response)
 	go func() { response, _ := entry.Open("PUT S/b/files?path=f", stalled); uploaded <- response }()
 	io.WriteString(send, noise(2, 600_000))
-	rig.Eventually(t, "the upload's start", func() bool { return old.stores(noise(2, 64)) })
+	rig.Eventually(t, "more of the upload than can be sent again", func() bool { return old.stores(noise(2, 600_000)[300_000:]) })
 
 	old.port.Cut(true)
 	doomed := make(chan rig.Reply)
