@@ -32,7 +32,8 @@ func TestALoneDevNodeGrowsIntoThreeRegionsAsTheReadmeSays(t *testing.T) {
 		t.Errorf("%v: %s", err, s.output())
 	}
 	s = u.dev()
-	u.sh("sandbar cluster drain dev-3; sandbar cluster remove dev-3", 0, "")
+	u.sh("sandbar cluster drain dev-3; sandbar cluster remove dev-3", 2, "to another node in its jurisdiction")
+	u.sh("sandbar cluster remove --force dev-3", 0, "")
 	s.stop(syscall.SIGTERM)
 	s = u.serve(u.shell("exec " + dev + " 2>/dev/null"))
 	u.sh("sandbar cluster", 0, `dev-3 +ap-south +ap +alive`)
