@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/rig"
+	"github.com/sandbar-edge/sandbar/node/internal/usage"
 )
 
 func TestEveryNodeReachesTheSameSandbox(t *testing.T) {
@@ -254,5 +255,31 @@ func TestTheClusterKeyRotatesWhileTheClusterServes(t *testing.T) {
 	}
 	if reply := c[0].Try("GET /readyz", ""); reply.Status != http.StatusOK {
 		t.Error(reply.Body)
+	}
+}
+
+func TestADeletedSandboxsUsageIsDroppedFromEveryNode(t *testing.T) {
+	c := newCluster(t, "eu1 us1")
+	metered := func(id string) (nodes int) {
+		for i, m := range c {
+			readings, err := mesh.Method[string, usage.Readings]{Name: "usage", Lane: mesh.Requests}.Call(t.Context(), c[1-i].registry.Mesh(), m.registry.Self().ID, id)
+			if err != nil {
+				t.Fatal(err)
+			}
+			nodes += len(readings)
+		}
+		return nodes
+	}
+	for name, remove := range map[string]func(){
+		"asked":   func() { c[0].Do(204, "DELETE S/asked", "") },
+		"expired": func() { c[0].Do(200, "PATCH S/expired", `{"deleteAfter": "1ms"}`) },
+	} {
+		c[0].place(name, "x")
+		id := c[0].Do(200, "POST S/"+name+"/move", `{"node": "us1"}`).Get("id")
+		if c[0].Run(name, "1"); metered(id) != 2 {
+			t.Fatalf("%d nodes have metered %s", metered(id), name)
+		}
+		remove()
+		rig.Eventually(t, "the usage to go", func() bool { return metered(id) == 0 })
 	}
 }

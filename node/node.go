@@ -184,11 +184,10 @@ func (n *Node) openService(cfg Config) (*service.Service, error) {
 }
 
 func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.Host) {
-	shuttingDown := sandbox.Unavailable.Errorf("the node is shutting down")
 	closing, startClosing := context.WithCancelCause(context.Background())
 	requests, cancelRequests := context.WithCancelCause(context.Background())
 	s.Start(requests, sandboxes, func() { n.end(ErrRetired) })
-	n.registry.Start()
+	n.registry.Start(s.Deleted)
 	server := &http.Server{
 		Handler:           rest.New(closing, s),
 		BaseContext:       func(net.Listener) context.Context { return requests },
@@ -202,9 +201,9 @@ func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.
 	tasks.Go(func() { s.Upkeep(closing) })
 
 	n.onClose(func() error {
-		startClosing(shuttingDown)
-		defer cancelRequests(shuttingDown)
-		defer time.AfterFunc(shutdownGrace, func() { cancelRequests(shuttingDown) }).Stop()
+		startClosing(sandbox.ErrShuttingDown)
+		defer cancelRequests(sandbox.ErrShuttingDown)
+		defer time.AfterFunc(shutdownGrace, func() { cancelRequests(sandbox.ErrShuttingDown) }).Stop()
 		defer time.AfterFunc(shutdownLimit, n.registry.Abandon).Stop()
 		// Cancelled runs get time to answer.
 		answering, cancel := context.WithTimeout(context.Background(), shutdownGrace+2*time.Second)

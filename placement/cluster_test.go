@@ -58,7 +58,7 @@ func (w *world) start(name, region string, join ...*Registry) *Registry {
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	r.Start()
+	r.Start(func(string) {})
 	r.SetLoad(Load{CapacityMB: 1})
 	w.t.Cleanup(func() { w.stop(r) })
 	return r

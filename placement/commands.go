@@ -113,7 +113,7 @@ func (r *Registry) submit(ctx context.Context, c state.Command) (state.Outcome, 
 		case <-ctx.Done():
 			return state.Outcome{}, errors.Join(r.whyNot(ctx), errUnsure)
 		case <-r.ctx.Done():
-			return state.Outcome{}, errors.Join(errClosed, errUnsure)
+			return state.Outcome{}, errors.Join(sandbox.ErrShuttingDown, errUnsure)
 		}
 		if p.again == nil {
 			if err := p.outcome.Error(); err != nil {

@@ -178,5 +178,5 @@ func (r *Registry) whyNot(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return errClosed
+	return sandbox.ErrShuttingDown
 }

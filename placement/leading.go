@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/placement/internal/plan"
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
@@ -74,7 +75,7 @@ func (r *Registry) revokeLapsed() {
 		at      time.Time
 	}
 	seen, steady, last, term := map[string]sighting{}, time.Now(), time.Now(), uint64(0)
-	r.every(revokeTick, func() {
+	sandbox.Every(r.ctx, revokeTick, func() {
 		var lapsed []state.Command
 		r.group.Read(func(s *state.State) {
 			maps.DeleteFunc(seen, func(id string, _ sighting) bool { return s.Renewals[id] == 0 })
@@ -115,7 +116,7 @@ func (r *Registry) ledNodes() (nodes plan.Nodes) {
 
 // keepVoters changes Raft's members one step at a time.
 func (r *Registry) keepVoters() {
-	r.every(100*time.Millisecond, func() {
+	sandbox.Every(r.ctx, 100*time.Millisecond, func() {
 		for r.stepVoters() {
 		}
 	})
@@ -162,7 +163,7 @@ func (r *Registry) caughtUp(id string) bool {
 		r.group.Submit() // tells followers how far they may apply
 		if index, err := appliedIndex.Call(ctx, r.mesh, id, struct{}{}); err == nil && index >= goal {
 			return true
-		} else if !sleep(ctx, 10*time.Millisecond) {
+		} else if !sandbox.Pause(ctx, 10*time.Millisecond) {
 			return false
 		}
 	}

@@ -121,7 +121,7 @@ func (r *Registry) Ready(ctx context.Context) error {
 	ctx, done := sandbox.Within(ctx, r.ctx)
 	defer done()
 	for !r.Valid() || !r.knowsOwnLease() {
-		if !sleep(ctx, 2*time.Millisecond) {
+		if !sandbox.Pause(ctx, 2*time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}
@@ -149,7 +149,7 @@ func (r *Registry) Trusted(ctx context.Context) error {
 	for !r.Trusts() {
 		if touch := r.InTouch(); touch.Err() != nil {
 			return context.Cause(touch)
-		} else if !sleep(ctx, 10*time.Millisecond) {
+		} else if !sandbox.Pause(ctx, 10*time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}

@@ -79,13 +79,9 @@ func (r *Registry) held(key sandbox.Key) *Owned {
 	return nil
 }
 
-func notMine(key sandbox.Key) error {
-	return sandbox.StaleOwner.Errorf("sandbox %q has another owner now; try again", key.Name)
-}
-
 // validLease waits out a lapse, or the moment between a revocation and the next lease.
 func (r *Registry) validLease(ctx context.Context, key sandbox.Key) (state.Lease, context.Context, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, renewEvery, notMine(key))
+	ctx, cancel := context.WithTimeoutCause(ctx, renewEvery, sandbox.NotOwner(key))
 	defer cancel()
 	if err := cmp.Or(r.awaitLease(ctx, r.ctx), r.Trusted(ctx)); err != nil {
 		return state.Lease{}, nil, err
@@ -108,7 +104,7 @@ func (r *Registry) Own(ctx context.Context, key sandbox.Key) (*Owned, error) {
 	if err != nil {
 		return nil, err
 	} else if record == nil || record.Owner != lease.Node || record.Since <= lease.Session || owning.Err() != nil {
-		return nil, notMine(key)
+		return nil, sandbox.NotOwner(key)
 	}
 	o := &Owned{r: r, fence: record.Fence(), ctx: owning, end: func(error) {}}
 	o.record.Store(record)
@@ -143,7 +139,7 @@ func (o *Owned) Release() {
 	h := &o.r.holdings
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if o.end(notMine(o.fence.Key)); h.awake[o.fence.Key] == o {
+	if o.end(sandbox.NotOwner(o.fence.Key)); h.awake[o.fence.Key] == o {
 		delete(h.awake, o.fence.Key)
 	}
 }
@@ -190,9 +186,9 @@ func (r *Registry) Lease() context.Context {
 func (o *Owned) settle(err error) error {
 	stale := errors.Is(err, sandbox.StaleOwner)
 	if stale {
-		o.end(notMine(o.fence.Key))
+		o.end(sandbox.NotOwner(o.fence.Key))
 	}
-	if errors.Is(err, errUnsure) && (stale || errors.Is(err, errClosed)) {
+	if errors.Is(err, errUnsure) && (stale || errors.Is(err, sandbox.ErrShuttingDown)) {
 		return sandbox.OutcomeUnknown.Errorf("the node lost sandbox %q during the request, which may or may not have had its effect; check before repeating it", o.fence.Name)
 	}
 	return err
@@ -247,7 +243,13 @@ func (o *Owned) Patch(patch sandbox.Patch) error { return o.do(state.Act{Patch: 
 func (o *Owned) DropSnapshot(id string) error { return o.do(state.Act{DropSnapshot: id}) }
 
 // Delete forgets the sandbox.
-func (o *Owned) Delete() error { return o.do(state.Act{Delete: true}) }
+func (o *Owned) Delete() error {
+	err := o.do(state.Act{Delete: true})
+	if err == nil {
+		o.r.deleted(o.fence.ID)
+	}
+	return err
+}
 
 // Move gives the sandbox, which must be asleep, to another node.
 func (o *Owned) Move(node string) error { return o.do(state.Act{Move: node}) }
@@ -284,7 +286,10 @@ func (o *Owned) Destination(name, region string) (string, error) {
 		return self.ID, nil
 	}
 	n, err := among.Owner(plan.Want{Spec: record.Spec, Replicas: record.Replicas, Near: self.Region}, o.r.hint)
-	where := map[bool]string{true: "is named", false: "is in region"}[name != ""]
+	where := "is in region"
+	if name != "" {
+		where = "is named"
+	}
 	switch {
 	case len(among) == 0:
 		err = sandbox.Unplaceable.Errorf("no node %s %.80q; GET /v1/cluster lists them", where, name+region)

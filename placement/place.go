@@ -103,7 +103,9 @@ func (r *Registry) Claim(ctx context.Context, record *Record) (*Record, error) {
 // Discard deletes a sandbox that no node can be found for.
 func (r *Registry) Discard(ctx context.Context, record *Record) error {
 	_, err := r.request(ctx, state.Command{Discard: new(record.Fence())})
-	if errors.Is(err, errUnsure) && !errors.Is(err, sandbox.StaleOwner) {
+	if err == nil {
+		r.deleted(record.ID)
+	} else if errors.Is(err, errUnsure) && !errors.Is(err, sandbox.StaleOwner) {
 		return sandbox.OutcomeUnknown.Errorf("the cluster lost its quorum, and sandbox %q may or may not have been deleted; check once it is back", record.Name)
 	}
 	return err

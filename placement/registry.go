@@ -77,6 +77,7 @@ type Registry struct {
 	leading  leading
 	lapses   atomic.Int64
 	leaving  atomic.Bool
+	deleted  func(id string)
 
 	ctx   context.Context // ends when the node gives up on the cluster
 	stop  context.CancelCauseFunc
@@ -85,8 +86,6 @@ type Registry struct {
 
 // ErrRemoved is part of the cause of its Context's end if the cluster has forgotten the node.
 var ErrRemoved error = state.Removed
-
-var errClosed = sandbox.Unavailable.Errorf("the node is shutting down; try again")
 
 // Open opens the node's records and its peer port.
 func Open(cfg Config) (_ *Registry, err error) {
@@ -119,8 +118,10 @@ func Open(cfg Config) (_ *Registry, err error) {
 	return r, nil
 }
 
-// Start starts to look for the cluster, and does not wait to find it.
-func (r *Registry) Start() {
+// Start starts to look for the cluster, and does not wait to find it. Deleted hears of
+// each sandbox that this node deletes.
+func (r *Registry) Start(deleted func(id string)) {
+	r.deleted = deleted
 	for _, task := range []func(){r.seek, r.trackLeader, r.sendCommands, r.keepLease, r.follow, r.revokeLapsed, r.keepVoters, r.keepReplicas} {
 		r.tasks.Go(task)
 	}
@@ -136,7 +137,7 @@ func (r *Registry) Self() Node { return r.cfg.Node }
 func (r *Registry) Context() context.Context { return r.ctx }
 
 // Abandon ends every ownership, and fails whatever waits for the cluster.
-func (r *Registry) Abandon() { r.stop(errClosed) }
+func (r *Registry) Abandon() { r.stop(sandbox.ErrShuttingDown) }
 
 // Close abandons the cluster, and stops Raft and the mesh.
 func (r *Registry) Close() error {
@@ -144,24 +145,6 @@ func (r *Registry) Close() error {
 	err := cmp.Or(r.group.Close(), r.gossip.Close(), r.mesh.Close())
 	r.tasks.Wait()
 	return err
-}
-
-// every calls do after each pause, until the registry ends.
-func (r *Registry) every(pause time.Duration, do func()) {
-	for sleep(r.ctx, pause) {
-		do()
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // nonce is 80 random bits, as lower-case letters and digits.

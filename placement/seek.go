@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 const (
@@ -27,7 +28,7 @@ func (r *Registry) seek() {
 		return
 	}
 	complained := time.Now()
-	for round := 0; round == 0 || sleep(r.ctx, seekEvery); round++ {
+	for round := 0; round == 0 || sandbox.Pause(r.ctx, seekEvery); round++ {
 		r.rememberPeers()
 		known, lost := r.mesh.Addresses(), 0
 		var addresses []string

@@ -40,7 +40,7 @@ func (r *Registry) follow() {
 		if update, err := ask(r.ctx, r, followShared, version, time.Minute); err == nil {
 			r.take(update)
 		} else {
-			sleep(r.ctx, renewEvery)
+			sandbox.Pause(r.ctx, renewEvery)
 		}
 	}
 }

@@ -130,14 +130,14 @@ func reseat(store string, want sandbox.Replicas) state.Command {
 // keepReplicas has the leader give stores the replicas that they should have. It rests ten
 // times as long as it looks, since a large cluster has thousands of groups.
 func (r *Registry) keepReplicas() {
-	r.every(renewEvery, func() {
+	sandbox.Every(r.ctx, renewEvery, func() {
 		began := time.Now()
 		due := r.dueGroups()
 		rest := 10 * time.Since(began)
-		for from, more := "", len(due) > 0; more; more = from != "" && sleep(r.ctx, 10*time.Millisecond) {
+		for from, more := "", len(due) > 0; more; more = from != "" && sandbox.Pause(r.ctx, 10*time.Millisecond) {
 			from = r.reseatPage(from, due)
 		}
-		sleep(r.ctx, rest)
+		sandbox.Pause(r.ctx, rest)
 	})
 }
 

@@ -92,17 +92,10 @@ func (s *Storage) sweepLoop(ctx context.Context) {
 				defer s.compacting.Unlock()
 				if err := s.db.Compact(ctx); err != nil && ctx.Err() == nil {
 					s.cfg.Log.Error("cannot compact the common packs", "error", err)
-					pause(ctx, time.Minute)
+					sandbox.Pause(ctx, time.Minute)
 				}
 			})
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }
 

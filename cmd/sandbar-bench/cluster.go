@@ -136,7 +136,10 @@ func (t trio) calls(ctx context.Context) error {
 		err = place(ctx, owner, "s")
 	}
 	var direct, forwarded, writes timings
-	samples := map[bool]int{false: 2000, true: 100}[t.delay > 0]
+	samples := 2000
+	if t.delay > 0 {
+		samples = 100
+	}
 	for i := 0; i < samples && err == nil; i++ {
 		call := func(n *lab.Node) func() error {
 			return func() error {

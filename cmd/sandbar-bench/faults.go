@@ -21,13 +21,13 @@ import (
 )
 
 func (t trio) failovers(ctx context.Context) error {
-	for _, leading := range []bool{false, true} {
-		times, err := t.failover(ctx, leading)
+	for _, role := range []string{"does not lead", "leads"} {
+		times, err := t.failover(ctx, role == "leads")
 		if err != nil {
 			return err
 		}
 		fmt.Printf("  SIGKILL of an owner that %s, to the first good answer: median %.2f s, worst %.2f s, of %d\n",
-			map[bool]string{false: "does not lead", true: "leads"}[leading], times.quantile(0.5)/1000, times.quantile(1)/1000, len(times))
+			role, times.quantile(0.5)/1000, times.quantile(1)/1000, len(times))
 	}
 	return nil
 }
@@ -138,6 +138,15 @@ func (t trio) drain(ctx context.Context) error {
 	return err
 }
 
+// lapses counts those of the running processes.
+func (t trio) lapses(ctx context.Context) (total float64, err error) {
+	for _, n := range t.Nodes {
+		count, failure := n.Metric(ctx, "sandbar_lease_lapses_total")
+		total, err = total+count, errors.Join(err, failure)
+	}
+	return total, err
+}
+
 // repair wipes a node that holds a copy of some large files, and has it join again.
 func (t trio) repair(ctx context.Context) error {
 	const fileMiB = 256
@@ -159,12 +168,8 @@ func (t trio) repair(ctx context.Context) error {
 		err = took.measure(func() error { return t.Whole(ctx, 30*time.Minute) })
 	}
 	outcome := l.stop()
-	var lapses float64
-	for _, n := range t.Nodes {
-		count, failure := n.Metric(ctx, "sandbar_lease_lapses_total")
-		lapses, err = lapses+count, errors.Join(err, failure)
-	}
-	if err != nil {
+	lapses, failure := t.lapses(ctx)
+	if err := errors.Join(err, failure); err != nil {
 		return err
 	}
 	var copied int64

@@ -23,15 +23,15 @@ func (t trio) commits(ctx context.Context) error {
 	if err := each(sandboxes, 200, func(i int) error { return place(ctx, t.Nodes[i%3], name(i)) }); err != nil {
 		return err
 	}
-	for _, anyNode := range []bool{false, true} {
+	for round, target := range []string{"its owner", "any node"} {
 		started, counts := time.Now(), make([]int, sandboxes)
 		err := each(sandboxes, sandboxes, func(i int) error {
 			for ; time.Since(started) < period; counts[i]++ {
 				through := t.Nodes[i%3]
-				if anyNode {
+				if round > 0 {
 					through = t.Nodes[rand.N(3)]
 				}
-				if err := through.Write(ctx, name(i), "f", strings.NewReader(fmt.Sprint(anyNode, counts[i]))); err != nil {
+				if err := through.Write(ctx, name(i), "f", strings.NewReader(fmt.Sprint(round, counts[i]))); err != nil {
 					return err
 				}
 			}
@@ -41,10 +41,10 @@ func (t trio) commits(ctx context.Context) error {
 		for _, count := range counts {
 			total += count
 		}
-		if err := errors.Join(err, each(sandboxes, 200, func(i int) error { return holds(ctx, t.Nodes[0], name(i), fmt.Sprint(anyNode, counts[i]-1)) })); err != nil {
+		if err := errors.Join(err, each(sandboxes, 200, func(i int) error { return holds(ctx, t.Nodes[0], name(i), fmt.Sprint(round, counts[i]-1)) })); err != nil {
 			return err
 		}
-		fmt.Printf("  %.0f commits a second, %s\n", float64(total)/took.Seconds(), map[bool]string{false: "each sent to its owner", true: "each sent to any node"}[anyNode])
+		fmt.Printf("  %.0f commits a second, each sent to %s\n", float64(total)/took.Seconds(), target)
 	}
 	return nil
 }
@@ -83,7 +83,8 @@ func (t trio) sleeping(ctx context.Context) error {
 	had := 0
 	for _, count := range []int{10_000, max(t.scale.sleeping, 10_001)} {
 		rate, err := t.create(ctx, had, count)
-		if had = count; err != nil {
+		lapses, failure := t.lapses(ctx)
+		if had, err = count, errors.Join(err, failure); err != nil {
 			return err
 		}
 		var lookups timings
@@ -97,8 +98,8 @@ func (t trio) sleeping(ctx context.Context) error {
 		if err := errors.Join(err, failure); err != nil {
 			return err
 		}
-		fmt.Printf("  %d sandboxes, made at %.0f a second: at most %d MiB in a voter; lookup median %.2f ms, p99 %.2f ms; failover of a leading owner, median %.2f s\n",
-			count, rate, max(peak, peakMiB(t.Nodes)), lookups.quantile(0.5), lookups.quantile(0.99), failovers.quantile(0.5)/1000)
+		fmt.Printf("  %d sandboxes, made at %.0f a second with %.0f lease lapses: at most %d MiB in a voter; lookup median %.2f ms, p99 %.2f ms; failover of a leading owner, median %.2f s\n",
+			count, rate, lapses, max(peak, peakMiB(t.Nodes)), lookups.quantile(0.5), lookups.quantile(0.99), failovers.quantile(0.5)/1000)
 	}
 	return nil
 }

@@ -53,6 +53,14 @@ func (c Code) Errorf(format string, args ...any) error {
 	return &Error{Code: c, Detail: fmt.Sprintf(format, args...)}
 }
 
+// ErrShuttingDown refuses or ends work on a node that is closing.
+var ErrShuttingDown = Unavailable.Errorf("the node is shutting down; try again")
+
+// NotOwner refuses work on a sandbox that is another node's.
+func NotOwner(key Key) error {
+	return StaleOwner.Errorf("sandbox %q has another owner now; try again", key.Name)
+}
+
 // An Error is a failure that users may see.
 type Error struct {
 	Code   Code   `json:"code"`

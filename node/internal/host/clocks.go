@@ -16,19 +16,6 @@ const clockTick = 500 * time.Millisecond
 // failedFor is how long a sandbox that nobody tries again is shown as failed.
 const failedFor = 10 * time.Minute
 
-func every(ctx context.Context, period time.Duration, do func()) {
-	tick := time.NewTicker(period)
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-			do()
-		}
-	}
-}
-
 func passed(clock sandbox.Duration, since time.Time) bool {
 	d, set := clock.Value()
 	return set && time.Since(since) >= d

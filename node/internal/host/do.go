@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -24,10 +23,12 @@ func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emi
 		return h.runOnce(ctx, r, emit)
 	case r.Record != nil:
 		return emit(op.Event{Sandbox: h.Describe(r.Record), Created: r.Created})
-	case slices.Contains([]op.Kind{op.Create, op.Get, op.Patch, op.Sleep, op.Delete, op.Move, op.Watch, op.Snapshots, op.DropSnapshot}, r.Kind):
-		return h.doAsleep(ctx, r, emit)
+	case r.Kind == op.Delete:
+		return h.delete(ctx, r)
+	case r.Kind.Wakes():
+		return h.doAwake(ctx, r, body, emit)
 	}
-	return h.doAwake(ctx, r, body, emit)
+	return h.doAsleep(ctx, r, emit)
 }
 
 // doAsleep carries out what needs no waking.
@@ -55,8 +56,6 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 		if err == nil {
 			record, err = h.Registry.Find(ctx, r.Key)
 		}
-	case op.Delete:
-		return h.delete(ctx, r)
 	case op.Move:
 		record, err = h.moveAsAsked(ctx, owned, r)
 	case op.Watch:

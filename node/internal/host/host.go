@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/placement"
@@ -53,20 +55,19 @@ type box struct {
 func New(cfg Config) *Host {
 	ctx, stop := context.WithCancel(context.Background())
 	h := &Host{Config: cfg, stop: stop, boxes: map[sandbox.Key]*box{}, memory: newMemory(cfg.MemoryLimit)}
-	h.tasks.Go(func() { every(ctx, clockTick, h.tickAwake) })
-	h.tasks.Go(func() { every(ctx, clockTick/5, h.drainer()) })
-	h.tasks.Go(func() { every(ctx, time.Second, h.loadReporter()) })
-	h.tasks.Go(func() { every(ctx, 500*time.Millisecond, h.relieve) })
+	h.tasks.Go(func() { sandbox.Every(ctx, clockTick, h.tickAwake) })
+	h.tasks.Go(func() { sandbox.Every(ctx, clockTick/5, h.drainer()) })
+	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.loadReporter()) })
+	h.tasks.Go(func() { sandbox.Every(ctx, 500*time.Millisecond, h.relieve) })
 	return h
 }
 
 // inParallel works on enough items at once for their commits to share syncs.
 func inParallel[T any](items []T, do func(T)) {
-	var all sync.WaitGroup
-	slots := make(chan struct{}, 128)
+	var all errgroup.Group
+	all.SetLimit(128)
 	for _, item := range items {
-		slots <- struct{}{}
-		all.Go(func() { do(item); <-slots })
+		all.Go(func() error { do(item); return nil })
 	}
 	all.Wait()
 }

@@ -118,6 +118,8 @@ func (s *session) end(how halt) error {
 	if s.owned.Context().Err() != nil {
 		s.h.watchers.end(s.record().ID, errHandedOver)
 		return errHandedOver
+	} else if how.deletes {
+		return nil
 	}
 	s.h.mu.Lock()
 	lastUsed := s.lastUsed

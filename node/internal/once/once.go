@@ -103,7 +103,10 @@ func (a *Answers) execute(key placement.Keyed, e *entry, emit op.Emit, run func(
 	truncated := false
 	err := run(func(event op.Event) error {
 		if o := event.Output; o != nil {
-			stream := &streams[map[bool]int{true: 1}[o.Stderr]]
+			stream := &streams[0]
+			if o.Stderr {
+				stream = &streams[1]
+			}
 			room := sandbox.MaxOutputBytes - len(*stream)
 			*stream, truncated = append(*stream, o.Data[:min(room, len(o.Data))]...), truncated || len(o.Data) > room
 		} else if event.Result != nil {

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"io"
+	"slices"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/placement"
@@ -49,6 +50,11 @@ func (k Kind) Reads() bool {
 // Creates reports whether an operation creates its sandbox on first use.
 func (k Kind) Creates() bool {
 	return k == Create || k == Run || k == WriteFile || k == Mkdir || k == Import
+}
+
+// Wakes reports whether an operation needs its sandbox awake.
+func (k Kind) Wakes() bool {
+	return !slices.Contains([]Kind{Create, Get, Patch, Sleep, Delete, Move, Watch, Snapshots, DropSnapshot}, k)
 }
 
 // NotFound is the error for a sandbox that does not exist.

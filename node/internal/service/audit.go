@@ -96,9 +96,6 @@ func (s *Service) record(namespace string, e audit.Event) {
 
 // Automatic records what a sandbox's host did of its own accord.
 func (s *Service) Automatic(record *placement.Record, action, reason string) {
-	if action == string(op.Delete) {
-		s.deleted.add(record.ID)
-	}
 	s.Metrics.Automatic.WithLabelValues(action, reason).Inc()
 	s.record(record.Namespace, audit.Event{Actor: "sandbar", Action: action, Sandbox: record.Name, SandboxID: record.ID, Target: reason, Outcome: "ok"})
 }

@@ -27,7 +27,10 @@ func (s *Service) Cluster(ctx context.Context, c Caller) placement.Cluster {
 
 // Drain starts a node's drain, or cancels it.
 func (s *Service) Drain(ctx context.Context, c Caller, node string, cancel bool) error {
-	action := map[bool]string{false: "node.drain", true: "node.resume"}[cancel]
+	action := "node.drain"
+	if cancel {
+		action = "node.resume"
+	}
 	if err := s.admin(c, action); err != nil {
 		return err
 	}

@@ -47,8 +47,6 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 	}
 	if id := x.sandboxID(r); id != "" && used != (usage.Totals{}) {
 		x.Usage.Add(id, used)
-	} else if id != "" && r.Kind == op.Delete && !r.IfExpired && err == nil {
-		x.deleted.add(id)
 	}
 	if audited(r, err) && !errors.Is(err, sandbox.StaleOwner) {
 		e := x.event(r, outcome(result, err), x.mayKeep(r))

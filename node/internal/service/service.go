@@ -103,9 +103,6 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 	}
 	s.Metrics.Operations.WithLabelValues(string(r.Kind), outcome).Inc()
 	s.Metrics.Seconds.WithLabelValues(string(r.Kind)).Observe(time.Since(started).Seconds())
-	if !served && r.Kind == op.Delete && err == nil {
-		s.deleted.add(s.sandboxID(r))
-	}
 	if !served && audited(r, err) {
 		s.record(c.Namespace, s.event(r, outcome, s.oneJurisdiction()))
 	}

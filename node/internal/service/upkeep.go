@@ -19,13 +19,9 @@ func (s *Service) Upkeep(ctx context.Context) {
 	defer tasks.Wait()
 	every := func(period time.Duration, what string, do func() error) {
 		tasks.Go(func() {
-			for tick := time.Tick(period); ctx.Err() == nil; {
+			for more := true; more; more = sandbox.Pause(ctx, period) {
 				if err := do(); err != nil && ctx.Err() == nil {
 					s.Log.Error("cannot "+what, "error", err)
-				}
-				select {
-				case <-tick:
-				case <-ctx.Done():
 				}
 			}
 		})

@@ -31,12 +31,11 @@ type deleted struct {
 	ids []string
 }
 
-func (d *deleted) add(id string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if id != "" {
-		d.ids = append(d.ids, id)
-	}
+// Deleted has a sandbox's usage dropped soon.
+func (s *Service) Deleted(id string) {
+	s.deleted.mu.Lock()
+	defer s.deleted.mu.Unlock()
+	s.deleted.ids = append(s.deleted.ids, id)
 }
 
 // forgetDeleted tells them. One that is down keeps a few bytes that nobody asks for.

@@ -85,9 +85,7 @@ type Fork struct {
 // newID is unique because the clock is, and cannot be guessed because of the nonce.
 func (s *State) newID(nonce string) string { return nonce + strconv.FormatUint(s.Clock, 36) }
 
-func stale(key sandbox.Key) Outcome {
-	return failure(sandbox.StaleOwner.Errorf("sandbox %q has another owner now; try again", key.Name))
-}
+func stale(key sandbox.Key) Outcome { return failure(sandbox.NotOwner(key)) }
 
 func (s *State) create(c Create, at time.Time) Outcome {
 	record := s.Record(c.Key)

@@ -64,7 +64,7 @@ func (db *DB) withIndex(use func(*pebble.DB) error) error {
 	db.gate.RLock()
 	defer db.gate.RUnlock()
 	if db.closed {
-		return sandbox.Unavailable.Errorf("the node is shutting down; try again")
+		return sandbox.ErrShuttingDown
 	}
 	return use(db.index)
 }

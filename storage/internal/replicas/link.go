@@ -109,7 +109,7 @@ func (l *Link) wait(done func() bool) error {
 		case <-progress:
 			continue
 		case <-l.n.ctx.Done():
-			return errClosed
+			return sandbox.ErrShuttingDown
 		case <-tick:
 		}
 		if stalled++; stalled > giveUpSending || stalled > giveUpAfter && len(l.owing()) == 0 {

@@ -154,5 +154,3 @@ func (n *Network) region(id string) string {
 
 // storeName keeps a name from another node out of other directories.
 var storeName = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
-
-var errClosed = sandbox.Unavailable.Errorf("the node is shutting down; try again")
