@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -116,7 +118,12 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	creating.SetLimit(100)
 	for i := range records {
 		creating.Go(func() (err error) {
-			records[i], _, err = all[i%count].Create(t.Context(), sandbox.Key{Name: fmt.Sprint(i)}, sandbox.Spec{}, nil)
+			for range 100 { // on a busy machine the nodes lose touch, and a client would try again
+				if records[i], _, err = all[i%count].Create(t.Context(), sandbox.Key{Name: fmt.Sprint(i)}, sandbox.Spec{}, nil); !errors.Is(err, sandbox.Unavailable) {
+					break
+				}
+				time.Sleep(500 * time.Millisecond)
+			}
 			return err
 		})
 	}
@@ -137,6 +144,32 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 		counts := slices.Sorted(maps.Values(shares))
 		if t.Logf("%s on each of %d nodes: %d to %d", what, count, counts[0], counts[len(counts)-1]); len(counts) != count || counts[count-1] > counts[0]*3/2 {
 			t.Errorf("%s are spread as %v", what, counts)
+		}
+	}
+}
+
+func TestClosingAnswersEveryCommandThatIsQueued(t *testing.T) {
+	w := newWorld(t)
+	for i := range 10 {
+		r := w.start(fmt.Sprint("n", i), "a")
+		if err := r.Ready(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		var all sync.WaitGroup
+		for range 200 {
+			all.Go(func() {
+				for err := error(nil); err == nil; _, err = r.group.Submit() {
+				}
+			})
+		}
+		r.group.Submit()
+		r.Close()
+		done := make(chan struct{})
+		go func() { all.Wait(); close(done) }()
+		select {
+		case <-done:
+		case <-time.After(time.Minute):
+			t.Fatal("a command was never answered")
 		}
 	}
 }

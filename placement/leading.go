@@ -175,7 +175,9 @@ func (r *Registry) handOver() {
 	for _, id := range voters {
 		if id != r.cfg.Node.ID && r.Node(id).Serving() && r.group.Leads() {
 			r.cfg.Log.Info("handing over the leadership", "to", id)
-			if r.group.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(id)).Error() == nil {
+			if r.group.Await(func() raft.Future {
+				return r.group.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(id))
+			}) == nil {
 				return
 			}
 		}

@@ -5,6 +5,7 @@ package consensus
 import (
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -48,6 +49,21 @@ type Group struct {
 	log       *raftlog.Store
 	fsm       *fsm
 	transport *transport
+
+	// open is shared by each call that waits for Raft. A shutdown never answers the futures that
+	// are in its queues, so it waits for those calls instead.
+	open   sync.RWMutex
+	closed bool
+}
+
+// Await makes a request of Raft, and waits for it.
+func (g *Group) Await(request func() raft.Future) error {
+	g.open.RLock()
+	defer g.open.RUnlock()
+	if g.closed {
+		return raft.ErrNotLeader
+	}
+	return request().Error()
 }
 
 // Open starts Raft on what Dir holds.
@@ -140,8 +156,8 @@ func (g *Group) Submit(commands ...state.Command) ([]state.Outcome, error) {
 	if err != nil {
 		return nil, err
 	}
-	future := g.Apply(data, 0)
-	switch err := future.Error(); {
+	var future raft.ApplyFuture
+	switch err := g.Await(func() raft.Future { future = g.Apply(data, 0); return future }); {
 	case errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrLeadershipTransferInProgress):
 		return nil, ErrNotLeader
 	case err != nil:
@@ -171,6 +187,9 @@ func (g *Group) Applied() uint64 {
 
 // Close stops Raft.
 func (g *Group) Close() error {
+	g.open.Lock()
+	g.closed = true
+	g.open.Unlock()
 	stopped := g.Shutdown()
 	g.transport.layer.Close()
 	return errors.Join(stopped.Error(), g.log.Close())
