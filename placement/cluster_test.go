@@ -189,6 +189,11 @@ func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.
 	}
 	two, three, four := w.start("two", "b", one), w.start("three", "c", one), w.start("four", "a", one)
 	rig.Eventually(t, "a voter in each region", func() bool { return strings.Join(w.voters(one), " ") == "one three two" })
+	rig.Eventually(t, "each to know the others, without which it refuses them its vote", func() bool {
+		a, _ := two.group.Servers()
+		b, _ := three.group.Servers()
+		return len(a) == 3 && len(b) == 3
+	})
 
 	w.stop(one)
 	rig.Eventually(t, "the founder's removal", func() bool { return four.Remove(t.Context(), "one", true, nil) == nil })

@@ -83,6 +83,7 @@ func members(nodes map[string]Node, voters []string) (all []Member) {
 }
 
 func (r *Registry) serveStatus(context.Context, string, struct{}) (cluster Cluster, _ error) {
+	voters, learners := r.group.Servers() // first, so that they are committed by the time they are told
 	if _, err := r.group.Submit(); err != nil {
 		return cluster, err
 	}
@@ -95,7 +96,6 @@ func (r *Registry) serveStatus(context.Context, string, struct{}) (cluster Clust
 			awake[id] = len(s.Awake[id])
 		}
 	})
-	voters, learners := r.group.Servers()
 	cluster.Leader, cluster.Nodes = r.cfg.Node.Name, members(nodes, voters)
 
 	holds, leaving := map[string]int{}, map[string]bool{}
