@@ -4,19 +4,24 @@ WORKERD  := cmd/sandbar-bench/workerd
 SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10s
 ROUNDS   ?= 10
+DRIVERS  ?= gvisor qemu
+MACHINE  := $(shell uname -m)
+LINUX    := mmdebstrap debian-archive-keyring e2fsprogs qemu-system-$(if $(filter aarch64,$(MACHINE)),arm,x86)
 SEED     ?= $(shell date +%s)
 
 # need names a missing program, and how to get it.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
-# The commands' tests fill every core on purpose, so no others run beside them.
+# The tests of guests and of the commands fill every core, so no others run beside them.
+GUESTS := TestConformance|TestAnAgent
 define tests
-go test -race -timeout 20m $(1) $$(go list ./... | grep -v /cmd/)
+go test -race -timeout 20m $(1) -skip '$(GUESTS)' $$(go list ./... | grep -v /cmd/)
+go test -race -timeout 30m $(1) -run '$(GUESTS)' ./node
 go test -race -timeout 20m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: run build test test-full chaos lint generate bench toolchain namespaces s3
+.PHONY: run build setup test test-full chaos lint generate bench toolchain namespaces s3
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -26,11 +31,19 @@ build: toolchain
 	@echo "Building; the first time takes a few minutes."
 	CGO_ENABLED=1 go build -o bin/ ./cmd/...
 
-test: toolchain namespaces s3 $(PACKAGES)/node_modules
+# Installs the Linux tier's parts, and builds the TEMPLATES.
+setup: export PATH := $(PATH):/usr/sbin:/sbin
+setup: build
+	@command -v mmdebstrap >/dev/null && command -v mke2fs >/dev/null && command -v qemu-system-$(MACHINE) >/dev/null || { \
+		command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ] || { echo "install these, or your distribution's equivalents: $(LINUX)" >&2; exit 1; }; \
+		apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(LINUX); }
+	bin/sandbar setup $(TEMPLATES)
+
+test: setup namespaces s3 $(PACKAGES)/node_modules
 	$(call tests,-short)
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME.
-test-full: toolchain namespaces s3 $(PACKAGES)/node_modules
+test-full: setup namespaces s3 $(PACKAGES)/node_modules
 	$(call tests,)
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
@@ -51,12 +64,13 @@ lint: toolchain $(RUNTIME)/node_modules
 generate: $(RUNTIME)/node_modules
 	go generate ./...
 
-bench: build $(WORKERD)/node_modules
+bench: setup $(WORKERD)/node_modules
 	bin/sandbar-bench isolates --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
 	bin/sandbar-bench files
 	bin/sandbar-bench limits
 	bin/sandbar-bench density
 	bin/sandbar-bench cluster
+	bin/sandbar-bench vms $(DRIVERS)
 
 toolchain:
 	$(call need,go,install Go 1.26 or later from https://go.dev/dl)

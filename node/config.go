@@ -41,6 +41,13 @@ type Config struct {
 	// first placed on this node.
 	Bucket string
 
+	// VMDriver is auto, firecracker, qemu, gvisor or none. By default it is auto.
+	VMDriver string
+	// WarmVMs is how many guests wait for each template and size that has been used lately.
+	WarmVMs int
+	// PreviewDomain has the host names of exposed ports. By default it is localhost.
+	PreviewDomain string
+
 	// AllowNoJail lets the node start on a host that cannot confine its workers.
 	AllowNoJail bool
 	// MemoryLimit is how many bytes the node may hold before idle sandboxes are
@@ -53,6 +60,8 @@ type Config struct {
 	fs          vfs.FS
 	peerConn    net.PacketConn
 	foundAtOnce bool
+	// A test's binary has no sandbar-guest beside it.
+	agent string
 }
 
 var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
@@ -73,8 +82,8 @@ func (cfg Config) check() error {
 		return errors.New("a node needs an admin token")
 	case cfg.ClusterKey == "" && len(cfg.Join) > 0:
 		return errors.New(`set SANDBAR_CLUSTER_KEY to the key that the other nodes have; "sandbar keygen" makes one`)
-	case cfg.ReplaceAfter < 0:
-		return errors.New("--replace-after cannot be negative")
+	case cfg.ReplaceAfter < 0 || cfg.WarmVMs < 0:
+		return errors.New("--replace-after and --warm-vms cannot be negative")
 	case cfg.Advertise != "":
 		return checkAddress("advertise", cfg.Advertise)
 	}

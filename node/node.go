@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -23,11 +24,13 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/node/internal/metrics"
+	"github.com/sandbar-edge/sandbar/node/internal/preview"
 	"github.com/sandbar-edge/sandbar/node/internal/rest"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
 	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
+	"github.com/sandbar-edge/sandbar/vms"
 )
 
 const (
@@ -35,6 +38,8 @@ const (
 	shutdownGrace = 5 * time.Second
 	// shutdownLimit is when a shutdown stops waiting for other nodes.
 	shutdownLimit = 25 * time.Second
+	// saveLimit is when it stops saving VMs.
+	saveLimit = 10 * time.Minute
 	// foundAfter is how long a node that would found a cluster first listens for one that
 	// knows it. Its members call a lost node about once a second.
 	foundAfter = 2500 * time.Millisecond
@@ -51,6 +56,7 @@ var (
 type Node struct {
 	address  net.Addr
 	jail     string
+	vms      *vms.Pool
 	registry *placement.Registry
 	storage  *storage.Storage
 	ended    context.Context
@@ -86,6 +92,22 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	n.address = listener.Addr()
 	n.onClose(func() error { listener.Close(); return nil })
 
+	links, err := preview.NewLinks(cfg.PreviewDomain, n.address.(*net.TCPAddr).Port, cfg.AdminToken)
+	if err != nil {
+		return nil, err
+	}
+
+	// Before any worker, since the node can make room for guests in its cgroup only while it is alone there.
+	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
+	cfg.MemoryLimit = cmp.Or(cfg.MemoryLimit, host.DefaultMemoryLimit())
+	n.vms, err = vms.Open(ctx, vms.Config{
+		Driver: cmp.Or(cfg.VMDriver, "auto"), Agent: cfg.agent, Dir: filepath.Join(cfg.DataDir, "vms"),
+		MemoryLimit: cfg.MemoryLimit, Warm: cfg.WarmVMs, DiskFree: guard.Free, Log: cfg.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	n.onClose(n.vms.Close)
 	pool, err := isolates.Start(isolates.Config{AllowNoJail: cfg.AllowNoJail, Log: cfg.Log})
 	if errors.Is(err, isolates.ErrNoJail) {
 		return nil, fmt.Errorf("%w; allow seccomp, or pass --insecure-no-jail to run code unconfined", err)
@@ -95,7 +117,6 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	n.jail = pool.Jail()
 	n.onClose(func() error { pool.Close(); return nil })
 
-	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
 	if err := n.openCluster(ctx, cfg, guard); err != nil {
 		return nil, err
 	}
@@ -103,13 +124,16 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	sandboxes := host.New(host.Config{Registry: n.registry, Storage: n.storage, Isolates: pool, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit, Automatic: s.Automatic})
+	sandboxes := host.New(host.Config{Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit, Rouse: s.Rouse, Automatic: s.Automatic})
 	s.Metrics.Gauge("sandboxes_awake", "Sandboxes that are not asleep.", func() int64 { return int64(sandboxes.Awake()) })
 	s.Metrics.Gauge("workers", "Worker processes that serve a namespace.", func() int64 { return int64(len(pool.Workers())) })
-	s.Metrics.Gauge("memory_bytes", "Private memory of the node and those workers.", sandboxes.MemoryUsed)
+	s.Metrics.Gauge("vms", "Guests that are running, warm ones included.", func() int64 { return int64(n.vms.Guests()) })
+	s.Metrics.Gauge("vms_warm", "Guests that wait for a sandbox.", func() int64 { return int64(n.vms.Warm()) })
+	s.Metrics.Gauge("vm_boot_milliseconds", "How long the last cold boot, for a seed, took.", n.vms.LastBoot)
+	s.Metrics.Gauge("memory_bytes", "Private memory of the node, those workers and the guests.", sandboxes.MemoryUsed)
 	s.Metrics.Gauge("disk_free_bytes", "Disk space left for users' writes.", guard.Free)
 	s.Metrics.Counter("lease_lapses_total", "Times that the node's lease lapsed or was revoked.", n.registry.Lapses)
-	n.serve(listener, s, sandboxes)
+	n.serve(listener, s, sandboxes, links)
 	return n, nil
 }
 
@@ -141,7 +165,7 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 		return err
 	}
 	settings := placement.Config{
-		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, Capabilities: []string{"isolate"}, Bucket: cfg.Bucket},
+		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...), Bucket: cfg.Bucket},
 		Keys: p.keys, Conn: p.conn, Join: cfg.Join, Bootstrap: cfg.Bootstrap, ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
 		FS: cfg.fs, Dir: records, Guard: guard, Log: cfg.Log,
 	}
@@ -183,13 +207,14 @@ func (n *Node) openService(cfg Config) (*service.Service, error) {
 	return &service.Service{Config: service.Config{Registry: registry, Tokens: auth.New(registry, cfg.AdminToken), Audit: events, Usage: meter, Metrics: metrics.New(), Log: cfg.Log}}, nil
 }
 
-func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.Host) {
+func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.Host, links *preview.Links) {
 	closing, startClosing := context.WithCancelCause(context.Background())
 	requests, cancelRequests := context.WithCancelCause(context.Background())
 	s.Start(requests, sandboxes, func() { n.end(ErrRetired) })
 	n.registry.Start(s.Deleted)
+	n.vms.Start(s)
 	server := &http.Server{
-		Handler:           rest.New(closing, s),
+		Handler:           rest.New(closing, s, links),
 		BaseContext:       func(net.Listener) context.Context { return requests },
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       5 * time.Minute,
@@ -204,13 +229,14 @@ func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.
 		startClosing(sandbox.ErrShuttingDown)
 		defer cancelRequests(sandbox.ErrShuttingDown)
 		defer time.AfterFunc(shutdownGrace, func() { cancelRequests(sandbox.ErrShuttingDown) }).Stop()
-		defer time.AfterFunc(shutdownLimit, n.registry.Abandon).Stop()
+		defer n.limitShutdown()()
 		// Cancelled runs get time to answer.
 		answering, cancel := context.WithTimeout(context.Background(), shutdownGrace+2*time.Second)
 		defer cancel()
 		tasks.Go(func() { server.Shutdown(answering) })
 		n.registry.StartLeaving(context.Background())
 		sandboxes.Close(shutdownGrace)
+		n.vms.Close()
 		tasks.Wait()
 		if n.registry.Node(n.registry.Self().ID).Draining {
 			s.Bequeath(n.registry.Context()) // it may never start again
@@ -220,6 +246,19 @@ func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.
 		server.Close()
 		return nil
 	})
+}
+
+// limitShutdown abandons the cluster after shutdownLimit, or later while there are guests that
+// can still be saved.
+func (n *Node) limitShutdown() (stop func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	started := time.Now()
+	go sandbox.Every(ctx, time.Second, func() {
+		if took := time.Since(started); took > saveLimit || took > shutdownLimit && !(n.registry.Valid() && n.vms.Saving()) {
+			n.registry.Abandon()
+		}
+	})
+	return stop
 }
 
 func (n *Node) onClose(closer func() error) { n.closers = append(n.closers, closer) }
@@ -237,6 +276,9 @@ func (n *Node) Addr() net.Addr { return n.address }
 
 // Jail names how workers are confined: namespaces, landlock, seccomp or none.
 func (n *Node) Jail() string { return n.jail }
+
+// VMDriver names what runs the node's guests. If nothing does, the error says why.
+func (n *Node) VMDriver() (string, error) { return n.vms.Driver() }
 
 // Close finishes or cancels requests, commits every file, hands the node's sandboxes and
 // leadership to other nodes, and ends the workers.

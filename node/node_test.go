@@ -20,7 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, rig.LastProbe, goleak.Cleanup(func(code int) {
-		if len(workers()) > 0 {
+		if os.RemoveAll(agentDir); len(workers()) > 0 {
 			println("workers outlived their nodes")
 			code = 1
 		}
@@ -40,7 +40,7 @@ func workers() (pids []int) {
 
 func config(dir string) Config {
 	return Config{
-		Name: "one", Region: "here", Jurisdiction: "eu", DataDir: dir, Listen: "127.0.0.1:0", Bootstrap: true,
+		Name: "one", Region: "here", Jurisdiction: "eu", DataDir: dir, Listen: "127.0.0.1:0", Bootstrap: true, VMDriver: "none",
 		AdminToken: rig.AdminToken, Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 	}
 }

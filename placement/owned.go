@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/placement/internal/plan"
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
@@ -236,6 +235,17 @@ func (o *Owned) Sleep(lost bool, idleSince time.Time) error {
 // Reset records that its variables were lost.
 func (o *Owned) Reset() error { return o.do(state.Act{Reset: true}) }
 
+// UseDriver records which is to run the sandbox's VM.
+func (o *Owned) UseDriver(name string) error { return o.do(state.Act{Driver: name}) }
+
+// Expose gives a port a preview, or changes whether that is public.
+func (o *Owned) Expose(port int, public bool) error {
+	return o.do(state.Act{Expose: &sandbox.Exposed{Port: port, Public: public, Nonce: nonce()}})
+}
+
+// Unexpose takes it away, if it has one.
+func (o *Owned) Unexpose(port int) error { return o.do(state.Act{Unexpose: port}) }
+
 // Patch changes the spec.
 func (o *Owned) Patch(patch sandbox.Patch) error { return o.do(state.Act{Patch: &patch}) }
 
@@ -270,31 +280,4 @@ func (o *Owned) Fork(name string, root sandbox.Hash) (*Record, error) {
 		err = sandbox.SandboxNotFound.Errorf("sandbox %q was made, and has since been deleted", name)
 	}
 	return outcome.Fork, err
-}
-
-// Destination returns the ID of the node that the sandbox would move to: the one
-// named, or one in a region, which may be this one. With neither it is another
-// node that has room.
-func (o *Owned) Destination(name, region string) (string, error) {
-	record, self, among := o.Record(), o.r.cfg.Node, plan.Nodes{}
-	for id, n := range o.r.Nodes() {
-		if n.Name == name || n.Region == region || name+region == "" && id != self.ID && !o.r.hint(id).Full {
-			among[id] = n
-		}
-	}
-	if n, here := among[self.ID]; here && n.Serving() {
-		return self.ID, nil
-	}
-	n, err := among.Owner(plan.Want{Spec: record.Spec, Replicas: record.Replicas, Near: self.Region}, o.r.hint)
-	where := "is in region"
-	if name != "" {
-		where = "is named"
-	}
-	switch {
-	case len(among) == 0:
-		err = sandbox.Unplaceable.Errorf("no node %s %.80q; GET /v1/cluster lists them", where, name+region)
-	case errors.Is(err, sandbox.Unplaceable) && record.Spec.Jurisdiction != "" && record.Replicas.Bucket == "":
-		err = sandbox.Unplaceable.Errorf("sandbox %q is bound to jurisdiction %q, and no node there %s %q", record.Name, record.Spec.Jurisdiction, where, name+region)
-	}
-	return n.ID, err
 }

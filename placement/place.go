@@ -86,7 +86,7 @@ func (r *Registry) awaitNews(ctx context.Context, changed <-chan struct{}, versi
 func (r *Registry) Claim(ctx context.Context, record *Record) (*Record, error) {
 	for record != nil && !record.Owned() {
 		changed := r.Changed()
-		owner, unplaced := plan.Nodes(r.Nodes()).Owner(plan.Want{Spec: record.Spec, Replicas: record.Replicas, Near: r.cfg.Node.Region}, r.hint)
+		owner, unplaced := plan.Nodes(r.Nodes()).Owner(plan.Want{Spec: record.Spec, Replicas: record.Replicas, Driver: record.Driver, Near: r.cfg.Node.Region}, r.hint)
 		outcome, err := r.request(ctx, state.Command{Claim: &state.Claim{Key: record.Key, Owner: owner.ID}})
 		if err != nil {
 			return nil, err

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -106,4 +107,13 @@ func (r *Registry) Find(ctx context.Context, key sandbox.Key) (*Record, error) {
 		r.routes.cache.Remove(key)
 	}
 	return r.noteRoute(outcome.Record), err
+}
+
+// Previewed returns the name of the sandbox with an ID, if that has an exposed port.
+func (r *Registry) Previewed(ctx context.Context, id string) (sandbox.Key, error) {
+	outcome, err := r.request(ctx, state.Command{Preview: id})
+	if err != nil || outcome.Record == nil {
+		return sandbox.Key{}, cmp.Or(err, sandbox.ErrNoPreview)
+	}
+	return r.noteRoute(outcome.Record).Key, nil
 }

@@ -124,6 +124,14 @@ func (s *Storage) Workspace(head Head, commit replicas.Commit, opts Options) (*W
 	return workspace.Open(handle, head.Root, opts)
 }
 
+// Temporary opens an empty workspace in a store. It is never committed, and its chunks stay
+// on this node until the next sweep.
+func (s *Storage) Temporary(store string, opts Options) *Workspace {
+	opts.Closed = func() { s.mark(store, due{}) }
+	w, _ := workspace.Open(s.db.Pin(store), sandbox.Hash{}, opts) // an empty root cannot fail to load
+	return w
+}
+
 // localStore cannot be the name of a sandbox's store.
 const localStore = "_node"
 

@@ -55,9 +55,11 @@ func startServer(ctx context.Context, command func(address, dir string) (*exec.C
 }
 
 // startSandbar starts a production node: auth, audit and the jail are on.
-func startSandbar(ctx context.Context) (*server, error) {
+func startSandbar(ctx context.Context, flags ...string) (*server, error) {
 	s, err := startServer(ctx, func(address, dir string) (*exec.Cmd, error) {
-		return exec.Command(sandbarPath, "node", "--name", "bench", "--region", "local", "--bootstrap", "--log-level", "warn", "--listen", address, "--data", dir), nil
+		return exec.Command(sandbarPath, append([]string{
+			"node", "--name", "bench", "--region", "local", "--bootstrap", "--log-level", "warn", "--listen", address, "--data", dir, "--vm-driver", "none",
+		}, flags...)...), nil
 	})
 	if err != nil {
 		return nil, err
@@ -69,7 +71,7 @@ func startSandbar(ctx context.Context) (*server, error) {
 	return s, nil
 }
 
-func startWorkerd(ctx context.Context) (*server, error) {
+func startWorkerd(ctx context.Context, _ ...string) (*server, error) {
 	return startServer(ctx, func(address, dir string) (*exec.Cmd, error) {
 		if _, err := exec.LookPath(workerdPath); err != nil {
 			return nil, fmt.Errorf(`%w; "make bench" installs workerd, or pass --workerd`, err)

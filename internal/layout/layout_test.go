@@ -14,7 +14,7 @@ const module = "github.com/sandbar-edge/sandbar/"
 var floors = map[string]int{"cmd": 3, "node": 2, "placement": 1, "isolates": 1, "vms": 1, "pty": 1, "storage": 1, "internal": 0}
 
 // The same holds among the packages inside node.
-var nodeFloors = map[string]int{"rest": 4, "service": 3, "route": 2, "once": 2, "usage": 0, "host": 1, "op": 0, "auth": 0, "audit": 0, "metrics": 0}
+var nodeFloors = map[string]int{"rest": 5, "preview": 4, "service": 3, "route": 2, "once": 2, "usage": 0, "host": 1, "op": 0, "auth": 0, "audit": 0, "metrics": 0}
 
 func breach(from, to string) string {
 	if strings.HasPrefix(to, "rogchap.com/v8go") && from != "isolates/internal/engine" {
@@ -59,7 +59,7 @@ func TestImportsRunDownward(t *testing.T) {
 			}
 		}
 		parts := strings.Split(from, "/")
-		if _, known := floors[parts[0]]; !known || len(parts) > 1 && parts[0] != "cmd" && !slices.Contains(parts, "internal") {
+		if _, known := floors[parts[0]]; !known || len(parts) > 1 && parts[0] != "cmd" && from != "vms/guest" && !slices.Contains(parts, "internal") {
 			t.Errorf("%s is a public package that the layout does not have", from)
 		}
 	}

@@ -3,6 +3,7 @@ package rig
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -21,6 +22,16 @@ type API struct {
 	T          testing.TB
 	URL, Token string
 }
+
+// Lasting returns the API for use in a cleanup, when the test's context has ended.
+func (a API) Lasting() API {
+	a.T = lasting{a.T}
+	return a
+}
+
+type lasting struct{ testing.TB }
+
+func (lasting) Context() context.Context { return context.Background() }
 
 // A Reply is a whole response.
 type Reply struct {

@@ -43,6 +43,11 @@ const (
 	BadRange           Code = "range_not_satisfiable"
 	QuotaExceeded      Code = "quota_exceeded"
 	DiskFull           Code = "disk_full"
+	GuestFailed        Code = "guest_failed"
+	CannotSave         Code = "cannot_save"
+	PortClosed         Code = "port_closed"
+	ProcessExited      Code = "process_exited"
+	WaitTimeout        Code = "wait_timeout"
 )
 
 func (c Code) Error() string { return string(c) }

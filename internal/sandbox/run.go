@@ -43,7 +43,7 @@ func (r *Run) Check() error {
 	case len(r.Code) > MaxCodeBytes:
 		return TooLarge.Errorf("code has %d bytes, over the limit of %d; put libraries in modules or the workspace", len(r.Code), MaxCodeBytes)
 	case r.Tier == "vm":
-		return TierRequired.Errorf(`tier "vm" needs a microVM, and this node runs only isolates; leave tier out`)
+		return TierRequired.Errorf(`a run cannot use a microVM; leave tier out, or use exec`)
 	case r.Language != "" && !strings.EqualFold(r.Language, "javascript") && !r.TypeScript():
 		return Invalid.Errorf(`language %.40q is not available; use "javascript" or "typescript"`, r.Language)
 	}

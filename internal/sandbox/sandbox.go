@@ -47,11 +47,13 @@ type Sandbox struct {
 	ID          string    `json:"id" doc:"Opaque, and never reused"`
 	Name        string    `json:"name"`
 	State       State     `json:"state" enum:"starting,running,sleeping,failed"`
-	AwakeReason string    `json:"awakeReason" doc:"Why it is not asleep: run, request or idle. Empty while it sleeps"`
+	AwakeReason string    `json:"awakeReason" doc:"Why it is not asleep: run, exec, request, keepAwake or idle. Empty while it sleeps"`
 	Node        string    `json:"node" doc:"Its owner. One that sleeps may go to another when it is next used"`
 	Region      string    `json:"region"`
 	Epoch       uint64    `json:"epoch" doc:"Rises when another process takes ownership"`
-	Generation  uint64    `json:"generation" doc:"Rises whenever variables were lost"`
+	Generation  uint64    `json:"generation" doc:"Rises whenever variables or processes were lost"`
+	Driver      string    `json:"driver,omitempty" enum:"firecracker,qemu,gvisor" doc:"What last ran its VM, if it has had one"`
+	Notice      string    `json:"notice,omitempty" doc:"While it is awake: why its VM last lost its processes, or why its files are not saved"`
 	Copies      int       `json:"copies" doc:"How many nodes that are up hold all its files. A bucket counts as one"`
 	Spec        Spec      `json:"spec"`
 	CreatedAt   time.Time `json:"createdAt"`

@@ -36,6 +36,9 @@ func (d Duration) equal(other Duration) bool {
 // A Spec holds a sandbox's settings. An empty field is one that was not given.
 type Spec struct {
 	Tier         string            `json:"tier,omitempty" enum:"auto,isolate,vm"`
+	Template     string            `json:"template,omitempty" pattern:"^[a-z0-9][a-z0-9._-]{0,62}$" doc:"The system that its VM starts with. Fixed at creation"`
+	Size         string            `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of its VM. A change counts from the next boot, and never shrinks the disk"`
+	SleepMode    string            `json:"sleepMode,omitempty" enum:"memory,disk" doc:"Whether sleep keeps its VM's processes, or only its files"`
 	Region       string            `json:"region,omitempty" maxLength:"64" doc:"A hint for placement"`
 	Jurisdiction string            `json:"jurisdiction,omitempty" maxLength:"64" doc:"Where files may rest. Fixed at creation"`
 	Durability   string            `json:"durability,omitempty" enum:"confirmed,relaxed"`
@@ -49,13 +52,16 @@ type Spec struct {
 
 // DefaultSpec fills whatever neither a sandbox nor its namespace sets.
 func DefaultSpec() Spec {
-	return Spec{Tier: "auto", Durability: "confirmed", Isolation: "shared", SleepAfter: "10m", MaxLifetime: Never, DeleteAfter: Never}
+	return Spec{Tier: "auto", Template: "base", Size: "m", SleepMode: "memory", Durability: "confirmed", Isolation: "shared", SleepAfter: "10m", MaxLifetime: Never, DeleteAfter: Never}
 }
 
 // Merge returns s with every field that over gives. Maps merge by key.
 func (s Spec) Merge(over Spec) Spec {
 	return Spec{
 		Tier:         cmp.Or(over.Tier, s.Tier),
+		Template:     cmp.Or(over.Template, s.Template),
+		Size:         cmp.Or(over.Size, s.Size),
+		SleepMode:    cmp.Or(over.SleepMode, s.SleepMode),
 		Region:       cmp.Or(over.Region, s.Region),
 		Jurisdiction: cmp.Or(over.Jurisdiction, s.Jurisdiction),
 		Durability:   cmp.Or(over.Durability, s.Durability),
@@ -67,6 +73,9 @@ func (s Spec) Merge(over Spec) Spec {
 		DeleteAfter:  cmp.Or(over.DeleteAfter, s.DeleteAfter),
 	}
 }
+
+// AllInVM reports whether no code of the sandbox may run in an isolate.
+func (s Spec) AllInVM() bool { return s.Tier == "vm" || s.Isolation == "hardware" }
 
 // MergeMaps returns base with over's entries, and changes neither.
 func MergeMaps(base, over map[string]string) map[string]string {
@@ -87,6 +96,9 @@ func (s Spec) Conflict(given Spec) string {
 		same bool
 	}{
 		{"tier", m.Tier == s.Tier},
+		{"template", m.Template == s.Template},
+		{"size", m.Size == s.Size},
+		{"sleepMode", m.SleepMode == s.SleepMode},
 		{"region", m.Region == s.Region},
 		{"jurisdiction", m.Jurisdiction == s.Jurisdiction},
 		{"durability", m.Durability == s.Durability},
@@ -114,8 +126,8 @@ type Patch struct {
 // Apply returns s as changed by p.
 func (p Patch) Apply(s Spec) (Spec, error) {
 	next := s.Merge(p.Set)
-	if next.Jurisdiction != s.Jurisdiction {
-		return s, SpecConflict.Errorf("jurisdiction is fixed when a sandbox is created; create another sandbox")
+	if next.Jurisdiction != s.Jurisdiction || next.Template != s.Template {
+		return s, SpecConflict.Errorf("jurisdiction and template are fixed when a sandbox is created; create another sandbox")
 	}
 	without := func(m map[string]string, keys []string) map[string]string {
 		m = maps.Clone(m)
@@ -136,6 +148,9 @@ const (
 
 // Check refuses a spec that is malformed or too large.
 func (s Spec) Check() error {
+	if s.Tier == "isolate" && s.Isolation == "hardware" {
+		return Invalid.Errorf(`isolation "hardware" needs a microVM, which tier "isolate" forbids; change one of them`)
+	}
 	return cmp.Or(
 		checkMap("env", s.Env, maxEnvBytes), checkMap("labels", s.Labels, maxLabelBytes),
 		s.SleepAfter.Check("sleepAfter"), s.MaxLifetime.Check("maxLifetime"), s.DeleteAfter.Check("deleteAfter"),

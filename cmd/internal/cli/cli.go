@@ -43,18 +43,22 @@ func Main() int {
 
 Client commands use SANDBAR_URL and SANDBAR_TOKEN. Without them they use the node
 that "sandbar dev" last started. They exit with 1 if the code failed, and with 2
-if the request did.`,
+if the request did; exec exits with its command's status.`,
 		SilenceUsage: true, SilenceErrors: true, Version: version(),
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), clusterCommand(), moveCommand(), runCommand(), lsCommand(), inspectCommand(), cpCommand(), rmCommand(), tokenCommand(), versionCommand())
+	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), setupCommand(), doctorCommand(), clusterCommand(), moveCommand(), runCommand(), lsCommand(), inspectCommand(), cpCommand(), rmCommand(), tokenCommand(), versionCommand())
+	root.AddCommand(execCommand(), psCommand(), logsCommand(), killCommand(), portsCommand(), snapshotCommand(), forkCommand(), sleepCommand(), restartCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal kills
 	err := root.ExecuteContext(ctx)
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
 	switch dial, _ := errors.AsType[*net.OpError](err); {
 	case err == nil:
 		return 0

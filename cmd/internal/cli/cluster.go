@@ -27,6 +27,7 @@ type member struct {
 	Voter, Full, Drained                        bool
 	Awake, Replicas                             int
 	RoundTripMs                                 float64
+	Capabilities                                []string
 }
 
 func (c cluster) member(name string) member {

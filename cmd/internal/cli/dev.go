@@ -45,7 +45,10 @@ token is SANDBAR_TOKEN, or else one that it makes and keeps with the data.`,
 				return d.serveCluster(cmd)
 			}
 			d.Name, d.Region, d.DataDir, d.Bootstrap, d.AllowNoJail = devName(0), "local", filepath.Join(d.dir, devName(0)), true, true
-			return d.serve(cmd.Context(), func(n *node.Node) error { return d.announce(localURL(n.Addr()), n.Jail(), "") })
+			return d.serve(cmd.Context(), func(n *node.Node) error {
+				driver, _ := n.VMDriver()
+				return d.announce(localURL(n.Addr()), n.Jail(), driver, "")
+			})
 		},
 	}
 	d.add(cmd, "warn", "text")
@@ -87,17 +90,22 @@ func (d *dev) secret(name, fresh string) (string, error) {
 	return fresh, writePrivate(path, []byte(fresh+"\n"))
 }
 
-func (d *dev) announce(url, jail, nodes string) error {
+func (d *dev) announce(url, jail, driver, nodes string) error {
+	linux := fmt.Sprintf("vm (Linux; driver: %s)", driver)
+	if driver == "" {
+		linux = fmt.Sprintf(`no vm; "%s doctor" says why`, os.Args[0])
+	}
 	if err := saveDevFile(client.Client{URL: url, Token: d.AdminToken}); err != nil {
 		fmt.Fprintln(os.Stderr, "The other commands will need SANDBAR_URL and SANDBAR_TOKEN:", err)
 	}
-	_, err := fmt.Printf(banner, url, jail, d.dir, d.shownToken, os.Args[0], nodes)
+	_, err := fmt.Printf(banner, url, jail, d.dir, d.shownToken, os.Args[0], nodes, linux)
 	return err
 }
 
 const banner = `Sandbar is ready at %[1]s
 
   Tiers  isolate (JavaScript and TypeScript; jail: %[2]s)
+         %[7]s
   Data   %[3]s
   API    %[1]s/v1/openapi.json
 %[6]s

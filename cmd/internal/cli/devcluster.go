@@ -21,6 +21,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
 )
 
@@ -81,7 +82,7 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 			list += fmt.Sprintf("  Node   %s  %-8s  %s  pid %d\n", n.name, n.region, n.url, n.pid)
 		}
 		close(ready)
-		if err := d.announce(nodes[0].url, jail, list); err != nil {
+		if err := d.announce(nodes[0].url, jail, d.driverOf(ctx, nodes[0]), list); err != nil {
 			return err
 		}
 	}
@@ -89,6 +90,17 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 		return nil
 	}
 	return context.Cause(ctx)
+}
+
+func (d *dev) driverOf(ctx context.Context, n *devNode) string {
+	var status cluster
+	client.Client{URL: n.url, Token: d.AdminToken}.JSON(ctx, "GET", "/v1/cluster", nil, &status)
+	for _, driver := range []string{"firecracker", "qemu", "gvisor"} {
+		if slices.Contains(status.member(n.name).Capabilities, sandbox.HasDriver(driver)) {
+			return driver
+		}
+	}
+	return ""
 }
 
 // plan gives the nodes the ports from --listen on, or free ones if that is 0.

@@ -69,12 +69,9 @@ printed as it comes, and then its result.`,
 		if run.Input = json.RawMessage(input); input != "" && !json.Valid(run.Input) {
 			return errors.New(`--input must be JSON; quote text twice, as in --input '"text"'`)
 		}
-		run.Env, run.TimeoutMs = map[string]string{}, int(timeout.Milliseconds())
-		for _, pair := range env {
-			name, value, ok := strings.Cut(pair, "=")
-			if run.Env[name] = value; !ok {
-				return fmt.Errorf("--env %q must be NAME=VALUE", pair)
-			}
+		run.TimeoutMs = int(timeout.Milliseconds())
+		if run.Env, err = parseEnv(env); err != nil {
+			return err
 		}
 		if !*asJSON {
 			return streamRun(ctx, c, path, run)
@@ -120,19 +117,7 @@ func readCode(args []string, file string) (string, error) {
 
 func streamRun(ctx context.Context, c client.Client, path string, run sandbox.Run) error {
 	var result *sandbox.Result
-	err := c.Events(ctx, "POST", path, run, func(name string, data []byte) error {
-		if name == "result" {
-			return json.Unmarshal(data, &result)
-		}
-		var chunk struct{ Data []byte }
-		if err := json.Unmarshal(data, &chunk); err != nil {
-			return err
-		}
-		if name == "stderr" {
-			return show(os.Stderr, chunk.Data)
-		}
-		return show(os.Stdout, chunk.Data)
-	})
+	err := c.Events(ctx, "POST", path, run, showUntil("result", &result))
 	switch {
 	case err != nil:
 		return err

@@ -121,7 +121,7 @@ func inspectCommand() *cobra.Command {
 func moveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "move SANDBOX",
-		Short:             "Give a sandbox to another node; it keeps its files and drops its variables",
+		Short:             "Give a sandbox to another node; it keeps its files and processes, and drops its variables",
 		Example:           "  sandbar move user-123 --region eu-west",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeSandboxes,

@@ -31,6 +31,9 @@ func (f *nodeFlags) add(cmd *cobra.Command, logLevel, logFormat string) {
 	flags.StringVar(&f.DataDir, "data", "", "directory for the node's data")
 	flags.BoolVar(&f.AllowNoJail, "insecure-no-jail", false, "start even if workers cannot be jailed on this host")
 	flags.Int64Var(&f.memoryMB, "memory-limit-mb", 0, "memory above which idle sandboxes sleep early (default 80% of the machine's)")
+	flags.StringVar(&f.VMDriver, "vm-driver", "auto", "what runs Linux: auto, firecracker, qemu, gvisor or none")
+	flags.IntVar(&f.WarmVMs, "warm-vms", 2, "guests to keep ready for each template and size in use")
+	flags.StringVar(&f.PreviewDomain, "preview-domain", "localhost", "domain whose subdomains lead to this node, for previews of ports")
 	flags.StringVar(&f.Bucket, "bucket", "", "keep new sandboxes' files at https://S3-ENDPOINT/BUCKET/PREFIX, and not on replicas")
 	flags.DurationVar(&f.ReplaceAfter, "replace-after", 5*time.Minute, "how long a node is down before its files are copied to another")
 	flags.StringVar(&f.logLevel, "log-level", logLevel, "debug, info, warn or error")
@@ -64,7 +67,10 @@ func (f *nodeFlags) serve(ctx context.Context, ready func(*node.Node) error) err
 		f.Log.Error("WORKERS ARE NOT JAILED: code that breaks out of V8 gets this user's files and network. Run only code that you trust")
 	}
 	if n.Ready(ctx) == nil {
-		f.Log.Info("the node is ready", "name", f.Name, "address", n.Addr().String(), "jail", n.Jail())
+		driver, absent := n.VMDriver()
+		if f.Log.Info("the node is ready", "name", f.Name, "address", n.Addr().String(), "jail", n.Jail(), "vmDriver", driver); absent != nil {
+			f.Log.Info("the node serves only isolates", "reason", absent)
+		}
 		if err := ready(n); err != nil {
 			return errors.Join(err, n.Close())
 		}

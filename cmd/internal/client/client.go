@@ -55,10 +55,15 @@ func (c Client) Send(ctx context.Context, method, path string, body io.Reader, h
 	if response.StatusCode < 400 {
 		return response, nil
 	}
+	return nil, c.Problem(response)
+}
+
+// Problem returns the error of an answer that is one, and closes it.
+func (c Client) Problem(response *http.Response) error {
 	defer response.Body.Close()
 	problem := &sandbox.Error{Code: sandbox.Internal, Detail: c.URL + " answered " + response.Status}
 	json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(problem) // a proxy's page leaves the status
-	return nil, problem
+	return problem
 }
 
 // JSON sends in, unless it is nil, and decodes the answer into out, unless that is.

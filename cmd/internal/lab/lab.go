@@ -75,7 +75,7 @@ func (n *Node) Command() *exec.Cmd {
 	}
 	args := slices.Concat(n.Wrapper, []string{
 		c.Binary, "node", "--name", n.Name, "--region", n.Region, "--data", n.DataDir(), "--listen", n.Address,
-		"--peer-listen", n.Address, "--advertise", n.Advertise, "--log-level", "error", "--log-format", "text",
+		"--peer-listen", n.Address, "--advertise", n.Advertise, "--log-level", "error", "--log-format", "text", "--vm-driver", "none",
 	}, role, n.Flags)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), "SANDBAR_TOKEN="+c.Token, "SANDBAR_CLUSTER_KEY="+c.Key)

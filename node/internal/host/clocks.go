@@ -23,7 +23,7 @@ func passed(clock sandbox.Duration, since time.Time) bool {
 
 // idleFor needs the host's mutex.
 func (s *session) idleFor(clock sandbox.Duration) bool {
-	return s != nil && s.requests == 0 && passed(clock, s.lastUsed)
+	return s != nil && s.requests == 0 && !s.machine.KeepAwake() && passed(clock, s.lastUsed)
 }
 
 // touch counts a request that does not wake a sandbox as activity.
@@ -61,7 +61,11 @@ func (h *Host) awake() []awake {
 	all := make([]awake, 0, len(h.boxes))
 	for _, b := range h.boxes {
 		if s := b.session; b.phase == running {
-			all = append(all, awake{s, s.requests == 0, s.lastUsed, s.life.born})
+			busy := s.requests > 0
+			if s.machine.KeepAwake() {
+				busy, s.lastUsed = true, time.Now()
+			}
+			all = append(all, awake{s, !busy, s.lastUsed, s.life.born})
 		} else if b.phase == failed && time.Since(b.settled) > failedFor {
 			delete(h.boxes, b.key)
 		}
@@ -104,7 +108,7 @@ func (h *Host) tickAwake() {
 			})
 		case !a.born.IsZero() && passed(spec.MaxLifetime, a.born):
 			due = append(due, func() {
-				h.report(record, op.Restart, "maxLifetime", a.restart("the sandbox reached its maxLifetime", nil))
+				h.report(record, op.Restart, "maxLifetime", a.reboot("the sandbox reached its maxLifetime", false))
 			})
 		case a.idle && v != nil && v.stale(): // so that its generation says so before the next run
 			due = append(due, func() { h.report(record, op.Restart, "its worker ended", a.dropStale()) })

@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"time"
 
@@ -26,7 +27,10 @@ func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emi
 	case r.Kind == op.Delete:
 		return h.delete(ctx, r)
 	case r.Kind.Wakes():
-		return h.doAwake(ctx, r, body, emit)
+		if err := h.doAwake(ctx, r, body, emit); !errors.Is(err, errNoLinux) {
+			return err
+		}
+		return h.toLinux(ctx, r.Key)
 	}
 	return h.doAsleep(ctx, r, emit)
 }
@@ -66,6 +70,8 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 			list = append(list, saved.Snapshot)
 		}
 		return emit(op.Event{Snapshots: list})
+	case op.Expose, op.Unexpose, op.Ports:
+		return h.doPorts(owned, r, emit)
 	case op.DropSnapshot:
 		h.touchAwake(r.Key)
 		return h.patiently(unknown, func() error { return owned.DropSnapshot(r.Name) })
@@ -124,7 +130,9 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, emit op.Emit) error {
 }
 
 func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
-	if err := h.shed(ctx, r.Key); err != nil {
+	if err := h.admitVisitor(ctx, r); err != nil {
+		return err
+	} else if err := h.shed(ctx, r.Key); err != nil {
 		return err
 	}
 	s, err := h.enter(ctx, r.Key)
@@ -137,24 +145,22 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	}
 	answer := op.Event{}
 	switch r.Kind {
+	case op.Exec, op.Spawn, op.Processes, op.Process, op.Logs, op.Wait, op.Stdin, op.Signal, op.Dial, op.Wake:
+		return s.doLinux(ctx, r, body, emit)
 	case op.Run:
+		defer s.rouse()
 		if s.variables.Load() == nil || r.Run.Fresh {
 			if err := h.memory.admit(); err != nil {
 				return err
 			}
 		}
-		return runWith(ctx, r, func(e op.Event) error {
-			if e.Output != nil { // output is an answer too
-				if err := s.owned.Check(ctx); err != nil {
-					return err
-				}
-			}
-			return emit(e)
-		}, s.run)
+		return runWith(ctx, r, s.checked(ctx, emit), s.run)
 	case op.Restart:
-		err = s.restart("the sandbox was restarted", nil)
+		if err = s.reboot("the sandbox was restarted", r.ResetSystem); err == nil {
+			err = s.commit()
+		}
 	case op.Commit:
-		err = cmp.Or(s.commit(), s.owned.Check(ctx))
+		err = cmp.Or(s.machine.Sync(true), s.commit(), s.owned.Check(ctx))
 	case op.Restore:
 		err = s.restore(r.Name)
 	case op.Fork:
@@ -172,7 +178,8 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 			return err
 		})
 	default:
-		return s.doFiles(ctx, s.files, r, body, emit)
+		defer s.rouse()
+		return s.doFiles(ctx, s.reachable(ctx), r, body, emit)
 	}
 	if err != nil {
 		return err
@@ -182,10 +189,24 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	return emit(answer)
 }
 
+// checked holds back what a sandbox says while it may have another owner: output is an answer too.
+func (s *session) checked(ctx context.Context, emit op.Emit) op.Emit {
+	return func(e op.Event) error {
+		if e.Output != nil || e.Log != nil || e.Data != nil || e.Processes != nil {
+			if err := s.owned.Check(ctx); err != nil {
+				return err
+			}
+		}
+		return emit(e)
+	}
+}
+
 // checkpoint keeps the head pinned until it is known what use made of it, even if the
 // caller cannot wait that long.
 func (s *session) checkpoint(use func(root sandbox.Hash, bytes int64) error) error {
-	return s.h.patiently(unknown, func() error { return s.files.Checkpoint(context.Background(), use) })
+	return s.h.patiently(unknown, func() error {
+		return s.machine.Checkpoint(func() error { return s.tree.Checkpoint(context.Background(), use) })
+	})
 }
 
 func snapshotRoot(record *placement.Record, id string) (sandbox.Hash, error) {
@@ -202,15 +223,18 @@ func snapshotRoot(record *placement.Record, id string) (sandbox.Hash, error) {
 func (s *session) restore(id string) error {
 	root, err := snapshotRoot(s.record(), id)
 	if err == nil {
-		err = s.restart("a snapshot was restored", func() error {
-			return s.files.Restore(root, func() error {
-				_, err := snapshotRoot(s.record(), id)
-				return err
-			})
+		kept := func() error {
+			_, err := snapshotRoot(s.record(), id)
+			return err
+		}
+		how := halt{why: "a snapshot was restored"}
+		err = s.restart(how.why, func() error {
+			return s.machine.Replace(how.cause(), func() error { return s.tree.Restore(root, kept) })
 		})
 	}
 	if err != nil {
 		return err
 	}
+	defer s.wakeMachine()
 	return s.commit()
 }

@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"regexp"
 	"strconv"
@@ -48,6 +49,7 @@ func (s *session) doFiles(ctx context.Context, files sandbox.Workspace, r op.Req
 	}
 	switch {
 	case err != nil && ctx.Err() != nil: // it says nothing of the files
+	case errors.Is(err, errNoLinux):
 	case err != nil || r.Kind.Reads() || files.Version() == version:
 		err = cmp.Or(s.confirmRead(), err)
 	default:

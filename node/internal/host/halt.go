@@ -19,9 +19,16 @@ type halt struct {
 	only func(*session) bool
 	// then, if set, is called before anything can wake the sandbox again.
 	then func(*placement.Owned) error
+	// must says that it cannot stay awake for a VM whose memory cannot be saved, and ruined
+	// that nothing of its VM can be.
+	must, ruined bool
+	// rouse says to wake it on its next owner if its VM has work to do.
+	rouse bool
 	// deletes says that then does, so that a failure to save the files does not matter.
 	deletes bool
 }
+
+func (how halt) cause() error { return sandbox.Interrupted.Errorf("%s", how.why) }
 
 var errNotDue = errors.New("the reason to stop has passed")
 
@@ -52,7 +59,19 @@ func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
 		case <-time.After(how.grace):
 		case <-s.owned.Context().Done():
 		}
-		owned, lost = s.owned, s.end(how)
+		busy := s.machine.KeepAwake()
+		if !how.deletes && !how.ruined {
+			if lost = s.machine.Sleep(how.cause(), how.must); lost != nil && s.machine.Running() {
+				h.mu.Lock()
+				defer h.mu.Unlock()
+				s.quiet, s.lastUsed = nil, time.Now()
+				h.step(b, balked)
+				return lost
+			}
+		}
+		if owned, lost = s.owned, errors.Join(s.end(how), lost); busy && how.rouse {
+			defer h.rouse(key)
+		}
 	} else if how.then != nil {
 		owned, refused = h.Registry.Own(ctx, key)
 	}
@@ -80,18 +99,21 @@ func (h *Host) deletion(why string) halt {
 		err := owned.Delete()
 		if err == nil {
 			h.Storage.Forget(record.Store)
+			h.VMs.Forget(record.ID)
 			h.watchers.end(record.ID, sandbox.SandboxNotFound.Errorf("the sandbox was deleted"))
 		}
 		return err
 	}}
 }
 
-// move gives a sandbox to another node, where it stays asleep until it is used.
+// move gives a sandbox to another node, where it stays asleep until it is used, unless a
+// process keeps it awake.
 func (h *Host) move(ctx context.Context, key sandbox.Key, to string, only func(*session) bool) (record *placement.Record, err error) {
-	err = h.halt(ctx, key, halt{why: "the sandbox was moved", grace: sleepGrace, handover: true, only: only, then: func(owned *placement.Owned) error {
+	err = h.halt(ctx, key, halt{why: "the sandbox was moved", grace: sleepGrace, handover: true, rouse: true, only: only, then: func(owned *placement.Owned) error {
 		err := owned.Move(to)
 		if record = owned.Record(); err == nil {
 			h.watchers.end(record.ID, errHandedOver)
+			h.VMs.Forget(record.ID)
 		}
 		return err
 	}})

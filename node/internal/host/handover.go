@@ -33,12 +33,13 @@ func (h *Host) Close(grace time.Duration) {
 	h.watchers.endAll(errHandedOver)
 	deadline := time.Now().Add(grace)
 	inParallel(keys, func(key sandbox.Key) {
-		err := h.halt(context.Background(), key, halt{why: "the node is shutting down", grace: time.Until(deadline), handover: true})
+		err := h.halt(context.Background(), key, halt{why: "the node is shutting down", grace: time.Until(deadline), handover: true, must: true, rouse: true})
 		if err != nil && !errors.Is(err, sandbox.StaleOwner) && h.Registry.Context().Err() == nil {
 			h.Log.Error("a sandbox did not stop cleanly", "namespace", key.Namespace, "sandbox", key.Name, "error", err)
 		}
 	})
 	h.tasks.Wait()
+	h.rousing.Wait()
 }
 
 // drainer returns a function that, while the node drains, puts its sandboxes to sleep.
@@ -63,7 +64,7 @@ func (h *Host) drainer() func() {
 			slots <- struct{}{}
 			h.tasks.Go(func() {
 				defer func() { <-slots }()
-				h.haltBy(a.record(), op.Sleep, halt{why: "the node is draining", grace: drainGrace, handover: true, only: a.is})
+				h.haltBy(a.record(), op.Sleep, halt{why: "the node is draining", grace: drainGrace, handover: true, must: true, rouse: true, only: a.is})
 			})
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
+	"github.com/sandbar-edge/sandbar/vms"
 )
 
 // Config is what a Host is made of.
@@ -21,10 +22,13 @@ type Config struct {
 	Registry *placement.Registry
 	Storage  *storage.Storage
 	Isolates *isolates.Pool
+	VMs      *vms.Pool
 	Log      *slog.Logger
-	// MemoryLimit is how many bytes the node and its workers may hold before
-	// sandboxes are put to sleep. With 0 it is 80% of the machine's or the cgroup's.
+	// MemoryLimit is how many bytes the node, its workers and its guests may hold before
+	// sandboxes are put to sleep.
 	MemoryLimit int64
+	// Rouse wakes a sandbox wherever it now is.
+	Rouse func(context.Context, sandbox.Key) error
 	// Automatic hears of what the host does by itself, and why.
 	Automatic func(record *placement.Record, action, reason string)
 }
@@ -32,10 +36,10 @@ type Config struct {
 // A Host is an op.Doer for the sandboxes of this node.
 type Host struct {
 	Config
-	watchers watchers
-	memory   memory
-	stop     context.CancelFunc
-	tasks    sync.WaitGroup
+	watchers       watchers
+	memory         memory
+	stop           context.CancelFunc
+	tasks, rousing sync.WaitGroup
 
 	mu     sync.Mutex
 	boxes  map[sandbox.Key]*box // all that are not asleep
@@ -202,10 +206,11 @@ func (h *Host) Describe(record *placement.Record) *sandbox.Sandbox {
 	owner := h.Registry.Node(record.Owner)
 	view := &sandbox.Sandbox{
 		ID: record.ID, Name: record.Name, State: sandbox.Sleeping, Node: owner.Name, Region: owner.Region,
-		Epoch: record.Epoch, Generation: record.Generation, Copies: h.Registry.Copies(record), Spec: record.Spec, CreatedAt: record.CreatedAt,
+		Epoch: record.Epoch, Generation: record.Generation, Driver: record.Driver, Copies: h.Registry.Copies(record), Spec: record.Spec, CreatedAt: record.CreatedAt,
 	}
 	if record.Owned() && record.Owner == h.Registry.Self().ID {
 		view.State, view.AwakeReason = h.State(record.Key)
+		view.Notice = h.notice(record.Key)
 	} else if record.Awake {
 		view.State, view.AwakeReason = sandbox.Running, "idle"
 	}

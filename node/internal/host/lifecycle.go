@@ -19,6 +19,7 @@ const (
 	stop              // it is to sleep, or to be deleted
 	succeeded
 	broke
+	balked // its VM could not be saved, and runs on
 )
 
 // An action is what the sender of an event must do next.
@@ -44,5 +45,5 @@ var transitions = map[phase]map[event]step{
 	failed:   {use: {starting, start}, stop: {stopping, drain}},
 	starting: {use: {starting, wait}, stop: {starting, wait}, succeeded: {running, nothing}, broke: {failed, nothing}},
 	running:  {use: {running, proceed}, stop: {stopping, drain}},
-	stopping: {use: {stopping, wait}, stop: {stopping, wait}, succeeded: {asleep, nothing}, broke: {failed, nothing}},
+	stopping: {use: {stopping, wait}, stop: {stopping, wait}, succeeded: {asleep, nothing}, broke: {failed, nothing}, balked: {running, nothing}},
 }

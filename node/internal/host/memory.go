@@ -21,14 +21,16 @@ type memory struct {
 	short, full *atomic.Bool
 }
 
-func newMemory(limit int64) memory {
-	if limit == 0 {
-		total, _ := memlimit.FromSystem()
-		if cgroup, err := memlimit.FromCgroup(); err == nil {
-			total = min(total, cgroup)
-		}
-		limit = int64(total / 10 * 8)
+// DefaultMemoryLimit is 80% of the machine's memory, or of the cgroup's.
+func DefaultMemoryLimit() int64 {
+	total, _ := memlimit.FromSystem()
+	if cgroup, err := memlimit.FromCgroup(); err == nil {
+		total = min(total, cgroup)
 	}
+	return int64(total / 10 * 8)
+}
+
+func newMemory(limit int64) memory {
 	return memory{limit, new(atomic.Int64), new(atomic.Bool), new(atomic.Bool)}
 }
 
@@ -39,10 +41,10 @@ func (m memory) admit() error {
 	return nil
 }
 
-// excess returns how many bytes should be freed: what the given processes hold
-// beyond the limit, or what the whole machine lacks.
-func (m memory) excess(pids []int) int64 {
-	var used int64
+// excess returns how many bytes should be freed: what the given processes and the
+// guests hold beyond the limit, or what the whole machine lacks.
+func (m memory) excess(pids []int, guests int64) int64 {
+	used := guests
 	for _, pid := range pids {
 		if proc, err := procfs.NewProc(pid); err == nil {
 			if pages, err := proc.Statm(); err == nil {
@@ -60,13 +62,13 @@ func (m memory) excess(pids []int) int64 {
 	return excess
 }
 
-// MemoryUsed is what the node and its workers held when last measured, in bytes.
+// MemoryUsed is what the node, its workers and its guests held when last measured, in bytes.
 func (h *Host) MemoryUsed() int64 { return h.memory.used.Load() }
 
 // relieve puts idle sandboxes to sleep, least recently used first, while the node
 // is short of memory or their worker is short of address space.
 func (h *Host) relieve() {
-	excess := h.memory.excess(append(h.Isolates.Workers(), os.Getpid()))
+	excess := h.memory.excess(append(h.Isolates.Workers(), os.Getpid()), h.VMs.MemoryUsed())
 	h.memory.short.Store(excess > 0 || h.memory.used.Load() > h.memory.limit/10*9)
 	crowded := h.Isolates.Crowded()
 	if excess <= 0 && !crowded {
@@ -81,14 +83,16 @@ func (h *Host) relieve() {
 	var chosen []awake
 	for _, a := range all {
 		switch v := a.variables.Load(); {
-		case !a.idle || v == nil:
+		case !a.idle || v == nil && !a.machine.Running():
 		case excess > 0:
-			chosen, excess = append(chosen, a), excess-v.isolate.Memory()
-		case crowded && v.isolate.Crowded():
+			if chosen, excess = append(chosen, a), excess-a.machine.MemoryUsed(); v != nil {
+				excess -= v.isolate.Memory()
+			}
+		case crowded && v != nil && v.isolate.Crowded():
 			sleep(a) // one at a time, since each changes the answer
 		}
 	}
 	inParallel(chosen, sleep)
 	h.Isolates.Reap(0)
-	h.memory.full.Store(excess > 0 && len(chosen) == 0 && len(h.Isolates.Workers()) > 0)
+	h.memory.full.Store(excess > 0 && len(chosen) == 0 && len(h.Isolates.Workers())+h.VMs.Guests() > 0)
 }

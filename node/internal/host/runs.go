@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -77,12 +78,16 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 			return err
 		}
 		spec, tenant := s.record().Spec, isolates.Tenant{Namespace: s.record().Namespace}
-		if spec.Isolation == "process" {
+		if spec.AllInVM() {
+			return sandbox.TierRequired.Errorf("the sandbox's spec keeps all its code in a microVM, which a run cannot use; use exec")
+		} else if spec.Isolation == "process" {
 			tenant.Alone = s.record().ID
 		}
 		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
 		job.Files = func() sandbox.Workspace { return s.files }
-		job.FilesVersion = fmt.Sprint(s.files.Version())
+		if job.FilesVersion = fmt.Sprint(s.files.Version()); s.machine.Running() { // whose processes change them unseen
+			job.FilesVersion = rand.Text()
+		}
 		if job.Run.Fresh {
 			result, err = s.h.Isolates.RunOnce(ctx, tenant, job)
 		} else {

@@ -10,13 +10,18 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
+	"github.com/sandbar-edge/sandbar/vms"
 )
 
 // A session is one stretch of a sandbox's being awake.
 type session struct {
 	h     *Host
 	owned *placement.Owned
-	files *storage.Workspace
+	// tree is its files in chunks. Files is the way to them, whether or not its machine holds them.
+	tree    *storage.Workspace
+	files   sandbox.Workspace
+	machine *vms.Machine
+	roused  sync.Once
 	// ctx ends with the session, or with ownership.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -28,8 +33,8 @@ type session struct {
 	turn      chan struct{}
 	variables atomic.Pointer[variables]
 	// runs is shared by each run in progress, so that the end can wait for them.
-	runs    sync.RWMutex
-	running atomic.Int32
+	runs               sync.RWMutex
+	running, executing atomic.Int32
 
 	// The host's mutex guards the rest.
 	requests int
@@ -49,12 +54,9 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 	record := owned.Record()
 	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now()}
 	head := storage.Head{Store: record.Store, Replicas: record.Replicas, Root: record.Head.Root}
-	s.files, err = h.Storage.Workspace(head, committer(owned), storage.Options{
-		Quota: func() storage.Quota {
-			policy := h.Registry.Policy(key.Namespace)
-			return storage.Quota{Bytes: policy.WorkspaceMB << 20, Entries: policy.WorkspaceFiles}
-		},
-		Changed: func(change sandbox.Change) { h.watchers.send(record.ID, change) },
+	s.machine = s.newMachine()
+	s.tree, err = h.Storage.Workspace(head, committer(owned), storage.Options{
+		Quota: s.quota, Relay: s.machine.Relay, Changed: s.changed,
 		Failed: func(err error) {
 			if owned.Context().Err() == nil {
 				h.Log.Error("a commit failed; the sandbox returns to its last", "id", record.ID, "error", err)
@@ -66,12 +68,21 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		defer owned.Release()
 		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
 	}
+	s.machine.Use(s.tree)
+	s.files = s.machine.Workspace()
 	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
 	s.life = newLife(s.ctx)
 	close(s.life.ready)
 	s.unhook = context.AfterFunc(owned.Context(), func() { h.stopSession(s, "the node lost the sandbox") })
 	return s, nil
 }
+
+func (s *session) quota() storage.Quota {
+	policy := s.h.Registry.Policy(s.record().Namespace)
+	return storage.Quota{Bytes: policy.WorkspaceMB << 20, Entries: policy.WorkspaceFiles}
+}
+
+func (s *session) changed(change sandbox.Change) { s.h.watchers.send(s.record().ID, change) }
 
 // committer numbers a session's commits.
 func committer(owned *placement.Owned) func(sandbox.Hash, uint64) (sandbox.Replicas, bool, error) {
@@ -98,7 +109,7 @@ func (h *Host) stopSession(s *session, why string) {
 	} else {
 		h.mu.Unlock()
 	}
-	h.halt(context.Background(), key, halt{why: why, handover: true, only: s.is})
+	h.halt(context.Background(), key, halt{why: why, handover: true, ruined: true, only: s.is})
 }
 
 func (s *session) is(other *session) bool { return s == other }
@@ -107,14 +118,15 @@ func (s *session) is(other *session) bool { return s == other }
 func (s *session) end(how halt) error {
 	s.unhook()
 	s.handover.Store(how.handover)
-	s.cancel(sandbox.Interrupted.Errorf("%s", how.why))
+	s.cancel(how.cause())
+	s.machine.Close(how.cause())
 	s.runs.Lock()
 	defer s.runs.Unlock()
 	held := s.variables.Swap(nil)
 	if held != nil {
 		held.isolate.Close()
 	}
-	err := s.files.Close()
+	err := s.tree.Close()
 	if s.owned.Context().Err() != nil {
 		s.h.watchers.end(s.record().ID, errHandedOver)
 		return errHandedOver
@@ -136,8 +148,12 @@ func (s *session) awakeReason() string {
 	switch {
 	case s.running.Load() > 0:
 		return "run"
+	case s.executing.Load() > 0:
+		return "exec"
 	case s.requests > 0:
 		return "request"
+	case s.machine.KeepAwake():
+		return "keepAwake"
 	}
 	return "idle"
 }
@@ -150,9 +166,11 @@ func (s *session) record() *placement.Record { return s.owned.Record() }
 // outcome is known.
 func (s *session) confirm(changed bool) error {
 	if s.record().Spec.Durability != "relaxed" {
-		if err := s.commit(); err != nil || changed {
+		if err := s.commit(); err != nil || changed && !s.machine.Running() { // a change in a guest may come to nothing
 			return err
 		}
+	} else if s.machine.Running() {
+		go s.commit()
 	}
 	return s.owned.Check(context.Background())
 }

@@ -28,12 +28,29 @@ const (
 
 var fetchAnswer = mesh.Method[string, answer]{Name: "answer", Lane: mesh.Requests}
 
-// An answer holds all the output in its Result, whether or not that was streamed.
+// An answer holds all the output in its Result or its Exited, whether or not that was streamed.
 type answer struct {
-	Result *sandbox.Result `json:"result,omitempty"`
-	Err    *sandbox.Error  `json:"err,omitempty"`
+	Result *sandbox.Result     `json:"result,omitempty"`
+	Exited *sandbox.ExecResult `json:"exited,omitempty"`
+	Err    *sandbox.Error      `json:"err,omitempty"`
 	// Unstarted says that the key is free again.
 	Unstarted bool `json:"unstarted,omitempty"`
+}
+
+func (a answer) clone() answer {
+	if a.Result != nil {
+		a.Result = new(*a.Result)
+	} else {
+		a.Exited = new(*a.Exited)
+	}
+	return a
+}
+
+func (a answer) output() (stdout, stderr *string, truncated *bool) {
+	if a.Result != nil {
+		return &a.Result.Stdout, &a.Result.Stderr, &a.Result.Truncated
+	}
+	return &a.Exited.Stdout, &a.Exited.Stderr, &a.Exited.Truncated
 }
 
 type entry struct {
@@ -109,11 +126,10 @@ func (a *Answers) execute(key placement.Keyed, e *entry, emit op.Emit, run func(
 			}
 			room := sandbox.MaxOutputBytes - len(*stream)
 			*stream, truncated = append(*stream, o.Data[:min(room, len(o.Data))]...), truncated || len(o.Data) > room
-		} else if event.Result != nil {
-			kept.Result = new(*event.Result)
-			kept.Result.Stdout += string(streams[0])
-			kept.Result.Stderr += string(streams[1])
-			kept.Result.Truncated = kept.Result.Truncated || truncated
+		} else if event.Result != nil || event.Exited != nil {
+			kept = answer{Result: event.Result, Exited: event.Exited}.clone()
+			stdout, stderr, cut := kept.output()
+			*stdout, *stderr, *cut = *stdout+string(streams[0]), *stderr+string(streams[1]), *cut || truncated
 		}
 		if gone == nil {
 			gone = emit(event)
@@ -152,7 +168,9 @@ func (a *Answers) begin(key placement.Keyed) (*entry, error) {
 
 func (a *Answers) finish(key placement.Keyed, e *entry, kept answer) {
 	e.answer, e.at, e.size = kept, time.Now(), answerOverhead
-	if r := kept.Result; r != nil {
+	if r := kept.Exited; r != nil {
+		e.size += len(r.Stdout) + len(r.Stderr) + len(r.Reason)
+	} else if r := kept.Result; r != nil {
 		if e.size += len(r.Result) + len(r.Stdout) + len(r.Stderr); r.Error != nil {
 			e.size += len(r.Error.Message) + len(r.Error.Stack)
 		}
@@ -231,17 +249,17 @@ func (kept answer) replay(stream bool, emit op.Emit) error {
 	if kept.Err != nil {
 		return kept.Err
 	}
-	result, events := *kept.Result, []op.Event{}
-	if stream {
+	kept, events := kept.clone(), []op.Event{}
+	if stdout, stderr, _ := kept.output(); stream {
 		events = append(events, op.Event{Started: true})
-		for i, text := range []string{result.Stdout, result.Stderr} {
+		for i, text := range []string{*stdout, *stderr} {
 			if text != "" {
 				events = append(events, op.Event{Output: &sandbox.Output{Stderr: i == 1, Data: []byte(text)}})
 			}
 		}
-		result.Stdout, result.Stderr = "", ""
+		*stdout, *stderr = "", ""
 	}
-	for _, e := range append(events, op.Event{Result: &result}) {
+	for _, e := range append(events, op.Event{Result: kept.Result, Exited: kept.Exited}) {
 		if err := emit(e); err != nil {
 			return err
 		}

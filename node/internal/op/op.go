@@ -19,6 +19,19 @@ type Kind string
 const (
 	RunOnce      Kind = "run.once"
 	Run          Kind = "run"
+	Exec         Kind = "exec"
+	Spawn        Kind = "process.start"
+	Processes    Kind = "process.list"
+	Process      Kind = "process.get"
+	Logs         Kind = "process.logs"
+	Wait         Kind = "process.wait"
+	Stdin        Kind = "process.stdin"
+	Signal       Kind = "process.signal"
+	Expose       Kind = "port.expose"
+	Unexpose     Kind = "port.unexpose"
+	Ports        Kind = "port.list"
+	Dial         Kind = "port.dial"
+	Wake         Kind = "sandbox.wake"
 	Create       Kind = "sandbox.create"
 	Get          Kind = "sandbox.get"
 	Patch        Kind = "sandbox.update"
@@ -44,17 +57,17 @@ const (
 
 // Reads reports whether an operation changes nothing, and so can be repeated.
 func (k Kind) Reads() bool {
-	return k == Get || k == ReadFile || k == List || k == Export || k == Watch || k == Snapshots
+	return slices.Contains([]Kind{Get, ReadFile, List, Export, Watch, Snapshots, Processes, Process, Logs, Wait, Ports, Wake}, k)
 }
 
 // Creates reports whether an operation creates its sandbox on first use.
 func (k Kind) Creates() bool {
-	return k == Create || k == Run || k == WriteFile || k == Mkdir || k == Import
+	return slices.Contains([]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose}, k)
 }
 
 // Wakes reports whether an operation needs its sandbox awake.
 func (k Kind) Wakes() bool {
-	return !slices.Contains([]Kind{Create, Get, Patch, Sleep, Delete, Move, Watch, Snapshots, DropSnapshot}, k)
+	return !slices.Contains([]Kind{Create, Get, Patch, Sleep, Delete, Move, Watch, Snapshots, DropSnapshot, Expose, Unexpose, Ports}, k)
 }
 
 // NotFound is the error for a sandbox that does not exist.
@@ -75,7 +88,7 @@ type Request struct {
 	Kind  Kind        `json:"kind"`
 	Key   sandbox.Key `json:"key"`
 	Actor Actor       `json:"actor"`
-	// IdempotencyKey is for Create, Run and RunOnce.
+	// IdempotencyKey is for Create, Run, RunOnce and Exec.
 	IdempotencyKey string `json:"idempotencyKey,omitempty"`
 	// Duplex says that the body goes on while events come back, as a WebSocket's does.
 	// It must be an io.Closer.
@@ -88,6 +101,18 @@ type Request struct {
 	Stream bool          `json:"stream,omitempty"` // send a run's output as it comes
 	Patch  sandbox.Patch `json:"patch,omitzero"`   // for Create, only its Set
 
+	Exec        *sandbox.Exec `json:"exec,omitempty"`
+	KeepAwake   bool          `json:"keepAwake,omitempty"`
+	Offset      int64         `json:"offset,omitempty"` // in a log
+	Signal      string        `json:"signal,omitempty"`
+	Close       bool          `json:"close,omitempty"` // a process's input, after the body
+	Until       *Until        `json:"until,omitempty"`
+	ResetSystem bool          `json:"resetSystem,omitempty"`
+	Port        int           `json:"port,omitempty"`
+	Public      bool          `json:"public,omitempty"`
+	// Visitor limits a Dial to a port with a preview that admits them.
+	Visitor *sandbox.Visitor `json:"visitor,omitempty"`
+
 	Path      string      `json:"path,omitempty"`
 	Put       sandbox.Put `json:"put,omitzero"`
 	Range     string      `json:"range,omitempty"`   // as in HTTP
@@ -97,11 +122,19 @@ type Request struct {
 	After     string      `json:"after,omitempty"`
 	Limit     int         `json:"limit,omitempty"`
 
-	// Name is a fork's name, a new snapshot's label, a snapshot's ID, or the node to move to.
+	// Name is a fork's name, a new snapshot's label, a snapshot's or a process's ID, or the node to move to.
 	Name   string `json:"name,omitempty"`
 	Region string `json:"region,omitempty"`
 	// IfExpired limits a Delete to a sandbox that is past its deleteAfter.
 	IfExpired bool `json:"ifExpired,omitempty"`
+}
+
+// Until is what a Wait is for. It has one of its first three fields.
+type Until struct {
+	Exit      bool   `json:"exit,omitempty"`
+	Log       string `json:"log,omitempty" maxLength:"1000" doc:"A regular expression (RE2) for a line of either stream, from the start of the log"`
+	Port      int    `json:"port,omitempty" minimum:"1" maximum:"65535" doc:"A TCP port that takes connections"`
+	TimeoutMs int64  `json:"timeoutMs,omitempty" minimum:"1" maximum:"2592000000" doc:"60,000 by default"`
 }
 
 // Keyed returns the entry for the request's idempotency key, or nil if it has none.
@@ -113,17 +146,24 @@ func (r Request) Keyed() *placement.Keyed {
 		data, _ := json.Marshal(parts) // a request was JSON
 		return sha256.Sum256(data)
 	}
-	return &placement.Keyed{Namespace: r.Key.Namespace, Hash: hash(r.Key, r.IdempotencyKey), Request: hash(r.Kind, r.Run, r.Patch)}
+	return &placement.Keyed{Namespace: r.Key.Namespace, Hash: hash(r.Key, r.IdempotencyKey), Request: hash(r.Kind, r.Run, r.Patch, r.Exec)}
 }
 
 // An Event is part of an operation's answer.
 type Event struct {
 	// Started says that a stream has been accepted, and more will follow.
-	Started   bool               `json:"started,omitempty"`
-	Sandbox   *sandbox.Sandbox   `json:"sandbox,omitempty"`
-	Created   bool               `json:"created,omitempty"`
-	Output    *sandbox.Output    `json:"output,omitempty"`
-	Result    *sandbox.Result    `json:"result,omitempty"`
+	Started   bool                `json:"started,omitempty"`
+	Sandbox   *sandbox.Sandbox    `json:"sandbox,omitempty"`
+	Created   bool                `json:"created,omitempty"`
+	Output    *sandbox.Output     `json:"output,omitempty"`
+	Result    *sandbox.Result     `json:"result,omitempty"`
+	Exited    *sandbox.ExecResult `json:"exited,omitempty"`
+	Processes []sandbox.Process   `json:"processes,omitempty"`
+	Log       *sandbox.Log        `json:"log,omitempty"`
+	Line      string              `json:"line,omitempty"` // that a Wait found
+	// Ports are those of the sandbox with SandboxID.
+	Ports     []sandbox.Exposed  `json:"ports,omitempty"`
+	SandboxID string             `json:"sandboxId,omitempty"`
 	File      *File              `json:"file,omitempty"`
 	Data      []byte             `json:"data,omitempty"` // valid until the Emit returns
 	Entries   []sandbox.FileInfo `json:"entries,omitempty"`

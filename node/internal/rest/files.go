@@ -17,13 +17,13 @@ import (
 // AtDir names a place in a workspace, by default all of it.
 type AtDir struct {
 	Named
-	Path string `query:"path" doc:"Relative to /workspace, or absolute below it"`
+	Path string `query:"path" doc:"Relative to /workspace, or absolute. One outside that is in the sandbox's VM"`
 }
 
 // AtFile is AtDir where a path must be given.
 type AtFile struct {
 	Named
-	Path string `query:"path" required:"true" minLength:"1" doc:"Relative to /workspace, or absolute below it"`
+	Path string `query:"path" required:"true" minLength:"1" doc:"Relative to /workspace, or absolute. One outside that is in the sandbox's VM"`
 }
 
 func (at AtDir) request(kind op.Kind) op.Request {

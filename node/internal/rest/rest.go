@@ -24,6 +24,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/preview"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
 )
 
@@ -32,13 +33,14 @@ const sandboxPath = "/v1/sandboxes/{name}"
 
 type door struct {
 	*service.Service
-	api huma.API
+	api   huma.API
+	links *preview.Links
 	// closing ends when the node starts to shut down.
 	closing context.Context
 }
 
 // New returns the door. When closing ends, so do watches and readiness.
-func New(closing context.Context, s *service.Service) http.Handler {
+func New(closing context.Context, s *service.Service, links *preview.Links) http.Handler {
 	mux := http.NewServeMux()
 	format := huma.Format{
 		Marshal: func(w io.Writer, v any) error { return encode(w, v) },
@@ -49,7 +51,7 @@ func New(closing context.Context, s *service.Service) http.Handler {
 			return json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v)
 		},
 	}
-	d := &door{Service: s, closing: closing, api: humago.New(mux, huma.Config{
+	d := &door{Service: s, closing: closing, links: links, api: humago.New(mux, huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI:  "3.1.0",
 			Info:     &huma.Info{Title: "Sandbar", Version: "1"},
@@ -65,6 +67,8 @@ func New(closing context.Context, s *service.Service) http.Handler {
 		RejectUnknownQueryParameters: true,
 	})}
 	d.runRoutes()
+	d.processRoutes()
+	d.portRoutes()
 	d.sandboxRoutes()
 	d.fileRoutes()
 	d.adminRoutes()
@@ -79,7 +83,7 @@ func New(closing context.Context, s *service.Service) http.Handler {
 		}
 		io.WriteString(w, "ok\n")
 	})
-	return d.guard(mux)
+	return links.Door(s, writeProblem, d.guard(mux))
 }
 
 func encode(w io.Writer, v any) error {

@@ -3,7 +3,6 @@ package rest
 import (
 	"context"
 	"net/http"
-	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -16,20 +15,34 @@ type Chunk struct {
 	Data []byte `json:"data"`
 }
 
-func (d *door) runRoutes() {
-	documented := func(o *huma.Operation) {
+// streams documents a route that answers with a T, or with output and then that.
+func streams[T any](d *door) func(*huma.Operation) {
+	return func(o *huma.Operation) {
 		o.MaxBodyBytes = sandbox.MaxRunBytes
 		o.Description = "With Accept: text/event-stream the answer is stdout and stderr events, each a Chunk, and then one result or error event."
-		o.Responses["200"] = &huma.Response{Description: "The run ended, well or not", Content: content[sandbox.Result](d, "application/json")}
+		o.Responses["200"] = &huma.Response{Description: "It ended, well or not", Content: content[T](d, "application/json")}
 		o.Responses["200"].Content["text/event-stream"] = content[Chunk](d, "")[""]
 	}
+}
+
+func (d *door) runRoutes() {
+	register(d, route{"POST", sandboxPath + "/exec", "exec", "Run a command in a sandbox's VM, which is started if need be"},
+		func(_ context.Context, in *struct {
+			Named
+			Keyed
+			Body sandbox.Exec
+		}) (*huma.StreamResponse, error) {
+			r := in.request(op.Exec)
+			r.Exec = &in.Body
+			return d.run(r, in.Keyed, nil)
+		}, streams[sandbox.ExecResult](d))
 	register(d, route{"POST", "/v1/run", "runOnce", "Run code in a fresh isolate that is then thrown away"},
 		func(_ context.Context, in *struct {
 			Keyed
 			Body sandbox.Run
 		}) (*huma.StreamResponse, error) {
 			return d.run(op.Request{Kind: op.RunOnce}, in.Keyed, &in.Body)
-		}, documented)
+		}, streams[sandbox.Result](d))
 	register(d, route{"POST", sandboxPath + "/run", "run", "Run code in a sandbox, which keeps its variables and files"},
 		func(_ context.Context, in *struct {
 			Named
@@ -37,27 +50,36 @@ func (d *door) runRoutes() {
 			Body sandbox.Run
 		}) (*huma.StreamResponse, error) {
 			return d.run(in.request(op.Run), in.Keyed, &in.Body)
-		}, documented)
+		}, streams[sandbox.Result](d))
 }
 
 func (d *door) run(r op.Request, keyed Keyed, run *sandbox.Run) (*huma.StreamResponse, error) {
 	r.IdempotencyKey = keyed.IdempotencyKey
 	return raw(func(x *exchange) error {
-		r.Run, r.Stream = run, strings.Contains(x.r.Header.Get("Accept"), "text/event-stream")
+		r.Run, r.Stream = run, x.wantsEvents()
 		events := &eventStream{x: x}
 		return events.finish(d.Do(x.ctx, caller(x.ctx), r, nil, func(e op.Event) error {
+			var result any = e.Result
+			if e.Exited != nil {
+				result = e.Exited
+			}
 			switch {
 			case !r.Stream:
 				x.start(http.StatusOK, "application/json")
-				return encode(x, e.Result)
+				return encode(x, result)
 			case e.Started:
 				return events.start()
-			case e.Result != nil:
-				return events.send("result", e.Result)
-			case e.Output.Stderr:
-				return events.send("stderr", Chunk{e.Output.Data})
+			case e.Output == nil:
+				return events.send("result", result)
 			}
-			return events.send("stdout", Chunk{e.Output.Data})
+			return events.send(streamName(*e.Output), Chunk{e.Output.Data})
 		}))
 	})
+}
+
+func streamName(output sandbox.Output) string {
+	if output.Stderr {
+		return "stderr"
+	}
+	return "stdout"
 }

@@ -41,6 +41,10 @@ type (
 	ForkRequest struct {
 		Name string `json:"name"`
 	}
+	// A RestartRequest may be left out.
+	RestartRequest struct {
+		ResetSystem bool `json:"resetSystem,omitempty" doc:"Also return all that is outside /workspace to the template's"`
+	}
 	// A MoveRequest has one of its fields.
 	MoveRequest struct {
 		Region string `json:"region,omitempty" maxLength:"64"`
@@ -118,15 +122,24 @@ func (d *door) sandboxRoutes() {
 		})
 
 	for kind, r := range map[op.Kind]route{
-		op.Get:     {"GET", sandboxPath, "getSandbox", "Describe a sandbox, without waking it"},
-		op.Sleep:   {"POST", sandboxPath + "/sleep", "sleep", "Commit its files and drop its variables"},
-		op.Restart: {"POST", sandboxPath + "/restart", "restart", "Cancel its runs and drop its variables"},
-		op.Commit:  {"POST", sandboxPath + "/commit", "commit", "Make every write so far durable"},
+		op.Get:    {"GET", sandboxPath, "getSandbox", "Describe a sandbox, without waking it"},
+		op.Sleep:  {"POST", sandboxPath + "/sleep", "sleep", "Commit its files, save its VM and drop its variables"},
+		op.Commit: {"POST", sandboxPath + "/commit", "commit", "Make every write so far durable"},
 	} {
 		register(d, r, func(ctx context.Context, in *Named) (*described, error) { return d.describe(ctx, in.request(kind)) })
 	}
 
-	register(d, route{"POST", sandboxPath + "/fork", "fork", "Make a sandbox with the same spec and files"},
+	register(d, route{"POST", sandboxPath + "/restart", "restart", "End its runs, variables and processes"},
+		func(ctx context.Context, in *struct {
+			Named
+			Body *RestartRequest
+		}) (*described, error) {
+			r := in.request(op.Restart)
+			r.ResetSystem = in.Body != nil && in.Body.ResetSystem
+			return d.describe(ctx, r)
+		})
+
+	register(d, route{"POST", sandboxPath + "/fork", "fork", "Make a sandbox with the same spec, files and processes"},
 		func(ctx context.Context, in *struct {
 			Named
 			Body ForkRequest
@@ -136,7 +149,7 @@ func (d *door) sandboxRoutes() {
 			return d.describe(ctx, r)
 		}, status(http.StatusCreated))
 
-	register(d, route{"POST", sandboxPath + "/move", "move", "Give a sandbox to another node. It keeps its files, and drops its variables"},
+	register(d, route{"POST", sandboxPath + "/move", "move", "Give a sandbox to another node. It keeps its files and processes, and drops its variables"},
 		func(ctx context.Context, in *struct {
 			Named
 			Body MoveRequest
@@ -155,7 +168,7 @@ func (d *door) sandboxRoutes() {
 
 func (d *door) snapshotRoutes() {
 	const path = sandboxPath + "/snapshots"
-	register(d, route{"POST", path, "createSnapshot", "Save the files as they are now"},
+	register(d, route{"POST", path, "createSnapshot", "Save the files and the processes as they are now"},
 		func(ctx context.Context, in *struct {
 			Named
 			Body *SnapshotRequest
@@ -190,7 +203,7 @@ func (d *door) snapshotRoutes() {
 		func(ctx context.Context, in *one) (*struct{}, error) {
 			return d.noContent(ctx, request(in, op.DropSnapshot))
 		})
-	register(d, route{"POST", path + "/{id}/restore", "restoreSnapshot", "Roll the files back, and drop the variables"},
+	register(d, route{"POST", path + "/{id}/restore", "restoreSnapshot", "Roll the files and the processes back, and drop the variables"},
 		func(ctx context.Context, in *one) (*described, error) {
 			return d.describe(ctx, request(in, op.Restore))
 		})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,6 +51,10 @@ func (x *exchange) start(status int, contentType string) {
 	x.w.Header().Set("Content-Type", contentType)
 	x.w.WriteHeader(status)
 	x.started = true
+}
+
+func (x *exchange) wantsEvents() bool {
+	return strings.Contains(x.r.Header.Get("Accept"), "text/event-stream")
 }
 
 func (x *exchange) Write(p []byte) (int, error) {

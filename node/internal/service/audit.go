@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,14 +23,14 @@ import (
 const slowRun = 2 * time.Second
 
 func (s *Service) noteIfSlow(r op.Request) (finished func()) {
-	if r.Run == nil {
+	if r.Run == nil && r.Kind != op.Exec {
 		return func() {}
 	}
 	noted := make(chan struct{})
 	timer := time.AfterFunc(slowRun, func() {
 		defer close(noted)
 		e := s.event(r, "running", s.mayKeep(r))
-		e.Action = "run.progress"
+		e.Action += ".progress"
 		s.record(r.Key.Namespace, e)
 	})
 	return func() {
@@ -39,9 +40,9 @@ func (s *Service) noteIfSlow(r op.Request) (finished func()) {
 	}
 }
 
-// audited leaves out reads, what was shed, and a clock's deletion, which the host reports.
+// audited leaves out reads, what was shed, visits to previews, the shelf, and a clock's deletion, which the host reports.
 func audited(r op.Request, err error) bool {
-	return !r.Kind.Reads() && !r.IfExpired && !errors.Is(err, sandbox.Overloaded)
+	return !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != shelf && !errors.Is(err, sandbox.Overloaded)
 }
 
 // mayKeep reports whether the content of a request that this node carries out may rest
@@ -66,10 +67,21 @@ func (s *Service) event(r op.Request, outcome string, content bool) audit.Event 
 	if target := cmp.Or(r.Path, r.Name, r.Region); content {
 		e.Target = target[:min(len(target), 4096)]
 	}
-	if r.Run == nil {
-		return e
+	if r.Port != 0 {
+		e.Target = strconv.Itoa(r.Port)
 	}
-	e.Action, e.Language = string(op.Run), strings.ToLower(cmp.Or(r.Run.Language, "javascript"))
+	switch {
+	case r.Exec != nil && r.Exec.Command != "":
+		r.Run = &sandbox.Run{Code: r.Exec.Command, Language: "bash"}
+	case r.Exec != nil:
+		argv, _ := json.Marshal(r.Exec.Argv)
+		r.Run = &sandbox.Run{Code: string(argv), Language: "argv"}
+	case r.Run == nil:
+		return e
+	default:
+		e.Action = string(op.Run)
+	}
+	e.Language = strings.ToLower(cmp.Or(r.Run.Language, "javascript"))
 	e.Code, e.CodeHash = r.Run.Code, sandbox.Hash(sha256.Sum256([]byte(r.Run.Code))).String()
 	if len(r.Run.Modules) > 0 {
 		modules, _ := json.Marshal(r.Run.Modules)

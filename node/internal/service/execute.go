@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
@@ -14,7 +15,7 @@ import (
 type executor struct{ *Service }
 
 func (x executor) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
-	if r.IdempotencyKey == "" || r.Run == nil {
+	if r.IdempotencyKey == "" || r.Run == nil && r.Exec == nil {
 		return x.execute(ctx, r, body, emit)
 	}
 	return x.answers.Do(ctx, r, emit, func(emit op.Emit) error {
@@ -26,37 +27,42 @@ func (x executor) Do(ctx context.Context, r op.Request, body io.Reader, emit op.
 
 // execute emits a run's result only once the run has been audited.
 func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
-	var result *sandbox.Result
+	var last op.Event
 	var used usage.Totals
+	var written atomic.Int64 // a duplex body may still be read when its request has ended
 	if body != nil {
-		body = counting{body, &used.BytesWritten}
+		body = counting{body, &written}
 	}
 	finished := x.noteIfSlow(r)
 	err := x.host.Do(ctx, r, body, func(e op.Event) error {
-		if used.BytesRead += int64(len(e.Data)); e.Result == nil {
+		if used.BytesRead += int64(len(e.Data)); e.Result == nil && e.Exited == nil {
 			return emit(e)
 		}
-		result = e.Result
+		last = e
 		return nil
 	})
 	finished()
 
-	if result != nil {
-		used.Runs, used.CPUMs, used.WallMs = 1, max(result.Usage.CPUMs, 0), max(result.Usage.WallMs, 0)
+	var spent *sandbox.Usage
+	if last.Result != nil {
+		spent = &last.Result.Usage
+	} else if last.Exited != nil {
+		spent = &last.Exited.Usage
+	}
+	if used.BytesWritten = written.Load(); spent != nil {
+		used.Runs, used.CPUMs, used.WallMs = 1, max(spent.CPUMs, 0), max(spent.WallMs, 0)
 		x.Metrics.RunCPU.Add(used.CPUMs / 1000)
 	}
 	if id := x.sandboxID(r); id != "" && used != (usage.Totals{}) {
 		x.Usage.Add(id, used)
 	}
 	if audited(r, err) && !errors.Is(err, sandbox.StaleOwner) {
-		e := x.event(r, outcome(result, err), x.mayKeep(r))
-		if result != nil {
-			e.Usage = &result.Usage
-		}
+		e := x.event(r, outcome(last, err), x.mayKeep(r))
+		e.Usage = spent
 		x.record(r.Key.Namespace, e)
 	}
-	if err == nil && result != nil {
-		err = emit(op.Event{Result: result})
+	if err == nil && spent != nil {
+		err = emit(last)
 	}
 	return err
 }
@@ -72,11 +78,11 @@ func (s *Service) sandboxID(r op.Request) string {
 
 type counting struct {
 	io.Reader
-	bytes *int64
+	bytes *atomic.Int64
 }
 
 func (c counting) Read(p []byte) (int, error) {
 	n, err := c.Reader.Read(p)
-	*c.bytes += int64(n)
+	c.bytes.Add(int64(n))
 	return n, err
 }

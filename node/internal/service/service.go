@@ -8,6 +8,8 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,7 +69,7 @@ type Caller struct {
 
 func scope(kind op.Kind) string {
 	switch {
-	case kind == op.Run || kind == op.RunOnce:
+	case slices.Contains([]op.Kind{op.Run, op.RunOnce, op.Exec, op.Spawn, op.Stdin, op.Signal, op.Dial, op.Expose, op.Unexpose, op.Ports}, kind):
 		return auth.Run
 	case kind.Reads():
 		return auth.Read
@@ -82,7 +84,7 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 	if err := check(r); err != nil {
 		return err
 	}
-	var result *sandbox.Result
+	var last op.Event
 	served, err := false, authorise(c, r)
 	if err == nil {
 		err = s.admitted(ctx, c, func(ctx context.Context) (err error) {
@@ -90,14 +92,14 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 				if e.Data != nil && ctx.Err() != nil {
 					return context.Cause(ctx)
 				}
-				result = e.Result
+				last = op.Event{Result: e.Result, Exited: e.Exited}
 				return emit(e)
 			})
 			return err
 		})
 	}
 
-	outcome := outcome(result, err)
+	outcome := outcome(last, err)
 	if outcome == string(sandbox.Internal) || outcome == string(sandbox.Corrupt) || outcome == string(sandbox.OutcomeUnknown) {
 		s.Log.Error("an operation failed", "action", r.Kind, "namespace", r.Key.Namespace, "sandbox", r.Key.Name, "error", err)
 	}
@@ -117,6 +119,10 @@ func check(r op.Request) error {
 	switch r.Kind {
 	case op.Run, op.RunOnce:
 		detail = r.Run.Check()
+	case op.Exec, op.Spawn:
+		detail = r.Exec.Check()
+	case op.Wait:
+		detail = checkUntil(r.Until)
 	case op.Create, op.Patch:
 		detail = r.Patch.Set.Check()
 	case op.Fork:
@@ -132,6 +138,16 @@ func check(r op.Request) error {
 	return cmp.Or(name, detail)
 }
 
+func checkUntil(u *op.Until) error {
+	given := slices.DeleteFunc([]bool{u.Exit, u.Log != "", u.Port != 0}, func(given bool) bool { return !given })
+	if _, err := regexp.Compile(u.Log); err != nil {
+		return sandbox.Invalid.Errorf("log is not a regular expression: %v", err)
+	} else if len(given) != 1 {
+		return sandbox.Invalid.Errorf("give one of exit, log and port to wait for")
+	}
+	return nil
+}
+
 func authorise(c Caller, r op.Request) error {
 	if r.Kind == op.Fork { // it reads one sandbox and writes another
 		return cmp.Or(c.May(auth.Read, r.Key.Name), c.May(auth.Write, r.Name))
@@ -140,14 +156,18 @@ func authorise(c Caller, r op.Request) error {
 }
 
 // outcome names how an operation ended.
-func outcome(result *sandbox.Result, err error) string {
+func outcome(last op.Event, err error) string {
 	switch {
 	case errors.Is(err, context.Canceled):
 		return sandbox.RunCancelled
 	case err != nil:
 		return string(sandbox.Public(err).Code)
-	case result != nil && result.Error != nil:
-		return result.Error.Code
+	case last.Result != nil && last.Result.Error != nil:
+		return last.Result.Error.Code
+	case last.Exited != nil && last.Exited.TimedOut:
+		return sandbox.RunTimeout
+	case last.Exited != nil && last.Exited.ExitCode != 0:
+		return "failed"
 	}
 	return "ok"
 }

@@ -33,6 +33,8 @@ type Command struct {
 	// Survey and Find change nothing. They pass through the log to be up to date.
 	Survey string       `json:"survey,omitempty"`
 	Find   *sandbox.Key `json:"find,omitempty"`
+	// Preview finds a sandbox by the ID in the host name of one.
+	Preview string `json:"preview,omitempty"`
 
 	TakeKey *Keyed `json:"takeKey,omitempty"`
 	FreeKey *Keyed `json:"freeKey,omitempty"`
@@ -106,6 +108,8 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 		return s.discard(*c.Discard)
 	case c.Find != nil:
 		return Outcome{Record: s.Record(*c.Find)}
+	case c.Preview != "":
+		return Outcome{Record: s.previewed(c.Preview)}
 	case c.Survey != "":
 		return Outcome{Survey: new(s.Survey(c.Survey))}
 	case c.TakeKey != nil:

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"slices"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -48,11 +47,6 @@ func (n Node) Holds(since uint64, awake bool) bool {
 // Within reports whether the node may hold data that is bound to a jurisdiction.
 func (n Node) Within(jurisdiction string) bool {
 	return jurisdiction == "" || jurisdiction == n.Jurisdiction
-}
-
-// Runs reports whether the node has the tier that a spec needs.
-func (n Node) Runs(spec sandbox.Spec) bool {
-	return spec.Tier != "vm" && spec.Isolation != "hardware" || slices.Contains(n.Capabilities, "vm")
 }
 
 // Fits reports whether the node could own a sandbox whose chunks are in a bucket,

@@ -29,6 +29,10 @@ type Record struct {
 	// IdleSince is exact while it sleeps.
 	IdleSince time.Time `json:"idleSince"`
 
+	// Driver is the one that last ran its VM, if any has.
+	Driver string            `json:"driver,omitempty"`
+	Ports  []sandbox.Exposed `json:"ports,omitempty"`
+
 	// Store names the chunks that it shares with its forks.
 	Store     string           `json:"store"`
 	Replicas  sandbox.Replicas `json:"replicas"`
@@ -86,7 +90,21 @@ type row struct {
 	createdAt, idleSince   int64  // Unix milliseconds
 	head                   Head
 	snapshots              *[]Saved
+	linux                  *linux
 	awake                  bool
+}
+
+// linux is what only a sandbox that uses that tier has.
+type linux struct {
+	Driver string            `json:"driver,omitempty"`
+	Ports  []sandbox.Exposed `json:"ports,omitempty"`
+}
+
+func (r *row) vm() linux {
+	if r.linux == nil {
+		return linux{}
+	}
+	return *r.linux
 }
 
 func (r *row) key() sandbox.Key { return sandbox.Key{Namespace: r.namespace.Value(), Name: r.name} }
@@ -137,6 +155,7 @@ func (s *State) record(stored *row) *Record {
 	return &Record{
 		Key: r.key(), ID: r.id, Spec: r.decodeSpec(), CreatedAt: time.UnixMilli(r.createdAt).UTC(),
 		Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Awake: r.awake, Generation: r.generation, IdleSince: time.UnixMilli(r.idleSince).UTC(),
+		Driver: r.vm().Driver, Ports: r.vm().Ports,
 		Store: r.store, Replicas: s.store(r.store).replicas(), Head: r.head, Snapshots: r.saved(),
 	}
 }

@@ -11,7 +11,10 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-const maxSnapshots = 1000
+const (
+	maxSnapshots = 1000
+	maxPorts     = 64
+)
 
 // The codes that pass only between nodes.
 const (
@@ -59,14 +62,17 @@ type Act struct {
 	// So a retry has the last one's, and a copy that was delayed has an older one.
 	Ticket uint64 `json:"ticket"`
 
-	Sleep        *Sleep         `json:"sleep,omitempty"`
-	Reset        bool           `json:"reset,omitempty"` // its variables were lost
-	Patch        *sandbox.Patch `json:"patch,omitempty"`
-	Snapshot     *Saved         `json:"snapshot,omitempty"`
-	DropSnapshot string         `json:"dropSnapshot,omitempty"`
-	Fork         *Fork          `json:"fork,omitempty"`
-	Move         string         `json:"move,omitempty"` // to this node
-	Delete       bool           `json:"delete,omitempty"`
+	Sleep        *Sleep           `json:"sleep,omitempty"`
+	Reset        bool             `json:"reset,omitempty"`  // its variables were lost
+	Driver       string           `json:"driver,omitempty"` // is to run its VM
+	Expose       *sandbox.Exposed `json:"expose,omitempty"`
+	Unexpose     int              `json:"unexpose,omitempty"`
+	Patch        *sandbox.Patch   `json:"patch,omitempty"`
+	Snapshot     *Saved           `json:"snapshot,omitempty"`
+	DropSnapshot string           `json:"dropSnapshot,omitempty"`
+	Fork         *Fork            `json:"fork,omitempty"`
+	Move         string           `json:"move,omitempty"` // to this node
+	Delete       bool             `json:"delete,omitempty"`
 }
 
 // Sleep says whether variables were lost, and when the sandbox was last used.
@@ -264,10 +270,15 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		}
 	case c.Reset:
 		r.generation++
+	case c.Driver != "":
+		r.linux = &linux{c.Driver, r.vm().Ports}
+	case c.Expose != nil || c.Unexpose != 0:
+		r.idleSince = at.UnixMilli()
+		return r.expose(c.Expose, c.Unexpose)
 	case c.Patch != nil:
 		spec, err := c.Patch.Apply(r.decodeSpec())
 		if owner := s.Nodes[r.owner.Value()]; err == nil && !owner.Runs(spec) {
-			err = NoTier()
+			err = NoTier(spec)
 		}
 		r.spec, r.idleSince = encodeSpec(spec), at.UnixMilli()
 		return err
@@ -292,7 +303,11 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 			return err
 		}
 		// It has no owner until it is first used, so that many forks spread out.
-		s.add(row{namespace: r.namespace, name: c.Fork.Name, id: s.newID(c.Fork.Nonce), store: r.store, spec: r.spec, owner: r.owner, head: Head{Root: c.Fork.Root}}, at)
+		fork := row{namespace: r.namespace, name: c.Fork.Name, id: s.newID(c.Fork.Nonce), store: r.store, spec: r.spec, owner: r.owner, head: Head{Root: c.Fork.Root}}
+		if driver := r.vm().Driver; driver != "" {
+			fork.linux = &linux{Driver: driver}
+		}
+		s.add(fork, at)
 	case c.Move != "":
 		if !s.takes(c.Move, r) {
 			return sandbox.Unavailable.Errorf("node %q no longer takes sandboxes; try again", s.Nodes[c.Move].Name)
@@ -302,9 +317,4 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		r.owner, r.since = unique.Make(c.Move), s.Clock
 	}
 	return nil
-}
-
-// NoTier is the error for a spec that needs a microVM.
-func NoTier() error {
-	return sandbox.Unplaceable.Errorf(`tier "vm" and isolation "hardware" need a microVM, and no node runs those; use tier "auto" and isolation "process"`)
 }

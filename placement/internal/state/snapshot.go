@@ -37,6 +37,7 @@ type savedRow struct {
 	Sequence                                uint64
 	Root                                    sandbox.Hash
 	Snapshots                               []Saved
+	Linux                                   *linux
 }
 
 // Freeze returns a function that writes the state as it is now, however it has
@@ -65,7 +66,7 @@ func (s *State) Freeze() func(io.Writer) error {
 		rows.Ascend(func(r *row) bool {
 			saved := savedRow{
 				Name: r.name, ID: r.id, Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Generation: r.generation, Ticket: r.ticket,
-				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(),
+				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(), Linux: r.linux,
 			}
 			if r.namespace != last.namespace {
 				saved.Namespace = r.namespace.Value()
@@ -138,7 +139,7 @@ func (saved *savedRow) row(last *row, st *store) row {
 	r := row{
 		namespace: last.namespace, spec: last.spec, owner: unique.Make(saved.Owner), name: saved.Name, id: st.id, store: st.id,
 		since: saved.Since, epoch: saved.Epoch, generation: saved.Generation, ticket: saved.Ticket,
-		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root},
+		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root}, linux: saved.Linux,
 	}
 	if saved.Namespace != "" {
 		r.namespace = unique.Make(saved.Namespace)

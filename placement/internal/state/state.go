@@ -13,7 +13,7 @@ import (
 )
 
 // Version is that of commands and of snapshots of the state.
-const Version = 2
+const Version = 3
 
 // State may be read by many goroutines, or changed by one.
 type State struct {
@@ -40,16 +40,17 @@ type State struct {
 	keys   keys
 
 	// The rest is derived.
-	counts  map[string]int // sandboxes, by namespace
-	sets    map[string]*set
-	changes []Change // the latest
+	counts   map[string]int // sandboxes, by namespace
+	sets     map[string]*set
+	previews map[string]sandbox.Key // of the sandboxes with exposed ports, by ID
+	changes  []Change               // the latest
 }
 
 // New returns the state of a cluster in which nothing has happened.
 func New() *State {
 	return &State{
 		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
-		keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{},
+		keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
 		stores: btree.NewG(32, func(a, b *store) bool { return a.id < b.id }),
 		rows: btree.NewG(32, func(a, b *row) bool {
 			if a.namespace != b.namespace {
@@ -144,11 +145,17 @@ func (s *State) put(r row) *row {
 		s.counts[r.namespace.Value()]++
 		s.store(r.store).family.add(r.name, r.namespace)
 	}
+	if len(r.vm().Ports) > 0 {
+		s.previews[r.id] = r.key()
+	} else if r.linux != nil {
+		delete(s.previews, r.id)
+	}
 	return &r
 }
 
 func (s *State) remove(r *row) {
 	s.rows.Delete(r)
+	delete(s.previews, r.id)
 	if s.counts[r.namespace.Value()]--; s.counts[r.namespace.Value()] == 0 {
 		delete(s.counts, r.namespace.Value())
 	}

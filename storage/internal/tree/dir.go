@@ -160,38 +160,3 @@ func (e Entry) Graft(c Chunks, names []string, child *Entry, modTime int64) (Ent
 	}
 	return e.With(c, names[0], child)
 }
-
-// Diff calls changed for each path below dir at which two saved directories
-// differ. It does not descend into a directory that only one of them has.
-func Diff(c Chunks, dir string, a, b Entry, changed func(path string, was, is *Entry)) error {
-	if a.ref == b.ref {
-		return nil
-	}
-	for was, err := range a.Children(c, "") {
-		if err != nil {
-			return err
-		}
-		is, err := b.Lookup(c, was.Name)
-		switch {
-		case err != nil:
-		case is != nil && is.Kind == Dir && was.Kind == Dir:
-			err = Diff(c, dir+"/"+was.Name, *was, *is, changed)
-		case is == nil || *is != *was:
-			changed(dir+"/"+was.Name, was, is)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	for is, err := range b.Children(c, "") {
-		if err != nil {
-			return err
-		}
-		if was, err := a.Lookup(c, is.Name); err != nil {
-			return err
-		} else if was == nil {
-			changed(dir+"/"+is.Name, nil, is)
-		}
-	}
-	return nil
-}

@@ -60,10 +60,13 @@ func (e Entry) Save(c Chunks) (_ Entry, err error) {
 	return e, err
 }
 
-// SaveRoot saves a directory as a whole workspace. It returns the saved
-// directory, and the workspace's root hash.
-func SaveRoot(c Chunks, dir Entry) (Entry, sandbox.Hash, error) {
+// SaveRoot saves a directory as a whole workspace, with the saved directory of its machine's
+// files if that has any. It returns the saved directory, and the workspace's root hash.
+func SaveRoot(c Chunks, dir, machine Entry) (Entry, sandbox.Hash, error) {
 	top := &node{entries: []*Entry{&dir}}
+	if machine.Count > 0 {
+		top.entries = append(top.entries, &machine)
+	}
 	dir, err := dir.Save(c)
 	if err != nil {
 		return dir, sandbox.Hash{}, err
@@ -72,14 +75,16 @@ func SaveRoot(c Chunks, dir Entry) (Entry, sandbox.Hash, error) {
 	return dir, h, err
 }
 
-// LoadRoot returns the directory that SaveRoot saved as h.
-func LoadRoot(c Chunks, h sandbox.Hash) (Entry, error) {
+// LoadRoot returns the directories that SaveRoot saved as h.
+func LoadRoot(c Chunks, h sandbox.Hash) (dir, machine Entry, _ error) {
 	top, err := load(c, h)
 	if err != nil {
-		return Entry{}, err
+		return dir, machine, err
 	}
-	if top.inner || len(top.entries) != 1 || top.entries[0].Kind != Dir {
-		return Entry{}, sandbox.Corrupt.Errorf("chunk %.12s is not the root of a workspace", h)
+	if top.inner || len(top.entries) > 2 || top.entries[0].Kind != Dir {
+		return dir, machine, sandbox.Corrupt.Errorf("chunk %.12s is not the root of a workspace", h)
+	} else if len(top.entries) == 2 {
+		machine = *top.entries[1]
 	}
-	return *top.entries[0], nil
+	return *top.entries[0], machine, nil
 }

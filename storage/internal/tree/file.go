@@ -16,7 +16,7 @@ import (
 // ref is a hole, and a block leaves out its trailing zeros, so equal content has
 // an equal root.
 const (
-	BlockSize = 256 << 10
+	BlockSize = sandbox.BlockSize
 	radix     = 256
 )
 
@@ -227,21 +227,28 @@ func (e Entry) Fill(c Chunks, r io.Reader, admit func(n int64) error) (Entry, er
 		}
 		level, e.Size = append(level, h), e.Size+int64(n)
 	}
+	var err error
+	e.ref, err = putLevels(c, level)
+	return e, err
+}
+
+// putLevels saves the indexes above a file's blocks, and returns their root.
+func putLevels(c Chunks, level []sandbox.Hash) (root sandbox.Hash, _ error) {
 	for len(level) > 1 {
 		var above []sandbox.Hash
 		for refs := range slices.Chunk(level, radix) {
 			h, err := putIndex(c, refs)
 			if err != nil {
-				return e, err
+				return root, err
 			}
 			above = append(above, h)
 		}
 		level = above
 	}
 	if len(level) == 1 {
-		e.ref = level[0]
+		root = level[0]
 	}
-	return e, nil
+	return root, nil
 }
 
 // Stamp identifies a file's content. Saving the file may change it too.

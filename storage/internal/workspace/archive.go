@@ -40,7 +40,7 @@ func (w *Workspace) Import(ctx context.Context, dir string, archive io.Reader) e
 		}
 		return err
 	}
-	return w.update(func(t *txn) error {
+	return w.relayed(dir, func(t *txn) error {
 		s, err := target(t)
 		if err != nil {
 			return err

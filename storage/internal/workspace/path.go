@@ -24,8 +24,11 @@ const (
 type txn struct {
 	c       chunks.Handle
 	root    tree.Entry
+	machine tree.Entry
 	changes []sandbox.Change
 	unsaved int
+	// silent says that it is a change, of which no watcher is told.
+	silent bool
 	// keepTimes leaves a directory's time alone when an entry comes or goes.
 	keepTimes bool
 }

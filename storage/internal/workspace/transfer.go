@@ -119,7 +119,7 @@ func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put
 	if err != nil {
 		return "", err
 	}
-	return etag(e), w.update(func(t *txn) error {
+	return etag(e), w.relayed(path, func(t *txn) error {
 		s, err := target(t)
 		if err != nil {
 			return err

@@ -39,6 +39,8 @@ type Options struct {
 	Writable func() error
 	// Closed, if set, is called by Close after the last commit.
 	Closed func()
+	// Relay, if set, surrounds the change that each Put and Import makes.
+	Relay sandbox.Relay
 	// Changed, if set, hears of each change. It must not block.
 	Changed func(sandbox.Change)
 	// Failed, if set, hears that a commit has failed and the workspace is closed.
@@ -53,6 +55,7 @@ type Workspace struct {
 	mu        sync.Mutex
 	pin       chunks.Handle // holds the head and every chunk made since
 	root      tree.Entry
+	machine   tree.Entry // always saved
 	head      sandbox.Hash
 	version   uint64
 	committed uint64
@@ -63,17 +66,17 @@ type Workspace struct {
 
 // Open opens the workspace at head, and takes over pin, which must hold it.
 func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error) {
-	root, err := loadRoot(pin, head)
+	root, machine, err := loadRoot(pin, head)
 	if err != nil {
 		pin.Release()
 		return nil, err
 	}
-	return &Workspace{opts: opts, committing: make(chan struct{}, 1), pin: pin, root: root, head: head}, nil
+	return &Workspace{opts: opts, committing: make(chan struct{}, 1), pin: pin, root: root, machine: machine, head: head}, nil
 }
 
-func loadRoot(c tree.Chunks, head sandbox.Hash) (tree.Entry, error) {
+func loadRoot(c tree.Chunks, head sandbox.Hash) (root, machine tree.Entry, _ error) {
 	if head.IsZero() {
-		return newEntry(tree.Dir, 0o755), nil
+		return newEntry(tree.Dir, 0o755), machine, nil
 	}
 	return tree.LoadRoot(c, head)
 }
@@ -89,7 +92,7 @@ func (w *Workspace) read(look func(*txn) error) error {
 	if w.closed != nil {
 		return w.closed
 	}
-	return look(&txn{c: w.pin, root: w.root})
+	return look(&txn{c: w.pin, root: w.root, machine: w.machine})
 }
 
 // update runs change on a copy of the tree, and keeps the copy if it succeeds.
@@ -100,7 +103,7 @@ func (w *Workspace) update(change func(*txn) error) error {
 		}
 	}
 	return w.read(func(t *txn) (err error) {
-		if err := change(t); err != nil || len(t.changes) == 0 {
+		if err := change(t); err != nil || len(t.changes) == 0 && !t.silent {
 			return err
 		}
 		if err := w.opts.Quota().check(w.root, t.root); err != nil {
@@ -117,12 +120,12 @@ func (w *Workspace) update(change func(*txn) error) error {
 			}
 			w.unsaved = 0
 		}
-		w.root = t.root
+		w.root, w.machine = t.root, t.machine
 		w.version++
 		if w.timer == nil && w.opts.Publish != nil {
 			w.timer = time.AfterFunc(commitDelay, func() { w.Commit(context.Background()) })
 		}
-		if w.opts.Changed != nil {
+		if w.opts.Changed != nil && !t.silent {
 			for _, c := range t.changes {
 				w.opts.Changed(c)
 			}
@@ -196,7 +199,7 @@ func (w *Workspace) commit(want uint64) error {
 	}
 	version, old := w.version, w.pin
 	defer old.Release()
-	root, head, err := tree.SaveRoot(old, w.root)
+	root, head, err := tree.SaveRoot(old, w.root, w.machine)
 	w.root, w.unsaved, w.pin = root, 0, old.Another(head)
 	if err != nil {
 		w.closed = err
@@ -266,7 +269,7 @@ func (w *Workspace) Checkpoint(ctx context.Context, use func(root sandbox.Hash, 
 		return err
 	}
 	defer pin.Release()
-	root, err := loadRoot(pin, head)
+	root, _, err := loadRoot(pin, head)
 	if err != nil {
 		return err
 	}
@@ -285,10 +288,15 @@ func (w *Workspace) Restore(root sandbox.Hash, kept func() error) error {
 		if err != nil {
 			return err
 		}
-		if t.root, err = loadRoot(t.c, root); err != nil {
+		if t.root, t.machine, err = loadRoot(t.c, root); err != nil {
 			return err
 		}
 		t.changes = append(t.changes, sandbox.Change{Type: "modify", Path: sandbox.Root})
-		return tree.Diff(t.c, sandbox.Root, was, t.root, t.note)
+		return tree.Diff(t.c, "", was, t.root, func(path string, was, is *tree.Entry) error {
+			if was == nil || is == nil || was.Kind != tree.Dir || is.Kind != tree.Dir {
+				t.note(sandbox.Absolute(path), was, is)
+			}
+			return nil
+		})
 	})
 }

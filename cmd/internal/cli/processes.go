@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+func processPath(args []string) string {
+	return client.Sandbox(args[0]) + "/processes/" + url.PathEscape(args[1])
+}
+
+func psCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ps SANDBOX", Short: "List a sandbox's background processes", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		return request(ctx, c, "GET", client.Sandbox(args[0])+"/processes", nil, *asJSON, func(list struct{ Processes []sandbox.Process }) error {
+			return table("ID PID STATE STARTED COMMAND", list.Processes, func(p sandbox.Process) []any {
+				if p.ExitCode != nil {
+					p.State = fmt.Sprintf("exited (%d)", *p.ExitCode)
+				}
+				return []any{p.ID, p.PID, p.State, p.StartedAt, p.Command}
+			})
+		})
+	})
+	return cmd
+}
+
+func logsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "logs SANDBOX PROCESS", Short: "Print a background process's output", Args: cobra.ExactArgs(2), ValidArgsFunction: completeSandboxes}
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on until it exits, and exit with its status")
+	offset := cmd.Flags().Int64("offset", 0, "start at this byte")
+	asJSON := jsonFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("follow", "json")
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		path := fmt.Sprint(processPath(args), "/logs?offset=", *offset)
+		if !*follow {
+			return request(ctx, c, "GET", path, nil, *asJSON, func(logs struct{ Stdout, Stderr string }) error {
+				return errors.Join(show(os.Stdout, []byte(logs.Stdout)), show(os.Stderr, []byte(logs.Stderr)))
+			})
+		}
+		var p sandbox.Process
+		if err := c.Events(ctx, "GET", path, nil, showUntil("exit", &p)); err != nil {
+			return err
+		} else if p.ExitCode == nil {
+			return errors.New("the node went away before the process ended")
+		}
+		return exited(*p.ExitCode, p.Exit)
+	})
+	return cmd
+}
+
+func killCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "kill SANDBOX PROCESS", Short: "Send a signal to a background process and its group", Args: cobra.ExactArgs(2), ValidArgsFunction: completeSandboxes}
+	body := map[string]*string{"signal": cmd.Flags().StringP("signal", "s", "TERM", "its name")}
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		return c.JSON(ctx, "POST", processPath(args)+"/signal", body, nil)
+	})
+	return cmd
+}

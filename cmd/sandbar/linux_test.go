@@ -1,0 +1,79 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/rig"
+)
+
+// withImages lets a user find the templates that "make setup" has built for this one.
+func (u *user) withImages() *user {
+	dir, err := exec.Command("sh", "-c", `printf %s "${SANDBAR_IMAGES:-${XDG_DATA_HOME:-$HOME/.local/share}/sandbar/linux}"`).Output()
+	if err != nil {
+		u.t.Fatal(err)
+	}
+	u.env = append(u.env, "SANDBAR_IMAGES="+string(dir))
+	return u
+}
+
+func TestTheLinuxPagesExamples(t *testing.T) {
+	u, steps := newUser(t).withImages(), blocks(t, "docs/linux.md", "sh")
+	s := u.dev()
+	defer s.stop(syscall.SIGTERM)
+	u.sh(steps[1], 0, `^6\n$`)
+	u.sh(steps[2], 0, `running +.*http.server.*data.csv.*\n$`)
+	u.sh(steps[3], 0, `^1,2,3.*running`)
+	u.sh(`printf '\377' | sandbar exec user-123 -i -- od -An -tx1; sandbar exec user-123 'exit 9'`, 9, `^ ff\n$`)
+	u.sh(`id=$(sandbar exec user-123 -d 'echo begun; sleep 99'); until sandbar logs user-123 $id | grep -q begun; do sleep 0.1; done
+		sandbar kill user-123 $id; sandbar logs -f user-123 $id`, 143, `^begun\n$`)
+	u.sh(`exec 3< <(exec sandbar ports user-123 0:3000); read -r address _ <&3; curl -sS $address/data.csv; kill $!`, 0, `^1,2,3$`)
+}
+
+func TestDoctorSaysHowToMendWhatDoesNotWork(t *testing.T) {
+	u := newUser(t)
+	u.sh(`sandbar doctor`, 2, `no +Templates .*sandbar setup.*only isolates`)
+	u.sh(dev+` --vm-driver qemu`, 2, `qemu does not work here.*sandbar setup`)
+}
+
+// holders returns the processes and the loop devices that use a directory.
+func holders(dir string) (found []string) {
+	cwds, _ := filepath.Glob("/proc/[0-9]*/cwd")
+	for _, cwd := range cwds {
+		if target, _ := os.Readlink(cwd); strings.HasPrefix(target, dir) {
+			found = append(found, cwd)
+		}
+	}
+	for _, pattern := range []string{"/proc/[0-9]*/cmdline", "/sys/block/loop*/loop/backing_file"} {
+		names, _ := filepath.Glob(pattern)
+		for _, name := range names {
+			if text, _ := os.ReadFile(name); strings.Contains(string(text), dir) {
+				found = append(found, name)
+			}
+		}
+	}
+	return found
+}
+
+func TestAKilledNodeLeavesNoVMMMountOrDiskAndLosesNoConfirmedFile(t *testing.T) {
+	u := newUser(t).withImages()
+	s := u.dev()
+	guests := u.home + "/.local/share/sandbar/dev/dev-1/vms/guests"
+	u.sh(`sandbar exec a 'echo slept >~/f'; sandbar sleep a; sandbar exec a 'echo confirmed >f'; sandbar exec a -d 'sleep 999'`, 0, "")
+	if len(holders(guests)) == 0 || !regexp.MustCompile(`driver: \w+`).MatchString(s.output()) {
+		t.Fatal("no guest is to be seen:", s.output())
+	}
+	s.stop(syscall.SIGKILL)
+	s = u.serve(u.shell("exec " + dev + " --warm-vms 0"))
+	defer s.stop(syscall.SIGTERM)
+	rig.Eventually(t, "the guests to go", func() bool { return len(holders(guests)) == 0 })
+	if left, _ := os.ReadDir(guests); len(left) > 0 {
+		t.Errorf("%v are left", left)
+	}
+	u.sh(`sandbar exec a 'cat ~/f f'; sandbar ps a; sandbar inspect a`, 0, `^slept\nconfirmed\nID [^\n]*\n\{.*"generation": 2`)
+}

@@ -1,0 +1,121 @@
+package sandbox
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	DefaultExecTimeoutMs = 600_000
+	// maxArgument is the most that Linux passes in one argument, and maxArguments
+	// leaves room for the environment in all that it passes.
+	maxArgument  = 128<<10 - 1
+	maxArguments = 512 << 10
+)
+
+// An Exec asks for a command to be run in a sandbox's microVM.
+type Exec struct {
+	Command     string            `json:"command,omitempty" doc:"A line for bash. Give this or argv"`
+	Argv        []string          `json:"argv,omitempty" maxItems:"8000" doc:"A program and its arguments, which no shell sees"`
+	Cwd         string            `json:"cwd,omitempty" maxLength:"4096" doc:"/workspace by default, and where a relative one starts"`
+	Env         map[string]string `json:"env,omitempty" doc:"Added to the sandbox's env"`
+	User        string            `json:"user,omitempty" maxLength:"64" doc:"A name or a number; \"user\" by default"`
+	Stdin       string            `json:"stdin,omitempty"`
+	StdinBase64 []byte            `json:"stdinBase64,omitempty" doc:"In place of stdin, for bytes that are not text"`
+	TimeoutMs   int64             `json:"timeoutMs,omitempty" minimum:"1" maximum:"2592000000" doc:"Not counting a boot. By default 600,000, and none for a background process"`
+}
+
+// Check refuses an exec that is malformed.
+func (e *Exec) Check() error {
+	words := append(slices.Clip(e.Argv), e.Command, e.Cwd, e.User)
+	for key, value := range e.Env {
+		words = append(words, key+"="+value)
+	}
+	size := 0
+	for _, word := range words {
+		if size += len(word); len(word) > maxArgument || size > maxArguments {
+			return TooLarge.Errorf("a command or an argument takes up to 128 KiB, and all of them 512 KiB; put more in a file")
+		} else if strings.ContainsRune(word, 0) {
+			return Invalid.Errorf("a command, its arguments and its env cannot hold NUL")
+		}
+	}
+	switch {
+	case (e.Command == "") == (len(e.Argv) == 0):
+		return Invalid.Errorf("give either command, a line for bash, or argv")
+	case e.Stdin != "" && len(e.StdinBase64) > 0:
+		return Invalid.Errorf("give either stdin or stdinBase64")
+	}
+	return checkMap("env", e.Env, maxEnvBytes)
+}
+
+// Input is what the command reads.
+func (e *Exec) Input() []byte { return append([]byte(e.Stdin), e.StdinBase64...) }
+
+// Line is the command as a person would read it.
+func (e *Exec) Line() string { return cmp.Or(e.Command, strings.Join(e.Argv, " ")) }
+
+// An Exit is how a process ended.
+type Exit struct {
+	Signal   string `json:"signal,omitempty" doc:"The signal that ended it, such as SIGKILL"`
+	TimedOut bool   `json:"timedOut"`
+	Reason   string `json:"reason,omitempty" doc:"A limit of the sandbox that it ran into"`
+}
+
+// An ExecResult is the outcome of an Exec.
+type ExecResult struct {
+	ExitCode int `json:"exitCode" doc:"128 plus the signal's number, if one ended it"`
+	Exit
+	Stdout     string `json:"stdout"`
+	Stderr     string `json:"stderr"`
+	Truncated  bool   `json:"truncated" doc:"Output was cut at its limit"`
+	Generation uint64 `json:"generation"`
+	Usage      Usage  `json:"usage"`
+}
+
+// A Process is a command that runs in the background.
+type Process struct {
+	ID       string `json:"id" doc:"Never reused"`
+	PID      int    `json:"pid"`
+	State    string `json:"state" enum:"running,exited"`
+	ExitCode *int   `json:"exitCode" doc:"Null while it runs"`
+	Exit
+	Command   string    `json:"command" doc:"Its first 1,000 bytes"`
+	KeepAwake bool      `json:"keepAwake"`
+	StartedAt time.Time `json:"startedAt"`
+	LogBytes  int64     `json:"logBytes" doc:"The offset of the end of its log"`
+	Usage     Usage     `json:"usage" doc:"Once it has exited"`
+}
+
+// A Log is part of what a process printed. Offsets count the bytes of both streams.
+type Log struct {
+	// Offset is past the one that was asked for if that part has been dropped.
+	Offset  int64    `json:"offset"`
+	Outputs []Output `json:"outputs"`
+	Process Process  `json:"process"`
+}
+
+// End is the offset after the outputs.
+func (l Log) End() int64 {
+	end := l.Offset
+	for _, output := range l.Outputs {
+		end += int64(len(output.Data))
+	}
+	return end
+}
+
+// Finished reports whether nothing can follow.
+func (l Log) Finished() bool { return l.Process.ExitCode != nil && l.End() >= l.Process.LogBytes }
+
+// A Size is what a microVM may use.
+type Size struct {
+	// MilliCPU is its share of a busy host. It may use four times that of one with room.
+	MilliCPU, MemoryMB, DiskGB int64
+}
+
+// Sizes are by name.
+var Sizes = map[string]Size{
+	"nano": {250, 256, 2}, "xs": {250, 512, 5}, "s": {500, 1 << 10, 10},
+	"m": {1000, 2 << 10, 20}, "l": {2000, 4 << 10, 40}, "xl": {4000, 8 << 10, 80},
+}

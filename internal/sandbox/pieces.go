@@ -1,0 +1,55 @@
+package sandbox
+
+// BlockSize is the unit in which the content of files is stored and sent.
+const BlockSize = 256 << 10
+
+// An Entry is all of a file but its content. Without a Type it says that the file is gone.
+type Entry struct {
+	// Path starts below the top of the tree, which is "". It need not be UTF-8.
+	Path    string   `cbor:"1,keyasint,omitempty"`
+	Type    FileType `cbor:"2,keyasint,omitempty"`
+	Mode    uint32   `cbor:"3,keyasint,omitempty"`
+	UID     uint32   `cbor:"4,keyasint,omitempty"`
+	GID     uint32   `cbor:"5,keyasint,omitempty"`
+	ModTime int64    `cbor:"6,keyasint,omitempty"` // Unix nanoseconds
+	Size    int64    `cbor:"7,keyasint,omitempty"`
+	Target  string   `cbor:"8,keyasint,omitempty"`
+}
+
+// A Piece is part of the difference between two trees: an entry, or a block of the file
+// whose entry came last. A directory comes before what it holds, and blocks come in
+// order. What they leave out of a file is zeros.
+type Piece struct {
+	Entry *Entry `cbor:"1,keyasint,omitempty"`
+	Block int64  `cbor:"2,keyasint,omitempty"`
+	Data  []byte `cbor:"3,keyasint,omitempty"` // valid until the piece has been taken
+}
+
+// Pieces calls take with each piece of a difference, until that fails.
+type Pieces func(take func(Piece) error) error
+
+// A Tree is a workspace in chunks, which a microVM may hold a copy of. Its root also keeps
+// that machine's files, so a commit, a snapshot or a fork has both.
+type Tree interface {
+	Workspace
+	// Absorb applies a difference: all of it, or nothing. Nothing else may change the tree
+	// meanwhile. It tells no watcher.
+	Absorb(Pieces) error
+	// Whole is the difference from an empty tree.
+	Whole() Pieces
+	// Unseen is the difference since the machine was last kept.
+	Unseen() Pieces
+	// KeepMachine applies a difference to the machine's files. With seen, the machine has
+	// the workspace as it is now.
+	KeepMachine(files Pieces, seen bool) error
+	// MachineFile yields one of them, or nothing.
+	MachineFile(name string) Pieces
+	Close() error
+}
+
+// Seen is the name, among a machine's files, of the workspace as the machine has it.
+const Seen = "workspace"
+
+// A Relay surrounds the moment at which a Put or an Import at a path changes a tree.
+// If it gives change a function, that gets the difference first, and may refuse it.
+type Relay func(path string, change func(deliver func(Pieces) error) error) error

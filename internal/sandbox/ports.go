@@ -1,0 +1,19 @@
+package sandbox
+
+// An Exposed port has a preview.
+type Exposed struct {
+	Port   int  `json:"port"`
+	Public bool `json:"public,omitempty"`
+	// Nonce is what its token is made from. A port that is exposed again gets another.
+	Nonce string `json:"nonce"`
+}
+
+// A Visitor is somebody who has come to a preview.
+type Visitor struct {
+	// SandboxID is from the host name, and Nonce from a token that was genuine, if any.
+	SandboxID string `json:"sandboxId"`
+	Nonce     string `json:"nonce,omitempty"`
+}
+
+// ErrNoPreview does not say whether the sandbox exists.
+var ErrNoPreview = NotFound.Errorf("there is no such preview; expose the port, and use the URL that comes back")

@@ -1,0 +1,100 @@
+package node
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/rig"
+)
+
+// killGuest ends a sandbox's VM from inside, and returns what the sandbox then reports.
+func killGuest(b box) (notice string) {
+	b.T.Helper()
+	if b.do(200, "GET", "", "").Get("driver") == "gvisor" {
+		return crash(b, "cat /dev/zero >/tmp/all")
+	}
+	return crash(b, "echo b >/proc/sysrq-trigger")
+}
+
+func crash(b box, line string) (notice string) {
+	b.T.Helper()
+	b.ask("POST", "/processes", command(line, `"user": "root"`))
+	rig.Eventually(b.T, "the VM to stop", func() bool {
+		notice = b.ask("GET", "", "").Get("notice")
+		return strings.Contains(notice, "stopped")
+	})
+	return notice
+}
+
+// harmless checks that a neighbour works while harm is done, and that a restart mends it.
+func harmless(t *testing.T, b box, harm func()) {
+	neighbour := newBox(b.API, t, b.name+"-neighbour")
+	count := neighbour.counter()
+	b.write("f", "kept")
+	harm()
+	count.says(neighbour, "a", "1")
+	b.do(200, "POST", "/restart", "")
+	b.prints("cat f", "kept")
+}
+
+// reports checks that a command's answer names a cause, whether or not its VM survived.
+func reports(t *testing.T, b box, line, cause string) {
+	t.Helper()
+	reply := b.ask("POST", "/exec", command(line, `"timeoutMs": 120000`))
+	if !strings.Contains(reply.Get("reason")+reply.Get("detail"), cause) {
+		t.Errorf("%s: %d %.500s", line, reply.Status, reply.Body)
+	}
+}
+
+func forkBomb(t *testing.T, b box) {
+	harmless(t, b, func() {
+		reply := b.ask("POST", "/exec", command("f() { f | f; }; f 2>/dev/null", `"timeoutMs": 20000`))
+		if why := reply.Get("reason") + reply.Get("detail"); !strings.Contains(why, "processes") && !strings.Contains(why, "memory") {
+			t.Errorf("%d %.500s", reply.Status, reply.Body)
+		}
+	})
+}
+
+func memoryHog(t *testing.T, b box) {
+	harmless(t, b, func() { reports(t, b, "tail /dev/zero", "out of memory") })
+}
+
+func fullDisk(t *testing.T, b box) {
+	harmless(t, b, func() {
+		reports(t, b, "fallocate -l 1800M ~/most; cat /dev/zero >~/rest", "disk is full")
+		b.do(507, "PUT", "/files?path=more", noise(4, 8<<20)).Has("code", "disk_full")
+		b.do(404, "GET", "/files?path=more", "")
+		b.sh("rm ~/most ~/rest")
+	})
+}
+
+func removeEverything(t *testing.T, b box) {
+	b.write("f", "kept")
+	snapshot := b.do(201, "POST", "/snapshots", "").Get("id")
+	const line = "rm -rf --no-preserve-root --one-file-system / /workspace/* 2>/dev/null"
+	if testing.Short() {
+		b.exec("rm -rf /usr/bin /etc /workspace/*", `"user": "root"`)
+	} else {
+		b.exec(line, `"user": "root"`)
+	}
+	expect(t, b.exec("true").Has("exitCode", "127").Get("stderr"), "resetSystem")
+	b.do(200, "POST", "/restart", `{"resetSystem": true}`)
+	b.prints("ls", "")
+	b.do(200, "POST", "/snapshots/"+snapshot+"/restore", "")
+	b.prints("cat f", "kept")
+}
+
+func crashes(t *testing.T, b box) {
+	b.sh("echo system >~/f; echo confirmed >f; sync")
+	if b.do(200, "GET", "", "").Get("driver") == "gvisor" {
+		expect(t, killGuest(b), "out of memory")
+	} else {
+		expect(t, killGuest(b), "rebooted")
+		b.sh("true")
+		b.do(200, "POST", "/restart", "")
+		expect(t, crash(b, "echo c >/proc/sysrq-trigger"), "panicked")
+	}
+	if reply := b.exec("cat ~/f f").Has("stdout", "system\nconfirmed\n"); reply.Get("generation") == "1" {
+		t.Error("the generation does not tell of the crash")
+	}
+}

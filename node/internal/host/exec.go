@@ -1,0 +1,67 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+)
+
+func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) error {
+	s.runs.RLock()
+	defer s.runs.RUnlock()
+	s.executing.Add(1)
+	defer s.executing.Add(-1)
+	life := s.join()
+	defer life.runs.Done()
+	ctx, release := sandbox.Within(caller, life.ctx)
+	defer release()
+	select {
+	case <-life.ready:
+	case <-ctx.Done():
+	}
+	if err := s.machine.Boot(ctx); s.handover.Load() {
+		return errHandedOver
+	} else if err != nil && caller.Err() == nil && life.ctx.Err() != nil {
+		return sandbox.Interrupted.Errorf("the command never started, because %v; try again", context.Cause(life.ctx))
+	} else if err != nil {
+		return err
+	}
+
+	var kept capture
+	print := kept.add
+	if r.Stream {
+		if err := emit(op.Event{Started: true}); err != nil {
+			return err
+		}
+		print = func(output sandbox.Output) error { return emit(op.Event{Output: &output}) }
+	}
+	result, err := s.machine.Exec(ctx, *r.Exec, print)
+	if err != nil && caller.Err() == nil && s.owned.Context().Err() == nil && (errors.Is(err, sandbox.Interrupted) || err == context.Cause(life.ctx)) {
+		result.ExitCode, result.Exit, err = 137, sandbox.Exit{Signal: "SIGKILL", Reason: err.Error()}, nil
+	}
+	if err := tooLate(errors.Join(err, s.confirm(false))); err != nil {
+		return err
+	}
+	result.Stdout, result.Stderr, result.Truncated, result.Generation = kept.stdout.String(), kept.stderr.String(), kept.truncated, s.record().Generation
+	return emit(op.Event{Exited: &result})
+}
+
+// A capture keeps the start of each stream.
+type capture struct {
+	stdout, stderr strings.Builder
+	truncated      bool
+}
+
+func (c *capture) add(output sandbox.Output) error {
+	stream := &c.stdout
+	if output.Stderr {
+		stream = &c.stderr
+	}
+	room := sandbox.MaxOutputBytes - stream.Len()
+	stream.Write(output.Data[:min(room, len(output.Data))])
+	c.truncated = c.truncated || len(output.Data) > room
+	return nil
+}

@@ -1,0 +1,117 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage"
+	"github.com/sandbar-edge/sandbar/vms"
+)
+
+// rouseTimeout allows for fetching a machine from other nodes.
+const rouseTimeout = 10 * time.Minute
+
+// errNoLinux refuses to start a VM that this node cannot. Another may.
+var errNoLinux = sandbox.Unplaceable.Errorf("this node cannot start the sandbox's VM")
+
+func (s *session) newMachine() *vms.Machine {
+	h, record := s.h, s.record()
+	return h.VMs.NewMachine(vms.Options{
+		ID: record.ID, Owned: s.owned.Context(), Starting: s.starting, Changed: s.changed,
+		Spec: func() sandbox.Spec { return s.record().Spec },
+		Temporary: func(relay sandbox.Relay) sandbox.Tree {
+			return h.Storage.Temporary(record.Store, storage.Options{Quota: s.quota, Relay: relay})
+		},
+		Lost: func() { h.patiently(context.Cause, s.owned.Reset) },
+	})
+}
+
+// starting records the driver before it has run anything, so that placement always knows it.
+func (s *session) starting() error {
+	record := s.record()
+	driver, _ := s.h.VMs.Driver()
+	switch {
+	case record.Spec.Tier == "isolate":
+		return sandbox.TierRequired.Errorf(`sandbox %q has tier "isolate", which cannot run commands; set its tier to "auto"`, record.Name)
+	case !s.h.Registry.Self().Boots(record.Spec, record.Driver):
+		return errNoLinux
+	case s.h.memory.full.Load():
+		return sandbox.Overloaded.Errorf("the node has no memory for another VM; try again")
+	}
+	s.join().runs.Done() // maxLifetime counts from now
+	if driver == record.Driver {
+		return nil
+	}
+	return s.h.patiently(context.Cause, func() error { return s.owned.UseDriver(driver) })
+}
+
+// toLinux passes a sandbox to a node that can start its VM, for its request to be sent there.
+func (h *Host) toLinux(ctx context.Context, key sandbox.Key) error {
+	owned, err := h.Registry.Own(ctx, key)
+	if err != nil {
+		return err
+	}
+	to, err := owned.LinuxNode()
+	if _, absent := h.VMs.Driver(); errors.Is(err, sandbox.Unplaceable) && absent != nil {
+		h.Log.Warn("a sandbox needs a VM, and this node cannot run any", "reason", absent)
+	}
+	if err != nil {
+		return err
+	}
+	err = h.patiently(context.Cause, func() error {
+		_, err := h.move(ctx, key, to, nil)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return errHandedOver
+}
+
+// reachable is the files that the file API can reach: a whole VM's, if the sandbox can have one.
+func (s *session) reachable(ctx context.Context) sandbox.Workspace {
+	if s.record().Spec.Tier == "isolate" {
+		return s.files
+	}
+	return s.machine.Anywhere(ctx, func() bool {
+		_, err := s.owned.LinuxNode()
+		return err == nil
+	})
+}
+
+// rouse lets the processes that slept with the sandbox go on, once its first request, which
+// did not need them, has been answered.
+func (s *session) rouse() { s.roused.Do(s.wakeMachine) }
+
+func (s *session) wakeMachine() {
+	if s.record().Driver != "" {
+		go s.machine.Wake(s.ctx) // a request that needs it will hear of a failure
+	}
+}
+
+// rouse wakes a sandbox that this node has let go, and does not wait for that.
+func (h *Host) rouse(key sandbox.Key) {
+	h.rousing.Go(func() {
+		ctx, cancel := context.WithTimeout(h.Registry.Context(), rouseTimeout)
+		defer cancel()
+		if len(h.Registry.Nodes()) > 1 {
+			h.Rouse(ctx, key)
+		}
+	})
+}
+
+// reboot ends the runs, the variables and the processes.
+func (s *session) reboot(why string, resetSystem bool) error {
+	return s.restart(why, func() error { return s.machine.Restart(halt{why: why}.cause(), resetSystem) })
+}
+
+func (h *Host) notice(key sandbox.Key) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if b := h.boxes[key]; b != nil && b.session != nil {
+		return b.session.machine.Notice()
+	}
+	return ""
+}

@@ -1,0 +1,156 @@
+package preview
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/service"
+)
+
+const (
+	// tokenName is that of the query parameter and of the cookie.
+	tokenName   = "sandbar_preview_token"
+	tokenHeader = "Sandbar-Preview-Token"
+	// maxLookups bounds what strangers who guess at host names can ask of the leader at once.
+	maxLookups = 16
+)
+
+type door struct {
+	*Links
+	service *service.Service
+	refuse  func(http.ResponseWriter, error)
+	// names are by ID, and never go stale, since neither changes.
+	names   *lru.Cache[string, sandbox.Key]
+	lookups chan struct{}
+}
+
+// Door serves the requests for previews' host names, and passes the others on.
+func (l *Links) Door(s *service.Service, refuse func(http.ResponseWriter, error), next http.Handler) http.Handler {
+	d := &door{Links: l, service: s, refuse: refuse, lookups: make(chan struct{}, maxLookups)}
+	d.names, _ = lru.New[string, sandbox.Key](10_000)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Host == "" || r.Host[0] < '1' || r.Host[0] > '9' || !strings.Contains(r.Host, "-") { // most requests, cheaply
+			next.ServeHTTP(w, r)
+		} else if parts := hostPattern.FindStringSubmatch(strings.ToLower(r.Host)); parts == nil || parts[4] != l.base.Hostname() {
+			next.ServeHTTP(w, r)
+		} else {
+			port, _ := strconv.Atoi(parts[2])
+			d.serve(w, r, parts[1], port, parts[3])
+		}
+	})
+}
+
+func (d *door) name(ctx context.Context, id string) (sandbox.Key, error) {
+	if key, known := d.names.Get(id); known {
+		return key, nil
+	}
+	select {
+	case d.lookups <- struct{}{}:
+		defer func() { <-d.lookups }()
+	case <-ctx.Done():
+		return sandbox.Key{}, context.Cause(ctx)
+	}
+	key, err := d.service.Registry.Previewed(ctx, id)
+	if err == nil {
+		d.names.Add(id, key)
+	}
+	return key, err
+}
+
+// takeToken removes a request's token, wherever it is, so that the sandbox never sees it.
+func (d *door) takeToken(r *http.Request, label string) (token string, inQuery bool) {
+	tokens := []string{r.URL.Query().Get(tokenName), r.Header.Get(tokenHeader)}
+	// Previews are one site to a browser, which sends one's cookie with another's requests.
+	if origin := r.Header.Get("Origin"); origin == "" || strings.EqualFold(origin, d.base.Scheme+"://"+r.Host) {
+		for _, cookie := range r.CookiesNamed(tokenName) {
+			tokens = append(tokens, cookie.Value)
+		}
+	}
+	without := func(list, separator string) string {
+		return strings.Join(slices.DeleteFunc(strings.Split(list, separator), func(pair string) bool { return strings.HasPrefix(strings.TrimSpace(pair), tokenName+"=") }), separator)
+	}
+	cookies := strings.TrimSpace(without(strings.Join(r.Header.Values("Cookie"), "; "), ";"))
+	r.URL.RawQuery = without(r.URL.RawQuery, "&")
+	r.Header.Del(tokenHeader)
+	if r.Header.Del("Cookie"); cookies != "" {
+		r.Header.Set("Cookie", cookies)
+	}
+	if i := slices.IndexFunc(tokens, func(token string) bool { return d.nonce(label, token) != "" }); i >= 0 {
+		return tokens[i], i == 0
+	}
+	return "", false
+}
+
+func (d *door) serve(w http.ResponseWriter, r *http.Request, label string, port int, id string) {
+	token, inQuery := d.takeToken(r, label)
+	if inQuery {
+		http.SetCookie(w, &http.Cookie{Name: tokenName, Value: token, Path: "/", HttpOnly: true, Secure: d.base.Scheme == "https", SameSite: http.SameSiteLaxMode})
+		// A page would otherwise keep the token in its address, and pass it on in links.
+		if r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document" {
+			http.Redirect(w, r, "//"+r.Host+r.URL.RequestURI(), http.StatusFound)
+			return
+		}
+	}
+	key, err := d.name(r.Context(), id)
+	if err != nil {
+		d.refuse(w, err)
+		return
+	}
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	visitor := service.Caller{Address: address}
+	visitor.ID, visitor.Namespace, visitor.Sandbox, visitor.Scopes = "preview", key.Namespace, key.Name, []string{auth.Run}
+	conn, err := d.service.Dial(r.Context(), visitor, op.Request{Kind: op.Dial, Key: key, Port: port, Visitor: &sandbox.Visitor{SandboxID: id, Nonce: d.nonce(label, token)}})
+	if errors.Is(err, sandbox.SandboxNotFound) {
+		err = sandbox.ErrNoPreview // whose words have no name in them
+	}
+	if err != nil {
+		d.refuse(w, err)
+		return
+	}
+	defer conn.Close()
+	d.proxy(conn).ServeHTTP(w, r)
+}
+
+// proxy sends one request over a connection. Each has its own, so each is authorised, and an
+// idle browser keeps no sandbox awake.
+func (d *door) proxy(conn io.ReadWriteCloser) *httputil.ReverseProxy {
+	return &httputil.ReverseProxy{
+		Transport: &http.Transport{
+			DialContext:       func(context.Context, string, string) (net.Conn, error) { return untimed{conn}, nil },
+			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 256 << 10,
+		},
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", r.In.Host, r.In.URL.RawQuery
+			r.SetXForwarded()
+			r.Out.Header.Set("X-Forwarded-Proto", d.base.Scheme)
+		},
+		FlushInterval: -1,
+		ErrorLog:      slog.NewLogLogger(d.service.Log.Handler(), slog.LevelDebug),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
+			d.refuse(w, sandbox.PortClosed.Errorf("the server in the sandbox closed the connection, or does not speak HTTP"))
+		},
+	}
+}
+
+// untimed is as much of a net.Conn as a Transport uses.
+type untimed struct{ io.ReadWriteCloser }
+
+func (untimed) LocalAddr() net.Addr              { return nil }
+func (untimed) RemoteAddr() net.Addr             { return nil }
+func (untimed) SetDeadline(time.Time) error      { return nil }
+func (untimed) SetReadDeadline(time.Time) error  { return nil }
+func (untimed) SetWriteDeadline(time.Time) error { return nil }

@@ -1,0 +1,76 @@
+// Package preview is the door to the servers in sandboxes. Each exposed port has a host name
+// of its own, PORT-ID.DOMAIN, so nothing that a sandbox serves has the API's origin.
+package preview
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// Links make and read the URLs of previews.
+type Links struct {
+	// base is the scheme and the domain, with a port unless that is the scheme's own.
+	base url.URL
+	key  []byte
+}
+
+var domainPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z])?$`)
+
+// NewLinks takes a domain, perhaps with a scheme and a port. By default that is localhost, whose
+// subdomains browsers and curl resolve by themselves, at the API's port. Tokens are good on the
+// nodes that have the same secret.
+func NewLinks(domain string, apiPort int, secret string) (*Links, error) {
+	full := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(domain)), "/")
+	if full == "" || full == "localhost" {
+		full = fmt.Sprint("http://localhost:", apiPort)
+	} else if !strings.Contains(full, "://") {
+		full = "https://" + full
+	}
+	base, err := url.Parse(strings.Replace(full, "://*.", "://", 1))
+	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.String() != base.Scheme+"://"+base.Host || !domainPattern.MatchString(base.Hostname()) {
+		return nil, fmt.Errorf("--preview-domain is %.80q; give one such as previews.example.com, or http://previews.test:7070", domain)
+	}
+	return &Links{*base, []byte(secret)}, nil
+}
+
+// A Port is an exposed one, as clients see it.
+type Port struct {
+	Port   int    `json:"port"`
+	Public bool   `json:"public"`
+	URL    string `json:"url" doc:"Unless it is public, this has the token, which a browser then keeps in a cookie"`
+	Token  string `json:"token,omitempty" doc:"For the header Sandbar-Preview-Token"`
+}
+
+// Port describes one of the sandbox with an ID.
+func (l *Links) Port(id string, exposed sandbox.Exposed) Port {
+	label := fmt.Sprint(exposed.Port, "-", id)
+	p := Port{Port: exposed.Port, Public: exposed.Public, URL: fmt.Sprint(l.base.Scheme, "://", label, ".", l.base.Host, "/")}
+	if !p.Public {
+		p.Token = l.token(label, exposed.Nonce)
+		p.URL += "?" + tokenName + "=" + p.Token
+	}
+	return p
+}
+
+func (l *Links) token(label, nonce string) string {
+	mac := hmac.New(sha256.New, l.key)
+	fmt.Fprintln(mac, "preview", label, nonce)
+	return nonce + "-" + hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// nonce returns that of a token, if the token is genuine and is for a host name's label.
+func (l *Links) nonce(label, token string) string {
+	if nonce, _, _ := strings.Cut(token, "-"); hmac.Equal([]byte(token), []byte(l.token(label, nonce))) {
+		return nonce
+	}
+	return ""
+}
+
+var hostPattern = regexp.MustCompile(`^(([1-9][0-9]{0,4})-([a-z0-9]{1,40}))\.([a-z0-9.-]+?)\.?(:[0-9]+)?$`)

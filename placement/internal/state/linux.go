@@ -1,0 +1,55 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// Has reports whether a node has a capability.
+func (n Node) Has(capability string) bool { return slices.Contains(n.Capabilities, capability) }
+
+// Boots reports whether a node can start the VM of a sandbox whose last driver, if any, is given.
+func (n Node) Boots(spec sandbox.Spec, driver string) bool {
+	return n.Has(sandbox.RunsVMs) &&
+		(spec.Isolation != "hardware" || n.Has(sandbox.HasHardware)) &&
+		(driver != "" || n.Has(sandbox.HasTemplate(spec.Template))) &&
+		(driver == "" || driver == "gvisor" || n.Has(sandbox.HasKernel))
+}
+
+// Runs reports whether the node has the tier that all of a sandbox's code needs.
+func (n Node) Runs(spec sandbox.Spec) bool { return !spec.AllInVM() || n.Boots(spec, "") }
+
+// NoTier is the error for a spec whose VM no node can start.
+func NoTier(spec sandbox.Spec) error {
+	if spec.Isolation == "hardware" {
+		return sandbox.Unplaceable.Errorf(`isolation "hardware" needs a microVM of template %q on KVM, which is not to be had; run "sandbar doctor" on a node, or use isolation "process"`, spec.Template)
+	}
+	return sandbox.Unplaceable.Errorf(`the sandbox needs a microVM of template %q, which is not to be had; run "sandbar doctor" on a node`, spec.Template)
+}
+
+// expose adds a port, or changes whether it is public, or removes one.
+func (r *row) expose(add *sandbox.Exposed, remove int) error {
+	ports := slices.DeleteFunc(slices.Clone(r.vm().Ports), func(p sandbox.Exposed) bool { return p.Port == remove })
+	if add != nil {
+		i, found := slices.BinarySearchFunc(ports, add.Port, func(p sandbox.Exposed, port int) int { return p.Port - port })
+		switch {
+		case found:
+			ports[i].Public = add.Public
+		case len(ports) == maxPorts:
+			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d exposed ports; remove some", r.name, maxPorts)
+		default:
+			ports = slices.Insert(ports, i, *add)
+		}
+	}
+	r.linux = &linux{r.vm().Driver, ports}
+	return nil
+}
+
+// previewed returns the sandbox with an ID, if it has an exposed port.
+func (s *State) previewed(id string) *Record {
+	if key, exposed := s.previews[id]; exposed {
+		return s.Record(key)
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package tree
+
+import "path"
+
+// Diff calls changed for each path below dir at which two saved directories differ, a
+// directory before what it holds. It does not descend into one that only one of them has,
+// and it skips the parts of a B-tree that they share.
+func Diff(c Chunks, dir string, a, b Entry, changed func(path string, was, is *Entry) error) error {
+	left, right := cursor{{&a, true}}, cursor{{&b, true}}
+	for len(left)+len(right) > 0 {
+		var err error
+		switch l, r := left.top(), right.top(); {
+		case l.subtree && r.subtree && l.ref == r.ref:
+			left.pop()
+			right.pop()
+		case l.subtree && r.subtree:
+			if err = left.open(c); err == nil {
+				err = right.open(c)
+			}
+		case l.subtree && (r.Entry == nil || l.Name <= r.Name):
+			err = left.open(c)
+		case r.subtree && (l.Entry == nil || r.Name <= l.Name):
+			err = right.open(c)
+		case r.Entry == nil || l.Entry != nil && l.Name < r.Name:
+			err = changed(path.Join(dir, l.Name), left.pop(), nil)
+		case l.Entry == nil || r.Name < l.Name:
+			err = changed(path.Join(dir, r.Name), nil, right.pop())
+		case *left.pop() != *right.pop():
+			if err = changed(path.Join(dir, l.Name), l.Entry, r.Entry); err == nil && l.Kind == Dir && r.Kind == Dir {
+				err = Diff(c, path.Join(dir, l.Name), *l.Entry, *r.Entry, changed)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A cursor is what is left of a directory, last first: entries, and subtrees that stand for
+// those from their name on.
+type cursor []item
+
+type item struct {
+	*Entry
+	subtree bool
+}
+
+func (cu cursor) top() item {
+	if len(cu) == 0 {
+		return item{}
+	}
+	return cu[len(cu)-1]
+}
+
+func (cu *cursor) pop() *Entry {
+	top := cu.top()
+	*cu = (*cu)[:len(*cu)-1]
+	return top.Entry
+}
+
+func (cu *cursor) open(c Chunks) error {
+	n, err := cu.pop().open(c)
+	if err != nil {
+		return err
+	}
+	for i := len(n.entries) - 1; i >= 0; i-- {
+		*cu = append(*cu, item{n.entries[i], n.inner})
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package workspace
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+// An absorber applies pieces, which may come from a hostile guest, to a saved directory.
+type absorber struct {
+	c     chunks.Handle
+	root  tree.Entry
+	quota Quota
+	// Between a file's coming and another's going, both count, so more is allowed on the way
+	// than at the end. These bound the size on the way, and all that may come.
+	limit, room Quota
+
+	names []string // of the file that is being built
+	file  *tree.Builder
+}
+
+func absorb(c chunks.Handle, root tree.Entry, quota Quota, pieces sandbox.Pieces) (tree.Entry, error) {
+	a := &absorber{c: c, root: root, quota: quota, limit: Quota{root.Size + quota.Bytes, root.Count + quota.Entries}}
+	a.room = Quota{a.limit.Bytes, 2 * a.limit.Entries}
+	err := pieces(func(p sandbox.Piece) error {
+		switch {
+		case p.Entry != nil:
+			return a.entry(p.Entry)
+		case a.file == nil:
+			return sandbox.GuestFailed.Errorf("the sandbox sent a block without a file")
+		}
+		if a.room.Bytes -= int64(max(len(p.Data), 1)); a.room.Bytes < 0 {
+			return quota.tooManyBytes()
+		}
+		return a.file.Add(p.Block, p.Data, c.Admit)
+	})
+	if err == nil {
+		err = a.finishFile()
+	}
+	if err != nil {
+		return root, err
+	}
+	return a.root.Save(c)
+}
+
+func splitPath(path string) ([]string, error) {
+	if path == "" {
+		return nil, nil
+	}
+	names := strings.Split(path, "/")
+	if len(path) > maxPath || len(names) > maxDepth {
+		return nil, sandbox.InvalidPath.Errorf("%.200q is more than %d bytes long or %d directories deep, so the workspace cannot be saved; remove it", path, maxPath, maxDepth)
+	} else if slices.ContainsFunc(names, func(name string) bool {
+		return name == "" || name == "." || name == ".." || len(name) > maxName || strings.ContainsRune(name, 0)
+	}) {
+		return nil, sandbox.GuestFailed.Errorf("the sandbox sent the malformed path %.200q", path)
+	}
+	return names, nil
+}
+
+// lookUp follows no link.
+func (a *absorber) lookUp(names []string) (at *tree.Entry, err error) {
+	at = new(a.root)
+	for _, name := range names {
+		if at == nil || at.Kind != tree.Dir {
+			return nil, sandbox.GuestFailed.Errorf("the sandbox sent %.200q before its directory", strings.Join(names, "/"))
+		} else if at, err = at.Lookup(a.c, name); err != nil {
+			return nil, err
+		}
+	}
+	return at, nil
+}
+
+func (a *absorber) entry(from *sandbox.Entry) error {
+	if a.room.Entries--; a.room.Entries < 0 {
+		return a.quota.tooManyEntries()
+	}
+	names, err := splitPath(from.Path)
+	if err := cmp.Or(err, a.finishFile()); err != nil {
+		return err
+	}
+	was, err := a.lookUp(names)
+	if err != nil {
+		return err
+	}
+	var e tree.Entry
+	switch {
+	case from.Type == sandbox.TypeDir && was != nil && was.Kind == tree.Dir:
+		e = *was
+	case from.Type == sandbox.TypeDir:
+		e.Kind = tree.Dir
+	case len(names) == 0:
+		return sandbox.GuestFailed.Errorf("the sandbox's %s is no longer a directory; restart it", sandbox.Root)
+	case from.Type == "":
+		return a.graft(names, nil)
+	case from.Type == sandbox.TypeSymlink && from.Target != "" && len(from.Target) <= maxPath:
+		e.Kind, e.Target, e.Size = tree.Symlink, from.Target, int64(len(from.Target))
+	case from.Type == sandbox.TypeFile && from.Size >= 0:
+		e.Kind, e.Size = tree.File, from.Size
+	default:
+		return sandbox.GuestFailed.Errorf("the sandbox sent a malformed entry for %.200q", from.Path)
+	}
+	e.Mode, e.UID, e.GID, e.ModTime = from.Mode&0o7777, from.UID, from.GID, from.ModTime
+	if e.Kind != tree.File {
+		return a.graft(names, &e)
+	} else if e.Size > max(a.quota.Bytes, a.root.Size) {
+		return a.quota.tooManyBytes()
+	}
+	a.names = names
+	a.file, err = e.Build(a.c, was)
+	return err
+}
+
+func (a *absorber) finishFile() error {
+	if a.file == nil {
+		return nil
+	}
+	e, err := a.file.Finish()
+	if a.file = nil; err != nil {
+		return err
+	}
+	return a.graft(a.names, &e)
+}
+
+func (a *absorber) graft(names []string, e *tree.Entry) (err error) {
+	if a.root, err = a.root.Graft(a.c, names, e, 0); err != nil {
+		return err
+	} else if a.root.Size > a.limit.Bytes {
+		return a.quota.tooManyBytes()
+	} else if a.room.Entries%8192 == 0 { // so that memory stays bounded
+		if err = a.c.Admit(8192 * entryCost); err == nil {
+			a.root, err = a.root.Save(a.c)
+		}
+	}
+	return err
+}

@@ -1,0 +1,77 @@
+package vms
+
+import (
+	"context"
+	"io"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+// A Conn is a TCP connection to a port of a guest's loopback. A snapshot breaks it.
+type Conn struct {
+	stream *channel.Stream
+	unread []byte
+	ended  bool
+}
+
+// Dial connects, until ctx ends. It boots no guest, since nothing would listen there.
+func (m *Machine) Dial(ctx context.Context, port int) (*Conn, error) {
+	l, err := m.ensure(ctx, false)
+	if err == errNoProcesses {
+		return nil, sandbox.PortClosed.Errorf("the sandbox has no processes, so nothing listens on port %d", port)
+	} else if err != nil {
+		return nil, err
+	}
+	for {
+		var g *guest
+		if err := m.brief(l, func(now *guest) error { g = now; return nil }); err != nil {
+			return nil, err
+		}
+		session := g.session.Load()
+		stream, err := channel.Dial.Open(ctx, session, port)
+		if err != nil {
+			return nil, err
+		} else if err = stream.Receive(&channel.Nothing{}); err == nil {
+			return &Conn{stream: stream}, nil
+		} else if stream.Close(nil); err != channel.ErrParked {
+			return nil, g.explain(session, channel.Early(err))
+		}
+	}
+}
+
+var errReset = sandbox.Interrupted.Errorf("the connection to the sandbox was reset")
+
+func (c *Conn) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 && !c.ended {
+		if c.unread = nil; c.stream.Receive(&c.unread) != nil {
+			return 0, errReset
+		}
+		c.ended = len(c.unread) == 0
+	}
+	if c.ended {
+		return 0, io.EOF
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+func (c *Conn) Write(p []byte) (done int, _ error) {
+	for done < len(p) {
+		part := p[done:min(len(p), done+sandbox.BlockSize)]
+		if c.stream.Send(part) != nil {
+			return done, errReset
+		}
+		done += len(part)
+	}
+	return done, nil
+}
+
+// CloseWrite ends what is sent, and leaves what comes back.
+func (c *Conn) CloseWrite() error { return c.stream.Send([]byte{}) }
+
+func (c *Conn) Close() error {
+	c.stream.Close(nil)
+	return nil
+}

@@ -1,0 +1,132 @@
+package vms
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+// lateness is how long after its deadline a guest may take to report that it killed a command.
+const lateness = time.Minute
+
+func (m *Machine) command(e sandbox.Exec) channel.Command {
+	c := channel.Command{ID: strings.ToLower(rand.Text()[:16]), Exec: e}
+	c.Env, c.Stdin, c.StdinBase64 = sandbox.MergeMaps(m.opts.Spec().Env, e.Env), "", nil
+	return c
+}
+
+// Exec runs a command, and boots a guest for it if need be. It gives print the output as it
+// comes. When it returns the command has ended, and the tree has what it wrote.
+func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.Output) error) (result sandbox.ExecResult, _ error) {
+	l, err := m.ensure(ctx, true)
+	if err != nil {
+		return result, err
+	}
+	c, input, started := m.command(e), e.Input(), time.Now()
+	c.TimeoutMs, c.Input = cmp.Or(c.TimeoutMs, sandbox.DefaultExecTimeoutMs), len(input) > 0
+	if _, err := ask(m, l, channel.Start, c); err != nil {
+		return result, err
+	}
+	errLate := errors.New("late")
+	ctx, cancel := context.WithTimeoutCause(ctx, time.Duration(c.TimeoutMs)*time.Millisecond+lateness, errLate)
+	defer cancel()
+	if c.Input {
+		go m.write(ctx, l, c.ID, input, true) // a command need not read it
+	}
+	var log sandbox.Log
+	for err == nil && !log.Finished() {
+		log, err = poll(ctx, m, l, channel.Read, channel.Cursor{ID: c.ID, Offset: log.End(), Wait: true})
+		for i := 0; i < len(log.Outputs) && err == nil; i++ {
+			err = print(log.Outputs[i])
+		}
+	}
+	result.Usage.WallMs = float64(time.Since(started).Microseconds()) / 1000
+	switch {
+	case err == nil:
+		go ask(m, l, channel.Forget, c.ID)
+		result.ExitCode, result.Exit = *log.Process.ExitCode, log.Process.Exit
+		// The guest counts this, so it is kept to what is possible.
+		result.Usage.CPUMs = min(max(log.Process.Usage.CPUMs, 0), result.Usage.WallMs*float64(kind{size: m.opts.Spec().Size}.shape().CPUs))
+	case err == errLate:
+		result.ExitCode, result.Exit, err = 137, sandbox.Exit{Signal: "SIGKILL", TimedOut: true}, nil
+		fallthrough
+	default:
+		ask(m, l, channel.Forget, c.ID)
+	}
+	unsaved := m.brief(l, func(g *guest) error { return m.pull(g, channel.Scope{}) })
+	if public, ok := errors.AsType[*sandbox.Error](unsaved); ok {
+		unsaved = public.Code.Errorf("the command exited with %d, and its changes to the workspace are not saved: %s", result.ExitCode, public.Detail)
+	}
+	return result, cmp.Or(err, unsaved)
+}
+
+func (m *Machine) write(ctx context.Context, l *life, id string, data []byte, thenClose bool) error {
+	for more := true; more; more = len(data) > 0 {
+		part := data[:min(len(data), sandbox.BlockSize)]
+		n, err := ask(m, l, channel.Write, channel.Input{ID: id, Data: part, Close: thenClose && len(part) == len(data)})
+		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+			return err
+		}
+		data = data[min(max(n, 0), len(part)):]
+	}
+	return nil
+}
+
+// StartProcess starts a command in the background. Its input stays open, unless it is given one.
+func (m *Machine) StartProcess(ctx context.Context, e sandbox.Exec, keepAwake bool) (sandbox.Process, error) {
+	l, err := m.ensure(ctx, true)
+	if err != nil {
+		return sandbox.Process{}, err
+	}
+	c := m.command(e)
+	c.Background, c.KeepAwake, c.Input = true, keepAwake, true
+	process, err := ask(m, l, channel.Start, c)
+	if input := e.Input(); err == nil && len(input) > 0 {
+		go m.write(l.ctx, l, c.ID, input, true)
+	}
+	return process, err
+}
+
+// Processes lists those that were started in the background, oldest first.
+func (m *Machine) Processes(ctx context.Context) ([]sandbox.Process, error) {
+	l, err := m.ensure(ctx, false)
+	if err == errNoProcesses {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return ask(m, l, channel.Processes, channel.Nothing{})
+}
+
+// Log returns part of a process's. With wait, it waits for more than offset, or for the exit.
+func (m *Machine) Log(ctx context.Context, id string, offset int64, wait bool) (sandbox.Log, error) {
+	l, err := m.ensure(ctx, false)
+	if err != nil {
+		return sandbox.Log{}, err
+	}
+	return poll(ctx, m, l, channel.Read, channel.Cursor{ID: id, Offset: offset, Wait: wait})
+}
+
+// Write gives a process input, as fast as it takes it.
+func (m *Machine) Write(ctx context.Context, id string, data []byte, thenClose bool) error {
+	l, err := m.ensure(ctx, false)
+	if err != nil {
+		return err
+	}
+	return m.write(ctx, l, id, data, thenClose)
+}
+
+// Signal sends one, such as SIGTERM, to a process and its group.
+func (m *Machine) Signal(ctx context.Context, id, signal string) error {
+	l, err := m.ensure(ctx, false)
+	if err == nil {
+		_, err = ask(m, l, channel.Signal, channel.Signalled{ID: id, Signal: signal})
+	}
+	return err
+}

@@ -1,0 +1,78 @@
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const (
+	// users is the cgroup of every process but the agent. Against the agent's threads it
+	// competes as one, however many it holds.
+	users = "/sys/fs/cgroup/users"
+	// reserve is the memory that it leaves for the agent and the kernel, beside a share.
+	reserve = 32 << 20
+	// bytesPerTask makes a fork bomb meet the limit on tasks before the one on memory.
+	bytesPerTask = 512 << 10
+)
+
+// openCgroup makes the users' cgroup.
+func openCgroup() (*os.File, error) {
+	var info unix.Sysinfo_t
+	unix.Sysinfo(&info)
+	total := int64(info.Totalram) * int64(info.Unit)
+	err := errors.Join(
+		os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+cpu +memory +pids"), 0),
+		os.Mkdir(users, 0o755),
+		os.WriteFile(users+"/memory.max", fmt.Append(nil, total-total/32-reserve), 0),
+		os.WriteFile(users+"/pids.max", fmt.Append(nil, total/bytesPerTask), 0),
+	)
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(users)
+}
+
+// counter reads a number that follows a word in a file, or 0.
+func counter(file, word string) int64 {
+	text, _ := os.ReadFile(file)
+	fields := bytes.Fields(text)
+	for i := 0; i+1 < len(fields); i += 2 {
+		if string(fields[i]) == word {
+			n, _ := strconv.ParseInt(string(fields[i+1]), 10, 64)
+			return n
+		}
+	}
+	return 0
+}
+
+// breaches counts the times that the users' limits were met.
+type breaches struct{ memory, tasks int64 }
+
+func countBreaches() breaches {
+	return breaches{counter(users+"/memory.events", "oom_kill"), counter(users+"/pids.events", "max")}
+}
+
+const tooManyTasks = "the sandbox has its limit of processes; end some, restart it, or give it a larger size"
+
+// reason names a limit that has been met since an earlier count.
+func (was breaches) reason(now breaches) string {
+	var disk unix.Statfs_t
+	switch {
+	case now.memory > was.memory:
+		return "the sandbox ran out of memory, and a process was killed; use less, or give it a larger size"
+	case now.tasks > was.tasks:
+		return tooManyTasks
+	case unix.Statfs(sandbox.Root, &disk) == nil && (disk.Bavail*uint64(disk.Bsize) < 2<<20 || disk.Files > 0 && disk.Ffree == 0):
+		return diskFull
+	}
+	return ""
+}
+
+const diskFull = "the sandbox's disk is full; delete files, or give it a larger size"

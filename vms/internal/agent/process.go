@@ -1,0 +1,225 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+// A process is a command, its pipes and its log.
+type process struct {
+	id         string
+	background bool
+	stdin      *os.File
+
+	mu        sync.Mutex
+	changed   *sync.Cond
+	info      sandbox.Process
+	log       log
+	reaped    bool
+	abandoned bool
+}
+
+// pipe returns the end that the agent polls, and the one for a child, which blocks.
+func pipe(input bool, owner uint32) (ours *os.File, theirs int, _ error) {
+	var ends [2]int
+	// Only its owner can open it as /dev/stdout, and gVisor cannot change a pipe's.
+	const unchanged = ^uintptr(0)
+	runtime.LockOSThread()
+	unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(owner), unchanged)
+	err := unix.Pipe2(ends[:], unix.O_CLOEXEC)
+	unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged)
+	if runtime.UnlockOSThread(); err != nil {
+		return nil, -1, err
+	} else if input {
+		ends[0], ends[1] = ends[1], ends[0]
+	}
+	ours, err = pollable(ends[0])
+	return ours, ends[1], err
+}
+
+func (ps *processes) launch(c channel.Command) (_ *process, err error) {
+	user, err := lookUp(c.User)
+	if err != nil {
+		return nil, err
+	}
+	var ours [3]*os.File
+	var theirs []uintptr
+	for i := range ours {
+		var fd int
+		if ours[i], fd, err = pipe(i == 0, user.Uid); err != nil {
+			break
+		}
+		defer unix.Close(fd)
+		theirs = append(theirs, uintptr(fd))
+	}
+	p := &process{id: c.ID, background: c.Background, stdin: ours[0]}
+	p.changed = sync.NewCond(&p.mu)
+	p.info = sandbox.Process{ID: c.ID, State: "running", Command: strings.Clone(c.Line()[:min(len(c.Line()), 1000)]), KeepAwake: c.KeepAwake, StartedAt: time.Now()}
+	var before breaches
+	if ps.cgroup != nil {
+		before = countBreaches()
+	}
+	var collectors sync.WaitGroup
+	var deadline *time.Timer
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil {
+		p.info.PID, err = ps.spawn(c.Exec, user, theirs, func(status unix.WaitStatus, usage unix.Rusage) {
+			p.mu.Lock()
+			p.reaped, p.info.Usage.WallMs = true, float64(time.Since(p.info.StartedAt).Microseconds())/1000
+			if p.mu.Unlock(); deadline != nil {
+				deadline.Stop()
+			}
+			ours[0].Close()
+			ours[1].SetReadDeadline(time.Now())
+			ours[2].SetReadDeadline(time.Now())
+			collectors.Wait()
+			if p.finish(status, usage, before); c.KeepAwake {
+				ps.changed()
+			}
+		})
+	}
+	if err != nil {
+		for _, f := range ours {
+			f.Close()
+		}
+		if refused, ok := errors.AsType[cannotRun](err); ok {
+			p.log.add(true, []byte(refused.text+"\n"))
+			p.reaped, p.info.State, p.info.ExitCode, err = true, "exited", &refused.status, nil
+		}
+		return p, err
+	}
+	if collectors.Add(2); !c.Input {
+		p.stdin.Close()
+	}
+	go p.collect(ours[1], false, collectors.Done)
+	go p.collect(ours[2], true, collectors.Done)
+	if c.TimeoutMs > 0 {
+		deadline = time.AfterFunc(time.Duration(c.TimeoutMs)*time.Millisecond, p.timeOut)
+	}
+	return p, nil
+}
+
+var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// collect logs an output until the process has exited, which a deadline tells it. A child
+// that still holds the pipe is not waited for, and what it writes later is dropped.
+func (p *process) collect(from *os.File, stderr bool, done func()) {
+	defer from.Close()
+	buffer := buffers.Get().(*[32 << 10]byte)
+	defer buffers.Put(buffer)
+	n, err := from.Read(buffer[:])
+	for ; err == nil; n, err = from.Read(buffer[:]) {
+		p.print(stderr, buffer[:n])
+	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		done()
+		return
+	}
+	from.SetReadDeadline(time.Time{})
+	var left uint32
+	if raw, err := from.SyscallConn(); err == nil {
+		raw.Control(func(fd uintptr) { left, _ = unix.IoctlGetUint32(int(fd), unix.TIOCINQ) })
+	}
+	for err = nil; left > 0 && err == nil; left -= uint32(n) {
+		n, err = from.Read(buffer[:min(int(left), len(buffer))])
+		p.print(stderr, buffer[:n])
+	}
+	for done(); err == nil; {
+		_, err = from.Read(buffer[:])
+	}
+}
+
+func (p *process) print(stderr bool, data []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for !p.background && !p.abandoned && p.log.full() {
+		p.changed.Wait()
+	}
+	if p.log.add(stderr, data); p.background || p.abandoned {
+		p.log.trim()
+	}
+	p.changed.Broadcast()
+}
+
+func (p *process) finish(status unix.WaitStatus, usage unix.Rusage, before breaches) {
+	reason := ""
+	if status != 0 {
+		reason = before.reason(countBreaches())
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.info.State, p.info.ExitCode, p.info.Reason = "exited", new(exitCode(status)), reason
+	p.info.Usage.CPUMs = float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e6
+	if status.Signaled() {
+		p.info.Signal = unix.SignalName(status.Signal())
+	}
+	p.changed.Broadcast()
+}
+
+func (p *process) describe() sandbox.Process {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.info.LogBytes = p.log.end
+	return p.info
+}
+
+func (p *process) running() bool { return p.describe().ExitCode == nil }
+
+// signal reaches the whole group. Once the leader has been reaped, its number may be another's.
+func (p *process) signal(number unix.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.reaped {
+		unix.Kill(-p.info.PID, number)
+	}
+}
+
+func (p *process) timeOut() {
+	p.mu.Lock()
+	p.info.TimedOut = !p.reaped
+	p.mu.Unlock()
+	p.signal(unix.SIGKILL)
+}
+
+func (p *process) abandon() {
+	p.signal(unix.SIGKILL)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.abandoned = true
+	p.changed.Broadcast()
+}
+
+// read returns the log from an offset on. For a foreground process, that also says that the
+// node has all before it.
+func (p *process) read(ctx context.Context, offset int64, wait bool) (part sandbox.Log, _ error) {
+	defer context.AfterFunc(ctx, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.changed.Broadcast()
+	})()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.background {
+		p.log.dropBefore(offset)
+		p.changed.Broadcast()
+	}
+	for wait && offset >= p.log.end && p.info.ExitCode == nil && ctx.Err() == nil {
+		p.changed.Wait()
+	}
+	p.info.LogBytes = p.log.end
+	part.Process = p.info
+	part.Offset, part.Outputs = p.log.from(offset)
+	return part, ctx.Err()
+}

@@ -1,0 +1,164 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+const (
+	// Each process may hold logLimit of the agent's memory.
+	maxRunning = 256
+	maxExited  = 64
+	// writePatience keeps a Write from holding up a snapshot.
+	writePatience = 200 * time.Millisecond
+)
+
+// processes are those that the node asked for. As init, the agent also reaps all orphans.
+type processes struct {
+	changed func()
+	cgroup  *os.File // if the guest has a kernel
+
+	// spawning is shared while a process starts, so that it is known before it is reaped.
+	spawning sync.RWMutex
+	mu       sync.Mutex
+	all      []*process // oldest first
+	waiters  map[int]func(unix.WaitStatus, unix.Rusage)
+}
+
+func newProcesses(changed func()) *processes {
+	ps := &processes{changed: changed, waiters: map[int]func(unix.WaitStatus, unix.Rusage){}}
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, unix.SIGCHLD)
+	go func() {
+		for range exits {
+			for ps.reap() {
+			}
+		}
+	}()
+	return ps
+}
+
+func (ps *processes) reap() (more bool) {
+	var status unix.WaitStatus
+	var usage unix.Rusage
+	pid, err := unix.Wait4(-1, &status, unix.WNOHANG, &usage)
+	if pid <= 0 {
+		return err == unix.EINTR
+	}
+	ps.spawning.Lock()
+	defer ps.spawning.Unlock()
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if exited := ps.waiters[pid]; exited != nil {
+		delete(ps.waiters, pid)
+		go exited(status, usage)
+	}
+	return true
+}
+
+func (ps *processes) serve(h channel.Handlers) {
+	channel.Start.Answer(h, ps.start)
+	channel.Read.Answer(h, func(ctx context.Context, c channel.Cursor) (sandbox.Log, error) {
+		p, err := ps.find(c.ID)
+		if err != nil {
+			return sandbox.Log{}, err
+		}
+		return p.read(ctx, c.Offset, c.Wait)
+	})
+	channel.Write.Answer(h, ps.write)
+	channel.Signal.Answer(h, with(func(s channel.Signalled) error {
+		number := unix.SignalNum(s.Signal)
+		p, err := ps.find(s.ID)
+		if err == nil && number == 0 {
+			return sandbox.Invalid.Errorf("there is no signal %.40q; give one such as SIGTERM or SIGKILL", s.Signal)
+		} else if err == nil {
+			p.signal(number)
+		}
+		return err
+	}))
+	channel.Processes.Answer(h, func(context.Context, channel.Nothing) (list []sandbox.Process, _ error) {
+		for _, p := range ps.where(func(p *process) bool { return p.background }) {
+			list = append(list, p.describe())
+		}
+		return list, nil
+	})
+	channel.Forget.Answer(h, with(func(id string) error {
+		ps.forget(func(p *process) bool { return p.id == id })
+		return nil
+	}))
+}
+
+func (ps *processes) where(match func(*process) bool) []*process {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(ps.all), func(p *process) bool { return !match(p) })
+}
+
+func (ps *processes) find(id string) (*process, error) {
+	if found := ps.where(func(p *process) bool { return p.id == id }); len(found) > 0 {
+		return found[0], nil
+	}
+	return nil, sandbox.NotFound.Errorf("the sandbox has no process %.40q; a restart forgets all, and only the last %d that exited are kept", id, maxExited)
+}
+
+func (ps *processes) forget(match func(*process) bool) {
+	gone := ps.where(match)
+	for _, p := range gone {
+		p.abandon()
+	}
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.all = slices.DeleteFunc(ps.all, func(p *process) bool { return slices.Contains(gone, p) })
+}
+
+func (ps *processes) forgetForeground() { ps.forget(func(p *process) bool { return !p.background }) }
+
+func (ps *processes) keepAwake() bool {
+	return len(ps.where(func(p *process) bool { info := p.describe(); return info.KeepAwake && info.ExitCode == nil })) > 0
+}
+
+func (ps *processes) start(_ context.Context, c channel.Command) (sandbox.Process, error) {
+	if len(ps.where((*process).running)) >= maxRunning {
+		return sandbox.Process{}, sandbox.LimitReached.Errorf("the sandbox is running its limit of %d commands; end some", maxRunning)
+	}
+	if exited := ps.where(func(p *process) bool { return p.background && !p.running() }); len(exited) > maxExited {
+		ps.forget(func(p *process) bool { return slices.Contains(exited[:len(exited)-maxExited], p) })
+	}
+	p, err := ps.launch(c)
+	if err != nil {
+		return sandbox.Process{}, err
+	}
+	ps.mu.Lock()
+	ps.all = append(ps.all, p)
+	if ps.mu.Unlock(); c.KeepAwake {
+		ps.changed()
+	}
+	return p.describe(), nil
+}
+
+func (ps *processes) write(_ context.Context, in channel.Input) (int, error) {
+	p, err := ps.find(in.ID)
+	if err != nil {
+		return 0, err
+	}
+	p.stdin.SetWriteDeadline(time.Now().Add(writePatience))
+	n, err := p.stdin.Write(in.Data)
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+	case err != nil:
+		return n, sandbox.ProcessExited.Errorf("the process has exited, or its input is closed")
+	case in.Close:
+		p.stdin.Close()
+	}
+	return n, nil
+}

@@ -1,0 +1,142 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/layout"
+)
+
+// An account is a line of /etc/passwd, with its groups.
+type account struct {
+	syscall.Credential
+	name, home, shell string
+}
+
+func records(file string, fields int) (all [][]string) {
+	text, _ := os.ReadFile(file)
+	for line := range strings.Lines(string(text)) {
+		if record := strings.Split(strings.TrimSpace(line), ":"); len(record) == fields {
+			all = append(all, record)
+		}
+	}
+	return all
+}
+
+func number(text string) (uint32, bool) {
+	n, err := strconv.ParseUint(text, 10, 31)
+	return uint32(n), err == nil
+}
+
+// lookUp knows root, the default user and any number even if /etc/passwd is gone.
+func lookUp(user string) (account, error) {
+	user = cmp.Or(user, layout.User)
+	a := account{name: user, home: "/", shell: "/bin/sh"}
+	all := records("/etc/passwd", 7)
+	if i := slices.IndexFunc(all, func(r []string) bool { return r[0] == user || r[2] == user }); i >= 0 {
+		a.name, a.home, a.shell = all[i][0], all[i][5], all[i][6]
+		a.Uid, _ = number(all[i][2])
+		a.Gid, _ = number(all[i][3])
+	} else if id, ok := number(cmp.Or(map[string]string{"root": "0", layout.User: strconv.Itoa(layout.UserID)}[user], user)); ok {
+		a.Uid, a.Gid = id, id
+	} else {
+		return a, sandbox.Invalid.Errorf("the sandbox has no user %q", user)
+	}
+	for _, group := range records("/etc/group", 4) {
+		if gid, ok := number(group[2]); ok && slices.Contains(strings.Split(group[3], ","), a.name) {
+			a.Groups = append(a.Groups, gid)
+		}
+	}
+	return a, nil
+}
+
+// standIns is the start of the search path that has the stand-in for sudo, if there is one.
+var standIns string
+
+func (a account) environment() map[string]string {
+	return map[string]string{
+		"PATH": path.Join(a.home, ".local/bin") + ":" + standIns + "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"HOME": a.home, "USER": a.name, "LOGNAME": a.name, "SHELL": a.shell, "LANG": "C.UTF-8",
+	}
+}
+
+// A cannotRun is a program that did not start, with the status that a shell would give.
+type cannotRun struct {
+	status int
+	text   string
+}
+
+func (c cannotRun) Error() string { return c.text }
+
+func findProgram(name, dir, search string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	for entry := range strings.SplitSeq(search, ":") {
+		if !path.IsAbs(entry) {
+			entry = path.Join(dir, entry)
+		}
+		if info, err := os.Stat(entry + "/" + name); err == nil && !info.IsDir() && info.Mode()&0o111 != 0 {
+			return entry + "/" + name, nil
+		}
+	}
+	return "", cannotRun{127, name + ": command not found"}
+}
+
+// spawn starts a command in a session of its own, and calls exited when it has.
+func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, exited func(unix.WaitStatus, unix.Rusage)) (pid int, _ error) {
+	attr := &syscall.ProcAttr{Dir: sandbox.Absolute(e.Cwd), Files: files, Sys: &syscall.SysProcAttr{Setsid: true, Credential: &user.Credential}}
+	if info, err := os.Stat(attr.Dir); err != nil || !info.IsDir() {
+		return 0, sandbox.Invalid.Errorf("cwd %q is not a directory in the sandbox", attr.Dir)
+	} else if ps.cgroup != nil {
+		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(ps.cgroup.Fd())
+	}
+	env := user.environment()
+	maps.Copy(env, e.Env)
+	for _, key := range slices.Sorted(maps.Keys(env)) {
+		attr.Env = append(attr.Env, key+"="+env[key])
+	}
+	argv := e.Argv
+	if e.Command != "" {
+		if argv = []string{"/bin/bash", "-c", e.Command}; unix.Access(argv[0], unix.X_OK) != nil {
+			return 0, cannotRun{127, `the sandbox has no /bin/bash; use argv, restore a snapshot, or restart it with {"resetSystem": true}`}
+		}
+	}
+	program, err := findProgram(argv[0], attr.Dir, env["PATH"])
+	if err != nil {
+		return 0, err
+	}
+
+	ps.spawning.RLock()
+	defer ps.spawning.RUnlock()
+	switch pid, err = syscall.ForkExec(program, argv, attr); {
+	case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM):
+		return 0, sandbox.LimitReached.Errorf(tooManyTasks)
+	case errors.Is(err, unix.ENOENT):
+		return 0, cannotRun{127, fmt.Sprintf("%s: %v", argv[0], err)}
+	case err != nil:
+		return 0, cannotRun{126, fmt.Sprintf("%s: %v", argv[0], err)}
+	}
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.waiters[pid] = exited
+	return pid, nil
+}
+
+func exitCode(status unix.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
+}

@@ -1,0 +1,165 @@
+package agent
+
+import (
+	"cmp"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/layout"
+)
+
+// gVisor ignores the setuid bit, so there the agent's binary stands in for sudo. It passes
+// its standard files to init, which runs the command. Then it sends the numbers of the
+// signals that it gets, and is answered with the exit status.
+var sudoSocket = &unix.SockaddrUnix{Name: "@sandbar-sudo"}
+
+func (ps *processes) serveSudo() error {
+	listener, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		err = unix.Bind(listener, sudoSocket)
+	}
+	if err == nil {
+		err = unix.Listen(listener, 64)
+	}
+	if err != nil {
+		return err
+	}
+	unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
+	go func() {
+		for {
+			if fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC); err == nil {
+				go ps.runForSudo(fd)
+			}
+		}
+	}()
+	return nil
+}
+
+// receiveFiles returns the descriptors that a caller sends first, and who it is.
+func receiveFiles(fd int) (files []uintptr, uid int) {
+	control := make([]byte, 256)
+	unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
+	_, size, _, _, _ := unix.Recvmsg(fd, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	messages, _ := unix.ParseSocketControlMessage(control[:size])
+	uid = -1
+	for _, m := range messages {
+		if credentials, err := unix.ParseUnixCredentials(&m); err == nil {
+			uid = int(credentials.Uid)
+		}
+		fds, _ := unix.ParseUnixRights(&m)
+		for _, fd := range fds {
+			files = append(files, uintptr(fd))
+		}
+	}
+	return files, uid
+}
+
+func (ps *processes) runForSudo(fd int) {
+	files, uid := receiveFiles(fd)
+	conn := os.NewFile(uintptr(fd), "sudo")
+	defer conn.Close()
+	var e sandbox.Exec
+	in, exited := json.NewDecoder(io.LimitReader(conn, 4<<20)), make(chan struct{})
+	pid, err := 0, in.Decode(&e)
+	user, unknown := lookUp(e.User)
+	if err = cmp.Or(err, unknown); uid != 0 && uid != layout.UserID {
+		err = fmt.Errorf("only root and %s may use it", layout.User)
+	} else if err == nil && len(e.Argv) > 0 {
+		pid, err = ps.spawn(e, user, files, func(status unix.WaitStatus, _ unix.Rusage) {
+			close(exited)
+			conn.Write([]byte{byte(exitCode(status))})
+		})
+	}
+	for i, file := range files {
+		if i == 2 && err != nil {
+			unix.Write(int(file), fmt.Appendln(nil, "sudo:", err))
+		}
+		unix.Close(int(file))
+	}
+	for more := pid != 0; more; {
+		number := unix.SIGKILL // if the caller has gone
+		more = in.Decode(&number) == nil
+		select {
+		case <-exited:
+		default:
+			unix.Kill(-pid, number)
+		}
+	}
+}
+
+func sudo(args []string) int {
+	flags := flag.NewFlagSet("sudo", flag.ExitOnError)
+	var user string
+	var keepEnv, login, shell bool
+	for _, name := range []string{"u", "user"} {
+		flags.StringVar(&user, name, "root", "run as this user")
+	}
+	for names, value := range map[string]*bool{"E preserve-env": &keepEnv, "i login": &login, "s shell": &shell, "H set-home n non-interactive S stdin v k": new(bool)} {
+		for name := range strings.FieldsSeq(names) {
+			flags.BoolVar(value, name, false, "as in sudo")
+		}
+	}
+	flags.Parse(args)
+	e := sandbox.Exec{User: user, Argv: flags.Args(), Env: map[string]string{"SUDO_USER": os.Getenv("USER"), "SUDO_UID": fmt.Sprint(os.Getuid()), "SUDO_GID": fmt.Sprint(os.Getgid())}}
+	e.Cwd, _ = os.Getwd()
+	for _, pair := range os.Environ() {
+		if key, value, _ := strings.Cut(pair, "="); keepEnv || key == "TERM" || key == "LANG" || key == "TZ" {
+			e.Env[key] = value
+		}
+	}
+	for ; len(e.Argv) > 0 && strings.Contains(e.Argv[0], "="); e.Argv = e.Argv[1:] {
+		key, value, _ := strings.Cut(e.Argv[0], "=")
+		e.Env[key] = value
+	}
+	if login || shell {
+		start := []string{"/bin/bash"}
+		if login {
+			start = append(start, "-l")
+		}
+		if len(e.Argv) > 0 {
+			start = append(start, "-c", `"$@"`, "bash")
+		}
+		e.Argv = append(start, e.Argv...)
+	} else if len(e.Argv) == 0 {
+		return 0
+	}
+	status, err := askInit(e)
+	if err != nil && err != io.EOF { // init has said why
+		fmt.Fprintln(os.Stderr, "sudo:", err)
+	}
+	return status
+}
+
+func askInit(e sandbox.Exec) (status int, _ error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err == nil {
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
+		err = unix.Connect(fd, sudoSocket)
+	}
+	if err == nil {
+		err = unix.Sendmsg(fd, []byte{0}, unix.UnixRights(0, 1, 2), nil, 0)
+	}
+	if err != nil {
+		return 1, err
+	}
+	conn, signals := os.NewFile(uintptr(fd), "init"), make(chan os.Signal, 4)
+	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH)
+	out := json.NewEncoder(conn)
+	out.Encode(e)
+	go func() {
+		for number := range signals {
+			out.Encode(number)
+		}
+	}()
+	answer := []byte{1}
+	_, err = conn.Read(answer)
+	return int(answer[0]), err
+}

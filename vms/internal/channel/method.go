@@ -1,0 +1,121 @@
+package channel
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// Handlers are a guest's methods, by name.
+type Handlers map[string]func(*Stream) error
+
+func (h Handlers) serve(method string, stream *Stream) {
+	if handle := h[method]; handle != nil {
+		stream.Close(handle(stream))
+	} else {
+		stream.Close(fmt.Errorf("its agent is older than this node, and has no method %q; restart the sandbox", method))
+	}
+}
+
+// A Method is a stream that starts with an In. Most are answered with one Out.
+type Method[In, Out any] string
+
+// Open starts a stream, which ends with ctx at the latest. The caller closes it.
+func (m Method[In, Out]) Open(ctx context.Context, s *Session, in In) (*Stream, error) {
+	data, err := encode(in)
+	if err != nil {
+		return nil, err
+	}
+	stream := s.open(string(m), data)
+	stop := context.AfterFunc(ctx, func() { stream.Close(context.Cause(ctx)) })
+	context.AfterFunc(stream.ctx, func() { stop() })
+	return stream, nil
+}
+
+// Call waits for the answer.
+func (m Method[In, Out]) Call(ctx context.Context, s *Session, in In) (out Out, _ error) {
+	stream, err := m.Open(ctx, s, in)
+	if err != nil {
+		return out, err
+	}
+	defer stream.Close(nil)
+	return out, Early(stream.Receive(&out))
+}
+
+// Early turns the end of a stream that had more to say into an error fit for users.
+func Early(err error) error {
+	if err == io.EOF {
+		return sandbox.GuestFailed.Errorf("the sandbox's agent stopped in mid-answer")
+	}
+	return err
+}
+
+// Handle serves the whole stream.
+func (m Method[In, Out]) Handle(h Handlers, handle func(In, *Stream) error) {
+	h[string(m)] = func(stream *Stream) error {
+		var in In
+		if err := stream.Receive(&in); err != nil {
+			return err
+		}
+		return handle(in, stream)
+	}
+}
+
+// Answer serves a Call.
+func (m Method[In, Out]) Answer(h Handlers, answer func(context.Context, In) (Out, error)) {
+	m.Handle(h, func(in In, stream *Stream) error {
+		out, err := answer(stream.ctx, in)
+		if err != nil {
+			return err
+		}
+		return stream.Send(out)
+	})
+}
+
+// SendPieces sends a difference in batches, and then an empty one.
+func SendPieces(stream *Stream, pieces sandbox.Pieces) error {
+	var batch []sandbox.Piece
+	var held []byte
+	size := 0
+	err := pieces(func(p sandbox.Piece) error {
+		if size += 64 + len(p.Data); p.Entry != nil {
+			size += len(p.Entry.Path) + len(p.Entry.Target)
+		}
+		// The other end may refuse a large file, so it hears of one before that is read.
+		if size < sandbox.BlockSize && (p.Entry == nil || p.Entry.Size < 64*sandbox.BlockSize) {
+			held = append(held, p.Data...)
+			p.Data = held[len(held)-len(p.Data):]
+			batch = append(batch, p)
+			return nil
+		}
+		err := stream.Send(append(batch, p))
+		batch, held, size = batch[:0], held[:0], 0
+		return err
+	})
+	if err == nil && len(batch) > 0 {
+		err = stream.Send(batch)
+	}
+	if err != nil {
+		return err
+	}
+	return stream.Send(batch[:0])
+}
+
+// ReceivePieces is the other end of SendPieces.
+func ReceivePieces(stream *Stream) sandbox.Pieces {
+	return func(take func(sandbox.Piece) error) error {
+		for {
+			var batch []sandbox.Piece
+			if err := stream.Receive(&batch); err != nil || len(batch) == 0 {
+				return Early(err)
+			}
+			for _, p := range batch {
+				if err := take(p); err != nil {
+					return err
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package channel
+
+import (
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// Version rises when a node can no longer talk to the agent in an older snapshot. A new
+// method or field needs no new version.
+const Version = 1
+
+// Variable is the one in the agent's environment that names its end of the channel.
+const (
+	Variable  = "SANDBAR_CHANNEL"
+	OverVsock = "vsock"
+	OverPort  = "port"  // virtio-serial
+	OverStdin = "stdin" // under gVisor, where the node has mounted everything
+	VsockPort = 52
+)
+
+// Nothing is the argument or the answer of a method that needs none.
+type Nothing struct{}
+
+// The life of a guest.
+const (
+	// Hello starts each session, and is repeated to learn that the agent lives. It answers
+	// with the agent's Version.
+	Hello Method[Greeting, int] = "hello"
+	// Mount makes the disk the guest's root and workspace. A seed is saved before it.
+	Mount Method[Nothing, Nothing] = "mount"
+	// Adopt starts to track the workspace. If the argument is true, the node's tree has
+	// what is there. If not, it is removed.
+	Adopt Method[bool, Nothing] = "adopt"
+	// Freeze stops the users' processes, and Thaw lets them go on. With true, Thaw first
+	// kills those that were run for callers of an earlier session.
+	Freeze Method[Nothing, Nothing] = "freeze"
+	Thaw   Method[bool, Nothing]    = "thaw"
+	// Flush writes the disk. With true it also gets ready for a snapshot of the memory.
+	Flush Method[bool, Nothing] = "flush"
+	// Follow sends News for as long as the stream lasts.
+	Follow Method[Nothing, News] = "follow"
+)
+
+// A Greeting gives a guest what a snapshot got wrong.
+type Greeting struct {
+	Now     time.Time
+	Entropy []byte
+}
+
+// News is what has happened since the last.
+type News struct {
+	Changes []sandbox.Change
+	// Dirty says that the workspace may have changed.
+	Dirty bool
+	// KeepAwake says that a process with that setting is running.
+	KeepAwake bool
+}
+
+// Processes.
+const (
+	Start     Method[Command, sandbox.Process]   = "start"
+	Read      Method[Cursor, sandbox.Log]        = "read"
+	Write     Method[Input, int]                 = "write"
+	Signal    Method[Signalled, Nothing]         = "signal"
+	Processes Method[Nothing, []sandbox.Process] = "processes"
+	// Forget kills a foreground process if it is still running, and drops its log.
+	Forget Method[string, Nothing] = "forget"
+	// Dial answers once it has reached a port. Then both ends send bytes, and an empty
+	// message for the end of theirs.
+	Dial Method[int, Nothing] = "dial"
+)
+
+// A Command is an exec, without its input.
+type Command struct {
+	ID string
+	sandbox.Exec
+	// A background process's log drops its oldest part. Another's output waits to be read.
+	Background, KeepAwake bool
+	// Input says that there will be Writes.
+	Input bool
+}
+
+// A Cursor asks for a log from an offset on. With Wait, the answer waits for more, or for
+// the exit.
+type Cursor struct {
+	ID     string
+	Offset int64
+	Wait   bool
+}
+
+// Input is answered soon, with how much the process took. Close counts only if that was all.
+type Input struct {
+	ID    string
+	Data  []byte
+	Close bool
+}
+
+// Signalled names a signal for a process's whole group.
+type Signalled struct {
+	ID, Signal string
+}
+
+// Files.
+const (
+	File Method[FileOp, FileAnswer] = "file"
+	// Pull sends pieces. The node answers with Nothing once its tree has them.
+	Pull Method[Scope, Nothing] = "pull"
+	// Push takes pieces, and answers once they are written.
+	Push Method[Scope, Nothing] = "push"
+)
+
+// A Scope is what a Pull or a Push is about.
+type Scope struct {
+	// Top is a directory outside the workspace, of which a Pull sends all. If it is empty,
+	// a Pull sends what the node's tree lacks of the workspace.
+	Top string
+	// Path, if set, limits a Pull to what leads to it or lies below it.
+	Path string
+	// Scan has every file looked at, whatever inotify said.
+	Scan bool
+}
+
+// A FileOp is a method of sandbox.Workspace, with the fields that it uses.
+type FileOp struct {
+	Op       string
+	Path, To string
+	// Anywhere allows paths outside the workspace.
+	Anywhere bool
+	// Flag is follow, parents, recursive or exclusive.
+	Flag  bool
+	Mode  uint32
+	Limit int
+	Write sandbox.Write
+	Attrs sandbox.Attrs
+	Data  []byte
+}
+
+// A FileAnswer has the fields that the method returns.
+type FileAnswer struct {
+	// Path and To are resolved.
+	Path, To string
+	// More says that a listing was cut to fit.
+	More    bool
+	Stamp   string
+	Entries []sandbox.FileInfo
+	Data    []byte
+}

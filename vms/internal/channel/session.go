@@ -1,0 +1,188 @@
+// Package channel is the one connection between a node and a guest: streams of bounded
+// messages, which the node opens.
+//
+// It is not yamux because the guest's init must be static, and a Go program that imports
+// net is not unless cgo is turned off. A session can also be parked, which leaves nothing
+// in flight for a snapshot to cut in two.
+package channel
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+)
+
+// A frame is its kind, its stream and the length of its payload, and then that.
+const headerSize = 1 + 4 + 4
+
+const (
+	kindOpen    = iota + 1 // the payload names a method
+	kindMessage            // CBOR
+	kindEnd                // the stream is over; with a payload, because of that error
+	kindCredit             // four bytes: how much more the sender of this frame will take
+	kindPark
+)
+
+const (
+	// MaxMessage is more than the largest command, or a batch with a block of a file.
+	MaxMessage = 1 << 20
+	// A stream may send while less than window is unread. Each message costs its length
+	// and overhead, so that empty ones are bounded too.
+	window   = 1 << 20
+	overhead = 256
+)
+
+var (
+	// ErrParked ends a session whose connection can carry another.
+	ErrParked = errors.New("the channel was parked")
+	// ErrGarbage is part of the error of a session whose other end broke the protocol.
+	ErrGarbage = errors.New("garbage on the channel")
+)
+
+// A Session multiplexes a connection until that fails or is parked.
+type Session struct {
+	conn     io.ReadWriter
+	handlers Handlers
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	wake     chan struct{}
+
+	mu      sync.Mutex
+	streams map[uint32]*Stream
+	lastID  uint32
+	queue   []byte // frames to write; the streams' windows bound it
+	parking bool   // nothing more may be queued
+}
+
+// New returns a session, which does nothing until Run. The guest's has handlers.
+func New(conn io.ReadWriter, handlers Handlers) *Session {
+	s := &Session{conn: conn, handlers: handlers, wake: make(chan struct{}, 1), streams: map[uint32]*Stream{}}
+	s.ctx, s.end = context.WithCancelCause(context.Background())
+	return s
+}
+
+// Context ends with the session, and for its cause.
+func (s *Session) Context() context.Context { return s.ctx }
+
+// Run carries the session, and returns why it ended. Unless that is ErrParked, the
+// caller closes the connection.
+func (s *Session) Run() error {
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		if err := s.write(); err != nil {
+			s.end(err)
+		}
+	}()
+	err := s.read()
+	if err == io.EOF { // which from a stream means a good end
+		err = io.ErrUnexpectedEOF
+	} else if err == ErrParked && s.handlers != nil {
+		s.post(kindPark, 0, nil)
+		<-written
+	}
+	s.end(err)
+	return context.Cause(s.ctx)
+}
+
+// Park ends the session at both ends. Neither then writes until the node starts another.
+func (s *Session) Park(ctx context.Context) error {
+	s.post(kindPark, 0, nil)
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-s.ctx.Done():
+	}
+	if err := context.Cause(s.ctx); err != ErrParked {
+		return err
+	}
+	return nil
+}
+
+func (s *Session) post(kind byte, id uint32, payload []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.enqueue(kind, id, payload)
+}
+
+func (s *Session) enqueue(kind byte, id uint32, payload []byte) {
+	if s.parking || s.ctx.Err() != nil {
+		return
+	}
+	s.parking = kind == kindPark
+	s.queue = binary.BigEndian.AppendUint32(append(s.queue, kind), id)
+	s.queue = append(binary.BigEndian.AppendUint32(s.queue, uint32(len(payload))), payload...)
+	signal(s.wake)
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// maxQueue is far more than the windows of the streams that a node has open, so only an
+// end that grants credit and does not read can reach it.
+const maxQueue = 256 << 20
+
+func (s *Session) write() error {
+	for {
+		select {
+		case <-s.ctx.Done():
+			return nil
+		case <-s.wake:
+		}
+		s.mu.Lock()
+		frames, last := s.queue, s.parking
+		s.queue = nil
+		s.mu.Unlock()
+		if len(frames) == 0 {
+			continue
+		} else if _, err := s.conn.Write(frames); err != nil || last {
+			return err
+		}
+	}
+}
+
+func (s *Session) read() error {
+	in := bufio.NewReaderSize(s.conn, 32<<10)
+	for header := make([]byte, headerSize); ; {
+		if _, err := io.ReadFull(in, header); err != nil {
+			return err
+		}
+		kind, id, size := header[0], binary.BigEndian.Uint32(header[1:]), binary.BigEndian.Uint32(header[5:])
+		if kind < kindOpen || kind > kindPark || size > MaxMessage {
+			return fmt.Errorf("%w: a frame of kind %d and %d bytes", ErrGarbage, kind, size)
+		}
+		payload := make([]byte, size)
+		if _, err := io.ReadFull(in, payload); err != nil {
+			return err
+		} else if err := s.dispatch(kind, id, payload); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *Session) dispatch(kind byte, id uint32, payload []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stream := s.streams[id]
+	switch {
+	case len(s.queue) > maxQueue:
+		return fmt.Errorf("%w: it asks for more and reads nothing", ErrGarbage)
+	case kind == kindPark && (s.parking || s.handlers != nil):
+		return ErrParked
+	case kind == kindOpen && s.handlers != nil && stream == nil:
+		go s.handlers.serve(string(payload), s.add(id))
+	case kind == kindOpen || kind == kindPark || s.handlers == nil && id > s.lastID:
+		return fmt.Errorf("%w: a frame that was not asked for", ErrGarbage)
+	case stream != nil: // or else it was closed at this end
+		return stream.deliver(kind, payload)
+	}
+	return nil
+}

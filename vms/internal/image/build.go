@@ -1,0 +1,108 @@
+package image
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
+)
+
+// suite is the release of Debian. The kernel's format and its modules' are this one's.
+const suite = "bookworm"
+
+// recipes list the packages of each template.
+var recipes = map[string]string{
+	"base": "bash coreutils git curl ca-certificates sudo procps less xz-utils unzip python3 python3-pip python3-venv nodejs npm",
+}
+
+//go:embed customize.sh
+var customize string
+
+// Build makes a template's image from Debian's packages, unless one was made from the same
+// recipe and rebuild is false. It needs no root.
+func Build(ctx context.Context, home, template string, rebuild bool, progress io.Writer) error {
+	packages, known := recipes[template]
+	if !known {
+		return fmt.Errorf("there is no template %q; choose from %s", template, strings.Join(slices.Sorted(maps.Keys(recipes)), ", "))
+	}
+	recipe, recipeFile := fmt.Sprintln(suite, packages, wantedModules, customize), filepath.Join(home, "recipes", template)
+	latest, err := Latest(home)
+	if was, _ := os.ReadFile(recipeFile); err != nil || latest[template] != "" && string(was) == recipe && !rebuild {
+		return err
+	}
+	for _, dir := range []string{"images", "templates", "recipes"} {
+		if err := os.MkdirAll(filepath.Join(home, dir), 0o755); err != nil {
+			return err
+		}
+	}
+	work, err := os.MkdirTemp(home, "building-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+	fmt.Fprintf(progress, "Building the template %q from Debian's packages. That takes a few minutes.\n", template)
+	dir := filepath.Join(work, "image")
+	if err := bootstrap(ctx, packages, work, dir, progress); err != nil {
+		return err
+	} else if err := writeKernel(filepath.Join(work, "kernel"), dir); err != nil {
+		return err
+	}
+	var files []string
+	for _, name := range Files {
+		files = append(files, filepath.Join(dir, name))
+		err = errors.Join(err, os.Chmod(filepath.Join(dir, name), 0o644)) // for VMMs, which have users of their own
+	}
+	id, failure := Hash(files...)
+	if err := errors.Join(err, failure); err != nil {
+		return err
+	}
+	syscall.Sync()
+	if err := os.Rename(dir, Dir(home, id)); err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	fmt.Fprintf(progress, "The template %q is image %s.\n", template, id)
+	return errors.Join(os.WriteFile(filepath.Join(home, "templates", template), []byte(id+"\n"), 0o644), os.WriteFile(recipeFile, []byte(recipe), 0o644))
+}
+
+func bootstrap(ctx context.Context, packages, work, dir string, progress io.Writer) error {
+	if _, err := exec.LookPath("mmdebstrap"); err != nil {
+		return errors.New("mmdebstrap is not installed; install it with Debian's keyring: mmdebstrap and debian-archive-keyring on Debian or Ubuntu, and elsewhere those with apt and dpkg")
+	} else if err := errors.Join(os.Mkdir(dir, 0o755), os.Mkdir(filepath.Join(work, "kernel"), 0o755)); err != nil {
+		return err
+	}
+	root, err := os.Create(filepath.Join(dir, Root))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant=apt", "--format=tar", "--include="+strings.ReplaceAll(packages, " ", ","),
+		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+		`--customize-hook=sh -c "$SCRIPT" sh "$1" `+runtime.GOARCH, "--customize-hook=sync-out /kernel kernel",
+		`--customize-hook=rm -r "$1/kernel" "$1/etc/resolv.conf" "$1/etc/hostname"`, suite, "-")
+	cmd.Dir, cmd.Env, cmd.Stderr = work, append(os.Environ(), "SCRIPT="+customize), progress
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it unmounts
+	tarball, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return err
+	}
+	err = tar2ext4.ConvertTarToExt4(tarball, root)
+	io.Copy(io.Discard, tarball)
+	if failure := cmd.Wait(); failure != nil {
+		return fmt.Errorf("mmdebstrap failed, as it says above: %w", failure)
+	}
+	return errors.Join(err, root.Close())
+}

@@ -1,0 +1,22 @@
+#!/bin/sh
+# Finishes a template. mmdebstrap runs it with the root directory and the architecture.
+set -eu
+root=$1
+
+chroot "$root" useradd --create-home --uid 1000 --shell /bin/bash user
+echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$root/etc/sudoers.d/user"
+chmod 440 "$root/etc/sudoers.d/user"
+chroot "$root" install -d -o user -g user /workspace
+ln -sf python3 "$root/usr/bin/python"
+# The system is the sandbox's own, so pip may change it.
+rm -f "$root"/usr/lib/python3*/EXTERNALLY-MANAGED
+printf '127.0.0.1 localhost sandbox\n::1 localhost\n' >"$root/etc/hosts"
+
+# The kernel is unpacked and not installed, which would bring in an initramfs and udev.
+export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"
+kernel=$(apt-cache depends "linux-image-cloud-$2" | awk '/Depends: linux-image/ { print $2; exit }')
+cd "$root/tmp"
+apt-get -o APT::Sandbox::User=root download "$kernel"
+mkdir "$root/kernel"
+dpkg-deb --extract ./linux-image-*.deb "$root/kernel"
+rm ./linux-image-*.deb

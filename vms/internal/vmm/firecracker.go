@@ -1,0 +1,224 @@
+package vmm
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+type firecracker struct {
+	path, jailer string
+	traits       Traits
+	cgroups      *Cgroup
+}
+
+// Firecracker returns that driver, which always uses the jailer.
+func Firecracker(cgroups *Cgroup) (Driver, error) {
+	const remedy = "put firecracker and jailer from release v1.16.1 on the PATH"
+	path, version, err := find("firecracker", remedy)
+	if err != nil {
+		return nil, errors.Join(err, checkKVM())
+	}
+	d := &firecracker{cgroups: cgroups, traits: Traits{Name: "firecracker", Kernel: true, Hardware: true, Key: key(version, hostKey(), kernelRelease())}}
+	if d.jailer, _, err = find("jailer", remedy); err != nil {
+		return nil, err
+	} else if os.Geteuid() != 0 || cgroups == nil {
+		return nil, errors.New("its jailer needs root and cgroups; run the node as root")
+	} else if d.path, err = filepath.EvalSymlinks(path); err != nil { // the jail is named for the real file
+		return nil, err
+	}
+	return d, checkKVM()
+}
+
+func (d *firecracker) Traits() Traits { return d.traits }
+func (d *firecracker) Close()         {}
+
+type firecrackerGuest struct {
+	process
+	spec Spec
+	uid  int
+	// jail is its root. Sockets there are reached through the descriptor, since a socket's
+	// path has room for 107 bytes.
+	jail *os.File
+	api  *sdk.Client
+
+	mu      sync.Mutex
+	channel net.Conn
+}
+
+func (g *firecrackerGuest) socket(name string) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", g.jail.Fd(), name)
+}
+
+// lend gives the jail one of the guest's files. The node keeps using its own name for that, so
+// nothing done in the jail can lead it to another.
+func (g *firecrackerGuest) lend(name string) error {
+	inJail := filepath.Join(g.jail.Name(), name)
+	return errors.Join(os.Chown(g.spec.file(name), g.uid, g.uid), os.RemoveAll(inJail), os.Link(g.spec.file(name), inJail))
+}
+
+func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
+	g, id := &firecrackerGuest{spec: s, uid: ownUser()}, filepath.Base(s.Dir)
+	jail := filepath.Join(s.file("jail"), filepath.Base(d.path), id, "root")
+	if err := errors.Join(os.RemoveAll(s.file("jail")), os.MkdirAll(jail, 0o700)); err != nil {
+		return nil, err
+	} else if g.jail, err = os.Open(jail); err != nil {
+		return nil, err
+	}
+	g.closers = []io.Closer{g.jail, g}
+	sources := map[string]string{"root": s.Root, "kernel": s.Kernel, "initrd": s.Initrd}
+	if s.From != "" {
+		sources = map[string]string{"root": s.Root, "from-state": filepath.Join(s.From, State), "from-memory": filepath.Join(s.From, Memory)}
+	}
+	// The SDK's builder would pin every guest to one NUMA node, in a cgroup outside ours.
+	l := launch{Binds: map[string]string{}, Argv: []string{
+		d.jailer, "--id", id, "--exec-file", d.path, "--uid", fmt.Sprint(g.uid), "--gid", fmt.Sprint(g.uid), "--chroot-base-dir", s.file("jail"),
+		"--resource-limit", "no-file=256", "--", "--api-sock", "api", "--level", "Warning",
+	}}
+	for name, source := range sources {
+		if l.Binds[filepath.Join(jail, name)] = source; strings.HasPrefix(name, "from-") {
+			err = errors.Join(err, os.Chmod(source, 0o644)) // its directory is private
+		}
+	}
+	if err = errors.Join(err, g.lend(Disk)); err != nil {
+		g.jail.Close()
+		return nil, err
+	} else if err := g.start(s, l, d.cgroups, vmmMemory, 256, nil); err != nil {
+		return nil, err
+	}
+	g.api = sdk.NewClient(g.socket("api"), nil, false)
+	if err = g.retry(ctx, func() error { _, err := g.api.GetInstanceInfo(ctx); return err }); err == nil && s.From != "" {
+		err = g.put(ctx, "/snapshot/load", map[string]any{
+			"snapshot_path": "from-state", "mem_backend": map[string]string{"backend_type": "File", "backend_path": "from-memory"}, "track_dirty_pages": true, "resume_vm": true,
+		})
+	} else if err == nil {
+		err = g.boot(ctx)
+	}
+	if err != nil {
+		return nil, g.fail(fmt.Errorf("start Firecracker: %w", err))
+	}
+	return g, nil
+}
+
+// within replaces the SDK's limit of 500 ms for a request, which a busy host passes.
+func within[P interface{ SetContext(context.Context) }](ctx context.Context) func(P) {
+	return func(params P) { params.SetContext(ctx) }
+}
+
+func failure[T any](_ T, err error) error { return err }
+
+func (g *firecrackerGuest) boot(ctx context.Context) error {
+	s, args := g.spec, bootArgs(channel.OverVsock)+" console=ttyS0 reboot=k"
+	if runtime.GOARCH == "amd64" {
+		args += " i8042.noaux i8042.nomux i8042.dumbkbd"
+	}
+	perSecond := func(n int64) *models.TokenBucket { return &models.TokenBucket{Size: &n, RefillTime: new(int64(1000))} }
+	drive := func(name string, readOnly bool) error {
+		bytes, count := s.diskRate()
+		drive := &models.Drive{DriveID: &name, PathOnHost: &name, IsReadOnly: &readOnly, IsRootDevice: new(false), RateLimiter: &models.RateLimiter{Bandwidth: perSecond(bytes), Ops: perSecond(count)}}
+		return failure(g.api.PutGuestDriveByID(ctx, name, drive, within[*operations.PutGuestDriveByIDParams](ctx)))
+	}
+	machine := &models.MachineConfiguration{VcpuCount: new(int64(s.CPUs)), MemSizeMib: &s.MemoryMB, TrackDirtyPages: true}
+	err := errors.Join(
+		failure(g.api.PutMachineConfiguration(ctx, machine, within[*operations.PutMachineConfigurationParams](ctx))),
+		failure(g.api.PutGuestBootSource(ctx, &models.BootSource{KernelImagePath: new("kernel"), InitrdPath: "initrd", BootArgs: args}, within[*operations.PutGuestBootSourceParams](ctx))),
+		drive("root", true), drive(Disk, false),
+		failure(g.api.PutGuestVsock(ctx, &models.Vsock{GuestCid: new(int64(3)), UdsPath: new("vsock")}, within[*operations.PutGuestVsockParams](ctx))),
+		// It never inflates. It is there for the guest to give back the pages that it frees.
+		g.put(ctx, "/balloon", map[string]any{"amount_mib": 0, "deflate_on_oom": true, "free_page_reporting": true}),
+	)
+	if err != nil {
+		return err
+	}
+	return failure(g.api.CreateSyncAction(ctx, &models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)}))
+}
+
+// put is for requests with fields that are newer than the SDK.
+func (g *firecrackerGuest) put(ctx context.Context, path string, body any) error {
+	data, _ := json.Marshal(body)
+	request, _ := http.NewRequestWithContext(ctx, http.MethodPut, "http://firecracker"+path, bytes.NewReader(data))
+	response, err := (&http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", g.socket("api"))
+	}}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if fault, _ := io.ReadAll(io.LimitReader(response.Body, 4096)); response.StatusCode != http.StatusNoContent {
+		return fmt.Errorf("PUT %s: %s", path, fault)
+	}
+	return nil
+}
+
+// Dial is refused until the agent listens.
+func (g *firecrackerGuest) Dial(ctx context.Context) (conn io.ReadWriter, _ error) {
+	err := g.retry(ctx, func() (err error) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if g.channel != nil {
+			g.channel.Close()
+		}
+		if g.channel, err = net.Dial("unix", g.socket("vsock")); err != nil {
+			return err
+		}
+		g.channel.SetDeadline(time.Now().Add(5 * time.Second))
+		defer g.channel.SetDeadline(time.Time{})
+		fmt.Fprintln(g.channel, "CONNECT", channel.VsockPort)
+		conn = g.channel
+		return failure(bufio.NewReaderSize(g.channel, 32).ReadSlice('\n')) // the agent does not speak first
+	})
+	return conn, err
+}
+
+// Close is for the end of the process.
+func (g *firecrackerGuest) Close() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.channel == nil {
+		return nil
+	}
+	return g.channel.Close()
+}
+
+func (g *firecrackerGuest) become(ctx context.Context, state string) error {
+	return failure(g.api.PatchVM(ctx, &models.VM{State: &state}, within[*operations.PatchVMParams](ctx)))
+}
+
+func (g *firecrackerGuest) Pause(ctx context.Context) error {
+	return g.become(ctx, models.VMStatePaused)
+}
+func (g *firecrackerGuest) Resume(ctx context.Context) error {
+	return g.become(ctx, models.VMStateResumed)
+}
+
+func (g *firecrackerGuest) Save(ctx context.Context) error {
+	err := errors.Join(os.WriteFile(g.spec.file(nextState), nil, 0o600), g.lend(nextState), g.lend(Memory))
+	if err == nil {
+		err = g.Pause(ctx)
+	}
+	if err == nil {
+		err = failure(g.api.CreateSnapshot(ctx, &models.SnapshotCreateParams{SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: new(nextState), MemFilePath: new(Memory)}))
+	}
+	if err == nil {
+		return os.Rename(g.spec.file(nextState), g.spec.file(State))
+	}
+	return errors.Join(err, g.Resume(ctx))
+}

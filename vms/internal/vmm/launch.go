@@ -1,0 +1,111 @@
+package vmm
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"syscall"
+
+	"github.com/landlock-lsm/go-landlock/landlock"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/vms/internal/layout"
+)
+
+const launcherName = "sandbar-vmm"
+
+// Any binary that links this package can be the launcher of its VMMs: the step between fork
+// and exec that confines one, which os/exec has no hook for.
+func init() {
+	if len(os.Args) == 2 && os.Args[0] == launcherName {
+		runtime.LockOSThread()
+		var l launch
+		err := json.Unmarshal([]byte(os.Args[1]), &l)
+		if err == nil {
+			err = l.enter()
+		}
+		fmt.Fprintln(os.Stderr, launcherName+":", err)
+		os.Exit(1)
+	}
+}
+
+// A launch is a VMM's command and its confinement. Its mounts are in a namespace of its own,
+// so they end with it.
+type launch struct {
+	Argv    []string
+	Parent  int
+	Cgroups []string
+	// Binds maps files to those that are mounted on them, read-only.
+	Binds map[string]string
+	// Image and Disk are block devices, to be mounted and laid together as "root".
+	Image, Disk string
+	// UID, if set, replaces root.
+	UID int
+	// Reads and Writes, if set, are the only files that it may open, beside the system's.
+	Reads, Writes []string
+}
+
+func (l launch) mounts() bool { return len(l.Binds) > 0 || l.Disk != "" }
+
+func (l launch) enter() error {
+	for _, entrance := range l.Cgroups {
+		if err := os.WriteFile(entrance, []byte("0"), 0); err != nil {
+			return err
+		}
+	}
+	// When the machine runs out of memory, a guest should die before the node.
+	os.WriteFile("/proc/self/oom_score_adj", []byte("600"), 0)
+	unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
+	for target, source := range l.Binds {
+		err := errors.Join(os.WriteFile(target, nil, 0o644), unix.Mount(source, target, "", unix.MS_BIND, ""), unix.Mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
+		if err != nil {
+			return fmt.Errorf("mount %s: %w", source, err)
+		}
+	}
+	if l.Disk != "" {
+		if err := l.mountRoot(); err != nil {
+			return err
+		}
+	}
+	if len(l.Writes) > 0 {
+		system := landlock.RODirs("/usr", "/lib", "/lib64", "/nix/store", "/proc/self", "/sys/devices/system").IgnoreIfMissing()
+		reads := landlock.ROFiles(append(l.Reads, l.Argv[0], "/etc/ld.so.cache", "/dev/urandom")...).IgnoreIfMissing()
+		if err := landlock.V4.BestEffort().Restrict(system, reads, landlock.RWFiles(append(l.Writes, "/dev/null")...)); err != nil {
+			return fmt.Errorf("apply Landlock: %w", err)
+		}
+	}
+	if l.UID != 0 {
+		var groups []int
+		if kvm := (unix.Stat_t{}); unix.Stat("/dev/kvm", &kvm) == nil && kvm.Gid != 0 {
+			groups = []int{int(kvm.Gid)}
+		}
+		if err := errors.Join(syscall.Setgroups(groups), syscall.Setgid(l.UID), syscall.Setuid(l.UID)); err != nil {
+			return fmt.Errorf("give up root: %w", err)
+		}
+	}
+	// A change of user clears this, so it comes last.
+	if unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); os.Getppid() != l.Parent {
+		return errors.New("the node has gone")
+	}
+	return syscall.Exec(l.Argv[0], l.Argv, nil)
+}
+
+func (l launch) mountRoot() error {
+	mount := func(source, target, kind string, flags uintptr, options string) error {
+		os.Mkdir(target, 0o755)
+		if err := unix.Mount(source, target, kind, flags|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOATIME, options); err != nil {
+			return fmt.Errorf("mount the %s: %w", target, err)
+		}
+		return nil
+	}
+	if err := errors.Join(mount(l.Image, "image", "ext4", unix.MS_RDONLY, ""), mount(l.Disk, "own", "ext4", 0, layout.DiskOptions)); err != nil {
+		return err
+	}
+	overlay, err := layout.Prepare("image", "own")
+	if err != nil {
+		return err
+	}
+	return mount("root", "root", "overlay", 0, overlay)
+}

@@ -1,0 +1,48 @@
+package vmm
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// A monitor speaks QMP: one command at a time, with a greeting and events to skip.
+type monitor struct {
+	conn net.Conn
+
+	mu      sync.Mutex
+	limited io.LimitedReader
+	in      *json.Decoder
+}
+
+func (m *monitor) run(ctx context.Context, command string, arguments map[string]any, answer any) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.limited = (io.LimitedReader{R: m.conn, N: 16 << 20}); m.in == nil {
+		m.in = json.NewDecoder(&m.limited)
+	}
+	defer context.AfterFunc(ctx, func() { m.conn.SetDeadline(time.Now()) })()
+	err := json.NewEncoder(m.conn).Encode(struct {
+		Execute   string         `json:"execute"`
+		Arguments map[string]any `json:"arguments,omitempty"`
+	}{command, arguments})
+	for err == nil {
+		var message struct {
+			Return json.RawMessage
+			Error  *struct{ Desc string }
+		}
+		switch err = m.in.Decode(&message); {
+		case message.Error != nil:
+			return fmt.Errorf("%s: %s", command, message.Error.Desc)
+		case message.Return != nil && answer != nil:
+			return json.Unmarshal(message.Return, answer)
+		case message.Return != nil:
+			return nil
+		}
+	}
+	return fmt.Errorf("%s: %w", command, err)
+}

@@ -1,0 +1,158 @@
+package vmm
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// vmmMemory is allowed for a VMM beside its guest's memory.
+const vmmMemory = 256 << 20
+
+// A process is a VMM, and the part of a Guest that the drivers share.
+type process struct {
+	cmd     *exec.Cmd
+	cgroup  *Cgroup
+	output  tail
+	done    chan struct{}
+	why     string
+	closers []io.Closer // closed, last first, once it has ended
+}
+
+// ownUser returns an ID that no account has, and most likely no other VMM.
+func ownUser() int { return 0x7000_0000 + rand.IntN(1<<24) }
+
+// start takes over the files, which become the VMM's descriptors from 3 on.
+func (p *process) start(s Spec, l launch, cgroups *Cgroup, overhead, tasks int64, stdin *os.File, files ...*os.File) (err error) {
+	for _, f := range append(files, stdin) {
+		defer f.Close()
+	}
+	p.done = make(chan struct{})
+	if p.cgroup, err = cgroups.forGuest(s, s.MemoryMB<<20+overhead, tasks); err != nil {
+		p.release()
+		return err
+	}
+	l.Parent, l.Cgroups = os.Getpid(), p.cgroup.entrances()
+	plan, _ := json.Marshal(l)
+	p.cmd = &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{launcherName, string(plan)}, Env: []string{}, Dir: s.Dir, ExtraFiles: files,
+		Stdout: &p.output, Stderr: &p.output, WaitDelay: time.Second, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if stdin != nil {
+		p.cmd.Stdin = stdin
+	}
+	if l.mounts() {
+		p.cmd.SysProcAttr.Unshareflags |= syscall.CLONE_NEWNS
+	}
+	if l.Disk == "" && os.Geteuid() == 0 { // runsc makes its own, and its control socket is in this one
+		p.cmd.SysProcAttr.Unshareflags |= syscall.CLONE_NEWNET | syscall.CLONE_NEWIPC
+	}
+	if err := p.cmd.Start(); err != nil {
+		p.release()
+		return err
+	}
+	go func() {
+		p.cmd.Wait()
+		p.why = p.explain(s)
+		p.release()
+	}()
+	return nil
+}
+
+func (p *process) release() {
+	p.cgroup.Remove()
+	for _, closer := range slices.Backward(p.closers) {
+		closer.Close()
+	}
+	close(p.done)
+}
+
+func (p *process) explain(s Spec) string {
+	switch {
+	case p.cgroup.outOfMemory():
+		return fmt.Sprintf("it ran out of memory, of which it has %d MiB", s.MemoryMB)
+	case p.cgroup.outOfTasks():
+		return "it reached its limit of processes"
+	case strings.Contains(p.Output(), "Kernel panic"):
+		return "its kernel panicked"
+	case p.cmd.ProcessState.Success():
+		return "it was rebooted or shut down from inside"
+	}
+	return "its VMM ended with " + p.cmd.ProcessState.String()
+}
+
+func (p *process) Stop() {
+	if p.cmd != nil && p.cmd.Process != nil {
+		p.cmd.Process.Kill()
+	}
+	<-p.done
+}
+
+func (p *process) Done() <-chan struct{} { return p.done }
+func (p *process) Why() string           { <-p.done; return p.why }
+func (p *process) Output() string        { return p.output.String() }
+
+func (p *process) MemoryUsed() int64 {
+	if p.cgroup != nil {
+		return p.cgroup.memoryUsed()
+	}
+	proc, _ := procfs.NewProc(p.cmd.Process.Pid)
+	pages, _ := proc.Statm()
+	return int64(pages.Resident-pages.Shared) * int64(os.Getpagesize())
+}
+
+// fail stops a VMM that did not start, and adds what it said.
+func (p *process) fail(err error) error {
+	p.Stop()
+	return fmt.Errorf("%w: %s", err, p.Output())
+}
+
+// retry calls try until it succeeds, the VMM ends or ctx does.
+func (p *process) retry(ctx context.Context, try func() error) error {
+	for pause := time.Millisecond; ; pause = min(pause+pause/8, 50*time.Millisecond) {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(pause):
+		case <-p.done:
+			return err
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
+		}
+	}
+}
+
+// A tail keeps the end of what is written to it.
+type tail struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	const keep = 4 << 10
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.text = append(t.text, p...); len(t.text) > 2*keep {
+		t.text = slices.Clone(t.text[len(t.text)-keep:])
+	}
+	return len(p), nil
+}
+
+func (t *tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return strings.TrimSpace(string(t.text))
+}

@@ -1,0 +1,189 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+type qemu struct {
+	path    string
+	traits  Traits
+	cgroups *Cgroup
+	// tscKHz is the rate of the counter that an emulated x86 guest reads from the host.
+	tscKHz int
+}
+
+// QEMU returns that driver, which emulates the processor unless kvm. It needs no privileges.
+func QEMU(cgroups *Cgroup, kvm bool) (Driver, error) {
+	program, packaged := "qemu-system-x86_64", "qemu-system-x86"
+	if runtime.GOARCH == "arm64" {
+		program, packaged = "qemu-system-aarch64", "qemu-system-arm"
+	}
+	path, version, err := find(program, "on Debian or Ubuntu: apt-get install "+packaged)
+	if err != nil {
+		return nil, err
+	}
+	// Without the distribution's revision, or the patch level.
+	var major, minor int
+	fmt.Sscanf(version, "QEMU emulator version %d.%d", &major, &minor)
+	q := &qemu{path: path, cgroups: cgroups, traits: Traits{Name: "qemu", Kernel: true, Hardware: kvm, Emulated: !kvm}}
+	if kvm {
+		q.traits.Key = key("qemu", major, minor, "kvm", hostKey(), kernelRelease())
+		return q, checkKVM()
+	}
+	q.tscKHz = int(math.Round(firstCPU().BogoMips/2)) * 1000
+	q.traits.Key = key("qemu", major, minor, "tcg", q.tscKHz/10_000)
+	return q, nil
+}
+
+func (q *qemu) Traits() Traits { return q.traits }
+func (q *qemu) Close()         {}
+
+type qemuGuest struct {
+	process
+	spec    Spec
+	channel net.Conn
+	monitor monitor
+	// mapped is the file that the guest's memory is a private copy of.
+	mapped string
+}
+
+// The descriptors that QEMU starts with. It opens files through them, since it may be unable
+// to reach their directories.
+const (
+	fdChannel = 3 + iota
+	fdMonitor
+	fdMemory
+	fdRoot
+	fdDisk
+	fdSaved // the State that Save writes
+	fdFirst // the State to restore, or the kernel and the initrd
+)
+
+func through(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
+
+func (q *qemu) arguments(s Spec) []string {
+	machine, args := "microvm,acpi=on,rtc=on,x-option-roms=off", bootArgs(channel.OverPort)+" console=ttyS0 reboot=t"
+	if runtime.GOARCH == "arm64" {
+		machine, args = "virt,gic-version=max", bootArgs(channel.OverPort)+" console=ttyAMA0"
+	}
+	accel, cpu := "kvm", "host"
+	if q.traits.Emulated {
+		// A guest cannot calibrate its counter against emulated timers, and most boots would hang.
+		accel, cpu, args = "tcg,tb-size=64", "max", fmt.Sprintf("%s tsc_early_khz=%d tsc=reliable mitigations=off", args, q.tscKHz)
+	}
+	bytes, operations := s.diskRate()
+	argv := strings.Fields(fmt.Sprintf(`
+		-M %s,memory-backend=ram,suppress-vmdesc=on -accel %s -cpu %s -smp %d -m %dM -nodefaults -no-user-config -nic none -display none -no-reboot
+		-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny -global migration.send-configuration=off -serial stdio
+		-object memory-backend-file,id=ram,size=%[5]dM,share=off,merge=off,mem-path=%s
+		-drive id=root,if=none,format=raw,readonly=on,file.locking=off,file.filename=%s -device virtio-blk-device,drive=root
+		-drive id=disk,if=none,format=raw,cache.no-flush=on,discard=unmap,werror=report,throttling.bps-total=%d,throttling.iops-total=%d,file.filename=%s
+		-device virtio-blk-device,drive=disk -device virtio-serial-device,max_ports=2
+		-chardev socket,id=channel,fd=%d -device virtserialport,chardev=channel
+		-chardev socket,id=monitor,fd=%d -mon chardev=monitor,mode=control`,
+		machine, accel, cpu, s.CPUs, s.MemoryMB, through(fdMemory), through(fdRoot), bytes, operations, through(fdDisk), fdChannel, fdMonitor))
+	if s.From != "" {
+		return append(argv, "-incoming", fmt.Sprint("fd:", fdFirst))
+	}
+	return append(argv, "-kernel", through(fdFirst), "-initrd", through(fdFirst+1), "-append", args)
+}
+
+// nextState keeps a failed Save from harming the State that the guest started from.
+const nextState = "state.next"
+
+func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
+	g := &qemuGuest{spec: s, mapped: s.file(Memory)}
+	l := launch{Argv: append([]string{q.path}, q.arguments(s)...), Reads: []string{s.Root, s.Kernel, s.Initrd}}
+	if s.From != "" {
+		g.mapped, l.Reads = filepath.Join(s.From, Memory), []string{s.Root, filepath.Join(s.From, State)}
+	}
+	// QEMU maps the memory privately, but cannot be kept from opening it for writing.
+	l.Writes = []string{g.mapped, s.file(Disk), s.file(nextState)}
+	err := os.WriteFile(s.file(nextState), nil, 0o600)
+	if os.Geteuid() == 0 {
+		l.UID = ownUser()
+		err = errors.Join(err, os.Chmod(g.mapped, 0o666), os.Chown(s.file(Disk), l.UID, l.UID), os.Chown(s.file(nextState), l.UID, l.UID))
+	}
+	files := make([]*os.File, 2)
+	for i, conn := range []*net.Conn{&g.channel, &g.monitor.conn} {
+		if err == nil {
+			if *conn, files[i], err = socketPair(); err == nil {
+				g.closers = append(g.closers, *conn)
+			}
+		}
+	}
+	for _, name := range append([]string{g.mapped, s.Root, s.file(Disk), s.file(nextState)}, l.Reads[1:]...) {
+		f, failure := os.Open(name)
+		files, err = append(files, f), errors.Join(err, failure)
+	}
+	if q.traits.Hardware {
+		l.Writes = append(l.Writes, "/dev/kvm")
+	}
+	if err != nil {
+		closeAll(g.closers, files)
+		return nil, err
+	} else if err := g.start(s, l, q.cgroups, vmmMemory, 256, nil, files...); err != nil {
+		return nil, err
+	}
+	if err = g.monitor.run(ctx, "qmp_capabilities", nil, nil); err == nil && s.From != "" {
+		err = g.awaitRestore(ctx)
+	}
+	if err != nil {
+		return nil, g.fail(fmt.Errorf("start QEMU: %w", err))
+	}
+	return g, nil
+}
+
+func closeAll(closers []io.Closer, files []*os.File) {
+	for _, closer := range closers {
+		closer.Close()
+	}
+	for _, f := range files {
+		f.Close()
+	}
+}
+
+func (g *qemuGuest) awaitRestore(ctx context.Context) error {
+	err := g.retry(ctx, func() error {
+		var answer struct{ Status string }
+		if err := g.monitor.run(ctx, "query-status", nil, &answer); err != nil || answer.Status != "inmigrate" {
+			return err
+		}
+		return errors.New("it is still restoring")
+	})
+	if err != nil {
+		return err
+	}
+	return g.Resume(ctx)
+}
+
+func (g *qemuGuest) Dial(context.Context) (io.ReadWriter, error) { return g.channel, nil }
+func (g *qemuGuest) Pause(ctx context.Context) error             { return g.monitor.run(ctx, "stop", nil, nil) }
+func (g *qemuGuest) Resume(ctx context.Context) error            { return g.monitor.run(ctx, "cont", nil, nil) }
+
+// Save does not migrate, which would read every page of memory that is mapped privately. The
+// command that saves only devices is named for Xen, and works without it.
+func (g *qemuGuest) Save(ctx context.Context) error {
+	err := g.Pause(ctx)
+	if err == nil {
+		err = g.monitor.run(ctx, "xen-save-devices-state", map[string]any{"filename": through(fdSaved), "live": false}, nil)
+	}
+	if err == nil {
+		err = copyChangedPages(g.cmd.Process.Pid, g.mapped, g.spec.file(Memory))
+	}
+	if err == nil {
+		return os.Rename(g.spec.file(nextState), g.spec.file(State))
+	}
+	return errors.Join(err, g.Resume(ctx))
+}

@@ -1,0 +1,218 @@
+package vms
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+// Options connect a Machine to its sandbox.
+type Options struct {
+	// ID is the sandbox's, and Owned ends when the node may no longer act for it.
+	ID    string
+	Owned context.Context
+	Spec  func() sandbox.Spec
+	// Temporary opens an empty tree that is never committed.
+	Temporary func(sandbox.Relay) sandbox.Tree
+	// Starting is called before a guest is, and may refuse that.
+	Starting func() error
+	// Changed hears of each change to the workspace in a guest. It must not block.
+	Changed func(sandbox.Change)
+	// Lost hears that processes have ended for good.
+	Lost func()
+}
+
+// A Machine is one sandbox's Linux, for as long as the sandbox is awake. It has no guest until
+// one is needed. While it has, that holds the workspace, and the tree follows it.
+type Machine struct {
+	pool *Pool
+	opts Options
+	tree sandbox.Tree
+
+	// mu is held to start or to stop a guest, and shared by each short call to one.
+	mu     sync.RWMutex
+	guest  *guest
+	life   *life
+	closed error
+	// These are for those who cannot wait for mu.
+	running   atomic.Pointer[guest]
+	dropped   atomic.Bool // by Close, so nothing of it is to be kept
+	keepAwake atomic.Bool
+	notice    atomic.Pointer[string]
+
+	mirror mirror
+}
+
+// A life is that of a guest's processes. A snapshot is taken by ending the guest and starting
+// another, which goes on with the same life.
+type life struct {
+	ctx context.Context
+	end context.CancelCauseFunc
+}
+
+// NewMachine returns a machine, whose Use must be called next.
+func (p *Pool) NewMachine(opts Options) *Machine { return &Machine{pool: p, opts: opts} }
+
+// Use gives it the sandbox's tree, which must have been opened with its Relay.
+func (m *Machine) Use(tree sandbox.Tree) { m.tree = tree }
+
+// Running reports whether it has a guest.
+func (m *Machine) Running() bool { return m.running.Load() != nil }
+
+// KeepAwake reports whether a process with that setting is running.
+func (m *Machine) KeepAwake() bool { return m.Running() && m.keepAwake.Load() }
+
+// Notice is the last that went wrong of its own accord, or "".
+func (m *Machine) Notice() string {
+	if notice := m.notice.Load(); notice != nil {
+		return *notice
+	}
+	return ""
+}
+
+// MemoryUsed is what its guest holds.
+func (m *Machine) MemoryUsed() int64 {
+	if g := m.running.Load(); g != nil {
+		return g.MemoryUsed()
+	}
+	return 0
+}
+
+func (m *Machine) lose(why string) {
+	m.notice.Store(&why)
+	m.opts.Lost()
+}
+
+var errNoProcesses = sandbox.NotFound.Errorf("the sandbox has no processes")
+
+// ensure returns the life of a running guest. Without boot it starts one only if that has
+// processes to go on with. A start that has begun goes on without its caller.
+func (m *Machine) ensure(ctx context.Context, boot bool) (*life, error) {
+	if m.mu.TryRLock() {
+		g, l := m.guest, m.life
+		if m.mu.RUnlock(); g != nil && g.ctx.Err() == nil {
+			return l, nil
+		}
+	}
+	var l *life
+	done := make(chan error, 1)
+	go func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.buryIfDead()
+		err := m.closed
+		if err == nil && m.guest == nil {
+			err = m.start(boot, false)
+		}
+		l = m.life
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return l, err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// Boot starts a guest unless one is running.
+func (m *Machine) Boot(ctx context.Context) error {
+	_, err := m.ensure(ctx, true)
+	return err
+}
+
+// Wake starts a guest if the machine was saved with its processes.
+func (m *Machine) Wake(ctx context.Context) error {
+	if _, err := m.ensure(ctx, false); err != errNoProcesses {
+		return err
+	}
+	return nil
+}
+
+// attach makes a guest the machine's. It needs m.mu.
+func (m *Machine) attach(g *guest, sameLife bool) {
+	if !sameLife {
+		m.life = &life{}
+		m.life.ctx, m.life.end = context.WithCancelCause(m.opts.Owned)
+	}
+	m.guest = g
+	m.running.Store(g)
+	context.AfterFunc(g.ctx, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.buryIfDead()
+	})
+	go m.follow(g, g.session.Load())
+}
+
+// claim ties a guest to the node's ownership of the sandbox.
+func (m *Machine) claim(g *guest) {
+	g.claimed.Store(true)
+	stop := context.AfterFunc(m.opts.Owned, func() { g.end(context.Cause(m.opts.Owned)) })
+	context.AfterFunc(g.ctx, func() { stop() })
+}
+
+// detach needs m.mu.
+func (m *Machine) detach() {
+	m.guest = nil
+	m.running.Store(nil)
+	m.mirror.reset()
+}
+
+// follow passes on a session's news.
+func (m *Machine) follow(g *guest, session *channel.Session) {
+	stream, err := channel.Follow.Open(g.ctx, session, channel.Nothing{})
+	for err == nil {
+		var news channel.News
+		if err = stream.Receive(&news); err != nil {
+			break
+		}
+		for _, change := range news.Changes {
+			known := change.Type == "create" || change.Type == "modify" || change.Type == "delete" || change.Type == "overflow"
+			if known && len(change.Path) <= 4096 && strings.HasPrefix(change.Path+"/", sandbox.Root+"/") {
+				m.opts.Changed(change)
+			}
+		}
+		if m.keepAwake.Store(news.KeepAwake); news.Dirty {
+			m.saveSoon()
+		}
+		time.Sleep(time.Millisecond) // an honest guest is slower
+	}
+}
+
+// brief calls use with the guest of a life, which is not saved or stopped meanwhile.
+func (m *Machine) brief(l *life, use func(*guest) error) error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if l.ctx.Err() != nil {
+		return context.Cause(l.ctx)
+	}
+	return use(m.guest)
+}
+
+// ask makes a call that the guest answers at once.
+func ask[In, Out any](m *Machine, l *life, method channel.Method[In, Out], in In) (out Out, err error) {
+	err = m.brief(l, func(g *guest) (err error) {
+		out, err = call(g.ctx, g, method, in)
+		return err
+	})
+	return out, err
+}
+
+// poll makes a call that may wait, and that can be repeated if a snapshot cuts it off.
+func poll[In, Out any](ctx context.Context, m *Machine, l *life, method channel.Method[In, Out], in In) (out Out, err error) {
+	for {
+		var g *guest
+		if err := m.brief(l, func(now *guest) error { g = now; return nil }); err != nil {
+			return out, err
+		} else if out, err = call(ctx, g, method, in); !errors.Is(err, channel.ErrParked) && err != errDiscarded {
+			return out, err
+		}
+	}
+}

@@ -1,0 +1,166 @@
+package vms
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/vms/internal/image"
+	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
+	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
+)
+
+// A seed is what the guests of one kind start from, and what their snapshots differ from. It
+// has an empty disk, and either a guest's memory and state or, for gVisor, the agent.
+type seed struct {
+	// ID is random, since no two boots leave the same memory.
+	ID    string    `json:"id"`
+	Image string    `json:"image"`
+	Key   string    `json:"key"`
+	Shape vmm.Shape `json:"shape"`
+
+	dir, root string
+}
+
+// seedFile describes the seed whose directory it is in.
+const seedFile = "seed.json"
+
+func (s *seed) file(name string) string { return filepath.Join(s.dir, name) }
+
+// memory is empty for a seed that has none.
+func (s *seed) memory() string {
+	if _, err := os.Stat(s.file(vmm.Memory)); err != nil {
+		return ""
+	}
+	return s.file(vmm.Memory)
+}
+
+// seedByID finds one here, or else in the cluster.
+func (p *Pool) seedByID(ctx context.Context, id string) (*seed, error) {
+	s := &seed{dir: p.path("seeds", id)}
+	if err := p.obtain(ctx, "seeds", id); err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(s.file(seedFile))
+	if err == nil {
+		err = json.Unmarshal(text, s)
+	}
+	if err == nil {
+		s.root, err = p.imageFile(ctx, s.Image, image.Root)
+	}
+	return s, err
+}
+
+func (p *Pool) imageFile(ctx context.Context, id, name string) (string, error) {
+	installed := filepath.Join(image.Dir(p.cfg.Home, id), name)
+	if _, err := os.Stat(installed); err == nil {
+		return installed, nil
+	}
+	return p.path("images", id, name), p.obtain(ctx, "images", id)
+}
+
+// seedFor returns this node's own seed for a kind, and makes it the first time.
+func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
+	link := p.path("seeds", "for-"+digest(k.image, k.shape(), p.agent, p.driver.Traits().Key))
+	if _, err := os.Stat(link); err != nil {
+		err := p.once(ctx, link, func(ctx context.Context) error {
+			id, err := p.makeSeed(ctx, k)
+			if os.Remove(link); err != nil {
+				return err
+			}
+			return os.Symlink(id, link)
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	id, err := os.Readlink(link)
+	if err != nil {
+		return nil, err
+	}
+	return p.seedByID(ctx, id)
+}
+
+func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
+	s := &seed{ID: digest(rand.Text()), Image: k.image, Key: p.driver.Traits().Key, Shape: k.shape()}
+	if s.root, err = p.imageFile(ctx, k.image, image.Root); err != nil {
+		return "", err
+	} else if s.dir, err = p.newDir(); err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(s.dir)
+	description, _ := json.Marshal(s)
+	if err = errors.Join(vmm.MakeDisk(ctx, s.file(vmm.Disk), s.Shape.DiskGB), os.WriteFile(s.file(seedFile), description, 0o600)); err != nil {
+		return "", err
+	}
+	if p.driver.Traits().Kernel {
+		err = p.bootSeed(ctx, s, k.size)
+	} else if err = sparse.Copy(p.cfg.Agent, s.file(vmm.Agent)); err == nil {
+		err = os.Chmod(s.file(vmm.Agent), 0o755)
+	}
+	if err != nil {
+		return "", err
+	}
+	return s.ID, install(s.dir, p.path("seeds", s.ID))
+}
+
+// install renames a directory once its files are durable.
+func install(from, to string) error {
+	entries, err := os.ReadDir(from)
+	for _, entry := range entries {
+		fd, failure := unix.Open(filepath.Join(from, entry.Name()), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		err = errors.Join(err, failure, unix.Fsync(fd), unix.Close(fd))
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(from, to)
+}
+
+func (p *Pool) bootSeed(ctx context.Context, s *seed, size string) error {
+	dir, err := p.newDir()
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	images, memory := filepath.Dir(s.root), filepath.Join(dir, vmm.Memory)
+	spec := vmm.Spec{Dir: dir, Kernel: filepath.Join(images, image.Kernel), Initrd: filepath.Join(dir, "initrd")}
+	err = errors.Join(
+		image.WriteInitrd(spec.Initrd, images, p.cfg.Agent), os.Chmod(spec.Initrd, 0o644), sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk)),
+		os.WriteFile(memory, nil, 0o600), os.Truncate(memory, s.Shape.MemoryMB<<20),
+	)
+	if err != nil {
+		return err
+	}
+	started := time.Now()
+	g, err := p.launch(ctx, s, size, spec)
+	if err != nil {
+		return fmt.Errorf("boot a guest: %w", err)
+	}
+	defer g.discard()
+	p.lastBoot.Store(time.Since(started).Milliseconds())
+	if err := g.save(); err != nil {
+		return fmt.Errorf("save a guest: %w", err)
+	}
+	// A copy has holes for the pages of zeros, and is not a file that the VMM owned.
+	return errors.Join(sparse.Write(s.file(vmm.Memory), "", sparse.Read(memory, "", "")), sparse.Copy(g.file(vmm.State), s.file(vmm.State)), os.Chmod(s.file(vmm.State), 0o644))
+}
+
+// ownMemory gives a guest that still maps its seed's a copy for its own pages to be saved in.
+func (g *guest) ownMemory() error {
+	if _, err := os.Stat(g.file(vmm.Memory)); err == nil || g.seed.memory() == "" {
+		return nil
+	}
+	err := sparse.Copy(g.seed.memory(), g.file(vmm.Memory))
+	if err != nil {
+		os.Remove(g.file(vmm.Memory))
+	}
+	return err
+}

@@ -1,0 +1,169 @@
+package vms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/image"
+	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
+)
+
+// The shelf is the seeds and images that a node has. A snapshot holds only what differs from
+// them, so they are shared with the cluster before another node may need them.
+//
+// One travels as a sequence of CBOR items: parcelVersion, and the pieces of its files.
+type shelf struct {
+	work singleflight.Group
+
+	mu     sync.Mutex
+	closed bool
+}
+
+const parcelVersion = 1
+
+// once has one goroutine do what several need. It goes on without them.
+func (p *Pool) once(ctx context.Context, key string, do func(context.Context) error) error {
+	select {
+	case result := <-p.shelf.work.DoChan(key, func() (any, error) {
+		p.shelf.mu.Lock()
+		if p.shelf.closed {
+			defer p.shelf.mu.Unlock()
+			return nil, sandbox.ErrShuttingDown
+		}
+		p.tasks.Add(1)
+		p.shelf.mu.Unlock()
+		defer p.tasks.Done()
+		return nil, do(p.ctx)
+	}):
+		return result.Err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// errNowhere is part of the error for a seed or an image that is lost for good.
+var errNowhere = errors.New("the cluster has no copy")
+
+// obtain fetches a seed or an image, unless it is here.
+func (p *Pool) obtain(ctx context.Context, class, id string) error {
+	dir := p.path(class, id)
+	if _, err := os.Stat(dir); err == nil {
+		return nil
+	} else if p.cluster == nil || !image.IDPattern.MatchString(id) {
+		return errNowhere
+	}
+	return p.once(ctx, dir, func(ctx context.Context) error {
+		work, err := p.newDir()
+		if _, missing := os.Stat(dir); err != nil || missing == nil {
+			return errors.Join(err, os.Remove(work))
+		}
+		defer os.RemoveAll(work)
+		r, w := io.Pipe()
+		defer r.Close()
+		go func() { w.CloseWithError(p.cluster.Fetch(ctx, class+"-"+id, w)) }()
+		if err = unpack(r, work); errors.Is(err, sandbox.SandboxNotFound) || errors.Is(err, sandbox.FileNotFound) {
+			return errNowhere
+		} else if err != nil {
+			return err
+		}
+		return errors.Join(os.WriteFile(dir+".shared", nil, 0o600), install(work, dir))
+	})
+}
+
+func unpack(r io.Reader, dir string) error {
+	in, version := codec.NewDecoder(r), 0
+	if err := in.Decode(&version); err != nil {
+		return err
+	} else if version != parcelVersion {
+		return fmt.Errorf("a seed or an image has format %d and this build reads format %d; upgrade sandbar", version, parcelVersion)
+	}
+	var next sandbox.Piece
+	advance := func() error { next = sandbox.Piece{}; return in.Decode(&next) }
+	end := advance()
+	for end == nil && next.Entry != nil {
+		name := filepath.Join(dir, filepath.Base(next.Entry.Path))
+		err := sparse.Write(name, "", func(take func(sandbox.Piece) error) error {
+			for more := true; more; more = end == nil && next.Entry == nil {
+				if err := take(next); err != nil {
+					return err
+				}
+				end = advance()
+			}
+			return nil
+		})
+		if err := errors.Join(err, os.Chmod(name, 0o755)); err != nil {
+			return err
+		}
+	}
+	if end == io.EOF {
+		return nil
+	}
+	return errors.Join(end, errors.New("a seed or an image came incomplete"))
+}
+
+func pack(w io.Writer, dir string) error {
+	out := codec.NewEncoder(w)
+	entries, err := os.ReadDir(dir)
+	if err == nil {
+		err = out.Encode(parcelVersion)
+	}
+	for _, entry := range entries {
+		if err == nil {
+			err = sparse.Read(filepath.Join(dir, entry.Name()), "", entry.Name())(func(p sandbox.Piece) error { return out.Encode(p) })
+		}
+	}
+	return err
+}
+
+func (p *Pool) share(ctx context.Context, class, id, dir string) error {
+	marker := p.path(class, id+".shared")
+	if _, err := os.Stat(marker); err == nil {
+		return nil
+	}
+	return p.once(ctx, marker, func(ctx context.Context) error {
+		r, w := io.Pipe()
+		defer r.Close()
+		go func() { w.CloseWithError(pack(w, dir)) }()
+		if err := p.cluster.Share(ctx, class+"-"+id, r); err != nil {
+			return err
+		}
+		return os.WriteFile(marker, nil, 0o600)
+	})
+}
+
+// noteUsed records that a sandbox depends on a seed.
+func (p *Pool) noteUsed(s *seed) error { return os.WriteFile(s.dir+".used", nil, 0o600) }
+
+// shareSeed does nothing until the cluster has another node that could use it.
+func (p *Pool) shareSeed(ctx context.Context, s *seed) (err error) {
+	if p.cluster.Lacks("seed:" + s.ID) {
+		err = p.share(ctx, "seeds", s.ID, s.dir)
+	}
+	if err == nil && p.cluster.Lacks(hasImage(s.Image)) {
+		err = p.share(ctx, "images", s.Image, filepath.Dir(s.root))
+	}
+	return err
+}
+
+func (p *Pool) shareAll() {
+	markers, _ := filepath.Glob(p.path("seeds", "*.used"))
+	for _, marker := range markers {
+		s, err := p.seedByID(p.ctx, strings.TrimSuffix(filepath.Base(marker), ".used"))
+		if err == nil && p.cluster.Valid() {
+			err = p.shareSeed(p.ctx, s)
+		}
+		if err != nil && p.ctx.Err() == nil {
+			p.cfg.Log.Debug("cannot share a seed yet", "seed", marker, "error", err)
+		}
+	}
+}

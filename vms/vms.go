@@ -1,0 +1,222 @@
+// Package vms is the Linux tier: a pool of microVMs, and the machine of each sandbox that
+// has one.
+//
+// A guest starts from a seed, a snapshot taken before it had mounted a disk. So one seed
+// serves new sandboxes and those that have only a disk, and they share its memory.
+package vms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/image"
+	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
+)
+
+// Config says where the tier's parts are, and what it may use.
+type Config struct {
+	// Driver is auto, firecracker, qemu, gvisor or none.
+	Driver string
+	// Home is where Setup has put images, and Agent is sandbar-guest. Both have defaults.
+	Home, Agent string
+	// Dir belongs to this pool alone.
+	Dir string
+	// MemoryLimit is how many bytes all guests together may really use.
+	MemoryLimit int64
+	// Warm is how many guests wait for each template and size that has been used lately.
+	Warm int
+	// DiskFree returns how many bytes guests may still write.
+	DiskFree func() int64
+	Log      *slog.Logger
+}
+
+// A Cluster is what a pool needs of the other nodes.
+type Cluster interface {
+	// Valid reports whether the node holds its lease. Guests are paused while it does not.
+	Valid() bool
+	// Lacks reports whether some other node that runs guests lacks a capability.
+	Lacks(capability string) bool
+	// Share and Fetch keep seeds and images where every node can have them.
+	Share(ctx context.Context, name string, content io.Reader) error
+	Fetch(ctx context.Context, name string, content io.Writer) error
+}
+
+// A Pool is a node's guests.
+type Pool struct {
+	cfg     Config
+	driver  vmm.Driver // nil if there is none
+	absent  error      // and then, why
+	cgroups *vmm.Cgroup
+	images  map[string]string // by template
+	agent   string            // the hash of its binary
+	cluster Cluster
+
+	ctx      context.Context
+	stop     context.CancelFunc
+	tasks    sync.WaitGroup
+	shelf    shelf
+	cache    cache
+	warm     warm
+	saving   atomic.Int32
+	lastBoot atomic.Int64
+
+	mu       sync.Mutex
+	guests   map[*guest]struct{}
+	promised int64 // the sum of their sizes' memory
+}
+
+// Open chooses a driver, by booting a guest unless it remembers. With "auto" it succeeds
+// even if none works. It ends the guests that an earlier process left, and removes their files.
+func Open(ctx context.Context, cfg Config) (*Pool, error) {
+	p, err := newPool(cfg)
+	if err != nil {
+		return nil, err
+	} else if p.absent == nil {
+		p.absent = p.choose(ctx)
+	}
+	if p.absent != nil && cfg.Driver != "auto" && cfg.Driver != "none" {
+		p.Close()
+		return nil, fmt.Errorf(`--vm-driver %s does not work here: %w; "sandbar doctor" says more`, cfg.Driver, p.absent)
+	}
+	return p, nil
+}
+
+func newPool(cfg Config) (p *Pool, err error) {
+	if !slices.Contains([]string{"auto", "firecracker", "qemu", "gvisor", "none"}, cfg.Driver) {
+		return nil, fmt.Errorf("--vm-driver is %.40q; use auto, firecracker, qemu, gvisor or none", cfg.Driver)
+	} else if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
+		return nil, err
+	}
+	p = &Pool{cfg: cfg, guests: map[*guest]struct{}{}}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	if p.absent = p.findParts(); cfg.Driver == "none" {
+		p.absent = errors.New("the node was started with --vm-driver none")
+	}
+	if _, used := os.Stat(p.path("guests")); p.absent == nil || used == nil {
+		// Its name differs between the nodes of a host, and is the same after a restart.
+		if p.cgroups, err = vmm.OpenCgroup("sandbar-"+digest(cfg.Dir)[:12], cfg.MemoryLimit); err != nil && p.absent == nil {
+			cfg.Log.Warn("guests will share processors without limits", "reason", err)
+		}
+	}
+	if err = os.RemoveAll(p.path("guests")); p.absent == nil {
+		for _, dir := range []string{"guests", "seeds", "images"} {
+			err = errors.Join(err, os.MkdirAll(p.path(dir), 0o700))
+		}
+	}
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Pool) path(names ...string) string {
+	return filepath.Join(p.cfg.Dir, filepath.Join(names...))
+}
+
+func (p *Pool) findParts() (err error) {
+	if p.cfg.Home, err = home(p.cfg.Home); err != nil {
+		return err
+	} else if p.images, err = image.Latest(p.cfg.Home); err != nil {
+		return err
+	} else if len(p.images) == 0 {
+		return fmt.Errorf(`%s has no template; run "make setup", or "sandbar setup"`, p.cfg.Home)
+	}
+	if p.cfg.Agent == "" {
+		self, _ := os.Executable()
+		p.cfg.Agent = filepath.Join(filepath.Dir(self), "sandbar-guest")
+	}
+	if p.agent, err = image.Hash(p.cfg.Agent); err != nil {
+		return fmt.Errorf("%w; install sandbar-guest beside sandbar", err)
+	}
+	return nil
+}
+
+// Start starts to keep guests warm, and within their limits.
+func (p *Pool) Start(cluster Cluster) {
+	if p.cluster = cluster; p.driver != nil {
+		p.tasks.Go(func() { sandbox.Every(p.ctx, 50*time.Millisecond, p.followLease) })
+		p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.guardDisk) })
+		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareAll) })
+		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.keepWarm) })
+	}
+}
+
+// Driver names the one in use. Without one, the error says why.
+func (p *Pool) Driver() (name string, _ error) {
+	if p.driver == nil {
+		return "", p.absent
+	}
+	return p.driver.Traits().Name, nil
+}
+
+// Capabilities are what placement may count on.
+func (p *Pool) Capabilities() (all []string) {
+	if p.driver == nil {
+		return nil
+	}
+	traits := p.driver.Traits()
+	all = []string{sandbox.RunsVMs, sandbox.HasDriver(traits.Name)}
+	for capability, has := range map[string]bool{sandbox.HasHardware: traits.Hardware, sandbox.HasKernel: traits.Kernel, "vm:cpu-limits": p.cgroups != nil, "vm:emulated": traits.Emulated} {
+		if has {
+			all = append(all, capability)
+		}
+	}
+	for template, id := range p.images {
+		all = append(all, sandbox.HasTemplate(template), hasImage(id))
+	}
+	return slices.Sorted(slices.Values(all))
+}
+
+func hasImage(id string) string { return "image:" + id[:12] }
+
+func (p *Pool) live() []*guest {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.guests))
+}
+
+// Guests counts those that are running, warm ones included.
+func (p *Pool) Guests() int { return len(p.live()) }
+
+// LastBoot is how many milliseconds the last guest that booted a kernel took to answer, or 0.
+func (p *Pool) LastBoot() int64 { return p.lastBoot.Load() }
+
+// Saving reports whether a machine was put to sleep within the last moments, or is being.
+func (p *Pool) Saving() bool { return p.saving.Load() > 0 }
+
+// MemoryUsed is what they hold.
+func (p *Pool) MemoryUsed() (total int64) {
+	for _, g := range p.live() {
+		total += g.MemoryUsed()
+	}
+	return total
+}
+
+// Close ends every guest. Save the machines first.
+func (p *Pool) Close() error {
+	p.shelf.mu.Lock()
+	p.shelf.closed = true
+	p.shelf.mu.Unlock()
+	p.stop()
+	p.tasks.Wait()
+	for _, g := range p.live() {
+		g.end(sandbox.ErrShuttingDown)
+	}
+	if p.driver != nil {
+		p.driver.Close()
+	}
+	p.cgroups.Remove()
+	return os.RemoveAll(p.path("guests"))
+}

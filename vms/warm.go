@@ -1,0 +1,195 @@
+package vms
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
+	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
+)
+
+// warmFor is how long guests of a kind are kept ready after one was last asked for. The
+// default kind's always are.
+const warmFor = 30 * time.Minute
+
+// warm guests have never been a sandbox's.
+type warm struct {
+	mu     sync.Mutex
+	ready  map[kind][]*guest
+	wanted map[kind]time.Time
+	// retryAt belongs to keepWarm.
+	retryAt time.Time
+}
+
+// mount starts a guest from its seed, on the disk in dir.
+func (p *Pool) mount(ctx context.Context, k kind, dir string) (*guest, error) {
+	s, err := p.seedFor(ctx, k)
+	if err != nil {
+		return nil, err
+	}
+	spec := vmm.Spec{Dir: dir}
+	if s.memory() != "" {
+		spec.From = s.dir
+	}
+	if _, err = os.Stat(filepath.Join(dir, vmm.Disk)); err != nil {
+		err = sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk))
+	} else {
+		err = vmm.GrowDisk(ctx, filepath.Join(dir, vmm.Disk), s.Shape.DiskGB, p.driver.Traits().Kernel)
+	}
+	if err != nil {
+		return nil, err
+	}
+	g, err := p.launch(ctx, s, k.size, spec)
+	if err != nil {
+		return nil, err
+	} else if _, err = call(ctx, g, channel.Mount, channel.Nothing{}); err != nil {
+		g.end(err)
+		return nil, err
+	}
+	return g, nil
+}
+
+// startNew returns a guest with an empty workspace.
+func (p *Pool) startNew(ctx context.Context, k kind) (*guest, error) {
+	dir, err := p.newDir()
+	if err != nil {
+		return nil, err
+	}
+	g, err := p.mount(ctx, k, dir)
+	if err == nil {
+		if _, err = call(ctx, g, channel.Adopt, false); err != nil {
+			g.end(err)
+		}
+	}
+	if err != nil {
+		os.RemoveAll(dir)
+		return nil, err
+	}
+	return g, nil
+}
+
+// startBlank is startNew for a guest that has run a command, which brings in its pages and,
+// under emulation, translates its code.
+func (p *Pool) startBlank(ctx context.Context, k kind) (*guest, error) {
+	g, err := p.startNew(ctx, k)
+	if err != nil {
+		return nil, err
+	} else if err := g.rehearse(ctx); err != nil {
+		g.discard()
+		return nil, fmt.Errorf("run a command: %w", err)
+	}
+	return g, nil
+}
+
+func (g *guest) rehearse(ctx context.Context) error {
+	const id = "rehearsal"
+	top := func(take func(sandbox.Piece) error) error {
+		return take(sandbox.Piece{Entry: &sandbox.Entry{Type: sandbox.TypeDir, Mode: 0o755}})
+	}
+	err := g.push(channel.Scope{}, top)
+	if err == nil {
+		_, err = call(ctx, g, channel.Start, channel.Command{ID: id, Exec: sandbox.Exec{Command: "echo; /bin/true", TimeoutMs: 60_000}})
+	}
+	for log := (sandbox.Log{}); err == nil && !log.Finished(); {
+		if log, err = call(ctx, g, channel.Read, channel.Cursor{ID: id, Offset: log.End(), Wait: true}); log.Finished() && *log.Process.ExitCode != 0 {
+			err = fmt.Errorf("it exited with %d", *log.Process.ExitCode)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return tell(g, channel.Forget, id)
+}
+
+// take returns a warm guest if there is one.
+func (p *Pool) take(ctx context.Context, k kind) (*guest, error) {
+	w := &p.warm
+	w.mu.Lock()
+	w.init()
+	w.wanted[k] = time.Now()
+	for len(w.ready[k]) > 0 {
+		g := w.ready[k][0]
+		if w.ready[k] = slices.Delete(w.ready[k], 0, 1); g.ctx.Err() == nil {
+			w.mu.Unlock()
+			return g, nil
+		}
+		go g.discard()
+	}
+	w.mu.Unlock()
+	return p.startNew(ctx, k)
+}
+
+func (w *warm) init() {
+	if w.ready == nil {
+		w.ready, w.wanted = map[kind][]*guest{}, map[kind]time.Time{}
+	}
+}
+
+// Warm counts the guests that are ready.
+func (p *Pool) Warm() (count int) {
+	p.warm.mu.Lock()
+	defer p.warm.mu.Unlock()
+	for _, ready := range p.warm.ready {
+		count += len(ready)
+	}
+	return count
+}
+
+// keepWarm starts one guest at a time, so that it takes little from those in use.
+func (p *Pool) keepWarm() {
+	for k, lacking := p.nextToWarm(); lacking && time.Now().After(p.warm.retryAt); k, lacking = p.nextToWarm() {
+		g, err := p.startBlank(p.ctx, k)
+		if err != nil {
+			if p.warm.retryAt = time.Now().Add(time.Minute); p.ctx.Err() == nil {
+				p.cfg.Log.Warn("cannot start a warm guest", "size", k.size, "error", err)
+			}
+			return
+		}
+		p.warm.mu.Lock()
+		p.warm.ready[k] = append(p.warm.ready[k], g)
+		p.warm.mu.Unlock()
+	}
+}
+
+func (p *Pool) nextToWarm() (next kind, lacking bool) {
+	w, spec := &p.warm, sandbox.DefaultSpec()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.init(); p.images[spec.Template] != "" {
+		w.wanted[kind{image: p.images[spec.Template], size: spec.Size}] = time.Now()
+	}
+	for k, asked := range w.wanted {
+		if time.Since(asked) > warmFor {
+			for _, g := range w.ready[k] {
+				go g.discard()
+			}
+			delete(w.wanted, k)
+			delete(w.ready, k)
+		} else if len(w.ready[k]) < p.cfg.Warm && p.roomy(k.shape().MemoryMB<<20) {
+			next, lacking = k, true
+		}
+	}
+	return next, lacking
+}
+
+// dropWarm ends one, and reports whether there was any.
+func (p *Pool) dropWarm() bool {
+	p.warm.mu.Lock()
+	for k, ready := range p.warm.ready {
+		if last := len(ready) - 1; last >= 0 {
+			p.warm.ready[k] = ready[:last:last]
+			p.warm.mu.Unlock()
+			ready[last].discard()
+			return true
+		}
+	}
+	p.warm.mu.Unlock()
+	return false
+}
