@@ -200,10 +200,16 @@ func TestTheHistoryIsNotLinearizableWithoutTheEpochCheck(t *testing.T) {
 		return
 	}
 	c := newChaos(t, mutant)
+	c.history.unfenced.Store(true)
 	for range 10 {
 		c.pause(c.busiest())
 		c.must(c.Up(t.Context()))
-		c.must(c.history.progress())
+		if err := c.history.progress(); c.history.lostChunks() {
+			t.Log("as expected, a former owner has committed chunks that were already swept")
+			return
+		} else if err != nil {
+			t.Fatal(err)
+		}
 		time.Sleep(time.Second) // for the reads that follow those writes
 		if violated := c.history.check(); len(violated) > 0 {
 			t.Logf("as expected, the histories of %v are not linearizable", violated)

@@ -29,6 +29,8 @@ type history struct {
 	nodes   []*lab.Node
 	began   time.Time
 	numbers atomic.Int64
+	// unfenced says that lost chunks are a violation to look for, and no failure of the test.
+	unfenced atomic.Bool
 
 	mu       sync.Mutex
 	ops      [registers][]porcupine.Operation
@@ -90,6 +92,12 @@ func (h *history) read(ctx context.Context, n *lab.Node, register int, fork bool
 	return err
 }
 
+func (h *history) lostChunks() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.failures[sandbox.Corrupt] > 0
+}
+
 // note leaves out a write that is said to have had no effect, so that to read it is a violation.
 func (h *history) note(register int, a access, called int64, err error) {
 	op := porcupine.Operation{Input: a, Call: called, Return: h.now()}
@@ -102,6 +110,7 @@ func (h *history) note(register int, a access, called int64, err error) {
 		return
 	case !answered:
 		problem = &sandbox.Error{Code: "no answer"}
+	case problem.Code == sandbox.Corrupt && h.unfenced.Load():
 	case !slices.Contains([]sandbox.Code{sandbox.Unavailable, sandbox.Interrupted, sandbox.OutcomeUnknown}, problem.Code):
 		h.t.Errorf("%s: %s: %v", boxOf(register), problem.Code, err)
 	}
