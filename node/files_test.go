@@ -119,7 +119,7 @@ func TestAWatchSeesEveryWriterAndOutlastsSleep(t *testing.T) {
 	a.Run("a", "require('fs').appendFileSync('d/f', '2'); require('fs').renameSync('d/f', 'd/g')")
 	a.Do(200, "POST S/a/snapshots/"+id+"/restore", "")
 	a.Do(204, "DELETE S/a", "")
-	for _, want := range []string{"create d", "create d/f", "modify d/f", "delete d/f", "create d/g", "delete d/g", "create d/f"} {
+	for _, want := range []string{"create d", "create d/f", "modify d/f", "delete d/f", "create d/g", "create d/f", "delete d/g"} {
 		kind, path, _ := strings.Cut(want, " ")
 		expect(t, next(), `change {"type":"`+kind+`","path":"/workspace/`+path+`"}`)
 	}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"os"
 	"testing"
 
 	"github.com/sandbar-edge/sandbar/internal/rig"
@@ -48,6 +49,27 @@ func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 		})
 		count.says(b, "c", "3")
 	})
+}
+
+func TestAnAgentIsToldWhenItsProcessesCannotMove(t *testing.T) {
+	agent, err := builtAgent()
+	if err != nil {
+		t.Fatal(err)
+	} else if os.Geteuid() != 0 {
+		t.Skip("only root can run gVisor")
+	}
+	c := newCluster(t, "eu1 us1", func(cfg *Config) {
+		cfg.VMDriver, cfg.agent = map[string]string{"eu1": "gvisor", "us1": "qemu"}[cfg.Name], agent
+	})
+	b := newBox(c[0].API, t, "agent")
+	b.do(200, "POST", "/move", `{"node": "eu1"}`)
+	b.sh("echo kept | tee f ~/f; sudo rm /usr/bin/curl")
+	p := b.spawn("sleep 1000")
+	b.do(200, "POST", "/move", `{"node": "us1"}`)
+	b.prints("cat f ~/f; test ! -e /usr/bin/curl", "kept\nkept")
+	expect(t, b.do(200, "GET", "", "").Has("driver", "qemu", "generation", "2").Get("notice"), "without its processes")
+	b.do(404, "GET", p, "")
+	b.do(409, "POST", "/move", `{"node": "eu1"}`).Has("code", "unplaceable")
 }
 
 func TestANodeWithoutAVMMSaysSoAndServesIsolates(t *testing.T) {
