@@ -10,18 +10,8 @@ import (
 )
 
 func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) error {
-	s.runs.RLock()
-	defer s.runs.RUnlock()
-	s.executing.Add(1)
-	defer s.executing.Add(-1)
-	life := s.join()
-	defer life.runs.Done()
-	ctx, release := sandbox.Within(caller, life.ctx)
-	defer release()
-	select {
-	case <-life.ready:
-	case <-ctx.Done():
-	}
+	ctx, life, done := s.begin(caller, &s.executing)
+	defer done()
 	if err := s.machine.Boot(ctx); s.handover.Load() {
 		return errHandedOver
 	} else if err != nil && caller.Err() == nil && life.ctx.Err() != nil {

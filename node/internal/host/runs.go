@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -59,19 +60,27 @@ func (s *session) withTurn(ctx context.Context, do func() error) error {
 	return do()
 }
 
-func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Result, err error) {
+// begin counts a run or an exec as in progress until done, and waits for the life before to end.
+func (s *session) begin(ctx context.Context, count *atomic.Int32) (_ context.Context, _ *life, done func()) {
 	s.runs.RLock()
-	defer s.runs.RUnlock()
-	s.running.Add(1)
-	defer s.running.Add(-1)
+	count.Add(1)
 	life := s.join()
-	defer life.runs.Done()
 	ctx, release := sandbox.Within(ctx, life.ctx)
-	defer release()
 	select {
 	case <-life.ready:
 	case <-ctx.Done():
 	}
+	return ctx, life, func() {
+		release()
+		life.runs.Done()
+		count.Add(-1)
+		s.runs.RUnlock()
+	}
+}
+
+func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Result, err error) {
+	ctx, life, done := s.begin(ctx, &s.running)
+	defer done()
 
 	execute := func() error {
 		if err := s.owned.Check(ctx); err != nil {
