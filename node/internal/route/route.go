@@ -79,7 +79,8 @@ func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, 
 // mayRetry returns nil if a request may be sent again after a failure, or else its answer.
 func (t *trip) mayRetry(err error) error {
 	r := t.request
-	unstarted := errors.Is(err, sandbox.StaleOwner) || errors.Is(err, mesh.ErrUnsent) || r.Kind == op.WriteFile && !t.body.sent
+	unstarted := errors.Is(err, sandbox.StaleOwner) || errors.Is(err, mesh.ErrUnsent) ||
+		r.Kind == op.WriteFile && !t.body.sent || r.Kind == op.Dial && !t.started
 	switch {
 	case r.Kind == op.Watch:
 		return nil
