@@ -82,6 +82,9 @@ func TestNothingIsCalledWholeWhileAReplicaLacksAWrite(t *testing.T) {
 	back := func(contents ...string) {
 		t.Helper()
 		third.start()
+		if err := ready(owner.Node, time.Minute); err != nil { // until its old lease ends, nobody knows that it was lost
+			t.Fatal(err)
+		}
 		c.settle()
 		for _, content := range contents {
 			if !third.stores(content) {

@@ -51,7 +51,7 @@ func (r *Registry) seek() {
 			}
 		}
 		// While any node that it remembers is merely silent, that one may yet make a quorum with it.
-		if alone := r.group.Alone(); starting && len(members) == 0 && lost == len(known) && lost <= maxSought &&
+		if alone := r.group.Alone(); starting && len(members) == 0 && lost == len(known) && lost <= maxSought && r.knowsAll(known) &&
 			(!alone && refused(addresses) || lost == 0 && !r.cfg.Bootstrap && refused(given)) {
 			r.stop(fmt.Errorf("cannot rejoin the cluster: %w", err))
 		}
@@ -60,6 +60,13 @@ func (r *Registry) seek() {
 			r.cfg.Log.Warn("cannot reach some nodes", "error", err)
 		}
 	}
+}
+
+// knowsAll reports whether each of Raft's other servers has an address. One that joined just
+// before this node stopped may not, and will call it.
+func (r *Registry) knowsAll(addresses map[string]string) bool {
+	voters, learners := r.group.Servers()
+	return !slices.ContainsFunc(slices.Concat(voters, learners), func(id string) bool { return id != r.cfg.Node.ID && addresses[id] == "" })
 }
 
 // enter returns once the data directory belongs to a cluster.
@@ -74,7 +81,7 @@ func (r *Registry) enter() error {
 		case refused(r.cfg.Join):
 			return fmt.Errorf("cannot join the cluster: %w", err)
 		case founding && len(r.mesh.Found()) == 0:
-			id.Cluster, id.Founding = nonce(), true
+			id.Cluster, id.Founding = sandbox.NewID(), true
 		default:
 			if time.Since(complained) > complainEvery {
 				complained = time.Now()
