@@ -13,10 +13,10 @@ SEED     ?= $(shell date +%s)
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
 # The tests of guests and of the commands fill every core, so no others run beside them.
-GUESTS := TestConformance|TestAnAgent
+GUESTS := TestConformance|TestAnAgent|TestAGuest
 define tests
 go test -race -timeout 20m $(1) -skip '$(GUESTS)' $$(go list ./... | grep -v /cmd/)
-go test -race -timeout 30m $(1) -run '$(GUESTS)' ./node
+go test -race -timeout 40m $(1) -p 1 -run '$(GUESTS)' ./node ./vms
 go test -race -timeout 20m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef

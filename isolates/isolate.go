@@ -183,8 +183,6 @@ func await(ctx context.Context, call *wire.Pending, limit time.Duration) bool {
 	}
 }
 
-var runErrors = []string{sandbox.RunSyntax, sandbox.RunException, sandbox.RunTimeout, sandbox.RunMemory, sandbox.RunCancelled, sandbox.RunCrashed}
-
 // decode returns false if the worker has died or talks nonsense.
 func (s *scope) decode(call *wire.Pending) (outcome wire.Outcome, result []byte, ok bool) {
 	if call.Err != nil || json.Unmarshal(call.Answer.Header, &outcome) != nil {
@@ -195,8 +193,7 @@ func (s *scope) decode(call *wire.Pending) (outcome wire.Outcome, result []byte,
 	if result, ok = s.print(ended, outcome.Printed, call.Answer.Body); !ok {
 		return outcome, nil, false
 	}
-	// Code that has tampered with its runtime can cause these, in a sound worker.
-	if len(result) > sandbox.MaxResultBytes || len(result) > 0 && !json.Valid(result) || outcome.Error != nil && !slices.Contains(runErrors, outcome.Error.Code) {
+	if !sandbox.Sendable(result, outcome.Error) {
 		outcome.Error, result = sandbox.NewRunError(sandbox.RunException, "the result cannot be sent as JSON"), nil
 	}
 	outcome.Heap, outcome.OffHeap = min(max(outcome.Heap, 0), 4<<30), min(max(outcome.OffHeap, 0), 4<<30)

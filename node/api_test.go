@@ -66,7 +66,7 @@ func TestABadRequestNamesItsCause(t *testing.T) {
 		{400, "POST /v1/run", `{"code": "1", "language": "cobol"}`, "invalid_request", "cobol"},
 		{413, "POST /v1/run", `{"code": "` + strings.Repeat("1", 1<<20+1) + `"}`, "too_large", "1048576"},
 		{413, "POST /v1/run", `{"code": "1", "input": "` + strings.Repeat("1", 16<<20) + `"}`, "too_large", "16777216"},
-		{409, "POST /v1/run", `{"code": "1", "tier": "vm"}`, "tier_required", "microVM"},
+		{409, "POST /v1/run", `{"code": "1", "tier": "vm"}`, "unplaceable", "microVM"},
 		{400, "PUT S/b", `{"sleepAfter": "soon"}`, "invalid_request", "sleepAfter"},
 		{409, "PUT S/b", `{"jurisdiction": "us"}`, "unplaceable", `"us"`},
 		{409, "PUT S/a", `{"durability": "relaxed"}`, "spec_conflict", "durability"},

@@ -29,7 +29,7 @@ func TestConformance(t *testing.T) {
 			{"FilesAnywhere", filesAnywhere, false}, {"Watch", watchAcrossTiers, false}, {"Previews", previews, false},
 			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, false}, {"SnapshotsAndForks", snapshotsAndForks, false},
 			{"BackgroundWrites", backgroundWrites, false}, {"Quota", overQuota, false},
-			{"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
+			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
 			{"RemoveEverything", removeEverything, false}, {"Crashes", crashes, false},
 		} {
 			if !c.slow || !testing.Short() || driver != "qemu" { // which is slow by emulation

@@ -2,46 +2,16 @@ package node
 
 import (
 	"encoding/json"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
-// agentDir is removed by TestMain.
-var agentDir string
-
-var builtAgent = sync.OnceValues(func() (_ string, err error) {
-	if given := os.Getenv("TEST_AGENT"); given != "" { // for a host without Go
-		return given, nil
-	} else if agentDir, err = os.MkdirTemp("", "sandbar-guest"); err != nil {
-		return "", err
-	}
-	build := exec.Command("go", "build", "-o", agentDir, "../cmd/sandbar-guest")
-	build.Stderr = os.Stderr
-	return filepath.Join(agentDir, "sandbar-guest"), build.Run()
-})
-
-// eachDriver runs a test with each driver that this host has the hardware and the rights for.
 func eachDriver(t *testing.T, test func(t *testing.T, driver string, use func(*Config))) {
-	agent, err := builtAgent()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, driver := range []string{"firecracker", "gvisor", "qemu"} {
-		t.Run(driver, func(t *testing.T) {
-			if _, err := os.Stat("/dev/kvm"); err != nil && driver == "firecracker" {
-				t.Skip("this host has no KVM")
-			} else if os.Geteuid() != 0 && driver != "qemu" {
-				t.Skip("only root can run this driver")
-			}
-			test(t, driver, func(cfg *Config) { cfg.VMDriver, cfg.agent = driver, agent })
-		})
-	}
+	rig.EachDriver(t, func(t *testing.T, driver, agent string) {
+		test(t, driver, func(cfg *Config) { cfg.VMDriver, cfg.agent = driver, agent })
+	})
 }
 
 // A box is a sandbox of the smallest size.

@@ -52,12 +52,10 @@ func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 }
 
 func TestAnAgentIsToldWhenItsProcessesCannotMove(t *testing.T) {
-	agent, err := builtAgent()
-	if err != nil {
-		t.Fatal(err)
-	} else if os.Geteuid() != 0 {
+	if os.Geteuid() != 0 {
 		t.Skip("only root can run gVisor")
 	}
+	agent := rig.Agent(t)
 	c := newCluster(t, "eu1 us1", func(cfg *Config) {
 		cfg.VMDriver, cfg.agent = map[string]string{"eu1": "gvisor", "us1": "qemu"}[cfg.Name], agent
 	})

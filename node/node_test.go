@@ -20,7 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, rig.LastProbe, goleak.Cleanup(func(code int) {
-		if os.RemoveAll(agentDir); len(workers()) > 0 {
+		if len(workers()) > 0 {
 			println("workers outlived their nodes")
 			code = 1
 		}

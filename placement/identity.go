@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 const identityVersion = 1
@@ -34,7 +35,7 @@ func loadIdentity(cfg Config) (*identity, error) {
 	id := &identity{}
 	f, err := cfg.FS.Open(identityPath(cfg))
 	if errors.Is(err, fs.ErrNotExist) {
-		id = &identity{Version: identityVersion, Name: cfg.Node.Name, ID: cfg.Node.Name + "." + nonce()[:8]}
+		id = &identity{Version: identityVersion, Name: cfg.Node.Name, ID: cfg.Node.Name + "." + sandbox.NewID()[:8]}
 	} else if err != nil {
 		return nil, err
 	} else {

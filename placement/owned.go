@@ -240,7 +240,7 @@ func (o *Owned) UseDriver(name string) error { return o.do(state.Act{Driver: nam
 
 // Expose gives a port a preview, or changes whether that is public.
 func (o *Owned) Expose(port int, public bool) error {
-	return o.do(state.Act{Expose: &sandbox.Exposed{Port: port, Public: public, Nonce: nonce()}})
+	return o.do(state.Act{Expose: &sandbox.Exposed{Port: port, Public: public, Nonce: sandbox.NewID()}})
 }
 
 // Unexpose takes it away, if it has one.
@@ -266,7 +266,7 @@ func (o *Owned) Move(node string) error { return o.do(state.Act{Move: node}) }
 
 // Snapshot keeps a root under a new ID.
 func (o *Owned) Snapshot(label string, root sandbox.Hash, bytes int64) (sandbox.Snapshot, error) {
-	outcome, err := o.act(state.Act{Snapshot: &state.Saved{Snapshot: sandbox.Snapshot{ID: nonce()[:8], Label: label, Bytes: bytes}, Root: root}})
+	outcome, err := o.act(state.Act{Snapshot: &state.Saved{Snapshot: sandbox.Snapshot{ID: sandbox.NewID()[:8], Label: label, Bytes: bytes}, Root: root}})
 	if err != nil {
 		return sandbox.Snapshot{}, err
 	}
@@ -275,7 +275,7 @@ func (o *Owned) Snapshot(label string, root sandbox.Hash, bytes int64) (sandbox.
 
 // Fork makes a sandbox whose workspace starts at root.
 func (o *Owned) Fork(name string, root sandbox.Hash) (*Record, error) {
-	outcome, err := o.act(state.Act{Fork: &state.Fork{Name: name, Nonce: nonce(), Root: root}})
+	outcome, err := o.act(state.Act{Fork: &state.Fork{Name: name, Nonce: sandbox.NewID(), Root: root}})
 	if err == nil && outcome.Fork == nil {
 		err = sandbox.SandboxNotFound.Errorf("sandbox %q was made, and has since been deleted", name)
 	}

@@ -34,7 +34,7 @@ func (r *Registry) Create(ctx context.Context, key sandbox.Key, spec sandbox.Spe
 	if err := r.Trusted(ctx); err != nil {
 		return nil, false, err
 	}
-	for c := (state.Create{Key: key, Nonce: nonce(), Spec: spec, Keyed: keyed}); ; {
+	for c := (state.Create{Key: key, Nonce: sandbox.NewID(), Spec: spec, Keyed: keyed}); ; {
 		changed, nodes, full := r.Changed(), plan.Nodes(r.Nodes()), r.Policy(key.Namespace).DefaultSpec.Merge(spec)
 		owner, unplaced := nodes.Owner(plan.Want{Spec: full, Near: r.cfg.Node.Region}, r.hint)
 		c.Owner, c.Replicas = owner.ID, sandbox.Replicas{Jurisdiction: full.Jurisdiction, Bucket: owner.Bucket}

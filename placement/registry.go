@@ -7,11 +7,9 @@ package placement
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"log/slog"
 	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -146,9 +144,6 @@ func (r *Registry) Close() error {
 	r.tasks.Wait()
 	return err
 }
-
-// nonce is 80 random bits, as lower-case letters and digits.
-func nonce() string { return strings.ToLower(rand.Text()[:16]) }
 
 // A signal wakes all who wait for something to change. Its user's mutex guards it.
 type signal struct{ ch chan struct{} }

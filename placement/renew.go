@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
@@ -29,7 +30,7 @@ func (r *Registry) keepLease() {
 	tick := time.NewTicker(renewEvery)
 	defer tick.Stop()
 	answers, self := make(chan answer), r.cfg.Node
-	self.Nonce = nonce()
+	self.Nonce = sandbox.NewID()
 	rivals := map[uint64]bool{}
 	for {
 		lease, _ := r.currentLease()
@@ -49,7 +50,7 @@ func (r *Registry) keepLease() {
 					r.extend(a)
 				case a.Outcome.Err.Code == state.LeaseEnded:
 					r.endLease()
-					self.Nonce, waiting = nonce(), false
+					self.Nonce, waiting = sandbox.NewID(), false
 				case a.Outcome.Err.Code == state.NameInUse && len(rivals) < 3:
 					// An earlier process's lease lapses. Another process's is renewed.
 					rivals[a.Outcome.Renewal] = true

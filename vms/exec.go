@@ -3,9 +3,8 @@ package vms
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"strings"
+	"fmt"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -16,7 +15,7 @@ import (
 const lateness = time.Minute
 
 func (m *Machine) command(e sandbox.Exec) channel.Command {
-	c := channel.Command{ID: strings.ToLower(rand.Text()[:16]), Exec: e}
+	c := channel.Command{ID: sandbox.NewID(), Exec: e}
 	c.Env, c.Stdin, c.StdinBase64 = sandbox.MergeMaps(m.opts.Spec().Env, e.Env), "", nil
 	return c
 }
@@ -51,19 +50,28 @@ func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.O
 	case err == nil:
 		go ask(m, l, channel.Forget, c.ID)
 		result.ExitCode, result.Exit = *log.Process.ExitCode, log.Process.Exit
-		// The guest counts this, so it is kept to what is possible.
-		result.Usage.CPUMs = min(max(log.Process.Usage.CPUMs, 0), result.Usage.WallMs*float64(kind{size: m.opts.Spec().Size}.shape().CPUs))
+		result.Usage.CPUMs = m.possibleCPU(log.Process.Usage.CPUMs, result.Usage.WallMs)
 	case err == errLate:
 		result.ExitCode, result.Exit, err = 137, sandbox.Exit{Signal: "SIGKILL", TimedOut: true}, nil
 		fallthrough
 	default:
 		ask(m, l, channel.Forget, c.ID)
 	}
-	unsaved := m.brief(l, func(g *guest) error { return m.pull(g, channel.Scope{}) })
-	if public, ok := errors.AsType[*sandbox.Error](unsaved); ok {
-		unsaved = public.Code.Errorf("the command exited with %d, and its changes to the workspace are not saved: %s", result.ExitCode, public.Detail)
+	return result, cmp.Or(err, m.collect(l, fmt.Sprint("the command exited with ", result.ExitCode)))
+}
+
+// possibleCPU bounds the processor time that a guest claims.
+func (m *Machine) possibleCPU(claimed, wallMs float64) float64 {
+	return min(max(claimed, 0), wallMs*float64(kind{size: m.opts.Spec().Size}.shape().CPUs))
+}
+
+// collect brings what a command or a run has written to the tree.
+func (m *Machine) collect(l *life, outcome string) error {
+	err := m.brief(l, func(g *guest) error { return m.pull(g, channel.Scope{}) })
+	if public, ok := errors.AsType[*sandbox.Error](err); ok {
+		return public.Code.Errorf("%s, and its changes to the workspace are not saved: %s", outcome, public.Detail)
 	}
-	return result, cmp.Or(err, unsaved)
+	return err
 }
 
 func (m *Machine) write(ctx context.Context, l *life, id string, data []byte, thenClose bool) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -19,18 +20,21 @@ const maxListing = 1 << 20
 // them their entity tags, their conditions and a state that does not change under them.
 type files struct {
 	m *Machine
+	// loss is the mirror's from before its user wrote anything.
+	loss *error
 	// ctx is set if paths may lead anywhere in the guest, and bounds the wait for its boot.
 	ctx     context.Context
 	mayBoot func() bool
 }
 
-// Workspace returns the sandbox's files.
-func (m *Machine) Workspace() sandbox.Workspace { return files{m: m} }
+// Workspace returns the sandbox's files, for one request. Its Commit fails if any write since
+// may have been lost.
+func (m *Machine) Workspace() sandbox.Workspace { return files{m: m, loss: m.mirror.lastLoss()} }
 
 // Anywhere is Workspace, but a path that leads outside goes on in the guest, which is started
 // for that if mayBoot agrees.
 func (m *Machine) Anywhere(ctx context.Context, mayBoot func() bool) sandbox.Workspace {
-	return files{m, ctx, mayBoot}
+	return files{m, m.mirror.lastLoss(), ctx, mayBoot}
 }
 
 // do carries an operation out in the guest if there is one, and else on the tree.
@@ -41,7 +45,7 @@ func (f files) do(op channel.FileOp, onTree func() error) (answer *channel.FileA
 		if g := f.m.guest; g != nil {
 			defer f.m.mu.RUnlock()
 			answer, err := call(g.ctx, g, channel.File, op)
-			if reads := strings.Contains("resolve stat list read", op.Op); !reads && err == nil {
+			if reads := slices.Contains([]string{"resolve", "stat", "list", "read"}, op.Op); !reads && err == nil {
 				f.m.mirror.wrote(answer.Path, answer.To)
 			}
 			return &answer, err
@@ -240,8 +244,9 @@ func (f files) Version() uint64 {
 }
 
 func (f files) Commit(ctx context.Context) error {
-	if err := f.m.flush(); err != nil {
-		return err
+	f.m.flush()
+	if loss := f.m.mirror.lastLoss(); loss != f.loss {
+		return *loss
 	}
 	return f.m.tree.Commit(ctx)
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,7 +50,7 @@ type guest struct {
 
 // newDir makes a directory for a guest, whose name also names its cgroup and its jail.
 func (p *Pool) newDir() (string, error) {
-	dir := p.path("guests", strings.ToLower(rand.Text()[:16]))
+	dir := p.path("guests", sandbox.NewID())
 	return dir, os.Mkdir(dir, 0o700)
 }
 

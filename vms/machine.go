@@ -3,7 +3,6 @@ package vms
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -70,10 +69,12 @@ func (m *Machine) KeepAwake() bool { return m.Running() && m.keepAwake.Load() }
 
 // Notice is the last that went wrong of its own accord, or "".
 func (m *Machine) Notice() string {
-	if notice := m.notice.Load(); notice != nil {
+	m.mirror.mu.Lock()
+	defer m.mirror.mu.Unlock()
+	if notice := m.notice.Load(); notice != nil && m.mirror.unsaved == "" {
 		return *notice
 	}
-	return ""
+	return m.mirror.unsaved
 }
 
 // MemoryUsed is what its guest holds.
@@ -175,7 +176,7 @@ func (m *Machine) follow(g *guest, session *channel.Session) {
 		}
 		for _, change := range news.Changes {
 			known := change.Type == "create" || change.Type == "modify" || change.Type == "delete" || change.Type == "overflow"
-			if known && len(change.Path) <= 4096 && strings.HasPrefix(change.Path+"/", sandbox.Root+"/") {
+			if known && len(change.Path) <= 4096 && sandbox.Below(sandbox.Root, change.Path) {
 				m.opts.Changed(change)
 			}
 		}

@@ -33,6 +33,10 @@ type mirror struct {
 	// spoiled says that the guest that had them stopped before they were pulled.
 	spoiled bool
 	writes  uint64
+	// loss is why written paths last failed to reach the tree. Each time it is a new one.
+	loss *error
+	// unsaved is why what processes have written cannot, for now.
+	unsaved string
 	timer   *time.Timer
 	since   time.Time // of the oldest change that the timer is for
 }
@@ -40,10 +44,22 @@ type mirror struct {
 func (mi *mirror) reset() {
 	mi.mu.Lock()
 	defer mi.mu.Unlock()
-	if mi.timer != nil {
+	if mi.unsaved = ""; mi.timer != nil {
 		mi.timer.Stop()
 		mi.timer = nil
 	}
+}
+
+func (mi *mirror) setUnsaved(why string) {
+	mi.mu.Lock()
+	defer mi.mu.Unlock()
+	mi.unsaved = why
+}
+
+func (mi *mirror) lastLoss() *error {
+	mi.mu.Lock()
+	defer mi.mu.Unlock()
+	return mi.loss
 }
 
 func (mi *mirror) spoil() {
@@ -101,7 +117,11 @@ func (g *guest) push(scope channel.Scope, pieces sandbox.Pieces) error {
 func (m *Machine) pull(g *guest, scope channel.Scope) error {
 	m.mirror.turn.Lock()
 	defer m.mirror.turn.Unlock()
-	return g.pull(scope, m.tree)
+	err := g.pull(scope, m.tree)
+	if err == nil && scope.Path == "" {
+		m.mirror.setUnsaved("")
+	}
+	return err
 }
 
 // Relay has a guest get each upload, on top of what it has changed there.
@@ -142,22 +162,24 @@ func (m *Machine) Sync(scan bool) error {
 }
 
 // flush brings what callers have written there to the tree, and not what else may be large.
-func (m *Machine) flush() (err error) {
+// It takes every caller's writes, so its failure is recorded for all of them to find.
+func (m *Machine) flush() {
 	mi := &m.mirror
 	mi.flushing.Lock()
 	defer mi.flushing.Unlock()
 	mi.mu.Lock()
 	pending := len(mi.written) > 0
 	if mi.mu.Unlock(); !pending {
-		return nil
+		return
 	}
 	m.rlock()
 	defer m.mu.RUnlock()
 	mi.mu.Lock()
 	written, spoiled := mi.written, mi.spoiled
 	mi.written, mi.spoiled = nil, false
+	var err error
 	if mi.mu.Unlock(); spoiled {
-		return stopped("what was written to it is lost")
+		written, err = nil, stopped("what was written to it is lost")
 	} else if len(written) > maxWritten {
 		written = map[string]struct{}{"": {}}
 	}
@@ -166,7 +188,11 @@ func (m *Machine) flush() (err error) {
 			err = errors.Join(err, m.pull(m.guest, channel.Scope{Path: path}))
 		}
 	}
-	return err
+	if err != nil {
+		mi.mu.Lock()
+		defer mi.mu.Unlock()
+		mi.loss = &err
+	}
 }
 
 // saveSoon has what background processes write committed once they have gone quiet.
@@ -186,7 +212,7 @@ func (m *Machine) saveSoon() {
 		if err == nil {
 			m.tree.Commit(context.Background()) // whose failure ends the sandbox's session
 		} else if m.Running() {
-			m.notice.Store(new("the workspace is not saved: " + sandbox.Public(err).Detail))
+			mi.setUnsaved("the workspace is not saved: " + sandbox.Public(err).Detail)
 		}
 	})
 }

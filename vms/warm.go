@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
@@ -24,8 +25,8 @@ type warm struct {
 	mu     sync.Mutex
 	ready  map[kind][]*guest
 	wanted map[kind]time.Time
-	// retryAt belongs to keepWarm.
-	retryAt time.Time
+	// restUntil keeps guests from being started.
+	restUntil time.Time
 }
 
 // mount starts a guest from its seed, on the disk in dir.
@@ -88,12 +89,13 @@ func (p *Pool) startBlank(ctx context.Context, k kind) (*guest, error) {
 	return g, nil
 }
 
+func emptyWorkspace(take func(sandbox.Piece) error) error {
+	return take(sandbox.Piece{Entry: &sandbox.Entry{Type: sandbox.TypeDir, Mode: 0o755, UID: layout.UserID, GID: layout.UserID}})
+}
+
 func (g *guest) rehearse(ctx context.Context) error {
 	const id = "rehearsal"
-	top := func(take func(sandbox.Piece) error) error {
-		return take(sandbox.Piece{Entry: &sandbox.Entry{Type: sandbox.TypeDir, Mode: 0o755}})
-	}
-	err := g.push(channel.Scope{}, top)
+	err := g.push(channel.Scope{}, emptyWorkspace)
 	if err == nil {
 		_, err = call(ctx, g, channel.Start, channel.Command{ID: id, Exec: sandbox.Exec{Command: "echo; /bin/true", TimeoutMs: 60_000}})
 	}
@@ -144,10 +146,10 @@ func (p *Pool) Warm() (count int) {
 
 // keepWarm starts one guest at a time, so that it takes little from those in use.
 func (p *Pool) keepWarm() {
-	for k, lacking := p.nextToWarm(); lacking && time.Now().After(p.warm.retryAt); k, lacking = p.nextToWarm() {
+	for k, lacking := p.nextToWarm(); lacking; k, lacking = p.nextToWarm() {
 		g, err := p.startBlank(p.ctx, k)
 		if err != nil {
-			if p.warm.retryAt = time.Now().Add(time.Minute); p.ctx.Err() == nil {
+			if p.warm.rest(); p.ctx.Err() == nil {
 				p.cfg.Log.Warn("cannot start a warm guest", "size", k.size, "error", err)
 			}
 			return
@@ -172,11 +174,23 @@ func (p *Pool) nextToWarm() (next kind, lacking bool) {
 			}
 			delete(w.wanted, k)
 			delete(w.ready, k)
-		} else if len(w.ready[k]) < p.cfg.Warm && p.roomy(k.shape().MemoryMB<<20) {
+		} else if len(w.ready[k]) < p.cfg.Warm && time.Now().After(w.restUntil) && p.roomy(k.shape().MemoryMB<<20) {
 			next, lacking = k, true
 		}
 	}
 	return next, lacking
+}
+
+func (w *warm) rest() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.restUntil = time.Now().Add(time.Minute)
+}
+
+// Shrink ends a warm guest, and starts no other for a minute. It reports whether there was any.
+func (p *Pool) Shrink() bool {
+	p.warm.rest()
+	return p.dropWarm()
 }
 
 // dropWarm ends one, and reports whether there was any.

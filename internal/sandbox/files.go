@@ -19,6 +19,12 @@ func Absolute(p string) string {
 	return path.Join(Root, p)
 }
 
+// Below reports whether a clean path is dir, or lies below it. Any is below "".
+func Below(dir, p string) bool {
+	rest, ok := strings.CutPrefix(p, dir)
+	return ok && (dir == "" || rest == "" || rest[0] == '/')
+}
+
 // A FileType tells files, directories and symbolic links apart.
 type FileType string
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -30,24 +31,47 @@ type Run struct {
 	Env       map[string]string `json:"env,omitempty" doc:"Added to the sandbox's env for this run"`
 	Modules   map[string]string `json:"modules,omitempty" doc:"Sources that the code can import, by path or package name"`
 	Labels    map[string]string `json:"labels,omitempty" doc:"Recorded in the audit log"`
-	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm"`
+	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm" doc:"With vm it runs in Node, in the microVM, among variables of its own"`
 	Fresh     bool              `json:"fresh,omitempty" doc:"Run at once, on the same files, without the variables"`
 	TimeoutMs int               `json:"timeoutMs,omitempty" minimum:"1" maximum:"600000" doc:"Wall time, not counting queueing. 30,000 by default"`
 	CPUMs     int               `json:"cpuMs,omitempty" minimum:"1" maximum:"600000" doc:"Processor time. By default only timeoutMs bounds it"`
 	MemoryMB  int               `json:"memoryMb,omitempty" minimum:"16" maximum:"1024" doc:"Limits the heap, and as much again outside it. 128 by default"`
 }
 
-// Check refuses a run that is malformed, or that needs more than an isolate.
+// Check refuses a run that is malformed.
 func (r *Run) Check() error {
 	switch {
 	case len(r.Code) > MaxCodeBytes:
 		return TooLarge.Errorf("code has %d bytes, over the limit of %d; put libraries in modules or the workspace", len(r.Code), MaxCodeBytes)
-	case r.Tier == "vm":
-		return TierRequired.Errorf(`a run cannot use a microVM; leave tier out, or use exec`)
 	case r.Language != "" && !strings.EqualFold(r.Language, "javascript") && !r.TypeScript():
 		return Invalid.Errorf(`language %.40q is not available; use "javascript" or "typescript"`, r.Language)
 	}
 	return cmp.Or(checkMap("env", r.Env, maxEnvBytes), checkMap("labels", r.Labels, maxLabelBytes))
+}
+
+// InVM reports whether the run goes to the microVM of a sandbox with a spec, or why it cannot run there.
+func (r *Run) InVM(spec Spec) (bool, error) {
+	switch inVM := r.Tier == "vm" || spec.AllInVM(); {
+	case inVM && r.Tier == "isolate":
+		return false, TierRequired.Errorf(`the spec keeps all code in a microVM, so a run cannot have tier "isolate"; leave its tier out`)
+	case inVM && spec.Tier == "isolate":
+		return false, TierRequired.Errorf(`the spec has tier "isolate", so a run cannot use a microVM; set that to "auto"`)
+	case inVM && (r.MemoryMB != 0 || r.CPUMs != 0):
+		return false, Invalid.Errorf("memoryMb and cpuMs limit an isolate, and this run is in a microVM, which its size limits; leave them out")
+	default:
+		return inVM, nil
+	}
+}
+
+// An Interpreter is a program that evaluates runs in a microVM, and keeps their variables.
+//
+// It reads lines of JSON from descriptor 3: {mark, maxResult, run}, of which the first has an
+// empty run, and setup. When a run has ended it writes the mark twice to each of stdout and
+// stderr. Between those on stdout are {error, truncated, cpuMs} and the result, a line each.
+type Interpreter struct {
+	Name  string
+	Argv  []string
+	Setup json.RawMessage
 }
 
 // TypeScript reports whether the code is TypeScript.
@@ -94,6 +118,13 @@ type RunError struct {
 	Name    string `json:"name"`
 	Message string `json:"message"`
 	Stack   string `json:"stack"`
+}
+
+// Sendable reports whether a result, which may be empty, and an error are fit for a Result.
+// Code that has tampered with its runtime can give others.
+func Sendable(result []byte, failure *RunError) bool {
+	codes := []string{RunSyntax, RunException, RunTimeout, RunMemory, RunCancelled, RunCrashed}
+	return len(result) <= MaxResultBytes && (len(result) == 0 || json.Valid(result)) && (failure == nil || slices.Contains(codes, failure.Code))
 }
 
 // Output is a piece of what a run printed.

@@ -42,9 +42,10 @@ printed as it comes, and then its result.`,
 		ValidArgsFunction: completeSandboxes,
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&once, "once", false, "use no sandbox, but an isolate that is thrown away")
+	flags.BoolVar(&once, "once", false, "use no sandbox, but an isolate or a microVM that is thrown away")
 	flags.StringVarP(&file, "file", "f", "", "read the code from a file")
 	flags.StringVarP(&run.Language, "language", "l", "", "javascript or typescript (default by the file's extension)")
+	flags.StringVar(&run.Tier, "tier", "", `"vm" runs it in Node, in the microVM (default by the sandbox's tier)`)
 	flags.StringVar(&input, "input", "", "JSON that the code sees as input")
 	flags.StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for process.env; may be repeated")
 	flags.DurationVar(&timeout, "timeout", 0, "wall time limit (default 30s)")

@@ -4,7 +4,7 @@ export default [
   { ignores: ["**/generated/"] },
   js.configs.recommended,
   { rules: { "no-unused-vars": ["error", { argsIgnorePattern: "^_$" }] } },
-  { files: ["**/runtime/js/*.js"], languageOptions: { sourceType: "commonjs", globals: { WebAssembly: "readonly" } } },
+  { files: ["**/runtime/js/**/*.js"], languageOptions: { sourceType: "commonjs", globals: { WebAssembly: "readonly" } } },
   { files: ["**/workerd/*.js"], languageOptions: { globals: { Response: "readonly" } } },
   // These run in a sandbox and on Node, and use the globals of both.
   { files: ["**/testdata/**"], rules: { "no-undef": "off" } },

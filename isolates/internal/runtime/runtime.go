@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-//go:embed js/*.js generated/*.js
+//go:embed js/*.js js/node/*.js generated/*.js
 var files embed.FS
 
 // Library returns the source of a library, which is ASCII.
@@ -32,4 +32,17 @@ func Library(name string) ([]byte, error) {
 }
 
 // standalone libraries are not loaded by boot.js.
-var standalone = []string{"boot", "rewrite", "npm/acorn"}
+var standalone = []string{"boot", "rewrite", "npm/acorn", "npm/sucrase", "node/boot"}
+
+// ForNode returns the script that makes Node run cells, and the libraries that it loads.
+func ForNode() (script string, libraries map[string]string) {
+	source := func(name string) string {
+		text, _ := Library(name) // each is embedded
+		return string(text)
+	}
+	libraries = map[string]string{}
+	for _, name := range strings.Fields("node/run node/modules rewrite cell result errors npm/acorn npm/sucrase") {
+		libraries[name] = source(name)
+	}
+	return source("node/boot"), libraries
+}

@@ -138,7 +138,7 @@ func newSecret() string { return "sbt_" + strings.ToLower(rand.Text()) }
 // Issue records a token, and returns it with its secret.
 func (t *Tokens) Issue(ctx context.Context, token placement.Token) (placement.Token, string, error) {
 	secret := newSecret()
-	token.ID, token.CreatedAt = strings.ToLower(rand.Text()[:16]), time.Now().UTC().Truncate(time.Millisecond)
+	token.ID, token.CreatedAt = sandbox.NewID(), time.Now().UTC().Truncate(time.Millisecond)
 	return token, secret, t.registry.AddToken(ctx, sha256.Sum256([]byte(secret)), token)
 }
 

@@ -120,10 +120,15 @@ func (h *Host) moveAsAsked(ctx context.Context, owned *placement.Owned, r op.Req
 }
 
 func (h *Host) runOnce(ctx context.Context, r op.Request, emit op.Emit) error {
-	if err := h.memory.admit(); err != nil {
+	spec := h.Registry.Policy(r.Key.Namespace).DefaultSpec
+	inVM, err := r.Run.InVM(spec)
+	if err := cmp.Or(err, h.memory.admit()); err != nil {
 		return err
 	}
 	return runWith(ctx, r, emit, func(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
+		if inVM {
+			return h.runOnceInVM(ctx, spec, job)
+		}
 		job.Files = func() sandbox.Workspace { return storage.Scratch() }
 		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace}, job)
 	})
@@ -157,10 +162,10 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 		return runWith(ctx, r, s.checked(ctx, emit), s.run)
 	case op.Restart:
 		if err = s.reboot("the sandbox was restarted", r.ResetSystem); err == nil {
-			err = s.commit()
+			err = s.commit(s.machine.Workspace())
 		}
 	case op.Commit:
-		err = cmp.Or(s.machine.Sync(true), s.commit(), s.owned.Check(ctx))
+		err = cmp.Or(s.machine.Sync(true), s.commit(s.machine.Workspace()), s.owned.Check(ctx))
 	case op.Restore:
 		err = s.restore(r.Name)
 	case op.Fork:
@@ -236,5 +241,5 @@ func (s *session) restore(id string) error {
 		return err
 	}
 	defer s.wakeMachine()
-	return s.commit()
+	return s.commit(s.machine.Workspace())
 }

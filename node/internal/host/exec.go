@@ -3,7 +3,6 @@ package host
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
@@ -20,8 +19,8 @@ func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) error
 		return err
 	}
 
-	var kept capture
-	print := kept.add
+	var kept sandbox.Capture
+	print := kept.Add
 	if r.Stream {
 		if err := emit(op.Event{Started: true}); err != nil {
 			return err
@@ -32,26 +31,9 @@ func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) error
 	if err != nil && caller.Err() == nil && s.owned.Context().Err() == nil && (errors.Is(err, sandbox.Interrupted) || err == context.Cause(life.ctx)) {
 		result.ExitCode, result.Exit, err = 137, sandbox.Exit{Signal: "SIGKILL", Reason: err.Error()}, nil
 	}
-	if err := tooLate(errors.Join(err, s.confirm(false))); err != nil {
+	if err := tooLate(errors.Join(err, s.confirm(s.machine.Workspace(), false))); err != nil {
 		return err
 	}
-	result.Stdout, result.Stderr, result.Truncated, result.Generation = kept.stdout.String(), kept.stderr.String(), kept.truncated, s.record().Generation
+	result.Stdout, result.Stderr, result.Truncated, result.Generation = kept.Stdout.String(), kept.Stderr.String(), kept.Truncated, s.record().Generation
 	return emit(op.Event{Exited: &result})
-}
-
-// A capture keeps the start of each stream.
-type capture struct {
-	stdout, stderr strings.Builder
-	truncated      bool
-}
-
-func (c *capture) add(output sandbox.Output) error {
-	stream := &c.stdout
-	if output.Stderr {
-		stream = &c.stderr
-	}
-	room := sandbox.MaxOutputBytes - stream.Len()
-	stream.Write(output.Data[:min(room, len(output.Data))])
-	c.truncated = c.truncated || len(output.Data) > room
-	return nil
 }

@@ -73,7 +73,7 @@ func (h *Host) toLinux(ctx context.Context, key sandbox.Key) error {
 // reachable is the files that the file API can reach: a whole VM's, if the sandbox can have one.
 func (s *session) reachable(ctx context.Context) sandbox.Workspace {
 	if s.record().Spec.Tier == "isolate" {
-		return s.files
+		return s.machine.Workspace()
 	}
 	return s.machine.Anywhere(ctx, func() bool {
 		_, err := s.owned.LinuxNode()

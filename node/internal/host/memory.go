@@ -75,6 +75,9 @@ func (h *Host) relieve() {
 		h.memory.full.Store(false)
 		return
 	}
+	if excess > 0 && h.VMs.Shrink() {
+		return
+	}
 	all := h.awake()
 	slices.SortFunc(all, func(a, b awake) int { return a.lastUsed.Compare(b.lastUsed) })
 	sleep := func(a awake) {

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -82,25 +83,17 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	ctx, life, done := s.begin(ctx, &s.running)
 	defer done()
 
+	files := s.machine.Workspace()
 	execute := func() error {
-		if err := s.owned.Check(ctx); err != nil {
+		spec := s.record().Spec
+		inVM, err := job.Run.InVM(spec)
+		if err := cmp.Or(s.owned.Check(ctx), err); err != nil {
 			return err
 		}
-		spec, tenant := s.record().Spec, isolates.Tenant{Namespace: s.record().Namespace}
-		if spec.AllInVM() {
-			return sandbox.TierRequired.Errorf("the sandbox's spec keeps all its code in a microVM, which a run cannot use; use exec")
-		} else if spec.Isolation == "process" {
-			tenant.Alone = s.record().ID
-		}
-		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
-		job.Files = func() sandbox.Workspace { return s.files }
-		if job.FilesVersion = fmt.Sprint(s.files.Version()); s.machine.Running() { // whose processes change them unseen
-			job.FilesVersion = rand.Text()
-		}
-		if job.Run.Fresh {
-			result, err = s.h.Isolates.RunOnce(ctx, tenant, job)
+		if job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env); inVM {
+			result, err = s.runInVM(ctx, job)
 		} else {
-			result, err = s.runKept(ctx, variables{tenant: tenant, life: life.ctx}, job)
+			result, err = s.runInIsolate(ctx, life, files, job)
 		}
 		result.Generation = s.record().Generation
 		return err
@@ -113,7 +106,22 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	if err != nil {
 		return result, err
 	}
-	return result, tooLate(s.confirm(false))
+	return result, tooLate(s.confirm(files, false))
+}
+
+func (s *session) runInIsolate(ctx context.Context, life *life, files sandbox.Workspace, job isolates.Job) (sandbox.Result, error) {
+	tenant := isolates.Tenant{Namespace: s.record().Namespace}
+	if s.record().Spec.Isolation == "process" {
+		tenant.Alone = s.record().ID
+	}
+	job.Files = func() sandbox.Workspace { return files }
+	if job.FilesVersion = fmt.Sprint(files.Version()); s.machine.Running() { // whose processes change them unseen
+		job.FilesVersion = rand.Text()
+	}
+	if job.Run.Fresh {
+		return s.h.Isolates.RunOnce(ctx, tenant, job)
+	}
+	return s.runKept(ctx, variables{tenant: tenant, life: life.ctx}, job)
 }
 
 // runKept needs the turn.

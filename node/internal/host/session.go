@@ -17,9 +17,8 @@ import (
 type session struct {
 	h     *Host
 	owned *placement.Owned
-	// tree is its files in chunks. Files is the way to them, whether or not its machine holds them.
+	// tree is its files in chunks. The way to them is through its machine, which may hold them.
 	tree    *storage.Workspace
-	files   sandbox.Workspace
 	machine *vms.Machine
 	roused  sync.Once
 	// ctx ends with the session, or with ownership.
@@ -69,7 +68,6 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
 	}
 	s.machine.Use(s.tree)
-	s.files = s.machine.Workspace()
 	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
 	s.life = newLife(s.ctx)
 	close(s.life.ready)
@@ -164,20 +162,20 @@ func (s *session) record() *placement.Record { return s.owned.Record() }
 // spec asks for that, and no other node can have had the sandbox. A commit of the
 // caller's own change proves both. It outlasts a caller who has left, so that the
 // outcome is known.
-func (s *session) confirm(changed bool) error {
+func (s *session) confirm(files sandbox.Workspace, changed bool) error {
 	if s.record().Spec.Durability != "relaxed" {
-		if err := s.commit(); err != nil || changed && !s.machine.Running() { // a change in a guest may come to nothing
+		if err := s.commit(files); err != nil || changed && !s.machine.Running() { // a change in a guest may come to nothing
 			return err
 		}
 	} else if s.machine.Running() {
-		go s.commit()
+		go s.commit(files)
 	}
 	return s.owned.Check(context.Background())
 }
 
-func (s *session) commit() error {
+func (s *session) commit(files sandbox.Workspace) error {
 	touch := s.h.Registry.InTouch()
-	err := s.files.Commit(touch)
+	err := files.Commit(touch)
 	if err != nil && err == context.Cause(touch) {
 		return unknown(touch)
 	}
@@ -186,8 +184,8 @@ func (s *session) commit() error {
 
 // confirmRead is confirm for a request that changes nothing. If what it saw is lost, it
 // is sent round again, to see what was kept.
-func (s *session) confirmRead() error {
-	err := s.confirm(false)
+func (s *session) confirmRead(files sandbox.Workspace) error {
+	err := s.confirm(files, false)
 	if err != nil && !errors.Is(err, sandbox.DiskFull) {
 		return sandbox.StaleOwner.Errorf("%v", sandbox.Public(err))
 	}

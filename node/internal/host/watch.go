@@ -2,7 +2,6 @@ package host
 
 import (
 	"context"
-	"strings"
 	"sync"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -31,7 +30,7 @@ func (ws *watchers) send(id string, change sandbox.Change) {
 	defer ws.mu.Unlock()
 	for w := range ws.byID[id] {
 		// A directory above the watched path may bring it, or take it away.
-		if !contains(w.path, change.Path) && (change.Type == "modify" || !contains(change.Path, w.path)) {
+		if !sandbox.Below(w.path, change.Path) && (change.Type == "modify" || !sandbox.Below(change.Path, w.path)) {
 			continue
 		}
 		if backlog := len(w.changes); backlog < watchBacklog {
@@ -40,11 +39,6 @@ func (ws *watchers) send(id string, change sandbox.Change) {
 			w.changes <- sandbox.Change{Type: "overflow", Path: w.path}
 		}
 	}
-}
-
-func contains(dir, path string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == '/')
 }
 
 func (ws *watchers) end(id string, why error) {
@@ -86,7 +80,7 @@ func (ws *watchers) add(id string, w *watcher) (remove func()) {
 
 func (h *Host) watch(ctx context.Context, record *placement.Record, dir string, emit op.Emit) error {
 	w := &watcher{path: sandbox.Absolute(dir), changes: make(chan sandbox.Change, watchBacklog+1)}
-	if !contains(sandbox.Root, w.path) {
+	if !sandbox.Below(sandbox.Root, w.path) {
 		return sandbox.OutsideWorkspace.Errorf("%q is outside %s", dir, sandbox.Root)
 	}
 	ctx, w.end = context.WithCancelCause(ctx)

@@ -115,21 +115,15 @@ func (a *Answers) Do(ctx context.Context, r op.Request, emit op.Emit, run func(o
 
 func (a *Answers) execute(key placement.Keyed, e *entry, emit op.Emit, run func(op.Emit) error) error {
 	var kept answer
-	var streams [2][]byte
+	var printed sandbox.Capture
 	var gone error
-	truncated := false
 	err := run(func(event op.Event) error {
 		if o := event.Output; o != nil {
-			stream := &streams[0]
-			if o.Stderr {
-				stream = &streams[1]
-			}
-			room := sandbox.MaxOutputBytes - len(*stream)
-			*stream, truncated = append(*stream, o.Data[:min(room, len(o.Data))]...), truncated || len(o.Data) > room
+			printed.Add(*o)
 		} else if event.Result != nil || event.Exited != nil {
 			kept = answer{Result: event.Result, Exited: event.Exited}.clone()
 			stdout, stderr, cut := kept.output()
-			*stdout, *stderr, *cut = *stdout+string(streams[0]), *stderr+string(streams[1]), *cut || truncated
+			*stdout, *stderr, *cut = *stdout+printed.Stdout.String(), *stderr+printed.Stderr.String(), *cut || printed.Truncated
 		}
 		if gone == nil {
 			gone = emit(event)

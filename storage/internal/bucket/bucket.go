@@ -8,7 +8,6 @@ package bucket
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -118,7 +117,7 @@ func (b *Bucket) put(ctx context.Context, store string, records []chunks.Record)
 	for _, r := range records {
 		data = append(data, r.Bytes...)
 	}
-	name := fmt.Sprintf("%016x-%s-%d.pack", math.MaxInt64-time.Now().UnixNano(), strings.ToLower(rand.Text()[:16]), len(records))
+	name := fmt.Sprintf("%016x-%s-%d.pack", math.MaxInt64-time.Now().UnixNano(), sandbox.NewID(), len(records))
 	p := pack{path.Join(b.prefix, store, name), len(records), int64(len(data))}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

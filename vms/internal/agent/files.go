@@ -46,7 +46,7 @@ func resolve(name string, follow, anywhere bool) (string, error) {
 	}
 	for links := 0; len(todo) > 0; {
 		next := path.Join(at, todo[0])
-		if todo = todo[1:]; !anywhere && next != "/" && !below(sandbox.Root, next) {
+		if todo = todo[1:]; !anywhere && next != "/" && !sandbox.Below(sandbox.Root, next) {
 			at = next
 			break
 		}
@@ -60,7 +60,7 @@ func resolve(name string, follow, anywhere bool) (string, error) {
 			at = "/"
 		}
 	}
-	if !anywhere && !below(sandbox.Root, at) {
+	if !anywhere && !sandbox.Below(sandbox.Root, at) {
 		return "", sandbox.OutsideWorkspace.Errorf("%q leads outside %s, which only commands and the file API can leave", name, sandbox.Root)
 	}
 	return at, nil
@@ -247,7 +247,7 @@ func copyTree(from, to string, exclusive bool) error {
 		return at(to, unix.EEXIST)
 	case from == to:
 		return nil
-	case below(from, to):
+	case sandbox.Below(from, to):
 		return at(to, unix.EINVAL)
 	case err == nil && source.IsDir():
 		if err := unix.Rmdir(to); err != nil {

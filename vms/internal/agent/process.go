@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,7 @@ type process struct {
 	id         string
 	background bool
 	stdin      *os.File
+	spared     atomic.Bool
 
 	mu        sync.Mutex
 	changed   *sync.Cond

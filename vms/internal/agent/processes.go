@@ -92,6 +92,13 @@ func (ps *processes) serve(h channel.Handlers) {
 		}
 		return list, nil
 	})
+	channel.Spare.Answer(h, with(func(id string) error {
+		p, err := ps.find(id)
+		if err == nil {
+			p.spared.Store(true)
+		}
+		return err
+	}))
 	channel.Forget.Answer(h, with(func(id string) error {
 		ps.forget(func(p *process) bool { return p.id == id })
 		return nil
@@ -121,7 +128,9 @@ func (ps *processes) forget(match func(*process) bool) {
 	ps.all = slices.DeleteFunc(ps.all, func(p *process) bool { return slices.Contains(gone, p) })
 }
 
-func (ps *processes) forgetForeground() { ps.forget(func(p *process) bool { return !p.background }) }
+func (ps *processes) forgetForeground() {
+	ps.forget(func(p *process) bool { return !p.background && !p.spared.Load() })
+}
 
 func (ps *processes) keepAwake() bool {
 	return len(ps.where(func(p *process) bool { info := p.describe(); return info.KeepAwake && info.ExitCode == nil })) > 0
@@ -151,6 +160,7 @@ func (ps *processes) write(_ context.Context, in channel.Input) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	p.spared.Store(false)
 	p.stdin.SetWriteDeadline(time.Now().Add(writePatience))
 	n, err := p.stdin.Write(in.Data)
 	switch {

@@ -48,7 +48,7 @@ func parent(file string) string { return file[:max(strings.LastIndexByte(file, '
 
 func (s *sender) visitEach(files []string) error {
 	for _, file := range files {
-		if s.covered != nil && below(*s.covered, file) {
+		if s.covered != nil && sandbox.Below(*s.covered, file) {
 			continue
 		}
 		// Something in a directory that the node lacks is sent with the whole of that.

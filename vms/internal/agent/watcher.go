@@ -226,12 +226,6 @@ func (w *watcher) takeChanges() (changes []sandbox.Change, dirty bool) {
 	return changes, dirty
 }
 
-// below reports whether a path is dir, or lies below it.
-func below(dir, file string) bool {
-	rest, ok := strings.CutPrefix(file, dir)
-	return ok && (dir == "" || rest == "" || rest[0] == '/')
-}
-
 // takeDirty returns the dirty paths that lead to a path or lie below it, and whether only a
 // scan can tell.
 func (w *watcher) takeDirty(scope string) (taken map[string]doubt, scan bool) {
@@ -240,7 +234,7 @@ func (w *watcher) takeDirty(scope string) (taken map[string]doubt, scan bool) {
 	w.drain()
 	taken, scan, w.lost = map[string]doubt{}, w.lost || w.blind, false
 	for file, d := range w.dirty {
-		if scan || below(scope, file) || below(file, scope) {
+		if scan || sandbox.Below(scope, file) || sandbox.Below(file, scope) {
 			taken[file] = d
 			delete(w.dirty, file)
 		}

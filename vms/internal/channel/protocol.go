@@ -66,6 +66,9 @@ const (
 	Processes Method[Nothing, []sandbox.Process] = "processes"
 	// Forget kills a foreground process if it is still running, and drops its log.
 	Forget Method[string, Nothing] = "forget"
+	// Spare says that a foreground process has no caller until it is next written to, so that
+	// Thaw leaves it.
+	Spare Method[string, Nothing] = "spare"
 	// Dial answers once it has reached a port. Then both ends send bytes, and an empty
 	// message for the end of theirs.
 	Dial Method[int, Nothing] = "dial"

@@ -35,6 +35,7 @@ var libraries = map[string]library{
 	"resolve-exports": {from: "resolve.exports"},
 	"stream":          {from: "readable-stream"},
 	"string_decoder":  {from: "./node_modules/string_decoder"},
+	"sucrase":         {from: "sucrase"},
 	"trace-mapping":   {from: "@jridgewell/trace-mapping"},
 	"url":             {from: "whatwg-url"},
 	"util":            {from: "util/"},
@@ -126,7 +127,7 @@ func build(name string, lib library) (code, inputs string) {
 	}
 	code = string(result.OutputFiles[0].Contents)
 	for _, global := range slices.Sorted(maps.Keys(shadowed)) {
-		if lib.from != "" && name != "buffer" && name != "inspect" && name != "acorn" && regexp.MustCompile(`[^."\w]`+global+`\b`).MatchString(code) {
+		if lib.from != "" && !slices.Contains([]string{"buffer", "inspect", "acorn", "sucrase"}, name) && regexp.MustCompile(`[^."\w]`+global+`\b`).MatchString(code) {
 			prelude += fmt.Sprintf("var %s = %s;\n", global, shadowed[global])
 		}
 	}

@@ -1,5 +1,5 @@
-// Boots the worker's helper isolate, which makes a cell fit for V8's REPL mode.
-// It parses tenants' code and never runs it. No edit moves code to another line.
+// Makes a cell fit for V8's REPL mode. In a worker it boots the helper isolate, which
+// parses tenants' code and never runs it. No edit moves code to another line.
 //
 // Top-level declarations become `var`, because V8 lets no later cell change
 // `const` to `let`; cell.js keeps constants constant. Imports are lifted out,
@@ -22,6 +22,7 @@ const options = {
 class CellParser extends Parser {
   /** @type {any[]} */ returns = [];
   /** @type {any[]} */ metas = [];
+  /** @type {any[]} */ dynamicImports = [];
   /** @type {any} */ literal;
   /** @type {Set<string>} */ assigned = new Set();
 
@@ -46,6 +47,12 @@ class CellParser extends Parser {
   parseImportMeta(node) {
     this.metas.push(node);
     return super.parseImportMeta(node);
+  }
+
+  /** @param {any} node */
+  parseDynamicImport(node) {
+    this.dynamicImports.push(node);
+    return super.parseDynamicImport(node);
   }
 
   /** Braces that end the cell are an object if they can be. @param {any} context @param {boolean} topLevel @param {any} names */
@@ -83,8 +90,8 @@ function bindingOf({ type, local, imported }) {
   return [local.name, imported ? (imported.name ?? imported.value) : type === "ImportDefaultSpecifier" ? "default" : "*"];
 }
 
-/** @param {string} source @returns {Rewritten} */
-function rewrite(source) {
+/** @param {string} source @param {boolean} forNode Whose inspector cannot import. @returns {Rewritten} */
+function rewrite(source, forNode) {
   const parser = new CellParser(source);
   const { body } = parser.parse();
   const scope = parser.scopeStack[0];
@@ -138,6 +145,7 @@ function rewrite(source) {
     if (guarded) insert(statement.end, "}");
   }
   for (const { start, end } of parser.metas) edits.push([start, end, "$$cell.meta"]);
+  if (forNode) for (const { start } of parser.dynamicImports) edits.push([start, start + "import".length, "$$load"]);
 
   let done = 0;
   for (const [from, to, text] of edits.sort((a, b) => a[0] - b[0])) {
@@ -152,7 +160,7 @@ function rewrite(source) {
 return (/** @type {string} */ op, /** @type {string} */ source) => {
   if (op === "describe") return String(source);
   try {
-    return JSON.stringify(rewrite(source));
+    return JSON.stringify(rewrite(source, op === "rewrite for node"));
   } catch (error) {
     const { message, loc } = /** @type {any} */ (error);
     return JSON.stringify({ code: source, failure: loc && { message: message.replace(/ \(\d+:\d+\)$/, ""), line: loc.line, column: loc.column + 1 } });

@@ -1,2 +1,3 @@
-// The bundles in generated/ have no types.
+// The bundles in generated/ have no types, and Node's are not installed.
+declare module "node:*";
 declare module "npm/*";

@@ -1,0 +1,51 @@
+package host
+
+import (
+	"context"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates"
+)
+
+// runInVM is for a run that holds the turn, or is fresh.
+func (s *session) runInVM(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
+	if err := s.machine.Boot(ctx); s.handover.Load() {
+		return sandbox.Result{}, errHandedOver
+	} else if err != nil && ctx.Err() != nil {
+		return sandbox.Result{}, sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
+	} else if err != nil {
+		return sandbox.Result{}, err
+	}
+	result, err := printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
+		return s.machine.Run(ctx, isolates.Node(), job.Run, print)
+	})
+	return result, tooLate(err)
+}
+
+func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, job isolates.Job) (sandbox.Result, error) {
+	if !h.Registry.Self().Boots(spec, "") {
+		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start its microVM; name a sandbox, or run "sandbar doctor" on the node`)
+	}
+	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
+		return h.VMs.RunOnce(ctx, spec, isolates.Node(), job.Run, print)
+	})
+}
+
+// printing gives a run's output to the job, or else keeps it in the result, within the limit for each.
+func printing(ctx context.Context, job isolates.Job, run func(print func(sandbox.Output) error) (sandbox.Result, error)) (sandbox.Result, error) {
+	var kept sandbox.Capture
+	print, sent := kept.Add, map[bool]int{}
+	if job.Print != nil {
+		print = func(output sandbox.Output) error {
+			if sent[output.Stderr] += len(output.Data); sent[output.Stderr] > sandbox.MaxStreamBytes {
+				kept.Truncated = true
+			} else {
+				job.Print(ctx, output)
+			}
+			return nil
+		}
+	}
+	result, err := run(print)
+	result.Stdout, result.Stderr, result.Truncated = kept.Stdout.String(), kept.Stderr.String(), result.Truncated || kept.Truncated
+	return result, err
+}

@@ -1,0 +1,43 @@
+package vms
+
+import (
+	"bytes"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// maxAnswer leaves room for an outcome beside the largest result.
+const maxAnswer = sandbox.MaxResultBytes + 1<<20
+
+// A fence parts one of an interpreter's streams into the code's output, and the answer that
+// follows between two marks.
+type fence struct {
+	// mark starts with the only NUL in it.
+	mark []byte
+	// held is what may be the start of the first mark, and after that the answer.
+	held           []byte
+	opened, closed bool
+}
+
+// add returns the output in the next part of the stream.
+func (f *fence) add(data []byte) (output []byte) {
+	if f.closed {
+		return nil
+	}
+	from := max(len(f.held)-len(f.mark), 0)
+	if f.held = append(f.held, data...); !f.opened {
+		before, after, found := bytes.Cut(f.held, f.mark)
+		if last := bytes.LastIndexByte(before, 0); !found && last >= 0 && bytes.HasPrefix(f.mark, before[last:]) {
+			before, after = before[:last], before[last:]
+		}
+		if output, f.held, f.opened, from = before, after, found, 0; !found {
+			return output
+		}
+	}
+	if end := bytes.Index(f.held[from:], f.mark); end >= 0 {
+		f.held, f.closed = f.held[:from+end], true
+	} else if len(f.held) > maxAnswer {
+		f.held, f.closed = nil, true
+	}
+	return output
+}

@@ -1,0 +1,48 @@
+package vms
+
+import (
+	"math/rand/v2"
+	"strings"
+	"testing"
+)
+
+const testMark = "\x00MARK"
+
+func checkFence(t *testing.T, output, answer string, seed uint64) {
+	if strings.Contains(output+"|"+answer, testMark) {
+		return
+	}
+	r, f, got := rand.New(rand.NewPCG(seed, 0)), fence{mark: []byte(testMark)}, ""
+	for rest := output + testMark + answer + testMark + "later"; rest != ""; {
+		n := 1 + r.IntN(min(len(rest), 9))
+		got, rest = got+string(f.add([]byte(rest[:n]))), rest[n:]
+	}
+	if got != output || string(f.held) != answer || !f.closed {
+		t.Errorf("%q and %q came as %q and %q", output, answer, got, f.held)
+	}
+}
+
+func TestAnAnswerIsFoundHoweverItsStreamIsCut(t *testing.T) {
+	r, parts := rand.New(rand.NewPCG(1, 0)), []string{"\x00", "\x00MAR", "K", "MARK", "text\n", "\xff"}
+	text := func() (s string) {
+		for range r.IntN(6) {
+			s += parts[r.IntN(len(parts))]
+		}
+		return s
+	}
+	for range 5000 {
+		checkFence(t, text(), text(), r.Uint64())
+	}
+}
+
+func TestAnEndlessAnswerIsDropped(t *testing.T) {
+	f := fence{mark: []byte(testMark)}
+	if f.add([]byte(testMark + strings.Repeat("x", maxAnswer+1))); !f.closed || f.held != nil {
+		t.Errorf("%d bytes are held", len(f.held))
+	}
+}
+
+func FuzzFence(f *testing.F) {
+	f.Add("a\x00MAR", "{}\n1", uint64(1))
+	f.Fuzz(checkFence)
+}
