@@ -129,7 +129,7 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	s.Metrics.Gauge("workers", "Worker processes that serve a namespace.", func() int64 { return int64(len(pool.Workers())) })
 	s.Metrics.Gauge("vms", "Guests that are running, warm ones included.", func() int64 { return int64(n.vms.Guests()) })
 	s.Metrics.Gauge("vms_warm", "Guests that wait for a sandbox.", func() int64 { return int64(n.vms.Warm()) })
-	s.Metrics.Gauge("vm_boot_milliseconds", "How long the last cold boot, for a seed, took.", n.vms.LastBoot)
+	s.Metrics.Gauge("vm_boot_milliseconds", "How long the last cold boot, for a seed, took up to the end of its first command.", n.vms.LastBoot)
 	s.Metrics.Gauge("memory_bytes", "Private memory of the node, those workers and the guests.", sandboxes.MemoryUsed)
 	s.Metrics.Gauge("disk_free_bytes", "Disk space left for users' writes.", guard.Free)
 	s.Metrics.Counter("lease_lapses_total", "Times that the node's lease lapsed or was revoked.", n.registry.Lapses)

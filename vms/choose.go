@@ -141,9 +141,11 @@ func Doctor(ctx context.Context, report func(Finding)) (best string, _ error) {
 // A kind is what guests that are interchangeable have in common.
 type kind struct {
 	image, size string
-	// diskGB is set for a disk that is larger than the size's.
+	// diskGB is set for a sandbox that has a disk already, which may be larger than the size's.
 	diskGB int64
 }
+
+func (k kind) hasDisk() bool { return k.diskGB > 0 }
 
 // shape gives it as many processors as it may burst to, if the host has them.
 func (k kind) shape() vmm.Shape {

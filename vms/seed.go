@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
@@ -25,6 +26,8 @@ type seed struct {
 	Image string    `json:"image"`
 	Key   string    `json:"key"`
 	Shape vmm.Shape `json:"shape"`
+	// Mounted says that its guest has its disk mounted, and tracks the workspace.
+	Mounted bool `json:"mounted,omitempty"`
 
 	dir, root string
 }
@@ -66,9 +69,11 @@ func (p *Pool) imageFile(ctx context.Context, id, name string) (string, error) {
 	return p.path("images", id, name), p.obtain(ctx, "images", id)
 }
 
+func (p *Pool) mountsInSeed(k kind) bool { return p.driver.Traits().Kernel && !k.hasDisk() }
+
 // seedFor returns this node's own seed for a kind, and makes it the first time.
 func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
-	link := p.path("seeds", "for-"+digest(k.image, k.shape(), p.agent, p.driver.Traits().Key))
+	link := p.path("seeds", "for-"+digest(k.image, k.shape(), p.mountsInSeed(k), p.agent, p.driver.Traits().Key))
 	if _, err := os.Stat(link); err != nil {
 		err := p.once(ctx, link, func(ctx context.Context) error {
 			id, err := p.makeSeed(ctx, k)
@@ -89,7 +94,7 @@ func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
 }
 
 func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
-	s := &seed{ID: digest(rand.Text()), Image: k.image, Key: p.driver.Traits().Key, Shape: k.shape()}
+	s := &seed{ID: digest(rand.Text()), Image: k.image, Key: p.driver.Traits().Key, Shape: k.shape(), Mounted: p.mountsInSeed(k)}
 	if s.root, err = p.imageFile(ctx, k.image, image.Root); err != nil {
 		return "", err
 	} else if s.dir, err = p.newDir(); err != nil {
@@ -145,12 +150,25 @@ func (p *Pool) bootSeed(ctx context.Context, s *seed, size string) error {
 		return fmt.Errorf("boot a guest: %w", err)
 	}
 	defer g.discard()
-	p.lastBoot.Store(time.Since(started).Milliseconds())
+	if s.Mounted {
+		if err = g.adopt(ctx, false); err == nil {
+			err = g.rehearse(ctx)
+		}
+		if p.lastBoot.Store(time.Since(started).Milliseconds()); err == nil {
+			err = tell(g, channel.Flush, true)
+		}
+		if err != nil {
+			return fmt.Errorf("run a command: %w", err)
+		}
+	}
 	if err := g.save(); err != nil {
 		return fmt.Errorf("save a guest: %w", err)
 	}
 	// A copy has holes for the pages of zeros, and is not a file that the VMM owned.
-	return errors.Join(sparse.Write(s.file(vmm.Memory), "", sparse.Read(memory, "", "")), sparse.Copy(g.file(vmm.State), s.file(vmm.State)), os.Chmod(s.file(vmm.State), 0o644))
+	return errors.Join(
+		sparse.Write(s.file(vmm.Memory), "", sparse.Read(memory, "", "")), os.Remove(s.file(vmm.Disk)), sparse.Copy(g.file(vmm.Disk), s.file(vmm.Disk)),
+		sparse.Copy(g.file(vmm.State), s.file(vmm.State)), os.Chmod(s.file(vmm.State), 0o644),
+	)
 }
 
 // ownMemory gives a guest that still maps its seed's a copy for its own pages to be saved in.

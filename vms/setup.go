@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 )
 
@@ -17,14 +18,11 @@ func home(given string) (string, error) {
 			return filepath.Abs(dir)
 		}
 	}
-	if data := os.Getenv("XDG_DATA_HOME"); data != "" {
-		return filepath.Join(data, "sandbar", "linux"), nil
-	}
-	dir, err := os.UserHomeDir()
+	dir, err := disk.UserData("linux")
 	if err != nil {
 		return "", fmt.Errorf("%w; say where images are with SANDBAR_IMAGES", err)
 	}
-	return filepath.Join(dir, ".local", "share", "sandbar", "linux"), nil
+	return dir, nil
 }
 
 // Setup builds a template, and fetches gVisor, where a node finds them. Without rebuild, it keeps

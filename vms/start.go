@@ -148,15 +148,9 @@ func (m *Machine) startOnDisk(saved *manifest) (*guest, error) {
 		return nil, err
 	}
 	os.Remove(filepath.Join(dir, vmm.Memory))
-	g, err := m.pool.mount(m.opts.Owned, k, dir)
-	if err == nil {
-		if err = tell(g, channel.Adopt, saved.Exact); err != nil {
-			g.end(err)
-		}
-	}
+	g, err := m.pool.mount(m.opts.Owned, k, dir, saved.Exact)
 	if err != nil {
 		os.RemoveAll(dir)
-		return nil, err
 	}
-	return g, nil
+	return g, err
 }

@@ -1,8 +1,8 @@
 // Package vms is the Linux tier: a pool of microVMs, and the machine of each sandbox that
 // has one.
 //
-// A guest starts from a seed, a snapshot taken before it had mounted a disk. So one seed
-// serves new sandboxes and those that have only a disk, and they share its memory.
+// A guest starts from a seed, and shares its memory. That of new sandboxes has mounted an empty
+// disk and run a command. That of sandboxes with a disk of their own has mounted none.
 package vms
 
 import (
@@ -190,7 +190,7 @@ func (p *Pool) live() []*guest {
 // Guests counts those that are running, warm ones included.
 func (p *Pool) Guests() int { return len(p.live()) }
 
-// LastBoot is how many milliseconds the last guest that booted a kernel took to answer, or 0.
+// LastBoot is how many milliseconds the last new guest that booted a kernel took to run a command, or 0.
 func (p *Pool) LastBoot() int64 { return p.lastBoot.Load() }
 
 // Saving reports whether a machine was put to sleep within the last moments, or is being.

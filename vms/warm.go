@@ -29,8 +29,9 @@ type warm struct {
 	restUntil time.Time
 }
 
-// mount starts a guest from its seed, on the disk in dir.
-func (p *Pool) mount(ctx context.Context, k kind, dir string) (*guest, error) {
+// mount starts a guest from its seed, on the disk in dir. Exact says that the tree has the
+// workspace that is on it.
+func (p *Pool) mount(ctx context.Context, k kind, dir string, exact bool) (*guest, error) {
 	s, err := p.seedFor(ctx, k)
 	if err != nil {
 		return nil, err
@@ -39,7 +40,7 @@ func (p *Pool) mount(ctx context.Context, k kind, dir string) (*guest, error) {
 	if s.memory() != "" {
 		spec.From = s.dir
 	}
-	if _, err = os.Stat(filepath.Join(dir, vmm.Disk)); err != nil {
+	if !k.hasDisk() {
 		err = sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk))
 	} else {
 		err = vmm.GrowDisk(ctx, filepath.Join(dir, vmm.Disk), s.Shape.DiskGB, p.driver.Traits().Kernel)
@@ -48,13 +49,22 @@ func (p *Pool) mount(ctx context.Context, k kind, dir string) (*guest, error) {
 		return nil, err
 	}
 	g, err := p.launch(ctx, s, k.size, spec)
-	if err != nil {
-		return nil, err
-	} else if _, err = call(ctx, g, channel.Mount, channel.Nothing{}); err != nil {
+	if err != nil || s.Mounted {
+		return g, err
+	} else if err = g.adopt(ctx, exact); err != nil {
 		g.end(err)
 		return nil, err
 	}
 	return g, nil
+}
+
+// adopt has a guest mount its disk, and track the workspace there.
+func (g *guest) adopt(ctx context.Context, exact bool) error {
+	_, err := call(ctx, g, channel.Mount, channel.Nothing{})
+	if err == nil {
+		_, err = call(ctx, g, channel.Adopt, exact)
+	}
+	return err
 }
 
 // startNew returns a guest with an empty workspace.
@@ -63,17 +73,11 @@ func (p *Pool) startNew(ctx context.Context, k kind) (*guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	g, err := p.mount(ctx, k, dir)
-	if err == nil {
-		if _, err = call(ctx, g, channel.Adopt, false); err != nil {
-			g.end(err)
-		}
-	}
+	g, err := p.mount(ctx, k, dir, false)
 	if err != nil {
 		os.RemoveAll(dir)
-		return nil, err
 	}
-	return g, nil
+	return g, err
 }
 
 // startBlank is startNew for a guest that has run a command, which brings in its pages and,

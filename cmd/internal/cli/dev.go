@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/node"
 )
 
@@ -120,14 +121,11 @@ func devDataDir(given string) (string, error) {
 	if given != "" {
 		return filepath.Abs(given)
 	}
-	if data := os.Getenv("XDG_DATA_HOME"); data != "" {
-		return filepath.Join(data, "sandbar", "dev"), nil
-	}
-	home, err := os.UserHomeDir()
+	dir, err := disk.UserData("dev")
 	if err != nil {
 		return "", fmt.Errorf("%w; give a directory with --data", err)
 	}
-	return filepath.Join(home, ".local", "share", "sandbar", "dev"), nil
+	return dir, nil
 }
 
 func saveDevFile(c client.Client) error {

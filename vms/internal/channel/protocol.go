@@ -27,7 +27,7 @@ const (
 	// Hello starts each session, and is repeated to learn that the agent lives. It answers
 	// with the agent's Version.
 	Hello Method[Greeting, int] = "hello"
-	// Mount makes the disk the guest's root and workspace. A seed is saved before it.
+	// Mount makes the disk the guest's root and workspace.
 	Mount Method[Nothing, Nothing] = "mount"
 	// Adopt starts to track the workspace. If the argument is true, the node's tree has
 	// what is there. If not, it is removed.

@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
@@ -202,23 +203,24 @@ func (g *firecrackerGuest) become(ctx context.Context, state string) error {
 	return failure(g.api.PatchVM(ctx, &models.VM{State: &state}, within[*operations.PatchVMParams](ctx)))
 }
 
-func (g *firecrackerGuest) Pause(ctx context.Context) error {
-	return g.become(ctx, models.VMStatePaused)
-}
-func (g *firecrackerGuest) Resume(ctx context.Context) error {
-	return g.become(ctx, models.VMStateResumed)
+// Pause stops the process. When v1.16.1 resumes a guest that it has not saved, its vsock waits
+// for ever for the guest to acknowledge a reset that was never sent.
+func (g *firecrackerGuest) Pause(context.Context) error { return g.cmd.Process.Signal(syscall.SIGSTOP) }
+func (g *firecrackerGuest) Resume(context.Context) error {
+	return g.cmd.Process.Signal(syscall.SIGCONT)
 }
 
 func (g *firecrackerGuest) Save(ctx context.Context) error {
 	err := errors.Join(os.WriteFile(g.spec.file(nextState), nil, 0o600), g.lend(nextState), g.lend(Memory))
 	if err == nil {
-		err = g.Pause(ctx)
+		err = g.become(ctx, models.VMStatePaused)
 	}
-	if err == nil {
-		err = failure(g.api.CreateSnapshot(ctx, &models.SnapshotCreateParams{SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: new(nextState), MemFilePath: new(Memory)}))
+	if err != nil {
+		return err
 	}
+	err = failure(g.api.CreateSnapshot(ctx, &models.SnapshotCreateParams{SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: new(nextState), MemFilePath: new(Memory)}))
 	if err == nil {
 		return os.Rename(g.spec.file(nextState), g.spec.file(State))
 	}
-	return errors.Join(err, g.Resume(ctx))
+	return errors.Join(err, g.become(ctx, models.VMStateResumed))
 }

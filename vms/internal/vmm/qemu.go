@@ -42,7 +42,7 @@ func QEMU(cgroups *Cgroup, kvm bool) (Driver, error) {
 		return q, checkKVM()
 	}
 	q.tscKHz = int(math.Round(firstCPU().BogoMips/2)) * 1000
-	q.traits.Key = key("qemu", major, minor, "tcg", q.tscKHz/10_000)
+	q.traits.Key = key("qemu", major, minor, "tcg", emulatedCPU(), q.tscKHz/10_000)
 	return q, nil
 }
 
@@ -72,6 +72,14 @@ const (
 
 func through(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
 
+// emulatedCPU leaves out features that cost more to emulate than they save.
+func emulatedCPU() string {
+	if runtime.GOARCH == "arm64" {
+		return "max"
+	}
+	return "max,la57=off,erms=off,pku=off"
+}
+
 func (q *qemu) arguments(s Spec) []string {
 	machine, args := "microvm,acpi=on,rtc=on,x-option-roms=off", bootArgs(channel.OverPort)+" console=ttyS0 reboot=t"
 	if runtime.GOARCH == "arm64" {
@@ -80,7 +88,8 @@ func (q *qemu) arguments(s Spec) []string {
 	accel, cpu := "kvm", "host"
 	if q.traits.Emulated {
 		// A guest cannot calibrate its counter against emulated timers, and most boots would hang.
-		accel, cpu, args = "tcg,tb-size=64", "max", fmt.Sprintf("%s tsc_early_khz=%d tsc=reliable mitigations=off", args, q.tscKHz)
+		// At random addresses a program is translated anew each time, and starts three times slower.
+		accel, cpu, args = "tcg,tb-size=64", emulatedCPU(), fmt.Sprintf("%s tsc_early_khz=%d tsc=reliable mitigations=off norandmaps", args, q.tscKHz)
 	}
 	bytes, operations := s.diskRate()
 	argv := strings.Fields(fmt.Sprintf(`
