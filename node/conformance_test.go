@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
@@ -28,7 +30,7 @@ func TestConformance(t *testing.T) {
 			{"Exec", execs, false}, {"Streams", streams, false}, {"Processes", processes, false}, {"OneWorkspace", oneWorkspace, false},
 			{"FilesAnywhere", filesAnywhere, false}, {"Watch", watchAcrossTiers, false}, {"Previews", previews, false},
 			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, false}, {"SnapshotsAndForks", snapshotsAndForks, false},
-			{"BackgroundWrites", backgroundWrites, false}, {"Quota", overQuota, false},
+			{"BackgroundWrites", backgroundWrites, false}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, false}, {"Stalls", stalls, false},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
 			{"RemoveEverything", removeEverything, false}, {"Crashes", crashes, false},
 		} {
@@ -309,8 +311,34 @@ func overQuota(t *testing.T, b box) {
 	b.write("kept", "x")
 	expect(t, b.do(413, "POST", "/exec", command("echo >small; truncate -s 11G large")).Get("detail"), "not saved", "workspaceMb")
 	b.prints("rm large; ls", "kept\nsmall")
+
+	// Half a move is never kept.
+	b.do(413, "POST", "/exec", command("mv kept moved; truncate -s 11G large"))
+	b.do(413, "GET", "/files?path=kept", "")
+	expect(t, b.do(200, "POST", "/restart", "").Get("notice"), "were lost")
+	b.do(200, "GET", "/dir", "").Has("entries.#", "2", "entries.0.name", "kept")
+}
+
+// unseenWrites are those of which inotify says nothing, or too little.
+func unseenWrites(t *testing.T, b box) {
+	b.sh("echo one >a; ln a b; echo mine >.sandbar-part-1; mkdir d e; printf AAAA >mapped")
+	b.sh("echo two >>a")
+	b.do(200, "POST", "/commit", "")
+	p := b.spawn(`python3 -Sc 'import mmap, sys; f = open("mapped", "r+b"); m = mmap.mmap(f.fileno(), 0)
+for line in sys.stdin: m[:4] = line[:4].encode(); print(line, flush=True)'`)
+	for _, text := range []string{"BBBB", "CCCC"} {
+		b.do(204, "POST", p+"/stdin", text+"\n")
+		b.do(200, "POST", p+"/wait", `{"log": "`+text+`", "timeoutMs": 600000}`)
+		if text == "BBBB" && b.read("mapped") != text { // the other is left to the restart
+			t.Errorf("a mapped file has %q", b.read("mapped"))
+		}
+	}
+	if b.do(200, "GET", "", "").Get("driver") != "gvisor" { // which cannot exchange
+		b.sh(`perl -e 'my ($d, $e) = qw(d e); syscall(` + strconv.Itoa(unix.SYS_RENAMEAT2) + `, -100, $d, -100, $e, 2) == 0 or die $!'`)
+	}
+	b.sh("echo d >d/f; echo e >e/f")
 	b.do(200, "POST", "/restart", `{"resetSystem": true}`)
-	b.do(200, "GET", "/dir", "").Has("entries.#", "2")
+	b.prints("cat a b .sandbar-part-1 d/f e/f mapped", "one\ntwo\none\ntwo\nmine\nd\ne\nCCCC")
 }
 
 func tools(t *testing.T, b box) {

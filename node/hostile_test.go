@@ -1,8 +1,10 @@
 package node
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
@@ -31,8 +33,20 @@ func harmless(t *testing.T, b box, harm func()) {
 	neighbour := newBox(b.API, t, b.name+"-neighbour")
 	count := neighbour.counter()
 	b.write("f", "kept")
-	harm()
-	count.says(neighbour, "a", "1")
+	harmed := make(chan struct{})
+	go func() {
+		defer close(harmed)
+		harm()
+	}()
+	defer func() { <-harmed }()
+	for n, over := 1, false; !over; n++ {
+		select {
+		case <-harmed:
+			over = true
+		case <-time.After(time.Second):
+		}
+		count.says(neighbour, fmt.Sprint("w", n), fmt.Sprint(n))
+	}
 	b.do(200, "POST", "/restart", "")
 	b.prints("cat f", "kept")
 }
@@ -66,6 +80,29 @@ func fullDisk(t *testing.T, b box) {
 		b.do(404, "GET", "/files?path=more", "")
 		b.sh("rm ~/most ~/rest")
 	})
+}
+
+func stalls(t *testing.T, b box) {
+	b.sh("sudo sh -c 'rm /etc/passwd; mkfifo /etc/passwd'")
+	b.prints("id -u", "1000")
+	if b.do(200, "GET", "", "").Get("driver") == "gvisor" { // whose root cannot stop the agent
+		return
+	}
+	// The agent is frozen, so its sleep is stuck.
+	b.spawn("cd /sys/fs/cgroup; mkdir ice; echo 1 >ice/cgroup.procs; sleep 1; echo 1 >ice/cgroup.freeze", `"user": "root"`)
+	time.Sleep(3 * time.Second)
+	b.do(200, "PATCH", "", `{"sleepAfter": "1ms"}`)
+	for range 2 { // the second time, the other's has surely begun
+		neighbour := b.named(b.name + "-neighbour")
+		neighbour.ask("PUT", "", `{"sleepAfter": "1ms"}`)
+		neighbour.write("f", "")
+		rig.Eventually(t, "the neighbour's sleep", func() bool { return neighbour.ask("GET", "", "").Get("state") == "sleeping" })
+	}
+	b.do(200, "GET", "", "").Has("state", "running")
+	deleted := make(chan int, 1)
+	go func() { deleted <- b.ask("DELETE", "", "").Status }()
+	rig.Eventually(t, "the deletion", func() bool { return len(deleted) > 0 })
+	b.do(404, "GET", "", "")
 }
 
 func removeEverything(t *testing.T, b box) {

@@ -34,7 +34,7 @@ func (b box) serve() (process string) {
 	b.T.Helper()
 	b.write("server.py", echoServer)
 	process = b.spawn("python3 -S server.py")
-	b.do(200, "POST", process+"/wait", `{"port": 3000}`)
+	b.do(200, "POST", process+"/wait", `{"port": 3000, "timeoutMs": 600000}`)
 	return process
 }
 

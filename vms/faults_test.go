@@ -134,6 +134,7 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 		t.Run("ALapsedLeasePausesIt", h.lapse)
 		t.Run("AFailedSnapshotOrRestoreLosesNothing", h.failedSaves)
 		t.Run("NoWriterIsToldThatALostWriteIsKept", h.lostWrites)
+		t.Run("OneThatKeepsTheNodeWaitingIsEnded", h.stall)
 		t.Run("TheHostsMemoryAndDiskAreGuarded", h.guards)
 		if !testing.Short() {
 			t.Run("ANodeWithAnotherImageFetchesItsOwn", func(t *testing.T) { h.otherImage(t, cfg) })
@@ -160,6 +161,10 @@ func (h *host) failedSaves(t *testing.T) {
 	m := h.machine(t, tree, "nano")
 	prints(t, m, startDaemon, "")
 	s := m.running.Load().seed
+	h.free.Store(leastDisk + 1<<20)
+	fails(t, m.Sleep(errDiscarded, false), sandbox.DiskFull, "no room")
+	h.free.Store(1 << 40)
+	fails(t, m.Replace(errDiscarded, func() error { return errBroken }), sandbox.DiskFull, "broken")
 	tree.broken.Store(true)
 	fails(t, m.Sleep(errDiscarded, false), sandbox.DiskFull, "broken")
 	tree.broken.Store(false)
@@ -200,6 +205,22 @@ func (h *host) lostWrites(t *testing.T) {
 	if _, _, err := tree.Stat("b", false); err != nil || m.Workspace().Commit(t.Context()) != nil || m.Notice() != "" {
 		t.Errorf("%v, %q", err, m.Notice())
 	}
+}
+
+func (h *host) stall(t *testing.T) {
+	m := h.machine(t, newTree(), "nano")
+	prints(t, m, "echo kept >f", "")
+	g, synced := m.running.Load(), make(chan error, 1)
+	if err := g.Pause(t.Context()); err != nil { // of which the pool knows nothing
+		t.Fatal(err)
+	}
+	go func() { synced <- m.Sync(true) }()
+	rig.Eventually(t, "its end", func() bool {
+		g.countPulse()
+		return len(synced) > 0
+	})
+	fails(t, <-synced, sandbox.GuestFailed, "did not answer")
+	prints(t, m, "cat f", "kept")
 }
 
 func (h *host) guards(t *testing.T) {

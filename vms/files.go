@@ -12,8 +12,8 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// maxListing bounds a listing that has no limit of its own, as a guest may never end one.
-const maxListing = 1 << 20
+// These bound a listing, as a guest may never end one, and may make its names up.
+const maxListing, maxListingBytes = 1 << 20, 128 << 20
 
 // files is a machine's workspace, whoever holds it. Small operations go to the guest, so that
 // they mix with its processes' as system calls do. Transfers go through a tree, which gives
@@ -44,7 +44,7 @@ func (f files) do(op channel.FileOp, onTree func() error) (answer *channel.FileA
 		f.m.rlock()
 		if g := f.m.guest; g != nil {
 			defer f.m.mu.RUnlock()
-			answer, err := call(g.ctx, g, channel.File, op)
+			answer, err := promptly(g, filesPulses, channel.File, op)
 			if reads := slices.Contains([]string{"resolve", "stat", "list", "read"}, op.Op); !reads && err == nil {
 				f.m.mirror.wrote(answer.Path, answer.To)
 			}
@@ -80,6 +80,7 @@ func (f files) List(name, after string, limit int) ([]sandbox.FileInfo, error) {
 	if limit < 0 || limit > maxListing {
 		limit = maxListing
 	}
+	size := 0
 	for list := []sandbox.FileInfo{}; ; after = list[len(list)-1].Name {
 		var more []sandbox.FileInfo
 		answer, err := f.do(channel.FileOp{Op: "list", Path: name, To: after, Limit: limit - len(list)}, func() (err error) {
@@ -88,6 +89,12 @@ func (f files) List(name, after string, limit int) ([]sandbox.FileInfo, error) {
 		})
 		if answer != nil {
 			more = answer.Entries[:min(len(answer.Entries), limit-len(list))]
+			for _, entry := range more {
+				size += len(entry.Name) + len(entry.Type) + len(entry.Target)
+			}
+		}
+		if size > maxListingBytes {
+			return nil, sandbox.TooLarge.Errorf("the names in %q take more than %d MiB; list fewer at a time", name, maxListingBytes>>20)
 		}
 		if list = append(list, more...); err != nil || answer == nil || !answer.More || len(more) == 0 || len(list) == limit {
 			return list, err

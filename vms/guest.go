@@ -16,14 +16,8 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-const (
-	// startTimeout allows for emulation on a host that is very busy.
-	startTimeout = 5 * time.Minute
-	// A guest is greeted every pulse, and ended once it has let that many go by unanswered.
-	// They are counted, not timed, so that a stall of the node is not held against it.
-	pulse        = 5 * time.Second
-	missedPulses = 24
-)
+// startTimeout allows for emulation on a host that is very busy.
+const startTimeout = 5 * time.Minute
 
 // A guest is a VMM and the session with its agent.
 type guest struct {
@@ -40,6 +34,8 @@ type guest struct {
 	claimed atomic.Bool
 	// frozen says that its processes have been stopped, for it to be saved.
 	frozen atomic.Bool
+	// waits has each that is in progress as a key.
+	waits sync.Map
 	// diskUsed belongs to guardDisk.
 	diskUsed int64
 
@@ -122,27 +118,21 @@ func (g *guest) connect(ctx context.Context) error {
 	return nil
 }
 
-// watch ends a guest whose agent has stopped answering.
+// watch greets a guest at each pulse, and ends it when its VMM has.
 func (g *guest) watch() {
-	var waiting atomic.Bool
-	for tick, missed := time.Tick(pulse), 0; ; {
+	var greeting atomic.Bool
+	for tick := time.Tick(pulse); ; g.countPulse() {
 		select {
 		case <-g.Done():
 			g.end(stopped(g.Why()))
 			return
 		case <-tick:
 		}
-		session := g.session.Load()
-		if session == nil || session.Context().Err() != nil || g.paused.Load() {
-			missed = 0
-		} else if !waiting.Swap(true) {
-			missed = 0
+		if session := g.session.Load(); session != nil && session.Context().Err() == nil && !g.paused.Load() && !greeting.Swap(true) {
 			go func() {
-				channel.Hello.Call(g.ctx, session, channel.Greeting{Now: time.Now()})
-				waiting.Store(false)
+				promptly(g, answerPulses, channel.Hello, channel.Greeting{Now: time.Now()})
+				greeting.Store(false)
 			}()
-		} else if missed++; missed == missedPulses {
-			g.end(stopped(fmt.Sprintf("it did not answer for %v", missedPulses*pulse)))
 		}
 	}
 }
@@ -184,9 +174,16 @@ func call[In, Out any](ctx context.Context, g *guest, method channel.Method[In, 
 	return out, g.explain(session, err)
 }
 
-// tell is call for a method with nothing to answer. It lasts as long as the guest.
+// promptly is call for a guest that must answer within some pulses.
+func promptly[In, Out any](g *guest, pulses int32, method channel.Method[In, Out], in In) (Out, error) {
+	_, done := g.await(pulses)
+	defer done()
+	return call(g.ctx, g, method, in)
+}
+
+// tell is for a method with nothing to answer.
 func tell[In any](g *guest, method channel.Method[In, channel.Nothing], in In) error {
-	_, err := call(g.ctx, g, method, in)
+	_, err := promptly(g, filesPulses, method, in)
 	return err
 }
 

@@ -33,6 +33,8 @@ type Machine struct {
 	pool *Pool
 	opts Options
 	tree sandbox.Tree
+	// abort ends opts.Owned, and with it any guest, so that nothing of that is kept.
+	abort context.CancelCauseFunc
 
 	// mu is held to start or to stop a guest, and shared by each short call to one.
 	mu     sync.RWMutex
@@ -41,7 +43,6 @@ type Machine struct {
 	closed error
 	// These are for those who cannot wait for mu.
 	running   atomic.Pointer[guest]
-	dropped   atomic.Bool // by Close, so nothing of it is to be kept
 	keepAwake atomic.Bool
 	notice    atomic.Pointer[string]
 
@@ -56,7 +57,11 @@ type life struct {
 }
 
 // NewMachine returns a machine, whose Use must be called next.
-func (p *Pool) NewMachine(opts Options) *Machine { return &Machine{pool: p, opts: opts} }
+func (p *Pool) NewMachine(opts Options) *Machine {
+	m := &Machine{pool: p, opts: opts}
+	m.opts.Owned, m.abort = context.WithCancelCause(opts.Owned)
+	return m
+}
 
 // Use gives it the sandbox's tree, which must have been opened with its Relay.
 func (m *Machine) Use(tree sandbox.Tree) { m.tree = tree }
@@ -200,7 +205,7 @@ func (m *Machine) brief(l *life, use func(*guest) error) error {
 // ask makes a call that the guest answers at once.
 func ask[In, Out any](m *Machine, l *life, method channel.Method[In, Out], in In) (out Out, err error) {
 	err = m.brief(l, func(g *guest) (err error) {
-		out, err = call(g.ctx, g, method, in)
+		out, err = promptly(g, answerPulses, method, in)
 		return err
 	})
 	return out, err

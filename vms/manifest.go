@@ -26,6 +26,8 @@ type manifest struct {
 	Kernel bool `json:"kernel"`
 	// Exact says that the disk's workspace is the one that the tree has kept as seen.
 	Exact bool `json:"exact"`
+	// Notice says which changes were lost with the guest, if any.
+	Notice string `json:"notice,omitempty"`
 	// Seed and Key are set if there is a state, which no guest has yet gone on from.
 	Seed string `json:"seed,omitempty"`
 	Key  string `json:"key,omitempty"`

@@ -93,7 +93,9 @@ func (g *guest) pull(scope channel.Scope, into sandbox.Tree) error {
 	if err != nil {
 		return err
 	}
-	if err = into.Absorb(channel.ReceivePieces(stream)); err == nil {
+	w, done := g.await(filesPulses)
+	defer done()
+	if err = into.Absorb(w.taking(channel.ReceivePieces(stream), true)); err == nil {
 		stream.Send(channel.Nothing{}) // if there was nothing, it has not waited for this
 	}
 	stream.Close(err)
@@ -106,7 +108,9 @@ func (g *guest) push(scope channel.Scope, pieces sandbox.Pieces) error {
 	if err != nil {
 		return err
 	}
-	if err = channel.SendPieces(stream, pieces); err == nil || err == io.EOF {
+	w, done := g.await(filesPulses)
+	defer done()
+	if err = channel.SendPieces(stream, w.taking(pieces, false)); err == nil || err == io.EOF {
 		err = channel.Early(stream.Receive(&channel.Nothing{}))
 	}
 	stream.Close(err)
@@ -138,7 +142,16 @@ func (m *Machine) Relay(path string, change func(func(sandbox.Pieces) error) err
 	if err := g.pull(channel.Scope{Path: relative}, m.tree); err != nil {
 		return err
 	}
-	return change(func(pieces sandbox.Pieces) error { return g.push(channel.Scope{}, pieces) })
+	delivered := false
+	err := change(func(pieces sandbox.Pieces) error {
+		err := g.push(channel.Scope{}, pieces)
+		delivered = err == nil
+		return err
+	})
+	if delivered && err != nil { // it takes the tree to have what that lacks, so no pull would mend this
+		g.end(stopped("its node could not keep a file that was given to it"))
+	}
+	return err
 }
 
 // rlock takes m.mu to read, once any guest that has died is buried.

@@ -34,6 +34,7 @@ func (m *Machine) Run(ctx context.Context, in sandbox.Interpreter, run sandbox.R
 // RunOnce is Run in a guest with an empty workspace, which is then thrown away.
 func (p *Pool) RunOnce(ctx context.Context, spec sandbox.Spec, in sandbox.Interpreter, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
 	m := p.NewMachine(Options{Owned: ctx, Spec: func() sandbox.Spec { return spec }})
+	defer m.abort(nil)
 	g, err := m.startNew()
 	if err == nil {
 		defer g.discard()

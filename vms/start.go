@@ -52,6 +52,8 @@ func (m *Machine) start(boot, sameLife bool) error {
 		return m.cannotStart(err)
 	} else if unresumed != "" {
 		m.lose("the sandbox booted from its disk, without its processes, because " + unresumed)
+	} else if saved != nil && saved.Notice != "" {
+		m.notice.Store(&saved.Notice)
 	}
 	m.attach(g, sameLife)
 	return nil
@@ -67,12 +69,17 @@ func (m *Machine) cannotStart(err error) error {
 
 // ready brings a guest's workspace up to date, and only then lets its processes go on. By
 // then the cluster knows that its memory has been used, so no crash can run them twice.
-func (m *Machine) ready(g *guest, saved *manifest, missing sandbox.Pieces, sameLife bool) error {
-	err := errors.Join(m.pool.noteUsed(g.seed), g.push(channel.Scope{}, missing))
+func (m *Machine) ready(g *guest, saved *manifest, missing sandbox.Pieces, sameLife bool) (err error) {
+	err = errors.Join(m.pool.noteUsed(g.seed), g.push(channel.Scope{}, missing))
 	if errors.Is(err, sandbox.DiskFull) {
 		return sandbox.DiskFull.Errorf("the workspace does not fit on the sandbox's disk of %d GiB; delete files, or give it a larger size and restart it", g.spec.DiskGB)
 	} else if err == nil && saved != nil && saved.Seed != "" {
 		if err = m.dropMemory(*saved); err == nil {
+			defer func() {
+				if err != nil {
+					m.lose("the sandbox's processes were lost as it woke")
+				}
+			}()
 			err = m.tree.Commit(g.ctx)
 		}
 	}

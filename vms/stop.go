@@ -17,9 +17,9 @@ import (
 // quietTimeout is how long a guest that is to lose its processes anyway may take to stop them.
 const quietTimeout = 30 * time.Second
 
-// quiesce freezes a guest, and brings its files to the tree and to its disk. Exact is false if
-// the tree could not take them.
-func (m *Machine) quiesce(g *guest, memory bool) (exact bool, _ error) {
+// quiesce freezes a guest, and brings its files to the tree and to its disk. Unsaved is why the
+// tree may lack some.
+func (m *Machine) quiesce(g *guest, memory bool) (unsaved, _ error) {
 	if !memory {
 		defer time.AfterFunc(quietTimeout, func() {
 			if !g.frozen.Load() {
@@ -29,19 +29,15 @@ func (m *Machine) quiesce(g *guest, memory bool) (exact bool, _ error) {
 	}
 	err := tell(g, channel.Freeze, channel.Nothing{})
 	if g.frozen.Store(true); err != nil && memory {
-		return false, err
+		return err, err
 	}
-	unsaved := m.pull(g, channel.Scope{Scan: true})
-	if unsaved != nil && !memory && g.ctx.Err() == nil {
-		m.notice.Store(new("changes to the workspace were lost when the VM stopped: " + sandbox.Public(unsaved).Detail))
-	}
-	return err == nil && unsaved == nil, tell(g, channel.Flush, memory)
+	return cmp.Or(m.pull(g, channel.Scope{Scan: true}), err), tell(g, channel.Flush, memory)
 }
 
 // keep puts the files of a guest that has ended in the tree, and their directory in the cache.
-func (m *Machine) keep(g *guest, memory, exact bool) (manifest, error) {
+func (m *Machine) keep(g *guest, memory, exact bool, notice string) (manifest, error) {
 	traits := m.pool.driver.Traits()
-	saved := manifest{Save: rand.Text(), Image: g.seed.Image, Size: g.size, DiskGB: g.spec.DiskGB, Kernel: traits.Kernel, Exact: exact}
+	saved := manifest{Save: rand.Text(), Image: g.seed.Image, Size: g.size, DiskGB: g.spec.DiskGB, Kernel: traits.Kernel, Exact: exact, Notice: notice}
 	files := []sandbox.Pieces{sparse.Read(g.file(vmm.Disk), "", vmm.Disk)}
 	if memory {
 		saved.Seed, saved.Key, files = g.seed.ID, traits.Key, append(files, sparse.Read(g.file(vmm.State), "", vmm.State))
@@ -57,14 +53,20 @@ func (m *Machine) keep(g *guest, memory, exact bool) (manifest, error) {
 func (m *Machine) suspend() error {
 	g := m.guest
 	session := g.session.Load()
-	exact, err := m.quiesce(g, true)
+	if m.pool.cfg.DiskFree() < leastDisk+2*g.MemoryUsed() { // gVisor would not survive the attempt
+		return sandbox.DiskFull.Errorf("the node's disk has no room for the VM's memory; free space there")
+	}
+	unsaved, err := m.quiesce(g, true)
+	if unsaved != nil {
+		m.mirror.spoil()
+	}
 	if err == nil {
 		err = g.save()
 	}
 	if err != nil {
 		return m.goOn(g, session, err)
 	}
-	saved, err := m.keep(g, true, exact)
+	saved, err := m.keep(g, true, unsaved == nil, "")
 	if m.detach(); err == nil {
 		m.pool.cache.put(saved.Save, m.opts.ID, g.spec.Dir)
 		return nil
@@ -99,11 +101,13 @@ func (m *Machine) goOn(g *guest, followed *channel.Session, err error) error {
 
 // powerOff ends the guest and its processes, and keeps its disk. It needs m.mu.
 func (m *Machine) powerOff(why error) error {
-	g, exact := m.guest, false
+	g, exact, notice := m.guest, false, ""
 	if m.life.end(why); g.ctx.Err() == nil {
-		var err error
-		exact, err = m.quiesce(g, false)
-		exact = exact && err == nil
+		unsaved, err := m.quiesce(g, false)
+		if exact = unsaved == nil && err == nil; unsaved != nil {
+			notice = "changes to the workspace were lost when the VM stopped: " + sandbox.Public(unsaved).Detail
+			m.notice.Store(&notice)
+		}
 	}
 	g.end(errDiscarded)
 	if m.detach(); !exact {
@@ -112,7 +116,7 @@ func (m *Machine) powerOff(why error) error {
 	if m.opts.Owned.Err() != nil {
 		return errors.Join(context.Cause(m.opts.Owned), os.RemoveAll(g.spec.Dir))
 	}
-	saved, err := m.keep(g, false, exact)
+	saved, err := m.keep(g, false, exact, notice)
 	if err != nil {
 		os.RemoveAll(g.spec.Dir)
 		return err
@@ -127,9 +131,6 @@ func (m *Machine) powerOff(why error) error {
 func (m *Machine) buryIfDead() {
 	g := m.guest
 	if g == nil || g.ctx.Err() == nil {
-		return
-	} else if m.dropped.Load() {
-		m.discard(context.Cause(g.ctx))
 		return
 	}
 	why := context.Cause(g.ctx)
@@ -204,6 +205,7 @@ func (m *Machine) Restart(why error, resetSystem bool) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.buryIfDead()
+	m.notice.Store(nil)
 	had := m.guest != nil
 	if had {
 		err = m.powerOff(why)
@@ -218,22 +220,28 @@ func (m *Machine) Restart(why error, resetSystem bool) (err error) {
 	default:
 		err = cmp.Or(err, failure)
 	}
-	if m.notice.Store(nil); had || saved != nil && saved.Seed != "" {
+	if had || saved != nil && saved.Seed != "" {
 		m.opts.Lost()
 	}
 	return err
 }
 
-// Replace throws the guest away, and calls restore to give the tree another root. It first
-// brings the tree up to date, so that a restore that fails loses no file.
+// Replace calls restore to give the tree another root, and throws the guest away. If that fails,
+// the guest goes on.
 func (m *Machine) Replace(why error, restore func() error) error {
-	if err := m.Restart(why, false); err != nil {
-		m.pool.cfg.Log.Warn("a VM was not kept before a snapshot was restored", "id", m.opts.ID, "error", err)
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.discard(why) // if one has started since
-	return restore()
+	m.buryIfDead()
+	saved, _ := m.manifest()
+	g := m.guest
+	if err := restore(); err != nil {
+		return err
+	}
+	m.discard(why)
+	if m.notice.Store(nil); g != nil || saved != nil && saved.Seed != "" {
+		m.opts.Lost()
+	}
+	return nil
 }
 
 // discard needs m.mu.
@@ -245,13 +253,9 @@ func (m *Machine) discard(why error) {
 	}
 }
 
-// Close throws the guest away, if Sleep has not saved it.
+// Close throws the guest away, if Sleep has not saved it. It does not wait for one that is stuck.
 func (m *Machine) Close(why error) {
-	if g := m.running.Load(); g != nil {
-		m.dropped.Store(true)
-		g.cancel(why) // which frees those who hold m.mu
-		g.Stop()
-	}
+	m.abort(why) // which frees those who hold m.mu
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.closed = why

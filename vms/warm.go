@@ -60,9 +60,10 @@ func (p *Pool) mount(ctx context.Context, k kind, dir string, exact bool) (*gues
 
 // adopt has a guest mount its disk, and track the workspace there.
 func (g *guest) adopt(ctx context.Context, exact bool) error {
-	_, err := call(ctx, g, channel.Mount, channel.Nothing{})
+	defer context.AfterFunc(ctx, func() { g.end(context.Cause(ctx)) })()
+	_, err := promptly(g, filesPulses, channel.Mount, channel.Nothing{})
 	if err == nil {
-		_, err = call(ctx, g, channel.Adopt, exact)
+		_, err = promptly(g, filesPulses, channel.Adopt, exact)
 	}
 	return err
 }

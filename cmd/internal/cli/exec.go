@@ -57,6 +57,9 @@ before them if any starts with a hyphen.`,
   sandbar exec user-123 --detach -- python3 -m http.server 3000`,
 		Args: cobra.MinimumNArgs(2), ValidArgsFunction: completeSandboxes,
 	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; if it is the command's, put -- before the command", err)
+	})
 	flags := cmd.Flags()
 	flags.StringVar(&e.Cwd, "cwd", "", "the working directory (default /workspace)")
 	flags.StringVarP(&e.User, "user", "u", "", "who runs it (default user)")

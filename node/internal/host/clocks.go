@@ -114,5 +114,5 @@ func (h *Host) tickAwake() {
 			due = append(due, func() { h.report(record, op.Restart, "its worker ended", a.dropStale()) })
 		}
 	}
-	inParallel(due, func(do func()) { do() })
+	h.awaitUpTo(clockTick, due)
 }

@@ -96,6 +96,8 @@ func (h *Host) delete(ctx context.Context, r op.Request) error {
 			h.report(owned.Record(), op.Delete, "deleteAfter", err)
 			return err
 		}
+	} else {
+		h.unstick(r.Key, how.cause())
 	}
 	if err := h.patiently(unknown, func() error { return h.halt(ctx, r.Key, how) }); err != errNotDue {
 		return err

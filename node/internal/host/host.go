@@ -76,6 +76,20 @@ func inParallel[T any](items []T, do func(T)) {
 	all.Wait()
 }
 
+// awaitUpTo leaves a clock's work to go on alone if it takes longer, so that one slow sandbox
+// holds up no other's.
+func (h *Host) awaitUpTo(limit time.Duration, work []func()) {
+	if len(work) == 0 {
+		return
+	}
+	done, finish := context.WithCancel(context.Background())
+	h.tasks.Go(func() {
+		defer finish()
+		inParallel(work, func(do func()) { do() })
+	})
+	sandbox.Pause(done, limit)
+}
+
 // step applies an event. It needs h.mu.
 func (h *Host) step(b *box, e event) action {
 	next := transitions[b.phase][e]

@@ -107,6 +107,16 @@ func (s *session) reboot(why string, resetSystem bool) error {
 	return s.restart(why, func() error { return s.machine.Restart(halt{why: why}.cause(), resetSystem) })
 }
 
+// unstick throws away the VM of a sandbox that is stopping, so that a deletion need not wait
+// until that is saved.
+func (h *Host) unstick(key sandbox.Key, why error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if b := h.boxes[key]; b != nil && b.phase == stopping && b.session != nil {
+		go b.session.machine.Close(why)
+	}
+}
+
 func (h *Host) notice(key sandbox.Key) string {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/prometheus/procfs"
@@ -11,6 +12,9 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
+
+// reliefPatience is how long sandboxes get to free their memory before more are chosen.
+const reliefPatience = 10 * time.Second
 
 // memory knows how far the node is over its limit.
 type memory struct {
@@ -81,21 +85,21 @@ func (h *Host) relieve() {
 	all := h.awake()
 	slices.SortFunc(all, func(a, b awake) int { return a.lastUsed.Compare(b.lastUsed) })
 	sleep := func(a awake) {
-		h.haltBy(a.record(), op.Sleep, halt{why: "memory pressure", only: func(s *session) bool { return s == a.session && s.requests == 0 }})
+		h.haltBy(a.record(), op.Sleep, halt{why: "memory pressure", must: true, only: func(s *session) bool { return s == a.session && s.requests == 0 }})
 	}
-	var chosen []awake
+	var chosen []func()
 	for _, a := range all {
 		switch v := a.variables.Load(); {
 		case !a.idle || v == nil && !a.machine.Running():
 		case excess > 0:
-			if chosen, excess = append(chosen, a), excess-a.machine.MemoryUsed(); v != nil {
+			if chosen, excess = append(chosen, func() { sleep(a) }), excess-a.machine.MemoryUsed(); v != nil {
 				excess -= v.isolate.Memory()
 			}
 		case crowded && v != nil && v.isolate.Crowded():
-			sleep(a) // one at a time, since each changes the answer
+			h.awaitUpTo(reliefPatience, []func(){func() { sleep(a) }}) // one at a time, since each changes the answer
 		}
 	}
-	inParallel(chosen, sleep)
+	h.awaitUpTo(reliefPatience, chosen)
 	h.Isolates.Reap(0)
 	h.memory.full.Store(excess > 0 && len(chosen) == 0 && len(h.Isolates.Workers())+h.VMs.Guests() > 0)
 }

@@ -94,11 +94,7 @@ func checkOpenFiles() error {
 			name, _ := os.Readlink(link)
 			names = append(names, name)
 		}
-		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
-		for line := range strings.Lines(string(maps)) {
-			_, name, _ := strings.Cut(strings.TrimSpace(line), " /")
-			names = append(names, "/"+name)
-		}
+		mappings(pid, func(_, name string) { names = append(names, name) })
 		for _, name := range names {
 			name, deleted := strings.CutSuffix(name, " (deleted)")
 			inMemory := slices.ContainsFunc([]string{"/tmp/", "/dev/", "/memfd:", "/SYSV"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })

@@ -29,6 +29,8 @@ type sender struct {
 	block   []byte
 	// covered is the last path that was sent with all below it.
 	covered *string
+	// linked are the files that were sent and have other names, by inode.
+	linked map[uint64]string
 }
 
 // typeOf is empty for a socket, a pipe or a device, which a tree cannot hold.
@@ -79,7 +81,7 @@ func (s *sender) visit(file string, deep, fresh bool) error {
 	case kind == "":
 		err = s.gone(file, was)
 	case kind == sandbox.TypeDir:
-		if wasDir && s.dirty[file] == replaced {
+		if wasDir && s.dirty[file] >= replaced {
 			wasDir, err = false, s.gone(file, was)
 		}
 		if err == nil && (was != is || !wasDir) {
@@ -89,13 +91,13 @@ func (s *sender) visit(file string, deep, fresh bool) error {
 			return err
 		}
 		err = s.visitChildren(file, !wasDir)
-	case was == is && s.dirty[file] != replaced:
+	case was == is && s.dirty[file] < replaced:
 	case kind == sandbox.TypeSymlink:
 		if target, failure := os.Readlink(name); failure == nil {
 			err = s.entry(file, &st, target)
 		}
 	default:
-		err = s.file(file, was)
+		err = s.file(file, file, was)
 	}
 	s.covered = &file
 	return err
@@ -146,8 +148,9 @@ func (s *sender) entry(file string, st *unix.Stat_t, target string) error {
 	return s.take(sandbox.Piece{Entry: e})
 }
 
-func (s *sender) file(file string, was stamp) error {
-	name := path.Join(s.top, file)
+// file sends the content of one as that of another, which is mostly the same.
+func (s *sender) file(source, file string, was stamp) error {
+	name := path.Join(s.top, source)
 	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err == unix.ENOENT || err == unix.ELOOP || err == unix.ENOTDIR {
 		return s.gone(file, was)
@@ -160,6 +163,9 @@ func (s *sender) file(file string, was stamp) error {
 		return s.gone(file, was)
 	} else if s.block == nil {
 		s.block = make([]byte, sandbox.BlockSize)
+	}
+	if hasOtherNames(&st) && !s.outside {
+		s.linked[st.Ino] = source
 	}
 	if st.Size == 0 && s.outside {
 		n, _ := io.ReadFull(reader(fd), s.block)

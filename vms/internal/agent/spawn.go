@@ -25,6 +25,10 @@ type account struct {
 }
 
 func records(file string, fields int) (all [][]string) {
+	// It may have been replaced with a pipe, or a device that has no end.
+	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
 	text, _ := os.ReadFile(file)
 	for line := range strings.Lines(string(text)) {
 		if record := strings.Split(strings.TrimSpace(line), ":"); len(record) == fields {

@@ -2,7 +2,11 @@ package agent
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
+	"fmt"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path"
 	"strings"
@@ -20,11 +24,12 @@ const (
 	maxDirty = 100_000
 	// maxChangeBytes bounds the changes that wait for the node to a message.
 	maxChangeBytes = 512 << 10
-	// tempPrefix starts the name of a file that a push has yet to put in place.
-	tempPrefix = ".sandbar-part-"
 	// eventPause lets the kernel merge the events of a file that is being written.
 	eventPause = 10 * time.Millisecond
 )
+
+// tempPrefix starts the name of a file that a push has yet to put in place. No user's has it.
+var tempPrefix = fmt.Sprintf(".sandbar-part-%x-", rand.Uint32())
 
 // A watched directory has an inotify watch. Paths are relative to the workspace.
 type watched struct {
@@ -40,6 +45,7 @@ const (
 	touched  doubt = iota + 1 // its own tells
 	entered                   // so do those below it, which have had no events
 	replaced                  // they may be alike by chance
+	left                      // and what was there may now be elsewhere
 )
 
 // A watcher is recursive inotify. It collects the paths that may have changed, and the
@@ -77,6 +83,7 @@ func (w *watcher) start() error {
 	w.fd, w.byWD, w.dirty, w.muted = fd, map[int]*watched{}, map[string]doubt{}, true
 	w.top = w.watch("")
 	w.muted = false
+	go sandbox.Every(context.Background(), mappedEvery, func() { w.markMapped("", maxMappedBytes) })
 	go raw.Read(func(uintptr) bool {
 		time.Sleep(eventPause)
 		w.mu.Lock()
@@ -179,6 +186,8 @@ func (w *watcher) handle(d *watched, mask uint32, name string) {
 			w.tell("modify", file)
 		}
 		switch {
+		case went:
+			w.mark(file, left)
 		case came && w.expected[file]:
 			delete(w.expected, file)
 			w.mark(file, entered)
@@ -191,7 +200,7 @@ func (w *watcher) handle(d *watched, mask uint32, name string) {
 			w.mark(d.path, touched)
 		}
 	}
-	if came && mask&unix.IN_ISDIR != 0 {
+	if came && mask&unix.IN_ISDIR != 0 || mask&unix.IN_MOVED_FROM != 0 { // an exchange leaves another there
 		w.watchChild(d, name)
 	} else if came || went {
 		w.unwatchChild(d, name)
@@ -227,18 +236,22 @@ func (w *watcher) takeChanges() (changes []sandbox.Change, dirty bool) {
 }
 
 // takeDirty returns the dirty paths that lead to a path or lie below it, and whether only a
-// scan can tell.
+// scan can tell. If something has left one of them it returns all, lest the node keep half a move.
 func (w *watcher) takeDirty(scope string) (taken map[string]doubt, scan bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.drain()
 	taken, scan, w.lost = map[string]doubt{}, w.lost || w.blind, false
+	all := scan
 	for file, d := range w.dirty {
-		if scan || sandbox.Below(scope, file) || sandbox.Below(file, scope) {
-			taken[file] = d
-			delete(w.dirty, file)
+		if sandbox.Below(scope, file) || sandbox.Below(file, scope) {
+			taken[file], all = d, all || d == left
 		}
 	}
+	if all {
+		maps.Copy(taken, w.dirty)
+	}
+	maps.DeleteFunc(w.dirty, func(file string, _ doubt) bool { return taken[file] != 0 })
 	return taken, scan
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,7 +48,7 @@ func (w *workspace) adopt(keep bool) error {
 		switch file := strings.TrimPrefix(name[len(sandbox.Root):], "/"); {
 		case err != nil:
 			return err
-		case keep && !strings.HasPrefix(entry.Name(), tempPrefix):
+		case keep:
 			if unix.Lstat(name, &st) == nil && typeOf(&st) != "" {
 				w.index.apply(update{file, stampOf(&st), entry.IsDir()})
 			}
@@ -70,14 +71,24 @@ func (w *workspace) pull(scope channel.Scope, stream *channel.Stream) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if scope.Scan || scope.Path != "" {
+		w.watcher.markMapped(scope.Path, math.MaxInt64)
+	}
+	if st := (unix.Stat_t{}); scope.Path != "" && unix.Lstat(sandbox.Absolute(scope.Path), &st) == nil && hasOtherNames(&st) {
+		scope.Path = ""
+	}
 	dirty, scan := w.watcher.takeDirty(scope.Path)
-	s := &sender{ctx: stream.Context(), top: sandbox.Root, index: &w.index, dirty: dirty}
-	err := channel.SendPieces(stream, func(take func(sandbox.Piece) error) error {
+	s := &sender{ctx: stream.Context(), top: sandbox.Root, index: &w.index, dirty: dirty, linked: map[uint64]string{}}
+	err := channel.SendPieces(stream, func(take func(sandbox.Piece) error) (err error) {
 		if s.take = take; scan || scope.Scan {
-			return s.visit("", true, false)
+			err = s.visit("", true, false)
+		} else { // In this order, all that is below a directory follows it directly.
+			err = s.visitEach(slices.SortedFunc(maps.Keys(dirty), func(a, b string) int { return slices.Compare(strings.Split(a, "/"), strings.Split(b, "/")) }))
 		}
-		// In this order, all that is below a directory follows it directly.
-		return s.visitEach(slices.SortedFunc(maps.Keys(dirty), func(a, b string) int { return slices.Compare(strings.Split(a, "/"), strings.Split(b, "/")) }))
+		if err != nil {
+			return err
+		}
+		return s.visitOtherNames()
 	})
 	if err == nil && len(s.updates) > 0 {
 		err = stream.Receive(&channel.Nothing{})
