@@ -52,7 +52,7 @@ func withVMs(ctx context.Context, driver string, warm int, measures ...func(vmNo
 		return err
 	}
 	defer s.stop()
-	err = s.JSON(ctx, "PUT", "/v1/namespaces/default", map[string]any{"defaultSpec": map[string]string{"size": "nano"}}, nil)
+	err = s.JSON(ctx, "PUT", "/v1/namespaces/default", map[string]any{"defaultSpec": map[string]string{"size": "nano", "sleepAfter": "never"}}, nil)
 	for _, measure := range measures {
 		if err == nil {
 			err = measure(vmNode{s, ctx})
@@ -121,7 +121,7 @@ func (n vmNode) pool() error {
 func (n vmNode) compute() error {
 	const loop, want = `perl -e '$s = ($s + $_ * $_) % 1000003 for 1..10_000_000; print $s > 0 ? "done" : ""'`, "done"
 	var host, guest timings
-	for range 3 {
+	for began := time.Now(); len(host) < vmSamples && time.Since(began) < time.Minute; {
 		err := errors.Join(host.measure(exec.CommandContext(n.ctx, "bash", "-c", loop).Run), guest.measure(func() error { return n.exec("first", loop, want) }))
 		if err != nil {
 			return err
@@ -195,17 +195,26 @@ func (n vmNode) density(clones int) error {
 	if err := errors.Join(err, failure); err != nil {
 		return err
 	}
-	var pss uint64
+	const rest = 20 * time.Second
+	_, before := n.guestsUse()
+	time.Sleep(rest)
+	pss, after := n.guestsUse()
+	if pss == 0 {
+		return errors.New("the guests are in no cgroup, so their memory cannot be told; run as root")
+	}
+	fmt.Printf("  %.0f idle guests alive at once, of %.1f MiB and %.2f%% of a processor each\n", alive, float64(pss>>20)/alive, 100*(after-before)/rest.Seconds()/alive)
+	return nil
+}
+
+// guestsUse returns the memory that they hold, and the processor time that they have had.
+func (n vmNode) guestsUse() (pss uint64, seconds float64) {
 	all, _ := procfs.AllProcs()
 	for _, proc := range all { // every VMM, and no worker, is in a cgroup of the node's
 		if groups, _ := proc.Cgroups(); strings.Contains(fmt.Sprint(groups), "/sandbar-") && proc.PID != n.cmd.Process.Pid {
 			rollup, _ := proc.ProcSMapsRollup()
-			pss += rollup.Pss
+			stat, _ := proc.Stat()
+			pss, seconds = pss+rollup.Pss, seconds+stat.CPUTime()
 		}
 	}
-	if pss == 0 {
-		return errors.New("the guests are in no cgroup, so their memory cannot be told; run as root")
-	}
-	fmt.Printf("  %.0f idle guests alive at once, of %.1f MiB each\n", alive, float64(pss>>20)/alive)
-	return nil
+	return pss, seconds
 }

@@ -106,7 +106,9 @@ func containerSpec(s Spec) *specs.Spec {
 }
 
 func (d *gvisor) Start(_ context.Context, s Spec) (Guest, error) {
-	g := &gvisorGuest{spec: s, runsc: []string{d.path, "--root", s.file("runsc"), "--network=none", "--ignore-cgroups", "--file-access-mounts=exclusive", "--overlay2=none"}}
+	// The default platform, systrap, halves the cost of a system call. But it wakes every
+	// millisecond while its guest is idle, so some thirty of those fill a processor.
+	g := &gvisorGuest{spec: s, runsc: []string{d.path, "--root", s.file("runsc"), "--platform=ptrace", "--network=none", "--ignore-cgroups", "--file-access-mounts=exclusive", "--overlay2=none"}}
 	config, _ := json.Marshal(containerSpec(s))
 	image, err := d.image(s.Root)
 	if err = errors.Join(err, os.RemoveAll(s.file("runsc")), os.WriteFile(s.file("config.json"), config, 0o600)); err != nil {
