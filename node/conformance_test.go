@@ -339,6 +339,18 @@ for line in sys.stdin: m[:4] = line[:4].encode(); print(line, flush=True)'`)
 	b.sh("echo d >d/f; echo e >e/f")
 	b.do(200, "POST", "/restart", `{"resetSystem": true}`)
 	b.prints("cat a b .sandbar-part-1 d/f e/f mapped", "one\ntwo\none\ntwo\nmine\nd\ne\nCCCC")
+	if testing.Short() {
+		return
+	}
+	// Nothing but the agent's clock finds this one: the file's opening has been committed.
+	p = b.spawn(`python3 -Sc 'import mmap, time; f = open("mapped", "r+b"); m = mmap.mmap(f.fileno(), 0); m[0] = 68; print("open", flush=True); input(); m[:4] = b"EEEE"; time.sleep(1000)'`)
+	b.do(200, "POST", p+"/wait", `{"log": "open", "timeoutMs": 600000}`)
+	b.do(200, "POST", "/commit", "")
+	b.do(204, "POST", p+"/stdin", "\n")
+	time.Sleep(30 * time.Second) // as promised
+	if killGuest(b); b.read("mapped") != "EEEE" {
+		t.Errorf("after a crash a mapped file has %q", b.read("mapped"))
+	}
 }
 
 func tools(t *testing.T, b box) {

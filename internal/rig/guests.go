@@ -4,6 +4,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"runtime"
 	"testing"
 )
 
@@ -19,12 +21,19 @@ func Agent(t *testing.T) string {
 	return filepath.Join(dir, "sandbar-guest")
 }
 
+// hasKVM is false in a VM that has the device, and a processor that cannot use it.
+func hasKVM() bool {
+	_, err := os.Stat("/dev/kvm")
+	cpu, _ := os.ReadFile("/proc/cpuinfo")
+	return err == nil && (runtime.GOARCH != "amd64" || regexp.MustCompile(`\b(vmx|svm)\b`).Match(cpu))
+}
+
 // EachDriver runs a test with each driver that this host has the hardware and the rights for.
 func EachDriver(t *testing.T, test func(t *testing.T, driver, agent string)) {
 	agent := Agent(t)
 	for _, driver := range []string{"firecracker", "gvisor", "qemu"} {
 		t.Run(driver, func(t *testing.T) {
-			if _, err := os.Stat("/dev/kvm"); err != nil && driver == "firecracker" {
+			if driver == "firecracker" && !hasKVM() {
 				t.Skip("this host has no KVM")
 			} else if os.Geteuid() != 0 && driver != "qemu" {
 				t.Skip("only root can run this driver")

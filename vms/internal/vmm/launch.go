@@ -43,11 +43,13 @@ type launch struct {
 	Image, Disk string
 	// UID, if set, replaces root.
 	UID int
+	// KVM gives that user a /dev/kvm of its own, since the host's may be for root alone.
+	KVM bool
 	// Reads and Writes, if set, are the only files that it may open, beside the system's.
 	Reads, Writes []string
 }
 
-func (l launch) mounts() bool { return len(l.Binds) > 0 || l.Disk != "" }
+func (l launch) mounts() bool { return len(l.Binds) > 0 || l.Disk != "" || l.KVM }
 
 func (l launch) enter() error {
 	for _, entrance := range l.Cgroups {
@@ -69,6 +71,11 @@ func (l launch) enter() error {
 			return err
 		}
 	}
+	if l.KVM {
+		if err := l.lendKVM(); err != nil {
+			return fmt.Errorf("make a /dev/kvm: %w", err)
+		}
+	}
 	if len(l.Writes) > 0 {
 		system := landlock.RODirs("/usr", "/lib", "/lib64", "/nix/store", "/proc/self", "/sys/devices/system").IgnoreIfMissing()
 		reads := landlock.ROFiles(append(l.Reads, l.Argv[0], "/etc/ld.so.cache", "/dev/urandom")...).IgnoreIfMissing()
@@ -77,11 +84,7 @@ func (l launch) enter() error {
 		}
 	}
 	if l.UID != 0 {
-		var groups []int
-		if kvm := (unix.Stat_t{}); unix.Stat("/dev/kvm", &kvm) == nil && kvm.Gid != 0 {
-			groups = []int{int(kvm.Gid)}
-		}
-		if err := errors.Join(syscall.Setgroups(groups), syscall.Setgid(l.UID), syscall.Setuid(l.UID)); err != nil {
+		if err := errors.Join(syscall.Setgroups(nil), syscall.Setgid(l.UID), syscall.Setuid(l.UID)); err != nil {
 			return fmt.Errorf("give up root: %w", err)
 		}
 	}
@@ -90,6 +93,14 @@ func (l launch) enter() error {
 		return errors.New("the node has gone")
 	}
 	return syscall.Exec(l.Argv[0], l.Argv, nil)
+}
+
+func (l launch) lendKVM() error {
+	var kvm unix.Stat_t
+	if err := errors.Join(unix.Stat("/dev/kvm", &kvm), os.MkdirAll("dev", 0o700), unix.Mount("dev", "dev", "tmpfs", 0, "")); err != nil {
+		return err
+	}
+	return errors.Join(unix.Mknod("dev/kvm", unix.S_IFCHR|0o600, int(kvm.Rdev)), os.Chown("dev/kvm", l.UID, l.UID), unix.Mount("dev/kvm", "/dev/kvm", "", unix.MS_BIND, ""))
 }
 
 func (l launch) mountRoot() error {

@@ -38,11 +38,11 @@ func QEMU(cgroups *Cgroup, kvm bool) (Driver, error) {
 	fmt.Sscanf(version, "QEMU emulator version %d.%d", &major, &minor)
 	q := &qemu{path: path, cgroups: cgroups, traits: Traits{Name: "qemu", Kernel: true, Hardware: kvm, Emulated: !kvm}}
 	if kvm {
-		q.traits.Key = key("qemu", major, minor, "kvm", hostKey(), kernelRelease())
+		q.traits.Key = key("qemu", major, minor, "kvm", q.machine(), hostKey(), kernelRelease())
 		return q, checkKVM()
 	}
 	q.tscKHz = int(math.Round(firstCPU().BogoMips/2)) * 1000
-	q.traits.Key = key("qemu", major, minor, "tcg", emulatedCPU(), q.tscKHz/10_000)
+	q.traits.Key = key("qemu", major, minor, "tcg", q.machine(), emulatedCPU(), q.tscKHz/10_000)
 	return q, nil
 }
 
@@ -80,10 +80,21 @@ func emulatedCPU() string {
 	return "max,la57=off,erms=off,pku=off"
 }
 
+func (q *qemu) machine() string {
+	const x86 = "microvm,acpi=on,rtc=on,x-option-roms=off"
+	switch {
+	case runtime.GOARCH == "arm64":
+		return "virt,gic-version=max"
+	case q.traits.Emulated: // QEMU would wake for each tick of this timer, which the guest does not use
+		return x86 + ",pit=off"
+	}
+	return x86
+}
+
 func (q *qemu) arguments(s Spec) []string {
-	machine, args := "microvm,acpi=on,rtc=on,x-option-roms=off", bootArgs(channel.OverPort)+" console=ttyS0 reboot=t"
+	args := bootArgs(channel.OverPort) + " console=ttyS0 reboot=t"
 	if runtime.GOARCH == "arm64" {
-		machine, args = "virt,gic-version=max", bootArgs(channel.OverPort)+" console=ttyAMA0"
+		args = bootArgs(channel.OverPort) + " console=ttyAMA0"
 	}
 	accel, cpu := "kvm", "host"
 	if q.traits.Emulated {
@@ -101,7 +112,7 @@ func (q *qemu) arguments(s Spec) []string {
 		-device virtio-blk-device,drive=disk -device virtio-serial-device,max_ports=2
 		-chardev socket,id=channel,fd=%d -device virtserialport,chardev=channel
 		-chardev socket,id=monitor,fd=%d -mon chardev=monitor,mode=control`,
-		machine, accel, cpu, s.CPUs, s.MemoryMB, through(fdMemory), through(fdRoot), bytes, operations, through(fdDisk), fdChannel, fdMonitor))
+		q.machine(), accel, cpu, s.CPUs, s.MemoryMB, through(fdMemory), through(fdRoot), bytes, operations, through(fdDisk), fdChannel, fdMonitor))
 	if s.From != "" {
 		return append(argv, "-incoming", fmt.Sprint("fd:", fdFirst))
 	}
@@ -137,7 +148,7 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 		files, err = append(files, f), errors.Join(err, failure)
 	}
 	if q.traits.Hardware {
-		l.Writes = append(l.Writes, "/dev/kvm")
+		l.Writes, l.KVM = append(l.Writes, "/dev/kvm"), l.UID != 0
 	}
 	if err != nil {
 		closeAll(g.closers, files)

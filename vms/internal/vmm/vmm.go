@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/procfs"
@@ -115,12 +116,16 @@ func find(name, remedy string) (path, version string, err error) {
 	return path, version, nil
 }
 
+// checkKVM spares a host that plainly has none the wait for a guest that never answers.
 func checkKVM() error {
+	if flags := firstCPU().Flags; runtime.GOARCH == "amd64" && !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
+		return errors.New("the processor offers no virtualisation; use bare metal, or turn on nested virtualisation")
+	}
 	f, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
 	if errors.Is(err, os.ErrPermission) {
 		return errors.New("this user may not open /dev/kvm; add it to the group kvm")
 	} else if err != nil {
-		return errors.New("there is no /dev/kvm; use bare metal, or turn on nested virtualisation")
+		return errors.New("there is no /dev/kvm; load the module, or give the container that device")
 	}
 	return f.Close()
 }
