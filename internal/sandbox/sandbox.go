@@ -66,3 +66,10 @@ type Snapshot struct {
 	CreatedAt time.Time `json:"createdAt"`
 	Bytes     int64     `json:"bytes"`
 }
+
+// Metrics are what a sandbox uses at one moment. While it sleeps, that is nothing.
+type Metrics struct {
+	Time        time.Time `json:"time"`
+	CPUMs       float64   `json:"cpuMs" doc:"Of its runs since it woke, and of its VM since that last started"`
+	MemoryBytes int64     `json:"memoryBytes" doc:"Of its VM now, and of its isolate after its last run"`
+}

@@ -75,6 +75,27 @@ func SaveRoot(c Chunks, dir, machine Entry) (Entry, sandbox.Hash, error) {
 	return dir, h, err
 }
 
+// journalName marks the root that has a journal.
+const journalName = "journal"
+
+// SaveHead joins a saved root with the saved directory of its sandbox's journal, if that has any
+// files. The root stays a chunk of its own, which is what a snapshot or a fork takes.
+func SaveHead(c Chunks, root sandbox.Hash, journal Entry) (sandbox.Hash, error) {
+	if journal.Name = journalName; journal.Count == 0 {
+		return root, nil
+	}
+	return (&node{entries: []*Entry{{Kind: Dir, ref: root}, &journal}}).save(c)
+}
+
+// LoadHead returns what SaveHead saved as h.
+func LoadHead(c Chunks, h sandbox.Hash) (root sandbox.Hash, journal Entry, _ error) {
+	top, err := load(c, h)
+	if err != nil || len(top.entries) != 2 || top.entries[1].Name != journalName {
+		return h, journal, err
+	}
+	return top.entries[0].ref, *top.entries[1], nil
+}
+
 // LoadRoot returns the directories that SaveRoot saved as h.
 func LoadRoot(c Chunks, h sandbox.Hash) (dir, machine Entry, _ error) {
 	top, err := load(c, h)

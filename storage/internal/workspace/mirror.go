@@ -51,6 +51,8 @@ func (w *Workspace) Absorb(pieces sandbox.Pieces) error {
 }
 
 func (w *Workspace) KeepMachine(files sandbox.Pieces, seen bool) error {
+	w.keeping.Lock()
+	defer w.keeping.Unlock()
 	return w.aside(func(t *txn) error {
 		t.machine.Kind = tree.Dir
 		machine, err := absorb(t.c, t.machine, machineQuota, files)

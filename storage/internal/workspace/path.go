@@ -22,11 +22,11 @@ const (
 
 // A txn is one operation's private version of the tree.
 type txn struct {
-	c       chunks.Handle
-	root    tree.Entry
-	machine tree.Entry
-	changes []sandbox.Change
-	unsaved int
+	c                chunks.Handle
+	root             tree.Entry
+	machine, journal tree.Entry
+	changes          []sandbox.Change
+	unsaved          int
 	// silent says that it is a change, of which no watcher is told.
 	silent bool
 	// keepTimes leaves a directory's time alone when an entry comes or goes.

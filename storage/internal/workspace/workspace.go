@@ -52,11 +52,15 @@ type Workspace struct {
 	opts       Options
 	committing chan struct{} // holds a token during a commit
 
+	// keeping is held while the machine's files change.
+	keeping sync.Mutex
+
 	mu        sync.Mutex
 	pin       chunks.Handle // holds the head and every chunk made since
 	root      tree.Entry
-	machine   tree.Entry // always saved
-	head      sandbox.Hash
+	machine   tree.Entry   // always saved
+	journal   tree.Entry   // likewise
+	head      sandbox.Hash // without the journal
 	version   uint64
 	committed uint64
 	unsaved   int
@@ -66,12 +70,19 @@ type Workspace struct {
 
 // Open opens the workspace at head, and takes over pin, which must hold it.
 func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error) {
-	root, machine, err := loadRoot(pin, head)
+	w := &Workspace{opts: opts, committing: make(chan struct{}, 1), pin: pin}
+	var err error
+	if !head.IsZero() {
+		w.head, w.journal, err = tree.LoadHead(pin, head)
+	}
+	if err == nil {
+		w.root, w.machine, err = loadRoot(pin, w.head)
+	}
 	if err != nil {
 		pin.Release()
 		return nil, err
 	}
-	return &Workspace{opts: opts, committing: make(chan struct{}, 1), pin: pin, root: root, machine: machine, head: head}, nil
+	return w, nil
 }
 
 func loadRoot(c tree.Chunks, head sandbox.Hash) (root, machine tree.Entry, _ error) {
@@ -92,7 +103,7 @@ func (w *Workspace) read(look func(*txn) error) error {
 	if w.closed != nil {
 		return w.closed
 	}
-	return look(&txn{c: w.pin, root: w.root, machine: w.machine})
+	return look(&txn{c: w.pin, root: w.root, machine: w.machine, journal: w.journal})
 }
 
 // update runs change on a copy of the tree, and keeps the copy if it succeeds.
@@ -120,7 +131,7 @@ func (w *Workspace) update(change func(*txn) error) error {
 			}
 			w.unsaved = 0
 		}
-		w.root, w.machine = t.root, t.machine
+		w.root, w.machine, w.journal = t.root, t.machine, t.journal
 		w.version++
 		if w.timer == nil && w.opts.Publish != nil {
 			w.timer = time.AfterFunc(commitDelay, func() { w.Commit(context.Background()) })
@@ -199,7 +210,11 @@ func (w *Workspace) commit(want uint64) error {
 	}
 	version, old := w.version, w.pin
 	defer old.Release()
-	root, head, err := tree.SaveRoot(old, w.root, w.machine)
+	root, bare, err := tree.SaveRoot(old, w.root, w.machine)
+	head := bare
+	if err == nil {
+		head, err = tree.SaveHead(old, bare, w.journal)
+	}
 	w.root, w.unsaved, w.pin = root, 0, old.Another(head)
 	if err != nil {
 		w.closed = err
@@ -222,7 +237,7 @@ func (w *Workspace) commit(want uint64) error {
 		}
 		return err
 	}
-	w.head, w.committed = head, version
+	w.head, w.committed = bare, version
 	return nil
 }
 
@@ -279,6 +294,8 @@ func (w *Workspace) Checkpoint(ctx context.Context, use func(root sandbox.Hash, 
 // Restore makes an earlier root of the same store current. It holds the root,
 // and then calls kept to learn that a record has kept it until now.
 func (w *Workspace) Restore(root sandbox.Hash, kept func() error) error {
+	w.keeping.Lock()
+	defer w.keeping.Unlock()
 	return w.update(func(t *txn) error {
 		w.pin.Hold(root)
 		if err := kept(); err != nil {
