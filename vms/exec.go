@@ -132,9 +132,14 @@ func (m *Machine) Write(ctx context.Context, id string, data []byte, thenClose b
 
 // Signal sends one, such as SIGTERM, to a process and its group.
 func (m *Machine) Signal(ctx context.Context, id, signal string) error {
+	return order(ctx, m, channel.Signal, channel.Signalled{ID: id, Signal: signal})
+}
+
+// order is for a method about a process, with nothing to answer.
+func order[In any](ctx context.Context, m *Machine, method channel.Method[In, channel.Nothing], in In) error {
 	l, err := m.ensure(ctx, false)
 	if err == nil {
-		_, err = ask(m, l, channel.Signal, channel.Signalled{ID: id, Signal: signal})
+		_, err = ask(m, l, method, in)
 	}
 	return err
 }

@@ -25,6 +25,9 @@ type Options struct {
 	Changed func(sandbox.Change)
 	// Lost hears that processes have ended for good.
 	Lost func()
+	// Started, if set, hears that a guest has been started, other than to go on after a snapshot.
+	// It must not block.
+	Started func()
 }
 
 // A Machine is one sandbox's Linux, for as long as the sandbox is awake. It has no guest until
@@ -88,6 +91,20 @@ func (m *Machine) MemoryUsed() int64 {
 		return g.MemoryUsed()
 	}
 	return 0
+}
+
+// CPUUsed is the processor time that its guest has had.
+func (m *Machine) CPUUsed() time.Duration {
+	if g := m.running.Load(); g != nil {
+		return g.CPUUsed()
+	}
+	return 0
+}
+
+// Suspended reports whether its tree has processes for a guest to go on with.
+func (m *Machine) Suspended() bool {
+	saved, _ := m.manifest()
+	return saved != nil && saved.Seed != ""
 }
 
 func (m *Machine) lose(why string) {
@@ -155,6 +172,9 @@ func (m *Machine) attach(g *guest, sameLife bool) {
 		m.buryIfDead()
 	})
 	go m.follow(g, g.session.Load())
+	if !sameLife && m.opts.Started != nil {
+		m.opts.Started()
+	}
 }
 
 // claim ties a guest to the node's ownership of the sandbox.

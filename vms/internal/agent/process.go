@@ -20,6 +20,7 @@ import (
 type process struct {
 	id         string
 	background bool
+	terminal   bool // which stdin then is the master of
 	stdin      *os.File
 	spared     atomic.Bool
 
@@ -56,7 +57,14 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 	}
 	var ours [3]*os.File
 	var theirs []uintptr
-	for i := range ours {
+	if c.Terminal != nil {
+		var slave *os.File
+		if ours[0], slave, err = openTerminal(*c.Terminal, user); err == nil {
+			defer slave.Close()
+			theirs = []uintptr{slave.Fd(), slave.Fd(), slave.Fd()}
+		}
+	}
+	for i := 0; i < len(ours) && c.Terminal == nil; i++ {
 		var fd int
 		if ours[i], fd, err = pipe(i == 0, user.Uid); err != nil {
 			break
@@ -64,7 +72,7 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 		defer unix.Close(fd)
 		theirs = append(theirs, uintptr(fd))
 	}
-	p := &process{id: c.ID, background: c.Background, stdin: ours[0]}
+	p := &process{id: c.ID, background: c.Background, terminal: c.Terminal != nil, stdin: ours[0]}
 	p.changed = sync.NewCond(&p.mu)
 	p.info = sandbox.Process{ID: c.ID, State: "running", Command: strings.Clone(c.Line()[:min(len(c.Line()), 1000)]), KeepAwake: c.KeepAwake, StartedAt: time.Now()}
 	var before breaches
@@ -77,16 +85,21 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err == nil {
-		p.info.PID, err = ps.spawn(c.Exec, user, theirs, func(status unix.WaitStatus, usage unix.Rusage) {
+		p.info.PID, err = ps.spawn(c.Exec, user, theirs, p.terminal, func(status unix.WaitStatus, usage unix.Rusage) {
 			p.mu.Lock()
 			p.reaped, p.info.Usage.WallMs = true, float64(time.Since(p.info.StartedAt).Microseconds())/1000
 			if p.mu.Unlock(); deadline != nil {
 				deadline.Stop()
 			}
-			ours[0].Close()
-			ours[1].SetReadDeadline(time.Now())
-			ours[2].SetReadDeadline(time.Now())
+			if p.terminal {
+				p.stdin.SetReadDeadline(time.Now().Add(lastWords))
+			} else {
+				ours[1].SetReadDeadline(time.Now())
+				ours[2].SetReadDeadline(time.Now())
+				p.stdin.Close()
+			}
 			collectors.Wait()
+			p.stdin.Close()
 			if p.finish(status, usage, before); c.KeepAwake {
 				ps.changed()
 			}
@@ -102,11 +115,16 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 		}
 		return p, err
 	}
-	if collectors.Add(2); !c.Input {
+	if p.terminal {
+		collectors.Go(p.collectTerminal)
+	} else {
+		collectors.Add(2)
+		go p.collect(ours[1], false, collectors.Done)
+		go p.collect(ours[2], true, collectors.Done)
+	}
+	if !c.Input {
 		p.stdin.Close()
 	}
-	go p.collect(ours[1], false, collectors.Done)
-	go p.collect(ours[2], true, collectors.Done)
 	if c.TimeoutMs > 0 {
 		deadline = time.AfterFunc(time.Duration(c.TimeoutMs)*time.Millisecond, p.timeOut)
 	}
@@ -146,7 +164,7 @@ func (p *process) collect(from *os.File, stderr bool, done func()) {
 func (p *process) print(stderr bool, data []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for !p.background && !p.abandoned && p.log.full() {
+	for !p.background && !p.abandoned && (p.log.full() || p.terminal && p.log.end-p.log.start > terminalBacklog) {
 		p.changed.Wait()
 	}
 	if p.log.add(stderr, data); p.background || p.abandoned {

@@ -92,6 +92,7 @@ func (ps *processes) serve(h channel.Handlers) {
 		}
 		return list, nil
 	})
+	channel.Resize.Answer(h, with(ps.resize))
 	channel.Spare.Answer(h, with(func(id string) error {
 		p, err := ps.find(id)
 		if err == nil {
@@ -129,7 +130,7 @@ func (ps *processes) forget(match func(*process) bool) {
 }
 
 func (ps *processes) forgetForeground() {
-	ps.forget(func(p *process) bool { return !p.background && !p.spared.Load() })
+	ps.forget(func(p *process) bool { return !p.background && !p.terminal && !p.spared.Load() })
 }
 
 func (ps *processes) keepAwake() bool {

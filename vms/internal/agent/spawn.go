@@ -99,8 +99,8 @@ func findProgram(name, dir, search string) (string, error) {
 }
 
 // spawn starts a command in a session of its own, and calls exited when it has.
-func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, exited func(unix.WaitStatus, unix.Rusage)) (pid int, _ error) {
-	attr := &syscall.ProcAttr{Dir: sandbox.Absolute(e.Cwd), Files: files, Sys: &syscall.SysProcAttr{Setsid: true, Credential: &user.Credential}}
+func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, terminal bool, exited func(unix.WaitStatus, unix.Rusage)) (pid int, _ error) {
+	attr := &syscall.ProcAttr{Dir: sandbox.Absolute(e.Cwd), Files: files, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: terminal, Credential: &user.Credential}}
 	if info, err := os.Stat(attr.Dir); err != nil || !info.IsDir() {
 		return 0, sandbox.Invalid.Errorf("cwd %q is not a directory in the sandbox", attr.Dir)
 	} else if ps.cgroup != nil {

@@ -73,7 +73,7 @@ func (ps *processes) runForSudo(fd int) {
 	if err = cmp.Or(err, unknown); uid != 0 && uid != layout.UserID {
 		err = fmt.Errorf("only root and %s may use it", layout.User)
 	} else if err == nil && len(e.Argv) > 0 {
-		pid, err = ps.spawn(e, user, files, func(status unix.WaitStatus, _ unix.Rusage) {
+		pid, err = ps.spawn(e, user, files, false, func(status unix.WaitStatus, _ unix.Rusage) {
 			close(exited)
 			conn.Write([]byte{byte(exitCode(status))})
 		})

@@ -69,6 +69,8 @@ const (
 	// Spare says that a foreground process has no caller until it is next written to, so that
 	// Thaw leaves it.
 	Spare Method[string, Nothing] = "spare"
+	// Resize gives a terminal another window.
+	Resize Method[Resized, Nothing] = "resize"
 	// Dial answers once it has reached a port. Then both ends send bytes, and an empty
 	// message for the end of theirs.
 	Dial Method[int, Nothing] = "dial"
@@ -82,6 +84,14 @@ type Command struct {
 	Background, KeepAwake bool
 	// Input says that there will be Writes.
 	Input bool
+	// Terminal, if set, is the window of the one that it runs in.
+	Terminal *sandbox.Window
+}
+
+// Resized names a process that has a terminal.
+type Resized struct {
+	ID     string
+	Window sandbox.Window
 }
 
 // A Cursor asks for a log from an offset on. With Wait, the answer waits for more, or for

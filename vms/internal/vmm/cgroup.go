@@ -180,6 +180,16 @@ func (c *Cgroup) memoryUsed() int64 {
 	return c.sum("memory.stat", "memory.stat", "anon", "rss", "shmem")
 }
 
+func members(dir string) (pids []int) {
+	procs, _ := os.ReadFile(dir + "/cgroup.procs")
+	for field := range strings.FieldsSeq(string(procs)) {
+		if pid, _ := strconv.Atoi(field); pid > 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 // Remove kills all in a cgroup and below it, and waits some time for that.
 func (c *Cgroup) Remove() {
 	if c == nil {
@@ -195,11 +205,8 @@ func (c *Cgroup) Remove() {
 		})
 		for _, dir := range slices.Backward(dirs) {
 			for deadline := time.Now().Add(30 * time.Second); unix.Rmdir(dir) == unix.EBUSY && time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-				procs, _ := os.ReadFile(dir + "/cgroup.procs")
-				for field := range strings.FieldsSeq(string(procs)) {
-					if pid, _ := strconv.Atoi(field); pid > 1 {
-						unix.Kill(pid, unix.SIGKILL)
-					}
+				for _, pid := range members(dir) {
+					unix.Kill(pid, unix.SIGKILL)
 				}
 			}
 		}

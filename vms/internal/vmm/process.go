@@ -112,6 +112,21 @@ func (p *process) MemoryUsed() int64 {
 	return int64(pages.Resident-pages.Shared) * int64(os.Getpagesize())
 }
 
+func (p *process) CPUUsed() (total time.Duration) {
+	const tick = 10 * time.Millisecond // as /proc counts
+	pids := []int{p.cmd.Process.Pid}
+	if p.cgroup != nil {
+		pids = members(p.cgroup.dirs["cpu"])
+	}
+	for _, pid := range pids {
+		if proc, err := procfs.NewProc(pid); err == nil {
+			stat, _ := proc.Stat()
+			total += tick * time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime)
+		}
+	}
+	return total
+}
+
 // fail stops a VMM that did not start, and adds what it said.
 func (p *process) fail(err error) error {
 	p.Stop()

@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -91,6 +92,8 @@ type Guest interface {
 	Output() string
 	// MemoryUsed is what the guest holds that the host cannot reclaim.
 	MemoryUsed() int64
+	// CPUUsed is the processor time that it has had.
+	CPUUsed() time.Duration
 }
 
 // lookPath also looks where a user's PATH may not.

@@ -1,0 +1,32 @@
+package vms
+
+import (
+	"context"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+// StartTerminal starts a command in a terminal, and returns its ID for Log, Write and Signal. Its
+// output waits to be read, and a Log says that the caller has all before its offset.
+func (m *Machine) StartTerminal(ctx context.Context, e sandbox.Exec, window sandbox.Window) (string, error) {
+	l, err := m.ensure(ctx, true)
+	if err != nil {
+		return "", err
+	}
+	c := m.command(e)
+	c.Env = sandbox.MergeMaps(map[string]string{"TERM": "xterm-256color", "COLORTERM": "truecolor"}, c.Env)
+	c.Input, c.Terminal = true, &window
+	_, err = ask(m, l, channel.Start, c)
+	return c.ID, err
+}
+
+// Resize gives a terminal another window.
+func (m *Machine) Resize(ctx context.Context, id string, window sandbox.Window) error {
+	return order(ctx, m, channel.Resize, channel.Resized{ID: id, Window: window})
+}
+
+// Forget kills a terminal's command if that is still running, and drops its log.
+func (m *Machine) Forget(ctx context.Context, id string) error {
+	return order(ctx, m, channel.Forget, id)
+}
