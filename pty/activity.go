@@ -1,0 +1,228 @@
+package pty
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/width"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/pty/internal/feed"
+	"github.com/sandbar-edge/sandbar/pty/internal/screen"
+)
+
+const (
+	// keptHistory is all that is kept while nobody watches.
+	keptHistory = 32 << 10
+	// Lines are broken at columns, so that a terminal that wide never starts one with a sandbox's text.
+	columns = 80
+
+	dim, red, green, cyan, bold, reverse, plain = "\x1b[2m", "\x1b[31m", "\x1b[32m", "\x1b[36m", "\x1b[1m", "\x1b[7m", "\x1b[m"
+)
+
+// A margin starts each line of text that is not the node's own.
+type margin struct{ colour, sign, text string }
+
+var (
+	codeMargin   = margin{cyan, "  > ", bold}
+	resultMargin = margin{cyan, "  = ", ""}
+	stdoutMargin = margin{dim, "  │ ", ""}
+	stderrMargin = margin{red, "  │ ", ""}
+)
+
+// Activity is the session that shows what a sandbox is asked to do.
+type Activity struct {
+	feed    feed.Feed
+	unsaved atomic.Bool
+
+	mu       sync.Mutex
+	watchers int
+	// unchanged ends when the first watcher comes, or the last goes.
+	unchanged context.Context
+	change    context.CancelFunc
+	processes map[string]*Entry
+	out       []byte // what is not yet in the feed
+	// last is the entry that wrote last. If that left a line open, it has this margin and width.
+	last   *Entry
+	margin margin
+	column int
+}
+
+func (a *Activity) watch() (done func()) {
+	count := func(by int) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		was := a.watchers > 0
+		if a.watchers += by; was != (a.watchers > 0) && a.change != nil {
+			a.change()
+			a.unchanged, a.change = nil, nil
+		}
+	}
+	count(1)
+	return func() { count(-1) }
+}
+
+// Watched reports whether anybody is watching.
+func (a *Activity) Watched() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.watchers > 0
+}
+
+// While is Watched, with a context that ends when that changes.
+func (a *Activity) While() (watched bool, _ context.Context) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.change == nil {
+		a.unchanged, a.change = context.WithCancel(context.Background())
+	}
+	return a.watchers > 0, a.unchanged
+}
+
+func afterFirstLine(text []byte) []byte {
+	_, rest, _ := bytes.Cut(text, []byte("\n"))
+	return rest
+}
+
+// wholeLines returns what is kept, without a first line that has lost its margin.
+func wholeLines(state feed.State) (text []byte) {
+	for _, block := range state.Blocks {
+		text = append(text, block.Data...)
+	}
+	if state.Start() > 0 {
+		return afterFirstLine(text)
+	}
+	return text
+}
+
+func (a *Activity) show(context.Context) []sandbox.Frame {
+	state := a.feed.State()
+	return []sandbox.Frame{{Position: state.End.Position, Data: append([]byte(screen.Reset+"\x1b[?25l"), wholeLines(state)...), Screen: true}, state.End}
+}
+
+// The rest need a.mu.
+
+func (a *Activity) flush() {
+	if len(a.out) == 0 {
+		return
+	}
+	frame := a.feed.End()
+	frame.Data, frame.Cursor, a.out = a.out, frame.Cursor+int64(len(a.out)), nil
+	a.unsaved.Store(true)
+	if a.feed.Add(frame); a.watchers == 0 {
+		a.feed.Trim(keptHistory)
+	}
+}
+
+func (a *Activity) endLine() {
+	if a.column > 0 {
+		a.out, a.column = append(a.out, plain+"\r\n"...), 0
+	}
+}
+
+// line writes one of the node's own.
+func (a *Activity) line(format string, args ...any) {
+	a.endLine()
+	a.out = append(fmt.Appendf(a.out, format, args...), plain+"\r\n"...)
+}
+
+// cells is 0 for a character that is left out, since it could move or hide others.
+func cells(r rune) int {
+	if r >= ' ' && r < 0x7f {
+		return 1
+	} else if unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp) {
+		return 0
+	} else if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth || r > 0xffff {
+		return 2
+	}
+	return 1
+}
+
+// text writes any, behind a margin. A carriage return starts its line again, as in a progress bar.
+func (a *Activity) text(m margin, text string) {
+	const marginWidth = 4
+	if a.margin != m {
+		a.endLine()
+	}
+	a.margin = m
+	for _, r := range text {
+		n := cells(r)
+		if r == '\t' {
+			n = 8 - max(a.column-marginWidth, 0)%8
+		}
+		if r == '\r' && a.column > 0 {
+			a.column = columns + 1
+		} else if n == 0 && r != '\n' {
+			continue
+		} else if a.column > columns && r != '\n' {
+			a.out, a.column = append(a.out, plain+"\r\x1b[K"...), 0
+		} else if a.column+n > columns {
+			a.endLine()
+			if r == '\n' {
+				continue
+			}
+		}
+		if a.column == 0 {
+			a.out, a.column = append(a.out, m.colour+m.sign+plain+m.text...), marginWidth
+		}
+		switch r {
+		case '\r':
+		case '\n':
+			a.endLine()
+		case '\t':
+			a.out, a.column = append(a.out, strings.Repeat(" ", n)...), a.column+n
+		default:
+			a.out, a.column = utf8.AppendRune(a.out, r), a.column+n
+		}
+	}
+}
+
+// Background remembers the entry of a process, so that it can go on after a sleep.
+func (a *Activity) Background(id string, e *Entry) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.processes == nil {
+		a.processes = map[string]*Entry{}
+	}
+	a.processes[id], e.process = e, id
+}
+
+// Processes returns those entries that have not ended, by ID.
+func (a *Activity) Processes() map[string]*Entry {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return maps.Clone(a.processes)
+}
+
+type savedEntry struct {
+	Kind, Title string
+	Started     time.Time
+	Offset      int64
+}
+
+func (a *Activity) savedProcesses() map[string]savedEntry {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	all := map[string]savedEntry{}
+	for id, e := range a.processes {
+		all[id] = e.savedEntry
+	}
+	return all
+}
+
+func (a *Activity) setProcesses(saved map[string]savedEntry) {
+	for _, e := range a.Processes() {
+		e.End(false, "ended: a snapshot was restored")
+	}
+	for id, e := range saved {
+		a.Background(id, a.newEntry(e))
+	}
+}

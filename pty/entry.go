@@ -1,0 +1,223 @@
+package pty
+
+import (
+	"bytes"
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/pty/internal/filter"
+)
+
+const (
+	// Of an entry's code and of its result, only the start is shown.
+	maxCodeBytes, maxCodeLines, maxResultBytes = 4 << 10, 40, 400
+	// Of its output, unwatchedBytes are, or watchedRate each second; and then the last tailBytes.
+	unwatchedBytes, watchedRate, tailBytes = 2 << 10, 128 << 10, 1 << 10
+)
+
+// An Entry is a run, a command or a background process in the activity session.
+type Entry struct {
+	activity *Activity
+	// following is held by whoever follows its process.
+	following sync.Mutex
+
+	// The activity's mutex guards the rest.
+	savedEntry
+	process string
+	ended   bool
+	filters [2]filter.Filter
+	// shown counts what has been, since a time.
+	shown int
+	since time.Time
+	// skipped counts what has not, the last of which is tail.
+	skipped int64
+	tail    []byte
+}
+
+func (a *Activity) newEntry(saved savedEntry) *Entry {
+	return &Entry{activity: a, savedEntry: saved, since: saved.Started, filters: [2]filter.Filter{{Plain: true}, {Plain: true}}}
+}
+
+// head returns the start of a text, and says if there is more.
+func head(text string, limit, lines int) string {
+	end := 0
+	for line := range strings.Lines(text[:min(len(text), limit)]) {
+		if lines--; lines >= 0 {
+			end += len(line)
+		}
+	}
+	if end == len(text) {
+		return text
+	}
+	return strings.ToValidUTF8(text[:end], "") + "…"
+}
+
+// Begin shows that something of a kind has been asked for.
+func (a *Activity) Begin(kind, code string) *Entry {
+	code = strings.ReplaceAll(head(strings.TrimSpace(code), maxCodeBytes, maxCodeLines), "\r", "")
+	title, room := []rune{}, 40
+	for _, r := range head(code, 200, 1) {
+		if room -= cells(r); cells(r) > 0 && room >= 0 {
+			title = append(title, r)
+		}
+	}
+	e := a.newEntry(savedEntry{Kind: kind, Title: string(title), Started: time.Now()})
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.line("")
+	a.line("%s %s %s%s %s", reverse+bold, kind, plain, dim, e.Started.UTC().Format("2006-01-02 15:04:05 UTC"))
+	a.text(codeMargin, code)
+	a.endLine()
+	a.last = e
+	a.flush()
+	return e
+}
+
+// resume says whose lines follow, if another's came between.
+func (e *Entry) resume() {
+	if a := e.activity; a.last != e {
+		a.last = e
+		a.line("%s %s %s%s %s", reverse+dim, e.Kind, plain, dim, e.Title)
+	}
+}
+
+// Print shows output, or as much of it as there is room for.
+func (e *Entry) Print(output sandbox.Output) {
+	a := e.activity
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	e.print(output)
+	a.flush()
+}
+
+func (e *Entry) print(output sandbox.Output) {
+	a, limit := e.activity, unwatchedBytes
+	if e.ended || len(output.Data) == 0 {
+		return
+	} else if a.watchers > 0 {
+		if limit = watchedRate; time.Since(e.since) > time.Second || e.shown == unwatchedBytes {
+			e.shown, e.since = 0, time.Now()
+			e.catchUp()
+		}
+	}
+	room := min(max(limit-e.shown, 0), len(output.Data))
+	e.shown += room
+	e.show(output.Stderr, output.Data[:room])
+	if rest := output.Data[room:]; len(rest) > 0 {
+		e.skipped += int64(len(rest))
+		e.tail = append(e.tail, rest[max(len(rest)-tailBytes, 0):]...)
+		e.tail = e.tail[max(len(e.tail)-tailBytes, 0):]
+	}
+}
+
+func (e *Entry) show(stderr bool, data []byte) {
+	f, m := &e.filters[0], stdoutMargin
+	if stderr {
+		f, m = &e.filters[1], stderrMargin
+	}
+	if text, _ := f.Pass(data); len(text) > 0 {
+		e.resume()
+		e.activity.text(m, string(text))
+	}
+}
+
+// catchUp shows the tail of what was skipped.
+func (e *Entry) catchUp() {
+	if e.skipped > int64(len(e.tail)) {
+		if _, lines, found := bytes.Cut(e.tail, []byte("\n")); found && len(lines) > 0 {
+			e.tail = lines
+		}
+		e.resume()
+		e.activity.line("%s  ┆ %d bytes are not shown", dim, e.skipped-int64(len(e.tail)))
+		e.filters = [2]filter.Filter{{Plain: true}, {Plain: true}}
+	}
+	e.show(false, e.tail)
+	e.skipped, e.tail = 0, nil
+}
+
+// Return shows a run's result, or with failed its error.
+func (e *Entry) Return(failed bool, text string) {
+	a, m := e.activity, resultMargin
+	if failed {
+		m = stderrMargin
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	e.catchUp()
+	e.resume()
+	a.endLine()
+	a.text(m, head(text, maxResultBytes, 8))
+}
+
+// End shows how it ended, in the node's own words, and how long it took. Only the first counts.
+func (e *Entry) End(well bool, outcome string) {
+	a, sign := e.activity, red+"  ✗ "
+	if well {
+		sign = green + "  ✓ "
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if e.ended {
+		return
+	}
+	took := time.Since(e.Started).Round(100 * time.Microsecond)
+	if took > time.Second {
+		took = took.Round(100 * time.Millisecond)
+	}
+	e.catchUp()
+	e.resume()
+	a.line("%s%s%s%s after %v", sign, outcome, plain, dim, took)
+	if e.ended, a.last = true, nil; a.processes[e.process] == e {
+		delete(a.processes, e.process)
+	}
+	a.flush()
+}
+
+// Follow shows a background process until that or ctx ends, or read fails, and returns it as it was
+// last. While nobody watches it only waits for the exit, and then shows the last of the output.
+func (e *Entry) Follow(ctx context.Context, read func(ctx context.Context, offset int64, wait bool) (sandbox.Log, error)) (sandbox.Process, error) {
+	const beyond = 1 << 62
+	e.following.Lock()
+	defer e.following.Unlock()
+	a := e.activity
+	log, err := read(ctx, beyond, false)
+	for err == nil {
+		watched, unchanged := a.While()
+		a.mu.Lock()
+		offset, ended := e.Offset, e.ended
+		if a.mu.Unlock(); ended || log.Process.ExitCode != nil && offset >= log.Process.LogBytes {
+			break
+		} else if !watched && log.Process.ExitCode == nil {
+			offset = beyond
+		} else if behind := log.Process.LogBytes - offset; behind > watchedRate/4 || !watched && behind > unwatchedBytes {
+			offset = log.Process.LogBytes - tailBytes
+		}
+		waiting, release := sandbox.Within(ctx, unchanged)
+		log, err = read(waiting, offset, true)
+		if release(); err != nil && unchanged.Err() != nil {
+			log, err = read(ctx, beyond, false)
+		} else if err == nil && offset != beyond {
+			e.take(log)
+		}
+		sandbox.Pause(ctx, 20*time.Millisecond) // so that a flood costs its guest little
+	}
+	return log.Process, err
+}
+
+func (e *Entry) take(log sandbox.Log) {
+	a := e.activity
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if log.Offset > e.Offset && !e.ended {
+		e.skipped, e.tail = e.skipped+log.Offset-e.Offset, nil
+		e.catchUp()
+	}
+	for _, output := range log.Outputs {
+		e.print(output)
+	}
+	e.Offset = log.End()
+	a.flush()
+}

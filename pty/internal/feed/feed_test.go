@@ -1,0 +1,46 @@
+package feed
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+func TestAReaderGetsExactlyWhatFollowsItsCursorOrIsToldThatItIsGone(t *testing.T) {
+	source := rand.NewChaCha8([32]byte{})
+	random := rand.New(source)
+	var f Feed
+	var all []byte
+	var widths []int
+	for cols := 80; len(all) < 3*Limit; cols += random.IntN(5) / 4 {
+		data := make([]byte, random.IntN(1<<random.IntN(16)))
+		source.Read(data)
+		for all = append(all, data...); len(widths) < len(all); {
+			widths = append(widths, cols)
+		}
+		f.Add(sandbox.Frame{Position: sandbox.Position{ID: "a", Cursor: int64(len(all))}, Data: data, Window: sandbox.Window{Cols: cols}})
+
+		state, from := f.State(), random.IntN(len(all)+1)
+		frames, got := state.Since(sandbox.Position{Cursor: int64(from)}), []byte{}
+		for _, frame := range frames {
+			if got = append(got, frame.Data...); frame.Cursor != int64(from+len(got)) || len(frame.Data) > 0 && frame.Window.Cols != widths[frame.Cursor-1] {
+				t.Fatalf("from %d, a frame ends at %d with %d columns", from, frame.Cursor, frame.Window.Cols)
+			}
+		}
+		if frames != nil && !bytes.Equal(got, all[from:]) || frames == nil && len(all)-from < Limit*9/10 || state.Weight(state.Start()) > Limit {
+			t.Fatalf("from %d of %d: %d bytes, and %d are kept", from, len(all), len(got), state.Weight(state.Start()))
+		}
+	}
+	end := f.End().Position
+	for _, at := range []sandbox.Position{{ID: "b", Cursor: end.Cursor}, {Cursor: end.Cursor + 1}, {}} {
+		if _, kept, _ := f.After(at); kept {
+			t.Errorf("%v is kept", at)
+		}
+	}
+	f.Add(sandbox.Frame{Position: sandbox.Position{ID: "a", Cursor: end.Cursor + 2}, Data: []byte("x")})
+	if _, kept, _ := f.After(end); kept {
+		t.Error("a gap was hidden")
+	}
+}

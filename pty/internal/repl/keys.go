@@ -1,0 +1,164 @@
+package repl
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const (
+	ctrlC, esc           = 0x03, 0x1b
+	pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
+	// maxAhead is how much may be typed before it is read.
+	maxAhead = 2 << 20
+)
+
+// Keys are what has been typed. They give the editor no more than a line at a time, and its text
+// as if that were pasted, since it would drop what is typed past 4,096 characters.
+type Keys struct {
+	mu      sync.Mutex
+	changed *sync.Cond
+	ahead   []byte
+	closed  bool
+	// interrupt, if set, is what Ctrl-C does.
+	interrupt func()
+
+	pasting, afterReturn, interrupted bool
+	// length is that of the statement so far.
+	length int
+}
+
+// Type waits while too much is unread, unless it is Ctrl-C.
+func (k *Keys) Type(ctx context.Context, data []byte) error {
+	defer context.AfterFunc(ctx, func() { k.with(func() {}) })()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for len(k.ahead) > maxAhead && (k.interrupt == nil || bytes.IndexByte(data, ctrlC) < 0) && !k.closed && ctx.Err() == nil {
+		k.changed.Wait()
+	}
+	if k.closed {
+		return sandbox.Interrupted.Errorf("the session stopped before it took the input")
+	} else if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	k.ahead = append(k.ahead, data...)
+	k.seekInterrupt(len(k.ahead) - len(data))
+	k.changed.Broadcast()
+	return nil
+}
+
+func (k *Keys) with(change func()) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	change()
+	k.changed.Broadcast()
+}
+
+func (k *Keys) close()          { k.with(func() { k.closed = true }) }
+func (k *Keys) startStatement() { k.with(func() { k.length, k.interrupted = 0, false }) }
+
+// seekInterrupt drops what was typed before it, as a terminal would.
+func (k *Keys) seekInterrupt(from int) {
+	if i := bytes.IndexByte(k.ahead[from:], ctrlC); i >= 0 && k.interrupt != nil {
+		k.interrupt()
+		k.ahead, k.interrupt, k.pasting = k.ahead[from+i+1:], nil, false
+	}
+}
+
+func (k *Keys) onInterrupt(do func()) (stop func()) {
+	k.with(func() {
+		k.interrupt = do
+		k.seekInterrupt(0)
+	})
+	return func() { k.with(func() { k.interrupt = nil }) }
+}
+
+// afterLine says how the last ended, and whether another is waiting.
+func (k *Keys) afterLine() (interrupted, pasting, waiting bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.interrupted, k.pasting, bytes.ContainsAny(k.ahead[min(len(k.ahead), 1):], "\r\n")
+}
+
+// Read is the editor's.
+func (k *Keys) Read(p []byte) (int, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	defer k.changed.Broadcast()
+	for !k.closed {
+		key, size := k.next(len(p) - len(pasteStart+pasteEnd) - len(`\ufffd`))
+		if k.ahead = k.ahead[size:]; key != "" {
+			return copy(p, key), nil
+		} else if size == 0 {
+			k.changed.Broadcast()
+			k.changed.Wait()
+		}
+	}
+	return 0, io.EOF
+}
+
+// next returns a key or some text, and how much that takes. With 0, more must be typed.
+func (k *Keys) next(room int) (key string, size int) {
+	if !utf8.FullRune(k.ahead) {
+		return "", 0
+	}
+	first, afterReturn := k.ahead[0], k.afterReturn
+	switch k.afterReturn = first == '\r'; {
+	case first == '\n' && afterReturn:
+		return "", 1
+	case first == '\r' || first == '\n':
+		return k.counted("\r", k.pasting), 1
+	case first == ctrlC:
+		k.interrupted, k.pasting = true, false
+		return "\x05\r", 1 // to the end of the line, and Enter
+	case first == esc:
+		return k.sequence()
+	case first < ' ' && first != '\t' || first == 0x7f:
+		return string(rune(first)), 1
+	}
+	var text strings.Builder
+	for text.Len() < room && utf8.FullRune(k.ahead[size:]) {
+		r, n := utf8.DecodeRune(k.ahead[size:])
+		if r < 0x80 && r != '\t' && unicode.IsControl(r) {
+			break
+		} else if size += n; r == utf8.RuneError { // which the editor takes for half a key
+			text.WriteString(`\ufffd`)
+		} else {
+			text.WriteRune(r)
+		}
+	}
+	return k.counted(pasteStart+text.String()+pasteEnd, true), size
+}
+
+// counted drops what it may of a statement that is already too long to be run.
+func (k *Keys) counted(key string, mayDrop bool) string {
+	if k.length > 2*sandbox.MaxCodeBytes && mayDrop {
+		return ""
+	}
+	k.length += max(len(key)-len(pasteStart+pasteEnd), 1)
+	return key
+}
+
+// sequence ends where the editor's do: at a letter or a tilde.
+func (k *Keys) sequence() (key string, size int) {
+	const longest = 16
+	head := k.ahead[:min(len(k.ahead), longest)]
+	end := 1 + bytes.IndexFunc(head[1:], func(r rune) bool { return r < ' ' || r >= '~' || unicode.IsLetter(r) })
+	switch {
+	case end == 0 && len(head) < longest:
+		return "", 0
+	case end == 0 || head[end] < ' ' || head[end] > '~':
+		return "", 1
+	}
+	if key = string(head[:end+1]); key == pasteStart || key == pasteEnd {
+		k.pasting = key == pasteStart
+		return "", len(key)
+	}
+	return key, len(key)
+}

@@ -1,0 +1,2 @@
+/* global input, require */
+require("task").main(input);

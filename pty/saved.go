@@ -1,0 +1,158 @@
+package pty
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/pty/internal/feed"
+	"github.com/sandbar-edge/sandbar/pty/internal/filter"
+	"github.com/sandbar-edge/sandbar/pty/internal/screen"
+)
+
+const (
+	// A file is a byte with its version, and then CBOR.
+	version = 1
+	// sessionsFile is among the machine's files, since it must match that's memory. historyFile is
+	// in the journal.
+	sessionsFile, historyFile = "terminals", "activity"
+)
+
+type savedDesk struct {
+	Sessions  []savedSession
+	Processes map[string]savedEntry
+}
+
+type savedSession struct {
+	Name, Process string
+	StartedAt     time.Time
+	Feed          feed.State
+	Filter        filter.Filter
+	Consumed      int64
+	Screen        screen.Screen
+	Recorder      recorder
+	History       []string
+}
+
+func encode(value any) []byte {
+	data, _ := codec.Marshal(value) // which is plain data
+	return append([]byte{version}, data...)
+}
+
+func decode(data []byte, into any) error {
+	if len(data) == 0 {
+		return nil
+	} else if data[0] != version {
+		return fmt.Errorf("the sandbox's terminals have format %d and this build reads format %d; upgrade sandbar", data[0], version)
+	}
+	return codec.Unmarshal(data[1:], into)
+}
+
+// Load gives the desk what was saved in a tree, in place of its sessions.
+func (d *Desk) Load(tree sandbox.Tree, rollback bool) error {
+	var data []byte
+	var saved savedDesk
+	err := tree.MachineFile(sessionsFile)(func(p sandbox.Piece) error {
+		if p.Entry != nil {
+			data = make([]byte, p.Entry.Size)
+		} else {
+			copy(data[p.Block*sandbox.BlockSize:], p.Data)
+		}
+		return nil
+	})
+	if err == nil {
+		err = decode(data, &saved)
+	}
+	for _, s := range d.Sessions() {
+		s.Lose("a snapshot was restored")
+	}
+	if err != nil {
+		return err
+	}
+	for _, s := range saved.Sessions {
+		if rollback { // so that no viewer takes the output to come for that which came before
+			s.Feed.End.ID, s.Recorder = sandbox.NewID(), recorder{}
+			s.Screen.ID = s.Feed.End.ID
+		}
+		d.add(s)
+	}
+	d.Activity.setProcesses(saved.Processes)
+	return nil
+}
+
+// Save puts the sessions in a tree. The guest must be stopped, so that its snapshot has all the
+// output that they lack. For a copy, their recordings start anew.
+func (d *Desk) Save(tree sandbox.Tree, forCopy bool) error {
+	saved := savedDesk{Processes: d.Activity.savedProcesses()}
+	for _, s := range d.Sessions() {
+		s.mu.Lock()
+		one := savedSession{s.name, s.process, s.startedAt, s.feed.State(), s.filter, s.consumed, s.screen, s.recorder, s.history.Lines()}
+		one.Filter.Held = append([]byte(nil), s.filter.Held...)
+		if s.mu.Unlock(); forCopy {
+			one.Recorder = recorder{}
+		}
+		saved.Sessions = append(saved.Sessions, one)
+	}
+	if len(saved.Sessions)+len(saved.Processes) == 0 {
+		return Unsave(tree)
+	}
+	data := encode(saved)
+	return tree.KeepMachine(func(take func(sandbox.Piece) error) error {
+		err := take(sandbox.Piece{Entry: &sandbox.Entry{Path: sessionsFile, Type: sandbox.TypeFile, Size: int64(len(data))}})
+		for at := 0; at < len(data) && err == nil; at += sandbox.BlockSize {
+			err = take(sandbox.Piece{Block: int64(at / sandbox.BlockSize), Data: data[at:min(at+sandbox.BlockSize, len(data))]})
+		}
+		return err
+	}, false)
+}
+
+// Unsave takes them out again before they go on, so that a crash cannot bring back old ones.
+func Unsave(tree sandbox.Tree) error {
+	saved := errors.New("there is such a file")
+	if err := tree.MachineFile(sessionsFile)(func(sandbox.Piece) error { return saved }); err != saved {
+		return err
+	}
+	return tree.KeepMachine(func(take func(sandbox.Piece) error) error {
+		return take(sandbox.Piece{Entry: &sandbox.Entry{Path: sessionsFile}})
+	}, false)
+}
+
+// Load puts the history that a journal has before what has happened since. Call it once, before
+// anybody watches.
+func (a *Activity) Load(journal sandbox.Journal) error {
+	var data, history []byte
+	f, err := journal.Open(historyFile)
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.NewSectionReader(f, 0, f.Info().Size))
+	}
+	if err != nil && !errors.Is(err, sandbox.NotFound) {
+		return err
+	} else if err := decode(data, &history); err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	history = append(history, wholeLines(a.feed.State())...)
+	a.feed.Add(sandbox.Frame{Position: sandbox.Position{ID: sandbox.NewID(), Cursor: int64(len(history))}, Data: history})
+	return nil
+}
+
+// Unsaved reports whether anything has happened since it was last saved.
+func (a *Activity) Unsaved() bool { return a.unsaved.Load() }
+
+// Save puts the latest history in a journal.
+func (a *Activity) Save(journal sandbox.Journal) error {
+	a.mu.Lock()
+	a.endLine()
+	a.flush()
+	a.unsaved.Store(false)
+	history := wholeLines(a.feed.State())
+	if a.mu.Unlock(); len(history) > keptHistory {
+		history = afterFirstLine(history[len(history)-keptHistory:])
+	}
+	return journal.Write(historyFile, encode(history), false)
+}

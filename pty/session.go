@@ -1,0 +1,213 @@
+package pty
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/pty/internal/feed"
+	"github.com/sandbar-edge/sandbar/pty/internal/filter"
+	"github.com/sandbar-edge/sandbar/pty/internal/repl"
+	"github.com/sandbar-edge/sandbar/pty/internal/screen"
+)
+
+const (
+	// The screen is drawn only when it is asked for, or before the output since the last is
+	// dropped: aside once there is drawAfter of that, and with the program waiting at drawBefore.
+	drawAfter, drawBefore = feed.Limit / 4, feed.Limit * 3 / 4
+	// Up to maxUndrawn is left for a viewer's own terminal to draw.
+	maxUndrawn = 32 << 10
+	// maxPrint, with what the filter adds, fits between drawBefore and the feed's limit.
+	maxPrint = 32 << 10
+)
+
+// A Session is one program's terminal.
+type Session struct {
+	desk          *Desk
+	name, process string
+	startedAt     time.Time
+	feed          feed.Feed
+	history       repl.History
+	queries       chan filter.Query
+	// ended is done once the program has.
+	ended context.Context
+	end   context.CancelFunc
+	// serving is held by whatever connects the program, and drawing while the screen is drawn.
+	serving, drawing, resizing sync.Mutex
+
+	mu       sync.Mutex
+	filter   filter.Filter
+	consumed int64 // of the process's own output
+	screen   screen.Screen
+	recorder recorder
+}
+
+func newSession(d *Desk, saved savedSession) *Session {
+	s := &Session{
+		desk: d, name: saved.Name, process: saved.Process, startedAt: saved.StartedAt, queries: make(chan filter.Query, 16),
+		filter: saved.Filter, consumed: saved.Consumed, screen: saved.Screen, recorder: saved.Recorder,
+	}
+	s.feed.Set(saved.Feed)
+	for _, line := range saved.History {
+		s.history.Add(line)
+	}
+	if s.ended, s.end = context.WithCancel(context.Background()); saved.Feed.End.Ending != nil {
+		s.end()
+	}
+	return s
+}
+
+// Process is the ID of its program in the guest, or "" if that is JavaScript.
+func (s *Session) Process() string { return s.process }
+
+// Running reports whether its program has yet to end.
+func (s *Session) Running() bool { return s.ended.Err() == nil }
+
+// Done is closed once it has.
+func (s *Session) Done() <-chan struct{} { return s.ended.Done() }
+
+// Describe returns it as clients see it.
+func (s *Session) Describe() sandbox.Terminal {
+	end := s.feed.End()
+	t := sandbox.Terminal{Session: s.name, ID: end.ID, Shell: "bash", Window: end.Window, State: "running", Cursor: end.Cursor, StartedAt: s.startedAt}
+	if s.process == "" {
+		t.Shell = "js"
+	}
+	if end.Ending != nil {
+		t.State, t.ExitCode = "exited", &end.Ending.Code
+	}
+	return t
+}
+
+// print takes the program's output. It waits for the emulator, and never for a viewer.
+func (s *Session) print(output []byte) {
+	for data := range slices.Chunk(output, maxPrint) {
+		s.change(func(frame *sandbox.Frame) {
+			var queries []filter.Query
+			frame.Data, queries = s.filter.Pass(data)
+			frame.Cursor, s.consumed = frame.Cursor+int64(len(frame.Data)), s.consumed+int64(len(data))
+			for _, q := range queries[:min(len(queries), cap(s.queries)-len(s.queries))] {
+				s.queries <- q
+			}
+		})
+	}
+}
+
+// change adds a frame, unless the session has ended.
+func (s *Session) change(edit func(*sandbox.Frame)) {
+	s.turnRecording()
+	s.mu.Lock()
+	if was := s.feed.End(); was.Ending == nil {
+		frame := was
+		edit(&frame)
+		s.feed.Add(frame)
+		s.recorder.add(&s.desk.recordings, was.Window, frame)
+	}
+	undrawn := s.feed.Weight(s.screen.Cursor)
+	if s.mu.Unlock(); undrawn > drawBefore {
+		s.draw(drawAfter)
+	} else if undrawn > drawAfter && s.drawing.TryLock() {
+		go func() {
+			defer s.drawing.Unlock()
+			s.redraw(drawAfter)
+		}()
+	}
+}
+
+// Resize gives the session a window. If that is new, it then has tell the program.
+func (s *Session) Resize(window sandbox.Window, tell func() error) error {
+	s.resizing.Lock()
+	defer s.resizing.Unlock()
+	if window == (sandbox.Window{}) || window == s.feed.End().Window || !s.Running() {
+		return nil
+	}
+	s.change(func(frame *sandbox.Frame) { frame.Window = window })
+	return tell()
+}
+
+func (s *Session) finish(how sandbox.Ending) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if frame := s.feed.End(); frame.Ending == nil {
+		frame.Ending = &how
+		s.feed.Add(frame)
+	}
+	s.end()
+}
+
+// Exit ends it. It stays, with its screen, so that a viewer that comes back does not start another.
+func (s *Session) Exit(code int) { s.finish(sandbox.Ending{Code: code}) }
+
+// Lose ends it as if it were killed, and removes it.
+func (s *Session) Lose(reason string) {
+	s.desk.mu.Lock()
+	if s.desk.sessions[s.name] == s {
+		delete(s.desk.sessions, s.name)
+	}
+	s.desk.mu.Unlock()
+	s.finish(sandbox.Ending{Code: 137, Reason: reason})
+}
+
+// undrawn returns the last screen and the frames since.
+func (s *Session) undrawn() (screen.Screen, []sandbox.Frame) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state := s.feed.State()
+	frames := state.Since(s.screen.Position)
+	if frames == nil { // several writers have outrun the emulator
+		frames = state.Since(sandbox.Position{Cursor: state.Start()})
+	}
+	return s.screen, frames
+}
+
+// draw returns a screen that lacks no more than some output, all in its own window.
+func (s *Session) draw(slack int64) (screen.Screen, []sandbox.Frame) {
+	s.drawing.Lock()
+	defer s.drawing.Unlock()
+	return s.redraw(slack)
+}
+
+func (s *Session) redraw(slack int64) (screen.Screen, []sandbox.Frame) {
+	last, frames := s.undrawn()
+	end := frames[len(frames)-1]
+	if end.Cursor-last.Cursor <= slack && !slices.ContainsFunc(frames, func(f sandbox.Frame) bool { return f.Window != last.Window }) {
+		return last, frames
+	}
+	next, err := last.After(context.Background(), s.desk.evaluate, frames)
+	if err != nil {
+		s.desk.Log.Warn("a terminal's screen could not be drawn, so it starts again blank", "error", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.screen = next
+	return next, []sandbox.Frame{end}
+}
+
+func (s *Session) show(context.Context) []sandbox.Frame {
+	last, frames := s.draw(maxUndrawn)
+	whole := last.Frame
+	whole.Data = slices.Clip(whole.Data)
+	for _, frame := range frames {
+		whole.Position, whole.Data = frame.Position, append(whole.Data, frame.Data...)
+	}
+	return []sandbox.Frame{whole, frames[len(frames)-1]}
+}
+
+// answer is a VT220's with colour.
+func (s *Session) answer(q filter.Query) string {
+	switch window := s.feed.End().Window; q {
+	case filter.Attributes:
+		return "\x1b[?62;22c"
+	case filter.Version:
+		return "\x1b[>1;10;0c"
+	case filter.Window:
+		return fmt.Sprintf("\x1b[8;%d;%dt", window.Rows, window.Cols)
+	case filter.Cursor:
+		now, _ := s.draw(0)
+		return fmt.Sprintf("\x1b[%d;%dR", now.Row, now.Col)
+	}
+	return "\x1b[0n"
+}
