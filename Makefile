@@ -1,6 +1,8 @@
 RUNTIME  := isolates/internal/runtime
 PACKAGES := isolates/testdata/packages
 WORKERD  := cmd/sandbar-bench/workerd
+CONSOLE  := node/internal/console
+SCREEN   := pty/internal/screen
 SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10s
 ROUNDS   ?= 10
@@ -12,6 +14,14 @@ SEED     ?= $(shell date +%s)
 # need names a missing program, and how to get it.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
+# install installs the Debian packages $(2) unless $(1) succeeds, or else names them.
+install = @$(1) || { \
+	command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ] || { echo "install these, or your distribution's equivalents: $(2)" >&2; exit 1; }; \
+	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(2); }
+
+BUNDLED := $(RUNTIME)/node_modules $(CONSOLE)/node_modules $(SCREEN)/node_modules
+TESTED  := setup namespaces s3 browser $(PACKAGES)/node_modules
+
 # The tests of guests and of the commands fill every core, so no others run beside them.
 GUESTS := TestConformance|TestAnAgent|TestAGuest
 define tests
@@ -21,7 +31,7 @@ go test -race -timeout 20m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: run build setup test test-full chaos lint generate bench toolchain namespaces s3
+.PHONY: run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -34,16 +44,14 @@ build: toolchain
 # Installs the Linux tier's parts, and builds the TEMPLATES.
 setup: export PATH := $(PATH):/usr/sbin:/sbin
 setup: build
-	@command -v mmdebstrap >/dev/null && command -v mke2fs >/dev/null && command -v qemu-system-$(MACHINE) >/dev/null || { \
-		command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ] || { echo "install these, or your distribution's equivalents: $(LINUX)" >&2; exit 1; }; \
-		apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(LINUX); }
+	$(call install,command -v mmdebstrap >/dev/null && command -v mke2fs >/dev/null && command -v qemu-system-$(MACHINE) >/dev/null,$(LINUX))
 	bin/sandbar setup $(TEMPLATES)
 
-test: setup namespaces s3 $(PACKAGES)/node_modules
+test: $(TESTED)
 	$(call tests,-short)
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME.
-test-full: setup namespaces s3 $(PACKAGES)/node_modules
+test-full: $(TESTED)
 	$(call tests,)
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
@@ -53,15 +61,17 @@ test-full: setup namespaces s3 $(PACKAGES)/node_modules
 chaos: toolchain namespaces
 	SEED=$(SEED) ROUNDS=$(ROUNDS) go test -v -count=1 -timeout 0 -run '^TestTheHistoryIs' ./cmd/sandbar
 
-lint: toolchain $(RUNTIME)/node_modules
+lint: toolchain $(BUNDLED)
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
 	go vet ./...
 	go tool staticcheck ./...
 	$(RUNTIME)/node_modules/.bin/eslint --config $(RUNTIME)/eslint.config.mjs .
 	$(RUNTIME)/node_modules/.bin/tsc --project $(RUNTIME)
+	$(RUNTIME)/node_modules/.bin/tsc --project $(SCREEN)
+	cd $(CONSOLE) && node_modules/.bin/eslint . && node_modules/.bin/tsc
 
-# Rebuilds the runtime's polyfills from npm.
-generate: $(RUNTIME)/node_modules
+# Rebuilds the runtime's polyfills, the terminal emulator and the console.
+generate: $(BUNDLED)
 	go generate ./...
 
 bench: setup $(WORKERD)/node_modules
@@ -71,6 +81,7 @@ bench: setup $(WORKERD)/node_modules
 	bin/sandbar-bench density
 	bin/sandbar-bench cluster
 	bin/sandbar-bench vms $(DRIVERS)
+	bin/sandbar-bench terminals $(DRIVERS)
 
 toolchain:
 	$(call need,go,install Go 1.26 or later from https://go.dev/dl)
@@ -80,6 +91,9 @@ namespaces: export PATH := $(PATH):/usr/sbin:/sbin
 namespaces:
 	$(call need,ip,the fault test builds its network with it; on Debian or Ubuntu: apt-get install iproute2)
 	$(call need,nsenter,the fault test starts nodes with it; on Debian or Ubuntu: apt-get install util-linux)
+
+browser: $(CONSOLE)/node_modules $(CONSOLE)/testdata/vite/node_modules
+	$(call install,command -v chromium >/dev/null,chromium)
 
 # The tests of buckets start SeaweedFS: the one on the PATH, or else conda-forge's.
 s3: $(if $(shell command -v weed),,$(SEAWEED)/bin/weed)

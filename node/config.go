@@ -47,6 +47,8 @@ type Config struct {
 	WarmVMs int
 	// PreviewDomain has the host names of exposed ports. By default it is localhost.
 	PreviewDomain string
+	// AllowOrigins are those whose pages may use the API and its WebSockets, beside the node's own.
+	AllowOrigins []string
 
 	// AllowNoJail lets the node start on a host that cannot confine its workers.
 	AllowNoJail bool

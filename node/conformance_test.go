@@ -31,6 +31,7 @@ func TestConformance(t *testing.T) {
 			{"FilesAnywhere", filesAnywhere, false}, {"Watch", watchAcrossTiers, false}, {"Previews", previews, false},
 			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, false}, {"SnapshotsAndForks", snapshotsAndForks, false},
 			{"BackgroundWrites", backgroundWrites, false}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, false}, {"Stalls", stalls, false},
+			{"Shells", shells, false}, {"Activity", guestActivity, false}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
 			{"RemoveEverything", removeEverything, false}, {"Crashes", crashes, false},
 		} {

@@ -97,6 +97,11 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 
+	origins, err := rest.ParseOrigins(cfg.AllowOrigins)
+	if err != nil {
+		return nil, err
+	}
+
 	// Before any worker, since the node can make room for guests in its cgroup only while it is alone there.
 	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
 	cfg.MemoryLimit = cmp.Or(cfg.MemoryLimit, host.DefaultMemoryLimit())
@@ -124,7 +129,7 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	sandboxes := host.New(host.Config{Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit, Rouse: s.Rouse, Automatic: s.Automatic})
+	sandboxes := host.New(host.Config{Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit, Rouse: s.Rouse, Execute: s.Execute, Automatic: s.Automatic})
 	s.Metrics.Gauge("sandboxes_awake", "Sandboxes that are not asleep.", func() int64 { return int64(sandboxes.Awake()) })
 	s.Metrics.Gauge("workers", "Worker processes that serve a namespace.", func() int64 { return int64(len(pool.Workers())) })
 	s.Metrics.Gauge("vms", "Guests that are running, warm ones included.", func() int64 { return int64(n.vms.Guests()) })
@@ -133,7 +138,9 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	s.Metrics.Gauge("memory_bytes", "Private memory of the node, those workers and the guests.", sandboxes.MemoryUsed)
 	s.Metrics.Gauge("disk_free_bytes", "Disk space left for users' writes.", guard.Free)
 	s.Metrics.Counter("lease_lapses_total", "Times that the node's lease lapsed or was revoked.", n.registry.Lapses)
-	n.serve(listener, s, sandboxes, links)
+	s.Metrics.Gauge("terminal_viewers", "Connections to terminal sessions through this node.", s.Viewers)
+	s.Metrics.Gauge("terminal_streams", "Streams of output that those share.", s.Relays)
+	n.serve(listener, s, sandboxes, links, origins)
 	return n, nil
 }
 
@@ -207,14 +214,14 @@ func (n *Node) openService(cfg Config) (*service.Service, error) {
 	return &service.Service{Config: service.Config{Registry: registry, Tokens: auth.New(registry, cfg.AdminToken), Audit: events, Usage: meter, Metrics: metrics.New(), Log: cfg.Log}}, nil
 }
 
-func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.Host, links *preview.Links) {
+func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.Host, links *preview.Links, origins rest.Origins) {
 	closing, startClosing := context.WithCancelCause(context.Background())
 	requests, cancelRequests := context.WithCancelCause(context.Background())
 	s.Start(requests, sandboxes, func() { n.end(ErrRetired) })
 	n.registry.Start(s.Deleted)
 	n.vms.Start(s)
 	server := &http.Server{
-		Handler:           rest.New(closing, s, links),
+		Handler:           rest.New(closing, s, links, origins),
 		BaseContext:       func(net.Listener) context.Context { return requests },
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       5 * time.Minute,

@@ -246,6 +246,9 @@ func (o *Owned) Expose(port int, public bool) error {
 // Unexpose takes it away, if it has one.
 func (o *Owned) Unexpose(port int) error { return o.do(state.Act{Unexpose: port}) }
 
+// RevokeTickets ends all that have been issued.
+func (o *Owned) RevokeTickets() error { return o.do(state.Act{Revoke: true}) }
+
 // Patch changes the spec.
 func (o *Owned) Patch(patch sandbox.Patch) error { return o.do(state.Act{Patch: &patch}) }
 

@@ -1,10 +1,11 @@
-// Package auth turns bearer tokens into principals, and ends their requests when
+// Package auth turns bearer tokens and tickets into principals, and ends their requests when
 // they expire or are revoked.
 package auth
 
 import (
 	"cmp"
 	"context"
+	"crypto/cipher"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -52,6 +53,7 @@ func (p Principal) May(scope, name string) error {
 type Tokens struct {
 	registry *placement.Registry
 	admin    sandbox.Hash
+	seal     cipher.AEAD
 
 	mu     sync.Mutex
 	active map[*context.CancelCauseFunc]sandbox.Hash
@@ -59,7 +61,7 @@ type Tokens struct {
 
 // New returns the tokens of a node with the given admin token.
 func New(registry *placement.Registry, admin string) *Tokens {
-	return &Tokens{registry: registry, admin: sha256.Sum256([]byte(admin)), active: map[*context.CancelCauseFunc]sandbox.Hash{}}
+	return &Tokens{registry: registry, admin: sha256.Sum256([]byte(admin)), seal: ticketSeal(admin), active: map[*context.CancelCauseFunc]sandbox.Hash{}}
 }
 
 var (
@@ -76,12 +78,16 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, er
 	if subtle.ConstantTimeCompare(hash[:], t.admin[:]) == 1 {
 		return Principal{Token: adminToken}, nil
 	}
+	return t.owner(ctx, hash, errUnknown)
+}
+
+func (t *Tokens) owner(ctx context.Context, hash sandbox.Hash, ifNone error) (Principal, error) {
 	if err := t.registry.Trusted(ctx); err != nil {
 		return Principal{}, err
 	}
 	token, ok := t.registry.Token(hash)
 	if !ok || expired(token) {
-		return Principal{}, errUnknown
+		return Principal{}, ifNone
 	}
 	return Principal{token, hash}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/placement"
+	"github.com/sandbar-edge/sandbar/pty"
 	"github.com/sandbar-edge/sandbar/storage"
 )
 
@@ -26,6 +27,11 @@ func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emi
 		return emit(op.Event{Sandbox: h.Describe(r.Record), Created: r.Created})
 	case r.Kind == op.Delete:
 		return h.delete(ctx, r)
+	case r.Kind.AtDesk():
+		if err := h.doAtDesk(ctx, r, emit); err != errNeedsWaking {
+			return err
+		}
+		fallthrough
 	case r.Kind.Wakes():
 		if err := h.doAwake(ctx, r, body, emit); !errors.Is(err, errNoLinux) {
 			return err
@@ -72,6 +78,13 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 		return emit(op.Event{Snapshots: list})
 	case op.Expose, op.Unexpose, op.Ports:
 		return h.doPorts(owned, r, emit)
+	case op.Metrics:
+		return emit(op.Event{Metrics: h.metrics(r.Key)})
+	case op.Ticket:
+		return emit(op.Event{Pass: passOf(record)})
+	case op.RevokeTickets:
+		defer h.watchers.end(record.ID, errRevoked)
+		return h.patiently(unknown, owned.RevokeTickets)
 	case op.DropSnapshot:
 		h.touchAwake(r.Key)
 		return h.patiently(unknown, func() error { return owned.DropSnapshot(r.Name) })
@@ -137,7 +150,7 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, emit op.Emit) error {
 }
 
 func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
-	if err := h.admitVisitor(ctx, r); err != nil {
+	if err := h.admitStranger(ctx, r); err != nil {
 		return err
 	} else if err := h.shed(ctx, r.Key); err != nil {
 		return err
@@ -154,6 +167,8 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	switch r.Kind {
 	case op.Exec, op.Spawn, op.Processes, op.Process, op.Logs, op.Wait, op.Stdin, op.Signal, op.Dial, op.Wake:
 		return s.doLinux(ctx, r, body, emit)
+	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.DropRecording:
+		return s.doTerminal(ctx, r, emit)
 	case op.Run:
 		defer s.rouse()
 		if s.variables.Load() == nil || r.Run.Fresh {
@@ -161,7 +176,7 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 				return err
 			}
 		}
-		return runWith(ctx, r, s.checked(ctx, emit), s.run)
+		return runWith(ctx, r, s.checked(ctx, emit), s.runShown)
 	case op.Restart:
 		if err = s.reboot("the sandbox was restarted", r.ResetSystem); err == nil {
 			err = s.commit(s.machine.Workspace())
@@ -212,7 +227,16 @@ func (s *session) checked(ctx context.Context, emit op.Emit) op.Emit {
 // caller cannot wait that long.
 func (s *session) checkpoint(use func(root sandbox.Hash, bytes int64) error) error {
 	return s.h.patiently(unknown, func() error {
-		return s.machine.Checkpoint(func() error { return s.tree.Checkpoint(context.Background(), use) })
+		if err := s.openDesk(); err != nil {
+			return err
+		}
+		return s.machine.Checkpoint(func() error {
+			defer pty.Unsave(s.tree) // if that fails, so has the tree
+			if err := s.desk.Save(s.tree, true); err != nil {
+				return err
+			}
+			return s.tree.Checkpoint(context.Background(), use)
+		})
 	})
 }
 
@@ -229,14 +253,20 @@ func snapshotRoot(record *placement.Record, id string) (sandbox.Hash, error) {
 // they were made from the files that go.
 func (s *session) restore(id string) error {
 	root, err := snapshotRoot(s.record(), id)
-	if err == nil {
+	if err = cmp.Or(err, s.openDesk()); err == nil {
 		kept := func() error {
 			_, err := snapshotRoot(s.record(), id)
 			return err
 		}
 		how := halt{why: "a snapshot was restored"}
 		err = s.restart(how.why, func() error {
-			return s.machine.Replace(how.cause(), func() error { return s.tree.Restore(root, kept) })
+			return s.machine.Replace(how.cause(), func() error {
+				err := s.tree.Restore(root, kept)
+				if err == nil {
+					s.rollBackDesk()
+				}
+				return err
+			})
 		})
 	}
 	if err != nil {

@@ -8,7 +8,10 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) error {
+func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) (err error) {
+	var result sandbox.ExecResult
+	entry := s.desk.Activity.Begin("exec", r.Exec.Line())
+	defer func() { showExit(entry, result.ExitCode, result.Exit, err) }()
 	ctx, life, done := s.begin(caller, &s.executing)
 	defer done()
 	if err := s.machine.Boot(ctx); s.handover.Load() {
@@ -27,7 +30,10 @@ func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) error
 		}
 		print = func(output sandbox.Output) error { return emit(op.Event{Output: &output}) }
 	}
-	result, err := s.machine.Exec(ctx, *r.Exec, print)
+	result, err = s.machine.Exec(ctx, *r.Exec, func(output sandbox.Output) error {
+		entry.Print(output)
+		return print(output)
+	})
 	if err != nil && caller.Err() == nil && s.owned.Context().Err() == nil && (errors.Is(err, sandbox.Interrupted) || err == context.Cause(life.ctx)) {
 		result.ExitCode, result.Exit, err = 137, sandbox.Exit{Signal: "SIGKILL", Reason: err.Error()}, nil
 	}

@@ -22,6 +22,8 @@ type halt struct {
 	// must says that it cannot stay awake for a VM whose memory cannot be saved, and ruined
 	// that nothing of its VM can be.
 	must, ruined bool
+	// hurried says that there is no time to save its activity's history.
+	hurried bool
 	// rouse says to wake it on its next owner if its VM has work to do.
 	rouse bool
 	// deletes says that then does, so that a failure to save the files does not matter.

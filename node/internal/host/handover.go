@@ -18,6 +18,8 @@ const (
 	// begun since drainGrace.
 	drainPatience = 10 * time.Minute
 	drainGrace    = 30 * time.Second
+	// maxUnhurried sandboxes can each make one more commit within a second or two of a shutdown.
+	maxUnhurried = 1000
 )
 
 var errHandedOver = sandbox.StaleOwner.Errorf("the sandbox is going to another node; try again")
@@ -33,7 +35,7 @@ func (h *Host) Close(grace time.Duration) {
 	h.watchers.endAll(errHandedOver)
 	deadline := time.Now().Add(grace)
 	inParallel(keys, func(key sandbox.Key) {
-		err := h.halt(context.Background(), key, halt{why: "the node is shutting down", grace: time.Until(deadline), handover: true, must: true, rouse: true})
+		err := h.halt(context.Background(), key, halt{why: "the node is shutting down", grace: time.Until(deadline), handover: true, must: true, rouse: true, hurried: len(keys) > maxUnhurried})
 		if err != nil && !errors.Is(err, sandbox.StaleOwner) && h.Registry.Context().Err() == nil {
 			h.Log.Error("a sandbox did not stop cleanly", "namespace", key.Namespace, "sandbox", key.Name, "error", err)
 		}

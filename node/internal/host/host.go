@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
@@ -29,6 +30,8 @@ type Config struct {
 	MemoryLimit int64
 	// Rouse wakes a sandbox wherever it now is.
 	Rouse func(context.Context, sandbox.Key) error
+	// Execute carries out a request of this node's, with its audit and its metering.
+	Execute func(context.Context, op.Request, op.Emit) error
 	// Automatic hears of what the host does by itself, and why.
 	Automatic func(record *placement.Record, action, reason string)
 }
@@ -37,6 +40,7 @@ type Config struct {
 type Host struct {
 	Config
 	watchers       watchers
+	desks          desks
 	memory         memory
 	stop           context.CancelFunc
 	tasks, rousing sync.WaitGroup
@@ -62,6 +66,7 @@ func New(cfg Config) *Host {
 	h.tasks.Go(func() { sandbox.Every(ctx, clockTick, h.tickAwake) })
 	h.tasks.Go(func() { sandbox.Every(ctx, clockTick/5, h.drainer()) })
 	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.loadReporter()) })
+	h.tasks.Go(func() { sandbox.Every(ctx, recordEvery, h.record) })
 	h.tasks.Go(func() { sandbox.Every(ctx, 500*time.Millisecond, h.relieve) })
 	return h
 }

@@ -19,7 +19,7 @@ var errNoLinux = sandbox.Unplaceable.Errorf("this node cannot start the sandbox'
 func (s *session) newMachine() *vms.Machine {
 	h, record := s.h, s.record()
 	return h.VMs.NewMachine(vms.Options{
-		ID: record.ID, Owned: s.owned.Context(), Starting: s.starting, Changed: s.changed,
+		ID: record.ID, Owned: s.owned.Context(), Starting: s.starting, Started: func() { go s.resumeTerminals() }, Changed: s.changed,
 		Spec: func() sandbox.Spec { return s.record().Spec },
 		Temporary: func(relay sandbox.Relay) sandbox.Tree {
 			return h.Storage.Temporary(record.Store, storage.Options{Quota: s.quota, Relay: relay})
@@ -41,8 +41,8 @@ func (s *session) starting() error {
 		return sandbox.Overloaded.Errorf("the node has no memory for another VM; try again")
 	}
 	s.join().runs.Done() // maxLifetime counts from now
-	if driver == record.Driver {
-		return nil
+	if err := s.openDesk(); err != nil || driver == record.Driver {
+		return err
 	}
 	return s.h.patiently(context.Cause, func() error { return s.owned.UseDriver(driver) })
 }
@@ -104,7 +104,13 @@ func (h *Host) rouse(key sandbox.Key) {
 
 // reboot ends the runs, the variables and the processes.
 func (s *session) reboot(why string, resetSystem bool) error {
-	return s.restart(why, func() error { return s.machine.Restart(halt{why: why}.cause(), resetSystem) })
+	return s.restart(why, func() error {
+		if err := s.openDesk(); err != nil {
+			return err
+		}
+		s.loseProcesses(why)
+		return s.machine.Restart(halt{why: why}.cause(), resetSystem)
+	})
 }
 
 // unstick throws away the VM of a sandbox that is stopping, so that a deletion need not wait
@@ -117,11 +123,31 @@ func (h *Host) unstick(key sandbox.Key, why error) {
 	}
 }
 
-func (h *Host) notice(key sandbox.Key) string {
+// session returns nil unless the sandbox runs or stops.
+func (h *Host) session(key sandbox.Key) *session {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if b := h.boxes[key]; b != nil && b.session != nil {
-		return b.session.machine.Notice()
+	if b := h.boxes[key]; b != nil {
+		return b.session
+	}
+	return nil
+}
+
+func (h *Host) notice(key sandbox.Key) string {
+	if s := h.session(key); s != nil {
+		return s.machine.Notice()
 	}
 	return ""
+}
+
+func (h *Host) metrics(key sandbox.Key) *sandbox.Metrics {
+	s, now := h.session(key), &sandbox.Metrics{Time: time.Now().UTC()}
+	if s == nil {
+		return now
+	}
+	now.CPUMs, now.MemoryBytes = float64(s.runMicroseconds.Load()+s.machine.CPUUsed().Microseconds())/1000, s.machine.MemoryUsed()
+	if v := s.variables.Load(); v != nil {
+		now.MemoryBytes += v.isolate.Memory()
+	}
+	return now
 }

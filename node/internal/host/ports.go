@@ -27,14 +27,16 @@ func (h *Host) doPorts(owned *placement.Owned, r op.Request, emit op.Emit) (err 
 	return emit(op.Event{Ports: owned.Record().Ports, SandboxID: owned.Record().ID})
 }
 
-// admitVisitor comes before the wake, so that a stranger cannot cause one.
-func (h *Host) admitVisitor(ctx context.Context, r op.Request) error {
-	if r.Visitor == nil {
+// admitStranger checks a visitor or a pass before the wake, so that a bad one cannot cause that.
+func (h *Host) admitStranger(ctx context.Context, r op.Request) error {
+	if r.Visitor == nil && r.Pass.SandboxID == "" {
 		return nil
 	}
 	owned, err := h.Registry.Own(ctx, r.Key)
 	if err != nil {
 		return err
+	} else if r.Visitor == nil {
+		return r.Pass.Check(passOf(owned.Record()))
 	}
 	return admits(owned.Record(), r.Port, r.Visitor)
 }

@@ -39,7 +39,7 @@ func (s *session) doLinux(ctx context.Context, r op.Request, body io.Reader, emi
 		if err := s.machine.Boot(ctx); err != nil {
 			return err
 		}
-		return tooLate(answer(s.machine.StartProcess(ctx, *r.Exec, r.KeepAwake)))
+		return tooLate(answer(s.spawnShown(ctx, r)))
 	case op.Processes:
 		list, err := s.machine.Processes(ctx)
 		if err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
+	"github.com/sandbar-edge/sandbar/placement"
 )
 
 // A life is what a restart or maxLifetime ends: runs, and their variables.
@@ -94,6 +95,7 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 			result, err = s.runInVM(ctx, job)
 		} else {
 			result, err = s.runInIsolate(ctx, life, files, job)
+			s.runMicroseconds.Add(int64(1000 * result.Usage.CPUMs))
 		}
 		result.Generation = s.record().Generation
 		return err
@@ -109,11 +111,15 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	return result, tooLate(s.confirm(files, false))
 }
 
-func (s *session) runInIsolate(ctx context.Context, life *life, files sandbox.Workspace, job isolates.Job) (sandbox.Result, error) {
-	tenant := isolates.Tenant{Namespace: s.record().Namespace}
-	if s.record().Spec.Isolation == "process" {
-		tenant.Alone = s.record().ID
+func tenantOf(record *placement.Record) isolates.Tenant {
+	if record.Spec.Isolation == "shared" {
+		return isolates.Tenant{Namespace: record.Namespace}
 	}
+	return isolates.Tenant{Namespace: record.Namespace, Alone: record.ID}
+}
+
+func (s *session) runInIsolate(ctx context.Context, life *life, files sandbox.Workspace, job isolates.Job) (sandbox.Result, error) {
+	tenant := tenantOf(s.record())
 	job.Files = func() sandbox.Workspace { return files }
 	if job.FilesVersion = fmt.Sprint(files.Version()); s.machine.Running() { // whose processes change them unseen
 		job.FilesVersion = rand.Text()

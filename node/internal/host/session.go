@@ -21,6 +21,7 @@ type session struct {
 	tree    *storage.Workspace
 	machine *vms.Machine
 	roused  sync.Once
+	terminals
 	// ctx ends with the session, or with ownership.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -34,6 +35,8 @@ type session struct {
 	// runs is shared by each run in progress, so that the end can wait for them.
 	runs               sync.RWMutex
 	running, executing atomic.Int32
+	// runMicroseconds is the processor time of its runs in isolates.
+	runMicroseconds atomic.Int64
 
 	// The host's mutex guards the rest.
 	requests int
@@ -52,9 +55,8 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 	}
 	record := owned.Record()
 	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now()}
-	head := storage.Head{Store: record.Store, Replicas: record.Replicas, Root: record.Head.Root}
 	s.machine = s.newMachine()
-	s.tree, err = h.Storage.Workspace(head, committer(owned), storage.Options{
+	s.tree, err = h.Storage.Workspace(headOf(record), committer(owned), storage.Options{
 		Quota: s.quota, Relay: s.machine.Relay, Changed: s.changed,
 		Failed: func(err error) {
 			if owned.Context().Err() == nil {
@@ -68,11 +70,16 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
 	}
 	s.machine.Use(s.tree)
+	s.desk = h.holdDesk(record)
 	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
 	s.life = newLife(s.ctx)
 	close(s.life.ready)
 	s.unhook = context.AfterFunc(owned.Context(), func() { h.stopSession(s, "the node lost the sandbox") })
 	return s, nil
+}
+
+func headOf(record *placement.Record) storage.Head {
+	return storage.Head{Store: record.Store, Replicas: record.Replicas, Root: record.Head.Root}
 }
 
 func (s *session) quota() storage.Quota {
@@ -124,6 +131,8 @@ func (s *session) end(how halt) error {
 	if held != nil {
 		held.isolate.Close()
 	}
+	defer s.desk.release()
+	s.closeDesk(how)
 	err := s.tree.Close()
 	if s.owned.Context().Err() != nil {
 		s.h.watchers.end(s.record().ID, errHandedOver)

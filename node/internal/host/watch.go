@@ -19,6 +19,7 @@ type watchers struct {
 	byID map[string]map[*watcher]struct{}
 }
 
+// A watcher without changes follows a terminal.
 type watcher struct {
 	path    string
 	changes chan sandbox.Change
@@ -30,7 +31,7 @@ func (ws *watchers) send(id string, change sandbox.Change) {
 	defer ws.mu.Unlock()
 	for w := range ws.byID[id] {
 		// A directory above the watched path may bring it, or take it away.
-		if !sandbox.Below(w.path, change.Path) && (change.Type == "modify" || !sandbox.Below(change.Path, w.path)) {
+		if w.changes == nil || !sandbox.Below(w.path, change.Path) && (change.Type == "modify" || !sandbox.Below(change.Path, w.path)) {
 			continue
 		}
 		if backlog := len(w.changes); backlog < watchBacklog {
@@ -45,7 +46,9 @@ func (ws *watchers) end(id string, why error) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	for w := range ws.byID[id] {
-		w.end(why)
+		if why != errRevoked || w.changes == nil {
+			w.end(why)
+		}
 	}
 }
 
@@ -83,26 +86,35 @@ func (h *Host) watch(ctx context.Context, record *placement.Record, dir string, 
 	if !sandbox.Below(sandbox.Root, w.path) {
 		return sandbox.OutsideWorkspace.Errorf("%q is outside %s", dir, sandbox.Root)
 	}
+	return h.linger(ctx, record, w, func(ctx context.Context, _ *placement.Record) error {
+		for err := emit(op.Event{Started: true}); ; {
+			if err != nil {
+				return err
+			}
+			select {
+			case change := <-w.changes:
+				err = emit(op.Event{Change: &change})
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+	})
+}
+
+// linger calls serve with a context that lasts while this node has the sandbox, awake or not, and
+// with its record from after that began.
+func (h *Host) linger(ctx context.Context, record *placement.Record, w *watcher, serve func(context.Context, *placement.Record) error) error {
 	ctx, w.end = context.WithCancelCause(ctx)
 	defer w.end(nil)
 	for _, other := range []context.Context{h.Registry.Lease(), h.Registry.InTouch()} {
 		defer context.AfterFunc(other, func() { w.end(context.Cause(other)) })()
 	}
 	defer h.watchers.add(record.ID, w)()
-	if owned, err := h.Registry.Own(ctx, record.Key); err != nil {
+	owned, err := h.Registry.Own(ctx, record.Key)
+	if err != nil {
 		return err
-	} else if owned.Record().ID != record.ID { // it went just before the add
+	} else if now := owned.Record(); now.ID != record.ID || now.Epoch != record.Epoch { // it went just before the add
 		return errHandedOver
 	}
-	for err := emit(op.Event{Started: true}); ; {
-		if err != nil {
-			return err
-		}
-		select {
-		case change := <-w.changes:
-			err = emit(op.Event{Change: &change})
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
+	return serve(ctx, owned.Record())
 }

@@ -53,21 +53,40 @@ const (
 	Snapshots    Kind = "snapshot.list"
 	DropSnapshot Kind = "snapshot.delete"
 	Restore      Kind = "snapshot.restore"
+	Metrics      Kind = "sandbox.metrics"
+
+	Attach        Kind = "terminal.attach"
+	StartTerminal Kind = "terminal.start"
+	KillTerminal  Kind = "terminal.kill"
+	Type          Kind = "terminal.input"
+	Terminals     Kind = "terminal.list"
+	Frames        Kind = "terminal.read"
+	Follow        Kind = "terminal.follow"
+	Recordings    Kind = "recording.list"
+	Recording     Kind = "recording.read"
+	DropRecording Kind = "recording.delete"
+	Ticket        Kind = "ticket.create"
+	RevokeTickets Kind = "ticket.revoke"
 )
 
 // Reads reports whether an operation changes nothing, and so can be repeated.
 func (k Kind) Reads() bool {
-	return slices.Contains([]Kind{Get, ReadFile, List, Export, Watch, Snapshots, Processes, Process, Logs, Wait, Ports, Wake}, k)
+	return slices.Contains([]Kind{Get, ReadFile, List, Export, Watch, Snapshots, Processes, Process, Logs, Wait, Ports, Wake, Metrics, Terminals, Frames, Follow, Recordings, Recording}, k)
 }
 
 // Creates reports whether an operation creates its sandbox on first use.
-func (k Kind) Creates() bool {
-	return slices.Contains([]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose}, k)
+func (r Request) Creates() bool {
+	return slices.Contains([]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal}, r.Kind) && r.Pass.SandboxID == ""
 }
 
 // Wakes reports whether an operation needs its sandbox awake.
 func (k Kind) Wakes() bool {
-	return !slices.Contains([]Kind{Create, Get, Patch, Sleep, Delete, Move, Watch, Snapshots, DropSnapshot, Expose, Unexpose, Ports}, k)
+	return !slices.Contains([]Kind{Create, Get, Patch, Sleep, Delete, Move, Watch, Snapshots, DropSnapshot, Expose, Unexpose, Ports, Metrics, Ticket, RevokeTickets}, k) && !k.AtDesk()
+}
+
+// AtDesk reports whether an operation needs no more than its sandbox's terminals, at least at first.
+func (k Kind) AtDesk() bool {
+	return slices.Contains([]Kind{Attach, Terminals, Frames, Follow, Recordings, Recording}, k)
 }
 
 // NotFound is the error for a sandbox that does not exist.
@@ -113,6 +132,9 @@ type Request struct {
 	// Visitor limits a Dial to a port with a preview that admits them.
 	Visitor *sandbox.Visitor `json:"visitor,omitempty"`
 
+	Terminal *Terminal    `json:"terminal,omitempty"`
+	Pass     sandbox.Pass `json:"pass,omitzero"`
+
 	Path      string      `json:"path,omitempty"`
 	Put       sandbox.Put `json:"put,omitzero"`
 	Range     string      `json:"range,omitempty"`   // as in HTTP
@@ -122,11 +144,25 @@ type Request struct {
 	After     string      `json:"after,omitempty"`
 	Limit     int         `json:"limit,omitempty"`
 
-	// Name is a fork's name, a new snapshot's label, a snapshot's or a process's ID, or the node to move to.
+	// Name is a fork's name, a new snapshot's label, the ID of a snapshot, a process or a
+	// recording, or the node to move to.
 	Name   string `json:"name,omitempty"`
 	Region string `json:"region,omitempty"`
 	// IfExpired limits a Delete to a sandbox that is past its deleteAfter.
 	IfExpired bool `json:"ifExpired,omitempty"`
+}
+
+// A Terminal names a session, with what an operation on it uses.
+type Terminal struct {
+	Session string `json:"session"`
+	// ID, if set, limits the operation to the session while its output has that ID.
+	ID     string            `json:"id,omitempty"`
+	Shell  string            `json:"shell,omitempty"`
+	Window sandbox.Window    `json:"window,omitzero"`
+	From   *sandbox.Position `json:"from,omitempty"`
+	Input  []byte            `json:"input,omitempty"`
+	// Control is for a Ticket.
+	Control bool `json:"control,omitempty"`
 }
 
 // Until is what a Wait is for. It has one of its first three fields.
@@ -169,6 +205,13 @@ type Event struct {
 	Entries   []sandbox.FileInfo `json:"entries,omitempty"`
 	Change    *sandbox.Change    `json:"change,omitempty"`
 	Snapshots []sandbox.Snapshot `json:"snapshots,omitempty"`
+	Metrics   *sandbox.Metrics   `json:"metrics,omitempty"`
+
+	Terminals  []sandbox.Terminal  `json:"terminals,omitempty"`
+	Recordings []sandbox.Recording `json:"recordings,omitempty"`
+	Frames     []sandbox.Frame     `json:"frames,omitempty"`
+	// Pass is the one that a ticket would now have. It comes with an Attach's Frames, or a Follow's start.
+	Pass sandbox.Pass `json:"pass,omitzero"`
 }
 
 // A File describes the Data that follows it: Length bytes from Offset.

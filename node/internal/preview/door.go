@@ -98,9 +98,13 @@ func (d *door) takeToken(r *http.Request, label string) (token string, inQuery b
 func (d *door) serve(w http.ResponseWriter, r *http.Request, label string, port int, id string) {
 	token, inQuery := d.takeToken(r, label)
 	if inQuery {
-		http.SetCookie(w, &http.Cookie{Name: tokenName, Value: token, Path: "/", HttpOnly: true, Secure: d.base.Scheme == "https", SameSite: http.SameSiteLaxMode})
+		cookie, place := &http.Cookie{Name: tokenName, Value: token, Path: "/", HttpOnly: true, Secure: d.base.Scheme == "https", SameSite: http.SameSiteLaxMode}, r.Header.Get("Sec-Fetch-Dest")
+		if place == "iframe" { // the one kind that a browser keeps for a frame in another site
+			cookie.Secure, cookie.SameSite, cookie.Partitioned = true, http.SameSiteNoneMode, true
+		}
+		http.SetCookie(w, cookie)
 		// A page would otherwise keep the token in its address, and pass it on in links.
-		if r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document" {
+		if r.Method == http.MethodGet && (place == "document" || place == "iframe") {
 			http.Redirect(w, r, "//"+r.Host+r.URL.RequestURI(), http.StatusFound)
 			return
 		}

@@ -173,7 +173,7 @@ func (d *door) listDir(ctx context.Context, in *struct {
 		return nil, err
 	}
 	e, err := d.one(ctx, r)
-	page := Directory{Entries: e.Entries}
+	page := Directory{Entries: listed(e.Entries)}
 	if len(page.Entries) > in.Limit {
 		page = Directory{e.Entries[:in.Limit], service.Cursor(e.Entries[in.Limit-1].Name)}
 	}

@@ -84,14 +84,17 @@ func (d *door) portRoutes() {
 
 func (d *door) tunnel(_ context.Context, in *AtPort) (*huma.StreamResponse, error) {
 	return raw(func(x *exchange) error {
+		if err := d.checkSocket(x.r); err != nil {
+			return err
+		}
 		conn, err := d.Dial(x.ctx, caller(x.ctx), in.request(op.Dial))
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		socket, err := websocket.Accept(x.w, x.r, nil)
-		if err != nil {
-			return nil // it has answered
+		socket := x.accept()
+		if socket == nil {
+			return nil
 		}
 		defer socket.CloseNow()
 		socket.SetReadLimit(-1)

@@ -79,7 +79,7 @@ func (d *door) processRoutes() {
 	register(d, route{"GET", all, "listProcesses", "List the commands that were started in the background"},
 		func(ctx context.Context, in *Named) (*answer[ProcessList], error) {
 			e, err := d.one(ctx, in.request(op.Processes))
-			return answering(ProcessList{append([]sandbox.Process{}, e.Processes...)}, err)
+			return answering(ProcessList{listed(e.Processes)}, err)
 		})
 	register(d, route{"GET", one, "getProcess", "Describe a process"},
 		func(ctx context.Context, in *AtProcess) (*answer[Awaited], error) {

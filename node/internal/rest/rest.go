@@ -23,6 +23,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/console"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/preview"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
@@ -33,14 +34,15 @@ const sandboxPath = "/v1/sandboxes/{name}"
 
 type door struct {
 	*service.Service
-	api   huma.API
-	links *preview.Links
+	api     huma.API
+	links   *preview.Links
+	origins Origins
 	// closing ends when the node starts to shut down.
 	closing context.Context
 }
 
-// New returns the door. When closing ends, so do watches and readiness.
-func New(closing context.Context, s *service.Service, links *preview.Links) http.Handler {
+// New returns the door. When closing ends, so do watches, viewers and readiness.
+func New(closing context.Context, s *service.Service, links *preview.Links, origins Origins) http.Handler {
 	mux := http.NewServeMux()
 	format := huma.Format{
 		Marshal: func(w io.Writer, v any) error { return encode(w, v) },
@@ -51,7 +53,7 @@ func New(closing context.Context, s *service.Service, links *preview.Links) http
 			return json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v)
 		},
 	}
-	d := &door{Service: s, closing: closing, links: links, api: humago.New(mux, huma.Config{
+	d := &door{Service: s, closing: closing, links: links, origins: origins, api: humago.New(mux, huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI:  "3.1.0",
 			Info:     &huma.Info{Title: "Sandbar", Version: "1"},
@@ -69,11 +71,13 @@ func New(closing context.Context, s *service.Service, links *preview.Links) http
 	d.runRoutes()
 	d.processRoutes()
 	d.portRoutes()
+	d.terminalRoutes()
 	d.sandboxRoutes()
 	d.fileRoutes()
 	d.adminRoutes()
 	d.clusterRoutes()
 
+	console.Serve(mux)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.Registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -99,19 +103,16 @@ func caller(ctx context.Context) service.Caller { return ctx.Value(callerKey{}).
 // guard authenticates a request before any of its body is read.
 func (d *door) guard(mux *http.ServeMux) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if w.Header().Set("X-Content-Type-Options", "nosniff"); d.origins.share(w, r) {
+			return
+		}
 		if strings.HasPrefix(r.URL.Path, "/v1/") && !strings.HasPrefix(r.URL.Path, "/v1/openapi") {
-			scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-			if !strings.EqualFold(scheme, "Bearer") {
-				secret = ""
-			}
-			principal, err := d.Tokens.Authenticate(r.Context(), strings.TrimSpace(secret))
+			c, err := d.authenticate(r)
 			if err != nil {
 				writeProblem(w, err)
 				return
 			}
-			address, _, _ := net.SplitHostPort(r.RemoteAddr)
-			r = r.WithContext(context.WithValue(r.Context(), callerKey{}, service.Caller{Principal: principal, Address: address}))
+			r = r.WithContext(context.WithValue(r.Context(), callerKey{}, c))
 		}
 		if err := checkURL(r.URL); err != nil {
 			writeProblem(w, err)
@@ -124,6 +125,20 @@ func (d *door) guard(mux *http.ServeMux) http.Handler {
 		r.Header.Set("Content-Type", "application/json") // curl -d says it is a form
 		mux.ServeHTTP(w, r)
 	})
+}
+
+func (d *door) authenticate(r *http.Request) (c service.Caller, err error) {
+	c.Address, _, _ = net.SplitHostPort(r.RemoteAddr)
+	if strings.HasSuffix(r.URL.Path, terminalSuffix) && r.URL.Query().Has("ticket") {
+		c.Principal, c.Ticket, err = d.Tokens.Redeem(r.Context(), r.URL.Query().Get("ticket"))
+		return c, err
+	}
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		secret = ""
+	}
+	c.Principal, err = d.Tokens.Authenticate(r.Context(), strings.TrimSpace(secret))
+	return c, err
 }
 
 // checkURL refuses what net/http would otherwise redirect or drop in silence, and
@@ -215,6 +230,9 @@ func status(code int) func(*huma.Operation) {
 type answer[T any] struct{ Body T }
 
 func answering[T any](body T, err error) (*answer[T], error) { return &answer[T]{body}, err }
+
+// listed is never null in JSON. An empty list is nil once it has come from another node.
+func listed[T any](items []T) []T { return append([]T{}, items...) }
 
 // one carries out a request that has at most one event.
 func (d *door) one(ctx context.Context, r op.Request) (event op.Event, err error) {

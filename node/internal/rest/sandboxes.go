@@ -76,9 +76,16 @@ func (d *door) sandboxRoutes() {
 	register(d, route{"GET", "/v1/sandboxes", "listSandboxes", "List sandboxes, by name"},
 		func(ctx context.Context, in *struct {
 			Paged
-			Label []string `query:"label,explode" doc:"key or key=value; may be repeated"`
+			Label  []string `query:"label,explode" doc:"key or key=value; may be repeated"`
+			Search string   `query:"search" maxLength:"256" doc:"Part of the name, in any letter case"`
 		}) (*answer[service.Listing], error) {
-			return answering(d.List(ctx, caller(ctx), in.Label, in.Cursor, in.Limit))
+			return answering(d.List(ctx, caller(ctx), in.Search, in.Label, in.Cursor, in.Limit))
+		})
+
+	register(d, route{"GET", sandboxPath + "/metrics", "getMetrics", "Show what a sandbox uses now, without waking it"},
+		func(ctx context.Context, in *Named) (*answer[*sandbox.Metrics], error) {
+			e, err := d.one(ctx, in.request(op.Metrics))
+			return answering(e.Metrics, err)
 		})
 
 	type created struct {
@@ -187,7 +194,7 @@ func (d *door) snapshotRoutes() {
 	register(d, route{"GET", path, "listSnapshots", "List a sandbox's snapshots"},
 		func(ctx context.Context, in *Named) (*answer[SnapshotList], error) {
 			e, err := d.one(ctx, in.request(op.Snapshots))
-			return answering(SnapshotList{e.Snapshots}, err)
+			return answering(SnapshotList{listed(e.Snapshots)}, err)
 		})
 
 	type one struct {

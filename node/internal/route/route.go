@@ -80,10 +80,12 @@ func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, 
 func (t *trip) mayRetry(err error) error {
 	r := t.request
 	unstarted := errors.Is(err, sandbox.StaleOwner) || errors.Is(err, mesh.ErrUnsent) ||
-		r.Kind == op.WriteFile && !t.body.sent || r.Kind == op.Dial && !t.started
+		r.Kind == op.Attach && !t.told || r.Kind == op.WriteFile && !t.body.sent || r.Kind == op.Dial && !t.started
 	switch {
 	case r.Kind == op.Watch:
 		return nil
+	case r.Kind == op.Follow && t.started: // its caller knows where to go on from
+		return sandbox.Interrupted.Errorf("sandbox %q has changed its node", r.Key.Name)
 	case !unstarted && !r.Kind.Reads() && (t.told || r.Kind != op.Create && r.IdempotencyKey == ""):
 		return sandbox.OutcomeUnknown.Errorf("the node that owns sandbox %q stopped answering, so the request may or may not have had its effect; check before repeating it", r.Key.Name)
 	case t.told || t.body != nil && t.body.spent:
@@ -109,7 +111,7 @@ func (t *trip) locate(ctx context.Context, cached bool) (node string, err error)
 		return registry.Self().ID, nil
 	case r.Kind == op.Create:
 		record, r.Created, err = registry.Create(ctx, r.Key, r.Patch.Set, r.Keyed())
-	case r.Kind.Creates():
+	case r.Creates():
 		record, _, err = registry.Create(ctx, r.Key, sandbox.Spec{}, nil)
 	default:
 		record, err = registry.Find(ctx, r.Key)
@@ -132,7 +134,7 @@ func (t *trip) locate(ctx context.Context, cached bool) (node string, err error)
 		return "", err
 	case claimed != nil:
 		return claimed.Owner, nil
-	case r.Kind.Creates():
+	case r.Creates():
 		return "", sandbox.StaleOwner.Errorf("the sandbox was deleted")
 	case r.Kind == op.Delete:
 		return "", nil

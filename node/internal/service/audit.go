@@ -40,9 +40,11 @@ func (s *Service) noteIfSlow(r op.Request) (finished func()) {
 	}
 }
 
-// audited leaves out reads, what was shed, visits to previews, the shelf, and a clock's deletion, which the host reports.
+// audited leaves out reads, what was shed, visits to previews, a viewer's keys, the shelf, and a
+// clock's deletion, which the host reports.
 func audited(r op.Request, err error) bool {
-	return !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != shelf && !errors.Is(err, sandbox.Overloaded)
+	keys := r.Kind == op.Type && r.Terminal.ID != ""
+	return !keys && !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != shelf && !errors.Is(err, sandbox.Overloaded)
 }
 
 // mayKeep reports whether the content of a request that this node carries out may rest
@@ -69,6 +71,8 @@ func (s *Service) event(r op.Request, outcome string, content bool) audit.Event 
 	}
 	if r.Port != 0 {
 		e.Target = strconv.Itoa(r.Port)
+	} else if r.Terminal != nil {
+		e.Target = r.Terminal.Session
 	}
 	switch {
 	case r.Exec != nil && r.Exec.Command != "":

@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"encoding/base64"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,8 +31,9 @@ func ParseCursor(cursor string) (string, error) {
 	return string(name), nil
 }
 
-// List returns the caller's sandboxes that have every label: "key" or "key=value".
-func (s *Service) List(ctx context.Context, c Caller, labels []string, cursor string, limit int) (Listing, error) {
+// List returns the caller's sandboxes that have search in their names, in any case, and every
+// label: "key" or "key=value".
+func (s *Service) List(ctx context.Context, c Caller, search string, labels []string, cursor string, limit int) (Listing, error) {
 	after, err := ParseCursor(cursor)
 	if err == nil {
 		err = c.May(auth.Read, c.Sandbox)
@@ -42,7 +44,7 @@ func (s *Service) List(ctx context.Context, c Caller, labels []string, cursor st
 	var records []*placement.Record
 	for err == nil && from != nil && len(records) <= limit {
 		var page placement.Page
-		page, err = s.Registry.Query(ctx, placement.Query{From: *from, Labels: labels, Limit: limit + 1 - len(records)})
+		page, err = s.Registry.Query(ctx, placement.Query{From: *from, Search: strings.ToLower(search), Labels: labels, Limit: limit + 1 - len(records)})
 		for _, record := range page.Records {
 			if c.May(auth.Read, record.Name) == nil {
 				records = append(records, record)

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -46,15 +47,18 @@ type Service struct {
 	detached context.Context
 	retire   func()
 
-	requests, bodies tally // in progress
-	deleted          deleted
+	requests, bodies, viewers tally // in progress
+	deleted                   deleted
+
+	relaying sync.Mutex
+	relays   map[followed]*relay
 }
 
 // Start connects the service to its host and to the other nodes. Work that has outlived
 // its caller ends with detached. Retire is called if the node is removed from the cluster.
 func (s *Service) Start(detached context.Context, h *host.Host, retire func()) {
 	s.detached, s.host, s.retire, s.answers = detached, h, retire, once.New(s.Registry)
-	s.router = route.New(s.Registry, executor{s})
+	s.router, s.relays = route.New(s.Registry, executor{s}), map[followed]*relay{}
 	s.serveStates()
 	s.serveEvents()
 	s.serveUsage()
@@ -65,11 +69,13 @@ func (s *Service) Start(detached context.Context, h *host.Host, retire func()) {
 type Caller struct {
 	auth.Principal
 	Address string
+	// Ticket, if set, is all that it has.
+	Ticket *auth.Ticket
 }
 
 func scope(kind op.Kind) string {
 	switch {
-	case slices.Contains([]op.Kind{op.Run, op.RunOnce, op.Exec, op.Spawn, op.Stdin, op.Signal, op.Dial, op.Expose, op.Unexpose, op.Ports}, kind):
+	case slices.Contains([]op.Kind{op.Run, op.RunOnce, op.Exec, op.Spawn, op.Stdin, op.Signal, op.Dial, op.Expose, op.Unexpose, op.Ports, op.Attach, op.StartTerminal, op.KillTerminal, op.Type}, kind):
 		return auth.Run
 	case kind.Reads():
 		return auth.Read
@@ -121,6 +127,10 @@ func check(r op.Request) error {
 		detail = r.Run.Check()
 	case op.Exec, op.Spawn:
 		detail = r.Exec.Check()
+	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.Frames, op.Ticket:
+		if detail = checkTerminal(r); detail == nil && r.Exec != nil {
+			detail = r.Exec.Check()
+		}
 	case op.Wait:
 		detail = checkUntil(r.Until)
 	case op.Create, op.Patch:
@@ -149,8 +159,13 @@ func checkUntil(u *op.Until) error {
 }
 
 func authorise(c Caller, r op.Request) error {
-	if r.Kind == op.Fork { // it reads one sandbox and writes another
+	switch runs := c.May(auth.Run, r.Key.Name); {
+	case r.Kind == op.Fork: // it reads one sandbox and writes another
 		return cmp.Or(c.May(auth.Read, r.Key.Name), c.May(auth.Write, r.Name))
+	case r.Kind == op.Ticket && r.Terminal.Control, runs == nil && slices.Contains([]op.Kind{op.Ticket, op.RevokeTickets, op.Frames, op.Terminals}, r.Kind):
+		return runs // whoever may type may also watch
+	case r.Kind == op.Ticket:
+		return c.May(auth.Read, r.Key.Name)
 	}
 	return c.May(scope(r.Kind), r.Key.Name)
 }

@@ -32,6 +32,8 @@ type Record struct {
 	// Driver is the one that last ran its VM, if any has.
 	Driver string            `json:"driver,omitempty"`
 	Ports  []sandbox.Exposed `json:"ports,omitempty"`
+	// Revocations counts the times that its tickets were revoked.
+	Revocations uint64 `json:"revocations,omitempty"`
 
 	// Store names the chunks that it shares with its forks.
 	Store     string           `json:"store"`
@@ -94,10 +96,11 @@ type row struct {
 	awake                  bool
 }
 
-// linux is what only a sandbox that uses that tier has.
+// linux is what only a sandbox that uses that tier, or has revoked tickets, has.
 type linux struct {
-	Driver string            `json:"driver,omitempty"`
-	Ports  []sandbox.Exposed `json:"ports,omitempty"`
+	Driver      string            `json:"driver,omitempty"`
+	Ports       []sandbox.Exposed `json:"ports,omitempty"`
+	Revocations uint64            `json:"revocations,omitempty"`
 }
 
 func (r *row) vm() linux {
@@ -155,7 +158,7 @@ func (s *State) record(stored *row) *Record {
 	return &Record{
 		Key: r.key(), ID: r.id, Spec: r.decodeSpec(), CreatedAt: time.UnixMilli(r.createdAt).UTC(),
 		Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Awake: r.awake, Generation: r.generation, IdleSince: time.UnixMilli(r.idleSince).UTC(),
-		Driver: r.vm().Driver, Ports: r.vm().Ports,
+		Driver: r.vm().Driver, Ports: r.vm().Ports, Revocations: r.vm().Revocations,
 		Store: r.store, Replicas: s.store(r.store).replicas(), Head: r.head, Snapshots: r.saved(),
 	}
 }

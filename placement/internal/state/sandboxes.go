@@ -67,6 +67,7 @@ type Act struct {
 	Driver       string           `json:"driver,omitempty"` // is to run its VM
 	Expose       *sandbox.Exposed `json:"expose,omitempty"`
 	Unexpose     int              `json:"unexpose,omitempty"`
+	Revoke       bool             `json:"revoke,omitempty"` // its tickets
 	Patch        *sandbox.Patch   `json:"patch,omitempty"`
 	Snapshot     *Saved           `json:"snapshot,omitempty"`
 	DropSnapshot string           `json:"dropSnapshot,omitempty"`
@@ -271,7 +272,9 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 	case c.Reset:
 		r.generation++
 	case c.Driver != "":
-		r.linux = &linux{c.Driver, r.vm().Ports}
+		r.linux = &linux{c.Driver, r.vm().Ports, r.vm().Revocations}
+	case c.Revoke:
+		r.linux = &linux{r.vm().Driver, r.vm().Ports, r.vm().Revocations + 1}
 	case c.Expose != nil || c.Unexpose != 0:
 		r.idleSince = at.UnixMilli()
 		return r.expose(c.Expose, c.Unexpose)

@@ -86,7 +86,9 @@ type Query struct {
 	// namespace unless it asks for those that are Expired at a time.
 	Labels  []string  `json:"labels,omitempty"`
 	Expired time.Time `json:"expired,omitzero"`
-	Limit   int       `json:"limit"`
+	// Search, in lower case, must be part of the name.
+	Search string `json:"search,omitempty"`
+	Limit  int    `json:"limit"`
 }
 
 // A Page may be short, or empty, and still have a Next to go on from.
@@ -115,7 +117,7 @@ func (s *State) Find(q Query) (page Page) {
 			match = q.matches(r)
 			matches[r.spec] = match
 		}
-		if match {
+		if match && (q.Search == "" || strings.Contains(strings.ToLower(r.name), q.Search)) {
 			if record := s.record(r); q.Expired.IsZero() || record.Expired(q.Expired) {
 				page.Records = append(page.Records, record)
 			}

@@ -1,0 +1,64 @@
+package auth
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"encoding/base64"
+	"strings"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// ticketPrefix is for scanners, and names the format.
+const ticketPrefix = "sbk1_"
+
+// A Ticket opens one terminal session. It is kept nowhere: its holder has it, sealed.
+type Ticket struct {
+	Key       sandbox.Key  `cbor:"1,keyasint"`
+	Pass      sandbox.Pass `cbor:"2,keyasint"`
+	Session   string       `cbor:"3,keyasint"`
+	Control   bool         `cbor:"4,keyasint"`
+	ExpiresAt time.Time    `cbor:"5,keyasint"`
+	// Issuer is the Hash of the principal that it ends with.
+	Issuer sandbox.Hash `cbor:"6,keyasint"`
+}
+
+// ticketSeal is the same on the nodes that have the same admin token.
+func ticketSeal(admin string) cipher.AEAD {
+	// None of these can fail with such sizes.
+	key, _ := hkdf.Key(sha256.New, []byte(admin), nil, "sandbar tickets", 32)
+	block, _ := aes.NewCipher(key)
+	seal, _ := cipher.NewGCMWithRandomNonce(block)
+	return seal
+}
+
+// Seal returns a ticket as text.
+func (t *Tokens) Seal(ticket Ticket) string {
+	data, _ := codec.Marshal(ticket) // which is plain data
+	return ticketPrefix + base64.RawURLEncoding.EncodeToString(t.seal.Seal(nil, nil, data, nil))
+}
+
+// ErrTicket does not say which is so.
+var ErrTicket = sandbox.Unauthorized.Errorf("the ticket is unknown, expired or revoked")
+
+// Redeem returns a ticket, and its issuer without any scope.
+func (t *Tokens) Redeem(ctx context.Context, text string) (Principal, *Ticket, error) {
+	encoded, marked := strings.CutPrefix(text, ticketPrefix)
+	sealed, malformed := base64.RawURLEncoding.DecodeString(encoded)
+	data, forged := t.seal.Open(nil, nil, sealed, nil)
+	var ticket Ticket
+	if !marked || malformed != nil || forged != nil || codec.Unmarshal(data, &ticket) != nil || time.Now().After(ticket.ExpiresAt) {
+		return Principal{}, nil, ErrTicket
+	}
+	issuer, err := Principal{Token: adminToken}, error(nil)
+	if !ticket.Issuer.IsZero() {
+		issuer, err = t.owner(ctx, ticket.Issuer, ErrTicket)
+	}
+	issuer.ID, issuer.Scopes = issuer.ID+"/ticket", nil
+	return issuer, &ticket, err
+}

@@ -1,0 +1,82 @@
+// The node's API, as far as the console uses it.
+
+export interface Member {
+  name: string;
+  region: string;
+  jurisdiction?: string;
+  status: "alive" | "draining" | "dead";
+  voter: boolean;
+  capabilities: string[];
+  awake: number;
+  replicas: number;
+  full: boolean;
+  roundTripMs: number;
+}
+
+export interface Cluster {
+  leader: string;
+  nodes: Member[];
+  sandboxes: number;
+  underReplicated: { sandboxes: number }[];
+}
+
+export interface Sandbox {
+  id: string;
+  name: string;
+  state: "starting" | "running" | "sleeping" | "failed";
+  awakeReason: string;
+  node: string;
+  region: string;
+  driver?: string;
+  notice?: string;
+  copies: number;
+  spec: { tier: string; size: string; labels?: Record<string, string> };
+  createdAt: string;
+}
+
+/** A Problem's status is 0 if the node did not answer. */
+export class Problem extends Error {
+  constructor(
+    readonly status: number,
+    detail: string,
+  ) {
+    super(detail);
+  }
+}
+
+/** The token lasts as long as the tab. */
+export const token = {
+  get: (): string => sessionStorage.getItem("token") ?? "",
+  set(value: string): void {
+    sessionStorage.setItem("token", value);
+    dispatchEvent(new Event("token"));
+  },
+};
+
+/** Returns the path of a sandbox's route, relative to the console, so that a proxy may add a prefix. */
+export function at(name: string, route = "", query?: Record<string, string>): string {
+  return `v1/sandboxes/${encodeURIComponent(name)}${route}${query ? `?${new URLSearchParams(query)}` : ""}`;
+}
+
+export async function send(method: string, path: string, body?: BodyInit, headers?: Record<string, string>): Promise<Response> {
+  const sent = token.get();
+  const response = await fetch(path, { method, body, cache: "no-store", headers: { Authorization: `Bearer ${sent}`, ...headers } }).catch(() => {
+    throw new Problem(0, "The node does not answer.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401 && sent === token.get()) dispatchEvent(new Event("unauthorized"));
+  const problem = await response.json().catch(() => ({ detail: `the node answered ${response.status}` })); // a proxy's page
+  throw new Problem(response.status, `${problem.detail[0].toUpperCase()}${problem.detail.slice(1)}.`);
+}
+
+export async function call<T = undefined>(method: string, path: string, body?: object): Promise<T> {
+  const response = await send(method, path, body && JSON.stringify(body));
+  return response.status === 204 ? (undefined as T) : response.json();
+}
+
+/** Saves an answer as a file. Its type is never one that a browser would run. */
+export async function download(path: string, name: string): Promise<void> {
+  const url = URL.createObjectURL(new Blob([await (await send("GET", path)).blob()], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href: url, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+}

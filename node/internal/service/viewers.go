@@ -1,0 +1,229 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/pty"
+)
+
+// Viewers cost little and stay long, so they are counted apart from requests.
+const maxViewersInNamespace, maxViewers = 4096, 16384
+
+// A View asks to attach to a terminal session.
+type View struct {
+	Sandbox, Session, Shell string
+	// Mode is watch or control. By default it is all that the session and a ticket allow.
+	Mode   string
+	Window sandbox.Window
+	From   *sandbox.Position
+}
+
+// A Viewing lasts until it is closed, or its access ends.
+type Viewing struct {
+	pty.Viewer
+	Context context.Context
+	closers []func()
+}
+
+// Close must be called.
+func (v *Viewing) Close() {
+	for _, closer := range v.closers {
+		closer()
+	}
+}
+
+// Attach starts a viewing, which outlasts the request, and ends with lasting at the latest.
+func (s *Service) Attach(request, lasting context.Context, c Caller, view View) (_ *Viewing, err error) {
+	var pass sandbox.Pass
+	if c.Ticket != nil {
+		if c, view, err = redeem(c, view); err != nil {
+			return nil, err
+		}
+		pass = c.Ticket.Pass
+	}
+	view.Session = cmp.Or(view.Session, sandbox.MainSession)
+	control := view.Mode == "control" || view.Mode == "" && view.Session != sandbox.Activity
+
+	v := &Viewing{closers: []func(){func() { s.viewers.add(c.Namespace, -1) }}}
+	defer func() {
+		if err != nil {
+			v.Close()
+		}
+	}()
+	if inNamespace, onNode := s.viewers.add(c.Namespace, 1); inNamespace > maxViewersInNamespace || onNode > maxViewers {
+		return nil, sandbox.Overloaded.Errorf("the node has its limit of %d viewers in a namespace, or %d in all; try again, or another node", maxViewersInNamespace, maxViewers)
+	}
+	key := sandbox.Key{Namespace: c.Namespace, Name: view.Sandbox}
+	do := func(ctx context.Context, kind op.Kind, t op.Terminal) (event op.Event, err error) {
+		t.Session = view.Session
+		err = s.Do(ctx, c, op.Request{Kind: kind, Key: key, Pass: pass, Terminal: &t}, nil, func(e op.Event) error { event = e; return nil })
+		return event, err
+	}
+	kind := op.Frames
+	if control {
+		kind = op.Attach
+	}
+	first, err := do(request, kind, op.Terminal{Shell: view.Shell, Window: view.Window, From: view.From})
+	if err != nil {
+		return nil, err
+	}
+	end := first.Frames[len(first.Frames)-1]
+	id := end.ID
+	if pass.SandboxID = first.Pass.SandboxID; view.Session == sandbox.Activity { // which goes on under other IDs
+		id = ""
+	}
+	v.First, v.Window = first.Frames, view.Window
+	v.Frames = func(ctx context.Context, from *sandbox.Position) ([]sandbox.Frame, error) {
+		e, err := do(ctx, op.Frames, op.Terminal{ID: id, From: from})
+		return e.Frames, err
+	}
+	if control {
+		v.Type = func(ctx context.Context, input []byte, window sandbox.Window) error {
+			_, err := do(ctx, op.Type, op.Terminal{ID: id, Window: window, Input: input})
+			return err
+		}
+	}
+
+	ctx, done := s.Tokens.While(lasting, c.Hash)
+	ctx, cancel := context.WithCancelCause(ctx)
+	v.Context, v.closers = ctx, append(v.closers, done, func() { cancel(nil) })
+	if c.Ticket != nil {
+		expiry := time.AfterFunc(time.Until(c.Ticket.ExpiresAt), func() { cancel(auth.ErrTicket) })
+		v.closers = append(v.closers, func() { expiry.Stop() })
+	}
+	if end.Ending == nil {
+		v.Mirror = s.join(followed{key, pass.SandboxID, view.Session, id}, end.Position, v, seat{pass, cancel})
+	}
+	return v, nil
+}
+
+// followed names the output that a relay carries.
+type followed struct {
+	key                    sandbox.Key
+	sandboxID, session, id string
+}
+
+// A relay is this node's one stream of a session's output, whoever owns that and however many view it.
+type relay struct {
+	mirror pty.Mirror
+	stop   context.CancelFunc
+	// The service's relaying guards the rest.
+	seats map[*Viewing]seat
+	pass  sandbox.Pass
+}
+
+type seat struct {
+	pass sandbox.Pass
+	end  context.CancelCauseFunc
+}
+
+func (s *Service) join(what followed, from sandbox.Position, v *Viewing, own seat) *pty.Mirror {
+	s.relaying.Lock()
+	defer s.relaying.Unlock()
+	r := s.relays[what]
+	if r == nil {
+		ctx, stop := context.WithCancel(s.detached)
+		r = &relay{stop: stop, seats: map[*Viewing]seat{}, pass: sandbox.Pass{SandboxID: what.sandboxID}}
+		s.relays[what] = r
+		go func() {
+			err := s.follow(ctx, what, from, r)
+			s.relaying.Lock()
+			defer s.relaying.Unlock()
+			if s.forget(what, r); err != nil {
+				for _, seat := range r.seats {
+					seat.end(sandbox.Public(err))
+				}
+			}
+		}()
+	}
+	if err := own.pass.Check(r.pass); err != nil {
+		own.end(err)
+	}
+	r.seats[v], v.closers = own, append(v.closers, func() {
+		s.relaying.Lock()
+		defer s.relaying.Unlock()
+		if delete(r.seats, v); len(r.seats) == 0 {
+			s.forget(what, r)
+		}
+	})
+	return &r.mirror
+}
+
+// forget needs s.relaying.
+func (s *Service) forget(what followed, r *relay) {
+	if r.stop(); s.relays[what] == r {
+		delete(s.relays, what)
+	}
+}
+
+// follow goes on through changes of owner, and returns nil at the end of the session.
+func (s *Service) follow(ctx context.Context, what followed, at sandbox.Position, r *relay) error {
+	for {
+		request := op.Request{Kind: op.Follow, Key: what.key, Pass: sandbox.Pass{SandboxID: what.sandboxID}, Terminal: &op.Terminal{Session: what.session, From: new(at)}}
+		_, err := s.router.Do(ctx, request, nil, func(e op.Event) error {
+			for _, frame := range e.Frames {
+				r.mirror.Add(frame)
+				at = frame.Position
+			}
+			if e.Started {
+				s.checkSeats(r, e.Pass)
+			}
+			return nil
+		})
+		if !errors.Is(err, sandbox.Interrupted) || !sandbox.Pause(ctx, 10*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+func (s *Service) checkSeats(r *relay, now sandbox.Pass) {
+	s.relaying.Lock()
+	defer s.relaying.Unlock()
+	r.pass = now
+	for _, seat := range r.seats {
+		if err := seat.pass.Check(now); err != nil {
+			seat.end(err)
+		}
+	}
+}
+
+// Viewers counts those that are attached through this node, and Relays the streams that they share.
+func (s *Service) Viewers() int64 {
+	_, all := s.viewers.add("", 0)
+	return all
+}
+
+func (s *Service) Relays() int64 {
+	s.relaying.Lock()
+	defer s.relaying.Unlock()
+	return int64(len(s.relays))
+}
+
+// Execute carries out what a terminal on this node has been told to, for as long as its actor's token lasts.
+func (s *Service) Execute(ctx context.Context, r op.Request, emit op.Emit) error {
+	if err := check(r); err != nil {
+		return err
+	}
+	ctx, done := s.Tokens.While(ctx, r.Actor.Token)
+	defer done()
+	return executor{s}.execute(ctx, r, nil, emit)
+}
+
+func checkTerminal(r op.Request) error {
+	t := r.Terminal
+	switch watches := r.Kind == op.Frames || r.Kind == op.Ticket && !t.Control; {
+	case t.Session == sandbox.Activity && !watches:
+		return sandbox.Invalid.Errorf("the session %q can only be watched", sandbox.Activity)
+	case r.Exec != nil && t.Shell == "js":
+		return sandbox.Invalid.Errorf(`the shell "js" takes no command, cwd, env or user`)
+	case t.Window != sandbox.Window{}:
+		return cmp.Or(t.Window.Check(), sandbox.CheckSession(t.Session))
+	}
+	return sandbox.CheckSession(t.Session)
+}
