@@ -50,7 +50,7 @@ if the request did; exec exits with its command's status.`,
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), setupCommand(), doctorCommand(), clusterCommand(), moveCommand(), runCommand(), lsCommand(), inspectCommand(), cpCommand(), rmCommand(), tokenCommand(), versionCommand())
-	root.AddCommand(execCommand(), psCommand(), logsCommand(), killCommand(), portsCommand(), snapshotCommand(), forkCommand(), sleepCommand(), restartCommand())
+	root.AddCommand(execCommand(), attachCommand(), psCommand(), logsCommand(), killCommand(), portsCommand(), snapshotCommand(), forkCommand(), sleepCommand(), restartCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

@@ -99,16 +99,21 @@ func (d *dev) announce(url, jail, driver, nodes string) error {
 	if err := saveDevFile(client.Client{URL: url, Token: d.AdminToken}); err != nil {
 		fmt.Fprintln(os.Stderr, "The other commands will need SANDBAR_URL and SANDBAR_TOKEN:", err)
 	}
-	_, err := fmt.Printf(banner, url, jail, d.dir, d.shownToken, os.Args[0], nodes, linux)
+	console := url + "/"
+	if d.shownToken == d.AdminToken { // a browser sends no fragment, so no log has it
+		console += "#token=" + d.AdminToken
+	}
+	_, err := fmt.Printf(banner, url, jail, d.dir, d.shownToken, os.Args[0], nodes, linux, console)
 	return err
 }
 
 const banner = `Sandbar is ready at %[1]s
 
-  Tiers  isolate (JavaScript and TypeScript; jail: %[2]s)
-         %[7]s
-  Data   %[3]s
-  API    %[1]s/v1/openapi.json
+  Console  %[8]s
+  Tiers    isolate (JavaScript and TypeScript; jail: %[2]s)
+           %[7]s
+  Data     %[3]s
+  API      %[1]s/v1/openapi.json
 %[6]s
 Try either of these:
 

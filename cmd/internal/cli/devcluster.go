@@ -79,7 +79,7 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 	if d.awaitCluster(ctx, nodes) {
 		list := ""
 		for _, n := range nodes {
-			list += fmt.Sprintf("  Node   %s  %-8s  %s  pid %d\n", n.name, n.region, n.url, n.pid)
+			list += fmt.Sprintf("  Node     %s  %-8s  %s  pid %d\n", n.name, n.region, n.url, n.pid)
 		}
 		close(ready)
 		if err := d.announce(nodes[0].url, jail, d.driverOf(ctx, nodes[0]), list); err != nil {
@@ -127,7 +127,9 @@ func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 			"--listen", free.Addr().String(), "--peer-listen", n.peers, "--insecure-no-jail", "--log-level", d.logLevel, "--log-format", d.logFormat,
 		}
 		cmd.Flags().Visit(func(f *pflag.Flag) {
-			if f.Name != "nodes" && f.Name != "data" && f.Name != "listen" {
+			if list, ok := f.Value.(pflag.SliceValue); ok {
+				n.args = append(n.args, "--"+f.Name+"="+strings.Join(list.GetSlice(), ","))
+			} else if f.Name != "nodes" && f.Name != "data" && f.Name != "listen" {
 				n.args = append(n.args, "--"+f.Name+"="+f.Value.String())
 			}
 		})

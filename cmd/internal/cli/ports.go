@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -113,11 +112,8 @@ func forwardAll(ctx context.Context, c client.Client, name string, pairs []strin
 
 func forward(ctx context.Context, c client.Client, path string, conn net.Conn) {
 	defer conn.Close()
-	socket, response, err := websocket.Dial(ctx, c.URL+path, &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + c.Token}}})
+	socket, err := c.Socket(ctx, path)
 	if err != nil {
-		if response != nil && response.Body != nil {
-			err = c.Problem(response)
-		}
 		fmt.Fprintln(os.Stderr, "sandbar:", printable(err.Error()))
 		return
 	}

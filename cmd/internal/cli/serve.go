@@ -34,6 +34,7 @@ func (f *nodeFlags) add(cmd *cobra.Command, logLevel, logFormat string) {
 	flags.StringVar(&f.VMDriver, "vm-driver", "auto", "what runs Linux: auto, firecracker, qemu, gvisor or none")
 	flags.IntVar(&f.WarmVMs, "warm-vms", 2, "guests to keep ready for each template and size in use")
 	flags.StringVar(&f.PreviewDomain, "preview-domain", "localhost", "domain whose subdomains lead to this node, for previews of ports")
+	flags.StringSliceVar(&f.AllowOrigins, "allow-origin", nil, "origins whose pages may use the API and its terminals, such as https://app.example.com")
 	flags.StringVar(&f.Bucket, "bucket", "", "keep new sandboxes' files at https://S3-ENDPOINT/BUCKET/PREFIX, and not on replicas")
 	flags.DurationVar(&f.ReplaceAfter, "replace-after", 5*time.Minute, "how long a node is down before its files are copied to another")
 	flags.StringVar(&f.logLevel, "log-level", logLevel, "debug, info, warn or error")

@@ -1,0 +1,169 @@
+//lint:file-ignore SA1019 nhooyr.io/websocket marks all of itself deprecated, for a new import path.
+
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"os/signal"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"nhooyr.io/websocket"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// linkCheck is how often a connection is tried, so that one that died while a laptop slept is found.
+const linkCheck = 10 * time.Second
+
+// A viewer connects this process's terminal to a session.
+type viewer struct {
+	client.Client
+	path       string
+	query      url.Values
+	watches    bool
+	detachKeys string
+
+	typed chan []byte
+	// at is the end of what has been shown, once anything has.
+	at *sandbox.Position
+	// busy says that a frame is being sent or shown, which holds up the answer to a ping.
+	busy atomic.Int32
+}
+
+// view returns the session's end, or else why it stopped.
+func (v *viewer) view(ctx context.Context) (*sandbox.Ending, error) {
+	ctx, detach := context.WithCancelCause(ctx)
+	defer detach(nil)
+	v.typed = make(chan []byte, 256) // room for a paste, so that the detach key is still read behind it
+	go v.readKeys(detach)
+	for pause := time.Duration(0); ; {
+		ending, connected, err := v.connect(ctx)
+		refusal, refused := errors.AsType[*sandbox.Error](err)
+		switch {
+		case ending != nil:
+			return ending, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case v.at == nil || refused && !slices.Contains([]sandbox.Code{sandbox.Unavailable, sandbox.Interrupted, sandbox.StaleOwner, sandbox.Overloaded, sandbox.OutcomeUnknown, sandbox.Internal}, refusal.Code):
+			return nil, err
+		case connected:
+			pause = 0
+		case pause == time.Second: // which the screen that comes next will cover
+			fmt.Fprint(os.Stderr, "\r\nsandbar: the connection was lost; trying again\r\n")
+			v.at.ID = "stale"
+		}
+		pause = min(pause+250*time.Millisecond, 3*time.Second)
+		sandbox.Pause(ctx, pause)
+	}
+}
+
+func (v *viewer) readKeys(detach context.CancelCauseFunc) {
+	for buffer := make([]byte, 32<<10); ; {
+		n, err := os.Stdin.Read(buffer)
+		if bytes.ContainsAny(buffer[:n], v.detachKeys) {
+			detach(errDetached)
+			return
+		} else if err != nil {
+			return
+		} else if !v.watches {
+			v.typed <- bytes.Clone(buffer[:n])
+		}
+	}
+}
+
+func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool, _ error) {
+	query := maps.Clone(v.query)
+	if size := window(); size.Cols > 0 {
+		query.Set("cols", fmt.Sprint(size.Cols))
+		query.Set("rows", fmt.Sprint(size.Rows))
+	}
+	if query["cursor"], query["id"] = []string{"0"}, []string{"none"}; v.at != nil { // no output has that ID, so the screen comes first
+		query["cursor"], query["id"] = []string{fmt.Sprint(v.at.Cursor)}, []string{v.at.ID}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	socket, err := v.Socket(ctx, v.path+"?"+query.Encode())
+	if err != nil {
+		return nil, false, err
+	}
+	defer socket.CloseNow()
+	go v.send(ctx, socket)
+	var refusal error
+	for at := v.at; ; {
+		kind, data, err := socket.Read(ctx)
+		var m struct {
+			Type, ID, Message string
+			Cursor            int64
+			Problem           sandbox.Code
+			sandbox.Ending
+		}
+		if websocket.CloseStatus(err) >= 0 && refusal != nil {
+			return nil, true, refusal
+		} else if err != nil {
+			return nil, true, err
+		} else if kind == websocket.MessageText {
+			json.Unmarshal(data, &m) // one that it cannot read, it does not know
+		} else {
+			v.busy.Add(1)
+			_, err = os.Stdout.Write(data)
+			if v.busy.Add(-1); err != nil {
+				return nil, true, sandbox.Invalid.Errorf("%v", err)
+			}
+			v.at = at
+		}
+		switch m.Type {
+		case "chunk", "ready":
+			if m.ID == "" && at != nil {
+				m.ID = at.ID
+			}
+			if at = (&sandbox.Position{ID: m.ID, Cursor: m.Cursor}); m.Type == "ready" {
+				v.at = at
+			}
+		case "error":
+			refusal = &sandbox.Error{Code: m.Problem, Detail: m.Message}
+		case "exit":
+			return &m.Ending, true, nil
+		}
+	}
+}
+
+func (v *viewer) send(ctx context.Context, socket *websocket.Conn) {
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
+	var lastPaste atomic.Int64
+	go sandbox.Every(ctx, linkCheck, func() {
+		limit, cancel := context.WithTimeout(ctx, linkCheck)
+		defer cancel()
+		// A node reads no ping while a program has yet to take what was typed before it.
+		if began := time.Now(); v.busy.Load() == 0 && socket.Ping(limit) != nil && v.busy.Load() == 0 && lastPaste.Load() < began.Add(-time.Minute).Unix() {
+			socket.CloseNow()
+		}
+	})
+	for {
+		select {
+		case data := <-v.typed:
+			if v.busy.Add(1); len(data) >= 1024 {
+				lastPaste.Store(time.Now().Unix())
+			}
+			socket.Write(ctx, websocket.MessageBinary, data) // if that fails, so does the next read
+			v.busy.Add(-1)
+		case <-resized:
+			size := window()
+			socket.Write(ctx, websocket.MessageText, fmt.Appendf(nil, `{"type":"resize","cols":%d,"rows":%d}`, size.Cols, size.Rows))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
