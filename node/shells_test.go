@@ -37,7 +37,7 @@ func shells(t *testing.T, b box) {
 	b.do(200, "GET", "/dir", "").Has("entries.#", "0")
 
 	// The node answers a query once, and no viewer sees that or the clipboard's sequence.
-	one.Type(`clear; printf '\033[5;7H\033]52;c;eA==\a'; IFS='[' read -rsd R -p $'\033[6n' _ at; echo "at $at"` + "\r").Sees("at 5;7", prompt)
+	one.Type(`clear; printf '\033[5;7H\033]52;c;eA==\a'; IFS='[' read -rsd R -p $'\033[6n' _ at; echo "at $at"`+"\r").Sees("at 5;7", prompt)
 	if seen := string(watcher.Sees("at 5;7").Output); strings.Contains(seen, "\x1b[6n") || strings.Contains(seen, "\x1b]") {
 		t.Errorf("a viewer got %q", seen)
 	}

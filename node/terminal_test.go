@@ -47,7 +47,7 @@ func TestTheREPLEditsAndSharesVariablesWithRuns(t *testing.T) {
 
 func TestACursorResumesAtExactlyItsByte(t *testing.T) {
 	a := start(t)
-	all := a.Attach(js + "&cursor=0").Type("'é漢'.repeat(9)\r").Sees("漢\"\r\n", "> ")
+	all := a.Attach(js+"&cursor=0").Type("'é漢'.repeat(9)\r").Sees("漢\"\r\n", "> ")
 	last := all.Messages[len(all.Messages)-1].Has("type", "chunk", "cursor", fmt.Sprint(len(all.Output)))
 	a.Do(200, "POST S/a/sleep", "")
 	for _, from := range []int{0, 1, len(all.Output) - 17, len(all.Output)} {
