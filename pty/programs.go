@@ -2,6 +2,7 @@ package pty
 
 import (
 	"context"
+	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/pty/internal/repl"
@@ -36,6 +37,8 @@ func (s *Session) Pump(ctx context.Context, read func(ctx context.Context, offse
 		}
 		if log.Finished() {
 			s.Exit(*log.Process.ExitCode)
+		} else if log.End() <= log.Offset { // which an honest guest never answers
+			sandbox.Pause(ctx, 100*time.Millisecond)
 		}
 	}
 	return nil

@@ -49,9 +49,10 @@ again. If the session's program ends, this exits with its status.`,
 				Shell string `json:"shell,omitempty"`
 				sandbox.Window
 			}{*shell, window()}
-			if err := c.JSON(ctx, "PUT", v.path+"s/"+url.PathEscape(session), start, nil); err != nil {
+			if err := c.JSON(ctx, "PUT", v.path+"s/"+url.PathEscape(session), start, &start); err != nil {
 				return err
 			}
+			v.query.Set("shell", start.Shell) // in case it is lost with its node
 		}
 		ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
 		defer stop()

@@ -8,6 +8,14 @@ export interface Link {
   detail?: string;
 }
 
+export interface Target {
+  sandbox: string;
+  session: string;
+  /** For the session that is started if this one has been lost. */
+  shell?: string;
+  control: boolean;
+}
+
 interface Position {
   id: string;
   cursor: number;
@@ -37,7 +45,7 @@ export class Attachment {
 
   constructor(
     parent: HTMLElement,
-    private readonly target: { sandbox: string; session: string; control: boolean },
+    private readonly target: Target,
     private readonly report: (link: Link) => void,
   ) {
     this.terminal = openScreen(parent, target.control);
@@ -75,7 +83,7 @@ export class Attachment {
 
   private async connect(): Promise<void> {
     if (this.stopped.signal.aborted) return;
-    const { sandbox, session, control } = this.target;
+    const { sandbox, session, shell = "bash", control } = this.target;
     try {
       this.ticket ??= (await call<{ ticket: string }>("POST", at(sandbox, "/tickets"), { session, mode: control ? "control" : "watch", ttl: "12h" })).ticket;
     } catch (error) {
@@ -83,7 +91,7 @@ export class Attachment {
     }
     if (this.stopped.signal.aborted) return;
     const { cols, rows } = this.room();
-    const query = { ticket: this.ticket, sizes: "true", cols: `${cols}`, rows: `${rows}`, id: this.position.id, cursor: `${this.position.cursor}` };
+    const query = { ticket: this.ticket, shell, sizes: "true", cols: `${cols}`, rows: `${rows}`, id: this.position.id, cursor: `${this.position.cursor}` };
     const socket = (this.socket = new WebSocket(new URL(at(sandbox, "/terminal", query), location.href.replace(/^http/, "ws"))));
     let next = this.position;
     socket.binaryType = "arraybuffer";

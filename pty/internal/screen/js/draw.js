@@ -48,10 +48,12 @@ function row(buffer, y, cols) {
 /** @param {Buffer} buffer @param {Terminal} terminal */
 function lines(buffer, { cols, rows }) {
   const drawn = [];
-  let [length, continued] = [0, false];
+  let length = 0;
+  let continued = false;
   for (let y = buffer.baseY + rows - 1; y >= 0 && (y >= buffer.baseY || length < maxLength); y--) {
     const { text, width, continues } = row(buffer, y, cols);
     // A line that wrapped is filled, so that it wraps again. One that it scrolls in has the pen's colour.
+    /** @type {string} */
     const end = continued ? " ".repeat(cols - width) : (continues && width < cols ? `${CSI}K` : "") + (drawn.length > 0 ? "\r\n" : "");
     length += drawn[drawn.push(text + end) - 1].length;
     continued = continues;

@@ -1,7 +1,7 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { at, call } from "../api";
-import { Attachment, type Link } from "../attachment";
+import { Attachment, type Link, type Target } from "../attachment";
 import { link } from "../format";
 import { useAction, useGet } from "../hooks";
 import { Alert, Do, Empty, Status } from "../parts";
@@ -14,11 +14,11 @@ interface Session {
   state: "running" | "exited";
 }
 
-function Live({ sandbox, session, control, children }: { sandbox: string; session: string; control: boolean; children: ComponentChildren }): JSX.Element {
+function Live({ sandbox, session, shell, control, children }: Target & { children: ComponentChildren }): JSX.Element {
   const parent = useRef<HTMLDivElement>(null);
   const [{ state, detail }, setLink] = useState<Link>({ state: "connecting" });
   useEffect(() => {
-    const attachment = new Attachment(parent.current!, { sandbox, session, control }, setLink);
+    const attachment = new Attachment(parent.current!, { sandbox, session, shell, control }, setLink);
     if (control) attachment.terminal.focus();
     return () => attachment.close();
   }, [sandbox, session, control]);
@@ -81,7 +81,7 @@ export function Terminals({ sandbox: { name, spec }, item }: TabProps): JSX.Elem
               <Do action={action} work={() => start(current.shell, current.session, true)} primary>Start again</Do>
             )}
           </div>
-          <Live key={current.id + watching} sandbox={name} session={current.session} control={!watching}>
+          <Live key={current.id + watching} sandbox={name} session={current.session} shell={current.shell} control={!watching}>
             {watching ? "You are watching." : "Ctrl-] moves the keyboard out of the terminal."}
           </Live>
         </>
