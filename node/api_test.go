@@ -125,6 +125,8 @@ func TestTheOpenRoutes(t *testing.T) {
 	}
 	spec := a.Do(200, "GET /v1/openapi.json", "").Has("components.schemas.Run.required", "[code]")
 	manual, _ := os.ReadFile("../docs/api.md")
+	terminals, _ := os.ReadFile("../docs/terminals.md")
+	manual = append(manual, terminals...)
 	paths := regexp.MustCompile(`"(/v1/[^"]*)":\{`).FindAllStringSubmatch(spec.Body, -1)
 	for _, path := range paths {
 		expect(t, string(manual), strings.Replace(path[1], "/v1/sandboxes/{name}", "S", 1))

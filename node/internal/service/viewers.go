@@ -98,7 +98,13 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 		v.closers = append(v.closers, func() { expiry.Stop() })
 	}
 	if end.Ending == nil {
-		v.Mirror = s.join(followed{key, pass.SandboxID, view.Session, id}, end.Position, v, seat{pass, cancel})
+		r := s.join(followed{key, pass.SandboxID, view.Session, id}, end.Position, v, seat{pass, cancel})
+		v.Mirror = &r.mirror
+		select { // The owner streams a run's output only if it knew of a watcher when the run began.
+		case <-r.flowing.Done():
+		case <-request.Done():
+			return nil, context.Cause(request)
+		}
 	}
 	return v, nil
 }
@@ -113,6 +119,9 @@ type followed struct {
 type relay struct {
 	mirror pty.Mirror
 	stop   context.CancelFunc
+	// flowing is done once the first frame has come, or none will.
+	flowing context.Context
+	flow    context.CancelFunc
 	// The service's relaying guards the rest.
 	seats map[*Viewing]seat
 	pass  sandbox.Pass
@@ -123,13 +132,14 @@ type seat struct {
 	end  context.CancelCauseFunc
 }
 
-func (s *Service) join(what followed, from sandbox.Position, v *Viewing, own seat) *pty.Mirror {
+func (s *Service) join(what followed, from sandbox.Position, v *Viewing, own seat) *relay {
 	s.relaying.Lock()
 	defer s.relaying.Unlock()
 	r := s.relays[what]
 	if r == nil {
 		ctx, stop := context.WithCancel(s.detached)
 		r = &relay{stop: stop, seats: map[*Viewing]seat{}, pass: sandbox.Pass{SandboxID: what.sandboxID}}
+		r.flowing, r.flow = context.WithCancel(ctx)
 		s.relays[what] = r
 		go func() {
 			err := s.follow(ctx, what, from, r)
@@ -152,7 +162,7 @@ func (s *Service) join(what followed, from sandbox.Position, v *Viewing, own sea
 			s.forget(what, r)
 		}
 	})
-	return &r.mirror
+	return r
 }
 
 // forget needs s.relaying.
@@ -170,6 +180,7 @@ func (s *Service) follow(ctx context.Context, what followed, at sandbox.Position
 			for _, frame := range e.Frames {
 				r.mirror.Add(frame)
 				at = frame.Position
+				r.flow()
 			}
 			if e.Started {
 				s.checkSeats(r, e.Pass)
