@@ -96,7 +96,7 @@ func (l Level) Enter() error {
 			return fmt.Errorf("mount an empty root: %w", err)
 		}
 	}
-	if abi, _ := ll.LandlockGetABIVersion(); abi > 0 && l != Seccomp {
+	if l.canLandlock() {
 		if err := landlock.V6.BestEffort().Restrict(); err != nil {
 			return fmt.Errorf("apply Landlock: %w", err)
 		}
@@ -114,6 +114,17 @@ func (l Level) Enter() error {
 		}
 	}
 	return filter()
+}
+
+// canLandlock prepares for it too. Before its ABI 8 the library restricts each thread that it finds
+// under /proc by this process's ID, which in a new PID namespace would be the threads of the host's
+// init. So there it needs a /proc of its own, which a container may refuse.
+func (l Level) canLandlock() bool {
+	abi, _ := ll.LandlockGetABIVersion()
+	if l == Namespaces && abi > 0 && abi < 8 {
+		return unix.Mount("proc", "/proc", "proc", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "") == nil
+	}
+	return abi > 0 && l != Seccomp
 }
 
 // Escapes tries what a jail forbids, and names each attempt that was not refused.
