@@ -88,7 +88,7 @@ func (t trio) sleeping(ctx context.Context) error {
 			return err
 		}
 		var lookups timings
-		for i := 0; i < 1000 && err == nil; i++ {
+		for i := 0; i < 10_000 && err == nil; i++ { // enough to span several collections
 			err = lookups.measure(func() error {
 				return t.Nodes[i%3].JSON(ctx, "GET", client.Sandbox(sleeperName(rand.N(count))), nil, nil)
 			})

@@ -37,7 +37,7 @@ func (r *row) expose(add *sandbox.Exposed, remove int) error {
 		case found:
 			ports[i].Public = add.Public
 		case len(ports) == maxPorts:
-			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d exposed ports; remove some", r.name, maxPorts)
+			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d exposed ports; remove some", r.Name, maxPorts)
 		default:
 			ports = slices.Insert(ports, i, *add)
 		}

@@ -1,7 +1,9 @@
 package state
 
 import (
+	"cmp"
 	"encoding/json"
+	"strings"
 	"sync"
 	"time"
 	"unique"
@@ -82,18 +84,24 @@ type Fence struct {
 func (r *Record) Fence() Fence { return Fence{r.Key, r.ID, r.Epoch} }
 
 // A row is a Record as a voter keeps a million of them: what many have in common
-// is shared. The state replaces rows and never changes one.
+// is shared. Each that the state returns is a copy.
 type row struct {
-	namespace, spec, owner unique.Handle[string] // spec is JSON
-	name, id, store        string
-	since, epoch           uint64
-	generation             uint64
-	ticket                 uint64 // of the owner's last command
-	createdAt, idleSince   int64  // Unix milliseconds
-	head                   Head
-	snapshots              *[]Saved
-	linux                  *linux
-	awake                  bool
+	sandbox.Key
+	id, store string
+	columns
+}
+
+// columns are a row's value in its table. Its text there is the ID, a space, and the store unless that is the same.
+type columns struct {
+	spec, owner          unique.Handle[string] // spec is JSON
+	since, epoch         uint64
+	generation           uint64
+	ticket               uint64 // of the owner's last command
+	createdAt, idleSince int64  // Unix milliseconds
+	head                 Head
+	snapshots            *[]Saved
+	linux                *linux
+	awake                bool
 }
 
 // linux is what only a sandbox that uses that tier, or has revoked tickets, has.
@@ -110,7 +118,25 @@ func (r *row) vm() linux {
 	return *r.linux
 }
 
-func (r *row) key() sandbox.Key { return sandbox.Key{Namespace: r.namespace.Value(), Name: r.name} }
+// joinKey keeps the order of namespaces and names, since no namespace has a NUL.
+func joinKey(key sandbox.Key) string { return key.Namespace + "\x00" + key.Name }
+
+func splitKey(joined string) (key sandbox.Key) {
+	key.Namespace, key.Name, _ = strings.Cut(joined, "\x00")
+	return key
+}
+
+func (r *row) text() string {
+	if r.store == r.id {
+		return r.id
+	}
+	return r.id + " " + r.store
+}
+
+func newRow(key sandbox.Key, text string, c columns) *row {
+	id, store, _ := strings.Cut(text, " ")
+	return &row{key, id, cmp.Or(store, id), c}
+}
 
 func (r *row) saved() []Saved {
 	if r.snapshots == nil {
@@ -156,7 +182,7 @@ func (r *row) release() { r.since, r.ticket, r.epoch = 0, 0, r.epoch+1 }
 func (s *State) record(stored *row) *Record {
 	r := s.current(stored)
 	return &Record{
-		Key: r.key(), ID: r.id, Spec: r.decodeSpec(), CreatedAt: time.UnixMilli(r.createdAt).UTC(),
+		Key: r.Key, ID: r.id, Spec: r.decodeSpec(), CreatedAt: time.UnixMilli(r.createdAt).UTC(),
 		Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Awake: r.awake, Generation: r.generation, IdleSince: time.UnixMilli(r.idleSince).UTC(),
 		Driver: r.vm().Driver, Ports: r.vm().Ports, Revocations: r.vm().Revocations,
 		Store: r.store, Replicas: s.store(r.store).replicas(), Head: r.head, Snapshots: r.saved(),

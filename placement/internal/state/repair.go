@@ -85,7 +85,7 @@ func (s *State) setReplicas(st *store, r sandbox.Replicas) {
 		r.Former = nil
 	}
 	s.Reseats++
-	s.putStore(store{id: st.id, set: s.intern(r), version: r.Version, family: st.family})
+	s.putStore(store{st.id, st.first, seating{s.intern(r), r.Version}})
 }
 
 func (s *State) behind(c Report) {

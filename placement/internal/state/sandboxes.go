@@ -119,13 +119,13 @@ func (s *State) create(c Create, at time.Time) Outcome {
 		return failure(err)
 	}
 	id := s.newID(c.Nonce)
-	s.putStore(store{id: id, set: s.intern(c.Replicas), version: 1, family: &family{}})
+	s.putStore(store{id: id, seating: seating{s.intern(c.Replicas), 1}})
 	if c.Keyed != nil {
 		k := *c.Keyed
 		k.Nonce = c.Nonce
 		s.keys.add(k, at)
 	}
-	r := row{namespace: unique.Make(c.Namespace), name: c.Name, id: id, store: id, spec: encodeSpec(spec), owner: unique.Make(c.Owner), since: s.Clock}
+	r := row{c.Key, id, id, columns{spec: encodeSpec(spec), owner: unique.Make(c.Owner), since: s.Clock}}
 	return Outcome{Record: s.record(s.add(r, at)), Created: true}
 }
 
@@ -287,7 +287,7 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		return err
 	case c.Snapshot != nil:
 		if len(r.saved()) >= maxSnapshots {
-			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d snapshots; delete some", r.name, maxSnapshots)
+			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d snapshots; delete some", r.Name, maxSnapshots)
 		}
 		saved := *c.Snapshot
 		saved.ID, saved.CreatedAt = s.newID(saved.ID), at
@@ -299,14 +299,15 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 			s.erase(s.store(r.store))
 		}
 	case c.Fork != nil:
-		if s.row(sandbox.Key{Namespace: r.namespace.Value(), Name: c.Fork.Name}) != nil {
+		key := sandbox.Key{Namespace: r.Namespace, Name: c.Fork.Name}
+		if s.row(key) != nil {
 			return sandbox.SandboxExists.Errorf("sandbox %q already exists; choose another name, or delete it", c.Fork.Name)
 		}
-		if err := s.checkRoom(r.namespace.Value()); err != nil {
+		if err := s.checkRoom(r.Namespace); err != nil {
 			return err
 		}
 		// It has no owner until it is first used, so that many forks spread out.
-		fork := row{namespace: r.namespace, name: c.Fork.Name, id: s.newID(c.Fork.Nonce), store: r.store, spec: r.spec, owner: r.owner, head: Head{Root: c.Fork.Root}}
+		fork := row{key, s.newID(c.Fork.Nonce), r.store, columns{spec: r.spec, owner: r.owner, head: Head{Root: c.Fork.Root}}}
 		if driver := r.vm().Driver; driver != "" {
 			fork.linux = &linux{Driver: driver}
 		}

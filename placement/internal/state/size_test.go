@@ -11,14 +11,15 @@ import (
 
 // A voter must hold a million in 1 GiB, with the collector's slack and all else that it does.
 func TestASleepingSandboxTakesLittleMemory(t *testing.T) {
-	const count, limit = 20_000, 360
+	const count, limit = 20_000, 320
+	var stats runtime.MemStats
 	heap := func() int {
-		var stats runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
 	s, before := newScript(t, "one"), heap()
+	objects := int(stats.HeapObjects)
 	for i := range uint32(count) {
 		var c Command // decoded, so that it shares no strings with another
 		key := sandbox.Key{Namespace: "default", Name: fmt.Sprintf("user-%08x", i*2654435761)}
@@ -29,6 +30,9 @@ func TestASleepingSandboxTakesLittleMemory(t *testing.T) {
 	each := (heap() - before) / s.Sandboxes()
 	if t.Log(each, "bytes each"); each > limit {
 		t.Errorf("that is over %d", limit)
+	}
+	if objects = int(stats.HeapObjects) - objects; objects > count/2 {
+		t.Errorf("the collector has %d objects to visit", objects)
 	}
 	runtime.KeepAlive(s)
 }

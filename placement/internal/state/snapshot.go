@@ -43,8 +43,8 @@ type savedRow struct {
 // Freeze returns a function that writes the state as it is now, however it has
 // changed since. It counts as a change.
 func (s *State) Freeze() func(io.Writer) error {
-	rows, stores, keys := s.rows.Clone(), s.stores.Clone(), s.keys.queue
-	head := header{Stores: stores.Len(), Rows: rows.Len(), Keys: len(keys), State: &State{
+	rows, stores, keys := s.rows.clone(), s.stores.clone(), s.keys.queue
+	head := header{Stores: stores.size, Rows: rows.size, Keys: len(keys), State: &State{
 		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: cloneAll(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss, Reseats: s.Reseats,
 		Chores: cloneAll(s.Chores),
 	}}
@@ -61,15 +61,18 @@ func (s *State) Freeze() func(io.Writer) error {
 			}
 			return err == nil
 		}
-		stores.Ascend(func(st *store) bool { return write(savedStore{ID: st.id, Set: numbers[st.set], Version: st.version}) })
+		stores.ascend("", func(id, _ string, st seating) bool {
+			return write(savedStore{ID: id, Set: numbers[st.set], Version: st.version})
+		})
 		last := &row{}
-		rows.Ascend(func(r *row) bool {
+		rows.ascend("", func(key, text string, c columns) bool {
+			r := newRow(splitKey(key), text, c)
 			saved := savedRow{
-				Name: r.name, ID: r.id, Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Generation: r.generation, Ticket: r.ticket,
+				Name: r.Name, ID: r.id, Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Generation: r.generation, Ticket: r.ticket,
 				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(), Linux: r.linux,
 			}
-			if r.namespace != last.namespace {
-				saved.Namespace = r.namespace.Value()
+			if r.Namespace != last.Namespace {
+				saved.Namespace = r.Namespace
 			}
 			if r.spec != last.spec {
 				saved.Spec = r.spec.Value()
@@ -113,9 +116,9 @@ func Read(r io.Reader) (*State, error) {
 		if sets[saved.Set] == nil {
 			sets[saved.Set] = s.intern(head.Sets[saved.Set])
 		}
-		s.putStore(store{id: saved.ID, set: sets[saved.Set], version: saved.Version, family: &family{}})
+		s.putStore(store{id: saved.ID, seating: seating{sets[saved.Set], saved.Version}})
 	}
-	last := &row{namespace: unique.Make(""), spec: unique.Make("")}
+	last := &row{columns: columns{spec: unique.Make("")}}
 	for range head.Rows {
 		var saved savedRow
 		err := in.Decode(&saved)
@@ -136,19 +139,13 @@ func Read(r io.Reader) (*State, error) {
 }
 
 func (saved *savedRow) row(last *row, st *store) row {
-	r := row{
-		namespace: last.namespace, spec: last.spec, owner: unique.Make(saved.Owner), name: saved.Name, id: st.id, store: st.id,
+	r := row{sandbox.Key{Namespace: cmp.Or(saved.Namespace, last.Namespace), Name: saved.Name}, saved.ID, st.id, columns{
+		spec: last.spec, owner: unique.Make(saved.Owner),
 		since: saved.Since, epoch: saved.Epoch, generation: saved.Generation, ticket: saved.Ticket,
 		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root}, linux: saved.Linux,
-	}
-	if saved.Namespace != "" {
-		r.namespace = unique.Make(saved.Namespace)
-	}
+	}}
 	if saved.Spec != "" {
 		r.spec = unique.Make(saved.Spec)
-	}
-	if saved.Store != "" {
-		r.id = saved.ID
 	}
 	if len(saved.Snapshots) > 0 {
 		r.snapshots = new(saved.Snapshots)

@@ -7,8 +7,6 @@ import (
 	"time"
 	"unique"
 
-	"github.com/google/btree"
-
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
@@ -35,15 +33,16 @@ type State struct {
 	// the clock when that last came to be so.
 	Chores map[string]map[string]uint64 `json:"chores"`
 
-	rows   *btree.BTreeG[*row]
-	stores *btree.BTreeG[*store]
+	rows   table[columns]
+	stores table[seating]
 	keys   keys
 
 	// The rest is derived.
 	counts   map[string]int // sandboxes, by namespace
 	sets     map[string]*set
-	previews map[string]sandbox.Key // of the sandboxes with exposed ports, by ID
-	changes  []Change               // the latest
+	forks    map[string]map[sandbox.Key]struct{} // by store, its sandboxes but for the first
+	previews map[string]sandbox.Key              // of the sandboxes with exposed ports, by ID
+	changes  []Change                            // the latest
 }
 
 // New returns the state of a cluster in which nothing has happened.
@@ -51,21 +50,15 @@ func New() *State {
 	return &State{
 		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
 		keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
-		stores: btree.NewG(32, func(a, b *store) bool { return a.id < b.id }),
-		rows: btree.NewG(32, func(a, b *row) bool {
-			if a.namespace != b.namespace {
-				return a.namespace.Value() < b.namespace.Value()
-			}
-			return a.name < b.name
-		}),
+		rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
 	}
 }
 
-func pivot(key sandbox.Key) *row { return &row{namespace: unique.Make(key.Namespace), name: key.Name} }
-
 func (s *State) row(key sandbox.Key) *row {
-	r, _ := s.rows.Get(pivot(key))
-	return r
+	if text, c, found := s.rows.get(joinKey(key)); found {
+		return newRow(key, text, c)
+	}
+	return nil
 }
 
 // Record returns a sandbox's record, or nil.
@@ -77,7 +70,7 @@ func (s *State) Record(key sandbox.Key) *Record {
 }
 
 // Sandboxes counts them.
-func (s *State) Sandboxes() int { return s.rows.Len() }
+func (s *State) Sandboxes() int { return s.rows.size }
 
 // A Query asks for sandboxes in order of namespace and name.
 type Query struct {
@@ -104,12 +97,13 @@ const maxScan = 10_000
 func (s *State) Find(q Query) (page Page) {
 	scanned := 0
 	matches := map[unique.Handle[string]]bool{}
-	s.rows.AscendGreaterOrEqual(pivot(q.From), func(r *row) bool {
-		if q.Expired.IsZero() && r.namespace.Value() != q.From.Namespace {
+	s.rows.ascend(joinKey(q.From), func(key, text string, c columns) bool {
+		r := newRow(splitKey(key), text, c)
+		if q.Expired.IsZero() && r.Namespace != q.From.Namespace {
 			return false
 		}
 		if scanned++; scanned > maxScan || len(page.Records) == q.Limit {
-			page.Next = new(r.key())
+			page.Next = new(r.Key)
 			return false
 		}
 		match, known := matches[r.spec]
@@ -117,7 +111,7 @@ func (s *State) Find(q Query) (page Page) {
 			match = q.matches(r)
 			matches[r.spec] = match
 		}
-		if match && (q.Search == "" || strings.Contains(strings.ToLower(r.name), q.Search)) {
+		if match && (q.Search == "" || strings.Contains(strings.ToLower(r.Name), q.Search)) {
 			if record := s.record(r); q.Expired.IsZero() || record.Expired(q.Expired) {
 				page.Records = append(page.Records, record)
 			}
@@ -143,12 +137,12 @@ func (q Query) matches(r *row) bool {
 
 // put stores a row, whose store must exist.
 func (s *State) put(r row) *row {
-	if _, replaced := s.rows.ReplaceOrInsert(&r); !replaced {
-		s.counts[r.namespace.Value()]++
-		s.store(r.store).family.add(r.name, r.namespace)
+	if _, replaced := s.rows.put(joinKey(r.Key), r.text(), r.columns); !replaced {
+		s.counts[r.Namespace]++
+		s.addMember(s.store(r.store), r.Key)
 	}
 	if len(r.vm().Ports) > 0 {
-		s.previews[r.id] = r.key()
+		s.previews[r.id] = r.Key
 	} else if r.linux != nil {
 		delete(s.previews, r.id)
 	}
@@ -156,12 +150,10 @@ func (s *State) put(r row) *row {
 }
 
 func (s *State) remove(r *row) {
-	s.rows.Delete(r)
+	s.rows.delete(joinKey(r.Key))
 	delete(s.previews, r.id)
-	if s.counts[r.namespace.Value()]--; s.counts[r.namespace.Value()] == 0 {
-		delete(s.counts, r.namespace.Value())
+	if s.counts[r.Namespace]--; s.counts[r.Namespace] == 0 {
+		delete(s.counts, r.Namespace)
 	}
-	if st := s.store(r.store); st.family.remove(r.name) {
-		s.dropStore(st)
-	}
+	s.removeMember(s.store(r.store), r.Key)
 }

@@ -4,18 +4,22 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"unique"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A store is the chunks of one family of forks. Like a row, it is replaced and
-// never changed, but for its family, which is derived.
+// A store is the chunks of one family of forks. Each that the state returns is a copy.
 type store struct {
-	id      string
+	id string
+	// first is the joined key of one of its sandboxes, or empty. Most have no other. It is derived.
+	first string
+	seating
+}
+
+// seating is a store's value in its table.
+type seating struct {
 	set     *set
 	version uint64
-	family  *family
 }
 
 // A set is the Replicas, but for their Version, that many stores share.
@@ -25,48 +29,53 @@ type set struct {
 	stores int
 }
 
-// A family names a store's sandboxes. Most have one.
-type family struct {
-	namespace unique.Handle[string]
-	first     string
-	others    map[string]struct{}
-}
-
-func (f *family) add(name string, namespace unique.Handle[string]) {
-	if f.namespace = namespace; f.first == "" {
-		f.first = name
+func (s *State) addMember(st *store, key sandbox.Key) {
+	if st.first == "" {
+		st.first = joinKey(key)
+		s.putStore(*st)
 		return
-	} else if f.others == nil {
-		f.others = map[string]struct{}{}
+	} else if s.forks[st.id] == nil {
+		s.forks[st.id] = map[sandbox.Key]struct{}{}
 	}
-	f.others[name] = struct{}{}
+	s.forks[st.id][key] = struct{}{}
 }
 
-func (f *family) remove(name string) (empty bool) {
-	if delete(f.others, name); f.first == name {
-		f.first = ""
+// removeMember drops the store with its last.
+func (s *State) removeMember(st *store, key sandbox.Key) {
+	if delete(s.forks[st.id], key); len(s.forks[st.id]) == 0 {
+		delete(s.forks, st.id)
 	}
-	return f.first == "" && len(f.others) == 0
+	if st.first == joinKey(key) {
+		st.first = ""
+	}
+	if st.first != "" || s.forks[st.id] != nil {
+		s.putStore(*st)
+		return
+	}
+	s.stores.delete(st.id)
+	s.leaveSet(st.set)
 }
 
 func (s *State) members(st *store) (rows []*row) {
-	for _, name := range append(slices.Collect(maps.Keys(st.family.others)), st.family.first) {
-		if r, ok := s.rows.Get(&row{namespace: st.family.namespace, name: name}); ok {
+	for _, key := range append(slices.Collect(maps.Keys(s.forks[st.id])), splitKey(st.first)) {
+		if r := s.row(key); r != nil {
 			rows = append(rows, r)
 		}
 	}
 	return rows
 }
 
-func (st *store) replicas() sandbox.Replicas {
+func (st seating) replicas() sandbox.Replicas {
 	r := st.set.Replicas
 	r.Version = st.version
 	return r
 }
 
 func (s *State) store(id string) *store {
-	st, _ := s.stores.Get(&store{id: id})
-	return st
+	if first, seated, found := s.stores.get(id); found {
+		return &store{id, first, seated}
+	}
+	return nil
 }
 
 func (s *State) intern(r sandbox.Replicas) *set {
@@ -87,14 +96,9 @@ func without(ids []string, drop func(id string) bool) []string {
 
 func (s *State) putStore(st store) {
 	st.set.stores++
-	if was, replaced := s.stores.ReplaceOrInsert(&st); replaced {
+	if was, replaced := s.stores.put(st.id, st.first, st.seating); replaced {
 		s.leaveSet(was.set)
 	}
-}
-
-func (s *State) dropStore(st *store) {
-	s.stores.Delete(st)
-	s.leaveSet(st.set)
 }
 
 func (s *State) leaveSet(set *set) {
@@ -122,12 +126,12 @@ func (s *State) Groups() (groups []Group) {
 // where to go on from, which is empty at the end.
 func (s *State) Stores(from string, each func(id string, r sandbox.Replicas) bool) (next string) {
 	scanned, more := 0, true
-	s.stores.AscendGreaterOrEqual(&store{id: from}, func(st *store) bool {
+	s.stores.ascend(from, func(id, _ string, st seating) bool {
 		if scanned++; scanned > maxScan || !more {
-			next = st.id
+			next = id
 			return false
 		}
-		more = each(st.id, st.replicas())
+		more = each(id, st.replicas())
 		return true
 	})
 	return next

@@ -1,0 +1,136 @@
+package state
+
+import (
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/google/btree"
+)
+
+// pageSize weighs the collector's work against the copying at each change.
+const pageSize = 32
+
+// A table is an ordered map from a key to a text and a value. It keeps them in pages, so that
+// the collector has no object to visit for each: with a million sandboxes those took seconds of
+// every cycle. So a value should point only to what many share. Strings that it returns hold
+// no page alive.
+type table[V any] struct {
+	pages *btree.BTreeG[*page[V]]
+	size  int
+}
+
+// A page is never empty, and is replaced rather than changed.
+type page[V any] struct {
+	first   string // its first key
+	strings string // each key and then its text
+	entries []entry[V]
+}
+
+type entry[V any] struct {
+	value       V
+	keyEnd, end uint32
+}
+
+func newTable[V any]() table[V] {
+	return table[V]{pages: btree.NewG(32, func(a, b *page[V]) bool { return a.first < b.first })}
+}
+
+// clone returns one that no later change affects. It counts as a change.
+func (t *table[V]) clone() table[V] { return table[V]{t.pages.Clone(), t.size} }
+
+func (p *page[V]) start(i int) uint32 {
+	if i == 0 {
+		return 0
+	}
+	return p.entries[i-1].end
+}
+
+func (p *page[V]) key(i int) string { return p.strings[p.start(i):p.entries[i].keyEnd] }
+
+func (p *page[V]) at(i int) (key, text string, value V) {
+	e, start := &p.entries[i], p.start(i)
+	both := strings.Clone(p.strings[start:e.end])
+	return both[:e.keyEnd-start], both[e.keyEnd-start:], e.value
+}
+
+// find returns the page that a key belongs in, and its place there.
+func (t *table[V]) find(key string) (p *page[V], i int, found bool) {
+	t.pages.DescendLessOrEqual(&page[V]{first: key}, func(last *page[V]) bool { p = last; return false })
+	if p == nil {
+		if p, found = t.pages.Min(); !found {
+			p = &page[V]{}
+		}
+	}
+	i, found = sort.Find(len(p.entries), func(i int) int { return strings.Compare(key, p.key(i)) })
+	return p, i, found
+}
+
+func (t *table[V]) get(key string) (text string, value V, found bool) {
+	p, i, found := t.find(key)
+	if found {
+		_, text, value = p.at(i)
+	}
+	return text, value, found
+}
+
+// ascend visits the entries from a key on, until each returns false.
+func (t *table[V]) ascend(from string, each func(key, text string, value V) bool) {
+	first, i, _ := t.find(from)
+	t.pages.AscendGreaterOrEqual(first, func(p *page[V]) bool {
+		for ; i < len(p.entries); i++ {
+			if !each(p.at(i)) {
+				return false
+			}
+		}
+		i = 0
+		return true
+	})
+}
+
+func (t *table[V]) put(key, text string, value V) (was V, replaced bool) {
+	p, i, replaced := t.find(key)
+	next := i
+	if replaced {
+		was, next = p.entries[i].value, i+1
+	}
+	t.replace(p, p.splice(i, next, key+text, entry[V]{value, uint32(len(key)), uint32(len(key) + len(text))}))
+	return was, replaced
+}
+
+func (t *table[V]) delete(key string) {
+	if p, i, found := t.find(key); found {
+		t.replace(p, p.splice(i, i+1, ""))
+	}
+}
+
+func (t *table[V]) replace(old, p *page[V]) {
+	t.size += len(p.entries) - len(old.entries)
+	if len(old.entries) > 0 && (len(p.entries) == 0 || p.first != old.first) {
+		t.pages.Delete(old)
+	}
+	if n := len(p.entries); n > pageSize {
+		t.pages.ReplaceOrInsert(p.splice(n/2, n, ""))
+		t.pages.ReplaceOrInsert(p.splice(0, n/2, ""))
+	} else if n > 0 {
+		t.pages.ReplaceOrInsert(p)
+	}
+}
+
+// splice returns a page with others in place of the entries from i up to j. Their offsets are in text.
+func (p *page[V]) splice(i, j int, text string, others ...entry[V]) *page[V] {
+	from, to := p.start(i), p.start(j)
+	next := &page[V]{strings: strings.Join([]string{p.strings[:from], text, p.strings[to:]}, ""), entries: slices.Concat(p.entries[:i], others, p.entries[j:])}
+	for k := i; k < len(next.entries); k++ {
+		shift := from
+		if k >= i+len(others) {
+			shift += uint32(len(text)) - to
+		}
+		next.entries[k].keyEnd += shift
+		next.entries[k].end += shift
+	}
+	if len(next.entries) > 0 {
+		next.first = next.key(0)
+	}
+	return next
+}
