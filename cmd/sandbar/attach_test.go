@@ -3,9 +3,12 @@ package main
 import (
 	"io"
 	"os"
+	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
@@ -90,9 +93,30 @@ func TestAttachReconnectsAndAlwaysRestoresTheTerminal(t *testing.T) {
 	node.Do(204, "DELETE S/a/terminals/main", "")
 	s.exits(129)
 	s = u.sit("sandbar attach a --shell js").types("", "> ")
+	node.stop(syscall.SIGKILL)
+	s.types("", "trying again")
+	for range 400 {
+		s.types("x", "")
+		time.Sleep(time.Millisecond) // so that each is read by itself
+	}
+	s.types("\x1d", "Detached").exits(0)
+
+	node = start()
+	s = u.sit("sandbar attach a --shell js").types("", "> ")
 	node.Do(204, "DELETE S/a", "")
 	s.types("", "deleted").exits(2)
 	u.sh(`printf '6 * 7\r\004' | sandbar attach b --shell js`, 0, "42")
 	u.sh("sandbar attach b --detach-key x", 2, "--detach-key")
 	u.sh("sandbar attach b none --watch", 2, "no terminal session")
+}
+
+func TestAttachGoesOnWhenItsSessionIsLostWithTheOwner(t *testing.T) {
+	u := newUser(t)
+	nodes := u.serve(u.shell("exec " + dev + " --nodes 3"))
+	u.sh("sandbar run a 1 && sandbar move a --region eu-west && echo hello | sandbar cp - a:f", 0, "dev-2")
+	s := u.sit("sandbar attach a --shell js").types("", "> ").types("'one' + 1\r", "one1")
+	pid, _ := strconv.Atoi(regexp.MustCompile(`dev-2 .* pid (\d+)`).FindStringSubmatch(nodes.output())[1])
+	syscall.Kill(pid, syscall.SIGKILL)
+	rig.Eventually(t, "another session", func() bool { return strings.Count(s.output(), "Ctrl-D ends") == 2 })
+	s.types("'two' + 2\r", "two2").types("\x1d", "Detached").exits(0)
 }

@@ -39,6 +39,8 @@ type viewer struct {
 	at *sandbox.Position
 	// busy says that a frame is being sent or shown, which holds up the answer to a ping.
 	busy atomic.Int32
+	// lost says that a connection has broken, and there is no other yet.
+	lost atomic.Bool
 }
 
 // view returns the session's end, or else why it stopped.
@@ -49,6 +51,7 @@ func (v *viewer) view(ctx context.Context) (*sandbox.Ending, error) {
 	go v.readKeys(detach)
 	for pause := time.Duration(0); ; {
 		ending, connected, err := v.connect(ctx)
+		v.lost.Store(true)
 		refusal, refused := errors.AsType[*sandbox.Error](err)
 		switch {
 		case ending != nil:
@@ -77,9 +80,20 @@ func (v *viewer) readKeys(detach context.CancelCauseFunc) {
 		} else if err != nil {
 			return
 		} else if !v.watches {
-			v.typed <- bytes.Clone(buffer[:n])
+			v.queue(bytes.Clone(buffer[:n]))
 		}
 	}
+}
+
+// queue drops what has no room during an outage, so that the detach key is still read.
+func (v *viewer) queue(keys []byte) {
+	for len(v.typed) == cap(v.typed) {
+		if v.lost.Load() {
+			return
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+	v.typed <- keys
 }
 
 func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool, _ error) {
@@ -98,6 +112,7 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 		return nil, false, err
 	}
 	defer socket.CloseNow()
+	v.lost.Store(false)
 	go v.send(ctx, socket)
 	var refusal error
 	for at := v.at; ; {
@@ -108,7 +123,7 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 			Problem           sandbox.Code
 			sandbox.Ending
 		}
-		if websocket.CloseStatus(err) >= 0 && refusal != nil {
+		if status := websocket.CloseStatus(err); status >= 0 && status != websocket.StatusTryAgainLater && refusal != nil {
 			return nil, true, refusal
 		} else if err != nil {
 			return nil, true, err
