@@ -129,7 +129,10 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	sandboxes := host.New(host.Config{Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit, Rouse: s.Rouse, Execute: s.Execute, Automatic: s.Automatic})
+	sandboxes := host.New(host.Config{
+		Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit,
+		Rouse: s.Rouse, Execute: s.Execute, Spent: s.Spent, Automatic: s.Automatic,
+	})
 	s.Metrics.Gauge("sandboxes_awake", "Sandboxes that are not asleep.", func() int64 { return int64(sandboxes.Awake()) })
 	s.Metrics.Gauge("workers", "Worker processes that serve a namespace.", func() int64 { return int64(len(pool.Workers())) })
 	s.Metrics.Gauge("vms", "Guests that are running, warm ones included.", func() int64 { return int64(n.vms.Guests()) })

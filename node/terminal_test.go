@@ -105,7 +105,7 @@ func TestActivityShowsRunsAndCannotBeForged(t *testing.T) {
 	a.Run("a", `for (let i = 0; i < 5000; i++) console.log("line", i); 6 * 7`)
 	asleep := func() bool { return a.Try("GET S/a", "").Get("state") == "sleeping" }
 	rig.Eventually(t, "sleep", asleep)
-	v := a.Attach("S/a/terminal?session=activity").Sees(" run ", "6 * 7", "line 0", "bytes are not shown", "line 4999", "42", "done")
+	v := a.Attach("S/a/terminal?session=activity").Sees("\x1b[?7l", " run ", "6 * 7", "line 0", "bytes are not shown", "line 4999", "42", "done")
 	if v.Type("x").Told("error"); !asleep() {
 		t.Error("a watcher woke the sandbox")
 	}
@@ -288,6 +288,38 @@ func TestASessionIsLostWithANodeThatHadItAwake(t *testing.T) {
 	v.Told("error").Has("problem", "not_found")
 	c[0].Attach(js).Type("1 + 1\r").Sees(value("2"))
 	expect(t, played(t, c[0].Do(200, "GET S/a/recordings/"+c[0].Do(200, "GET S/a/recordings", "").Get("recordings.1.id"), "").Body), value("42"))
+}
+
+func TestACrashJustAfterAWakeBringsNoOldSessionBack(t *testing.T) {
+	c := newCluster(t, "eu1 us1 ap1")
+	c[1].place("a", "")
+	v := c[0].Attach(js).Type("6 * 7\r").Sees(value("42"), "> ")
+	c[0].Do(200, "POST S/a/sleep", "")
+	v.Type("ahead").Sees("ahead")
+	c[1].kill()
+	v.Told("error").Has("problem", "not_found")
+}
+
+func TestAQueuedStatementRunsOnlyWithItsTypistsAccess(t *testing.T) {
+	a := start(t)
+	own := a.Attach(js).Type("console.log('wait' + 1); while (!require('fs').existsSync('go')) await new Promise(r => setTimeout(r, 10))\r").Sees("wait1")
+	page := a
+	page.Token = ""
+	guest := page.Attach("S/a/terminal?ticket=" + a.Do(201, "POST S/a/tickets", `{"mode": "control"}`).Get("ticket"))
+	guest.Type("var intruded = 1\r").Say("answered once that has been taken").Told("error")
+	a.Do(204, "POST S/a/terminals/main/input", "typeof intruded\r")
+	a.Do(204, "DELETE S/a/tickets", "")
+	a.Do(204, "PUT S/a/files?path=go", "")
+	own.Sees("revoked", value(`"undefined"`))
+}
+
+func TestDrawingAScreenIsMetered(t *testing.T) {
+	a := start(t)
+	a.Attach(js).Sees("> ")
+	a.Attach(js + "&cols=50&rows=5")
+	if used := a.Do(200, "GET S/a/usage", "").Has("runs", "0"); used.Get("cpuMs") == "0" {
+		t.Error(used.Body)
+	}
 }
 
 func TestAnEmptyListIsEmptyThroughAnotherNode(t *testing.T) {

@@ -24,6 +24,8 @@ const (
 	keptHistory = 32 << 10
 	// Lines are broken at columns, so that a terminal that wide never starts one with a sandbox's text.
 	columns = 80
+	// prologue hides the cursor, and has a narrower terminal cut lines rather than wrap them.
+	prologue = "\x1b[?25l\x1b[?7l"
 
 	dim, red, green, cyan, bold, reverse, plain = "\x1b[2m", "\x1b[31m", "\x1b[32m", "\x1b[36m", "\x1b[1m", "\x1b[7m", "\x1b[m"
 )
@@ -49,7 +51,10 @@ type Activity struct {
 	unchanged context.Context
 	change    context.CancelFunc
 	processes map[string]*Entry
-	out       []byte // what is not yet in the feed
+	// behind has the entries with output that is yet to be shown, and catching is set while that is due.
+	behind   map[*Entry]bool
+	catching bool
+	out      []byte // what is not yet in the feed
 	// last is the entry that wrote last. If that left a line open, it has this margin and width.
 	last   *Entry
 	margin margin
@@ -67,7 +72,19 @@ func (a *Activity) watch() (done func()) {
 		}
 	}
 	count(1)
+	a.catchUp()
 	return func() { count(-1) }
+}
+
+// catchUp shows the last output of every entry that has fallen behind, since no more may come.
+func (a *Activity) catchUp() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for e := range a.behind {
+		e.catchUp()
+	}
+	a.catching = false
+	a.flush()
 }
 
 // Watched reports whether anybody is watching.
@@ -105,7 +122,7 @@ func wholeLines(state feed.State) (text []byte) {
 
 func (a *Activity) show(context.Context) []sandbox.Frame {
 	state := a.feed.State()
-	return []sandbox.Frame{{Position: state.End.Position, Data: append([]byte(screen.Reset+"\x1b[?25l"), wholeLines(state)...), Screen: true}, state.End}
+	return []sandbox.Frame{{Position: state.End.Position, Data: append([]byte(screen.Reset+prologue), wholeLines(state)...), Screen: true}, state.End}
 }
 
 // The rest need a.mu.
@@ -119,6 +136,16 @@ func (a *Activity) flush() {
 	a.unsaved.Store(true)
 	if a.feed.Add(frame); a.watchers == 0 {
 		a.feed.Trim(keptHistory)
+	}
+}
+
+func (a *Activity) fallBehind(e *Entry) {
+	if a.behind == nil {
+		a.behind = map[*Entry]bool{}
+	}
+	if a.behind[e] = true; a.watchers > 0 && !a.catching {
+		a.catching = true
+		time.AfterFunc(time.Second, a.catchUp)
 	}
 }
 

@@ -29,6 +29,8 @@ type Desk struct {
 	Log *slog.Logger
 
 	recordings recordings
+	// evaluating keeps a sandbox's output, in however many sessions, to one processor.
+	evaluating sync.Mutex
 
 	mu       sync.Mutex
 	sessions map[string]*Session
@@ -36,6 +38,8 @@ type Desk struct {
 
 func (d *Desk) evaluate(ctx context.Context, module string, input, answer any) error {
 	data, _ := json.Marshal(input) // which is text and numbers
+	d.evaluating.Lock()
+	defer d.evaluating.Unlock()
 	result, err := d.Run(ctx, sandbox.Run{Code: screen.Cell, Modules: map[string]string{"task": module}, Input: data, TimeoutMs: 10_000, MemoryMB: 256})
 	if err != nil {
 		return err

@@ -110,6 +110,7 @@ func (e *Entry) print(output sandbox.Output) {
 		e.skipped += int64(len(rest))
 		e.tail = append(e.tail, rest[max(len(rest)-tailBytes, 0):]...)
 		e.tail = e.tail[max(len(e.tail)-tailBytes, 0):]
+		a.fallBehind(e)
 	}
 }
 
@@ -136,6 +137,7 @@ func (e *Entry) catchUp() {
 	}
 	e.show(false, e.tail)
 	e.skipped, e.tail = 0, nil
+	delete(e.activity.behind, e)
 }
 
 // Return shows a run's result, or with failed its error.

@@ -37,6 +37,13 @@ type savedSession struct {
 	History       []string
 }
 
+// branch gives it output and recordings of its own, so that no viewer takes what is to come for
+// what has followed in the original.
+func (s *savedSession) branch() {
+	s.Feed.End.ID, s.Recorder = sandbox.NewID(), recorder{}
+	s.Screen.ID = s.Feed.End.ID
+}
+
 func encode(value any) []byte {
 	data, _ := codec.Marshal(value) // which is plain data
 	return append([]byte{version}, data...)
@@ -73,9 +80,8 @@ func (d *Desk) Load(tree sandbox.Tree, rollback bool) error {
 		return err
 	}
 	for _, s := range saved.Sessions {
-		if rollback { // so that no viewer takes the output to come for that which came before
-			s.Feed.End.ID, s.Recorder = sandbox.NewID(), recorder{}
-			s.Screen.ID = s.Feed.End.ID
+		if rollback {
+			s.branch()
 		}
 		d.add(s)
 	}
@@ -84,7 +90,7 @@ func (d *Desk) Load(tree sandbox.Tree, rollback bool) error {
 }
 
 // Save puts the sessions in a tree. The guest must be stopped, so that its snapshot has all the
-// output that they lack. For a copy, their recordings start anew.
+// output that they lack. For a copy, the sessions here go on apart from it.
 func (d *Desk) Save(tree sandbox.Tree, forCopy bool) error {
 	saved := savedDesk{Processes: d.Activity.savedProcesses()}
 	for _, s := range d.Sessions() {
@@ -92,12 +98,13 @@ func (d *Desk) Save(tree sandbox.Tree, forCopy bool) error {
 		one := savedSession{s.name, s.process, s.startedAt, s.feed.State(), s.filter, s.consumed, s.screen, s.recorder, s.history.Lines()}
 		one.Filter.Held = append([]byte(nil), s.filter.Held...)
 		if s.mu.Unlock(); forCopy {
-			one.Recorder = recorder{}
+			one.branch()
 		}
 		saved.Sessions = append(saved.Sessions, one)
 	}
 	if len(saved.Sessions)+len(saved.Processes) == 0 {
-		return Unsave(tree)
+		_, err := Unsave(tree)
+		return err
 	}
 	data := encode(saved)
 	return tree.KeepMachine(func(take func(sandbox.Piece) error) error {
@@ -110,12 +117,12 @@ func (d *Desk) Save(tree sandbox.Tree, forCopy bool) error {
 }
 
 // Unsave takes them out again before they go on, so that a crash cannot bring back old ones.
-func Unsave(tree sandbox.Tree) error {
+func Unsave(tree sandbox.Tree) (changed bool, _ error) {
 	saved := errors.New("there is such a file")
 	if err := tree.MachineFile(sessionsFile)(func(sandbox.Piece) error { return saved }); err != saved {
-		return err
+		return false, err
 	}
-	return tree.KeepMachine(func(take func(sandbox.Piece) error) error {
+	return true, tree.KeepMachine(func(take func(sandbox.Piece) error) error {
 		return take(sandbox.Piece{Entry: &sandbox.Entry{Path: sessionsFile}})
 	}, false)
 }

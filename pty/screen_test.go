@@ -3,6 +3,7 @@ package pty
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -54,6 +55,39 @@ func TestAScreenHasOnlyWhatIsToBeSeen(t *testing.T) {
 		if !strings.Contains(screen, part) || strings.Contains(screen, "gone") || len(frames[0].Data) > maxUndrawn+200 {
 			t.Errorf("%q lacks %q, or the first viewer got %d bytes", screen, part, len(frames[0].Data))
 		}
+	}
+}
+
+func TestAFailedDrawLosesNothing(t *testing.T) {
+	d := newDesk(t)
+	s := open(t, d, "a", "\x1b[?1049h"+strings.Repeat("x\r\n", maxUndrawn)+"last")
+	run := d.Run
+	d.Run = func(context.Context, sandbox.Run) (sandbox.Result, error) {
+		return sandbox.Result{}, errors.New("broken")
+	}
+	during := string(s.show(t.Context())[0].Data)
+	d.Run = run
+	for _, screen := range []string{during, drawn(s)} {
+		if !strings.Contains(screen, "\x1b[?1049h") || !strings.Contains(screen, "last") {
+			t.Errorf("%.200q", screen)
+		}
+	}
+}
+
+func TestTheCursorIsReportedAsItWasWhenAskedFor(t *testing.T) {
+	s := open(t, newDesk(t), "a", "ab\x1b7\x1b[999;999H\x1b[6n\x1b8\x1b[6ncd")
+	if got := s.answer(<-s.queries) + s.answer(<-s.queries); got != "\x1b[6;20R\x1b[1;3R" || !strings.Contains(drawn(s), "abcd") {
+		t.Errorf("%q, on the screen %q", got, drawn(s))
+	}
+}
+
+func TestAProgramThatMissedASizeIsToldAgain(t *testing.T) {
+	s, told := open(t, &Desk{}, "a", ""), 0
+	for _, err := range []error{errors.New("broken"), nil, nil} {
+		s.Resize(sandbox.Window{Cols: 30, Rows: 9}, func() error { told++; return err })
+	}
+	if told != 2 {
+		t.Errorf("told %d times", told)
 	}
 }
 

@@ -3,6 +3,7 @@ package pty
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -31,12 +32,14 @@ type Session struct {
 	startedAt     time.Time
 	feed          feed.Feed
 	history       repl.History
-	queries       chan filter.Query
+	queries       chan filter.Asked
 	// ended is done once the program has.
 	ended context.Context
 	end   context.CancelFunc
 	// serving is held by whatever connects the program, and drawing while the screen is drawn.
 	serving, drawing, resizing sync.Mutex
+	// told is the window that the program knows. Resizing guards it.
+	told sandbox.Window
 
 	mu       sync.Mutex
 	filter   filter.Filter
@@ -47,8 +50,8 @@ type Session struct {
 
 func newSession(d *Desk, saved savedSession) *Session {
 	s := &Session{
-		desk: d, name: saved.Name, process: saved.Process, startedAt: saved.StartedAt, queries: make(chan filter.Query, 16),
-		filter: saved.Filter, consumed: saved.Consumed, screen: saved.Screen, recorder: saved.Recorder,
+		desk: d, name: saved.Name, process: saved.Process, startedAt: saved.StartedAt, queries: make(chan filter.Asked, 16),
+		filter: saved.Filter, consumed: saved.Consumed, screen: saved.Screen, recorder: saved.Recorder, told: saved.Feed.End.Window,
 	}
 	s.feed.Set(saved.Feed)
 	for _, line := range saved.History {
@@ -86,12 +89,13 @@ func (s *Session) Describe() sandbox.Terminal {
 func (s *Session) print(output []byte) {
 	for data := range slices.Chunk(output, maxPrint) {
 		s.change(func(frame *sandbox.Frame) {
-			var queries []filter.Query
+			var queries []filter.Asked
 			frame.Data, queries = s.filter.Pass(data)
-			frame.Cursor, s.consumed = frame.Cursor+int64(len(frame.Data)), s.consumed+int64(len(data))
 			for _, q := range queries[:min(len(queries), cap(s.queries)-len(s.queries))] {
+				q.After += frame.Cursor
 				s.queries <- q
 			}
+			frame.Cursor, s.consumed = frame.Cursor+int64(len(frame.Data)), s.consumed+int64(len(data))
 		})
 	}
 }
@@ -112,7 +116,7 @@ func (s *Session) change(edit func(*sandbox.Frame)) {
 	} else if undrawn > drawAfter && s.drawing.TryLock() {
 		go func() {
 			defer s.drawing.Unlock()
-			s.redraw(drawAfter)
+			s.redraw(drawAfter, math.MaxInt64)
 		}()
 	}
 }
@@ -121,11 +125,15 @@ func (s *Session) change(edit func(*sandbox.Frame)) {
 func (s *Session) Resize(window sandbox.Window, tell func() error) error {
 	s.resizing.Lock()
 	defer s.resizing.Unlock()
-	if window == (sandbox.Window{}) || window == s.feed.End().Window || !s.Running() {
+	if window == (sandbox.Window{}) || window == s.feed.End().Window && window == s.told || !s.Running() {
 		return nil
 	}
 	s.change(func(frame *sandbox.Frame) { frame.Window = window })
-	return tell()
+	err := tell()
+	if s.told = window; err != nil {
+		s.told = sandbox.Window{}
+	}
+	return err
 }
 
 func (s *Session) finish(how sandbox.Ending) {
@@ -163,21 +171,38 @@ func (s *Session) undrawn() (screen.Screen, []sandbox.Frame) {
 	return s.screen, frames
 }
 
-// draw returns a screen that lacks no more than some output, all in its own window.
+// draw returns a screen that lacks no more than some output, all in its own window. If the
+// emulator fails, it lacks more.
 func (s *Session) draw(slack int64) (screen.Screen, []sandbox.Frame) {
 	s.drawing.Lock()
 	defer s.drawing.Unlock()
-	return s.redraw(slack)
+	return s.redraw(slack, math.MaxInt64)
 }
 
-func (s *Session) redraw(slack int64) (screen.Screen, []sandbox.Frame) {
+// upTo returns the frames that come before an offset, and then an end.
+func upTo(frames []sandbox.Frame, offset int64) []sandbox.Frame {
+	i := slices.IndexFunc(frames, func(f sandbox.Frame) bool { return f.Cursor > offset })
+	if i < 0 {
+		return frames
+	}
+	cut := frames[i]
+	over := min(cut.Cursor-offset, int64(len(cut.Data)))
+	cut.Data, cut.Cursor = cut.Data[:int64(len(cut.Data))-over], cut.Cursor-over
+	return append(frames[:i], cut, sandbox.Frame{Position: cut.Position, Window: cut.Window})
+}
+
+// redraw leaves out what follows an offset, unless that is already drawn. It needs s.drawing.
+func (s *Session) redraw(slack, offset int64) (screen.Screen, []sandbox.Frame) {
 	last, frames := s.undrawn()
+	frames = upTo(frames, offset)
 	end := frames[len(frames)-1]
 	if end.Cursor-last.Cursor <= slack && !slices.ContainsFunc(frames, func(f sandbox.Frame) bool { return f.Window != last.Window }) {
 		return last, frames
 	}
 	next, err := last.After(context.Background(), s.desk.evaluate, frames)
-	if err != nil {
+	if err != nil && s.feed.Weight(last.Cursor) <= drawBefore { // the output is kept for the next try
+		return last, frames
+	} else if err != nil {
 		s.desk.Log.Warn("a terminal's screen could not be drawn, so it starts again blank", "error", err)
 	}
 	s.mu.Lock()
@@ -197,8 +222,8 @@ func (s *Session) show(context.Context) []sandbox.Frame {
 }
 
 // answer is a VT220's with colour.
-func (s *Session) answer(q filter.Query) string {
-	switch window := s.feed.End().Window; q {
+func (s *Session) answer(q filter.Asked) string {
+	switch window := s.feed.End().Window; q.Query {
 	case filter.Attributes:
 		return "\x1b[?62;22c"
 	case filter.Version:
@@ -206,7 +231,9 @@ func (s *Session) answer(q filter.Query) string {
 	case filter.Window:
 		return fmt.Sprintf("\x1b[8;%d;%dt", window.Rows, window.Cols)
 	case filter.Cursor:
-		now, _ := s.draw(0)
+		s.drawing.Lock()
+		defer s.drawing.Unlock()
+		now, _ := s.redraw(0, q.After)
 		return fmt.Sprintf("\x1b[%d;%dR", now.Row, now.Col)
 	}
 	return "\x1b[0n"

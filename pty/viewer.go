@@ -49,6 +49,8 @@ type Viewer struct {
 	// writing keeps a frame behind its announcement.
 	writing sync.Mutex
 	shown   sandbox.Frame // without its data
+	pulse   time.Duration // pingAfter, but in tests
+	end     context.CancelCauseFunc
 }
 
 // A message is a text frame, in either direction.
@@ -71,11 +73,11 @@ func failure(err error) message {
 
 // Serve speaks the protocol until the session, the connection or ctx ends, and closes the connection.
 func (v *Viewer) Serve(ctx context.Context, socket *websocket.Conn) {
-	v.socket = socket
 	socket.SetReadLimit(-1)
 	defer socket.CloseNow()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	v.socket, v.pulse, v.end = socket, cmp.Or(v.pulse, pingAfter), cancel
 	// No read or write has a context, since its end would close the connection without a word.
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, func() { socket.CloseNow() }) })()
 	go func() { cancel(v.listen(ctx)) }()
@@ -141,7 +143,7 @@ func (v *Viewer) send(ctx context.Context, frames []sandbox.Frame, thenReady boo
 
 // follow returns nil at the end of the session.
 func (v *Viewer) follow(ctx context.Context) (err error) {
-	pulse := time.NewTimer(pingAfter)
+	pulse := time.NewTimer(v.pulse)
 	defer pulse.Stop()
 	for err == nil && v.shown.Ending == nil {
 		at := v.shown.Position
@@ -158,14 +160,14 @@ func (v *Viewer) follow(ctx context.Context) (err error) {
 		}
 		if err != nil || frames != nil {
 			err = cmp.Or(err, v.send(ctx, frames, false))
-			pulse.Reset(pingAfter)
+			pulse.Reset(v.pulse)
 			continue
 		}
 		select {
 		case <-changed:
 		case <-pulse.C:
 			go v.ping(ctx)
-			pulse.Reset(pingAfter)
+			pulse.Reset(v.pulse)
 		case <-ctx.Done():
 			err = context.Cause(ctx)
 		}
@@ -173,11 +175,14 @@ func (v *Viewer) follow(ctx context.Context) (err error) {
 	return err
 }
 
-// ping keeps proxies from closing an idle connection. It needs no answer: TCP finds a viewer that has gone.
+// ping keeps proxies from closing an idle connection. It needs no answer: TCP finds a viewer that
+// has gone, and fails the next, even while a program that takes no input keeps listen from reading.
 func (v *Viewer) ping(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingAfter)
 	defer cancel()
-	v.socket.Ping(ctx)
+	if err := v.socket.Ping(ctx); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		v.end(err)
+	}
 }
 
 // listen answers each mistake with an error, and goes on.

@@ -56,7 +56,9 @@ func (h *Host) holdDesk(record *placement.Record) *desk {
 		d, tenant := &desk{all: all, tenure: now}, tenantOf(record)
 		d.Log, all.held[now] = h.Log, d
 		d.Run = func(ctx context.Context, run sandbox.Run) (sandbox.Result, error) {
-			return h.Isolates.RunOnce(ctx, tenant, isolates.Job{Run: run, Files: func() sandbox.Workspace { return storage.Scratch() }})
+			result, err := h.Isolates.RunOnce(ctx, tenant, isolates.Job{Run: run, Files: func() sandbox.Workspace { return storage.Scratch() }})
+			h.Spent(now.id, max(result.Usage.CPUMs, 0))
+			return result, err
 		}
 	}
 	all.held[now].users++
@@ -226,9 +228,12 @@ func (s *session) openDesk() error {
 	}
 	s.opening.Lock()
 	defer s.opening.Unlock()
-	err := s.loadDesk()
+	err, unsaved := s.loadDesk(), false
 	if err == nil && !s.opened.Load() {
-		err = pty.Unsave(s.tree)
+		unsaved, err = pty.Unsave(s.tree)
+	}
+	if err == nil && unsaved { // or a crash would bring back sessions that are behind their viewers
+		err = s.commit(s.tree)
 	}
 	if err == nil {
 		s.opened.Store(true)
@@ -238,7 +243,9 @@ func (s *session) openDesk() error {
 
 // rollBackDesk follows a rollback of the tree.
 func (s *session) rollBackDesk() {
-	if err := cmp.Or(s.desk.Load(s.tree, true), pty.Unsave(s.tree)); err != nil {
+	loading := s.desk.Load(s.tree, true)
+	_, unsaving := pty.Unsave(s.tree)
+	if err := cmp.Or(loading, unsaving); err != nil {
 		s.h.Log.Warn("a snapshot's terminals could not be restored", "id", s.record().ID, "error", err)
 	}
 }

@@ -32,6 +32,8 @@ type Config struct {
 	Rouse func(context.Context, sandbox.Key) error
 	// Execute carries out a request of this node's, with its audit and its metering.
 	Execute func(context.Context, op.Request, op.Emit) error
+	// Spent hears of processor time that a sandbox has cost outside any request.
+	Spent func(sandboxID string, cpuMs float64)
 	// Automatic hears of what the host does by itself, and why.
 	Automatic func(record *placement.Record, action, reason string)
 }

@@ -33,8 +33,12 @@ type terminals struct {
 type repl struct {
 	once sync.Once
 	*pty.REPL
-	// typist is who last typed, and so who runs the code.
-	typist atomic.Pointer[op.Actor]
+}
+
+// A typist runs the statements that it ends, if it still has access when their turn comes.
+type typist struct {
+	actor op.Actor
+	pass  sandbox.Pass
 }
 
 func (s *session) doTerminal(ctx context.Context, r op.Request, emit op.Emit) error {
@@ -110,8 +114,8 @@ func (s *session) repl(t *pty.Session) *repl {
 	found, _ := s.repls.LoadOrStore(t, &repl{})
 	r := found.(*repl)
 	r.once.Do(func() {
-		r.REPL = t.REPL(s.ctx, func(ctx context.Context, code string, print func(sandbox.Output)) (result sandbox.Result, err error) {
-			request := op.Request{Kind: op.Run, Key: s.record().Key, Pass: sandbox.Pass{SandboxID: s.record().ID}, Actor: *r.typist.Load(), Run: &sandbox.Run{Code: code}, Stream: true}
+		r.REPL = t.REPL(s.ctx, func(ctx context.Context, by any, code string, print func(sandbox.Output)) (result sandbox.Result, err error) {
+			request := op.Request{Kind: op.Run, Key: s.record().Key, Pass: by.(typist).pass, Actor: by.(typist).actor, Run: &sandbox.Run{Code: code}, Stream: true}
 			err = s.h.Execute(ctx, request, func(e op.Event) error {
 				if e.Output != nil {
 					print(*e.Output)
@@ -150,9 +154,8 @@ func (s *session) give(ctx context.Context, t *pty.Session, r op.Request) error 
 	case t.Process() != "":
 		return s.machine.Write(ctx, t.Process(), r.Terminal.Input, false)
 	}
-	repl := s.repl(t)
-	repl.typist.Store(&r.Actor)
-	return repl.Type(ctx, r.Terminal.Input)
+	r.Pass.SandboxID = s.record().ID
+	return s.repl(t).Type(ctx, r.Terminal.Input, typist{r.Actor, r.Pass})
 }
 
 func (s *session) kill(ctx context.Context, t *pty.Session) error {

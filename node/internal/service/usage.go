@@ -58,6 +58,11 @@ func (s *Service) serveUsage() {
 	readMeter.Serve(s.Registry.Mesh(), func(_ context.Context, _, id string) (usage.Readings, error) { return s.Usage.Of(id) })
 }
 
+// Spent meters processor time that belongs to no run.
+func (s *Service) Spent(sandboxID string, cpuMs float64) {
+	s.Usage.Add(sandboxID, usage.Totals{CPUMs: cpuMs})
+}
+
 // Metered sums what every node has metered for a sandbox. It does not wake it.
 func (s *Service) Metered(ctx context.Context, c Caller, name string) (m Metered, _ error) {
 	if err := cmp.Or(sandbox.CheckName(name), c.May(auth.Read, name)); err != nil {

@@ -20,7 +20,7 @@ const formatVersion = 1
 // Totals only ever rise.
 type Totals struct {
 	Runs         int64   `json:"runs"`
-	CPUMs        float64 `json:"cpuMs" doc:"Processor time of its runs"`
+	CPUMs        float64 `json:"cpuMs" doc:"Processor time of its runs, and of drawing its terminals' screens"`
 	WallMs       float64 `json:"wallMs" doc:"Duration of its runs"`
 	BytesRead    int64   `json:"bytesRead" doc:"Files and archives downloaded"`
 	BytesWritten int64   `json:"bytesWritten" doc:"Files and archives uploaded"`

@@ -27,6 +27,12 @@ const (
 	Window     Query = "18t"
 )
 
+// An Asked query came after so many bytes of output.
+type Asked struct {
+	Query
+	After int64
+}
+
 // A Filter is what is left over from the last piece of a stream.
 type Filter struct {
 	// Held is the start of a character or of a sequence.
@@ -38,7 +44,7 @@ type Filter struct {
 }
 
 // Pass returns what is left of the next piece, and its queries.
-func (f *Filter) Pass(in []byte) (out []byte, queries []Query) {
+func (f *Filter) Pass(in []byte) (out []byte, queries []Asked) {
 	if len(f.Held) > 0 && f.Held[0] != esc {
 		in, f.Held = append(f.Held, in...), nil
 	}
@@ -80,7 +86,7 @@ func (f *Filter) complete() bool {
 	}
 }
 
-func (f *Filter) finish(out []byte, queries []Query) ([]byte, []Query) {
+func (f *Filter) finish(out []byte, queries []Asked) ([]byte, []Asked) {
 	body, whole := string(f.Held[1:]), len(f.Held) <= maxSequence
 	f.Held = f.Held[:0]
 	switch {
@@ -92,7 +98,7 @@ func (f *Filter) finish(out []byte, queries []Query) ([]byte, []Query) {
 			out = append(append(out, esc), body...)
 		}
 	case query(body[1:]) != "":
-		queries = append(queries, query(body[1:]))
+		queries = append(queries, Asked{query(body[1:]), int64(len(out))})
 	default:
 		if kept := harmlessControl(body[1:]); kept != "" {
 			out = append(append(out, esc, '['), kept...)

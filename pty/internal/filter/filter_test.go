@@ -32,10 +32,10 @@ func TestOnlyWhatDrawsIsPassed(t *testing.T) {
 	}
 	out, queries := (&Filter{Plain: true}).Pass([]byte("\x1b[31ma\x1b[H\x1b[6nb"))
 	if string(out) != "ab" || queries != nil {
-		t.Errorf("%q, %q", out, queries)
+		t.Errorf("%q, %v", out, queries)
 	}
-	if out, queries = new(Filter).Pass([]byte("\x1b[c\x1b[>0c\x1b[5n\x1b[6n\x1b[18t")); len(out) > 0 || fmt.Sprint(queries) != "[c >c 5n 6n 18t]" {
-		t.Errorf("%q, %q", out, queries)
+	if out, queries = new(Filter).Pass([]byte("\x1b[c\x1b[>0c\x1b[5nx\x1b[6n\x1b[18t")); string(out) != "x" || fmt.Sprint(queries) != "[{c 0} {>c 0} {5n 0} {6n 1} {18t 1}]" {
+		t.Errorf("%q, %v", out, queries)
 	}
 }
 

@@ -26,6 +26,9 @@ type Keys struct {
 	changed *sync.Cond
 	ahead   []byte
 	closed  bool
+	// typed counts all that has been. Turns say by whom, from the last key that was read on.
+	typed int64
+	turns []turn
 	// interrupt, if set, is what Ctrl-C does.
 	interrupt func()
 
@@ -34,8 +37,15 @@ type Keys struct {
 	length int
 }
 
-// Type waits while too much is unread, unless it is Ctrl-C.
-func (k *Keys) Type(ctx context.Context, data []byte) error {
+// A turn is one typist's keys, up to an offset.
+type turn struct {
+	typist any
+	end    int64
+}
+
+// Type waits while too much is unread, unless it is Ctrl-C. The typist, which must be comparable,
+// is given to the run of each statement that these keys end.
+func (k *Keys) Type(ctx context.Context, data []byte, typist any) error {
 	defer context.AfterFunc(ctx, func() { k.with(func() {}) })()
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -47,10 +57,29 @@ func (k *Keys) Type(ctx context.Context, data []byte) error {
 	} else if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	k.ahead = append(k.ahead, data...)
+	k.dropTurns()
+	if last := len(k.turns) - 1; last >= 0 && k.turns[last].typist == typist {
+		k.turns = k.turns[:last]
+	}
+	k.ahead, k.typed = append(k.ahead, data...), k.typed+int64(len(data))
+	k.turns = append(k.turns, turn{typist, k.typed})
 	k.seekInterrupt(len(k.ahead) - len(data))
 	k.changed.Broadcast()
 	return nil
+}
+
+func (k *Keys) dropTurns() {
+	for len(k.turns) > 1 && k.turns[0].end < k.typed-int64(len(k.ahead)) {
+		k.turns = k.turns[1:]
+	}
+}
+
+// typist is that of the last key that was read.
+func (k *Keys) typist() any {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.dropTurns()
+	return k.turns[0].typist
 }
 
 func (k *Keys) with(change func()) {

@@ -25,7 +25,7 @@ var unfinished string
 const Greeting = "JavaScript, among this sandbox's variables. Ctrl-C interrupts, and Ctrl-D ends.\r\n"
 
 // A Run evaluates code among the sandbox's variables.
-type Run func(ctx context.Context, code string, print func(sandbox.Output)) (sandbox.Result, error)
+type Run func(ctx context.Context, typist any, code string, print func(sandbox.Output)) (sandbox.Result, error)
 
 // A REPL reads statements from its keys, and writes their results.
 type REPL struct {
@@ -97,6 +97,7 @@ func (r *REPL) statement(ctx context.Context, evaluate screen.Evaluate) (string,
 func (r *REPL) run(ctx context.Context, run Run, code string) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	typist := r.typist()
 	defer r.onInterrupt(cancel)()
 	ended := true
 	print := func(colour string, text []byte) {
@@ -105,7 +106,7 @@ func (r *REPL) run(ctx context.Context, run Run, code string) {
 			r.out.Write(slices.Concat([]byte(colour), bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")), []byte("\x1b[m")[:min(len(colour), 3)]))
 		}
 	}
-	result, err := run(ctx, strings.TrimSuffix(code, "\n"), func(o sandbox.Output) { print("", o.Data) })
+	result, err := run(ctx, typist, strings.TrimSuffix(code, "\n"), func(o sandbox.Output) { print("", o.Data) })
 	if !ended {
 		print("", []byte("\n"))
 	}

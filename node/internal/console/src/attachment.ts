@@ -31,6 +31,9 @@ type Message =
 /** A page cannot stop reading a WebSocket. With this much yet to draw, it asks for the screen instead. */
 const maxBacklog = 2 << 20;
 
+/** The activity's lines are up to this long. One that wrapped would lose its margin. */
+const activityCols = 80;
+
 /** An Attachment shows a session, and connects again, at the byte where it was, until that ends. */
 export class Attachment {
   readonly terminal: Terminal;
@@ -54,7 +57,7 @@ export class Attachment {
     this.terminal.onBinary((text) => this.send(Uint8Array.from(text, (c) => c.charCodeAt(0))));
     const observer = new ResizeObserver(() => {
       if (parent.clientWidth === 0) return; // it has been taken off the page
-      if (target.session === "activity") this.fit.fit();
+      if (target.session === "activity") this.terminal.resize(Math.max(this.room().cols, activityCols), this.room().rows);
       else if (target.control) this.send(JSON.stringify({ type: "resize", ...this.room() }));
     });
     observer.observe(parent);
