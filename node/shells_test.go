@@ -50,7 +50,7 @@ func shells(t *testing.T, b box) {
 	one.Type("sh -c 'echo job$?; exec sleep 500'\r").Sees("job0").Type("\x1a").Sees("Stopped", prompt)
 
 	// It outlives a sleep, and is in a snapshot and a fork.
-	one.Type("kill -9 %1; wait; n=before; echo set$?\r").Sees("set0", prompt)
+	one.Type("kill -9 %1; disown -a; n=before; echo set$?\r").Sees("set0", prompt)
 	b.do(200, "POST", "/sleep", "")
 	late := b.attach("mode=watch").Sees("set0")
 	b.do(200, "GET", "", "").Has("state", "sleeping")

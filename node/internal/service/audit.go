@@ -44,7 +44,7 @@ func (s *Service) noteIfSlow(r op.Request) (finished func()) {
 // clock's deletion, which the host reports.
 func audited(r op.Request, err error) bool {
 	keys := r.Kind == op.Type && r.Terminal.ID != ""
-	return !keys && !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != shelf && !errors.Is(err, sandbox.Overloaded)
+	return !keys && !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != sandbox.Shelf && !errors.Is(err, sandbox.Overloaded)
 }
 
 // mayKeep reports whether the content of a request that this node carries out may rest

@@ -8,12 +8,8 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-// shelf is the namespace in which each seed and image is a sandbox with one file, and so is
-// replicated and repaired like any other. No token can have it.
-const shelf = "_shelf"
-
 func onShelf(kind op.Kind, name string) op.Request {
-	return op.Request{Kind: kind, Key: sandbox.Key{Namespace: shelf, Name: name}, Path: "parcel"}
+	return op.Request{Kind: kind, Key: sandbox.Key{Namespace: sandbox.Shelf, Name: name}, Path: "parcel"}
 }
 
 // Share puts a seed or an image there.

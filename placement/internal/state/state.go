@@ -69,8 +69,8 @@ func (s *State) Record(key sandbox.Key) *Record {
 	return nil
 }
 
-// Sandboxes counts them.
-func (s *State) Sandboxes() int { return s.rows.size }
+// Sandboxes counts those of users.
+func (s *State) Sandboxes() int { return s.rows.size - s.counts[sandbox.Shelf] }
 
 // A Query asks for sandboxes in order of namespace and name.
 type Query struct {

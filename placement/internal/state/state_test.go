@@ -115,6 +115,16 @@ func TestARetryIsAppliedOnceAndADelayedCopyNotAtAll(t *testing.T) {
 	}
 }
 
+func TestTheShelfIsNotCountedAmongSandboxes(t *testing.T) {
+	s := newScript(t, "one")
+	for _, namespace := range []string{"default", sandbox.Shelf} {
+		s.do(Command{Create: &Create{Key: sandbox.Key{Namespace: namespace, Name: "a"}, Owner: "one"}}, nil)
+	}
+	if s.Sandboxes() != 1 {
+		t.Error(s.Sandboxes())
+	}
+}
+
 func TestWhoMayJoin(t *testing.T) {
 	s := newScript(t, "one", "two")
 	s.awake("one", "one")
