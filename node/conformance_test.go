@@ -27,13 +27,13 @@ func TestConformance(t *testing.T) {
 			test func(*testing.T, box)
 			slow bool
 		}{
-			{"Exec", execs, false}, {"Streams", streams, false}, {"Processes", processes, false}, {"OneWorkspace", oneWorkspace, false},
-			{"FilesAnywhere", filesAnywhere, false}, {"Watch", watchAcrossTiers, false}, {"Previews", previews, false},
-			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, false}, {"SnapshotsAndForks", snapshotsAndForks, false},
-			{"BackgroundWrites", backgroundWrites, false}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, false}, {"Stalls", stalls, false},
-			{"Shells", shells, false}, {"Activity", guestActivity, false}, {"SlowViewer", slowViewer, true},
+			{"Exec", execs, false}, {"Streams", streams, true}, {"Processes", processes, false}, {"OneWorkspace", oneWorkspace, false},
+			{"FilesAnywhere", filesAnywhere, true}, {"Watch", watchAcrossTiers, true}, {"Previews", previews, false},
+			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, true}, {"SnapshotsAndForks", snapshotsAndForks, false},
+			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
+			{"Shells", shells, false}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
-			{"RemoveEverything", removeEverything, false}, {"Crashes", crashes, false},
+			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, false},
 		} {
 			if !c.slow || !testing.Short() || driver != "qemu" { // which is slow by emulation
 				t.Run(c.name, func(t *testing.T) {

@@ -281,7 +281,7 @@ func TestViewersShareOneStreamAndFollowTheirSandbox(t *testing.T) {
 func TestASessionIsLostWithANodeThatHadItAwake(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
 	c[1].place("a", "")
-	v := c[0].Attach(js).Type("6 * 7\r").Sees(value("42"))
+	v := c[0].Attach(js).Type("6 * 7\r").Sees(value("42")).Settle()
 	c[0].Do(200, "GET S/a/recordings", "")
 	c[0].Do(200, "POST S/a/commit", "")
 	c[1].kill()
@@ -295,7 +295,7 @@ func TestACrashJustAfterAWakeBringsNoOldSessionBack(t *testing.T) {
 	c[1].place("a", "")
 	v := c[0].Attach(js).Type("6 * 7\r").Sees(value("42"), "> ")
 	c[0].Do(200, "POST S/a/sleep", "")
-	v.Type("ahead").Sees("ahead")
+	v.Type("ahead").Sees("ahead").Settle()
 	c[1].kill()
 	v.Told("error").Has("problem", "not_found")
 }
@@ -306,7 +306,7 @@ func TestAQueuedStatementRunsOnlyWithItsTypistsAccess(t *testing.T) {
 	page := a
 	page.Token = ""
 	guest := page.Attach("S/a/terminal?ticket=" + a.Do(201, "POST S/a/tickets", `{"mode": "control"}`).Get("ticket"))
-	guest.Type("var intruded = 1\r").Say("answered once that has been taken").Told("error")
+	guest.Type("var intruded = 1\r").Settle()
 	a.Do(204, "POST S/a/terminals/main/input", "typeof intruded\r")
 	a.Do(204, "DELETE S/a/tickets", "")
 	a.Do(204, "PUT S/a/files?path=go", "")

@@ -130,5 +130,12 @@ func (v *Viewer) write(kind websocket.MessageType, data string) *Viewer {
 func (v *Viewer) Type(keys string) *Viewer { return v.write(websocket.MessageBinary, keys) }
 func (v *Viewer) Say(text string) *Viewer  { return v.write(websocket.MessageText, text) }
 
+// Settle waits until all that was typed has been taken. A mistake is answered only after that.
+func (v *Viewer) Settle() *Viewer {
+	v.t.Helper()
+	v.Say("").Told("error").Has("problem", "invalid_request")
+	return v
+}
+
 // Close breaks the connection.
 func (v *Viewer) Close() { v.socket.CloseNow() }

@@ -13,19 +13,19 @@ func TestAReaderGetsExactlyWhatFollowsItsCursorOrIsToldThatItIsGone(t *testing.T
 	random := rand.New(source)
 	var f Feed
 	var all []byte
-	var widths []int
+	widths := map[int64]int{} // by the end of a write
 	for cols := 80; len(all) < 3*Limit; cols += random.IntN(5) / 4 {
 		data := make([]byte, random.IntN(1<<random.IntN(16)))
 		source.Read(data)
-		for all = append(all, data...); len(widths) < len(all); {
-			widths = append(widths, cols)
+		if all = append(all, data...); len(data) > 0 {
+			widths[int64(len(all))] = cols
 		}
 		f.Add(sandbox.Frame{Position: sandbox.Position{ID: "a", Cursor: int64(len(all))}, Data: data, Window: sandbox.Window{Cols: cols}})
 
 		state, from := f.State(), random.IntN(len(all)+1)
 		frames, got := state.Since(sandbox.Position{Cursor: int64(from)}), []byte{}
 		for _, frame := range frames {
-			if got = append(got, frame.Data...); frame.Cursor != int64(from+len(got)) || len(frame.Data) > 0 && frame.Window.Cols != widths[frame.Cursor-1] {
+			if got = append(got, frame.Data...); frame.Cursor != int64(from+len(got)) || len(frame.Data) > 0 && frame.Window.Cols != widths[frame.Cursor] {
 				t.Fatalf("from %d, a frame ends at %d with %d columns", from, frame.Cursor, frame.Window.Cols)
 			}
 		}
