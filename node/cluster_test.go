@@ -238,6 +238,9 @@ func TestAFounderThatLostItsDiskAndStartedFirstDoesNotStopTheOthers(t *testing.T
 }
 
 func TestTheClusterKeyRotatesWhileTheClusterServes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("restarts every node several times")
+	}
 	c := newCluster(t, "eu1 us1 ap1")
 	old, next := c[0].cfg.ClusterKey, mesh.NewKey().Text()
 	for _, keys := range []string{old + "," + next, next} {

@@ -8,7 +8,10 @@ import (
 )
 
 func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
-	eachDriver(t, func(t *testing.T, _ string, use func(*Config)) {
+	eachDriver(t, func(t *testing.T, driver string, use func(*Config)) {
+		if testing.Short() && driver == "qemu" && os.Geteuid() == 0 {
+			t.Skip("is slow by emulation, and has run under gVisor")
+		}
 		c := newCluster(t, "eu1 us1", use)
 		c = append(c, c.another(t, "ap1").start()) // which has no VMs
 		c.settle()
@@ -52,6 +55,9 @@ func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 }
 
 func TestAnAgentIsToldWhenItsProcessesCannotMove(t *testing.T) {
+	if testing.Short() {
+		t.Skip("boots a guest by emulation")
+	}
 	if os.Geteuid() != 0 {
 		t.Skip("only root can run gVisor")
 	}

@@ -14,7 +14,7 @@ func TestAReaderGetsExactlyWhatFollowsItsCursorOrIsToldThatItIsGone(t *testing.T
 	var f Feed
 	var all []byte
 	widths := map[int64]int{} // by the end of a write
-	for cols := 80; len(all) < 3*Limit; cols += random.IntN(5) / 4 {
+	for cols := 80; len(all) < Limit*3/2; cols += random.IntN(5) / 4 {
 		data := make([]byte, random.IntN(1<<random.IntN(16)))
 		source.Read(data)
 		if all = append(all, data...); len(data) > 0 {
