@@ -82,6 +82,7 @@ bench: setup $(WORKERD)/node_modules
 	bin/sandbar-bench cluster
 	bin/sandbar-bench vms $(DRIVERS)
 	bin/sandbar-bench terminals $(DRIVERS)
+	bin/sandbar-bench egress $(DRIVERS)
 
 toolchain:
 	$(call need,go,install Go 1.26 or later from https://go.dev/dl)

@@ -59,7 +59,7 @@ func TestACellMeansTheSameWithAndWithoutASandbox(t *testing.T) {
 		{"setInterval(() => {}, 5).unref(); 1", "1"},
 		{"require('child_process')", "!exception: Do the work in JavaScript"},
 		{"import _ from 'lodash'", "!exception: /workspace/node_modules"},
-		{"await fetch('http://localhost')", "!exception: no network"},
+		{"await fetch('http://localhost')", "!exception: this code has no network"},
 		{"require('fs').readFileSync('../etc/passwd')", "!exception: EACCES"},
 		{"require('fs').symlinkSync('/etc', 'e'); require('fs').writeFileSync('e/x', '')", "!exception: outside /workspace"},
 	} {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -37,6 +38,15 @@ type Job struct {
 	// Print, if set, gets the output as it comes, and the Result has none. It holds
 	// the run up by blocking, and must not block once its context has ended.
 	Print func(context.Context, sandbox.Output)
+	// Fetch makes the code's requests, and Call its calls of the run's bindings. Their errors are shown to it.
+	Fetch func(*http.Request) (*http.Response, error)
+	Call  func(context.Context, sandbox.Call) (json.RawMessage, error)
+	// Imports, if set, are the only packages and built-in modules that the code may import.
+	Imports *[]string
+	// Changed, if set, hears of each path that the code changes, one at a time.
+	Changed func(path string)
+
+	library string
 }
 
 // RunOnce runs a job in a never-used isolate, and throws that away.
@@ -48,6 +58,7 @@ func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, 
 	}
 	result, outcome, err := p.run(ctx, w, 0, job)
 	p.account(w, -1, -heap, outcome.GaveUp)
+	result.Usage.MemoryBytes = outcome.Heap + outcome.OffHeap
 	return result, err
 }
 
@@ -79,6 +90,9 @@ func (i *Isolate) Run(ctx context.Context, job Job) (sandbox.Result, error) {
 	result, outcome, err := i.pool.run(ctx, i.worker, i.number, job)
 	if err != nil {
 		return result, err
+	}
+	if outcome.Lost {
+		outcome.Heap, outcome.OffHeap = 0, 0
 	}
 	i.pool.account(i.worker, 0, outcome.Heap-i.heap, outcome.GaveUp)
 	i.held.Store(outcome.Heap + outcome.OffHeap)
@@ -125,7 +139,7 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 	job.Run.MemoryMB = cmp.Or(job.Run.MemoryMB, sandbox.DefaultMemoryMB)
 	s := &scope{pool: p, job: job}
 	started := time.Now()
-	call := w.conn.Start(wire.Run, wire.With(wire.Job{Isolate: number, Run: job.Run, FilesVersion: job.FilesVersion, Stream: job.Print != nil}, nil), s)
+	call := w.conn.Start(wire.Run, wire.With(wire.Job{Isolate: number, Run: job.Run, FilesVersion: job.FilesVersion, Imports: job.Imports, Library: job.library, Stream: job.Print != nil}, nil), s)
 
 	outcome := wire.Outcome{Lost: true}
 	var result []byte
@@ -188,9 +202,7 @@ func (s *scope) decode(call *wire.Pending) (outcome wire.Outcome, result []byte,
 	if call.Err != nil || json.Unmarshal(call.Answer.Header, &outcome) != nil {
 		return outcome, nil, false
 	}
-	ended, end := context.WithCancel(context.Background())
-	end()
-	if result, ok = s.print(ended, outcome.Printed, call.Answer.Body); !ok {
+	if result, ok = s.print(over(), outcome.Printed, call.Answer.Body); !ok {
 		return outcome, nil, false
 	}
 	if !sandbox.Sendable(result, outcome.Error) {

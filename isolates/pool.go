@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/cgroup"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates/internal/jail"
 	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
@@ -38,7 +39,9 @@ var ErrNoJail = errors.New("this host cannot jail a worker")
 type Config struct {
 	// AllowNoJail runs workers unconfined if no jail works.
 	AllowNoJail bool
-	Log         *slog.Logger
+	// Cgroup, if set, names one in which namespaces get equal shares of busy processors.
+	Cgroup string
+	Log    *slog.Logger
 }
 
 // A group is the isolates that may share a worker.
@@ -70,13 +73,17 @@ type Pool struct {
 // Start finds the best jail that holds on this host, by trying to leave each.
 func Start(cfg Config) (*Pool, error) {
 	var refusals []string
+	fair := &shares{name: cfg.Cgroup}
+	if cfg.Cgroup != "" {
+		fair.parent, fair.unable = cgroup.Own() // before any worker
+	}
 	for _, level := range jail.Levels {
 		if level == jail.None && !cfg.AllowNoJail {
 			return nil, fmt.Errorf("%w (%s)", ErrNoJail, strings.Join(refusals, "; "))
 		}
 		first, err := tryJail(level)
 		if err == nil {
-			return newPool(cfg.Log, level, first)
+			return newPool(cfg.Log, level, first, fair)
 		}
 		cfg.Log.Warn("a jail does not work here", "jail", level, "error", err)
 		refusals = append(refusals, fmt.Sprintf("%s: %v", level, err))
@@ -107,7 +114,7 @@ func (p *process) escapes() (could []string, err error) {
 	return could, json.Unmarshal(answer.Header, &could)
 }
 
-func newPool(log *slog.Logger, level jail.Level, first *process) (*Pool, error) {
+func newPool(log *slog.Logger, level jail.Level, first *process, fair *shares) (*Pool, error) {
 	bytecode, err := first.call(wire.Compile, wire.Message{})
 	if err != nil {
 		first.kill()
@@ -120,6 +127,9 @@ func newPool(log *slog.Logger, level jail.Level, first *process) (*Pool, error) 
 	p.spare <- first
 	p.tasks.Go(p.keepSpares)
 	p.tasks.Go(p.reapIdle)
+	if fair.name != "" {
+		p.tasks.Go(func() { p.keepShares(fair) })
+	}
 	return p, nil
 }
 

@@ -23,6 +23,8 @@ type scope struct {
 
 	stripping sync.Mutex // one extra worker at a time
 
+	outside outside
+
 	printing sync.Mutex
 	output   [2][]byte
 	streamed int
@@ -39,6 +41,8 @@ func serveWorker(ctx context.Context, call *wire.Call) {
 		call.Reply(wire.Message{}, errNoRun)
 	case call.Method == wire.File:
 		call.Reply(s.file(call.Message))
+	case call.Method == wire.Out:
+		call.Reply(s.out(ctx, call.Message))
 	case call.Method == wire.TypeScript:
 		call.Reply(s.typeScript(ctx, call.Message))
 	case call.Method == wire.Print:
@@ -53,6 +57,7 @@ func serveWorker(ctx context.Context, call *wire.Call) {
 
 // end waits for calls in progress, refuses later ones, and returns the output.
 func (s *scope) end() (stdout, stderr string) {
+	s.outside.close()
 	s.working.Lock()
 	defer s.working.Unlock()
 	s.printing.Lock()
@@ -107,7 +112,7 @@ func (s *scope) file(m wire.Message) (wire.Message, error) {
 	}
 	s.working.Lock()
 	defer s.working.Unlock()
-	if s.ended {
+	if s.ended || s.job.Files == nil {
 		return wire.Message{}, errNoRun
 	}
 	if s.files == nil {
@@ -123,7 +128,24 @@ func (s *scope) file(m wire.Message) (wire.Message, error) {
 		return wire.Message{Body: data[:n]}, err
 	}
 	answer, err := operate(s.files, c, m.Body)
+	if err == nil && s.job.Changed != nil {
+		for _, path := range changedBy(c) {
+			s.job.Changed(sandbox.Absolute(path))
+		}
+	}
 	return wire.With(answer, nil), err
+}
+
+func changedBy(c wire.FileCall) []string {
+	switch c.Op {
+	case "stat", "find", "list":
+		return nil
+	case "rename":
+		return []string{c.Path, c.To}
+	case "copy":
+		return []string{c.To}
+	}
+	return []string{c.Path}
 }
 
 func operate(files sandbox.Workspace, c wire.FileCall, body []byte) (any, error) {

@@ -265,7 +265,7 @@ func TestADeletedSandboxsUsageIsDroppedFromEveryNode(t *testing.T) {
 	c := newCluster(t, "eu1 us1")
 	metered := func(id string) (nodes int) {
 		for i, m := range c {
-			readings, err := mesh.Method[string, usage.Readings]{Name: "usage", Lane: mesh.Requests}.Call(t.Context(), c[1-i].registry.Mesh(), m.registry.Self().ID, id)
+			readings, err := mesh.Method[map[string]string, usage.Readings]{Name: "usage", Lane: mesh.Requests}.Call(t.Context(), c[1-i].registry.Mesh(), m.registry.Self().ID, map[string]string{"id": id})
 			if err != nil {
 				t.Fatal(err)
 			}

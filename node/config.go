@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"regexp"
 	"strconv"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/node/internal/gate"
 )
 
 // Config is a node's settings.
@@ -49,6 +51,17 @@ type Config struct {
 	PreviewDomain string
 	// AllowOrigins are those whose pages may use the API and its WebSockets, beside the node's own.
 	AllowOrigins []string
+
+	// EgressAllowPrivate are ranges that rules of the default namespace may reach, although they are not public.
+	EgressAllowPrivate []string
+	// EgressResolve has entries of the form HOST=IP, which take the place of DNS at the gate.
+	EgressResolve []string
+	// EgressCA, if set, is a file of certificates that the gate and the guests trust beside the system's.
+	EgressCA string
+	// IdentityIssuer is the URL that sandboxes' identities name. By default it is the API's own address.
+	IdentityIssuer string
+	// SecretsKey is like ClusterKey, and protects secrets. Without one the cluster key does, or else the admin token.
+	SecretsKey string
 
 	// AllowNoJail lets the node start on a host that cannot confine its workers.
 	AllowNoJail bool
@@ -98,6 +111,35 @@ func checkAddress(flag, address string) error {
 		return fmt.Errorf("--%s has %.80q; give another node's way to a peer port, such as 10.0.0.5:7071 or fra-1.example.com:7071", flag, address)
 	}
 	return nil
+}
+
+// gate returns that part of the settings, for a node whose API is at an address.
+func (cfg Config) gate(api *net.TCPAddr) (g gate.Config, err error) {
+	g.Log, g.AllowPrivate, g.Resolve = cfg.Log, cfg.EgressAllowPrivate, cfg.EgressResolve
+	if g.Issuer = cmp.Or(cfg.IdentityIssuer, "http://"+api.String()); cfg.IdentityIssuer == "" && api.IP.IsUnspecified() {
+		g.Issuer = fmt.Sprint("http://127.0.0.1:", api.Port)
+	}
+	if cfg.EgressCA != "" {
+		if g.Authorities, err = os.ReadFile(cfg.EgressCA); err != nil {
+			return g, fmt.Errorf("--egress-ca: %w", err)
+		}
+	}
+	own, err := mesh.ParseKeys(cfg.SecretsKey)
+	if err != nil {
+		return g, fmt.Errorf("SANDBAR_SECRETS_KEY: %w", err)
+	}
+	cluster, _ := mesh.ParseKeys(cfg.ClusterKey) // peering says what is wrong with it
+	g.Opening = []string{cfg.AdminToken}
+	g.Wrapping = g.Opening
+	for _, keys := range [][]mesh.Key{cluster, own} {
+		if len(keys) > 0 {
+			g.Wrapping = nil
+		}
+		for _, key := range keys {
+			g.Wrapping, g.Opening = append(g.Wrapping, key.Text()), append(g.Opening, key.Text())
+		}
+	}
+	return g, nil
 }
 
 // peering is how a node reaches the others.

@@ -19,8 +19,9 @@ import (
 func TestConformance(t *testing.T) {
 	eachDriver(t, func(t *testing.T, driver string, use func(*Config)) {
 		t.Parallel()
-		cfg := config(t.TempDir())
+		cfg, internet := config(t.TempDir()), rig.NewInternet(t)
 		use(&cfg)
+		outward(&cfg, internet)
 		a, _ := launch(t, cfg)
 		for _, c := range []struct {
 			name string
@@ -33,6 +34,7 @@ func TestConformance(t *testing.T) {
 			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
 			{"Shells", shells, false}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
+			{"Network", func(t *testing.T, b box) { network(t, b, internet) }, false},
 			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, false},
 		} {
 			if !c.slow || !testing.Short() || driver != "qemu" { // which is slow by emulation

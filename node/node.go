@@ -17,11 +17,13 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/sandbar-edge/sandbar/internal/cgroup"
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/gate"
 	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/node/internal/metrics"
 	"github.com/sandbar-edge/sandbar/node/internal/preview"
@@ -102,6 +104,11 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 
+	outside, err := cfg.gate(n.address.(*net.TCPAddr))
+	if err != nil {
+		return nil, err
+	}
+
 	// Before any worker, since the node can make room for guests in its cgroup only while it is alone there.
 	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
 	cfg.MemoryLimit = cmp.Or(cfg.MemoryLimit, host.DefaultMemoryLimit())
@@ -113,7 +120,7 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n.onClose(n.vms.Close)
-	pool, err := isolates.Start(isolates.Config{AllowNoJail: cfg.AllowNoJail, Log: cfg.Log})
+	pool, err := isolates.Start(isolates.Config{AllowNoJail: cfg.AllowNoJail, Cgroup: cgroup.NameFor(filepath.Join(cfg.DataDir, "workers")), Log: cfg.Log})
 	if errors.Is(err, isolates.ErrNoJail) {
 		return nil, fmt.Errorf("%w; allow seccomp, or pass --insecure-no-jail to run code unconfined", err)
 	} else if err != nil {
@@ -129,9 +136,14 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
+	outside.Registry = n.registry
+	if s.Gate, err = gate.Open(outside); err != nil {
+		return nil, err
+	}
+	n.onClose(s.Gate.Close)
 	sandboxes := host.New(host.Config{
-		Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit,
-		Rouse: s.Rouse, Execute: s.Execute, Spent: s.Spent, Automatic: s.Automatic,
+		Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Gate: s.Gate.Gate, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit,
+		Rouse: s.Rouse, Execute: s.Execute, Spent: s.Spent, Overdrawn: s.Overdrawn, Record: s.Record, Automatic: s.Automatic,
 	})
 	s.Metrics.Gauge("sandboxes_awake", "Sandboxes that are not asleep.", func() int64 { return int64(sandboxes.Awake()) })
 	s.Metrics.Gauge("workers", "Worker processes that serve a namespace.", func() int64 { return int64(len(pool.Workers())) })
@@ -175,7 +187,7 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 		return err
 	}
 	settings := placement.Config{
-		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...), Bucket: cfg.Bucket},
+		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, APIPort: uint16(n.address.(*net.TCPAddr).Port), Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...), Bucket: cfg.Bucket},
 		Keys: p.keys, Conn: p.conn, Join: cfg.Join, Bootstrap: cfg.Bootstrap, ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
 		FS: cfg.fs, Dir: records, Guard: guard, Log: cfg.Log,
 	}

@@ -38,6 +38,11 @@ func (p *pending) weight() int {
 		spec = c.Act.Patch.Set
 	}
 	size := 0
+	if spec.Network != nil {
+		size = len(spec.Network.Text())
+	} else if c := p.command.Share; c != nil && c.SetSecret != nil {
+		size = len(c.SetSecret.Secret.Value)
+	}
 	for _, m := range []map[string]string{spec.Env, spec.Labels} {
 		for key, value := range m {
 			size += len(key) + len(value)

@@ -195,14 +195,15 @@ func (o *Owned) settle(err error) error {
 
 // Commit makes root the head in the given place of the sequence, unless the replicas
 // are no longer at version. It returns them as they are.
-func (o *Owned) Commit(sequence uint64, root sandbox.Hash, version uint64) (_ sandbox.Replicas, committed bool, _ error) {
+func (o *Owned) Commit(sequence uint64, root sandbox.Hash, bytes int64, version uint64) (_ sandbox.Replicas, committed bool, _ error) {
 	head := state.Head{Sequence: sequence, Root: root}
-	outcome, err := o.r.submit(o.r.ctx, state.Command{Commit: &state.Commit{Fence: o.fence, Head: head, Replicas: version}})
+	outcome, err := o.r.submit(o.r.ctx, state.Command{Commit: &state.Commit{Fence: o.fence, Head: head, Bytes: bytes, Replicas: version}})
 	if errors.Is(err, state.Reseated) {
 		return *outcome.Replicas, false, nil
 	} else if err != nil {
 		return sandbox.Replicas{}, false, o.settle(err)
 	}
+	o.r.stocks.note(o.fence.Namespace, outcome.Stock)
 	o.replicas.Store(&replicasAsOf{*outcome.Replicas, outcome.Reseats})
 	return *outcome.Replicas, true, nil
 }
@@ -212,6 +213,7 @@ func (o *Owned) act(a state.Act) (state.Outcome, error) {
 	defer done()
 	a.Fence, a.Ticket = o.fence, ticket
 	outcome, err := o.r.submit(o.r.ctx, state.Command{Act: &a})
+	o.r.stocks.note(o.fence.Namespace, outcome.Stock)
 	if record := o.r.noteRoute(outcome.Record); record != nil {
 		for _, holder := range []*Owned{o, o.r.held(o.fence.Key)} {
 			if holder != nil && holder.fence == o.fence {
@@ -277,8 +279,8 @@ func (o *Owned) Snapshot(label string, root sandbox.Hash, bytes int64) (sandbox.
 }
 
 // Fork makes a sandbox whose workspace starts at root.
-func (o *Owned) Fork(name string, root sandbox.Hash) (*Record, error) {
-	outcome, err := o.act(state.Act{Fork: &state.Fork{Name: name, Nonce: sandbox.NewID(), Root: root}})
+func (o *Owned) Fork(name string, root sandbox.Hash, bytes int64) (*Record, error) {
+	outcome, err := o.act(state.Act{Fork: &state.Fork{Name: name, Nonce: sandbox.NewID(), Root: root, Bytes: bytes}})
 	if err == nil && outcome.Fork == nil {
 		err = sandbox.SandboxNotFound.Errorf("sandbox %q was made, and has since been deleted", name)
 	}

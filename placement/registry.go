@@ -72,6 +72,7 @@ type Registry struct {
 	shared   shared
 	routes   routes
 	holdings holdings
+	stocks   stocks
 	leading  leading
 	lapses   atomic.Int64
 	leaving  atomic.Bool

@@ -19,7 +19,7 @@ var followShared = mesh.Method[uint64, state.Update]{Name: "follow", Lane: mesh.
 // awaitSpread answers once every live node has a version.
 var awaitSpread = mesh.Method[uint64, struct{}]{Name: "spread", Lane: mesh.Control}
 
-// shared is this node's copy of the nodes, tokens and policies.
+// shared is this node's copy of the nodes, tokens, policies and secrets.
 type shared struct {
 	mu sync.RWMutex
 	state.Shared
@@ -91,7 +91,7 @@ func (r *Registry) settleTrust() {
 	}
 }
 
-// Changed returns a channel that is closed when a node, token or policy next changes.
+// Changed returns a channel that is closed when a node, token, policy or secret next changes.
 func (r *Registry) Changed() <-chan struct{} {
 	r.shared.mu.Lock()
 	defer r.shared.mu.Unlock()

@@ -118,7 +118,7 @@ func Doctor(ctx context.Context, report func(Finding)) (best string, _ error) {
 	}
 	find("Templates", strings.Join(slices.Sorted(maps.Keys(p.images)), ", ")+", in "+p.cfg.Home, p.absent)
 	if p.cgroups == nil {
-		p.cgroups, err = vmm.OpenCgroup("sandbar-"+digest(dir)[:12], p.cfg.MemoryLimit)
+		err = p.openCgroup()
 	}
 	find("Cgroups", "guests' processors and memory can be limited", err)
 	for _, c := range candidates {

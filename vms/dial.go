@@ -8,7 +8,7 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// A Conn is a TCP connection to a port of a guest's loopback. A snapshot breaks it.
+// A Conn is a TCP connection with a program in a guest. A snapshot breaks it.
 type Conn struct {
 	stream *channel.Stream
 	unread []byte

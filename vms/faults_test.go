@@ -91,9 +91,14 @@ func (f *flakyTree) MachineFile(name string) sandbox.Pieces {
 
 func newTree() *flakyTree { return &flakyTree{Tree: storage.Scratch()} }
 
+// noGate is for guests that make no connection.
+type noGate struct{ Gate }
+
+func (noGate) Authorities() []byte { return nil }
+
 func (h *host) machine(t *testing.T, tree sandbox.Tree, size string) *Machine {
 	m := h.NewMachine(Options{
-		ID: t.Name(), Owned: t.Context(), Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
+		ID: t.Name(), Gate: noGate{}, Owned: t.Context(), Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
 		Spec: func() sandbox.Spec { return sandbox.DefaultSpec().Merge(sandbox.Spec{Size: size}) },
 	})
 	m.Use(tree)

@@ -36,6 +36,8 @@ type guest struct {
 	frozen atomic.Bool
 	// waits has each that is in progress as a key.
 	waits sync.Map
+	// metered is its processor time when that was last counted, and weight the part that it was last given.
+	metered, weight atomic.Int64
 	// diskUsed belongs to guardDisk.
 	diskUsed int64
 

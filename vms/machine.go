@@ -17,6 +17,7 @@ type Options struct {
 	ID    string
 	Owned context.Context
 	Spec  func() sandbox.Spec
+	Gate  Gate
 	// Temporary opens an empty tree that is never committed.
 	Temporary func(sandbox.Relay) sandbox.Tree
 	// Starting is called before a guest is, and may refuse that.
@@ -48,6 +49,7 @@ type Machine struct {
 	running   atomic.Pointer[guest]
 	keepAwake atomic.Bool
 	notice    atomic.Pointer[string]
+	spent     atomic.Int64
 
 	mirror mirror
 }
@@ -99,6 +101,40 @@ func (m *Machine) CPUUsed() time.Duration {
 		return g.CPUUsed()
 	}
 	return 0
+}
+
+// Spent returns the processor time that its guests have had since it was last called, as the host counts it.
+func (m *Machine) Spent() time.Duration {
+	if g := m.running.Load(); g != nil {
+		m.meter(g)
+	}
+	return time.Duration(m.spent.Swap(0))
+}
+
+func (m *Machine) meter(g *guest) {
+	for now := int64(g.CPUUsed()); ; {
+		if was := g.metered.Load(); now <= was { // as it is once the guest has ended
+			return
+		} else if g.metered.CompareAndSwap(was, now) {
+			m.spent.Add(now - was)
+			return
+		}
+	}
+}
+
+// Share is its guest's claim on a busy host, against its namespace's other guests.
+func (m *Machine) Share() int64 {
+	if g := m.running.Load(); g != nil {
+		return g.spec.MilliCPU
+	}
+	return 0
+}
+
+// Weigh gives its guest a part, up to 1, of what its namespace gets of a busy host.
+func (m *Machine) Weigh(part float64) {
+	if g, weight := m.running.Load(), int64(part*1e4)+1; g != nil && g.weight.Swap(weight) != weight {
+		g.Weigh(part)
+	}
 }
 
 // Suspended reports whether its tree has processes for a guest to go on with.
@@ -171,7 +207,7 @@ func (m *Machine) attach(g *guest, sameLife bool) {
 		defer m.mu.Unlock()
 		m.buryIfDead()
 	})
-	go m.follow(g, g.session.Load())
+	m.serve(g, g.session.Load())
 	if !sameLife && m.opts.Started != nil {
 		m.opts.Started()
 	}
@@ -180,6 +216,7 @@ func (m *Machine) attach(g *guest, sameLife bool) {
 // claim ties a guest to the node's ownership of the sandbox.
 func (m *Machine) claim(g *guest) {
 	g.claimed.Store(true)
+	g.metered.Store(int64(g.CPUUsed())) // its start is not the sandbox's doing
 	stop := context.AfterFunc(m.opts.Owned, func() { g.end(context.Cause(m.opts.Owned)) })
 	context.AfterFunc(g.ctx, func() { stop() })
 }
@@ -189,6 +226,12 @@ func (m *Machine) detach() {
 	m.guest = nil
 	m.running.Store(nil)
 	m.mirror.reset()
+}
+
+// serve takes up what a guest starts, for the length of a session.
+func (m *Machine) serve(g *guest, session *channel.Session) {
+	go m.follow(g, session)
+	go m.letOut(g, session)
 }
 
 // follow passes on a session's news.

@@ -32,8 +32,8 @@ func (m *Machine) Run(ctx context.Context, in sandbox.Interpreter, run sandbox.R
 }
 
 // RunOnce is Run in a guest with an empty workspace, which is then thrown away.
-func (p *Pool) RunOnce(ctx context.Context, spec sandbox.Spec, in sandbox.Interpreter, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
-	m := p.NewMachine(Options{Owned: ctx, Spec: func() sandbox.Spec { return spec }})
+func (p *Pool) RunOnce(ctx context.Context, spec sandbox.Spec, gate Gate, in sandbox.Interpreter, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
+	m := p.NewMachine(Options{Owned: ctx, Spec: func() sandbox.Spec { return spec }, Gate: gate})
 	defer m.abort(nil)
 	g, err := m.startNew()
 	if err == nil {
@@ -45,7 +45,12 @@ func (p *Pool) RunOnce(ctx context.Context, spec sandbox.Spec, in sandbox.Interp
 		return sandbox.Result{}, m.cannotStart(err)
 	}
 	m.guest, run.Fresh = g, true
-	return m.evaluate(ctx, &life{ctx: ctx}, in, run, print)
+	m.trust(g)
+	go m.letOut(g, g.session.Load())
+	before := g.CPUUsed()
+	result, err := m.evaluate(ctx, &life{ctx: ctx}, in, run, print)
+	result.Usage.CPUMs, result.Usage.MemoryBytes = max(result.Usage.CPUMs, float64((g.CPUUsed()-before).Milliseconds())), g.MemoryUsed()
+	return result, err
 }
 
 // An interpreter is the node's end of one.

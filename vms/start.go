@@ -86,6 +86,7 @@ func (m *Machine) ready(g *guest, saved *manifest, missing sandbox.Pieces, sameL
 	if err != nil {
 		return err
 	}
+	m.trust(g)
 	return tell(g, channel.Thaw, !sameLife)
 }
 

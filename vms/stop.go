@@ -28,6 +28,7 @@ func (m *Machine) quiesce(g *guest, memory bool) (unsaved, _ error) {
 		}).Stop()
 	}
 	err := tell(g, channel.Freeze, channel.Nothing{})
+	m.meter(g)
 	if g.frozen.Store(true); err != nil && memory {
 		return err, err
 	}
@@ -90,7 +91,7 @@ func (m *Machine) goOn(g *guest, followed *channel.Session, err error) error {
 		g.end(stopped("it could not be saved"))
 		m.buryIfDead()
 	} else if session := g.session.Load(); session != followed {
-		go m.follow(g, session)
+		m.serve(g, session)
 	}
 	if public, ok := errors.AsType[*sandbox.Error](err); ok {
 		return public
@@ -248,6 +249,7 @@ func (m *Machine) Replace(why error, restore func() error) error {
 func (m *Machine) discard(why error) {
 	if g := m.guest; g != nil {
 		m.life.end(why)
+		m.meter(g)
 		g.discard()
 		m.detach()
 	}
@@ -255,6 +257,9 @@ func (m *Machine) discard(why error) {
 
 // Close throws the guest away, if Sleep has not saved it. It does not wait for one that is stuck.
 func (m *Machine) Close(why error) {
+	if g := m.running.Load(); g != nil {
+		m.meter(g)
+	}
 	m.abort(why) // which frees those who hold m.mu
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/cgroup"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
@@ -57,7 +58,7 @@ type Pool struct {
 	cfg     Config
 	driver  vmm.Driver // nil if there is none
 	absent  error      // and then, why
-	cgroups *vmm.Cgroup
+	cgroups *cgroup.Group
 	images  map[string]string // by template
 	agent   string            // the hash of its binary
 	cluster Cluster
@@ -104,8 +105,7 @@ func newPool(cfg Config) (p *Pool, err error) {
 		p.absent = errors.New("the node was started with --vm-driver none")
 	}
 	if _, used := os.Stat(p.path("guests")); p.absent == nil || used == nil {
-		// Its name differs between the nodes of a host, and is the same after a restart.
-		if p.cgroups, err = vmm.OpenCgroup("sandbar-"+digest(cfg.Dir)[:12], cfg.MemoryLimit); err != nil && p.absent == nil {
+		if err = p.openCgroup(); err != nil && p.absent == nil {
 			cfg.Log.Warn("guests will share processors without limits", "reason", err)
 		}
 	}
@@ -119,6 +119,14 @@ func newPool(cfg Config) (p *Pool, err error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+func (p *Pool) openCgroup() error {
+	own, err := cgroup.Own()
+	if err == nil {
+		p.cgroups, err = own.Nest(cgroup.NameFor(p.cfg.Dir), p.cfg.MemoryLimit)
+	}
+	return err
 }
 
 func (p *Pool) path(names ...string) string {

@@ -34,7 +34,7 @@ func ParseKeys(text string) (keys []Key, _ error) {
 		digits, prefixed := strings.CutPrefix(field, keyPrefix)
 		raw, err := hex.DecodeString(digits)
 		if !prefixed || err != nil || len(raw) != len(Key{}) {
-			return nil, fmt.Errorf(`cluster key %d is not %s and 64 hexadecimal digits; make one with "sandbar keygen"`, i+1, keyPrefix)
+			return nil, fmt.Errorf(`key %d is not %s and 64 hexadecimal digits; make one with "sandbar keygen"`, i+1, keyPrefix)
 		}
 		keys = append(keys, Key(raw))
 	}

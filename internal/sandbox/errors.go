@@ -48,6 +48,9 @@ const (
 	PortClosed         Code = "port_closed"
 	ProcessExited      Code = "process_exited"
 	WaitTimeout        Code = "wait_timeout"
+	PolicyDenied       Code = "policy_denied"
+	Unreachable        Code = "unreachable"
+	BindingFailed      Code = "binding_failed"
 )
 
 func (c Code) Error() string { return string(c) }

@@ -30,6 +30,7 @@ type Run struct {
 	Input     json.RawMessage   `json:"input,omitempty" doc:"Any JSON value, which the code sees as input"`
 	Env       map[string]string `json:"env,omitempty" doc:"Added to the sandbox's env for this run"`
 	Modules   map[string]string `json:"modules,omitempty" doc:"Sources that the code can import, by path or package name"`
+	Bindings  []string          `json:"bindings,omitempty" maxItems:"256" doc:"What the code can call through env: db for all of that binding, or db.query for one method"`
 	Labels    map[string]string `json:"labels,omitempty" doc:"Recorded in the audit log"`
 	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm" doc:"With vm it runs in Node, in the microVM, among variables of its own"`
 	Fresh     bool              `json:"fresh,omitempty" doc:"Run at once, on the same files, without the variables"`
@@ -46,6 +47,11 @@ func (r *Run) Check() error {
 	case r.Language != "" && !strings.EqualFold(r.Language, "javascript") && !r.TypeScript():
 		return Invalid.Errorf(`language %.40q is not available; use "javascript" or "typescript"`, r.Language)
 	}
+	for _, binding := range r.Bindings {
+		if err := CheckBinding("bindings", binding); err != nil {
+			return err
+		}
+	}
 	return cmp.Or(checkMap("env", r.Env, maxEnvBytes), checkMap("labels", r.Labels, maxLabelBytes))
 }
 
@@ -58,6 +64,8 @@ func (r *Run) InVM(spec Spec) (bool, error) {
 		return false, TierRequired.Errorf(`the spec has tier "isolate", so a run cannot use a microVM; set that to "auto"`)
 	case inVM && (r.MemoryMB != 0 || r.CPUMs != 0):
 		return false, Invalid.Errorf("memoryMb and cpuMs limit an isolate, and this run is in a microVM, which its size limits; leave them out")
+	case inVM && len(r.Bindings) > 0:
+		return false, Invalid.Errorf("bindings are for an isolate, and this run is in a microVM; leave them out, or let it reach a webhook")
 	default:
 		return inVM, nil
 	}
@@ -100,6 +108,8 @@ type RichOutput struct {
 type Usage struct {
 	CPUMs  float64 `json:"cpuMs"`
 	WallMs float64 `json:"wallMs"`
+	// MemoryBytes is what an isolate or a guest held that ended with the run.
+	MemoryBytes int64 `json:"-"`
 }
 
 // The ways in which code fails.

@@ -45,14 +45,17 @@ type Spec struct {
 	Isolation    string            `json:"isolation,omitempty" enum:"shared,process,hardware"`
 	Env          map[string]string `json:"env,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`
+	Network      *Network          `json:"network,omitempty" doc:"What its code may reach. A change replaces all of it"`
 	SleepAfter   Duration          `json:"sleepAfter,omitempty" doc:"Idleness before sleep, or never" example:"10m"`
 	MaxLifetime  Duration          `json:"maxLifetime,omitempty" doc:"Time awake before variables are dropped, or never"`
 	DeleteAfter  Duration          `json:"deleteAfter,omitempty" doc:"Idleness before deletion, or never"`
 }
 
+var locked = &Network{Preset: Locked}
+
 // DefaultSpec fills whatever neither a sandbox nor its namespace sets.
 func DefaultSpec() Spec {
-	return Spec{Tier: "auto", Template: "base", Size: "m", SleepMode: "memory", Durability: "confirmed", Isolation: "shared", SleepAfter: "10m", MaxLifetime: Never, DeleteAfter: Never}
+	return Spec{Tier: "auto", Template: "base", Size: "m", SleepMode: "memory", Durability: "confirmed", Isolation: "shared", Network: locked, SleepAfter: "10m", MaxLifetime: Never, DeleteAfter: Never}
 }
 
 // Merge returns s with every field that over gives. Maps merge by key.
@@ -68,6 +71,7 @@ func (s Spec) Merge(over Spec) Spec {
 		Isolation:    cmp.Or(over.Isolation, s.Isolation),
 		Env:          MergeMaps(s.Env, over.Env),
 		Labels:       MergeMaps(s.Labels, over.Labels),
+		Network:      cmp.Or(over.Network, s.Network),
 		SleepAfter:   cmp.Or(over.SleepAfter, s.SleepAfter),
 		MaxLifetime:  cmp.Or(over.MaxLifetime, s.MaxLifetime),
 		DeleteAfter:  cmp.Or(over.DeleteAfter, s.DeleteAfter),
@@ -105,6 +109,7 @@ func (s Spec) Conflict(given Spec) string {
 		{"isolation", m.Isolation == s.Isolation},
 		{"env", maps.Equal(m.Env, s.Env)},
 		{"labels", maps.Equal(m.Labels, s.Labels)},
+		{"network", given.Network == nil || m.Network.Text() == s.Network.Text()},
 		{"sleepAfter", m.SleepAfter.equal(s.SleepAfter)},
 		{"maxLifetime", m.MaxLifetime.equal(s.MaxLifetime)},
 		{"deleteAfter", m.DeleteAfter.equal(s.DeleteAfter)},

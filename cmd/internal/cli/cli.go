@@ -51,6 +51,7 @@ if the request did; exec exits with its command's status.`,
 	})
 	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), setupCommand(), doctorCommand(), clusterCommand(), moveCommand(), runCommand(), lsCommand(), inspectCommand(), cpCommand(), rmCommand(), tokenCommand(), versionCommand())
 	root.AddCommand(execCommand(), attachCommand(), psCommand(), logsCommand(), killCommand(), portsCommand(), snapshotCommand(), forkCommand(), sleepCommand(), restartCommand())
+	root.AddCommand(policyCommand(), secretCommand(), auditCommand(), usageCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -93,6 +94,11 @@ func versionCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+// group returns a command that only has others.
+func group(use, short string) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 }
 
 func jsonFlag(cmd *cobra.Command) *bool {

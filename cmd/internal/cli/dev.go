@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/node"
 )
 
@@ -77,6 +78,9 @@ func (d *dev) prepare(nodesGiven bool) (err error) {
 	if d.AdminToken = strings.TrimSpace(os.Getenv("SANDBAR_TOKEN")); d.AdminToken == "" {
 		d.AdminToken, err = d.secret("admin-token", "sbt_"+strings.ToLower(rand.Text()))
 		d.shownToken = d.AdminToken
+	}
+	if d.SecretsKey = strings.TrimSpace(os.Getenv("SANDBAR_SECRETS_KEY")); d.SecretsKey == "" && err == nil {
+		d.SecretsKey, err = d.secret("secrets-key", mesh.NewKey().Text())
 	}
 	return err
 }

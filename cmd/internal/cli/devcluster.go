@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,7 +71,7 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 	}()
 	ready := make(chan struct{})
 	for _, n := range nodes {
-		stop, err := n.run([]string{"SANDBAR_TOKEN=" + d.AdminToken, "SANDBAR_CLUSTER_KEY=" + key}, ready, fail)
+		stop, err := n.run([]string{"SANDBAR_TOKEN=" + d.AdminToken, "SANDBAR_CLUSTER_KEY=" + key, "SANDBAR_SECRETS_KEY=" + d.SecretsKey}, ready, fail)
 		if err != nil {
 			return err
 		}
@@ -136,7 +137,7 @@ func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 		nodes, join = append(nodes, n), append(join, n.peers)
 	}
 	for _, n := range nodes {
-		n.args = append(n.args, "--join", strings.Join(join, ","))
+		n.args = append(n.args, "--join", strings.Join(join, ","), "--identity-issuer", cmp.Or(d.IdentityIssuer, nodes[0].url))
 	}
 	nodes[0].args = append(nodes[0].args, "--bootstrap")
 	return nodes, nil

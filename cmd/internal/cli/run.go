@@ -50,6 +50,7 @@ printed as it comes, and then its result.`,
 	flags.StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for process.env; may be repeated")
 	flags.DurationVar(&timeout, "timeout", 0, "wall time limit (default 30s)")
 	flags.IntVar(&run.MemoryMB, "memory-mb", 0, "memory limit (default 128)")
+	flags.StringSliceVar(&run.Bindings, "binding", nil, "bindings of the namespace that the code can call through env")
 	flags.BoolVar(&run.Fresh, "fresh", false, "run at once, on the sandbox's files, without its variables")
 	asJSON := jsonFlag(cmd)
 
@@ -89,6 +90,11 @@ printed as it comes, and then its result.`,
 	return cmd
 }
 
+// asSaved reads text that may start with a byte order mark.
+func asSaved(file io.Reader) io.Reader {
+	return transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+}
+
 func readCode(args []string, file string) (string, error) {
 	from := os.Stdin
 	switch {
@@ -105,7 +111,7 @@ func readCode(args []string, file string) (string, error) {
 	case len(args) == 0 && file == "" && isTerminal(from):
 		return "", errors.New("give the code after the sandbox's name, with --file, or on standard input")
 	}
-	code, err := io.ReadAll(io.LimitReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop)), sandbox.MaxCodeBytes+1))
+	code, err := io.ReadAll(io.LimitReader(asSaved(from), sandbox.MaxCodeBytes+1))
 	switch {
 	case err != nil:
 	case len(code) > sandbox.MaxCodeBytes:

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,10 @@ func (f *nodeFlags) add(cmd *cobra.Command, logLevel, logFormat string) {
 	flags.IntVar(&f.WarmVMs, "warm-vms", 2, "guests to keep ready for each template and size in use")
 	flags.StringVar(&f.PreviewDomain, "preview-domain", "localhost", "domain whose subdomains lead to this node, for previews of ports")
 	flags.StringSliceVar(&f.AllowOrigins, "allow-origin", nil, "origins whose pages may use the API and its terminals, such as https://app.example.com")
+	flags.StringSliceVar(&f.EgressAllowPrivate, "egress-allow-private", nil, "ranges that are not public and that the default namespace's rules may reach, such as 10.1.0.0/16")
+	flags.StringSliceVar(&f.EgressResolve, "egress-resolve", nil, "HOST=IP, for the gate to use in place of DNS")
+	flags.StringVar(&f.EgressCA, "egress-ca", "", "file of certificates, as PEM, to trust in upstreams beside the system's")
+	flags.StringVar(&f.IdentityIssuer, "identity-issuer", "", "the URL of the API that sandboxes' identities name (default from --listen)")
 	flags.StringVar(&f.Bucket, "bucket", "", "keep new sandboxes' files at https://S3-ENDPOINT/BUCKET/PREFIX, and not on replicas")
 	flags.DurationVar(&f.ReplaceAfter, "replace-after", 5*time.Minute, "how long a node is down before its files are copied to another")
 	flags.StringVar(&f.logLevel, "log-level", logLevel, "debug, info, warn or error")
@@ -59,6 +64,7 @@ func (f *nodeFlags) serve(ctx context.Context, ready func(*node.Node) error) err
 	if f.MemoryLimit = f.memoryMB << 20; f.memoryMB < 0 {
 		return errors.New("--memory-limit-mb cannot be negative")
 	}
+	f.SecretsKey = cmp.Or(strings.TrimSpace(os.Getenv("SANDBAR_SECRETS_KEY")), f.SecretsKey)
 	go paceCollector(ctx)
 	n, err := node.Start(ctx, f.Config)
 	if err != nil {
@@ -96,7 +102,8 @@ func nodeCommand() *cobra.Command {
 		Long: `Run a production node. Restarting with the same flags is safe.
 
 SANDBAR_TOKEN sets the admin token, and SANDBAR_CLUSTER_KEY the key from "sandbar
-keygen". Give every node the same. Without a key the node stays alone.`,
+keygen". Give every node the same. Without a key the node stays alone.
+SANDBAR_SECRETS_KEY, another such key, protects secrets; by default the cluster key does.`,
 		Example: `  sandbar node --name fra-1 --region fra --data /var/lib/sandbar --peer-listen 10.0.0.1:7071 --bootstrap
   sandbar node --name iad-1 --region iad --data /var/lib/sandbar --peer-listen 10.1.0.1:7071 --join 10.0.0.1:7071`,
 		Args: cobra.NoArgs,

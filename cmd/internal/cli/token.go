@@ -21,10 +21,7 @@ type token struct {
 }
 
 func tokenCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "token", Short: "Make, list and revoke tokens (needs the admin token)",
-		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := group("token", "Make, list and revoke tokens (needs the admin token)")
 	cmd.AddCommand(tokenCreateCommand(), tokenListCommand(), &cobra.Command{
 		Use: "revoke ID", Short: "Revoke a token, and end its requests", Args: cobra.ExactArgs(1),
 		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {

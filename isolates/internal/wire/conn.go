@@ -20,8 +20,8 @@ import (
 const (
 	// MaxFrame holds a whole run, even if JSON has doubled it, or a whole answer.
 	MaxFrame = 48 << 20
-	// maxServing is above what honest peers reach: two calls for each isolate.
-	maxServing = 1024
+	// maxServing is above what honest peers reach: for each isolate, its tasks and two calls more.
+	maxServing = 256 * (MaxTasks + 4)
 	// A peer that reads nothing for this long is given up.
 	writeTimeout = 20 * time.Second
 )

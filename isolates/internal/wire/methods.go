@@ -26,6 +26,8 @@ const (
 	File
 	// Print takes Printed.
 	Print
+	// Out takes Outside. A run may have MaxTasks of these in progress.
+	Out
 )
 
 // A Job is a run, as a worker gets it.
@@ -34,6 +36,10 @@ type Job struct {
 	Isolate      uint64
 	Run          sandbox.Run
 	FilesVersion string
+	// Imports, if set, are the only packages and built-in modules that the code may import.
+	Imports *[]string `json:",omitempty"`
+	// Library, if set, is one of the runtime's, which is called with the input in place of any code.
+	Library string `json:",omitempty"`
 	// Stream has output sent as it comes, rather than with the Outcome.
 	Stream bool
 }
@@ -62,7 +68,7 @@ type Outcome struct {
 	Error     *sandbox.RunError `json:",omitempty"`
 	Truncated bool              `json:",omitempty"`
 	Usage     sandbox.Usage
-	// Heap and OffHeap are the bytes that a kept isolate now holds.
+	// Heap and OffHeap are the bytes that the isolate now holds.
 	Heap, OffHeap int64
 	// Lost says that the isolate and its variables are gone.
 	Lost bool `json:",omitempty"`
@@ -73,6 +79,31 @@ type Outcome struct {
 // A Source names the TypeScript in the body. A cell has no Path.
 type Source struct {
 	Path string `json:"path"`
+}
+
+// MaxTasks is more than the runtime reaches: three for each fetch, and its calls of bindings.
+const MaxTasks = 512
+
+// Outside is a call of a binding, whose body is its arguments, or else a step of the transfer
+// with an ID: open, request, write, read or close. Only one whose body is streamed is opened.
+type Outside struct {
+	Op      string      `json:"op"`
+	ID      uint64      `json:"id"`
+	Binding string      `json:"binding"`
+	Method  string      `json:"method"`
+	URL     string      `json:"url"`
+	Headers [][2]string `json:"headers"`
+	// Length is that of a request's body, or -1 if that is unknown.
+	Length int64 `json:"length"`
+	End    bool  `json:"end"`
+}
+
+// Answered comes with the next bytes of a transfer's answer. For a read it has only Done.
+type Answered struct {
+	Status     int         `json:"status,omitempty"`
+	StatusText string      `json:"statusText"`
+	Headers    [][2]string `json:"headers"`
+	Done       bool        `json:"done"`
 }
 
 // MaxPiece is the most that a FileCall reads or writes.

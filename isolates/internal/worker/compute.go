@@ -70,6 +70,12 @@ func compute(op string, args, body []byte) (engine.Reply, error) {
 		})
 	case "decode":
 		return decoded(args, func(d decoding) (engine.Reply, error) { return d.decode(body) })
+	case "multipart":
+		return decoded(args, func(contentType string) (engine.Reply, error) {
+			return engine.Reply{Data: wire.With(parseForm(contentType, body), nil).Header}, nil
+		})
+	case "shell":
+		return engine.Reply{Data: wire.With(parseShell(body), nil).Header}, nil
 	case "idna":
 		return decoded(args, func(domain string) (engine.Reply, error) {
 			ascii, err := urlHosts.ToASCII(domain)

@@ -49,6 +49,12 @@ func (r *run) serve(op string, args, body []byte) (engine.Reply, error) {
 			return engine.Reply{Data: answer.Body, Binary: true}, err
 		}
 		return engine.Reply{Data: answer.Header}, err
+	case "begin":
+		return decoded(args, func(b begun) (engine.Reply, error) { return r.beginTask(b, body) })
+	case "cancel":
+		return decoded(args, r.cancelTask)
+	case "answer":
+		return engine.Reply{Data: r.tasks.body, Binary: true}, nil
 	case "typescript":
 		return decoded(args, func(source wire.Source) (engine.Reply, error) {
 			stripped, err := r.strip(source, string(body))

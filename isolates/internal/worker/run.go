@@ -27,7 +27,8 @@ type run struct {
 	started time.Time
 	isolate *engine.Isolate
 	out     *output
-	// lingering says that the cell has its value, and only timers are left.
+	tasks   tasks
+	// lingering says that the cell has its value, and only timers or tasks are left.
 	lingering bool
 	watchdog
 }
@@ -74,8 +75,7 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	r.isolate.Disarm()
 	outcome.Usage, outcome.GaveUp = r.usage(), r.leaked
 	keep := number != 0 && !outcome.Lost
-	if keep {
-		outcome.Heap, outcome.OffHeap = heap, offHeap
+	if outcome.Heap, outcome.OffHeap = heap, offHeap; keep {
 		w.keep(number, r.isolate)
 	}
 	r.answer(outcome, result)
@@ -128,24 +128,30 @@ func (r *run) execute() (wire.Outcome, []byte) {
 		default:
 			r.lingering = string(verb) == "linger"
 			delay, _ := strconv.ParseFloat(string(rest), 64)
-			if err = r.sleep(time.Duration(delay * float64(time.Millisecond))); err == nil {
-				state, err = r.turn(r.isolate, "fire", nil)
-			}
+			state, err = r.next(time.Duration(delay * float64(time.Millisecond)))
 		}
 	}
 	return r.explain(err), nil
 }
 
-func (r *run) sleep(d time.Duration) error {
-	if d > 0 {
+// next waits for a timer that is due after d, or for a task, and turns the loop for that.
+func (r *run) next(d time.Duration) ([]byte, error) {
+	if d > 0 || len(r.tasks.done) > 0 { // if both are ready, either comes first
 		timer := time.NewTimer(d)
 		defer timer.Stop()
 		select {
+		case s := <-r.tasks.done:
+			if r.ctx.Err() == nil {
+				return r.settle(s)
+			}
 		case <-timer.C:
 		case <-r.ctx.Done():
 		}
 	}
-	return context.Cause(r.ctx)
+	if err := context.Cause(r.ctx); err != nil {
+		return nil, err
+	}
+	return r.turn(r.isolate, "fire", nil)
 }
 
 // start is Start in the runtime's host.d.ts.
@@ -156,6 +162,9 @@ type start struct {
 	Input        json.RawMessage   `json:"input,omitempty"`
 	Env          map[string]string `json:"env,omitempty"`
 	Modules      map[string]string `json:"modules,omitempty"`
+	Bindings     []string          `json:"bindings,omitempty"`
+	Imports      *[]string         `json:"imports,omitempty"`
+	Library      string            `json:"library,omitempty"`
 	FilesVersion string            `json:"filesVersion"`
 	MaxResult    int               `json:"maxResult"`
 }
@@ -171,6 +180,7 @@ var (
 func (r *run) begin() ([]byte, error) {
 	code := strings.TrimPrefix(r.job.Run.Code, "\ufeff")
 	s := start{Input: r.job.Run.Input, Env: r.job.Run.Env, Modules: r.job.Run.Modules, FilesVersion: r.job.FilesVersion, MaxResult: sandbox.MaxResultBytes}
+	s.Bindings, s.Imports, s.Library = r.job.Run.Bindings, r.job.Imports, r.job.Library
 	if r.job.Run.TypeScript() {
 		stripped, err := r.stripCell(code)
 		if err != nil {
@@ -229,7 +239,7 @@ func (r *run) explain(err error) wire.Outcome {
 		return r.outOfMemory()
 	case ended:
 	case timedOut && r.lingering:
-		end = failure(sandbox.RunTimeout, "timers were still pending after %d ms; a run waits for them, so clear each interval or call its unref()", r.job.Run.TimeoutMs)
+		end = failure(sandbox.RunTimeout, "timers or requests were still pending after %d ms; a run waits for them, so abort each request, and clear each interval or call its unref()", r.job.Run.TimeoutMs)
 	case timedOut:
 		end = failure(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms; make it faster, or raise timeoutMs", r.job.Run.TimeoutMs)
 	case errors.Is(err, context.Canceled):

@@ -33,12 +33,12 @@ type Event struct {
 	Sequence  uint64    `json:"sequence"`
 	Time      time.Time `json:"time" doc:"When it ended"`
 	Node      string    `json:"node"`
-	Actor     string    `json:"actor" doc:"A token's ID, admin, or sandbar for what a clock did"`
+	Actor     string    `json:"actor" doc:"A token's ID, admin, sandbox for what its code did, or sandbar for what a clock did"`
 	Client    string    `json:"client,omitempty" doc:"The address that the request came from"`
 	Action    string    `json:"action"`
 	Sandbox   string    `json:"sandbox,omitempty"`
 	SandboxID string    `json:"sandboxId,omitempty"`
-	Target    string    `json:"target,omitempty" doc:"A path, a snapshot, a fork, a token, or a clock's reason"`
+	Target    string    `json:"target,omitempty" doc:"A path, a snapshot, a fork, a token, a secret, a URL without its query, or a clock's reason"`
 	Outcome   string    `json:"outcome" doc:"ok, or the code of the error"`
 
 	Language    string            `json:"language,omitempty"`
@@ -48,6 +48,15 @@ type Event struct {
 	ModulesHash string            `json:"modulesHash,omitempty" doc:"SHA-256 of the modules as JSON, in hex"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Usage       *sandbox.Usage    `json:"usage,omitempty"`
+
+	Rule         string          `json:"rule,omitempty" doc:"What gave a verdict on egress"`
+	Secrets      []string        `json:"secrets,omitempty" doc:"The names of those that were added"`
+	Detail       string          `json:"detail,omitempty" doc:"Why that was refused, or failed"`
+	Bindings     []string        `json:"bindings,omitempty" doc:"Those that a run was handed"`
+	Findings     []string        `json:"findings,omitempty" doc:"Of a scan"`
+	Paths        []string        `json:"paths,omitempty" doc:"What code changed in the workspace"`
+	PathsOmitted int             `json:"pathsOmitted,omitempty" doc:"How many more changes there were"`
+	Settings     json.RawMessage `json:"settings,omitempty" doc:"A network, a namespace or a secret, as it was set"`
 
 	Previous sandbox.Hash `json:"previous" doc:"SHA-256 of the stored line of the event before"`
 }

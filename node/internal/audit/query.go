@@ -61,7 +61,7 @@ func Merge(parts []Part, limit int) (merged Part) {
 		if full := i >= limit || size > maxPageBytes; full && !e.Time.Equal(merged.Events[i-1].Time) {
 			merged.Until = max(merged.Until, merged.Events[i-1].Time.UnixNano())
 		}
-		if size += len(e.Code); e.Time.UnixNano() < merged.Until {
+		if size += len(e.Code) + len(e.Settings) + 64*len(e.Paths); e.Time.UnixNano() < merged.Until {
 			merged.Events = merged.Events[:i]
 			break
 		}

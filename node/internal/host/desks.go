@@ -11,6 +11,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/pty"
 	"github.com/sandbar-edge/sandbar/storage"
@@ -57,7 +58,7 @@ func (h *Host) holdDesk(record *placement.Record) *desk {
 		d.Log, all.held[now] = h.Log, d
 		d.Run = func(ctx context.Context, run sandbox.Run) (sandbox.Result, error) {
 			result, err := h.Isolates.RunOnce(ctx, tenant, isolates.Job{Run: run, Files: func() sandbox.Workspace { return storage.Scratch() }})
-			h.Spent(now.id, max(result.Usage.CPUMs, 0))
+			h.Spent(tenant.Namespace, now.id, usage.Totals{CPUMs: max(result.Usage.CPUMs, 0)})
 			return result, err
 		}
 	}

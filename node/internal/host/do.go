@@ -7,12 +7,11 @@ import (
 	"io"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/pty"
-	"github.com/sandbar-edge/sandbar/storage"
 )
 
 // sleepGrace lets requests in progress finish before a sleep that was asked for.
@@ -22,7 +21,7 @@ const sleepGrace = 5 * time.Second
 func (h *Host) Do(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
 	switch {
 	case r.Kind == op.RunOnce:
-		return h.runOnce(ctx, r, emit)
+		return h.runOnce(ctx, r, body, emit)
 	case r.Record != nil:
 		return emit(op.Event{Sandbox: h.Describe(r.Record), Created: r.Created})
 	case r.Kind == op.Delete:
@@ -57,7 +56,13 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 		}
 	case op.Patch:
 		h.touchAwake(r.Key)
-		err = h.patiently(unknown, func() error { return owned.Patch(r.Patch) })
+		err = h.patiently(unknown, func() error {
+			err := owned.Patch(r.Patch)
+			if s := h.session(r.Key); s != nil && r.Patch.Set.Network != nil {
+				s.client.Review()
+			}
+			return err
+		})
 		record = owned.Record()
 	case op.Sleep:
 		err = h.patiently(unknown, func() error {
@@ -134,21 +139,6 @@ func (h *Host) moveAsAsked(ctx context.Context, owned *placement.Owned, r op.Req
 	return moved, nil
 }
 
-func (h *Host) runOnce(ctx context.Context, r op.Request, emit op.Emit) error {
-	spec := h.Registry.Policy(r.Key.Namespace).DefaultSpec
-	inVM, err := r.Run.InVM(spec)
-	if err := cmp.Or(err, h.memory.admit()); err != nil {
-		return err
-	}
-	return runWith(ctx, r, emit, func(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
-		if inVM {
-			return h.runOnceInVM(ctx, spec, job)
-		}
-		job.Files = func() sandbox.Workspace { return storage.Scratch() }
-		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace}, job)
-	})
-}
-
 func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
 	if err := h.admitStranger(ctx, r); err != nil {
 		return err
@@ -163,6 +153,9 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	if err := s.owned.Check(ctx); err != nil {
 		return err
 	}
+	if h.Registry.Policy(r.Key.Namespace).MaxStoredMB > 0 && !r.Kind.Reads() {
+		h.Registry.RefreshStored(ctx, r.Key.Namespace)
+	}
 	answer := op.Event{}
 	switch r.Kind {
 	case op.Exec, op.Spawn, op.Processes, op.Process, op.Logs, op.Wait, op.Stdin, op.Signal, op.Dial, op.Wake:
@@ -176,7 +169,7 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 				return err
 			}
 		}
-		return runWith(ctx, r, s.checked(ctx, emit), s.runShown)
+		return h.runWith(ctx, r, body, s.checked(ctx, emit), func() *egress.Client { return s.client }, s.runShown)
 	case op.Restart:
 		if err = s.reboot("the sandbox was restarted", r.ResetSystem); err == nil {
 			err = s.commit(s.machine.Workspace())
@@ -186,8 +179,8 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	case op.Restore:
 		err = s.restore(r.Name)
 	case op.Fork:
-		err = s.checkpoint(func(root sandbox.Hash, _ int64) error {
-			fork, err := s.owned.Fork(r.Name, root)
+		err = s.checkpoint(func(root sandbox.Hash, bytes int64) error {
+			fork, err := s.owned.Fork(r.Name, root, bytes)
 			if err == nil {
 				answer = op.Event{Sandbox: h.Describe(fork), Created: true}
 			}

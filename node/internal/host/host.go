@@ -10,9 +10,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
+	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
@@ -24,6 +27,7 @@ type Config struct {
 	Storage  *storage.Storage
 	Isolates *isolates.Pool
 	VMs      *vms.Pool
+	Gate     *egress.Gate
 	Log      *slog.Logger
 	// MemoryLimit is how many bytes the node, its workers and its guests may hold before
 	// sandboxes are put to sleep.
@@ -32,8 +36,12 @@ type Config struct {
 	Rouse func(context.Context, sandbox.Key) error
 	// Execute carries out a request of this node's, with its audit and its metering.
 	Execute func(context.Context, op.Request, op.Emit) error
-	// Spent hears of processor time that a sandbox has cost outside any request.
-	Spent func(sandboxID string, cpuMs float64)
+	// Spent hears of what a sandbox has used outside any request. A run without one has no ID.
+	Spent func(namespace, sandboxID string, used usage.Totals)
+	// Overdrawn reports whether a namespace is far past its processor time.
+	Overdrawn func(namespace string) bool
+	// Record audits what code did, and how that ended.
+	Record func(key sandbox.Key, sandboxID string, e audit.Event, err error)
 	// Automatic hears of what the host does by itself, and why.
 	Automatic func(record *placement.Record, action, reason string)
 }
@@ -70,6 +78,7 @@ func New(cfg Config) *Host {
 	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.loadReporter()) })
 	h.tasks.Go(func() { sandbox.Every(ctx, recordEvery, h.record) })
 	h.tasks.Go(func() { sandbox.Every(ctx, 500*time.Millisecond, h.relieve) })
+	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.tickMeters) })
 	return h
 }
 

@@ -19,7 +19,11 @@ var errNoLinux = sandbox.Unplaceable.Errorf("this node cannot start the sandbox'
 func (s *session) newMachine() *vms.Machine {
 	h, record := s.h, s.record()
 	return h.VMs.NewMachine(vms.Options{
-		ID: record.ID, Owned: s.owned.Context(), Starting: s.starting, Started: func() { go s.resumeTerminals() }, Changed: s.changed,
+		ID: record.ID, Owned: s.owned.Context(), Starting: s.starting, Started: func() { go s.resumeTerminals() }, Gate: s.client,
+		Changed: func(change sandbox.Change) {
+			s.changed(change)
+			s.guestChanges.add(change.Path)
+		},
 		Spec: func() sandbox.Spec { return s.record().Spec },
 		Temporary: func(relay sandbox.Relay) sandbox.Tree {
 			return h.Storage.Temporary(record.Store, storage.Options{Quota: s.quota, Relay: relay})

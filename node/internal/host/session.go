@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
@@ -20,6 +21,7 @@ type session struct {
 	// tree is its files in chunks. The way to them is through its machine, which may hold them.
 	tree    *storage.Workspace
 	machine *vms.Machine
+	client  *egress.Client
 	roused  sync.Once
 	terminals
 	// ctx ends with the session, or with ownership.
@@ -37,6 +39,10 @@ type session struct {
 	running, executing atomic.Int32
 	// runMicroseconds is the processor time of its runs in isolates.
 	runMicroseconds atomic.Int64
+	// committed is the size of its workspace, as its namespace's total has it.
+	committed    atomic.Int64
+	meter        meter
+	guestChanges paths
 
 	// The host's mutex guards the rest.
 	requests int
@@ -55,8 +61,10 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 	}
 	record := owned.Record()
 	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now()}
-	s.machine = s.newMachine()
-	s.tree, err = h.Storage.Workspace(headOf(record), committer(owned), storage.Options{
+	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
+	s.client = h.client(s.ctx, egress.Subject{Key: key, ID: record.ID, Family: record.Store, Check: owned.Check, Network: func() *sandbox.Network { return s.record().Spec.Network }})
+	s.machine, s.meter.sampled, s.meter.settled = s.newMachine(), s.lastUsed, s.lastUsed
+	s.tree, err = h.Storage.Workspace(headOf(record), s.committer(), storage.Options{
 		Quota: s.quota, Relay: s.machine.Relay, Changed: s.changed,
 		Failed: func(err error) {
 			if owned.Context().Err() == nil {
@@ -70,8 +78,8 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
 	}
 	s.machine.Use(s.tree)
+	s.committed.Store(s.tree.Size())
 	s.desk = h.holdDesk(record)
-	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
 	s.life = newLife(s.ctx)
 	close(s.life.ready)
 	s.unhook = context.AfterFunc(owned.Context(), func() { h.stopSession(s, "the node lost the sandbox") })
@@ -84,17 +92,24 @@ func headOf(record *placement.Record) storage.Head {
 
 func (s *session) quota() storage.Quota {
 	policy := s.h.Registry.Policy(s.record().Namespace)
-	return storage.Quota{Bytes: policy.WorkspaceMB << 20, Entries: policy.WorkspaceFiles}
+	quota := storage.Quota{Bytes: policy.WorkspaceMB << 20, Entries: policy.WorkspaceFiles}
+	if policy.MaxStoredMB > 0 {
+		others := s.h.Registry.Stored(s.record().Namespace) - s.committed.Load()
+		quota.Bytes = min(quota.Bytes, max(policy.MaxStoredMB<<20-others, 0))
+	}
+	return quota
 }
 
 func (s *session) changed(change sandbox.Change) { s.h.watchers.send(s.record().ID, change) }
 
 // committer numbers a session's commits.
-func committer(owned *placement.Owned) func(sandbox.Hash, uint64) (sandbox.Replicas, bool, error) {
-	sequence := owned.Record().Head.Sequence
+func (s *session) committer() func(sandbox.Hash, uint64) (sandbox.Replicas, bool, error) {
+	sequence := s.record().Head.Sequence
 	return func(root sandbox.Hash, version uint64) (sandbox.Replicas, bool, error) {
-		replicas, committed, err := owned.Commit(sequence+1, root, version)
+		size := s.tree.Size() // if it has changed since root, another commit follows
+		replicas, committed, err := s.owned.Commit(sequence+1, root, size, version)
 		if committed {
+			s.committed.Store(size)
 			sequence++
 		} else if errors.Is(err, sandbox.StaleOwner) { // too late to ask another node
 			err = sandbox.Interrupted.Errorf("the node lost the sandbox before its files were saved, so nothing was changed; try again")
@@ -124,7 +139,10 @@ func (s *session) end(how halt) error {
 	s.unhook()
 	s.handover.Store(how.handover)
 	s.cancel(how.cause())
+	s.sample()
 	s.machine.Close(how.cause())
+	s.settle(0)
+	s.auditChanges()
 	s.runs.Lock()
 	defer s.runs.Unlock()
 	held := s.variables.Swap(nil)

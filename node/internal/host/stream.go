@@ -2,7 +2,9 @@ package host
 
 import (
 	"context"
+	"io"
 
+	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
@@ -33,17 +35,28 @@ func (r *relay) print(ctx context.Context, output sandbox.Output) {
 }
 
 // runWith reports a run's progress and its result as events.
-func runWith(ctx context.Context, r op.Request, emit op.Emit, run func(context.Context, isolates.Job) (sandbox.Result, error)) (err error) {
+func (h *Host) runWith(ctx context.Context, r op.Request, body io.Reader, emit op.Emit, client func() *egress.Client, run func(context.Context, isolates.Job) (sandbox.Result, error)) error {
 	var result sandbox.Result
-	if job := (isolates.Job{Run: *r.Run}); !r.Stream {
+	var changed paths
+	job, c, err := isolates.Job{Run: *r.Run}, &caller{emit: emit}, h.checkBindings(r)
+	defer c.hangUp()
+	if r.Duplex {
+		c.body = body
+	}
+	if h.equip(&job, r.Key.Namespace, client, c); r.Kind == op.Run {
+		job.Changed = changed.add
+	}
+	if err == nil && !r.Stream {
 		result, err = run(ctx, job)
-	} else if err = emit(op.Event{Started: true}); err == nil {
-		result, err = stream(ctx, job, emit, run)
+	} else if err == nil {
+		if err = c.send(op.Event{Started: true}); err == nil {
+			result, err = stream(ctx, job, c.send, run)
+		}
 	}
 	if err != nil {
 		return err
 	}
-	return emit(op.Event{Result: &result})
+	return c.send(op.Event{Result: &result, Changed: changed.take()})
 }
 
 func stream(ctx context.Context, job isolates.Job, emit op.Emit, run func(context.Context, isolates.Job) (sandbox.Result, error)) (result sandbox.Result, err error) {

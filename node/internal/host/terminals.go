@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -99,6 +100,8 @@ func (s *session) findOrStart(ctx context.Context, r op.Request) (_ *pty.Session
 	t, err := s.desk.Start(want.Session, window, func() (string, error) {
 		if js {
 			return "", nil
+		} else if allowed := s.h.Registry.Policy(r.Key.Namespace).AllowCommands; r.Exec == nil && allowed != nil && !slices.Contains(*allowed, "bash") {
+			return "", sandbox.PolicyDenied.Errorf(`"bash" is not in the namespace's allowCommands; use the shell js, or have the operator add it`)
 		}
 		return s.machine.StartTerminal(ctx, *cmp.Or(r.Exec, &sandbox.Exec{Argv: []string{"bash"}}), window)
 	})

@@ -22,15 +22,6 @@ func (s *session) runInVM(ctx context.Context, job isolates.Job) (sandbox.Result
 	return result, tooLate(err)
 }
 
-func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, job isolates.Job) (sandbox.Result, error) {
-	if !h.Registry.Self().Boots(spec, "") {
-		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start its microVM; name a sandbox, or run "sandbar doctor" on the node`)
-	}
-	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
-		return h.VMs.RunOnce(ctx, spec, isolates.Node(), job.Run, print)
-	})
-}
-
 // printing gives a run's output to the job, or else keeps it in the result, within the limit for each.
 func printing(ctx context.Context, job isolates.Job, run func(print func(sandbox.Output) error) (sandbox.Result, error)) (sandbox.Result, error) {
 	var kept sandbox.Capture

@@ -14,6 +14,7 @@ type Metrics struct {
 	Seconds       *prometheus.HistogramVec
 	RunCPU        prometheus.Counter
 	Automatic     *prometheus.CounterVec
+	Egress        *prometheus.CounterVec
 	AuditFailures prometheus.Counter
 }
 
@@ -30,6 +31,7 @@ func New() *Metrics {
 		Operations:    with.NewCounterVec(counter("operations_total", "Operations on sandboxes, by outcome: ok or an error's code."), []string{"action", "outcome"}),
 		RunCPU:        with.NewCounter(counter("run_cpu_seconds_total", "Processor time used by runs.")),
 		Automatic:     with.NewCounterVec(counter("automatic_actions_total", "Sleeps, restarts and deletions that the node made by itself."), []string{"action", "reason"}),
+		Egress:        with.NewCounterVec(counter("egress_total", "Verdicts of the gate."), []string{"action", "outcome"}),
 		AuditFailures: with.NewCounter(counter("audit_failures_total", "Events that could not be written to the audit log.")),
 		Seconds: with.NewHistogramVec(prometheus.HistogramOpts{
 			Namespace: "sandbar", Name: "operation_seconds", Help: "How long operations took.", Buckets: prometheus.ExponentialBuckets(0.00025, 4, 10),

@@ -118,7 +118,7 @@ type Request struct {
 
 	Run    *sandbox.Run  `json:"run,omitempty"`
 	Stream bool          `json:"stream,omitempty"` // send a run's output as it comes
-	Patch  sandbox.Patch `json:"patch,omitzero"`   // for Create, only its Set
+	Patch  sandbox.Patch `json:"patch,omitzero"`   // for Create only its Set, and for RunOnce only that one's Network
 
 	Exec        *sandbox.Exec `json:"exec,omitempty"`
 	KeepAwake   bool          `json:"keepAwake,omitempty"`
@@ -193,6 +193,8 @@ type Event struct {
 	Created   bool                `json:"created,omitempty"`
 	Output    *sandbox.Output     `json:"output,omitempty"`
 	Result    *sandbox.Result     `json:"result,omitempty"`
+	Call      *sandbox.Call       `json:"call,omitempty"` // which the body answers
+	Changed   Changed             `json:"-"`              // beside a Result, for the audit log
 	Exited    *sandbox.ExecResult `json:"exited,omitempty"`
 	Processes []sandbox.Process   `json:"processes,omitempty"`
 	Log       *sandbox.Log        `json:"log,omitempty"`
@@ -212,6 +214,12 @@ type Event struct {
 	Frames     []sandbox.Frame     `json:"frames,omitempty"`
 	// Pass is the one that a ticket would now have. It comes with an Attach's Frames, or a Follow's start.
 	Pass sandbox.Pass `json:"pass,omitzero"`
+}
+
+// Changed are paths in a workspace, and how many more changes there were.
+type Changed struct {
+	Paths   []string
+	Omitted int
 }
 
 // A File describes the Data that follows it: Length bytes from Offset.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
 	"github.com/sandbar-edge/sandbar/placement"
 )
@@ -15,15 +14,6 @@ type TokenList struct {
 }
 
 func (d *door) adminRoutes() {
-	register(d, route{"GET", "/v1/audit", "listAuditEvents", "List what was done, newest first"},
-		func(ctx context.Context, in *struct {
-			Paged
-			Sandbox   string `query:"sandbox"`
-			Namespace string `query:"namespace" doc:"For the admin token: another namespace's log"`
-		}) (*answer[audit.Page], error) {
-			return answering(d.Events(ctx, caller(ctx), in.Namespace, in.Sandbox, in.Cursor, in.Limit))
-		})
-
 	register(d, route{"POST", "/v1/tokens", "createToken", "Make a token; its secret is shown only here"},
 		func(ctx context.Context, in *struct{ Body service.Grant }) (*answer[service.Issued], error) {
 			return answering(d.IssueToken(ctx, caller(ctx), in.Body))

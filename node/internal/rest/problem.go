@@ -25,8 +25,8 @@ type Problem struct {
 var statuses = map[sandbox.Code]int{
 	sandbox.Invalid: 400, sandbox.InvalidPath: 400, sandbox.OutsideWorkspace: 400, sandbox.SymlinkLoop: 400, sandbox.InvalidArchive: 400,
 	sandbox.Unauthorized: 401,
-	sandbox.Forbidden:    403,
-	sandbox.NotFound:     404, sandbox.SandboxNotFound: 404, sandbox.FileNotFound: 404,
+	sandbox.Forbidden:    403, sandbox.PolicyDenied: 403,
+	sandbox.NotFound: 404, sandbox.SandboxNotFound: 404, sandbox.FileNotFound: 404,
 	methodNotAllowed:      405,
 	sandbox.SandboxExists: 409, sandbox.SpecConflict: 409, sandbox.TierRequired: 409, sandbox.Unplaceable: 409, sandbox.LimitReached: 409, sandbox.NodeBusy: 409,
 	sandbox.FileExists: 409, sandbox.IsDirectory: 409, sandbox.NotDirectory: 409, sandbox.NotEmpty: 409,

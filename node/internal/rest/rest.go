@@ -44,15 +44,7 @@ type door struct {
 // New returns the door. When closing ends, so do watches, viewers and readiness.
 func New(closing context.Context, s *service.Service, links *preview.Links, origins Origins) http.Handler {
 	mux := http.NewServeMux()
-	format := huma.Format{
-		Marshal: func(w io.Writer, v any) error { return encode(w, v) },
-		Unmarshal: func(data []byte, v any) error {
-			if !utf8.Valid(data) { // encoding/json would change such bytes in silence
-				return errors.New("JSON must be UTF-8")
-			}
-			return json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v)
-		},
-	}
+	format := huma.Format{Marshal: encode, Unmarshal: unmarshal}
 	d := &door{Service: s, closing: closing, links: links, origins: origins, api: humago.New(mux, huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI:  "3.1.0",
@@ -69,15 +61,19 @@ func New(closing context.Context, s *service.Service, links *preview.Links, orig
 		RejectUnknownQueryParameters: true,
 	})}
 	d.runRoutes()
+	d.runSocketRoutes()
 	d.processRoutes()
 	d.portRoutes()
 	d.terminalRoutes()
 	d.sandboxRoutes()
 	d.fileRoutes()
+	d.egressRoutes()
+	d.auditRoutes()
 	d.adminRoutes()
 	d.clusterRoutes()
 
 	console.Serve(mux)
+	d.identityRoutes(mux)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.Registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -94,6 +90,13 @@ func encode(w io.Writer, v any) error {
 	out := json.NewEncoder(w)
 	out.SetEscapeHTML(false)
 	return out.Encode(v)
+}
+
+func unmarshal(data []byte, v any) error {
+	if !utf8.Valid(data) { // encoding/json would change such bytes in silence
+		return errors.New("JSON must be UTF-8")
+	}
+	return json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v)
 }
 
 type callerKey struct{}

@@ -15,10 +15,18 @@ type Chunk struct {
 	Data []byte `json:"data"`
 }
 
+// A OneShot is a run without a sandbox.
+type OneShot struct {
+	sandbox.Run
+	Network *sandbox.Network `json:"network,omitempty" doc:"By default that of the namespace's default spec"`
+}
+
+func runSized(o *huma.Operation) { o.MaxBodyBytes = sandbox.MaxRunBytes }
+
 // streams documents a route that answers with a T, or with output and then that.
 func streams[T any](d *door) func(*huma.Operation) {
 	return func(o *huma.Operation) {
-		o.MaxBodyBytes = sandbox.MaxRunBytes
+		runSized(o)
 		o.Description = "With Accept: text/event-stream the answer is stdout and stderr events, each a Chunk, and then one result or error event."
 		o.Responses["200"] = &huma.Response{Description: "It ended, well or not", Content: content[T](d, "application/json")}
 		o.Responses["200"].Content["text/event-stream"] = content[Chunk](d, "")[""]
@@ -39,9 +47,9 @@ func (d *door) runRoutes() {
 	register(d, route{"POST", "/v1/run", "runOnce", "Run code in a fresh isolate that is then thrown away"},
 		func(_ context.Context, in *struct {
 			Keyed
-			Body sandbox.Run
+			Body OneShot
 		}) (*huma.StreamResponse, error) {
-			return d.run(op.Request{Kind: op.RunOnce}, in.Keyed, &in.Body)
+			return d.run(op.Request{Kind: op.RunOnce, Patch: sandbox.Patch{Set: sandbox.Spec{Network: in.Body.Network}}}, in.Keyed, &in.Body.Run)
 		}, streams[sandbox.Result](d))
 	register(d, route{"POST", sandboxPath + "/run", "run", "Run code in a sandbox, which keeps its variables and files"},
 		func(_ context.Context, in *struct {

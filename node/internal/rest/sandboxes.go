@@ -168,7 +168,7 @@ func (d *door) sandboxRoutes() {
 
 	register(d, route{"GET", sandboxPath + "/usage", "getUsage", "Show what a sandbox has used, on every node"},
 		func(ctx context.Context, in *Named) (*answer[service.Metered], error) {
-			return answering(d.Metered(ctx, caller(ctx), in.request(op.Get).Key.Name))
+			return answering(d.Metered(ctx, caller(ctx), "", in.request(op.Get).Key.Name))
 		})
 	d.snapshotRoutes()
 }

@@ -46,7 +46,7 @@ type trip struct {
 // and answered.
 func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, emit op.Emit) (served bool, _ error) {
 	if request.Kind == op.RunOnce {
-		return true, r.local.Do(ctx, request, nil, emit)
+		return true, r.local.Do(ctx, request, content, emit)
 	}
 	t := &trip{Router: r, request: request, emit: emit}
 	if content != nil {

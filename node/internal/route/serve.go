@@ -58,7 +58,7 @@ func (e *executor) send(r reply, now bool) error {
 
 // emit lets an event that the end soon follows share its packet.
 func (e *executor) emit(event op.Event) error {
-	return e.send(reply{Event: &event}, event.Started || event.Output != nil || event.Change != nil || event.Log != nil || event.Data != nil || event.Frames != nil)
+	return e.send(reply{Event: &event}, event.Started || event.Output != nil || event.Call != nil || event.Change != nil || event.Log != nil || event.Data != nil || event.Frames != nil)
 }
 
 // Read reads the rest of the body.

@@ -3,9 +3,12 @@ package service
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"maps"
 	"regexp"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/egress/policy"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
@@ -90,11 +93,38 @@ func (s *Service) Policy(ctx context.Context, c Caller, namespace string, set *p
 	var err error
 	if set == nil {
 		err = cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace), s.Registry.Trusted(ctx))
-	} else if err = cmp.Or(s.admin(c, "namespace.update"), checkNamespace(namespace), set.DefaultSpec.Check(), set.AuditRetention.Check("auditRetention")); err == nil {
-		err = s.administered(c, namespace, "namespace.update", "", s.Registry.SetPolicy(ctx, namespace, *set))
+	} else if err = cmp.Or(s.admin(c, "namespace.update"), checkNamespace(namespace)); err == nil {
+		err = s.setPolicy(ctx, c, namespace, *set)
 	}
 	if err != nil {
 		return placement.Policy{}, err
 	}
 	return s.Registry.Policy(namespace), nil
+}
+
+func (s *Service) setPolicy(ctx context.Context, c Caller, namespace string, p placement.Policy) (err error) {
+	err = cmp.Or(p.DefaultSpec.Check(), p.AuditRetention.Check("auditRetention"), s.Registry.Trusted(ctx))
+	for _, name := range *cmp.Or(p.AllowBindings, new([]string)) {
+		err = cmp.Or(err, sandbox.CheckBinding("allowBindings", name))
+	}
+	if err != nil {
+		return err
+	} else if p.Reach, p.DefaultSpec.Network, err = s.Gate.CleanReach(namespace, p.Reach, p.DefaultSpec.Network); err != nil {
+		return err
+	} else if err := s.Registry.SetPolicy(ctx, namespace, p); err != nil {
+		return err
+	}
+	// The namespace's own tokens can read its log, and these may hold the operator's credentials.
+	p.DefaultSpec.Env, p.DefaultSpec.Network, p.Webhooks, p.Bindings = unvalued(p.DefaultSpec.Env), policy.Redacted(p.DefaultSpec.Network), unvalued(p.Webhooks), unvalued(p.Bindings)
+	settings, _ := json.Marshal(p)
+	s.record(namespace, audit.Event{Actor: c.ID, Client: c.Address, Action: "namespace.update", Outcome: "ok", Settings: settings})
+	return nil
+}
+
+func unvalued(m map[string]string) map[string]string {
+	m = maps.Clone(m)
+	for key := range m {
+		m[key] = "***"
+	}
+	return m
 }

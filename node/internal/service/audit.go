@@ -2,7 +2,6 @@ package service
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -10,10 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/egress/policy"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
-	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/placement"
 )
@@ -43,9 +41,10 @@ func (s *Service) noteIfSlow(r op.Request) (finished func()) {
 // audited leaves out reads, what was shed, visits to previews, a viewer's keys, the shelf, and a
 // clock's deletion, which the host reports.
 func audited(r op.Request, err error) bool {
-	keys := r.Kind == op.Type && r.Terminal.ID != ""
-	return !keys && !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != sandbox.Shelf && !errors.Is(err, sandbox.Overloaded)
+	return !isKeys(r) && !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != sandbox.Shelf && !errors.Is(err, sandbox.Overloaded)
 }
+
+func isKeys(r op.Request) bool { return r.Kind == op.Type && r.Terminal.ID != "" }
 
 // mayKeep reports whether the content of a request that this node carries out may rest
 // here. A sandbox's owner is inside its jurisdiction, but a one-shot run goes nowhere.
@@ -68,6 +67,9 @@ func (s *Service) event(r op.Request, outcome string, content bool) audit.Event 
 	e := audit.Event{Actor: r.Actor.ID, Client: r.Actor.Client, Action: string(r.Kind), Sandbox: r.Key.Name, SandboxID: s.sandboxID(r), Outcome: outcome}
 	if target := cmp.Or(r.Path, r.Name, r.Region); content {
 		e.Target = target[:min(len(target), 4096)]
+	}
+	if n := r.Patch.Set.Network; n != nil && content && outcome != string(sandbox.Forbidden) {
+		e.Settings = loggable(n)
 	}
 	if r.Port != 0 {
 		e.Target = strconv.Itoa(r.Port)
@@ -94,13 +96,33 @@ func (s *Service) event(r op.Request, outcome string, content bool) audit.Event 
 		}
 	}
 	if content {
-		e.Labels = r.Run.Labels
+		e.Labels, e.Bindings = r.Run.Labels, r.Run.Bindings
 	}
 	// Someone who may not run code may not fill the log with it either.
 	if !content || s.Registry.Policy(r.Key.Namespace).AuditCode != "text" || outcome == string(sandbox.Forbidden) {
 		e.Code, e.Modules = "", nil
 	}
 	return e
+}
+
+// loggable leaves out what a rule adds to requests word for word, which may be a credential that is not kept as a secret.
+func loggable(n *sandbox.Network) json.RawMessage {
+	text, _ := json.Marshal(policy.Redacted(n))
+	return text
+}
+
+// Record audits what code did.
+func (s *Service) Record(key sandbox.Key, sandboxID string, e audit.Event, err error) {
+	if e.Actor, e.Sandbox, e.SandboxID, e.Outcome = "sandbox", key.Name, sandboxID, outcome(op.Event{}, err); err != nil && e.Action != "binding.call" {
+		e.Detail = sandbox.Public(err).Detail
+	}
+	if strings.HasPrefix(e.Action, "egress.") {
+		s.Metrics.Egress.WithLabelValues(e.Action, e.Outcome).Inc()
+	}
+	if key.Name == "" && !s.mayKeep(op.Request{Kind: op.RunOnce, Key: key}) {
+		e.Target, e.Detail = "", ""
+	}
+	s.record(key.Namespace, e)
 }
 
 func (s *Service) record(namespace string, e audit.Event) {
@@ -114,28 +136,4 @@ func (s *Service) record(namespace string, e audit.Event) {
 func (s *Service) Automatic(record *placement.Record, action, reason string) {
 	s.Metrics.Automatic.WithLabelValues(action, reason).Inc()
 	s.record(record.Namespace, audit.Event{Actor: "sandbar", Action: action, Sandbox: record.Name, SandboxID: record.ID, Target: reason, Outcome: "ok"})
-}
-
-var queryEvents = mesh.Method[audit.Query, audit.Part]{Name: "audit", Lane: mesh.Requests}
-
-func (s *Service) serveEvents() {
-	queryEvents.Serve(s.Registry.Mesh(), func(_ context.Context, _ string, q audit.Query) (audit.Part, error) { return s.Audit.Query(q) })
-}
-
-// Events returns a page of every node's audit log: the caller's namespace's, or for the
-// admin, any namespace's.
-func (s *Service) Events(ctx context.Context, c Caller, namespace, name, cursor string, limit int) (audit.Page, error) {
-	name, namespace = cmp.Or(name, c.Sandbox), cmp.Or(namespace, c.Namespace)
-	err := c.May(auth.Audit, name)
-	if namespace != c.Namespace {
-		err = cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace))
-	}
-	q, badCursor := audit.NewQuery(namespace, name, cursor, limit)
-	if err = cmp.Or(err, badCursor, s.Registry.Trusted(ctx)); err != nil {
-		return audit.Page{}, err
-	}
-	parts, missing := askAll(ctx, s, queryEvents, q)
-	page := audit.Merge(parts, limit).Page()
-	page.MissingNodes = missing
-	return page, nil
 }

@@ -30,18 +30,21 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 	var last op.Event
 	var used usage.Totals
 	var written atomic.Int64 // a duplex body may still be read when its request has ended
-	if body != nil {
+	if body != nil && r.Run == nil {
 		body = counting{body, &written}
 	}
-	finished := x.noteIfSlow(r)
-	err := x.host.Do(ctx, r, body, func(e op.Event) error {
-		if used.BytesRead += int64(len(e.Data)); e.Result == nil && e.Exited == nil {
-			return emit(e)
-		}
-		last = e
-		return nil
-	})
-	finished()
+	findings, err := x.govern(ctx, r)
+	if err == nil {
+		finished := x.noteIfSlow(r)
+		err = x.host.Do(ctx, r, body, func(e op.Event) error {
+			if used.BytesRead += int64(len(e.Data)); e.Result == nil && e.Exited == nil {
+				return emit(e)
+			}
+			last = e
+			return nil
+		})
+		finished()
+	}
 
 	var spent *sandbox.Usage
 	if last.Result != nil {
@@ -52,13 +55,18 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 	if used.BytesWritten = written.Load(); spent != nil {
 		used.Runs, used.CPUMs, used.WallMs = 1, max(spent.CPUMs, 0), max(spent.WallMs, 0)
 		x.Metrics.RunCPU.Add(used.CPUMs / 1000)
+		if used.MemoryByteSeconds = float64(spent.MemoryBytes) * used.WallMs / 1000; r.Kind != op.RunOnce && (last.Result == nil || last.Result.Tier == "vm") {
+			used.CPUMs = 0 // that is the guest's own word, and the host meters all of its VM
+		}
 	}
-	if id := x.sandboxID(r); id != "" && used != (usage.Totals{}) {
-		x.Usage.Add(id, used)
+	if used != (usage.Totals{}) {
+		x.Spent(r.Key.Namespace, x.sandboxID(r), used)
 	}
 	if audited(r, err) && !errors.Is(err, sandbox.StaleOwner) {
 		e := x.event(r, outcome(last, err), x.mayKeep(r))
-		e.Usage = spent
+		if e.Usage, e.Paths, e.PathsOmitted = spent, last.Changed.Paths, last.Changed.Omitted; x.mayKeep(r) {
+			e.Findings = findings
+		}
 		x.record(r.Key.Namespace, e)
 	}
 	if err == nil && spent != nil {

@@ -35,11 +35,22 @@ func (t *tally) add(namespace string, change int64) (inNamespace, onNode int64) 
 	return t.used[namespace], t.total
 }
 
+func (t *tally) namespaces() int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return int64(len(t.used))
+}
+
+// overShare keeps the last quarter of what a node has for the namespaces that are under an equal share of the rest.
+func (t *tally) overShare(inNamespace, onNode, limit int64) bool {
+	return onNode > limit || onNode > limit/4*3 && inNamespace > limit/4*3/max(t.namespaces(), 1)
+}
+
 // Holding calls do if there is room for a door to hold a request's body in memory.
 func (s *Service) Holding(c Caller, bytes int64, do func()) error {
 	inNamespace, onNode := s.bodies.add(c.Namespace, bytes)
 	defer s.bodies.add(c.Namespace, -bytes)
-	if inNamespace > maxBodyBytesInNamespace || onNode > maxBodyBytesOnNode {
+	if inNamespace > maxBodyBytesInNamespace || s.bodies.overShare(inNamespace, onNode, maxBodyBytesOnNode) {
 		return sandbox.Overloaded.Errorf("requests in progress hold their limit of %d MiB in a namespace, or %d MiB on the node; try again", maxBodyBytesInNamespace>>20, maxBodyBytesOnNode>>20)
 	}
 	do()
@@ -55,8 +66,8 @@ func (s *Service) admitted(ctx context.Context, c Caller, do func(context.Contex
 	switch {
 	case inNamespace > int64(limit):
 		return sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", c.Namespace, limit)
-	case onNode > maxRequests:
-		return sandbox.Overloaded.Errorf("the node has its limit of %d requests in progress; try again", maxRequests)
+	case s.requests.overShare(inNamespace, onNode, maxRequests):
+		return sandbox.Overloaded.Errorf("the node is near its limit of %d requests in progress, and namespace %q has its share; try again", maxRequests, c.Namespace)
 	}
 	ctx, done := s.Tokens.While(ctx, c.Hash)
 	defer done()

@@ -17,6 +17,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/gate"
 	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/node/internal/metrics"
 	"github.com/sandbar-edge/sandbar/node/internal/once"
@@ -32,6 +33,7 @@ type Config struct {
 	Tokens   *auth.Tokens
 	Audit    *audit.Log
 	Usage    *usage.Meter
+	Gate     *gate.Gate
 	Metrics  *metrics.Metrics
 	Log      *slog.Logger
 }
@@ -48,6 +50,7 @@ type Service struct {
 	retire   func()
 
 	requests, bodies, viewers tally // in progress
+	quotas                    quotas
 	deleted                   deleted
 
 	relaying sync.Mutex
@@ -59,6 +62,7 @@ type Service struct {
 func (s *Service) Start(detached context.Context, h *host.Host, retire func()) {
 	s.detached, s.host, s.retire, s.answers = detached, h, retire, once.New(s.Registry)
 	s.router, s.relays = route.New(s.Registry, executor{s}), map[followed]*relay{}
+	s.quotas.policy = s.Registry.Policy
 	s.serveStates()
 	s.serveEvents()
 	s.serveUsage()
@@ -92,6 +96,14 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 	}
 	var last op.Event
 	served, err := false, authorise(c, r)
+	if err == nil {
+		if err = s.cleanNetwork(ctx, c, &r); errors.Is(err, sandbox.Invalid) || errors.Is(err, sandbox.TooLarge) {
+			return err
+		}
+	}
+	if err == nil && !isKeys(r) && r.Kind != op.Frames {
+		err = s.quotas.admitRequest(c.Namespace)
+	}
 	if err == nil {
 		err = s.admitted(ctx, c, func(ctx context.Context) (err error) {
 			served, err = s.router.Do(ctx, r, body, func(e op.Event) error {

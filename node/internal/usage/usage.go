@@ -19,22 +19,30 @@ const formatVersion = 1
 
 // Totals only ever rise.
 type Totals struct {
-	Runs         int64   `json:"runs"`
-	CPUMs        float64 `json:"cpuMs" doc:"Processor time of its runs, and of drawing its terminals' screens"`
-	WallMs       float64 `json:"wallMs" doc:"Duration of its runs"`
-	BytesRead    int64   `json:"bytesRead" doc:"Files and archives downloaded"`
-	BytesWritten int64   `json:"bytesWritten" doc:"Files and archives uploaded"`
+	Runs              int64   `json:"runs"`
+	CPUMs             float64 `json:"cpuMs" doc:"Processor time of its isolates and its VM, its scans and its terminals' screens. Waiting costs none"`
+	WallMs            float64 `json:"wallMs" doc:"Duration of its runs"`
+	MemoryByteSeconds float64 `json:"memoryByteSeconds" doc:"What its isolates and its VM held, over time"`
+	BytesRead         int64   `json:"bytesRead" doc:"Files and archives downloaded"`
+	BytesWritten      int64   `json:"bytesWritten" doc:"Files and archives uploaded"`
+	EgressBytes       int64   `json:"egressBytes" doc:"Sent through the gate"`
+	IngressBytes      int64   `json:"ingressBytes" doc:"Received through the gate"`
 }
 
 // Plus returns the sum.
 func (t Totals) Plus(u Totals) Totals {
-	return Totals{t.Runs + u.Runs, t.CPUMs + u.CPUMs, t.WallMs + u.WallMs, t.BytesRead + u.BytesRead, t.BytesWritten + u.BytesWritten}
+	return Totals{t.Runs + u.Runs, t.CPUMs + u.CPUMs, t.WallMs + u.WallMs, t.MemoryByteSeconds + u.MemoryByteSeconds,
+		t.BytesRead + u.BytesRead, t.BytesWritten + u.BytesWritten, t.EgressBytes + u.EgressBytes, t.IngressBytes + u.IngressBytes}
 }
 
 // Later returns the later of two readings of one meter.
 func (t Totals) Later(u Totals) Totals {
-	return Totals{max(t.Runs, u.Runs), max(t.CPUMs, u.CPUMs), max(t.WallMs, u.WallMs), max(t.BytesRead, u.BytesRead), max(t.BytesWritten, u.BytesWritten)}
+	return Totals{max(t.Runs, u.Runs), max(t.CPUMs, u.CPUMs), max(t.WallMs, u.WallMs), max(t.MemoryByteSeconds, u.MemoryByteSeconds),
+		max(t.BytesRead, u.BytesRead), max(t.BytesWritten, u.BytesWritten), max(t.EgressBytes, u.EgressBytes), max(t.IngressBytes, u.IngressBytes)}
 }
+
+// OfNamespace stands for a sandbox's ID in the meters of a whole namespace, which outlast its sandboxes.
+func OfNamespace(namespace string) string { return "@" + namespace }
 
 // Readings are totals by key.
 type Readings map[string]Totals

@@ -24,7 +24,7 @@ type Command struct {
 	Drain      *Drain  `json:"drain,omitempty"`
 	Remove     *Remove `json:"remove,omitempty"`
 	Bequeathed *Lease  `json:"bequeathed,omitempty"`
-	// Share changes a token or a policy.
+	// Share changes a token, a policy, a secret or the keyring.
 	Share *Change `json:"share,omitempty"`
 
 	Reseat *Reseat `json:"reseat,omitempty"`
@@ -33,6 +33,8 @@ type Command struct {
 	// Survey and Find change nothing. They pass through the log to be up to date.
 	Survey string       `json:"survey,omitempty"`
 	Find   *sandbox.Key `json:"find,omitempty"`
+	// Stock reads a sandbox's, or without a name its namespace's.
+	Stock *sandbox.Key `json:"stock,omitempty"`
 	// Preview finds a sandbox by the ID in the host name of one.
 	Preview string `json:"preview,omitempty"`
 
@@ -62,6 +64,8 @@ type Outcome struct {
 	Replicas *sandbox.Replicas `json:"replicas,omitempty"`
 	Survey   *sandbox.Survey   `json:"survey,omitempty"`
 	Keyed    *Keyed            `json:"keyed,omitempty"`
+	// Stock is the one that was asked for. After a commit or a deletion it is that of a namespace with a limit.
+	Stock *Stock `json:"stock,omitempty"`
 
 	Session uint64 `json:"session,omitempty"`
 	Renewal uint64 `json:"renewal,omitempty"`
@@ -95,7 +99,7 @@ func (s *State) Apply(c Command, at time.Time) Outcome {
 func (s *State) apply(c Command, at time.Time) Outcome {
 	switch {
 	case c.Commit != nil:
-		return s.commit(*c.Commit)
+		return s.commit(*c.Commit, at)
 	case c.Act != nil:
 		return s.act(*c.Act, at)
 	case c.Wake != nil:
@@ -105,9 +109,11 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 	case c.Claim != nil:
 		return s.claim(*c.Claim)
 	case c.Discard != nil:
-		return s.discard(*c.Discard)
+		return s.discard(*c.Discard, at)
 	case c.Find != nil:
 		return Outcome{Record: s.Record(*c.Find)}
+	case c.Stock != nil:
+		return Outcome{Stock: s.stock(*c.Stock, at)}
 	case c.Preview != "":
 		return Outcome{Record: s.previewed(c.Preview)}
 	case c.Survey != "":
@@ -133,6 +139,8 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 		return failure(s.removeNode(*c.Remove, at))
 	case c.Share != nil && c.Share.AddToken != nil:
 		return failure(s.addToken(*c.Share.AddToken, at))
+	case c.Share != nil && c.Share.SetSecret != nil && s.checkSecret(*c.Share.SetSecret) != nil:
+		return failure(s.checkSecret(*c.Share.SetSecret))
 	case c.Share != nil:
 		s.share(*c.Share)
 

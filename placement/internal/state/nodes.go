@@ -14,6 +14,7 @@ type Node struct {
 	Region       string `json:"region"`
 	Jurisdiction string `json:"jurisdiction,omitempty"`
 	Address      string `json:"address"`
+	APIPort      uint16 `json:"apiPort,omitempty"`
 	// Capabilities are the tiers that it runs.
 	Capabilities []string `json:"capabilities"`
 	// Bucket, if set, holds the chunks of the sandboxes that are first placed on it.

@@ -99,6 +99,7 @@ type columns struct {
 	ticket               uint64 // of the owner's last command
 	createdAt, idleSince int64  // Unix milliseconds
 	head                 Head
+	stock                Stock
 	snapshots            *[]Saved
 	linux                *linux
 	awake                bool

@@ -52,7 +52,8 @@ type Wake struct {
 type Commit struct {
 	Fence    Fence  `json:"fence"`
 	Head     Head   `json:"head"`
-	Replicas uint64 `json:"replicas"` // the version under which its chunks were synced
+	Bytes    int64  `json:"bytes,omitempty"` // of its workspace
+	Replicas uint64 `json:"replicas"`        // the version under which its chunks were synced
 }
 
 // An Act is any other change that an owner makes. One of its operations is set.
@@ -87,6 +88,7 @@ type Fork struct {
 	Name  string       `json:"name"`
 	Nonce string       `json:"nonce"`
 	Root  sandbox.Hash `json:"root"`
+	Bytes int64        `json:"bytes,omitempty"`
 }
 
 // newID is unique because the clock is, and cannot be guessed because of the nonce.
@@ -193,7 +195,7 @@ func (s *State) setAwake(r *row, awake bool) {
 // admits is the fence: only the present owner may change a sandbox.
 func (r *row) admits(f Fence) bool { return r.epoch == f.Epoch }
 
-func (s *State) commit(c Commit) Outcome {
+func (s *State) commit(c Commit, at time.Time) Outcome {
 	stored := s.row(c.Fence.Key)
 	if stored == nil || stored.id != c.Fence.ID {
 		return stale(c.Fence.Key)
@@ -208,9 +210,10 @@ func (s *State) commit(c Commit) Outcome {
 		outcome = failure(Reseated.Errorf("the sandbox has other replicas now"))
 	default:
 		r.head = c.Head
+		s.resize(&r, c.Bytes, at)
 		s.put(r)
 	}
-	outcome.Replicas = &replicas
+	outcome.Replicas, outcome.Stock = &replicas, s.limitedStock(r.Namespace)
 	return outcome
 }
 
@@ -228,8 +231,8 @@ func (s *State) act(c Act, at time.Time) Outcome {
 	case !r.admits(c.Fence) || c.Ticket < r.ticket:
 		return stale(c.Fence.Key)
 	case c.Delete:
-		s.delete(r)
-		return Outcome{}
+		s.delete(r, at)
+		return Outcome{Stock: s.limitedStock(r.Namespace)}
 	default:
 		r.ticket = c.Ticket
 		if err := s.change(&r, c, at); err != nil {
@@ -244,17 +247,18 @@ func (s *State) act(c Act, at time.Time) Outcome {
 	return outcome
 }
 
-func (s *State) discard(f Fence) Outcome {
+func (s *State) discard(f Fence, at time.Time) Outcome {
 	if stored := s.row(f.Key); stored != nil && stored.id == f.ID {
 		if s.current(stored).since != 0 {
 			return stale(f.Key)
 		}
-		s.delete(s.current(stored))
+		s.delete(s.current(stored), at)
 	}
 	return Outcome{}
 }
 
-func (s *State) delete(r row) {
+func (s *State) delete(r row, at time.Time) {
+	s.resize(&r, 0, at)
 	if !r.head.Root.IsZero() || r.snapshots != nil {
 		s.erase(s.store(r.store))
 	}
@@ -305,12 +309,15 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		}
 		if err := s.checkRoom(r.Namespace); err != nil {
 			return err
+		} else if limit := s.Policies[r.Namespace].MaxStoredMB; limit > 0 && s.Stocks[r.Namespace].Bytes+c.Fork.Bytes > limit<<20 {
+			return sandbox.QuotaExceeded.Errorf("with the fork, namespace %q would pass its quota of %d MiB; delete files, or raise maxStoredMb", r.Namespace, limit)
 		}
 		// It has no owner until it is first used, so that many forks spread out.
 		fork := row{key, s.newID(c.Fork.Nonce), r.store, columns{spec: r.spec, owner: r.owner, head: Head{Root: c.Fork.Root}}}
 		if driver := r.vm().Driver; driver != "" {
 			fork.linux = &linux{Driver: driver}
 		}
+		s.resize(&fork, c.Fork.Bytes, at)
 		s.add(fork, at)
 	case c.Move != "":
 		if !s.takes(c.Move, r) {

@@ -2,7 +2,6 @@ package state
 
 import (
 	"bytes"
-	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -17,16 +16,19 @@ type Shared struct {
 	Nodes    map[string]Node        `json:"nodes"` // by ID
 	Tokens   map[sandbox.Hash]Token `json:"tokens"`
 	Policies map[string]Policy      `json:"policies"`
+	// Secrets are by namespace and name.
+	Secrets map[string]map[string]sandbox.SealedSecret `json:"secrets"`
+	Keyring Keyring                                    `json:"keyring"`
 }
 
 // NewShared returns it as it is before any change.
 func NewShared() Shared {
-	return Shared{Nodes: map[string]Node{}, Tokens: map[sandbox.Hash]Token{}, Policies: map[string]Policy{}}
+	return Shared{Nodes: map[string]Node{}, Tokens: map[sandbox.Hash]Token{}, Policies: map[string]Policy{}, Secrets: map[string]map[string]sandbox.SealedSecret{}}
 }
 
 // Clone returns a copy that later changes leave alone.
 func (s Shared) Clone() Shared {
-	return Shared{s.Version, maps.Clone(s.Nodes), maps.Clone(s.Tokens), maps.Clone(s.Policies)}
+	return Shared{s.Version, maps.Clone(s.Nodes), maps.Clone(s.Tokens), maps.Clone(s.Policies), cloneAll(s.Secrets), s.Keyring}
 }
 
 // A Change is one step of Shared. One of its fields is set.
@@ -36,6 +38,8 @@ type Change struct {
 	AddToken    *AddToken    `json:"addToken,omitempty"`
 	RevokeToken sandbox.Hash `json:"revokeToken,omitzero"`
 	SetPolicy   *SetPolicy   `json:"setPolicy,omitempty"`
+	SetSecret   *SetSecret   `json:"setSecret,omitempty"`
+	Wrap        *Wrap        `json:"wrap,omitempty"`
 }
 
 // AddToken adds a token under the hash of its secret.
@@ -61,6 +65,10 @@ func (s *Shared) Take(c Change) {
 		s.Tokens[c.AddToken.Hash] = c.AddToken.Token
 	case c.SetPolicy != nil:
 		s.Policies[c.SetPolicy.Namespace] = c.SetPolicy.Policy
+	case c.SetSecret != nil:
+		s.setSecret(*c.SetSecret)
+	case c.Wrap != nil:
+		s.wrap(*c.Wrap)
 	default:
 		delete(s.Tokens, c.RevokeToken)
 	}
@@ -129,28 +137,4 @@ type Token struct {
 	Label     string    `json:"label,omitempty"`
 	CreatedAt time.Time `json:"createdAt"`
 	ExpiresAt time.Time `json:"expiresAt,omitzero" required:"false"`
-}
-
-// Policy is a namespace's settings. An empty field takes its default.
-type Policy struct {
-	DefaultSpec    sandbox.Spec     `json:"defaultSpec,omitzero" required:"false" doc:"What its new sandboxes start from"`
-	WorkspaceMB    int64            `json:"workspaceMb,omitempty" minimum:"1" maximum:"1073741824" doc:"Each workspace's quota. 10,240 by default"`
-	WorkspaceFiles int64            `json:"workspaceFiles,omitempty" minimum:"1" doc:"Files and directories in each workspace. 1,000,000 by default"`
-	MaxSandboxes   int              `json:"maxSandboxes,omitempty" minimum:"1" doc:"1,000,000 by default"`
-	MaxRequests    int              `json:"maxRequests,omitempty" minimum:"1" doc:"Requests in progress on each node, watches included. 1,024 by default"`
-	AuditRetention sandbox.Duration `json:"auditRetention,omitempty" doc:"720h by default; never keeps events for good"`
-	AuditCode      string           `json:"auditCode,omitempty" enum:"text,hash" doc:"Whether events hold code, or only its hash. text by default"`
-}
-
-// WithDefaults fills every empty field.
-func (p Policy) WithDefaults() Policy {
-	return Policy{
-		DefaultSpec:    sandbox.DefaultSpec().Merge(p.DefaultSpec),
-		WorkspaceMB:    cmp.Or(p.WorkspaceMB, 10<<10),
-		WorkspaceFiles: cmp.Or(p.WorkspaceFiles, 1_000_000),
-		MaxSandboxes:   cmp.Or(p.MaxSandboxes, 1_000_000),
-		MaxRequests:    cmp.Or(p.MaxRequests, 1024),
-		AuditRetention: cmp.Or(p.AuditRetention, "720h"),
-		AuditCode:      cmp.Or(p.AuditCode, "text"),
-	}
 }

@@ -38,6 +38,7 @@ type savedRow struct {
 	Root                                    sandbox.Hash
 	Snapshots                               []Saved
 	Linux                                   *linux
+	Stock                                   Stock
 }
 
 // Freeze returns a function that writes the state as it is now, however it has
@@ -46,7 +47,7 @@ func (s *State) Freeze() func(io.Writer) error {
 	rows, stores, keys := s.rows.clone(), s.stores.clone(), s.keys.queue
 	head := header{Stores: stores.size, Rows: rows.size, Keys: len(keys), State: &State{
 		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: cloneAll(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss, Reseats: s.Reseats,
-		Chores: cloneAll(s.Chores),
+		Chores: cloneAll(s.Chores), Stocks: maps.Clone(s.Stocks),
 	}}
 	numbers := map[*set]int{}
 	for _, set := range s.sets {
@@ -69,7 +70,7 @@ func (s *State) Freeze() func(io.Writer) error {
 			r := newRow(splitKey(key), text, c)
 			saved := savedRow{
 				Name: r.Name, ID: r.id, Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Generation: r.generation, Ticket: r.ticket,
-				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(), Linux: r.linux,
+				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(), Linux: r.linux, Stock: r.stock,
 			}
 			if r.Namespace != last.Namespace {
 				saved.Namespace = r.Namespace
@@ -142,7 +143,7 @@ func (saved *savedRow) row(last *row, st *store) row {
 	r := row{sandbox.Key{Namespace: cmp.Or(saved.Namespace, last.Namespace), Name: saved.Name}, saved.ID, st.id, columns{
 		spec: last.spec, owner: unique.Make(saved.Owner),
 		since: saved.Since, epoch: saved.Epoch, generation: saved.Generation, ticket: saved.Ticket,
-		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root}, linux: saved.Linux,
+		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root}, linux: saved.Linux, stock: saved.Stock,
 	}}
 	if saved.Spec != "" {
 		r.spec = unique.Make(saved.Spec)

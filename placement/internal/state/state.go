@@ -11,7 +11,7 @@ import (
 )
 
 // Version is that of commands and of snapshots of the state.
-const Version = 3
+const Version = 4
 
 // State may be read by many goroutines, or changed by one.
 type State struct {
@@ -32,6 +32,8 @@ type State struct {
 	// Chores holds, by node or bucket, the stores that it must sweep or repair, and
 	// the clock when that last came to be so.
 	Chores map[string]map[string]uint64 `json:"chores"`
+	// Stocks are by namespace, and outlast its sandboxes.
+	Stocks map[string]Stock `json:"stocks"`
 
 	rows   table[columns]
 	stores table[seating]
@@ -49,7 +51,7 @@ type State struct {
 func New() *State {
 	return &State{
 		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
-		keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
+		Stocks: map[string]Stock{}, keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
 		rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
 	}
 }

@@ -157,11 +157,18 @@ func (q Quota) check(was, is tree.Entry) error {
 }
 
 func (q Quota) tooManyBytes() error {
-	return sandbox.QuotaExceeded.Errorf("the workspace would pass its quota of %d MiB; delete files, or raise the namespace's workspaceMb", q.Bytes>>20)
+	return sandbox.QuotaExceeded.Errorf("the workspace would pass its quota of %d MiB; delete files, or raise the namespace's workspaceMb or maxStoredMb", q.Bytes>>20)
 }
 
 func (q Quota) tooManyEntries() error {
 	return sandbox.QuotaExceeded.Errorf("the workspace would pass its quota of %d files and directories; delete some, or raise the namespace's workspaceFiles", q.Entries)
+}
+
+// Size is that of all its files now.
+func (w *Workspace) Size() int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.root.Size
 }
 
 func (w *Workspace) Version() uint64 {

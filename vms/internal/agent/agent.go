@@ -29,6 +29,7 @@ type agent struct {
 	news      chan struct{}
 	processes *processes
 	workspace *workspace
+	outside   *outside
 	freezer   freezer
 }
 
@@ -49,7 +50,7 @@ func run(over string) error {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
 	debug.SetGCPercent(50)
 	unix.Umask(0o022)
-	a := &agent{kernel: over != channel.OverStdin, news: make(chan struct{}, 1)}
+	a := &agent{kernel: over != channel.OverStdin, news: make(chan struct{}, 1), outside: newOutside()}
 	if a.freezer = (&stopper{}); a.kernel {
 		a.freezer, steadyCtime = cgroupFreezer{}, true
 		if err := boot(); err != nil {
@@ -90,15 +91,20 @@ func (a *agent) handlers() channel.Handlers {
 	channel.Follow.Handle(h, a.follow)
 	a.processes.serve(h)
 	channel.Dial.Handle(h, dial)
+	channel.Accept.Handle(h, a.outside.next)
+	channel.Trust.Answer(h, with(trust))
 	channel.File.Answer(h, doFile)
 	channel.Pull.Handle(h, a.workspace.pull)
 	channel.Push.Handle(h, a.workspace.push)
 	return h
 }
 
-// hello has nothing to mend under gVisor, whose clock and random numbers are the host's.
+// hello has less to mend under gVisor, whose clock and random numbers are the host's. But that
+// restores a guest without its redirection.
 func (a *agent) hello(_ context.Context, g channel.Greeting) (int, error) {
-	if !a.kernel {
+	if !a.kernel && len(g.Entropy) > 0 {
+		return channel.Version, redirect()
+	} else if !a.kernel {
 		return channel.Version, nil
 	} else if len(g.Entropy) > 0 {
 		return channel.Version, errors.Join(setClock(g.Now), reseed(g.Entropy))
@@ -113,14 +119,22 @@ func (a *agent) mount() (err error) {
 		if err = mountDisk(); err == nil {
 			a.processes.cgroup, err = openCgroup()
 		}
+	} else {
+		standIns, err = layout.StandIns+":", a.processes.serveSudo()
+	}
+	if err != nil {
 		return err
 	}
-	standIns = layout.StandIns + ":"
-	return a.processes.serveSudo()
+	// A full disk, or a kernel that cannot redirect, leaves a guest that is still of use.
+	if err := errors.Join(a.outside.start(), nameResolver()); err != nil {
+		fmt.Fprintln(os.Stderr, "sandbar-guest: no network:", err)
+	}
+	return nil
 }
 
 func (a *agent) freeze() error {
 	err := a.freezer.freeze()
+	a.outside.reset()
 	a.workspace.setAlone(err == nil)
 	return err
 }

@@ -50,7 +50,7 @@ func boot() error {
 	for setting, value := range map[string]string{"fs/inotify/max_user_watches": "1048576", "fs/inotify/max_queued_events": "65536", "net/ipv4/ip_unprivileged_port_start": "0"} {
 		err = errors.Join(err, os.WriteFile("/proc/sys/"+setting, []byte(value), 0))
 	}
-	if err := errors.Join(err, unix.Sethostname([]byte(layout.Hostname)), raiseLoopback(), mountAll(mount{disk(true), "/image", "ext4", unix.MS_RDONLY, ""})); err != nil {
+	if err := errors.Join(err, unix.Sethostname([]byte(layout.Hostname)), layout.RaiseLoopback(false), routeEverywhere(), mountAll(mount{disk(true), "/image", "ext4", unix.MS_RDONLY, ""})); err != nil {
 		return err
 	}
 	// What a shell reads is then in the memory that clones share. An image may have none.
@@ -80,17 +80,6 @@ func disk(readOnly bool) string {
 		return "/dev/vda"
 	}
 	return "/dev/vdb"
-}
-
-func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	request, _ := unix.NewIfreq("lo")
-	request.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
 // mountDisk lays the disk over the image, and makes that the root.

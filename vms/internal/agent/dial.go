@@ -40,18 +40,10 @@ func dial(port int, stream *channel.Stream) error {
 	}
 	sent := make(chan error, 1)
 	go func() { sent <- sendAll(conn, stream) }()
-	for {
-		var data []byte
-		if err := stream.Receive(&data); err != nil {
-			return nil
-		} else if len(data) == 0 {
-			break
-		} else if _, err := conn.Write(data); err != nil {
-			return <-sent // a server may answer without reading it all
-		}
-	}
-	if raw, err := conn.SyscallConn(); err == nil {
-		raw.Control(func(fd uintptr) { unix.Shutdown(int(fd), unix.SHUT_WR) })
+	if err := receiveAll(conn, stream); stream.Context().Err() != nil {
+		return nil
+	} else if err != nil {
+		return <-sent // a server may answer without reading it all
 	}
 	select {
 	case err = <-sent:
@@ -72,4 +64,23 @@ func sendAll(conn io.Reader, stream *channel.Stream) error {
 			return err
 		}
 	}
+}
+
+// receiveAll writes what the node sends, and then ends that direction.
+func receiveAll(conn *os.File, stream *channel.Stream) error {
+	for {
+		var data []byte
+		if err := stream.Receive(&data); err != nil {
+			return err
+		} else if len(data) == 0 {
+			break
+		} else if _, err := conn.Write(data); err != nil {
+			return err
+		}
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) { unix.Shutdown(int(fd), unix.SHUT_WR) })
 }

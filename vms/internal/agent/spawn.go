@@ -107,6 +107,7 @@ func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, termin
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(ps.cgroup.Fd())
 	}
 	env := user.environment()
+	maps.Copy(env, trustVariables)
 	maps.Copy(env, e.Env)
 	for _, key := range slices.Sorted(maps.Keys(env)) {
 		attr.Env = append(attr.Env, key+"="+env[key])

@@ -114,6 +114,22 @@ type Signalled struct {
 	ID, Signal string
 }
 
+// The way out.
+const (
+	// Accept waits for a Call. A question is sent its sandbox.Answer. A connection goes on as a
+	// Dial does, and is reset if the stream ends before the node's bytes have.
+	Accept Method[Nothing, Call] = "accept"
+	// Trust adds certificates, as PEM, to the system's.
+	Trust Method[[]byte, Nothing] = "trust"
+)
+
+// A Call is a question, or else a connection to a name or an address.
+type Call struct {
+	Question *sandbox.Question
+	Host     string
+	Port     int
+}
+
 // Files.
 const (
 	File Method[FileOp, FileAnswer] = "file"

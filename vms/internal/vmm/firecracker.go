@@ -22,17 +22,18 @@ import (
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
+	"github.com/sandbar-edge/sandbar/internal/cgroup"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
 type firecracker struct {
 	path, jailer string
 	traits       Traits
-	cgroups      *Cgroup
+	cgroups      *cgroup.Group
 }
 
 // Firecracker returns that driver, which always uses the jailer.
-func Firecracker(cgroups *Cgroup) (Driver, error) {
+func Firecracker(cgroups *cgroup.Group) (Driver, error) {
 	const remedy = "put firecracker and jailer from release v1.16.1 on the PATH"
 	path, version, err := find("firecracker", remedy)
 	if err != nil {

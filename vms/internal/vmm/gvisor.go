@@ -15,6 +15,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/sandbar-edge/sandbar/internal/cgroup"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
@@ -23,7 +24,7 @@ import (
 type gvisor struct {
 	path    string
 	traits  Traits
-	cgroups *Cgroup
+	cgroups *cgroup.Group
 
 	mu     sync.Mutex
 	images map[string]loop // one each, so that guests share the page cache
@@ -31,7 +32,7 @@ type gvisor struct {
 
 // GVisor returns that driver, with the runsc at a path. The host mounts each guest's disk, so it
 // needs root.
-func GVisor(cgroups *Cgroup, runsc string) (Driver, error) {
+func GVisor(cgroups *cgroup.Group, runsc string) (Driver, error) {
 	path, version, err := find(runsc, `run "make setup", or "sandbar setup"`)
 	if err != nil {
 		return nil, err
@@ -81,7 +82,7 @@ const (
 
 // rootsCapabilities have effect only inside gVisor's kernel.
 var rootsCapabilities = strings.Fields(`CAP_CHOWN CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_FOWNER CAP_FSETID CAP_KILL CAP_SETGID CAP_SETUID CAP_SETPCAP CAP_SETFCAP
-	CAP_NET_BIND_SERVICE CAP_NET_ADMIN CAP_SYS_CHROOT CAP_SYS_PTRACE CAP_SYS_ADMIN CAP_SYS_NICE CAP_SYS_RESOURCE CAP_MKNOD CAP_AUDIT_WRITE`)
+	CAP_NET_BIND_SERVICE CAP_NET_ADMIN CAP_NET_RAW CAP_SYS_CHROOT CAP_SYS_PTRACE CAP_SYS_ADMIN CAP_SYS_NICE CAP_SYS_RESOURCE CAP_MKNOD CAP_AUDIT_WRITE`)
 
 func containerSpec(s Spec) *specs.Spec {
 	const init = "/.sandbar/init"
@@ -101,14 +102,17 @@ func containerSpec(s Spec) *specs.Spec {
 			{Type: "tmpfs", Destination: "/dev/shm", Options: []string{"mode=1777"}},
 			bind(s.file("own/"+layout.Workspace), sandbox.Root, "rw"), bind(agent, init, "ro"), bind(agent, layout.StandIns+"/sudo", "ro"),
 		},
-		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.MountNamespace}}},
+		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.MountNamespace}}},
 	}
 }
 
 func (d *gvisor) Start(_ context.Context, s Spec) (Guest, error) {
+	// Its network is a copy of the launcher's, which is a loopback and nothing else. The agent
+	// needs a raw socket to redirect that.
+	//
 	// The default platform, systrap, halves the cost of a system call. But it wakes every
 	// millisecond while its guest is idle, so some thirty of those fill a processor.
-	g := &gvisorGuest{spec: s, runsc: []string{d.path, "--root", s.file("runsc"), "--platform=ptrace", "--network=none", "--ignore-cgroups", "--file-access-mounts=exclusive", "--overlay2=none"}}
+	g := &gvisorGuest{spec: s, runsc: []string{d.path, "--root", s.file("runsc"), "--platform=ptrace", "--network=sandbox", "--net-raw", "--ignore-cgroups", "--file-access-mounts=exclusive", "--overlay2=none"}}
 	config, _ := json.Marshal(containerSpec(s))
 	image, err := d.image(s.Root)
 	if err = errors.Join(err, os.RemoveAll(s.file("runsc")), os.WriteFile(s.file("config.json"), config, 0o600)); err != nil {

@@ -67,7 +67,7 @@ func (l launch) enter() error {
 		}
 	}
 	if l.Disk != "" {
-		if err := l.mountRoot(); err != nil {
+		if err := errors.Join(l.mountRoot(), l.makeNetwork()); err != nil {
 			return err
 		}
 	}
@@ -93,6 +93,18 @@ func (l launch) enter() error {
 		return errors.New("the node has gone")
 	}
 	return syscall.Exec(l.Argv[0], l.Argv, nil)
+}
+
+// makeNetwork readies the network that runsc copies, and takes the addresses from. gVisor has no
+// other way to a default route, and needs that before it restores sockets.
+func (l launch) makeNetwork() error {
+	own, err := os.Readlink("/proc/self/ns/net")
+	nodes, failure := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", l.Parent))
+	if err := errors.Join(err, failure); err != nil || own == nodes {
+		return errors.Join(errors.New("the launcher has no network namespace of its own"), err)
+	}
+	// runsc checks the same, but that of July 2024 does so by a file here, which newer kernels have in every namespace.
+	return errors.Join(layout.RaiseLoopback(true), unix.Mount("none", "/proc/sys/net/core", "tmpfs", unix.MS_RDONLY, ""))
 }
 
 func (l launch) lendKVM() error {

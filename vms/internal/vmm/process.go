@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/sandbar-edge/sandbar/internal/cgroup"
 )
 
 // vmmMemory is allowed for a VMM beside its guest's memory.
@@ -23,7 +25,7 @@ const vmmMemory = 256 << 20
 // A process is a VMM, and the part of a Guest that the drivers share.
 type process struct {
 	cmd     *exec.Cmd
-	cgroup  *Cgroup
+	cgroup  *cgroup.Group
 	output  tail
 	done    chan struct{}
 	why     string
@@ -34,16 +36,17 @@ type process struct {
 func ownUser() int { return 0x7000_0000 + rand.IntN(1<<24) }
 
 // start takes over the files, which become the VMM's descriptors from 3 on.
-func (p *process) start(s Spec, l launch, cgroups *Cgroup, overhead, tasks int64, stdin *os.File, files ...*os.File) (err error) {
+func (p *process) start(s Spec, l launch, cgroups *cgroup.Group, overhead, tasks int64, stdin *os.File, files ...*os.File) (err error) {
 	for _, f := range append(files, stdin) {
 		defer f.Close()
 	}
 	p.done = make(chan struct{})
-	if p.cgroup, err = cgroups.forGuest(s, s.MemoryMB<<20+overhead, tasks); err != nil {
+	if p.cgroup, err = cgroupFor(cgroups, s, s.MemoryMB<<20+overhead, tasks); err != nil {
 		p.release()
 		return err
 	}
-	l.Parent, l.Cgroups = os.Getpid(), p.cgroup.entrances()
+	p.Weigh(0.25) // until it is known whose it is
+	l.Parent, l.Cgroups = os.Getpid(), p.cgroup.Entrances()
 	plan, _ := json.Marshal(l)
 	p.cmd = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{launcherName, string(plan)}, Env: []string{}, Dir: s.Dir, ExtraFiles: files,
@@ -55,7 +58,7 @@ func (p *process) start(s Spec, l launch, cgroups *Cgroup, overhead, tasks int64
 	if l.mounts() {
 		p.cmd.SysProcAttr.Unshareflags |= syscall.CLONE_NEWNS
 	}
-	if l.Disk == "" && os.Geteuid() == 0 { // runsc makes its own, and its control socket is in this one
+	if os.Geteuid() == 0 {
 		p.cmd.SysProcAttr.Unshareflags |= syscall.CLONE_NEWNET | syscall.CLONE_NEWIPC
 	}
 	if err := p.cmd.Start(); err != nil {
@@ -80,9 +83,9 @@ func (p *process) release() {
 
 func (p *process) explain(s Spec) string {
 	switch {
-	case p.cgroup.outOfMemory():
+	case p.outOfMemory():
 		return fmt.Sprintf("it ran out of memory, of which it has %d MiB", s.MemoryMB)
-	case p.cgroup.outOfTasks():
+	case p.outOfTasks():
 		return "it reached its limit of processes"
 	case strings.Contains(p.Output(), "Kernel panic"):
 		return "its kernel panicked"
@@ -105,7 +108,7 @@ func (p *process) Output() string        { return p.output.String() }
 
 func (p *process) MemoryUsed() int64 {
 	if p.cgroup != nil {
-		return p.cgroup.memoryUsed()
+		return p.cgroup.Sum("memory.stat", "memory.stat", "anon", "rss", "shmem")
 	}
 	proc, _ := procfs.NewProc(p.cmd.Process.Pid)
 	pages, _ := proc.Statm()
@@ -116,7 +119,7 @@ func (p *process) CPUUsed() (total time.Duration) {
 	const tick = 10 * time.Millisecond // as /proc counts
 	pids := []int{p.cmd.Process.Pid}
 	if p.cgroup != nil {
-		pids = members(p.cgroup.dirs["cpu"])
+		pids = p.cgroup.Members()
 	}
 	for _, pid := range pids {
 		if proc, err := procfs.NewProc(pid); err == nil {

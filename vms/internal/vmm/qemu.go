@@ -12,19 +12,20 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/sandbar-edge/sandbar/internal/cgroup"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
 type qemu struct {
 	path    string
 	traits  Traits
-	cgroups *Cgroup
+	cgroups *cgroup.Group
 	// tscKHz is the rate of the counter that an emulated x86 guest reads from the host.
 	tscKHz int
 }
 
 // QEMU returns that driver, which emulates the processor unless kvm. It needs no privileges.
-func QEMU(cgroups *Cgroup, kvm bool) (Driver, error) {
+func QEMU(cgroups *cgroup.Group, kvm bool) (Driver, error) {
 	program, packaged := "qemu-system-x86_64", "qemu-system-x86"
 	if runtime.GOARCH == "arm64" {
 		program, packaged = "qemu-system-aarch64", "qemu-system-arm"

@@ -94,6 +94,8 @@ type Guest interface {
 	MemoryUsed() int64
 	// CPUUsed is the processor time that it has had.
 	CPUUsed() time.Duration
+	// Weigh gives it a part, up to 1, of what a namespace gets of busy processors.
+	Weigh(part float64)
 }
 
 // lookPath also looks where a user's PATH may not.

@@ -28,8 +28,10 @@ var libraries = map[string]library{
 	"buffer":          {from: "buffer/"},
 	"event-target":    {from: "event-target-shim"},
 	"events":          {from: "events/"},
+	"form-data":       {from: "./node_modules/formdata-node/lib/form-data.cjs"},
 	"inspect":         {from: "node-inspect-extracted"},
 	"path":            {from: "path-browserify"},
+	"python":          {from: "@lezer/python"},
 	"querystring":     {from: "querystring-es3"},
 	"resolve-exports": {from: "resolve.exports"},
 	"stream":          {from: "readable-stream"},
@@ -38,6 +40,7 @@ var libraries = map[string]library{
 	"trace-mapping":   {from: "@jridgewell/trace-mapping"},
 	"url":             {from: "whatwg-url"},
 	"util":            {from: "util/"},
+	"web-streams":     {from: "web-streams-polyfill"},
 
 	"arrays": {coreJS: `es.array.to-reversed es.array.to-sorted es.array.to-spliced es.array.with es.array.from-async
 		es.typed-array.to-reversed es.typed-array.to-sorted es.typed-array.with`},
@@ -108,7 +111,7 @@ func build(name string, lib library) (code, inputs string) {
 	})
 	code = string(result.OutputFiles[0].Contents)
 	for _, global := range slices.Sorted(maps.Keys(shadowed)) {
-		if lib.from != "" && !slices.Contains([]string{"buffer", "inspect", "acorn", "sucrase"}, name) && regexp.MustCompile(`[^."\w]`+global+`\b`).MatchString(code) {
+		if lib.from != "" && !slices.Contains([]string{"buffer", "inspect", "acorn", "sucrase", "python"}, name) && regexp.MustCompile(`[^."\w]`+global+`\b`).MatchString(code) {
 			prelude += fmt.Sprintf("var %s = %s;\n", global, shadowed[global])
 		}
 	}

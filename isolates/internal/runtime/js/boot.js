@@ -110,7 +110,10 @@ lazyGlobals("url", "URL URLSearchParams");
 lazyGlobals("abort", "AbortController AbortSignal Event EventTarget");
 lazyGlobals("npm/clone", "structuredClone DOMException");
 lazyGlobals("webcrypto", "crypto");
-lazyGlobals("globals", "process performance fetch require module exports Iterator");
+lazyGlobals("fetch", "fetch Request Response Headers");
+lazyGlobals("npm/form-data", "Blob File FormData");
+lazyGlobals("web-streams", "ReadableStream WritableStream TransformStream TextEncoderStream TextDecoderStream");
+lazyGlobals("globals", "process performance require module exports Iterator");
 lazyMethods("npm/arrays", Array.prototype, "toReversed toSorted toSpliced with");
 lazyMethods("npm/arrays", Object.getPrototypeOf(Int8Array.prototype), "toReversed toSorted with");
 lazyMethods("npm/arrays", Array, "fromAsync");
@@ -175,6 +178,8 @@ function drainTicks() {
 
 let cells = 0;
 let hadInput = true;
+/** @type {unknown} */
+let handed;
 
 /** @param {string} request A Start, as JSON. @returns {string | undefined} */
 function start(request) {
@@ -188,6 +193,10 @@ function start(request) {
   // A request's input lasts for its run. One that a cell has declared stays.
   if ((hadInput || run.input !== undefined) && !Reflect.defineProperty(global, "input", { value: run.input, writable: true, configurable: true })) global.input = run.input;
   hadInput = run.input !== undefined;
+  // So do its bindings.
+  if (run.bindings) Reflect.set(global, "env", (handed = load("bindings")(run.bindings)));
+  else if (handed && global.env === handed) global.env = handed = Object.create(null);
+  if (run.library) return void Object.assign(run, { value: load(run.library)(run.input), settled: true });
 
   const { cell } = run;
   if (run.tentative && runtime.mayAssignConstant?.(cell.code)) return "rewrite";
@@ -224,7 +233,8 @@ function poll() {
     if (!run.failure) return "wait 0"; // a listener may have queued more work
   }
   if (!run.failure) {
-    const delay = runtime.timers?.next();
+    const busy = Boolean(runtime.tasks?.waiting());
+    const delay = runtime.timers?.next(busy) ?? (busy ? 1e9 : undefined);
     if (delay !== undefined) return `${run.settled ? "linger" : "wait"} ${delay}`;
     if (!run.settled) return "idle";
   }
@@ -241,6 +251,8 @@ function dispatch(op, a, b) {
       return start(a);
     case "fire":
       return runtime.timers?.fire();
+    case "settle":
+      return runtime.tasks?.settle(a);
     case "poll":
       return poll();
     case "rejected":

@@ -20,6 +20,7 @@ const present = {
   querystring: () => require("npm/querystring"),
   stream: () => require("npm/stream"),
   "stream/promises": () => require("npm/stream").promises,
+  "stream/web": () => require("web-streams"),
   string_decoder: () => require("npm/string_decoder"),
   timers: () => require("timers"),
   "timers/promises": () => require("timers").promises,
@@ -32,10 +33,10 @@ const present = {
 /** @type {[RegExp, string][]} */
 const absent = [
   [/^(child_process|cluster|worker_threads)$/, "this sandbox is a JavaScript isolate, which cannot start programs or threads. Do the work in JavaScript, with node:fs for files"],
-  [/^(https?|http2|net|tls|dgram|dns)(\/|$)/, "this sandbox has no network. Pass data in as `input`, or upload it to the workspace and read it with node:fs"],
+  [/^(https?|http2|net|tls|dgram|dns)(\/|$)/, "an isolate has no sockets. Use fetch"],
   [/^readline(\/|$)/, "there is no standard input. Read the global `input`, or split a file: fs.readFileSync(path, 'utf8').split(/\\r?\\n/)"],
   [/^zlib$/, "upload a pure JavaScript package, such as fflate or pako, to node_modules in the workspace"],
-  [/^(vm|v8|inspector|async_hooks|diagnostics_channel|repl|wasi|stream\/web)$/, `the built-in modules are ${Object.keys(present).join(", ")}`],
+  [/^(vm|v8|inspector|async_hooks|diagnostics_channel|repl|wasi)$/, `the built-in modules are ${Object.keys(present).join(", ")}`],
 ];
 
 /** @type {Map<string, unknown>} */

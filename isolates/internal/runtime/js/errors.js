@@ -57,8 +57,8 @@ exports.located = (thrown, file, source, verdict) => {
 
 /** @type {[RegExp, string][]} These globals must stay undefined, since packages test for them. */
 const advice = [
-  [/^(Request|Response|Headers|FormData|WebSocket|XMLHttpRequest) is not defined$/, ": this sandbox has no network. Pass data in as `input`, or upload it to the workspace."],
-  [/^(Blob|File|\w+Stream) is not defined$/, ". Use Buffer, node:fs and node:stream instead."],
+  [/^(WebSocket|EventSource|XMLHttpRequest) is not defined$/, ". Use fetch."],
+  [/^env is not defined$/, ": the run was handed no bindings. Variables are in process.env."],
   [/^(window|document|DOMParser|localStorage|alert|prompt|Deno|Bun) is not defined$/, ": this is a Node-like sandbox. Read `input`, use node:fs for files, and print with console.log."],
 ];
 

@@ -22,7 +22,4 @@ module.exports = {
     return require("npm/iterators").Iterator;
   },
   performance: { timeOrigin, now: () => Number(call("now")) },
-  async fetch() {
-    throw new TypeError("fetch is not available: this sandbox has no network. Pass data in as `input`, or upload it to the workspace and read it with node:fs.");
-  },
 };

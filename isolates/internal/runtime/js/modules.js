@@ -96,12 +96,20 @@ function read(unit) {
   for (const specifier of specifiers) unit.links.set(specifier, asModule(load(specifier, path, false)));
 }
 
+/** The code's own files need no listing. @param {string} specifier @param {string} path @param {string[]} allowed */
+function checkAllowed(specifier, path, allowed) {
+  const name = (/^([./#]|file:)/.test(specifier) ? path.split("/node_modules/")[1] : specifier)?.replace(/^node:/, "");
+  if (name === undefined || allowed.some((entry) => `${name}/`.startsWith(`${entry.replace(/^node:/, "")}/`))) return;
+  throw Object.assign(new Error(`Cannot import '${specifier}', which is not in the namespace's allowImports: ${allowed.join(", ") || "none"}`), { code: "ERR_ACCESS_DENIED" });
+}
+
 /** @param {string} specifier @param {string} from @param {boolean} required @returns {Unit} */
 function load(specifier, from, required) {
   if (typeof specifier !== "string") throw new TypeError("A module's name must be a string");
   refresh();
   const exports = core(specifier);
   const { path, stamp } = exports ? { path: "node:" + specifier.replace(/^node:/, ""), stamp: undefined } : require("resolve").find(specifier, from, required);
+  if (runtime.run.imports && !from.includes("/node_modules/")) checkAllowed(specifier, path, runtime.run.imports);
   let unit = units.get(path);
   if (unit) return unit;
   units.set(path, (unit = { path, stamp }));

@@ -99,10 +99,10 @@ class Timeout {
 
   static {
     runtime.timers = {
-      next() {
+      next(busy) {
         turnTime = undefined;
-        // Unreferenced timers still fire while the cell waits, perhaps for one of them.
-        const slot = referenced > 0 || !runtime.run.settled ? Timeout.#first() : undefined;
+        // Unreferenced timers still fire while the cell or a task waits, perhaps for one of them.
+        const slot = referenced > 0 || busy || !runtime.run.settled ? Timeout.#first() : undefined;
         return slot && Math.max(slot.due - now(), 0);
       },
       fire() {

@@ -2,6 +2,7 @@ import { type JSX, render } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { call, token } from "./api";
 import { useAction, useEvent } from "./hooks";
+import { NamespacePage } from "./namespace";
 import { Overview } from "./overview";
 import { Alert, Form } from "./parts";
 import { SandboxPage } from "./sandbox";
@@ -72,7 +73,7 @@ function App(): JSX.Element {
         {access.token && <button class="quiet" onClick={() => token.set("")}>Sign out</button>}
       </header>
       <main key={access.token}>
-        {!access.token ? <SignIn refused={access.refused} /> : page === "sandboxes" && name ? <SandboxPage key={name} name={name} route={rest} /> : <Overview />}
+        {!access.token ? <SignIn refused={access.refused} /> : page === "sandboxes" && name ? <SandboxPage key={name} name={name} route={rest} /> : page === "namespace" ? <NamespacePage /> : <Overview />}
       </main>
     </>
   );

@@ -80,6 +80,7 @@ function Sandboxes(): JSX.Element {
     <section aria-labelledby="sandboxes">
       <div class="heading">
         <h2 id="sandboxes">Sandboxes</h2>
+        <a href="#/namespace">Usage and audit</a>
         <input class="end" type="search" aria-label="Search sandboxes" placeholder="Search by name, or label:key=value" value={typed} onInput={(event) => setTyped(event.currentTarget.value)} />
       </div>
       <Alert of={[list]} />

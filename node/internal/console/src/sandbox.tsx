@@ -43,6 +43,7 @@ function Header({ sandbox, reload }: { sandbox: Sandbox; reload(): void }): JSX.
         <div><dt>Region</dt><dd>{sandbox.region}</dd></div>
         <div><dt>Node</dt><dd>{sandbox.node}</dd></div>
         <div><dt>Runs on</dt><dd>{sandbox.driver ? `${sandbox.driver}, ${spec.size}` : "isolate"}</dd></div>
+        <div><dt>Network</dt><dd>{spec.network?.preset}{spec.network?.rules && `, ${spec.network.rules.length} ${spec.network.rules.length === 1 ? "rule" : "rules"}`}</dd></div>
         <div><dt>Copies</dt><dd>{sandbox.copies}</dd></div>
         <div><dt>Created</dt><dd><Time at={sandbox.createdAt} /></dd></div>
       </dl>

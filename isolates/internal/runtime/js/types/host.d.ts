@@ -45,6 +45,9 @@ interface Start {
   input?: unknown;
   env?: Record<string, string>;
   modules?: Record<string, string>;
+  bindings?: string[];
+  imports?: string[];
+  library?: string;
   filesVersion: string;
   maxResult: number;
 }
@@ -76,7 +79,8 @@ interface Runtime {
   emit?: (event: string, ...args: unknown[]) => boolean;
   /** Whether a cell has to be parsed, to learn if it assigns to a constant. */
   mayAssignConstant?: (code: string) => boolean;
-  timers?: { next(): number | undefined; fire(): void };
+  timers?: { next(busy: boolean): number | undefined; fire(): void };
+  tasks?: { waiting(): boolean; settle(text: string): void };
   syntaxErrors: WeakSet<object>;
   sourceMaps: Map<string, string>;
 }

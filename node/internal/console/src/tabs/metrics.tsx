@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { at, type Sandbox } from "../api";
-import { bytes, milliseconds } from "../format";
+import { bytes } from "../format";
 import { useGet } from "../hooks";
-import { Alert } from "../parts";
+import { Usage } from "../usage";
 
 export interface Sample {
   time: number;
@@ -55,7 +55,6 @@ function Plot({ title, points, unit, format }: PlotProps): JSX.Element {
 }
 
 export function Metrics({ sandbox, samples }: { sandbox: Sandbox; samples: Sample[] }): JSX.Element {
-  const usage = useGet<{ runs: number; cpuMs: number; bytesRead: number; bytesWritten: number }>(at(sandbox.name, "/usage"), 5000);
   // The count starts again when the sandbox wakes.
   const cpu = samples.slice(1).map((s, i): [number, number] => [s.time, Math.max((100 * (s.cpuMs - samples[i].cpuMs)) / (s.time - samples[i].time), 0)]);
   return (
@@ -64,15 +63,7 @@ export function Metrics({ sandbox, samples }: { sandbox: Sandbox; samples: Sampl
         <Plot title="CPU, of one processor" points={cpu} unit={25} format={(value) => `${Math.round(value)}%`} />
         <Plot title="Memory" points={samples.map((s) => [s.time, s.memoryBytes])} unit={1 << 20} format={bytes} />
       </div>
-      <Alert of={[usage]} />
-      {usage.data && (
-        <dl class="card facts totals" aria-label="Since it was created">
-          <div><dt>Runs and commands</dt><dd>{usage.data.runs.toLocaleString()}</dd></div>
-          <div><dt>Their CPU time</dt><dd>{milliseconds(usage.data.cpuMs)}</dd></div>
-          <div><dt>Downloaded</dt><dd>{bytes(usage.data.bytesRead)}</dd></div>
-          <div><dt>Uploaded</dt><dd>{bytes(usage.data.bytesWritten)}</dd></div>
-        </dl>
-      )}
+      <Usage path={at(sandbox.name, "/usage")} label="Since it was created" />
     </>
   );
 }

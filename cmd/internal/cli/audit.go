@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+)
+
+// maxAuditLine holds the largest code and modules, with every byte escaped.
+const maxAuditLine = 32 << 20
+
+// eachLine leaves out blank ones, and gives the others with their numbers.
+func eachLine(from io.Reader, do func(number int, line []byte) error) error {
+	lines := bufio.NewScanner(from)
+	lines.Buffer(nil, maxAuditLine)
+	for number := 1; lines.Scan(); number++ {
+		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
+			if err := do(number, line); err != nil {
+				return cmp.Or(lines.Err(), err) // a stream that breaks ends in part of a line
+			}
+		}
+	}
+	return lines.Err()
+}
+
+// exported gives read the export of an audit log.
+func exported(ctx context.Context, c client.Client, query url.Values, read func(io.Reader) error) error {
+	response, err := c.Send(ctx, "GET", "/v1/audit/export?"+query.Encode(), nil)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	return read(response.Body)
+}
+
+func showEvent(line []byte) error {
+	var e struct {
+		Time                                          time.Time
+		Action, Sandbox, Actor, Target, Code, Outcome string
+		Paths                                         []string
+	}
+	if err := json.Unmarshal(line, &e); err != nil {
+		return err
+	}
+	subject := cmp.Or(e.Target, e.Code, strings.Join(e.Paths, " "))
+	text := fmt.Sprintf("%s  %-16s %-13s %-12s %-8s %.120s", e.Time.Local().Format(time.DateTime), e.Action, e.Outcome, cmp.Or(e.Sandbox, "-"), e.Actor, subject)
+	_, err := fmt.Println(strings.ReplaceAll(printable(strings.TrimSpace(text)), "\n", `\n`))
+	return err
+}
+
+func auditCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "audit [SANDBOX]", Short: "Show the latest events; export or verify the log", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes,
+		Example: "  sandbar audit user-123 --follow\n  sandbar audit export >audit.jsonl\n  sandbar audit verify audit.jsonl",
+	}
+	namespace := cmd.PersistentFlags().String("namespace", "", "for the admin token: another than default")
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on with events as they come")
+	limit := cmd.Flags().IntP("limit", "n", 20, "how many of the latest to show")
+	asJSON := cmd.Flags().Bool("json", false, "print JSON Lines, for scripts")
+	query := func(args []string) url.Values { return url.Values{"namespace": {*namespace}, "sandbox": args} }
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		show := showEvent
+		if *asJSON {
+			show = func(line []byte) error { _, err := fmt.Printf("%s\n", line); return err }
+		}
+		var page struct {
+			Events       []json.RawMessage
+			MissingNodes []string
+		}
+		if err := c.JSON(ctx, "GET", fmt.Sprintf("/v1/audit?limit=%d&%s", max(*limit, 1), query(args).Encode()), nil, &page); err != nil {
+			return err
+		}
+		warnMissing(page.MissingNodes)
+		newest := struct{ Time time.Time }{time.Unix(1e8, 0)}
+		for i, event := range slices.Backward(page.Events) {
+			if err := json.Unmarshal(event, &newest); err != nil || i >= *limit {
+				continue
+			} else if err := show(event); err != nil {
+				return err
+			}
+		}
+		if !*follow {
+			return nil
+		}
+		more := query(args)
+		more["follow"], more["since"] = []string{"true"}, []string{newest.Time.UTC().Format(time.RFC3339Nano)}
+		err := exported(ctx, c, more, func(lines io.Reader) error {
+			return eachLine(lines, func(_ int, line []byte) error { return show(line) })
+		})
+		if ctx.Err() != nil {
+			return nil
+		}
+		return errors.Join(errors.New("the node stopped sending events"), err)
+	})
+	cmd.AddCommand(&cobra.Command{
+		Use: "export [SANDBOX]", Short: "Print all events as JSON Lines, oldest first", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes,
+		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
+			return exported(ctx, c, query(args), func(lines io.Reader) error {
+				_, err := io.Copy(os.Stdout, lines)
+				return err
+			})
+		}),
+	}, &cobra.Command{
+		Use: "verify [FILE]", Short: "Check the hash chains of an export, or of the cluster's log; exit with 1 if one is broken", Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				return verifyFile(args[0])
+			}
+			return withClient(func(ctx context.Context, c client.Client, _ []string) error {
+				return exported(ctx, c, query(nil), verify)
+			})(cmd, nil)
+		},
+	})
+	return cmd
+}
+
+func warnMissing(nodes []string) {
+	if len(nodes) > 0 {
+		fmt.Fprintln(os.Stderr, "sandbar: these nodes did not answer, so their part is missing:", printable(strings.Join(nodes, ", ")))
+	}
+}
+
+func usageCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "usage [SANDBOX]", Short: "Show what a sandbox or the namespace has used, and its cost", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes}
+	namespace := cmd.Flags().String("namespace", "", "for the admin token: another than default")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		path := "/v1/usage?namespace=" + url.QueryEscape(*namespace)
+		if len(args) == 1 && *namespace != "" {
+			return errors.New("give a sandbox or --namespace; a sandbox is always of the token's own namespace")
+		} else if len(args) == 1 {
+			path = client.Sandbox(args[0]) + "/usage"
+		}
+		return request(ctx, c, "GET", path, nil, *asJSON, showUsage)
+	})
+	return cmd
+}
+
+func showUsage(u struct {
+	Runs, CPUMs, MemoryByteSeconds, StoredBytes, EgressBytes, IngressBytes float64
+	MissingNodes                                                           []string
+	Cost                                                                   map[string]any
+}) error {
+	const mib = 1 << 20
+	warnMissing(u.MissingNodes)
+	return table("WHAT USED COST", [][3]string{
+		{"Runs", fmt.Sprintf("%.0f", u.Runs)}, {"Processor", fmt.Sprintf("%.3f s", u.CPUMs/1000), "cpu"}, {"Memory", fmt.Sprintf("%.0f MiB-seconds", u.MemoryByteSeconds/mib), "memory"},
+		{"Stored", fmt.Sprintf("%.2f MiB", u.StoredBytes/mib), "storage"}, {"Sent", fmt.Sprintf("%.2f MiB", u.EgressBytes/mib), "egress"}, {"Received", fmt.Sprintf("%.2f MiB", u.IngressBytes/mib)}, {"All", "", "total"},
+	}, func(row [3]string) []any {
+		if cost, priced := u.Cost[row[2]]; priced {
+			return []any{row[0], row[1], fmt.Sprintf("%.6f %v", cost, u.Cost["currency"])}
+		} else if row[2] == "total" {
+			return []any{row[0], row[1], "no rates are set"}
+		}
+		return []any{row[0], row[1], ""}
+	})
+}

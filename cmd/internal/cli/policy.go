@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+func policyCommand() *cobra.Command {
+	cmd := group("policy", "Set what a sandbox may reach, and explain verdicts")
+	cmd.AddCommand(policyCheckCommand(), policySetCommand(), policyScanCommand(), &cobra.Command{
+		Use: "show SANDBOX", Short: "Print a sandbox's network, as JSON", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes,
+		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
+			return request(ctx, c, "GET", client.Sandbox(args[0]), nil, false, func(s sandbox.Sandbox) error { return printJSON(s.Spec.Network) })
+		}),
+	})
+	return cmd
+}
+
+// readNetwork leaves it as it is, for the node to name any unknown field.
+func readNetwork(file string) (json.RawMessage, error) {
+	text, err := readCode(nil, file)
+	if err == nil && !json.Valid([]byte(text)) {
+		err = fmt.Errorf("%s is not JSON: %w", file, json.Unmarshal([]byte(text), new(any)))
+	}
+	return json.RawMessage(text), err
+}
+
+func policyCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "check [SANDBOX] URL", Short: "Explain the verdict that a request would get",
+		Long: `Explain the verdict that a request would get, or with HOST:PORT a connection, and exit
+with 1 if that is a denial. Without a sandbox it is the namespace's default spec's.`,
+		Example: "  sandbar policy check user-123 https://api.github.com/user -X DELETE",
+		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: completeSandboxes,
+	}
+	method := cmd.Flags().StringP("method", "X", "", "the request's method (default GET)")
+	file := cmd.Flags().StringP("file", "f", "", "try the network in this JSON file, in place of the sandbox's")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
+		trial := map[string]any{"target": args[len(args)-1], "method": *method}
+		if len(args) == 2 {
+			trial["sandbox"] = args[0]
+		}
+		if *file != "" {
+			if trial["network"], err = readNetwork(*file); err != nil {
+				return err
+			}
+		}
+		type verdict struct {
+			Allowed, Inspected  bool
+			By, Reason, Webhook string
+			Addresses, Secrets  []string
+		}
+		return judged(ctx, c, "/v1/policy/check", trial, *asJSON, func(v verdict) (lines []string, refused bool) {
+			if !v.Allowed {
+				return []string{v.Reason}, true
+			}
+			lines = append(lines, "Allowed by "+v.By+".")
+			for _, note := range [][2]string{{"Addresses", strings.Join(v.Addresses, ", ")}, {"Secrets added", strings.Join(v.Secrets, ", ")}, {"Webhook", v.Webhook}, {"But", v.Reason}} {
+				if note[1] != "" {
+					lines = append(lines, note[0]+": "+note[1])
+				}
+			}
+			if v.Inspected {
+				lines = append(lines, "The gate intercepts TLS to this host.")
+			}
+			return lines, false
+		})
+	})
+	return cmd
+}
+
+// judged posts a question, prints the answer, and fails if that is a refusal.
+func judged[T any](ctx context.Context, c client.Client, path string, in any, asJSON bool, describe func(T) (lines []string, refused bool)) error {
+	var answer json.RawMessage
+	var decoded T
+	if err := c.JSON(ctx, "POST", path, in, &answer); err != nil {
+		return err
+	}
+	err := json.Unmarshal(answer, &decoded)
+	lines, refused := describe(decoded)
+	if asJSON {
+		err = cmp.Or(err, printJSON(answer))
+	} else if len(lines) > 0 {
+		fmt.Println(printable(strings.Join(lines, "\n")))
+	}
+	if err == nil && refused {
+		return errCodeFailed
+	}
+	return err
+}
+
+func policySetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "set SANDBOX", Short: "Replace a sandbox's network, and create it if need be",
+		Example: "  sandbar policy set user-123 --preset balanced --allow api.example.com --deny gitlab.com\n  sandbar policy set user-123 --file network.json",
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes,
+	}
+	var n sandbox.Network
+	flags := cmd.Flags()
+	flags.StringVar(&n.Preset, "preset", sandbox.Locked, "locked, balanced or open")
+	deny := flags.StringSlice("deny", nil, "hosts or ranges to deny, which come first")
+	allow := flags.StringSlice("allow", nil, "hosts or ranges to allow")
+	file := flags.StringP("file", "f", "", "the whole network, as JSON; - for standard input")
+	cmd.MarkFlagsOneRequired("preset", "deny", "allow", "file")
+	for _, other := range []string{"preset", "deny", "allow"} {
+		cmd.MarkFlagsMutuallyExclusive("file", other)
+	}
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
+		for i, place := range append(*deny, *allow...) {
+			rule := sandbox.Rule{Host: place, Action: map[bool]string{true: "deny", false: "allow"}[i < len(*deny)]}
+			if strings.Count(place, "/") == 1 {
+				rule.Host, rule.CIDR = "", place
+			}
+			n.Rules = append(n.Rules, rule)
+		}
+		spec := map[string]any{"network": n}
+		if *file != "" {
+			if spec["network"], err = readNetwork(*file); err != nil {
+				return err
+			}
+		}
+		if err = c.JSON(ctx, "PATCH", client.Sandbox(args[0]), spec, nil); errors.Is(err, sandbox.SandboxNotFound) {
+			return c.JSON(ctx, "PUT", client.Sandbox(args[0]), spec, nil)
+		}
+		return err
+	})
+	return cmd
+}
+
+func policyScanCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "scan FILE", Short: "Scan code, and exit with 1 if the namespace would not run it", Args: cobra.ExactArgs(1)}
+	language := cmd.Flags().StringP("language", "l", "", "javascript, typescript, python or bash (default by the file's extension)")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		code, err := readCode(nil, args[0])
+		if err != nil {
+			return err
+		}
+		byName := map[string]string{".py": "python", ".sh": "bash", ".ts": "typescript", ".mts": "typescript", ".cts": "typescript"}[strings.ToLower(filepath.Ext(args[0]))]
+		return judged(ctx, c, "/v1/policy/scan", map[string]string{"code": code, "language": cmp.Or(*language, byName)}, *asJSON, func(scan struct {
+			Findings []string
+			Refused  bool
+		}) ([]string, bool) {
+			return scan.Findings, scan.Refused
+		})
+	})
+	return cmd
+}

@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+func secretPath(name string) string { return "/v1/secrets/" + url.PathEscape(name) }
+
+func secretCommand() *cobra.Command {
+	cmd := group("secret", "Set, list and delete the secrets that rules add to requests")
+	list := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List secrets, without their values", Args: cobra.NoArgs}
+	asJSON := jsonFlag(list)
+	list.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
+		return request(ctx, c, "GET", "/v1/secrets", nil, *asJSON, func(list struct{ Secrets []sandbox.Secret }) error {
+			return table("NAME HOSTS SANDBOX EXPIRES UPDATED", list.Secrets, func(s sandbox.Secret) []any {
+				return []any{s.Name, strings.Join(s.Hosts, ","), s.Sandbox, s.ExpiresAt, s.UpdatedAt}
+			})
+		})
+	})
+	cmd.AddCommand(secretSetCommand(), list, &cobra.Command{
+		Use: "rm NAME", Short: "Delete a secret, and end the requests that use it", Args: cobra.ExactArgs(1),
+		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
+			return c.JSON(ctx, "DELETE", secretPath(args[0]), nil, nil)
+		}),
+	})
+	return cmd
+}
+
+func secretSetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "set NAME", Short: "Set or replace a secret, from standard input",
+		Example: `  printenv GITHUB_TOKEN | sandbar secret set github --host github.com,api.github.com`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("give only the secret's name; its value comes on standard input, so that no list of processes shows it")
+			}
+			return nil
+		},
+	}
+	hosts := cmd.Flags().StringSlice("host", nil, "the only hosts that it is sent to, such as api.example.com or *.example.com")
+	only := cmd.Flags().String("sandbox", "", "the only sandbox that may use it")
+	ttl := cmd.Flags().Duration("ttl", 0, "how long it lasts (default for good)")
+	cmd.MarkFlagRequired("host")
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		value, err := readSecret()
+		if err != nil {
+			return err
+		} else if !utf8.Valid(value) {
+			return errors.New("the value is not UTF-8; save it as UTF-8")
+		}
+		body := map[string]any{"value": string(value), "hosts": *hosts, "sandbox": *only}
+		if *ttl != 0 {
+			body["expiresAt"] = time.Now().Add(*ttl)
+		}
+		return c.JSON(ctx, "PUT", secretPath(args[0]), body, nil)
+	})
+	return cmd
+}
+
+func readSecret() ([]byte, error) {
+	if !isTerminal(os.Stdin) {
+		return io.ReadAll(io.LimitReader(asSaved(os.Stdin), 64<<10))
+	}
+	fmt.Fprint(os.Stderr, "Value: ")
+	defer fmt.Fprintln(os.Stderr)
+	return term.ReadPassword(int(os.Stdin.Fd()))
+}

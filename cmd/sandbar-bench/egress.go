@@ -1,0 +1,223 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/egress/keys"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const (
+	benchToken = "bench-4f1c9a7e2b6d08c3"
+	// Each of some rounds has this many requests, one after another, on a kept connection.
+	egressRounds, egressRequests = 5, 400
+)
+
+//go:embed egress/*.js
+var scripts embed.FS
+
+// An upstream answers only requests with the token, unless they are for the host "tunnel.test".
+type upstream struct {
+	port   int
+	caFile string
+	direct *http.Client
+}
+
+func startUpstream(ctx context.Context, dir string) (*upstream, error) {
+	authority, err := keys.New().Authority("bench")
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	block := make([]byte, 1<<20)
+	server := &http.Server{
+		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return authority.Leaf(hello.ServerName) }},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.TLS.ServerName != "tunnel.test" && r.Header.Get("Authorization") != "Bearer "+benchToken {
+				w.WriteHeader(http.StatusUnauthorized)
+			} else if r.URL.Path == "/small" {
+				io.WriteString(w, "ok")
+			} else {
+				for range 1024 {
+					w.Write(block)
+				}
+			}
+		}),
+	}
+	go server.ServeTLS(listener, "", "")
+	context.AfterFunc(ctx, func() { server.Close() })
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(authority.PEM)
+	u := &upstream{listener.Addr().(*net.TCPAddr).Port, filepath.Join(dir, "ca.pem"), &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "api.test"}, ForceAttemptHTTP2: true}}}
+	return u, os.WriteFile(u.caFile, authority.PEM, 0o644)
+}
+
+func egressCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "egress [DRIVER...]", Short: "Time requests through the gate, with a secret added, and download 1 GiB; from an isolate, and from each driver's guest",
+		RunE: func(cmd *cobra.Command, drivers []string) error {
+			dir, err := os.MkdirTemp("", "sandbar-bench-")
+			if err != nil {
+				return err
+			}
+			defer os.RemoveAll(dir)
+			ctx, stop := context.WithCancel(cmd.Context())
+			defer stop()
+			u, err := startUpstream(ctx, dir)
+			for _, driver := range append([]string{"none"}, drivers...) {
+				if err == nil {
+					err = u.measure(ctx, driver)
+				}
+			}
+			return err
+		},
+	}
+}
+
+func (u *upstream) measure(ctx context.Context, driver string) error {
+	s, err := startSandbar(ctx, "--vm-driver", driver, "--warm-vms", "0", "--egress-allow-private", "127.0.0.1", "--egress-ca", u.caFile, "--egress-resolve", "api.test=127.0.0.1,tunnel.test=127.0.0.1")
+	if err != nil {
+		return err
+	}
+	defer s.stop()
+	network := &sandbox.Network{Rules: []sandbox.Rule{{Host: "api.test", Headers: map[string]string{"Authorization": "Bearer ${secret:api}"}}, {Host: "tunnel.test"}}}
+	err = errors.Join(
+		s.JSON(ctx, "PUT", "/v1/secrets/api", map[string]any{"value": benchToken, "hosts": []string{"api.test"}}, nil),
+		s.JSON(ctx, "PUT", client.Sandbox("bench"), sandbox.Spec{Network: network, Env: map[string]string{"PORT": fmt.Sprint(u.port), "COUNT": fmt.Sprint(egressRequests)}}, nil),
+	)
+	if err != nil {
+		return err
+	} else if driver == "none" {
+		return u.fromIsolate(ctx, s)
+	}
+	return u.fromGuest(ctx, s, driver)
+}
+
+func (u *upstream) directly() (t timings, err error) {
+	request, _ := http.NewRequest("GET", fmt.Sprintf("https://127.0.0.1:%d/small", u.port), nil)
+	request.Header.Set("Authorization", "Bearer "+benchToken)
+	for i := 0; i < egressRequests && err == nil; i++ {
+		err = t.measure(func() error {
+			response, err := u.direct.Do(request)
+			if err == nil {
+				_, err = io.Copy(io.Discard, response.Body)
+			}
+			return err
+		})
+	}
+	return t, err
+}
+
+// alternate takes turns between ways to make requests, and returns the median of each.
+func alternate(ways ...func() (timings, error)) ([]float64, error) {
+	all, medians := make([]timings, len(ways)), make([]float64, len(ways))
+	for round := range egressRounds + 1 {
+		for i, way := range ways {
+			t, err := way()
+			if err != nil {
+				return nil, err
+			} else if round > 0 { // the first warms up
+				all[i] = slices.Concat(all[i], t)
+				medians[i] = all[i].quantile(0.5)
+			}
+		}
+	}
+	return medians, nil
+}
+
+func runScript(ctx context.Context, s *server, name string, into any) error {
+	code, _ := scripts.ReadFile("egress/" + name)
+	var result sandbox.Result
+	if err := s.JSON(ctx, "POST", client.Sandbox("bench")+"/run", sandbox.Run{Code: string(code), TimeoutMs: 600_000}, &result); err != nil {
+		return err
+	} else if result.Error != nil {
+		return errors.New(result.Error.Message)
+	}
+	return json.Unmarshal(result.Result, into)
+}
+
+func (u *upstream) fromIsolate(ctx context.Context, s *server) error {
+	medians, err := alternate(u.directly, func() (t timings, err error) { return t, runScript(ctx, s, "small.js", &t) })
+	if err != nil {
+		return err
+	}
+	fmt.Printf("Isolate: median %.2f ms with a secret added, and %.2f ms for a Go client with no gate: %+.2f ms, ratio %.1f\n", medians[1], medians[0], medians[1]-medians[0], medians[1]/medians[0])
+	return download(s, func() (size int64, err error) { return size, runScript(ctx, s, "large.js", &size) })
+}
+
+func (u *upstream) fromGuest(ctx context.Context, s *server, driver string) error {
+	sh := func(line string, into any) error {
+		var result sandbox.ExecResult
+		if err := s.JSON(ctx, "POST", client.Sandbox("bench")+"/exec", sandbox.Exec{Command: line}, &result); err != nil {
+			return err
+		} else if result.ExitCode != 0 {
+			return errors.New(result.Stderr)
+		}
+		return json.Unmarshal([]byte(result.Stdout), into)
+	}
+	curl := func(host string) func() (timings, error) {
+		return func() (t timings, _ error) {
+			err := sh(`echo -n '['; curl -fsS --http1.1 -o /dev/null -w '%{time_total}e3,' "https://`+host+`:$PORT/small?[1-$COUNT]" && echo '0]'`, &t)
+			return t[:max(len(t)-1, 0)], err
+		}
+	}
+	medians, err := alternate(u.directly, curl("tunnel.test"), curl("api.test"))
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%s: median %.2f ms with a secret added, %.2f ms through a tunnel: %+.2f ms, ratio %.2f; and %.2f ms for a Go client with no guest and no gate: %+.2f ms\n",
+		driver, medians[2], medians[1], medians[2]-medians[1], medians[2]/medians[1], medians[0], medians[2]-medians[0])
+	return download(s, func() (size int64, err error) {
+		return size, sh(`curl -fsS -o /dev/null -w '%{size_download}' https://api.test:$PORT/large`, &size)
+	})
+}
+
+// download samples the memory of the node and its workers.
+func download(s *server, get func() (int64, error)) error {
+	own := slices.DeleteFunc(s.processes(), func(p procfs.Proc) bool {
+		line, _ := p.CmdLine()
+		return p.PID != s.cmd.Process.Pid && (len(line) == 0 || line[0] != "sandbar-worker")
+	})
+	var samples timings
+	sample := func() {
+		total := uint64(0)
+		for _, p := range own {
+			status, _ := p.NewStatus()
+			total += status.RssAnon
+		}
+		samples = append(samples, float64(total>>20))
+	}
+	sample()
+	ctx, stop := context.WithCancel(context.Background())
+	sampled := make(chan struct{})
+	go func() { defer close(sampled); sandbox.Every(ctx, 50*time.Millisecond, sample) }()
+	started := time.Now()
+	size, err := get()
+	stop()
+	if <-sampled; err != nil || size != 1<<30 {
+		return errors.Join(fmt.Errorf("%d bytes came", size), err)
+	}
+	fmt.Printf("  1 GiB, masked, at %.0f MiB/s; peak memory %+.0f MiB in its first half, and %+.0f MiB in its second\n",
+		1024/time.Since(started).Seconds(), slices.Max(samples[:len(samples)/2+1])-samples[0], slices.Max(samples[len(samples)/2:])-samples[0])
+	return nil
+}

@@ -1,0 +1,99 @@
+package egress
+
+import (
+	"bufio"
+	"compress/gzip"
+	"compress/zlib"
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// decode removes an answer's content coding, and reports whether none is left.
+func decode(response *http.Response) bool {
+	var open func(io.Reader) (io.Reader, error)
+	switch strings.ToLower(strings.Join(response.Header["Content-Encoding"], ",")) {
+	case "", "identity":
+		return true
+	case "gzip", "x-gzip":
+		open = func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
+	case "deflate":
+		open = func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }
+	default:
+		return false
+	}
+	body := response.Body
+	response.Body, response.ContentLength = readCloser{decoded(sync.OnceValues(func() (io.Reader, error) { return open(body) })), body}, -1
+	response.Header.Del("Content-Encoding")
+	response.Header.Del("Content-Length")
+	return true
+}
+
+// decoded waits for no byte until it is read.
+type decoded func() (io.Reader, error)
+
+func (d decoded) Read(p []byte) (int, error) {
+	r, err := d()
+	if err != nil {
+		return 0, err
+	}
+	return r.Read(p)
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
+// conceal hides what was added wherever an answer has it, and ties the flow's end to the answer's.
+func (x *exchange) conceal(response *http.Response) error {
+	socket, upgraded := response.Body.(io.ReadWriteCloser)
+	masks := len(x.hidden) > 0
+	if upgraded && (!x.upgrades() || !strings.EqualFold(response.Header.Get("Upgrade"), "websocket")) || masks && !upgraded && response.Body != http.NoBody && !decode(response) {
+		response.Body.Close()
+		return sandbox.Unreachable.Errorf("%v failed: the answer has a protocol or a Content-Encoding that was not asked for, and the gate cannot read it", x.target)
+	}
+	b := &answerBody{Reader: response.Body, source: response.Body, x: x, response: response}
+	if masks {
+		x.hidden.Header(response.Header)
+		x.hidden.Header(response.Trailer)
+		if response.Status, b.Reader = x.hidden.Text(response.Status), x.hidden.Reader(response.Body); upgraded {
+			b.Reader = x.hidden.Frames(bufio.NewReader(socket))
+		}
+	}
+	if response.Body = b; upgraded { // which the transport no longer ends with its request
+		context.AfterFunc(x.ctx, func() { socket.Close() })
+		response.Body = struct {
+			*answerBody
+			io.Writer
+		}{b, socket}
+	}
+	return nil
+}
+
+type answerBody struct {
+	io.Reader
+	source   io.Closer
+	x        *exchange
+	response *http.Response
+}
+
+func (b *answerBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if err == io.EOF {
+		b.x.hidden.Header(b.response.Trailer)
+	} else if err != nil {
+		clear(b.response.Trailer)
+		err = b.x.failure(err)
+	}
+	return n, err
+}
+
+func (b *answerBody) Close() error {
+	defer b.x.cancel(nil)
+	return b.source.Close()
+}

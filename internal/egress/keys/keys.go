@@ -1,0 +1,115 @@
+// Package keys derives, from one root that a cluster's nodes share, the keys that seal secrets,
+// sign identities and make each sandbox's certificate authority.
+package keys
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/go-jose/go-jose/v4"
+)
+
+// format is the first byte of whatever is sealed. AES-GCM follows, with its nonce first.
+const format = 1
+
+// Keys are a cluster's.
+type Keys struct {
+	// ID tells roots apart, and is public.
+	ID      string
+	root    []byte
+	secrets cipher.AEAD
+	signing *ecdsa.PrivateKey
+}
+
+// New makes a root.
+func New() *Keys {
+	root := make([]byte, 32)
+	rand.Read(root)
+	return fromRoot(root)
+}
+
+func fromRoot(root []byte) *Keys {
+	return &Keys{ID: hex.EncodeToString(derive(root, "id")[:8]), root: root, secrets: sealer(root, "secrets"), signing: signer(root, "identity")}
+}
+
+func derive(from []byte, purpose string) []byte {
+	key, _ := hkdf.Key(sha256.New, from, nil, "sandbar "+purpose, 32) // fails only on a greater length
+	return key
+}
+
+func sealer(from []byte, purpose string) cipher.AEAD {
+	block, _ := aes.NewCipher(derive(from, purpose)) // neither can fail with such sizes
+	aead, _ := cipher.NewGCMWithRandomNonce(block)
+	return aead
+}
+
+func signer(from []byte, purpose string) *ecdsa.PrivateKey {
+	for try := 0; ; try++ { // one number in 2^32 is not a key
+		if key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), derive(from, fmt.Sprint(purpose, " ", try))); err == nil {
+			return key
+		}
+	}
+}
+
+func open(aead cipher.AEAD, sealed, binding []byte) ([]byte, error) {
+	if len(sealed) == 0 || sealed[0] != format {
+		return nil, errors.New("it has a format that this build does not read")
+	}
+	return aead.Open(nil, nil, sealed[1:], binding)
+}
+
+// Wrap returns the root, sealed under an operator's key.
+func (k *Keys) Wrap(key string) []byte {
+	return sealer([]byte(key), "root").Seal([]byte{format}, nil, k.root, nil)
+}
+
+// Unwrap is the inverse of Wrap. With another key it returns nil.
+func Unwrap(key string, wrapped []byte) *Keys {
+	root, err := open(sealer([]byte(key), "root"), wrapped, nil)
+	if err != nil {
+		return nil
+	}
+	return fromRoot(root)
+}
+
+// Seal encrypts a secret, which then opens only with the same binding.
+func (k *Keys) Seal(value string, binding []byte) []byte {
+	return k.secrets.Seal([]byte{format}, nil, []byte(value), binding)
+}
+
+// Open is the inverse of Seal.
+func (k *Keys) Open(sealed, binding []byte) (string, error) {
+	value, err := open(k.secrets, sealed, binding)
+	return string(value), err
+}
+
+// Algorithm is that of every signature.
+const Algorithm = jose.ES256
+
+// Sign returns a JWT of a type.
+func (k *Keys) Sign(kind string, claims map[string]any) (string, error) {
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: Algorithm, Key: k.signing}, (&jose.SignerOptions{}).WithType(jose.ContentType(kind)).WithHeader("kid", k.ID))
+	if err != nil {
+		return "", err
+	}
+	payload, _ := json.Marshal(claims) // which are text and numbers
+	signed, err := signer.Sign(payload)
+	if err != nil {
+		return "", err
+	}
+	return signed.CompactSerialize()
+}
+
+// Published are the keys that verify what Sign returns.
+func (k *Keys) Published() jose.JSONWebKeySet {
+	return jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: k.signing.Public(), KeyID: k.ID, Algorithm: string(Algorithm), Use: "sig"}}}
+}

@@ -1,0 +1,103 @@
+package egress
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+
+	"github.com/sandbar-edge/sandbar/internal/egress/mask"
+	"github.com/sandbar-edge/sandbar/internal/egress/policy"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const (
+	tokenTimeout = 30 * time.Second
+	// A token is used for three quarters of its life, and for no longer than keepToken.
+	keepToken = time.Hour
+	// askAgainAfter keeps a sandbox whose requests are refused from flooding the token's issuer.
+	askAgainAfter = time.Second
+)
+
+// An accessToken is shared by the sandboxes of a namespace that have the same client.
+type accessToken struct {
+	turn        chan struct{} // whoever has put a token in it may use the rest
+	value       string
+	err         error
+	asked, till time.Time
+}
+
+func (x *exchange) accessToken() (string, error) {
+	c, o := x.client, x.Rule.OAuth2
+	secret, err := c.reveal(x.ctx, secretIn(o.ClientSecret), x.target.Host)
+	if err != nil {
+		return "", err
+	}
+	text, _ := json.Marshal([]any{c.Namespace, o, secret})
+	key, fresh := sha256.Sum256(text), &accessToken{turn: make(chan struct{}, 1)}
+	c.gate.tokens.ContainsOrAdd(string(key[:]), fresh)
+	t, ok := c.gate.tokens.Get(string(key[:]))
+	if !ok {
+		t = fresh
+	}
+	select {
+	case t.turn <- struct{}{}:
+		defer func() { <-t.turn }()
+	case <-x.ctx.Done():
+		return "", x.failure(x.ctx.Err())
+	}
+	if time.Now().After(t.till) {
+		token, err := c.askForToken(x.ctx, o, secret)
+		if x.ctx.Err() != nil {
+			return "", x.failure(x.ctx.Err())
+		}
+		t.value, t.err, t.asked, t.till = "", err, time.Now(), time.Now().Add(askAgainAfter)
+		if err == nil {
+			if t.value, t.till = token.AccessToken, t.asked.Add(keepToken); !token.Expiry.IsZero() {
+				t.till = t.asked.Add(min(time.Until(token.Expiry)/4*3, keepToken))
+			}
+		}
+	}
+	if time.Since(t.asked) > askAgainAfter {
+		x.refused = func() { c.gate.tokens.Remove(string(key[:])) }
+	}
+	return t.value, t.err
+}
+
+// askForToken needs no rule for the issuer, which the sandbox never talks to. The namespace's limits hold.
+func (c *Client) askForToken(ctx context.Context, o *sandbox.OAuth2, secret string) (*oauth2.Token, error) {
+	ctx, cancel := context.WithTimeout(ctx, tokenTimeout)
+	defer cancel()
+	subject := c.Subject
+	subject.Network = func() *sandbox.Network { return &sandbox.Network{Preset: sandbox.Open} }
+	asker := c.gate.Client(ctx, subject)
+	config := clientcredentials.Config{ClientID: o.ClientID, ClientSecret: secret, TokenURL: o.TokenURL, Scopes: o.Scopes, EndpointParams: url.Values{}}
+	for name, value := range o.Params {
+		config.EndpointParams.Set(name, value)
+	}
+	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, &http.Client{
+		Transport:     roundTripper(func(r *http.Request) (*http.Response, error) { return asker.send(r) }),
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}))
+	u, _ := policy.ParseURL(o.TokenURL)
+	// Its own words may repeat the secret, in any encoding.
+	if public, ok := errors.AsType[*sandbox.Error](err); ok && public.Code == sandbox.PolicyDenied {
+		return nil, public.Code.Errorf("no OAuth2 token can be had: %s", public.Detail)
+	} else if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		return nil, sandbox.Unreachable.Errorf("%s gave no OAuth2 token: status %d %.24q", u.Host, refusal.Response.StatusCode, mask.Values{secret}.Text(refusal.ErrorCode))
+	} else if err != nil || !httpguts.ValidHeaderFieldValue(token.AccessToken) {
+		return nil, sandbox.Unreachable.Errorf("%s gave no OAuth2 token: it cannot be reached or verified, or its answer was malformed", u.Host)
+	}
+	return token, nil
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (send roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return send(r) }

@@ -1,0 +1,171 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// maxNetworkBytes is as JSON. Every voter holds every spec.
+const maxNetworkBytes = 64 << 10
+
+// Identity stands for the sandbox's signed token in a rule.
+const Identity = "${identity}"
+
+var (
+	// Name is the form of a secret's and of an endpoint's.
+	Name = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$`)
+	// Placeholder has a secret's name as its group, unless it is Identity.
+	Placeholder = regexp.MustCompile(`\$\{(?:identity|secret:([A-Za-z0-9_][A-Za-z0-9._-]{0,63}))\}`)
+	nearMiss    = regexp.MustCompile(`(?i)\$[{(]|[${]\s*(secret|identity)`)
+
+	methods = strings.Fields("GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT")
+	// gateHeaders frame a request, or let the gate read its answer.
+	gateHeaders = strings.Fields("Host Connection Content-Length Transfer-Encoding Upgrade Te Trailer Keep-Alive Accept-Encoding Sec-Websocket-Extensions Sandbar-Signature Sandbar-Url")
+)
+
+// Clean returns a network with each host, range and method in its one spelling, or what is wrong with it.
+func Clean(field string, n *sandbox.Network) (*sandbox.Network, error) {
+	if n == nil {
+		return nil, nil
+	} else if size := len(n.Text()); size > maxNetworkBytes {
+		return nil, sandbox.TooLarge.Errorf("%s holds %d bytes, over the limit of %d", field, size, maxNetworkBytes)
+	}
+	clean := &sandbox.Network{Preset: cmp.Or(n.Preset, sandbox.Locked), Rules: slices.Clone(n.Rules)}
+	for i := range clean.Rules {
+		if err := cmp.Or(cleanMatch(&clean.Rules[i]), checkChanges(&clean.Rules[i])); err != nil {
+			return nil, sandbox.Invalid.Errorf("%s.rules[%d]: %v", field, i, err)
+		}
+	}
+	return clean, nil
+}
+
+func cleanMatch(r *sandbox.Rule) (err error) {
+	switch {
+	case (r.Host == "") == (r.CIDR == ""):
+		return errors.New(`give either host or cidr; the host "*" matches everything`)
+	case r.Ports != nil && len(r.Ports) == 0 || r.Methods != nil && len(r.Methods) == 0 || r.Paths != nil && len(r.Paths) == 0:
+		return errors.New("an empty list of ports, methods or paths would match nothing; leave it out to match all")
+	case r.CIDR != "":
+		prefix, err := parseRange(r.CIDR)
+		if r.CIDR = prefix.String(); err != nil {
+			return err
+		}
+	default:
+		if r.Host, err = CleanPattern(r.Host); err != nil {
+			return err
+		}
+	}
+	r.Methods = slices.Clone(r.Methods)
+	for i, method := range r.Methods {
+		if r.Methods[i] = strings.ToUpper(strings.TrimSpace(method)); !slices.Contains(methods, r.Methods[i]) {
+			return fmt.Errorf("%.20q is not a method; use %s", method, strings.Join(methods, ", "))
+		}
+	}
+	for _, path := range r.Paths {
+		if !strings.HasPrefix(path, "/") || strings.ContainsAny(path, "?#%") || ambiguous.MatchString(path) {
+			return fmt.Errorf("the path %.100q could match nothing; start it with a slash, and give it decoded, without a query or dot segments", path)
+		}
+	}
+	return nil
+}
+
+// checkChanges never repeats a value, which may be a secret that was put in the wrong place.
+func checkChanges(r *sandbox.Rule) error {
+	switch {
+	case !Changes(r) && (r.Cleartext || r.Audience != ""):
+		return errors.New("cleartext and audience are about credentials, and the rule adds none")
+	case Changes(r) && r.Action == "deny":
+		return errors.New("a rule that denies cannot add headers or credentials, or have a webhook")
+	case r.Webhook != "" && (len(r.Headers) > 0 || r.BasicAuth != nil || r.OAuth2 != nil):
+		return errors.New("a webhook adds credentials of its own, so its rule can add none")
+	case r.BasicAuth != nil && r.OAuth2 != nil:
+		return errors.New("basicAuth and oauth2 both set Authorization; give one")
+	case r.BasicAuth != nil && strings.Contains(Placeholder.ReplaceAllString(r.BasicAuth.User, ""), ":"):
+		return errors.New("basicAuth.user cannot hold a colon")
+	}
+	seen := map[string]bool{"Authorization": r.BasicAuth != nil || r.OAuth2 != nil}
+	for _, name := range slices.Sorted(maps.Keys(r.Headers)) {
+		switch key := http.CanonicalHeaderKey(name); {
+		case !httpguts.ValidHeaderFieldName(name) || slices.Contains(gateHeaders, key):
+			return fmt.Errorf("a rule cannot set the header %.64q", name)
+		case seen[key]:
+			return fmt.Errorf("the header %s is set twice", key)
+		default:
+			seen[key] = true
+		}
+	}
+	for _, template := range Templates(r) {
+		if !httpguts.ValidHeaderFieldValue(template) {
+			return errors.New("a header or a credential holds a line break or another control character")
+		} else if nearMiss.MatchString(Placeholder.ReplaceAllString(template, "")) {
+			return errors.New("a header or a credential holds a placeholder that is neither ${secret:NAME} nor ${identity}")
+		}
+	}
+	if o := r.OAuth2; o != nil {
+		u, err := ParseURL(o.TokenURL)
+		switch found := Placeholder.FindStringSubmatch(o.ClientSecret); {
+		case err != nil:
+			return fmt.Errorf("oauth2.tokenUrl: %w", err)
+		case u.Scheme == "http" && !r.Cleartext:
+			return errors.New("oauth2.tokenUrl is plain HTTP; use https, or set cleartext")
+		case o.ClientID == "" || found == nil || found[0] != o.ClientSecret || found[1] == "":
+			return errors.New("oauth2 needs a clientId, and a clientSecret of the form ${secret:NAME}")
+		}
+	}
+	return nil
+}
+
+// Templates returns the texts of a rule that may hold placeholders.
+func Templates(r *sandbox.Rule) []string {
+	all := slices.Sorted(maps.Values(r.Headers))
+	if r.BasicAuth != nil {
+		all = append(all, r.BasicAuth.User, r.BasicAuth.Password)
+	}
+	if r.OAuth2 != nil {
+		all = append(all, r.OAuth2.ClientSecret)
+	}
+	return all
+}
+
+// ParseURL reads an absolute one of HTTP, which holds no credentials.
+func ParseURL(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil {
+		return nil, errors.New("give a URL that starts with http:// or https://, without a user or a password")
+	}
+	_, _, err = ParseHost(u.Hostname())
+	return u, err
+}
+
+// Redacted returns a network without the values of its headers and passwords, but for their placeholders.
+func Redacted(n *sandbox.Network) *sandbox.Network {
+	if n == nil {
+		return nil
+	}
+	redact := func(template string) string {
+		return cmp.Or(strings.Join(Placeholder.FindAllString(template, -1), " "), "***")
+	}
+	out := &sandbox.Network{Preset: n.Preset, Rules: slices.Clone(n.Rules)}
+	for i := range out.Rules {
+		r := &out.Rules[i]
+		r.Headers = maps.Clone(r.Headers)
+		for name, value := range r.Headers {
+			r.Headers[name] = redact(value)
+		}
+		if r.BasicAuth != nil {
+			r.BasicAuth = &sandbox.BasicAuth{User: redact(r.BasicAuth.User), Password: redact(r.BasicAuth.Password)}
+		}
+	}
+	return out
+}

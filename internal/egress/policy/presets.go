@@ -1,0 +1,25 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// balancedHosts are where the usual tools get packages and code, at ports 80 and 443.
+var balancedHosts = strings.Fields(`
+	registry.npmjs.org registry.yarnpkg.com repo.yarnpkg.com nodejs.org jsr.io npm.jsr.io
+	pypi.org files.pythonhosted.org conda.anaconda.org repo.anaconda.com
+	proxy.golang.org sum.golang.org go.dev
+	crates.io index.crates.io static.crates.io static.rust-lang.org
+	rubygems.org index.rubygems.org packagist.org repo.packagist.org api.nuget.org
+	repo.maven.apache.org repo1.maven.org plugins.gradle.org services.gradle.org
+	deb.debian.org security.debian.org archive.ubuntu.com security.ubuntu.com ports.ubuntu.com dl-cdn.alpinelinux.org
+	registry-1.docker.io auth.docker.io production.cloudflare.docker.com ghcr.io
+	github.com api.github.com codeload.github.com *.githubusercontent.com gitlab.com bitbucket.org codeberg.org`)
+
+func presetAllows(preset string, t Target) bool {
+	return preset == sandbox.Open || preset == sandbox.Balanced && slices.Contains([]uint16{0, 80, 443}, t.Port) &&
+		slices.ContainsFunc(balancedHosts, func(pattern string) bool { return Covers(pattern, t.Host) })
+}

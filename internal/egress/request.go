@@ -1,0 +1,157 @@
+package egress
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"reflect"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/egress/mask"
+	"github.com/sandbar-edge/sandbar/internal/egress/policy"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// An exchange is one request on its way out.
+type exchange struct {
+	*flow
+	route
+	request *http.Request
+	// hidden are the values that were added, which its answer must not show.
+	hidden mask.Values
+	// refused, if set, hears that the upstream did not take its credentials.
+	refused func()
+}
+
+// Fetch makes an isolate's request, and decompresses the answer. It follows no redirect.
+func (c *Client) Fetch(r *http.Request) (*http.Response, error) {
+	r.Header.Del("Upgrade")
+	if r.Header.Get("Accept-Encoding") != "identity" && r.Header.Get("Range") == "" {
+		r.Header.Set("Accept-Encoding", "gzip")
+	}
+	response, err := c.send(r)
+	if err == nil {
+		decode(response) // a coding that is unknown stays, with its header
+	}
+	return response, err
+}
+
+// send goes where a request's URL says. Aliases are the other names that it gave for that host.
+func (c *Client) send(r *http.Request, aliases ...string) (_ *http.Response, err error) {
+	t, err := targetOf(r.Method, r.URL)
+	if err != nil || strings.EqualFold(r.Method, http.MethodConnect) {
+		return nil, cmp.Or(err, sandbox.Invalid.Errorf("the gate is not a proxy that takes CONNECT; connect to the host itself"))
+	}
+	// A query is left out of the log, since it may hold a credential of the sandbox's own.
+	f, err := c.begin(r.Context(), "egress.request", fmt.Sprintf("%.20s %s://%s%.2000s", r.Method, r.URL.Scheme, r.URL.Host, r.URL.EscapedPath()))
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			f.cancel(err)
+		}
+	}()
+	x, aliases := &exchange{flow: f}, append(aliases, r.Host)
+	x.route, err = c.gate.route(f.ctx, c.policy(), t)
+	if f.what.By = x.By; err == nil {
+		err = f.hold(func() error { return x.stillAllowed(r.URL.Scheme, aliases) })
+	}
+	if x.prepare(r); err == nil {
+		err = x.addCredentials()
+	}
+	if f.record(err) != nil {
+		return nil, err
+	}
+	response, err := x.roundTrip()
+	if err == nil {
+		err = x.conceal(response)
+	}
+	if err != nil {
+		return nil, x.failure(err)
+	} else if response.StatusCode == http.StatusUnauthorized && x.refused != nil {
+		x.refused()
+	}
+	return response, nil
+}
+
+func (x *exchange) stillAllowed(scheme string, aliases []string) error {
+	g, p := x.client.gate, x.client.policy()
+	switch now := g.again(p, x.route); {
+	case !now.Allowed:
+		return denied(now)
+	case policy.Changes(x.Rule) && !reflect.DeepEqual(x.Rule, now.Rule):
+		return sandbox.PolicyDenied.Errorf("%v was ended, since the rule that gave it credentials has changed", x.target)
+	}
+	return cmp.Or(g.checkAliases(p, x.route, aliases...), x.mayAddCredentials(scheme))
+}
+
+// failure leaves out the words about a malformed answer, which may quote it.
+func (x *exchange) failure(err error) error {
+	if err = cmp.Or(context.Cause(x.ctx), err); len(x.hidden) > 0 && !errors.As(err, new(*sandbox.Error)) {
+		err = errors.New("the connection broke, or the answer was malformed")
+	}
+	return unreachable(x.target, err)
+}
+
+type routeKey struct{}
+
+// prepare copies a request. The copy has none of its context's values, among which is a way for
+// informational answers to pass unmasked.
+func (x *exchange) prepare(r *http.Request) {
+	out := r.Clone(context.WithValue(valueless{x.ctx}, routeKey{}, x))
+	out.Host, out.URL.User, out.RequestURI, out.Close = cmp.Or(r.Host, r.URL.Host), nil, "", false
+	upgrades := strings.EqualFold(r.Header.Get("Upgrade"), "websocket") // any other protocol would escape the rules
+	for name := range strings.FieldsSeq("Connection Upgrade Keep-Alive Proxy-Connection Proxy-Authorization Http2-Settings Sandbar-Signature Sandbar-Url") {
+		out.Header.Del(name)
+	}
+	if upgrades {
+		out.Header["Connection"], out.Header["Upgrade"] = []string{"Upgrade"}, []string{"websocket"}
+	}
+	x.request = out
+}
+
+type valueless struct{ context.Context }
+
+func (valueless) Value(any) any { return nil }
+
+func (x *exchange) upgrades() bool { return x.request.Header["Upgrade"] != nil }
+
+func (x *exchange) roundTrip() (*http.Response, error) {
+	if x.Rule != nil && x.Rule.Webhook != "" {
+		return x.handOver()
+	}
+	// The transport pools by the URL's host. This one stands for the addresses that were allowed, so
+	// a request never gets a connection to any other.
+	pool := sha256.Sum256(fmt.Append(nil, x.target.Host, x.target.Port, x.addresses, x.upgrades()))
+	x.request.URL.Host = fmt.Sprintf("%x", pool[:16])
+	return x.client.pool().RoundTrip(x.request)
+}
+
+func (c *Client) pool() *http.Transport {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.transport == nil {
+		c.transport = newTransport(func(ctx context.Context, _ string, secure bool) (net.Conn, error) {
+			x := ctx.Value(routeKey{}).(*exchange)
+			ctx, release := sandbox.Within(ctx, c.ctx)
+			defer release()
+			conn, err := c.dial(ctx, x.route)
+			if err != nil {
+				return nil, unreachable(x.target, err)
+			} else if !secure {
+				return conn, nil
+			}
+			secured, err := c.gate.secure(ctx, conn, x.target.Host, x.upgrades())
+			if err != nil {
+				return nil, unreachable(x.target, err)
+			}
+			return secured, nil
+		})
+	}
+	return c.transport
+}

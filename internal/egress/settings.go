@@ -1,0 +1,137 @@
+package egress
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/sandbar-edge/sandbar/internal/egress/policy"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// maxSecretBytes is what common servers take for all of a request's headers.
+const maxSecretBytes = 8 << 10
+
+// CleanNetwork returns a sandbox's network as it is to be stored, unless it could not be enforced.
+// A key without a name stands for a namespace's default spec, or for a run without a sandbox.
+func (g *Gate) CleanNetwork(field string, key sandbox.Key, n *sandbox.Network) (*sandbox.Network, error) {
+	n, err := policy.Clean(field, n)
+	for i := 0; n != nil && i < len(n.Rules); i++ {
+		r := &n.Rules[i]
+		if names, _ := secretsOf(r); r.CIDR != "" && len(names) > 0 {
+			return nil, sandbox.Invalid.Errorf("%s.rules[%d]: a secret is bound to hosts, so its rule needs host and not cidr", field, i)
+		} else if err := g.checkRule(key, r, r.Host); err != nil {
+			return nil, sandbox.Invalid.Errorf("%s.rules[%d]: %v", field, i, err)
+		}
+	}
+	return n, err
+}
+
+// CleanReach does the same for a namespace's settings, with the network of its default spec.
+func (g *Gate) CleanReach(namespace string, reach sandbox.Reach, byDefault *sandbox.Network) (_ sandbox.Reach, _ *sandbox.Network, err error) {
+	if reach.Network, err = policy.Clean("network", reach.Network); err != nil {
+		return reach, nil, err
+	} else if _, err := policy.ParseGrants(reach.AllowPrivate); err != nil {
+		return reach, nil, sandbox.Invalid.Errorf("allowPrivate: %v", err)
+	} else if reach.Network != nil && slices.ContainsFunc(reach.Network.Rules, func(r sandbox.Rule) bool { return policy.Changes(&r) }) {
+		return reach, nil, sandbox.Invalid.Errorf("a namespace's network only allows and denies; put rules that add credentials in defaultSpec.network")
+	}
+	for field, endpoints := range map[string]map[string]string{"webhooks": reach.Webhooks, "bindings": reach.Bindings} {
+		for name, address := range endpoints {
+			if !policy.Name.MatchString(name) || field == "bindings" && strings.ContainsAny(name, ".-") {
+				return reach, nil, sandbox.Invalid.Errorf("%s has the name %.64q; use 1 to 64 letters, digits or underscores", field, name)
+			} else if _, err := policy.ParseURL(address); err != nil {
+				return reach, nil, sandbox.Invalid.Errorf("%s.%s: %v", field, name, err)
+			}
+		}
+	}
+	proposed := &Gate{cluster: withReach{g.cluster, reach}}
+	byDefault, err = proposed.CleanNetwork("defaultSpec.network", sandbox.Key{Namespace: namespace}, byDefault)
+	return reach, byDefault, err
+}
+
+type withReach struct {
+	Cluster
+	reach sandbox.Reach
+}
+
+func (w withReach) Reach(string) sandbox.Reach { return w.reach }
+
+// Seal returns a secret as it is to be stored. Its errors hold no part of the value.
+func (g *Gate) Seal(ctx context.Context, namespace string, s sandbox.Secret, value string) (sealed sandbox.SealedSecret, err error) {
+	value = strings.TrimSpace(strings.TrimPrefix(value, "\ufeff")) // as a file has it; HTTP would drop that too
+	switch {
+	case !policy.Name.MatchString(s.Name):
+		return sealed, sandbox.Invalid.Errorf("a secret's name takes 1 to 64 letters, digits, dots, hyphens or underscores")
+	case len(value) > maxSecretBytes:
+		return sealed, sandbox.TooLarge.Errorf("the value has %d bytes, over the limit of %d", len(value), maxSecretBytes)
+	case value == "" || strings.ContainsFunc(value, unicode.IsControl):
+		return sealed, sandbox.Invalid.Errorf("the value goes in a header, so it must be one line of text, and not empty")
+	case len(s.Hosts) == 0:
+		return sealed, sandbox.Invalid.Errorf("give the hosts that the secret may be sent to")
+	case !s.ExpiresAt.IsZero() && s.ExpiresAt.Before(time.Now()):
+		return sealed, sandbox.Invalid.Errorf("expiresAt is in the past")
+	}
+	s.Hosts, s.UpdatedAt = slices.Clone(s.Hosts), time.Now().UTC().Truncate(time.Millisecond)
+	for i, host := range s.Hosts {
+		if s.Hosts[i], err = policy.CleanPattern(host); err != nil {
+			return sealed, sandbox.Invalid.Errorf("hosts: %v", err)
+		} else if s.Hosts[i] == "*" {
+			return sealed, sandbox.Invalid.Errorf("hosts: a secret that may go anywhere can be sent to a server that hands it back; name its hosts")
+		}
+	}
+	k, err := g.cluster.Keys(ctx)
+	if err != nil {
+		return sealed, err
+	}
+	return sandbox.SealedSecret{Secret: s, Value: k.Seal(value, binding(namespace, s))}, nil
+}
+
+// An Explanation is the verdict that a request would get.
+type Explanation struct {
+	Allowed   bool     `json:"allowed"`
+	By        string   `json:"by" doc:"The rule or the preset that decides"`
+	Reason    string   `json:"reason,omitempty" doc:"Why it would fail, and the remedy"`
+	Addresses []string `json:"addresses,omitempty" doc:"Those that may be dialled, as the node that answers resolves them"`
+	Inspected bool     `json:"inspected" doc:"The gate would intercept a guest's TLS to this host and port"`
+	Secrets   []string `json:"secrets,omitempty" doc:"The names of those that would be added"`
+	Webhook   string   `json:"webhook,omitempty"`
+}
+
+// Explain takes a URL, or HOST:PORT for a connection. It connects to nothing, and looks up only what is allowed.
+func (g *Gate) Explain(ctx context.Context, key sandbox.Key, n *sandbox.Network, method, target string) (Explanation, error) {
+	target = strings.TrimSpace(target)
+	bare := !strings.Contains(target, "://")
+	if bare {
+		target = "https://" + target
+	}
+	u, err := policy.ParseURL(target)
+	if err != nil {
+		return Explanation{}, sandbox.Invalid.Errorf("target: %v", err)
+	} else if !bare || u.Path != "" || u.Port() == "" {
+		method = cmp.Or(method, http.MethodGet)
+	}
+	t, err := targetOf(strings.ToUpper(method), u)
+	if err != nil {
+		return Explanation{}, err
+	}
+	p := g.policy(key.Namespace, n)
+	r, err := g.route(ctx, p, t)
+	if x := (exchange{flow: &flow{client: &Client{gate: g, Subject: Subject{Key: key}}}, route: r}); err == nil {
+		err = x.mayAddCredentials(u.Scheme)
+	}
+	e := Explanation{Allowed: r.Allowed, By: r.By, Inspected: g.byName(p, policy.Target{Host: t.Host, Port: t.Port}).Inspect}
+	if err != nil {
+		e.Allowed, e.Reason = sandbox.Public(err).Code == sandbox.Unreachable, err.Error()
+	} else if e.Secrets, _ = secretsOf(r.Rule); r.Rule != nil {
+		e.Webhook = r.Rule.Webhook
+	}
+	for _, addr := range r.addresses {
+		e.Addresses = append(e.Addresses, addr.String())
+	}
+	return e, nil
+}

@@ -1,0 +1,80 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
+	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
+)
+
+// maxTaskBytes bounds what a run's tasks hold outside its isolate.
+const maxTaskBytes = 128 << 20
+
+// tasks are a run's calls to the node that its code does not block on. Only its thread uses them.
+type tasks struct {
+	cancels map[uint64]context.CancelFunc
+	held    int
+	done    chan settled
+	// body is that of the task that is being settled.
+	body []byte
+}
+
+// settled is what the runtime's tasks.js takes.
+type settled struct {
+	Task   uint64          `json:"task"`
+	Head   json.RawMessage `json:"head,omitempty"`
+	Error  *sandbox.Error  `json:"error,omitempty"`
+	Length int             `json:"length"`
+
+	body []byte
+	held int
+}
+
+type begun struct {
+	Task    uint64
+	Request json.RawMessage
+}
+
+func (r *run) beginTask(b begun, body []byte) (engine.Reply, error) {
+	t := &r.tasks
+	if t.cancels == nil {
+		t.cancels, t.done = map[uint64]context.CancelFunc{}, make(chan settled, wire.MaxTasks)
+	}
+	size := len(b.Request) + len(body)
+	if len(body) > sandbox.MaxCallBytes || len(b.Request) > 1<<20 {
+		return engine.Reply{}, sandbox.TooLarge.Errorf("a call's arguments take up to %d MiB as JSON, and a request's URL and headers 1 MiB", sandbox.MaxCallBytes>>20)
+	} else if len(t.cancels) == wire.MaxTasks || t.held+size > maxTaskBytes || t.cancels[b.Task] != nil {
+		return engine.Reply{}, sandbox.LimitReached.Errorf("too many calls, or too large ones, are in progress; await some first")
+	}
+	ctx, cancel := context.WithCancel(r.ctx)
+	t.cancels[b.Task], t.held, body = cancel, t.held+size, bytes.Clone(body)
+	go func(done chan<- settled) {
+		answer, err := r.call.Back(ctx, wire.Out, wire.Message{Header: b.Request, Body: body})
+		s := settled{Task: b.Task, Head: answer.Header, Length: len(answer.Body), body: answer.Body, held: size}
+		if err != nil {
+			s = settled{Task: b.Task, Error: sandbox.Public(err), held: size}
+		}
+		done <- s
+	}(t.done)
+	return engine.Reply{}, nil
+}
+
+func (r *run) cancelTask(task uint64) (engine.Reply, error) {
+	if cancel := r.tasks.cancels[task]; cancel != nil {
+		cancel()
+	}
+	return engine.Reply{}, nil
+}
+
+// settle gives the code a task's answer.
+func (r *run) settle(s settled) ([]byte, error) {
+	t := &r.tasks
+	r.cancelTask(s.Task)
+	delete(t.cancels, s.Task)
+	t.held, t.body = t.held-s.held, s.body
+	defer func() { t.body = nil }()
+	return r.turn(r.isolate, "settle", wire.With(s, nil).Header)
+}

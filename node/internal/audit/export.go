@@ -1,0 +1,170 @@
+package audit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// stretchBytes of a chain are read at a time.
+const stretchBytes = 2 << 20
+
+// A Reading is a place in each of a namespace's chains, from which to read on.
+type Reading struct {
+	Namespace string `json:"namespace"`
+	Sandbox   string `json:"sandbox,omitempty"`
+	// After has a time for each chain that has been read, and Since is that for the others. Both
+	// are Unix nanoseconds.
+	After map[string]int64 `json:"after"`
+	Since int64            `json:"since"`
+}
+
+// A Stretch is some of one chain's lines, as they are stored, oldest first.
+type Stretch struct {
+	Chain string `json:"chain"`
+	Lines []Line `json:"lines"`
+	// Until is the time up to which it has them all. More says that later ones exist.
+	Until int64 `json:"until"`
+	More  bool  `json:"more,omitempty"`
+}
+
+// A Line has its event's time beside it.
+type Line struct {
+	Text []byte `json:"text"`
+	Time int64  `json:"time"`
+}
+
+// Read returns the next stretch of every chain that this node holds.
+func (l *Log) Read(r Reading) (stretches []Stretch, _ error) {
+	files := l.current()
+	nodes, err := names(files, root)
+	for _, node := range nodes {
+		s := Stretch{Chain: node, Until: max(r.After[node], r.Since)}
+		if cutoff := l.cutoff(r.Namespace); !cutoff.IsZero() {
+			s.Until = max(s.Until, cutoff.UnixNano())
+		}
+		err = errors.Join(err, s.read(files, dirOf(node, r.Namespace), r.Sandbox))
+		stretches = append(stretches, s)
+	}
+	return stretches, err
+}
+
+// segmentsAfter returns those that may hold events after a time, newest first.
+func segmentsAfter(files Files, dir string, after int64) (all []sandbox.FileInfo, _ error) {
+	for last := ""; ; last = all[len(all)-1].Name {
+		page, err := files.List(dir, last, min(2+len(all), 4096))
+		if errors.Is(err, sandbox.FileNotFound) || err == nil && len(page) == 0 {
+			return all, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for _, info := range page {
+			if all = append(all, info); startOf(info.Name) <= after {
+				return all, nil
+			}
+		}
+	}
+}
+
+func (s *Stretch) read(files Files, dir, name string) error {
+	segments, err := segmentsAfter(files, dir, s.Until)
+	scanned := int64(0)
+	for _, info := range slices.Backward(segments) {
+		if s.More = scanned > stretchBytes; s.More {
+			break
+		}
+		lines, err := readLines(files, dir, info)
+		if errors.Is(err, sandbox.FileNotFound) { // it has expired
+			continue
+		} else if err != nil {
+			return err
+		}
+		for _, line := range lines {
+			var e struct {
+				Time            time.Time
+				Action, Sandbox string
+			}
+			if err := json.Unmarshal(line, &e); err != nil {
+				return err
+			} else if e.Time.UnixNano() <= s.Until {
+				continue
+			} else if s.Until, scanned = e.Time.UnixNano(), scanned+int64(len(line)); e.Action != expiredAction && (name == "" || e.Sandbox == name) {
+				s.Lines = append(s.Lines, Line{line, s.Until})
+			}
+		}
+	}
+	return err
+}
+
+// An Export writes chains as JSON Lines.
+type Export struct {
+	Reading
+	ends map[string]*end
+}
+
+// An end follows the last of a chain's events, so that the loss of its first or its last shows.
+type end struct {
+	Version  int          `json:"version"`
+	Action   string       `json:"action"` // end, or missing for a node that did not answer
+	Node     string       `json:"node"`
+	Events   int          `json:"events,omitempty"`
+	Previous sandbox.Hash `json:"previous,omitzero"`
+
+	last []byte
+}
+
+// NewExport starts at a reading.
+func NewExport(r Reading) *Export {
+	r.After = map[string]int64{}
+	return &Export{r, map[string]*end{}}
+}
+
+// Write writes what is new in some stretches, in order of time, and moves the reading on. It
+// reports whether there is more to read.
+func (x *Export) Write(to io.Writer, stretches []Stretch) (more bool, _ error) {
+	var fresh []Line
+	for _, s := range stretches {
+		for _, line := range s.Lines {
+			if line.Time > x.After[s.Chain] { // two nodes may hold one chain
+				if x.ends[s.Chain] == nil {
+					x.ends[s.Chain] = &end{Version: 1, Action: "end"}
+				}
+				fresh, x.ends[s.Chain].last = append(fresh, line), line.Text
+				x.ends[s.Chain].Events++
+			}
+		}
+		x.After[s.Chain], more = max(x.After[s.Chain], s.Until), more || s.More
+	}
+	slices.SortStableFunc(fresh, func(a, b Line) int { return int(min(max(a.Time-b.Time, -1), 1)) })
+	var text bytes.Buffer
+	for _, line := range fresh {
+		text.Write(line.Text)
+		text.WriteByte('\n')
+	}
+	_, err := text.WriteTo(to)
+	return more, err
+}
+
+// End closes each chain, unless only one sandbox's events were taken, and names the nodes that did not answer.
+func (x *Export) End(to io.Writer, missing []string) (err error) {
+	out := json.NewEncoder(to)
+	for _, chain := range slices.Sorted(maps.Keys(x.ends)) {
+		var last Event
+		e := x.ends[chain]
+		json.Unmarshal(e.last, &last) // it has been read once
+		if e.Node, e.Previous = last.Node, sha256.Sum256(e.last); x.Sandbox == "" {
+			err = errors.Join(err, out.Encode(e))
+		}
+	}
+	for _, node := range missing {
+		err = errors.Join(err, out.Encode(end{Version: 1, Action: "missing", Node: node}))
+	}
+	return err
+}

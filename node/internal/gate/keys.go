@@ -1,0 +1,89 @@
+package gate
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/egress/keys"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// A keeper opens the root of the cluster's keys, and makes the first.
+type keeper struct {
+	keys atomic.Pointer[keys.Keys]
+	// settled is closed once the node has the keys, or knows that it cannot.
+	settled chan struct{}
+	settle  sync.Once
+	// told is the root for which the cluster knows how this process stands.
+	told   string
+	opened bool
+}
+
+var errLocked = sandbox.Unavailable.Errorf("the node cannot open the cluster's secrets; start it with the SANDBAR_SECRETS_KEY, cluster key or admin token that it had, or the other nodes have")
+
+// Keys waits for a node that has just started.
+func (g *Gate) Keys(ctx context.Context) (*keys.Keys, error) {
+	if k := g.keeper.keys.Load(); k != nil {
+		return k, nil
+	}
+	select {
+	case <-g.keeper.settled:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case <-time.After(10 * time.Second):
+		return nil, sandbox.Unavailable.Errorf("the node has yet to get the cluster's keys; try again")
+	}
+	if k := g.keeper.keys.Load(); k != nil {
+		return k, nil
+	}
+	return nil, errLocked
+}
+
+func (g *Gate) keepKeys(ctx context.Context) {
+	registry, keeper := g.cfg.Registry, &g.keeper
+	if registry.Trusted(ctx) != nil {
+		return
+	}
+	ring, replaceable := registry.Keyring()
+	k := keeper.keys.Load()
+	if k != nil && k.ID != ring.Root {
+		k = nil
+	}
+	for _, wrapped := range ring.Nodes {
+		for _, one := range wrapped.Copies {
+			for _, key := range g.cfg.Opening {
+				if k == nil {
+					k = keys.Unwrap(key, one)
+				}
+			}
+		}
+	}
+	if keeper.keys.Store(k); k == nil && replaceable {
+		if k = keys.New(); ring.Root != "" {
+			g.cfg.Log.Warn("no node can open the cluster's keys, and no secret needs them; identities and sandboxes' authorities get new ones")
+		}
+		registry.Wrap(ctx, k.ID, g.wrap(k)) // the next round sees whose root stands
+		return
+	}
+	if keeper.told != ring.Root || keeper.opened != (k != nil) {
+		if k != nil {
+			keeper.settle.Do(func() { close(keeper.settled) })
+		}
+		if registry.Wrap(ctx, ring.Root, g.wrap(k)) == nil {
+			keeper.told, keeper.opened = ring.Root, k != nil
+		}
+		if _, replaceable = registry.Keyring(); k == nil && !replaceable {
+			g.cfg.Log.Error(errLocked.Error() + ". If that is lost, delete every secret, and set them again")
+			keeper.settle.Do(func() { close(keeper.settled) })
+		}
+	}
+}
+
+func (g *Gate) wrap(k *keys.Keys) (copies [][]byte) {
+	for i := 0; k != nil && i < len(g.cfg.Wrapping); i++ {
+		copies = append(copies, k.Wrap(g.cfg.Wrapping[i]))
+	}
+	return copies
+}

@@ -1,0 +1,142 @@
+package host
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/audit"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/usage"
+)
+
+const (
+	// meterEvery is how much of its memory, its guest's processor time and its traffic a crash may
+	// leave unmetered. Each sandbox that is awake costs a write that often.
+	meterEvery = 10 * time.Second
+	// maxPathBytes of changed paths go in one event. The rest are counted.
+	maxPathBytes = 128 << 10
+)
+
+// A meter has what a session has used outside its requests, since that was last passed on.
+type meter struct {
+	mu                sync.Mutex
+	sampled, settled  time.Time
+	memoryByteSeconds float64
+}
+
+// sample takes the memory that is held now to have been held since the last.
+func (s *session) sample() {
+	held := s.machine.MemoryUsed()
+	if v := s.variables.Load(); v != nil {
+		held += v.isolate.Memory()
+	}
+	m := &s.meter
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.memoryByteSeconds, m.sampled = m.memoryByteSeconds+float64(held)*time.Since(m.sampled).Seconds(), time.Now()
+}
+
+// settle passes the meter on, unless that was done within some time.
+func (s *session) settle(within time.Duration) {
+	m := &s.meter
+	m.mu.Lock()
+	if time.Since(m.settled) < within {
+		m.mu.Unlock()
+		return
+	}
+	used := usage.Totals{MemoryByteSeconds: m.memoryByteSeconds}
+	m.memoryByteSeconds, m.settled = 0, time.Now()
+	m.mu.Unlock()
+	used.CPUMs = float64(s.machine.Spent().Microseconds()) / 1000
+	if used.EgressBytes, used.IngressBytes = s.client.Traffic(); used != (usage.Totals{}) {
+		s.h.Spent(s.record().Namespace, s.record().ID, used)
+	}
+}
+
+// Settle brings the meters up to date: a sandbox's, or without a name all of a namespace's.
+func (h *Host) Settle(key sandbox.Key) {
+	sessions := []*session{h.session(key)}
+	if key.Name == "" {
+		for _, a := range h.awake() {
+			sessions = append(sessions, a.session)
+		}
+	}
+	for _, s := range sessions {
+		if s != nil && s.record().Namespace == key.Namespace {
+			s.sample()
+			s.settle(0)
+		}
+	}
+}
+
+// tickMeters also puts VMs to sleep whose namespace is far past its quota, since a process in
+// the background makes no request that could be refused.
+func (h *Host) tickMeters() {
+	var due []func()
+	limited, shares := map[string]bool{}, map[string]int64{}
+	all := h.awake()
+	for _, a := range all {
+		record, within := a.record(), meterEvery
+		if a.machine.Running() {
+			if _, known := limited[record.Namespace]; !known {
+				limited[record.Namespace] = h.Registry.Policy(record.Namespace).CPUMsPerMinute > 0
+			}
+			if shares[record.Namespace] += a.machine.Share(); limited[record.Namespace] {
+				within = 0
+			}
+			a.auditChanges()
+		}
+		a.sample()
+		if a.settle(within); within == 0 && h.Overdrawn(record.Namespace) {
+			due = append(due, func() { h.haltBy(record, op.Sleep, halt{why: "cpuMsPerMinute", must: true, only: a.is}) })
+		}
+	}
+	// Each namespace's guests together weigh the same.
+	for _, a := range all {
+		if total := shares[a.record().Namespace]; total > 0 {
+			a.machine.Weigh(float64(a.machine.Share()) / float64(total))
+		}
+	}
+	h.awaitUpTo(clockTick, due)
+}
+
+// paths are those that code has changed.
+type paths struct {
+	mu             sync.Mutex
+	set            map[string]struct{}
+	bytes, omitted int
+}
+
+func (p *paths) add(path string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if _, known := p.set[path]; known {
+		return
+	} else if p.bytes+len(path) > maxPathBytes {
+		p.omitted++
+		return
+	} else if p.set == nil {
+		p.set = map[string]struct{}{}
+	}
+	p.set[path], p.bytes = struct{}{}, p.bytes+len(path)
+}
+
+func (p *paths) take() (changed op.Changed) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.set != nil {
+		changed = op.Changed{Paths: slices.Sorted(maps.Keys(p.set)), Omitted: p.omitted}
+	}
+	p.set, p.bytes, p.omitted = nil, 0, 0
+	return changed
+}
+
+// auditChanges records what the guest has said of its workspace.
+func (s *session) auditChanges() {
+	if changed := s.guestChanges.take(); changed.Paths != nil {
+		s.h.Record(s.record().Key, s.record().ID, audit.Event{Action: "file.change", Paths: changed.Paths, PathsOmitted: changed.Omitted}, nil)
+	}
+}

@@ -1,0 +1,56 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sandbar-edge/sandbar/internal/egress"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/usage"
+	"github.com/sandbar-edge/sandbar/storage"
+)
+
+func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
+	spec := h.Registry.Policy(r.Key.Namespace).DefaultSpec
+	inVM, err := r.Run.InVM(spec)
+	if err := cmp.Or(err, h.memory.admit()); err != nil {
+		return err
+	}
+	// Most runs need no way out.
+	var made atomic.Pointer[egress.Client]
+	lasting, end := context.WithCancelCause(context.Background())
+	network := cmp.Or(r.Patch.Set.Network, spec.Network)
+	client := sync.OnceValue(func() *egress.Client {
+		made.Store(h.client(lasting, egress.Subject{Key: sandbox.Key{Namespace: r.Key.Namespace}, Family: sandbox.NewID(), Check: h.Registry.Trusted, Network: func() *sandbox.Network { return network }}))
+		return made.Load()
+	})
+	return h.runWith(ctx, r, body, emit, client, func(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
+		defer func() {
+			if end(errRunEnded); made.Load() != nil {
+				sent, received := made.Load().Traffic()
+				h.Spent(r.Key.Namespace, "", usage.Totals{EgressBytes: sent, IngressBytes: received})
+			}
+		}()
+		if inVM {
+			return h.runOnceInVM(ctx, spec, client(), job)
+		}
+		job.Files = func() sandbox.Workspace { return storage.Scratch() }
+		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace}, job)
+	})
+}
+
+var errRunEnded = sandbox.Interrupted.Errorf("the run has ended")
+
+func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, client *egress.Client, job isolates.Job) (sandbox.Result, error) {
+	if !h.Registry.Self().Boots(spec, "") {
+		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start its microVM; name a sandbox, or run "sandbar doctor" on the node`)
+	}
+	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
+		return h.VMs.RunOnce(ctx, spec, client, isolates.Node(), job.Run, print)
+	})
+}

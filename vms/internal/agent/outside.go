@@ -1,0 +1,162 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+)
+
+// maxWaiting connections and questions wait for the node to take them. More are refused.
+const maxWaiting = 1024
+
+// outside passes the connections and the questions that the kernel has redirected to the node.
+type outside struct {
+	names   names
+	waiting chan func(*channel.Stream) error
+
+	mu       sync.Mutex
+	listener int
+	open     map[*os.File]struct{}
+}
+
+func newOutside() *outside {
+	return &outside{waiting: make(chan func(*channel.Stream) error, maxWaiting), listener: -1, open: map[*os.File]struct{}{}}
+}
+
+func bindOut(kind int) (int, error) {
+	fd, err := unix.Socket(unix.AF_INET, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return -1, err
+	}
+	return fd, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: outPort})
+}
+
+// onReadable calls take until that finds nothing, and again whenever there is more.
+func onReadable(fd int, take func() (more bool)) {
+	raw, _ := os.NewFile(uintptr(fd), "outside").SyscallConn()
+	raw.Read(func(uintptr) bool {
+		for take() {
+		}
+		return false
+	})
+}
+
+func (o *outside) start() error {
+	tcp, err := bindOut(unix.SOCK_STREAM)
+	udp, failure := bindOut(unix.SOCK_DGRAM)
+	if err := errors.Join(err, failure, unix.Listen(tcp, maxWaiting), redirect()); err != nil {
+		return err
+	}
+	o.mu.Lock()
+	o.listener = tcp
+	o.mu.Unlock()
+	go onReadable(tcp, o.accept)
+	go onReadable(udp, func() bool { return o.hear(udp) })
+	return nil
+}
+
+func (o *outside) offer(serve func(*channel.Stream) error) (taken bool) {
+	select {
+	case o.waiting <- serve:
+		return true
+	default:
+		return false
+	}
+}
+
+// next serves channel.Accept.
+func (o *outside) next(_ channel.Nothing, stream *channel.Stream) error {
+	select {
+	case serve := <-o.waiting:
+		return serve(stream)
+	case <-stream.Context().Done():
+		return nil
+	}
+}
+
+func (o *outside) accept() (more bool) {
+	o.mu.Lock()
+	fd, _, err := unix.Accept4(o.listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
+	if err != nil {
+		o.mu.Unlock()
+		return err == unix.EINTR || err == unix.ECONNABORTED
+	}
+	unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	to, err := intended(fd)
+	conn := os.NewFile(uintptr(fd), "connection")
+	o.open[conn] = struct{}{}
+	o.mu.Unlock()
+
+	host := o.names.of(to.Addr())
+	serve := func(stream *channel.Stream) error {
+		err := stream.Send(channel.Call{Host: host, Port: int(to.Port())})
+		if err == nil {
+			err = carryOut(conn, stream)
+		}
+		o.close(conn, err != nil)
+		return err
+	}
+	if err != nil || host == "" || !o.offer(serve) {
+		o.close(conn, true)
+	}
+	return true
+}
+
+// lingerFor is how long a program may go on sending to a node that has finished with it. To
+// close at once would reset the connection, and lose the answer that it has yet to read.
+const lingerFor = 5 * time.Second
+
+// carryOut fails if the connection was cut short.
+func carryOut(conn *os.File, stream *channel.Stream) error {
+	sent := make(chan error, 1)
+	go func() { sent <- sendAll(conn, stream) }()
+	if err := receiveAll(conn, stream); err != nil {
+		return err
+	}
+	defer context.AfterFunc(stream.Context(), func() { conn.SetReadDeadline(time.Now().Add(lingerFor)) })()
+	if <-sent != nil {
+		conn.SetReadDeadline(time.Now().Add(lingerFor))
+		io.Copy(io.Discard, conn)
+	}
+	return nil
+}
+
+func (o *outside) close(conn *os.File, reset bool) {
+	o.mu.Lock()
+	delete(o.open, conn)
+	o.mu.Unlock()
+	if raw, err := conn.SyscallConn(); err == nil && reset {
+		raw.Control(func(fd uintptr) {
+			unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+		})
+	}
+	conn.Close()
+}
+
+// reset ends every connection before a snapshot. gVisor does not save where it redirected
+// them, so afterwards a program would never hear that they are gone.
+func (o *outside) reset() {
+	for o.accept() {
+	}
+	o.mu.Lock()
+	open := o.open
+	o.open = map[*os.File]struct{}{}
+	o.mu.Unlock()
+	for conn := range open {
+		o.close(conn, true)
+	}
+	for {
+		select {
+		case <-o.waiting:
+		default:
+			return
+		}
+	}
+}
