@@ -33,7 +33,7 @@ func TestACellMeansTheSameWithAndWithoutASandbox(t *testing.T) {
 		{"function process(x) { return x }; const Buffer = 1; require('util').inspect(new URL('http://a/b').pathname)", `"'/b'"`},
 		{"const { URL } = require('url'), { TextEncoder } = require('util'); new URL('http://a/é').pathname", `"/%C3%A9"`},
 		{"class Map {}; const Symbol = 'AAPL', Set = 1, Object = 2; console.log({ Symbol }); [[2, 1].toSorted(), NaN]", `"[ [ 1, 2 ], NaN ]"`},
-		{"new Blob([])", "!exception: Use Buffer"},
+		{"new Blob(['ab']).size", "2"},
 		{"require.main === module", "true"},
 		{"const o = { n: 1 }; o.o = o; o", `"<ref *1> { n: 1, o: [Circular *1] }"`},
 		{"new Map([[1, 2n]])", `"Map(1) { 1 => 2n }"`},

@@ -86,7 +86,7 @@ func TestABadRequestNamesItsCause(t *testing.T) {
 		{409, "POST S/a/fork", `{"name": "a"}`, "sandbox_exists", `"a"`},
 		{404, "POST S/a/snapshots/none/restore", "", "not_found", "none"},
 		{404, "GET /v2/run", "", "not_found", "route"},
-		{405, "GET /v1/run", "", "method_not_allowed", "POST"},
+		{405, "PUT /v1/run", "", "method_not_allowed", "POST"},
 	} {
 		reply := a.Do(c.status, c.route, c.body).Has("code", c.code)
 		expect(t, reply.Header.Get("Content-Type")+reply.Get("detail"), "application/problem+json", c.word)
@@ -124,9 +124,11 @@ func TestTheOpenRoutes(t *testing.T) {
 		t.Error("the metrics name a sandbox")
 	}
 	spec := a.Do(200, "GET /v1/openapi.json", "").Has("components.schemas.Run.required", "[code]")
-	manual, _ := os.ReadFile("../docs/api.md")
-	terminals, _ := os.ReadFile("../docs/terminals.md")
-	manual = append(manual, terminals...)
+	var manual []byte
+	for page := range strings.FieldsSeq("api terminals network governance") {
+		text, _ := os.ReadFile("../docs/" + page + ".md")
+		manual = append(manual, text...)
+	}
 	paths := regexp.MustCompile(`"(/v1/[^"]*)":\{`).FindAllStringSubmatch(spec.Body, -1)
 	for _, path := range paths {
 		expect(t, string(manual), strings.Replace(path[1], "/v1/sandboxes/{name}", "S", 1))

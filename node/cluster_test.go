@@ -99,13 +99,15 @@ func TestListingsAuditAndUsageAreTheSameOnEveryNode(t *testing.T) {
 	c[0].holds("s0", "x")
 	rig.Eventually(t, "the slow run's event", func() bool { return strings.Contains(c[0].Try("GET /v1/audit", "").Body, "run.progress") })
 	c.settle()
-	for _, route := range []string{"/v1/sandboxes", "/v1/tokens", "/v1/audit", "/v1/audit?sandbox=s0&limit=3", "S/s0/usage"} {
+	for _, route := range []string{"/v1/sandboxes", "/v1/tokens", "/v1/audit", "/v1/audit?sandbox=s0&limit=3"} {
 		for _, m := range c[1:] {
 			m.Do(200, "GET "+route, "").Is(c[0].Do(200, "GET "+route, "").Body)
 		}
 	}
 	c[3].Do(200, "GET /v1/sandboxes", "").Has("sandboxes.0.node", "ap2", "sandboxes.1.awakeReason", "run", "sandboxes.2.state", "sleeping")
-	c[2].Do(200, "GET S/s0/usage", "").Has("runs", "4", "bytesWritten", "1", "bytesRead", "1")
+	for _, m := range c {
+		m.Do(200, "GET S/s0/usage", "").Has("runs", "4", "bytesWritten", "1", "bytesRead", "1", "storedBytes", "1", "cpuMs", c[0].Do(200, "GET S/s0/usage", "").Get("cpuMs"))
+	}
 
 	var runs []string
 	for cursor := ""; cursor != "<nil>"; {

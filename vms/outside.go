@@ -7,8 +7,8 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// maxCalls connections and questions of one guest are served at once. More wait in the guest.
-const maxCalls = 256
+// So many of one guest's are served at once. More wait in the guest.
+const maxConnections, maxQuestions = 256, 32
 
 // A Gate is a guest's only way out. Whatever it is given is the guest's own word.
 type Gate interface {
@@ -30,16 +30,21 @@ func (m *Machine) trust(g *guest) {
 
 // letOut takes a session's calls to the gate.
 func (m *Machine) letOut(g *guest, session *channel.Session) {
+	go m.accept(g, session, channel.Wanted{Questions: true}, maxQuestions)
+	m.accept(g, session, channel.Wanted{}, maxConnections)
+}
+
+func (m *Machine) accept(g *guest, session *channel.Session, wanted channel.Wanted, limit int) {
 	ctx, release := sandbox.Within(g.ctx, session.Context())
 	defer release()
-	for slots := make(chan struct{}, maxCalls); ; {
+	for slots := make(chan struct{}, limit); ; {
 		select {
 		case slots <- struct{}{}:
 		case <-ctx.Done():
 			return
 		}
 		var call channel.Call
-		stream, err := channel.Accept.Open(ctx, session, channel.Nothing{})
+		stream, err := channel.Accept.Open(ctx, session, wanted)
 		if err != nil {
 			return
 		} else if stream.Receive(&call) != nil {

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -19,8 +20,8 @@ import (
 const (
 	// These bound the requests and tunnels in progress, and with them the node's descriptors.
 	maxFlowsOfSandbox, maxFlowsInNamespace, maxFlows = 1024, 4096, 16384
-	// Every verdict is audited, so a sandbox that asks for more than this waits.
-	verdictsPerSecond, verdictBurst = 1000, 50_000
+	// Every verdict is audited, so a sandbox or a namespace that asks for more than this waits.
+	verdictsPerSecond, verdictsPerSecondInNamespace, verdictBurst = 1000, 4000, 50_000
 )
 
 // A Subject is a sandbox that is awake, or a run without one, which has only a Namespace.
@@ -53,7 +54,6 @@ type Client struct {
 	ctx            context.Context
 	verdicts       *rate.Limiter
 	sent, received atomic.Int64
-	signing        chan struct{}
 	flows          int // guarded by the gate's mutex
 
 	mu        sync.Mutex
@@ -63,7 +63,28 @@ type Client struct {
 
 // Client returns one, whose connections end with ctx.
 func (g *Gate) Client(ctx context.Context, s Subject) *Client {
-	return &Client{gate: g, Subject: s, ctx: ctx, verdicts: rate.NewLimiter(verdictsPerSecond, verdictBurst), signing: make(chan struct{}, maxSigning)}
+	return &Client{gate: g, Subject: s, ctx: ctx, verdicts: rate.NewLimiter(verdictsPerSecond, verdictBurst)}
+}
+
+// An allowance is what a namespace's clients share, since it can have any number of those.
+type allowance struct {
+	verdicts *rate.Limiter
+	signing  chan struct{}
+}
+
+func (c *Client) allowance() *allowance {
+	a, ok := c.gate.allowances.Get(c.Namespace)
+	if !ok {
+		a = &allowance{rate.NewLimiter(verdictsPerSecondInNamespace, verdictBurst), make(chan struct{}, maxSigningInNamespace)}
+		earlier, _, _ := c.gate.allowances.PeekOrAdd(c.Namespace, a)
+		a = cmp.Or(earlier, a)
+	}
+	return a
+}
+
+// Pace waits until the subject may add another event to the audit log.
+func (c *Client) Pace(ctx context.Context) error {
+	return cmp.Or(c.verdicts.Wait(ctx), c.allowance().verdicts.Wait(ctx))
 }
 
 // Traffic returns the bytes that have passed since it was last called.
@@ -110,7 +131,7 @@ type flow struct {
 
 // begin counts a flow until it is cancelled, or ctx ends.
 func (c *Client) begin(ctx context.Context, action, target string) (*flow, error) {
-	if err := errors.Join(c.verdicts.Wait(ctx), c.Check(ctx), context.Cause(c.ctx)); err != nil {
+	if err := errors.Join(c.Pace(ctx), c.Check(ctx), context.Cause(c.ctx)); err != nil {
 		return nil, sandbox.Interrupted.Errorf("the sandbox has no network now: %v", err)
 	}
 	g, f := c.gate, &flow{client: c, what: Event{Action: action, Target: target}}

@@ -23,8 +23,8 @@ const (
 	callType = "sandbar-call+jwt"
 	// maxSignedBody is held whole, to be hashed before it is sent.
 	maxSignedBody = 8 << 20
-	// maxSigning such bodies are held for one sandbox at a time.
-	maxSigning = 8
+	// So many that are over smallBody are held at a time.
+	maxSigningInNamespace, maxSigning, smallBody = 8, 32, 16 << 10
 )
 
 // dialEndpoint checks no address, since the operator has named the server.
@@ -53,29 +53,49 @@ func (c *Client) callEndpoint(r *http.Request, endpoint string, body []byte, cla
 	r.Header.Set("Sandbar-Signature", hide(signature))
 	r.URL, _ = url.Parse(endpoint) // it was checked when it was set
 	if r.Host, r.Body, r.ContentLength, r.TransferEncoding, r.Trailer = "", http.NoBody, int64(len(body)), nil, nil; len(body) > 0 {
-		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.Body = io.NopCloser(checked{bytes.NewReader(body), c})
 	}
 	c.sent.Add(r.ContentLength)
 	response, err := c.gate.endpoints.RoundTrip(r)
 	if err != nil {
 		return nil, sandbox.Unreachable.Errorf("the operator's endpoint cannot be reached or verified") // where it is, is not the sandbox's business
 	}
+	if response.StatusCode != http.StatusSwitchingProtocols && response.Body != http.NoBody {
+		response.Body = readCloser{io.TeeReader(response.Body, writerFunc(func(p []byte) (int, error) {
+			c.received.Add(int64(len(p)))
+			return len(p), nil
+		})), response.Body}
+	}
 	return response, nil
+}
+
+// A checked body gives nothing while the node may not act for its subject.
+type checked struct {
+	from   io.Reader
+	client *Client
+}
+
+func (b checked) Read(p []byte) (int, error) {
+	if err := b.client.Check(b.client.ctx); err != nil {
+		return 0, err
+	}
+	return b.from.Read(p)
 }
 
 // handOver gives a request to a webhook, whose answer is the request's.
 func (x *exchange) handOver() (*http.Response, error) {
-	select {
-	case x.client.signing <- struct{}{}:
-	case <-x.ctx.Done():
-		return nil, x.ctx.Err()
-	}
 	r := x.request
-	body, err := io.ReadAll(io.LimitReader(cmp.Or[io.Reader](r.Body, http.NoBody), maxSignedBody+1))
-	if len(body) > 64<<10 {
-		defer func() { <-x.client.signing }()
-	} else {
-		<-x.client.signing
+	body, err := io.ReadAll(io.LimitReader(cmp.Or[io.Reader](r.Body, http.NoBody), smallBody))
+	if len(body) == smallBody {
+		for _, turns := range []chan struct{}{x.client.allowance().signing, x.client.gate.signing} {
+			select {
+			case turns <- struct{}{}:
+				defer func() { <-turns }()
+			case <-x.ctx.Done():
+				return nil, x.ctx.Err()
+			}
+		}
+		body, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(body), r.Body), maxSignedBody+1))
 	}
 	if err != nil {
 		return nil, err
@@ -101,7 +121,6 @@ func (c *Client) Call(ctx context.Context, endpoint string, call sandbox.Call) (
 	}
 	defer response.Body.Close()
 	value, err := io.ReadAll(io.LimitReader(x.hidden.Reader(response.Body), sandbox.MaxCallBytes+1))
-	c.received.Add(int64(len(value)))
 	switch value = bytes.TrimSpace(bytes.TrimPrefix(value, []byte("\ufeff"))); {
 	case err != nil:
 		return nil, errors.New("its endpoint broke off")

@@ -52,12 +52,14 @@ type Config struct {
 
 // A Gate serves a node's sandboxes, through a Client for each.
 type Gate struct {
-	cfg       Config
-	cluster   Cluster
-	pinned    map[string][]netip.Addr
-	roots     func() *x509.CertPool
-	addresses *lru.Cache[string, resolved]
-	tokens    *lru.Cache[string, *accessToken]
+	cfg        Config
+	cluster    Cluster
+	pinned     map[string][]netip.Addr
+	roots      func() *x509.CertPool
+	addresses  *lru.Cache[string, resolved]
+	tokens     *lru.Cache[string, *accessToken]
+	allowances *lru.Cache[string, *allowance]
+	signing    chan struct{}
 	// endpoints reaches the operator's own servers, wherever they are.
 	endpoints *http.Transport
 	front     *front
@@ -91,6 +93,8 @@ func New(cfg Config, cluster Cluster) (_ *Gate, err error) {
 	})
 	g.addresses, _ = lru.New[string, resolved](8192) // which fails only without a size
 	g.tokens, _ = lru.New[string, *accessToken](8192)
+	g.allowances, _ = lru.New[string, *allowance](8192)
+	g.signing = make(chan struct{}, maxSigning)
 	g.endpoints, g.front = newTransport(g.dialEndpoint), newFront()
 	return g, nil
 }

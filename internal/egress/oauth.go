@@ -78,6 +78,11 @@ func (c *Client) askForToken(ctx context.Context, o *sandbox.OAuth2, secret stri
 	subject := c.Subject
 	subject.Network = func() *sandbox.Network { return &sandbox.Network{Preset: sandbox.Open} }
 	asker := c.gate.Client(ctx, subject)
+	defer func() {
+		sent, received := asker.Traffic()
+		c.sent.Add(sent)
+		c.received.Add(received)
+	}()
 	config := clientcredentials.Config{ClientID: o.ClientID, ClientSecret: secret, TokenURL: o.TokenURL, Scopes: o.Scopes, EndpointParams: url.Values{}}
 	for name, value := range o.Params {
 		config.EndpointParams.Set(name, value)

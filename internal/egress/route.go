@@ -36,7 +36,7 @@ func targetOf(method string, u *url.URL) (policy.Target, error) {
 	if err != nil {
 		return policy.Target{}, sandbox.Invalid.Errorf("%v", err)
 	}
-	return policy.Target{Host: host, Port: uint16(port), Method: method, Path: cmp.Or(u.Path, "/")}, nil
+	return policy.Target{Host: host, Port: uint16(port), Method: method, Path: cmp.Or(u.EscapedPath(), "/")}, nil
 }
 
 // byName gives the verdict that can be had without a question to DNS.

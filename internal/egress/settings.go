@@ -22,9 +22,7 @@ func (g *Gate) CleanNetwork(field string, key sandbox.Key, n *sandbox.Network) (
 	n, err := policy.Clean(field, n)
 	for i := 0; n != nil && i < len(n.Rules); i++ {
 		r := &n.Rules[i]
-		if names, _ := secretsOf(r); r.CIDR != "" && len(names) > 0 {
-			return nil, sandbox.Invalid.Errorf("%s.rules[%d]: a secret is bound to hosts, so its rule needs host and not cidr", field, i)
-		} else if err := g.checkRule(key, r, r.Host); err != nil {
+		if err := g.checkRule(key, r, r.Host); err != nil {
 			return nil, sandbox.Invalid.Errorf("%s.rules[%d]: %v", field, i, err)
 		}
 	}

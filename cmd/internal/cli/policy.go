@@ -130,10 +130,10 @@ func policySetCommand() *cobra.Command {
 				return err
 			}
 		}
-		if err = c.JSON(ctx, "PATCH", client.Sandbox(args[0]), spec, nil); errors.Is(err, sandbox.SandboxNotFound) {
+		if errors.Is(c.JSON(ctx, "GET", client.Sandbox(args[0]), nil, nil), sandbox.SandboxNotFound) {
 			return c.JSON(ctx, "PUT", client.Sandbox(args[0]), spec, nil)
 		}
-		return err
+		return c.JSON(ctx, "PATCH", client.Sandbox(args[0]), spec, nil)
 	})
 	return cmd
 }

@@ -1,7 +1,6 @@
 package mask
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -11,35 +10,85 @@ import (
 type frames struct {
 	values Values
 	from   io.Reader
-	frame  io.Reader
+	// hold bytes of a message are kept back until it ends, since a value may go on in its next frame.
+	hold int
+	// seen is what is held, and out the same with values hidden.
+	seen, out []byte
+	ready     []byte
+	// left is how much of a frame has yet to be read, and final says that it ends its message.
+	left  uint64
+	final bool
 }
 
-// Frames hides them in each frame that a WebSocket's server sends, and holds nothing back past a frame's end.
+// Frames hides them in each message that a WebSocket's server sends, and holds nothing back past its end.
 func (values Values) Frames(from io.Reader) io.Reader {
-	return &frames{values, from, bytes.NewReader(nil)}
+	f := &frames{values: values, from: from}
+	for _, value := range values {
+		f.hold = max(f.hold, len(value)-1)
+	}
+	return f
 }
 
-func (f *frames) Read(p []byte) (int, error) {
-	n, err := f.frame.Read(p)
-	if err != io.EOF {
-		return n, err
-	} else if n > 0 {
+func (f *frames) Read(p []byte) (n int, err error) {
+	for len(f.ready) == 0 && err == nil && len(p) > 0 {
+		if f.left == 0 {
+			err = f.readHead()
+		} else if n, err = f.from.Read(p[:min(uint64(len(p)), f.left)]); n > 0 {
+			f.left -= uint64(n)
+			f.take(p[:n])
+		}
+	}
+	n = copy(p, f.ready)
+	if f.ready = f.ready[n:]; n > 0 {
 		return n, nil
 	}
-	head := make([]byte, 2, 10)
+	return 0, err
+}
+
+func (f *frames) take(payload []byte) {
+	f.seen, f.out = append(f.seen, payload...), append(f.out, payload...)
+	f.values.cover(f.out, f.seen)
+	n := max(len(f.out)-f.hold, 0)
+	if f.left == 0 && f.final {
+		n = len(f.out)
+	}
+	f.ready, f.seen, f.out = append(f.ready, f.out[:n]...), f.seen[n:], f.out[n:]
+}
+
+// readHead gives a frame the length that it will have, with what was held before it and without what will be.
+func (f *frames) readHead() error {
+	head := make([]byte, 2)
 	if _, err := io.ReadFull(f.from, head); err != nil {
-		return 0, err
-	} else if head[0]&0x70 != 0 || head[1]&0x80 != 0 {
-		return 0, errors.New("the WebSocket's server compresses or scrambles its frames")
+		return err
 	}
-	size := uint64(head[1])
-	if more := map[uint64]int{126: 2, 127: 8}[size]; more > 0 {
-		head = head[:2+more]
-		if _, err := io.ReadFull(f.from, head[2:]); err != nil {
-			return 0, err
-		}
-		size = binary.BigEndian.Uint64(append(make([]byte, 8-more), head[2:]...))
+	size, control := uint64(head[1]), head[0]&0x08 != 0
+	if head[0]&0x70 != 0 || size > 127 || control && size > 125 {
+		return errors.New("the WebSocket's server compresses or scrambles its frames")
 	}
-	f.frame = io.MultiReader(bytes.NewReader(head), f.values.Reader(io.LimitReader(f.from, int64(min(size, math.MaxInt64)))))
-	return f.Read(p)
+	more := make([]byte, map[uint64]int{126: 2, 127: 8}[size])
+	if control {
+		more = make([]byte, size)
+	}
+	if _, err := io.ReadFull(f.from, more); err != nil {
+		return err
+	} else if control { // which may come between a message's frames
+		f.ready = append(head, f.values.Text(string(more))...)
+		return nil
+	} else if len(more) > 0 {
+		size = min(binary.BigEndian.Uint64(append(make([]byte, 8-len(more)), more...)), math.MaxInt64)
+	}
+	f.left, f.final = size, head[0]&0x80 != 0
+	if size += uint64(len(f.out)); !f.final {
+		size -= min(size, uint64(f.hold))
+	}
+	switch {
+	case size < 126:
+		f.ready = append(head[:1], byte(size))
+	case size <= math.MaxUint16:
+		f.ready = binary.BigEndian.AppendUint16(append(head[:1], 126), uint16(size))
+	default:
+		f.ready = binary.BigEndian.AppendUint64(append(head[:1], 127), size)
+	}
+	f.take(nil)
+	return nil
 }

@@ -91,11 +91,12 @@ func (r *reader) fill(scratch []byte) {
 	}
 }
 
-// begun returns the length of the longest start of a value that seen ends with, if that has at least some bytes.
+// begun returns the length of the longest end of seen that may be the start of a value, if that has at
+// least some bytes. It compares only the first few, or else what is held back would confirm guesses at the rest.
 func (r *reader) begun(least int) (longest int) {
 	for _, value := range r.values {
 		for n := min(len(value)-1, len(r.seen)); n > longest && n >= least; n-- {
-			if tail := r.seen[len(r.seen)-n:]; tail[0] == value[0] && string(tail) == value[:n] {
+			if start := value[:min(n, hesitateAt)]; string(r.seen[len(r.seen)-n:][:len(start)]) == start {
 				longest = n
 			}
 		}

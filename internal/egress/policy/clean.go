@@ -73,8 +73,8 @@ func cleanMatch(r *sandbox.Rule) (err error) {
 		}
 	}
 	for _, path := range r.Paths {
-		if !strings.HasPrefix(path, "/") || strings.ContainsAny(path, "?#%") || ambiguous.MatchString(path) {
-			return fmt.Errorf("the path %.100q could match nothing; start it with a slash, and give it decoded, without a query or dot segments", path)
+		if !strings.HasPrefix(path, "/") || strings.ContainsAny(slashes.Replace(path), "?#%") || ambiguous.MatchString(slashes.Replace(path)) {
+			return fmt.Errorf("the path %.100q could match nothing; start it with a slash, and give it decoded but for %%2F, without a query or dot segments", path)
 		}
 	}
 	return nil
@@ -85,6 +85,8 @@ func checkChanges(r *sandbox.Rule) error {
 	switch {
 	case !Changes(r) && (r.Cleartext || r.Audience != ""):
 		return errors.New("cleartext and audience are about credentials, and the rule adds none")
+	case Changes(r) && r.CIDR != "": // a name would match it only once it had been looked up
+		return errors.New("a rule that adds headers or credentials, or has a webhook, needs host and not cidr")
 	case Changes(r) && r.Action == "deny":
 		return errors.New("a rule that denies cannot add headers or credentials, or have a webhook")
 	case r.Webhook != "" && (len(r.Headers) > 0 || r.BasicAuth != nil || r.OAuth2 != nil):
@@ -165,6 +167,10 @@ func Redacted(n *sandbox.Network) *sandbox.Network {
 		}
 		if r.BasicAuth != nil {
 			r.BasicAuth = &sandbox.BasicAuth{User: redact(r.BasicAuth.User), Password: redact(r.BasicAuth.Password)}
+		}
+		if o := r.OAuth2; o != nil {
+			address, _, _ := strings.Cut(o.TokenURL, "?")
+			r.OAuth2 = &sandbox.OAuth2{TokenURL: address, ClientID: o.ClientID, ClientSecret: redact(o.ClientSecret), Scopes: o.Scopes}
 		}
 	}
 	return out

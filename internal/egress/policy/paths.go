@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"net/url"
 	"path"
 	"regexp"
 	"strings"
@@ -10,12 +11,25 @@ import (
 // segments, backslashes, parameters, control characters, and separators that are still encoded.
 var ambiguous = regexp.MustCompile(`(?i)/\.\.?(/|$)|[\\;\x00-\x1f]|%(2e|2f|5c|25)`)
 
-// matchesPath takes a decoded path. A rule that denies also takes the spellings that some servers would.
-func matchesPath(pattern, p string, denies bool) bool {
+var (
+	slashes      = strings.NewReplacer("%2F", "/", "%2f", "/")
+	encodedSlash = regexp.MustCompile(`%2[Ff]`)
+)
+
+func isAmbiguous(escaped string) bool {
+	decoded, err := url.PathUnescape(escaped)
+	return err != nil || ambiguous.MatchString(decoded)
+}
+
+// matchesPath takes a path that is not ambiguous. To many servers an encoded slash is part of a name, so
+// it is not a slash to a rule that allows. One that denies takes every spelling that some server would.
+func matchesPath(pattern, escaped string, denies bool) bool {
 	if !denies {
-		return glob(pattern, p)
+		p, _ := url.PathUnescape(encodedSlash.ReplaceAllString(escaped, "%252F"))
+		return glob(strings.ReplaceAll(pattern, "%2f", "%2F"), p)
 	}
-	pattern, p = strings.ToLower(pattern), strings.ToLower(path.Clean(p))
+	p, _ := url.PathUnescape(escaped)
+	pattern, p = strings.ToLower(slashes.Replace(pattern)), strings.ToLower(path.Clean(p))
 	return glob(pattern, p) || glob(pattern, p+"/")
 }
 

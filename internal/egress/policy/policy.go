@@ -29,7 +29,7 @@ type Target struct {
 	Addr netip.Addr
 	// Port is 0 for a question to DNS.
 	Port uint16
-	// Method is empty for a connection whose requests are not known. Path is decoded.
+	// Method is empty for a connection whose requests are not known. Path is as in a URL.
 	Method, Path string
 }
 
@@ -116,7 +116,7 @@ func decide(n *sandbox.Network, whose string, t Target) Verdict {
 				partly.Allowed, partly.By = true, v.By
 			}
 		case len(r.Methods) > 0 && !slices.Contains(r.Methods, strings.ToUpper(t.Method)):
-		case len(r.Paths) > 0 && ambiguous.MatchString(t.Path):
+		case len(r.Paths) > 0 && isAmbiguous(t.Path):
 			return denial(t, v.By, "that has paths, and servers differ on what this one means; send it without dot segments, backslashes, semicolons or double encoding")
 		case len(r.Paths) == 0 || slices.ContainsFunc(r.Paths, func(pattern string) bool { return matchesPath(pattern, t.Path, !v.Allowed) }):
 			return conclude(v, "to allow it, remove that rule, or put one before it")

@@ -1,12 +1,14 @@
 package host
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/usage"
@@ -70,6 +72,14 @@ func (h *Host) Settle(key sandbox.Key) {
 			s.settle(0)
 		}
 	}
+}
+
+// capped gives a run in an isolate a minute of its namespace's quota at most, since it is charged only when it ends.
+func (h *Host) capped(namespace string, job isolates.Job) isolates.Job {
+	if limit := int(h.Registry.Policy(namespace).CPUMsPerMinute); limit > 0 {
+		job.Run.CPUMs = min(limit, cmp.Or(job.Run.CPUMs, limit))
+	}
+	return job
 }
 
 // tickMeters also puts VMs to sleep whose namespace is far past its quota, since a process in

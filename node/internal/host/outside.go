@@ -39,6 +39,9 @@ func (h *Host) equip(job *isolates.Job, namespace string, client func() *egress.
 	job.Fetch = func(r *http.Request) (*http.Response, error) { return client().Fetch(r) }
 	job.Call = func(ctx context.Context, call sandbox.Call) (value json.RawMessage, err error) {
 		c, policy := client(), h.Registry.Policy(namespace)
+		if err := c.Pace(ctx); err != nil {
+			return nil, errRunEnded
+		}
 		switch endpoint := policy.Bindings[call.Binding]; {
 		case policy.AllowBindings != nil && !sandbox.Grants(*policy.AllowBindings, call.Name()):
 			err = sandbox.PolicyDenied.Errorf("it is not in the namespace's allowBindings")

@@ -94,7 +94,7 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 		if job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env); inVM {
 			result, err = s.runInVM(ctx, job)
 		} else {
-			result, err = s.runInIsolate(ctx, life, files, job)
+			result, err = s.runInIsolate(ctx, life, files, s.h.capped(s.record().Namespace, job))
 			s.runMicroseconds.Add(int64(1000 * result.Usage.CPUMs))
 		}
 		result.Generation = s.record().Generation

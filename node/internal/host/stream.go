@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"io"
 
@@ -53,10 +54,11 @@ func (h *Host) runWith(ctx context.Context, r op.Request, body io.Reader, emit o
 			result, err = stream(ctx, job, c.send, run)
 		}
 	}
-	if err != nil {
+	if err != nil && result.Usage.WallMs == 0 {
 		return err
 	}
-	return c.send(op.Event{Result: &result, Changed: changed.take()})
+	// With an error, such as that of its commit, the result is metered and audited, and goes no further.
+	return cmp.Or(err, c.send(op.Event{Result: &result, Changed: changed.take()}))
 }
 
 func stream(ctx context.Context, job isolates.Job, emit op.Emit, run func(context.Context, isolates.Job) (sandbox.Result, error)) (result sandbox.Result, err error) {

@@ -67,6 +67,20 @@ func (s *Service) cleanNetwork(ctx context.Context, c Caller, r *op.Request) (er
 	return err
 }
 
+// mayLoseNetwork keeps a token for one sandbox from having that made again, with the default spec's.
+func (s *Service) mayLoseNetwork(ctx context.Context, c Caller, r op.Request) error {
+	if c.Sandbox != "" && r.Patch.Set.DeleteAfter != "" {
+		return sandbox.Forbidden.Errorf("a token for one sandbox cannot set deleteAfter; use one for the namespace")
+	} else if c.Sandbox == "" || r.Kind != op.Delete {
+		return nil
+	}
+	record, err := s.Registry.Find(ctx, r.Key)
+	if record != nil && record.Spec.Network.Text() != s.Registry.Policy(c.Namespace).DefaultSpec.Network.Text() {
+		return sandbox.Forbidden.Errorf("a token for one sandbox cannot delete it while it has a network of its own; use one for the namespace")
+	}
+	return err
+}
+
 // A Trial asks for the verdict on a request that is not made.
 type Trial struct {
 	Target  string           `json:"target" maxLength:"4096" doc:"A URL, or HOST:PORT for a connection"`

@@ -97,7 +97,7 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 	var last op.Event
 	served, err := false, authorise(c, r)
 	if err == nil {
-		if err = s.cleanNetwork(ctx, c, &r); errors.Is(err, sandbox.Invalid) || errors.Is(err, sandbox.TooLarge) {
+		if err = cmp.Or(s.mayLoseNetwork(ctx, c, r), s.cleanNetwork(ctx, c, &r)); errors.Is(err, sandbox.Invalid) || errors.Is(err, sandbox.TooLarge) {
 			return err
 		}
 	}

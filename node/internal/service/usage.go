@@ -18,7 +18,7 @@ import (
 // A Metered sandbox or namespace has used this much, ever.
 type Metered struct {
 	usage.Totals
-	StoredBytes       int64    `json:"storedBytes" doc:"Of its workspaces now, with each file at its full size"`
+	StoredBytes       int64    `json:"storedBytes" doc:"Of its workspaces and their snapshots now, with each file at its full size"`
 	StoredByteSeconds float64  `json:"storedByteSeconds"`
 	Cost              *Cost    `json:"cost,omitempty" doc:"Of all that, at the rates that are set now"`
 	MissingNodes      []string `json:"missingNodes,omitempty" doc:"Nodes that did not answer, whose share may be left out"`

@@ -64,7 +64,7 @@ type Outcome struct {
 	Replicas *sandbox.Replicas `json:"replicas,omitempty"`
 	Survey   *sandbox.Survey   `json:"survey,omitempty"`
 	Keyed    *Keyed            `json:"keyed,omitempty"`
-	// Stock is the one that was asked for. After a commit or a deletion it is that of a namespace with a limit.
+	// Stock is the one that was asked for. After a commit or an act it is that of a namespace with a limit.
 	Stock *Stock `json:"stock,omitempty"`
 
 	Session uint64 `json:"session,omitempty"`

@@ -18,7 +18,7 @@ type Policy struct {
 
 	WorkspaceMB       int64 `json:"workspaceMb,omitempty" minimum:"1" maximum:"1073741824" doc:"Each workspace's quota. 10,240 by default"`
 	WorkspaceFiles    int64 `json:"workspaceFiles,omitempty" minimum:"1" doc:"Files and directories in each workspace. 1,000,000 by default"`
-	MaxStoredMB       int64 `json:"maxStoredMb,omitempty" minimum:"1" maximum:"1099511627776" doc:"Of all its workspaces together. No limit by default"`
+	MaxStoredMB       int64 `json:"maxStoredMb,omitempty" minimum:"1" maximum:"1099511627776" doc:"Of all its workspaces and their snapshots together. No limit by default"`
 	MaxSandboxes      int   `json:"maxSandboxes,omitempty" minimum:"1" doc:"1,000,000 by default"`
 	MaxRequests       int   `json:"maxRequests,omitempty" minimum:"1" doc:"Requests in progress on each node, watches included. 1,024 by default"`
 	RequestsPerSecond int   `json:"requestsPerSecond,omitempty" minimum:"1" maximum:"1000000" doc:"Through each node. No limit by default"`

@@ -210,7 +210,7 @@ func (s *State) commit(c Commit, at time.Time) Outcome {
 		outcome = failure(Reseated.Errorf("the sandbox has other replicas now"))
 	default:
 		r.head = c.Head
-		s.resize(&r, c.Bytes, at)
+		s.resize(&r, c.Bytes+r.savedBytes(), at)
 		s.put(r)
 	}
 	outcome.Replicas, outcome.Stock = &replicas, s.limitedStock(r.Namespace)
@@ -240,7 +240,7 @@ func (s *State) act(c Act, at time.Time) Outcome {
 		}
 		stored = s.put(r)
 	}
-	outcome := Outcome{Record: s.record(stored)}
+	outcome := Outcome{Record: s.record(stored), Stock: s.limitedStock(r.Namespace)}
 	if c.Fork != nil {
 		outcome.Fork = s.Record(sandbox.Key{Namespace: c.Fence.Namespace, Name: c.Fork.Name})
 	}
@@ -292,14 +292,19 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 	case c.Snapshot != nil:
 		if len(r.saved()) >= maxSnapshots {
 			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d snapshots; delete some", r.Name, maxSnapshots)
+		} else if err := s.checkStock(r.Namespace, "snapshot", c.Snapshot.Bytes); err != nil {
+			return err
 		}
+		s.resize(r, r.stock.Bytes+c.Snapshot.Bytes, at)
 		saved := *c.Snapshot
 		saved.ID, saved.CreatedAt = s.newID(saved.ID), at
 		r.snapshots = new(append(slices.Clip(r.saved()), saved))
 	case c.DropSnapshot != "":
 		r.idleSince = at.UnixMilli()
 		if kept := slices.DeleteFunc(slices.Clone(r.saved()), func(saved Saved) bool { return saved.ID == c.DropSnapshot }); len(kept) < len(r.saved()) {
+			head := r.stock.Bytes - r.savedBytes()
 			r.snapshots = &kept
+			s.resize(r, head+r.savedBytes(), at)
 			s.erase(s.store(r.store))
 		}
 	case c.Fork != nil:
@@ -307,10 +312,8 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		if s.row(key) != nil {
 			return sandbox.SandboxExists.Errorf("sandbox %q already exists; choose another name, or delete it", c.Fork.Name)
 		}
-		if err := s.checkRoom(r.Namespace); err != nil {
+		if err := cmp.Or(s.checkRoom(r.Namespace), s.checkStock(r.Namespace, "fork", c.Fork.Bytes)); err != nil {
 			return err
-		} else if limit := s.Policies[r.Namespace].MaxStoredMB; limit > 0 && s.Stocks[r.Namespace].Bytes+c.Fork.Bytes > limit<<20 {
-			return sandbox.QuotaExceeded.Errorf("with the fork, namespace %q would pass its quota of %d MiB; delete files, or raise maxStoredMb", r.Namespace, limit)
 		}
 		// It has no owner until it is first used, so that many forks spread out.
 		fork := row{key, s.newID(c.Fork.Nonce), r.store, columns{spec: r.spec, owner: r.owner, head: Head{Root: c.Fork.Root}}}

@@ -6,7 +6,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Stock is the size of a workspace, or of all of a namespace's, and that over time. It is kept
+// A Stock is the size of a workspace and its snapshots, or of all of a namespace's, and that over time. It is kept
 // here since a sandbox that sleeps has no node to meter it.
 type Stock struct {
 	_           struct{} `cbor:",toarray"`
@@ -26,6 +26,20 @@ func (s *State) resize(r *row, bytes int64, at time.Time) {
 	if change := bytes - r.stock.Bytes; change != 0 {
 		r.stock, s.Stocks[r.Namespace] = r.stock.plus(change, at), s.Stocks[r.Namespace].plus(change, at)
 	}
+}
+
+func (r *row) savedBytes() (bytes int64) {
+	for _, saved := range r.saved() {
+		bytes += saved.Bytes
+	}
+	return bytes
+}
+
+func (s *State) checkStock(namespace, what string, bytes int64) error {
+	if limit := s.Policies[namespace].MaxStoredMB; limit > 0 && s.Stocks[namespace].Bytes+bytes > limit<<20 {
+		return sandbox.QuotaExceeded.Errorf("with the %s, namespace %q would pass its quota of %d MiB; delete files or snapshots, or raise maxStoredMb", what, namespace, limit)
+	}
+	return nil
 }
 
 // stock returns a sandbox's, or without a name its namespace's.

@@ -86,7 +86,7 @@ func (o *outside) hear(fd int) (more bool) {
 		reply(sandbox.Answer{})
 		return true
 	}
-	o.offer(func(stream *channel.Stream) error { // a resolver repeats a query that is dropped
+	o.questions.offer(func(stream *channel.Stream) error { // a resolver repeats a query that is dropped
 		var answer sandbox.Answer
 		if err := stream.Send(channel.Call{Question: &question}); err != nil {
 			return err

@@ -18,16 +18,18 @@ const maxWaiting = 1024
 
 // outside passes the connections and the questions that the kernel has redirected to the node.
 type outside struct {
-	names   names
-	waiting chan func(*channel.Stream) error
+	names                  names
+	connections, questions queue
 
 	mu       sync.Mutex
 	listener int
 	open     map[*os.File]struct{}
 }
 
+type queue chan func(*channel.Stream) error
+
 func newOutside() *outside {
-	return &outside{waiting: make(chan func(*channel.Stream) error, maxWaiting), listener: -1, open: map[*os.File]struct{}{}}
+	return &outside{connections: make(queue, maxWaiting), questions: make(queue, maxWaiting), listener: -1, open: map[*os.File]struct{}{}}
 }
 
 func bindOut(kind int) (int, error) {
@@ -62,9 +64,9 @@ func (o *outside) start() error {
 	return nil
 }
 
-func (o *outside) offer(serve func(*channel.Stream) error) (taken bool) {
+func (q queue) offer(serve func(*channel.Stream) error) (taken bool) {
 	select {
-	case o.waiting <- serve:
+	case q <- serve:
 		return true
 	default:
 		return false
@@ -72,9 +74,9 @@ func (o *outside) offer(serve func(*channel.Stream) error) (taken bool) {
 }
 
 // next serves channel.Accept.
-func (o *outside) next(_ channel.Nothing, stream *channel.Stream) error {
+func (o *outside) next(wanted channel.Wanted, stream *channel.Stream) error {
 	select {
-	case serve := <-o.waiting:
+	case serve := <-map[bool]queue{false: o.connections, true: o.questions}[wanted.Questions]:
 		return serve(stream)
 	case <-stream.Context().Done():
 		return nil
@@ -103,7 +105,7 @@ func (o *outside) accept() (more bool) {
 		o.close(conn, err != nil)
 		return err
 	}
-	if err != nil || host == "" || !o.offer(serve) {
+	if err != nil || host == "" || !o.connections.offer(serve) {
 		o.close(conn, true)
 	}
 	return true
@@ -154,7 +156,8 @@ func (o *outside) reset() {
 	}
 	for {
 		select {
-		case <-o.waiting:
+		case <-o.connections:
+		case <-o.questions:
 		default:
 			return
 		}

@@ -118,7 +118,7 @@ type Signalled struct {
 const (
 	// Accept waits for a Call. A question is sent its sandbox.Answer. A connection goes on as a
 	// Dial does, and is reset if the stream ends before the node's bytes have.
-	Accept Method[Nothing, Call] = "accept"
+	Accept Method[Wanted, Call] = "accept"
 	// Trust adds certificates, as PEM, to the system's.
 	Trust Method[[]byte, Nothing] = "trust"
 )
@@ -175,3 +175,6 @@ type FileAnswer struct {
 	Entries []sandbox.FileInfo
 	Data    []byte
 }
+
+// Wanted says which calls an Accept takes, so that open connections keep no question waiting.
+type Wanted struct{ Questions bool }

@@ -168,15 +168,23 @@ test("the other tabs do their jobs, and show names and output as text", async ()
   await page.getByLabel("Position").press("Home");
   await until(page, (text) => !text.includes("east"));
 
+  await api("PUT", "/v1/namespaces/default", { rates: { currency: "USD", cpuHour: 0.07, memoryGbHour: 0.009, storedGbMonth: 0.02, egressGb: 0.05 } });
+  await api("POST", "S/user-123/run", { code: 'await fetch("https://paste.example/new", { method: "POST" })' });
   await click("Audit");
   await shows("snapshot.create");
+  await page.getByRole("row", { name: /egress.request.*POST https:..paste.example.new.*policy.denied/ }).waitFor();
   await look(page, "audit");
 
   await click("Metrics");
   await api("POST", "S/user-123/exec", { command: "timeout 2 sh -c 'while :; do :; done'" });
   await page.getByRole("img", { name: /CPU.* [1-9]\d\d?% at most/ }).waitFor();
   await page.getByRole("img", { name: /Memory: [\d.]+\sMiB now/ }).waitFor();
+  await shows(/[\d.]+ USD/);
   await look(page, "metrics");
+  await page.goto(`${front}/#/namespace`);
+  await shows("egress.request");
+  await shows(/[\d.]+ USD/);
+  await look(page, "namespace");
   assert.equal(await page.locator("main img, main b, main script").count(), 0);
 });
 
