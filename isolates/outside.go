@@ -237,16 +237,16 @@ func (t *transfer) pump(response *http.Response) {
 	}
 }
 
-// read answers with all that has come, once there is any or patience ends.
+// read answers with all that has come, once there is any; or with patience, once that or the body ends.
 func (t *transfer) read(head wire.Answered, patience <-chan time.Time) (wire.Message, error) {
-	var data []byte
-	for count := 0; count == 0 || count <= readAhead && len(t.pieces) > 0; count++ {
+	var data [][]byte
+	for count := 0; count == 0 || count <= readAhead && (len(t.pieces) > 0 || patience != nil); count++ {
 		select {
 		case next := <-t.pieces:
-			if data = append(data, next.data...); next.err == io.EOF {
+			if data = append(data, next.data); next.err == io.EOF {
 				t.cancel()
 				head.Done = true
-			} else if next.err != nil && (len(data) > 0 || patience != nil) { // it is the next read's
+			} else if next.err != nil && (count > 0 || len(next.data) > 0 || patience != nil) { // it is the next read's
 				t.pieces <- piece{err: next.err}
 			} else if next.err != nil {
 				return wire.Message{}, next.err
@@ -259,5 +259,5 @@ func (t *transfer) read(head wire.Answered, patience <-chan time.Time) (wire.Mes
 		}
 		break
 	}
-	return wire.With(head, data), nil
+	return wire.With(head, bytes.Join(data, nil)), nil
 }

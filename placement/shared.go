@@ -25,12 +25,24 @@ type shared struct {
 	state.Shared
 	nodes   map[string]Node // a copy of Nodes that is replaced and never changed
 	changed signal
+	// policies have their defaults, since every request reads one. That of "" has nothing else.
+	policies map[string]Policy
 	// Once the copy reaches version due, it can be trusted until then.
 	due   uint64
 	until time.Duration
 }
 
-func (s *shared) init() { s.Shared, s.nodes = state.NewShared(), map[string]Node{} }
+func (s *shared) init() {
+	s.Shared, s.nodes = state.NewShared(), map[string]Node{}
+	s.fillPolicies()
+}
+
+func (s *shared) fillPolicies() {
+	s.policies = map[string]Policy{"": Policy{}.WithDefaults()}
+	for namespace, policy := range s.Policies {
+		s.policies[namespace] = policy.WithDefaults()
+	}
+}
 
 func (r *Registry) follow() {
 	for r.ctx.Err() == nil {
@@ -55,9 +67,12 @@ func (r *Registry) take(update state.Update) {
 	moved := update.Whole != nil
 	if moved {
 		s.Shared = *update.Whole
+		s.fillPolicies()
 	}
 	for _, change := range update.Changes {
-		s.Take(change)
+		if s.Take(change); change.SetPolicy != nil {
+			s.policies[change.SetPolicy.Namespace] = s.Policies[change.SetPolicy.Namespace].WithDefaults()
+		}
 		moved = moved || change.Node != nil || change.RemoveNode != ""
 	}
 	if moved {
@@ -112,7 +127,10 @@ func (r *Registry) Node(id string) Node { return r.Nodes()[id] }
 func (r *Registry) Policy(namespace string) Policy {
 	r.shared.mu.RLock()
 	defer r.shared.mu.RUnlock()
-	return r.shared.Policies[namespace].WithDefaults()
+	if policy, ok := r.shared.policies[namespace]; ok {
+		return policy
+	}
+	return r.shared.policies[""]
 }
 
 // Token returns the token whose secret has this hash, expired or not.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -9,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -22,18 +24,19 @@ import (
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/egress/keys"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates"
 )
 
 const (
 	benchToken = "bench-4f1c9a7e2b6d08c3"
 	// Each of some rounds has this many requests, one after another, on a kept connection.
-	egressRounds, egressRequests = 5, 400
+	egressRounds, egressRequests = 10, 400
 )
 
 //go:embed egress/*.js
 var scripts embed.FS
 
-// An upstream answers only requests with the token, unless they are for the host "tunnel.test".
+// An upstream answers only requests with the token.
 type upstream struct {
 	port   int
 	caFile string
@@ -53,7 +56,7 @@ func startUpstream(ctx context.Context, dir string) (*upstream, error) {
 	server := &http.Server{
 		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return authority.Leaf(hello.ServerName) }},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.TLS.ServerName != "tunnel.test" && r.Header.Get("Authorization") != "Bearer "+benchToken {
+			if r.Header.Get("Authorization") != "Bearer "+benchToken {
 				w.WriteHeader(http.StatusUnauthorized)
 			} else if r.URL.Path == "/small" {
 				io.WriteString(w, "ok")
@@ -95,15 +98,15 @@ func egressCommand() *cobra.Command {
 }
 
 func (u *upstream) measure(ctx context.Context, driver string) error {
-	s, err := startSandbar(ctx, "--vm-driver", driver, "--warm-vms", "0", "--egress-allow-private", "127.0.0.1", "--egress-ca", u.caFile, "--egress-resolve", "api.test=127.0.0.1,tunnel.test=127.0.0.1")
+	s, err := startSandbar(ctx, "--vm-driver", driver, "--warm-vms", "0", "--egress-allow-private", "127.0.0.1", "--egress-ca", u.caFile, "--egress-resolve", "api.test=127.0.0.1")
 	if err != nil {
 		return err
 	}
 	defer s.stop()
-	network := &sandbox.Network{Rules: []sandbox.Rule{{Host: "api.test", Headers: map[string]string{"Authorization": "Bearer ${secret:api}"}}, {Host: "tunnel.test"}}}
+	network := &sandbox.Network{Rules: []sandbox.Rule{{Host: "api.test", Headers: map[string]string{"Authorization": "Bearer ${secret:api}"}}}}
 	err = errors.Join(
 		s.JSON(ctx, "PUT", "/v1/secrets/api", map[string]any{"value": benchToken, "hosts": []string{"api.test"}}, nil),
-		s.JSON(ctx, "PUT", client.Sandbox("bench"), sandbox.Spec{Network: network, Env: map[string]string{"PORT": fmt.Sprint(u.port), "COUNT": fmt.Sprint(egressRequests)}}, nil),
+		s.JSON(ctx, "PUT", client.Sandbox("bench"), sandbox.Spec{Size: "nano", Network: network, Env: u.env()}, nil),
 	)
 	if err != nil {
 		return err
@@ -145,50 +148,98 @@ func alternate(ways ...func() (timings, error)) ([]float64, error) {
 	return medians, nil
 }
 
-func runScript(ctx context.Context, s *server, name string, into any) error {
+func script(name string) sandbox.Run {
 	code, _ := scripts.ReadFile("egress/" + name)
-	var result sandbox.Result
-	if err := s.JSON(ctx, "POST", client.Sandbox("bench")+"/run", sandbox.Run{Code: string(code), TimeoutMs: 600_000}, &result); err != nil {
-		return err
-	} else if result.Error != nil {
+	return sandbox.Run{Code: string(code), TimeoutMs: 600_000}
+}
+
+func valueOf(result sandbox.Result, into any) error {
+	if result.Error != nil {
 		return errors.New(result.Error.Message)
 	}
 	return json.Unmarshal(result.Result, into)
 }
 
+func (u *upstream) env() map[string]string {
+	return map[string]string{"PORT": fmt.Sprint(u.port), "COUNT": fmt.Sprint(egressRequests)}
+}
+
+// report takes the medians of a Go client, of a tier without the gate, and of that tier with it.
+func report(tier string, medians []float64) {
+	fmt.Printf("%s: median %.2f ms through the gate with a secret added, and %.2f ms without the gate: %+.2f ms, ratio %.2f; a Go client on the host takes %.2f ms\n",
+		tier, medians[2], medians[1], medians[2]-medians[1], medians[2]/medians[1], medians[0])
+}
+
 func (u *upstream) fromIsolate(ctx context.Context, s *server) error {
-	medians, err := alternate(u.directly, func() (t timings, err error) { return t, runScript(ctx, s, "small.js", &t) })
+	pool, err := isolates.Start(isolates.Config{Log: slog.Default()})
 	if err != nil {
 		return err
 	}
-	fmt.Printf("Isolate: median %.2f ms with a secret added, and %.2f ms for a Go client with no gate: %+.2f ms, ratio %.1f\n", medians[1], medians[0], medians[1]-medians[0], medians[1]/medians[0])
-	return download(s, func() (size int64, err error) { return size, runScript(ctx, s, "large.js", &size) })
+	defer pool.Close()
+	bare, err := pool.Isolate(isolates.Tenant{Namespace: "bench"})
+	if err != nil {
+		return err
+	}
+	defer bare.Close()
+	job := isolates.Job{Run: script("small.js"), Fetch: func(r *http.Request) (*http.Response, error) {
+		r.URL.Host = fmt.Sprint("127.0.0.1:", u.port)
+		r.Header.Set("Authorization", "Bearer "+benchToken)
+		return u.direct.Transport.RoundTrip(r)
+	}}
+	job.Run.Env = u.env()
+	gated := func(name string, into any) error {
+		var result sandbox.Result
+		err := s.JSON(ctx, "POST", client.Sandbox("bench")+"/run", script(name), &result)
+		return cmp.Or(err, valueOf(result, into))
+	}
+	medians, err := alternate(u.directly, func() (t timings, _ error) {
+		result, err := bare.Run(ctx, job)
+		return t, cmp.Or(err, valueOf(result, &t))
+	}, func() (t timings, _ error) { return t, gated("small.js", &t) })
+	if err != nil {
+		return err
+	}
+	report("Isolate", medians)
+	return download(s, func() (size int64, _ error) { return size, gated("large.js", &size) })
 }
 
 func (u *upstream) fromGuest(ctx context.Context, s *server, driver string) error {
-	sh := func(line string, into any) error {
-		var result sandbox.ExecResult
-		if err := s.JSON(ctx, "POST", client.Sandbox("bench")+"/exec", sandbox.Exec{Command: line}, &result); err != nil {
-			return err
-		} else if result.ExitCode != 0 {
-			return errors.New(result.Stderr)
-		}
-		return json.Unmarshal([]byte(result.Stdout), into)
-	}
-	curl := func(host string) func() (timings, error) {
-		return func() (t timings, _ error) {
-			err := sh(`echo -n '['; curl -fsS --http1.1 -o /dev/null -w '%{time_total}e3,' "https://`+host+`:$PORT/small?[1-$COUNT]" && echo '0]'`, &t)
-			return t[:max(len(t)-1, 0)], err
-		}
-	}
-	medians, err := alternate(u.directly, curl("tunnel.test"), curl("api.test"))
+	authority, _ := os.ReadFile(u.caFile) // without which curl fails
+	bare, stop, err := bareMachine(ctx, driver, noGate{authority})
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%s: median %.2f ms with a secret added, %.2f ms through a tunnel: %+.2f ms, ratio %.2f; and %.2f ms for a Go client with no guest and no gate: %+.2f ms\n",
-		driver, medians[2], medians[1], medians[2]-medians[1], medians[2]/medians[1], medians[0], medians[2]-medians[0])
-	return download(s, func() (size int64, err error) {
-		return size, sh(`curl -fsS -o /dev/null -w '%{size_download}' https://api.test:$PORT/large`, &size)
+	defer stop()
+	type executor func(sandbox.Exec) (sandbox.ExecResult, error)
+	gated := func(e sandbox.Exec) (result sandbox.ExecResult, _ error) {
+		return result, s.JSON(ctx, "POST", client.Sandbox("bench")+"/exec", e, &result)
+	}
+	ungated := func(e sandbox.Exec) (sandbox.ExecResult, error) {
+		var printed sandbox.Capture
+		result, err := bare.Exec(ctx, e, func(output sandbox.Output) error { printed.Add(output); return nil })
+		result.Stdout, result.Stderr = printed.Stdout.String(), printed.Stderr.String()
+		return result, err
+	}
+	sh := func(exec executor, line string, into any) error {
+		result, err := exec(sandbox.Exec{Command: line, Env: u.env()})
+		if err == nil && result.ExitCode != 0 {
+			err = errors.New(result.Stderr)
+		}
+		return cmp.Or(err, json.Unmarshal([]byte(result.Stdout), into))
+	}
+	curl := func(exec executor, flags string) func() (timings, error) {
+		return func() (t timings, _ error) {
+			err := sh(exec, `echo -n '['; curl -fsS --http1.1 `+flags+` -o /dev/null -w '%{time_total}e3,' "https://api.test:$PORT/small?[1-$COUNT]" && echo '0]'`, &t)
+			return t[:max(len(t)-1, 0)], err
+		}
+	}
+	medians, err := alternate(u.directly, curl(ungated, "--oauth2-bearer "+benchToken), curl(gated, ""))
+	if err != nil {
+		return err
+	}
+	report(driver, medians)
+	return download(s, func() (size int64, _ error) {
+		return size, sh(gated, `curl -fsS -o /dev/null -w '%{size_download}' https://api.test:$PORT/large`, &size)
 	})
 }
 

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"log/slog"
 	"os"
 	"syscall"
 	"time"
@@ -19,8 +18,6 @@ import (
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/storage"
-	"github.com/sandbar-edge/sandbar/vms"
 )
 
 // echoer answers each key with itself, once it has printed a dot.
@@ -46,20 +43,10 @@ type echo func(key []byte) ([]byte, error)
 
 // bareEcho starts a guest in this process, with nothing between it and the driver's channel.
 func bareEcho(ctx context.Context, driver string) (_ echo, stop func(), _ error) {
-	dir, err := os.MkdirTemp("", "sandbar-bench-")
+	m, stop, err := bareMachine(ctx, driver, noGate{})
 	if err != nil {
 		return nil, nil, err
 	}
-	pool, err := vms.Open(ctx, vms.Config{Driver: driver, Dir: dir, MemoryLimit: 1 << 30, DiskFree: func() int64 { return 1 << 40 }, Log: slog.Default()})
-	if err != nil {
-		return nil, nil, errors.Join(err, os.RemoveAll(dir))
-	}
-	m := pool.NewMachine(vms.Options{
-		Owned: ctx, Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
-		Spec: func() sandbox.Spec { return sandbox.DefaultSpec().Merge(sandbox.Spec{Size: "nano"}) },
-	})
-	m.Use(storage.Scratch())
-	stop = func() { m.Close(sandbox.ErrShuttingDown); pool.Close(); os.RemoveAll(dir) }
 	id, err := m.StartTerminal(ctx, sandbox.Exec{Command: echoer}, sandbox.Window{Cols: 80, Rows: 24})
 	if err != nil {
 		stop()

@@ -4,8 +4,8 @@
 const { Headers, frozen } = require("headers");
 const { Body, contents, extract } = require("body");
 
-/** Most URLs are as their parser would write them, and that takes milliseconds to load. */
-const plainURL = /^https?:\/\/(?![^/]*(xn--|:80\/|:443\/))([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:[1-9]\d{0,3})?(\/(?!\.)[\w.~-]*)+(\?[\w.~=&%+,:/-]*)?$/;
+/** Most URLs are as their parser would write them, and that takes milliseconds to load, and half of one for each. */
+const plainURL = /^https?:\/\/(?![^/]*(xn--|:80\/|:443\/))([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}))?(\/(?!\.)[\w.~@:,+=-]*)+(\?[\w.~=&%+,:/@*-]*)?$/;
 
 /** @param {unknown} text @param {string} [base] @returns {string} */
 function hrefOf(text, base) {
