@@ -19,6 +19,7 @@ func TestAScanReadsSyntaxAndNotText(t *testing.T) {
 		{"typescript", "interface A {\n  a: 1\n}\nconst cp: A = require('child_process')", "4 import child_process; 4 risk child_process starts a process"},
 		{"python", "# import socket\nprint('os.system(1)')\nimport re\nre.compile('a')", "3 import re"},
 		{"python", "import os.path, os as o\r\nfrom pickle import (loads as l)\r\no.system('id')", "1 import os; 1 import os.path; 2 import pickle.loads; 2 risk pickle.loads runs code that is made at run time; 3 risk os.system starts a process"},
+		{"python", "# hidden\rimport socket", "2 import socket"},
 		{"python", "ｅval('1')\n().__class__.__base__.__subclasses__()", "1 risk eval runs code that is made at run time; 2 risk __subclasses__ reaches into the interpreter"},
 		{"bash", "echo 'rm -rf' | c\\url \"$(id)\"\n$TOOL", "1 command curl; 1 command echo; 1 command id; 2 command "},
 		{"bash", "f() { ls; }; f; python3 run.py", "1 command ls; 1 command python3; 1 script run.py"},

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"fmt"
+	"net/http"
 	"os"
 	"testing"
 
@@ -12,7 +14,8 @@ func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 		if testing.Short() && driver == "qemu" && os.Geteuid() == 0 {
 			t.Skip("is slow by emulation, and has run under gVisor")
 		}
-		c := newCluster(t, "eu1 us1", use)
+		internet := rig.NewInternet(t)
+		c := newCluster(t, "eu1 us1", use, func(cfg *Config) { outward(cfg, internet) })
 		c = append(c, c.another(t, "ap1").start()) // which has no VMs
 		c.settle()
 		plain := c[2]
@@ -25,6 +28,9 @@ func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 		if b.do(200, "GET", "", "").Get("node") == other.cfg.Name {
 			first, other = other, first
 		}
+		b.Do(200, "PUT /v1/secrets/api", setToken)
+		b.do(200, "PATCH", "", "{"+withToken+"}")
+		b.sh("cp /etc/ssl/certs/ca-certificates.crt ~/trusted") // as a process that has read it keeps it
 		server, count := b.serve(), b.counter()
 		count.says(b, "a", "1")
 		link := b.do(200, "PUT", "/ports/3000", "").Get("url")
@@ -38,6 +44,7 @@ func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 		b.do(200, "GET", "", "").Has("node", other.cfg.Name, "generation", generation)
 		b.do(200, "GET", server, "").Has("state", "running")
 		count.says(b, "b", "2")
+		b.prints(fmt.Sprint("curl -sS --cacert ~/trusted --capath /none https://api.test:", internet.Secure(demandToken(http.HandlerFunc(echo)))), "HTTP/2.0 ["+masked+"]")
 		b.tunnels()
 
 		// A drain takes a busy sandbox back, and it goes on there unasked.

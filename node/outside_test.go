@@ -241,6 +241,7 @@ func network(t *testing.T, b box, internet *rig.Internet) {
 	b.do(200, "PATCH", "", `{"network": {"preset": "open", "rules": [{"host": "api.test", "headers": {"Authorization": "Bearer ${secret:api}"}}]}}`)
 	b.prints(`curl -sS https://api.test:$SECURE/ https://other.test:$SECURE/ http://plain.test:$PLAIN/`, "HTTP/2.0 ["+masked+"]HTTP/2.0 []HTTP/1.1 []")
 	expect(t, b.sh("curl -sS http://10.9.8.7:$PLAIN/"), "10.9.8.7 is not a public address")
+	b.prints(`for i in {1..260}; do exec {fd}<>/dev/tcp/plain.test/$TALK; done; getent ahostsv4 other.test | grep -c STREAM`, "1")
 
 	// A connection outlasts neither a snapshot nor its rule, and its program hears of that.
 	talker := b.spawn(`while read -r; do exec 3<>/dev/tcp/plain.test/$TALK; echo "$REPLY" >&3; head -n 2 <&3 | tr '\n' ' '; echo; cat <&3; echo "$REPLY ended"; done`)

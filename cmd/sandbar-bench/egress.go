@@ -221,7 +221,7 @@ func (u *upstream) fromGuest(ctx context.Context, s *server, driver string) erro
 		return result, err
 	}
 	sh := func(exec executor, line string, into any) error {
-		result, err := exec(sandbox.Exec{Command: line, Env: u.env()})
+		result, err := exec(sandbox.Exec{Command: line, Env: u.env(), TimeoutMs: 3_600_000})
 		if err == nil && result.ExitCode != 0 {
 			err = errors.New(result.Stderr)
 		}

@@ -73,5 +73,6 @@ func TestTheAuditLogIsFollowedExportedAndVerified(t *testing.T) {
 	for _, edit := range []string{"1d", "3d", "$d", "s/policy_denied/ok/", "2{h;d};3G", "2p", "$s/.$//"} {
 		u.sh("sed '"+edit+"' log >edited; sandbar audit verify edited", 1, "the log is not whole: .*line")
 	}
+	u.sh("sandbar audit verify /dev/null", 1, "no events")
 	u.sh(`n=$(wc -l <log); sed "$((n - 1))s/\"ok\"/\"no\"/" log | sandbar audit verify -`, 1, "the log is not whole")
 }

@@ -76,13 +76,14 @@ func firstOpen(open map[sandbox.Hash]*chain, node, otherwise string) error {
 
 func verify(export io.Reader) error {
 	report, err := checkChains(export)
+	if err == nil && len(report) == 0 { // as an export that failed leaves it
+		err = breach("it has no events")
+	}
 	if found, ok := err.(breach); ok {
 		fmt.Fprintln(os.Stderr, "sandbar: the log is not whole:", printable(string(found)))
 		return errCodeFailed
 	} else if err != nil {
 		return err
-	} else if len(report) == 0 {
-		report = []string{"There are no events."}
 	}
 	for _, line := range report {
 		fmt.Println(printable(line))

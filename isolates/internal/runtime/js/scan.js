@@ -80,7 +80,8 @@ function javascript({ name, language, code }, note) {
 }
 
 /** @param {Source} source @param {Note} note */
-function python({ code }, note) {
+function python(source, note) {
+  const code = source.code.replace(/\r\n?/g, "\n"); // as Python reads it
   /** @type {Map<string, string>} What each imported name stands for. */
   const aliases = new Map();
   let [line, counted] = [1, 0];
