@@ -24,6 +24,10 @@ func ParseHost(text string) (string, netip.Addr, error) {
 		return addr.Unmap().String(), addr.Unmap(), nil
 	}
 	name, err := hostNames.ToASCII(text)
+	if err == nil && name != text {
+		// The library encodes some input, such as bytes that are not UTF-8, into names that it refuses.
+		name, err = hostNames.ToASCII(name)
+	}
 	if name = strings.TrimSuffix(name, "."); err != nil || len(name) > 253 || !validName.MatchString(name) {
 		return "", netip.Addr{}, notAHost(text)
 	} else if !numeric.MatchString(name[strings.LastIndexByte(name, '.')+1:]) {

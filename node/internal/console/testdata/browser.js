@@ -172,7 +172,7 @@ test("the other tabs do their jobs, and show names and output as text", async ()
   await api("POST", "S/user-123/run", { code: 'await fetch("https://paste.example/new", { method: "POST" })' });
   await click("Audit");
   await shows("snapshot.create");
-  await page.getByRole("row", { name: /egress.request.*POST https:..paste.example.new.*policy.denied/ }).waitFor();
+  await page.getByRole("row").filter({ hasText: /egress.request.*POST \S*paste.example\S*new.*policy_denied/s }).waitFor();
   await look(page, "audit");
 
   await click("Metrics");
