@@ -47,6 +47,8 @@ type Config struct {
 	VMDriver string
 	// WarmVMs is how many guests wait for each template and size that has been used lately.
 	WarmVMs int
+	// Languages, if set, is a YAML file of more languages.
+	Languages string
 	// PreviewDomain has the host names of exposed ports. By default it is localhost.
 	PreviewDomain string
 	// AllowOrigins are those whose pages may use the API and its WebSockets, beside the node's own.
@@ -58,6 +60,8 @@ type Config struct {
 	EgressResolve []string
 	// EgressCA, if set, is a file of certificates that the gate and the guests trust beside the system's.
 	EgressCA string
+	// EgressProxy, if set, is the URL of an HTTP proxy through which the gate reaches public addresses.
+	EgressProxy string
 	// IdentityIssuer is the URL that sandboxes' identities name. By default it is the API's own address.
 	IdentityIssuer string
 	// SecretsKey is like ClusterKey, and protects secrets. Without one the cluster key does, or else the admin token.
@@ -115,7 +119,7 @@ func checkAddress(flag, address string) error {
 
 // gate returns that part of the settings, for a node whose API is at an address.
 func (cfg Config) gate(api *net.TCPAddr) (g gate.Config, err error) {
-	g.Log, g.AllowPrivate, g.Resolve = cfg.Log, cfg.EgressAllowPrivate, cfg.EgressResolve
+	g.Log, g.AllowPrivate, g.Resolve, g.Proxy = cfg.Log, cfg.EgressAllowPrivate, cfg.EgressResolve, cfg.EgressProxy
 	if g.Issuer = cmp.Or(cfg.IdentityIssuer, "http://"+api.String()); cfg.IdentityIssuer == "" && api.IP.IsUnspecified() {
 		g.Issuer = fmt.Sprint("http://127.0.0.1:", api.Port)
 	}

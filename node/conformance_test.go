@@ -34,6 +34,7 @@ func TestConformance(t *testing.T) {
 			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
 			{"Shells", shells, false}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
+			{"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
 			{"Network", func(t *testing.T, b box) { network(t, b, internet) }, true},
 			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, false},
 		} {

@@ -23,8 +23,11 @@ import (
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/e2b"
 	"github.com/sandbar-edge/sandbar/node/internal/gate"
 	"github.com/sandbar-edge/sandbar/node/internal/host"
+	"github.com/sandbar-edge/sandbar/node/internal/languages"
+	"github.com/sandbar-edge/sandbar/node/internal/mcp"
 	"github.com/sandbar-edge/sandbar/node/internal/metrics"
 	"github.com/sandbar-edge/sandbar/node/internal/preview"
 	"github.com/sandbar-edge/sandbar/node/internal/rest"
@@ -109,12 +112,17 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 
+	table, err := languages.Load(cfg.Languages)
+	if err != nil {
+		return nil, err
+	}
+
 	// Before any worker, since the node can make room for guests in its cgroup only while it is alone there.
 	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
 	cfg.MemoryLimit = cmp.Or(cfg.MemoryLimit, host.DefaultMemoryLimit())
 	n.vms, err = vms.Open(ctx, vms.Config{
 		Driver: cmp.Or(cfg.VMDriver, "auto"), Agent: cfg.agent, Dir: filepath.Join(cfg.DataDir, "vms"),
-		MemoryLimit: cfg.MemoryLimit, Warm: cfg.WarmVMs, DiskFree: guard.Free, Log: cfg.Log,
+		MemoryLimit: cfg.MemoryLimit, Warm: cfg.WarmVMs, Preloaded: languages.Preloaded(), DiskFree: guard.Free, Log: cfg.Log,
 	})
 	if err != nil {
 		return nil, err
@@ -136,13 +144,13 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	outside.Registry = n.registry
+	outside.Registry, s.Languages = n.registry, table
 	if s.Gate, err = gate.Open(outside); err != nil {
 		return nil, err
 	}
 	n.onClose(s.Gate.Close)
 	sandboxes := host.New(host.Config{
-		Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Gate: s.Gate.Gate, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit,
+		Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Gate: s.Gate.Gate, Languages: table, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit,
 		Rouse: s.Rouse, Execute: s.Execute, Spent: s.Spent, Overdrawn: s.Overdrawn, Record: s.Record, Automatic: s.Automatic,
 	})
 	s.Metrics.Gauge("sandboxes_awake", "Sandboxes that are not asleep.", func() int64 { return int64(sandboxes.Awake()) })
@@ -236,7 +244,7 @@ func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.
 	n.registry.Start(s.Deleted)
 	n.vms.Start(s)
 	server := &http.Server{
-		Handler:           rest.New(closing, s, links, origins),
+		Handler:           doors(closing, s, links, origins),
 		BaseContext:       func(net.Listener) context.Context { return requests },
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       5 * time.Minute,
@@ -268,6 +276,13 @@ func (n *Node) serve(listener net.Listener, s *service.Service, sandboxes *host.
 		server.Close()
 		return nil
 	})
+}
+
+// doors lets previews come first, since every path of theirs is a sandbox's own.
+func doors(closing context.Context, s *service.Service, links *preview.Links, origins rest.Origins) http.Handler {
+	theirs := e2b.New(closing, s, links)
+	api := origins.Share(theirs.Before(mcp.Door(s, rest.WriteProblem, rest.New(closing, s, links, origins))))
+	return theirs.Previews(links.Door(s, rest.WriteProblem, api))
 }
 
 // limitShutdown abandons the cluster after shutdownLimit, or later while there are guests that

@@ -279,8 +279,8 @@ func (o *Owned) Snapshot(label string, root sandbox.Hash, bytes int64) (sandbox.
 }
 
 // Fork makes a sandbox whose workspace starts at root.
-func (o *Owned) Fork(name string, root sandbox.Hash, bytes int64) (*Record, error) {
-	outcome, err := o.act(state.Act{Fork: &state.Fork{Name: name, Nonce: sandbox.NewID(), Root: root, Bytes: bytes}})
+func (o *Owned) Fork(name string, patch sandbox.Patch, root sandbox.Hash, bytes int64) (*Record, error) {
+	outcome, err := o.act(state.Act{Fork: &state.Fork{Name: name, Nonce: sandbox.NewID(), Root: root, Bytes: bytes, Patch: patch}})
 	if err == nil && outcome.Fork == nil {
 		err = sandbox.SandboxNotFound.Errorf("sandbox %q was made, and has since been deleted", name)
 	}

@@ -141,6 +141,8 @@ func Doctor(ctx context.Context, report func(Finding)) (best string, _ error) {
 // A kind is what guests that are interchangeable have in common.
 type kind struct {
 	image, size string
+	// preloaded is the template, if that has an interpreter running in its seed.
+	preloaded string
 	// diskGB is set for a sandbox that has a disk already, which may be larger than the size's.
 	diskGB int64
 }

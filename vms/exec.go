@@ -22,11 +22,19 @@ func (m *Machine) command(e sandbox.Exec) channel.Command {
 
 // Exec runs a command, and boots a guest for it if need be. It gives print the output as it
 // comes. When it returns the command has ended, and the tree has what it wrote.
-func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.Output) error) (result sandbox.ExecResult, _ error) {
+func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.Output) error) (sandbox.ExecResult, error) {
 	l, err := m.ensure(ctx, true)
 	if err != nil {
+		return sandbox.ExecResult{}, err
+	}
+	result, err := m.execute(ctx, l, e, print)
+	if err != nil && result.Usage.WallMs == 0 { // it never started
 		return result, err
 	}
+	return result, cmp.Or(err, m.collect(l, fmt.Sprint("the command exited with ", result.ExitCode)))
+}
+
+func (m *Machine) execute(ctx context.Context, l *life, e sandbox.Exec, print func(sandbox.Output) error) (result sandbox.ExecResult, err error) {
 	c, input, started := m.command(e), e.Input(), time.Now()
 	c.TimeoutMs, c.Input = cmp.Or(c.TimeoutMs, sandbox.DefaultExecTimeoutMs), len(input) > 0
 	if _, err := ask(m, l, channel.Start, c); err != nil {
@@ -57,7 +65,7 @@ func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.O
 	default:
 		ask(m, l, channel.Forget, c.ID)
 	}
-	return result, cmp.Or(err, m.collect(l, fmt.Sprint("the command exited with ", result.ExitCode)))
+	return result, err
 }
 
 // possibleCPU bounds the processor time that a guest claims.
@@ -87,13 +95,13 @@ func (m *Machine) write(ctx context.Context, l *life, id string, data []byte, th
 }
 
 // StartProcess starts a command in the background. Its input stays open, unless it is given one.
-func (m *Machine) StartProcess(ctx context.Context, e sandbox.Exec, keepAwake bool) (sandbox.Process, error) {
+func (m *Machine) StartProcess(ctx context.Context, e sandbox.Exec, how sandbox.Background) (sandbox.Process, error) {
 	l, err := m.ensure(ctx, true)
 	if err != nil {
 		return sandbox.Process{}, err
 	}
 	c := m.command(e)
-	c.Background, c.KeepAwake, c.Input = true, keepAwake, true
+	c.Background, c.KeepAwake, c.Input, c.Held, c.Terminal = true, how.KeepAwake, !how.NoInput, how.Held, how.Terminal
 	process, err := ask(m, l, channel.Start, c)
 	if input := e.Input(); err == nil && len(input) > 0 {
 		go m.write(l.ctx, l, c.ID, input, true)
@@ -114,11 +122,25 @@ func (m *Machine) Processes(ctx context.Context) ([]sandbox.Process, error) {
 
 // Log returns part of a process's. With wait, it waits for more than offset, or for the exit.
 func (m *Machine) Log(ctx context.Context, id string, offset int64, wait bool) (sandbox.Log, error) {
+	return m.read(ctx, channel.Cursor{ID: id, Offset: offset, Wait: wait})
+}
+
+func (m *Machine) read(ctx context.Context, c channel.Cursor) (sandbox.Log, error) {
 	l, err := m.ensure(ctx, false)
 	if err != nil {
 		return sandbox.Log{}, err
 	}
-	return poll(ctx, m, l, channel.Read, channel.Cursor{ID: id, Offset: offset, Wait: wait})
+	return poll(ctx, m, l, channel.Read, c)
+}
+
+// Hold is Log for a reader who is to miss nothing: until Release, the process waits for them.
+func (m *Machine) Hold(ctx context.Context, id string, offset int64, wait bool) (sandbox.Log, error) {
+	return m.read(ctx, channel.Cursor{ID: id, Offset: offset, Wait: wait, Hold: true})
+}
+
+// Release lets a process drop its oldest output again.
+func (m *Machine) Release(ctx context.Context, id string) error {
+	return order(ctx, m, channel.Release, id)
 }
 
 // Write gives a process input, as fast as it takes it.

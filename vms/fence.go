@@ -6,8 +6,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// maxAnswer leaves room for an outcome beside the largest result.
-const maxAnswer = sandbox.MaxResultBytes + 1<<20
+// maxAnswer leaves room for an outcome beside the largest result and the most outputs.
+const maxAnswer = 2*sandbox.MaxResultBytes + 4<<20
 
 // A fence parts one of an interpreter's streams into the code's output, and the answer that
 // follows between two marks.

@@ -19,7 +19,7 @@ import (
 )
 
 // A seed is what the guests of one kind start from, and what their snapshots differ from. It
-// has an empty disk, and either a guest's memory and state or, for gVisor, the agent.
+// has an empty disk, and either a guest's memory and state or, for gVisor, the agent and perhaps a state.
 type seed struct {
 	// ID is random, since no two boots leave the same memory.
 	ID    string    `json:"id"`
@@ -69,11 +69,13 @@ func (p *Pool) imageFile(ctx context.Context, id, name string) (string, error) {
 	return p.path("images", id, name), p.obtain(ctx, "images", id)
 }
 
-func (p *Pool) mountsInSeed(k kind) bool { return p.driver.Traits().Kernel && !k.hasDisk() }
+func (p *Pool) mountsInSeed(k kind) bool {
+	return k.preloaded != "" || p.driver.Traits().Kernel && !k.hasDisk()
+}
 
 // seedFor returns this node's own seed for a kind, and makes it the first time.
 func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
-	link := p.path("seeds", "for-"+digest(k.image, k.shape(), p.mountsInSeed(k), p.agent, p.driver.Traits().Key))
+	link := p.path("seeds", "for-"+digest(k.image, k.shape(), p.mountsInSeed(k), p.agent, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
 	if _, err := os.Stat(link); err != nil {
 		err := p.once(ctx, link, func(ctx context.Context) error {
 			id, err := p.makeSeed(ctx, k)
@@ -105,10 +107,12 @@ func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
 	if err = errors.Join(vmm.MakeDisk(ctx, s.file(vmm.Disk), s.Shape.DiskGB), os.WriteFile(s.file(seedFile), description, 0o600)); err != nil {
 		return "", err
 	}
-	if p.driver.Traits().Kernel {
-		err = p.bootSeed(ctx, s, k.size)
-	} else if err = sparse.Copy(p.cfg.Agent, s.file(vmm.Agent)); err == nil {
-		err = os.Chmod(s.file(vmm.Agent), 0o755)
+	kernel := p.driver.Traits().Kernel
+	if !kernel {
+		err = errors.Join(sparse.Copy(p.cfg.Agent, s.file(vmm.Agent)), os.Chmod(s.file(vmm.Agent), 0o755))
+	}
+	if err == nil && (kernel || s.Mounted) {
+		err = p.bootSeed(ctx, s, k)
 	}
 	if err != nil {
 		return "", err
@@ -129,23 +133,23 @@ func install(from, to string) error {
 	return os.Rename(from, to)
 }
 
-func (p *Pool) bootSeed(ctx context.Context, s *seed, size string) error {
+func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
 	dir, err := p.newDir()
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	images, memory := filepath.Dir(s.root), filepath.Join(dir, vmm.Memory)
-	spec := vmm.Spec{Dir: dir, Kernel: filepath.Join(images, image.Kernel), Initrd: filepath.Join(dir, "initrd")}
-	err = errors.Join(
-		image.WriteInitrd(spec.Initrd, images, p.cfg.Agent), os.Chmod(spec.Initrd, 0o644), sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk)),
-		os.WriteFile(memory, nil, 0o600), os.Truncate(memory, s.Shape.MemoryMB<<20),
-	)
+	spec, kernel := vmm.Spec{Dir: dir}, p.driver.Traits().Kernel
+	if err = sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk)); kernel {
+		spec.Kernel, spec.Initrd = filepath.Join(images, image.Kernel), filepath.Join(dir, "initrd")
+		err = errors.Join(err, image.WriteInitrd(spec.Initrd, images, p.cfg.Agent), os.Chmod(spec.Initrd, 0o644), os.WriteFile(memory, nil, 0o600), os.Truncate(memory, s.Shape.MemoryMB<<20))
+	}
 	if err != nil {
 		return err
 	}
 	started := time.Now()
-	g, err := p.launch(ctx, s, size, spec)
+	g, err := p.launch(ctx, s, k.size, spec)
 	if err != nil {
 		return fmt.Errorf("boot a guest: %w", err)
 	}
@@ -154,7 +158,13 @@ func (p *Pool) bootSeed(ctx context.Context, s *seed, size string) error {
 		if err = g.adopt(ctx, false); err == nil {
 			err = g.rehearse(ctx)
 		}
-		if p.lastBoot.Store(time.Since(started).Milliseconds()); err == nil {
+		if kernel {
+			p.lastBoot.Store(time.Since(started).Milliseconds())
+		}
+		if err == nil && k.preloaded != "" {
+			err = p.preload(ctx, g, p.cfg.Preloaded[k.preloaded])
+		}
+		if err == nil {
 			err = tell(g, channel.Flush, true)
 		}
 		if err != nil {
@@ -165,8 +175,11 @@ func (p *Pool) bootSeed(ctx context.Context, s *seed, size string) error {
 		return fmt.Errorf("save a guest: %w", err)
 	}
 	// A copy has holes for the pages of zeros, and is not a file that the VMM owned.
+	if kernel {
+		err = sparse.Write(s.file(vmm.Memory), "", sparse.Read(memory, "", ""))
+	}
 	return errors.Join(
-		sparse.Write(s.file(vmm.Memory), "", sparse.Read(memory, "", "")), os.Remove(s.file(vmm.Disk)), sparse.Copy(g.file(vmm.Disk), s.file(vmm.Disk)),
+		err, os.Remove(s.file(vmm.Disk)), sparse.Copy(g.file(vmm.Disk), s.file(vmm.Disk)),
 		sparse.Copy(g.file(vmm.State), s.file(vmm.State)), os.Chmod(s.file(vmm.State), 0o644),
 	)
 }

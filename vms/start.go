@@ -86,7 +86,11 @@ func (m *Machine) ready(g *guest, saved *manifest, missing sandbox.Pieces, sameL
 	if err != nil {
 		return err
 	}
-	m.trust(g)
+	if m.trust(g); m.opts.Spec().AtHome() {
+		if err := tell(g, channel.ShareHome, channel.Nothing{}); err != nil {
+			return err
+		}
+	}
 	return tell(g, channel.Thaw, !sameLife)
 }
 
@@ -96,7 +100,11 @@ func (m *Machine) startNew() (*guest, error) {
 	if id == "" {
 		return nil, sandbox.Unplaceable.Errorf(`the node has no template %q; build it with "sandbar setup"`, spec.Template)
 	}
-	return m.pool.take(m.opts.Owned, kind{image: id, size: spec.Size})
+	k := kind{image: id, size: spec.Size}
+	if _, has := m.pool.cfg.Preloaded[spec.Template]; has {
+		k.preloaded = spec.Template
+	}
+	return m.pool.take(m.opts.Owned, k)
 }
 
 // directory returns one with some of a machine's files: the one that it left here, or else a
@@ -144,7 +152,7 @@ func (m *Machine) resume(saved *manifest) (_ *guest, whyNot string, _ error) {
 
 func (m *Machine) startOnDisk(saved *manifest) (*guest, error) {
 	spec := m.opts.Spec()
-	k := kind{saved.Image, spec.Size, saved.DiskGB}
+	k := kind{image: saved.Image, size: spec.Size, diskGB: saved.DiskGB}
 	if _, err := m.pool.imageFile(m.opts.Owned, k.image, image.Root); errors.Is(err, errNowhere) && m.pool.images[spec.Template] != "" {
 		k.image = m.pool.images[spec.Template]
 		m.notice.Store(new("the sandbox's image was lost with another node, so it has this node's build of its template"))

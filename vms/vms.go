@@ -37,6 +37,8 @@ type Config struct {
 	MemoryLimit int64
 	// Warm is how many guests wait for each template and size that has been used lately.
 	Warm int
+	// Preloaded has the interpreter that a template's new sandboxes find running, if any.
+	Preloaded map[string]sandbox.Interpreter
 	// DiskFree returns how many bytes guests may still write.
 	DiskFree func() int64
 	Log      *slog.Logger
@@ -184,7 +186,7 @@ func (p *Pool) Capabilities() (all []string) {
 	for template, id := range p.images {
 		all = append(all, sandbox.HasTemplate(template), hasImage(id))
 	}
-	return slices.Sorted(slices.Values(all))
+	return slices.Compact(slices.Sorted(slices.Values(all)))
 }
 
 func hasImage(id string) string { return "image:" + id[:12] }

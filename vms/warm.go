@@ -37,7 +37,7 @@ func (p *Pool) mount(ctx context.Context, k kind, dir string, exact bool) (*gues
 		return nil, err
 	}
 	spec := vmm.Spec{Dir: dir}
-	if s.memory() != "" {
+	if s.Mounted || s.memory() != "" {
 		spec.From = s.dir
 	}
 	if !k.hasDisk() {

@@ -42,12 +42,14 @@ type Config struct {
 	Resolve []string
 	// Authorities, as PEM, are trusted beside the system's.
 	Authorities []byte
+	// Proxy, if set, is the URL of an HTTP proxy for public addresses.
+	Proxy string
 	// Issuer is the URL that identities name.
 	Issuer string
 
 	// Tests replace these.
 	resolver *net.Resolver
-	dial     func(ctx context.Context, network, address string) (net.Conn, error)
+	dial     dialer
 }
 
 // A Gate serves a node's sandboxes, through a Client for each.
@@ -73,6 +75,11 @@ type Gate struct {
 func New(cfg Config, cluster Cluster) (_ *Gate, err error) {
 	if cfg.resolver = cmp.Or(cfg.resolver, net.DefaultResolver); cfg.dial == nil {
 		cfg.dial = new(net.Dialer).DialContext
+	}
+	if cfg.Proxy != "" {
+		if cfg.dial, err = throughProxy(cfg.Proxy, cfg.dial); err != nil {
+			return nil, fmt.Errorf("--egress-proxy: %w", err)
+		}
 	}
 	g := &Gate{cfg: cfg, cluster: cluster, flows: map[*flow]struct{}{}, counts: map[string]int{}}
 	if _, err := policy.ParseGrants(cfg.AllowPrivate); err != nil {

@@ -15,6 +15,7 @@ const (
 	Unauthorized       Code = "unauthorized"
 	Forbidden          Code = "forbidden"
 	NotFound           Code = "not_found"
+	MethodNotAllowed   Code = "method_not_allowed"
 	SandboxNotFound    Code = "sandbox_not_found"
 	SandboxExists      Code = "sandbox_exists"
 	SpecConflict       Code = "spec_conflict"

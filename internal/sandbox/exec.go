@@ -74,6 +74,17 @@ type ExecResult struct {
 	Usage      Usage  `json:"usage"`
 }
 
+// Background says how a command runs that has no caller.
+type Background struct {
+	KeepAwake bool `json:"keepAwake,omitempty"`
+	// NoInput closes its input at once.
+	NoInput bool `json:"noInput,omitempty"`
+	// Held says that a reader is on its way, who is to miss nothing.
+	Held bool `json:"held,omitempty"`
+	// Terminal, if set, is the window of the one that it runs in.
+	Terminal *Window `json:"terminal,omitempty"`
+}
+
 // A Process is a command that runs in the background.
 type Process struct {
 	ID       string `json:"id" doc:"Never reused"`
@@ -82,6 +93,9 @@ type Process struct {
 	ExitCode *int   `json:"exitCode" doc:"Null while it runs"`
 	Exit
 	Command   string    `json:"command" doc:"Its first 1,000 bytes"`
+	Argv      []string  `json:"argv,omitempty" doc:"If it was given that, and the command is whole"`
+	Cwd       string    `json:"cwd"`
+	Terminal  bool      `json:"terminal,omitempty" doc:"It has a PTY, whose output is its stdout"`
 	KeepAwake bool      `json:"keepAwake"`
 	StartedAt time.Time `json:"startedAt"`
 	LogBytes  int64     `json:"logBytes" doc:"The offset of the end of its log"`

@@ -11,6 +11,9 @@ import (
 // Root is where a sandbox sees its workspace, and where relative paths start.
 const Root = "/workspace"
 
+// Home is that of a microVM's default user.
+const Home = "/home/user"
+
 // Absolute returns a path as one from the sandbox's root, cleaned.
 func Absolute(p string) string {
 	if path.IsAbs(p) {
@@ -40,6 +43,8 @@ type FileInfo struct {
 	Type       FileType  `json:"type" enum:"file,dir,symlink"`
 	Size       int64     `json:"size"`
 	Mode       uint32    `json:"mode" doc:"Permission bits as a number: 420 is 0644"`
+	UID        uint32    `json:"uid"`
+	GID        uint32    `json:"gid"`
 	ModifiedAt time.Time `json:"modifiedAt"`
 	Target     string    `json:"target,omitempty" doc:"Where a symbolic link points"`
 	// Stamp, which Stat sets, changes whenever a file's content does.

@@ -13,6 +13,8 @@ type Visitor struct {
 	// SandboxID is from the host name, and Nonce from a token that was genuine, if any.
 	SandboxID string `json:"sandboxId"`
 	Nonce     string `json:"nonce,omitempty"`
+	// Admitted says that a door has found all of the sandbox's ports open to them.
+	Admitted bool `json:"admitted,omitempty"`
 }
 
 // ErrNoPreview does not say whether the sandbox exists.

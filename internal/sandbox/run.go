@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // The limits of a run.
@@ -19,20 +21,24 @@ const (
 	MaxOutputBytes = 1 << 20
 	// MaxStreamBytes cuts each of them in an event stream.
 	MaxStreamBytes = 256 << 20
-	// MaxResultBytes cuts the result, as JSON.
+	// MaxResultBytes cuts the result, as JSON, and likewise all the rich outputs.
 	MaxResultBytes = 8 << 20
 )
 
 // A Run asks for one cell of code to be evaluated.
 type Run struct {
 	Code      string            `json:"code" doc:"Evaluated like a notebook cell: its last expression is the result"`
-	Language  string            `json:"language,omitempty" doc:"javascript (the default) or typescript"`
+	Language  string            `json:"language,omitempty" doc:"javascript (the default), typescript, python, or another from /v1/languages"`
+	Context   string            `json:"context,omitempty" pattern:"^[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$" doc:"In a microVM: a set of variables apart from main, with a queue of its own"`
+	Cwd       string            `json:"cwd,omitempty" maxLength:"4096" doc:"In a microVM: where a program runs, or a context starts"`
+	Stdin     string            `json:"stdin,omitempty" doc:"For Python or a program"`
+	Args      []string          `json:"args,omitempty" maxItems:"1000" doc:"For Python or a program"`
 	Input     json.RawMessage   `json:"input,omitempty" doc:"Any JSON value, which the code sees as input"`
 	Env       map[string]string `json:"env,omitempty" doc:"Added to the sandbox's env for this run"`
-	Modules   map[string]string `json:"modules,omitempty" doc:"Sources that the code can import, by path or package name"`
+	Modules   map[string]string `json:"modules,omitempty" doc:"Sources that the code can import, by path or package name. For a program, more files beside it"`
 	Bindings  []string          `json:"bindings,omitempty" maxItems:"256" doc:"What the code can call through env: db for all of that binding, or db.query for one method"`
 	Labels    map[string]string `json:"labels,omitempty" doc:"Recorded in the audit log"`
-	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm" doc:"With vm it runs in Node, in the microVM, among variables of its own"`
+	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm" doc:"With vm, JavaScript runs in Node, in the microVM, among variables of its own. Other languages are always there"`
 	Fresh     bool              `json:"fresh,omitempty" doc:"Run at once, on the same files, without the variables"`
 	TimeoutMs int               `json:"timeoutMs,omitempty" minimum:"1" maximum:"600000" doc:"Wall time, not counting queueing. 30,000 by default"`
 	CPUMs     int               `json:"cpuMs,omitempty" minimum:"1" maximum:"600000" doc:"Processor time. By default only timeoutMs bounds it"`
@@ -44,8 +50,17 @@ func (r *Run) Check() error {
 	switch {
 	case len(r.Code) > MaxCodeBytes:
 		return TooLarge.Errorf("code has %d bytes, over the limit of %d; put libraries in modules or the workspace", len(r.Code), MaxCodeBytes)
-	case r.Language != "" && !strings.EqualFold(r.Language, "javascript") && !r.TypeScript():
-		return Invalid.Errorf(`language %.40q is not available; use "javascript" or "typescript"`, r.Language)
+	case r.JavaScript() && (r.Stdin != "" || len(r.Args) > 0):
+		return Invalid.Errorf("JavaScript takes neither stdin nor args; give it input")
+	case !r.JavaScript():
+		for name := range r.Modules {
+			if !filepath.IsLocal(name) || strings.ContainsRune(name, 0) {
+				return Invalid.Errorf("modules has %.80q; give a relative path, such as lib/util.h", name)
+			}
+		}
+		if err := (&Exec{Argv: append([]string{r.Language}, r.Args...), Cwd: r.Cwd, Env: r.Env}).Check(); err != nil {
+			return err
+		}
 	}
 	for _, binding := range r.Bindings {
 		if err := CheckBinding("bindings", binding); err != nil {
@@ -57,7 +72,11 @@ func (r *Run) Check() error {
 
 // InVM reports whether the run goes to the microVM of a sandbox with a spec, or why it cannot run there.
 func (r *Run) InVM(spec Spec) (bool, error) {
-	switch inVM := r.Tier == "vm" || spec.AllInVM(); {
+	switch inVM := r.Tier == "vm" || spec.AllInVM() || !r.JavaScript(); {
+	case !r.JavaScript() && (r.Tier == "isolate" || spec.Tier == "isolate"):
+		return false, TierRequired.Errorf(`%s needs a microVM, which tier "isolate" forbids; set that to "auto"`, r.Language)
+	case !inVM && (r.Cwd != "" || r.Context != "" && r.Context != MainContext):
+		return false, Invalid.Errorf(`context and cwd are for a microVM, and this run is in an isolate; give it tier "vm", or use another sandbox`)
 	case inVM && r.Tier == "isolate":
 		return false, TierRequired.Errorf(`the spec keeps all code in a microVM, so a run cannot have tier "isolate"; leave its tier out`)
 	case inVM && spec.Tier == "isolate":
@@ -71,15 +90,9 @@ func (r *Run) InVM(spec Spec) (bool, error) {
 	}
 }
 
-// An Interpreter is a program that evaluates runs in a microVM, and keeps their variables.
-//
-// It reads lines of JSON from descriptor 3: {mark, maxResult, run}, of which the first has an
-// empty run, and setup. When a run has ended it writes the mark twice to each of stdout and
-// stderr. Between those on stdout are {error, truncated, cpuMs} and the result, a line each.
-type Interpreter struct {
-	Name  string
-	Argv  []string
-	Setup json.RawMessage
+// JavaScript reports whether the code is that, or TypeScript.
+func (r *Run) JavaScript() bool {
+	return r.Language == "" || strings.EqualFold(r.Language, "javascript") || r.TypeScript()
 }
 
 // TypeScript reports whether the code is TypeScript.
@@ -96,12 +109,36 @@ type Result struct {
 	Tier       string          `json:"tier"`
 	Generation uint64          `json:"generation" doc:"The sandbox's generation after the run; 0 without a sandbox"`
 	Usage      Usage           `json:"usage"`
+
+	Text           string       `json:"text,omitempty" doc:"In Python: the last expression as a notebook prints it"`
+	ExecutionCount int          `json:"executionCount,omitempty" doc:"In Python: the cell's number in its context"`
+	ExitCode       *int         `json:"exitCode,omitempty" doc:"Of a program, if that ran to its end"`
+	Compile        *Compilation `json:"compile,omitempty" doc:"Of a program that is compiled"`
+}
+
+// A Compilation is the step before a program runs.
+type Compilation struct {
+	ExitCode int    `json:"exitCode"`
+	Stdout   string `json:"stdout"`
+	Stderr   string `json:"stderr"`
+	Usage    Usage  `json:"usage"`
 }
 
 // A RichOutput is something for display, such as a chart.
 type RichOutput struct {
 	MimeType string `json:"mimeType"`
-	Data     string `json:"data"`
+	Data     string `json:"data" doc:"Base64 for PNG, JPEG, GIF and PDF, and otherwise text"`
+	Text     string `json:"text,omitempty" doc:"The same thing in plain words"`
+	Display  int    `json:"display" doc:"Outputs with one number are forms of one thing. 0 is the last expression"`
+}
+
+// A Chart is an image that a run made.
+type Chart struct {
+	ID        string    `json:"id" doc:"Rises with time"`
+	CreatedAt time.Time `json:"createdAt"`
+	MimeType  string    `json:"mimeType" enum:"image/png,image/jpeg,image/svg+xml"`
+	Data      string    `json:"data" doc:"Base64, but for SVG"`
+	Text      string    `json:"text"`
 }
 
 // Usage is what a run consumed.
@@ -128,6 +165,14 @@ type RunError struct {
 	Name    string `json:"name"`
 	Message string `json:"message"`
 	Stack   string `json:"stack"`
+}
+
+// Report is all of it, for people.
+func (e *RunError) Report() string {
+	if strings.Contains(e.Stack, e.Message) && e.Stack != "" {
+		return strings.TrimSpace(e.Stack)
+	}
+	return strings.TrimSpace(e.Name + ": " + e.Message + "\n" + e.Stack)
 }
 
 // Sendable reports whether a result, which may be empty, and an error are fit for a Result.

@@ -33,12 +33,47 @@ func (d Duration) equal(other Duration) bool {
 	return a == b
 }
 
+// A Moment is a time in RFC 3339, or "never". The empty Moment is unset.
+type Moment string
+
+// At returns the Moment of a time.
+func At(t time.Time) Moment { return Moment(t.UTC().Format(time.RFC3339Nano)) }
+
+// Time returns false if m is unset or never.
+func (m Moment) Time() (time.Time, bool) {
+	if m == "" { // as most are, without the cost of an error
+		return time.Time{}, false
+	}
+	t, err := time.Parse(time.RFC3339, string(m))
+	return t, err == nil
+}
+
+// Passed reports whether m is no later than now.
+func (m Moment) Passed(now time.Time) bool {
+	t, set := m.Time()
+	return set && !now.Before(t)
+}
+
+func (m Moment) equal(other Moment) bool {
+	a, _ := m.Time()
+	b, _ := other.Time()
+	return a.Equal(b)
+}
+
+func (m Moment) check(field string) error {
+	if _, set := m.Time(); !set && m != "" && m != Moment(Never) {
+		return Invalid.Errorf(`%s is %.60q; give a time such as "2030-01-31T12:00:00Z", or "never"`, field, m)
+	}
+	return nil
+}
+
 // A Spec holds a sandbox's settings. An empty field is one that was not given.
 type Spec struct {
 	Tier         string            `json:"tier,omitempty" enum:"auto,isolate,vm"`
 	Template     string            `json:"template,omitempty" pattern:"^[a-z0-9][a-z0-9._-]{0,62}$" doc:"The system that its VM starts with. Fixed at creation"`
 	Size         string            `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of its VM. A change counts from the next boot, and never shrinks the disk"`
 	SleepMode    string            `json:"sleepMode,omitempty" enum:"memory,disk" doc:"Whether sleep keeps its VM's processes, or only its files"`
+	Home         string            `json:"home,omitempty" enum:"disk,workspace" doc:"With workspace, /home/user in its VM is /workspace. Fixed at creation"`
 	Region       string            `json:"region,omitempty" maxLength:"64" doc:"A hint for placement"`
 	Jurisdiction string            `json:"jurisdiction,omitempty" maxLength:"64" doc:"Where files may rest. Fixed at creation"`
 	Durability   string            `json:"durability,omitempty" enum:"confirmed,relaxed"`
@@ -46,9 +81,11 @@ type Spec struct {
 	Env          map[string]string `json:"env,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`
 	Network      *Network          `json:"network,omitempty" doc:"What its code may reach. A change replaces all of it"`
+	SleepAt      Moment            `json:"sleepAt,omitempty" doc:"A time at which it is put to sleep, busy or not, or never"`
 	SleepAfter   Duration          `json:"sleepAfter,omitempty" doc:"Idleness before sleep, or never" example:"10m"`
 	MaxLifetime  Duration          `json:"maxLifetime,omitempty" doc:"Time awake before variables are dropped, or never"`
 	DeleteAfter  Duration          `json:"deleteAfter,omitempty" doc:"Idleness before deletion, or never"`
+	DeleteAt     Moment            `json:"deleteAt,omitempty" doc:"A time at which it is deleted, busy or not, or never"`
 }
 
 var locked = &Network{Preset: Locked}
@@ -65,6 +102,9 @@ func (s Spec) Merge(over Spec) Spec {
 		Template:     cmp.Or(over.Template, s.Template),
 		Size:         cmp.Or(over.Size, s.Size),
 		SleepMode:    cmp.Or(over.SleepMode, s.SleepMode),
+		Home:         cmp.Or(over.Home, s.Home),
+		SleepAt:      cmp.Or(over.SleepAt, s.SleepAt),
+		DeleteAt:     cmp.Or(over.DeleteAt, s.DeleteAt),
 		Region:       cmp.Or(over.Region, s.Region),
 		Jurisdiction: cmp.Or(over.Jurisdiction, s.Jurisdiction),
 		Durability:   cmp.Or(over.Durability, s.Durability),
@@ -80,6 +120,9 @@ func (s Spec) Merge(over Spec) Spec {
 
 // AllInVM reports whether no code of the sandbox may run in an isolate.
 func (s Spec) AllInVM() bool { return s.Tier == "vm" || s.Isolation == "hardware" }
+
+// AtHome reports whether the workspace is also the user's home.
+func (s Spec) AtHome() bool { return s.Home == "workspace" }
 
 // MergeMaps returns base with over's entries, and changes neither.
 func MergeMaps(base, over map[string]string) map[string]string {
@@ -103,6 +146,9 @@ func (s Spec) Conflict(given Spec) string {
 		{"template", m.Template == s.Template},
 		{"size", m.Size == s.Size},
 		{"sleepMode", m.SleepMode == s.SleepMode},
+		{"home", m.AtHome() == s.AtHome()},
+		{"sleepAt", m.SleepAt.equal(s.SleepAt)},
+		{"deleteAt", m.DeleteAt.equal(s.DeleteAt)},
 		{"region", m.Region == s.Region},
 		{"jurisdiction", m.Jurisdiction == s.Jurisdiction},
 		{"durability", m.Durability == s.Durability},
@@ -131,8 +177,8 @@ type Patch struct {
 // Apply returns s as changed by p.
 func (p Patch) Apply(s Spec) (Spec, error) {
 	next := s.Merge(p.Set)
-	if next.Jurisdiction != s.Jurisdiction || next.Template != s.Template {
-		return s, SpecConflict.Errorf("jurisdiction and template are fixed when a sandbox is created; create another sandbox")
+	if next.Jurisdiction != s.Jurisdiction || next.Template != s.Template || next.AtHome() != s.AtHome() {
+		return s, SpecConflict.Errorf("jurisdiction, template and home are fixed when a sandbox is created; create another sandbox")
 	}
 	without := func(m map[string]string, keys []string) map[string]string {
 		m = maps.Clone(m)
@@ -159,6 +205,7 @@ func (s Spec) Check() error {
 	return cmp.Or(
 		checkMap("env", s.Env, maxEnvBytes), checkMap("labels", s.Labels, maxLabelBytes),
 		s.SleepAfter.Check("sleepAfter"), s.MaxLifetime.Check("maxLifetime"), s.DeleteAfter.Check("deleteAfter"),
+		s.SleepAt.check("sleepAt"), s.DeleteAt.check("deleteAt"),
 	)
 }
 

@@ -96,7 +96,7 @@ func (d *dev) secret(name, fresh string) (string, error) {
 }
 
 func (d *dev) announce(url, jail, driver, nodes string) error {
-	linux := fmt.Sprintf("vm (Linux; driver: %s)", driver)
+	linux := fmt.Sprintf("vm (Linux and Python; driver: %s)", driver)
 	if driver == "" {
 		linux = fmt.Sprintf(`no vm; "%s doctor" says why`, os.Args[0])
 	}

@@ -1,13 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -22,29 +22,34 @@ import (
 
 func runCommand() *cobra.Command {
 	var (
-		run         sandbox.Run
-		file, input string
-		env         []string
-		timeout     time.Duration
-		once        bool
+		run           sandbox.Run
+		file, input   string
+		stdin, charts string
+		env           []string
+		timeout       time.Duration
+		once          bool
 	)
 	cmd := &cobra.Command{
-		Use:   "run SANDBOX [CODE]",
-		Short: "Run JavaScript or TypeScript in a sandbox",
-		Long: `Run JavaScript or TypeScript in a sandbox, which is created on first use.
+		Use:   "run SANDBOX [CODE] [-- ARG...]",
+		Short: "Run code in a sandbox",
+		Long: `Run code in a sandbox, which is created on first use.
 
 The code is the last argument, or --file, or else standard input. Its output is
-printed as it comes, and then its result.`,
+printed as it comes, and then its result. Its charts are saved as files.`,
 		Example: `  sandbar run user-123 '6 * 7'
   sandbar run user-123 --file report.ts --input '{"year": 2026}'
+  sandbar run user-123 -l python 'import matplotlib.pyplot as plt; plt.plot([1, 4, 9])'
+  sandbar run user-123 --file count.pl --stdin words.txt -- --sorted
   echo 'Math.PI' | sandbar run --once`,
-		Args:              cobra.MaximumNArgs(2),
 		ValidArgsFunction: completeSandboxes,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&once, "once", false, "use no sandbox, but an isolate or a microVM that is thrown away")
 	flags.StringVarP(&file, "file", "f", "", "read the code from a file")
-	flags.StringVarP(&run.Language, "language", "l", "", "javascript or typescript (default by the file's extension)")
+	flags.StringVarP(&run.Language, "language", "l", "", `one of "sandbar languages" (default by the file's extension, or else javascript)`)
+	flags.StringVar(&run.Context, "context", "", "a set of variables in the microVM, apart from main")
+	flags.StringVar(&stdin, "stdin", "", `a text file for Python or a program to read, or "-" for standard input`)
+	flags.StringVar(&charts, "charts", ".", "directory to save charts in")
 	flags.StringVar(&run.Tier, "tier", "", `"vm" runs it in Node, in the microVM (default by the sandbox's tier)`)
 	flags.StringVar(&input, "input", "", "JSON that the code sees as input")
 	flags.StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for process.env; may be repeated")
@@ -56,6 +61,10 @@ printed as it comes, and then its result.`,
 
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
 		path := "/v1/run"
+		// A dash before the code only keeps that from being taken for a flag.
+		if dash, named := cmd.ArgsLenAtDash(), map[bool]int{false: 1}[once]; dash > named || dash == named && file != "" {
+			args, run.Args = args[:dash], args[dash:]
+		}
 		if !once {
 			if len(args) == 0 {
 				return errors.New("name a sandbox, or pass --once")
@@ -65,8 +74,11 @@ printed as it comes, and then its result.`,
 		if run.Code, err = readCode(args, file); err != nil {
 			return err
 		}
-		if run.Language == "" && strings.HasSuffix(strings.ToLower(filepath.Ext(file)), "ts") {
-			run.Language = "typescript"
+		if run.Stdin, err = readStdin(stdin); err == nil && run.Language == "" {
+			run.Language, err = languageOf(ctx, c, file)
+		}
+		if err != nil {
+			return err
 		}
 		if run.Input = json.RawMessage(input); input != "" && !json.Valid(run.Input) {
 			return errors.New(`--input must be JSON; quote text twice, as in --input '"text"'`)
@@ -76,7 +88,7 @@ printed as it comes, and then its result.`,
 			return err
 		}
 		if !*asJSON {
-			return streamRun(ctx, c, path, run)
+			return streamRun(ctx, c, path, run, charts)
 		}
 		var result sandbox.Result
 		if err := c.JSON(ctx, "POST", path, run, &result); err != nil {
@@ -122,7 +134,24 @@ func readCode(args []string, file string) (string, error) {
 	return string(code), err
 }
 
-func streamRun(ctx context.Context, c client.Client, path string, run sandbox.Run) error {
+func readStdin(file string) (_ string, err error) {
+	from := os.Stdin
+	if file == "" {
+		return "", nil
+	} else if file != "-" {
+		if from, err = os.Open(file); err != nil {
+			return "", err
+		}
+		defer from.Close()
+	}
+	text, err := io.ReadAll(io.LimitReader(asSaved(from), sandbox.MaxRunBytes+1))
+	if err == nil && (len(text) > sandbox.MaxRunBytes || !utf8.Valid(text)) {
+		err = fmt.Errorf("--stdin takes up to %d MiB of UTF-8; copy other files into the workspace", sandbox.MaxRunBytes>>20)
+	}
+	return string(text), err
+}
+
+func streamRun(ctx context.Context, c client.Client, path string, run sandbox.Run, charts string) error {
 	var result *sandbox.Result
 	err := c.Events(ctx, "POST", path, run, showUntil("result", &result))
 	switch {
@@ -133,19 +162,21 @@ func streamRun(ctx context.Context, c client.Client, path string, run sandbox.Ru
 	case result.Truncated:
 		fmt.Fprintln(os.Stderr, "sandbar: the output or the result was cut at its limit")
 	}
-	if e := result.Error; e != nil {
-		report := e.Stack
-		if !strings.Contains(report, e.Message) {
-			report = strings.TrimSpace(e.Name + ": " + e.Message + "\n" + e.Stack)
-		}
-		fmt.Fprintln(os.Stderr, printable(report))
+	if err := showOutputs(result.Outputs, charts); err != nil {
+		return err
+	} else if result.Error != nil {
+		fmt.Fprintln(os.Stderr, printable(result.Error.Report()))
 		return errCodeFailed
+	} else if result.Compile != nil { // its warnings
+		show(os.Stderr, []byte(result.Compile.Stdout+result.Compile.Stderr))
 	}
 	text := string(result.Result)
 	if text == "null" {
 		return nil
 	}
-	json.Unmarshal(result.Result, &text) // a string is shown without its quotes
+	if json.Unmarshal(result.Result, &text) != nil { // a string is shown without its quotes
+		text = cmp.Or(result.Text, text)
+	}
 	return show(os.Stdout, []byte(text+"\n"))
 }
 

@@ -34,11 +34,13 @@ func (f *nodeFlags) add(cmd *cobra.Command, logLevel, logFormat string) {
 	flags.Int64Var(&f.memoryMB, "memory-limit-mb", 0, "memory above which idle sandboxes sleep early (default 80% of the machine's)")
 	flags.StringVar(&f.VMDriver, "vm-driver", "auto", "what runs Linux: auto, firecracker, qemu, gvisor or none")
 	flags.IntVar(&f.WarmVMs, "warm-vms", 2, "guests to keep ready for each template and size in use")
+	flags.StringVar(&f.Languages, "languages", "", "YAML file that says how to compile and run more languages")
 	flags.StringVar(&f.PreviewDomain, "preview-domain", "localhost", "domain whose subdomains lead to this node, for previews of ports")
 	flags.StringSliceVar(&f.AllowOrigins, "allow-origin", nil, "origins whose pages may use the API and its terminals, such as https://app.example.com")
 	flags.StringSliceVar(&f.EgressAllowPrivate, "egress-allow-private", nil, "ranges that are not public and that the default namespace's rules may reach, such as 10.1.0.0/16")
 	flags.StringSliceVar(&f.EgressResolve, "egress-resolve", nil, "HOST=IP, for the gate to use in place of DNS")
 	flags.StringVar(&f.EgressCA, "egress-ca", "", "file of certificates, as PEM, to trust in upstreams beside the system's")
+	flags.StringVar(&f.EgressProxy, "egress-proxy", "", "HTTP proxy through which sandboxes reach public addresses (default SANDBAR_EGRESS_PROXY)")
 	flags.StringVar(&f.IdentityIssuer, "identity-issuer", "", "the URL of the API that sandboxes' identities name (default from --listen)")
 	flags.StringVar(&f.Bucket, "bucket", "", "keep new sandboxes' files at https://S3-ENDPOINT/BUCKET/PREFIX, and not on replicas")
 	flags.DurationVar(&f.ReplaceAfter, "replace-after", 5*time.Minute, "how long a node is down before its files are copied to another")
@@ -65,6 +67,7 @@ func (f *nodeFlags) serve(ctx context.Context, ready func(*node.Node) error) err
 		return errors.New("--memory-limit-mb cannot be negative")
 	}
 	f.SecretsKey = cmp.Or(strings.TrimSpace(os.Getenv("SANDBAR_SECRETS_KEY")), f.SecretsKey)
+	f.EgressProxy = cmp.Or(f.EgressProxy, strings.TrimSpace(os.Getenv("SANDBAR_EGRESS_PROXY")))
 	go paceCollector(ctx)
 	n, err := node.Start(ctx, f.Config)
 	if err != nil {

@@ -15,6 +15,7 @@ func setupCommand() *cobra.Command {
 		Use:   "setup [TEMPLATE]...",
 		Short: "Build the guest kernel and templates from Debian's packages",
 		Long: `Build the guest kernel and templates from Debian's packages; by default, "base".
+"code-interpreter" comes with that, and "polyglot" adds compilers.
 
 They go in SANDBAR_IMAGES, or else ~/.local/share/sandbar/linux, where a node that
 starts afterwards finds them. A sandbox keeps the image that it started with.`,

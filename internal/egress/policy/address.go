@@ -37,7 +37,8 @@ func reached(addr netip.Addr) netip.Addr {
 	return addr
 }
 
-func public(addr netip.Addr) bool {
+// Public reports whether an address is one of the internet's.
+func Public(addr netip.Addr) bool {
 	return (addr.Is4() || globalIPv6.Contains(addr)) && !slices.ContainsFunc(reserved, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
@@ -93,7 +94,7 @@ func (p Policy) barred(addr netip.Addr, port uint16) (what, grant string) {
 	switch {
 	case api:
 		return "the API of a node", netip.AddrPortFrom(addr, port).String()
-	case !public(addr):
+	case !Public(addr):
 		return "not a public address", addr.String()
 	case own:
 		return "the address of a node", addr.String()

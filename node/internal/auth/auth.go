@@ -6,9 +6,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/cipher"
+	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
+	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -68,6 +71,21 @@ var (
 	errUnknown = sandbox.Unauthorized.Errorf("the token is unknown, expired or revoked")
 	adminToken = placement.Token{ID: "admin", Namespace: sandbox.DefaultNamespace, Scopes: []string{Read, Write, Run, Audit, Admin}}
 )
+
+// Bearer returns a request's token, or "".
+func Bearer(header http.Header) string {
+	if scheme, secret, _ := strings.Cut(header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(secret)
+	}
+	return ""
+}
+
+// Derive returns bytes that nobody can guess from the parts, and that are the same on the nodes that have the same admin token.
+func (t *Tokens) Derive(parts ...string) []byte {
+	mac := hmac.New(sha256.New, t.admin[:])
+	fmt.Fprintf(mac, "%q", parts)
+	return mac.Sum(nil)
+}
 
 // Authenticate returns the owner of a secret.
 func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, error) {

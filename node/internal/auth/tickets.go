@@ -7,6 +7,7 @@ import (
 	"crypto/hkdf"
 	"crypto/sha256"
 	"encoding/base64"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,6 +27,8 @@ type Ticket struct {
 	ExpiresAt time.Time    `cbor:"5,keyasint"`
 	// Issuer is the Hash of the principal that it ends with.
 	Issuer sandbox.Hash `cbor:"6,keyasint"`
+	// Use, if set, makes it another door's, and not a terminal's. It then does not expire.
+	Use string `cbor:"7,keyasint,omitempty"`
 }
 
 // ticketSeal is the same on the nodes that have the same admin token.
@@ -48,17 +51,24 @@ var ErrTicket = sandbox.Unauthorized.Errorf("the ticket is unknown, expired or r
 
 // Redeem returns a ticket, and its issuer without any scope.
 func (t *Tokens) Redeem(ctx context.Context, text string) (Principal, *Ticket, error) {
+	issuer, ticket, err := t.RedeemFor(ctx, "", text)
+	issuer.ID, issuer.Scopes = issuer.ID+"/ticket", nil
+	return issuer, ticket, err
+}
+
+// RedeemFor returns a ticket with some Use, and its issuer as a token for that one sandbox.
+func (t *Tokens) RedeemFor(ctx context.Context, use, text string) (Principal, *Ticket, error) {
 	encoded, marked := strings.CutPrefix(text, ticketPrefix)
 	sealed, malformed := base64.RawURLEncoding.DecodeString(encoded)
 	data, forged := t.seal.Open(nil, nil, sealed, nil)
 	var ticket Ticket
-	if !marked || malformed != nil || forged != nil || codec.Unmarshal(data, &ticket) != nil || time.Now().After(ticket.ExpiresAt) {
+	if !marked || malformed != nil || forged != nil || codec.Unmarshal(data, &ticket) != nil || ticket.Use != use || use == "" && time.Now().After(ticket.ExpiresAt) {
 		return Principal{}, nil, ErrTicket
 	}
 	issuer, err := Principal{Token: adminToken}, error(nil)
 	if !ticket.Issuer.IsZero() {
 		issuer, err = t.owner(ctx, ticket.Issuer, ErrTicket)
 	}
-	issuer.ID, issuer.Scopes = issuer.ID+"/ticket", nil
+	issuer.Sandbox, issuer.Scopes = ticket.Key.Name, slices.DeleteFunc(slices.Clone(issuer.Scopes), func(scope string) bool { return scope == Admin })
 	return issuer, &ticket, err
 }

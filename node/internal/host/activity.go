@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,9 @@ func (s *session) runShown(ctx context.Context, job isolates.Job) (sandbox.Resul
 	} else if print == nil {
 		result.Stdout, result.Stderr, result.Truncated = kept.Stdout.String(), kept.Stderr.String(), result.Truncated || kept.Truncated
 	}
+	for _, output := range result.Outputs[:min(len(result.Outputs), 10)] {
+		entry.Print(sandbox.Output{Data: fmt.Appendf(nil, "[%.40s]\n", output.MimeType)})
+	}
 	switch {
 	case err != nil:
 		showFailure(entry, err)
@@ -39,7 +43,7 @@ func (s *session) runShown(ctx context.Context, job isolates.Job) (sandbox.Resul
 		entry.Return(true, result.Error.Name+": "+result.Error.Message)
 		entry.End(false, result.Error.Code)
 	default:
-		if text := string(result.Result[:min(len(result.Result), 1<<10)]); text != "null" {
+		if text := cmp.Or(result.Text[:min(len(result.Text), 1<<10)], string(result.Result[:min(len(result.Result), 1<<10)])); text != "null" {
 			entry.Return(false, text)
 		}
 		entry.End(true, "done")
@@ -72,7 +76,7 @@ func showExit(entry *pty.Entry, code int, how sandbox.Exit, err error) {
 
 func (s *session) spawnShown(ctx context.Context, r op.Request) (sandbox.Process, error) {
 	entry := s.desk.Activity.Begin("background", r.Exec.Line())
-	p, err := s.machine.StartProcess(ctx, *r.Exec, r.KeepAwake)
+	p, err := s.machine.StartProcess(ctx, *r.Exec, r.Background)
 	if err != nil {
 		showFailure(entry, err)
 		return p, err

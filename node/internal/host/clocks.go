@@ -26,6 +26,19 @@ func (s *session) idleFor(clock sandbox.Duration) bool {
 	return s != nil && s.requests == 0 && !s.machine.KeepAwake() && passed(clock, s.lastUsed)
 }
 
+// overdue reports whether it has been awake since before its sleepAt.
+func (s *session) overdue(now time.Time) bool {
+	return s != nil && s.record().Spec.SleepAt.Passed(now) && !s.record().Spec.SleepAt.Passed(s.woke)
+}
+
+// expiry names the clock by which a sandbox is deleted.
+func expiry(spec sandbox.Spec) string {
+	if spec.DeleteAt.Passed(time.Now()) {
+		return "deleteAt"
+	}
+	return "deleteAfter"
+}
+
 // touch counts a request that does not wake a sandbox as activity.
 func (h *Host) touch(owned *placement.Owned) error {
 	record := owned.Record()
@@ -92,10 +105,21 @@ func (h *Host) tickAwake() {
 		return // nobody can use a sandbox now, so that is not idleness to act on
 	}
 	var due []func()
+	now := time.Now()
 	for _, a := range h.awake() {
 		record := a.record()
 		spec, v := record.Spec, a.variables.Load()
 		switch {
+		case spec.DeleteAt.Passed(now):
+			due = append(due, func() {
+				how := h.deletion("deleteAt")
+				how.only = func(s *session) bool { return s != nil && s.record().Spec.DeleteAt.Passed(now) }
+				h.haltBy(record, op.Delete, how)
+			})
+		case a.overdue(now):
+			due = append(due, func() {
+				h.haltBy(record, op.Sleep, halt{why: "sleepAt", must: true, only: func(s *session) bool { return s.overdue(now) }})
+			})
 		case a.idle && passed(spec.DeleteAfter, a.lastUsed):
 			due = append(due, func() {
 				how := h.deletion("deleteAfter")

@@ -65,9 +65,11 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 		})
 		record = owned.Record()
 	case op.Sleep:
-		err = h.patiently(unknown, func() error {
-			return h.halt(ctx, r.Key, halt{why: "the sandbox was put to sleep", grace: sleepGrace})
-		})
+		how := halt{why: "the sandbox was put to sleep", grace: sleepGrace}
+		if r.AtOnce {
+			how.grace = 0
+		}
+		err = h.patiently(unknown, func() error { return h.halt(ctx, r.Key, how) })
 		if err == nil {
 			record, err = h.Registry.Find(ctx, r.Key)
 		}
@@ -75,6 +77,17 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 		record, err = h.moveAsAsked(ctx, owned, r)
 	case op.Watch:
 		return h.watch(ctx, record, r.Path, emit)
+	case op.KeepWatch:
+		return h.keepWatch(record, r.Path, emit)
+	case op.PollWatch:
+		return h.pollWatch(record, r, emit)
+	case op.Charts:
+		return h.readCharts(ctx, r, emit)
+	case op.Interrupt:
+		if s := h.session(r.Key); s != nil {
+			s.contexts.interrupt(r.Name)
+		}
+		return nil
 	case op.Snapshots:
 		list := []sandbox.Snapshot{}
 		for _, saved := range record.Snapshots {
@@ -111,7 +124,7 @@ func (h *Host) delete(ctx context.Context, r op.Request) error {
 				return errNotDue
 			}
 			err := remove(owned)
-			h.report(owned.Record(), op.Delete, "deleteAfter", err)
+			h.report(owned.Record(), op.Delete, expiry(owned.Record().Spec), err)
 			return err
 		}
 	} else {
@@ -158,7 +171,7 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	}
 	answer := op.Event{}
 	switch r.Kind {
-	case op.Exec, op.Spawn, op.Processes, op.Process, op.Logs, op.Wait, op.Stdin, op.Signal, op.Dial, op.Wake:
+	case op.Exec, op.Spawn, op.Processes, op.Process, op.Logs, op.Wait, op.Stdin, op.Signal, op.Resize, op.Contexts, op.DropContext, op.Dial, op.Wake:
 		return s.doLinux(ctx, r, body, emit)
 	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.DropRecording:
 		return s.doTerminal(ctx, r, emit)
@@ -180,7 +193,7 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 		err = s.restore(r.Name)
 	case op.Fork:
 		err = s.checkpoint(func(root sandbox.Hash, bytes int64) error {
-			fork, err := s.owned.Fork(r.Name, root, bytes)
+			fork, err := s.owned.Fork(r.Name, r.Patch, root, bytes)
 			if err == nil {
 				answer = op.Event{Sandbox: h.Describe(fork), Created: true}
 			}

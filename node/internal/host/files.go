@@ -42,6 +42,11 @@ func (s *session) doFiles(ctx context.Context, files sandbox.Workspace, r op.Req
 		_, err = files.Mkdir(r.Path, 0, true)
 	case op.Remove:
 		err = files.Remove(r.Path, r.Recursive)
+	case op.Rename:
+		err = files.Rename(r.Path, r.Name)
+	case op.Stat:
+		answer.Entries = make([]sandbox.FileInfo, 1)
+		answer.Entries[0], answer.Line, err = files.Stat(r.Path, r.Resolve)
 	case op.List:
 		answer.Entries, err = files.List(r.Path, r.After, r.Limit)
 	default:

@@ -14,6 +14,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
+	"github.com/sandbar-edge/sandbar/node/internal/languages"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/placement"
@@ -23,12 +24,13 @@ import (
 
 // Config is what a Host is made of.
 type Config struct {
-	Registry *placement.Registry
-	Storage  *storage.Storage
-	Isolates *isolates.Pool
-	VMs      *vms.Pool
-	Gate     *egress.Gate
-	Log      *slog.Logger
+	Registry  *placement.Registry
+	Storage   *storage.Storage
+	Isolates  *isolates.Pool
+	VMs       *vms.Pool
+	Gate      *egress.Gate
+	Languages languages.Table
+	Log       *slog.Logger
 	// MemoryLimit is how many bytes the node, its workers and its guests may hold before
 	// sandboxes are put to sleep.
 	MemoryLimit int64
@@ -50,6 +52,7 @@ type Config struct {
 type Host struct {
 	Config
 	watchers       watchers
+	polls          polls
 	desks          desks
 	memory         memory
 	stop           context.CancelFunc
@@ -72,7 +75,7 @@ type box struct {
 // New starts a host, and the clocks of its sandboxes.
 func New(cfg Config) *Host {
 	ctx, stop := context.WithCancel(context.Background())
-	h := &Host{Config: cfg, stop: stop, boxes: map[sandbox.Key]*box{}, memory: newMemory(cfg.MemoryLimit)}
+	h := &Host{Config: cfg, stop: stop, boxes: map[sandbox.Key]*box{}, memory: newMemory(cfg.MemoryLimit), polls: polls{byID: map[string]map[string]*polled{}}}
 	h.tasks.Go(func() { sandbox.Every(ctx, clockTick, h.tickAwake) })
 	h.tasks.Go(func() { sandbox.Every(ctx, clockTick/5, h.drainer()) })
 	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.loadReporter()) })

@@ -47,10 +47,16 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 var errRunEnded = sandbox.Interrupted.Errorf("the run has ended")
 
 func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, client *egress.Client, job isolates.Job) (sandbox.Result, error) {
+	language, err := h.Languages.Find(job.Run.Language)
+	if err != nil {
+		return sandbox.Result{}, err
+	} else if spec.Template == sandbox.DefaultSpec().Template {
+		spec.Template = cmp.Or(language.Template, spec.Template)
+	}
 	if !h.Registry.Self().Boots(spec, "") {
-		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start its microVM; name a sandbox, or run "sandbar doctor" on the node`)
+		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start a microVM of template %q; name a sandbox, or run "sandbar setup %[1]s" and "sandbar doctor" on the node`, spec.Template)
 	}
 	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
-		return h.VMs.RunOnce(ctx, spec, client, isolates.Node(), job.Run, print)
+		return h.VMs.RunOnce(ctx, spec, client, language, job.Run, print)
 	})
 }

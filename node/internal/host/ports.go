@@ -43,7 +43,9 @@ func (h *Host) admitStranger(ctx context.Context, r op.Request) error {
 
 func admits(record *placement.Record, port int, v *sandbox.Visitor) error {
 	i := slices.IndexFunc(record.Ports, func(p sandbox.Exposed) bool { return p.Port == port })
-	if i < 0 || record.ID != v.SandboxID {
+	if v.Admitted && record.ID == v.SandboxID {
+		return nil
+	} else if i < 0 || record.ID != v.SandboxID {
 		return sandbox.ErrNoPreview
 	} else if !record.Ports[i].Public && record.Ports[i].Nonce != v.Nonce {
 		return sandbox.Unauthorized.Errorf("this preview is not public; open the whole URL that came with it, or send its token as Sandbar-Preview-Token")

@@ -56,6 +56,16 @@ func (s *session) doLinux(ctx context.Context, r op.Request, body io.Reader, emi
 		return s.stdin(ctx, r, body)
 	case op.Signal:
 		return s.machine.Signal(ctx, r.Name, r.Signal)
+	case op.Resize:
+		return s.machine.Resize(ctx, r.Name, *r.Background.Terminal)
+	case op.Contexts:
+		list, err := s.machine.Contexts(ctx)
+		if err != nil {
+			return err
+		}
+		return emit(op.Event{Contexts: list})
+	case op.DropContext:
+		return s.dropContext(ctx, r.Name, r.Language)
 	case op.Dial:
 		return s.dial(ctx, r, body, emit)
 	}
@@ -69,7 +79,12 @@ func (s *session) process(ctx context.Context, id string) (sandbox.Process, erro
 
 // logs ends with a stream's process, or else with what had been printed when it began.
 func (s *session) logs(ctx context.Context, r op.Request, emit op.Emit) error {
-	log, err := s.machine.Log(ctx, r.Name, r.Offset, false)
+	read := s.machine.Log
+	if r.Background.Held {
+		read = s.machine.Hold
+		defer s.machine.Release(s.ctx, r.Name)
+	}
+	log, err := read(ctx, r.Name, r.Offset, false)
 	if err == nil && r.Stream {
 		err = emit(op.Event{Started: true})
 	}
@@ -78,7 +93,10 @@ func (s *session) logs(ctx context.Context, r op.Request, emit op.Emit) error {
 		if err = emit(op.Event{Log: &log}); err != nil || log.Finished() || !r.Stream && (log.End() >= end || reads == 8) {
 			break
 		}
-		log, err = s.machine.Log(ctx, r.Name, log.End(), r.Stream)
+		log, err = read(ctx, r.Name, log.End(), r.Stream)
+	}
+	if err == nil && r.Background.Held {
+		err = cmp.Or(s.machine.Sync(false), s.confirm(s.machine.Workspace(), false))
 	}
 	return err
 }

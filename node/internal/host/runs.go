@@ -47,11 +47,13 @@ type variables struct {
 	life    context.Context
 }
 
-// withTurn calls do when it is first in the queue.
-func (s *session) withTurn(ctx context.Context, do func() error) error {
+// withTurn calls do when it is first in the named context's queue.
+func (s *session) withTurn(ctx context.Context, name string, do func() error) error {
+	turn, leave := s.queueOf(name)
+	defer leave()
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
 	case <-ctx.Done():
 	}
 	if s.handover.Load() || s.owned.Context().Err() != nil {
@@ -86,6 +88,8 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 
 	files := s.machine.Workspace()
 	execute := func() error {
+		ctx, done := s.contexts.interruptible(ctx, job.Run.Context)
+		defer done()
 		spec := s.record().Spec
 		inVM, err := job.Run.InVM(spec)
 		if err := cmp.Or(s.owned.Check(ctx), err); err != nil {
@@ -103,7 +107,7 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	if job.Run.Fresh && ctx.Err() == nil {
 		err = execute()
 	} else {
-		err = s.withTurn(ctx, execute)
+		err = s.withTurn(ctx, job.Run.Context, execute)
 	}
 	if err != nil {
 		return result, err
@@ -185,5 +189,5 @@ func (s *session) restart(why string, between func() error) error {
 func (s *session) dropStale() error {
 	s.runs.RLock()
 	defer s.runs.RUnlock()
-	return s.withTurn(s.ctx, func() error { return s.dropVariables((*variables).stale) })
+	return s.withTurn(s.ctx, sandbox.MainContext, func() error { return s.dropVariables((*variables).stale) })
 }

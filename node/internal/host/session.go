@@ -23,6 +23,7 @@ type session struct {
 	machine *vms.Machine
 	client  *egress.Client
 	roused  sync.Once
+	woke    time.Time
 	terminals
 	// ctx ends with the session, or with ownership.
 	ctx    context.Context
@@ -31,9 +32,10 @@ type session struct {
 	// handover says that it ended for the sandbox to go elsewhere.
 	handover atomic.Bool
 
-	// turn is the queue of runs. Whoever has put a token in it may use variables.
+	// turn is the queue of the main context's runs. Whoever has put a token in it may use variables.
 	turn      chan struct{}
 	variables atomic.Pointer[variables]
+	contexts  contexts
 	// runs is shared by each run in progress, so that the end can wait for them.
 	runs               sync.RWMutex
 	running, executing atomic.Int32
@@ -60,7 +62,7 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		return nil, err
 	}
 	record := owned.Record()
-	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now()}
+	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now(), woke: time.Now()}
 	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
 	s.client = h.client(s.ctx, egress.Subject{Key: key, ID: record.ID, Family: record.Store, Check: owned.Check, Network: func() *sandbox.Network { return s.record().Spec.Network }})
 	s.machine, s.meter.sampled, s.meter.settled = s.newMachine(), s.lastUsed, s.lastUsed

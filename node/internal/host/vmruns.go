@@ -9,6 +9,10 @@ import (
 
 // runInVM is for a run that holds the turn, or is fresh.
 func (s *session) runInVM(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
+	language, err := s.h.Languages.Find(job.Run.Language)
+	if err != nil {
+		return sandbox.Result{}, err
+	}
 	if err := s.machine.Boot(ctx); s.handover.Load() {
 		return sandbox.Result{}, errHandedOver
 	} else if err != nil && ctx.Err() != nil {
@@ -17,8 +21,9 @@ func (s *session) runInVM(ctx context.Context, job isolates.Job) (sandbox.Result
 		return sandbox.Result{}, err
 	}
 	result, err := printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
-		return s.machine.Run(ctx, isolates.Node(), job.Run, print)
+		return s.machine.Run(ctx, language, job.Run, print)
 	})
+	s.keepCharts(result.Outputs)
 	return result, tooLate(err)
 }
 

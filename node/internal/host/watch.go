@@ -81,10 +81,18 @@ func (ws *watchers) add(id string, w *watcher) (remove func()) {
 	}
 }
 
-func (h *Host) watch(ctx context.Context, record *placement.Record, dir string, emit op.Emit) error {
+func newWatcher(dir string) (*watcher, error) {
 	w := &watcher{path: sandbox.Absolute(dir), changes: make(chan sandbox.Change, watchBacklog+1)}
 	if !sandbox.Below(sandbox.Root, w.path) {
-		return sandbox.OutsideWorkspace.Errorf("%q is outside %s", dir, sandbox.Root)
+		return nil, sandbox.OutsideWorkspace.Errorf("%q is outside %s", dir, sandbox.Root)
+	}
+	return w, nil
+}
+
+func (h *Host) watch(ctx context.Context, record *placement.Record, dir string, emit op.Emit) error {
+	w, err := newWatcher(dir)
+	if err != nil {
+		return err
 	}
 	return h.linger(ctx, record, w, func(ctx context.Context, _ *placement.Record) error {
 		for err := emit(op.Event{Started: true}); ; {

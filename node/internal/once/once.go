@@ -165,8 +165,14 @@ func (a *Answers) finish(key placement.Keyed, e *entry, kept answer) {
 	if r := kept.Exited; r != nil {
 		e.size += len(r.Stdout) + len(r.Stderr) + len(r.Reason)
 	} else if r := kept.Result; r != nil {
-		if e.size += len(r.Result) + len(r.Stdout) + len(r.Stderr); r.Error != nil {
+		if e.size += len(r.Result) + len(r.Stdout) + len(r.Stderr) + len(r.Text); r.Error != nil {
 			e.size += len(r.Error.Message) + len(r.Error.Stack)
+		}
+		if r.Compile != nil {
+			e.size += len(r.Compile.Stdout) + len(r.Compile.Stderr)
+		}
+		for _, output := range r.Outputs {
+			e.size += answerOverhead + len(output.MimeType) + len(output.Data) + len(output.Text)
 		}
 	}
 	close(e.done)

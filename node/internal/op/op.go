@@ -27,6 +27,11 @@ const (
 	Wait         Kind = "process.wait"
 	Stdin        Kind = "process.stdin"
 	Signal       Kind = "process.signal"
+	Resize       Kind = "process.resize"
+	Interrupt    Kind = "run.interrupt"
+	Contexts     Kind = "context.list"
+	DropContext  Kind = "context.delete"
+	Charts       Kind = "chart.list"
 	Expose       Kind = "port.expose"
 	Unexpose     Kind = "port.unexpose"
 	Ports        Kind = "port.list"
@@ -44,11 +49,15 @@ const (
 	ReadFile     Kind = "file.read"
 	WriteFile    Kind = "file.write"
 	Remove       Kind = "file.delete"
+	Stat         Kind = "file.stat"
+	Rename       Kind = "file.rename"
 	List         Kind = "dir.list"
 	Mkdir        Kind = "dir.create"
 	Export       Kind = "archive.read"
 	Import       Kind = "archive.write"
 	Watch        Kind = "watch"
+	KeepWatch    Kind = "watch.create"
+	PollWatch    Kind = "watch.poll"
 	Snapshot     Kind = "snapshot.create"
 	Snapshots    Kind = "snapshot.list"
 	DropSnapshot Kind = "snapshot.delete"
@@ -71,17 +80,17 @@ const (
 
 // Reads reports whether an operation changes nothing, and so can be repeated.
 func (k Kind) Reads() bool {
-	return slices.Contains([]Kind{Get, ReadFile, List, Export, Watch, Snapshots, Processes, Process, Logs, Wait, Ports, Wake, Metrics, Terminals, Frames, Follow, Recordings, Recording}, k)
+	return slices.Contains([]Kind{Get, ReadFile, Stat, List, Export, Watch, KeepWatch, PollWatch, Contexts, Charts, Snapshots, Processes, Process, Logs, Wait, Ports, Wake, Metrics, Terminals, Frames, Follow, Recordings, Recording}, k)
 }
 
 // Creates reports whether an operation creates its sandbox on first use.
 func (r Request) Creates() bool {
-	return slices.Contains([]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal}, r.Kind) && r.Pass.SandboxID == ""
+	return r.Kind == Create || !r.Existing && slices.Contains([]Kind{Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal}, r.Kind) && r.Pass.SandboxID == ""
 }
 
 // Wakes reports whether an operation needs its sandbox awake.
 func (k Kind) Wakes() bool {
-	return !slices.Contains([]Kind{Create, Get, Patch, Sleep, Delete, Move, Watch, Snapshots, DropSnapshot, Expose, Unexpose, Ports, Metrics, Ticket, RevokeTickets}, k) && !k.AtDesk()
+	return !slices.Contains([]Kind{Create, Get, Patch, Sleep, Delete, Move, Watch, KeepWatch, PollWatch, Interrupt, Charts, Snapshots, DropSnapshot, Expose, Unexpose, Ports, Metrics, Ticket, RevokeTickets}, k) && !k.AtDesk()
 }
 
 // AtDesk reports whether an operation needs no more than its sandbox's terminals, at least at first.
@@ -112,23 +121,26 @@ type Request struct {
 	// Duplex says that the body goes on while events come back, as a WebSocket's does.
 	// It must be an io.Closer.
 	Duplex bool `json:"duplex,omitempty"`
+	// Existing keeps a request from creating its sandbox.
+	Existing bool `json:"existing,omitempty"`
 	// Record, if set, is the answer to a Get or a Create, which routing has found.
 	Record  *placement.Record `json:"record,omitempty"`
 	Created bool              `json:"created,omitempty"`
 
 	Run    *sandbox.Run  `json:"run,omitempty"`
 	Stream bool          `json:"stream,omitempty"` // send a run's output as it comes
-	Patch  sandbox.Patch `json:"patch,omitzero"`   // for Create only its Set, and for RunOnce only that one's Network
+	Patch  sandbox.Patch `json:"patch,omitzero"`   // also a fork's; for Create only its Set, and for RunOnce only that one's Network
 
-	Exec        *sandbox.Exec `json:"exec,omitempty"`
-	KeepAwake   bool          `json:"keepAwake,omitempty"`
-	Offset      int64         `json:"offset,omitempty"` // in a log
-	Signal      string        `json:"signal,omitempty"`
-	Close       bool          `json:"close,omitempty"` // a process's input, after the body
-	Until       *Until        `json:"until,omitempty"`
-	ResetSystem bool          `json:"resetSystem,omitempty"`
-	Port        int           `json:"port,omitempty"`
-	Public      bool          `json:"public,omitempty"`
+	Exec *sandbox.Exec `json:"exec,omitempty"`
+	// Background is for a Spawn, and its Terminal for a Resize. With Held, Logs miss nothing, and end only once the process's files are confirmed.
+	Background  sandbox.Background `json:"background,omitzero"`
+	Offset      int64              `json:"offset,omitempty"` // in a log
+	Signal      string             `json:"signal,omitempty"`
+	Close       bool               `json:"close,omitempty"` // a process's input, after the body, or a watch that is polled
+	Until       *Until             `json:"until,omitempty"`
+	ResetSystem bool               `json:"resetSystem,omitempty"`
+	Port        int                `json:"port,omitempty"`
+	Public      bool               `json:"public,omitempty"`
 	// Visitor limits a Dial to a port with a preview that admits them.
 	Visitor *sandbox.Visitor `json:"visitor,omitempty"`
 
@@ -141,14 +153,19 @@ type Request struct {
 	IfRange   string      `json:"ifRange,omitempty"` // as in HTTP
 	HeadOnly  bool        `json:"headOnly,omitempty"`
 	Recursive bool        `json:"recursive,omitempty"`
+	Resolve   bool        `json:"resolve,omitempty"` // a link in last place
 	After     string      `json:"after,omitempty"`
 	Limit     int         `json:"limit,omitempty"`
 
-	// Name is a fork's name, a new snapshot's label, the ID of a snapshot, a process or a
-	// recording, or the node to move to.
+	// Name is a fork's name, a new snapshot's label, the ID of a snapshot, a process, a
+	// recording or a watch, a context, a file's new path, or the node to move to.
 	Name   string `json:"name,omitempty"`
 	Region string `json:"region,omitempty"`
-	// IfExpired limits a Delete to a sandbox that is past its deleteAfter.
+	// Language limits a DropContext.
+	Language string `json:"language,omitempty"`
+	// AtOnce keeps a Sleep from waiting for requests in progress.
+	AtOnce bool `json:"atOnce,omitempty"`
+	// IfExpired limits a Delete to a sandbox that is past its deleteAfter or its deleteAt.
 	IfExpired bool `json:"ifExpired,omitempty"`
 }
 
@@ -198,7 +215,7 @@ type Event struct {
 	Exited    *sandbox.ExecResult `json:"exited,omitempty"`
 	Processes []sandbox.Process   `json:"processes,omitempty"`
 	Log       *sandbox.Log        `json:"log,omitempty"`
-	Line      string              `json:"line,omitempty"` // that a Wait found
+	Line      string              `json:"line,omitempty"` // that a Wait found, the path that a Stat did, or a new watch's ID
 	// Ports are those of the sandbox with SandboxID.
 	Ports     []sandbox.Exposed  `json:"ports,omitempty"`
 	SandboxID string             `json:"sandboxId,omitempty"`
@@ -208,6 +225,8 @@ type Event struct {
 	Change    *sandbox.Change    `json:"change,omitempty"`
 	Snapshots []sandbox.Snapshot `json:"snapshots,omitempty"`
 	Metrics   *sandbox.Metrics   `json:"metrics,omitempty"`
+	Contexts  []sandbox.Context  `json:"contexts,omitempty"`
+	Charts    []sandbox.Chart    `json:"charts,omitempty"`
 
 	Terminals  []sandbox.Terminal  `json:"terminals,omitempty"`
 	Recordings []sandbox.Recording `json:"recordings,omitempty"`

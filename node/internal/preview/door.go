@@ -3,13 +3,13 @@ package preview
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -43,13 +43,10 @@ func (l *Links) Door(s *service.Service, refuse func(http.ResponseWriter, error)
 	d := &door{Links: l, service: s, refuse: refuse, lookups: make(chan struct{}, maxLookups)}
 	d.names, _ = lru.New[string, sandbox.Key](10_000)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Host == "" || r.Host[0] < '1' || r.Host[0] > '9' || !strings.Contains(r.Host, "-") { // most requests, cheaply
-			next.ServeHTTP(w, r)
-		} else if parts := hostPattern.FindStringSubmatch(strings.ToLower(r.Host)); parts == nil || parts[4] != l.base.Hostname() {
-			next.ServeHTTP(w, r)
+		if port, id, is := l.Match(r.Host); is {
+			d.serve(w, r, fmt.Sprint(port, "-", id), port, id)
 		} else {
-			port, _ := strconv.Atoi(parts[2])
-			d.serve(w, r, parts[1], port, parts[3])
+			next.ServeHTTP(w, r)
 		}
 	})
 }
@@ -114,8 +111,7 @@ func (d *door) serve(w http.ResponseWriter, r *http.Request, label string, port 
 		d.refuse(w, err)
 		return
 	}
-	address, _, _ := net.SplitHostPort(r.RemoteAddr)
-	visitor := service.Caller{Address: address}
+	visitor := service.CallerOf(auth.Principal{}, r)
 	visitor.ID, visitor.Namespace, visitor.Sandbox, visitor.Scopes = "preview", key.Namespace, key.Name, []string{auth.Run}
 	conn, err := d.service.Dial(r.Context(), visitor, op.Request{Kind: op.Dial, Key: key, Port: port, Visitor: &sandbox.Visitor{SandboxID: id, Nonce: d.nonce(label, token)}})
 	if errors.Is(err, sandbox.SandboxNotFound) {
@@ -126,12 +122,12 @@ func (d *door) serve(w http.ResponseWriter, r *http.Request, label string, port 
 		return
 	}
 	defer conn.Close()
-	d.proxy(conn).ServeHTTP(w, r)
+	d.Proxy(conn, d.service.Log, d.refuse).ServeHTTP(w, r)
 }
 
-// proxy sends one request over a connection. Each has its own, so each is authorised, and an
+// Proxy sends one request over a connection. Each has its own, so each is authorised, and an
 // idle browser keeps no sandbox awake.
-func (d *door) proxy(conn io.ReadWriteCloser) *httputil.ReverseProxy {
+func (l *Links) Proxy(conn io.ReadWriteCloser, log *slog.Logger, refuse func(http.ResponseWriter, error)) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{
 		Transport: &http.Transport{
 			DialContext:       func(context.Context, string, string) (net.Conn, error) { return untimed{conn}, nil },
@@ -140,12 +136,12 @@ func (d *door) proxy(conn io.ReadWriteCloser) *httputil.ReverseProxy {
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", r.In.Host, r.In.URL.RawQuery
 			r.SetXForwarded()
-			r.Out.Header.Set("X-Forwarded-Proto", d.base.Scheme)
+			r.Out.Header.Set("X-Forwarded-Proto", l.base.Scheme)
 		},
 		FlushInterval: -1,
-		ErrorLog:      slog.NewLogLogger(d.service.Log.Handler(), slog.LevelDebug),
+		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
-			d.refuse(w, sandbox.PortClosed.Errorf("the server in the sandbox closed the connection, or does not speak HTTP"))
+			refuse(w, sandbox.PortClosed.Errorf("the server in the sandbox closed the connection, or does not speak HTTP"))
 		},
 	}
 }

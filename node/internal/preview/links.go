@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -73,4 +74,20 @@ func (l *Links) nonce(label, token string) string {
 	return ""
 }
 
-var hostPattern = regexp.MustCompile(`^(([1-9][0-9]{0,4})-([a-z0-9]{1,40}))\.([a-z0-9.-]+?)\.?(:[0-9]+)?$`)
+// Domain has its port, unless that is the scheme's own.
+func (l *Links) Domain() string { return l.base.Host }
+
+// Match reads a host name, if that is a preview's.
+func (l *Links) Match(host string) (port int, id string, is bool) {
+	if host == "" || host[0] < '1' || host[0] > '9' || !strings.Contains(host, "-") { // most requests, cheaply
+		return 0, "", false
+	}
+	parts := hostPattern.FindStringSubmatch(strings.ToLower(host))
+	if parts == nil || parts[3] != l.base.Hostname() {
+		return 0, "", false
+	}
+	port, _ = strconv.Atoi(parts[1])
+	return port, parts[2], true
+}
+
+var hostPattern = regexp.MustCompile(`^([1-9][0-9]{0,4})-([a-z0-9]{1,40})\.([a-z0-9.-]+?)\.?(:[0-9]+)?$`)

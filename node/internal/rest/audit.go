@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
+	"github.com/sandbar-edge/sandbar/node/internal/pace"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
 )
 
@@ -49,7 +50,7 @@ func (d *door) export(_ context.Context, in *struct {
 			if !x.started {
 				x.w.Header().Set("X-Accel-Buffering", "no")
 				x.start(http.StatusOK, jsonLines)
-			} else if len(lines) == 0 && time.Since(last) < heartbeat {
+			} else if len(lines) == 0 && time.Since(last) < pace.Heartbeat {
 				return nil
 			} else if len(lines) == 0 {
 				lines = []byte("\n")

@@ -73,7 +73,7 @@ func (d *door) identityRoutes(mux *http.ServeMux) {
 	})
 	mux.HandleFunc("GET "+keysPath, func(w http.ResponseWriter, r *http.Request) {
 		if k, err := d.Gate.Keys(r.Context()); err != nil {
-			writeProblem(w, sandbox.Unavailable.Errorf("this node does not have the cluster's keys; try another"))
+			WriteProblem(w, sandbox.Unavailable.Errorf("this node does not have the cluster's keys; try another"))
 		} else {
 			publish(w, k.Published())
 		}

@@ -40,6 +40,12 @@ type Directory struct {
 	NextCursor string             `json:"nextCursor,omitempty"`
 }
 
+// A RenameRequest has two paths.
+type RenameRequest struct {
+	From string `json:"from" minLength:"1"`
+	To   string `json:"to" minLength:"1"`
+}
+
 func binary(mediaType string) map[string]*huma.MediaType {
 	return map[string]*huma.MediaType{mediaType: {Schema: &huma.Schema{Type: "string", Format: "binary"}}}
 }
@@ -56,7 +62,9 @@ func (d *door) takes(path, mediaType string) {
 
 func (d *door) fileRoutes() {
 	const files, archive = sandboxPath + "/files", sandboxPath + "/archive"
-	register(d, route{"GET", files, "readFile", "Read a file, or one range of it"}, d.readFile, gives(binary("application/octet-stream")))
+	register(d, route{"GET", files, "readFile", "Read a file, or one range of it"}, d.readFile, gives(binary("application/octet-stream")), func(o *huma.Operation) {
+		o.Responses["206"] = &huma.Response{Description: "A range", Content: binary("application/octet-stream")}
+	})
 	register(d, route{"PUT", files, "writeFile", "Replace a file at once, making its parents"}, d.writeFile, status(http.StatusNoContent))
 	d.takes(files, "application/octet-stream")
 	register(d, route{"DELETE", files, "deleteFile", "Delete a file, a link or a directory"},
@@ -70,6 +78,24 @@ func (d *door) fileRoutes() {
 			}
 			r := in.request(op.Remove)
 			r.Recursive = in.Recursive
+			return d.noContent(ctx, r)
+		})
+
+	register(d, route{"GET", sandboxPath + "/stat", "statFile", "Describe a file, a link or a directory"},
+		func(ctx context.Context, in *AtFile) (*answer[sandbox.FileInfo], error) {
+			e, err := d.one(ctx, in.request(op.Stat))
+			if err != nil {
+				return nil, err
+			}
+			return answering(e.Entries[0], nil)
+		})
+	register(d, route{"POST", sandboxPath + "/rename", "renameFile", "Move a file, a link or a directory, replacing a file that is there"},
+		func(ctx context.Context, in *struct {
+			Named
+			Body RenameRequest
+		}) (*struct{}, error) {
+			r := in.request(op.Rename)
+			r.Path, r.Name = in.Body.From, in.Body.To
 			return d.noContent(ctx, r)
 		})
 

@@ -36,6 +36,15 @@ func (o Origins) allow(origin string) bool {
 	return slices.Contains(o, origin) || slices.Contains(o, "*")
 }
 
+// Share lets their pages use every door behind it.
+func (o Origins) Share(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("X-Content-Type-Options", "nosniff"); !o.share(w, r) {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
 // share tells a browser that a page may read the answer. It reports whether that is all that was asked.
 func (o Origins) share(w http.ResponseWriter, r *http.Request) (answered bool) {
 	header, origin := w.Header(), r.Header.Get("Origin")
@@ -48,7 +57,7 @@ func (o Origins) share(w http.ResponseWriter, r *http.Request) (answered bool) {
 	preflight := r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != ""
 	if !o.allow(origin) {
 		if preflight {
-			writeProblem(w, foreign(origin))
+			WriteProblem(w, foreign(origin))
 		}
 		return preflight
 	}

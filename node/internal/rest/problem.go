@@ -21,32 +21,9 @@ type Problem struct {
 	Detail string       `json:"detail" doc:"The cause and the remedy"`
 }
 
-// statuses lacks the codes that are the node's own fault, which are 500.
-var statuses = map[sandbox.Code]int{
-	sandbox.Invalid: 400, sandbox.InvalidPath: 400, sandbox.OutsideWorkspace: 400, sandbox.SymlinkLoop: 400, sandbox.InvalidArchive: 400,
-	sandbox.Unauthorized: 401,
-	sandbox.Forbidden:    403, sandbox.PolicyDenied: 403,
-	sandbox.NotFound: 404, sandbox.SandboxNotFound: 404, sandbox.FileNotFound: 404,
-	methodNotAllowed:      405,
-	sandbox.SandboxExists: 409, sandbox.SpecConflict: 409, sandbox.TierRequired: 409, sandbox.Unplaceable: 409, sandbox.LimitReached: 409, sandbox.NodeBusy: 409,
-	sandbox.FileExists: 409, sandbox.IsDirectory: 409, sandbox.NotDirectory: 409, sandbox.NotEmpty: 409,
-	sandbox.ProcessExited: 409, sandbox.CannotSave: 409,
-	sandbox.WaitTimeout: 408,
-	sandbox.GuestFailed: 502, sandbox.PortClosed: 502,
-	sandbox.PreconditionFailed: 412,
-	sandbox.TooLarge:           413, sandbox.QuotaExceeded: 413,
-	sandbox.BadRange:    416,
-	sandbox.KeyReused:   422,
-	sandbox.Overloaded:  429,
-	sandbox.Unavailable: 503, sandbox.Interrupted: 503, sandbox.StaleOwner: 503, sandbox.OutcomeUnknown: 503,
-	sandbox.DiskFull: 507,
-}
-
-const methodNotAllowed sandbox.Code = "method_not_allowed"
-
 func problemOf(err error) *Problem {
 	e := sandbox.Public(err)
-	status := cmp.Or(statuses[e.Code], 500)
+	status := e.Code.HTTPStatus()
 	return &Problem{Title: http.StatusText(status), Status: status, Code: e.Code, Detail: e.Detail}
 }
 
@@ -66,7 +43,8 @@ func (p *Problem) GetHeaders() http.Header {
 	return nil
 }
 
-func writeProblem(w http.ResponseWriter, err error) {
+// WriteProblem answers with an error.
+func WriteProblem(w http.ResponseWriter, err error) {
 	p := problemOf(err)
 	for name, values := range p.GetHeaders() {
 		w.Header()[name] = values
@@ -82,10 +60,10 @@ func noRoute(w http.ResponseWriter, r *http.Request, fallback http.Handler) {
 	fallback.ServeHTTP(verdict, r)
 	if allowed := verdict.Header().Get("Allow"); allowed != "" {
 		w.Header().Set("Allow", allowed)
-		writeProblem(w, methodNotAllowed.Errorf("this route takes %s", allowed))
+		WriteProblem(w, sandbox.MethodNotAllowed.Errorf("this route takes %s", allowed))
 		return
 	}
-	writeProblem(w, sandbox.NotFound.Errorf("there is no such route; see /v1/openapi.json, and percent-encode any slash in a sandbox's name"))
+	WriteProblem(w, sandbox.NotFound.Errorf("there is no such route; see /v1/openapi.json, and percent-encode any slash in a sandbox's name"))
 }
 
 // Huma reports the requests that it refuses through this package-level hook.

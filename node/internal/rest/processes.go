@@ -73,7 +73,7 @@ func (d *door) processRoutes() {
 			Body ProcessRequest
 		}) (*answer[Awaited], error) {
 			r := in.request(op.Spawn)
-			r.Exec, r.KeepAwake = &in.Body.Exec, in.Body.KeepAwake
+			r.Exec, r.Background.KeepAwake = &in.Body.Exec, in.Body.KeepAwake
 			return d.process(ctx, r)
 		}, status(http.StatusCreated))
 	register(d, route{"GET", all, "listProcesses", "List the commands that were started in the background"},

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"path"
@@ -23,6 +22,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/console"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/preview"
@@ -43,9 +43,34 @@ type door struct {
 
 // New returns the door. When closing ends, so do watches, viewers and readiness.
 func New(closing context.Context, s *service.Service, links *preview.Links, origins Origins) http.Handler {
+	d := &door{Service: s, closing: closing, links: links, origins: origins}
+	mux := d.routes()
+	console.Serve(mux)
+	d.identityRoutes(mux)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.Registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if closing.Err() != nil || !s.Registry.Serving() {
+			WriteProblem(w, sandbox.Unavailable.Errorf("the node is starting, draining or shutting down, or cannot reach a quorum"))
+			return
+		}
+		io.WriteString(w, "ok\n")
+	})
+	return d.guard(mux)
+}
+
+// Document returns what a node serves as /v1/openapi.json.
+func Document() ([]byte, error) {
+	d := &door{}
+	d.routes()
+	return json.Marshal(d.api.OpenAPI())
+}
+
+// routes are those in the document.
+func (d *door) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	format := huma.Format{Marshal: encode, Unmarshal: unmarshal}
-	d := &door{Service: s, closing: closing, links: links, origins: origins, api: humago.New(mux, huma.Config{
+	d.api = humago.New(mux, huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI:  "3.1.0",
 			Info:     &huma.Info{Title: "Sandbar", Version: "1"},
@@ -59,9 +84,10 @@ func New(closing context.Context, s *service.Service, links *preview.Links, orig
 		Formats:                      map[string]huma.Format{"application/json": format, "json": format},
 		DefaultFormat:                "application/json",
 		RejectUnknownQueryParameters: true,
-	})}
+	})
 	d.runRoutes()
 	d.runSocketRoutes()
+	d.contextRoutes()
 	d.processRoutes()
 	d.portRoutes()
 	d.terminalRoutes()
@@ -71,19 +97,7 @@ func New(closing context.Context, s *service.Service, links *preview.Links, orig
 	d.auditRoutes()
 	d.adminRoutes()
 	d.clusterRoutes()
-
-	console.Serve(mux)
-	d.identityRoutes(mux)
-	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.Registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if closing.Err() != nil || !s.Registry.Serving() {
-			writeProblem(w, sandbox.Unavailable.Errorf("the node is starting, draining or shutting down, or cannot reach a quorum"))
-			return
-		}
-		io.WriteString(w, "ok\n")
-	})
-	return links.Door(s, writeProblem, d.guard(mux))
+	return mux
 }
 
 func encode(w io.Writer, v any) error {
@@ -106,19 +120,16 @@ func caller(ctx context.Context) service.Caller { return ctx.Value(callerKey{}).
 // guard authenticates a request before any of its body is read.
 func (d *door) guard(mux *http.ServeMux) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("X-Content-Type-Options", "nosniff"); d.origins.share(w, r) {
-			return
-		}
 		if strings.HasPrefix(r.URL.Path, "/v1/") && !strings.HasPrefix(r.URL.Path, "/v1/openapi") {
 			c, err := d.authenticate(r)
 			if err != nil {
-				writeProblem(w, err)
+				WriteProblem(w, err)
 				return
 			}
 			r = r.WithContext(context.WithValue(r.Context(), callerKey{}, c))
 		}
 		if err := checkURL(r.URL); err != nil {
-			writeProblem(w, err)
+			WriteProblem(w, err)
 			return
 		}
 		if fallback, pattern := mux.Handler(r); pattern == "" {
@@ -131,16 +142,12 @@ func (d *door) guard(mux *http.ServeMux) http.Handler {
 }
 
 func (d *door) authenticate(r *http.Request) (c service.Caller, err error) {
-	c.Address, _, _ = net.SplitHostPort(r.RemoteAddr)
+	c = service.CallerOf(auth.Principal{}, r)
 	if strings.HasSuffix(r.URL.Path, terminalSuffix) && r.URL.Query().Has("ticket") {
 		c.Principal, c.Ticket, err = d.Tokens.Redeem(r.Context(), r.URL.Query().Get("ticket"))
 		return c, err
 	}
-	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		secret = ""
-	}
-	c.Principal, err = d.Tokens.Authenticate(r.Context(), strings.TrimSpace(secret))
+	c.Principal, err = d.Tokens.Authenticate(r.Context(), cmp.Or(auth.Bearer(r.Header), socketToken(r)))
 	return c, err
 }
 
@@ -166,11 +173,12 @@ const slashName = "\x00"
 
 // Named is the part of a request that names a sandbox.
 type Named struct {
-	Name string `path:"name" doc:"1 to 256 bytes of UTF-8 without control characters, percent-encoded"`
+	Name     string `path:"name" doc:"1 to 256 bytes of UTF-8 without control characters, percent-encoded"`
+	Existing bool   `query:"existing" doc:"Where first use would create the sandbox, fail with sandbox_not_found instead"`
 }
 
 func (n Named) request(kind op.Kind) op.Request {
-	return op.Request{Kind: kind, Key: sandbox.Key{Name: strings.Replace(n.Name, slashName, "/", 1)}}
+	return op.Request{Kind: kind, Key: sandbox.Key{Name: strings.Replace(n.Name, slashName, "/", 1)}, Existing: n.Existing}
 }
 
 // Keyed is the part of a request that makes it safe to repeat.
@@ -217,7 +225,7 @@ func (d *door) holding(hc huma.Context, next func(huma.Context)) {
 		size = limit
 	}
 	if err := d.Holding(caller(hc.Context()), size, func() { next(hc) }); err != nil {
-		writeProblem(w, err)
+		WriteProblem(w, err)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/pace"
 )
 
 func (d *door) runSocketRoutes() {
@@ -114,7 +115,7 @@ func (d *door) decode(data []byte, into any) error {
 }
 
 func (s runSocket) send(kind string, fields map[string]any) error {
-	ctx, cancel := context.WithTimeout(s.lasting, stallTimeout)
+	ctx, cancel := context.WithTimeout(s.lasting, pace.Stall)
 	defer cancel()
 	var text bytes.Buffer
 	if fields["type"] = kind; encode(&text, fields) != nil || s.conn.Write(ctx, websocket.MessageText, text.Bytes()) != nil {
@@ -131,7 +132,7 @@ func (s runSocket) run(ctx context.Context, r op.Request) error {
 	defer returns.Close()
 	var unanswered atomic.Int64
 	go func() { cancel(s.passReturns(answers, &unanswered)) }()
-	go sandbox.Every(ctx, heartbeat, func() { s.conn.Ping(s.lasting) })
+	go sandbox.Every(ctx, pace.Heartbeat, func() { s.conn.Ping(s.lasting) })
 	r.Stream, r.Duplex = true, true
 	return s.Do(ctx, caller(ctx), r, returns, func(e op.Event) error {
 		switch {

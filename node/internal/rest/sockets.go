@@ -3,6 +3,7 @@
 package rest
 
 import (
+	"encoding/base64"
 	"net/http"
 	"strings"
 
@@ -10,6 +11,19 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
+
+// A browser's WebSocket can have no header but its protocols. So it offers protocol, and beside that its token.
+const protocol, tokenProtocol = "sandbar", "bearer."
+
+func socketToken(r *http.Request) string {
+	for offer := range strings.SplitSeq(r.Header.Get("Sec-WebSocket-Protocol"), ",") {
+		if encoded, is := strings.CutPrefix(strings.TrimSpace(offer), tokenProtocol); is {
+			token, _ := base64.RawURLEncoding.DecodeString(encoded) // a part of one opens nothing
+			return string(token)
+		}
+	}
+	return ""
+}
 
 // checkSocket comes before anything is done for a request that must be a WebSocket's.
 func (d *door) checkSocket(r *http.Request) error {
@@ -24,6 +38,6 @@ func (d *door) checkSocket(r *http.Request) error {
 
 // accept returns nil if it has answered with a refusal.
 func (x *exchange) accept() *websocket.Conn {
-	socket, _ := websocket.Accept(x.w, x.r, &websocket.AcceptOptions{InsecureSkipVerify: true}) // checkSocket has seen the origin
+	socket, _ := websocket.Accept(x.w, x.r, &websocket.AcceptOptions{Subprotocols: []string{protocol}, InsecureSkipVerify: true}) // checkSocket has seen the origin
 	return socket
 }

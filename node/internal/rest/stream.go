@@ -14,13 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-)
-
-const (
-	// stallTimeout is how long a client may send or take nothing in mid-transfer.
-	stallTimeout = 30 * time.Second
-	// heartbeat is well under the idle limits of common proxies.
-	heartbeat = 10 * time.Second
+	"github.com/sandbar-edge/sandbar/node/internal/pace"
 )
 
 // An exchange is a request whose handler writes its own response.
@@ -42,7 +36,7 @@ func raw(serve func(*exchange) error) (*huma.StreamResponse, error) {
 		if err := serve(x); err != nil && x.started {
 			panic(http.ErrAbortHandler)
 		} else if err != nil {
-			writeProblem(w, err)
+			WriteProblem(w, err)
 		}
 	}}, nil
 }
@@ -58,7 +52,7 @@ func (x *exchange) wantsEvents() bool {
 }
 
 func (x *exchange) Write(p []byte) (int, error) {
-	x.control.SetWriteDeadline(time.Now().Add(stallTimeout))
+	x.control.SetWriteDeadline(time.Now().Add(pace.Stall))
 	n, err := x.w.Write(p)
 	if err != nil {
 		err = context.Canceled // the client has left
@@ -67,14 +61,14 @@ func (x *exchange) Write(p []byte) (int, error) {
 }
 
 func (x *exchange) Read(p []byte) (int, error) {
-	if x.control.SetReadDeadline(time.Now().Add(stallTimeout)); x.closed.Load() {
+	if x.control.SetReadDeadline(time.Now().Add(pace.Stall)); x.closed.Load() {
 		return 0, context.Canceled
 	}
 	n, err := x.r.Body.Read(p)
 	if err == io.EOF {
 		x.control.SetReadDeadline(time.Time{})
 	} else if err != nil {
-		err = sandbox.Invalid.Errorf("the body was cut off, or stalled for %v; nothing was changed", stallTimeout)
+		err = sandbox.Invalid.Errorf("the body was cut off, or stalled for %v; nothing was changed", pace.Stall)
 	}
 	return n, err
 }
@@ -98,7 +92,7 @@ func (s *eventStream) start() error {
 	s.x.start(http.StatusOK, "text/event-stream")
 	beat := []byte(": heartbeat\n\n")
 	s.mu.Lock()
-	s.pulse = time.AfterFunc(heartbeat, func() { s.write(beat) })
+	s.pulse = time.AfterFunc(pace.Heartbeat, func() { s.write(beat) })
 	s.mu.Unlock()
 	return s.write(beat)
 }
@@ -117,7 +111,7 @@ func (s *eventStream) write(event []byte) error {
 	if s.pulse == nil {
 		return nil
 	}
-	s.pulse.Reset(heartbeat)
+	s.pulse.Reset(pace.Heartbeat)
 	if _, err := s.x.Write(event); err != nil || s.x.control.Flush() != nil {
 		return context.Canceled
 	}

@@ -62,7 +62,9 @@ func (d *door) terminalRoutes() {
 			e, err := d.one(ctx, in.request(op.Terminals))
 			return answering(TerminalList{listed(e.Terminals)}, err)
 		})
-	register(d, route{"PUT", one, "startTerminal", "Start a session, unless it is running"}, d.startTerminal)
+	register(d, route{"PUT", one, "startTerminal", "Start a session, unless it is running"}, d.startTerminal, func(o *huma.Operation) {
+		o.Responses["201"] = &huma.Response{Description: "Started", Content: content[sandbox.Terminal](d, "application/json")}
+	})
 	register(d, route{"DELETE", one, "killTerminal", "End a session's program"},
 		func(ctx context.Context, in *AtTerminal) (*struct{}, error) {
 			return d.noContent(ctx, in.request(op.KillTerminal))
@@ -111,7 +113,7 @@ type Attachment struct {
 }
 
 func (d *door) attach(_ context.Context, in *Attachment) (*huma.StreamResponse, error) {
-	view := service.View{Sandbox: in.request(op.Attach).Key.Name, Session: in.Session, Shell: in.Shell, Mode: in.Mode, Window: sandbox.Window{Cols: in.Cols, Rows: in.Rows}}
+	view := service.View{Sandbox: in.request(op.Attach).Key.Name, Session: in.Session, Shell: in.Shell, Mode: in.Mode, Window: sandbox.Window{Cols: in.Cols, Rows: in.Rows}, Existing: in.Existing}
 	if cursor, err := strconv.ParseInt(in.Cursor, 10, 64); err == nil {
 		view.From = &sandbox.Position{ID: in.ID, Cursor: cursor}
 	}

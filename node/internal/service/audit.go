@@ -66,6 +66,9 @@ func (s *Service) oneJurisdiction() bool {
 func (s *Service) event(r op.Request, outcome string, content bool) audit.Event {
 	e := audit.Event{Actor: r.Actor.ID, Client: r.Actor.Client, Action: string(r.Kind), Sandbox: r.Key.Name, SandboxID: s.sandboxID(r), Outcome: outcome}
 	if target := cmp.Or(r.Path, r.Name, r.Region); content {
+		if r.Kind == op.Rename {
+			target += " → " + r.Name
+		}
 		e.Target = target[:min(len(target), 4096)]
 	}
 	if n := r.Patch.Set.Network; n != nil && content && outcome != string(sandbox.Forbidden) {

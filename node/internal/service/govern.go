@@ -27,6 +27,9 @@ const (
 // harmless are the shell's own commands that start no other, which need no listing.
 var harmless = strings.Fields(": [ break cd continue echo exit false printf pwd read return set shift test true umask unset wait")
 
+// scanned are the languages that have a parser.
+var scanned = []string{"javascript", "typescript", "python", "bash"}
+
 // A Scan is what some code holds, and what its namespace makes of that.
 type Scan struct {
 	Facts    []sandbox.Fact `json:"facts" nullable:"false"`
@@ -80,7 +83,7 @@ func (s *Service) scan(ctx context.Context, key sandbox.Key, sources []sandbox.S
 
 // Scan scans code, and runs none.
 func (s *Service) Scan(ctx context.Context, c Caller, source sandbox.Source) (scan Scan, err error) {
-	if source.Language = strings.ToLower(cmp.Or(source.Language, "javascript")); !slices.Contains([]string{"javascript", "typescript", "python", "bash"}, source.Language) {
+	if source.Language = strings.ToLower(cmp.Or(source.Language, "javascript")); !slices.Contains(scanned, source.Language) {
 		return scan, sandbox.Invalid.Errorf("language %.40q cannot be scanned; use javascript, typescript, python or bash", source.Language)
 	} else if err := cmp.Or((&sandbox.Run{Code: source.Code}).Check(), c.May(auth.Run, c.Sandbox), s.Registry.Trusted(ctx), s.quotas.admitWork(c.Namespace)); err != nil {
 		return scan, err
@@ -100,9 +103,12 @@ func sourcesOf(r op.Request) (sources []sandbox.Source) {
 		argv, _ := json.Marshal(e.Argv)
 		return []sandbox.Source{{Name: "argv", Language: "argv", Code: string(argv), Stdin: scannable(e.Input())}}
 	}
-	sources = append(sources, sandbox.Source{Name: "code", Language: strings.ToLower(cmp.Or(r.Run.Language, "javascript")), Code: r.Run.Code})
+	own := cmp.Or(r.Run.Language, "javascript")
+	if sources = append(sources, sandbox.Source{Name: "code", Language: own, Code: r.Run.Code, Stdin: scannable([]byte(r.Run.Stdin))}); r.Run.JavaScript() {
+		own = "javascript"
+	}
 	for name, code := range r.Run.Modules {
-		if language := languageOf(name, "javascript"); path.Ext(name) != ".json" {
+		if language := languageOf(name, own); path.Ext(name) != ".json" {
 			sources = append(sources, sandbox.Source{Name: name, Language: language, Code: code})
 		}
 	}
@@ -134,7 +140,13 @@ func (s *Service) govern(ctx context.Context, r op.Request) (findings []string, 
 			}
 		}
 	}
-	if p.Scan == "off" && p.AllowImports == nil && (p.AllowCommands == nil || r.Exec == nil) {
+	shell := r.Exec != nil || r.Run.Language == "bash"
+	if !shell && !r.Run.JavaScript() {
+		if err := s.governLanguage(p, r.Run.Language); err != nil || !slices.Contains(scanned, r.Run.Language) {
+			return nil, err
+		}
+	}
+	if p.Scan == "off" && p.AllowImports == nil && (p.AllowCommands == nil || !shell) {
 		return nil, nil
 	}
 	facts, err := s.scan(ctx, r.Key, sourcesOf(r))
@@ -154,15 +166,35 @@ func (s *Service) govern(ctx context.Context, r op.Request) (findings []string, 
 	return nil, nil
 }
 
+// governLanguage holds a run to what would hold for the command that it stands for.
+func (s *Service) governLanguage(p placement.Policy, name string) error {
+	language, err := s.Languages.Find(name)
+	switch {
+	case err != nil:
+		return err
+	case !listed(p.AllowCommands, language.Needs):
+		return sandbox.PolicyDenied.Errorf("%s needs %q, which is not in the namespace's allowCommands", name, language.Needs)
+	case !slices.Contains(scanned, name) && (p.Scan == "block" || p.AllowImports != nil):
+		return sandbox.PolicyDenied.Errorf("the namespace runs only code that it can scan, and %s is not; use %s", name, strings.Join(scanned, ", "))
+	}
+	return nil
+}
+
 // scripts reads those in the workspace that a command gives to an interpreter. One may not exist yet.
 func (s *Service) scripts(ctx context.Context, r op.Request, facts []sandbox.Fact) (sources []sandbox.Source) {
+	var cwd string
+	if r.Exec != nil {
+		cwd = r.Exec.Cwd
+	} else {
+		cwd = r.Run.Cwd
+	}
 	for _, f := range facts {
-		if f.Kind != "script" || r.Exec == nil || len(sources) == maxScripts {
+		if f.Kind != "script" || len(sources) == maxScripts {
 			continue
 		}
 		read := op.Request{Kind: op.ReadFile, Key: r.Key, Path: path.Clean(f.Name), Range: fmt.Sprint("bytes=0-", sandbox.MaxCodeBytes-1)}
 		if !path.IsAbs(f.Name) {
-			read.Path = path.Join(sandbox.Absolute(r.Exec.Cwd), f.Name)
+			read.Path = path.Join(sandbox.Absolute(cwd), f.Name)
 		}
 		var code bytes.Buffer
 		if sandbox.Below(sandbox.Root, read.Path) {

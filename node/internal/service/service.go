@@ -8,6 +8,8 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,6 +21,7 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/gate"
 	"github.com/sandbar-edge/sandbar/node/internal/host"
+	"github.com/sandbar-edge/sandbar/node/internal/languages"
 	"github.com/sandbar-edge/sandbar/node/internal/metrics"
 	"github.com/sandbar-edge/sandbar/node/internal/once"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
@@ -29,13 +32,14 @@ import (
 
 // Config is what a Service is made of.
 type Config struct {
-	Registry *placement.Registry
-	Tokens   *auth.Tokens
-	Audit    *audit.Log
-	Usage    *usage.Meter
-	Gate     *gate.Gate
-	Metrics  *metrics.Metrics
-	Log      *slog.Logger
+	Registry  *placement.Registry
+	Tokens    *auth.Tokens
+	Audit     *audit.Log
+	Usage     *usage.Meter
+	Gate      *gate.Gate
+	Languages languages.Table
+	Metrics   *metrics.Metrics
+	Log       *slog.Logger
 }
 
 // A Service is a node's operations. It admits a request on the node where that enters,
@@ -77,9 +81,15 @@ type Caller struct {
 	Ticket *auth.Ticket
 }
 
+// CallerOf returns the one who made an HTTP request.
+func CallerOf(p auth.Principal, r *http.Request) Caller {
+	address, _, _ := net.SplitHostPort(r.RemoteAddr)
+	return Caller{Principal: p, Address: address}
+}
+
 func scope(kind op.Kind) string {
 	switch {
-	case slices.Contains([]op.Kind{op.Run, op.RunOnce, op.Exec, op.Spawn, op.Stdin, op.Signal, op.Dial, op.Expose, op.Unexpose, op.Ports, op.Attach, op.StartTerminal, op.KillTerminal, op.Type}, kind):
+	case slices.Contains([]op.Kind{op.Run, op.RunOnce, op.Exec, op.Spawn, op.Stdin, op.Signal, op.Resize, op.Interrupt, op.DropContext, op.Dial, op.Expose, op.Unexpose, op.Ports, op.Attach, op.StartTerminal, op.KillTerminal, op.Type}, kind):
 		return auth.Run
 	case kind.Reads():
 		return auth.Read
@@ -91,7 +101,7 @@ func scope(kind op.Kind) string {
 func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader, emit op.Emit) error {
 	started := time.Now()
 	r.Key.Namespace, r.Actor = c.Namespace, op.Actor{ID: c.ID, Client: c.Address, Token: c.Hash}
-	if err := check(r); err != nil {
+	if err := s.check(r); err != nil {
 		return err
 	}
 	var last op.Event
@@ -129,14 +139,15 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 	return err
 }
 
-func check(r op.Request) error {
+// check also gives a run's language its own name.
+func (s *Service) check(r op.Request) error {
 	var name, detail error
 	if r.Kind != op.RunOnce {
 		name = sandbox.CheckName(r.Key.Name)
 	}
 	switch r.Kind {
 	case op.Run, op.RunOnce:
-		detail = r.Run.Check()
+		detail = s.checkRun(r.Run)
 	case op.Exec, op.Spawn:
 		detail = r.Exec.Check()
 	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.Frames, op.Ticket:
@@ -148,7 +159,7 @@ func check(r op.Request) error {
 	case op.Create, op.Patch:
 		detail = r.Patch.Set.Check()
 	case op.Fork:
-		detail = sandbox.CheckName(r.Name)
+		detail = cmp.Or(sandbox.CheckName(r.Name), r.Patch.Set.Check())
 	case op.Move:
 		if (r.Name == "") == (r.Region == "") {
 			detail = sandbox.Invalid.Errorf("give either a region or a node to move to")
@@ -158,6 +169,16 @@ func check(r op.Request) error {
 		detail = sandbox.Invalid.Errorf("an Idempotency-Key takes up to 255 printable ASCII characters; a UUID will do")
 	}
 	return cmp.Or(name, detail)
+}
+
+func (s *Service) checkRun(run *sandbox.Run) error {
+	language, err := s.Languages.Find(run.Language)
+	if err != nil {
+		return err
+	} else if run.Language = language.Name; !language.Cells && (run.Input != nil || run.Context != "") {
+		return sandbox.Invalid.Errorf("%s runs as a whole program, which has neither input nor a context; give it stdin or args", language.Name)
+	}
+	return run.Check()
 }
 
 func checkUntil(u *op.Until) error {

@@ -22,6 +22,8 @@ type View struct {
 	Mode   string
 	Window sandbox.Window
 	From   *sandbox.Position
+	// Existing keeps it from creating the sandbox.
+	Existing bool
 }
 
 // A Viewing lasts until it is closed, or its access ends.
@@ -62,7 +64,7 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 	key := sandbox.Key{Namespace: c.Namespace, Name: view.Sandbox}
 	do := func(ctx context.Context, kind op.Kind, t op.Terminal) (event op.Event, err error) {
 		t.Session = view.Session
-		err = s.Do(ctx, c, op.Request{Kind: kind, Key: key, Pass: pass, Terminal: &t}, nil, func(e op.Event) error { event = e; return nil })
+		err = s.Do(ctx, c, op.Request{Kind: kind, Key: key, Pass: pass, Terminal: &t, Existing: view.Existing}, nil, func(e op.Event) error { event = e; return nil })
 		return event, err
 	}
 	kind := op.Frames
@@ -218,7 +220,7 @@ func (s *Service) Relays() int64 {
 
 // Execute carries out what a terminal on this node has been told to, for as long as its actor's token lasts.
 func (s *Service) Execute(ctx context.Context, r op.Request, emit op.Emit) error {
-	if err := check(r); err != nil {
+	if err := s.check(r); err != nil {
 		return err
 	}
 	ctx, done := s.Tokens.While(ctx, r.Actor.Token)

@@ -55,10 +55,10 @@ func (r *Record) Agrees(spec sandbox.Spec) error {
 	return nil
 }
 
-// Expired reports whether a sleeping sandbox is past its deleteAfter.
+// Expired reports whether a sleeping sandbox is past its deleteAfter or its deleteAt.
 func (r *Record) Expired(now time.Time) bool {
 	after, set := r.Spec.DeleteAfter.Value()
-	return set && !r.Awake && now.Sub(r.IdleSince) >= after
+	return !r.Awake && (set && now.Sub(r.IdleSince) >= after || r.Spec.DeleteAt.Passed(now))
 }
 
 // A Head is the committed state of a workspace.

@@ -83,12 +83,13 @@ type Sleep struct {
 	IdleSince time.Time `json:"idleSince"`
 }
 
-// Fork makes a sandbox with the same spec and store, at Root.
+// Fork makes a sandbox with the same store, at Root. Its spec is the same but for Patch.
 type Fork struct {
-	Name  string       `json:"name"`
-	Nonce string       `json:"nonce"`
-	Root  sandbox.Hash `json:"root"`
-	Bytes int64        `json:"bytes,omitempty"`
+	Name  string        `json:"name"`
+	Nonce string        `json:"nonce"`
+	Root  sandbox.Hash  `json:"root"`
+	Bytes int64         `json:"bytes,omitempty"`
+	Patch sandbox.Patch `json:"patch,omitzero"`
 }
 
 // newID is unique because the clock is, and cannot be guessed because of the nonce.
@@ -312,11 +313,12 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		if s.row(key) != nil {
 			return sandbox.SandboxExists.Errorf("sandbox %q already exists; choose another name, or delete it", c.Fork.Name)
 		}
-		if err := cmp.Or(s.checkRoom(r.Namespace), s.checkStock(r.Namespace, "fork", c.Fork.Bytes)); err != nil {
+		spec, err := c.Fork.Patch.Apply(r.decodeSpec())
+		if err := cmp.Or(err, s.checkRoom(r.Namespace), s.checkStock(r.Namespace, "fork", c.Fork.Bytes)); err != nil {
 			return err
 		}
 		// It has no owner until it is first used, so that many forks spread out.
-		fork := row{key, s.newID(c.Fork.Nonce), r.store, columns{spec: r.spec, owner: r.owner, head: Head{Root: c.Fork.Root}}}
+		fork := row{key, s.newID(c.Fork.Nonce), r.store, columns{spec: encodeSpec(spec), owner: r.owner, head: Head{Root: c.Fork.Root}}}
 		if driver := r.vm().Driver; driver != "" {
 			fork.linux = &linux{Driver: driver}
 		}

@@ -124,7 +124,7 @@ func (s *State) Find(q Query) (page Page) {
 }
 
 func (q Query) matches(r *row) bool {
-	if !q.Expired.IsZero() { // without decoding; a quote inside a label or a variable is escaped
+	if !q.Expired.IsZero() { // without decoding, since only deleteAt can follow; a quote inside a label or a variable is escaped
 		return !strings.HasSuffix(r.spec.Value(), `"deleteAfter":"never"}`)
 	}
 	labels := r.decodeSpec().Labels

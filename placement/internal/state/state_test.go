@@ -255,7 +255,7 @@ func randomCommand(rng *rand.Rand, s *State) Command {
 		{Join: &Join{Node: Node{ID: node, Name: node, Nonce: nonce}}}, {End: &Lease{node, s.Nodes[node].Session, s.Renewals[node]}},
 		{Drain: &Drain{node, rng.IntN(4) > 0}}, {Claim: &Claim{key, node}}, {Wake: &Wake{key, Lease{Node: r.Owner, Session: s.Nodes[r.Owner].Session}, s.Clock}},
 		commit(r.Fence(), r.Head.Sequence+1, hash[0], r.Replicas.Version), {TakeKey: &Keyed{Hash: hash, Nonce: nonce}},
-		act(Act{Sleep: &Sleep{}}), act(Act{Snapshot: &Saved{Root: hash}}), act(Act{Fork: &Fork{pick("a", "b", "c", "d"), nonce, hash, 7}}), act(Act{Move: node}), act(Act{Delete: true}),
+		act(Act{Sleep: &Sleep{}}), act(Act{Snapshot: &Saved{Root: hash}}), act(Act{Fork: &Fork{pick("a", "b", "c", "d"), nonce, hash, 7, sandbox.Patch{}}}), act(Act{Move: node}), act(Act{Delete: true}),
 		{Reseat: &Reseat{r.Store, r.Replicas.Version, []string{node, pick("p", "q")}, true}}, {Behind: &Report{Store: r.Store, Node: node}}, {Done: &Report{r.Store, node, s.Clock}},
 		{Share: &Change{AddToken: &AddToken{hash, Token{ID: nonce}}}}, {Share: &Change{RevokeToken: hash}},
 		{Share: &Change{SetSecret: &SetSecret{key.Namespace, sandbox.SealedSecret{Secret: sandbox.Secret{Name: node}, Value: hash[:rng.IntN(2)]}}}}, {Share: &Change{Wrap: &Wrap{node, pick("r", "s"), [][]byte{hash[:]}[:rng.IntN(2)]}}},

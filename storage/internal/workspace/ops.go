@@ -11,7 +11,7 @@ import (
 )
 
 func infoOf(e *tree.Entry) sandbox.FileInfo {
-	info := sandbox.FileInfo{Name: e.Name, Type: sandbox.TypeDir, Mode: e.Mode, ModifiedAt: time.Unix(0, e.ModTime).UTC()}
+	info := sandbox.FileInfo{Name: e.Name, Type: sandbox.TypeDir, Mode: e.Mode, UID: e.UID, GID: e.GID, ModifiedAt: time.Unix(0, e.ModTime).UTC()}
 	switch e.Kind {
 	case tree.File:
 		info.Type, info.Size = sandbox.TypeFile, e.Size

@@ -88,6 +88,7 @@ func (a *agent) handlers() channel.Handlers {
 	channel.Freeze.Answer(h, plain(a.freeze))
 	channel.Thaw.Answer(h, with(a.thaw))
 	channel.Flush.Answer(h, with(a.flush))
+	channel.ShareHome.Answer(h, plain(shareHome))
 	channel.Follow.Handle(h, a.follow)
 	a.processes.serve(h)
 	channel.Dial.Handle(h, dial)

@@ -46,6 +46,9 @@ func resolve(name string, follow, anywhere bool) (string, error) {
 	}
 	for links := 0; len(todo) > 0; {
 		next := path.Join(at, todo[0])
+		if next == sandbox.Home && homeIsWorkspace.Load() {
+			next = sandbox.Root
+		}
 		if todo = todo[1:]; !anywhere && next != "/" && !sandbox.Below(sandbox.Root, next) {
 			at = next
 			break
@@ -121,7 +124,7 @@ func stat(name string) (info sandbox.FileInfo, stamp string, err error) {
 	if err := unix.Lstat(name, &st); err != nil {
 		return info, "", &os.PathError{Op: "stat", Path: name, Err: err}
 	}
-	info = sandbox.FileInfo{Name: path.Base(name), Type: typeOf(&st), Size: st.Size, Mode: st.Mode & 0o7777, ModifiedAt: time.Unix(0, st.Mtim.Nano()).UTC()}
+	info = sandbox.FileInfo{Name: path.Base(name), Type: typeOf(&st), Size: st.Size, Mode: st.Mode & 0o7777, UID: st.Uid, GID: st.Gid, ModifiedAt: time.Unix(0, st.Mtim.Nano()).UTC()}
 	switch info.Type {
 	case sandbox.TypeDir:
 		info.Size = 0

@@ -30,6 +30,43 @@ type process struct {
 	log       log
 	reaped    bool
 	abandoned bool
+	// holding, while it is set, keeps the log from dropping what is past held.
+	holding *time.Timer
+	held    int64
+}
+
+// holdFor is how long a process waits for a reader who may have gone.
+const holdFor = 30 * time.Second
+
+// hold needs p.mu.
+func (p *process) hold(from int64) {
+	if p.held = max(p.held, from); p.holding == nil {
+		p.holding = time.AfterFunc(holdFor, p.release)
+	}
+	p.holding.Reset(holdFor)
+	p.changed.Broadcast()
+}
+
+func (p *process) release() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.holding != nil {
+		p.holding.Stop()
+	}
+	p.holding = nil
+	p.changed.Broadcast()
+}
+
+// mustWait drops what it may of a full log, and reports whether that was too little. It needs p.mu.
+func (p *process) mustWait() bool {
+	switch {
+	case p.abandoned || p.background && p.holding == nil:
+		p.log.trim()
+		return false
+	case p.background && p.log.full():
+		p.log.dropBefore(p.held)
+	}
+	return p.log.full() || !p.background && p.terminal && p.log.end-p.log.start > terminalBacklog
 }
 
 // pipe returns the end that the agent polls, and the one for a child, which blocks.
@@ -75,6 +112,9 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 	p := &process{id: c.ID, background: c.Background, terminal: c.Terminal != nil, stdin: ours[0]}
 	p.changed = sync.NewCond(&p.mu)
 	p.info = sandbox.Process{ID: c.ID, State: "running", Command: strings.Clone(c.Line()[:min(len(c.Line()), 1000)]), KeepAwake: c.KeepAwake, StartedAt: time.Now()}
+	if p.info.Cwd, p.info.Terminal = sandbox.Absolute(c.Cwd), p.terminal; c.Background && p.info.Command == c.Line() {
+		p.info.Argv = c.Argv
+	}
 	var before breaches
 	if ps.cgroup != nil {
 		before = countBreaches()
@@ -84,6 +124,9 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if c.Held {
+		p.hold(0)
+	}
 	if err == nil {
 		p.info.PID, err = ps.spawn(c.Exec, user, theirs, p.terminal, func(status unix.WaitStatus, usage unix.Rusage) {
 			p.mu.Lock()
@@ -164,12 +207,10 @@ func (p *process) collect(from *os.File, stderr bool, done func()) {
 func (p *process) print(stderr bool, data []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for !p.background && !p.abandoned && (p.log.full() || p.terminal && p.log.end-p.log.start > terminalBacklog) {
+	for p.mustWait() {
 		p.changed.Wait()
 	}
-	if p.log.add(stderr, data); p.background || p.abandoned {
-		p.log.trim()
-	}
+	p.log.add(stderr, data)
 	p.changed.Broadcast()
 }
 
@@ -223,7 +264,7 @@ func (p *process) abandon() {
 
 // read returns the log from an offset on. For a foreground process, that also says that the
 // node has all before it.
-func (p *process) read(ctx context.Context, offset int64, wait bool) (part sandbox.Log, _ error) {
+func (p *process) read(ctx context.Context, c channel.Cursor) (part sandbox.Log, _ error) {
 	defer context.AfterFunc(ctx, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -232,14 +273,17 @@ func (p *process) read(ctx context.Context, offset int64, wait bool) (part sandb
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.background {
-		p.log.dropBefore(offset)
+		p.log.dropBefore(c.Offset)
 		p.changed.Broadcast()
 	}
-	for wait && offset >= p.log.end && p.info.ExitCode == nil && ctx.Err() == nil {
+	for c.Wait && c.Offset >= p.log.end && p.info.ExitCode == nil && ctx.Err() == nil {
 		p.changed.Wait()
+	}
+	if c.Hold && ctx.Err() == nil {
+		p.hold(min(c.Offset, p.log.end))
 	}
 	p.info.LogBytes = p.log.end
 	part.Process = p.info
-	part.Offset, part.Outputs = p.log.from(offset)
+	part.Offset, part.Outputs = p.log.from(c.Offset)
 	return part, ctx.Err()
 }

@@ -73,7 +73,7 @@ func (ps *processes) serve(h channel.Handlers) {
 		if err != nil {
 			return sandbox.Log{}, err
 		}
-		return p.read(ctx, c.Offset, c.Wait)
+		return p.read(ctx, c)
 	})
 	channel.Write.Answer(h, ps.write)
 	channel.Signal.Answer(h, with(func(s channel.Signalled) error {
@@ -86,12 +86,15 @@ func (ps *processes) serve(h channel.Handlers) {
 		}
 		return err
 	}))
-	channel.Processes.Answer(h, func(context.Context, channel.Nothing) (list []sandbox.Process, _ error) {
-		for _, p := range ps.where(func(p *process) bool { return p.background }) {
-			list = append(list, p.describe())
+	channel.Processes.Answer(h, ps.listing(true))
+	channel.Foreground.Answer(h, ps.listing(false))
+	channel.Release.Answer(h, with(func(id string) error {
+		p, err := ps.find(id)
+		if err == nil {
+			p.release()
 		}
-		return list, nil
-	})
+		return err
+	}))
 	channel.Resize.Answer(h, with(ps.resize))
 	channel.Spare.Answer(h, with(func(id string) error {
 		p, err := ps.find(id)
@@ -104,6 +107,15 @@ func (ps *processes) serve(h channel.Handlers) {
 		ps.forget(func(p *process) bool { return p.id == id })
 		return nil
 	}))
+}
+
+func (ps *processes) listing(background bool) func(context.Context, channel.Nothing) ([]sandbox.Process, error) {
+	return func(context.Context, channel.Nothing) (list []sandbox.Process, _ error) {
+		for _, p := range ps.where(func(p *process) bool { return p.background == background }) {
+			list = append(list, p.describe())
+		}
+		return list, nil
+	}
 }
 
 func (ps *processes) where(match func(*process) bool) []*process {

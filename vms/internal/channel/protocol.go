@@ -38,6 +38,8 @@ const (
 	Thaw   Method[bool, Nothing]    = "thaw"
 	// Flush writes the disk. With true it also gets ready for a snapshot of the memory.
 	Flush Method[bool, Nothing] = "flush"
+	// ShareHome makes the workspace the user's home too.
+	ShareHome Method[Nothing, Nothing] = "home"
 	// Follow sends News for as long as the stream lasts.
 	Follow Method[Nothing, News] = "follow"
 )
@@ -64,6 +66,10 @@ const (
 	Write     Method[Input, int]                 = "write"
 	Signal    Method[Signalled, Nothing]         = "signal"
 	Processes Method[Nothing, []sandbox.Process] = "processes"
+	// Foreground lists the processes that Processes does not.
+	Foreground Method[Nothing, []sandbox.Process] = "foreground"
+	// Release ends a hold on a process's log.
+	Release Method[string, Nothing] = "release"
 	// Forget kills a foreground process if it is still running, and drops its log.
 	Forget Method[string, Nothing] = "forget"
 	// Spare says that a foreground process has no caller until it is next written to, so that
@@ -82,6 +88,8 @@ type Command struct {
 	sandbox.Exec
 	// A background process's log drops its oldest part. Another's output waits to be read.
 	Background, KeepAwake bool
+	// Held starts it as a Read with Hold leaves it.
+	Held bool
 	// Input says that there will be Writes.
 	Input bool
 	// Terminal, if set, is the window of the one that it runs in.
@@ -100,6 +108,8 @@ type Cursor struct {
 	ID     string
 	Offset int64
 	Wait   bool
+	// Hold has a background process wait for the next Read, for a while, rather than drop what is past Offset.
+	Hold bool
 }
 
 // Input is answered soon, with how much the process took. Close counts only if that was all.

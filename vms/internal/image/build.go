@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -21,10 +22,18 @@ import (
 // suite is the release of Debian. The kernel's format and its modules' are this one's.
 const suite = "bookworm"
 
+// matplotlib needs munkres or SciPy, and that would bring a compiler.
+const base = "bash coreutils git curl ca-certificates sudo procps less xz-utils unzip python3 python3-pip python3-venv nodejs npm " +
+	"python3-ipython python3-numpy python3-pandas python3-munkres python3-matplotlib python3-openpyxl python3-jinja2 python3-pytest"
+
 // recipes list the packages of each template.
 var recipes = map[string]string{
-	"base": "bash coreutils git curl ca-certificates sudo procps less xz-utils unzip python3 python3-pip python3-venv nodejs npm",
+	"base":     base,
+	"polyglot": base + " gcc g++ libc6-dev make golang-go rustc default-jdk-headless ruby php-cli perl lua5.4 sqlite3",
 }
+
+// Shared names the templates that have another's image.
+var Shared = map[string]string{"code-interpreter": "base"}
 
 //go:embed customize.sh
 var customize string
@@ -32,9 +41,10 @@ var customize string
 // Build makes a template's image from Debian's packages, unless one was made from the same
 // recipe and rebuild is false. It needs no root.
 func Build(ctx context.Context, home, template string, rebuild bool, progress io.Writer) error {
+	template = cmp.Or(Shared[template], template)
 	packages, known := recipes[template]
 	if !known {
-		return fmt.Errorf("there is no template %q; choose from %s", template, strings.Join(slices.Sorted(maps.Keys(recipes)), ", "))
+		return fmt.Errorf("there is no template %q; choose from %s", template, strings.Join(slices.AppendSeq(slices.Sorted(maps.Keys(recipes)), maps.Keys(Shared)), ", "))
 	}
 	recipe, recipeFile := fmt.Sprintln(suite, packages, wantedModules, customize), filepath.Join(home, "recipes", template)
 	latest, err := Latest(home)
@@ -88,6 +98,7 @@ func bootstrap(ctx context.Context, packages, work, dir string, progress io.Writ
 	defer root.Close()
 	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant=apt", "--format=tar", "--include="+strings.ReplaceAll(packages, " ", ","),
 		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+		"--dpkgopt=path-include=/usr/share/man/man[0-9]", // without which Java does not install
 		`--customize-hook=sh -c "$SCRIPT" sh "$1" `+runtime.GOARCH, "--customize-hook=sync-out /kernel kernel",
 		`--customize-hook=rm -r "$1/kernel" "$1/etc/resolv.conf" "$1/etc/hostname"`, suite, "-")
 	cmd.Dir, cmd.Env, cmd.Stderr = work, append(os.Environ(), "SCRIPT="+customize), progress

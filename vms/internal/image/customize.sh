@@ -11,6 +11,11 @@ ln -sf python3 "$root/usr/bin/python"
 # The system is the sandbox's own, so pip may change it.
 rm -f "$root"/usr/lib/python3*/EXTERNALLY-MANAGED
 printf '127.0.0.1 localhost sandbox\n::1 localhost\n' >"$root/etc/hosts"
+# A login shell replaces the search path that the agent gave it.
+echo 'PATH="$HOME/.local/bin:/.sandbar/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"' >"$root/etc/profile.d/sandbar.sh"
+# Otherwise each sandbox's first chart would wait for a list of fonts.
+chroot "$root" env -i MPLCONFIGDIR=/var/cache/matplotlib python3 -c 'import matplotlib.font_manager'
+chroot "$root" chown -R user:user /var/cache/matplotlib
 
 # The kernel is unpacked and not installed, which would bring in an initramfs and udev.
 export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"

@@ -53,6 +53,11 @@ func Latest(home string) (map[string]string, error) {
 			}
 		}
 	}
+	for template, other := range Shared {
+		if ids[other] != "" {
+			ids[template] = ids[other]
+		}
+	}
 	return ids, nil
 }
 

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+func listLanguages(ctx context.Context, c client.Client) ([]sandbox.Language, error) {
+	var list struct{ Languages []sandbox.Language }
+	err := c.JSON(ctx, "GET", "/v1/languages", nil, &list)
+	return list.Languages, err
+}
+
+func languagesCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "languages", Short: "List the languages that run takes", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
+		all, err := listLanguages(ctx, c)
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(all)
+		}
+		out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(out, "NAME\tALIASES\tRUNS AS\tTEMPLATE")
+		for _, l := range all {
+			fmt.Fprintln(out, printable(strings.Join([]string{l.Name, strings.Join(l.Aliases, ","), map[bool]string{true: "cells", false: "programs"}[l.Cells], cmp.Or(l.Template, "base")}, "\t")))
+		}
+		return out.Flush()
+	})
+	return cmd
+}
+
+// languageOf goes by a file's extension, and is "" if that says nothing.
+func languageOf(ctx context.Context, c client.Client, file string) (string, error) {
+	extension := strings.ToLower(filepath.Ext(file))
+	if extension == ".mts" || extension == ".cts" {
+		return "typescript", nil
+	} else if extension == "" {
+		return "", nil
+	}
+	all, err := listLanguages(ctx, c)
+	if i := slices.IndexFunc(all, func(l sandbox.Language) bool { return strings.ToLower(filepath.Ext(l.File)) == extension }); i >= 0 {
+		return all[i].Name, nil
+	}
+	return "", err
+}
+
+// imageFiles are the extensions of the outputs that are saved.
+var imageFiles = map[string]string{"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/svg+xml": ".svg", "application/pdf": ".pdf"}
+
+// showOutputs saves each image in a directory, under a name that no file has, and prints the text of the rest.
+func showOutputs(outputs []sandbox.RichOutput, dir string) error {
+	shown := map[int]bool{0: true}
+	for _, output := range outputs {
+		data, err := []byte(output.Data), error(nil)
+		extension := imageFiles[output.MimeType]
+		if extension != "" && extension != ".svg" {
+			data, err = base64.StdEncoding.DecodeString(output.Data)
+		}
+		if extension != "" && err == nil {
+			err = saveNew(dir, extension, data)
+		} else if err == nil && !shown[output.Display] {
+			if output.MimeType != "application/json" && output.MimeType != "text/markdown" {
+				data = []byte(output.Text)
+			}
+			err = show(os.Stdout, append(data, '\n'))
+		}
+		if shown[output.Display] = true; err != nil {
+			return fmt.Errorf("keep the run's %.40s: %w", output.MimeType, err)
+		}
+	}
+	return nil
+}
+
+func saveNew(dir, extension string, data []byte) error {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	for n := 1; ; n++ {
+		f, err := os.OpenFile(filepath.Join(dir, fmt.Sprint("chart-", n, extension)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		if errors.Is(err, fs.ErrExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		_, err = f.Write(data)
+		if err = errors.Join(err, f.Close()); err == nil {
+			fmt.Fprintln(os.Stderr, "Saved", f.Name())
+		}
+		return err
+	}
+}

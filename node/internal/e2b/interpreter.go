@@ -1,0 +1,225 @@
+package e2b
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/pace"
+)
+
+// longestRun is for a cell whose client, by leaving, is the one to end it.
+const longestRun = 600_000
+
+// A codeContext's ID is a language for that one's main context, and else that with a dot and more.
+type codeContext struct {
+	ID       string `json:"id"`
+	Language string `json:"language"`
+	Cwd      string `json:"cwd"`
+}
+
+func (c codeContext) run(code string) *sandbox.Run {
+	run := &sandbox.Run{Code: code, Language: c.Language, Cwd: c.Cwd, TimeoutMs: longestRun}
+	if c.ID != c.Language {
+		run.Context = c.ID
+	}
+	return run
+}
+
+func (d *Door) interpreterRoutes() {
+	d.inside("POST /execute", true, sandbox.MaxRunBytes, (*visit).execute)
+	answering := func(pattern string, handle func(*visit) (any, error)) {
+		d.inside(pattern, true, 1<<20, func(v *visit) error {
+			answer, err := handle(v)
+			if err == nil {
+				reply(v.w, http.StatusOK, answer)
+			}
+			return err
+		})
+	}
+	answering("GET /contexts", func(v *visit) (any, error) { return v.contexts() })
+	answering("POST /contexts", (*visit).createContext)
+	answering("DELETE /contexts/{id}", func(v *visit) (any, error) { return v.dropContext() })
+	answering("POST /contexts/{id}/restart", func(v *visit) (any, error) {
+		c, err := v.dropContext()
+		if err != nil {
+			return nil, err
+		}
+		return v.one(op.Request{Kind: op.Run, Run: c.run("")})
+	})
+}
+
+func (v *visit) contexts() ([]codeContext, error) {
+	e, err := v.one(op.Request{Kind: op.Contexts})
+	all := []codeContext{{"python", "python", sandbox.Home}, {"javascript", "javascript", sandbox.Home}}
+	for _, c := range e.Contexts {
+		if language, _, ours := strings.Cut(c.Name, "."); ours {
+			all = append(all, codeContext{c.Name, language, c.Cwd})
+		}
+	}
+	return all, err
+}
+
+func (v *visit) findContext(id string) (codeContext, error) {
+	all, err := v.contexts()
+	if i := slices.IndexFunc(all, func(c codeContext) bool { return c.ID == id }); i >= 0 {
+		return all[i], err
+	}
+	return codeContext{}, cmp.Or(err, sandbox.NotFound.Errorf("the sandbox has no context %.80q; it was removed, or its variables were lost", id))
+}
+
+func (v *visit) createContext() (any, error) {
+	want := struct{ Language, Cwd string }{Language: "python"}
+	if err := v.decode(&want); err != nil {
+		return nil, err
+	}
+	language, err := v.service.Languages.Find(want.Language)
+	if err != nil {
+		return nil, err
+	} else if !language.Cells {
+		return nil, unsupported("contexts in " + language.Name)
+	}
+	c := codeContext{language.Name + "." + sandbox.NewID(), language.Name, v.absolute(want.Cwd)}
+	_, err = v.one(op.Request{Kind: op.Run, Run: c.run("")})
+	return c, err
+}
+
+func (v *visit) dropContext() (codeContext, error) {
+	c, err := v.findContext(v.r.PathValue("id"))
+	if r := (op.Request{Kind: op.DropContext, Name: c.ID}); err == nil {
+		if c.ID == c.Language {
+			r.Name, r.Language = sandbox.MainContext, c.Language
+		}
+		_, err = v.one(r)
+	}
+	return c, err
+}
+
+func (v *visit) execute() error {
+	var want struct {
+		Code, Language string
+		Context        string            `json:"context_id"`
+		Env            map[string]string `json:"env_vars"`
+	}
+	err := v.decode(&want)
+	c := codeContext{cmp.Or(want.Language, "python"), cmp.Or(want.Language, "python"), sandbox.Home}
+	if err == nil && want.Context != "" {
+		c, err = v.findContext(want.Context)
+	}
+	if err != nil {
+		return err
+	}
+	run, out := c.run(want.Code), &execution{stop: func() {}}
+	run.Env = want.Env
+	defer func() { out.stop() }()
+	err = v.do(v.box.Name, op.Request{Kind: op.Run, Run: run, Stream: true}, nil, func(e op.Event) error {
+		switch {
+		case e.Started:
+			return out.start(v)
+		case e.Output != nil:
+			return out.print(*e.Output, false)
+		}
+		return out.finish(e.Result, run.JavaScript())
+	})
+	if err != nil && out.send != nil {
+		e := sandbox.Public(err)
+		out.send(message{"type": "error", "name": e.Code, "value": e.Detail, "traceback": ""})
+		return nil
+	}
+	return err
+}
+
+// An execution is an answer in lines of JSON.
+type execution struct {
+	send func(message) error
+	stop func()
+	// unfinished has the start of a character on stdout, and on stderr.
+	unfinished map[bool][]byte
+}
+
+func (x *execution) start(v *visit) error {
+	v.w.Header().Set("Content-Type", "application/x-ndjson")
+	v.w.Header().Set("X-Accel-Buffering", "no")
+	lines, control, beat := json.NewEncoder(v.w), http.NewResponseController(v.w), message{"type": "keepalive"}
+	x.unfinished = map[bool][]byte{}
+	x.send, x.stop = pace.Beating(v.ctx, func(m message) error { return cmp.Or(lines.Encode(m), control.Flush()) }, beat)
+	return x.send(beat)
+}
+
+func (x *execution) print(output sandbox.Output, last bool) error {
+	data := append(x.unfinished[output.Stderr], output.Data...)
+	whole := len(data)
+	for i := len(data) - 1; !last && i >= max(len(data)-utf8.UTFMax+1, 0); i-- {
+		if utf8.RuneStart(data[i]) && !utf8.FullRune(data[i:]) {
+			whole = i
+		}
+	}
+	if x.unfinished[output.Stderr] = slices.Clone(data[whole:]); whole == 0 {
+		return nil
+	}
+	return x.send(message{"type": map[bool]string{false: "stdout", true: "stderr"}[output.Stderr], "text": string(data[:whole]), "timestamp": time.Now().UnixNano()})
+}
+
+func (x *execution) finish(r *sandbox.Result, javascript bool) error {
+	lines := results(r, javascript)
+	if r.ExecutionCount > 0 {
+		lines = append(lines, message{"type": "number_of_executions", "execution_count": r.ExecutionCount})
+	}
+	if e := r.Error; e != nil {
+		lines = append(lines, message{"type": "error", "name": e.Name, "value": e.Message, "traceback": e.Stack})
+	}
+	err := cmp.Or(x.print(sandbox.Output{}, true), x.print(sandbox.Output{Stderr: true}, true))
+	for _, line := range append(lines, message{"type": "end_of_execution"}) {
+		err = cmp.Or(err, x.send(line))
+	}
+	return err
+}
+
+var forms = map[string]string{
+	"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex", "image/svg+xml": "svg", "image/png": "png", "image/jpeg": "jpeg",
+	"application/pdf": "pdf", "application/json": "json", "application/javascript": "javascript",
+}
+
+// results has one for each thing that a cell showed, with all its forms.
+func results(r *sandbox.Result, javascript bool) (all []message) {
+	byDisplay := map[int]message{}
+	display := func(number int, text string) message {
+		if byDisplay[number] == nil {
+			byDisplay[number] = message{"type": "result", "is_main_result": number == 0, "text": text}
+			all = append(all, byDisplay[number])
+		}
+		return byDisplay[number]
+	}
+	for _, output := range r.Outputs {
+		shown, data := display(output.Display, output.Text), any(output.Data)
+		if strings.HasSuffix(output.MimeType, "json") && json.Valid([]byte(output.Data)) {
+			data = json.RawMessage(output.Data)
+		}
+		if form := forms[output.MimeType]; form != "" {
+			shown[form] = data
+		} else if extra, _ := shown["extra"].(message); extra != nil {
+			extra[output.MimeType] = data
+		} else {
+			shown["extra"] = message{output.MimeType: data}
+		}
+	}
+	text, isString := r.Text, strings.HasPrefix(string(r.Result), `"`)
+	if javascript && string(r.Result) != "null" {
+		text = string(r.Result)
+	}
+	if text == "" {
+		return all
+	} else if isString { // which clients expect without its quotes
+		json.Unmarshal(r.Result, &text)
+	}
+	if main := display(0, text); strings.ContainsAny(string(r.Result[:1]), "[{") && main["json"] == nil {
+		main["json"] = r.Result
+	}
+	return all
+}

@@ -1,0 +1,116 @@
+package e2b
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"path"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/node/internal/pace"
+)
+
+// A watch is a request for one. That of a watch which is polled is also its client's ID for it.
+type watch struct {
+	Path                    string
+	Recursive, IncludeEntry bool
+	// Dir is Path resolved, and ID the owner's for it.
+	Dir, ID string
+}
+
+type polling struct{ WatcherID string }
+
+func (d *Door) watchRoutes() {
+	streaming(d, filesystem+"WatchDir", (*visit).watchDir)
+	unary(d, filesystem+"CreateWatcher", func(v *visit, w *watch) (message, error) {
+		if err := v.resolve(w); err != nil {
+			return nil, err
+		}
+		e, err := v.one(op.Request{Kind: op.KeepWatch, Path: w.Dir})
+		w.ID = e.Line
+		text, _ := json.Marshal(w)
+		return message{"watcherId": base64.RawURLEncoding.EncodeToString(text)}, err
+	})
+	unary(d, filesystem+"GetWatcherEvents", func(v *visit, in *polling) (message, error) { return v.poll(in, false) })
+	unary(d, filesystem+"RemoveWatcher", func(v *visit, in *polling) (message, error) { return v.poll(in, true) })
+}
+
+func (v *visit) resolve(w *watch) error {
+	e, err := v.one(op.Request{Kind: op.Stat, Path: v.ours(w.Path), Resolve: true})
+	switch w.Dir = e.Line; {
+	case err != nil:
+		return err
+	case e.Entries[0].Type != sandbox.TypeDir:
+		return sandbox.Invalid.Errorf("%q is not a directory", v.absolute(w.Path))
+	case !sandbox.Below(sandbox.Root, w.Dir):
+		return unsupported("watches outside " + sandbox.Home)
+	}
+	return nil
+}
+
+func (v *visit) watchDir(w *watch, send func(message) error) error {
+	if err := v.resolve(w); err != nil {
+		return err
+	}
+	var release func()
+	v.ctx, release = sandbox.Within(v.ctx, v.closing)
+	defer release()
+	stop := func() {}
+	defer func() { stop() }()
+	return v.do(v.box.Name, op.Request{Kind: op.Watch, Path: w.Dir}, nil, func(e op.Event) error {
+		if e.Started {
+			send, stop = pace.Beating(v.ctx, send, message{"keepalive": message{}})
+			return send(message{"start": message{}})
+		}
+		return v.translate(w, *e.Change, func(event message) error { return send(message{"filesystem": event}) })
+	})
+}
+
+func (v *visit) poll(in *polling, end bool) (_ message, err error) {
+	var w watch
+	text, _ := base64.RawURLEncoding.DecodeString(in.WatcherID)
+	json.Unmarshal(text, &w) // if that fails, the owner knows no such watcher
+	var changes []sandbox.Change
+	err = v.do(v.box.Name, op.Request{Kind: op.PollWatch, Name: w.ID, Close: end}, nil, func(e op.Event) error {
+		changes = append(changes, *e.Change)
+		return nil
+	})
+	if end {
+		return nil, err
+	}
+	events := []message{}
+	for i := 0; i < len(changes) && err == nil; i++ {
+		err = v.translate(&w, changes[i], func(event message) error { events = append(events, event); return nil })
+	}
+	return message{"events": events}, err
+}
+
+func (v *visit) translate(w *watch, change sandbox.Change, emit func(message) error) error {
+	name, below := strings.CutPrefix(change.Path, w.Dir+"/")
+	if change.Type == "overflow" {
+		return sandbox.Overloaded.Errorf("the watcher has missed changes, since it fell behind or the sandbox changed node; list the directory, and watch it again")
+	} else if !below || !w.Recursive && strings.Contains(name, "/") {
+		return nil
+	}
+	kinds := map[string][]string{"create": {"CREATE"}, "modify": {"WRITE"}, "delete": {"REMOVE"}}[change.Type]
+	var there message
+	if change.Type == "create" || change.Type == "modify" && w.IncludeEntry {
+		if info, err := v.stat(change.Path, false); err == nil {
+			// An upload appears whole, so its content has no change of its own.
+			if there = entry(path.Join(v.absolute(w.Path), name), info); change.Type == "create" && info.Type == sandbox.TypeFile && info.Size > 0 {
+				kinds = append(kinds, "WRITE")
+			}
+		}
+	}
+	for _, kind := range kinds {
+		event := message{"name": name, "type": "EVENT_TYPE_" + kind}
+		if w.IncludeEntry && there != nil {
+			event["entry"] = there
+		}
+		if err := emit(event); err != nil {
+			return err
+		}
+	}
+	return nil
+}
