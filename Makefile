@@ -3,6 +3,10 @@ PACKAGES := isolates/testdata/packages
 WORKERD  := cmd/sandbar-bench/workerd
 CONSOLE  := node/internal/console
 SCREEN   := pty/internal/screen
+TS       := sdk/typescript
+PY       := sdk/python
+VENV     := bin/venv/bin
+CLIENTS  := cmd/sandbar/testdata/clients
 SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10s
 ROUNDS   ?= 10
@@ -20,7 +24,7 @@ install = @$(1) || { \
 	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(2); }
 
 BUNDLED := $(RUNTIME)/node_modules $(CONSOLE)/node_modules $(SCREEN)/node_modules
-TESTED  := setup namespaces s3 browser $(PACKAGES)/node_modules
+TESTED  := setup namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
 
 # The tests of guests and of the commands fill every core, so no others run beside them.
 GUESTS := TestConformance|TestAnAgent|TestAGuest
@@ -31,7 +35,7 @@ go test -race -timeout 20m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser
+.PHONY: run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -52,6 +56,7 @@ test: $(TESTED)
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME.
 test-full: $(TESTED)
+	bin/sandbar setup polyglot
 	$(call tests,)
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
@@ -61,20 +66,24 @@ test-full: $(TESTED)
 chaos: toolchain namespaces
 	SEED=$(SEED) ROUNDS=$(ROUNDS) go test -v -count=1 -timeout 0 -run '^TestTheHistoryIs' ./cmd/sandbar
 
-lint: toolchain $(BUNDLED)
-	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
+lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
+	@unformatted=$$(gofmt -l sdk/go $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
 	go vet ./...
 	go tool staticcheck ./...
+	staticcheck=$$(go tool -n staticcheck) && cd sdk/go && go vet ./... ./testdata/scenario && $$staticcheck ./... ./testdata/scenario
 	$(RUNTIME)/node_modules/.bin/eslint --config $(RUNTIME)/eslint.config.mjs .
 	$(RUNTIME)/node_modules/.bin/tsc --project $(RUNTIME)
 	$(RUNTIME)/node_modules/.bin/tsc --project $(SCREEN)
 	cd $(CONSOLE) && node_modules/.bin/eslint . && node_modules/.bin/tsc
+	cd $(TS) && node_modules/.bin/eslint . && node_modules/.bin/tsc --noEmit
+	$(VENV)/ruff check --config $(PY)/pyproject.toml .
+	$(VENV)/mypy --config-file $(PY)/pyproject.toml $(PY)/src $(PY)/bench node/internal/languages
 
-# Rebuilds the runtime's polyfills, the terminal emulator and the console.
+# Rebuilds the runtime's polyfills, the terminal emulator, the console, and the SDKs' generated parts.
 generate: $(BUNDLED)
 	go generate ./...
 
-bench: setup $(WORKERD)/node_modules
+bench: setup sdks $(WORKERD)/node_modules
 	bin/sandbar-bench isolates --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
 	bin/sandbar-bench files
 	bin/sandbar-bench limits
@@ -83,6 +92,8 @@ bench: setup $(WORKERD)/node_modules
 	bin/sandbar-bench vms $(DRIVERS)
 	bin/sandbar-bench terminals $(DRIVERS)
 	bin/sandbar-bench egress $(DRIVERS)
+	bin/sandbar-bench sdks
+	bin/sandbar-bench interpreter $(DRIVERS)
 
 toolchain:
 	$(call need,go,install Go 1.26 or later from https://go.dev/dl)
@@ -95,6 +106,16 @@ namespaces:
 
 browser: $(CONSOLE)/node_modules $(CONSOLE)/testdata/vite/node_modules
 	$(call install,command -v chromium >/dev/null,chromium)
+
+sdks: $(TS)/node_modules bin/wheels
+	cd $(TS) && node_modules/.bin/tsc
+
+# Python's tools, and the wheels that the tests install its SDK with.
+bin/wheels: $(PY)/requirements-dev.txt
+	@python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' || { echo "Python 3.11 or later is missing; on Debian or Ubuntu: apt-get install python3-venv" >&2; exit 1; }
+	python3 -m venv bin/venv
+	$(VENV)/pip install --quiet --disable-pip-version-check --requirement $<
+	$(VENV)/pip download --quiet --disable-pip-version-check --dest $@ httpx websockets && touch $@
 
 # The tests of buckets start SeaweedFS: the one on the PATH, or else conda-forge's.
 s3: $(if $(shell command -v weed),,$(SEAWEED)/bin/weed)

@@ -74,6 +74,12 @@ func TestABadRequestNamesItsCause(t *testing.T) {
 		{404, "GET S/b/files?path=f", "", "sandbox_not_found", `"b"`},
 		{404, "GET S/b/watch", "", "sandbox_not_found", `"b"`},
 		{404, "GET S/a/files?path=none", "", "file_not_found", "/workspace/none"},
+		{404, "POST S/b/run?existing=true", `{"code": "1"}`, "sandbox_not_found", `"b"`},
+		{404, "PUT S/b/files?path=f&existing=true", "", "sandbox_not_found", `"b"`},
+		{404, "POST S/a/rename", `{"from": "none", "to": "x"}`, "file_not_found", "/workspace/none"},
+		{400, "PUT S/b", `{"deleteAt": "tomorrow"}`, "invalid_request", "deleteAt"},
+		{409, "POST S/a/run", `{"code": "1", "language": "python", "tier": "isolate"}`, "tier_required", "python"},
+		{400, "POST S/a/run", `{"code": "1", "stdin": "x"}`, "invalid_request", "stdin"},
 		{400, "GET S/a/files", "", "invalid_request", "path"},
 		{400, "GET S/a/dir?pth=d", "", "invalid_request", "pth"},
 		{400, "PUT S/a/archive?path=100%", "", "invalid_request", "percent"},
@@ -125,7 +131,7 @@ func TestTheOpenRoutes(t *testing.T) {
 	}
 	spec := a.Do(200, "GET /v1/openapi.json", "").Has("components.schemas.Run.required", "[code]")
 	var manual []byte
-	for page := range strings.FieldsSeq("api terminals network governance") {
+	for page := range strings.FieldsSeq("api terminals network governance languages") {
 		text, _ := os.ReadFile("../docs/" + page + ".md")
 		manual = append(manual, text...)
 	}
@@ -136,4 +142,10 @@ func TestTheOpenRoutes(t *testing.T) {
 	if len(paths) < 20 {
 		t.Errorf("only %d paths", len(paths))
 	}
+}
+
+func TestAQuietStreamHasHeartbeatsAndAFinalEvent(t *testing.T) {
+	t.Parallel()
+	body := start(t).Do(200, "POST /v1/run", `{"code": "await new Promise(r => setTimeout(r, 11000))"}`, "Accept", "text/event-stream").Body
+	expect(t, body, ": heartbeat\n\n: heartbeat\n\nevent: result\n")
 }

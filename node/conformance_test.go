@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -34,7 +35,7 @@ func TestConformance(t *testing.T) {
 			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
 			{"Shells", shells, false}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
-			{"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
+			{"Claims", claims, true}, {"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
 			{"Network", func(t *testing.T, b box) { network(t, b, internet) }, true},
 			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, false},
 		} {
@@ -211,6 +212,8 @@ func watchAcrossTiers(t *testing.T, b box) {
 	await("create", "a/b/c/deep")
 	b.write("before", "again")
 	await("modify", "before")
+	b.write("uploaded", "")
+	await("create", "uploaded")
 	b.do(200, "POST", "/sleep", "")
 	b.sh("mv a z; sleep 0.5; rm z/b/c/deep")
 	await("delete", "z/b/c/deep")
@@ -260,7 +263,8 @@ func diskSleep(t *testing.T, b box) {
 	b.do(200, "POST", "/sleep", "").Has("generation", "2")
 	b.write("a", "changed\n")
 	b.do(204, "DELETE", "/files?path=b", "")
-	b.do(404, "GET", p, "")
+	b.spawn("sleep 1000") // which the old handle must not reach
+	b.do(404, "POST", p+"/signal", "")
 	b.prints("cat ~/kept *; echo $(( $(df --output=size -BG . | tr -dc 0-9) > 3 ))", "system\nchanged\n1")
 }
 
@@ -355,6 +359,18 @@ for line in sys.stdin: m[:4] = line[:4].encode(); print(line, flush=True)'`)
 	if killGuest(b); b.read("mapped") != "EEEE" {
 		t.Errorf("after a crash a mapped file has %q", b.read("mapped"))
 	}
+}
+
+// claims has new sandboxes race for the pool.
+func claims(t *testing.T, b box) {
+	var all sync.WaitGroup
+	for i := range 3 {
+		rival := newBox(b.API, t, fmt.Sprint("rival", i))
+		all.Go(func() {
+			rival.ask("POST", "/exec", command("echo "+rival.name+" >>~/claims; sleep 1; cat ~/claims")).Has("stdout", rival.name+"\n")
+		})
+	}
+	all.Wait()
 }
 
 func tools(t *testing.T, b box) {

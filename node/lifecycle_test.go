@@ -6,6 +6,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/prometheus/procfs"
 
@@ -158,4 +159,23 @@ func TestAReaderThatStallsDoesNotHoldItsSandbox(t *testing.T) {
 		last = event
 	}
 	expect(t, last, `"code":"timeout"`)
+}
+
+func TestATimeEndsABusySandboxAndSettingsOutlastItsNode(t *testing.T) {
+	cfg := config(t.TempDir())
+	a, n := launch(t, cfg)
+	a.Do(201, "PUT S/stays", `{"sleepAfter": "never"}`)
+	for _, field := range []string{"sleepAt", "deleteAt"} {
+		next, _ := spin(a, field)
+		a.Do(200, "PATCH S/"+field, fmt.Sprintf(`{%q: %q}`, field, time.Now().Format(time.RFC3339)))
+		expect(t, next(), `"code":"cancelled"`)
+	}
+	await(a, "sleepAt", "state", "sleeping")
+	await(a, "deleteAt", "code", "sandbox_not_found")
+	a.Do(201, "PUT S/later", fmt.Sprintf(`{"deleteAt": %q}`, time.Now().Add(time.Second).Format(time.RFC3339Nano)))
+	n.Close()
+	a, _ = launch(t, cfg)
+	await(a, "later", "code", "sandbox_not_found")
+	a.Do(200, "GET S/stays", "").Has("spec.sleepAfter", "never")
+	a.Run("sleepAt", "require('fs').readFileSync('spun', 'utf8')").Has("result", "yes")
 }

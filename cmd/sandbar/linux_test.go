@@ -35,6 +35,15 @@ func TestTheLinuxPagesExamples(t *testing.T) {
 	u.sh(`exec 3< <(exec sandbar ports user-123 0:3000); read -r address _ <&3; curl -sS $address/data.csv; kill $!`, 0, `^1,2,3$`)
 }
 
+func TestTheLanguagesPagesExamples(t *testing.T) {
+	u, steps := newUser(t).withImages(), blocks(t, "docs/languages.md", "sh")
+	os.WriteFile(u.home+"/languages.yaml", []byte(blocks(t, "docs/languages.md", "yaml")[0]), 0o644)
+	s := u.serve(u.shell("exec " + dev + " --warm-vms 0 --languages languages.yaml"))
+	defer s.stop(syscall.SIGTERM)
+	u.sh("echo mine >chart-1.png\n"+steps[0]+"cat chart-1.png; head -c 4 chart-2.png | tail -c 3", 0, `^42\n.*Saved chart-2.png\n.*mine\nPNG$`)
+	u.sh(steps[1]+"sandbar run user-123 -l awk 'BEGIN { print 6 * 7; exit 3 }'", 1, `^hello world\n.*awk .*42\n.*exited with 3`)
+}
+
 func TestDoctorSaysHowToMendWhatDoesNotWork(t *testing.T) {
 	u := newUser(t)
 	u.sh(`sandbar doctor`, 2, `no +Templates .*sandbar setup.*only isolates`)

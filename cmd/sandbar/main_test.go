@@ -69,7 +69,7 @@ func (u *user) sh(script string, status int, pattern string) {
 	cmd := u.shell(script)
 	out, _ := cmd.CombinedOutput()
 	if cmd.ProcessState.ExitCode() != status || !regexp.MustCompile(`(?s)`+pattern).Match(out) {
-		u.t.Errorf("%s\nexited with %d, and printed:\n%.2000s\nwant %d and %s", script, cmd.ProcessState.ExitCode(), out, status, pattern)
+		u.t.Errorf("%s\nexited with %d, and printed:\n%.6000s\nwant %d and %s", script, cmd.ProcessState.ExitCode(), out, status, pattern)
 	}
 }
 

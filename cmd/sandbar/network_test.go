@@ -14,12 +14,29 @@ import (
 // inOwnNetwork runs the test again in new user, mount and network namespaces, and reports
 // whether this is that run. There it needs no privileges, and can reach nothing else.
 func inOwnNetwork(t *testing.T) bool {
+	return again(t, namespaces(syscall.CLONE_NEWNS|syscall.CLONE_NEWNET))
+}
+
+// onlyLoopback is likewise for a test whose clients are others', and might call home. Root stays root, as gVisor needs.
+func onlyLoopback(t *testing.T) bool {
+	apart := namespaces(syscall.CLONE_NEWNET)
+	if os.Geteuid() == 0 {
+		apart = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
+	}
+	inside := again(t, apart)
+	if inside {
+		shell(t, "ip link set lo up")
+	}
+	return inside
+}
+
+func again(t *testing.T, apart *syscall.SysProcAttr) bool {
 	if os.Getenv("TEST_BIN") != "" {
 		return true
 	}
 	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v", "-test.timeout=0", fmt.Sprint("-test.short=", testing.Short()))
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "TEST_BIN="+bin, "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin"), t.Output(), t.Output()
-	cmd.SysProcAttr = namespaces(syscall.CLONE_NEWNS | syscall.CLONE_NEWNET)
+	cmd.SysProcAttr = apart
 	if err := cmd.Run(); err != nil {
 		t.Error(err)
 	}

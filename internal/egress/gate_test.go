@@ -174,7 +174,7 @@ func TestSettingsAreReadAsPeopleSaveThem(t *testing.T) {
 	g.Close()
 	for flag, cfg := range map[string]Config{
 		"--egress-ca": {Authorities: []byte("none")}, "--egress-resolve": {Resolve: []string{"a.test:10.0.0.1"}},
-		"--egress-allow-private": {AllowPrivate: []string{"10.0.0.0/33"}}, "--identity-issuer": {Issuer: "a.test"},
+		"--egress-allow-private": {AllowPrivate: []string{"10.0.0.0/33"}}, "--identity-issuer": {Issuer: "a.test"}, "--egress-proxy": {Proxy: "socks5://a.test:1080"},
 	} {
 		if _, err := New(cfg, nil); err == nil || !strings.HasPrefix(err.Error(), flag) {
 			t.Errorf("%s: %v", flag, err)

@@ -72,14 +72,14 @@ func (w *world) Secret(_, name string) (s sandbox.SealedSecret, ok bool) {
 	return s, ok
 }
 
-func newWorld(t *testing.T, network string, handler http.HandlerFunc) *world {
+func newWorld(t *testing.T, network string, handler http.HandlerFunc, proxy ...string) *world {
 	t.Parallel()
 	w := &world{T: t, Internet: rig.NewInternet(t), keys: keys.New(), secrets: map[string]sandbox.SealedSecret{}}
 	w.ports = map[string]int{"443": w.Secure(handler), "80": w.Plain(handler)}
 	dns := w.TCP(w.serveDNS)
 	var err error
 	w.gate, err = New(Config{
-		Issuer: "https://sandbar.test", Authorities: w.PEM,
+		Issuer: "https://sandbar.test", Authorities: w.PEM, Proxy: strings.Join(proxy, ""),
 		resolver: &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 			return net.Dial("tcp", fmt.Sprint("127.0.0.1:", dns))
 		}},

@@ -164,8 +164,11 @@ func (t *Terminal) ExitCode() int {
 
 var running = -1
 
-// Close leaves the session running.
+// Close leaves the session running, with all that was typed.
 func (t *Terminal) Close() error {
-	t.stop()
+	defer t.stop()
+	if socket := t.set(); socket != nil {
+		socket.Close(websocket.StatusNormalClosure, "") // which waits until the node has read this far
+	}
 	return nil
 }

@@ -1,7 +1,7 @@
 import js from "@eslint/js";
 
 export default [
-  { ignores: ["**/generated/", "**/console/"] },
+  { ignores: ["**/generated/", "**/console/", "bin/", "sdk/typescript/"] },
   js.configs.recommended,
   { rules: { "no-unused-vars": ["error", { argsIgnorePattern: "^_$" }] } },
   { files: ["**/runtime/js/**/*.js"], languageOptions: { sourceType: "commonjs", globals: { WebAssembly: "readonly" } } },

@@ -82,7 +82,7 @@ func entry(name string, info sandbox.FileInfo) message {
 	mode := fs.FileMode(info.Mode & 0o777)
 	switch e["type"] = "FILE_TYPE_FILE"; info.Type {
 	case sandbox.TypeDir:
-		e["type"], mode = "FILE_TYPE_DIRECTORY", mode|fs.ModeDir
+		e["type"], e["size"], mode = "FILE_TYPE_DIRECTORY", strconv.FormatInt(max(info.Size, 4096), 10), mode|fs.ModeDir // a block at least, as on a disk
 	case sandbox.TypeSymlink:
 		if e["type"], e["symlinkTarget"], mode = "FILE_TYPE_SYMLINK", info.Target, mode|fs.ModeSymlink; !path.IsAbs(info.Target) {
 			e["symlinkTarget"] = path.Join(path.Dir(name), info.Target)

@@ -11,6 +11,7 @@ const [final, masked] = [0x80, 0x80];
 
 /** A node pings an idle connection every 20 s, or sooner. */
 const stallMs = 65_000;
+const lingerMs = 1000;
 
 export function connectOnNode(url: string, token: string): Promise<Socket> {
   const { request } = process.getBuiltinModule(/^https/i.test(url) ? "node:https" : "node:http") as typeof import("node:http");
@@ -32,7 +33,9 @@ export function connectOnNode(url: string, token: string): Promise<Socket> {
           send: (message) => write(connection, typeof message === "string" ? text : binary, Buffer.from(message)),
           close() {
             write(connection, closing, Buffer.of(0x03, 0xe8));
-            connection.end(() => connection.destroy());
+            // To leave what the node sends unread would reset the connection, and lose what it has yet to read.
+            connection.end().resume();
+            setTimeout(() => connection.destroy(), lingerMs).unref();
           },
         });
       })

@@ -122,6 +122,7 @@ func (w *workspace) push(scope channel.Scope, stream *channel.Stream) (err error
 		w.watcher.giveBack(nil, true)
 		return explain(err)
 	} else if scope.Top == "" {
+		w.watcher.mute(false) // which takes the events while the index still tells what is new
 		for _, u := range r.updates {
 			w.index.apply(u)
 		}

@@ -30,7 +30,7 @@ export interface Sandbox {
   driver?: string;
   notice?: string;
   copies: number;
-  spec: { tier: string; size: string; labels?: Record<string, string>; network?: { preset: string; rules?: object[] } };
+  spec: { tier: string; template: string; size: string; labels?: Record<string, string>; network?: { preset: string; rules?: object[] } };
   createdAt: string;
 }
 

@@ -4,6 +4,7 @@ import { link } from "./format";
 import { useAction, useGet } from "./hooks";
 import { Alert, Do, Empty, Status, Time } from "./parts";
 import { Audit } from "./tabs/audit";
+import { Charts } from "./tabs/charts";
 import { Code } from "./tabs/code";
 import { Files } from "./tabs/files";
 import { Metrics, useSamples } from "./tabs/metrics";
@@ -19,7 +20,7 @@ export interface TabProps {
   item: string;
 }
 
-const tabs = { Activity, Terminals, Code, Files, Processes, Previews, Snapshots, Recordings, Audit };
+const tabs = { Activity, Terminals, Code, Charts, Files, Processes, Previews, Snapshots, Recordings, Audit };
 
 function Header({ sandbox, reload }: { sandbox: Sandbox; reload(): void }): JSX.Element {
   const { name, spec } = sandbox;

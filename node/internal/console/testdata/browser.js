@@ -129,6 +129,17 @@ test("the other tabs do their jobs, and show names and output as text", async ()
   await page.keyboard.press("Control+Enter");
   await page.locator(".output", { hasText: /<img src=x[^]*1715/ }).waitFor();
   await look(page, "code");
+  await page.getByLabel("Language").selectOption("python");
+  await page.getByLabel("Code").fill(`import matplotlib.pyplot as plt\nfrom IPython.display import HTML, SVG, display\nplt.bar(["Oslo", "Bern"], [20, 22])
+display(HTML(${JSON.stringify(hostile)}), SVG('<svg xmlns="http://www.w3.org/2000/svg" width="80" height="80" onload="alert(1)"><circle r="40" cx="40" cy="40"/></svg>'))\n{"total": 42}`);
+  await click("Run", "button");
+  const drawn = () => page.waitForFunction(() => [...document.querySelectorAll(".picture")].filter((image) => image.naturalWidth >= 80).length === 2);
+  await drawn();
+  await look(page, "python");
+  await click("Charts");
+  await page.locator(".gallery").waitFor();
+  await drawn();
+  await look(page, "charts");
 
   await click("Files");
   const file = { name: "<b onmouseover=alert(1)>é #?.html", mimeType: "text/html", buffer: Buffer.from("\ufeff<script>alert(1)</script>\r\n") };
@@ -203,6 +214,18 @@ const origin = await site({
     terminal.open(document.body);
     addon.connect({ sandboxId: "user-123" });
   </script>`,
+  "/access": async () => JSON.stringify({ url: nodes, sandbox: "user-123", ticket: await ticket({ mode: "control", session: "sdk" }) }),
+  "/sdk": () => `<!doctype html><link rel="stylesheet" href="/node_modules/@xterm/xterm/css/xterm.css"><body><script type="module">
+    import { Terminal } from "/node_modules/@xterm/xterm/lib/xterm.mjs";
+    import { SandbarAddon } from "/sdk/xterm.js";
+    const terminal = new Terminal({ cols: 93, rows: 19 });
+    terminal.open(document.body);
+    terminal.focus();
+    terminal.loadAddon(new SandbarAddon({
+      access: async () => (await fetch("/access")).json(),
+      onState: ({ state, exitCode = "", error = "" }) => (document.title = [state, exitCode, error].join(" ")),
+    }));
+  </script>`,
 });
 
 test("Cloudflare's addon attaches, and does not start a finished shell again", async () => {
@@ -216,6 +239,27 @@ test("Cloudflare's addon attaches, and does not start a finished shell again", a
   const again = page.waitForEvent("websocket");
   await enter(page, "exit 5");
   await (await again).waitForEvent("framereceived", ({ payload }) => payload === '{"type":"exit","code":5}');
+});
+
+test("the SDK runs in a page, and its addon outlives a ticket", async () => {
+  await page.goto(`${origin}/sdk`);
+  await page.waitForFunction(() => document.title === "live");
+  const outcome = await page.evaluate(async ([url, token]) => {
+    const { Sandbar } = await import("/sdk/index.js");
+    const run = (token) => new Sandbar({ url, token }).getSandbox("user-123").runCode("await env.twice(21)", { bindings: { twice: (n) => 2 * n } });
+    const box = new Sandbar({ url, token }).getSandbox("user-123");
+    await box.files.write("page.txt", new Blob(["é"]));
+    return [(await run(token)).result, await run("wrong").catch((error) => error.name), (await box.exec("cat page.txt")).stdout];
+  }, [nodes, link.split("#token=")[1]]); // of which the first is dead
+  assert.deepEqual(outcome, [42, "AccessError", "é"]);
+  await enter(page, "stty size");
+  await sees(page, "19 93");
+  const again = page.waitForEvent("websocket");
+  await api("DELETE", "S/user-123/tickets");
+  await again;
+  await page.waitForFunction(() => document.title === "live");
+  await enter(page, "exit 6");
+  await page.waitForFunction(() => document.title === "exited 6");
 });
 
 test("the manual's page embeds a terminal, and a Vite server that hot-reloads", async () => {

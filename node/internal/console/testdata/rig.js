@@ -41,7 +41,8 @@ export function balancer() {
 export function site(pages) {
   const types = { css: "text/css", js: "text/javascript", mjs: "text/javascript" };
   const server = http.createServer(async ({ url }, response) => {
-    const body = url.startsWith("/node_modules/") ? readFileSync(`.${url}`) : await pages[url]?.();
+    const file = url.startsWith("/node_modules/") ? `.${url}` : url.startsWith("/sdk/") && `../../../sdk/typescript/dist/${url.slice(5)}`;
+    const body = file ? readFileSync(file) : await pages[url]?.();
     response.writeHead(body ? 200 : 404, { "Content-Type": types[url.split(".").at(-1)] ?? "text/html", Connection: "close" }).end(body);
   });
   return listen(server, Number(PAGE_PORT));

@@ -2,9 +2,10 @@ import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { at, call } from "../api";
 import { milliseconds } from "../format";
-import { useAction } from "../hooks";
+import { useAction, useGet } from "../hooks";
 import { Alert, Do, Status } from "../parts";
 import type { TabProps } from "../sandbox";
+import { isImage, Picture, type Output } from "./charts";
 
 /** A run's result, or a command's. */
 interface Outcome {
@@ -13,13 +14,20 @@ interface Outcome {
   truncated: boolean;
   usage: { wallMs: number };
   result?: unknown;
+  text?: string;
+  outputs?: (Output & { display: number })[];
   error?: { code: string; name: string; message: string; stack: string };
   exitCode?: number;
 }
 
 const example = 'const fs = require("fs");\nfs.writeFileSync("note.txt", "hello");\nfs.readdirSync(".");';
 
-function Shown({ outcome: { stdout, stderr, result, error, exitCode, truncated, usage } }: { outcome: Outcome }): JSX.Element {
+const titles: Record<string, string> = { cpp: "C++", php: "PHP", sqlite: "SQLite" };
+
+function Shown({ outcome: { stdout, stderr, result, text, outputs = [], error, exitCode, truncated, usage } }: { outcome: Outcome }): JSX.Element {
+  // Each thing is shown once: as an image, or else in words, and never as its own HTML.
+  const displays = [...new Set(outputs.map(({ display }) => display))].map((number) => outputs.filter(({ display }) => display === number));
+  const value = text || (result != null && JSON.stringify(result, null, 2));
   return (
     <div class="card output" role="status">
       <div class="title">
@@ -29,7 +37,11 @@ function Shown({ outcome: { stdout, stderr, result, error, exitCode, truncated, 
       {stdout && <pre>{stdout}</pre>}
       {stderr && <pre class="wrong">{stderr}</pre>}
       {error && <pre class="wrong">{error.stack || `${error.name}: ${error.message}`}</pre>}
-      {result != null && <pre class="value">{JSON.stringify(result, null, 2)}</pre>}
+      {value && <pre class="value">{value}</pre>}
+      {displays.map((forms) => {
+        const [image, { mimeType, data, text, display }] = [forms.find(isImage), forms[0]];
+        return image ? <Picture of={image} /> : display > 0 && <pre>{/json$|markdown$/.test(mimeType) ? data : text}</pre>;
+      })}
     </div>
   );
 }
@@ -40,6 +52,8 @@ export function Code({ sandbox }: TabProps): JSX.Element {
   const [language, setLanguage] = useState("javascript");
   const [outcome, setOutcome] = useState<Outcome>();
   const action = useAction();
+  const languages = useGet<{ languages: { name: string; template?: string }[] }>("v1/languages").data?.languages ?? [];
+  const { tier, template } = sandbox.spec;
   async function run(): Promise<void> {
     setOutcome(undefined);
     setOutcome(await (language === "bash" ? call<Outcome>("POST", at(sandbox.name, "/exec"), { command: code }) : call<Outcome>("POST", at(sandbox.name, "/run"), { code, language })));
@@ -59,7 +73,9 @@ export function Code({ sandbox }: TabProps): JSX.Element {
         <select aria-label="Language" value={language} onChange={(event) => setLanguage(event.currentTarget.value)}>
           <option value="javascript">JavaScript</option>
           <option value="typescript">TypeScript</option>
-          {sandbox.spec.tier !== "isolate" && <option value="bash">Bash</option>}
+          {tier !== "isolate" && languages.filter((l) => !/^(java|type)script$/.test(l.name) && (l.template ?? template) === template).map(({ name }) => (
+            <option value={name}>{titles[name] ?? name[0].toUpperCase() + name.slice(1)}</option>
+          ))}
         </select>
         <Do action={action} work={run} primary>{action.busy ? "Running…" : "Run"}</Do>
         <span class="muted">Ctrl-Enter runs it, among the agent's variables and files.</span>

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const pandasCell = `import pandas as pd
+pd.DataFrame({"city": ["a", "b", "a"], "amount": [10, 20, 12]}).groupby("city").sum().amount.sum()`
+
+func interpreterCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "interpreter DRIVER...", Short: "Measure a new sandbox's first pandas cell", Args: cobra.MatchAll(cobra.MinimumNArgs(1), cobra.OnlyValidArgs), ValidArgs: []string{"firecracker", "qemu", "gvisor"},
+		RunE: func(cmd *cobra.Command, drivers []string) error {
+			for _, driver := range drivers {
+				fmt.Println(driver + ":")
+				if err := withVMs(cmd.Context(), driver, 0, vmNode.firstCell); err != nil {
+					return fmt.Errorf("%s: %w", driver, err)
+				}
+			}
+			return nil
+		},
+	}
+}
+
+// firstCell has the two templates take turns, without a pool. The first round makes their seeds.
+func (n vmNode) firstCell() error {
+	first, next := map[string]*timings{"base": {}, "code-interpreter": {}}, timings{}
+	cell := func() error {
+		return expect(n.ctx, n.Client, client.Sandbox("analyst")+"/run", map[string]any{"code": pandasCell, "language": "python", "timeoutMs": 600_000}, 42)
+	}
+	for range 1 + 5 {
+		for template, times := range first {
+			err := times.measure(func() error {
+				return errors.Join(n.JSON(n.ctx, "PUT", client.Sandbox("analyst"), sandbox.Spec{Template: template, Size: "s"}, nil), cell())
+			})
+			if err := errors.Join(err, next.measure(cell), n.do("DELETE", "analyst", "")); err != nil {
+				return err
+			}
+			sandbox.Pause(n.ctx, time.Second) // for its guest to go
+		}
+	}
+	hot, cold := *first["code-interpreter"], *first["base"]
+	fmt.Printf("  first cell %.0f ms, and from base %.0f ms: %.2f times\n  a later cell %.1f ms; the node's very first, which makes the snapshot, %.1f s\n",
+		hot[1:].quantile(0.5), cold[1:].quantile(0.5), hot[1:].quantile(0.5)/cold[1:].quantile(0.5), next.quantile(0.5), hot[0]/1000)
+	return nil
+}
