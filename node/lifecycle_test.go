@@ -2,6 +2,9 @@ package node
 
 import (
 	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -177,5 +180,24 @@ func TestATimeEndsABusySandboxAndSettingsOutlastItsNode(t *testing.T) {
 	a, _ = launch(t, cfg)
 	await(a, "later", "code", "sandbox_not_found")
 	a.Do(200, "GET S/stays", "").Has("spec.sleepAfter", "never")
-	a.Run("sleepAt", "require('fs').readFileSync('spun', 'utf8')").Has("result", "yes")
+	a.Run("sleepAt", "await new Promise(r => setTimeout(r, 1200)); require('fs').readFileSync('spun', 'utf8')").Has("result", "yes")
+}
+
+func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
+	cfg := config(t.TempDir())
+	a, n := launch(t, cfg)
+	a.Do(201, "PUT S/a/files?path=f", "lost")
+	n.Close()
+	packs, _ := filepath.Glob(cfg.DataDir + "/chunks/packs/*/*.pack")
+	for _, pack := range packs {
+		whole, _ := os.ReadFile(pack)
+		clear(whole[len("sandbar pack 1\n"):])
+		os.WriteFile(pack, whole, 0o600)
+	}
+	cfg.Log = slog.New(slog.DiscardHandler)
+	a, _ = launch(t, cfg)
+	a.Do(500, "POST S/a/run", `{"code": "1"}`).Has("code", "corrupt")
+	a.Do(200, "GET S/a", "").Has("state", "failed")
+	a.Do(204, "DELETE S/a", "")
+	a.Run("a", "require('fs').readdirSync('.').length").Has("result", "0")
 }

@@ -26,9 +26,9 @@ func (s *session) idleFor(clock sandbox.Duration) bool {
 	return s != nil && s.requests == 0 && !s.machine.KeepAwake() && passed(clock, s.lastUsed)
 }
 
-// overdue reports whether it has been awake since before its sleepAt.
+// overdue reports whether its sleepAt has come since it woke.
 func (s *session) overdue(now time.Time) bool {
-	return s != nil && s.record().Spec.SleepAt.Passed(now) && !s.record().Spec.SleepAt.Passed(s.woke)
+	return s != nil && s.record().Spec.SleepAt.Passed(now) && s.record().Spec.SleepAt != s.outslept
 }
 
 // expiry names the clock by which a sandbox is deleted.

@@ -23,7 +23,8 @@ type session struct {
 	machine *vms.Machine
 	client  *egress.Client
 	roused  sync.Once
-	woke    time.Time
+	// outslept is the sleepAt that had already passed when it woke, if any.
+	outslept sandbox.Moment
 	terminals
 	// ctx ends with the session, or with ownership.
 	ctx    context.Context
@@ -62,7 +63,10 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		return nil, err
 	}
 	record := owned.Record()
-	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now(), woke: time.Now()}
+	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now()}
+	if record.Spec.SleepAt.Passed(s.lastUsed) {
+		s.outslept = record.Spec.SleepAt
+	}
 	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
 	s.client = h.client(s.ctx, egress.Subject{Key: key, ID: record.ID, Family: record.Store, Check: owned.Check, Network: func() *sandbox.Network { return s.record().Spec.Network }})
 	s.machine, s.meter.sampled, s.meter.settled = s.newMachine(), s.lastUsed, s.lastUsed
