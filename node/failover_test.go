@@ -207,11 +207,13 @@ func TestAnIdempotencyKeyRunsCodeAtMostOnce(t *testing.T) {
 
 	// A caller who leaves does not cancel it, and the answer follows the key, not the sandbox.
 	const waiting = `{"code": "console.log('a'); while (!require('fs').existsSync('go')) await new Promise(r => setTimeout(r, 20)); console.log('b'); 5"}`
-	response, err := c[2].Open("POST S/a/run", strings.NewReader(waiting), key, "left", "Accept", "text/event-stream")
-	if err != nil {
-		t.Fatal(err)
+	for range 2 { // and a repeat's stream begins before there is an answer
+		response, err := c[2].Open("POST S/a/run", strings.NewReader(waiting), key, "left", "Accept", "text/event-stream")
+		if err != nil {
+			t.Fatal(err)
+		}
+		response.Body.Close()
 	}
-	response.Body.Close()
 	c[2].Do(204, "PUT S/a/files?path=go", "")
 	c[2].Do(200, "POST S/a/run", waiting, key, "left").Has("result", "5", "stdout", "a\nb\n")
 	c[0].Do(200, "POST S/a/move", `{"node": "ap1"}`)

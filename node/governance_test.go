@@ -31,9 +31,12 @@ func TestANamespaceRunsOnlyWhatItsListsAndItsScanAllow(t *testing.T) {
 	refused("/processes", `{"argv": ["/tmp/ls"]}`, `"/tmp/ls"`)
 	refused("/exec", command("$(ls)"), "made at run time")
 	refused("/exec", command("python3 tool.py"), `tool.py:2: "socket"`)
-	if reply := b.ask("POST", "/exec", command("ls; python3 -c 'import json'")); reply.Status != 409 { // for want of a VM
-		t.Errorf("%d %s", reply.Status, reply.Body)
-	}
+	refused("/run", cell("\n!curl a.test", inPython), `code:2: "curl"`)
+	b.do(409, "POST", "/exec", command("ls; python3 -c 'import json'")) // for want of a VM
+	b.do(409, "POST", "/run", cell("from lib.mine import x", inPython, `"modules": {"lib/mine.py": "x = 1"}`))
+	home := newBox(a, t, "home", `"home": "workspace"`)
+	home.write("tool.py", "import socket")
+	expect(t, home.do(403, "POST", "/exec", `{"command": "python3 tool.py", "cwd": "/home/user"}`).Get("detail"), "tool.py:1")
 
 	const risky = "globalThis.ran = eval('2')"
 	a.Do(200, "PUT /v1/namespaces/default", `{"scan": "block"}`)

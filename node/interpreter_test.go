@@ -27,6 +27,7 @@ func python(t *testing.T, b box) {
 		{"exec('(')", "!exception: SyntaxError"},
 		{"input()", "!exception: EOFError"},
 		{"raise SystemExit(3)", "!exception: 3"},
+		{"import site\nown = site.getusersitepackages()\n!mkdir -p {own}; echo 'n = 3' >{own}/installed.py\nimport installed\ninstalled.n", "3"},
 		{"names = !ls *.py\nlist(names)", `["helper.py","json.py"]`},
 	} {
 		b.gives(c[0], c[1], inPython)
@@ -39,6 +40,8 @@ from IPython.display import HTML, JSON, SVG, display
 display(JSON({"k": 1}), SVG('<svg xmlns="http://www.w3.org/2000/svg"/>'))
 HTML("<b>x</b>")`, inPython)).Has("stdout", "out\n", "stderr", "err\n", "tier", "vm", "generation", "1", "outputs.#", "3",
 		"outputs.0.mimeType", "application/json", "outputs.0.data", `{"k":1}`, "outputs.1.mimeType", "image/svg+xml", "outputs.2.data", "<b>x</b>", "outputs.2.display", "0")
+	b.do(200, "POST", "/run", cell("for _ in range(1001): display({'text/html': ''}, raw=True)", inPython)).Has("outputs.#", "1000", "truncated", "true")
+	expect(t, b.do(200, "POST", "/run", cell("import numpy; numpy.broadcast_to(0, 10**10)", inPython)).Get("result"), "array([0, 0, 0, ..., 0, 0, 0]")
 	b.gives("require('fs').readFileSync('made', 'utf8')", `"py"`)
 
 	b.do(200, "POST", "/run", `{"language": "python", "code": "kept = 1\nwhile True: pass", "timeoutMs": 1500}`).Has("error.code", "timeout", "generation", "1")

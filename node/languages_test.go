@@ -20,7 +20,7 @@ func programs(t *testing.T, b box) {
 
 func TestAGuestRunsEveryLanguageAndAnOperatorsOwn(t *testing.T) {
 	if testing.Short() {
-		return // its template takes minutes to build
+		t.Skip("its template takes minutes to build")
 	}
 	// Each prints a line of its input and its first argument. Without its last character, none is a program.
 	sources := map[string]string{

@@ -186,7 +186,7 @@ func TestATimeEndsABusySandboxAndSettingsOutlastItsNode(t *testing.T) {
 func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
 	cfg := config(t.TempDir())
 	a, n := launch(t, cfg)
-	a.Do(201, "PUT S/a/files?path=f", "lost")
+	a.Do(204, "PUT S/a/files?path=f", "lost")
 	n.Close()
 	packs, _ := filepath.Glob(cfg.DataDir + "/chunks/packs/*/*.pack")
 	for _, pack := range packs {

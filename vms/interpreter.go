@@ -187,13 +187,15 @@ func explainExit(p sandbox.Process) error {
 	return errExited
 }
 
+const maxOutputs = 1000
+
 // decode trusts nothing in an answer, which the code can forge.
 func (m *Machine) decode(answer []byte, into *sandbox.Result) {
 	var outcome struct {
 		Error          *sandbox.RunError
 		Truncated      bool
 		CPUMs          float64
-		Outputs        []sandbox.RichOutput
+		Outputs        [maxOutputs + 1]*sandbox.RichOutput // an array, so that any more are skipped unread
 		Text           string
 		ExecutionCount int
 	}
@@ -204,6 +206,11 @@ func (m *Machine) decode(answer []byte, into *sandbox.Result) {
 	} else if len(result) > 0 {
 		into.Result = result
 	}
-	into.Outputs, into.Text, into.ExecutionCount = append(into.Outputs, outcome.Outputs...), outcome.Text, outcome.ExecutionCount
-	into.Error, into.Truncated, into.Usage.CPUMs = outcome.Error, outcome.Truncated, m.possibleCPU(outcome.CPUMs, into.Usage.WallMs)
+	for _, output := range outcome.Outputs[:maxOutputs] {
+		if output != nil {
+			into.Outputs = append(into.Outputs, *output)
+		}
+	}
+	into.Text, into.ExecutionCount = outcome.Text, outcome.ExecutionCount
+	into.Error, into.Truncated, into.Usage.CPUMs = outcome.Error, outcome.Truncated || outcome.Outputs[maxOutputs] != nil, m.possibleCPU(outcome.CPUMs, into.Usage.WallMs)
 }

@@ -6,7 +6,9 @@ import (
 )
 
 func TestSchemathesisFindsNoFailureAndNoDepartureFromTheDocument(t *testing.T) {
-	if testing.Short() || !onlyLoopback(t) {
+	if testing.Short() {
+		t.Skip("sends thousands of requests")
+	} else if !onlyLoopback(t) {
 		return
 	}
 	u := newUser(t).withImages().withTools()

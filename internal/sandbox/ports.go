@@ -19,3 +19,6 @@ type Visitor struct {
 
 // ErrNoPreview does not say whether the sandbox exists.
 var ErrNoPreview = NotFound.Errorf("there is no such preview; expose the port, and use the URL that comes back")
+
+// PublicLabel, if "true" on a sandbox of E2B's door, opens all its ports to anyone.
+const PublicLabel = "e2b.public"

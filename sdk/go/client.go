@@ -102,10 +102,10 @@ func (c *Client) ListLanguages(ctx context.Context) ([]Language, error) {
 
 // SetSecret sets one, which a Network's rules then name as ${secret:NAME}.
 func (c *Client) SetSecret(ctx context.Context, name string, secret SecretRequest) (*Secret, error) {
-	return call[Secret](ctx, c.cluster, request{method: "PUT", path: "/v1/secrets/" + segment(name), json: secret})
+	return call[Secret](ctx, c.cluster, request{method: "PUT", path: "/v1/secrets/" + url.PathEscape(name), json: secret})
 }
 
 // DeleteSecret also ends the requests that use it.
 func (c *Client) DeleteSecret(ctx context.Context, name string) error {
-	return do(ctx, c.cluster, request{method: "DELETE", path: "/v1/secrets/" + segment(name)})
+	return do(ctx, c.cluster, request{method: "DELETE", path: "/v1/secrets/" + url.PathEscape(name)})
 }

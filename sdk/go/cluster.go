@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
+	"path"
 	"sync"
 	"time"
 )
@@ -34,6 +35,9 @@ type cluster struct {
 func (c *cluster) via() *cluster { return c }
 
 func (c *cluster) perform(ctx context.Context, r request, attempt func(string) error) error {
+	if path.Clean(r.path) != r.path {
+		return ErrInvalidRequest.errorf(`a name or an ID cannot be empty, "." or ".."`)
+	}
 	safe, patience := r.safe || r.method == "GET", patience{cluster: c}
 	for {
 		at, err := c.choose(ctx)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/url"
 	"sync/atomic"
 )
 
@@ -17,7 +18,7 @@ type place struct {
 	applied  atomic.Bool
 }
 
-func (p *place) prefix() string { return "/v1/sandboxes/" + segment(p.name) }
+func (p *place) prefix() string { return "/v1/sandboxes/" + url.PathEscape(p.name) }
 
 func (p *place) perform(ctx context.Context, r request, attempt func(string) error) error {
 	deletes := r.method == "DELETE" && r.path == ""

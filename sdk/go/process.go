@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"regexp"
 )
 
@@ -33,7 +34,7 @@ func (s *Sandbox) StartProcess(ctx context.Context, command ProcessRequest) (*Pr
 
 // GetProcess finds one again.
 func (s *Sandbox) GetProcess(ctx context.Context, id string) (*Process, error) {
-	return s.process(ctx, request{method: "GET", path: "/processes/" + segment(id)})
+	return s.process(ctx, request{method: "GET", path: "/processes/" + url.PathEscape(id)})
 }
 
 // ListProcesses returns them oldest first.
@@ -42,7 +43,7 @@ func (s *Sandbox) ListProcesses(ctx context.Context) ([]ProcessInfo, error) {
 }
 
 func (p *Process) request(method, route string, body any) request {
-	return request{method: method, path: "/processes/" + segment(p.ID) + route, json: body}
+	return request{method: method, path: "/processes/" + url.PathEscape(p.ID) + route, json: body}
 }
 
 // Info describes it.

@@ -38,14 +38,6 @@ func (r request) with(key, value string) request {
 	return r
 }
 
-// segment encodes part of a path. The node refuses one that is empty or dots.
-func segment(name string) string {
-	if name == "" { // which would be another route
-		return "."
-	}
-	return url.PathEscape(name)
-}
-
 func printable(text string) bool {
 	return !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
 }

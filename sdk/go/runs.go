@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -84,7 +85,9 @@ func (j *job) stream(ctx context.Context, result any, stdout, stderr *string, tr
 	}
 	for patience := (patience{cluster: j.via()}); ; out.received, errs.received = 0, 0 {
 		follow, err := begin(ctx)
-		if err != nil {
+		if patience.sent && (refused(err) || errors.Is(err, ErrUnavailable)) {
+			return unknownOutcome(err)
+		} else if err != nil {
 			return err
 		}
 		final, err := follow()

@@ -49,7 +49,7 @@ func (s *Sandbox) ListContexts(ctx context.Context) ([]CodeContext, error) {
 
 // DeleteContext drops one's variables.
 func (s *Sandbox) DeleteContext(ctx context.Context, name string) error {
-	return do(ctx, s.place, request{method: "DELETE", path: "/contexts/" + segment(name)})
+	return do(ctx, s.place, request{method: "DELETE", path: "/contexts/" + url.PathEscape(name)})
 }
 
 // A Checkout is a clone of a repository.
@@ -106,12 +106,12 @@ func (s *Sandbox) ListSnapshots(ctx context.Context) ([]Snapshot, error) {
 
 // Restore rolls the files and the processes back to a snapshot.
 func (s *Sandbox) Restore(ctx context.Context, id string) (*SandboxInfo, error) {
-	return call[SandboxInfo](ctx, s.place, request{method: "POST", path: "/snapshots/" + segment(id) + "/restore"})
+	return call[SandboxInfo](ctx, s.place, request{method: "POST", path: "/snapshots/" + url.PathEscape(id) + "/restore"})
 }
 
 // DeleteSnapshot deletes one.
 func (s *Sandbox) DeleteSnapshot(ctx context.Context, id string) error {
-	return do(ctx, s.place, request{method: "DELETE", path: "/snapshots/" + segment(id)})
+	return do(ctx, s.place, request{method: "DELETE", path: "/snapshots/" + url.PathEscape(id)})
 }
 
 // Fork makes a sandbox with the same spec, files and processes. Its handle never creates it again.

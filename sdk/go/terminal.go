@@ -33,7 +33,7 @@ type Terminal struct {
 // Terminal attaches to a session, which is main if that is empty, and first starts it unless it is running.
 func (s *Sandbox) Terminal(ctx context.Context, session string, start TerminalRequest) (*Terminal, error) {
 	query := url.Values{"session": {cmp.Or(session, "main")}}
-	if err := do(ctx, s.place, request{method: "PUT", path: "/terminals/" + segment(query.Get("session")), json: start, creates: true}); err != nil {
+	if err := do(ctx, s.place, request{method: "PUT", path: "/terminals/" + url.PathEscape(query.Get("session")), json: start, creates: true}); err != nil {
 		return nil, err
 	}
 	for key, value := range map[string]string{"shell": start.Shell, "cols": fmt.Sprint(start.Cols), "rows": fmt.Sprint(start.Rows)} {

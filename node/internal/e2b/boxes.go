@@ -22,7 +22,7 @@ const (
 	templateLabel = ownLabels + "template"
 	pausesLabel   = ownLabels + "autoPause"
 	resumesLabel  = ownLabels + "autoResume"
-	publicLabel   = ownLabels + "public"
+	publicLabel   = sandbox.PublicLabel
 	// sourceLabel marks a snapshot, and has the ID of its sandbox.
 	sourceLabel = ownLabels + "snapshotOf"
 	nameLabel   = ownLabels + "name"
@@ -94,14 +94,17 @@ func lasting(seconds *uint32, pauses bool) sandbox.Spec {
 }
 
 func (c *call) patch(b box, spec sandbox.Spec) error {
+	if spec.DeleteAt == b.Spec.DeleteAt { // which a token for one sandbox may not even repeat
+		spec.DeleteAt = ""
+	}
 	_, err := c.one(b.Name, op.Request{Kind: op.Patch, Patch: sandbox.Patch{Set: spec}})
 	return err
 }
 
-// resume lets a sandbox go on, for at least some seconds.
+// resume lets a sandbox go on, for at least some seconds. A token for one sandbox does not put off its end.
 func (c *call) resume(b box, seconds *uint32) error {
 	spec := lasting(seconds, b.has(pausesLabel))
-	if b.paused() || (box{&sandbox.Sandbox{Spec: spec}}).end().After(b.end()) {
+	if b.paused() || c.caller.Sandbox == "" && (box{&sandbox.Sandbox{Spec: spec}}).end().After(b.end()) {
 		if err := c.patch(b, spec); err != nil {
 			return err
 		}

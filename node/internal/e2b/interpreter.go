@@ -33,7 +33,7 @@ func (c codeContext) run(code string) *sandbox.Run {
 }
 
 func (d *Door) interpreterRoutes() {
-	d.inside("POST /execute", true, sandbox.MaxRunBytes, (*visit).execute)
+	d.inside("POST /execute", false, sandbox.MaxRunBytes, (*visit).execute)
 	answering := func(pattern string, handle func(*visit) (any, error)) {
 		d.inside(pattern, true, 1<<20, func(v *visit) error {
 			answer, err := handle(v)

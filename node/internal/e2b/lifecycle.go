@@ -176,16 +176,17 @@ func (c *call) pause(b box) (any, error) {
 	} else if err == nil && !unlessFalse(want.Memory) {
 		_, err = c.one(b.Name, op.Request{Kind: op.Restart})
 	}
-	// It must not be deleted while its memory is saved.
+	// It must not be deleted while its memory is saved, nor be left without an end if this node fails.
 	if err == nil {
-		err = c.patch(b, sandbox.Spec{DeleteAt: never})
+		err = c.patch(b, sandbox.Spec{DeleteAt: never, SleepAt: sandbox.At(b.end())})
 	}
 	if err != nil {
 		return nil, err
 	}
 	c.ctx = context.WithoutCancel(c.ctx)
 	if _, err = c.one(b.Name, op.Request{Kind: op.Sleep, AtOnce: true}); err != nil {
-		return nil, cmp.Or(err, c.patch(b, sandbox.Spec{DeleteAt: b.Spec.DeleteAt}))
+		c.one(b.Name, op.Request{Kind: op.Patch, Patch: sandbox.Patch{Set: sandbox.Spec{DeleteAt: b.Spec.DeleteAt, SleepAt: b.Spec.SleepAt}}})
+		return nil, err
 	}
 	return nil, c.patch(b, sandbox.Spec{SleepAt: sandbox.At(time.Now().Truncate(time.Millisecond))})
 }

@@ -73,6 +73,9 @@ func (e egress) network(internet bool) (*sandbox.Network, error) {
 			return nil, sandbox.Invalid.Errorf("network.rules has headers for %s, which the sandbox may not reach by name; add it to allowOut", host)
 		}
 	}
+	if len(denied) == 0 { // so that no rule for an address takes a request from one with headers
+		first, last = append(first, last...), nil
+	}
 	return &sandbox.Network{Preset: map[bool]string{true: sandbox.Open, false: sandbox.Locked}[internet], Rules: slices.Concat(first, allowed, denied, last)}, nil
 }
 

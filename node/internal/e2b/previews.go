@@ -75,9 +75,11 @@ func (d *Door) preview(w http.ResponseWriter, r *http.Request, port int, id stri
 	c := &call{d, service.CallerOf(visitor, r), r.Context(), w, r}
 	b, err := c.find(id)
 	if err == nil && !b.has(publicLabel) {
-		if _, ticket, failure := d.service.Tokens.RedeemFor(c.ctx, forTraffic, r.Header.Get(trafficHeader)); failure != nil || ticket.Pass.SandboxID != b.ID {
-			err = sandbox.Forbidden.Errorf("the sandbox's ports are not public; send its traffic access token as %s", trafficHeader)
+		issuer, ticket, failure := d.service.Tokens.RedeemFor(c.ctx, forTraffic, r.Header.Get(trafficHeader))
+		if failure != nil || ticket.Pass.SandboxID != b.ID {
+			return sandbox.Forbidden.Errorf("the sandbox's ports are not public; send its traffic access token as %s", trafficHeader)
 		}
+		c.caller, err = service.CallerOf(issuer, r), issuer.May(auth.Run, id)
 	}
 	if err == nil && b.paused() {
 		_, err = c.running(id, true)

@@ -16,6 +16,7 @@ import json
 import os
 import random
 import signal
+import site
 import subprocess
 import tempfile
 import traceback
@@ -33,6 +34,7 @@ from traitlets.config import Config
 Bundle = dict[str, Any]  # the forms of one thing, by media type
 
 MAX_TEXT = 100_000
+MAX_ARRAY = 4_000_000  # the JSON of a larger one could not fit a result, and might not fit memory
 FONT_CACHE = "/var/cache/matplotlib"
 
 
@@ -151,7 +153,7 @@ def forget(folder: str) -> None:
 
 def plain(value: Any) -> Any:
     """Turns numpy's numbers and arrays into Python's, for JSON."""
-    if type(value).__module__ != "numpy":
+    if type(value).__module__ != "numpy" or value.size > MAX_ARRAY:
         raise TypeError
     return value.tolist()
 
@@ -232,6 +234,8 @@ def begin(run: dict[str, Any]) -> None:
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     sys.path.insert(0, "")
+    if (own := site.getusersitepackages()) not in sys.path:  # as it is not until pip has made it
+        sys.path.insert(next((i for i, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path)), own)
     with contextlib.suppress(OSError):
         os.chdir(os.path.join("/workspace", run.get("cwd", "")))
 

@@ -103,6 +103,11 @@ func (a *Answers) Do(ctx context.Context, r op.Request, emit op.Emit, run func(o
 		if a.finish(key, e, answer{Unstarted: true}); err != nil {
 			return err
 		}
+		if r.Stream { // for its heartbeats, while the first goes on
+			if err := emit(op.Event{Started: true}); err != nil {
+				return err
+			}
+		}
 		kept, err := a.fetch(ctx, held)
 		if err != nil {
 			return err
@@ -251,7 +256,6 @@ func (kept answer) replay(stream bool, emit op.Emit) error {
 	}
 	kept, events := kept.clone(), []op.Event{}
 	if stdout, stderr, _ := kept.output(); stream {
-		events = append(events, op.Event{Started: true})
 		for i, text := range []string{*stdout, *stderr} {
 			if text != "" {
 				events = append(events, op.Event{Output: &sandbox.Output{Stderr: i == 1, Data: []byte(text)}})

@@ -140,13 +140,13 @@ func (s *Service) govern(ctx context.Context, r op.Request) (findings []string, 
 			}
 		}
 	}
-	shell := r.Exec != nil || r.Run.Language == "bash"
-	if !shell && !r.Run.JavaScript() {
+	commands := r.Exec != nil || !r.Run.JavaScript()
+	if r.Run != nil && commands && r.Run.Language != "bash" {
 		if err := s.governLanguage(p, r.Run.Language); err != nil || !slices.Contains(scanned, r.Run.Language) {
 			return nil, err
 		}
 	}
-	if p.Scan == "off" && p.AllowImports == nil && (p.AllowCommands == nil || !shell) {
+	if p.Scan == "off" && p.AllowImports == nil && (p.AllowCommands == nil || !commands) {
 		return nil, nil
 	}
 	facts, err := s.scan(ctx, r.Key, sourcesOf(r))
@@ -155,7 +155,7 @@ func (s *Service) govern(ctx context.Context, r op.Request) (findings []string, 
 		more, err = s.scan(ctx, r.Key, scripts)
 		facts = append(facts, more...)
 	}
-	switch scan := judge(p, facts); {
+	switch scan := judge(p, slices.DeleteFunc(facts, func(f sandbox.Fact) bool { return importsOwn(r.Run, f) })); {
 	case err != nil:
 		return nil, err
 	case scan.Refused:
@@ -164,6 +164,21 @@ func (s *Service) govern(ctx context.Context, r op.Request) (findings []string, 
 		return scan.Findings, nil
 	}
 	return nil, nil
+}
+
+// importsOwn reports whether a fact is that Python imports one of its run's modules.
+func importsOwn(run *sandbox.Run, f sandbox.Fact) bool {
+	if run == nil || f.Kind != "import" || f.Language != "python" {
+		return false
+	}
+	for name := strings.ReplaceAll(f.Name, ".", "/"); name != "." && name != "/"; name = path.Dir(name) {
+		for _, suffix := range []string{"", ".py", "/__init__.py"} {
+			if _, given := run.Modules[name+suffix]; given {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // governLanguage holds a run to what would hold for the command that it stands for.
@@ -195,6 +210,11 @@ func (s *Service) scripts(ctx context.Context, r op.Request, facts []sandbox.Fac
 		read := op.Request{Kind: op.ReadFile, Key: r.Key, Path: path.Clean(f.Name), Range: fmt.Sprint("bytes=0-", sandbox.MaxCodeBytes-1)}
 		if !path.IsAbs(f.Name) {
 			read.Path = path.Join(sandbox.Absolute(cwd), f.Name)
+		}
+		if sandbox.Below(sandbox.Home, read.Path) {
+			if record, _ := s.Registry.Find(ctx, r.Key); record != nil && record.Spec.AtHome() {
+				read.Path = sandbox.Root + strings.TrimPrefix(read.Path, sandbox.Home)
+			}
 		}
 		var code bytes.Buffer
 		if sandbox.Below(sandbox.Root, read.Path) {

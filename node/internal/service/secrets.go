@@ -69,7 +69,7 @@ func (s *Service) cleanNetwork(ctx context.Context, c Caller, r *op.Request) (er
 
 // mayLoseNetwork keeps a token for one sandbox from having that made again, with the default spec's.
 func (s *Service) mayLoseNetwork(ctx context.Context, c Caller, r op.Request) error {
-	if c.Sandbox != "" && (r.Patch.Set.DeleteAfter != "" || r.Patch.Set.DeleteAt != "" && r.Patch.Set.DeleteAt != sandbox.Moment(sandbox.Never)) {
+	if c.Sandbox != "" && (r.Patch.Set.DeleteAfter != "" || r.Patch.Set.DeleteAt != "") {
 		return sandbox.Forbidden.Errorf("a token for one sandbox cannot set deleteAfter or deleteAt; use one for the namespace")
 	} else if c.Sandbox == "" || r.Kind != op.Delete {
 		return nil

@@ -193,6 +193,8 @@ func checkUntil(u *op.Until) error {
 
 func authorise(c Caller, r op.Request) error {
 	switch runs := c.May(auth.Run, r.Key.Name); {
+	case runs != nil && r.Patch.Set.Labels[sandbox.PublicLabel] == "true": // as to expose a port
+		return runs
 	case r.Kind == op.Fork: // it reads one sandbox and writes another
 		return cmp.Or(c.May(auth.Read, r.Key.Name), c.May(auth.Write, r.Name))
 	case r.Kind == op.Ticket && r.Terminal.Control, runs == nil && slices.Contains([]op.Kind{op.Ticket, op.RevokeTickets, op.Frames, op.Terminals}, r.Kind):

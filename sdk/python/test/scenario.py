@@ -160,14 +160,17 @@ async def scenario():
     await shows(terminal, b"17 91")
     once = "echo x >>/tmp/{0}; echo begun; until test -e go; do sleep 0.1; done; cat /tmp/{0}".format
     keyed, bare = box.exec_stream(once("keyed"), idempotency_key="k"), box.exec_stream(once("bare"))
-    assert (await anext(keyed)).text == (await anext(bare)).text == "begun\n"
+    alone = Client(os.environ["SANDBAR_URL"].split(",")[0], retry_for_ms=100)
+    stranded = alone.get_sandbox(name).exec_stream(once("stranded"), idempotency_key="s")
+    assert (await anext(keyed)).text == (await anext(bare)).text == (await anext(stranded)).text == "begun\n"
     download = box.files.stream("d/large")
     first = await anext(download)
 
     control("/halfway")
 
-    with fails(sandbar.OutcomeUnknownError, "outcome_unknown"):
-        await anext(bare)
+    for stream in (bare, stranded):
+        with fails(sandbar.OutcomeUnknownError, "outcome_unknown"):
+            await anext(stream)
     await gives(doomed, "typeof lost + require('fs').readFileSync('kept')", "undefinedyes")
     await cat.write("two\n", close=True)
     async with watcher:
@@ -187,7 +190,7 @@ async def scenario():
     with fails(sandbar.NotFoundError, "not_found"):
         await cat.info()
     with fails(sandbar.UnavailableError, "unavailable"):
-        await Client(os.environ["SANDBAR_URL"].split(",")[0], retry_for_ms=100).run_code("1")
+        await alone.run_code("1")
     await box.destroy()
 
 

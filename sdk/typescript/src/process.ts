@@ -1,6 +1,7 @@
 import { fromBase64, toBytes } from "./bytes.js";
 import { is, WaitTimeoutError } from "./errors.js";
 import type { Logs, ProcessInfo } from "./generated/wire.js";
+import { segment } from "./place.js";
 import { Printer, type Output } from "./runs.js";
 import { events, resuming } from "./streams.js";
 import { call, open, type Link } from "./transport.js";
@@ -23,7 +24,7 @@ export class Process {
     readonly id: string,
     readonly pid: number,
   ) {
-    this.path = `/processes/${encodeURIComponent(id)}`;
+    this.path = `/processes/${segment(id)}`;
   }
 
   info(): Promise<ProcessInfo> {

@@ -97,9 +97,12 @@ export class Job<R extends Result | ExecResult> {
     const { signal, safe: keyed } = this.request;
     const [printer, delivered] = [new Printer(), { stdout: 0, stderr: 0 }];
     const tell = (output: Output): Output => (output.text && this.listeners[output.type]?.(output.text), output);
+    let broke = false;
     for (const patience = this.link.transport.patience(signal); ; ) {
       const received = { stdout: 0, stderr: 0 }; // a repeat starts from the first byte
-      const source = await (this.functions.size > 0 ? this.overSocket() : this.overEvents());
+      const source = await (this.functions.size > 0 ? this.overSocket() : this.overEvents()).catch((error) => {
+        throw broke && error instanceof UnavailableError ? unknownOutcome(error) : error;
+      });
       try {
         for await (const [type, data] of source) {
           if (type === "result") {
@@ -116,6 +119,7 @@ export class Job<R extends Result | ExecResult> {
         signal?.throwIfAborted();
         if (error instanceof Broken && !keyed) throw unknownOutcome(error);
         if (!(error instanceof Broken || (error instanceof UnavailableError && delivered.stdout + delivered.stderr === 0))) throw error;
+        broke ||= error instanceof Broken;
         await patience(error, true);
       }
     }

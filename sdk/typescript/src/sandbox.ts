@@ -100,11 +100,11 @@ export class Sandbox {
 
   /** Gives a port a preview URL, which has a token unless it is public. */
   exposePort(port: number, options: { public?: boolean } = {}): Promise<Port> {
-    return this.call("PUT", `/ports/${port}`, { json: options, safe: true, creates: true });
+    return this.call("PUT", `/ports/${segment(String(port))}`, { json: options, safe: true, creates: true });
   }
 
   unexposePort(port: number): Promise<void> {
-    return this.call("DELETE", `/ports/${port}`, { safe: true });
+    return this.call("DELETE", `/ports/${segment(String(port))}`, { safe: true });
   }
 
   listPorts(): Promise<Port[]> {

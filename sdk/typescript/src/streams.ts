@@ -1,8 +1,5 @@
 import { Broken, errorOf } from "./errors.js";
-import { transient, type Link } from "./transport.js";
-
-/** A node sends a heartbeat every 10 s. */
-const stallMs = 45_000;
+import { stallMs, transient, type Link } from "./transport.js";
 
 /** Reads a body, and closes it if the reader leaves early. */
 export async function* chunks(response: Response): AsyncGenerator<Uint8Array> {
@@ -49,7 +46,6 @@ export async function* events<T>(response: Response, last?: string): AsyncGenera
 /** Calls `from` again whenever what it returns breaks off. That must go on where the last left off. */
 export async function* resuming<T>(link: Link, signal: AbortSignal | undefined, from: () => AsyncIterable<T>): AsyncGenerator<T> {
   for (let patience = link.transport.patience(signal); ; ) {
-    const began = performance.now();
     let moved = false;
     try {
       for await (const item of from()) {
@@ -61,7 +57,7 @@ export async function* resuming<T>(link: Link, signal: AbortSignal | undefined, 
       signal?.throwIfAborted();
       // What has no status and is not Broken comes from a series of attempts that has already given up.
       if (!transient(error) || (error as { status?: number }).status === 0) throw error;
-      if (moved || performance.now() - began > stallMs) patience = link.transport.patience(signal);
+      if (moved) patience = link.transport.patience(signal);
       await patience(error);
     }
   }

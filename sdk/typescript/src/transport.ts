@@ -39,6 +39,8 @@ export interface Link {
 /** A node that has not answered for this long is asked whether it is up, if there is another to turn to. */
 const trustMs = 1000;
 const probeMs = 2000;
+/** @internal How long an answer may say nothing. A node sends a heartbeat every 10 s. */
+export const stallMs = 45_000;
 
 /** @internal */
 export class Transport implements Link {
@@ -88,9 +90,10 @@ export class Transport implements Link {
 
   /** Returns what pauses after each of a series of failures, and throws once they have gone on for too long. */
   patience(signal?: AbortSignal): (error: unknown, hasEffects?: boolean) => Promise<void> {
-    let [failures, deadline, sent] = [0, 0, false];
+    let [failures, deadline, last, sent] = [0, 0, -Infinity, false];
     return async (error, hasEffects) => {
-      deadline ||= performance.now() + this.retryForMs;
+      if (performance.now() - last > stallMs) [failures, deadline] = [0, performance.now() + this.retryForMs]; // it starts a new series
+      last = performance.now();
       sent ||= error instanceof Broken && error.sent;
       const left = deadline - performance.now();
       // Each node is tried once, however little time there is, and without a pause.

@@ -37,6 +37,7 @@ await fails(getSandbox("ts-none").info(), sdk.NotFoundError, "sandbox_not_found"
 await fails(box.runCode("1", { timeout: 1 }), sdk.InvalidRequestError, "invalid_request");
 await fails(new Sandbar({ token: "wrong" }).runCode("await env.f()", { bindings: { f() {} } }), sdk.AccessError, "unauthorized");
 assert.throws(() => getSandbox(".."), sdk.InvalidRequestError);
+await fails(box.unexposePort("../../ts-none"), sdk.InvalidRequestError, "invalid_request");
 
 // Runs, and bindings.
 assert.equal((await box.runCode("null.x")).error.name, "TypeError");
@@ -123,13 +124,15 @@ terminal.write("stty size; read -r; echo gap$((1 + 1))\r");
 await shows(terminal, "17 91");
 const once = (file) => `echo x >>/tmp/${file}; echo begun; until test -e go; do sleep 0.1; done; cat /tmp/${file}`;
 const [keyed, bare] = [box.execStream(once("keyed"), { idempotencyKey: "k" }), box.execStream(once("bare"))];
-for (const stream of [keyed, bare]) assert.equal((await stream.next()).value.text, "begun\n");
+const alone = new Sandbar({ url: SANDBAR_URL.split(",")[0], retryForMs: 100 });
+const stranded = alone.getSandbox(name).execStream(once("stranded"), { idempotencyKey: "s" });
+for (const stream of [keyed, bare, stranded]) assert.equal((await stream.next()).value.text, "begun\n");
 const download = box.files.stream("d/large");
 const parts = [(await download.next()).value];
 
 await control("/halfway");
 
-await fails(bare.next(), sdk.OutcomeUnknownError, "outcome_unknown");
+for (const stream of [bare, stranded]) await fails(stream.next(), sdk.OutcomeUnknownError, "outcome_unknown");
 await gives(doomed, "typeof lost + require('fs').readFileSync('kept')", "undefinedyes");
 await cat.write("two\n", { close: true });
 await until(watcher, (change) => change.type === "overflow");
@@ -153,5 +156,5 @@ for await (const data of terminal) assert.ok(data.length > 0);
 assert.equal(terminal.exitCode, 5);
 await box.restart();
 await fails(cat.info(), sdk.NotFoundError, "not_found");
-await fails(new Sandbar({ url: SANDBAR_URL.split(",")[0], retryForMs: 100 }).runCode("1"), sdk.UnavailableError, "unavailable");
+await fails(alone.runCode("1"), sdk.UnavailableError, "unavailable");
 await box.destroy();

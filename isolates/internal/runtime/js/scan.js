@@ -20,7 +20,7 @@ const risks = {
   ],
   python: [
     [/^(builtins\.)?(eval|exec|compile)$|^(pickle|marshal|dill)\.loads?$|^runpy$/, DYNAMIC],
-    [/^subprocess$|^os\.(system|popen|exec\w+|spawn\w+|posix_spawnp?|fork)$|^pty\.spawn$/, PROCESS],
+    [/^subprocess$|^os\.(system|popen|exec\w+|spawn\w+|posix_spawnp?|fork)$|^get_ipython$|^pty\.spawn$/, PROCESS],
     [/^(ctypes|cffi)$|(^|\.)__(subclasses|globals|builtins|code)__$|^sys\._getframe$/, INTERNALS],
     [/^(builtins\.)?__import__$|^importlib\.import_module$/, UNKNOWN_IMPORT],
   ],
@@ -79,8 +79,11 @@ function javascript({ name, language, code }, note) {
   }
 }
 
-/** @param {Source} source @param {Note} note */
-function python(source, note) {
+/** IPython's ways to start a process: a line of shell, a cell of it, or a magic. */
+const escapes = /^([ \t]*(?:\w[\w, ]*= *)?)(?:(?:!!?(?!=)|%(?:sx|system) )(.*)|%%(?:bash|sh)\b.*([^]*)|%%?(run|pip|conda|script|python\d?|perl|ruby)\b)/gm;
+
+/** @param {Source} source @param {Note} note @param {(source: Source) => void} follow */
+function python(source, note, follow) {
   const code = source.code.replace(/\r\n?/g, "\n"); // as Python reads it
   /** @type {Map<string, string>} What each imported name stands for. */
   const aliases = new Map();
@@ -102,8 +105,28 @@ function python(source, note) {
     }
   }
 
-  for (const cursor = require("npm/python").parser.parse(code).cursor(); cursor.next(); ) {
-    for (; counted < cursor.from; counted++) if (code[counted] === "\n") line++;
+  /** @param {number} offset */
+  function advance(offset) {
+    for (; counted < offset; counted++) if (code[counted] === "\n") line++;
+  }
+
+  const tree = require("npm/python").parser.parse(code);
+  let commands = "";
+  for (let [above, match] = [1, escapes.exec(code)]; match; match = escapes.exec(code)) {
+    const at = match.index + match[1].length;
+    if (/String/.test(tree.resolveInner(at, 1).name)) {
+      escapes.lastIndex = at + 1;
+      continue;
+    }
+    advance(at);
+    note("risk", `${match[4] ? `%${match[4]}` : "a shell escape"} ${PROCESS}`, line);
+    [commands, above] = [commands + "\n".repeat(line - above) + (match[2] ?? match[3] ?? ""), line];
+  }
+  if (commands.trim()) follow({ name: source.name, language: "bash", code: commands });
+
+  [line, counted] = [1, 0];
+  for (const cursor = tree.cursor(); cursor.next(); ) {
+    advance(cursor.from);
     const { node } = cursor;
     const first = node.firstChild;
     const head = first?.name === "VariableName" ? (aliases.get(textOf(first)) ?? textOf(first)) : "";

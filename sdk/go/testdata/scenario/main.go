@@ -181,7 +181,7 @@ func failover(client *sandbar.Client, box *sandbar.Sandbox, data []byte) {
 	terminal := must(box.Terminal(ctx, "", sandbar.TerminalRequest{Cols: 91, Rows: 17}))
 	must(io.WriteString(terminal, "stty size; read -r; echo gap$((1 + 1))\r"))
 	shows(terminal, "17 91")
-	once := func(file, key string) *bufio.Reader {
+	once := func(box *sandbar.Sandbox, file, key string) *bufio.Reader {
 		command := sandbar.Exec{Command: fmt.Sprintf("echo x >>/tmp/%s; echo begun; until test -e go; do sleep 0.1; done; cat /tmp/%[1]s", file)}
 		out := piped(func(w io.Writer) error {
 			return errorOf(box.Exec(ctx, command, sandbar.Stdout(w), sandbar.IdempotencyKey(key)))
@@ -189,13 +189,15 @@ func failover(client *sandbar.Client, box *sandbar.Sandbox, data []byte) {
 		same(must(out.ReadString('\n')), "begun\n")
 		return out
 	}
-	keyed, bare := once("keyed", "k"), once("bare", "")
+	alone := must(sandbar.New(sandbar.Config{URLs: strings.Split(os.Getenv("SANDBAR_URL"), ",")[:1], RetryFor: 100 * time.Millisecond}))
+	keyed, bare, stranded := once(box, "keyed", "k"), once(box, "bare", ""), once(alone.GetSandbox(box.Name(), nil), "stranded", "s")
 	download := piped(func(w io.Writer) error { return box.Download(ctx, "d/large", w) })
 	must(download.Peek(1))
 
 	control("/halfway")
 
 	fails(errorOf(bare.ReadByte()), sandbar.ErrOutcomeUnknown)
+	fails(errorOf(stranded.ReadByte()), sandbar.ErrOutcomeUnknown)
 	gives(doomed, "typeof lost + require('fs').readFileSync('kept')", `"undefinedyes"`)
 	ok(cat.Write(ctx, []byte("two\n"), true))
 	await(sandbar.Change{Type: "overflow"})
@@ -213,7 +215,6 @@ func failover(client *sandbar.Client, box *sandbar.Sandbox, data []byte) {
 	same(terminal.ExitCode(), "5")
 	must(box.Restart(ctx, false))
 	fails(errorOf(cat.Info(ctx)), sandbar.ErrNotFound)
-	alone := must(sandbar.New(sandbar.Config{URLs: strings.Split(os.Getenv("SANDBAR_URL"), ",")[:1], RetryFor: 100 * time.Millisecond}))
 	fails(errorOf(alone.RunCode(ctx, sandbar.OneShot{})), sandbar.ErrUnavailable)
 	ok(box.Destroy(ctx))
 }

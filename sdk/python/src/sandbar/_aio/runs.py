@@ -67,9 +67,15 @@ class AsyncJob(Generic[R]):
 
     async def stream(self) -> AsyncGenerator[Output | R, None]:
         printer, patience, delivered = Printer(), self._link.nodes.patience(), dict.fromkeys(STREAMS, 0)
+        broke = False
         while True:
             received = dict.fromkeys(STREAMS, 0)  # a repeat starts from the first byte
-            source = await self._begin()
+            try:
+                source = await self._begin()
+            except UnavailableError as error:
+                if broke:
+                    raise unknown_outcome(error) from error
+                raise
             try:
                 async with aclosing(source):
                     async for name, data in source:
@@ -90,6 +96,7 @@ class AsyncJob(Generic[R]):
                     raise unknown_outcome(error) from error.__cause__
                 if isinstance(error, UnavailableError) and any(delivered.values()):
                     raise
+                broke |= isinstance(error, Broken)
                 await sleep(patience.pause(error, True))
 
     async def _begin(self) -> AsyncGenerator[tuple[Any, Any], None]:
