@@ -68,9 +68,15 @@ class Job(Generic[R]):
 
     def stream(self) -> Generator[Output | R, None]:
         printer, patience, delivered = Printer(), self._link.nodes.patience(), dict.fromkeys(STREAMS, 0)
+        broke = False
         while True:
             received = dict.fromkeys(STREAMS, 0)  # a repeat starts from the first byte
-            source = self._begin()
+            try:
+                source = self._begin()
+            except UnavailableError as error:
+                if broke:
+                    raise unknown_outcome(error) from error
+                raise
             try:
                 with closing(source):
                     for name, data in source:
@@ -91,6 +97,7 @@ class Job(Generic[R]):
                     raise unknown_outcome(error) from error.__cause__
                 if isinstance(error, UnavailableError) and any(delivered.values()):
                     raise
+                broke |= isinstance(error, Broken)
                 sleep(patience.pause(error, True))
 
     def _begin(self) -> Generator[tuple[Any, Any], None]:
