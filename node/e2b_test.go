@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// The node has no VMs, so 409 says that a request was let through.
+// The node has no VMs, so a request that is let through finds nothing that listens or runs.
 func TestE2BsDoorGivesNoMoreThanItsKeyHas(t *testing.T) {
 	admin := start(t)
 	id := fmt.Sprintf("e2b%025d%.5x", 0, sha256.Sum256([]byte("default")))
@@ -18,9 +18,9 @@ func TestE2BsDoorGivesNoMoreThanItsKeyHas(t *testing.T) {
 
 	own := admin.Do(200, connect, `{"timeout": 1}`, "X-API-Key", admin.Token)
 	b.sees(403, preview)
-	b.sees(409, preview, traffic, own.Get("trafficAccessToken"))
+	b.sees(502, preview, traffic, own.Get("trafficAccessToken"))
 	admin.Do(401, "POST /execute", cell, traffic, own.Get("trafficAccessToken"))
-	admin.Do(409, "POST /execute", cell, "X-Access-Token", own.Get("envdAccessToken"))
+	expect(t, admin.Do(200, "POST /execute", cell, "X-Access-Token", own.Get("envdAccessToken")).Body, "unplaceable")
 
 	reader, _ := grant(admin, `{"scopes": ["read"]}`)
 	read := admin.Do(200, connect, `{"timeout": 1}`, "X-API-Key", reader.Token)
@@ -43,5 +43,5 @@ func TestE2BsDoorGivesNoMoreThanItsKeyHas(t *testing.T) {
 	admin.Do(401, "GET /health", "", "X-Access-Token", written.Get("envdAccessToken"))
 
 	b.do(200, "PATCH", "", public)
-	b.sees(409, preview)
+	b.sees(502, preview)
 }

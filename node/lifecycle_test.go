@@ -188,10 +188,10 @@ func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
 	a, n := launch(t, cfg)
 	a.Do(204, "PUT S/a/files?path=f", "lost")
 	n.Close()
-	packs, _ := filepath.Glob(cfg.DataDir + "/chunks/packs/*/*.pack")
+	packs, _ := filepath.Glob(cfg.DataDir + "/chunks/packs/*/*")
 	for _, pack := range packs {
 		whole, _ := os.ReadFile(pack)
-		clear(whole[len("sandbar pack 1\n"):])
+		clear(whole)
 		os.WriteFile(pack, whole, 0o600)
 	}
 	cfg.Log = slog.New(slog.DiscardHandler)
