@@ -2,9 +2,6 @@ package node
 
 import (
 	"fmt"
-	"log/slog"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -181,23 +178,4 @@ func TestATimeEndsABusySandboxAndSettingsOutlastItsNode(t *testing.T) {
 	await(a, "later", "code", "sandbox_not_found")
 	a.Do(200, "GET S/stays", "").Has("spec.sleepAfter", "never")
 	a.Run("sleepAt", "await new Promise(r => setTimeout(r, 1200)); require('fs').readFileSync('spun', 'utf8')").Has("result", "yes")
-}
-
-func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
-	cfg := config(t.TempDir())
-	a, n := launch(t, cfg)
-	a.Do(204, "PUT S/a/files?path=f", "lost")
-	n.Close()
-	packs, _ := filepath.Glob(cfg.DataDir + "/chunks/packs/*/*")
-	for _, pack := range packs {
-		whole, _ := os.ReadFile(pack)
-		clear(whole)
-		os.WriteFile(pack, whole, 0o600)
-	}
-	cfg.Log = slog.New(slog.DiscardHandler)
-	a, _ = launch(t, cfg)
-	a.Do(500, "POST S/a/run", `{"code": "1"}`).Has("code", "corrupt")
-	a.Do(200, "GET S/a", "").Has("state", "failed")
-	a.Do(204, "DELETE S/a", "")
-	a.Run("a", "require('fs').readdirSync('.').length").Has("result", "0")
 }

@@ -226,7 +226,7 @@ func (n *Node) openService(cfg Config) (*service.Service, error) {
 		Retention: func(namespace string) sandbox.Duration { return registry.Policy(namespace).AuditRetention },
 	})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("opening this node's audit log: %w", err)
 	}
 	n.onClose(events.Close)
 	meter, err := usage.Open(cfg.fs, cfg.fs.PathJoin(cfg.DataDir, "usage"), registry.Self().ID, cfg.Log)

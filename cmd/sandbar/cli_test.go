@@ -11,7 +11,7 @@ func TestRun(t *testing.T) {
 	u.sh(`sandbar run a 'void process.stdout.write(new Uint8Array([255, 27]))' | od -An -tx1`, 0, `^ ff 1b\n$`)
 	u.sh(`sandbar run a 'throw new Error("\x1b[2J")'`, 1, `^Error: \\x1b\[2J\n +at cell`)
 	u.sh(`sandbar run a --timeout 50ms --json 'for (;;);'`, 1, `"code": "timeout"`)
-	u.sh(`sandbar run a 1 + 1`, 2, "at most 2")
+	u.sh(`sandbar run a 1 + 1`, 2, "one quoted argument")
 	u.sh(`SANDBAR_URL=http://127.0.0.1:1 sandbar ls`, 2, "no token")
 }
 

@@ -38,6 +38,23 @@ func TestTwentyKillsDuringWritesLoseNothingAcknowledged(t *testing.T) {
 	}
 }
 
+// The second node is a new process, so that it remembers nothing of the tree.
+func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
+	u := newUser(t)
+	start := "exec " + dev + " --data data"
+	s := u.serve(u.shell(start))
+	// A commit this large has its root in a pack of the sandbox's own.
+	s.Run("a", "var fs = require('fs'); for (let i = 0; i < 200; i++) { fs.mkdirSync('d' + i); fs.writeFileSync('d' + i + '/f', String(i).repeat(9000)) }").Has("error", "<nil>")
+	id := s.Do(200, "GET S/a", "").Get("id")
+	s.stop(syscall.SIGTERM)
+	u.sh("shred --exact data/dev-1/chunks/packs/"+id+"/*", 0, "^$")
+	s = u.serve(u.shell(start))
+	s.Do(500, "POST S/a/run", `{"code": "1"}`).Has("code", "corrupt")
+	s.Do(200, "GET S/a", "").Has("state", "failed")
+	s.Do(204, "DELETE S/a", "")
+	s.Run("a", "require('fs').readdirSync('.').length").Has("result", "0")
+}
+
 func noise(n int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{byte(n >> 20)}), n) }
 
 func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
