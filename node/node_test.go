@@ -19,7 +19,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, rig.LastProbe, goleak.Cleanup(func(code int) {
+	goleak.VerifyTestMain(m, rig.LastProbe, rig.LastRelayedProbe, goleak.Cleanup(func(code int) {
 		if len(workers()) > 0 {
 			println("workers outlived their nodes")
 			code = 1

@@ -25,7 +25,7 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, rig.LastProbe) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, rig.LastProbe, rig.LastRelayedProbe) }
 
 // A world is registries on a simulated network, with 10 ms between any two.
 type world struct {
