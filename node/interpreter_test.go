@@ -45,7 +45,8 @@ HTML("<b>x</b>")`, inPython)).Has("stdout", "out\n", "stderr", "err\n", "tier", 
 	b.gives("require('fs').readFileSync('made', 'utf8')", `"py"`)
 
 	b.do(200, "POST", "/run", `{"language": "python", "code": "kept = 1\nwhile True: pass", "timeoutMs": 1500}`).Has("error.code", "timeout", "generation", "1")
-	next, _ := b.Stream("POST "+b.path+"/run", cell("import time; kept += 1; print('begun'); time.sleep(1000)", inPython))
+	// One statement prints and sleeps, since an interrupt between two has no line to show.
+	next, _ := b.Stream("POST "+b.path+"/run", cell("import time; kept += 1; print('begun') or time.sleep(1000)", inPython))
 	next()
 	b.do(204, "POST", "/interrupt", "")
 	_, _, last := gather(next)
