@@ -48,7 +48,7 @@ func (m *Machine) execute(ctx context.Context, l *life, e sandbox.Exec, print fu
 	}
 	var log sandbox.Log
 	for err == nil && !log.Finished() {
-		log, err = poll(ctx, m, l, channel.Read, channel.Cursor{ID: c.ID, Offset: log.End(), Wait: true})
+		log, err = poll(ctx, m, l, channel.Read, channel.Cursor{ID: c.ID, Offset: log.End(), Wait: true, Take: true})
 		for i := 0; i < len(log.Outputs) && err == nil; i++ {
 			err = print(log.Outputs[i])
 		}
@@ -123,6 +123,11 @@ func (m *Machine) Processes(ctx context.Context) ([]sandbox.Process, error) {
 // Log returns part of a process's. With wait, it waits for more than offset, or for the exit.
 func (m *Machine) Log(ctx context.Context, id string, offset int64, wait bool) (sandbox.Log, error) {
 	return m.read(ctx, channel.Cursor{ID: id, Offset: offset, Wait: wait})
+}
+
+// Take is Log for the one reader of a terminal, whose program waits until its output is taken.
+func (m *Machine) Take(ctx context.Context, id string, offset int64, wait bool) (sandbox.Log, error) {
+	return m.read(ctx, channel.Cursor{ID: id, Offset: offset, Wait: wait, Take: true})
 }
 
 func (m *Machine) read(ctx context.Context, c channel.Cursor) (sandbox.Log, error) {

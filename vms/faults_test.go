@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -140,6 +141,7 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 		t.Run("AFailedSnapshotOrRestoreLosesNothing", h.failedSaves)
 		t.Run("NoWriterIsToldThatALostWriteIsKept", h.lostWrites)
 		t.Run("OneThatKeepsTheNodeWaitingIsEnded", h.stall)
+		t.Run("ALookAtATerminalTakesNoOutputFromItsReader", h.look)
 		t.Run("TheHostsMemoryAndDiskAreGuarded", h.guards)
 		if !testing.Short() {
 			t.Run("ANodeWithAnotherImageFetchesItsOwn", func(t *testing.T) { h.otherImage(t, cfg) })
@@ -226,6 +228,20 @@ func (h *host) stall(t *testing.T) {
 	})
 	fails(t, <-synced, sandbox.GuestFailed, "did not answer")
 	prints(t, m, "cat f", "kept")
+}
+
+func (h *host) look(t *testing.T) {
+	m := h.machine(t, newTree(), "nano")
+	id, err := m.StartTerminal(t.Context(), sandbox.Exec{Command: "printf x; read"}, sandbox.Window{Cols: 80, Rows: 24})
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.Log(t.Context(), id, 0, true)
+	m.Log(t.Context(), id, 1, false)
+	m.Log(t.Context(), id, math.MaxInt64, false)
+	if log, err := m.Log(t.Context(), id, 0, false); err != nil || len(log.Outputs) != 1 || string(log.Outputs[0].Data) != "x" {
+		t.Errorf("%+v, %v", log, err)
+	}
 }
 
 func (h *host) guards(t *testing.T) {

@@ -159,7 +159,7 @@ func (it *interpreter) exchange(ctx context.Context, r request, print func(sandb
 	go it.write(ctx, it.life, it.id, append(line, '\n'), false) // if it is not read, no answer comes
 	streams := map[bool]*fence{false: {mark: []byte(r.Mark)}, true: {mark: []byte(r.Mark)}}
 	for !streams[false].closed || !streams[true].closed {
-		log, err := poll(ctx, it.Machine, it.life, channel.Read, channel.Cursor{ID: it.id, Offset: it.offset, Wait: true})
+		log, err := poll(ctx, it.Machine, it.life, channel.Read, channel.Cursor{ID: it.id, Offset: it.offset, Wait: true, Take: true})
 		it.offset = log.End()
 		for _, output := range log.Outputs {
 			if output.Data = streams[output.Stderr].add(output.Data); len(output.Data) > 0 && err == nil {

@@ -7,8 +7,7 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// StartTerminal starts a command in a terminal, and returns its ID for Log, Write and Signal. Its
-// output waits to be read, and a Log says that the caller has all before its offset.
+// StartTerminal starts a command in a terminal, and returns its ID for Take, Write and Signal.
 func (m *Machine) StartTerminal(ctx context.Context, e sandbox.Exec, window sandbox.Window) (string, error) {
 	l, err := m.ensure(ctx, true)
 	if err != nil {

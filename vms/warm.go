@@ -105,7 +105,7 @@ func (g *guest) rehearse(ctx context.Context) error {
 		_, err = call(ctx, g, channel.Start, channel.Command{ID: id, Exec: sandbox.Exec{Command: "echo; /bin/true", TimeoutMs: 60_000}})
 	}
 	for log := (sandbox.Log{}); err == nil && !log.Finished(); {
-		if log, err = call(ctx, g, channel.Read, channel.Cursor{ID: id, Offset: log.End(), Wait: true}); log.Finished() && *log.Process.ExitCode != 0 {
+		if log, err = call(ctx, g, channel.Read, channel.Cursor{ID: id, Offset: log.End(), Wait: true, Take: true}); log.Finished() && *log.Process.ExitCode != 0 {
 			err = fmt.Errorf("it exited with %d", *log.Process.ExitCode)
 		}
 	}

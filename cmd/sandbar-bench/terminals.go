@@ -55,7 +55,7 @@ func bareEcho(ctx context.Context, driver string) (_ echo, stop func(), _ error)
 	printed := make(chan []byte, 1)
 	go func() {
 		defer close(printed)
-		for log, err := (sandbox.Log{}), error(nil); err == nil; log, err = m.Log(ctx, id, log.End(), true) {
+		for log, err := (sandbox.Log{}), error(nil); err == nil; log, err = m.Take(ctx, id, log.End(), true) {
 			for _, output := range log.Outputs {
 				printed <- output.Data
 			}

@@ -202,7 +202,7 @@ func (s *session) pump(t *pty.Session) {
 // readLog fails with NotFound if the process was lost, and otherwise if the sandbox is stopping.
 func (s *session) readLog(ctx context.Context, id string, offset int64, wait bool) (log sandbox.Log, err error) {
 	for try := 0; try < 2 && ctx.Err() == nil; try++ { // the first only learns that the guest has gone
-		if log, err = s.machine.Log(ctx, id, offset, wait); err == nil {
+		if log, err = s.machine.Take(ctx, id, offset, wait); err == nil {
 			return log, nil
 		}
 	}

@@ -262,8 +262,7 @@ func (p *process) abandon() {
 	p.changed.Broadcast()
 }
 
-// read returns the log from an offset on. For a foreground process, that also says that the
-// node has all before it.
+// read returns the log from an offset on.
 func (p *process) read(ctx context.Context, c channel.Cursor) (part sandbox.Log, _ error) {
 	defer context.AfterFunc(ctx, func() {
 		p.mu.Lock()
@@ -272,7 +271,7 @@ func (p *process) read(ctx context.Context, c channel.Cursor) (part sandbox.Log,
 	})()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.background {
+	if c.Take && !p.background {
 		p.log.dropBefore(c.Offset)
 		p.changed.Broadcast()
 	}

@@ -108,6 +108,8 @@ type Cursor struct {
 	ID     string
 	Offset int64
 	Wait   bool
+	// Take says that a foreground process's one reader has all before Offset, which is then dropped.
+	Take bool
 	// Hold has a background process wait for the next Read, for a while, rather than drop what is past Offset.
 	Hold bool
 }
