@@ -57,6 +57,20 @@ func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
 
 func noise(n int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{byte(n >> 20)}), n) }
 
+// nameless counts the blocks of a tmpfs that no file has: a removed one's come back after its name has gone.
+func nameless(disk string) int64 {
+	var all syscall.Statfs_t
+	syscall.Statfs(disk, &all)
+	used := int64(all.Blocks-all.Bfree) * all.Bsize / 512
+	filepath.Walk(disk, func(_ string, info os.FileInfo, err error) error {
+		if err == nil {
+			used -= info.Sys().(*syscall.Stat_t).Blocks
+		}
+		return nil
+	})
+	return used
+}
+
 func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	u := newUser(t)
 	cmd := u.shell("mkdir disk; mount -t tmpfs -o size=200m none disk; exec " + dev + " --data disk/data")
@@ -77,7 +91,7 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	disk := fmt.Sprintf("/proc/%d/cwd/disk/", s.cmd.Process.Pid)
 	rig.Eventually(t, "the refused upload to be swept", func() bool {
 		packs, _ := filepath.Glob(disk + "data/dev-1/chunks/packs/" + s.Try("GET S/kept", "").Get("id") + "/*")
-		return len(packs) == 0
+		return len(packs) == 0 && nameless(disk) == 0
 	})
 
 	// Another program takes what is left, the reserve included.
