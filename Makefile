@@ -31,7 +31,7 @@ GUESTS := TestConformance|TestAnAgent|TestAGuest
 define tests
 go test -race -timeout 20m $(1) -skip '$(GUESTS)' $$(go list ./... | grep -v /cmd/)
 go test -race -timeout 40m $(1) -p 1 -run '$(GUESTS)' ./node ./vms
-go test -race -timeout 40m $(1) ./cmd/...
+go test -race -timeout 20m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
