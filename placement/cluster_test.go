@@ -189,11 +189,6 @@ func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.
 	}
 	two, three, four := w.start("two", "b", one), w.start("three", "c", one), w.start("four", "a", one)
 	rig.Eventually(t, "a voter in each region", func() bool { return strings.Join(w.voters(one), " ") == "one three two" })
-	rig.Eventually(t, "each to know the others, without which it refuses them its vote", func() bool {
-		a, _ := two.group.Servers()
-		b, _ := three.group.Servers()
-		return len(a) == 3 && len(b) == 3
-	})
 
 	w.stop(one)
 	rig.Eventually(t, "the founder's removal", func() bool { return four.Remove(t.Context(), "one", true, nil) == nil })
@@ -216,4 +211,18 @@ func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.
 		t.Errorf("the removed node: %v", err)
 	}
 	one.Close()
+}
+
+func TestAVoterThatMissedAChangeOfVotersElectsTheNewOne(t *testing.T) {
+	w := newWorld(t)
+	one := w.start("one", "a")
+	two, three := w.start("two", "b", one), w.start("three", "c", one)
+	rig.Eventually(t, "three voters", func() bool { voters, _ := three.group.Servers(); return len(voters) == 3 })
+	w.stop(three)
+	four := w.start("four", "b", one)
+	rig.Eventually(t, "the drain", func() bool { return one.Drain(t.Context(), "two", false) == nil })
+	rig.Eventually(t, "a new voter", func() bool { return strings.Join(w.voters(one), " ") == "four one three" })
+	w.stop(one)
+	w.stop(two)
+	rig.Eventually(t, "a quorum", w.start("three", "c", four).Serving)
 }

@@ -41,21 +41,60 @@ func (l *layer) Dial(id raft.ServerAddress, timeout time.Duration) (net.Conn, er
 	return l.mesh.Dial(l.ctx, string(id), mesh.Control, service, timeout)
 }
 
-// A transport is Raft's own, but for how it treats a follower that is down.
+// A transport is Raft's own, but for how it treats a follower that is down, and a candidate that is new.
 type transport struct {
 	*raft.NetworkTransport
 	layer *layer
 	raft  atomic.Pointer[raft.Raft]
+	calls chan raft.RPC
 }
 
 func newTransport(m *mesh.Mesh, log hclog.Logger) *transport {
 	l := &layer{mesh: m, accepted: make(chan net.Conn)}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	m.Handle(service, func(ctx context.Context, s *mesh.Stream) { mesh.Hand(ctx, s, l.accepted) })
-	return &transport{layer: l, NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+	t := &transport{layer: l, calls: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: l, Logger: log, MaxPool: 2, Timeout: 2 * time.Second, MsgpackUseNewTimeFormat: true,
 		MaxRPCsInFlight: 128, // with the default of 2, a commit between regions waits for the one before
 	})}
+	go t.relay()
+	return t
+}
+
+func (t *transport) Consumer() <-chan raft.RPC { return t.calls }
+
+func (t *transport) relay() {
+	for {
+		select {
+		case <-t.layer.ctx.Done():
+			return
+		case call := <-t.NetworkTransport.Consumer():
+			switch request := call.Command.(type) {
+			case *raft.RequestVoteRequest:
+				t.vouch(&request.RPCHeader)
+			case *raft.RequestPreVoteRequest:
+				t.vouch(&request.RPCHeader)
+			}
+			select {
+			case t.calls <- call:
+			case <-t.layer.ctx.Done():
+			}
+		}
+	}
+}
+
+// vouch has a candidate judged by its log alone, as in Raft's thesis. The library refuses one that
+// it does not know as a voter, so a node that missed a promotion might never elect the only node
+// that can win. It uses the ID for nothing else: a vote is recorded by address. Pre-votes keep a
+// removed node from disturbing a leader.
+func (t *transport) vouch(candidate *raft.RPCHeader) {
+	if r := t.raft.Load(); r != nil {
+		for _, server := range r.GetConfiguration().Configuration().Servers {
+			if server.Suffrage == raft.Voter {
+				candidate.ID = []byte(server.ID)
+			}
+		}
+	}
 }
 
 // AppendEntries goes on trying to send entries while this node leads. After many
