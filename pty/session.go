@@ -136,27 +136,41 @@ func (s *Session) Resize(window sandbox.Window, tell func() error) error {
 	return err
 }
 
+// finish tells viewers last, so that one that comes straight back finds it ended. It needs s.mu.
 func (s *Session) finish(how sandbox.Ending) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.end()
 	if frame := s.feed.End(); frame.Ending == nil {
 		frame.Ending = &how
 		s.feed.Add(frame)
 	}
-	s.end()
 }
 
 // Exit ends it. It stays, with its screen, so that a viewer that comes back does not start another.
-func (s *Session) Exit(code int) { s.finish(sandbox.Ending{Code: code}) }
+func (s *Session) Exit(code int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.finish(sandbox.Ending{Code: code})
+}
 
 // Lose ends it as if it were killed, and removes it.
-func (s *Session) Lose(reason string) {
+func (s *Session) Lose(reason string) { s.lose(reason, true) }
+
+// Orphan is Lose for one whose process the guest does not know, unless that is because it has
+// exited meanwhile. It reports whether the session was lost.
+func (s *Session) Orphan(reason string) bool { return s.lose(reason, false) }
+
+func (s *Session) lose(reason string, evenIfEnded bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.desk.mu.Lock()
-	if s.desk.sessions[s.name] == s {
+	listed := s.desk.sessions[s.name] == s
+	lost := !listed || evenIfEnded || s.Running()
+	if listed && lost {
 		delete(s.desk.sessions, s.name)
 	}
 	s.desk.mu.Unlock()
 	s.finish(sandbox.Ending{Code: 137, Reason: reason})
+	return lost
 }
 
 // undrawn returns the last screen and the frames since.

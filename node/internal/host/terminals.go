@@ -86,11 +86,10 @@ func (s *session) findOrStart(ctx context.Context, r op.Request) (_ *pty.Session
 	want := r.Terminal
 	t, _ := s.desk.Session(want.Session, "")
 	if t != nil && t.Running() && t.Process() != "" {
-		if _, err := s.process(ctx, t.Process()); errors.Is(err, sandbox.NotFound) {
-			t.Lose(s.whyLost())
-			t = nil
-		} else if err != nil {
+		if _, err := s.process(ctx, t.Process()); err != nil && !errors.Is(err, sandbox.NotFound) {
 			return nil, false, err
+		} else if err != nil && t.Orphan(s.whyLost()) {
+			t = nil
 		}
 	}
 	if t != nil && (t.Running() || r.Kind == op.Attach) {
@@ -190,8 +189,8 @@ func (s *session) pump(t *pty.Session) {
 		}
 		return log, err
 	}, func(ctx context.Context, data []byte) error { return s.machine.Write(ctx, id, data, false) })
-	if errors.Is(err, sandbox.NotFound) && t.Running() {
-		t.Lose(s.whyLost())
+	if errors.Is(err, sandbox.NotFound) {
+		t.Orphan(s.whyLost())
 	} else if state := t.Describe(); state.ExitCode != nil {
 		if _, lost := s.desk.Session(state.Session, state.ID); lost == nil { // or else its ID may be a restored one's
 			s.machine.Forget(s.ctx, id)
