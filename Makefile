@@ -24,7 +24,7 @@ install = @$(1) || { \
 	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(2); }
 
 BUNDLED := $(RUNTIME)/node_modules $(CONSOLE)/node_modules $(SCREEN)/node_modules
-TESTED  := setup namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
+TESTED  := setup images namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
 
 # The tests of guests and of the commands fill every core, so no others run beside them.
 GUESTS := TestConformance|TestAnAgent|TestAGuest
@@ -35,7 +35,7 @@ go test -race -timeout 20m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
+.PHONY: images run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -116,6 +116,14 @@ bin/wheels: $(PY)/requirements-dev.txt
 	python3 -m venv bin/venv
 	$(VENV)/pip install --quiet --disable-pip-version-check --requirement $<
 	$(VENV)/pip download --quiet --disable-pip-version-check --dest $@ httpx websockets && touch $@
+
+# The tests of templates push images of BusyBox and musl to Debian's registry. It is unpacked and not
+# installed, which would start it as a service.
+images: bin/debian
+
+bin/debian: | setup
+	mmdebstrap --quiet --variant=extract --format=tar --include=docker-registry,busybox-static,musl bookworm $@.tar
+	mkdir -p $@.part && tar -xf $@.tar -C $@.part --exclude=./dev && rm $@.tar && mv $@.part $@
 
 # The tests of buckets start SeaweedFS: the one on the PATH, or else conda-forge's.
 s3: $(if $(shell command -v weed),,$(SEAWEED)/bin/weed)

@@ -35,7 +35,7 @@ func (p *pending) weight() int {
 	if c := p.command; c.Create != nil {
 		spec = c.Create.Spec
 	} else if c.Act != nil && c.Act.Patch != nil {
-		spec = c.Act.Patch.Set
+		spec = c.Act.Patch.Set.Merge(sandbox.Spec{Network: c.Act.Patch.Extend})
 	}
 	size := 0
 	if spec.Network != nil {

@@ -35,8 +35,13 @@ func (r *Registry) Create(ctx context.Context, key sandbox.Key, spec sandbox.Spe
 		return nil, false, err
 	}
 	for c := (state.Create{Key: key, Nonce: sandbox.NewID(), Spec: spec, Keyed: keyed}); ; {
-		changed, nodes, full := r.Changed(), plan.Nodes(r.Nodes()), r.Policy(key.Namespace).DefaultSpec.Merge(spec)
-		owner, unplaced := nodes.Owner(plan.Want{Spec: full, Near: r.cfg.Node.Region}, r.hint)
+		changed, nodes := r.Changed(), plan.Nodes(r.Nodes())
+		full, _ := r.NewSpec(key, spec) // the leader refuses it, if the sandbox is new
+		want := plan.Want{Spec: full, Near: r.cfg.Node.Region}
+		if t := r.TemplateOf(key.Namespace, full); t != nil {
+			want.Driver = t.Driver
+		}
+		owner, unplaced := nodes.Owner(want, r.hint)
 		c.Owner, c.Replicas = owner.ID, sandbox.Replicas{Jurisdiction: full.Jurisdiction, Bucket: owner.Bucket}
 		if unplaced == nil && owner.Bucket == "" {
 			c.Replicas.Nodes = []string{owner.ID}

@@ -19,7 +19,7 @@ var followShared = mesh.Method[uint64, state.Update]{Name: "follow", Lane: mesh.
 // awaitSpread answers once every live node has a version.
 var awaitSpread = mesh.Method[uint64, struct{}]{Name: "spread", Lane: mesh.Control}
 
-// shared is this node's copy of the nodes, tokens, policies and secrets.
+// shared is this node's copy of the nodes, tokens, policies, secrets and templates.
 type shared struct {
 	mu sync.RWMutex
 	state.Shared
@@ -165,15 +165,20 @@ func (r *Registry) RevokeToken(ctx context.Context, hash sandbox.Hash) error {
 
 // announce changes what nodes share, and returns once all that have a lease know it.
 func (r *Registry) announce(ctx context.Context, c state.Command) error {
+	_, err := r.spread(ctx, c)
+	return err
+}
+
+func (r *Registry) spread(ctx context.Context, c state.Command) (state.Outcome, error) {
 	ctx, done := r.patient(ctx)
 	defer done()
 	outcome, err := r.submit(ctx, c)
 	if errors.Is(err, errUnsure) && outcome.Err == nil {
-		return sandbox.OutcomeUnknown.Errorf("the cluster lost its quorum, and the change may or may not have been recorded; check once it is back")
+		return outcome, sandbox.OutcomeUnknown.Errorf("the cluster lost its quorum, and the change may or may not have been recorded; check once it is back")
 	} else if err == nil {
 		ask(ctx, r, awaitSpread, outcome.Version, 2*callTimeout) // the change stands even if this fails
 	}
-	return err
+	return outcome, err
 }
 
 func (r *Registry) serveFollower(ctx context.Context, from string, version uint64) (update state.Update, _ error) {

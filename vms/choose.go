@@ -78,8 +78,7 @@ func (p *Pool) probe(ctx context.Context, driver vmm.Driver) error {
 		ctx, cancel = context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("no guest answered within %v", probeTimeout))
 		defer cancel()
 	}
-	template := slices.Min(slices.Collect(maps.Keys(p.images)))
-	g, err := p.startBlank(ctx, kind{image: p.images[template], size: "nano"})
+	g, err := p.startBlank(ctx, kind{image: p.images[p.anyTemplate()], size: "nano"})
 	if err != nil {
 		p.driver = nil
 		driver.Close()
@@ -140,7 +139,9 @@ func Doctor(ctx context.Context, report func(Finding)) (best string, _ error) {
 
 // A kind is what guests that are interchangeable have in common.
 type kind struct {
-	image, size string
+	scope, image, size string
+	// hot is the ID of a seed in which its template's application runs.
+	hot string
 	// preloaded is the template, if that has an interpreter running in its seed.
 	preloaded string
 	// diskGB is set for a sandbox that has a disk already, which may be larger than the size's.

@@ -15,14 +15,18 @@ type Conn struct {
 	ended  bool
 }
 
-// Dial connects, until ctx ends. It boots no guest, since nothing would listen there.
+// Dial connects, until ctx ends. It boots a guest only for an application, since nothing else would listen there.
 func (m *Machine) Dial(ctx context.Context, port int) (*Conn, error) {
-	l, err := m.ensure(ctx, false)
+	l, err := m.ensure(ctx, m.application().Start != nil)
 	if err == errNoProcesses {
 		return nil, sandbox.PortClosed.Errorf("the sandbox has no processes, so nothing listens on port %d", port)
 	} else if err != nil {
 		return nil, err
 	}
+	return m.dial(ctx, l, port)
+}
+
+func (m *Machine) dial(ctx context.Context, l *life, port int) (*Conn, error) {
 	for {
 		var g *guest
 		if err := m.brief(l, func(now *guest) error { g = now; return nil }); err != nil {

@@ -17,7 +17,14 @@ const lateness = time.Minute
 func (m *Machine) command(e sandbox.Exec) channel.Command {
 	c := channel.Command{ID: sandbox.NewID(), Exec: e}
 	c.Env, c.Stdin, c.StdinBase64 = sandbox.MergeMaps(m.opts.Spec().Env, e.Env), "", nil
+	m.asTheImageSays(&c.Exec)
 	return c
+}
+
+func (m *Machine) asTheImageSays(e *sandbox.Exec) {
+	if t := m.opts.Template; t != nil {
+		e.Env, e.User, e.Cwd = sandbox.MergeMaps(t.Env, e.Env), cmp.Or(e.User, t.User), cmp.Or(e.Cwd, t.Workdir)
+	}
 }
 
 // Exec runs a command, and boots a guest for it if need be. It gives print the output as it
@@ -111,7 +118,7 @@ func (m *Machine) StartProcess(ctx context.Context, e sandbox.Exec, how sandbox.
 
 // Processes lists those that were started in the background, oldest first.
 func (m *Machine) Processes(ctx context.Context) ([]sandbox.Process, error) {
-	l, err := m.ensure(ctx, false)
+	l, err := m.ensure(ctx, m.application().Start != nil)
 	if err == errNoProcesses {
 		return nil, nil
 	} else if err != nil {

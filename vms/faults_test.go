@@ -32,6 +32,9 @@ type host struct {
 func (h *host) Valid() bool       { return !h.lapsed.Load() }
 func (h *host) Lacks(string) bool { return h.shares.Load() }
 
+func (h *host) Current() bool                         { return true }
+func (h *host) Holder(string) *sandbox.StoredTemplate { return nil }
+
 func (h *host) Share(_ context.Context, name string, content io.Reader) error {
 	f, err := os.Create(filepath.Join(h.shelf, name))
 	if err == nil {

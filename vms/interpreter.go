@@ -136,7 +136,9 @@ func (it *interpreter) attach(ctx context.Context, in sandbox.Interpreter, cwd s
 	}
 	// Requests come on descriptor 3, so that the code cannot read them as its input.
 	argv := append([]string{"/bin/sh", "-c", `exec "$@" 3<&0 </dev/null`, "sh"}, in.Argv...)
-	if _, err := ask(it.Machine, it.life, channel.Start, channel.Command{ID: it.id, Exec: sandbox.Exec{Argv: argv, Cwd: cwd}, Input: true}); err != nil {
+	c := channel.Command{ID: it.id, Exec: sandbox.Exec{Argv: argv, Cwd: cwd}, Input: true}
+	it.asTheImageSays(&c.Exec)
+	if _, err := ask(it.Machine, it.life, channel.Start, c); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, ended(sandbox.RunTimeout, "it did not answer within %v", startTimeout))

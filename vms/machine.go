@@ -17,7 +17,9 @@ type Options struct {
 	ID    string
 	Owned context.Context
 	Spec  func() sandbox.Spec
-	Gate  Gate
+	// Template is nil for one that is built in.
+	Template *sandbox.StoredTemplate
+	Gate     Gate
 	// Temporary opens an empty tree that is never committed.
 	Temporary func(sandbox.Relay) sandbox.Tree
 	// Starting is called before a guest is, and may refuse that.

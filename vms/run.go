@@ -1,6 +1,7 @@
 package vms
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -23,14 +24,14 @@ func (m *Machine) Run(ctx context.Context, language sandbox.Language, run sandbo
 }
 
 // RunOnce is Run in a guest with an empty workspace, which is then thrown away.
-func (p *Pool) RunOnce(ctx context.Context, spec sandbox.Spec, gate Gate, language sandbox.Language, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
-	m := p.NewMachine(Options{Owned: ctx, Lost: func() {}, Spec: func() sandbox.Spec { return spec }, Gate: gate})
+func (p *Pool) RunOnce(ctx context.Context, spec sandbox.Spec, template *sandbox.StoredTemplate, gate Gate, language sandbox.Language, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
+	m := p.NewMachine(Options{Owned: ctx, Lost: func() {}, Spec: func() sandbox.Spec { return spec }, Template: template, Gate: gate})
 	defer m.abort(nil)
 	g, err := m.startNew()
 	if err == nil {
 		defer g.discard()
 		defer context.AfterFunc(ctx, g.discard)()
-		err = g.push(channel.Scope{}, emptyWorkspace)
+		err = cmp.Or(m.furnish(g, true), g.push(channel.Scope{}, emptyWorkspace(template.FileOwner())))
 	}
 	if err != nil {
 		return sandbox.Result{}, m.cannotStart(err)
@@ -38,6 +39,11 @@ func (p *Pool) RunOnce(ctx context.Context, spec sandbox.Spec, gate Gate, langua
 	m.guest, run.Fresh, run.Context = g, false, "" // so as to find an interpreter that was preloaded
 	m.trust(g)
 	go m.letOut(g, g.session.Load())
+	if !g.seed.Hot {
+		m.startApplication(g)
+	} else if err := tell(g, channel.Thaw, true); err != nil {
+		return sandbox.Result{}, err
+	}
 	before := g.CPUUsed()
 	result, err := m.run(ctx, &life{ctx: ctx}, language, run, print)
 	result.Usage.CPUMs, result.Usage.MemoryBytes = max(result.Usage.CPUMs, float64((g.CPUUsed()-before).Milliseconds())), g.MemoryUsed()

@@ -28,8 +28,10 @@ type seed struct {
 	Shape vmm.Shape `json:"shape"`
 	// Mounted says that its guest has its disk mounted, and tracks the workspace.
 	Mounted bool `json:"mounted,omitempty"`
+	// Hot says that its guest has a template's application, frozen.
+	Hot bool `json:"hot,omitempty"`
 
-	dir, root string
+	scope, dir, root string
 }
 
 // seedFile describes the seed whose directory it is in.
@@ -46,9 +48,9 @@ func (s *seed) memory() string {
 }
 
 // seedByID finds one here, or else in the cluster.
-func (p *Pool) seedByID(ctx context.Context, id string) (*seed, error) {
-	s := &seed{dir: p.path("seeds", id)}
-	if err := p.obtain(ctx, "seeds", id); err != nil {
+func (p *Pool) seedByID(ctx context.Context, scope, id string) (*seed, error) {
+	s := &seed{scope: scope, dir: p.own(scope, "seeds", id)}
+	if err := p.obtain(ctx, scope, "seeds", id); err != nil {
 		return nil, err
 	}
 	text, err := os.ReadFile(s.file(seedFile))
@@ -56,17 +58,20 @@ func (p *Pool) seedByID(ctx context.Context, id string) (*seed, error) {
 		err = json.Unmarshal(text, s)
 	}
 	if err == nil {
-		s.root, err = p.imageFile(ctx, s.Image, image.Root)
+		s.root, err = p.root(ctx, scope, s.Image)
 	}
 	return s, err
 }
 
-func (p *Pool) imageFile(ctx context.Context, id, name string) (string, error) {
-	installed := filepath.Join(image.Dir(p.cfg.Home, id), name)
-	if _, err := os.Stat(installed); err == nil {
+// root returns an image's file system, once that is here.
+func (p *Pool) root(ctx context.Context, scope, id string) (string, error) {
+	own, installed := p.own(scope, "images", id, image.Root), filepath.Join(image.Dir(p.cfg.Home, id), image.Root)
+	if scope != "" {
+		return own, p.makeRoot(ctx, scope, id)
+	} else if _, err := os.Stat(installed); err == nil {
 		return installed, nil
 	}
-	return p.path("images", id, name), p.obtain(ctx, "images", id)
+	return own, p.obtain(ctx, "", "images", id)
 }
 
 func (p *Pool) mountsInSeed(k kind) bool {
@@ -75,7 +80,14 @@ func (p *Pool) mountsInSeed(k kind) bool {
 
 // seedFor returns this node's own seed for a kind, and makes it the first time.
 func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
-	link := p.path("seeds", "for-"+digest(k.image, k.shape(), p.mountsInSeed(k), p.agent, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
+	if k.hot != "" {
+		return p.seedByID(ctx, k.scope, k.hot)
+	}
+	kernel := k.image
+	if k.scope != "" {
+		kernel = p.kernelImage()
+	}
+	link := p.own(k.scope, "seeds", "for-"+digest(k.image, kernel, k.shape(), p.mountsInSeed(k), p.agent, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
 	if _, err := os.Stat(link); err != nil {
 		err := p.once(ctx, link, func(ctx context.Context) error {
 			id, err := p.makeSeed(ctx, k)
@@ -92,24 +104,23 @@ func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.seedByID(ctx, id)
+	return p.seedByID(ctx, k.scope, id)
 }
 
 func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
-	s := &seed{ID: digest(rand.Text()), Image: k.image, Key: p.driver.Traits().Key, Shape: k.shape(), Mounted: p.mountsInSeed(k)}
-	if s.root, err = p.imageFile(ctx, k.image, image.Root); err != nil {
+	s := &seed{ID: digest(rand.Text()), Image: k.image, Key: p.driver.Traits().Key, Shape: k.shape(), Mounted: p.mountsInSeed(k), scope: k.scope}
+	if s.root, err = p.root(ctx, k.scope, k.image); err != nil {
 		return "", err
 	} else if s.dir, err = p.newDir(); err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(s.dir)
-	description, _ := json.Marshal(s)
-	if err = errors.Join(vmm.MakeDisk(ctx, s.file(vmm.Disk), s.Shape.DiskGB), os.WriteFile(s.file(seedFile), description, 0o600)); err != nil {
+	if err = errors.Join(vmm.MakeDisk(ctx, s.file(vmm.Disk), s.Shape.DiskGB), s.describe()); err != nil {
 		return "", err
 	}
 	kernel := p.driver.Traits().Kernel
 	if !kernel {
-		err = errors.Join(sparse.Copy(p.cfg.Agent, s.file(vmm.Agent)), os.Chmod(s.file(vmm.Agent), 0o755))
+		err = s.takeAgent(p.cfg.Agent)
 	}
 	if err == nil && (kernel || s.Mounted) {
 		err = p.bootSeed(ctx, s, k)
@@ -117,7 +128,16 @@ func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return s.ID, install(s.dir, p.path("seeds", s.ID))
+	return s.ID, install(s.dir, p.own(k.scope, "seeds", s.ID))
+}
+
+func (s *seed) describe() error {
+	description, _ := json.Marshal(s)
+	return os.WriteFile(s.file(seedFile), description, 0o600)
+}
+
+func (s *seed) takeAgent(from string) error {
+	return errors.Join(sparse.Copy(from, s.file(vmm.Agent)), os.Chmod(s.file(vmm.Agent), 0o755))
 }
 
 // install renames a directory once its files are durable.
@@ -127,7 +147,7 @@ func install(from, to string) error {
 		fd, failure := unix.Open(filepath.Join(from, entry.Name()), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		err = errors.Join(err, failure, unix.Fsync(fd), unix.Close(fd))
 	}
-	if err != nil {
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(to), 0o700)); err != nil {
 		return err
 	}
 	return os.Rename(from, to)
@@ -140,6 +160,9 @@ func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
 	}
 	defer os.RemoveAll(dir)
 	images, memory := filepath.Dir(s.root), filepath.Join(dir, vmm.Memory)
+	if k.scope != "" {
+		images = image.Dir(p.cfg.Home, p.kernelImage())
+	}
 	spec, kernel := vmm.Spec{Dir: dir}, p.driver.Traits().Kernel
 	if err = sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk)); kernel {
 		spec.Kernel, spec.Initrd = filepath.Join(images, image.Kernel), filepath.Join(dir, "initrd")
@@ -171,15 +194,20 @@ func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
 			return fmt.Errorf("run a command: %w", err)
 		}
 	}
+	return s.take(g)
+}
+
+// take ends a guest, and keeps its files.
+func (s *seed) take(g *guest) (err error) {
 	if err := g.save(); err != nil {
 		return fmt.Errorf("save a guest: %w", err)
 	}
 	// A copy has holes for the pages of zeros, and is not a file that the VMM owned.
-	if kernel {
-		err = sparse.Write(s.file(vmm.Memory), "", sparse.Read(memory, "", ""))
+	if g.pool.driver.Traits().Kernel {
+		err = sparse.Write(s.file(vmm.Memory), "", sparse.Read(g.file(vmm.Memory), "", ""))
 	}
 	return errors.Join(
-		err, os.Remove(s.file(vmm.Disk)), sparse.Copy(g.file(vmm.Disk), s.file(vmm.Disk)),
+		err, os.RemoveAll(s.file(vmm.Disk)), sparse.Copy(g.file(vmm.Disk), s.file(vmm.Disk)),
 		sparse.Copy(g.file(vmm.State), s.file(vmm.State)), os.Chmod(s.file(vmm.State), 0o644),
 	)
 }

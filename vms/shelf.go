@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -55,8 +56,8 @@ func (p *Pool) once(ctx context.Context, key string, do func(context.Context) er
 var errNowhere = errors.New("the cluster has no copy")
 
 // obtain fetches a seed or an image, unless it is here.
-func (p *Pool) obtain(ctx context.Context, class, id string) error {
-	dir := p.path(class, id)
+func (p *Pool) obtain(ctx context.Context, scope, class, id string) error {
+	dir := p.own(scope, class, id)
 	if _, err := os.Stat(dir); err == nil {
 		return nil
 	} else if p.cluster == nil || !image.IDPattern.MatchString(id) {
@@ -70,13 +71,13 @@ func (p *Pool) obtain(ctx context.Context, class, id string) error {
 		defer os.RemoveAll(work)
 		r, w := io.Pipe()
 		defer r.Close()
-		go func() { w.CloseWithError(p.cluster.Fetch(ctx, class+"-"+id, w)) }()
+		go func() { w.CloseWithError(p.cluster.Fetch(ctx, path.Join(scope, class+"-"+id), w)) }()
 		if err = unpack(r, work); errors.Is(err, sandbox.SandboxNotFound) || errors.Is(err, sandbox.FileNotFound) {
 			return errNowhere
 		} else if err != nil {
 			return err
 		}
-		return errors.Join(os.WriteFile(dir+".shared", nil, 0o600), install(work, dir))
+		return errors.Join(install(work, dir), os.WriteFile(dir+".shared", nil, 0o600))
 	})
 }
 
@@ -125,8 +126,8 @@ func pack(w io.Writer, dir string) error {
 	return err
 }
 
-func (p *Pool) share(ctx context.Context, class, id, dir string) error {
-	marker := p.path(class, id+".shared")
+func (p *Pool) share(ctx context.Context, scope, class, id, dir string) error {
+	marker := p.own(scope, class, id+".shared")
 	if _, err := os.Stat(marker); err == nil {
 		return nil
 	}
@@ -134,7 +135,7 @@ func (p *Pool) share(ctx context.Context, class, id, dir string) error {
 		r, w := io.Pipe()
 		defer r.Close()
 		go func() { w.CloseWithError(pack(w, dir)) }()
-		if err := p.cluster.Share(ctx, class+"-"+id, r); err != nil {
+		if err := p.cluster.Share(ctx, path.Join(scope, class+"-"+id), r); err != nil {
 			return err
 		}
 		return os.WriteFile(marker, nil, 0o600)
@@ -147,23 +148,30 @@ func (p *Pool) noteUsed(s *seed) error { return os.WriteFile(s.dir+".used", nil,
 // shareSeed does nothing until the cluster has another node that could use it.
 func (p *Pool) shareSeed(ctx context.Context, s *seed) (err error) {
 	if p.cluster.Lacks("seed:" + s.ID) {
-		err = p.share(ctx, "seeds", s.ID, s.dir)
+		err = p.share(ctx, s.scope, "seeds", s.ID, s.dir)
 	}
-	if err == nil && p.cluster.Lacks(hasImage(s.Image)) {
-		err = p.share(ctx, "images", s.Image, filepath.Dir(s.root))
+	if err == nil && s.scope == "" && p.cluster.Lacks(hasImage(s.Image)) {
+		err = p.share(ctx, "", "images", s.Image, filepath.Dir(s.root))
 	}
 	return err
 }
 
 func (p *Pool) shareAll() {
-	markers, _ := filepath.Glob(p.path("seeds", "*.used"))
-	for _, marker := range markers {
-		s, err := p.seedByID(p.ctx, strings.TrimSuffix(filepath.Base(marker), ".used"))
-		if err == nil && p.cluster.Valid() {
-			err = p.shareSeed(p.ctx, s)
-		}
-		if err != nil && p.ctx.Err() == nil {
-			p.cfg.Log.Debug("cannot share a seed yet", "seed", marker, "error", err)
+	for _, scope := range append(p.scopes(), "") {
+		markers, _ := filepath.Glob(p.own(scope, "seeds", "*.used"))
+		for _, marker := range markers {
+			s := &seed{scope: scope, dir: strings.TrimSuffix(marker, ".used")}
+			s.ID = filepath.Base(s.dir)
+			var err error
+			if scope == "" { // for its image. Another's is made from its layers.
+				s, err = p.seedByID(p.ctx, "", s.ID)
+			}
+			if err == nil && p.cluster.Valid() {
+				err = p.shareSeed(p.ctx, s)
+			}
+			if err != nil && p.ctx.Err() == nil {
+				p.cfg.Log.Debug("cannot share a seed yet", "seed", marker, "error", err)
+			}
 		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
-	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
@@ -26,6 +25,7 @@ func (m *Machine) start(boot, sameLife bool) error {
 	}
 	var g *guest
 	var unresumed string
+	resumed := false
 	missing := m.tree.Whole()
 	switch {
 	case saved == nil:
@@ -34,7 +34,7 @@ func (m *Machine) start(boot, sameLife bool) error {
 		return sandbox.Unplaceable.Errorf("the sandbox's disk was written by a guest kernel, and gVisor cannot use that safely; move it to a node with Firecracker or QEMU")
 	case saved.Seed != "":
 		if g, unresumed, err = m.resume(saved); g != nil || err != nil {
-			missing = m.tree.Unseen()
+			missing, resumed = m.tree.Unseen(), true
 			break
 		}
 		fallthrough
@@ -55,7 +55,9 @@ func (m *Machine) start(boot, sameLife bool) error {
 	} else if saved != nil && saved.Notice != "" {
 		m.notice.Store(&saved.Notice)
 	}
-	m.attach(g, sameLife)
+	if m.attach(g, sameLife); !resumed && !g.seed.Hot {
+		m.startApplication(g)
+	}
 	return nil
 }
 
@@ -70,7 +72,10 @@ func (m *Machine) cannotStart(err error) error {
 // ready brings a guest's workspace up to date, and only then lets its processes go on. By
 // then the cluster knows that its memory has been used, so no crash can run them twice.
 func (m *Machine) ready(g *guest, saved *manifest, missing sandbox.Pieces, sameLife bool) (err error) {
-	err = errors.Join(m.pool.noteUsed(g.seed), g.push(channel.Scope{}, missing))
+	err = errors.Join(m.pool.noteUsed(g.seed), m.furnish(g, saved == nil), g.push(channel.Scope{}, missing))
+	if err == nil && saved == nil && m.opts.Template != nil {
+		err = m.keepFurniture(g)
+	}
 	if errors.Is(err, sandbox.DiskFull) {
 		return sandbox.DiskFull.Errorf("the workspace does not fit on the sandbox's disk of %d GiB; delete files, or give it a larger size and restart it", g.spec.DiskGB)
 	} else if err == nil && saved != nil && saved.Seed != "" {
@@ -95,6 +100,15 @@ func (m *Machine) ready(g *guest, saved *manifest, missing sandbox.Pieces, sameL
 }
 
 func (m *Machine) startNew() (*guest, error) {
+	if t := m.opts.Template; t != nil {
+		k := m.kindOf(t)
+		g, err := m.pool.take(m.opts.Owned, k)
+		if errors.Is(err, errNowhere) && k.hot != "" { // its seed is of another format's root
+			k.hot = ""
+			return m.pool.take(m.opts.Owned, k)
+		}
+		return g, err
+	}
 	spec := m.opts.Spec()
 	id := m.pool.images[spec.Template]
 	if id == "" {
@@ -129,7 +143,7 @@ func (m *Machine) resume(saved *manifest) (_ *guest, whyNot string, _ error) {
 	if here := m.pool.driver.Traits().Key; saved.Key != here {
 		return nil, fmt.Sprintf("its memory was saved under %q and this node has %q", saved.Key, here), nil
 	}
-	s, err := m.pool.seedByID(m.opts.Owned, saved.Seed)
+	s, err := m.pool.seedByID(m.opts.Owned, scopeOf(m.opts.Template), saved.Seed)
 	if errors.Is(err, errNowhere) {
 		return nil, "the seed or the image that its memory depends on was lost with another node", nil
 	} else if err != nil {
@@ -153,7 +167,9 @@ func (m *Machine) resume(saved *manifest) (_ *guest, whyNot string, _ error) {
 func (m *Machine) startOnDisk(saved *manifest) (*guest, error) {
 	spec := m.opts.Spec()
 	k := kind{image: saved.Image, size: spec.Size, diskGB: saved.DiskGB}
-	if _, err := m.pool.imageFile(m.opts.Owned, k.image, image.Root); errors.Is(err, errNowhere) && m.pool.images[spec.Template] != "" {
+	if t := m.opts.Template; t != nil {
+		k.scope, k.image = scopeOf(t), imageOf(t)
+	} else if _, err := m.pool.root(m.opts.Owned, "", k.image); errors.Is(err, errNowhere) && m.pool.images[spec.Template] != "" {
 		k.image = m.pool.images[spec.Template]
 		m.notice.Store(new("the sandbox's image was lost with another node, so it has this node's build of its template"))
 	} else if err != nil {

@@ -50,7 +50,11 @@ type Cluster interface {
 	Valid() bool
 	// Lacks reports whether some other node that runs guests lacks a capability.
 	Lacks(capability string) bool
-	// Share and Fetch keep seeds and images where every node can have them.
+	// Current reports whether the node has heard of every template.
+	Current() bool
+	// Holder returns the version of a template that a scope names, or nil.
+	Holder(scope string) *sandbox.StoredTemplate
+	// Share and Fetch keep seeds, images and layers where every node can have them. A name is shared once.
 	Share(ctx context.Context, name string, content io.Reader) error
 	Fetch(ctx context.Context, name string, content io.Writer) error
 }
@@ -65,14 +69,15 @@ type Pool struct {
 	agent   string            // the hash of its binary
 	cluster Cluster
 
-	ctx      context.Context
-	stop     context.CancelFunc
-	tasks    sync.WaitGroup
-	shelf    shelf
-	cache    cache
-	warm     warm
-	saving   atomic.Int32
-	lastBoot atomic.Int64
+	ctx        context.Context
+	stop       context.CancelFunc
+	tasks      sync.WaitGroup
+	shelf      shelf
+	cache      cache
+	warm       warm
+	converting chan struct{}
+	saving     atomic.Int32
+	lastBoot   atomic.Int64
 
 	mu       sync.Mutex
 	guests   map[*guest]struct{}
@@ -101,7 +106,7 @@ func newPool(cfg Config) (p *Pool, err error) {
 	} else if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err
 	}
-	p = &Pool{cfg: cfg, guests: map[*guest]struct{}{}}
+	p = &Pool{cfg: cfg, guests: map[*guest]struct{}{}, converting: make(chan struct{}, maxConverting)}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	if p.absent = p.findParts(); cfg.Driver == "none" {
 		p.absent = errors.New("the node was started with --vm-driver none")
@@ -160,6 +165,7 @@ func (p *Pool) Start(cluster Cluster) {
 		p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.guardDisk) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareAll) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.keepWarm) })
+		p.tasks.Go(func() { sandbox.Every(p.ctx, 5*time.Second, p.sweepTemplates) })
 	}
 }
 
@@ -188,6 +194,8 @@ func (p *Pool) Capabilities() (all []string) {
 	}
 	return slices.Compact(slices.Sorted(slices.Values(all)))
 }
+
+func (p *Pool) anyTemplate() string { return slices.Min(slices.Collect(maps.Keys(p.images))) }
 
 func hasImage(id string) string { return "image:" + id[:12] }
 

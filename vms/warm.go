@@ -11,7 +11,6 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
-	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
@@ -87,6 +86,8 @@ func (p *Pool) startBlank(ctx context.Context, k kind) (*guest, error) {
 	g, err := p.startNew(ctx, k)
 	if err != nil {
 		return nil, err
+	} else if g.seed.Hot { // whose processes must not go on yet
+		return g, nil
 	} else if err := g.rehearse(ctx); err != nil {
 		g.discard()
 		return nil, fmt.Errorf("run a command: %w", err)
@@ -94,18 +95,20 @@ func (p *Pool) startBlank(ctx context.Context, k kind) (*guest, error) {
 	return g, nil
 }
 
-func emptyWorkspace(take func(sandbox.Piece) error) error {
-	return take(sandbox.Piece{Entry: &sandbox.Entry{Type: sandbox.TypeDir, Mode: 0o755, UID: layout.UserID, GID: layout.UserID}})
+func emptyWorkspace(owner sandbox.Owner) sandbox.Pieces {
+	return func(take func(sandbox.Piece) error) error {
+		return take(sandbox.Piece{Entry: &sandbox.Entry{Type: sandbox.TypeDir, Mode: 0o755, UID: owner.UID, GID: owner.GID}})
+	}
 }
 
 func (g *guest) rehearse(ctx context.Context) error {
 	const id = "rehearsal"
-	err := g.push(channel.Scope{}, emptyWorkspace)
+	err := g.push(channel.Scope{}, emptyWorkspace(sandbox.DefaultOwner))
 	if err == nil {
 		_, err = call(ctx, g, channel.Start, channel.Command{ID: id, Exec: sandbox.Exec{Command: "echo; /bin/true", TimeoutMs: 60_000}})
 	}
 	for log := (sandbox.Log{}); err == nil && !log.Finished(); {
-		if log, err = call(ctx, g, channel.Read, channel.Cursor{ID: id, Offset: log.End(), Wait: true, Take: true}); log.Finished() && *log.Process.ExitCode != 0 {
+		if log, err = call(ctx, g, channel.Read, channel.Cursor{ID: id, Offset: log.End(), Wait: true, Take: true}); log.Finished() && *log.Process.ExitCode != 0 && g.seed.scope == "" { // another may have no shell
 			err = fmt.Errorf("it exited with %d", *log.Process.ExitCode)
 		}
 	}
@@ -153,7 +156,10 @@ func (p *Pool) Warm() (count int) {
 func (p *Pool) keepWarm() {
 	for k, lacking := p.nextToWarm(); lacking; k, lacking = p.nextToWarm() {
 		g, err := p.startBlank(p.ctx, k)
-		if err != nil {
+		if err != nil && k.scope != "" { // one namespace's image must not keep the others' cold
+			p.warm.forget(k.scope)
+			continue
+		} else if err != nil {
 			if p.warm.rest(); p.ctx.Err() == nil {
 				p.cfg.Log.Warn("cannot start a warm guest", "size", k.size, "error", err)
 			}
@@ -184,6 +190,17 @@ func (p *Pool) nextToWarm() (next kind, lacking bool) {
 		}
 	}
 	return next, lacking
+}
+
+// forget has the guests of a scope go.
+func (w *warm) forget(scope string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for k := range w.wanted {
+		if k.scope == scope {
+			w.wanted[k] = time.Time{}
+		}
+	}
 }
 
 func (w *warm) rest() {

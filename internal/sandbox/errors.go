@@ -52,6 +52,9 @@ const (
 	PolicyDenied       Code = "policy_denied"
 	Unreachable        Code = "unreachable"
 	BindingFailed      Code = "binding_failed"
+	BuildFailed        Code = "build_failed"
+	TemplateInUse      Code = "template_in_use"
+	SetupFailed        Code = "setup_failed"
 )
 
 func (c Code) Error() string { return string(c) }

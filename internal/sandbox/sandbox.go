@@ -11,7 +11,7 @@ import (
 // DefaultNamespace is the namespace of the admin token.
 const DefaultNamespace = "default"
 
-// Shelf is the namespace in which each seed and image is a sandbox with one file, and so is
+// Shelf is the namespace in which each seed, image and layer is a sandbox with one file, and so is
 // replicated and repaired like any other. No token can have it.
 const Shelf = "_shelf"
 

@@ -69,23 +69,24 @@ func (m Moment) check(field string) error {
 
 // A Spec holds a sandbox's settings. An empty field is one that was not given.
 type Spec struct {
-	Tier         string            `json:"tier,omitempty" enum:"auto,isolate,vm"`
-	Template     string            `json:"template,omitempty" pattern:"^[a-z0-9][a-z0-9._-]{0,62}$" doc:"The system that its VM starts with. Fixed at creation"`
-	Size         string            `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of its VM. A change counts from the next boot, and never shrinks the disk"`
-	SleepMode    string            `json:"sleepMode,omitempty" enum:"memory,disk" doc:"Whether sleep keeps its VM's processes, or only its files"`
-	Home         string            `json:"home,omitempty" enum:"disk,workspace" doc:"With workspace, /home/user in its VM is /workspace. Fixed at creation"`
-	Region       string            `json:"region,omitempty" maxLength:"64" doc:"A hint for placement"`
-	Jurisdiction string            `json:"jurisdiction,omitempty" maxLength:"64" doc:"Where files may rest. Fixed at creation"`
-	Durability   string            `json:"durability,omitempty" enum:"confirmed,relaxed"`
-	Isolation    string            `json:"isolation,omitempty" enum:"shared,process,hardware"`
-	Env          map[string]string `json:"env,omitempty"`
-	Labels       map[string]string `json:"labels,omitempty"`
-	Network      *Network          `json:"network,omitempty" doc:"What its code may reach. A change replaces all of it"`
-	SleepAt      Moment            `json:"sleepAt,omitempty" doc:"A time at which it is put to sleep, busy or not, or never"`
-	SleepAfter   Duration          `json:"sleepAfter,omitempty" doc:"Idleness before sleep, or never" example:"10m"`
-	MaxLifetime  Duration          `json:"maxLifetime,omitempty" doc:"Time awake before variables are dropped, or never"`
-	DeleteAfter  Duration          `json:"deleteAfter,omitempty" doc:"Idleness before deletion, or never"`
-	DeleteAt     Moment            `json:"deleteAt,omitempty" doc:"A time at which it is deleted, busy or not, or never"`
+	Tier            string            `json:"tier,omitempty" enum:"auto,isolate,vm"`
+	Template        string            `json:"template,omitempty" pattern:"^[a-z0-9][a-z0-9._-]{0,62}$" doc:"The system that its VM starts with. Fixed at creation"`
+	TemplateVersion int               `json:"templateVersion,omitempty" minimum:"1" maximum:"1000000000" doc:"Of a namespace's own template; by default its latest. Fixed at creation"`
+	Size            string            `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of its VM. A change counts from the next boot, and never shrinks the disk"`
+	SleepMode       string            `json:"sleepMode,omitempty" enum:"memory,disk" doc:"Whether sleep keeps its VM's processes, or only its files"`
+	Home            string            `json:"home,omitempty" enum:"disk,workspace" doc:"With workspace, /home/user in its VM is /workspace. Fixed at creation"`
+	Region          string            `json:"region,omitempty" maxLength:"64" doc:"A hint for placement"`
+	Jurisdiction    string            `json:"jurisdiction,omitempty" maxLength:"64" doc:"Where files may rest. Fixed at creation"`
+	Durability      string            `json:"durability,omitempty" enum:"confirmed,relaxed"`
+	Isolation       string            `json:"isolation,omitempty" enum:"shared,process,hardware"`
+	Env             map[string]string `json:"env,omitempty"`
+	Labels          map[string]string `json:"labels,omitempty"`
+	Network         *Network          `json:"network,omitempty" doc:"What its code may reach. A change replaces all of it"`
+	SleepAt         Moment            `json:"sleepAt,omitempty" doc:"A time at which it is put to sleep, busy or not, or never"`
+	SleepAfter      Duration          `json:"sleepAfter,omitempty" doc:"Idleness before sleep, or never" example:"10m"`
+	MaxLifetime     Duration          `json:"maxLifetime,omitempty" doc:"Time awake before variables are dropped, or never"`
+	DeleteAfter     Duration          `json:"deleteAfter,omitempty" doc:"Idleness before deletion, or never"`
+	DeleteAt        Moment            `json:"deleteAt,omitempty" doc:"A time at which it is deleted, busy or not, or never"`
 }
 
 var locked = &Network{Preset: Locked}
@@ -97,24 +98,28 @@ func DefaultSpec() Spec {
 
 // Merge returns s with every field that over gives. Maps merge by key.
 func (s Spec) Merge(over Spec) Spec {
+	if over.Template != "" && over.Template != s.Template {
+		s.TemplateVersion = 0
+	}
 	return Spec{
-		Tier:         cmp.Or(over.Tier, s.Tier),
-		Template:     cmp.Or(over.Template, s.Template),
-		Size:         cmp.Or(over.Size, s.Size),
-		SleepMode:    cmp.Or(over.SleepMode, s.SleepMode),
-		Home:         cmp.Or(over.Home, s.Home),
-		SleepAt:      cmp.Or(over.SleepAt, s.SleepAt),
-		DeleteAt:     cmp.Or(over.DeleteAt, s.DeleteAt),
-		Region:       cmp.Or(over.Region, s.Region),
-		Jurisdiction: cmp.Or(over.Jurisdiction, s.Jurisdiction),
-		Durability:   cmp.Or(over.Durability, s.Durability),
-		Isolation:    cmp.Or(over.Isolation, s.Isolation),
-		Env:          MergeMaps(s.Env, over.Env),
-		Labels:       MergeMaps(s.Labels, over.Labels),
-		Network:      cmp.Or(over.Network, s.Network),
-		SleepAfter:   cmp.Or(over.SleepAfter, s.SleepAfter),
-		MaxLifetime:  cmp.Or(over.MaxLifetime, s.MaxLifetime),
-		DeleteAfter:  cmp.Or(over.DeleteAfter, s.DeleteAfter),
+		TemplateVersion: cmp.Or(over.TemplateVersion, s.TemplateVersion),
+		Tier:            cmp.Or(over.Tier, s.Tier),
+		Template:        cmp.Or(over.Template, s.Template),
+		Size:            cmp.Or(over.Size, s.Size),
+		SleepMode:       cmp.Or(over.SleepMode, s.SleepMode),
+		Home:            cmp.Or(over.Home, s.Home),
+		SleepAt:         cmp.Or(over.SleepAt, s.SleepAt),
+		DeleteAt:        cmp.Or(over.DeleteAt, s.DeleteAt),
+		Region:          cmp.Or(over.Region, s.Region),
+		Jurisdiction:    cmp.Or(over.Jurisdiction, s.Jurisdiction),
+		Durability:      cmp.Or(over.Durability, s.Durability),
+		Isolation:       cmp.Or(over.Isolation, s.Isolation),
+		Env:             MergeMaps(s.Env, over.Env),
+		Labels:          MergeMaps(s.Labels, over.Labels),
+		Network:         cmp.Or(over.Network, s.Network),
+		SleepAfter:      cmp.Or(over.SleepAfter, s.SleepAfter),
+		MaxLifetime:     cmp.Or(over.MaxLifetime, s.MaxLifetime),
+		DeleteAfter:     cmp.Or(over.DeleteAfter, s.DeleteAfter),
 	}
 }
 
@@ -144,6 +149,7 @@ func (s Spec) Conflict(given Spec) string {
 	}{
 		{"tier", m.Tier == s.Tier},
 		{"template", m.Template == s.Template},
+		{"templateVersion", m.TemplateVersion == s.TemplateVersion},
 		{"size", m.Size == s.Size},
 		{"sleepMode", m.SleepMode == s.SleepMode},
 		{"home", m.AtHome() == s.AtHome()},
@@ -172,13 +178,20 @@ type Patch struct {
 	Set         Spec     `json:"set"`
 	UnsetEnv    []string `json:"unsetEnv,omitempty"`
 	UnsetLabels []string `json:"unsetLabels,omitempty"`
+	// Extend is added to the network as that is at the time.
+	Extend *Network `json:"extend,omitempty"`
 }
 
 // Apply returns s as changed by p.
 func (p Patch) Apply(s Spec) (Spec, error) {
 	next := s.Merge(p.Set)
-	if next.Jurisdiction != s.Jurisdiction || next.Template != s.Template || next.AtHome() != s.AtHome() {
-		return s, SpecConflict.Errorf("jurisdiction, template and home are fixed when a sandbox is created; create another sandbox")
+	if next.Jurisdiction != s.Jurisdiction || next.Template != s.Template || next.TemplateVersion != s.TemplateVersion || next.AtHome() != s.AtHome() {
+		return s, SpecConflict.Errorf("jurisdiction, template, templateVersion and home are fixed when a sandbox is created; create another sandbox")
+	}
+	if p.Extend != nil {
+		if next.Network = next.Network.Extend(p.Extend); len(next.Network.Rules) > maxRules || len(next.Network.Text()) > MaxNetworkBytes {
+			return s, TooLarge.Errorf("the sandbox's network would pass its limit of %d rules, or %d bytes", maxRules, MaxNetworkBytes)
+		}
 	}
 	without := func(m map[string]string, keys []string) map[string]string {
 		m = maps.Clone(m)
@@ -195,6 +208,9 @@ func (p Patch) Apply(s Spec) (Spec, error) {
 const (
 	maxEnvBytes   = 64 << 10
 	maxLabelBytes = 8 << 10
+	maxRules      = 256
+	// MaxNetworkBytes is as JSON.
+	MaxNetworkBytes = 64 << 10
 )
 
 // Check refuses a spec that is malformed or too large.

@@ -15,8 +15,9 @@ import (
 	"slices"
 )
 
-// pack writes a file or a directory as a tar stream, under another name.
-func pack(w io.Writer, from, name string) error {
+// pack writes a file or a directory as a tar stream, under another name. Skip, if set, is asked
+// about each path below it.
+func pack(w io.Writer, from, name string, skip func(string, fs.FileInfo) (bool, error)) error {
 	from, err := filepath.EvalSymlinks(from)
 	if err != nil {
 		return err
@@ -27,6 +28,12 @@ func pack(w io.Writer, from, name string) error {
 		if err != nil {
 			return err
 		}
+		below, _ := filepath.Rel(from, file)
+		if skip != nil && below != "." {
+			if skipped, err := skip(below, info); skipped || err != nil {
+				return err
+			}
+		}
 		if info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 			fmt.Fprintf(os.Stderr, "sandbar: skipped %q, which is a device, pipe or socket\n", file)
 			return nil
@@ -36,7 +43,6 @@ func pack(w io.Writer, from, name string) error {
 		if err != nil {
 			return err
 		}
-		below, _ := filepath.Rel(from, file)
 		header.Name, header.Format = path.Join(name, filepath.ToSlash(below)), tar.FormatPAX
 		if err := out.WriteHeader(header); err != nil || !info.Mode().IsRegular() {
 			return err

@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"os"
 	"os/signal"
@@ -36,37 +39,61 @@ again. If the session's program ends, this exits with its status.`,
 	shell := cmd.Flags().String("shell", "", "bash or js, for a session that this starts (default bash, or js if the tier is isolate)")
 	watch := cmd.Flags().Bool("watch", false, "only watch; Ctrl-C then detaches too")
 	key := cmd.Flags().String("detach-key", "ctrl-]", "ctrl- and a letter or one of @[\\]^_, or none")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
-		session := append(args, sandbox.MainSession)[1]
-		v := &viewer{Client: c, path: client.Sandbox(args[0]) + "/terminal", query: url.Values{"session": {session}}, watches: *watch || session == sandbox.Activity}
-		if v.detachKeys, err = parseKey(*key); err != nil {
-			return err
-		} else if v.watches {
-			v.detachKeys += "\x03"
-			v.query.Set("mode", "watch")
-		} else {
-			start := struct {
-				Shell string `json:"shell,omitempty"`
-				sandbox.Window
-			}{*shell, window()}
-			if err := c.JSON(ctx, "PUT", v.path+"s/"+url.PathEscape(session), start, &start); err != nil {
-				return err
-			}
-			v.query.Set("shell", start.Shell) // in case it is lost with its node
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		session, start := append(args, sandbox.MainSession)[1], &terminalStart{Shell: *shell, Window: window()}
+		if *watch || session == sandbox.Activity {
+			start = nil
 		}
-		ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
-		defer stop()
-		ending, err := inRawMode(func() (*sandbox.Ending, error) { return v.view(ctx) })
-		switch {
-		case err == errDetached || ctx.Err() != nil:
-			fmt.Fprintln(os.Stderr, "Detached.")
-			return nil
-		case err != nil:
-			return err
-		}
-		return exited(ending.Code, sandbox.Exit{Reason: ending.Reason})
+		return attach(ctx, c, args[0], session, *key, start)
 	})
 	return cmd
+}
+
+// A terminalStart is what a session runs, unless it is running.
+type terminalStart struct {
+	Shell string `json:"shell,omitempty"`
+	sandbox.Exec
+	sandbox.Window
+}
+
+// startTerminal gives start the session's shell.
+func startTerminal(ctx context.Context, c client.Client, name, session string, start *terminalStart) error {
+	body, _ := json.Marshal(start) // which is text and numbers
+	response, err := c.Send(ctx, "PUT", client.Sandbox(name)+"/terminals/"+url.PathEscape(session), bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusOK && start.Line() != "" {
+		fmt.Fprintln(os.Stderr, "sandbar: the sandbox's session is still running, so the command was not started")
+	}
+	return json.NewDecoder(response.Body).Decode(start)
+}
+
+// attach only watches, without start.
+func attach(ctx context.Context, c client.Client, name, session, key string, start *terminalStart) (err error) {
+	v := &viewer{Client: c, path: client.Sandbox(name) + "/terminal", query: url.Values{"session": {session}}, watches: start == nil}
+	if v.detachKeys, err = parseKey(key); err != nil {
+		return err
+	} else if v.watches {
+		v.detachKeys += "\x03"
+		v.query.Set("mode", "watch")
+	} else if err := startTerminal(ctx, c, name, session, start); err != nil {
+		return err
+	} else {
+		v.query.Set("shell", start.Shell) // in case it is lost with its node
+	}
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
+	defer stop()
+	ending, err := inRawMode(func() (*sandbox.Ending, error) { return v.view(ctx) })
+	switch {
+	case err == errDetached || ctx.Err() != nil:
+		fmt.Fprintln(os.Stderr, "Detached.")
+		return nil
+	case err != nil:
+		return err
+	}
+	return exited(ending.Code, sandbox.Exit{Reason: ending.Reason})
 }
 
 func parseKey(name string) (string, error) {

@@ -51,6 +51,7 @@ if the request did; exec exits with its command's status.`,
 	})
 	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), setupCommand(), doctorCommand(), clusterCommand(), moveCommand(), runCommand(), lsCommand(), inspectCommand(), cpCommand(), rmCommand(), tokenCommand(), versionCommand())
 	root.AddCommand(execCommand(), attachCommand(), psCommand(), logsCommand(), killCommand(), portsCommand(), snapshotCommand(), forkCommand(), sleepCommand(), restartCommand())
+	root.AddCommand(templateCommand(), kitCommand(), upCommand(), diffCommand(), pullCommand())
 	root.AddCommand(policyCommand(), secretCommand(), auditCommand(), usageCommand(), languagesCommand(), mcpCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

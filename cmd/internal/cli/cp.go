@@ -85,7 +85,7 @@ func upload(ctx context.Context, c client.Client, from string, to remote, p *pro
 	}
 	r, w := io.Pipe()
 	defer r.Close()
-	go func() { w.CloseWithError(pack(w, from, name)) }()
+	go func() { w.CloseWithError(pack(w, from, name, nil)) }()
 	return put(client.At(to.name, "archive", dir), r)
 }
 

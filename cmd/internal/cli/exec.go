@@ -71,9 +71,8 @@ before them if any starts with a hyphen.`,
 	asJSON := jsonFlag(cmd)
 
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
-		if e.TimeoutMs, e.Argv = timeout.Milliseconds(), args[1:]; len(args) == 2 {
-			e.Command, e.Argv = args[1], nil
-		}
+		given := commandOf(args[1:])
+		e.TimeoutMs, e.Command, e.Argv = timeout.Milliseconds(), given.Command, given.Argv
 		if e.Env, err = parseEnv(env); err == nil && stdin {
 			if e.StdinBase64, err = io.ReadAll(io.LimitReader(os.Stdin, maxStdin+1)); len(e.StdinBase64) > maxStdin {
 				err = fmt.Errorf(`the input is over the limit of %d MiB; copy it in with "sandbar cp"`, maxStdin>>20)

@@ -15,7 +15,8 @@ func setupCommand() *cobra.Command {
 		Use:   "setup [TEMPLATE]...",
 		Short: "Build the guest kernel and templates from Debian's packages",
 		Long: `Build the guest kernel and templates from Debian's packages; by default, "base".
-"code-interpreter" comes with that, and "polyglot" adds compilers.
+"code-interpreter" comes with that, and "polyglot" adds compilers. "docker" has
+a Docker daemon, and "browser" has Chromium.
 
 They go in SANDBAR_IMAGES, or else ~/.local/share/sandbar/linux, where a node that
 starts afterwards finds them. A sandbox keeps the image that it started with.`,

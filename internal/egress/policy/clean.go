@@ -16,9 +16,6 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// maxNetworkBytes is as JSON. Every voter holds every spec.
-const maxNetworkBytes = 64 << 10
-
 // Identity stands for the sandbox's signed token in a rule.
 const Identity = "${identity}"
 
@@ -38,8 +35,8 @@ var (
 func Clean(field string, n *sandbox.Network) (*sandbox.Network, error) {
 	if n == nil {
 		return nil, nil
-	} else if size := len(n.Text()); size > maxNetworkBytes {
-		return nil, sandbox.TooLarge.Errorf("%s holds %d bytes, over the limit of %d", field, size, maxNetworkBytes)
+	} else if size := len(n.Text()); size > sandbox.MaxNetworkBytes {
+		return nil, sandbox.TooLarge.Errorf("%s holds %d bytes, over the limit of %d", field, size, sandbox.MaxNetworkBytes)
 	}
 	clean := &sandbox.Network{Preset: cmp.Or(n.Preset, sandbox.Locked), Rules: slices.Clone(n.Rules)}
 	for i := range clean.Rules {

@@ -58,7 +58,7 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 		h.touchAwake(r.Key)
 		err = h.patiently(unknown, func() error {
 			err := owned.Patch(r.Patch)
-			if s := h.session(r.Key); s != nil && r.Patch.Set.Network != nil {
+			if s := h.session(r.Key); s != nil && cmp.Or(r.Patch.Set.Network, r.Patch.Extend) != nil {
 				s.client.Review()
 			}
 			return err
@@ -175,6 +175,8 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 		return s.doLinux(ctx, r, body, emit)
 	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.DropRecording:
 		return s.doTerminal(ctx, r, emit)
+	case op.Unpack, op.Bake:
+		return s.doTemplate(ctx, r, emit)
 	case op.Run:
 		defer s.rouse()
 		if s.variables.Load() == nil || r.Run.Fresh {

@@ -16,17 +16,17 @@ const rouseTimeout = 10 * time.Minute
 // errNoLinux refuses to start a VM that this node cannot. Another may.
 var errNoLinux = sandbox.Unplaceable.Errorf("this node cannot start the sandbox's VM")
 
-func (s *session) newMachine() *vms.Machine {
+func (s *session) newMachine(template *sandbox.StoredTemplate) *vms.Machine {
 	h, record := s.h, s.record()
 	return h.VMs.NewMachine(vms.Options{
-		ID: record.ID, Owned: s.owned.Context(), Starting: s.starting, Started: func() { go s.resumeTerminals() }, Gate: s.client,
+		ID: record.ID, Template: template, Owned: s.owned.Context(), Starting: s.starting, Started: func() { go s.resumeTerminals() }, Gate: s.client,
 		Changed: func(change sandbox.Change) {
 			s.changed(change)
 			s.guestChanges.add(change.Path)
 		},
 		Spec: func() sandbox.Spec { return s.record().Spec },
 		Temporary: func(relay sandbox.Relay) sandbox.Tree {
-			return h.Storage.Temporary(record.Store, storage.Options{Quota: s.quota, Relay: relay})
+			return h.Storage.Temporary(record.Store, storage.Options{Quota: s.quota, Owner: new(template.FileOwner()), Relay: relay})
 		},
 		Lost: func() { h.patiently(context.Cause, s.owned.Reset) },
 	})

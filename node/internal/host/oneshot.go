@@ -18,6 +18,11 @@ import (
 func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
 	spec := h.Registry.Policy(r.Key.Namespace).DefaultSpec
 	inVM, err := r.Run.InVM(spec)
+	var template *sandbox.StoredTemplate
+	if inVM && err == nil {
+		spec, err = h.Registry.NewSpec(sandbox.Key{Namespace: r.Key.Namespace}, sandbox.Spec{})
+		template = h.Registry.TemplateOf(r.Key.Namespace, spec)
+	}
 	if err := cmp.Or(err, h.memory.admit()); err != nil {
 		return err
 	}
@@ -26,7 +31,7 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 	lasting, end := context.WithCancelCause(context.Background())
 	network := cmp.Or(r.Patch.Set.Network, spec.Network)
 	client := sync.OnceValue(func() *egress.Client {
-		made.Store(h.client(lasting, egress.Subject{Key: sandbox.Key{Namespace: r.Key.Namespace}, Family: sandbox.NewID(), Check: h.Registry.Trusted, Network: func() *sandbox.Network { return network }}))
+		made.Store(h.client(lasting, egress.Subject{Key: sandbox.Key{Namespace: r.Key.Namespace}, Family: familyOf(template, sandbox.NewID()), Check: h.Registry.Trusted, Network: func() *sandbox.Network { return network }}))
 		return made.Load()
 	})
 	return h.runWith(ctx, r, body, emit, client, func(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
@@ -37,7 +42,7 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 			}
 		}()
 		if inVM {
-			return h.runOnceInVM(ctx, spec, client(), job)
+			return h.runOnceInVM(ctx, spec, template, client(), job)
 		}
 		job.Files = func() sandbox.Workspace { return storage.Scratch() }
 		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace}, h.capped(r.Key.Namespace, job))
@@ -46,17 +51,19 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 
 var errRunEnded = sandbox.Interrupted.Errorf("the run has ended")
 
-func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, client *egress.Client, job isolates.Job) (sandbox.Result, error) {
+func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, template *sandbox.StoredTemplate, client *egress.Client, job isolates.Job) (sandbox.Result, error) {
 	language, err := h.Languages.Find(job.Run.Language)
 	if err != nil {
 		return sandbox.Result{}, err
 	} else if spec.Template == sandbox.DefaultSpec().Template {
 		spec.Template = cmp.Or(language.Template, spec.Template)
 	}
-	if !h.Registry.Self().Boots(spec, "") {
+	if template != nil && !h.Registry.Self().Within(template.Jurisdiction) {
+		return sandbox.Result{}, sandbox.Unplaceable.Errorf("a run without a sandbox stays on its node, and template %q in jurisdiction %q; name a sandbox", template.Name, template.Jurisdiction)
+	} else if !h.Registry.Self().Boots(spec, "") {
 		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start a microVM of template %q; name a sandbox, or run "sandbar setup %[1]s" and "sandbar doctor" on the node`, spec.Template)
 	}
 	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
-		return h.VMs.RunOnce(ctx, spec, client, language, job.Run, print)
+		return h.VMs.RunOnce(ctx, spec, template, client, language, job.Run, print)
 	})
 }

@@ -63,15 +63,20 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		return nil, err
 	}
 	record := owned.Record()
+	template, err := h.templateOf(record)
+	if err != nil {
+		defer owned.Release()
+		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
+	}
 	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now()}
 	if record.Spec.SleepAt.Passed(s.lastUsed) {
 		s.outslept = record.Spec.SleepAt
 	}
 	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
-	s.client = h.client(s.ctx, egress.Subject{Key: key, ID: record.ID, Family: record.Store, Check: owned.Check, Network: func() *sandbox.Network { return s.record().Spec.Network }})
-	s.machine, s.meter.sampled, s.meter.settled = s.newMachine(), s.lastUsed, s.lastUsed
+	s.client = h.client(s.ctx, egress.Subject{Key: key, ID: record.ID, Family: familyOf(template, record.Store), Check: owned.Check, Network: func() *sandbox.Network { return s.record().Spec.Network }})
+	s.machine, s.meter.sampled, s.meter.settled = s.newMachine(template), s.lastUsed, s.lastUsed
 	s.tree, err = h.Storage.Workspace(headOf(record), s.committer(), storage.Options{
-		Quota: s.quota, Relay: s.machine.Relay, Changed: s.changed,
+		Quota: s.quota, Owner: new(template.FileOwner()), Relay: s.machine.Relay, Changed: s.changed,
 		Failed: func(err error) {
 			if owned.Context().Err() == nil {
 				h.Log.Error("a commit failed; the sandbox returns to its last", "id", record.ID, "error", err)

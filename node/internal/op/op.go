@@ -76,7 +76,15 @@ const (
 	DropRecording Kind = "recording.delete"
 	Ticket        Kind = "ticket.create"
 	RevokeTickets Kind = "ticket.revoke"
+
+	// These are steps of a template's build, and no door's.
+	Unpack Kind = "template.unpack"
+	Bake   Kind = "template.bake"
 )
+
+// BuildBundle is where a Dockerfile's commands find the certificates of the sandbox that builds it.
+// Variables that name it are left out of the template.
+const BuildBundle = "/run/sandbar-certificates.crt"
 
 // Reads reports whether an operation changes nothing, and so can be repeated.
 func (k Kind) Reads() bool {
@@ -143,6 +151,10 @@ type Request struct {
 	Public      bool               `json:"public,omitempty"`
 	// Visitor limits a Dial to a port with a preview that admits them.
 	Visitor *sandbox.Visitor `json:"visitor,omitempty"`
+
+	// Build says where an Unpack finds the image for Template.
+	Build    *sandbox.Build          `json:"build,omitempty"`
+	Template *sandbox.StoredTemplate `json:"template,omitempty"`
 
 	Terminal *Terminal    `json:"terminal,omitempty"`
 	Pass     sandbox.Pass `json:"pass,omitzero"`
@@ -217,16 +229,17 @@ type Event struct {
 	Log       *sandbox.Log        `json:"log,omitempty"`
 	Line      string              `json:"line,omitempty"` // that a Wait found, the path that a Stat did, or a new watch's ID
 	// Ports are those of the sandbox with SandboxID.
-	Ports     []sandbox.Exposed  `json:"ports,omitempty"`
-	SandboxID string             `json:"sandboxId,omitempty"`
-	File      *File              `json:"file,omitempty"`
-	Data      []byte             `json:"data,omitempty"` // valid until the Emit returns
-	Entries   []sandbox.FileInfo `json:"entries,omitempty"`
-	Change    *sandbox.Change    `json:"change,omitempty"`
-	Snapshots []sandbox.Snapshot `json:"snapshots,omitempty"`
-	Metrics   *sandbox.Metrics   `json:"metrics,omitempty"`
-	Contexts  []sandbox.Context  `json:"contexts,omitempty"`
-	Charts    []sandbox.Chart    `json:"charts,omitempty"`
+	Ports     []sandbox.Exposed       `json:"ports,omitempty"`
+	SandboxID string                  `json:"sandboxId,omitempty"`
+	File      *File                   `json:"file,omitempty"`
+	Data      []byte                  `json:"data,omitempty"` // valid until the Emit returns
+	Entries   []sandbox.FileInfo      `json:"entries,omitempty"`
+	Change    *sandbox.Change         `json:"change,omitempty"`
+	Snapshots []sandbox.Snapshot      `json:"snapshots,omitempty"`
+	Metrics   *sandbox.Metrics        `json:"metrics,omitempty"`
+	Contexts  []sandbox.Context       `json:"contexts,omitempty"`
+	Charts    []sandbox.Chart         `json:"charts,omitempty"`
+	Template  *sandbox.StoredTemplate `json:"template,omitempty"`
 
 	Terminals  []sandbox.Terminal  `json:"terminals,omitempty"`
 	Recordings []sandbox.Recording `json:"recordings,omitempty"`

@@ -94,6 +94,7 @@ func (d *door) routes() *http.ServeMux {
 	d.sandboxRoutes()
 	d.fileRoutes()
 	d.egressRoutes()
+	d.templateRoutes()
 	d.auditRoutes()
 	d.adminRoutes()
 	d.clusterRoutes()

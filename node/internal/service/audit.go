@@ -71,7 +71,7 @@ func (s *Service) event(r op.Request, outcome string, content bool) audit.Event 
 		}
 		e.Target = target[:min(len(target), 4096)]
 	}
-	if n := r.Patch.Set.Network; n != nil && content && outcome != string(sandbox.Forbidden) {
+	if n := cmp.Or(r.Patch.Set.Network, r.Patch.Extend); n != nil && content && outcome != string(sandbox.Forbidden) {
 		e.Settings = loggable(n)
 	}
 	if r.Port != 0 {

@@ -55,15 +55,20 @@ func (s *Service) Secrets(ctx context.Context, c Caller) ([]sandbox.Secret, erro
 
 // cleanNetwork refuses a request's network if it is not the caller's to set, or could not be enforced.
 func (s *Service) cleanNetwork(ctx context.Context, c Caller, r *op.Request) (err error) {
-	if r.Patch.Set.Network == nil {
+	if r.Patch.Set.Network == nil && r.Patch.Extend == nil {
 		return nil
 	} else if c.Sandbox != "" {
 		return sandbox.Forbidden.Errorf("a token for one sandbox cannot set its network; use one for the namespace")
 	} else if err := s.Registry.Trusted(ctx); err != nil {
 		return err
 	}
-	clean, err := s.Gate.CleanNetwork("network", r.Key, r.Patch.Set.Network)
-	r.Patch.Set.Network = clean
+	if more := r.Patch.Extend; more != nil {
+		if r.Patch.Extend, err = s.Gate.CleanNetwork("network", r.Key, more); err == nil {
+			r.Patch.Extend.Preset = more.Preset // which may be none
+		}
+		return err
+	}
+	r.Patch.Set.Network, err = s.Gate.CleanNetwork("network", r.Key, r.Patch.Set.Network)
 	return err
 }
 

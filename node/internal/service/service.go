@@ -53,9 +53,9 @@ type Service struct {
 	detached context.Context
 	retire   func()
 
-	requests, bodies, viewers tally // in progress
-	quotas                    quotas
-	deleted                   deleted
+	requests, bodies, viewers, builds tally // in progress
+	quotas                            quotas
+	deleted                           deleted
 
 	relaying sync.Mutex
 	relays   map[followed]*relay

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -12,11 +13,31 @@ func onShelf(kind op.Kind, name string) op.Request {
 	return op.Request{Kind: kind, Key: sandbox.Key{Namespace: sandbox.Shelf, Name: name}, Path: "parcel"}
 }
 
-// Share puts a seed or an image there.
+// Share puts a seed, an image or a layer there, unless it is. What belongs to a template stays in its jurisdiction.
 func (s *Service) Share(ctx context.Context, name string, content io.Reader) error {
-	_, err := s.router.Do(ctx, onShelf(op.WriteFile, name), content, func(op.Event) error { return nil })
+	create, write, ignore := onShelf(op.Create, name), onShelf(op.WriteFile, name), func(op.Event) error { return nil }
+	if _, part := sandbox.SplitScope(name); part != "" {
+		t := s.Holder(name)
+		if t == nil {
+			return sandbox.NotFound.Errorf("the template has been deleted")
+		}
+		create.Patch.Set.Jurisdiction = t.Jurisdiction
+	}
+	_, err := s.router.Do(ctx, create, nil, ignore)
+	if write.Existing, write.Put.IfNoneMatch = true, "*"; err == nil {
+		_, err = s.router.Do(ctx, write, content, ignore)
+	}
+	if errors.Is(err, sandbox.PreconditionFailed) {
+		return nil
+	}
 	return err
 }
+
+// Holder returns a version of a template that needs what has a name there, or nil.
+func (s *Service) Holder(name string) *sandbox.StoredTemplate { return s.Registry.Holder(name) }
+
+// Current reports whether the node's copy of the templates is the cluster's.
+func (s *Service) Current() bool { return s.Registry.Valid() && s.Registry.Trusts() }
 
 // Fetch reads one.
 func (s *Service) Fetch(ctx context.Context, name string, content io.Writer) error {

@@ -32,6 +32,7 @@ func (s *Service) Upkeep(ctx context.Context) {
 	every(time.Second, "delete expired sandboxes", s.expirer(ctx))
 	every(250*time.Millisecond, "hand over the audit log and usage", func() error { return s.bequeathIfDrained(ctx) })
 	every(time.Second, "drop the usage of deleted sandboxes", func() error { s.forgetDeleted(ctx); return nil })
+	every(5*time.Second, "erase what no template needs", func() error { return s.clearLitter(ctx) })
 	// Before the node has its policies, every retention would seem to be the default.
 	if s.Registry.Ready(ctx) == nil {
 		every(audit.SegmentAge, "remove expired audit events", s.Audit.Expire)

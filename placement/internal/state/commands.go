@@ -24,7 +24,7 @@ type Command struct {
 	Drain      *Drain  `json:"drain,omitempty"`
 	Remove     *Remove `json:"remove,omitempty"`
 	Bequeathed *Lease  `json:"bequeathed,omitempty"`
-	// Share changes a token, a policy, a secret or the keyring.
+	// Share changes a token, a policy, a secret, a template or the keyring.
 	Share *Change `json:"share,omitempty"`
 
 	Reseat *Reseat `json:"reseat,omitempty"`
@@ -58,12 +58,13 @@ type Outcome struct {
 	Reseats uint64 `json:"reseats,omitempty"`
 
 	// Record is the sandbox that it found, made or changed, and Fork one that it forked.
-	Record   *Record           `json:"record,omitempty"`
-	Fork     *Record           `json:"fork,omitempty"`
-	Created  bool              `json:"created,omitempty"`
-	Replicas *sandbox.Replicas `json:"replicas,omitempty"`
-	Survey   *sandbox.Survey   `json:"survey,omitempty"`
-	Keyed    *Keyed            `json:"keyed,omitempty"`
+	Record   *Record                 `json:"record,omitempty"`
+	Fork     *Record                 `json:"fork,omitempty"`
+	Created  bool                    `json:"created,omitempty"`
+	Replicas *sandbox.Replicas       `json:"replicas,omitempty"`
+	Survey   *sandbox.Survey         `json:"survey,omitempty"`
+	Keyed    *Keyed                  `json:"keyed,omitempty"`
+	Template *sandbox.StoredTemplate `json:"template,omitempty"`
 	// Stock is the one that was asked for. After a commit or an act it is that of a namespace with a limit.
 	Stock *Stock `json:"stock,omitempty"`
 
@@ -141,6 +142,8 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 		return failure(s.addToken(*c.Share.AddToken, at))
 	case c.Share != nil && c.Share.SetSecret != nil && s.checkSecret(*c.Share.SetSecret) != nil:
 		return failure(s.checkSecret(*c.Share.SetSecret))
+	case c.Share != nil && c.Share.SetTemplate != nil:
+		return s.setTemplate(*c.Share.SetTemplate, at)
 	case c.Share != nil:
 		s.share(*c.Share)
 

@@ -13,7 +13,7 @@ func (n Node) Has(capability string) bool { return slices.Contains(n.Capabilitie
 func (n Node) Boots(spec sandbox.Spec, driver string) bool {
 	return n.Has(sandbox.RunsVMs) &&
 		(spec.Isolation != "hardware" || n.Has(sandbox.HasHardware)) &&
-		(driver != "" || n.Has(sandbox.HasTemplate(spec.Template))) &&
+		(driver != "" || spec.TemplateVersion != 0 || n.Has(sandbox.HasTemplate(spec.Template))) &&
 		(driver == "" || driver == "gvisor" || n.Has(sandbox.HasKernel))
 }
 
@@ -24,8 +24,10 @@ func (n Node) Runs(spec sandbox.Spec) bool { return !spec.AllInVM() || n.Boots(s
 func NoTier(spec sandbox.Spec) error {
 	if spec.Isolation == "hardware" {
 		return sandbox.Unplaceable.Errorf(`isolation "hardware" needs a microVM of template %q on KVM, which is not to be had; run "sandbar doctor" on a node, or use isolation "process"`, spec.Template)
+	} else if spec.TemplateVersion == 0 && !slices.Contains(sandbox.BuiltIn, spec.Template) {
+		return sandbox.Unplaceable.Errorf(`there was no template %q when the sandbox was created; "sandbar template build" makes one, for new sandboxes`, spec.Template)
 	}
-	return sandbox.Unplaceable.Errorf(`the sandbox needs a microVM of template %q, which is not to be had; run "sandbar doctor" on a node`, spec.Template)
+	return sandbox.Unplaceable.Errorf(`the sandbox needs a microVM of template %q, which is not to be had; run "sandbar setup" and "sandbar doctor" on a node`, spec.Template)
 }
 
 // expose adds a port, or changes whether it is public, or removes one.

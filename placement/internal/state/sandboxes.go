@@ -114,8 +114,10 @@ func (s *State) create(c Create, at time.Time) Outcome {
 		outcome.Record, outcome.Created = record, strings.HasPrefix(record.ID, c.Nonce)
 		return outcome
 	}
-	spec, owner := s.Policies[c.Namespace].WithDefaults().DefaultSpec.Merge(c.Spec), s.Nodes[c.Owner]
-	if !owner.Serving() || !owner.Fits(spec, c.Replicas.Bucket) || c.Replicas.Jurisdiction != spec.Jurisdiction {
+	spec, err := s.NewSpec(c.Key, c.Spec)
+	if owner := s.Nodes[c.Owner]; err != nil {
+		return failure(err)
+	} else if !owner.Serving() || !owner.Fits(spec, c.Replicas.Bucket) || c.Replicas.Jurisdiction != spec.Jurisdiction {
 		return failure(Misplaced.Errorf("node %q cannot take sandbox %q", owner.Name, c.Name))
 	}
 	if err := cmp.Or(s.checkRoom(c.Namespace), spec.Check()); err != nil {
@@ -232,6 +234,9 @@ func (s *State) act(c Act, at time.Time) Outcome {
 	case !r.admits(c.Fence) || c.Ticket < r.ticket:
 		return stale(c.Fence.Key)
 	case c.Delete:
+		if err := s.checkUnneeded(r.Key); err != nil {
+			return failure(err)
+		}
 		s.delete(r, at)
 		return Outcome{Stock: s.limitedStock(r.Namespace)}
 	default:
@@ -252,6 +257,8 @@ func (s *State) discard(f Fence, at time.Time) Outcome {
 	if stored := s.row(f.Key); stored != nil && stored.id == f.ID {
 		if s.current(stored).since != 0 {
 			return stale(f.Key)
+		} else if err := s.checkUnneeded(f.Key); err != nil {
+			return failure(err)
 		}
 		s.delete(s.current(stored), at)
 	}

@@ -19,16 +19,18 @@ type Shared struct {
 	// Secrets are by namespace and name.
 	Secrets map[string]map[string]sandbox.SealedSecret `json:"secrets"`
 	Keyring Keyring                                    `json:"keyring"`
+	// Templates are by namespace. A list is replaced, never changed.
+	Templates map[string][]*sandbox.StoredTemplate `json:"templates"`
 }
 
 // NewShared returns it as it is before any change.
 func NewShared() Shared {
-	return Shared{Nodes: map[string]Node{}, Tokens: map[sandbox.Hash]Token{}, Policies: map[string]Policy{}, Secrets: map[string]map[string]sandbox.SealedSecret{}}
+	return Shared{Nodes: map[string]Node{}, Tokens: map[sandbox.Hash]Token{}, Policies: map[string]Policy{}, Secrets: map[string]map[string]sandbox.SealedSecret{}, Templates: map[string][]*sandbox.StoredTemplate{}}
 }
 
 // Clone returns a copy that later changes leave alone.
 func (s Shared) Clone() Shared {
-	return Shared{s.Version, maps.Clone(s.Nodes), maps.Clone(s.Tokens), maps.Clone(s.Policies), cloneAll(s.Secrets), s.Keyring}
+	return Shared{s.Version, maps.Clone(s.Nodes), maps.Clone(s.Tokens), maps.Clone(s.Policies), cloneAll(s.Secrets), s.Keyring, maps.Clone(s.Templates)}
 }
 
 // A Change is one step of Shared. One of its fields is set.
@@ -40,6 +42,7 @@ type Change struct {
 	SetPolicy   *SetPolicy   `json:"setPolicy,omitempty"`
 	SetSecret   *SetSecret   `json:"setSecret,omitempty"`
 	Wrap        *Wrap        `json:"wrap,omitempty"`
+	SetTemplate *SetTemplate `json:"setTemplate,omitempty"`
 }
 
 // AddToken adds a token under the hash of its secret.
@@ -69,6 +72,8 @@ func (s *Shared) Take(c Change) {
 		s.setSecret(*c.SetSecret)
 	case c.Wrap != nil:
 		s.wrap(*c.Wrap)
+	case c.SetTemplate != nil:
+		s.takeTemplate(*c.SetTemplate)
 	default:
 		delete(s.Tokens, c.RevokeToken)
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // Version is that of commands and of snapshots of the state.
-const Version = 4
+const Version = 5
 
 // State may be read by many goroutines, or changed by one.
 type State struct {
@@ -44,6 +44,7 @@ type State struct {
 	sets     map[string]*set
 	forks    map[string]map[sandbox.Key]struct{} // by store, its sandboxes but for the first
 	previews map[string]sandbox.Key              // of the sandboxes with exposed ports, by ID
+	uses     map[versionKey]int                  // sandboxes, by the version of their template
 	changes  []Change                            // the latest
 }
 
@@ -52,7 +53,7 @@ func New() *State {
 	return &State{
 		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
 		Stocks: map[string]Stock{}, keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
-		rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
+		uses: map[versionKey]int{}, rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
 	}
 }
 
@@ -141,6 +142,7 @@ func (q Query) matches(r *row) bool {
 func (s *State) put(r row) *row {
 	if _, replaced := s.rows.put(joinKey(r.Key), r.text(), r.columns); !replaced {
 		s.counts[r.Namespace]++
+		s.countUse(&r, 1)
 		s.addMember(s.store(r.store), r.Key)
 	}
 	if len(r.vm().Ports) > 0 {
@@ -154,6 +156,7 @@ func (s *State) put(r row) *row {
 func (s *State) remove(r *row) {
 	s.rows.delete(joinKey(r.Key))
 	delete(s.previews, r.id)
+	s.countUse(r, -1)
 	if s.counts[r.Namespace]--; s.counts[r.Namespace] == 0 {
 		delete(s.counts, r.Namespace)
 	}

@@ -82,7 +82,7 @@ func (t *txn) merge(s spot, from tree.Entry) error {
 }
 
 func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
-	t := &txn{c: u.pin, root: newEntry(tree.Dir, 0o755), keepTimes: true}
+	t := &txn{c: u.pin, owner: u.owner, root: newEntry(u.owner, tree.Dir, 0o755), keepTimes: true}
 	buffered := bufio.NewReader(archive)
 	archive = buffered
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
@@ -154,7 +154,7 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	e := newEntry(tree.File, uint32(header.Mode))
+	e := newEntry(t.owner, tree.File, uint32(header.Mode))
 	switch header.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse:
 		if header.Size > u.room {
@@ -167,7 +167,7 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 			e.Mode = uint32(header.Mode) & 0o7777
 		}
 	case tar.TypeSymlink:
-		e, err = newSymlink(header.Linkname)
+		e, err = newSymlink(t.owner, header.Linkname)
 	case tar.TypeLink: // becomes a copy
 		original, err := t.member(header.Linkname)
 		if err != nil || original.entry == nil || original.entry.Kind == tree.Dir {

@@ -40,7 +40,7 @@ func (j journal) Open(name string) (sandbox.File, error) {
 
 func (j journal) Write(name string, data []byte, more bool) error {
 	return j.change(name, func(t *txn, was *tree.Entry) (*tree.Entry, error) {
-		e := newEntry(tree.File, 0o600)
+		e := newEntry(sandbox.DefaultOwner, tree.File, 0o600)
 		if more && was != nil {
 			e = *was
 		}

@@ -71,7 +71,7 @@ func (w *Workspace) WriteAt(path string, p []byte, how sandbox.Write) error {
 	}
 	return w.update(func(t *txn) error {
 		s, err := t.resolve(path, true)
-		e := newEntry(tree.File, cmp.Or(how.Mode, 0o644))
+		e := newEntry(t.owner, tree.File, cmp.Or(how.Mode, 0o644))
 		switch {
 		case err != nil:
 			return err
@@ -131,7 +131,7 @@ func (w *Workspace) Mkdir(path string, mode uint32, parents bool) (first string,
 				return err
 			}
 		}
-		return t.set(s, new(newEntry(tree.Dir, cmp.Or(mode, 0o755))))
+		return t.set(s, new(newEntry(t.owner, tree.Dir, cmp.Or(mode, 0o755))))
 	})
 	return first, err
 }
@@ -148,7 +148,7 @@ func (w *Workspace) Remove(path string, recursive bool) error {
 		case len(s.names) > 0:
 			return t.set(s, nil)
 		}
-		t.root = newEntry(tree.Dir, t.root.Mode)
+		t.root = newEntry(t.owner, tree.Dir, t.root.Mode)
 		for e, err := range s.entry.Children(t.c, "") {
 			if err != nil {
 				return err
@@ -235,8 +235,8 @@ func (w *Workspace) Copy(from, to string, exclusive bool) error {
 	})
 }
 
-func newSymlink(target string) (tree.Entry, error) {
-	e := newEntry(tree.Symlink, 0o777)
+func newSymlink(owner sandbox.Owner, target string) (tree.Entry, error) {
+	e := newEntry(owner, tree.Symlink, 0o777)
 	if e.Target, e.Size = strings.Clone(target), int64(len(target)); target == "" {
 		return e, sandbox.InvalidPath.Errorf("a symbolic link needs a target")
 	}
@@ -245,7 +245,7 @@ func newSymlink(target string) (tree.Entry, error) {
 
 // Symlink accepts any target. One outside the workspace is kept, and never followed.
 func (w *Workspace) Symlink(target, path string) error {
-	e, err := newSymlink(target)
+	e, err := newSymlink(w.owner, target)
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,7 @@ const (
 
 // A txn is one operation's private version of the tree.
 type txn struct {
+	owner            sandbox.Owner // of new entries
 	c                chunks.Handle
 	root             tree.Entry
 	machine, journal tree.Entry
@@ -187,7 +188,7 @@ func (t *txn) note(path string, was, is *tree.Entry) {
 // makeParents makes the directories that are missing above s.
 func (t *txn) makeParents(s *spot) error {
 	for ; s.found < len(s.names)-1; s.found++ {
-		if err := t.set(spot{names: s.names[:s.found+1], found: s.found}, new(newEntry(tree.Dir, 0o755))); err != nil {
+		if err := t.set(spot{names: s.names[:s.found+1], found: s.found}, new(newEntry(t.owner, tree.Dir, 0o755))); err != nil {
 			return err
 		}
 	}

@@ -60,12 +60,13 @@ type upload struct {
 	ctx   context.Context
 	pin   chunks.Handle
 	quota Quota
+	owner sandbox.Owner
 	room  int64 // bytes that may still come
 }
 
 // beginUpload lets as much come as is free, plus what look says would be replaced.
 func (w *Workspace) beginUpload(ctx context.Context, look func(*txn) (spot, error)) (*upload, error) {
-	u := &upload{ctx: ctx, quota: w.opts.Quota()}
+	u := &upload{ctx: ctx, quota: w.opts.Quota(), owner: w.owner}
 	return u, w.read(func(t *txn) error {
 		s, err := look(t)
 		if err != nil {
@@ -115,7 +116,7 @@ func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put
 		return "", err
 	}
 	defer u.pin.Release()
-	e, err := newEntry(tree.File, 0o644).Fill(u.pin, content, u.admit)
+	e, err := newEntry(u.owner, tree.File, 0o644).Fill(u.pin, content, u.admit)
 	if err != nil {
 		return "", err
 	}

@@ -3,6 +3,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -19,8 +20,6 @@ const (
 	maxUnsaved = 4 << 20
 	// entryCost is about what a changed entry holds in memory.
 	entryCost = 512
-	// owner is the user and group of new entries.
-	owner = 1000
 )
 
 // A Quota bounds a workspace, by what its files would take if none shared chunks.
@@ -32,6 +31,8 @@ type Quota struct {
 type Options struct {
 	// Quota is asked at each change.
 	Quota func() Quota
+	// Owner, if set, is that of new entries.
+	Owner *sandbox.Owner
 	// Publish makes a root the head, once its chunks are durable. Without it
 	// nothing is ever committed.
 	Publish func(root sandbox.Hash) error
@@ -50,6 +51,7 @@ type Options struct {
 // A Workspace implements sandbox.Workspace.
 type Workspace struct {
 	opts       Options
+	owner      sandbox.Owner
 	committing chan struct{} // holds a token during a commit
 
 	// keeping is held while the machine's files change.
@@ -70,13 +72,13 @@ type Workspace struct {
 
 // Open opens the workspace at head, and takes over pin, which must hold it.
 func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error) {
-	w := &Workspace{opts: opts, committing: make(chan struct{}, 1), pin: pin}
+	w := &Workspace{opts: opts, owner: *cmp.Or(opts.Owner, &sandbox.DefaultOwner), committing: make(chan struct{}, 1), pin: pin}
 	var err error
 	if !head.IsZero() {
 		w.head, w.journal, err = tree.LoadHead(pin, head)
 	}
 	if err == nil {
-		w.root, w.machine, err = loadRoot(pin, w.head)
+		w.root, w.machine, err = w.loadRoot(pin, w.head)
 	}
 	if err != nil {
 		pin.Release()
@@ -85,15 +87,15 @@ func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error
 	return w, nil
 }
 
-func loadRoot(c tree.Chunks, head sandbox.Hash) (root, machine tree.Entry, _ error) {
+func (w *Workspace) loadRoot(c tree.Chunks, head sandbox.Hash) (root, machine tree.Entry, _ error) {
 	if head.IsZero() {
-		return newEntry(tree.Dir, 0o755), machine, nil
+		return newEntry(w.owner, tree.Dir, 0o755), machine, nil
 	}
 	return tree.LoadRoot(c, head)
 }
 
-func newEntry(kind tree.Kind, mode uint32) tree.Entry {
-	return tree.Entry{Kind: kind, Mode: mode & 0o7777, UID: owner, GID: owner, ModTime: time.Now().UnixNano()}
+func newEntry(owner sandbox.Owner, kind tree.Kind, mode uint32) tree.Entry {
+	return tree.Entry{Kind: kind, Mode: mode & 0o7777, UID: owner.UID, GID: owner.GID, ModTime: time.Now().UnixNano()}
 }
 
 // read runs look on the current tree.
@@ -103,7 +105,7 @@ func (w *Workspace) read(look func(*txn) error) error {
 	if w.closed != nil {
 		return w.closed
 	}
-	return look(&txn{c: w.pin, root: w.root, machine: w.machine, journal: w.journal})
+	return look(&txn{c: w.pin, owner: w.owner, root: w.root, machine: w.machine, journal: w.journal})
 }
 
 // update runs change on a copy of the tree, and keeps the copy if it succeeds.
@@ -291,7 +293,7 @@ func (w *Workspace) Checkpoint(ctx context.Context, use func(root sandbox.Hash, 
 		return err
 	}
 	defer pin.Release()
-	root, _, err := loadRoot(pin, head)
+	root, _, err := w.loadRoot(pin, head)
 	if err != nil {
 		return err
 	}
@@ -312,7 +314,7 @@ func (w *Workspace) Restore(root sandbox.Hash, kept func() error) error {
 		if err != nil {
 			return err
 		}
-		if t.root, t.machine, err = loadRoot(t.c, root); err != nil {
+		if t.root, t.machine, err = w.loadRoot(t.c, root); err != nil {
 			return err
 		}
 		t.changes = append(t.changes, sandbox.Change{Type: "modify", Path: sandbox.Root})

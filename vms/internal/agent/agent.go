@@ -89,6 +89,7 @@ func (a *agent) handlers() channel.Handlers {
 	channel.Thaw.Answer(h, with(a.thaw))
 	channel.Flush.Answer(h, with(a.flush))
 	channel.ShareHome.Answer(h, plain(shareHome))
+	channel.Furnish.Answer(h, a.workspace.furnish)
 	channel.Follow.Handle(h, a.follow)
 	a.processes.serve(h)
 	channel.Dial.Handle(h, dial)
@@ -127,7 +128,7 @@ func (a *agent) mount() (err error) {
 		return err
 	}
 	// A full disk, or a kernel that cannot redirect, leaves a guest that is still of use.
-	if err := errors.Join(a.outside.start(), nameResolver()); err != nil {
+	if err := errors.Join(a.outside.start(a.kernel), nameResolver()); err != nil {
 		fmt.Fprintln(os.Stderr, "sandbar-guest: no network:", err)
 	}
 	return nil

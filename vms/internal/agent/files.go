@@ -17,7 +17,6 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
-	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
 var errnoCodes = map[unix.Errno]sandbox.Code{
@@ -104,7 +103,8 @@ func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, er
 		err = copyTree(name, op.To, op.Flag)
 	case "symlink":
 		if err = os.Symlink(op.To, name); err == nil {
-			err = os.Lchown(name, layout.UserID, layout.UserID)
+			uid, gid := owner()
+			err = os.Lchown(name, uid, gid)
 		}
 	case "attrs":
 		if _, err = os.Lstat(name); err == nil && op.Attrs.Mode != nil {
@@ -178,7 +178,7 @@ func writeAt(name string, data []byte, how sandbox.Write) error {
 	f, err := (*os.File)(nil), error(fs.ErrExist)
 	if how.Create {
 		if f, err = os.OpenFile(name, flags|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-			f.Chown(layout.UserID, layout.UserID)
+			f.Chown(owner())
 			unix.Chmod(name, cmp.Or(how.Mode, 0o644)&0o7777)
 		}
 	}
@@ -205,7 +205,8 @@ func makeDir(name string, mode uint32) error {
 	if err := os.Mkdir(name, 0o700); err != nil {
 		return err
 	}
-	return at(name, cmp.Or(unix.Chown(name, layout.UserID, layout.UserID), unix.Chmod(name, mode&0o7777)))
+	uid, gid := owner()
+	return at(name, cmp.Or(unix.Chown(name, uid, gid), unix.Chmod(name, mode&0o7777)))
 }
 
 // makeDirs returns the first directory that it made, if any.

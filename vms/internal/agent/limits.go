@@ -16,6 +16,8 @@ const (
 	// users is the cgroup of every process but the agent. Against the agent's threads it
 	// competes as one, however many it holds.
 	users = "/sys/fs/cgroup/users"
+	// commands is below that, so that a container engine can have cgroups with limits beside it.
+	commands = users + "/commands"
 	// reserve is the memory that it leaves for the agent and the kernel, beside a share.
 	reserve = 32 << 20
 	// bytesPerTask makes a fork bomb meet the limit on tasks before the one on memory.
@@ -29,14 +31,14 @@ func openCgroup() (*os.File, error) {
 	total := int64(info.Totalram) * int64(info.Unit)
 	err := errors.Join(
 		os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+cpu +memory +pids"), 0),
-		os.Mkdir(users, 0o755),
+		os.MkdirAll(commands, 0o755),
 		os.WriteFile(users+"/memory.max", fmt.Append(nil, total-total/32-reserve), 0),
 		os.WriteFile(users+"/pids.max", fmt.Append(nil, total/bytesPerTask), 0),
 	)
 	if err != nil {
 		return nil, err
 	}
-	return os.Open(users)
+	return os.Open(commands)
 }
 
 // counter reads a number that follows a word in a file, or 0.

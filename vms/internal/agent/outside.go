@@ -32,12 +32,17 @@ func newOutside() *outside {
 	return &outside{connections: make(queue, maxWaiting), questions: make(queue, maxWaiting), listener: -1, open: map[*os.File]struct{}{}}
 }
 
-func bindOut(kind int) (int, error) {
+// bindOut takes every address of a guest with a kernel, where a container's packets come to its bridge's.
+func bindOut(kind int, kernel bool) (int, error) {
 	fd, err := unix.Socket(unix.AF_INET, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return -1, err
 	}
-	return fd, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: outPort})
+	address := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: outPort}
+	if kernel {
+		address.Addr = [4]byte{}
+	}
+	return fd, unix.Bind(fd, address)
 }
 
 // onReadable calls take until that finds nothing, and again whenever there is more.
@@ -50,9 +55,9 @@ func onReadable(fd int, take func() (more bool)) {
 	})
 }
 
-func (o *outside) start() error {
-	tcp, err := bindOut(unix.SOCK_STREAM)
-	udp, failure := bindOut(unix.SOCK_DGRAM)
+func (o *outside) start(kernel bool) error {
+	tcp, err := bindOut(unix.SOCK_STREAM, kernel)
+	udp, failure := bindOut(unix.SOCK_DGRAM, kernel)
 	if err := errors.Join(err, failure, unix.Listen(tcp, maxWaiting), redirect()); err != nil {
 		return err
 	}

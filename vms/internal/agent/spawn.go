@@ -43,9 +43,10 @@ func number(text string) (uint32, bool) {
 	return uint32(n), err == nil
 }
 
-// lookUp knows root, the default user and any number even if /etc/passwd is gone.
+// lookUp knows root, the default user and any number even if /etc/passwd is gone. A colon and a group
+// may follow, which is then the only one.
 func lookUp(user string) (account, error) {
-	user = cmp.Or(user, layout.User)
+	user, only, hasGroup := strings.Cut(cmp.Or(user, layout.User), ":")
 	a := account{name: user, home: "/", shell: "/bin/sh"}
 	all := records("/etc/passwd", 7)
 	if i := slices.IndexFunc(all, func(r []string) bool { return r[0] == user || r[2] == user }); i >= 0 {
@@ -54,10 +55,24 @@ func lookUp(user string) (account, error) {
 		a.Gid, _ = number(all[i][3])
 	} else if id, ok := number(cmp.Or(map[string]string{"root": "0", layout.User: strconv.Itoa(layout.UserID)}[user], user)); ok {
 		a.Uid, a.Gid = id, id
+		if uid, gid := owner(); int(id) == uid {
+			a.Gid = uint32(gid)
+		}
 	} else {
 		return a, sandbox.Invalid.Errorf("the sandbox has no user %q", user)
 	}
-	for _, group := range records("/etc/group", 4) {
+	groups := records("/etc/group", 4)
+	if hasGroup {
+		id := strings.Replace(only, "root", "0", 1)
+		if i := slices.IndexFunc(groups, func(r []string) bool { return r[0] == only }); i >= 0 {
+			id = groups[i][2]
+		}
+		if a.Gid, hasGroup = number(id); !hasGroup {
+			return a, sandbox.Invalid.Errorf("the sandbox has no group %q", only)
+		}
+		return a, nil
+	}
+	for _, group := range groups {
 		if gid, ok := number(group[2]); ok && slices.Contains(strings.Split(group[3], ","), a.name) {
 			a.Groups = append(a.Groups, gid)
 		}
@@ -114,11 +129,18 @@ func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, termin
 	}
 	argv := e.Argv
 	if e.Command != "" {
-		if argv = []string{"/bin/bash", "-c", e.Command}; unix.Access(argv[0], unix.X_OK) != nil {
-			return 0, cannotRun{127, `the sandbox has no /bin/bash; use argv, restore a snapshot, or restart it with {"resetSystem": true}`}
+		shells := []string{"/bin/bash", "/bin/sh"}
+		i := slices.IndexFunc(shells, func(shell string) bool { return unix.Access(shell, unix.X_OK) == nil })
+		if i < 0 {
+			return 0, cannotRun{127, `the sandbox has no /bin/bash or /bin/sh; use argv, or if it once had, restore a snapshot, or restart it with {"resetSystem": true}`}
 		}
+		argv = []string{shells[i], "-c", e.Command}
 	}
 	program, err := findProgram(argv[0], attr.Dir, env["PATH"])
+	if err != nil && terminal && slices.Equal(argv, []string{"bash"}) {
+		argv = []string{"sh"}
+		program, err = findProgram(argv[0], attr.Dir, env["PATH"])
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -13,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
 // gVisor ignores the setuid bit, so there the agent's binary stands in for sudo. It passes
@@ -70,8 +70,9 @@ func (ps *processes) runForSudo(fd int) {
 	in, exited := json.NewDecoder(io.LimitReader(conn, 4<<20)), make(chan struct{})
 	pid, err := 0, in.Decode(&e)
 	user, unknown := lookUp(e.User)
-	if err = cmp.Or(err, unknown); uid != 0 && uid != layout.UserID {
-		err = fmt.Errorf("only root and %s may use it", layout.User)
+	allowed, _ := owner()
+	if err = cmp.Or(err, unknown); uid != 0 && (uid != allowed || unix.Access("/usr/bin/sudo", unix.F_OK) != nil) {
+		err = errors.New("only root may use it, and the default user of a template that has sudo")
 	} else if err == nil && len(e.Argv) > 0 {
 		pid, err = ps.spawn(e, user, files, false, func(status unix.WaitStatus, _ unix.Rusage) {
 			close(exited)

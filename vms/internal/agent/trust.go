@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -47,11 +48,24 @@ func holds(name string, want []byte) bool {
 	return bytes.Equal(has, want)
 }
 
+// otherBundle returns that of a system, such as Red Hat's or SUSE's, that has none in Debian's place.
+func otherBundle() []byte {
+	for i, name := range []string{bundle, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"} {
+		if info, err := os.Stat(name); err == nil && i == 0 {
+			break
+		} else if err == nil && info.Mode().IsRegular() {
+			certificates, _ := os.ReadFile(name)
+			return certificates
+		}
+	}
+	return nil
+}
+
 // trust adds certificates to the system's, unless they are the ones that it added last.
 func trust(certificates []byte) error {
 	if holds(authorities, certificates) {
 		return nil
-	} else if err := writePlain(bundle, os.O_APPEND, append([]byte("\n"), certificates...)); err != nil {
+	} else if err := writePlain(bundle, os.O_APPEND, slices.Concat(otherBundle(), []byte("\n"), certificates)); err != nil {
 		return err
 	}
 	return writePlain(authorities, os.O_TRUNC, certificates)

@@ -40,6 +40,8 @@ const (
 	Flush Method[bool, Nothing] = "flush"
 	// ShareHome makes the workspace the user's home too.
 	ShareHome Method[Nothing, Nothing] = "home"
+	// Furnish readies a guest of a namespace's own template, before its first Push.
+	Furnish Method[Furnishing, Nothing] = "furnish"
 	// Follow sends News for as long as the stream lasts.
 	Follow Method[Nothing, News] = "follow"
 )
@@ -48,6 +50,16 @@ const (
 type Greeting struct {
 	Now     time.Time
 	Entropy []byte
+}
+
+// A Furnishing is what such a guest lacks.
+type Furnishing struct {
+	// Owner gets what the file API makes.
+	Owner sandbox.Owner
+	// Copy puts sandbox.Furniture in the workspace.
+	Copy bool
+	// Unknown says that the node's tree has nothing that is in the workspace.
+	Unknown bool
 }
 
 // News is what has happened since the last.

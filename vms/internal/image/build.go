@@ -3,10 +3,11 @@ package image
 import (
 	"cmp"
 	"context"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -22,14 +23,18 @@ import (
 // suite is the release of Debian. The kernel's format and its modules' are this one's.
 const suite = "bookworm"
 
+const tools = "bash coreutils git curl ca-certificates sudo procps less xz-utils unzip python3 nodejs"
+
 // matplotlib needs munkres or SciPy, and that would bring a compiler.
-const base = "bash coreutils git curl ca-certificates sudo procps less xz-utils unzip python3 python3-pip python3-venv nodejs npm " +
+const base = tools + " python3-pip python3-venv npm buildah " +
 	"python3-ipython python3-numpy python3-pandas python3-munkres python3-matplotlib python3-openpyxl python3-jinja2 python3-pytest"
 
 // recipes list the packages of each template.
 var recipes = map[string]string{
 	"base":     base,
 	"polyglot": base + " gcc g++ libc6-dev make golang-go rustc default-jdk-headless ruby php-cli perl lua5.4 sqlite3",
+	"docker":   tools + " docker.io iptables iproute2 kmod",
+	"browser":  tools + " chromium libnss3-tools fonts-liberation fonts-noto-color-emoji",
 }
 
 // Shared names the templates that have another's image.
@@ -37,6 +42,21 @@ var Shared = map[string]string{"code-interpreter": "base"}
 
 //go:embed customize.sh
 var customize string
+
+// overlays have, for some templates, files that are copied to /usr/local/bin.
+//
+//go:embed overlays
+var overlays embed.FS
+
+func overlayOf(template string) (files fs.FS, text string) {
+	files, _ = fs.Sub(overlays, "overlays/"+template) // which is a valid path
+	entries, _ := fs.ReadDir(files, ".")
+	for _, entry := range entries {
+		data, _ := fs.ReadFile(files, entry.Name())
+		text += entry.Name() + string(data)
+	}
+	return files, text
+}
 
 // Build makes a template's image from Debian's packages, unless one was made from the same
 // recipe and rebuild is false. It needs no root.
@@ -46,7 +66,8 @@ func Build(ctx context.Context, home, template string, rebuild bool, progress io
 	if !known {
 		return fmt.Errorf("there is no template %q; choose from %s", template, strings.Join(slices.AppendSeq(slices.Sorted(maps.Keys(recipes)), maps.Keys(Shared)), ", "))
 	}
-	recipe, recipeFile := fmt.Sprintln(suite, packages, wantedModules, customize), filepath.Join(home, "recipes", template)
+	overlay, overlayText := overlayOf(template)
+	recipe, recipeFile := fmt.Sprintln(suite, packages, wantedModules, customize, overlayText), filepath.Join(home, "recipes", template)
 	latest, err := Latest(home)
 	if was, _ := os.ReadFile(recipeFile); err != nil || latest[template] != "" && string(was) == recipe && !rebuild {
 		return err
@@ -63,7 +84,16 @@ func Build(ctx context.Context, home, template string, rebuild bool, progress io
 	defer os.RemoveAll(work)
 	fmt.Fprintf(progress, "Building the template %q from Debian's packages. That takes a few minutes.\n", template)
 	dir := filepath.Join(work, "image")
-	if err := bootstrap(ctx, packages, work, dir, progress); err != nil {
+	added := filepath.Join(work, "added")
+	if err = os.Mkdir(added, 0o755); err == nil && overlayText != "" {
+		err = os.CopyFS(added, overlay)
+	}
+	if err == nil && template == "docker" { // Debian 12's Compose is the old one, which is no command of docker
+		err = fetchProgram(ctx, "docker-compose", "/usr/libexec/docker/cli-plugins/docker-compose", filepath.Join(added, "docker-compose"), progress)
+	}
+	if err != nil {
+		return err
+	} else if err := bootstrap(ctx, packages, work, dir, progress); err != nil {
 		return err
 	} else if err := writeKernel(filepath.Join(work, "kernel"), dir); err != nil {
 		return err
@@ -99,6 +129,7 @@ func bootstrap(ctx context.Context, packages, work, dir string, progress io.Writ
 	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant=apt", "--format=tar", "--include="+strings.ReplaceAll(packages, " ", ","),
 		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
 		"--dpkgopt=path-include=/usr/share/man/man[0-9]", // without which Java does not install
+		"--customize-hook=sync-in added /usr/local/bin",
 		`--customize-hook=sh -c "$SCRIPT" sh "$1" `+runtime.GOARCH, "--customize-hook=sync-out /kernel kernel",
 		`--customize-hook=rm -r "$1/kernel" "$1/etc/resolv.conf" "$1/etc/hostname"`, suite, "-")
 	cmd.Dir, cmd.Env, cmd.Stderr = work, append(os.Environ(), "SCRIPT="+customize), progress

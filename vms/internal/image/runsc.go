@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 )
 
-// runscSuite has a gVisor that runs the image. Debian 12's refuses the statx calls of its own ls.
-const runscSuite = "trixie"
+// laterSuite has a gVisor that runs the image. Debian 12's refuses the statx calls of its own ls.
+const laterSuite = "trixie"
 
 // Runsc is where gVisor is in a home.
 func Runsc(home string) string { return filepath.Join(home, "runsc") }
@@ -20,17 +20,25 @@ func FetchRunsc(ctx context.Context, home string, again bool, progress io.Writer
 	if _, err := os.Stat(Runsc(home)); err == nil && !again {
 		return nil
 	}
-	work, err := os.MkdirTemp(home, "building-")
+	fmt.Fprintln(progress, "Fetching gVisor.")
+	if err := fetchProgram(ctx, "runsc", "/usr/bin/runsc", Runsc(home), progress); err != nil {
+		return fmt.Errorf("%w; put a runsc from July 2024 or later at %s", err, Runsc(home))
+	}
+	return nil
+}
+
+// fetchProgram takes one from a package of laterSuite.
+func fetchProgram(ctx context.Context, pkg, path, to string, progress io.Writer) error {
+	work, err := os.MkdirTemp(filepath.Dir(to), "building-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(work)
-	fmt.Fprintln(progress, "Fetching gVisor.")
-	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant=extract", "--format=null", "--include=runsc", "--extract-hook=download /usr/bin/runsc runsc", runscSuite)
+	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant=extract", "--format=null", "--include="+pkg, "--extract-hook=download "+path+" program", laterSuite)
 	if cmd.Dir, cmd.Stderr = work, progress; cmd.Run() != nil {
-		return fmt.Errorf("mmdebstrap could not fetch gVisor, as it says above; put a runsc from July 2024 or later at %s", Runsc(home))
-	} else if err := os.Chmod(filepath.Join(work, "runsc"), 0o755); err != nil {
+		return fmt.Errorf("mmdebstrap could not fetch %s, as it says above", pkg)
+	} else if err := os.Chmod(filepath.Join(work, "program"), 0o755); err != nil {
 		return err
 	}
-	return os.Rename(filepath.Join(work, "runsc"), Runsc(home))
+	return os.Rename(filepath.Join(work, "program"), to)
 }

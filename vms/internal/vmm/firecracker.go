@@ -51,6 +51,7 @@ func Firecracker(cgroups *cgroup.Group) (Driver, error) {
 }
 
 func (d *firecracker) Traits() Traits { return d.traits }
+func (d *firecracker) Forget(string)  {}
 func (d *firecracker) Close()         {}
 
 type firecrackerGuest struct {

@@ -52,6 +52,15 @@ func (d *gvisor) Close() {
 	}
 }
 
+func (d *gvisor) Forget(root string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if image, attached := d.images[root]; attached {
+		image.Close()
+		delete(d.images, root)
+	}
+}
+
 func (d *gvisor) image(root string) (_ string, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

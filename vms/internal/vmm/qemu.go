@@ -48,6 +48,7 @@ func QEMU(cgroups *cgroup.Group, kvm bool) (Driver, error) {
 }
 
 func (q *qemu) Traits() Traits { return q.traits }
+func (q *qemu) Forget(string)  {}
 func (q *qemu) Close()         {}
 
 type qemuGuest struct {

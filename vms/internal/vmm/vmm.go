@@ -70,6 +70,8 @@ type Traits struct {
 type Driver interface {
 	Traits() Traits
 	Start(context.Context, Spec) (Guest, error)
+	// Forget lets go of a Root that has been removed.
+	Forget(root string)
 	Close()
 }
 

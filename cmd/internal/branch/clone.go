@@ -1,0 +1,120 @@
+package branch
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// CloneLabel is on a sandbox once it has its copy, and has the commit of all that it was given.
+const CloneLabel = "sandbar.clone"
+
+//go:embed clone.sh
+var cloneScript string
+
+// Has reports whether a sandbox with some labels has a copy of this repository.
+func (r *Repository) Has(name string, labels map[string]string) bool {
+	return labels[CloneLabel] != "" && labels[CloneLabel] == r.resolve(ref(name, baseRef))
+}
+
+func (r *Repository) gitPath(name string) string {
+	return r.optional("rev-parse", "--path-format=absolute", "--git-path", name)
+}
+
+// trees returns those of the index and of the working tree, by way of a copy of the index. The first
+// is empty in the middle of a merge.
+func (r *Repository) trees() (staged, work string, _ error) {
+	dir, err := os.MkdirTemp("", "sandbar-index-")
+	if err != nil {
+		return "", "", err
+	}
+	defer os.RemoveAll(dir)
+	index, copied := r.gitPath("index"), filepath.Join(dir, "index")
+	if info, err := os.Stat(index); err == nil {
+		data, err := os.ReadFile(index)
+		// Its time tells git which files may have changed unseen.
+		if err := errors.Join(err, os.WriteFile(copied, data, 0o600), os.Chtimes(copied, info.ModTime(), info.ModTime())); err != nil {
+			return "", "", err
+		}
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return "", "", err
+	}
+	git := func(args ...string) (string, error) {
+		cmd := r.command(args...)
+		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+copied)
+		return run(cmd)
+	}
+	staged, _ = git("write-tree")
+	if _, err = git("add", "--all"); err == nil {
+		work, err = git("write-tree")
+	}
+	return staged, work, err
+}
+
+// Clone gives a sandbox's workspace the history of HEAD, the index, and the files that git does not ignore.
+func (r *Repository) Clone(c client.Client, name string) error {
+	var has struct{ Entries []sandbox.FileInfo }
+	if err := c.JSON(r.ctx, "GET", client.At(name, "dir", ".")+"&limit=1", nil, &has); err != nil {
+		return err
+	} else if len(has.Entries) > 0 {
+		return fmt.Errorf(`sandbox %q has files, and no copy of this repository; choose another with --name, or delete it with "sandbar rm"`, name)
+	}
+	staged, work, err := r.trees()
+	if err != nil {
+		return err
+	}
+	head := r.resolve("HEAD")
+	base, err := r.commit(work, head, "Uncommitted work, as given to sandbox "+name)
+	if err != nil {
+		return err
+	}
+	pack, packer := "/var/tmp/sandbar-"+sandbox.NewID()+".pack", r.command("pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet")
+	from, to := io.Pipe()
+	defer from.Close()
+	packer.Stdin, packer.Stdout = strings.NewReader(strings.TrimSpace(base+"\n"+staged)+"\n"), to
+	go func() {
+		_, err := run(packer)
+		to.CloseWithError(err)
+	}()
+	response, err := c.Send(r.ctx, "PUT", client.At(name, "files", pack), from)
+	if err != nil {
+		return err
+	}
+	response.Body.Close()
+	shallow, _ := os.ReadFile(r.gitPath("shallow"))
+	_, err = r.inSandbox(c, name, cloneScript, string(shallow), pack, r.optional("rev-parse", "--show-object-format"), cmp.Or(r.optional("symbolic-ref", "--short", "--quiet", "HEAD"), "detached"),
+		head, base, cmp.Or(staged, head), cmp.Or(r.optional("config", "user.name"), "Sandbar"), cmp.Or(r.optional("config", "user.email"), "sandbar@localhost"))
+	if err != nil {
+		return err
+	}
+	update := r.command("update-ref", "--stdin")
+	// A branch from an earlier sandbox of this name is no longer this one's to move.
+	update.Stdin = strings.NewReader(fmt.Sprintf("update %s %s\nupdate %s %s\ndelete %s\n", ref(name, baseRef), base, ref(name, headRef), cmp.Or(head, base), ref(name, pulledRef)))
+	if _, err := run(update); err != nil {
+		return err
+	}
+	return c.JSON(r.ctx, "PATCH", client.Sandbox(name), sandbox.Spec{Labels: map[string]string{CloneLabel: base}}, nil)
+}
+
+func (r *Repository) inSandbox(c client.Client, name, script, input string, args ...string) (string, error) {
+	var result sandbox.ExecResult
+	e := sandbox.Exec{Argv: append([]string{"sh", "-ec", script, "sh"}, args...), Cwd: sandbox.Root, Stdin: input}
+	switch err := c.JSON(r.ctx, "POST", client.Sandbox(name)+"/exec?existing=true", e, &result); {
+	case err != nil:
+		return "", err
+	case result.ExitCode == 127:
+		return "", fmt.Errorf("branch mode needs sh and git in the sandbox; add them to its template (%.200s)", strings.TrimSpace(result.Stderr))
+	case result.ExitCode != 0:
+		return "", fmt.Errorf("git failed in the sandbox, with %d: %.2000s", result.ExitCode, strings.TrimSpace(result.Stderr+result.Reason))
+	}
+	return result.Stdout, nil
+}

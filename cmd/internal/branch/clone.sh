@@ -1,0 +1,14 @@
+# Makes the workspace a copy of a repository. The input lists the commits at which its history is cut.
+pack=$1 format=$2 branch=$3 head=$4 base=$5 staged=$6 name=$7 email=$8
+trap 'rm -f "$pack"' EXIT
+git init --quiet --object-format="$format" --initial-branch="$branch" .
+cat >.git/shallow
+[ -s .git/shallow ] || rm .git/shallow
+git index-pack --stdin <"$pack" >/dev/null
+git config user.name "$name"
+git config user.email "$email"
+git update-ref refs/sandbar/base "$base"
+[ -z "$head" ] || git update-ref HEAD "$head"
+git read-tree --reset -u "$base"
+git read-tree "${staged:---empty}"
+git update-index -q --refresh >/dev/null || true

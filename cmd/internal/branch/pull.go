@@ -1,0 +1,114 @@
+package branch
+
+import (
+	"cmp"
+	_ "embed"
+	"fmt"
+	"io"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const maxPackBytes = 2 << 30
+
+//go:embed collect.sh
+var collectScript string
+
+var hashes = regexp.MustCompile(`^([0-9a-f]{40,64})(?: ([0-9a-f]{40,64}))?\n$`)
+
+// Work is a sandbox's, whose objects the repository has.
+type Work struct {
+	*Repository
+	name string
+	// Base is what the sandbox was given, tree its files now, and head its HEAD, if any.
+	base, tree, head string
+}
+
+// Fetch brings a sandbox's objects, and changes no reference.
+func (r *Repository) Fetch(c client.Client, name string) (*Work, error) {
+	var described sandbox.Sandbox
+	if err := c.JSON(r.ctx, "GET", client.Sandbox(name), nil, &described); err != nil {
+		return nil, err
+	} else if !r.Has(name, described.Spec.Labels) {
+		return nil, fmt.Errorf(`sandbox %q has no copy of this repository; "sandbar up --clone ." gives it one`, name)
+	}
+	base, pack := described.Spec.Labels[CloneLabel], "/var/tmp/sandbar-"+sandbox.NewID()+".pack"
+	defer c.JSON(r.ctx, "DELETE", client.At(name, "files", pack), nil, nil)
+	said, err := r.inSandbox(c, name, collectScript, "", pack, base)
+	found := hashes.FindStringSubmatch(said)
+	if err != nil || found == nil {
+		return nil, cmp.Or(err, fmt.Errorf("git in the sandbox printed %.200q, where hashes were expected", said))
+	}
+	response, err := c.Send(r.ctx, "GET", client.At(name, "files", pack), nil)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	// Strictly, it refuses a tree with .git or .. in it, a .gitmodules that would run something, and a missing object.
+	check := r.command("index-pack", "--strict", "--stdin", fmt.Sprint("--max-input-size=", maxPackBytes))
+	check.Stdin = response.Body
+	if _, err := run(check); err != nil {
+		return nil, fmt.Errorf("the sandbox's work is refused: %w", err)
+	}
+	w := &Work{r, name, base, found[1], found[2]}
+	if r.resolve(w.tree+"^{tree}") != w.tree || w.head != "" && r.resolve(w.head+"^{commit}") != w.head {
+		return nil, fmt.Errorf("the sandbox's work is refused: it names objects that it did not send")
+	}
+	return w, nil
+}
+
+// Diff writes how its files differ from those that it was given.
+func (w *Work) Diff(to io.Writer, options ...string) error {
+	cmd := w.command(slices.Concat([]string{"diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--submodule=short"}, options, []string{w.base, w.tree, "--"})...)
+	cmd.Stdout = to
+	_, err := run(cmd)
+	return err
+}
+
+// Pull points the sandbox's branch at its commits, with one more for what it has not committed.
+// Without force, it leaves a branch that has moved since it last did so.
+func (w *Work) Pull(force bool) (tip string, changed bool, err error) {
+	parent := w.head
+	if parent == "" || parent == w.resolve(ref(w.name, headRef)) { // so that the user's own uncommitted work is a commit apart
+		parent = w.base
+	}
+	was, pulled := w.resolve("refs/heads/"+Branch(w.name)), w.resolve(ref(w.name, pulledRef))
+	if tip = pulled; pulled == "" || w.resolve(pulled+"^{tree}") != w.tree || w.resolve(pulled+"^") != parent || w.resolve(parent+"^{tree}") == w.tree {
+		if tip, err = w.commit(w.tree, parent, "Uncommitted work in sandbox "+w.name); err != nil {
+			return "", false, err
+		}
+	}
+	if was == tip {
+		return tip, false, nil
+	} else if was != "" && was != pulled && !force {
+		return "", false, fmt.Errorf("the branch %s has commits that were not pulled from this sandbox; rename it, or replace it with --force", Branch(w.name))
+	} else if _, err := w.git("branch", "--force", "--no-track", Branch(w.name), tip); err != nil { // which refuses one that is checked out
+		return "", false, err
+	}
+	_, err = w.git("update-ref", ref(w.name, pulledRef), tip)
+	return tip, true, err
+}
+
+// Risks lists the changed files that git, a shell or an editor may run once the branch is checked out.
+func (w *Work) Risks() (risky []string) {
+	// Not by way of command, which hides that setting.
+	ask := w.command()
+	ask.Args = []string{"git", "-C", w.Top, "rev-parse", "--path-format=absolute", "--git-path", "hooks"}
+	hooks, _ := run(ask)
+	hooks, _ = filepath.Rel(w.Top, hooks)
+	for file := range strings.SplitSeq(w.optional("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", w.base, w.tree), "\x00") {
+		inDir := slices.ContainsFunc([]string{hooks, ".husky", ".githooks", ".vscode", ".devcontainer", ".github/workflows"}, func(dir string) bool {
+			return dir != "" && sandbox.Below(strings.ToLower(dir), strings.ToLower(file))
+		})
+		if inDir || slices.Contains([]string{".gitattributes", ".gitmodules", ".envrc", ".pre-commit-config.yaml", "lefthook.yml"}, strings.ToLower(path.Base(file))) {
+			risky = append(risky, file)
+		}
+	}
+	return risky
+}

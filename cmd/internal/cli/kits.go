@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/kit"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// createFor creates a sandbox unless it exists. Only the user's own spec must agree with one that does.
+func createFor(ctx context.Context, c client.Client, name string, set *kit.Set, spec sandbox.Spec) (described sandbox.Sandbox, err error) {
+	if errors.Is(c.JSON(ctx, "GET", client.Sandbox(name), nil, nil), sandbox.SandboxNotFound) {
+		if set.Spec.Template, set.Spec.TemplateVersion, err = parseTemplate(set.Spec.Template); err != nil {
+			return described, err
+		}
+		spec = set.Spec.Merge(spec)
+	}
+	err = c.JSON(ctx, "PUT", client.Sandbox(name), spec, &described)
+	return described, err
+}
+
+// followLog shows a request's log on stderr, and returns its result.
+func followLog[T any](ctx context.Context, c client.Client, path string, in any) (result *T, _ error) {
+	show := showUntil("result", &result)
+	err := c.Events(ctx, "POST", path, in, func(name string, data []byte) error {
+		if name == "stdout" {
+			name = "stderr"
+		}
+		return show(name, data)
+	})
+	if err == nil && result == nil {
+		err = errors.New("the node went away before the end")
+	}
+	return result, err
+}
+
+type applied struct {
+	Changed bool `json:"changed"`
+}
+
+func applyKits(ctx context.Context, c client.Client, name string, set *kit.Set) (*applied, error) {
+	return followLog[applied](ctx, c, client.Sandbox(name)+"/kits", map[string]any{"kits": set.Kits})
+}
+
+func kitCommand() *cobra.Command {
+	cmd := group("kit", "Give a sandbox files, settings and set-up from YAML files")
+	apply := &cobra.Command{
+		Use: "apply SANDBOX FILE...", Short: "Apply kits in order, and create the sandbox if need be", Args: cobra.MinimumNArgs(2),
+		Example: "  sandbar kit apply user-123 node.yaml agent.yaml",
+	}
+	asJSON := jsonFlag(apply)
+	apply.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		set, err := kit.Load(args[1:])
+		if err != nil {
+			return err
+		} else if _, err := createFor(ctx, c, args[0], set, sandbox.Spec{}); err != nil {
+			return err
+		}
+		switch result, err := applyKits(ctx, c, args[0], set); {
+		case err != nil:
+			return err
+		case *asJSON:
+			return printJSON(result)
+		case !result.Changed:
+			fmt.Fprintln(os.Stderr, "Nothing changed.")
+		}
+		return nil
+	})
+	cmd.AddCommand(apply, &cobra.Command{
+		Use: "show FILE...", Short: "Check kits, and print them with those that they include, as the API's JSON", Args: cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, files []string) error {
+			set, err := kit.Load(files)
+			if err != nil {
+				return err
+			}
+			return printJSON(map[string]any{"kits": set.Kits})
+		},
+	})
+	return cmd
+}

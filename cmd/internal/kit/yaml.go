@@ -1,0 +1,96 @@
+package kit
+
+import (
+	"encoding"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxNodes is far above any kit, and bounds what aliases can multiply to.
+const maxNodes = 100_000
+
+// A decoder fills the API's own types, by their JSON names in any letter case. The library would need
+// a copy of each, and would not read 0755 or 1.10 as the text that it is.
+type decoder struct{ nodes int }
+
+func at(n *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("line %d: %s", n.Line, fmt.Sprintf(format, args...))
+}
+
+func (d *decoder) decode(n *yaml.Node, into reflect.Value, name string) error {
+	if d.nodes++; d.nodes > maxNodes {
+		return at(n, "the kit has more than %d values", maxNodes)
+	} else if n.Kind == yaml.AliasNode {
+		return d.decode(n.Alias, into, name)
+	} else if n.ShortTag() == "!!null" {
+		return nil
+	} else if short, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok && n.Kind == yaml.ScalarNode {
+		return short.UnmarshalText([]byte(n.Value))
+	}
+	switch kind := into.Kind(); {
+	case kind == reflect.Pointer:
+		into.Set(reflect.New(into.Type().Elem()))
+		return d.decode(n, into.Elem(), name)
+	case kind == reflect.Slice:
+		items := n.Content
+		if n.Kind != yaml.SequenceNode { // one stands for a list of one
+			items = []*yaml.Node{n}
+		}
+		into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
+		for i, item := range items {
+			if err := d.decode(item, into.Index(i), name); err != nil {
+				return err
+			}
+		}
+	case kind == reflect.Struct || kind == reflect.Map:
+		return d.mapping(n, into, name)
+	case n.Kind != yaml.ScalarNode:
+		return at(n, "%s takes one value; put it in quotes if it has a colon or starts with a bracket", name)
+	case kind == reflect.String:
+		into.SetString(n.Value)
+	case n.Decode(into.Addr().Interface()) != nil:
+		return at(n, "%s is %.40q, which is no %s", name, n.Value, kind)
+	}
+	return nil
+}
+
+func (d *decoder) mapping(n *yaml.Node, into reflect.Value, name string) error {
+	if n.Kind != yaml.MappingNode {
+		return at(n, "%s takes keys and values", name)
+	} else if into.Kind() == reflect.Map {
+		into.Set(reflect.MakeMap(into.Type()))
+	}
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key, value, choices := pair[0].Value, reflect.Value{}, false
+		if into.Kind() == reflect.Map {
+			value = reflect.New(into.Type().Elem()).Elem()
+		} else {
+			var known []string
+			for field := range into.Type().Fields() {
+				tag, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+				if known = append(known, tag); strings.EqualFold(tag, key) {
+					key, value, choices = tag, into.FieldByIndex(field.Index), field.Tag.Get("enum") != ""
+				}
+			}
+			if !value.IsValid() {
+				return at(pair[0], "%s has the unknown key %.80q; it takes %s", name, key, strings.Join(known, ", "))
+			}
+		}
+		if seen[key] {
+			return at(pair[0], "%s has the key %.80q twice", name, key)
+		} else if err := d.decode(pair[1], value, key); err != nil {
+			return err
+		}
+		if seen[key] = true; into.Kind() == reflect.Map {
+			into.SetMapIndex(reflect.ValueOf(key), value)
+		} else if choices {
+			value.SetString(strings.ToLower(value.String()))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package sandbox
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+)
+
+// Every node holds each template's application, so it stays small.
+const maxApplicationBytes = 32 << 10
+
+// A Build asks for a new version of a template, from an image, an archive or a Dockerfile.
+type Build struct {
+	Image      string            `json:"image,omitempty" maxLength:"512" doc:"A reference in a registry. Beside archive, the tag to choose from that"`
+	Archive    string            `json:"archive,omitempty" maxLength:"4096" doc:"The path, in sandbox, of an OCI layout or of what docker save wrote"`
+	Dockerfile string            `json:"dockerfile,omitempty" doc:"Its text"`
+	Sandbox    string            `json:"sandbox,omitempty" doc:"The one that has the archive, or the context"`
+	Context    string            `json:"context,omitempty" maxLength:"4096" doc:"The directory in sandbox that a Dockerfile copies from. /workspace by default"`
+	Args       map[string]string `json:"args,omitempty" doc:"For the Dockerfile's ARG"`
+	Target     string            `json:"target,omitempty" maxLength:"256" doc:"The Dockerfile's stage"`
+	Registries []Registry        `json:"registries,omitempty" maxItems:"16"`
+	Network    *Network          `json:"network,omitempty" doc:"What the build may reach. By default open to pull an image, and balanced for a Dockerfile and for start"`
+	Application
+	Size         string `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of its hot snapshot, and by default of its sandboxes"`
+	BuilderSize  string `json:"builderSize,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of the sandbox that builds a Dockerfile. m by default"`
+	Jurisdiction string `json:"jurisdiction,omitempty" maxLength:"64" doc:"By default that of sandbox, or of the namespace's default spec"`
+	TimeoutMs    int64  `json:"timeoutMs,omitempty" minimum:"1" maximum:"86400000" doc:"For all of it. An hour by default"`
+}
+
+// A Registry is one that a build may read.
+type Registry struct {
+	Host      string `json:"host" maxLength:"300" doc:"As in a reference: ghcr.io, or registry.example.com:5000"`
+	User      string `json:"user,omitempty" maxLength:"256"`
+	Secret    string `json:"secret,omitempty" maxLength:"64" doc:"The name of the secret that is the user's password"`
+	PlainHTTP bool   `json:"plainHttp,omitempty" doc:"It has no TLS"`
+}
+
+// Timeout is how long it may take.
+func (b *Build) Timeout() time.Duration {
+	return time.Duration(cmp.Or(b.TimeoutMs, 3_600_000)) * time.Millisecond
+}
+
+// Check refuses a build that is malformed.
+func (b *Build) Check() error {
+	switch {
+	case (b.Dockerfile == "") == (b.Image == "" && b.Archive == ""):
+		return Invalid.Errorf("give an image, an archive or a dockerfile to build the template from, and not two of them")
+	case b.Sandbox == "" && b.Archive+b.Context != "":
+		return Invalid.Errorf("archive and context are paths in a sandbox; upload them to one, and name it in sandbox")
+	case b.Dockerfile == "" && (b.Context+b.Target+b.BuilderSize != "" || len(b.Args) > 0 || b.Sandbox != "" && b.Archive == ""):
+		return Invalid.Errorf("context, args, target and builderSize are for a dockerfile, and sandbox for that or an archive")
+	}
+	for _, r := range b.Registries {
+		if (r.User == "") != (r.Secret == "") {
+			return Invalid.Errorf("registry %q needs both a user and a secret, or neither", r.Host)
+		}
+	}
+	return cmp.Or(b.Application.Check(), checkMap("args", b.Args, maxEnvBytes), CheckName(cmp.Or(b.Sandbox, "any")))
+}
+
+// Check refuses one that is malformed.
+func (a Application) Check() error {
+	switch text, _ := json.Marshal(a); {
+	case a.Start != nil && a.Ready == nil, a.Ready != nil && a.Ready.Port == 0 && a.Ready.Probe() == nil:
+		return Invalid.Errorf("say when the application is ready, by a port or a command")
+	case a.Start != nil && (len(a.Start.Input()) > 0 || a.Start.TimeoutMs != 0):
+		return Invalid.Errorf("start takes no stdin and no timeoutMs")
+	case len(text) > maxApplicationBytes:
+		return TooLarge.Errorf("start and ready take more than %d KiB; put a script in the image", maxApplicationBytes>>10)
+	}
+	for _, e := range a.Commands() {
+		if err := e.Check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Commands returns those that it has.
+func (a Application) Commands() (all []*Exec) {
+	if a.Start != nil {
+		all = append(all, a.Start)
+	}
+	if a.Ready != nil && a.Ready.Probe() != nil {
+		all = append(all, a.Ready.Probe())
+	}
+	return all
+}

@@ -1,0 +1,89 @@
+package sandbox
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Kit is what a sandbox is given for one kind of work.
+type Kit struct {
+	Name    string            `json:"name" doc:"By which a sandbox knows that it has had it"`
+	Env     map[string]string `json:"env,omitempty"`
+	Network *Network          `json:"network,omitempty" doc:"Its rules follow the sandbox's own. A preset replaces the sandbox's"`
+	Files   []KitFile         `json:"files,omitempty" maxItems:"1000"`
+	Setup   []Exec            `json:"setup,omitempty" maxItems:"100" doc:"Run in order, once its files are written"`
+}
+
+// A KitFile has text, or else bytes.
+type KitFile struct {
+	Path          string `json:"path" minLength:"1" maxLength:"4096" doc:"A relative one starts at /workspace"`
+	Content       string `json:"content,omitempty"`
+	ContentBase64 []byte `json:"contentBase64,omitempty"`
+	Mode          string `json:"mode,omitempty" doc:"In octal, such as 755"`
+}
+
+// Bytes are its content.
+func (f KitFile) Bytes() []byte { return append([]byte(f.Content), f.ContentBase64...) }
+
+// Permissions returns nil unless it has a mode that is valid.
+func (f KitFile) Permissions() *uint32 {
+	mode, err := strconv.ParseUint(strings.TrimPrefix(f.Mode, "0o"), 8, 12)
+	if err != nil {
+		return nil
+	}
+	return new(uint32(mode))
+}
+
+var kitName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+// Check refuses a kit that is malformed.
+func (k *Kit) Check() error {
+	if !kitName.MatchString(k.Name) {
+		return Invalid.Errorf("%.80q cannot be a kit's name; use up to 63 letters, digits, dots, hyphens and underscores", k.Name)
+	}
+	err := checkValues(k.Env)
+	for _, f := range k.Files {
+		if f.Mode != "" && f.Permissions() == nil {
+			err = cmp.Or(err, Invalid.Errorf("the mode of %q is %.20q; give it in octal, such as 644", f.Path, f.Mode))
+		} else if f.Path == "" || f.Content != "" && len(f.ContentBase64) > 0 {
+			err = cmp.Or(err, Invalid.Errorf("a file takes a path, and its content once"))
+		}
+	}
+	for _, step := range k.Setup {
+		err = cmp.Or(err, step.Check(), checkValues(step.Env))
+	}
+	if err != nil {
+		return Public(err).Code.Errorf("kit %q: %v", k.Name, err)
+	}
+	return nil
+}
+
+func checkValues(env map[string]string) error {
+	for name, value := range env {
+		if strings.Contains(value, "${secret:") {
+			return Invalid.Errorf("env %s names a secret, and none enters a sandbox; put that in a network rule, which adds it to requests", name)
+		}
+	}
+	return checkMap("env", env, maxEnvBytes)
+}
+
+// Extend returns a network with another's preset, if it has one, and its rules. Each replaces one that
+// allows the very same requests, and otherwise comes last. So to extend it again changes nothing.
+func (n *Network) Extend(more *Network) *Network {
+	next := *cmp.Or(n, &Network{})
+	next.Preset, next.Rules = cmp.Or(more.Preset, next.Preset), slices.Clone(next.Rules)
+	for _, r := range more.Rules {
+		i := slices.IndexFunc(next.Rules, func(o Rule) bool {
+			return o.Host == r.Host && o.CIDR == r.CIDR && slices.Equal(o.Ports, r.Ports) && slices.Equal(o.Methods, r.Methods) && slices.Equal(o.Paths, r.Paths)
+		})
+		if i < 0 {
+			next.Rules = append(next.Rules, r)
+		} else if next.Rules[i].Action != "deny" {
+			next.Rules[i] = r
+		}
+	}
+	return &next
+}

@@ -1,0 +1,130 @@
+package sandbox
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// BuiltIn are the templates that "sandbar setup" makes, whose names no namespace may take.
+var BuiltIn = []string{"base", "browser", "code-interpreter", "docker", "polyglot"}
+
+var templateName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
+
+// CheckTemplateName refuses what cannot be that of a namespace's own.
+func CheckTemplateName(name string) error {
+	if !templateName.MatchString(name) {
+		return Invalid.Errorf("%.80q cannot be a template's name; use up to 63 lower-case letters, digits, dots, hyphens and underscores, and start with a letter or a digit", name)
+	} else if slices.Contains(BuiltIn, name) {
+		return Invalid.Errorf("the template %q is built in; choose another name", name)
+	}
+	return nil
+}
+
+// A Template is one version of a namespace's own.
+type Template struct {
+	Name         string            `json:"name"`
+	Version      int               `json:"version"`
+	State        string            `json:"state" enum:"building,ready"`
+	Source       string            `json:"source" doc:"The image's reference, the archive's path, or Dockerfile"`
+	Digest       string            `json:"digest" doc:"Of the image's configuration, which Docker calls its ID"`
+	Bytes        int64             `json:"bytes" doc:"Of its layers and its hot snapshot, before compression"`
+	Jurisdiction string            `json:"jurisdiction,omitempty" doc:"Where it and its sandboxes rest"`
+	Size         string            `json:"size,omitempty" doc:"That of its new sandboxes, unless they give one"`
+	Env          map[string]string `json:"env,omitempty"`
+	User         string            `json:"user"`
+	Workdir      string            `json:"workdir"`
+	Application
+	Driver    string    `json:"driver,omitempty" doc:"The one that took its hot snapshot, if it has one"`
+	CreatedAt time.Time `json:"createdAt"`
+}
+
+// The states of a Template.
+const (
+	Building = "building"
+	Built    = "ready"
+)
+
+// An Application is what runs in each of a template's sandboxes.
+type Application struct {
+	Start *Exec      `json:"start,omitempty" doc:"Runs in the background. With ready alone, it is the image's ENTRYPOINT and CMD"`
+	Ready *Readiness `json:"ready,omitempty"`
+}
+
+// A Readiness says when an application has started. Each part that is given must hold.
+type Readiness struct {
+	Port      int      `json:"port,omitempty" minimum:"1" maximum:"65535" doc:"A TCP port that takes connections"`
+	Command   string   `json:"command,omitempty" doc:"A line for the shell, which is repeated until it exits with 0"`
+	Argv      []string `json:"argv,omitempty" maxItems:"256" doc:"In place of command"`
+	TimeoutMs int64    `json:"timeoutMs,omitempty" minimum:"1" maximum:"1800000" doc:"120,000 by default"`
+}
+
+// Probe returns its command, or nil.
+func (r *Readiness) Probe() *Exec {
+	if r.Command == "" && len(r.Argv) == 0 {
+		return nil
+	}
+	return &Exec{Command: r.Command, Argv: r.Argv}
+}
+
+// Timeout is how long the application has.
+func (r *Readiness) Timeout() time.Duration {
+	return time.Duration(cmp.Or(r.TimeoutMs, 120_000)) * time.Millisecond
+}
+
+// Furniture is where a guest has what its image had in Root.
+const Furniture = "/.sandbar/workspace"
+
+// An Owner is the user and the group of a file.
+type Owner struct{ UID, GID uint32 }
+
+// DefaultOwner is the user of the built-in templates.
+var DefaultOwner = Owner{1000, 1000}
+
+// A StoredTemplate is all that the cluster knows of one. Once made, it is never changed.
+type StoredTemplate struct {
+	Template
+	Namespace string `json:"namespace"`
+	// ID is random, and names what is on the shelf for this version alone.
+	ID     string  `json:"id"`
+	Layers []Layer `json:"layers"`
+	Owner  Owner   `json:"owner"`
+	// Seed is its hot snapshot, which a driver with SeedKey can restore.
+	Seed      string `json:"seed,omitempty"`
+	SeedKey   string `json:"seedKey,omitempty"`
+	SeedBytes int64  `json:"seedBytes,omitempty"`
+	// While it is building, only the sandbox named Trial may use it, and it is removed after Deadline.
+	Trial    string    `json:"trial,omitempty"`
+	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+// A Layer is a tar archive on the shelf. A namespace's versions share those that they have in common.
+type Layer struct {
+	ID    string `json:"id"`
+	Bytes int64  `json:"bytes"`
+}
+
+// Scope returns the start of the names on the shelf of one of its parts: a layer's ID, or its own.
+func (t *StoredTemplate) Scope(part string) string { return t.Namespace + "/" + part }
+
+// Has reports whether a part is one of its.
+func (t *StoredTemplate) Has(part string) bool {
+	return t.ID == part || slices.ContainsFunc(t.Layers, func(l Layer) bool { return l.ID == part })
+}
+
+// SplitScope returns what a scope, or a name on the shelf, is made of. For one that is no template's, part is empty.
+func SplitScope(name string) (namespace, part string) {
+	namespace, part, _ = strings.Cut(name, "/")
+	part, _, _ = strings.Cut(part, "/")
+	return namespace, part
+}
+
+// FileOwner is who owns what the node makes in a workspace. The template may be nil.
+func (t *StoredTemplate) FileOwner() Owner {
+	if t == nil {
+		return DefaultOwner
+	}
+	return t.Owner
+}

@@ -1,0 +1,181 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// maxTemplates counts a namespace's versions. Every node holds them all.
+const maxTemplates = 1000
+
+// A SetTemplate adds a version that is building, replaces one with its ID, or removes that.
+type SetTemplate struct {
+	Template *sandbox.StoredTemplate `json:"template"`
+	Remove   bool                    `json:"remove,omitempty"`
+}
+
+// FindTemplate returns the last of a namespace's versions that matches, or nil.
+func (s *Shared) FindTemplate(namespace string, match func(*sandbox.StoredTemplate) bool) *sandbox.StoredTemplate {
+	for _, t := range slices.Backward(s.Templates[namespace]) {
+		if match(t) {
+			return t
+		}
+	}
+	return nil
+}
+
+// TemplateOf returns the version that a spec has, or nil.
+func (s *Shared) TemplateOf(namespace string, spec sandbox.Spec) *sandbox.StoredTemplate {
+	if spec.TemplateVersion == 0 {
+		return nil
+	}
+	return s.FindTemplate(namespace, func(t *sandbox.StoredTemplate) bool {
+		return t.Name == spec.Template && t.Version == spec.TemplateVersion
+	})
+}
+
+// Holder returns a version that needs what has a name on the shelf, or nil.
+func (s *Shared) Holder(name string) *sandbox.StoredTemplate {
+	namespace, part := sandbox.SplitScope(name)
+	return s.FindTemplate(namespace, func(t *sandbox.StoredTemplate) bool { return t.Has(part) })
+}
+
+// NewSpec returns all of a new sandbox's, with the version of its template if that is the namespace's own.
+func (s *Shared) NewSpec(key sandbox.Key, given sandbox.Spec) (sandbox.Spec, error) {
+	spec := s.Policies[key.Namespace].WithDefaults().DefaultSpec.Merge(given)
+	t := s.FindTemplate(key.Namespace, func(t *sandbox.StoredTemplate) bool {
+		return t.Name == spec.Template && t.Version == cmp.Or(spec.TemplateVersion, t.Version) && (t.State == sandbox.Built || t.Trial == key.Name && key.Name != "")
+	})
+	switch {
+	case t == nil && spec.TemplateVersion != 0:
+		return spec, sandbox.NotFound.Errorf(`template %q has no version %d; "sandbar template ls" lists them`, spec.Template, spec.TemplateVersion)
+	case t == nil:
+		return spec, nil
+	case t.Jurisdiction != "" && cmp.Or(spec.Jurisdiction, t.Jurisdiction) != t.Jurisdiction:
+		return spec, sandbox.Unplaceable.Errorf("template %q stays in jurisdiction %q; build one for %q", t.Name, t.Jurisdiction, spec.Jurisdiction)
+	}
+	spec.TemplateVersion, spec.Size, spec.Jurisdiction = t.Version, cmp.Or(given.Size, t.Size, spec.Size), cmp.Or(spec.Jurisdiction, t.Jurisdiction)
+	return spec, nil
+}
+
+// withTemplate returns a namespace's versions after a change. The old list stays as it was.
+func (s *Shared) withTemplate(set SetTemplate) []*sandbox.StoredTemplate {
+	own := slices.Clone(s.Templates[set.Template.Namespace])
+	switch i := slices.IndexFunc(own, func(t *sandbox.StoredTemplate) bool { return t.ID == set.Template.ID }); {
+	case i < 0:
+		return append(own, set.Template)
+	case set.Remove:
+		return slices.Delete(own, i, i+1)
+	default:
+		own[i] = set.Template
+		return own
+	}
+}
+
+func (s *Shared) takeTemplate(set SetTemplate) {
+	namespace := set.Template.Namespace
+	if s.Templates[namespace] = s.withTemplate(set); len(s.Templates[namespace]) == 0 {
+		delete(s.Templates, namespace)
+	}
+}
+
+// storedBytes counts each layer once.
+func storedBytes(all []*sandbox.StoredTemplate) (bytes int64) {
+	seen := map[string]bool{}
+	for _, t := range all {
+		bytes += t.SeedBytes
+		for _, l := range t.Layers {
+			if !seen[l.ID] {
+				seen[l.ID], bytes = true, bytes+l.Bytes
+			}
+		}
+	}
+	return bytes
+}
+
+func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
+	t, namespace := *set.Template, set.Template.Namespace
+	was := s.FindTemplate(namespace, func(other *sandbox.StoredTemplate) bool { return other.ID == t.ID })
+	switch {
+	case set.Remove && (was == nil || was.State != t.State): // the build that was given up for lost has ended well
+		return Outcome{Template: was}
+	case set.Remove:
+		if count := s.uses[versionKey{namespace, was.Name, was.Version}]; count > 0 {
+			return failure(sandbox.TemplateInUse.Errorf("version %d of template %q is in use; delete its sandboxes first, of which there are %d", was.Version, was.Name, count))
+		}
+	case was != nil && (was.State == sandbox.Built || t.State == sandbox.Building): // a retry
+		return Outcome{Template: was}
+	case was != nil:
+		t.Version, t.CreatedAt, t.Trial, t.Deadline = was.Version, at, "", time.Time{}
+	case t.State == sandbox.Built:
+		return failure(sandbox.BuildFailed.Errorf("the new version of template %q was deleted during its build", t.Name))
+	case len(s.Templates[namespace]) >= maxTemplates:
+		return failure(sandbox.LimitReached.Errorf("namespace %q has its limit of %d versions of templates; delete some", namespace, maxTemplates))
+	default:
+		t.Version, t.CreatedAt = 1, at
+		if last := s.FindTemplate(namespace, func(other *sandbox.StoredTemplate) bool { return other.Name == t.Name }); last != nil {
+			t.Version += last.Version
+		}
+	}
+	set.Template = &t
+	growth := storedBytes(s.withTemplate(set)) - storedBytes(s.Templates[namespace])
+	if err := s.checkStock(namespace, "template", growth); err != nil && growth > 0 {
+		return failure(err)
+	}
+	s.Stocks[namespace] = s.Stocks[namespace].plus(growth, at)
+	if s.share(Change{SetTemplate: &set}); set.Remove {
+		return Outcome{}
+	}
+	return Outcome{Template: &t}
+}
+
+type versionKey struct {
+	namespace, name string
+	version         int
+}
+
+// countUse notes that a row has come or gone.
+func (s *State) countUse(r *row, change int) {
+	if strings.Contains(r.spec.Value(), `"templateVersion":`) { // most need no decoding
+		spec := r.decodeSpec()
+		key := versionKey{r.Namespace, spec.Template, spec.TemplateVersion}
+		if s.uses[key] += change; s.uses[key] == 0 {
+			delete(s.uses, key)
+		}
+	}
+}
+
+// checkUnneeded keeps a layer on the shelf if a build has come to need it since it was found to be litter.
+func (s *State) checkUnneeded(key sandbox.Key) error {
+	if key.Namespace == sandbox.Shelf && s.Holder(key.Name) != nil {
+		return sandbox.TemplateInUse.Errorf("a template needs %q", key.Name)
+	}
+	return nil
+}
+
+// Litter returns the versions whose builds are past their deadline, and what is on the shelf for no version.
+func (s *State) Litter(now time.Time) (abandoned []*sandbox.StoredTemplate, unneeded []sandbox.Key) {
+	needed := map[string]bool{}
+	for _, own := range s.Templates {
+		for _, t := range own {
+			if needed[t.ID] = true; t.State == sandbox.Building && now.After(t.Deadline) {
+				abandoned = append(abandoned, t)
+			}
+			for _, l := range t.Layers {
+				needed[l.ID] = true
+			}
+		}
+	}
+	s.rows.ascend(joinKey(sandbox.Key{Namespace: sandbox.Shelf}), func(joined, _ string, _ columns) bool {
+		key := splitKey(joined)
+		if _, part := sandbox.SplitScope(key.Name); key.Namespace == sandbox.Shelf && part != "" && !needed[part] {
+			unneeded = append(unneeded, key)
+		}
+		return key.Namespace == sandbox.Shelf
+	})
+	return abandoned, unneeded
+}

@@ -1,0 +1,99 @@
+package vms
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
+	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
+)
+
+// Bake starts the application of a template that is building. Once that is ready, the guest becomes
+// the template's hot seed, and the machine has lost it. It returns the template with that seed.
+func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*sandbox.StoredTemplate, error) {
+	t := *m.opts.Template
+	if err := m.Boot(ctx); err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	g := m.guest
+	if g == nil {
+		return nil, errDiscarded
+	} else if err := m.bringUp(ctx, g, t.Application, print); err != nil {
+		return nil, err
+	}
+	defer m.discard(errDiscarded)
+	p, s := m.pool, *g.seed
+	s.ID, s.Mounted, s.Hot = digest(rand.Text()), true, true
+	g.frozen.Store(true)
+	err := tell(g, channel.Freeze, channel.Nothing{})
+	if err == nil {
+		err = tell(g, channel.Flush, true)
+	}
+	if err == nil {
+		s.dir, err = p.newDir()
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(s.dir)
+	if !p.driver.Traits().Kernel {
+		err = s.takeAgent(g.seed.file(vmm.Agent))
+	}
+	if err := cmp.Or(err, s.describe(), s.take(g)); err != nil {
+		return nil, err
+	}
+	t.Seed, t.SeedKey, t.Driver, t.Size = s.ID, s.Key, p.driver.Traits().Name, g.size
+	t.SeedBytes = sparse.Used(s.file(vmm.Disk), s.file(vmm.Memory), s.file(vmm.State))
+	t.Bytes += t.SeedBytes
+	installed := p.own(s.scope, "seeds", s.ID)
+	if err := install(s.dir, installed); err != nil {
+		return nil, err
+	}
+	return &t, p.share(ctx, s.scope, "seeds", s.ID, installed)
+}
+
+// furnishedFile is among a machine's files once its workspace has had files from its template. That
+// happens once, so that what a sandbox has deleted does not come back, and so that no application goes
+// on from its snapshot with files that are newer.
+const furnishedFile = "furnished"
+
+func (m *Machine) furnished() bool {
+	found := errors.New("there is such a file")
+	return m.tree != nil && m.tree.MachineFile(furnishedFile)(func(sandbox.Piece) error { return found }) == found
+}
+
+// kindOf gives a new machine the hot seed if that can be restored as it is wanted.
+func (m *Machine) kindOf(t *sandbox.StoredTemplate) kind {
+	k := kind{scope: scopeOf(t), image: imageOf(t), size: m.opts.Spec().Size}
+	if t.Size == k.size && t.SeedKey == m.pool.driver.Traits().Key && !m.furnished() {
+		k.hot = t.Seed
+	}
+	return k
+}
+
+// furnish comes before a guest is given the workspace, whose own files then win.
+func (m *Machine) furnish(g *guest, isNew bool) error {
+	if m.opts.Template == nil {
+		return nil
+	}
+	first := isNew && !m.furnished()
+	return tell(g, channel.Furnish, channel.Furnishing{Owner: m.opts.Template.Owner, Copy: first && !g.seed.Hot, Unknown: first})
+}
+
+// keepFurniture gives the tree what furnish has put in the workspace.
+func (m *Machine) keepFurniture(g *guest) error {
+	before := m.tree.Version()
+	if err := m.pull(g, channel.Scope{}); err != nil || m.tree.Version() == before {
+		return err
+	}
+	return m.tree.KeepMachine(func(take func(sandbox.Piece) error) error {
+		return take(sandbox.Piece{Entry: &sandbox.Entry{Path: furnishedFile, Type: sandbox.TypeFile}})
+	}, false)
+}

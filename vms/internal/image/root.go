@@ -1,0 +1,43 @@
+package image
+
+import (
+	"cmp"
+	"io"
+	"os"
+
+	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
+)
+
+// maxRoot is well over the largest image, with a block for each of its files.
+const maxRoot = 256 << 30
+
+// WriteRoot makes a Root from the tar archive that fill writes, for as long as check allows. The
+// same archive gives the same bytes, if each directory comes before what it holds.
+func WriteRoot(name string, fill func(io.Writer) error, check func() error) error {
+	f, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	r, w := io.Pipe()
+	filled := make(chan struct{})
+	go func() {
+		defer close(filled)
+		w.CloseWithError(fill(checking{w, check}))
+	}()
+	err = tar2ext4.ConvertTarToExt4(r, f, tar2ext4.MaximumDiskSize(maxRoot))
+	r.Close()
+	<-filled
+	return cmp.Or(err, f.Chmod(0o644), f.Close()) // for VMMs, which have users of their own
+}
+
+type checking struct {
+	io.Writer
+	check func() error
+}
+
+func (c checking) Write(p []byte) (int, error) {
+	if err := c.check(); err != nil {
+		return 0, err
+	}
+	return c.Writer.Write(p)
+}

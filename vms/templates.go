@@ -1,0 +1,116 @@
+package vms
+
+import (
+	"context"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/oci"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/image"
+)
+
+// A scope names one version of a namespace's own template, or is empty for those that are built in.
+// Its image and its seeds are kept apart, here and on the shelf, so that they go when it does.
+
+// rootKeptFor is how long a version's root stays on a node that does not use it. It can be made again.
+const rootKeptFor = 24 * time.Hour
+
+func scopeOf(t *sandbox.StoredTemplate) string {
+	if t == nil {
+		return ""
+	}
+	return t.Scope(t.ID)
+}
+
+func imageOf(t *sandbox.StoredTemplate) string { return digest(t.ID, oci.Format) }
+
+// own is path, for what belongs to a scope.
+func (p *Pool) own(scope string, names ...string) string {
+	if scope == "" {
+		return p.path(names...)
+	}
+	return p.path("templates", strings.Replace(scope, "/", "@", 1), filepath.Join(names...))
+}
+
+// scopes are those of which the node has anything.
+func (p *Pool) scopes() (all []string) {
+	entries, _ := os.ReadDir(p.path("templates"))
+	for _, entry := range entries {
+		all = append(all, strings.Replace(entry.Name(), "@", "/", 1))
+	}
+	return all
+}
+
+// makeRoot makes a version's image from its layers, unless that is here.
+func (p *Pool) makeRoot(ctx context.Context, scope, id string) error {
+	dir, t := p.own(scope, "images", id), p.cluster.Holder(scope)
+	if t == nil || imageOf(t) != id {
+		return errNowhere
+	} else if os.Chtimes(dir, time.Time{}, time.Now()) == nil {
+		return nil
+	}
+	return p.once(ctx, dir, func(ctx context.Context) error {
+		spool, err := p.spool(math.MaxInt64)
+		if _, missing := os.Stat(dir); err != nil || missing == nil {
+			return err
+		}
+		defer spool.Close()
+		layers := make([]oci.Layer, len(t.Layers))
+		for i := range layers {
+			if p.cfg.DiskFree() < lowDisk+t.Layers[i].Bytes {
+				return errNoRoom
+			} else if layers[i].SectionReader, err = spool.Keep(func(w io.Writer) error { return p.cluster.Fetch(ctx, layerName(t, i), w) }); err != nil {
+				return sandbox.Unavailable.Errorf("a layer of template %q cannot be had now: %v", t.Name, sandbox.Public(err))
+			}
+		}
+		work, err := p.convert(ctx, t, layers, func(*oci.Tree) error { return nil })
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(work)
+		return install(work, dir)
+	})
+}
+
+// kernelImage is the one whose kernel boots the namespaces' own templates.
+func (p *Pool) kernelImage() string {
+	if base := p.images[sandbox.DefaultSpec().Template]; base != "" {
+		return base
+	}
+	return p.images[p.anyTemplate()]
+}
+
+// sweepTemplates removes what the node has of versions that are gone, and the roots that it has not used lately.
+func (p *Pool) sweepTemplates() {
+	for _, scope := range p.scopes() {
+		gone := p.cluster.Current() && p.cluster.Holder(scope) == nil
+		if gone {
+			p.warm.forget(scope)
+		}
+		roots, _ := filepath.Glob(p.own(scope, "images", "*"))
+		if slices.ContainsFunc(p.live(), func(g *guest) bool { return g.seed.scope == scope }) {
+			for _, dir := range roots {
+				os.Chtimes(dir, time.Time{}, time.Now())
+			}
+			continue
+		}
+		for _, dir := range roots {
+			info, err := os.Stat(dir)
+			if err == nil && (gone || time.Since(info.ModTime()) > rootKeptFor || time.Since(info.ModTime()) > startTimeout && p.cfg.DiskFree() < 4*lowDisk) {
+				if work, err := p.newDir(); err == nil && os.Rename(dir, filepath.Join(work, "gone")) == nil { // so that it is whole, or missing
+					p.driver.Forget(filepath.Join(dir, image.Root))
+					os.RemoveAll(work)
+				}
+			}
+		}
+		if gone {
+			os.RemoveAll(p.own(scope))
+		}
+	}
+}
