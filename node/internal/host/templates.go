@@ -5,8 +5,6 @@ import (
 	"context"
 	"io"
 	"path"
-	"slices"
-	"strings"
 
 	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/oci"
@@ -86,11 +84,7 @@ func (s *session) openImage(ctx context.Context, b *sandbox.Build, spool *oci.Sp
 			return nil, err
 		}
 	}
-	image, err := oci.Load(files, b.Image)
-	if err == nil {
-		image.Env = slices.DeleteFunc(image.Env, func(pair string) bool { return strings.HasSuffix(pair, "="+op.BuildBundle) })
-	}
-	return image, err
+	return oci.Load(files, b.Image)
 }
 
 // RegistryRules returns those that let a namespace's build read a registry.

@@ -82,10 +82,6 @@ const (
 	Bake   Kind = "template.bake"
 )
 
-// BuildBundle is where a Dockerfile's commands find the certificates of the sandbox that builds it.
-// Variables that name it are left out of the template.
-const BuildBundle = "/run/sandbar-certificates.crt"
-
 // Reads reports whether an operation changes nothing, and so can be repeated.
 func (k Kind) Reads() bool {
 	return slices.Contains([]Kind{Get, ReadFile, Stat, List, Export, Watch, KeepWatch, PollWatch, Contexts, Charts, Snapshots, Processes, Process, Logs, Wait, Ports, Wake, Metrics, Terminals, Frames, Follow, Recordings, Recording}, k)

@@ -14,8 +14,34 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-// builtImage is outside the workspace, so that it is never replicated.
-const builtImage = "/var/tmp/image"
+const (
+	// builtImage is outside the workspace, so that it is never replicated.
+	builtImage = "/var/tmp/image"
+	// buildBundle is where a Dockerfile's commands find the certificates that the sandbox trusts. They
+	// see its /dev, so that leaves no mount point in the image.
+	buildBundle = "/dev/sandbar-certificates.crt"
+)
+
+// withTrust names buildBundle at the start of each stage, in arguments, which stay out of the image. It
+// also makes the text what the builder reads: without a BOM, and with plain line ends.
+func withTrust(dockerfile string) string {
+	var out strings.Builder
+	continues, isFrom := false, false
+	for line := range strings.Lines(strings.TrimPrefix(dockerfile, "\ufeff")) {
+		words := strings.Fields(line)
+		if out.WriteString(strings.TrimRight(line, "\r\n") + "\n"); len(words) == 0 || words[0][0] == '#' {
+			continue
+		} else if !continues {
+			isFrom = strings.EqualFold(words[0], "FROM")
+		}
+		if continues = strings.HasSuffix(words[len(words)-1], `\`); isFrom && !continues {
+			for _, name := range []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"} {
+				out.WriteString("ARG " + name + "=" + buildBundle + "\n")
+			}
+		}
+	}
+	return out.String()
+}
 
 //go:embed dockerfile.sh
 var dockerfileScript string
@@ -34,8 +60,7 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 			registries += fmt.Sprintf("[[registry]]\nlocation = %q\ninsecure = true\n", r.Host)
 		}
 	}
-	dockerfile := strings.ReplaceAll(strings.TrimPrefix(b.Dockerfile, "\ufeff"), "\r\n", "\n")
-	if err := cmp.Or(write(op.WriteFile, "Dockerfile", strings.NewReader(dockerfile)), write(op.WriteFile, "registries.conf", strings.NewReader(registries)), write(op.Mkdir, "context", nil)); err != nil {
+	if err := cmp.Or(write(op.WriteFile, "Dockerfile", strings.NewReader(withTrust(b.Dockerfile))), write(op.WriteFile, "registries.conf", strings.NewReader(registries)), write(op.Mkdir, "context", nil)); err != nil {
 		return err
 	}
 	if b.Sandbox != "" {
@@ -56,7 +81,7 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 			return err
 		}
 	}
-	argv := []string{"sh", "-c", dockerfileScript, "build", builtImage, op.BuildBundle, "--target=" + b.Target}
+	argv := []string{"sh", "-c", dockerfileScript, "build", builtImage, buildBundle, "--target=" + b.Target}
 	for _, arg := range slices.Sorted(maps.Keys(b.Args)) {
 		argv = append(argv, "--build-arg="+arg+"="+b.Args[arg])
 	}

@@ -122,13 +122,13 @@ func (a *agent) mount() (err error) {
 			a.processes.cgroup, err = openCgroup()
 		}
 	} else {
-		standIns, err = layout.StandIns+":", a.processes.serveSudo()
+		standIns, err = layout.StandIns+":", errors.Join(a.processes.serveSudo(), hideAttributes())
 	}
 	if err != nil {
 		return err
 	}
 	// A full disk, or a kernel that cannot redirect, leaves a guest that is still of use.
-	if err := errors.Join(a.outside.start(a.kernel), nameResolver()); err != nil {
+	if err := errors.Join(a.outside.start(), nameResolver()); err != nil {
 		fmt.Fprintln(os.Stderr, "sandbar-guest: no network:", err)
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
 // maxWaiting connections and questions wait for the node to take them. More are refused.
@@ -21,28 +22,23 @@ type outside struct {
 	names                  names
 	connections, questions queue
 
-	mu       sync.Mutex
-	listener int
-	open     map[*os.File]struct{}
+	mu        sync.Mutex
+	listeners []int
+	open      map[*os.File]struct{}
 }
 
 type queue chan func(*channel.Stream) error
 
 func newOutside() *outside {
-	return &outside{connections: make(queue, maxWaiting), questions: make(queue, maxWaiting), listener: -1, open: map[*os.File]struct{}{}}
+	return &outside{connections: make(queue, maxWaiting), questions: make(queue, maxWaiting), open: map[*os.File]struct{}{}}
 }
 
-// bindOut takes every address of a guest with a kernel, where a container's packets come to its bridge's.
-func bindOut(kind int, kernel bool) (int, error) {
+func bindOut(kind int, address [4]byte) (int, error) {
 	fd, err := unix.Socket(unix.AF_INET, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return -1, err
 	}
-	address := &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: outPort}
-	if kernel {
-		address.Addr = [4]byte{}
-	}
-	return fd, unix.Bind(fd, address)
+	return fd, unix.Bind(fd, &unix.SockaddrInet4{Addr: address, Port: outPort})
 }
 
 // onReadable calls take until that finds nothing, and again whenever there is more.
@@ -55,18 +51,21 @@ func onReadable(fd int, take func() (more bool)) {
 	})
 }
 
-func (o *outside) start(kernel bool) error {
-	tcp, err := bindOut(unix.SOCK_STREAM, kernel)
-	udp, failure := bindOut(unix.SOCK_DGRAM, kernel)
-	if err := errors.Join(err, failure, unix.Listen(tcp, maxWaiting), redirect()); err != nil {
-		return err
+// start listens at the guest's own address too, where a container engine can send what its containers do.
+func (o *outside) start() error {
+	for _, address := range [][4]byte{{127, 0, 0, 1}, layout.Address} {
+		tcp, err := bindOut(unix.SOCK_STREAM, address)
+		udp, failure := bindOut(unix.SOCK_DGRAM, address)
+		if err := errors.Join(err, failure, unix.Listen(tcp, maxWaiting)); err != nil {
+			return err
+		}
+		o.mu.Lock()
+		o.listeners = append(o.listeners, tcp)
+		o.mu.Unlock()
+		go onReadable(tcp, func() bool { return o.accept(tcp) })
+		go onReadable(udp, func() bool { return o.hear(udp) })
 	}
-	o.mu.Lock()
-	o.listener = tcp
-	o.mu.Unlock()
-	go onReadable(tcp, o.accept)
-	go onReadable(udp, func() bool { return o.hear(udp) })
-	return nil
+	return redirect()
 }
 
 func (q queue) offer(serve func(*channel.Stream) error) (taken bool) {
@@ -88,9 +87,9 @@ func (o *outside) next(wanted channel.Wanted, stream *channel.Stream) error {
 	}
 }
 
-func (o *outside) accept() (more bool) {
+func (o *outside) accept(listener int) (more bool) {
 	o.mu.Lock()
-	fd, _, err := unix.Accept4(o.listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
+	fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 	if err != nil {
 		o.mu.Unlock()
 		return err == unix.EINTR || err == unix.ECONNABORTED
@@ -150,7 +149,12 @@ func (o *outside) close(conn *os.File, reset bool) {
 // reset ends every connection before a snapshot. gVisor does not save where it redirected
 // them, so afterwards a program would never hear that they are gone.
 func (o *outside) reset() {
-	for o.accept() {
+	o.mu.Lock()
+	listeners := o.listeners
+	o.mu.Unlock()
+	for _, listener := range listeners {
+		for o.accept(listener) {
+		}
 	}
 	o.mu.Lock()
 	open := o.open

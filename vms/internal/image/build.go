@@ -33,7 +33,7 @@ const base = tools + " python3-pip python3-venv npm buildah " +
 var recipes = map[string]string{
 	"base":     base,
 	"polyglot": base + " gcc g++ libc6-dev make golang-go rustc default-jdk-headless ruby php-cli perl lua5.4 sqlite3",
-	"docker":   tools + " docker.io iptables iproute2 kmod",
+	"docker":   tools + " docker.io mount iptables iproute2 kmod",
 	"browser":  tools + " chromium libnss3-tools fonts-liberation fonts-noto-color-emoji",
 }
 
