@@ -56,7 +56,7 @@ test: $(TESTED)
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME.
 test-full: $(TESTED)
-	bin/sandbar setup polyglot
+	bin/sandbar setup polyglot docker browser
 	$(call tests,)
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
@@ -83,13 +83,13 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 generate: $(BUNDLED)
 	go generate ./...
 
-bench: setup sdks $(WORKERD)/node_modules
+bench: setup sdks $(WORKERD)/node_modules bin/postgres.tar
 	bin/sandbar-bench isolates --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
 	bin/sandbar-bench files
 	bin/sandbar-bench limits
 	bin/sandbar-bench density
 	bin/sandbar-bench cluster
-	bin/sandbar-bench vms $(DRIVERS)
+	bin/sandbar-bench vms --postgres bin/postgres.tar $(DRIVERS)
 	bin/sandbar-bench terminals $(DRIVERS)
 	bin/sandbar-bench egress $(DRIVERS)
 	bin/sandbar-bench sdks
@@ -124,6 +124,10 @@ images: bin/debian
 bin/debian: | setup
 	mmdebstrap --quiet --variant=extract --format=tar --include=docker-registry,busybox-static,musl bookworm $@.tar
 	mkdir -p $@.part && tar -xf $@.tar -C $@.part --exclude=./dev && rm $@.tar && mv $@.part $@
+
+# The benchmark of hot starts makes its template from this.
+bin/postgres.tar: | setup
+	mmdebstrap --quiet --variant=essential --format=tar --include=postgresql-15 bookworm $@.part && mv $@.part $@
 
 # The tests of buckets start SeaweedFS: the one on the PATH, or else conda-forge's.
 s3: $(if $(shell command -v weed),,$(SEAWEED)/bin/weed)

@@ -35,7 +35,7 @@ func TestConformance(t *testing.T) {
 			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
 			{"Shells", shells, false}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
-			{"Claims", claims, true}, {"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
+			{"Kits", kits, true}, {"Claims", claims, true}, {"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
 			{"Network", func(t *testing.T, b box) { network(t, b, internet) }, true},
 			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, false},
 		} {

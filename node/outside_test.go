@@ -33,7 +33,7 @@ const token = "tok-9f41c07be2d85a63c1e7"
 // outward lets a node's default namespace reach a test's own servers, under some names.
 func outward(cfg *Config, i *rig.Internet) {
 	cfg.EgressAllowPrivate, cfg.EgressCA = []string{"127.0.0.1"}, i.File
-	for name := range strings.FieldsSeq("api git pypi npm plain other hook auth") {
+	for name := range strings.FieldsSeq("api git pypi npm plain other hook auth registry") {
 		cfg.EgressResolve = append(cfg.EgressResolve, name+".test=127.0.0.1")
 	}
 }

@@ -30,11 +30,19 @@ func vmsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "vms DRIVER...", Short: "Measure starts, wakes, speed and density of microVMs", Args: cobra.MatchAll(cobra.MinimumNArgs(1), cobra.OnlyValidArgs), ValidArgs: []string{"firecracker", "qemu", "gvisor"}}
 	clones := cmd.Flags().Int("clones", 100, "guests to have alive at once")
 	files := cmd.Flags().Int("files", 50_000, "files in the large workspace")
+	postgres := cmd.Flags().String("postgres", "", `a root with PostgreSQL 15 to measure templates with, as "make bench" builds`)
+	onlyTemplates := cmd.Flags().Bool("only-templates", false, "measure nothing else")
 	cmd.RunE = func(cmd *cobra.Command, drivers []string) error {
 		for _, driver := range drivers {
 			fmt.Println(driver + ":")
-			err := withVMs(cmd.Context(), driver, 1, vmNode.pool, vmNode.compute)
-			if err == nil {
+			var err error
+			if *postgres != "" || *onlyTemplates {
+				err = measureTemplates(cmd.Context(), driver, *postgres)
+			}
+			if err == nil && !*onlyTemplates {
+				err = withVMs(cmd.Context(), driver, 1, vmNode.pool, vmNode.compute)
+			}
+			if err == nil && !*onlyTemplates {
 				err = withVMs(cmd.Context(), driver, 0, vmNode.starts, func(n vmNode) error { return n.large(*files) }, func(n vmNode) error { return n.density(*clones) })
 			}
 			if err != nil {
@@ -47,7 +55,7 @@ func vmsCommand() *cobra.Command {
 }
 
 func withVMs(ctx context.Context, driver string, warm int, measures ...func(vmNode) error) error {
-	s, err := startSandbar(ctx, "--vm-driver", driver, "--warm-vms", fmt.Sprint(warm))
+	s, err := startSandbar(ctx, "--vm-driver", driver, "--warm-vms", fmt.Sprint(warm), "--egress-allow-private", "127.0.0.1")
 	if err != nil {
 		return err
 	}
@@ -95,18 +103,22 @@ func median(before, do func(i int) error) (float64, error) {
 
 func nothing(int) error { return nil }
 
+func (n vmNode) awaitWarm(guests float64) error {
+	return lab.Until(n.ctx, 5*time.Minute, func() error {
+		if warm, err := n.metric("sandbar_vms_warm"); err != nil || warm < guests {
+			return errors.Join(err, errors.New("the pool is not full"))
+		}
+		return nil
+	})
+}
+
 func (n vmNode) pool() error {
 	name := func(i int) string { return fmt.Sprint("pool-", i) }
 	if err := n.hello("first"); err != nil { // which has the pool keep this size
 		return err
 	}
 	first, err := median(func(i int) error {
-		return errors.Join(n.do("DELETE", name(i-1), ""), lab.Until(n.ctx, 5*time.Minute, func() error {
-			if warm, err := n.metric("sandbar_vms_warm"); err != nil || warm < 2 { // of this size and the default
-				return errors.Join(err, errors.New("the pool is not full"))
-			}
-			return nil
-		}))
+		return errors.Join(n.do("DELETE", name(i-1), ""), n.awaitWarm(2)) // of this size and the default
 	}, func(i int) error { return n.hello(name(i)) })
 	time.Sleep(3 * time.Second) // for the pool to fill again
 	warm, failure := median(nothing, func(int) error { return n.hello("first") })

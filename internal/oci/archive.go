@@ -77,7 +77,7 @@ func (files Files) open(name string) (io.ReadCloser, error) {
 	return f, err
 }
 
-var errMissing = errors.New("give an OCI layout, or what docker save wrote")
+var errMissing = errors.New("give an OCI layout, or what docker save wrote, and check that it is whole")
 
 // read checks the file against its digest, if it has one.
 func (files Files) read(name string, digest v1.Hash) ([]byte, error) {

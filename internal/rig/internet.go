@@ -50,8 +50,15 @@ func (i *Internet) Plain(handler http.Handler) int {
 }
 
 // Secure serves HTTPS, in both versions, and returns the port.
-func (i *Internet) Secure(handler http.Handler) int {
-	s := httptest.NewUnstartedServer(handler)
+func (i *Internet) Secure(handler http.Handler) int { return i.SecureAt(0, handler) }
+
+// SecureAt is Secure at a given port, for a test that has a network of its own.
+func (i *Internet) SecureAt(port int, handler http.Handler) int {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
+	if err != nil {
+		i.t.Fatal(err)
+	}
+	s := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
 	s.EnableHTTP2, s.TLS = true, &tls.Config{
 		NextProtos:     []string{"h2", "http/1.1"},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return i.authority.Leaf(hello.ServerName) },

@@ -16,7 +16,7 @@ var balancedHosts = strings.Fields(`
 	rubygems.org index.rubygems.org packagist.org repo.packagist.org api.nuget.org
 	repo.maven.apache.org repo1.maven.org plugins.gradle.org services.gradle.org
 	deb.debian.org security.debian.org archive.ubuntu.com security.ubuntu.com ports.ubuntu.com dl-cdn.alpinelinux.org
-	registry-1.docker.io auth.docker.io production.cloudflare.docker.com ghcr.io
+	index.docker.io registry-1.docker.io auth.docker.io production.cloudflare.docker.com ghcr.io
 	github.com api.github.com codeload.github.com *.githubusercontent.com gitlab.com bitbucket.org codeberg.org`)
 
 func presetAllows(preset string, t Target) bool {

@@ -61,6 +61,9 @@ func (ns Nodes) Owner(w Want, hint func(id string) Hint) (state.Node, error) {
 	if w.Driver != "" && !prefer(func(n state.Node) bool { return n.Has(sandbox.HasDriver(w.Driver)) }) {
 		prefer(func(n state.Node) bool { return n.Boots(w.Spec, w.Driver) })
 	}
+	if w.Spec.Template == "docker" { // whose containers have no bridge under gVisor
+		prefer(func(n state.Node) bool { return n.Has(sandbox.HasKernel) && n.Boots(w.Spec, w.Driver) })
+	}
 	if !in(w.Spec.Region) && !in(w.Near) {
 		distance := func(n state.Node) time.Duration { return cmp.Or(hint(n.ID).RoundTrip, time.Hour) }
 		in(slices.MinFunc(left, func(a, b state.Node) int { return cmp.Compare(distance(a), distance(b)) }).Region)

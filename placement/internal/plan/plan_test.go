@@ -63,6 +63,19 @@ func TestOwner(t *testing.T) {
 	}
 }
 
+func TestDockerGoesToAGuestKernelIfThereIsOne(t *testing.T) {
+	nodes := cluster("a1 b1")
+	for id, n := range nodes {
+		n.Capabilities = []string{sandbox.RunsVMs, sandbox.HasTemplate("docker"), map[string]string{"b1": sandbox.HasKernel}[id]}
+		nodes[id] = n
+	}
+	for template, want := range map[string]string{"base": "a1", "docker": "b1"} {
+		if got, err := nodes.Owner(Want{Near: "a", Spec: sandbox.Spec{Template: template}}, func(string) Hint { return Hint{Answers: true} }); got.ID != want {
+			t.Errorf("%s: %q, %v", template, got.ID, err)
+		}
+	}
+}
+
 func TestReplicas(t *testing.T) {
 	for _, c := range []struct {
 		nodes, has, jurisdiction string
