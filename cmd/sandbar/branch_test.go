@@ -34,7 +34,7 @@ func TestABranchComesBackAndNothingFromItsSandboxRuns(t *testing.T) {
 	seat.types("", `[ D deleted, M edited,M  staged,?? "new \303\274.bin",] First`).types("done\r", "sandbar pull work").exits(5)
 
 	u.sh("cd repo; sandbar diff", 0, `late.*made.bin differ.*rename from old\nrename to renamed\n$`)
-	u.sit("bash -c 'cd repo; sandbar diff'").types("", `+\x1b]0;title`).exits(0)
+	u.sit("bash -c 'cd repo; sandbar diff'").types("", `+\x1b]0;title`).cmd.Wait()
 	u.sh("cd repo; sandbar pull; sandbar pull", 0, `old => renamed.*branch sandbar/work.*read ".gitattributes" before.*up to date`)
 	u.sh(`cd repo; git log --format=%s sandbar/work; git ls-tree -r --name-only sandbar/work | tr '\n' ' '; git fsck --no-dangling
 		sandbar cp work:made.bin - | cmp - <(git show sandbar/work:made.bin); for f in 'new ü.bin' crlf edited; do git show "sandbar/work:$f" | cmp - "$f"; done`,

@@ -106,7 +106,7 @@ func BusyBox(t testing.TB) []byte {
 		Copy(t, "bin/busybox", Debian(t, "bin/busybox")), File("tmp/", "").Of(0, 0o1777), File("home/app/", "").Of(70, 0o755),
 		File("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:70:70::/home/app:/bin/sh\n"), File("etc/group", "root:x:0:\napp:x:70:\n"),
 	}
-	for name := range strings.FieldsSeq("sh cat chown date head httpd id ln ls mkdir od readlink rm sleep stat wget") {
+	for name := range strings.FieldsSeq("sh cat chown date echo head httpd id ln ls mkdir od readlink rm sleep stat wget") {
 		entries = append(entries, Link("bin/"+name, "busybox"))
 	}
 	return Tar(t, entries...)

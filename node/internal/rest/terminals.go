@@ -25,6 +25,7 @@ type (
 		Shell string `json:"shell,omitempty" enum:"bash,js" doc:"bash by default, or js if the tier is isolate"`
 		sandbox.Window
 		Command string            `json:"command,omitempty" doc:"A line for bash, in place of a prompt"`
+		Argv    []string          `json:"argv,omitempty" doc:"In place of command"`
 		Cwd     string            `json:"cwd,omitempty" maxLength:"4096"`
 		Env     map[string]string `json:"env,omitempty"`
 		User    string            `json:"user,omitempty" maxLength:"64"`
@@ -148,8 +149,8 @@ func (d *door) startTerminal(ctx context.Context, in *struct {
 	Body *TerminalRequest
 }) (*startedTerminal, error) {
 	r, want := in.request(op.StartTerminal), cmp.Or(in.Body, &TerminalRequest{})
-	if r.Terminal.Shell, r.Terminal.Window = want.Shell, want.Window; want.Command+want.Cwd+want.User != "" || len(want.Env) > 0 {
-		if r.Exec = (&sandbox.Exec{Command: want.Command, Cwd: want.Cwd, Env: want.Env, User: want.User}); want.Command == "" {
+	if r.Terminal.Shell, r.Terminal.Window = want.Shell, want.Window; want.Command+want.Cwd+want.User != "" || len(want.Env)+len(want.Argv) > 0 {
+		if r.Exec = (&sandbox.Exec{Command: want.Command, Argv: want.Argv, Cwd: want.Cwd, Env: want.Env, User: want.User}); want.Command == "" && len(want.Argv) == 0 {
 			r.Exec.Argv = []string{"bash"}
 		}
 	}
