@@ -76,6 +76,7 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	$(RUNTIME)/node_modules/.bin/tsc --project $(SCREEN)
 	cd $(CONSOLE) && node_modules/.bin/eslint . && node_modules/.bin/tsc
 	cd $(TS) && node_modules/.bin/eslint . && node_modules/.bin/tsc --noEmit
+	cd $(TS) && node_modules/.bin/tsc --noEmit --checkJs --strict --skipLibCheck --module nodenext --types node ../../vms/internal/image/overlays/*/*.mjs
 	$(VENV)/ruff check --config $(PY)/pyproject.toml .
 	$(VENV)/mypy --config-file $(PY)/pyproject.toml $(PY)/src $(PY)/bench node/internal/languages
 

@@ -435,6 +435,8 @@ type Spec struct {
 	SleepMode string `json:"sleepMode,omitzero"`
 	// The system that its VM starts with. Fixed at creation.
 	Template string `json:"template,omitzero"`
+	// Of a namespace's own template; by default its latest. Fixed at creation.
+	TemplateVersion int `json:"templateVersion,omitzero"`
 	// One of "auto", "isolate", "vm".
 	Tier string `json:"tier,omitzero"`
 }
@@ -474,6 +476,8 @@ type SpecPatch struct {
 	SleepMode string `json:"sleepMode,omitzero"`
 	// The system that its VM starts with. Fixed at creation.
 	Template string `json:"template,omitzero"`
+	// Of a namespace's own template; by default its latest. Fixed at creation.
+	TemplateVersion int `json:"templateVersion,omitzero"`
 	// One of "auto", "isolate", "vm".
 	Tier string `json:"tier,omitzero"`
 }
@@ -498,7 +502,9 @@ type TerminalInfo struct {
 
 // TerminalRequest is as the HTTP API has it.
 type TerminalRequest struct {
-	Cols int `json:"cols,omitzero"`
+	// In place of command.
+	Argv []string `json:"argv,omitzero"`
+	Cols int      `json:"cols,omitzero"`
 	// A line for bash, in place of a prompt.
 	Command string            `json:"command,omitzero"`
 	Cwd     string            `json:"cwd,omitzero"`

@@ -78,6 +78,7 @@ func TestAFaultIsNamedWithItsFileAndLine(t *testing.T) {
 		"env:\n  A: [b]":                                 "line 2: A takes one value",
 		"network: {rules: {ports: https}}":               `ports is "https"`,
 		"name: a\n---\nname: b":                          "a second document",
+		"env:\n\tA: b":                                   "line 2: found character that cannot start any token; indent with spaces",
 		"# nothing\n":                                    "is empty",
 		"env: {KEY: '${secret:api}'}":                    "put that in a network rule",
 		"files: {path: a, mode: rwx}":                    "in octal",

@@ -388,6 +388,8 @@ export interface Spec {
   sleepMode?: "memory" | "disk";
   /** The system that its VM starts with. Fixed at creation */
   template?: string;
+  /** Of a namespace's own template; by default its latest. Fixed at creation */
+  templateVersion?: number;
   tier?: "auto" | "isolate" | "vm";
 }
 
@@ -420,6 +422,8 @@ export interface SpecPatch {
   sleepMode?: "memory" | "disk";
   /** The system that its VM starts with. Fixed at creation */
   template?: string;
+  /** Of a namespace's own template; by default its latest. Fixed at creation */
+  templateVersion?: number;
   tier?: "auto" | "isolate" | "vm";
 }
 
@@ -439,6 +443,8 @@ export interface TerminalInfo {
 }
 
 export interface TerminalRequest {
+  /** In place of command */
+  argv?: string[];
   cols?: number;
   /** A line for bash, in place of a prompt */
   command?: string;

@@ -386,6 +386,8 @@ class Spec(TypedDict, total=False):
     """Whether sleep keeps its VM's processes, or only its files."""
     template: str
     """The system that its VM starts with. Fixed at creation."""
+    template_version: int
+    """Of a namespace's own template; by default its latest. Fixed at creation."""
     tier: Literal["auto", "isolate", "vm"]
 
 
@@ -418,6 +420,8 @@ class SpecPatch(TypedDict, total=False):
     """Whether sleep keeps its VM's processes, or only its files."""
     template: str
     """The system that its VM starts with. Fixed at creation."""
+    template_version: int
+    """Of a namespace's own template; by default its latest. Fixed at creation."""
     tier: Literal["auto", "isolate", "vm"]
 
 
@@ -438,6 +442,8 @@ class TerminalInfo:
 
 
 class TerminalRequest(TypedDict, total=False):
+    argv: list[str]
+    """In place of command."""
     cols: int
     command: str
     """A line for bash, in place of a prompt."""
