@@ -49,7 +49,7 @@ build: toolchain
 setup: export PATH := $(PATH):/usr/sbin:/sbin
 setup: build
 	$(call install,command -v mmdebstrap >/dev/null && command -v mke2fs >/dev/null && command -v qemu-system-$(MACHINE) >/dev/null,$(LINUX))
-	bin/sandbar setup $(TEMPLATES)
+	bin/sandbar setup base builder $(TEMPLATES)
 
 test: $(TESTED)
 	$(call tests,-short)

@@ -86,9 +86,11 @@ func TestABadImageFailsItsBuildWithTheCauseAndLeavesThePreviousVersion(t *testin
 	if _, err := os.Stat(outside); err == nil {
 		t.Error("an image wrote to the host")
 	}
-	a.Do(200, "GET /v1/templates", "").Has("templates.#", "1")
+	a.Do(200, "GET /v1/templates", "").Has("templates.#", "1", "templates.0.version", "1", "templates.0.state", "ready")
 	a.Do(200, "GET /v1/sandboxes", "").Has("sandboxes.#", "1")
-	a.Do(201, "PUT S/new", `{"template": "app"}`).Has("spec.templateVersion", "1")
+	expect(t, a.Do(409, "PUT S/new", `{"template": "typo"}`).Get("detail"), `no template "typo"`)
+	a.Do(204, "DELETE /v1/templates/app", "")
+	build(a, 200, "app", from("good")).Has("version", "2")
 }
 
 // The registry stands behind a front that works as Docker Hub's does: tokens come from one host, and blobs from another.
@@ -120,7 +122,7 @@ func TestARegistrysPasswordGoesOnlyToWhereItTakesThat(t *testing.T) {
 	expect(t, build(a, 400, "app", image, login).Get("detail"), "takes its password at auth.test")
 	a.Do(200, "PUT /v1/secrets/login", `{"value": "`+token+`", "hosts": ["auth.test"]}`)
 	build(a, 200, "app", image, login).Has("version", "1")
-	if log := a.Do(200, "GET /v1/audit?limit=1000", "").Body; strings.Contains(log, token) || !strings.Contains(log, `"target":"app:1"`) {
+	if log := a.Do(200, "GET /v1/audit?limit=1000", "").Body; strings.Contains(log, token) || !strings.Contains(log, `"target":"app:1"`) || !strings.Contains(log, `"methods":["POST","PUT","PATCH","DELETE"],"action":"deny"`) {
 		t.Error(log)
 	}
 }

@@ -132,7 +132,7 @@ func crashes(t *testing.T, b box) {
 		expect(t, crash(b, "echo c >/proc/sysrq-trigger"), "panicked")
 		b.do(200, "POST", "/restart", "")
 		// Root takes each of the agent's descriptors with pidfd_getfd, and writes to the channel.
-		expect(t, crash(b, `perl -MPOSIX -e 'for (glob "/proc/1/fd/*") { readlink =~ /vport|socket/ and POSIX::write(syscall(438, syscall(434, 1, 0), 0 + s/.*\D//r, 0), "rubbish" x 9, 63) }'`), "garbage")
+		expect(t, crash(b, `perl -MPOSIX -e '$SIG{PIPE} = "IGNORE"; for (glob "/proc/1/fd/*") { readlink =~ /vport|socket/ and POSIX::write(syscall(438, syscall(434, 1, 0), 0 + s/.*\D//r, 0), "rubbish" x 9, 63) }'`), "garbage")
 	}
 	if reply := b.exec("cat ~/f f").Has("stdout", "system\nconfirmed\n"); reply.Get("generation") == "1" {
 		t.Error("the generation does not tell of the crash")

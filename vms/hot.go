@@ -84,7 +84,7 @@ func (m *Machine) furnish(g *guest, isNew bool) error {
 		return nil
 	}
 	first := isNew && !m.furnished()
-	return tell(g, channel.Furnish, channel.Furnishing{Owner: m.opts.Template.Owner, Copy: first && !g.seed.Hot, Unknown: first})
+	return tell(g, channel.Furnish, channel.Furnishing{Owner: m.opts.Template.Owner, Workdir: m.opts.Template.Workdir, Copy: first && !g.seed.Hot, Unknown: first})
 }
 
 // keepFurniture gives the tree what furnish has put in the workspace.

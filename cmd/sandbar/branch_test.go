@@ -44,6 +44,12 @@ func TestABranchComesBackAndNothingFromItsSandboxRuns(t *testing.T) {
 	u.sh(`cd repo; git -c core.hooksPath=/dev/null branch -f sandbar/work $(git commit-tree -p sandbar/work -m Mine sandbar/work^{tree}); sandbar exec work 'echo more >late'; sandbar pull`, 2, "--force")
 	u.sh("cd repo; sandbar pull --force >/dev/null 2>&1; git show sandbar/work:late", 0, "^more\n$")
 
+	// Only what has changed travels, what is nested comes as files, and what stays behind is named.
+	u.sh(`cd repo; sandbar up -d --clone . --name second; sandbar exec second 'git init -q "wéb"; git init -q wéb/in; echo one >wéb/in/f'; sandbar diff second --stat
+		test $(stat -c %s $(ls -t .git/objects/pack/*.pack | head -1)) -lt 2000`, 0, `in/f" +\| 1 \+\n 1 file changed`)
+	u.sh(`cd repo; sandbar exec second 'git init -q lib; cd lib; echo two >g; git add g; git -c user.name=u -c user.email=u@example.com commit -qm g; cd ..; git add lib 2>/dev/null; git commit -qm lib
+		git branch aside $(git commit-tree -p HEAD -m Aside HEAD^{tree})'; sandbar pull second; git show sandbar/second:lib/g sandbar/second:wéb/in/f; sandbar rm second`, 0, `only the sandbox has "aside".*\ntwo\none\n$`)
+
 	// A checkout of this commit would write a hook.
 	u.sh(`cd repo; sandbar exec work 'git config --unset core.fsmonitor; rm .git/hooks/*; tree() { printf "$1\t$2\n" | git mktree; }
 		hooks=$(tree "100755 blob $(echo "touch ran" | git hash-object -w --stdin)" post-checkout)

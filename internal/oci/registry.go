@@ -88,6 +88,8 @@ func Pull(ctx context.Context, fetch Fetch, reference string, registries []sandb
 	return newImage(config, blobs)
 }
 
+var otherNames = map[string][]string{name.DefaultRegistry: {"registry-1.docker.io"}}
+
 // Rules let a registry be read, as its user if it has one. They ask it where it takes a password.
 func Rules(ctx context.Context, fetch Fetch, r sandbox.Registry) ([]sandbox.Rule, error) {
 	registry, err := registryOf(r)
@@ -109,6 +111,10 @@ func Rules(ctx context.Context, fetch Fetch, r sandbox.Registry) ([]sandbox.Rule
 	}
 	if r.Secret != "" { // the gate refuses a host that the secret is not bound to
 		rules[0].BasicAuth, rules[0].Cleartext = &sandbox.BasicAuth{User: r.User, Password: "${secret:" + r.Secret + "}"}, r.PlainHTTP
+		// A token may allow more than reads, and a Dockerfile's commands can get one.
+		for _, host := range append(otherNames[host], host) {
+			rules = append(rules, sandbox.Rule{Host: host, Methods: []string{"POST", "PUT", "PATCH", "DELETE"}, Action: "deny"})
+		}
 	}
 	return rules, nil
 }

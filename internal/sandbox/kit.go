@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// KitLabel and a kit's name are the label that stands for the files that it last wrote to the workspace.
+const KitLabel = "sandbar.kit."
+
 // A Kit is what a sandbox is given for one kind of work.
 type Kit struct {
 	Name    string            `json:"name" doc:"By which a sandbox knows that it has had it"`
@@ -48,6 +51,8 @@ func (k *Kit) Check() error {
 	for _, f := range k.Files {
 		if f.Mode != "" && f.Permissions() == nil {
 			err = cmp.Or(err, Invalid.Errorf("the mode of %q is %.20q; give it in octal, such as 644", f.Path, f.Mode))
+		} else if strings.HasPrefix(f.Path, "~/") {
+			err = cmp.Or(err, Invalid.Errorf("%q starts with ~; give the whole path, such as /home/user%s", f.Path, f.Path[1:]))
 		} else if f.Path == "" || f.Content != "" && len(f.ContentBase64) > 0 {
 			err = cmp.Or(err, Invalid.Errorf("a file takes a path, and its content once"))
 		}
@@ -70,8 +75,8 @@ func checkValues(env map[string]string) error {
 	return checkMap("env", env, maxEnvBytes)
 }
 
-// Extend returns a network with another's preset, if it has one, and its rules. Each replaces one that
-// allows the very same requests, and otherwise comes last. So to extend it again changes nothing.
+// Extend returns a network with another's preset, if it has one, and its rules. Each comes last, unless one
+// allows the very same requests: that it replaces if it does more than allow them. So to extend it again changes nothing.
 func (n *Network) Extend(more *Network) *Network {
 	next := *cmp.Or(n, &Network{})
 	next.Preset, next.Rules = cmp.Or(more.Preset, next.Preset), slices.Clone(next.Rules)
@@ -81,7 +86,7 @@ func (n *Network) Extend(more *Network) *Network {
 		})
 		if i < 0 {
 			next.Rules = append(next.Rules, r)
-		} else if next.Rules[i].Action != "deny" {
+		} else if next.Rules[i].Action != "deny" && (r.Action == "deny" || len(r.Headers) > 0 || r.BasicAuth != nil || r.OAuth2 != nil || r.Webhook != "") {
 			next.Rules[i] = r
 		}
 	}

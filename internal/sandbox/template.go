@@ -8,8 +8,11 @@ import (
 	"time"
 )
 
+// Builder is the template in which Dockerfiles are built.
+const Builder = "builder"
+
 // BuiltIn are the templates that "sandbar setup" makes, whose names no namespace may take.
-var BuiltIn = []string{"base", "browser", "code-interpreter", "docker", "polyglot"}
+var BuiltIn = []string{"base", "browser", Builder, "code-interpreter", "docker", "polyglot"}
 
 var templateName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 

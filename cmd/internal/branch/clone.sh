@@ -10,5 +10,9 @@ git config user.email "$email"
 git update-ref refs/sandbar/base "$base"
 [ -z "$head" ] || git update-ref HEAD "$head"
 git read-tree --reset -u "$base"
+# What its template put in the workspace is not the sandbox's work.
+mkdir -p .git/info
+git -c core.quotePath=false ls-files --others --exclude-standard | while IFS= read -r file; do printf '/%s\n' "$file"; done >"$pack"
+cat "$pack" >>.git/info/exclude
 git read-tree "${staged:---empty}"
 git update-index -q --refresh >/dev/null || true

@@ -1,7 +1,7 @@
 // Package branch gives a sandbox a copy of a git repository, and brings its work back as a branch.
 //
 // In the repository it only adds objects and references. From the sandbox it takes only a pack of
-// objects, which git checks, and two hashes.
+// objects, which git checks, two hashes, and some names to show.
 package branch
 
 import (

@@ -20,7 +20,7 @@ const maxPackBytes = 2 << 30
 //go:embed collect.sh
 var collectScript string
 
-var hashes = regexp.MustCompile(`^([0-9a-f]{40,64})(?: ([0-9a-f]{40,64}))?\n$`)
+var hashes = regexp.MustCompile(`^([0-9a-f]{40,64})(?: ([0-9a-f]{40,64}))?\n((?:\S+\n)*)$`)
 
 // Work is a sandbox's, whose objects the repository has.
 type Work struct {
@@ -28,6 +28,8 @@ type Work struct {
 	name string
 	// Base is what the sandbox was given, tree its files now, and head its HEAD, if any.
 	base, tree, head string
+	// unreached are its branches, and its stash, with commits that head lacks.
+	unreached []string
 }
 
 // Fetch brings a sandbox's objects, and changes no reference.
@@ -56,7 +58,7 @@ func (r *Repository) Fetch(c client.Client, name string) (*Work, error) {
 	if _, err := run(check); err != nil {
 		return nil, fmt.Errorf("the sandbox's work is refused: %w", err)
 	}
-	w := &Work{r, name, base, found[1], found[2]}
+	w := &Work{r, name, base, found[1], found[2], strings.Fields(found[3])}
 	if r.resolve(w.tree+"^{tree}") != w.tree || w.head != "" && r.resolve(w.head+"^{commit}") != w.head {
 		return nil, fmt.Errorf("the sandbox's work is refused: it names objects that it did not send")
 	}
@@ -93,6 +95,20 @@ func (w *Work) Pull(force bool) (tip string, changed bool, err error) {
 	}
 	_, err = w.git("update-ref", ref(w.name, pulledRef), tip)
 	return tip, true, err
+}
+
+// Missing says what of the sandbox's work a pull leaves there.
+func (w *Work) Missing() (missing []string) {
+	for _, name := range w.unreached {
+		missing = append(missing, fmt.Sprintf("%.100q, which its HEAD does not reach", name))
+	}
+	changes := strings.Split(w.optional("diff-tree", "-r", "-z", w.base, w.tree), "\x00")
+	for i := 0; i+1 < len(changes); i += 2 {
+		if strings.Fields(changes[i])[1] == "160000" {
+			missing = append(missing, fmt.Sprintf("the files in %q, which is a repository of its own", changes[i+1]))
+		}
+	}
+	return missing
 }
 
 // Risks lists the changed files that git, a shell or an editor may run once the branch is checked out.

@@ -25,14 +25,14 @@ func pack(w io.Writer, from, name string, skip func(string, fs.FileInfo) (bool, 
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	out := tar.NewWriter(buffered)
 	err = filepath.Walk(from, func(file string, info fs.FileInfo, err error) error {
-		if err != nil {
-			return err
-		}
 		below, _ := filepath.Rel(from, file)
-		if skip != nil && below != "." {
+		if skip != nil && below != "." && info != nil { // even if it cannot be read
 			if skipped, err := skip(below, info); skipped || err != nil {
 				return err
 			}
+		}
+		if err != nil {
+			return err
 		}
 		if info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 			fmt.Fprintf(os.Stderr, "sandbar: skipped %q, which is a device, pipe or socket\n", file)

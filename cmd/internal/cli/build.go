@@ -86,7 +86,7 @@ from a snapshot in which it is running.`,
 		}
 		if send != nil {
 			b.Sandbox = fmt.Sprintf("template-%s-files-%s", args[0], sandbox.NewID())
-			spec := sandbox.Spec{Jurisdiction: b.Jurisdiction, DeleteAfter: sandbox.Duration((f.timeout + time.Hour).String()), Labels: map[string]string{"sandbar.build": args[0]}}
+			spec := sandbox.Spec{Template: "base", Jurisdiction: b.Jurisdiction, DeleteAfter: sandbox.Duration((f.timeout + time.Hour).String()), Labels: map[string]string{"sandbar.build": args[0]}}
 			if err := b.Check(); err != nil {
 				return err
 			} else if err := c.JSON(ctx, "PUT", client.Sandbox(b.Sandbox), spec, nil); err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
@@ -14,9 +15,9 @@ func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup [TEMPLATE]...",
 		Short: "Build the guest kernel and templates from Debian's packages",
-		Long: `Build the guest kernel and templates from Debian's packages; by default, "base".
-"code-interpreter" comes with that, and "polyglot" adds compilers. "docker" has
-a Docker daemon, and "browser" has Chromium.
+		Long: `Build the guest kernel and templates from Debian's packages; by default, "base", and
+"builder", which builds Dockerfiles. "code-interpreter" comes with "base", and "polyglot"
+adds compilers. "docker" has a Docker daemon, and "browser" has Chromium.
 
 They go in SANDBAR_IMAGES, or else ~/.local/share/sandbar/linux, where a node that
 starts afterwards finds them. A sandbox keeps the image that it started with.`,
@@ -24,7 +25,7 @@ starts afterwards finds them. A sandbox keeps the image that it started with.`,
 	rebuild := cmd.Flags().Bool("rebuild", false, "build again, with today's packages")
 	cmd.RunE = func(cmd *cobra.Command, templates []string) error {
 		if len(templates) == 0 {
-			templates = []string{"base"}
+			templates = []string{"base", sandbox.Builder}
 		}
 		for _, template := range templates {
 			if err := vms.Setup(cmd.Context(), template, *rebuild, os.Stderr); err != nil {

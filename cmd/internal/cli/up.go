@@ -124,7 +124,11 @@ func withWork(run func(name string, work *branch.Work) error) func(*cobra.Comman
 		if err != nil {
 			return err
 		}
-		return run(names[0], work)
+		err = run(names[0], work)
+		for _, what := range work.Missing() {
+			fmt.Fprintln(os.Stderr, "sandbar: only the sandbox has", what)
+		}
+		return err
 	})
 }
 

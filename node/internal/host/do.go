@@ -177,6 +177,8 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 		return s.doTerminal(ctx, r, emit)
 	case op.Unpack, op.Bake:
 		return s.doTemplate(ctx, r, emit)
+	case op.Turn:
+		return s.holdTurn(ctx, emit)
 	case op.Run:
 		defer s.rouse()
 		if s.variables.Load() == nil || r.Run.Fresh {
@@ -261,6 +263,9 @@ func snapshotRoot(record *placement.Record, id string) (sandbox.Hash, error) {
 // they were made from the files that go.
 func (s *session) restore(id string) error {
 	root, err := snapshotRoot(s.record(), id)
+	if err == nil {
+		err = s.forgetKits()
+	}
 	if err = cmp.Or(err, s.openDesk()); err == nil {
 		kept := func() error {
 			_, err := snapshotRoot(s.record(), id)

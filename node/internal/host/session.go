@@ -33,6 +33,8 @@ type session struct {
 	// handover says that it ended for the sandbox to go elsewhere.
 	handover atomic.Bool
 
+	// kitTurn has a token while kits are being applied.
+	kitTurn chan struct{}
 	// turn is the queue of the main context's runs. Whoever has put a token in it may use variables.
 	turn      chan struct{}
 	variables atomic.Pointer[variables]
@@ -68,7 +70,7 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		defer owned.Release()
 		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
 	}
-	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), lastUsed: time.Now()}
+	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), kitTurn: make(chan struct{}, 1), lastUsed: time.Now()}
 	if record.Spec.SleepAt.Passed(s.lastUsed) {
 		s.outslept = record.Spec.SleepAt
 	}

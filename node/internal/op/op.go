@@ -80,11 +80,13 @@ const (
 	// These are steps of a template's build, and no door's.
 	Unpack Kind = "template.unpack"
 	Bake   Kind = "template.bake"
+	// Turn is no door's either. It answers once no other lasts, and lasts until it is cancelled.
+	Turn Kind = "kit.turn"
 )
 
 // Reads reports whether an operation changes nothing, and so can be repeated.
 func (k Kind) Reads() bool {
-	return slices.Contains([]Kind{Get, ReadFile, Stat, List, Export, Watch, KeepWatch, PollWatch, Contexts, Charts, Snapshots, Processes, Process, Logs, Wait, Ports, Wake, Metrics, Terminals, Frames, Follow, Recordings, Recording}, k)
+	return slices.Contains([]Kind{Get, ReadFile, Stat, List, Export, Watch, KeepWatch, PollWatch, Contexts, Charts, Snapshots, Processes, Process, Logs, Wait, Ports, Wake, Turn, Metrics, Terminals, Frames, Follow, Recordings, Recording}, k)
 }
 
 // Creates reports whether an operation creates its sandbox on first use.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,23 +23,41 @@ const (
 	buildBundle = "/dev/sandbar-certificates.crt"
 )
 
-// withTrust names buildBundle at the start of each stage, in arguments, which stay out of the image. It
-// also makes the text what the builder reads: without a BOM, and with plain line ends.
-func withTrust(dockerfile string) string {
+var (
+	hereDocument = regexp.MustCompile(`(?:^|\s)\d*<<-?["']?([^\s<"']+)`)
+	linkFlag     = regexp.MustCompile(`(?i)^(\s*(?:COPY|ADD)(?:\s+--\S+)*?)\s+--link(?:=\w+)?(\s)`)
+)
+
+// forBuildah names buildBundle at the start of each stage, in arguments, which stay out of the image. It
+// drops a BOM and carriage returns, and the flag --link, which Buildah refuses and which serves only a cache.
+func forBuildah(dockerfile string) string {
 	var out strings.Builder
-	continues, isFrom := false, false
+	var instruction string // while it goes on
+	var awaited []string   // the words that end its here-documents
 	for line := range strings.Lines(strings.TrimPrefix(dockerfile, "\ufeff")) {
+		line = strings.TrimRight(line, "\r\n") + "\n"
 		words := strings.Fields(line)
-		if out.WriteString(strings.TrimRight(line, "\r\n") + "\n"); len(words) == 0 || words[0][0] == '#' {
+		if instruction == "" && len(awaited) > 0 {
+			if out.WriteString(line); strings.TrimSpace(line) == awaited[0] {
+				awaited = awaited[1:]
+			}
 			continue
-		} else if !continues {
-			isFrom = strings.EqualFold(words[0], "FROM")
+		} else if out.WriteString(linkFlag.ReplaceAllString(line, "$1$2")); len(words) == 0 || words[0][0] == '#' {
+			continue
 		}
-		if continues = strings.HasSuffix(words[len(words)-1], `\`); isFrom && !continues {
+		if instruction = cmp.Or(instruction, strings.ToUpper(words[0])); slices.Contains([]string{"RUN", "COPY", "ADD"}, instruction) {
+			for _, found := range hereDocument.FindAllStringSubmatch(line, -1) {
+				awaited = append(awaited, found[1])
+			}
+		}
+		if strings.HasSuffix(words[len(words)-1], `\`) {
+			continue
+		} else if instruction == "FROM" {
 			for _, name := range []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"} {
 				out.WriteString("ARG " + name + "=" + buildBundle + "\n")
 			}
 		}
+		instruction = ""
 	}
 	return out.String()
 }
@@ -48,7 +67,7 @@ var dockerfileScript string
 
 // buildDockerfile leaves an OCI layout in a new sandbox.
 func (b *build) buildDockerfile(ctx context.Context, name string, network *sandbox.Network) error {
-	if err := b.create(ctx, name, sandbox.Spec{Tier: "vm", Template: "base", Size: cmp.Or(b.BuilderSize, "m"), Network: network}); err != nil {
+	if err := b.create(ctx, name, sandbox.Spec{Tier: "vm", Template: sandbox.Builder, Size: cmp.Or(b.BuilderSize, "m"), Network: network}); err != nil {
 		return err
 	}
 	write := func(kind op.Kind, path string, content io.Reader) error {
@@ -60,7 +79,7 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 			registries += fmt.Sprintf("[[registry]]\nlocation = %q\ninsecure = true\n", r.Host)
 		}
 	}
-	if err := cmp.Or(write(op.WriteFile, "Dockerfile", strings.NewReader(withTrust(b.Dockerfile))), write(op.WriteFile, "registries.conf", strings.NewReader(registries)), write(op.Mkdir, "context", nil)); err != nil {
+	if err := cmp.Or(write(op.WriteFile, "Dockerfile", strings.NewReader(forBuildah(b.Dockerfile))), write(op.WriteFile, "registries.conf", strings.NewReader(registries)), write(op.Mkdir, "context", nil)); err != nil {
 		return err
 	}
 	if b.Sandbox != "" {

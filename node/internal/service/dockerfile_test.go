@@ -2,13 +2,25 @@ package service
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 )
 
+func marked(text string) string {
+	return regexp.MustCompile(`ARG \w+=`+buildBundle+"\n").ReplaceAllString(forBuildah(text), "+")
+}
+
 func TestEachStageAndNothingElseIsGivenTheCertificates(t *testing.T) {
-	given := "\ufeff# FROM a\r\nARG V\r\nfrom \\\r\n# which\r\n\r\n  a AS b\r\nRUN psql -c 'SELECT 1 \\\r\n  FROM t'\r\n  FROM b"
-	want := "# FROM a\nARG V\nfrom \\\n# which\n\n  a AS b\n+++RUN psql -c 'SELECT 1 \\\n  FROM t'\n  FROM b\n+++"
-	if got := regexp.MustCompile(`ARG \w+=`+buildBundle+"\n").ReplaceAllString(withTrust(given), "+"); got != want {
+	for _, want := range []string{
+		"# FROM a\nARG V\nfrom \\\n# which\n\n  a AS b\n+++RUN psql -c 'SELECT 1 \\\n  FROM t'\n  FROM b\n+++",
+		"RUN python3 <<'A' && \\\n  psql <<-B\nfrom os import path\nA\nFROM t\nCOPY --link a b\n\tB\nRUN echo $((1<<2))\nFROM b\n+++",
+	} {
+		given := "\ufeff" + strings.TrimSpace(strings.NewReplacer("+", "", "\n", "\r\n").Replace(want))
+		if got := marked(given); got != want {
+			t.Errorf("%q", got)
+		}
+	}
+	if got := marked("copy --from=a --link=true --chown=1 a b\nADD --link a --link b"); got != "copy --from=a --chown=1 a b\nADD a --link b\n" {
 		t.Errorf("%q", got)
 	}
 }

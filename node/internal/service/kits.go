@@ -17,13 +17,9 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-const (
-	// kitLabel and a kit's name are the label that stands for the files that it last wrote to the workspace.
-	kitLabel = "sandbar.kit."
-	// kitMarks has a file for each kit that has changed the VM's disk, which says how far it got. It is
-	// on that disk, so it is lost or rolled back with what the kit installed.
-	kitMarks = "/var/lib/sandbar/kits/"
-)
+// kitMarks has a file for each kit that has changed the VM's disk, which says how far it got. It is
+// on that disk, so it is lost or rolled back with what the kit installed.
+const kitMarks = "/var/lib/sandbar/kits/"
 
 // An application is that of some kits to one sandbox, by ordinary requests of its caller's.
 type application struct {
@@ -59,11 +55,14 @@ func (s *Service) ApplyKits(ctx context.Context, c Caller, to op.Request, kits [
 	if to.Kind = op.Create; to.Existing {
 		to.Kind = op.Get
 	}
-	e, err := a.do(to, nil)
+	if _, err := a.do(to, nil); err != nil {
+		return false, err
+	}
+	spec, done, err := a.awaitTurn()
+	defer done()
 	if err != nil {
 		return false, err
 	}
-	spec := e.Sandbox.Spec
 	if next, err := patch.Apply(spec); err != nil {
 		return false, err
 	} else if a.changed = !maps.Equal(next.Env, spec.Env) || next.Network.Text() != spec.Network.Text(); a.changed {
@@ -80,6 +79,28 @@ func (s *Service) ApplyKits(ctx context.Context, c Caller, to op.Request, kits [
 		}
 	}
 	return a.changed, nil
+}
+
+// awaitTurn returns the sandbox's spec once no other kits are being applied to it, through any node.
+func (a *application) awaitTurn() (_ sandbox.Spec, done func(), _ error) {
+	ctx, cancel := context.WithCancel(a.ctx)
+	granted, ended := make(chan sandbox.Spec, 1), make(chan struct{})
+	var err error
+	go func() {
+		defer close(ended)
+		err = a.Do(ctx, a.caller, op.Request{Kind: op.Turn, Key: a.key, Existing: true, Stream: true}, nil, func(e op.Event) error {
+			if len(granted) == 0 {
+				granted <- e.Sandbox.Spec
+			}
+			return nil
+		})
+	}()
+	select {
+	case spec := <-granted:
+		return spec, func() { cancel(); <-ended }, nil
+	case <-ended:
+		return sandbox.Spec{}, cancel, cmp.Or(err, sandbox.Interrupted.Errorf("the sandbox stopped before the kits were applied; try again"))
+	}
 }
 
 // do returns a request's last event, with all of its data.
@@ -126,7 +147,7 @@ func (a *application) apply(kit sandbox.Kit, spec sandbox.Spec) error {
 		return a.write(kitMarks+kit.Name, []byte(strings.Join(marks[:last+1], "\n")+"\n"), nil)
 	}
 	if !slices.Contains(had, marks[0]) {
-		if err := a.writeFiles(kit, marks[0], spec.Labels[kitLabel+kit.Name] == marks[0], inWorkspace); err != nil {
+		if err := a.writeFiles(kit, marks[0], spec.Labels[sandbox.KitLabel+kit.Name] == marks[0], inWorkspace); err != nil {
 			return err
 		} else if onDisk {
 			if err := mark(0); err != nil {
@@ -140,6 +161,7 @@ func (a *application) apply(kit sandbox.Kit, spec sandbox.Spec) error {
 		} else if err := a.print(sandbox.Output{Data: fmt.Appendf(nil, "%s: %s\n", kit.Name, strings.TrimSpace(step.Line()))}); err != nil {
 			return err
 		}
+		step.Cwd = cmp.Or(step.Cwd, sandbox.Root) // where its files are, whatever an image's WORKDIR
 		e, err := a.do(op.Request{Kind: op.Exec, Exec: &step, Stream: true}, nil)
 		if a.changed = true; err != nil {
 			return err
@@ -171,6 +193,6 @@ func (a *application) writeFiles(kit sandbox.Kit, mark string, again bool, inWor
 	if again || len(kit.Files) == 0 {
 		return nil
 	}
-	_, err := a.do(op.Request{Kind: op.Patch, Patch: sandbox.Patch{Set: sandbox.Spec{Labels: map[string]string{kitLabel + kit.Name: mark}}}}, nil)
+	_, err := a.do(op.Request{Kind: op.Patch, Patch: sandbox.Patch{Set: sandbox.Spec{Labels: map[string]string{sandbox.KitLabel + kit.Name: mark}}}}, nil)
 	return err
 }

@@ -24,8 +24,6 @@ func (n Node) Runs(spec sandbox.Spec) bool { return !spec.AllInVM() || n.Boots(s
 func NoTier(spec sandbox.Spec) error {
 	if spec.Isolation == "hardware" {
 		return sandbox.Unplaceable.Errorf(`isolation "hardware" needs a microVM of template %q on KVM, which is not to be had; run "sandbar doctor" on a node, or use isolation "process"`, spec.Template)
-	} else if spec.TemplateVersion == 0 && !slices.Contains(sandbox.BuiltIn, spec.Template) {
-		return sandbox.Unplaceable.Errorf(`there was no template %q when the sandbox was created; "sandbar template build" makes one, for new sandboxes`, spec.Template)
 	}
 	return sandbox.Unplaceable.Errorf(`the sandbox needs a microVM of template %q, which is not to be had; run "sandbar setup" and "sandbar doctor" on a node`, spec.Template)
 }

@@ -34,6 +34,8 @@ type State struct {
 	Chores map[string]map[string]uint64 `json:"chores"`
 	// Stocks are by namespace, and outlast its sandboxes.
 	Stocks map[string]Stock `json:"stocks"`
+	// Retired holds, by namespace and template, the highest version that has been deleted.
+	Retired map[string]map[string]int `json:"retired"`
 
 	rows   table[columns]
 	stores table[seating]
@@ -52,7 +54,7 @@ type State struct {
 func New() *State {
 	return &State{
 		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
-		Stocks: map[string]Stock{}, keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
+		Stocks: map[string]Stock{}, Retired: map[string]map[string]int{}, keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
 		uses: map[versionKey]int{}, rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
 	}
 }

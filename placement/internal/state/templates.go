@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -10,7 +11,7 @@ import (
 )
 
 // maxTemplates counts a namespace's versions. Every node holds them all.
-const maxTemplates = 1000
+const maxTemplates, maxRetired = 1000, 10_000
 
 // A SetTemplate adds a version that is building, replaces one with its ID, or removes that.
 type SetTemplate struct {
@@ -53,6 +54,8 @@ func (s *Shared) NewSpec(key sandbox.Key, given sandbox.Spec) (sandbox.Spec, err
 	switch {
 	case t == nil && spec.TemplateVersion != 0:
 		return spec, sandbox.NotFound.Errorf(`template %q has no version %d; "sandbar template ls" lists them`, spec.Template, spec.TemplateVersion)
+	case t == nil && !slices.Contains(sandbox.BuiltIn, spec.Template):
+		return spec, sandbox.Unplaceable.Errorf(`there is no template %.80q; "sandbar template ls" lists the namespace's own, and "sandbar template build" makes one`, spec.Template)
 	case t == nil:
 		return spec, nil
 	case t.Jurisdiction != "" && cmp.Or(spec.Jurisdiction, t.Jurisdiction) != t.Jurisdiction:
@@ -106,6 +109,8 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 	case set.Remove:
 		if count := s.uses[versionKey{namespace, was.Name, was.Version}]; count > 0 {
 			return failure(sandbox.TemplateInUse.Errorf("version %d of template %q is in use; delete its sandboxes first, of which there are %d", was.Version, was.Name, count))
+		} else if was.State == sandbox.Built {
+			s.retire(was)
 		}
 	case was != nil && (was.State == sandbox.Built || t.State == sandbox.Building): // a retry
 		return Outcome{Template: was}
@@ -116,9 +121,9 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 	case len(s.Templates[namespace]) >= maxTemplates:
 		return failure(sandbox.LimitReached.Errorf("namespace %q has its limit of %d versions of templates; delete some", namespace, maxTemplates))
 	default:
-		t.Version, t.CreatedAt = 1, at
+		t.Version, t.CreatedAt = s.Retired[namespace][t.Name]+1, at
 		if last := s.FindTemplate(namespace, func(other *sandbox.StoredTemplate) bool { return other.Name == t.Name }); last != nil {
-			t.Version += last.Version
+			t.Version = max(t.Version, last.Version+1)
 		}
 	}
 	set.Template = &t
@@ -131,6 +136,17 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 		return Outcome{}
 	}
 	return Outcome{Template: &t}
+}
+
+// retire keeps a version's number from being given again. Past maxRetired names, one is forgotten.
+func (s *State) retire(t *sandbox.StoredTemplate) {
+	names := s.Retired[t.Namespace]
+	if names == nil {
+		names = map[string]int{}
+	} else if len(names) >= maxRetired && names[t.Name] == 0 {
+		delete(names, slices.Min(slices.Collect(maps.Keys(names))))
+	}
+	s.Retired[t.Namespace], names[t.Name] = names, max(names[t.Name], t.Version)
 }
 
 type versionKey struct {

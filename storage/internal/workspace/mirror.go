@@ -14,7 +14,7 @@ var machineQuota = Quota{Bytes: 1 << 40, Entries: 1 << 40}
 
 // aside calls use with the tree as it is now, saved and pinned, and leaves the workspace free.
 func (w *Workspace) aside(use func(*txn) error) error {
-	var t txn
+	t := txn{owner: w.owner}
 	err := w.read(func(now *txn) (err error) {
 		if t.root, err = now.root.Save(now.c); err == nil {
 			w.root, w.unsaved = t.root, 0

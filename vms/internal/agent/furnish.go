@@ -8,19 +8,20 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-var imageUser atomic.Pointer[sandbox.Owner]
+// furnished is nil under a built-in template.
+var furnished atomic.Pointer[channel.Furnishing]
 
 // owner gets what the file API makes.
 func owner() (uid, gid int) {
-	o := imageUser.Load()
-	if o == nil {
-		o = &sandbox.DefaultOwner
+	o := sandbox.DefaultOwner
+	if f := furnished.Load(); f != nil {
+		o = f.Owner
 	}
 	return int(o.UID), int(o.GID)
 }
 
 func (w *workspace) furnish(ctx context.Context, f channel.Furnishing) (_ channel.Nothing, err error) {
-	imageUser.Store(&f.Owner)
+	furnished.Store(&f)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.watcher.mute(true)

@@ -24,13 +24,17 @@ type account struct {
 	name, home, shell string
 }
 
-func records(file string, fields int) (all [][]string) {
-	// It may have been replaced with a pipe, or a device that has no end.
+// textOf is empty for a file that has been replaced with a pipe, or with a device that has no end.
+func textOf(file string) string {
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
-		return nil
+		return ""
 	}
 	text, _ := os.ReadFile(file)
-	for line := range strings.Lines(string(text)) {
+	return string(text)
+}
+
+func records(file string, fields int) (all [][]string) {
+	for line := range strings.Lines(textOf(file)) {
 		if record := strings.Split(strings.TrimSpace(line), ":"); len(record) == fields {
 			all = append(all, record)
 		}
@@ -116,6 +120,9 @@ func findProgram(name, dir, search string) (string, error) {
 // spawn starts a command in a session of its own, and calls exited when it has.
 func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, terminal bool, exited func(unix.WaitStatus, unix.Rusage)) (pid int, _ error) {
 	attr := &syscall.ProcAttr{Dir: sandbox.Absolute(e.Cwd), Files: files, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: terminal, Credential: &user.Credential}}
+	if f := furnished.Load(); f != nil && f.Workdir == attr.Dir {
+		makeDirs(attr.Dir, 0o755) // whose failure is told below
+	}
 	if info, err := os.Stat(attr.Dir); err != nil || !info.IsDir() {
 		return 0, sandbox.Invalid.Errorf("cwd %q is not a directory in the sandbox", attr.Dir)
 	} else if ps.cgroup != nil {

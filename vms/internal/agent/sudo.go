@@ -9,6 +9,10 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -62,6 +66,23 @@ func receiveFiles(fd int) (files []uintptr, uid int) {
 	return files, uid
 }
 
+var allWithoutPassword = regexp.MustCompile(`(?m)^\s*(%?[\w.-]+)\s+ALL\s*=\s*\(\s*(?:ALL|root)[^)]*\)\s*NOPASSWD:\s*ALL\s*$`)
+
+// isSudoer knows only the lines that allow everything, to a user or to a group.
+func isSudoer(uid int) bool {
+	caller, err := lookUp(strconv.Itoa(uid))
+	names := []string{"ALL", caller.name}
+	for _, group := range records("/etc/group", 4) {
+		if gid, ok := number(group[2]); ok && (gid == caller.Gid || slices.Contains(caller.Groups, gid)) {
+			names = append(names, "%"+group[0])
+		}
+	}
+	files, _ := filepath.Glob("/etc/sudoers.d/*")
+	return err == nil && slices.ContainsFunc(append(files, "/etc/sudoers"), func(file string) bool {
+		return slices.ContainsFunc(allWithoutPassword.FindAllStringSubmatch(textOf(file), -1), func(found []string) bool { return slices.Contains(names, found[1]) })
+	})
+}
+
 func (ps *processes) runForSudo(fd int) {
 	files, uid := receiveFiles(fd)
 	conn := os.NewFile(uintptr(fd), "sudo")
@@ -70,9 +91,8 @@ func (ps *processes) runForSudo(fd int) {
 	in, exited := json.NewDecoder(io.LimitReader(conn, 4<<20)), make(chan struct{})
 	pid, err := 0, in.Decode(&e)
 	user, unknown := lookUp(e.User)
-	allowed, _ := owner()
-	if err = cmp.Or(err, unknown); uid != 0 && (uid != allowed || unix.Access("/usr/bin/sudo", unix.F_OK) != nil) {
-		err = errors.New("only root may use it, and the default user of a template that has sudo")
+	if err = cmp.Or(err, unknown); uid != 0 && !isSudoer(uid) {
+		err = errors.New("only root may use it, and whom /etc/sudoers gives NOPASSWD: ALL")
 	} else if err == nil && len(e.Argv) > 0 {
 		pid, err = ps.spawn(e, user, files, false, func(status unix.WaitStatus, _ unix.Rusage) {
 			close(exited)

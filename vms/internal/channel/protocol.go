@@ -56,6 +56,8 @@ type Greeting struct {
 type Furnishing struct {
 	// Owner gets what the file API makes.
 	Owner sandbox.Owner
+	// Workdir is made whenever a command is to start there and it is missing.
+	Workdir string
 	// Copy puts sandbox.Furniture in the workspace.
 	Copy bool
 	// Unknown says that the node's tree has nothing that is in the workspace.

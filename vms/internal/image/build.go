@@ -18,6 +18,8 @@ import (
 	"syscall"
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 // suite is the release of Debian. The kernel's format and its modules' are this one's.
@@ -26,7 +28,7 @@ const suite = "bookworm"
 const tools = "bash coreutils git curl ca-certificates sudo procps less xz-utils unzip python3 nodejs"
 
 // matplotlib needs munkres or SciPy, and that would bring a compiler.
-const base = tools + " python3-pip python3-venv npm buildah " +
+const base = tools + " python3-pip python3-venv npm " +
 	"python3-ipython python3-numpy python3-pandas python3-munkres python3-matplotlib python3-openpyxl python3-jinja2 python3-pytest"
 
 // recipes list the packages of each template.
@@ -35,6 +37,8 @@ var recipes = map[string]string{
 	"polyglot": base + " gcc g++ libc6-dev make golang-go rustc default-jdk-headless ruby php-cli perl lua5.4 sqlite3",
 	"docker":   tools + " docker.io mount iptables iproute2 kmod",
 	"browser":  tools + " chromium libnss3-tools fonts-liberation fonts-noto-color-emoji",
+	// It is made from laterSuite, since Debian 12's Buildah has no here-documents and drops what is written to a VOLUME.
+	sandbox.Builder: "buildah netavark mount ca-certificates sudo",
 }
 
 // Shared names the templates that have another's image.
@@ -67,7 +71,11 @@ func Build(ctx context.Context, home, template string, rebuild bool, progress io
 		return fmt.Errorf("there is no template %q; choose from %s", template, strings.Join(slices.AppendSeq(slices.Sorted(maps.Keys(recipes)), maps.Keys(Shared)), ", "))
 	}
 	overlay, overlayText := overlayOf(template)
-	recipe, recipeFile := fmt.Sprintln(suite, packages, wantedModules, customize, overlayText), filepath.Join(home, "recipes", template)
+	release := suite
+	if template == sandbox.Builder {
+		release = laterSuite
+	}
+	recipe, recipeFile := fmt.Sprintln(release, packages, wantedModules, customize, overlayText), filepath.Join(home, "recipes", template)
 	latest, err := Latest(home)
 	if was, _ := os.ReadFile(recipeFile); err != nil || latest[template] != "" && string(was) == recipe && !rebuild {
 		return err
@@ -93,9 +101,15 @@ func Build(ctx context.Context, home, template string, rebuild bool, progress io
 	}
 	if err != nil {
 		return err
-	} else if err := bootstrap(ctx, packages, work, dir, progress); err != nil {
+	} else if err := bootstrap(ctx, release, packages, work, dir, progress); err != nil {
 		return err
-	} else if err := writeKernel(filepath.Join(work, "kernel"), dir); err != nil {
+	}
+	if release == suite {
+		err = writeKernel(filepath.Join(work, "kernel"), dir)
+	} else if from := Dir(home, latest["base"]); errors.Join(os.Link(filepath.Join(from, Kernel), filepath.Join(dir, Kernel)), os.Link(filepath.Join(from, Modules), filepath.Join(dir, Modules))) != nil {
+		err = fmt.Errorf(`the template %q has the kernel of "base"; build that first`, template)
+	}
+	if err != nil {
 		return err
 	}
 	var files []string
@@ -115,7 +129,7 @@ func Build(ctx context.Context, home, template string, rebuild bool, progress io
 	return errors.Join(os.WriteFile(filepath.Join(home, "templates", template), []byte(id+"\n"), 0o644), os.WriteFile(recipeFile, []byte(recipe), 0o644))
 }
 
-func bootstrap(ctx context.Context, packages, work, dir string, progress io.Writer) error {
+func bootstrap(ctx context.Context, release, packages, work, dir string, progress io.Writer) error {
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
 		return errors.New("mmdebstrap is not installed; install it with Debian's keyring: mmdebstrap and debian-archive-keyring on Debian or Ubuntu, and elsewhere those with apt and dpkg")
 	} else if err := errors.Join(os.Mkdir(dir, 0o755), os.Mkdir(filepath.Join(work, "kernel"), 0o755)); err != nil {
@@ -130,8 +144,8 @@ func bootstrap(ctx context.Context, packages, work, dir string, progress io.Writ
 		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
 		"--dpkgopt=path-include=/usr/share/man/man[0-9]", // without which Java does not install
 		"--customize-hook=sync-in added /usr/local/bin",
-		`--customize-hook=sh -c "$SCRIPT" sh "$1" `+runtime.GOARCH, "--customize-hook=sync-out /kernel kernel",
-		`--customize-hook=rm -r "$1/kernel" "$1/etc/resolv.conf" "$1/etc/hostname"`, suite, "-")
+		`--customize-hook=sh -c "$SCRIPT" sh "$1" `+runtime.GOARCH+" "+fmt.Sprint(release == suite), "--customize-hook=sync-out /kernel kernel",
+		`--customize-hook=rm -r "$1/kernel" "$1/etc/resolv.conf" "$1/etc/hostname"`, release, "-")
 	cmd.Dir, cmd.Env, cmd.Stderr = work, append(os.Environ(), "SCRIPT="+customize), progress
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it unmounts
 	tarball, err := cmd.StdoutPipe()

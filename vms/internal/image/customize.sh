@@ -1,5 +1,5 @@
 #!/bin/sh
-# Finishes a template. mmdebstrap runs it with the root directory and the architecture.
+# Finishes a template. mmdebstrap runs it with the root directory, the architecture, and whether it needs a kernel.
 set -eu
 root=$1
 
@@ -22,11 +22,12 @@ if [ -d "$root/usr/lib/python3/dist-packages/matplotlib" ]; then
 fi
 
 # The kernel is unpacked and not installed, which would bring in an initramfs and udev.
+mkdir "$root/kernel"
+$3 || exit 0
 export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"
 kernel=$(apt-cache depends "linux-image-cloud-$2" | awk '/Depends: linux-image/ { print $2; exit }')
 cd "$root/tmp"
 apt-get -o APT::Sandbox::User=root download "$kernel"
-mkdir "$root/kernel"
 dpkg-deb --extract ./linux-image-*.deb "$root/kernel"
 rm ./linux-image-*.deb
 
