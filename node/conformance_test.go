@@ -225,8 +225,9 @@ func sleepCycles(t *testing.T, b box) {
 		cycles = 3
 	}
 	count, files := b.counter(), map[string]string{}
-	holder := b.spawn(`exec 3>>held; while read -r line; do echo "$line" >&3; echo "$line"; done`)
-	held := ""
+	holder := b.spawn(`sleep 99 & exec 3>>held 4</proc/$!/stat; kill $!; wait; while read -r line; do echo "$line" >&3; echo "$line"; done`)
+	held, busy := "", b.spawn(`(while :; do (/bin/true; /bin/true); done) & wait`)
+	defer func() { b.do(200, "GET", busy, "").Has("state", "running") }()
 	for i := range cycles {
 		n := strconv.Itoa(i)
 		b.sh(fmt.Sprintf("echo guest %d >g%[1]d; echo guest >shared; sudo touch /etc/kept%[1]d", i))

@@ -110,7 +110,7 @@ func TestPlaywrightTakesAScreenshotWithAGuestsBrowser(t *testing.T) {
 	example := blocks(t, "docs/templates.md", "js")[0]
 	os.WriteFile(u.home+"/example.mjs", []byte(example), 0o644)
 	os.WriteFile(u.home+"/denied.mjs", []byte(strings.NewReplacer("https://example.com", "https://denied.test", `await page.screenshot({ path: "example.png" })`, "console.log(await page.content())").Replace(example)), 0o644)
-	u.sh("export DEBUG=pw:api; node example.mjs; sandbar sleep surfer; node denied.mjs", 0, "GET denied.test.* is denied")
+	u.sh("node example.mjs; sandbar sleep surfer; node denied.mjs", 0, "GET denied.test.* is denied")
 	data, _ := os.ReadFile(u.home + "/example.png")
 	picture, err := png.Decode(bytes.NewReader(data))
 	if err != nil {

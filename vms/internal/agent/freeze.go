@@ -47,7 +47,14 @@ func (cgroupFreezer) thaw() error { return os.WriteFile(users+"/cgroup.freeze", 
 
 // A stopper freezes with signals, since gVisor has no freezer. Parents stop first and go on
 // last, so that a shell does not see its job stop.
-type stopper struct{ stopped []int }
+//
+// It signals whole groups. gVisor hangs an orphaned group up whenever one member ends while another is stopped.
+type stopper struct {
+	// targets are as kill takes them.
+	targets []int
+	// held are the processes that were stopped already.
+	held []int
+}
 
 func otherProcesses() (pids []int) {
 	names, _ := filepath.Glob("/proc/[0-9]*")
@@ -60,27 +67,48 @@ func otherProcesses() (pids []int) {
 	return pids
 }
 
+// inStates lists the processes whose state is one of some letters.
+func inStates(letters string) []int {
+	return slices.DeleteFunc(otherProcesses(), func(pid int) bool {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		_, state, _ := bytes.Cut(status, []byte("State:\t"))
+		return len(state) == 0 || !strings.Contains(letters, string(state[:1]))
+	})
+}
+
+func targetOf(pid int) int {
+	if group, _ := unix.Getpgid(pid); group > 1 {
+		return -group
+	}
+	return pid
+}
+
 func (s *stopper) freeze() error {
+	if s.targets == nil {
+		s.held = inStates("T")
+	}
 	return await(func() bool {
-		found := false
-		for _, pid := range otherProcesses() {
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-			if !bytes.Contains(status, []byte("State:\tR")) && !bytes.Contains(status, []byte("State:\tS")) {
-				continue
-			} else if found = true; !slices.Contains(s.stopped, pid) {
-				s.stopped = append(s.stopped, pid)
+		running := inStates("RS")
+		for _, pid := range running {
+			target := targetOf(pid)
+			if unix.Kill(target, unix.SIGSTOP); !slices.Contains(s.targets, target) {
+				s.targets = append(s.targets, target)
 			}
-			unix.Kill(pid, unix.SIGSTOP)
 		}
-		return !found
+		return len(running) == 0
 	})
 }
 
 func (s *stopper) thaw() error {
-	for _, pid := range slices.Backward(s.stopped) {
-		unix.Kill(pid, unix.SIGCONT)
+	for _, target := range slices.Backward(s.targets) {
+		unix.Kill(target, unix.SIGCONT)
 	}
-	s.stopped = nil
+	for _, pid := range s.held {
+		if slices.Contains(s.targets, targetOf(pid)) {
+			unix.Kill(pid, unix.SIGSTOP)
+		}
+	}
+	*s = stopper{}
 	return nil
 }
 
@@ -97,7 +125,7 @@ func checkOpenFiles() error {
 		mappings(pid, func(_, name string) { names = append(names, name) })
 		for _, name := range names {
 			name, deleted := strings.CutSuffix(name, " (deleted)")
-			inMemory := slices.ContainsFunc([]string{"/tmp/", "/dev/", "/memfd:", "/SYSV"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+			inMemory := slices.ContainsFunc([]string{"/tmp/", "/dev/", "/proc/", "/memfd:", "/SYSV"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 			if deleted && !inMemory && strings.HasPrefix(name, "/") {
 				return sandbox.CannotSave.Errorf("process %d holds %q, which was deleted, and gVisor cannot save that; end the process", pid, name)
 			}

@@ -117,7 +117,7 @@ func findProgram(name, dir, search string) (string, error) {
 	return "", cannotRun{127, name + ": command not found"}
 }
 
-// spawn starts a command in a session of its own, and calls exited when it has.
+// spawn starts a command in a group of its own, and calls exited when it has.
 func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, terminal bool, exited func(unix.WaitStatus, unix.Rusage)) (pid int, _ error) {
 	attr := &syscall.ProcAttr{Dir: sandbox.Absolute(e.Cwd), Files: files, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: terminal, Credential: &user.Credential}}
 	if f := furnished.Load(); f != nil && f.Workdir == attr.Dir {
@@ -127,6 +127,8 @@ func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, termin
 		return 0, sandbox.Invalid.Errorf("cwd %q is not a directory in the sandbox", attr.Dir)
 	} else if ps.cgroup != nil {
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(ps.cgroup.Fd())
+	} else if !terminal { // under gVisor its group must not be an orphan; see stopper
+		attr.Sys.Setsid, attr.Sys.Setpgid = false, true
 	}
 	env := user.environment()
 	maps.Copy(env, trustVariables)

@@ -6,6 +6,14 @@ import { setTimeout } from "node:timers/promises";
 const port = 9223;
 const own = `127.0.0.1:${port}`;
 
+/** Waits for Chromium, which may be starting, and returns the path of its own WebSocket. */
+async function browserPath() {
+  for (;; await setTimeout(100)) {
+    const answer = await fetch(`http://${own}/json/version`).catch(() => null);
+    if (answer) return new URL(/** @type {{webSocketDebuggerUrl: string}} */ (await answer.json()).webSocketDebuggerUrl).pathname;
+  }
+}
+
 const front = http.createServer(async (request, response) => {
   try {
     const answer = await fetch(`http://${own}${request.url}`, { method: request.method });
@@ -22,10 +30,7 @@ front.on("upgrade", async (request, socket, head) => {
   socket.on("error", () => socket.destroy());
   try {
     let path = new URL(request.url ?? "/", "http://front").pathname;
-    if (path === "/") {
-      const version = /** @type {{webSocketDebuggerUrl: string}} */ (await (await fetch(`http://${own}/json/version`)).json());
-      path = new URL(version.webSocketDebuggerUrl).pathname;
-    }
+    if (path === "/") path = await browserPath();
     // Origin stays, for Chromium to refuse the pages that it shows.
     const headers = Object.entries({ ...request.headers, host: own }).map(([name, value]) => `${name}: ${value}\r\n`);
     const browser = net.connect({ host: "127.0.0.1", port, noDelay: true }).on("error", () => socket.destroy());
@@ -39,5 +44,5 @@ front.on("upgrade", async (request, socket, head) => {
 });
 
 // The port opens once the browser answers, which is how the sandbox knows that it is ready.
-while (!(await fetch(`http://${own}/json/version`).catch(() => null))) await setTimeout(100);
+await browserPath();
 front.listen(9222);
