@@ -204,6 +204,8 @@ func FuzzAPathStaysInTheWorkspace(f *testing.F) {
 	for _, path := range []string{"..", "../workspace/d", "/", "/etc/passwd", "/workspacex", "out/passwd", "up/..", "loop", "d/../..", "a\x00"} {
 		f.Add(path, "d/../..")
 	}
+	f.Add("new/.", "d")
+	f.Add("up", "new/")
 	f.Fuzz(func(t *testing.T, path, target string) {
 		w := Scratch()
 		put(t, w, "d/f", nil)
@@ -220,6 +222,28 @@ func FuzzAPathStaysInTheWorkspace(f *testing.F) {
 			t.Errorf("%q was written to %q (%v)", path, resolved, err)
 		}
 	})
+}
+
+func TestAPathThatNamesADirectoryMakesNoFile(t *testing.T) {
+	w := Scratch()
+	put(t, w, "d/f", nil)
+	must(t, w.Symlink("new/", "link"))
+	before := contents(t, w)
+	for _, path := range []string{"new/", "new/.", "link/"} {
+		_, err := w.Put(t.Context(), path, strings.NewReader("x"), sandbox.Put{})
+		for op, err := range map[string]error{
+			"put": err, "write": w.WriteAt(path, nil, sandbox.Write{Create: true}),
+			"copy": w.Copy("d/f", path, false), "rename": w.Rename("d/f", path), "symlink": w.Symlink("d", path),
+		} {
+			if !errors.Is(err, sandbox.IsDirectory) {
+				t.Errorf("%s %q: %v", op, path, err)
+			}
+		}
+	}
+	if after := contents(t, w); !maps.Equal(before, after) {
+		t.Errorf("%v became %v", before, after)
+	}
+	must(t, w.Rename("d", "new/"))
 }
 
 func TestAnArchivesNameIsMeasuredBeforeItIsCleaned(t *testing.T) {

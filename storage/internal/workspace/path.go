@@ -39,6 +39,8 @@ type spot struct {
 	names []string
 	entry *tree.Entry // nil if nothing is there
 	found int         // how many of names exist
+	// onlyDir says that the path, or the link that ends it, ended in a slash or a dot.
+	onlyDir bool
 }
 
 func (s spot) path() string { return strings.Join(append([]string{sandbox.Root}, s.names...), "/") }
@@ -67,9 +69,9 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 	entries := []*tree.Entry{&root} // the root, then each of names that exists
 	above := strings.HasPrefix(path, "/")
 	todo := strings.Split(path, "/")
+	var name string
 	for links := 0; len(todo) > 0; {
-		name := todo[0]
-		todo = todo[1:]
+		name, todo = todo[0], todo[1:]
 		at := entries[len(entries)-1]
 		switch {
 		case at.Kind != tree.Dir:
@@ -115,7 +117,7 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 	if above {
 		return outside()
 	}
-	s := spot{names: names, found: len(entries) - 1}
+	s := spot{names: names, found: len(entries) - 1, onlyDir: name == "" || name == "."}
 	if s.found == len(names) {
 		s.entry = entries[s.found]
 	}
@@ -165,6 +167,9 @@ func exists(s spot) error      { return sandbox.FileExists.Errorf("%q already ex
 func (t *txn) set(s spot, e *tree.Entry) (err error) {
 	if s.found < len(s.names)-1 {
 		return notFound(s)
+	}
+	if s.onlyDir && e != nil && e.Kind != tree.Dir {
+		return sandbox.IsDirectory.Errorf("the path to %q ends in a slash or a dot, so it names a directory; give a file's path", s.path())
 	}
 	var touched int64
 	if (s.entry == nil || e == nil) && !t.keepTimes {
