@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -85,6 +86,9 @@ func muslProgram(t *testing.T) []byte {
 
 func TestAGuestRunsAnImageWithMuslAndNoShellAndKeepsItsVersion(t *testing.T) {
 	eachDriver(t, func(t *testing.T, driver string, use func(*Config)) {
+		if testing.Short() && driver == "qemu" && os.Geteuid() == 0 {
+			t.Skip("is slow by emulation, and has run under gVisor")
+		}
 		t.Parallel()
 		cfg := config(t.TempDir())
 		use(&cfg)
