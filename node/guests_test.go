@@ -2,6 +2,7 @@ package node
 
 import (
 	"encoding/json"
+	"os"
 	"strings"
 	"testing"
 
@@ -12,6 +13,14 @@ func eachDriver(t *testing.T, test func(t *testing.T, driver string, use func(*C
 	rig.EachDriver(t, func(t *testing.T, driver, agent string) {
 		test(t, driver, func(cfg *Config) { cfg.VMDriver, cfg.agent = driver, agent })
 	})
+}
+
+// leaveToGVisor skips QEMU in the quick suite if gVisor, which needs root, runs the test.
+func leaveToGVisor(t *testing.T, driver string) {
+	t.Helper()
+	if testing.Short() && driver == "qemu" && os.Geteuid() == 0 {
+		t.Skip("is slow by emulation, and has run under gVisor")
+	}
 }
 
 // A box is a sandbox of the smallest size.

@@ -11,9 +11,7 @@ import (
 
 func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 	eachDriver(t, func(t *testing.T, driver string, use func(*Config)) {
-		if testing.Short() && driver == "qemu" && os.Geteuid() == 0 {
-			t.Skip("is slow by emulation, and has run under gVisor")
-		}
+		leaveToGVisor(t, driver)
 		internet := rig.NewInternet(t)
 		c := newCluster(t, "eu1 us1", use, func(cfg *Config) { outward(cfg, internet) })
 		c = append(c, c.another(t, "ap1").start()) // which has no VMs

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -86,9 +85,7 @@ func muslProgram(t *testing.T) []byte {
 
 func TestAGuestRunsAnImageWithMuslAndNoShellAndKeepsItsVersion(t *testing.T) {
 	eachDriver(t, func(t *testing.T, driver string, use func(*Config)) {
-		if testing.Short() && driver == "qemu" && os.Geteuid() == 0 {
-			t.Skip("is slow by emulation, and has run under gVisor")
-		}
+		leaveToGVisor(t, driver)
 		t.Parallel()
 		cfg := config(t.TempDir())
 		use(&cfg)
