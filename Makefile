@@ -11,8 +11,6 @@ SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10s
 ROUNDS   ?= 10
 DRIVERS  ?= gvisor qemu
-MACHINE  := $(shell uname -m)
-LINUX    := mmdebstrap debian-archive-keyring e2fsprogs qemu-system-$(if $(filter aarch64,$(MACHINE)),arm,x86)
 SEED     ?= $(shell date +%s)
 
 # need names a missing program, and how to get it.
@@ -24,7 +22,7 @@ install = @$(1) || { \
 	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(2); }
 
 BUNDLED := $(RUNTIME)/node_modules $(CONSOLE)/node_modules $(SCREEN)/node_modules
-TESTED  := setup images namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
+TESTED  := setup servers namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
 
 # The tests of guests and of the commands fill every core, so no others run beside them.
 GUESTS := TestConformance|TestAnAgent|TestAGuest
@@ -35,7 +33,7 @@ go test -race -timeout 20m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: images run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
+.PHONY: servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -46,9 +44,7 @@ build: toolchain
 	CGO_ENABLED=1 go build -o bin/ ./cmd/...
 
 # Installs the Linux tier's parts, and builds the TEMPLATES.
-setup: export PATH := $(PATH):/usr/sbin:/sbin
 setup: build
-	$(call install,command -v mmdebstrap >/dev/null && command -v mke2fs >/dev/null && command -v qemu-system-$(MACHINE) >/dev/null,$(LINUX))
 	bin/sandbar setup base builder $(TEMPLATES)
 
 test: $(TESTED)
@@ -118,13 +114,15 @@ bin/wheels: $(PY)/requirements-dev.txt
 	$(VENV)/pip install --quiet --disable-pip-version-check --requirement $<
 	$(VENV)/pip download --quiet --disable-pip-version-check --dest $@ httpx websockets && touch $@
 
-# The tests of templates push images of BusyBox and musl to Debian's registry. It is unpacked and not
-# installed, which would start it as a service.
-images: bin/debian
+# The tests start these servers, and push images of BusyBox and musl to the registry. They are unpacked and
+# not installed, which would start them as services.
+SERVERS := docker-registry,busybox-static,musl,pebble,nginx,tinyproxy-bin,prometheus
+servers: bin/debian/$(SERVERS)
 
-bin/debian: | setup
-	mmdebstrap --quiet --variant=extract --format=tar --include=docker-registry,busybox-static,musl bookworm $@.tar
-	mkdir -p $@.part && tar -xf $@.tar -C $@.part --exclude=./dev && rm $@.tar && mv $@.part $@
+bin/debian/$(SERVERS): | setup
+	rm -rf $(@D) && mkdir -p $(@D)
+	mmdebstrap --quiet --variant=extract --format=tar --include=$(SERVERS) bookworm $(@D).tar
+	tar -xf $(@D).tar -C $(@D) --exclude=./dev && rm $(@D).tar && touch $@
 
 # The benchmark of hot starts makes its template from this.
 bin/postgres.tar: | setup

@@ -2,19 +2,19 @@ package node
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"os"
-	"regexp"
-	"strconv"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/node/internal/gate"
+	"github.com/sandbar-edge/sandbar/node/internal/preview"
 )
 
 // Config is a node's settings.
@@ -25,6 +25,24 @@ type Config struct {
 	// Listen is the API's address.
 	Listen     string
 	AdminToken string
+
+	// TLSCerts and TLSKeys are files, in pairs. ACMEDomains get their certificates from the authority at
+	// ACMEDirectory, by default Let's Encrypt; with ACMEDNSHook, a program, they are proved by DNS.
+	TLSCerts, TLSKeys, ACMEDomains        []string
+	ACMEEmail, ACMEDirectory, ACMEDNSHook string
+	// InsecureHTTP allows a public address without any of those.
+	InsecureHTTP bool
+	// TrustedProxies are addresses and ranges whose X-Forwarded-For names the client.
+	TrustedProxies []string
+	// ShutdownDelay is how long Close lets the node serve after it has ceased to be ready.
+	ShutdownDelay time.Duration
+
+	// OIDCIssuer, if set, signs users in whose JWTs have one of OIDCAudiences. OIDCRules, in YAML, say what they may do.
+	OIDCIssuer, OIDCRules string
+	OIDCAudiences         []string
+	// OTLPEndpoint, if set, gets the traces of a TraceRatio of requests.
+	OTLPEndpoint string
+	TraceRatio   float64
 
 	// ClusterKey is one key that "sandbar keygen" made, or several with commas between
 	// while it is rotated. Without one, no other node can join.
@@ -72,7 +90,9 @@ type Config struct {
 	// MemoryLimit is how many bytes the node may hold before idle sandboxes are
 	// put to sleep early. With 0 it is 80% of the machine's or the cgroup's.
 	MemoryLimit int64
-	Log         *slog.Logger
+	// MinFreeDiskMB is the space below which it takes no new sandboxes. With 0 it is 5% of the disk, up to 2 GiB.
+	MinFreeDiskMB int64
+	Log           *slog.Logger
 
 	// Tests cut the power through fs and the network through peerConn, and need not listen
 	// for a cluster before they found one.
@@ -83,46 +103,32 @@ type Config struct {
 	agent string
 }
 
-var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
-
-func (cfg Config) check() error {
-	for flag, value := range map[string]string{"name": cfg.Name, "region": cfg.Region, "jurisdiction": cmp.Or(cfg.Jurisdiction, "none")} {
-		if !labelPattern.MatchString(value) {
-			return fmt.Errorf("--%s is %.80q; use 1 to 63 letters, digits, dots, hyphens or underscores, and start with a letter or digit", flag, value)
-		}
+func (cfg Config) scheme() string {
+	if len(cfg.TLSCerts)+len(cfg.ACMEDomains) > 0 {
+		return "https://"
 	}
-	for _, address := range cfg.Join {
-		if err := checkAddress("join", address); err != nil {
-			return err
-		}
-	}
-	switch {
-	case cfg.AdminToken == "":
-		return errors.New("a node needs an admin token")
-	case cfg.ClusterKey == "" && len(cfg.Join) > 0:
-		return errors.New(`set SANDBAR_CLUSTER_KEY to the key that the other nodes have; "sandbar keygen" makes one`)
-	case cfg.ReplaceAfter < 0 || cfg.WarmVMs < 0:
-		return errors.New("--replace-after and --warm-vms cannot be negative")
-	case cfg.Advertise != "":
-		return checkAddress("advertise", cfg.Advertise)
-	}
-	return nil
+	return "http://"
 }
 
-func checkAddress(flag, address string) error {
-	host, port, err := net.SplitHostPort(address)
-	if number, _ := strconv.ParseUint(port, 10, 16); err != nil || host == "" || number == 0 || len(address) > 200 || net.ParseIP(host).IsUnspecified() {
-		return fmt.Errorf("--%s has %.80q; give another node's way to a peer port, such as 10.0.0.5:7071 or fra-1.example.com:7071", flag, address)
+// links returns those of previews, for a node whose API is at an address.
+func (cfg Config) links(api *net.TCPAddr) (*preview.Links, error) {
+	domain := cfg.PreviewDomain
+	if name := strings.ToLower(strings.TrimSpace(domain)); name == "" || name == "localhost" { // whose subdomains browsers and curl resolve by themselves
+		domain = fmt.Sprint(cfg.scheme(), "localhost:", api.Port)
 	}
-	return nil
+	return preview.NewLinks(domain, cfg.AdminToken)
 }
 
 // gate returns that part of the settings, for a node whose API is at an address.
 func (cfg Config) gate(api *net.TCPAddr) (g gate.Config, err error) {
 	g.Log, g.AllowPrivate, g.Resolve, g.Proxy = cfg.Log, cfg.EgressAllowPrivate, cfg.EgressResolve, cfg.EgressProxy
-	if g.Issuer = cmp.Or(cfg.IdentityIssuer, "http://"+api.String()); cfg.IdentityIssuer == "" && api.IP.IsUnspecified() {
-		g.Issuer = fmt.Sprint("http://127.0.0.1:", api.Port)
+	host := api.IP.String()
+	if i := slices.IndexFunc(cfg.ACMEDomains, func(name string) bool { return !strings.HasPrefix(name, "*") }); i >= 0 {
+		host = cfg.ACMEDomains[i]
+	} else if api.IP == nil || api.IP.IsUnspecified() {
+		host = "127.0.0.1"
 	}
+	g.Issuer = cmp.Or(cfg.IdentityIssuer, strings.TrimSuffix(cfg.scheme()+net.JoinHostPort(host, fmt.Sprint(api.Port)), ":443"))
 	if cfg.EgressCA != "" {
 		if g.Authorities, err = os.ReadFile(cfg.EgressCA); err != nil {
 			return g, fmt.Errorf("--egress-ca: %w", err)
@@ -132,7 +138,7 @@ func (cfg Config) gate(api *net.TCPAddr) (g gate.Config, err error) {
 	if err != nil {
 		return g, fmt.Errorf("SANDBAR_SECRETS_KEY: %w", err)
 	}
-	cluster, _ := mesh.ParseKeys(cfg.ClusterKey) // peering says what is wrong with it
+	cluster, _ := mesh.ParseKeys(cfg.ClusterKey) // clusterKeys says what is wrong with it
 	g.Opening = []string{cfg.AdminToken}
 	g.Wrapping = g.Opening
 	for _, keys := range [][]mesh.Key{cluster, own} {
@@ -144,50 +150,4 @@ func (cfg Config) gate(api *net.TCPAddr) (g gate.Config, err error) {
 		}
 	}
 	return g, nil
-}
-
-// peering is how a node reaches the others.
-type peering struct {
-	keys    []mesh.Key
-	conn    net.PacketConn
-	address string
-}
-
-func (cfg Config) peering() (p peering, err error) {
-	if p.keys, err = mesh.ParseKeys(cfg.ClusterKey); err != nil {
-		return p, fmt.Errorf("SANDBAR_CLUSTER_KEY: %w", err)
-	} else if len(p.keys) > 4 {
-		return p, errors.New("SANDBAR_CLUSTER_KEY holds more than 4 keys; a rotation needs 2")
-	} else if len(p.keys) == 0 { // nobody else can have it
-		p.keys, cfg.PeerListen, cfg.Advertise = []mesh.Key{mesh.NewKey()}, "127.0.0.1:0", ""
-	}
-	if p.conn = cfg.peerConn; p.conn == nil {
-		if p.conn, err = net.ListenPacket("udp", cfg.PeerListen); err != nil {
-			return p, fmt.Errorf("%w; choose another address with --peer-listen", err)
-		}
-	}
-	if p.address = cfg.Advertise; p.address == "" {
-		if p.address, err = reachable(p.conn.LocalAddr().(*net.UDPAddr)); err != nil {
-			p.conn.Close()
-		}
-	}
-	return p, err
-}
-
-// reachable returns the address at which others reach a socket, if there is no doubt.
-func reachable(local *net.UDPAddr) (string, error) {
-	if !local.IP.IsUnspecified() {
-		return local.String(), nil
-	}
-	all, err := net.InterfaceAddrs()
-	var ips []net.IP
-	for _, address := range all {
-		if network, ok := address.(*net.IPNet); ok && network.IP.IsGlobalUnicast() {
-			ips = append(ips, network.IP)
-		}
-	}
-	if len(ips) != 1 {
-		return "", errors.Join(fmt.Errorf("the peer port is open on all of this machine's addresses %v; say which the other nodes should use with --advertise HOST:%d", ips, local.Port), err)
-	}
-	return (&net.UDPAddr{IP: ips[0], Port: local.Port}).String(), nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/codec"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
@@ -41,7 +42,10 @@ func (p *pending) weight() int {
 	if spec.Network != nil {
 		size = len(spec.Network.Text())
 	} else if c := p.command.Share; c != nil && c.SetSecret != nil {
-		size = len(c.SetSecret.Secret.Value)
+		size = len(c.SetSecret.Secret.Value) + len(c.SetSecret.If)
+	} else if c := p.command.Restore; c != nil {
+		data, _ := codec.Marshal(c)
+		size = len(data)
 	}
 	for _, m := range []map[string]string{spec.Env, spec.Labels} {
 		for key, value := range m {
@@ -164,4 +168,5 @@ func (r *Registry) serve() {
 	listChores.Serve(r.mesh, r.serveChores)
 	mendReplicas.Serve(r.mesh, r.serveMend)
 	getStatus.Serve(r.mesh, r.serveStatus)
+	r.serveBackups()
 }

@@ -1,14 +1,10 @@
 package placement
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -31,23 +27,29 @@ type identity struct {
 
 func identityPath(cfg Config) string { return cfg.FS.PathJoin(cfg.Dir, "node.json") }
 
+func (id *identity) read(cfg Config) error {
+	f, err := cfg.FS.Open(identityPath(cfg))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := json.NewDecoder(f).Decode(id); err != nil {
+		return fmt.Errorf("%s: %w", identityPath(cfg), err)
+	} else if id.Version != identityVersion {
+		return fmt.Errorf("%s has format %d and this build reads format %d; upgrade sandbar", identityPath(cfg), id.Version, identityVersion)
+	}
+	return nil
+}
+
 func loadIdentity(cfg Config) (*identity, error) {
 	id := &identity{}
-	f, err := cfg.FS.Open(identityPath(cfg))
-	if errors.Is(err, fs.ErrNotExist) {
+	if err := id.read(cfg); errors.Is(err, fs.ErrNotExist) {
 		id = &identity{Version: identityVersion, Name: cfg.Node.Name, ID: cfg.Node.Name + "." + sandbox.NewID()[:8]}
 	} else if err != nil {
 		return nil, err
-	} else {
-		defer f.Close()
-		if err := json.NewDecoder(f).Decode(id); err != nil {
-			return nil, fmt.Errorf("%s: %w", identityPath(cfg), err)
-		}
 	}
 	_, noLog := cfg.FS.Stat(cfg.FS.PathJoin(cfg.Dir, "log"))
 	switch {
-	case id.Version != identityVersion:
-		return nil, fmt.Errorf("%s has format %d and this build reads format %d; upgrade sandbar", identityPath(cfg), id.Version, identityVersion)
 	case id.Name != cfg.Node.Name:
 		return nil, fmt.Errorf("the data directory belongs to node %q; start it with --name %[1]s", id.Name)
 	case id.Cluster == "" && !cfg.Bootstrap && len(cfg.Join) == 0:
@@ -59,15 +61,6 @@ func loadIdentity(cfg Config) (*identity, error) {
 }
 
 func (id *identity) save(cfg Config) error {
-	path := identityPath(cfg)
 	data, _ := json.MarshalIndent(id, "", "  ")
-	f, err := cfg.FS.Create(path+".new", vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = io.WriteString(f, string(data)+"\n")
-	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return cmp.Or(cfg.FS.Rename(path+".new", path), disk.SyncDir(cfg.FS, cfg.Dir))
+	return disk.Replace(cfg.FS, identityPath(cfg), append(data, '\n'))
 }

@@ -37,15 +37,13 @@ func (r *Registry) Create(ctx context.Context, key sandbox.Key, spec sandbox.Spe
 	for c := (state.Create{Key: key, Nonce: sandbox.NewID(), Spec: spec, Keyed: keyed}); ; {
 		changed, nodes := r.Changed(), plan.Nodes(r.Nodes())
 		full, _ := r.NewSpec(key, spec) // the leader refuses it, if the sandbox is new
-		want := plan.Want{Spec: full, Near: r.cfg.Node.Region}
+		want := plan.Want{Spec: full, Near: r.cfg.Node.Region, New: key.Namespace != sandbox.Shelf}
 		if t := r.TemplateOf(key.Namespace, full); t != nil {
 			want.Driver = t.Driver
 		}
 		owner, unplaced := nodes.Owner(want, r.hint)
-		c.Owner, c.Replicas = owner.ID, sandbox.Replicas{Jurisdiction: full.Jurisdiction, Bucket: owner.Bucket}
-		if unplaced == nil && owner.Bucket == "" {
-			c.Replicas.Nodes = []string{owner.ID}
-			c.Replicas, _ = nodes.Replicas(c.Replicas, time.Time{}, false)
+		if c.Owner = owner.ID; unplaced == nil {
+			c.Replicas = nodes.First(owner, full.Jurisdiction)
 		}
 		outcome, err := r.request(ctx, state.Command{Create: new(c)})
 		if outcome.Created {
@@ -132,7 +130,7 @@ func (r *Registry) hint(id string) plan.Hint {
 	if p := r.routes.placed[id]; p != nil {
 		awake += p.decay().count
 	}
-	return plan.Hint{Answers: answers, Full: member.Load.Full, RoundTrip: member.RoundTrip, Load: awake / float64(max(member.Load.CapacityMB, 1))}
+	return plan.Hint{Answers: answers, Full: member.Load.Full, Closed: member.Load.Closed, RoundTrip: member.RoundTrip, Load: awake / float64(max(member.Load.CapacityMB, 1))}
 }
 
 // SetLoad tells the other nodes how busy this one is.

@@ -92,7 +92,7 @@ func Open(cfg Config) (_ *Registry, err error) {
 	if r.identity, err = loadIdentity(cfg); err != nil {
 		return nil, errors.Join(err, cfg.Conn.Close())
 	}
-	r.cfg.Node.ID = r.identity.ID
+	r.cfg.Node.ID, r.cfg.Node.Release, r.cfg.Node.Format = r.identity.ID, sandbox.Release(), state.Version
 	self := r.cfg.Node
 	r.mesh, err = mesh.Open(mesh.Config{Self: mesh.Peer{ID: self.ID, Cluster: r.identity.Cluster, Address: self.Address}, Name: self.Name, Keys: cfg.Keys, Conn: cfg.Conn, Log: cfg.Log})
 	if err != nil {

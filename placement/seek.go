@@ -19,6 +19,8 @@ const (
 	maxSought = 4
 	// complainEvery paces the log of a node that cannot find its cluster.
 	complainEvery = 10 * time.Second
+	// reachWithin is how long a new node's address, or a member's, may take to work. It may be a fresh name in DNS.
+	reachWithin = 10 * time.Second
 )
 
 // seek finds the cluster, and then keeps calling the nodes that gossip has lost.
@@ -58,6 +60,9 @@ func (r *Registry) seek() {
 		if _, some := errors.AsType[*mesh.Refusal](err); (some || r.InTouch().Err() != nil) && err != nil && (round == 0 || time.Since(complained) > complainEvery) {
 			complained = time.Now()
 			r.cfg.Log.Warn("cannot reach some nodes", "error", err)
+		} else if r.Valid() && len(r.Nodes()) > lost+1 && !r.mesh.Called() && time.Since(complained) > complainEvery {
+			complained = time.Now()
+			r.cfg.Log.Error(r.unreachable().Error())
 		}
 	}
 }
@@ -72,12 +77,20 @@ func (r *Registry) knowsAll(addresses map[string]string) bool {
 // enter returns once the data directory belongs to a cluster.
 func (r *Registry) enter() error {
 	id := r.identity
+	var answered time.Time
 	for started, complained := time.Now(), time.Now(); id.Cluster == ""; {
 		members, refused, err := r.greet(r.cfg.Join)
 		founding := r.cfg.Bootstrap && time.Since(started) >= r.cfg.FoundAfter
 		switch {
 		case len(members) > 0:
-			id.Cluster = members[0].Cluster
+			if answered.IsZero() {
+				answered = time.Now()
+			}
+			if err := r.meet(members); err == nil {
+				id.Cluster = members[0].Cluster
+			} else if time.Since(answered) > reachWithin {
+				return fmt.Errorf("cannot join the cluster: %w", err)
+			}
 		case refused(r.cfg.Join):
 			return fmt.Errorf("cannot join the cluster: %w", err)
 		case founding && len(r.mesh.Found()) == 0:
@@ -113,6 +126,28 @@ func (r *Registry) enter() error {
 	r.cfg.Log.Info("founded a new, empty cluster; once others have joined, replace --bootstrap with --join", "cluster", id.Cluster)
 	id.Founding = false
 	return id.save(r.cfg)
+}
+
+// meet fails unless one of some members that have been greeted calls this node back, and one answers at the address that it advertises.
+func (r *Registry) meet(members []mesh.Peer) error {
+	var addresses []string
+	for _, peer := range members {
+		addresses = append(addresses, peer.Address)
+	}
+	if reached, _, err := r.greet(addresses); len(reached) == 0 {
+		sandbox.Pause(r.ctx, seekEvery)
+		return fmt.Errorf("node %s answers at --join, but not at the address that it advertises (%w); correct its --advertise", members[0].ID, err)
+	}
+	for deadline := time.Now().Add(time.Second); !r.mesh.Called(); {
+		if !sandbox.Pause(r.ctx, 2*time.Millisecond) || time.Now().After(deadline) {
+			return r.unreachable()
+		}
+	}
+	return nil
+}
+
+func (r *Registry) unreachable() error {
+	return fmt.Errorf("the other nodes answer, but none reaches this one at %s; open that UDP port, or give the right address with --advertise", r.cfg.Node.Address)
 }
 
 // greet calls every address that the given ones resolve to, and returns the members

@@ -27,6 +27,7 @@ type Member struct {
 	Jurisdiction string   `json:"jurisdiction,omitempty"`
 	Status       string   `json:"status" enum:"alive,draining,dead"`
 	Voter        bool     `json:"voter"`
+	Release      string   `json:"release,omitempty" doc:"Of the build that it runs"`
 	Address      string   `json:"address,omitempty" doc:"Where other nodes reach it"`
 	Capabilities []string `json:"capabilities" nullable:"false"`
 	Replicas     int      `json:"replicas" doc:"Sandboxes whose files it holds. A sandbox and its forks count once"`
@@ -71,7 +72,7 @@ func (r *Registry) Cluster(ctx context.Context) Cluster {
 
 func members(nodes map[string]Node, voters []string) (all []Member) {
 	for _, n := range slices.SortedFunc(maps.Values(nodes), func(a, b Node) int { return cmp.Compare(a.Name, b.Name) }) {
-		m := Member{Name: n.Name, Region: n.Region, Jurisdiction: n.Jurisdiction, Status: "alive", Voter: slices.Contains(voters, n.ID), Address: n.Address, Capabilities: n.Capabilities}
+		m := Member{Name: n.Name, Region: n.Region, Jurisdiction: n.Jurisdiction, Status: "alive", Voter: slices.Contains(voters, n.ID), Release: n.Release, Address: n.Address, Capabilities: n.Capabilities}
 		if !n.Live {
 			m.Status = "dead"
 		} else if !n.Serving() {
@@ -87,6 +88,11 @@ func (r *Registry) serveStatus(context.Context, string, struct{}) (cluster Clust
 	if _, err := r.group.Submit(); err != nil {
 		return cluster, err
 	}
+	return r.describe(voters, learners), nil
+}
+
+// describe is for the leader.
+func (r *Registry) describe(voters, learners []string) (cluster Cluster) {
 	var nodes plan.Nodes
 	var groups []state.Group
 	awake := map[string]int{}
@@ -115,7 +121,7 @@ func (r *Registry) serveStatus(context.Context, string, struct{}) (cluster Clust
 		m := &cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(m Member) bool { return m.Name == n.Name })]
 		m.Replicas, m.Drained = holds[id], n.Draining && awake[id] == 0 && (n.Bequeathed || !n.Live) && !leaving[id] && (settled || !m.Voter)
 	}
-	return cluster, nil
+	return cluster
 }
 
 func (c *Cluster) addShortage(nodes plan.Nodes, group state.Group, wanted int) {

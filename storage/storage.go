@@ -40,6 +40,16 @@ type Config struct {
 	Cluster replicas.Cluster
 	// Bucket, if set, is the URL of the bucket whose stores this node can serve.
 	Bucket string
+	// MinFree is the space below which the node takes no new sandboxes.
+	MinFree int64
+}
+
+// CheckBucket refuses a URL that Config cannot have.
+func CheckBucket(address string) (err error) {
+	if address != "" {
+		_, err = bucket.Parse(address)
+	}
+	return err
 }
 
 // Storage is the chunks of one node.
@@ -101,8 +111,9 @@ func (s *Storage) Close() error {
 	return s.db.Close()
 }
 
-// Full reports whether the disk is too full to take more sandboxes.
-func (s *Storage) Full() bool { return s.cfg.Guard.Free() < lowDisk }
+// Full reports whether sandboxes had better go to another node, and Closed whether new ones must.
+func (s *Storage) Full() bool   { return s.cfg.Guard.Free() < max(lowDisk, s.cfg.MinFree) }
+func (s *Storage) Closed() bool { return s.cfg.Guard.Free() < s.cfg.MinFree }
 
 // A Head is a sandbox's committed files.
 type Head struct {
@@ -132,8 +143,7 @@ func (s *Storage) Temporary(store string, opts Options) *Workspace {
 	return w
 }
 
-// localStore cannot be the name of a sandbox's store.
-const localStore = "_node"
+const localStore = replicas.LocalStore
 
 // Local opens the one workspace that belongs to the node itself. Its head stays
 // out of Raft, so it works without a quorum, and it may use the disk's reserve.

@@ -29,7 +29,7 @@ type candidate struct {
 }
 
 var candidates = []candidate{
-	{"firecracker", "Firecracker", func(p *Pool) (vmm.Driver, error) { return vmm.Firecracker(p.cgroups) }},
+	{"firecracker", "Firecracker", func(p *Pool) (vmm.Driver, error) { return vmm.Firecracker(p.cgroups, image.FirecrackerDir(p.cfg.Home)) }},
 	{"qemu", "QEMU with KVM", func(p *Pool) (vmm.Driver, error) { return vmm.QEMU(p.cgroups, true) }},
 	{"gvisor", "gVisor", func(p *Pool) (vmm.Driver, error) { return vmm.GVisor(p.cgroups, image.Runsc(p.cfg.Home)) }},
 	{"qemu", "QEMU by emulation", func(p *Pool) (vmm.Driver, error) { return vmm.QEMU(p.cgroups, false) }},

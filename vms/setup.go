@@ -1,17 +1,28 @@
 package vms
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
+	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// home is SANDBAR_IMAGES, or else in the user's data directory.
+// systemHome is made by the packages, so that root's setup and the service's node agree without a setting.
+const systemHome = "/var/lib/sandbar/linux"
+
+// home is SANDBAR_IMAGES, or else in the user's data directory, unless only the system has one.
 func home(given string) (string, error) {
 	for _, dir := range []string{given, os.Getenv("SANDBAR_IMAGES")} {
 		if dir != "" {
@@ -19,21 +30,91 @@ func home(given string) (string, error) {
 		}
 	}
 	dir, err := disk.UserData("linux")
+	if _, noOwn := os.Stat(dir); err != nil || noOwn != nil {
+		if _, noSystem := os.Stat(systemHome); noSystem == nil {
+			return systemHome, nil
+		}
+	}
 	if err != nil {
 		return "", fmt.Errorf("%w; say where images are with SANDBAR_IMAGES", err)
 	}
 	return dir, nil
 }
 
-// Setup builds a template, and fetches gVisor, where a node finds them. Without rebuild, it keeps
-// what is there.
-func Setup(ctx context.Context, template string, rebuild bool, progress io.Writer) error {
+// A Setup installs the tier's parts where a node finds them.
+type Setup struct {
+	Templates []string
+	// Rebuild replaces what is there.
+	Rebuild bool
+	// Firecracker is "download", "none", or a path. By default it is downloaded if the host has KVM.
+	Firecracker string
+	Progress    io.Writer
+}
+
+// Run needs root only if a program of the host's is missing.
+func (s Setup) Run(ctx context.Context) error {
 	dir, err := home("")
 	if err != nil {
 		return err
+	} else if err := cmp.Or(os.MkdirAll(dir, 0o755), unix.Access(dir, unix.W_OK)); err != nil {
+		return fmt.Errorf("%s: %w; run this as root, or name another directory with SANDBAR_IMAGES", dir, err)
 	}
-	if err := image.Build(ctx, dir, template, rebuild, progress); err != nil {
+	defer unix.Umask(unix.Umask(0o022)) // the node may be another user
+	if err := s.firecracker(ctx, dir); err != nil {
+		return err
+	} else if err := s.programs(ctx); err != nil {
 		return err
 	}
-	return image.FetchRunsc(ctx, dir, rebuild, progress)
+	for _, template := range s.Templates {
+		if err := image.Build(ctx, dir, template, s.Rebuild, s.Progress); err != nil {
+			return err
+		}
+	}
+	return image.FetchRunsc(ctx, dir, s.Rebuild, s.Progress)
+}
+
+func (s Setup) firecracker(ctx context.Context, dir string) error {
+	_, absent := os.Stat(image.FirecrackerDir(dir))
+	switch s.Firecracker {
+	case "none":
+	case "download":
+		return image.InstallFirecracker(ctx, dir, "")
+	case "":
+		if (absent != nil || s.Rebuild) && vmm.CheckKVM() == nil {
+			fmt.Fprintln(s.Progress, "Fetching Firecracker.")
+			if err := image.InstallFirecracker(ctx, dir, ""); err != nil {
+				fmt.Fprintln(s.Progress, "Going on without Firecracker:", err)
+			}
+		}
+	default:
+		return image.InstallFirecracker(ctx, dir, s.Firecracker)
+	}
+	return nil
+}
+
+// programs installs Debian's packages of those that are missing, or else names them.
+func (s Setup) programs(ctx context.Context) error {
+	qemu := map[string][2]string{"amd64": {"qemu-system-x86_64", "qemu-system-x86"}, "arm64": {"qemu-system-aarch64", "qemu-system-arm"}}[runtime.GOARCH]
+	var missing []string
+	for program, packages := range map[string]string{"mmdebstrap": "mmdebstrap debian-archive-keyring", "mke2fs": "e2fsprogs", qemu[0]: qemu[1]} {
+		if _, err := vmm.LookPath(program); err != nil {
+			missing = append(missing, strings.Fields(packages)...)
+		}
+	}
+	if slices.Sort(missing); len(missing) == 0 {
+		return nil
+	} else if _, err := exec.LookPath("apt-get"); err != nil || os.Geteuid() != 0 {
+		return fmt.Errorf("install these, or your distribution's equivalents: %s", strings.Join(missing, " "))
+	}
+	fmt.Fprintln(s.Progress, "Installing", strings.Join(missing, ", "))
+	apt := func(args ...string) error {
+		cmd := exec.CommandContext(ctx, "apt-get", append([]string{"-qq", "--yes", "--no-install-recommends"}, args...)...)
+		cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin"), s.Progress, s.Progress
+		return cmd.Run()
+	}
+	apt("update") // one source that is down need not matter
+	if err := apt(append([]string{"install"}, missing...)...); err != nil {
+		return fmt.Errorf("apt-get failed, as it says above: %w", err)
+	}
+	return nil
 }

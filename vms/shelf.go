@@ -145,18 +145,35 @@ func (p *Pool) share(ctx context.Context, scope, class, id, dir string) error {
 // noteUsed records that a sandbox depends on a seed.
 func (p *Pool) noteUsed(s *seed) error { return os.WriteFile(s.dir+".used", nil, 0o600) }
 
-// shareSeed does nothing until the cluster has another node that could use it.
-func (p *Pool) shareSeed(ctx context.Context, s *seed) (err error) {
-	if p.cluster.Lacks("seed:" + s.ID) {
+// shareSeed does nothing until a seed, or its image, is wanted elsewhere.
+func (p *Pool) shareSeed(ctx context.Context, s *seed, wanted func(capability string) bool) (err error) {
+	if wanted("seed:" + s.ID) {
 		err = p.share(ctx, s.scope, "seeds", s.ID, s.dir)
 	}
-	if err == nil && s.scope == "" && p.cluster.Lacks(hasImage(s.Image)) {
+	if err == nil && s.scope == "" && wanted(hasImage(s.Image)) {
 		err = p.share(ctx, "", "images", s.Image, filepath.Dir(s.root))
 	}
 	return err
 }
 
-func (p *Pool) shareAll() {
+// ShareAll gives the cluster every seed and image that a sandbox has used here, as a backup needs.
+func (p *Pool) ShareAll(ctx context.Context) error {
+	if p.driver == nil {
+		return nil
+	}
+	return p.shareUsed(ctx, func(string) bool { return true })
+}
+
+// shareLacking gives it those that another node lacks.
+func (p *Pool) shareLacking() {
+	if p.cluster.Valid() {
+		if err := p.shareUsed(p.ctx, p.cluster.Lacks); err != nil && p.ctx.Err() == nil {
+			p.cfg.Log.Debug("cannot share a seed yet", "error", err)
+		}
+	}
+}
+
+func (p *Pool) shareUsed(ctx context.Context, wanted func(capability string) bool) (failures error) {
 	for _, scope := range append(p.scopes(), "") {
 		markers, _ := filepath.Glob(p.own(scope, "seeds", "*.used"))
 		for _, marker := range markers {
@@ -164,14 +181,15 @@ func (p *Pool) shareAll() {
 			s.ID = filepath.Base(s.dir)
 			var err error
 			if scope == "" { // for its image. Another's is made from its layers.
-				s, err = p.seedByID(p.ctx, "", s.ID)
+				s, err = p.seedByID(ctx, "", s.ID)
 			}
-			if err == nil && p.cluster.Valid() {
-				err = p.shareSeed(p.ctx, s)
+			if err == nil {
+				err = p.shareSeed(ctx, s, wanted)
 			}
-			if err != nil && p.ctx.Err() == nil {
-				p.cfg.Log.Debug("cannot share a seed yet", "seed", marker, "error", err)
+			if !errors.Is(err, sandbox.NotFound) { // or else its template has been deleted
+				failures = errors.Join(failures, err)
 			}
 		}
 	}
+	return failures
 }

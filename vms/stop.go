@@ -177,7 +177,7 @@ func (m *Machine) Sleep(why error, must bool) error {
 func (m *Machine) awaitShared(s *seed) {
 	ctx, cancel := context.WithTimeout(m.opts.Owned, startTimeout)
 	defer cancel()
-	if err := m.pool.shareSeed(ctx, s); err != nil && m.opts.Owned.Err() == nil {
+	if err := m.pool.shareSeed(ctx, s, m.pool.cluster.Lacks); err != nil && m.opts.Owned.Err() == nil {
 		m.pool.cfg.Log.Warn("a seed is not shared yet, so only this node can restore the memory of its guests", "seed", s.ID, "error", err)
 	}
 }

@@ -100,9 +100,17 @@ func Open(ctx context.Context, cfg Config) (*Pool, error) {
 	return p, nil
 }
 
+// CheckDriver refuses a name that Config cannot have.
+func CheckDriver(name string) error {
+	if !slices.Contains([]string{"auto", "firecracker", "qemu", "gvisor", "none"}, name) {
+		return fmt.Errorf("--vm-driver is %.40q; use auto, firecracker, qemu, gvisor or none", name)
+	}
+	return nil
+}
+
 func newPool(cfg Config) (p *Pool, err error) {
-	if !slices.Contains([]string{"auto", "firecracker", "qemu", "gvisor", "none"}, cfg.Driver) {
-		return nil, fmt.Errorf("--vm-driver is %.40q; use auto, firecracker, qemu, gvisor or none", cfg.Driver)
+	if err := CheckDriver(cfg.Driver); err != nil {
+		return nil, err
 	} else if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err
 	}
@@ -163,7 +171,7 @@ func (p *Pool) Start(cluster Cluster) {
 	if p.cluster = cluster; p.driver != nil {
 		p.tasks.Go(func() { sandbox.Every(p.ctx, 50*time.Millisecond, p.followLease) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.guardDisk) })
-		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareAll) })
+		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareLacking) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.keepWarm) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, 5*time.Second, p.sweepTemplates) })
 	}

@@ -1,4 +1,5 @@
-// Command sandbar is a Sandbar node, and its command-line client.
+// Command sandbar is a Sandbar node, and its command-line client. Without cgo, or for another
+// system than Linux, it is the client alone.
 package main
 
 import (
@@ -7,4 +8,4 @@ import (
 	"github.com/sandbar-edge/sandbar/cmd/internal/cli"
 )
 
-func main() { os.Exit(cli.Main()) }
+func main() { os.Exit(cli.Main(nodeCommands())) }

@@ -5,6 +5,7 @@
 package disk
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
@@ -105,4 +106,17 @@ func UserData(name string) (string, error) {
 	}
 	home, err := os.UserHomeDir()
 	return filepath.Join(home, ".local", "share", "sandbar", name), err
+}
+
+// Replace gives a small file all of its new content, or none, through a power cut.
+func Replace(fs vfs.FS, path string, data []byte) error {
+	f, err := fs.Create(path+".new", vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return cmp.Or(fs.Rename(path+".new", path), SyncDir(fs, fs.PathDir(path)))
 }

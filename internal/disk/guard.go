@@ -56,6 +56,12 @@ func (g *Guard) Free() int64 {
 	return free - Reserve
 }
 
+// Size returns that of the whole file system, or 0 if it cannot tell.
+func (g *Guard) Size() int64 {
+	usage, _ := g.fs.GetDiskUsage(g.dir)
+	return int64(usage.TotalBytes)
+}
+
 // Admit refuses a write of n bytes that would eat into the reserve.
 func (g *Guard) Admit(n int64) error {
 	if g.Free() < n {

@@ -71,6 +71,15 @@ type Gate struct {
 	counts map[string]int // of flows, by namespace
 }
 
+// Check says what is wrong with the settings.
+func (cfg Config) Check() error {
+	g, err := New(cfg, nil)
+	if err == nil {
+		g.Close()
+	}
+	return err
+}
+
 // New returns a gate, or what is wrong with its settings.
 func New(cfg Config, cluster Cluster) (_ *Gate, err error) {
 	if cfg.resolver = cmp.Or(cfg.resolver, net.DefaultResolver); cfg.dial == nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/sandbar-edge/sandbar/internal/egress/keys"
 	"github.com/sandbar-edge/sandbar/internal/egress/policy"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -132,4 +133,13 @@ func (g *Gate) Explain(ctx context.Context, key sandbox.Key, n *sandbox.Network,
 		e.Addresses = append(e.Addresses, addr.String())
 	}
 	return e, nil
+}
+
+// Reseal returns a secret's value under the newest of some keys.
+func Reseal(k *keys.Keys, namespace string, s sandbox.SealedSecret) ([]byte, error) {
+	value, err := k.Open(s.Value, binding(namespace, s.Secret))
+	if err != nil {
+		return nil, sandbox.Corrupt.Errorf("secret %q of namespace %q cannot be decrypted; set it again, and repeat this", s.Name, namespace)
+	}
+	return k.Seal(value, binding(namespace, s.Secret)), nil
 }

@@ -42,6 +42,7 @@ type Mesh struct {
 	stop      context.CancelFunc
 	tasks     sync.WaitGroup
 	serving   atomic.Int64
+	called    atomic.Bool
 	warned    atomic.Int64 // when a refusal was last logged
 
 	found     chan Peer
@@ -119,6 +120,9 @@ func (m *Mesh) Self() Peer { return m.identity.Load().Peer }
 // Found yields a member of a cluster that has called while this node had none.
 func (m *Mesh) Found() <-chan Peer { return m.found }
 
+// Called reports whether any member of a cluster has ever reached this process.
+func (m *Mesh) Called() bool { return m.called.Load() }
+
 // Enter makes the node a member of a cluster. Until then it can only greet.
 func (m *Mesh) Enter(cluster string) error {
 	self := m.Self()
@@ -157,10 +161,15 @@ func (m *Mesh) serve(conn *quic.Conn) {
 	m.track(conn)
 	id := m.identity.Load()
 	from, err := id.verify(conn.ConnectionState().TLS.PeerCertificates) // the node may have entered a cluster since the handshake
+	if err == nil && from.Cluster == "" && id.Cluster != "" {
+		m.tasks.Go(func() { m.Greet(m.ctx, from.Address) }) // it joins only once it is known to be reachable
+	}
 	if err != nil || from.Cluster == "" {
 		return
 	}
-	m.met(from)
+	if m.met(from); from.Process != id.Process {
+		m.called.Store(true)
+	}
 	if id.Cluster == "" {
 		select {
 		case m.found <- from:

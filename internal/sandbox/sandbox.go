@@ -2,6 +2,7 @@
 package sandbox
 
 import (
+	"regexp"
 	"strings"
 	"time"
 	"unicode"
@@ -32,6 +33,16 @@ func CheckName(name string) error {
 		return Invalid.Errorf("sandbox name %q must be UTF-8 without control characters", name)
 	case name == "." || name == "..":
 		return Invalid.Errorf("%q cannot be a sandbox name; choose another", name)
+	}
+	return nil
+}
+
+var namespacePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
+
+// CheckNamespace refuses what cannot be the name of one.
+func CheckNamespace(name string) error {
+	if !namespacePattern.MatchString(name) {
+		return Invalid.Errorf("namespace %.80q must be 1 to 63 lower-case letters, digits, dots, hyphens or underscores, and start with a letter or digit", name)
 	}
 	return nil
 }

@@ -120,6 +120,7 @@ func inRawMode(view func() (*sandbox.Ending, error)) (*sandbox.Ending, error) {
 		defer term.Restore(int(os.Stdin.Fd()), was)
 	}
 	if term.IsTerminal(int(os.Stdout.Fd())) {
+		defer takeEscapes()()
 		defer os.Stdout.WriteString(restoreScreen)
 	}
 	return view()

@@ -58,7 +58,7 @@ func showEvent(line []byte) error {
 	}
 	subject := cmp.Or(e.Target, e.Code, strings.Join(e.Paths, " "))
 	text := fmt.Sprintf("%s  %-16s %-13s %-12s %-8s %.120s", e.Time.Local().Format(time.DateTime), e.Action, e.Outcome, cmp.Or(e.Sandbox, "-"), e.Actor, subject)
-	_, err := fmt.Println(strings.ReplaceAll(printable(strings.TrimSpace(text)), "\n", `\n`))
+	_, err := fmt.Println(strings.ReplaceAll(Printable(strings.TrimSpace(text)), "\n", `\n`))
 	return err
 }
 
@@ -130,14 +130,14 @@ func auditCommand() *cobra.Command {
 
 func warnMissing(nodes []string) {
 	if len(nodes) > 0 {
-		fmt.Fprintln(os.Stderr, "sandbar: these nodes did not answer, so their part is missing:", printable(strings.Join(nodes, ", ")))
+		fmt.Fprintln(os.Stderr, "sandbar: these nodes did not answer, so their part is missing:", Printable(strings.Join(nodes, ", ")))
 	}
 }
 
 func usageCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "usage [SANDBOX]", Short: "Show what a sandbox or the namespace has used, and its cost", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes}
 	namespace := cmd.Flags().String("namespace", "", "for the admin token: another than default")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		path := "/v1/usage?namespace=" + url.QueryEscape(*namespace)
 		if len(args) == 1 && *namespace != "" {

@@ -62,7 +62,7 @@ from a snapshot in which it is running.`,
 	flags.StringVar(&b.BuilderSize, "builder-size", "", "of the sandbox that builds the Dockerfile (default m)")
 	flags.StringVar(&b.Jurisdiction, "jurisdiction", "", "where the template and its sandboxes rest")
 	flags.DurationVar(&f.timeout, "timeout", time.Hour, "for the whole build")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
 		if err := cmp.Or(sandbox.CheckTemplateName(args[0]), f.fill(&b)); err != nil {
 			return err
@@ -100,12 +100,12 @@ from a snapshot in which it is running.`,
 		built, err := followLog[sandbox.Template](ctx, c, templatePath(args[0])+"/builds", b)
 		switch {
 		case errors.Is(err, sandbox.BuildFailed):
-			fmt.Fprintln(os.Stderr, "sandbar:", printable(err.Error()))
+			fmt.Fprintln(os.Stderr, "sandbar:", Printable(err.Error()))
 			return errCodeFailed
 		case err != nil:
 			return err
 		case *asJSON:
-			return printJSON(built)
+			return PrintJSON(built)
 		}
 		_, err = fmt.Printf("%s:%d\n", built.Name, built.Version)
 		return err

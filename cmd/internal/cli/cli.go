@@ -1,4 +1,4 @@
-// Package cli holds the commands of sandbar.
+// Package cli holds the client's commands, which build for every system.
 package cli
 
 import (
@@ -11,7 +11,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,37 +19,49 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
-	"github.com/sandbar-edge/sandbar/node"
+	"github.com/sandbar-edge/sandbar/cmd/internal/settings"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 // The exit statuses. A script can tell its code's failure from the request's.
 const (
 	exitCodeFailed = 1
-	exitError      = 2
-	// exitRemoved is that of a node that its cluster has forgotten.
-	exitRemoved = 3
+	ExitError      = 2
 )
+
+// DefaultListen is where a node listens, and a client looks, unless told otherwise.
+const DefaultListen = "127.0.0.1:7070"
+
+// A Failure is an error with an exit status of its own.
+type Failure struct {
+	Err    error
+	Status int
+}
+
+func (f Failure) Error() string { return f.Err.Error() }
 
 // errCodeFailed has been reported already.
 var errCodeFailed = errors.New("the code failed")
 
-// Main runs the command line, and returns the exit status.
-func Main() int {
+// Main runs the command line, with the commands of a node, and returns the exit status.
+func Main(node []*cobra.Command) int {
 	root := &cobra.Command{
 		Use:   "sandbar",
 		Short: "Run untrusted code in named sandboxes that keep their files",
 		Long: `Run untrusted code in named sandboxes that keep their files.
 
-Client commands use SANDBAR_URL and SANDBAR_TOKEN. Without them they use the node
-that "sandbar dev" last started. They exit with 1 if the code failed, and with 2
-if the request did; exec exits with its command's status.`,
-		SilenceUsage: true, SilenceErrors: true, Version: version(),
+Client commands use SANDBAR_URL, and SANDBAR_TOKEN or SANDBAR_TOKEN_FILE. Without
+them they use the node that "sandbar dev" last started. They exit with 1 if the code
+failed, and with 2 if the request did; exec exits with its command's status.`,
+		SilenceUsage: true, SilenceErrors: true, Version: sandbox.Release(),
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(devCommand(), nodeCommand(), keygenCommand(), setupCommand(), doctorCommand(), clusterCommand(), moveCommand(), runCommand(), lsCommand(), inspectCommand(), cpCommand(), rmCommand(), tokenCommand(), versionCommand())
+	root.AddCommand(node...)
+	root.AddCommand(keygenCommand(), clusterCommand(), moveCommand(), runCommand(), lsCommand(), inspectCommand(), cpCommand(), rmCommand(), tokenCommand(), versionCommand())
 	root.AddCommand(execCommand(), attachCommand(), psCommand(), logsCommand(), killCommand(), portsCommand(), snapshotCommand(), forkCommand(), sleepCommand(), restartCommand())
+	root.AddCommand(backupCommand(), restoreCommand(), fsckCommand())
 	root.AddCommand(templateCommand(), kitCommand(), upCommand(), diffCommand(), pullCommand())
 	root.AddCommand(policyCommand(), secretCommand(), auditCommand(), usageCommand(), languagesCommand(), mcpCommand())
 
@@ -69,52 +80,47 @@ if the request did; exec exits with its command's status.`,
 	case dial != nil && dial.Op == "dial":
 		err = fmt.Errorf(`%w; start a node with "sandbar dev", or set SANDBAR_URL`, err)
 	}
-	fmt.Fprintln(os.Stderr, "sandbar:", printable(err.Error()))
-	if errors.Is(err, node.ErrRemoved) {
-		return exitRemoved
+	fmt.Fprintln(os.Stderr, "sandbar:", Printable(err.Error()))
+	if failure, ok := errors.AsType[Failure](err); ok {
+		return failure.Status
 	}
-	return exitError
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "development"
+	return ExitError
 }
 
 func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		platform := runtime.GOOS + "/" + runtime.GOARCH
 		if *asJSON {
-			return printJSON(map[string]string{"version": version(), "go": runtime.Version(), "platform": platform})
+			return PrintJSON(map[string]string{"version": sandbox.Release(), "go": runtime.Version(), "platform": platform})
 		}
-		fmt.Println("sandbar", version(), runtime.Version(), platform)
+		fmt.Println("sandbar", sandbox.Release(), runtime.Version(), platform)
 		return nil
 	}
 	return cmd
 }
 
-// group returns a command that only has others.
-func group(use, short string) *cobra.Command {
+// Group returns a command that only has others.
+func Group(use, short string) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 }
 
-func jsonFlag(cmd *cobra.Command) *bool {
+// JSONFlag adds --json.
+func JSONFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("json", false, "print JSON, for scripts")
 }
 
-func printJSON(v any) error {
+// PrintJSON is what that prints.
+func PrintJSON(v any) error {
 	out := json.NewEncoder(os.Stdout)
 	out.SetEscapeHTML(false)
 	out.SetIndent("", "  ")
 	return out.Encode(v)
 }
 
-// printable escapes what a terminal would act on, but for newlines and tabs.
-func printable(text string) string {
+// Printable escapes what a terminal would act on, but for newlines and tabs.
+func Printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
 		if unicode.IsControl(r) && r != '\n' && r != '\t' {
@@ -126,16 +132,22 @@ func printable(text string) string {
 	return out.String()
 }
 
-// devFile is where "sandbar dev" leaves its address and token for the client.
-func devFile() (string, error) {
+// DevFile is where "sandbar dev" leaves its address and token for the client.
+func DevFile() (string, error) {
 	dir, err := os.UserConfigDir()
 	return filepath.Join(dir, "sandbar", "dev.json"), err
 }
 
 // connect returns the client. The dev node's token goes to that node alone.
 func connect() (client.Client, error) {
-	c, dev := client.Client{URL: os.Getenv("SANDBAR_URL"), Token: strings.TrimSpace(os.Getenv("SANDBAR_TOKEN"))}, client.Client{URL: "http://" + defaultListen}
-	if path, err := devFile(); err == nil {
+	c, dev := client.Client{URL: os.Getenv("SANDBAR_URL"), Token: strings.TrimSpace(os.Getenv("SANDBAR_TOKEN"))}, client.Client{URL: "http://" + DefaultListen}
+	if file := os.Getenv("SANDBAR_TOKEN_FILE"); c.Token == "" && file != "" {
+		var err error
+		if c.Token, err = settings.ReadSecret(file); err != nil {
+			return c, fmt.Errorf("SANDBAR_TOKEN_FILE: %w", err)
+		}
+	}
+	if path, err := DevFile(); err == nil {
 		if data, err := os.ReadFile(path); err == nil {
 			if err := json.Unmarshal(data, &dev); err != nil {
 				return c, fmt.Errorf("%s: %w", path, err)

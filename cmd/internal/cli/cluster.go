@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/mesh"
 )
 
 type cluster struct {
@@ -23,11 +24,11 @@ type cluster struct {
 }
 
 type member struct {
-	Name, Region, Jurisdiction, Status, Address string
-	Voter, Full, Drained                        bool
-	Awake, Replicas                             int
-	RoundTripMs                                 float64
-	Capabilities                                []string
+	Name, Region, Jurisdiction, Status, Address, Release string
+	Voter, Full, Drained                                 bool
+	Awake, Replicas                                      int
+	RoundTripMs                                          float64
+	Capabilities                                         []string
 }
 
 func (c cluster) member(name string) member {
@@ -43,7 +44,7 @@ func nodePath(name string) string { return "/v1/cluster/nodes/" + url.PathEscape
 
 func clusterCommand() *cobra.Command {
 	cmd := statusCommand("cluster", "Show the cluster; drain, resume or remove a node")
-	cmd.AddCommand(statusCommand("status", "Show the nodes, and what is short of copies"), drainCommand(), removeCommand(), &cobra.Command{
+	cmd.AddCommand(statusCommand("status", "Show the nodes, and what is short of copies"), drainCommand(), removeCommand(), rotateCommand(), &cobra.Command{
 		Use: "resume NODE", Short: "End a drain, so that the node takes sandboxes again", Args: cobra.ExactArgs(1),
 		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
 			return c.JSON(ctx, "POST", nodePath(args[0])+"/resume", nil, nil)
@@ -54,7 +55,7 @@ func clusterCommand() *cobra.Command {
 
 func statusCommand(use, short string) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
 		return request(ctx, c, "GET", "/v1/cluster", nil, *asJSON, showCluster)
 	})
@@ -62,7 +63,7 @@ func statusCommand(use, short string) *cobra.Command {
 }
 
 func showCluster(c cluster) error {
-	err := table("NAME REGION JURISDICTION STATUS ROLE AWAKE REPLICAS RTT ADDRESS", c.Nodes, func(m member) []any {
+	err := table("NAME REGION JURISDICTION STATUS ROLE AWAKE REPLICAS RTT ADDRESS RELEASE", c.Nodes, func(m member) []any {
 		role, roundTrip := "", ""
 		if m.Name == c.Leader {
 			role = "leader"
@@ -77,7 +78,7 @@ func showCluster(c cluster) error {
 		} else if m.Full {
 			m.Status += ",full"
 		}
-		return []any{m.Name, m.Region, m.Jurisdiction, m.Status, role, m.Awake, m.Replicas, roundTrip, m.Address}
+		return []any{m.Name, m.Region, m.Jurisdiction, m.Status, role, m.Awake, m.Replicas, roundTrip, m.Address, m.Release}
 	})
 	if c.Leader == "" {
 		fmt.Println("\nThis node cannot reach a quorum. That is what it last knew.")
@@ -91,7 +92,7 @@ func showCluster(c cluster) error {
 		if len(short.WaitingFor) > 0 {
 			line += ", waiting for " + strings.Join(short.WaitingFor, ", ")
 		}
-		fmt.Println(printable(line))
+		fmt.Println(Printable(line))
 	}
 	return err
 }
@@ -142,4 +143,27 @@ empty data directory.`,
 		return c.JSON(ctx, "DELETE", nodePath(args[0])+fmt.Sprint("?force=", *force), nil, nil)
 	})
 	return cmd
+}
+
+func rotateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "rotate-root", Short: "Make a new root for secrets and identities, and seal every secret under it", Args: cobra.NoArgs,
+		RunE: withClient(func(ctx context.Context, c client.Client, _ []string) error {
+			return request(ctx, c, "POST", "/v1/cluster/rotate-root", nil, false, func(r struct{ Secrets int }) error {
+				_, err := fmt.Printf("The cluster has a new root, and %d secrets are sealed under it.\n", r.Secrets)
+				return err
+			})
+		}),
+	}
+}
+
+func keygenCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "keygen", Short: "Print a new cluster key, secrets key or admin token", Args: cobra.NoArgs,
+		Example: "  export SANDBAR_CLUSTER_KEY=$(sandbar keygen)",
+		RunE: func(*cobra.Command, []string) error {
+			_, err := fmt.Println(mesh.NewKey().Text())
+			return err
+		},
+	}
 }

@@ -68,7 +68,7 @@ before them if any starts with a hyphen.`,
 	flags.BoolVarP(&stdin, "stdin", "i", false, "give it all of standard input")
 	flags.BoolVarP(&detach, "detach", "d", false, "run it in the background, and print its ID")
 	flags.BoolVar(&e.KeepAwake, "keep-awake", false, "like --detach, and the sandbox does not sleep while it runs")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
 		given := commandOf(args[1:])
@@ -83,12 +83,12 @@ before them if any starts with a hyphen.`,
 		case err != nil:
 		case detach || e.KeepAwake:
 			return request(ctx, c, "POST", path+"/processes", e, *asJSON, func(p sandbox.Process) error {
-				_, err := fmt.Println(printable(p.ID))
+				_, err := fmt.Println(Printable(p.ID))
 				return err
 			})
 		case *asJSON:
 			if err = c.JSON(ctx, "POST", path+"/exec", e, &result); err == nil {
-				err = printJSON(result)
+				err = PrintJSON(result)
 			}
 		default:
 			err = c.Events(ctx, "POST", path+"/exec", e, showUntil("result", &result))
@@ -122,7 +122,7 @@ func exited(code int, how sandbox.Exit) error {
 	if how.TimedOut {
 		fmt.Fprintln(os.Stderr, "sandbar: the command ran out of time; give it more with --timeout")
 	} else if how.Reason != "" {
-		fmt.Fprintln(os.Stderr, "sandbar:", printable(how.Reason))
+		fmt.Fprintln(os.Stderr, "sandbar:", Printable(how.Reason))
 	}
 	if code == 0 {
 		return nil

@@ -49,12 +49,12 @@ func applyKits(ctx context.Context, c client.Client, name string, set *kit.Set) 
 }
 
 func kitCommand() *cobra.Command {
-	cmd := group("kit", "Give a sandbox files, settings and set-up from YAML files")
+	cmd := Group("kit", "Give a sandbox files, settings and set-up from YAML files")
 	apply := &cobra.Command{
 		Use: "apply SANDBOX FILE...", Short: "Apply kits in order, and create the sandbox if need be", Args: cobra.MinimumNArgs(2),
 		Example: "  sandbar kit apply user-123 node.yaml agent.yaml",
 	}
-	asJSON := jsonFlag(apply)
+	asJSON := JSONFlag(apply)
 	apply.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		set, err := kit.Load(args[1:])
 		if err != nil {
@@ -66,7 +66,7 @@ func kitCommand() *cobra.Command {
 		case err != nil:
 			return err
 		case *asJSON:
-			return printJSON(result)
+			return PrintJSON(result)
 		case !result.Changed:
 			fmt.Fprintln(os.Stderr, "Nothing changed.")
 		}
@@ -79,7 +79,7 @@ func kitCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printJSON(map[string]any{"kits": set.Kits})
+			return PrintJSON(map[string]any{"kits": set.Kits})
 		},
 	})
 	return cmd

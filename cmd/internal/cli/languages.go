@@ -27,18 +27,18 @@ func listLanguages(ctx context.Context, c client.Client) ([]sandbox.Language, er
 
 func languagesCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "languages", Short: "List the languages that run takes", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
 		all, err := listLanguages(ctx, c)
 		if err != nil {
 			return err
 		} else if *asJSON {
-			return printJSON(all)
+			return PrintJSON(all)
 		}
 		out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(out, "NAME\tALIASES\tRUNS AS\tTEMPLATE")
 		for _, l := range all {
-			fmt.Fprintln(out, printable(strings.Join([]string{l.Name, strings.Join(l.Aliases, ","), map[bool]string{true: "cells", false: "programs"}[l.Cells], cmp.Or(l.Template, "base")}, "\t")))
+			fmt.Fprintln(out, Printable(strings.Join([]string{l.Name, strings.Join(l.Aliases, ","), map[bool]string{true: "cells", false: "programs"}[l.Cells], cmp.Or(l.Template, "base")}, "\t")))
 		}
 		return out.Flush()
 	})

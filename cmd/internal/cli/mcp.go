@@ -30,7 +30,7 @@ The sandbox is the one that --sandbox names, or else the one that the token is f
 		if err := c.JSON(ctx, "GET", path, nil, nil); err != nil && !errors.Is(err, sandbox.Internal) {
 			return err
 		}
-		self, node := &mcp.Implementation{Name: "sandbar", Version: version()}, &mcp.StreamableClientTransport{Endpoint: c.URL + path, HTTPClient: &http.Client{Transport: bearer(c.Token)}, DisableStandaloneSSE: true}
+		self, node := &mcp.Implementation{Name: "sandbar", Version: sandbox.Release()}, &mcp.StreamableClientTransport{Endpoint: c.URL + path, HTTPClient: &http.Client{Transport: bearer(c.Token)}, DisableStandaloneSSE: true}
 		// Each call has a session of its own, so that a node's restart costs only that call.
 		connect := func(ctx context.Context) (*mcp.ClientSession, error) {
 			return mcp.NewClient(self, nil).Connect(ctx, node, nil)

@@ -16,11 +16,11 @@ import (
 )
 
 func policyCommand() *cobra.Command {
-	cmd := group("policy", "Set what a sandbox may reach, and explain verdicts")
+	cmd := Group("policy", "Set what a sandbox may reach, and explain verdicts")
 	cmd.AddCommand(policyCheckCommand(), policySetCommand(), policyScanCommand(), &cobra.Command{
 		Use: "show SANDBOX", Short: "Print a sandbox's network, as JSON", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes,
 		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
-			return request(ctx, c, "GET", client.Sandbox(args[0]), nil, false, func(s sandbox.Sandbox) error { return printJSON(s.Spec.Network) })
+			return request(ctx, c, "GET", client.Sandbox(args[0]), nil, false, func(s sandbox.Sandbox) error { return PrintJSON(s.Spec.Network) })
 		}),
 	})
 	return cmd
@@ -45,7 +45,7 @@ with 1 if that is a denial. Without a sandbox it is the namespace's default spec
 	}
 	method := cmd.Flags().StringP("method", "X", "", "the request's method (default GET)")
 	file := cmd.Flags().StringP("file", "f", "", "try the network in this JSON file, in place of the sandbox's")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
 		trial := map[string]any{"target": args[len(args)-1], "method": *method}
 		if len(args) == 2 {
@@ -90,9 +90,9 @@ func judged[T any](ctx context.Context, c client.Client, path string, in any, as
 	err := json.Unmarshal(answer, &decoded)
 	lines, refused := describe(decoded)
 	if asJSON {
-		err = cmp.Or(err, printJSON(answer))
+		err = cmp.Or(err, PrintJSON(answer))
 	} else if len(lines) > 0 {
-		fmt.Println(printable(strings.Join(lines, "\n")))
+		fmt.Println(Printable(strings.Join(lines, "\n")))
 	}
 	if err == nil && refused {
 		return errCodeFailed
@@ -141,7 +141,7 @@ func policySetCommand() *cobra.Command {
 func policyScanCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "scan FILE", Short: "Scan code, and exit with 1 if the namespace would not run it", Args: cobra.ExactArgs(1)}
 	language := cmd.Flags().StringP("language", "l", "", "javascript, typescript, python or bash (default by the file's extension)")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		code, err := readCode(nil, args[0])
 		if err != nil {

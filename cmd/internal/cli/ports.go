@@ -38,7 +38,7 @@ With --expose, give them preview URLs instead. With no port, list those.`,
 	public := flags.Bool("public", false, "like --expose, and the URLs need no token")
 	cmd.MarkFlagsMutuallyExclusive("expose", "unexpose")
 	cmd.MarkFlagsMutuallyExclusive("public", "unexpose")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
 		path, previews := client.Sandbox(args[0])+"/ports", *expose || *public || *unexpose
 		switch {
@@ -94,7 +94,7 @@ func forwardAll(ctx context.Context, c client.Client, name string, pairs []strin
 			return fmt.Errorf("%w; choose another with LOCAL:%s", err, port)
 		}
 		context.AfterFunc(ctx, func() { listener.Close() })
-		fmt.Printf("%s leads to port %s of %s.\n", listener.Addr(), port, printable(name))
+		fmt.Printf("%s leads to port %s of %s.\n", listener.Addr(), port, Printable(name))
 		all.Go(func() error {
 			for {
 				conn, err := listener.Accept()
@@ -114,7 +114,7 @@ func forward(ctx context.Context, c client.Client, path string, conn net.Conn) {
 	defer conn.Close()
 	socket, err := c.Socket(ctx, path)
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "sandbar:", printable(err.Error()))
+		fmt.Fprintln(os.Stderr, "sandbar:", Printable(err.Error()))
 		return
 	}
 	defer socket.CloseNow()

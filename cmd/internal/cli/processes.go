@@ -19,7 +19,7 @@ func processPath(args []string) string {
 
 func psCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ps SANDBOX", Short: "List a sandbox's background processes", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return request(ctx, c, "GET", client.Sandbox(args[0])+"/processes", nil, *asJSON, func(list struct{ Processes []sandbox.Process }) error {
 			return table("ID PID STATE STARTED COMMAND", list.Processes, func(p sandbox.Process) []any {
@@ -37,7 +37,7 @@ func logsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "logs SANDBOX PROCESS", Short: "Print a background process's output", Args: cobra.ExactArgs(2), ValidArgsFunction: completeSandboxes}
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on until it exits, and exit with its status")
 	offset := cmd.Flags().Int64("offset", 0, "start at this byte")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("follow", "json")
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		path := fmt.Sprint(processPath(args), "/logs?offset=", *offset)

@@ -57,7 +57,7 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 	flags.IntVar(&run.MemoryMB, "memory-mb", 0, "memory limit (default 128)")
 	flags.StringSliceVar(&run.Bindings, "binding", nil, "bindings of the namespace that the code can call through env")
 	flags.BoolVar(&run.Fresh, "fresh", false, "run at once, on the sandbox's files, without its variables")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
 		path := "/v1/run"
@@ -94,7 +94,7 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 		if err := c.JSON(ctx, "POST", path, run, &result); err != nil {
 			return err
 		}
-		if err := printJSON(result); err != nil || result.Error == nil {
+		if err := PrintJSON(result); err != nil || result.Error == nil {
 			return err
 		}
 		return errCodeFailed
@@ -165,7 +165,7 @@ func streamRun(ctx context.Context, c client.Client, path string, run sandbox.Ru
 	if err := showOutputs(result.Outputs, charts); err != nil {
 		return err
 	} else if result.Error != nil {
-		fmt.Fprintln(os.Stderr, printable(result.Error.Report()))
+		fmt.Fprintln(os.Stderr, Printable(result.Error.Report()))
 		return errCodeFailed
 	} else if result.Compile != nil { // its warnings
 		show(os.Stderr, []byte(result.Compile.Stdout+result.Compile.Stderr))
@@ -184,7 +184,7 @@ func streamRun(ctx context.Context, c client.Client, path string, run sandbox.Ru
 // sequences disarmed to a terminal.
 func show(to *os.File, data []byte) error {
 	if isTerminal(to) {
-		data = []byte(printable(strings.ReplaceAll(string(data), "\r\n", "\n")))
+		data = []byte(Printable(strings.ReplaceAll(string(data), "\r\n", "\n")))
 	}
 	_, err := to.Write(data)
 	return err

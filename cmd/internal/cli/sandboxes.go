@@ -53,7 +53,7 @@ func table[T any](header string, items []T, row func(T) []any) error {
 					cell = "never"
 				}
 			}
-			cells = append(cells, flatten.Replace(printable(fmt.Sprint(cell))))
+			cells = append(cells, flatten.Replace(Printable(fmt.Sprint(cell))))
 		}
 		fmt.Fprintln(out, strings.Join(cells, "\t"))
 	}
@@ -69,7 +69,7 @@ func lsCommand() *cobra.Command {
 		ValidArgsFunction: completeSandboxes,
 	}
 	labels := cmd.Flags().StringArray("label", nil, "only sandboxes with this KEY or KEY=VALUE; may be repeated")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		if len(args) == 1 {
 			return listDir(ctx, c, parseRemote(args[0]), *asJSON)
@@ -78,7 +78,7 @@ func lsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		} else if *asJSON {
-			return printJSON(map[string]any{"sandboxes": all})
+			return PrintJSON(map[string]any{"sandboxes": all})
 		}
 		return table("NAME STATE NODE COPIES GENERATION CREATED", all, func(s sandbox.Sandbox) []any {
 			return []any{s.Name, s.State, s.Node, s.Copies, s.Generation, s.CreatedAt}
@@ -92,7 +92,7 @@ func listDir(ctx context.Context, c client.Client, at remote, asJSON bool) error
 	if err != nil {
 		return err
 	} else if asJSON {
-		return printJSON(map[string]any{"entries": entries})
+		return PrintJSON(map[string]any{"entries": entries})
 	}
 	return table("MODE SIZE MODIFIED NAME", entries, func(e sandbox.FileInfo) []any {
 		suffix := map[sandbox.FileType]string{sandbox.TypeDir: "/", sandbox.TypeSymlink: " -> " + e.Target}[e.Type]
@@ -111,10 +111,10 @@ func inspectCommand() *cobra.Command {
 			if err := c.JSON(ctx, "GET", client.Sandbox(args[0]), nil, &described); err != nil {
 				return err
 			}
-			return printJSON(described)
+			return PrintJSON(described)
 		}),
 	}
-	jsonFlag(cmd)
+	JSONFlag(cmd)
 	return cmd
 }
 
@@ -127,10 +127,10 @@ func moveCommand() *cobra.Command {
 		ValidArgsFunction: completeSandboxes,
 	}
 	to := map[string]*string{"region": cmd.Flags().String("region", "", "to a node in this region"), "node": cmd.Flags().String("node", "", "to this node")}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return request(ctx, c, "POST", client.Sandbox(args[0])+"/move", to, *asJSON, func(s sandbox.Sandbox) error {
-			_, err := fmt.Println(printable(fmt.Sprintf("%s is on %s, in %s.", s.Name, s.Node, s.Region)))
+			_, err := fmt.Println(Printable(fmt.Sprintf("%s is on %s, in %s.", s.Name, s.Node, s.Region)))
 			return err
 		})
 	})

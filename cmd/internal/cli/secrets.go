@@ -21,9 +21,9 @@ import (
 func secretPath(name string) string { return "/v1/secrets/" + url.PathEscape(name) }
 
 func secretCommand() *cobra.Command {
-	cmd := group("secret", "Set, list and delete the secrets that rules add to requests")
+	cmd := Group("secret", "Set, list and delete the secrets that rules add to requests")
 	list := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List secrets, without their values", Args: cobra.NoArgs}
-	asJSON := jsonFlag(list)
+	asJSON := JSONFlag(list)
 	list.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
 		return request(ctx, c, "GET", "/v1/secrets", nil, *asJSON, func(list struct{ Secrets []sandbox.Secret }) error {
 			return table("NAME HOSTS SANDBOX EXPIRES UPDATED", list.Secrets, func(s sandbox.Secret) []any {

@@ -21,7 +21,7 @@ func snapshotCommand() *cobra.Command {
 	label, list := flags.String("label", "", "a note for the new snapshot"), flags.Bool("list", false, "list its snapshots")
 	restore, remove := flags.String("restore", "", "roll back to the snapshot with this ID"), flags.String("delete", "", "delete the snapshot with this ID")
 	cmd.MarkFlagsMutuallyExclusive("label", "list", "restore", "delete")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		switch path := client.Sandbox(args[0]) + "/snapshots"; {
 		case *list:
@@ -44,7 +44,7 @@ func snapshotCommand() *cobra.Command {
 
 func forkCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "fork SANDBOX NEW", Short: "Make a sandbox with another's files and processes", Args: cobra.ExactArgs(2), ValidArgsFunction: completeSandboxes}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return request(ctx, c, "POST", client.Sandbox(args[0])+"/fork", map[string]string{"name": args[1]}, *asJSON, func(sandbox.Sandbox) error { return nil })
 	})
@@ -53,7 +53,7 @@ func forkCommand() *cobra.Command {
 
 func sleepCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "sleep SANDBOX", Short: "Put a sandbox to sleep until its next request", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return request(ctx, c, "POST", client.Sandbox(args[0])+"/sleep", nil, *asJSON, func(sandbox.Sandbox) error { return nil })
 	})
@@ -63,7 +63,7 @@ func sleepCommand() *cobra.Command {
 func restartCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restart SANDBOX", Short: "End a sandbox's variables and processes", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes}
 	body := map[string]*bool{"resetSystem": cmd.Flags().Bool("reset-system", false, "also return all that is outside /workspace to the template's")}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return request(ctx, c, "POST", client.Sandbox(args[0])+"/restart", body, *asJSON, func(sandbox.Sandbox) error { return nil })
 	})

@@ -28,9 +28,9 @@ func parseTemplate(text string) (name string, version int, err error) {
 func templatePath(name string) string { return "/v1/templates/" + url.PathEscape(name) }
 
 func templateCommand() *cobra.Command {
-	cmd := group("template", "Build, list and delete the namespace's own templates")
+	cmd := Group("template", "Build, list and delete the namespace's own templates")
 	list := &cobra.Command{Use: "ls [NAME]", Aliases: []string{"list"}, Short: "List templates, with each version", Args: cobra.MaximumNArgs(1)}
-	asJSON := jsonFlag(list)
+	asJSON := JSONFlag(list)
 	list.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return request(ctx, c, "GET", path.Clean(templatePath(append(args, "")[0])), nil, *asJSON, func(list struct{ Templates []sandbox.Template }) error {
 			return table("NAME VERSION STATE HOT MIB SOURCE BUILT", list.Templates, func(t sandbox.Template) []any {

@@ -21,7 +21,7 @@ type token struct {
 }
 
 func tokenCommand() *cobra.Command {
-	cmd := group("token", "Make, list and revoke tokens (needs the admin token)")
+	cmd := Group("token", "Make, list and revoke tokens (needs the admin token)")
 	cmd.AddCommand(tokenCreateCommand(), tokenListCommand(), &cobra.Command{
 		Use: "revoke ID", Short: "Revoke a token, and end its requests", Args: cobra.ExactArgs(1),
 		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
@@ -38,7 +38,7 @@ func request[T any](ctx context.Context, c client.Client, method, path string, i
 	if err := c.JSON(ctx, method, path, in, &answer); err != nil {
 		return err
 	} else if asJSON {
-		return printJSON(answer)
+		return PrintJSON(answer)
 	}
 	var decoded T
 	if err := json.Unmarshal(answer, &decoded); err != nil {
@@ -60,7 +60,7 @@ func tokenCreateCommand() *cobra.Command {
 		"label":     flags.String("label", "", "a note for the list of tokens"),
 		"ttl":       flags.String("ttl", "never", "how long it lasts"),
 	}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
 		return request(ctx, c, "POST", "/v1/tokens", grant, *asJSON, func(t token) error {
 			fmt.Fprintf(os.Stderr, "Token %s, whose secret is shown only now:\n", t.ID)
@@ -73,7 +73,7 @@ func tokenCreateCommand() *cobra.Command {
 
 func tokenListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the tokens that still work", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
 		return request(ctx, c, "GET", "/v1/tokens", nil, *asJSON, func(list struct{ Tokens []token }) error {
 			return table("ID NAMESPACE SCOPES SANDBOX EXPIRES LABEL", list.Tokens, func(t token) []any {

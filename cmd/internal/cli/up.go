@@ -76,7 +76,7 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 		*name = cmp.Or(*name, nameFor("."))
 		described, err := createFor(ctx, c, *name, set, spec)
 		if err == nil && repository != nil && !repository.Has(*name, described.Spec.Labels) {
-			fmt.Fprintf(os.Stderr, "Copying %s to sandbox %s.\n", printable(repository.Top), printable(*name))
+			fmt.Fprintf(os.Stderr, "Copying %s to sandbox %s.\n", Printable(repository.Top), Printable(*name))
 			err = repository.Clone(c, *name)
 		}
 		if err == nil && len(set.Kits) > 0 {
@@ -88,14 +88,14 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 		start := terminalStart{Exec: commandOf(args), Window: window()}
 		if repository != nil {
 			start.Cwd = sandbox.Root
-			defer fmt.Fprintf(os.Stderr, "\"sandbar diff %s\" shows its work, and \"sandbar pull %[1]s\" makes that a branch.\n", printable(*name))
+			defer fmt.Fprintf(os.Stderr, "\"sandbar diff %s\" shows its work, and \"sandbar pull %[1]s\" makes that a branch.\n", Printable(*name))
 		}
 		if !*detach {
 			return attach(ctx, c, *name, sandbox.MainSession, "ctrl-]", &start)
 		} else if len(args) > 0 {
 			err = startTerminal(ctx, c, *name, sandbox.MainSession, &start)
 		}
-		fmt.Println(printable(*name))
+		fmt.Println(Printable(*name))
 		return err
 	})
 	return cmd
@@ -171,20 +171,20 @@ func pullCommand() *cobra.Command {
 has not committed. The working tree, the index and the current branch stay as they are.`,
 	}
 	force := cmd.Flags().Bool("force", false, "replace the branch even if it has other commits")
-	asJSON := jsonFlag(cmd)
+	asJSON := JSONFlag(cmd)
 	cmd.RunE = withWork(func(name string, work *branch.Work) error {
 		tip, changed, err := work.Pull(*force)
 		switch {
 		case err != nil:
 			return err
 		case *asJSON:
-			return printJSON(map[string]any{"branch": branch.Branch(name), "commit": tip, "changed": changed, "risky": append([]string{}, work.Risks()...)})
+			return PrintJSON(map[string]any{"branch": branch.Branch(name), "commit": tip, "changed": changed, "risky": append([]string{}, work.Risks()...)})
 		case !changed:
-			fmt.Printf("%s is up to date.\n", printable(branch.Branch(name)))
+			fmt.Printf("%s is up to date.\n", Printable(branch.Branch(name)))
 			return nil
 		}
 		err = showDiff(work, "--stat", "--summary")
-		fmt.Printf("The work is on the branch %s, at %.12s.\n", printable(branch.Branch(name)), tip)
+		fmt.Printf("The work is on the branch %s, at %.12s.\n", Printable(branch.Branch(name)), tip)
 		for _, file := range work.Risks() {
 			fmt.Fprintf(os.Stderr, "sandbar: read %q before you check the branch out, since your tools may then run it\n", file)
 		}

@@ -80,13 +80,13 @@ func verify(export io.Reader) error {
 		err = breach("it has no events")
 	}
 	if found, ok := err.(breach); ok {
-		fmt.Fprintln(os.Stderr, "sandbar: the log is not whole:", printable(string(found)))
+		fmt.Fprintln(os.Stderr, "sandbar: the log is not whole:", Printable(string(found)))
 		return errCodeFailed
 	} else if err != nil {
 		return err
 	}
 	for _, line := range report {
-		fmt.Println(printable(line))
+		fmt.Println(Printable(line))
 	}
 	return nil
 }

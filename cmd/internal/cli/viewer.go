@@ -11,10 +11,8 @@ import (
 	"maps"
 	"net/url"
 	"os"
-	"os/signal"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"nhooyr.io/websocket"
@@ -154,9 +152,7 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 }
 
 func (v *viewer) send(ctx context.Context, socket *websocket.Conn) {
-	resized := make(chan os.Signal, 1)
-	signal.Notify(resized, syscall.SIGWINCH)
-	defer signal.Stop(resized)
+	resized := resizes(ctx)
 	var lastPaste atomic.Int64
 	go sandbox.Every(ctx, linkCheck, func() {
 		limit, cancel := context.WithTimeout(ctx, linkCheck)

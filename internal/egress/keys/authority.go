@@ -22,9 +22,10 @@ type Authority struct {
 
 // Authority returns the one for an ID. It is the same to the byte on every node, so it is stored nowhere.
 func (k *Keys) Authority(id string) (*Authority, error) {
-	a := &Authority{key: signer(k.root, "authority "+id), leaves: signer(k.root, "leaves "+id)}
+	root := k.roots[len(k.roots)-rootBytes:]
+	a := &Authority{key: signer(root, "authority "+id), leaves: signer(root, "leaves "+id)}
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), Subject: pkix.Name{Organization: []string{"Sandbar"}, CommonName: "Sandbar " + k.ID[:8] + " " + id},
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{Organization: []string{"Sandbar"}, CommonName: "Sandbar " + idOf(root)[:8] + " " + id},
 		NotBefore: time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC), NotAfter: time.Date(2120, 1, 1, 0, 0, 0, 0, time.UTC),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}

@@ -14,6 +14,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/go-jose/go-jose/v4"
 )
@@ -21,25 +22,38 @@ import (
 // format is the first byte of whatever is sealed. AES-GCM follows, with its nonce first.
 const format = 1
 
-// Keys are a cluster's.
+// rootBytes is the size of one root.
+const rootBytes = 32
+
+// Keys are a cluster's. The newest root seals and signs, and every one opens. Authorities stay
+// with the oldest, since guests that are running or asleep trust those.
 type Keys struct {
 	// ID tells roots apart, and is public.
 	ID      string
-	root    []byte
-	secrets cipher.AEAD
+	roots   []byte // newest first
+	secrets []cipher.AEAD
 	signing *ecdsa.PrivateKey
 }
 
 // New makes a root.
-func New() *Keys {
-	root := make([]byte, 32)
+func New() *Keys { return new(Keys).Next() }
+
+// Next returns keys that have one more.
+func (k *Keys) Next() *Keys {
+	root := make([]byte, rootBytes)
 	rand.Read(root)
-	return fromRoot(root)
+	return fromRoots(append(root, k.roots...))
 }
 
-func fromRoot(root []byte) *Keys {
-	return &Keys{ID: hex.EncodeToString(derive(root, "id")[:8]), root: root, secrets: sealer(root, "secrets"), signing: signer(root, "identity")}
+func fromRoots(roots []byte) *Keys {
+	k := &Keys{ID: idOf(roots[:rootBytes]), roots: roots, signing: signer(roots[:rootBytes], "identity")}
+	for root := range slices.Chunk(roots, rootBytes) {
+		k.secrets = append(k.secrets, sealer(root, "secrets"))
+	}
+	return k
 }
+
+func idOf(root []byte) string { return hex.EncodeToString(derive(root, "id")[:8]) }
 
 func derive(from []byte, purpose string) []byte {
 	key, _ := hkdf.Key(sha256.New, from, nil, "sandbar "+purpose, 32) // fails only on a greater length
@@ -69,7 +83,7 @@ func open(aead cipher.AEAD, sealed, binding []byte) ([]byte, error) {
 
 // Wrap returns the root, sealed under an operator's key.
 func (k *Keys) Wrap(key string) []byte {
-	return sealer([]byte(key), "root").Seal([]byte{format}, nil, k.root, nil)
+	return sealer([]byte(key), "root").Seal([]byte{format}, nil, k.roots, nil)
 }
 
 // Unwrap is the inverse of Wrap. With another key it returns nil.
@@ -78,17 +92,22 @@ func Unwrap(key string, wrapped []byte) *Keys {
 	if err != nil {
 		return nil
 	}
-	return fromRoot(root)
+	return fromRoots(root)
 }
 
 // Seal encrypts a secret, which then opens only with the same binding.
 func (k *Keys) Seal(value string, binding []byte) []byte {
-	return k.secrets.Seal([]byte{format}, nil, []byte(value), binding)
+	return k.secrets[0].Seal([]byte{format}, nil, []byte(value), binding)
 }
 
 // Open is the inverse of Seal.
-func (k *Keys) Open(sealed, binding []byte) (string, error) {
-	value, err := open(k.secrets, sealed, binding)
+func (k *Keys) Open(sealed, binding []byte) (_ string, err error) {
+	var value []byte
+	for _, aead := range k.secrets {
+		if value, err = open(aead, sealed, binding); err == nil {
+			break
+		}
+	}
 	return string(value), err
 }
 

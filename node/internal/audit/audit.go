@@ -35,6 +35,7 @@ type Event struct {
 	Node      string    `json:"node"`
 	Actor     string    `json:"actor" doc:"A token's ID, admin, sandbox for what its code did, or sandbar for what a clock did"`
 	Client    string    `json:"client,omitempty" doc:"The address that the request came from"`
+	RequestID string    `json:"requestId,omitempty" doc:"As its answer had it, in X-Request-Id"`
 	Action    string    `json:"action"`
 	Sandbox   string    `json:"sandbox,omitempty"`
 	SandboxID string    `json:"sandboxId,omitempty"`

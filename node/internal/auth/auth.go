@@ -1,4 +1,4 @@
-// Package auth turns bearer tokens and tickets into principals, and ends their requests when
+// Package auth turns bearer tokens, JWTs and tickets into principals, and ends their requests when
 // they expire or are revoked.
 package auth
 
@@ -34,8 +34,9 @@ const (
 // A Principal is who makes a request.
 type Principal struct {
 	placement.Token
-	// Hash is that of its secret, or zero for the admin.
-	Hash sandbox.Hash
+	// Hash is that of its secret, or zero for the admin and for a JWT.
+	Hash     sandbox.Hash
+	signedIn bool
 }
 
 // May fails unless the principal has a scope, for the named sandbox. An empty name
@@ -57,14 +58,15 @@ type Tokens struct {
 	registry *placement.Registry
 	admin    sandbox.Hash
 	seal     cipher.AEAD
+	provider *Provider
 
 	mu     sync.Mutex
 	active map[*context.CancelCauseFunc]sandbox.Hash
 }
 
-// New returns the tokens of a node with the given admin token.
-func New(registry *placement.Registry, admin string) *Tokens {
-	return &Tokens{registry: registry, admin: sha256.Sum256([]byte(admin)), seal: ticketSeal(admin), active: map[*context.CancelCauseFunc]sandbox.Hash{}}
+// New returns the tokens of a node with the given admin token. The provider may be nil.
+func New(registry *placement.Registry, admin string, provider *Provider) *Tokens {
+	return &Tokens{provider: provider, registry: registry, admin: sha256.Sum256([]byte(admin)), seal: ticketSeal(admin), active: map[*context.CancelCauseFunc]sandbox.Hash{}}
 }
 
 var (
@@ -95,8 +97,14 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, er
 	hash := sandbox.Hash(sha256.Sum256([]byte(secret)))
 	if subtle.ConstantTimeCompare(hash[:], t.admin[:]) == 1 {
 		return Principal{Token: adminToken}, nil
+	} else if strings.Count(secret, ".") != 2 {
+		return t.owner(ctx, hash, errUnknown)
+	} else if t.provider == nil {
+		return Principal{}, sandbox.Unauthorized.Errorf("the token is unknown; it looks like a JWT, and the node has no oidc-issuer")
+	} else if err := t.registry.Trusted(ctx); err != nil { // its namespace's limits must be known
+		return Principal{}, err
 	}
-	return t.owner(ctx, hash, errUnknown)
+	return t.provider.signIn(ctx, secret)
 }
 
 func (t *Tokens) owner(ctx context.Context, hash sandbox.Hash, ifNone error) (Principal, error) {
@@ -107,27 +115,29 @@ func (t *Tokens) owner(ctx context.Context, hash sandbox.Hash, ifNone error) (Pr
 	if !ok || expired(token) {
 		return Principal{}, ifNone
 	}
-	return Principal{token, hash}, nil
+	return Principal{Token: token, Hash: hash}, nil
 }
 
 func expired(t placement.Token) bool { return !t.ExpiresAt.IsZero() && time.Now().After(t.ExpiresAt) }
 
-// While returns a context that ends when the token with a hash does.
-func (t *Tokens) While(ctx context.Context, hash sandbox.Hash) (_ context.Context, done func()) {
-	if hash.IsZero() {
+// While returns a context that ends when a principal does: at a time, unless that is zero, or when the
+// token with a hash is revoked.
+func (t *Tokens) While(ctx context.Context, hash sandbox.Hash, until time.Time) (_ context.Context, done func()) {
+	if hash.IsZero() && until.IsZero() {
 		return ctx, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	t.mu.Lock()
-	t.active[&cancel] = hash
-	t.mu.Unlock()
-	p, ok := t.registry.Token(hash)
-	if !ok {
-		cancel(errUnknown)
+	if !hash.IsZero() {
+		t.mu.Lock()
+		t.active[&cancel] = hash
+		t.mu.Unlock()
+		if _, ok := t.registry.Token(hash); !ok {
+			cancel(errUnknown)
+		}
 	}
 	stopTimer := func() bool { return false }
-	if !p.ExpiresAt.IsZero() {
-		stopTimer = time.AfterFunc(time.Until(p.ExpiresAt), func() { cancel(errUnknown) }).Stop
+	if !until.IsZero() {
+		stopTimer = time.AfterFunc(time.Until(until), func() { cancel(errUnknown) }).Stop
 	}
 	return ctx, func() {
 		stopTimer()

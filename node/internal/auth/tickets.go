@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/codec"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement"
 )
 
 // ticketPrefix is for scanners, and names the format.
@@ -29,6 +30,8 @@ type Ticket struct {
 	Issuer sandbox.Hash `cbor:"6,keyasint"`
 	// Use, if set, makes it another door's, and not a terminal's. It then does not expire.
 	Use string `cbor:"7,keyasint,omitempty"`
+	// SignedIn takes the place of Issuer for the holder of a JWT, of which the cluster has no record.
+	SignedIn *placement.Token `cbor:"8,keyasint,omitempty"`
 }
 
 // ticketSeal is the same on the nodes that have the same admin token.
@@ -40,8 +43,11 @@ func ticketSeal(admin string) cipher.AEAD {
 	return seal
 }
 
-// Seal returns a ticket as text.
-func (t *Tokens) Seal(ticket Ticket) string {
+// Seal returns a ticket as text. It ends with its issuer.
+func (t *Tokens) Seal(issuer Principal, ticket Ticket) string {
+	if ticket.Issuer = issuer.Hash; issuer.signedIn {
+		ticket.SignedIn = &issuer.Token
+	}
 	data, _ := codec.Marshal(ticket) // which is plain data
 	return ticketPrefix + base64.RawURLEncoding.EncodeToString(t.seal.Seal(nil, nil, data, nil))
 }
@@ -66,7 +72,11 @@ func (t *Tokens) RedeemFor(ctx context.Context, use, text string) (Principal, *T
 		return Principal{}, nil, ErrTicket
 	}
 	issuer, err := Principal{Token: adminToken}, error(nil)
-	if !ticket.Issuer.IsZero() {
+	if ticket.SignedIn != nil && expired(*ticket.SignedIn) {
+		return Principal{}, nil, ErrTicket
+	} else if ticket.SignedIn != nil {
+		issuer, err = Principal{Token: *ticket.SignedIn, signedIn: true}, t.registry.Trusted(ctx)
+	} else if !ticket.Issuer.IsZero() {
 		issuer, err = t.owner(ctx, ticket.Issuer, ErrTicket)
 	}
 	issuer.Sandbox, issuer.Scopes = ticket.Key.Name, slices.DeleteFunc(slices.Clone(issuer.Scopes), func(scope string) bool { return scope == Admin })

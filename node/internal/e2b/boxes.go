@@ -145,7 +145,7 @@ const forEnvd, forTraffic = "e2b.envd", "e2b.traffic"
 func (c *call) opened(b box) map[string]any {
 	answer := c.described(b)
 	for field, use := range map[string]string{"envdAccessToken": forEnvd, "trafficAccessToken": forTraffic} {
-		answer[field] = c.service.Tokens.Seal(auth.Ticket{Key: sandbox.Key{Namespace: c.caller.Namespace, Name: b.Name}, Pass: sandbox.Pass{SandboxID: b.ID}, Issuer: c.caller.Hash, Use: use})
+		answer[field] = c.service.Tokens.Seal(c.caller.Principal, auth.Ticket{Key: sandbox.Key{Namespace: c.caller.Namespace, Name: b.Name}, Pass: sandbox.Pass{SandboxID: b.ID}, Use: use})
 	}
 	return answer
 }

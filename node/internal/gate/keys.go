@@ -6,8 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/egress/keys"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement"
 )
 
 // A keeper opens the root of the cluster's keys, and makes the first.
@@ -25,7 +27,7 @@ var errLocked = sandbox.Unavailable.Errorf("the node cannot open the cluster's s
 
 // Keys waits for a node that has just started.
 func (g *Gate) Keys(ctx context.Context) (*keys.Keys, error) {
-	if k := g.keeper.keys.Load(); k != nil {
+	if k := g.current(); k != nil {
 		return k, nil
 	}
 	select {
@@ -35,10 +37,50 @@ func (g *Gate) Keys(ctx context.Context) (*keys.Keys, error) {
 	case <-time.After(10 * time.Second):
 		return nil, sandbox.Unavailable.Errorf("the node has yet to get the cluster's keys; try again")
 	}
-	if k := g.keeper.keys.Load(); k != nil {
+	if k := g.current(); k != nil {
 		return k, nil
 	}
 	return nil, errLocked
+}
+
+// current does not wait for the keeper to notice a new root, since a secret may already be sealed under that.
+func (g *Gate) current() *keys.Keys {
+	k := g.keeper.keys.Load()
+	if ring, _ := g.cfg.Registry.Keyring(); k != nil && k.ID != ring.Root {
+		return g.open(ring)
+	}
+	return k
+}
+
+func (g *Gate) open(ring placement.Keyring) *keys.Keys {
+	for _, wrapped := range ring.Nodes {
+		for _, one := range wrapped.Copies {
+			for _, key := range g.cfg.Opening {
+				if k := keys.Unwrap(key, one); k != nil {
+					return k
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// Rewrap returns this node's copies of another cluster's root, or nil if it has no key that opens that.
+func (g *Gate) Rewrap(ring placement.Keyring) [][]byte { return g.wrap(g.open(ring)) }
+
+// Rotate gives the cluster a new root, seals every secret under it, and returns how many there are.
+func (g *Gate) Rotate(ctx context.Context) (secrets int, _ error) {
+	was, err := g.Keys(ctx)
+	if err != nil {
+		return 0, err
+	}
+	k := was.Next()
+	if err := g.cfg.Registry.Wrap(ctx, k.ID, g.wrap(k), was.ID); err != nil {
+		return 0, err
+	} else if ring, _ := g.cfg.Registry.Keyring(); ring.Root != k.ID {
+		return 0, sandbox.Unavailable.Errorf("another rotation came between; try again")
+	}
+	return g.cfg.Registry.Reseal(ctx, func(namespace string, s sandbox.SealedSecret) ([]byte, error) { return egress.Reseal(k, namespace, s) })
 }
 
 func (g *Gate) keepKeys(ctx context.Context) {
@@ -48,30 +90,21 @@ func (g *Gate) keepKeys(ctx context.Context) {
 	}
 	ring, replaceable := registry.Keyring()
 	k := keeper.keys.Load()
-	if k != nil && k.ID != ring.Root {
-		k = nil
-	}
-	for _, wrapped := range ring.Nodes {
-		for _, one := range wrapped.Copies {
-			for _, key := range g.cfg.Opening {
-				if k == nil {
-					k = keys.Unwrap(key, one)
-				}
-			}
-		}
+	if k == nil || k.ID != ring.Root {
+		k = g.open(ring)
 	}
 	if keeper.keys.Store(k); k == nil && replaceable {
 		if k = keys.New(); ring.Root != "" {
 			g.cfg.Log.Warn("no node can open the cluster's keys, and no secret needs them; identities and sandboxes' authorities get new ones")
 		}
-		registry.Wrap(ctx, k.ID, g.wrap(k)) // the next round sees whose root stands
+		registry.Wrap(ctx, k.ID, g.wrap(k), "") // the next round sees whose root stands
 		return
 	}
 	if keeper.told != ring.Root || keeper.opened != (k != nil) {
 		if k != nil {
 			keeper.settle.Do(func() { close(keeper.settled) })
 		}
-		if registry.Wrap(ctx, ring.Root, g.wrap(k)) == nil {
+		if registry.Wrap(ctx, ring.Root, g.wrap(k), "") == nil {
 			keeper.told, keeper.opened = ring.Root, k != nil
 		}
 		if _, replaceable = registry.Keyring(); k == nil && !replaceable {

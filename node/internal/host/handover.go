@@ -87,8 +87,8 @@ func (s *session) ripe(drain uint64) bool {
 func (h *Host) loadReporter() func() {
 	var told placement.Load
 	report := func() {
-		load := placement.Load{Awake: h.Awake(), CapacityMB: h.memory.limit >> 20, Full: h.Full()}
-		if change := load.Awake - told.Awake; load.Full == told.Full && load.CapacityMB == told.CapacityMB && 20*max(change, -change) <= told.Awake {
+		load := placement.Load{Awake: h.Awake(), CapacityMB: h.memory.limit >> 20, Full: h.Full(), Closed: h.Storage.Closed()}
+		if change := load.Awake - told.Awake; load.Full == told.Full && load.Closed == told.Closed && load.CapacityMB == told.CapacityMB && 20*max(change, -change) <= told.Awake {
 			return
 		}
 		told = load

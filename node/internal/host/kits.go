@@ -15,7 +15,7 @@ func (s *session) holdTurn(ctx context.Context, emit op.Emit) error {
 	select {
 	case s.kitTurn <- struct{}{}:
 		defer func() { <-s.kitTurn }()
-		if err := emit(op.Event{Sandbox: s.h.Describe(s.record())}); err != nil {
+		if err := emit(op.Event{Started: true, Sandbox: s.h.Describe(s.record())}); err != nil {
 			return err
 		}
 		<-ctx.Done()

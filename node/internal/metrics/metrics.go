@@ -2,9 +2,15 @@
 package metrics
 
 import (
+	"sync/atomic"
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/time/rate"
+
+	"github.com/sandbar-edge/sandbar/placement"
 )
 
 // Metrics are one node's.
@@ -47,4 +53,28 @@ func (m *Metrics) Gauge(name, help string, read func() int64) {
 // Counter adds a count that is read at each scrape.
 func (m *Metrics) Counter(name, help string, read func() int64) {
 	m.Registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Namespace: "sandbar", Name: name, Help: help}, func() float64 { return float64(read()) }))
+}
+
+// Flag adds a gauge that is 0 or 1.
+func (m *Metrics) Flag(name, help string, read func() bool) {
+	m.Gauge(name, help, func() int64 { return map[bool]int64{true: 1}[read()] })
+}
+
+// Cluster adds the node's build, and what it knows of the others. That is read at most once a second, since anyone may scrape.
+func (m *Metrics) Cluster(registry *placement.Registry) {
+	var last atomic.Pointer[placement.Health]
+	sometimes, with, self := &rate.Sometimes{Interval: time.Second}, promauto.With(m.Registry), registry.Self()
+	health := func() *placement.Health {
+		sometimes.Do(func() { last.Store(new(registry.Health())) })
+		return last.Load()
+	}
+	with.NewGauge(prometheus.GaugeOpts{Name: "sandbar_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"release": self.Release, "node": self.Name, "region": self.Region}}).Set(1)
+	for status := range registry.Health().Nodes {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: "sandbar_cluster_nodes", Help: "Members, as this node knows them.", ConstLabels: prometheus.Labels{"status": status}}, func() float64 { return float64(health().Nodes[status]) })
+	}
+	m.Flag("cluster_leader", "1 on the leader.", func() bool { return health().Leads })
+	m.Gauge("cluster_sandboxes", "On the leader: all sandboxes, awake or not.", func() int64 { return int64(health().Sandboxes) })
+	m.Gauge("cluster_under_replicated", "On the leader: sandboxes with fewer whole copies than they should have.", func() int64 { return int64(health().UnderReplicated) })
+	m.Gauge("cluster_voters", "On the leader: the nodes that vote.", func() int64 { return int64(health().Voters) })
+	m.Gauge("cluster_voters_up", "On the leader: those of them that have a lease.", func() int64 { return int64(health().VotersUp) })
 }

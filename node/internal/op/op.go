@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/placement"
@@ -113,8 +114,12 @@ func NotFound(key sandbox.Key) error {
 type Actor struct {
 	ID     string `json:"id"`
 	Client string `json:"client,omitempty"`
-	// Token is the hash of its secret. It is zero for the admin, and for a clock.
+	// Token is the hash of its secret. It is zero for the admin, a JWT and a clock. Until is when it expires, if ever.
 	Token sandbox.Hash `json:"token,omitzero"`
+	Until time.Time    `json:"until,omitzero"`
+	// Trace is a W3C traceparent, if there is one.
+	RequestID string `json:"requestId,omitempty"`
+	Trace     string `json:"trace,omitempty"`
 }
 
 // A Request holds the fields that its Kind uses.

@@ -24,14 +24,10 @@ type Links struct {
 
 var domainPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z])?$`)
 
-// NewLinks takes a domain, perhaps with a scheme and a port. By default that is localhost, whose
-// subdomains browsers and curl resolve by themselves, at the API's port. Tokens are good on the
-// nodes that have the same secret.
-func NewLinks(domain string, apiPort int, secret string) (*Links, error) {
+// NewLinks takes a domain, perhaps with a scheme and a port. Tokens are good on the nodes that have the same secret.
+func NewLinks(domain, secret string) (*Links, error) {
 	full := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(domain)), "/")
-	if full == "" || full == "localhost" {
-		full = fmt.Sprint("http://localhost:", apiPort)
-	} else if !strings.Contains(full, "://") {
+	if !strings.Contains(full, "://") {
 		full = "https://" + full
 	}
 	base, err := url.Parse(strings.Replace(full, "://*.", "://", 1))

@@ -19,7 +19,6 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
@@ -41,21 +40,13 @@ type door struct {
 	closing context.Context
 }
 
-// New returns the door. When closing ends, so do watches, viewers and readiness.
-func New(closing context.Context, s *service.Service, links *preview.Links, origins Origins) http.Handler {
+// New returns the door. When stopping ends, so does readiness, and with closing, watches and viewers.
+func New(stopping, closing context.Context, s *service.Service, links *preview.Links, origins Origins) http.Handler {
 	d := &door{Service: s, closing: closing, links: links, origins: origins}
 	mux := d.routes()
 	console.Serve(mux)
 	d.identityRoutes(mux)
-	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.Registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if closing.Err() != nil || !s.Registry.Serving() {
-			WriteProblem(w, sandbox.Unavailable.Errorf("the node is starting, draining or shutting down, or cannot reach a quorum"))
-			return
-		}
-		io.WriteString(w, "ok\n")
-	})
+	d.probeRoutes(mux, stopping)
 	return d.guard(mux)
 }
 
@@ -98,6 +89,7 @@ func (d *door) routes() *http.ServeMux {
 	d.auditRoutes()
 	d.adminRoutes()
 	d.clusterRoutes()
+	d.backupRoutes()
 	return mux
 }
 
@@ -143,13 +135,13 @@ func (d *door) guard(mux *http.ServeMux) http.Handler {
 }
 
 func (d *door) authenticate(r *http.Request) (c service.Caller, err error) {
-	c = service.CallerOf(auth.Principal{}, r)
 	if strings.HasSuffix(r.URL.Path, terminalSuffix) && r.URL.Query().Has("ticket") {
+		c = service.CallerOf(auth.Principal{}, r)
 		c.Principal, c.Ticket, err = d.Tokens.Redeem(r.Context(), r.URL.Query().Get("ticket"))
 		return c, err
 	}
-	c.Principal, err = d.Tokens.Authenticate(r.Context(), cmp.Or(auth.Bearer(r.Header), socketToken(r)))
-	return c, err
+	principal, err := d.Tokens.Authenticate(r.Context(), cmp.Or(auth.Bearer(r.Header), socketToken(r)))
+	return service.CallerOf(principal, r), err
 }
 
 // checkURL refuses what net/http would otherwise redirect or drop in silence, and

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"regexp"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/egress/policy"
@@ -14,15 +13,6 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/placement"
 )
-
-var namespacePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
-
-func checkNamespace(name string) error {
-	if !namespacePattern.MatchString(name) {
-		return sandbox.Invalid.Errorf("namespace %.80q must be 1 to 63 lower-case letters, digits, dots, hyphens or underscores, and start with a letter or digit", name)
-	}
-	return nil
-}
 
 // A Grant asks for a token.
 type Grant struct {
@@ -42,7 +32,7 @@ type Issued struct {
 // IssueToken makes a token.
 func (s *Service) IssueToken(ctx context.Context, c Caller, g Grant) (Issued, error) {
 	token := placement.Token{Namespace: cmp.Or(g.Namespace, sandbox.DefaultNamespace), Scopes: g.Scopes, Sandbox: g.Sandbox, Label: g.Label}
-	if err := cmp.Or(s.admin(c, "token.create"), checkNamespace(token.Namespace), g.TTL.Check("ttl"), sandbox.CheckName(cmp.Or(g.Sandbox, "any"))); err != nil {
+	if err := cmp.Or(s.admin(c, "token.create"), sandbox.CheckNamespace(token.Namespace), g.TTL.Check("ttl"), sandbox.CheckName(cmp.Or(g.Sandbox, "any"))); err != nil {
 		return Issued{}, err
 	}
 	if len(token.Scopes) == 0 {
@@ -59,14 +49,14 @@ func (s *Service) IssueToken(ctx context.Context, c Caller, g Grant) (Issued, er
 func (s *Service) admin(c Caller, action string) error {
 	err := c.May(auth.Admin, "")
 	if err != nil {
-		s.record(c.Namespace, audit.Event{Actor: c.ID, Client: c.Address, Action: action, Outcome: string(sandbox.Forbidden)})
+		s.record(c.Namespace, audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: action, Outcome: string(sandbox.Forbidden)})
 	}
 	return err
 }
 
 func (s *Service) administered(c Caller, namespace, action, target string, err error) error {
 	if err == nil {
-		s.record(namespace, audit.Event{Actor: c.ID, Client: c.Address, Action: action, Target: target, Outcome: "ok"})
+		s.record(namespace, audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: action, Target: target, Outcome: "ok"})
 	}
 	return err
 }
@@ -92,8 +82,8 @@ func (s *Service) RevokeToken(ctx context.Context, c Caller, id string) error {
 func (s *Service) Policy(ctx context.Context, c Caller, namespace string, set *placement.Policy) (placement.Policy, error) {
 	var err error
 	if set == nil {
-		err = cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace), s.Registry.Trusted(ctx))
-	} else if err = cmp.Or(s.admin(c, "namespace.update"), checkNamespace(namespace)); err == nil {
+		err = cmp.Or(c.May(auth.Admin, ""), sandbox.CheckNamespace(namespace), s.Registry.Trusted(ctx))
+	} else if err = cmp.Or(s.admin(c, "namespace.update"), sandbox.CheckNamespace(namespace)); err == nil {
 		err = s.setPolicy(ctx, c, namespace, *set)
 	}
 	if err != nil {
@@ -117,7 +107,7 @@ func (s *Service) setPolicy(ctx context.Context, c Caller, namespace string, p p
 	// The namespace's own tokens can read its log, and these may hold the operator's credentials.
 	p.DefaultSpec.Env, p.DefaultSpec.Network, p.Webhooks, p.Bindings = unvalued(p.DefaultSpec.Env), policy.Redacted(p.DefaultSpec.Network), unvalued(p.Webhooks), unvalued(p.Bindings)
 	settings, _ := json.Marshal(p)
-	s.record(namespace, audit.Event{Actor: c.ID, Client: c.Address, Action: "namespace.update", Outcome: "ok", Settings: settings})
+	s.record(namespace, audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: "namespace.update", Outcome: "ok", Settings: settings})
 	return nil
 }
 

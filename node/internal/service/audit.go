@@ -64,7 +64,7 @@ func (s *Service) oneJurisdiction() bool {
 
 // event describes a request; with content, its path, labels and code too.
 func (s *Service) event(r op.Request, outcome string, content bool) audit.Event {
-	e := audit.Event{Actor: r.Actor.ID, Client: r.Actor.Client, Action: string(r.Kind), Sandbox: r.Key.Name, SandboxID: s.sandboxID(r), Outcome: outcome}
+	e := audit.Event{Actor: r.Actor.ID, Client: r.Actor.Client, RequestID: r.Actor.RequestID, Action: string(r.Kind), Sandbox: r.Key.Name, SandboxID: s.sandboxID(r), Outcome: outcome}
 	if target := cmp.Or(r.Path, r.Name, r.Region); content {
 		if r.Kind == op.Rename {
 			target += " → " + r.Name

@@ -19,7 +19,7 @@ func (s *Service) Cluster(ctx context.Context, c Caller) placement.Cluster {
 		cluster.Sandboxes, cluster.UnderReplicated = 0, cluster.UnderReplicated[:0]
 		for i := range cluster.Nodes {
 			m := &cluster.Nodes[i]
-			m.Address, m.Awake, m.Replicas = "", 0, 0
+			m.Address, m.Release, m.Awake, m.Replicas = "", "", 0, 0
 		}
 	}
 	return cluster

@@ -26,7 +26,7 @@ func (s *Service) serveEvents() {
 // mayLook fails unless the caller has a scope for a sandbox or all of a namespace, or is the admin.
 func mayLook(c Caller, scope, namespace, name string) error {
 	if namespace != c.Namespace {
-		return cmp.Or(c.May(auth.Admin, ""), checkNamespace(namespace))
+		return cmp.Or(c.May(auth.Admin, ""), sandbox.CheckNamespace(namespace))
 	}
 	return c.May(scope, name)
 }

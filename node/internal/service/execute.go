@@ -19,7 +19,7 @@ func (x executor) Do(ctx context.Context, r op.Request, body io.Reader, emit op.
 		return x.execute(ctx, r, body, emit)
 	}
 	return x.answers.Do(ctx, r, emit, func(emit op.Emit) error {
-		ctx, done := x.Tokens.While(x.detached, r.Actor.Token)
+		ctx, done := x.Tokens.While(x.detached, r.Actor.Token, r.Actor.Until)
 		defer done()
 		return x.execute(ctx, r, body, emit)
 	})
@@ -33,6 +33,7 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 	if body != nil && r.Run == nil {
 		body = counting{body, &written}
 	}
+	span := x.Tracer.Execute(&r)
 	findings, err := x.govern(ctx, r)
 	if err == nil {
 		finished := x.noteIfSlow(r)
@@ -46,6 +47,7 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 		finished()
 	}
 
+	span.End(outcome(last, err), err, func() string { return x.sandboxID(r) })
 	var spent *sandbox.Usage
 	if last.Result != nil {
 		spent = &last.Result.Usage

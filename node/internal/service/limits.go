@@ -69,7 +69,7 @@ func (s *Service) admitted(ctx context.Context, c Caller, do func(context.Contex
 	case s.requests.overShare(inNamespace, onNode, maxRequests):
 		return sandbox.Overloaded.Errorf("the node is near its limit of %d requests in progress, and namespace %q has its share; try again", maxRequests, c.Namespace)
 	}
-	ctx, done := s.Tokens.While(ctx, c.Hash)
+	ctx, done := s.Tokens.While(ctx, c.Hash, c.ExpiresAt)
 	defer done()
 	return do(ctx)
 }

@@ -25,7 +25,7 @@ type SecretRequest struct {
 // SetSecret replaces one of the caller's namespace, or without a request deletes it.
 func (s *Service) SetSecret(ctx context.Context, c Caller, name string, r *SecretRequest) (sandbox.Secret, error) {
 	sealed, err := sandbox.SealedSecret{Secret: sandbox.Secret{Name: name}}, c.May(auth.Write, "")
-	e := audit.Event{Actor: c.ID, Client: c.Address, Action: "secret.delete", Target: name}
+	e := audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: "secret.delete", Target: name}
 	if r != nil {
 		if e.Action = "secret.set"; err == nil {
 			sealed, err = s.Gate.Seal(ctx, c.Namespace, sandbox.Secret{Name: name, Hosts: r.Hosts, Sandbox: r.Sandbox, ExpiresAt: r.ExpiresAt.UTC()}, r.Value)

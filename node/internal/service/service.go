@@ -19,6 +19,9 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/backups"
+	"github.com/sandbar-edge/sandbar/node/internal/bequest"
+	"github.com/sandbar-edge/sandbar/node/internal/front"
 	"github.com/sandbar-edge/sandbar/node/internal/gate"
 	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/node/internal/languages"
@@ -26,6 +29,7 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/once"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/route"
+	"github.com/sandbar-edge/sandbar/node/internal/tracing"
 	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 )
@@ -39,6 +43,9 @@ type Config struct {
 	Gate      *gate.Gate
 	Languages languages.Table
 	Metrics   *metrics.Metrics
+	Tracer    *tracing.Tracer
+	Logs      bequest.Logs
+	Backups   *backups.Backups
 	Log       *slog.Logger
 }
 
@@ -76,7 +83,9 @@ func (s *Service) Start(detached context.Context, h *host.Host, retire func()) {
 // A Caller is a principal at an address.
 type Caller struct {
 	auth.Principal
-	Address string
+	Address, RequestID string
+	// Trace is the traceparent that it sent, if any.
+	Trace string
 	// Ticket, if set, is all that it has.
 	Ticket *auth.Ticket
 }
@@ -84,7 +93,11 @@ type Caller struct {
 // CallerOf returns the one who made an HTTP request.
 func CallerOf(p auth.Principal, r *http.Request) Caller {
 	address, _, _ := net.SplitHostPort(r.RemoteAddr)
-	return Caller{Principal: p, Address: address}
+	c := Caller{Principal: p, Address: address, RequestID: r.Header.Get(front.RequestID)}
+	if trace := r.Header.Get("Traceparent"); p.ID != "" && len(trace) < 128 { // a stranger may not have requests traced
+		c.Trace = trace
+	}
+	return c
 }
 
 func scope(kind op.Kind) string {
@@ -100,11 +113,12 @@ func scope(kind op.Kind) string {
 // Do carries out a request on a sandbox of the caller's namespace.
 func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader, emit op.Emit) error {
 	started := time.Now()
-	r.Key.Namespace, r.Actor = c.Namespace, op.Actor{ID: c.ID, Client: c.Address, Token: c.Hash}
+	r.Key.Namespace, r.Actor = c.Namespace, op.Actor{ID: c.ID, Client: c.Address, Token: c.Hash, Until: c.ExpiresAt, RequestID: c.RequestID, Trace: c.Trace}
 	if err := s.check(r); err != nil {
 		return err
 	}
 	var last op.Event
+	span := s.Tracer.Enter(&r)
 	served, err := false, authorise(c, r)
 	if err == nil {
 		if err = cmp.Or(s.mayLoseNetwork(ctx, c, r), s.cleanNetwork(ctx, c, &r)); errors.Is(err, sandbox.Invalid) || errors.Is(err, sandbox.TooLarge) {
@@ -128,8 +142,9 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 	}
 
 	outcome := outcome(last, err)
+	span.End(outcome, err, func() string { return s.sandboxID(r) })
 	if outcome == string(sandbox.Internal) || outcome == string(sandbox.Corrupt) || outcome == string(sandbox.OutcomeUnknown) {
-		s.Log.Error("an operation failed", "action", r.Kind, "namespace", r.Key.Namespace, "sandbox", r.Key.Name, "error", err)
+		s.Log.Error("an operation failed", "requestId", c.RequestID, "action", r.Kind, "namespace", r.Key.Namespace, "sandbox", r.Key.Name, "error", err)
 	}
 	s.Metrics.Operations.WithLabelValues(string(r.Kind), outcome).Inc()
 	s.Metrics.Seconds.WithLabelValues(string(r.Kind)).Observe(time.Since(started).Seconds())

@@ -68,3 +68,10 @@ func (s *Service) Rouse(ctx context.Context, key sandbox.Key) error {
 	_, err := s.router.Do(ctx, op.Request{Kind: op.Wake, Key: key}, nil, func(op.Event) error { return nil })
 	return err
 }
+
+// Shelve carries out any request on a sandbox there.
+func (s *Service) Shelve(ctx context.Context, name string, r op.Request, body io.Reader, emit op.Emit) error {
+	r.Key = sandbox.Key{Namespace: sandbox.Shelf, Name: name}
+	_, err := s.router.Do(ctx, r, body, emit)
+	return err
+}

@@ -29,7 +29,7 @@ type IssuedTicket struct {
 
 // IssueTicket makes one for a sandbox that exists.
 func (s *Service) IssueTicket(ctx context.Context, c Caller, name string, want TicketRequest) (IssuedTicket, error) {
-	ticket := auth.Ticket{Key: sandbox.Key{Namespace: c.Namespace, Name: name}, Control: want.Mode == "control", Issuer: c.Hash}
+	ticket := auth.Ticket{Key: sandbox.Key{Namespace: c.Namespace, Name: name}, Control: want.Mode == "control"}
 	if ticket.Session = cmp.Or(want.Session, sandbox.Activity); ticket.Control {
 		ticket.Session = cmp.Or(want.Session, sandbox.MainSession)
 	}
@@ -42,7 +42,7 @@ func (s *Service) IssueTicket(ctx context.Context, c Caller, name string, want T
 		return IssuedTicket{}, err
 	}
 	ticket.ExpiresAt = time.Now().Add(cmp.Or(ttl, defaultTicketTTL)).UTC().Truncate(time.Millisecond)
-	return IssuedTicket{s.Tokens.Seal(ticket), cmp.Or(want.Mode, "watch"), ticket.Session, ticket.ExpiresAt}, nil
+	return IssuedTicket{s.Tokens.Seal(c.Principal, ticket), cmp.Or(want.Mode, "watch"), ticket.Session, ticket.ExpiresAt}, nil
 }
 
 // redeem gives a ticket's holder as much of a scope as the view that it asks for needs.

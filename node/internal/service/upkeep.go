@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
+	"github.com/sandbar-edge/sandbar/node/internal/bequest"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
@@ -67,8 +68,8 @@ func (s *Service) bequeathIfDrained(ctx context.Context) error {
 	if self := s.Registry.Node(s.Registry.Self().ID); !self.Draining || self.Bequeathed || !s.Registry.Valid() || s.host.Awake() > 0 {
 		return nil
 	}
-	err := s.Bequeath(ctx)
-	if errors.Is(err, errNoHeir) {
+	err := s.Logs.Bequeath(ctx)
+	if errors.Is(err, bequest.ErrNoHeir) {
 		s.Log.Warn("the audit log and usage stay on this node alone", "reason", err)
 	} else if err != nil {
 		time.Sleep(time.Second)

@@ -92,7 +92,7 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 		}
 	}
 
-	ctx, done := s.Tokens.While(lasting, c.Hash)
+	ctx, done := s.Tokens.While(lasting, c.Hash, c.ExpiresAt)
 	ctx, cancel := context.WithCancelCause(ctx)
 	v.Context, v.closers = ctx, append(v.closers, done, func() { cancel(nil) })
 	if c.Ticket != nil {
@@ -223,7 +223,7 @@ func (s *Service) Execute(ctx context.Context, r op.Request, emit op.Emit) error
 	if err := s.check(r); err != nil {
 		return err
 	}
-	ctx, done := s.Tokens.While(ctx, r.Actor.Token)
+	ctx, done := s.Tokens.While(ctx, r.Actor.Token, r.Actor.Until)
 	defer done()
 	return executor{s}.execute(ctx, r, nil, emit)
 }

@@ -24,6 +24,8 @@ import (
 // node's lease, and a round trip between any two regions inside the timeout.
 const timeout = 500 * time.Millisecond
 
+const keptSnapshots = 2
+
 // The codes that pass only between nodes. After NotLeader nothing was applied, and
 // after Deposed something may have been.
 const (
@@ -68,7 +70,7 @@ func (g *Group) Await(request func() raft.Future) error {
 
 // Open starts Raft on what Dir holds.
 func Open(cfg Config) (_ *Group, err error) {
-	g := &Group{id: raft.ServerID(cfg.Mesh.Self().ID), fsm: &fsm{fail: cfg.Fail, state: state.New(), shared: make(chan struct{})}}
+	g := &Group{id: raft.ServerID(cfg.Mesh.Self().ID), fsm: newFSM(cfg.Fail)}
 	settings := raft.DefaultConfig()
 	settings.LocalID = g.id
 	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = timeout+1, timeout+1, timeout // see electIfAlone
@@ -79,7 +81,7 @@ func Open(cfg Config) (_ *Group, err error) {
 	// Raft calls each missed heartbeat an error. The registry logs what comes of them.
 	settings.Logger = hclog.FromStandardLogger(slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug), &hclog.LoggerOptions{Name: "raft", Level: hclog.Info})
 
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(cfg.Dir, 2, settings.Logger)
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(cfg.Dir, keptSnapshots, settings.Logger)
 	if err != nil {
 		return nil, err
 	}

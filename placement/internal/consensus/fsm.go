@@ -26,6 +26,10 @@ type fsm struct {
 	broken error
 }
 
+func newFSM(fail func(error)) *fsm {
+	return &fsm{fail: fail, state: state.New(), shared: make(chan struct{})}
+}
+
 func (f *fsm) Apply(log *raft.Log) any {
 	var entry state.Entry
 	err := codec.Unmarshal(log.Data, &entry)

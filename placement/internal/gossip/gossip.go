@@ -20,6 +20,8 @@ type Load struct {
 	CapacityMB int64 `json:"c"`
 	// Full says that it is short of memory or of disk.
 	Full bool `json:"f,omitempty"`
+	// Closed says that it is so short of disk that it takes no new sandboxes.
+	Closed bool `json:"x,omitempty"`
 }
 
 // A Member is a node that answers. Memberlist panics if one encodes to more than

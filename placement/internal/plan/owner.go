@@ -11,7 +11,7 @@ import (
 
 // A Hint is what gossip says of a node.
 type Hint struct {
-	Answers, Full bool
+	Answers, Full, Closed bool
 	// Load is comparable between nodes: the lower, the more room.
 	Load      float64
 	RoundTrip time.Duration
@@ -26,6 +26,8 @@ type Want struct {
 	Linux  bool
 	// Near is the region to prefer if the spec's has no room.
 	Near string
+	// New says that a node whose disk is nearly full may refuse it.
+	New bool
 }
 
 // Owner chooses a node: by jurisdiction and tier, which bind; then, as far as that
@@ -56,6 +58,9 @@ func (ns Nodes) Owner(w Want, hint func(id string) Hint) (state.Node, error) {
 		return true
 	}
 	in := func(region string) bool { return prefer(func(n state.Node) bool { return n.Region == region }) }
+	if !prefer(func(n state.Node) bool { return !hint(n.ID).Closed }) && w.New {
+		return state.Node{}, sandbox.DiskFull.Errorf("every node that could take a new sandbox is nearly out of disk; existing ones go on. Delete sandboxes, or add space or a node")
+	}
 	prefer(func(n state.Node) bool { return !hint(n.ID).Full })
 	prefer(func(n state.Node) bool { return hint(n.ID).Answers })
 	if w.Driver != "" && !prefer(func(n state.Node) bool { return n.Has(sandbox.HasDriver(w.Driver)) }) {

@@ -59,6 +59,16 @@ func (ns Nodes) Replicas(has sandbox.Replicas, before time.Time, stalled bool) (
 	return want, want.Spread != has.Spread || !slices.Equal(want.Nodes, has.Nodes)
 }
 
+// First returns the replicas of a new store, whose owner is one of them unless that has a bucket.
+func (ns Nodes) First(owner state.Node, jurisdiction string) sandbox.Replicas {
+	r := sandbox.Replicas{Jurisdiction: jurisdiction, Bucket: owner.Bucket}
+	if owner.Bucket == "" {
+		r.Nodes = []string{owner.ID}
+		r, _ = ns.Replicas(r, time.Time{}, false)
+	}
+	return r
+}
+
 // spare returns a node that is not among some, in a region that has fewest of those, at
 // random. It is empty if there is none.
 func (ns Nodes) spare(jurisdiction string, among []string, may func(state.Node) bool) (chosen string) {

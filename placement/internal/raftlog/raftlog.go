@@ -90,6 +90,11 @@ func (s *Store) DeleteRange(first, last uint64) error {
 	return s.db.DeleteRange(entryKey(first), entryKey(last+1), pebble.Sync)
 }
 
+// Clear removes every entry and vote.
+func (s *Store) Clear() error {
+	return s.db.DeleteRange([]byte{entryPrefix}, []byte{stablePrefix + 1}, pebble.Sync)
+}
+
 func stableKey(key []byte) []byte { return append([]byte{stablePrefix}, key...) }
 
 func (s *Store) Set(key, value []byte) error    { return s.db.Set(stableKey(key), value, pebble.Sync) }

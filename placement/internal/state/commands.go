@@ -27,6 +27,8 @@ type Command struct {
 	// Share changes a token, a policy, a secret, a template or the keyring.
 	Share *Change `json:"share,omitempty"`
 
+	Restore *Restore `json:"restore,omitempty"`
+
 	Reseat *Reseat `json:"reseat,omitempty"`
 	Behind *Report `json:"behind,omitempty"`
 	Done   *Report `json:"done,omitempty"`
@@ -147,6 +149,8 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 	case c.Share != nil:
 		s.share(*c.Share)
 
+	case c.Restore != nil:
+		return s.restore(*c.Restore, at)
 	case c.Reseat != nil:
 		s.reseat(*c.Reseat)
 	case c.Behind != nil:

@@ -15,6 +15,10 @@ type Node struct {
 	Jurisdiction string `json:"jurisdiction,omitempty"`
 	Address      string `json:"address"`
 	APIPort      uint16 `json:"apiPort,omitempty"`
+	// Release names its build, and Format is the latest Version that this reads. A later build
+	// may write a later one only once every node reads that.
+	Release string `json:"release,omitempty"`
+	Format  int    `json:"format,omitempty"`
 	// Capabilities are the tiers that it runs.
 	Capabilities []string `json:"capabilities"`
 	// Bucket, if set, holds the chunks of the sandboxes that are first placed on it.

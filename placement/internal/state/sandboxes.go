@@ -135,7 +135,9 @@ func (s *State) create(c Create, at time.Time) Outcome {
 }
 
 func (s *State) checkRoom(namespace string) error {
-	if limit := s.Policies[namespace].WithDefaults().MaxSandboxes; s.counts[namespace] >= limit {
+	if s.Restoring != "" && namespace != sandbox.Shelf { // the name may be about to get its files back
+		return sandbox.Unavailable.Errorf(`the cluster is being restored from a backup; try again once "sandbar restore" has finished`)
+	} else if limit := s.Policies[namespace].WithDefaults().MaxSandboxes; s.counts[namespace] >= limit {
 		return sandbox.LimitReached.Errorf("namespace %q has its limit of %d sandboxes; delete some, or raise maxSandboxes", namespace, limit)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"maps"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -13,6 +14,8 @@ const maxSecrets = 10_000
 type SetSecret struct {
 	Namespace string               `json:"namespace"`
 	Secret    sandbox.SealedSecret `json:"secret"`
+	// If, when set, is the value that it must still have.
+	If []byte `json:"if,omitempty"`
 }
 
 // A Keyring holds the root of the cluster's keys, as each node has wrapped it under the keys that
@@ -34,6 +37,8 @@ type Wrap struct {
 	Node   string   `json:"node"`
 	Root   string   `json:"root"`
 	Copies [][]byte `json:"copies,omitempty"`
+	// Replaces names a root whose place this one is meant to take.
+	Replaces string `json:"replaces,omitempty"`
 }
 
 // MayReplaceRoot reports whether there is none, or none that any node can open or any secret needs.
@@ -52,7 +57,7 @@ func (s *Shared) wrap(w Wrap) {
 	ring := Keyring{w.Root, map[string]Wrapped{}}
 	if w.Root == s.Keyring.Root {
 		maps.Copy(ring.Nodes, s.Keyring.Nodes)
-	} else if len(w.Copies) == 0 || !s.MayReplaceRoot() {
+	} else if len(w.Copies) == 0 || !s.MayReplaceRoot() && w.Replaces != s.Keyring.Root {
 		return
 	}
 	if len(w.Copies) == 0 { // its old ones stay, since it may have been given a wrong key by mistake
@@ -65,7 +70,9 @@ func (s *Shared) wrap(w Wrap) {
 }
 
 func (s *Shared) setSecret(set SetSecret) {
-	if s.Secrets[set.Namespace] == nil {
+	if set.If != nil && !bytes.Equal(set.If, s.Secrets[set.Namespace][set.Secret.Name].Value) {
+		return
+	} else if s.Secrets[set.Namespace] == nil {
 		s.Secrets[set.Namespace] = map[string]sandbox.SealedSecret{}
 	}
 	own := s.Secrets[set.Namespace]

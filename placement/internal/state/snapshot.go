@@ -47,7 +47,7 @@ func (s *State) Freeze() func(io.Writer) error {
 	rows, stores, keys := s.rows.clone(), s.stores.clone(), s.keys.queue
 	head := header{Stores: stores.size, Rows: rows.size, Keys: len(keys), State: &State{
 		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: cloneAll(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss, Reseats: s.Reseats,
-		Chores: cloneAll(s.Chores), Stocks: maps.Clone(s.Stocks), Retired: cloneAll(s.Retired),
+		Chores: cloneAll(s.Chores), Stocks: maps.Clone(s.Stocks), Retired: cloneAll(s.Retired), Restoring: s.Restoring, Loading: maps.Clone(s.Loading),
 	}}
 	numbers := map[*set]int{}
 	for _, set := range s.sets {

@@ -36,6 +36,10 @@ type State struct {
 	Stocks map[string]Stock `json:"stocks"`
 	// Retired holds, by namespace and template, the highest version that has been deleted.
 	Retired map[string]map[string]int `json:"retired"`
+	// Restoring is the ID of the cluster whose backup is coming in, if any. Loading has the stores that are
+	// not yet complete, each with the node that is putting its chunks.
+	Restoring string            `json:"restoring,omitempty"`
+	Loading   map[string]string `json:"loading,omitempty"`
 
 	rows   table[columns]
 	stores table[seating]
@@ -55,7 +59,7 @@ func New() *State {
 	return &State{
 		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
 		Stocks: map[string]Stock{}, Retired: map[string]map[string]int{}, keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
-		uses: map[versionKey]int{}, rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
+		Loading: map[string]string{}, uses: map[versionKey]int{}, rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
 	}
 }
 

@@ -258,7 +258,7 @@ func randomCommand(rng *rand.Rand, s *State) Command {
 		act(Act{Sleep: &Sleep{}}), act(Act{Snapshot: &Saved{Root: hash}}), act(Act{Fork: &Fork{pick("a", "b", "c", "d"), nonce, hash, 7, sandbox.Patch{}}}), act(Act{Move: node}), act(Act{Delete: true}),
 		{Reseat: &Reseat{r.Store, r.Replicas.Version, []string{node, pick("p", "q")}, true}}, {Behind: &Report{Store: r.Store, Node: node}}, {Done: &Report{r.Store, node, s.Clock}},
 		{Share: &Change{AddToken: &AddToken{hash, Token{ID: nonce}}}}, {Share: &Change{RevokeToken: hash}},
-		{Share: &Change{SetSecret: &SetSecret{key.Namespace, sandbox.SealedSecret{Secret: sandbox.Secret{Name: node}, Value: hash[:rng.IntN(2)]}}}}, {Share: &Change{Wrap: &Wrap{node, pick("r", "s"), [][]byte{hash[:]}[:rng.IntN(2)]}}},
+		{Share: &Change{SetSecret: &SetSecret{key.Namespace, sandbox.SealedSecret{Secret: sandbox.Secret{Name: node}, Value: hash[:rng.IntN(2)]}, nil}}}, {Share: &Change{Wrap: &Wrap{node, pick("r", "s"), [][]byte{hash[:]}[:rng.IntN(2)], pick("", "r")}}},
 	}
 	return commands[rng.IntN(len(commands))]
 }

@@ -143,7 +143,9 @@ func (s *State) Survey(id string) sandbox.Survey {
 	if st == nil {
 		return survey
 	}
-	survey.Replicas = st.replicas()
+	if survey.Replicas = st.replicas(); s.Nodes[s.Loading[id]].Live {
+		survey.Owners = []string{s.Loading[id]}
+	}
 	roots := map[sandbox.Hash]struct{}{}
 	for _, stored := range s.members(st) {
 		r := s.current(stored)

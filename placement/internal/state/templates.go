@@ -175,6 +175,9 @@ func (s *State) checkUnneeded(key sandbox.Key) error {
 
 // Litter returns the versions whose builds are past their deadline, and what is on the shelf for no version.
 func (s *State) Litter(now time.Time) (abandoned []*sandbox.StoredTemplate, unneeded []sandbox.Key) {
+	if s.Restoring != "" { // templates come after their layers
+		return nil, nil
+	}
 	needed := map[string]bool{}
 	for _, own := range s.Templates {
 		for _, t := range own {

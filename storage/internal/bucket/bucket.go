@@ -45,12 +45,20 @@ type Bucket struct {
 	name, prefix string
 }
 
-// Open checks that it can write, list and delete at a URL such as
-// https://s3.eu-central-1.amazonaws.com/BUCKET/PREFIX.
-func Open(ctx context.Context, address string) (*Bucket, error) {
+// Parse takes a URL such as https://s3.eu-central-1.amazonaws.com/BUCKET/PREFIX.
+func Parse(address string) (*url.URL, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" || strings.Trim(u.Path, "/") == "" {
 		return nil, errors.New("--bucket takes the form https://ENDPOINT/BUCKET/PREFIX, with or without a prefix, and with no credentials")
+	}
+	return u, nil
+}
+
+// Open checks that it can write, list and delete there.
+func Open(ctx context.Context, address string) (*Bucket, error) {
+	u, err := Parse(address)
+	if err != nil {
+		return nil, err
 	}
 	b := &Bucket{}
 	b.name, b.prefix, _ = strings.Cut(strings.Trim(u.Path, "/"), "/")

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"io"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -95,4 +96,22 @@ func Parse(h sandbox.Hash, record []byte) (Chunk, error) {
 		copy(c.Refs[i][:], plain[n+32*i:])
 	}
 	return c, nil
+}
+
+// Read returns the next of some records' bytes that follow each other, verified, or io.EOF.
+func Read(from io.Reader) (Record, Chunk, error) {
+	record := make([]byte, recordHeader)
+	if _, err := io.ReadFull(from, record); err != nil {
+		return Record{}, Chunk{}, err
+	}
+	h, size := sandbox.Hash(record), min(binary.BigEndian.Uint32(record[32:]), 2*maxChunk)
+	record = append(record, make([]byte, size)...)
+	if _, err := io.ReadFull(from, record[recordHeader:]); err != nil && err != io.EOF {
+		return Record{}, Chunk{}, err
+	}
+	c, err := Parse(h, record)
+	if err != nil {
+		return Record{}, c, sandbox.InvalidArchive.Errorf("chunk %.12s is damaged: %v", h, err)
+	}
+	return Record{h, record, len(c.Refs) > 0}, c, nil
 }

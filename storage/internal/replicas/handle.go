@@ -61,11 +61,15 @@ func (h *handle) Put(c chunks.Chunk) (sandbox.Hash, error) {
 		return h.Pin.Put(c)
 	}
 	r := c.Record()
+	return r.Hash, h.putRecord(r)
+}
+
+func (h *handle) putRecord(r chunks.Record) error {
 	err := h.PutRecord(r)
-	if err == nil {
+	if _, alone := h.l.current(); err == nil && !alone {
 		h.l.post(r)
 	}
-	return r.Hash, err
+	return err
 }
 
 func (h *handle) Admit(n int64) error {

@@ -154,3 +154,6 @@ func (n *Network) region(id string) string {
 
 // storeName keeps a name from another node out of other directories.
 var storeName = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
+
+// LocalStore is the node's own, and cannot be the name of a sandbox's.
+const LocalStore = "_node"

@@ -8,7 +8,7 @@ import (
 )
 
 func e2fsprogs(ctx context.Context, name string, args ...string) error {
-	path, err := lookPath(name)
+	path, err := LookPath(name)
 	if err != nil {
 		return fmt.Errorf("%w; install e2fsprogs", err)
 	} else if out, err := exec.CommandContext(ctx, path, args...).CombinedOutput(); err != nil {

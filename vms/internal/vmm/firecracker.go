@@ -32,22 +32,25 @@ type firecracker struct {
 	cgroups      *cgroup.Group
 }
 
-// Firecracker returns that driver, which always uses the jailer.
-func Firecracker(cgroups *cgroup.Group) (Driver, error) {
-	const remedy = "put firecracker and jailer from release v1.16.1 on the PATH"
-	path, version, err := find("firecracker", remedy)
+// Firecracker returns that driver, which always uses the jailer. Both are in dir, or else on the PATH.
+func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
+	const remedy = `run "sandbar setup --firecracker download"`
+	if _, err := os.Stat(dir); err != nil {
+		dir = ""
+	}
+	path, version, err := find(filepath.Join(dir, "firecracker"), remedy)
 	if err != nil {
-		return nil, errors.Join(err, checkKVM())
+		return nil, errors.Join(err, CheckKVM())
 	}
 	d := &firecracker{cgroups: cgroups, traits: Traits{Name: "firecracker", Kernel: true, Hardware: true, Key: key(version, hostKey(), kernelRelease())}}
-	if d.jailer, _, err = find("jailer", remedy); err != nil {
+	if d.jailer, _, err = find(filepath.Join(dir, "jailer"), remedy); err != nil {
 		return nil, err
 	} else if os.Geteuid() != 0 || cgroups == nil {
 		return nil, errors.New("its jailer needs root and cgroups; run the node as root")
 	} else if d.path, err = filepath.EvalSymlinks(path); err != nil { // the jail is named for the real file
 		return nil, err
 	}
-	return d, checkKVM()
+	return d, CheckKVM()
 }
 
 func (d *firecracker) Traits() Traits { return d.traits }

@@ -40,7 +40,7 @@ func QEMU(cgroups *cgroup.Group, kvm bool) (Driver, error) {
 	q := &qemu{path: path, cgroups: cgroups, traits: Traits{Name: "qemu", Kernel: true, Hardware: kvm, Emulated: !kvm}}
 	if kvm {
 		q.traits.Key = key("qemu", major, minor, "kvm", q.machine(), hostKey(), kernelRelease())
-		return q, checkKVM()
+		return q, CheckKVM()
 	}
 	q.tscKHz = int(math.Round(firstCPU().BogoMips/2)) * 1000
 	q.traits.Key = key("qemu", major, minor, "tcg", q.machine(), emulatedCPU(), q.tscKHz/10_000)

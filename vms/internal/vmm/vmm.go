@@ -101,7 +101,8 @@ type Guest interface {
 }
 
 // lookPath also looks where a user's PATH may not.
-func lookPath(name string) (path string, err error) {
+// LookPath also looks where an ordinary user's PATH does not.
+func LookPath(name string) (path string, err error) {
 	for _, dir := range []string{"", "/usr/local/sbin/", "/usr/sbin/", "/sbin/"} {
 		if path, err = exec.LookPath(dir + name); err == nil {
 			return filepath.Abs(path)
@@ -112,7 +113,7 @@ func lookPath(name string) (path string, err error) {
 
 // find returns a program and its version.
 func find(name, remedy string) (path, version string, err error) {
-	if path, err = lookPath(name); err != nil {
+	if path, err = LookPath(name); err != nil {
 		return "", "", fmt.Errorf("%w; %s", err, remedy)
 	}
 	out, err := exec.Command(path, "--version").Output()
@@ -123,8 +124,8 @@ func find(name, remedy string) (path, version string, err error) {
 	return path, version, nil
 }
 
-// checkKVM spares a host that plainly has none the wait for a guest that never answers.
-func checkKVM() error {
+// CheckKVM spares a host that plainly has none the wait for a guest that never answers.
+func CheckKVM() error {
 	if flags := firstCPU().Flags; runtime.GOARCH == "amd64" && !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
 		return errors.New("the processor offers no virtualisation; use bare metal, or turn on nested virtualisation")
 	}

@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"crypto/rand"
@@ -13,7 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandbar-edge/sandbar/cmd/internal/cli"
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/settings"
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/node"
@@ -41,7 +43,9 @@ token is SANDBAR_TOKEN, or else one that it makes and keeps with the data.`,
 		Example: "  sandbar dev --nodes 3",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := d.prepare(cmd.Flags().Changed("nodes")); err != nil {
+			if err := d.load(cmd.Flags()); err != nil {
+				return err
+			} else if err := d.prepare(cmd.Flags().Changed("nodes")); err != nil {
 				return err
 			} else if d.nodes > 1 {
 				return d.serveCluster(cmd)
@@ -53,8 +57,9 @@ token is SANDBAR_TOKEN, or else one that it makes and keeps with the data.`,
 			})
 		},
 	}
-	d.add(cmd, "warn", "text")
+	d.add(cmd.Flags(), "warn", "text")
 	cmd.Flags().IntVar(&d.nodes, "nodes", 1, "how many nodes to run, over three regions; by default as many as last time")
+	settings.Local(cmd.Flags(), "nodes")
 	return cmd
 }
 
@@ -138,7 +143,7 @@ func devDataDir(given string) (string, error) {
 }
 
 func saveDevFile(c client.Client) error {
-	path, err := devFile()
+	path, err := cli.DevFile()
 	if err != nil {
 		return err
 	}

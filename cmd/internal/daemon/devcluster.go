@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"cmp"
@@ -20,10 +20,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sandbar-edge/sandbar/cmd/internal/cli"
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/settings"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
+	"github.com/sandbar-edge/sandbar/placement"
 )
 
 const (
@@ -69,9 +72,15 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 			stop()
 		}
 	}()
+	env := []string{"SANDBAR_TOKEN=" + d.AdminToken, "SANDBAR_CLUSTER_KEY=" + key, "SANDBAR_SECRETS_KEY=" + d.SecretsKey}
+	nodeCommand().Flags().VisitAll(func(f *pflag.Flag) {
+		if cmd.Flags().Lookup(f.Name) == nil { // it is meant for a production node
+			env = append(env, settings.Variable(f.Name)+"=")
+		}
+	})
 	ready := make(chan struct{})
 	for _, n := range nodes {
-		stop, err := n.run([]string{"SANDBAR_TOKEN=" + d.AdminToken, "SANDBAR_CLUSTER_KEY=" + key, "SANDBAR_SECRETS_KEY=" + d.SecretsKey}, ready, fail)
+		stop, err := n.run(env, ready, fail)
 		if err != nil {
 			return err
 		}
@@ -94,10 +103,10 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 }
 
 func (d *dev) driverOf(ctx context.Context, n *devNode) string {
-	var status cluster
+	var status placement.Cluster
 	client.Client{URL: n.url, Token: d.AdminToken}.JSON(ctx, "GET", "/v1/cluster", nil, &status)
 	for _, driver := range []string{"firecracker", "qemu", "gvisor"} {
-		if slices.Contains(status.member(n.name).Capabilities, sandbox.HasDriver(driver)) {
+		if slices.Contains(member(status, n.name).Capabilities, sandbox.HasDriver(driver)) {
 			return driver
 		}
 	}
@@ -191,7 +200,7 @@ func (n *devNode) mayRestart(ctx context.Context, ended *os.ProcessState, ready 
 		fail(errors.New(n.name + " did not start"))
 		return false
 	}
-	if ended.ExitCode() == exitError { // it has said why
+	if ended.ExitCode() == cli.ExitError { // it has said why
 		return false
 	}
 	fmt.Fprintf(os.Stderr, "%s has ended (%v), and starts again in %v.\n", n.name, ended, devRestartAfter)
@@ -206,11 +215,11 @@ func (n *devNode) mayRestart(ctx context.Context, ended *os.ProcessState, ready 
 // awaitCluster waits until every node has its lease, and enough of them vote.
 func (d *dev) awaitCluster(ctx context.Context, nodes []*devNode) bool {
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-		var status cluster
+		var status placement.Cluster
 		client.Client{URL: nodes[0].url, Token: d.AdminToken}.JSON(ctx, "GET", "/v1/cluster", nil, &status)
 		up, voters := 0, 0
 		for _, n := range nodes {
-			m := status.member(n.name)
+			m := member(status, n.name)
 			if m.Status == "draining" || (client.Client{URL: n.url}).JSON(ctx, "GET", "/readyz", nil, nil) == nil {
 				up++
 			}
@@ -223,4 +232,13 @@ func (d *dev) awaitCluster(ctx context.Context, nodes []*devNode) bool {
 		}
 	}
 	return false
+}
+
+func member(status placement.Cluster, name string) placement.Member {
+	for _, m := range status.Nodes {
+		if m.Name == name {
+			return m
+		}
+	}
+	return placement.Member{}
 }

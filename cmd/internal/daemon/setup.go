@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandbar-edge/sandbar/cmd/internal/cli"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms"
 )
@@ -14,32 +15,31 @@ import (
 func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup [TEMPLATE]...",
-		Short: "Build the guest kernel and templates from Debian's packages",
-		Long: `Build the guest kernel and templates from Debian's packages; by default, "base", and
+		Short: "Install what runs Linux: VMMs, the guest kernel and templates",
+		Long: `Install what runs Linux: QEMU, gVisor, Firecracker if the host has KVM, and the guest kernel
+and templates, which are built from Debian's packages. By default those are "base", and
 "builder", which builds Dockerfiles. "code-interpreter" comes with "base", and "polyglot"
 adds compilers. "docker" has a Docker daemon, and "browser" has Chromium.
 
-They go in SANDBAR_IMAGES, or else ~/.local/share/sandbar/linux, where a node that
-starts afterwards finds them. A sandbox keeps the image that it started with.`,
+They go in SANDBAR_IMAGES, or else ~/.local/share/sandbar/linux, or where Sandbar's package
+is installed /var/lib/sandbar/linux. A node that starts afterwards finds them. A sandbox
+keeps the image that it started with.`,
 	}
-	rebuild := cmd.Flags().Bool("rebuild", false, "build again, with today's packages")
+	setup := vms.Setup{Progress: os.Stderr}
+	cmd.Flags().BoolVar(&setup.Rebuild, "rebuild", false, "build again, with today's packages")
+	cmd.Flags().StringVar(&setup.Firecracker, "firecracker", "", "download, none, the .tgz of its v1.16.1, or a directory with firecracker and jailer (default download, if the host has KVM)")
 	cmd.RunE = func(cmd *cobra.Command, templates []string) error {
-		if len(templates) == 0 {
-			templates = []string{"base", sandbox.Builder}
+		if setup.Templates = templates; len(templates) == 0 {
+			setup.Templates = []string{"base", sandbox.Builder}
 		}
-		for _, template := range templates {
-			if err := vms.Setup(cmd.Context(), template, *rebuild, os.Stderr); err != nil {
-				return err
-			}
-		}
-		return nil
+		return setup.Run(cmd.Context())
 	}
 	return cmd
 }
 
 func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "doctor", Short: "Say which ways of running Linux work on this host, and how to mend the others", Args: cobra.NoArgs}
-	asJSON := jsonFlag(cmd)
+	asJSON := cli.JSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var findings []vms.Finding
 		best, err := vms.Doctor(cmd.Context(), func(f vms.Finding) {
@@ -48,11 +48,11 @@ func doctorCommand() *cobra.Command {
 				verdict = "ok"
 			}
 			if !*asJSON {
-				fmt.Printf("%s  %-17s  %s\n", verdict, f.Check, printable(f.Detail))
+				fmt.Printf("%s  %-17s  %s\n", verdict, f.Check, cli.Printable(f.Detail))
 			}
 		})
 		if err == nil && *asJSON {
-			err = printJSON(map[string]any{"auto": best, "findings": findings})
+			err = cli.PrintJSON(map[string]any{"auto": best, "findings": findings})
 		} else if best != "" {
 			fmt.Printf("\nA node here uses %s, unless --vm-driver says otherwise.\n", best)
 		}

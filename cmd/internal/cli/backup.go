@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/backup"
+)
+
+const backupPath = "/v1/cluster/backup"
+
+func backupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "backup FILE", Short: "Copy the whole cluster into a file, while it serves", Args: cobra.ExactArgs(1),
+		Long: `Copy the whole cluster into a file, or with - to standard output, while it serves: every
+sandbox, snapshot, template, token, policy and secret, the audit log and usage. The file
+is checked as it arrives, and appears only once it is whole. It is not encrypted.
+
+Exits with 1 if the backup is usable and something was left out, such as a dead node's log.`,
+		Example: "  sandbar backup monday.sandbar\n  sandbar backup --jurisdiction eu - | age -r \"$KEY\" >eu.sandbar.age",
+	}
+	only := cmd.Flags().StringSlice("jurisdiction", nil, `only the files and logs that are bound to these; "none" is for the rest`)
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+		to, partial := os.Stdout, args[0]+".partial-"+rand.Text()[:8]
+		if info, err := os.Stat(args[0]); args[0] == "-" && isTerminal(to) || err == nil && !info.Mode().IsRegular() && args[0] != "-" {
+			return errors.New("give the name of a plain file, or - and a pipe")
+		} else if args[0] != "-" {
+			if to, err = os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+				return err
+			}
+			defer os.Remove(partial)
+			defer to.Close()
+		}
+		response, err := c.Send(ctx, "GET", backupPath+"?"+url.Values{"jurisdiction": *only}.Encode(), nil)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		p := newProgress(isTerminal(os.Stderr))
+		all, err := backup.Check(io.TeeReader(response.Body, io.MultiWriter(to, p)))
+		if p.finish(); err == nil && args[0] != "-" {
+			if err = cmp.Or(to.Sync(), to.Close()); err == nil {
+				err = os.Rename(partial, args[0])
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("no backup was made: %w", err)
+		}
+		return describeBackup("Backed up", all[0])
+	})
+	return cmd
+}
+
+// describeBackup fails if something was left out.
+func describeBackup(verb string, s backup.Summary) error {
+	text := fmt.Sprintf("%s %d sandboxes of cluster %s, with every write from before %s.\n", verb, s.Sandboxes, s.Cluster, s.StartedAt.Format(time.RFC3339))
+	if len(s.Jurisdictions) > 0 {
+		text += fmt.Sprintf("Some of its files or logs are bound to: %s.\n", strings.Join(s.Jurisdictions, ", "))
+	}
+	for _, omission := range s.Omissions {
+		text += "Left out: " + omission + "\n"
+	}
+	if fmt.Fprint(os.Stderr, Printable(text)); len(s.Omissions) > 0 {
+		return errCodeFailed
+	}
+	return nil
+}
+
+func restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "restore FILE...", Short: "Fill an empty cluster from a backup", Args: cobra.MinimumNArgs(1),
+		Long: `Fill an empty cluster from a backup, or from one for each jurisdiction. Each file is read
+to its end first, and nothing changes if one is damaged. If a restore is interrupted, repeat it.
+
+Exits with 1 if something was left out.`,
+		Example: "  sandbar restore --check monday.sandbar\n  sandbar restore monday.sandbar",
+	}
+	check := cmd.Flags().Bool("check", false, "only read the files, and say what they hold; needs no cluster")
+	partial := cmd.Flags().Bool("partial", false, "leave out what is bound to a jurisdiction that has no node, and secrets that no key opens")
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		var files []io.Reader
+		var summaries []backup.Summary
+		for _, name := range names {
+			f, err := os.Open(name)
+			if err != nil {
+				return err
+			}
+			defer f.Close()
+			found, err := backup.Check(f)
+			if err == nil && !*check {
+				_, err = f.Seek(0, io.SeekStart)
+			}
+			if files, summaries = append(files, f), append(summaries, found...); err != nil {
+				return fmt.Errorf("%s: %w; nothing was changed", name, err)
+			} else if slices.ContainsFunc(found, func(s backup.Summary) bool { return s.Cluster != summaries[0].Cluster }) && !*check {
+				return fmt.Errorf("%s and %s are of different clusters; restore those of one", names[0], name)
+			}
+		}
+		if !*check {
+			return withClient(func(ctx context.Context, c client.Client, _ []string) error {
+				return restore(ctx, c, io.MultiReader(files...), *partial)
+			})(cmd, nil)
+		}
+		var omitted error
+		for _, s := range summaries {
+			omitted = cmp.Or(describeBackup("The backup is intact. It has", s), omitted)
+		}
+		return omitted
+	}
+	return cmd
+}
+
+func restore(ctx context.Context, c client.Client, files io.Reader, partial bool) error {
+	p := newProgress(isTerminal(os.Stderr))
+	response, err := c.Send(ctx, "PUT", fmt.Sprint(backupPath, "?partial=", partial), io.TeeReader(files, p))
+	if p.finish(); err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	var summary backup.Summary
+	if err := json.NewDecoder(response.Body).Decode(&summary); err != nil {
+		return err
+	}
+	return describeBackup("Restored", summary)
+}

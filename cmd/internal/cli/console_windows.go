@@ -1,0 +1,30 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sys/windows"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// resizes tells of changes to the console's size, for which Windows has no signal, until ctx ends.
+func resizes(ctx context.Context) <-chan struct{} {
+	resized, was := make(chan struct{}, 1), window()
+	go sandbox.Every(ctx, 250*time.Millisecond, func() {
+		if now := window(); now != was && len(resized) == 0 {
+			was = now
+			resized <- struct{}{}
+		}
+	})
+	return resized
+}
+
+// takeEscapes has the console act on escape sequences, as a terminal does.
+func takeEscapes() (undo func()) {
+	var was uint32
+	windows.GetConsoleMode(windows.Stdout, &was)
+	windows.SetConsoleMode(windows.Stdout, was|windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING|windows.DISABLE_NEWLINE_AUTO_RETURN)
+	return func() { windows.SetConsoleMode(windows.Stdout, was) }
+}

@@ -1,0 +1,157 @@
+// Package settings gives a command's flags their values from the environment and from a YAML file.
+// A flag wins over the environment, and that over the file.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// File is the flag that names the file.
+const File = "config"
+
+// A Source is where a setting's value came from. The higher wins.
+type Source int
+
+const (
+	Default Source = iota
+	InFile
+	InEnvironment
+	OnCommandLine
+)
+
+func (s Source) String() string { return [...]string{"default", "file", "environment", "flag"}[s] }
+
+// Sources are by the flags' names.
+type Sources map[string]Source
+
+// Variable returns the name that a flag has in the environment.
+func Variable(flag string) string {
+	return "SANDBAR_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// Load sets the flags that the command line has not. It does not mark them as changed.
+func Load(flags *pflag.FlagSet) (sources Sources, err error) {
+	sources = Sources{}
+	flags.VisitAll(func(f *pflag.Flag) {
+		if text := strings.TrimSpace(os.Getenv(Variable(f.Name))); f.Changed {
+			sources[f.Name] = OnCommandLine
+		} else if text != "" && IsSetting(f) {
+			if sources[f.Name] = InEnvironment; err == nil {
+				err = set(f, Variable(f.Name), text)
+			}
+		}
+	})
+	if file := flags.Lookup(File); err == nil && file != nil && file.Value.String() != "" {
+		err = loadFile(flags, file.Value.String(), sources)
+	}
+	return sources, err
+}
+
+// IsSetting is false for the flags that only say how a command answers.
+func IsSetting(f *pflag.Flag) bool { return f.Name != "help" && f.Annotations["local"] == nil }
+
+// Local keeps some flags from the environment and the file.
+func Local(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		flags.SetAnnotation(name, "local", []string{})
+	}
+}
+
+// Paths has a file's values for some flags count from that file's directory.
+func Paths(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		flags.SetAnnotation(name, "path", []string{})
+	}
+}
+
+// set names the place of a value that is wrong, and does not repeat one that may be secret.
+func set(f *pflag.Flag, place, text string) error {
+	if f.Value.Type() == "bool" {
+		switch text = strings.ToLower(text); text {
+		case "yes", "on":
+			text = "true"
+		case "no", "off":
+			text = "false"
+		}
+	}
+	err := f.Value.Set(text)
+	if _, numeric := errors.AsType[*strconv.NumError](err); numeric && f.Value.Type() == "bool" {
+		return fmt.Errorf("%s is %.40q; use true or false", place, text)
+	} else if numeric {
+		return fmt.Errorf("%s is %.40q; give a plain number", place, text)
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", place, err)
+	}
+	return nil
+}
+
+// Secret returns the one in a variable, or in the file that the flag NAME-file names, whichever wins.
+func Secret(flags *pflag.FlagSet, sources Sources, name string) (string, error) {
+	file, value := flags.Lookup(name+"-file"), strings.TrimSpace(os.Getenv(Variable(name)))
+	switch source := sources[file.Name]; {
+	case file.Value.String() == "" || value != "" && source < InEnvironment:
+		return value, nil
+	case value != "" && source == InEnvironment:
+		return "", fmt.Errorf("both %s and %s are set; unset one", Variable(name), Variable(file.Name))
+	}
+	value, err := ReadSecret(file.Value.String())
+	if err != nil {
+		return "", fmt.Errorf("--%s: %w", file.Name, err)
+	}
+	return value, nil
+}
+
+// ReadSecret returns a file's text, without the white space around it.
+func ReadSecret(path string) (string, error) {
+	data, err := read(path)
+	if secret := strings.TrimSpace(string(data)); err != nil || secret != "" {
+		return secret, err
+	}
+	return "", fmt.Errorf("%s is empty; put the secret in it", path)
+}
+
+const maxFile = 1 << 20
+
+func read(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; give a file that user %d can read", err, os.Geteuid())
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFile+1))
+	if len(data) > maxFile {
+		return nil, fmt.Errorf("%s is over the limit of 1 MiB", path)
+	}
+	return data, err
+}
+
+// A Duration is a flag's value that says what a bare number lacks.
+type Duration struct{ *time.Duration }
+
+func (Duration) Type() string { return "duration" }
+
+func (d Duration) Set(text string) (err error) {
+	if _, notNumber := strconv.ParseFloat(text, 64); notNumber == nil && text != "0" {
+		return fmt.Errorf("%.20s has no unit; write %[1]ss for seconds, or %[1]sm for minutes", text)
+	} else if *d.Duration, err = time.ParseDuration(strings.ToLower(text)); err != nil || *d.Duration < 0 {
+		return fmt.Errorf("%.40q is no duration; write one such as 30s, 5m or 1h30m", text)
+	}
+	return nil
+}
+
+// YAML is a flag's value that has a structure of its own.
+type YAML struct{ Text *string }
+
+func (YAML) Type() string            { return "yaml" }
+func (y YAML) String() string        { return *y.Text }
+func (y YAML) Set(text string) error { *y.Text = text; return nil }

@@ -1,0 +1,209 @@
+// Package backup reads and writes the file that holds a cluster.
+//
+// It is the magic and then frames, from a Start to a Finish. A frame is its kind, a 4-byte length,
+// that many bytes, and the CRC-32C of all kinds, lengths and bytes so far. So a frame that is read
+// is intact, and so is all before it. Except in Data, the bytes are CBOR.
+package backup
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/codec"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+const magic = "sandbar backup 1\n"
+
+// A Kind is a frame's. The values are part of the format.
+type Kind byte
+
+const (
+	Start Kind = iota + 1
+	// Family is the records of a sandbox and its forks, and Events names a node's audit log. Data
+	// follows each, as chunks or as tar, up to a Whole, or a Void if the part does not count.
+	Family
+	Events
+	Data
+	Whole
+	Void
+	Usage
+	Settings
+	// Beat keeps a connection from seeming idle.
+	Beat
+	// Failure holds the error for which there is no Finish.
+	Failure
+	// Finish holds a Summary.
+	Finish
+)
+
+// maxFrame is above the records of a million forks.
+const maxFrame = 1 << 30
+
+// A Summary says what a backup holds, or what was restored.
+type Summary struct {
+	Cluster       string    `json:"cluster" doc:"The ID of the one that was backed up"`
+	StartedAt     time.Time `json:"startedAt" doc:"The backup has every write that was confirmed before"`
+	Sandboxes     int       `json:"sandboxes"`
+	Jurisdictions []string  `json:"jurisdictions,omitempty" doc:"Those to which some of its files or logs are bound"`
+	Omissions     []string  `json:"omissions,omitempty" doc:"What was left out, and why"`
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// A Writer writes a whole frame at a time. After a failure it writes nothing more.
+type Writer struct {
+	mu  sync.Mutex
+	to  io.Writer
+	sum uint32
+	err error
+}
+
+// NewWriter starts a backup, whose first frame must be a Start.
+func NewWriter(to io.Writer) *Writer {
+	_, err := io.WriteString(to, magic)
+	return &Writer{to: to, err: err}
+}
+
+// Err returns that failure.
+func (w *Writer) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
+func (w *Writer) frame(kind Kind, data []byte) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err == nil && len(data) > maxFrame {
+		w.err = sandbox.TooLarge.Errorf("a part of the backup has %d bytes, over the limit of %d", len(data), maxFrame)
+	} else if w.err == nil {
+		head := binary.BigEndian.AppendUint32([]byte{byte(kind)}, uint32(len(data)))
+		w.sum = crc32.Update(crc32.Update(w.sum, castagnoli, head), castagnoli, data)
+		_, w.err = w.to.Write(slices.Concat(head, data, binary.BigEndian.AppendUint32(nil, w.sum)))
+	}
+	return w.err
+}
+
+// Put writes a frame with a value, which may be nil.
+func (w *Writer) Put(kind Kind, value any) error {
+	data, err := codec.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return w.frame(kind, data)
+}
+
+// Write writes Data.
+func (w *Writer) Write(data []byte) (int, error) {
+	for piece := range slices.Chunk(data, 1<<20) {
+		w.frame(Data, piece)
+	}
+	return len(data), w.Err()
+}
+
+// A Reader reads one backup, or several that follow each other.
+type Reader struct {
+	from   *bufio.Reader
+	sum    uint32
+	offset int64
+	inside bool
+}
+
+// NewReader returns one at the start.
+func NewReader(from io.Reader) *Reader { return &Reader{from: bufio.NewReaderSize(from, 256<<10)} }
+
+func (r *Reader) damaged(why string) error {
+	return sandbox.InvalidArchive.Errorf("the backup is damaged: after byte %d %s; use another copy", r.offset, why)
+}
+
+func (r *Reader) begin() error {
+	line, err := r.from.Peek(len(magic))
+	switch {
+	case len(line) == 0 && err == io.EOF && r.offset > 0:
+		return io.EOF
+	case err != nil && err != io.EOF:
+		return err
+	case string(line) == magic:
+		r.from.Discard(len(magic))
+		r.sum, r.offset = 0, r.offset+int64(len(magic))
+		return nil
+	case len(line) == len(magic) && strings.HasPrefix(string(line), "sandbar backup "):
+		return sandbox.InvalidArchive.Errorf("the backup has a later format than this build's, which is 1; upgrade sandbar")
+	case r.offset > 0:
+		return r.damaged("it goes on past its end")
+	}
+	return sandbox.InvalidArchive.Errorf(`this is not what "sandbar backup" writes; decrypt or unpack it first`)
+}
+
+// Next returns the next frame but for a Beat. It returns io.EOF only after a Finish.
+func (r *Reader) Next() (Kind, []byte, error) {
+	if !r.inside {
+		if err := r.begin(); err != nil {
+			return 0, nil, err
+		}
+	}
+	for {
+		kind, data, err := r.frame()
+		switch {
+		case err != nil:
+			return 0, nil, err
+		case (kind == Start) == r.inside || kind < Start || kind > Finish:
+			return 0, nil, r.damaged("a part is out of place")
+		case kind == Failure:
+			var why sandbox.Error
+			codec.Unmarshal(data, &why)
+			return 0, nil, sandbox.InvalidArchive.Errorf("the backup was not finished: %s", why.Detail)
+		case kind != Beat:
+			r.inside = kind != Finish
+			return kind, data, nil
+		}
+	}
+}
+
+func (r *Reader) frame() (Kind, []byte, error) {
+	var head [5]byte
+	var body bytes.Buffer // which grows only as bytes come
+	_, err := io.ReadFull(r.from, head[:])
+	size := int64(binary.BigEndian.Uint32(head[1:]))
+	if size > maxFrame {
+		return 0, nil, r.damaged("a part has an impossible length")
+	} else if err == nil {
+		body.Grow(int(min(size, 1<<20)) + 4 + bytes.MinRead)
+		_, err = io.CopyN(&body, r.from, size+4)
+	}
+	if err == io.EOF || err == io.ErrUnexpectedEOF {
+		return 0, nil, r.damaged("it is cut short")
+	} else if err != nil {
+		return 0, nil, err
+	}
+	data := body.Bytes()[:size]
+	if r.sum = crc32.Update(crc32.Update(r.sum, castagnoli, head[:]), castagnoli, data); r.sum != binary.BigEndian.Uint32(body.Bytes()[size:]) {
+		return 0, nil, r.damaged("a checksum does not match")
+	}
+	r.offset += int64(len(head) + body.Len())
+	return Kind(head[0]), data, nil
+}
+
+// Check reads to the end, and returns each backup's summary if all is intact.
+func Check(from io.Reader) (all []Summary, _ error) {
+	for r := NewReader(from); ; {
+		kind, data, err := r.Next()
+		if err == io.EOF {
+			return all, nil
+		} else if err != nil {
+			return nil, err
+		} else if kind == Finish {
+			if all = append(all, Summary{}); codec.Unmarshal(data, &all[len(all)-1]) != nil {
+				return nil, r.damaged("its summary cannot be read")
+			}
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package mesh
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// A Transfer is a service that takes a message and any amount of bytes, and answers with bytes.
+// It reads all that it is going to before it writes. Bytes travel as messages, the last of
+// which is empty, so that their end can be told from a broken stream.
+type Transfer[In any] struct{ Name string }
+
+// Serve answers its calls. Only a *sandbox.Error reaches a caller on another node as it is.
+func (t Transfer[In]) Serve(m *Mesh, do func(ctx context.Context, in In, r io.Reader, w io.Writer) error) {
+	m.Handle(t.Name, func(ctx context.Context, s *Stream) {
+		var in In
+		if s.Receive(&in) != nil {
+			return
+		}
+		p := &pieces{s: s}
+		w := bufio.NewWriterSize(p, pieceBytes)
+		err := do(ctx, in, p, w)
+		io.Copy(io.Discard, p)
+		w.Flush()
+		s.Queue([]byte{})
+		s.Send(m.Public(ctx, t.Name, err))
+	})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.direct[t.Name] = do
+}
+
+// Call calls it on a node, which may be this one. Either of r and w may be nil.
+func (t Transfer[In]) Call(ctx context.Context, m *Mesh, to string, in In, r io.Reader, w io.Writer) error {
+	if r, w = cmp.Or[io.Reader](r, bytes.NewReader(nil)), cmp.Or(w, io.Discard); to == m.cfg.Self.ID {
+		m.mu.Lock()
+		do := m.direct[t.Name].(func(context.Context, In, io.Reader, io.Writer) error)
+		m.mu.Unlock()
+		return do(ctx, in, r, w)
+	}
+	s, err := m.Open(ctx, to, Repair, t.Name)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	p := &pieces{s: s}
+	var refusal *sandbox.Error
+	if err = s.Queue(in); err == nil {
+		_, err = io.Copy(p, r)
+	}
+	if err == nil {
+		err = s.Send([]byte{})
+	}
+	if err == nil {
+		_, err = io.Copy(w, p)
+	}
+	if err == nil {
+		err = s.Receive(&refusal)
+	}
+	if err != nil || refusal == nil {
+		return errors.Join(err, context.Cause(ctx))
+	}
+	return refusal
+}
+
+const pieceBytes = 256 << 10
+
+type pieces struct {
+	s     *Stream
+	rest  []byte
+	ended bool
+}
+
+func (p *pieces) Write(data []byte) (n int, err error) {
+	for piece := range slices.Chunk(data, pieceBytes) {
+		if err := p.s.Send(piece); err != nil {
+			return n, err
+		}
+		n += len(piece)
+	}
+	return n, nil
+}
+
+func (p *pieces) Read(into []byte) (int, error) {
+	if len(p.rest) == 0 && !p.ended {
+		if err := p.s.Receive(&p.rest); err != nil {
+			return 0, errors.Join(io.ErrUnexpectedEOF, err)
+		}
+		p.ended = len(p.rest) == 0
+	}
+	if p.ended {
+		return 0, io.EOF
+	}
+	n := copy(into, p.rest)
+	p.rest = p.rest[n:]
+	return n, nil
+}

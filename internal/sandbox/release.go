@@ -1,0 +1,16 @@
+package sandbox
+
+import "runtime/debug"
+
+// release is set by the linker when packages are made.
+var release string
+
+// Release names this build.
+func Release() string {
+	if release != "" {
+		return release
+	} else if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "development"
+}

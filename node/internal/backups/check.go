@@ -1,0 +1,132 @@
+package backups
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement"
+	"github.com/sandbar-edge/sandbar/storage"
+)
+
+// A Report is what a check of every copy of every file found.
+type Report struct {
+	Sandboxes int      `json:"sandboxes"`
+	Chunks    int64    `json:"chunks" doc:"Each copy counts"`
+	Bytes     int64    `json:"bytes"`
+	Repaired  int64    `json:"repaired" doc:"Chunks that a replica lacked or had damaged, and now has"`
+	Damaged   []Damage `json:"damaged" nullable:"false" doc:"What no copy has intact; up to 1,000"`
+	Unchecked []string `json:"unchecked" nullable:"false" doc:"What could not be read, and why"`
+}
+
+// Damage is in a sandbox, one of its snapshots, or a node's audit log.
+type Damage struct {
+	Namespace string   `json:"namespace,omitempty"`
+	Sandbox   string   `json:"sandbox,omitempty"`
+	Snapshot  string   `json:"snapshot,omitempty"`
+	Node      string   `json:"node,omitempty"`
+	Paths     []string `json:"paths" nullable:"false" doc:"Up to 20"`
+}
+
+var (
+	checkStore = mesh.Method[storage.Contents, storage.Checked]{Name: "store.check", Lane: mesh.Repair}
+	checkLog   = mesh.Method[struct{}, storage.Checked]{Name: "audit.check", Lane: mesh.Repair}
+)
+
+func (b *Backups) serveChecks() {
+	checkStore.Serve(b.Registry.Mesh(), func(ctx context.Context, _ string, c storage.Contents) (storage.Checked, error) {
+		return b.Storage.Check(ctx, c)
+	})
+	checkLog.Serve(b.Registry.Mesh(), func(ctx context.Context, _ string, _ struct{}) (storage.Checked, error) {
+		return b.Storage.CheckLocal(ctx)
+	})
+}
+
+// A checking is one check in progress. Its tally has what is unchecked.
+type checking struct {
+	*Backups
+	tally
+	report Report // guarded by the tally's mutex
+}
+
+// Check has every replica read all that it should have, and fetch what it cannot.
+func (b *Backups) Check(ctx context.Context) (Report, error) {
+	c := &checking{Backups: b, report: Report{Damaged: []Damage{}}}
+	var all errgroup.Group
+	all.SetLimit(readers)
+	err := b.Registry.Families(ctx, func(page []placement.Family) error {
+		for _, f := range page {
+			c.add(f)
+			all.Go(func() error { return c.family(ctx, f) })
+		}
+		return context.Cause(ctx)
+	})
+	for _, n := range b.Registry.Nodes() {
+		if !n.Live {
+			c.omit("node %q: it is down", n.Name)
+			continue
+		}
+		for _, paths := range ask(ctx, c, checkLog, n.ID, struct{}{}).Damaged {
+			c.damaged(Damage{Node: n.Name, Paths: paths})
+		}
+	}
+	err = cmp.Or(all.Wait(), err, context.Cause(ctx))
+	c.report.Sandboxes, c.report.Unchecked = c.summary.Sandboxes, append([]string{}, c.total().Omissions...)
+	return c.report, err
+}
+
+func ask[In any](ctx context.Context, c *checking, method mesh.Method[In, storage.Checked], node string, in In) storage.Checked {
+	ctx, done := sandbox.Within(ctx, c.Registry.Tenure(node))
+	defer done()
+	found, err := method.Call(ctx, c.Registry.Mesh(), node, in)
+	if err != nil {
+		c.omit("some of node %q: %v", c.Registry.Node(node).Name, sandbox.Public(err))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.report.Chunks, c.report.Bytes, c.report.Repaired = c.report.Chunks+found.Chunks, c.report.Bytes+found.Bytes, c.report.Repaired+found.Repaired
+	return found
+}
+
+func (c *checking) family(ctx context.Context, f placement.Family) error {
+	contents, keepers, damaged := contentsOf(f), c.Registry.Keepers(f.Replicas), map[sandbox.Hash][]string{}
+	if len(contents.Roots) == 0 {
+		return nil
+	} else if len(keepers) == 0 {
+		c.omit("%s: no node that has its files is up", nameOf(f))
+	}
+	for _, node := range keepers {
+		maps.Copy(damaged, ask(ctx, c, checkStore, node, contents).Damaged)
+	}
+	if len(damaged) == 0 {
+		return nil
+	}
+	// A root that is no longer anyone's may simply have been swept.
+	now, err := c.Registry.Family(ctx, f.Store)
+	if now == nil {
+		return err
+	}
+	for _, m := range now.Members {
+		c.damaged(Damage{Namespace: m.Record.Namespace, Sandbox: m.Record.Name, Paths: damaged[m.Record.Head.Root]})
+		for _, saved := range m.Record.Snapshots {
+			c.damaged(Damage{Namespace: m.Record.Namespace, Sandbox: m.Record.Name, Snapshot: saved.ID, Paths: damaged[saved.Root]})
+		}
+	}
+	if slices.ContainsFunc(now.Roots(), func(root sandbox.Hash) bool { return !slices.Contains(contents.Roots, root) }) {
+		c.omit("%s: it changed while it was read; check again", nameOf(f))
+	}
+	return nil
+}
+
+func (c *checking) damaged(d Damage) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(d.Paths) > 0 && len(c.report.Damaged) < maxOmissions {
+		c.report.Damaged = append(c.report.Damaged, d)
+	}
+}

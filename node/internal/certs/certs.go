@@ -1,0 +1,108 @@
+// Package certs gives the API and previews their certificates: from files, or from an ACME authority.
+package certs
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyserver/certmagic"
+	"github.com/mholt/acmez/v3"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// Config is an operator's settings. With none, there is no TLS.
+type Config struct {
+	// Certs and Keys are files, in pairs.
+	Certs, Keys []string
+	// Domains get certificates from the authority at Directory. With a DNSHook they are proved by DNS.
+	Domains                   []string
+	Email, Directory, DNSHook string
+	Log                       *slog.Logger
+}
+
+// Certs are a node's.
+type Certs struct {
+	cfg   Config
+	pairs []*pair
+	acme  atomic.Pointer[managed]
+}
+
+// Load reads the files, and returns nil if there is to be no TLS.
+func Load(cfg Config) (*Certs, error) {
+	if len(cfg.Certs) != len(cfg.Keys) {
+		return nil, fmt.Errorf("--tls-cert has %d files and --tls-key %d; give one key for each certificate, even if one file has both", len(cfg.Certs), len(cfg.Keys))
+	} else if err := cfg.checkACME(); err != nil || len(cfg.Certs)+len(cfg.Domains) == 0 {
+		return nil, err
+	}
+	c := &Certs{cfg: cfg}
+	for i := range cfg.Certs {
+		c.pairs = append(c.pairs, &pair{cert: cfg.Certs[i], key: cfg.Keys[i]})
+		if _, err := c.pairs[i].load(); err != nil {
+			return nil, err
+		} else if leaf := c.pairs[i].current.Load().Leaf; time.Now().After(leaf.NotAfter) {
+			cfg.Log.Error("a certificate has expired; replace it", "file", cfg.Certs[i], "expired", leaf.NotAfter)
+		}
+	}
+	return c, nil
+}
+
+// Listen offers HTTP/1.1 alone. Under HTTP/2 a write's deadline would also end a stream that is merely quiet.
+func (c *Certs) Listen(plain net.Listener) net.Listener {
+	return tls.NewListener(plain, &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1", acmez.ACMETLS1Protocol}, GetCertificate: c.choose})
+}
+
+// choose prefers a file that has the name, and falls back on the first.
+func (c *Certs) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	challenge := slices.Contains(hello.SupportedProtos, acmez.ACMETLS1Protocol)
+	for _, p := range c.pairs {
+		if cert := p.current.Load(); !challenge && hello.ServerName != "" && hello.SupportsCertificate(cert) == nil {
+			return cert, nil
+		}
+	}
+	err := errors.New("the node has no certificate yet")
+	if m := c.acme.Load(); m != nil {
+		var cert *tls.Certificate
+		if cert, err = m.choose(hello, challenge); err == nil {
+			return cert, nil
+		}
+	}
+	if len(c.pairs) > 0 && !challenge {
+		return c.pairs[0].current.Load(), nil
+	}
+	return nil, err
+}
+
+// Keep reads the files again as they change, and gets and renews the others, until ctx ends. The API is at an
+// address, and dir is this node's own.
+func (c *Certs) Keep(ctx context.Context, api *net.TCPAddr, shelf Shelf, dir string) {
+	if len(c.cfg.Domains) > 0 {
+		m := manage(ctx, c.cfg, api, &store{shelf: shelf, lasting: ctx, own: certmagic.FileStorage{Path: dir}})
+		defer m.cache.Stop()
+		c.acme.Store(m)
+	}
+	sandbox.Every(ctx, reloadEvery, func() {
+		for _, p := range c.pairs {
+			p.reload(c.cfg.Log)
+		}
+	})
+}
+
+// Expiry is when the first of them expires, in Unix seconds. It is 0 while a name has none.
+func (c *Certs) Expiry() int64 {
+	var all []int64
+	for _, p := range c.pairs {
+		all = append(all, p.current.Load().Leaf.NotAfter.Unix())
+	}
+	for _, domain := range c.cfg.Domains {
+		all = append(all, c.acme.Load().expiry(domain))
+	}
+	return slices.Min(all)
+}

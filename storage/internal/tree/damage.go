@@ -1,0 +1,69 @@
+package tree
+
+import (
+	"path"
+	"slices"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// maxDamaged paths are named for each head.
+const maxDamaged = 20
+
+// Damaged returns, for each head that reaches a lost chunk, some of the paths that do. What lies
+// outside the workspace has a name in brackets.
+func Damaged(c Chunks, heads, lost []sandbox.Hash) map[sandbox.Hash][]string {
+	d, found := damage{c, map[sandbox.Hash]bool{{}: false}}, map[sandbox.Hash][]string{}
+	for _, h := range lost {
+		d.known[h] = true
+	}
+	for _, head := range heads {
+		if !d.reaches(head) {
+			continue
+		}
+		var paths []string
+		root, journal, _ := LoadHead(c, head)
+		dir, machine, _ := LoadRoot(c, root)
+		if d.reaches(machine.ref) {
+			paths = append(paths, "[the VM's disk or memory]")
+		}
+		if d.reaches(journal.ref) {
+			paths = append(paths, "[recordings]")
+		}
+		if found[head] = d.below(sandbox.Root, dir, paths); len(found[head]) == 0 {
+			found[head] = []string{sandbox.Root}
+		}
+	}
+	return found
+}
+
+type damage struct {
+	Chunks
+	known map[sandbox.Hash]bool
+}
+
+func (d damage) reaches(h sandbox.Hash) bool {
+	if _, seen := d.known[h]; !seen {
+		chunk, _ := d.Get(h)
+		d.known[h] = slices.ContainsFunc(chunk.Refs, d.reaches)
+	}
+	return d.known[h]
+}
+
+// below names a directory itself if its own list is what is lost.
+func (d damage) below(at string, e Entry, paths []string) []string {
+	had := len(paths)
+	if had >= maxDamaged || !d.reaches(e.ref) {
+		return paths
+	} else if e.Kind == Dir {
+		for child, err := range e.Children(d, "") {
+			if err == nil {
+				paths = d.below(path.Join(at, child.Name), *child, paths)
+			}
+		}
+	}
+	if len(paths) == had {
+		return append(paths, at)
+	}
+	return paths
+}

@@ -1,0 +1,120 @@
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+)
+
+// firecrackerRelease is the one that the driver is written for.
+const firecrackerRelease = "v1.16.1"
+
+// A release is an official archive, with its architecture as that is named there.
+type release struct{ url, machine, sha256 string }
+
+const releases = "https://github.com/firecracker-microvm/firecracker/releases/download/" + firecrackerRelease + "/firecracker-" + firecrackerRelease
+
+var pinned = map[string]release{
+	"amd64": {releases + "-x86_64.tgz", "x86_64", "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6"},
+	"arm64": {releases + "-aarch64.tgz", "aarch64", "8d0e69f6d6f9a1724551f607f18504052c16c1828ee3d4d7b6e6c73380871e0e"},
+}
+
+// maxArchive is well above the release's.
+const maxArchive = 128 << 20
+
+// FirecrackerDir is where firecracker and jailer are in a home.
+func FirecrackerDir(home string) string { return filepath.Join(home, "firecracker") }
+
+// InstallFirecracker puts both programs there. From is the release's archive, which must have its
+// checksum, or a directory that has them. Without it, the archive is downloaded.
+func InstallFirecracker(ctx context.Context, home, from string) error {
+	return pinned[runtime.GOARCH].install(ctx, home, from)
+}
+
+func (r release) install(ctx context.Context, home, from string) error {
+	programs := map[string][]byte{"firecracker": nil, "jailer": nil}
+	var err error
+	if info, _ := os.Stat(from); info == nil || !info.IsDir() {
+		err = r.unpack(ctx, from, programs)
+	} else {
+		for name := range programs {
+			if programs[name], err = os.ReadFile(filepath.Join(from, name)); err != nil {
+				return fmt.Errorf("%w; give a directory that has firecracker and jailer, or the release's .tgz", err)
+			}
+		}
+	}
+	if err == nil {
+		err = os.MkdirAll(FirecrackerDir(home), 0o755)
+	}
+	for name, content := range programs {
+		if path := filepath.Join(FirecrackerDir(home), name); err == nil { // a rename spares the guests that run the old one
+			err = cmp.Or(os.WriteFile(path+".new", content, 0o755), os.Rename(path+".new", path))
+		}
+	}
+	return err
+}
+
+// unpack looks inside nothing that has another checksum.
+func (r release) unpack(ctx context.Context, file string, programs map[string][]byte) error {
+	source, err := r.open(ctx, file)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	data, err := io.ReadAll(io.LimitReader(source, maxArchive))
+	if sum := fmt.Sprintf("%x", sha256.Sum256(data)); err != nil {
+		return err
+	} else if sum != r.sha256 {
+		return fmt.Errorf("%s has SHA-256 %s, and Firecracker %s for %s has %s; get that, or give a directory with a build of your own", cmp.Or(file, r.url), sum, firecrackerRelease, r.machine, r.sha256)
+	}
+	plain, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return err
+	}
+	for in, left := tar.NewReader(plain), len(programs); left > 0; {
+		header, err := in.Next()
+		name, versioned := "", false
+		if err == nil {
+			name, versioned = strings.CutSuffix(path.Base(header.Name), "-"+firecrackerRelease+"-"+r.machine)
+		}
+		if _, wanted := programs[name]; wanted && versioned {
+			programs[name], err = io.ReadAll(in)
+			left--
+		}
+		if err != nil {
+			return fmt.Errorf("the archive lacks firecracker or jailer: %w", err)
+		}
+	}
+	return nil
+}
+
+func (r release) open(ctx context.Context, file string) (io.ReadCloser, error) {
+	if file != "" {
+		return os.Open(file)
+	}
+	request, err := http.NewRequestWithContext(ctx, "GET", r.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := (&http.Client{Timeout: 10 * time.Minute}).Do(request)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = errors.Join(fmt.Errorf("%s answered %s", r.url, response.Status), response.Body.Close())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; set HTTPS_PROXY, or fetch it elsewhere and give it with --firecracker", err)
+	}
+	return response.Body, nil
+}
