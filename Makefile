@@ -11,6 +11,9 @@ SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10s
 ROUNDS   ?= 10
 DRIVERS  ?= gvisor qemu
+TARGETS  ?= amd64 arm64 clients
+FOREIGN  := $(if $(filter aarch64,$(shell uname -m)),amd64,arm64)
+TRIPLET  := $(if $(filter amd64,$(FOREIGN)),x86_64,aarch64)-linux-gnu
 SEED     ?= $(shell date +%s)
 
 # need names a missing program, and how to get it.
@@ -22,18 +25,18 @@ install = @$(1) || { \
 	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(2); }
 
 BUNDLED := $(RUNTIME)/node_modules $(CONSOLE)/node_modules $(SCREEN)/node_modules
-TESTED  := setup servers namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
+TESTED  := setup servers checkers namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
 
 # The tests of guests and of the commands fill every core, so no others run beside them.
 GUESTS := TestConformance|TestAnAgent|TestAGuest
 define tests
 go test -race -timeout 20m $(1) -skip '$(GUESTS)' $$(go list ./... | grep -v /cmd/)
 go test -race -timeout 40m $(1) -p 1 -run '$(GUESTS)' ./node ./vms
-go test -race -timeout 20m $(1) ./cmd/...
+go test -race -timeout 60m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
+.PHONY: checkers machines package cross servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -51,7 +54,7 @@ test: $(TESTED)
 	$(call tests,-short)
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME.
-test-full: $(TESTED)
+test-full: $(TESTED) machines
 	bin/sandbar setup polyglot docker browser
 	$(call tests,)
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
@@ -61,6 +64,14 @@ test-full: $(TESTED)
 # The fault test, for ROUNDS of about a minute. SEED repeats an earlier run's faults.
 chaos: toolchain namespaces
 	SEED=$(SEED) ROUNDS=$(ROUNDS) go test -v -count=1 -timeout 0 -run '^TestTheHistoryIs' ./cmd/sandbar
+
+# Packages for each of TARGETS, in bin/dist.
+package: toolchain $(if $(filter $(FOREIGN),$(TARGETS)),cross)
+	$(call install,command -v mmdebstrap >/dev/null,mmdebstrap debian-archive-keyring)
+	rm -rf bin/dist && deploy/package/build.sh bin/dist $(TARGETS)
+
+cross:
+	$(call install,command -v $(TRIPLET)-g++ >/dev/null,g++-$(subst _,-,$(TRIPLET)))
 
 lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	@unformatted=$$(gofmt -l sdk/go $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
@@ -83,6 +94,7 @@ generate: $(BUNDLED)
 bench: setup sdks $(WORKERD)/node_modules bin/postgres.tar
 	bin/sandbar-bench isolates --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
 	bin/sandbar-bench files
+	bin/sandbar-bench idle
 	bin/sandbar-bench limits
 	bin/sandbar-bench density
 	bin/sandbar-bench cluster
@@ -116,13 +128,32 @@ bin/wheels: $(PY)/requirements-dev.txt
 
 # The tests start these servers, and push images of BusyBox and musl to the registry. They are unpacked and
 # not installed, which would start them as services.
-SERVERS := docker-registry,busybox-static,musl,pebble,nginx,tinyproxy-bin,prometheus
+SERVERS := docker-registry,busybox-static,musl,pebble,nginx,tinyproxy-bin,prometheus,cloud-init
 servers: bin/debian/$(SERVERS)
 
 bin/debian/$(SERVERS): | setup
 	rm -rf $(@D) && mkdir -p $(@D)
 	mmdebstrap --quiet --variant=extract --format=tar --include=$(SERVERS) bookworm $(@D).tar
 	tar -xf $(@D).tar -C $(@D) --exclude=./dev && rm $(@D).tar && touch $@
+
+# These read the files in deploy.
+checkers: bin/checkers/bin/kustomize
+	$(call install,command -v systemd-analyze >/dev/null,systemd)
+
+bin/checkers/bin/kustomize:
+	$(call need,micromamba,it installs kustomize and Compose for the tests; get it from https://mamba.readthedocs.io)
+	micromamba create --yes --quiet --prefix $(CURDIR)/bin/checkers --override-channels --channel conda-forge kustomize docker-compose
+
+# The tests of the packages boot a fresh Debian in containers, and an arm64 kernel under emulation.
+machines: cross bin/bookworm.tar bin/arm64-kernel
+	$(call install,command -v systemd-nspawn >/dev/null && command -v rpm >/dev/null && command -v qemu-system-aarch64 >/dev/null,systemd-container rpm qemu-system-arm)
+
+bin/bookworm.tar: | setup
+	mmdebstrap --quiet --variant=apt --format=tar --include=systemd,systemd-sysv,ca-certificates bookworm $@.part && mv $@.part $@
+
+bin/arm64-kernel: | setup
+	mmdebstrap --quiet --variant=extract --format=tar --architectures=arm64 --include=linux-image-cloud-arm64 bookworm $@.tar
+	tar -xOf $@.tar --wildcards './boot/vmlinuz-*' >$@.part && rm $@.tar && mv $@.part $@
 
 # The benchmark of hot starts makes its template from this.
 bin/postgres.tar: | setup

@@ -124,7 +124,7 @@ func (cfg Config) gate(api *net.TCPAddr) (g gate.Config, err error) {
 	g.Log, g.AllowPrivate, g.Resolve, g.Proxy = cfg.Log, cfg.EgressAllowPrivate, cfg.EgressResolve, cfg.EgressProxy
 	host := api.IP.String()
 	if i := slices.IndexFunc(cfg.ACMEDomains, func(name string) bool { return !strings.HasPrefix(name, "*") }); i >= 0 {
-		host = cfg.ACMEDomains[i]
+		host = strings.ToLower(cfg.ACMEDomains[i])
 	} else if api.IP == nil || api.IP.IsUnspecified() {
 		host = "127.0.0.1"
 	}

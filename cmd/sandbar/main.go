@@ -8,4 +8,4 @@ import (
 	"github.com/sandbar-edge/sandbar/cmd/internal/cli"
 )
 
-func main() { os.Exit(cli.Main(nodeCommands())) }
+func main() { os.Exit(cli.Main(cli.Root(nodeCommands()))) }

@@ -43,8 +43,8 @@ func (f Failure) Error() string { return f.Err.Error() }
 // errCodeFailed has been reported already.
 var errCodeFailed = errors.New("the code failed")
 
-// Main runs the command line, with the commands of a node, and returns the exit status.
-func Main(node []*cobra.Command) int {
+// Root returns the client's commands, with those of a node.
+func Root(node []*cobra.Command) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "sandbar",
 		Short: "Run untrusted code in named sandboxes that keep their files",
@@ -65,6 +65,11 @@ failed, and with 2 if the request did; exec exits with its command's status.`,
 	root.AddCommand(templateCommand(), kitCommand(), upCommand(), diffCommand(), pullCommand())
 	root.AddCommand(policyCommand(), secretCommand(), auditCommand(), usageCommand(), languagesCommand(), mcpCommand())
 
+	return root
+}
+
+// Main runs the command line, and returns the exit status.
+func Main(root *cobra.Command) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal kills

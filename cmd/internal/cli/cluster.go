@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 type cluster struct {
@@ -44,7 +46,7 @@ func nodePath(name string) string { return "/v1/cluster/nodes/" + url.PathEscape
 
 func clusterCommand() *cobra.Command {
 	cmd := statusCommand("cluster", "Show the cluster; drain, resume or remove a node")
-	cmd.AddCommand(statusCommand("status", "Show the nodes, and what is short of copies"), drainCommand(), removeCommand(), rotateCommand(), &cobra.Command{
+	cmd.AddCommand(statusCommand("status", "Show the nodes, and what is short of copies"), drainCommand(), removeCommand(), waitCommand(), rotateCommand(), &cobra.Command{
 		Use: "resume NODE", Short: "End a drain, so that the node takes sandboxes again", Args: cobra.ExactArgs(1),
 		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
 			return c.JSON(ctx, "POST", nodePath(args[0])+"/resume", nil, nil)
@@ -141,6 +143,61 @@ empty data directory.`,
 	force := cmd.Flags().Bool("force", false, "even if files or logs would be lost")
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return c.JSON(ctx, "DELETE", nodePath(args[0])+fmt.Sprint("?force=", *force), nil, nil)
+	})
+	return cmd
+}
+
+// unsettled says why it is not safe to stop a node, or is empty.
+func (c cluster) unsettled(nodes int) string {
+	voters := 0
+	for _, m := range c.Nodes {
+		if m.Status != "alive" && !(m.Drained && m.Status == "draining") {
+			return fmt.Sprintf("node %s is %s", m.Name, m.Status)
+		} else if m.Voter {
+			voters++
+		}
+	}
+	switch {
+	case c.Leader == "":
+		return "there is no quorum"
+	case len(c.Nodes) < nodes:
+		return fmt.Sprintf("%d of %d nodes have joined", len(c.Nodes), nodes)
+	case len(c.Nodes) >= 3 && voters < 3:
+		return fmt.Sprintf("%d nodes vote", voters)
+	case len(c.UnderReplicated) > 0:
+		return "some sandboxes are short of copies"
+	}
+	return ""
+}
+
+func waitCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "wait", Short: "Wait until every node is up and every file has its copies, so that a node can stop", Args: cobra.NoArgs}
+	nodes := cmd.Flags().Int("nodes", 1, "how many must have joined")
+	timeout := cmd.Flags().Duration("timeout", 15*time.Minute, "when to give up")
+	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
+		ctx, cancel := context.WithTimeout(ctx, *timeout)
+		defer cancel()
+		why := "no node has answered"
+		for told := time.Now(); ; {
+			var status cluster
+			try, done := context.WithTimeout(ctx, 10*time.Second)
+			err := c.JSON(try, "GET", "/v1/cluster", nil, &status)
+			if done(); errors.Is(err, sandbox.Unauthorized) {
+				return err
+			} else if err == nil {
+				why = status.unsettled(*nodes)
+			} else if ctx.Err() == nil {
+				why = err.Error()
+			}
+			if why == "" {
+				return nil
+			} else if !sandbox.Pause(ctx, 250*time.Millisecond) {
+				return fmt.Errorf("gave up waiting: %s", why)
+			} else if time.Since(told) > 10*time.Second {
+				told = time.Now()
+				fmt.Fprintln(os.Stderr, "Waiting:", Printable(why))
+			}
+		}
 	})
 	return cmd
 }

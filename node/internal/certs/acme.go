@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -34,7 +35,7 @@ func (cfg Config) checkACME() error {
 		return errors.New("the ACME settings have no effect without --acme-domain; give the names there")
 	} else if cfg.Directory != "" && !strings.HasPrefix(cfg.Directory, "https://") {
 		return fmt.Errorf("--acme-directory is %.100q; give an https:// URL", cfg.Directory)
-	} else if _, err := exec.LookPath(cfg.DNSHook); cfg.DNSHook != "" && err != nil {
+	} else if _, err := exec.LookPath(hook(cfg.DNSHook).path()); cfg.DNSHook != "" && err != nil {
 		return fmt.Errorf("--acme-dns-hook: %w; give a program that user %d can run", err, os.Geteuid())
 	}
 	return nil
@@ -52,7 +53,7 @@ type managed struct {
 
 func manage(ctx context.Context, cfg Config, api *net.TCPAddr, s *store) *managed {
 	m, log := &managed{domains: cfg.Domains, answering: make(chan struct{}, 8)}, bridge(cfg.Log)
-	m.cache = certmagic.NewCache(certmagic.CacheOptions{GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return m.config, nil }, Logger: log})
+	m.cache = certmagic.NewCache(certmagic.CacheOptions{GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return m.config, nil }, RenewCheckInterval: 30 * time.Second, Logger: log})
 	m.config = certmagic.New(m.cache, certmagic.Config{
 		Storage: s, Logger: log, DisableStorageCheck: true, OCSP: certmagic.OCSPConfig{DisableStapling: true},
 		DefaultServerName: cfg.Domains[0], // for a health check that knows only an address
@@ -93,6 +94,12 @@ func (m *managed) expiry(domain string) (latest int64) {
 // A hook is a program that is run with "present" or "cleanup", a name with its final dot, and the text of a TXT record.
 type hook string
 
+// path keeps a bare name from being looked for on the PATH.
+func (h hook) path() string {
+	full, _ := filepath.Abs(string(h))
+	return full
+}
+
 func (h hook) Present(ctx context.Context, c acme.Challenge) error { return h.run(ctx, "present", c) }
 func (h hook) CleanUp(ctx context.Context, c acme.Challenge) error {
 	return h.run(context.WithoutCancel(ctx), "cleanup", c)
@@ -101,7 +108,7 @@ func (h hook) CleanUp(ctx context.Context, c acme.Challenge) error {
 func (h hook) run(ctx context.Context, verb string, c acme.Challenge) error {
 	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, string(h), verb, c.DNS01TXTRecordName()+".", c.DNS01KeyAuthorization())
+	cmd := exec.CommandContext(ctx, h.path(), verb, c.DNS01TXTRecordName()+".", c.DNS01KeyAuthorization())
 	cmd.Env, cmd.WaitDelay = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SANDBAR_") }), time.Second
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s %s: %w: %.1000s", h, verb, err, out)
