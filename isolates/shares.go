@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 // shareEvery is how long a namespace's new worker may take more than its share.
@@ -21,11 +22,11 @@ type shares struct {
 
 func (p *Pool) keepShares(s *shares) {
 	defer func() { s.all.Remove() }()
-	for tick := time.Tick(shareEvery); ; {
+	for {
 		select {
 		case <-p.stop:
 			return
-		case <-tick:
+		case <-sandbox.Beat(shareEvery):
 		}
 		if err := s.divide(p.assigned()); err != nil {
 			p.log.Warn("namespaces will share processors by their threads", "reason", err)

@@ -57,6 +57,16 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 	c[0].Do(204, "DELETE S/a/snapshots/"+snapshot, "")
 	rig.Eventually(t, "the snapshot to be erased", func() bool { return !strings.Contains(inBucket(t, s3), dropped[:64]) })
 
+	file := c[1].Do(200, "GET"+backupRoute, "").Body
+	for _, bucket := range []string{"", s3.URL + "/another"} {
+		heir := c.heirs(t, "eu7", func(cfg *Config) { cfg.Bucket = bucket })[0]
+		heir.Do(200, "PUT"+backupRoute, file).Has("sandboxes", "1", "omissions", "[]")
+		heir.holds("a", large)
+		heir.Do(204, "DELETE S/a", "")
+		rig.Eventually(t, "its copy to be erased", func() bool { return strings.Count(inBucket(t, s3), large[:64]) == 1 })
+		heir.Close()
+	}
+
 	kept := forkWhile(t, c, func() {})
 	plain := c.another(t, "sa1").start()
 	plain.Do(409, "POST S/a/move", `{"node": "sa1"}`).Has("code", "unplaceable")

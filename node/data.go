@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -57,6 +58,16 @@ func lockData(fs vfs.FS, dir string) (io.Closer, error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
+}
+
+// seatOf names a data directory's lock among all machines and their starts, or is empty.
+func seatOf(fs vfs.FS, dir string) string {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	var lock syscall.Stat_t
+	if fs != vfs.Default || err != nil || syscall.Stat(filepath.Join(dir, "lock"), &lock) != nil {
+		return ""
+	}
+	return fmt.Sprintf("%s/%d/%d", bytes.TrimSpace(boot), lock.Dev, lock.Ino)
 }
 
 // A Recovery has at most one field set.

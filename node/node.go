@@ -140,7 +140,7 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 		return err
 	}
 	settings := placement.Config{
-		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, APIPort: uint16(n.address.(*net.TCPAddr).Port), Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...), Bucket: cfg.Bucket},
+		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, APIPort: uint16(n.address.(*net.TCPAddr).Port), Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...), Bucket: cfg.Bucket, Seat: seatOf(cfg.fs, cfg.DataDir)},
 		Keys: p.keys, Conn: p.conn, Join: cfg.Join, Bootstrap: cfg.Bootstrap, ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
 		FS: cfg.fs, Dir: records, Guard: guard, Log: cfg.Log,
 	}

@@ -91,8 +91,6 @@ func (r *Registry) trackLeader() {
 		_, ok := o.Data.(raft.LeaderObservation)
 		return ok
 	}))
-	tick := time.NewTicker(150 * time.Millisecond)
-	defer tick.Stop()
 	for {
 		r.believe(r.ownReign())
 		select {
@@ -100,7 +98,7 @@ func (r *Registry) trackLeader() {
 			return
 		case <-elected:
 			continue
-		case <-tick.C:
+		case <-sandbox.Beat(125 * time.Millisecond):
 		}
 		if !r.lease.answered() && r.mesh.Self().Cluster != "" {
 			r.askWhoLeads()

@@ -21,7 +21,7 @@ const (
 	// leaderGrace gives nodes time to find a new leader, or to catch up with one
 	// that was itself stalled, before it holds their silence against them.
 	leaderGrace = 2 * time.Second
-	revokeTick  = 50 * time.Millisecond
+	revokeTick  = 125 * time.Millisecond
 	// replaceVoterAfter is longer than a restart takes.
 	replaceVoterAfter = 30 * time.Second
 )
@@ -116,7 +116,7 @@ func (r *Registry) ledNodes() (nodes plan.Nodes) {
 
 // keepVoters changes Raft's members one step at a time.
 func (r *Registry) keepVoters() {
-	sandbox.Every(r.ctx, 100*time.Millisecond, func() {
+	sandbox.Every(r.ctx, 125*time.Millisecond, func() {
 		for r.stepVoters() {
 		}
 	})

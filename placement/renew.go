@@ -29,12 +29,13 @@ type answer struct {
 func (r *Registry) keepLease() {
 	tick := time.NewTicker(renewEvery)
 	defer tick.Stop()
-	answers, self := make(chan answer), r.cfg.Node
-	self.Nonce = sandbox.NewID()
-	rivals := map[uint64]bool{}
+	answers, join := make(chan answer), state.Join{Node: r.cfg.Node}
+	join.Node.Nonce = sandbox.NewID()
+	rivals, first := map[uint64]bool{}, true
 	for {
 		lease, _ := r.currentLease()
-		r.tasks.Go(func() { r.askForLease(self, lease, answers) })
+		sent := join
+		r.tasks.Go(func() { r.askForLease(sent, lease, answers) })
 		for waiting := true; waiting; {
 			select {
 			case <-r.ctx.Done():
@@ -50,7 +51,10 @@ func (r *Registry) keepLease() {
 					r.extend(a)
 				case a.Outcome.Err.Code == state.LeaseEnded:
 					r.endLease()
-					self.Nonce, waiting = sandbox.NewID(), false
+					join.Node.Nonce, first, waiting = sandbox.NewID(), false, false
+				case a.Outcome.Err.Code == state.NameInUse && first:
+					// The lease may be that of a process that crashed here, which nobody need wait for.
+					join.Succeeds, first, waiting = a.Outcome.Session, false, false
 				case a.Outcome.Err.Code == state.NameInUse && len(rivals) < 3:
 					// An earlier process's lease lapses. Another process's is renewed.
 					rivals[a.Outcome.Renewal] = true
@@ -68,7 +72,7 @@ func (r *Registry) keepLease() {
 	}
 }
 
-func (r *Registry) askForLease(self Node, lease state.Lease, answers chan<- answer) {
+func (r *Registry) askForLease(join state.Join, lease state.Lease, answers chan<- answer) {
 	ctx, cancel := context.WithTimeout(r.ctx, leaseTerm)
 	defer cancel()
 	for {
@@ -77,7 +81,8 @@ func (r *Registry) askForLease(self Node, lease state.Lease, answers chan<- answ
 		r.lease.mu.Unlock()
 		c := state.Command{Renew: &lease}
 		if lease.Session == 0 && !finished {
-			c = state.Command{Join: &state.Join{Node: self, Alone: r.group.Alone()}}
+			join.Alone = r.group.Alone()
+			c = state.Command{Join: new(join)}
 		} else if lease.Session == 0 {
 			c = state.Command{} // to stay in touch
 		}

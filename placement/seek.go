@@ -30,7 +30,7 @@ func (r *Registry) seek() {
 		return
 	}
 	complained := time.Now()
-	for round := 0; round == 0 || sandbox.Pause(r.ctx, seekEvery); round++ {
+	for round := 0; round == 0 || sandbox.Await(r.ctx, seekEvery); round++ {
 		r.rememberPeers()
 		known, lost := r.mesh.Addresses(), 0
 		var addresses []string

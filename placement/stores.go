@@ -137,7 +137,9 @@ func (r *Registry) keepReplicas() {
 		for from, more := "", len(due) > 0; more; more = from != "" && sandbox.Pause(r.ctx, 10*time.Millisecond) {
 			from = r.reseatPage(from, due)
 		}
-		sandbox.Pause(r.ctx, rest)
+		if rest > renewEvery/2 {
+			sandbox.Pause(r.ctx, rest)
+		}
 	})
 }
 

@@ -62,12 +62,7 @@ func (s *Storage) sweepLoop(ctx context.Context) {
 	var written int64
 	var compacted time.Time
 	last, verified := time.Now(), time.Now().Add(-rand.N(verifyEvery)) // so that restarts do not put it off for ever
-	for tick := time.Tick(sweepTick); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
+	for sandbox.Await(ctx, sweepTick) {
 		chores, _ := s.cfg.Cluster.Chores(ctx) // they stay on the list
 		for _, store := range chores {
 			s.mu.Lock()

@@ -169,7 +169,7 @@ func (p *Pool) findParts() (err error) {
 // Start starts to keep guests warm, and within their limits.
 func (p *Pool) Start(cluster Cluster) {
 	if p.cluster = cluster; p.driver != nil {
-		p.tasks.Go(func() { sandbox.Every(p.ctx, 50*time.Millisecond, p.followLease) })
+		p.tasks.Go(func() { sandbox.Every(p.ctx, 125*time.Millisecond, p.followLease) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.guardDisk) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareLacking) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.keepWarm) })

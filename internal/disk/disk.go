@@ -29,6 +29,8 @@ func OpenDB(fs vfs.FS, dir string, version byte, log *slog.Logger) (*pebble.DB, 
 		FormatMajorVersion: pebble.FormatVirtualSSTables, // named, so that a library upgrade changes no file
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // most lookups are of chunks that are new; lower levels inherit it
+	// The default scheduler wakes ten times a second to see whether its limit has risen, and ours is always one.
+	options.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	db, err := pebble.Open(dir, options)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)

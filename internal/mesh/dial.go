@@ -32,7 +32,7 @@ const (
 	dialTimeout = 2 * time.Second
 	// redialPause keeps a peer that refuses at once from being asked in a loop.
 	redialPause = 100 * time.Millisecond
-	silenceTick = 100 * time.Millisecond
+	silenceTick = 125 * time.Millisecond
 )
 
 // ErrUnsent is part of an error if the peer has certainly done nothing.

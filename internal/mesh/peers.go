@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 // A peer is what the mesh knows of another node. The mesh's mutex guards it.
@@ -91,14 +93,7 @@ func (l *link) closeIfDone() {
 // one's back-off once a partition heals. It counts ticks, so a stall here is not
 // taken for silence there.
 func (m *Mesh) listenForSilence() {
-	tick := time.NewTicker(silenceTick)
-	defer tick.Stop()
-	for {
-		select {
-		case <-m.ctx.Done():
-			return
-		case <-tick.C:
-		}
+	for sandbox.Await(m.ctx, silenceTick) {
 		m.mu.Lock()
 		for _, p := range m.peers {
 			for lane, l := range p.links {

@@ -24,9 +24,27 @@ func Pause(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// Every calls do after each pause, until ctx ends.
+var firstBeat = time.Now()
+
+// Beat fires after about a pause: at the nearest multiple of it, or of half a second if that is less. So periodic
+// jobs wake together. Waking is most of what an idle node costs, so give them 125 ms or a multiple.
+func Beat(pause time.Duration) <-chan time.Time {
+	now := time.Since(firstBeat)
+	return time.After((now + pause).Round(min(pause, 500*time.Millisecond)) - now)
+}
+
+// Await waits for a Beat, and reports whether ctx is still live.
+func Await(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-Beat(pause):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// Every calls do on each Beat, until ctx ends.
 func Every(ctx context.Context, pause time.Duration, do func()) {
-	for Pause(ctx, pause) {
+	for Await(ctx, pause) {
 		do()
 	}
 }

@@ -57,7 +57,7 @@ func (g *Gate) follow(ctx context.Context, period time.Duration, do func()) {
 		sandbox.Pause(ctx, min(4*time.Since(started), time.Second)) // so that a stream of changes takes a fifth of a processor at most
 		select {
 		case <-changed:
-		case <-time.After(period):
+		case <-sandbox.Beat(period):
 		case <-ctx.Done():
 		}
 	}

@@ -77,7 +77,7 @@ func New(cfg Config) *Host {
 	ctx, stop := context.WithCancel(context.Background())
 	h := &Host{Config: cfg, stop: stop, boxes: map[sandbox.Key]*box{}, memory: newMemory(cfg.MemoryLimit), polls: polls{byID: map[string]map[string]*polled{}}}
 	h.tasks.Go(func() { sandbox.Every(ctx, clockTick, h.tickAwake) })
-	h.tasks.Go(func() { sandbox.Every(ctx, clockTick/5, h.drainer()) })
+	h.tasks.Go(func() { sandbox.Every(ctx, clockTick/4, h.drainer()) })
 	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.loadReporter()) })
 	h.tasks.Go(func() { sandbox.Every(ctx, recordEvery, h.record) })
 	h.tasks.Go(func() { sandbox.Every(ctx, 500*time.Millisecond, h.relieve) })

@@ -20,7 +20,7 @@ func (s *Service) Upkeep(ctx context.Context) {
 	defer tasks.Wait()
 	every := func(period time.Duration, what string, do func() error) {
 		tasks.Go(func() {
-			for more := true; more; more = sandbox.Pause(ctx, period) {
+			for more := true; more; more = sandbox.Await(ctx, period) {
 				if err := do(); err != nil && ctx.Err() == nil {
 					s.Log.Error("cannot "+what, "error", err)
 				}

@@ -53,6 +53,7 @@ func Start(m *mesh.Mesh, self Member, log *slog.Logger) (_ *Gossip, err error) {
 	cfg := memberlist.DefaultLANConfig() // the WAN profile takes 30 s to declare a death
 	cfg.Name, cfg.Transport, cfg.RequireNodeNames = m.Self().ID, g.transport, true
 	cfg.ProbeTimeout, cfg.TCPTimeout = 700*time.Millisecond, 3*time.Second
+	cfg.GossipInterval = 500 * time.Millisecond            // hints can wait, and each round wakes an idle node
 	cfg.UDPBufferSize, cfg.EnableCompression = 1100, false // a QUIC datagram fits in one packet
 	cfg.DisableTcpPings = true                             // streams share the datagrams' connection, and their fate
 	cfg.Delegate, cfg.Events, cfg.Ping = delegate{g}, delegate{g}, delegate{g}

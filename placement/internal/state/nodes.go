@@ -24,6 +24,9 @@ type Node struct {
 	// Bucket, if set, holds the chunks of the sandboxes that are first placed on it.
 	Bucket string `json:"bucket,omitempty"`
 
+	// Seat names the lock that its process holds, so no two processes that run have the same. It may be empty.
+	Seat string `json:"seat,omitempty"`
+
 	// Session is the clock when its present lease began, or its last if it is not
 	// Live. Nonce marks the Join that asked for it.
 	Session uint64    `json:"session"`
@@ -71,10 +74,16 @@ func (s *Shared) Named(name string) (Node, bool) {
 }
 
 // Join gives a node's process a lease. Its earlier one must have ended, unless
-// Alone says that no other process can hold it.
+// Alone says that no other process can hold it, or its holder had this Seat and so has ended.
 type Join struct {
 	Node  Node `json:"node"`
 	Alone bool `json:"alone,omitempty"`
+	// Succeeds is the session of that holder, so that a delayed Join cannot end a later one's.
+	Succeeds uint64 `json:"succeeds,omitempty"`
+}
+
+func (j Join) ousts(was Node) bool {
+	return was.ID == j.Node.ID && (j.Alone || was.Seat != "" && was.Seat == j.Node.Seat && was.Session == j.Succeeds)
 }
 
 // A Lease names one process's lease and, to revoke it, the last renewal seen.
@@ -98,7 +107,7 @@ type Remove struct {
 
 // The codes that pass only between nodes.
 const (
-	// NameInUse comes with the Renewal of the lease that is in the way.
+	// NameInUse comes with the Session and the Renewal of the lease that is in the way.
 	NameInUse sandbox.Code = "name_in_use"
 	// Barred and Removed are refusals to admit a node that waiting will not change.
 	Removed    sandbox.Code = "removed"
@@ -118,9 +127,9 @@ func (s *State) join(j Join, at time.Time) Outcome {
 		return failure(Removed.Errorf("node %q was removed from the cluster, or replaced by another of its name; empty its data directory to join as a new node", n.Name))
 	case was.ID == n.ID && was.Nonce == n.Nonce: // a retry
 		return s.renew(Lease{Node: n.ID, Session: was.Session})
-	case was.Live && !(j.Alone && was.ID == n.ID):
+	case was.Live && !j.ousts(was):
 		outcome := failure(NameInUse.Errorf("a node named %q is running at %s; give each node its own --name and data directory", n.Name, was.Address))
-		outcome.Renewal = s.Renewals[was.ID]
+		outcome.Renewal, outcome.Session = s.Renewals[was.ID], was.Session
 		return outcome
 	case was.ID == n.ID && was.Jurisdiction != "" && was.Jurisdiction != n.Jurisdiction:
 		return failure(Barred.Errorf("node %q is in jurisdiction %q, and may hold files that are bound to it; start it with --jurisdiction %[2]s, or drain and remove it", n.Name, was.Jurisdiction))

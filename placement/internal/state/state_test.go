@@ -143,6 +143,21 @@ func TestWhoMayJoin(t *testing.T) {
 	s.join(Node{ID: "empty", Name: "one"}, nil)
 }
 
+func TestOnlyAProcessOnTheSameLockEndsALeaseEarly(t *testing.T) {
+	s := newScript(t)
+	join := func(seat, nonce string, succeeds uint64, want error) uint64 {
+		return s.do(Command{Join: &Join{Node: Node{ID: "one", Name: "one", Seat: seat, Nonce: nonce}, Succeeds: succeeds}}, want).Session
+	}
+	first := join("here", "a", 0, nil)
+	join("a copy", "b", first, NameInUse)
+	join("", "b", first, NameInUse)
+	second := join("here", "c", join("here", "c", 0, NameInUse), nil)
+	s.do(Command{Renew: &Lease{Node: "one", Session: first}}, LeaseEnded)
+	third := join("here", "d", second, nil)
+	join("here", "c", first, NameInUse) // delayed
+	s.do(Command{Renew: &Lease{Node: "one", Session: third}}, nil)
+}
+
 func TestADrainingNodeLetsGoOfEachSandboxAsItSleeps(t *testing.T) {
 	s := newScript(t, "one")
 	f := s.awake("one", "one")

@@ -72,15 +72,7 @@ func Start(cfg Config) *Network {
 	cfg.Mesh.Handle(pushService, n.servePush)
 	cfg.Mesh.Handle(fetchService, n.serveFetch)
 	cfg.Mesh.Handle(pinsService, n.servePins)
-	n.tasks.Go(func() {
-		for tick := time.Tick(250 * time.Millisecond); n.ctx.Err() == nil; {
-			select {
-			case <-tick:
-				n.reportMissed(n.ctx)
-			case <-n.ctx.Done():
-			}
-		}
-	})
+	n.tasks.Go(func() { sandbox.Every(n.ctx, 250*time.Millisecond, func() { n.reportMissed(n.ctx) }) })
 	return n
 }
 
