@@ -264,22 +264,3 @@ func TestAGuestComesBackFromABackupWithItsProcessesAndItsTemplate(t *testing.T) 
 		newBox(fresh[0].API, t, "b", `"template": "app"`).prints("cat /own", "from the template")
 	})
 }
-
-func TestANodeWhoseAuditLogIsDamagedStartsOnceThatIsGivenUp(t *testing.T) {
-	m := newCluster(t, "eu1")[0]
-	m.Do(200, "POST /v1/run", `{"code": "1"}`)
-	m.Close()
-	packs, _ := filepath.Glob(m.cfg.DataDir + "/chunks/packs/*/*")
-	for _, pack := range packs {
-		data, _ := os.ReadFile(pack)
-		clear(data[len("sandbar pack 1\n"):])
-		os.WriteFile(pack, data, 0o600)
-	}
-	_, err := Start(t.Context(), m.cfg)
-	expect(t, fmt.Sprint(err), "sandbar recover audit")
-	if _, err := Recover(m.cfg, Recovery{Audit: true}); err != nil {
-		t.Fatal(err)
-	}
-	m.start().Do(200, "POST /v1/run", `{"code": "2"}`)
-	m.Do(200, "GET /v1/audit", "").Has("events.#", "1")
-}

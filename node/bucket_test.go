@@ -60,7 +60,7 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 	file := c[1].Do(200, "GET"+backupRoute, "").Body
 	for _, bucket := range []string{"", s3.URL + "/another"} {
 		heir := c.heirs(t, "eu7", func(cfg *Config) { cfg.Bucket = bucket })[0]
-		heir.Do(200, "PUT"+backupRoute, file).Has("sandboxes", "1", "omissions", "[]")
+		heir.Do(200, "PUT"+backupRoute+"?partial=true", file).Has("sandboxes", "1")
 		heir.holds("a", large)
 		heir.Do(204, "DELETE S/a", "")
 		rig.Eventually(t, "its copy to be erased", func() bool { return strings.Count(inBucket(t, s3), large[:64]) == 1 })

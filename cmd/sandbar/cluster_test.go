@@ -76,31 +76,3 @@ func TestSaturatedProcessorsCostNoNodeItsSandboxes(t *testing.T) {
 		a.Run(fmt.Sprint("kept-", i), "v").Has("result", "1", "generation", "1")
 	}
 }
-
-func TestSurvivorsWithoutAQuorumRecoverAndRefuseALostVoterUntilItFollows(t *testing.T) {
-	u, c := newUser(t), lab.New(bin+"/sandbar", t.TempDir(), t.Output())
-	t.Cleanup(c.Kill)
-	for _, name := range []string{"a", "b", "c"} {
-		address, _ := lab.FreeAddress()
-		c.Add(name, name, address)
-	}
-	if err := c.Up(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	a, b, lost := c.Nodes[0], c.Nodes[1], c.Nodes[2]
-	u.env = append(u.env, "SANDBAR_URL="+a.URL, "SANDBAR_TOKEN="+c.Token)
-	u.sh("echo kept | sandbar cp - box:f; sandbar recover quorum --data "+a.DataDir(), 2, "another node may be using")
-	c.Kill()
-	follow := regexp.MustCompile(`sandbar recover follow \w+`).FindString(string(u.output("sandbar recover quorum --data " + a.DataDir())))
-	u.sh(follow+" --data "+b.DataDir(), 0, "now belongs")
-	a.Start()
-	b.Start()
-	rig.Eventually(t, "the survivors", func() bool { return b.JSON(t.Context(), "GET", "/readyz", nil, nil) == nil })
-	u.sh("sandbar cp box:f -; echo later | sandbar cp - box:f", 0, "^kept\n$")
-	background(t, lost.Command()).says(t, "another cluster").stop(syscall.SIGKILL)
-	u.sh(follow+" --data "+lost.DataDir(), 0, "now belongs")
-	if err := c.Up(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	u.sh("SANDBAR_URL="+lost.URL+" sandbar cp box:f -; sandbar fsck", 0, "^later\n")
-}

@@ -104,7 +104,7 @@ func (id *identity) verify(chain []*x509.Certificate) (Peer, error) {
 	case peer.Protocol < id.Oldest || id.Protocol < peer.Oldest:
 		return peer, refuse("it speaks protocol %d and this node speaks protocol %d; upgrade the older", peer.Protocol, id.Protocol)
 	case peer.Cluster != id.Cluster && peer.Cluster != "" && id.Cluster != "":
-		return peer, refuse("it belongs to cluster %s and this node to cluster %s; correct --join, or if one of the two was founded by mistake, empty the data directories of that one", peer.Cluster, id.Cluster)
+		return peer, refuse(`it belongs to cluster %s and this node to cluster %s; correct --join, or after a lost quorum run "sandbar recover follow" on those that stayed behind, or if one of the two was founded by mistake, empty the data directories of that one`, peer.Cluster, id.Cluster)
 	}
 	return peer, nil
 }
