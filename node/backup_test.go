@@ -139,6 +139,44 @@ func TestABackupForEachJurisdictionAndWhatAClusterCannotHold(t *testing.T) {
 	stranger.Do(200, "GET /v1/secrets", "").Has("secrets.#", "0")
 }
 
+func TestANameThatWasUsedAgainBetweenBackupsGetsItsLaterSandbox(t *testing.T) {
+	c := newCluster(t, "eu1")
+	c[0].place("x", "old")
+	c[0].place("alone", "old")
+	for _, name := range []string{"y", "z"} {
+		c[0].Do(201, "POST S/x/fork", `{"name": "`+name+`"}`)
+	}
+	earlier := c[0].Do(200, "GET"+backupRoute+"?jurisdiction=none", "").Body
+	for _, name := range []string{"x", "y", "alone"} {
+		c[0].Do(204, "DELETE S/"+name, "")
+		c[0].Do(201, "PUT S/"+name, `{"jurisdiction": "eu"}`)
+		c[0].Do(204, "PUT S/"+name+"/files?path=f", "new")
+	}
+	later := c[0].Do(200, "GET"+backupRoute+"?jurisdiction=eu", "").Body
+	for _, files := range []string{earlier + later, later + earlier} {
+		heir := c.heirs(t, "eu7")[0]
+		heir.Do(200, "PUT"+backupRoute, files).Has("sandboxes", "4")
+		for name, content := range map[string]string{"x": "new", "y": "new", "alone": "new", "z": "old"} {
+			heir.holds(name, content)
+		}
+	}
+}
+
+func TestABackupLeavesOutWhatNoNodeCanGiveOnlyWhenAsked(t *testing.T) {
+	c := newCluster(t, "us1 us2 eu1")
+	c[0].Do(201, "PUT S/bound", `{"jurisdiction": "eu"}`)
+	c[0].Do(204, "PUT S/bound/files?path=f", "bound")
+	c[0].Do(204, "PUT S/free/files?path=f", "free")
+	c[2].Close()
+	response, _ := c[0].Open("GET"+backupRoute, nil)
+	defer response.Body.Close()
+	if _, err := backup.Check(response.Body); !strings.Contains(fmt.Sprint(err), "--partial") {
+		t.Error(err)
+	}
+	s := summary(t, c[0].Do(200, "GET"+backupRoute+"?partial=true", "").Body)
+	expect(t, fmt.Sprint(s.Sandboxes, s.Omissions), `1 [sandbox "bound"`)
+}
+
 func TestWhatIsErasedDuringABackupIsTakenAgainOrLeftOut(t *testing.T) {
 	c := newCluster(t, "eu1")
 	const count = 2 * 16 // twice as many as are read at once, each too large to wait in memory

@@ -58,6 +58,9 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 	rig.Eventually(t, "the snapshot to be erased", func() bool { return !strings.Contains(inBucket(t, s3), dropped[:64]) })
 
 	file := c[1].Do(200, "GET"+backupRoute, "").Body
+	twin := c.heirs(t, "eu6", func(cfg *Config) { cfg.Bucket = c[0].cfg.Bucket })[0]
+	expect(t, twin.Do(400, "PUT"+backupRoute+"?partial=true", file).Body, "another prefix")
+	twin.Close()
 	for _, bucket := range []string{"", s3.URL + "/another"} {
 		heir := c.heirs(t, "eu7", func(cfg *Config) { cfg.Bucket = bucket })[0]
 		heir.Do(200, "PUT"+backupRoute+"?partial=true", file).Has("sandboxes", "1")

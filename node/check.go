@@ -17,6 +17,7 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/front"
 	"github.com/sandbar-edge/sandbar/node/internal/languages"
 	"github.com/sandbar-edge/sandbar/node/internal/rest"
+	"github.com/sandbar-edge/sandbar/node/internal/service"
 	"github.com/sandbar-edge/sandbar/node/internal/tracing"
 	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
@@ -85,6 +86,8 @@ func (cfg Config) checkNames() error {
 		}
 	}
 	switch {
+	case cfg.Jurisdiction == service.Unbound:
+		return errors.New(`--jurisdiction cannot be "none", which stands for having none; leave it out`)
 	case cfg.AdminToken == "":
 		return errors.New("a node needs an admin token")
 	case cfg.ClusterKey == "" && len(cfg.Join) > 0:

@@ -83,6 +83,7 @@ func (u *user) soon(script string) {
 }
 
 func TestNodesShareOneCertificateFromACMEAndKeepItWithoutAQuorum(t *testing.T) {
+	t.Parallel()
 	if !inOwnNetwork(t) {
 		return
 	}
@@ -117,6 +118,7 @@ func TestNodesShareOneCertificateFromACMEAndKeepItWithoutAQuorum(t *testing.T) {
 }
 
 func TestAWildcardIsProvedByDNSAndRenewed(t *testing.T) {
+	t.Parallel()
 	if !inOwnNetwork(t) {
 		return
 	}
@@ -146,6 +148,7 @@ curl --silent --fail --data "{\"host\": \"$2\", \"value\": \"$3\"}" 127.0.0.1:80
 }
 
 func TestStreamsUploadsAndTerminalsPassThroughNginx(t *testing.T) {
+	t.Parallel()
 	if !inOwnNetwork(t) {
 		return
 	}

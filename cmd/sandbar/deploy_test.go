@@ -58,6 +58,7 @@ func (u *user) output(script string) []byte {
 }
 
 func TestTheUnitAndThePackagesSettingsAreAccepted(t *testing.T) {
+	t.Parallel()
 	u := newUser(t).withKeys()
 	verify := "sed 's|/usr/bin/sandbar|" + bin + "/sandbar|' " + atTop("deploy/systemd/sandbar.service") + " >sandbar.service; systemd-analyze verify --man=no ./sandbar.service"
 	u.sh(verify+"; systemd-analyze security --offline=true --threshold=45 ./sandbar.service | tail -1", 0, `^\S+ Overall exposure`)
@@ -66,6 +67,7 @@ func TestTheUnitAndThePackagesSettingsAreAccepted(t *testing.T) {
 }
 
 func TestANodeStartsFromAFileAsWindowsSavesIt(t *testing.T) {
+	t.Parallel()
 	u := newUser(t).withKeys()
 	for _, page := range []string{"configuration", "tls", "monitoring"} {
 		for _, text := range blocks(t, "docs/"+page+".md", "yaml") {
@@ -81,11 +83,14 @@ func TestANodeStartsFromAFileAsWindowsSavesIt(t *testing.T) {
 	}
 	background(t, u.shell("SANDBAR_CONFIG=configuration.yaml SANDBAR_REGION=iad exec sandbar node --data d --listen 127.0.0.1:0 --vm-driver none")).says(t, `"msg":"the node is ready","name":"fra-1"`)
 	u.sh("echo 'replace-after: 300\nregoin: x' >bad.yaml; sandbar node --config bad.yaml", 2, `bad.yaml:1: replace-after: 300 has no unit.*bad.yaml:2: regoin is not a setting; did you mean region`)
+	u.sh(`printf 'listen: ""\nbootstrap: ""\negress-proxy: http://hush@proxy.test:3128' >odd.yaml; check="sandbar config check --config odd.yaml --name n --region r --data d --token-file token"
+		$check | grep -cE 'hush|listen|bootstrap' || $check --jurisdiction none`, 2, `^0\n.*cannot be "none"`)
 	u.sh("sandbar node --name n", 2, "needs --region, or SANDBAR_REGION.*needs --data")
 	u.sh("sandbar dev --listen :0", 2, "--insecure-http")
 }
 
 func TestCloudInitComposeKubernetesAndFlyGiveValidSettings(t *testing.T) {
+	t.Parallel()
 	u, key := newUser(t).withKeys(), mesh.NewKey().Text()
 	python := "PYTHONPATH=" + rig.Debian(t, "usr/lib/python3/dist-packages") + " " + rig.Debian(t, "usr/bin/python3.11")
 	u.sh(python+` -c 'import sys, yaml; from cloudinit.config import schema; schema.validate_cloudconfig_schema(yaml.safe_load(open(sys.argv[1])), schema.get_schema(), strict=True); import jsonschema' `+atTop("deploy/cloud-init.yaml"), 0, "^$")
@@ -144,6 +149,7 @@ func TestCloudInitComposeKubernetesAndFlyGiveValidSettings(t *testing.T) {
 }
 
 func TestTheAlertsAndTheDashboardUseMetricsThatExist(t *testing.T) {
+	t.Parallel()
 	u, promtool := newUser(t), rig.Debian(t, "usr/bin/promtool")
 	authority, _ := keys.New().Authority("test")
 	certify(u.home, "api", authority, "127.0.0.1")

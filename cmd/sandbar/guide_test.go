@@ -163,7 +163,7 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 			t.FailNow()
 		}
 	}
-	runbook := func(heading string) string { return section(t, "runbooks.md", heading)[0] }
+	runbook := func(heading string) string { return strings.Join(section(t, "runbooks.md", heading), "") }
 	guide := section(t, "deploy.md", "Install")
 	u.env = append(u.env, "SSL_CERT_FILE="+n.dir+"/shared/ca.pem")
 	boot(regions...)
@@ -184,7 +184,7 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 		follow("cp "+next+"/*.deb sandbar.deb\n"+runbook("Upgrade"), `(alive[^\n]* 1\.0\.1\n[^\n]*){3}`)
 	})
 	c.unharmed("rotation", func() {
-		follow("cp cluster-key was\n"+runbook("Rotate the cluster key")+runbook("Rotate the secrets key")+"! ssh sin-1 cat /etc/sandbar/*-key | grep -F -f was -f secrets-key.old", "1 secrets are sealed")
+		follow(runbook("Rotate the cluster key")+runbook("Rotate the secrets key")+"cat cluster-key secrets-key | cmp - <(ssh sin-1 'cat /etc/sandbar/*-key'); cat *-key *-key.old | sort -u | wc -l", "1 secrets are sealed.*\n4\n$")
 	})
 	saved := maps.Clone(c.hashes)
 	c.unharmed("backup", func() {

@@ -42,7 +42,7 @@ func TestThePackagesHaveTheirPartsAndTheClientBuildsForEverySystem(t *testing.T)
 	slow(t)
 	u, node, clients := newUser(t), packaged(t, "1.0.0", runtime.GOARCH), packaged(t, "1.0.0", "clients")
 	u.sh("cd "+node+"; sha256sum --check SHA256SUMS; cd "+clients+"; sha256sum --check SHA256SUMS", 0, `^(\S+: OK\n){10}$`)
-	u.sh("rpm --query --package --list --scripts --requires "+node+"/*.rpm", 0, `glibc.*useradd.*/etc/sandbar/config.yaml.*/usr/bin/sandbar-guest.*sandbar.service.*NOTICES`)
+	u.sh("rpm --query --package --list --scripts --requires "+node+"/*.rpm", 0, `useradd.*glibc.*/etc/sandbar/config.yaml.*/usr/bin/sandbar-guest.*sandbar.service.*NOTICES`)
 	u.sh("tar -xf "+node+"/*.tar.gz --strip-components 1; grep -E '^====? |^==> ' THIRD-PARTY-NOTICES; ldd sandbar | grep -c stdc++ || true", 0, `hashicorp/raft@.*v8go@.*V8\n.*console/generated.*\n0\n$`)
 	s := u.serve(u.shell("exec ./" + dev))
 	u.sh("mkdir client; tar -xf "+clients+"/*linux_"+runtime.GOARCH+".tar.gz -C client --strip-components 1; client/sandbar version; client/sandbar run a '6 * 7'; client/sandbar dev --nodes 3", 2, `^sandbar 1.0.0 .*\n42\n.*client-only build`)
@@ -116,10 +116,10 @@ func TestTheArm64PackageRunsCodeUnderEmulation(t *testing.T) {
 	unpackImage(t, packaged(t, "1.0.0", "arm64"), root)
 	os.WriteFile(root+"/init", []byte(`#!/bin/sh
 export PATH=/usr/bin:/bin SANDBAR_TOKEN=t
+if [ "$1" != moved ]; then busybox mount --bind / /tmp; cd /tmp; busybox mount --move . /; exec busybox chroot . /init moved; fi
 busybox mount -t proc none /proc; busybox mount -t devtmpfs none /dev; busybox ip link set lo up
-if [ "$1" != moved ]; then busybox mount --rbind / /tmp; cd /tmp; busybox mount --move . /; exec busybox chroot . /init moved; fi
-busybox start-stop-daemon -S -c sandbar -x /usr/bin/sandbar -- node --name n --region r --data /var/lib/sandbar/node --bootstrap &
-sandbar cluster wait --timeout 5m
+busybox start-stop-daemon -S -p /none -c sandbar -x /usr/bin/sandbar -- node --name n --region r --data /var/lib/sandbar/node --bootstrap &
+sandbar cluster wait --timeout 2m
 sandbar version
 sandbar run a 'require("fs").writeFileSync("f", "4"); let n = 0; for (let i = 0; i < 2e6; i++) n += i & 1; n / 5e5'
 sandbar run a 'require("fs").readFileSync("f", "utf8") + new Intl.NumberFormat("de").format(0.5)'

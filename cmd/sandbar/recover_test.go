@@ -10,6 +10,7 @@ import (
 )
 
 func TestSurvivorsWithoutAQuorumRecoverAndRefuseALostVoterUntilItFollows(t *testing.T) {
+	t.Parallel()
 	u, c := newUser(t), lab.New(bin+"/sandbar", t.TempDir(), t.Output())
 	t.Cleanup(c.Kill)
 	for _, name := range []string{"a", "b", "c"} {
@@ -23,12 +24,15 @@ func TestSurvivorsWithoutAQuorumRecoverAndRefuseALostVoterUntilItFollows(t *test
 	u.env = append(u.env, "SANDBAR_URL="+a.URL, "SANDBAR_TOKEN="+c.Token)
 	u.sh("echo kept | sandbar cp - box:f; sandbar recover quorum --data "+a.DataDir(), 2, "another node may be using")
 	c.Kill()
+	u.sh("sandbar recover follow b --data "+a.DataDir(), 2, "not a cluster's ID")
+	u.sh("cd "+a.DataDir()+"; sandbar recover follow abcdefghijklmnop --data .; rm -r raft; mv raft.before-* raft", 0, "now belongs")
 	follow := regexp.MustCompile(`sandbar recover follow \w+`).FindString(string(u.output("sandbar recover quorum --data " + a.DataDir())))
 	u.sh(follow+" --data "+b.DataDir(), 0, "now belongs")
 	a.Start()
 	b.Start()
 	rig.Eventually(t, "the survivors", func() bool { return b.JSON(t.Context(), "GET", "/readyz", nil, nil) == nil })
 	u.sh("sandbar cp box:f -; echo later | sandbar cp - box:f", 0, "^kept\n$")
+	lost.Flags = []string{"--log-level", "warn"}
 	background(t, lost.Command()).says(t, "sandbar recover follow").stop(syscall.SIGKILL)
 	u.sh(follow+" --data "+lost.DataDir(), 0, "now belongs")
 	if err := c.Up(t.Context()); err != nil {
@@ -38,6 +42,7 @@ func TestSurvivorsWithoutAQuorumRecoverAndRefuseALostVoterUntilItFollows(t *test
 }
 
 func TestANodeWhoseAuditLogIsDamagedStartsOnceThatIsGivenUp(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	address, _ := lab.FreeAddress()
 	u.env = append(u.env, "SANDBAR_TOKEN=t", "SANDBAR_URL=http://"+address)

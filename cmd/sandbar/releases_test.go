@@ -152,6 +152,7 @@ func honour(t *testing.T, dir string) {
 }
 
 func TestWhatEachReleaseStoredAnsweredAndNamedStillHolds(t *testing.T) {
+	t.Parallel()
 	dirs, _ := filepath.Glob(atTop("cmd/sandbar/" + releases + "/*"))
 	for _, dir := range dirs {
 		honour(t, dir)
@@ -165,6 +166,7 @@ func TestWhatEachReleaseStoredAnsweredAndNamedStillHolds(t *testing.T) {
 }
 
 func TestTodaysBuildCouldBeARelease(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	if name := os.Getenv("RELEASE"); name != "" {
 		if dir = atTop("cmd/sandbar/" + releases + "/" + name); os.Mkdir(dir, 0o755) != nil {
@@ -176,6 +178,7 @@ func TestTodaysBuildCouldBeARelease(t *testing.T) {
 }
 
 func TestNewerDataIsRefusedUntouched(t *testing.T) {
+	t.Parallel()
 	u := newUser(t)
 	u.released("data").stop(syscall.SIGKILL)
 	const state = "find data -printf '%p %T@ %s\n' -type f -exec sha256sum {} +"

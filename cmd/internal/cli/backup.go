@@ -33,6 +33,7 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 		Example: "  sandbar backup monday.sandbar\n  sandbar backup --jurisdiction eu - | age -r \"$KEY\" >eu.sandbar.age",
 	}
 	only := cmd.Flags().StringSlice("jurisdiction", nil, `only the files and logs that are bound to these; "none" is for the rest`)
+	lacking := cmd.Flags().Bool("partial", false, "leave out the sandboxes whose files no node can give")
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		to, partial := os.Stdout, args[0]+".partial-"+rand.Text()[:8]
 		if info, err := os.Stat(args[0]); args[0] == "-" && isTerminal(to) || err == nil && !info.Mode().IsRegular() && args[0] != "-" {
@@ -44,7 +45,7 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 			defer os.Remove(partial)
 			defer to.Close()
 		}
-		response, err := c.Send(ctx, "GET", backupPath+"?"+url.Values{"jurisdiction": *only}.Encode(), nil)
+		response, err := c.Send(ctx, "GET", backupPath+"?"+url.Values{"jurisdiction": *only, "partial": {fmt.Sprint(*lacking)}}.Encode(), nil)
 		if err != nil {
 			return err
 		}

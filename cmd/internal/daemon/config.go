@@ -52,7 +52,8 @@ func (f *nodeFlags) show(flags *pflag.FlagSet) error {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		value := strings.Join(strings.Fields(flag.Value.String()), " ")
 		if u, err := url.Parse(value); err == nil && u.User != nil {
-			value = u.Redacted()
+			u.User = url.User("hidden")
+			value = u.String()
 		}
 		if source := f.sources[flag.Name]; source != settings.Default {
 			fmt.Fprintf(out, "%s\t%v\t%s\n", flag.Name, source, cli.Printable(value))

@@ -43,7 +43,7 @@ func parse(flags *pflag.FlagSet, path string, data []byte, sources Sources) (mis
 			err = fmt.Errorf("%s is not a setting; %s", place, advice(flags, name))
 		case lines[name] != 0:
 			err = fmt.Errorf("%s is also on line %d; keep one", place, lines[name])
-		case sources[name] == Default && value.Tag != "!!null":
+		case sources[name] == Default && value.Tag != "!!null" && (value.Kind != yaml.ScalarNode || value.Value != ""):
 			sources[name], err = InFile, take(f, place, filepath.Dir(path), value)
 		}
 		if lines[name] = key.Line; err != nil {

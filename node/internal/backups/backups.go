@@ -53,6 +53,7 @@ type (
 		Keyring *placement.Keyring `json:"keyring,omitempty"`
 		// Jurisdictions are those of the nodes whose files and logs it may have.
 		Jurisdictions []string `json:"jurisdictions"`
+		Buckets       []string `json:"buckets,omitempty"`
 	}
 	family struct {
 		placement.Family
@@ -90,7 +91,7 @@ func Serve(cfg Config) *Backups {
 	return b
 }
 
-// Last is when a backup through this process last succeeded, in Unix seconds, or 0.
+// Last is when a backup through this process that was not partial last succeeded, in Unix seconds, or 0.
 func (b *Backups) Last() int64 { return b.last.Load() }
 
 func contentsOf(f placement.Family) storage.Contents {

@@ -51,7 +51,11 @@ func (b *Backups) Restore(ctx context.Context, from io.Reader, partial bool) (ba
 	if err = cmp.Or(r.loads.Wait(), err); err == io.EOF {
 		err = r.finish(ctx)
 	}
-	return r.total(), err
+	summary := r.total()
+	if err == nil { // a name may have come twice
+		summary.Sandboxes = r.Registry.Cluster(ctx).Sandboxes
+	}
+	return summary, err
 }
 
 var errMalformed = sandbox.InvalidArchive.Errorf(`the backup has a part that this build cannot read; use one that "sandbar backup" wrote`)
@@ -111,6 +115,11 @@ func (r *restoring) start(ctx context.Context, s start) error {
 		return sandbox.InvalidArchive.Errorf("the backups are of different clusters; restore those of one")
 	} else if s.Keyring != nil && !r.partial && r.Gate.Rewrap(*s.Keyring) == nil {
 		return errLocked
+	}
+	for _, n := range r.Registry.Nodes() {
+		if slices.Contains(s.Buckets, n.Bucket) {
+			return sandbox.Invalid.Errorf("node %q has the --bucket of the cluster that was backed up, and each would erase the other's files there; give this cluster another prefix", n.Name)
+		}
 	}
 	for _, jurisdiction := range s.Jurisdictions {
 		if _, err := r.within(jurisdiction); err != nil {

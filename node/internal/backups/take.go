@@ -30,15 +30,17 @@ const (
 type taking struct {
 	*Backups
 	tally
-	covers func(jurisdiction string) bool
+	covers  func(jurisdiction string) bool
+	partial bool
 
 	turn sync.Mutex // at out
 	out  *backup.Writer
 }
 
 // Take writes a backup of all that is bound to a jurisdiction that covers holds for. What is bound to none has "".
-func (b *Backups) Take(ctx context.Context, covers func(jurisdiction string) bool, to io.Writer) (backup.Summary, error) {
-	t := &taking{Backups: b, covers: covers}
+// With partial it leaves out the sandboxes whose files no node can give.
+func (b *Backups) Take(ctx context.Context, covers func(jurisdiction string) bool, partial bool, to io.Writer) (backup.Summary, error) {
+	t := &taking{Backups: b, covers: covers, partial: partial}
 	t.summary.Cluster, t.summary.StartedAt = b.Registry.Mesh().Self().Cluster, time.Now().UTC().Truncate(time.Millisecond)
 	before, err := b.Registry.Settings(ctx)
 	if err != nil {
@@ -48,6 +50,11 @@ func (b *Backups) Take(ctx context.Context, covers func(jurisdiction string) boo
 	for _, n := range before.Nodes {
 		if covers(n.Jurisdiction) && !slices.Contains(first.Jurisdictions, n.Jurisdiction) {
 			first.Jurisdictions = append(first.Jurisdictions, n.Jurisdiction)
+		}
+	}
+	for _, n := range before.Nodes {
+		if n.Bucket != "" && !slices.Contains(first.Buckets, n.Bucket) {
+			first.Buckets = append(first.Buckets, n.Bucket)
 		}
 	}
 	if len(before.Secrets) > 0 {
@@ -62,7 +69,7 @@ func (b *Backups) Take(ctx context.Context, covers func(jurisdiction string) boo
 		return backup.Summary{}, err
 	}
 	summary := t.total()
-	if err = t.out.Put(backup.Finish, summary); err == nil {
+	if err = t.out.Put(backup.Finish, summary); err == nil && !partial {
 		b.last.Store(time.Now().Unix())
 	}
 	return summary, err
@@ -138,9 +145,12 @@ func (t *taking) family(ctx context.Context, f family) error {
 			return nil
 		} else if ctx.Err() != nil || t.out.Err() != nil {
 			return cmp.Or(context.Cause(ctx), err)
+		} else if t.partial && (tries == maxTries || len(t.Registry.Keepers(f.Replicas)) == 0) {
+			t.omit("%s: its files cannot be read: %v", nameOf(f.Family), sandbox.Public(err))
+			return nil
 		} else if tries == maxTries {
 			t.Log.Error("a backup cannot read a store", "store", f.Store, "error", err)
-			return sandbox.Unavailable.Errorf(`the files of %s cannot be read: %v; see "sandbar cluster", and try again`, nameOf(f.Family), sandbox.Public(err))
+			return sandbox.Unavailable.Errorf(`the files of %s cannot be read: %v; see "sandbar cluster", and try again, or leave it out with --partial`, nameOf(f.Family), sandbox.Public(err))
 		} else if !holed {
 			sandbox.Pause(ctx, tryPause)
 		}

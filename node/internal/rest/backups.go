@@ -21,7 +21,7 @@ type Rotated struct {
 func (d *door) backupRoutes() {
 	const path = "/v1/cluster/backup"
 	register(d, route{"GET", path, "takeBackup", "Download every sandbox, setting and log, while the cluster serves"}, d.backup, gives(binary(octets)))
-	register(d, route{"PUT", path, "restoreBackup", "Fill an empty cluster from a backup, or from several that follow each other"}, d.restore, gives(content[backup.Summary](d, "application/json")))
+	register(d, route{"PUT", path, "restoreBackup", "Fill an empty cluster from a backup, or from several that follow each other. It stops at any damage, and must then be repeated with an intact copy"}, d.restore, gives(content[backup.Summary](d, "application/json")))
 	d.takes(path, octets)
 	register(d, route{"POST", "/v1/cluster/fsck", "fsck", "Read every copy of every file, and repair what another copy allows"},
 		func(context.Context, *struct{}) (*huma.StreamResponse, error) {
@@ -38,8 +38,11 @@ func (d *door) backupRoutes() {
 
 func (d *door) backup(_ context.Context, in *struct {
 	Jurisdiction []string `query:"jurisdiction,explode" doc:"Only the files and logs that are bound to it; none for those that are not bound. May be repeated"`
+	Partial      bool     `query:"partial" doc:"Leave out the sandboxes whose files no node can give"`
 }) (*huma.StreamResponse, error) {
-	return raw(func(x *exchange) error { return d.Backup(x.ctx, caller(x.ctx), in.Jurisdiction, flushing{x}) })
+	return raw(func(x *exchange) error {
+		return d.Backup(x.ctx, caller(x.ctx), in.Jurisdiction, in.Partial, flushing{x})
+	})
 }
 
 // flushing starts its answer at the first write.

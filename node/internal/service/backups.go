@@ -17,7 +17,7 @@ import (
 const Unbound = "none"
 
 // Backup writes one of the whole cluster, or of what is bound to some jurisdictions.
-func (s *Service) Backup(ctx context.Context, c Caller, only []string, to io.Writer) error {
+func (s *Service) Backup(ctx context.Context, c Caller, only []string, partial bool, to io.Writer) error {
 	if err := cmp.Or(s.admin(c, "cluster.backup"), s.Registry.Trusted(ctx)); err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (s *Service) Backup(ctx context.Context, c Caller, only []string, to io.Wri
 	s.administered(c, sandbox.DefaultNamespace, "cluster.backup", strings.Join(only, ","), nil)
 	_, err := s.Backups.Take(ctx, func(jurisdiction string) bool {
 		return len(only) == 0 || slices.Contains(only, cmp.Or(jurisdiction, Unbound))
-	}, to)
+	}, partial, to)
 	return s.logged("a backup", c, err)
 }
 

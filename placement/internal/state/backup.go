@@ -79,7 +79,7 @@ type Restore struct {
 }
 
 // An Opening makes a store for which Node pins chunks, as an owner would. It has no effect, and
-// no Replicas in its outcome, if the store is complete or another sandbox has the name of its First.
+// no Replicas in its outcome, if the store is complete, or its First is on the shelf already.
 type Opening struct {
 	Store    string           `json:"store"`
 	Node     string           `json:"node"`
@@ -123,7 +123,7 @@ func (s *State) restore(c Restore, at time.Time) Outcome {
 }
 
 func (s *State) open(c Opening) Outcome {
-	if s.store(c.Store) == nil && s.row(c.First) == nil {
+	if s.store(c.Store) == nil && (c.First.Namespace != sandbox.Shelf || s.row(c.First) == nil) {
 		s.putStore(store{id: c.Store, seating: seating{s.intern(c.Replicas), 1}})
 	} else if s.Loading[c.Store] == "" {
 		return Outcome{}
@@ -145,11 +145,15 @@ func (s *State) fill(c Filling, at time.Time) Outcome {
 		return outcome
 	}
 	for _, m := range c.Members {
+		// If a name was deleted and used again while the backups were taken, its later sandbox counts.
+		if was := s.row(m.Record.Key); was != nil && was.Namespace != sandbox.Shelf && was.store != c.Store && was.createdAt < m.Record.CreatedAt.UnixMilli() {
+			s.delete(*was, at)
+		}
 		if s.row(m.Record.Key) == nil {
 			s.put(s.restored(m, c.Store, at))
 		}
 	}
-	if c.Last {
+	if c.Last && len(s.members(s.store(c.Store))) > 0 { // an empty store is erased at the end
 		delete(s.Loading, c.Store)
 	}
 	return outcome
