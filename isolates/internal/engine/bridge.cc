@@ -116,13 +116,6 @@ struct MeteredAllocator : Allocator {
   }
   void* Allocate(size_t size) override { return take(size, &Allocator::Allocate); }
   void* AllocateUninitialized(size_t size) override { return take(size, &Allocator::AllocateUninitialized); }
-  void* Reallocate(void* data, size_t old_size, size_t size) override {
-    void* moved = Allocate(size);
-    if (!moved) return nullptr;
-    memcpy(moved, data, std::min(old_size, size));
-    Free(data, old_size);
-    return moved;
-  }
   void Free(void* data, size_t size) override {
     if (current) current->buffers -= size;
     // V8's allocator keeps freed pages unless they are the last in its arena.

@@ -1,4 +1,5 @@
-// Package engine is the only importer of v8go. It adds what v8go hides: memory
+// Package engine is the only importer of v8go. Under the tag v8next that is its maintained
+// fork. It adds what v8go hides: memory
 // limits, survival of V8's aborts, notebook cells, ES modules and bytes.
 //
 // JavaScript and Go meet in two functions. The boot library receives one native
@@ -19,8 +20,6 @@ import (
 	"runtime/cgo"
 	"time"
 	"unsafe"
-
-	v8 "rogchap.com/v8go"
 )
 
 // initialHeapMB is the heap limit that an isolate is born with, here and in
@@ -36,13 +35,8 @@ var flags = []string{
 	"--max-semi-space-size=8",
 	// Each memory reserves its maximum in an address space that the worker shares.
 	"--wasm-max-mem-pages=32768",
-	// The jail refuses pkey_mprotect, and keys would not follow a run between threads.
-	"--no-wasm-memory-protection-keys",
 	// The baseline compiler checks for a stop by instructions run, not in each loop.
 	"--no-liftoff", "--wasm-lazy-compilation",
-	// Resizable buffers and the v flag of regular expressions, from ES2024.
-	"--harmony-rab-gsab",
-	"--harmony-regexp-unicode-sets",
 }
 
 var library func(name string) ([]byte, error)
@@ -55,10 +49,10 @@ var library func(name string) ([]byte, error)
 func Start(libraries func(name string) ([]byte, error)) {
 	library = libraries
 	C.sb_prepare()
-	v8.SetFlags(flags...)
+	setFlags(append(flags, versionFlags...)...)
 	// v8go starts V8, and makes the allocator, with its first isolate. This one
 	// is kept, because V8 rebuilds its shared heap whenever it has none.
-	v8.NewIsolate()
+	newIsolate()
 	C.sb_started()
 }
 
@@ -100,7 +94,7 @@ var ErrStopped = errors.New("the script was stopped")
 // An Isolate is one V8 heap with one context. One goroutine at a time may use
 // it, except that Stop, Audit, Starve, CPU and Exhausted are safe until Dispose.
 type Isolate struct {
-	v8     *v8.Isolate
+	v8     *v8Isolate
 	box    *C.sb_box
 	handle cgo.Handle
 	host   Host
@@ -108,7 +102,7 @@ type Isolate struct {
 
 // New makes an isolate and runs the named boot library in it.
 func New(boot string) (*Isolate, error) {
-	i := &Isolate{v8: v8.NewIsolate()}
+	i := &Isolate{v8: newIsolate()}
 	i.handle = cgo.NewHandle(i)
 	i.box = C.sb_begin(C.uintptr_t(i.handle))
 	raw := *(*unsafe.Pointer)(unsafe.Pointer(i.v8)) // v8go's first field is the V8 isolate

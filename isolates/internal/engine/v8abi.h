@@ -1,10 +1,12 @@
-// The parts of V8 10.9 that bridge.cc calls, declared by their linker names.
+// The parts of V8 that bridge.cc calls, declared by their linker names: of 10.9,
+// or with V8NEXT of 13.6.
 //
 // cgo cannot name a directory inside another module, and v8go's headers
 // describe a newer V8 than its library anyway. A wrong name fails the link; a
 // wrong layout fails this package's tests.
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace v8abi {
 
@@ -49,6 +51,7 @@ struct Source {
   Local host_options = nullptr;
   CachedData* cache = nullptr;
   void* cache_task = nullptr;
+  void* hints_and_details[5]{};  // 13.6 has these too
 };
 
 constexpr int kOriginIsModule = 1 << 3;
@@ -63,13 +66,29 @@ struct Allocator {
   virtual void* Allocate(size_t) = 0;
   virtual void* AllocateUninitialized(size_t) = 0;
   virtual void Free(void*, size_t) = 0;
-  virtual void* Reallocate(void*, size_t, size_t) = 0;
+#ifdef V8NEXT
+  virtual size_t MaxAllocationSize() const { return (size_t(32) << 30) - 1; }
+  virtual void* GetPageAllocator() { return nullptr; }
+#else
+  virtual void* Reallocate(void* data, size_t old_size, size_t size) {
+    void* moved = Allocate(size);
+    if (!moved) return nullptr;
+    memcpy(moved, data, old_size < size ? old_size : size);
+    Free(data, old_size);
+    return moved;
+  }
+#endif
 };
 
 // The virtual table of v8::String::ExternalOneByteStringResource.
 struct ExternalText {
   virtual ~ExternalText() = default;
   virtual bool IsCacheable() const { return true; }
+#ifdef V8NEXT
+  virtual void Unaccount(Isolate*) {}
+  virtual size_t EstimateMemoryUsage() const { return size_t(-1); }
+  virtual void EstimateSharedMemoryUsage(void*) const {}
+#endif
   virtual void Dispose() {}
   virtual void Lock() const {}
   virtual void Unlock() const {}
@@ -94,14 +113,12 @@ V8_FN(bool, PumpMessageLoop, (void*, Isolate*, bool), "_ZN2v88platform15PumpMess
 V8_FN(void, NotifyIsolateShutdown, (void*, Isolate*), "_ZN2v88platform21NotifyIsolateShutdownEPNS_8PlatformEPNS_7IsolateE");
 V8_FN(uintptr_t*, SandboxBase, (), "_ZN2v88internal17ExternalReference20sandbox_base_addressEv");
 V8_FN(uintptr_t*, SandboxEnd, (), "_ZN2v88internal17ExternalReference19sandbox_end_addressEv");
-V8_FN(void, SetICUMemoryFunctions, (const void*, void* (*)(const void*, size_t), void* (*)(const void*, void*, size_t), void (*)(const void*, void*), int*), "u_setMemoryFunctions_71");
 
 V8_FN(void, LockerEnter, (void*, Isolate*), "_ZN2v86Locker10InitializeEPNS_7IsolateE");
 V8_FN(void, LockerExit, (void*), "_ZN2v86LockerD1Ev");
 V8_FN(void, HandleScopeEnter, (void*, Isolate*), "_ZN2v811HandleScopeC1EPNS_7IsolateE");
 V8_FN(void, HandleScopeExit, (void*), "_ZN2v811HandleScopeD1Ev");
 V8_FN(Local, CreateHandle, (Isolate*, uintptr_t), "_ZN2v811HandleScope12CreateHandleEPNS_8internal7IsolateEm");
-V8_FN(Local, Globalize, (Isolate*, Local), "_ZN2v812api_internal18GlobalizeReferenceEPNS_8internal7IsolateEPm");
 V8_FN(void, DisposeGlobal, (Local), "_ZN2v812api_internal13DisposeGlobalEPm");
 V8_FN(void, ContextEnter, (Local), "_ZN2v87Context5EnterEv");
 V8_FN(void, ContextExit, (Local), "_ZN2v87Context4ExitEv");
@@ -139,8 +156,6 @@ V8_FN(int, Utf8Length, (Local, Isolate*), "_ZNK2v86String10Utf8LengthEPNS_7Isola
 V8_FN(int, WriteUtf8, (Local, Isolate*, char*, int, int*, int), "_ZNK2v86String9WriteUtf8EPNS_7IsolateEPciPii");
 V8_FN(Local, NewInteger, (Isolate*, int), "_ZN2v87Integer3NewEPNS_7IsolateEi");
 V8_FN(Local, NewArray, (Isolate*, Local*, size_t), "_ZN2v85Array3NewEPNS_7IsolateEPNS_5LocalINS_5ValueEEEm");
-V8_FN(Local, NewRangeError, (Local), "_ZN2v89Exception10RangeErrorENS_5LocalINS_6StringEEE");
-V8_FN(Local, NewArrayBuffer, (Isolate*, size_t), "_ZN2v811ArrayBuffer3NewEPNS_7IsolateEm");
 V8_FN(void*, ArrayBufferData, (Local), "_ZNK2v811ArrayBuffer4DataEv");
 V8_FN(size_t, ViewLength, (Local), "_ZN2v815ArrayBufferView10ByteLengthEv");
 V8_FN(size_t, ViewCopy, (Local, void*, size_t), "_ZN2v815ArrayBufferView12CopyContentsEPvm");
@@ -165,8 +180,25 @@ V8_FN(Local, ModuleRequests, (Local), "_ZNK2v86Module17GetModuleRequestsEv");
 V8_FN(int, FixedArrayLength, (Local), "_ZNK2v810FixedArray6LengthEv");
 V8_FN(Local, FixedArrayGet, (Local, Local, int), "_ZNK2v810FixedArray3GetENS_5LocalINS_7ContextEEEi");
 V8_FN(Local, RequestSpecifier, (Local), "_ZNK2v813ModuleRequest12GetSpecifierEv");
-V8_FN(Maybe<bool>, InstantiateModule, (Local, Local, Local (*)(Local, Local, Local, Local)), "_ZN2v86Module17InstantiateModuleENS_5LocalINS_7ContextEEEPFNS_10MaybeLocalIS0_EES3_NS1_INS_6StringEEENS1_INS_10FixedArrayEEENS1_IS0_EEE");
 V8_FN(Local, EvaluateModule, (Local, Local), "_ZN2v86Module8EvaluateENS_5LocalINS_7ContextEEE");
 V8_FN(Local, ModuleNamespace, (Local), "_ZN2v86Module18GetModuleNamespaceEv");
+
+using Linker = Local (*)(Local, Local, Local, Local);
+#define ICU_MEMORY (const void*, void* (*)(const void*, size_t), void* (*)(const void*, void*, size_t), void (*)(const void*, void*), int*)
+
+#ifdef V8NEXT
+V8_FN(void, SetICUMemoryFunctions, ICU_MEMORY, "u_setMemoryFunctions_74");
+V8_FN(Local, GlobalizeValue, (Isolate*, uintptr_t), "_ZN2v812api_internal18GlobalizeReferenceEPNS_8internal7IsolateEm");
+inline Local Globalize(Isolate* isolate, Local value) { return GlobalizeValue(isolate, *value); }
+V8_FN(Local, NewRangeError, (Local, Local options = nullptr), "_ZN2v89Exception10RangeErrorENS_5LocalINS_6StringEEENS1_INS_5ValueEEE");
+V8_FN(Local, NewArrayBuffer, (Isolate*, size_t, int uninitialized = 0), "_ZN2v811ArrayBuffer3NewEPNS_7IsolateEmNS_30BackingStoreInitializationModeE");
+V8_FN(Maybe<bool>, InstantiateModule, (Local, Local, Linker, Linker of_sources = nullptr), "_ZN2v86Module17InstantiateModuleENS_5LocalINS_7ContextEEEPFNS_10MaybeLocalIS0_EES3_NS1_INS_6StringEEENS1_INS_10FixedArrayEEENS1_IS0_EEEPFNS4_INS_6ObjectEEES3_S7_S9_SA_E");
+#else
+V8_FN(void, SetICUMemoryFunctions, ICU_MEMORY, "u_setMemoryFunctions_71");
+V8_FN(Local, Globalize, (Isolate*, Local), "_ZN2v812api_internal18GlobalizeReferenceEPNS_8internal7IsolateEPm");
+V8_FN(Local, NewRangeError, (Local), "_ZN2v89Exception10RangeErrorENS_5LocalINS_6StringEEE");
+V8_FN(Local, NewArrayBuffer, (Isolate*, size_t), "_ZN2v811ArrayBuffer3NewEPNS_7IsolateEm");
+V8_FN(Maybe<bool>, InstantiateModule, (Local, Local, Linker), "_ZN2v86Module17InstantiateModuleENS_5LocalINS_7ContextEEEPFNS_10MaybeLocalIS0_EES3_NS1_INS_6StringEEENS1_INS_10FixedArrayEEENS1_IS0_EEE");
+#endif
 
 }  // namespace v8abi

@@ -1,0 +1,17 @@
+//go:build !v8next
+
+package engine
+
+import v8 "rogchap.com/v8go"
+
+type v8Isolate = v8.Isolate
+
+var setFlags, newIsolate, Version = v8.SetFlags, v8.NewIsolate, v8.Version
+
+var versionFlags = []string{
+	// The jail refuses pkey_mprotect, and keys would not follow a run between threads.
+	"--no-wasm-memory-protection-keys",
+	// Resizable buffers and the v flag of regular expressions, from ES2024.
+	"--harmony-rab-gsab",
+	"--harmony-regexp-unicode-sets",
+}

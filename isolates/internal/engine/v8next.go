@@ -1,0 +1,17 @@
+//go:build v8next
+
+package engine
+
+// #cgo CXXFLAGS: -DV8NEXT
+import "C"
+
+import v8 "github.com/tommie/v8go"
+
+type v8Isolate = v8.Isolate
+
+var setFlags, newIsolate, Version = v8.SetFlags, v8.NewIsolate, v8.Version
+
+var versionFlags = []string{
+	// The jail refuses pkey_mprotect, and keys would not follow a run between threads.
+	"--no-memory-protection-keys",
+}
