@@ -25,7 +25,7 @@ install = @$(1) || { \
 	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(2); }
 
 BUNDLED := $(RUNTIME)/node_modules $(CONSOLE)/node_modules $(SCREEN)/node_modules
-TESTED  := setup servers checkers namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
+TESTED  := setup pyodide servers checkers namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
 
 # The tests of guests and of the commands fill every core, so no others run beside them.
 GUESTS := TestConformance|TestAnAgent|TestAGuest
@@ -36,7 +36,7 @@ go test -race -timeout 60m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: checkers machines package cross servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
+.PHONY: pyodide checkers machines package cross servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -49,6 +49,10 @@ build: toolchain
 # Installs the Linux tier's parts, and builds the TEMPLATES.
 setup: build
 	bin/sandbar setup base builder $(TEMPLATES)
+
+# Installs what runs Python in isolates.
+pyodide: build
+	bin/sandbar setup pyodide
 
 test: $(TESTED)
 	$(call tests,-short)
@@ -85,7 +89,7 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	cd $(TS) && node_modules/.bin/eslint . && node_modules/.bin/tsc --noEmit
 	cd $(TS) && node_modules/.bin/tsc --noEmit --checkJs --strict --skipLibCheck --module nodenext --types node ../../vms/internal/image/overlays/*/*.mjs
 	$(VENV)/ruff check --config $(PY)/pyproject.toml .
-	$(VENV)/mypy --config-file $(PY)/pyproject.toml $(PY)/src $(PY)/bench node/internal/languages
+	$(VENV)/mypy --config-file $(PY)/pyproject.toml $(PY)/src $(PY)/bench node/internal/languages internal/pycell isolates/internal/pyodide
 
 # Rebuilds the runtime's polyfills, the terminal emulator, the console, and the SDKs' generated parts.
 generate: $(BUNDLED)

@@ -26,6 +26,12 @@ type Tenant struct {
 	Namespace string
 	// Alone is the ID of a sandbox that must have workers to itself.
 	Alone string
+	// Python has workers of its own, whose isolates run nothing else.
+	Python bool
+}
+
+func (t Tenant) group(throwaway bool) group {
+	return group{namespace: t.Namespace, alone: t.Alone, python: t.Python, throwaway: throwaway}
 }
 
 // A Job is a run with its surroundings.
@@ -51,8 +57,19 @@ type Job struct {
 
 // RunOnce runs a job in a never-used isolate, and throws that away.
 func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
+	g := t.group(true)
+	if t.Python {
+		i, err := p.isolate(g)
+		if err != nil {
+			return sandbox.Result{}, err
+		}
+		defer i.Close()
+		result, err := i.Run(ctx, job)
+		result.Usage.MemoryBytes = i.Memory()
+		return result, err
+	}
 	heap := int64(cmp.Or(job.Run.MemoryMB, sandbox.DefaultMemoryMB)) << 20
-	w, err := p.place(group{namespace: t.Namespace, alone: t.Alone, throwaway: true}, heap)
+	w, err := p.place(g, heap)
 	if err != nil {
 		return sandbox.Result{}, err
 	}
@@ -74,15 +91,18 @@ type Isolate struct {
 }
 
 // Isolate reserves a never-used isolate.
-func (p *Pool) Isolate(t Tenant) (*Isolate, error) {
-	w, err := p.place(group{namespace: t.Namespace, alone: t.Alone}, 0)
+func (p *Pool) Isolate(t Tenant) (*Isolate, error) { return p.isolate(t.group(false)) }
+
+func (p *Pool) isolate(g group) (*Isolate, error) {
+	w, err := p.place(g, 0)
 	if err != nil {
 		return nil, err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.numbered++
-	return &Isolate{pool: p, worker: w, number: p.numbered}, nil
+	i := &Isolate{pool: p, worker: w, number: p.numbered.Add(1)}
+	if g.python {
+		err = i.reserve()
+	}
+	return i, err
 }
 
 // Run runs a job. A failure of the code is in the Result, not the error.
@@ -176,6 +196,7 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 	return sandbox.Result{
 		Result: result, Stdout: stdout, Stderr: stderr, Outputs: []sandbox.RichOutput{},
 		Truncated: outcome.Truncated, Error: outcome.Error, Tier: "isolate", Usage: outcome.Usage,
+		Text: outcome.Text, ExecutionCount: outcome.ExecutionCount,
 	}, outcome, nil
 }
 

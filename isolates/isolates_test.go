@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/storage"
 )
@@ -15,8 +16,10 @@ import (
 var pool *Pool
 
 func TestMain(m *testing.M) {
-	var err error
-	if pool, err = Start(Config{Log: slog.Default()}); err != nil {
+	parts, err := disk.Parts()
+	if err != nil {
+		panic(err)
+	} else if pool, err = Start(Config{Log: slog.Default(), Pyodide: parts}); err != nil {
 		panic(err)
 	}
 	code := m.Run()
@@ -33,7 +36,11 @@ type notebook struct {
 }
 
 func newNotebook(t *testing.T) *notebook {
-	isolate, err := pool.Isolate(Tenant{Namespace: strings.Split(t.Name(), "/")[0]})
+	return notebookOf(t, Tenant{Namespace: strings.Split(t.Name(), "/")[0]})
+}
+
+func notebookOf(t *testing.T, tenant Tenant) *notebook {
+	isolate, err := pool.Isolate(tenant)
 	if err != nil {
 		t.Fatal(err)
 	}

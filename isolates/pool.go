@@ -1,8 +1,9 @@
-// Package isolates runs JavaScript and TypeScript in V8 isolates, inside jailed
+// Package isolates runs JavaScript, TypeScript and Python in V8 isolates, inside jailed
 // worker subprocesses. The calling process never runs or parses that code.
 package isolates
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
@@ -41,7 +43,9 @@ type Config struct {
 	AllowNoJail bool
 	// Cgroup, if set, names one in which namespaces get equal shares of busy processors.
 	Cgroup string
-	Log    *slog.Logger
+	// Pyodide is the directory in which InstallPyodide may have put that.
+	Pyodide string
+	Log     *slog.Logger
 }
 
 // A group is the isolates that may share a worker.
@@ -51,7 +55,8 @@ type group struct {
 	// does to its worker costs no sandbox its variables.
 	throwaway bool
 	// alone is the ID of a sandbox that shares with nobody.
-	alone string
+	alone  string
+	python bool
 }
 
 // A Pool is a node's workers.
@@ -61,13 +66,16 @@ type Pool struct {
 	// bytecode comes from the first worker, before it has seen any tenant's code.
 	bytecode wire.Message
 	spare    chan *process
-	stop     chan struct{}
+	pyodide  string
+	python   warmPython
+	closing  context.Context
+	close    context.CancelFunc
 	tasks    sync.WaitGroup
+	numbered atomic.Uint64
 
 	mu       sync.Mutex
 	groups   map[group][]*process
 	starting map[group]chan struct{} // closed when the group's new worker is there
-	numbered uint64
 }
 
 // Start finds the best jail that holds on this host, by trying to leave each.
@@ -83,7 +91,7 @@ func Start(cfg Config) (*Pool, error) {
 		}
 		first, err := tryJail(level)
 		if err == nil {
-			return newPool(cfg.Log, level, first, fair)
+			return newPool(cfg, level, first, fair)
 		}
 		cfg.Log.Warn("a jail does not work here", "jail", level, "error", err)
 		refusals = append(refusals, fmt.Sprintf("%s: %v", level, err))
@@ -114,16 +122,17 @@ func (p *process) escapes() (could []string, err error) {
 	return could, json.Unmarshal(answer.Header, &could)
 }
 
-func newPool(log *slog.Logger, level jail.Level, first *process, fair *shares) (*Pool, error) {
+func newPool(cfg Config, level jail.Level, first *process, fair *shares) (*Pool, error) {
 	bytecode, err := first.call(wire.Compile, wire.Message{})
 	if err != nil {
 		first.kill()
 		return nil, fmt.Errorf("compile the runtime: %w", err)
 	}
 	p := &Pool{
-		log: log, level: level, bytecode: bytecode, spare: make(chan *process, spareWorkers-1), stop: make(chan struct{}),
-		groups: map[group][]*process{}, starting: map[group]chan struct{}{},
+		log: cfg.Log, level: level, bytecode: bytecode, spare: make(chan *process, spareWorkers-1),
+		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, pyodide: cfg.Pyodide, python: warmPython{offered: make(chan *process)},
 	}
+	p.closing, p.close = context.WithCancel(context.Background())
 	p.spare <- first
 	p.tasks.Go(p.keepSpares)
 	p.tasks.Go(p.reapIdle)
@@ -138,7 +147,7 @@ func (p *Pool) Jail() string { return string(p.level) }
 
 // Close kills every worker. No run may be in progress.
 func (p *Pool) Close() {
-	close(p.stop)
+	p.close()
 	for _, w := range p.assigned() {
 		w.conn.Close()
 	}
@@ -159,7 +168,7 @@ func (p *Pool) keepSpares() {
 		select {
 		case spare <- w:
 		case <-retry:
-		case <-p.stop:
+		case <-p.closing.Done():
 			if w != nil {
 				w.kill()
 			}
@@ -191,13 +200,16 @@ func (p *Pool) unused() (*process, error) {
 func (p *Pool) place(g group, heap int64) (*process, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	limit := int64(heapPerWorker)
+	limit, most := int64(heapPerWorker), isolatesPerWorker
+	if g.python {
+		most = pythonsPerWorker
+	}
 	if !g.throwaway {
 		limit /= 3 // kept isolates grow
 	}
 	for {
 		for _, w := range p.groups[g] {
-			if w.gaveUp == 0 && w.isolates < isolatesPerWorker && w.heap+heap <= limit && !w.dead() {
+			if w.gaveUp == 0 && w.isolates < most && w.heap+heap <= limit && !w.dead() {
 				w.isolates++
 				w.heap += heap
 				return w, nil
@@ -220,8 +232,12 @@ func (p *Pool) grow(g group) error {
 	}
 	started := make(chan struct{})
 	p.starting[g] = started
+	unused := p.unused
+	if g.python {
+		unused = p.unusedPython
+	}
 	p.mu.Unlock()
-	w, err := p.unused()
+	w, err := unused()
 	p.mu.Lock()
 	delete(p.starting, g)
 	close(started)
@@ -273,7 +289,7 @@ func (p *Pool) reapIdle() {
 	defer tick.Stop()
 	for {
 		select {
-		case <-p.stop:
+		case <-p.closing.Done():
 			return
 		case <-tick.C:
 			p.Reap(reapAfter)
@@ -281,11 +297,15 @@ func (p *Pool) reapIdle() {
 	}
 }
 
-// Reap ends the workers that have held no isolate for the given time.
+// Reap ends the workers that have held no isolate for the given time, or with Pyodide longer.
 func (p *Pool) Reap(idle time.Duration) {
 	for _, w := range p.assigned() {
 		p.mu.Lock()
-		if w.isolates == 0 && time.Since(w.idleSince) >= idle {
+		wait := idle
+		if w.group.python {
+			wait *= pythonWarmFor / reapAfter
+		}
+		if w.isolates == 0 && time.Since(w.idleSince) >= wait {
 			p.remove(w)
 			w.conn.Close()
 		}

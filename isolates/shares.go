@@ -24,13 +24,13 @@ func (p *Pool) keepShares(s *shares) {
 	defer func() { s.all.Remove() }()
 	for {
 		select {
-		case <-p.stop:
+		case <-p.closing.Done():
 			return
 		case <-sandbox.Beat(shareEvery):
 		}
 		if err := s.divide(p.assigned()); err != nil {
 			p.log.Warn("namespaces will share processors by their threads", "reason", err)
-			<-p.stop
+			<-p.closing.Done()
 			return
 		}
 	}

@@ -98,7 +98,8 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n.onClose(n.vms.Close)
-	pool, err := isolates.Start(isolates.Config{AllowNoJail: cfg.AllowNoJail, Cgroup: cgroup.NameFor(filepath.Join(cfg.DataDir, "workers")), Log: cfg.Log})
+	parts, _ := disk.Parts() // without which Pyodide is missing
+	pool, err := isolates.Start(isolates.Config{Pyodide: parts, AllowNoJail: cfg.AllowNoJail, Cgroup: cgroup.NameFor(filepath.Join(cfg.DataDir, "workers")), Log: cfg.Log})
 	if errors.Is(err, isolates.ErrNoJail) {
 		return nil, fmt.Errorf("%w; allow seccomp, or pass --insecure-no-jail to run code unconfined", err)
 	} else if err != nil {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,28 +17,6 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
-
-// systemHome is made by the packages, so that root's setup and the service's node agree without a setting.
-const systemHome = "/var/lib/sandbar/linux"
-
-// home is SANDBAR_IMAGES, or else in the user's data directory, unless only the system has one.
-func home(given string) (string, error) {
-	for _, dir := range []string{given, os.Getenv("SANDBAR_IMAGES")} {
-		if dir != "" {
-			return filepath.Abs(dir)
-		}
-	}
-	dir, err := disk.UserData("linux")
-	if _, noOwn := os.Stat(dir); err != nil || noOwn != nil {
-		if _, noSystem := os.Stat(systemHome); noSystem == nil {
-			return systemHome, nil
-		}
-	}
-	if err != nil {
-		return "", fmt.Errorf("%w; say where images are with SANDBAR_IMAGES", err)
-	}
-	return dir, nil
-}
 
 // A Setup installs the tier's parts where a node finds them.
 type Setup struct {
@@ -53,7 +30,7 @@ type Setup struct {
 
 // Run needs root only if a program of the host's is missing.
 func (s Setup) Run(ctx context.Context) error {
-	dir, err := home("")
+	dir, err := disk.Parts()
 	if err != nil {
 		return err
 	} else if err := cmp.Or(os.MkdirAll(dir, 0o755), unix.Access(dir, unix.W_OK)); err != nil {

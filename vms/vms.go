@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
+	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
@@ -149,7 +150,10 @@ func (p *Pool) path(names ...string) string {
 }
 
 func (p *Pool) findParts() (err error) {
-	if p.cfg.Home, err = home(p.cfg.Home); err != nil {
+	if p.cfg.Home == "" {
+		p.cfg.Home, err = disk.Parts()
+	}
+	if err != nil {
 		return err
 	} else if p.images, err = image.Latest(p.cfg.Home); err != nil {
 		return err

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -99,15 +98,6 @@ func (l logger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format,
 func (l logger) Fatalf(format string, args ...any) {
 	l.Errorf(format, args...)
 	os.Exit(1)
-}
-
-// UserData is where the user keeps one kind of Sandbar's data, by XDG's rules.
-func UserData(name string) (string, error) {
-	if data := os.Getenv("XDG_DATA_HOME"); data != "" {
-		return filepath.Join(data, "sandbar", name), nil
-	}
-	home, err := os.UserHomeDir()
-	return filepath.Join(home, ".local", "share", "sandbar", name), err
 }
 
 // Replace gives a small file all of its new content, or none, through a power cut.

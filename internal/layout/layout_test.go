@@ -17,7 +17,7 @@ var floors = map[string]int{"cmd": 3, "deploy": 3, "node": 2, "placement": 1, "i
 var nodeFloors = map[string]int{"wiregen": 6, "rest": 5, "e2b": 5, "mcp": 5, "preview": 4, "console": 4, "service": 3, "route": 2, "once": 2, "backups": 2, "bequest": 1, "certs": 1, "tracing": 1, "front": 0, "usage": 0, "host": 1, "op": 0, "auth": 0, "gate": 0, "languages": 0, "pace": 0, "audit": 0, "metrics": 0}
 
 func breach(from, to string) string {
-	if strings.HasPrefix(to, "rogchap.com/v8go") && from != "isolates/internal/engine" {
+	if strings.Contains(to, "/v8go") && from != "isolates/internal/engine" {
 		return "only the engine imports v8go"
 	}
 	to, ours := strings.CutPrefix(to, module)

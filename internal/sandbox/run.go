@@ -38,7 +38,7 @@ type Run struct {
 	Modules   map[string]string `json:"modules,omitempty" doc:"Sources that the code can import, by path or package name. For a program, more files beside it"`
 	Bindings  []string          `json:"bindings,omitempty" maxItems:"256" doc:"What the code can call through env: db for all of that binding, or db.query for one method"`
 	Labels    map[string]string `json:"labels,omitempty" doc:"Recorded in the audit log"`
-	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm" doc:"With vm, JavaScript runs in Node, in the microVM, among variables of its own. Other languages are always there"`
+	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm" doc:"With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM"`
 	Fresh     bool              `json:"fresh,omitempty" doc:"Run at once, on the same files, without the variables"`
 	TimeoutMs int               `json:"timeoutMs,omitempty" minimum:"1" maximum:"600000" doc:"Wall time, not counting queueing. 30,000 by default"`
 	CPUMs     int               `json:"cpuMs,omitempty" minimum:"1" maximum:"600000" doc:"Processor time. By default only timeoutMs bounds it"`
@@ -72,8 +72,9 @@ func (r *Run) Check() error {
 
 // InVM reports whether the run goes to the microVM of a sandbox with a spec, or why it cannot run there.
 func (r *Run) InVM(spec Spec) (bool, error) {
-	switch inVM := r.Tier == "vm" || spec.AllInVM() || !r.JavaScript(); {
-	case !r.JavaScript() && (r.Tier == "isolate" || spec.Tier == "isolate"):
+	isolate := r.Tier == "isolate" || spec.Tier == "isolate"
+	switch inVM := r.Tier == "vm" || spec.AllInVM() || !r.JavaScript() && !isolate; {
+	case isolate && !r.JavaScript() && !r.Python():
 		return false, TierRequired.Errorf(`%s needs a microVM, which tier "isolate" forbids; set that to "auto"`, r.Language)
 	case !inVM && (r.Cwd != "" || r.Context != "" && r.Context != MainContext):
 		return false, Invalid.Errorf(`context and cwd are for a microVM, and this run is in an isolate; give it tier "vm", or use another sandbox`)
@@ -94,6 +95,9 @@ func (r *Run) InVM(spec Spec) (bool, error) {
 func (r *Run) JavaScript() bool {
 	return r.Language == "" || strings.EqualFold(r.Language, "javascript") || r.TypeScript()
 }
+
+// Python reports whether the code is that, by the name that its aliases come to.
+func (r *Run) Python() bool { return r.Language == "python" }
 
 // TypeScript reports whether the code is TypeScript.
 func (r *Run) TypeScript() bool { return strings.EqualFold(r.Language, "typescript") }

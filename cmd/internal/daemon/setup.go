@@ -8,7 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/cli"
+	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
@@ -34,6 +36,17 @@ keeps the image that it started with.`,
 		}
 		return setup.Run(cmd.Context())
 	}
+	cmd.AddCommand(&cobra.Command{
+		Use: "pyodide [FILE]", Args: cobra.MaximumNArgs(1),
+		Short: "Install what runs Python in isolates: with npm, or from the file that npm pack made",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			parts, err := disk.Parts()
+			if err != nil {
+				return err
+			}
+			return isolates.InstallPyodide(cmd.Context(), parts, append(args, "")[0])
+		},
+	})
 	return cmd
 }
 

@@ -56,6 +56,8 @@ struct sb_box {
   int answer_kind = SB_TEXT;
 
   size_t limit = 128 << 20;
+  size_t excused = 0;            // of buffers, which the limit leaves out
+  int64_t excused_external = 0;  // likewise of V8's own count
   size_t refused_size = 0;
   bool must_allocate = false;
   bool heap_extended = false;
@@ -94,7 +96,7 @@ void exhaust(sb_box* box) {
 bool charge(sb_box* box, size_t size) {
   // V8 aborts if it cannot move a small typed array off its heap.
   bool required = box->must_allocate || size <= 64;
-  if (!required && box->buffers + size > box->limit) {
+  if (!required && box->buffers + size > box->limit + box->excused) {
     box->refused_size = size;
     box->flags |= SB_REFUSED;
     return false;
@@ -180,7 +182,8 @@ void audit(Isolate* isolate, void* data) {
   box->audit_queued = false;
   auto over = [&] {
     constexpr int64_t kSlack = 16 << 20;  // ICU's shared caches
-    return std::max<int64_t>(AdjustExternalMemory(isolate, 0), box->buffers) + box->icu > int64_t(box->limit) + kSlack;
+    int64_t held = std::max<int64_t>(AdjustExternalMemory(isolate, 0) - box->excused_external, box->buffers - int64_t(box->excused));
+    return held + box->icu > int64_t(box->limit) + kSlack;
   };
   if (!over()) return;
   CollectGarbage(isolate);
@@ -295,7 +298,7 @@ std::string bytes_of(Local value) {
 
 // V8 aborts if an ArrayBuffer made through its API is refused, so ask first.
 Local new_buffer(size_t size) {
-  if (current->buffers + size > current->limit) CollectGarbage(current->isolate);
+  if (current->buffers + size > current->limit + current->excused) CollectGarbage(current->isolate);
   if (!charge(current, size)) return fail("Array buffer allocation failed");
   current->buffers -= size;
   current->must_allocate = true;
@@ -699,6 +702,13 @@ void sb_collect(sb_box* box) {
   CollectGarbage(box->isolate);
   RemoveHeapLimitCallback(box->isolate, near_heap_limit, box->limit = limit);
   AddHeapLimitCallback(box->isolate, near_heap_limit, box);
+}
+
+void sb_excuse(sb_box* box) {
+  Entry entry(box);
+  CollectGarbage(box->isolate);
+  box->excused = box->buffers;
+  box->excused_external = AdjustExternalMemory(box->isolate, 0);
 }
 
 void sb_trim(void) { malloc_trim(0); }

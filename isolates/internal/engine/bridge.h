@@ -43,6 +43,7 @@ int sb_flags(sb_box* box);
 int64_t sb_cpu(sb_box* box);
 int64_t sb_off_heap(sb_box* box);
 void sb_collect(sb_box* box);
+void sb_excuse(sb_box* box);
 void sb_trim(void);
 
 #ifdef __cplusplus

@@ -118,7 +118,7 @@ func New(boot string) (*Isolate, error) {
 // meter, and limits the heap and the memory outside it to limit bytes each.
 func (i *Isolate) Arm(host Host, limit int64) {
 	i.host = host
-	if C.sb_flags(i.box)&C.SB_STOPPED != 0 {
+	if i.Stopped() {
 		C.sb_discard_microtasks(i.box)
 	}
 	C.sb_arm(i.box, C.size_t(limit))
@@ -134,7 +134,7 @@ func (i *Isolate) Turn(op string, arg []byte) ([]byte, error) {
 	switch answer := i.answer(); {
 	case ok != 0:
 		return answer, nil
-	case C.sb_flags(i.box)&C.SB_STOPPED != 0:
+	case i.Stopped():
 		return nil, ErrStopped
 	default:
 		return nil, errors.New(string(answer))
@@ -163,6 +163,9 @@ func (i *Isolate) Starve() { C.sb_starve(i.box) }
 // CPU is the processor time spent inside the isolate since Arm.
 func (i *Isolate) CPU() time.Duration { return time.Duration(C.sb_cpu(i.box)) }
 
+// Stopped reports whether the script was asked to end since Arm.
+func (i *Isolate) Stopped() bool { return C.sb_flags(i.box)&C.SB_STOPPED != 0 }
+
 // Exhausted reports whether the script was stopped for passing a memory limit.
 func (i *Isolate) Exhausted() bool { return C.sb_flags(i.box)&C.SB_EXHAUSTED != 0 }
 
@@ -179,6 +182,9 @@ func (i *Isolate) Collect() int64 {
 	C.sb_collect(i.box)
 	return int64(i.v8.GetHeapStatistics().UsedHeapSize)
 }
+
+// Excuse collects garbage, and leaves what is then held outside the heap out of later limits.
+func (i *Isolate) Excuse() { C.sb_excuse(i.box) }
 
 // Dispose frees the isolate.
 func (i *Isolate) Dispose() {

@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-//go:embed js/*.js js/node/*.js generated/*.js
+//go:embed js/*.js js/node/*.js js/python/*.js generated/*.js
 var files embed.FS
 
 // Library returns the source of a library, which is ASCII.

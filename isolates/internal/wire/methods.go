@@ -21,6 +21,10 @@ const (
 	// TypeScript takes a Source, and is answered with a typescript.Result. A worker
 	// sends a large one to the node, which hands it to a worker that it can lose.
 	TypeScript
+	// Pyodide takes that package, and is answered once the worker has an interpreter.
+	Pyodide
+	// Reserve takes the number under which an interpreter is to wait for its first Run.
+	Reserve
 
 	// File takes a FileCall. Like Print, it is a worker's call on behalf of a Run.
 	File
@@ -38,7 +42,7 @@ type Job struct {
 	FilesVersion string
 	// Imports, if set, are the only packages and built-in modules that the code may import.
 	Imports *[]string `json:",omitempty"`
-	// Library, if set, is one of the runtime's, which is called with the input in place of any code.
+	// Library, if set, is one of the runtime's, which is called with the run in place of any code.
 	Library string `json:",omitempty"`
 	// Stream has output sent as it comes, rather than with the Outcome.
 	Stream bool
@@ -68,6 +72,9 @@ type Outcome struct {
 	Error     *sandbox.RunError `json:",omitempty"`
 	Truncated bool              `json:",omitempty"`
 	Usage     sandbox.Usage
+	// These are Python's, as in a sandbox.Result.
+	Text           string `json:",omitempty"`
+	ExecutionCount int    `json:",omitempty"`
 	// Heap and OffHeap are the bytes that the isolate now holds.
 	Heap, OffHeap int64
 	// Lost says that the isolate and its variables are gone.

@@ -13,8 +13,11 @@ import (
 	"errors"
 	"hash"
 	"maps"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"golang.org/x/net/idna"
@@ -40,11 +43,17 @@ var encodings = map[string]func([]byte) string{
 // urlHosts is IDNA as the URL standard sets it.
 var urlHosts = idna.New(idna.MapForLookup(), idna.BidiRule(), idna.StrictDomainName(false), idna.CheckHyphens(false))
 
+var epoch = time.Now()
+
 var errBadCall = errors.New("no such call")
 
-// compute serves the calls that depend on their arguments alone.
+// compute serves the calls that need no run.
 func compute(op string, args, body []byte) (engine.Reply, error) {
 	switch op {
+	case "now": // to a tenth of a millisecond, as in browsers
+		return text(strconv.FormatFloat(float64(time.Since(epoch)/(100*time.Microsecond))/10, 'f', 1, 64))
+	case "arch":
+		return text(strings.Replace(runtime.GOARCH, "amd64", "x64", 1))
 	case "hashes":
 		return engine.Reply{Data: wire.With(slices.Sorted(maps.Keys(hashes)), nil).Header}, nil
 	case "digest":

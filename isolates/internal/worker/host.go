@@ -5,10 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"runtime"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
@@ -16,15 +13,13 @@ import (
 	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
 )
 
-var epoch = time.Now()
-
 // Call serves the runtime's calls. Tenant code can make them too.
 func (r *run) Call(op string, args, body []byte) (engine.Reply, error) {
 	reply, err := r.serve(op, args, body)
 	if err == nil {
 		return reply, nil
 	}
-	if r.ctx.Err() != nil { // so that the code cannot catch this and go on
+	if r.ctx.Err() != nil && !r.job.Run.Python() { // so that the code cannot catch this and go on
 		r.isolate.Stop()
 	}
 	if !errors.As(err, new(*sandbox.Error)) {
@@ -38,8 +33,6 @@ func (r *run) serve(op string, args, body []byte) (engine.Reply, error) {
 	case "stdout", "stderr":
 		r.out.write(op == "stderr", body)
 		return engine.Reply{}, nil
-	case "now": // to a tenth of a millisecond, as in browsers
-		return text(strconv.FormatFloat(float64(time.Since(epoch)/(100*time.Microsecond))/10, 'f', 1, 64))
 	case "file":
 		if err := context.Cause(r.ctx); err != nil {
 			return engine.Reply{}, err
@@ -51,6 +44,8 @@ func (r *run) serve(op string, args, body []byte) (engine.Reply, error) {
 		return engine.Reply{Data: answer.Header}, err
 	case "begin":
 		return decoded(args, func(b begun) (engine.Reply, error) { return r.beginTask(b, body) })
+	case "interrupted", "sleep", "out":
+		return r.wait(op, args, body)
 	case "cancel":
 		return decoded(args, r.cancelTask)
 	case "answer":
@@ -72,8 +67,6 @@ func (r *run) serve(op string, args, body []byte) (engine.Reply, error) {
 	case "memory":
 		heap, offHeap := r.isolate.Memory()
 		return text(fmt.Sprintf("[%d,%d]", heap, offHeap))
-	case "arch":
-		return text(strings.Replace(runtime.GOARCH, "amd64", "x64", 1))
 	}
 	return compute(op, args, body)
 }

@@ -30,6 +30,8 @@ type run struct {
 	tasks   tasks
 	// lingering says that the cell has its value, and only timers or tasks are left.
 	lingering bool
+	// interrupted says that Python has been told of the run's end.
+	interrupted bool
 	watchdog
 }
 
@@ -54,7 +56,8 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	r.ctx, cancel = context.WithTimeout(ctx, time.Duration(r.job.Run.TimeoutMs)*time.Millisecond)
 	defer cancel()
 	r.out = newOutput(r.ctx, call, r.job.Stream)
-	r.isolate.Arm(r, int64(r.job.Run.MemoryMB)<<20)
+	memory := int64(r.job.Run.MemoryMB) << 20
+	r.isolate.Arm(r, memory)
 
 	heapBefore, _ := r.isolate.Memory()
 	outcome, result := r.execute()
@@ -66,13 +69,14 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	// V8 lets one large object past the limit, until it next collects. What an
 	// earlier run was allowed to keep is not this one's fault.
 	heap, offHeap := r.isolate.Memory()
-	if limit := max(int64(r.job.Run.MemoryMB)<<20, heapBefore*5/4); !outcome.Lost && heap > limit {
+	if limit := max(memory, heapBefore*5/4); !outcome.Lost && heap > limit {
 		if r.isolate.Collect() > limit {
 			outcome, result = r.outOfMemory(), nil
 		}
 		heap, offHeap = r.isolate.Memory()
 	}
 	r.isolate.Disarm()
+	outcome.Lost = outcome.Lost || r.job.Run.Python() && r.isolate.Stopped() // in the middle of C
 	outcome.Usage, outcome.GaveUp = r.usage(), r.leaked
 	keep := number != 0 && !outcome.Lost
 	if outcome.Heap, outcome.OffHeap = heap, offHeap; keep {
@@ -110,18 +114,28 @@ func (r *run) execute() (wire.Outcome, []byte) {
 		case "done":
 			var outcome wire.Outcome
 			var report struct {
-				Error     *sandbox.RunError
-				Truncated bool
+				Error          *sandbox.RunError
+				Truncated      bool
+				Text           string
+				ExecutionCount int
 			}
 			line, result, _ := bytes.Cut(rest, []byte("\n"))
 			if err = json.Unmarshal(line, &report); err != nil {
 				break
 			}
 			outcome.Error, outcome.Truncated = report.Error, report.Truncated
-			if e := report.Error; e != nil && r.isolate.Refused() && strings.Contains("RangeError RuntimeError", e.Name) {
+			switch e := report.Error; {
+			case r.interrupted:
+				outcome, result = r.explain(nil), nil
+			case e != nil && r.isolate.Refused() && strings.Contains("RangeError RuntimeError", e.Name):
 				outcome = r.outOfMemory()
-				outcome.Error.Stack = e.Stack
+			case e != nil && e.Name == "MemoryError" && e.Code == sandbox.RunMemory: // which Python survives
+				outcome.Error = r.outOfMemory().Error
 			}
+			if report.Error != nil && outcome.Error != nil {
+				outcome.Error.Stack = report.Error.Stack
+			}
+			outcome.Text, outcome.ExecutionCount = report.Text, report.ExecutionCount
 			return outcome, result
 		case "idle":
 			err = failure(sandbox.RunTimeout, "the code waits for a promise that nothing is left to settle")
@@ -178,6 +192,9 @@ var (
 // begin starts the cell. Most cells are fit for V8 as they are; the others go
 // through the helper's rewrite.js.
 func (r *run) begin() ([]byte, error) {
+	if r.job.Run.Python() {
+		return r.beginPython()
+	}
 	code := strings.TrimPrefix(r.job.Run.Code, "\ufeff")
 	s := start{Input: r.job.Run.Input, Env: r.job.Run.Env, Modules: r.job.Run.Modules, FilesVersion: r.job.FilesVersion, MaxResult: sandbox.MaxResultBytes}
 	s.Bindings, s.Imports, s.Library = r.job.Run.Bindings, r.job.Imports, r.job.Library
@@ -244,6 +261,8 @@ func (r *run) explain(err error) wire.Outcome {
 		end = failure(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms; make it faster, or raise timeoutMs", r.job.Run.TimeoutMs)
 	case errors.Is(err, context.Canceled):
 		end = failure(sandbox.RunCancelled, "the run was cancelled")
+	case r.job.Run.Python():
+		return wire.Outcome{Lost: true, Error: failure(sandbox.RunCrashed, "Python ended, and its variables are gone: %.500s", err).RunError}
 	default:
 		return wire.Outcome{Lost: true, Error: failure(sandbox.RunCrashed, "the JavaScript runtime failed, perhaps because the code replaced a built-in: %.500s", err).RunError}
 	}
@@ -269,7 +288,7 @@ func (r *run) turn(isolate *engine.Isolate, op string, arg []byte) ([]byte, erro
 		return nil, engine.ErrStopped // still locked, so that the starved thread ends with us
 	}
 	runtime.UnlockOSThread()
-	if r.overCPU() {
+	if r.overCPU() && !r.interrupted {
 		err = engine.ErrStopped
 	}
 	return answer, err

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -24,6 +25,7 @@ type watchdog struct {
 	timer     *time.Timer
 	inside    *engine.Isolate // the run's isolate or a helper, during a turn
 	helperCPU time.Duration
+	endedAt   time.Time
 	stoppedAt time.Time
 	cpuAtStop time.Duration
 	gaveUp    bool // on the thread
@@ -83,6 +85,11 @@ func (r *run) check() {
 	if r.overCPU(); r.ctx.Err() == nil && !r.inside.Exhausted() {
 		r.inside.Audit()
 		return
+	}
+	if r.job.Run.Python() && !r.inside.Exhausted() {
+		if r.endedAt = cmp.Or(r.endedAt, time.Now()); time.Since(r.endedAt) < unwinding {
+			return
+		}
 	}
 	r.inside.Stop()
 	if r.stoppedAt.IsZero() {

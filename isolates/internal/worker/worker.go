@@ -13,7 +13,6 @@ import (
 
 	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
 	"github.com/sandbar-edge/sandbar/isolates/internal/jail"
-	"github.com/sandbar-edge/sandbar/isolates/internal/runtime"
 	"github.com/sandbar-edge/sandbar/isolates/internal/typescript"
 	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
 )
@@ -34,6 +33,7 @@ func Main(level jail.Level) {
 type worker struct {
 	fresh   *stock // never-used isolates
 	helpers *stock // isolates that rewrite cells
+	pythons *stock // never-used interpreters
 	trim    *time.Timer
 
 	mu   sync.Mutex
@@ -45,11 +45,11 @@ func serve(level jail.Level) error {
 	if err != nil {
 		return err
 	}
-	engine.Start(runtime.Library) // V8 asks the kernel's version, once
+	engine.Start(library) // V8 asks the kernel's version, once
 	if err := level.Enter(); err != nil {
 		return err
 	}
-	w := &worker{fresh: newStock("boot", 4), helpers: newStock("rewrite", 2), kept: map[uint64]*engine.Isolate{}}
+	w := &worker{fresh: newStock(booting("boot"), 4), helpers: newStock(booting("rewrite"), 2), pythons: newStock(newPython, 1), kept: map[uint64]*engine.Isolate{}}
 	w.trim = time.AfterFunc(time.Hour, engine.Trim)
 	wire.NewConn(socket).Serve(w.handle) // the node has let go, or died
 	return nil
@@ -69,6 +69,10 @@ func (w *worker) handle(ctx context.Context, call *wire.Call) {
 		var source wire.Source
 		err := json.Unmarshal(call.Header, &source)
 		call.Reply(wire.With(typescript.Strip(source.Path, string(call.Body)), nil), err)
+	case wire.Pyodide:
+		call.Reply(wire.Message{}, w.loadPython(call.Body))
+	case wire.Reserve:
+		w.reserve(call)
 	case wire.Dispose:
 		var number uint64
 		err := json.Unmarshal(call.Header, &number)
@@ -104,48 +108,4 @@ func (w *worker) keeping() int {
 func (w *worker) dispose(isolate *engine.Isolate) {
 	isolate.Dispose()
 	w.trim.Reset(200 * time.Millisecond)
-}
-
-// A stock holds idle isolates of one kind.
-type stock struct {
-	boot    string
-	idle    chan *engine.Isolate
-	filling sync.Mutex
-}
-
-func newStock(boot string, size int) *stock {
-	return &stock{boot: boot, idle: make(chan *engine.Isolate, size)}
-}
-
-func (s *stock) get() (*engine.Isolate, error) {
-	select {
-	case isolate := <-s.idle:
-		return isolate, nil
-	default:
-		return engine.New(s.boot)
-	}
-}
-
-func (s *stock) put(isolate *engine.Isolate) {
-	select {
-	case s.idle <- isolate:
-	default:
-		isolate.Dispose()
-	}
-}
-
-// fill makes isolates until n are idle, unless that is being done already.
-func (s *stock) fill(n int) error {
-	if !s.filling.TryLock() {
-		return nil
-	}
-	defer s.filling.Unlock()
-	for len(s.idle) < n {
-		isolate, err := engine.New(s.boot)
-		if err != nil {
-			return err
-		}
-		s.put(isolate)
-	}
-	return nil
 }

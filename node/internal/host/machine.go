@@ -150,8 +150,6 @@ func (h *Host) metrics(key sandbox.Key) *sandbox.Metrics {
 		return now
 	}
 	now.CPUMs, now.MemoryBytes = float64(s.runMicroseconds.Load()+s.machine.CPUUsed().Microseconds())/1000, s.machine.MemoryUsed()
-	if v := s.variables.Load(); v != nil {
-		now.MemoryBytes += v.isolate.Memory()
-	}
+	now.MemoryBytes += s.variables.Load().memory()
 	return now
 }

@@ -92,10 +92,8 @@ func (h *Host) relieve() {
 		switch v := a.variables.Load(); {
 		case !a.idle || v == nil && !a.machine.Running():
 		case excess > 0:
-			if chosen, excess = append(chosen, func() { sleep(a) }), excess-a.machine.MemoryUsed(); v != nil {
-				excess -= v.isolate.Memory()
-			}
-		case crowded && v != nil && v.isolate.Crowded():
+			chosen, excess = append(chosen, func() { sleep(a) }), excess-a.machine.MemoryUsed()-v.memory()
+		case crowded && v != nil && v.crowded():
 			h.awaitUpTo(reliefPatience, []func(){func() { sleep(a) }}) // one at a time, since each changes the answer
 		}
 	}

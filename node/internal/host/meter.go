@@ -31,10 +31,7 @@ type meter struct {
 
 // sample takes the memory that is held now to have been held since the last.
 func (s *session) sample() {
-	held := s.machine.MemoryUsed()
-	if v := s.variables.Load(); v != nil {
-		held += v.isolate.Memory()
-	}
+	held := s.machine.MemoryUsed() + s.variables.Load().memory()
 	m := &s.meter
 	m.mu.Lock()
 	defer m.mu.Unlock()

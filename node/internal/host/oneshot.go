@@ -45,7 +45,7 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 			return h.runOnceInVM(ctx, spec, template, client(), job)
 		}
 		job.Files = func() sandbox.Workspace { return storage.Scratch() }
-		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace}, h.capped(r.Key.Namespace, job))
+		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace, Python: job.Run.Python()}, h.capped(r.Key.Namespace, job))
 	})
 }
 

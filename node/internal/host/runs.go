@@ -40,13 +40,6 @@ func (s *session) join() *life {
 	return s.life
 }
 
-// variables are what a sandbox keeps between runs.
-type variables struct {
-	isolate *isolates.Isolate
-	tenant  isolates.Tenant
-	life    context.Context
-}
-
 // withTurn calls do when it is first in the named context's queue.
 func (s *session) withTurn(ctx context.Context, name string, do func() error) error {
 	turn, leave := s.queueOf(name)
@@ -128,44 +121,10 @@ func (s *session) runInIsolate(ctx context.Context, life *life, files sandbox.Wo
 	if job.FilesVersion = fmt.Sprint(files.Version()); s.machine.Running() { // whose processes change them unseen
 		job.FilesVersion = rand.Text()
 	}
-	if job.Run.Fresh {
+	if tenant.Python = job.Run.Python(); job.Run.Fresh {
 		return s.h.Isolates.RunOnce(ctx, tenant, job)
 	}
-	return s.runKept(ctx, variables{tenant: tenant, life: life.ctx}, job)
-}
-
-// runKept needs the turn.
-func (s *session) runKept(ctx context.Context, want variables, job isolates.Job) (_ sandbox.Result, err error) {
-	if err := s.dropVariables(func(v *variables) bool { return v.stale() || v.tenant != want.tenant }); err != nil {
-		return sandbox.Result{}, err
-	}
-	v := s.variables.Load()
-	if v == nil {
-		if want.isolate, err = s.h.Isolates.Isolate(want.tenant); err != nil {
-			return sandbox.Result{}, err
-		}
-		v = &want
-		s.variables.Store(v)
-	}
-	result, err := v.isolate.Run(ctx, job)
-	return result, errors.Join(err, tooLate(s.dropVariables(func(v *variables) bool { return v.isolate.Lost() })))
-}
-
-func (v *variables) stale() bool { return v.isolate.Lost() || v.life.Err() != nil }
-
-// dropVariables ends the variables if they are due, and raises the generation. It
-// needs the turn.
-func (s *session) dropVariables(due func(*variables) bool) error {
-	v := s.variables.Load()
-	if v == nil || !due(v) {
-		return nil
-	}
-	v.isolate.Close()
-	if err := s.h.patiently(context.Cause, s.owned.Reset); err != nil {
-		return err // they stay, lost, so that the generation rises before the next run
-	}
-	s.variables.Store(nil)
-	return nil
+	return s.runKept(ctx, life, tenant, job)
 }
 
 // restart cancels the runs in progress, waits for them and drops the variables.
@@ -184,10 +143,4 @@ func (s *session) restart(why string, between func() error) error {
 		return err
 	}
 	return between()
-}
-
-func (s *session) dropStale() error {
-	s.runs.RLock()
-	defer s.runs.RUnlock()
-	return s.withTurn(s.ctx, sandbox.MainContext, func() error { return s.dropVariables((*variables).stale) })
 }

@@ -160,7 +160,7 @@ func (s *session) end(how halt) error {
 	defer s.runs.Unlock()
 	held := s.variables.Swap(nil)
 	if held != nil {
-		held.isolate.Close()
+		held.close()
 	}
 	defer s.desk.release()
 	s.closeDesk(how)

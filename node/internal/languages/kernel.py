@@ -10,7 +10,6 @@ del sys.path[0]  # until the imports are done, lest a file in the workspace stan
 import asyncio
 import base64
 import contextlib
-import importlib
 import io
 import json
 import os
@@ -19,21 +18,19 @@ import signal
 import site
 import subprocess
 import tempfile
-import traceback
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
+from pycell import MAX_TEXT, describe, flush, given
 from traitlets.config import Config
 
 Bundle = dict[str, Any]  # the forms of one thing, by media type
 
-MAX_TEXT = 100_000
 MAX_ARRAY = 4_000_000  # the JSON of a larger one could not fit a result, and might not fit memory
 FONT_CACHE = "/var/cache/matplotlib"
 
@@ -104,51 +101,9 @@ class Shell(InteractiveShell):
         self.user_ns["_exit_code"] = subprocess.call(["bash", "-c", self.var_expand(cmd, depth=1)])
 
 
-def flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):  # a cell may have closed or replaced it
-            stream.flush()
-
-
 def interrupt(*_: object) -> None:
     if cell.interruptible:
         raise KeyboardInterrupt
-
-
-@contextlib.contextmanager
-def given(run: dict[str, Any]) -> Iterator[None]:
-    """Hands a cell its env, input, stdin, args and modules, and takes them back."""
-    env = {name: os.environ.get(name) for name in run.get("env", {})}
-    os.environ.update(run.get("env", {}))
-    sys.stdin, sys.argv = io.TextIOWrapper(io.BytesIO(run.get("stdin", "").encode()), "utf-8"), ["cell", *run.get("args", [])]
-    with contextlib.ExitStack() as after:
-        if "input" in run:
-            shell.user_ns["input"] = run["input"]
-            after.callback(shell.user_ns.pop, "input", None)
-        if run.get("modules"):
-            folder = after.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            after.callback(forget, folder)
-            for name, source in run["modules"].items():
-                path = Path(folder, name if Path(name).suffix else name + ".py")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(source, "utf-8")
-            sys.path.insert(0, folder)
-        importlib.invalidate_caches()
-        try:
-            yield
-        finally:
-            for name, value in env.items():
-                if value is None:
-                    os.environ.pop(name, None)
-                else:
-                    os.environ[name] = value
-
-
-def forget(folder: str) -> None:
-    sys.path[:] = [entry for entry in sys.path if entry != folder]
-    for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder):
-            del sys.modules[name]
 
 
 def plain(value: Any) -> Any:
@@ -179,21 +134,12 @@ def outputs() -> Iterator[dict[str, object]]:
             yield {"mimeType": kind, "data": data, "text": text, "display": 0 if name is RESULT else number}
 
 
-def describe(failure: BaseException, early: bool = False) -> dict[str, str]:
-    report = traceback.TracebackException.from_exception(failure)
-    while report.stack and not report.stack[0].filename.startswith("cell-"):
-        del report.stack[0]
-    report.stack[:] = [frame for frame in report.stack if frame.filename != "<string>"]  # this script's
-    code = "syntax" if early and isinstance(failure, SyntaxError) else "memory" if isinstance(failure, MemoryError) else "exception"
-    return {"code": code, "name": type(failure).__name__, "message": str(report)[:MAX_TEXT], "stack": "".join(report.format())[-MAX_TEXT:]}
-
-
 def evaluate(run: dict[str, Any], limit: int) -> tuple[dict[str, object], str]:
     """Returns a cell's outcome, and its result as JSON."""
     signal.signal(signal.SIGINT, interrupt)
     count, result, early = shell.execution_count, None, False
     try:
-        with given(run):
+        with given(run, shell.user_ns):
             try:
                 cell.interruptible = True
                 done = shell.run_cell(run["code"].removeprefix("\ufeff"), store_history=True)

@@ -16,6 +16,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sandbar-edge/sandbar/internal/pycell"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
 )
@@ -30,7 +31,7 @@ var (
 )
 
 func python() sandbox.Interpreter {
-	return sandbox.Interpreter{Name: "python", Argv: []string{"python3", "-c", kernel}, Interrupts: true}
+	return sandbox.Interpreter{Name: "python", Argv: []string{"python3", "-c", pycell.Into(kernel)}, Interrupts: true}
 }
 
 // Preloaded has the interpreter that a template's new sandboxes find running.

@@ -91,6 +91,7 @@ function lazyGlobals(library, names) {
 /** @param {string} library A polyfill. @param {any} target @param {string} names The methods that it installs. */
 function lazyMethods(library, target, names) {
   for (const name of names.split(" ")) {
+    if (current && name in target && name !== "waitAsync") continue;
     // The inspector calls every Set method whose length is 0, so this one's is 1.
     const stub = /** @this {unknown} @param {unknown} _ */ function (_) {
       return load("builtins").polyfilled(library, stubs, target, name).apply(this, arguments);
@@ -102,6 +103,8 @@ function lazyMethods(library, target, names) {
 
 /** @type {unknown[]} Each stub's library, owner and name, and V8's own method if it has one. */
 const stubs = [];
+/** Whether V8 is new enough to need few of them. */
+const current = "Iterator" in global;
 
 lazyGlobals("timers", "setTimeout setInterval setImmediate clearTimeout clearInterval clearImmediate");
 lazyGlobals("buffer", "Buffer atob btoa");
@@ -113,7 +116,8 @@ lazyGlobals("webcrypto", "crypto");
 lazyGlobals("fetch", "fetch Request Response Headers");
 lazyGlobals("npm/form-data", "Blob File FormData");
 lazyGlobals("web-streams", "ReadableStream WritableStream TransformStream TextEncoderStream TextDecoderStream");
-lazyGlobals("globals", "process performance require module exports Iterator");
+lazyGlobals("globals", "process performance require module exports");
+if (!current) lazyGlobals("globals", "Iterator");
 lazyMethods("npm/arrays", Array.prototype, "toReversed toSorted toSpliced with");
 lazyMethods("npm/arrays", Object.getPrototypeOf(Int8Array.prototype), "toReversed toSorted with");
 lazyMethods("npm/arrays", Array, "fromAsync");
@@ -125,7 +129,7 @@ lazyMethods("npm/sets", Set.prototype, "union intersection difference symmetricD
 lazyMethods("npm/iterators", Object.getPrototypeOf(Object.getPrototypeOf([].values())), "map filter take drop flatMap reduce toArray forEach some every find");
 lazyMethods("shims", ArrayBuffer.prototype, "transfer transferToFixedLength");
 lazyMethods("shims", Atomics, "waitAsync");
-defineProperty(ArrayBuffer.prototype, "detached", { configurable: true, get() { return load("shims").isDetached(this); } });
+if (!current) defineProperty(ArrayBuffer.prototype, "detached", { configurable: true, get() { return load("shims").isDetached(this); } });
 
 define(global, "global", global);
 define(global, "__dirname", "/workspace");
@@ -196,7 +200,7 @@ function start(request) {
   // So do its bindings.
   if (run.bindings) Reflect.set(global, "env", (handed = load("bindings")(run.bindings)));
   else if (handed && global.env === handed) global.env = handed = Object.create(null);
-  if (run.library) return void Object.assign(run, { value: load(run.library)(run.input), settled: true });
+  if (run.library) return load(run.library)(run);
 
   const { cell } = run;
   if (run.tentative && runtime.mayAssignConstant?.(cell.code)) return "rewrite";

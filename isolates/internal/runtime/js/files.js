@@ -79,4 +79,4 @@ function list(path) {
   return all;
 }
 
-module.exports = { request, failure, pathOf, find, read, write, list };
+module.exports = { PIECE, request, failure, pathOf, find, read, write, list };

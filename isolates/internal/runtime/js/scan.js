@@ -159,8 +159,9 @@ function shell({ language, code, stdin }, note, follow) {
   }
 }
 
-/** @param {Source[]} sources */
-module.exports = (sources) => {
+/** @param {Run} run */
+module.exports = (run) => {
+  const sources = /** @type {Source[]} */ (run.input);
   /** @type {Map<string, object>} */
   const facts = new Map();
   for (const source of sources) {
@@ -172,5 +173,5 @@ module.exports = (sources) => {
     const scan = source.language === "python" ? python : /script$/.test(source.language) ? javascript : shell;
     scan({ ...source, code: source.code.replace(/^\ufeff/, "") }, note, (inner) => void sources.push(inner));
   }
-  return [...facts.values()];
+  Object.assign(run, { value: [...facts.values()], settled: true });
 };

@@ -32,7 +32,9 @@ const methods = {
     return transfer.call(this, length);
   },
 };
-for (const [name, value] of Object.entries(methods)) Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
+if (!prototype.transferToFixedLength) {
+  for (const [name, value] of Object.entries(methods)) Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
+}
 
 // V8 ends a timed wait with a task of its own, which runs only while the loop turns.
 atomics.waitAsync = (/** @type {any[]} */ ...args) => {

@@ -1,0 +1,139 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
+	"github.com/sandbar-edge/sandbar/isolates/internal/pyodide"
+	"github.com/sandbar-edge/sandbar/isolates/internal/runtime"
+	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
+)
+
+const (
+	// startBytes holds the copies that a start makes.
+	startBytes = 512 << 20
+	// unwinding is how long Python has to heed a KeyboardInterrupt. Stopping it after that costs its variables.
+	unwinding = 250 * time.Millisecond
+)
+
+// assets are Pyodide's files, in a worker that has been given them.
+var assets atomic.Pointer[map[string][]byte]
+
+func library(name string) ([]byte, error) {
+	if files := assets.Load(); files != nil && strings.HasSuffix(name, ".mjs") && (*files)[name] != nil {
+		return (*files)[name], nil
+	}
+	return runtime.Library(name)
+}
+
+// loadPython starts Pyodide once, for a snapshot of its memory. Each worker makes its own, so no
+// two namespaces share the seed of Python's hashes.
+func (w *worker) loadPython(archive []byte) error {
+	files, err := pyodide.Unpack(archive)
+	if err != nil {
+		return err
+	}
+	assets.Store(&files)
+	first, err := startPython("true")
+	if err != nil {
+		return err
+	}
+	defer w.dispose(first) // V8 keeps the code that it has compiled only while an isolate uses it
+	return w.pythons.fill(1)
+}
+
+func newPython() (*engine.Isolate, error) { return startPython("false") }
+
+func startPython(prepare string) (*engine.Isolate, error) {
+	isolate, err := engine.New("boot")
+	if err != nil {
+		return nil, err
+	}
+	isolate.Arm(starter{}, startBytes)
+	defer isolate.Disarm()
+	state, err := isolate.Turn("start", wire.With(start{Library: "python/start", Cell: struct{}{}, Input: json.RawMessage(prepare)}, nil).Header)
+	if err != nil || string(state) != "done {}\nnull" {
+		isolate.Dispose()
+		return nil, sandbox.Overloaded.Errorf("start Pyodide: %.2000s (%v)", state, err)
+	}
+	isolate.Excuse()
+	return isolate, nil
+}
+
+// A starter is the host of an isolate in which no tenant's code has run.
+type starter struct{}
+
+func (starter) Parked() { os.Exit(1) }
+
+func (starter) Call(op string, args, body []byte) (engine.Reply, error) {
+	switch files := *assets.Load(); op {
+	case "asset":
+		return decoded(args, func(name string) (engine.Reply, error) { return engine.Reply{Data: files[name], Binary: true}, nil })
+	case "snapshot": // before any other isolate reads them
+		files["snapshot"] = bytes.Clone(body)
+		return engine.Reply{}, nil
+	case "stdout", "stderr":
+		_, err := os.Stderr.Write(body)
+		return engine.Reply{}, err
+	}
+	return compute(op, args, body)
+}
+
+// reserve keeps an interpreter under a number, and then starts the next.
+func (w *worker) reserve(call *wire.Call) {
+	var number uint64
+	var isolate *engine.Isolate
+	err := json.Unmarshal(call.Header, &number)
+	if err == nil {
+		isolate, err = w.pythons.get()
+	}
+	if err == nil {
+		w.keep(number, isolate)
+	}
+	call.Reply(wire.Message{}, err)
+	w.pythons.fill(1) // a failure shows when one is next needed
+}
+
+func (r *run) beginPython() ([]byte, error) {
+	cell := wire.With(struct {
+		sandbox.Run
+		MaxResult int `json:"maxResult"`
+	}{r.job.Run, sandbox.MaxResultBytes}, nil)
+	return r.turn(r.isolate, "start", wire.With(start{Library: "python/cell", Cell: map[string]string{"code": string(cell.Header)}}, nil).Header)
+}
+
+// wait serves the calls that block, which Python makes in place of tasks and timers.
+func (r *run) wait(op string, args, body []byte) (engine.Reply, error) {
+	switch r.tasks.body = nil; op {
+	case "interrupted": // once, so that the kernel can tidy up
+		if r.ctx.Err() != nil && !r.interrupted {
+			r.interrupted = true
+			return text("true")
+		}
+	case "sleep":
+		return decoded(args, func(ms float64) (engine.Reply, error) {
+			select {
+			case <-time.After(time.Duration(ms * float64(time.Millisecond))):
+			case <-r.ctx.Done():
+			}
+			return engine.Reply{}, context.Cause(r.ctx)
+		})
+	case "out":
+		if len(body) > sandbox.MaxCallBytes || len(args) > 1<<20 {
+			return engine.Reply{}, sandbox.TooLarge.Errorf("a request's body or a call's arguments take up to %d MiB, and a request's URL and headers 1 MiB", sandbox.MaxCallBytes>>20)
+		} else if err := context.Cause(r.ctx); err != nil {
+			return engine.Reply{}, err
+		}
+		answer, err := r.call.Back(r.ctx, wire.Out, wire.Message{Header: args, Body: body})
+		r.tasks.body = answer.Body
+		return engine.Reply{Data: answer.Header}, err
+	}
+	return engine.Reply{}, nil
+}
