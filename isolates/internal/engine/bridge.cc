@@ -63,6 +63,7 @@ struct sb_box {
   bool heap_extended = false;
   std::atomic<bool> audit_queued{false};
   std::atomic<int64_t> buffers{0};  // ArrayBuffers and WebAssembly memories
+  std::atomic<int64_t> paged{0};    // the part of those that can grow
   std::atomic<int64_t> icu{0};      // what Intl objects hold
   std::atomic<int> flags{0};
 
@@ -144,6 +145,7 @@ bool charge_pages(void* address, size_t size) {
   Paged& known = paged.try_emplace(address, Paged{current, 0}).first->second;
   if (size <= known.size) return true;
   if (!charge(current, size - known.size)) return false;
+  current->paged += size - known.size;
   known.size = size;
   return true;
 }
@@ -153,6 +155,7 @@ void release_pages(void* address) {
   auto known = paged.find(address);
   if (known == paged.end()) return;
   known->second.box->buffers -= known->second.size;
+  known->second.box->paged -= known->second.size;
   paged.erase(known);
 }
 
@@ -176,13 +179,14 @@ void icu_free(const void*, void* data) {
 }
 
 // Intl objects and compiled WebAssembly cannot be refused, so they are checked
-// from time to time. V8's own count overlaps with ours, hence the maximum.
+// from time to time. V8's own count overlaps with ours, hence the maximum, and has
+// a memory's growth twice.
 void audit(Isolate* isolate, void* data) {
   auto* box = static_cast<sb_box*>(data);
   box->audit_queued = false;
   auto over = [&] {
     constexpr int64_t kSlack = 16 << 20;  // ICU's shared caches
-    int64_t held = std::max<int64_t>(AdjustExternalMemory(isolate, 0) - box->excused_external, box->buffers - int64_t(box->excused));
+    int64_t held = std::max<int64_t>(AdjustExternalMemory(isolate, 0) - box->paged - box->excused_external, box->buffers - int64_t(box->excused));
     return held + box->icu > int64_t(box->limit) + kSlack;
   };
   if (!over()) return;
@@ -708,7 +712,7 @@ void sb_excuse(sb_box* box) {
   Entry entry(box);
   CollectGarbage(box->isolate);
   box->excused = box->buffers;
-  box->excused_external = AdjustExternalMemory(box->isolate, 0);
+  box->excused_external = AdjustExternalMemory(box->isolate, 0) - box->paged;
 }
 
 void sb_trim(void) { malloc_trim(0); }

@@ -4,8 +4,10 @@
 const runtime = require("runtime");
 const { call, global, native } = runtime;
 
+/** @type {any[]} Pyodide keeps hold of these, when it has copied them. */
+const buffers = [];
 /** @param {string} name */
-const asset = (name) => new Uint8Array(call("asset", name));
+const asset = (name) => new Uint8Array((buffers[buffers.length] = call("asset", name)));
 const absent = () => 0;
 
 // Pyodide takes this for V8's own shell. There it asks a command for random bytes, and names their number.
@@ -44,6 +46,7 @@ async function prepare() {
 
 async function restore() {
   require("python/cell").adopt(await load({ _loadSnapshot: asset("snapshot") }));
+  for (const buffer of buffers) buffer.transfer(0);
 }
 
 /** @param {Run} run */
