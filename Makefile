@@ -11,6 +11,7 @@ SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10s
 ROUNDS   ?= 10
 DRIVERS  ?= gvisor qemu
+PLOTS    ?= bin
 TARGETS  ?= amd64 arm64 clients
 FOREIGN  := $(if $(filter aarch64,$(shell uname -m)),amd64,arm64)
 TRIPLET  := $(if $(filter amd64,$(FOREIGN)),x86_64,aarch64)-linux-gnu
@@ -96,7 +97,9 @@ generate: $(BUNDLED)
 	go generate ./...
 
 bench: setup sdks $(WORKERD)/node_modules bin/postgres.tar
-	bin/sandbar-bench isolates --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
+	bin/sandbar-bench load --plots $(PLOTS)
+	bin/sandbar-bench neighbour --plots $(PLOTS)
+	bin/sandbar-bench isolates --plots $(PLOTS) --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
 	bin/sandbar-bench files
 	bin/sandbar-bench idle
 	bin/sandbar-bench limits

@@ -53,10 +53,19 @@ type Job struct {
 	Changed func(path string)
 
 	library string
+	started func() // if set, is told that the run has begun to wait
 }
 
 // RunOnce runs a job in a never-used isolate, and throws that away.
 func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
+	var err error
+	if job.started, err = p.starts.enter(ctx, t.Namespace); err != nil {
+		return sandbox.Result{}, err
+	}
+	defer job.started()
+	if !t.Python { // whose start takes longer
+		defer time.AfterFunc(startsWithin, job.started).Stop()
+	}
 	g := t.group(true)
 	if t.Python {
 		i, err := p.isolate(g)
@@ -64,6 +73,7 @@ func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, 
 			return sandbox.Result{}, err
 		}
 		defer i.Close()
+		job.started()
 		result, err := i.Run(ctx, job)
 		result.Usage.MemoryBytes = i.Memory()
 		return result, err

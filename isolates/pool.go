@@ -71,6 +71,7 @@ type Pool struct {
 	closing  context.Context
 	close    context.CancelFunc
 	tasks    sync.WaitGroup
+	starts   starts
 	numbered atomic.Uint64
 
 	mu       sync.Mutex
@@ -130,7 +131,8 @@ func newPool(cfg Config, level jail.Level, first *process, fair *shares) (*Pool,
 	}
 	p := &Pool{
 		log: cfg.Log, level: level, bytecode: bytecode, spare: make(chan *process, spareWorkers-1),
-		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, pyodide: cfg.Pyodide, python: warmPython{offered: make(chan *process)},
+		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, starts: starts{queues: map[string]*queue{}},
+		pyodide: cfg.Pyodide, python: warmPython{offered: make(chan *process)},
 	}
 	p.closing, p.close = context.WithCancel(context.Background())
 	p.spare <- first

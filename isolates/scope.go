@@ -45,6 +45,11 @@ func serveWorker(ctx context.Context, call *wire.Call) {
 		call.Reply(s.out(ctx, call.Message))
 	case call.Method == wire.TypeScript:
 		call.Reply(s.typeScript(ctx, call.Message))
+	case call.Method == wire.Waiting:
+		if s.job.started != nil {
+			s.job.started()
+		}
+		call.Reply(wire.Message{}, nil)
 	case call.Method == wire.Print:
 		var printed wire.Printed
 		err := json.Unmarshal(call.Header, &printed)

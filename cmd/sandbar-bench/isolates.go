@@ -18,19 +18,42 @@ import (
 type contender struct {
 	servers []*server
 	workerd bool
+	paced   *timings // every fresh run's at 50 a second
 }
 
-// serial makes every request's source new.
-var serial atomic.Int64
+// serial makes every request's source new, and turns spreads requests over workerd's processes.
+var serial, turns atomic.Int64
+
+// freshCode is new source, with a prefix before its last expression, and its result.
+func freshCode(prefix string) (code string, want int) {
+	n := int(serial.Add(1))
+	return fmt.Sprintf("const xs = [1, 2, 3].map((x) => x * %d);\n%sxs.reduce((a, b) => a + b)", n, prefix), 6 * n
+}
+
+func freshRun(ctx context.Context, c client.Client, prefix string) error {
+	code, want := freshCode(prefix)
+	return expect(ctx, c, "/v1/run", map[string]any{"code": code}, want)
+}
 
 // fresh runs new source in a new isolate.
 func (c contender) fresh(ctx context.Context) error {
-	n := int(serial.Add(1))
-	code, last := fmt.Sprintf("const xs = [1, 2, 3].map((x) => x * %d);\n", n), "xs.reduce((a, b) => a + b)"
 	if c.workerd {
-		code += "return "
+		return freshRun(ctx, c.servers[int(turns.Add(1))%len(c.servers)].Client, "return ")
 	}
-	return expect(ctx, c.servers[n%len(c.servers)].Client, "/v1/run", map[string]any{"code": code + last}, 6*n)
+	return freshRun(ctx, c.servers[0].Client, "")
+}
+
+// paced times n calls at 50 a second, after some that it leaves out.
+func paced(n int, do func() error) (t timings, _ error) {
+	pace := time.NewTicker(time.Second / 50)
+	defer pace.Stop()
+	for range warmUp + n {
+		<-pace.C
+		if err := t.measure(do); err != nil {
+			return nil, err
+		}
+	}
+	return t[warmUp:], nil
 }
 
 // live makes the call'th call to a named isolate, whose variable counts its calls.
@@ -75,16 +98,12 @@ const warmUp = 50
 var trials = []trial{
 	{[]string{"Fresh isolate at 50 requests/s, median ms", "Fresh isolate at 50 requests/s, p99 ms"}, 3,
 		func(ctx context.Context, c contender, _ int) ([]float64, error) {
-			var t timings
-			pace := time.NewTicker(time.Second / 50)
-			defer pace.Stop()
-			for range warmUp + 200 {
-				<-pace.C
-				if err := t.measure(func() error { return c.fresh(ctx) }); err != nil {
-					return nil, err
-				}
+			t, err := paced(500, func() error { return c.fresh(ctx) })
+			if err != nil {
+				return nil, err
 			}
-			return []float64{t[warmUp:].quantile(0.5), t[warmUp:].quantile(0.99)}, nil
+			*c.paced = append(*c.paced, t...)
+			return []float64{t.quantile(0.5), t.quantile(0.99)}, nil
 		}},
 	{[]string{"Fresh runs/s, saturated"}, 3,
 		func(ctx context.Context, c contender, _ int) ([]float64, error) {
@@ -119,8 +138,8 @@ var trials = []trial{
 
 // compare starts both contenders afresh and lets them take turns. It returns, for
 // each contender and row, the figure of every round.
-func (t trial) compare(ctx context.Context) (figures [2][]timings, err error) {
-	contenders := [2]contender{{}, {workerd: true}}
+func (t trial) compare(ctx context.Context, paced *[2]timings) (figures [2][]timings, err error) {
+	contenders := [2]contender{{paced: &paced[0]}, {workerd: true, paced: &paced[1]}}
 	for i := range 1 + runtime.NumCPU() {
 		start, c := startSandbar, &contenders[0]
 		if i > 0 {
@@ -155,9 +174,10 @@ func isolatesCommand() *cobra.Command {
 			out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			defer out.Flush()
 			fmt.Fprintf(out, "On %d cores\tSandbar\tworkerd\tSandbar ÷ workerd\n", runtime.NumCPU())
+			var paced [2]timings
 			for _, t := range trials {
 				fmt.Fprintln(os.Stderr, "measuring:", t.rows[0])
-				figures, err := t.compare(cmd.Context())
+				figures, err := t.compare(cmd.Context(), &paced)
 				if err != nil {
 					return err
 				}
@@ -166,7 +186,7 @@ func isolatesCommand() *cobra.Command {
 					fmt.Fprintf(out, "%s\t%.2f\t%.2f\t%.2f\n", name, ours, theirs, ours/theirs)
 				}
 			}
-			return nil
+			return draw("fresh", "Percentile", "A fresh run, ms", paced[0].percentiles("Sandbar"), paced[1].percentiles("workerd"))
 		},
 	}
 	cmd.Flags().StringVar(&workerdPath, "workerd", beside("workerd"), "the workerd binary")

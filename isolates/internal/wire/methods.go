@@ -32,6 +32,8 @@ const (
 	Print
 	// Out takes Outside. A run may have MaxTasks of these in progress.
 	Out
+	// Waiting says that a run in a throwaway isolate has ended its first turn, and goes on.
+	Waiting
 )
 
 // A Job is a run, as a worker gets it.

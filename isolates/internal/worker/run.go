@@ -108,7 +108,7 @@ func (r *run) answer(outcome wire.Outcome, result []byte) {
 // execute turns the event loop until the cell is done.
 func (r *run) execute() (wire.Outcome, []byte) {
 	state, err := r.begin()
-	for err == nil {
+	for waited := false; err == nil; {
 		verb, rest, _ := bytes.Cut(state, []byte(" "))
 		switch string(verb) {
 		case "done":
@@ -140,7 +140,10 @@ func (r *run) execute() (wire.Outcome, []byte) {
 		case "idle":
 			err = failure(sandbox.RunTimeout, "the code waits for a promise that nothing is left to settle")
 		default:
-			r.lingering = string(verb) == "linger"
+			if !waited && r.job.Isolate == 0 {
+				go r.call.Back(r.ctx, wire.Waiting, wire.Message{})
+			}
+			waited, r.lingering = true, string(verb) == "linger"
 			delay, _ := strconv.ParseFloat(string(rest), 64)
 			state, err = r.next(time.Duration(delay * float64(time.Millisecond)))
 		}

@@ -196,7 +196,7 @@ func register[I, O any](d *door, r route, handle func(context.Context, *I) (*O, 
 	}
 	if _, parsed := reflect.TypeFor[I]().FieldByName("Body"); parsed {
 		operation.MaxBodyBytes = cmp.Or(operation.MaxBodyBytes, maxBodyBytes)
-		operation.Middlewares = huma.Middlewares{d.holding}
+		operation.Middlewares = append(operation.Middlewares, d.holding)
 	}
 	huma.Register(d.api, operation, func(ctx context.Context, in *I) (*O, error) {
 		out, err := handle(ctx, in)

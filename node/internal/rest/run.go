@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
@@ -27,10 +28,21 @@ func runSized(o *huma.Operation) { o.MaxBodyBytes = sandbox.MaxRunBytes }
 func streams[T any](d *door) func(*huma.Operation) {
 	return func(o *huma.Operation) {
 		runSized(o)
+		o.Middlewares = huma.Middlewares{d.shedding}
 		o.Description = "With Accept: text/event-stream the answer is stdout and stderr events, each a Chunk, and then one result or error event."
 		o.Responses["200"] = &huma.Response{Description: "It ended, well or not", Content: content[T](d, "application/json")}
 		o.Responses["200"].Content["text/event-stream"] = content[Chunk](d, "")[""]
 	}
+}
+
+// shedding makes a refusal cheap, so that a flood of runs leaves the processors to those that were admitted.
+func (d *door) shedding(hc huma.Context, next func(huma.Context)) {
+	if err := d.Room(caller(hc.Context())); err != nil {
+		_, w := humago.Unwrap(hc)
+		WriteProblem(w, err)
+		return
+	}
+	next(hc)
 }
 
 func (d *door) runRoutes() {

@@ -57,17 +57,32 @@ func (s *Service) Holding(c Caller, bytes int64, do func()) error {
 	return nil
 }
 
+// Room refuses a request that would not be admitted, so that a door can do so before it reads any body.
+func (s *Service) Room(c Caller) error {
+	inNamespace, onNode := s.requests.add(c.Namespace, 0)
+	err := s.crowded(c, inNamespace+1, onNode+1)
+	if err != nil {
+		s.Metrics.Operations.WithLabelValues("unread", string(sandbox.Overloaded)).Inc()
+	}
+	return err
+}
+
+func (s *Service) crowded(c Caller, inNamespace, onNode int64) error {
+	if limit := s.Registry.Policy(c.Namespace).MaxRequests; inNamespace > int64(limit) {
+		return sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", c.Namespace, limit)
+	} else if s.requests.overShare(inNamespace, onNode, maxRequests) {
+		return sandbox.Overloaded.Errorf("the node is near its limit of %d requests in progress, and namespace %q has its share; try again", maxRequests, c.Namespace)
+	}
+	return nil
+}
+
 // admitted calls do if the namespace and the node have room, for as long as the
 // caller's token lasts.
 func (s *Service) admitted(ctx context.Context, c Caller, do func(context.Context) error) error {
-	limit := s.Registry.Policy(c.Namespace).MaxRequests
 	inNamespace, onNode := s.requests.add(c.Namespace, 1)
 	defer s.requests.add(c.Namespace, -1)
-	switch {
-	case inNamespace > int64(limit):
-		return sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", c.Namespace, limit)
-	case s.requests.overShare(inNamespace, onNode, maxRequests):
-		return sandbox.Overloaded.Errorf("the node is near its limit of %d requests in progress, and namespace %q has its share; try again", maxRequests, c.Namespace)
+	if err := s.crowded(c, inNamespace, onNode); err != nil {
+		return err
 	}
 	ctx, done := s.Tokens.While(ctx, c.Hash, c.ExpiresAt)
 	defer done()
