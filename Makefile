@@ -9,6 +9,7 @@ VENV     := bin/venv/bin
 CLIENTS  := cmd/sandbar/testdata/clients
 SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10s
+MINUTES  ?= 30
 ROUNDS   ?= 10
 DRIVERS  ?= gvisor qemu
 PLOTS    ?= bin
@@ -37,7 +38,7 @@ go test -race -timeout 60m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: pyodide checkers machines package cross servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
+.PHONY: soak pyodide checkers machines package cross servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -69,6 +70,10 @@ test-full: $(TESTED) machines
 # The fault test, for ROUNDS of about a minute. SEED repeats an earlier run's faults.
 chaos: toolchain namespaces
 	SEED=$(SEED) ROUNDS=$(ROUNDS) go test -v -count=1 -timeout 0 -run '^TestTheHistoryIs' ./cmd/sandbar
+
+# A mixed load on three nodes, with random faults, for MINUTES. It needs root, and then waits up to ten more for a sweep.
+soak: setup pyodide namespaces
+	SEED=$(SEED) MINUTES=$(MINUTES) go test -v -count=1 -timeout 0 -run '^TestSoak$$' ./cmd/sandbar
 
 # Packages for each of TARGETS, in bin/dist.
 package: toolchain $(if $(filter $(FOREIGN),$(TARGETS)),cross)

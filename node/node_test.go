@@ -45,7 +45,7 @@ func config(dir string) Config {
 	}
 }
 
-func launch(t *testing.T, cfg Config) (rig.API, *Node) {
+func launch(t testing.TB, cfg Config) (rig.API, *Node) {
 	t.Helper()
 	a, n := begin(t, cfg)
 	if err := ready(n, time.Minute); err != nil {
@@ -61,7 +61,7 @@ func ready(n *Node, within time.Duration) error {
 }
 
 // begin does not wait for the node to be ready.
-func begin(t *testing.T, cfg Config) (rig.API, *Node) {
+func begin(t testing.TB, cfg Config) (rig.API, *Node) {
 	t.Helper()
 	n, err := Start(t.Context(), cfg)
 	if err != nil {

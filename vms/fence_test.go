@@ -1,9 +1,12 @@
 package vms
 
 import (
+	"encoding/json"
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 const testMark = "\x00MARK"
@@ -45,4 +48,15 @@ func TestAnEndlessAnswerIsDropped(t *testing.T) {
 func FuzzFence(f *testing.F) {
 	f.Add("a\x00MAR", "{}\n1", uint64(1))
 	f.Fuzz(checkFence)
+}
+
+func FuzzWhatAnInterpreterAnswersCanBeSent(f *testing.F) {
+	f.Add(`{"error":{"code":"syntax"},"cpuMs":1e300,"outputs":[null,{"mimeType":"a"}],"executionCount":1}` + "\n[1]")
+	f.Fuzz(func(t *testing.T, answer string) {
+		result := sandbox.Result{Usage: sandbox.Usage{WallMs: 1}}
+		(&Machine{opts: Options{Spec: sandbox.DefaultSpec}}).decode([]byte(answer), &result)
+		if _, err := json.Marshal(result); err != nil || result.Usage.CPUMs < 0 || result.Usage.CPUMs > 1e4 {
+			t.Errorf("%+v: %v", result, err)
+		}
+	})
 }

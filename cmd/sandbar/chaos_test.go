@@ -23,30 +23,60 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// A chaos is six nodes in three regions, of which five vote, with clients at work.
+// A chaos is nodes in three regions, with clients at work.
 type chaos struct {
 	*lab.Cluster
 	t       *testing.T
+	seed    uint64
 	rng     *rand.Rand
 	history *history
 	stop    func()
 }
 
+// newChaos has six nodes, of which five vote.
 func newChaos(t *testing.T, binary string) *chaos {
+	c := wireChaos(t, binary, "a1", "a2", "b1", "b2", "c1", "c2")
+	c.must(c.Up(t.Context()))
+	c.startHistory()
+	return c
+}
+
+func wireChaos(t *testing.T, binary string, nodes ...string) *chaos {
 	seed, _ := strconv.ParseUint(cmp.Or(os.Getenv("SEED"), "1"), 10, 64)
 	t.Log("the seed is", seed)
-	c := &chaos{Cluster: lab.New(binary, t.TempDir(), t.Output()), t: t, rng: rand.New(rand.NewPCG(seed, 0))}
+	c := &chaos{Cluster: lab.New(binary, t.TempDir(), t.Output()), t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 0))}
 	t.Cleanup(c.Kill)
-	wire(t, c.Cluster, "a1", "a2", "b1", "b2", "c1", "c2")
-	c.must(c.Up(t.Context()))
-	c.history = &history{t: t, nodes: c.Nodes, began: time.Now(), failures: map[sandbox.Code]int{}}
-	for register := range registers {
-		c.must(c.Nodes[register%len(c.Nodes)].Write(t.Context(), boxOf(register), "f", strings.NewReader("0\n")))
-	}
-	c.stop = c.history.start(seed)
-	t.Cleanup(c.stop)
-	c.must(c.history.progress())
+	wire(t, c.Cluster, nodes...)
 	return c
+}
+
+func (c *chaos) startHistory() {
+	c.history = &history{t: c.t, nodes: c.Nodes, began: time.Now(), failures: map[sandbox.Code]int{}}
+	for register := range registers {
+		c.must(c.Nodes[register%len(c.Nodes)].Write(c.t.Context(), boxOf(register), "f", strings.NewReader("0\n")))
+	}
+	c.stop = c.history.start(c.seed)
+	c.t.Cleanup(c.stop)
+	c.must(c.history.progress())
+}
+
+// suffer returns once a fault is over, and every sandbox takes writes again.
+func (c *chaos) suffer(fault string, victim *lab.Node) {
+	c.t.Logf("%.0f s: %s, at %s", time.Since(c.history.began).Seconds(), fault, victim.Name)
+	faults[fault](c, victim)
+	c.must(c.Up(c.t.Context()))
+	c.must(c.history.progress())
+}
+
+func (c *chaos) judge() {
+	c.stop()
+	for register := range registers {
+		c.must(c.history.read(c.t.Context(), c.Nodes[0], register, false))
+	}
+	c.must(c.Whole(c.t.Context(), 2*time.Minute))
+	if violated := c.history.check(); len(violated) > 0 {
+		c.t.Errorf("the histories of %v are not linearizable", violated)
+	}
 }
 
 func (c *chaos) must(err error) {
@@ -164,21 +194,10 @@ func TestTheHistoryIsLinearizableThroughFaults(t *testing.T) {
 		names := slices.Sorted(maps.Keys(faults))
 		c.rng.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 		for _, name := range names {
-			victim := c.victim()
-			t.Logf("%.0f s: %s, at %s", time.Since(c.history.began).Seconds(), name, victim.Name)
-			faults[name](c, victim)
-			c.must(c.Up(t.Context()))
-			c.must(c.history.progress())
+			c.suffer(name, c.victim())
 		}
 	}
-	c.stop()
-	for register := range registers {
-		c.must(c.history.read(t.Context(), c.Nodes[0], register, false))
-	}
-	c.must(c.Whole(t.Context(), 2*time.Minute))
-	if violated := c.history.check(); len(violated) > 0 {
-		t.Errorf("the histories of %v are not linearizable", violated)
-	}
+	c.judge()
 }
 
 func TestTheHistoryIsNotLinearizableWithoutTheEpochCheck(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"image/png"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,7 +22,7 @@ import (
 // standIn starts a node for which some of the internet's hosts are a handler. It needs a network of its own.
 func (u *user) standIn(hosts string, handler http.Handler, flags string) {
 	internet := rig.NewInternet(u.t)
-	internet.SecureAt(443, handler)
+	internet.SecureAt(netip.MustParseAddrPort("127.0.0.1:443"), handler)
 	resolve := strings.Join(strings.Fields(hosts), "=127.0.0.1,") + "=127.0.0.1"
 	s := u.serve(u.shell("exec " + dev + " --warm-vms 0 --egress-allow-private 127.0.0.1 --egress-resolve " + resolve + " --egress-ca " + internet.File + " " + flags))
 	u.t.Cleanup(func() { s.stop(syscall.SIGTERM) })

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"testing"
@@ -50,11 +51,11 @@ func (i *Internet) Plain(handler http.Handler) int {
 }
 
 // Secure serves HTTPS, in both versions, and returns the port.
-func (i *Internet) Secure(handler http.Handler) int { return i.SecureAt(0, handler) }
+func (i *Internet) Secure(handler http.Handler) int { return i.SecureAt(netip.MustParseAddrPort("127.0.0.1:0"), handler) }
 
-// SecureAt is Secure at a given port, for a test that has a network of its own.
-func (i *Internet) SecureAt(port int, handler http.Handler) int {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
+// SecureAt is Secure at a given address, for a test that has a network of its own.
+func (i *Internet) SecureAt(address netip.AddrPort, handler http.Handler) int {
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
 	if err != nil {
 		i.t.Fatal(err)
 	}

@@ -47,6 +47,21 @@ func (a API) TryAttach(path string, headers ...string) (*Viewer, Reply) {
 	return v, Reply{t: a.T, Status: response.StatusCode}
 }
 
+// Converse types into a terminal, and waits for some text. It fails no test.
+func (a API) Converse(ctx context.Context, path, keys, want string) error {
+	socket, _, err := websocket.Dial(ctx, a.URL+strings.Replace(path, "S/", "/v1/sandboxes/", 1), &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + a.Token}}})
+	if err != nil {
+		return err
+	}
+	defer socket.CloseNow()
+	socket.SetReadLimit(-1)
+	err = socket.Write(ctx, websocket.MessageBinary, []byte(keys))
+	for seen, data := "", []byte(nil); err == nil && !strings.Contains(seen, want); seen += string(data) {
+		_, data, err = socket.Read(ctx)
+	}
+	return err
+}
+
 // Attach is TryAttach for one that must succeed.
 func (a API) Attach(path string, headers ...string) *Viewer {
 	a.T.Helper()

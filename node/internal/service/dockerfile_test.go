@@ -2,6 +2,7 @@ package service
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -23,4 +24,14 @@ func TestEachStageAndNothingElseIsGivenTheCertificates(t *testing.T) {
 	if got := marked("copy --from=a --link=true --chown=1 a b\nADD --link a --link b"); got != "copy --from=a --chown=1 a b\nADD a --link b\n" {
 		t.Errorf("%q", got)
 	}
+}
+
+func FuzzADockerfileOnlyGainsTheCertificates(f *testing.F) {
+	f.Add("FROM a \\\n AS b\r\nRUN <<-'A' <<B\nFROM c\nA\nB\n# d")
+	f.Fuzz(func(t *testing.T, text string) {
+		got := strings.Fields(regexp.MustCompile(`ARG \w+=`+buildBundle).ReplaceAllString(forBuildah(text), ""))
+		if want := strings.Fields(strings.TrimPrefix(text, "\ufeff")); !slices.Equal(got, want) && !strings.Contains(strings.ToLower(text), "--link") && !strings.Contains(text, buildBundle) {
+			t.Errorf("%q", got)
+		}
+	})
 }

@@ -350,3 +350,79 @@ func FuzzASnapshotIsReadOrRefused(f *testing.F) {
 		}
 	})
 }
+
+// restoreOf returns the commands that give an empty cluster what another has.
+func restoreOf(s *State, node string) []Command {
+	commands := []Command{{Restore: &Restore{Of: "other", Begin: true}}}
+	families, _ := s.Families("", 99)
+	for _, f := range families {
+		commands = append(commands,
+			Command{Restore: &Restore{Of: "other", Open: &Opening{f.Store, node, sandbox.Replicas{Nodes: []string{node}}, f.Members[0].Record.Key}}},
+			Command{Restore: &Restore{Of: "other", Fill: &Filling{f.Store, 1, f.Members, true}}})
+	}
+	return append(commands, Command{Restore: &Restore{Of: "other", End: new(s.Settings())}})
+}
+
+func busy(seed uint64) (s *script, commands []Command) {
+	s = &script{State: New(), now: time.Unix(1e9, 0).UTC()}
+	commands = []Command{{Join: &Join{Node: Node{ID: "p", Name: "p"}}}, {Join: &Join{Node: Node{ID: "q", Name: "q"}}}}
+	for rng := rand.New(rand.NewPCG(seed, 0)); s.Clock < 150; s.Apply(commands[s.Clock], s.now) {
+		commands = append(commands, randomCommand(rng, s.State))
+	}
+	return s, commands
+}
+
+func reread(t *testing.T, s *State) *State {
+	var saved bytes.Buffer
+	err := s.Freeze()(&saved)
+	read, failure := Read(&saved)
+	if err != nil || failure != nil {
+		t.Fatal(err, failure)
+	}
+	return read
+}
+
+func TestARestoreSurvivesRetriesAndSnapshotsAtEveryStep(t *testing.T) {
+	for seed := range uint64(5) {
+		from, _ := busy(seed)
+		to := newScript(t, "z")
+		for _, c := range restoreOf(from.State, "z") {
+			to.do(c, nil)
+			to.State = reread(t, to.State)
+			to.do(c, nil)
+		}
+		roots := func(s *State) (all []any) {
+			families, _ := s.Families("", 99)
+			for _, f := range families {
+				all = append(all, f.Store, len(f.Members), f.Roots())
+			}
+			return all
+		}
+		if got, want := roots(to.State), roots(from.State); len(want) == 0 || fmt.Sprint(got) != fmt.Sprint(want) || to.Restoring != "" {
+			t.Errorf("seed %d: %v, want %v", seed, got, want)
+		}
+	}
+}
+
+// A command that made a voter panic would do so again after each restart.
+func FuzzAnyCommandLeavesAStateThatCanBeSaved(f *testing.F) {
+	s, commands := busy(1)
+	for _, c := range append(commands[100:], restoreOf(s.State, "p")...) {
+		text, _ := json.Marshal(c)
+		f.Add(text, c.Restore != nil)
+	}
+	f.Fuzz(func(t *testing.T, text []byte, restoring bool) {
+		var c Command
+		if json.Unmarshal(text, &c) != nil { // which a fuzzer varies better than CBOR
+			return
+		}
+		state := reread(t, s.State)
+		if restoring {
+			state.Restoring = "other"
+		}
+		state.Apply(c, s.now)
+		if got, want := describe(reread(t, state)), describe(state); got != want {
+			t.Errorf("%s\n%s", got, want)
+		}
+	})
+}

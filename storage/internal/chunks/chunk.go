@@ -88,7 +88,7 @@ func Parse(h sandbox.Hash, record []byte) (Chunk, error) {
 		return Chunk{}, errDamaged
 	}
 	count, n := binary.Uvarint(plain)
-	if n <= 0 || count > uint64(len(plain)-n)/32 {
+	if n != len(binary.AppendUvarint(nil, count)) || count > uint64(len(plain)-n)/32 { // in one spelling, so with one hash
 		return Chunk{}, errDamaged
 	}
 	c := Chunk{Refs: make([]sandbox.Hash, count), Data: plain[n+32*int(count):]}
