@@ -63,6 +63,7 @@ test: $(TESTED)
 test-full: $(TESTED) machines
 	bin/sandbar setup polyglot docker browser
 	$(call tests,)
+	go test -race -timeout 20m -tags v8next ./isolates/...
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
 	done
@@ -87,6 +88,7 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	@unformatted=$$(gofmt -l sdk/go $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
 	go vet ./...
 	go tool staticcheck ./...
+	go vet -tags v8next ./isolates/internal/engine && go tool staticcheck -tags v8next ./isolates/internal/engine
 	staticcheck=$$(go tool -n staticcheck) && cd sdk/go && go vet ./... ./testdata/scenario && $$staticcheck ./... ./testdata/scenario
 	$(RUNTIME)/node_modules/.bin/eslint --config $(RUNTIME)/eslint.config.mjs .
 	$(RUNTIME)/node_modules/.bin/tsc --project $(RUNTIME)

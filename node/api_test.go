@@ -78,7 +78,7 @@ func TestABadRequestNamesItsCause(t *testing.T) {
 		{404, "PUT S/b/files?path=f&existing=true", "", "sandbox_not_found", `"b"`},
 		{404, "POST S/a/rename", `{"from": "none", "to": "x"}`, "file_not_found", "/workspace/none"},
 		{400, "PUT S/b", `{"deleteAt": "tomorrow"}`, "invalid_request", "deleteAt"},
-		{409, "POST S/a/run", `{"code": "1", "language": "python", "tier": "isolate"}`, "tier_required", "python"},
+		{409, "POST S/a/run", `{"code": "1", "language": "bash", "tier": "isolate"}`, "tier_required", "bash"},
 		{400, "POST S/a/run", `{"code": "1", "stdin": "x"}`, "invalid_request", "stdin"},
 		{400, "GET S/a/files", "", "invalid_request", "path"},
 		{400, "GET S/a/dir?pth=d", "", "invalid_request", "pth"},

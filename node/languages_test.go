@@ -1,9 +1,13 @@
 package node
 
 import (
+	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
 func programs(t *testing.T, b box) {
@@ -61,4 +65,26 @@ func TestAGuestRunsEveryLanguageAndAnOperatorsOwn(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The node has no VMs.
+func TestPythonRunsInAnIsolateOnlyWhereThatIsTheTier(t *testing.T) {
+	cfg, internet := config(t.TempDir()), rig.NewInternet(t)
+	outward(&cfg, internet)
+	port := internet.Secure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("X-Key") == "the-secret") }))
+	a, _ := launch(t, cfg)
+	a.Do(409, "POST S/auto/run", `{"code": "1", "language": "python"}`).Has("code", "unplaceable")
+	a.Do(200, "PUT /v1/secrets/key", `{"value": "the-secret", "hosts": ["api.test"]}`)
+	b := newBox(a, t, "a", `"tier": "isolate", "network": {"rules": [{"host": "api.test", "headers": {"X-Key": "${secret:key}"}}]}`)
+	python := func(code string) rig.Reply {
+		return b.do(200, "POST", "/run", fmt.Sprintf(`{"code": %q, "language": "py"}`, code))
+	}
+	b.Run("a", "var kept = 1")
+	python(fmt.Sprintf("from urllib.request import urlopen; got = urlopen('https://api.test:%d').read(); open('f', 'wb').write(got)", port)).Has("result", "4", "tier", "isolate")
+	expect(t, python("urlopen('https://other.test')").Get("error.message"), "denied", "locked")
+	python("got").Has("text", "b'true'", "executionCount", "3")
+	b.Run("a", "kept + require('fs').readFileSync('f', 'utf8')").Has("result", "1true", "generation", "1")
+	b.do(200, "POST", "/run", `{"code": "'got' in dir(), open('f').read()", "language": "python", "fresh": true}`).Has("text", "(False, 'true')")
+	python("import os; os._exit(1)").Has("error.code", "crashed", "generation", "2")
+	python("'got' in dir()").Has("result", "false")
 }

@@ -41,7 +41,8 @@ func TestTheLanguagesPagesExamples(t *testing.T) {
 	s := u.serve(u.shell("exec " + dev + " --warm-vms 0 --languages languages.yaml"))
 	defer s.stop(syscall.SIGTERM)
 	u.sh("echo mine >chart-1.png\n"+steps[0]+"cat chart-1.png; head -c 4 chart-2.png | tail -c 3", 0, `^42\n.*Saved chart-2.png\n.*mine\nPNG$`)
-	u.sh(steps[1]+"sandbar run user-123 -l awk 'BEGIN { print 6 * 7; exit 3 }'", 1, `^hello world\n.*awk .*42\n.*exited with 3`)
+	u.sh(steps[1]+"sandbar exec user-123 cat data.txt", 0, `^3\n1 2 6\n$`)
+	u.sh(steps[2]+"sandbar run user-123 -l awk 'BEGIN { print 6 * 7; exit 3 }'", 1, `^hello world\n.*awk .*42\n.*exited with 3`)
 }
 
 func TestDoctorSaysHowToMendWhatDoesNotWork(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -96,11 +97,18 @@ func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
-		platform := runtime.GOOS + "/" + runtime.GOARCH
-		if *asJSON {
-			return PrintJSON(map[string]string{"version": sandbox.Release(), "go": runtime.Version(), "platform": platform})
+		platform, engine := runtime.GOOS+"/"+runtime.GOARCH, "client-only"
+		if info, ok := debug.ReadBuildInfo(); ok {
+			for _, module := range info.Deps {
+				if strings.HasSuffix(module.Path, "/v8go") {
+					engine = module.Path + "@" + module.Version
+				}
+			}
 		}
-		fmt.Println("sandbar", sandbox.Release(), runtime.Version(), platform)
+		if *asJSON {
+			return PrintJSON(map[string]string{"version": sandbox.Release(), "go": runtime.Version(), "engine": engine, "platform": platform})
+		}
+		fmt.Println("sandbar", sandbox.Release(), runtime.Version(), engine, platform)
 		return nil
 	}
 	return cmd

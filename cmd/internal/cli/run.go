@@ -50,7 +50,7 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 	flags.StringVar(&run.Context, "context", "", "a set of variables in the microVM, apart from main")
 	flags.StringVar(&stdin, "stdin", "", `a text file for Python or a program to read, or "-" for standard input`)
 	flags.StringVar(&charts, "charts", ".", "directory to save charts in")
-	flags.StringVar(&run.Tier, "tier", "", `"vm" runs it in Node, in the microVM (default by the sandbox's tier)`)
+	flags.StringVar(&run.Tier, "tier", "", `"vm" runs JavaScript in Node, and "isolate" Python in Pyodide (default by the sandbox's tier)`)
 	flags.StringVar(&input, "input", "", "JSON that the code sees as input")
 	flags.StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for process.env; may be repeated")
 	flags.DurationVar(&timeout, "timeout", 0, "wall time limit (default 30s)")

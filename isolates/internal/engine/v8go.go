@@ -6,7 +6,7 @@ import v8 "rogchap.com/v8go"
 
 type v8Isolate = v8.Isolate
 
-var setFlags, newIsolate, Version = v8.SetFlags, v8.NewIsolate, v8.Version
+var setFlags, newIsolate = v8.SetFlags, v8.NewIsolate
 
 var versionFlags = []string{
 	// The jail refuses pkey_mprotect, and keys would not follow a run between threads.
