@@ -144,13 +144,13 @@ func (r *Registry) stepVoters() (progressed bool) {
 		r.handOver()
 	case step.Remove != "":
 		r.cfg.Log.Info("removing a node from Raft", "node", step.Remove)
-		return r.group.RemoveServer(raft.ServerID(step.Remove), 0, callTimeout).Error() == nil
+		return r.group.Await(func() raft.Future { return r.group.RemoveServer(raft.ServerID(step.Remove), 0, callTimeout) }) == nil
 	case step.Add == "":
 	case !slices.Contains(learners, step.Add):
-		return r.group.AddNonvoter(raft.ServerID(step.Add), raft.ServerAddress(step.Add), 0, callTimeout).Error() == nil
+		return r.group.Await(func() raft.Future { return r.group.AddNonvoter(raft.ServerID(step.Add), raft.ServerAddress(step.Add), 0, callTimeout) }) == nil
 	case r.caughtUp(step.Add): // AddVoter would count it at once, and stall commits until it had
 		r.cfg.Log.Info("making a node a voter", "node", step.Add)
-		return r.group.AddVoter(raft.ServerID(step.Add), raft.ServerAddress(step.Add), 0, callTimeout).Error() == nil
+		return r.group.Await(func() raft.Future { return r.group.AddVoter(raft.ServerID(step.Add), raft.ServerAddress(step.Add), 0, callTimeout) }) == nil
 	}
 	return false
 }

@@ -66,7 +66,7 @@ func Open(cfg Config) (*Mesh, error) {
 	m := &Mesh{
 		cfg: cfg, found: make(chan Peer, 1), datagrams: make(chan Datagram, 1024),
 		handlers: map[string]Handler{}, direct: map[string]any{}, peers: map[string]*peer{}, conns: map[*quic.Conn]struct{}{},
-		// With the same key, the node's next process ends its peers' old connections at once.
+		// With the same key, the node's next process ends its peers' old connections when they are next used.
 		transport: &quic.Transport{Conn: cfg.Conn, StatelessResetKey: (*quic.StatelessResetKey)(cfg.Keys[0].derive("reset " + cfg.Name))},
 	}
 	self := cfg.Self
@@ -98,6 +98,8 @@ func Open(cfg Config) (*Mesh, error) {
 func quicConfig(keepAlive time.Duration) *quic.Config {
 	return &quic.Config{
 		KeepAlivePeriod: keepAlive, MaxIdleTimeout: 10 * time.Second, HandshakeIdleTimeout: dialTimeout, EnableDatagrams: true,
+		// The default does not cross a tunnel of 1,280 bytes. Packets grow once the path is known.
+		InitialPacketSize: 1200,
 		// More than a node has requests in progress.
 		MaxIncomingStreams: 16384, MaxIncomingUniStreams: -1,
 		// Streams whose readers stall must not use up the connection's window, so it

@@ -102,6 +102,7 @@ func (t *transport) vouch(candidate *raft.RPCHeader) {
 // come back would be of no use for that long.
 func (t *transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
+	request.Entries = fitting(request.Entries) // Raft goes on from the last that is left here
 	for {
 		err := t.NetworkTransport.AppendEntries(id, to, request, response)
 		if err == nil || heartbeat || !t.leads(request.Term, id) {
@@ -113,6 +114,20 @@ func (t *transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, reque
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
+}
+
+// maxAppendBytes crosses a link of 5 Mbit/s within the timeout. Raft bounds only the number of entries,
+// and a follower that was sent more than that allows would never catch up.
+const maxAppendBytes = 1 << 20
+
+func fitting(entries []*raft.Log) []*raft.Log {
+	size := 0
+	for i, entry := range entries {
+		if size += len(entry.Data); size > maxAppendBytes && i > 0 {
+			return entries[:i]
+		}
+	}
+	return entries
 }
 
 func (t *transport) leads(term uint64, follower raft.ServerID) bool {

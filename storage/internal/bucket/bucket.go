@@ -62,8 +62,13 @@ func Open(ctx context.Context, address string) (*Bucket, error) {
 	}
 	b := &Bucket{}
 	b.name, b.prefix, _ = strings.Cut(strings.Trim(u.Path, "/"), "/")
+	transport, err := minio.DefaultTransport(u.Scheme == "https")
+	if err != nil {
+		return nil, err
+	}
+	transport.ResponseHeaderTimeout = callTimeout / 4 // so that a connection that hangs leaves time to try others
 	b.client, err = minio.New(u.Host, &minio.Options{
-		Secure: u.Scheme == "https", Region: os.Getenv("AWS_REGION"), MaxRetries: 3,
+		Secure: u.Scheme == "https", Region: os.Getenv("AWS_REGION"), MaxRetries: 3, Transport: transport,
 		Creds: credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}}),
 	})
 	if err == nil {
@@ -77,13 +82,10 @@ func Open(ctx context.Context, address string) (*Bucket, error) {
 
 func (b *Bucket) probe(ctx context.Context) error {
 	const store = "_probe"
-	if exists, err := b.client.BucketExists(ctx, b.name); err != nil {
-		return err
-	} else if !exists {
+	p, err := b.put(ctx, store, nil) // a key that is held to a prefix may not ask whether the bucket exists
+	if minio.ToErrorResponse(err).Code == minio.NoSuchBucket {
 		return errors.New("there is no such bucket")
-	}
-	p, err := b.put(ctx, store, nil)
-	if err == nil {
+	} else if err == nil {
 		_, err = b.list(ctx, store)
 	}
 	if err == nil {

@@ -42,6 +42,11 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	if err != nil {
 		return nil, errors.Join(err, CheckKVM())
 	}
+	// Before 1.15, some releases saved a large guest's memory wrongly.
+	var major, minor int
+	if fmt.Sscanf(version, "Firecracker v%d.%d", &major, &minor); major*100+minor < 115 {
+		return nil, fmt.Errorf("%s is %q, and 1.15 or later is needed; %s", path, version, remedy)
+	}
 	d := &firecracker{cgroups: cgroups, traits: Traits{Name: "firecracker", Kernel: true, Hardware: true, Key: key(version, hostKey(), kernelRelease())}}
 	if d.jailer, _, err = find(filepath.Join(dir, "jailer"), remedy); err != nil {
 		return nil, err

@@ -170,7 +170,8 @@ func (g *gvisorGuest) Resume(ctx context.Context) error            { return g.co
 // Save ends the guest even if it fails.
 func (g *gvisorGuest) Save(ctx context.Context) error {
 	os.Remove(g.spec.file(checkpoint))
-	err := g.control(ctx, "checkpoint", "--image-path", g.spec.Dir)
+	// Without compression, which is the default since April 2026, memory goes to other files.
+	err := g.control(ctx, "checkpoint", "--compression=flate-best-speed", "--image-path", g.spec.Dir)
 	if g.Stop(); err != nil {
 		return err
 	}

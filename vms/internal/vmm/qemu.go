@@ -22,6 +22,8 @@ type qemu struct {
 	cgroups *cgroup.Group
 	// tscKHz is the rate of the counter that an emulated x86 guest reads from the host.
 	tscKHz int
+	// readsOnly says that it can map memory from a file that it may not write, as it can since 8.2.
+	readsOnly bool
 }
 
 // QEMU returns that driver, which emulates the processor unless kvm. It needs no privileges.
@@ -37,7 +39,7 @@ func QEMU(cgroups *cgroup.Group, kvm bool) (Driver, error) {
 	// Without the distribution's revision, or the patch level.
 	var major, minor int
 	fmt.Sscanf(version, "QEMU emulator version %d.%d", &major, &minor)
-	q := &qemu{path: path, cgroups: cgroups, traits: Traits{Name: "qemu", Kernel: true, Hardware: kvm, Emulated: !kvm}}
+	q := &qemu{path: path, cgroups: cgroups, readsOnly: major*100+minor >= 802, traits: Traits{Name: "qemu", Kernel: true, Hardware: kvm, Emulated: !kvm}}
 	if kvm {
 		q.traits.Key = key("qemu", major, minor, "kvm", q.machine(), hostKey(), kernelRelease())
 		return q, CheckKVM()
@@ -69,7 +71,7 @@ const (
 	fdRoot
 	fdDisk
 	fdSaved // the State that Save writes
-	fdFirst // the State to restore, or the kernel and the initrd
+	fdFirst // a pipe with the State to restore, or the kernel and the initrd
 )
 
 func through(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
@@ -105,6 +107,10 @@ func (q *qemu) arguments(s Spec) []string {
 		accel, cpu, args = "tcg,tb-size=64", emulatedCPU(), fmt.Sprintf("%s tsc_early_khz=%d tsc=reliable mitigations=off norandmaps", args, q.tscKHz)
 	}
 	bytes, operations := s.diskRate()
+	memory := through(fdMemory)
+	if q.readsOnly {
+		memory += ",readonly=on,rom=off"
+	}
 	argv := strings.Fields(fmt.Sprintf(`
 		-M %s,memory-backend=ram,suppress-vmdesc=on -accel %s -cpu %s -smp %d -m %dM -nodefaults -no-user-config -nic none -display none -no-reboot
 		-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny -global migration.send-configuration=off -serial stdio
@@ -114,7 +120,7 @@ func (q *qemu) arguments(s Spec) []string {
 		-device virtio-blk-device,drive=disk -device virtio-serial-device,max_ports=2
 		-chardev socket,id=channel,fd=%d -device virtserialport,chardev=channel
 		-chardev socket,id=monitor,fd=%d -mon chardev=monitor,mode=control`,
-		q.machine(), accel, cpu, s.CPUs, s.MemoryMB, through(fdMemory), through(fdRoot), bytes, operations, through(fdDisk), fdChannel, fdMonitor))
+		q.machine(), accel, cpu, s.CPUs, s.MemoryMB, memory, through(fdRoot), bytes, operations, through(fdDisk), fdChannel, fdMonitor))
 	if s.From != "" {
 		return append(argv, "-incoming", fmt.Sprint("fd:", fdFirst))
 	}
@@ -127,15 +133,19 @@ const nextState = "state.next"
 func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 	g := &qemuGuest{spec: s, mapped: s.file(Memory)}
 	l := launch{Argv: append([]string{q.path}, q.arguments(s)...), Reads: []string{s.Root, s.Kernel, s.Initrd}}
+	opened := []string{s.Kernel, s.Initrd}
 	if s.From != "" {
-		g.mapped, l.Reads = filepath.Join(s.From, Memory), []string{s.Root, filepath.Join(s.From, State)}
+		g.mapped, l.Reads, opened = filepath.Join(s.From, Memory), []string{s.Root}, nil
 	}
-	// QEMU maps the memory privately, but cannot be kept from opening it for writing.
-	l.Writes = []string{g.mapped, s.file(Disk), s.file(nextState)}
+	l.Writes = []string{s.file(Disk), s.file(nextState)}
+	mode := os.FileMode(0o644)
+	if l.Reads = append(l.Reads, g.mapped); !q.readsOnly { // it maps the memory privately all the same
+		l.Writes, mode = append(l.Writes, g.mapped), 0o666
+	}
 	err := os.WriteFile(s.file(nextState), nil, 0o600)
 	if os.Geteuid() == 0 {
 		l.UID = ownUser()
-		err = errors.Join(err, os.Chmod(g.mapped, 0o666), os.Chown(s.file(Disk), l.UID, l.UID), os.Chown(s.file(nextState), l.UID, l.UID))
+		err = errors.Join(err, os.Chmod(g.mapped, mode), os.Chown(s.file(Disk), l.UID, l.UID), os.Chown(s.file(nextState), l.UID, l.UID))
 	}
 	files := make([]*os.File, 2)
 	for i, conn := range []*net.Conn{&g.channel, &g.monitor.conn} {
@@ -145,8 +155,12 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 			}
 		}
 	}
-	for _, name := range append([]string{g.mapped, s.Root, s.file(Disk), s.file(nextState)}, l.Reads[1:]...) {
+	for _, name := range append([]string{g.mapped, s.Root, s.file(Disk), s.file(nextState)}, opened...) {
 		f, failure := os.Open(name)
+		files, err = append(files, f), errors.Join(err, failure)
+	}
+	if s.From != "" {
+		f, failure := piped(filepath.Join(s.From, State))
 		files, err = append(files, f), errors.Join(err, failure)
 	}
 	if q.traits.Hardware {
@@ -165,6 +179,22 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 		return nil, g.fail(fmt.Errorf("start QEMU: %w", err))
 	}
 	return g, nil
+}
+
+// piped gives a small file through a pipe, since QEMU 11 takes no other descriptor to restore from.
+func piped(name string) (*os.File, error) {
+	data, err := os.ReadFile(name)
+	if err != nil {
+		return nil, err
+	}
+	from, to, err := os.Pipe()
+	if err == nil {
+		go func() {
+			defer to.Close()
+			to.Write(data) // which fails if QEMU has ended
+		}()
+	}
+	return from, err
 }
 
 func closeAll(closers []io.Closer, files []*os.File) {

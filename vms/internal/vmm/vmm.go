@@ -155,7 +155,8 @@ func key(parts ...any) string {
 // hostKey is for guests that use the host's processor as it is.
 func hostKey() string {
 	cpu := firstCPU()
-	return fmt.Sprint(cpu.VendorID, " ", cpu.CPUFamily, " ", cpu.Model, " ", cpu.ModelName)
+	arm, _ := os.ReadFile("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1") // where those are empty
+	return fmt.Sprint(cpu.VendorID, " ", cpu.CPUFamily, " ", cpu.Model, " ", cpu.ModelName, strings.TrimSpace(string(arm)))
 }
 
 func kernelRelease() string {
