@@ -19,6 +19,12 @@ const (
 	grace = 800 * time.Millisecond
 	// A worker that is silent for this long beyond that is broken, not just busy.
 	silence = 10 * time.Second
+
+	// A namespace's throwaway runs start a few at a time, and the rest wait in order. All at once they would
+	// finish no sooner, and each would hold a thread, an isolate and a share of a worker meanwhile.
+	startsPerCore = 4
+	// startsWithin is when a run stops counting, unless it has ended or begun to wait before that.
+	startsWithin = 50 * time.Millisecond
 )
 
 // A Tenant says whose code runs, and so which workers may run it.
@@ -58,11 +64,12 @@ type Job struct {
 
 // RunOnce runs a job in a never-used isolate, and throws that away.
 func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
-	var err error
-	if job.started, err = p.starts.enter(ctx, t.Namespace); err != nil {
-		return sandbox.Result{}, err
-	}
+	var mayStart bool
+	job.started, mayStart = p.starts.Take(ctx, t.Namespace)
 	defer job.started()
+	if !mayStart {
+		return sandbox.Result{}, sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
+	}
 	if !t.Python { // whose start takes longer
 		defer time.AfterFunc(startsWithin, job.started).Stop()
 	}

@@ -31,6 +31,8 @@ func TestHostileCodeIsStoppedAndItsNeighbourKeepsItsVariables(t *testing.T) {
 		{"setInterval(() => {}, 1)", "!timeout: unref", 200, true},
 		{"for (;;) console.log('flood')", "!timeout: ", 200, true},
 		{"for (;;) require('fs').existsSync('x')", "!timeout: ", 200, true},
+		{"try { new ArrayBuffer(2 ** 30) } catch {}; throw new Error('mine')", "!exception: mine", 0, true},
+		{"var grown = new WebAssembly.Memory({ initial: 1 }); grown.grow(480); for (;;);", "!timeout: ", 200, true},
 		{"(function f() { f() })()", "!exception: call stack", 0, true},
 		{"new Array(2 ** 32 - 1).indexOf(1)", "!timeout: ", 200, false},
 		{"for (;;) setTimeout(() => {}, 1e6)", "!memory: 32 MiB", 0, false},

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -71,7 +72,7 @@ type Pool struct {
 	closing  context.Context
 	close    context.CancelFunc
 	tasks    sync.WaitGroup
-	starts   starts
+	starts   sandbox.Turns[string]
 	numbered atomic.Uint64
 
 	mu       sync.Mutex
@@ -131,13 +132,13 @@ func newPool(cfg Config, level jail.Level, first *process, fair *shares) (*Pool,
 	}
 	p := &Pool{
 		log: cfg.Log, level: level, bytecode: bytecode, spare: make(chan *process, spareWorkers-1),
-		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, starts: starts{queues: map[string]*queue{}},
+		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, starts: sandbox.Turns[string]{AtOnce: startsPerCore * runtime.GOMAXPROCS(0)},
 		pyodide: cfg.Pyodide, python: warmPython{offered: make(chan *process)},
 	}
 	p.closing, p.close = context.WithCancel(context.Background())
 	p.spare <- first
 	p.tasks.Go(p.keepSpares)
-	p.tasks.Go(p.reapIdle)
+	p.tasks.Go(func() { sandbox.Every(p.closing, reapAfter/3, func() { p.Reap(reapAfter) }) })
 	if fair.name != "" {
 		p.tasks.Go(func() { p.keepShares(fair) })
 	}
@@ -283,19 +284,6 @@ func (p *Pool) account(w *process, isolates int, heap int64, gaveUp bool) {
 	if w.isolates == 0 && (w.gaveUp > 0 || w.group.alone != "" && !w.group.throwaway) || w.gaveUp > maxGaveUp {
 		p.remove(w)
 		w.conn.Close()
-	}
-}
-
-func (p *Pool) reapIdle() {
-	tick := time.NewTicker(reapAfter / 3)
-	defer tick.Stop()
-	for {
-		select {
-		case <-p.closing.Done():
-			return
-		case <-tick.C:
-			p.Reap(reapAfter)
-		}
 	}
 }
 

@@ -26,7 +26,7 @@ type scope struct {
 	outside outside
 
 	printing sync.Mutex
-	output   [2][]byte
+	output   sandbox.Capture
 	streamed int
 
 	ended bool // written under both mutexes
@@ -68,19 +68,15 @@ func (s *scope) end() (stdout, stderr string) {
 	s.printing.Lock()
 	defer s.printing.Unlock()
 	s.ended = true
-	return string(s.output[0]), string(s.output[1])
+	return s.output.Stdout.String(), s.output.Stderr.String()
 }
 
 func (s *scope) print(ctx context.Context, printed wire.Printed, body []byte) (rest []byte, ok bool) {
 	s.printing.Lock()
 	defer s.printing.Unlock()
 	return printed.Each(body, func(o sandbox.Output) {
-		kept := &s.output[0]
-		if o.Stderr {
-			kept = &s.output[1]
-		}
 		if s.streamed += len(o.Data); s.job.Print == nil {
-			*kept = append(*kept, o.Data[:min(len(o.Data), sandbox.MaxOutputBytes-len(*kept))]...)
+			s.output.Add(o)
 		} else if !s.ended && s.streamed <= 2*sandbox.MaxStreamBytes {
 			s.job.Print(ctx, o)
 		}

@@ -22,12 +22,7 @@ type shares struct {
 
 func (p *Pool) keepShares(s *shares) {
 	defer func() { s.all.Remove() }()
-	for {
-		select {
-		case <-p.closing.Done():
-			return
-		case <-sandbox.Beat(shareEvery):
-		}
+	for sandbox.Await(p.closing, shareEvery) {
 		if err := s.divide(p.assigned()); err != nil {
 			p.log.Warn("namespaces will share processors by their threads", "reason", err)
 			<-p.closing.Done()

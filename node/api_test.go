@@ -149,3 +149,9 @@ func TestAQuietStreamHasHeartbeatsAndAFinalEvent(t *testing.T) {
 	body := start(t).Do(200, "POST /v1/run", `{"code": "await new Promise(r => setTimeout(r, 11000))"}`, "Accept", "text/event-stream").Body
 	expect(t, body, ": heartbeat\n\n: heartbeat\n\nevent: result\n")
 }
+
+func TestARunWithoutASandboxHasTheDefaultEnv(t *testing.T) {
+	a := start(t)
+	a.Do(200, "PUT /v1/namespaces/default", `{"defaultSpec": {"env": {"A": "a", "B": "b"}}}`)
+	a.Do(200, "POST /v1/run", `{"code": "process.env.A + process.env.B", "env": {"B": "own"}}`).Has("result", "aown")
+}

@@ -102,7 +102,7 @@ func (cfg Config) checkNames() error {
 
 func checkAddress(flag, address string) error {
 	host, port, err := net.SplitHostPort(address)
-	if number, _ := strconv.ParseUint(port, 10, 16); err != nil || host == "" || number == 0 || len(address) > 200 || net.ParseIP(host).IsUnspecified() {
+	if number, notOne := strconv.ParseUint(port, 10, 16); err != nil || notOne != nil || host == "" || number == 0 || len(address) > 200 || net.ParseIP(host).IsUnspecified() {
 		return fmt.Errorf("--%s has %.80q; give another node's way to a peer port, such as 10.0.0.5:7071 or fra-1.example.com:7071", flag, address)
 	}
 	return nil

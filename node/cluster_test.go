@@ -203,6 +203,7 @@ func TestNodesThatDoNotBelongAreToldWhy(t *testing.T) {
 	for why, change := range map[string]func(*Config){
 		"--name ap2":          func(cfg *Config) { cfg.Name = "other" },
 		"--region is":         func(cfg *Config) { cfg.Region = "a b" },
+		`has "a.test:70710"`:  func(cfg *Config) { cfg.Join = []string{"a.test:70710"} },
 		"--join has":          func(cfg *Config) { cfg.Join = []string{"no-port"} },
 		"SANDBAR_CLUSTER_KEY": func(cfg *Config) { cfg.ClusterKey = "" },
 		"sandbar keygen":      func(cfg *Config) { cfg.ClusterKey = "password" },

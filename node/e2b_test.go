@@ -45,3 +45,12 @@ func TestE2BsDoorGivesNoMoreThanItsKeyHas(t *testing.T) {
 	b.do(200, "PATCH", "", public)
 	b.sees(502, preview)
 }
+
+func TestAnE2BPreviewIsFoundInANamespaceWithoutTokens(t *testing.T) {
+	admin := start(t)
+	acme, token := grant(admin, `{"namespace": "acme"}`)
+	id := fmt.Sprintf("e2b%025d%.5x", 0, sha256.Sum256([]byte("acme")))
+	b := newBox(acme, t, id, `"labels": {"e2b.template": "base"}`)
+	admin.Do(204, "DELETE /v1/tokens/"+token, "")
+	b.sees(403, "http://8000-"+id+".localhost/") // for want of its traffic token
+}

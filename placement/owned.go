@@ -34,39 +34,16 @@ type replicasAsOf struct {
 // records, so those are exact without asking the leader.
 type holdings struct {
 	tickets atomic.Uint64
+	turns   sandbox.Turns[sandbox.Key]
 
 	mu    sync.RWMutex
 	awake map[sandbox.Key]*Owned
-	turns map[sandbox.Key]*turn
 }
 
-// A turn makes one sandbox's commands go one at a time.
-type turn struct {
-	sync.Mutex
-	users int
-}
-
+// takeTurn makes one sandbox's commands go one at a time.
 func (h *holdings) takeTurn(key sandbox.Key) (ticket uint64, done func()) {
-	h.mu.Lock()
-	if h.turns == nil {
-		h.turns, h.awake = map[sandbox.Key]*turn{}, map[sandbox.Key]*Owned{}
-	}
-	t := h.turns[key]
-	if t == nil {
-		t = &turn{}
-		h.turns[key] = t
-	}
-	t.users++
-	h.mu.Unlock()
-	t.Lock()
-	return h.tickets.Add(1), func() {
-		t.Unlock()
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if t.users--; t.users == 0 {
-			delete(h.turns, key)
-		}
-	}
+	done, _ = h.turns.Take(context.Background(), key)
+	return h.tickets.Add(1), done
 }
 
 func (r *Registry) held(key sandbox.Key) *Owned {

@@ -105,11 +105,12 @@ func Open(cfg Config) (_ *Registry, err error) {
 	if r.group, err = consensus.Open(consensus.Config{Mesh: r.mesh, FS: cfg.FS, Dir: cfg.Dir, Guard: cfg.Guard, Log: cfg.Log, Fail: r.stop}); err != nil {
 		return nil, errors.Join(err, r.mesh.Close())
 	}
-	r.gossip, err = gossip.Start(r.mesh, gossip.Member{Region: self.Region, Jurisdiction: self.Jurisdiction, Capabilities: self.Capabilities, Address: self.Address}, cfg.Log)
+	r.gossip, err = gossip.Start(r.mesh, gossip.Member{Address: self.Address}, cfg.Log)
 	if err != nil {
 		return nil, errors.Join(err, r.group.Close(), r.mesh.Close())
 	}
 	r.leader.init(r.ctx)
+	r.holdings.awake = map[sandbox.Key]*Owned{}
 	r.lease.init(r.ctx)
 	r.shared.init()
 	r.routes.init()

@@ -23,8 +23,8 @@ type Route struct {
 	id    string
 }
 
-// RouteOf returns the route to the owner of a record that has one.
-func RouteOf(record *Record) Route { return Route{record.Owner, record.Since, record.ID} }
+// routeOf returns the route to the owner of a record that has one.
+func routeOf(record *Record) Route { return Route{record.Owner, record.Since, record.ID} }
 
 type routes struct {
 	cache *lru.Cache[sandbox.Key, Route]
@@ -81,7 +81,7 @@ func (r *Registry) Tenure(node string) context.Context {
 // Route returns what this node knows of a sandbox's owner, without asking.
 func (r *Registry) Route(key sandbox.Key) (Route, bool) {
 	if o := r.held(key); o != nil {
-		return RouteOf(o.Record()), true
+		return routeOf(o.Record()), true
 	}
 	route, _ := r.routes.cache.Get(key)
 	return route, route.since != 0 && r.Node(route.Node).Holds(route.since, true)
@@ -95,7 +95,7 @@ func (r *Registry) LastID(key sandbox.Key) string {
 
 func (r *Registry) noteRoute(record *Record) *Record {
 	if record != nil {
-		r.routes.cache.Add(record.Key, RouteOf(record))
+		r.routes.cache.Add(record.Key, routeOf(record))
 	}
 	return record
 }

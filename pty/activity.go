@@ -94,8 +94,8 @@ func (a *Activity) Watched() bool {
 	return a.watchers > 0
 }
 
-// While is Watched, with a context that ends when that changes.
-func (a *Activity) While() (watched bool, _ context.Context) {
+// while is Watched, with a context that ends when that changes.
+func (a *Activity) while() (watched bool, _ context.Context) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.change == nil {

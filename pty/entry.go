@@ -187,7 +187,7 @@ func (e *Entry) Follow(ctx context.Context, read func(ctx context.Context, offse
 	a := e.activity
 	log, err := read(ctx, beyond, false)
 	for err == nil {
-		watched, unchanged := a.While()
+		watched, unchanged := a.while()
 		a.mu.Lock()
 		offset, ended := e.Offset, e.ended
 		if a.mu.Unlock(); ended || log.Process.ExitCode != nil && offset >= log.Process.LogBytes {

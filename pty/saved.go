@@ -60,16 +60,8 @@ func decode(data []byte, into any) error {
 
 // Load gives the desk what was saved in a tree, in place of its sessions.
 func (d *Desk) Load(tree sandbox.Tree, rollback bool) error {
-	var data []byte
 	var saved savedDesk
-	err := tree.MachineFile(sessionsFile)(func(p sandbox.Piece) error {
-		if p.Entry != nil {
-			data = make([]byte, p.Entry.Size)
-		} else {
-			copy(data[p.Block*sandbox.BlockSize:], p.Data)
-		}
-		return nil
-	})
+	data, err := tree.MachineFile(sessionsFile).Content()
 	if err == nil {
 		err = decode(data, &saved)
 	}
@@ -106,25 +98,15 @@ func (d *Desk) Save(tree sandbox.Tree, forCopy bool) error {
 		_, err := Unsave(tree)
 		return err
 	}
-	data := encode(saved)
-	return tree.KeepMachine(func(take func(sandbox.Piece) error) error {
-		err := take(sandbox.Piece{Entry: &sandbox.Entry{Path: sessionsFile, Type: sandbox.TypeFile, Size: int64(len(data))}})
-		for at := 0; at < len(data) && err == nil; at += sandbox.BlockSize {
-			err = take(sandbox.Piece{Block: int64(at / sandbox.BlockSize), Data: data[at:min(at+sandbox.BlockSize, len(data))]})
-		}
-		return err
-	}, false)
+	return tree.KeepMachine(sandbox.Writing(sessionsFile, encode(saved)), false)
 }
 
 // Unsave takes them out again before they go on, so that a crash cannot bring back old ones.
 func Unsave(tree sandbox.Tree) (changed bool, _ error) {
-	saved := errors.New("there is such a file")
-	if err := tree.MachineFile(sessionsFile)(func(sandbox.Piece) error { return saved }); err != saved {
+	if data, err := tree.MachineFile(sessionsFile).Content(); data == nil || err != nil {
 		return false, err
 	}
-	return true, tree.KeepMachine(func(take func(sandbox.Piece) error) error {
-		return take(sandbox.Piece{Entry: &sandbox.Entry{Path: sessionsFile}})
-	}, false)
+	return true, tree.KeepMachine(sandbox.Removing(sessionsFile), false)
 }
 
 // Load puts the history that a journal has before what has happened since. Call it once, before

@@ -1,20 +1,15 @@
 package vms
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"log/slog"
-	"maps"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
@@ -29,9 +24,9 @@ type candidate struct {
 }
 
 var candidates = []candidate{
-	{"firecracker", "Firecracker", func(p *Pool) (vmm.Driver, error) { return vmm.Firecracker(p.cgroups, image.FirecrackerDir(p.cfg.Home)) }},
+	{"firecracker", "Firecracker", func(p *Pool) (vmm.Driver, error) { return vmm.Firecracker(p.cgroups, image.FirecrackerDir(p.cfg.home)) }},
 	{"qemu", "QEMU with KVM", func(p *Pool) (vmm.Driver, error) { return vmm.QEMU(p.cgroups, true) }},
-	{"gvisor", "gVisor", func(p *Pool) (vmm.Driver, error) { return vmm.GVisor(p.cgroups, image.Runsc(p.cfg.Home)) }},
+	{"gvisor", "gVisor", func(p *Pool) (vmm.Driver, error) { return vmm.GVisor(p.cgroups, image.Runsc(p.cfg.home)) }},
 	{"qemu", "QEMU by emulation", func(p *Pool) (vmm.Driver, error) { return vmm.QEMU(p.cgroups, false) }},
 }
 
@@ -86,73 +81,4 @@ func (p *Pool) probe(ctx context.Context, driver vmm.Driver) error {
 	}
 	g.discard()
 	return nil
-}
-
-// A Finding is one thing that Doctor looked at.
-type Finding struct {
-	Check string `json:"check"`
-	OK    bool   `json:"ok"`
-	// Detail says how to mend what is not.
-	Detail string `json:"detail"`
-}
-
-// Doctor tries each driver on this host, and reports as it goes. It returns the one that
-// "auto" would choose, if any works.
-func Doctor(ctx context.Context, report func(Finding)) (best string, _ error) {
-	dir, err := os.MkdirTemp("/var/tmp", "sandbar-doctor-") // /tmp may be in memory, or refuse the jailer's devices
-	if err != nil {
-		return "", err
-	}
-	defer os.RemoveAll(dir)
-	p, err := newPool(Config{Driver: "auto", Dir: dir, MemoryLimit: 1 << 30, DiskFree: func() int64 { return 1 << 40 }, Log: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return "", err
-	}
-	defer p.Close()
-	find := func(check, detail string, err error) {
-		if err != nil {
-			detail = strings.ReplaceAll(err.Error(), "\n", "; ")
-		}
-		report(Finding{check, err == nil, detail})
-	}
-	find("Templates", strings.Join(slices.Sorted(maps.Keys(p.images)), ", ")+", in "+p.cfg.Home, p.absent)
-	if p.cgroups == nil {
-		err = p.openCgroup()
-	}
-	find("Cgroups", "guests' processors and memory can be limited", err)
-	for _, c := range candidates {
-		started := time.Now()
-		driver, err := c.open(p)
-		if err == nil && p.absent != nil {
-			err = errors.New("it is installed, and has no template to boot")
-		} else if err == nil {
-			if err = p.probe(ctx, driver); err == nil {
-				driver.Close()
-				best = cmp.Or(best, c.label)
-			}
-		}
-		p.driver = nil
-		find(c.label, fmt.Sprintf("booted a guest and ran a command in %.1f s (--vm-driver %s)", time.Since(started).Seconds(), c.driver), err)
-	}
-	return best, ctx.Err()
-}
-
-// A kind is what guests that are interchangeable have in common.
-type kind struct {
-	scope, image, size string
-	// hot is the ID of a seed in which its template's application runs.
-	hot string
-	// preloaded is the template, if that has an interpreter running in its seed.
-	preloaded string
-	// diskGB is set for a sandbox that has a disk already, which may be larger than the size's.
-	diskGB int64
-}
-
-func (k kind) hasDisk() bool { return k.diskGB > 0 }
-
-// shape gives it as many processors as it may burst to, if the host has them.
-func (k kind) shape() vmm.Shape {
-	size := sandbox.Sizes[k.size]
-	cpus := min(int(4*size.MilliCPU/1000), runtime.NumCPU())
-	return vmm.Shape{CPUs: max(cpus&^1, 1), MemoryMB: size.MemoryMB, DiskGB: max(size.DiskGB, k.diskGB)}
 }

@@ -260,11 +260,11 @@ func (h *host) guards(t *testing.T) {
 
 func (h *host) otherImage(t *testing.T, cfg Config) {
 	const other = "0123456789abcdef01234567"
-	cfg.Home = t.TempDir()
+	cfg.home = t.TempDir()
 	err := errors.Join(
-		os.Mkdir(cfg.Home+"/images", 0o755), os.Symlink(image.Dir(h.cfg.Home, h.images["base"]), image.Dir(cfg.Home, other)),
-		os.Mkdir(cfg.Home+"/templates", 0o755), os.WriteFile(cfg.Home+"/templates/base", []byte(other), 0o644),
-		os.Symlink(h.cfg.Home+"/runsc", cfg.Home+"/runsc"),
+		os.Mkdir(cfg.home+"/images", 0o755), os.Symlink(image.Dir(h.cfg.home, h.images["base"]), image.Dir(cfg.home, other)),
+		os.Mkdir(cfg.home+"/templates", 0o755), os.WriteFile(cfg.home+"/templates/base", []byte(other), 0o644),
+		os.Symlink(h.cfg.home+"/runsc", cfg.home+"/runsc"),
 	)
 	tree := newTree()
 	m := h.machine(t, tree, "nano")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"os"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -65,8 +64,11 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 const furnishedFile = "furnished"
 
 func (m *Machine) furnished() bool {
-	found := errors.New("there is such a file")
-	return m.tree != nil && m.tree.MachineFile(furnishedFile)(func(sandbox.Piece) error { return found }) == found
+	if m.tree == nil {
+		return false
+	}
+	data, _ := m.tree.MachineFile(furnishedFile).Content()
+	return data != nil
 }
 
 // kindOf gives a new machine the hot seed if that can be restored as it is wanted.
@@ -93,7 +95,5 @@ func (m *Machine) keepFurniture(g *guest) error {
 	if err := m.pull(g, channel.Scope{}); err != nil || m.tree.Version() == before {
 		return err
 	}
-	return m.tree.KeepMachine(func(take func(sandbox.Piece) error) error {
-		return take(sandbox.Piece{Entry: &sandbox.Entry{Path: furnishedFile, Type: sandbox.TypeFile}})
-	}, false)
+	return m.tree.KeepMachine(sandbox.Writing(furnishedFile, nil), false)
 }

@@ -35,8 +35,8 @@ type manifest struct {
 
 // manifest returns nil if the sandbox has no machine.
 func (m *Machine) manifest() (*manifest, error) {
-	var text []byte
-	if err := m.tree.MachineFile(manifestFile)(func(p sandbox.Piece) error { text = append(text, p.Data...); return nil }); err != nil || text == nil {
+	text, err := m.tree.MachineFile(manifestFile).Content()
+	if err != nil || text == nil {
 		return nil, err
 	}
 	var saved manifest
@@ -50,33 +50,10 @@ func (m *Machine) manifest() (*manifest, error) {
 func (saved manifest) file(take func(sandbox.Piece) error) error {
 	saved.Version = manifestVersion
 	text, _ := json.Marshal(saved)
-	if err := take(sandbox.Piece{Entry: &sandbox.Entry{Path: manifestFile, Type: sandbox.TypeFile, Size: int64(len(text))}}); err != nil {
-		return err
-	} else if err := take(sandbox.Piece{Data: text}); err != nil || saved.Seed != "" {
+	if err := sandbox.Writing(manifestFile, text)(take); err != nil || saved.Seed != "" {
 		return err
 	}
-	return removing(vmm.State, vmm.Memory)(take)
-}
-
-func removing(names ...string) sandbox.Pieces {
-	var all []sandbox.Pieces
-	for _, name := range names {
-		all = append(all, func(take func(sandbox.Piece) error) error {
-			return take(sandbox.Piece{Entry: &sandbox.Entry{Path: name}})
-		})
-	}
-	return joined(all...)
-}
-
-func joined(all ...sandbox.Pieces) sandbox.Pieces {
-	return func(take func(sandbox.Piece) error) error {
-		for _, pieces := range all {
-			if err := pieces(take); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
+	return sandbox.Removing(vmm.State, vmm.Memory)(take)
 }
 
 // dropMemory leaves a saved machine only its disk.

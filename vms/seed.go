@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
@@ -65,7 +67,7 @@ func (p *Pool) seedByID(ctx context.Context, scope, id string) (*seed, error) {
 
 // root returns an image's file system, once that is here.
 func (p *Pool) root(ctx context.Context, scope, id string) (string, error) {
-	own, installed := p.own(scope, "images", id, image.Root), filepath.Join(image.Dir(p.cfg.Home, id), image.Root)
+	own, installed := p.own(scope, "images", id, image.Root), filepath.Join(image.Dir(p.cfg.home, id), image.Root)
 	if scope != "" {
 		return own, p.makeRoot(ctx, scope, id)
 	} else if _, err := os.Stat(installed); err == nil {
@@ -161,7 +163,7 @@ func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
 	defer os.RemoveAll(dir)
 	images, memory := filepath.Dir(s.root), filepath.Join(dir, vmm.Memory)
 	if k.scope != "" {
-		images = image.Dir(p.cfg.Home, p.kernelImage())
+		images = image.Dir(p.cfg.home, p.kernelImage())
 	}
 	spec, kernel := vmm.Spec{Dir: dir}, p.driver.Traits().Kernel
 	if err = sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk)); kernel {
@@ -222,4 +224,24 @@ func (g *guest) ownMemory() error {
 		os.Remove(g.file(vmm.Memory))
 	}
 	return err
+}
+
+// A kind is what guests that are interchangeable have in common.
+type kind struct {
+	scope, image, size string
+	// hot is the ID of a seed in which its template's application runs.
+	hot string
+	// preloaded is the template, if that has an interpreter running in its seed.
+	preloaded string
+	// diskGB is set for a sandbox that has a disk already, which may be larger than the size's.
+	diskGB int64
+}
+
+func (k kind) hasDisk() bool { return k.diskGB > 0 }
+
+// shape gives it as many processors as it may burst to, if the host has them.
+func (k kind) shape() vmm.Shape {
+	size := sandbox.Sizes[k.size]
+	cpus := min(int(4*size.MilliCPU/1000), runtime.NumCPU())
+	return vmm.Shape{CPUs: max(cpus&^1, 1), MemoryMB: size.MemoryMB, DiskGB: max(size.DiskGB, k.diskGB)}
 }

@@ -46,7 +46,7 @@ func (m *Machine) keep(g *guest, memory, exact bool, notice string) (manifest, e
 			files = append(files, sparse.Read(g.file(vmm.Memory), base, vmm.Memory))
 		}
 	}
-	return saved, m.tree.KeepMachine(joined(append(files, saved.file)...), true)
+	return saved, m.tree.KeepMachine(sandbox.Joined(append(files, saved.file)...), true)
 }
 
 // suspend ends the guest and keeps it whole. If it fails, the guest goes on if it can. It needs
@@ -215,7 +215,7 @@ func (m *Machine) Restart(why error, resetSystem bool) (err error) {
 	switch {
 	case resetSystem:
 		m.pool.Forget(m.opts.ID)
-		err = m.tree.KeepMachine(removing(manifestFile, vmm.Disk, vmm.State, vmm.Memory, sandbox.Seen), false)
+		err = m.tree.KeepMachine(sandbox.Removing(manifestFile, vmm.Disk, vmm.State, vmm.Memory, sandbox.Seen), false)
 	case saved != nil && saved.Seed != "":
 		err = m.dropMemory(*saved)
 	default:

@@ -30,8 +30,8 @@ import (
 type Config struct {
 	// Driver is auto, firecracker, qemu, gvisor or none.
 	Driver string
-	// Home is where Setup has put images, and Agent is sandbar-guest. Both have defaults.
-	Home, Agent string
+	// Agent is sandbar-guest, and home is where Setup has put images. Both have defaults.
+	Agent, home string
 	// Dir belongs to this pool alone.
 	Dir string
 	// MemoryLimit is how many bytes all guests together may really use.
@@ -150,15 +150,15 @@ func (p *Pool) path(names ...string) string {
 }
 
 func (p *Pool) findParts() (err error) {
-	if p.cfg.Home == "" {
-		p.cfg.Home, err = disk.Parts()
+	if p.cfg.home == "" {
+		p.cfg.home, err = disk.Parts()
 	}
 	if err != nil {
 		return err
-	} else if p.images, err = image.Latest(p.cfg.Home); err != nil {
+	} else if p.images, err = image.Latest(p.cfg.home); err != nil {
 		return err
 	} else if len(p.images) == 0 {
-		return fmt.Errorf(`%s has no template; run "make setup", or "sandbar setup"`, p.cfg.Home)
+		return fmt.Errorf(`%s has no template; run "make setup", or "sandbar setup"`, p.cfg.home)
 	}
 	if p.cfg.Agent == "" {
 		self, _ := os.Executable()

@@ -2,13 +2,13 @@ package mesh
 
 import (
 	"crypto/ed25519"
-	"crypto/hkdf"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 // A Key is a cluster's shared secret. Whoever has it is trusted as a node.
@@ -41,10 +41,7 @@ func ParseKeys(text string) (keys []Key, _ error) {
 	return keys, nil
 }
 
-func (k Key) derive(purpose string) []byte {
-	derived, _ := hkdf.Key(sha256.New, k[:], nil, "sandbar "+purpose, 32) // fails only on a greater length
-	return derived
-}
+func (k Key) derive(purpose string) []byte { return sandbox.Derive(k[:], purpose) }
 
 // authority is the certificate authority that every holder of the key can be.
 func (k Key) authority() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(k.derive("authority")) }

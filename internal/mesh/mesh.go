@@ -46,7 +46,7 @@ type Mesh struct {
 	warned    atomic.Int64 // when a refusal was last logged
 
 	found     chan Peer
-	datagrams chan Datagram
+	datagrams chan []byte
 
 	mu       sync.Mutex
 	handlers map[string]Handler
@@ -55,16 +55,10 @@ type Mesh struct {
 	conns    map[*quic.Conn]struct{}
 }
 
-// A Datagram is a small message that may be lost.
-type Datagram struct {
-	From string
-	Data []byte
-}
-
 // Open starts to accept connections.
 func Open(cfg Config) (*Mesh, error) {
 	m := &Mesh{
-		cfg: cfg, found: make(chan Peer, 1), datagrams: make(chan Datagram, 1024),
+		cfg: cfg, found: make(chan Peer, 1), datagrams: make(chan []byte, 1024),
 		handlers: map[string]Handler{}, direct: map[string]any{}, peers: map[string]*peer{}, conns: map[*quic.Conn]struct{}{},
 		// With the same key, the node's next process ends its peers' old connections when they are next used.
 		transport: &quic.Transport{Conn: cfg.Conn, StatelessResetKey: (*quic.StatelessResetKey)(cfg.Keys[0].derive("reset " + cfg.Name))},
@@ -144,7 +138,7 @@ func (m *Mesh) Handle(service string, handler Handler) {
 }
 
 // Datagrams yields what peers send. Those that are not taken in time are dropped.
-func (m *Mesh) Datagrams() <-chan Datagram { return m.datagrams }
+func (m *Mesh) Datagrams() <-chan []byte { return m.datagrams }
 
 // track notes a connection, so that Close can tell its peer.
 func (m *Mesh) track(conn *quic.Conn) {
@@ -189,7 +183,7 @@ func (m *Mesh) serve(conn *quic.Conn) {
 			}
 			m.met(from)
 			select {
-			case m.datagrams <- Datagram{from.ID, data}:
+			case m.datagrams <- data:
 			default:
 			}
 		}

@@ -19,3 +19,8 @@ func (c *Capture) Add(output Output) error {
 	c.Truncated = c.Truncated || len(output.Data) > room
 	return nil
 }
+
+// Into gives a result the output.
+func (c *Capture) Into(result *Result) {
+	result.Stdout, result.Stderr, result.Truncated = c.Stdout.String(), c.Stderr.String(), result.Truncated || c.Truncated
+}

@@ -28,6 +28,52 @@ type Piece struct {
 // Pieces calls take with each piece of a difference, until that fails.
 type Pieces func(take func(Piece) error) error
 
+// Joined is some differences, one after another.
+func Joined(all ...Pieces) Pieces {
+	return func(take func(Piece) error) error {
+		for _, pieces := range all {
+			if err := pieces(take); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// Writing is the difference that makes one small file.
+func Writing(name string, data []byte) Pieces {
+	return func(take func(Piece) error) error {
+		err := take(Piece{Entry: &Entry{Path: name, Type: TypeFile, Size: int64(len(data))}})
+		for at := 0; at < len(data) && err == nil; at += BlockSize {
+			err = take(Piece{Block: int64(at / BlockSize), Data: data[at:min(at+BlockSize, len(data))]})
+		}
+		return err
+	}
+}
+
+// Removing is the difference that removes some files.
+func Removing(names ...string) Pieces {
+	return func(take func(Piece) error) (err error) {
+		for i := 0; i < len(names) && err == nil; i++ {
+			err = take(Piece{Entry: &Entry{Path: names[i]}})
+		}
+		return err
+	}
+}
+
+// Content is that of the one small file that p makes, or nil if it makes none.
+func (p Pieces) Content() (data []byte, _ error) {
+	err := p(func(piece Piece) error {
+		if piece.Entry != nil {
+			data = make([]byte, piece.Entry.Size)
+		} else {
+			copy(data[piece.Block*BlockSize:], piece.Data)
+		}
+		return nil
+	})
+	return data, err
+}
+
 // A Tree is a workspace in chunks, which a microVM may hold a copy of. Its root also keeps
 // that machine's files, so a commit, a snapshot or a fork has both.
 type Tree interface {

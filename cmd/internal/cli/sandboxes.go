@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
-	"os"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,46 +16,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// pages gathers a whole list, whose items are under field in each page.
-func pages[T any](ctx context.Context, c client.Client, path, field string) ([]T, error) {
-	all := []T{}
-	for cursor := ""; ; {
-		var page map[string]json.RawMessage
-		var items []T
-		if err := c.JSON(ctx, "GET", path+"&cursor="+cursor, nil, &page); err != nil {
-			return nil, err
-		}
-		if err := json.Unmarshal(page[field], &items); err != nil {
-			return nil, err
-		}
-		if all = append(all, items...); json.Unmarshal(page["nextCursor"], &cursor) != nil {
-			return all, nil
-		}
-	}
-}
-
 func listSandboxes(ctx context.Context, c client.Client, labels []string) ([]sandbox.Sandbox, error) {
 	return pages[sandbox.Sandbox](ctx, c, "/v1/sandboxes?"+url.Values{"limit": {"1000"}, "label": labels}.Encode(), "sandboxes")
-}
-
-// table prints rows under a header, with each cell kept to itself.
-func table[T any](header string, items []T, row func(T) []any) error {
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, strings.ReplaceAll(header, " ", "\t"))
-	flatten := strings.NewReplacer("\n", `\n`, "\t", `\t`)
-	for _, item := range items {
-		var cells []string
-		for _, cell := range row(item) {
-			if t, ok := cell.(time.Time); ok {
-				if cell = t.Local().Format(time.DateTime); t.IsZero() {
-					cell = "never"
-				}
-			}
-			cells = append(cells, flatten.Replace(Printable(fmt.Sprint(cell))))
-		}
-		fmt.Fprintln(out, strings.Join(cells, "\t"))
-	}
-	return out.Flush()
 }
 
 func lsCommand() *cobra.Command {

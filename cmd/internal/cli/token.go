@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/url"
 	"os"
@@ -29,22 +28,6 @@ func tokenCommand() *cobra.Command {
 		}),
 	})
 	return cmd
-}
-
-// request makes a call whose answer is printed as it is with --json, or else
-// decoded and handed to show.
-func request[T any](ctx context.Context, c client.Client, method, path string, in any, asJSON bool, show func(T) error) error {
-	var answer json.RawMessage
-	if err := c.JSON(ctx, method, path, in, &answer); err != nil {
-		return err
-	} else if asJSON {
-		return PrintJSON(answer)
-	}
-	var decoded T
-	if err := json.Unmarshal(answer, &decoded); err != nil {
-		return err
-	}
-	return show(decoded)
 }
 
 func tokenCreateCommand() *cobra.Command {

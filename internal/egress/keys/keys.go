@@ -3,13 +3,10 @@
 package keys
 
 import (
-	"crypto/aes"
 	"crypto/cipher"
 	"crypto/ecdsa"
 	"crypto/elliptic"
-	"crypto/hkdf"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -17,6 +14,8 @@ import (
 	"slices"
 
 	"github.com/go-jose/go-jose/v4"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 // format is the first byte of whatever is sealed. AES-GCM follows, with its nonce first.
@@ -48,27 +47,16 @@ func (k *Keys) Next() *Keys {
 func fromRoots(roots []byte) *Keys {
 	k := &Keys{ID: idOf(roots[:rootBytes]), roots: roots, signing: signer(roots[:rootBytes], "identity")}
 	for root := range slices.Chunk(roots, rootBytes) {
-		k.secrets = append(k.secrets, sealer(root, "secrets"))
+		k.secrets = append(k.secrets, sandbox.Sealer(root, "secrets"))
 	}
 	return k
 }
 
-func idOf(root []byte) string { return hex.EncodeToString(derive(root, "id")[:8]) }
-
-func derive(from []byte, purpose string) []byte {
-	key, _ := hkdf.Key(sha256.New, from, nil, "sandbar "+purpose, 32) // fails only on a greater length
-	return key
-}
-
-func sealer(from []byte, purpose string) cipher.AEAD {
-	block, _ := aes.NewCipher(derive(from, purpose)) // neither can fail with such sizes
-	aead, _ := cipher.NewGCMWithRandomNonce(block)
-	return aead
-}
+func idOf(root []byte) string { return hex.EncodeToString(sandbox.Derive(root, "id")[:8]) }
 
 func signer(from []byte, purpose string) *ecdsa.PrivateKey {
 	for try := 0; ; try++ { // one number in 2^32 is not a key
-		if key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), derive(from, fmt.Sprint(purpose, " ", try))); err == nil {
+		if key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), sandbox.Derive(from, fmt.Sprint(purpose, " ", try))); err == nil {
 			return key
 		}
 	}
@@ -83,12 +71,12 @@ func open(aead cipher.AEAD, sealed, binding []byte) ([]byte, error) {
 
 // Wrap returns the root, sealed under an operator's key.
 func (k *Keys) Wrap(key string) []byte {
-	return sealer([]byte(key), "root").Seal([]byte{format}, nil, k.roots, nil)
+	return sandbox.Sealer([]byte(key), "root").Seal([]byte{format}, nil, k.roots, nil)
 }
 
 // Unwrap is the inverse of Wrap. With another key it returns nil.
 func Unwrap(key string, wrapped []byte) *Keys {
-	root, err := open(sealer([]byte(key), "root"), wrapped, nil)
+	root, err := open(sandbox.Sealer([]byte(key), "root"), wrapped, nil)
 	if err != nil {
 		return nil
 	}

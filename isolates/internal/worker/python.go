@@ -119,10 +119,7 @@ func (r *run) wait(op string, args, body []byte) (engine.Reply, error) {
 		}
 	case "sleep":
 		return decoded(args, func(ms float64) (engine.Reply, error) {
-			select {
-			case <-time.After(time.Duration(ms * float64(time.Millisecond))):
-			case <-r.ctx.Done():
-			}
+			sandbox.Pause(r.ctx, time.Duration(ms*float64(time.Millisecond)))
 			return engine.Reply{}, context.Cause(r.ctx)
 		})
 	case "out":

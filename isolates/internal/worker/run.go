@@ -127,7 +127,7 @@ func (r *run) execute() (wire.Outcome, []byte) {
 			switch e := report.Error; {
 			case r.interrupted:
 				outcome, result = r.explain(nil), nil
-			case e != nil && r.isolate.Refused() && strings.Contains("RangeError RuntimeError", e.Name):
+			case e != nil && r.isolate.Refused() && (e.Name == "RangeError" || e.Name == "RuntimeError"):
 				outcome = r.outOfMemory()
 			case e != nil && e.Name == "MemoryError" && e.Code == sandbox.RunMemory: // which Python survives
 				outcome.Error = r.outOfMemory().Error

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -142,7 +143,7 @@ func (x *Export) Write(to io.Writer, stretches []Stretch) (more bool, _ error) {
 		}
 		x.After[s.Chain], more = max(x.After[s.Chain], s.Until), more || s.More
 	}
-	slices.SortStableFunc(fresh, func(a, b Line) int { return int(min(max(a.Time-b.Time, -1), 1)) })
+	slices.SortStableFunc(fresh, func(a, b Line) int { return cmp.Compare(a.Time, b.Time) })
 	var text bytes.Buffer
 	for _, line := range fresh {
 		text.Write(line.Text)

@@ -2,10 +2,7 @@ package auth
 
 import (
 	"context"
-	"crypto/aes"
 	"crypto/cipher"
-	"crypto/hkdf"
-	"crypto/sha256"
 	"encoding/base64"
 	"slices"
 	"strings"
@@ -35,13 +32,7 @@ type Ticket struct {
 }
 
 // ticketSeal is the same on the nodes that have the same admin token.
-func ticketSeal(admin string) cipher.AEAD {
-	// None of these can fail with such sizes.
-	key, _ := hkdf.Key(sha256.New, []byte(admin), nil, "sandbar tickets", 32)
-	block, _ := aes.NewCipher(key)
-	seal, _ := cipher.NewGCMWithRandomNonce(block)
-	return seal
-}
+func ticketSeal(admin string) cipher.AEAD { return sandbox.Sealer([]byte(admin), "tickets") }
 
 // Seal returns a ticket as text. It ends with its issuer.
 func (t *Tokens) Seal(issuer Principal, ticket Ticket) string {

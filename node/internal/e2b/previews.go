@@ -1,9 +1,11 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -50,16 +52,14 @@ func (d *Door) namespaceOf(ctx context.Context, id string) (string, error) {
 	case <-ctx.Done():
 		return "", context.Cause(ctx)
 	}
-	namespace := sandbox.DefaultNamespace
-	for _, token := range d.service.Registry.Tokens() {
-		if strings.HasSuffix(id, namespaceDigest(token.Namespace)) {
-			namespace = token.Namespace
-		}
+	all, err := d.service.Registry.Namespaces(ctx)
+	i := slices.IndexFunc(all, func(namespace string) bool { return strings.HasSuffix(id, namespaceDigest(namespace)) })
+	if i < 0 {
+		return "", cmp.Or(err, gone(id))
 	}
-	if record, err := d.service.Registry.Find(ctx, sandbox.Key{Namespace: namespace, Name: id}); err != nil {
-		return "", err
-	} else if record == nil || !strings.HasSuffix(id, namespaceDigest(namespace)) {
-		return "", gone(id)
+	namespace := all[i]
+	if record, err := d.service.Registry.Find(ctx, sandbox.Key{Namespace: namespace, Name: id}); err != nil || record == nil {
+		return "", cmp.Or(err, gone(id))
 	}
 	d.visited.namespaces.Add(id, namespace)
 	return namespace, nil

@@ -31,7 +31,7 @@ func (s *session) runShown(ctx context.Context, job isolates.Job) (sandbox.Resul
 		entry.Print(sandbox.Output{Data: []byte(result.Stdout)})
 		entry.Print(sandbox.Output{Data: []byte(result.Stderr), Stderr: true})
 	} else if print == nil {
-		result.Stdout, result.Stderr, result.Truncated = kept.Stdout.String(), kept.Stderr.String(), result.Truncated || kept.Truncated
+		kept.Into(&result)
 	}
 	for _, output := range result.Outputs[:min(len(result.Outputs), 10)] {
 		entry.Print(sandbox.Output{Data: fmt.Appendf(nil, "[%.40s]\n", output.MimeType)})

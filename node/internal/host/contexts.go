@@ -9,39 +9,12 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// contexts have the queues of the runs that name one, and the means to interrupt any run.
+// contexts have the queues of their runs, and the means to interrupt any. Whoever has main's turn may use the variables.
 type contexts struct {
+	turns sandbox.Turns[string]
+
 	mu      sync.Mutex
-	queues  map[string]*queue // of those with a run
 	running map[*context.CancelCauseFunc]string
-}
-
-type queue struct {
-	turn chan struct{}
-	runs int
-}
-
-// queueOf returns a context's turn, for a run that calls leave once it has had that.
-func (s *session) queueOf(name string) (turn chan struct{}, leave func()) {
-	if name == "" || name == sandbox.MainContext {
-		return s.turn, func() {}
-	}
-	c := &s.contexts
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.queues == nil {
-		c.queues = map[string]*queue{}
-	}
-	q := cmp.Or(c.queues[name], &queue{turn: make(chan struct{}, 1)})
-	c.queues[name] = q
-	q.runs++
-	return q.turn, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if q.runs--; q.runs == 0 {
-			delete(c.queues, name)
-		}
-	}
 }
 
 // interruptible returns the context.Context of a run whose turn has come.

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/placement"
-	"github.com/sandbar-edge/sandbar/pty"
 )
 
 // sleepGrace lets requests in progress finish before a sleep that was asked for.
@@ -152,6 +152,9 @@ func (h *Host) moveAsAsked(ctx context.Context, owned *placement.Owned, r op.Req
 	return moved, nil
 }
 
+// These store nothing themselves, and somebody waits for each, so none waits for the leader.
+var prompt = []op.Kind{op.Type, op.Resize, op.Signal, op.Stdin, op.Dial}
+
 func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
 	if err := h.admitStranger(ctx, r); err != nil {
 		return err
@@ -166,12 +169,14 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	if err := s.owned.Check(ctx); err != nil {
 		return err
 	}
-	if h.Registry.Policy(r.Key.Namespace).MaxStoredMB > 0 && !r.Kind.Reads() {
+	if h.Registry.Policy(r.Key.Namespace).MaxStoredMB > 0 && !r.Kind.Reads() && !slices.Contains(prompt, r.Kind) {
 		h.Registry.RefreshStored(ctx, r.Key.Namespace)
 	}
 	answer := op.Event{}
 	switch r.Kind {
-	case op.Exec, op.Spawn, op.Processes, op.Process, op.Logs, op.Wait, op.Stdin, op.Signal, op.Resize, op.Contexts, op.DropContext, op.Dial, op.Wake:
+	case op.Exec:
+		return s.exec(ctx, r, s.checked(ctx, emit))
+	case op.Spawn, op.Processes, op.Process, op.Logs, op.Wait, op.Stdin, op.Signal, op.Resize, op.Contexts, op.DropContext, op.Dial, op.Wake:
 		return s.doLinux(ctx, r, body, emit)
 	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.DropRecording:
 		return s.doTerminal(ctx, r, emit)
@@ -231,60 +236,4 @@ func (s *session) checked(ctx context.Context, emit op.Emit) op.Emit {
 		}
 		return emit(e)
 	}
-}
-
-// checkpoint keeps the head pinned until it is known what use made of it, even if the
-// caller cannot wait that long.
-func (s *session) checkpoint(use func(root sandbox.Hash, bytes int64) error) error {
-	return s.h.patiently(unknown, func() error {
-		if err := s.openDesk(); err != nil {
-			return err
-		}
-		return s.machine.Checkpoint(func() error {
-			defer pty.Unsave(s.tree) // if that fails, so has the tree
-			if err := s.desk.Save(s.tree, true); err != nil {
-				return err
-			}
-			return s.tree.Checkpoint(context.Background(), use)
-		})
-	})
-}
-
-func snapshotRoot(record *placement.Record, id string) (sandbox.Hash, error) {
-	for _, saved := range record.Snapshots {
-		if saved.ID == id {
-			return saved.Root, nil
-		}
-	}
-	return sandbox.Hash{}, sandbox.NotFound.Errorf("sandbox %q has no snapshot %q", record.Name, id)
-}
-
-// restore rolls the files back. Variables and runs in progress end first, since
-// they were made from the files that go.
-func (s *session) restore(id string) error {
-	root, err := snapshotRoot(s.record(), id)
-	if err == nil {
-		err = s.forgetKits()
-	}
-	if err = cmp.Or(err, s.openDesk()); err == nil {
-		kept := func() error {
-			_, err := snapshotRoot(s.record(), id)
-			return err
-		}
-		how := halt{why: "a snapshot was restored"}
-		err = s.restart(how.why, func() error {
-			return s.machine.Replace(how.cause(), func() error {
-				err := s.tree.Restore(root, kept)
-				if err == nil {
-					s.rollBackDesk()
-				}
-				return err
-			})
-		})
-	}
-	if err != nil {
-		return err
-	}
-	defer s.wakeMachine()
-	return s.commit(s.machine.Workspace())
 }

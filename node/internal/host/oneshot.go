@@ -41,7 +41,7 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 				h.Spent(r.Key.Namespace, "", usage.Totals{EgressBytes: sent, IngressBytes: received})
 			}
 		}()
-		if inVM {
+		if job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env); inVM {
 			return h.runOnceInVM(ctx, spec, template, client(), job)
 		}
 		job.Files = func() sandbox.Workspace { return storage.Scratch() }

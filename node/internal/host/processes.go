@@ -23,9 +23,7 @@ const (
 
 // doLinux carries out what concerns a sandbox's processes.
 func (s *session) doLinux(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
-	if emit = s.checked(ctx, emit); r.Kind == op.Exec {
-		return s.exec(ctx, r, emit)
-	}
+	emit = s.checked(ctx, emit)
 	ctx, release := sandbox.Within(ctx, s.ctx)
 	defer release()
 	answer := func(p sandbox.Process, err error) error {
@@ -36,7 +34,9 @@ func (s *session) doLinux(ctx context.Context, r op.Request, body io.Reader, emi
 	}
 	switch r.Kind {
 	case op.Spawn:
-		if err := s.machine.Boot(ctx); err != nil {
+		if err := s.machine.Boot(ctx); s.handover.Load() {
+			return errHandedOver
+		} else if err != nil {
 			return err
 		}
 		return tooLate(answer(s.spawnShown(ctx, r)))

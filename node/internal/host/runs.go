@@ -42,13 +42,8 @@ func (s *session) join() *life {
 
 // withTurn calls do when it is first in the named context's queue.
 func (s *session) withTurn(ctx context.Context, name string, do func() error) error {
-	turn, leave := s.queueOf(name)
-	defer leave()
-	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
-	case <-ctx.Done():
-	}
+	done, _ := s.contexts.turns.Take(ctx, cmp.Or(name, sandbox.MainContext))
+	defer done()
 	if s.handover.Load() || s.owned.Context().Err() != nil {
 		return errHandedOver
 	} else if ctx.Err() != nil {

@@ -34,9 +34,7 @@ type session struct {
 	handover atomic.Bool
 
 	// kitTurn has a token while kits are being applied.
-	kitTurn chan struct{}
-	// turn is the queue of the main context's runs. Whoever has put a token in it may use variables.
-	turn      chan struct{}
+	kitTurn   chan struct{}
 	variables atomic.Pointer[variables]
 	contexts  contexts
 	// runs is shared by each run in progress, so that the end can wait for them.
@@ -70,7 +68,7 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		defer owned.Release()
 		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
 	}
-	s := &session{h: h, owned: owned, turn: make(chan struct{}, 1), kitTurn: make(chan struct{}, 1), lastUsed: time.Now()}
+	s := &session{h: h, owned: owned, kitTurn: make(chan struct{}, 1), lastUsed: time.Now()}
 	if record.Spec.SleepAt.Passed(s.lastUsed) {
 		s.outslept = record.Spec.SleepAt
 	}
@@ -197,49 +195,3 @@ func (s *session) awakeReason() string {
 }
 
 func (s *session) record() *placement.Record { return s.owned.Record() }
-
-// confirm waits until what has been written or seen may be told: it is durable, if the
-// spec asks for that, and no other node can have had the sandbox. A commit of the
-// caller's own change proves both. It outlasts a caller who has left, so that the
-// outcome is known.
-func (s *session) confirm(files sandbox.Workspace, changed bool) error {
-	if s.record().Spec.Durability != "relaxed" {
-		if err := s.commit(files); err != nil || changed && !s.machine.Running() { // a change in a guest may come to nothing
-			return err
-		}
-	} else if s.machine.Running() {
-		go s.commit(files)
-	}
-	return s.owned.Check(context.Background())
-}
-
-func (s *session) commit(files sandbox.Workspace) error {
-	touch := s.h.Registry.InTouch()
-	err := files.Commit(touch)
-	if err != nil && err == context.Cause(touch) {
-		return unknown(touch)
-	}
-	return err
-}
-
-// confirmRead is confirm for a request that changes nothing. If what it saw is lost, it
-// is sent round again, to see what was kept.
-func (s *session) confirmRead(files sandbox.Workspace) error {
-	err := s.confirm(files, false)
-	if err != nil && !errors.Is(err, sandbox.DiskFull) {
-		return sandbox.StaleOwner.Errorf("%v", sandbox.Public(err))
-	}
-	return err
-}
-
-// tooLate keeps the failure of a request that has had some effect from being taken for
-// a refusal.
-func tooLate(err error) error {
-	switch {
-	case errors.Is(err, sandbox.StaleOwner):
-		return sandbox.OutcomeUnknown.Errorf("the node lost the sandbox during the request, which may or may not have had its effect; check before repeating it")
-	case errors.Is(err, sandbox.Unavailable) || errors.Is(err, sandbox.Interrupted):
-		return sandbox.OutcomeUnknown.Errorf("the request was carried out, but not all of its effect may have been kept; check before repeating it. The cause: %v", sandbox.Public(err))
-	}
-	return err
-}

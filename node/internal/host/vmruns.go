@@ -42,6 +42,6 @@ func printing(ctx context.Context, job isolates.Job, run func(print func(sandbox
 		}
 	}
 	result, err := run(print)
-	result.Stdout, result.Stderr, result.Truncated = kept.Stdout.String(), kept.Stderr.String(), result.Truncated || kept.Truncated
+	kept.Into(&result)
 	return result, err
 }

@@ -120,7 +120,7 @@ func (d *door) writeStdin(_ context.Context, in *struct {
 }) (*huma.StreamResponse, error) {
 	return raw(func(x *exchange) error {
 		r := in.request(op.Stdin)
-		r.Close = in.Close
+		r.Close, r.Duplex = in.Close, x.r.ContentLength < 0 // so that another node passes it on as it comes
 		err := d.Do(x.ctx, caller(x.ctx), r, x, func(op.Event) error { return nil })
 		if err == nil {
 			x.w.WriteHeader(http.StatusNoContent)

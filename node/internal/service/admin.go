@@ -49,14 +49,14 @@ func (s *Service) IssueToken(ctx context.Context, c Caller, g Grant) (Issued, er
 func (s *Service) admin(c Caller, action string) error {
 	err := c.May(auth.Admin, "")
 	if err != nil {
-		s.record(c.Namespace, audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: action, Outcome: string(sandbox.Forbidden)})
+		s.record(c.Namespace, c.did(audit.Event{Action: action, Outcome: string(sandbox.Forbidden)}))
 	}
 	return err
 }
 
 func (s *Service) administered(c Caller, namespace, action, target string, err error) error {
 	if err == nil {
-		s.record(namespace, audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: action, Target: target, Outcome: "ok"})
+		s.record(namespace, c.did(audit.Event{Action: action, Target: target, Outcome: "ok"}))
 	}
 	return err
 }
@@ -107,7 +107,7 @@ func (s *Service) setPolicy(ctx context.Context, c Caller, namespace string, p p
 	// The namespace's own tokens can read its log, and these may hold the operator's credentials.
 	p.DefaultSpec.Env, p.DefaultSpec.Network, p.Webhooks, p.Bindings = unvalued(p.DefaultSpec.Env), policy.Redacted(p.DefaultSpec.Network), unvalued(p.Webhooks), unvalued(p.Bindings)
 	settings, _ := json.Marshal(p)
-	s.record(namespace, audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: "namespace.update", Outcome: "ok", Settings: settings})
+	s.record(namespace, c.did(audit.Event{Action: "namespace.update", Outcome: "ok", Settings: settings}))
 	return nil
 }
 

@@ -140,3 +140,9 @@ func (s *Service) Automatic(record *placement.Record, action, reason string) {
 	s.Metrics.Automatic.WithLabelValues(action, reason).Inc()
 	s.record(record.Namespace, audit.Event{Actor: "sandbar", Action: action, Sandbox: record.Name, SandboxID: record.ID, Target: reason, Outcome: "ok"})
 }
+
+// did gives an event its actor.
+func (c Caller) did(e audit.Event) audit.Event {
+	e.Actor, e.Client, e.RequestID = c.ID, c.Address, c.RequestID
+	return e
+}

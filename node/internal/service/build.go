@@ -59,7 +59,7 @@ func (s *Service) Build(ctx context.Context, c Caller, name string, request sand
 			return err
 		})
 	}
-	e := audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: "template.build", Target: name, Outcome: outcome(op.Event{}, err)}
+	e := c.did(audit.Event{Action: "template.build", Target: name, Outcome: outcome(op.Event{}, err)})
 	if err == nil {
 		e.Target = fmt.Sprint(name, ":", b.template.Version)
 		e.Settings, _ = json.Marshal(map[string]string{"source": b.template.Source, "digest": b.template.Digest})

@@ -96,3 +96,13 @@ func (c counting) Read(p []byte) (int, error) {
 	c.bytes.Add(int64(n))
 	return n, err
 }
+
+// Execute carries out what a terminal on this node has been told to, for as long as its actor's token lasts.
+func (s *Service) Execute(ctx context.Context, r op.Request, emit op.Emit) error {
+	if err := s.check(r); err != nil {
+		return err
+	}
+	ctx, done := s.Tokens.While(ctx, r.Actor.Token, r.Actor.Until)
+	defer done()
+	return executor{s}.execute(ctx, r, nil, emit)
+}

@@ -150,7 +150,11 @@ func (s *Service) govern(ctx context.Context, r op.Request) (findings []string, 
 		return nil, nil
 	}
 	facts, err := s.scan(ctx, r.Key, sourcesOf(r))
-	if scripts := s.scripts(ctx, r, facts); err == nil && len(scripts) > 0 && (p.Scan != "off" || p.AllowImports != nil) {
+	var scripts []sandbox.Source
+	if err == nil && r.Kind != op.RunOnce && (p.Scan != "off" || p.AllowImports != nil) {
+		scripts = s.scripts(ctx, r, facts)
+	}
+	if len(scripts) > 0 {
 		var more []sandbox.Fact
 		more, err = s.scan(ctx, r.Key, scripts)
 		facts = append(facts, more...)

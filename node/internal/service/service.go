@@ -10,9 +10,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"regexp"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -100,16 +97,6 @@ func CallerOf(p auth.Principal, r *http.Request) Caller {
 	return c
 }
 
-func scope(kind op.Kind) string {
-	switch {
-	case slices.Contains([]op.Kind{op.Run, op.RunOnce, op.Exec, op.Spawn, op.Stdin, op.Signal, op.Resize, op.Interrupt, op.DropContext, op.Dial, op.Expose, op.Unexpose, op.Ports, op.Attach, op.StartTerminal, op.KillTerminal, op.Type}, kind):
-		return auth.Run
-	case kind.Reads():
-		return auth.Read
-	}
-	return auth.Write
-}
-
 // Do carries out a request on a sandbox of the caller's namespace.
 func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader, emit op.Emit) error {
 	started := time.Now()
@@ -122,6 +109,7 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 	served, err := false, authorise(c, r)
 	if err == nil {
 		if err = cmp.Or(s.mayLoseNetwork(ctx, c, r), s.cleanNetwork(ctx, c, &r)); errors.Is(err, sandbox.Invalid) || errors.Is(err, sandbox.TooLarge) {
+			span.End(outcome(last, err), err, func() string { return s.sandboxID(r) })
 			return err
 		}
 	}
@@ -152,72 +140,6 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 		s.record(c.Namespace, s.event(r, outcome, s.oneJurisdiction()))
 	}
 	return err
-}
-
-// check also gives a run's language its own name.
-func (s *Service) check(r op.Request) error {
-	var name, detail error
-	if r.Kind != op.RunOnce {
-		name = sandbox.CheckName(r.Key.Name)
-	}
-	switch r.Kind {
-	case op.Run, op.RunOnce:
-		detail = s.checkRun(r.Run)
-	case op.Exec, op.Spawn:
-		detail = r.Exec.Check()
-	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.Frames, op.Ticket:
-		if detail = checkTerminal(r); detail == nil && r.Exec != nil {
-			detail = r.Exec.Check()
-		}
-	case op.Wait:
-		detail = checkUntil(r.Until)
-	case op.Create, op.Patch:
-		detail = r.Patch.Set.Check()
-	case op.Fork:
-		detail = cmp.Or(sandbox.CheckName(r.Name), r.Patch.Set.Check())
-	case op.Move:
-		if (r.Name == "") == (r.Region == "") {
-			detail = sandbox.Invalid.Errorf("give either a region or a node to move to")
-		}
-	}
-	if key := r.IdempotencyKey; len(key) > 255 || strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c > '~' }) {
-		detail = sandbox.Invalid.Errorf("an Idempotency-Key takes up to 255 printable ASCII characters; a UUID will do")
-	}
-	return cmp.Or(name, detail)
-}
-
-func (s *Service) checkRun(run *sandbox.Run) error {
-	language, err := s.Languages.Find(run.Language)
-	if err != nil {
-		return err
-	} else if run.Language = language.Name; !language.Cells && (run.Input != nil || run.Context != "") {
-		return sandbox.Invalid.Errorf("%s runs as a whole program, which has neither input nor a context; give it stdin or args", language.Name)
-	}
-	return run.Check()
-}
-
-func checkUntil(u *op.Until) error {
-	given := slices.DeleteFunc([]bool{u.Exit, u.Log != "", u.Port != 0}, func(given bool) bool { return !given })
-	if _, err := regexp.Compile(u.Log); err != nil {
-		return sandbox.Invalid.Errorf("log is not a regular expression: %v", err)
-	} else if len(given) != 1 {
-		return sandbox.Invalid.Errorf("give one of exit, log and port to wait for")
-	}
-	return nil
-}
-
-func authorise(c Caller, r op.Request) error {
-	switch runs := c.May(auth.Run, r.Key.Name); {
-	case runs != nil && r.Patch.Set.Labels[sandbox.PublicLabel] == "true": // as to expose a port
-		return runs
-	case r.Kind == op.Fork: // it reads one sandbox and writes another
-		return cmp.Or(c.May(auth.Read, r.Key.Name), c.May(auth.Write, r.Name))
-	case r.Kind == op.Ticket && r.Terminal.Control, runs == nil && slices.Contains([]op.Kind{op.Ticket, op.RevokeTickets, op.Frames, op.Terminals}, r.Kind):
-		return runs // whoever may type may also watch
-	case r.Kind == op.Ticket:
-		return c.May(auth.Read, r.Key.Name)
-	}
-	return c.May(scope(r.Kind), r.Key.Name)
 }
 
 // outcome names how an operation ended.

@@ -30,7 +30,7 @@ func (s *Service) Templates(ctx context.Context, c Caller, name string) (list []
 
 // DeleteTemplate deletes a version, or with 0 each that no sandbox has. It fails if any is left for that.
 func (s *Service) DeleteTemplate(ctx context.Context, c Caller, name string, version int) error {
-	e := audit.Event{Actor: c.ID, Client: c.Address, RequestID: c.RequestID, Action: "template.delete", Target: name}
+	e := c.did(audit.Event{Action: "template.delete", Target: name})
 	if version != 0 {
 		e.Target += ":" + strconv.Itoa(version)
 	}

@@ -27,11 +27,8 @@ type Load struct {
 // A Member is a node that answers. Memberlist panics if one encodes to more than
 // 512 bytes, so the names of its fields are short.
 type Member struct {
-	Region       string   `json:"r"`
-	Jurisdiction string   `json:"j,omitempty"`
-	Capabilities []string `json:"c"`
-	Address      string   `json:"a"`
-	Load         Load     `json:"l"`
+	Address string `json:"a"`
+	Load    Load   `json:"l"`
 	// RoundTrip is measured from this node, and is 0 until it has been.
 	RoundTrip time.Duration `json:"-"`
 }

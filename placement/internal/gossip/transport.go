@@ -38,7 +38,7 @@ func newTransport(m *mesh.Mesh) *transport {
 			case d := <-m.Datagrams():
 				select {
 				case <-t.ctx.Done():
-				case t.packets <- &memberlist.Packet{Buf: d.Data, From: nowhere, Timestamp: time.Now()}:
+				case t.packets <- &memberlist.Packet{Buf: d, From: nowhere, Timestamp: time.Now()}:
 				}
 			}
 		}

@@ -3,6 +3,8 @@
 package state
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"time"
 	"unique"
@@ -168,3 +170,6 @@ func (s *State) remove(r *row) {
 	}
 	s.removeMember(s.store(r.store), r.Key)
 }
+
+// Namespaces returns those that have sandboxes.
+func (s *State) Namespaces() []string { return slices.Sorted(maps.Keys(s.counts)) }

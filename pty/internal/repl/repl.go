@@ -30,14 +30,13 @@ type Run func(ctx context.Context, typist any, code string, print func(sandbox.O
 // A REPL reads statements from its keys, and writes their results.
 type REPL struct {
 	Keys
-	editor  *term.Terminal
-	out     io.Writer
-	history *History
+	editor *term.Terminal
+	out    io.Writer
 }
 
 // New returns one that does nothing until Serve.
 func New(out io.Writer, window sandbox.Window, history *History) *REPL {
-	r := &REPL{out: out, history: history}
+	r := &REPL{out: out}
 	r.changed = sync.NewCond(&r.mu)
 	r.editor = term.NewTerminal(struct {
 		io.Reader

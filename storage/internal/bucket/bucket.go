@@ -82,10 +82,12 @@ func Open(ctx context.Context, address string) (*Bucket, error) {
 
 func (b *Bucket) probe(ctx context.Context) error {
 	const store = "_probe"
-	p, err := b.put(ctx, store, nil) // a key that is held to a prefix may not ask whether the bucket exists
-	if minio.ToErrorResponse(err).Code == minio.NoSuchBucket {
+	// A key that is held to a prefix may not ask this, and some servers make a bucket that is written to.
+	if exists, err := b.client.BucketExists(ctx, b.name); err == nil && !exists {
 		return errors.New("there is no such bucket")
-	} else if err == nil {
+	}
+	p, err := b.put(ctx, store, nil)
+	if err == nil {
 		_, err = b.list(ctx, store)
 	}
 	if err == nil {

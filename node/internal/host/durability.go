@@ -1,0 +1,54 @@
+package host
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// confirm waits until what has been written or seen may be told: it is durable, if the
+// spec asks for that, and no other node can have had the sandbox. A commit of the
+// caller's own change proves both. It outlasts a caller who has left, so that the
+// outcome is known.
+func (s *session) confirm(files sandbox.Workspace, changed bool) error {
+	if s.record().Spec.Durability != "relaxed" {
+		if err := s.commit(files); err != nil || changed && !s.machine.Running() { // a change in a guest may come to nothing
+			return err
+		}
+	} else if s.machine.Running() {
+		go s.commit(files)
+	}
+	return s.owned.Check(context.Background())
+}
+
+func (s *session) commit(files sandbox.Workspace) error {
+	touch := s.h.Registry.InTouch()
+	err := files.Commit(touch)
+	if err != nil && err == context.Cause(touch) {
+		return unknown(touch)
+	}
+	return err
+}
+
+// confirmRead is confirm for a request that changes nothing. If what it saw is lost, it
+// is sent round again, to see what was kept.
+func (s *session) confirmRead(files sandbox.Workspace) error {
+	err := s.confirm(files, false)
+	if err != nil && !errors.Is(err, sandbox.DiskFull) {
+		return sandbox.StaleOwner.Errorf("%v", sandbox.Public(err))
+	}
+	return err
+}
+
+// tooLate keeps the failure of a request that has had some effect from being taken for
+// a refusal.
+func tooLate(err error) error {
+	switch {
+	case errors.Is(err, sandbox.StaleOwner):
+		return sandbox.OutcomeUnknown.Errorf("the node lost the sandbox during the request, which may or may not have had its effect; check before repeating it")
+	case errors.Is(err, sandbox.Unavailable) || errors.Is(err, sandbox.Interrupted):
+		return sandbox.OutcomeUnknown.Errorf("the request was carried out, but not all of its effect may have been kept; check before repeating it. The cause: %v", sandbox.Public(err))
+	}
+	return err
+}
