@@ -152,10 +152,11 @@ func (r *restoring) family(ctx context.Context, f family) error {
 	if err != nil {
 		return err
 	}
+	l := loading{r.summary.Cluster, f} // before the next backup's start
 	return r.part(node, func(records io.Reader) error {
 		ctx, done := sandbox.Within(ctx, r.Registry.Tenure(node))
 		defer done()
-		err := loadStore.Call(ctx, r.Registry.Mesh(), node, loading{r.summary.Cluster, f}, records, nil)
+		err := loadStore.Call(ctx, r.Registry.Mesh(), node, l, records, nil)
 		if _, unread := io.Copy(io.Discard, records); err == nil && unread == nil {
 			r.add(f.Family)
 		}
