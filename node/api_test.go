@@ -155,3 +155,11 @@ func TestARunWithoutASandboxHasTheDefaultEnv(t *testing.T) {
 	a.Do(200, "PUT /v1/namespaces/default", `{"defaultSpec": {"env": {"A": "a", "B": "b"}}}`)
 	a.Do(200, "POST /v1/run", `{"code": "process.env.A + process.env.B", "env": {"B": "own"}}`).Has("result", "aown")
 }
+
+func TestExistingKeepsEvenAPutFromCreating(t *testing.T) {
+	a := start(t)
+	a.Do(404, "PUT S/a?existing=true", "{}").Has("code", "sandbox_not_found")
+	a.Do(201, "PUT S/a", `{"size": "xs"}`)
+	a.Do(200, "PUT S/a?existing=true", "{}")
+	a.Do(409, "PUT S/a?existing=true", `{"size": "m"}`).Has("code", "spec_conflict")
+}

@@ -92,7 +92,7 @@ func (k Kind) Reads() bool {
 
 // Creates reports whether an operation creates its sandbox on first use.
 func (r Request) Creates() bool {
-	return r.Kind == Create || !r.Existing && slices.Contains([]Kind{Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal}, r.Kind) && r.Pass.SandboxID == ""
+	return !r.Existing && slices.Contains([]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal}, r.Kind) && r.Pass.SandboxID == ""
 }
 
 // Wakes reports whether an operation needs its sandbox awake.

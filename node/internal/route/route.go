@@ -109,7 +109,7 @@ func (t *trip) locate(ctx context.Context, cached bool) (node string, err error)
 	switch {
 	case r.Record != nil: // its owner did not answer, so this node does
 		return registry.Self().ID, nil
-	case r.Kind == op.Create:
+	case r.Kind == op.Create && r.Creates():
 		record, r.Created, err = registry.Create(ctx, r.Key, r.Patch.Set, r.Keyed())
 	case r.Creates():
 		record, _, err = registry.Create(ctx, r.Key, sandbox.Spec{}, nil)
