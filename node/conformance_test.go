@@ -29,15 +29,15 @@ func TestConformance(t *testing.T) {
 			test func(*testing.T, box)
 			slow bool
 		}{
-			{"Exec", execs, false}, {"Streams", streams, true}, {"Processes", processes, false}, {"OneWorkspace", oneWorkspace, false},
-			{"FilesAnywhere", filesAnywhere, true}, {"Watch", watchAcrossTiers, true}, {"Previews", previews, false},
+			{"Exec", execs, false}, {"Streams", streams, true}, {"Processes", processes, true}, {"OneWorkspace", oneWorkspace, true},
+			{"FilesAnywhere", filesAnywhere, true}, {"Watch", watchAcrossTiers, true}, {"Previews", previews, true},
 			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, true}, {"SnapshotsAndForks", snapshotsAndForks, true},
-			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, false}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
-			{"Shells", shells, false}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
+			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, true}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
+			{"Shells", shells, true}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
 			{"Kits", kits, true}, {"Claims", claims, true}, {"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
 			{"Network", func(t *testing.T, b box) { network(t, b, internet) }, true},
-			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, false},
+			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, true},
 		} {
 			if !c.slow || !testing.Short() || driver != "qemu" { // which is slow by emulation
 				t.Run(c.name, func(t *testing.T) {

@@ -206,5 +206,8 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 	follow("sandbar cluster --json", `"sandboxes": 0`)
 	follow(runbook("Restore")+"sandbar secret ls", `Restored 10 sandboxes.*of 10 sandboxes.*api\.test`)
 	c.intact("sin-1", saved)
+	follow(`ssh sin-1 'cp /usr/share/sandbar/root.conf /etc/systemd/system/sandbar.service.d/; systemctl daemon-reload; systemctl restart sandbar
+		until journalctl -o cat _PID=$(systemctl show -P MainPID sandbar) | grep "is ready" || [ $((n += 1)) = 60 ]; do sleep 1; done
+		stat -c %U /proc/$(systemctl show -P MainPID sandbar)'`, `"jail":"namespaces".*\nroot\n$`)
 	follow("ssh sin-1 'apt-get remove --yes sandbar && ! systemctl is-active sandbar && ls /var/lib/sandbar/node'", "chunks")
 }
