@@ -41,7 +41,7 @@ func (m *Mesh) Public(ctx context.Context, service string, err error) *sandbox.E
 		return nil
 	}
 	public := sandbox.Public(err)
-	if public.Code == sandbox.Internal && ctx.Err() == nil {
+	if public.Code == sandbox.Internal && ctx.Err() == nil && !errors.Is(err, context.Canceled) { // its caller has left
 		m.cfg.Log.Error("a call from another node failed", "service", service, "error", err)
 	}
 	return public

@@ -51,7 +51,9 @@ func (i *Internet) Plain(handler http.Handler) int {
 }
 
 // Secure serves HTTPS, in both versions, and returns the port.
-func (i *Internet) Secure(handler http.Handler) int { return i.SecureAt(netip.MustParseAddrPort("127.0.0.1:0"), handler) }
+func (i *Internet) Secure(handler http.Handler) int {
+	return i.SecureAt(netip.MustParseAddrPort("127.0.0.1:0"), handler)
+}
 
 // SecureAt is Secure at a given address, for a test that has a network of its own.
 func (i *Internet) SecureAt(address netip.AddrPort, handler http.Handler) int {
