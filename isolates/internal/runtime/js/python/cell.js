@@ -27,10 +27,10 @@ const host = (op, args, body) => [call(op, args ? JSON.parse(args) : undefined, 
 let evaluate;
 
 /** @param {Run} run */
-module.exports = (run) => "done " + evaluate(run.cell.code);
+const cell = (run) => "done " + evaluate(run.cell.code);
 
 /** @param {any} pyodide */
-module.exports.adopt = (pyodide) => {
+cell.adopt = (pyodide) => {
   const to = (/** @type {"stdout" | "stderr"} */ stream) => ({ write: (/** @type {Uint8Array} */ bytes) => (runtime.write(stream, bytes), bytes.length) });
   pyodide.setStdout(to("stdout"));
   pyodide.setStderr(to("stderr"));
@@ -41,3 +41,5 @@ module.exports.adopt = (pyodide) => {
   evaluate = kernel.evaluate;
   pyodide.setInterruptBuffer(signals);
 };
+
+module.exports = cell;
