@@ -6,12 +6,12 @@ import io
 import itertools
 import json
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from pyodide.ffi import JsException, to_js  # type: ignore[import-not-found]
 
-host: Callable[..., Any]
+host: Any = None  # until the interpreter is a sandbox's
 transfers = itertools.count(1)
 
 

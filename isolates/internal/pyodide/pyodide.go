@@ -35,7 +35,7 @@ const (
 )
 
 var (
-	//go:embed kernel.py
+	//go:embed cells.py
 	kernel string
 	//go:embed outside.py
 	outside []byte
@@ -89,7 +89,7 @@ func Unpack(archive []byte) (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := map[string][]byte{"kernel.py": []byte(pycell.Into(kernel)), "outside.py": outside}
+	files := map[string][]byte{"cells.py": []byte(pycell.Into(kernel)), "outside.py": outside}
 	for entries := tar.NewReader(unzipped); ; {
 		entry, err := entries.Next()
 		if errors.Is(err, io.EOF) {

@@ -81,11 +81,11 @@ func emulatedCPU() string {
 	if runtime.GOARCH == "arm64" {
 		return "max"
 	}
-	return "max,la57=off,erms=off,pku=off"
+	return "max,la57=off,erms=off,fsrm=off,pku=off" // Linux hangs on fsrm without erms
 }
 
 func (q *qemu) machine() string {
-	const x86 = "microvm,acpi=on,rtc=on,x-option-roms=off"
+	const x86 = "microvm,acpi=on,rtc=on" // with option ROMs, without which QEMU 10 finds no kernel
 	switch {
 	case runtime.GOARCH == "arm64":
 		return "virt,gic-version=max"

@@ -1,4 +1,4 @@
-// Gives cells to Pyodide's kernel.py, and serves its calls.
+// Gives cells to Pyodide's cells.py, and serves its calls.
 "use strict";
 
 const runtime = require("runtime");
@@ -36,7 +36,7 @@ cell.adopt = (pyodide) => {
   pyodide.setStderr(to("stderr"));
   pyodide.setStdin({ stdin: () => null });
   require("python/workspace")(pyodide.FS, pyodide.ERRNO_CODES);
-  const kernel = pyodide.pyimport("_sandbar_kernel");
+  const kernel = pyodide.pyimport("_sandbar_cells");
   kernel.start(host);
   evaluate = kernel.evaluate;
   pyodide.setInterruptBuffer(signals);

@@ -37,7 +37,7 @@ function load(options) {
 
 async function prepare() {
   const pyodide = await load({ _makeSnapshot: true });
-  for (const name of ["outside", "kernel"]) {
+  for (const name of ["outside", "cells"]) {
     const source = JSON.stringify(native(7, asset(name + ".py")));
     pyodide.runPython(`import sys; m = sys.modules["_sandbar_${name}"] = type(sys)("${name}"); exec(${source}, m.__dict__)`);
   }
