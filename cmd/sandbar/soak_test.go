@@ -81,9 +81,9 @@ func TestSoak(t *testing.T) {
 	c.must(err)
 }
 
-// slack is for what is bounded and stays: caches, connections to peers, a seed's files held open, the
+// slack is for what is bounded and stays: caches, a connection each way for each peer and lane, with five goroutines, a seed's files held open, the
 // databases' own logs, and the Raft entries since the last snapshot.
-var slack = map[string]float64{"goroutines": 20, "descriptors": 20, "processes": 0, "heap MiB": 48, "resident MiB": 160, "disk MiB": 96}
+var slack = map[string]float64{"goroutines": 80, "descriptors": 20, "processes": 0, "heap MiB": 48, "resident MiB": 160, "disk MiB": 96}
 
 func (c *chaos) levels() map[string]float64 {
 	levels := map[string]float64{}

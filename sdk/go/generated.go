@@ -170,7 +170,7 @@ type OneShot struct {
 	Network *Network `json:"network,omitzero"`
 	// For Python or a program.
 	Stdin string `json:"stdin,omitzero"`
-	// With vm, JavaScript runs in Node, in the microVM, among variables of its own. Other languages are always there.
+	// With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM.
 	// One of "auto", "isolate", "vm".
 	Tier string `json:"tier,omitzero"`
 	// Wall time, not counting queueing. 30,000 by default.
@@ -327,7 +327,7 @@ type Run struct {
 	Modules map[string]string `json:"modules,omitzero"`
 	// For Python or a program.
 	Stdin string `json:"stdin,omitzero"`
-	// With vm, JavaScript runs in Node, in the microVM, among variables of its own. Other languages are always there.
+	// With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM.
 	// One of "auto", "isolate", "vm".
 	Tier string `json:"tier,omitzero"`
 	// Wall time, not counting queueing. 30,000 by default.

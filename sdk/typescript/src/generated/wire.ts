@@ -148,7 +148,7 @@ export interface OneShot {
   network?: Network;
   /** For Python or a program */
   stdin?: string;
-  /** With vm, JavaScript runs in Node, in the microVM, among variables of its own. Other languages are always there */
+  /** With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM */
   tier?: "auto" | "isolate" | "vm";
   /** Wall time, not counting queueing. 30,000 by default */
   timeoutMs?: number;
@@ -295,7 +295,7 @@ export interface Run {
   modules?: Record<string, string>;
   /** For Python or a program */
   stdin?: string;
-  /** With vm, JavaScript runs in Node, in the microVM, among variables of its own. Other languages are always there */
+  /** With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM */
   tier?: "auto" | "isolate" | "vm";
   /** Wall time, not counting queueing. 30,000 by default */
   timeoutMs?: number;

@@ -152,7 +152,7 @@ class OneShot(TypedDict, total=False):
     stdin: str
     """For Python or a program."""
     tier: Literal["auto", "isolate", "vm"]
-    """With vm, JavaScript runs in Node, in the microVM, among variables of its own. Other languages are always there."""
+    """With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM."""
     timeout_ms: int
     """Wall time, not counting queueing. 30,000 by default."""
 
@@ -292,7 +292,7 @@ class Run(TypedDict, total=False):
     stdin: str
     """For Python or a program."""
     tier: Literal["auto", "isolate", "vm"]
-    """With vm, JavaScript runs in Node, in the microVM, among variables of its own. Other languages are always there."""
+    """With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM."""
     timeout_ms: int
     """Wall time, not counting queueing. 30,000 by default."""
 
