@@ -103,7 +103,7 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 generate: $(BUNDLED)
 	go generate ./...
 
-bench: setup sdks $(WORKERD)/node_modules bin/postgres.tar
+bench: setup pyodide sdks $(WORKERD)/node_modules bin/postgres.tar
 	bin/sandbar-bench load --plots $(PLOTS)
 	bin/sandbar-bench neighbour --plots $(PLOTS)
 	bin/sandbar-bench isolates --plots $(PLOTS) --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
@@ -117,6 +117,7 @@ bench: setup sdks $(WORKERD)/node_modules bin/postgres.tar
 	bin/sandbar-bench egress $(DRIVERS)
 	bin/sandbar-bench sdks
 	bin/sandbar-bench interpreter $(DRIVERS)
+	bin/sandbar-bench pyodide
 
 toolchain:
 	$(call need,go,install Go 1.26 or later from https://go.dev/dl)

@@ -180,6 +180,6 @@ func (c *call) one(name string, r op.Request) (event op.Event, err error) {
 }
 
 func (c *call) do(name string, r op.Request, body io.Reader, emit op.Emit) error {
-	r.Key.Name, r.Existing = name, true
+	r.Key.Name, r.Existing = name, r.Kind != op.Create
 	return c.service.Do(c.ctx, c.caller, r, body, emit)
 }

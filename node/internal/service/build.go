@@ -78,7 +78,7 @@ func (b *build) say(format string, args ...any) error {
 
 // step makes a request, prints its output, and takes up the template that it answers with.
 func (b *build) step(ctx context.Context, name string, r op.Request) (last op.Event, _ error) {
-	r.Key.Name, r.Existing, r.Stream = name, true, true
+	r.Key.Name, r.Existing, r.Stream = name, r.Kind != op.Create, true
 	err := b.Do(ctx, b.caller, r, nil, func(e op.Event) error {
 		if last = e; e.Template != nil {
 			b.template = *e.Template
