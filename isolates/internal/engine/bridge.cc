@@ -550,6 +550,9 @@ void __wrap__ZN2v88internal9FreePagesEPNS_13PageAllocatorEPvm(void* pages, void*
 void sb_prepare(void) {
   SetEntropySource(entropy);  // the jail has no /dev/urandom
   SetProcessOOMHandler(on_oom);
+  // sb_trim shrinks malloc's heap, and not each disposal. Fixing one threshold fixes both.
+  mallopt(M_TRIM_THRESHOLD, 8 << 20);
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
   int status = 0;
   SetICUMemoryFunctions(nullptr, icu_alloc, icu_realloc, icu_free, &status);
   struct sigaction action {};

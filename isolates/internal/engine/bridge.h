@@ -1,4 +1,4 @@
-// The C face of bridge.cc.
+// The C face of bridge.cc and pages.cc.
 #pragma once
 
 #include <stddef.h>
@@ -45,6 +45,7 @@ int64_t sb_off_heap(sb_box* box);
 void sb_collect(sb_box* box);
 void sb_excuse(sb_box* box);
 void sb_trim(void);
+void sb_keep_pages(void);
 
 #ifdef __cplusplus
 }

@@ -9,6 +9,7 @@ package engine
 // #cgo CXXFLAGS: -std=c++17 -fno-rtti -Wall
 // #cgo LDFLAGS: -Wl,--wrap=_ZN2v88internal14SetPermissionsEPNS_13PageAllocatorEPvmNS1_10PermissionE
 // #cgo LDFLAGS: -Wl,--wrap=_ZN2v88internal9FreePagesEPNS_13PageAllocatorEPvm
+// #cgo LDFLAGS: -Wl,--wrap=_ZN2v84base23AddressSpaceReservation14SetPermissionsEPvmNS0_2OS16MemoryPermissionE
 // #include "bridge.h"
 import "C"
 
@@ -72,6 +73,9 @@ func (i *Isolate) Compile(name string) []byte {
 
 // Trim returns the memory of disposed isolates to the kernel.
 func Trim() { C.sb_trim() }
+
+// KeepPages lets the process keep up to 32 MiB of the heaps that it disposes of, zeroed, for later ones.
+func KeepPages() { C.sb_keep_pages() }
 
 // A Reply answers a host call with text, or with an ArrayBuffer if Binary.
 type Reply struct {

@@ -1,11 +1,14 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"runtime"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 const boot = `const native = exports;
@@ -110,5 +113,43 @@ func TestStoppedIsolateKeepsVariablesAndDropsMicrotasks(t *testing.T) {
 	i.Turn("microtasks", nil)
 	if got, err := i.Turn("eval", []byte("x")); string(got) != "1" {
 		t.Fatalf("x = %s, %v", got, err)
+	}
+}
+
+// filled lists the pages of this process that hold nothing but one byte.
+func filled(t *testing.T, with byte) (pages []int64) {
+	self, _ := procfs.Self()
+	maps, err := self.ProcMaps()
+	memory, err2 := os.Open("/proc/self/mem")
+	if err := errors.Join(err, err2); err != nil {
+		t.Fatal(err)
+	}
+	defer memory.Close()
+	page := make([]byte, 4096)
+	for _, m := range maps {
+		for at := m.StartAddr; at < m.EndAddr && m.Perms.Write && m.EndAddr-m.StartAddr <= 32<<20; at += 4096 {
+			if memory.ReadAt(page, int64(at)); bytes.Count(page, []byte{with}) == len(page) {
+				pages = append(pages, int64(at))
+			}
+			clear(page)
+		}
+	}
+	return pages
+}
+
+func TestKeptPagesHoldNothingOfTheIsolateBefore(t *testing.T) {
+	KeepPages()
+	for _, size := range []string{"2e4", "1e6", "2e4"} { // within a page of V8's, and on pages of its own
+		i, err := New("boot")
+		if err != nil {
+			t.Fatal(err)
+		}
+		i.Arm(echo{}, 32<<20)
+		_, err = i.Turn("eval", []byte(`globalThis.secret = "\xa7".repeat(`+size+`); secret.indexOf("a")`))
+		before := filled(t, 0xa7)
+		i.Dispose()
+		if after := filled(t, 0xa7); err != nil || len(before) < 3 || len(after) > 0 {
+			t.Fatalf("of %s bytes, %d pages were found before and %d after (%v)", size, len(before), len(after), err)
+		}
 	}
 }

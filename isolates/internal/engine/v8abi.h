@@ -56,7 +56,7 @@ struct Source {
 
 constexpr int kOriginIsModule = 1 << 3;
 constexpr int kConsumeCodeCache = 1;
-constexpr int kReadWrite = 2;
+constexpr int kNoAccess = 0, kReadWrite = 2;
 constexpr int kReplaceInvalidUtf8 = 8;
 constexpr int kNoNullTermination = 2;
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -47,6 +48,8 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	if err != nil {
 		call.Reply(wire.Message{}, err)
 		return
+	} else if number == 0 { // then this worker serves only throwaway runs
+		engine.KeepPages()
 	}
 
 	r.started = time.Now()
@@ -188,9 +191,17 @@ type start struct {
 
 // These err towards rewriting, which only costs time.
 var (
-	declares    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\b(const|let|var|class)\b`) })
-	opensBraces = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)(^|;)\s*\{`) })
+	declares    = matcher(`\b(const|let|var|class)\b`, "const", "let", "var", "class")
+	opensBraces = matcher(`(?m)(^|;)\s*\{`, "{")
 )
+
+// matcher spares the slower search where the code has none of the words that a match needs.
+func matcher(pattern string, words ...string) func(code string) bool {
+	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+	return func(code string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(code, word) }) && compiled().MatchString(code)
+	}
+}
 
 // begin starts the cell. Most cells are fit for V8 as they are; the others go
 // through the helper's rewrite.js.
@@ -208,7 +219,7 @@ func (r *run) begin() ([]byte, error) {
 		}
 		code, s.SourceMap = stripped.Code, stripped.SourceMap
 	}
-	if !(r.job.Isolate != 0 && declares().MatchString(code)) && !opensBraces().MatchString(code) {
+	if !(r.job.Isolate != 0 && declares(code)) && !opensBraces(code) {
 		s.Cell, s.Tentative = map[string]string{"code": code}, true
 		state, err := r.turn(r.isolate, "start", wire.With(s, nil).Header)
 		if err != nil || string(state) != "rewrite" {

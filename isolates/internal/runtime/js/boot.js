@@ -68,29 +68,35 @@ load.pristine = pristine;
 
 // ---- Globals ----
 
+// Code that runs only once makes each object literal the slow way, so these two are used again.
+/** @type {PropertyDescriptor} */
+const plain = { value: 0, writable: true, configurable: true, enumerable: false };
+/** @type {PropertyDescriptor} */
+const lazy = { get: undefined, set: undefined, configurable: true };
+
 /** @param {object} target @param {string} name @param {unknown} value */
 function define(target, name, value) {
-  defineProperty(target, name, { value, writable: true, configurable: true, enumerable: false });
+  plain.value = value;
+  defineProperty(target, name, plain);
+  plain.value = 0;
 }
 
-/** @param {string} library @param {string} names Exports that become globals. */
+/** @param {string} library @param {string[]} names Exports that become globals. */
 function lazyGlobals(library, names) {
-  for (const name of names.split(" ")) {
-    defineProperty(global, name, {
-      configurable: true,
-      get() {
-        const value = load(library)[name];
-        define(global, name, value);
-        return value;
-      },
-      set: (value) => define(global, name, value),
-    });
+  for (const name of names) {
+    lazy.get = () => {
+      const value = load(library)[name];
+      define(global, name, value);
+      return value;
+    };
+    lazy.set = (value) => define(global, name, value);
+    defineProperty(global, name, lazy);
   }
 }
 
-/** @param {string} library A polyfill. @param {any} target @param {string} names The methods that it installs. */
+/** @param {string} library A polyfill. @param {any} target @param {string[]} names The methods that it installs. */
 function lazyMethods(library, target, names) {
-  for (const name of names.split(" ")) {
+  for (const name of names) {
     if (current && name in target && name !== "waitAsync") continue;
     // The inspector calls every Set method whose length is 0, so this one's is 1.
     const stub = /** @this {unknown} @param {unknown} _ */ function (_) {
@@ -106,29 +112,29 @@ const stubs = [];
 /** Whether V8 is new enough to need few of them. */
 const current = "Iterator" in global;
 
-lazyGlobals("timers", "setTimeout setInterval setImmediate clearTimeout clearInterval clearImmediate");
-lazyGlobals("buffer", "Buffer atob btoa");
-lazyGlobals("encoding", "TextEncoder TextDecoder");
-lazyGlobals("url", "URL URLSearchParams");
-lazyGlobals("abort", "AbortController AbortSignal Event EventTarget");
-lazyGlobals("npm/clone", "structuredClone DOMException");
-lazyGlobals("webcrypto", "crypto");
-lazyGlobals("fetch", "fetch Request Response Headers");
-lazyGlobals("npm/form-data", "Blob File FormData");
-lazyGlobals("web-streams", "ReadableStream WritableStream TransformStream TextEncoderStream TextDecoderStream");
-lazyGlobals("globals", "process performance require module exports");
-if (!current) lazyGlobals("globals", "Iterator");
-lazyMethods("npm/arrays", Array.prototype, "toReversed toSorted toSpliced with");
-lazyMethods("npm/arrays", Object.getPrototypeOf(Int8Array.prototype), "toReversed toSorted with");
-lazyMethods("npm/arrays", Array, "fromAsync");
-lazyMethods("npm/es2024", Object, "groupBy");
-lazyMethods("npm/es2024", Map, "groupBy");
-lazyMethods("npm/es2024", Promise, "withResolvers try");
-lazyMethods("npm/es2024", String.prototype, "isWellFormed toWellFormed");
-lazyMethods("npm/sets", Set.prototype, "union intersection difference symmetricDifference isSubsetOf isSupersetOf isDisjointFrom");
-lazyMethods("npm/iterators", Object.getPrototypeOf(Object.getPrototypeOf([].values())), "map filter take drop flatMap reduce toArray forEach some every find");
-lazyMethods("shims", ArrayBuffer.prototype, "transfer transferToFixedLength");
-lazyMethods("shims", Atomics, "waitAsync");
+lazyGlobals("timers", ["setTimeout", "setInterval", "setImmediate", "clearTimeout", "clearInterval", "clearImmediate"]);
+lazyGlobals("buffer", ["Buffer", "atob", "btoa"]);
+lazyGlobals("encoding", ["TextEncoder", "TextDecoder"]);
+lazyGlobals("url", ["URL", "URLSearchParams"]);
+lazyGlobals("abort", ["AbortController", "AbortSignal", "Event", "EventTarget"]);
+lazyGlobals("npm/clone", ["structuredClone", "DOMException"]);
+lazyGlobals("webcrypto", ["crypto"]);
+lazyGlobals("fetch", ["fetch", "Request", "Response", "Headers"]);
+lazyGlobals("npm/form-data", ["Blob", "File", "FormData"]);
+lazyGlobals("web-streams", ["ReadableStream", "WritableStream", "TransformStream", "TextEncoderStream", "TextDecoderStream"]);
+lazyGlobals("globals", ["process", "performance", "require", "module", "exports"]);
+if (!current) lazyGlobals("globals", ["Iterator"]);
+lazyMethods("npm/arrays", Array.prototype, ["toReversed", "toSorted", "toSpliced", "with"]);
+lazyMethods("npm/arrays", Object.getPrototypeOf(Int8Array.prototype), ["toReversed", "toSorted", "with"]);
+lazyMethods("npm/arrays", Array, ["fromAsync"]);
+lazyMethods("npm/es2024", Object, ["groupBy"]);
+lazyMethods("npm/es2024", Map, ["groupBy"]);
+lazyMethods("npm/es2024", Promise, ["withResolvers", "try"]);
+lazyMethods("npm/es2024", String.prototype, ["isWellFormed", "toWellFormed"]);
+lazyMethods("npm/sets", Set.prototype, ["union", "intersection", "difference", "symmetricDifference", "isSubsetOf", "isSupersetOf", "isDisjointFrom"]);
+lazyMethods("npm/iterators", Object.getPrototypeOf(Object.getPrototypeOf([].values())), ["map", "filter", "take", "drop", "flatMap", "reduce", "toArray", "forEach", "some", "every", "find"]);
+lazyMethods("shims", ArrayBuffer.prototype, ["transfer", "transferToFixedLength"]);
+lazyMethods("shims", Atomics, ["waitAsync"]);
 if (!current) defineProperty(ArrayBuffer.prototype, "detached", { configurable: true, get() { return load("shims").isDetached(this); } });
 
 define(global, "global", global);
@@ -142,7 +148,7 @@ define(Error, "prepareStackTrace", (/** @type {Error} */ error, /** @type {any[]
 Error.stackTraceLimit = 20;
 
 // V8's console has the methods, and they do nothing. Plain lines skip the formatter.
-for (const name of "log info debug warn error dir table group groupCollapsed groupEnd time timeLog timeEnd count countReset assert trace".split(" ")) {
+for (const name of ["log", "info", "debug", "warn", "error", "dir", "table", "group", "groupCollapsed", "groupEnd", "time", "timeLog", "timeEnd", "count", "countReset", "assert", "trace"]) {
   global.console[name] = (/** @type {unknown[]} */ ...args) => {
     if (name === "log" && !libraries.has("console") && args.every(isPlain)) runtime.write("stdout", args.join(" ") + "\n");
     else load("console")[name](...args);
