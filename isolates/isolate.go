@@ -69,24 +69,12 @@ func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, 
 	defer job.started()
 	if !mayStart {
 		return sandbox.Result{}, sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
+	} else if t.Python {
+		return p.runPythonOnce(ctx, t, job)
 	}
-	if !t.Python { // whose start takes longer
-		defer time.AfterFunc(startsWithin, job.started).Stop()
-	}
-	g := t.group(true)
-	if t.Python {
-		i, err := p.isolate(g)
-		if err != nil {
-			return sandbox.Result{}, err
-		}
-		defer i.Close()
-		job.started()
-		result, err := i.Run(ctx, job)
-		result.Usage.MemoryBytes = i.Memory()
-		return result, err
-	}
+	defer time.AfterFunc(startsWithin, job.started).Stop()
 	heap := int64(cmp.Or(job.Run.MemoryMB, sandbox.DefaultMemoryMB)) << 20
-	w, err := p.place(g, heap)
+	w, err := p.place(t.group(true), heap)
 	if err != nil {
 		return sandbox.Result{}, err
 	}

@@ -133,11 +133,12 @@ func newPool(cfg Config, level jail.Level, first *process, fair *shares) (*Pool,
 	p := &Pool{
 		log: cfg.Log, level: level, bytecode: bytecode, spare: make(chan *process, spareWorkers-1),
 		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, starts: sandbox.Turns[string]{AtOnce: startsPerCore * runtime.GOMAXPROCS(0)},
-		pyodide: cfg.Pyodide, python: warmPython{offered: make(chan *process)},
+		pyodide: cfg.Pyodide, python: warmPython{make(chan struct{}), make(chan *process), make(chan error)},
 	}
 	p.closing, p.close = context.WithCancel(context.Background())
 	p.spare <- first
 	p.tasks.Go(p.keepSpares)
+	p.tasks.Go(p.keepPython)
 	p.tasks.Go(func() { sandbox.Every(p.closing, reapAfter/3, func() { p.Reap(reapAfter) }) })
 	if fair.name != "" {
 		p.tasks.Go(func() { p.keepShares(fair) })

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"sync"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -14,7 +13,7 @@ import (
 )
 
 const (
-	// An interpreter reserves 2 GiB of its worker's address space, and holds 40 MB.
+	// An interpreter reserves 2 GiB of its worker's address space.
 	pythonsPerWorker = 32
 	// Starting Pyodide takes a core for seconds, and a busy node many times that.
 	pythonTimeout = 3 * time.Minute
@@ -28,46 +27,59 @@ func InstallPyodide(ctx context.Context, dir, file string) error {
 	return pyodide.Install(ctx, dir, file)
 }
 
-// A warmPython is the spare worker that has Pyodide. A node has none until Python is asked for.
+// A warmPython passes on workers that have Pyodide, and have run nothing.
 type warmPython struct {
+	wanted  chan struct{} // is read only while none is started or offered
 	offered chan *process
-	keeper  sync.Mutex // held while one is started or offered
+	failed  chan error
 }
 
-// unusedPython returns a worker that has Pyodide, and has run nothing.
-func (p *Pool) unusedPython() (w *process, err error) {
-	for w == nil || w.dead() {
-		if p.python.keeper.TryLock() { // there is no spare to wait for
-			w, err = p.startPython()
-			p.python.keeper.Unlock()
-		} else {
-			select {
-			case w = <-p.python.offered:
-			case <-time.After(50 * time.Millisecond):
+func (p *Pool) unusedPython() (*process, error) {
+	for {
+		select {
+		case p.python.wanted <- struct{}{}:
+		case w := <-p.python.offered:
+			if !w.dead() {
+				return w, nil
 			}
-		}
-		if err != nil {
+		case err := <-p.python.failed:
 			return nil, err
+		case <-p.closing.Done():
+			return nil, sandbox.ErrShuttingDown
 		}
 	}
-	p.tasks.Go(p.offerPython)
-	return w, nil
 }
 
-func (p *Pool) offerPython() {
-	p.python.keeper.Lock()
-	defer p.python.keeper.Unlock()
+// keepPython has one spare from when Python is wanted, until that has waited in vain.
+func (p *Pool) keepPython() {
+	for {
+		select {
+		case <-p.python.wanted:
+		case <-p.closing.Done():
+			return
+		}
+		for p.offerPython() {
+		}
+	}
+}
+
+func (p *Pool) offerPython() (taken bool) {
 	w, err := p.startPython()
 	if err != nil {
-		return // which shows when one is next needed
+		select {
+		case p.python.failed <- err:
+		default: // whoever comes next has it tried again
+		}
+		return false
 	}
 	select {
 	case p.python.offered <- w:
-		return
+		return true
 	case <-time.After(pythonWarmFor):
 	case <-p.closing.Done():
 	}
 	w.kill()
+	return false
 }
 
 func (p *Pool) startPython() (*process, error) {
@@ -98,7 +110,8 @@ func (p *Pool) noPython(w *process, err error) error {
 	return sandbox.Overloaded.Errorf("the node cannot start Python now; try again")
 }
 
-// reserve has the isolate's worker ready an interpreter, so that no run's time goes on that.
+// reserve has the isolate's worker ready an interpreter, so that no run's time goes on that. A caller
+// who leaves waits for it too, or a flood of them would start interpreters beyond every limit on requests.
 func (i *Isolate) reserve() error {
 	ctx, cancel := context.WithTimeout(i.pool.closing, pythonTimeout)
 	defer cancel()
@@ -108,4 +121,17 @@ func (i *Isolate) reserve() error {
 		return i.pool.noPython(i.worker, err)
 	}
 	return nil
+}
+
+// runPythonOnce needs an isolate with a number, since its interpreter is reserved first.
+func (p *Pool) runPythonOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
+	i, err := p.isolate(t.group(true))
+	if err != nil {
+		return sandbox.Result{}, err
+	}
+	defer i.Close()
+	job.started()
+	result, err := i.Run(ctx, job)
+	result.Usage.MemoryBytes = i.Memory()
+	return result, err
 }
