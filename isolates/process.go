@@ -99,6 +99,13 @@ func (p *process) kill() {
 	<-p.gone
 }
 
+// cpu is the processor time that all its threads have used, or 0 once it is gone.
+func (p *process) cpu() time.Duration {
+	var used unix.Timespec
+	unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|2), &used) // as clock_getcpuclockid(3) names it
+	return time.Duration(used.Nano())
+}
+
 func (p *process) dead() bool {
 	select {
 	case <-p.gone:

@@ -1,6 +1,7 @@
 package isolates
 
 import (
+	"runtime"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
@@ -10,6 +11,10 @@ import (
 // shareEvery is how long a namespace's new worker may take more than its share.
 const shareEvery = 250 * time.Millisecond
 
+// hogAfter is for how many of those periods one namespace must have been busy, and the others
+// together not, before it yields to them. It then loses one period at most if they turn busy too.
+const hogAfter = 4
+
 // shares gives each namespace's workers one cgroup, so that a busy node's processors are divided
 // among namespaces, and not among threads. While one namespace has the node to itself, it needs none.
 type shares struct {
@@ -17,7 +22,9 @@ type shares struct {
 	unable      error // why there is no parent
 	name        string
 	groups      map[string]*cgroup.Group
-	placed      map[*process]bool
+	placed      map[*process]time.Duration // with the processor time that each had used
+	hog         string
+	hogFor      int
 }
 
 func (p *Pool) keepShares(s *shares) {
@@ -32,7 +39,7 @@ func (p *Pool) keepShares(s *shares) {
 }
 
 func (s *shares) divide(workers []*process) (err error) {
-	namespaces, placed := map[string]bool{}, map[*process]bool{}
+	namespaces, placed, used := map[string]bool{}, map[*process]time.Duration{}, map[string]time.Duration{}
 	for _, w := range workers {
 		namespaces[w.group.namespace] = true
 	}
@@ -59,10 +66,36 @@ func (s *shares) divide(workers []*process) (err error) {
 				return err
 			}
 		}
-		if placed[w] = true; !s.placed[w] && !w.dead() {
+		before, known := s.placed[w]
+		if !known && !w.dead() {
 			s.groups[namespace].TakeProcessors(w.cmd.Process.Pid) // it may have just ended
 		}
+		placed[w] = max(w.cpu(), before)
+		used[namespace] += placed[w] - before
 	}
 	s.placed = placed
+	s.findHog(used)
 	return nil
+}
+
+// findHog has a namespace that alone keeps the node busy yield a processor as soon as another
+// wants it. With equal weights the other would wait for the scheduler's next tick.
+func (s *shares) findHog(used map[string]time.Duration) {
+	var hog string
+	var total time.Duration
+	for namespace, d := range used {
+		if total += d; d > used[hog] {
+			hog = namespace
+		}
+	}
+	if machine := shareEvery * time.Duration(runtime.GOMAXPROCS(0)); used[hog] < machine/2 || total-used[hog] > machine/8 {
+		hog = ""
+	}
+	if hog != s.hog {
+		s.groups[s.hog].Yield(false)
+		s.hog, s.hogFor = hog, 0
+	}
+	if s.hogFor++; s.hogFor == hogAfter {
+		s.groups[hog].Yield(true)
+	}
 }

@@ -161,6 +161,13 @@ func (c *Group) Weigh(part float64) {
 	}
 }
 
+// Yield has it run only when its siblings do not, or else as before. That takes Linux 5.15.
+func (c *Group) Yield(on bool) {
+	if c != nil {
+		os.WriteFile(c.path("cpu.idle"), []byte(map[bool]string{false: "0", true: "1"}[on]), 0)
+	}
+}
+
 // TakeProcessors moves a process here, as far as its processor time goes.
 func (c *Group) TakeProcessors(pid int) error {
 	return os.WriteFile(c.dirs["cpu"]+"/cgroup.procs", fmt.Append(nil, pid), 0)
