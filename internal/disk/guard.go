@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -15,12 +16,17 @@ import (
 // large, and stands in for it when another program fills the disk.
 const Reserve = 32 << 20
 
+// No disk takes in plenty within plentyFor.
+const plenty, plentyFor = 4 << 30, 50 * time.Millisecond
+
 // A Guard refuses users' writes before the disk is full.
 type Guard struct {
 	fs      vfs.FS
 	dir     string
 	mu      sync.Mutex
 	ballast bool
+	// Until roomy, small writes are admitted without asking the file system.
+	roomy time.Time
 }
 
 // NewGuard guards the file system that holds dir.
@@ -44,6 +50,9 @@ func (g *Guard) Free() int64 {
 	free := int64(usage.AvailBytes)
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.roomy = (time.Time{}); free > plenty {
+		g.roomy = time.Now().Add(plentyFor)
+	}
 	switch {
 	case g.ballast && free < Reserve/2:
 		g.ballast = g.fs.Remove(g.ballastPath()) != nil
@@ -64,7 +73,10 @@ func (g *Guard) Size() int64 {
 
 // Admit refuses a write of n bytes that would eat into the reserve.
 func (g *Guard) Admit(n int64) error {
-	if g.Free() < n {
+	g.mu.Lock()
+	roomy := n < Reserve && time.Now().Before(g.roomy)
+	g.mu.Unlock()
+	if !roomy && g.Free() < n {
 		return Explain(syscall.ENOSPC)
 	}
 	return nil
