@@ -19,17 +19,9 @@ import (
 )
 
 func filesCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "files", Short: "Move a 1 GiB file, and write into a workspace of 50,000 files", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := startSandbar(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer s.stop()
-			return errors.Join(largeFile(cmd.Context(), s), crowdedWorkspace(cmd.Context(), s))
-		},
-	}
+	return onNode("files", "Move a 1 GiB file, and write into a workspace of 50,000 files", func(ctx context.Context, s *server) error {
+		return errors.Join(largeFile(ctx, s), crowdedWorkspace(ctx, s))
+	})
 }
 
 func transfer(ctx context.Context, s *server, method, path string, in io.Reader, out io.Writer) error {

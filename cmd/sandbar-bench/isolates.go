@@ -96,18 +96,18 @@ type trial struct {
 const warmUp = 50
 
 var trials = []trial{
-	{[]string{"Fresh isolate at 50 requests/s, median ms", "Fresh isolate at 50 requests/s, p99 ms"}, 3,
+	{[]string{"Fresh isolate at 50 requests/s, median ms", "Fresh isolate at 50 requests/s, p99 ms"}, 5,
 		func(ctx context.Context, c contender, _ int) ([]float64, error) {
-			t, err := paced(500, func() error { return c.fresh(ctx) })
+			t, err := paced(300, func() error { return c.fresh(ctx) })
 			if err != nil {
 				return nil, err
 			}
 			*c.paced = append(*c.paced, t...)
 			return []float64{t.quantile(0.5), t.quantile(0.99)}, nil
 		}},
-	{[]string{"Fresh runs/s, saturated"}, 3,
+	{[]string{"Fresh runs/s, saturated"}, 15,
 		func(ctx context.Context, c contender, _ int) ([]float64, error) {
-			runs, clients, fresh := 400*runtime.NumCPU(), 4*runtime.NumCPU(), func(int) error { return c.fresh(ctx) }
+			runs, clients, fresh := 200*runtime.NumCPU(), 4*runtime.NumCPU(), func(int) error { return c.fresh(ctx) }
 			if err := each(warmUp*runtime.NumCPU(), clients, fresh); err != nil {
 				return nil, err
 			}
@@ -115,10 +115,10 @@ var trials = []trial{
 			err := each(runs, clients, fresh)
 			return []float64{float64(runs) / time.Since(started).Seconds()}, err
 		}},
-	{[]string{"Call to a live sandbox, median ms"}, 3,
+	{[]string{"Call to a live sandbox, median ms"}, 15,
 		func(ctx context.Context, c contender, round int) ([]float64, error) {
 			var t timings
-			err := each(2000, 1, func(i int) error { return t.measure(func() error { return c.live(ctx, round, i+1) }) })
+			err := each(1000, 1, func(i int) error { return t.measure(func() error { return c.live(ctx, round, i+1) }) })
 			return []float64{t[len(t)/4:].quantile(0.5)}, err
 		}},
 	{[]string{"Memory per live isolate, KiB"}, 1,
@@ -173,7 +173,7 @@ func isolatesCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			defer out.Flush()
-			fmt.Fprintf(out, "On %d cores\tSandbar\tworkerd\tSandbar ÷ workerd\n", runtime.NumCPU())
+			fmt.Fprintf(out, "On %d cores\tSandbar\tworkerd\tSandbar ÷ workerd\tThe middle half of the rounds\n", runtime.NumCPU())
 			var paced [2]timings
 			for _, t := range trials {
 				fmt.Fprintln(os.Stderr, "measuring:", t.rows[0])
@@ -182,8 +182,12 @@ func isolatesCommand() *cobra.Command {
 					return err
 				}
 				for row, name := range t.rows {
-					ours, theirs := figures[0][row].quantile(0.5), figures[1][row].quantile(0.5)
-					fmt.Fprintf(out, "%s\t%.2f\t%.2f\t%.2f\n", name, ours, theirs, ours/theirs)
+					ours, theirs := figures[0][row], figures[1][row]
+					var ratios timings // of neighbouring turns, since a machine's speed drifts
+					for round := range ours {
+						ratios = append(ratios, ours[round]/theirs[round])
+					}
+					fmt.Fprintf(out, "%s\t%.2f\t%.2f\t%.2f\t%.2f to %.2f\n", name, ours.quantile(0.5), theirs.quantile(0.5), ratios.quantile(0.5), ratios.quantile(0.25), ratios.quantile(0.75))
 				}
 			}
 			return draw("fresh", "Percentile", "A fresh run, ms", paced[0].percentiles("Sandbar"), paced[1].percentiles("workerd"))

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -16,7 +17,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 )
@@ -25,38 +28,86 @@ func loadCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "load", Short: "Offer a node up to ten times the fresh runs that it can serve", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := startSandbar(cmd.Context())
-			if err != nil {
+			var all, lower, upper unix.CPUSet
+			if err := unix.SchedGetaffinity(0, &all); err != nil {
 				return err
 			}
-			defer s.stop()
-			return overload(cmd.Context(), s.Client)
+			for cpu := 0; lower.Count()+upper.Count() < all.Count(); cpu++ {
+				if all.IsSet(cpu) && lower.Count() < all.Count()/2 {
+					lower.Set(cpu)
+				} else if all.IsSet(cpu) {
+					upper.Set(cpu)
+				}
+			}
+			fmt.Println("With the client on the node's processors:")
+			if err := overloadOn(cmd.Context(), all, all); err != nil || all.Count() == 1 {
+				return err
+			}
+			fmt.Println("With half of them each:")
+			return overloadOn(cmd.Context(), lower, upper)
 		},
 	}
 }
 
-// Each load lasts for settleFor, which fills the queue, and is then counted for countFor.
-const settleFor, countFor = 4 * time.Second, 8 * time.Second
-
-func overload(ctx context.Context, c client.Client) error {
-	runs, began := 1500*runtime.NumCPU(), time.Now()
-	if err := each(runs, 4*runtime.NumCPU(), func(int) error { return freshRun(ctx, c, "") }); err != nil {
+func overloadOn(ctx context.Context, nodes, clients unix.CPUSet) error {
+	if err := runOn(nodes); err != nil { // which a child inherits
 		return err
 	}
-	capacity := float64(runs) / time.Since(began).Seconds()
-	fmt.Printf("Capacity: %.0f fresh runs a second\n", capacity)
-	served, refused := series{name: "Served"}, series{name: "Refused with 429"}
-	for _, times := range []float64{0.5, 1, 2, 5, 10} {
-		o, err := offer(ctx, c, times*capacity)
-		if err != nil {
-			return err
-		}
-		fmt.Printf("%4.1f times: %5.0f served and %5.0f refused a second, %.2f of capacity; median %.0f ms; the client took %.0f%% of the cores\n",
-			times, o.served, o.refused, o.served/capacity, o.waits.quantile(0.5), 100*o.ownShare)
-		served.add(o.served+o.refused, o.served)
-		refused.add(o.served+o.refused, o.refused)
+	s, err := startSandbar(ctx)
+	if err != nil {
+		return err
 	}
-	return draw("load", "Fresh runs offered, a second", "Answers a second", served, refused)
+	defer s.stop()
+	if err := runOn(clients); err != nil {
+		return err
+	}
+	return overload(ctx, s.Client)
+}
+
+// runOn confines every thread of this process.
+func runOn(cpus unix.CPUSet) error {
+	threads, err := procfs.AllThreads(os.Getpid())
+	for _, thread := range threads {
+		err = errors.Join(err, unix.SchedSetaffinity(thread.PID, &cpus))
+	}
+	return err
+}
+
+// Each load lasts for settleFor, which fills the queue, and is then counted for countFor.
+const settleFor, countFor = 3 * time.Second, 4 * time.Second
+
+// peak is the most fresh runs a second that a node serves: to clients that each wait for their answer.
+func peak(ctx context.Context, c client.Client) (float64, error) {
+	runs, began := 500*runtime.NumCPU(), time.Now()
+	err := each(runs, 4*runtime.NumCPU(), func(int) error { return freshRun(ctx, c, "") })
+	return float64(runs) / time.Since(began).Seconds(), err
+}
+
+// overload measures the peak before and after each load, since a machine's speed drifts.
+func overload(ctx context.Context, c client.Client) error {
+	before, err := peak(ctx, c)
+	if err != nil {
+		return err
+	}
+	served := series{name: "Served"}
+	for _, times := range []float64{0.5, 1, 2, 5, 10} {
+		var rates, kept, waits, own timings
+		for range 1 + int(times)/5*3 {
+			o, err := offer(ctx, c, times*before)
+			after, err2 := peak(ctx, c)
+			if err := errors.Join(err, err2); err != nil {
+				return err
+			} else if answered := (o.served + o.refused) / before; times >= 5 && answered < 0.8*times {
+				return fmt.Errorf("only %.1f times the peak was answered, of %.0f", answered, times)
+			}
+			rates, kept, waits, own = append(rates, o.served), append(kept, 2*o.served/(before+after)), append(waits, o.waits...), append(own, o.ownShare)
+			before = after
+		}
+		fmt.Printf("  %4.1f times the peak: %4.0f served a second, %.2f of the peak (%.2f to %.2f); median %.0f ms; the client took %.0f%% of the machine\n",
+			times, rates.quantile(0.5), kept.quantile(0.5), kept.quantile(0), kept.quantile(1), waits.quantile(0.5), 100*own.quantile(0.5))
+		served.add(times, kept.quantile(0.5))
+	}
+	return draw("load", "Fresh runs offered ÷ the peak", "Served ÷ the peak", served)
 }
 
 type offered struct {

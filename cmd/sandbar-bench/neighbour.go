@@ -24,21 +24,13 @@ var noises = []struct {
 }
 
 func neighbourCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "neighbour", Short: "Time one namespace's runs while another spins, allocates and floods", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := startSandbar(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer s.stop()
-			noisy := s.Client
-			if err := s.JSON(cmd.Context(), "POST", "/v1/tokens", map[string]string{"namespace": "noisy"}, &noisy); err != nil {
-				return err
-			}
-			return besideNoise(cmd.Context(), s.Client, noisy)
-		},
-	}
+	return onNode("neighbour", "Time one namespace's runs while another spins, allocates and floods", func(ctx context.Context, s *server) error {
+		noisy := s.Client
+		if err := s.JSON(ctx, "POST", "/v1/tokens", map[string]string{"namespace": "noisy"}, &noisy); err != nil {
+			return err
+		}
+		return besideNoise(ctx, s.Client, noisy)
+	})
 }
 
 func besideNoise(ctx context.Context, quiet, noisy client.Client) error {

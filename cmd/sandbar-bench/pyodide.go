@@ -12,17 +12,7 @@ import (
 )
 
 func pyodideCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "pyodide", Short: "Time Python in isolates, beside the host's own", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := startSandbar(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer s.stop()
-			return pyodide(cmd.Context(), s)
-		},
-	}
+	return onNode("pyodide", "Time Python in isolates, beside the host's own", pyodide)
 }
 
 func pyodide(ctx context.Context, s *server) (err error) {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"github.com/spf13/cobra"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
@@ -69,6 +70,18 @@ func startSandbar(ctx context.Context, flags ...string) (*server, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// onNode makes a command that measures one such node.
+func onNode(use, short string, measure func(context.Context, *server) error) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		s, err := startSandbar(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer s.stop()
+		return measure(cmd.Context(), s)
+	}}
 }
 
 func startWorkerd(ctx context.Context, _ ...string) (*server, error) {
