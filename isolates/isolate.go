@@ -68,7 +68,7 @@ func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, 
 	job.started, mayStart = p.starts.Take(ctx, t.Namespace)
 	defer job.started()
 	if !mayStart {
-		return sandbox.Result{}, sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
+		return sandbox.Result{}, sandbox.NeverStarted(ctx, "run")
 	} else if t.Python {
 		return p.runPythonOnce(ctx, t, job)
 	}

@@ -116,7 +116,7 @@ func (a *Activity) Load(journal sandbox.Journal) error {
 	f, err := journal.Open(historyFile)
 	if err == nil {
 		defer f.Close()
-		data, err = io.ReadAll(io.NewSectionReader(f, 0, f.Info().Size))
+		data, err = io.ReadAll(sandbox.Whole(f))
 	}
 	if err != nil && !errors.Is(err, sandbox.NotFound) {
 		return err

@@ -48,3 +48,8 @@ func Every(ctx context.Context, pause time.Duration, do func()) {
 		do()
 	}
 }
+
+// NeverStarted is the error of a run or a command whose context ended while it waited.
+func NeverStarted(ctx context.Context, what string) error {
+	return Interrupted.Errorf("the %s never started, because %v; try again", what, context.Cause(ctx))
+}

@@ -88,6 +88,9 @@ type File interface {
 	ETag() string
 }
 
+// Whole reads a File from its start to its end.
+func Whole(f File) *io.SectionReader { return io.NewSectionReader(f, 0, f.Info().Size) }
+
 // Workspace is the one way to a sandbox's files, whoever holds them. Paths are
 // relative to Root or absolute below it, and no symbolic link is followed out of
 // it. Every method is atomic, and its change is visible at once.

@@ -192,6 +192,14 @@ type Output struct {
 	Data   []byte `json:"data"`
 }
 
+// Stream is the name of its stream.
+func (o Output) Stream() string {
+	if o.Stderr {
+		return "stderr"
+	}
+	return "stdout"
+}
+
 // NewRunError describes a failure that is not an exception of the code's own.
 func NewRunError(code, format string, args ...any) *RunError {
 	return &RunError{Code: code, Name: strings.ToUpper(code[:1]) + code[1:] + "Error", Message: fmt.Sprintf(format, args...)}

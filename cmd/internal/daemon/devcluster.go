@@ -204,12 +204,7 @@ func (n *devNode) mayRestart(ctx context.Context, ended *os.ProcessState, ready 
 		return false
 	}
 	fmt.Fprintf(os.Stderr, "%s has ended (%v), and starts again in %v.\n", n.name, ended, devRestartAfter)
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(devRestartAfter):
-		return true
-	}
+	return sandbox.Pause(ctx, devRestartAfter)
 }
 
 // awaitCluster waits until every node has its lease, and enough of them vote.

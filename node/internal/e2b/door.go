@@ -27,14 +27,15 @@ type Door struct {
 	service *service.Service
 	links   *preview.Links
 	mux     *http.ServeMux
-	visited visited
+	visited preview.Lookup
 	// closing ends watches, when the node starts to shut down.
 	closing context.Context
 }
 
 // New returns the door.
 func New(closing context.Context, s *service.Service, links *preview.Links) *Door {
-	d := &Door{service: s, links: links, mux: http.NewServeMux(), visited: newVisited(), closing: closing}
+	d := &Door{service: s, links: links, mux: http.NewServeMux(), closing: closing}
+	d.visited = preview.Remembering(d.lookUp)
 	d.lifecycleRoutes()
 	d.snapshotRoutes()
 	d.processRoutes()

@@ -163,7 +163,7 @@ func (x *execution) print(output sandbox.Output, last bool) error {
 	if x.unfinished[output.Stderr] = slices.Clone(data[whole:]); whole == 0 {
 		return nil
 	}
-	return x.send(message{"type": map[bool]string{false: "stdout", true: "stderr"}[output.Stderr], "text": string(data[:whole]), "timestamp": time.Now().UnixNano()})
+	return x.send(message{"type": output.Stream(), "text": string(data[:whole]), "timestamp": time.Now().UnixNano()})
 }
 
 func (x *execution) finish(r *sandbox.Result, javascript bool) error {

@@ -8,25 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
 )
-
-// visited has the namespaces of the IDs that were found, and bounds what strangers who guess at
-// others can ask of the leader at once.
-type visited struct {
-	namespaces *lru.Cache[string, string]
-	lookups    chan struct{}
-}
-
-func newVisited() visited {
-	namespaces, _ := lru.New[string, string](10_000)
-	return visited{namespaces, make(chan struct{}, 16)}
-}
 
 // Previews serves the host names PORT-ID.DOMAIN of this door's sandboxes, and passes others on.
 func (d *Door) Previews(next http.Handler) http.Handler {
@@ -42,36 +28,26 @@ func (d *Door) Previews(next http.Handler) http.Handler {
 	})
 }
 
-func (d *Door) namespaceOf(ctx context.Context, id string) (string, error) {
-	if namespace, known := d.visited.namespaces.Get(id); known {
-		return namespace, nil
-	}
-	select {
-	case d.visited.lookups <- struct{}{}:
-		defer func() { <-d.visited.lookups }()
-	case <-ctx.Done():
-		return "", context.Cause(ctx)
-	}
+func (d *Door) lookUp(ctx context.Context, id string) (sandbox.Key, error) {
 	all, err := d.service.Registry.Namespaces(ctx)
 	i := slices.IndexFunc(all, func(namespace string) bool { return strings.HasSuffix(id, namespaceDigest(namespace)) })
 	if i < 0 {
-		return "", cmp.Or(err, gone(id))
+		return sandbox.Key{}, cmp.Or(err, gone(id))
 	}
-	namespace := all[i]
-	if record, err := d.service.Registry.Find(ctx, sandbox.Key{Namespace: namespace, Name: id}); err != nil || record == nil {
-		return "", cmp.Or(err, gone(id))
+	key := sandbox.Key{Namespace: all[i], Name: id}
+	if record, err := d.service.Registry.Find(ctx, key); err != nil || record == nil {
+		return sandbox.Key{}, cmp.Or(err, gone(id))
 	}
-	d.visited.namespaces.Add(id, namespace)
-	return namespace, nil
+	return key, nil
 }
 
 func (d *Door) preview(w http.ResponseWriter, r *http.Request, port int, id string) error {
-	namespace, err := d.namespaceOf(r.Context(), id)
+	key, err := d.visited(r.Context(), id)
 	if err != nil {
 		return err
 	}
 	var visitor auth.Principal
-	visitor.ID, visitor.Namespace, visitor.Sandbox, visitor.Scopes = "preview", namespace, id, []string{auth.Read, auth.Write, auth.Run}
+	visitor.ID, visitor.Namespace, visitor.Sandbox, visitor.Scopes = "preview", key.Namespace, id, []string{auth.Read, auth.Write, auth.Run}
 	c := &call{d, service.CallerOf(visitor, r), r.Context(), w, r}
 	b, err := c.find(id)
 	if err == nil && !b.has(publicLabel) {

@@ -144,7 +144,7 @@ func (v *visit) follow(p sandbox.Process, offset int64, send func(message) error
 			return sandbox.Overloaded.Errorf("%d bytes of the command's output were lost, since this client read too slowly", e.Log.Offset-offset)
 		}
 		for _, output := range e.Log.Outputs {
-			stream := map[bool]string{false: "stdout", true: "stderr"}[output.Stderr]
+			stream := output.Stream()
 			if p.Terminal {
 				stream = "pty"
 			}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -73,6 +72,6 @@ func appendChart(charts []sandbox.Chart, journal sandbox.Journal, name string) (
 	}
 	defer f.Close()
 	var chart sandbox.Chart
-	err = json.NewDecoder(io.NewSectionReader(f, 0, f.Info().Size)).Decode(&chart)
+	err = json.NewDecoder(sandbox.Whole(f)).Decode(&chart)
 	return append(charts, chart), err
 }

@@ -191,7 +191,7 @@ func (h *Host) readRecordings(ctx context.Context, r op.Request, emit op.Emit) e
 		}
 		defer f.Close()
 		if err = emit(op.Event{File: &op.File{Info: f.Info(), ETag: f.ETag(), Length: f.Info().Size}}); err == nil {
-			_, err = io.Copy(emit, io.NewSectionReader(f, 0, f.Info().Size))
+			_, err = io.Copy(emit, sandbox.Whole(f))
 		}
 		return err
 	})

@@ -14,11 +14,7 @@ func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) (err 
 	defer func() { showExit(entry, result.ExitCode, result.Exit, err) }()
 	ctx, life, done := s.begin(caller, &s.executing)
 	defer done()
-	if err := s.machine.Boot(ctx); s.handover.Load() {
-		return errHandedOver
-	} else if err != nil && caller.Err() == nil && life.ctx.Err() != nil {
-		return sandbox.Interrupted.Errorf("the command never started, because %v; try again", context.Cause(life.ctx))
-	} else if err != nil {
+	if err := s.boot(ctx, "command"); err != nil {
 		return err
 	}
 

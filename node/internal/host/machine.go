@@ -32,6 +32,17 @@ func (s *session) newMachine(template *sandbox.StoredTemplate) *vms.Machine {
 	})
 }
 
+// boot starts the VM, unless that is running, for a request that has done nothing yet.
+func (s *session) boot(ctx context.Context, what string) error {
+	err := s.machine.Boot(ctx)
+	if s.handover.Load() {
+		return errHandedOver
+	} else if err != nil && ctx.Err() != nil {
+		return sandbox.NeverStarted(ctx, what)
+	}
+	return err
+}
+
 // starting records the driver before it has run anything, so that placement always knows it.
 func (s *session) starting() error {
 	record := s.record()

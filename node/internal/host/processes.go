@@ -34,9 +34,7 @@ func (s *session) doLinux(ctx context.Context, r op.Request, body io.Reader, emi
 	}
 	switch r.Kind {
 	case op.Spawn:
-		if err := s.machine.Boot(ctx); s.handover.Load() {
-			return errHandedOver
-		} else if err != nil {
+		if err := s.boot(ctx, "process"); err != nil {
 			return err
 		}
 		return tooLate(answer(s.spawnShown(ctx, r)))

@@ -47,7 +47,7 @@ func (s *session) withTurn(ctx context.Context, name string, do func() error) er
 	if s.handover.Load() || s.owned.Context().Err() != nil {
 		return errHandedOver
 	} else if ctx.Err() != nil {
-		return sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
+		return sandbox.NeverStarted(ctx, "run")
 	}
 	return do()
 }

@@ -75,7 +75,7 @@ func (s *session) openImage(ctx context.Context, b *sandbox.Build, spool *oci.Sp
 		return struct {
 			io.Reader
 			io.Closer
-		}{io.NewSectionReader(f, 0, f.Info().Size), f}, nil
+		}{sandbox.Whole(f), f}, nil
 	}
 	if info, _, err := workspace.Stat(b.Archive, true); err != nil {
 		return nil, err

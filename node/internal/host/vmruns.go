@@ -13,11 +13,7 @@ func (s *session) runInVM(ctx context.Context, job isolates.Job) (sandbox.Result
 	if err != nil {
 		return sandbox.Result{}, err
 	}
-	if err := s.machine.Boot(ctx); s.handover.Load() {
-		return sandbox.Result{}, errHandedOver
-	} else if err != nil && ctx.Err() != nil {
-		return sandbox.Result{}, sandbox.Interrupted.Errorf("the run never started, because %v; try again", context.Cause(ctx))
-	} else if err != nil {
+	if err := s.boot(ctx, "run"); err != nil {
 		return sandbox.Result{}, err
 	}
 	result, err := printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {

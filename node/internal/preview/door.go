@@ -13,8 +13,6 @@ import (
 	"strings"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
@@ -25,23 +23,18 @@ const (
 	// tokenName is that of the query parameter and of the cookie.
 	tokenName   = "sandbar_preview_token"
 	tokenHeader = "Sandbar-Preview-Token"
-	// maxLookups bounds what strangers who guess at host names can ask of the leader at once.
-	maxLookups = 16
 )
 
 type door struct {
 	*Links
 	service *service.Service
 	refuse  func(http.ResponseWriter, error)
-	// names are by ID, and never go stale, since neither changes.
-	names   *lru.Cache[string, sandbox.Key]
-	lookups chan struct{}
+	name    Lookup
 }
 
 // Door serves the requests for previews' host names, and passes the others on.
 func (l *Links) Door(s *service.Service, refuse func(http.ResponseWriter, error), next http.Handler) http.Handler {
-	d := &door{Links: l, service: s, refuse: refuse, lookups: make(chan struct{}, maxLookups)}
-	d.names, _ = lru.New[string, sandbox.Key](10_000)
+	d := &door{Links: l, service: s, refuse: refuse, name: Remembering(s.Registry.Previewed)}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if port, id, is := l.Match(r.Host); is {
 			d.serve(w, r, fmt.Sprint(port, "-", id), port, id)
@@ -49,23 +42,6 @@ func (l *Links) Door(s *service.Service, refuse func(http.ResponseWriter, error)
 			next.ServeHTTP(w, r)
 		}
 	})
-}
-
-func (d *door) name(ctx context.Context, id string) (sandbox.Key, error) {
-	if key, known := d.names.Get(id); known {
-		return key, nil
-	}
-	select {
-	case d.lookups <- struct{}{}:
-		defer func() { <-d.lookups }()
-	case <-ctx.Done():
-		return sandbox.Key{}, context.Cause(ctx)
-	}
-	key, err := d.service.Registry.Previewed(ctx, id)
-	if err == nil {
-		d.names.Add(id, key)
-	}
-	return key, err
 }
 
 // takeToken removes a request's token, wherever it is, so that the sandbox never sees it.

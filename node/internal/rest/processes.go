@@ -173,7 +173,7 @@ func (d *door) followLogs(x *exchange, r op.Request) error {
 		}
 		offset := e.Log.Offset
 		for _, output := range e.Log.Outputs {
-			if err := events.send(streamName(output), LogChunk{output.Data, offset}); err != nil {
+			if err := events.send(output.Stream(), LogChunk{output.Data, offset}); err != nil {
 				return err
 			}
 			offset += int64(len(output.Data))

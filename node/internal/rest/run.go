@@ -92,14 +92,7 @@ func (d *door) run(r op.Request, keyed Keyed, run *sandbox.Run) (*huma.StreamRes
 			case e.Output == nil:
 				return events.send("result", result)
 			}
-			return events.send(streamName(*e.Output), Chunk{e.Output.Data})
+			return events.send(e.Output.Stream(), Chunk{e.Output.Data})
 		}))
 	})
-}
-
-func streamName(output sandbox.Output) string {
-	if output.Stderr {
-		return "stderr"
-	}
-	return "stdout"
 }

@@ -137,7 +137,7 @@ func (s runSocket) run(ctx context.Context, r op.Request) error {
 	return s.Do(ctx, caller(ctx), r, returns, func(e op.Event) error {
 		switch {
 		case e.Output != nil:
-			return s.send(streamName(*e.Output), map[string]any{"data": e.Output.Data})
+			return s.send(e.Output.Stream(), map[string]any{"data": e.Output.Data})
 		case e.Call != nil:
 			unanswered.Add(1)
 			return s.send("call", map[string]any{"id": e.Call.ID, "binding": e.Call.Binding, "method": e.Call.Method, "args": e.Call.Args})

@@ -80,7 +80,7 @@ func logged(work func(ctx context.Context, started func() error, print func(sand
 	return raw(func(x *exchange) error {
 		if x.wantsEvents() {
 			events := &eventStream{x: x}
-			result, err := work(x.ctx, events.start, func(output sandbox.Output) error { return events.send(streamName(output), Chunk{output.Data}) })
+			result, err := work(x.ctx, events.start, func(output sandbox.Output) error { return events.send(output.Stream(), Chunk{output.Data}) })
 			if err == nil {
 				err = events.send("result", result)
 			}

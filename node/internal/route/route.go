@@ -68,9 +68,7 @@ func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, 
 		} else if time.Now().After(deadline) {
 			return false, sandbox.Unavailable.Errorf("sandbox %q belongs to a node that does not answer this one; try again, or another node", request.Key.Name)
 		}
-		select {
-		case <-time.After(time.Duration(min(tries, 10)) * 10 * time.Millisecond):
-		case <-ctx.Done():
+		if !sandbox.Pause(ctx, time.Duration(min(tries, 10))*10*time.Millisecond) {
 			return false, context.Cause(ctx)
 		}
 	}

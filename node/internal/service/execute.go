@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -99,7 +100,7 @@ func (c counting) Read(p []byte) (int, error) {
 
 // Execute carries out what a terminal on this node has been told to, for as long as its actor's token lasts.
 func (s *Service) Execute(ctx context.Context, r op.Request, emit op.Emit) error {
-	if err := s.check(r); err != nil {
+	if err := cmp.Or(s.check(r), s.quotas.admitRequest(r.Key.Namespace)); err != nil {
 		return err
 	}
 	ctx, done := s.Tokens.While(ctx, r.Actor.Token, r.Actor.Until)

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 const service = "raft"
@@ -105,13 +106,8 @@ func (t *transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, reque
 	request.Entries = fitting(request.Entries) // Raft goes on from the last that is left here
 	for {
 		err := t.NetworkTransport.AppendEntries(id, to, request, response)
-		if err == nil || heartbeat || !t.leads(request.Term, id) {
+		if err == nil || heartbeat || !t.leads(request.Term, id) || !sandbox.Pause(t.layer.ctx, 100*time.Millisecond) {
 			return err
-		}
-		select {
-		case <-t.layer.ctx.Done():
-			return err
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 }
