@@ -65,7 +65,7 @@ type Job struct {
 // RunOnce runs a job in a never-used isolate, and throws that away.
 func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
 	var mayStart bool
-	job.started, mayStart = p.starts.Take(ctx, t.Namespace)
+	job.started, mayStart = p.starts.Take(ctx, Tenant{Namespace: t.Namespace, Python: t.Python})
 	defer job.started()
 	if !mayStart {
 		return sandbox.Result{}, sandbox.NeverStarted(ctx, "run")
@@ -74,7 +74,7 @@ func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, 
 	}
 	defer time.AfterFunc(startsWithin, job.started).Stop()
 	heap := int64(cmp.Or(job.Run.MemoryMB, sandbox.DefaultMemoryMB)) << 20
-	w, err := p.place(t.group(true), heap)
+	w, err := p.place(ctx, t.group(true), heap)
 	if err != nil {
 		return sandbox.Result{}, err
 	}
@@ -95,17 +95,19 @@ type Isolate struct {
 	closed atomic.Bool
 }
 
-// Isolate reserves a never-used isolate.
-func (p *Pool) Isolate(t Tenant) (*Isolate, error) { return p.isolate(t.group(false)) }
+// Isolate reserves a never-used isolate. The context ends a wait for Python.
+func (p *Pool) Isolate(ctx context.Context, t Tenant) (*Isolate, error) {
+	return p.isolate(ctx, t.group(false))
+}
 
-func (p *Pool) isolate(g group) (*Isolate, error) {
-	w, err := p.place(g, 0)
+func (p *Pool) isolate(ctx context.Context, g group) (*Isolate, error) {
+	w, err := p.place(ctx, g, 0)
 	if err != nil {
 		return nil, err
 	}
 	i := &Isolate{pool: p, worker: w, number: p.numbered.Add(1)}
 	if g.python {
-		err = i.reserve()
+		err = i.reserve(ctx)
 	}
 	return i, err
 }

@@ -40,7 +40,7 @@ func newNotebook(t *testing.T) *notebook {
 }
 
 func notebookOf(t *testing.T, tenant Tenant) *notebook {
-	isolate, err := pool.Isolate(tenant)
+	isolate, err := pool.Isolate(t.Context(), tenant)
 	if err != nil {
 		t.Fatal(err)
 	}

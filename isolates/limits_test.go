@@ -131,7 +131,7 @@ func TestAKilledWorkerIsACrash(t *testing.T) {
 func TestWorkersAreNotSharedAcrossNamespacesOrWithALoneSandbox(t *testing.T) {
 	var workers []*process
 	for _, tenant := range []Tenant{{Namespace: "a"}, {Namespace: "b"}, {Namespace: "a", Alone: "x"}, {Namespace: "a", Alone: "y"}} {
-		isolate, err := pool.Isolate(tenant)
+		isolate, err := pool.Isolate(t.Context(), tenant)
 		if err != nil || slices.Contains(workers, isolate.worker) {
 			t.Fatalf("%+v shares a worker (%v)", tenant, err)
 		}
@@ -185,7 +185,7 @@ func TestAWorkerIsKilledAfterGivingUpTooManyThreads(t *testing.T) {
 func TestOnlyEmptyWorkersAreReaped(t *testing.T) {
 	kept := newNotebook(t)
 	kept.want("var v = 1", "null")
-	left, err := pool.Isolate(Tenant{Namespace: "left"})
+	left, err := pool.Isolate(t.Context(), Tenant{Namespace: "left"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -193,4 +193,11 @@ func TestOnlyEmptyWorkersAreReaped(t *testing.T) {
 	pool.Reap(0)
 	<-left.worker.gone
 	kept.want("v", "1")
+}
+
+func TestARunIsNotBlamedForTheBuffersThatAnEarlierOneWasAllowed(t *testing.T) {
+	n := newNotebook(t)
+	check(t, "300 MiB", n.run(sandbox.Run{Code: "var kept = new Uint8Array(300 << 20); 1", MemoryMB: 512}), "1")
+	n.want("for (const end = Date.now() + 50; Date.now() < end; ); new Uint8Array(999).length", "999")
+	n.want("try { new Uint8Array(20 << 20) } catch (e) { e.name }", `"RangeError"`)
 }

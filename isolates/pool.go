@@ -72,7 +72,7 @@ type Pool struct {
 	closing  context.Context
 	close    context.CancelFunc
 	tasks    sync.WaitGroup
-	starts   sandbox.Turns[string]
+	starts   sandbox.Turns[Tenant]
 	numbered atomic.Uint64
 
 	mu       sync.Mutex
@@ -132,8 +132,8 @@ func newPool(cfg Config, level jail.Level, first *process, fair *shares) (*Pool,
 	}
 	p := &Pool{
 		log: cfg.Log, level: level, bytecode: bytecode, spare: make(chan *process, spareWorkers-1),
-		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, starts: sandbox.Turns[string]{AtOnce: startsPerCore * runtime.GOMAXPROCS(0)},
-		pyodide: cfg.Pyodide, python: warmPython{make(chan struct{}), make(chan *process), make(chan error)},
+		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, starts: sandbox.Turns[Tenant]{AtOnce: startsPerCore * runtime.GOMAXPROCS(0)},
+		pyodide: cfg.Pyodide, python: warmPython{wanted: make(chan struct{}), offered: make(chan *process), failed: make(chan error)},
 	}
 	p.closing, p.close = context.WithCancel(context.Background())
 	p.spare <- first
@@ -201,7 +201,7 @@ func (p *Pool) unused() (*process, error) {
 }
 
 // place finds room for one more isolate, whose heap starts at the given size.
-func (p *Pool) place(g group, heap int64) (*process, error) {
+func (p *Pool) place(ctx context.Context, g group, heap int64) (*process, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	limit, most := int64(heapPerWorker), isolatesPerWorker
@@ -219,7 +219,7 @@ func (p *Pool) place(g group, heap int64) (*process, error) {
 				return w, nil
 			}
 		}
-		if err := p.grow(g); err != nil {
+		if err := p.grow(ctx, g); err != nil {
 			return nil, err
 		}
 	}
@@ -227,18 +227,22 @@ func (p *Pool) place(g group, heap int64) (*process, error) {
 
 // grow adds a worker to a group, or waits for whoever is doing so. It needs
 // p.mu, and lets go of it meanwhile.
-func (p *Pool) grow(g group) error {
+func (p *Pool) grow(ctx context.Context, g group) error {
 	if started := p.starting[g]; started != nil {
 		p.mu.Unlock()
-		<-started
-		p.mu.Lock()
-		return nil
+		defer p.mu.Lock()
+		select {
+		case <-started:
+			return nil
+		case <-ctx.Done():
+			return sandbox.NeverStarted(ctx, "run")
+		}
 	}
 	started := make(chan struct{})
 	p.starting[g] = started
 	unused := p.unused
 	if g.python {
-		unused = p.unusedPython
+		unused = func() (*process, error) { return p.unusedPython(ctx, g.namespace) }
 	}
 	p.mu.Unlock()
 	w, err := unused()

@@ -32,10 +32,14 @@ type warmPython struct {
 	wanted  chan struct{} // is read only while none is started or offered
 	offered chan *process
 	failed  chan error
+	// One start at a time takes a core. A namespace has one waiter for it, and so cannot keep another waiting long.
+	turns sandbox.Turns[string]
 }
 
-func (p *Pool) unusedPython() (*process, error) {
-	for {
+func (p *Pool) unusedPython(ctx context.Context, namespace string) (*process, error) {
+	done, _ := p.python.turns.Take(ctx, namespace)
+	defer done()
+	for ctx.Err() == nil {
 		select {
 		case p.python.wanted <- struct{}{}:
 		case w := <-p.python.offered:
@@ -46,8 +50,10 @@ func (p *Pool) unusedPython() (*process, error) {
 			return nil, err
 		case <-p.closing.Done():
 			return nil, sandbox.ErrShuttingDown
+		case <-ctx.Done():
 		}
 	}
+	return nil, sandbox.NeverStarted(ctx, "run")
 }
 
 // keepPython has one spare from when Python is wanted, until that has waited in vain.
@@ -112,20 +118,23 @@ func (p *Pool) noPython(w *process, err error) error {
 
 // reserve has the isolate's worker ready an interpreter, so that no run's time goes on that. A caller
 // who leaves waits for it too, or a flood of them would start interpreters beyond every limit on requests.
-func (i *Isolate) reserve() error {
+func (i *Isolate) reserve(caller context.Context) error {
 	ctx, cancel := context.WithTimeout(i.pool.closing, pythonTimeout)
 	defer cancel()
 	if _, err := i.worker.conn.Start(wire.Reserve, wire.With(i.number, nil), nil).Wait(ctx); err != nil {
 		i.worker.conn.Close()
 		i.Close()
 		return i.pool.noPython(i.worker, err)
+	} else if caller.Err() != nil {
+		i.Close()
+		return sandbox.NeverStarted(caller, "run")
 	}
 	return nil
 }
 
 // runPythonOnce needs an isolate with a number, since its interpreter is reserved first.
 func (p *Pool) runPythonOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
-	i, err := p.isolate(t.group(true))
+	i, err := p.isolate(ctx, t.group(true))
 	if err != nil {
 		return sandbox.Result{}, err
 	}

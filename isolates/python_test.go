@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"strings"
@@ -102,6 +103,16 @@ func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 		{sandbox.Run{Code: "try: time.sleep(9)\nexcept BaseException: pass", TimeoutMs: 200}, "!timeout: 200 ms"},
 		{sandbox.Run{Code: "bytearray(200 << 20)"}, "!memory: 128 MiB"},
 		{sandbox.Run{Code: "len(bytearray(100 << 20))"}, "104857600"},
+		{sandbox.Run{Code: "try: bytearray(200 << 20)\nexcept MemoryError: raise RuntimeError('too big')"}, "!exception: too big"},
+		{sandbox.Run{Code: "try: bytearray(200 << 20)\nexcept MemoryError: time.sleep(9)", TimeoutMs: 200}, "!timeout: 200 ms"},
+		{sandbox.Run{Code: "x = []\nfor n in 1 << 20, 999, 99, 9:\n  try:\n    while True: x.append(bytes(n))\n  except MemoryError: pass\nwhile True: x.append(str(len(x)))"}, "!memory: 128 MiB"},
+		{sandbox.Run{Code: "del x; len(bytearray(300 << 20))", MemoryMB: 512}, "314572800"},
+		{sandbox.Run{Code: "open('f', 'wb').write(bytes(99_999)); len(open('f', 'rb').read()) + sum(i & 0 for i in range(999_999))"}, "99999"},
+		{sandbox.Run{Code: "bytearray(400 << 20)"}, "!memory: 128 MiB"},
+		{sandbox.Run{Code: "with open('f', 'w') as f: f.write('rows'); time.sleep(9)", TimeoutMs: 200}, "!timeout: 200 ms"},
+		{sandbox.Run{Code: "open('f').read()"}, `"rows"`},
+		{sandbox.Run{Code: "while True: open('f', 'a').write('x')", TimeoutMs: 200}, "!timeout: 200 ms"},
+		{sandbox.Run{Code: "while True: pass", TimeoutMs: 1}, "!timeout: 1 ms"},
 	} {
 		c.Language = "python"
 		check(t, c.Code, n.run(c.Run), c.want)
@@ -152,6 +163,33 @@ func TestPythonReachesOutOnlyThroughItsJob(t *testing.T) {
 	}
 }
 
+func TestAWaitForPythonCanBeLeftAndHoldsUpNoJavaScript(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	ended := make(chan error, 99)
+	for i := range cap(ended) { // each needs a start of Pyodide of its own
+		go func() {
+			_, err := pool.RunOnce(ctx, Tenant{Namespace: "once", Alone: fmt.Sprint(i), Python: true}, Job{Run: python("1")})
+			ended <- err
+		}()
+	}
+	<-ended
+	check(t, "1", once(t, sandbox.Run{Code: "1"}), "1")
+	if len(ended) > 9 {
+		t.Errorf("JavaScript waited for %d starts of Python", len(ended))
+	}
+	leave()
+	left := 0
+	for range cap(ended) - 1 {
+		if errors.Is(<-ended, sandbox.Interrupted) {
+			left++
+		}
+	}
+	if left < 89 {
+		t.Errorf("only %d ended without a start", left)
+	}
+}
+
 func TestPyodideIsCheckedAndItsAbsenceNamed(t *testing.T) {
 	dir := t.TempDir()
 	os.WriteFile(dir+"/other.tgz", []byte("other"), 0o644)
@@ -163,7 +201,7 @@ func TestPyodideIsCheckedAndItsAbsenceNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer bare.Close()
-	if _, err := bare.Isolate(pythonist); !errors.Is(err, sandbox.TierRequired) || !strings.Contains(err.Error(), "sandbar setup pyodide") {
+	if _, err := bare.Isolate(t.Context(), pythonist); !errors.Is(err, sandbox.TierRequired) || !strings.Contains(err.Error(), "sandbar setup pyodide") {
 		t.Error(err)
 	}
 }

@@ -176,7 +176,7 @@ func (u *upstream) fromIsolate(ctx context.Context, s *server) error {
 		return err
 	}
 	defer pool.Close()
-	bare, err := pool.Isolate(isolates.Tenant{Namespace: "bench"})
+	bare, err := pool.Isolate(ctx, isolates.Tenant{Namespace: "bench"})
 	if err != nil {
 		return err
 	}

@@ -56,6 +56,7 @@ struct sb_box {
   int answer_kind = SB_TEXT;
 
   size_t limit = 128 << 20;
+  size_t outside_limit = limit;  // for what is not in the heap
   size_t excused = 0;            // of buffers, which the limit leaves out
   int64_t excused_external = 0;  // likewise of V8's own count
   size_t refused_size = 0;
@@ -97,7 +98,7 @@ void exhaust(sb_box* box) {
 bool charge(sb_box* box, size_t size) {
   // V8 aborts if it cannot move a small typed array off its heap.
   bool required = box->must_allocate || size <= 64;
-  if (!required && box->buffers + size > box->limit + box->excused) {
+  if (!required && box->buffers + size > box->outside_limit + box->excused) {
     box->refused_size = size;
     box->flags |= SB_REFUSED;
     return false;
@@ -187,7 +188,7 @@ void audit(Isolate* isolate, void* data) {
   auto over = [&] {
     constexpr int64_t kSlack = 16 << 20;  // ICU's shared caches
     int64_t held = std::max<int64_t>(AdjustExternalMemory(isolate, 0) - box->paged - box->excused_external, box->buffers - int64_t(box->excused));
-    return held + box->icu > int64_t(box->limit) + kSlack;
+    return held + box->icu > int64_t(box->outside_limit) + kSlack;
   };
   if (!over()) return;
   CollectGarbage(isolate);
@@ -302,7 +303,7 @@ std::string bytes_of(Local value) {
 
 // V8 aborts if an ArrayBuffer made through its API is refused, so ask first.
 Local new_buffer(size_t size) {
-  if (current->buffers + size > current->limit + current->excused) CollectGarbage(current->isolate);
+  if (current->buffers + size > current->outside_limit + current->excused) CollectGarbage(current->isolate);
   if (!charge(current, size)) return fail("Array buffer allocation failed");
   current->buffers -= size;
   current->must_allocate = true;
@@ -643,6 +644,10 @@ void sb_arm(sb_box* box, size_t limit) {
     AddHeapLimitCallback(box->isolate, near_heap_limit, box);
   }
   box->limit = limit;
+  // What an earlier run was allowed to keep is not this one's fault, and a WebAssembly memory never shrinks.
+  constexpr size_t kRoom = 16 << 20;
+  int64_t held = sb_off_heap(box) - int64_t(box->excused);
+  box->outside_limit = held > int64_t(limit) ? std::max(limit, std::min(box->outside_limit, held + kRoom)) : limit;
   std::lock_guard<std::mutex> lock(box->thread_mutex);
   box->cpu = 0;
 }
@@ -657,7 +662,7 @@ int sb_turn(sb_box* box, const char* op, size_t op_len, const char* arg, size_t 
   do {
     RunMicrotasks(box->isolate);
   } while (running() && PumpMessageLoop(CurrentPlatform(), box->isolate, false));
-  if (running() && box->icu > int64_t(box->limit)) audit(box->isolate, box);
+  if (running() && box->icu > int64_t(box->outside_limit)) audit(box->isolate, box);
   return finish(box, running() ? dispatch("poll", {}) : nullptr, caught);
 }
 

@@ -28,6 +28,9 @@ COMMON = "base64 collections csv dataclasses datetime decimal glob hashlib itert
 main = sys.modules["__main__"] = types.ModuleType("__main__")
 count = 0
 interruptible = False
+# Given up when a cell has filled the memory, so that its failure can be told and the next cell compiled.
+RESERVE = 2 << 20
+reserve: list[bytes] = []
 
 
 class Loop(asyncio.BaseEventLoop):
@@ -92,10 +95,14 @@ def evaluate(request: str) -> str:
         with given(run, main.__dict__), outside.bound(run.get("bindings"), main.__dict__):
             try:
                 interruptible = True
+                outside.sleep(0)  # which fails if the run has ended, and so the one interrupt has been missed
                 statements, last = parse(run["code"].removeprefix("\ufeff"), f"cell-{count}.py")
                 early = False
                 execute(statements)
                 outcome, result = show(execute(last), run["maxResult"])
+            except MemoryError:
+                reserve.clear()
+                raise
             finally:
                 interruptible = False
     except BaseException as failure:
@@ -105,6 +112,9 @@ def evaluate(request: str) -> str:
             with contextlib.suppress(Exception):  # or the next cell that awaits would go on with this one
                 for task in asyncio.all_tasks(loop):
                     task.cancel()
+    else:
+        with contextlib.suppress(MemoryError):
+            reserve[:] = reserve or [bytes(RESERVE)]
     flush()
     return f"{json.dumps(outcome | {'executionCount': count})}\n{result}"
 
@@ -113,6 +123,8 @@ def start(host: Callable[..., Any]) -> None:
     """Makes this interpreter one sandbox's own."""
     outside.host = host
     random.seed()
+    signal.signal(signal.SIGINT, interrupt)
+    reserve.append(bytes(RESERVE))
     os.chdir("/workspace")
 
 

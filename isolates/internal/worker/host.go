@@ -34,10 +34,10 @@ func (r *run) serve(op string, args, body []byte) (engine.Reply, error) {
 		r.out.write(op == "stderr", body)
 		return engine.Reply{}, nil
 	case "file":
-		if err := context.Cause(r.ctx); err != nil {
+		if err := context.Cause(r.filing); err != nil {
 			return engine.Reply{}, err
 		}
-		answer, err := r.call.Back(r.ctx, wire.File, wire.Message{Header: args, Body: body})
+		answer, err := r.call.Back(r.filing, wire.File, wire.Message{Header: args, Body: body})
 		if len(answer.Header) == 0 {
 			return engine.Reply{Data: answer.Body, Binary: true}, err
 		}

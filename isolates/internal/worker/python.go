@@ -102,6 +102,10 @@ func (w *worker) reserve(call *wire.Call) {
 }
 
 func (r *run) beginPython() ([]byte, error) {
+	// An interrupted cell still closes its files.
+	filing, end := context.WithCancel(context.Background())
+	r.filing = filing
+	context.AfterFunc(r.ctx, func() { time.AfterFunc(unwinding, end) })
 	cell := wire.With(struct {
 		sandbox.Run
 		MaxResult int `json:"maxResult"`

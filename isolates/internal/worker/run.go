@@ -25,6 +25,7 @@ type run struct {
 	job     wire.Job
 	ctx     context.Context
 	stop    context.CancelCauseFunc // with an *ending
+	filing  context.Context         // is ctx, or for Python outlasts that while it unwinds
 	started time.Time
 	isolate *engine.Isolate
 	out     *output
@@ -58,6 +59,7 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	var cancel context.CancelFunc
 	r.ctx, cancel = context.WithTimeout(ctx, time.Duration(r.job.Run.TimeoutMs)*time.Millisecond)
 	defer cancel()
+	r.filing = r.ctx
 	r.out = newOutput(r.ctx, call, r.job.Stream)
 	memory := int64(r.job.Run.MemoryMB) << 20
 	r.isolate.Arm(r, memory)
@@ -128,9 +130,9 @@ func (r *run) execute() (wire.Outcome, []byte) {
 			}
 			outcome.Error, outcome.Truncated = report.Error, report.Truncated
 			switch e := report.Error; {
-			case r.interrupted:
+			case r.interrupted || r.job.Run.Python() && r.ctx.Err() != nil:
 				outcome, result = r.explain(nil), nil
-			case e != nil && r.isolate.Refused() && (e.Name == "RangeError" || e.Name == "RuntimeError"):
+			case e != nil && r.refused() && (e.Name == "RangeError" || e.Name == "RuntimeError"):
 				outcome = r.outOfMemory()
 			case e != nil && e.Name == "MemoryError" && e.Code == sandbox.RunMemory: // which Python survives
 				outcome.Error = r.outOfMemory().Error
@@ -266,7 +268,7 @@ func (r *run) explain(err error) wire.Outcome {
 	end, ended := errors.AsType[*ending](err)
 	timedOut := errors.Is(err, context.DeadlineExceeded) || ended && end.RunError != nil && end.Code == sandbox.RunTimeout
 	switch {
-	case r.isolate.Exhausted() || timedOut && r.isolate.Refused():
+	case r.isolate.Exhausted() || timedOut && r.refused():
 		return r.outOfMemory()
 	case ended:
 	case timedOut && r.lingering:
@@ -282,6 +284,9 @@ func (r *run) explain(err error) wire.Outcome {
 	}
 	return wire.Outcome{Error: end.RunError}
 }
+
+// refused reports whether JavaScript is short of a buffer. Python has MemoryError for that, and survives it.
+func (r *run) refused() bool { return r.isolate.Refused() && !r.job.Run.Python() }
 
 // outOfMemory gives the isolate up, since its variables may be what fills it.
 func (r *run) outOfMemory() wire.Outcome {

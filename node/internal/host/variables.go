@@ -53,7 +53,7 @@ func (s *session) runKept(ctx context.Context, life *life, tenant isolates.Tenan
 	}
 	v := s.variables.Load()
 	if v == nil || v.isolates[tenant] == nil {
-		isolate, err := s.h.Isolates.Isolate(tenant)
+		isolate, err := s.h.Isolates.Isolate(ctx, tenant)
 		if err != nil {
 			return sandbox.Result{}, err
 		}
