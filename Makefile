@@ -8,7 +8,7 @@ PY       := sdk/python
 VENV     := bin/venv/bin
 CLIENTS  := cmd/sandbar/testdata/clients
 SEAWEED  := bin/seaweedfs
-FUZZTIME ?= 10s
+FUZZTIME ?= 10000x
 MINUTES  ?= 30
 ROUNDS   ?= 10
 DRIVERS  ?= gvisor qemu
@@ -59,13 +59,13 @@ pyodide: build
 test: $(TESTED)
 	$(call tests,-short)
 
-# Adds the slow tests, and fuzzes each target for FUZZTIME.
+# Adds the slow tests, and fuzzes each target for FUZZTIME. That is a count, since Go's fuzzer at times reports the end of a duration as a failure.
 test-full: $(TESTED) machines
 	bin/sandbar setup polyglot docker browser
 	$(call tests,)
 	go test -race -timeout 20m -tags v8next ./isolates/...
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
-		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 50x "$$(dirname "$$file")" || exit 1; \
 	done
 
 # The fault test, for ROUNDS of about a minute. SEED repeats an earlier run's faults.

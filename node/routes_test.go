@@ -50,7 +50,7 @@ func (o walked) try(t *testing.T, a rig.API, values map[string]string) (status i
 			t.Fatalf("%s needs a value for {%s}", o.OperationID, p.Name)
 		} else if p.In == "path" {
 			route = strings.Replace(route, "{"+p.Name+"}", value, 1)
-		} else if p.Name == "namespace" || p.Name == "path" && strings.HasSuffix(o.OperationID, "File") || o.OperationID == "makeDir" && known && p.Name == "path" {
+		} else if p.Name == "namespace" && known || p.Name == "path" && strings.HasSuffix(o.OperationID, "File") || o.OperationID == "makeDir" && known && p.Name == "path" {
 			query += "&" + p.Name + "=" + value
 		}
 	}
@@ -86,6 +86,7 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 	owner.Do(200, "PUT /v1/secrets/s", `{"value": "`+canary+`-value", "hosts": ["`+canary+`.test"]}`)
 	owner.Attach("S/a/terminal").Type("is\r").Sees(canary).Close()
 	snapshot := owner.Do(201, "POST S/a/snapshots", `{"label": "`+canary+`"}`).Get("id")
+	recording := owner.Do(200, "GET S/a/recordings", "").Get("recordings.0.id")
 	ticket := owner.Do(201, "POST S/a/tickets", `{}`).Get("ticket")
 	state := func() (all string) {
 		for _, route := range strings.Fields("/v1/sandboxes S/a/dir S/a/files?path=f S/a/snapshots /v1/secrets /v1/templates") {
@@ -108,6 +109,8 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 			o := document.Paths[path][method]
 			if o.method, o.path, values["id"], seen[o.OperationID] = strings.ToUpper(method), path, snapshot, true; strings.HasPrefix(path, "/v1/tokens") {
 				values["id"] = id
+			} else if strings.Contains(path, "/recordings/") {
+				values["id"] = recording
 			}
 			if status, answer := o.try(t, expired, values); status != 401 {
 				t.Errorf("%s answers an expired token with %d %.200s", o.OperationID, status, answer)
@@ -122,6 +125,13 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 				namesOther := slices.ContainsFunc(o.Parameters, func(p struct{ Name, In string }) bool { return p.Name == "namespace" })
 				if strings.Contains(answer, canary) || (status == 403 && strings.Contains(answer, `"forbidden"`)) != (namesOther || slices.Contains(forAdmins, o.OperationID)) {
 					t.Errorf("%s answers a stranger with %d %.200s", o.OperationID, status, answer)
+				}
+			}
+			if slices.Contains(o.Parameters, struct{ Name, In string }{"namespace", "query"}) { // and then asks for its own
+				own := maps.Clone(values)
+				delete(own, "namespace")
+				if status, answer := o.try(t, stranger, own); strings.Contains(answer, canary) || strings.Contains(answer, id) || (status == 403) != slices.Contains(forAdmins, o.OperationID) {
+					t.Errorf("%s answers a stranger in its own namespace with %d %.200s", o.OperationID, status, answer)
 				}
 			}
 		}

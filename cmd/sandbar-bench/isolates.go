@@ -53,7 +53,13 @@ func paced(n int, do func() error) (t timings, _ error) {
 			return nil, err
 		}
 	}
-	return t[warmUp:], nil
+	t = t[warmUp:]
+	for _, ms := range t { // The calls that a stall kept from being made would have waited too.
+		for ms -= 20; ms > 20; ms -= 20 {
+			t = append(t, ms)
+		}
+	}
+	return t, nil
 }
 
 // live makes the call'th call to a named isolate, whose variable counts its calls.

@@ -39,29 +39,34 @@ func loadCommand() *cobra.Command {
 					upper.Set(cpu)
 				}
 			}
-			fmt.Println("With the client on the node's processors:")
-			if err := overloadOn(cmd.Context(), all, all); err != nil || all.Count() == 1 {
+			shared, err := overloadOn(cmd.Context(), "The client on the node's processors", all, all)
+			if err != nil || all.Count() == 1 {
 				return err
 			}
-			fmt.Println("With half of them each:")
-			return overloadOn(cmd.Context(), lower, upper)
+			apart, err := overloadOn(cmd.Context(), "Half of them each", lower, upper)
+			if err != nil {
+				return err
+			}
+			return draw("load", "Fresh runs offered ÷ the peak", "Served ÷ the peak", shared, apart)
 		},
 	}
 }
 
-func overloadOn(ctx context.Context, nodes, clients unix.CPUSet) error {
+func overloadOn(ctx context.Context, name string, nodes, clients unix.CPUSet) (series, error) {
+	fmt.Println(name)
+	served := series{name: name}
 	if err := runOn(nodes); err != nil { // which a child inherits
-		return err
+		return served, err
 	}
 	s, err := startSandbar(ctx)
 	if err != nil {
-		return err
+		return served, err
 	}
 	defer s.stop()
-	if err := runOn(clients); err != nil {
-		return err
+	if err = runOn(clients); err == nil {
+		err = overload(ctx, s.Client, &served)
 	}
-	return overload(ctx, s.Client)
+	return served, err
 }
 
 // runOn confines every thread of this process.
@@ -78,36 +83,51 @@ const settleFor, countFor = 3 * time.Second, 4 * time.Second
 
 // peak is the most fresh runs a second that a node serves: to clients that each wait for their answer.
 func peak(ctx context.Context, c client.Client) (float64, error) {
-	runs, began := 500*runtime.NumCPU(), time.Now()
-	err := each(runs, 4*runtime.NumCPU(), func(int) error { return freshRun(ctx, c, "") })
-	return float64(runs) / time.Since(began).Seconds(), err
+	const runs = 125 // from each
+	clients, began := 4*runtime.NumCPU(), time.Now()
+	err := each(clients, clients, func(int) error {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(c.URL, "http://"))
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		answers := bufio.NewReader(conn)
+		return each(runs, 1, func(int) error {
+			status, err := rawFresh(conn, answers, c.Token)
+			if err == nil && status != http.StatusOK {
+				err = errors.New("the node refused a run below its peak")
+			}
+			return err
+		})
+	})
+	return float64(runs*clients) / time.Since(began).Seconds(), err
 }
 
 // overload measures the peak before and after each load, since a machine's speed drifts.
-func overload(ctx context.Context, c client.Client) error {
+func overload(ctx context.Context, c client.Client, served *series) error {
 	before, err := peak(ctx, c)
 	if err != nil {
 		return err
 	}
-	served := series{name: "Served"}
 	for _, times := range []float64{0.5, 1, 2, 5, 10} {
-		var rates, kept, waits, own timings
+		var answered, rates, kept, waits, own timings
 		for range 1 + int(times)/5*3 {
-			o, err := offer(ctx, c, times*before)
+			lasting, cancel := context.WithTimeout(ctx, settleFor+countFor)
+			o, err := offer(lasting, c, times*before)
+			cancel()
 			after, err2 := peak(ctx, c)
-			if err := errors.Join(err, err2); err != nil {
+			if err := errors.Join(err, err2, ctx.Err()); err != nil {
 				return err
-			} else if answered := (o.served + o.refused) / before; times >= 5 && answered < 0.8*times {
-				return fmt.Errorf("only %.1f times the peak was answered, of %.0f", answered, times)
 			}
-			rates, kept, waits, own = append(rates, o.served), append(kept, 2*o.served/(before+after)), append(waits, o.waits...), append(own, o.ownShare)
-			before = after
+			mean := (before + after) / 2
+			answered, rates, kept = append(answered, (o.served+o.refused)/mean), append(rates, o.served), append(kept, o.served/mean)
+			waits, own, before = append(waits, o.waits...), append(own, o.ownShare), after
 		}
-		fmt.Printf("  %4.1f times the peak: %4.0f served a second, %.2f of the peak (%.2f to %.2f); median %.0f ms; the client took %.0f%% of the machine\n",
-			times, rates.quantile(0.5), kept.quantile(0.5), kept.quantile(0), kept.quantile(1), waits.quantile(0.5), 100*own.quantile(0.5))
-		served.add(times, kept.quantile(0.5))
+		fmt.Printf("  %4.1f times the peak answered: %4.0f served a second, %.2f of the peak (%.2f to %.2f); median %.0f ms; the client took %.0f%% of the machine\n",
+			answered.quantile(0.5), rates.quantile(0.5), kept.quantile(0.5), kept.quantile(0), kept.quantile(1), waits.quantile(0.5), 100*own.quantile(0.5))
+		served.add(answered.quantile(0.5), kept.quantile(0.5))
 	}
-	return draw("load", "Fresh runs offered ÷ the peak", "Served ÷ the peak", served)
+	return nil
 }
 
 type offered struct {
@@ -115,7 +135,7 @@ type offered struct {
 	waits                     timings
 }
 
-// offer sends requests on time, whatever became of those before. Since it shares the cores that it
+// offer sends requests on time until ctx ends, whatever became of those before. Since it shares the cores that it
 // measures, it writes them to its connections itself.
 func offer(ctx context.Context, c client.Client, rate float64) (o offered, err error) {
 	var all sync.WaitGroup
@@ -134,15 +154,16 @@ func offer(ctx context.Context, c client.Client, rate float64) (o offered, err e
 			}
 			mu.Lock()
 			if err = cmp.Or(err, failure); counting.Load() && status == http.StatusOK {
-				o.served, o.waits = o.served+1/countFor.Seconds(), append(o.waits, float64(time.Since(sent).Microseconds())/1000)
+				o.served, o.waits = o.served+1, append(o.waits, float64(time.Since(sent).Microseconds())/1000)
 			} else if counting.Load() {
-				o.refused += 1 / countFor.Seconds()
+				o.refused++
 			}
 			mu.Unlock()
 		}
 	}
 	var before time.Duration
-	for began, sent := time.Now(), 0; time.Since(began) < settleFor+countFor && ctx.Err() == nil; time.Sleep(4 * time.Millisecond) {
+	began := time.Now()
+	for sent := 0; ctx.Err() == nil; time.Sleep(4 * time.Millisecond) {
 		if time.Since(began) > settleFor && !counting.Swap(true) {
 			before = ownCPU()
 		}
@@ -155,11 +176,12 @@ func offer(ctx context.Context, c client.Client, rate float64) (o offered, err e
 		}
 	}
 	counting.Store(false)
-	share := (ownCPU() - before).Seconds() / countFor.Seconds() / float64(runtime.NumCPU())
+	counted := (time.Since(began) - settleFor).Seconds()
+	share := (ownCPU() - before).Seconds() / counted / float64(runtime.NumCPU())
 	close(due)
 	all.Wait()
-	o.ownShare = share
-	return o, errors.Join(err, ctx.Err())
+	o.served, o.refused, o.ownShare = o.served/counted, o.refused/counted, share
+	return o, err
 }
 
 // rawFresh fails unless the answer is right, or a refusal that says when to try again.

@@ -2,18 +2,23 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// noises are what a bad neighbour runs, each from that many clients for each core.
-var noises = []struct {
+// hogs are what a bad neighbour runs, each from that many clients for each core.
+var hogs = []struct {
 	code    string
 	clients int
 }{
@@ -33,43 +38,87 @@ func neighbourCommand() *cobra.Command {
 	})
 }
 
+// A noise lasts until its context ends, and then says what it did, or fails if that was little.
+type noise func(context.Context, client.Client) (string, error)
+
 func besideNoise(ctx context.Context, quiet, noisy client.Client) error {
-	var fresh, live [2]timings
+	rate, err := peak(ctx, quiet)
+	if err != nil {
+		return err
+	}
+	kinds := []struct {
+		name               string
+		noise              noise
+		onset, fresh, live timings
+	}{
+		{name: "Alone", noise: func(context.Context, client.Client) (string, error) { return "", nil }},
+		{name: "Beside loops, garbage and output", noise: hog},
+		{name: "Beside a flood of requests", noise: flood(2 * rate)},
+	}
 	calls := 0
-	for round := range 6 {
-		stop := func() {}
-		if round%2 == 1 {
-			stop = makeNoise(ctx, noisy)
+	fresh := func() error { return freshRun(ctx, quiet, "") }
+	live := func() error { calls++; return expect(ctx, quiet, client.Sandbox("box")+"/run", counting(calls), calls) }
+	for round := range 4 * len(kinds) {
+		k := &kinds[round%len(kinds)]
+		lasting, stop := context.WithCancel(ctx)
+		var making errgroup.Group
+		var did string
+		making.Go(func() (err error) { did, err = k.noise(lasting, noisy); return err })
+		for began := time.Now(); time.Since(began) < time.Second && err == nil; time.Sleep(20 * time.Millisecond) {
+			err = k.onset.measure(fresh)
 		}
-		time.Sleep(2 * time.Second)
-		f, err := paced(400, func() error { return freshRun(ctx, quiet, "") })
-		var l timings
-		if err == nil {
-			l, err = paced(400, func() error { calls++; return expect(ctx, quiet, client.Sandbox("box")+"/run", counting(calls), calls) })
-		}
-		if stop(); err != nil {
+		f, err2 := paced(400, fresh)
+		l, err3 := paced(400, live)
+		stop()
+		if err := errors.Join(err, err2, err3, making.Wait()); err != nil {
 			return err
 		}
-		fresh[round%2], live[round%2] = append(fresh[round%2], f...), append(live[round%2], l...)
+		k.fresh, k.live = append(k.fresh, f...), append(k.live, l...)
+		fmt.Fprintln(os.Stderr, "measured:", k.name, did)
 	}
-	for name, t := range map[string][2]timings{"A fresh run": fresh, "A call to a live sandbox": live} {
-		fmt.Printf("%s: median %.2f ms alone and %.2f beside the noise; p99 %.2f and %.2f ms, %.2f times\n",
-			name, t[0].quantile(0.5), t[1].quantile(0.5), t[0].quantile(0.99), t[1].quantile(0.99), t[1].quantile(0.99)/t[0].quantile(0.99))
+	var lines []series
+	for _, k := range kinds {
+		ratio := func(t, alone timings) string {
+			return fmt.Sprintf("median %.2f ms, p99 %.2f ms, %.2f times", t.quantile(0.5), t.quantile(0.99), t.quantile(0.99)/alone.quantile(0.99))
+		}
+		fmt.Printf("%s\n  A fresh run: %s; in the first second, %.1f ms at worst\n  A call to a live sandbox: %s\n", k.name, ratio(k.fresh, kinds[0].fresh), k.onset.quantile(1), ratio(k.live, kinds[0].live))
+		lines = append(lines, k.fresh.percentiles(k.name))
 	}
-	return draw("neighbour", "Percentile", "A fresh run, ms", fresh[0].percentiles("Alone"), fresh[1].percentiles("Beside the noise"))
+	return draw("neighbour", "Percentile", "A fresh run, ms", lines...)
 }
 
-func makeNoise(ctx context.Context, c client.Client) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+func hog(ctx context.Context, c client.Client) (string, error) {
 	var all sync.WaitGroup
-	for _, noise := range noises {
-		for range noise.clients * runtime.NumCPU() {
+	var runs, cpuMicroseconds atomic.Int64
+	began := time.Now()
+	for _, h := range hogs {
+		for range h.clients * runtime.NumCPU() {
 			all.Go(func() {
 				for ctx.Err() == nil {
-					c.JSON(ctx, "POST", "/v1/run", map[string]any{"code": noise.code, "timeoutMs": 2000}, nil) // most end badly
+					var result sandbox.Result // most end badly
+					if c.JSON(ctx, "POST", "/v1/run", map[string]any{"code": h.code, "timeoutMs": 2000}, &result) == nil {
+						runs.Add(1)
+						cpuMicroseconds.Add(int64(1000 * result.Usage.CPUMs))
+					}
 				}
 			})
 		}
 	}
-	return func() { cancel(); all.Wait() }
+	all.Wait()
+	share := float64(cpuMicroseconds.Load()) / float64(time.Since(began).Microseconds()) / float64(runtime.NumCPU())
+	did := fmt.Sprintf("(%d runs, whose code took %.0f%% of the machine)", runs.Load(), 100*share)
+	if share < 0.25 {
+		return "", errors.New("the noise was too little " + did)
+	}
+	return did, nil
+}
+
+func flood(rate float64) noise {
+	return func(ctx context.Context, c client.Client) (string, error) {
+		o, err := offer(ctx, c, rate)
+		if err == nil && o.refused == 0 {
+			err = errors.New("the flood was too little to be refused")
+		}
+		return fmt.Sprintf("(%.0f served and %.0f refused a second)", o.served, o.refused), err
+	}
 }

@@ -41,5 +41,6 @@ func draw(name, x, y string, lines ...series) error {
 	if err := plotutil.AddLinePoints(p, named...); err != nil {
 		return err
 	}
+	p.Y.Max *= 1.3 // room for the legend
 	return p.Save(14*vg.Centimeter, 7*vg.Centimeter, filepath.Join(plotsDir, name+".png"))
 }

@@ -31,7 +31,9 @@ type mix struct {
 	mu        sync.Mutex
 	done      map[string]int
 	failed    map[string]error
-	confirmed []string // the lines that commands have appended
+	broke     map[string][]error // with errCode
+	confirmed []string           // the lines that commands have appended
+	counted   int64              // the last that Python has written
 }
 
 func newMix(c *chaos) *mix {
@@ -40,17 +42,21 @@ func newMix(c *chaos) *mix {
 	for _, n := range c.Nodes {
 		n.Flags = []string{"--vm-driver", "gvisor", "--warm-vms", "0", "--egress-allow-private", "10.0.0.1", "--egress-resolve", "api.test=10.0.0.1", "--egress-ca", internet.File}
 	}
-	return &mix{chaos: c, site: "https://api.test/", done: map[string]int{}, failed: map[string]error{}}
+	return &mix{chaos: c, site: "https://api.test/", done: map[string]int{}, failed: map[string]error{}, broke: map[string][]error{}}
 }
 
-var errWrong = errors.New("a wrong answer")
+var (
+	errWrong = errors.New("a wrong answer")
+	// A fault may fail the code itself: its time runs out in a pause, or its gate is shut.
+	errCode = errors.New("the code failed")
+)
 
 func (m *mix) run(ctx context.Context, n *lab.Node, path string, run sandbox.Run, want string) error {
 	var result sandbox.Result
 	if err := n.JSON(ctx, "POST", path, run, &result); err != nil {
 		return err
 	} else if result.Error != nil {
-		return errors.New(result.Error.Report())
+		return fmt.Errorf("%w: %s", errCode, result.Error.Report())
 	} else if string(result.Result) != want {
 		return fmt.Errorf("%w: %s", errWrong, result.Result)
 	}
@@ -62,7 +68,7 @@ func (m *mix) exec(ctx context.Context, n *lab.Node, box, command, want string) 
 	if err := n.JSON(ctx, "POST", client.Sandbox(box)+"/exec", sandbox.Exec{Command: command}, &result); err != nil {
 		return err
 	} else if result.ExitCode != 0 {
-		return fmt.Errorf("%+v", result)
+		return fmt.Errorf("%w: %+v", errCode, result)
 	} else if result.Stdout != want {
 		return fmt.Errorf("%w: %q", errWrong, result.Stdout)
 	}
@@ -79,7 +85,14 @@ func (m *mix) jobs() map[string]func(ctx context.Context, n *lab.Node, number in
 			return m.run(ctx, n, "/v1/run", sandbox.Run{Code: fmt.Sprint(number)}, fmt.Sprint(number))
 		},
 		"Python": func(ctx context.Context, n *lab.Node, number int64) error {
-			return m.run(ctx, n, client.Sandbox("light")+"/run", sandbox.Run{Code: fmt.Sprint(number), Language: "python"}, fmt.Sprint(number))
+			// The file has the last confirmed number or a later one, and so has the variable unless it was lost.
+			code := fmt.Sprintf(`import pathlib; f = pathlib.Path("n"); was = int(f.read_text()) if f.exists() else 0
+right = was >= %[1]d and globals().get("n", %[1]d) >= %[1]d; n = max(was, globals().get("n", 0), %[2]d); pathlib.Path("new").write_text(str(n)); pathlib.Path("new").rename(f); right`, m.counted, number)
+			err := m.run(ctx, n, client.Sandbox("light")+"/run", sandbox.Run{Code: code, Language: "python"}, "true")
+			if err == nil {
+				m.counted = number
+			}
+			return err
 		},
 		"fetches": func(ctx context.Context, n *lab.Node, _ int64) error {
 			return m.run(ctx, n, client.Sandbox("light")+"/run", sandbox.Run{Code: "(await fetch('" + m.site + "')).json()"}, "true")
@@ -105,10 +118,10 @@ func (m *mix) jobs() map[string]func(ctx context.Context, n *lab.Node, number in
 			defer n.JSON(ctx, "DELETE", client.Sandbox(name), nil, nil)
 			return cmp.Or(
 				n.JSON(ctx, "PUT", client.Sandbox(name), map[string]string{"size": "nano"}, nil),
-				m.exec(ctx, n, name, "head -c 1M /dev/urandom >f", ""),
+				m.exec(ctx, n, name, "head -c 1M /dev/urandom >f; sha256sum f >sum", ""),
 				n.JSON(ctx, "POST", client.Sandbox(name)+"/sleep", nil, nil),
 				n.JSON(ctx, "POST", client.Sandbox(name)+"/snapshots", struct{}{}, nil),
-				m.exec(ctx, n, name, "true", ""),
+				m.exec(ctx, n, name, "sha256sum -c sum || true", "f: OK\n"),
 			)
 		},
 	}
@@ -140,6 +153,8 @@ func (m *mix) start() (stop func()) {
 				m.mu.Lock()
 				if m.failed[name] = err; err == nil {
 					m.done[name]++
+				} else if errors.Is(err, errCode) {
+					m.broke[name] = append(m.broke[name], err)
 				}
 				m.mu.Unlock()
 			}
@@ -178,4 +193,9 @@ func (m *mix) judge() {
 		m.t.Errorf("the confirmed writes of commands %v are lost", lost)
 	}
 	m.t.Log("these succeeded:", m.done)
+	for name, failures := range m.broke {
+		if m.t.Logf("%s failed %d times, last as %.300v", name, len(failures), failures[len(failures)-1]); len(failures) > 3+m.done[name]/50 {
+			m.t.Errorf("%s failed too often", name)
+		}
+	}
 }

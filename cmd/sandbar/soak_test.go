@@ -26,6 +26,8 @@ import (
 func TestSoak(t *testing.T) {
 	if testing.Short() {
 		t.Skip("takes minutes; make soak runs it")
+	} else if os.Getenv("MINUTES") != "" && os.Geteuid() != 0 {
+		t.Fatal("the soak needs root, for its guests and its network")
 	} else if !asRootAlone(t) {
 		return
 	}
