@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,9 +48,10 @@ func besideNoise(ctx context.Context, quiet, noisy client.Client) error {
 		return err
 	}
 	kinds := []struct {
-		name               string
-		noise              noise
-		onset, fresh, live timings
+		name                   string
+		noise                  noise
+		all, freshP99, liveP99 timings
+		worst                  float64
 	}{
 		{name: "Alone", noise: func(context.Context, client.Client) (string, error) { return "", nil }},
 		{name: "Beside loops, garbage and output", noise: hog},
@@ -58,14 +60,15 @@ func besideNoise(ctx context.Context, quiet, noisy client.Client) error {
 	calls := 0
 	fresh := func() error { return freshRun(ctx, quiet, "") }
 	live := func() error { calls++; return expect(ctx, quiet, client.Sandbox("box")+"/run", counting(calls), calls) }
-	for round := range 4 * len(kinds) {
+	for round := range 5 * len(kinds) {
 		k := &kinds[round%len(kinds)]
 		lasting, stop := context.WithCancel(ctx)
 		var making errgroup.Group
 		var did string
 		making.Go(func() (err error) { did, err = k.noise(lasting, noisy); return err })
+		var onset timings
 		for began := time.Now(); time.Since(began) < time.Second && err == nil; time.Sleep(20 * time.Millisecond) {
-			err = k.onset.measure(fresh)
+			err = onset.measure(fresh)
 		}
 		f, err2 := paced(400, fresh)
 		l, err3 := paced(400, live)
@@ -73,16 +76,17 @@ func besideNoise(ctx context.Context, quiet, noisy client.Client) error {
 		if err := errors.Join(err, err2, err3, making.Wait()); err != nil {
 			return err
 		}
-		k.fresh, k.live = append(k.fresh, f...), append(k.live, l...)
+		k.all, k.freshP99, k.liveP99 = append(k.all, f...), append(k.freshP99, f.quantile(0.99)), append(k.liveP99, l.quantile(0.99))
+		k.worst = slices.Max(slices.Concat(onset, f, l, timings{k.worst}))
 		fmt.Fprintln(os.Stderr, "measured:", k.name, did)
 	}
 	var lines []series
 	for _, k := range kinds {
 		ratio := func(t, alone timings) string {
-			return fmt.Sprintf("median %.2f ms, p99 %.2f ms, %.2f times", t.quantile(0.5), t.quantile(0.99), t.quantile(0.99)/alone.quantile(0.99))
+			return fmt.Sprintf("%.2f ms (%.1f to %.1f), %.2f times", t.quantile(0.5), t.quantile(0), t.quantile(1), t.quantile(0.5)/alone.quantile(0.5))
 		}
-		fmt.Printf("%s\n  A fresh run: %s; in the first second, %.1f ms at worst\n  A call to a live sandbox: %s\n", k.name, ratio(k.fresh, kinds[0].fresh), k.onset.quantile(1), ratio(k.live, kinds[0].live))
-		lines = append(lines, k.fresh.percentiles(k.name))
+		fmt.Printf("%s\n  The median round's p99: fresh %s; live %s\n  The slowest answer: %.0f ms\n", k.name, ratio(k.freshP99, kinds[0].freshP99), ratio(k.liveP99, kinds[0].liveP99), k.worst)
+		lines = append(lines, k.all.percentiles(k.name))
 	}
 	return draw("neighbour", "Percentile", "A fresh run, ms", lines...)
 }

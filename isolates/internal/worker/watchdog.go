@@ -95,9 +95,9 @@ func (r *run) check() {
 	if r.stoppedAt.IsZero() {
 		r.stoppedAt, r.cpuAtStop = time.Now(), r.inside.CPU()
 	}
-	// On a crowded machine a thread may simply not have had its turn.
+	// On a crowded machine a thread may simply not have had the time to finish a collection.
 	waited, ran := time.Since(r.stoppedAt), r.inside.CPU()-r.cpuAtStop
-	if waited > patience && ran > checkEvery || waited > 10*patience {
+	if waited > patience && ran > patience/4 || waited > 10*patience {
 		r.inside.Starve()
 		r.giveUp()
 	}
