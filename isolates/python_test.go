@@ -58,7 +58,7 @@ func TestPythonIsANotebook(t *testing.T) {
 	check(t, run.Code, n.run(run), `[[1],"a","in",["-v"],7]`)
 	n.python("[callable(input), 'A' in os.environ, 'lib.util' in sys.modules]", "[true,false,false]")
 
-	const draw = "import os, random, uuid; ['x' in dir(), random.random(), os.urandom(8).hex(), str(uuid.uuid4())]"
+	const draw = "import os, random, uuid; ['x' in dir() or '_' in dir(), random.random(), os.urandom(8).hex(), str(uuid.uuid4())]"
 	var first, second []any
 	json.Unmarshal(notebookOf(t, pythonist).run(python(draw)).Result, &first)
 	json.Unmarshal(notebookOf(t, pythonist).run(python(draw)).Result, &second)

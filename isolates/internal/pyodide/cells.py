@@ -121,10 +121,15 @@ def evaluate(request: str) -> str:
 
 def start(host: Callable[..., Any]) -> None:
     """Makes this interpreter one sandbox's own."""
+    global count
     outside.host = host
     random.seed()
     signal.signal(signal.SIGINT, interrupt)
     reserve.append(bytes(RESERVE))
+    # V8 compiles what a cell needs on first use, for each interpreter in part. No caller should wait for that.
+    evaluate(json.dumps({"code": "print(end=''); [6 * 7]", "maxResult": 9}))
+    count = 0
+    del main.__dict__["_"]
     os.chdir("/workspace")
 
 

@@ -82,6 +82,10 @@ func (starter) Call(op string, args, body []byte) (engine.Reply, error) {
 	case "stdout", "stderr":
 		_, err := os.Stderr.Write(body)
 		return engine.Reply{}, err
+	case "sleep", "interrupted": // of the cell that warms it up
+		return engine.Reply{}, nil
+	case "answer":
+		return engine.Reply{Binary: true}, nil
 	}
 	return compute(op, args, body)
 }
