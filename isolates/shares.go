@@ -39,11 +39,11 @@ func (p *Pool) keepShares(s *shares) {
 }
 
 func (s *shares) divide(workers []*process) (err error) {
-	namespaces, placed, used := map[string]bool{}, map[*process]time.Duration{}, map[string]time.Duration{}
+	placed, used := map[*process]time.Duration{}, map[string]time.Duration{}
 	for _, w := range workers {
-		namespaces[w.group.namespace] = true
+		used[w.group.namespace] = 0
 	}
-	if s.all == nil && len(namespaces) < 2 {
+	if s.all == nil && len(used) < 2 {
 		return nil
 	} else if s.unable != nil {
 		return s.unable
@@ -54,7 +54,7 @@ func (s *shares) divide(workers []*process) (err error) {
 		s.groups = map[string]*cgroup.Group{}
 	}
 	for namespace, g := range s.groups {
-		if !namespaces[namespace] {
+		if _, present := used[namespace]; !present {
 			g.Remove()
 			delete(s.groups, namespace)
 		}

@@ -12,24 +12,37 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-func TestNamespacesShareABusyNodeEqually(t *testing.T) {
+// spinners run code in a pool that has cgroups.
+type spinners struct {
+	sync.WaitGroup
+	t    *testing.T
+	pool *Pool
+}
+
+func newSpinners(t *testing.T) *spinners {
 	p, err := Start(Config{Log: slog.Default(), Cgroup: cgroup.NameFor(t.TempDir())})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer p.Close()
-	var all sync.WaitGroup
-	spin := func(namespace string, isolates int) *atomic.Int64 {
-		var cpuMs atomic.Int64
-		for range isolates * runtime.NumCPU() {
-			all.Go(func() {
-				result, _ := p.RunOnce(t.Context(), Tenant{Namespace: namespace}, Job{Run: sandbox.Run{Code: "for (;;);", TimeoutMs: 3000}})
-				cpuMs.Add(int64(result.Usage.CPUMs))
-			})
-		}
-		return &cpuMs
+	t.Cleanup(p.Close)
+	return &spinners{t: t, pool: p}
+}
+
+// spin starts some runs for each core, and returns where their processor time will add up.
+func (s *spinners) spin(namespace string, each int, run sandbox.Run) *atomic.Int64 {
+	var cpuMs atomic.Int64
+	for range each * runtime.NumCPU() {
+		s.Go(func() {
+			result, _ := s.pool.RunOnce(s.t.Context(), Tenant{Namespace: namespace}, Job{Run: run})
+			cpuMs.Add(int64(result.Usage.CPUMs))
+		})
 	}
-	modest, greedy := spin("modest", 1), spin("greedy", 10)
+	return &cpuMs
+}
+
+func TestNamespacesShareABusyNodeEqually(t *testing.T) {
+	all, loop := newSpinners(t), sandbox.Run{Code: "for (;;);", TimeoutMs: 3000}
+	modest, greedy := all.spin("modest", 1, loop), all.spin("greedy", 10, loop)
 	// By threads it would have a tenth as much, and both start out so.
 	if all.Wait(); modest.Load() <= greedy.Load()/4 {
 		t.Errorf("one namespace had %d ms, and one with ten times the isolates %d", modest.Load(), greedy.Load())
@@ -51,24 +64,10 @@ func TestOnlyANamespaceThatIsBusyAloneIsAHog(t *testing.T) {
 }
 
 func TestAHogHasItsShareAgainBesideABusyNamespace(t *testing.T) {
-	p, err := Start(Config{Log: slog.Default(), Cgroup: cgroup.NameFor(t.TempDir())})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer p.Close()
-	var all sync.WaitGroup
-	spin := func(namespace, code string) *atomic.Int64 {
-		var cpuMs atomic.Int64
-		for range runtime.NumCPU() {
-			all.Go(func() {
-				result, _ := p.RunOnce(t.Context(), Tenant{Namespace: namespace}, Job{Run: sandbox.Run{Code: code, TimeoutMs: 5000}})
-				cpuMs.Add(int64(result.Usage.CPUMs))
-			})
-		}
-		return &cpuMs
-	}
+	all := newSpinners(t)
+	first := all.spin("first", 1, sandbox.Run{Code: "for (;;);", TimeoutMs: 5000})
+	second := all.spin("second", 1, sandbox.Run{Code: "await new Promise((r) => setTimeout(r, 2000)); for (;;);", TimeoutMs: 5000})
 	// If the first went on yielding, it would have 2 s of the 5 and the second 3.
-	first, second := spin("first", "for (;;);"), spin("second", "await new Promise((r) => setTimeout(r, 2000)); for (;;);")
 	if all.Wait(); first.Load() <= second.Load() {
 		t.Errorf("the first had %d ms, and the second %d", first.Load(), second.Load())
 	}
