@@ -104,7 +104,7 @@ func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 		{sandbox.Run{Code: "bytearray(200 << 20)"}, "!memory: 128 MiB"},
 		{sandbox.Run{Code: "len(bytearray(100 << 20))"}, "104857600"},
 		{sandbox.Run{Code: "try: bytearray(200 << 20)\nexcept MemoryError: raise RuntimeError('too big')"}, "!exception: too big"},
-		{sandbox.Run{Code: "try: bytearray(200 << 20)\nexcept MemoryError: time.sleep(9)", TimeoutMs: 200}, "!timeout: 200 ms"},
+		{sandbox.Run{Code: "try: bytearray(200 << 20)\nexcept MemoryError: time.sleep(9)", TimeoutMs: 2000}, "!timeout: 2000 ms"}, // V8 collects many times before it refuses
 		{sandbox.Run{Code: "x = []\nfor n in 1 << 20, 999, 99, 9:\n  try:\n    while True: x.append(bytes(n))\n  except MemoryError: pass\nwhile True: x.append(str(len(x)))"}, "!memory: 128 MiB"},
 		{sandbox.Run{Code: "del x; len(bytearray(300 << 20))", MemoryMB: 512}, "314572800"},
 		{sandbox.Run{Code: "open('f', 'wb').write(bytes(99_999)); len(open('f', 'rb').read()) + sum(i & 0 for i in range(999_999))"}, "99999"},
@@ -173,7 +173,9 @@ func TestAWaitForPythonCanBeLeftAndHoldsUpNoJavaScript(t *testing.T) {
 			ended <- err
 		}()
 	}
-	<-ended
+	if err := <-ended; err != nil {
+		t.Fatal(err)
+	}
 	check(t, "1", once(t, sandbox.Run{Code: "1"}), "1")
 	if len(ended) > 9 {
 		t.Errorf("JavaScript waited for %d starts of Python", len(ended))
@@ -204,4 +206,13 @@ func TestPyodideIsCheckedAndItsAbsenceNamed(t *testing.T) {
 	if _, err := bare.Isolate(t.Context(), pythonist); !errors.Is(err, sandbox.TierRequired) || !strings.Contains(err.Error(), "sandbar setup pyodide") {
 		t.Error(err)
 	}
+}
+
+func TestAnInterpretersFirstFailureAndASwallowedInterruptKeepItsVariables(t *testing.T) {
+	n := notebookOf(t, pythonist)
+	n.python("import time\nclass Slow:\n  def __del__(self):\n    while True: pass", "null")
+	for _, code := range []string{"try: 1 / 0\nexcept Exception: time.sleep(9)", "Slow()\nwhile True: pass", "try: time.sleep(9)\nfinally: done = sum(1 for _ in range(99_999))"} {
+		check(t, code, n.run(sandbox.Run{Code: code, Language: "python", TimeoutMs: 200}), "!timeout: 200 ms")
+	}
+	n.python("done", "99999")
 }

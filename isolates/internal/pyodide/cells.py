@@ -53,7 +53,11 @@ class Loop(asyncio.BaseEventLoop):
 
 
 def interrupt(*_: object) -> None:
-    if interruptible:
+    """Comes again and again once a run has ended, since a finalizer may swallow one. Code that is tidying up after one is left alone."""
+    handled = sys.exception()
+    while handled and not isinstance(handled, KeyboardInterrupt):
+        handled = handled.__context__
+    if interruptible and not handled:
         raise KeyboardInterrupt
 
 
@@ -89,13 +93,11 @@ def evaluate(request: str) -> str:
     count += 1
     run, early, result = json.loads(request), True, "null"
     outcome: dict[str, object] = {}
-    signal.signal(signal.SIGINT, interrupt)
     asyncio.set_event_loop(loop)
     try:
         with given(run, main.__dict__), outside.bound(run.get("bindings"), main.__dict__):
             try:
                 interruptible = True
-                outside.sleep(0)  # which fails if the run has ended, and so the one interrupt has been missed
                 statements, last = parse(run["code"].removeprefix("\ufeff"), f"cell-{count}.py")
                 early = False
                 execute(statements)
@@ -105,6 +107,7 @@ def evaluate(request: str) -> str:
                 raise
             finally:
                 interruptible = False
+                signal.signal(signal.SIGINT, interrupt)  # in place of any that the cell has set
     except BaseException as failure:
         if not isinstance(failure, SystemExit) or failure.code:
             outcome["error"] = describe(failure, early)
@@ -119,17 +122,21 @@ def evaluate(request: str) -> str:
     return f"{json.dumps(outcome | {'executionCount': count})}\n{result}"
 
 
-def start(host: Callable[..., Any]) -> None:
-    """Makes this interpreter one sandbox's own."""
+def rehearse(failing: str) -> None:
+    """Has Python import, and V8 compile, what a cell and its failure need. That takes longer than an interrupted cell has."""
     global count
-    outside.host = host
-    random.seed()
-    signal.signal(signal.SIGINT, interrupt)
-    reserve.append(bytes(RESERVE))
-    # V8 compiles what a cell needs on first use, for each interpreter in part. No caller should wait for that.
-    evaluate(json.dumps({"code": "print(end=''); [6 * 7]", "maxResult": 9}))
+    os.chdir("/")  # a traceback looks for files, and the workspace is nobody's yet
+    for code in ("[6 * 7]", f"try: [].pop(0)\nfinally: print(end=''); {failing}"):  # the first also sets the handler, and fills the reserve
+        evaluate(json.dumps({"code": code, "maxResult": 9}))
     count = 0
     del main.__dict__["_"]
+
+
+def start(host: Callable[..., Any]) -> None:
+    """Makes this interpreter one sandbox's own."""
+    outside.host = host
+    random.seed()
+    rehearse("__import__('time').sleep(1)")  # which the worker interrupts
     os.chdir("/workspace")
 
 
@@ -140,3 +147,4 @@ asyncio.run, time.sleep, loop = asyncio.runners.run, outside.sleep, Loop()
 sys.dont_write_bytecode = True
 for name in COMMON.split():
     __import__(name)
+rehearse("[1][1 + 1]")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -82,8 +83,10 @@ func (starter) Call(op string, args, body []byte) (engine.Reply, error) {
 	case "stdout", "stderr":
 		_, err := os.Stderr.Write(body)
 		return engine.Reply{}, err
-	case "sleep", "interrupted": // of the cell that warms it up
-		return engine.Reply{}, nil
+	case "sleep": // in the rehearsal of an interrupt
+		return engine.Reply{}, errors.New("{}")
+	case "interrupted":
+		return text("true")
 	case "answer":
 		return engine.Reply{Binary: true}, nil
 	}
@@ -120,8 +123,8 @@ func (r *run) beginPython() ([]byte, error) {
 // wait serves the calls that block, which Python makes in place of tasks and timers.
 func (r *run) wait(op string, args, body []byte) (engine.Reply, error) {
 	switch r.tasks.body = nil; op {
-	case "interrupted": // once, so that the kernel can tidy up
-		if r.ctx.Err() != nil && !r.interrupted {
+	case "interrupted":
+		if r.ctx.Err() != nil {
 			r.interrupted = true
 			return text("true")
 		}
