@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"os"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -35,10 +36,11 @@ type world struct {
 	fs    vfs.FS
 	dir   string
 	hosts int
+	log   slog.Handler
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t: t, key: mesh.NewKey(), fs: vfs.NewMem(), dir: t.TempDir()}
+	w := &world{t: t, key: mesh.NewKey(), fs: vfs.NewMem(), dir: t.TempDir(), log: slog.DiscardHandler}
 	w.net.Router = &simnet.PerfectRouter{}
 	t.Cleanup(func() { w.net.Close() })
 	return w
@@ -51,7 +53,7 @@ func (w *world) start(name, region string, join ...*Registry) *Registry {
 	conn := w.net.NewEndpoint(address, simnet.NodeBiDiLinkSettings{Latency: 5 * time.Millisecond})
 	cfg := Config{
 		Node: Node{Name: name, Region: region, Address: address.String()}, Keys: []mesh.Key{w.key}, Conn: conn, Bootstrap: len(join) == 0, ReplaceAfter: time.Hour,
-		FS: w.fs, Dir: w.dir + "/" + name, Guard: disk.NewGuard(w.fs, "/"), Log: slog.New(slog.DiscardHandler),
+		FS: w.fs, Dir: w.dir + "/" + name, Guard: disk.NewGuard(w.fs, "/"), Log: slog.New(w.log),
 	}
 	for _, other := range join {
 		cfg.Join = append(cfg.Join, other.Self().Address)
@@ -225,4 +227,26 @@ func TestAVoterThatMissedAChangeOfVotersElectsTheNewOne(t *testing.T) {
 	w.stop(one)
 	w.stop(two)
 	rig.Eventually(t, "a quorum", w.start("three", "c", four).Serving)
+}
+
+func TestTheLeadershipIsNotOfferedToAVoterThatHasJustDied(t *testing.T) {
+	w := newWorld(t)
+	log, err := os.Create(w.dir + "/log")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { log.Close() })
+	w.log = slog.NewTextHandler(log, nil)
+	one := w.start("one", "a")
+	others := []*Registry{w.start("two", "b", one), w.start("three", "c", one)}
+	rig.Eventually(t, "three voters", func() bool { return len(w.voters(one)) == 3 })
+	if voters, _ := one.group.Servers(); voters[1] != others[0].Self().ID {
+		slices.Reverse(others)
+	}
+	dead := others[0].Self().ID
+	w.stop(others[0])
+	rig.Eventually(t, "a new leader", func() bool { one.handOver(); return others[1].group.Leads() })
+	if text, _ := os.ReadFile(log.Name()); strings.Contains(string(text), `leadership" to=`+dead) || !strings.Contains(string(text), `leadership" to=`) {
+		t.Errorf("%s is dead, and the log says:\n%s", dead, text)
+	}
 }

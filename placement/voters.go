@@ -70,11 +70,12 @@ func (r *Registry) caughtUp(id string) bool {
 	}
 }
 
-// handOver passes the leadership to a voter that is serving, if there is one.
+// handOver passes the leadership to a voter that is serving and has caught up, if there is one. Raft
+// refuses every command while it tries, and toward a voter that it cannot reach it may never stop.
 func (r *Registry) handOver() {
 	voters, _ := r.group.Servers()
 	for _, id := range voters {
-		if id != r.cfg.Node.ID && r.Node(id).Serving() && r.group.Leads() {
+		if id != r.cfg.Node.ID && r.Node(id).Serving() && r.group.Leads() && r.caughtUp(id) {
 			r.cfg.Log.Info("handing over the leadership", "to", id)
 			if r.group.Await(func() raft.Future {
 				return r.group.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(id))
