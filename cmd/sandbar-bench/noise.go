@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// hogs are what a bad neighbour runs, each from that many clients for each core.
+var hogs = []struct {
+	code    string
+	clients int
+}{
+	{"for (;;);", 2},
+	{"for (var a = []; ; a.push({ a })) if (a.length > 1e6) a = []", 1},
+	{"for (;;) console.log('flood'.repeat(99))", 1},
+	{"1", 16},
+}
+
+// noiseCommand is a process of its own, or the calls that are timed would queue behind its goroutines.
+func noiseCommand() *cobra.Command {
+	var hogging bool
+	var rate float64
+	command := &cobra.Command{
+		Use: "noise", Short: "Be a bad neighbour until interrupted", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c := client.Client{URL: os.Getenv("SANDBAR_URL"), Token: os.Getenv("SANDBAR_TOKEN")}
+			if hogging {
+				return hog(cmd.Context(), c)
+			} else if rate > 0 {
+				return flood(cmd.Context(), c, rate)
+			}
+			return nil
+		},
+	}
+	command.Flags().BoolVar(&hogging, "hog", false, "spin, allocate and print")
+	command.Flags().Float64Var(&rate, "flood", 0, "fresh runs a second")
+	return command
+}
+
+// makeNoise starts that command. To stop it fails if the noise was little.
+func makeNoise(ctx context.Context, c client.Client, flags ...string) (stop func() error, _ error) {
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", append([]string{"noise"}, flags...)...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "SANDBAR_URL="+c.URL, "SANDBAR_TOKEN="+c.Token), os.Stderr, os.Stderr
+	return func() error { cmd.Process.Signal(os.Interrupt); return cmd.Wait() }, cmd.Start()
+}
+
+func hog(ctx context.Context, c client.Client) error {
+	var all sync.WaitGroup
+	var runs, cpuMicroseconds atomic.Int64
+	began := time.Now()
+	for _, h := range hogs {
+		for range h.clients * runtime.NumCPU() {
+			all.Go(func() {
+				for ctx.Err() == nil {
+					var result sandbox.Result // most end badly
+					if c.JSON(ctx, "POST", "/v1/run", map[string]any{"code": h.code, "timeoutMs": 2000}, &result) == nil {
+						runs.Add(1)
+						cpuMicroseconds.Add(int64(1000 * result.Usage.CPUMs))
+					}
+				}
+			})
+		}
+	}
+	all.Wait()
+	share := float64(cpuMicroseconds.Load()) / float64(time.Since(began).Microseconds()) / float64(runtime.NumCPU())
+	fmt.Printf("  %d runs, whose code took %.0f%% of the machine\n", runs.Load(), 100*share)
+	if share < 0.25 {
+		return errors.New("the noise was too little")
+	}
+	return nil
+}
+
+func flood(ctx context.Context, c client.Client, rate float64) error {
+	o, err := offer(ctx, c, rate)
+	if err == nil && o.refused == 0 {
+		err = errors.New("the flood was too little to be refused")
+	}
+	fmt.Printf("  %.0f served and %.0f refused a second\n", o.served, o.refused)
+	return err
+}
