@@ -3,6 +3,7 @@
 package engine
 
 // #cgo CXXFLAGS: -DV8NEXT
+// #cgo LDFLAGS: -Wl,--wrap=_ZN2v88internal8PagePool17ReleaseOnTearDownEPNS0_7IsolateE
 import "C"
 
 import v8 "github.com/tommie/v8go"
