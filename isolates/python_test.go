@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -215,4 +216,16 @@ func TestAnInterpretersFirstFailureAndASwallowedInterruptKeepItsVariables(t *tes
 		check(t, code, n.run(sandbox.Run{Code: code, Language: "python", TimeoutMs: 200}), "!timeout: 200 ms")
 	}
 	n.python("done", "99999")
+}
+
+func TestTimeThatAnInterruptedCellDoesNotRunCostsItNoVariables(t *testing.T) {
+	n := notebookOf(t, pythonist)
+	n.python("import time; kept = 1", "null")
+	run := sandbox.Run{Code: "try: time.sleep(9)\nfinally: open('f', 'w')", Language: "python", TimeoutMs: 200}
+	result, err := n.isolate.Run(t.Context(), Job{Run: run, Files: func() sandbox.Workspace { time.Sleep(time.Second); return n.files }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	check(t, run.Code, result, "!timeout: 200 ms")
+	n.python("kept", "1")
 }

@@ -20,7 +20,7 @@ import (
 const (
 	// startBytes holds the copies that a start makes.
 	startBytes = 512 << 20
-	// unwinding is how long Python has to heed a KeyboardInterrupt. Stopping it after that costs its variables.
+	// unwinding is the processor time that Python has to heed a KeyboardInterrupt. Stopping it after that costs its variables.
 	unwinding = 250 * time.Millisecond
 )
 
@@ -112,7 +112,7 @@ func (r *run) beginPython() ([]byte, error) {
 	// An interrupted cell still closes its files.
 	filing, end := context.WithCancel(context.Background())
 	r.filing = filing
-	context.AfterFunc(r.ctx, func() { time.AfterFunc(unwinding, end) })
+	context.AfterFunc(r.ctx, func() { time.AfterFunc(2*unwinding, end) })
 	cell := wire.With(struct {
 		sandbox.Run
 		MaxResult int `json:"maxResult"`

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -21,15 +20,27 @@ const (
 // A watchdog holds a run to its limits while its thread is inside V8. It asks V8
 // to stop, and if V8 will not, answers in the thread's place.
 type watchdog struct {
-	mu        sync.Mutex
-	timer     *time.Timer
-	inside    *engine.Isolate // the run's isolate or a helper, during a turn
-	helperCPU time.Duration
-	endedAt   time.Time
-	stoppedAt time.Time
-	cpuAtStop time.Duration
-	gaveUp    bool // on the thread
-	leaked    bool // a goroutine that cannot be stopped
+	mu             sync.Mutex
+	timer          *time.Timer
+	inside         *engine.Isolate // the run's isolate or a helper, during a turn
+	helperCPU      time.Duration
+	ended, stopped moment
+	gaveUp         bool // on the thread
+	leaked         bool // a goroutine that cannot be stopped
+}
+
+// A moment is when something was first noticed, by the clock and by an isolate's processor time.
+type moment struct {
+	at  time.Time
+	cpu time.Duration
+}
+
+// since notes the moment on its first call. On a crowded machine a thread runs for little of the time that passes.
+func (m *moment) since(isolate *engine.Isolate) (waited, ran time.Duration) {
+	if m.at.IsZero() {
+		m.at, m.cpu = time.Now(), isolate.CPU()
+	}
+	return time.Since(m.at), isolate.CPU() - m.cpu
 }
 
 func (r *run) watch(isolate *engine.Isolate) {
@@ -87,17 +98,12 @@ func (r *run) check() {
 		return
 	}
 	if r.job.Run.Python() && !r.inside.Exhausted() {
-		if r.endedAt = cmp.Or(r.endedAt, time.Now()); time.Since(r.endedAt) < unwinding {
+		if waited, ran := r.ended.since(r.inside); ran < unwinding && waited < 10*unwinding {
 			return
 		}
 	}
 	r.inside.Stop()
-	if r.stoppedAt.IsZero() {
-		r.stoppedAt, r.cpuAtStop = time.Now(), r.inside.CPU()
-	}
-	// On a crowded machine a thread may simply not have had the time to finish a collection.
-	waited, ran := time.Since(r.stoppedAt), r.inside.CPU()-r.cpuAtStop
-	if waited > patience && ran > patience/4 || waited > 10*patience {
+	if waited, ran := r.stopped.since(r.inside); waited > patience && ran > patience/4 || waited > 10*patience {
 		r.inside.Starve()
 		r.giveUp()
 	}
