@@ -76,6 +76,8 @@ func (p *Pool) startBlank(ctx context.Context, k kind) (*guest, error) {
 		g.discard()
 		return nil, fmt.Errorf("run a command: %w", err)
 	}
+	// The first change to the system's certificates copies them to the disk. If this fails, so may that of a start.
+	tell(g, channel.Trust, []byte("\n"))
 	return g, nil
 }
 
