@@ -146,6 +146,7 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 		t.Run("OneThatKeepsTheNodeWaitingIsEnded", h.stall)
 		t.Run("ALookAtATerminalTakesNoOutputFromItsReader", h.look)
 		t.Run("TheHostsMemoryAndDiskAreGuarded", h.guards)
+		t.Run("AWarmOneHasCopiedItsCertificatesAlready", h.warmCertificates)
 		if !testing.Short() {
 			t.Run("ANodeWithAnotherImageFetchesItsOwn", func(t *testing.T) { h.otherImage(t, cfg) })
 		}
@@ -256,6 +257,21 @@ func (h *host) guards(t *testing.T) {
 	fails(t, err, sandbox.GuestFailed, "node's disk is full")
 	h.free.Store(1 << 40)
 	prints(t, m, "cat f", "kept")
+}
+
+// Nothing but the warming writes to the bundle here, since noGate has no authority.
+func (h *host) warmCertificates(t *testing.T) {
+	const lastLine = "tail -n1 /etc/ssl/certs/ca-certificates.crt"
+	prints(t, h.machine(t, newTree(), "nano"), lastLine, "-----END CERTIFICATE-----")
+	k := kind{image: h.images["base"], size: "nano"}
+	g, err := h.startBlank(t.Context(), k)
+	if err != nil {
+		t.Fatal(err)
+	}
+	h.warm.mu.Lock()
+	h.warm.ready[k] = append(h.warm.ready[k], g)
+	h.warm.mu.Unlock()
+	prints(t, h.machine(t, newTree(), "nano"), lastLine, "")
 }
 
 func (h *host) otherImage(t *testing.T, cfg Config) {
