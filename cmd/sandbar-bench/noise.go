@@ -38,19 +38,21 @@ func noiseCommand() *cobra.Command {
 			c := client.Client{URL: os.Getenv("SANDBAR_URL"), Token: os.Getenv("SANDBAR_TOKEN")}
 			if hogging {
 				return hog(cmd.Context(), c)
-			} else if rate > 0 {
-				return flood(cmd.Context(), c, rate)
 			}
-			return nil
+			return flood(cmd.Context(), c, rate)
 		},
 	}
 	command.Flags().BoolVar(&hogging, "hog", false, "spin, allocate and print")
 	command.Flags().Float64Var(&rate, "flood", 0, "fresh runs a second")
+	command.MarkFlagsOneRequired("hog", "flood")
 	return command
 }
 
-// makeNoise starts that command. To stop it fails if the noise was little.
+// makeNoise starts that command, if it has flags. To stop it fails if the noise was little.
 func makeNoise(ctx context.Context, c client.Client, flags ...string) (stop func() error, _ error) {
+	if len(flags) == 0 {
+		return func() error { return nil }, nil
+	}
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", append([]string{"noise"}, flags...)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "SANDBAR_URL="+c.URL, "SANDBAR_TOKEN="+c.Token), os.Stderr, os.Stderr
 	return func() error { cmd.Process.Signal(os.Interrupt); return cmd.Wait() }, cmd.Start()
