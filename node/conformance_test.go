@@ -33,7 +33,7 @@ func TestConformance(t *testing.T) {
 			{"FilesAnywhere", filesAnywhere, true}, {"Watch", watchAcrossTiers, true}, {"Previews", previews, true},
 			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, true}, {"SnapshotsAndForks", snapshotsAndForks, true},
 			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, true}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
-			{"Shells", shells, true}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
+			{"Shells", shells, true}, {"ControlKeys", controlKeys, true}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
 			{"Kits", kits, true}, {"Claims", claims, true}, {"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
 			{"Network", func(t *testing.T, b box) { network(t, b, internet) }, true},

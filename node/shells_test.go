@@ -15,6 +15,10 @@ import (
 
 const prompt = "/workspace\x1b[00m$ "
 
+// waiting is a job that reads nothing. It starts no program once it has spoken, since gVisor drops a
+// stop signal that meets an exec.
+const waiting = `perl -e '$| = 1; print "job", 0, "\n"; sleep 500'` + "\r"
+
 func (b box) attach(query string) *rig.Viewer {
 	b.T.Helper()
 	return b.Attach(b.path + "/terminal?" + query)
@@ -47,7 +51,7 @@ func shells(t *testing.T, b box) {
 	one.Type(fmt.Sprintf("stty raw -echo; echo go$?; head -c %d | sha256sum; stty sane\r", len(paste))).Sees("go0")
 	one.Type(paste).Sees(fmt.Sprintf("%x", sha256.Sum256([]byte(paste))), prompt)
 	one.Type("yes\r").Sees(strings.Repeat("y\r\n", 2000)).Type("\x03").Sees(prompt)
-	one.Type("sh -c 'echo job$?; exec sleep 500'\r").Sees("job0").Type("\x1a").Sees("Stopped", prompt)
+	one.Type(waiting).Sees("job0").Type("\x1a").Sees("Stopped", prompt)
 
 	// It outlives a sleep, and is in a snapshot and a fork.
 	one.Type("kill -9 %1; disown -a; n=before; echo set$?\r").Sees("set0", prompt)
@@ -88,6 +92,40 @@ func shells(t *testing.T, b box) {
 	b.do(200, "POST", "/restart", "")
 	expect(t, v.Told("exit").Get("reason"), "restarted")
 	b.attach("session=other").Sees(prompt)
+}
+
+// controlKeys holds gVisor's terminals to what Linux's do.
+func controlKeys(t *testing.T, b box) {
+	v := b.attach("").Sees(prompt)
+	next := func(keys, want string) {
+		t.Helper()
+		from := len(v.Output)
+		v.Type(`perl -e '$| = 1; $SIG{INT} = sub { print "got", 2, "\n"; $go = 1 }; print "job", 0, "\n"; sleep 1 until $go; print unpack("H*", <STDIN>), ".\n"'` + "\r")
+		v.Sees("job0").Type(keys).Sees("got2").Type("ok\r").Sees(".\r\n", prompt)
+		expect(t, string(v.Output[from:]), "\n"+want+".")
+	}
+
+	// Ctrl-C passes unread input, and takes that and itself away.
+	for _, unread := range []string{"", "half", "\r", "one\rtwo\rthr", "\x04\x04\x04\r", strings.Repeat("a line\r", 300)} {
+		next(unread+"\x03", "6f6b0a")
+	}
+	v.Type(waiting).Sees("job0").Type("\r\x03").Sees("^C", prompt)
+	v.Type(waiting).Sees("job0").Type("\r\x1c").Sees("Quit", prompt)
+	v.Type(waiting).Sees("job0").Type("\r\x1a").Sees("Stopped", prompt)
+	v.Type("kill -9 %1; disown -a; stty noflsh; echo set$?\r").Sees("set0", prompt)
+	next("a\x03", "616f6b0a")
+
+	// Half a password is not left for the shell to show.
+	v.Type(`stty -noflsh -echo; perl -e '$| = 1; print "job", 0, "\n"; <STDIN>'` + "\r").Sees("job0").Type("hunter").Type("\x03").Sees(prompt)
+	if v.Type("stty echo; echo set$?\r").Sees("set0", prompt); strings.Contains(string(v.Output), "hunter") {
+		t.Errorf("the viewer got %q", v.Output)
+	}
+	v.Type("echo go$?; head -n 1 | od -An -tx1\r").Sees("go0").Type("wrong é").Type("\x15ok\r").Sees(" 6f 6b 0a\r\n", prompt)
+
+	// In raw mode the keys are input, and afterwards they are signals again. One that is turned off is input too.
+	v.Type("stty raw; echo go$?; head -c 5 | od -An -tx1; stty -raw; echo set$?\r").Sees("go0").Type("\x03\x1a\x1c\x15\x00").Sees(" 03 1a 1c 15 00", "set0", prompt)
+	v.Type(waiting).Sees("job0").Type("\x03").Sees(prompt)
+	v.Type("stty quit undef; echo go$?; head -n 1 | od -An -tx1\r").Sees("go0").Type("\x00\x1c\r").Sees(" 00 1c 0a", prompt)
 }
 
 // played checks an asciicast, and returns its output with its sizes in brackets.

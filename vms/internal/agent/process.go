@@ -22,6 +22,7 @@ type process struct {
 	background bool
 	terminal   bool // which stdin then is the master of
 	stdin      *os.File
+	keyboard   *keyboard // for a terminal under gVisor
 	spared     atomic.Bool
 
 	mu        sync.Mutex
@@ -94,11 +95,15 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 	}
 	var ours [3]*os.File
 	var theirs []uintptr
+	var keys *keyboard
 	if c.Terminal != nil {
 		var slave *os.File
 		if ours[0], slave, err = openTerminal(*c.Terminal, user); err == nil {
 			defer slave.Close()
 			theirs = []uintptr{slave.Fd(), slave.Fd(), slave.Fd()}
+			if ps.cgroup == nil {
+				keys = &keyboard{master: ours[0], slave: slave.Name()}
+			}
 		}
 	}
 	for i := 0; i < len(ours) && c.Terminal == nil; i++ {
@@ -109,7 +114,7 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 		defer unix.Close(fd)
 		theirs = append(theirs, uintptr(fd))
 	}
-	p := &process{id: c.ID, background: c.Background, terminal: c.Terminal != nil, stdin: ours[0]}
+	p := &process{id: c.ID, background: c.Background, terminal: c.Terminal != nil, stdin: ours[0], keyboard: keys}
 	p.changed = sync.NewCond(&p.mu)
 	p.info = sandbox.Process{ID: c.ID, State: "running", Command: strings.Clone(c.Line()[:min(len(c.Line()), 1000)]), KeepAwake: c.KeepAwake, StartedAt: time.Now()}
 	if p.info.Cwd, p.info.Terminal = sandbox.Absolute(c.Cwd), p.terminal; c.Background && p.info.Command == c.Line() {
@@ -202,6 +207,14 @@ func (p *process) collect(from *os.File, stderr bool, done func()) {
 	for done(); err == nil; {
 		_, err = from.Read(buffer[:])
 	}
+}
+
+// write reports how much the process took by a deadline.
+func (p *process) write(data []byte, deadline time.Time) (int, error) {
+	if p.stdin.SetWriteDeadline(deadline); p.keyboard != nil {
+		return p.keyboard.write(data, deadline)
+	}
+	return p.stdin.Write(data)
 }
 
 func (p *process) print(stderr bool, data []byte) {

@@ -174,8 +174,7 @@ func (ps *processes) write(_ context.Context, in channel.Input) (int, error) {
 		return 0, err
 	}
 	p.spared.Store(false)
-	p.stdin.SetWriteDeadline(time.Now().Add(writePatience))
-	n, err := p.stdin.Write(in.Data)
+	n, err := p.write(in.Data, time.Now().Add(writePatience))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 	case err != nil:

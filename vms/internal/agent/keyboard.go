@@ -1,0 +1,165 @@
+package agent
+
+import (
+	"bytes"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// maxLine is the most that a terminal keeps of one.
+	maxLine = 4095
+	// hidden, as a signal's key, never sends it: gVisor has dealt with a line feed before it looks.
+	hidden = '\n'
+	// emptyReads in a row end a flush. One is too few, since gVisor answers an unread Ctrl-D in the same way.
+	emptyReads = 16
+)
+
+var signalKeys = [...]int{unix.VINTR, unix.VQUIT, unix.VSUSP}
+
+// A keyboard types into a terminal of gVisor's, and makes up for where that is not Linux's. There
+// Ctrl-U does nothing, and a signal's key waits behind a line that is unread and discards no input.
+// In the release of July 2024 the key also stays as input, and sends its signal even in raw mode.
+//
+// Only the terminal knows which group to signal, so the key must still go through it.
+type keyboard struct {
+	master *os.File
+	// slave is opened only for a moment, since it would keep the terminal from ending.
+	slave string
+
+	mu sync.Mutex
+	// keys are what the signals' keys were before they were hidden.
+	keys [len(signalKeys)]byte
+	// unfinished is no less than the length of the line that is being typed.
+	unfinished int
+}
+
+// write reports how much was typed by a deadline, which the master must have too.
+func (k *keyboard) write(data []byte, deadline time.Time) (n int, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !slices.ContainsFunc(data, func(b byte) bool { return b < ' ' }) {
+		return k.text(data)
+	}
+	for n < len(data) && err == nil {
+		var settings *unix.Termios
+		if settings, err = k.prepare(data[n:]); err != nil {
+			break
+		}
+		run := slices.IndexFunc(data[n:], func(b byte) bool { return signals(settings, b) || killsLine(settings, b) })
+		if run < 0 {
+			run = len(data) - n
+		}
+		if run > 0 {
+			run, err = k.text(data[n : n+run])
+		} else if err = k.press(settings, data[n], deadline); err == nil {
+			run = 1
+		}
+		n += run
+	}
+	return n, err
+}
+
+func has(settings *unix.Termios, flags uint32) bool { return settings.Lflag&flags == flags }
+
+func signals(settings *unix.Termios, key byte) bool {
+	return has(settings, unix.ISIG) && key != 0 && key != hidden &&
+		slices.ContainsFunc(signalKeys[:], func(at int) bool { return settings.Cc[at] == key })
+}
+
+func killsLine(settings *unix.Termios, key byte) bool {
+	return has(settings, unix.ICANON) && key != 0 && settings.Cc[unix.VKILL] == key
+}
+
+// prepare hides each signal's key in some data that is plain input now, and brings back each that is not.
+// It does not do that straight after the key: a program often answers with settings of its own,
+// which would be overwritten.
+func (k *keyboard) prepare(data []byte) (settings *unix.Termios, _ error) {
+	err := control(k.master, func(fd int) (err error) {
+		if settings, err = unix.IoctlGetTermios(fd, unix.TCGETS); err != nil {
+			return err
+		}
+		was := *settings
+		for i, at := range signalKeys {
+			if settings.Cc[at] != hidden {
+				k.keys[i] = settings.Cc[at]
+			}
+			if key := k.keys[i]; bytes.IndexByte(data, key) >= 0 {
+				if settings.Cc[at] = key; !signals(settings, key) {
+					settings.Cc[at] = hidden
+				}
+			}
+		}
+		if *settings == was {
+			return nil
+		}
+		return unix.IoctlSetTermios(fd, unix.TCSETS, settings)
+	})
+	return settings, err
+}
+
+func (k *keyboard) text(data []byte) (int, error) {
+	n, err := k.master.Write(data)
+	end := max(bytes.LastIndexByte(data[:n], '\r'), bytes.LastIndexByte(data[:n], '\n'))
+	if end >= 0 {
+		k.unfinished = 0
+	}
+	k.unfinished = min(k.unfinished+n-end-1, maxLine)
+	return n, err
+}
+
+func (k *keyboard) press(settings *unix.Termios, key byte, deadline time.Time) error {
+	if !signals(settings, key) {
+		return k.eraseLine(settings)
+	}
+	slave, err := unix.Open(k.slave, unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil { // its sandbox has broken /dev
+		_, err = k.master.Write([]byte{key})
+		return err
+	}
+	defer unix.Close(slave)
+	discard := !has(settings, unix.NOFLSH)
+	if discard {
+		if err := flush(slave, deadline); err != nil {
+			return err
+		} else if err := k.eraseLine(settings); err != nil {
+			return err
+		}
+	}
+	if has(settings, unix.ICANON) {
+		if has(settings, unix.ECHO|unix.ECHOCTL) {
+			unix.Write(slave, []byte{'^', key ^ 0x40, ' ', ' '}) // erasing the key takes two columns
+		}
+		_, err = k.master.Write([]byte{key, settings.Cc[unix.VERASE]})
+	} else if _, err = k.master.Write([]byte{key}); err == nil && discard {
+		flush(slave, deadline) // unless the program is quicker
+	}
+	return err
+}
+
+func (k *keyboard) eraseLine(settings *unix.Termios) error {
+	if has(settings, unix.ICANON) && k.unfinished > 0 { // gVisor fails an empty write
+		if _, err := k.master.Write(bytes.Repeat([]byte{settings.Cc[unix.VERASE]}, k.unfinished)); err != nil {
+			return err
+		}
+	}
+	k.unfinished = 0
+	return nil
+}
+
+// flush discards the input that could be read. The release of July 2024 has no TCFLSH.
+func flush(slave int, deadline time.Time) error {
+	buffer := make([]byte, maxLine)
+	for empty := 0; empty < emptyReads; empty++ {
+		if n, _ := unix.Read(slave, buffer); n > 0 && time.Now().After(deadline) {
+			return os.ErrDeadlineExceeded
+		} else if n > 0 {
+			empty = 0
+		}
+	}
+	return nil
+}
