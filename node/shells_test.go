@@ -120,7 +120,7 @@ func controlKeys(t *testing.T, b box) {
 	if v.Type("stty echo; echo set$?\r").Sees("set0", prompt); strings.Contains(string(v.Output), "hunter") {
 		t.Errorf("the viewer got %q", v.Output)
 	}
-	v.Type("echo go$?; head -n 1 | od -An -tx1\r").Sees("go0").Type("wrong é").Type("\x15ok\r").Sees(" 6f 6b 0a\r\n", prompt)
+	v.Type("echo go$?; head -n 1 | od -An -tx1\r").Sees("go0").Type("wrong é").Type(strings.Repeat("\x15", 5000)+"ok\r").Sees("\n 6f 6b 0a\r\n", prompt)
 
 	// In raw mode the keys are input, and afterwards they are signals again. One that is turned off is input too.
 	v.Type("stty raw; echo go$?; head -c 5 | od -An -tx1; stty -raw; echo set$?\r").Sees("go0").Type("\x03\x1a\x1c\x15\x00").Sees(" 03 1a 1c 15 00", "set0", prompt)

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxLine is the most that a terminal keeps of one.
+	// maxLine is the longest line that a terminal keeps.
 	maxLine = 4095
 	// hidden, as a signal's key, never sends it: gVisor has dealt with a line feed before it looks.
 	hidden = '\n'
@@ -34,7 +34,7 @@ type keyboard struct {
 	mu sync.Mutex
 	// keys are what the signals' keys were before they were hidden.
 	keys [len(signalKeys)]byte
-	// unfinished is no less than the length of the line that is being typed.
+	// unfinished counts the bytes typed since the last Enter.
 	unfinished int
 }
 
@@ -42,21 +42,25 @@ type keyboard struct {
 func (k *keyboard) write(data []byte, deadline time.Time) (n int, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if !slices.ContainsFunc(data, func(b byte) bool { return b < ' ' }) {
+	if !slices.ContainsFunc(data, func(b byte) bool { return b < ' ' || b == 0x7f }) {
 		return k.text(data)
 	}
 	for n < len(data) && err == nil {
+		if n > 0 && time.Now().After(deadline) {
+			return n, os.ErrDeadlineExceeded
+		}
+		part := data[n:min(n+maxLine, len(data))]
 		var settings *unix.Termios
-		if settings, err = k.prepare(data[n:]); err != nil {
+		if settings, err = k.prepare(part); err != nil {
 			break
 		}
-		run := slices.IndexFunc(data[n:], func(b byte) bool { return signals(settings, b) || killsLine(settings, b) })
+		run := slices.IndexFunc(part, func(b byte) bool { return signals(settings, b) || killsLine(settings, b) })
 		if run < 0 {
-			run = len(data) - n
+			run = len(part)
 		}
 		if run > 0 {
-			run, err = k.text(data[n : n+run])
-		} else if err = k.press(settings, data[n], deadline); err == nil {
+			run, err = k.text(part[:run])
+		} else if err = k.press(settings, part[0], deadline); err == nil {
 			run = 1
 		}
 		n += run
@@ -76,8 +80,8 @@ func killsLine(settings *unix.Termios, key byte) bool {
 }
 
 // prepare hides each signal's key in some data that is plain input now, and brings back each that is not.
-// It does not do that straight after the key: a program often answers with settings of its own,
-// which would be overwritten.
+// Settings that a program makes between its two calls are overwritten. So a key comes back only when it
+// is needed, and not straight after it was typed, when a program is likely to be making some.
 func (k *keyboard) prepare(data []byte) (settings *unix.Termios, _ error) {
 	err := control(k.master, func(fd int) (err error) {
 		if settings, err = unix.IoctlGetTermios(fd, unix.TCGETS); err != nil {
@@ -85,13 +89,14 @@ func (k *keyboard) prepare(data []byte) (settings *unix.Termios, _ error) {
 		}
 		was := *settings
 		for i, at := range signalKeys {
-			if settings.Cc[at] != hidden {
-				k.keys[i] = settings.Cc[at]
+			key := settings.Cc[at]
+			if key == hidden {
+				key = k.keys[i]
 			}
-			if key := k.keys[i]; bytes.IndexByte(data, key) >= 0 {
-				if settings.Cc[at] = key; !signals(settings, key) {
-					settings.Cc[at] = hidden
-				}
+			if bytes.IndexByte(data, key) < 0 {
+				continue
+			} else if settings.Cc[at] = key; !signals(settings, key) {
+				k.keys[i], settings.Cc[at] = key, hidden
 			}
 		}
 		if *settings == was {
