@@ -140,7 +140,9 @@ curl --silent --fail --data "{\"host\": \"$2\", \"value\": \"$3\"}" 127.0.0.1:80
 			time.Sleep(3 * time.Second)
 		}
 	}
-	u.sh("cat hooked", 0, `^(present _acme-challenge.previews.test. \ncleanup _acme-challenge.previews.test. \n){2}$`)
+	// Even when it is told never to, Pebble now and then takes the first proof for the second.
+	proofs := strings.Count(pebble.output(), "set VALID by completed challenge")
+	u.sh("cat hooked", 0, fmt.Sprintf(`^(present _acme-challenge.previews.test. \ncleanup _acme-challenge.previews.test. \n){%d}$`, proofs))
 	if !testing.Short() { // a node that keeps running looks twice a minute
 		time.Sleep(3 * time.Second)
 		u.soon(at(2, "80-abc.previews.test") + " --cacert ca.pem")
