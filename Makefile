@@ -11,6 +11,7 @@ SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10000x
 MINUTES  ?= 30
 ROUNDS   ?= 10
+KILLS    ?= 200
 DRIVERS  ?= gvisor qemu
 PLOTS    ?= bin
 TARGETS  ?= amd64 arm64 clients
@@ -38,7 +39,7 @@ go test -race -timeout 60m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: soak pyodide checkers machines package cross servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
+.PHONY: crashes soak pyodide checkers machines package cross servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
 
 # Builds, then starts a local node. ARGS are flags for "sandbar dev".
 run: build
@@ -60,7 +61,7 @@ test: $(TESTED)
 	$(call tests,-short)
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME. That is a count, since Go's fuzzer at times reports the end of a duration as a failure.
-test-full: $(TESTED) machines
+test-full: $(TESTED) machines bin/postgres.tar
 	bin/sandbar setup polyglot docker browser
 	$(call tests,)
 	go test -race -timeout 20m -tags v8next ./isolates/...
@@ -71,6 +72,10 @@ test-full: $(TESTED) machines
 # The fault test, for ROUNDS of about a minute. SEED repeats an earlier run's faults.
 chaos: toolchain namespaces
 	SEED=$(SEED) ROUNDS=$(ROUNDS) go test -v -count=1 -timeout 0 -run '^TestTheHistoryIs' ./cmd/sandbar
+
+# Kills a node or a guest KILLS times under SQLite, PostgreSQL and git, with each driver that runs here.
+crashes: setup bin/postgres.tar
+	SEED=$(SEED) KILLS=$(KILLS) go test -v -count=1 -timeout 0 -run '^TestACrashCorruptsNoDatabase' ./cmd/sandbar
 
 # A mixed load on three nodes, with random faults, for MINUTES. It needs root, and then waits up to ten more for a sweep.
 soak: setup pyodide namespaces
@@ -107,6 +112,7 @@ bench: setup pyodide sdks $(WORKERD)/node_modules bin/postgres.tar
 	bin/sandbar-bench load --plots $(PLOTS)
 	bin/sandbar-bench neighbour --plots $(PLOTS)
 	bin/sandbar-bench isolates --plots $(PLOTS) --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
+	bin/sandbar-bench agent $(firstword $(DRIVERS))
 	bin/sandbar-bench files
 	bin/sandbar-bench idle
 	bin/sandbar-bench limits
@@ -170,7 +176,7 @@ bin/arm64-kernel: | setup
 	mmdebstrap --quiet --variant=extract --format=tar --architectures=arm64 --include=linux-image-cloud-arm64 bookworm $@.tar
 	tar -xOf $@.tar --wildcards './boot/vmlinuz-*' >$@.part && rm $@.tar && mv $@.part $@
 
-# The benchmark of hot starts makes its template from this.
+# The crash test takes PostgreSQL from this, and the benchmark of hot starts makes its template from it.
 bin/postgres.tar: | setup
 	mmdebstrap --quiet --variant=essential --format=tar --include=postgresql-15 bookworm $@.part && mv $@.part $@
 

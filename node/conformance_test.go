@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
@@ -32,7 +30,9 @@ func TestConformance(t *testing.T) {
 			{"Exec", execs, false}, {"Streams", streams, true}, {"Processes", processes, true}, {"OneWorkspace", oneWorkspace, true},
 			{"FilesAnywhere", filesAnywhere, true}, {"Watch", watchAcrossTiers, true}, {"Previews", previews, true},
 			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, true}, {"SnapshotsAndForks", snapshotsAndForks, true},
-			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, true}, {"UnseenWrites", unseenWrites, true}, {"Stalls", stalls, true},
+			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, true}, {"MappedWrites", mappedWrites, true}, {"Stalls", stalls, true},
+			{"TopOfTheWorkspace", topOfTheWorkspace, true}, {"HardLinks", hardLinks, false}, {"OneMount", oneMount, true}, {"Uploads", uploads, true},
+			{"DeletedFiles", deletedFiles, true}, {"BusyConnections", busyConnections, true}, {"ChangedImage", changedImage, true},
 			{"Shells", shells, true}, {"ControlKeys", controlKeys, true}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
 			{"Kits", kits, true}, {"Claims", claims, true}, {"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
@@ -309,7 +309,7 @@ func backgroundWrites(t *testing.T, b box) {
 	}
 	b.do(204, "POST", p+"/stdin", "\n")
 	b.do(200, "POST", p+"/wait", `{"log": "again"}`)
-	time.Sleep(5 * time.Second) // as promised
+	time.Sleep(time.Second) // as promised
 	killGuest(b)
 	if got := b.read("f"); got != "visible\n\n" {
 		t.Errorf("after a crash f is %q", got)
@@ -318,21 +318,24 @@ func backgroundWrites(t *testing.T, b box) {
 
 func overQuota(t *testing.T, b box) {
 	b.write("kept", "x")
-	expect(t, b.do(413, "POST", "/exec", command("echo >small; truncate -s 11G large")).Get("detail"), "not saved", "workspaceMb")
-	b.prints("rm large; ls", "kept\nsmall")
+	reply := b.exec("echo >small; fallocate -l 1G large; fallocate -l 1G ~/outside").Has("exitCode", "1")
+	expect(t, reply.Get("reason"), "disk is full")
+	b.sh("rm -f large ~/outside")
 
-	// Half a move is never kept.
-	b.do(413, "POST", "/exec", command("mv kept moved; truncate -s 11G large"))
-	b.do(413, "GET", "/files?path=kept", "")
-	expect(t, b.do(200, "POST", "/restart", "").Get("notice"), "were lost")
-	b.do(200, "GET", "/dir", "").Has("entries.#", "2", "entries.0.name", "kept")
+	b.Do(200, "PUT /v1/namespaces/default", `{"workspaceMb": 1}`)
+	defer b.Do(200, "PUT /v1/namespaces/default", `{"workspaceMb": 10240}`)
+	reply = b.exec("head -c 2M /dev/zero >~/outside && cat ~/outside >large || mv ~/outside .").Has("exitCode", "1")
+	expect(t, reply.Get("reason")+reply.Get("stderr"), "workspaceMb", "quota exceeded")
+	b.do(413, "PUT", "/files?path=more", noise(5, 1<<20)).Has("code", "quota_exceeded")
+	b.do(200, "POST", "/restart", "").Has("notice", "<nil>")
+	b.prints("rm -f large outside; ls; stat -c %s ~/outside", "kept\nsmall\n2097152")
 }
 
-// unseenWrites are those of which inotify says nothing, or too little.
-func unseenWrites(t *testing.T, b box) {
-	b.sh("echo one >a; ln a b; echo mine >.sandbar-part-1; mkdir d e; printf AAAA >mapped")
-	b.sh("echo two >>a")
-	b.do(200, "POST", "/commit", "")
+// mappedWrites are those of which a file system hears only later.
+func mappedWrites(t *testing.T, b box) {
+	b.sh("printf AAAA | tee mapped >ended")
+	b.sh(`python3 -Sc 'import mmap, os; f = open("ended", "r+b"); mmap.mmap(f.fileno(), 0)[:4] = b"ZZZZ"; os._exit(0)'`)
+	killGuest(b)
 	p := b.spawn(`python3 -Sc 'import mmap, sys; f = open("mapped", "r+b"); m = mmap.mmap(f.fileno(), 0)
 for line in sys.stdin: m[:4] = line[:4].encode(); print(line, flush=True)'`)
 	for _, text := range []string{"BBBB", "CCCC"} {
@@ -342,24 +345,8 @@ for line in sys.stdin: m[:4] = line[:4].encode(); print(line, flush=True)'`)
 			t.Errorf("a mapped file has %q", b.read("mapped"))
 		}
 	}
-	if b.do(200, "GET", "", "").Get("driver") != "gvisor" { // which cannot exchange
-		b.sh(`perl -e 'my ($d, $e) = qw(d e); syscall(` + strconv.Itoa(unix.SYS_RENAMEAT2) + `, -100, $d, -100, $e, 2) == 0 or die $!'`)
-	}
-	b.sh("echo d >d/f; echo e >e/f")
 	b.do(200, "POST", "/restart", `{"resetSystem": true}`)
-	b.prints("cat a b .sandbar-part-1 d/f e/f mapped", "one\ntwo\none\ntwo\nmine\nd\ne\nCCCC")
-	if testing.Short() {
-		return
-	}
-	// Nothing but the agent's clock finds this one: the file's opening has been committed.
-	p = b.spawn(`python3 -Sc 'import mmap, time; f = open("mapped", "r+b"); m = mmap.mmap(f.fileno(), 0); m[0] = 68; print("open", flush=True); input(); m[:4] = b"EEEE"; time.sleep(1000)'`)
-	b.do(200, "POST", p+"/wait", `{"log": "open", "timeoutMs": 600000}`)
-	b.do(200, "POST", "/commit", "")
-	b.do(204, "POST", p+"/stdin", "\n")
-	time.Sleep(30 * time.Second) // as promised
-	if killGuest(b); b.read("mapped") != "EEEE" {
-		t.Errorf("after a crash a mapped file has %q", b.read("mapped"))
-	}
+	b.prints("cat mapped ended", "CCCCZZZZ")
 }
 
 // claims has new sandboxes race for the pool.

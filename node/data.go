@@ -19,12 +19,13 @@ import (
 
 // dataFormat rises with any format below the data directory. It is read before all else, so that an
 // older build refuses a newer directory before it has changed a byte.
-const dataFormat = 1
+const dataFormat = 2
 
 // The parts of a data directory.
 const formatFile, recordsDir, chunksDir = "format", "raft", "chunks"
 
-// checkFormat reports whether the directory has yet to be marked.
+// checkFormat reports whether the directory has yet to be marked with today's format. All of an
+// earlier format is read as it is, and a VM's disk is converted when that next starts.
 func checkFormat(fs vfs.FS, dir string) (unmarked bool, _ error) {
 	f, err := fs.Open(fs.PathJoin(dir, formatFile))
 	if errors.Is(err, os.ErrNotExist) {
@@ -39,7 +40,7 @@ func checkFormat(fs vfs.FS, dir string) (unmarked bool, _ error) {
 	} else if format > dataFormat {
 		return false, fmt.Errorf("the data directory %s has format %d and this build reads format %d, so it was left as it is; upgrade sandbar", dir, format, dataFormat)
 	}
-	return false, nil
+	return format < dataFormat, nil
 }
 
 func lockData(fs vfs.FS, dir string) (io.Closer, error) {

@@ -13,7 +13,7 @@ import (
 func killGuest(b box) (notice string) {
 	b.T.Helper()
 	if b.do(200, "GET", "", "").Get("driver") == "gvisor" {
-		return crash(b, "cat /dev/zero >/tmp/all")
+		return crash(b, "kill -KILL 1")
 	}
 	return crash(b, "echo b >/proc/sysrq-trigger")
 }
@@ -70,7 +70,15 @@ func forkBomb(t *testing.T, b box) {
 }
 
 func memoryHog(t *testing.T, b box) {
-	harmless(t, b, func() { reports(t, b, "tail /dev/zero", "out of memory") })
+	count := b.counter()
+	harmless(t, b, func() {
+		for i, hog := range []string{"tail /dev/zero", "python3 -Sc 'x = [bytes([1]) * 2**20 for _ in range(9999)]'"} {
+			reply := b.ask("POST", "/exec", command(hog, `"timeoutMs": 120000`)).Has("exitCode", "137", "generation", "1")
+			expect(t, reply.Get("reason"), "out of memory")
+			b.ask("POST", string(count)+"/stdin", "alive\n")
+			b.ask("POST", string(count)+"/wait", fmt.Sprintf(`{"log": "^alive %d$"}`, i+1)).Has("state", "running")
+		}
+	})
 }
 
 func fullDisk(t *testing.T, b box) {
@@ -108,7 +116,7 @@ func stalls(t *testing.T, b box) {
 func removeEverything(t *testing.T, b box) {
 	b.write("f", "kept")
 	snapshot := b.do(201, "POST", "/snapshots", "").Get("id")
-	const line = "rm -rf --no-preserve-root --one-file-system / /workspace/* 2>/dev/null"
+	const line = "rm -rf --no-preserve-root --one-file-system / 2>/dev/null"
 	if testing.Short() {
 		b.exec("rm -rf /usr/bin /etc /workspace/*", `"user": "root"`)
 	} else {
@@ -124,7 +132,7 @@ func removeEverything(t *testing.T, b box) {
 func crashes(t *testing.T, b box) {
 	b.sh("echo system >~/f; echo confirmed >f; sync")
 	if b.do(200, "GET", "", "").Get("driver") == "gvisor" {
-		expect(t, killGuest(b), "out of memory")
+		expect(t, killGuest(b), "ended with")
 	} else {
 		expect(t, killGuest(b), "rebooted")
 		b.sh("true")

@@ -59,7 +59,7 @@ func decode(data []byte, into any) error {
 }
 
 // Load gives the desk what was saved in a tree, in place of its sessions.
-func (d *Desk) Load(tree sandbox.Tree, rollback bool) error {
+func (d *Desk) Load(tree sandbox.MachineFiles, rollback bool) error {
 	var saved savedDesk
 	data, err := tree.MachineFile(sessionsFile).Content()
 	if err == nil {
@@ -83,7 +83,7 @@ func (d *Desk) Load(tree sandbox.Tree, rollback bool) error {
 
 // Save puts the sessions in a tree. The guest must be stopped, so that its snapshot has all the
 // output that they lack. For a copy, the sessions here go on apart from it.
-func (d *Desk) Save(tree sandbox.Tree, forCopy bool) error {
+func (d *Desk) Save(tree sandbox.MachineFiles, forCopy bool) error {
 	saved := savedDesk{Processes: d.Activity.savedProcesses()}
 	for _, s := range d.Sessions() {
 		s.mu.Lock()
@@ -98,15 +98,15 @@ func (d *Desk) Save(tree sandbox.Tree, forCopy bool) error {
 		_, err := Unsave(tree)
 		return err
 	}
-	return tree.KeepMachine(sandbox.Writing(sessionsFile, encode(saved)), false)
+	return tree.KeepMachine(sandbox.Writing(sessionsFile, encode(saved)))
 }
 
 // Unsave takes them out again before they go on, so that a crash cannot bring back old ones.
-func Unsave(tree sandbox.Tree) (changed bool, _ error) {
+func Unsave(tree sandbox.MachineFiles) (changed bool, _ error) {
 	if data, err := tree.MachineFile(sessionsFile).Content(); data == nil || err != nil {
 		return false, err
 	}
-	return true, tree.KeepMachine(sandbox.Removing(sessionsFile), false)
+	return true, tree.KeepMachine(sandbox.Removing(sessionsFile))
 }
 
 // Load puts the history that a journal has before what has happened since. Call it once, before

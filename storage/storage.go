@@ -135,15 +135,16 @@ func (s *Storage) Workspace(head Head, commit replicas.Commit, opts Options) (*W
 	return workspace.Open(handle, head.Root, opts)
 }
 
-// Temporary opens an empty workspace in a store. It is never committed, and its chunks stay
-// on this node until the next sweep.
-func (s *Storage) Temporary(store string, opts Options) *Workspace {
-	opts.Closed = func() { s.mark(store, due{}) }
-	w, _ := workspace.Open(s.db.Pin(store), sandbox.Hash{}, opts) // an empty root cannot fail to load
+// Temporary opens an empty workspace that is never committed. Its chunks stay on this node until the
+// next sweep.
+func (s *Storage) Temporary(opts Options) *Workspace {
+	opts.Closed = func() { s.mark(temporaryStore, due{}) }
+	w, _ := workspace.Open(s.db.Pin(temporaryStore), sandbox.Hash{}, opts) // an empty root cannot fail to load
 	return w
 }
 
-const localStore = replicas.LocalStore
+// Neither of the node's own stores can be the name of a sandbox's.
+const localStore, temporaryStore = replicas.LocalStore, "_temporary"
 
 // Local opens the one workspace that belongs to the node itself. Its head stays
 // out of Raft, so it works without a quorum, and it may use the disk's reserve.
@@ -165,6 +166,22 @@ func Scratch() *Workspace {
 		Quota: func() Quota { return Quota{Bytes: math.MaxUint32, Entries: 10_000} },
 	})
 	return w
+}
+
+// Seed returns the files of a guest that has no sandbox yet: those that WriteSeed wrote to a file, or
+// none if its name is empty. What the guest changes stays in memory.
+func Seed(file string) (sandbox.Tree, error) {
+	const limit = 256 << 20 // such a guest runs only Sandbar's own commands
+	memory := &chunks.Memory{Limit: limit}
+	opts := Options{Quota: func() Quota { return Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} }}
+	if file == "" {
+		return workspace.Open(memory, sandbox.Hash{}, opts)
+	}
+	handle, root, err := chunks.OpenFile(file, memory)
+	if err != nil {
+		return nil, err
+	}
+	return workspace.Open(handle, root, opts)
 }
 
 // A local handle admits writes into the first quarter of the disk's reserve, and marks

@@ -187,7 +187,7 @@ func (s *Storage) startDue(ctx context.Context) {
 // sweep sweeps a store that the caller has claimed. If that fails, it is tried again.
 func (s *Storage) sweep(ctx context.Context, store string, d due) (err error) {
 	var freed int64
-	if store != localStore {
+	if store != localStore && store != temporaryStore {
 		freed, err = s.replicas.Sweep(ctx, store, d.verify, d.chore)
 	} else {
 		freed, err = s.db.Sweep(ctx, store, func() (chunks.Plan, error) {

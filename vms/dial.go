@@ -10,6 +10,7 @@ import (
 
 // A Conn is a TCP connection with a program in a guest. A snapshot breaks it.
 type Conn struct {
+	m      *Machine
 	stream *channel.Stream
 	unread []byte
 	ended  bool
@@ -37,7 +38,7 @@ func (m *Machine) dial(ctx context.Context, l *life, port int) (*Conn, error) {
 		if err != nil {
 			return nil, err
 		} else if err = stream.Receive(&channel.Nothing{}); err == nil {
-			return &Conn{stream: stream}, nil
+			return &Conn{m: m, stream: stream}, nil
 		} else if stream.Close(nil); err != channel.ErrParked {
 			return nil, g.explain(session, channel.Early(err))
 		}
@@ -48,7 +49,8 @@ var errReset = sandbox.Interrupted.Errorf("the connection to the sandbox was res
 
 func (c *Conn) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 && !c.ended {
-		if c.unread = nil; c.stream.Receive(&c.unread) != nil {
+		if c.unread = nil; c.stream.Receive(&c.unread) != nil || c.m.confirmSynced() != nil {
+			c.unread = nil
 			return 0, errReset
 		}
 		c.ended = len(c.unread) == 0

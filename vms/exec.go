@@ -34,11 +34,24 @@ func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.O
 	if err != nil {
 		return sandbox.ExecResult{}, err
 	}
+	defer m.keepRunning()()
+	refusal := m.lastRefusal.Load()
 	result, err := m.execute(ctx, l, e, print)
+	if last := m.lastRefusal.Load(); last != refusal { // even if it exited with 0, since gVisor hides a truncate that has failed
+		result.Reason = last.Error()
+	}
 	if err != nil && result.Usage.WallMs == 0 { // it never started
 		return result, err
 	}
 	return result, cmp.Or(err, m.collect(l, fmt.Sprint("the command exited with ", result.ExitCode)))
+}
+
+// keepRunning keeps the guest from dozing while somebody waits for a command or a run.
+func (m *Machine) keepRunning() (release func()) {
+	if g := m.running.Load(); g != nil {
+		return g.KeepRunning()
+	}
+	return func() {}
 }
 
 func (m *Machine) execute(ctx context.Context, l *life, e sandbox.Exec, print func(sandbox.Output) error) (result sandbox.ExecResult, err error) {
@@ -82,9 +95,9 @@ func (m *Machine) possibleCPU(claimed, wallMs float64) float64 {
 
 // collect brings what a command or a run has written to the tree.
 func (m *Machine) collect(l *life, outcome string) error {
-	err := m.brief(l, func(g *guest) error { return m.pull(g, channel.Scope{}) })
+	err := m.brief(l, (*guest).flush)
 	if public, ok := errors.AsType[*sandbox.Error](err); ok {
-		return public.Code.Errorf("%s, and its changes to the workspace are not saved: %s", outcome, public.Detail)
+		return public.Code.Errorf("%s, and its last changes to files may be lost: %s", outcome, public.Detail)
 	}
 	return err
 }
@@ -124,7 +137,7 @@ func (m *Machine) Processes(ctx context.Context) ([]sandbox.Process, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return ask(m, l, channel.Processes, channel.Nothing{})
+	return poll(ctx, m, l, channel.Processes, channel.Nothing{})
 }
 
 // Log returns part of a process's. With wait, it waits for more than offset, or for the exit.

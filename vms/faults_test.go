@@ -15,7 +15,9 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
 	"github.com/sandbar-edge/sandbar/storage"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
@@ -56,6 +58,7 @@ func (h *host) Fetch(_ context.Context, name string, content io.Writer) error {
 func newHost(t *testing.T, cfg Config, shelf string) *host {
 	h := &host{shelf: shelf}
 	h.free.Store(1 << 40)
+	cfg.SeedTree = storage.Seed
 	cfg.Dir, cfg.MemoryLimit, cfg.DiskFree, cfg.Log = t.TempDir(), 512<<20, h.free.Load, slog.New(slog.NewTextHandler(t.Output(), nil))
 	var err error
 	if h.Pool, err = Open(t.Context(), cfg); err != nil {
@@ -70,6 +73,8 @@ func newHost(t *testing.T, cfg Config, shelf string) *host {
 type flakyTree struct {
 	sandbox.Tree
 	broken atomic.Bool
+	// applyFails, if set, is the answer to each of a guest's changes.
+	applyFails atomic.Pointer[error]
 }
 
 var errBroken = sandbox.DiskFull.Errorf("the tree is broken")
@@ -81,9 +86,22 @@ func (f *flakyTree) unless(pieces sandbox.Pieces) sandbox.Pieces {
 	return pieces
 }
 
-func (f *flakyTree) Absorb(p sandbox.Pieces) error { return f.Tree.Absorb(f.unless(p)) }
-func (f *flakyTree) KeepMachine(p sandbox.Pieces, seen bool) error {
-	return f.Tree.KeepMachine(f.unless(p), seen)
+func (f *flakyTree) KeepMachine(p sandbox.Pieces) error { return f.Tree.KeepMachine(f.unless(p)) }
+
+func (f *flakyTree) Volume(diskBytes int64, changed func(sandbox.Change)) volume.Volume {
+	return flakyVolume{f.Tree.Volume(diskBytes, changed), f}
+}
+
+type flakyVolume struct {
+	volume.Volume
+	tree *flakyTree
+}
+
+func (v flakyVolume) Apply(ops []volume.Op, checked bool) (volume.Space, error) {
+	if err := v.tree.applyFails.Load(); err != nil {
+		return volume.Space{}, *err
+	}
+	return v.Volume.Apply(ops, checked)
 }
 
 func (f *flakyTree) MachineFile(name string) sandbox.Pieces {
@@ -102,7 +120,7 @@ func (noGate) Authorities() []byte { return nil }
 
 func (h *host) machine(t *testing.T, tree sandbox.Tree, size string) *Machine {
 	m := h.NewMachine(Options{
-		ID: t.Name(), Gate: noGate{}, Owned: t.Context(), Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
+		ID: t.Name(), Gate: noGate{}, Owned: t.Context(), Confirm: func() error { return nil }, Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
 		Spec: func() sandbox.Spec { return sandbox.DefaultSpec().Merge(sandbox.Spec{Size: size}) },
 	})
 	m.Use(tree)
@@ -143,6 +161,12 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 		t.Run("ALapsedLeasePausesIt", h.lapse)
 		t.Run("AFailedSnapshotOrRestoreLosesNothing", h.failedSaves)
 		t.Run("NoWriterIsToldThatALostWriteIsKept", h.lostWrites)
+		t.Run("AWriteWaitsOutAnOutage", h.outage)
+		t.Run("OutputWaitsForWhatWasSynced", h.confirms)
+		t.Run("OneThatDoesNotWakeBootsFromItsFiles", h.failedWakes)
+		if !h.driver.Traits().SavesDeleted { // as only an old gVisor does not
+			t.Run("AnIdleOneDozesAndItsTimersStillFire", h.dozes)
+		}
 		t.Run("OneThatKeepsTheNodeWaitingIsEnded", h.stall)
 		t.Run("ALookAtATerminalTakesNoOutputFromItsReader", h.look)
 		t.Run("TheHostsMemoryAndDiskAreGuarded", h.guards)
@@ -203,19 +227,129 @@ func (h *host) failedSaves(t *testing.T) {
 func (h *host) lostWrites(t *testing.T) {
 	tree := newTree()
 	m := h.machine(t, tree, "nano")
-	prints(t, m, "true", "")
-	tree.broken.Store(true)
-	first, second := m.Workspace(), m.Workspace()
-	first.Mkdir("a", 0, false)
-	second.Mkdir("b", 0, false)
-	fails(t, first.Commit(t.Context()), sandbox.DiskFull, "broken")
-	fails(t, second.Commit(t.Context()), sandbox.DiskFull, "broken")
-	rig.Eventually(t, "the notice", func() bool { return strings.Contains(m.Notice(), "not saved") })
-	tree.broken.Store(false)
-	prints(t, m, "echo *", "a b")
-	if _, _, err := tree.Stat("b", false); err != nil || m.Workspace().Commit(t.Context()) != nil || m.Notice() != "" {
-		t.Errorf("%v, %q", err, m.Notice())
+	prints(t, m, "echo kept >f", "")
+	tree.applyFails.Store(&errBroken)
+	if _, err := sh(m, "echo lost >f"); !errors.Is(err, sandbox.GuestFailed) {
+		t.Error(err)
 	}
+	rig.Eventually(t, "the notice", func() bool { return strings.Contains(m.Notice(), "could not be kept") })
+	tree.applyFails.Store(nil)
+	prints(t, m, "cat f", "kept")
+}
+
+func (h *host) outage(t *testing.T) {
+	tree := newTree()
+	m := h.machine(t, tree, "nano")
+	prints(t, m, startDaemon, "")
+	tree.applyFails.Store(new(sandbox.Unavailable.Errorf("too few replicas")))
+	go func() {
+		rig.Eventually(t, "the write", func() bool { return m.running.Load().volume.calls.Load() > 0 })
+		tree.applyFails.Store(nil)
+	}()
+	prints(t, m, "echo later >g; cat g; "+checkDaemon, "later\nkept\nkept")
+}
+
+func (h *host) confirms(t *testing.T) {
+	m := h.machine(t, newTree(), "nano")
+	var confirmations atomic.Int32
+	m.opts.Confirm = func() error {
+		confirmations.Add(1)
+		return nil
+	}
+	for line, syncs := range map[string]bool{
+		"echo >f": false, "dd of=f conv=fsync status=none": true, "sync .": true, "mkdir d; sync": true, "sync -f /": true,
+		"echo | dd of=~/f oflag=dsync status=none": true,
+	} {
+		prints(t, m, "true", "")
+		before := confirmations.Load()
+		_, err := m.Exec(t.Context(), sandbox.Exec{Command: line + "; echo done"}, func(sandbox.Output) error {
+			if confirmed := confirmations.Load() > before; confirmed != syncs {
+				t.Errorf("%s: confirmed before its output: %v", line, confirmed)
+			}
+			return nil
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// A hanging driver restores a guest, and then keeps that from answering.
+type hanging struct{ vmm.Driver }
+
+func (h hanging) Start(ctx context.Context, spec vmm.Spec) (vmm.Guest, error) {
+	g, err := h.Driver.Start(ctx, spec)
+	if err == nil && spec.From == spec.Dir {
+		g = deaf{g}
+	}
+	return g, err
+}
+
+type hangingOnHost struct {
+	hanging
+	vmm.HostMounter
+}
+
+type deaf struct{ vmm.Guest }
+
+func (d deaf) Dial(ctx context.Context, port channel.Port) (io.ReadWriter, error) {
+	conn, err := d.Guest.Dial(ctx, port)
+	return struct {
+		io.Reader
+		io.Writer
+	}{conn, io.Discard}, err
+}
+
+func (h *host) failedWakes(t *testing.T) {
+	working := h.driver
+	defer func() { h.driver = working }()
+	hang := func(*flakyTree) error {
+		if h.driver = (hanging{working}); !working.Traits().Kernel {
+			h.driver = hangingOnHost{hanging{working}, working.(vmm.HostMounter)}
+		}
+		return nil
+	}
+	damage := func(tree *flakyTree) error {
+		h.Forget(t.Name())
+		return tree.KeepMachine(sandbox.Writing(vmm.State, []byte("rubbish")))
+	}
+	change := func(tree *flakyTree) error { return tree.Tree.(sandbox.Workspace).Symlink("f", "new") }
+	for _, fault := range []struct {
+		cause func(*flakyTree) error
+		why   string
+	}{{change, "files were changed"}, {damage, "did not wake"}, {hang, "did not wake"}} {
+		tree := newTree()
+		m := h.machine(t, tree, "nano")
+		prints(t, m, startDaemon, "")
+		if err := errors.Join(m.Sleep(errDiscarded, false), fault.cause(tree)); err != nil {
+			t.Fatal(err)
+		}
+		m = h.machine(t, tree, "nano")
+		prints(t, m, "cat f ~/f; pgrep sleep", "kept\nkept")
+		if notice := m.Notice(); !strings.Contains(notice, "without its processes") || !strings.Contains(notice, fault.why) {
+			t.Errorf("%q; want %q", notice, fault.why)
+		}
+		m.Close(errDiscarded)
+	}
+}
+
+func (h *host) dozes(t *testing.T) {
+	m := h.machine(t, newTree(), "nano")
+	prints(t, m, "true", "")
+	g := m.running.Load()
+	rig.Eventually(t, "a doze without processes", g.Dozing)
+	process, err := m.StartProcess(t.Context(), sandbox.Exec{Command: "sleep 8; echo rang"}, sandbox.Background{})
+	if err != nil || g.Dozing() {
+		t.Fatal(err, g.Dozing())
+	}
+	rang := make(chan struct{}, 1)
+	go func() {
+		if log, _ := m.Log(t.Context(), process.ID, 0, true); len(log.Outputs) > 0 {
+			rang <- struct{}{}
+		}
+	}()
+	rig.Eventually(t, "a doze with a process", func() bool { return g.Dozing() && len(rang) == 0 })
+	rig.Eventually(t, "the timer", func() bool { return len(rang) > 0 })
 }
 
 func (h *host) stall(t *testing.T) {
@@ -225,7 +359,11 @@ func (h *host) stall(t *testing.T) {
 	if err := g.Pause(t.Context()); err != nil { // of which the pool knows nothing
 		t.Fatal(err)
 	}
-	go func() { synced <- m.Sync(true) }()
+	go func() {
+		files, release := m.Files()
+		defer release()
+		synced <- files.FlushMapped()
+	}()
 	rig.Eventually(t, "its end", func() bool {
 		g.countPulse()
 		return len(synced) > 0
@@ -252,10 +390,11 @@ func (h *host) guards(t *testing.T) {
 	m := h.machine(t, newTree(), "nano")
 	prints(t, m, "echo kept >f", "")
 	fails(t, h.admit(overcommit*h.cfg.MemoryLimit-255<<20), sandbox.Overloaded, "no memory")
-	h.free.Store(leastDisk - 1)
-	_, err := sh(m, "for i in {1..1000}; do head -c 1M /dev/urandom >>~/log; sync; done")
-	fails(t, err, sandbox.GuestFailed, "node's disk is full")
-	h.free.Store(1 << 40)
+	// A scratch tree is full at 64 MiB, as a node's disk can be.
+	result, err := m.Exec(t.Context(), sandbox.Exec{Command: "cat /dev/urandom >~/log"}, new(sandbox.Capture).Add)
+	if err != nil || result.ExitCode != 1 || !strings.Contains(result.Reason, "node's disk is full") {
+		t.Errorf("%+v, %v", result, err)
+	}
 	prints(t, m, "cat f", "kept")
 }
 

@@ -4,64 +4,70 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
-	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// mount starts a guest from its seed, on the disk in dir. Exact says that the tree has the
-// workspace that is on it.
-func (p *Pool) mount(ctx context.Context, k kind, dir string, exact bool) (*guest, error) {
-	s, err := p.seedFor(ctx, k)
-	if err != nil {
-		return nil, err
-	}
-	spec := vmm.Spec{Dir: dir}
-	if s.Mounted || s.memory() != "" {
-		spec.From = s.dir
-	}
-	if !k.hasDisk() {
-		err = sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk))
-	} else {
-		err = vmm.GrowDisk(ctx, filepath.Join(dir, vmm.Disk), s.Shape.DiskGB, p.driver.Traits().Kernel)
-	}
-	if err != nil {
-		return nil, err
-	}
-	g, err := p.launch(ctx, s, k.size, spec)
-	if err != nil || s.Mounted {
-		return g, err
-	} else if err = g.adopt(ctx, exact); err != nil {
-		g.end(err)
-		return nil, err
-	}
-	return g, nil
-}
-
-// adopt has a guest mount its disk, and track the workspace there.
-func (g *guest) adopt(ctx context.Context, exact bool) error {
-	defer context.AfterFunc(ctx, func() { g.end(context.Cause(ctx)) })()
-	_, err := promptly(g, filesPulses, channel.Mount, channel.Nothing{})
-	if err == nil {
-		_, err = promptly(g, filesPulses, channel.Adopt, exact)
-	}
-	return err
-}
-
-// startNew returns a guest with an empty workspace.
-func (p *Pool) startNew(ctx context.Context, k kind) (*guest, error) {
+// inNewDir has start start a guest in a new directory. If that fails, it ends the guest that start
+// may have returned, and removes the directory.
+func (p *Pool) inNewDir(start func(dir string) (*guest, error)) (*guest, error) {
 	dir, err := p.newDir()
 	if err != nil {
 		return nil, err
 	}
-	g, err := p.mount(ctx, k, dir, false)
-	if err != nil {
-		os.RemoveAll(dir)
+	g, err := start(dir)
+	if err == nil {
+		return g, nil
+	} else if g != nil {
+		g.discard()
 	}
-	return g, err
+	os.RemoveAll(dir)
+	return nil, err
+}
+
+// launchUnclaimed starts a guest that has no sandbox yet, on a tree with the files of a seed, if it names any.
+func (p *Pool) launchUnclaimed(ctx context.Context, s *seed, size string, spec vmm.Spec, files string) (*guest, error) {
+	tree, err := p.cfg.SeedTree(files)
+	if err != nil {
+		return nil, err
+	}
+	g, err := p.launch(ctx, s, size, spec, tree.Volume(sandbox.Sizes[size].DiskGB<<30, func(sandbox.Change) {}))
+	if err != nil {
+		tree.Close()
+		return nil, err
+	}
+	g.seedTree = tree
+	return g, nil
+}
+
+// mount has a guest make its volume its root.
+func (g *guest) mount(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { g.end(context.Cause(ctx)) })()
+	return tell(g, channel.Mount, channel.Nothing{})
+}
+
+// startNew returns a guest that has only its template's files.
+func (p *Pool) startNew(ctx context.Context, k kind) (*guest, error) {
+	s, err := p.seedFor(ctx, k)
+	if err != nil {
+		return nil, err
+	}
+	return p.inNewDir(func(dir string) (*guest, error) {
+		if !s.Mounted {
+			g, err := p.launchUnclaimed(ctx, s, k.size, s.spec(dir), "")
+			if err != nil {
+				return nil, err
+			}
+			return g, g.mount(ctx)
+		}
+		g, err := p.launchUnclaimed(ctx, s, k.size, s.spec(dir), s.file(seedFiles))
+		if err == nil && s.ListedWorkspace {
+			g.volume.listedWorkspace.Store(true)
+		}
+		return g, err
+	})
 }
 
 // startBlank is startNew for a guest that has run a command, which brings in its pages and,
@@ -76,30 +82,24 @@ func (p *Pool) startBlank(ctx context.Context, k kind) (*guest, error) {
 		g.discard()
 		return nil, fmt.Errorf("run a command: %w", err)
 	}
-	// The first change to the system's certificates copies them to the disk. If this fails, so may that of a start.
+	// The first change to the system's certificates copies them from the image. If this fails, so may that of a start.
 	tell(g, channel.Trust, []byte("\n"))
 	return g, nil
 }
 
-func emptyWorkspace(owner sandbox.Owner) sandbox.Pieces {
-	return func(take func(sandbox.Piece) error) error {
-		return take(sandbox.Piece{Entry: &sandbox.Entry{Type: sandbox.TypeDir, Mode: 0o755, UID: owner.UID, GID: owner.GID}})
-	}
-}
-
+// rehearse runs a command that does not look into the workspace.
 func (g *guest) rehearse(ctx context.Context) error {
 	const id = "rehearsal"
-	err := g.push(channel.Scope{}, emptyWorkspace(sandbox.DefaultOwner))
-	if err == nil {
-		_, err = call(ctx, g, channel.Start, channel.Command{ID: id, Exec: sandbox.Exec{Command: "echo; /bin/true", TimeoutMs: 60_000}})
-	}
-	for log := (sandbox.Log{}); err == nil && !log.Finished(); {
-		if log, err = call(ctx, g, channel.Read, channel.Cursor{ID: id, Offset: log.End(), Wait: true, Take: true}); log.Finished() && *log.Process.ExitCode != 0 && g.seed.scope == "" { // another may have no shell
-			err = fmt.Errorf("it exited with %d", *log.Process.ExitCode)
-		}
+	command := channel.Command{ID: id, Exec: sandbox.Exec{Command: "echo; /bin/true", TimeoutMs: 60_000}}
+	_, err := call(ctx, g, channel.Start, command)
+	var log sandbox.Log
+	for err == nil && !log.Finished() {
+		log, err = call(ctx, g, channel.Read, channel.Cursor{ID: id, Offset: log.End(), Wait: true, Take: true})
 	}
 	if err != nil {
 		return err
+	} else if code := *log.Process.ExitCode; code != 0 && g.seed.scope == "" { // another may have no shell
+		return fmt.Errorf("it exited with %d", code)
 	}
 	return tell(g, channel.Forget, id)
 }

@@ -12,12 +12,17 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/fuse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
 // startTimeout allows for emulation on a host that is very busy.
 const startTimeout = 5 * time.Minute
+
+// importTimeout is for a start that first copies an old disk of the largest size.
+const importTimeout = 4 * time.Hour
 
 // A guest is a VMM and the session with its agent.
 type guest struct {
@@ -26,6 +31,13 @@ type guest struct {
 	spec vmm.Spec
 	seed *seed
 	size string
+	// diskGB is set once it is a sandbox's. Until then seedTree has its files.
+	diskGB   int64
+	seedTree sandbox.Tree
+	volume   guestVolume
+	// A guest without a kernel has its files from server. Another has a server of its own, at the other end of fileSession.
+	server      *fuse.Server
+	fileSession atomic.Pointer[channel.Session]
 	// ctx ends, with the reason, once it can no longer be used.
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
@@ -38,8 +50,6 @@ type guest struct {
 	waits sync.Map
 	// metered is its processor time when that was last counted, and weight the part that it was last given.
 	metered, weight atomic.Int64
-	// diskUsed belongs to guardDisk.
-	diskUsed int64
 
 	// control is held while the VMM is paused, resumed or saved.
 	control sync.Mutex
@@ -52,45 +62,86 @@ func (p *Pool) newDir() (string, error) {
 	return dir, os.Mkdir(dir, 0o700)
 }
 
-// launch starts a guest in spec.Dir, and waits for its agent.
-func (p *Pool) launch(ctx context.Context, s *seed, size string, spec vmm.Spec) (*guest, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("the guest did not answer within %v", startTimeout))
+// launch starts a guest in spec.Dir on a volume, and waits for its agent.
+func (p *Pool) launch(ctx context.Context, s *seed, size string, spec vmm.Spec, files volume.Volume) (*guest, error) {
+	limit := startTimeout
+	if spec.HasOldDisk {
+		limit = importTimeout
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the guest did not answer within %v", limit))
 	defer cancel()
 	spec.Shape, spec.MilliCPU, spec.Seed, spec.Root = s.Shape, sandbox.Sizes[size].MilliCPU, s.dir, s.root
 	if err := p.admit(spec.MemoryMB << 20); err != nil {
 		return nil, err
 	}
-	running, err := p.driver.Start(ctx, spec)
+	g := &guest{pool: p, spec: spec, seed: s, size: size}
+	g.ctx, g.cancel = context.WithCancelCause(context.Background())
+	err := g.startVMM(ctx, files)
 	p.mu.Lock()
 	if err != nil {
 		defer p.mu.Unlock()
+		g.cancel(err)
 		p.promised -= spec.MemoryMB << 20
 		return nil, err
 	}
-	g := &guest{Guest: running, pool: p, spec: spec, seed: s, size: size}
-	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	p.guests[g] = struct{}{}
 	p.mu.Unlock()
 	go g.watch()
-	if err := g.connect(ctx); err != nil {
+
+	release := g.KeepRunning()
+	defer release()
+	defer context.AfterFunc(ctx, func() { g.end(context.Cause(ctx)) })()
+	if spec.From == "" {
+		err = g.connect(ctx)
+	} else {
+		err = g.unlessStuck(func() error { return g.connect(ctx) })
+	}
+	if err != nil {
 		g.end(err)
 		return nil, fmt.Errorf("%w: %s", err, g.Output())
 	}
+	if g.server != nil {
+		go g.guardMemory()
+	}
 	return g, nil
+}
+
+// startVMM also serves the volume to the host's kernel, if the guest has none of its own.
+func (g *guest) startVMM(ctx context.Context, files volume.Volume) (err error) {
+	g.volume.g, g.volume.current = g, files
+	g.volume.mu.Lock() // since a failure of the volume ends the VMM, which must be known by then
+	defer g.volume.mu.Unlock()
+	spec := g.spec
+	if driver, onHost := g.pool.driver.(vmm.HostMounter); onHost {
+		cfg := fuse.Config{Volume: &g.volume}
+		if !spec.HasOldDisk {
+			if cfg.Image, err = driver.OpenImage(spec.Root); err != nil {
+				return err
+			}
+		}
+		if g.server, spec.Volume, err = fuse.New(cfg); err != nil {
+			cfg.Image.Close()
+			return err
+		}
+		go g.server.Serve() // until the mount has gone with the VMM
+	}
+	if g.Guest, err = g.pool.driver.Start(ctx, spec); err != nil {
+		g.volume.current = nil
+	}
+	return err
 }
 
 func stopped(why string) error {
 	return sandbox.GuestFailed.Errorf("the sandbox's VM stopped: %s", why)
 }
 
-// connect starts a session, and gives the guest the time and fresh random numbers.
-func (g *guest) connect(ctx context.Context) error {
-	conn, err := g.Dial(ctx)
+// open starts a session on a port. Unless that is parked, its end is the guest's.
+func (g *guest) open(ctx context.Context, port channel.Port) (*channel.Session, error) {
+	conn, err := g.Dial(ctx, port)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	session := channel.New(conn, nil)
-	g.session.Store(session)
 	go session.Run()
 	context.AfterFunc(session.Context(), func() {
 		switch err := context.Cause(session.Context()); {
@@ -105,6 +156,35 @@ func (g *guest) connect(ctx context.Context) error {
 			}
 		}
 	})
+	return session, nil
+}
+
+// serveVolume answers a guest's own file server, for the length of a session.
+func (g *guest) serveVolume(ctx context.Context) error {
+	session, err := g.open(ctx, channel.FilesPort)
+	if err != nil {
+		return err
+	}
+	g.fileSession.Store(session)
+	stream, err := channel.ServeVolume.Open(g.ctx, session, channel.Nothing{})
+	if err == nil {
+		go channel.AnswerVolume(stream, &g.volume)
+	}
+	return err
+}
+
+// connect starts the guest's sessions, and gives it the time and fresh random numbers.
+func (g *guest) connect(ctx context.Context) error {
+	if g.server == nil {
+		if err := g.serveVolume(ctx); err != nil {
+			return err
+		}
+	}
+	session, err := g.open(ctx, channel.AgentPort)
+	if err != nil {
+		return err
+	}
+	g.session.Store(session)
 	greeting := channel.Greeting{Now: time.Now(), Entropy: make([]byte, 64)}
 	rand.Read(greeting.Entropy)
 	for range 2 { // the first may have waited for a boot, so its time is old
@@ -130,7 +210,7 @@ func (g *guest) watch() {
 			return
 		case <-tick:
 		}
-		if session := g.session.Load(); session != nil && session.Context().Err() == nil && !g.paused.Load() && !greeting.Swap(true) {
+		if session := g.session.Load(); session != nil && session.Context().Err() == nil && !g.paused.Load() && !g.Dozing() && !greeting.Swap(true) {
 			go func() {
 				promptly(g, answerPulses, channel.Hello, channel.Greeting{Now: time.Now()})
 				greeting.Store(false)
@@ -139,10 +219,15 @@ func (g *guest) watch() {
 	}
 }
 
-// end stops the guest, and leaves its files. The first reason is the one that counts.
+// end stops the guest, and leaves its directory. It changes its volume no more once that has returned. The
+// first reason is the one that counts.
 func (g *guest) end(why error) {
 	g.cancel(why)
 	g.Stop()
+	if g.server != nil {
+		g.server.Flush()
+	}
+	g.volume.replace(nil, nil)
 	p := g.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -156,7 +241,15 @@ var errDiscarded = sandbox.Interrupted.Errorf("the sandbox's VM was stopped")
 
 func (g *guest) discard() {
 	g.end(errDiscarded)
+	g.closeSeedTree()
 	os.RemoveAll(g.spec.Dir)
+}
+
+// closeSeedTree may be called again.
+func (g *guest) closeSeedTree() {
+	if g.seedTree != nil {
+		g.seedTree.Close()
+	}
 }
 
 func (g *guest) file(name string) string { return filepath.Join(g.spec.Dir, name) }
@@ -189,7 +282,7 @@ func tell[In any](g *guest, method channel.Method[In, channel.Nothing], in In) e
 	return err
 }
 
-// save ends the guest, and leaves its State and Memory beside its disk. If it fails and the
+// save ends the guest, and leaves its State and Memory in its directory. If it fails and the
 // guest still runs, that has a new session.
 func (g *guest) save() error {
 	g.control.Lock()
@@ -201,15 +294,30 @@ func (g *guest) save() error {
 	} else if err := g.ownMemory(); err != nil {
 		return err
 	}
-	if err := g.session.Load().Park(ctx); err != nil {
+	if err := g.park(ctx); err != nil {
 		g.end(stopped("its agent did not get ready for a snapshot"))
 		return context.Cause(g.ctx)
 	}
 	err := g.Save(ctx)
+	if err == nil && g.server != nil {
+		err = g.server.Flush() // a checkpoint writes what gVisor had mapped
+	}
 	if err == nil {
 		g.end(errDiscarded)
 	} else if failure := g.connect(ctx); failure != nil {
 		g.end(stopped("its memory could not be saved"))
 	}
 	return err
+}
+
+// park ends the guest's sessions, with nothing in flight.
+func (g *guest) park(ctx context.Context) error {
+	if err := g.session.Load().Park(ctx); err != nil || g.server != nil {
+		return err
+	}
+	files := g.fileSession.Load()
+	if _, err := channel.HoldVolume.Call(ctx, files, channel.Nothing{}); err != nil {
+		return err
+	}
+	return files.Park(ctx)
 }

@@ -33,9 +33,6 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 	g.frozen.Store(true)
 	err := tell(g, channel.Freeze, channel.Nothing{})
 	if err == nil {
-		err = tell(g, channel.Flush, true)
-	}
-	if err == nil {
 		s.dir, err = p.newDir()
 	}
 	if err != nil {
@@ -45,11 +42,14 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 	if !p.driver.Traits().Kernel {
 		err = s.takeAgent(g.seed.file(vmm.Agent))
 	}
-	if err := cmp.Or(err, s.describe(), s.take(g)); err != nil {
+	if err == nil {
+		err = s.take(g, m.tree)
+	}
+	if err := cmp.Or(err, s.describe()); err != nil {
 		return nil, err
 	}
 	t.Seed, t.SeedKey, t.Driver, t.Size = s.ID, s.Key, p.driver.Traits().Name, g.size
-	t.SeedBytes = sparse.Used(s.file(vmm.Disk), s.file(vmm.Memory), s.file(vmm.State))
+	t.SeedBytes = sparse.Used(s.file(seedFiles), s.file(vmm.Memory), s.file(vmm.State))
 	t.Bytes += t.SeedBytes
 	installed := p.own(s.scope, "seeds", s.ID)
 	if err := install(s.dir, installed); err != nil {
@@ -64,9 +64,6 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 const furnishedFile = "furnished"
 
 func (m *Machine) furnished() bool {
-	if m.tree == nil {
-		return false
-	}
 	data, _ := m.tree.MachineFile(furnishedFile).Content()
 	return data != nil
 }
@@ -80,20 +77,21 @@ func (m *Machine) kindOf(t *sandbox.StoredTemplate) kind {
 	return k
 }
 
-// furnish comes before a guest is given the workspace, whose own files then win.
+// furnish gives a guest what it must know of its template, and the first one its files too.
 func (m *Machine) furnish(g *guest, isNew bool) error {
-	if m.opts.Template == nil {
+	t := m.opts.Template
+	if t == nil {
 		return nil
 	}
-	first := isNew && !m.furnished()
-	return tell(g, channel.Furnish, channel.Furnishing{Owner: m.opts.Template.Owner, Workdir: m.opts.Template.Workdir, Copy: first && !g.seed.Hot, Unknown: first})
-}
-
-// keepFurniture gives the tree what furnish has put in the workspace.
-func (m *Machine) keepFurniture(g *guest) error {
-	before := m.tree.Version()
-	if err := m.pull(g, channel.Scope{}); err != nil || m.tree.Version() == before {
+	furnishing := channel.Furnishing{Owner: t.Owner, Workdir: t.Workdir, Copy: isNew && !g.seed.Hot && !m.furnished()}
+	if copied, err := promptly(g, filesPulses, channel.Furnish, furnishing); err != nil || !copied {
+		return err
+	} else if err := g.flush(); err != nil {
 		return err
 	}
-	return m.tree.KeepMachine(sandbox.Writing(furnishedFile, nil), false)
+	return m.noteFurnished()
+}
+
+func (m *Machine) noteFurnished() error {
+	return m.tree.KeepMachine(sandbox.Writing(furnishedFile, nil))
 }

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
-	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
 const (
@@ -15,7 +13,7 @@ const (
 	// a small part of theirs. If they touch more, the node puts idle ones to sleep, and at the
 	// limit the kernel ends one, not the node.
 	overcommit = 4
-	// With less than lowDisk free no guest starts. With less than leastDisk, one is stopped.
+	// With less than lowDisk free no guest starts. A save leaves at least leastDisk.
 	lowDisk, leastDisk = 1 << 30, 256 << 20
 )
 
@@ -45,23 +43,8 @@ func (p *Pool) roomy(memory int64) bool {
 	return p.promised+memory <= (overcommit-1)*p.cfg.MemoryLimit && p.cfg.DiskFree() >= lowDisk
 }
 
-// guardDisk keeps guests' sparse disks from filling the host's. It stops the one that grows fastest.
-func (p *Pool) guardDisk() {
-	free := p.cfg.DiskFree()
-	p.cache.trim(free < 4*lowDisk)
-	var worst *guest
-	var most int64
-	for _, g := range p.live() {
-		used := sparse.Used(g.file(vmm.Disk))
-		if growth := used - g.diskUsed; growth > most && g.diskUsed > 0 {
-			worst, most = g, growth
-		}
-		g.diskUsed = used
-	}
-	if worst != nil && free < leastDisk+2*most {
-		worst.end(stopped("its node's disk is full"))
-	}
-}
+// trimCache keeps the saved machines' copies from filling the host's disk.
+func (p *Pool) trimCache() { p.cache.trim(p.cfg.DiskFree() < 4*lowDisk) }
 
 // followLease pauses the sandboxes' guests while the node has no lease.
 func (p *Pool) followLease() {

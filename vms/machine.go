@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
@@ -20,8 +21,8 @@ type Options struct {
 	// Template is nil for one that is built in.
 	Template *sandbox.StoredTemplate
 	Gate     Gate
-	// Temporary opens an empty tree that is never committed.
-	Temporary func(sandbox.Relay) sandbox.Tree
+	// Confirm waits until all that the tree has is as safe as the sandbox's spec asks.
+	Confirm func() error
 	// Starting is called before a guest is, and may refuse that.
 	Starting func() error
 	// Changed hears of each change to the workspace in a guest. It must not block.
@@ -34,7 +35,7 @@ type Options struct {
 }
 
 // A Machine is one sandbox's Linux, for as long as the sandbox is awake. It has no guest until
-// one is needed. While it has, that holds the workspace, and the tree follows it.
+// one is needed. While it has, only that guest may change the tree's files.
 type Machine struct {
 	pool *Pool
 	opts Options
@@ -52,8 +53,12 @@ type Machine struct {
 	keepAwake atomic.Bool
 	notice    atomic.Pointer[string]
 	spent     atomic.Int64
-
-	mirror mirror
+	// syncs counts its guests' calls of fsync, and confirmedSyncs those that a commit has followed.
+	syncs, confirmedSyncs atomic.Uint64
+	// lastRefusal is why a write last found no room. Each time it is a new one.
+	lastRefusal atomic.Pointer[volume.Refusal]
+	// throwaway says that it is for one run, which needs no lease.
+	throwaway bool
 }
 
 // A life is that of a guest's processes. A snapshot is taken by ending the guest and starting
@@ -70,7 +75,7 @@ func (p *Pool) NewMachine(opts Options) *Machine {
 	return m
 }
 
-// Use gives it the sandbox's tree, which must have been opened with its Relay.
+// Use gives it the sandbox's tree.
 func (m *Machine) Use(tree sandbox.Tree) { m.tree = tree }
 
 // Running reports whether it has a guest.
@@ -81,12 +86,10 @@ func (m *Machine) KeepAwake() bool { return m.Running() && m.keepAwake.Load() }
 
 // Notice is the last that went wrong of its own accord, or "".
 func (m *Machine) Notice() string {
-	m.mirror.mu.Lock()
-	defer m.mirror.mu.Unlock()
-	if notice := m.notice.Load(); notice != nil && m.mirror.unsaved == "" {
+	if notice := m.notice.Load(); notice != nil {
 		return *notice
 	}
-	return m.mirror.unsaved
+	return ""
 }
 
 // MemoryUsed is what its guest holds.
@@ -142,7 +145,7 @@ func (m *Machine) Weigh(part float64) {
 // Suspended reports whether its tree has processes for a guest to go on with.
 func (m *Machine) Suspended() bool {
 	saved, _ := m.manifest()
-	return saved != nil && saved.Seed != ""
+	return saved.hasMemory() && saved.Version != firstManifest
 }
 
 func (m *Machine) lose(why string) {
@@ -216,8 +219,9 @@ func (m *Machine) attach(g *guest, sameLife bool) {
 }
 
 // claim ties a guest to the node's ownership of the sandbox.
-func (m *Machine) claim(g *guest) {
-	g.claimed.Store(true)
+func (m *Machine) claim(g *guest, diskGB int64) {
+	g.diskGB = diskGB
+	g.claimed.Store(!m.throwaway)
 	g.metered.Store(int64(g.CPUUsed())) // its start is not the sandbox's doing
 	stop := context.AfterFunc(m.opts.Owned, func() { g.end(context.Cause(m.opts.Owned)) })
 	context.AfterFunc(g.ctx, func() { stop() })
@@ -227,7 +231,6 @@ func (m *Machine) claim(g *guest) {
 func (m *Machine) detach() {
 	m.guest = nil
 	m.running.Store(nil)
-	m.mirror.reset()
 }
 
 // serve takes up what a guest starts, for the length of a session.
@@ -244,15 +247,8 @@ func (m *Machine) follow(g *guest, session *channel.Session) {
 		if err = stream.Receive(&news); err != nil {
 			break
 		}
-		for _, change := range news.Changes {
-			known := change.Type == "create" || change.Type == "modify" || change.Type == "delete" || change.Type == "overflow"
-			if known && len(change.Path) <= 4096 && sandbox.Below(sandbox.Root, change.Path) {
-				m.opts.Changed(change)
-			}
-		}
-		if m.keepAwake.Store(news.KeepAwake); news.Dirty {
-			m.saveSoon()
-		}
+		m.keepAwake.Store(news.KeepAwake)
+		g.SetProcesses(news.Processes)
 		time.Sleep(time.Millisecond) // an honest guest is slower
 	}
 }
@@ -276,13 +272,18 @@ func ask[In, Out any](m *Machine, l *life, method channel.Method[In, Out], in In
 	return out, err
 }
 
-// poll makes a call that may wait, and that can be repeated if a snapshot cuts it off.
+// poll makes a call that may wait, and that can be repeated if a snapshot cuts it off. Its answer may be
+// passed on to users.
 func poll[In, Out any](ctx context.Context, m *Machine, l *life, method channel.Method[In, Out], in In) (out Out, err error) {
 	for {
 		var g *guest
 		if err := m.brief(l, func(now *guest) error { g = now; return nil }); err != nil {
 			return out, err
-		} else if out, err = call(ctx, g, method, in); !errors.Is(err, channel.ErrParked) && err != errDiscarded {
+		}
+		out, err = call(ctx, g, method, in)
+		if err == nil {
+			return out, m.confirmSynced()
+		} else if !errors.Is(err, channel.ErrParked) && err != errDiscarded {
 			return out, err
 		}
 	}

@@ -10,27 +10,28 @@ import (
 
 const (
 	manifestFile    = "manifest"
-	manifestVersion = 1
+	manifestVersion = 2
 )
 
-// A manifest describes the files of a machine in its sandbox's tree: always a disk, and
-// perhaps a state and the XOR of its memory with its seed's.
+// A manifest describes a sandbox's machine. Among the machine's files it may have a state, and the XOR
+// of its memory with its seed's.
 type manifest struct {
-	Version int `json:"version"`
-	// Save is random, and names these files in the cache.
-	Save   string `json:"save"`
-	Image  string `json:"image"`
-	Size   string `json:"size"`
-	DiskGB int64  `json:"diskGb"`
-	// Kernel says that a guest's own kernel has written the disk.
+	Version int    `json:"version"`
+	Image   string `json:"image"`
+	Size    string `json:"size"`
+	DiskGB  int64  `json:"diskGb"`
+	// Kernel says that a guest's own kernel has written the system.
 	Kernel bool `json:"kernel"`
-	// Exact says that the disk's workspace is the one that the tree has kept as seen.
-	Exact bool `json:"exact"`
-	// Notice says which changes were lost with the guest, if any.
+	// Notice is for whoever next starts the machine, and says which processes it has lost.
 	Notice string `json:"notice,omitempty"`
-	// Seed and Key are set if there is a state, which no guest has yet gone on from.
+
+	// The rest is set if there is a state, which no guest has yet gone on from.
 	Seed string `json:"seed,omitempty"`
 	Key  string `json:"key,omitempty"`
+	// Save is random, and names the state in the cache.
+	Save string `json:"save,omitempty"`
+	// Files is the tree's fingerprint. The memory has caches of those files, and is of no use with others.
+	Files string `json:"files,omitempty"`
 }
 
 // manifest returns nil if the sandbox has no machine.
@@ -40,24 +41,37 @@ func (m *Machine) manifest() (*manifest, error) {
 		return nil, err
 	}
 	var saved manifest
-	if err := json.Unmarshal(text, &saved); err != nil || saved.Version != manifestVersion {
+	if err := json.Unmarshal(text, &saved); err != nil || saved.Version > manifestVersion {
 		return nil, fmt.Errorf("the sandbox's machine has format %d and this build reads format %d; upgrade sandbar", saved.Version, manifestVersion)
 	}
 	return &saved, nil
 }
 
+func (saved *manifest) hasMemory() bool { return saved != nil && saved.Seed != "" }
+
+// manifestOf describes a guest, without its memory.
+func (m *Machine) manifestOf(g *guest, notice string) manifest {
+	kernel := m.pool.driver.Traits().Kernel
+	return manifest{Version: manifestVersion, Image: g.seed.Image, Size: g.size, DiskGB: g.diskGB, Kernel: kernel, Notice: notice}
+}
+
 // file yields the manifest. One without a seed removes the state and the memory.
 func (saved manifest) file(take func(sandbox.Piece) error) error {
-	saved.Version = manifestVersion
 	text, _ := json.Marshal(saved)
-	if err := sandbox.Writing(manifestFile, text)(take); err != nil || saved.Seed != "" {
+	if err := sandbox.Writing(manifestFile, text)(take); err != nil || saved.hasMemory() {
 		return err
 	}
 	return sandbox.Removing(vmm.State, vmm.Memory)(take)
 }
 
-// dropMemory leaves a saved machine only its disk.
+// noteRunning writes the manifest that is found if the node stops before it has saved the guest.
+func (m *Machine) noteRunning(g *guest) error {
+	const notice = "the sandbox's processes were lost when its node stopped; its files are as they were last committed"
+	return m.tree.KeepMachine(m.manifestOf(g, notice).file)
+}
+
+// dropMemory leaves a saved machine only its files.
 func (m *Machine) dropMemory(saved manifest) error {
-	saved.Seed, saved.Key = "", ""
-	return m.tree.KeepMachine(saved.file, false)
+	saved.Seed, saved.Key, saved.Save, saved.Files, saved.Notice = "", "", "", "", ""
+	return m.tree.KeepMachine(saved.file)
 }

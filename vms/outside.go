@@ -19,7 +19,7 @@ type Gate interface {
 	Connect(ctx context.Context, conn sandbox.Duplex, host string, port int) error
 }
 
-// trust is not needed for a start: the guest's disk may be full, or its users may have locked the files.
+// trust is not needed for a start: the sandbox's disk may be full, or its users may have locked the files.
 func (m *Machine) trust(g *guest) {
 	if certificates := m.opts.Gate.Authorities(); len(certificates) > 0 {
 		if err := tell(g, channel.Trust, certificates); err != nil {
@@ -53,9 +53,11 @@ func (m *Machine) accept(g *guest, session *channel.Session, wanted channel.Want
 		}
 		go func() {
 			defer func() { <-slots }()
-			if call.Question != nil {
+			if m.confirmSynced() != nil { // a name or a connection can tell of a write too
+				stream.Close(errReset)
+			} else if call.Question != nil {
 				stream.Close(stream.Send(m.opts.Gate.Lookup(stream.Context(), *call.Question)))
-			} else if m.opts.Gate.Connect(ctx, &Conn{stream: stream}, call.Host, call.Port) != nil {
+			} else if m.opts.Gate.Connect(ctx, &Conn{m: m, stream: stream}, call.Host, call.Port) != nil {
 				stream.Close(errReset) // the reason is not for the guest's agent
 			} else {
 				stream.Close(stream.Send([]byte{}))

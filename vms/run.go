@@ -1,11 +1,9 @@
 package vms
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
 // Run evaluates a cell or runs a program, and boots a guest for that if need be. An
@@ -16,6 +14,7 @@ func (m *Machine) Run(ctx context.Context, language sandbox.Language, run sandbo
 	if err != nil {
 		return sandbox.Result{}, err
 	}
+	defer m.keepRunning()()
 	result, err := m.run(ctx, l, language, run, print)
 	if err != nil || l.ctx.Err() != nil && result.Error != nil { // whoever stopped the guest has taken its files
 		return result, err
@@ -23,30 +22,33 @@ func (m *Machine) Run(ctx context.Context, language sandbox.Language, run sandbo
 	return result, m.collect(l, "the run ended")
 }
 
-// RunOnce is Run in a guest with an empty workspace, which is then thrown away.
-func (p *Pool) RunOnce(ctx context.Context, spec sandbox.Spec, template *sandbox.StoredTemplate, gate Gate, language sandbox.Language, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
-	m := p.NewMachine(Options{Owned: ctx, Lost: func() {}, Spec: func() sandbox.Spec { return spec }, Template: template, Gate: gate})
-	defer m.abort(nil)
-	g, err := m.startNew()
-	if err == nil {
-		defer g.discard()
-		defer context.AfterFunc(ctx, g.discard)()
-		err = cmp.Or(m.furnish(g, true), g.push(channel.Scope{}, emptyWorkspace(template.FileOwner())))
-	}
+// A Throwaway is what a run without a sandbox has in place of one.
+type Throwaway struct {
+	Spec     sandbox.Spec
+	Template *sandbox.StoredTemplate
+	Gate     Gate
+	// Tree is empty, and is never committed.
+	Tree sandbox.Tree
+}
+
+// RunOnce is Run in a guest that is then thrown away.
+func (p *Pool) RunOnce(ctx context.Context, in Throwaway, language sandbox.Language, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
+	nothing := func() error { return nil }
+	m := p.NewMachine(Options{
+		Owned: ctx, Spec: func() sandbox.Spec { return in.Spec }, Template: in.Template, Gate: in.Gate,
+		Confirm: nothing, Starting: nothing, Changed: func(sandbox.Change) {}, Lost: func() {},
+	})
+	m.tree, m.throwaway = in.Tree, true
+	defer m.Close(errDiscarded)
+	l, err := m.ensure(ctx, true)
 	if err != nil {
-		return sandbox.Result{}, m.cannotStart(err)
-	}
-	m.guest, run.Fresh, run.Context = g, false, "" // so as to find an interpreter that was preloaded
-	m.trust(g)
-	go m.letOut(g, g.session.Load())
-	if !g.seed.Hot {
-		m.startApplication(g)
-	} else if err := tell(g, channel.Thaw, true); err != nil {
 		return sandbox.Result{}, err
 	}
-	before := g.CPUUsed()
-	result, err := m.run(ctx, &life{ctx: ctx}, language, run, print)
-	result.Usage.CPUMs, result.Usage.MemoryBytes = max(result.Usage.CPUMs, float64((g.CPUUsed()-before).Milliseconds())), g.MemoryUsed()
+	defer m.keepRunning()()
+	run.Fresh, run.Context = false, "" // so as to find an interpreter that was preloaded
+	result, err := m.run(ctx, l, language, run, print)
+	result.Usage.CPUMs = max(result.Usage.CPUMs, float64(m.Spent().Milliseconds()))
+	result.Usage.MemoryBytes = m.MemoryUsed()
 	return result, err
 }
 

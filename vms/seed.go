@@ -14,22 +14,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
 // A seed is what the guests of one kind start from, and what their snapshots differ from. It
-// has an empty disk, and either a guest's memory and state or, for gVisor, the agent and perhaps a state.
+// has either a guest's memory and state or, for gVisor, the agent and perhaps a state.
 type seed struct {
 	// ID is random, since no two boots leave the same memory.
 	ID    string    `json:"id"`
 	Image string    `json:"image"`
 	Key   string    `json:"key"`
 	Shape vmm.Shape `json:"shape"`
-	// Mounted says that its guest has its disk mounted, and tracks the workspace.
+	// Mounted says that its guest has mounted a volume, which the seed then has as seedFiles.
 	Mounted bool `json:"mounted,omitempty"`
+	// ListedWorkspace says that its guest has read that directory of the volume.
+	ListedWorkspace bool `json:"listedWorkspace,omitempty"`
 	// Hot says that its guest has a template's application, frozen.
 	Hot bool `json:"hot,omitempty"`
 
@@ -39,6 +40,9 @@ type seed struct {
 // seedFile describes the seed whose directory it is in.
 const seedFile = "seed.json"
 
+// seedFiles is what Tree.WriteSeed wrote.
+const seedFiles = "files"
+
 func (s *seed) file(name string) string { return filepath.Join(s.dir, name) }
 
 // memory is empty for a seed that has none.
@@ -47,6 +51,14 @@ func (s *seed) memory() string {
 		return ""
 	}
 	return s.file(vmm.Memory)
+}
+
+// spec is for a guest that starts from the seed, in a directory.
+func (s *seed) spec(dir string) vmm.Spec {
+	if s.Mounted || s.memory() != "" {
+		return vmm.Spec{Dir: dir, From: s.dir}
+	}
+	return vmm.Spec{Dir: dir}
 }
 
 // seedByID finds one here, or else in the cluster.
@@ -77,7 +89,7 @@ func (p *Pool) root(ctx context.Context, scope, id string) (string, error) {
 }
 
 func (p *Pool) mountsInSeed(k kind) bool {
-	return k.preloaded != "" || p.driver.Traits().Kernel && !k.hasDisk()
+	return k.preloaded != "" || p.driver.Traits().Kernel && !k.hasFiles
 }
 
 // seedFor returns this node's own seed for a kind, and makes it the first time.
@@ -85,11 +97,7 @@ func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
 	if k.hot != "" {
 		return p.seedByID(ctx, k.scope, k.hot)
 	}
-	kernel := k.image
-	if k.scope != "" {
-		kernel = p.kernelImage()
-	}
-	link := p.own(k.scope, "seeds", "for-"+digest(k.image, kernel, k.shape(), p.mountsInSeed(k), p.agent, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
+	link := p.own(k.scope, "seeds", "for-"+digest(k.image, p.kernelImage(), k.shape(), p.mountsInSeed(k), p.agent, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
 	if _, err := os.Stat(link); err != nil {
 		err := p.once(ctx, link, func(ctx context.Context) error {
 			id, err := p.makeSeed(ctx, k)
@@ -117,15 +125,15 @@ func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
 		return "", err
 	}
 	defer os.RemoveAll(s.dir)
-	if err = errors.Join(vmm.MakeDisk(ctx, s.file(vmm.Disk), s.Shape.DiskGB), s.describe()); err != nil {
-		return "", err
-	}
 	kernel := p.driver.Traits().Kernel
 	if !kernel {
 		err = s.takeAgent(p.cfg.Agent)
 	}
 	if err == nil && (kernel || s.Mounted) {
 		err = p.bootSeed(ctx, s, k)
+	}
+	if err == nil {
+		err = s.describe()
 	}
 	if err != nil {
 		return "", err
@@ -155,52 +163,62 @@ func install(from, to string) error {
 	return os.Rename(from, to)
 }
 
-func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
-	dir, err := p.newDir()
-	if err != nil {
-		return err
+// bootSpec is for a guest of a seed's image and shape that starts from nothing, in a directory.
+func (p *Pool) bootSpec(s *seed, dir string) (vmm.Spec, error) {
+	spec := vmm.Spec{Dir: dir}
+	if !p.driver.Traits().Kernel {
+		return spec, nil
 	}
-	defer os.RemoveAll(dir)
 	images, memory := filepath.Dir(s.root), filepath.Join(dir, vmm.Memory)
-	if k.scope != "" {
+	if s.scope != "" || !image.HasFUSE(images) {
 		images = image.Dir(p.cfg.home, p.kernelImage())
 	}
-	spec, kernel := vmm.Spec{Dir: dir}, p.driver.Traits().Kernel
-	if err = sparse.Copy(s.file(vmm.Disk), filepath.Join(dir, vmm.Disk)); kernel {
-		spec.Kernel, spec.Initrd = filepath.Join(images, image.Kernel), filepath.Join(dir, "initrd")
-		err = errors.Join(err, image.WriteInitrd(spec.Initrd, images, p.cfg.Agent), os.Chmod(spec.Initrd, 0o644), os.WriteFile(memory, nil, 0o600), os.Truncate(memory, s.Shape.MemoryMB<<20))
-	}
-	if err != nil {
-		return err
-	}
+	spec.Kernel, spec.Initrd = filepath.Join(images, image.Kernel), filepath.Join(dir, "initrd")
+	return spec, errors.Join(
+		image.WriteInitrd(spec.Initrd, images, p.cfg.Agent), os.Chmod(spec.Initrd, 0o644),
+		os.WriteFile(memory, nil, 0o600), os.Truncate(memory, s.Shape.MemoryMB<<20),
+	)
+}
+
+func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
 	started := time.Now()
-	g, err := p.launch(ctx, s, k.size, spec)
+	g, err := p.inNewDir(func(dir string) (*guest, error) {
+		spec, err := p.bootSpec(s, dir)
+		if err != nil {
+			return nil, err
+		}
+		return p.launchUnclaimed(ctx, s, k.size, spec, "")
+	})
 	if err != nil {
 		return fmt.Errorf("boot a guest: %w", err)
 	}
 	defer g.discard()
 	if s.Mounted {
-		if err = g.adopt(ctx, false); err == nil {
+		if err = g.mount(ctx); err == nil {
 			err = g.rehearse(ctx)
 		}
-		if kernel {
+		if p.driver.Traits().Kernel {
 			p.lastBoot.Store(time.Since(started).Milliseconds())
 		}
 		if err == nil && k.preloaded != "" {
 			err = p.preload(ctx, g, p.cfg.Preloaded[k.preloaded])
 		}
-		if err == nil {
-			err = tell(g, channel.Flush, true)
-		}
 		if err != nil {
 			return fmt.Errorf("run a command: %w", err)
 		}
 	}
-	return s.take(g)
+	return s.take(g, g.seedTree)
 }
 
-// take ends a guest, and keeps its files.
-func (s *seed) take(g *guest) (err error) {
+// take ends a guest, and keeps its memory and the tree that it was on.
+func (s *seed) take(g *guest, tree sandbox.Tree) (err error) {
+	if s.Mounted {
+		if obstacle, err := g.prepare(false); err != nil {
+			return err
+		} else if obstacle != "" {
+			return sandbox.CannotSave.Errorf("gVisor cannot save a process that holds a deleted file, and %s", obstacle)
+		}
+	}
 	if err := g.save(); err != nil {
 		return fmt.Errorf("save a guest: %w", err)
 	}
@@ -208,10 +226,19 @@ func (s *seed) take(g *guest) (err error) {
 	if g.pool.driver.Traits().Kernel {
 		err = sparse.Write(s.file(vmm.Memory), "", sparse.Read(g.file(vmm.Memory), "", ""))
 	}
-	return errors.Join(
-		err, os.RemoveAll(s.file(vmm.Disk)), sparse.Copy(g.file(vmm.Disk), s.file(vmm.Disk)),
-		sparse.Copy(g.file(vmm.State), s.file(vmm.State)), os.Chmod(s.file(vmm.State), 0o644),
-	)
+	if s.Mounted {
+		s.ListedWorkspace = g.volume.listedWorkspace.Load()
+		err = errors.Join(err, s.writeFiles(tree))
+	}
+	return errors.Join(err, sparse.Copy(g.file(vmm.State), s.file(vmm.State)), os.Chmod(s.file(vmm.State), 0o644))
+}
+
+func (s *seed) writeFiles(tree sandbox.Tree) error {
+	f, err := os.OpenFile(s.file(seedFiles), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(tree.WriteSeed(f), f.Close())
 }
 
 // ownMemory gives a guest that still maps its seed's a copy for its own pages to be saved in.
@@ -233,15 +260,13 @@ type kind struct {
 	hot string
 	// preloaded is the template, if that has an interpreter running in its seed.
 	preloaded string
-	// diskGB is set for a sandbox that has a disk already, which may be larger than the size's.
-	diskGB int64
+	// hasFiles is set for a sandbox that has had a guest before.
+	hasFiles bool
 }
-
-func (k kind) hasDisk() bool { return k.diskGB > 0 }
 
 // shape gives it as many processors as it may burst to, if the host has them.
 func (k kind) shape() vmm.Shape {
 	size := sandbox.Sizes[k.size]
 	cpus := min(int(4*size.MilliCPU/1000), runtime.NumCPU())
-	return vmm.Shape{CPUs: max(cpus&^1, 1), MemoryMB: size.MemoryMB, DiskGB: max(size.DiskGB, k.diskGB)}
+	return vmm.Shape{CPUs: max(cpus&^1, 1), MemoryMB: size.MemoryMB}
 }

@@ -1,6 +1,7 @@
 package vms
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -36,14 +37,12 @@ func (w *wait) excuse(excused bool) {
 	w.missed.Store(0)
 }
 
-// taking excuses the guest while each piece is taken, or else between them.
-func (w *wait) taking(pieces sandbox.Pieces, excused bool) sandbox.Pieces {
+// taking excuses the guest while each of its pieces is taken.
+func (w *wait) taking(pieces sandbox.Pieces) sandbox.Pieces {
 	return func(take func(sandbox.Piece) error) error {
-		w.excuse(!excused)
-		defer w.excuse(excused)
 		return pieces(func(p sandbox.Piece) error {
-			w.excuse(excused)
-			defer w.excuse(!excused)
+			w.excuse(true)
+			defer w.excuse(false)
 			return take(p)
 		})
 	}
@@ -56,4 +55,28 @@ func (g *guest) countPulse() {
 			g.end(stopped("it did not answer for " + (time.Duration(w.limit) * pulse).String()))
 		}
 	}
+}
+
+// A guest that is being restored has hung once it has been found waiting so many times, which takes five
+// seconds. One on a busy host is found to want a processor, and is given longer.
+const (
+	stuckLook  = 250 * time.Millisecond
+	stuckLooks = 20
+)
+
+// unlessStuck calls step, and ends the guest if that hangs meanwhile.
+func (g *guest) unlessStuck(step func() error) error {
+	ctx, done := context.WithCancel(g.ctx)
+	defer done()
+	go func() {
+		for waiting := 0; sandbox.Pause(ctx, stuckLook); {
+			if g.volume.calls.Load() == 0 && !g.paused.Load() && g.Waiting() {
+				waiting++
+			}
+			if waiting == stuckLooks {
+				g.end(stopped("it hung as it woke"))
+			}
+		}
+	}()
+	return step()
 }

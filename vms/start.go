@@ -12,86 +12,184 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// start gives the machine a guest: the one that was saved, one on its disk, or a new one. If
-// it fails, what was saved is as it was. It needs m.mu.
+// start gives the machine a guest: the one that was saved, one on its files, or a new one. It needs m.mu.
 func (m *Machine) start(boot, sameLife bool) error {
 	saved, err := m.manifest()
 	if err != nil {
 		return err
-	} else if !boot && (saved == nil || saved.Seed == "") {
-		return errNoProcesses
-	} else if err := m.opts.Starting(); err != nil {
-		return err
-	}
-	var g *guest
-	var unresumed string
-	resumed := false
-	missing := m.tree.Whole()
-	switch {
-	case saved == nil:
-		g, err = m.startNew()
-	case saved.Kernel && !m.pool.driver.Traits().Kernel:
-		return sandbox.Unplaceable.Errorf("the sandbox's disk was written by a guest kernel, and gVisor cannot use that safely; move it to a node with Firecracker or QEMU")
-	case saved.Seed != "":
-		if g, unresumed, err = m.resume(saved); g != nil || err != nil {
-			missing, resumed = m.tree.Unseen(), true
-			break
-		}
-		fallthrough
-	default:
-		if g, err = m.startOnDisk(saved); saved.Exact {
-			missing = m.tree.Unseen()
-		}
-	}
-	if err != nil {
-		return m.cannotStart(err)
-	}
-	m.claim(g)
-	if err := m.ready(g, saved, missing, sameLife); err != nil {
-		g.discard()
-		return m.cannotStart(err)
-	} else if unresumed != "" {
-		m.lose("the sandbox booted from its disk, without its processes, because " + unresumed)
 	} else if saved != nil && saved.Notice != "" {
 		m.notice.Store(&saved.Notice)
 	}
-	if m.attach(g, sameLife); !resumed && !g.seed.Hot {
+	if !boot && !saved.hasMemory() {
+		return errNoProcesses
+	} else if err := m.opts.Starting(); err != nil {
+		return err
+	} else if saved != nil && saved.Kernel && !m.pool.driver.Traits().Kernel {
+		return sandbox.Unplaceable.Errorf("the sandbox's files were written by a guest kernel, and gVisor cannot use those safely; move it to a node with Firecracker or QEMU")
+	}
+	if saved != nil && saved.Version == firstManifest {
+		if saved, err = m.upgrade(*saved); err != nil {
+			return m.cannotStart(err)
+		}
+	}
+	var lost cannotResume
+	if saved.hasMemory() {
+		if err := m.resume(*saved, sameLife); !errors.As(err, &lost) {
+			return m.cannotStart(err)
+		}
+	}
+	g, err := m.bootOn(saved)
+	if err != nil {
+		return m.cannotStart(err)
+	}
+	if lost != "" {
+		why := "the sandbox booted from its disk, without its processes, because " + string(lost)
+		if sameLife {
+			m.life.end(stopped(why))
+		}
+		m.lose(why)
+	}
+	m.attach(g, false)
+	if !g.seed.Hot {
 		m.startApplication(g)
 	}
 	return nil
 }
 
+// cannotStart returns an error that is fit for users, or nil for nil.
 func (m *Machine) cannotStart(err error) error {
-	if public, ok := errors.AsType[*sandbox.Error](err); ok && public.Code != sandbox.GuestFailed {
-		return public
+	if err == nil || isRefusal(err) {
+		return publicPart(err)
 	}
 	m.pool.cfg.Log.Error("a VM did not start", "id", m.opts.ID, "error", err)
 	return sandbox.GuestFailed.Errorf(`the sandbox's VM did not start, and the node's log says why. Try again, restore a snapshot, or restart it, if need be with {"resetSystem": true}`)
 }
 
-// ready brings a guest's workspace up to date, and only then lets its processes go on. By
-// then the cluster knows that its memory has been used, so no crash can run them twice.
-func (m *Machine) ready(g *guest, saved *manifest, missing sandbox.Pieces, sameLife bool) (err error) {
-	err = errors.Join(m.pool.noteUsed(g.seed), m.furnish(g, saved == nil), g.push(channel.Scope{}, missing))
-	if err == nil && saved == nil && m.opts.Template != nil {
-		err = m.keepFurniture(g)
+// isRefusal reports whether a start failed for a reason that is not the guest's, such as a lack of memory.
+func isRefusal(err error) bool {
+	public, ok := errors.AsType[*sandbox.Error](err)
+	return ok && public.Code != sandbox.GuestFailed
+}
+
+func publicPart(err error) error {
+	if public, ok := errors.AsType[*sandbox.Error](err); ok {
+		return public
 	}
-	if errors.Is(err, sandbox.DiskFull) {
-		return sandbox.DiskFull.Errorf("the workspace does not fit on the sandbox's disk of %d GiB; delete files, or give it a larger size and restart it", g.spec.DiskGB)
-	} else if err == nil && saved != nil && saved.Seed != "" {
-		if err = m.dropMemory(*saved); err == nil {
-			defer func() {
-				if err != nil {
-					m.lose("the sandbox's processes were lost as it woke")
-				}
-			}()
+	return err
+}
+
+// A cannotResume says why a machine's memory can never be restored here.
+type cannotResume string
+
+func (why cannotResume) Error() string { return string(why) }
+
+// resume has the saved processes go on. If it fails with another error than cannotResume, they are still saved.
+func (m *Machine) resume(saved manifest, sameLife bool) error {
+	g, err := m.restore(saved)
+	if err == nil {
+		// No crash can run the processes twice, since the cluster first hears that the memory has been used.
+		if err = m.noteRunning(g); err == nil {
 			err = m.tree.Commit(g.ctx)
 		}
+		if err == nil {
+			err = g.unlessStuck(func() error { return m.letRun(g, sameLife) })
+		}
+		if err == nil {
+			m.attach(g, sameLife)
+			return nil
+		}
+		g.discard()
 	}
-	if err != nil {
+	if _, final := errors.AsType[cannotResume](err); final || g == nil && isRefusal(err) || m.opts.Owned.Err() != nil {
 		return err
 	}
-	if m.trust(g); m.opts.Spec().AtHome() {
+	m.pool.cfg.Log.Warn("a saved VM did not wake", "id", m.opts.ID, "error", err)
+	return cannotResume("its saved memory did not wake")
+}
+
+// restore starts a guest from the saved memory. Its processes are still frozen.
+func (m *Machine) restore(saved manifest) (*guest, error) {
+	if here := m.pool.driver.Traits().Key; saved.Key != here {
+		return nil, cannotResume(fmt.Sprintf("its memory was saved under %q and this node has %q", saved.Key, here))
+	}
+	if now, err := m.tree.Fingerprint(); err != nil {
+		return nil, err
+	} else if now != saved.Files {
+		return nil, cannotResume("its files were changed while its VM could not be woken")
+	}
+	s, err := m.pool.seedByID(m.opts.Owned, scopeOf(m.opts.Template), saved.Seed)
+	if errors.Is(err, errNowhere) {
+		return nil, cannotResume("the seed or the image that its memory depends on was lost with another node")
+	} else if err != nil {
+		return nil, sandbox.Public(err)
+	}
+	dir, err := m.savedDirectory(saved, s)
+	if err != nil {
+		return nil, sandbox.Public(err)
+	}
+	g, err := m.launch(s, saved, vmm.Spec{Dir: dir, From: dir})
+	if err != nil {
+		os.RemoveAll(dir)
+	}
+	return g, err
+}
+
+// launch starts a guest on the sandbox's files.
+func (m *Machine) launch(s *seed, of manifest, spec vmm.Spec) (*guest, error) {
+	g, err := m.pool.launch(m.opts.Owned, s, of.Size, spec, m.volume(of.DiskGB))
+	if err == nil {
+		m.claim(g, of.DiskGB)
+	}
+	return g, err
+}
+
+// savedDirectory returns one with a machine's state and memory: the one that it left here, or else a new one.
+func (m *Machine) savedDirectory(saved manifest, s *seed) (dir string, err error) {
+	if dir = m.pool.cache.take(saved.Save, m.opts.ID); dir != "" {
+		return dir, nil
+	} else if dir, err = m.pool.newDir(); err != nil {
+		return "", err
+	}
+	err = sparse.Write(filepath.Join(dir, vmm.State), "", m.tree.MachineFile(vmm.State))
+	if base := s.memory(); err == nil && base != "" {
+		err = sparse.Write(filepath.Join(dir, vmm.Memory), base, m.tree.MachineFile(vmm.Memory))
+	}
+	if err != nil {
+		os.RemoveAll(dir)
+	}
+	return dir, err
+}
+
+// bootOn returns a running guest with no processes of the sandbox's. Saved is nil if it has never had one.
+func (m *Machine) bootOn(saved *manifest) (g *guest, err error) {
+	if saved == nil {
+		g, err = m.startNew()
+	} else {
+		g, err = m.startOnFiles(*saved)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err = m.furnish(g, saved == nil); err == nil {
+		err = m.noteRunning(g)
+	}
+	if err == nil {
+		err = m.letRun(g, false)
+	}
+	if err != nil {
+		g.discard()
+		return nil, err
+	}
+	return g, nil
+}
+
+// letRun lets a guest's processes go on.
+func (m *Machine) letRun(g *guest, sameLife bool) error {
+	if err := m.pool.noteUsed(g.seed); err != nil {
+		return err
+	}
+	m.trust(g)
+	if m.opts.Spec().AtHome() {
 		if err := tell(g, channel.ShareHome, channel.Nothing{}); err != nil {
 			return err
 		}
@@ -99,7 +197,21 @@ func (m *Machine) ready(g *guest, saved *manifest, missing sandbox.Pieces, sameL
 	return tell(g, channel.Thaw, !sameLife)
 }
 
+// startNew takes a guest that has its template's files, and moves it to the sandbox's tree.
 func (m *Machine) startNew() (*guest, error) {
+	g, err := m.takeNew()
+	if err != nil {
+		return nil, err
+	}
+	m.claim(g, sandbox.Sizes[g.size].DiskGB)
+	if err := m.adopt(g); err != nil {
+		g.discard()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (m *Machine) takeNew() (*guest, error) {
 	if t := m.opts.Template; t != nil {
 		k := m.kindOf(t)
 		g, err := m.pool.take(m.opts.Owned, k)
@@ -121,52 +233,64 @@ func (m *Machine) startNew() (*guest, error) {
 	return m.pool.take(m.opts.Owned, k)
 }
 
-// directory returns one with some of a machine's files: the one that it left here, or else a
-// new one. Bases name what each was saved as a difference from.
-func (m *Machine) directory(saved *manifest, bases map[string]string) (dir string, err error) {
-	if dir = m.pool.cache.take(saved.Save, m.opts.ID); dir != "" {
-		return dir, nil
-	} else if dir, err = m.pool.newDir(); err != nil {
-		return "", err
+// adopt moves a guest from its seed's tree to the sandbox's. If it has never looked into its workspace, it
+// simply finds the sandbox's files there, however many they are. If it has, its agent moves them in.
+func (m *Machine) adopt(g *guest) error {
+	if err := g.flush(); err != nil {
+		return err
 	}
-	for name, base := range bases {
-		if err := sparse.Write(filepath.Join(dir, name), base, m.tree.MachineFile(name)); err != nil {
-			os.RemoveAll(dir)
-			return "", err
+	defer g.closeSeedTree()
+	hadFiles := false
+	err := m.tree.Adopt(g.seedTree, g.volume.listedWorkspace.Load(), func(adoption sandbox.Adoption) error {
+		hadFiles = adoption.HadFiles
+		err := m.moveIn(g, adoption)
+		if err != nil {
+			g.end(err)
+		}
+		return err
+	})
+	if err != nil || !hadFiles {
+		return err
+	}
+	return m.noteFurnished()
+}
+
+func (m *Machine) moveIn(g *guest, adoption sandbox.Adoption) error {
+	g.volume.replace(m.volume(g.diskGB), nil)
+	files, top := &GuestFiles{g: g}, adoption.Top
+	if adoption.Staged != "" {
+		if err := files.Place(adoption.Staged, sandbox.Root); err != nil {
+			return err
 		}
 	}
-	return dir, nil
+	attrs := sandbox.Attrs{Mode: &top.Mode, ModifiedAt: &top.ModifiedAt}
+	return files.change(channel.FileOp{Op: "attrs", Attrs: attrs, Owner: &sandbox.Owner{UID: top.UID, GID: top.GID}})
 }
 
-// resume says why not if the memory can never be restored here.
-func (m *Machine) resume(saved *manifest) (_ *guest, whyNot string, _ error) {
-	if here := m.pool.driver.Traits().Key; saved.Key != here {
-		return nil, fmt.Sprintf("its memory was saved under %q and this node has %q", saved.Key, here), nil
+// startOnFiles boots a guest on the files that an earlier one left.
+func (m *Machine) startOnFiles(saved manifest) (*guest, error) {
+	m.pool.Forget(m.opts.ID)
+	s, err := m.seedForFiles(&saved)
+	if err == nil {
+		err = m.tree.DropUnlinked()
 	}
-	s, err := m.pool.seedByID(m.opts.Owned, scopeOf(m.opts.Template), saved.Seed)
-	if errors.Is(err, errNowhere) {
-		return nil, "the seed or the image that its memory depends on was lost with another node", nil
-	} else if err != nil {
-		return nil, "", err
-	}
-	bases := map[string]string{vmm.Disk: "", vmm.State: ""}
-	if s.memory() != "" {
-		bases[vmm.Memory] = s.memory()
-	}
-	dir, err := m.directory(saved, bases)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	g, err := m.pool.launch(m.opts.Owned, s, saved.Size, vmm.Spec{Dir: dir, From: dir})
-	if err != nil {
-		os.RemoveAll(dir)
-	}
-	return g, "", err
+	return m.pool.inNewDir(func(dir string) (*guest, error) {
+		g, err := m.launch(s, saved, s.spec(dir))
+		if err != nil {
+			return nil, err
+		}
+		return g, g.mount(m.opts.Owned)
+	})
 }
 
-func (m *Machine) startOnDisk(saved *manifest) (*guest, error) {
+// seedForFiles returns the seed for a machine that has files of its own, and gives its manifest the sandbox's size.
+func (m *Machine) seedForFiles(saved *manifest) (*seed, error) {
 	spec := m.opts.Spec()
-	k := kind{image: saved.Image, size: spec.Size, diskGB: saved.DiskGB}
+	saved.Size, saved.DiskGB = spec.Size, max(saved.DiskGB, sandbox.Sizes[spec.Size].DiskGB)
+	k := kind{image: saved.Image, size: spec.Size, hasFiles: true}
 	if t := m.opts.Template; t != nil {
 		k.scope, k.image = scopeOf(t), imageOf(t)
 	} else if _, err := m.pool.root(m.opts.Owned, "", k.image); errors.Is(err, errNowhere) && m.pool.images[spec.Template] != "" {
@@ -175,14 +299,5 @@ func (m *Machine) startOnDisk(saved *manifest) (*guest, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	dir, err := m.directory(saved, map[string]string{vmm.Disk: ""})
-	if err != nil {
-		return nil, err
-	}
-	os.Remove(filepath.Join(dir, vmm.Memory))
-	g, err := m.pool.mount(m.opts.Owned, k, dir, saved.Exact)
-	if err != nil {
-		os.RemoveAll(dir)
-	}
-	return g, err
+	return m.pool.seedFor(m.opts.Owned, k)
 }

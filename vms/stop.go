@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -17,49 +18,65 @@ import (
 // quietTimeout is how long a guest that is to lose its processes anyway may take to stop them.
 const quietTimeout = 30 * time.Second
 
-// quiesce freezes a guest, and brings its files to the tree and to its disk. Unsaved is why the
-// tree may lack some.
-func (m *Machine) quiesce(g *guest, memory bool) (unsaved, _ error) {
-	if !memory {
-		defer time.AfterFunc(quietTimeout, func() {
-			if !g.frozen.Load() {
-				g.end(stopped("it did not answer"))
-			}
-		}).Stop()
-	}
+// freeze stops a guest's processes.
+func (m *Machine) freeze(g *guest) error {
 	err := tell(g, channel.Freeze, channel.Nothing{})
 	m.meter(g)
-	if g.frozen.Store(true); err != nil && memory {
-		return err, err
-	}
-	return cmp.Or(m.pull(g, channel.Scope{Scan: true}), err), tell(g, channel.Flush, memory)
+	g.frozen.Store(true)
+	return err
 }
 
-// keep puts the files of a guest that has ended in the tree, and their directory in the cache.
-func (m *Machine) keep(g *guest, memory, exact bool, notice string) (manifest, error) {
-	traits := m.pool.driver.Traits()
-	saved := manifest{Save: rand.Text(), Image: g.seed.Image, Size: g.size, DiskGB: g.spec.DiskGB, Kernel: traits.Kernel, Exact: exact, Notice: notice}
-	files := []sandbox.Pieces{sparse.Read(g.file(vmm.Disk), "", vmm.Disk)}
-	if memory {
-		saved.Seed, saved.Key, files = g.seed.ID, traits.Key, append(files, sparse.Read(g.file(vmm.State), "", vmm.State))
-		if base := g.seed.memory(); base != "" {
-			files = append(files, sparse.Read(g.file(vmm.Memory), base, vmm.Memory))
-		}
+// prepare readies a frozen guest for a snapshot, and brings all that it has written to its volume. It names
+// the processes that cannot be saved, if there are any. With force it has ended those.
+func (g *guest) prepare(force bool) (obstacle string, _ error) {
+	how := channel.Preparation{SavesDeleted: g.pool.driver.Traits().SavesDeleted, Force: force}
+	obstacle, err := promptly(g, filesPulses, channel.Prepare, how)
+	if err != nil {
+		return "", err
 	}
-	return saved, m.tree.KeepMachine(sandbox.Joined(append(files, saved.file)...), true)
+	return fmt.Sprintf("%.1000s", obstacle), g.flush()
 }
 
-// suspend ends the guest and keeps it whole. If it fails, the guest goes on if it can. It needs
-// m.mu, and leaves the life to its caller unless that is over.
-func (m *Machine) suspend() error {
+// keepMemory puts the state and the memory of a guest that has been saved in the tree.
+func (m *Machine) keepMemory(g *guest, notice string) (saved manifest, err error) {
+	saved = m.manifestOf(g, notice)
+	saved.Seed, saved.Key, saved.Save = g.seed.ID, m.pool.driver.Traits().Key, rand.Text()
+	if saved.Files, err = m.tree.Fingerprint(); err != nil {
+		return saved, err
+	}
+	files := []sandbox.Pieces{sparse.Read(g.file(vmm.State), "", vmm.State), saved.file}
+	if base := g.seed.memory(); base != "" {
+		files = append(files, sparse.Read(g.file(vmm.Memory), base, vmm.Memory))
+	}
+	return saved, m.tree.KeepMachine(sandbox.Joined(files...))
+}
+
+// An unsavable names the processes that keep a guest's memory from being saved.
+type unsavable string
+
+func (u unsavable) Error() string {
+	return "this release of gVisor cannot save a process that holds a deleted file, and " + string(u)
+}
+
+// suspend ends the guest and keeps it whole. With force, it first ends any process that cannot be saved.
+// If it fails, the guest goes on if it can. It needs m.mu, and leaves the life to its caller unless that is over.
+func (m *Machine) suspend(force bool) error {
 	g := m.guest
 	session := g.session.Load()
 	if m.pool.cfg.DiskFree() < leastDisk+2*g.MemoryUsed() { // gVisor would not survive the attempt
 		return sandbox.DiskFull.Errorf("the node's disk has no room for the VM's memory; free space there")
 	}
-	unsaved, err := m.quiesce(g, true)
-	if unsaved != nil {
-		m.mirror.spoil()
+	var obstacle, notice string
+	err := m.freeze(g)
+	if err == nil {
+		obstacle, err = g.prepare(force)
+	}
+	if obstacle != "" && !force {
+		m.thaw(g, session)
+		return unsavable(obstacle)
+	} else if obstacle != "" {
+		notice = "some of the sandbox's processes were ended when it slept: " + unsavable(obstacle).Error()
+		m.lose(notice)
 	}
 	if err == nil {
 		err = g.save()
@@ -67,32 +84,38 @@ func (m *Machine) suspend() error {
 	if err != nil {
 		return m.goOn(g, session, err)
 	}
-	saved, err := m.keep(g, true, unsaved == nil, "")
-	if m.detach(); err == nil {
+	saved, err := m.keepMemory(g, notice)
+	m.detach()
+	if err == nil {
 		m.pool.cache.put(saved.Save, m.opts.ID, g.spec.Dir)
 		return nil
 	}
-	// The tree has no room, and the files are still here.
-	next, failure := m.pool.launch(m.opts.Owned, g.seed, g.size, vmm.Spec{Dir: g.spec.Dir, From: g.spec.Dir})
+	// The tree has no room, and the state is still here.
+	next, failure := m.launch(g.seed, saved, vmm.Spec{Dir: g.spec.Dir, From: g.spec.Dir})
 	if failure != nil {
 		os.RemoveAll(g.spec.Dir)
 		m.life.end(stopped("it could not be saved"))
 		m.lose("the sandbox's VM could be neither saved nor restored")
 		return err
 	}
-	m.claim(next)
 	m.attach(next, true)
 	return m.goOn(next, next.session.Load(), err)
 }
 
-// goOn thaws a guest that could not be saved, and returns the error for that.
-func (m *Machine) goOn(g *guest, followed *channel.Session, err error) error {
-	if g.frozen.Store(false); tell(g, channel.Thaw, false) != nil {
+// thaw has a frozen guest go on. Followed is its session from before.
+func (m *Machine) thaw(g *guest, followed *channel.Session) {
+	g.frozen.Store(false)
+	if tell(g, channel.Thaw, false) != nil {
 		g.end(stopped("it could not be saved"))
 		m.buryIfDead()
 	} else if session := g.session.Load(); session != followed {
 		m.serve(g, session)
 	}
+}
+
+// goOn thaws a guest that could not be saved, and returns the error for that.
+func (m *Machine) goOn(g *guest, followed *channel.Session, err error) error {
+	m.thaw(g, followed)
 	if public, ok := errors.AsType[*sandbox.Error](err); ok {
 		return public
 	}
@@ -100,35 +123,24 @@ func (m *Machine) goOn(g *guest, followed *channel.Session, err error) error {
 	return sandbox.CannotSave.Errorf("the sandbox's VM could not be saved, and the node's log says why")
 }
 
-// powerOff ends the guest and its processes, and keeps its disk. It needs m.mu.
+// powerOff ends the guest and its processes. It needs m.mu.
 func (m *Machine) powerOff(why error) error {
-	g, exact, notice := m.guest, false, ""
-	if m.life.end(why); g.ctx.Err() == nil {
-		unsaved, err := m.quiesce(g, false)
-		if exact = unsaved == nil && err == nil; unsaved != nil {
-			notice = "changes to the workspace were lost when the VM stopped: " + sandbox.Public(unsaved).Detail
-			m.notice.Store(&notice)
-		}
+	g := m.guest
+	m.life.end(why)
+	if g.ctx.Err() == nil {
+		defer time.AfterFunc(quietTimeout, func() { g.end(stopped("it did not answer")) }).Stop()
+		m.freeze(g) // if that fails, the files are as after a power cut
+		(&GuestFiles{g: g}).FlushMapped()
 	}
-	g.end(errDiscarded)
-	if m.detach(); !exact {
-		m.mirror.spoil()
-	}
+	g.discard()
+	m.detach()
 	if m.opts.Owned.Err() != nil {
-		return errors.Join(context.Cause(m.opts.Owned), os.RemoveAll(g.spec.Dir))
+		return context.Cause(m.opts.Owned)
 	}
-	saved, err := m.keep(g, false, exact, notice)
-	if err != nil {
-		os.RemoveAll(g.spec.Dir)
-		return err
-	}
-	os.Remove(g.file(vmm.Memory))
-	m.pool.cache.put(saved.Save, m.opts.ID, g.spec.Dir)
-	return nil
+	return cmp.Or(m.tree.DropUnlinked(), m.tree.KeepMachine(m.manifestOf(g, "").file))
 }
 
-// buryIfDead keeps the disk of a guest that has ended by itself. Its workspace is made anew from
-// the tree, since nobody knows how much of that reached the disk. It needs m.mu.
+// buryIfDead lets go of a guest that has ended by itself. It needs m.mu.
 func (m *Machine) buryIfDead() {
 	g := m.guest
 	if g == nil || g.ctx.Err() == nil {
@@ -139,13 +151,12 @@ func (m *Machine) buryIfDead() {
 	if m.opts.Owned.Err() == nil && m.pool.ctx.Err() == nil {
 		m.pool.cfg.Log.Warn("a VM stopped", "id", m.opts.ID, "reason", why, "error", err)
 		m.pool.cfg.Log.Debug("its console", "id", m.opts.ID, "text", g.Output())
-		m.opts.Changed(sandbox.Change{Type: "overflow", Path: sandbox.Root})
 		m.lose(why.Error())
 	}
 }
 
 // Sleep saves the machine in the tree, and closes it for a reason. If its memory is to be kept
-// and cannot be, it goes on running; or with must, keeps only its disk.
+// and cannot be, it goes on running; or with must, keeps only its files.
 func (m *Machine) Sleep(why error, must bool) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -156,9 +167,10 @@ func (m *Machine) Sleep(why error, must bool) error {
 		defer func() { time.AfterFunc(quietTimeout, func() { m.pool.saving.Add(-1) }) }() // its commit is still to come
 	}
 	if g != nil && m.opts.Spec().SleepMode != "disk" {
-		if err := m.suspend(); err == nil {
+		if err := m.suspend(true); err == nil {
 			m.life.end(why)
 		} else if lost = sandbox.Public(err).Detail; !must && m.guest != nil {
+			m.notice.Store(new("the sandbox could not be put to sleep: " + lost))
 			return err
 		}
 	}
@@ -190,7 +202,9 @@ func (m *Machine) Checkpoint(use func() error) error {
 		return use()
 	}
 	s := m.guest.seed
-	if err := m.suspend(); err != nil {
+	if err := m.suspend(false); errors.As(err, new(unsavable)) {
+		return m.checkpointFiles(err, use)
+	} else if err != nil {
 		return err
 	}
 	err := use()
@@ -199,6 +213,21 @@ func (m *Machine) Checkpoint(use func() error) error {
 	}
 	m.awaitShared(s)
 	return err
+}
+
+// checkpointFiles is Checkpoint for a guest that cannot be saved, and that therefore runs on untouched. The
+// copy has its files, and no processes. It needs m.mu.
+func (m *Machine) checkpointFiles(why error, use func() error) error {
+	g := m.guest
+	if g == nil { // it did not survive the attempt
+		return use()
+	}
+	m.notice.Store(new("the last snapshot or fork has the sandbox's files and none of its processes: " + why.Error()))
+	copied := m.manifestOf(g, "the sandbox has the files of its original and none of its processes: "+why.Error())
+	if err := m.tree.KeepMachine(copied.file); err != nil {
+		return err
+	}
+	return cmp.Or(use(), m.noteRunning(g))
 }
 
 // Restart ends the machine's processes. With resetSystem, it also returns to its template.
@@ -215,13 +244,16 @@ func (m *Machine) Restart(why error, resetSystem bool) (err error) {
 	switch {
 	case resetSystem:
 		m.pool.Forget(m.opts.ID)
-		err = m.tree.KeepMachine(sandbox.Removing(manifestFile, vmm.Disk, vmm.State, vmm.Memory, sandbox.Seen), false)
-	case saved != nil && saved.Seed != "":
+		all := sandbox.Removing(manifestFile, vmm.State, vmm.Memory, vmm.OldDisk, oldWorkspace)
+		if err = m.tree.KeepMachine(all); err == nil {
+			err = m.tree.ClearSystem()
+		}
+	case saved != nil && (saved.hasMemory() || saved.Notice != ""):
 		err = m.dropMemory(*saved)
 	default:
 		err = cmp.Or(err, failure)
 	}
-	if had || saved != nil && saved.Seed != "" {
+	if had || saved.hasMemory() {
 		m.opts.Lost()
 	}
 	return err
@@ -235,11 +267,18 @@ func (m *Machine) Replace(why error, restore func() error) error {
 	m.buryIfDead()
 	saved, _ := m.manifest()
 	g := m.guest
-	if err := restore(); err != nil {
+	var err error
+	if g == nil {
+		err = restore()
+	} else {
+		err = g.volume.replace(nil, restore) // so that none of its writes reaches the other root
+	}
+	if err != nil {
 		return err
 	}
 	m.discard(why)
-	if m.notice.Store(nil); g != nil || saved != nil && saved.Seed != "" {
+	m.notice.Store(nil)
+	if g != nil || saved.hasMemory() {
 		m.opts.Lost()
 	}
 	return nil

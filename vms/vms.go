@@ -1,8 +1,10 @@
 // Package vms is the Linux tier: a pool of microVMs, and the machine of each sandbox that
 // has one.
 //
-// A guest starts from a seed, and shares its memory. That of new sandboxes has mounted an empty
-// disk and run a command. That of sandboxes with a disk of their own has mounted none.
+// A guest has no disk. Its files are in its sandbox's tree, which the node serves to it as a volume.
+//
+// A guest starts from a seed, and shares its memory. The seed of new sandboxes has mounted a volume of
+// its own and run a command. The seed of sandboxes that have had a guest before has mounted none.
 package vms
 
 import (
@@ -40,6 +42,9 @@ type Config struct {
 	Warm int
 	// Preloaded has the interpreter that a template's new sandboxes find running, if any.
 	Preloaded map[string]sandbox.Interpreter
+	// SeedTree opens the files of a guest that has no sandbox yet: those that Tree.WriteSeed wrote to a file,
+	// or none if its name is empty.
+	SeedTree func(file string) (sandbox.Tree, error)
 	// DiskFree returns how many bytes guests may still write.
 	DiskFree func() int64
 	Log      *slog.Logger
@@ -174,7 +179,7 @@ func (p *Pool) findParts() (err error) {
 func (p *Pool) Start(cluster Cluster) {
 	if p.cluster = cluster; p.driver != nil {
 		p.tasks.Go(func() { sandbox.Every(p.ctx, 125*time.Millisecond, p.followLease) })
-		p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.guardDisk) })
+		p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.trimCache) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareLacking) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.keepWarm) })
 		p.tasks.Go(func() { sandbox.Every(p.ctx, 5*time.Second, p.sweepTemplates) })

@@ -75,6 +75,9 @@ func TestAKilledNodeLeavesNoVMMMountOrDiskAndLosesNoConfirmedFile(t *testing.T) 
 	s := u.dev()
 	guests := u.home + "/.local/share/sandbar/dev/dev-1/vms/guests"
 	u.sh(`sandbar exec a 'echo slept >~/f'; sandbar sleep a; sandbar exec a 'echo confirmed >f'; sandbar exec a -d 'sleep 999'`, 0, "")
+	u.sh(`sandbar exec a 'mkdir -p /tmp/p/DEBIAN /tmp/p/usr/bin; cd /tmp; cp /bin/echo p/usr/bin/say
+		printf "Package: say\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: says\n" >p/DEBIAN/control
+		dpkg-deb --build p && sudo dpkg --install p.deb && sudo dpkg --install p.deb && sync'`, 0, "Setting up say")
 	if len(holders(guests)) == 0 || !regexp.MustCompile(`driver: \w+`).MatchString(s.output()) {
 		t.Fatal("no guest is to be seen:", s.output())
 	}
@@ -85,5 +88,6 @@ func TestAKilledNodeLeavesNoVMMMountOrDiskAndLosesNoConfirmedFile(t *testing.T) 
 	if left, _ := os.ReadDir(guests); len(left) > 0 {
 		t.Errorf("%v are left", left)
 	}
-	u.sh(`sandbar exec a 'cat ~/f f'; sandbar ps a; sandbar inspect a`, 0, `^slept\nconfirmed\nID [^\n]*\n\{.*"generation": 2`)
+	u.sh(`sandbar exec a 'cat ~/f f; dpkg --verify say && say installed'; sandbar ps a; sandbar inspect a`, 0,
+		`^slept\nconfirmed\ninstalled\nID [^\n]*\n\{.*"generation": 2.*"notice": "[^"]*processes were lost`)
 }

@@ -43,9 +43,7 @@ func publicNames(t *testing.T, u *user) (names []string) {
 	for _, found := range regexp.MustCompile(`# TYPE (sandbar_\w+ \w+)`).FindAllSubmatch(u.output("curl --silent $SANDBAR_URL/metrics"), -1) {
 		add("metric %s", found[1])
 	}
-	for _, dir := range strings.Fields("node placement isolates vms vms/guest pty storage sdk/go") {
-		names = append(names, goNames(t, dir)...)
-	}
+	names = append(names, goNames(t, "sdk/go")...)
 	for language, script := range map[string]string{
 		"typescript": `cd sdk/typescript/dist; grep -rEo --include '*.d.ts' -h '^(export (declare )?\w+ |    )(readonly |static |get )*\w+' | grep -v '^    private' | awk '{ print $NF }'`,
 		"python":     `cd sdk/python/src; grep -rEoh --include '*.py' '^(    )?(async )?(def|class) [A-Za-z]\w*' | awk '{ print $NF }'`,

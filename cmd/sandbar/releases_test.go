@@ -182,9 +182,9 @@ func TestNewerDataIsRefusedUntouched(t *testing.T) {
 	u := newUser(t)
 	u.released("data").stop(syscall.SIGKILL)
 	const state = "find data -printf '%p %T@ %s\n' -type f -exec sha256sum {} +"
-	before := u.output("echo 'sandbar data 2' >data/format; rm data/ballast data/lock; " + state)
+	before := u.output("echo 'sandbar data 3' >data/format; rm data/ballast data/lock; " + state)
 	for _, command := range []string{"node --name n --region r", "config check --name n --region r", "recover quorum"} {
-		u.sh("sandbar "+command+" --data data", 2, "has format 2 and this build reads format 1.*upgrade sandbar")
+		u.sh("sandbar "+command+" --data data", 2, "has format 3 and this build reads format 2.*upgrade sandbar")
 	}
 	if after := u.output(state); !bytes.Equal(before, after) {
 		t.Errorf("it was\n%s\nand is\n%s", before, after)

@@ -20,7 +20,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-const magic = "sandbar backup 1\n"
+// The second format differs from the first only in what its chunks may hold, which an earlier build cannot read.
+const magic, firstMagic = "sandbar backup 2\n", "sandbar backup 1\n"
 
 // A Kind is a frame's. The values are part of the format.
 type Kind byte
@@ -131,7 +132,7 @@ func (r *Reader) begin() error {
 		return io.EOF
 	case err != nil && err != io.EOF:
 		return err
-	case string(line) == magic:
+	case string(line) == magic || string(line) == firstMagic:
 		r.from.Discard(len(magic))
 		r.sum, r.offset = 0, r.offset+int64(len(magic))
 		return nil

@@ -37,7 +37,7 @@ func TestEveryFlippedBitAndEveryCutIsRefused(t *testing.T) {
 			}
 		}
 	}
-	if _, err := Check(bytes.NewReader(bytes.Replace(whole, []byte("backup 1"), []byte("backup 2"), 1))); !strings.Contains(err.Error(), "upgrade") {
+	if _, err := Check(bytes.NewReader(bytes.Replace(whole, []byte("backup 2"), []byte("backup 3"), 1))); !strings.Contains(err.Error(), "upgrade") {
 		t.Error(err)
 	}
 }

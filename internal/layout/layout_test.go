@@ -14,7 +14,7 @@ const module = "github.com/sandbar-edge/sandbar/"
 var floors = map[string]int{"cmd": 3, "deploy": 3, "node": 2, "placement": 1, "isolates": 1, "vms": 1, "pty": 1, "storage": 1, "internal": 0}
 
 // The same holds among the packages inside node.
-var nodeFloors = map[string]int{"wiregen": 6, "rest": 5, "e2b": 5, "mcp": 5, "preview": 4, "console": 4, "service": 3, "route": 2, "once": 2, "backups": 2, "bequest": 1, "certs": 1, "tracing": 1, "front": 0, "usage": 0, "host": 1, "op": 0, "auth": 0, "gate": 0, "languages": 0, "pace": 0, "audit": 0, "metrics": 0}
+var nodeFloors = map[string]int{"wiregen": 6, "rest": 5, "e2b": 5, "mcp": 5, "preview": 4, "console": 4, "service": 3, "route": 2, "once": 2, "backups": 2, "bequest": 1, "certs": 1, "tracing": 1, "front": 0, "usage": 0, "host": 1, "files": 0, "op": 0, "auth": 0, "gate": 0, "languages": 0, "pace": 0, "audit": 0, "metrics": 0}
 
 func breach(from, to string) string {
 	if strings.Contains(to, "/v8go") && from != "isolates/internal/engine" {

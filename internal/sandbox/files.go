@@ -91,10 +91,8 @@ type File interface {
 // Whole reads a File from its start to its end.
 func Whole(f File) *io.SectionReader { return io.NewSectionReader(f, 0, f.Info().Size) }
 
-// Workspace is the one way to a sandbox's files, whoever holds them. Paths are
-// relative to Root or absolute below it, and no symbolic link is followed out of
-// it. Every method is atomic, and its change is visible at once.
-type Workspace interface {
+// FileOps are the part of a Workspace that is like system calls. A guest can carry them out too.
+type FileOps interface {
 	// Stat also returns the path with its links resolved; the last only if follow.
 	Stat(path string, follow bool) (FileInfo, string, error)
 	// List returns up to limit entries whose names sort after after.
@@ -106,11 +104,17 @@ type Workspace interface {
 	Mkdir(path string, mode uint32, parents bool) (string, error)
 	Remove(path string, recursive bool) error
 	Rename(from, to string) error
-	// Copy copies a file or a whole directory, without copying its content.
-	Copy(from, to string, exclusive bool) error
 	Symlink(target, path string) error
 	SetAttrs(path string, attrs Attrs) error
+}
 
+// Workspace is the one way to a sandbox's files, whoever holds them. Paths are
+// relative to Root or absolute below it, and no symbolic link is followed out of
+// it. Every method is atomic, and its change is visible at once.
+type Workspace interface {
+	FileOps
+	// Copy copies a file or a whole directory, without copying its content.
+	Copy(from, to string, exclusive bool) error
 	Open(path string) (File, error)
 	// Put makes missing parents, and returns the new entity tag.
 	Put(ctx context.Context, path string, content io.Reader, put Put) (string, error)
@@ -136,3 +140,6 @@ func MatchesETag(header, etag string) bool {
 	}
 	return false
 }
+
+// ErrStoppedMeanwhile refuses a change to the files of a sandbox that is going to sleep.
+var ErrStoppedMeanwhile = Interrupted.Errorf("the sandbox stopped during the request, which changed nothing; try again")

@@ -73,29 +73,3 @@ func (p Pieces) Content() (data []byte, _ error) {
 	})
 	return data, err
 }
-
-// A Tree is a workspace in chunks, which a microVM may hold a copy of. Its root also keeps
-// that machine's files, so a commit, a snapshot or a fork has both.
-type Tree interface {
-	Workspace
-	// Absorb applies a difference: all of it, or nothing. Nothing else may change the tree
-	// meanwhile. It tells no watcher.
-	Absorb(Pieces) error
-	// Whole is the difference from an empty tree.
-	Whole() Pieces
-	// Unseen is the difference since the machine was last kept.
-	Unseen() Pieces
-	// KeepMachine applies a difference to the machine's files. With seen, the machine has
-	// the workspace as it is now.
-	KeepMachine(files Pieces, seen bool) error
-	// MachineFile yields one of them, or nothing.
-	MachineFile(name string) Pieces
-	Close() error
-}
-
-// Seen is the name, among a machine's files, of the workspace as the machine has it.
-const Seen = "workspace"
-
-// A Relay surrounds the moment at which a Put or an Import at a path changes a tree.
-// If it gives change a function, that gets the difference first, and may refuse it.
-type Relay func(path string, change func(deliver func(Pieces) error) error) error

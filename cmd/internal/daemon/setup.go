@@ -11,6 +11,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
+	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
@@ -55,7 +56,7 @@ func doctorCommand() *cobra.Command {
 	asJSON := cli.JSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var findings []vms.Finding
-		best, err := vms.Doctor(cmd.Context(), func(f vms.Finding) {
+		best, err := vms.Doctor(cmd.Context(), storage.Seed, func(f vms.Finding) {
 			verdict := "no"
 			if findings = append(findings, f); f.OK {
 				verdict = "ok"

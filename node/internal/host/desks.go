@@ -234,7 +234,7 @@ func (s *session) openDesk() error {
 		unsaved, err = pty.Unsave(s.tree)
 	}
 	if err == nil && unsaved { // or a crash would bring back sessions that are behind their viewers
-		err = s.commit(s.tree)
+		err = s.commit()
 	}
 	if err == nil {
 		s.opened.Store(true)

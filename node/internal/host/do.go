@@ -194,10 +194,10 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 		return h.runWith(ctx, r, body, s.checked(ctx, emit), func() *egress.Client { return s.client }, s.runShown)
 	case op.Restart:
 		if err = s.reboot("the sandbox was restarted", r.ResetSystem); err == nil {
-			err = s.commit(s.machine.Workspace())
+			err = s.commit()
 		}
 	case op.Commit:
-		err = cmp.Or(s.machine.Sync(true), s.commit(s.machine.Workspace()), s.owned.Check(ctx))
+		err = cmp.Or(s.files.Flush(), s.commit(), s.owned.Check(ctx))
 	case op.Restore:
 		err = s.restore(r.Name)
 	case op.Fork:

@@ -11,20 +11,26 @@ import (
 // spec asks for that, and no other node can have had the sandbox. A commit of the
 // caller's own change proves both. It outlasts a caller who has left, so that the
 // outcome is known.
-func (s *session) confirm(files sandbox.Workspace, changed bool) error {
+func (s *session) confirm(changed bool) error {
 	if s.record().Spec.Durability != "relaxed" {
-		if err := s.commit(files); err != nil || changed && !s.machine.Running() { // a change in a guest may come to nothing
+		if err := s.commit(); err != nil || changed && !s.machine.Running() { // a change in a guest may come to nothing
 			return err
 		}
-	} else if s.machine.Running() {
-		go s.commit(files)
 	}
 	return s.owned.Check(context.Background())
 }
 
-func (s *session) commit(files sandbox.Workspace) error {
+// confirmSynced waits until what a program has fsynced is durable, if the spec asks for that.
+func (s *session) confirmSynced() error {
+	if s.record().Spec.Durability == "relaxed" {
+		return nil
+	}
+	return tooLate(s.commit())
+}
+
+func (s *session) commit() error {
 	touch := s.h.Registry.InTouch()
-	err := files.Commit(touch)
+	err := s.tree.Commit(touch)
 	if err != nil && err == context.Cause(touch) {
 		return unknown(touch)
 	}
@@ -33,8 +39,8 @@ func (s *session) commit(files sandbox.Workspace) error {
 
 // confirmRead is confirm for a request that changes nothing. If what it saw is lost, it
 // is sent round again, to see what was kept.
-func (s *session) confirmRead(files sandbox.Workspace) error {
-	err := s.confirm(files, false)
+func (s *session) confirmRead() error {
+	err := s.confirm(false)
 	if err != nil && !errors.Is(err, sandbox.DiskFull) {
 		return sandbox.StaleOwner.Errorf("%v", sandbox.Public(err))
 	}

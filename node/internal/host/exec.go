@@ -33,7 +33,7 @@ func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) (err 
 	if err != nil && caller.Err() == nil && s.owned.Context().Err() == nil && (errors.Is(err, sandbox.Interrupted) || err == context.Cause(life.ctx)) {
 		result.ExitCode, result.Exit, err = 137, sandbox.Exit{Signal: "SIGKILL", Reason: err.Error()}, nil
 	}
-	if err := tooLate(errors.Join(err, s.confirm(s.machine.Workspace(), false))); err != nil {
+	if err := tooLate(errors.Join(err, s.confirm(false))); err != nil {
 		return err
 	}
 	result.Stdout, result.Stderr, result.Truncated, result.Generation = kept.Stdout.String(), kept.Stderr.String(), kept.Truncated, s.record().Generation

@@ -24,7 +24,7 @@ func (s *session) doFiles(ctx context.Context, files sandbox.Workspace, r op.Req
 	case op.Export:
 		started := false
 		err = files.Export(r.Path, emit, func() error {
-			if err := s.confirmRead(files); err != nil {
+			if err := s.confirmRead(); err != nil {
 				return err
 			}
 			started = true
@@ -56,9 +56,9 @@ func (s *session) doFiles(ctx context.Context, files sandbox.Workspace, r op.Req
 	case err != nil && ctx.Err() != nil: // it says nothing of the files
 	case errors.Is(err, errNoLinux):
 	case err != nil || r.Kind.Reads() || files.Version() == version:
-		err = cmp.Or(s.confirmRead(files), err)
+		err = cmp.Or(s.confirmRead(), err)
 	default:
-		if err = s.confirm(files, true); s.record().Spec.Durability == "relaxed" {
+		if err = s.confirm(true); s.record().Spec.Durability == "relaxed" {
 			err = tooLate(err)
 		}
 	}
@@ -73,7 +73,7 @@ func (s *session) readFile(files sandbox.Workspace, r op.Request, emit op.Emit) 
 	if err == nil {
 		defer f.Close()
 	}
-	if err = cmp.Or(s.confirmRead(files), err); err != nil {
+	if err = cmp.Or(s.confirmRead(), err); err != nil {
 		return err
 	}
 	part := &op.File{Info: f.Info(), ETag: f.ETag(), Length: f.Info().Size}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
@@ -24,11 +23,9 @@ func (s *session) newMachine(template *sandbox.StoredTemplate) *vms.Machine {
 			s.changed(change)
 			s.guestChanges.add(change.Path)
 		},
-		Spec: func() sandbox.Spec { return s.record().Spec },
-		Temporary: func(relay sandbox.Relay) sandbox.Tree {
-			return h.Storage.Temporary(record.Store, storage.Options{Quota: s.quota, Owner: new(template.FileOwner()), Relay: relay})
-		},
-		Lost: func() { h.patiently(context.Cause, s.owned.Reset) },
+		Spec:    func() sandbox.Spec { return s.record().Spec },
+		Confirm: s.confirmSynced,
+		Lost:    func() { h.patiently(context.Cause, s.owned.Reset) },
 	})
 }
 
@@ -88,9 +85,9 @@ func (h *Host) toLinux(ctx context.Context, key sandbox.Key) error {
 // reachable is the files that the file API can reach: a whole VM's, if the sandbox can have one.
 func (s *session) reachable(ctx context.Context) sandbox.Workspace {
 	if s.record().Spec.Tier == "isolate" {
-		return s.machine.Workspace()
+		return s.files.Workspace(ctx)
 	}
-	return s.machine.Anywhere(ctx, func() bool {
+	return s.files.Anywhere(ctx, func() bool {
 		_, err := s.owned.LinuxNode()
 		return err == nil
 	})

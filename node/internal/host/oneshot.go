@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/storage"
+	"github.com/sandbar-edge/sandbar/vms"
 )
 
 func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
@@ -63,7 +65,10 @@ func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, template *san
 	} else if !h.Registry.Self().Boots(spec, "") {
 		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start a microVM of template %q; name a sandbox, or run "sandbar setup %[1]s" and "sandbar doctor" on the node`, spec.Template)
 	}
+	wholeDisk := func() storage.Quota { return storage.Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} }
+	tree := h.Storage.Temporary(storage.Options{Quota: wholeDisk, Owner: new(template.FileOwner())})
+	defer tree.Close()
 	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
-		return h.VMs.RunOnce(ctx, spec, template, client, language, job.Run, print)
+		return h.VMs.RunOnce(ctx, vms.Throwaway{Spec: spec, Template: template, Gate: client, Tree: tree}, language, job.Run, print)
 	})
 }

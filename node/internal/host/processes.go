@@ -94,7 +94,7 @@ func (s *session) logs(ctx context.Context, r op.Request, emit op.Emit) error {
 		log, err = read(ctx, r.Name, log.End(), r.Stream)
 	}
 	if err == nil && r.Background.Held {
-		err = cmp.Or(s.machine.Sync(false), s.confirm(s.machine.Workspace(), false))
+		err = cmp.Or(s.files.Flush(), s.confirm(false))
 	}
 	return err
 }

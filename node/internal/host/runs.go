@@ -74,7 +74,7 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	ctx, life, done := s.begin(ctx, &s.running)
 	defer done()
 
-	files := s.machine.Workspace()
+	files := s.files.Workspace(ctx)
 	execute := func() error {
 		ctx, done := s.contexts.interruptible(ctx, job.Run.Context)
 		defer done()
@@ -100,7 +100,7 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 	if err != nil {
 		return result, err
 	}
-	return result, tooLate(s.confirm(files, false))
+	return result, tooLate(s.confirm(false))
 }
 
 func tenantOf(record *placement.Record) isolates.Tenant {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/files"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
@@ -18,8 +19,9 @@ import (
 type session struct {
 	h     *Host
 	owned *placement.Owned
-	// tree is its files in chunks. The way to them is through its machine, which may hold them.
+	// tree is its files in chunks. The way to them is through files, since its machine may be using them.
 	tree    *storage.Workspace
+	files   *files.Files
 	machine *vms.Machine
 	client  *egress.Client
 	roused  sync.Once
@@ -75,8 +77,11 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
 	s.client = h.client(s.ctx, egress.Subject{Key: key, ID: record.ID, Family: familyOf(template, record.Store), Check: owned.Check, Network: func() *sandbox.Network { return s.record().Spec.Network }})
 	s.machine, s.meter.sampled, s.meter.settled = s.newMachine(template), s.lastUsed, s.lastUsed
+	s.files = &files.Files{Machine: s.machine, Temporary: func() *storage.Workspace {
+		return h.Storage.Temporary(storage.Options{Quota: s.quota})
+	}}
 	s.tree, err = h.Storage.Workspace(headOf(record), s.committer(), storage.Options{
-		Quota: s.quota, Owner: new(template.FileOwner()), Relay: s.machine.Relay, Changed: s.changed,
+		Quota: s.quota, Owner: new(template.FileOwner()), Relay: s.files.Relay, Changed: s.changed,
 		Failed: func(err error) {
 			if owned.Context().Err() == nil {
 				h.Log.Error("a commit failed; the sandbox returns to its last", "id", record.ID, "error", err)
@@ -88,6 +93,7 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		defer owned.Release()
 		return nil, errors.Join(err, owned.Sleep(false, record.IdleSince))
 	}
+	s.files.Tree = s.tree
 	s.machine.Use(s.tree)
 	s.committed.Store(s.tree.Size())
 	s.desk = h.holdDesk(record)

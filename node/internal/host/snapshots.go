@@ -62,5 +62,5 @@ func (s *session) restore(id string) error {
 		return err
 	}
 	defer s.wakeMachine()
-	return s.commit(s.machine.Workspace())
+	return s.commit()
 }

@@ -50,7 +50,7 @@ func (s *session) doTerminal(ctx context.Context, r op.Request, emit op.Emit) er
 		return err
 	} else if r.Kind == op.DropRecording {
 		s.flushRecordings()
-		return cmp.Or(pty.DeleteRecording(s.tree.Journal(), r.Name), s.commit(s.tree))
+		return cmp.Or(pty.DeleteRecording(s.tree.Journal(), r.Name), s.commit())
 	}
 	t, err := s.desk.Session(r.Terminal.Session, r.Terminal.ID)
 	created := false

@@ -41,6 +41,14 @@ func (m *Memory) Put(c Chunk) (sandbox.Hash, error) {
 	return h, nil
 }
 
+func (m *Memory) PutRecord(r Record) error {
+	c, err := Parse(r.Hash, r.Bytes)
+	if err == nil {
+		_, err = m.Put(c)
+	}
+	return err
+}
+
 func (m *Memory) Admit(n int64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -181,10 +181,11 @@ func (n *Note) Close() {
 	n.pin.Release()
 }
 
-// A Handle is a Pin on disk, one that also reaches replicas, or a Memory.
+// A Handle is a Pin on disk, one that also reaches replicas, a Memory or a File.
 type Handle interface {
 	Get(sandbox.Hash) (Chunk, error)
 	Put(Chunk) (sandbox.Hash, error)
+	PutRecord(Record) error
 	Hold(sandbox.Hash)
 	Admit(n int64) error
 	Sync() error

@@ -61,11 +61,11 @@ func (h *handle) Put(c chunks.Chunk) (sandbox.Hash, error) {
 		return h.Pin.Put(c)
 	}
 	r := c.Record()
-	return r.Hash, h.putRecord(r)
+	return r.Hash, h.PutRecord(r)
 }
 
-func (h *handle) putRecord(r chunks.Record) error {
-	err := h.PutRecord(r)
+func (h *handle) PutRecord(r chunks.Record) error {
+	err := h.Pin.PutRecord(r)
 	if _, alone := h.l.current(); err == nil && !alone {
 		h.l.post(r)
 	}

@@ -94,7 +94,7 @@ func (n *Network) Load(c Contents, records io.Reader, holed bool, commit Commit)
 			err = h.Admit(int64(len(r.Bytes)))
 		}
 		if err == nil {
-			err = h.(*handle).putRecord(r)
+			err = h.PutRecord(r)
 		}
 		if err != nil {
 			return err

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"encoding/binary"
+	"slices"
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -11,10 +12,12 @@ import (
 )
 
 // A node's data starts with one of these. Each entry follows as its name, its
-// target, and then varints; entry i refers to the chunk's i-th ref.
+// target, and then varints; entry i refers to the chunk's i-th ref. In a leafV2,
+// each entry ends with its Extra. A leaf whose entries have none is a leafV1.
 const (
 	leafV1  = 1
 	innerV1 = 2
+	leafV2  = 3
 )
 
 // cache holds decoded nodes, about 10 KiB each. Stores can share it, because a
@@ -27,7 +30,7 @@ var cache = sync.OnceValue(func() *lru.Cache[sandbox.Hash, *node] {
 func (n *node) save(c Chunks) (sandbox.Hash, error) {
 	saved := &node{inner: n.inner, entries: make([]*Entry, len(n.entries))}
 	for i, e := range n.entries {
-		if e.node != nil || e.patch != nil {
+		if e.node != nil || e.patches != nil {
 			clean, err := e.Save(c)
 			if err != nil {
 				return sandbox.Hash{}, err
@@ -63,6 +66,8 @@ func (n *node) encode() chunks.Chunk {
 	c := chunks.Chunk{Refs: make([]sandbox.Hash, len(n.entries)), Data: []byte{leafV1}}
 	if n.inner {
 		c.Data[0] = innerV1
+	} else if slices.ContainsFunc(n.entries, func(e *Entry) bool { return e.Extra != Extra{} || e.Kind > Symlink }) {
+		c.Data[0] = leafV2
 	}
 	for i, e := range n.entries {
 		c.Refs[i] = e.ref
@@ -72,12 +77,18 @@ func (n *node) encode() chunks.Chunk {
 		for _, v := range []int64{int64(e.Kind), int64(e.Mode), int64(e.UID), int64(e.GID), e.ModTime, e.Size, e.Count} {
 			c.Data = binary.AppendVarint(c.Data, v)
 		}
+		if c.Data[0] == leafV2 {
+			for _, v := range []int64{int64(e.Inode), int64(e.Links), int64(e.Device), int64(len(e.Xattrs))} {
+				c.Data = binary.AppendVarint(c.Data, v)
+			}
+			c.Data = append(c.Data, e.Xattrs...)
+		}
 	}
 	return c
 }
 
 func decode(c chunks.Chunk) (*node, bool) {
-	if len(c.Data) == 0 || len(c.Refs) == 0 || (c.Data[0] != leafV1 && c.Data[0] != innerV1) {
+	if len(c.Data) == 0 || len(c.Refs) == 0 || c.Data[0] < leafV1 || c.Data[0] > leafV2 {
 		return nil, false
 	}
 	n, data, ok := &node{inner: c.Data[0] == innerV1}, c.Data[1:], true
@@ -97,10 +108,14 @@ func decode(c chunks.Chunk) (*node, bool) {
 		return s
 	}
 	for _, ref := range c.Refs {
-		n.entries = append(n.entries, &Entry{
+		e := &Entry{
 			ref: ref, Name: text(), Target: text(), Kind: Kind(number()), Mode: uint32(number()),
 			UID: uint32(number()), GID: uint32(number()), ModTime: number(), Size: number(), Count: number(),
-		})
+		}
+		if c.Data[0] == leafV2 {
+			e.Extra = Extra{Inode: uint64(number()), Links: uint32(number()), Device: uint32(number()), Xattrs: text()}
+		}
+		n.entries = append(n.entries, e)
 	}
 	return n, ok && len(data) == 0
 }

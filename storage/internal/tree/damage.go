@@ -23,14 +23,17 @@ func Damaged(c Chunks, heads, lost []sandbox.Hash) map[sandbox.Hash][]string {
 		}
 		var paths []string
 		root, journal, _ := LoadHead(c, head)
-		dir, machine, _ := LoadRoot(c, root)
-		if d.reaches(machine.ref) {
+		dirs, _ := LoadRoot(c, root)
+		if d.reaches(dirs.Machine.ref) || d.reaches(dirs.System.ref) || d.reaches(dirs.Unlinked.ref) {
 			paths = append(paths, "[the VM's disk or memory]")
+		}
+		if d.reaches(dirs.Linked.ref) {
+			paths = append(paths, "[a file with several names]")
 		}
 		if d.reaches(journal.ref) {
 			paths = append(paths, "[recordings]")
 		}
-		if found[head] = d.below(sandbox.Root, dir, paths); len(found[head]) == 0 {
+		if found[head] = d.below(sandbox.Root, dirs.Workspace, paths); len(found[head]) == 0 {
 			found[head] = []string{sandbox.Root}
 		}
 	}

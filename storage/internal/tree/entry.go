@@ -22,9 +22,13 @@ const (
 	File Kind = iota + 1
 	Dir
 	Symlink
+	// A Link is one of the names of a file that is kept elsewhere, under its Inode.
+	Link
+	// A Special is a pipe, a socket or a device. Its Mode has the type too.
+	Special
 )
 
-// An Entry is a file, a directory or a symbolic link.
+// An Entry is one name in a directory, and what it stands for.
 type Entry struct {
 	Name     string
 	Kind     Kind
@@ -36,13 +40,23 @@ type Entry struct {
 	// Count is the number of entries below a directory.
 	Count  int64
 	Target string
+	Extra
 
 	// ref is the root of a file's blocks or of a directory's B-tree. A change
-	// that is not yet saved is in node, which replaces it, or in patch, which
-	// overrides one block.
-	ref   sandbox.Hash
-	node  *node
-	patch *patch
+	// that is not yet saved is in node, which replaces it, or in patches, which
+	// override some blocks.
+	ref     sandbox.Hash
+	node    *node
+	patches *patches
+}
+
+// Extra is what only a guest gives an entry. Most entries have none of it.
+type Extra struct {
+	// Inode is that of the file which a Link names, and Links counts such a file's names.
+	Inode  uint64
+	Links  uint32
+	Device uint32
+	Xattrs string
 }
 
 // Ref returns the chunk that a saved entry's content hangs from.
@@ -53,59 +67,9 @@ func (e Entry) Save(c Chunks) (_ Entry, err error) {
 	switch {
 	case e.node != nil:
 		e.ref, err = e.node.save(c)
-	case e.patch != nil:
-		return e.savePatch(c)
+	case e.patches != nil:
+		return e.savePatches(c)
 	}
 	e.node = nil
 	return e, err
-}
-
-// SaveRoot saves a directory as a whole workspace, with the saved directory of its machine's
-// files if that has any. It returns the saved directory, and the workspace's root hash.
-func SaveRoot(c Chunks, dir, machine Entry) (Entry, sandbox.Hash, error) {
-	top := &node{entries: []*Entry{&dir}}
-	if machine.Count > 0 {
-		top.entries = append(top.entries, &machine)
-	}
-	dir, err := dir.Save(c)
-	if err != nil {
-		return dir, sandbox.Hash{}, err
-	}
-	h, err := top.save(c)
-	return dir, h, err
-}
-
-// journalName marks the root that has a journal.
-const journalName = "journal"
-
-// SaveHead joins a saved root with the saved directory of its sandbox's journal, if that has any
-// files. The root stays a chunk of its own, which is what a snapshot or a fork takes.
-func SaveHead(c Chunks, root sandbox.Hash, journal Entry) (sandbox.Hash, error) {
-	if journal.Name = journalName; journal.Count == 0 {
-		return root, nil
-	}
-	return (&node{entries: []*Entry{{Kind: Dir, ref: root}, &journal}}).save(c)
-}
-
-// LoadHead returns what SaveHead saved as h.
-func LoadHead(c Chunks, h sandbox.Hash) (root sandbox.Hash, journal Entry, _ error) {
-	top, err := load(c, h)
-	if err != nil || len(top.entries) != 2 || top.entries[1].Name != journalName {
-		return h, journal, err
-	}
-	return top.entries[0].ref, *top.entries[1], nil
-}
-
-// LoadRoot returns the directories that SaveRoot saved as h.
-func LoadRoot(c Chunks, h sandbox.Hash) (dir, machine Entry, _ error) {
-	top, err := load(c, h)
-	if err != nil {
-		return dir, machine, err
-	}
-	if top.inner || len(top.entries) > 2 || top.entries[0].Kind != Dir {
-		return dir, machine, sandbox.Corrupt.Errorf("chunk %.12s is not the root of a workspace", h)
-	} else if len(top.entries) == 2 {
-		machine = *top.entries[1]
-	}
-	return *top.entries[0], machine, nil
 }

@@ -2,8 +2,6 @@ package tree
 
 import (
 	"bytes"
-	"fmt"
-	"hash/crc32"
 	"io"
 	"slices"
 	"sync"
@@ -20,15 +18,6 @@ const (
 	radix     = 256
 )
 
-// A patch is one unsaved block, so that many small writes make one chunk.
-type patch struct {
-	index int64
-	data  []byte
-	// claimed is how much of data's array some version of the file uses. The
-	// version that reaches that far may append in place.
-	claimed *int
-}
-
 // span returns how many blocks the root of a file of this size covers.
 func span(size int64) int64 {
 	blocks := int64(1)
@@ -39,8 +28,8 @@ func span(size int64) int64 {
 }
 
 func (e Entry) block(c Chunks, index int64) ([]byte, error) {
-	if e.patch != nil && e.patch.index == index {
-		return e.patch.data, nil
+	if i, patched := e.patches.find(index); patched {
+		return e.patches.blocks[i].data, nil
 	}
 	h := e.ref
 	for blocks := span(e.Size); !h.IsZero(); {
@@ -74,61 +63,10 @@ func (e Entry) ReadAt(c Chunks, p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// WriteAt returns the file with p written at offset.
-func (e Entry) WriteAt(c Chunks, p []byte, offset int64) (_ Entry, err error) {
-	if end := offset + int64(len(p)); len(p) > 0 && end > e.Size {
-		if e, err = e.Truncate(c, end); err != nil {
-			return e, err
-		}
-	}
-	for len(p) > 0 {
-		index, within := offset/BlockSize, int(offset%BlockSize)
-		part := p[:min(len(p), BlockSize-within)]
-		if e, err = e.patchBlock(c, index); err != nil {
-			return e, err
-		}
-		data, claimed := e.patch.data, e.patch.claimed
-		if within == len(data) && *claimed == len(data) {
-			data = append(data, part...)
-		} else {
-			data, claimed = make([]byte, max(len(data), within+len(part))), new(int)
-			copy(data, e.patch.data)
-			copy(data[within:], part)
-		}
-		*claimed = len(data)
-		e.patch = &patch{index, data, claimed}
-		p, offset = p[len(part):], offset+int64(len(part))
-	}
-	return e, nil
-}
-
-// patchBlock makes the block at index the file's patch.
-func (e Entry) patchBlock(c Chunks, index int64) (Entry, error) {
-	if e.patch != nil && e.patch.index == index {
-		return e, nil
-	}
-	e, err := e.Save(c)
-	if err != nil {
-		return e, err
-	}
-	data, err := e.block(c, index)
-	e.patch = &patch{index, slices.Clip(data), new(len(data))}
-	return e, err
-}
-
-func (e Entry) savePatch(c Chunks) (Entry, error) {
-	block, err := putBlock(c, e.patch.data)
-	if err == nil {
-		e.ref, err = setBlock(c, e.ref, span(e.Size), e.patch.index, block, false)
-	}
-	e.patch = nil
-	return e, err
-}
-
 // Truncate returns the file at a new size. What it gains reads as zeros.
 func (e Entry) Truncate(c Chunks, size int64) (_ Entry, err error) {
 	if size == 0 {
-		e.Size, e.ref, e.patch = 0, sandbox.Hash{}, nil
+		e.Size, e.ref, e.patches = 0, sandbox.Hash{}, nil
 		return e, nil
 	}
 	if size >= e.Size {
@@ -139,12 +77,14 @@ func (e Entry) Truncate(c Chunks, size int64) (_ Entry, err error) {
 		return e, err
 	}
 	last := (size - 1) / BlockSize
-	if e, err = e.patchBlock(c, last); err != nil {
+	data, err := e.block(c, last)
+	if err != nil {
 		return e, err
 	}
-	block, err := putBlock(c, e.patch.data[:min(int64(len(e.patch.data)), size-last*BlockSize)])
+	e.patches = e.patches.before(last)
+	block, err := putBlock(c, data[:min(int64(len(data)), size-last*BlockSize)])
 	if err == nil {
-		e.ref, err = setBlock(c, e.ref, span(e.Size), last, block, true)
+		e.ref, err = setBlocks(c, e.ref, span(e.Size), 0, []placed{{last, block}}, true)
 	}
 	for blocks := span(e.Size); blocks > span(size) && !e.ref.IsZero() && err == nil; blocks /= radix {
 		var chunk chunks.Chunk
@@ -152,14 +92,21 @@ func (e Entry) Truncate(c Chunks, size int64) (_ Entry, err error) {
 			e.ref = chunk.Refs[0]
 		}
 	}
-	e.Size, e.patch = size, nil
+	e.Size = size
 	return e, err
 }
 
-// setBlock replaces one block under root, and with cut drops all after it.
-func setBlock(c Chunks, root sandbox.Hash, blocks, index int64, block sandbox.Hash, cut bool) (_ sandbox.Hash, err error) {
-	if blocks == 1 {
-		return block, nil
+// A placed block is a saved one, with its index in a file.
+type placed struct {
+	index int64
+	block sandbox.Hash
+}
+
+// setBlocks replaces some blocks, which are in order, under a root that covers count blocks from
+// first on. With cut it drops all after the last of them.
+func setBlocks(c Chunks, root sandbox.Hash, count, first int64, blocks []placed, cut bool) (_ sandbox.Hash, err error) {
+	if count == 1 {
+		return blocks[0].block, nil
 	}
 	refs := make([]sandbox.Hash, radix)
 	if !root.IsZero() {
@@ -169,13 +116,20 @@ func setBlock(c Chunks, root sandbox.Hash, blocks, index int64, block sandbox.Ha
 		}
 		copy(refs, chunk.Refs)
 	}
-	blocks /= radix
-	i := index / blocks
-	if refs[i], err = setBlock(c, refs[i], blocks, index%blocks, block, cut); err != nil {
-		return root, err
-	}
-	if cut {
-		refs = refs[:i+1]
+	count /= radix
+	for len(blocks) > 0 {
+		i := (blocks[0].index - first) / count
+		below := 1
+		for below < len(blocks) && (blocks[below].index-first)/count == i {
+			below++
+		}
+		if refs[i], err = setBlocks(c, refs[i], count, first+i*count, blocks[:below], cut); err != nil {
+			return root, err
+		}
+		blocks = blocks[below:]
+		if cut && len(blocks) == 0 {
+			refs = refs[:i+1]
+		}
 	}
 	return putIndex(c, refs)
 }
@@ -205,7 +159,7 @@ func (e Entry) Fill(c Chunks, r io.Reader, admit func(n int64) error) (Entry, er
 	buffer := buffers.Get().(*[BlockSize]byte)
 	defer buffers.Put(buffer)
 	var level []sandbox.Hash
-	e.Size, e.ref, e.patch = 0, sandbox.Hash{}, nil
+	e.Size, e.ref, e.patches = 0, sandbox.Hash{}, nil
 	for more := true; more; {
 		// Not io.ReadFull, whose error for a short block is a cut-off stream's too.
 		n := 0
@@ -249,21 +203,4 @@ func putLevels(c Chunks, level []sandbox.Hash) (root sandbox.Hash, _ error) {
 		root = level[0]
 	}
 	return root, nil
-}
-
-// Stamp identifies a file's content. Saving the file may change it too.
-func (e Entry) Stamp() string {
-	var unsaved uint32
-	if e.patch != nil {
-		unsaved = crc32.ChecksumIEEE(e.patch.data)
-	}
-	return fmt.Sprintf("%x-%x-%x-%x", e.ref[:12], e.Size, e.ModTime, unsaved)
-}
-
-// Unsaved returns how many bytes of a file's content are held in memory.
-func (e Entry) Unsaved() int {
-	if e.patch == nil {
-		return 0
-	}
-	return len(e.patch.data)
 }

@@ -53,10 +53,8 @@ func splitPath(path string) ([]string, error) {
 	}
 	names := strings.Split(path, "/")
 	if len(path) > maxPath || len(names) > maxDepth {
-		return nil, sandbox.InvalidPath.Errorf("%.200q is more than %d bytes long or %d directories deep, so the workspace cannot be saved; remove it", path, maxPath, maxDepth)
-	} else if slices.ContainsFunc(names, func(name string) bool {
-		return name == "" || name == "." || name == ".." || len(name) > maxName || strings.ContainsRune(name, 0)
-	}) {
+		return nil, sandbox.InvalidPath.Errorf("%.200q is more than %d bytes long or %d directories deep, so it cannot be read", path, maxPath, maxDepth)
+	} else if slices.ContainsFunc(names, malformedName) {
 		return nil, sandbox.GuestFailed.Errorf("the sandbox sent the malformed path %.200q", path)
 	}
 	return names, nil
@@ -94,7 +92,7 @@ func (a *absorber) entry(from *sandbox.Entry) error {
 	case from.Type == sandbox.TypeDir:
 		e.Kind = tree.Dir
 	case len(names) == 0:
-		return sandbox.GuestFailed.Errorf("the sandbox's %s is no longer a directory; restart it", sandbox.Root)
+		return sandbox.GuestFailed.Errorf("the sandbox sent a file in place of the top directory")
 	case from.Type == "":
 		return a.graft(names, nil)
 	case from.Type == sandbox.TypeSymlink && from.Target != "" && len(from.Target) <= maxPath:

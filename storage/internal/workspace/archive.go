@@ -40,19 +40,18 @@ func (w *Workspace) Import(ctx context.Context, dir string, archive io.Reader) e
 		}
 		return err
 	}
-	return w.relayed(dir, func(t *txn) error {
+	return w.arrive(func(t *txn) (spot, tree.Entry, error) {
 		s, err := target(t)
+		if err == nil {
+			err = cmp.Or(u.pin.Lost(), t.fits(&built, maxDepth-len(s.names)))
+		}
 		if err != nil {
-			return err
-		}
-		if err := cmp.Or(u.pin.Lost(), t.fits(&built, maxDepth-len(s.names))); err != nil {
-			return err
-		}
-		if s.entry == nil {
-			return t.adopt(s, built)
+			return s, built, err
+		} else if s.entry == nil {
+			return s, built, t.adopt(s, built)
 		}
 		t.c.Hold(built.Ref())
-		return t.merge(s, built)
+		return s, built, t.merge(s, built)
 	})
 }
 
@@ -63,10 +62,12 @@ func (t *txn) merge(s spot, from tree.Entry) error {
 			return err
 		}
 		child := spot{names: append(slices.Clip(s.names), e.Name), found: len(s.names)}
-		if child.entry, err = s.entry.Lookup(t.c, e.Name); err != nil {
+		if child.entry, err = t.child(s.entry, e.Name); err != nil {
 			return err
 		}
 		switch {
+		case child.entry != nil && child.entry.Kind == tree.File && e.Kind == tree.File:
+			err = t.modify(child, *e)
 		case child.entry == nil || child.entry.Kind != tree.Dir:
 			err = t.set(child, e)
 		case e.Kind == tree.Dir:
@@ -82,13 +83,14 @@ func (t *txn) merge(s spot, from tree.Entry) error {
 }
 
 func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
-	t := &txn{c: u.pin, owner: u.owner, root: newEntry(u.owner, tree.Dir, 0o755), keepTimes: true}
+	t := &txn{c: u.pin, owner: u.owner, keepTimes: true}
+	t.Workspace = newEntry(u.owner, tree.Dir, 0o755)
 	buffered := bufio.NewReader(archive)
 	archive = buffered
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
 		var err error
 		if archive, err = gzip.NewReader(buffered); err != nil {
-			return t.root, err
+			return t.Workspace, err
 		}
 	}
 	for r, count := tar.NewReader(whole{archive}), int64(1); ; count++ {
@@ -96,25 +98,25 @@ func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
 		if err == io.EOF {
 			break
 		} else if err != nil {
-			return t.root, err
+			return t.Workspace, err
 		}
-		if max(count/2, t.root.Count) > u.quota.Entries {
-			return t.root, u.quota.tooManyEntries()
+		if max(count/2, t.Workspace.Count) > u.quota.Entries {
+			return t.Workspace, u.quota.tooManyEntries()
 		}
 		if err := u.add(t, header, r); err != nil {
-			return t.root, err
+			return t.Workspace, err
 		}
 		if t.changes = nil; count%8192 == 0 {
-			if t.root, err = t.root.Save(t.c); err != nil {
-				return t.root, err
+			if t.Workspace, err = t.Workspace.Save(t.c); err != nil {
+				return t.Workspace, err
 			}
 		}
 	}
 	// gzip checks its sum only at its end, which follows a little padding.
 	if _, err := io.CopyN(io.Discard, archive, 1<<20); err != nil && err != io.EOF {
-		return t.root, err
+		return t.Workspace, err
 	}
-	return t.root.Save(t.c)
+	return t.Workspace.Save(t.c)
 }
 
 // whole makes the end of a stream an error, since a tar ends with blocks of its own.
@@ -197,7 +199,7 @@ func (w *Workspace) Export(from string, archive io.Writer, ready func() error) e
 		return err
 	}
 	buffered := bufio.NewWriterSize(archive, 64<<10)
-	p := packer{c: f.pin, out: tar.NewWriter(buffered), block: make([]byte, tree.BlockSize)}
+	p := packer{c: f.pin, linked: f.linked, out: tar.NewWriter(buffered), block: make([]byte, tree.BlockSize)}
 	if f.entry.Kind == tree.Dir {
 		err = p.children("", f.entry)
 	} else {
@@ -210,14 +212,18 @@ func (w *Workspace) Export(from string, archive io.Writer, ready func() error) e
 }
 
 type packer struct {
-	c     tree.Chunks
-	out   *tar.Writer
-	block []byte
+	c      tree.Chunks
+	linked tree.Entry
+	out    *tar.Writer
+	block  []byte
 }
 
 func (p packer) children(prefix string, dir tree.Entry) error {
 	for e, err := range dir.Children(p.c, "") {
 		if err == nil {
+			e, err = visible(p.c, p.linked, e)
+		}
+		if err == nil && e != nil {
 			err = p.entry(prefix+e.Name, *e)
 		}
 		if err != nil {

@@ -41,10 +41,15 @@ func (w *Workspace) List(path, after string, limit int) ([]sandbox.FileInfo, err
 			return err
 		}
 		for e, err := range s.entry.Children(t.c, after) {
+			if err == nil {
+				e, err = visible(t.c, t.Linked, e)
+			}
 			if err != nil || len(list) == limit {
 				return err
 			}
-			list = append(list, infoOf(e))
+			if e != nil {
+				list = append(list, infoOf(e))
+			}
 		}
 		return nil
 	})
@@ -110,7 +115,7 @@ func (w *Workspace) WriteAt(path string, p []byte, how sandbox.Write) error {
 			return err
 		}
 		t.unsaved += max(e.Unsaved()-held, 0)
-		return t.set(s, &e)
+		return t.modify(s, e)
 	})
 }
 
@@ -148,14 +153,14 @@ func (w *Workspace) Remove(path string, recursive bool) error {
 		case len(s.names) > 0:
 			return t.set(s, nil)
 		}
-		t.root = newEntry(t.owner, tree.Dir, t.root.Mode)
+		t.Workspace = newEntry(t.owner, tree.Dir, t.Workspace.Mode)
 		for e, err := range s.entry.Children(t.c, "") {
 			if err != nil {
 				return err
 			}
 			t.note(sandbox.Root+"/"+e.Name, e, nil)
 		}
-		return nil
+		return t.release(s.entry, 0)
 	})
 }
 
@@ -209,29 +214,41 @@ func (w *Workspace) Rename(from, to string) error {
 		if err != nil || slices.Equal(src.names, dst.names) {
 			return err
 		}
-		if err := t.set(src, nil); err != nil {
+		moved := src.entry
+		if inode := moved.Inode; inode != 0 {
+			if dst.entry != nil && dst.entry.Inode == inode { // two names of one file both stay, as on Linux
+				return nil
+			}
+			moved = &tree.Entry{Kind: tree.Link, Extra: tree.Extra{Inode: inode}}
+		}
+		if err := t.put(src, nil); err != nil {
 			return err
 		}
-		return t.set(dst, src.entry)
+		return t.set(dst, moved)
 	})
 }
 
 func (w *Workspace) Copy(from, to string, exclusive bool) error {
-	return w.update(func(t *txn) error {
+	return w.arrive(func(t *txn) (spot, tree.Entry, error) {
 		src, dst, err := t.pair(from, to, true)
-		if err != nil {
-			return err
+		if err == nil && exclusive && dst.entry != nil {
+			err = exists(dst)
 		}
-		if exclusive && dst.entry != nil {
-			return exists(dst)
-		}
-		// Saved first, or each copy of a copy would double the work of a commit.
-		e, err := src.entry.Save(t.c)
 		if err != nil {
-			return err
+			return dst, tree.Entry{}, err
+		}
+		e, err := t.separate(*src.entry)
+		if err == nil { // Saved first, or each copy of a copy would double the work of a commit.
+			e, err = e.Save(t.c)
+		}
+		if err != nil {
+			return dst, e, err
 		}
 		e.ModTime = time.Now().UnixNano()
-		return t.set(dst, &e)
+		if e.Kind == tree.Dir {
+			return dst, e, t.set(dst, &e)
+		}
+		return dst, e, t.modify(dst, e)
 	})
 }
 
@@ -274,6 +291,6 @@ func (w *Workspace) SetAttrs(path string, attrs sandbox.Attrs) error {
 		if attrs.ModifiedAt != nil {
 			e.ModTime = attrs.ModifiedAt.UnixNano()
 		}
-		return t.set(s, &e)
+		return t.modify(s, e)
 	})
 }

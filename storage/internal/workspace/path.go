@@ -22,22 +22,29 @@ const (
 
 // A txn is one operation's private version of the tree.
 type txn struct {
-	owner            sandbox.Owner // of new entries
-	c                chunks.Handle
-	root             tree.Entry
-	machine, journal tree.Entry
-	changes          []sandbox.Change
-	unsaved          int
+	tree.Root
+	journal tree.Entry
+	owner   sandbox.Owner // of new entries
+	c       chunks.Handle
+	changes []sandbox.Change
+	// unsaved is about how much memory the tree holds that is not in chunks yet.
+	unsaved int
 	// silent says that it is a change, of which no watcher is told.
 	silent bool
 	// keepTimes leaves a directory's time alone when an entry comes or goes.
 	keepTimes bool
 }
 
+func (t *txn) save() (err error) {
+	t.Root, err = t.Root.Save(t.c)
+	t.unsaved = 0
+	return err
+}
+
 // A spot is where a path leads, with no link or dot left in it.
 type spot struct {
 	names []string
-	entry *tree.Entry // nil if nothing is there
+	entry *tree.Entry // nil if nothing is there; with an Inode if it has other names
 	found int         // how many of names exist
 	// onlyDir says that the path, or the link that ends it, ended in a slash or a dot.
 	onlyDir bool
@@ -65,7 +72,7 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 		return spot{}, sandbox.OutsideWorkspace.Errorf("%q leads outside %s, the only directory there is; use a relative path", path, sandbox.Root)
 	}
 	var names []string
-	root := t.root
+	root := t.Workspace
 	entries := []*tree.Entry{&root} // the root, then each of names that exists
 	above := strings.HasPrefix(path, "/")
 	todo := strings.Split(path, "/")
@@ -95,7 +102,7 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 		case len(entries) <= len(names): // below something missing
 			names = append(names, name)
 		default:
-			next, err := at.Lookup(t.c, name)
+			next, err := t.child(at, name)
 			if err != nil {
 				return spot{}, err
 			}
@@ -163,8 +170,30 @@ func notFound(s spot) error {
 func isDirectory(s spot) error { return sandbox.IsDirectory.Errorf("%q is a directory", s.path()) }
 func exists(s spot) error      { return sandbox.FileExists.Errorf("%q already exists", s.path()) }
 
-// set puts e at s, or removes what is there if e is nil. The parent must exist.
-func (t *txn) set(s spot, e *tree.Entry) (err error) {
+// modify replaces the content or the attributes of what is at s, under all of its names. If nothing
+// is there, it is set.
+func (t *txn) modify(s spot, e tree.Entry) error {
+	if s.entry == nil {
+		return t.set(s, &e)
+	} else if s.entry.Inode == 0 {
+		return t.put(s, &e)
+	}
+	inode := s.entry.Inode
+	e.Inode, e.Links = 0, s.entry.Links
+	t.note(s.path(), s.entry, &e)
+	return t.setInode(&t.Linked, inode, &e)
+}
+
+// set puts e at s in place of what is there, or only removes that if e is nil. The parent must exist.
+func (t *txn) set(s spot, e *tree.Entry) error {
+	if err := t.release(s.entry, 0); err != nil {
+		return err
+	}
+	return t.put(s, e)
+}
+
+// put is set, for when what was at s lives on.
+func (t *txn) put(s spot, e *tree.Entry) (err error) {
 	if s.found < len(s.names)-1 {
 		return notFound(s)
 	}
@@ -176,7 +205,7 @@ func (t *txn) set(s spot, e *tree.Entry) (err error) {
 		touched = time.Now().UnixNano()
 	}
 	t.note(s.path(), s.entry, e)
-	t.root, err = t.root.Graft(t.c, s.names, e, touched)
+	t.Workspace, err = t.Workspace.Graft(t.c, s.names, e, touched)
 	return err
 }
 
@@ -198,4 +227,8 @@ func (t *txn) makeParents(s *spot) error {
 		}
 	}
 	return nil
+}
+
+func malformedName(name string) bool {
+	return name == "" || name == "." || name == ".." || len(name) > maxName || strings.ContainsRune(name, 0)
 }

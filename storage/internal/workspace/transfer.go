@@ -14,7 +14,9 @@ import (
 // A frozen entry is saved and pinned, so it can be read without the workspace.
 type frozen struct {
 	entry tree.Entry
-	pin   chunks.Handle
+	// linked has the files that a directory's Links name.
+	linked tree.Entry
+	pin    chunks.Handle
 }
 
 func (w *Workspace) freeze(find func(*txn) (spot, error)) (*frozen, error) {
@@ -24,8 +26,11 @@ func (w *Workspace) freeze(find func(*txn) (spot, error)) (*frozen, error) {
 		if err != nil {
 			return err
 		}
-		if f.entry, err = s.entry.Save(t.c); err == nil {
-			f.pin = t.c.Another(f.entry.Ref())
+		if f.entry, err = s.entry.Save(t.c); err == nil && f.entry.Kind == tree.Dir {
+			f.linked, err = t.Linked.Save(t.c)
+		}
+		if err == nil {
+			f.pin = t.c.Another(f.entry.Ref(), f.linked.Ref())
 		}
 		return err
 	})
@@ -72,7 +77,7 @@ func (w *Workspace) beginUpload(ctx context.Context, look func(*txn) (spot, erro
 		if err != nil {
 			return err
 		}
-		if u.room = max(u.quota.Bytes-t.root.Size, 0); s.entry != nil {
+		if u.room = max(u.quota.Bytes-usage(t.Root).Bytes, 0); s.entry != nil {
 			u.room += s.entry.Size
 		}
 		u.pin = t.c.Another()
@@ -96,7 +101,7 @@ func (t *txn) adopt(s spot, e tree.Entry) error {
 	if err := t.makeParents(&s); err != nil {
 		return err
 	}
-	return t.set(s, &e)
+	return t.modify(s, e)
 }
 
 func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put sandbox.Put) (string, error) {
@@ -120,21 +125,21 @@ func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put
 	if err != nil {
 		return "", err
 	}
-	return etag(e), w.relayed(path, func(t *txn) error {
+	return etag(e), w.arrive(func(t *txn) (spot, tree.Entry, error) {
 		s, err := target(t)
 		if err != nil {
-			return err
+			return s, e, err
 		}
 		if s.entry != nil {
-			e.Mode, e.UID, e.GID = s.entry.Mode, s.entry.UID, s.entry.GID
+			e.Mode, e.UID, e.GID, e.Xattrs = s.entry.Mode, s.entry.UID, s.entry.GID, s.entry.Xattrs
 		}
 		if put.Mode != nil {
 			e.Mode = *put.Mode & 0o7777
 		}
 		if err := u.pin.Lost(); err != nil {
-			return err
+			return s, e, err
 		}
-		return t.adopt(s, e)
+		return s, e, t.adopt(s, e)
 	})
 }
 

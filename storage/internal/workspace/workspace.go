@@ -17,7 +17,7 @@ const (
 	// commitDelay leaves half of the promised second for the commit itself.
 	commitDelay = 500 * time.Millisecond
 	// maxUnsaved bounds the memory that changes hold before they become chunks.
-	maxUnsaved = 4 << 20
+	maxUnsaved = 16 << 20
 	// entryCost is about what a changed entry holds in memory.
 	entryCost = 512
 )
@@ -40,7 +40,7 @@ type Options struct {
 	Writable func() error
 	// Closed, if set, is called by Close after the last commit.
 	Closed func()
-	// Relay, if set, surrounds the change that each Put and Import makes.
+	// Relay, if set, surrounds the change that each Put, Import and Copy makes.
 	Relay sandbox.Relay
 	// Changed, if set, hears of each change. It must not block.
 	Changed func(sandbox.Change)
@@ -48,23 +48,26 @@ type Options struct {
 	Failed func(error)
 }
 
-// A Workspace implements sandbox.Workspace.
+// A Workspace implements sandbox.Workspace and sandbox.Tree.
 type Workspace struct {
 	opts       Options
 	owner      sandbox.Owner
-	committing chan struct{} // holds a token during a commit
+	committing chan struct{} // holds a token during a commit, and while there must be none
+	// parent and top are set by Beside.
+	parent *Workspace
+	top    string
 
 	// keeping is held while the machine's files change.
 	keeping sync.Mutex
 
 	mu        sync.Mutex
 	pin       chunks.Handle // holds the head and every chunk made since
-	root      tree.Entry
-	machine   tree.Entry   // always saved
-	journal   tree.Entry   // likewise
+	files     tree.Root
+	journal   tree.Entry   // always saved
 	head      sandbox.Hash // without the journal
 	version   uint64
 	committed uint64
+	diskBytes int64 // the size of the guest's disk
 	unsaved   int
 	timer     *time.Timer // set while a commit is due
 	closed    error
@@ -78,7 +81,7 @@ func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error
 		w.head, w.journal, err = tree.LoadHead(pin, head)
 	}
 	if err == nil {
-		w.root, w.machine, err = w.loadRoot(pin, w.head)
+		w.files, err = w.loadRoot(pin, w.head)
 	}
 	if err != nil {
 		pin.Release()
@@ -87,9 +90,9 @@ func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error
 	return w, nil
 }
 
-func (w *Workspace) loadRoot(c tree.Chunks, head sandbox.Hash) (root, machine tree.Entry, _ error) {
+func (w *Workspace) loadRoot(c tree.Chunks, head sandbox.Hash) (tree.Root, error) {
 	if head.IsZero() {
-		return newEntry(w.owner, tree.Dir, 0o755), machine, nil
+		return tree.Root{Workspace: newEntry(w.owner, tree.Dir, 0o755)}, nil
 	}
 	return tree.LoadRoot(c, head)
 }
@@ -105,7 +108,7 @@ func (w *Workspace) read(look func(*txn) error) error {
 	if w.closed != nil {
 		return w.closed
 	}
-	return look(&txn{c: w.pin, owner: w.owner, root: w.root, machine: w.machine, journal: w.journal})
+	return look(&txn{c: w.pin, owner: w.owner, Root: w.files, journal: w.journal, unsaved: w.unsaved})
 }
 
 // update runs change on a copy of the tree, and keeps the copy if it succeeds.
@@ -119,40 +122,49 @@ func (w *Workspace) update(change func(*txn) error) error {
 		if err := change(t); err != nil || len(t.changes) == 0 && !t.silent {
 			return err
 		}
-		if err := w.opts.Quota().check(w.root, t.root); err != nil {
+		if err := w.opts.Quota().check(usage(w.files), usage(t.Root)); err != nil {
 			return err
 		}
-		if t.root.Count > w.root.Count {
+		if t.Workspace.Count > w.files.Workspace.Count {
 			if err := w.pin.Admit(entryCost); err != nil {
 				return err
 			}
 		}
-		if w.unsaved += t.unsaved + entryCost*len(t.changes); w.unsaved > maxUnsaved {
-			if t.root, err = t.root.Save(w.pin); err != nil {
-				return err
-			}
-			w.unsaved = 0
-		}
-		w.root, w.machine, w.journal = t.root, t.machine, t.journal
-		w.version++
-		if w.timer == nil && w.opts.Publish != nil {
-			w.timer = time.AfterFunc(commitDelay, func() { w.Commit(context.Background()) })
-		}
-		if w.opts.Changed != nil && !t.silent {
-			for _, c := range t.changes {
-				w.opts.Changed(c)
-			}
-		}
-		return nil
+		t.unsaved += entryCost * len(t.changes)
+		return w.keep(t)
 	})
 }
 
+// keep makes a txn's tree the current one, and has it committed soon. It needs w.mu.
+func (w *Workspace) keep(t *txn) error {
+	if t.unsaved > maxUnsaved {
+		if err := t.save(); err != nil {
+			return err
+		}
+	}
+	w.files, w.journal, w.unsaved = t.Root, t.journal, t.unsaved
+	w.version++
+	if w.timer == nil && w.opts.Publish != nil {
+		w.timer = time.AfterFunc(commitDelay, func() { w.Commit(context.Background()) })
+	}
+	if w.opts.Changed != nil && !t.silent {
+		for _, c := range t.changes {
+			w.opts.Changed(c)
+		}
+	}
+	return nil
+}
+
+// usage is what counts against a workspace's quota. A file with several names counts once, and
+// wherever those are.
+func usage(r tree.Root) Quota { return Quota{r.Workspace.Size + r.Linked.Size, r.Workspace.Count} }
+
 // check lets a workspace that is over its quota shrink.
-func (q Quota) check(was, is tree.Entry) error {
+func (q Quota) check(was, is Quota) error {
 	switch {
-	case is.Size > q.Bytes && is.Size > was.Size:
+	case is.Bytes > q.Bytes && is.Bytes > was.Bytes:
 		return q.tooManyBytes()
-	case is.Count > q.Entries && is.Count > was.Count:
+	case is.Entries > q.Entries && is.Entries > was.Entries:
 		return q.tooManyEntries()
 	}
 	return nil
@@ -170,7 +182,7 @@ func (q Quota) tooManyEntries() error {
 func (w *Workspace) Size() int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.root.Size
+	return usage(w.files).Bytes
 }
 
 func (w *Workspace) Version() uint64 {
@@ -219,12 +231,15 @@ func (w *Workspace) commit(want uint64) error {
 	}
 	version, old := w.version, w.pin
 	defer old.Release()
-	root, bare, err := tree.SaveRoot(old, w.root, w.machine)
-	head := bare
+	var bare, head sandbox.Hash
+	files, err := w.files.Save(old)
+	if err == nil {
+		bare, err = files.Hash(old)
+	}
 	if err == nil {
 		head, err = tree.SaveHead(old, bare, w.journal)
 	}
-	w.root, w.unsaved, w.pin = root, 0, old.Another(head)
+	w.files, w.unsaved, w.pin = files, 0, old.Another(head)
 	if err != nil {
 		w.closed = err
 	}
@@ -263,10 +278,9 @@ func (w *Workspace) release(why error) {
 // Close refuses further changes, commits those made, and lets go of the chunks.
 // Open files and exports go on.
 func (w *Workspace) Close() error {
-	closed := sandbox.Interrupted.Errorf("the sandbox stopped during the request, which changed nothing; try again")
 	w.mu.Lock()
 	if w.closed == nil {
-		w.closed = closed
+		w.closed = sandbox.ErrStoppedMeanwhile
 	}
 	w.mu.Unlock()
 	err := w.Commit(context.Background())
@@ -293,11 +307,11 @@ func (w *Workspace) Checkpoint(ctx context.Context, use func(root sandbox.Hash, 
 		return err
 	}
 	defer pin.Release()
-	root, _, err := w.loadRoot(pin, head)
+	root, err := w.loadRoot(pin, head)
 	if err != nil {
 		return err
 	}
-	return use(head, root.Size)
+	return use(head, usage(root).Bytes)
 }
 
 // Restore makes an earlier root of the same store current. It holds the root,
@@ -310,15 +324,15 @@ func (w *Workspace) Restore(root sandbox.Hash, kept func() error) error {
 		if err := kept(); err != nil {
 			return err
 		}
-		was, err := t.root.Save(t.c)
+		was, err := t.Workspace.Save(t.c)
 		if err != nil {
 			return err
 		}
-		if t.root, t.machine, err = w.loadRoot(t.c, root); err != nil {
+		if t.Root, err = w.loadRoot(t.c, root); err != nil {
 			return err
 		}
 		t.changes = append(t.changes, sandbox.Change{Type: "modify", Path: sandbox.Root})
-		return tree.Diff(t.c, "", was, t.root, func(path string, was, is *tree.Entry) error {
+		return tree.Diff(t.c, "", was, t.Workspace, func(path string, was, is *tree.Entry) error {
 			if was == nil || is == nil || was.Kind != tree.Dir || is.Kind != tree.Dir {
 				t.note(sandbox.Absolute(path), was, is)
 			}

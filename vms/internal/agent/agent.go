@@ -1,5 +1,5 @@
-// Package agent is init in a guest. It runs commands, keeps their logs, and tracks the
-// workspace for the node.
+// Package agent is init in a guest. It runs commands and keeps their logs, and makes the node's changes
+// to files while the guest runs. In a microVM the same program also serves the volume.
 //
 // It must not import net, os/user or archive/tar, which would link it to the C library.
 package agent
@@ -20,17 +20,17 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
-// newsPause gathers changes, so that a busy workspace sends few messages.
+// newsPause gathers changes, so that a busy guest sends few messages.
 const newsPause = 25 * time.Millisecond
 
 type agent struct {
 	// kernel says that the guest has a Linux kernel of its own, as opposed to gVisor's.
-	kernel    bool
-	news      chan struct{}
-	processes *processes
-	workspace *workspace
-	outside   *outside
-	freezer   freezer
+	kernel     bool
+	news       chan struct{}
+	processes  *processes
+	outside    *outside
+	freezer    freezer
+	syncMarker syncMarker
 }
 
 // Main runs the agent, or its stand-in for sudo, and exits.
@@ -41,7 +41,11 @@ func Main() {
 		fmt.Fprintln(os.Stderr, "sandbar-guest runs only as init in a microVM; keep it beside sandbar")
 		os.Exit(2)
 	}
-	fmt.Fprintln(os.Stderr, "sandbar-guest:", run(os.Getenv(channel.Variable)))
+	over, role := os.Getenv(channel.Variable), run
+	if over != channel.OverStdin && os.Args[0] != agentName {
+		role = serveFiles
+	}
+	fmt.Fprintln(os.Stderr, "sandbar-guest:", role(over))
 	os.Exit(1) // which stops the guest
 }
 
@@ -52,14 +56,16 @@ func run(over string) error {
 	unix.Umask(0o022)
 	a := &agent{kernel: over != channel.OverStdin, news: make(chan struct{}, 1), outside: newOutside()}
 	if a.freezer = (&stopper{}); a.kernel {
-		a.freezer, steadyCtime = cgroupFreezer{}, true
-		if err := boot(); err != nil {
-			return err
-		}
+		a.freezer = cgroupFreezer{}
 	}
-	a.processes, a.workspace = newProcesses(a.announce), newWorkspace(a.announce)
-	connect, err := listen(over)
-	for handlers := a.handlers(); err == nil; {
+	a.processes = newProcesses(a.announce)
+	return serve(over, channel.AgentPort, a.handlers())
+}
+
+// serve answers the node on a port, one session after another.
+func serve(over string, port channel.Port, handlers channel.Handlers) error {
+	connect, err := listen(over, port)
+	for err == nil {
 		var conn *os.File
 		if conn, err = connect(); err != nil {
 			break
@@ -84,20 +90,21 @@ func (a *agent) handlers() channel.Handlers {
 	h := channel.Handlers{}
 	channel.Hello.Answer(h, a.hello)
 	channel.Mount.Answer(h, plain(a.mount))
-	channel.Adopt.Answer(h, with(a.workspace.adopt))
 	channel.Freeze.Answer(h, plain(a.freeze))
 	channel.Thaw.Answer(h, with(a.thaw))
-	channel.Flush.Answer(h, with(a.flush))
+	channel.Prepare.Answer(h, a.prepare)
+	channel.Relieve.Answer(h, plain(killLargest))
 	channel.ShareHome.Answer(h, plain(shareHome))
-	channel.Furnish.Answer(h, a.workspace.furnish)
+	channel.Furnish.Answer(h, furnish)
 	channel.Follow.Handle(h, a.follow)
 	a.processes.serve(h)
 	channel.Dial.Handle(h, dial)
 	channel.Accept.Handle(h, a.outside.next)
 	channel.Trust.Answer(h, with(trust))
 	channel.File.Answer(h, doFile)
-	channel.Pull.Handle(h, a.workspace.pull)
-	channel.Push.Handle(h, a.workspace.push)
+	channel.Pull.Handle(h, pull)
+	channel.Place.Answer(h, with(a.place))
+	channel.WriteMapped.Answer(h, plain(a.writeMapped))
 	return h
 }
 
@@ -117,12 +124,16 @@ func (a *agent) hello(_ context.Context, g channel.Greeting) (int, error) {
 }
 
 func (a *agent) mount() (err error) {
-	if a.kernel {
-		if err = mountDisk(); err == nil {
+	if a.kernel && hasOldDisk() {
+		return layout.ImportOldDisk(disk(false), rootDir)
+	} else if a.kernel {
+		if err = mountRoot(); err == nil {
 			a.processes.cgroup, err = openCgroup()
 		}
 	} else {
 		standIns, err = layout.StandIns+":", errors.Join(a.processes.serveSudo(), hideAttributes())
+		unix.Unmount("/tmp", unix.MNT_DETACH) // runsc puts an empty one in memory, from where no file could be renamed
+		removeReplaced()
 	}
 	if err != nil {
 		return err
@@ -136,8 +147,10 @@ func (a *agent) mount() (err error) {
 
 func (a *agent) freeze() error {
 	err := a.freezer.freeze()
+	if err == nil && !a.kernel {
+		settleHandshakes()
+	}
 	a.outside.reset()
-	a.workspace.setAlone(err == nil)
 	return err
 }
 
@@ -145,15 +158,10 @@ func (a *agent) thaw(orphans bool) error {
 	if orphans {
 		a.processes.forgetForeground()
 	}
-	a.workspace.setAlone(false)
-	return a.freezer.thaw()
-}
-
-func (a *agent) flush(memory bool) error {
-	if unix.Sync(); memory && !a.kernel {
-		return checkOpenFiles()
+	if !a.kernel {
+		a.syncMarker.open()
 	}
-	return nil
+	return a.freezer.thaw()
 }
 
 func (a *agent) announce() {
@@ -165,8 +173,7 @@ func (a *agent) announce() {
 
 func (a *agent) follow(_ channel.Nothing, stream *channel.Stream) error {
 	for {
-		news := channel.News{KeepAwake: a.processes.keepAwake()}
-		news.Changes, news.Dirty = a.workspace.watcher.takeChanges()
+		news := channel.News{KeepAwake: a.processes.keepAwake(), Processes: hasProcesses()}
 		if err := stream.Send(news); err != nil {
 			return err
 		}

@@ -15,9 +15,16 @@ func hideAttributes() error {
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENODATA)},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
+	_, err := addFilter(filter, unix.SECCOMP_FILTER_FLAG_TSYNC)
+	return err
+}
+
+// addFilter adds a seccomp filter, and returns the listener's descriptor if the flags ask for one.
+func addFilter(filter []unix.SockFilter, flags uintptr) (int, error) {
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(program))); errno != 0 {
-		return errno
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(program)))
+	if errno != 0 {
+		return 0, errno
 	}
-	return nil
+	return int(fd), nil
 }

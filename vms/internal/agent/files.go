@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
@@ -23,13 +24,16 @@ var errnoCodes = map[unix.Errno]sandbox.Code{
 	unix.ENOENT: sandbox.FileNotFound, unix.EEXIST: sandbox.FileExists, unix.EISDIR: sandbox.IsDirectory, unix.ENOTDIR: sandbox.NotDirectory,
 	unix.ENOTEMPTY: sandbox.NotEmpty, unix.ELOOP: sandbox.SymlinkLoop, unix.ENAMETOOLONG: sandbox.InvalidPath, unix.EINVAL: sandbox.InvalidPath,
 	unix.EROFS: sandbox.InvalidPath, unix.EPERM: sandbox.InvalidPath, unix.EACCES: sandbox.InvalidPath, unix.EBUSY: sandbox.InvalidPath,
+	unix.EFBIG: sandbox.QuotaExceeded,
 }
 
 // explain gives a system call's error the code that the node's tree would have.
 func explain(err error) error {
 	errno, _ := errors.AsType[unix.Errno](err)
 	if errno == unix.ENOSPC {
-		return sandbox.DiskFull.Errorf(diskFull)
+		return sandbox.DiskFull.Errorf("%v", volume.DiskFull)
+	} else if errno == unix.EDQUOT {
+		return sandbox.QuotaExceeded.Errorf("%v", volume.OverQuota)
 	} else if code, known := errnoCodes[errno]; known {
 		return code.Errorf("%v", err)
 	}
@@ -71,9 +75,8 @@ func resolve(name string, follow, anywhere bool) (string, error) {
 func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, err error) {
 	follow := !slices.Contains([]string{"remove", "rename", "symlink"}, op.Op) && (op.Flag || op.Op != "stat" && op.Op != "mkdir")
 	name, err := resolve(op.Path, follow, op.Anywhere)
-	if err == nil && (op.Op == "rename" || op.Op == "copy") {
+	if err == nil && op.Op == "rename" {
 		op.To, err = resolve(op.To, follow, op.Anywhere)
-		answer.To = op.To
 	}
 	if err != nil {
 		return answer, explain(err)
@@ -99,15 +102,16 @@ func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, er
 		err = remove(name, op.Flag)
 	case "rename":
 		err = at(op.To, unix.Rename(name, op.To))
-	case "copy":
-		err = copyTree(name, op.To, op.Flag)
 	case "symlink":
 		if err = os.Symlink(op.To, name); err == nil {
 			uid, gid := owner()
 			err = os.Lchown(name, uid, gid)
 		}
 	case "attrs":
-		if _, err = os.Lstat(name); err == nil && op.Attrs.Mode != nil {
+		if _, err = os.Lstat(name); err == nil && op.Owner != nil {
+			err = os.Chown(name, int(op.Owner.UID), int(op.Owner.GID))
+		}
+		if err == nil && op.Attrs.Mode != nil {
 			err = at(name, unix.Chmod(name, *op.Attrs.Mode&0o7777))
 		}
 		if err == nil && op.Attrs.ModifiedAt != nil {
@@ -143,7 +147,7 @@ func list(dir, after string, limit int) (entries []sandbox.FileInfo, more bool, 
 	}
 	defer f.Close()
 	names, err := f.Readdirnames(0)
-	names = slices.DeleteFunc(names, func(name string) bool { return name <= after || strings.HasPrefix(name, tempPrefix) })
+	names = slices.DeleteFunc(names, func(name string) bool { return name <= after })
 	slices.Sort(names)
 	size := 0
 	for _, name := range names {
@@ -240,30 +244,28 @@ func remove(name string, recursive bool) error {
 	return err
 }
 
-// copyTree copies as a pull and a push would.
-func copyTree(from, to string, exclusive bool) error {
-	source, err := os.Lstat(from)
-	if err != nil {
-		return err
+// typeOf is empty for a socket, a pipe or a device.
+func typeOf(st *unix.Stat_t) sandbox.FileType {
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return sandbox.TypeFile
+	case unix.S_IFDIR:
+		return sandbox.TypeDir
+	case unix.S_IFLNK:
+		return sandbox.TypeSymlink
 	}
-	switch _, err := os.Lstat(to); {
-	case err == nil && exclusive:
-		return at(to, unix.EEXIST)
-	case from == to:
-		return nil
-	case sandbox.Below(from, to):
-		return at(to, unix.EINVAL)
-	case err == nil && source.IsDir():
-		if err := unix.Rmdir(to); err != nil {
-			return at(to, err)
-		}
+	return ""
+}
+
+// at gives a bare errno its path.
+func at(name string, err error) error {
+	if errno, bare := err.(unix.Errno); bare {
+		return &os.PathError{Op: "write", Path: name, Err: errno}
 	}
-	return (&receiver{top: to, expect: func(string) {}}).receive(func(take func(sandbox.Piece) error) error {
-		return (&sender{ctx: context.Background(), top: from, index: &index{}, take: func(p sandbox.Piece) error {
-			if p.Entry != nil && p.Entry.Path == "" {
-				p.Entry.ModTime = time.Now().UnixNano()
-			}
-			return take(p)
-		}}).visit("", true, true)
-	})
+	return err
+}
+
+func setTime(name string, nanoseconds int64) error {
+	t := unix.NsecToTimespec(nanoseconds)
+	return at(name, unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW))
 }

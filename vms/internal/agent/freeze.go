@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -56,17 +54,6 @@ type stopper struct {
 	held []int
 }
 
-func otherProcesses() (pids []int) {
-	names, _ := filepath.Glob("/proc/[0-9]*")
-	for _, name := range names {
-		if pid, _ := strconv.Atoi(filepath.Base(name)); pid > 1 {
-			pids = append(pids, pid)
-		}
-	}
-	slices.Sort(pids)
-	return pids
-}
-
 // inStates lists the processes whose state is one of some letters.
 func inStates(letters string) []int {
 	return slices.DeleteFunc(otherProcesses(), func(pid int) bool {
@@ -109,27 +96,5 @@ func (s *stopper) thaw() error {
 		}
 	}
 	*s = stopper{}
-	return nil
-}
-
-// checkOpenFiles refuses a checkpoint that would fail, since gVisor does not survive that.
-// It finds each file of the disk by name when it restores.
-func checkOpenFiles() error {
-	for _, pid := range otherProcesses() {
-		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-		var names []string
-		for _, link := range append(links, fmt.Sprintf("/proc/%d/cwd", pid), fmt.Sprintf("/proc/%d/exe", pid)) {
-			name, _ := os.Readlink(link)
-			names = append(names, name)
-		}
-		mappings(pid, func(_, name string) { names = append(names, name) })
-		for _, name := range names {
-			name, deleted := strings.CutSuffix(name, " (deleted)")
-			inMemory := slices.ContainsFunc([]string{"/tmp/", "/dev/", "/proc/", "/memfd:", "/SYSV"}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-			if deleted && !inMemory && strings.HasPrefix(name, "/") {
-				return sandbox.CannotSave.Errorf("process %d holds %q, which was deleted, and gVisor cannot save that; end the process", pid, name)
-			}
-		}
-	}
 	return nil
 }

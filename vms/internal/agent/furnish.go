@@ -2,10 +2,12 @@ package agent
 
 import (
 	"context"
+	"os"
 	"sync/atomic"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
 // furnished is nil under a built-in template.
@@ -20,22 +22,13 @@ func owner() (uid, gid int) {
 	return int(o.UID), int(o.GID)
 }
 
-func (w *workspace) furnish(ctx context.Context, f channel.Furnishing) (_ channel.Nothing, err error) {
+func furnish(_ context.Context, f channel.Furnishing) (copied bool, _ error) {
 	furnished.Store(&f)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.watcher.mute(true)
-	defer w.watcher.mute(false)
-	if f.Copy {
-		err = (&receiver{top: sandbox.Root, inPlace: true, expect: func(string) {}}).receive(func(take func(sandbox.Piece) error) error {
-			return (&sender{ctx: ctx, top: sandbox.Furniture, index: &index{}, take: take, outside: true}).visit("", true, true)
-		})
+	if !f.Copy {
+		return false, nil
 	}
-	if f.Unknown {
-		w.index.mu.Lock()
-		w.index.top = folder{}
-		w.index.mu.Unlock()
-		w.watcher.giveBack(nil, true)
+	if entries, _ := os.ReadDir(sandbox.Furniture); len(entries) == 0 {
+		return false, nil
 	}
-	return channel.Nothing{}, explain(err)
+	return true, explain(layout.CopyTree(sandbox.Furniture, sandbox.Root))
 }

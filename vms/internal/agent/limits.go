@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 	users = "/sys/fs/cgroup/users"
 	// commands is below that, so that a container engine can have cgroups with limits beside it.
 	commands = users + "/commands"
-	// reserve is the memory that it leaves for the agent and the kernel, beside a share.
+	// reserve is the memory that it leaves for the agent, the file server and the kernel, beside a share.
 	reserve = 32 << 20
 	// bytesPerTask makes a fork bomb meet the limit on tasks before the one on memory.
 	bytesPerTask = 512 << 10
@@ -57,7 +59,10 @@ func counter(file, word string) int64 {
 // breaches counts the times that the users' limits were met.
 type breaches struct{ memory, tasks int64 }
 
-func countBreaches() breaches {
+func (ps *processes) countBreaches() breaches {
+	if ps.cgroup == nil {
+		return breaches{memory: killedForMemory.Load()}
+	}
 	return breaches{counter(users+"/memory.events", "oom_kill"), counter(users+"/pids.events", "max")}
 }
 
@@ -72,9 +77,31 @@ func (was breaches) reason(now breaches) string {
 	case now.tasks > was.tasks:
 		return tooManyTasks
 	case unix.Statfs(sandbox.Root, &disk) == nil && (disk.Bavail*uint64(disk.Bsize) < 2<<20 || disk.Files > 0 && disk.Ffree == 0):
-		return diskFull
+		return volume.DiskFull.Error()
 	}
 	return ""
 }
 
-const diskFull = "the sandbox's disk is full; delete files, or give it a larger size"
+// killedForMemory counts the processes that killLargest has ended.
+var killedForMemory atomic.Int64
+
+// killLargest does under gVisor what Linux does when memory runs out, and waits for the process to end.
+func killLargest() error {
+	resident := func(pid int) (pages int64) {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+		fmt.Sscan(string(text), new(int64), &pages)
+		return pages
+	}
+	largest, most := 0, int64(0)
+	for _, pid := range otherProcesses() {
+		if pages := resident(pid); pages > most {
+			largest, most = pid, pages
+		}
+	}
+	if largest == 0 {
+		return nil
+	}
+	killedForMemory.Add(1)
+	unix.Kill(largest, unix.SIGKILL)
+	return await(func() bool { return resident(largest) == 0 })
+}

@@ -12,16 +12,16 @@ import (
 )
 
 // listen returns a function that returns the connection for the next session.
-func listen(over string) (func() (*os.File, error), error) {
+func listen(over string, port channel.Port) (func() (*os.File, error), error) {
 	switch over {
 	case channel.OverStdin:
 		// It blocks, since gVisor does not wake an epoll for a host's descriptor after a restore.
 		return func() (*os.File, error) { return os.Stdin, nil }, nil
 	case channel.OverPort:
-		conn, err := openPort()
+		conn, err := openPort(port)
 		return func() (*os.File, error) { return conn, nil }, err
 	case channel.OverVsock:
-		return listenVsock()
+		return listenVsock(port)
 	}
 	return nil, fmt.Errorf("%s is %q", channel.Variable, over)
 }
@@ -34,10 +34,10 @@ func pollable(fd int) (*os.File, error) {
 
 // openPort waits for the driver to hear of the port, and then that the node is at its
 // other end. Until then a read would find the end of the file.
-func openPort() (*os.File, error) {
+func openPort(port channel.Port) (*os.File, error) {
 	fd := -1
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		if ports, _ := filepath.Glob("/dev/vport*"); fd < 0 && len(ports) > 0 {
+		if ports, _ := filepath.Glob(fmt.Sprint("/dev/vport*p", port)); fd < 0 && len(ports) > 0 {
 			fd, _ = unix.Open(ports[0], unix.O_RDWR|unix.O_CLOEXEC, 0)
 		}
 		state := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}
@@ -48,10 +48,10 @@ func openPort() (*os.File, error) {
 	return nil, fmt.Errorf("no serial port leads to the node")
 }
 
-func listenVsock() (func() (*os.File, error), error) {
+func listenVsock(port channel.Port) (func() (*os.File, error), error) {
 	listener, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err == nil {
-		err = unix.Bind(listener, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: channel.VsockPort})
+		err = unix.Bind(listener, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: port.Vsock()})
 	}
 	if err == nil {
 		err = unix.Listen(listener, 4)

@@ -120,10 +120,7 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 	if p.info.Cwd, p.info.Terminal = sandbox.Absolute(c.Cwd), p.terminal; c.Background && p.info.Command == c.Line() {
 		p.info.Argv = c.Argv
 	}
-	var before breaches
-	if ps.cgroup != nil {
-		before = countBreaches()
-	}
+	before := ps.countBreaches()
 	var collectors sync.WaitGroup
 	var deadline *time.Timer
 
@@ -148,7 +145,12 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 			}
 			collectors.Wait()
 			p.stdin.Close()
-			if p.finish(status, usage, before); c.KeepAwake {
+			reason := ""
+			if status != 0 {
+				reason = before.reason(ps.countBreaches())
+			}
+			p.finish(status, usage, reason)
+			if c.KeepAwake {
 				ps.changed()
 			}
 		})
@@ -227,11 +229,7 @@ func (p *process) print(stderr bool, data []byte) {
 	p.changed.Broadcast()
 }
 
-func (p *process) finish(status unix.WaitStatus, usage unix.Rusage, before breaches) {
-	reason := ""
-	if status != 0 {
-		reason = before.reason(countBreaches())
-	}
+func (p *process) finish(status unix.WaitStatus, usage unix.Rusage, reason string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.info.State, p.info.ExitCode, p.info.Reason = "exited", new(exitCode(status)), reason

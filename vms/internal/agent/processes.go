@@ -43,6 +43,9 @@ func newProcesses(changed func()) *processes {
 		for range exits {
 			for ps.reap() {
 			}
+			if !hasProcesses() {
+				ps.changed()
+			}
 		}
 	}()
 	return ps
@@ -162,9 +165,8 @@ func (ps *processes) start(_ context.Context, c channel.Command) (sandbox.Proces
 	}
 	ps.mu.Lock()
 	ps.all = append(ps.all, p)
-	if ps.mu.Unlock(); c.KeepAwake {
-		ps.changed()
-	}
+	ps.mu.Unlock()
+	ps.changed()
 	return p.describe(), nil
 }
 

@@ -35,7 +35,7 @@ func writePlain(name string, flags int, data []byte) error {
 	return errors.Join(err, f.Close())
 }
 
-func holds(name string, want []byte) bool {
+func hasContent(name string, want []byte) bool {
 	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
 		return false
 	}
@@ -63,7 +63,7 @@ func otherBundle() []byte {
 
 // trust adds certificates to the system's, unless they are the ones that it added last.
 func trust(certificates []byte) error {
-	if holds(authorities, certificates) {
+	if hasContent(authorities, certificates) {
 		return nil
 	} else if err := writePlain(bundle, os.O_APPEND, slices.Concat(otherBundle(), []byte("\n"), certificates)); err != nil {
 		return err

@@ -8,7 +8,7 @@ import (
 
 // Version rises when a node can no longer talk to the agent in an older snapshot. A new
 // method or field needs no new version.
-const Version = 1
+const Version = 2
 
 // Variable is the one in the agent's environment that names its end of the channel.
 const (
@@ -16,8 +16,18 @@ const (
 	OverVsock = "vsock"
 	OverPort  = "port"  // virtio-serial
 	OverStdin = "stdin" // under gVisor, where the node has mounted everything
-	VsockPort = 52
 )
+
+// A Port is one of a guest's connections. Under gVisor there is only the agent's.
+type Port int
+
+const (
+	AgentPort Port = 1
+	FilesPort Port = 2
+)
+
+// Vsock is the port's number over vsock.
+func (p Port) Vsock() uint32 { return 51 + uint32(p) }
 
 // Nothing is the argument or the answer of a method that needs none.
 type Nothing struct{}
@@ -27,21 +37,22 @@ const (
 	// Hello starts each session, and is repeated to learn that the agent lives. It answers
 	// with the agent's Version.
 	Hello Method[Greeting, int] = "hello"
-	// Mount makes the disk the guest's root and workspace.
+	// Mount makes the volume, over the image, the guest's root. A guest that has an old disk copies that
+	// to the volume instead.
 	Mount Method[Nothing, Nothing] = "mount"
-	// Adopt starts to track the workspace. If the argument is true, the node's tree has
-	// what is there. If not, it is removed.
-	Adopt Method[bool, Nothing] = "adopt"
 	// Freeze stops the users' processes, and Thaw lets them go on. With true, Thaw first
 	// kills those that were run for callers of an earlier session.
 	Freeze Method[Nothing, Nothing] = "freeze"
 	Thaw   Method[bool, Nothing]    = "thaw"
-	// Flush writes the disk. With true it also gets ready for a snapshot of the memory.
-	Flush Method[bool, Nothing] = "flush"
+	// Prepare readies a frozen guest for a snapshot of its memory. It answers with words that name the
+	// processes which cannot be saved, if there are any.
+	Prepare Method[Preparation, string] = "prepare"
+	// Relieve kills the process that holds the most memory. A guest with a kernel does that by itself.
+	Relieve Method[Nothing, Nothing] = "relieve"
 	// ShareHome makes the workspace the user's home too.
 	ShareHome Method[Nothing, Nothing] = "home"
-	// Furnish readies a guest of a namespace's own template, before its first Push.
-	Furnish Method[Furnishing, Nothing] = "furnish"
+	// Furnish readies a guest of a namespace's own template, and answers whether it has copied any files.
+	Furnish Method[Furnishing, bool] = "furnish"
 	// Follow sends News for as long as the stream lasts.
 	Follow Method[Nothing, News] = "follow"
 )
@@ -52,23 +63,26 @@ type Greeting struct {
 	Entropy []byte
 }
 
+// A Preparation says what to do about processes that hold a deleted file.
+type Preparation struct {
+	// SavesDeleted says that the VMM can save them, and Force that they are to be killed if it cannot.
+	SavesDeleted, Force bool
+}
+
 // A Furnishing is what such a guest lacks.
 type Furnishing struct {
 	// Owner gets what the file API makes.
 	Owner sandbox.Owner
 	// Workdir is made whenever a command is to start there and it is missing.
 	Workdir string
-	// Copy puts sandbox.Furniture in the workspace.
+	// Copy puts sandbox.Furniture in the workspace, whose own files win.
 	Copy bool
-	// Unknown says that the node's tree has nothing that is in the workspace.
-	Unknown bool
 }
 
 // News is what has happened since the last.
 type News struct {
-	Changes []sandbox.Change
-	// Dirty says that the workspace may have changed.
-	Dirty bool
+	// Processes says that any process is running.
+	Processes bool
 	// KeepAwake says that a process with that setting is running.
 	KeepAwake bool
 }
@@ -159,42 +173,37 @@ type Call struct {
 // Files.
 const (
 	File Method[FileOp, FileAnswer] = "file"
-	// Pull sends pieces. The node answers with Nothing once its tree has them.
-	Pull Method[Scope, Nothing] = "pull"
-	// Push takes pieces, and answers once they are written.
-	Push Method[Scope, Nothing] = "push"
+	// Pull sends the file or the directory at a path as pieces, under its own name.
+	Pull Method[string, Nothing] = "pull"
+	// Place moves what the node has staged into place.
+	Place Method[Placement, Nothing] = "place"
+	// WriteMapped writes what running processes have changed through their mappings of files.
+	WriteMapped Method[Nothing, Nothing] = "mapped"
 )
 
-// A Scope is what a Pull or a Push is about.
-type Scope struct {
-	// Top is a directory outside the workspace, of which a Pull sends all. If it is empty,
-	// a Pull sends what the node's tree lacks of the workspace.
-	Top string
-	// Path, if set, limits a Pull to what leads to it or lies below it.
-	Path string
-	// Scan has every file looked at, whatever inotify said.
-	Scan bool
-}
+// A Placement has the arguments of a sandbox.Placer.
+type Placement struct{ Staged, To string }
 
-// A FileOp is a method of sandbox.Workspace, with the fields that it uses.
+// A FileOp is a method of sandbox.FileOps, with the fields that it uses.
 type FileOp struct {
 	Op       string
 	Path, To string
 	// Anywhere allows paths outside the workspace.
 	Anywhere bool
-	// Flag is follow, parents, recursive or exclusive.
+	// Flag is follow, parents or recursive.
 	Flag  bool
 	Mode  uint32
 	Limit int
 	Write sandbox.Write
 	Attrs sandbox.Attrs
+	Owner *sandbox.Owner
 	Data  []byte
 }
 
 // A FileAnswer has the fields that the method returns.
 type FileAnswer struct {
-	// Path and To are resolved.
-	Path, To string
+	// Path is resolved.
+	Path string
 	// More says that a listing was cut to fit.
 	More    bool
 	Stamp   string

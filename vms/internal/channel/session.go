@@ -1,4 +1,4 @@
-// Package channel is the one connection between a node and a guest: streams of bounded
+// Package channel is the connection between a node and a guest: streams of bounded
 // messages, which the node opens.
 //
 // It is not yamux because the guest's init must be static, and a Go program that imports

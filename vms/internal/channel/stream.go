@@ -82,7 +82,7 @@ func (st *Stream) deliver(kind byte, payload []byte) error {
 var guestCodes = []sandbox.Code{
 	sandbox.Invalid, sandbox.NotFound, sandbox.LimitReached, sandbox.FileNotFound, sandbox.FileExists, sandbox.IsDirectory,
 	sandbox.NotDirectory, sandbox.NotEmpty, sandbox.InvalidPath, sandbox.OutsideWorkspace, sandbox.SymlinkLoop,
-	sandbox.DiskFull, sandbox.PortClosed, sandbox.ProcessExited, sandbox.CannotSave,
+	sandbox.DiskFull, sandbox.QuotaExceeded, sandbox.PortClosed, sandbox.ProcessExited, sandbox.CannotSave,
 }
 
 func decodeError(payload []byte) error {

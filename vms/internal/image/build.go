@@ -35,7 +35,7 @@ const base = tools + " python3-pip python3-venv npm " +
 var recipes = map[string]string{
 	"base":     base,
 	"polyglot": base + " gcc g++ libc6-dev make golang-go rustc default-jdk-headless ruby php-cli perl lua5.4 sqlite3",
-	"docker":   tools + " docker.io mount iptables iproute2 kmod",
+	"docker":   tools + " docker.io mount iptables iproute2 kmod e2fsprogs",
 	"browser":  tools + " chromium libnss3-tools fonts-liberation fonts-noto-color-emoji",
 	// It is made from laterSuite, since Debian 12's Buildah has no here-documents and drops what is written to a VOLUME.
 	sandbox.Builder: "buildah netavark mount ca-certificates sudo",

@@ -19,7 +19,7 @@ import (
 )
 
 // wantedModules are loaded in every guest, after those that they need.
-var wantedModules = strings.Fields("virtio_mmio virtio_blk virtio_console virtio_balloon vmw_vsock_virtio_transport ext4 overlay crc32c_generic iptable_nat xt_REDIRECT xt_tcpudp")
+var wantedModules = strings.Fields("virtio_mmio virtio_blk virtio_console virtio_balloon vmw_vsock_virtio_transport ext4 fuse overlay crc32c_generic iptable_nat xt_REDIRECT xt_tcpudp")
 
 // writeKernel makes an image's Kernel and Modules from an unpacked kernel package.
 func writeKernel(unpacked, dir string) error {
@@ -99,4 +99,10 @@ func dependencies(module []byte) ([]string, error) {
 	_, list, _ := strings.Cut("\x00"+string(info), "\x00depends=")
 	list, _, _ = strings.Cut(list, "\x00")
 	return strings.Split(list, ","), err
+}
+
+// HasFUSE reports whether an image's modules include that one, as those of the first release did not.
+func HasFUSE(dir string) bool {
+	modules, _ := os.ReadFile(filepath.Join(dir, Modules))
+	return bytes.Contains(modules, []byte("-fuse\x00"))
 }

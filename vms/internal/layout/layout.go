@@ -1,37 +1,42 @@
-// Package layout says where things are in a guest and on its disk. The agent mounts that
-// disk in a microVM, and the node does under gVisor.
+// Package layout says where things are in a guest, and has the steps that put them there. The agent takes
+// those steps in a microVM, and the launcher does under gVisor.
 package layout
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
 	// Modules is the initramfs's directory of kernel modules.
-	Modules = "modules"
-	// Workspace is the disk's directory for that.
-	Workspace = "workspace"
-	// DiskOptions keep a disk sparse.
-	DiskOptions = "discard,noinit_itable"
-	Hostname    = "sandbox"
+	Modules  = "modules"
+	Hostname = "sandbox"
+	// Own is the directory of the agent's own files.
+	Own = "/.sandbar"
 	// StandIns is the directory, under gVisor, of programs that the agent replaces.
-	StandIns = "/.sandbar/bin"
+	StandIns = Own + "/bin"
 	// User runs commands by default, and owns what the file API makes.
 	User   = "user"
 	UserID = 1000
 )
 
-// Prepare makes a mounted disk's directories if it is new. It returns the options of an
-// overlay that lays it over an image.
-func Prepare(image, disk string) (overlay string, _ error) {
-	for _, name := range []string{"upper", "work", Workspace} {
-		if err := os.Mkdir(disk+"/"+name, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
-			return "", err
-		}
+// Mount makes the directory target if it is missing, and mounts on it.
+func Mount(source, target, kind string, flags uintptr, options string) error {
+	os.MkdirAll(target, 0o755) // if that fails, so does the mount
+	if err := unix.Mount(source, target, kind, flags, options); err != nil {
+		return fmt.Errorf("mount %s on %s: %w", source, target, err)
 	}
-	// Without an index or origins, a disk also works over a rebuilt image.
-	return fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work,index=off,xino=off,metacopy=off,redirect_dir=on", image, disk), nil
+	return nil
+}
+
+// Attach puts a mount that is not attached anywhere on the directory target, which it makes. It closes the mount.
+func Attach(mount *os.File, target string) error {
+	defer mount.Close()
+	os.MkdirAll(target, 0o755) // if that fails, so does the move
+	if err := unix.MoveMount(int(mount.Fd()), "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return fmt.Errorf("attach the volume at %s: %w", target, err)
+	}
+	return nil
 }

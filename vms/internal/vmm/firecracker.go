@@ -47,7 +47,7 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	if fmt.Sscanf(version, "Firecracker v%d.%d", &major, &minor); major*100+minor < 115 {
 		return nil, fmt.Errorf("%s is %q, and 1.15 or later is needed; %s", path, version, remedy)
 	}
-	d := &firecracker{cgroups: cgroups, traits: Traits{Name: "firecracker", Kernel: true, Hardware: true, Key: key(version, hostKey(), kernelRelease())}}
+	d := &firecracker{cgroups: cgroups, traits: Traits{Name: "firecracker", Kernel: true, SavesDeleted: true, Hardware: true, Key: key(version, hostKey(), kernelRelease())}}
 	if d.jailer, _, err = find(filepath.Join(dir, "jailer"), remedy); err != nil {
 		return nil, err
 	} else if os.Geteuid() != 0 || cgroups == nil {
@@ -64,6 +64,7 @@ func (d *firecracker) Close()         {}
 
 type firecrackerGuest struct {
 	process
+	alwaysRunning
 	spec Spec
 	uid  int
 	// jail is its root. Sockets there are reached through the descriptor, since a socket's
@@ -71,8 +72,8 @@ type firecrackerGuest struct {
 	jail *os.File
 	api  *sdk.Client
 
-	mu      sync.Mutex
-	channel net.Conn
+	mu       sync.Mutex
+	channels map[channel.Port]net.Conn
 }
 
 func (g *firecrackerGuest) socket(name string) string {
@@ -87,7 +88,7 @@ func (g *firecrackerGuest) lend(name string) error {
 }
 
 func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
-	g, id := &firecrackerGuest{spec: s, uid: ownUser()}, filepath.Base(s.Dir)
+	g, id := &firecrackerGuest{spec: s, uid: ownUser(), channels: map[channel.Port]net.Conn{}}, filepath.Base(s.Dir)
 	jail := filepath.Join(s.file("jail"), filepath.Base(d.path), id, "root")
 	if err := errors.Join(os.RemoveAll(s.file("jail")), os.MkdirAll(jail, 0o700)); err != nil {
 		return nil, err
@@ -109,7 +110,10 @@ func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
 			err = errors.Join(err, os.Chmod(source, 0o644)) // its directory is private
 		}
 	}
-	if err = errors.Join(err, g.lend(Disk)); err != nil {
+	if s.HasOldDisk {
+		err = errors.Join(err, g.lend(OldDisk))
+	}
+	if err != nil {
 		g.jail.Close()
 		return nil, err
 	} else if err := g.start(s, l, d.cgroups, vmmMemory, 256, nil); err != nil {
@@ -151,11 +155,14 @@ func (g *firecrackerGuest) boot(ctx context.Context) error {
 	err := errors.Join(
 		failure(g.api.PutMachineConfiguration(ctx, machine, within[*operations.PutMachineConfigurationParams](ctx))),
 		failure(g.api.PutGuestBootSource(ctx, &models.BootSource{KernelImagePath: new("kernel"), InitrdPath: "initrd", BootArgs: args}, within[*operations.PutGuestBootSourceParams](ctx))),
-		drive("root", true), drive(Disk, false),
+		drive("root", true),
 		failure(g.api.PutGuestVsock(ctx, &models.Vsock{GuestCid: new(int64(3)), UdsPath: new("vsock")}, within[*operations.PutGuestVsockParams](ctx))),
 		// It never inflates. It is there for the guest to give back the pages that it frees.
 		g.put(ctx, "/balloon", map[string]any{"amount_mib": 0, "deflate_on_oom": true, "free_page_reporting": true}),
 	)
+	if err == nil && s.HasOldDisk {
+		err = drive(OldDisk, false)
+	}
 	if err != nil {
 		return err
 	}
@@ -179,22 +186,23 @@ func (g *firecrackerGuest) put(ctx context.Context, path string, body any) error
 	return nil
 }
 
-// Dial is refused until the agent listens.
-func (g *firecrackerGuest) Dial(ctx context.Context) (conn io.ReadWriter, _ error) {
-	err := g.retry(ctx, func() (err error) {
+// Dial is refused until the guest listens.
+func (g *firecrackerGuest) Dial(ctx context.Context, port channel.Port) (conn io.ReadWriter, _ error) {
+	err := g.retry(ctx, func() error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if g.channel != nil {
-			g.channel.Close()
+		if last := g.channels[port]; last != nil {
+			last.Close()
 		}
-		if g.channel, err = net.Dial("unix", g.socket("vsock")); err != nil {
+		next, err := net.Dial("unix", g.socket("vsock"))
+		if err != nil {
 			return err
 		}
-		g.channel.SetDeadline(time.Now().Add(5 * time.Second))
-		defer g.channel.SetDeadline(time.Time{})
-		fmt.Fprintln(g.channel, "CONNECT", channel.VsockPort)
-		conn = g.channel
-		return failure(bufio.NewReaderSize(g.channel, 32).ReadSlice('\n')) // the agent does not speak first
+		g.channels[port], conn = next, next
+		next.SetDeadline(time.Now().Add(5 * time.Second))
+		defer next.SetDeadline(time.Time{})
+		fmt.Fprintln(next, "CONNECT", port.Vsock())
+		return failure(bufio.NewReaderSize(next, 32).ReadSlice('\n')) // the guest does not speak first
 	})
 	return conn, err
 }
@@ -203,10 +211,10 @@ func (g *firecrackerGuest) Dial(ctx context.Context) (conn io.ReadWriter, _ erro
 func (g *firecrackerGuest) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.channel == nil {
-		return nil
+	for _, conn := range g.channels {
+		conn.Close()
 	}
-	return g.channel.Close()
+	return nil
 }
 
 func (g *firecrackerGuest) become(ctx context.Context, state string) error {

@@ -10,13 +10,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
-	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
@@ -25,22 +28,30 @@ type gvisor struct {
 	path    string
 	traits  Traits
 	cgroups *cgroup.Group
+	mended  bool
 
 	mu     sync.Mutex
-	images map[string]loop // one each, so that guests share the page cache
+	images map[string]*os.File // a mount of each, which all of its guests read from
 }
 
-// GVisor returns that driver, with the runsc at a path. The host mounts each guest's disk, so it
+// GVisor returns that driver, with the runsc at a path. The host mounts each guest's files, so it
 // needs root.
 func GVisor(cgroups *cgroup.Group, runsc string) (Driver, error) {
 	path, version, err := find(runsc, `run "make setup", or "sandbar setup"`)
 	if err != nil {
 		return nil, err
 	} else if os.Geteuid() != 0 || cgroups == nil {
-		return nil, errors.New("it needs root and cgroups, to mount a guest's disk and to limit its memory; run the node as root")
+		return nil, errors.New("it needs root and cgroups, to mount a guest's files and to limit its memory; run the node as root")
 	}
-	return &gvisor{path: path, cgroups: cgroups, images: map[string]loop{}, traits: Traits{Name: "gvisor", Key: key(version, hostKey())}}, nil
+	d := &gvisor{path: path, cgroups: cgroups, images: map[string]*os.File{}, mended: isMended(version)}
+	d.traits = Traits{Name: "gvisor", SavesDeleted: d.mended, Key: key(version, hostKey())}
+	return d, nil
 }
+
+var releaseDate = regexp.MustCompile(`20\d{6}`)
+
+// isMended reports whether a runsc is of a release that saves deleted files and whose idle guests cost nothing.
+func isMended(version string) bool { return releaseDate.FindString(version) >= "20260622" }
 
 func (d *gvisor) Traits() Traits { return d.traits }
 
@@ -55,38 +66,48 @@ func (d *gvisor) Close() {
 func (d *gvisor) Forget(root string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if image, attached := d.images[root]; attached {
+	if image, mounted := d.images[root]; mounted {
 		image.Close()
 		delete(d.images, root)
 	}
 }
 
-func (d *gvisor) image(root string) (_ string, err error) {
+func (d *gvisor) OpenImage(root string) (_ *os.File, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	image, attached := d.images[root]
-	if !attached {
-		if image, err = attach(root, true); err != nil {
-			return "", err
+	mount := d.images[root]
+	if mount == nil {
+		if mount, err = mountImage(root); err != nil {
+			return nil, fmt.Errorf("mount the image: %w", err)
 		}
-		d.images[root] = image
+		d.images[root] = mount
 	}
-	return image.Name(), nil
+	top, err := unix.Openat(int(mount.Fd()), ".", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the image: %w", err)
+	}
+	return os.NewFile(uintptr(top), root), nil
 }
 
 type gvisorGuest struct {
 	process
+	*dozer
 	spec    Spec
 	runsc   []string
 	channel net.Conn
 }
 
 const (
-	// sentryMemory is allowed for gVisor's own processes beside the guest's.
-	sentryMemory = 64 << 20
+	// SentryMemory is allowed for gVisor's own processes beside the guest's.
+	SentryMemory = 64 << 20
+	// graceMemory, and a quarter of its size, is what a guest may take beyond that before the host ends all of
+	// it. Meanwhile its largest process is being killed.
+	graceMemory = 256 << 20
 	// Each of a guest's threads takes up to two of the host's.
 	tasksPerMB = 4
 	checkpoint = "checkpoint.img"
+	// pidFile has the process of gVisor's kernel.
+	pidFile = "kernel.pid"
 )
 
 // rootsCapabilities have effect only inside gVisor's kernel.
@@ -107,48 +128,85 @@ func containerSpec(s Spec) *specs.Spec {
 			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 1024, Hard: 65536}},
 		},
 		Mounts: []specs.Mount{
-			{Type: "tmpfs", Destination: "/tmp", Options: []string{"mode=1777"}},
-			{Type: "tmpfs", Destination: "/dev/shm", Options: []string{"mode=1777"}},
-			bind(s.file("own/"+layout.Workspace), sandbox.Root, "rw"), bind(agent, init, "ro"), bind(agent, layout.StandIns+"/sudo", "ro"),
+			{Type: "tmpfs", Destination: "/dev/shm", Options: []string{"mode=1777", fmt.Sprint("size=", s.MemoryMB<<20/2)}},
+			bind(agent, init, "ro"), bind(agent, layout.StandIns+"/sudo", "ro"),
 		},
 		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.MountNamespace}}},
 	}
 }
 
-func (d *gvisor) Start(_ context.Context, s Spec) (Guest, error) {
-	// Its network is a copy of the launcher's, which is a loopback and nothing else. The agent
-	// needs a raw socket to redirect that.
-	//
-	// The default platform, systrap, halves the cost of a system call. But it wakes every
-	// millisecond while its guest is idle, so some thirty of those fill a processor.
-	g := &gvisorGuest{spec: s, runsc: []string{d.path, "--root", s.file("runsc"), "--platform=ptrace", "--network=sandbox", "--net-raw", "--ignore-cgroups", "--file-access-mounts=exclusive", "--overlay2=none"}}
-	config, _ := json.Marshal(containerSpec(s))
-	image, err := d.image(s.Root)
-	if err = errors.Join(err, os.RemoveAll(s.file("runsc")), os.WriteFile(s.file("config.json"), config, 0o600)); err != nil {
-		return nil, err
-	}
-	command := []string{"run"}
-	if s.From != "" {
-		command = []string{"restore", "--image-path", s.Dir}
-		if err := errors.Join(os.RemoveAll(s.file(checkpoint)), os.Link(filepath.Join(s.From, State), s.file(checkpoint))); err != nil {
-			return nil, err
-		}
-	}
-	disk, err := attach(s.file(Disk), false)
+// RunscFlags are those that decide how fast a guest of some memory is, with files that are only its own.
+func RunscFlags(memoryMB int64) []string {
+	// Each file that gVisor caches takes about four of its descriptors, and some kilobytes on the host.
+	const spareDescriptors, descriptorsPerFile, filesPerMB = 2000, 4, 20
+	var descriptors unix.Rlimit
+	unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors)
+	cached := min((int64(min(descriptors.Max, 1<<20))-spareDescriptors)/descriptorsPerFile, memoryMB*filesPerMB)
+	return []string{"--platform=systrap", "--overlay2=none", fmt.Sprint("--dcache=", max(cached, 500))}
+}
+
+func (d *gvisor) Start(_ context.Context, s Spec) (_ Guest, err error) {
+	defer s.Volume.Close()
+	g := &gvisorGuest{spec: s}
+	g.dozer = newDozer(g.kernel, g.members)
+	g.runsc = append([]string{
+		d.path, "--root", s.file("runsc"), "--ignore-cgroups", "--file-access-mounts=exclusive",
+		// Its network is a copy of the launcher's, which is a loopback and nothing else. The agent needs a
+		// raw socket to redirect that.
+		"--network=sandbox", "--net-raw",
+		// Nothing else changes the root. But unless gVisor asks the host at each use, it keeps a size for each
+		// name of a file, and an append through one name overwrites what was appended through another.
+		"--file-access=shared",
+	}, RunscFlags(s.MemoryMB)...)
+	command, err := g.prepare()
 	if err != nil {
 		return nil, err
 	}
+	l := launch{Served: true, Argv: g.command(append(command, "--bundle", s.Dir, "--pid-file", s.file(pidFile))...)}
+	if s.HasOldDisk {
+		disk, err := attach(s.file(OldDisk), false) // for its journal may have to be replayed
+		if err != nil {
+			return nil, err
+		}
+		l.OldDisk, g.closers = disk.Name(), append(g.closers, disk)
+	}
 	var theirs *os.File
 	if g.channel, theirs, err = socketPair(); err != nil {
-		disk.Close()
+		closeAll(g.closers, nil)
 		return nil, err
 	}
-	g.closers = []io.Closer{unmounting{disk}, g.channel}
-	l := launch{Argv: g.command(append(command, "--bundle", s.Dir)...), Image: image, Disk: disk.Name()}
-	if err := g.start(s, l, d.cgroups, sentryMemory, s.MemoryMB*tasksPerMB, theirs); err != nil {
+	g.closers = append(g.closers, g.channel)
+	overhead := SentryMemory + graceMemory + s.MemoryMB<<20/4
+	if err := g.start(s, l, d.cgroups, overhead, s.MemoryMB*tasksPerMB, theirs, s.Volume); err != nil {
 		return nil, err
+	}
+	if !d.mended {
+		go g.dozer.run(g.done)
 	}
 	return g, nil
+}
+
+// prepare writes the guest's bundle, and returns the command of runsc that starts it.
+func (g *gvisorGuest) prepare() ([]string, error) {
+	s := g.spec
+	config, _ := json.Marshal(containerSpec(s))
+	err := errors.Join(
+		os.RemoveAll(s.file("runsc")), os.RemoveAll(s.file(pidFile)), os.RemoveAll(s.file(checkpoint)),
+		os.WriteFile(s.file("config.json"), config, 0o600),
+	)
+	if err != nil || s.From == "" {
+		return []string{"run"}, err
+	}
+	return []string{"restore", "--image-path", s.Dir}, os.Link(filepath.Join(s.From, State), s.file(checkpoint))
+}
+
+// kernel returns the process of gVisor's kernel, or 0 while it is starting or once it has ended.
+func (g *gvisorGuest) kernel() int {
+	text, _ := os.ReadFile(g.spec.file(pidFile))
+	if pid, _ := strconv.Atoi(string(text)); slices.Contains(g.members(), pid) {
+		return pid
+	}
+	return 0
 }
 
 func (g *gvisorGuest) command(args ...string) []string {
@@ -156,6 +214,7 @@ func (g *gvisorGuest) command(args ...string) []string {
 }
 
 func (g *gvisorGuest) control(ctx context.Context, args ...string) error {
+	defer g.KeepRunning()()
 	argv := g.command(args...)
 	if out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); err != nil {
 		return fmt.Errorf("runsc %s: %w: %.1000s", args[0], err, out)
@@ -163,9 +222,12 @@ func (g *gvisorGuest) control(ctx context.Context, args ...string) error {
 	return nil
 }
 
-func (g *gvisorGuest) Dial(context.Context) (io.ReadWriter, error) { return g.channel, nil }
-func (g *gvisorGuest) Pause(ctx context.Context) error             { return g.control(ctx, "pause") }
-func (g *gvisorGuest) Resume(ctx context.Context) error            { return g.control(ctx, "resume") }
+func (g *gvisorGuest) Dial(context.Context, channel.Port) (io.ReadWriter, error) {
+	return rousing{g.channel, g.dozer}, nil
+}
+
+func (g *gvisorGuest) Pause(ctx context.Context) error  { return g.control(ctx, "pause") }
+func (g *gvisorGuest) Resume(ctx context.Context) error { return g.control(ctx, "resume") }
 
 // Save ends the guest even if it fails.
 func (g *gvisorGuest) Save(ctx context.Context) error {

@@ -39,8 +39,10 @@ type launch struct {
 	Cgroups []string
 	// Binds maps files to those that are mounted on them, read-only.
 	Binds map[string]string
-	// Image and Disk are block devices, to be mounted and laid together as "root".
-	Image, Disk string
+	// Served says that descriptor 3 is a mount of a guest's files, which becomes "root".
+	Served bool
+	// OldDisk, if set, is a block device that is copied to those files instead. The root is then empty.
+	OldDisk string
 	// UID, if set, replaces root.
 	UID int
 	// KVM gives that user a /dev/kvm of its own, since the host's may be for root alone.
@@ -49,7 +51,7 @@ type launch struct {
 	Reads, Writes []string
 }
 
-func (l launch) mounts() bool { return len(l.Binds) > 0 || l.Disk != "" || l.KVM }
+func (l launch) mounts() bool { return len(l.Binds) > 0 || l.Served || l.KVM }
 
 func (l launch) enter() error {
 	for _, entrance := range l.Cgroups {
@@ -66,7 +68,7 @@ func (l launch) enter() error {
 			return fmt.Errorf("mount %s: %w", source, err)
 		}
 	}
-	if l.Disk != "" {
+	if l.Served {
 		if err := errors.Join(l.mountRoot(), l.makeNetwork()); err != nil {
 			return err
 		}
@@ -116,19 +118,11 @@ func (l launch) lendKVM() error {
 }
 
 func (l launch) mountRoot() error {
-	mount := func(source, target, kind string, flags uintptr, options string) error {
-		os.Mkdir(target, 0o755)
-		if err := unix.Mount(source, target, kind, flags|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOATIME, options); err != nil {
-			return fmt.Errorf("mount the %s: %w", target, err)
-		}
-		return nil
-	}
-	if err := errors.Join(mount(l.Image, "image", "ext4", unix.MS_RDONLY, ""), mount(l.Disk, "own", "ext4", 0, layout.DiskOptions)); err != nil {
+	files := os.NewFile(3, "files")
+	if l.OldDisk == "" {
+		return layout.Attach(files, "root")
+	} else if err := layout.Attach(files, "files"); err != nil {
 		return err
 	}
-	overlay, err := layout.Prepare("image", "own")
-	if err != nil {
-		return err
-	}
-	return mount("root", "root", "overlay", 0, overlay)
+	return errors.Join(layout.ImportOldDisk(l.OldDisk, "files"), layout.Mount("root", "root", "tmpfs", 0, ""))
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,18 +44,28 @@ func attach(name string, readOnly bool) (loop, error) {
 	}
 }
 
-// An unmounting loop is closed only once its file system has been written out, which goes on
-// after the last process in its namespace has ended.
-type unmounting struct{ loop }
-
-func (u unmounting) Close() error {
-	for {
-		fd, err := unix.Open(u.Name(), unix.O_RDONLY|unix.O_EXCL|unix.O_CLOEXEC, 0)
-		if err != unix.EBUSY {
-			unix.Close(fd)
-			u.Sync()
-			return u.loop.Close()
-		}
-		time.Sleep(time.Millisecond)
+// mountImage returns a mount of an image's file system that is attached nowhere. It goes once nothing has it open.
+func mountImage(root string) (*os.File, error) {
+	device, err := attach(root, true)
+	if err != nil {
+		return nil, err
 	}
+	defer device.Close()
+	config, err := unix.Fsopen("ext4", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(config)
+	err = errors.Join(
+		unix.FsconfigSetString(config, "source", device.Name()), unix.FsconfigSetFlag(config, "ro"), unix.FsconfigCreate(config),
+	)
+	if err != nil {
+		return nil, err
+	}
+	const attributes = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC
+	mount, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attributes)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(mount), root), nil
 }

@@ -115,13 +115,29 @@ func (p *process) MemoryUsed() int64 {
 	return int64(pages.Resident-pages.Shared) * int64(os.Getpagesize())
 }
 
+// members are its processes.
+func (p *process) members() []int {
+	if p.cgroup != nil {
+		return p.cgroup.Members()
+	}
+	return []int{p.cmd.Process.Pid}
+}
+
+func (p *process) Waiting() bool {
+	for _, pid := range p.members() {
+		threads, _ := procfs.AllThreads(pid)
+		for _, thread := range threads {
+			if stat, _ := thread.Stat(); stat.State == "R" || stat.State == "D" {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 func (p *process) CPUUsed() (total time.Duration) {
 	const tick = 10 * time.Millisecond // as /proc counts
-	pids := []int{p.cmd.Process.Pid}
-	if p.cgroup != nil {
-		pids = p.cgroup.Members()
-	}
-	for _, pid := range pids {
+	for _, pid := range p.members() {
 		if proc, err := procfs.NewProc(pid); err == nil {
 			stat, _ := proc.Stat()
 			total += tick * time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime)

@@ -39,7 +39,7 @@ func QEMU(cgroups *cgroup.Group, kvm bool) (Driver, error) {
 	// Without the distribution's revision, or the patch level.
 	var major, minor int
 	fmt.Sscanf(version, "QEMU emulator version %d.%d", &major, &minor)
-	q := &qemu{path: path, cgroups: cgroups, readsOnly: major*100+minor >= 802, traits: Traits{Name: "qemu", Kernel: true, Hardware: kvm, Emulated: !kvm}}
+	q := &qemu{path: path, cgroups: cgroups, readsOnly: major*100+minor >= 802, traits: Traits{Name: "qemu", Kernel: true, SavesDeleted: true, Hardware: kvm, Emulated: !kvm}}
 	if kvm {
 		q.traits.Key = key("qemu", major, minor, "kvm", q.machine(), hostKey(), kernelRelease())
 		return q, CheckKVM()
@@ -55,9 +55,10 @@ func (q *qemu) Close()         {}
 
 type qemuGuest struct {
 	process
-	spec    Spec
-	channel net.Conn
-	monitor monitor
+	alwaysRunning
+	spec         Spec
+	agent, files net.Conn
+	monitor      monitor
 	// mapped is the file that the guest's memory is a private copy of.
 	mapped string
 }
@@ -65,13 +66,13 @@ type qemuGuest struct {
 // The descriptors that QEMU starts with. It opens files through them, since it may be unable
 // to reach their directories.
 const (
-	fdChannel = 3 + iota
+	fdAgent = 3 + iota
+	fdFiles
 	fdMonitor
 	fdMemory
 	fdRoot
-	fdDisk
 	fdSaved // the State that Save writes
-	fdFirst // a pipe with the State to restore, or the kernel and the initrd
+	fdFirst // a pipe with the State to restore, or the kernel, the initrd and perhaps an old disk
 )
 
 func through(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
@@ -115,12 +116,17 @@ func (q *qemu) arguments(s Spec) []string {
 		-M %s,memory-backend=ram,suppress-vmdesc=on -accel %s -cpu %s -smp %d -m %dM -nodefaults -no-user-config -nic none -display none -no-reboot
 		-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny -global migration.send-configuration=off -serial stdio
 		-object memory-backend-file,id=ram,size=%[5]dM,share=off,merge=off,mem-path=%s
-		-drive id=root,if=none,format=raw,readonly=on,file.locking=off,file.filename=%s -device virtio-blk-device,drive=root
-		-drive id=disk,if=none,format=raw,cache.no-flush=on,discard=unmap,werror=report,throttling.bps-total=%d,throttling.iops-total=%d,file.filename=%s
-		-device virtio-blk-device,drive=disk -device virtio-serial-device,max_ports=2
-		-chardev socket,id=channel,fd=%d -device virtserialport,chardev=channel
+		-drive id=root,if=none,format=raw,readonly=on,file.locking=off,throttling.bps-total=%d,throttling.iops-total=%d,file.filename=%s
+		-device virtio-blk-device,drive=root -device virtio-serial-device,max_ports=3
+		-chardev socket,id=agent,fd=%d -device virtserialport,chardev=agent,nr=%d
+		-chardev socket,id=files,fd=%d -device virtserialport,chardev=files,nr=%d
 		-chardev socket,id=monitor,fd=%d -mon chardev=monitor,mode=control`,
-		q.machine(), accel, cpu, s.CPUs, s.MemoryMB, memory, through(fdRoot), bytes, operations, through(fdDisk), fdChannel, fdMonitor))
+		q.machine(), accel, cpu, s.CPUs, s.MemoryMB, memory, bytes, operations, through(fdRoot),
+		fdAgent, channel.AgentPort, fdFiles, channel.FilesPort, fdMonitor))
+	if s.HasOldDisk {
+		drive := "id=disk,if=none,format=raw,cache.no-flush=on,file.filename=" + through(fdFirst+2)
+		argv = append(argv, "-drive", drive, "-device", "virtio-blk-device,drive=disk")
+	}
 	if s.From != "" {
 		return append(argv, "-incoming", fmt.Sprint("fd:", fdFirst))
 	}
@@ -137,7 +143,11 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 	if s.From != "" {
 		g.mapped, l.Reads, opened = filepath.Join(s.From, Memory), []string{s.Root}, nil
 	}
-	l.Writes = []string{s.file(Disk), s.file(nextState)}
+	written := []string{s.file(nextState)}
+	if s.HasOldDisk {
+		written, opened = append(written, s.file(OldDisk)), append(opened, s.file(OldDisk))
+	}
+	l.Writes = written
 	mode := os.FileMode(0o644)
 	if l.Reads = append(l.Reads, g.mapped); !q.readsOnly { // it maps the memory privately all the same
 		l.Writes, mode = append(l.Writes, g.mapped), 0o666
@@ -145,17 +155,20 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 	err := os.WriteFile(s.file(nextState), nil, 0o600)
 	if os.Geteuid() == 0 {
 		l.UID = ownUser()
-		err = errors.Join(err, os.Chmod(g.mapped, mode), os.Chown(s.file(Disk), l.UID, l.UID), os.Chown(s.file(nextState), l.UID, l.UID))
+		err = errors.Join(err, os.Chmod(g.mapped, mode))
+		for _, name := range written {
+			err = errors.Join(err, os.Chown(name, l.UID, l.UID))
+		}
 	}
-	files := make([]*os.File, 2)
-	for i, conn := range []*net.Conn{&g.channel, &g.monitor.conn} {
+	files := make([]*os.File, 3)
+	for i, conn := range []*net.Conn{&g.agent, &g.files, &g.monitor.conn} {
 		if err == nil {
 			if *conn, files[i], err = socketPair(); err == nil {
 				g.closers = append(g.closers, *conn)
 			}
 		}
 	}
-	for _, name := range append([]string{g.mapped, s.Root, s.file(Disk), s.file(nextState)}, opened...) {
+	for _, name := range append([]string{g.mapped, s.Root, s.file(nextState)}, opened...) {
 		f, failure := os.Open(name)
 		files, err = append(files, f), errors.Join(err, failure)
 	}
@@ -220,9 +233,15 @@ func (g *qemuGuest) awaitRestore(ctx context.Context) error {
 	return g.Resume(ctx)
 }
 
-func (g *qemuGuest) Dial(context.Context) (io.ReadWriter, error) { return g.channel, nil }
-func (g *qemuGuest) Pause(ctx context.Context) error             { return g.monitor.run(ctx, "stop", nil, nil) }
-func (g *qemuGuest) Resume(ctx context.Context) error            { return g.monitor.run(ctx, "cont", nil, nil) }
+func (g *qemuGuest) Dial(_ context.Context, port channel.Port) (io.ReadWriter, error) {
+	if port == channel.FilesPort {
+		return g.files, nil
+	}
+	return g.agent, nil
+}
+
+func (g *qemuGuest) Pause(ctx context.Context) error  { return g.monitor.run(ctx, "stop", nil, nil) }
+func (g *qemuGuest) Resume(ctx context.Context) error { return g.monitor.run(ctx, "cont", nil, nil) }
 
 // Save does not migrate, which would read every page of memory that is mapped privately. The
 // command that saves only devices is named for Xen, and works without it.

@@ -24,9 +24,10 @@ import (
 
 // The files in a guest's directory, and in a seed's.
 const (
-	Disk   = "disk"
-	Memory = "memory"
-	State  = "state"
+	// OldDisk is a machine's disk in the first format, which a guest has only to copy it to its volume.
+	OldDisk = "disk"
+	Memory  = "memory"
+	State   = "state"
 	// Agent is in a seed that has no memory to hold it.
 	Agent = "agent"
 )
@@ -35,14 +36,13 @@ const (
 type Shape struct {
 	CPUs     int   `json:"cpus"`
 	MemoryMB int64 `json:"memoryMb"`
-	DiskGB   int64 `json:"diskGb"`
 }
 
 // A Spec describes a guest to start.
 type Spec struct {
 	Shape
 	MilliCPU int64
-	// Dir is the guest's own, and holds its Disk. Its name is unique on the host.
+	// Dir is the guest's own. Its name is unique on the host.
 	Dir string
 	// Root is the image's file system, and Seed the directory of the guest's seed.
 	Root, Seed string
@@ -50,6 +50,10 @@ type Spec struct {
 	// boots Kernel and Initrd.
 	From           string
 	Kernel, Initrd string
+	// Volume is a mount of the guest's files, for a driver without a kernel, which takes it over.
+	Volume *os.File
+	// HasOldDisk says that Dir has one.
+	HasOldDisk bool
 }
 
 func (s Spec) file(name string) string { return filepath.Join(s.Dir, name) }
@@ -60,8 +64,10 @@ type Traits struct {
 	// Hardware says that KVM isolates its guests. Emulated ones are slow.
 	Hardware, Emulated bool
 	// Kernel says that a guest runs Linux, and that clones share a seed's memory. Otherwise
-	// the host's kernel mounts the guest's disk, so that must never have been a guest kernel's.
+	// the host's kernel mounts the guest's files, so those must never have been a guest kernel's.
 	Kernel bool
+	// SavesDeleted says that it can save a process that holds a deleted file.
+	SavesDeleted bool
 	// Key is the same wherever its snapshots can be restored.
 	Key string
 }
@@ -75,17 +81,23 @@ type Driver interface {
 	Close()
 }
 
+// A HostMounter is a Driver without a kernel. The host serves its guests' files.
+type HostMounter interface {
+	// OpenImage returns the top directory of a Root.
+	OpenImage(root string) (*os.File, error)
+}
+
 // A Guest is running until it is stopped.
 type Guest interface {
-	// Dial returns the connection for the next session with the agent.
-	Dial(context.Context) (io.ReadWriter, error)
+	// Dial returns the connection for the next session on a port.
+	Dial(context.Context, channel.Port) (io.ReadWriter, error)
 	Pause(context.Context) error
 	Resume(context.Context) error
 	// Save writes State. With a kernel it also writes the pages that differ from those that
 	// the guest started with into Memory, which must be a copy of these. If it succeeds, the
 	// guest can only be stopped.
 	Save(context.Context) error
-	// Stop returns once the disk is no longer in use. It may be called again.
+	// Stop returns once it has ended. It may be called again.
 	Stop()
 	// Done is closed when the guest has ended, and Why then explains that to its user.
 	Done() <-chan struct{}
@@ -98,9 +110,20 @@ type Guest interface {
 	CPUUsed() time.Duration
 	// Weigh gives it a part, up to 1, of what a namespace gets of busy processors.
 	Weigh(part float64)
+	// Waiting reports whether all of its threads wait for something other than a processor or the disk.
+	Waiting() bool
+	Dozer
 }
 
-// lookPath also looks where a user's PATH may not.
+// A Dozer may be stopped while it is idle, if that makes it cheaper.
+type Dozer interface {
+	// KeepRunning prevents that until release is called.
+	KeepRunning() (release func())
+	// SetProcesses says whether the guest has any, whose timers may fall due.
+	SetProcesses(any bool)
+	Dozing() bool
+}
+
 // LookPath also looks where an ordinary user's PATH does not.
 func LookPath(name string) (path string, err error) {
 	for _, dir := range []string{"", "/usr/local/sbin/", "/usr/sbin/", "/sbin/"} {
@@ -182,7 +205,7 @@ func socketPair() (net.Conn, *os.File, error) {
 	return conn, os.NewFile(uintptr(fds[1]), "theirs"), err
 }
 
-// A guest's disk is limited to these, a second, with the share of one processor.
+// A guest's reads of its image are limited to these, a second, with the share of one processor.
 const (
 	diskBytesPerCPU      = 400 << 20
 	diskOperationsPerCPU = 20_000

@@ -1,0 +1,316 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+// This file carries out a guest's ops. An honest guest has already checked each as a kernel would,
+// so one that makes no sense is an error that ends the guest.
+
+// maxFileSize is past the largest disk, and keeps the sums of sizes from overflowing.
+const maxFileSize = 1 << 40
+
+// A location is a name in one of a root's directories, or that directory itself.
+type location struct {
+	top   *tree.Entry
+	names []string
+}
+
+// locate finds a path of the volume, whose parent must exist. The entry is nil if nothing is there.
+func (t *txn) locate(path string) (location, *tree.Entry, error) {
+	at, rest := location{top: &t.System}, path
+	if inside, ok := volume.InWorkspace(path); ok {
+		at.top, rest = &t.Workspace, inside
+	}
+	if rest != "" {
+		at.names = strings.Split(rest, "/")
+	}
+	if strings.Count(path, "/") >= volume.MaxDepth || slices.ContainsFunc(at.names, malformedName) {
+		return at, nil, badOp("sent the malformed path %.200q", path)
+	}
+	e := new(*at.top)
+	e.Kind = tree.Dir // which an empty system does not say
+	for _, name := range at.names {
+		if e == nil || e.Kind != tree.Dir {
+			return at, nil, badOp("sent %.200q, which is not in a directory", path)
+		}
+		var err error
+		if e, err = e.Lookup(t.c, name); err != nil {
+			return at, nil, err
+		}
+	}
+	return at, e, nil
+}
+
+// locateName is locate for a name that is to be made, moved or removed.
+func (t *txn) locateName(path string) (location, *tree.Entry, error) {
+	at, e, err := t.locate(path)
+	if err == nil && len(at.names) == 0 {
+		err = volume.Fixed
+	}
+	return at, e, err
+}
+
+// locateFile finds a file, which must exist.
+func (t *txn) locateFile(file volume.File) (at location, e *tree.Entry, err error) {
+	if file.Inode == 0 {
+		at, e, err = t.locate(file.Path)
+	} else {
+		at = location{&t.Linked, []string{inodeName(file.Inode)}}
+		if e, err = t.Linked.Lookup(t.c, at.names[0]); e == nil && err == nil {
+			at.top = &t.Unlinked
+			e, err = t.Unlinked.Lookup(t.c, at.names[0])
+		}
+	}
+	if err == nil && (e == nil || e.Kind == tree.Link) {
+		err = badOp("used %.200q, which is not a file that it has", file.Path)
+	}
+	return at, e, err
+}
+
+// graft puts e at a location, or with nil removes what is there. Its directory gets modTime, unless that is 0.
+func (t *txn) graft(at location, e *tree.Entry, modTime int64) (err error) {
+	t.unsaved += entryCost
+	at.top.Kind = tree.Dir
+	*at.top, err = at.top.Graft(t.c, at.names, e, modTime)
+	return err
+}
+
+// noteGuest records a change for watchers, if it is one of the workspace.
+func (t *txn) noteGuest(path string, was, is *tree.Entry) {
+	if rest, inside := volume.InWorkspace(path); inside {
+		t.note(sandbox.Absolute("./"+rest), was, is)
+	}
+}
+
+func (t *txn) apply(op volume.Op) error {
+	switch op.Kind {
+	case volume.Create:
+		return t.create(op)
+	case volume.Update:
+		return t.updateFile(op)
+	case volume.Link:
+		return t.link(op)
+	case volume.Remove:
+		return t.remove(op)
+	case volume.Rename, volume.Exchange:
+		return t.rename(op)
+	case volume.Name:
+		return t.name(op)
+	case volume.Forget:
+		return t.setInode(&t.Unlinked, op.File.Inode, nil)
+	case volume.Sync:
+		return nil
+	}
+	return badOp("sent an operation of the unknown kind %d", op.Kind)
+}
+
+// kindOf returns 0 for a type that Linux does not have.
+func kindOf(attr volume.Attr) tree.Kind {
+	switch attr.Type() {
+	case volume.TypeFile:
+		return tree.File
+	case volume.TypeDir:
+		return tree.Dir
+	case volume.TypeSymlink:
+		return tree.Symlink
+	case volume.TypeChar, volume.TypeBlock, volume.TypePipe, volume.TypeSocket:
+		return tree.Special
+	}
+	return 0
+}
+
+// changed returns an entry with an op's data and attributes.
+func (t *txn) changed(e tree.Entry, op volume.Op) (_ *tree.Entry, err error) {
+	attr := op.Attr
+	switch {
+	case e.Kind == 0 || kindOf(attr) != e.Kind || len(attr.Xattrs) > volume.MaxXattrs:
+		return nil, badOp("sent malformed attributes for %.200q", op.File.Path)
+	case attr.Size < 0 || op.Offset < 0 || len(op.Data) > volume.MaxData:
+		return nil, badOp("sent a malformed write to %.200q", op.File.Path)
+	case attr.Size > maxFileSize || op.Offset > maxFileSize:
+		return nil, volume.DiskFull
+	}
+	e.Mode, e.UID, e.GID = attr.Mode&0o7777, attr.UID, attr.GID
+	e.ModTime, e.Xattrs = attr.ModTime, string(attr.Xattrs)
+	switch e.Kind {
+	case tree.Special:
+		e.Mode, e.Device = e.Mode|attr.Type(), attr.Device
+	case tree.File:
+		held := e.Unsaved()
+		if e, err = e.WriteAt(cachedBlocks{t.c}, op.Data, op.Offset); err == nil && e.Size != attr.Size {
+			e, err = e.Truncate(t.c, attr.Size)
+		}
+		t.unsaved += max(e.Unsaved()-held, 0)
+	}
+	return &e, err
+}
+
+func (t *txn) create(op volume.Op) error {
+	fresh := tree.Entry{Kind: kindOf(op.Attr)}
+	if target := op.Attr.Target; fresh.Kind == tree.Symlink {
+		if target == "" || len(target) > volume.MaxTarget || strings.ContainsRune(target, 0) {
+			return badOp("sent a malformed target for %.200q", op.File.Path)
+		}
+		fresh.Target, fresh.Size = target, int64(len(target))
+	}
+	e, err := t.changed(fresh, op)
+	if err != nil {
+		return err
+	} else if op.File.Inode != 0 && e.Kind == tree.File {
+		return t.setInode(&t.Unlinked, op.File.Inode, e)
+	} else if err := t.add(op.File.Path, e, op.Time); err != nil {
+		return err
+	}
+	if e.Kind == tree.File && e.Size > 0 {
+		t.noteGuest(op.File.Path, e, e)
+	}
+	return nil
+}
+
+// add makes a name, where there must be nothing or a whiteout.
+func (t *txn) add(path string, e *tree.Entry, modTime int64) error {
+	at, was, err := t.locateName(path)
+	if err == nil {
+		was, err = follow(t.c, t.Linked, was)
+	}
+	if err != nil {
+		return err
+	} else if was != nil && !attrOf(was).IsWhiteout() {
+		return badOp("made %.200q, which exists", path)
+	}
+	t.noteGuest(path, nil, e)
+	return cmp.Or(t.release(was, 0), t.graft(at, e, modTime))
+}
+
+func (t *txn) name(op volume.Op) error {
+	e, err := t.Unlinked.Lookup(t.c, inodeName(op.File.Inode))
+	if e == nil {
+		return cmp.Or(err, badOp("named a file that it does not have"))
+	}
+	return cmp.Or(t.setInode(&t.Unlinked, op.File.Inode, nil), t.add(op.To, e, op.Time))
+}
+
+// left is what an op leaves at the name that it takes away.
+func left(op volume.Op) *tree.Entry {
+	if !op.Hide {
+		return nil
+	}
+	return &tree.Entry{Kind: tree.Special, Mode: volume.TypeChar, ModTime: op.Time}
+}
+
+func (t *txn) updateFile(op volume.Op) error {
+	at, was, err := t.locateFile(op.File)
+	if err != nil {
+		return err
+	}
+	e, err := t.changed(*was, op)
+	if err != nil {
+		return err
+	}
+	t.noteGuest(op.File.Path, was, e)
+	return t.graft(at, e, 0)
+}
+
+func (t *txn) link(op volume.Op) error {
+	inode := op.File.Inode
+	name := &tree.Entry{Kind: tree.Link, Extra: tree.Extra{Inode: inode}}
+	file, err := t.Linked.Lookup(t.c, inodeName(inode))
+	if err != nil {
+		return err
+	} else if file == nil { // this is its second name, so the first becomes a Link too
+		var first location
+		if first, file, err = t.locateFile(volume.File{Path: op.File.Path}); err != nil {
+			return err
+		} else if file.Kind == tree.Dir || inode == 0 {
+			return badOp("linked %.200q, which cannot be linked", op.File.Path)
+		} else if err := t.graft(first, name, 0); err != nil {
+			return err
+		}
+	}
+	more := *file
+	more.Links = max(more.Links, 1) + 1
+	return cmp.Or(t.setInode(&t.Linked, inode, &more), t.add(op.To, name, op.Time))
+}
+
+func (t *txn) remove(op volume.Op) error {
+	at, was, err := t.locateName(op.File.Path)
+	if err != nil {
+		return err
+	} else if was == nil && !op.Hide {
+		return badOp("removed %.200q, which does not exist", op.File.Path)
+	}
+	t.noteGuest(op.File.Path, was, nil)
+	return cmp.Or(t.release(was, op.Keep), t.graft(at, left(op), op.Time))
+}
+
+func (t *txn) rename(op volume.Op) error {
+	fromPath, toPath := op.File.Path, op.To
+	from, moved, err := t.locateName(fromPath)
+	if err != nil {
+		return err
+	}
+	to, displaced, err := t.locateName(toPath)
+	if err != nil {
+		return err
+	}
+	nested := sandbox.Below(fromPath, toPath) || sandbox.Below(toPath, fromPath)
+	if moved == nil || nested || op.Kind == volume.Exchange && displaced == nil {
+		return badOp("moved %.200q to %.200q, which cannot be done", fromPath, toPath)
+	}
+	behind := left(op)
+	if op.Kind == volume.Exchange {
+		behind, err = displaced, t.mayMove(displaced, toPath, fromPath)
+	} else {
+		err = t.release(displaced, op.Keep)
+	}
+	if err := cmp.Or(err, t.mayMove(moved, fromPath, toPath)); err != nil {
+		return err
+	}
+	t.noteGuest(fromPath, moved, behind)
+	t.noteGuest(toPath, displaced, moved)
+	return cmp.Or(t.graft(from, behind, op.Time), t.graft(to, moved, op.Time))
+}
+
+// mayMove refuses to move a directory too deep, or into the workspace without all of its content.
+func (t *txn) mayMove(e *tree.Entry, from, to string) error {
+	if e.Kind != tree.Dir {
+		return nil
+	}
+	if depth := strings.Count(to, "/") + 1; depth > strings.Count(from, "/")+1 {
+		if err := t.fits(e, volume.MaxDepth-depth); errors.Is(err, sandbox.InvalidPath) {
+			return volume.TooDeep
+		} else if err != nil {
+			return err
+		}
+	}
+	_, wasInside := volume.InWorkspace(from)
+	_, isInside := volume.InWorkspace(to)
+	if wasInside || !isInside || strings.HasPrefix(from, volume.IncomingPrefix) {
+		return nil
+	}
+	return t.whole(e)
+}
+
+// whole refuses a directory that has, or holds one that has, content in the image.
+func (t *txn) whole(dir *tree.Entry) error {
+	if _, redirected := volume.Xattrs(dir.Xattrs).Get(volume.Redirect); redirected {
+		return volume.InImage
+	}
+	for e, err := range dir.Children(t.c, "") {
+		if err == nil && e.Kind == tree.Dir {
+			err = t.whole(e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

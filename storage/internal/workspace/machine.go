@@ -1,0 +1,123 @@
+package workspace
+
+import (
+	"fmt"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+// machineQuota is more than the largest machine's memory.
+var machineQuota = Quota{Bytes: 1 << 40, Entries: 1 << 40}
+
+// aside calls use with the tree as it is now, saved and pinned, and leaves the workspace free.
+func (w *Workspace) aside(use func(*txn) error) error {
+	t := txn{owner: w.owner}
+	err := w.read(func(now *txn) (err error) {
+		if t.Root, err = now.Root.Save(now.c); err != nil {
+			return err
+		}
+		w.files, w.unsaved = t.Root, 0
+		t.c = now.c.Another(t.Refs()...)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	defer t.c.Release()
+	return use(&t)
+}
+
+// replace makes a directory that was built aside one of the workspace's own.
+func (w *Workspace) replace(from chunks.Handle, dir tree.Entry, which func(*txn) *tree.Entry) error {
+	return w.update(func(t *txn) error {
+		t.c.Hold(dir.Ref())
+		*which(t), t.silent = dir, true
+		return from.Lost()
+	})
+}
+
+// Absorb applies a difference to a temporary workspace: all of it, or nothing. Nothing else may
+// change the workspace meanwhile.
+func (w *Workspace) Absorb(pieces sandbox.Pieces) error {
+	return w.aside(func(t *txn) error {
+		root, err := absorb(t.c, t.Workspace, w.opts.Quota(), pieces)
+		if err != nil || root == t.Workspace {
+			return err
+		}
+		return w.replace(t.c, root, func(t *txn) *tree.Entry { return &t.Workspace })
+	})
+}
+
+func (w *Workspace) KeepMachine(files sandbox.Pieces) error {
+	w.keeping.Lock()
+	defer w.keeping.Unlock()
+	return w.aside(func(t *txn) error {
+		t.Machine.Kind = tree.Dir
+		machine, err := absorb(t.c, t.Machine, machineQuota, files)
+		if err != nil || machine == t.Machine {
+			return err
+		}
+		return w.replace(t.c, machine, func(t *txn) *tree.Entry { return &t.Machine })
+	})
+}
+
+func (w *Workspace) MachineFile(name string) sandbox.Pieces {
+	return func(take func(sandbox.Piece) error) error {
+		file, err := w.freeze(func(t *txn) (spot, error) {
+			e, err := t.Machine.Lookup(t.c, name)
+			if e == nil && err == nil {
+				err = errNoMachineFile
+			}
+			return spot{entry: e}, err
+		})
+		if err == errNoMachineFile {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer file.Close()
+		entry := sandbox.Entry{Path: name, Type: sandbox.TypeFile, Size: file.entry.Size}
+		if err := take(sandbox.Piece{Entry: &entry}); err != nil {
+			return err
+		}
+		return file.entry.Blocks(file.pin, func(index int64, data []byte) error {
+			return take(sandbox.Piece{Block: index, Data: data})
+		})
+	}
+}
+
+var errNoMachineFile = sandbox.NotFound.Errorf("the machine has no such file")
+
+func (w *Workspace) Fingerprint() (fingerprint string, _ error) {
+	err := w.aside(func(t *txn) error {
+		top := t.Workspace
+		seen := chunks.Chunk{
+			Refs: []sandbox.Hash{top.Ref(), t.System.Ref(), t.Linked.Ref(), t.Unlinked.Ref()},
+			Data: fmt.Append(nil, top.Mode, top.UID, top.GID, top.ModTime),
+		}
+		fingerprint = fmt.Sprintf("%.32s", seen.Hash())
+		return nil
+	})
+	return fingerprint, err
+}
+
+func (w *Workspace) ClearSystem() error {
+	return w.update(func(t *txn) error {
+		system := t.System
+		t.silent = system.Count > 0
+		t.System, t.Unlinked = tree.Entry{}, tree.Entry{}
+		return t.release(&system, 0)
+	})
+}
+
+func (w *Workspace) DropUnlinked() error {
+	return w.read(func(t *txn) error {
+		if t.Unlinked.Count == 0 {
+			return nil
+		}
+		t.Unlinked = tree.Entry{}
+		return w.keep(t)
+	})
+}

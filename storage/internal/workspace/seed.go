@@ -1,0 +1,115 @@
+package workspace
+
+import (
+	"bufio"
+	"cmp"
+	"io"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+// A guest that is started ahead of its sandbox has files before it has a tree. They are in a
+// workspace of their own, which a seed keeps in a file, until a sandbox's tree adopts them.
+
+// eachRecord visits the chunks that some reach, once each, and each after all that it refers to.
+func eachRecord(c chunks.Handle, roots []sandbox.Hash, visit func(chunks.Record) error) error {
+	seen := map[sandbox.Hash]bool{{}: true}
+	var walk func([]sandbox.Hash) error
+	walk = func(hashes []sandbox.Hash) error {
+		for _, h := range hashes {
+			if seen[h] {
+				continue
+			}
+			seen[h] = true
+			record, chunk, err := chunks.RecordOf(c, h)
+			if err == nil {
+				err = walk(chunk.Refs)
+			}
+			if err == nil {
+				err = visit(record)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return walk(roots)
+}
+
+func (w *Workspace) WriteSeed(to io.Writer) error {
+	return w.aside(func(t *txn) error {
+		t.Machine = tree.Entry{}
+		root, err := t.Hash(t.c)
+		if err != nil {
+			return err
+		}
+		out := bufio.NewWriter(to)
+		err = eachRecord(t.c, []sandbox.Hash{root}, func(record chunks.Record) error {
+			_, err := out.Write(record.Bytes)
+			return err
+		})
+		return cmp.Or(err, out.Flush())
+	})
+}
+
+func (w *Workspace) Adopt(seed sandbox.Tree, merge bool, attach func(sandbox.Adoption) error) error {
+	w.committing <- struct{}{}
+	defer func() { <-w.committing }()
+	return seed.(*Workspace).aside(func(from *txn) error {
+		return w.aside(func(own *txn) error {
+			err := eachRecord(from.c, from.Refs(), func(record chunks.Record) error {
+				return cmp.Or(own.c.Admit(int64(len(record.Bytes))), own.c.PutRecord(record))
+			})
+			if err != nil {
+				return err
+			}
+			adoption := sandbox.Adoption{Top: infoOf(&own.Workspace), HadFiles: from.Workspace.Count > 0}
+			err = w.read(func(t *txn) (err error) {
+				if adoption.Staged, err = t.takeOver(from.Root, merge); err != nil {
+					return err
+				}
+				return cmp.Or(own.c.Lost(), w.keep(t))
+			})
+			if err != nil {
+				return err
+			}
+			if err = attach(adoption); err != nil {
+				w.rollBack(own.Root)
+			}
+			return err
+		})
+	})
+}
+
+// takeOver gives the tree a seed's files. With merge it gets the seed's workspace too, and stages its own.
+func (t *txn) takeOver(seed tree.Root, merge bool) (staged string, _ error) {
+	for _, ref := range seed.Refs() {
+		t.c.Hold(ref)
+	}
+	was := t.System
+	t.System, t.Unlinked, t.silent = seed.System, seed.Unlinked, true
+	if err := t.release(&was, 0); err != nil {
+		return "", err
+	}
+	t.Linked.Kind = tree.Dir
+	for file, err := range seed.Linked.Children(t.c, "") {
+		if err == nil {
+			t.Linked, err = t.Linked.With(t.c, file.Name, file)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	if !merge {
+		return "", nil
+	}
+	own := t.Workspace
+	t.Workspace = seed.Workspace
+	if own.Count == 0 {
+		return "", nil
+	}
+	return t.stage(own)
+}

@@ -1,0 +1,198 @@
+package workspace
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
+	"github.com/sandbar-edge/sandbar/storage/internal/tree"
+)
+
+const (
+	// bytesPerEntry gives a disk as many names as ext4 would have inodes.
+	bytesPerEntry = 8192
+	// maxUnchecked is what a guest may send unchecked after it was last given credit. An honest one
+	// stays below, although a byte that it writes can count twice here: as data, and as growth.
+	maxUnchecked = 3 * volume.MaxCredit
+	// maxListing is about the size of one answer to List.
+	maxListing = 256 << 10
+)
+
+// A guestVolume serves a workspace, and the system around it, to a guest.
+type guestVolume struct {
+	w       *Workspace
+	changed func(sandbox.Change)
+	// allowance is what is left of maxUnchecked. The workspace's mutex guards it.
+	allowance int64
+}
+
+func (w *Workspace) Volume(diskBytes int64, changed func(sandbox.Change)) volume.Volume {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.diskBytes = diskBytes
+	return &guestVolume{w: w, changed: changed, allowance: maxUnchecked}
+}
+
+func (v *guestVolume) List(dir, after string) (entries []volume.Entry, more bool, _ error) {
+	err := v.w.read(func(t *txn) error {
+		_, e, err := t.locate(dir)
+		if err != nil {
+			return err
+		} else if e == nil || e.Kind != tree.Dir {
+			return badOp("listed %.200q, which is not a directory", dir)
+		}
+		listed := *e
+		if dir == "" {
+			workspace := t.Workspace
+			workspace.Xattrs = string(volume.Xattrs(workspace.Xattrs).With(volume.Opaque, "y"))
+			if listed, err = listed.With(t.c, volume.Workspace, &workspace); err != nil {
+				return err
+			}
+		}
+		size := 0
+		for child, err := range listed.Children(t.c, after) {
+			if err == nil {
+				child, err = follow(t.c, t.Linked, child)
+			}
+			if more = size > maxListing; more || err != nil {
+				return err
+			}
+			entries = append(entries, volume.Entry{Name: child.Name, Attr: attrOf(child), Inode: child.Inode, Links: child.Links})
+			size += 80 + len(child.Name) + len(child.Target) + len(child.Xattrs)
+		}
+		return nil
+	})
+	return entries, more, err
+}
+
+func attrOf(e *tree.Entry) volume.Attr {
+	attr := volume.Attr{
+		Mode: e.Mode, UID: e.UID, GID: e.GID, Size: e.Size, ModTime: e.ModTime,
+		Device: e.Device, Target: e.Target, Xattrs: volume.Xattrs(e.Xattrs),
+	}
+	switch e.Kind {
+	case tree.File:
+		attr.Mode |= volume.TypeFile
+	case tree.Symlink:
+		attr.Mode |= volume.TypeSymlink
+	case tree.Dir:
+		attr.Mode |= volume.TypeDir
+		attr.Size = 0
+	}
+	return attr
+}
+
+func (v *guestVolume) Read(file volume.File, offset int64, size int) (data []byte, _ error) {
+	if offset < 0 || size < 0 || size > volume.MaxData {
+		return nil, badOp("asked for %d bytes at %d", size, offset)
+	}
+	err := v.w.read(func(t *txn) error {
+		_, e, err := t.locateFile(file)
+		if err != nil {
+			return err
+		} else if e.Kind != tree.File {
+			return badOp("read %.200q, which is not a file", file.Path)
+		}
+		data = make([]byte, min(int64(size), max(e.Size-offset, 0)))
+		_, err = e.ReadAt(cachedBlocks{t.c}, data, offset)
+		return err
+	})
+	return data, err
+}
+
+func (v *guestVolume) Apply(ops []volume.Op, checked bool) (space volume.Space, _ error) {
+	w := v.w
+	err := w.read(func(t *txn) error {
+		was, written := t.Root, int64(0)
+		for _, op := range ops {
+			if err := t.apply(op); err != nil {
+				return err
+			}
+			written += int64(len(op.Data))
+			if t.unsaved > maxUnsaved {
+				if err := t.save(); err != nil {
+					return err
+				}
+			}
+		}
+		cost := written + max(footprint(t.Root)-footprint(was), 0)
+		if err := v.admit(t, was, cost, checked); err != nil {
+			return err
+		}
+		changes := slices.Compact(t.changes)
+		if t.Root != was {
+			t.silent = true
+			if err := w.keep(t); err != nil {
+				return err
+			}
+		}
+		for _, change := range changes {
+			v.changed(change)
+		}
+		space = v.space(t)
+		return nil
+	})
+	return space, err
+}
+
+// diskUsage is what a guest's disk would hold.
+func diskUsage(r tree.Root) Quota {
+	return Quota{
+		Bytes:   r.Workspace.Size + r.System.Size + r.Linked.Size + r.Unlinked.Size,
+		Entries: r.Workspace.Count + r.System.Count + r.Unlinked.Count,
+	}
+}
+
+// footprint is diskUsage in units of credit.
+func footprint(r tree.Root) int64 {
+	used := diskUsage(r)
+	return used.Bytes + used.Entries*volume.EntryCost
+}
+
+// disk needs w.mu.
+func (w *Workspace) disk() Quota { return Quota{w.diskBytes, w.diskBytes / bytesPerEntry} }
+
+// admit decides whether the result of some ops may be kept.
+func (v *guestVolume) admit(t *txn, was tree.Root, cost int64, checked bool) error {
+	if !checked {
+		v.allowance -= cost
+		if v.allowance < 0 {
+			return badOp("wrote more than it had been allowed")
+		}
+		return nil
+	}
+	switch {
+	case v.w.disk().check(diskUsage(was), diskUsage(t.Root)) != nil:
+		return volume.DiskFull
+	case v.w.opts.Quota().check(usage(was), usage(t.Root)) != nil:
+		return volume.OverQuota
+	case cost == 0:
+		return nil
+	}
+	err := t.c.Admit(min(cost, volume.MaxData)) // what a file gains without data takes no room
+	if errors.Is(err, sandbox.DiskFull) || errors.Is(err, sandbox.QuotaExceeded) {
+		return volume.NodeFull
+	}
+	return err
+}
+
+// space gives the guest as much credit as could not take it past any limit.
+func (v *guestVolume) space(t *txn) volume.Space {
+	disk, onDisk := v.w.disk(), diskUsage(t.Root)
+	quota, inWorkspace := v.w.opts.Quota(), usage(t.Root)
+	space := volume.Space{
+		Bytes: disk.Bytes, FreeBytes: max(disk.Bytes-onDisk.Bytes, 0),
+		Entries: disk.Entries, FreeEntries: max(disk.Entries-onDisk.Entries, 0),
+	}
+	entries := min(space.FreeEntries, quota.Entries-inWorkspace.Entries, volume.MaxCredit)
+	credit := min(space.FreeBytes, quota.Bytes-inWorkspace.Bytes, entries*volume.EntryCost, volume.MaxCredit)
+	if credit > 0 && t.c.Admit(credit) == nil {
+		space.Credit, v.allowance = credit, maxUnchecked
+	}
+	return space
+}
+
+func badOp(format string, args ...any) error {
+	return sandbox.GuestFailed.Errorf("its file system "+format, args...)
+}

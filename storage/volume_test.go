@@ -1,0 +1,205 @@
+package storage
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
+)
+
+func volumeOf(w sandbox.Tree) volume.Volume { return w.Volume(1<<30, func(sandbox.Change) {}) }
+
+func file(path, content string) volume.Op {
+	attr := volume.Attr{Mode: volume.TypeFile | 0o644, Size: int64(len(content))}
+	return volume.Op{Kind: volume.Create, File: volume.File{Path: path}, Attr: attr, Data: []byte(content)}
+}
+
+func dir(path string) volume.Op {
+	return volume.Op{Kind: volume.Create, File: volume.File{Path: path}, Attr: volume.Attr{Mode: volume.TypeDir | 0o755}}
+}
+
+func hardLink(from, to string) volume.Op {
+	return volume.Op{Kind: volume.Link, File: volume.File{Path: from, Inode: 7}, To: to}
+}
+
+func apply(t testing.TB, w sandbox.Tree, ops ...volume.Op) {
+	t.Helper()
+	_, err := volumeOf(w).Apply(ops, true)
+	must(t, err)
+}
+
+func has(t *testing.T, w *Workspace, want string) {
+	t.Helper()
+	if got := strings.ReplaceAll(fmt.Sprint(contents(t, w)), "----------", ""); got != "map["+want+"]" {
+		t.Errorf("%s; want %s", got, want)
+	}
+}
+
+func TestTheNamesOfAFileShareItThroughEveryOperationAndARestart(t *testing.T) {
+	s := newShelf(t)
+	w := s.open("a")
+	pipe := volume.Op{Kind: volume.Create, File: volume.File{Path: "workspace/pipe"}, Attr: volume.Attr{Mode: volume.TypePipe}}
+	apply(t, w, dir("workspace/d"), file("workspace/a", "1"), hardLink("workspace/a", "workspace/d/b"), hardLink("", "outside"), pipe)
+	must(t, w.WriteAt("a", []byte("2"), sandbox.Write{Append: true}))
+	must(t, w.Copy("d", "copy", false))
+	must(t, w.Rename("a", "c"))
+	must(t, w.WriteAt("d/b", []byte("3"), sandbox.Write{Append: true}))
+	must(t, w.Close())
+	s.sweepNow()
+
+	w = s.open("a")
+	has(t, w, "c:123 copy:d--------- copy/b:12 d:d--------- d/b:123")
+	_, err := w.Put(t.Context(), "c", strings.NewReader("4444"), sandbox.Put{})
+	must(t, err)
+	if data, err := volumeOf(w).Read(volume.File{Inode: 7}, 0, 10); string(data) != "4444" || w.Size() != 6 {
+		t.Errorf("%q, %v, of %d bytes in all", data, err, w.Size())
+	}
+	must(t, w.Remove("d", true))
+	must(t, w.ClearSystem())
+	has(t, w, "c:4444 copy:d--------- copy/b:12")
+	must(t, w.Remove("", true))
+	if w.Size() != 0 {
+		t.Errorf("%d bytes have no name", w.Size())
+	}
+}
+
+func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
+	const quota = 1 << 20
+	w := newShelf(t).Temporary(Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }})
+	defer w.Close()
+	v, block := volumeOf(w), strings.Repeat("x", volume.MaxData)
+	var err error
+	for i := 0; err == nil; i++ {
+		_, err = v.Apply([]volume.Op{file(fmt.Sprint("workspace/", i), block)}, false)
+	}
+	if !errors.Is(err, sandbox.GuestFailed) || w.Size() > quota+3*volume.MaxCredit {
+		t.Errorf("%v, at %d bytes", err, w.Size())
+	}
+	if _, err := v.Apply([]volume.Op{file("workspace/f", "x")}, true); err != volume.OverQuota {
+		t.Error(err)
+	}
+	apply(t, w, file("outside", "x"), volume.Op{Kind: volume.Remove, File: volume.File{Path: "workspace/0"}})
+	if _, err := v.Apply([]volume.Op{{Kind: volume.Rename, File: volume.File{Path: "outside"}, To: "workspace/f"}}, true); err != volume.OverQuota {
+		t.Error(err)
+	}
+}
+
+func TestAnUploadIsUndoneIfItsGuestEndsHalfWay(t *testing.T) {
+	var w *Workspace
+	halfWay := func(staged, to string) error {
+		apply(t, w, volume.Op{Kind: volume.Update, File: volume.File{Path: to[1:]}, Attr: file("", "n").Attr, Data: []byte("n")})
+		return sandbox.ErrGuestGone
+	}
+	w = newShelf(t).Temporary(Options{
+		Quota: func() Quota { return Quota{Bytes: 100, Entries: 100} },
+		Relay: func(change func(sandbox.Placer) error) error { return change(halfWay) },
+	})
+	defer w.Close()
+	apply(t, w, file("workspace/f", "old"))
+	if _, err := w.Put(t.Context(), "f", strings.NewReader("new"), sandbox.Put{}); err != sandbox.ErrGuestGone {
+		t.Error(err)
+	}
+	has(t, w, "f:old")
+	if top, _, _ := volumeOf(w).List("", ""); len(top) != 1 {
+		t.Errorf("%+v is left", top)
+	}
+}
+
+func TestATreeAdoptsASeedsFilesWholeOrNotAtAll(t *testing.T) {
+	original, err := Seed("")
+	must(t, err)
+	apply(t, original, file("system", "seed's"), file("workspace/f", "seed's"), hardLink("workspace/f", "other"))
+	var saved bytes.Buffer
+	name := filepath.Join(t.TempDir(), "files")
+	must(t, errors.Join(original.WriteSeed(&saved), os.WriteFile(name, saved.Bytes(), 0o600)))
+	seed, err := Seed(name)
+	must(t, err)
+	defer seed.Close()
+
+	s := newShelf(t)
+	w := s.open("a")
+	must(t, w.WriteAt("own", []byte("own"), sandbox.Write{Create: true}))
+	if err := w.Adopt(seed, true, func(sandbox.Adoption) error { return sandbox.ErrGuestGone }); err != sandbox.ErrGuestGone {
+		t.Error(err)
+	}
+	has(t, w, "own:own")
+	must(t, w.Adopt(seed, true, func(a sandbox.Adoption) error {
+		apply(t, w, volume.Op{Kind: volume.Rename, File: volume.File{Path: a.Staged[1:] + "/own"}, To: "workspace/own"})
+		return nil
+	}))
+	must(t, w.Close())
+	s.sweepNow()
+	w = s.open("a")
+	has(t, w, "f:seed's own:own")
+	if data, err := volumeOf(w).Read(volume.File{Path: "system"}, 0, 10); string(data) != "seed's" {
+		t.Errorf("%q, %v", data, err)
+	}
+}
+
+func FuzzAGuestsOpsLeaveATreeThatCanBeRead(f *testing.F) {
+	at := func(path string) volume.File { return volume.File{Path: path} }
+	for _, ops := range [][]volume.Op{
+		{file("workspace/../x", "x")}, {file("workspace/link/x", "x")}, {dir("workspace")}, {dir(strings.Repeat("d/", 300))},
+		{hardLink("workspace/d", "workspace/e")}, {hardLink("workspace/d/f", "x"), {Kind: volume.Forget, File: volume.File{Inode: 7}}},
+		{{Kind: volume.Rename, File: at("workspace/d"), To: "workspace/d/e"}}, {{Kind: volume.Exchange, File: at("workspace/d"), To: "workspace/link"}},
+		{{Kind: volume.Remove, File: at("workspace/d"), Keep: 3, Hide: true}, {Kind: volume.Name, File: volume.File{Inode: 3}, To: "x"}},
+		{{Kind: volume.Update, File: at("workspace/d/f"), Attr: volume.Attr{Mode: volume.TypeFile, Size: 1 << 62}, Offset: 1 << 62, Data: []byte("x")}},
+	} {
+		encoded, _ := cbor.Marshal(ops)
+		f.Add(encoded, true)
+		f.Add(encoded, false)
+	}
+	f.Fuzz(func(t *testing.T, encoded []byte, checked bool) {
+		var ops []volume.Op
+		cbor.Unmarshal(encoded, &ops)
+		w := Scratch()
+		apply(t, w, dir("workspace/d"), file("workspace/d/f", "content"))
+		must(t, w.Symlink("d", "link"))
+		before, err := w.Fingerprint()
+		must(t, err)
+		_, refusal := w.Volume(1<<20, func(sandbox.Change) {}).Apply(ops, checked)
+		after, err := w.Fingerprint()
+		if must(t, err); refusal != nil && after != before {
+			t.Errorf("%v, and yet the tree has changed", refusal)
+		}
+		contents(t, w)
+		if must(t, errors.Join(w.ClearSystem(), w.Remove("", true))); w.Size() != 0 {
+			t.Errorf("%d bytes are left", w.Size())
+		}
+	})
+}
+
+func FuzzAbsorbTakesAllOrNothing(f *testing.F) {
+	for _, path := range []string{"d/f", "../x", "/x", "link/x", "d//x", "", strings.Repeat("d/", 300)} {
+		f.Add(path, "file", int64(3), int64(0))
+	}
+	f.Add("f", "file", int64(1<<62), int64(1<<40))
+	f.Add("f", "file", int64(3), int64(-1))
+	f.Add("", "", int64(0), int64(0))
+	f.Fuzz(func(t *testing.T, path, kind string, size, block int64) {
+		w := Scratch()
+		w.Mkdir("d", 0, false)
+		w.Symlink("d", "link")
+		err := w.Absorb(func(take func(sandbox.Piece) error) error {
+			for _, p := range []sandbox.Piece{
+				{Entry: &sandbox.Entry{Path: "first", Type: sandbox.TypeDir}}, {Entry: &sandbox.Entry{Path: path, Type: sandbox.FileType(kind), Size: size}}, {Block: block, Data: []byte("abc")},
+			} {
+				if err := take(p); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if _, _, missing := w.Stat("first", false); (err == nil) != (missing == nil) || err == nil && strings.Contains("/"+path+"/", "/../") {
+			t.Errorf("%v, and then %v", err, missing)
+		}
+	})
+}

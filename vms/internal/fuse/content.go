@@ -1,0 +1,155 @@
+package fuse
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/internal/volume"
+)
+
+// This file reads and changes what a node holds.
+
+// maxSize is past the largest disk. A size beyond it is refused before any sum can overflow.
+const maxSize = 1 << 40
+
+func (s *Server) getattr(r *request) error {
+	put(r, attrOut{Valid: forEver, Attr: r.node.wire()})
+	return nil
+}
+
+func (s *Server) readlink(r *request) error {
+	r.answer = append(r.answer, r.node.attr.Target...)
+	return nil
+}
+
+func (s *Server) read(r *request) error {
+	in, n := take[transferIn](r), r.node
+	if in.Offset >= n.attr.Size {
+		return nil
+	} else if !n.stored {
+		start, size := len(r.answer), int(min(int64(in.Size), n.attr.Size-in.Offset))
+		r.answer = slices.Grow(r.answer, size)[:start+size]
+		return s.image.read(n.image, r.answer[start:], in.Offset)
+	} else if err := s.queue.flush(); err != nil {
+		return err
+	}
+	data, err := s.volume.Read(n.file(), in.Offset, int(in.Size))
+	r.answer = append(r.answer, data...)
+	return err
+}
+
+// update gives a node new attributes, and perhaps data at an offset.
+func (s *Server) update(n *node, attr volume.Attr, offset int64, data []byte) error {
+	if attr.Size > maxSize || attr.Size < 0 {
+		return unix.EFBIG
+	}
+	if attr != n.attr || len(data) > 0 {
+		if err := s.store(n, attr.Size); err != nil {
+			return err
+		}
+	}
+	if !n.gone() && n.id != rootID && (attr != n.attr || len(data) > 0) {
+		c := change{Op: volume.Op{Kind: volume.Update, File: n.file(), Attr: attr, Offset: offset, Data: data}}
+		c.growth = max(attr.Size-n.attr.Size, int64(len(data)))
+		if attr.Size >= n.attr.Size { // a later write cannot be merged with a cut, which must come first
+			c.of, c.extends = n, true
+		}
+		if err := s.queue.add(c); err != nil {
+			return err
+		}
+	}
+	n.attr, n.ctime = attr, time.Now().UnixNano()
+	return nil
+}
+
+// capabilities is the attribute that gives a program privileges, as the setuid bit does.
+const capabilities = "security.capability"
+
+// withoutPrivileges takes away what a file loses when it is changed.
+func withoutPrivileges(attr volume.Attr, setIDBits bool) volume.Attr {
+	if attr.Type() == volume.TypeDir {
+		return attr
+	}
+	attr.Xattrs = attr.Xattrs.Without(capabilities)
+	if setIDBits {
+		attr.Mode &^= unix.S_ISUID
+		if attr.Mode&unix.S_IXGRP != 0 {
+			attr.Mode &^= unix.S_ISGID
+		}
+	}
+	return attr
+}
+
+func (s *Server) write(r *request) error {
+	in, n := take[transferIn](r), r.node
+	s.fillXattrs(n)
+	attr := n.attr
+	attr.Size = max(attr.Size, in.Offset+int64(len(r.body)))
+	attr.ModTime = time.Now().UnixNano()
+	if in.Flags&writeFromCache == 0 {
+		attr = withoutPrivileges(attr, in.Flags&writeKillPriv != 0)
+	}
+	put(r, sized{Size: in.Size})
+	return s.update(n, attr, in.Offset, r.body)
+}
+
+func (s *Server) setattr(r *request) error {
+	in, n, now := take[setattrIn](r), r.node, time.Now().UnixNano()
+	sets := func(field uint32) bool { return in.Valid&field != 0 }
+	s.fillXattrs(n)
+	attr, atime := n.attr, n.atime
+	if sets(setUID | setGID | setSize | setKillPriv) {
+		attr = withoutPrivileges(attr, sets(setKillPriv))
+	}
+	if sets(setMode) {
+		attr.Mode = attr.Type() | in.Mode&0o7777
+	}
+	if sets(setUID) {
+		attr.UID = in.UID
+	}
+	if sets(setGID) {
+		attr.GID = in.GID
+	}
+	if sets(setSize) {
+		attr.Size, attr.ModTime = in.Size, now
+	}
+	if sets(setMtimeNow) {
+		attr.ModTime = now
+	} else if sets(setMtime) {
+		attr.ModTime = nanoseconds(in.Mtime, in.MtimeNano)
+	}
+	if sets(setAtimeNow) {
+		atime = now
+	} else if sets(setAtime) {
+		atime = nanoseconds(in.Atime, in.AtimeNano)
+	}
+	if err := s.update(n, attr, 0, nil); err != nil {
+		return err
+	}
+	n.atime = atime
+	return s.getattr(r)
+}
+
+// nanoseconds keeps a time within the years 1678 to 2262, which is what a volume can store.
+func nanoseconds(seconds int64, fraction uint32) int64 {
+	const limit = math.MaxInt64/int64(time.Second) - 1
+	return min(max(seconds, -limit), limit)*int64(time.Second) + int64(fraction)
+}
+
+// fallocate can make a file larger. A volume counts a file's whole size, so that reserves the space.
+func (s *Server) fallocate(r *request) error {
+	s.fillXattrs(r.node)
+	in, attr := take[fallocateIn](r), r.node.attr
+	switch end := in.Offset + in.Length; {
+	case in.Mode&^unix.FALLOC_FL_KEEP_SIZE != 0:
+		return unix.EOPNOTSUPP
+	case in.Mode != 0 || end <= attr.Size:
+		return nil
+	default:
+		attr.Size, attr.ModTime = end, time.Now().UnixNano()
+		return s.update(r.node, attr, 0, nil)
+	}
+}

@@ -1,0 +1,205 @@
+package fuse
+
+import (
+	"bytes"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/volume"
+)
+
+const (
+	// sendAfter gathers changes into batches. Whoever needs them sooner flushes.
+	sendAfter = 5 * time.Millisecond
+	// maxBatch keeps a batch, with one more op of any size, within one message to the node.
+	maxBatch = 384 << 10
+	// opCost is the credit that any op takes beside its paths, so that the credit bounds the queue's memory.
+	opCost = 128
+)
+
+// A change is an op, with what the queue needs to know of it.
+type change struct {
+	volume.Op
+	// growth is the credit that it needs for what it stores.
+	growth int64
+	// checked says that only the volume can tell whether it is allowed.
+	checked bool
+	// of is set if later updates of this node can be merged into the op, and extends if the op is such an update.
+	of      *node
+	extends bool
+}
+
+// overhead is an op's size in the queue and on the way, but for its data.
+func overhead(op volume.Op) int64 {
+	return int64(opCost + len(op.File.Path) + len(op.To) + len(op.Attr.Target) + len(op.Attr.Xattrs))
+}
+
+// A queue sends ops to a volume in order, and lets their maker run ahead by its credit.
+type queue struct {
+	volume volume.Volume
+	// sending is held while the volume has ops to answer for.
+	sending sync.Mutex
+
+	mu      sync.Mutex
+	waiting []volume.Op
+	// spent is the credit that the waiting ops have taken, and left is what the volume last said it has room for.
+	spent int64
+	left  volume.Space
+	// last is the node that the last waiting op can take more updates of.
+	last *node
+	// kept has, by inode number, the index of each waiting op that keeps a file which nothing has used since.
+	kept  map[uint64]int
+	timer *time.Timer // set while a send is due
+	// broken is why the volume has refused ops that had been answered. Nothing can follow those.
+	broken error
+}
+
+func newQueue(v volume.Volume) *queue { return &queue{volume: v, kept: map[uint64]int{}} }
+
+// add queues a change if there is credit for it, and otherwise has the volume check it. It copies the data.
+func (q *queue) add(c change) error {
+	if !c.checked && q.tryAdd(c) {
+		return nil
+	}
+	q.sending.Lock()
+	defer q.sending.Unlock()
+	if err := q.sendWaiting(); err != nil {
+		return err
+	} else if !c.checked && q.tryAdd(c) {
+		return nil
+	}
+	return q.send([]volume.Op{c.Op}, true)
+}
+
+func (q *queue) tryAdd(c change) (added bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	cost := c.growth + overhead(c.Op)
+	if q.broken != nil || q.spent+cost > q.left.Credit {
+		return false
+	}
+	q.spent += cost
+	if !c.extends || c.of != q.last || !merge(&q.waiting[len(q.waiting)-1], c.Op) {
+		c.Data = bytes.Clone(c.Data)
+		q.push(c.Op)
+		q.last = c.of
+	}
+	return true
+}
+
+// merge adds an update to the op before it, which is of the same file, unless their data do not join.
+func merge(into *volume.Op, update volume.Op) (merged bool) {
+	joins := update.Offset == into.Offset+int64(len(into.Data)) && len(into.Data)+len(update.Data) <= volume.MaxData
+	if len(into.Data) == 0 {
+		into.Offset = update.Offset
+	} else if len(update.Data) > 0 && !joins {
+		return false
+	}
+	into.Attr = update.Attr
+	into.Data = append(into.Data, update.Data...)
+	return true
+}
+
+// push needs q.mu.
+func (q *queue) push(op volume.Op) {
+	delete(q.kept, op.File.Inode)
+	if op.Keep != 0 {
+		q.kept[op.Keep] = len(q.waiting)
+	}
+	q.waiting, q.last = append(q.waiting, op), nil
+	if q.timer == nil {
+		q.timer = time.AfterFunc(sendAfter, func() { q.flush() }) // whose failure the next change finds
+	}
+}
+
+// forget drops a file that has no name. Mostly the op that removed its name is still waiting, and then
+// the volume never keeps it.
+func (q *queue) forget(inode uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if i, waiting := q.kept[inode]; waiting {
+		q.waiting[i].Keep = 0
+		delete(q.kept, inode)
+	} else {
+		q.push(volume.Op{Kind: volume.Forget, File: volume.File{Inode: inode}})
+	}
+}
+
+// flush returns once the volume has every op that was added.
+func (q *queue) flush() error {
+	q.sending.Lock()
+	defer q.sending.Unlock()
+	return q.sendWaiting()
+}
+
+func (q *queue) flushAndDropCredit() error {
+	q.sending.Lock()
+	defer q.sending.Unlock()
+	err := q.sendWaiting()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.left.Credit = 0
+	return err
+}
+
+// sync flushes, and tells the volume of an fsync.
+func (q *queue) sync() error {
+	q.mu.Lock()
+	q.push(volume.Op{Kind: volume.Sync})
+	q.mu.Unlock()
+	return q.flush()
+}
+
+// space asks the volume what it has room for.
+func (q *queue) space() (volume.Space, error) {
+	q.sending.Lock()
+	defer q.sending.Unlock()
+	err := q.sendWaiting()
+	if err == nil {
+		err = q.send(nil, true)
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.left, err
+}
+
+// sendWaiting needs q.sending.
+func (q *queue) sendWaiting() error {
+	q.mu.Lock()
+	ops, spent, err := q.waiting, q.spent, q.broken
+	q.waiting, q.last = nil, nil
+	clear(q.kept)
+	if q.timer != nil {
+		q.timer.Stop()
+		q.timer = nil
+	}
+	q.mu.Unlock()
+	for len(ops) > 0 && err == nil {
+		count := 0
+		for size := int64(0); count < len(ops) && size < maxBatch; count++ {
+			size += overhead(ops[count]) + int64(len(ops[count].Data))
+		}
+		err = q.send(ops[:count], false)
+		ops = ops[count:]
+	}
+	// Until now the credit that the volume gave for one batch had to cover the others too.
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.spent -= spent
+	return err
+}
+
+// send needs q.sending.
+func (q *queue) send(ops []volume.Op, checked bool) error {
+	left, err := q.volume.Apply(ops, checked)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if _, refused := errors.AsType[volume.Refusal](err); err == nil {
+		q.left = left
+	} else if !refused || !checked {
+		q.broken = errors.New("the volume has failed: " + err.Error()) // no longer a refusal of one op
+		return q.broken
+	}
+	return err
+}

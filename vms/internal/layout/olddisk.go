@@ -1,0 +1,24 @@
+package layout
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+// ImportOldDisk copies the system from a disk of the first format to a volume that is mounted without an
+// image. Such a disk is an ext4 file system, whose directory "upper" has what a volume has, in the same form.
+func ImportOldDisk(device, files string) error {
+	const old = "old"
+	if err := Mount(device, old, "ext4", unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOATIME, ""); err != nil {
+		return err
+	}
+	defer unix.Unmount(old, 0)
+	// A mount hid this directory from the guest.
+	if err := os.RemoveAll(old + "/upper" + sandbox.Root); err != nil {
+		return err
+	}
+	return CopyTree(old+"/upper", files)
+}

@@ -1,0 +1,44 @@
+package vms
+
+import (
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
+)
+
+const (
+	// fastestGrowth is more bytes than a guest can come to hold in a millisecond.
+	fastestGrowth = 4 << 20
+	// The looks at a guest's memory are at least and at most so far apart.
+	soonestLook, latestLook = 10 * time.Millisecond, 250 * time.Millisecond
+	// freeingTime is how long gVisor may take to give back the memory of a process that has ended.
+	freeingTime = 2 * time.Second
+)
+
+// guardMemory keeps a guest without a kernel within its size. The host would end all of it, so its limit
+// there is higher, and the agent is told in time to kill the largest process.
+func (g *guest) guardMemory() {
+	limit := g.spec.MemoryMB<<20 + vmm.SentryMemory
+	for pause := soonestLook; sandbox.Pause(g.ctx, pause); {
+		if g.Dozing() {
+			pause = latestLook
+			continue
+		}
+		room := limit - g.MemoryUsed()
+		untilFull := time.Duration(room/fastestGrowth) * time.Millisecond
+		pause = min(max(untilFull, soonestLook), latestLook)
+		if room >= 0 || g.frozen.Load() || tell(g, channel.Relieve, channel.Nothing{}) != nil {
+			continue
+		}
+		freed := time.Now().Add(freeingTime)
+		for last := g.MemoryUsed(); last > limit && time.Now().Before(freed) && sandbox.Pause(g.ctx, soonestLook); {
+			now := g.MemoryUsed()
+			if now > last+fastestGrowth { // another process is growing
+				break
+			}
+			last = min(last, now)
+		}
+	}
+}

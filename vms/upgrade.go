@@ -1,0 +1,94 @@
+package vms
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
+	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
+	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
+)
+
+// The first format kept a machine's system as a disk image, beside a second copy of its workspace.
+const (
+	firstManifest = 1
+	oldWorkspace  = "workspace"
+	// importDiskGB has room for any old disk, although a volume counts the holes in files too.
+	importDiskGB = 1 << 10
+)
+
+// upgrade copies an old machine's disk into the tree, and returns its manifest in today's format. Until
+// that is written, the disk stays, so an upgrade that is cut short starts again.
+//
+// Only a kernel can read the disk, and the host's must not read what a guest's has written. So a guest is
+// started for the copy alone.
+func (m *Machine) upgrade(old manifest) (*manifest, error) {
+	// The old script that starts Docker looks for the disk, and its modules are for the old kernel.
+	hasDocker := old.Kernel && m.opts.Template == nil && m.opts.Spec().Template == "docker"
+	if today := m.pool.images["docker"]; hasDocker && today != "" {
+		old.Image = today
+	}
+	s, err := m.seedForFiles(&old)
+	if err == nil {
+		err = m.tree.ClearSystem()
+	}
+	if err != nil {
+		return nil, err
+	}
+	g, err := m.pool.inNewDir(func(dir string) (*guest, error) { return m.importDisk(s, old, dir) })
+	if err != nil {
+		return nil, err
+	}
+	g.discard()
+
+	saved := old
+	if hasDocker {
+		if err := m.keepDockersData(); err != nil {
+			return nil, err
+		}
+		saved.DiskGB *= 2
+	}
+	saved.Version, saved.Seed, saved.Key = manifestVersion, "", ""
+	if old.hasMemory() {
+		saved.Notice = "the sandbox's processes ended because Sandbar was upgraded; its files are kept"
+		m.lose(saved.Notice)
+	}
+	return &saved, m.tree.KeepMachine(sandbox.Joined(sandbox.Removing(vmm.OldDisk, oldWorkspace), saved.file))
+}
+
+func (m *Machine) importDisk(s *seed, old manifest, dir string) (*guest, error) {
+	spec, err := m.pool.bootSpec(s, dir)
+	if err == nil {
+		err = sparse.Write(filepath.Join(dir, vmm.OldDisk), "", m.tree.MachineFile(vmm.OldDisk))
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(filepath.Join(dir, vmm.OldDisk))
+	spec.HasOldDisk, old.DiskGB = true, importDiskGB
+	g, err := m.launch(s, old, spec)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := call(g.ctx, g, channel.Mount, channel.Nothing{}); err != nil { // which takes as long as the disk is large
+		return g, err
+	}
+	return g, g.flush()
+}
+
+// keepDockersData makes the old disk, which has that data, the file that the template's Docker keeps it in now.
+func (m *Machine) keepDockersData() error {
+	files := m.volume(importDiskGB)
+	op := volume.Op{Kind: volume.Create, File: volume.File{Path: "docker.img"}, Attr: volume.Attr{Mode: volume.TypeFile | 0o600}}
+	return m.tree.MachineFile(vmm.OldDisk)(func(piece sandbox.Piece) error {
+		if piece.Entry != nil {
+			op.Attr.Size = piece.Entry.Size
+		} else {
+			op.Kind, op.Offset, op.Data = volume.Update, piece.Block*sandbox.BlockSize, piece.Data
+		}
+		_, err := files.Apply([]volume.Op{op}, true)
+		return err
+	})
+}
