@@ -108,7 +108,7 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 generate: $(BUNDLED)
 	go generate ./...
 
-bench: setup pyodide sdks $(WORKERD)/node_modules bin/postgres.tar
+bench: setup pyodide sdks $(WORKERD)/node_modules bin/postgres.tar bin/agent-inputs
 	bin/sandbar-bench load --plots $(PLOTS)
 	bin/sandbar-bench neighbour --plots $(PLOTS)
 	bin/sandbar-bench isolates --plots $(PLOTS) --workerd $(WORKERD)/node_modules/@cloudflare/workerd-linux-*/bin/workerd
@@ -179,6 +179,13 @@ bin/arm64-kernel: | setup
 # The crash test takes PostgreSQL from this, and the benchmark of hot starts makes its template from it.
 bin/postgres.tar: | setup
 	mmdebstrap --quiet --variant=essential --format=tar --include=postgresql-15 bookworm $@.part && mv $@.part $@
+
+# The benchmark of a coding agent works on Django's source, and unpacks these packages as its node_modules.
+bin/agent-inputs: | bin/wheels
+	rm -rf $@.part && mkdir -p $@.part
+	$(VENV)/pip download --quiet --disable-pip-version-check --no-deps --no-binary django --dest $@.part django==4.2.16 asgiref==3.8.1 sqlparse==0.5.1
+	cd $@.part && npm pack --silent date-fns@3.6.0 lodash@4.17.21 rxjs@7.8.1
+	mv $@.part $@
 
 # The tests of buckets start SeaweedFS: the one on the PATH, or else conda-forge's.
 s3: $(if $(shell command -v weed),,$(SEAWEED)/bin/weed)

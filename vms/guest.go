@@ -200,7 +200,8 @@ func (g *guest) connect(ctx context.Context) error {
 	return nil
 }
 
-// watch greets a guest at each pulse, and ends it when its VMM has.
+// watch ends a guest when its VMM has. It greets one with a kernel at each pulse, which also keeps its clock
+// right. A greeting would keep gVisor from dozing.
 func (g *guest) watch() {
 	var greeting atomic.Bool
 	for tick := time.Tick(pulse); ; g.countPulse() {
@@ -210,7 +211,8 @@ func (g *guest) watch() {
 			return
 		case <-tick:
 		}
-		if session := g.session.Load(); session != nil && session.Context().Err() == nil && !g.paused.Load() && !g.Dozing() && !greeting.Swap(true) {
+		session := g.session.Load()
+		if g.server == nil && session != nil && session.Context().Err() == nil && !g.paused.Load() && !greeting.Swap(true) {
 			go func() {
 				promptly(g, answerPulses, channel.Hello, channel.Greeting{Now: time.Now()})
 				greeting.Store(false)

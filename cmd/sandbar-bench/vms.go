@@ -1,8 +1,6 @@
 package main
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +27,6 @@ const vmSamples = 9
 func vmsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "vms DRIVER...", Short: "Measure starts, wakes, speed and density of microVMs", Args: cobra.MatchAll(cobra.MinimumNArgs(1), cobra.OnlyValidArgs), ValidArgs: []string{"firecracker", "qemu", "gvisor"}}
 	clones := cmd.Flags().Int("clones", 100, "guests to have alive at once")
-	files := cmd.Flags().Int("files", 50_000, "files in the large workspace")
 	postgres := cmd.Flags().String("postgres", "", `a root with PostgreSQL 15 to measure templates with, as "make bench" builds`)
 	onlyTemplates := cmd.Flags().Bool("only-templates", false, "measure nothing else")
 	cmd.RunE = func(cmd *cobra.Command, drivers []string) error {
@@ -43,7 +40,7 @@ func vmsCommand() *cobra.Command {
 				err = withVMs(cmd.Context(), driver, 1, vmNode.pool, vmNode.compute)
 			}
 			if err == nil && !*onlyTemplates {
-				err = withVMs(cmd.Context(), driver, 0, vmNode.starts, func(n vmNode) error { return n.large(*files) }, func(n vmNode) error { return n.density(*clones) })
+				err = withVMs(cmd.Context(), driver, 0, vmNode.starts, func(n vmNode) error { return n.density(*clones) })
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", driver, err)
@@ -161,39 +158,6 @@ func (n vmNode) starts() error {
 	}
 	fmt.Println()
 	return nil
-}
-
-func (n vmNode) large(files int) error {
-	var archive bytes.Buffer
-	out := tar.NewWriter(&archive)
-	for i := range files {
-		content := fmt.Sprintln("file", i)
-		out.WriteHeader(&tar.Header{Name: fmt.Sprintf("d%d/f%d", i/100, i), Mode: 0o644, Size: int64(len(content)), ModTime: time.Now()})
-		out.Write([]byte(content))
-	}
-	out.Close()
-	response, err := n.Send(n.ctx, "PUT", client.At("large", "archive", ""), &archive)
-	if err != nil {
-		return err
-	}
-	response.Body.Close()
-	var filled timings
-	var wakes, execs [2]float64
-	err = errors.Join(n.hello("empty"), filled.measure(func() error { return n.hello("large") }), n.exec("large", "find . -type f | wc -l", fmt.Sprint(files)))
-	for i, name := range []string{"empty", "large"} {
-		if err == nil {
-			execs[i], err = median(nothing, func(i int) error { return n.exec(name, fmt.Sprint("echo ", i, " >f"), "") })
-		}
-		if err == nil {
-			wakes[i], err = n.wake(name)
-		}
-		err = errors.Join(err, n.do("DELETE", name, ""))
-	}
-	if err == nil {
-		fmt.Printf("  with %d files, which took %.1f s to give to the guest: a wake %.0f ms (%.2f times), an exec that changes one %.1f ms (%.2f times)\n",
-			files, filled[0]/1000, wakes[1], wakes[1]/wakes[0], execs[1], execs[1]/execs[0])
-	}
-	return err
 }
 
 func (n vmNode) density(clones int) error {

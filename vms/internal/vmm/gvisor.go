@@ -135,8 +135,8 @@ func containerSpec(s Spec) *specs.Spec {
 	}
 }
 
-// RunscFlags are those that decide how fast a guest of some memory is, with files that are only its own.
-func RunscFlags(memoryMB int64) []string {
+// speedFlags are those that decide how fast a guest of some memory is.
+func speedFlags(memoryMB int64) []string {
 	// Each file that gVisor caches takes about four of its descriptors, and some kilobytes on the host.
 	const spareDescriptors, descriptorsPerFile, filesPerMB = 2000, 4, 20
 	var descriptors unix.Rlimit
@@ -157,7 +157,7 @@ func (d *gvisor) Start(_ context.Context, s Spec) (_ Guest, err error) {
 		// Nothing else changes the root. But unless gVisor asks the host at each use, it keeps a size for each
 		// name of a file, and an append through one name overwrites what was appended through another.
 		"--file-access=shared",
-	}, RunscFlags(s.MemoryMB)...)
+	}, speedFlags(s.MemoryMB)...)
 	command, err := g.prepare()
 	if err != nil {
 		return nil, err
