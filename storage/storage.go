@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -135,12 +136,36 @@ func (s *Storage) Workspace(head Head, commit replicas.Commit, opts Options) (*W
 	return workspace.Open(handle, head.Root, opts)
 }
 
-// Temporary opens an empty workspace that is never committed. Its chunks stay on this node until the
-// next sweep.
-func (s *Storage) Temporary(opts Options) *Workspace {
+// Temporary opens an empty workspace that is never committed. Its chunks stay on this node until it is closed,
+// those that were overwritten too, so it takes no more once it has stored limit bytes.
+func (s *Storage) Temporary(limit int64, opts Options) *Workspace {
 	opts.Closed = func() { s.mark(temporaryStore, due{}) }
-	w, _ := workspace.Open(s.db.Pin(temporaryStore), sandbox.Hash{}, opts) // an empty root cannot fail to load
+	handle := limited{s.db.Pin(temporaryStore), new(atomic.Int64)}
+	handle.room.Store(limit)
+	w, _ := workspace.Open(handle, sandbox.Hash{}, opts) // an empty root cannot fail to load
 	return w
+}
+
+// A limited handle shares its room with those that are made from it.
+type limited struct {
+	chunks.Handle
+	room *atomic.Int64
+}
+
+func (l limited) Put(c chunks.Chunk) (sandbox.Hash, error) {
+	l.room.Add(-int64(len(c.Data) + len(c.Refs)*len(sandbox.Hash{})))
+	return l.Handle.Put(c)
+}
+
+func (l limited) Admit(n int64) error {
+	if n > l.room.Load() {
+		return sandbox.QuotaExceeded.Errorf("too much has been written to temporary files")
+	}
+	return l.Handle.Admit(n)
+}
+
+func (l limited) Another(hold ...sandbox.Hash) chunks.Handle {
+	return limited{l.Handle.Another(hold...), l.room}
 }
 
 // Neither of the node's own stores can be the name of a sandbox's.

@@ -32,8 +32,10 @@ func hardLink(from, to string) volume.Op {
 
 func apply(t testing.TB, w sandbox.Tree, ops ...volume.Op) {
 	t.Helper()
-	_, err := volumeOf(w).Apply(ops, true)
-	must(t, err)
+	for _, op := range ops {
+		_, err := volumeOf(w).Apply([]volume.Op{op}, true)
+		must(t, err)
+	}
 }
 
 func has(t *testing.T, w *Workspace, want string) {
@@ -73,14 +75,14 @@ func TestTheNamesOfAFileShareItThroughEveryOperationAndARestart(t *testing.T) {
 
 func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
 	const quota = 1 << 20
-	w := newShelf(t).Temporary(Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }})
+	w := newShelf(t).Temporary(1<<30, Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }})
 	defer w.Close()
 	v, block := volumeOf(w), strings.Repeat("x", volume.MaxData)
 	var err error
 	for i := 0; err == nil; i++ {
 		_, err = v.Apply([]volume.Op{file(fmt.Sprint("workspace/", i), block)}, false)
 	}
-	if !errors.Is(err, sandbox.GuestFailed) || w.Size() > quota+3*volume.MaxCredit {
+	if !errors.Is(err, sandbox.GuestFailed) || w.Size() > quota+4*volume.MaxCredit {
 		t.Errorf("%v, at %d bytes", err, w.Size())
 	}
 	if _, err := v.Apply([]volume.Op{file("workspace/f", "x")}, true); err != volume.OverQuota {
@@ -92,25 +94,83 @@ func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
 	}
 }
 
-func TestAnUploadIsUndoneIfItsGuestEndsHalfWay(t *testing.T) {
+func TestALinkedFileCountsAgainstTheQuotaOnlyWhileItHasANameInTheWorkspace(t *testing.T) {
+	w := Scratch()
+	move := func(from, to string) volume.Op {
+		return volume.Op{Kind: volume.Rename, File: volume.File{Path: from}, To: to}
+	}
+	for i, step := range []struct {
+		op   volume.Op
+		size int64
+	}{
+		{dir("cache"), 0}, {file("cache/a", "12345"), 0}, {hardLink("cache/a", "b"), 0}, {hardLink("", "workspace/c"), 5},
+		{move("cache", "workspace/cache"), 5}, {volume.Op{Kind: volume.Remove, File: volume.File{Path: "workspace/c"}}, 5},
+		{move("workspace/cache", "cache"), 0}, {move("b", "workspace/b"), 5},
+	} {
+		if apply(t, w, step.op); w.Size() != step.size {
+			t.Errorf("after step %d it has %d bytes", i, w.Size())
+		}
+	}
+	has(t, w, "b:12345")
+}
+
+func TestSmallOpsThatRewriteLargeBlocksUseUpAGuestsCredit(t *testing.T) {
+	const blocks = 200
+	for name, change := range map[string]func(i int64, op *volume.Op){
+		"writes": func(i int64, op *volume.Op) { op.Offset, op.Data = (i+1)*volume.Block-1, []byte("x") },
+		"cuts":   func(i int64, op *volume.Op) { op.Attr.Size -= i + 1 },
+	} {
+		w, large := Scratch(), file("f", "")
+		large.Attr.Size = blocks * volume.Block
+		apply(t, w, large)
+		var ops []volume.Op
+		for i := range int64(blocks) {
+			op := volume.Op{Kind: volume.Update, File: large.File, Attr: large.Attr}
+			change(i, &op)
+			ops = append(ops, op)
+		}
+		if _, err := volumeOf(w).Apply(ops, false); !errors.Is(err, sandbox.GuestFailed) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestATemporaryTreeBoundsWhatIsOverwrittenToo(t *testing.T) {
+	w := newShelf(t).Temporary(1<<20, Options{Quota: func() Quota { return Quota{Bytes: 1 << 20, Entries: 10} }})
+	defer w.Close()
+	var err error
+	for i := 0; err == nil && i < 100; i++ {
+		_, err = w.Put(t.Context(), "f", bytes.NewReader(noise(byte(i), 100_000)), sandbox.Put{})
+	}
+	if !errors.Is(err, sandbox.QuotaExceeded) {
+		t.Error(err)
+	}
+}
+
+func TestAGuestThatEndsInTheMiddleOfAnUploadHasNothingOfThatTimeConfirmed(t *testing.T) {
+	s := newShelf(t)
 	var w *Workspace
+	confirmed := make(chan error, 1)
 	halfWay := func(staged, to string) error {
 		apply(t, w, volume.Op{Kind: volume.Update, File: volume.File{Path: to[1:]}, Attr: file("", "n").Attr, Data: []byte("n")})
+		apply(t, w, file("workspace/synced", "by a server"))
+		go func() { confirmed <- w.Commit(t.Context()) }()
 		return sandbox.ErrGuestGone
 	}
-	w = newShelf(t).Temporary(Options{
+	w, err := s.Workspace(Head{"family", alone, sandbox.Hash{}}, func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
+		return alone, true, s.setHead("a", root)
+	}, Options{
 		Quota: func() Quota { return Quota{Bytes: 100, Entries: 100} },
 		Relay: func(change func(sandbox.Placer) error) error { return change(halfWay) },
 	})
+	must(t, err)
 	defer w.Close()
 	apply(t, w, file("workspace/f", "old"))
-	if _, err := w.Put(t.Context(), "f", strings.NewReader("new"), sandbox.Put{}); err != sandbox.ErrGuestGone {
-		t.Error(err)
+	must(t, w.Commit(t.Context()))
+	if _, err := w.Put(t.Context(), "f", strings.NewReader("new"), sandbox.Put{}); !errors.Is(err, sandbox.Interrupted) || <-confirmed == nil {
+		t.Error("the upload, or the server's write, was confirmed:", err)
 	}
-	has(t, w, "f:old")
-	if top, _, _ := volumeOf(w).List("", ""); len(top) != 1 {
-		t.Errorf("%+v is left", top)
-	}
+	has(t, s.open("a"), "f:old")
 }
 
 func TestATreeAdoptsASeedsFilesWholeOrNotAtAll(t *testing.T) {

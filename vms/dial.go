@@ -11,6 +11,7 @@ import (
 // A Conn is a TCP connection with a program in a guest. A snapshot breaks it.
 type Conn struct {
 	m      *Machine
+	ctx    context.Context
 	stream *channel.Stream
 	unread []byte
 	ended  bool
@@ -38,7 +39,7 @@ func (m *Machine) dial(ctx context.Context, l *life, port int) (*Conn, error) {
 		if err != nil {
 			return nil, err
 		} else if err = stream.Receive(&channel.Nothing{}); err == nil {
-			return &Conn{m: m, stream: stream}, nil
+			return &Conn{m: m, ctx: ctx, stream: stream}, nil
 		} else if stream.Close(nil); err != channel.ErrParked {
 			return nil, g.explain(session, channel.Early(err))
 		}
@@ -49,11 +50,11 @@ var errReset = sandbox.Interrupted.Errorf("the connection to the sandbox was res
 
 func (c *Conn) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 && !c.ended {
-		if c.unread = nil; c.stream.Receive(&c.unread) != nil || c.m.confirmSynced() != nil {
-			c.unread = nil
+		var data []byte
+		if c.stream.Receive(&data) != nil || c.m.confirmSynced(c.ctx) != nil {
 			return 0, errReset
 		}
-		c.ended = len(c.unread) == 0
+		c.unread, c.ended = data, len(data) == 0
 	}
 	if c.ended {
 		return 0, io.EOF

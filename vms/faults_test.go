@@ -120,7 +120,7 @@ func (noGate) Authorities() []byte { return nil }
 
 func (h *host) machine(t *testing.T, tree sandbox.Tree, size string) *Machine {
 	m := h.NewMachine(Options{
-		ID: t.Name(), Gate: noGate{}, Owned: t.Context(), Confirm: func() error { return nil }, Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
+		ID: t.Name(), Gate: noGate{}, Owned: t.Context(), Confirm: func(context.Context) error { return nil }, Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
 		Spec: func() sandbox.Spec { return sandbox.DefaultSpec().Merge(sandbox.Spec{Size: size}) },
 	})
 	m.Use(tree)
@@ -252,7 +252,7 @@ func (h *host) outage(t *testing.T) {
 func (h *host) confirms(t *testing.T) {
 	m := h.machine(t, newTree(), "nano")
 	var confirmations atomic.Int32
-	m.opts.Confirm = func() error {
+	m.opts.Confirm = func(context.Context) error {
 		confirmations.Add(1)
 		return nil
 	}
@@ -390,9 +390,9 @@ func (h *host) guards(t *testing.T) {
 	m := h.machine(t, newTree(), "nano")
 	prints(t, m, "echo kept >f", "")
 	fails(t, h.admit(overcommit*h.cfg.MemoryLimit-255<<20), sandbox.Overloaded, "no memory")
-	// A scratch tree is full at 64 MiB, as a node's disk can be.
+	// A scratch tree is full at 64 MiB, and stands for a node's disk.
 	result, err := m.Exec(t.Context(), sandbox.Exec{Command: "cat /dev/urandom >~/log"}, new(sandbox.Capture).Add)
-	if err != nil || result.ExitCode != 1 || !strings.Contains(result.Reason, "node's disk is full") {
+	if err != nil || result.ExitCode != 1 || !strings.Contains(result.Reason, "disk is full") {
 		t.Errorf("%+v, %v", result, err)
 	}
 	prints(t, m, "cat f", "kept")

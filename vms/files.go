@@ -1,6 +1,8 @@
 package vms
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -60,7 +62,7 @@ func (f *GuestFiles) FlushMapped() error {
 // Place is a sandbox.Placer.
 func (f *GuestFiles) Place(staged, to string) error {
 	err := tell(f.g, channel.Place, channel.Placement{Staged: staged, To: to})
-	if failure := f.g.flush(); failure != nil {
+	if failure := cmp.Or(f.g.flush(), context.Cause(f.g.ctx)); failure != nil {
 		f.g.end(failure)
 		return fmt.Errorf("%w (%w)", failure, sandbox.ErrGuestGone)
 	}

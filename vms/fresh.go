@@ -45,7 +45,7 @@ func (p *Pool) launchUnclaimed(ctx context.Context, s *seed, size string, spec v
 // mount has a guest make its volume its root.
 func (g *guest) mount(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { g.end(context.Cause(ctx)) })()
-	return tell(g, channel.Mount, channel.Nothing{})
+	return tell(g, channel.Mount, false)
 }
 
 // startNew returns a guest that has only its template's files.

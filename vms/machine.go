@@ -22,7 +22,7 @@ type Options struct {
 	Template *sandbox.StoredTemplate
 	Gate     Gate
 	// Confirm waits until all that the tree has is as safe as the sandbox's spec asks.
-	Confirm func() error
+	Confirm func(context.Context) error
 	// Starting is called before a guest is, and may refuse that.
 	Starting func() error
 	// Changed hears of each change to the workspace in a guest. It must not block.
@@ -282,7 +282,7 @@ func poll[In, Out any](ctx context.Context, m *Machine, l *life, method channel.
 		}
 		out, err = call(ctx, g, method, in)
 		if err == nil {
-			return out, m.confirmSynced()
+			return out, m.confirmSynced(ctx)
 		} else if !errors.Is(err, channel.ErrParked) && err != errDiscarded {
 			return out, err
 		}

@@ -25,6 +25,9 @@ type manifest struct {
 	// Notice is for whoever next starts the machine, and says which processes it has lost.
 	Notice string `json:"notice,omitempty"`
 
+	// Exact is only in the first format. It says that the tree has all of the workspace that is on the disk.
+	Exact bool `json:"exact,omitempty"`
+
 	// The rest is set if there is a state, which no guest has yet gone on from.
 	Seed string `json:"seed,omitempty"`
 	Key  string `json:"key,omitempty"`
@@ -66,7 +69,7 @@ func (saved manifest) file(take func(sandbox.Piece) error) error {
 
 // noteRunning writes the manifest that is found if the node stops before it has saved the guest.
 func (m *Machine) noteRunning(g *guest) error {
-	const notice = "the sandbox's processes were lost when its node stopped; its files are as they were last committed"
+	const notice = "the sandbox's processes were lost, because its node stopped or could not save it; its files are as they were last committed"
 	return m.tree.KeepMachine(m.manifestOf(g, notice).file)
 }
 

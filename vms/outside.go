@@ -53,11 +53,11 @@ func (m *Machine) accept(g *guest, session *channel.Session, wanted channel.Want
 		}
 		go func() {
 			defer func() { <-slots }()
-			if m.confirmSynced() != nil { // a name or a connection can tell of a write too
+			if m.confirmSynced(ctx) != nil { // a name or a connection can tell of a write too
 				stream.Close(errReset)
 			} else if call.Question != nil {
 				stream.Close(stream.Send(m.opts.Gate.Lookup(stream.Context(), *call.Question)))
-			} else if m.opts.Gate.Connect(ctx, &Conn{m: m, stream: stream}, call.Host, call.Port) != nil {
+			} else if m.opts.Gate.Connect(ctx, &Conn{m: m, ctx: ctx, stream: stream}, call.Host, call.Port) != nil {
 				stream.Close(errReset) // the reason is not for the guest's agent
 			} else {
 				stream.Close(stream.Send([]byte{}))

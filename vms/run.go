@@ -33,10 +33,10 @@ type Throwaway struct {
 
 // RunOnce is Run in a guest that is then thrown away.
 func (p *Pool) RunOnce(ctx context.Context, in Throwaway, language sandbox.Language, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
-	nothing := func() error { return nil }
 	m := p.NewMachine(Options{
 		Owned: ctx, Spec: func() sandbox.Spec { return in.Spec }, Template: in.Template, Gate: in.Gate,
-		Confirm: nothing, Starting: nothing, Changed: func(sandbox.Change) {}, Lost: func() {},
+		Confirm: func(context.Context) error { return nil }, Starting: func() error { return nil },
+		Changed: func(sandbox.Change) {}, Lost: func() {},
 	})
 	m.tree, m.throwaway = in.Tree, true
 	defer m.Close(errDiscarded)

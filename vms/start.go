@@ -88,9 +88,11 @@ func (m *Machine) resume(saved manifest, sameLife bool) error {
 	g, err := m.restore(saved)
 	if err == nil {
 		// No crash can run the processes twice, since the cluster first hears that the memory has been used.
-		if err = m.noteRunning(g); err == nil {
-			err = m.tree.Commit(g.ctx)
+		if err = m.noteRunning(g); err != nil {
+			g.discard()
+			return sandbox.Public(err)
 		}
+		err = m.tree.Commit(g.ctx)
 		if err == nil {
 			err = g.unlessStuck(func() error { return m.letRun(g, sameLife) })
 		}

@@ -41,6 +41,11 @@ func (g *guest) prepare(force bool) (obstacle string, _ error) {
 func (m *Machine) keepMemory(g *guest, notice string) (saved manifest, err error) {
 	saved = m.manifestOf(g, notice)
 	saved.Seed, saved.Key, saved.Save = g.seed.ID, m.pool.driver.Traits().Key, rand.Text()
+	if g.server != nil { // gVisor has saved its own copies of those, and the next guest's server will know of none
+		if err := m.tree.DropUnlinked(); err != nil {
+			return saved, err
+		}
+	}
 	if saved.Files, err = m.tree.Fingerprint(); err != nil {
 		return saved, err
 	}

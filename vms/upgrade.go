@@ -7,6 +7,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/internal/volume"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
+	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
@@ -18,6 +19,9 @@ const (
 	// importDiskGB has room for any old disk, although a volume counts the holes in files too.
 	importDiskGB = 1 << 10
 )
+
+// hasUncommitted reports whether an old machine would have woken with files in its workspace that its tree lacks.
+func (old manifest) hasUncommitted() bool { return old.hasMemory() && !old.Exact }
 
 // upgrade copies an old machine's disk into the tree, and returns its manifest in today's format. Until
 // that is written, the disk stays, so an upgrade that is cut short starts again.
@@ -42,17 +46,24 @@ func (m *Machine) upgrade(old manifest) (*manifest, error) {
 		return nil, err
 	}
 	g.discard()
-
-	saved := old
 	if hasDocker {
 		if err := m.keepDockersData(); err != nil {
 			return nil, err
 		}
-		saved.DiskGB *= 2
 	}
-	saved.Version, saved.Seed, saved.Key = manifestVersion, "", ""
+	saved := old
+	saved.Version, saved.Seed, saved.Key, saved.Exact = manifestVersion, "", "", false
+	space, err := m.volume(importDiskGB).Apply(nil, true)
+	if err != nil {
+		return nil, err
+	} else if used := space.Bytes - space.FreeBytes; used > saved.DiskGB<<30 { // by the holes, so those are added
+		saved.DiskGB += used >> 30
+	}
 	if old.hasMemory() {
 		saved.Notice = "the sandbox's processes ended because Sandbar was upgraded; its files are kept"
+		if old.hasUncommitted() {
+			saved.Notice += ". Some changes to its workspace had not been committed, and are in " + layout.Recovered
+		}
 		m.lose(saved.Notice)
 	}
 	return &saved, m.tree.KeepMachine(sandbox.Joined(sandbox.Removing(vmm.OldDisk, oldWorkspace), saved.file))
@@ -67,12 +78,12 @@ func (m *Machine) importDisk(s *seed, old manifest, dir string) (*guest, error) 
 		return nil, err
 	}
 	defer os.Remove(filepath.Join(dir, vmm.OldDisk))
-	spec.HasOldDisk, old.DiskGB = true, importDiskGB
+	spec.HasOldDisk, spec.Recovering, old.DiskGB = true, old.hasUncommitted(), importDiskGB
 	g, err := m.launch(s, old, spec)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := call(g.ctx, g, channel.Mount, channel.Nothing{}); err != nil { // which takes as long as the disk is large
+	if _, err := call(g.ctx, g, channel.Mount, spec.Recovering); err != nil { // which takes as long as the disk is large
 		return g, err
 	}
 	return g, g.flush()

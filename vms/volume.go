@@ -140,11 +140,11 @@ func (v sandboxVolume) Apply(ops []volume.Op, checked bool) (volume.Space, error
 // confirmSynced comes before anything that the guest says is passed on. It waits until all that a program
 // has fsynced is confirmed. An fsync itself thus waits for no other node, and yet nobody can be told of
 // a write that a crash could still undo.
-func (m *Machine) confirmSynced() error {
+func (m *Machine) confirmSynced(ctx context.Context) error {
 	syncs := m.syncs.Load()
 	if syncs <= m.confirmedSyncs.Load() {
 		return nil
-	} else if err := m.opts.Confirm(); err != nil {
+	} else if err := m.opts.Confirm(ctx); err != nil {
 		return err
 	}
 	m.confirmedSyncs.Store(syncs) // if this undoes a later count, one more caller confirms

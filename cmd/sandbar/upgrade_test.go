@@ -41,7 +41,7 @@ func (u *user) node(programs, driver, data string) *server {
 const changeTheSystem = `sandbar exec a 'echo home >~/f; echo workspace >f; mkdir -p d/e; ln -s ../f d/link; sudo sh -ec "
 	echo added >>/etc/debian_version; rm /usr/bin/curl; rm -r /usr/share/doc; mkdir /usr/share/doc; echo new >/usr/share/doc/only
 	perl -e \"rename q(/usr/share/git-core), q(/opt/moved) or die; rename q(/etc/skel), q(/etc/renamed) or die\"
-	seq 1000000 >/opt/large; ln /opt/large /opt/linked; chown 7:8 /opt/large; chmod 4751 /opt/large; truncate -s 1G /opt/sparse"'`
+	seq 1000000 >/opt/large; chown 7:8 /opt/large; chmod 4751 /opt/large; ln /opt/large /opt/linked; truncate -s 5G /opt/sparse"'`
 
 // describeTheFiles is a command that prints the same for as long as those changes are kept.
 const describeTheFiles = `'cat ~/f d/link; tail -1 /etc/debian_version; ls /usr/bin/curl /usr/share/git-core /etc/skel 2>&1 | grep -c "No such"
@@ -63,6 +63,8 @@ func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
 		u.output(`sandbar template build app --archive app.tar --size nano --start 'httpd -f -p 3000' --ready-port 3000
 			sandbar up -d --name own --template app; sandbar exec own 'echo own >/etc/own; echo edited >>index.html'
 			sandbar run plain 'require("fs").writeFileSync("f", "no VM")'
+			sandbar up -d --name spoiled --size nano; sandbar exec spoiled 'echo committed >f'
+			sandbar exec spoiled 'touch /workspace; echo never committed >g' || sandbar sleep spoiled
 			sandbar up -d --name a --size nano; ` + changeTheSystem)
 		described := string(u.output("sandbar exec a " + describeTheFiles))
 		snapshot := string(u.output(`sandbar exec a -d 'sleep 9999' >&2; sandbar snapshot a | tr -d '\n'`))
@@ -83,11 +85,12 @@ func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
 					t.Errorf("from %s, %s has\n%s\nand had\n%s", from.data, sandbox, now, described)
 				}
 			}
-			u.sh(`sandbar exec a 'cat later ~/later last; rm later last'; sandbar inspect a`, 0, `^later\nlater\nlast\n.*"notice": "[^"]*upgraded`)
+			u.sh(`sandbar exec a 'cat later ~/later last; rm later last; seq 100000 >/tmp/room'; sandbar inspect a`, 0, `^later\nlater\nlast\n.*"notice": "[^"]*upgraded`)
 			same("a")
 			same("copy")
 			u.sh(`sandbar snapshot a --restore `+snapshot+` >/dev/null; sandbar exec a 'ls ~'`, 0, `^f\n$`)
 			same("a")
+			u.sh(`sandbar exec spoiled 'cat f /workspace.recovered/g'; sandbar inspect spoiled`, 0, `^committed\nnever committed\n.*/workspace.recovered`)
 			u.sh(`sandbar run plain 'require("fs").readFileSync("f", "utf8")'`, 0, `no VM`)
 			u.sh(`sandbar exec own 'cat /etc/own; wget -qO- localhost:3000'`, 0, `^own\nfrom the template\nedited\n$`)
 			u.sh(`sandbar up -d --name new --template app; sandbar exec new 'wget -qO- localhost:3000'`, 0, `^new\nfrom the template\n$`)

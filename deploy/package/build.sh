@@ -53,7 +53,7 @@ node() {
 # The image's packages are unpacked and not installed, so any machine can make it for any other.
 image() {
   local root=$work/root-$1
-  mmdebstrap --quiet --variant=extract --format=tar --architectures="$1" --include=busybox,ca-certificates,e2fsprogs,libc6 bookworm "$root.tar"
+  mmdebstrap --quiet --variant=extract --format=tar --architectures="$1" --include=busybox,ca-certificates,libc6 bookworm "$root.tar"
   mkdir "$root" && tar -xf "$root.tar" -C "$root" --exclude=./dev --exclude=./usr/share/{man,locale,info} --exclude=./etc/{apt,resolv.conf,hostname} --exclude=./var
   mkdir -p "$root"/{dev,proc,sys,tmp,var/tmp,etc/ssl/certs,var/lib/sandbar/linux,usr/share/doc/sandbar} "$work/own-$1/var/lib/sandbar/node"
   chmod 1777 "$root"/{tmp,var/tmp}

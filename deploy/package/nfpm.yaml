@@ -7,7 +7,7 @@ description: Runs untrusted code in named sandboxes that keep their files
 overrides:
   deb:
     depends: [libc6 (>= 2.34), ca-certificates, passwd]
-    suggests: [mmdebstrap, debian-archive-keyring, e2fsprogs, qemu-system]
+    suggests: [mmdebstrap, debian-archive-keyring, qemu-system]
   rpm:
     depends: [glibc >= 2.34, ca-certificates, shadow-utils]
 contents:

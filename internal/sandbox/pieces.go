@@ -1,7 +1,9 @@
 package sandbox
 
+import "github.com/sandbar-edge/sandbar/internal/volume"
+
 // BlockSize is the unit in which the content of files is stored and sent.
-const BlockSize = 256 << 10
+const BlockSize = volume.Block
 
 // An Entry is all of a file but its content. Without a Type it says that the file is gone.
 type Entry struct {

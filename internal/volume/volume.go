@@ -33,6 +33,8 @@ const (
 const (
 	// MaxData bounds the data of one op or one read.
 	MaxData = 256 << 10
+	// Block is the unit in which a volume stores a file. A write takes credit for all of each block that it touches.
+	Block = 256 << 10
 	// MaxDepth leaves the workspace's own limit of 256 directories below Workspace.
 	MaxDepth = 257
 	// MaxName and MaxTarget are Linux's limits.

@@ -20,12 +20,15 @@ func (s *session) confirm(changed bool) error {
 	return s.owned.Check(context.Background())
 }
 
-// confirmSynced waits until what a program has fsynced is durable, if the spec asks for that.
-func (s *session) confirmSynced() error {
+// confirmSynced waits until what a program has fsynced is durable, if the spec asks for that. It waits
+// out a loss of quorum, as the guest itself does, since a terminal or a connection should survive that.
+func (s *session) confirmSynced(ctx context.Context) error {
 	if s.record().Spec.Durability == "relaxed" {
 		return nil
 	}
-	return tooLate(s.commit())
+	ctx, release := sandbox.Within(ctx, s.ctx)
+	defer release()
+	return s.tree.Commit(ctx)
 }
 
 func (s *session) commit() error {

@@ -66,7 +66,8 @@ func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, template *san
 		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start a microVM of template %q; name a sandbox, or run "sandbar setup %[1]s" and "sandbar doctor" on the node`, spec.Template)
 	}
 	wholeDisk := func() storage.Quota { return storage.Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} }
-	tree := h.Storage.Temporary(storage.Options{Quota: wholeDisk, Owner: new(template.FileOwner())})
+	written := 2 * sandbox.Sizes[spec.Size].DiskGB << 30 // what it overwrites stays until it ends
+	tree := h.Storage.Temporary(written, storage.Options{Quota: wholeDisk, Owner: new(template.FileOwner())})
 	defer tree.Close()
 	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
 		return h.VMs.RunOnce(ctx, vms.Throwaway{Spec: spec, Template: template, Gate: client, Tree: tree}, language, job.Run, print)

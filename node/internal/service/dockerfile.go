@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// builtImage is outside the workspace, so that it is never replicated.
+	// builtImage is outside the workspace, so that it does not count against the quota of that.
 	builtImage = "/var/tmp/image"
 	// buildBundle is where a Dockerfile's commands find the certificates that the sandbox trusts. They
 	// see its /dev, so that leaves no mount point in the image.
@@ -67,7 +67,7 @@ var dockerfileScript string
 
 // buildDockerfile leaves an OCI layout in a new sandbox.
 func (b *build) buildDockerfile(ctx context.Context, name string, network *sandbox.Network) error {
-	if err := b.create(ctx, name, sandbox.Spec{Tier: "vm", Template: sandbox.Builder, Size: cmp.Or(b.BuilderSize, "m"), Network: network}); err != nil {
+	if err := b.create(ctx, name, sandbox.Spec{Tier: "vm", Template: sandbox.Builder, Size: cmp.Or(b.BuilderSize, "m"), Durability: "relaxed", Network: network}); err != nil {
 		return err
 	}
 	write := func(kind op.Kind, path string, content io.Reader) error {

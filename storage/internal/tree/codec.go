@@ -78,7 +78,7 @@ func (n *node) encode() chunks.Chunk {
 			c.Data = binary.AppendVarint(c.Data, v)
 		}
 		if c.Data[0] == leafV2 {
-			for _, v := range []int64{int64(e.Inode), int64(e.Links), int64(e.Device), int64(len(e.Xattrs))} {
+			for _, v := range []int64{int64(e.Inode), int64(e.Links), int64(e.Inside), int64(e.Device), int64(len(e.Xattrs))} {
 				c.Data = binary.AppendVarint(c.Data, v)
 			}
 			c.Data = append(c.Data, e.Xattrs...)
@@ -113,7 +113,10 @@ func decode(c chunks.Chunk) (*node, bool) {
 			UID: uint32(number()), GID: uint32(number()), ModTime: number(), Size: number(), Count: number(),
 		}
 		if c.Data[0] == leafV2 {
-			e.Extra = Extra{Inode: uint64(number()), Links: uint32(number()), Device: uint32(number()), Xattrs: text()}
+			e.Extra = Extra{
+				Inode: uint64(number()), Links: uint32(number()), Inside: uint32(number()),
+				Device: uint32(number()), Xattrs: text(),
+			}
 		}
 		n.entries = append(n.entries, e)
 	}

@@ -24,7 +24,7 @@ func Damaged(c Chunks, heads, lost []sandbox.Hash) map[sandbox.Hash][]string {
 		var paths []string
 		root, journal, _ := LoadHead(c, head)
 		dirs, _ := LoadRoot(c, root)
-		if d.reaches(dirs.Machine.ref) || d.reaches(dirs.System.ref) || d.reaches(dirs.Unlinked.ref) {
+		if slices.ContainsFunc([]sandbox.Hash{dirs.Machine.ref, dirs.System.ref, dirs.LinkedOutside.ref, dirs.Unlinked.ref}, d.reaches) {
 			paths = append(paths, "[the VM's disk or memory]")
 		}
 		if d.reaches(dirs.Linked.ref) {

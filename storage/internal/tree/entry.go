@@ -52,11 +52,12 @@ type Entry struct {
 
 // Extra is what only a guest gives an entry. Most entries have none of it.
 type Extra struct {
-	// Inode is that of the file which a Link names, and Links counts such a file's names.
-	Inode  uint64
-	Links  uint32
-	Device uint32
-	Xattrs string
+	// Inode is that of the file which a Link names, and Links counts such a file's names. Inside counts
+	// those in the workspace.
+	Inode         uint64
+	Links, Inside uint32
+	Device        uint32
+	Xattrs        string
 }
 
 // Ref returns the chunk that a saved entry's content hangs from.

@@ -9,13 +9,15 @@ type Root struct {
 	Machine Entry
 	// System has what the VM has written outside the workspace.
 	System Entry
-	// Linked has each file that Links name, and Unlinked each that has no name and may still be open.
-	Linked, Unlinked Entry
+	// Linked has each file that a Link in the workspace names, and LinkedOutside each other that Links name.
+	Linked, LinkedOutside Entry
+	// Unlinked has each file that has no name and may still be open.
+	Unlinked Entry
 }
 
 // dirs are in the order of the format.
 func (r *Root) dirs() []*Entry {
-	return []*Entry{&r.Workspace, &r.Machine, &r.System, &r.Linked, &r.Unlinked}
+	return []*Entry{&r.Workspace, &r.Machine, &r.System, &r.Linked, &r.LinkedOutside, &r.Unlinked}
 }
 
 // Save writes whatever is unsaved in the directories.

@@ -52,43 +52,34 @@ func (w *Workspace) deliver(change arrival, place sandbox.Placer) error {
 	})
 }
 
-// placeStaged has the guest put a saved entry at one of its paths. No commit has only part of that.
+// placeStaged has the guest put a saved entry at one of its paths. No commit has only part of that. If the
+// guest ends half way, the workspace therefore closes, and all who wait for a commit hear that it has failed.
 func (w *Workspace) placeStaged(e tree.Entry, to string, place sandbox.Placer) error {
 	w.committing <- struct{}{}
 	defer func() { <-w.committing }()
-	return w.aside(func(before *txn) error {
-		var staged string
-		err := w.update(func(t *txn) (err error) {
-			was := t.Root
-			if staged, err = t.stage(e); err != nil {
-				return err
-			} else if w.disk().check(diskUsage(was), diskUsage(t.Root)) != nil {
-				return sandbox.DiskFull.Errorf("%v", volume.DiskFull)
-			}
-			return nil
-		})
-		if err == nil {
-			err = place(staged, to)
+	var staged string
+	err := w.update(func(t *txn) (err error) {
+		was := t.Root
+		if staged, err = t.stage(e); err != nil {
+			return err
+		} else if w.disk().check(diskUsage(was), diskUsage(t.Root)) != nil {
+			return sandbox.DiskFull.Errorf("%v", volume.DiskFull)
 		}
-		if errors.Is(err, sandbox.ErrGuestGone) {
-			w.rollBack(before.Root)
-		}
-		return err
+		return nil
 	})
+	if err == nil {
+		err = place(staged, to)
+	}
+	if errors.Is(err, sandbox.ErrGuestGone) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.fail(errUploadCut)
+		return errUploadCut
+	}
+	return err
 }
 
-// rollBack undoes what a guest, which has ended, did while commits were held. Nobody can have been told
-// that any of that was safe.
-func (w *Workspace) rollBack(to tree.Root) {
-	w.read(func(t *txn) error { // which fails only if nothing more will be committed
-		to.Machine = t.Machine
-		t.Root = to
-		for _, ref := range to.Refs() {
-			t.c.Hold(ref)
-		}
-		return w.keep(t)
-	})
-}
+var errUploadCut = sandbox.Interrupted.Errorf("the sandbox's VM stopped during an upload, so its files are as they were last committed; try again")
 
 // stage returns the guest's path for a saved entry.
 func (t *txn) stage(e tree.Entry) (string, error) {

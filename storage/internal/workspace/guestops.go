@@ -23,6 +23,14 @@ type location struct {
 	names []string
 }
 
+// where returns inWorkspace or inSystem.
+func where(path string) int {
+	if _, inside := volume.InWorkspace(path); inside {
+		return inWorkspace
+	}
+	return inSystem
+}
+
 // locate finds a path of the volume, whose parent must exist. The entry is nil if nothing is there.
 func (t *txn) locate(path string) (location, *tree.Entry, error) {
 	at, rest := location{top: &t.System}, path
@@ -63,8 +71,8 @@ func (t *txn) locateFile(file volume.File) (at location, e *tree.Entry, err erro
 	if file.Inode == 0 {
 		at, e, err = t.locate(file.Path)
 	} else {
-		at = location{&t.Linked, []string{inodeName(file.Inode)}}
-		if e, err = t.Linked.Lookup(t.c, at.names[0]); e == nil && err == nil {
+		at.names = []string{inodeName(file.Inode)}
+		if e, at.top, err = t.linked(file.Inode); e == nil && err == nil {
 			at.top = &t.Unlinked
 			e, err = t.Unlinked.Lookup(t.c, at.names[0])
 		}
@@ -145,10 +153,15 @@ func (t *txn) changed(e tree.Entry, op volume.Op) (_ *tree.Entry, err error) {
 		e.Mode, e.Device = e.Mode|attr.Type(), attr.Device
 	case tree.File:
 		held := e.Unsaved()
-		if e, err = e.WriteAt(cachedBlocks{t.c}, op.Data, op.Offset); err == nil && e.Size != attr.Size {
-			e, err = e.Truncate(t.c, attr.Size)
+		if e, err = e.WriteAt(cachedBlocks{t.c}, op.Data, op.Offset); err != nil {
+			return nil, err
 		}
-		t.unsaved += max(e.Unsaved()-held, 0)
+		t.unsaved += e.Unsaved() - held
+		t.dirtied += int64(max(e.Unsaved()-held, len(op.Data)))
+		if attr.Size < e.Size { // its last block is stored anew
+			t.dirtied += min(attr.Size, tree.BlockSize)
+		}
+		e, err = e.Truncate(t.c, attr.Size)
 	}
 	return &e, err
 }
@@ -179,7 +192,7 @@ func (t *txn) create(op volume.Op) error {
 func (t *txn) add(path string, e *tree.Entry, modTime int64) error {
 	at, was, err := t.locateName(path)
 	if err == nil {
-		was, err = follow(t.c, t.Linked, was)
+		was, err = t.follow(was)
 	}
 	if err != nil {
 		return err
@@ -187,7 +200,7 @@ func (t *txn) add(path string, e *tree.Entry, modTime int64) error {
 		return badOp("made %.200q, which exists", path)
 	}
 	t.noteGuest(path, nil, e)
-	return cmp.Or(t.release(was, 0), t.graft(at, e, modTime))
+	return cmp.Or(t.release(was, where(path), 0), t.graft(at, e, modTime))
 }
 
 func (t *txn) name(op volume.Op) error {
@@ -222,22 +235,30 @@ func (t *txn) updateFile(op volume.Op) error {
 func (t *txn) link(op volume.Op) error {
 	inode := op.File.Inode
 	name := &tree.Entry{Kind: tree.Link, Extra: tree.Extra{Inode: inode}}
-	file, err := t.Linked.Lookup(t.c, inodeName(inode))
+	known, _, err := t.linked(inode)
+	if known == nil && err == nil {
+		err = t.number(op.File.Path, name)
+	}
+	if err == nil {
+		_, err = t.count(inode, 1, where(op.To))
+	}
 	if err != nil {
 		return err
-	} else if file == nil { // this is its second name, so the first becomes a Link too
-		var first location
-		if first, file, err = t.locateFile(volume.File{Path: op.File.Path}); err != nil {
-			return err
-		} else if file.Kind == tree.Dir || inode == 0 {
-			return badOp("linked %.200q, which cannot be linked", op.File.Path)
-		} else if err := t.graft(first, name, 0); err != nil {
-			return err
-		}
 	}
-	more := *file
-	more.Links = max(more.Links, 1) + 1
-	return cmp.Or(t.setInode(&t.Linked, inode, &more), t.add(op.To, name, op.Time))
+	return t.add(op.To, name, op.Time)
+}
+
+// number moves a file that is about to get its second name to a table, and puts a Link in its place.
+func (t *txn) number(path string, name *tree.Entry) error {
+	at, e, err := t.locateFile(volume.File{Path: path})
+	if err != nil {
+		return err
+	} else if e.Kind == tree.Dir || name.Inode == 0 {
+		return badOp("linked %.200q, which cannot be linked", path)
+	}
+	file := *e
+	file.Links, file.Inside = 1, uint32(where(path))
+	return cmp.Or(t.setInode(&t.Linked, name.Inode, &file), t.graft(at, name, 0))
 }
 
 func (t *txn) remove(op volume.Op) error {
@@ -248,7 +269,7 @@ func (t *txn) remove(op volume.Op) error {
 		return badOp("removed %.200q, which does not exist", op.File.Path)
 	}
 	t.noteGuest(op.File.Path, was, nil)
-	return cmp.Or(t.release(was, op.Keep), t.graft(at, left(op), op.Time))
+	return cmp.Or(t.release(was, where(op.File.Path), op.Keep), t.graft(at, left(op), op.Time))
 }
 
 func (t *txn) rename(op volume.Op) error {
@@ -267,11 +288,11 @@ func (t *txn) rename(op volume.Op) error {
 	}
 	behind := left(op)
 	if op.Kind == volume.Exchange {
-		behind, err = displaced, t.mayMove(displaced, toPath, fromPath)
+		behind, err = displaced, t.move(displaced, toPath, fromPath)
 	} else {
-		err = t.release(displaced, op.Keep)
+		err = t.release(displaced, where(toPath), op.Keep)
 	}
-	if err := cmp.Or(err, t.mayMove(moved, fromPath, toPath)); err != nil {
+	if err := cmp.Or(err, t.move(moved, fromPath, toPath)); err != nil {
 		return err
 	}
 	t.noteGuest(fromPath, moved, behind)
@@ -279,10 +300,20 @@ func (t *txn) rename(op volume.Op) error {
 	return cmp.Or(t.graft(from, behind, op.Time), t.graft(to, moved, op.Time))
 }
 
+// move checks that an entry can go from one path to another, and counts the names that enter or leave the workspace.
+func (t *txn) move(e *tree.Entry, from, to string) error {
+	if err := t.mayMove(e, from, to); err != nil {
+		return err
+	}
+	return t.countBelow(e, 0, where(to)-where(from))
+}
+
 // mayMove refuses to move a directory too deep, or into the workspace without all of its content.
 func (t *txn) mayMove(e *tree.Entry, from, to string) error {
 	if e.Kind != tree.Dir {
 		return nil
+	} else if !t.checked { // so that one call walks one directory at most
+		return badOp("moved the directory %.200q unchecked", from)
 	}
 	if depth := strings.Count(to, "/") + 1; depth > strings.Count(from, "/")+1 {
 		if err := t.fits(e, volume.MaxDepth-depth); errors.Is(err, sandbox.InvalidPath) {
@@ -291,9 +322,7 @@ func (t *txn) mayMove(e *tree.Entry, from, to string) error {
 			return err
 		}
 	}
-	_, wasInside := volume.InWorkspace(from)
-	_, isInside := volume.InWorkspace(to)
-	if wasInside || !isInside || strings.HasPrefix(from, volume.IncomingPrefix) {
+	if where(from) == inWorkspace || where(to) == inSystem || strings.HasPrefix(from, volume.IncomingPrefix) {
 		return nil
 	}
 	return t.whole(e)

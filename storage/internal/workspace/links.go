@@ -8,8 +8,11 @@ import (
 )
 
 // A tree gives each entry one path, so a file with several names cannot be in its directories. It
-// is in Root.Linked, under its inode number and with a count of its names, and each name is a Link.
+// is in Root.Linked or Root.LinkedOutside, under its inode number and with a count of its names, and each name is a Link.
 // Only a guest makes such files.
+
+// The two places in which a name can be, by how much each adds to Extra.Inside.
+const inSystem, inWorkspace = 0, 1
 
 func inodeName(inode uint64) string { return strconv.FormatUint(inode, 16) }
 
@@ -54,45 +57,81 @@ func (t *txn) setInode(table *tree.Entry, inode uint64, file *tree.Entry) (err e
 	return err
 }
 
-// release accounts for the loss of a name, and of all the names below it. If a file has lost its last
-// name and keep is set, the file moves to Root.Unlinked under that number.
-func (t *txn) release(e *tree.Entry, keep uint64) error {
-	switch {
-	case e == nil:
-		return nil
-	case e.Kind == tree.Dir:
-		return t.releaseChildren(e)
-	case e.Kind == tree.Link || e.Inode != 0:
-		file, err := t.Linked.Lookup(t.c, inodeName(e.Inode))
-		if file == nil {
-			return err
+// linked returns the file that has a number and a name, or nil, and the table that it is in.
+func (t *txn) linked(inode uint64) (file, table *tree.Entry, err error) {
+	for _, table = range []*tree.Entry{&t.Linked, &t.LinkedOutside} {
+		if file, err = table.Lookup(t.c, inodeName(inode)); file != nil || err != nil {
+			break
 		}
-		fewer := *file
-		fewer.Links--
-		if fewer.Links > 0 {
-			return t.setInode(&t.Linked, e.Inode, &fewer)
-		}
-		if err := t.setInode(&t.Linked, e.Inode, nil); err != nil {
-			return err
-		}
-		e = &fewer
 	}
-	if keep == 0 {
-		return nil
-	}
-	return t.setInode(&t.Unlinked, keep, e)
+	return file, table, err
 }
 
-func (t *txn) releaseChildren(dir *tree.Entry) error {
-	for e, err := range dir.Children(t.c, "") {
-		if err != nil || t.Linked.Count == 0 {
-			return err
+// follow is for a Link that may be outside the workspace.
+func (t *txn) follow(e *tree.Entry) (*tree.Entry, error) {
+	if e == nil || e.Kind != tree.Link {
+		return e, nil
+	}
+	_, table, err := t.linked(e.Inode)
+	if err != nil {
+		return nil, err
+	}
+	return follow(t.c, *table, e)
+}
+
+// count changes how many names a linked file has, and how many of those are in the workspace. It returns
+// the file if that has no name left, and is therefore in no table.
+func (t *txn) count(inode uint64, links, inside int) (nameless *tree.Entry, _ error) {
+	was, table, err := t.linked(inode)
+	if was == nil {
+		return nil, err
+	} else if err := t.setInode(table, inode, nil); err != nil {
+		return nil, err
+	}
+	file := *was
+	file.Links, file.Inside = uint32(int(file.Links)+links), uint32(int(file.Inside)+inside)
+	switch {
+	case file.Links == 0:
+		return &file, nil
+	case file.Inside == 0:
+		return nil, t.setInode(&t.LinkedOutside, inode, &file)
+	}
+	return nil, t.setInode(&t.Linked, inode, &file)
+}
+
+// countBelow is count for each name of a linked file that is at or below an entry.
+func (t *txn) countBelow(e *tree.Entry, links, inside int) error {
+	if e == nil || links == 0 && inside == 0 || t.Linked.Count+t.LinkedOutside.Count == 0 {
+		return nil
+	} else if e.Inode != 0 {
+		_, err := t.count(e.Inode, links, inside)
+		return err
+	} else if e.Kind != tree.Dir {
+		return nil
+	}
+	for child, err := range e.Children(t.c, "") {
+		if err == nil {
+			err = t.countBelow(child, links, inside)
 		}
-		if err := t.release(e, 0); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// release accounts for the loss of a name, and of all the names below it. Where is inSystem or inWorkspace. If
+// a file has lost its last name and keep is set, the file moves to Root.Unlinked under that number.
+func (t *txn) release(e *tree.Entry, where int, keep uint64) (err error) {
+	if e == nil || e.Kind == tree.Dir {
+		return t.countBelow(e, -1, -where)
+	} else if e.Inode != 0 {
+		e, err = t.count(e.Inode, -1, -where)
+	}
+	if e == nil || keep == 0 {
+		return err
+	}
+	return t.setInode(&t.Unlinked, keep, e)
 }
 
 // separate returns a copy of an entry that shares no file with the original.
@@ -102,7 +141,7 @@ func (t *txn) separate(original tree.Entry) (tree.Entry, error) {
 		if err != nil {
 			return original, err
 		}
-		file.Inode, file.Links = 0, 0
+		file.Inode, file.Links, file.Inside = 0, 0, 0
 		return file.Save(t.c)
 	}
 	copied := original

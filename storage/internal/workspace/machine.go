@@ -94,7 +94,7 @@ func (w *Workspace) Fingerprint() (fingerprint string, _ error) {
 	err := w.aside(func(t *txn) error {
 		top := t.Workspace
 		seen := chunks.Chunk{
-			Refs: []sandbox.Hash{top.Ref(), t.System.Ref(), t.Linked.Ref(), t.Unlinked.Ref()},
+			Refs: []sandbox.Hash{top.Ref(), t.System.Ref(), t.Linked.Ref(), t.LinkedOutside.Ref(), t.Unlinked.Ref()},
 			Data: fmt.Append(nil, top.Mode, top.UID, top.GID, top.ModTime),
 		}
 		fingerprint = fmt.Sprintf("%.32s", seen.Hash())
@@ -106,9 +106,10 @@ func (w *Workspace) Fingerprint() (fingerprint string, _ error) {
 func (w *Workspace) ClearSystem() error {
 	return w.update(func(t *txn) error {
 		system := t.System
+		system.Kind = tree.Dir
 		t.silent = system.Count > 0
 		t.System, t.Unlinked = tree.Entry{}, tree.Entry{}
-		return t.release(&system, 0)
+		return t.release(&system, inSystem, 0)
 	})
 }
 

@@ -160,7 +160,7 @@ func (w *Workspace) Remove(path string, recursive bool) error {
 			}
 			t.note(sandbox.Root+"/"+e.Name, e, nil)
 		}
-		return t.release(s.entry, 0)
+		return t.release(s.entry, inWorkspace, 0)
 	})
 }
 

@@ -29,16 +29,14 @@ type txn struct {
 	changes []sandbox.Change
 	// unsaved is about how much memory the tree holds that is not in chunks yet.
 	unsaved int
+	// dirtied is how many bytes a guest's ops have given the store to write, and checked says that the guest
+	// is waiting to hear whether they are allowed.
+	dirtied int64
+	checked bool
 	// silent says that it is a change, of which no watcher is told.
 	silent bool
 	// keepTimes leaves a directory's time alone when an entry comes or goes.
 	keepTimes bool
-}
-
-func (t *txn) save() (err error) {
-	t.Root, err = t.Root.Save(t.c)
-	t.unsaved = 0
-	return err
 }
 
 // A spot is where a path leads, with no link or dot left in it.
@@ -179,14 +177,14 @@ func (t *txn) modify(s spot, e tree.Entry) error {
 		return t.put(s, &e)
 	}
 	inode := s.entry.Inode
-	e.Inode, e.Links = 0, s.entry.Links
+	e.Inode, e.Links, e.Inside = 0, s.entry.Links, s.entry.Inside
 	t.note(s.path(), s.entry, &e)
 	return t.setInode(&t.Linked, inode, &e)
 }
 
 // set puts e at s in place of what is there, or only removes that if e is nil. The parent must exist.
 func (t *txn) set(s spot, e *tree.Entry) error {
-	if err := t.release(s.entry, 0); err != nil {
+	if err := t.release(s.entry, inWorkspace, 0); err != nil {
 		return err
 	}
 	return t.put(s, e)

@@ -91,17 +91,12 @@ func (t *txn) takeOver(seed tree.Root, merge bool) (staged string, _ error) {
 	}
 	was := t.System
 	t.System, t.Unlinked, t.silent = seed.System, seed.Unlinked, true
-	if err := t.release(&was, 0); err != nil {
+	err := cmp.Or(
+		t.release(&was, inSystem, 0),
+		t.takeTable(&t.Linked, seed.Linked), t.takeTable(&t.LinkedOutside, seed.LinkedOutside),
+	)
+	if err != nil {
 		return "", err
-	}
-	t.Linked.Kind = tree.Dir
-	for file, err := range seed.Linked.Children(t.c, "") {
-		if err == nil {
-			t.Linked, err = t.Linked.With(t.c, file.Name, file)
-		}
-		if err != nil {
-			return "", err
-		}
 	}
 	if !merge {
 		return "", nil
@@ -111,5 +106,33 @@ func (t *txn) takeOver(seed tree.Root, merge bool) (staged string, _ error) {
 	if own.Count == 0 {
 		return "", nil
 	}
+	if err := t.countBelow(&own, 0, inSystem-inWorkspace); err != nil {
+		return "", err
+	}
 	return t.stage(own)
+}
+
+func (t *txn) takeTable(into *tree.Entry, from tree.Entry) error {
+	into.Kind = tree.Dir
+	for file, err := range from.Children(t.c, "") {
+		if err == nil {
+			*into, err = into.With(t.c, file.Name, file)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rollBack undoes an adoption. Its guest has ended, and has told nobody of anything.
+func (w *Workspace) rollBack(to tree.Root) {
+	w.read(func(t *txn) error { // which fails only if nothing more will be committed
+		to.Machine = t.Machine
+		t.Root = to
+		for _, ref := range to.Refs() {
+			t.c.Hold(ref)
+		}
+		return w.keep(t)
+	})
 }

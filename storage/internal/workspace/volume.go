@@ -12,9 +12,9 @@ import (
 const (
 	// bytesPerEntry gives a disk as many names as ext4 would have inodes.
 	bytesPerEntry = 8192
-	// maxUnchecked is what a guest may send unchecked after it was last given credit. An honest one
-	// stays below, although a byte that it writes can count twice here: as data, and as growth.
-	maxUnchecked = 3 * volume.MaxCredit
+	// maxUnchecked is what a guest may send unchecked after it was last given credit. An honest one stays
+	// below, although a byte can count twice here, as a dirty block's and as growth, and a merged write in two blocks.
+	maxUnchecked = 4 * volume.MaxCredit
 	// maxListing is about the size of one answer to List.
 	maxListing = 256 << 10
 )
@@ -53,7 +53,7 @@ func (v *guestVolume) List(dir, after string) (entries []volume.Entry, more bool
 		size := 0
 		for child, err := range listed.Children(t.c, after) {
 			if err == nil {
-				child, err = follow(t.c, t.Linked, child)
+				child, err = t.follow(child)
 			}
 			if more = size > maxListing; more || err != nil {
 				return err
@@ -104,20 +104,20 @@ func (v *guestVolume) Read(file volume.File, offset int64, size int) (data []byt
 func (v *guestVolume) Apply(ops []volume.Op, checked bool) (space volume.Space, _ error) {
 	w := v.w
 	err := w.read(func(t *txn) error {
-		was, written := t.Root, int64(0)
+		was := t.Root
+		t.checked = checked
+		if checked && len(ops) > 1 {
+			return badOp("sent %d ops to be checked at once", len(ops))
+		}
 		for _, op := range ops {
 			if err := t.apply(op); err != nil {
 				return err
-			}
-			written += int64(len(op.Data))
-			if t.unsaved > maxUnsaved {
-				if err := t.save(); err != nil {
-					return err
-				}
+			} else if t.dirtied > v.allowance && !checked {
+				return errOverdrawn
 			}
 		}
-		cost := written + max(footprint(t.Root)-footprint(was), 0)
-		if err := v.admit(t, was, cost, checked); err != nil {
+		cost := t.dirtied + max(footprint(t.Root)-footprint(was), 0)
+		if err := v.admit(t, was, cost); err != nil {
 			return err
 		}
 		changes := slices.Compact(t.changes)
@@ -139,7 +139,7 @@ func (v *guestVolume) Apply(ops []volume.Op, checked bool) (space volume.Space, 
 // diskUsage is what a guest's disk would hold.
 func diskUsage(r tree.Root) Quota {
 	return Quota{
-		Bytes:   r.Workspace.Size + r.System.Size + r.Linked.Size + r.Unlinked.Size,
+		Bytes:   r.Workspace.Size + r.System.Size + r.Linked.Size + r.LinkedOutside.Size + r.Unlinked.Size,
 		Entries: r.Workspace.Count + r.System.Count + r.Unlinked.Count,
 	}
 }
@@ -154,11 +154,11 @@ func footprint(r tree.Root) int64 {
 func (w *Workspace) disk() Quota { return Quota{w.diskBytes, w.diskBytes / bytesPerEntry} }
 
 // admit decides whether the result of some ops may be kept.
-func (v *guestVolume) admit(t *txn, was tree.Root, cost int64, checked bool) error {
-	if !checked {
+func (v *guestVolume) admit(t *txn, was tree.Root, cost int64) error {
+	if !t.checked {
 		v.allowance -= cost
 		if v.allowance < 0 {
-			return badOp("wrote more than it had been allowed")
+			return errOverdrawn
 		}
 		return nil
 	}
@@ -171,8 +171,10 @@ func (v *guestVolume) admit(t *txn, was tree.Root, cost int64, checked bool) err
 		return nil
 	}
 	err := t.c.Admit(min(cost, volume.MaxData)) // what a file gains without data takes no room
-	if errors.Is(err, sandbox.DiskFull) || errors.Is(err, sandbox.QuotaExceeded) {
+	if errors.Is(err, sandbox.DiskFull) {
 		return volume.NodeFull
+	} else if errors.Is(err, sandbox.QuotaExceeded) { // that of a temporary tree
+		return volume.DiskFull
 	}
 	return err
 }
@@ -192,6 +194,8 @@ func (v *guestVolume) space(t *txn) volume.Space {
 	}
 	return space
 }
+
+var errOverdrawn = badOp("wrote more than it had been allowed")
 
 func badOp(format string, args ...any) error {
 	return sandbox.GuestFailed.Errorf("its file system "+format, args...)

@@ -138,9 +138,11 @@ func (w *Workspace) update(change func(*txn) error) error {
 // keep makes a txn's tree the current one, and has it committed soon. It needs w.mu.
 func (w *Workspace) keep(t *txn) error {
 	if t.unsaved > maxUnsaved {
-		if err := t.save(); err != nil {
+		saved, err := t.Root.Save(t.c)
+		if err != nil {
 			return err
 		}
+		t.Root, t.unsaved = saved, 0
 	}
 	w.files, w.journal, w.unsaved = t.Root, t.journal, t.unsaved
 	w.version++
@@ -155,8 +157,7 @@ func (w *Workspace) keep(t *txn) error {
 	return nil
 }
 
-// usage is what counts against a workspace's quota. A file with several names counts once, and
-// wherever those are.
+// usage is what counts against a workspace's quota. A file with several names counts once.
 func usage(r tree.Root) Quota { return Quota{r.Workspace.Size + r.Linked.Size, r.Workspace.Count} }
 
 // check lets a workspace that is over its quota shrink.
@@ -255,14 +256,19 @@ func (w *Workspace) commit(want uint64) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err != nil {
-		w.release(err)
-		if w.opts.Failed != nil {
-			go w.opts.Failed(err)
-		}
+		w.fail(err)
 		return err
 	}
 	w.head, w.committed = bare, version
 	return nil
+}
+
+// fail drops all that is not committed. It needs w.mu.
+func (w *Workspace) fail(why error) {
+	w.release(why)
+	if w.opts.Failed != nil {
+		go w.opts.Failed(why)
+	}
 }
 
 func (w *Workspace) release(why error) {

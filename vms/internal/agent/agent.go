@@ -89,7 +89,7 @@ func with[In any](do func(In) error) func(context.Context, In) (channel.Nothing,
 func (a *agent) handlers() channel.Handlers {
 	h := channel.Handlers{}
 	channel.Hello.Answer(h, a.hello)
-	channel.Mount.Answer(h, plain(a.mount))
+	channel.Mount.Answer(h, with(a.mount))
 	channel.Freeze.Answer(h, plain(a.freeze))
 	channel.Thaw.Answer(h, with(a.thaw))
 	channel.Prepare.Answer(h, a.prepare)
@@ -123,9 +123,9 @@ func (a *agent) hello(_ context.Context, g channel.Greeting) (int, error) {
 	return channel.Version, nil
 }
 
-func (a *agent) mount() (err error) {
+func (a *agent) mount(recovering bool) (err error) {
 	if a.kernel && hasOldDisk() {
-		return layout.ImportOldDisk(disk(false), rootDir)
+		return layout.ImportOldDisk(disk(false), rootDir, recovering)
 	} else if a.kernel {
 		if err = mountRoot(); err == nil {
 			a.processes.cgroup, err = openCgroup()

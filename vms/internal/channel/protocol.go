@@ -38,8 +38,8 @@ const (
 	// with the agent's Version.
 	Hello Method[Greeting, int] = "hello"
 	// Mount makes the volume, over the image, the guest's root. A guest that has an old disk copies that
-	// to the volume instead.
-	Mount Method[Nothing, Nothing] = "mount"
+	// to the volume instead, and with true its workspace too.
+	Mount Method[bool, Nothing] = "mount"
 	// Freeze stops the users' processes, and Thaw lets them go on. With true, Thaw first
 	// kills those that were run for callers of an earlier session.
 	Freeze Method[Nothing, Nothing] = "freeze"

@@ -54,8 +54,10 @@ func (s *Server) update(n *node, attr volume.Attr, offset int64, data []byte) er
 	if !n.gone() && n.id != rootID && (attr != n.attr || len(data) > 0) {
 		c := change{Op: volume.Op{Kind: volume.Update, File: n.file(), Attr: attr, Offset: offset, Data: data}}
 		c.growth = max(attr.Size-n.attr.Size, int64(len(data)))
-		if attr.Size >= n.attr.Size { // a later write cannot be merged with a cut, which must come first
-			c.of, c.extends = n, true
+		if attr.Size < n.attr.Size { // a later write cannot be merged with a cut, which must come first
+			c.rewritten = min(attr.Size, volume.Block)
+		} else {
+			c.of, c.extends, c.rewritten = n, true, restOfBlocks(offset, int64(len(data)), attr.Size)
 		}
 		if err := s.queue.add(c); err != nil {
 			return err
@@ -63,6 +65,15 @@ func (s *Server) update(n *node, attr volume.Attr, offset int64, data []byte) er
 	}
 	n.attr, n.ctime = attr, time.Now().UnixNano()
 	return nil
+}
+
+// restOfBlocks is how much of a file of some size lies in the blocks that a write touches, beside that write.
+func restOfBlocks(offset, length, size int64) int64 {
+	if length == 0 {
+		return 0
+	}
+	start, end := offset-offset%volume.Block, (offset+length+volume.Block-1)/volume.Block*volume.Block
+	return min(end, size) - start - length
 }
 
 // capabilities is the attribute that gives a program privileges, as the setuid bit does.

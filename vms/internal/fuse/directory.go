@@ -43,7 +43,10 @@ func (n *node) attach(name string, child *node) {
 	added := &slot{name, child, d.lastCookie}
 	d.byName[name] = added
 	d.slots = append(d.slots, added)
-	child.parent, child.name = n, name
+	if child.parent != nil && len(child.others) < maxOthers {
+		child.others = append(child.others, child.place)
+	}
+	child.place = place{n, name}
 	child.listed++
 }
 
@@ -57,8 +60,12 @@ func (n *node) detach(name string) *node {
 	if len(d.slots) > 2*len(d.byName)+16 {
 		d.slots = slices.DeleteFunc(d.slots, func(s *slot) bool { return s.node == nil })
 	}
-	if child.parent == n && child.name == name {
-		child.parent = nil
+	gone := place{n, name}
+	child.others = slices.DeleteFunc(child.others, func(other place) bool { return other == gone })
+	if last := len(child.others) - 1; child.place == gone && last >= 0 {
+		child.place, child.others = child.others[last], child.others[:last]
+	} else if child.place == gone {
+		child.place = place{}
 	}
 	child.listed--
 	return child
@@ -151,7 +158,9 @@ func (s *Server) lookup(r *request) error {
 		put(r, entryOut{EntryValid: forEver}) // so that the kernel remembers that there is none
 		return nil
 	}
-	child.parent, child.name = r.node, name
+	if child.parent == nil {
+		child.place = place{r.node, name}
+	}
 	put(r, child.entry())
 	return nil
 }

@@ -349,3 +349,28 @@ func TestTheServerForgetsWhatTheKernelHasForgotten(t *testing.T) {
 		t.Errorf("%d nodes are left", len(s.nodes))
 	}
 }
+
+func TestWatchersHearOfAWriteToAFileThatHasHadOtherNames(t *testing.T) {
+	var changes []sandbox.Change
+	server, top, _ := mount(t, newTree(t).Volume(1<<30, func(c sandbox.Change) { changes = append(changes, c) }), t.TempDir())
+	name := top + "/workspace/a"
+	must(t, errors.Join(write(name, unix.O_CREAT, nil, 0), unix.Link(name, name+"2"), unix.Link(name, top+"/outside"), unix.Unlink(name+"2")))
+	must(t, errors.Join(write(top+"/outside", 0, []byte("x"), 0), server.Flush()))
+	if last := changes[len(changes)-1]; last != (sandbox.Change{Type: "modify", Path: "/workspace/a"}) {
+		t.Error(changes)
+	}
+}
+
+func TestScatteredWritesToLargeFilesStayWithinTheCredit(t *testing.T) {
+	server, top, _ := mount(t, disk(newTree(t), 1<<30), t.TempDir())
+	r := rand.New(rand.NewPCG(1, 0))
+	for range 1500 {
+		name, offset := fmt.Sprint(top, "/", r.IntN(3)), r.Int64N(200)*volume.Block+volume.Block-1
+		if r.IntN(10) == 0 {
+			unix.Truncate(name, offset)
+		}
+		must(t, write(name, unix.O_CREAT, []byte{0}, offset))
+		must(t, write(name, 0, []byte{0}, offset+1))
+	}
+	must(t, server.Flush())
+}

@@ -114,11 +114,10 @@ func (s *Server) link(r *request) error {
 	if err != nil {
 		return err
 	}
-	file := volume.File{Path: n.path(), Inode: cmp.Or(n.inode, newInode())}
+	file := n.file()
+	file.Inode = cmp.Or(n.inode, newInode())
 	op := volume.Op{Kind: volume.Link, File: file, To: to, Time: now}
-	_, counted := volume.InWorkspace(file.Path)
-	// A file counts against the workspace's quota once it has several names.
-	if err := s.queue.add(change{Op: op, growth: volume.EntryCost, checked: n.inode == 0 && !counted}); err != nil {
+	if err := s.queue.add(change{Op: op, growth: volume.EntryCost, checked: crosses(file.Path, to)}); err != nil {
 		return err
 	}
 	s.number(n, file.Inode)

@@ -23,9 +23,9 @@ type node struct {
 	attr volume.Attr
 	// atime and ctime are not stored, so they are the modification time again once it has been forgotten.
 	atime, ctime int64
-	// parent and name are its place. Of several they are the one last used, and if that is gone, parent is nil.
-	parent *node
-	name   string
+	// place is one of its names in directories that have been read, and others are some more.
+	place
+	others []place
 	// inode is its number in the volume, if it has one. Links is 0 once it has no name.
 	inode uint64
 	links uint32
@@ -40,6 +40,15 @@ type node struct {
 	// dir is set once a directory has been read.
 	dir *directory
 }
+
+// A place is a name in a directory. Its parent is nil if there is none.
+type place struct {
+	parent *node
+	name   string
+}
+
+// maxOthers are enough to tell watchers of a change to a file, whichever of its names are removed.
+const maxOthers = 8
 
 // path is empty for the top directory, and for a node whose place is gone.
 func (n *node) path() string {
@@ -62,7 +71,16 @@ func (n *node) below(name string) string {
 	return n.path() + "/" + name
 }
 
-func (n *node) file() volume.File { return volume.File{Path: n.path(), Inode: n.inode} }
+// file prefers a path in the workspace, since that is what watchers are told of.
+func (n *node) file() volume.File {
+	file := volume.File{Path: n.path(), Inode: n.inode}
+	for _, other := range n.others {
+		if _, inside := volume.InWorkspace(file.Path); !inside {
+			file.Path = other.parent.below(other.name)
+		}
+	}
+	return file
+}
 
 func (n *node) isDir() bool { return n.attr.Type() == volume.TypeDir }
 

@@ -23,6 +23,9 @@ type change struct {
 	volume.Op
 	// growth is the credit that it needs for what it stores.
 	growth int64
+	// rewritten is what it needs beside that for the blocks that the volume must store anew, unless it is merged
+	// with a write that has paid for those.
+	rewritten int64
 	// checked says that only the volume can tell whether it is allowed.
 	checked bool
 	// of is set if later updates of this node can be merged into the op, and extends if the op is such an update.
@@ -76,29 +79,36 @@ func (q *queue) tryAdd(c change) (added bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	cost := c.growth + overhead(c.Op)
+	var into *volume.Op
+	if c.extends && c.of == q.last && joins(q.waiting[len(q.waiting)-1], c.Op) {
+		into = &q.waiting[len(q.waiting)-1]
+	}
+	if into == nil || len(into.Data) == 0 {
+		cost += c.rewritten
+	}
 	if q.broken != nil || q.spent+cost > q.left.Credit {
 		return false
 	}
 	q.spent += cost
-	if !c.extends || c.of != q.last || !merge(&q.waiting[len(q.waiting)-1], c.Op) {
+	if into == nil {
 		c.Data = bytes.Clone(c.Data)
 		q.push(c.Op)
 		q.last = c.of
+		return true
 	}
+	if len(into.Data) == 0 {
+		into.Offset = c.Offset
+	}
+	into.Attr, into.Data = c.Attr, append(into.Data, c.Data...)
 	return true
 }
 
-// merge adds an update to the op before it, which is of the same file, unless their data do not join.
-func merge(into *volume.Op, update volume.Op) (merged bool) {
-	joins := update.Offset == into.Offset+int64(len(into.Data)) && len(into.Data)+len(update.Data) <= volume.MaxData
-	if len(into.Data) == 0 {
-		into.Offset = update.Offset
-	} else if len(update.Data) > 0 && !joins {
-		return false
+// joins reports whether an update can be merged with the op before it, which is of the same file.
+func joins(before, update volume.Op) bool {
+	if len(before.Data) == 0 || len(update.Data) == 0 {
+		return true
 	}
-	into.Attr = update.Attr
-	into.Data = append(into.Data, update.Data...)
-	return true
+	return update.Offset == before.Offset+int64(len(before.Data)) && len(before.Data)+len(update.Data) <= volume.MaxData
 }
 
 // push needs q.mu.

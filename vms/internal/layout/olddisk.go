@@ -8,9 +8,13 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
+// Recovered has what was in a workspace on an old disk, if some of that had never been committed.
+const Recovered = sandbox.Root + ".recovered"
+
 // ImportOldDisk copies the system from a disk of the first format to a volume that is mounted without an
 // image. Such a disk is an ext4 file system, whose directory "upper" has what a volume has, in the same form.
-func ImportOldDisk(device, files string) error {
+// With recovering, the disk's own copy of the workspace becomes Recovered.
+func ImportOldDisk(device, files string, recovering bool) error {
 	const old = "old"
 	if err := Mount(device, old, "ext4", unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOATIME, ""); err != nil {
 		return err
@@ -19,6 +23,11 @@ func ImportOldDisk(device, files string) error {
 	// A mount hid this directory from the guest.
 	if err := os.RemoveAll(old + "/upper" + sandbox.Root); err != nil {
 		return err
+	}
+	if recovering {
+		if err := os.Rename(old+sandbox.Root, old+"/upper"+Recovered); err != nil {
+			return err
+		}
 	}
 	return CopyTree(old+"/upper", files)
 }

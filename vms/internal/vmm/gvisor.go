@@ -154,15 +154,16 @@ func (d *gvisor) Start(_ context.Context, s Spec) (_ Guest, err error) {
 		// Its network is a copy of the launcher's, which is a loopback and nothing else. The agent needs a
 		// raw socket to redirect that.
 		"--network=sandbox", "--net-raw",
-		// Nothing else changes the root. But unless gVisor asks the host at each use, it keeps a size for each
-		// name of a file, and an append through one name overwrites what was appended through another.
+		// Nothing else changes the root. But unless gVisor asks the host at each use, it shows times that differ
+		// from the stored ones. Old releases also keep a size for each name of a file, so that an append through
+		// one name overwrites what was appended through another.
 		"--file-access=shared",
 	}, speedFlags(s.MemoryMB)...)
 	command, err := g.prepare()
 	if err != nil {
 		return nil, err
 	}
-	l := launch{Served: true, Argv: g.command(append(command, "--bundle", s.Dir, "--pid-file", s.file(pidFile))...)}
+	l := launch{Served: true, Recovering: s.Recovering, Argv: g.command(append(command, "--bundle", s.Dir, "--pid-file", s.file(pidFile))...)}
 	if s.HasOldDisk {
 		disk, err := attach(s.file(OldDisk), false) // for its journal may have to be replayed
 		if err != nil {

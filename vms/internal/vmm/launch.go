@@ -42,7 +42,8 @@ type launch struct {
 	// Served says that descriptor 3 is a mount of a guest's files, which becomes "root".
 	Served bool
 	// OldDisk, if set, is a block device that is copied to those files instead. The root is then empty.
-	OldDisk string
+	OldDisk    string
+	Recovering bool
 	// UID, if set, replaces root.
 	UID int
 	// KVM gives that user a /dev/kvm of its own, since the host's may be for root alone.
@@ -124,5 +125,5 @@ func (l launch) mountRoot() error {
 	} else if err := layout.Attach(files, "files"); err != nil {
 		return err
 	}
-	return errors.Join(layout.ImportOldDisk(l.OldDisk, "files"), layout.Mount("root", "root", "tmpfs", 0, ""))
+	return errors.Join(layout.ImportOldDisk(l.OldDisk, "files", l.Recovering), layout.Mount("root", "root", "tmpfs", 0, ""))
 }

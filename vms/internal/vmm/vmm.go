@@ -52,8 +52,8 @@ type Spec struct {
 	Kernel, Initrd string
 	// Volume is a mount of the guest's files, for a driver without a kernel, which takes it over.
 	Volume *os.File
-	// HasOldDisk says that Dir has one.
-	HasOldDisk bool
+	// HasOldDisk says that Dir has one, and Recovering that its workspace is wanted too.
+	HasOldDisk, Recovering bool
 }
 
 func (s Spec) file(name string) string { return filepath.Join(s.Dir, name) }
