@@ -42,7 +42,7 @@ node() {
     build ./cmd/sandbar-guest
     { notices ./cmd/sandbar ./cmd/sandbar-guest; tail -n +1 deploy/package/V8-NOTICES ./*/internal/*/generated/LICENSES.txt; } >"$STAGE/THIRD-PARTY-NOTICES"
   )
-  cp -r deploy/package/{config.yaml,sysctl.conf} deploy/{systemd,monitoring,nginx.conf} docs "$STAGE/"
+  cp -r deploy/package/{config.yaml,sysctl.conf} deploy/{systemd,monitoring,nginx.conf} docs CHANGELOG.md "$STAGE/"
   pack -C "$work" -czf "$out/$name.tar.gz" "$name"
   for format in deb rpm; do
     go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0 package --config deploy/package/nfpm.yaml --packager $format --target "$out"

@@ -14,6 +14,7 @@ contents:
   - {src: "${STAGE}/sandbar", dst: /usr/bin/sandbar, expand: true}
   - {src: "${STAGE}/sandbar-guest", dst: /usr/bin/sandbar-guest, expand: true}
   - {src: "${STAGE}/THIRD-PARTY-NOTICES", dst: /usr/share/doc/sandbar/THIRD-PARTY-NOTICES, expand: true}
+  - {src: CHANGELOG.md, dst: /usr/share/doc/sandbar/CHANGELOG.md}
   - {src: docs, dst: /usr/share/doc/sandbar/manual, type: tree}
   - {src: deploy/monitoring, dst: /usr/share/sandbar/monitoring, type: tree}
   - {src: deploy/nginx.conf, dst: /usr/share/sandbar/nginx.conf}
