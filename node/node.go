@@ -92,7 +92,8 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	n.memoryLimit = cfg.MemoryLimit
 	n.vms, err = vms.Open(ctx, vms.Config{
 		Driver: cmp.Or(cfg.VMDriver, "auto"), Agent: cfg.agent, Dir: filepath.Join(cfg.DataDir, "vms"),
-		MemoryLimit: cfg.MemoryLimit, Warm: cfg.WarmVMs, Preloaded: languages.Preloaded(), SeedTree: storage.Seed, DiskFree: guard.Free, Log: cfg.Log,
+		MemoryLimit: cfg.MemoryLimit, Warm: cfg.WarmVMs, Preloaded: languages.Preloaded(),
+		SeedTree: storage.Seed, DiskFree: guard.Free, Log: cfg.Log,
 	})
 	if err != nil {
 		return nil, err

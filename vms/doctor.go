@@ -25,13 +25,17 @@ type Finding struct {
 
 // Doctor tries each driver on this host, and reports as it goes. It returns the one that
 // "auto" would choose, if any works. SeedTree is as in Config.
-func Doctor(ctx context.Context, seedTree func(file string) (sandbox.Tree, error), report func(Finding)) (best string, _ error) {
+func Doctor(ctx context.Context, seedTree func(file string) (sandbox.Tree, error),
+	report func(Finding)) (best string, _ error) {
 	dir, err := os.MkdirTemp("/var/tmp", "sandbar-doctor-") // /tmp may be in memory, or refuse the jailer's devices
 	if err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(dir)
-	p, err := newPool(Config{Driver: "auto", Dir: dir, SeedTree: seedTree, MemoryLimit: 1 << 30, DiskFree: func() int64 { return 1 << 40 }, Log: slog.New(slog.DiscardHandler)})
+	p, err := newPool(Config{
+		Driver: "auto", Dir: dir, SeedTree: seedTree, MemoryLimit: 1 << 30,
+		DiskFree: func() int64 { return 1 << 40 }, Log: slog.New(slog.DiscardHandler),
+	})
 	if err != nil {
 		return "", err
 	}

@@ -37,7 +37,8 @@ func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.O
 	defer m.keepRunning()()
 	refusal := m.lastRefusal.Load()
 	result, err := m.execute(ctx, l, e, print)
-	if last := m.lastRefusal.Load(); last != refusal { // even if it exited with 0, since gVisor hides a truncate that has failed
+	// This holds even if the command exited with 0, since gVisor hides a truncate that has failed.
+	if last := m.lastRefusal.Load(); last != refusal {
 		result.Reason = last.Error()
 	}
 	if err != nil && result.Usage.WallMs == 0 { // it never started

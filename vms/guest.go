@@ -35,7 +35,8 @@ type guest struct {
 	diskGB   int64
 	seedTree sandbox.Tree
 	volume   guestVolume
-	// A guest without a kernel has its files from server. Another has a server of its own, at the other end of fileSession.
+	// A guest without a kernel has its files from server. Any other guest has a server of its own, at the
+	// other end of fileSession.
 	server      *fuse.Server
 	fileSession atomic.Pointer[channel.Session]
 	// ctx ends, with the reason, once it can no longer be used.
@@ -212,7 +213,8 @@ func (g *guest) watch() {
 		case <-tick:
 		}
 		session := g.session.Load()
-		if g.server == nil && session != nil && session.Context().Err() == nil && !g.paused.Load() && !greeting.Swap(true) {
+		connected := g.server == nil && session != nil && session.Context().Err() == nil
+		if connected && !g.paused.Load() && !greeting.Swap(true) {
 			go func() {
 				promptly(g, answerPulses, channel.Hello, channel.Greeting{Now: time.Now()})
 				greeting.Store(false)

@@ -55,7 +55,9 @@ func (saved *manifest) hasMemory() bool { return saved != nil && saved.Seed != "
 // manifestOf describes a guest, without its memory.
 func (m *Machine) manifestOf(g *guest, notice string) manifest {
 	kernel := m.pool.driver.Traits().Kernel
-	return manifest{Version: manifestVersion, Image: g.seed.Image, Size: g.size, DiskGB: g.diskGB, Kernel: kernel, Notice: notice}
+	return manifest{
+		Version: manifestVersion, Image: g.seed.Image, Size: g.size, DiskGB: g.diskGB, Kernel: kernel, Notice: notice,
+	}
 }
 
 // file yields the manifest. One without a seed removes the state and the memory.
@@ -69,7 +71,8 @@ func (saved manifest) file(take func(sandbox.Piece) error) error {
 
 // noteRunning writes the manifest that is found if the node stops before it has saved the guest.
 func (m *Machine) noteRunning(g *guest) error {
-	const notice = "the sandbox's processes were lost, because its node stopped or could not save it; its files are as they were last committed"
+	const notice = "the sandbox's processes were lost, because its node stopped or could not save it; " +
+		"its files are as they were last committed"
 	return m.tree.KeepMachine(m.manifestOf(g, notice).file)
 }
 

@@ -32,7 +32,8 @@ type Throwaway struct {
 }
 
 // RunOnce is Run in a guest that is then thrown away.
-func (p *Pool) RunOnce(ctx context.Context, in Throwaway, language sandbox.Language, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
+func (p *Pool) RunOnce(ctx context.Context, in Throwaway, language sandbox.Language, run sandbox.Run,
+	print func(sandbox.Output) error) (sandbox.Result, error) {
 	m := p.NewMachine(Options{
 		Owned: ctx, Spec: func() sandbox.Spec { return in.Spec }, Template: in.Template, Gate: in.Gate,
 		Confirm: func(context.Context) error { return nil }, Starting: func() error { return nil },

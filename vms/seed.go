@@ -97,7 +97,8 @@ func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
 	if k.hot != "" {
 		return p.seedByID(ctx, k.scope, k.hot)
 	}
-	link := p.own(k.scope, "seeds", "for-"+digest(k.image, p.kernelImage(), k.shape(), p.mountsInSeed(k), p.agent, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
+	link := p.own(k.scope, "seeds", "for-"+digest(k.image, p.kernelImage(), k.shape(), p.mountsInSeed(k),
+		p.agent, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
 	if _, err := os.Stat(link); err != nil {
 		err := p.once(ctx, link, func(ctx context.Context) error {
 			id, err := p.makeSeed(ctx, k)

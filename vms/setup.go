@@ -73,7 +73,8 @@ func (s Setup) firecracker(ctx context.Context, dir string) error {
 func (s Setup) programs(ctx context.Context) error {
 	qemu := map[string][2]string{"amd64": {"qemu-system-x86_64", "qemu-system-x86"}, "arm64": {"qemu-system-aarch64", "qemu-system-arm"}}[runtime.GOARCH]
 	var missing []string
-	for program, packages := range map[string]string{"mmdebstrap": "mmdebstrap debian-archive-keyring", qemu[0]: qemu[1]} {
+	packagesOf := map[string]string{"mmdebstrap": "mmdebstrap debian-archive-keyring", qemu[0]: qemu[1]}
+	for program, packages := range packagesOf {
 		if _, err := vmm.LookPath(program); err != nil {
 			missing = append(missing, strings.Fields(packages)...)
 		}

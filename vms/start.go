@@ -25,7 +25,8 @@ func (m *Machine) start(boot, sameLife bool) error {
 	} else if err := m.opts.Starting(); err != nil {
 		return err
 	} else if saved != nil && saved.Kernel && !m.pool.driver.Traits().Kernel {
-		return sandbox.Unplaceable.Errorf("the sandbox's files were written by a guest kernel, and gVisor cannot use those safely; move it to a node with Firecracker or QEMU")
+		return sandbox.Unplaceable.Errorf("the sandbox's files were written by a guest kernel, " +
+			"and gVisor cannot use those safely; move it to a node with Firecracker or QEMU")
 	}
 	if saved != nil && saved.Version == firstManifest {
 		if saved, err = m.upgrade(*saved); err != nil {

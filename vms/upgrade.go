@@ -83,7 +83,8 @@ func (m *Machine) importDisk(s *seed, old manifest, dir string) (*guest, error) 
 	if err != nil {
 		return nil, err
 	}
-	if _, err := call(g.ctx, g, channel.Mount, spec.Recovering); err != nil { // which takes as long as the disk is large
+	// This takes as long as the disk is large, so it has no time limit.
+	if _, err := call(g.ctx, g, channel.Mount, spec.Recovering); err != nil {
 		return g, err
 	}
 	return g, g.flush()
@@ -92,7 +93,8 @@ func (m *Machine) importDisk(s *seed, old manifest, dir string) (*guest, error) 
 // keepDockersData makes the old disk, which has that data, the file that the template's Docker keeps it in now.
 func (m *Machine) keepDockersData() error {
 	files := m.volume(importDiskGB)
-	op := volume.Op{Kind: volume.Create, File: volume.File{Path: "docker.img"}, Attr: volume.Attr{Mode: volume.TypeFile | 0o600}}
+	op := volume.Op{Kind: volume.Create, File: volume.File{Path: "docker.img"}}
+	op.Attr.Mode = volume.TypeFile | 0o600
 	return m.tree.MachineFile(vmm.OldDisk)(func(piece sandbox.Piece) error {
 		if piece.Entry != nil {
 			op.Attr.Size = piece.Entry.Size

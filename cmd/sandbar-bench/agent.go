@@ -44,7 +44,8 @@ var agentSteps = []agentStep{
 }
 
 // stepEnvironment comes before each step.
-const stepEnvironment = "export PATH=/usr/bin:/bin LC_ALL=C.UTF-8 PYTHONPATH=.:site-packages GIT_CONFIG_GLOBAL=/dev/null; "
+const stepEnvironment = "export PATH=/usr/bin:/bin LC_ALL=C.UTF-8 " +
+	"PYTHONPATH=.:site-packages GIT_CONFIG_GLOBAL=/dev/null; "
 
 // plainEnvironment keeps the user's own settings from changing what a step does on the host.
 var plainEnvironment = []string{"PATH=/usr/bin:/bin"}
@@ -59,7 +60,10 @@ for package in "$2"/*.tgz; do
 	tar -xzf "$package" -C "node_modules/$(basename "$package" .tgz)" --strip-components 1 --no-same-owner
 done
 tar -czf node_modules.tar.gz node_modules; rm -r node_modules
-for copy in $(seq 2 "$3"); do mkdir copy$copy; tar -xzf "$2"/[Dd]jango-*.tar.gz -C copy$copy --strip-components 1 --no-same-owner; done
+for copy in $(seq 2 "$3"); do
+	mkdir copy$copy
+	tar -xzf "$2"/[Dd]jango-*.tar.gz -C copy$copy --strip-components 1 --no-same-owner
+done
 printf '%s\n' __pycache__ node_modules node_modules.tar.gz >.gitignore
 git init --quiet; git config user.name agent; git config user.email agent@example.com; git config gc.auto 0
 git add --all; git commit --quiet --message first; git gc --quiet`
@@ -67,11 +71,15 @@ git add --all; git commit --quiet --message first; git gc --quiet`
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "agent DRIVER", Short: "Replay a coding agent's steps on a real repository, in a sandbox and on the host",
-		Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs), ValidArgs: []string{"firecracker", "qemu", "gvisor"},
+		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		ValidArgs: []string{"firecracker", "qemu", "gvisor"},
 	}
-	inputs := cmd.Flags().String("inputs", "bin/agent-inputs", `Django's source and some packages, as "make bench" fetches them`)
-	copies := cmd.Flags().IntSlice("copies", []int{1, 10}, "of the repository in the workspace; the costs of size are measured with the last")
-	rounds := cmd.Flags().Int("rounds", 3, "of the steps, after a first one that finds the caches cold; 0 skips the steps")
+	inputs := cmd.Flags().String("inputs", "bin/agent-inputs",
+		`Django's source and some packages, as "make bench" fetches them`)
+	copies := cmd.Flags().IntSlice("copies", []int{1, 10},
+		"of the repository in the workspace; the costs of size are measured with the last")
+	rounds := cmd.Flags().Int("rounds", 3,
+		"of the steps, after a first one that finds the caches cold; 0 skips the steps")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, driver := cmd.Context(), args[0]
 		for i, count := range *copies {
@@ -107,7 +115,9 @@ func withRepository(ctx context.Context, inputs string, copies int, use func(dir
 	dir := filepath.Join(top, "repository")
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
-	} else if _, err := output(exec.CommandContext(ctx, "bash", "-c", makeRepository, "make", dir, inputs, fmt.Sprint(copies))); err != nil {
+	}
+	script := exec.CommandContext(ctx, "bash", "-c", makeRepository, "make", dir, inputs, fmt.Sprint(copies))
+	if _, err := output(script); err != nil {
 		return fmt.Errorf("make the repository: %w", err)
 	}
 	return use(dir)
@@ -143,7 +153,8 @@ type runner func(command string) (string, error)
 func (n vmNode) inSandbox(name string) runner {
 	return func(command string) (string, error) {
 		var result sandbox.ExecResult
-		err := n.JSON(n.ctx, "POST", client.Sandbox(name)+"/exec", sandbox.Exec{Command: command, TimeoutMs: 3_600_000}, &result)
+		step := sandbox.Exec{Command: command, TimeoutMs: 3_600_000}
+		err := n.JSON(n.ctx, "POST", client.Sandbox(name)+"/exec", step, &result)
 		if err == nil && result.ExitCode != 0 {
 			err = fmt.Errorf("%+v", result)
 		}
@@ -167,10 +178,12 @@ func inBareRunsc(ctx context.Context, dir string) (_ runner, stop func(), _ erro
 	if err := errors.Join(err, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors)); err != nil {
 		return nil, nil, err
 	}
-	const serve = `ulimit -n 1024; while read -r -d '' command; do bash -c "$command" </dev/null; printf '\0%s\0' $?; done`
+	const serve = `ulimit -n 1024
+		while read -r -d '' command; do bash -c "$command" </dev/null; printf '\0%s\0' $?; done`
 	cmd := exec.CommandContext(ctx, filepath.Join(parts, "runsc"),
 		"--root", dir+".state", "--platform=systrap", "--network=none", "--ignore-cgroups", "--overlay2=none",
-		fmt.Sprint("--dcache=", (min(descriptors.Max, 1<<20)-2000)/4), "do", "--force-overlay=false", "--cwd", dir, "bash", "-c", serve)
+		fmt.Sprint("--dcache=", (min(descriptors.Max, 1<<20)-2000)/4),
+		"do", "--force-overlay=false", "--cwd", dir, "bash", "-c", serve)
 	cmd.Env = plainEnvironment
 	in, _ := cmd.StdinPipe() // which fail only once the command has started
 	out, _ := cmd.StdoutPipe()
@@ -241,7 +254,8 @@ func takeTurns(step agentStep, places []runner, times *[3]timings) error {
 			want = got
 		}
 		if err != nil || got != want {
-			return errors.Join(fmt.Errorf("%s printed %.500q in place %d, and %.500q on the host", step.name, got, i, want), err)
+			wrong := fmt.Errorf("%s printed %.500q in place %d, and %.500q on the host", step.name, got, i, want)
+			return errors.Join(wrong, err)
 		}
 	}
 	return nil

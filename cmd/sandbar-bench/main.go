@@ -24,7 +24,9 @@ func main() {
 	root := &cobra.Command{Use: "sandbar-bench", Short: "Measure Sandbar on this machine", SilenceUsage: true}
 	root.PersistentFlags().StringVar(&sandbarPath, "sandbar", beside("sandbar"), "the sandbar binary")
 	root.PersistentFlags().StringVar(&plotsDir, "plots", "", "a directory for plots")
-	root.AddCommand(agentCommand(), isolatesCommand(), loadCommand(), pyodideCommand(), neighbourCommand(), noiseCommand(), idleCommand(), densityCommand(), filesCommand(), limitsCommand(), clusterCommand(), vmsCommand(), terminalsCommand(), egressCommand(), sdksCommand(), interpreterCommand())
+	root.AddCommand(agentCommand(), isolatesCommand(), loadCommand(), pyodideCommand(), neighbourCommand(),
+		noiseCommand(), idleCommand(), densityCommand(), filesCommand(), limitsCommand(), clusterCommand(),
+		vmsCommand(), terminalsCommand(), egressCommand(), sdksCommand(), interpreterCommand())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	if root.ExecuteContext(ctx) != nil {

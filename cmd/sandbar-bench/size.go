@@ -14,7 +14,8 @@ import (
 
 // This file measures what must not grow with the size of a workspace or of a file.
 
-// compare has two sandboxes take turns at do, each time after before, and prints the second's median against the first's.
+// compare has two sandboxes take turns at do, each time after before. It prints the median time of the second
+// sandbox against that of the first.
 func compare(what string, names [2]string, before, do func(name string, i int) error) error {
 	var times [2]timings
 	for i := range vmSamples {
@@ -55,7 +56,9 @@ func (n vmNode) costsOfSize(repository string) error {
 		compare("a sleep", names, change, sleep),
 		compare("a wake", names, sleep, func(name string, _ int) error { return n.do("GET", name, "/processes") }),
 		compare("a fork", names, change, fork),
-		compare("a snapshot", names, change, func(name string, _ int) error { return post(name, "/snapshots", map[string]any{}) }),
+		compare("a snapshot", names, change, func(name string, _ int) error {
+			return post(name, "/snapshots", map[string]any{})
+		}),
 	)
 }
 
@@ -72,7 +75,8 @@ func (n vmNode) isolateReads() error {
 	names := [2]string{"no-vm", "awake"}
 	for _, name := range names {
 		defer n.do("DELETE", name, "")
-		if err := n.JSON(n.ctx, "POST", client.Sandbox("large")+"/fork", map[string]string{"name": name}, nil); err != nil {
+		fork := map[string]string{"name": name}
+		if err := n.JSON(n.ctx, "POST", client.Sandbox("large")+"/fork", fork, nil); err != nil {
 			return err
 		}
 	}
@@ -83,7 +87,8 @@ func (n vmNode) isolateReads() error {
 		func(string, int) error { return nil },
 		func(name string, _ int) error {
 			var result sandbox.Result
-			err := n.JSON(n.ctx, "POST", client.Sandbox(name)+"/run", sandbox.Run{Code: readPythonFiles, Fresh: true}, &result)
+			run := sandbox.Run{Code: readPythonFiles, Fresh: true}
+			err := n.JSON(n.ctx, "POST", client.Sandbox(name)+"/run", run, &result)
 			if err == nil && (result.Error != nil || len(result.Result) < 3) {
 				err = fmt.Errorf("%+v", result)
 			}
@@ -116,7 +121,8 @@ func (n vmNode) storedBytes() error {
 	err := errors.Join(
 		n.exec("stored", fill, ""), n.exec("stored", fill, ""), n.do("POST", "stored", "/sleep"),
 		// A deletion has its family of forks swept at once.
-		n.JSON(n.ctx, "POST", client.Sandbox("stored")+"/fork", map[string]string{"name": "gone"}, nil), n.do("DELETE", "gone", ""),
+		n.JSON(n.ctx, "POST", client.Sandbox("stored")+"/fork", map[string]string{"name": "gone"}, nil),
+		n.do("DELETE", "gone", ""),
 	)
 	if err != nil {
 		return err
@@ -125,7 +131,8 @@ func (n vmNode) storedBytes() error {
 	for last := int64(0); used != last && sandbox.Pause(n.ctx, 5*time.Second); {
 		last, used = used, n.diskUsed()
 	}
-	fmt.Printf("  the node stores %d MiB for %d MiB of files: %.2f times\n", (used-before)>>20, live>>20, float64(used-before)/live)
+	fmt.Printf("  the node stores %d MiB for %d MiB of files: %.2f times\n",
+		(used-before)>>20, live>>20, float64(used-before)/live)
 	return nil
 }
 

@@ -40,7 +40,8 @@ func vmsCommand() *cobra.Command {
 				err = withVMs(cmd.Context(), driver, 1, vmNode.pool, vmNode.compute)
 			}
 			if err == nil && !*onlyTemplates {
-				err = withVMs(cmd.Context(), driver, 0, vmNode.starts, func(n vmNode) error { return n.density(*clones) })
+				err = withVMs(cmd.Context(), driver, 0, vmNode.starts,
+					func(n vmNode) error { return n.density(*clones) })
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", driver, err)

@@ -180,7 +180,8 @@ func (r Refusal) Error() string {
 	case NodeFull:
 		return "the node's disk is full; delete files or sandboxes, or give the node more space"
 	case OverQuota:
-		return "the workspace is at its quota; delete files, or raise the namespace's workspaceMb, workspaceFiles or maxStoredMb"
+		return "the workspace is at its quota; " +
+			"delete files, or raise the namespace's workspaceMb, workspaceFiles or maxStoredMb"
 	case TooDeep:
 		return "the result would be more than 256 directories deep"
 	case InImage:

@@ -179,7 +179,8 @@ func (v *view) wake() error {
 		err = machine.Wake(v.ctx)
 	}
 	canMove := v.canBoot != nil && errors.Is(err, sandbox.Unplaceable) && v.canBoot()
-	for _, lasting := range []sandbox.Code{sandbox.Unplaceable, sandbox.TierRequired, sandbox.DiskFull, sandbox.GuestFailed} {
+	codes := []sandbox.Code{sandbox.Unplaceable, sandbox.TierRequired, sandbox.DiskFull, sandbox.GuestFailed}
+	for _, lasting := range codes {
 		if errors.Is(err, lasting) && !canMove {
 			err = nil
 		}

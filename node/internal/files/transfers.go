@@ -77,7 +77,8 @@ func (v *view) resolve(name string) (resolved string, outside bool, _ error) {
 
 // download calls use with a tree that has what is at a path, if that is wanted, and with the path in that
 // tree. If use goes on for long, it calls chosen once it has the state that it will send.
-func (v *view) download(name string, wanted func(sandbox.FileInfo) bool, use func(_ *storage.Workspace, name string, chosen func()) error) error {
+func (v *view) download(name string, wanted func(sandbox.FileInfo) bool,
+	use func(_ *storage.Workspace, name string, chosen func()) error) error {
 	name, outside, err := v.resolve(name)
 	if err != nil {
 		return err
@@ -121,7 +122,8 @@ func (v *view) upload(name string, use func(_ *storage.Workspace, name string) e
 
 // outside has an empty tree stand for the directory of a path outside the workspace, and closes that tree.
 // It copies what is at the path if that is wanted, and calls use with the path's last name.
-func (v *view) outside(tree *storage.Workspace, name string, wanted func(sandbox.FileInfo) bool, use func(*storage.Workspace, string) error) error {
+func (v *view) outside(tree *storage.Workspace, name string, wanted func(sandbox.FileInfo) bool,
+	use func(*storage.Workspace, string) error) error {
 	defer tree.Close()
 	top, base := path.Split(name)
 	err := v.inGuest(func(guest *vms.GuestFiles) error {

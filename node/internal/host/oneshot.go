@@ -70,6 +70,7 @@ func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, template *san
 	tree := h.Storage.Temporary(written, storage.Options{Quota: wholeDisk, Owner: new(template.FileOwner())})
 	defer tree.Close()
 	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
-		return h.VMs.RunOnce(ctx, vms.Throwaway{Spec: spec, Template: template, Gate: client, Tree: tree}, language, job.Run, print)
+		throwaway := vms.Throwaway{Spec: spec, Template: template, Gate: client, Tree: tree}
+		return h.VMs.RunOnce(ctx, throwaway, language, job.Run, print)
 	})
 }

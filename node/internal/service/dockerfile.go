@@ -67,7 +67,11 @@ var dockerfileScript string
 
 // buildDockerfile leaves an OCI layout in a new sandbox.
 func (b *build) buildDockerfile(ctx context.Context, name string, network *sandbox.Network) error {
-	if err := b.create(ctx, name, sandbox.Spec{Tier: "vm", Template: sandbox.Builder, Size: cmp.Or(b.BuilderSize, "m"), Durability: "relaxed", Network: network}); err != nil {
+	builder := sandbox.Spec{
+		Tier: "vm", Template: sandbox.Builder, Size: cmp.Or(b.BuilderSize, "m"),
+		Durability: "relaxed", Network: network,
+	}
+	if err := b.create(ctx, name, builder); err != nil {
 		return err
 	}
 	write := func(kind op.Kind, path string, content io.Reader) error {

@@ -78,7 +78,8 @@ func (n *node) encode() chunks.Chunk {
 			c.Data = binary.AppendVarint(c.Data, v)
 		}
 		if c.Data[0] == leafV2 {
-			for _, v := range []int64{int64(e.Inode), int64(e.Links), int64(e.Inside), int64(e.Device), int64(len(e.Xattrs))} {
+			extras := []int64{int64(e.Inode), int64(e.Links), int64(e.Inside), int64(e.Device), int64(len(e.Xattrs))}
+			for _, v := range extras {
 				c.Data = binary.AppendVarint(c.Data, v)
 			}
 			c.Data = append(c.Data, e.Xattrs...)

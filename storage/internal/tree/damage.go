@@ -24,7 +24,8 @@ func Damaged(c Chunks, heads, lost []sandbox.Hash) map[sandbox.Hash][]string {
 		var paths []string
 		root, journal, _ := LoadHead(c, head)
 		dirs, _ := LoadRoot(c, root)
-		if slices.ContainsFunc([]sandbox.Hash{dirs.Machine.ref, dirs.System.ref, dirs.LinkedOutside.ref, dirs.Unlinked.ref}, d.reaches) {
+		others := []sandbox.Hash{dirs.Machine.ref, dirs.System.ref, dirs.LinkedOutside.ref, dirs.Unlinked.ref}
+		if slices.ContainsFunc(others, d.reaches) {
 			paths = append(paths, "[the VM's disk or memory]")
 		}
 		if d.reaches(dirs.Linked.ref) {

@@ -27,7 +27,9 @@ func (p *patches) find(index int64) (int, bool) {
 	if p == nil {
 		return 0, false
 	}
-	return slices.BinarySearchFunc(p.blocks, index, func(p patch, index int64) int { return cmp.Compare(p.index, index) })
+	return slices.BinarySearchFunc(p.blocks, index, func(p patch, index int64) int {
+		return cmp.Compare(p.index, index)
+	})
 }
 
 // with returns the patches with one added or replaced.

@@ -53,7 +53,9 @@ func splitPath(path string) ([]string, error) {
 	}
 	names := strings.Split(path, "/")
 	if len(path) > maxPath || len(names) > maxDepth {
-		return nil, sandbox.InvalidPath.Errorf("%.200q is more than %d bytes long or %d directories deep, so it cannot be read", path, maxPath, maxDepth)
+		return nil, sandbox.InvalidPath.Errorf(
+			"%.200q is more than %d bytes long or %d directories deep, so it cannot be read",
+			path, maxPath, maxDepth)
 	} else if slices.ContainsFunc(names, malformedName) {
 		return nil, sandbox.GuestFailed.Errorf("the sandbox sent the malformed path %.200q", path)
 	}

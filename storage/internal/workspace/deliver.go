@@ -79,7 +79,8 @@ func (w *Workspace) placeStaged(e tree.Entry, to string, place sandbox.Placer) e
 	return err
 }
 
-var errUploadCut = sandbox.Interrupted.Errorf("the sandbox's VM stopped during an upload, so its files are as they were last committed; try again")
+var errUploadCut = sandbox.Interrupted.Errorf(
+	"the sandbox's VM stopped during an upload, so its files are as they were last committed; try again")
 
 // stage returns the guest's path for a saved entry.
 func (t *txn) stage(e tree.Entry) (string, error) {
@@ -97,7 +98,8 @@ func (t *txn) stage(e tree.Entry) (string, error) {
 // is uploaded to it goes to the guest, through relay. It is never committed.
 func (w *Workspace) Beside(top string, relay sandbox.Relay) (beside *Workspace, _ error) {
 	err := w.read(func(t *txn) (err error) {
-		beside, err = Open(t.c.Another(), sandbox.Hash{}, Options{Quota: w.opts.Quota, Owner: w.opts.Owner, Relay: relay})
+		options := Options{Quota: w.opts.Quota, Owner: w.opts.Owner, Relay: relay}
+		beside, err = Open(t.c.Another(), sandbox.Hash{}, options)
 		return err
 	})
 	if err != nil {

@@ -8,7 +8,8 @@ import (
 )
 
 // A tree gives each entry one path, so a file with several names cannot be in its directories. It
-// is in Root.Linked or Root.LinkedOutside, under its inode number and with a count of its names, and each name is a Link.
+// is in Root.Linked or Root.LinkedOutside, under its inode number and with a count of its names. Each name is
+// a Link.
 // Only a guest makes such files.
 
 // The two places in which a name can be, by how much each adds to Extra.Inside.

@@ -58,7 +58,8 @@ func (v *guestVolume) List(dir, after string) (entries []volume.Entry, more bool
 			if more = size > maxListing; more || err != nil {
 				return err
 			}
-			entries = append(entries, volume.Entry{Name: child.Name, Attr: attrOf(child), Inode: child.Inode, Links: child.Links})
+			entry := volume.Entry{Name: child.Name, Attr: attrOf(child), Inode: child.Inode, Links: child.Links}
+			entries = append(entries, entry)
 			size += 80 + len(child.Name) + len(child.Target) + len(child.Xattrs)
 		}
 		return nil

@@ -22,7 +22,8 @@ func hideAttributes() error {
 // addFilter adds a seccomp filter, and returns the listener's descriptor if the flags ask for one.
 func addFilter(filter []unix.SockFilter, flags uintptr) (int, error) {
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(program)))
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags,
+		uintptr(unsafe.Pointer(program)))
 	if errno != 0 {
 		return 0, errno
 	}

@@ -77,7 +77,8 @@ func runAgent(server *fuse.Server) error {
 	for err = unix.EINTR; err == unix.EINTR; {
 		_, err = unix.Wait4(pid, &status, 0, nil)
 	}
-	if status.Signal() == unix.SIGHUP || status.Signal() == unix.SIGINT { // which is what reboot does in a PID namespace
+	// In a PID namespace, reboot ends the first process with one of these signals.
+	if status.Signal() == unix.SIGHUP || status.Signal() == unix.SIGINT {
 		return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 	}
 	return errors.New("the agent has ended")

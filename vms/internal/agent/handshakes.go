@@ -114,12 +114,14 @@ func refuse(local, remote netip.AddrPort) {
 	if local.Addr().Is4() {
 		fd, err = unix.Socket(unix.AF_INET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_ICMP)
 		ipHeader := []byte{0x45, 0, 0, 28, 0, 0, 0, 0, 64, unix.IPPROTO_TCP, 0, 0}
-		message, to = slices.Concat([]byte{3, 3, 0, 0, 0, 0, 0, 0}, ipHeader, quoted), &unix.SockaddrInet4{Addr: local.Addr().As4()}
+		message = slices.Concat([]byte{3, 3, 0, 0, 0, 0, 0, 0}, ipHeader, quoted)
+		to = &unix.SockaddrInet4{Addr: local.Addr().As4()}
 		binary.BigEndian.PutUint16(message[2:], checksum(message))
 	} else { // for which the kernel adds the checksum
 		fd, err = unix.Socket(unix.AF_INET6, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_ICMPV6)
 		ipHeader := []byte{0x60, 0, 0, 0, 0, 8, unix.IPPROTO_TCP, 64}
-		message, to = slices.Concat([]byte{1, 4, 0, 0, 0, 0, 0, 0}, ipHeader, quoted), &unix.SockaddrInet6{Addr: local.Addr().As16()}
+		message = slices.Concat([]byte{1, 4, 0, 0, 0, 0, 0, 0}, ipHeader, quoted)
+		to = &unix.SockaddrInet6{Addr: local.Addr().As16()}
 	}
 	if err == nil {
 		unix.Sendto(fd, message, 0, to) // if that fails, the handshake stays

@@ -45,7 +45,8 @@ func mappings(pid int) (all []mapping) {
 // inMemory reports whether a path that a process holds is not on the volume.
 func inMemory(path string) bool {
 	prefixes := []string{"/dev/", "/proc/", "/memfd:", "/SYSV"}
-	return !strings.HasPrefix(path, "/") || slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(path, p) })
+	return !strings.HasPrefix(path, "/") ||
+		slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(path, p) })
 }
 
 // A hold is a process's on a file or a directory.

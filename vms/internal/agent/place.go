@@ -116,7 +116,11 @@ func overwrite(from, to string, staged *unix.Stat_t) error {
 	if _, err := io.Copy(target, source); err != nil {
 		return err
 	}
-	return cmp.Or(target.Truncate(staged.Size), at(to, unix.Chmod(to, staged.Mode&0o7777)), setTime(to, staged.Mtim.Nano()))
+	return cmp.Or(
+		target.Truncate(staged.Size),
+		at(to, unix.Chmod(to, staged.Mode&0o7777)),
+		setTime(to, staged.Mtim.Nano()),
+	)
 }
 
 // move copies only to another mount, such as /dev/shm.

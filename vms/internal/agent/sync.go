@@ -41,7 +41,8 @@ func watchSyncs(server *fuse.Server) error {
 				id, value    uint64
 				errno, flags uint32
 			}{id: call[0], flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
-			ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)) // which fails if the caller has gone
+			// This fails if the caller has gone.
+			ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer))
 		}
 	}()
 	return nil

@@ -182,7 +182,8 @@ func (s *Server) remove(r *request) error {
 		return err
 	}
 	path := dir.below(name)
-	op := volume.Op{Kind: volume.Remove, File: volume.File{Path: path}, Time: now, Keep: keep, Hide: dir.dir.inImage[name]}
+	op := volume.Op{Kind: volume.Remove, File: volume.File{Path: path}, Time: now, Keep: keep}
+	op.Hide = dir.dir.inImage[name]
 	if err := s.queue.add(change{Op: op, growth: volume.EntryCost, checked: path == volume.Workspace}); err != nil {
 		return err
 	}

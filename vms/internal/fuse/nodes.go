@@ -100,8 +100,9 @@ func (n *node) wire() attr {
 	return attr{
 		Inode: n.id, Size: size, Blocks: (size + 4095) / 4096 * 8,
 		Atime: atime.Unix(), Mtime: mtime.Unix(), Ctime: ctime.Unix(),
-		AtimeNano: uint32(atime.Nanosecond()), MtimeNano: uint32(mtime.Nanosecond()), CtimeNano: uint32(ctime.Nanosecond()),
-		Mode: n.attr.Mode, Links: n.links, UID: n.attr.UID, GID: n.attr.GID, Device: n.attr.Device,
+		AtimeNano: uint32(atime.Nanosecond()), MtimeNano: uint32(mtime.Nanosecond()),
+		CtimeNano: uint32(ctime.Nanosecond()),
+		Mode:      n.attr.Mode, Links: n.links, UID: n.attr.UID, GID: n.attr.GID, Device: n.attr.Device,
 		Block: 64 << 10, // which programs size their buffers by, so that they ask less often
 	}
 }
@@ -126,7 +127,8 @@ func (s *Server) nodeFor(parent *node, e volume.Entry) *node {
 	if known := s.numbered[e.Inode]; known != nil {
 		return known
 	}
-	n := &node{stored: true, attr: e.Attr, atime: e.Attr.ModTime, ctime: e.Attr.ModTime, inode: e.Inode, links: max(e.Links, 1)}
+	n := &node{stored: true, attr: e.Attr, inode: e.Inode, links: max(e.Links, 1)}
+	n.atime, n.ctime = e.Attr.ModTime, e.Attr.ModTime
 	if n.inode != 0 {
 		s.numbered[n.inode] = n
 		return s.add(n, n.inode)

@@ -225,7 +225,8 @@ func (s *Server) handle(r *request) error {
 		offered := take[initIn](r)
 		const wanted = initAsyncRead | initBigWrites | initReaddirplus | initMaxPages | initCacheSymlinks | initKillPriv
 		put(r, initOut{
-			Major: protocolMajor, Minor: protocolMinor, Flags: offered.Flags & wanted, MaxReadahead: offered.MaxReadahead,
+			Major: protocolMajor, Minor: protocolMinor,
+			Flags: offered.Flags & wanted, MaxReadahead: offered.MaxReadahead,
 			MaxWrite: volume.MaxData, MaxPages: uint16(volume.MaxData / os.Getpagesize()), TimeGranularity: 1,
 		})
 		return nil

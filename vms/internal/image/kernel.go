@@ -19,7 +19,8 @@ import (
 )
 
 // wantedModules are loaded in every guest, after those that they need.
-var wantedModules = strings.Fields("virtio_mmio virtio_blk virtio_console virtio_balloon vmw_vsock_virtio_transport ext4 fuse overlay crc32c_generic iptable_nat xt_REDIRECT xt_tcpudp")
+var wantedModules = strings.Fields("virtio_mmio virtio_blk virtio_console virtio_balloon " +
+	"vmw_vsock_virtio_transport ext4 fuse overlay crc32c_generic iptable_nat xt_REDIRECT xt_tcpudp")
 
 // writeKernel makes an image's Kernel and Modules from an unpacked kernel package.
 func writeKernel(unpacked, dir string) error {

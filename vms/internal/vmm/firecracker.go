@@ -47,7 +47,9 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	if fmt.Sscanf(version, "Firecracker v%d.%d", &major, &minor); major*100+minor < 115 {
 		return nil, fmt.Errorf("%s is %q, and 1.15 or later is needed; %s", path, version, remedy)
 	}
-	d := &firecracker{cgroups: cgroups, traits: Traits{Name: "firecracker", Kernel: true, SavesDeleted: true, Hardware: true, Key: key(version, hostKey(), kernelRelease())}}
+	d := &firecracker{cgroups: cgroups}
+	d.traits = Traits{Name: "firecracker", Kernel: true, SavesDeleted: true, Hardware: true}
+	d.traits.Key = key(version, hostKey(), kernelRelease())
 	if d.jailer, _, err = find(filepath.Join(dir, "jailer"), remedy); err != nil {
 		return nil, err
 	} else if os.Geteuid() != 0 || cgroups == nil {

@@ -41,7 +41,8 @@ func GVisor(cgroups *cgroup.Group, runsc string) (Driver, error) {
 	if err != nil {
 		return nil, err
 	} else if os.Geteuid() != 0 || cgroups == nil {
-		return nil, errors.New("it needs root and cgroups, to mount a guest's files and to limit its memory; run the node as root")
+		return nil, errors.New("it needs root and cgroups, to mount a guest's files and to limit its memory; " +
+			"run the node as root")
 	}
 	d := &gvisor{path: path, cgroups: cgroups, images: map[string]*os.File{}, mended: isMended(version)}
 	d.traits = Traits{Name: "gvisor", SavesDeleted: d.mended, Key: key(version, hostKey())}
@@ -128,7 +129,8 @@ func containerSpec(s Spec) *specs.Spec {
 			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 1024, Hard: 65536}},
 		},
 		Mounts: []specs.Mount{
-			{Type: "tmpfs", Destination: "/dev/shm", Options: []string{"mode=1777", fmt.Sprint("size=", s.MemoryMB<<20/2)}},
+			{Type: "tmpfs", Destination: "/dev/shm",
+				Options: []string{"mode=1777", fmt.Sprint("size=", s.MemoryMB<<20/2)}},
 			bind(agent, init, "ro"), bind(agent, layout.StandIns+"/sudo", "ro"),
 		},
 		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.MountNamespace}}},
@@ -163,7 +165,8 @@ func (d *gvisor) Start(_ context.Context, s Spec) (_ Guest, err error) {
 	if err != nil {
 		return nil, err
 	}
-	l := launch{Served: true, Recovering: s.Recovering, Argv: g.command(append(command, "--bundle", s.Dir, "--pid-file", s.file(pidFile))...)}
+	command = append(command, "--bundle", s.Dir, "--pid-file", s.file(pidFile))
+	l := launch{Served: true, Recovering: s.Recovering, Argv: g.command(command...)}
 	if s.HasOldDisk {
 		disk, err := attach(s.file(OldDisk), false) // for its journal may have to be replayed
 		if err != nil {

@@ -125,5 +125,6 @@ func (l launch) mountRoot() error {
 	} else if err := layout.Attach(files, "files"); err != nil {
 		return err
 	}
-	return errors.Join(layout.ImportOldDisk(l.OldDisk, "files", l.Recovering), layout.Mount("root", "root", "tmpfs", 0, ""))
+	imported := layout.ImportOldDisk(l.OldDisk, "files", l.Recovering)
+	return errors.Join(imported, layout.Mount("root", "root", "tmpfs", 0, ""))
 }

@@ -57,7 +57,9 @@ func mountImage(root string) (*os.File, error) {
 	}
 	defer unix.Close(config)
 	err = errors.Join(
-		unix.FsconfigSetString(config, "source", device.Name()), unix.FsconfigSetFlag(config, "ro"), unix.FsconfigCreate(config),
+		unix.FsconfigSetString(config, "source", device.Name()),
+		unix.FsconfigSetFlag(config, "ro"),
+		unix.FsconfigCreate(config),
 	)
 	if err != nil {
 		return nil, err

@@ -39,7 +39,8 @@ func QEMU(cgroups *cgroup.Group, kvm bool) (Driver, error) {
 	// Without the distribution's revision, or the patch level.
 	var major, minor int
 	fmt.Sscanf(version, "QEMU emulator version %d.%d", &major, &minor)
-	q := &qemu{path: path, cgroups: cgroups, readsOnly: major*100+minor >= 802, traits: Traits{Name: "qemu", Kernel: true, SavesDeleted: true, Hardware: kvm, Emulated: !kvm}}
+	q := &qemu{path: path, cgroups: cgroups, readsOnly: major*100+minor >= 802}
+	q.traits = Traits{Name: "qemu", Kernel: true, SavesDeleted: true, Hardware: kvm, Emulated: !kvm}
 	if kvm {
 		q.traits.Key = key("qemu", major, minor, "kvm", q.machine(), hostKey(), kernelRelease())
 		return q, CheckKVM()
