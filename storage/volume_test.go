@@ -173,17 +173,38 @@ func TestAGuestThatEndsInTheMiddleOfAnUploadHasNothingOfThatTimeConfirmed(t *tes
 	has(t, s.open("a"), "f:old")
 }
 
-func TestATreeAdoptsASeedsFilesWholeOrNotAtAll(t *testing.T) {
+// savedSeed returns a seed that was made by some ops, and then saved and read back.
+func savedSeed(t *testing.T, ops ...volume.Op) sandbox.Tree {
 	original, err := Seed("")
 	must(t, err)
-	apply(t, original, file("system", "seed's"), file("workspace/f", "seed's"), hardLink("workspace/f", "other"))
+	apply(t, original, ops...)
 	var saved bytes.Buffer
 	name := filepath.Join(t.TempDir(), "files")
 	must(t, errors.Join(original.WriteSeed(&saved), os.WriteFile(name, saved.Bytes(), 0o600)))
 	seed, err := Seed(name)
 	must(t, err)
-	defer seed.Close()
+	t.Cleanup(func() { seed.Close() })
+	return seed
+}
 
+func TestAFileThatWasLinkedFromASeedIsTheWorkspacesOwnAfterASecondAdoption(t *testing.T) {
+	seed := savedSeed(t, file("store", "seed's"), hardLink("store", "other"))
+	w := newShelf(t).open("a")
+	adopt := func() { must(t, w.Adopt(seed, false, func(sandbox.Adoption) error { return nil })) }
+	remove := func(path string) volume.Op { return volume.Op{Kind: volume.Remove, File: volume.File{Path: path}} }
+	adopt()
+	apply(t, w, dir("workspace/d"), hardLink("store", "workspace/d/a"), hardLink("store", "workspace/b"))
+	adopt()
+	must(t, w.WriteAt("b", []byte("my own"), sandbox.Write{}))
+	if data, err := volumeOf(w).Read(volume.File{Inode: 7}, 0, 10); string(data) != "seed's" {
+		t.Errorf("%q, %v", data, err)
+	}
+	apply(t, w, remove("store"), remove("other"), remove("workspace/b"))
+	has(t, w, "d:d--------- d/a:my own")
+}
+
+func TestATreeAdoptsASeedsFilesWholeOrNotAtAll(t *testing.T) {
+	seed := savedSeed(t, file("system", "seed's"), file("workspace/f", "seed's"), hardLink("workspace/f", "other"))
 	s := newShelf(t)
 	w := s.open("a")
 	must(t, w.WriteAt("own", []byte("own"), sandbox.Write{Create: true}))

@@ -44,7 +44,7 @@ func (m *Machine) start(boot, sameLife bool) error {
 		return m.cannotStart(err)
 	}
 	if lost != "" {
-		why := "the sandbox booted from its disk, without its processes, because " + string(lost)
+		why := "the sandbox started with its files but without its processes, because " + string(lost)
 		if sameLife {
 			m.life.end(stopped(why))
 		}

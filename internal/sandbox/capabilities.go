@@ -6,8 +6,8 @@ const (
 	RunsVMs      = "vm"
 	// HasHardware says that KVM isolates its guests.
 	HasHardware = "vm:hardware"
-	// HasKernel says that its guests run Linux. A disk that such a guest has written is not
-	// safe for a node without it, whose host would have to mount that.
+	// HasKernel says that its guests run Linux. A VM that has run there never goes to a node without it,
+	// since its files may rely on extended attributes or setuid programs.
 	HasKernel = "vm:kernel"
 )
 

@@ -17,8 +17,8 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-// kitMarks has a file for each kit that has changed the VM's disk, which says how far it got. It is
-// on that disk, so it is lost or rolled back with what the kit installed.
+// kitMarks has a file for each kit that has changed the VM's system, which says how far it got. It is
+// in that system, so it is lost or rolled back with what the kit installed.
 const kitMarks = "/var/lib/sandbar/kits/"
 
 // An application is that of some kits to one sandbox, by ordinary requests of its caller's.

@@ -26,7 +26,7 @@ func Damaged(c Chunks, heads, lost []sandbox.Hash) map[sandbox.Hash][]string {
 		dirs, _ := LoadRoot(c, root)
 		others := []sandbox.Hash{dirs.Machine.ref, dirs.System.ref, dirs.LinkedOutside.ref, dirs.Unlinked.ref}
 		if slices.ContainsFunc(others, d.reaches) {
-			paths = append(paths, "[the VM's disk or memory]")
+			paths = append(paths, "[the VM's memory, or its files outside /workspace]")
 		}
 		if d.reaches(dirs.Linked.ref) {
 			paths = append(paths, "[a file with several names]")

@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"cmp"
 	"io"
+	"math/rand/v2"
+	"strconv"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
@@ -93,6 +95,7 @@ func (t *txn) takeOver(seed tree.Root, merge bool) (staged string, _ error) {
 	t.System, t.Unlinked, t.silent = seed.System, seed.Unlinked, true
 	err := cmp.Or(
 		t.release(&was, inSystem, 0),
+		t.renumberShared(seed),
 		t.takeTable(&t.Linked, seed.Linked), t.takeTable(&t.LinkedOutside, seed.LinkedOutside),
 	)
 	if err != nil {
@@ -110,6 +113,67 @@ func (t *txn) takeOver(seed tree.Root, merge bool) (staged string, _ error) {
 		return "", err
 	}
 	return t.stage(own)
+}
+
+// renumberShared gives a new inode number to each linked file of the workspace whose number a seed uses too.
+// Such a file came from the same seed before the system was reset, and may have been changed since.
+func (t *txn) renumberShared(seed tree.Root) error {
+	inSeed := txn{c: t.c, Root: seed}
+	numbers := map[uint64]uint64{}
+	for file, err := range t.Linked.Children(t.c, "") {
+		if err != nil {
+			return err
+		}
+		inode, err := strconv.ParseUint(file.Name, 16, 64)
+		if err != nil {
+			return err
+		}
+		twin, _, err := inSeed.linked(inode)
+		if err != nil {
+			return err
+		} else if twin != nil {
+			numbers[inode] = rand.Uint64() | 1
+		}
+	}
+	if len(numbers) == 0 {
+		return nil
+	}
+	for old, number := range numbers {
+		file, _, err := t.linked(old)
+		if err != nil {
+			return err
+		} else if err := cmp.Or(t.setInode(&t.Linked, old, nil), t.setInode(&t.Linked, number, file)); err != nil {
+			return err
+		}
+	}
+	workspace, err := t.renumbered(t.Workspace, numbers)
+	if err != nil {
+		return err
+	}
+	t.Workspace, err = workspace.Save(t.c)
+	return err
+}
+
+// renumbered returns an entry in which each Link that has a key of numbers has that key's value instead.
+func (t *txn) renumbered(original tree.Entry, numbers map[uint64]uint64) (tree.Entry, error) {
+	result := original
+	if original.Kind != tree.Dir {
+		result.Inode = cmp.Or(numbers[original.Inode], original.Inode)
+		return result, nil
+	}
+	for e, err := range original.Children(t.c, "") {
+		if err != nil {
+			return result, err
+		}
+		child, err := t.renumbered(*e, numbers)
+		if err == nil && child != *e {
+			result, err = result.With(t.c, e.Name, &child)
+		}
+		if err != nil {
+			return result, err
+		}
+	}
+	return result, nil
 }
 
 func (t *txn) takeTable(into *tree.Entry, from tree.Entry) error {

@@ -7,7 +7,7 @@ import (
 )
 
 // hideAttributes has lgetxattr say that files have no extended attributes, in every process. gVisor can
-// set none on a disk, and answers EBADF for a link, which makes image builders leave each link out.
+// set none on the host's files, and answers EBADF for a link, which makes image builders leave each link out.
 func hideAttributes() error {
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
