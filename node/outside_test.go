@@ -223,7 +223,7 @@ func TestAGuestUsesCredentialsThatItNeverHolds(t *testing.T) {
 			}
 		}
 		expect(t, fmt.Sprint(awake["canary+of+the+isolate"]), "a worker")
-		expect(t, fmt.Sprint(found["canary+of+the+disk"]), "inside chunks/packs/", "/disk")
+		expect(t, fmt.Sprint(found["canary+of+the+disk"]), "inside chunks/packs/")
 		expect(t, fmt.Sprint(found["canary+of+the+memory"]), map[bool]string{true: "inside vms/guests/", false: "inside chunks/packs/"}[driver == "gvisor"])
 	})
 }

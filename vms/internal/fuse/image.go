@@ -44,16 +44,16 @@ func (im *image) names(dir string) ([]string, error) {
 	return f.Readdirnames(0)
 }
 
-// stat leaves out the extended attributes.
-func (im *image) stat(path string) (attr volume.Attr, _ error) {
+// stat returns a file's attributes, without the extended ones, and how many names it has.
+func (im *image) stat(path string) (attr volume.Attr, names uint32, _ error) {
 	f, err := im.open(path, unix.O_PATH)
 	if err != nil {
-		return attr, err
+		return attr, 0, err
 	}
 	defer f.Close()
 	var st unix.Stat_t
 	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
-		return attr, err
+		return attr, 0, err
 	}
 	attr = volume.Attr{Mode: st.Mode, UID: st.Uid, GID: st.Gid, ModTime: st.Mtim.Nano(), Device: uint32(st.Rdev)}
 	switch attr.Type() {
@@ -63,11 +63,11 @@ func (im *image) stat(path string) (attr volume.Attr, _ error) {
 		target := make([]byte, volume.MaxTarget)
 		size, err := unix.Readlinkat(int(f.Fd()), "", target)
 		if err != nil {
-			return attr, err
+			return attr, 0, err
 		}
 		attr.Target, attr.Size = string(target[:size]), int64(size)
 	}
-	return attr, nil
+	return attr, uint32(st.Nlink), nil
 }
 
 // xattrs is for a file or a directory. It leaves out what a volume cannot hold.

@@ -36,7 +36,7 @@ func imageDir(parent *node, name string, marks volume.Xattrs) string {
 // fill reads the attributes of a node of the image, unless that has been done.
 func (s *Server) fill(n *node) (err error) {
 	if n.attr.Mode == 0 {
-		n.attr, err = s.image.stat(n.image)
+		n.attr, n.imageNames, err = s.image.stat(n.image)
 		n.atime, n.ctime = n.attr.ModTime, n.attr.ModTime
 	}
 	return err

@@ -37,6 +37,8 @@ type node struct {
 	stored    bool
 	image     string
 	hasXattrs bool
+	// imageNames counts its hard links in the image. Each is a node of its own, since a write changes only one.
+	imageNames uint32
 	// dir is set once a directory has been read.
 	dir *directory
 }
@@ -97,12 +99,16 @@ func (n *node) wire() attr {
 	if n.isDir() {
 		size = 4096
 	}
+	links := n.links
+	if !n.stored && !n.isDir() && links > 0 {
+		links = max(links, n.imageNames)
+	}
 	return attr{
 		Inode: n.id, Size: size, Blocks: (size + 4095) / 4096 * 8,
 		Atime: atime.Unix(), Mtime: mtime.Unix(), Ctime: ctime.Unix(),
 		AtimeNano: uint32(atime.Nanosecond()), MtimeNano: uint32(mtime.Nanosecond()),
 		CtimeNano: uint32(ctime.Nanosecond()),
-		Mode:      n.attr.Mode, Links: n.links, UID: n.attr.UID, GID: n.attr.GID, Device: n.attr.Device,
+		Mode:      n.attr.Mode, Links: links, UID: n.attr.UID, GID: n.attr.GID, Device: n.attr.Device,
 		Block: 64 << 10, // which programs size their buffers by, so that they ask less often
 	}
 }
