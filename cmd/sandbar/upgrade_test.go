@@ -64,7 +64,7 @@ func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
 			sandbar up -d --name own --template app; sandbar exec own 'echo own >/etc/own; echo edited >>index.html'
 			sandbar run plain 'require("fs").writeFileSync("f", "no VM")'
 			sandbar up -d --name spoiled --size nano; sandbar exec spoiled 'echo committed >f'
-			sandbar exec spoiled 'touch /workspace; echo never committed >g' || sandbar sleep spoiled
+			sandbar exec spoiled 'mkdir ~/d; tar -C ~/d -c . | tar -x; echo never committed >g' || sandbar sleep spoiled
 			sandbar up -d --name a --size nano; ` + changeTheSystem)
 		described := string(u.output("sandbar exec a " + describeTheFiles))
 		snapshot := string(u.output(`sandbar exec a -d 'sleep 9999' >&2; sandbar snapshot a | tr -d '\n'`))
