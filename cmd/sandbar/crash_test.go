@@ -46,6 +46,7 @@ func TestACrashCorruptsNoDatabaseAndLosesNoAcknowledgedWrite(t *testing.T) {
 			fault := faults[kill%len(faults)]()
 			stop()
 			c.check(fmt.Sprintf("seed %d, kill %d, %s", seed, kill+1, fault))
+			t.Logf("kill %d of %d is checked: %s", kill+1, kills, fault)
 			must(t, c.cluster.Up(t.Context()))
 		}
 	})
