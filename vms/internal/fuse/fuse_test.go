@@ -305,6 +305,15 @@ func TestAnFsyncWaitsForTheVolumeAndFailsIfAnAnsweredWriteWasLost(t *testing.T) 
 	}
 }
 
+func TestRemovingAFileThatWasFsyncedCountsAsAnFsync(t *testing.T) {
+	v := &counting{Volume: disk(newTree(t), 1<<30)}
+	_, top, _ := mount(t, v, t.TempDir())
+	shell(t, top, "echo a >plain; rm plain; echo b >journal; sync journal; rm journal")
+	if syncs := v.syncs.Load(); syncs != 2 {
+		t.Errorf("%d syncs; want that of the journal and that of its removal", syncs)
+	}
+}
+
 func TestTheStepsThatMakeAFileBecomeOneOp(t *testing.T) {
 	v := &counting{Volume: disk(newTree(t), 1<<30)}
 	q, n := newQueue(v), &node{}

@@ -189,6 +189,10 @@ func (s *Server) remove(r *request) error {
 	}
 	s.unname(dir, name, keep, now)
 	dir.touch(now)
+	// By default SQLite commits by removing its fsynced journal, and does not fsync the directory afterwards.
+	if n.synced {
+		return s.Sync()
+	}
 	return nil
 }
 

@@ -39,6 +39,8 @@ type node struct {
 	hasXattrs bool
 	// imageNames counts its hard links in the image. Each is a node of its own, since a write changes only one.
 	imageNames uint32
+	// synced says that a program has called fsync on it.
+	synced bool
 	// dir is set once a directory has been read.
 	dir *directory
 }

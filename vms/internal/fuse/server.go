@@ -257,7 +257,10 @@ func (s *Server) statfs(r *request) error {
 
 // fsync waits for the volume to have all that came before, and not for a commit. The node holds back
 // what the guest says from then on until there has been one.
-func (s *Server) fsync(*request) error { return s.Sync() }
+func (s *Server) fsync(r *request) error {
+	r.node.synced = true
+	return s.Sync()
+}
 
 // Sync is an fsync of everything.
 func (s *Server) Sync() error { return s.queue.sync() }
