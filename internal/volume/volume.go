@@ -11,7 +11,10 @@
 // The guest's agent imports this package, so it must not import net.
 package volume
 
-import "strings"
+import (
+	"math/rand/v2"
+	"strings"
+)
 
 // Paths are the guest's without their leading slash, so the top is "".
 const (
@@ -93,6 +96,9 @@ type File struct {
 	Path  string `cbor:"1,keyasint,omitempty"`
 	Inode uint64 `cbor:"2,keyasint,omitempty"`
 }
+
+// NewInode returns a random inode number. It is never 0, which stands for a file that has no number.
+func NewInode() uint64 { return rand.Uint64() | 1 }
 
 // A Kind is a kind of Op.
 type Kind byte

@@ -4,10 +4,10 @@ import (
 	"bufio"
 	"cmp"
 	"io"
-	"math/rand/v2"
 	"strconv"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
@@ -132,7 +132,7 @@ func (t *txn) renumberShared(seed tree.Root) error {
 		if err != nil {
 			return err
 		} else if twin != nil {
-			numbers[inode] = rand.Uint64() | 1
+			numbers[inode] = volume.NewInode()
 		}
 	}
 	if len(numbers) == 0 {

@@ -81,7 +81,7 @@ func (s *Server) store(n *node, size int64) error {
 
 // storeInSteps gives the copy its name last, so that no commit has part of a file in place of the whole.
 func (s *Server) storeInSteps(n *node, attr volume.Attr) error {
-	file := volume.File{Inode: newInode()}
+	file := volume.File{Inode: volume.NewInode()}
 	op := volume.Op{Kind: volume.Create, File: file, Attr: attr}
 	var err error
 	for err == nil && (op.Kind == volume.Create || op.Offset < attr.Size) {

@@ -86,8 +86,6 @@ func (s *Server) create(r *request, name string, attr volume.Attr) error {
 	return nil
 }
 
-func newInode() uint64 { return rand.Uint64() | 1 }
-
 func (s *Server) number(n *node, inode uint64) {
 	n.inode = inode
 	s.numbered[inode] = n
@@ -115,7 +113,7 @@ func (s *Server) link(r *request) error {
 		return err
 	}
 	file := n.file()
-	file.Inode = cmp.Or(n.inode, newInode())
+	file.Inode = cmp.Or(n.inode, volume.NewInode())
 	op := volume.Op{Kind: volume.Link, File: file, To: to, Time: now}
 	if err := s.queue.add(change{Op: op, growth: volume.EntryCost, checked: crosses(file.Path, to)}); err != nil {
 		return err
@@ -140,7 +138,7 @@ func (s *Server) doom(n *node) (keep uint64, _ error) {
 			return 0, unix.ENOTEMPTY
 		}
 	case n.stored && n.isFile() && n.links == 1 && n.lookups > 0:
-		return cmp.Or(n.inode, newInode()), nil
+		return cmp.Or(n.inode, volume.NewInode()), nil
 	}
 	return 0, nil
 }
