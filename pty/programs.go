@@ -15,15 +15,7 @@ func (s *Session) Pump(ctx context.Context, read func(ctx context.Context, offse
 	defer s.serving.Unlock()
 	ctx, release := sandbox.Within(ctx, s.ended)
 	defer release()
-	go func() {
-		for ctx.Err() == nil {
-			select {
-			case q := <-s.queries:
-				write(ctx, []byte(s.answer(q)))
-			case <-ctx.Done():
-			}
-		}
-	}()
+	go s.answerQueries(ctx, write)
 	for s.Running() {
 		s.mu.Lock()
 		offset := s.consumed

@@ -74,10 +74,38 @@ func TestAFailedDrawLosesNothing(t *testing.T) {
 	}
 }
 
+func answers(t *testing.T, s *Session) <-chan string {
+	answered := make(chan string, cap(s.queries))
+	go s.answerQueries(t.Context(), func(_ context.Context, answer []byte) error {
+		answered <- string(answer)
+		return nil
+	})
+	return answered
+}
+
 func TestTheCursorIsReportedAsItWasWhenAskedFor(t *testing.T) {
 	s := open(t, newDesk(t), "a", "ab\x1b7\x1b[999;999H\x1b[6n\x1b8\x1b[6ncd")
-	if got := s.answer(<-s.queries) + s.answer(<-s.queries); got != "\x1b[6;20R\x1b[1;3R" || !strings.Contains(drawn(s), "abcd") {
+	answered := answers(t, s)
+	if got := <-answered + <-answered; got != "\x1b[6;20R\x1b[1;3R" || !strings.Contains(drawn(s), "abcd") {
 		t.Errorf("%q, on the screen %q", got, drawn(s))
+	}
+}
+
+func TestAFailedDrawNeverReportsAnOldCursor(t *testing.T) {
+	for failures, want := range map[int]string{1: "\x1b[1;3R", answerTries: "\x1b[0n"} {
+		d := newDesk(t)
+		d.Log = slog.New(slog.DiscardHandler)
+		run := d.Run
+		d.Run = func(ctx context.Context, job sandbox.Run) (sandbox.Result, error) {
+			if failures--; failures >= 0 {
+				return sandbox.Result{}, errors.New("busy")
+			}
+			return run(ctx, job)
+		}
+		s := open(t, d, "a", "ab\x1b[6n\x1b[5n")
+		if got := <-answers(t, s); got != want {
+			t.Errorf("the first answer was %q, and should be %q", got, want)
+		}
 	}
 }
 

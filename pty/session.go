@@ -2,7 +2,6 @@ package pty
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"slices"
 	"sync"
@@ -190,7 +189,8 @@ func (s *Session) undrawn() (screen.Screen, []sandbox.Frame) {
 func (s *Session) draw(slack int64) (screen.Screen, []sandbox.Frame) {
 	s.drawing.Lock()
 	defer s.drawing.Unlock()
-	return s.redraw(slack, math.MaxInt64)
+	last, frames, _ := s.redraw(slack, math.MaxInt64)
+	return last, frames
 }
 
 // upTo returns the frames that come before an offset, and then an end.
@@ -205,24 +205,25 @@ func upTo(frames []sandbox.Frame, offset int64) []sandbox.Frame {
 	return append(frames[:i], cut, sandbox.Frame{Position: cut.Position, Window: cut.Window})
 }
 
-// redraw leaves out what follows an offset, unless that is already drawn. It needs s.drawing.
-func (s *Session) redraw(slack, offset int64) (screen.Screen, []sandbox.Frame) {
+// redraw leaves out what follows an offset, unless that is already drawn. If the emulator fails, it returns
+// that error with the best screen that there is. It needs s.drawing.
+func (s *Session) redraw(slack, offset int64) (screen.Screen, []sandbox.Frame, error) {
 	last, frames := s.undrawn()
 	frames = upTo(frames, offset)
 	end := frames[len(frames)-1]
 	if end.Cursor-last.Cursor <= slack && !slices.ContainsFunc(frames, func(f sandbox.Frame) bool { return f.Window != last.Window }) {
-		return last, frames
+		return last, frames, nil
 	}
 	next, err := last.After(context.Background(), s.desk.evaluate, frames)
 	if err != nil && s.feed.Weight(last.Cursor) <= drawBefore { // the output is kept for the next try
-		return last, frames
+		return last, frames, err
 	} else if err != nil {
 		s.desk.Log.Warn("a terminal's screen could not be drawn, so it starts again blank", "error", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.screen = next
-	return next, []sandbox.Frame{end}
+	return next, []sandbox.Frame{end}, err
 }
 
 func (s *Session) show(context.Context) []sandbox.Frame {
@@ -233,22 +234,4 @@ func (s *Session) show(context.Context) []sandbox.Frame {
 		whole.Position, whole.Data = frame.Position, append(whole.Data, frame.Data...)
 	}
 	return []sandbox.Frame{whole, frames[len(frames)-1]}
-}
-
-// answer is a VT220's with colour.
-func (s *Session) answer(q filter.Asked) string {
-	switch window := s.feed.End().Window; q.Query {
-	case filter.Attributes:
-		return "\x1b[?62;22c"
-	case filter.Version:
-		return "\x1b[>1;10;0c"
-	case filter.Window:
-		return fmt.Sprintf("\x1b[8;%d;%dt", window.Rows, window.Cols)
-	case filter.Cursor:
-		s.drawing.Lock()
-		defer s.drawing.Unlock()
-		now, _ := s.redraw(0, q.After)
-		return fmt.Sprintf("\x1b[%d;%dR", now.Row, now.Col)
-	}
-	return "\x1b[0n"
 }
