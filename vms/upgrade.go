@@ -57,7 +57,7 @@ func (m *Machine) upgrade(old manifest) (*manifest, error) {
 	if err != nil {
 		return nil, err
 	} else if used := space.Bytes - space.FreeBytes; used > saved.DiskGB<<30 { // by the holes, so those are added
-		saved.DiskGB += used >> 30
+		saved.DiskGB += used>>30 + 1
 	}
 	if old.hasMemory() {
 		saved.Notice = "the sandbox's processes ended because Sandbar was upgraded; its files are kept"
