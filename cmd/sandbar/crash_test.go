@@ -43,6 +43,7 @@ func TestACrashCorruptsNoDatabaseAndLosesNoAcknowledgedWrite(t *testing.T) {
 		for kill := range kills {
 			stop := c.write()
 			time.Sleep(time.Duration(random.Int64N(int64(2 * time.Second))))
+			c.healthy.Store(false)
 			fault := faults[kill%len(faults)]()
 			stop()
 			c.check(fmt.Sprintf("seed %d, kill %d, %s", seed, kill+1, fault))
@@ -69,6 +70,9 @@ type crashTest struct {
 	stores      []string
 	// acknowledged has the last such number of each store.
 	acknowledged []atomic.Int64
+	// server is the ID of its process, which must take every number while it is healthy.
+	server  string
+	healthy atomic.Bool
 }
 
 const crashing = "/v1/sandboxes/crashing"
@@ -172,15 +176,17 @@ func (c *crashTest) write() (stop func()) {
 	var server sandbox.Process
 	c.call("POST", "/processes", c.command("serve"), &server)
 	c.call("POST", "/processes/"+server.ID+"/wait", map[string]int{"port": 3000, "timeoutMs": 600_000}, nil)
+	c.server = server.ID
+	c.healthy.Store(true)
 	ctx, cancel := context.WithCancel(c.t.Context())
 	var begun, clients sync.WaitGroup
 	for i, store := range c.stores {
 		begun.Add(1)
 		clients.Go(func() {
-			c.acknowledged[i].Add(c.add(ctx, store, c.acknowledged[i].Load()+1, true))
+			c.acknowledged[i].Add(c.add(ctx, store, c.acknowledged[i].Load()+1))
 			begun.Done()
 			for added := int64(1); added == 1; c.acknowledged[i].Add(added) {
-				added = c.add(ctx, store, c.acknowledged[i].Load()+1, false)
+				added = c.add(ctx, store, c.acknowledged[i].Load()+1)
 			}
 		})
 	}
@@ -192,14 +198,22 @@ func (c *crashTest) write() (stop func()) {
 }
 
 // add returns 1 if the server has acknowledged a number, and otherwise 0.
-func (c *crashTest) add(ctx context.Context, store string, n int64, mustWork bool) int64 {
+func (c *crashTest) add(ctx context.Context, store string, n int64) int64 {
 	request, _ := http.NewRequestWithContext(ctx, "POST", fmt.Sprint(c.door.URL, "/", store, "/", n), nil)
 	request.Host = c.preview
 	response, err := http.DefaultClient.Do(request)
-	if err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusNoContent {
-		return 1
-	} else if mustWork {
-		c.t.Errorf("%s did not take %d: %v, %v", store, n, response, err)
+	if err == nil {
+		defer response.Body.Close()
+		if response.StatusCode == http.StatusNoContent {
+			return 1
+		}
+		problem, _ := io.ReadAll(response.Body)
+		err = fmt.Errorf("%s: %s", response.Status, problem)
+	}
+	if c.healthy.Load() {
+		var log struct{ Stderr string }
+		c.door.JSON(ctx, "GET", crashing+"/processes/"+c.server+"/logs", nil, &log)
+		c.t.Errorf("%s did not take %d: %v; the server said: %s", store, n, err, log.Stderr)
 	}
 	return 0
 }

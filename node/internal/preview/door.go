@@ -116,8 +116,9 @@ func (l *Links) Proxy(conn io.ReadWriteCloser, log *slog.Logger, refuse func(htt
 		},
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
-			refuse(w, sandbox.PortClosed.Errorf("the server in the sandbox closed the connection, or does not speak HTTP"))
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			const detail = "the server in the sandbox closed the connection, or does not speak HTTP: %.200v"
+			refuse(w, sandbox.PortClosed.Errorf(detail, err))
 		},
 	}
 }
