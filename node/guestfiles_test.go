@@ -38,6 +38,21 @@ func hardLinks(t *testing.T, b box) {
 	b.printsAfterACrash("test a -ef b && cat b && stat -c %h a", "uploaded\n2")
 }
 
+// linksAcrossBoots has each boot, which starts from the same memory, number its own files.
+func linksAcrossBoots(t *testing.T, b box) {
+	const boots = 4
+	for boot := range boots {
+		b.sh(fmt.Sprintf(`python3 -Sc 'import os
+for name in ["%d-" + str(n) for n in range(60)]:
+    with open(name, "w") as file: file.write(name)
+    os.link(name, name + ".link")
+    with open("/tmp/scratch", "w") as file: os.unlink(file.name); file.write("scratch")'`, boot))
+		b.do(200, "POST", "/restart", "")
+	}
+	b.prints(`python3 -Sc 'import os; print(sum(open(name).read() == name.removesuffix(".link") for name in os.listdir()))'`,
+		fmt.Sprint(boots*60*2))
+}
+
 func oneMount(t *testing.T, b box) {
 	b.sh(`mkdir /tmp/d; echo moved | tee /tmp/d/f >/tmp/f; echo cached >~/cached
 		perl -e 'rename "/tmp/f", "f" and rename "/tmp/d", "d" and link "$ENV{HOME}/cached", "linked" or die $!'`)
@@ -59,6 +74,21 @@ func uploads(t *testing.T, b box) {
 		})
 	}
 	b.do(204, "POST", watcher+"/signal", `{"signal": "SIGKILL"}`)
+
+	// A program that only reads a file now and then finds one whole version or the other.
+	versions := []string{strings.Repeat("a", 2<<20), strings.Repeat("b", 1<<20)}
+	b.write("data", versions[0])
+	reader := b.spawn(`python3 -uSc 'import os, time
+print("begun")
+while not os.path.exists("enough"):
+    with open("data") as file: assert file.read() in ("a" * (2 << 20), "b" * (1 << 20))
+    time.sleep(0.01)'`)
+	b.do(200, "POST", reader+"/wait", `{"log": "begun", "timeoutMs": 300000}`)
+	for i := range 20 {
+		b.write("data", versions[i%2])
+	}
+	b.write("enough", "")
+	b.do(200, "POST", reader+"/wait", `{"exit": true}`).Has("exitCode", "0")
 
 	// A shell reads its script as it goes, so it must keep the old one.
 	b.write("script.sh", "echo begun; read -r\n"+strings.Repeat("\n", 100_000)+"echo old ending")

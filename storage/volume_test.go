@@ -225,6 +225,17 @@ func TestATreeAdoptsASeedsFilesWholeOrNotAtAll(t *testing.T) {
 	}
 }
 
+func TestAGuestCannotGiveOneNumberToTwoFiles(t *testing.T) {
+	removal := volume.Op{Kind: volume.Remove, File: volume.File{Path: "other"}, Keep: 7}
+	for _, op := range []volume.Op{hardLink("other", "y"), removal} {
+		w := Scratch()
+		apply(t, w, file("first", "1"), hardLink("first", "x"), file("other", "2"))
+		if _, err := volumeOf(w).Apply([]volume.Op{op}, true); err == nil {
+			t.Errorf("%+v was taken", op)
+		}
+	}
+}
+
 func FuzzAGuestsOpsLeaveATreeThatCanBeRead(f *testing.F) {
 	at := func(path string) volume.File { return volume.File{Path: path} }
 	for _, ops := range [][]volume.Op{

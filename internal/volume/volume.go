@@ -12,7 +12,8 @@
 package volume
 
 import (
-	"math/rand/v2"
+	"crypto/rand"
+	"encoding/binary"
 	"strings"
 )
 
@@ -98,7 +99,14 @@ type File struct {
 }
 
 // NewInode returns a random inode number. It is never 0, which stands for a file that has no number.
-func NewInode() uint64 { return rand.Uint64() | 1 }
+//
+// The number must come from the kernel. A microVM's file server is restored from a snapshot at each boot, so a
+// generator in its memory would repeat the numbers of earlier boots, and two files would become one.
+func NewInode() uint64 {
+	var random [8]byte
+	rand.Read(random[:])
+	return binary.BigEndian.Uint64(random[:]) | 1
+}
 
 // A Kind is a kind of Op.
 type Kind byte

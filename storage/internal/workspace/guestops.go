@@ -238,6 +238,8 @@ func (t *txn) link(op volume.Op) error {
 	known, _, err := t.linked(inode)
 	if known == nil && err == nil {
 		err = t.number(op.File.Path, name)
+	} else if _, e, _ := t.locate(op.File.Path); op.File.Path != "" && e != nil && e.Inode != inode {
+		err = badOp("gave %.200q the number of another file", op.File.Path)
 	}
 	if err == nil {
 		_, err = t.count(inode, 1, where(op.To))

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -131,6 +132,9 @@ func (t *txn) release(e *tree.Entry, where int, keep uint64) (err error) {
 	}
 	if e == nil || keep == 0 {
 		return err
+	}
+	if other, _, err := t.linked(keep); other != nil || err != nil {
+		return cmp.Or(err, badOp("kept a removed file under the number of another"))
 	}
 	return t.setInode(&t.Unlinked, keep, e)
 }
