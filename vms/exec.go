@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -38,7 +39,7 @@ func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.O
 	refusal := m.lastRefusal.Load()
 	result, err := m.execute(ctx, l, e, print)
 	// This holds even if the command exited with 0, since gVisor hides a truncate that has failed.
-	if last := m.lastRefusal.Load(); last != refusal {
+	if last := m.lastRefusal.Load(); last != refusal && !strings.Contains(result.Reason, "memory") {
 		result.Reason = last.Error()
 	}
 	if err != nil && result.Usage.WallMs == 0 { // it never started

@@ -74,6 +74,18 @@ func holds() (all []hold) {
 	return slices.DeleteFunc(all, func(h hold) bool { return inMemory(h.path) })
 }
 
+// watchers returns what /proc says of each inotify descriptor.
+func watchers() (infos []string) {
+	links, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	for _, link := range links {
+		if target, _ := os.Readlink(link); inMemory(target) && strings.Contains(target, "inotify") {
+			info, _ := os.ReadFile(strings.Replace(link, "/fd/", "/fdinfo/", 1))
+			infos = append(infos, string(info))
+		}
+	}
+	return infos
+}
+
 // writes reports whether the hold is a descriptor that can write.
 func (h hold) writes() bool {
 	if !strings.Contains(h.link, "/fd/") {

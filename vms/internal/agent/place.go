@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -28,8 +30,9 @@ const (
 // A placer moves what the node has staged into place, with the system calls that watchers expect.
 type placer struct {
 	kernel bool
-	// holds are read once, when they are first needed.
-	holds func() []hold
+	// holds and watchers are read once, when they are first needed.
+	holds    func() []hold
+	watchers func() []string
 }
 
 func (a *agent) place(p channel.Placement) error {
@@ -40,7 +43,7 @@ func (a *agent) place(p channel.Placement) error {
 	if _, err := makeDirs(path.Dir(p.To), 0o755); err != nil {
 		return explain(err)
 	}
-	return explain(placer{a.kernel, sync.OnceValue(holds)}.merge(p.Staged, p.To))
+	return explain(placer{a.kernel, sync.OnceValue(holds), sync.OnceValue(watchers)}.merge(p.Staged, p.To))
 }
 
 func (p placer) merge(from, to string) error {
@@ -76,16 +79,34 @@ func (p placer) merge(from, to string) error {
 	return move(from, to)
 }
 
-// keepsInode reports whether a file is better written over than replaced. Its other names, and programs
-// that watch it or write to it, then see the change. But a program that is reading or running it, such
-// as a shell in the middle of a script, must go on with the old content.
+// keepsInode reports whether a file must be written over, so that its other names, and programs that watch it
+// or write to it, see the change. Otherwise it is replaced, and nobody can find half of each version. A program
+// that is reading or running it, such as a shell in the middle of a script, must go on with the old content.
 func (p placer) keepsInode(name string, staged, old *unix.Stat_t) bool {
 	if old.Nlink > 1 || inMemory(name) || old.Dev != staged.Dev {
 		return true
 	} else if staged.Size > maxOverwritten || !hasProcesses() {
 		return false
 	}
-	return !slices.ContainsFunc(p.holds(), func(h hold) bool { return h.path == name && !h.writes() })
+	written := false
+	for _, h := range p.holds() {
+		if h.path == name && !h.writes() {
+			return false
+		}
+		written = written || h.path == name
+	}
+	return written || p.isWatched(old.Ino)
+}
+
+// isWatched reports whether a program has an inotify watch on a file itself. gVisor does not tell which files are
+// watched, so there any watch counts.
+func (p placer) isWatched(inode uint64) bool {
+	watchers := p.watchers()
+	if !p.kernel {
+		return len(watchers) > 0
+	}
+	mention := fmt.Sprintf(" ino:%x ", inode)
+	return slices.ContainsFunc(watchers, func(info string) bool { return strings.Contains(info, mention) })
 }
 
 // overwrite cuts the file last, so that nobody finds it empty.
@@ -118,6 +139,7 @@ func overwrite(from, to string, staged *unix.Stat_t) error {
 	}
 	return cmp.Or(
 		target.Truncate(staged.Size),
+		target.Chown(int(staged.Uid), int(staged.Gid)),
 		at(to, unix.Chmod(to, staged.Mode&0o7777)),
 		setTime(to, staged.Mtim.Nano()),
 	)

@@ -64,6 +64,9 @@ func (s *Server) update(n *node, attr volume.Attr, offset int64, data []byte) er
 		}
 	}
 	n.attr, n.ctime = attr, time.Now().UnixNano()
+	if len(data) > 0 { // so that a file which was only written has the same ctime after a restart
+		n.ctime = attr.ModTime
+	}
 	return nil
 }
 

@@ -2,7 +2,6 @@ package fuse
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -80,7 +79,7 @@ func (s *Server) create(r *request, name string, attr volume.Attr) error {
 	if n.isDir() {
 		n.dir = newDirectory()
 	}
-	dir.attach(name, s.add(n, rand.Uint64()))
+	dir.attach(name, s.add(n, idFor(dir, name)))
 	dir.touch(now)
 	put(r, n.entry())
 	return nil

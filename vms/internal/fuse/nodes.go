@@ -148,7 +148,7 @@ func (s *Server) nodeFor(parent *node, e volume.Entry) *node {
 }
 
 // idFor follows from a place, so that a program such as git, which remembers inode numbers, finds the same
-// after a restart.
+// after a restart, unless the file has been moved or linked.
 func idFor(parent *node, name string) uint64 {
 	place := fnv.New64a()
 	place.Write(bytesOf(&parent.id))
