@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxBatch bounds a batch's weight, in which a command or a KiB of spec is one.
+	// maxBatch bounds a batch's weight, in which a command or a KiB of it is one.
 	maxBatch = 512
 	// While one batch is under way, the next gathers for up to batchPause.
 	batchPause  = 3 * time.Millisecond
@@ -21,39 +21,18 @@ const (
 	callTimeout = 5 * time.Second
 )
 
-var applyCommands = mesh.Method[[]state.Command, []state.Outcome]{Name: "apply", Lane: mesh.Control}
+// applyCommands takes each command encoded, so that the leader can refuse one that it does not wholly understand.
+var applyCommands = mesh.Method[[]codec.Raw, []state.Outcome]{Name: "apply", Lane: mesh.Control}
 
 // A pending command waits for its batch.
 type pending struct {
-	command state.Command
+	command codec.Raw
 	outcome state.Outcome
 	again   *unanswered
 	done    chan struct{}
 }
 
-func (p *pending) weight() int {
-	var spec sandbox.Spec
-	if c := p.command; c.Create != nil {
-		spec = c.Create.Spec
-	} else if c.Act != nil && c.Act.Patch != nil {
-		spec = c.Act.Patch.Set.Merge(sandbox.Spec{Network: c.Act.Patch.Extend})
-	}
-	size := 0
-	if spec.Network != nil {
-		size = len(spec.Network.Text())
-	} else if c := p.command.Share; c != nil && c.SetSecret != nil {
-		size = len(c.SetSecret.Secret.Value) + len(c.SetSecret.If)
-	} else if c := p.command.Restore; c != nil {
-		data, _ := codec.Marshal(c)
-		size = len(data)
-	}
-	for _, m := range []map[string]string{spec.Env, spec.Labels} {
-		for key, value := range m {
-			size += len(key) + len(value)
-		}
-	}
-	return 1 + size>>10
-}
+func (p *pending) weight() int { return 1 + len(p.command)>>10 }
 
 // sendCommands sends a command at once when the node is quiet, and in batches when
 // it is not.
@@ -86,7 +65,7 @@ func (r *Registry) sendCommands() {
 }
 
 func (r *Registry) sendBatch(batch []*pending) {
-	commands := make([]state.Command, len(batch))
+	commands := make([]codec.Raw, len(batch))
 	for i, p := range batch {
 		commands[i] = p.command
 	}
@@ -107,9 +86,13 @@ var errUnsure = errors.New("the outcome is unknown")
 // submit sends a command until its outcome is known, or ctx ends. Its error
 // includes errUnsure if an earlier try may have been applied.
 func (r *Registry) submit(ctx context.Context, c state.Command) (state.Outcome, error) {
+	encoded, err := codec.Marshal(c)
+	if err != nil {
+		return state.Outcome{}, err
+	}
 	var unsure error
 	for ctx.Err() == nil && r.ctx.Err() == nil {
-		p := &pending{command: c, done: make(chan struct{})}
+		p := &pending{command: encoded, done: make(chan struct{})}
 		select {
 		case r.commands <- p:
 		case <-ctx.Done():
@@ -150,6 +133,29 @@ func (r *Registry) request(ctx context.Context, c state.Command) (state.Outcome,
 	return r.submit(ctx, c)
 }
 
+var errUnknownCommand = sandbox.Public(sandbox.Unavailable.Errorf(
+	"the cluster's leader runs an earlier release, which cannot do this; upgrade every node"))
+
+// submitKnown submits the commands that this build understands, and refuses each of the others.
+func submitKnown(encoded []codec.Raw, submit func(...state.Command) ([]state.Outcome, error)) ([]state.Outcome, error) {
+	all := make([]state.Outcome, len(encoded))
+	var known []state.Command
+	var places []int
+	for i, data := range encoded {
+		var command state.Command
+		if codec.UnmarshalStrict(data, &command) != nil {
+			all[i].Err = errUnknownCommand
+			continue
+		}
+		known, places = append(known, command), append(places, i)
+	}
+	outcomes, err := submit(known...)
+	for i, outcome := range outcomes {
+		all[places[i]] = outcome
+	}
+	return all, err
+}
+
 // serve answers the calls of other nodes, and of this one.
 func (r *Registry) serve() {
 	whoLeads.Serve(r.mesh, func(context.Context, string, struct{}) (reign, error) {
@@ -157,8 +163,8 @@ func (r *Registry) serve() {
 		leader, _ := r.leader.get()
 		return leader, nil
 	})
-	applyCommands.Serve(r.mesh, func(_ context.Context, _ string, commands []state.Command) ([]state.Outcome, error) {
-		return r.group.Submit(commands...)
+	applyCommands.Serve(r.mesh, func(_ context.Context, _ string, commands []codec.Raw) ([]state.Outcome, error) {
+		return submitKnown(commands, r.group.Submit)
 	})
 	appliedIndex.Serve(r.mesh, func(context.Context, string, struct{}) (uint64, error) { return r.group.Applied(), nil })
 	renewLease.Serve(r.mesh, r.serveRenewal)

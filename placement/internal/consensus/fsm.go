@@ -32,11 +32,14 @@ func newFSM(fail func(error)) *fsm {
 
 func (f *fsm) Apply(log *raft.Log) any {
 	var entry state.Entry
-	err := codec.Unmarshal(log.Data, &entry)
+	err := codec.UnmarshalStrict(log.Data, &entry)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.broken == nil && (err != nil || entry.Version != state.Version) {
-		f.broken = fmt.Errorf("log entry %d has format %d and this build reads format %d; upgrade sandbar", log.Index, entry.Version, state.Version)
+	if entry.Version != state.Version {
+		err = fmt.Errorf("it has format %d and this build reads format %d", entry.Version, state.Version)
+	}
+	if f.broken == nil && err != nil {
+		f.broken = fmt.Errorf("log entry %d cannot be applied: %w; upgrade sandbar", log.Index, err)
 	}
 	if f.broken != nil {
 		f.fail(f.broken)

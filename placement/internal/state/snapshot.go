@@ -100,7 +100,7 @@ func cloneAll[V any](outer map[string]map[string]V) map[string]map[string]V {
 
 // Read is the inverse of Freeze.
 func Read(r io.Reader) (*State, error) {
-	in, s, version := codec.NewDecoder(r), New(), 0
+	in, s, version := codec.NewStrictDecoder(r), New(), 0
 	if err := in.Decode(&version); err != nil || version != Version {
 		return nil, fmt.Errorf("the state has format %d and this build reads format %d; upgrade sandbar", version, Version)
 	}
