@@ -19,6 +19,7 @@ import (
 	"testing"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
 )
 
 // contents maps each path of an exported workspace to a description of it.
@@ -171,6 +172,32 @@ var badArchives = map[string][]byte{
 	"no end":      archiveOf(tar.Header{Name: "f"}, tar.Header{Name: "g"})[:512],
 	"empty":       nil,
 	"not tar":     []byte("PK\x03\x04"),
+}
+
+func TestAnArchiveKeepsNamesOfAnyBytesAndMayHaveAPipe(t *testing.T) {
+	const latin1 = "caf\xe9/men\xfa"
+	archive := archiveOf(tar.Header{Name: latin1, Format: tar.FormatGNU}, tar.Header{Typeflag: tar.TypeFifo, Name: "pipe"})
+	first, second := Scratch(), Scratch()
+	var own bytes.Buffer
+	err := errors.Join(
+		first.Import(t.Context(), ".", bytes.NewReader(archive)),
+		first.Export(".", &own, func() error { return nil }),
+		second.Import(t.Context(), ".", &own),
+	)
+	if _, _, missing := second.Stat(latin1, false); err != nil || missing != nil {
+		t.Fatal(err, missing)
+	}
+	entries, _, err := volumeOf(first).List(volume.Workspace, "")
+	if err != nil || len(entries) != 2 || entries[1].Attr.Type() != volume.TypePipe {
+		t.Errorf("a guest finds %+v, %v", entries, err)
+	}
+}
+
+func TestTheErrorForAMissingPathNamesAllOfIt(t *testing.T) {
+	_, _, err := Scratch().Stat("a/b/c.txt", true)
+	if want := `"/workspace/a/b/c.txt" does not exist, because "/workspace/a" does not`; sandbox.Public(err).Detail != want {
+		t.Error(err)
+	}
 }
 
 func TestABadArchiveChangesNothing(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/volume"
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
@@ -170,6 +171,8 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 		}
 	case tar.TypeSymlink:
 		e, err = newSymlink(t.owner, header.Linkname)
+	case tar.TypeFifo:
+		e.Kind, e.Mode = tree.Special, volume.TypePipe|e.Mode
 	case tar.TypeLink: // becomes a copy
 		original, err := t.member(header.Linkname)
 		if err != nil || original.entry == nil || original.entry.Kind == tree.Dir {
@@ -177,7 +180,7 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 		}
 		e = *original.entry
 	default:
-		return sandbox.InvalidArchive.Errorf("entry %q is a device, pipe or socket, which a workspace cannot hold; leave it out", header.Name)
+		return sandbox.InvalidArchive.Errorf("entry %q is a device, which an archive may not bring; leave it out", header.Name)
 	}
 	if err = cmp.Or(err, u.admit(int64(len(e.Target)))); err != nil {
 		return err

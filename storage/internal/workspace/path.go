@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
@@ -54,8 +53,8 @@ func checkPath(path string) error {
 	if len(path) > maxPath {
 		return sandbox.InvalidPath.Errorf("a path of %d bytes is over the limit of %d", len(path), maxPath)
 	}
-	if strings.ContainsRune(path, 0) || !utf8.ValidString(path) {
-		return sandbox.InvalidPath.Errorf("path %q must be UTF-8 without NUL", path)
+	if strings.ContainsRune(path, 0) {
+		return sandbox.InvalidPath.Errorf("path %q has a NUL, which no path may have", path)
 	}
 	return nil
 }
@@ -161,7 +160,9 @@ func notDirectory(s spot) error {
 }
 
 func notFound(s spot) error {
-	s.names = s.names[:s.found+1]
+	if missing := (spot{names: s.names[:s.found+1]}); len(missing.names) < len(s.names) {
+		return sandbox.FileNotFound.Errorf("%q does not exist, because %q does not", s.path(), missing.path())
+	}
 	return sandbox.FileNotFound.Errorf("%q does not exist", s.path())
 }
 
