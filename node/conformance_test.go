@@ -32,6 +32,7 @@ func TestConformance(t *testing.T) {
 			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, true}, {"SnapshotsAndForks", snapshotsAndForks, true},
 			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, true}, {"MappedWrites", mappedWrites, true}, {"Stalls", stalls, true},
 			{"TopOfTheWorkspace", topOfTheWorkspace, true}, {"HardLinks", hardLinks, false}, {"OneMount", oneMount, true}, {"Uploads", uploads, true},
+			{"LinksAcrossBoots", linksAcrossBoots, false},
 			{"DeletedFiles", deletedFiles, true}, {"BusyConnections", busyConnections, true}, {"ChangedImage", changedImage, true},
 			{"Shells", shells, true}, {"ControlKeys", controlKeys, true}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
 			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
@@ -57,6 +58,8 @@ func execs(t *testing.T, b box) {
 	b.do(200, "POST", "/exec", `{"argv": ["printf", "%s|", "$HOME", "a b", ""], "cwd": "/etc", "user": "root"}`).Has("stdout", "$HOME|a b||")
 	b.do(200, "POST", "/exec", `{"argv": ["nothing"]}`).Has("exitCode", "127", "stderr", "nothing: command not found\n")
 	b.prints(`echo in | sudo sh -c 'id -un; cat'; sudo -u nobody id -un; sudo false || echo $?`, "root\nin\nnobody\n1")
+	b.prints(`sudo -iu root pwd; A=kept sudo -Eunobody printenv A; sudo --user=nobody -- id -un`, "/root\nkept\nnobody")
+	b.prints(`umask 077; sudo sh -c umask; umask 000; sudo sh -c umask`, "0077\n0022")
 	b.exec("kill -TERM $$").Has("exitCode", "143", "signal", "SIGTERM")
 	input := noise(1, 700_000)
 	b.exec("sha256sum", `"stdinBase64": "`+base64.StdEncoding.EncodeToString([]byte(input))+`"`).Has("stdout", fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))))
@@ -71,8 +74,12 @@ func execs(t *testing.T, b box) {
 	// A child that holds the pipe neither blocks its parent's answer nor dies of it.
 	b.exec("(sleep 0.2; echo late; touch survived; sleep 1000) & echo early").Has("stdout", "early\n")
 	b.sh("until test -e survived; do sleep 0.1; done")
-	b.exec("echo begun; sleep 2000 & sleep 2000", `"timeoutMs": 1500`).Has("timedOut", "true", "exitCode", "137")
+	b.exec("echo begun; sleep 2000 & timeout 900 sleep 2000; true", `"timeoutMs": 1500`).Has("timedOut", "true", "exitCode", "137")
 	b.sh("until ! pgrep -f 'sleep 200[0]'; do sleep 0.1; done")
+	nested := b.spawn("setsid sleep 2002 & timeout 900 sleep 2001; true")
+	b.sh("until pgrep -fx 'sleep 2001' && pgrep -fx 'sleep 2002'; do sleep 0.1; done")
+	b.do(204, "POST", nested+"/signal", "{}")
+	b.sh("until ! pgrep -f 'sleep 200[1]'; do sleep 0.1; done; pkill -fx 'sleep 2002'")
 
 	for range 2 {
 		b.Do(200, "POST "+b.path+"/exec", command("echo x >>once; cat once"), "Idempotency-Key", "k").Has("stdout", "x\n")
@@ -121,7 +128,7 @@ func streams(t *testing.T, b box) {
 func processes(t *testing.T, b box) {
 	p := b.spawn(`echo one; read -r line; echo "$line" >&2; cat; exit 7`)
 	b.do(200, "POST", p+"/wait", `{"log": "^o.e$"}`).Has("line", "one", "state", "running", "exitCode", "<nil>")
-	b.do(408, "POST", p+"/wait", `{"exit": true, "timeoutMs": 50}`).Has("code", "wait_timeout")
+	b.do(409, "POST", p+"/wait", `{"exit": true, "timeoutMs": 50}`).Has("code", "wait_timeout")
 	b.do(204, "POST", p+"/stdin", "two\n")
 	b.do(200, "POST", p+"/wait", `{"log": "two"}`)
 	next, _ := b.Stream("GET "+b.path+p+"/logs?offset=2", "")

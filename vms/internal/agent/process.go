@@ -249,12 +249,17 @@ func (p *process) describe() sandbox.Process {
 
 func (p *process) running() bool { return p.describe().ExitCode == nil }
 
-// signal reaches the whole group. Once the leader has been reaped, its number may be another's.
+// signal reaches all of a command, but not the jobs of a terminal's shell. Once the leader has been reaped, its
+// number may be another's.
 func (p *process) signal(number unix.Signal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.reaped {
+	switch {
+	case p.reaped:
+	case p.terminal:
 		unix.Kill(-p.info.PID, number)
+	default:
+		signalCommand(p.info.PID, number)
 	}
 }
 

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,6 +24,22 @@ import (
 // its standard files to init, which runs the command. Then it sends the numbers of the
 // signals that it gets, and is answered with the exit status.
 var sudoSocket = &unix.SockaddrUnix{Name: "@sandbar-sudo"}
+
+// A sudoRequest is what the stand-in asks of init.
+type sudoRequest struct {
+	sandbox.Exec
+	// Login starts the command in its user's home.
+	Login bool
+	Umask int
+}
+
+// useUmask sets the umask of the processes that this goroutine starts, and of no others. Its thread ends with it.
+func useUmask(mask int) {
+	runtime.LockOSThread()
+	if unix.Unshare(unix.CLONE_FS) == nil {
+		unix.Umask(mask)
+	}
+}
 
 func (ps *processes) serveSudo() error {
 	listener, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
@@ -87,14 +103,18 @@ func (ps *processes) runForSudo(fd int) {
 	files, uid := receiveFiles(fd)
 	conn := os.NewFile(uintptr(fd), "sudo")
 	defer conn.Close()
-	var e sandbox.Exec
+	var e sudoRequest
 	in, exited := json.NewDecoder(io.LimitReader(conn, 4<<20)), make(chan struct{})
 	pid, err := 0, in.Decode(&e)
 	user, unknown := lookUp(e.User)
 	if err = cmp.Or(err, unknown); uid != 0 && !isSudoer(uid) {
 		err = errors.New("only root may use it, and whom /etc/sudoers gives NOPASSWD: ALL")
 	} else if err == nil && len(e.Argv) > 0 {
-		pid, err = ps.spawn(e, user, files, false, func(status unix.WaitStatus, _ unix.Rusage) {
+		if e.Login {
+			e.Cwd = user.home
+		}
+		useUmask(e.Umask | 0o022) // as sudo does by default
+		pid, err = ps.spawn(e.Exec, user, files, false, func(status unix.WaitStatus, _ unix.Rusage) {
 			close(exited)
 			conn.Write([]byte{byte(exitCode(status))})
 		})
@@ -111,28 +131,24 @@ func (ps *processes) runForSudo(fd int) {
 		select {
 		case <-exited:
 		default:
-			unix.Kill(-pid, number)
+			signalCommand(pid, number)
 		}
 	}
 }
 
 func sudo(args []string) int {
-	flags := flag.NewFlagSet("sudo", flag.ExitOnError)
-	var user string
-	var keepEnv, login, shell bool
-	for _, name := range []string{"u", "user"} {
-		flags.StringVar(&user, name, "root", "run as this user")
+	options, argv, err := parseSudo(args)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sudo:", err)
+		return 1
 	}
-	for names, value := range map[string]*bool{"E preserve-env": &keepEnv, "i login": &login, "s shell": &shell, "H set-home n non-interactive S stdin v k": new(bool)} {
-		for name := range strings.FieldsSeq(names) {
-			flags.BoolVar(value, name, false, "as in sudo")
-		}
+	e := sudoRequest{Exec: sandbox.Exec{User: options.user, Argv: argv}, Login: options.login, Umask: unix.Umask(0)}
+	e.Env = map[string]string{
+		"SUDO_USER": os.Getenv("USER"), "SUDO_UID": fmt.Sprint(os.Getuid()), "SUDO_GID": fmt.Sprint(os.Getgid()),
 	}
-	flags.Parse(args)
-	e := sandbox.Exec{User: user, Argv: flags.Args(), Env: map[string]string{"SUDO_USER": os.Getenv("USER"), "SUDO_UID": fmt.Sprint(os.Getuid()), "SUDO_GID": fmt.Sprint(os.Getgid())}}
 	e.Cwd, _ = os.Getwd()
 	for _, pair := range os.Environ() {
-		if key, value, _ := strings.Cut(pair, "="); keepEnv || key == "TERM" || key == "LANG" || key == "TZ" {
+		if key, value, _ := strings.Cut(pair, "="); options.keepEnv || slices.Contains(options.kept, key) {
 			e.Env[key] = value
 		}
 	}
@@ -140,9 +156,9 @@ func sudo(args []string) int {
 		key, value, _ := strings.Cut(e.Argv[0], "=")
 		e.Env[key] = value
 	}
-	if login || shell {
+	if options.login || options.shell {
 		start := []string{"/bin/bash"}
-		if login {
+		if options.login {
 			start = append(start, "-l")
 		}
 		if len(e.Argv) > 0 {
@@ -159,7 +175,7 @@ func sudo(args []string) int {
 	return status
 }
 
-func askInit(e sandbox.Exec) (status int, _ error) {
+func askInit(e sudoRequest) (status int, _ error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err == nil {
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
