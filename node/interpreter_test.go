@@ -24,6 +24,11 @@ func python(t *testing.T, b box) {
 		{"import asyncio, helper\nawait asyncio.sleep(0.01, helper.n)", "2"},
 		{"a = 1\nb = (", "!syntax: line 2"},
 		{"def f():\n    1 / 0\nf()", "!exception: line 2, in f"},
+		{"\n \r\n1 / 0", "!exception: line 3"},
+		{"\n\na = (", "!syntax: line 3"},
+		{"\n%%capture out\nprint(1)", "null"},
+		{"[{1: 'a', '1': 'b'}]", `"[{1: 'a', '1': 'b'}]"`},
+		{"{1: 'a'}", `{"1":"a"}`},
 		{"exec('(')", "!exception: SyntaxError"},
 		{"input()", "!exception: EOFError"},
 		{"raise SystemExit(3)", "!exception: 3"},
@@ -52,8 +57,14 @@ HTML("<b>x</b>")`, inPython)).Has("stdout", "out\n", "stderr", "err\n", "tier", 
 	_, _, last := gather(next)
 	expect(t, last, `"code":"cancelled"`, "interrupted", "time.sleep(1000)")
 	b.gives("kept", "2", inPython)
+	next, _ = b.Stream("POST "+b.path+"/run", cell("kept += 1; print('begun') or time.sleep(1000)", inPython))
+	next()
+	b.do(200, "POST", "/sleep", "")
+	_, _, last = gather(next)
+	expect(t, last, `"code":"cancelled"`, "put to sleep")
+	b.gives("kept", "3", inPython)
 	b.gives("os.kill(os.getpid(), 9)", "!crashed: SIGKILL", inPython)
-	b.do(200, "POST", "/run", cell("kept", inPython)).Has("error.name", "NameError", "generation", "2", "executionCount", "1")
+	b.do(200, "POST", "/run", cell("kept", inPython)).Has("error.name", "NameError", "generation", "3", "executionCount", "1")
 }
 
 func contexts(t *testing.T, b box) {

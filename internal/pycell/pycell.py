@@ -3,11 +3,12 @@
 import contextlib
 import importlib
 import io
+import json
 import os
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,23 @@ def forget(folder: str) -> None:
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder):
             del sys.modules[name]
+
+
+def as_json(value: object, default: Callable[[Any], Any] | None = None) -> str | None:
+    """Returns None if JSON cannot hold all of a value."""
+    try:
+        text = json.dumps(value, allow_nan=False, default=default, separators=(",", ":"))
+        if '":' in text:
+            json.loads(text, object_pairs_hook=refuse_repeated_keys)
+        return text
+    except Exception:
+        return None
+
+
+def refuse_repeated_keys(pairs: list[tuple[str, object]]) -> None:
+    """JSON's keys are strings, so 1 and "1" become the same, and a reader would keep only one of their values."""
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError
 
 
 def describe(failure: BaseException, early: bool = False) -> dict[str, str]:

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from typing import Any
 
 import _sandbar_outside as outside  # type: ignore[import-not-found]
-from pycell import MAX_TEXT, describe, flush, given
+from pycell import MAX_TEXT, as_json, describe, flush, given
 
 # Compiling these would take a cell up to a second.
 COMMON = "base64 collections csv dataclasses datetime decimal glob hashlib itertools math pathlib pprint re statistics string textwrap urllib.request"
@@ -78,10 +78,7 @@ def parse(source: str, name: str) -> tuple[types.CodeType, types.CodeType]:
 
 def show(value: object, limit: int) -> tuple[dict[str, object], str]:
     text = "" if value is None else repr(value)
-    try:
-        result = json.dumps(value, allow_nan=False, separators=(",", ":"))
-    except Exception:
-        result = json.dumps(text)
+    result = as_json(value) or json.dumps(text)
     if text := text[:MAX_TEXT]:
         main.__dict__["_"] = value
     return ({"text": text}, result) if len(result) <= limit else ({"text": text, "truncated": True}, json.dumps(text))

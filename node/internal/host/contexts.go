@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -15,6 +16,57 @@ type contexts struct {
 
 	mu      sync.Mutex
 	running map[*context.CancelCauseFunc]string
+	// pausing is set while the sandbox is going to sleep.
+	pausing *pause
+}
+
+// A pause keeps runs from beginning until it is over.
+type pause struct {
+	why  error
+	over chan struct{}
+}
+
+// interruptPatience is longer than an interpreter gets to answer an interrupt.
+const interruptPatience = 7 * time.Second
+
+// pause interrupts every run and waits for those to end, so that their interpreters can sleep with their
+// variables. No other run begins until resume is called.
+func (c *contexts) pause(why error) (resume func()) {
+	p := &pause{why, make(chan struct{})}
+	c.mu.Lock()
+	c.pausing = p
+	for cancel := range c.running {
+		(*cancel)(why)
+	}
+	c.mu.Unlock()
+	for end := time.Now().Add(interruptPatience); c.anyRunning() && time.Now().Before(end); {
+		time.Sleep(5 * time.Millisecond)
+	}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.pausing = nil
+		close(p.over)
+	}
+}
+
+func (c *contexts) anyRunning() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.running) > 0
+}
+
+// awaitResumed returns once there is no pause, or ctx has ended.
+func (c *contexts) awaitResumed(ctx context.Context) {
+	c.mu.Lock()
+	p := c.pausing
+	c.mu.Unlock()
+	if p != nil {
+		select {
+		case <-p.over:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // interruptible returns the context.Context of a run whose turn has come.
@@ -26,6 +78,9 @@ func (c *contexts) interruptible(ctx context.Context, name string) (_ context.Co
 		c.running = map[*context.CancelCauseFunc]string{}
 	}
 	c.running[&cancel] = cmp.Or(name, sandbox.MainContext)
+	if c.pausing != nil {
+		cancel(c.pausing.why)
+	}
 	return ctx, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()

@@ -63,6 +63,10 @@ func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
 		}
 		busy := s.machine.KeepAwake()
 		if !how.deletes && !how.ruined {
+			if s.machine.Running() {
+				resume := s.contexts.pause(how.cause())
+				defer resume()
+			}
 			if lost = s.machine.Sleep(how.cause(), how.must); lost != nil && s.machine.Running() {
 				h.mu.Lock()
 				defer h.mu.Unlock()

@@ -44,6 +44,7 @@ func (s *session) join() *life {
 func (s *session) withTurn(ctx context.Context, name string, do func() error) error {
 	done, _ := s.contexts.turns.Take(ctx, cmp.Or(name, sandbox.MainContext))
 	defer done()
+	s.contexts.awaitResumed(ctx)
 	if s.handover.Load() || s.owned.Context().Err() != nil {
 		return errHandedOver
 	} else if ctx.Err() != nil {

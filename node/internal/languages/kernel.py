@@ -11,6 +11,7 @@ import asyncio
 import base64
 import contextlib
 import io
+import itertools
 import json
 import os
 import random
@@ -26,7 +27,7 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
-from pycell import MAX_TEXT, describe, flush, given
+from pycell import MAX_TEXT, as_json, describe, flush, given
 from traitlets.config import Config
 
 Bundle = dict[str, Any]  # the forms of one thing, by media type
@@ -79,6 +80,11 @@ class Compiler(CachingCompiler):
 
 
 class Shell(InteractiveShell):
+    def transform_cell(self, raw_cell: str) -> str:
+        """Puts back the blank lines that IPython takes from the start, so that errors name the cell's own lines."""
+        blank = list(itertools.takewhile(str.isspace, raw_cell.splitlines(keepends=True)))
+        return "\n" * len(blank) + str(super().transform_cell(raw_cell))
+
     def showtraceback(self, exc_tuple: Any = None, *_: object, **__: object) -> None:
         if failure := (exc_tuple or sys.exc_info())[1]:
             cell.failures.append(failure)
@@ -113,13 +119,6 @@ def plain(value: Any) -> Any:
     return value.tolist()
 
 
-def as_json(value: object) -> str | None:
-    try:
-        return json.dumps(value, allow_nan=False, default=plain, separators=(",", ":"))
-    except Exception:
-        return None
-
-
 def outputs() -> Iterator[dict[str, object]]:
     for number, (name, bundle) in enumerate(cell.displays, 1):
         text = str(bundle.get("text/plain", ""))[:MAX_TEXT]
@@ -128,7 +127,7 @@ def outputs() -> Iterator[dict[str, object]]:
             if isinstance(data, bytes):
                 data = base64.b64encode(data).decode()
             elif not isinstance(data, str) or kind.endswith("json"):
-                data = as_json(data) or "null"
+                data = as_json(data, plain) or "null"
             elif kind in ("image/png", "image/jpeg", "image/gif", "application/pdf"):
                 data = "".join(data.split())  # which IPython has encoded, in lines
             yield {"mimeType": kind, "data": data, "text": text, "display": 0 if name is RESULT else number}
@@ -144,7 +143,7 @@ def evaluate(run: dict[str, Any], limit: int) -> tuple[dict[str, object], str]:
                 cell.interruptible = True
                 done = shell.run_cell(run["code"].removeprefix("\ufeff"), store_history=True)
                 failure, early = done.error_before_exec or done.error_in_exec, done.error_before_exec is not None
-                result = as_json(done.result)
+                result = as_json(done.result, plain)
             finally:
                 cell.interruptible = False
     except BaseException as error:
