@@ -78,6 +78,7 @@ func TestAKilledNodeLeavesNoVMMMountOrDiskAndLosesNoConfirmedFile(t *testing.T) 
 	u.sh(`sandbar exec a 'mkdir -p /tmp/p/DEBIAN /tmp/p/usr/bin; cd /tmp; cp /bin/echo p/usr/bin/say
 		printf "Package: say\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: says\n" >p/DEBIAN/control
 		dpkg-deb --build p && sudo dpkg --install p.deb && sudo dpkg --install p.deb && sync'`, 0, "Setting up say")
+	u.sh(`sandbar backup cluster.sandbar`, 0, "VM was awake: 1. .* none of their processes")
 	if len(holders(guests)) == 0 || !regexp.MustCompile(`driver: \w+`).MatchString(s.output()) {
 		t.Fatal("no guest is to be seen:", s.output())
 	}

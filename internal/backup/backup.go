@@ -53,6 +53,7 @@ type Summary struct {
 	Cluster       string    `json:"cluster" doc:"The ID of the one that was backed up"`
 	StartedAt     time.Time `json:"startedAt" doc:"The backup has every write that was confirmed before"`
 	Sandboxes     int       `json:"sandboxes"`
+	AwakeVMs      int       `json:"awakeVms,omitempty" doc:"Sandboxes with a VM that were awake. It has their files as last committed, and none of their processes"`
 	Jurisdictions []string  `json:"jurisdictions,omitempty" doc:"Those to which some of its files or logs are bound"`
 	Omissions     []string  `json:"omissions,omitempty" doc:"What was left out, and why"`
 }

@@ -68,6 +68,10 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 // describeBackup fails if something was left out.
 func describeBackup(verb string, s backup.Summary) error {
 	text := fmt.Sprintf("%s %d sandboxes of cluster %s, with every write from before %s.\n", verb, s.Sandboxes, s.Cluster, s.StartedAt.Format(time.RFC3339))
+	if s.AwakeVMs > 0 {
+		text += fmt.Sprintf("Sandboxes whose VM was awake: %d. The backup has their files as last committed, and none of "+
+			"their processes. To keep a sandbox's processes, put it to sleep first.\n", s.AwakeVMs)
+	}
 	if len(s.Jurisdictions) > 0 {
 		text += fmt.Sprintf("Some of its files or logs are bound to: %s.\n", strings.Join(s.Jurisdictions, ", "))
 	}

@@ -124,6 +124,11 @@ func (t *tally) add(f placement.Family) {
 	}
 	if len(f.Members) > 0 && !f.OnShelf() {
 		t.summary.Sandboxes += len(f.Members)
+		for _, member := range f.Members {
+			if member.Record.Awake && member.Record.Driver != "" {
+				t.summary.AwakeVMs++
+			}
+		}
 	}
 }
 
