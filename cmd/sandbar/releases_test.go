@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -117,6 +118,9 @@ func record(t *testing.T, dir string) {
 	os.WriteFile(dir+"/names.txt", []byte(strings.Join(publicNames(t, u), "\n")+"\n"), 0o644)
 }
 
+// changedNames has what was changed on purpose. CHANGELOG.md has the upgrade step for each.
+var changedNames = map[string]string{"error wait_timeout 408": "error wait_timeout 409"}
+
 func honour(t *testing.T, dir string) {
 	u := newUser(t)
 	var all, stored []call
@@ -145,7 +149,8 @@ func honour(t *testing.T, dir string) {
 	same("the backup", s, stored, passing)
 	today := publicNames(t, u)
 	for name := range strings.Lines(string(u.output("cat " + dir + "/names.txt"))) {
-		if _, found := slices.BinarySearch(today, strings.TrimSpace(name)); !found {
+		name = strings.TrimSpace(name)
+		if _, found := slices.BinarySearch(today, cmp.Or(changedNames[name], name)); !found {
 			t.Errorf("this is gone: %s", name)
 		}
 	}

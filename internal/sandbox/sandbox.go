@@ -72,6 +72,8 @@ type Sandbox struct {
 	Copies      int       `json:"copies" doc:"How many nodes that are up hold all its files. A bucket counts as one"`
 	Spec        Spec      `json:"spec"`
 	CreatedAt   time.Time `json:"createdAt"`
+
+	NetworkPinned bool `json:"networkPinned,omitempty" doc:"Its network has been set since it was created, so a client's spec no longer changes that"`
 }
 
 // A Snapshot is a saved state of a workspace.

@@ -180,6 +180,9 @@ type Patch struct {
 	UnsetLabels []string `json:"unsetLabels,omitempty"`
 	// Extend is added to the network as that is at the time.
 	Extend *Network `json:"extend,omitempty"`
+	// PinNetwork says that the network is set on purpose, and not as part of a client's standing spec. From
+	// then on only a patch that also has this changes it.
+	PinNetwork bool `json:"pinNetwork,omitempty"`
 }
 
 // Apply returns s as changed by p.

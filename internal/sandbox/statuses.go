@@ -12,7 +12,7 @@ var statuses = map[Code]int{
 	SandboxExists:    409, SpecConflict: 409, TierRequired: 409, Unplaceable: 409, LimitReached: 409, NodeBusy: 409,
 	FileExists: 409, IsDirectory: 409, NotDirectory: 409, NotEmpty: 409,
 	ProcessExited: 409, CannotSave: 409, TemplateInUse: 409,
-	WaitTimeout: 408,
+	WaitTimeout: 409, // and not 408, after which a browser sends the request again by itself
 	GuestFailed: 502, PortClosed: 502,
 	PreconditionFailed: 412,
 	TooLarge:           413, QuotaExceeded: 413,

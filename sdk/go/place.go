@@ -52,7 +52,7 @@ func (p *place) apply(ctx context.Context) (*SandboxInfo, error) {
 	}
 	info, err := call[SandboxInfo](ctx, p.cluster, r)
 	if r.method = "PATCH"; errors.Is(err, ErrSpecConflict) {
-		info, err = call[SandboxInfo](ctx, p.cluster, r)
+		info, err = call[SandboxInfo](ctx, p.cluster, r.with("keepNetwork", "true"))
 	}
 	if err == nil {
 		p.applied.Store(true)

@@ -57,7 +57,7 @@ type Event struct {
 	Findings     []string        `json:"findings,omitempty" doc:"Of a scan"`
 	Paths        []string        `json:"paths,omitempty" doc:"What code changed in the workspace"`
 	PathsOmitted int             `json:"pathsOmitted,omitempty" doc:"How many more changes there were"`
-	Settings     json.RawMessage `json:"settings,omitempty" doc:"A network, a namespace or a secret, as it was set"`
+	Settings     json.RawMessage `json:"settings,omitempty" doc:"The fields of a spec, a namespace or a secret, as they were set"`
 
 	Previous sandbox.Hash `json:"previous" doc:"SHA-256 of the stored line of the event before"`
 }

@@ -240,6 +240,7 @@ func (h *Host) Describe(record *placement.Record) *sandbox.Sandbox {
 	view := &sandbox.Sandbox{
 		ID: record.ID, Name: record.Name, State: sandbox.Sleeping, Node: owner.Name, Region: owner.Region,
 		Epoch: record.Epoch, Generation: record.Generation, Driver: record.Driver, Copies: h.Registry.Copies(record), Spec: record.Spec, CreatedAt: record.CreatedAt,
+		NetworkPinned: record.NetworkPinned,
 	}
 	if record.Owned() && record.Owner == h.Registry.Self().ID {
 		view.State, view.AwakeReason = h.State(record.Key)

@@ -134,6 +134,8 @@ type Request struct {
 	Duplex bool `json:"duplex,omitempty"`
 	// Existing keeps a request from creating its sandbox.
 	Existing bool `json:"existing,omitempty"`
+	// KeepNetwork says that a Patch is a client's standing spec, which leaves a pinned network alone.
+	KeepNetwork bool `json:"keepNetwork,omitempty"`
 	// Record, if set, is the answer to a Get or a Create, which routing has found.
 	Record  *placement.Record `json:"record,omitempty"`
 	Created bool              `json:"created,omitempty"`

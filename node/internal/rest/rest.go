@@ -113,7 +113,8 @@ func caller(ctx context.Context) service.Caller { return ctx.Value(callerKey{}).
 // guard authenticates a request before any of its body is read.
 func (d *door) guard(mux *http.ServeMux) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, "/v1/") && !strings.HasPrefix(r.URL.Path, "/v1/openapi") {
+		authenticated := strings.HasPrefix(r.URL.Path, "/v1/") && !strings.HasPrefix(r.URL.Path, "/v1/openapi")
+		if authenticated {
 			c, err := d.authenticate(r)
 			if err != nil {
 				WriteProblem(w, err)
@@ -130,7 +131,11 @@ func (d *door) guard(mux *http.ServeMux) http.Handler {
 			return
 		}
 		r.Header.Set("Content-Type", "application/json") // curl -d says it is a form
-		mux.ServeHTTP(w, r)
+		if authenticated {
+			discardingUnread(mux, w, r)
+		} else {
+			mux.ServeHTTP(w, r)
+		}
 	})
 }
 

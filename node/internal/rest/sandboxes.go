@@ -114,10 +114,11 @@ func (d *door) sandboxRoutes() {
 	register(d, route{"PATCH", sandboxPath, "updateSandbox", "Merge changes into a sandbox's spec"},
 		func(ctx context.Context, in *struct {
 			Named
-			Body SpecPatch
+			KeepNetwork bool `query:"keepNetwork" doc:"Leave the network as it is if it is pinned, and do not pin it"`
+			Body        SpecPatch
 		}) (*described, error) {
 			r := in.request(op.Patch)
-			r.Patch.Set = in.Body.Spec
+			r.Patch.Set, r.KeepNetwork = in.Body.Spec, in.KeepNetwork
 			r.Patch.Set.Env, r.Patch.UnsetEnv = split(in.Body.Env)
 			r.Patch.Set.Labels, r.Patch.UnsetLabels = split(in.Body.Labels)
 			return d.describe(ctx, r)

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -71,8 +72,8 @@ func (s *Service) event(r op.Request, outcome string, content bool) audit.Event 
 		}
 		e.Target = target[:min(len(target), 4096)]
 	}
-	if n := cmp.Or(r.Patch.Set.Network, r.Patch.Extend); n != nil && content && outcome != string(sandbox.Forbidden) {
-		e.Settings = loggable(n)
+	if content && outcome != string(sandbox.Forbidden) {
+		e.Settings = loggable(r.Patch)
 	}
 	if r.Port != 0 {
 		e.Target = strconv.Itoa(r.Port)
@@ -108,9 +109,19 @@ func (s *Service) event(r op.Request, outcome string, content bool) audit.Event 
 	return e
 }
 
-// loggable leaves out what a rule adds to requests word for word, which may be a credential that is not kept as a secret.
-func loggable(n *sandbox.Network) json.RawMessage {
-	text, _ := json.Marshal(policy.Redacted(n))
+// loggable returns the fields of a spec that a patch sets, or nil. It leaves out the values of variables, and what a rule
+// adds to requests word for word, since either may be a credential that is not kept as a secret.
+func loggable(patch sandbox.Patch) json.RawMessage {
+	if reflect.ValueOf(patch).IsZero() {
+		return nil
+	}
+	settings := struct {
+		sandbox.Spec
+		UnsetEnv    []string `json:"unsetEnv,omitempty"`
+		UnsetLabels []string `json:"unsetLabels,omitempty"`
+	}{patch.Set, patch.UnsetEnv, patch.UnsetLabels}
+	settings.Env, settings.Network = unvalued(settings.Env), policy.Redacted(cmp.Or(settings.Network, patch.Extend))
+	text, _ := json.Marshal(settings)
 	return text
 }
 

@@ -19,6 +19,7 @@ func (s *Service) cleanNetwork(ctx context.Context, c Caller, r *op.Request) (er
 	} else if err := s.Registry.Trusted(ctx); err != nil {
 		return err
 	}
+	r.Patch.PinNetwork = r.Kind == op.Patch && !r.KeepNetwork
 	if more := r.Patch.Extend; more != nil {
 		if r.Patch.Extend, err = s.Gate.CleanNetwork("network", r.Key, more); err == nil {
 			r.Patch.Extend.Preset = more.Preset // which may be none

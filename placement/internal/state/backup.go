@@ -169,8 +169,8 @@ func (s *State) restored(m Member, store string, at time.Time) row {
 	if len(was.Snapshots) > 0 {
 		r.snapshots = &was.Snapshots
 	}
-	if was.Driver != "" || len(was.Ports) > 0 || was.Revocations > 0 {
-		r.linux = &linux{was.Driver, was.Ports, was.Revocations}
+	if was.Driver != "" || len(was.Ports) > 0 || was.Revocations > 0 || was.NetworkPinned {
+		r.linux = &linux{was.Driver, was.Ports, was.Revocations, was.NetworkPinned}
 	}
 	s.resize(&r, m.Stock.Bytes, at)
 	return r

@@ -42,7 +42,7 @@ func (r *row) expose(add *sandbox.Exposed, remove int) error {
 			ports = slices.Insert(ports, i, *add)
 		}
 	}
-	r.linux = &linux{r.vm().Driver, ports, r.vm().Revocations}
+	r.editVM().Ports = ports
 	return nil
 }
 

@@ -36,6 +36,8 @@ type Record struct {
 	Ports  []sandbox.Exposed `json:"ports,omitempty"`
 	// Revocations counts the times that its tickets were revoked.
 	Revocations uint64 `json:"revocations,omitempty"`
+	// NetworkPinned says that it has had a patch with PinNetwork.
+	NetworkPinned bool `json:"networkPinned,omitempty"`
 
 	// Store names the chunks that it shares with its forks.
 	Store     string           `json:"store"`
@@ -105,11 +107,19 @@ type columns struct {
 	awake                bool
 }
 
-// linux is what only a sandbox that uses that tier, or has revoked tickets, has.
+// linux is what only a sandbox that uses that tier, has revoked tickets or has pinned its network has.
 type linux struct {
 	Driver      string            `json:"driver,omitempty"`
 	Ports       []sandbox.Exposed `json:"ports,omitempty"`
 	Revocations uint64            `json:"revocations,omitempty"`
+
+	NetworkPinned bool `json:"networkPinned,omitempty"`
+}
+
+// editVM gives the row a copy of that part, which others may share, and returns it to be changed.
+func (r *row) editVM() *linux {
+	r.linux = new(r.vm())
+	return r.linux
 }
 
 func (r *row) vm() linux {
@@ -185,7 +195,7 @@ func (s *State) record(stored *row) *Record {
 	return &Record{
 		Key: r.Key, ID: r.id, Spec: r.decodeSpec(), CreatedAt: time.UnixMilli(r.createdAt).UTC(),
 		Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Awake: r.awake, Generation: r.generation, IdleSince: time.UnixMilli(r.idleSince).UTC(),
-		Driver: r.vm().Driver, Ports: r.vm().Ports, Revocations: r.vm().Revocations,
+		Driver: r.vm().Driver, Ports: r.vm().Ports, Revocations: r.vm().Revocations, NetworkPinned: r.vm().NetworkPinned,
 		Store: r.store, Replicas: s.store(r.store).replicas(), Head: r.head, Snapshots: r.saved(),
 	}
 }

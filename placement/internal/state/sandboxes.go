@@ -286,18 +286,25 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 	case c.Reset:
 		r.generation++
 	case c.Driver != "":
-		r.linux = &linux{c.Driver, r.vm().Ports, r.vm().Revocations}
+		r.editVM().Driver = c.Driver
 	case c.Revoke:
-		r.linux = &linux{r.vm().Driver, r.vm().Ports, r.vm().Revocations + 1}
+		r.editVM().Revocations++
 	case c.Expose != nil || c.Unexpose != 0:
 		r.idleSince = at.UnixMilli()
 		return r.expose(c.Expose, c.Unexpose)
 	case c.Patch != nil:
-		spec, err := c.Patch.Apply(r.decodeSpec())
+		patch := *c.Patch
+		if r.vm().NetworkPinned && !patch.PinNetwork {
+			patch.Set.Network = nil
+		}
+		spec, err := patch.Apply(r.decodeSpec())
 		if owner := s.Nodes[r.owner.Value()]; err == nil && !owner.Runs(spec) {
 			err = NoTier(spec)
 		}
 		r.spec, r.idleSince = encodeSpec(spec), at.UnixMilli()
+		if c.Patch.PinNetwork {
+			r.editVM().NetworkPinned = true
+		}
 		return err
 	case c.Snapshot != nil:
 		if len(r.saved()) >= maxSnapshots {
@@ -328,8 +335,8 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		}
 		// It has no owner until it is first used, so that many forks spread out.
 		fork := row{key, s.newID(c.Fork.Nonce), r.store, columns{spec: encodeSpec(spec), owner: r.owner, head: Head{Root: c.Fork.Root}}}
-		if driver := r.vm().Driver; driver != "" {
-			fork.linux = &linux{Driver: driver}
+		if vm := r.vm(); vm.Driver != "" || vm.NetworkPinned {
+			fork.linux = &linux{Driver: vm.Driver, NetworkPinned: vm.NetworkPinned}
 		}
 		s.resize(&fork, c.Fork.Bytes, at)
 		s.add(fork, at)

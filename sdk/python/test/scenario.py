@@ -106,8 +106,13 @@ async def scenario():
     await gives(box, visit, "denied")
     await box.set_network(rules=[{"host": "site.test", "cleartext": True, "headers": {"Key": f"${{secret:{MODE}}}"}}])
     await gives(box, visit, "welcome")
+    async with Client() as client:
+        stale = await client.get_sandbox(box.name, network={"preset": "open"}).create()
+    assert (stale.spec.network.preset, stale.network_pinned) == ("locked", True), stale
 
     # Commands.
+    with fails(sandbar.SandbarError, "too_large"):
+        await box.exec("cat", stdin="x" * 50_000_000)
     done = await box.exec(["sh", "-c", 'od -An -tx1; echo "$1 $WHO_is" >&2; exit 3', "sh", "$HOME"], stdin=b"\xff\0")
     assert (done.stdout, done.stderr, done.exit_code) == (" ff 00\n", "$HOME ana\n", 3), done
     pieces = []

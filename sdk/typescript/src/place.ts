@@ -46,8 +46,9 @@ export class Place implements Link {
   async apply(): Promise<SandboxInfo> {
     if (this.spec === "existing") return call(this, { method: "GET", path: "" });
     const request = { path: this.prefix, json: this.spec ?? {}, safe: true };
+    const merge = { ...request, method: "PATCH", query: { keepNetwork: true } };
     const info = await call<SandboxInfo>(this.transport, { ...request, method: "PUT" }).catch((error) =>
-      is(error, "spec_conflict") ? call<SandboxInfo>(this.transport, { ...request, method: "PATCH" }) : Promise.reject(error),
+      is(error, "spec_conflict") ? call<SandboxInfo>(this.transport, merge) : Promise.reject(error),
     );
     this.applied ??= Promise.resolve();
     return info;

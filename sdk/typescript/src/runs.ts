@@ -1,6 +1,7 @@
 import { decoder, fromBase64, toBase64 } from "./bytes.js";
 import { Broken, errorOf, InvalidRequestError, UnavailableError } from "./errors.js";
 import type { Exec, ExecResult, Result, Run } from "./generated/wire.js";
+import { parseExactly } from "./json.js";
 import { connect, type Socket } from "./socket.js";
 import { events } from "./streams.js";
 import { call, open, unknownOutcome, type Link, type Request } from "./transport.js";
@@ -140,7 +141,7 @@ export class Job<R extends Result | ExecResult> {
   private async *converse(socket: Socket): Source {
     try {
       for await (const text of socket.messages) {
-        const message = JSON.parse(text as string);
+        const message = parseExactly(text as string);
         if (message.type === "error") throw errorOf(message.error);
         if (message.type === "call") this.answer(message).then(socket.send);
         if (message.type === "result") yield ["result", message.result];

@@ -1,4 +1,5 @@
 import { Broken, errorOf } from "./errors.js";
+import { parseExactly } from "./json.js";
 import { stallMs, transient, type Link } from "./transport.js";
 
 /** Reads a body, and closes it if the reader leaves early. */
@@ -32,7 +33,7 @@ export async function* events<T>(response: Response, last?: string): AsyncGenera
     for (const line of lines) {
       if (line.startsWith("event: ")) name = line.slice(7);
       if (!line.startsWith("data: ")) continue;
-      const data = JSON.parse(line.slice(6));
+      const data = parseExactly(line.slice(6));
       if (name === "error") throw errorOf(data);
       if (name === last) final = [name, data];
       else yield [name, data];

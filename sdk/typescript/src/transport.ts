@@ -1,4 +1,5 @@
 import { Broken, errorOf, InvalidRequestError, is, OutcomeUnknownError, SandbarError, UnavailableError } from "./errors.js";
+import { parseExactly } from "./json.js";
 
 export interface Options {
   /** Nodes of one cluster, nearest first. By default `SANDBAR_URL`, which may have commas, or else `http://127.0.0.1:7070`. */
@@ -177,7 +178,7 @@ function queryText(query?: Query): string {
 export function call<T = void>(link: Link, request: Request): Promise<T> {
   return link.perform(request, async (url) => {
     const text = await (await link.transport.send(url, request)).text().catch((error) => Promise.reject(new Broken(true, error)));
-    return text ? JSON.parse(text) : undefined;
+    return text ? parseExactly(text) : undefined;
   });
 }
 

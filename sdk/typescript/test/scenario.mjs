@@ -72,6 +72,14 @@ await gives(box, visit, "denied");
 await new Sandbar().setSecret("ts", "s3cret-value", { hosts: ["site.test"] });
 await box.setNetwork({ rules: [{ host: "site.test", cleartext: true, headers: { Key: "${secret:ts}" } }] });
 await gives(box, visit, "welcome");
+const stale = await getSandbox(name, { network: { preset: "open" }, labels: { stale: "yes" } }).create();
+assert.deepEqual([stale.spec.network.preset, stale.spec.labels.stale, stale.networkPinned], ["locked", "yes", true]);
+
+// Integers arrive exactly.
+const exact = { n: 1234567890123456789n, text: "1234567890123456789", small: [2 ** 60, 0.1234567890123456] };
+const python = '{"n": 1234567890123456789, "text": "1234567890123456789", "small": [1152921504606847000, 0.1234567890123456]}';
+await gives(box, python, exact, { language: "python" });
+await gives(box, python, exact, { language: "python", onStdout() {} });
 
 // Commands.
 const done = await box.exec(["sh", "-c", 'od -An -tx1; echo "$1 $WHO" >&2; exit 3', "sh", "$HOME"], { stdin: Uint8Array.of(255, 0) });

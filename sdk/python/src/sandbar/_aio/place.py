@@ -47,6 +47,6 @@ class AsyncPlace(AsyncLink):
         except ConflictError as error:
             if error.code != "spec_conflict":
                 raise
-            info = await self.cluster.call(Request("PATCH", self._prefix, json=self._spec, safe=True))
+            info = await self.cluster.call(Request("PATCH", self._prefix, {"keepNetwork": True}, json=self._spec, safe=True))
         self._applied = True
         return info
