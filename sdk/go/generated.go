@@ -360,6 +360,8 @@ type SandboxInfo struct {
 	// Opaque, and never reused.
 	ID   string `json:"id"`
 	Name string `json:"name"`
+	// Its network has been set since it was created, so a client's spec no longer changes that.
+	NetworkPinned bool `json:"networkPinned,omitzero"`
 	// Its owner. One that sleeps may go to another when it is next used.
 	Node string `json:"node"`
 	// While it is awake: why its VM last lost its processes, or why its files are not saved.

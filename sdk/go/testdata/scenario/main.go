@@ -104,7 +104,7 @@ func specs(client *sandbar.Client, box *sandbar.Sandbox) {
 	must(client.SetSecret(ctx, "go", sandbar.SecretRequest{Value: "s3cret-value", Hosts: []string{"site.test"}}))
 	must(box.SetNetwork(ctx, sandbar.Network{Rules: []sandbar.Rule{{Host: "site.test", Cleartext: true, Headers: map[string]string{"Key": "${secret:go}"}}}}))
 	gives(box, visit, `"welcome"`)
-	stale := client.GetSandbox(box.Name(), sandbar.Spec{Network: &sandbar.Network{Preset: "open"}})
+	stale := client.GetSandbox(box.Name(), &sandbar.Spec{Network: &sandbar.Network{Preset: "open"}})
 	same(must(stale.Create(ctx)).Spec.Network.Preset, "locked")
 }
 

@@ -323,6 +323,8 @@ export interface SandboxInfo {
   /** Opaque, and never reused */
   id: string;
   name: string;
+  /** Its network has been set since it was created, so a client's spec no longer changes that */
+  networkPinned?: boolean;
   /** Its owner. One that sleeps may go to another when it is next used */
   node: string;
   /** While it is awake: why its VM last lost its processes, or why its files are not saved */

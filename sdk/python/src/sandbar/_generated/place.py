@@ -48,6 +48,6 @@ class Place(Link):
         except ConflictError as error:
             if error.code != "spec_conflict":
                 raise
-            info = self.cluster.call(Request("PATCH", self._prefix, json=self._spec, safe=True))
+            info = self.cluster.call(Request("PATCH", self._prefix, {"keepNetwork": True}, json=self._spec, safe=True))
         self._applied = True
         return info

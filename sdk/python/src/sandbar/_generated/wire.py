@@ -321,6 +321,8 @@ class SandboxInfo:
     id: str
     """Opaque, and never reused."""
     name: str
+    network_pinned: bool | None = None
+    """Its network has been set since it was created, so a client's spec no longer changes that."""
     node: str
     """Its owner. One that sleeps may go to another when it is next used."""
     notice: str | None = None
