@@ -58,6 +58,7 @@ func (p *Pool) choose(ctx context.Context) error {
 			if failures[i] = p.probe(ctx, drivers[i]); failures[i] == nil {
 				return os.WriteFile(p.path("driver"), []byte(choice(c)), 0o600)
 			}
+			p.cfg.Log.Warn("a VM driver is installed and cannot start a guest", "driver", c.label, "reason", failures[i])
 		}
 		if failures[i] != nil {
 			reasons = append(reasons, c.label+": "+strings.ReplaceAll(failures[i].Error(), "\n", "; "))

@@ -153,6 +153,27 @@ const (
 	checkDaemon = `kill -0 $(</dev/shm/pid) && cat f ~/f`
 )
 
+func TestAGuestThatIsGivenUpWhileItsDriverIsTriedLeavesNothingRunning(t *testing.T) {
+	cfg := Config{
+		Driver: "qemu", Agent: rig.Agent(t), Dir: t.TempDir(), MemoryLimit: 512 << 20, SeedTree: storage.Seed,
+		DiskFree: func() int64 { return 1 << 40 }, Log: slog.New(slog.DiscardHandler),
+	}
+	p, err := newPool(cfg)
+	if err != nil || p.absent != nil {
+		t.Fatal(err, p.absent)
+	}
+	defer p.Close()
+	ctx, giveUp := context.WithCancel(t.Context())
+	go func() {
+		for p.Guests() == 0 && sandbox.Pause(ctx, time.Millisecond) {
+		}
+		giveUp()
+	}()
+	if err := p.choose(ctx); err == nil || p.Guests() > 0 {
+		t.Errorf("%d guests are left after %v", p.Guests(), err)
+	}
+}
+
 func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 	rig.EachDriver(t, func(t *testing.T, driver, agent string) {
 		t.Parallel()

@@ -34,6 +34,9 @@ const parcelVersion = 1
 
 // once has one goroutine do what several need. It goes on without them.
 func (p *Pool) once(ctx context.Context, key string, do func(context.Context) error) error {
+	if p.cluster == nil { // a driver is being tried, and nothing may go on using it once it has been given up
+		return do(ctx)
+	}
 	select {
 	case result := <-p.shelf.work.DoChan(key, func() (any, error) {
 		p.shelf.mu.Lock()

@@ -21,6 +21,7 @@ import (
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
@@ -42,10 +43,8 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	if err != nil {
 		return nil, errors.Join(err, CheckKVM())
 	}
-	// Before 1.15, some releases saved a large guest's memory wrongly.
-	var major, minor int
-	if fmt.Sscanf(version, "Firecracker v%d.%d", &major, &minor); major*100+minor < 115 {
-		return nil, fmt.Errorf("%s is %q, and 1.15 or later is needed; %s", path, version, remedy)
+	if !isSoundFirecracker(version) {
+		return nil, fmt.Errorf("%s is %q, and 1.15 or later is needed, other than 1.16.0; %s", path, version, remedy)
 	}
 	d := &firecracker{cgroups: cgroups}
 	d.traits = Traits{Name: "firecracker", Kernel: true, SavesDeleted: true, Hardware: true}
@@ -58,6 +57,15 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 		return nil, err
 	}
 	return d, CheckKVM()
+}
+
+// isSoundFirecracker refuses the releases before 1.15, some of which saved a large guest's memory wrongly, and
+// 1.16.0, whose vsock can hang after a restore.
+func isSoundFirecracker(version string) bool {
+	var major, minor, patch int
+	fmt.Sscanf(version, "Firecracker v%d.%d.%d", &major, &minor, &patch)
+	release := major*100 + minor
+	return release >= 115 && (release != 116 || patch > 0)
 }
 
 func (d *firecracker) Traits() Traits { return d.traits }
@@ -90,6 +98,11 @@ func (g *firecrackerGuest) lend(name string) error {
 }
 
 func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
+	var disk unix.Statfs_t
+	if unix.Statfs(s.Dir, &disk) == nil && disk.Flags&unix.ST_NODEV != 0 {
+		return nil, errors.New("the jailer makes devices in the data directory, whose file system is " +
+			"mounted with nodev; mount it without that, or choose another with --data")
+	}
 	g, id := &firecrackerGuest{spec: s, uid: ownUser(), channels: map[channel.Port]net.Conn{}}, filepath.Base(s.Dir)
 	jail := filepath.Join(s.file("jail"), filepath.Base(d.path), id, "root")
 	if err := errors.Join(os.RemoveAll(s.file("jail")), os.MkdirAll(jail, 0o700)); err != nil {
