@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/jsonlimit"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/pace"
 	"github.com/sandbar-edge/sandbar/node/internal/preview"
@@ -146,8 +147,12 @@ func (c *call) holding(limit int64, do func() error) error {
 
 // decode reads a body, which may be empty. It refuses a field that it does not know, unless that is null.
 func (c *call) decode(into any) error {
+	body, err := jsonlimit.Read(c.r.Body)
+	if err != nil {
+		return err
+	}
 	var loose any
-	if err := json.NewDecoder(c.r.Body).Decode(&loose); err != nil && !errors.Is(err, io.EOF) {
+	if err := json.NewDecoder(body).Decode(&loose); err != nil && !errors.Is(err, io.EOF) {
 		return sandbox.Invalid.Errorf("the body is not JSON: %v", err)
 	}
 	dropNulls(loose)

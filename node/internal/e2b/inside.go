@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/jsonlimit"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
 )
@@ -94,9 +95,15 @@ func rebase(p, from, to string) string {
 // plainJSON lets structs stand for the messages, since all their clients send JSON.
 type plainJSON struct{}
 
-func (plainJSON) Name() string                       { return "json" }
-func (plainJSON) Marshal(v any) ([]byte, error)      { return json.Marshal(v) }
-func (plainJSON) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
+func (plainJSON) Name() string                  { return "json" }
+func (plainJSON) Marshal(v any) ([]byte, error) { return json.Marshal(v) }
+
+func (plainJSON) Unmarshal(data []byte, v any) error {
+	if err := jsonlimit.Check(data); err != nil {
+		return err
+	}
+	return json.Unmarshal(data, v)
+}
 
 // A message is an answer.
 type message = map[string]any

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/jsonlimit"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/pace"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
@@ -59,8 +60,17 @@ func Door(s *service.Service, refuse func(http.ResponseWriter, error), next http
 		if err == nil {
 			size, err = pace.Weigh(w, r, sandbox.MaxRunBytes)
 		}
+		var unreadable error
+		serve := func() {
+			if r.Body, unreadable = jsonlimit.Read(r.Body); unreadable == nil {
+				handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), sessionKey{}, bound)))
+			}
+		}
 		if err == nil {
-			err = s.Holding(bound.caller, size, func() { handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), sessionKey{}, bound))) })
+			err = s.Holding(bound.caller, size, serve)
+		}
+		if err == nil {
+			err = unreadable
 		}
 		if err != nil {
 			refuse(w, err)

@@ -23,6 +23,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/console"
+	"github.com/sandbar-edge/sandbar/node/internal/jsonlimit"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/node/internal/preview"
 	"github.com/sandbar-edge/sandbar/node/internal/service"
@@ -102,6 +103,13 @@ func encode(w io.Writer, v any) error {
 func unmarshal(data []byte, v any) error {
 	if !utf8.Valid(data) { // encoding/json would change such bytes in silence
 		return errors.New("JSON must be UTF-8")
+	}
+	// Each body is first decoded loosely, to be validated. A run's input needs no validation.
+	if _, loose := v.(*any); loose && len(data) > jsonlimit.MaxValues {
+		data = jsonlimit.Without("input", data)
+		if err := jsonlimit.Check(data); err != nil {
+			return err
+		}
 	}
 	return json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), v)
 }

@@ -103,7 +103,7 @@ func (s runSocket) receive(into any, use func() error) (err error) {
 func (d *door) decode(data []byte, into any) error {
 	var loose any
 	if err := unmarshal(data, &loose); err != nil {
-		return sandbox.Invalid.Errorf("a message is not JSON: %v", err)
+		return sandbox.Invalid.Errorf("a message cannot be read: %v", err)
 	}
 	schemas, result := d.api.OpenAPI().Components.Schemas, &huma.ValidateResult{}
 	if huma.Validate(schemas, schemas.Schema(reflect.TypeOf(into).Elem(), false, ""), huma.NewPathBuffer(nil, 0), huma.ModeWriteToServer, loose, result); len(result.Errors) > 0 {
