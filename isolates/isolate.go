@@ -165,6 +165,8 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 	job.Run.TimeoutMs = cmp.Or(job.Run.TimeoutMs, sandbox.DefaultTimeoutMs)
 	job.Run.MemoryMB = cmp.Or(job.Run.MemoryMB, sandbox.DefaultMemoryMB)
 	s := &scope{pool: p, job: job}
+	w.runs.Add(1)
+	defer w.runs.Add(-1)
 	started := time.Now()
 	call := w.conn.Start(wire.Run, wire.With(wire.Job{Isolate: number, Run: job.Run, FilesVersion: job.FilesVersion, Imports: job.Imports, Library: job.library, Stream: job.Print != nil}, nil), s)
 
@@ -187,7 +189,7 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 		var ok bool
 		if outcome, result, ok = s.decode(call); !ok {
 			w.kill()
-			outcome = wire.Outcome{Lost: true, Error: sandbox.NewRunError(sandbox.RunCrashed, "the worker process ended during the run; files are intact, and variables are gone")}
+			outcome = wire.Outcome{Lost: true, Error: w.whyEnded()}
 		}
 	}
 	if ctx.Err() != nil && outcome.Error != nil && (outcome.Error.Code == sandbox.RunCancelled || outcome.Error.Code == sandbox.RunTimeout) {
@@ -205,6 +207,15 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 		Truncated: outcome.Truncated, Error: outcome.Error, Tier: "isolate", Usage: outcome.Usage,
 		Text: outcome.Text, ExecutionCount: outcome.ExecutionCount,
 	}, outcome, nil
+}
+
+// whyEnded is the error of a run whose worker has gone.
+func (p *process) whyEnded() *sandbox.RunError {
+	if p.stoppedForMemory.Load() {
+		return sandbox.NewRunError(sandbox.RunMemory, "the node ran out of memory, and this namespace's runs held the most; "+
+			"files are intact, and variables are gone. Run less at once")
+	}
+	return sandbox.NewRunError(sandbox.RunCrashed, "the worker process ended during the run; files are intact, and variables are gone")
 }
 
 // await reports whether the worker answered in time.

@@ -317,10 +317,30 @@ func (p *Pool) assigned() (all []*process) {
 	return all
 }
 
-// Workers returns the process IDs of the workers that serve a namespace.
-func (p *Pool) Workers() (pids []int) {
+// A Worker is one that serves a namespace, as it was at one moment.
+type Worker struct {
+	PID       int
+	Namespace string
+	// Running says that it had a run in progress.
+	Running bool
+	process *process
+}
+
+// Workers returns all of those.
+func (p *Pool) Workers() (all []Worker) {
 	for _, w := range p.assigned() {
-		pids = append(pids, w.cmd.Process.Pid)
+		all = append(all, Worker{w.cmd.Process.Pid, w.group.namespace, w.runs.Load() > 0, w})
 	}
-	return pids
+	return all
+}
+
+// Running reports whether any has a run in progress.
+func (p *Pool) Running() bool {
+	return slices.ContainsFunc(p.assigned(), func(w *process) bool { return w.runs.Load() > 0 })
+}
+
+// StopForMemory ends a worker with its runs and its variables, and returns once its memory is free.
+func (p *Pool) StopForMemory(w Worker) {
+	w.process.stoppedForMemory.Store(true)
+	w.process.kill()
 }

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -41,6 +42,9 @@ type process struct {
 	conn   *wire.Conn
 	stderr lastWords
 	gone   chan struct{} // closed once it has been reaped
+	// runs counts those in progress.
+	runs             atomic.Int32
+	stoppedForMemory atomic.Bool
 
 	// The pool's mutex guards the rest.
 	group     group

@@ -36,7 +36,7 @@ func TestEveryNodeReachesTheSameSandbox(t *testing.T) {
 	entry.Do(412, "PUT S/a/files?path=f", large[:300_000], "If-None-Match", "*")
 	entry.Do(204, "PUT S/b/archive", entry.Do(200, "GET S/a/archive", "").Body)
 	owner.holds("b", large)
-	entry.Do(400, "GET S/a/files?path=%ff", "").Is(owner.Try("GET S/a/files?path=%ff", "").Body)
+	entry.Do(404, "GET S/a/files?path=%ff", "").Is(owner.Try("GET S/a/files?path=%ff", "").Body)
 	entry.Do(200, "GET S/a/dir", "").Is(owner.Try("GET S/a/dir", "").Body)
 
 	_, hangUp := spin(entry.API, "a")

@@ -144,7 +144,7 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 	settings := placement.Config{
 		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, APIPort: uint16(n.address.(*net.TCPAddr).Port), Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...), Bucket: cfg.Bucket, Seat: seatOf(cfg.fs, cfg.DataDir)},
 		Keys: p.keys, Conn: p.conn, Join: cfg.Join, Bootstrap: cfg.Bootstrap, ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
-		FS: cfg.fs, Dir: records, Guard: guard, Log: cfg.Log,
+		MemoryLimit: cfg.MemoryLimit, FS: cfg.fs, Dir: records, Guard: guard, Log: cfg.Log,
 	}
 	if cfg.ClusterKey != "" && !cfg.foundAtOnce {
 		settings.FoundAfter = foundAfter
@@ -170,6 +170,7 @@ func (n *Node) openService(cfg Config, p parts) (*service.Service, error) {
 	events, err := audit.Open(audit.Config{
 		Node: cfg.Name, ID: registry.Self().ID,
 		Files:     func() (audit.Files, error) { return n.storage.Local() },
+		Wrote:     n.storage.Logged,
 		Retention: func(namespace string) sandbox.Duration { return registry.Policy(namespace).AuditRetention },
 	})
 	if errors.Is(err, sandbox.Corrupt) {
@@ -178,6 +179,7 @@ func (n *Node) openService(cfg Config, p parts) (*service.Service, error) {
 		return nil, fmt.Errorf("opening this node's audit log: %w", err)
 	}
 	n.onClose(events.Close)
+	n.storage.CountLogs(events.Sizes)
 	meter, err := usage.Open(cfg.fs, cfg.fs.PathJoin(cfg.DataDir, "usage"), registry.Self().ID, cfg.Log)
 	if err != nil {
 		return nil, err

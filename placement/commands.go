@@ -133,29 +133,6 @@ func (r *Registry) request(ctx context.Context, c state.Command) (state.Outcome,
 	return r.submit(ctx, c)
 }
 
-var errUnknownCommand = sandbox.Public(sandbox.Unavailable.Errorf(
-	"the cluster's leader runs an earlier release, which cannot do this; upgrade every node"))
-
-// submitKnown submits the commands that this build understands, and refuses each of the others.
-func submitKnown(encoded []codec.Raw, submit func(...state.Command) ([]state.Outcome, error)) ([]state.Outcome, error) {
-	all := make([]state.Outcome, len(encoded))
-	var known []state.Command
-	var places []int
-	for i, data := range encoded {
-		var command state.Command
-		if codec.UnmarshalStrict(data, &command) != nil {
-			all[i].Err = errUnknownCommand
-			continue
-		}
-		known, places = append(known, command), append(places, i)
-	}
-	outcomes, err := submit(known...)
-	for i, outcome := range outcomes {
-		all[places[i]] = outcome
-	}
-	return all, err
-}
-
 // serve answers the calls of other nodes, and of this one.
 func (r *Registry) serve() {
 	whoLeads.Serve(r.mesh, func(context.Context, string, struct{}) (reign, error) {
@@ -164,13 +141,14 @@ func (r *Registry) serve() {
 		return leader, nil
 	})
 	applyCommands.Serve(r.mesh, func(_ context.Context, _ string, commands []codec.Raw) ([]state.Outcome, error) {
-		return submitKnown(commands, r.group.Submit)
+		return r.submitAdmitted(commands)
 	})
 	appliedIndex.Serve(r.mesh, func(context.Context, string, struct{}) (uint64, error) { return r.group.Applied(), nil })
 	renewLease.Serve(r.mesh, r.serveRenewal)
 	followShared.Serve(r.mesh, r.serveFollower)
 	awaitSpread.Serve(r.mesh, r.serveSpread)
 	findRecords.Serve(r.mesh, r.serveQuery)
+	findNamespaces.Serve(r.mesh, r.serveNamespaces)
 	listChores.Serve(r.mesh, r.serveChores)
 	mendReplicas.Serve(r.mesh, r.serveMend)
 	getStatus.Serve(r.mesh, r.serveStatus)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/placement/internal/consensus"
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
@@ -23,6 +24,28 @@ func (r *Registry) serveQuery(_ context.Context, _ string, q Query) (page Page, 
 		r.group.Read(func(s *state.State) { page = s.Find(q) })
 	}
 	return page, err
+}
+
+var findNamespaces = mesh.Method[[]string, map[string]string]{Name: "namespaces", Lane: mesh.Control}
+
+// NamespacesOf returns the namespace of each store that a sandbox uses.
+func (r *Registry) NamespacesOf(ctx context.Context, stores []string) (map[string]string, error) {
+	ctx, done := r.patient(ctx)
+	defer done()
+	return ask(ctx, r, findNamespaces, stores, callTimeout)
+}
+
+func (r *Registry) serveNamespaces(_ context.Context, _ string, stores []string) (map[string]string, error) {
+	if !r.group.Leads() {
+		return nil, consensus.ErrNotLeader
+	}
+	found := map[string]string{}
+	r.group.Read(func(s *state.State) {
+		for _, store := range stores {
+			found[store] = s.NamespaceOf(store)
+		}
+	})
+	return found, nil
 }
 
 // Expired returns, from a key on, sleeping sandboxes that seem to be past their

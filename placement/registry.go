@@ -19,6 +19,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 	"github.com/sandbar-edge/sandbar/placement/internal/consensus"
 	"github.com/sandbar-edge/sandbar/placement/internal/gossip"
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
@@ -52,6 +53,9 @@ type Config struct {
 	// ReplaceAfter is how long a node is down before its files are copied elsewhere.
 	ReplaceAfter time.Duration
 
+	// MemoryLimit is the node's, of which the records may take a part.
+	MemoryLimit int64
+
 	FS    vfs.FS
 	Dir   string
 	Guard *disk.Guard
@@ -73,6 +77,8 @@ type Registry struct {
 	routes   routes
 	holdings holdings
 	stocks   stocks
+	// arriving has the bytes that commands on their way into the log may add to each namespace's records.
+	arriving share.Ledger
 	leading  leading
 	lapses   atomic.Int64
 	leaving  atomic.Bool
@@ -122,7 +128,7 @@ func Open(cfg Config) (_ *Registry, err error) {
 // each sandbox that this node deletes.
 func (r *Registry) Start(deleted func(id string)) {
 	r.deleted = deleted
-	for _, task := range []func(){r.seek, r.trackLeader, r.sendCommands, r.keepLease, r.follow, r.revokeLapsed, r.keepVoters, r.keepReplicas} {
+	for _, task := range []func(){r.seek, r.trackLeader, r.sendCommands, r.keepLease, r.follow, r.revokeLapsed, r.keepVoters, r.keepReplicas, r.keepLogSmall} {
 		r.tasks.Go(task)
 	}
 }

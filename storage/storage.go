@@ -38,11 +38,18 @@ type Config struct {
 	Guard   *disk.Guard
 	Log     *slog.Logger
 	Mesh    *mesh.Mesh
-	Cluster replicas.Cluster
+	Cluster Cluster
 	// Bucket, if set, is the URL of the bucket whose stores this node can serve.
 	Bucket string
 	// MinFree is the space below which the node takes no new sandboxes.
 	MinFree int64
+}
+
+// A Cluster is what storage needs of the cluster's records.
+type Cluster interface {
+	replicas.Cluster
+	// NamespacesOf returns the namespace of each store that a sandbox uses.
+	NamespacesOf(ctx context.Context, stores []string) (map[string]string, error)
 }
 
 // CheckBucket refuses a URL that Config cannot have.
@@ -60,6 +67,7 @@ type Storage struct {
 	replicas *replicas.Network
 	stop     context.CancelFunc
 	tasks    sync.WaitGroup
+	shares   diskShares
 
 	round, compacting sync.Mutex // each is held while one goes on
 
@@ -76,7 +84,8 @@ func Open(ctx context.Context, cfg Config) (_ *Storage, err error) {
 	s := &Storage{cfg: cfg, dirty: map[string]struct{}{}, due: map[string]due{}, running: map[string]bool{}}
 	network := replicas.Config{
 		Mesh: cfg.Mesh, Cluster: cfg.Cluster, BucketURL: cfg.Bucket, Log: cfg.Log,
-		Used: func(store string) { s.mark(store, due{}) },
+		Takes: s.takeReplica,
+		Used:  func(store string) { s.mark(store, due{}) },
 		Damaged: func(store string) {
 			cfg.Log.Warn("found a damaged chunk; the store will be checked and repaired", "store", store)
 			s.mark(store, due{soon: true, verify: true})
@@ -98,6 +107,7 @@ func Open(ctx context.Context, cfg Config) (_ *Storage, err error) {
 	s.replicas = replicas.Start(network)
 	ctx, s.stop = context.WithCancel(context.Background())
 	s.tasks.Go(func() { s.sweepLoop(ctx) })
+	s.tasks.Go(func() { s.keepCensus(ctx) })
 	return s, nil
 }
 
@@ -118,6 +128,7 @@ func (s *Storage) Closed() bool { return s.cfg.Guard.Free() < s.cfg.MinFree }
 
 // A Head is a sandbox's committed files.
 type Head struct {
+	Namespace string
 	// Store is made of lower-case letters and digits.
 	Store    string
 	Replicas sandbox.Replicas
@@ -127,21 +138,29 @@ type Head struct {
 // Workspace opens a sandbox's files, of which this node need have none. It calls commit,
 // in place of opts.Publish, once a new root's chunks are on enough replicas.
 func (s *Storage) Workspace(head Head, commit replicas.Commit, opts Options) (*Workspace, error) {
-	link, handle, err := s.replicas.Link(head.Store, head.Replicas, head.Root)
+	link, handle, err := s.replicas.Link(head.Namespace, head.Store, head.Replicas, head.Root)
 	if err != nil {
 		return nil, err
 	}
 	opts.Writable, opts.Closed = link.Writable, link.Settle
 	opts.Publish = func(root sandbox.Hash) error { return link.Publish(root, commit) }
-	return workspace.Open(handle, head.Root, opts)
+	return workspace.Open(shared{handle, s, head.Namespace}, head.Root, opts)
 }
 
 // Temporary opens an empty workspace that is never committed. Its chunks stay on this node until it is closed,
 // those that were overwritten too, so it takes no more once it has stored limit bytes.
-func (s *Storage) Temporary(limit int64, opts Options) *Workspace {
-	opts.Closed = func() { s.mark(temporaryStore, due{}) }
-	handle := limited{s.db.Pin(temporaryStore), new(atomic.Int64)}
-	handle.room.Store(limit)
+func (s *Storage) Temporary(namespace string, limit int64, opts Options) *Workspace {
+	written := new(atomic.Int64)
+	wrote := func(n int64) {
+		written.Add(n)
+		s.shares.temporary.Add(namespace, n)
+	}
+	opts.Closed = func() {
+		s.shares.temporary.Add(namespace, -written.Swap(0))
+		s.mark(temporaryStore, due{})
+	}
+	room := func() int64 { return limit - written.Load() }
+	handle := limited{shared{s.db.Pin(temporaryStore), s, namespace}, room, wrote}
 	w, _ := workspace.Open(handle, sandbox.Hash{}, opts) // an empty root cannot fail to load
 	return w
 }
@@ -149,23 +168,24 @@ func (s *Storage) Temporary(limit int64, opts Options) *Workspace {
 // A limited handle shares its room with those that are made from it.
 type limited struct {
 	chunks.Handle
-	room *atomic.Int64
+	room  func() int64
+	wrote func(n int64)
 }
 
 func (l limited) Put(c chunks.Chunk) (sandbox.Hash, error) {
-	l.room.Add(-int64(len(c.Data) + len(c.Refs)*len(sandbox.Hash{})))
+	l.wrote(int64(len(c.Data) + len(c.Refs)*len(sandbox.Hash{})))
 	return l.Handle.Put(c)
 }
 
 func (l limited) Admit(n int64) error {
-	if n > l.room.Load() {
+	if n > l.room() {
 		return sandbox.QuotaExceeded.Errorf("too much has been written to temporary files")
 	}
 	return l.Handle.Admit(n)
 }
 
 func (l limited) Another(hold ...sandbox.Hash) chunks.Handle {
-	return limited{l.Handle.Another(hold...), l.room}
+	return limited{l.Handle.Another(hold...), l.room, l.wrote}
 }
 
 // Neither of the node's own stores can be the name of a sandbox's.

@@ -30,14 +30,16 @@ import (
 // A shelf is one node's storage, with the heads that Raft would hold.
 type shelf struct {
 	*Storage
-	replicas.Cluster // whose other methods a lone node does not call
-	t                *testing.T
-	dir              string
-	mu               sync.Mutex
-	heads            map[string]sandbox.Hash
+	Cluster // whose other methods a lone node does not call
+	t       *testing.T
+	dir     string
+	mu      sync.Mutex
+	heads   map[string]sandbox.Hash
 }
 
 var alone = sandbox.Replicas{Version: 1, Nodes: []string{"one"}}
+
+func (*shelf) NamespacesOf(context.Context, []string) (map[string]string, error) { return nil, nil }
 
 func newShelf(t *testing.T) *shelf {
 	s := &shelf{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{}}
@@ -87,7 +89,7 @@ func (s *shelf) setHead(name string, root sandbox.Hash) error {
 }
 
 func (s *shelf) open(name string) *Workspace {
-	w, err := s.Workspace(Head{"family", alone, s.head(name)}, func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
+	w, err := s.Workspace(Head{"a", "family", alone, s.head(name)}, func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
 		return alone, true, s.setHead(name, root)
 	}, Options{Quota: func() Quota { return Quota{Bytes: 1 << 40, Entries: 1 << 20} }})
 	must(s.t, err)

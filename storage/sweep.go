@@ -17,6 +17,8 @@ const (
 	sweepTick = 250 * time.Millisecond
 	// sweepEvery is well inside the hour within which deleted files are erased.
 	sweepEvery = 10 * time.Minute
+	// shortSweepEvery takes its place while a namespace is near its share, in which its garbage counts.
+	shortSweepEvery = 10 * time.Second
 	// verifyEvery is how long a damaged chunk that nobody reads may stay so.
 	verifyEvery = 24 * time.Hour
 	// sweepAfterBytes brings a sweep forward, so that garbage stays bounded however
@@ -73,7 +75,8 @@ func (s *Storage) sweepLoop(ctx context.Context) {
 			}
 		}
 		written += s.db.Written()
-		if time.Since(last) > sweepEvery || written > sweepAfterBytes || s.cfg.Guard.Free() < lowDisk && time.Since(last) > time.Second {
+		pressed := s.cfg.Guard.Free() < lowDisk && time.Since(last) > time.Second || s.Short() && time.Since(last) > shortSweepEvery
+		if time.Since(last) > sweepEvery || written > sweepAfterBytes || pressed {
 			if verify := time.Since(verified) > verifyEvery; s.startRound(ctx, verify) {
 				if last, written = time.Now(), 0; verify {
 					verified = last

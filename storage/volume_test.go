@@ -75,7 +75,7 @@ func TestTheNamesOfAFileShareItThroughEveryOperationAndARestart(t *testing.T) {
 
 func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
 	const quota = 1 << 20
-	w := newShelf(t).Temporary(1<<30, Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }})
+	w := newShelf(t).Temporary("a", 1<<30, Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }})
 	defer w.Close()
 	v, block := volumeOf(w), strings.Repeat("x", volume.MaxData)
 	var err error
@@ -136,7 +136,7 @@ func TestSmallOpsThatRewriteLargeBlocksUseUpAGuestsCredit(t *testing.T) {
 }
 
 func TestATemporaryTreeBoundsWhatIsOverwrittenToo(t *testing.T) {
-	w := newShelf(t).Temporary(1<<20, Options{Quota: func() Quota { return Quota{Bytes: 1 << 20, Entries: 10} }})
+	w := newShelf(t).Temporary("a", 1<<20, Options{Quota: func() Quota { return Quota{Bytes: 1 << 20, Entries: 10} }})
 	defer w.Close()
 	var err error
 	for i := 0; err == nil && i < 100; i++ {

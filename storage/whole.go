@@ -64,7 +64,7 @@ func (s *Storage) Check(ctx context.Context, c Contents) (found Checked, _ error
 	if len(lost) == 0 {
 		return found, err
 	}
-	_, handle, err := s.replicas.Link(c.Store, c.Replicas, sandbox.Hash{})
+	_, handle, err := s.replicas.Link("", c.Store, c.Replicas, sandbox.Hash{})
 	if err != nil {
 		return found, err
 	}

@@ -45,6 +45,8 @@ type guest struct {
 	session atomic.Pointer[channel.Session]
 	// claimed says that it is a sandbox's, and no longer the pool's.
 	claimed atomic.Bool
+	// namespace is set once it runs for one.
+	namespace atomic.Value
 	// frozen says that its processes have been stopped, for it to be saved.
 	frozen atomic.Bool
 	// waits has each that is in progress as a key.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 )
 
 const (
@@ -13,13 +14,14 @@ const (
 	// a small part of theirs. If they touch more, the node puts idle ones to sleep, and at the
 	// limit the kernel ends one, not the node.
 	overcommit = 4
-	// With less than lowDisk free no guest starts. A save leaves at least leastDisk.
+	// No guest starts with less than leastDisk free, and a save leaves as much. With less than lowDisk, no
+	// image is made and no guest is kept warm.
 	lowDisk, leastDisk = 1 << 30, 256 << 20
 )
 
 // admit promises memory to a guest that is about to start.
 func (p *Pool) admit(memory int64) error {
-	if p.cfg.DiskFree() < lowDisk {
+	if p.cfg.DiskFree() < leastDisk {
 		return sandbox.DiskFull.Errorf("the node's disk has no room for another VM; free space there, or add a node")
 	}
 	for {
@@ -34,6 +36,42 @@ func (p *Pool) admit(memory int64) error {
 			return sandbox.Overloaded.Errorf("the node has no memory for another VM of %d MiB; try again, choose a smaller size, or put sandboxes to sleep", memory>>20)
 		}
 	}
+}
+
+// fitsShare reports whether a namespace's machines may have sizes that add up to held, of a total for all
+// namespaces, once one of some size has been added. A namespace's only machine may be of any size that fits.
+func (p *Pool) fitsShare(size, held, total int64) bool {
+	free := overcommit*p.cfg.MemoryLimit - total
+	return held == size && free >= 0 || share.Allows(held, free)
+}
+
+// Displaced returns the namespace that should put a machine to sleep so that another namespace can start one of
+// some size. It is "" if there is room, or if no namespace has much more than that one.
+func (p *Pool) Displaced(namespace string, size int64) string {
+	usage := p.sizes.Usage()
+	held, largest := usage[namespace]+size, usage.Largest()
+	if p.fitsShare(size, held, usage.Total()+size) || usage[largest] <= held {
+		return ""
+	}
+	return largest
+}
+
+// hold sets how much of its namespace's share the machine has. It needs m.mu.
+func (m *Machine) hold(size int64) (held, total int64) {
+	held, total = m.pool.sizes.Add(m.opts.Namespace, size-m.size)
+	m.size = size
+	return held, total
+}
+
+// takeShare is for a machine that is about to start a guest. It needs m.mu.
+func (m *Machine) takeShare() error {
+	size := sandbox.Sizes[m.opts.Spec().Size].MemoryMB << 20
+	if held, total := m.hold(size); m.pool.fitsShare(size, held, total) {
+		return nil
+	}
+	m.hold(0)
+	return sandbox.Overloaded.Errorf("the node has no memory for another VM of %d MiB in namespace %q; "+
+		"try again, choose a smaller size, or put sandboxes to sleep", size>>20, m.opts.Namespace)
 }
 
 // roomy reports whether a warm guest would leave a quarter of what may be promised.

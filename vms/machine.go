@@ -18,6 +18,8 @@ type Options struct {
 	ID    string
 	Owned context.Context
 	Spec  func() sandbox.Spec
+	// Namespace is the one whose share of the node it takes.
+	Namespace string
 	// Template is nil for one that is built in.
 	Template *sandbox.StoredTemplate
 	Gate     Gate
@@ -48,6 +50,8 @@ type Machine struct {
 	guest  *guest
 	life   *life
 	closed error
+	// size is what it counts for in the pool's sizes.
+	size int64
 	// These are for those who cannot wait for mu.
 	running   atomic.Pointer[guest]
 	keepAwake atomic.Bool
@@ -207,6 +211,7 @@ func (m *Machine) attach(g *guest, sameLife bool) {
 	}
 	m.guest = g
 	m.running.Store(g)
+	m.hold(g.spec.MemoryMB << 20)
 	context.AfterFunc(g.ctx, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -221,6 +226,7 @@ func (m *Machine) attach(g *guest, sameLife bool) {
 // claim ties a guest to the node's ownership of the sandbox.
 func (m *Machine) claim(g *guest, diskGB int64) {
 	g.diskGB = diskGB
+	g.namespace.Store(m.opts.Namespace)
 	g.claimed.Store(!m.throwaway)
 	g.metered.Store(int64(g.CPUUsed())) // its start is not the sandbox's doing
 	stop := context.AfterFunc(m.opts.Owned, func() { g.end(context.Cause(m.opts.Owned)) })
@@ -231,6 +237,7 @@ func (m *Machine) claim(g *guest, diskGB int64) {
 func (m *Machine) detach() {
 	m.guest = nil
 	m.running.Store(nil)
+	m.hold(0)
 }
 
 // serve takes up what a guest starts, for the length of a session.

@@ -24,9 +24,10 @@ func (m *Machine) Run(ctx context.Context, language sandbox.Language, run sandbo
 
 // A Throwaway is what a run without a sandbox has in place of one.
 type Throwaway struct {
-	Spec     sandbox.Spec
-	Template *sandbox.StoredTemplate
-	Gate     Gate
+	Namespace string
+	Spec      sandbox.Spec
+	Template  *sandbox.StoredTemplate
+	Gate      Gate
 	// Tree is empty, and is never committed.
 	Tree sandbox.Tree
 }
@@ -37,7 +38,7 @@ func (p *Pool) RunOnce(ctx context.Context, in Throwaway, language sandbox.Langu
 	m := p.NewMachine(Options{
 		Owned: ctx, Spec: func() sandbox.Spec { return in.Spec }, Template: in.Template, Gate: in.Gate,
 		Confirm: func(context.Context) error { return nil }, Starting: func() error { return nil },
-		Changed: func(sandbox.Change) {}, Lost: func() {},
+		Changed: func(sandbox.Change) {}, Lost: func() {}, Namespace: in.Namespace,
 	})
 	m.tree, m.throwaway = in.Tree, true
 	defer m.Close(errDiscarded)

@@ -28,6 +28,16 @@ func (m *Machine) start(boot, sameLife bool) error {
 		return sandbox.Unplaceable.Errorf("the sandbox's files were written by a guest kernel, " +
 			"and gVisor cannot use those safely; move it to a node with Firecracker or QEMU")
 	}
+	if !sameLife { // a machine that goes on after a snapshot had its share a moment ago
+		if err := m.takeShare(); err != nil {
+			return err
+		}
+	}
+	defer func() {
+		if m.guest == nil {
+			m.hold(0)
+		}
+	}()
 	if saved != nil && saved.Version == firstManifest {
 		if saved, err = m.upgrade(*saved); err != nil {
 			return m.cannotStart(err)

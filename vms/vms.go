@@ -24,6 +24,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
@@ -84,6 +85,9 @@ type Pool struct {
 	converting chan struct{}
 	saving     atomic.Int32
 	lastBoot   atomic.Int64
+
+	// sizes has the memory of the machines that have a guest or are starting one.
+	sizes share.Ledger
 
 	mu       sync.Mutex
 	guests   map[*guest]struct{}
@@ -231,12 +235,14 @@ func (p *Pool) LastBoot() int64 { return p.lastBoot.Load() }
 // Saving reports whether a machine was put to sleep within the last moments, or is being.
 func (p *Pool) Saving() bool { return p.saving.Load() > 0 }
 
-// MemoryUsed is what they hold.
-func (p *Pool) MemoryUsed() (total int64) {
+// MemoryUsed is what they hold, by namespace. Guests that are no sandbox's count under "".
+func (p *Pool) MemoryUsed() share.Usage {
+	usage := share.Usage{}
 	for _, g := range p.live() {
-		total += g.MemoryUsed()
+		namespace, _ := g.namespace.Load().(string)
+		usage[namespace] += g.MemoryUsed()
 	}
-	return total
+	return usage
 }
 
 // Close ends every guest. Save the machines first.

@@ -85,8 +85,8 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 		return response.StatusCode
 	}
 	s.Do(204, "PUT S/kept/files?path=f", "confirmed")
-	if upload("large", 100<<20) != 204 || upload("kept", 101<<20) == 204 {
-		t.Fatal("100 MiB should fit once, and not twice")
+	if upload("large", 70<<20) != 204 || upload("kept", 71<<20) != 507 {
+		t.Fatal("70 MiB should fit once, and not twice")
 	}
 	disk := fmt.Sprintf("/proc/%d/cwd/disk/", s.cmd.Process.Pid)
 	rig.Eventually(t, "the refused upload to be swept", func() bool {

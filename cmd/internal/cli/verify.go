@@ -39,6 +39,8 @@ func checkChains(export io.Reader) (report []string, _ error) {
 			return breach(fmt.Sprintf("line %d is not an event of format 1", number))
 		case e.Action == "missing":
 			return breach(fmt.Sprintf("node %s did not answer, so its events are missing", e.Node))
+		case e.Action == "lost":
+			return breach(fmt.Sprintf("node %s could not store its last %d events", e.Node, e.Events))
 		case e.Action == "end" && c != nil && c.events == e.Events:
 			report = append(report, fmt.Sprintf("%s: events %d to %d are intact; the last has SHA-256 %v", c.node, c.first, c.last, e.Previous))
 			return nil
@@ -49,7 +51,7 @@ func checkChains(export io.Reader) (report []string, _ error) {
 		case c == nil:
 			c = &chain{node: e.Node, first: e.Sequence}
 		case e.Sequence != c.last+1:
-			return breach(fmt.Sprintf("line %d has event %d after event %d", number, e.Sequence, c.last))
+			return breach(fmt.Sprintf("line %d has event %d after event %d; node %s could not store those between", number, e.Sequence, c.last, e.Node))
 		}
 		c.last, c.events, c.line, open[sha256.Sum256(line)] = e.Sequence, c.events+1, number, c
 		return nil

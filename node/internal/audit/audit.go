@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 )
 
 const (
@@ -68,6 +69,8 @@ type Config struct {
 	// Files opens the workspace, and is called again whenever that has failed.
 	Files     func() (Files, error)
 	Retention func(namespace string) sandbox.Duration
+	// Wrote, if set, hears of the bytes of each event.
+	Wrote func(namespace string, n int64)
 }
 
 // A Log holds the chains of every namespace.
@@ -77,11 +80,16 @@ type Log struct {
 	mu    sync.Mutex
 	files Files
 	tails map[string]*tail
+	// numbered has the last sequence number that each namespace's events were given. An event that could not be
+	// stored keeps its number, so that the chain shows the gap.
+	numbered map[string]uint64
 }
 
 // Files is the workspace that holds the log.
 type Files interface {
 	sandbox.Workspace
+	// SizeOf returns the bytes of all files below a directory.
+	SizeOf(dir string) int64
 	Close() error
 }
 
@@ -99,7 +107,7 @@ func Open(cfg Config) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Log{Config: cfg, files: files, tails: map[string]*tail{}}, nil
+	return &Log{Config: cfg, files: files, tails: map[string]*tail{}, numbered: map[string]uint64{}}, nil
 }
 
 // Close commits the log.
@@ -144,11 +152,13 @@ func (l *Log) Append(namespace string, e Event) error {
 }
 
 func (l *Log) append(namespace string, e Event) error {
+	l.numbered[namespace]++
 	t, err := l.tail(namespace)
 	if err != nil {
 		return err
 	}
-	e.Version, e.Sequence, e.Previous, e.Node, e.Time = 1, t.sequence+1, t.hash, l.Node, time.Now().UTC()
+	l.numbered[namespace] = max(l.numbered[namespace], t.sequence+1)
+	e.Version, e.Sequence, e.Previous, e.Node, e.Time = 1, l.numbered[namespace], t.hash, l.Node, time.Now().UTC()
 	if !e.Time.After(t.time) { // queries rely on a chain's times rising
 		e.Time = t.time.Add(1)
 	}
@@ -161,10 +171,42 @@ func (l *Log) append(namespace string, e Event) error {
 		next.started, next.size = e.Time, len(line)
 	}
 	err = l.files.WriteAt(dirOf(l.ID, namespace)+countdown(next.started.UnixNano()), append(line, '\n'), sandbox.Write{Append: true, Create: true})
-	if err == nil {
-		*t = next
+	if err != nil {
+		return err
 	}
-	return err
+	*t = next
+	if l.Wrote != nil {
+		l.Wrote(namespace, int64(len(line)))
+	}
+	return nil
+}
+
+// lostLately counts a namespace's events that could not be stored since the last that was.
+func (l *Log) lostLately(namespace string) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	numbered := l.numbered[namespace]
+	if numbered == 0 {
+		return 0
+	}
+	t, err := l.tail(namespace)
+	if err != nil {
+		return numbered
+	}
+	return numbered - min(t.sequence, numbered)
+}
+
+// Sizes returns the bytes of each namespace's events.
+func (l *Log) Sizes() share.Usage {
+	files, sizes := l.current(), share.Usage{}
+	nodes, _ := names(files, root) // what cannot be read counts as nobody's
+	for _, node := range nodes {
+		namespaces, _ := names(files, root+node)
+		for _, namespace := range namespaces {
+			sizes[namespace] += files.SizeOf(dirOf(node, namespace))
+		}
+	}
+	return sizes
 }
 
 // tail needs l.mu.

@@ -14,7 +14,7 @@ import (
 func TestTheChainHoldsAcrossSegmentsRestartsAndExpiry(t *testing.T) {
 	files, retention := storage.Scratch(), sandbox.Never
 	reopen := func() *Log {
-		return &Log{files: files, tails: map[string]*tail{}, Config: Config{ID: "one", Retention: func(string) sandbox.Duration { return retention }}}
+		return &Log{files: files, tails: map[string]*tail{}, numbered: map[string]uint64{}, Config: Config{ID: "one", Retention: func(string) sandbox.Duration { return retention }}}
 	}
 	all := func(l *Log) (events []Event) {
 		for page := (Page{}); ; {
@@ -59,5 +59,45 @@ func TestTheChainHoldsAcrossSegmentsRestartsAndExpiry(t *testing.T) {
 		t.Errorf("%d events after expiry", len(after))
 	} else {
 		follows(after[0], events[0])
+	}
+}
+
+type refusing struct {
+	Files
+	full bool
+}
+
+func (r *refusing) WriteAt(path string, data []byte, how sandbox.Write) error {
+	if r.full {
+		return sandbox.DiskFull.Errorf("full")
+	}
+	return r.Files.WriteAt(path, data, how)
+}
+
+func TestAnEventThatCannotBeStoredLeavesAGap(t *testing.T) {
+	files := &refusing{Files: storage.Scratch()}
+	l, _ := Open(Config{
+		Node: "one", ID: "id", Files: func() (Files, error) { return files, nil },
+		Retention: func(string) sandbox.Duration { return sandbox.Never },
+	})
+	export := func() string {
+		var text strings.Builder
+		x := NewExport(Reading{Namespace: "n"})
+		stretches, _ := l.Read(x.Reading)
+		x.Write(&text, stretches)
+		x.End(&text, nil)
+		return text.String()
+	}
+	l.Append("n", Event{})
+	files.full = true
+	l.Append("n", Event{})
+	l.Append("n", Event{})
+	if got := export(); !strings.Contains(got, `"action":"lost","node":"one","events":2`) {
+		t.Errorf("while the disk is full: %s", got)
+	}
+	files.full = false
+	l.Append("n", Event{})
+	if got := export(); !strings.Contains(got, `"sequence":4`) || strings.Contains(got, "lost") {
+		t.Errorf("afterwards: %s", got)
 	}
 }

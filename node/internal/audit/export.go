@@ -34,6 +34,9 @@ type Stretch struct {
 	// Until is the time up to which it has them all. More says that later ones exist.
 	Until int64 `json:"until"`
 	More  bool  `json:"more,omitempty"`
+	// Lost counts the events after the chain's last that its node, which Node names, could not store.
+	Lost uint64 `json:"lost,omitempty"`
+	Node string `json:"node,omitempty"`
 }
 
 // A Line has its event's time beside it.
@@ -53,6 +56,9 @@ func (l *Log) Read(r Reading) (stretches []Stretch, _ error) {
 		}
 		err = errors.Join(err, s.read(files, dirOf(node, r.Namespace), r.Sandbox))
 		stretches = append(stretches, s)
+	}
+	if lost := l.lostLately(r.Namespace); lost > 0 {
+		stretches = append(stretches, Stretch{Chain: l.ID, Lost: lost, Node: l.Node})
 	}
 	return stretches, err
 }
@@ -108,12 +114,14 @@ func (s *Stretch) read(files Files, dir, name string) error {
 type Export struct {
 	Reading
 	ends map[string]*end
+	// lost has Stretch.Lost by node.
+	lost map[string]uint64
 }
 
 // An end follows the last of a chain's events, so that the loss of its first or its last shows.
 type end struct {
 	Version  int          `json:"version"`
-	Action   string       `json:"action"` // end, or missing for a node that did not answer
+	Action   string       `json:"action"` // end; missing for a node that did not answer; lost for one that could not store
 	Node     string       `json:"node"`
 	Events   int          `json:"events,omitempty"`
 	Previous sandbox.Hash `json:"previous,omitzero"`
@@ -124,7 +132,7 @@ type end struct {
 // NewExport starts at a reading.
 func NewExport(r Reading) *Export {
 	r.After = map[string]int64{}
-	return &Export{r, map[string]*end{}}
+	return &Export{r, map[string]*end{}, map[string]uint64{}}
 }
 
 // Write writes what is new in some stretches, in order of time, and moves the reading on. It
@@ -132,6 +140,9 @@ func NewExport(r Reading) *Export {
 func (x *Export) Write(to io.Writer, stretches []Stretch) (more bool, _ error) {
 	var fresh []Line
 	for _, s := range stretches {
+		if s.Lost > 0 {
+			x.lost[s.Node] = s.Lost
+		}
 		for _, line := range s.Lines {
 			if line.Time > x.After[s.Chain] { // two nodes may hold one chain
 				if x.ends[s.Chain] == nil {
@@ -163,6 +174,9 @@ func (x *Export) End(to io.Writer, missing []string) (err error) {
 		if e.Node, e.Previous = last.Node, sha256.Sum256(e.last); x.Sandbox == "" {
 			err = errors.Join(err, out.Encode(e))
 		}
+	}
+	for _, node := range slices.Sorted(maps.Keys(x.lost)) {
+		err = errors.Join(err, out.Encode(end{Version: 1, Action: "lost", Node: node, Events: int(x.lost[node])}))
 	}
 	for _, node := range missing {
 		err = errors.Join(err, out.Encode(end{Version: 1, Action: "missing", Node: node}))

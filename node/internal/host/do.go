@@ -186,8 +186,9 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 		return s.holdTurn(ctx, emit)
 	case op.Run:
 		defer s.rouse()
+		h.memory.watch()
 		if s.variables.Load() == nil || r.Run.Fresh {
-			if err := h.memory.admit(); err != nil {
+			if err := h.memory.admit(r.Key.Namespace, "isolate"); err != nil {
 				return err
 			}
 		}

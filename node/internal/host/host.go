@@ -54,7 +54,7 @@ type Host struct {
 	watchers       watchers
 	polls          polls
 	desks          desks
-	memory         memory
+	memory         *memory
 	stop           context.CancelFunc
 	tasks, rousing sync.WaitGroup
 
@@ -81,6 +81,7 @@ func New(cfg Config) *Host {
 	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.loadReporter()) })
 	h.tasks.Go(func() { sandbox.Every(ctx, recordEvery, h.record) })
 	h.tasks.Go(func() { sandbox.Every(ctx, 500*time.Millisecond, h.relieve) })
+	h.tasks.Go(func() { h.guardMemory(ctx) })
 	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.tickMeters) })
 	return h
 }

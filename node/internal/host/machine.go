@@ -23,9 +23,10 @@ func (s *session) newMachine(template *sandbox.StoredTemplate) *vms.Machine {
 			s.changed(change)
 			s.guestChanges.add(change.Path)
 		},
-		Spec:    func() sandbox.Spec { return s.record().Spec },
-		Confirm: s.confirmSynced,
-		Lost:    func() { h.patiently(context.Cause, s.owned.Reset) },
+		Namespace: record.Namespace,
+		Spec:      func() sandbox.Spec { return s.record().Spec },
+		Confirm:   s.confirmSynced,
+		Lost:      func() { h.patiently(context.Cause, s.owned.Reset) },
 	})
 }
 
@@ -49,9 +50,11 @@ func (s *session) starting() error {
 		return sandbox.TierRequired.Errorf(`sandbox %q has tier "isolate", which cannot run commands; set its tier to "auto"`, record.Name)
 	case !s.h.Registry.Self().Boots(record.Spec, record.Driver):
 		return errNoLinux
-	case s.h.memory.full.Load():
-		return sandbox.Overloaded.Errorf("the node has no memory for another VM; try again")
 	}
+	if err := s.h.memory.admit(record.Namespace, "VM"); err != nil {
+		return err
+	}
+	s.h.makeRoomForVM(record.Namespace, record.Spec)
 	s.join().runs.Done() // maxLifetime counts from now
 	if err := s.openDesk(); err != nil || driver == record.Driver {
 		return err

@@ -1,8 +1,9 @@
 package host
 
 import (
+	"context"
 	"os"
-	"slices"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -10,19 +11,23 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
+	"github.com/sandbar-edge/sandbar/internal/share"
+	"github.com/sandbar-edge/sandbar/isolates"
 )
 
-// reliefPatience is how long sandboxes get to free their memory before more are chosen.
-const reliefPatience = 10 * time.Second
+// This file measures the node's memory, and stops runs that take it far past its limit.
 
 // memory knows how far the node is over its limit.
 type memory struct {
 	limit int64
-	used  *atomic.Int64
-	// short says that the node is near its limit, and full that it is over it and sleep
-	// cannot free enough, because what is left is in use.
-	short, full *atomic.Bool
+	used  atomic.Int64
+	// short says that the node is near its limit.
+	short atomic.Bool
+	// full is set while the node is over its limit and sleep cannot free enough, because what is left is in use.
+	// It has what each namespace holds.
+	full atomic.Pointer[share.Usage]
+	// begun has a token if a run has begun since the guard last looked.
+	begun chan struct{}
 }
 
 // DefaultMemoryLimit is 80% of the machine's memory, or of the cgroup's.
@@ -34,30 +39,55 @@ func DefaultMemoryLimit() int64 {
 	return int64(total / 10 * 8)
 }
 
-func newMemory(limit int64) memory {
-	return memory{limit, new(atomic.Int64), new(atomic.Bool), new(atomic.Bool)}
+func newMemory(limit int64) *memory { return &memory{limit: limit, begun: make(chan struct{}, 1)} }
+
+// isHeavy reports whether a namespace holds at least half as much as any other.
+func isHeavy(usage share.Usage, namespace string) bool {
+	return 2*usage[namespace] >= usage[usage.Largest()]
 }
 
-func (m memory) admit() error {
-	if m.full.Load() {
-		return sandbox.Overloaded.Errorf("the node has no memory for another isolate; try again")
+// admit refuses the namespaces that have filled the node.
+func (m *memory) admit(namespace, what string) error {
+	if usage := m.full.Load(); usage != nil && isHeavy(*usage, namespace) {
+		return sandbox.Overloaded.Errorf("the node has no memory for another %s in namespace %q; try again", what, namespace)
 	}
 	return nil
 }
 
-// excess returns how many bytes should be freed: what the given processes and the
-// guests hold beyond the limit, or what the whole machine lacks.
-func (m memory) excess(pids []int, guests int64) int64 {
-	used := guests
-	for _, pid := range pids {
-		if proc, err := procfs.NewProc(pid); err == nil {
-			if pages, err := proc.Statm(); err == nil {
-				used += int64(pages.Resident-pages.Shared) * int64(os.Getpagesize())
-			}
-		}
+// A reading is the node's memory at one moment.
+type reading struct {
+	// total includes what the node itself and warm guests hold, and usage does not.
+	total int64
+	usage share.Usage
+	// workers has what each of those holds.
+	workers map[isolates.Worker]int64
+}
+
+func privateMemory(pid int) int64 {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0
 	}
-	m.used.Store(used)
-	excess := used - m.limit
+	pages, _ := proc.Statm() // which are zero once it has ended
+	return int64(pages.Resident-pages.Shared) * int64(os.Getpagesize())
+}
+
+func (h *Host) readMemory() reading {
+	r := reading{usage: h.VMs.MemoryUsed(), workers: map[isolates.Worker]int64{}}
+	for _, worker := range h.Isolates.Workers() {
+		r.workers[worker] = privateMemory(worker.PID)
+		r.usage[worker.Namespace] += r.workers[worker]
+	}
+	r.total = r.usage.Total() + privateMemory(os.Getpid())
+	delete(r.usage, "")
+	h.memory.used.Store(r.total)
+	return r
+}
+
+// excess returns how many bytes should be freed: what the node holds beyond its limit, or what the whole
+// machine lacks.
+func (m *memory) excess(r reading) int64 {
+	excess := r.total - m.limit
 	if fs, err := procfs.NewDefaultFS(); err == nil {
 		if info, err := fs.Meminfo(); err == nil && info.MemAvailableBytes != nil {
 			excess = max(excess, int64(*info.MemTotalBytes/25)-int64(*info.MemAvailableBytes))
@@ -69,35 +99,59 @@ func (m memory) excess(pids []int, guests int64) int64 {
 // MemoryUsed is what the node, its workers and its guests held when last measured, in bytes.
 func (h *Host) MemoryUsed() int64 { return h.memory.used.Load() }
 
-// relieve puts idle sandboxes to sleep, least recently used first, while the node
-// is short of memory or their worker is short of address space.
-func (h *Host) relieve() {
-	excess := h.memory.excess(append(h.Isolates.Workers(), os.Getpid()), h.VMs.MemoryUsed())
-	h.memory.short.Store(excess > 0 || h.memory.used.Load() > h.memory.limit/10*9)
-	crowded := h.Isolates.Crowded()
-	if excess <= 0 && !crowded {
-		h.memory.full.Store(false)
-		return
+const (
+	// growthPerCore is more bytes than runs can take in a millisecond on one processor.
+	growthPerCore = 2 << 20
+	// The guard's looks are at least and at most so far apart.
+	soonestLook, latestLook = 20 * time.Millisecond, 500 * time.Millisecond
+	// A worker that holds less than leastToStop is not the cause of a shortage.
+	leastToStop = 64 << 20
+)
+
+// watch tells the guard that a run is about to begin.
+func (m *memory) watch() {
+	select {
+	case m.begun <- struct{}{}:
+	default:
 	}
-	if excess > 0 && h.VMs.Shrink() {
-		return
+}
+
+// guardMemory stops runs that take the node a tenth past its limit, since sleep frees only what is idle. It looks
+// while runs are in progress, and more often the less room they have.
+func (h *Host) guardMemory(ctx context.Context) {
+	ceiling := h.memory.limit + h.memory.limit/10
+	pauseFor := func(used int64) time.Duration {
+		untilFull := time.Duration((ceiling-used)/growthPerCore/int64(runtime.NumCPU())) * time.Millisecond
+		return min(max(untilFull, soonestLook), latestLook)
 	}
-	all := h.awake()
-	slices.SortFunc(all, func(a, b awake) int { return a.lastUsed.Compare(b.lastUsed) })
-	sleep := func(a awake) {
-		h.haltBy(a.record(), op.Sleep, halt{why: "memory pressure", must: true, only: func(s *session) bool { return s == a.session && s.requests == 0 }})
+	for running := false; ; {
+		if !running {
+			select {
+			case <-h.memory.begun:
+			case <-ctx.Done():
+			}
+		}
+		if !sandbox.Pause(ctx, pauseFor(h.MemoryUsed())) {
+			return
+		}
+		r := h.readMemory()
+		if r.total > ceiling {
+			h.stopLargestWorker(r)
+		}
+		running = h.Isolates.Running()
 	}
-	var chosen []func()
-	for _, a := range all {
-		switch v := a.variables.Load(); {
-		case !a.idle || v == nil && !a.machine.Running():
-		case excess > 0:
-			chosen, excess = append(chosen, func() { sleep(a) }), excess-a.machine.MemoryUsed()-v.memory()
-		case crowded && v != nil && v.crowded():
-			h.awaitUpTo(reliefPatience, []func(){func() { sleep(a) }}) // one at a time, since each changes the answer
+}
+
+// stopLargestWorker ends a worker that is running code, if its namespace is one of those that hold the most.
+func (h *Host) stopLargestWorker(r reading) {
+	var largest isolates.Worker
+	for worker, held := range r.workers {
+		if worker.Running && held > max(r.workers[largest], leastToStop) && isHeavy(r.usage, worker.Namespace) {
+			largest = worker
 		}
 	}
-	h.awaitUpTo(reliefPatience, chosen)
-	h.Isolates.Reap(0)
-	h.memory.full.Store(excess > 0 && len(chosen) == 0 && len(h.Isolates.Workers())+h.VMs.Guests() > 0)
+	if largest.Running {
+		h.Log.Warn("the node is out of memory, so a worker is stopped", "namespace", largest.Namespace)
+		h.Isolates.StopForMemory(largest)
+	}
 }

@@ -25,9 +25,10 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 		spec, err = h.Registry.NewSpec(sandbox.Key{Namespace: r.Key.Namespace}, sandbox.Spec{})
 		template = h.Registry.TemplateOf(r.Key.Namespace, spec)
 	}
-	if err := cmp.Or(err, h.memory.admit()); err != nil {
+	if err := cmp.Or(err, h.memory.admit(r.Key.Namespace, "run")); err != nil {
 		return err
 	}
+	h.memory.watch()
 	// Most runs need no way out.
 	var made atomic.Pointer[egress.Client]
 	lasting, end := context.WithCancelCause(context.Background())
@@ -44,7 +45,7 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 			}
 		}()
 		if job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env); inVM {
-			return h.runOnceInVM(ctx, spec, template, client(), job)
+			return h.runOnceInVM(ctx, r.Key.Namespace, spec, template, client(), job)
 		}
 		job.Files = func() sandbox.Workspace { return storage.Scratch() }
 		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace, Python: job.Run.Python()}, h.capped(r.Key.Namespace, job))
@@ -53,7 +54,8 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 
 var errRunEnded = sandbox.Interrupted.Errorf("the run has ended")
 
-func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, template *sandbox.StoredTemplate, client *egress.Client, job isolates.Job) (sandbox.Result, error) {
+func (h *Host) runOnceInVM(ctx context.Context, namespace string, spec sandbox.Spec, template *sandbox.StoredTemplate,
+	client *egress.Client, job isolates.Job) (sandbox.Result, error) {
 	language, err := h.Languages.Find(job.Run.Language)
 	if err != nil {
 		return sandbox.Result{}, err
@@ -67,10 +69,11 @@ func (h *Host) runOnceInVM(ctx context.Context, spec sandbox.Spec, template *san
 	}
 	wholeDisk := func() storage.Quota { return storage.Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} }
 	written := 2 * sandbox.Sizes[spec.Size].DiskGB << 30 // what it overwrites stays until it ends
-	tree := h.Storage.Temporary(written, storage.Options{Quota: wholeDisk, Owner: new(template.FileOwner())})
+	h.makeRoomForVM(namespace, spec)
+	tree := h.Storage.Temporary(namespace, written, storage.Options{Quota: wholeDisk, Owner: new(template.FileOwner())})
 	defer tree.Close()
 	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
-		throwaway := vms.Throwaway{Spec: spec, Template: template, Gate: client, Tree: tree}
+		throwaway := vms.Throwaway{Namespace: namespace, Spec: spec, Template: template, Gate: client, Tree: tree}
 		return h.VMs.RunOnce(ctx, throwaway, language, job.Run, print)
 	})
 }

@@ -79,7 +79,7 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 	s.client = h.client(s.ctx, egress.Subject{Key: key, ID: record.ID, Family: familyOf(template, record.Store), Check: owned.Check, Network: func() *sandbox.Network { return s.record().Spec.Network }})
 	s.machine, s.meter.sampled, s.meter.settled = s.newMachine(template), s.lastUsed, s.lastUsed
 	s.files = &files.Files{Machine: s.machine, Temporary: func() *storage.Workspace {
-		return h.Storage.Temporary(math.MaxInt64, storage.Options{Quota: s.quota}) // which is filled once
+		return h.Storage.Temporary(key.Namespace, math.MaxInt64, storage.Options{Quota: s.quota}) // which is filled once
 	}}
 	s.tree, err = h.Storage.Workspace(headOf(record), s.committer(), storage.Options{
 		Quota: s.quota, Owner: new(template.FileOwner()), Relay: s.files.Relay, Changed: s.changed,
@@ -105,7 +105,7 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 }
 
 func headOf(record *placement.Record) storage.Head {
-	return storage.Head{Store: record.Store, Replicas: record.Replicas, Root: record.Head.Root}
+	return storage.Head{Namespace: record.Namespace, Store: record.Store, Replicas: record.Replicas, Root: record.Head.Root}
 }
 
 func (s *session) quota() storage.Quota {

@@ -90,6 +90,14 @@ func (k Kind) Reads() bool {
 	return slices.Contains([]Kind{Get, ReadFile, Stat, List, Export, Watch, KeepWatch, PollWatch, Contexts, Charts, Snapshots, Processes, Process, Logs, Wait, Ports, Wake, Turn, Metrics, Terminals, Frames, Follow, Recordings, Recording}, k)
 }
 
+// Frees reports whether an operation only ends or removes something, so that a lack of room must not stop it.
+func (k Kind) Frees() bool {
+	return slices.Contains([]Kind{
+		Delete, Remove, DropSnapshot, DropRecording, DropContext, Sleep, Restart, Signal, Interrupt, KillTerminal,
+		Unexpose, RevokeTickets,
+	}, k)
+}
+
 // Creates reports whether an operation creates its sandbox on first use.
 func (r Request) Creates() bool {
 	return !r.Existing && slices.Contains([]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal}, r.Kind) && r.Pass.SandboxID == ""

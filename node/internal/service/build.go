@@ -43,8 +43,8 @@ func (s *Service) Build(ctx context.Context, c Caller, name string, request sand
 		Name: name, State: sandbox.Building, Source: cmp.Or(request.Archive, request.Image, "Dockerfile"), Size: request.Size, Application: request.Application,
 	}}
 	b.template.Trial = b.nameFor("start")
-	defer s.builds.add(c.Namespace, -1)
-	if count, _ := s.builds.add(c.Namespace, 1); count > maxBuilds {
+	defer s.builds.Add(c.Namespace, -1)
+	if count, _ := s.builds.Add(c.Namespace, 1); count > maxBuilds {
 		return built, sandbox.Overloaded.Errorf("the namespace has its limit of %d builds in progress on this node; try again", maxBuilds)
 	}
 	ctx, cancel := context.WithDeadlineCause(ctx, b.template.Deadline, sandbox.BuildFailed.Errorf("the build took longer than its limit of %v; raise timeoutMs", request.Timeout()))

@@ -28,6 +28,11 @@ func (x executor) Do(ctx context.Context, r op.Request, body io.Reader, emit op.
 
 // execute emits a run's result only once the run has been audited.
 func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
+	if audited(r, nil) && !r.Kind.Frees() {
+		if err := x.host.Storage.AdmitEvent(r.Key.Namespace); err != nil {
+			return err // which is not audited either
+		}
+	}
 	var last op.Event
 	var used usage.Totals
 	var written atomic.Int64 // a duplex body may still be read when its request has ended

@@ -2,9 +2,9 @@ package service
 
 import (
 	"context"
-	"sync"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 )
 
 const (
@@ -15,42 +15,11 @@ const (
 	maxBodyBytesOnNode      = 512 << 20
 )
 
-// A tally counts something that is in use, by namespace.
-type tally struct {
-	mu    sync.Mutex
-	used  map[string]int64
-	total int64
-}
-
-func (t *tally) add(namespace string, change int64) (inNamespace, onNode int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.used == nil {
-		t.used = map[string]int64{}
-	}
-	t.total += change
-	if t.used[namespace] += change; t.used[namespace] == 0 {
-		delete(t.used, namespace)
-	}
-	return t.used[namespace], t.total
-}
-
-func (t *tally) namespaces() int64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return int64(len(t.used))
-}
-
-// overShare keeps the last quarter of what a node has for the namespaces that are under an equal share of the rest.
-func (t *tally) overShare(inNamespace, onNode, limit int64) bool {
-	return onNode > limit || onNode > limit/4*3 && inNamespace > limit/4*3/max(t.namespaces(), 1)
-}
-
 // Holding calls do if there is room for a door to hold a request's body in memory.
 func (s *Service) Holding(c Caller, bytes int64, do func()) error {
-	inNamespace, onNode := s.bodies.add(c.Namespace, bytes)
-	defer s.bodies.add(c.Namespace, -bytes)
-	if inNamespace > maxBodyBytesInNamespace || s.bodies.overShare(inNamespace, onNode, maxBodyBytesOnNode) {
+	inNamespace, onNode := s.bodies.Add(c.Namespace, bytes)
+	defer s.bodies.Add(c.Namespace, -bytes)
+	if inNamespace > maxBodyBytesInNamespace || !share.Allows(inNamespace, maxBodyBytesOnNode-onNode) {
 		return sandbox.Overloaded.Errorf("requests in progress hold their limit of %d MiB in a namespace, or %d MiB on the node; try again", maxBodyBytesInNamespace>>20, maxBodyBytesOnNode>>20)
 	}
 	do()
@@ -59,7 +28,7 @@ func (s *Service) Holding(c Caller, bytes int64, do func()) error {
 
 // Room refuses a request that would not be admitted, so that a door can do so before it reads any body.
 func (s *Service) Room(c Caller) error {
-	inNamespace, onNode := s.requests.add(c.Namespace, 0)
+	inNamespace, onNode := s.requests.Add(c.Namespace, 0)
 	err := s.crowded(c, inNamespace+1, onNode+1)
 	if err != nil {
 		s.Metrics.Operations.WithLabelValues("unread", string(sandbox.Overloaded)).Inc()
@@ -70,7 +39,7 @@ func (s *Service) Room(c Caller) error {
 func (s *Service) crowded(c Caller, inNamespace, onNode int64) error {
 	if limit := s.Registry.Policy(c.Namespace).MaxRequests; inNamespace > int64(limit) {
 		return sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", c.Namespace, limit)
-	} else if s.requests.overShare(inNamespace, onNode, maxRequests) {
+	} else if !share.Allows(inNamespace, maxRequests-onNode) {
 		return sandbox.Overloaded.Errorf("the node is near its limit of %d requests in progress, and namespace %q has its share; try again", maxRequests, c.Namespace)
 	}
 	return nil
@@ -79,8 +48,8 @@ func (s *Service) crowded(c Caller, inNamespace, onNode int64) error {
 // admitted calls do if the namespace and the node have room, for as long as the
 // caller's token lasts.
 func (s *Service) admitted(ctx context.Context, c Caller, do func(context.Context) error) error {
-	inNamespace, onNode := s.requests.add(c.Namespace, 1)
-	defer s.requests.add(c.Namespace, -1)
+	inNamespace, onNode := s.requests.Add(c.Namespace, 1)
+	defer s.requests.Add(c.Namespace, -1)
 	if err := s.crowded(c, inNamespace, onNode); err != nil {
 		return err
 	}

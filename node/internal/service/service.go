@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 	"github.com/sandbar-edge/sandbar/node/internal/audit"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/backups"
@@ -57,7 +58,7 @@ type Service struct {
 	detached context.Context
 	retire   func()
 
-	requests, bodies, viewers, builds tally // in progress
+	requests, bodies, viewers, builds share.Ledger // in progress
 	quotas                            quotas
 	deleted                           deleted
 
@@ -136,7 +137,7 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 	}
 	s.Metrics.Operations.WithLabelValues(string(r.Kind), outcome).Inc()
 	s.Metrics.Seconds.WithLabelValues(string(r.Kind)).Observe(time.Since(started).Seconds())
-	if !served && audited(r, err) {
+	if !served && audited(r, err) && s.host.Storage.AdmitEvent(c.Namespace) == nil {
 		s.record(c.Namespace, s.event(r, outcome, s.oneJurisdiction()))
 	}
 	return err

@@ -36,7 +36,24 @@ func (s *Service) Upkeep(ctx context.Context) {
 	every(5*time.Second, "erase what no template needs", func() error { return s.clearLitter(ctx) })
 	// Before the node has its policies, every retention would seem to be the default.
 	if s.Registry.Ready(ctx) == nil {
-		every(audit.SegmentAge, "remove expired audit events", s.Audit.Expire)
+		every(5*time.Second, "remove expired audit events", s.auditExpirer())
+	}
+}
+
+// auditExpirer returns a function that removes expired events now and then, and also once a retention may have changed.
+func (s *Service) auditExpirer() func() error {
+	var last time.Time
+	changed := s.Registry.Changed()
+	return func() error {
+		select {
+		case <-changed:
+		default:
+			if time.Since(last) < audit.SegmentAge {
+				return nil
+			}
+		}
+		last, changed = time.Now(), s.Registry.Changed()
+		return s.Audit.Expire()
 	}
 }
 

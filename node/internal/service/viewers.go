@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/pty"
@@ -51,13 +52,14 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 	view.Session = cmp.Or(view.Session, sandbox.MainSession)
 	control := view.Mode == "control" || view.Mode == "" && view.Session != sandbox.Activity
 
-	v := &Viewing{closers: []func(){func() { s.viewers.add(c.Namespace, -1) }}}
+	v := &Viewing{closers: []func(){func() { s.viewers.Add(c.Namespace, -1) }}}
 	defer func() {
 		if err != nil {
 			v.Close()
 		}
 	}()
-	if inNamespace, onNode := s.viewers.add(c.Namespace, 1); inNamespace > maxViewersInNamespace || onNode > maxViewers {
+	inNamespace, onNode := s.viewers.Add(c.Namespace, 1)
+	if inNamespace > maxViewersInNamespace || !share.Allows(inNamespace, maxViewers-onNode) {
 		return nil, sandbox.Overloaded.Errorf("the node has its limit of %d viewers in a namespace, or %d in all; try again, or another node", maxViewersInNamespace, maxViewers)
 	}
 	key := sandbox.Key{Namespace: c.Namespace, Name: view.Sandbox}
@@ -112,6 +114,6 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 
 // Viewers counts those that are attached through this node, and Relays the streams that they share.
 func (s *Service) Viewers() int64 {
-	_, all := s.viewers.add("", 0)
+	_, all := s.viewers.Add("", 0)
 	return all
 }

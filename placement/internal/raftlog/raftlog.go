@@ -3,9 +3,11 @@
 package raftlog
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -30,12 +32,14 @@ type entryHeader struct {
 type Store struct {
 	db    *pebble.DB
 	guard *disk.Guard
+	// written counts the bytes of the entries that have been stored since it was opened.
+	written atomic.Int64
 }
 
 // Open opens or creates the store in dir.
 func Open(fs vfs.FS, dir string, guard *disk.Guard, log *slog.Logger) (*Store, error) {
 	db, err := disk.OpenDB(fs, dir, formatVersion, log)
-	return &Store{db, guard}, err
+	return &Store{db: db, guard: guard}, err
 }
 
 func (s *Store) Close() error { return s.db.Close() }
@@ -83,7 +87,35 @@ func (s *Store) StoreLogs(entries []*raft.Log) error {
 		value, _ := binary.Append(nil, binary.BigEndian, entryHeader{entry.Term, entry.Type})
 		batch.Set(entryKey(entry.Index), append(value, entry.Data...), nil)
 	}
+	s.written.Add(int64(batch.Len()))
 	return batch.Commit(pebble.Sync)
+}
+
+// Written returns the bytes of the entries that have been stored since the store was opened.
+func (s *Store) Written() int64 { return s.written.Load() }
+
+// LatestWithin counts the latest entries that fit in some bytes, up to a limit.
+func (s *Store) LatestWithin(bytes int64, limit uint64) (count uint64, _ error) {
+	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: []byte{entryPrefix}, UpperBound: []byte{entryPrefix + 1}})
+	if err != nil {
+		return 0, err
+	}
+	for valid := it.Last(); valid && count < limit; valid = it.Prev() {
+		if bytes -= int64(len(it.Value())); bytes < 0 {
+			break
+		}
+		count++
+	}
+	return count, it.Close()
+}
+
+// Shrink gives the space of deleted entries back. Pebble would do so only after many more writes.
+func (s *Store) Shrink(ctx context.Context) error {
+	first, err := s.FirstIndex()
+	if err != nil || first == 0 {
+		return err
+	}
+	return s.db.Compact(ctx, entryKey(0), entryKey(first), false)
 }
 
 func (s *Store) DeleteRange(first, last uint64) error {

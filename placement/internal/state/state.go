@@ -10,6 +10,7 @@ import (
 	"unique"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 )
 
 // Version is that of commands and of snapshots of the state.
@@ -48,12 +49,14 @@ type State struct {
 	keys   keys
 
 	// The rest is derived.
-	counts   map[string]int // sandboxes, by namespace
-	sets     map[string]*set
-	forks    map[string]map[sandbox.Key]struct{} // by store, its sandboxes but for the first
-	previews map[string]sandbox.Key              // of the sandboxes with exposed ports, by ID
-	uses     map[versionKey]int                  // sandboxes, by the version of their template
-	changes  []Change                            // the latest
+	counts      map[string]int // sandboxes, by namespace
+	weights     share.Usage    // about how many bytes their records take
+	totalWeight int64
+	sets        map[string]*set
+	forks       map[string]map[sandbox.Key]struct{} // by store, its sandboxes but for the first
+	previews    map[string]sandbox.Key              // of the sandboxes with exposed ports, by ID
+	uses        map[versionKey]int                  // sandboxes, by the version of their template
+	changes     []Change                            // the latest
 }
 
 // New returns the state of a cluster in which nothing has happened.
@@ -61,7 +64,7 @@ func New() *State {
 	return &State{
 		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
 		Stocks: map[string]Stock{}, Retired: map[string]map[string]int{}, keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
-		Loading: map[string]string{}, uses: map[versionKey]int{}, rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
+		weights: share.Usage{}, Loading: map[string]string{}, uses: map[versionKey]int{}, rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
 	}
 }
 
@@ -148,7 +151,10 @@ func (q Query) matches(r *row) bool {
 
 // put stores a row, whose store must exist.
 func (s *State) put(r row) *row {
-	if _, replaced := s.rows.put(joinKey(r.Key), r.text(), r.columns); !replaced {
+	if was, replaced := s.rows.put(joinKey(r.Key), r.text(), r.columns); replaced {
+		s.addWeight(r.Namespace, r.weight()-was.weight())
+	} else {
+		s.addWeight(r.Namespace, r.weight())
 		s.counts[r.Namespace]++
 		s.countUse(&r, 1)
 		s.addMember(s.store(r.store), r.Key)
@@ -165,6 +171,7 @@ func (s *State) remove(r *row) {
 	s.rows.delete(joinKey(r.Key))
 	delete(s.previews, r.id)
 	s.countUse(r, -1)
+	s.addWeight(r.Namespace, -r.weight())
 	if s.counts[r.Namespace]--; s.counts[r.Namespace] == 0 {
 		delete(s.counts, r.Namespace)
 	}

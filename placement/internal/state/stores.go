@@ -65,6 +65,18 @@ func (s *State) members(st *store) (rows []*row) {
 	return rows
 }
 
+// NamespaceOf returns that of a store's sandboxes, or "" if the store is unknown.
+func (s *State) NamespaceOf(id string) string {
+	st := s.store(id)
+	if st == nil {
+		return ""
+	}
+	for fork := range s.forks[id] {
+		return fork.Namespace
+	}
+	return splitKey(st.first).Namespace
+}
+
 func (st seating) replicas() sandbox.Replicas {
 	r := st.set.Replicas
 	r.Version = st.version

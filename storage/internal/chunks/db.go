@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 
@@ -132,6 +133,26 @@ func (db *DB) scan(prefix string, each func(key []byte, p place)) error {
 		}
 		return it.Error()
 	})
+}
+
+// Sizes returns the bytes that each store's chunks take. It reads all of the index.
+func (db *DB) Sizes() (map[string]int64, error) {
+	sizes := map[string]int64{}
+	err := db.scan("c/", func(key []byte, p place) {
+		store, _ := parseKey(key)
+		sizes[store] += int64(len(key)) + int64(p.Length)
+	})
+	db.mu.Lock()
+	open := slices.Collect(maps.Values(db.stores))
+	db.mu.Unlock()
+	for _, s := range open {
+		s.mu.RLock()
+		for _, p := range s.pending {
+			sizes[s.id] += int64(p.Length)
+		}
+		s.mu.RUnlock()
+	}
+	return sizes, err
 }
 
 // Free returns how many bytes users may still write.

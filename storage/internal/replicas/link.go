@@ -26,10 +26,12 @@ const (
 
 // A Link connects one open workspace to its store's replicas.
 type Link struct {
-	n       *Network
-	store   string
-	catalog *bucket.Catalog // if the store is in a bucket
-	base    sandbox.Hash    // the head; only Publish uses it
+	n     *Network
+	store string
+	// namespace is the one whose share of the replicas' disks it takes. It is "" for a restore.
+	namespace string
+	catalog   *bucket.Catalog // if the store is in a bucket
+	base      sandbox.Hash    // the head; only Publish uses it
 
 	mu       sync.Mutex
 	replicas sandbox.Replicas
@@ -48,8 +50,8 @@ type Link struct {
 }
 
 // Link opens a store at a head, and returns the first handle on it.
-func (n *Network) Link(store string, replicas sandbox.Replicas, head sandbox.Hash) (*Link, chunks.Handle, error) {
-	l := &Link{n: n, store: store, base: head, replicas: replicas, owed: map[string]int{}, missed: map[string]bool{}}
+func (n *Network) Link(namespace, store string, replicas sandbox.Replicas, head sandbox.Hash) (*Link, chunks.Handle, error) {
+	l := &Link{n: n, namespace: namespace, store: store, base: head, replicas: replicas, owed: map[string]int{}, missed: map[string]bool{}}
 	if replicas.Bucket != "" {
 		if replicas.Bucket != n.BucketURL {
 			return nil, nil, sandbox.Unavailable.Errorf("the sandbox's files are in %s, which this node does not have", replicas.Bucket)

@@ -40,6 +40,8 @@ type Config struct {
 	DB      *chunks.DB
 	Mesh    *mesh.Mesh
 	Cluster Cluster
+	// Takes reports whether a namespace may have n more bytes of this node's disk.
+	Takes func(namespace string, n int64) bool
 	// Bucket is the one at BucketURL, or nil.
 	Bucket    *bucket.Bucket
 	BucketURL string

@@ -17,7 +17,8 @@ import (
 const pushService = "chunks.push"
 
 type pushed struct {
-	Store string `json:"store"`
+	Store     string `json:"store"`
+	Namespace string `json:"namespace,omitempty"`
 	chunks.Record
 }
 
@@ -121,7 +122,7 @@ func (n *Network) writePipe(ctx context.Context, s *mesh.Stream, p *pipe) {
 		} else if len(p.queue) > 0 {
 			for size := 0; len(message) < len(p.queue) && size < maxMessage; size += len(message[len(message)-1].Bytes) {
 				it := p.queue[len(message)]
-				message = append(message, pushed{it.link.store, it.Record})
+				message = append(message, pushed{it.link.store, it.link.namespace, it.Record})
 			}
 			if len(p.flying) == 0 {
 				s.SetReadDeadline(time.Now().Add(answerTimeout))
@@ -202,7 +203,7 @@ func (n *Network) store(message []pushed) func() []int {
 		}
 		// Deleting a file writes directories, so those may use part of the reserve.
 		free -= int64(len(p.Bytes))
-		room := free >= 0 || p.HasRefs && free >= -disk.Reserve/4
+		room := free >= 0 && n.Takes(p.Namespace, int64(len(p.Bytes))) || p.HasRefs && free >= -disk.Reserve/4
 		bad[i] = pins[p.Store] == nil || !room || pins[p.Store].PutRecord(p.Record) != nil
 	}
 	var syncs sync.WaitGroup

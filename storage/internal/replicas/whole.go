@@ -73,7 +73,7 @@ func (n *Network) Load(c Contents, records io.Reader, holed bool, commit Commit)
 	if !storeName.MatchString(c.Store) {
 		return sandbox.InvalidArchive.Errorf("%.80q cannot be the name of a store", c.Store)
 	}
-	link, h, err := n.Link(c.Store, c.Replicas, sandbox.Hash{})
+	link, h, err := n.Link("", c.Store, c.Replicas, sandbox.Hash{})
 	if err != nil {
 		return err
 	}

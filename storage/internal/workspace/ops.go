@@ -70,6 +70,18 @@ func (w *Workspace) ReadAt(path string, p []byte, offset int64) (n int, err erro
 	return n, err
 }
 
+// SizeOf returns the bytes of all files at or below a path, or 0 if it cannot be read.
+func (w *Workspace) SizeOf(path string) (size int64) {
+	w.read(func(t *txn) error {
+		s, err := t.existing(path, true)
+		if err == nil {
+			size = s.entry.Size
+		}
+		return err
+	})
+	return size
+}
+
 func (w *Workspace) WriteAt(path string, p []byte, how sandbox.Write) error {
 	if how.Offset < 0 {
 		return sandbox.Invalid.Errorf("offset %d is negative", how.Offset)

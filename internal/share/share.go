@@ -1,0 +1,71 @@
+// Package share divides a node's resources among namespaces.
+//
+// One rule serves every resource: a namespace may hold up to four times what is still free. So a namespace that is
+// alone can use four fifths, and the next can use four fifths of the rest. When a resource runs short, the namespace
+// that holds the most is the first to be refused, and one that holds little is the last.
+package share
+
+import (
+	"maps"
+	"sync"
+)
+
+const timesFree = 4
+
+// Allows reports whether a namespace may hold some amount, if that leaves another amount free.
+func Allows(held, free int64) bool { return free >= 0 && (held+timesFree-1)/timesFree <= free }
+
+// A Usage is how much of a resource each namespace holds.
+type Usage map[string]int64
+
+// Total is what all of them hold.
+func (u Usage) Total() (total int64) {
+	for _, held := range u {
+		total += held
+	}
+	return total
+}
+
+// Largest returns the namespace that holds the most, or "" if none holds any.
+func (u Usage) Largest() (largest string) {
+	var most int64
+	for namespace, held := range u {
+		if held > most || held == most && namespace < largest {
+			largest, most = namespace, held
+		}
+	}
+	return largest
+}
+
+// A Ledger is a Usage that many goroutines change. Its zero value is empty.
+type Ledger struct {
+	mu    sync.Mutex
+	usage Usage
+	total int64
+}
+
+// Add changes what a namespace holds, and returns that and the total as they then are.
+func (l *Ledger) Add(namespace string, change int64) (held, total int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.usage == nil {
+		l.usage = Usage{}
+	}
+	held = l.usage[namespace] + change
+	if held == 0 {
+		delete(l.usage, namespace)
+	} else {
+		l.usage[namespace] = held
+	}
+	l.total += change
+	return held, l.total
+}
+
+// Usage returns a copy.
+func (l *Ledger) Usage() Usage {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	copied := Usage{}
+	maps.Copy(copied, l.usage)
+	return copied
+}
