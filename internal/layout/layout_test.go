@@ -67,7 +67,7 @@ func TestImportsRunDownward(t *testing.T) {
 
 func TestTheRulesCatchBreaches(t *testing.T) {
 	for from, to := range map[string]string{
-		"isolates": module + "storage", "internal/disk": module + "node", "node/internal/host": module + "node/internal/service", "node": "rogchap.com/v8go",
+		"isolates": module + "storage", "internal/disk": module + "node", "node/internal/host": module + "node/internal/service", "node": "github.com/tommie/v8go",
 	} {
 		if breach(from, to) == "" {
 			t.Errorf("%s may import %s", from, to)

@@ -1,5 +1,5 @@
-// Package engine is the only importer of v8go. Under the tag v8next that is its maintained
-// fork. It adds what v8go hides: memory
+// Package engine is the only importer of v8go. That is its maintained fork, or under the tag rogchap the
+// original. It adds what v8go hides: memory
 // limits, survival of V8's aborts, notebook cells, ES modules and bytes.
 //
 // JavaScript and Go meet in two functions. The boot library receives one native

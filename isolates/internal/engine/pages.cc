@@ -41,8 +41,8 @@ bool __wrap__ZN2v84base23AddressSpaceReservation14SetPermissionsEPvmNS0_2OS16Mem
   return true;
 }
 
-#ifdef V8NEXT
-// This V8 would hand a disposed isolate's pages to the next as they are. See LDFLAGS in v8next.go.
+#ifdef V8_13
+// This V8 would hand a disposed isolate's pages to the next as they are. See LDFLAGS in fork.go.
 void _ZN2v88internal8PagePool18ReleaseImmediatelyEPNS0_7IsolateE(void* pool, Isolate*);
 void __wrap__ZN2v88internal8PagePool17ReleaseOnTearDownEPNS0_7IsolateE(void* pool, Isolate* isolate) {
   _ZN2v88internal8PagePool18ReleaseImmediatelyEPNS0_7IsolateE(pool, isolate);

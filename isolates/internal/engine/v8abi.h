@@ -1,5 +1,5 @@
 // The parts of V8 that bridge.cc calls, declared by their linker names: of 10.9,
-// or with V8NEXT of 13.6.
+// or with V8_13 of 13.6.
 //
 // cgo cannot name a directory inside another module, and v8go's headers
 // describe a newer V8 than its library anyway. A wrong name fails the link; a
@@ -66,7 +66,7 @@ struct Allocator {
   virtual void* Allocate(size_t) = 0;
   virtual void* AllocateUninitialized(size_t) = 0;
   virtual void Free(void*, size_t) = 0;
-#ifdef V8NEXT
+#ifdef V8_13
   virtual size_t MaxAllocationSize() const { return (size_t(32) << 30) - 1; }
   virtual void* GetPageAllocator() { return nullptr; }
 #else
@@ -84,7 +84,7 @@ struct Allocator {
 struct ExternalText {
   virtual ~ExternalText() = default;
   virtual bool IsCacheable() const { return true; }
-#ifdef V8NEXT
+#ifdef V8_13
   virtual void Unaccount(Isolate*) {}
   virtual size_t EstimateMemoryUsage() const { return size_t(-1); }
   virtual void EstimateSharedMemoryUsage(void*) const {}
@@ -186,7 +186,7 @@ V8_FN(Local, ModuleNamespace, (Local), "_ZN2v86Module18GetModuleNamespaceEv");
 using Linker = Local (*)(Local, Local, Local, Local);
 #define ICU_MEMORY (const void*, void* (*)(const void*, size_t), void* (*)(const void*, void*, size_t), void (*)(const void*, void*), int*)
 
-#ifdef V8NEXT
+#ifdef V8_13
 V8_FN(void, SetICUMemoryFunctions, ICU_MEMORY, "u_setMemoryFunctions_74");
 V8_FN(Local, GlobalizeValue, (Isolate*, uintptr_t), "_ZN2v812api_internal18GlobalizeReferenceEPNS_8internal7IsolateEm");
 inline Local Globalize(Isolate* isolate, Local value) { return GlobalizeValue(isolate, *value); }

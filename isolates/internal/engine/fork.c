@@ -1,4 +1,4 @@
-//go:build v8next
+//go:build !rogchap
 
 // The fork's V8 was built against glibc 2.38, which renamed these for C23's binary literals.
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-//go:build !v8next
+//go:build rogchap
 
 package engine
 

@@ -1,8 +1,8 @@
-//go:build v8next
+//go:build !rogchap
 
 package engine
 
-// #cgo CXXFLAGS: -DV8NEXT
+// #cgo CXXFLAGS: -DV8_13
 // #cgo LDFLAGS: -Wl,--wrap=_ZN2v88internal8PagePool17ReleaseOnTearDownEPNS0_7IsolateE
 import "C"
 
