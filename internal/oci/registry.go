@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -90,6 +91,18 @@ func Pull(ctx context.Context, fetch Fetch, reference string, registries []sandb
 
 var otherNames = map[string][]string{name.DefaultRegistry: {"registry-1.docker.io"}}
 
+var ecrHost = regexp.MustCompile(`^\d+\.dkr\.ecr\.([a-z0-9-]+)\.amazonaws\.com$`)
+
+// layerRules allow the place that a registry redirects reads of layers to, if that is known and in no preset.
+func layerRules(registry string) []sandbox.Rule {
+	found := ecrHost.FindStringSubmatch(registry)
+	if found == nil {
+		return nil
+	}
+	bucket := fmt.Sprintf("prod-%[1]s-starport-layer-bucket.s3.%[1]s.amazonaws.com", found[1])
+	return []sandbox.Rule{{Host: bucket, Methods: []string{"GET", "HEAD"}}}
+}
+
 // Rules let a registry be read, as its user if it has one. They ask it where it takes a password.
 func Rules(ctx context.Context, fetch Fetch, r sandbox.Registry) ([]sandbox.Rule, error) {
 	registry, err := registryOf(r)
@@ -109,9 +122,10 @@ func Rules(ctx context.Context, fetch Fetch, r sandbox.Registry) ([]sandbox.Rule
 		}
 		rules = slices.Insert(rules, 0, sandbox.Rule{Host: realm.Hostname(), Methods: []string{"GET"}, Paths: []string{"/" + strings.TrimPrefix(realm.EscapedPath(), "/")}})
 	}
+	rules = append(rules, layerRules(host)...)
 	if r.Secret != "" { // the gate refuses a host that the secret is not bound to
 		rules[0].BasicAuth, rules[0].Cleartext = &sandbox.BasicAuth{User: r.User, Password: "${secret:" + r.Secret + "}"}, r.PlainHTTP
-		// A token may allow more than reads, and a Dockerfile's commands can get one.
+		// A token may allow more than reads.
 		for _, host := range append(otherNames[host], host) {
 			rules = append(rules, sandbox.Rule{Host: host, Methods: []string{"POST", "PUT", "PATCH", "DELETE"}, Action: "deny"})
 		}

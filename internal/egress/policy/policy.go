@@ -104,12 +104,22 @@ func decide(n *sandbox.Network, whose string, t Target) Verdict {
 		}
 		return v
 	}
-	for i := range n.Rules {
-		r := &n.Rules[i]
+	preset := cmp.Or(n.Preset, sandbox.Locked)
+	ofPreset := presetRules(preset)
+	for i := range len(n.Rules) + len(ofPreset) {
+		var r *sandbox.Rule
+		if i < len(n.Rules) {
+			r = &n.Rules[i]
+		} else {
+			r = &ofPreset[i-len(n.Rules)]
+		}
 		if !matchesPlace(r, t) {
 			continue
 		}
 		v := Verdict{Allowed: r.Action != "deny", By: fmt.Sprintf("%s rules[%d]", whose, i), Rule: r}
+		if i >= len(n.Rules) {
+			v.By = whose + " preset " + preset
+		}
 		switch looksInside := len(r.Methods)+len(r.Paths) > 0; {
 		case looksInside && t.Method == "" || len(r.Ports) > 0 && t.Port == 0:
 			if partly.Inspect = true; v.Allowed && !partly.Allowed {
@@ -122,7 +132,6 @@ func decide(n *sandbox.Network, whose string, t Target) Verdict {
 			return conclude(v, "to allow it, remove that rule, or put one before it")
 		}
 	}
-	preset := cmp.Or(n.Preset, sandbox.Locked)
 	if v := (Verdict{Allowed: presetAllows(preset, t), By: whose + " preset " + preset}); v.Allowed {
 		return conclude(v, "")
 	} else {

@@ -14,10 +14,30 @@ var balancedHosts = strings.Fields(`
 	proxy.golang.org sum.golang.org go.dev
 	crates.io index.crates.io static.crates.io static.rust-lang.org
 	rubygems.org index.rubygems.org packagist.org repo.packagist.org api.nuget.org
-	repo.maven.apache.org repo1.maven.org plugins.gradle.org services.gradle.org
+	repo.maven.apache.org repo1.maven.org plugins.gradle.org plugins-artifacts.gradle.org services.gradle.org
+	downloads.gradle.org
 	deb.debian.org security.debian.org archive.ubuntu.com security.ubuntu.com ports.ubuntu.com dl-cdn.alpinelinux.org
-	index.docker.io registry-1.docker.io auth.docker.io production.cloudflare.docker.com ghcr.io
+	index.docker.io registry-1.docker.io auth.docker.io production.cloudflare.docker.com production.cloudfront.docker.com
+	ghcr.io
 	github.com api.github.com codeload.github.com *.githubusercontent.com gitlab.com bitbucket.org codeberg.org`)
+
+// balancedPaths are where some of those hosts redirect to. The rest of these hosts serves others, and may take uploads.
+var balancedPaths = []sandbox.Rule{
+	readsOf("storage.googleapis.com", "/proxy-golang-org-prod/*"), // large modules, from proxy.golang.org
+	readsOf("dl.google.com", "/go/*"),                             // Go itself, from go.dev
+}
+
+func readsOf(host, path string) sandbox.Rule {
+	return sandbox.Rule{Host: host, Ports: []int{443}, Methods: []string{"GET", "HEAD"}, Paths: []string{path}}
+}
+
+// presetRules follow a network's own.
+func presetRules(preset string) []sandbox.Rule {
+	if preset == sandbox.Balanced {
+		return balancedPaths
+	}
+	return nil
+}
 
 func presetAllows(preset string, t Target) bool {
 	return preset == sandbox.Open || preset == sandbox.Balanced && slices.Contains([]uint16{0, 80, 443}, t.Port) &&
