@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -42,6 +44,10 @@ func TestAGuestStartsHotOnAnotherNodeFromADockerfileOnAPushedImage(t *testing.T)
 			t.Fatal(stdout, stderr, last)
 		}
 		expect(t, stdout+stderr, "403", "ran /dev/sandbar-certificates.crt", "Took a hot snapshot")
+		steps := regexp.MustCompile(`"action":"(sandbox.update|exec)"|basicAuth`).FindAllString(a.Do(200, "GET /v1/audit/export", "").Body, -1)
+		if want := []string{"basicAuth", `"action":"exec"`, `"action":"sandbox.update"`, `"action":"exec"`}; !slices.Equal(steps, want) {
+			t.Errorf("the builder should have had its login only for a pull, and its steps were %q", steps)
+		}
 
 		// What the application drew as it started tells a snapshot from a new start.
 		here, there := newBox(a, t, "here", `"template": "app"`), newBox(a, t, "there", `"template": "app"`, `"region": "us1"`)

@@ -30,7 +30,8 @@ var (
 
 // forBuildah names buildBundle at the start of each stage, in arguments, which stay out of the image. It
 // drops a BOM and carriage returns, and the flag --link, which Buildah refuses and which serves only a cache.
-func forBuildah(dockerfile string) string {
+// It also returns the words of each instruction.
+func forBuildah(dockerfile string) (_ string, instructions [][]string) {
 	var out strings.Builder
 	var instruction string // while it goes on
 	var awaited []string   // the words that end its here-documents
@@ -45,6 +46,11 @@ func forBuildah(dockerfile string) string {
 		} else if out.WriteString(linkFlag.ReplaceAllString(line, "$1$2")); len(words) == 0 || words[0][0] == '#' {
 			continue
 		}
+		if instruction == "" {
+			instructions = append(instructions, nil)
+		}
+		last := &instructions[len(instructions)-1]
+		*last = append(*last, strings.Fields(strings.TrimSuffix(strings.TrimSpace(line), `\`))...)
 		if instruction = cmp.Or(instruction, strings.ToUpper(words[0])); slices.Contains([]string{"RUN", "COPY", "ADD"}, instruction) {
 			for _, found := range hereDocument.FindAllStringSubmatch(line, -1) {
 				awaited = append(awaited, found[1])
@@ -59,7 +65,7 @@ func forBuildah(dockerfile string) string {
 		}
 		instruction = ""
 	}
-	return out.String()
+	return out.String(), instructions
 }
 
 //go:embed dockerfile.sh
@@ -83,7 +89,8 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 			registries += fmt.Sprintf("[[registry]]\nlocation = %q\ninsecure = true\n", r.Host)
 		}
 	}
-	if err := cmp.Or(write(op.WriteFile, "Dockerfile", strings.NewReader(forBuildah(b.Dockerfile))), write(op.WriteFile, "registries.conf", strings.NewReader(registries)), write(op.Mkdir, "context", nil)); err != nil {
+	dockerfile, instructions := forBuildah(b.Dockerfile)
+	if err := cmp.Or(write(op.WriteFile, "Dockerfile", strings.NewReader(dockerfile)), write(op.WriteFile, "registries.conf", strings.NewReader(registries)), write(op.Mkdir, "context", nil)); err != nil {
 		return err
 	}
 	if b.Sandbox != "" {
@@ -103,6 +110,9 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 		} else if err != nil {
 			return err
 		}
+	}
+	if err := b.pullAndLogOut(ctx, name, network, imagesOf(instructions, b.Args)); err != nil {
+		return err
 	}
 	argv := []string{"sh", "-c", dockerfileScript, "build", builtImage, buildBundle, "--target=" + b.Target}
 	for _, arg := range slices.Sorted(maps.Keys(b.Args)) {

@@ -8,6 +8,6 @@ export _CONTAINERS_USERNS_CONFIGURED=done
 cp "$SSL_CERT_FILE" "$bundle"
 # RUN gets /dev read-only, which gVisor applies to each device that is not a mount of its own.
 for device in null zero full random urandom; do mount --bind /dev/$device /dev/$device; done
-buildah --storage-driver vfs build --format docker --file Dockerfile --tag built --identity-label=false \
+buildah --storage-driver vfs build --pull=missing --format docker --file Dockerfile --tag built --identity-label=false \
 	--security-opt seccomp=unconfined "$@" context
 buildah --storage-driver vfs push --quiet --disable-compression built "oci:$image"

@@ -8,7 +8,8 @@ import (
 )
 
 func marked(text string) string {
-	return regexp.MustCompile(`ARG \w+=`+buildBundle+"\n").ReplaceAllString(forBuildah(text), "+")
+	changed, _ := forBuildah(text)
+	return regexp.MustCompile(`ARG \w+=`+buildBundle+"\n").ReplaceAllString(changed, "+")
 }
 
 func TestEachStageAndNothingElseIsGivenTheCertificates(t *testing.T) {
@@ -26,10 +27,33 @@ func TestEachStageAndNothingElseIsGivenTheCertificates(t *testing.T) {
 	}
 }
 
+func TestEachImageThatADockerfileUsesIsFoundAndNoStage(t *testing.T) {
+	_, instructions := forBuildah(`ARG HOST="a.test" TAG=1
+		ARG NAME=$HOST/app
+		from --platform=$BUILDPLATFORM \
+			${NAME}:${TAG} AS Build
+		ARG TAG=3
+		RUN --mount=type=bind,from=tools:${NONE:-2},target=/t cp --from=nothing <<END
+FROM inside
+END
+		FROM scratch
+		COPY --from=build a b
+		COPY --from=0 a b
+		COPY --link --from=$HOST/files a b`)
+	want := []string{"a.test/app:given", "tools:2", "a.test/files"}
+	if got := imagesOf(instructions, map[string]string{"TAG": "given"}); !slices.Equal(got, want) {
+		t.Errorf("%q", got)
+	}
+}
+
 func FuzzADockerfileOnlyGainsTheCertificates(f *testing.F) {
 	f.Add("FROM a \\\n AS b\r\nRUN <<-'A' <<B\nFROM c\nA\nB\n# d")
 	f.Fuzz(func(t *testing.T, text string) {
-		got := strings.Fields(regexp.MustCompile(`ARG \w+=`+buildBundle).ReplaceAllString(forBuildah(text), ""))
+		changed, instructions := forBuildah(text)
+		if images := imagesOf(instructions, nil); slices.Contains(images, "") {
+			t.Errorf("%q", images)
+		}
+		got := strings.Fields(regexp.MustCompile(`ARG \w+=`+buildBundle).ReplaceAllString(changed, ""))
 		if want := strings.Fields(strings.TrimPrefix(text, "\ufeff")); !slices.Equal(got, want) && !strings.Contains(strings.ToLower(text), "--link") && !strings.Contains(text, buildBundle) {
 			t.Errorf("%q", got)
 		}
