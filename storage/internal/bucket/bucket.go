@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"net/url"
 	"os"
 	"path"
@@ -69,15 +70,28 @@ func Open(ctx context.Context, address string) (*Bucket, error) {
 	transport.ResponseHeaderTimeout = callTimeout / 4 // so that a connection that hangs leaves time to try others
 	b.client, err = minio.New(u.Host, &minio.Options{
 		Secure: u.Scheme == "https", Region: os.Getenv("AWS_REGION"), MaxRetries: 3, Transport: transport,
-		Creds: credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}}),
+		Creds: findCredentials(),
 	})
 	if err == nil {
 		err = b.probe(ctx)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot use the bucket at %s: %w; it must exist, and AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must allow reading, writing, listing and deleting", address, err)
+		return nil, fmt.Errorf("cannot use the bucket at %s: %w; it must exist, and the machine's role, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, must allow reading, writing, listing and deleting", address, err)
 	}
 	return b, nil
+}
+
+// roleTimeout is for each request for a role's credentials. Off AWS, nothing answers those.
+const roleTimeout = 3 * time.Second
+
+// findCredentials looks in the environment, in AWS's file, and then for the role of the pod, the task or the machine.
+func findCredentials() *credentials.Credentials {
+	role := &credentials.IAM{Client: &http.Client{Timeout: roleTimeout}}
+	found := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}, role})
+	if value, _ := found.GetWithContext(nil); value.AccessKeyID == "" { // or each request would look again
+		return credentials.NewStaticV4("", "", "")
+	}
+	return found
 }
 
 func (b *Bucket) probe(ctx context.Context) error {
@@ -195,5 +209,9 @@ func parseEntries(p pack, data []byte) (entries []entry, _ error) {
 func (b *Bucket) remove(ctx context.Context, p pack) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return b.client.RemoveObject(ctx, b.name, p.key, minio.RemoveObjectOptions{})
+	err := b.client.RemoveObject(ctx, b.name, p.key, minio.RemoveObjectOptions{})
+	if minio.ToErrorResponse(err).Code == minio.NoSuchKey { // which Google Cloud Storage answers, where S3 succeeds
+		return nil
+	}
+	return err
 }
