@@ -51,7 +51,7 @@ func (n *Node) serve(cfg Config, p parts, listener net.Listener, s *service.Serv
 	if p.certs != nil {
 		listener = p.certs.Listen(listener)
 		server.ErrorLog = log.New(quietHandshakes{server.ErrorLog.Writer()}, "", 0)
-		tasks.Go(func() { p.certs.Keep(closing, p.api, s.Shelve, filepath.Join(cfg.DataDir, "acme")) })
+		tasks.Go(func() { p.certs.Keep(closing, p.api, s.Shelve, s.Gate.Keys, filepath.Join(cfg.DataDir, "acme")) })
 	}
 	go server.Serve(listener)
 	tasks.Go(func() { s.Upkeep(closing) })

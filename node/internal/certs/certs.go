@@ -82,9 +82,9 @@ func (c *Certs) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 
 // Keep reads the files again as they change, and gets and renews the others, until ctx ends. The API is at an
 // address, and dir is this node's own.
-func (c *Certs) Keep(ctx context.Context, api *net.TCPAddr, shelf Shelf, dir string) {
+func (c *Certs) Keep(ctx context.Context, api *net.TCPAddr, shelf Shelf, keys Keys, dir string) {
 	if len(c.cfg.Domains) > 0 {
-		m := manage(ctx, c.cfg, api, &store{shelf: shelf, lasting: ctx, own: certmagic.FileStorage{Path: dir}})
+		m := manage(ctx, c.cfg, api, &store{shelf: shelf, keys: keys, lasting: ctx, own: certmagic.FileStorage{Path: dir}})
 		defer m.cache.Stop()
 		c.acme.Store(m)
 	}

@@ -17,12 +17,16 @@ import (
 
 	"github.com/caddyserver/certmagic"
 
+	"github.com/sandbar-edge/sandbar/internal/egress/keys"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
 // A Shelf carries out a request on a sandbox of the cluster's own, which has a name.
 type Shelf func(ctx context.Context, name string, r op.Request, body io.Reader, emit op.Emit) error
+
+// Keys returns the cluster's. They seal the private keys on the shelf, which every backup has.
+type Keys func(context.Context) (*keys.Keys, error)
 
 // drawer is the sandbox that has the account, the certificates and the challenges.
 const drawer = "acme"
@@ -31,6 +35,7 @@ const drawer = "acme"
 // it can be reached while the cluster has no quorum, which is when its operator needs it.
 type store struct {
 	shelf   Shelf
+	keys    Keys
 	lasting context.Context
 	own     certmagic.FileStorage
 	locks   sync.Map // of functions that unlock, by name
@@ -52,7 +57,40 @@ func (s *store) do(ctx context.Context, r op.Request, content []byte, giveUp boo
 	}
 }
 
+func isPrivate(key string) bool { return strings.HasSuffix(key, ".key") }
+
+func (s *store) awaitKeys(ctx context.Context) (*keys.Keys, error) {
+	for {
+		if k, err := s.keys(ctx); err == nil || !sandbox.Pause(ctx, time.Second) {
+			return k, err
+		}
+	}
+}
+
+// unseal opens a private key. The first release stored those as they are, so it seals one that it finds so.
+func (s *store) unseal(ctx context.Context, key string, stored []byte) ([]byte, error) {
+	if bytes.HasPrefix(stored, []byte("-----BEGIN")) {
+		return stored, s.Store(ctx, key, stored)
+	}
+	k, err := s.keys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	value, err := k.Open(stored, []byte(key))
+	if err != nil { // the cluster has lost the keys that sealed it, so the authority must give another
+		return nil, cmp.Or(s.Delete(ctx, key), fs.ErrNotExist)
+	}
+	return []byte(value), nil
+}
+
 func (s *store) Store(ctx context.Context, key string, value []byte) error {
+	if isPrivate(key) {
+		k, err := s.awaitKeys(ctx)
+		if err != nil {
+			return err
+		}
+		value = k.Seal(string(value), []byte(key))
+	}
 	_, err := s.do(ctx, op.Request{Kind: op.WriteFile, Path: key}, value, false)
 	return err
 }
@@ -60,6 +98,9 @@ func (s *store) Store(ctx context.Context, key string, value []byte) error {
 func (s *store) Load(ctx context.Context, key string) ([]byte, error) {
 	kept, _ := s.own.Load(ctx, key)
 	e, err := s.do(ctx, op.Request{Kind: op.ReadFile, Path: key}, nil, kept != nil || strings.Contains(key, "challenge"))
+	if err == nil && isPrivate(key) {
+		e.Data, err = s.unseal(ctx, key, e.Data)
+	}
 	if err != nil && err != fs.ErrNotExist && kept != nil {
 		return kept, nil
 	} else if err == nil && strings.HasPrefix(key, "certificates/") && !bytes.Equal(kept, e.Data) {
