@@ -107,6 +107,9 @@ func TestAJWTOpensItsUsersOwnSandboxOrANamespaceInARole(t *testing.T) {
 	c := newCluster(t, "eu1 us1", p.trusted)
 	as := func(token string) rig.API { return rig.API{T: t, URL: c[0].URL, Token: token} }
 	one, two := as(p.signIn("sandbar", "one")), as(p.signIn("sandbar", "two"))
+	const metadata = "/.well-known/oauth-protected-resource/v1/mcp"
+	expect(t, as("").Do(401, "POST /v1/mcp", "{}").Header.Get("WWW-Authenticate"), `resource_metadata="`+c[0].URL+metadata+`"`)
+	as("").Do(200, "GET "+metadata, "").Has("resource", c[0].URL+"/v1/mcp", "authorization_servers.0", p.URL)
 	one.Run("user-u1", "6 * 7").Has("result", "42")
 	two.Run("user-u|2", "1")
 	for _, route := range []string{"GET S/user-u1", "POST S/user-u1/sleep", "GET /v1/tokens", "GET /debug/pprof/heap", "GET /v1/audit"} {

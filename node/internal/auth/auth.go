@@ -64,6 +64,14 @@ type Tokens struct {
 	active map[*context.CancelCauseFunc]sandbox.Hash
 }
 
+// Issuer is the URL of the provider that signs users in, or "" if there is none.
+func (t *Tokens) Issuer() string {
+	if t.provider == nil {
+		return ""
+	}
+	return t.provider.issuer
+}
+
 // New returns the tokens of a node with the given admin token. The provider may be nil.
 func New(registry *placement.Registry, admin string, provider *Provider) *Tokens {
 	return &Tokens{provider: provider, registry: registry, admin: sha256.Sum256([]byte(admin)), seal: ticketSeal(admin), active: map[*context.CancelCauseFunc]sandbox.Hash{}}

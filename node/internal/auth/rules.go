@@ -72,7 +72,7 @@ func (c claims) texts(name string) (all []string) {
 	if first, rest, nested := strings.Cut(name, "."); !found && nested {
 		inner, _ := c[first].(map[string]any)
 		return claims(inner).texts(rest)
-	} else if name == "email" && !slices.Equal(c.texts("email_verified"), []string{"true"}) { // anyone may have typed it
+	} else if name == "email" && !c.emailIsVerified() { // anyone may have typed it
 		return nil
 	}
 	list, isList := value.([]any)
@@ -130,4 +130,13 @@ func grant(rules []rule, c claims) (token placement.Token, err error) {
 		return placement.Token{}, sandbox.Forbidden.Errorf("the JWT matches rule %d of the node's oidc-rules, but %v", i+1, err)
 	}
 	return token, nil
+}
+
+// emailIsVerified takes Microsoft Entra's claim that the address's domain is verified, since that sends no other.
+func (c claims) emailIsVerified() bool {
+	verified := c.texts("email_verified")
+	if len(verified) == 0 {
+		verified = c.texts("xms_edov")
+	}
+	return slices.Equal(verified, []string{"true"})
 }

@@ -40,6 +40,15 @@ func TestAnEmailCountsOnlyIfItIsVerified(t *testing.T) {
 	}
 }
 
+func TestEntrasClaimStandsInForAMissingEmailVerified(t *testing.T) {
+	if !(claims{"xms_edov": true}).emailIsVerified() {
+		t.Error("a verified domain did not count")
+	}
+	if (claims{"xms_edov": false}).emailIsVerified() || (claims{"xms_edov": true, "email_verified": false}).emailIsVerified() {
+		t.Error("an address that is not verified counted")
+	}
+}
+
 func FuzzNoClaimsLeadOutOfAUsersOwnSandbox(f *testing.F) {
 	f.Add(`{"sub": "${org}", "org": {"id": 12}}`)
 	rules, _ := parseRules(`[{namespace: "${org.id}", role: developer, sandbox: "${sub}"}]`)

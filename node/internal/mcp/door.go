@@ -5,6 +5,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -50,7 +51,11 @@ func Door(s *service.Service, refuse func(http.ResponseWriter, error), next http
 		Stateless: true, DisableLocalhostProtection: true, MaxRequestBodyBytes: sandbox.MaxRunBytes,
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != path {
+		issuer := s.Tokens.Issuer()
+		if r.URL.Path == metadataPath && issuer != "" {
+			serveMetadata(w, r, issuer)
+			return
+		} else if r.URL.Path != path {
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -71,6 +76,9 @@ func Door(s *service.Service, refuse func(http.ResponseWriter, error), next http
 		}
 		if err == nil {
 			err = unreadable
+		}
+		if errors.Is(err, sandbox.Unauthorized) && issuer != "" {
+			pointToMetadata(w, r)
 		}
 		if err != nil {
 			refuse(w, err)

@@ -47,7 +47,9 @@ func (p *Problem) GetHeaders() http.Header {
 func WriteProblem(w http.ResponseWriter, err error) {
 	p := problemOf(err)
 	for name, values := range p.GetHeaders() {
-		w.Header()[name] = values
+		if w.Header()[name] == nil { // a door may have a better one
+			w.Header()[name] = values
+		}
 	}
 	w.Header().Set("Content-Type", p.ContentType(""))
 	w.WriteHeader(p.Status)
