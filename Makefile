@@ -31,10 +31,12 @@ BUNDLED := $(RUNTIME)/node_modules $(CONSOLE)/node_modules $(SCREEN)/node_module
 TESTED  := setup pyodide servers checkers namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
 
 # The tests of guests and of the commands fill every core, so no others run beside them.
-GUESTS := TestConformance|TestAnAgent|TestAGuest
+# The second stage runs all that the first skips, in whichever package those are.
+GUESTS     := TestConformance|TestAnAgent|TestAGuest
+WITH_GUESTS = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=node_modules --exclude-dir=cmd --exclude-dir=bin '^func ($(GUESTS))' .)))
 define tests
-go test -race -timeout 20m $(1) -skip '$(GUESTS)' $$(go list ./... | grep -v /cmd/)
-go test -race -timeout 40m $(1) -p 1 -run '$(GUESTS)' ./node ./vms
+go test -race -timeout 20m $(1) -skip '^($(GUESTS))' $$(go list ./... | grep -v /cmd/)
+go test -race -timeout 40m $(1) -p 1 -run '^($(GUESTS))' $(WITH_GUESTS)
 go test -race -timeout 60m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
@@ -64,7 +66,7 @@ test: $(TESTED)
 test-full: $(TESTED) machines bin/postgres.tar
 	bin/sandbar setup polyglot docker browser
 	$(call tests,)
-	go test -race -timeout 20m -tags v8next ./isolates/...
+	go test -race -timeout 20m -tags rogchap ./isolates/...
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 50x "$$(dirname "$$file")" || exit 1; \
 	done
@@ -93,7 +95,7 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	@unformatted=$$(gofmt -l sdk/go $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
 	go vet ./...
 	go tool staticcheck ./...
-	go vet -tags v8next ./isolates/internal/engine && go tool staticcheck -tags v8next ./isolates/internal/engine
+	go vet -tags rogchap ./isolates/internal/engine && go tool staticcheck -tags rogchap ./isolates/internal/engine
 	staticcheck=$$(go tool -n staticcheck) && cd sdk/go && go vet ./... ./testdata/scenario && $$staticcheck ./... ./testdata/scenario
 	$(RUNTIME)/node_modules/.bin/eslint --config $(RUNTIME)/eslint.config.mjs .
 	$(RUNTIME)/node_modules/.bin/tsc --project $(RUNTIME)

@@ -40,14 +40,15 @@ func TestConformance(t *testing.T) {
 			{"Network", func(t *testing.T, b box) { network(t, b, internet) }, true},
 			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, true},
 		} {
-			if !c.slow || !testing.Short() || driver != "qemu" { // which is slow by emulation
-				t.Run(c.name, func(t *testing.T) {
-					b := newBox(a, t, c.name, `"env": {"FROM": "spec"}`)
-					b.sh("true")
-					b.do(200, "GET", "", "").Has("driver", driver, "state", "running")
-					c.test(t, b)
-				})
-			}
+			t.Run(c.name, func(t *testing.T) {
+				if c.slow && testing.Short() && driver == "qemu" {
+					t.Skip("is slow by emulation; make test-full runs it, and as root make test runs it under gVisor")
+				}
+				b := newBox(a, t, c.name, `"env": {"FROM": "spec"}`)
+				b.sh("true")
+				b.do(200, "GET", "", "").Has("driver", driver, "state", "running")
+				c.test(t, b)
+			})
 		}
 	})
 }
