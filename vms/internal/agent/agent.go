@@ -37,6 +37,9 @@ type agent struct {
 func Main() {
 	if filepath.Base(os.Args[0]) == "sudo" {
 		os.Exit(sudo(os.Args[1:]))
+	} else if os.Args[0] == moduleLoader {
+		fmt.Fprintln(os.Stderr, "sandbar-guest:", loadForKernel())
+		os.Exit(1)
 	} else if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "sandbar-guest runs only as init in a microVM; keep it beside sandbar")
 		os.Exit(2)

@@ -30,6 +30,9 @@ func mountAll(mounts ...mount) error {
 
 // boot does all that is the same for every sandbox, and so can be in a seed.
 func boot() error {
+	if err := installModuleLoader(); err != nil {
+		return err
+	}
 	err := mountAll(mount{"dev", "/dev", "devtmpfs", unix.MS_NOSUID, ""}, mount{"proc", "/proc", "proc", 0, ""}, mount{"sys", "/sys", "sysfs", 0, ""})
 	if err != nil {
 		return err
@@ -63,6 +66,27 @@ func loadModule(name string) error {
 		return err
 	}
 	return nil
+}
+
+// moduleLoader is the program that the kernel runs when it needs a module, as it does for Docker's firewall rules.
+const moduleLoader = "/sbin/modprobe"
+
+// installModuleLoader has this binary stand in for that in the initramfs, which stays the kernel's own root. The
+// kernel starts it with no standard files, so Go opens /dev/null, which must lie under the /dev that is moved away.
+func installModuleLoader() error {
+	return errors.Join(
+		os.MkdirAll("/dev", 0o755), unix.Mknod("/dev/null", unix.S_IFCHR|0o666, int(unix.Mkdev(1, 3))),
+		os.MkdirAll(filepath.Dir(moduleLoader), 0o755), os.Symlink("/init", moduleLoader),
+	)
+}
+
+// loadForKernel runs the sandbox's own loader.
+func loadForKernel() error {
+	// The served files are mounted on top of that root, and ".." leads to the top mount.
+	if err := errors.Join(unix.Chroot("/.."), unix.Chdir("/")); err != nil {
+		return err
+	}
+	return unix.Exec(moduleLoader, []string{"modprobe", "--quiet", "--", os.Args[len(os.Args)-1]}, os.Environ())
 }
 
 // disk returns the image's device, or else that of an old disk. VMMs differ in their order.
