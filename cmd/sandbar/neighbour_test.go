@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -93,6 +94,12 @@ func newNeighbours(t *testing.T, withVMs bool) *neighbours {
 		n.admin = append(n.admin, rig.API{T: t, URL: node.URL, Token: node.Token})
 	}
 	t.Cleanup(n.cluster.Kill)
+	t.Cleanup(func() {
+		if t.Failed() {
+			used, _ := exec.Command("du", "--max-depth=4", "--threshold=8M", "-m", n.cluster.Dir).Output()
+			t.Logf("the nodes' disks have, in MiB:\n%s", used)
+		}
+	})
 	must(t, lab.Until(t.Context(), 5*time.Minute, func() error { return n.cluster.Up(t.Context()) }))
 	clients := func(namespace string) (all []rig.API) {
 		token := n.admin[0].Do(201, "POST /v1/tokens", `{"namespace": "`+namespace+`"}`).Get("token")

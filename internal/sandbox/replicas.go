@@ -59,8 +59,9 @@ func (r Replicas) Keeps(id string) bool {
 // A Survey is a store at one moment of the cluster's log. One that is gone has
 // only AsOf.
 type Survey struct {
-	AsOf     uint64   `json:"asOf"`
-	Replicas Replicas `json:"replicas"`
+	AsOf      uint64   `json:"asOf"`
+	Replicas  Replicas `json:"replicas"`
+	Namespace string   `json:"namespace,omitempty"`
 	// Roots are the heads and snapshots of its sandboxes, and Owners the nodes
 	// that may add more.
 	Roots  []Hash   `json:"roots,omitempty"`

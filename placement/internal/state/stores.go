@@ -155,6 +155,7 @@ func (s *State) Survey(id string) sandbox.Survey {
 	if st == nil {
 		return survey
 	}
+	survey.Namespace = s.NamespaceOf(id)
 	if survey.Replicas = st.replicas(); s.Nodes[s.Loading[id]].Live {
 		survey.Owners = []string{s.Loading[id]}
 	}

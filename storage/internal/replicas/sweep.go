@@ -93,6 +93,11 @@ func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (
 		if slices.ContainsFunc(from.nodes, func(id string) bool { return id != n.self }) {
 			plan.Fetch = func(pin *chunks.Pin, hashes []sandbox.Hash) error {
 				records, err := n.gather(ctx, from, pin, hashes)
+				for _, r := range records {
+					if !n.Takes(survey.Namespace, int64(len(r.Bytes))) {
+						return sandbox.DiskFull.Errorf("namespace %q has its share of this node's disk", survey.Namespace)
+					}
+				}
 				return errors.Join(putAll(pin, records), err)
 			}
 		}
