@@ -59,6 +59,15 @@ func holders(dir string) (found []string) {
 			found = append(found, cwd)
 		}
 	}
+	jails, _ := filepath.Glob(dir + "/*/jail/*/*/root") // Firecracker sees no path outside its own
+	for _, cwd := range cwds {
+		root, err := os.Stat(filepath.Join(filepath.Dir(cwd), "root"))
+		for _, jail := range jails {
+			if info, _ := os.Stat(jail); err == nil && os.SameFile(root, info) {
+				found = append(found, cwd)
+			}
+		}
+	}
 	for _, pattern := range []string{"/proc/[0-9]*/cmdline", "/sys/block/loop*/loop/backing_file"} {
 		names, _ := filepath.Glob(pattern)
 		for _, name := range names {
