@@ -24,7 +24,6 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/storage/internal/replicas"
 )
 
 // A shelf is one node's storage, with the heads that Raft would hold.

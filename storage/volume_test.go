@@ -157,7 +157,7 @@ func TestAGuestThatEndsInTheMiddleOfAnUploadHasNothingOfThatTimeConfirmed(t *tes
 		go func() { confirmed <- w.Commit(t.Context()) }()
 		return sandbox.ErrGuestGone
 	}
-	w, err := s.Workspace(Head{"family", alone, sandbox.Hash{}}, func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
+	w, err := s.Workspace(Head{"a", "family", alone, sandbox.Hash{}}, func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
 		return alone, true, s.setHead("a", root)
 	}, Options{
 		Quota: func() Quota { return Quota{Bytes: 100, Entries: 100} },

@@ -26,6 +26,8 @@ type memory struct {
 	// full is set while the node is over its limit and sleep cannot free enough, because what is left is in use.
 	// It has what each namespace holds.
 	full atomic.Pointer[share.Usage]
+	// freeing is what the sandboxes that are being put to sleep for their memory hold.
+	freeing atomic.Int64
 	// begun has a token if a run has begun since the guard last looked.
 	begun chan struct{}
 }
@@ -135,7 +137,7 @@ func (h *Host) guardMemory(ctx context.Context) {
 			return
 		}
 		r := h.readMemory()
-		if r.total > ceiling {
+		if r.total > ceiling && !h.sleepToFree(r, r.total-ceiling) {
 			h.stopLargestWorker(r)
 		}
 		running = h.Isolates.Running()

@@ -14,6 +14,9 @@ import (
 // reliefPatience is how long sandboxes get to free their memory before more are chosen.
 const reliefPatience = 10 * time.Second
 
+// workersLag is how long a worker may take to give back the memory of an isolate that has been closed.
+const workersLag = 250 * time.Millisecond
+
 func (a awake) namespace() string { return a.record().Namespace }
 func (a awake) memory() int64     { return a.machine.MemoryUsed() + a.variables.Load().memory() }
 
@@ -26,6 +29,9 @@ func (h *Host) holdingMemory() []awake {
 
 // sleepForMemory spares a sandbox that was idle when it was chosen, and has had a request since.
 func (h *Host) sleepForMemory(a awake) {
+	held := a.memory()
+	h.memory.freeing.Add(held)
+	defer time.AfterFunc(workersLag, func() { h.memory.freeing.Add(-held) })
 	stillDue := func(s *session) bool { return s == a.session && (s.requests == 0 || !a.idle) }
 	h.haltBy(a.record(), op.Sleep, halt{why: "memory pressure", must: true, only: stillDue})
 }
@@ -61,6 +67,18 @@ func (h *Host) relieve() {
 	} else {
 		h.memory.full.Store(nil)
 	}
+}
+
+// sleepToFree starts to put sandboxes to sleep, and reports whether that will free some bytes.
+func (h *Host) sleepToFree(r reading, needed int64) bool {
+	freeing := h.memory.freeing.Load()
+	var sleeps []func()
+	for _, a := range chooseToSleep(h.holdingMemory(), r.usage, r.total-h.memory.limit-freeing) {
+		freeing += a.memory()
+		sleeps = append(sleeps, func() { h.sleepForMemory(a) })
+	}
+	h.awaitUpTo(soonestLook, sleeps)
+	return freeing >= needed
 }
 
 // chooseToSleep takes idle sandboxes of the namespaces that hold the most, until those would free some bytes. If
