@@ -25,7 +25,7 @@ func buildFirstRelease(t *testing.T) string {
 			git -C "$TOP" archive "$RELEASE" | tar -x
 			go build -o "$DIR/" ./cmd/sandbar-guest ./cmd/sandbar
 		fi
-		SANDBAR_IMAGES="$DIR/images" "$DIR/sandbar" setup base`)
+		SANDBAR_IMAGES="$DIR/images" "$DIR/sandbar" setup base docker`)
 	return dir
 }
 
@@ -35,6 +35,14 @@ func (u *user) node(programs, driver, data string) *server {
 	u.env = append(u.env, "SANDBAR_URL=http://"+address, "SANDBAR_TOKEN=release-token", "PATH="+programs+":"+os.Getenv("PATH"))
 	flags := " --vm-driver " + driver + " --data " + data + " --listen " + address
 	return background(u.t, u.shell("exec sandbar node --name n --region r --bootstrap --warm-vms 0"+flags)).says(u.t, "the node is ready")
+}
+
+// joinImages gives the user "both", which is as a node's images are after an upgrade and "sandbar setup": today's, and
+// those from before. It returns the directory that has only today's.
+func (u *user) joinImages(first string) (today string) {
+	today = string(u.withImages().output(`printf %s "$SANDBAR_IMAGES"`))
+	u.output(`mkdir -p both/images; ln -s ` + today + `/{templates,runsc} both; ln -sf ` + today + `/images/* ` + first + `/images/images/* both/images`)
+	return today
 }
 
 // changeTheSystem does to the image all that an overlay has a mark for.
@@ -72,9 +80,8 @@ func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
 			sandbar run a 'require("fs").writeFileSync("last", "last\n")'; sandbar sleep a; sandbar backup old.sandbar`)
 		must(t, old.stop(syscall.SIGTERM))
 
-		// As after "sandbar setup", a node has today's images and those from before. One that restores has only today's.
-		today := string(u.withImages().output(`printf %s "$SANDBAR_IMAGES"`))
-		u.output(`mkdir -p both/images; ln -s ` + today + `/{templates,runsc} both; ln -sf ` + today + `/images/* ` + first + `/images/images/* both/images`)
+		// A node that restores has only today's images.
+		today := u.joinImages(first)
 		for _, from := range []struct{ data, images, restore string }{{"data", u.home + "/both", ""}, {"restored", today, "sandbar restore old.sandbar"}} {
 			u.env = append(u.env, "SANDBAR_IMAGES="+from.images)
 			s := u.node(bin, driver, from.data)
@@ -99,5 +106,29 @@ func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
 			must(t, s.stop(syscall.SIGTERM))
 		}
 		u.sh(first+"/sandbar node --name n --region r --data data", 2, "has format 2.*upgrade sandbar")
+	})
+}
+
+func TestDockersImagesAndVolumesOutlastTheUpgrade(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds the first release")
+	}
+	first := buildFirstRelease(t)
+	rig.EachDriver(t, func(t *testing.T, driver, _ string) {
+		u := newUser(t)
+		u.env = append(u.env, "SANDBAR_IMAGES="+first+"/images")
+		must(t, os.WriteFile(u.home+"/root.tar", rig.BusyBox(t), 0o644))
+		const run = "docker run --rm --network host --volume kept:/kept app "
+
+		old := u.node(first, driver, "data")
+		u.output(`sandbar up -d --name ci --size xs --template docker; sandbar cp root.tar ci:root.tar
+			sandbar exec ci "docker import root.tar app; ` + run + `sh -c 'echo stored >/kept/f'"`)
+		must(t, old.stop(syscall.SIGTERM))
+
+		u.joinImages(first)
+		u.env = append(u.env, "SANDBAR_IMAGES="+u.home+"/both")
+		s := u.node(bin, driver, "data")
+		u.sh(`sandbar exec ci '`+run+`cat /kept/f'`, 0, "^stored\n$")
+		must(t, s.stop(syscall.SIGTERM))
 	})
 }
