@@ -44,6 +44,9 @@ type due struct {
 // node erases its chunks soon.
 func (s *Storage) Forget(store string) { s.mark(store, due{soon: true}) }
 
+// SweepLocal has what was removed from the Local workspace erased soon.
+func (s *Storage) SweepLocal() { s.mark(localStore, due{soon: true}) }
+
 func (s *Storage) mark(store string, d due) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

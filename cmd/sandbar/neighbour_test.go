@@ -54,7 +54,7 @@ func TestOneNamespaceCannotTakeTheServiceFromAnother(t *testing.T) {
 	n.cleanUp()
 	for i, node := range n.cluster.Nodes {
 		rig.Eventually(t, "the disk to come back", func() bool {
-			return bytesBelow(node.DataDir()+"/chunks/packs") < 24<<20 && bytesBelow(node.DataDir()+"/raft/snapshots") < 1<<20
+			return bytesBelow(node.DataDir()+"/chunks/packs") < n.diskMB<<20/10 && bytesBelow(node.DataDir()+"/raft/snapshots") < 1<<20
 		})
 		if log := bytesBelow(node.DataDir() + "/raft/log"); log > n.diskMB<<20/16+24<<20 {
 			t.Errorf("the Raft log of node %s still takes %d MiB", node.Name, log>>20)

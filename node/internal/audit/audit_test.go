@@ -50,7 +50,7 @@ func TestTheChainHoldsAcrossSegmentsRestartsAndExpiry(t *testing.T) {
 
 	retention = "1ns"
 	var left bytes.Buffer
-	if err := reopen().Expire(); err != nil || files.Export(".", &left, func() error { return nil }) != nil || strings.Contains(left.String(), "private") {
+	if removed, err := reopen().Expire(); !removed || err != nil || files.Export(".", &left, func() error { return nil }) != nil || strings.Contains(left.String(), "private") {
 		t.Fatalf("expired code is still stored (%v)", err)
 	}
 	retention = sandbox.Never

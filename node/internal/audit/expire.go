@@ -11,18 +11,20 @@ import (
 // expired. It has the last one's sequence, and that one's hash as Previous.
 const expiredAction = "expired"
 
-// Expire removes the segments that are past their namespace's retention.
-func (l *Log) Expire() error {
+// Expire removes the segments that are past their namespace's retention, and reports whether there were any.
+func (l *Log) Expire() (removedAny bool, _ error) {
 	files := l.current()
 	nodes, failures := names(files, root)
 	for _, node := range nodes {
 		namespaces, err := names(files, root+node)
 		for _, namespace := range namespaces {
+			before := files.SizeOf(dirOf(node, namespace))
 			err = errors.Join(err, l.expire(files, node, namespace))
+			removedAny = removedAny || files.SizeOf(dirOf(node, namespace)) < before
 		}
 		failures = errors.Join(failures, err)
 	}
-	return failures
+	return removedAny, failures
 }
 
 func (l *Log) expire(files Files, node, namespace string) error {

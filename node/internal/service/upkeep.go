@@ -43,8 +43,13 @@ func (s *Service) Upkeep(ctx context.Context) {
 // auditExpirer returns a function that removes expired events now and then, and also once a retention may have changed.
 func (s *Service) auditExpirer() func() error {
 	var last time.Time
+	var removedAny bool
 	changed := s.Registry.Changed()
 	return func() error {
+		if removedAny { // at the last call, and that has been committed since
+			s.host.Storage.SweepLocal()
+			removedAny = false
+		}
 		select {
 		case <-changed:
 		default:
@@ -53,7 +58,9 @@ func (s *Service) auditExpirer() func() error {
 			}
 		}
 		last, changed = time.Now(), s.Registry.Changed()
-		return s.Audit.Expire()
+		var err error
+		removedAny, err = s.Audit.Expire()
+		return err
 	}
 }
 
