@@ -16,8 +16,9 @@ import (
 type Plan struct {
 	// Roots are the store's heads and snapshots, and what other nodes have pinned.
 	Roots []sandbox.Hash
-	// Fetch, if set, puts chunks that are missing or damaged here, or fails.
-	Fetch func(*Pin, []sandbox.Hash) error
+	// Fetch, if set, puts chunks that are missing or damaged here, or fails. It may skip chunks that refer to
+	// no others, and returns those.
+	Fetch func(*Pin, []sandbox.Hash) (skipped []sandbox.Hash, err error)
 	// Verify says to read every chunk, and not just those that refer to others.
 	Verify bool
 	// Cache says that other nodes keep the store, so nothing here is the last copy.
@@ -47,7 +48,11 @@ func (db *DB) Sweep(ctx context.Context, id string, plan func() (Plan, error)) (
 		s.mu.RUnlock()
 		if err == nil && len(wanted) > 0 {
 			// If one cannot be had, what it refers to is unknown, so nothing may go.
-			err = p.Fetch(note.pin, wanted)
+			var skipped []sandbox.Hash
+			skipped, err = p.Fetch(note.pin, wanted)
+			for _, h := range skipped {
+				m.live[h] = true
+			}
 			m.todo = append(m.todo, wanted...)
 		}
 		if err = errors.Join(err, ctx.Err()); err != nil {

@@ -81,6 +81,7 @@ func (n *Network) servePins(_ context.Context, s *mesh.Stream) {
 // swept too, if this node has it. With chore, the cluster is told afterwards.
 func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (freed int64, err error) {
 	var survey sandbox.Survey
+	incomplete := false
 	freed, err = n.DB.Sweep(ctx, store, func() (_ chunks.Plan, err error) {
 		if survey, err = n.Cluster.Survey(ctx, store); err != nil || !survey.Replicas.Keeps(n.self) {
 			return chunks.Plan{Cache: true}, err
@@ -91,18 +92,18 @@ func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (
 		plan := chunks.Plan{Roots: survey.Roots, Verify: verify}
 		from := sources{store: store, nodes: slices.Concat(survey.Replicas.Nodes, survey.Replicas.Former, survey.Owners), lane: mesh.Repair}
 		if slices.ContainsFunc(from.nodes, func(id string) bool { return id != n.self }) {
-			plan.Fetch = func(pin *chunks.Pin, hashes []sandbox.Hash) error {
+			plan.Fetch = func(pin *chunks.Pin, hashes []sandbox.Hash) ([]sandbox.Hash, error) {
 				records, err := n.gather(ctx, from, pin, hashes)
-				for _, r := range records {
-					if !n.Takes(survey.Namespace, int64(len(r.Bytes))) {
-						return sandbox.DiskFull.Errorf("namespace %q has its share of this node's disk", survey.Namespace)
-					}
-				}
-				return errors.Join(putAll(pin, records), err)
+				taken, skipped := n.withinShare(survey.Namespace, records)
+				incomplete = incomplete || len(skipped) > 0
+				return skipped, errors.Join(putAll(pin, taken), err)
 			}
 		}
 		return plan, nil
 	})
+	if err == nil && incomplete {
+		err = sandbox.DiskFull.Errorf("namespace %q has its share of this node's disk", survey.Namespace)
+	}
 	if err == nil && chore {
 		err = n.Cluster.Swept(ctx, store, survey.AsOf, false)
 	}
@@ -112,6 +113,19 @@ func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (
 		}
 	}
 	return freed, err
+}
+
+// withinShare skips the records that a namespace has no room for. It takes all that refer to others: without
+// those a sweep cannot tell what is garbage, and the namespace would never get its room back.
+func (n *Network) withinShare(namespace string, all []chunks.Record) (taken []chunks.Record, skipped []sandbox.Hash) {
+	for _, r := range all {
+		if n.Takes(namespace, int64(len(r.Bytes))) || r.HasRefs {
+			taken = append(taken, r)
+		} else {
+			skipped = append(skipped, r.Hash)
+		}
+	}
+	return taken, skipped
 }
 
 // gather returns every one of some chunks, from this node or another, or fails.

@@ -18,6 +18,7 @@ type absorber struct {
 	// Between a file's coming and another's going, both count, so more is allowed on the way
 	// than at the end. These bound the size on the way, and all that may come.
 	limit, room Quota
+	grafts      int
 
 	names []string // of the file that is being built
 	file  *tree.Builder
@@ -127,11 +128,12 @@ func (a *absorber) finishFile() error {
 }
 
 func (a *absorber) graft(names []string, e *tree.Entry) (err error) {
+	a.grafts++
 	if a.root, err = a.root.Graft(a.c, names, e, 0); err != nil {
 		return err
 	} else if a.root.Size > a.limit.Bytes {
 		return a.quota.tooManyBytes()
-	} else if a.room.Entries%8192 == 0 { // so that memory stays bounded
+	} else if a.grafts%8192 == 0 { // so that memory stays bounded
 		if err = a.c.Admit(8192 * entryCost); err == nil {
 			a.root, err = a.root.Save(a.c)
 		}

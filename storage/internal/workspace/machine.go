@@ -50,12 +50,30 @@ func (w *Workspace) Absorb(pieces sandbox.Pieces) error {
 	})
 }
 
+// machineAllowance is how much of each change to a machine's files is stored even when the namespace has its share
+// of the disk. That covers the notes of a start and a stop, so a VM can still start in order to delete files.
+const machineAllowance = 64 << 10
+
+// A lenient handle admits some bytes without asking.
+type lenient struct {
+	chunks.Handle
+	allowance int64
+}
+
+func (l *lenient) Admit(n int64) error {
+	if n > l.allowance {
+		return l.Handle.Admit(n)
+	}
+	l.allowance -= n
+	return nil
+}
+
 func (w *Workspace) KeepMachine(files sandbox.Pieces) error {
 	w.keeping.Lock()
 	defer w.keeping.Unlock()
 	return w.aside(func(t *txn) error {
 		t.Machine.Kind = tree.Dir
-		machine, err := absorb(t.c, t.Machine, machineQuota, files)
+		machine, err := absorb(&lenient{t.c, machineAllowance}, t.Machine, machineQuota, files)
 		if err != nil || machine == t.Machine {
 			return err
 		}
