@@ -104,9 +104,9 @@ func unmarshal(data []byte, v any) error {
 	if !utf8.Valid(data) { // encoding/json would change such bytes in silence
 		return errors.New("JSON must be UTF-8")
 	}
-	// Each body is first decoded loosely, to be validated. A run's input needs no validation.
+	// Each body is first decoded loosely, to be validated. A run's input and a binding's result need no validation.
 	if _, loose := v.(*any); loose && len(data) > jsonlimit.MaxValues {
-		data = jsonlimit.Without("input", data)
+		data = jsonlimit.Without("input", jsonlimit.Without("result", data))
 		if err := jsonlimit.Check(data); err != nil {
 			return err
 		}
