@@ -87,7 +87,7 @@ type Config struct {
 
 	// AllowNoJail lets the node start on a host that cannot confine its workers.
 	AllowNoJail bool
-	// MemoryLimit is how many bytes the node may hold before idle sandboxes are
+	// MemoryLimit is how many bytes the node may hold before sandboxes are
 	// put to sleep early. With 0 it is 80% of the machine's or the cgroup's.
 	MemoryLimit int64
 	// MinFreeDiskMB is the space below which it takes no new sandboxes. With 0 it is 5% of the disk, up to 2 GiB.

@@ -20,7 +20,7 @@ func (n *Node) measure(s *service.Service, sandboxes *host.Host, pool *isolates.
 	s.Metrics.Counter("lease_lapses_total", "Times that the node's lease lapsed or was revoked.", n.registry.Lapses)
 	s.Metrics.Gauge("terminal_viewers", "Connections to terminal sessions through this node.", s.Viewers)
 	s.Metrics.Gauge("terminal_streams", "Streams of output that those share.", s.Relays)
-	s.Metrics.Gauge("memory_limit_bytes", "The memory above which idle sandboxes sleep early.", func() int64 { return n.memoryLimit })
+	s.Metrics.Gauge("memory_limit_bytes", "The memory above which sandboxes are put to sleep.", func() int64 { return n.memoryLimit })
 	s.Metrics.Gauge("disk_size_bytes", "The size of the file system that has the data directory.", guard.Size)
 	s.Metrics.Flag("disk_low", "1 while the node takes no new sandboxes for lack of space.", n.storage.Closed)
 	s.Metrics.Flag("ready", "1 while the node has its lease, and is not draining.", n.registry.Serving)

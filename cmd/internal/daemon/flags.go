@@ -32,7 +32,7 @@ func (f *nodeFlags) add(flags *pflag.FlagSet, logLevel, logFormat string) {
 	flags.BoolVar(&f.InsecureHTTP, "insecure-http", false, "serve without TLS on a public address, or on all addresses")
 	flags.StringSliceVar(&f.TrustedProxies, "trusted-proxy", nil, "addresses or ranges of reverse proxies, whose X-Forwarded-For names the client")
 	flags.BoolVar(&f.AllowNoJail, "insecure-no-jail", false, "start even if workers cannot be jailed on this host")
-	flags.Int64Var(&f.memoryMB, "memory-limit-mb", 0, "memory above which idle sandboxes sleep early (default 80% of the machine's)")
+	flags.Int64Var(&f.memoryMB, "memory-limit-mb", 0, "memory above which sandboxes are put to sleep (default 80% of the machine's)")
 	flags.Int64Var(&f.MinFreeDiskMB, "min-free-disk-mb", 0, "free space below which the node takes no new sandboxes (default 5% of the disk, up to 2048)")
 	flags.StringVar(&f.VMDriver, "vm-driver", "auto", "what runs Linux: auto, firecracker, qemu, gvisor or none")
 	flags.IntVar(&f.WarmVMs, "warm-vms", 2, "guests to keep ready for each template and size in use")

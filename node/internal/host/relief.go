@@ -51,8 +51,9 @@ func (h *Host) relieve() {
 		return
 	}
 	all := h.holdingMemory()
+	freeing := h.memory.freeing.Load()
 	var sleeps []func()
-	for _, a := range chooseToSleep(all, r.usage, excess) {
+	for _, a := range chooseToSleep(all, r.usage, excess-freeing) {
 		sleeps = append(sleeps, func() { h.sleepForMemory(a) })
 	}
 	h.awaitUpTo(reliefPatience, sleeps)
@@ -62,7 +63,7 @@ func (h *Host) relieve() {
 		}
 	}
 	h.Isolates.Reap(0)
-	if excess > 0 && len(sleeps) == 0 && len(h.Isolates.Workers())+h.VMs.Guests() > 0 {
+	if excess > freeing && len(sleeps) == 0 && len(h.Isolates.Workers())+h.VMs.Guests() > 0 {
 		h.memory.full.Store(&r.usage)
 	} else {
 		h.memory.full.Store(nil)
@@ -82,9 +83,10 @@ func (h *Host) sleepToFree(r reading, needed int64) bool {
 }
 
 // chooseToSleep takes idle sandboxes of the namespaces that hold the most, until those would free some bytes. If
-// they have none, and other namespaces need memory too, it takes one of their busy VMs.
+// they have none, and other namespaces need memory too, it takes a busy VM of the namespace that holds the very most.
 func chooseToSleep(all []awake, usage share.Usage, excess int64) (chosen []awake) {
-	most := usage[usage.Largest()]
+	largest := usage.Largest()
+	most := usage[largest]
 	heavy := slices.DeleteFunc(slices.Clone(all), func(a awake) bool { return 2*usage[a.namespace()] < most })
 	for _, a := range heavy {
 		if a.idle && excess > 0 {
@@ -96,7 +98,7 @@ func chooseToSleep(all []awake, usage share.Usage, excess int64) (chosen []awake
 		return chosen
 	}
 	// A VM that holds little is not the cause, and its sleep would only be followed by another's.
-	isCause := func(a awake) bool { return a.machine.MemoryUsed() >= leastToStop }
+	isCause := func(a awake) bool { return a.namespace() == largest && a.machine.MemoryUsed() >= leastToStop }
 	if i := slices.IndexFunc(heavy, isCause); i >= 0 {
 		return heavy[i : i+1]
 	}
