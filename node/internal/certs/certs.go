@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -84,9 +85,17 @@ func (c *Certs) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 // address, and dir is this node's own.
 func (c *Certs) Keep(ctx context.Context, api *net.TCPAddr, shelf Shelf, keys Keys, dir string) {
 	if len(c.cfg.Domains) > 0 {
-		m := manage(ctx, c.cfg, api, &store{shelf: shelf, keys: keys, lasting: ctx, own: certmagic.FileStorage{Path: dir}})
+		shared := &store{shelf: shelf, keys: keys, lasting: ctx, own: certmagic.FileStorage{Path: dir}}
+		m := manage(ctx, c.cfg, api, shared)
 		defer m.cache.Stop()
 		c.acme.Store(m)
+		var sealing sync.WaitGroup
+		defer sealing.Wait()
+		sealing.Go(func() {
+			if err := shared.sealOldKeys(ctx); err != nil && ctx.Err() == nil {
+				c.cfg.Log.Warn("some of ACME's private keys may be unsealed until the next start", "error", err)
+			}
+		})
 	}
 	sandbox.Every(ctx, reloadEvery, func() {
 		for _, p := range c.pairs {

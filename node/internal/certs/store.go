@@ -46,6 +46,7 @@ func (s *store) do(ctx context.Context, r op.Request, content []byte, giveUp boo
 	for {
 		var data []byte
 		err = s.shelf(ctx, drawer, r, bytes.NewReader(content), func(e op.Event) error {
+			e.File = cmp.Or(e.File, last.File)
 			last, data = e, append(data, e.Data...)
 			return nil
 		})
@@ -67,10 +68,39 @@ func (s *store) awaitKeys(ctx context.Context) (*keys.Keys, error) {
 	}
 }
 
-// unseal opens a private key. The first release stored those as they are, so it seals one that it finds so.
+func isUnsealed(stored []byte) bool { return bytes.HasPrefix(stored, []byte("-----BEGIN")) }
+
+// sealOldKeys seals the private keys that the first release stored as they are.
+func (s *store) sealOldKeys(ctx context.Context) error {
+	all, err := s.List(ctx, ".", true)
+	if err == fs.ErrNotExist {
+		return nil
+	}
+	for _, key := range all {
+		if isPrivate(key) {
+			err = errors.Join(err, s.sealOldKey(ctx, key))
+		}
+	}
+	return err
+}
+
+// sealOldKey leaves a key alone if another node seals or renews it meanwhile.
+func (s *store) sealOldKey(ctx context.Context, key string) error {
+	old, err := s.do(ctx, op.Request{Kind: op.ReadFile, Path: key}, nil, false)
+	if err != nil || !isUnsealed(old.Data) {
+		return err
+	}
+	err = s.write(ctx, key, old.Data, sandbox.Put{IfMatch: old.File.ETag})
+	if errors.Is(err, sandbox.PreconditionFailed) {
+		return nil
+	}
+	return err
+}
+
+// unseal opens a private key.
 func (s *store) unseal(ctx context.Context, key string, stored []byte) ([]byte, error) {
-	if bytes.HasPrefix(stored, []byte("-----BEGIN")) {
-		return stored, s.Store(ctx, key, stored)
+	if isUnsealed(stored) { // sealOldKeys has not reached it yet
+		return stored, nil
 	}
 	k, err := s.keys(ctx)
 	if err != nil {
@@ -84,6 +114,10 @@ func (s *store) unseal(ctx context.Context, key string, stored []byte) ([]byte, 
 }
 
 func (s *store) Store(ctx context.Context, key string, value []byte) error {
+	return s.write(ctx, key, value, sandbox.Put{})
+}
+
+func (s *store) write(ctx context.Context, key string, value []byte, how sandbox.Put) error {
 	if isPrivate(key) {
 		k, err := s.awaitKeys(ctx)
 		if err != nil {
@@ -91,7 +125,7 @@ func (s *store) Store(ctx context.Context, key string, value []byte) error {
 		}
 		value = k.Seal(string(value), []byte(key))
 	}
-	_, err := s.do(ctx, op.Request{Kind: op.WriteFile, Path: key}, value, false)
+	_, err := s.do(ctx, op.Request{Kind: op.WriteFile, Path: key, Put: how}, value, false)
 	return err
 }
 

@@ -25,9 +25,16 @@ func TestPrivateKeysAreSealedOnTheShelf(t *testing.T) {
 				files[r.Path], err = io.ReadAll(body)
 			case r.Kind == op.Remove:
 				delete(files, r.Path)
+			case r.Kind == op.List:
+				var listing op.Event
+				for name := range files {
+					listing.Entries = append(listing.Entries, sandbox.FileInfo{Name: name})
+				}
+				err = emit(listing)
 			case files[r.Path] == nil:
 				err = sandbox.FileNotFound.Errorf("none")
 			default:
+				emit(op.Event{File: &op.File{ETag: "tag"}})
 				err = emit(op.Event{Data: files[r.Path]})
 			}
 			return err
@@ -35,7 +42,13 @@ func TestPrivateKeysAreSealedOnTheShelf(t *testing.T) {
 	}
 	files["first-release.key"] = private
 	s.Store(t.Context(), "new.key", private)
-	for _, name := range []string{"new.key", "first-release.key", "first-release.key"} {
+	if got, err := s.Load(t.Context(), "first-release.key"); !bytes.Equal(got, private) {
+		t.Errorf("before it is sealed, an old key loads as %q, %v", got, err)
+	}
+	if err := s.sealOldKeys(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{"new.key", "first-release.key"} {
 		if got, err := s.Load(t.Context(), name); !bytes.Equal(got, private) || bytes.Contains(files[name], private) {
 			t.Errorf("%s loads as %q, %v, and is stored as %q", name, got, err, files[name])
 		}
