@@ -108,7 +108,7 @@ async def scenario():
     await gives(box, visit, "welcome")
     async with Client() as client:
         stale = await client.get_sandbox(box.name, network={"preset": "open"}).create()
-    assert (stale.spec.network.preset, stale.network_pinned) == ("locked", True), stale
+    assert (stale.spec["network"]["preset"], stale.network_pinned) == ("locked", True), stale
 
     # Commands.
     with fails(sandbar.SandbarError, "too_large"):
