@@ -53,7 +53,7 @@ func (w *world) start(name, region string, join ...*Registry) *Registry {
 	conn := w.net.NewEndpoint(address, simnet.NodeBiDiLinkSettings{Latency: 5 * time.Millisecond})
 	cfg := Config{
 		Node: Node{Name: name, Region: region, Address: address.String()}, Keys: []mesh.Key{w.key}, Conn: conn, Bootstrap: len(join) == 0, ReplaceAfter: time.Hour,
-		FS: w.fs, Dir: w.dir + "/" + name, Guard: disk.NewGuard(w.fs, "/"), Log: slog.New(w.log),
+		FS: w.fs, Dir: w.dir + "/" + name, Guard: disk.NewGuard(w.fs, "/"), Log: slog.New(w.log), MemoryLimit: 1 << 30,
 	}
 	for _, other := range join {
 		cfg.Join = append(cfg.Join, other.Self().Address)
