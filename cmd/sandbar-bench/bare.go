@@ -20,7 +20,10 @@ func bareMachine(ctx context.Context, driver string, gate vms.Gate) (_ *vms.Mach
 	if err != nil {
 		return nil, nil, err
 	}
-	pool, err := vms.Open(ctx, vms.Config{Driver: driver, Dir: dir, MemoryLimit: 1 << 30, DiskFree: func() int64 { return 1 << 40 }, Log: slog.Default()})
+	pool, err := vms.Open(ctx, vms.Config{
+		Driver: driver, Dir: dir, MemoryLimit: 1 << 30, SeedTree: storage.Seed,
+		DiskFree: func() int64 { return 1 << 40 }, Log: slog.Default(),
+	})
 	if err != nil {
 		return nil, nil, errors.Join(err, os.RemoveAll(dir))
 	}
