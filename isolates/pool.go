@@ -326,7 +326,7 @@ type Worker struct {
 	process *process
 }
 
-// Workers returns all of those.
+// Workers returns the workers that serve a namespace.
 func (p *Pool) Workers() (all []Worker) {
 	for _, w := range p.assigned() {
 		all = append(all, Worker{w.cmd.Process.Pid, w.group.namespace, w.runs.Load() > 0, w})
@@ -334,7 +334,7 @@ func (p *Pool) Workers() (all []Worker) {
 	return all
 }
 
-// Running reports whether any has a run in progress.
+// Running reports whether any worker has a run in progress.
 func (p *Pool) Running() bool {
 	return slices.ContainsFunc(p.assigned(), func(w *process) bool { return w.runs.Load() > 0 })
 }

@@ -20,7 +20,7 @@ const (
 	plentyOfDisk = 4 << 30
 	// A census is taken again once the free space has changed by this part of itself.
 	censusAfterPart = 32
-	// After each the node rests for this many times as long as it took.
+	// After a census the node rests for this many times as long as the census took.
 	censusRest = 10
 )
 
@@ -29,13 +29,13 @@ type census struct {
 	free int64
 	// headroom is what the node's own records may yet take.
 	headroom int64
-	// usage includes the part of the node's audit log that logs has.
+	// usage is all that each namespace has on the disk, and logs is the part of it that is the audit log.
 	usage, logs share.Usage
-	// written and logged are those of diskShares, from just before.
+	// written and logged are copies of the ledgers in diskShares, taken as the census began.
 	written, logged share.Usage
-	// namespaces has that of each store. It is "" for one that no sandbox uses.
+	// namespaces maps each store to its namespace, or to "" if no sandbox uses the store.
 	namespaces map[string]string
-	// partial says that the cluster could not be asked for some of those.
+	// partial says that the cluster could not be asked for some stores' namespaces.
 	partial bool
 }
 
@@ -141,7 +141,7 @@ func (s *Storage) fits(namespace string, n, shares int64) bool {
 	if c == nil {
 		return true
 	}
-	written, _ := s.shares.written.Add(namespace, 0)
+	written, _ := s.shares.written.Held(namespace)
 	held := c.usage[namespace] + written - c.written[namespace]
 	if c.free > plentyOfDisk && held+n < c.free {
 		return true
@@ -180,7 +180,7 @@ func (s *Storage) AdmitEvent(namespace string) error {
 	if c == nil || s.fits(namespace, 0, 1) {
 		return nil
 	}
-	logged, _ := s.shares.logged.Add(namespace, 0)
+	logged, _ := s.shares.logged.Held(namespace)
 	if log := c.logs[namespace] + logged - c.logged[namespace]; log <= max(c.usage[namespace]/16, 1<<20) {
 		return nil
 	}

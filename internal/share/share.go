@@ -18,6 +18,14 @@ func Allows(held, free int64) bool { return free >= 0 && (held+timesFree-1)/time
 // A Usage is how much of a resource each namespace holds.
 type Usage map[string]int64
 
+// Add changes what a namespace holds, and forgets a namespace that then holds nothing.
+func (u Usage) Add(namespace string, change int64) {
+	u[namespace] += change
+	if u[namespace] == 0 {
+		delete(u, namespace)
+	}
+}
+
 // Total is what all of them hold.
 func (u Usage) Total() (total int64) {
 	for _, held := range u {
@@ -51,14 +59,16 @@ func (l *Ledger) Add(namespace string, change int64) (held, total int64) {
 	if l.usage == nil {
 		l.usage = Usage{}
 	}
-	held = l.usage[namespace] + change
-	if held == 0 {
-		delete(l.usage, namespace)
-	} else {
-		l.usage[namespace] = held
-	}
+	l.usage.Add(namespace, change)
 	l.total += change
-	return held, l.total
+	return l.usage[namespace], l.total
+}
+
+// Held returns what a namespace holds, and the total.
+func (l *Ledger) Held(namespace string) (held, total int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.usage[namespace], l.total
 }
 
 // Usage returns a copy.

@@ -25,7 +25,7 @@ import (
 // A Shelf carries out a request on a sandbox of the cluster's own, which has a name.
 type Shelf func(ctx context.Context, name string, r op.Request, body io.Reader, emit op.Emit) error
 
-// Keys returns the cluster's. They seal the private keys on the shelf, which every backup has.
+// Keys returns the cluster's keys. They seal the private keys on the shelf, which every backup has.
 type Keys func(context.Context) (*keys.Keys, error)
 
 // drawer is the sandbox that has the account, the certificates and the challenges.

@@ -43,9 +43,12 @@ func DefaultMemoryLimit() int64 {
 
 func newMemory(limit int64) *memory { return &memory{limit: limit, begun: make(chan struct{}, 1)} }
 
+// heavyThreshold is half of what the largest namespace holds, rounded up.
+func heavyThreshold(usage share.Usage) int64 { return (usage[usage.Largest()] + 1) / 2 }
+
 // isHeavy reports whether a namespace holds at least half as much as any other.
 func isHeavy(usage share.Usage, namespace string) bool {
-	return 2*usage[namespace] >= usage[usage.Largest()]
+	return usage[namespace] >= heavyThreshold(usage)
 }
 
 // admit refuses the namespaces that have filled the node.

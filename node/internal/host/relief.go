@@ -86,8 +86,8 @@ func (h *Host) sleepToFree(r reading, needed int64) bool {
 // they have none, and other namespaces need memory too, it takes a busy VM of the namespace that holds the very most.
 func chooseToSleep(all []awake, usage share.Usage, excess int64) (chosen []awake) {
 	largest := usage.Largest()
-	most := usage[largest]
-	heavy := slices.DeleteFunc(slices.Clone(all), func(a awake) bool { return 2*usage[a.namespace()] < most })
+	threshold := heavyThreshold(usage)
+	heavy := slices.DeleteFunc(slices.Clone(all), func(a awake) bool { return usage[a.namespace()] < threshold })
 	for _, a := range heavy {
 		if a.idle && excess > 0 {
 			chosen = append(chosen, a)

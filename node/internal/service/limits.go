@@ -28,7 +28,7 @@ func (s *Service) Holding(c Caller, bytes int64, do func()) error {
 
 // Room refuses a request that would not be admitted, so that a door can do so before it reads any body.
 func (s *Service) Room(c Caller) error {
-	inNamespace, onNode := s.requests.Add(c.Namespace, 0)
+	inNamespace, onNode := s.requests.Held(c.Namespace)
 	err := s.crowded(c, inNamespace+1, onNode+1)
 	if err != nil {
 		s.Metrics.Operations.WithLabelValues("unread", string(sandbox.Overloaded)).Inc()

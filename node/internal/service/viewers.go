@@ -114,6 +114,6 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 
 // Viewers counts those that are attached through this node, and Relays the streams that they share.
 func (s *Service) Viewers() int64 {
-	_, all := s.viewers.Add("", 0)
+	_, all := s.viewers.Held("")
 	return all
 }

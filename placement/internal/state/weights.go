@@ -18,9 +18,7 @@ func (s *State) Weight(namespace string) (own, total int64) {
 
 func (s *State) addWeight(namespace string, change int64) {
 	s.totalWeight += change
-	if s.weights[namespace] += change; s.weights[namespace] == 0 {
-		delete(s.weights, namespace)
-	}
+	s.weights.Add(namespace, change)
 }
 
 // Growth returns the namespace whose records a command may add to, and about how many bytes it may add.
