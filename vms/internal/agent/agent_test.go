@@ -2,9 +2,14 @@ package agent
 
 import (
 	"fmt"
+	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestSudoTakesItsOptionsInEachOfTheirForms(t *testing.T) {
@@ -26,6 +31,36 @@ func TestSudoTakesItsOptionsInEachOfTheirForms(t *testing.T) {
 	}
 }
 
+func TestSudoGetsItsCallersFilesThoughSignalsInterruptTheWait(t *testing.T) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(pair[0])
+	defer unix.Close(pair[1])
+	// With a timeout, Linux does not restart the wait either.
+	unix.SetsockoptTimeval(pair[0], unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 60})
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	thread := unix.Gettid()
+	sent := make(chan error)
+	go func() {
+		for range 50 {
+			time.Sleep(time.Millisecond)
+			unix.Tgkill(os.Getpid(), thread, unix.SIGURG)
+		}
+		sent <- unix.Sendmsg(pair[1], []byte{0}, unix.UnixRights(0, 1, 2), nil, 0)
+	}()
+
+	files, uid := receiveFiles(pair[0])
+	if err := <-sent; err != nil || len(files) != 3 || uid != os.Getuid() {
+		t.Errorf("got the files %v from user %d, and the sender got %v", files, uid, err)
+	}
+	for _, file := range files {
+		unix.Close(int(file))
+	}
+}
+
 func FuzzSudoKeepsTheCommandAsItIs(f *testing.F) {
 	f.Add("-iu ana --preserve-env=A -- ls -l")
 	f.Fuzz(func(t *testing.T, line string) {
@@ -37,7 +72,7 @@ func FuzzSudoKeepsTheCommandAsItIs(f *testing.F) {
 }
 
 func TestACommandHasTheGroupsThatItStartedAndNoOthers(t *testing.T) {
-	inInitsSession := []kin{
+	inInitsSession := []processIDs{
 		{pid: 10, parent: 1, group: 10, session: 1},
 		{pid: 5, parent: 12, group: 5, session: 1}, // whose number has wrapped round
 		{pid: 12, parent: 10, group: 12, session: 1},
@@ -47,7 +82,7 @@ func TestACommandHasTheGroupsThatItStartedAndNoOthers(t *testing.T) {
 	if got := groupsOf(10, inInitsSession); !slices.Equal(got, []int{10, 12, 5}) {
 		t.Errorf("in init's session: %v", got)
 	}
-	withAnOrphan := []kin{{pid: 10, parent: 1, group: 10, session: 10}, {pid: 12, parent: 1, group: 12, session: 10}}
+	withAnOrphan := []processIDs{{pid: 10, parent: 1, group: 10, session: 10}, {pid: 12, parent: 1, group: 12, session: 10}}
 	if got := groupsOf(10, withAnOrphan); !slices.Equal(got, []int{10, 12}) {
 		t.Errorf("in a session of its own: %v", got)
 	}

@@ -80,7 +80,7 @@ func (o *outside) hear(fd int) (more bool) {
 		if err != nil {
 			return err
 		}
-		return unix.Sendto(fd, packet, 0, from)
+		return retryInterrupted(func() error { return unix.Sendto(fd, packet, 0, from) })
 	}
 	if !slices.Contains([]string{"A", "CNAME", "MX", "SRV", "TXT"}, question.Type) {
 		reply(sandbox.Answer{})

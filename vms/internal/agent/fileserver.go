@@ -74,9 +74,10 @@ func runAgent(server *fuse.Server) error {
 		return fmt.Errorf("start the agent: %w", err)
 	}
 	var status unix.WaitStatus
-	for err = unix.EINTR; err == unix.EINTR; {
-		_, err = unix.Wait4(pid, &status, 0, nil)
-	}
+	retryInterrupted(func() error {
+		_, err := unix.Wait4(pid, &status, 0, nil)
+		return err
+	})
 	// In a PID namespace, reboot ends the first process with one of these signals.
 	if status.Signal() == unix.SIGHUP || status.Signal() == unix.SIGINT {
 		return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)

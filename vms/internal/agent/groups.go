@@ -9,16 +9,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A kin is a process, with its place among the others.
-type kin struct{ pid, parent, group, session int }
+// processIDs name a process and its place among the others.
+type processIDs struct{ pid, parent, group, session int }
 
-func allKin() (all []kin) {
+func allProcessIDs() (all []processIDs) {
 	for _, pid := range otherProcesses() {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 		afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
-		k := kin{pid: pid}
-		if _, err := fmt.Sscan(string(afterName), new(string), &k.parent, &k.group, &k.session); err == nil {
-			all = append(all, k)
+		p := processIDs{pid: pid}
+		if _, err := fmt.Sscan(string(afterName), new(string), &p.parent, &p.group, &p.session); err == nil {
+			all = append(all, p)
 		}
 	}
 	return all
@@ -26,20 +26,20 @@ func allKin() (all []kin) {
 
 // groupsOf returns a command's own process group, and those that it has started, as the program timeout does.
 // A daemon that has left for a session of its own is no longer part of the command.
-func groupsOf(leader int, all []kin) []int {
-	byPID := map[int]kin{}
-	for _, k := range all {
-		byPID[k.pid] = k
+func groupsOf(leader int, all []processIDs) []int {
+	byPID := map[int]processIDs{}
+	for _, p := range all {
+		byPID[p.pid] = p
 	}
 	session := byPID[leader].session
 	groups, known := []int{leader}, map[int]bool{leader: true}
 	for more := true; more; {
 		more = false
-		for _, k := range all {
+		for _, p := range all {
 			// Under gVisor all commands share init's session, so there only descent tells whose a group is.
-			belongs := k.session == session && (session == leader || known[byPID[k.parent].group])
-			if belongs && k.group > 1 && !known[k.group] {
-				groups, known[k.group], more = append(groups, k.group), true, true
+			belongs := p.session == session && (session == leader || known[byPID[p.parent].group])
+			if belongs && p.group > 1 && !known[p.group] {
+				groups, known[p.group], more = append(groups, p.group), true, true
 			}
 		}
 	}
@@ -57,7 +57,7 @@ func signalCommand(leader int, number unix.Signal) {
 		}
 	}
 	if number != unix.SIGKILL {
-		send(groupsOf(leader, allKin()), number)
+		send(groupsOf(leader, allProcessIDs()), number)
 		return
 	}
 	// What is stopped starts nothing between the search and the kill.
@@ -65,7 +65,7 @@ func signalCommand(leader int, number unix.Signal) {
 	for range stopRounds {
 		send(groups, unix.SIGSTOP)
 		before := len(groups)
-		groups = slices.Concat(groups, groupsOf(leader, allKin()))
+		groups = slices.Concat(groups, groupsOf(leader, allProcessIDs()))
 		slices.Sort(groups)
 		if groups = slices.Compact(groups); len(groups) == before {
 			break

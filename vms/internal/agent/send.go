@@ -88,7 +88,12 @@ func (s sender) send(name, as string) error {
 type rawReader uintptr
 
 func (fd rawReader) Read(p []byte) (int, error) {
-	if n, _ := unix.Read(int(fd), p); n > 0 {
+	n := 0
+	retryInterrupted(func() (err error) {
+		n, err = unix.Read(int(fd), p)
+		return err
+	})
+	if n > 0 {
 		return n, nil
 	}
 	return 0, io.EOF

@@ -67,7 +67,11 @@ func (ps *processes) serveSudo() error {
 func receiveFiles(fd int) (files []uintptr, uid int) {
 	control := make([]byte, 256)
 	unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
-	_, size, _, _, _ := unix.Recvmsg(fd, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	size := 0
+	retryInterrupted(func() (err error) { // after any other error, the caller is nobody
+		_, size, _, _, err = unix.Recvmsg(fd, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+		return err
+	})
 	messages, _ := unix.ParseSocketControlMessage(control[:size])
 	uid = -1
 	for _, m := range messages {
@@ -122,6 +126,7 @@ func (ps *processes) runForSudo(fd int) {
 	for i, file := range files {
 		if i == 2 && err != nil {
 			unix.Write(int(file), fmt.Appendln(nil, "sudo:", err))
+			conn.Write([]byte{1})
 		}
 		unix.Close(int(file))
 	}
@@ -169,8 +174,8 @@ func sudo(args []string) int {
 		return 0
 	}
 	status, err := askInit(e)
-	if err != nil && err != io.EOF { // init has said why
-		fmt.Fprintln(os.Stderr, "sudo:", err)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sudo: no answer from the sandbox's init:", err)
 	}
 	return status
 }
@@ -179,10 +184,10 @@ func askInit(e sudoRequest) (status int, _ error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err == nil {
 		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
-		err = unix.Connect(fd, sudoSocket)
+		err = retryInterrupted(func() error { return unix.Connect(fd, sudoSocket) })
 	}
 	if err == nil {
-		err = unix.Sendmsg(fd, []byte{0}, unix.UnixRights(0, 1, 2), nil, 0)
+		err = retryInterrupted(func() error { return unix.Sendmsg(fd, []byte{0}, unix.UnixRights(0, 1, 2), nil, 0) })
 	}
 	if err != nil {
 		return 1, err
