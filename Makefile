@@ -7,7 +7,6 @@ TS       := sdk/typescript
 PY       := sdk/python
 VENV     := bin/venv/bin
 CLIENTS  := cmd/sandbar/testdata/clients
-SEAWEED  := bin/seaweedfs
 FUZZTIME ?= 10000x
 MINUTES  ?= 30
 ROUNDS   ?= 10
@@ -18,17 +17,32 @@ TARGETS  ?= amd64 arm64 clients
 FOREIGN  := $(if $(filter aarch64,$(shell uname -m)),amd64,arm64)
 TRIPLET  := $(if $(filter amd64,$(FOREIGN)),x86_64,aarch64)-linux-gnu
 SEED     ?= $(shell date +%s)
+SUDO     := $(if $(filter 0,$(shell id -u)),,sudo)
+QEMU     := $(if $(filter amd64,$(FOREIGN)),qemu-system-arm,qemu-system-x86)
+
+# The tests and the SDK need Node.js 20.19, and Debian 12 has 18. Unless the machine has a later one, it is installed here.
+NODE_IS_RECENT = const [a, b] = process.versions.node.split("."); process.exit(a * 1000 + +b < 20019 ? 1 : 0)
+OWN_NODE := $(shell node -e '$(NODE_IS_RECENT)' 2>/dev/null && command -v npm >/dev/null || echo bin/node/bin/npm)
+export PATH := $(if $(OWN_NODE),$(CURDIR)/bin/node/bin:)$(PATH):/usr/sbin:/sbin
 
 # need names a missing program, and how to get it.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
-# install installs the Debian packages $(2) unless $(1) succeeds, or else names them.
+# install installs the Debian packages $(2) unless $(1) succeeds. It uses sudo if it must, and without apt names them.
 install = @$(1) || { \
-	command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ] || { echo "install these, or your distribution's equivalents: $(2)" >&2; exit 1; }; \
-	apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(2); }
+	command -v apt-get >/dev/null && { [ -z "$(SUDO)" ] || command -v sudo >/dev/null; } || { \
+		echo "install these as root, or your distribution's equivalents: $(2)" >&2; exit 1; }; \
+	$(SUDO) apt-get update -qq; \
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $(2); }
+
+# has succeeds if each of the programs $(1) is installed.
+has = { $(foreach program,$(1),command -v $(program) &&) true; } >/dev/null
+
+# conda installs the packages $(2) from conda-forge into the directory $(1).
+conda = $(VENV)/python internal/rig/conda.py $(1) $(2)
 
 BUNDLED := $(RUNTIME)/node_modules $(CONSOLE)/node_modules $(SCREEN)/node_modules
-TESTED  := setup pyodide servers checkers namespaces s3 browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
+TESTED  := programs setup pyodide servers bin/tools/bin/weed browser sdks $(PACKAGES)/node_modules $(CLIENTS)/node_modules
 
 # The tests of guests and of the commands fill every core, so no others run beside them.
 # The second stage runs all that the first skips, in whichever package those are.
@@ -41,11 +55,11 @@ go test -race -timeout 60m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: crashes soak pyodide checkers machines package cross servers run build setup test test-full chaos lint generate bench toolchain namespaces s3 browser sdks
+.PHONY: crashes soak pyodide machines package cross servers run build setup test test-full chaos lint generate bench toolchain programs browser sdks
 
-# Builds, then starts a local node. ARGS are flags for "sandbar dev".
+# Builds, then starts a local node, which installs the Linux tier while it serves. ARGS are flags for "sandbar dev".
 run: build
-	@exec bin/sandbar dev $(ARGS)
+	@exec bin/sandbar dev --setup $(ARGS)
 
 build: toolchain
 	@echo "Building; the first time takes a few minutes."
@@ -56,7 +70,7 @@ setup: build
 	bin/sandbar setup base builder $(TEMPLATES)
 
 # Installs what runs Python in isolates.
-pyodide: build
+pyodide: build | $(OWN_NODE)
 	bin/sandbar setup pyodide
 
 test: $(TESTED)
@@ -72,7 +86,7 @@ test-full: $(TESTED) machines bin/postgres.tar
 	done
 
 # The fault test, for ROUNDS of about a minute. SEED repeats an earlier run's faults.
-chaos: toolchain namespaces
+chaos: toolchain programs
 	SEED=$(SEED) ROUNDS=$(ROUNDS) go test -v -count=1 -timeout 0 -run '^TestTheHistoryIs' ./cmd/sandbar
 
 # Kills a node or a guest KILLS times under SQLite, PostgreSQL and git, with each driver that runs here.
@@ -80,16 +94,16 @@ crashes: setup bin/postgres.tar
 	SEED=$(SEED) KILLS=$(KILLS) go test -v -count=1 -timeout 0 -run '^TestACrashCorruptsNoDatabase' ./cmd/sandbar
 
 # A mixed load on three nodes, with random faults, for MINUTES. It needs root, and then waits up to ten more for a sweep.
-soak: setup pyodide namespaces
+soak: programs setup pyodide
 	SEED=$(SEED) MINUTES=$(MINUTES) go test -v -count=1 -timeout 0 -run '^TestSoak$$' ./cmd/sandbar
 
 # Packages for each of TARGETS, in bin/dist.
 package: toolchain $(if $(filter $(FOREIGN),$(TARGETS)),cross)
-	$(call install,command -v mmdebstrap >/dev/null,mmdebstrap debian-archive-keyring)
+	$(call install,$(call has,mmdebstrap),mmdebstrap debian-archive-keyring)
 	rm -rf bin/dist && deploy/package/build.sh bin/dist $(TARGETS)
 
 cross:
-	$(call install,command -v $(TRIPLET)-g++ >/dev/null,g++-$(subst _,-,$(TRIPLET)))
+	$(call install,$(call has,$(TRIPLET)-g++),g++-$(subst _,-,$(TRIPLET)))
 
 lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	@unformatted=$$(gofmt -l sdk/go $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
@@ -104,7 +118,7 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	cd $(TS) && node_modules/.bin/eslint . && node_modules/.bin/tsc --noEmit
 	cd $(TS) && node_modules/.bin/tsc --noEmit --checkJs --strict --skipLibCheck --module nodenext --types node ../../vms/internal/image/overlays/*/*.mjs
 	$(VENV)/ruff check --config $(PY)/pyproject.toml .
-	$(VENV)/mypy --config-file $(PY)/pyproject.toml $(PY)/src $(PY)/bench node/internal/languages internal/pycell isolates/internal/pyodide
+	$(VENV)/mypy --config-file $(PY)/pyproject.toml $(PY)/src $(PY)/bench node/internal/languages internal/pycell isolates/internal/pyodide internal/rig
 
 # Rebuilds the runtime's polyfills, the terminal emulator, the console, and the SDKs' generated parts.
 generate: $(BUNDLED)
@@ -131,20 +145,21 @@ toolchain:
 	$(call need,go,install Go 1.26 or later from https://go.dev/dl)
 	$(call need,$(CXX),install a C++ compiler; on Debian or Ubuntu: apt-get install g++)
 
-namespaces: export PATH := $(PATH):/usr/sbin:/sbin
-namespaces:
-	$(call need,ip,the fault test builds its network with it; on Debian or Ubuntu: apt-get install iproute2)
-	$(call need,nsenter,the fault test starts nodes with it; on Debian or Ubuntu: apt-get install util-linux)
+# What the tests run on the machine itself, and what "sandbar setup" cannot install without root.
+PROGRAMS := git curl ip nsenter ps systemd-analyze mmdebstrap newuidmap qemu-system-$(shell uname -m)
+programs:
+	$(call install,$(call has,$(PROGRAMS)),git curl ca-certificates iproute2 util-linux procps systemd mmdebstrap debian-archive-keyring uidmap $(QEMU))
 
 browser: $(CONSOLE)/node_modules $(CONSOLE)/testdata/vite/node_modules
-	$(call install,command -v chromium >/dev/null,chromium)
+	$(call install,$(call has,chromium),chromium)
 
 sdks: $(TS)/node_modules bin/wheels
 	cd $(TS) && node_modules/.bin/tsc
 
 # Python's tools, and the wheels that the tests install its SDK with.
 bin/wheels: $(PY)/requirements-dev.txt
-	@python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' || { echo "Python 3.11 or later is missing; on Debian or Ubuntu: apt-get install python3-venv" >&2; exit 1; }
+	$(call install,python3 -c 'import ensurepip' 2>/dev/null,python3-venv ca-certificates)
+	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is missing")'
 	python3 -m venv bin/venv
 	$(VENV)/pip install --quiet --disable-pip-version-check --requirement $<
 	$(VENV)/pip download --quiet --disable-pip-version-check --dest $@ httpx websockets && touch $@
@@ -159,17 +174,16 @@ bin/debian/$(SERVERS): | setup
 	mmdebstrap --quiet --variant=extract --format=tar --include=$(SERVERS) bookworm $(@D).tar
 	tar -xf $(@D).tar -C $(@D) --exclude=./dev && rm $(@D).tar && touch $@
 
-# These read the files in deploy.
-checkers: bin/checkers/bin/kustomize
-	$(call install,command -v systemd-analyze >/dev/null,systemd)
+# The tests of buckets start SeaweedFS. Kustomize and Compose read the files in deploy.
+bin/tools/bin/weed: | bin/wheels
+	$(call conda,bin/tools,seaweedfs kustomize docker-compose)
 
-bin/checkers/bin/kustomize:
-	$(call need,micromamba,it installs kustomize and Compose for the tests; get it from https://mamba.readthedocs.io)
-	micromamba create --yes --quiet --prefix $(CURDIR)/bin/checkers --override-channels --channel conda-forge kustomize docker-compose
+bin/node/bin/npm: | bin/wheels
+	$(call conda,bin/node,nodejs=20)
 
 # The tests of the packages boot a fresh Debian in containers, and an arm64 kernel under emulation.
 machines: cross bin/bookworm.tar bin/arm64-kernel
-	$(call install,command -v systemd-nspawn >/dev/null && command -v rpm >/dev/null && command -v qemu-system-aarch64 >/dev/null,systemd-container rpm qemu-system-arm)
+	$(call install,$(call has,systemd-nspawn rpm qemu-system-aarch64),systemd-container rpm qemu-system-arm)
 
 bin/bookworm.tar: | setup
 	mmdebstrap --quiet --variant=apt --format=tar --include=systemd,systemd-sysv,ca-certificates bookworm $@.part && mv $@.part $@
@@ -183,19 +197,11 @@ bin/postgres.tar: | setup
 	mmdebstrap --quiet --variant=essential --format=tar --include=postgresql-15 bookworm $@.part && mv $@.part $@
 
 # The benchmark of a coding agent works on Django's source, and unpacks these packages as its node_modules.
-bin/agent-inputs: | bin/wheels
+bin/agent-inputs: | bin/wheels $(OWN_NODE)
 	rm -rf $@.part && mkdir -p $@.part
 	$(VENV)/pip download --quiet --disable-pip-version-check --no-deps --no-binary django --dest $@.part django==4.2.16 asgiref==3.8.1 sqlparse==0.5.1
 	cd $@.part && npm pack --silent date-fns@3.6.0 lodash@4.17.21 rxjs@7.8.1
 	mv $@.part $@
 
-# The tests of buckets start SeaweedFS: the one on the PATH, or else conda-forge's.
-s3: $(if $(shell command -v weed),,$(SEAWEED)/bin/weed)
-
-$(SEAWEED)/bin/weed:
-	$(call need,micromamba,it installs SeaweedFS for the tests; get it from https://mamba.readthedocs.io or put SeaweedFS's weed on the PATH)
-	micromamba create --yes --quiet --prefix $(CURDIR)/$(SEAWEED) --override-channels --channel conda-forge seaweedfs
-
-%/node_modules: %/package-lock.json
-	$(call need,npm,install Node.js 20 or later with npm; on Debian or Ubuntu: apt-get install nodejs npm)
+%/node_modules: %/package-lock.json | $(OWN_NODE)
 	cd $* && npm ci --no-audit --no-fund --loglevel=error && touch node_modules

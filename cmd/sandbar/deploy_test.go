@@ -104,13 +104,13 @@ func TestCloudInitComposeKubernetesAndFlyGiveValidSettings(t *testing.T) {
 	var compose struct {
 		Services map[string]struct{ Environment map[string]string }
 	}
-	json.Unmarshal(u.output("VERSION=1 SANDBAR_TOKEN=t SANDBAR_CLUSTER_KEY="+key+" "+atTop("bin/checkers/bin/docker-compose")+" --file "+atTop("deploy/compose.yaml")+" config --format json"), &compose)
+	json.Unmarshal(u.output("VERSION=1 SANDBAR_TOKEN=t SANDBAR_CLUSTER_KEY="+key+" "+atTop("bin/tools/bin/docker-compose")+" --file "+atTop("deploy/compose.yaml")+" config --format json"), &compose)
 	for _, name := range regions {
 		u.checked([]string{"sandbar", "node"}, compose.Services[name].Environment, "advertise +environment +"+name)
 	}
 
 	env, command := map[string]string{"SANDBAR_NAME": "sandbar-0"}, []string(nil)
-	for in := yaml.NewDecoder(bytes.NewReader(u.output(atTop("bin/checkers/bin/kustomize") + " build " + atTop("deploy/kubernetes")))); ; {
+	for in := yaml.NewDecoder(bytes.NewReader(u.output(atTop("bin/tools/bin/kustomize") + " build " + atTop("deploy/kubernetes")))); ; {
 		var object struct {
 			Data map[string]string
 			Spec struct {

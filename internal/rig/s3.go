@@ -27,11 +27,9 @@ type S3 struct {
 // StartS3 starts one for the length of a test.
 func StartS3(t testing.TB) *S3 {
 	_, here, _, _ := runtime.Caller(0)
-	weed, err := exec.LookPath(filepath.Join(here, "../../../bin/seaweedfs/bin/weed"))
+	weed, err := exec.LookPath(filepath.Join(here, "../../../bin/tools/bin/weed"))
 	if err != nil {
-		if weed, err = exec.LookPath("weed"); err != nil {
-			t.Fatal(`SeaweedFS is missing; "make test" installs it`)
-		}
+		t.Fatal(`SeaweedFS is missing; "make test" installs it`)
 	}
 	dir := t.TempDir()
 	identities := fmt.Sprintf(`{"identities": [{"name": "test", "credentials": [{"accessKey": %q, "secretKey": %[1]q}], "actions": ["Admin"]}]}`, S3Key)
