@@ -84,6 +84,8 @@ type Registry struct {
 	leaving  atomic.Bool
 	deleted  func(id string)
 
+	capabilities atomic.Pointer[[]string]
+
 	ctx   context.Context // ends when the node gives up on the cluster
 	stop  context.CancelCauseFunc
 	tasks sync.WaitGroup
@@ -98,7 +100,8 @@ func Open(cfg Config) (_ *Registry, err error) {
 	if r.identity, err = loadIdentity(cfg); err != nil {
 		return nil, errors.Join(err, cfg.Conn.Close())
 	}
-	r.cfg.Node.ID, r.cfg.Node.Release, r.cfg.Node.Format = r.identity.ID, sandbox.Release(), state.Version
+	r.cfg.Node.ID, r.cfg.Node.Release, r.cfg.Node.Format = r.identity.ID, sandbox.Release(), state.Format
+	r.capabilities.Store(&cfg.Node.Capabilities)
 	self := r.cfg.Node
 	r.mesh, err = mesh.Open(mesh.Config{Self: mesh.Peer{ID: self.ID, Cluster: r.identity.Cluster, Address: self.Address}, Name: self.Name, Keys: cfg.Keys, Conn: cfg.Conn, Log: cfg.Log})
 	if err != nil {
@@ -136,8 +139,12 @@ func (r *Registry) Start(deleted func(id string)) {
 // Mesh is how this node reaches the others, by ID.
 func (r *Registry) Mesh() *mesh.Mesh { return r.mesh }
 
-// Self is this node, as it was configured.
-func (r *Registry) Self() Node { return r.cfg.Node }
+// Self is this node as it was configured, with the capabilities that it has now.
+func (r *Registry) Self() Node {
+	self := r.cfg.Node
+	self.Capabilities = *r.capabilities.Load()
+	return self
+}
 
 // Context ends once the node has no further part in the cluster. Its cause says why.
 func (r *Registry) Context() context.Context { return r.ctx }

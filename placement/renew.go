@@ -35,6 +35,7 @@ func (r *Registry) keepLease() {
 	for {
 		lease, _ := r.currentLease()
 		sent := join
+		sent.Node.Capabilities = r.Self().Capabilities
 		r.tasks.Go(func() { r.askForLease(sent, lease, answers) })
 		for waiting := true; waiting; {
 			select {

@@ -37,7 +37,7 @@ func digest(parts ...any) string {
 // choose remembers which candidate booted a guest, for as long as nothing changes about the
 // host, or about those that are installed.
 func (p *Pool) choose(ctx context.Context) error {
-	drivers, facts := make([]vmm.Driver, len(candidates)), []any{p.images, p.agent, os.Geteuid()}
+	drivers, facts := make([]vmm.Driver, len(candidates)), []any{p.images(), p.agent, os.Geteuid()}
 	failures := make([]error, len(candidates))
 	for i, c := range candidates {
 		if p.cfg.Driver == "auto" || p.cfg.Driver == c.driver {
@@ -74,7 +74,7 @@ func (p *Pool) probe(ctx context.Context, driver vmm.Driver) error {
 		ctx, cancel = context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("no guest answered within %v", probeTimeout))
 		defer cancel()
 	}
-	g, err := p.startBlank(ctx, kind{image: p.images[p.anyTemplate()], size: "nano"})
+	g, err := p.startBlank(ctx, kind{image: p.images()[p.anyTemplate()], size: "nano"})
 	if err != nil {
 		p.driver = nil
 		driver.Close()

@@ -46,7 +46,8 @@ func Doctor(ctx context.Context, seedTree func(file string) (sandbox.Tree, error
 		}
 		report(Finding{check, err == nil, detail})
 	}
-	find("Templates", strings.Join(slices.Sorted(maps.Keys(p.images)), ", ")+", in "+p.cfg.home, p.absent)
+	unprepared := p.prepare()
+	find("Templates", strings.Join(slices.Sorted(maps.Keys(p.images())), ", ")+", in "+p.cfg.home, unprepared)
 	if p.cgroups == nil {
 		err = p.openCgroup()
 	}
@@ -54,7 +55,7 @@ func Doctor(ctx context.Context, seedTree func(file string) (sandbox.Tree, error
 	for _, c := range candidates {
 		started := time.Now()
 		driver, err := c.open(p)
-		if err == nil && p.absent != nil {
+		if err == nil && unprepared != nil {
 			err = errors.New("it is installed, and has no template to boot")
 		} else if err == nil {
 			if err = p.probe(ctx, driver); err == nil {

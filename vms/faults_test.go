@@ -34,6 +34,8 @@ type host struct {
 func (h *host) Valid() bool       { return !h.lapsed.Load() }
 func (h *host) Lacks(string) bool { return h.shares.Load() }
 
+func (h *host) SetCapabilities(context.Context, []string) error { return nil }
+
 func (h *host) Current() bool                         { return true }
 func (h *host) Holder(string) *sandbox.StoredTemplate { return nil }
 
@@ -159,8 +161,11 @@ func TestAGuestThatIsGivenUpWhileItsDriverIsTriedLeavesNothingRunning(t *testing
 		DiskFree: func() int64 { return 1 << 40 }, Log: slog.New(slog.DiscardHandler),
 	}
 	p, err := newPool(cfg)
-	if err != nil || p.absent != nil {
-		t.Fatal(err, p.absent)
+	if err == nil {
+		err = p.prepare()
+	}
+	if err != nil {
+		t.Fatal(err)
 	}
 	defer p.Close()
 	ctx, giveUp := context.WithCancel(t.Context())
@@ -423,7 +428,7 @@ func (h *host) guards(t *testing.T) {
 func (h *host) warmCertificates(t *testing.T) {
 	const lastLine = "tail -n1 /etc/ssl/certs/ca-certificates.crt"
 	prints(t, h.machine(t, newTree(), "nano"), lastLine, "-----END CERTIFICATE-----")
-	k := kind{image: h.images["base"], size: "nano"}
+	k := kind{image: h.images()["base"], size: "nano"}
 	g, err := h.startBlank(t.Context(), k)
 	if err != nil {
 		t.Fatal(err)
@@ -438,7 +443,7 @@ func (h *host) otherImage(t *testing.T, cfg Config) {
 	const other = "0123456789abcdef01234567"
 	cfg.home = t.TempDir()
 	err := errors.Join(
-		os.Mkdir(cfg.home+"/images", 0o755), os.Symlink(image.Dir(h.cfg.home, h.images["base"]), image.Dir(cfg.home, other)),
+		os.Mkdir(cfg.home+"/images", 0o755), os.Symlink(image.Dir(h.cfg.home, h.images()["base"]), image.Dir(cfg.home, other)),
 		os.Mkdir(cfg.home+"/templates", 0o755), os.WriteFile(cfg.home+"/templates/base", []byte(other), 0o644),
 		os.Symlink(h.cfg.home+"/runsc", cfg.home+"/runsc"),
 	)

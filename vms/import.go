@@ -90,7 +90,7 @@ func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate
 			return nil, err
 		}
 	}
-	if p.driver == nil {
+	if p.absent() != nil {
 		return t, nil
 	}
 	return t, install(dir, p.own(t.Scope(t.ID), "images", imageOf(t)))

@@ -161,7 +161,7 @@ func (p *Pool) shareSeed(ctx context.Context, s *seed, wanted func(capability st
 
 // ShareAll gives the cluster every seed and image that a sandbox has used here, as a backup needs.
 func (p *Pool) ShareAll(ctx context.Context) error {
-	if p.driver == nil {
+	if p.absent() != nil {
 		return nil
 	}
 	return p.shareUsed(ctx, func(string) bool { return true })

@@ -235,9 +235,9 @@ func (m *Machine) takeNew() (*guest, error) {
 		return g, err
 	}
 	spec := m.opts.Spec()
-	id := m.pool.images[spec.Template]
+	id := m.pool.images()[spec.Template]
 	if id == "" {
-		return nil, sandbox.Unplaceable.Errorf(`the node has no template %q; build it with "sandbar setup"`, spec.Template)
+		return nil, sandbox.NotSetUp(`the node has no template %q; build it with "sandbar setup"`, spec.Template)
 	}
 	k := kind{image: id, size: spec.Size}
 	if _, has := m.pool.cfg.Preloaded[spec.Template]; has {
@@ -306,8 +306,8 @@ func (m *Machine) seedForFiles(saved *manifest) (*seed, error) {
 	k := kind{image: saved.Image, size: spec.Size, hasFiles: true}
 	if t := m.opts.Template; t != nil {
 		k.scope, k.image = scopeOf(t), imageOf(t)
-	} else if _, err := m.pool.root(m.opts.Owned, "", k.image); errors.Is(err, errNowhere) && m.pool.images[spec.Template] != "" {
-		k.image = m.pool.images[spec.Template]
+	} else if _, err := m.pool.root(m.opts.Owned, "", k.image); errors.Is(err, errNowhere) && m.pool.images()[spec.Template] != "" {
+		k.image = m.pool.images()[spec.Template]
 		m.notice.Store(new("the sandbox's image was lost with another node, so it has this node's build of its template"))
 	} else if err != nil {
 		return nil, err

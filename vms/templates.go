@@ -80,10 +80,10 @@ func (p *Pool) makeRoot(ctx context.Context, scope, id string) error {
 
 // kernelImage is the one whose kernel boots the namespaces' own templates.
 func (p *Pool) kernelImage() string {
-	if base := p.images[sandbox.DefaultSpec().Template]; base != "" {
+	if base := p.images()[sandbox.DefaultSpec().Template]; base != "" {
 		return base
 	}
-	return p.images[p.anyTemplate()]
+	return p.images()[p.anyTemplate()]
 }
 
 // sweepTemplates removes what the node has of versions that are gone, and the roots that it has not used lately.

@@ -31,7 +31,7 @@ func (old manifest) hasUncommitted() bool { return old.hasMemory() && !old.Exact
 func (m *Machine) upgrade(old manifest) (*manifest, error) {
 	// The old script that starts Docker looks for the disk, and its modules are for the old kernel.
 	hasDocker := old.Kernel && m.opts.Template == nil && m.opts.Spec().Template == "docker"
-	if today := m.pool.images["docker"]; hasDocker && today != "" {
+	if today := m.pool.images()["docker"]; hasDocker && today != "" {
 		old.Image = today
 	}
 	s, err := m.seedForFiles(&old)

@@ -57,6 +57,8 @@ type Cluster interface {
 	Valid() bool
 	// Lacks reports whether some other node that runs guests lacks a capability.
 	Lacks(capability string) bool
+	// SetCapabilities tells the cluster what Pool.Capabilities now returns.
+	SetCapabilities(ctx context.Context, capabilities []string) error
 	// Current reports whether the node has heard of every template.
 	Current() bool
 	// Holder returns the version of a template that a scope names, or nil.
@@ -69,12 +71,16 @@ type Cluster interface {
 // A Pool is a node's guests.
 type Pool struct {
 	cfg     Config
-	driver  vmm.Driver // nil if there is none
-	absent  error      // and then, why
+	driver  vmm.Driver
 	cgroups *cgroup.Group
-	images  map[string]string // by template
-	agent   string            // the hash of its binary
+	agent   string // the hash of its binary
 	cluster Cluster
+
+	// These follow what is installed; see parts.go.
+	whyAbsent    atomic.Pointer[error]
+	latestImages atomic.Pointer[map[string]string]
+	installing   atomic.Pointer[installation]
+	triedWith    string // the parts with which the drivers were last tried
 
 	ctx        context.Context
 	stop       context.CancelFunc
@@ -94,18 +100,19 @@ type Pool struct {
 	promised int64 // the sum of their sizes' memory
 }
 
-// Open chooses a driver, by booting a guest unless it remembers. With "auto" it succeeds
-// even if none works. It ends the guests that an earlier process left, and removes their files.
+// Open chooses a driver, by booting a guest unless it remembers. It succeeds even if none works, with "auto" or while
+// a setup is at work. It ends the guests that an earlier process left, and removes their files.
 func Open(ctx context.Context, cfg Config) (*Pool, error) {
 	p, err := newPool(cfg)
-	if err != nil {
-		return nil, err
-	} else if p.absent == nil {
-		p.absent = p.choose(ctx)
+	if err != nil || cfg.Driver == "none" {
+		return p, err
 	}
-	if p.absent != nil && cfg.Driver != "auto" && cfg.Driver != "none" {
+	step, _ := image.SetupStep(p.cfg.home)
+	p.setInstalling(step, false)
+	p.findDriver(ctx)
+	if p.absent() != nil && cfg.Driver != "auto" && step == "" {
 		p.Close()
-		return nil, fmt.Errorf(`--vm-driver %s does not work here: %w; "sandbar doctor" says more`, cfg.Driver, p.absent)
+		return nil, fmt.Errorf(`--vm-driver %s does not work here: %w; "sandbar doctor" says more`, cfg.Driver, p.absent())
 	}
 	return p, nil
 }
@@ -126,20 +133,14 @@ func newPool(cfg Config) (p *Pool, err error) {
 	}
 	p = &Pool{cfg: cfg, guests: map[*guest]struct{}{}, converting: make(chan struct{}, maxConverting)}
 	p.ctx, p.stop = context.WithCancel(context.Background())
-	if p.absent = p.findParts(); cfg.Driver == "none" {
-		p.absent = errors.New("the node was started with --vm-driver none")
+	p.whyAbsent.Store(new(errors.New("the node was started with --vm-driver none")))
+	if cfg.home == "" {
+		p.cfg.home, _ = disk.Parts() // findImages reports a failure
 	}
-	if _, used := os.Stat(p.path("guests")); p.absent == nil || used == nil {
-		if err = p.openCgroup(); err != nil && p.absent == nil {
-			cfg.Log.Warn("guests will share processors without limits", "reason", err)
-		}
+	if _, err := os.Stat(p.path("guests")); err == nil {
+		p.openCgroup() // which ends the guests that are left; prepare reports a failure
 	}
-	if err = os.RemoveAll(p.path("guests")); p.absent == nil {
-		for _, dir := range []string{"guests", "seeds", "images"} {
-			err = errors.Join(err, os.MkdirAll(p.path(dir), 0o700))
-		}
-	}
-	if err != nil {
+	if err := os.RemoveAll(p.path("guests")); err != nil {
 		p.Close()
 		return nil, err
 	}
@@ -158,49 +159,36 @@ func (p *Pool) path(names ...string) string {
 	return filepath.Join(p.cfg.Dir, filepath.Join(names...))
 }
 
-func (p *Pool) findParts() (err error) {
-	if p.cfg.home == "" {
-		p.cfg.home, err = disk.Parts()
+// Start starts to keep guests warm and within their limits, and to look for newly installed parts.
+func (p *Pool) Start(cluster Cluster) {
+	p.cluster = cluster
+	if p.absent() == nil {
+		p.startUpkeep()
 	}
-	if err != nil {
-		return err
-	} else if p.images, err = image.Latest(p.cfg.home); err != nil {
-		return err
-	} else if len(p.images) == 0 {
-		return fmt.Errorf(`%s has no template; run "make setup", or "sandbar setup"`, p.cfg.home)
+	if p.cfg.Driver != "none" {
+		p.tasks.Go(func() { sandbox.Every(p.ctx, lookEvery, p.followSetup) })
 	}
-	if p.cfg.Agent == "" {
-		self, _ := os.Executable()
-		p.cfg.Agent = filepath.Join(filepath.Dir(self), "sandbar-guest")
-	}
-	if p.agent, err = image.Hash(p.cfg.Agent); err != nil {
-		return fmt.Errorf("%w; install sandbar-guest beside sandbar", err)
-	}
-	return nil
 }
 
-// Start starts to keep guests warm, and within their limits.
-func (p *Pool) Start(cluster Cluster) {
-	if p.cluster = cluster; p.driver != nil {
-		p.tasks.Go(func() { sandbox.Every(p.ctx, 125*time.Millisecond, p.followLease) })
-		p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.trimCache) })
-		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareLacking) })
-		p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.keepWarm) })
-		p.tasks.Go(func() { sandbox.Every(p.ctx, 5*time.Second, p.sweepTemplates) })
-	}
+func (p *Pool) startUpkeep() {
+	p.tasks.Go(func() { sandbox.Every(p.ctx, 125*time.Millisecond, p.followLease) })
+	p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.trimCache) })
+	p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareLacking) })
+	p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.keepWarm) })
+	p.tasks.Go(func() { sandbox.Every(p.ctx, 5*time.Second, p.sweepTemplates) })
 }
 
 // Driver names the one in use. Without one, the error says why.
 func (p *Pool) Driver() (name string, _ error) {
-	if p.driver == nil {
-		return "", p.absent
+	if err := p.absent(); err != nil {
+		return "", err
 	}
 	return p.driver.Traits().Name, nil
 }
 
 // Capabilities are what placement may count on.
 func (p *Pool) Capabilities() (all []string) {
-	if p.driver == nil {
+	if p.absent() != nil {
 		return nil
 	}
 	traits := p.driver.Traits()
@@ -210,13 +198,11 @@ func (p *Pool) Capabilities() (all []string) {
 			all = append(all, capability)
 		}
 	}
-	for template, id := range p.images {
+	for template, id := range p.images() {
 		all = append(all, sandbox.HasTemplate(template), hasImage(id))
 	}
 	return slices.Compact(slices.Sorted(slices.Values(all)))
 }
-
-func (p *Pool) anyTemplate() string { return slices.Min(slices.Collect(maps.Keys(p.images))) }
 
 func hasImage(id string) string { return "image:" + id[:12] }
 

@@ -79,8 +79,8 @@ func (p *Pool) nextToWarm() (next kind, lacking bool) {
 	w, spec := &p.warm, sandbox.DefaultSpec()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.init(); p.images[spec.Template] != "" {
-		w.wanted[kind{image: p.images[spec.Template], size: spec.Size}] = time.Now()
+	if w.init(); p.images()[spec.Template] != "" {
+		w.wanted[kind{image: p.images()[spec.Template], size: spec.Size}] = time.Now()
 	}
 	for k, asked := range w.wanted {
 		if time.Since(asked) > warmFor {

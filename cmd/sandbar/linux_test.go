@@ -2,23 +2,28 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
-// withImages lets a user find the templates that "make setup" has built for this one.
-func (u *user) withImages() *user {
-	dir, err := exec.Command("sh", "-c", `printf %s "${SANDBAR_IMAGES:-${XDG_DATA_HOME:-$HOME/.local/share}/sandbar/linux}"`).Output()
+// builtImages is where "make setup" has built templates for the user who runs the tests.
+func builtImages(t *testing.T) string {
+	dir, err := disk.Parts()
 	if err != nil {
-		u.t.Fatal(err)
+		t.Fatal(err)
 	}
-	u.env = append(u.env, "SANDBAR_IMAGES="+string(dir))
+	return dir
+}
+
+// withImages lets a user find those templates.
+func (u *user) withImages() *user {
+	u.env = append(u.env, "SANDBAR_IMAGES="+builtImages(u.t))
 	return u
 }
 

@@ -77,6 +77,19 @@ func NotOwner(key Key) error {
 type Error struct {
 	Code   Code   `json:"code"`
 	Detail string `json:"detail"`
+	// NeedsSetup passes only between nodes; see NotSetUp.
+	NeedsSetup bool `json:"needsSetup,omitempty"`
+}
+
+// NotSetUp refuses, before it has started, a request that needs what "sandbar setup" installs.
+func NotSetUp(format string, args ...any) error {
+	return &Error{Code: Unplaceable, Detail: fmt.Sprintf(format, args...), NeedsSetup: true}
+}
+
+// NeedsSetup reports whether an error came from NotSetUp.
+func NeedsSetup(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.NeedsSetup
 }
 
 func (e *Error) Error() string { return e.Detail }

@@ -189,6 +189,7 @@ func withClient(run func(context.Context, client.Client, []string) error) func(*
 		if err != nil {
 			return err
 		}
+		c.Waiting = func(why string) { fmt.Fprintln(os.Stderr, "sandbar: waiting, because", Printable(why)) }
 		return run(cmd.Context(), c, args)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
 	"net/url"
 	"strings"
 
@@ -20,6 +22,8 @@ import (
 type Client struct {
 	URL   string `json:"url"`
 	Token string `json:"token"`
+	// Waiting, if set, is told why the node holds a request back.
+	Waiting func(why string) `json:"-"`
 }
 
 var transport = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 1024}}
@@ -40,6 +44,10 @@ func At(name, route, path string) string {
 // Send makes a request, with headers given as name and value. An answer of 400 or
 // more comes back as a *sandbox.Error.
 func (c Client) Send(ctx context.Context, method, path string, body io.Reader, headers ...string) (*http.Response, error) {
+	if c.Waiting != nil {
+		headers = append(headers, "Prefer", sandbox.PreferProcessing)
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: c.interimAnswer})
+	}
 	request, err := http.NewRequestWithContext(ctx, method, strings.TrimSuffix(c.URL, "/")+path, body)
 	if err != nil {
 		return nil, err
@@ -56,6 +64,13 @@ func (c Client) Send(ctx context.Context, method, path string, body io.Reader, h
 		return response, nil
 	}
 	return nil, c.Problem(response)
+}
+
+func (c Client) interimAnswer(_ int, header textproto.MIMEHeader) error {
+	if why := header.Get(sandbox.WaitingHeader); why != "" {
+		c.Waiting(why)
+	}
+	return nil
 }
 
 // Problem returns the error of an answer that is one, and closes it.
@@ -107,7 +122,10 @@ func (c Client) Events(ctx context.Context, method, path string, in any, each fu
 			return fmt.Errorf("the stream broke: %w", err)
 		}
 		field, value, _ := bytes.Cut(bytes.TrimSpace(line), []byte(": "))
+		why, waits := strings.CutPrefix(string(line[:min(len(line), 512)]), ": "+sandbox.WaitingComment)
 		switch {
+		case waits && c.Waiting != nil:
+			c.Waiting(strings.TrimSpace(why))
 		case string(field) == "event":
 			name = string(value)
 		case string(field) != "data":

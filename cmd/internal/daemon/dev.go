@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -9,7 +10,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +21,9 @@ import (
 	"github.com/sandbar-edge/sandbar/cmd/internal/settings"
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node"
+	"github.com/sandbar-edge/sandbar/placement"
 )
 
 // A dev is a local cluster. Each node has a directory of its own in dir.
@@ -27,6 +32,8 @@ type dev struct {
 	dir        string
 	nodes      int
 	shownToken string
+	setup      bool
+	installer  *devSetup // nil unless setup is set
 }
 
 func devName(i int) string { return fmt.Sprint("dev-", i+1) }
@@ -47,19 +54,27 @@ token is SANDBAR_TOKEN, or else one that it makes and keeps with the data.`,
 				return err
 			} else if err := d.prepare(cmd.Flags().Changed("nodes")); err != nil {
 				return err
-			} else if d.nodes > 1 {
+			}
+			if d.setup && d.VMDriver != "none" {
+				stop, err := d.startSetup(cmd.Context())
+				if err != nil {
+					return err
+				}
+				defer stop()
+			}
+			if d.nodes > 1 {
 				return d.serveCluster(cmd)
 			}
 			d.Name, d.Region, d.DataDir, d.Bootstrap, d.AllowNoJail = devName(0), "local", filepath.Join(d.dir, devName(0)), true, true
 			return d.serve(cmd.Context(), func(n *node.Node) error {
-				driver, _ := n.VMDriver()
-				return d.announce(localURL(n.Addr()), n.Jail(), driver, "")
+				return d.announce(cmd.Context(), localURL(n.Addr()), n.Jail(), "")
 			})
 		},
 	}
 	d.add(cmd.Flags(), "warn", "text")
 	cmd.Flags().IntVar(&d.nodes, "nodes", 1, "how many nodes to run, over three regions; by default as many as last time")
-	settings.Local(cmd.Flags(), "nodes")
+	cmd.Flags().BoolVar(&d.setup, "setup", false, `also do what "sandbar setup" does, while the nodes serve isolates`)
+	settings.Local(cmd.Flags(), "nodes", "setup")
 	return cmd
 }
 
@@ -100,9 +115,13 @@ func (d *dev) secret(name, fresh string) (string, error) {
 	return fresh, writePrivate(path, []byte(fresh+"\n"))
 }
 
-func (d *dev) announce(url, jail, driver, nodes string) error {
+// announce prints the banner. If the first node has no VM driver, another line follows once it has one.
+func (d *dev) announce(ctx context.Context, url, jail, nodes string) error {
+	driver := d.driverAt(ctx, url)
 	linux := fmt.Sprintf("vm (Linux and Python; driver: %s)", driver)
-	if driver == "" {
+	if driver == "" && d.installer != nil {
+		linux = "vm (Linux and Python) follows once it is installed"
+	} else if driver == "" {
 		linux = fmt.Sprintf(`no vm; "%s doctor" says why`, os.Args[0])
 	}
 	if err := saveDevFile(client.Client{URL: url, Token: d.AdminToken}); err != nil {
@@ -113,7 +132,34 @@ func (d *dev) announce(url, jail, driver, nodes string) error {
 		console += "#token=" + d.AdminToken
 	}
 	_, err := fmt.Printf(banner, url, jail, d.dir, d.shownToken, os.Args[0], nodes, linux, console)
+	if d.installer != nil {
+		close(d.installer.announced)
+	}
+	if driver == "" && d.installer != nil {
+		go d.announceDriver(ctx, url)
+	}
 	return err
+}
+
+func (d *dev) announceDriver(ctx context.Context, url string) {
+	for sandbox.Pause(ctx, time.Second) {
+		if driver := d.driverAt(ctx, url); driver != "" {
+			fmt.Printf("Linux is ready (driver: %s). Try: %s exec user-123 'uname -a'\n", driver, os.Args[0])
+			return
+		}
+	}
+}
+
+// driverAt returns the VM driver of the first node, or "".
+func (d *dev) driverAt(ctx context.Context, url string) string {
+	var status placement.Cluster
+	client.Client{URL: url, Token: d.AdminToken}.JSON(ctx, "GET", "/v1/cluster", nil, &status)
+	for _, driver := range []string{"firecracker", "qemu", "gvisor"} {
+		if slices.Contains(member(status, devName(0)).Capabilities, sandbox.HasDriver(driver)) {
+			return driver
+		}
+	}
+	return ""
 }
 
 const banner = `Sandbar is ready at %[1]s

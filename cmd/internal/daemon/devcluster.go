@@ -92,7 +92,7 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 			list += fmt.Sprintf("  Node     %s  %-8s  %s  pid %d\n", n.name, n.region, n.url, n.pid)
 		}
 		close(ready)
-		if err := d.announce(nodes[0].url, jail, d.driverOf(ctx, nodes[0]), list); err != nil {
+		if err := d.announce(ctx, nodes[0].url, jail, list); err != nil {
 			return err
 		}
 	}
@@ -100,17 +100,6 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 		return nil
 	}
 	return context.Cause(ctx)
-}
-
-func (d *dev) driverOf(ctx context.Context, n *devNode) string {
-	var status placement.Cluster
-	client.Client{URL: n.url, Token: d.AdminToken}.JSON(ctx, "GET", "/v1/cluster", nil, &status)
-	for _, driver := range []string{"firecracker", "qemu", "gvisor"} {
-		if slices.Contains(member(status, n.name).Capabilities, sandbox.HasDriver(driver)) {
-			return driver
-		}
-	}
-	return ""
 }
 
 // plan gives the nodes the ports from --listen on, or free ones if that is 0.
@@ -139,7 +128,7 @@ func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 		cmd.Flags().Visit(func(f *pflag.Flag) {
 			if list, ok := f.Value.(pflag.SliceValue); ok {
 				n.args = append(n.args, "--"+f.Name+"="+strings.Join(list.GetSlice(), ","))
-			} else if f.Name != "nodes" && f.Name != "data" && f.Name != "listen" {
+			} else if !slices.Contains([]string{"nodes", "setup", "data", "listen"}, f.Name) {
 				n.args = append(n.args, "--"+f.Name+"="+f.Value.String())
 			}
 		})

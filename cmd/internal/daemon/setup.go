@@ -15,6 +15,8 @@ import (
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
+var defaultTemplates = []string{"base", sandbox.Builder}
+
 func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup [TEMPLATE]...",
@@ -25,15 +27,15 @@ and templates, which are built from Debian's packages. By default those are "bas
 adds compilers. "docker" has a Docker daemon, and "browser" has Chromium.
 
 They go in SANDBAR_IMAGES, or else ~/.local/share/sandbar/linux, or where Sandbar's package
-is installed /var/lib/sandbar/linux. A node that starts afterwards finds them. A sandbox
+is installed /var/lib/sandbar/linux. A node finds them without a restart. A sandbox
 keeps the image that it started with.`,
 	}
-	setup := vms.Setup{Progress: os.Stderr}
+	setup := vms.Setup{Output: os.Stderr, Step: func(step string) { fmt.Fprintf(os.Stderr, "Setup is %s.\n", step) }}
 	cmd.Flags().BoolVar(&setup.Rebuild, "rebuild", false, "build again, with today's packages")
 	cmd.Flags().StringVar(&setup.Firecracker, "firecracker", "", "download, none, the .tgz of its v1.16.1, or a directory with firecracker and jailer (default download, if the host has KVM)")
 	cmd.RunE = func(cmd *cobra.Command, templates []string) error {
 		if setup.Templates = templates; len(templates) == 0 {
-			setup.Templates = []string{"base", sandbox.Builder}
+			setup.Templates = defaultTemplates
 		}
 		return setup.Run(cmd.Context())
 	}

@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 // RequestID is the header that names a request, in it and in its answer.
@@ -75,6 +77,13 @@ func Answer(stopping context.Context, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if w.Header()[RequestID] = r.Header[RequestID][:1]; stopping.Err() != nil {
 			w.Header().Set("Connection", "close")
+		}
+		if r.Header.Get("Prefer") == sandbox.PreferProcessing {
+			r = r.WithContext(sandbox.OnWaiting(r.Context(), func(why string) {
+				w.Header().Set(sandbox.WaitingHeader, why)
+				w.WriteHeader(http.StatusProcessing)
+				w.Header().Del(sandbox.WaitingHeader)
+			}))
 		}
 		next.ServeHTTP(w, r)
 	})

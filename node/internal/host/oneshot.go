@@ -64,8 +64,16 @@ func (h *Host) runOnceInVM(ctx context.Context, namespace string, spec sandbox.S
 	}
 	if template != nil && !h.Registry.Self().Within(template.Jurisdiction) {
 		return sandbox.Result{}, sandbox.Unplaceable.Errorf("a run without a sandbox stays on its node, and template %q in jurisdiction %q; name a sandbox", template.Name, template.Jurisdiction)
-	} else if !h.Registry.Self().Boots(spec, "") {
-		return sandbox.Result{}, sandbox.Unplaceable.Errorf(`a run without a sandbox stays on its node, and this one cannot start a microVM of template %q; name a sandbox, or run "sandbar setup %[1]s" and "sandbar doctor" on the node`, spec.Template)
+	}
+	err = h.VMs.AfterSetup(ctx, func() error {
+		if h.Registry.Self().Boots(spec, "") {
+			return nil
+		}
+		return sandbox.NotSetUp(`a run without a sandbox stays on its node, and this one cannot start a microVM of `+
+			`template %q; name a sandbox, or run "sandbar setup %[1]s" and "sandbar doctor" on the node`, spec.Template)
+	})
+	if err != nil {
+		return sandbox.Result{}, err
 	}
 	wholeDisk := func() storage.Quota { return storage.Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} }
 	written := 2 * sandbox.Sizes[spec.Size].DiskGB << 30 // what it overwrites stays until it ends

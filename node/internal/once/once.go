@@ -139,7 +139,7 @@ func (a *Answers) execute(key placement.Keyed, e *entry, emit op.Emit, run func(
 		kept.Err = sandbox.Public(err)
 		// These codes come only from a run that never started.
 		switch kept.Err.Code {
-		case sandbox.StaleOwner, sandbox.Overloaded, sandbox.Unavailable, sandbox.Interrupted:
+		case sandbox.StaleOwner, sandbox.Overloaded, sandbox.Unavailable, sandbox.Interrupted, sandbox.Unplaceable:
 			a.registry.FreeKey(key)
 			kept.Unstarted = true
 		}

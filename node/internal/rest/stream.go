@@ -24,6 +24,7 @@ type exchange struct {
 	r       *http.Request
 	control *http.ResponseController
 	started bool
+	events  *eventStream // nil until the answer has started as one
 	closed  atomic.Bool
 }
 
@@ -32,7 +33,14 @@ type exchange struct {
 func raw(serve func(*exchange) error) (*huma.StreamResponse, error) {
 	return &huma.StreamResponse{Body: func(hc huma.Context) {
 		r, w := humago.Unwrap(hc)
-		x := &exchange{ctx: hc.Context(), w: w, r: r, control: http.NewResponseController(w)}
+		x := &exchange{w: w, r: r, control: http.NewResponseController(w)}
+		x.ctx = sandbox.OnWaiting(hc.Context(), func(why string) {
+			if x.events != nil {
+				x.events.write([]byte(": " + sandbox.WaitingComment + why + "\n\n"))
+			} else if !x.started {
+				sandbox.TellWaiting(hc.Context(), why)
+			}
+		})
 		if err := serve(x); err != nil && x.started {
 			panic(http.ErrAbortHandler)
 		} else if err != nil {
@@ -90,6 +98,7 @@ func (s *eventStream) start() error {
 	s.x.w.Header().Set("Cache-Control", "no-store")
 	s.x.w.Header().Set("X-Accel-Buffering", "no")
 	s.x.start(http.StatusOK, "text/event-stream")
+	s.x.events = s
 	beat := []byte(": heartbeat\n\n")
 	s.mu.Lock()
 	s.pulse = time.AfterFunc(pace.Heartbeat, func() { s.write(beat) })

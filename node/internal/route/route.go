@@ -3,6 +3,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -22,12 +23,14 @@ const patience = 15 * time.Second
 type Router struct {
 	registry *placement.Registry
 	local    op.Doer
+	// afterSetup repeats a try that has failed for want of what is still being installed.
+	afterSetup func(ctx context.Context, try func() error) error
 }
 
 // New returns a router, which also carries out what other nodes send to this one.
-func New(registry *placement.Registry, local op.Doer) *Router {
+func New(registry *placement.Registry, local op.Doer, afterSetup func(context.Context, func() error) error) *Router {
 	serve(registry.Mesh(), local)
-	return &Router{registry, local}
+	return &Router{registry, local, afterSetup}
 }
 
 // A trip is one request's way to an owner, over as many tries as that takes.
@@ -52,6 +55,19 @@ func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, 
 	if content != nil {
 		t.body = &body{rest: content}
 	}
+	var final error
+	err := r.afterSetup(ctx, func() (err error) {
+		served, err = t.deliver(ctx)
+		if t.told || t.body != nil && t.body.spent { // so it cannot be sent again
+			final, err = err, nil
+		}
+		return err
+	})
+	return served, cmp.Or(final, err)
+}
+
+// deliver looks for an owner that takes the request.
+func (t *trip) deliver(ctx context.Context) (served bool, _ error) {
 	var deadline time.Time
 	for tries := 0; ; tries++ {
 		node, err := t.locate(ctx, tries == 0)
@@ -66,7 +82,7 @@ func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, 
 		if tries == 0 || t.watched {
 			tries, t.watched, deadline = 0, false, time.Now().Add(patience)
 		} else if time.Now().After(deadline) {
-			return false, sandbox.Unavailable.Errorf("sandbox %q belongs to a node that does not answer this one; try again, or another node", request.Key.Name)
+			return false, sandbox.Unavailable.Errorf("sandbox %q belongs to a node that does not answer this one; try again, or another node", t.request.Key.Name)
 		}
 		if !sandbox.Pause(ctx, time.Duration(min(tries, 10))*10*time.Millisecond) {
 			return false, context.Cause(ctx)

@@ -70,7 +70,7 @@ type Service struct {
 // its caller ends with detached. Retire is called if the node is removed from the cluster.
 func (s *Service) Start(detached context.Context, h *host.Host, retire func()) {
 	s.detached, s.host, s.retire, s.answers = detached, h, retire, once.New(s.Registry)
-	s.router, s.relays = route.New(s.Registry, executor{s}), map[followed]*relay{}
+	s.router, s.relays = route.New(s.Registry, executor{s}, h.VMs.AfterSetup), map[followed]*relay{}
 	s.quotas.policy = s.Registry.Policy
 	s.serveStates()
 	s.serveEvents()

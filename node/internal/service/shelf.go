@@ -53,6 +53,11 @@ func (s *Service) Fetch(ctx context.Context, name string, content io.Writer) err
 // Valid reports whether the node holds its lease.
 func (s *Service) Valid() bool { return s.Registry.Valid() }
 
+// SetCapabilities tells the cluster what the node can run, beside isolates.
+func (s *Service) SetCapabilities(ctx context.Context, capabilities []string) error {
+	return s.Registry.SetCapabilities(ctx, append([]string{sandbox.RunsIsolates}, capabilities...))
+}
+
 // Lacks reports whether another node that is up and runs guests lacks a capability.
 func (s *Service) Lacks(capability string) bool {
 	for id, n := range s.Registry.Nodes() {

@@ -18,6 +18,7 @@ type Entry struct {
 type Command struct {
 	Join  *Join  `json:"join,omitempty"`
 	Renew *Lease `json:"renew,omitempty"`
+	Offer *Offer `json:"offer,omitempty"`
 	// Leave starts a shutdown. End finishes one, or revokes a lease.
 	Leave      *Lease  `json:"leave,omitempty"`
 	End        *Lease  `json:"end,omitempty"`
@@ -130,6 +131,8 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 		return s.join(*c.Join, at)
 	case c.Renew != nil:
 		return s.renew(*c.Renew)
+	case c.Offer != nil:
+		return failure(s.offer(*c.Offer))
 	case c.Leave != nil:
 		return failure(s.leave(*c.Leave))
 	case c.End != nil:

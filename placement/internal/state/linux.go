@@ -23,9 +23,9 @@ func (n Node) Runs(spec sandbox.Spec) bool { return !spec.AllInVM() || n.Boots(s
 // NoTier is the error for a spec whose VM no node can start.
 func NoTier(spec sandbox.Spec) error {
 	if spec.Isolation == "hardware" {
-		return sandbox.Unplaceable.Errorf(`isolation "hardware" needs a microVM of template %q on KVM, which is not to be had; run "sandbar doctor" on a node, or use isolation "process"`, spec.Template)
+		return sandbox.NotSetUp(`isolation "hardware" needs a microVM of template %q on KVM, which is not to be had; run "sandbar doctor" on a node, or use isolation "process"`, spec.Template)
 	}
-	return sandbox.Unplaceable.Errorf(`the sandbox needs a microVM of template %q, which is not to be had; run "sandbar setup" and "sandbar doctor" on a node`, spec.Template)
+	return sandbox.NotSetUp(`the sandbox needs a microVM of template %q, which is not to be had; run "sandbar setup" and "sandbar doctor" on a node`, spec.Template)
 }
 
 // expose adds a port, or changes whether it is public, or removes one.

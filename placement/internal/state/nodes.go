@@ -15,8 +15,8 @@ type Node struct {
 	Jurisdiction string `json:"jurisdiction,omitempty"`
 	Address      string `json:"address"`
 	APIPort      uint16 `json:"apiPort,omitempty"`
-	// Release names its build, and Format is the latest Version that this reads. A later build
-	// may write a later one only once every node reads that.
+	// Release names its build, and Format says which commands that build knows. A command of a later
+	// format may be sent only once every node knows it.
 	Release string `json:"release,omitempty"`
 	Format  int    `json:"format,omitempty"`
 	// Capabilities are the tiers that it runs.
@@ -91,6 +91,12 @@ type Lease struct {
 	Node    string `json:"node"`
 	Session uint64 `json:"session"`
 	Renewal uint64 `json:"renewal,omitempty"`
+}
+
+// An Offer replaces the capabilities of a node, for as long as a lease lasts.
+type Offer struct {
+	Lease        Lease    `json:"lease"`
+	Capabilities []string `json:"capabilities"`
 }
 
 // Drain starts or ends an operator's drain.
@@ -183,6 +189,15 @@ func (s *State) leave(l Lease) error {
 	n, err := s.leased(l)
 	if err == nil {
 		n.Leaving, n.Released = true, s.Clock
+		s.share(Change{Node: &n})
+	}
+	return err
+}
+
+func (s *State) offer(o Offer) error {
+	n, err := s.leased(o.Lease)
+	if err == nil {
+		n.Capabilities = o.Capabilities
 		s.share(Change{Node: &n})
 	}
 	return err

@@ -16,6 +16,9 @@ import (
 // Version is that of commands and of snapshots of the state.
 const Version = 5
 
+// Format is this build's Node.Format. Format 6 has added Offer.
+const Format = 6
+
 // State may be read by many goroutines, or changed by one.
 type State struct {
 	Shared

@@ -64,7 +64,7 @@ func overlayOf(template string) (files fs.FS, text string) {
 
 // Build makes a template's image from Debian's packages, unless one was made from the same
 // recipe and rebuild is false. It needs no root.
-func Build(ctx context.Context, home, template string, rebuild bool, progress io.Writer) error {
+func Build(ctx context.Context, home, template string, rebuild bool, report Reporter) error {
 	template = cmp.Or(Shared[template], template)
 	packages, known := recipes[template]
 	if !known {
@@ -90,7 +90,8 @@ func Build(ctx context.Context, home, template string, rebuild bool, progress io
 		return err
 	}
 	defer os.RemoveAll(work)
-	fmt.Fprintf(progress, "Building the template %q from Debian's packages. That takes a few minutes.\n", template)
+	report.Step(fmt.Sprintf("building the template %q, which takes a few minutes", template))
+	progress := report.Output
 	dir := filepath.Join(work, "image")
 	added := filepath.Join(work, "added")
 	if err = os.Mkdir(added, 0o755); err == nil && overlayText != "" {
@@ -126,7 +127,13 @@ func Build(ctx context.Context, home, template string, rebuild bool, progress io
 		return err
 	}
 	fmt.Fprintf(progress, "The template %q is image %s.\n", template, id)
-	return errors.Join(os.WriteFile(filepath.Join(home, "templates", template), []byte(id+"\n"), 0o644), os.WriteFile(recipeFile, []byte(recipe), 0o644))
+	name := filepath.Join(work, "name")
+	if err := os.WriteFile(name, []byte(id+"\n"), 0o644); err != nil {
+		return err
+	} else if err := os.Rename(name, filepath.Join(home, "templates", template)); err != nil { // nodes read it at any time
+		return err
+	}
+	return os.WriteFile(recipeFile, []byte(recipe), 0o644)
 }
 
 func bootstrap(ctx context.Context, release, packages, work, dir string, progress io.Writer) error {

@@ -16,12 +16,12 @@ const laterSuite = "trixie"
 func Runsc(home string) string { return filepath.Join(home, "runsc") }
 
 // FetchRunsc takes that static program from Debian's package, unless it is there and not again.
-func FetchRunsc(ctx context.Context, home string, again bool, progress io.Writer) error {
+func FetchRunsc(ctx context.Context, home string, again bool, report Reporter) error {
 	if _, err := os.Stat(Runsc(home)); err == nil && !again {
 		return nil
 	}
-	fmt.Fprintln(progress, "Fetching gVisor.")
-	if err := fetchProgram(ctx, "runsc", "/usr/bin/runsc", Runsc(home), progress); err != nil {
+	report.Step("fetching gVisor")
+	if err := fetchProgram(ctx, "runsc", "/usr/bin/runsc", Runsc(home), report.Output); err != nil {
 		return fmt.Errorf("%w; put a runsc from July 2024 or later at %s", err, Runsc(home))
 	}
 	return nil
@@ -35,6 +35,7 @@ func fetchProgram(ctx context.Context, pkg, path, to string, progress io.Writer)
 	}
 	defer os.RemoveAll(work)
 	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant=extract", "--format=null", "--include="+pkg, "--extract-hook=download "+path+" program", laterSuite)
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it cleans up
 	if cmd.Dir, cmd.Stderr = work, progress; cmd.Run() != nil {
 		return fmt.Errorf("mmdebstrap could not fetch %s, as it says above", pkg)
 	} else if err := os.Chmod(filepath.Join(work, "program"), 0o755); err != nil {

@@ -1,0 +1,150 @@
+package vms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/disk"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/vms/internal/image"
+)
+
+// lookEvery is how often a pool looks for what a setup has installed since the node started.
+const lookEvery = time.Second
+
+// An installation is a setup that is at work on this machine, or whose result the cluster has not yet heard of.
+type installation struct {
+	step string
+	// advanced is closed once the node can do more than before, or the installation is over.
+	advanced chan struct{}
+}
+
+// images returns the ID of each template's latest image. The map never changes.
+func (p *Pool) images() map[string]string {
+	if images := p.latestImages.Load(); images != nil {
+		return *images
+	}
+	return nil
+}
+
+// absent returns why the pool cannot run guests, or nil. Once it is nil it stays so, and only then may other
+// goroutines than the one that looks for parts use the pool's driver, agent and cgroups.
+func (p *Pool) absent() error { return *p.whyAbsent.Load() }
+
+// findImages keeps the images that it knew, unless it finds some.
+func (p *Pool) findImages() error {
+	if p.cfg.home == "" {
+		_, err := disk.Parts()
+		return err
+	}
+	images, err := image.Latest(p.cfg.home)
+	if err != nil {
+		return err
+	} else if len(images) == 0 {
+		return fmt.Errorf(`%s has no template; run "make setup", or "sandbar setup"`, p.cfg.home)
+	}
+	p.latestImages.Store(&images)
+	return nil
+}
+
+// prepare makes ready all that a driver needs.
+func (p *Pool) prepare() (err error) {
+	if err := p.findImages(); err != nil {
+		return err
+	}
+	if p.cfg.Agent == "" {
+		self, _ := os.Executable()
+		p.cfg.Agent = filepath.Join(filepath.Dir(self), "sandbar-guest")
+	}
+	if p.agent, err = image.Hash(p.cfg.Agent); err != nil {
+		return fmt.Errorf("%w; install sandbar-guest beside sandbar", err)
+	}
+	if p.cgroups == nil {
+		if err := p.openCgroup(); err != nil {
+			p.cfg.Log.Warn("guests will share processors without limits", "reason", err)
+		}
+	}
+	for _, dir := range []string{"guests", "seeds", "images"} {
+		err = errors.Join(err, os.MkdirAll(p.path(dir), 0o700))
+	}
+	return err
+}
+
+// findDriver gives the pool a driver, or a new reason why it has none.
+func (p *Pool) findDriver(ctx context.Context) {
+	step, lastStep := image.SetupStep(p.cfg.home)
+	err := p.prepare()
+	if err == nil {
+		err = p.choose(ctx)
+	}
+	p.triedWith = digest(p.images(), step, lastStep)
+	p.whyAbsent.Store(&err)
+}
+
+// followSetup takes up what a setup has installed, and tells the cluster.
+func (p *Pool) followSetup() {
+	// This comes first, so that the setup cannot end unseen after its parts have been looked for.
+	step, lastStep := image.SetupStep(p.cfg.home)
+	before := p.Capabilities()
+	found := p.findImages() == nil
+	// Trying the drivers boots guests, so it is repeated only after a setup has done something.
+	if found && p.absent() != nil && p.triedWith != digest(p.images(), step, lastStep) {
+		p.setInstalling("starting a first VM", false)
+		if p.findDriver(p.ctx); p.absent() == nil {
+			p.cfg.Log.Info("the node can now run VMs", "vmDriver", p.driver.Traits().Name)
+			p.startUpkeep()
+		} else if step == "" && p.ctx.Err() == nil {
+			p.cfg.Log.Warn(`Linux is installed, and no VM can run; "sandbar doctor" says more`, "reason", p.absent())
+		}
+	}
+	now := p.Capabilities()
+	changed := !slices.Equal(before, now)
+	if err := p.cluster.SetCapabilities(p.ctx, now); err != nil && changed && p.ctx.Err() == nil {
+		p.cfg.Log.Warn("the cluster has not heard what was installed; the node keeps trying", "error", err)
+	}
+	p.setInstalling(step, changed)
+}
+
+// setInstalling records a step, or with "" that no setup is at work.
+func (p *Pool) setInstalling(step string, advanced bool) {
+	was := p.installing.Load()
+	next := &installation{step: step, advanced: make(chan struct{})}
+	if step == "" {
+		next = nil
+	} else if was != nil && !advanced {
+		next.advanced = was.advanced
+	}
+	p.installing.Store(next)
+	if was != nil && (next == nil || advanced) {
+		close(was.advanced)
+	}
+}
+
+// AfterSetup calls try. If try fails for want of a part while a setup is at work on this machine, AfterSetup says
+// why it waits, and calls try again each time that the setup has installed more.
+func (p *Pool) AfterSetup(ctx context.Context, try func() error) error {
+	for {
+		setup := p.installing.Load()
+		err := try()
+		if setup == nil || !sandbox.NeedsSetup(err) {
+			return err
+		}
+		p.cfg.Log.Warn("a request waits until Linux is installed", "step", setup.step)
+		sandbox.TellWaiting(ctx, "Linux is not installed yet; setup is "+setup.step)
+		select {
+		case <-setup.advanced:
+		case <-p.ctx.Done():
+			return sandbox.ErrShuttingDown
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (p *Pool) anyTemplate() string { return slices.Min(slices.Collect(maps.Keys(p.images()))) }
