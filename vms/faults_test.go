@@ -197,10 +197,37 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 		t.Run("ALookAtATerminalTakesNoOutputFromItsReader", h.look)
 		t.Run("TheHostsMemoryAndDiskAreGuarded", h.guards)
 		t.Run("AWarmOneHasCopiedItsCertificatesAlready", h.warmCertificates)
+		if driver == "qemu" {
+			t.Run("ItsVMMCannotWriteTheMemoryThatGuestsShare", h.sharedMemory)
+		}
 		if !testing.Short() {
 			t.Run("ANodeWithAnotherImageFetchesItsOwn", func(t *testing.T) { h.otherImage(t, cfg) })
 		}
 	})
+}
+
+func (h *host) sharedMemory(t *testing.T) {
+	m := h.machine(t, newTree(), "nano")
+	prints(t, m, "echo started", "started")
+	memory := m.running.Load().seed.memory()
+	if info, err := os.Stat(memory); err != nil || info.Mode()&0o022 != 0 {
+		t.Errorf("other users may write %s: %v, %v", memory, info.Mode(), err)
+	}
+	readers := 0
+	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	for _, descriptor := range descriptors {
+		if target, _ := os.Readlink(descriptor); target != memory {
+			continue
+		}
+		readers++
+		// The link's own mode says how the file was opened.
+		if link, err := os.Lstat(descriptor); err == nil && link.Mode()&0o200 != 0 {
+			t.Errorf("%s has the seed's memory open for writing", descriptor)
+		}
+	}
+	if readers == 0 {
+		t.Error("no process has the seed's memory open")
+	}
 }
 
 func (h *host) lapse(t *testing.T) {

@@ -180,7 +180,9 @@ func (p *Pool) startUpkeep() {
 
 // Driver names the one in use. Without one, the error says why.
 func (p *Pool) Driver() (name string, _ error) {
-	if err := p.absent(); err != nil {
+	if err, setup := p.absent(), p.installing.Load(); err != nil && setup != nil {
+		return "", errors.New("setup is " + setup.step)
+	} else if err != nil {
 		return "", err
 	}
 	return p.driver.Traits().Name, nil

@@ -50,6 +50,8 @@ type launch struct {
 	KVM bool
 	// Reads and Writes, if set, are the only files that it may open, beside the system's.
 	Reads, Writes []string
+	// MemoryIsStdin says that it gets its standard input when it opens its guest's memory; see answerOpenWithStdin.
+	MemoryIsStdin bool
 }
 
 func (l launch) mounts() bool { return len(l.Binds) > 0 || l.Served || l.KVM }
@@ -94,6 +96,11 @@ func (l launch) enter() error {
 	// A change of user clears this, so it comes last.
 	if unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); os.Getppid() != l.Parent {
 		return errors.New("the node has gone")
+	}
+	if l.MemoryIsStdin {
+		if err := answerOpenWithStdin(); err != nil {
+			return fmt.Errorf("apply seccomp: %w", err)
+		}
 	}
 	return syscall.Exec(l.Argv[0], l.Argv, nil)
 }

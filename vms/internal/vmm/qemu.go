@@ -149,14 +149,11 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 		written, opened = append(written, s.file(OldDisk)), append(opened, s.file(OldDisk))
 	}
 	l.Writes = written
-	mode := os.FileMode(0o644)
-	if l.Reads = append(l.Reads, g.mapped); !q.readsOnly { // it maps the memory privately all the same
-		l.Writes, mode = append(l.Writes, g.mapped), 0o666
-	}
+	l.Reads = append(l.Reads, g.mapped)
 	err := os.WriteFile(s.file(nextState), nil, 0o600)
 	if os.Geteuid() == 0 {
 		l.UID = ownUser()
-		err = errors.Join(err, os.Chmod(g.mapped, mode))
+		err = errors.Join(err, os.Chmod(g.mapped, 0o644))
 		for _, name := range written {
 			err = errors.Join(err, os.Chown(name, l.UID, l.UID))
 		}
@@ -180,10 +177,15 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 	if q.traits.Hardware {
 		l.Writes, l.KVM = append(l.Writes, "/dev/kvm"), l.UID != 0
 	}
+	var stdin *os.File
+	if err == nil && !q.readsOnly {
+		l.MemoryIsStdin = true
+		stdin, err = openAtEnd(g.mapped) // so that the guest's console, which reads it too, gets nothing
+	}
 	if err != nil {
-		closeAll(g.closers, files)
+		closeAll(g.closers, append(files, stdin))
 		return nil, err
-	} else if err := g.start(s, l, q.cgroups, vmmMemory, 256, nil, files...); err != nil {
+	} else if err := g.start(s, l, q.cgroups, vmmMemory, 256, stdin, files...); err != nil {
 		return nil, err
 	}
 	if err = g.monitor.run(ctx, "qmp_capabilities", nil, nil); err == nil && s.From != "" {
@@ -193,6 +195,14 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 		return nil, g.fail(fmt.Errorf("start QEMU: %w", err))
 	}
 	return g, nil
+}
+
+func openAtEnd(name string) (*os.File, error) {
+	f, err := os.Open(name)
+	if err == nil {
+		_, err = f.Seek(0, io.SeekEnd)
+	}
+	return f, err
 }
 
 // piped gives a small file through a pipe, since QEMU 11 takes no other descriptor to restore from.
