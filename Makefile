@@ -55,7 +55,7 @@ go test -race -timeout 60m $(1) ./cmd/...
 go test -run FiftyNodes ./placement
 endef
 
-.PHONY: crashes soak pyodide machines package cross servers run build setup test test-full chaos lint generate bench toolchain programs browser sdks
+.PHONY: crashes soak pyodide machines package cross servers run build setup test test-full chaos lint generate zones bench toolchain programs browser sdks
 
 # Builds, then starts a local node, which installs the Linux tier while it serves. ARGS are flags for "sandbar dev".
 run: build
@@ -123,6 +123,14 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 # Rebuilds the runtime's polyfills, the terminal emulator, the console, and the SDKs' generated parts.
 generate: $(BUNDLED)
 	go generate ./...
+
+# Compiles the isolates' time zones again, from Debian's latest rules. Do that before each release, and name
+# their version in docs/runtime.md.
+zones: toolchain programs
+	rm -rf bin/tzdata && mkdir -p bin/tzdata
+	mmdebstrap --quiet --variant=extract --format=tar --include=tzdata,tzdata-legacy stable | tar -x -C bin/tzdata ./usr/share/zoneinfo
+	go run ./isolates/internal/zones/compile bin/tzdata/usr/share/zoneinfo >bin/tzdata/generated.dat
+	mv bin/tzdata/generated.dat isolates/internal/zones
 
 bench: setup pyodide sdks $(WORKERD)/node_modules bin/postgres.tar bin/agent-inputs
 	bin/sandbar-bench load --plots $(PLOTS)

@@ -21,6 +21,8 @@ enum {
 };
 
 void sb_prepare(void);
+// Has ICU prefer a package to its own data, and returns its status. Call it before V8 starts.
+int sb_use_zones(const void* package);
 void sb_started(void);
 void sb_set_code_cache(const char* name, size_t name_len, const char* data, size_t len);
 const char* sb_compile(sb_box* box, const char* name, size_t name_len, size_t* len);

@@ -21,6 +21,8 @@ import (
 	"runtime/cgo"
 	"time"
 	"unsafe"
+
+	"github.com/sandbar-edge/sandbar/isolates/internal/zones"
 )
 
 // initialHeapMB is the heap limit that an isolate is born with, here and in
@@ -50,6 +52,9 @@ var library func(name string) ([]byte, error)
 func Start(libraries func(name string) ([]byte, error)) {
 	library = libraries
 	C.sb_prepare()
+	if status := C.sb_use_zones(C.CBytes(zones.Package)); status > 0 { // ICU keeps the copy
+		panic(fmt.Sprint("ICU refuses the time zones, with error ", status))
+	}
 	setFlags(append(flags, versionFlags...)...)
 	// v8go starts V8, and makes the allocator, with its first isolate. This one
 	// is kept, because V8 rebuilds its shared heap whenever it has none.

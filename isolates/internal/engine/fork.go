@@ -2,7 +2,7 @@
 
 package engine
 
-// #cgo CXXFLAGS: -DV8_13
+// #cgo CPPFLAGS: -DV8_13
 // #cgo LDFLAGS: -Wl,--wrap=_ZN2v88internal8PagePool17ReleaseOnTearDownEPNS0_7IsolateE
 import "C"
 
