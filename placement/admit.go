@@ -19,6 +19,9 @@ func (r *Registry) submitAdmitted(encoded []codec.Raw) ([]state.Outcome, error) 
 		}
 	}()
 	admit := func(c state.Command) error {
+		if err := r.admitKey(c); err != nil {
+			return err
+		}
 		namespace, bytes, err := r.takeRoom(c)
 		if bytes > 0 {
 			admitted[namespace] += bytes
@@ -64,9 +67,16 @@ func (r *Registry) recordRoom() int64 {
 	return max(room, 4<<20)
 }
 
+func (r *Registry) admitKey(c state.Command) (err error) {
+	if c.TakeKey != nil || c.Create != nil && c.Create.Keyed != nil {
+		r.group.Read(func(s *state.State) { err = s.AdmitKey(c, r.recordRoom()) })
+	}
+	return err
+}
+
 // takeRoom adds what a command may add to its namespace's records to r.arriving, unless that is past its share.
 func (r *Registry) takeRoom(c state.Command) (namespace string, bytes int64, _ error) {
-	if c.Create == nil && c.Act == nil {
+	if c.Create == nil && c.Act == nil && c.Share == nil {
 		return "", 0, nil
 	}
 	var held, total int64
@@ -84,7 +94,8 @@ func (r *Registry) takeRoom(c state.Command) (namespace string, bytes int64, _ e
 	}
 	r.arriving.Add(namespace, -bytes)
 	return "", 0, sandbox.LimitReached.Errorf("namespace %q has its share of the room for the cluster's records, %d MiB; "+
-		"delete sandboxes or snapshots, keep less in env and labels, or use larger nodes", namespace, (held+arriving)>>20)
+		"delete sandboxes, snapshots, secrets or templates, keep less in env and labels, or use larger nodes",
+		namespace, (held+arriving)>>20)
 }
 
 func (r *Registry) keepLogSmall() { r.group.KeepSmall(r.ctx, min(r.recordRoom(), 256<<20)) }

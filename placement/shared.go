@@ -27,6 +27,8 @@ type shared struct {
 	changed signal
 	// policies have their defaults, since every request reads one. That of "" has nothing else.
 	policies map[string]Policy
+	// policyChanges grows whenever any of them may have changed.
+	policyChanges uint64
 	// Once the copy reaches version due, it can be trusted until then.
 	due   uint64
 	until time.Duration
@@ -68,10 +70,12 @@ func (r *Registry) take(update state.Update) {
 	if moved {
 		s.Shared = *update.Whole
 		s.fillPolicies()
+		s.policyChanges++
 	}
 	for _, change := range update.Changes {
 		if s.Take(change); change.SetPolicy != nil {
 			s.policies[change.SetPolicy.Namespace] = s.Policies[change.SetPolicy.Namespace].WithDefaults()
+			s.policyChanges++
 		}
 		moved = moved || change.Node != nil || change.RemoveNode != ""
 	}
@@ -131,6 +135,13 @@ func (r *Registry) Policy(namespace string) Policy {
 		return policy
 	}
 	return r.shared.policies[""]
+}
+
+// PolicyChanges returns a number that grows whenever a namespace's settings may have changed.
+func (r *Registry) PolicyChanges() uint64 {
+	r.shared.mu.RLock()
+	defer r.shared.mu.RUnlock()
+	return r.shared.policyChanges
 }
 
 // Token returns the token whose secret has this hash, expired or not.

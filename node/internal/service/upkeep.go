@@ -44,20 +44,17 @@ func (s *Service) Upkeep(ctx context.Context) {
 func (s *Service) auditExpirer() func() error {
 	var last time.Time
 	var removedAny bool
-	changed := s.Registry.Changed()
+	var policiesSeen uint64
 	return func() error {
 		if removedAny { // at the last call, and that has been committed since
 			s.host.Storage.SweepLocal()
 			removedAny = false
 		}
-		select {
-		case <-changed:
-		default:
-			if time.Since(last) < audit.SegmentAge {
-				return nil
-			}
+		policies := s.Registry.PolicyChanges()
+		if policies == policiesSeen && time.Since(last) < audit.SegmentAge {
+			return nil
 		}
-		last, changed = time.Now(), s.Registry.Changed()
+		last, policiesSeen = time.Now(), policies
 		var err error
 		removedAny, err = s.Audit.Expire()
 		return err

@@ -170,7 +170,7 @@ func (s *State) restored(m Member, store string, at time.Time) row {
 		r.snapshots = &was.Snapshots
 	}
 	if was.Driver != "" || len(was.Ports) > 0 || was.Revocations > 0 || was.NetworkPinned {
-		r.linux = &linux{was.Driver, was.Ports, was.Revocations, was.NetworkPinned}
+		r.extras = &extras{was.Driver, was.Ports, was.Revocations, was.NetworkPinned}
 	}
 	s.resize(&r, m.Stock.Bytes, at)
 	return r

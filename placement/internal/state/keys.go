@@ -4,12 +4,14 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/internal/share"
 )
 
 const (
 	// keyLife covers a run's queueing, its longest timeout and the keeping of its answer.
 	keyLife = 30 * time.Minute
-	// A key takes about 250 bytes on each voter.
+	// keyWeight is about how many bytes a key takes on each voter.
+	keyWeight          = 250
 	maxKeys            = 1_000_000
 	maxKeysInNamespace = 500_000
 )
@@ -63,6 +65,27 @@ func (ks *keys) check(k Keyed) (*Keyed, error) {
 		return nil, sandbox.Overloaded.Errorf("too many idempotency keys were used in the last %v: the limit is %d in a namespace, and %d in all; try again", keyLife, maxKeysInNamespace, maxKeys)
 	}
 	return nil, nil
+}
+
+// AdmitKey refuses a command that would take an idempotency key past its namespace's share of the keys that fit in
+// some bytes. Keys have room of their own, so that a namespace with many records can still run code.
+func (s *State) AdmitKey(c Command, room int64) error {
+	k := c.TakeKey
+	if c.Create != nil {
+		k = c.Create.Keyed
+	}
+	if k == nil {
+		return nil
+	} else if held := s.keys.byHash[k.Hash]; held != nil && held.Nonce != "" { // a retry takes none
+		return nil
+	}
+	own := int64(s.keys.counts[k.Namespace])
+	free := min(room/keyWeight, maxKeys) - int64(len(s.keys.queue))
+	if share.Allows(own+1, free-1) {
+		return nil
+	}
+	return sandbox.Overloaded.Errorf("namespace %q has used its share of the cluster's idempotency keys in the last %v, "+
+		"which is %d; try again, or use larger nodes", k.Namespace, keyLife, own)
 }
 
 func (ks *keys) add(k Keyed, at time.Time) *Keyed {

@@ -30,7 +30,7 @@ func NoTier(spec sandbox.Spec) error {
 
 // expose adds a port, or changes whether it is public, or removes one.
 func (r *row) expose(add *sandbox.Exposed, remove int) error {
-	ports := slices.DeleteFunc(slices.Clone(r.vm().Ports), func(p sandbox.Exposed) bool { return p.Port == remove })
+	ports := slices.DeleteFunc(slices.Clone(r.readExtras().Ports), func(p sandbox.Exposed) bool { return p.Port == remove })
 	if add != nil {
 		i, found := slices.BinarySearchFunc(ports, add.Port, func(p sandbox.Exposed, port int) int { return p.Port - port })
 		switch {
@@ -42,7 +42,7 @@ func (r *row) expose(add *sandbox.Exposed, remove int) error {
 			ports = slices.Insert(ports, i, *add)
 		}
 	}
-	r.editVM().Ports = ports
+	r.editExtras().Ports = ports
 	return nil
 }
 

@@ -103,12 +103,13 @@ type columns struct {
 	head                 Head
 	stock                Stock
 	snapshots            *[]Saved
-	linux                *linux
+	extras               *extras
 	awake                bool
 }
 
-// linux is what only a sandbox that uses that tier, has revoked tickets or has pinned its network has.
-type linux struct {
+// extras are the columns that most rows lack. A sandbox has them once it has used Linux, revoked its tickets or
+// pinned its network.
+type extras struct {
 	Driver      string            `json:"driver,omitempty"`
 	Ports       []sandbox.Exposed `json:"ports,omitempty"`
 	Revocations uint64            `json:"revocations,omitempty"`
@@ -116,17 +117,17 @@ type linux struct {
 	NetworkPinned bool `json:"networkPinned,omitempty"`
 }
 
-// editVM gives the row a copy of that part, which others may share, and returns it to be changed.
-func (r *row) editVM() *linux {
-	r.linux = new(r.vm())
-	return r.linux
+// editExtras gives the row a copy of its extras, which others may share, and returns that to be changed.
+func (r *row) editExtras() *extras {
+	r.extras = new(r.readExtras())
+	return r.extras
 }
 
-func (r *row) vm() linux {
-	if r.linux == nil {
-		return linux{}
+func (r *row) readExtras() extras {
+	if r.extras == nil {
+		return extras{}
 	}
-	return *r.linux
+	return *r.extras
 }
 
 // joinKey keeps the order of namespaces and names, since no namespace has a NUL.
@@ -192,10 +193,11 @@ func (r *row) release() { r.since, r.ticket, r.epoch = 0, 0, r.epoch+1 }
 
 func (s *State) record(stored *row) *Record {
 	r := s.current(stored)
+	more := r.readExtras()
 	return &Record{
 		Key: r.Key, ID: r.id, Spec: r.decodeSpec(), CreatedAt: time.UnixMilli(r.createdAt).UTC(),
 		Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Awake: r.awake, Generation: r.generation, IdleSince: time.UnixMilli(r.idleSince).UTC(),
-		Driver: r.vm().Driver, Ports: r.vm().Ports, Revocations: r.vm().Revocations, NetworkPinned: r.vm().NetworkPinned,
+		Driver: more.Driver, Ports: more.Ports, Revocations: more.Revocations, NetworkPinned: more.NetworkPinned,
 		Store: r.store, Replicas: s.store(r.store).replicas(), Head: r.head, Snapshots: r.saved(),
 	}
 }

@@ -286,15 +286,15 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 	case c.Reset:
 		r.generation++
 	case c.Driver != "":
-		r.editVM().Driver = c.Driver
+		r.editExtras().Driver = c.Driver
 	case c.Revoke:
-		r.editVM().Revocations++
+		r.editExtras().Revocations++
 	case c.Expose != nil || c.Unexpose != 0:
 		r.idleSince = at.UnixMilli()
 		return r.expose(c.Expose, c.Unexpose)
 	case c.Patch != nil:
 		patch := *c.Patch
-		if r.vm().NetworkPinned && !patch.PinNetwork {
+		if r.readExtras().NetworkPinned && !patch.PinNetwork {
 			patch.Set.Network = nil
 		}
 		spec, err := patch.Apply(r.decodeSpec())
@@ -303,7 +303,7 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		}
 		r.spec, r.idleSince = encodeSpec(spec), at.UnixMilli()
 		if c.Patch.PinNetwork {
-			r.editVM().NetworkPinned = true
+			r.editExtras().NetworkPinned = true
 		}
 		return err
 	case c.Snapshot != nil:
@@ -335,8 +335,8 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		}
 		// It has no owner until it is first used, so that many forks spread out.
 		fork := row{key, s.newID(c.Fork.Nonce), r.store, columns{spec: encodeSpec(spec), owner: r.owner, head: Head{Root: c.Fork.Root}}}
-		if vm := r.vm(); vm.Driver != "" || vm.NetworkPinned {
-			fork.linux = &linux{Driver: vm.Driver, NetworkPinned: vm.NetworkPinned}
+		if from := r.readExtras(); from.Driver != "" || from.NetworkPinned {
+			fork.extras = &extras{Driver: from.Driver, NetworkPinned: from.NetworkPinned}
 		}
 		s.resize(&fork, c.Fork.Bytes, at)
 		s.add(fork, at)

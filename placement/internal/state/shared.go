@@ -83,7 +83,11 @@ func (s *Shared) Take(c Change) {
 const keptChanges = 4096
 
 func (s *State) share(c Change) {
-	if s.Take(c); len(s.changes) == 2*keptChanges {
+	namespace, before, _ := s.weighChange(c)
+	s.Take(c)
+	_, after, _ := s.weighChange(c)
+	s.addWeight(namespace, after-before)
+	if len(s.changes) == 2*keptChanges {
 		s.changes = append([]Change(nil), s.changes[keptChanges:]...)
 	}
 	s.changes = append(s.changes, c)

@@ -37,7 +37,7 @@ type savedRow struct {
 	Sequence                                uint64
 	Root                                    sandbox.Hash
 	Snapshots                               []Saved
-	Linux                                   *linux
+	Linux                                   *extras
 	Stock                                   Stock
 }
 
@@ -70,7 +70,7 @@ func (s *State) Freeze() func(io.Writer) error {
 			r := newRow(splitKey(key), text, c)
 			saved := savedRow{
 				Name: r.Name, ID: r.id, Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Generation: r.generation, Ticket: r.ticket,
-				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(), Linux: r.linux, Stock: r.stock,
+				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(), Linux: r.extras, Stock: r.stock,
 			}
 			if r.Namespace != last.Namespace {
 				saved.Namespace = r.Namespace
@@ -108,6 +108,7 @@ func Read(r io.Reader) (*State, error) {
 	if err := in.Decode(&head); err != nil {
 		return nil, err
 	}
+	s.weighShared()
 	sets := map[int]*set{}
 	for range head.Stores {
 		var saved savedStore
@@ -143,7 +144,7 @@ func (saved *savedRow) row(last *row, st *store) row {
 	r := row{sandbox.Key{Namespace: cmp.Or(saved.Namespace, last.Namespace), Name: saved.Name}, saved.ID, st.id, columns{
 		spec: last.spec, owner: unique.Make(saved.Owner),
 		since: saved.Since, epoch: saved.Epoch, generation: saved.Generation, ticket: saved.Ticket,
-		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root}, linux: saved.Linux, stock: saved.Stock,
+		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root}, extras: saved.Linux, stock: saved.Stock,
 	}}
 	if saved.Spec != "" {
 		r.spec = unique.Make(saved.Spec)

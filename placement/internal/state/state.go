@@ -162,9 +162,9 @@ func (s *State) put(r row) *row {
 		s.countUse(&r, 1)
 		s.addMember(s.store(r.store), r.Key)
 	}
-	if len(r.vm().Ports) > 0 {
+	if len(r.readExtras().Ports) > 0 {
 		s.previews[r.id] = r.Key
-	} else if r.linux != nil {
+	} else if r.extras != nil {
 		delete(s.previews, r.id)
 	}
 	return &r

@@ -1,0 +1,113 @@
+package state
+
+import (
+	"encoding/binary"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+)
+
+func numbered(n int) (hash sandbox.Hash) {
+	binary.BigEndian.PutUint64(hash[:], uint64(n))
+	return hash
+}
+
+// takeKeys takes keys for a namespace until one is refused, as a leader with some room would, and returns their number.
+func (s *script) takeKeys(namespace string, room int64) (taken int) {
+	for ; ; taken++ {
+		c := Command{TakeKey: &Keyed{Namespace: namespace, Hash: numbered(len(s.keys.queue)), Nonce: "n"}}
+		err := s.AdmitKey(c, room)
+		if err == nil {
+			err = s.Apply(c, s.now).Error()
+		}
+		if errors.Is(err, sandbox.Overloaded) {
+			return taken
+		} else if err != nil {
+			s.t.Fatal(err)
+		}
+	}
+}
+
+func TestNamespacesThatHaveTakenAllTheKeysTheyCanLeaveSomeForOthers(t *testing.T) {
+	takeAll := func(t *testing.T, room int64, want [3]int) {
+		s := newScript(t)
+		if got := [3]int{s.takeKeys("a", room), s.takeKeys("b", room), s.takeKeys("c", room)}; got != want {
+			t.Errorf("with %d bytes, three namespaces took %v keys; want %v", room, got, want)
+		}
+		if err := s.AdmitKey(Command{TakeKey: &Keyed{Namespace: "a", Hash: numbered(0)}}, room); err != nil {
+			t.Error("a retry was refused:", err)
+		}
+		s.now = s.now.Add(keyLife + time.Second)
+		s.do(Command{}, nil)
+		if err := s.AdmitKey(Command{Create: &Create{Keyed: &Keyed{Namespace: "a"}}}, room); err != nil {
+			t.Error("the keys have expired, and a new one was refused:", err)
+		}
+	}
+	takeAll(t, 1000*keyWeight, [3]int{800, 160, 32})
+	t.Run("OnALargeNode", func(t *testing.T) {
+		if testing.Short() {
+			t.Skip("takes a million keys; make test-full runs it")
+		}
+		takeAll(t, 1<<40, [3]int{500_000, 400_000, 80_000})
+	})
+}
+
+func TestAtTheLimitOfTokensOnlyAnExpiredOneMakesRoom(t *testing.T) {
+	if testing.Short() {
+		t.Skip("holds a million tokens; make test-full runs it")
+	}
+	s := newScript(t)
+	for i := range maxTokens - 1 {
+		s.Tokens[numbered(i)] = Token{}
+	}
+	add := func(n int, token Token) Command {
+		return Command{Share: &Change{AddToken: &AddToken{numbered(n), token}}}
+	}
+	s.do(add(maxTokens, Token{ExpiresAt: s.now.Add(time.Hour)}), nil)
+	s.do(add(maxTokens+1, Token{}), sandbox.LimitReached)
+	s.now = s.now.Add(2 * time.Hour)
+	s.do(add(maxTokens+1, Token{}), nil)
+}
+
+func TestSecretsAndTemplatesWeighOnTheirNamespace(t *testing.T) {
+	s := newScript(t)
+	secret := func(bytes int) Command {
+		sealed := sandbox.SealedSecret{Secret: sandbox.Secret{Name: "s"}, Value: make([]byte, bytes)}
+		return Command{Share: &Change{SetSecret: &SetSecret{Namespace: "n", Secret: sealed}}}
+	}
+	template := func(remove bool) Command {
+		stored := &sandbox.StoredTemplate{Namespace: "n", ID: "t", Layers: make([]sandbox.Layer, 100)}
+		return Command{Share: &Change{SetTemplate: &SetTemplate{Template: stored, Remove: remove}}}
+	}
+	for _, step := range []struct {
+		command     Command
+		grows       bool
+		least, most int64
+	}{
+		{secret(8000), true, 8000, 12_000},
+		{secret(8010), false, 8000, 12_000},
+		{template(false), true, 10_000, 15_000},
+		{secret(0), false, 1500, 3000},
+		{template(true), false, 0, 0},
+	} {
+		_, growth := s.Growth(step.command)
+		s.do(step.command, nil)
+		own, total := s.Weight("n")
+		restored, _ := reread(t, s.State).Weight("n")
+		if growth > 0 != step.grows || own < step.least || own > step.most || total != own || restored != own {
+			t.Errorf("%+v: growth %d, weight %d of %d, and %d after a restart", step, growth, own, total, restored)
+		}
+	}
+}
+
+func TestANodeOffersCapabilitiesOnlyUnderItsLease(t *testing.T) {
+	s := newScript(t, "one")
+	s.do(Command{Offer: &Offer{s.leases["one"], []string{sandbox.RunsVMs}}}, nil)
+	s.revoke("one")
+	s.do(Command{Offer: &Offer{s.leases["one"], nil}}, LeaseEnded)
+	if n := s.Nodes["one"]; !n.Has(sandbox.RunsVMs) || n.Live {
+		t.Errorf("the node is %+v", n)
+	}
+}
