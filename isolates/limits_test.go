@@ -201,3 +201,23 @@ func TestARunIsNotBlamedForTheBuffersThatAnEarlierOneWasAllowed(t *testing.T) {
 	n.want("for (const end = Date.now() + 50; Date.now() < end; ); new Uint8Array(999).length", "999")
 	n.want("try { new Uint8Array(20 << 20) } catch (e) { e.name }", `"RangeError"`)
 }
+
+// The buffers are never written to, so they take addresses and no memory.
+func TestAtAWorkersLimitOfDataAnAllocationFailsAndNoVariableIsLost(t *testing.T) {
+	var all []*notebook
+	for range 14 {
+		all = append(all, newNotebook(t))
+		all[len(all)-1].want("let mine = 1", "null")
+	}
+	allocate := sandbox.Run{Code: "try { globalThis.large = new ArrayBuffer(1e9); 'had' } catch (e) { e.name }", MemoryMB: 1024}
+	answers := map[string]int{}
+	for _, n := range all {
+		answers[string(n.run(allocate).Result)]++
+	}
+	if had, refused := answers[`"had"`], answers[`"RangeError"`]; had < 8 || refused == 0 || had+refused != len(all) {
+		t.Error("the isolates answered", answers)
+	}
+	for _, n := range all {
+		check(t, "mine", n.run(sandbox.Run{Code: "mine", MemoryMB: 1024}), "1")
+	}
+}

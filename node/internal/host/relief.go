@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/internal/share"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
@@ -17,18 +16,19 @@ const reliefPatience = 10 * time.Second
 // workersLag is how long a worker may take to give back the memory of an isolate that has been closed.
 const workersLag = 250 * time.Millisecond
 
-func (a awake) namespace() string { return a.record().Namespace }
-func (a awake) memory() int64     { return a.machine.MemoryUsed() + a.variables.Load().memory() }
-
 // holdingMemory returns the sandboxes that have a VM or variables, least recently used first.
-func (h *Host) holdingMemory() []awake {
-	all := slices.DeleteFunc(h.awake(), func(a awake) bool { return a.variables.Load() == nil && !a.machine.Running() })
-	slices.SortFunc(all, func(a, b awake) int { return a.lastUsed.Compare(b.lastUsed) })
+func (h *Host) holdingMemory() (all []holder) {
+	for _, a := range h.awake() {
+		if variables := a.variables.Load(); variables != nil || a.machine.Running() {
+			all = append(all, holder{a, a.record().Namespace, a.machine.MemoryUsed(), variables.memory()})
+		}
+	}
+	slices.SortFunc(all, func(a, b holder) int { return a.lastUsed.Compare(b.lastUsed) })
 	return all
 }
 
 // sleepForMemory spares a sandbox that was idle when it was chosen, and has had a request since.
-func (h *Host) sleepForMemory(a awake) {
+func (h *Host) sleepForMemory(a holder) {
 	held := a.memory()
 	h.memory.freeing.Add(held)
 	defer time.AfterFunc(workersLag, func() { h.memory.freeing.Add(-held) })
@@ -57,16 +57,33 @@ func (h *Host) relieve() {
 		sleeps = append(sleeps, func() { h.sleepForMemory(a) })
 	}
 	h.awaitUpTo(reliefPatience, sleeps)
-	for _, a := range all {
-		if v := a.variables.Load(); crowded && a.idle && v != nil && v.crowded() {
-			h.awaitUpTo(reliefPatience, []func(){func() { h.sleepForMemory(a) }}) // one at a time, since each changes the answer
-		}
+	if crowded {
+		h.relieveWorkers(all)
 	}
 	h.Isolates.Reap(0)
 	if excess > freeing && len(sleeps) == 0 && len(h.Isolates.Workers())+h.VMs.Guests() > 0 {
 		h.memory.full.Store(&r.usage)
 	} else {
 		h.memory.full.Store(nil)
+	}
+}
+
+// relieveWorkers puts idle sandboxes to sleep whose worker's heaps are near their limit. It takes one at a time, since
+// each may end the need, and spares those whose heaps are too small to matter.
+func (h *Host) relieveWorkers(all []holder) {
+	crowded := func(a holder) bool {
+		variables := a.variables.Load()
+		return a.idle && variables != nil && variables.crowded()
+	}
+	candidates := slices.DeleteFunc(slices.Clone(all), func(a holder) bool { return !crowded(a) })
+	var largest int64
+	for _, a := range candidates {
+		largest = max(largest, a.inIsolate)
+	}
+	for _, a := range candidates {
+		if a.inIsolate >= largest/2 && crowded(a) {
+			h.awaitUpTo(reliefPatience, []func(){func() { h.sleepForMemory(a) }})
+		}
 	}
 }
 
@@ -82,29 +99,6 @@ func (h *Host) sleepToFree(r reading, needed int64) bool {
 	return freeing >= needed
 }
 
-// chooseToSleep takes idle sandboxes of the namespaces that hold the most, until those would free some bytes. If
-// they have none, and other namespaces need memory too, it takes a busy VM of the namespace that holds the very most.
-func chooseToSleep(all []awake, usage share.Usage, excess int64) (chosen []awake) {
-	largest := usage.Largest()
-	threshold := heavyThreshold(usage)
-	heavy := slices.DeleteFunc(slices.Clone(all), func(a awake) bool { return usage[a.namespace()] < threshold })
-	for _, a := range heavy {
-		if a.idle && excess > 0 {
-			chosen = append(chosen, a)
-			excess -= a.memory()
-		}
-	}
-	if len(chosen) > 0 || excess <= 0 || len(usage) < 2 {
-		return chosen
-	}
-	// A VM that holds little is not the cause, and its sleep would only be followed by another's.
-	isCause := func(a awake) bool { return a.namespace() == largest && a.machine.MemoryUsed() >= leastToStop }
-	if i := slices.IndexFunc(heavy, isCause); i >= 0 {
-		return heavy[i : i+1]
-	}
-	return nil
-}
-
 // makeRoomForVM puts idle VMs of a larger namespace to sleep, if their sizes leave no room for this one's.
 func (h *Host) makeRoomForVM(namespace string, spec sandbox.Spec) {
 	size := sandbox.Sizes[spec.Size].MemoryMB << 20
@@ -112,7 +106,7 @@ func (h *Host) makeRoomForVM(namespace string, spec sandbox.Spec) {
 		return
 	}
 	for _, a := range h.holdingMemory() {
-		if a.idle && a.machine.Running() && a.namespace() == h.VMs.Displaced(namespace, size) {
+		if a.idle && a.machine.Running() && a.namespace == h.VMs.Displaced(namespace, size) {
 			h.sleepForMemory(a)
 		}
 	}

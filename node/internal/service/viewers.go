@@ -40,6 +40,18 @@ func (v *Viewing) Close() {
 	}
 }
 
+// admitViewer counts a viewer until leave is called, if its namespace has room for another.
+func (s *Service) admitViewer(namespace string) (leave func(), _ error) {
+	inNamespace, onNode := s.viewers.Add(namespace, 1)
+	leave = func() { s.viewers.Add(namespace, -1) }
+	if inNamespace > maxViewersInNamespace || !share.Allows(inNamespace, maxViewers-onNode) {
+		leave()
+		return nil, sandbox.Overloaded.Errorf("the node has its limit of %d viewers in a namespace, or %d in all; "+
+			"try again, or another node", maxViewersInNamespace, maxViewers)
+	}
+	return leave, nil
+}
+
 // Attach starts a viewing, which outlasts the request, and ends with lasting at the latest.
 func (s *Service) Attach(request, lasting context.Context, c Caller, view View) (_ *Viewing, err error) {
 	var pass sandbox.Pass
@@ -52,16 +64,16 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 	view.Session = cmp.Or(view.Session, sandbox.MainSession)
 	control := view.Mode == "control" || view.Mode == "" && view.Session != sandbox.Activity
 
-	v := &Viewing{closers: []func(){func() { s.viewers.Add(c.Namespace, -1) }}}
+	leave, err := s.admitViewer(c.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	v := &Viewing{closers: []func(){leave}}
 	defer func() {
 		if err != nil {
 			v.Close()
 		}
 	}()
-	inNamespace, onNode := s.viewers.Add(c.Namespace, 1)
-	if inNamespace > maxViewersInNamespace || !share.Allows(inNamespace, maxViewers-onNode) {
-		return nil, sandbox.Overloaded.Errorf("the node has its limit of %d viewers in a namespace, or %d in all; try again, or another node", maxViewersInNamespace, maxViewers)
-	}
 	key := sandbox.Key{Namespace: c.Namespace, Name: view.Sandbox}
 	do := func(ctx context.Context, kind op.Kind, t op.Terminal) (event op.Event, err error) {
 		t.Session = view.Session

@@ -1,0 +1,39 @@
+package host
+
+import (
+	"slices"
+
+	"github.com/sandbar-edge/sandbar/internal/share"
+)
+
+// A holder is an awake sandbox, with the bytes of memory that it held at one moment.
+type holder struct {
+	awake
+	namespace       string
+	inVM, inIsolate int64
+}
+
+func (a holder) memory() int64 { return a.inVM + a.inIsolate }
+
+// chooseToSleep takes idle sandboxes of the namespaces that hold the most, until those would free some bytes. If
+// they have none, and other namespaces need memory too, it takes a busy VM of the namespace that holds the very most.
+func chooseToSleep(all []holder, usage share.Usage, excess int64) (chosen []holder) {
+	largest := usage.Largest()
+	threshold := heavyThreshold(usage)
+	heavy := slices.DeleteFunc(slices.Clone(all), func(a holder) bool { return usage[a.namespace] < threshold })
+	for _, a := range heavy {
+		if a.idle && excess > 0 {
+			chosen = append(chosen, a)
+			excess -= a.memory()
+		}
+	}
+	if len(chosen) > 0 || excess <= 0 || len(usage) < 2 {
+		return chosen
+	}
+	// A VM that holds little is not the cause, and its sleep would only be followed by another's.
+	isCause := func(a holder) bool { return a.namespace == largest && a.inVM >= leastToStop }
+	if i := slices.IndexFunc(heavy, isCause); i >= 0 {
+		return heavy[i : i+1]
+	}
+	return nil
+}
