@@ -131,10 +131,11 @@ test("the other tabs do their jobs, and show names and output as text", async ()
   await look(page, "code");
   await page.getByLabel("Language").selectOption("python");
   await page.getByLabel("Code").fill(`import matplotlib.pyplot as plt\nfrom IPython.display import HTML, SVG, display\nplt.bar(["Oslo", "Bern"], [20, 22])
-display(HTML(${JSON.stringify(hostile)}), SVG('<svg xmlns="http://www.w3.org/2000/svg" width="80" height="80" onload="alert(1)"><circle r="40" cx="40" cy="40"/></svg>'))\n{"total": 42}`);
+display(HTML(${JSON.stringify(hostile)}), SVG('<svg xmlns="http://www.w3.org/2000/svg" width="80" height="80" onload="alert(1)"><circle r="40" cx="40" cy="40"/></svg>'))\n{"total": 42, "id": 1234567890123456789}`);
   await click("Run", "button");
   const drawn = () => page.waitForFunction(() => [...document.querySelectorAll(".picture")].filter((image) => image.naturalWidth >= 80).length === 2);
   await drawn();
+  await page.locator(".value", { hasText: "1234567890123456789" }).waitFor();
   await look(page, "python");
   await click("Charts");
   await page.locator(".gallery").waitFor();

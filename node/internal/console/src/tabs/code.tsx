@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { at, call } from "../api";
+import { at, send } from "../api";
 import { milliseconds } from "../format";
 import { useAction, useGet } from "../hooks";
 import { Alert, Do, Status } from "../parts";
@@ -23,6 +23,12 @@ interface Outcome {
 const example = 'const fs = require("fs");\nfs.writeFileSync("note.txt", "hello");\nfs.readdirSync(".");';
 
 const titles: Record<string, string> = { cpp: "C++", php: "PHP", sqlite: "SQLite" };
+
+/** Is a reviver that keeps the digits of an integer too large for a number, so that `JSON.stringify` prints them. */
+function keepLargeIntegers(_key: string, value: unknown, context?: { source?: string }): unknown {
+  const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+  return rounded && context?.source ? (JSON as JSON & { rawJSON(text: string): unknown }).rawJSON(context.source) : value;
+}
 
 function Shown({ outcome: { stdout, stderr, result, text, outputs = [], error, exitCode, truncated, usage } }: { outcome: Outcome }): JSX.Element {
   // Each thing is shown once: as an image, or else in words, and never as its own HTML.
@@ -56,7 +62,9 @@ export function Code({ sandbox }: TabProps): JSX.Element {
   const { tier, template } = sandbox.spec;
   async function run(): Promise<void> {
     setOutcome(undefined);
-    setOutcome(await (language === "bash" ? call<Outcome>("POST", at(sandbox.name, "/exec"), { command: code }) : call<Outcome>("POST", at(sandbox.name, "/run"), { code, language })));
+    const [route, body] = language === "bash" ? ["/exec", { command: code }] : ["/run", { code, language }];
+    const response = await send("POST", at(sandbox.name, route), JSON.stringify(body));
+    setOutcome(JSON.parse(await response.text(), keepLargeIntegers));
   }
   return (
     <>
