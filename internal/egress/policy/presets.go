@@ -18,13 +18,17 @@ var balancedHosts = strings.Fields(`
 	downloads.gradle.org
 	deb.debian.org security.debian.org archive.ubuntu.com security.ubuntu.com ports.ubuntu.com dl-cdn.alpinelinux.org
 	index.docker.io registry-1.docker.io auth.docker.io production.cloudflare.docker.com production.cloudfront.docker.com
-	ghcr.io
+	docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com ghcr.io
 	github.com api.github.com codeload.github.com *.githubusercontent.com gitlab.com bitbucket.org codeberg.org`)
 
 // balancedPaths are where some of those hosts redirect to. The rest of these hosts serves others, and may take uploads.
 var balancedPaths = []sandbox.Rule{
 	readsOf("storage.googleapis.com", "/proxy-golang-org-prod/*"), // large modules, from proxy.golang.org
 	readsOf("dl.google.com", "/go/*"),                             // Go itself, from go.dev
+
+	readsOf("binstar-cio-packages-prod.s3.amazonaws.com", "/*"), // the smaller channels of conda.anaconda.org
+	readsOf("bbuseruploads.s3.amazonaws.com", "/*"),             // the downloads of bitbucket.org
+	readsOf("cdn.artifacts.gitlab-static.net", "/*"),            // the build artifacts of gitlab.com
 }
 
 func readsOf(host, path string) sandbox.Rule {

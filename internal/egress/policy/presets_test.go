@@ -8,6 +8,8 @@ func TestThePresetBalancedAllowsRedirectsOfDownloadsAndNoMoreOfTheirHosts(t *tes
 		"production.cloudfront.docker.com 443":                             true,
 		"plugins-artifacts.gradle.org 443":                                 true,
 		"storage.googleapis.com 443 GET /proxy-golang-org-prod/a-b:c.zip":  true,
+		"binstar-cio-packages-prod.s3.amazonaws.com 443 GET /a/b":          true,
+		"binstar-cio-packages-prod.s3.amazonaws.com 443 POST /":            false,
 		"storage.googleapis.com 443 PUT /proxy-golang-org-prod/a.zip":      false,
 		"storage.googleapis.com 443 GET /another-bucket/a":                 false,
 		"storage.googleapis.com 443 GET /proxy-golang-org-prod/../other/a": false,
