@@ -154,9 +154,9 @@ toolchain:
 	$(call need,$(CXX),install a C++ compiler; on Debian or Ubuntu: apt-get install g++)
 
 # What the tests run on the machine itself, and what "sandbar setup" cannot install without root.
-PROGRAMS := git curl ip nsenter ps systemd-analyze mmdebstrap newuidmap qemu-system-$(shell uname -m)
+PROGRAMS := git curl ip nsenter ps debugfs systemd-analyze mmdebstrap newuidmap qemu-system-$(shell uname -m)
 programs:
-	$(call install,$(call has,$(PROGRAMS)),git curl ca-certificates iproute2 util-linux procps systemd mmdebstrap debian-archive-keyring uidmap $(QEMU))
+	$(call install,$(call has,$(PROGRAMS)),git curl ca-certificates iproute2 util-linux procps e2fsprogs systemd mmdebstrap debian-archive-keyring uidmap $(QEMU))
 
 browser: $(CONSOLE)/node_modules $(CONSOLE)/testdata/vite/node_modules
 	$(call install,$(call has,chromium),chromium)
