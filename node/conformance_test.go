@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -263,7 +264,20 @@ func sleepCycles(t *testing.T, b box) {
 			t.Fatal(sums)
 		}
 	}
+	b.prints(clockAcrossProcessors, "0")
+	if runtime.GOARCH == "amd64" && b.do(200, "GET", "", "").Get("driver") == "firecracker" {
+		b.prints("cat /sys/devices/system/clocksource/clocksource0/current_clocksource", "kvm-clock")
+	}
 }
+
+// clockAcrossProcessors prints how often the clock went backward as a process moved between processors.
+const clockAcrossProcessors = `python3 -S -c '
+import os, time
+processors, times = sorted(os.sched_getaffinity(0)), []
+for processor in processors * 200:
+    os.sched_setaffinity(0, {processor})
+    times.append(time.monotonic_ns())
+print(sum(later < earlier for earlier, later in zip(times, times[1:])))'`
 
 func diskSleep(t *testing.T, b box) {
 	b.do(200, "PATCH", "", `{"sleepMode": "disk", "size": "xs"}`)

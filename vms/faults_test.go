@@ -251,6 +251,9 @@ func (h *host) failedSaves(t *testing.T) {
 	s := m.running.Load().seed
 	h.free.Store(leastDisk + 1<<20)
 	fails(t, m.Sleep(errDiscarded, false), sandbox.DiskFull, "no room")
+	if !strings.Contains(m.Notice(), "could not be put to sleep") {
+		t.Errorf("the notice is %q", m.Notice())
+	}
 	h.free.Store(1 << 40)
 	fails(t, m.Replace(errDiscarded, func() error { return errBroken }), sandbox.DiskFull, "broken")
 	tree.broken.Store(true)

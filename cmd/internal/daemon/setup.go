@@ -32,7 +32,7 @@ keeps the image that it started with.`,
 	}
 	setup := vms.Setup{Output: os.Stderr, Step: func(step string) { fmt.Fprintf(os.Stderr, "Setup is %s.\n", step) }}
 	cmd.Flags().BoolVar(&setup.Rebuild, "rebuild", false, "build again, with today's packages")
-	cmd.Flags().StringVar(&setup.Firecracker, "firecracker", "", "download, none, the .tgz of its v1.16.1, or a directory with firecracker and jailer (default download, if the host has KVM)")
+	cmd.Flags().StringVar(&setup.Firecracker, "firecracker", "", "download, none, the .tgz of its v1.17.0, or a directory with firecracker and jailer (default download, if the host has KVM)")
 	cmd.RunE = func(cmd *cobra.Command, templates []string) error {
 		if setup.Templates = templates; len(templates) == 0 {
 			setup.Templates = defaultTemplates

@@ -19,8 +19,8 @@ import (
 	"time"
 )
 
-// firecrackerRelease is the one that the driver is written for.
-const firecrackerRelease = "v1.16.1"
+// firecrackerRelease is the one that a setup downloads.
+const firecrackerRelease = "v1.17.0"
 
 // A release is an official archive, with its architecture as that is named there.
 type release struct{ url, machine, sha256 string }
@@ -28,8 +28,8 @@ type release struct{ url, machine, sha256 string }
 const releases = "https://github.com/firecracker-microvm/firecracker/releases/download/" + firecrackerRelease + "/firecracker-" + firecrackerRelease
 
 var pinned = map[string]release{
-	"amd64": {releases + "-x86_64.tgz", "x86_64", "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6"},
-	"arm64": {releases + "-aarch64.tgz", "aarch64", "8d0e69f6d6f9a1724551f607f18504052c16c1828ee3d4d7b6e6c73380871e0e"},
+	"amd64": {releases + "-x86_64.tgz", "x86_64", "06094a1108ae9e82aa4c23a775aa92758f53f1175d422270d9d6162cb9ade558"},
+	"arm64": {releases + "-aarch64.tgz", "aarch64", "e351ebe4f7a16b5873bbd51005d2e6767103cff4d5ebc829df2d3f95a93e2256"},
 }
 
 // maxArchive is well above the release's.

@@ -19,7 +19,7 @@ import (
 func TestFirecrackerIsInstalledOnlyWithItsChecksumOrFromADirectory(t *testing.T) {
 	var packed bytes.Buffer
 	zip := gzip.NewWriter(&packed)
-	const in, suffix = "release-v1.16.1-x86_64/", "-v1.16.1-x86_64"
+	const in, suffix = "release-v1.17.0-x86_64/", "-v1.17.0-x86_64"
 	zip.Write(rig.Tar(t, rig.File(in+"firecracker"+suffix+".debug", "symbols"), rig.File(in+"firecracker"+suffix, "vmm"), rig.File(in+"jailer"+suffix, "jail")))
 	zip.Close()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Write(packed.Bytes()) }))

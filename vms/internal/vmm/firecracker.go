@@ -158,7 +158,9 @@ func failure[T any](_ T, err error) error { return err }
 func (g *firecrackerGuest) boot(ctx context.Context) error {
 	s, args := g.spec, bootArgs(channel.OverVsock)+" console=ttyS0 reboot=k"
 	if runtime.GOARCH == "amd64" {
-		args += " i8042.noaux i8042.nomux i8042.dumbkbd"
+		// After a restore the processors' cycle counters may differ, and a clock that read them directly could then
+		// go backward. KVM's clock cannot.
+		args += " clocksource=kvm-clock i8042.noaux i8042.nomux i8042.dumbkbd"
 	}
 	perSecond := func(n int64) *models.TokenBucket { return &models.TokenBucket{Size: &n, RefillTime: new(int64(1000))} }
 	drive := func(name string, readOnly bool) error {
