@@ -67,8 +67,9 @@ func (ks *keys) check(k Keyed) (*Keyed, error) {
 	return nil, nil
 }
 
-// AdmitKey refuses a command that would take an idempotency key past its namespace's share of the keys that fit in
-// some bytes. Keys have room of their own, so that a namespace with many records can still run code.
+// AdmitKey refuses a command that takes a new idempotency key, if its namespace already has its share of the keys.
+// Room is how many bytes all keys may take. They are counted apart from the records, so that a namespace with many
+// records can still run code.
 func (s *State) AdmitKey(c Command, room int64) error {
 	k := c.TakeKey
 	if c.Create != nil {

@@ -87,7 +87,8 @@ func TestSecretsAndTemplatesWeighOnTheirNamespace(t *testing.T) {
 		least, most int64
 	}{
 		{secret(8000), true, 8000, 12_000},
-		{secret(8010), false, 8000, 12_000},
+		{secret(8003), false, 8000, 12_000},
+		{secret(8190), true, 8000, 12_000},
 		{template(false), true, 10_000, 15_000},
 		{secret(0), false, 1500, 3000},
 		{template(true), false, 0, 0},
@@ -99,6 +100,31 @@ func TestSecretsAndTemplatesWeighOnTheirNamespace(t *testing.T) {
 		if growth > 0 != step.grows || own < step.least || own > step.most || total != own || restored != own {
 			t.Errorf("%+v: growth %d, weight %d of %d, and %d after a restart", step, growth, own, total, restored)
 		}
+	}
+}
+
+func TestOnlyAChangeThatCannotBeRepeatedIsFreeOfTheShare(t *testing.T) {
+	s := newScript(t, "one")
+	fence := s.awake("one", "one")
+	patch := func(spec sandbox.Spec) Act { return Act{Patch: &sandbox.Patch{Set: spec}} }
+	for _, step := range []struct {
+		act   Act
+		grows bool
+	}{
+		{patch(sandbox.Spec{Env: map[string]string{"A": "1"}}), true},
+		{patch(sandbox.Spec{Env: map[string]string{"A": "12"}}), true},
+		{patch(sandbox.Spec{Labels: map[string]string{"a": "1"}}), true},
+		{patch(sandbox.Spec{Network: &sandbox.Network{Rules: []sandbox.Rule{{Host: "a.example"}}}}), true},
+		{Act{Expose: &sandbox.Exposed{Port: 80, Public: true}}, true},
+		{Act{Expose: &sandbox.Exposed{Port: 80}}, false},
+		{patch(sandbox.Spec{Network: &sandbox.Network{Preset: sandbox.Locked}}), false},
+		{patch(sandbox.Spec{DeleteAfter: "1h"}), false},
+	} {
+		step.act.Fence, step.act.Ticket = fence, s.Clock
+		if _, growth := s.Growth(Command{Act: &step.act}); growth > 0 != step.grows {
+			t.Errorf("%+v grows by %d", step.act, growth)
+		}
+		s.do(Command{Act: &step.act}, nil)
 	}
 }
 

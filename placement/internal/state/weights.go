@@ -2,25 +2,45 @@ package state
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// About how many bytes a record takes beside its spec, and each of its snapshots with a label of the largest size.
-const recordWeight, snapshotWeight = 200, 350
+// About how many bytes a record takes beside its spec, each of its snapshots with a label of the largest size, and
+// each of its exposed ports.
+const recordWeight, snapshotWeight, portWeight = 200, 350, 64
 
 func (c columns) weight() int64 {
 	weight := recordWeight + len(c.spec.Value())
 	if c.snapshots != nil {
 		weight += snapshotWeight * len(*c.snapshots)
 	}
+	if c.extras != nil {
+		weight += portWeight * len(c.extras.Ports)
+	}
 	return int64(weight)
 }
 
-// weightOf is for a secret or a template.
-func weightOf(item any) int64 {
-	encoded, _ := json.Marshal(item)
+func encodedSize(value any) int64 {
+	encoded, _ := json.Marshal(value)
 	return int64(len(encoded))
+}
+
+// weightOf returns about how many bytes a secret or a template takes. It rounds up, so that a namespace that has its
+// share can usually still replace a secret with one of about the same length.
+func weightOf(item any) int64 {
+	const step = 256
+	return (encodedSize(item) + step - 1) / step * step
+}
+
+// bulkOf returns the size of those parts of a spec that can be large.
+func bulkOf(spec sandbox.Spec) int64 {
+	bulk := sandbox.Spec{Env: spec.Env, Labels: spec.Labels}
+	if spec.Network != nil && len(spec.Network.Rules) > 0 {
+		bulk.Network = &sandbox.Network{Rules: spec.Network.Rules}
+	}
+	return encodedSize(bulk)
 }
 
 // weighChange returns the namespace of the secret or the template that a change names. It also returns the weight
@@ -77,15 +97,12 @@ func (s *State) addWeight(namespace string, change int64) {
 func (s *State) Growth(c Command) (namespace string, bytes int64) {
 	if c.Share != nil {
 		namespace, now, asked := s.weighChange(*c.Share)
-		if now > 0 && asked-now <= recordWeight { // so that a secret can always be rotated
-			return "", 0
-		}
 		return namespace, max(asked-now, 0)
 	}
 	if create := c.Create; create != nil && s.row(create.Key) == nil {
 		spec := s.Policies[create.Namespace].WithDefaults().DefaultSpec.Merge(create.Spec)
 		return create.Namespace, columns{spec: encodeSpec(spec)}.weight()
-	} else if c.Act == nil || c.Act.Patch == nil && c.Act.Fork == nil && c.Act.Snapshot == nil {
+	} else if c.Act == nil || c.Act.Patch == nil && c.Act.Fork == nil && c.Act.Snapshot == nil && c.Act.Expose == nil {
 		return "", 0
 	}
 	r := s.row(c.Act.Fence.Key)
@@ -94,13 +111,16 @@ func (s *State) Growth(c Command) (namespace string, bytes int64) {
 		return "", 0
 	case c.Act.Snapshot != nil:
 		return r.Namespace, snapshotWeight
+	case c.Act.Expose != nil:
+		if slices.ContainsFunc(r.readExtras().Ports, func(p sandbox.Exposed) bool { return p.Port == c.Act.Expose.Port }) {
+			return "", 0 // a public port can always be made private
+		}
+		return r.Namespace, portWeight
 	case c.Act.Fork != nil:
-		return r.Namespace, columns{spec: r.spec}.weight()
+		spec, _ := c.Act.Fork.Patch.Apply(r.decodeSpec())
+		return r.Namespace, columns{spec: encodeSpec(spec)}.weight()
 	}
+	// The other fields are small, so a namespace that has its share can still set a clock or lock the network.
 	spec, _ := c.Act.Patch.Apply(r.decodeSpec())
-	growth := len(encodeSpec(spec).Value()) - len(r.spec.Value())
-	if growth <= recordWeight { // as much as it takes to set a clock, or to lock the network
-		return "", 0
-	}
-	return r.Namespace, int64(growth)
+	return r.Namespace, max(bulkOf(spec)-bulkOf(r.decodeSpec()), 0)
 }
