@@ -48,11 +48,13 @@ TESTED  := programs setup pyodide servers bin/tools/bin/weed browser sdks $(PACK
 # The second stage runs all that the first skips, in whichever package those are.
 GUESTS     := TestConformance|TestAnAgent|TestAGuest
 WITH_GUESTS = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=node_modules --exclude-dir=cmd --exclude-dir=bin '^func ($(GUESTS))' .)))
+# Each stage ends with a list of the tests that it skipped, and their reasons.
+GO_TEST := go tool gotestsum --format standard-quiet --
 define tests
-go test -race -timeout 20m $(1) -skip '^($(GUESTS))' $$(go list ./... | grep -v /cmd/)
-go test -race -timeout 40m $(1) -p 1 -run '^($(GUESTS))' $(WITH_GUESTS)
-go test -race -timeout 60m $(1) ./cmd/...
-go test -run FiftyNodes ./placement
+$(GO_TEST) -race -timeout 20m $(1) -skip '^($(GUESTS))' $$(go list ./... | grep -v /cmd/)
+$(GO_TEST) -race -timeout 40m $(1) -p 1 -run '^($(GUESTS))' $(WITH_GUESTS)
+$(GO_TEST) -race -timeout 60m $(1) ./cmd/...
+$(GO_TEST) -run FiftyNodes ./placement
 endef
 
 .PHONY: crashes soak pyodide machines package cross servers run build setup test test-full chaos lint generate zones bench toolchain programs browser sdks
@@ -80,7 +82,7 @@ test: $(TESTED)
 test-full: $(TESTED) machines bin/postgres.tar
 	bin/sandbar setup polyglot docker browser
 	$(call tests,)
-	go test -race -timeout 20m -tags rogchap ./isolates/...
+	$(GO_TEST) -race -timeout 20m -tags rogchap ./isolates/...
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 50x "$$(dirname "$$file")" || exit 1; \
 	done
