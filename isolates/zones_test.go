@@ -31,6 +31,8 @@ func TestTimeZonesHaveCurrentRules(t *testing.T) {
 	n.want(`["2024-01-01", "2024-07-01"].map((day) => new Date(day)
 		.toLocaleString("en-IE", {timeZone: "Europe/Dublin", timeZoneName: "long"}).replace(/.*:00 /, ""))`,
 		`["Greenwich Mean Time","Irish Standard Time"]`)
+	n.want(`new Date("2027-01-01T12:00Z")
+		.toLocaleTimeString("en-US", {timeZone: "America/Vancouver", timeZoneName: "short"}).slice(-3)`, `"PDT"`)
 	n.want(`["Europe/Oslo", "America/Coyhaique", "PST"].map((zone) => Intl.supportedValuesOf("timeZone").includes(zone))`,
 		`[true,true,false]`)
 }

@@ -42,6 +42,7 @@ func periodsOf(location *time.Location) (all []period) {
 		}
 	}
 	markSummerTime(all, flagged)
+	markLastingSummer(all)
 	return all
 }
 
@@ -63,6 +64,18 @@ func markSummerTime(all []period, flagged []bool) {
 				all[i].saving = all[i].offset - all[i-1].offset
 			}
 		}
+	}
+}
+
+// namesYear is the first year that the engines' names for zones know nothing of.
+const namesYear = 2024
+
+// markLastingSummer is for a zone that has lately kept its summer offset for good. The database calls that standard
+// time. ICU would then give it the name of the old standard time, such as PST, and that means another offset.
+func markLastingSummer(all []period) {
+	last := len(all) - 1
+	if last > 0 && all[last].start.Year() >= namesYear && all[last].offset == all[last-1].offset {
+		all[last].saving = all[last-1].saving
 	}
 }
 
