@@ -86,6 +86,8 @@ func (l launch) enter() error {
 		reads := landlock.ROFiles(append(l.Reads, l.Argv[0], "/etc/ld.so.cache", "/dev/urandom")...).IgnoreIfMissing()
 		if err := landlock.V4.BestEffort().Restrict(system, reads, landlock.RWFiles(append(l.Writes, "/dev/null")...)); err != nil {
 			return fmt.Errorf("apply Landlock: %w", err)
+		} else if err := forbidTruncation(); err != nil {
+			return fmt.Errorf("apply seccomp: %w", err)
 		}
 	}
 	if l.UID != 0 {
