@@ -15,8 +15,8 @@ type holder struct {
 
 func (a holder) memory() int64 { return a.inVM + a.inIsolate }
 
-// chooseToSleep takes idle sandboxes of the namespaces that hold the most, until those would free some bytes. If
-// they have none, and other namespaces need memory too, it takes a busy VM of the namespace that holds the very most.
+// chooseToSleep takes idle sandboxes of the namespaces that hold the most, until their memory adds up to excess.
+// If none is idle, and other namespaces need memory too, it takes a busy VM of the namespace that holds the very most.
 func chooseToSleep(all []holder, usage share.Usage, excess int64) (chosen []holder) {
 	largest := usage.Largest()
 	threshold := heavyThreshold(usage)

@@ -16,6 +16,9 @@ const reliefPatience = 10 * time.Second
 // workersLag is how long a worker may take to give back the memory of an isolate that has been closed.
 const workersLag = 250 * time.Millisecond
 
+// leastHeapToFree is less than the average heap of a full worker, so such a worker always has a larger one.
+const leastHeapToFree = 8 << 20
+
 // holdingMemory returns the sandboxes that have a VM or variables, least recently used first.
 func (h *Host) holdingMemory() (all []holder) {
 	for _, a := range h.awake() {
@@ -81,13 +84,13 @@ func (h *Host) relieveWorkers(all []holder) {
 		largest = max(largest, a.inIsolate)
 	}
 	for _, a := range candidates {
-		if a.inIsolate >= largest/2 && crowded(a) {
+		if a.inIsolate >= max(largest/2, leastHeapToFree) && crowded(a) {
 			h.awaitUpTo(reliefPatience, []func(){func() { h.sleepForMemory(a) }})
 		}
 	}
 }
 
-// sleepToFree starts to put sandboxes to sleep, and reports whether that will free some bytes.
+// sleepToFree starts to put sandboxes to sleep, and reports whether that will free the bytes that are needed.
 func (h *Host) sleepToFree(r reading, needed int64) bool {
 	freeing := h.memory.freeing.Load()
 	var sleeps []func()
