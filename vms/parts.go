@@ -33,11 +33,11 @@ func (p *Pool) images() map[string]string {
 	return nil
 }
 
-// absent returns why the pool cannot run guests, or nil. Once it is nil it stays so, and only then may other
-// goroutines than the one that looks for parts use the pool's driver, agent and cgroups.
+// absent returns why the pool cannot run guests, or nil. Once it is nil, it stays nil. Until then findDriver may
+// still change the pool's driver, agent and cgroups, so check absent before you use those.
 func (p *Pool) absent() error { return *p.whyAbsent.Load() }
 
-// findImages keeps the images that it knew, unless it finds some.
+// findImages reads which templates are installed. If there are none, it fails and changes nothing.
 func (p *Pool) findImages() error {
 	if p.cfg.home == "" {
 		_, err := disk.Parts()
@@ -83,13 +83,16 @@ func (p *Pool) findDriver(ctx context.Context) {
 	if err == nil {
 		err = p.choose(ctx)
 	}
+	if err == nil {
+		p.driverOffers = p.capabilitiesOfDriver()
+	}
 	p.triedWith = digest(p.images(), step, lastStep)
 	p.whyAbsent.Store(&err)
 }
 
 // followSetup takes up what a setup has installed, and tells the cluster.
 func (p *Pool) followSetup() {
-	// This comes first, so that the setup cannot end unseen after its parts have been looked for.
+	// The step is read before the parts. If no setup is at work by then, the parts that are found next are complete.
 	step, lastStep := image.SetupStep(p.cfg.home)
 	before := p.Capabilities()
 	found := p.findImages() == nil
@@ -125,6 +128,9 @@ func (p *Pool) setInstalling(step string, advanced bool) {
 		close(was.advanced)
 	}
 }
+
+// Installing reports whether a setup is at work on this machine, or has installed what the node has yet to take up.
+func (p *Pool) Installing() bool { return p.installing.Load() != nil }
 
 // AfterSetup calls try. If try fails for want of a part while a setup is at work on this machine, AfterSetup says
 // why it waits, and calls try again each time that the setup has installed more.

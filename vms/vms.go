@@ -80,7 +80,8 @@ type Pool struct {
 	whyAbsent    atomic.Pointer[error]
 	latestImages atomic.Pointer[map[string]string]
 	installing   atomic.Pointer[installation]
-	triedWith    string // the parts with which the drivers were last tried
+	driverOffers []string // the driver's capabilities
+	triedWith    string   // the parts with which the drivers were last tried
 
 	ctx        context.Context
 	stop       context.CancelFunc
@@ -193,17 +194,27 @@ func (p *Pool) Capabilities() (all []string) {
 	if p.absent() != nil {
 		return nil
 	}
-	traits := p.driver.Traits()
-	all = []string{sandbox.RunsVMs, sandbox.HasDriver(traits.Name)}
-	for capability, has := range map[string]bool{sandbox.HasHardware: traits.Hardware, sandbox.HasKernel: traits.Kernel, "vm:cpu-limits": p.cgroups != nil, "vm:emulated": traits.Emulated} {
-		if has {
-			all = append(all, capability)
-		}
-	}
+	all = slices.Clone(p.driverOffers)
 	for template, id := range p.images() {
 		all = append(all, sandbox.HasTemplate(template), hasImage(id))
 	}
 	return slices.Compact(slices.Sorted(slices.Values(all)))
+}
+
+// capabilitiesOfDriver returns those that no template adds to.
+func (p *Pool) capabilitiesOfDriver() []string {
+	traits := p.driver.Traits()
+	all := []string{sandbox.RunsVMs, sandbox.HasDriver(traits.Name)}
+	optional := map[string]bool{
+		sandbox.HasHardware: traits.Hardware, sandbox.HasKernel: traits.Kernel,
+		"vm:cpu-limits": p.cgroups != nil, "vm:emulated": traits.Emulated,
+	}
+	for capability, has := range optional {
+		if has {
+			all = append(all, capability)
+		}
+	}
+	return all
 }
 
 func hasImage(id string) string { return "image:" + id[:12] }

@@ -57,6 +57,7 @@ func TestALocalClusterInstallsLinuxWhileItServesAndEarlyRequestsWait(t *testing.
 	}
 	early := []string{
 		`sandbar exec a 'echo 42'`,
+		`echo 42 >f; sandbar cp f a:/etc/early; sandbar cp a:/etc/early -`,
 		`sandbar run a -l python '6 * 7'`,
 		`sandbar run --once -l python '6 * 7'`,
 		create("b", `{"tier": "vm"}`) + " && echo 42",

@@ -24,7 +24,7 @@ const remindEvery = 20 * time.Second
 type devSetup struct {
 	log     *os.File
 	started time.Time
-	// announced is closed once the banner has been printed, and has the setup's lines follow that.
+	// announced is closed once the banner has been printed. The setup's lines are held back until then.
 	announced chan struct{}
 	lines     chan string
 }

@@ -27,8 +27,8 @@ and templates, which are built from Debian's packages. By default those are "bas
 adds compilers. "docker" has a Docker daemon, and "browser" has Chromium.
 
 They go in SANDBAR_IMAGES, or else ~/.local/share/sandbar/linux, or where Sandbar's package
-is installed /var/lib/sandbar/linux. A node finds them without a restart. A sandbox
-keeps the image that it started with.`,
+is installed /var/lib/sandbar/linux. A running node takes up new templates, and
+keeps the VMM that it has until it restarts. A sandbox keeps the image that it started with.`,
 	}
 	setup := vms.Setup{Output: os.Stderr, Step: func(step string) { fmt.Fprintf(os.Stderr, "Setup is %s.\n", step) }}
 	cmd.Flags().BoolVar(&setup.Rebuild, "rebuild", false, "build again, with today's packages")

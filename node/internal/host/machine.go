@@ -92,7 +92,7 @@ func (s *session) reachable(ctx context.Context) sandbox.Workspace {
 	}
 	return s.files.Anywhere(ctx, func() bool {
 		_, err := s.owned.LinuxNode()
-		return err == nil
+		return err == nil || sandbox.NeedsSetup(err) && s.h.VMs.Installing()
 	})
 }
 

@@ -60,11 +60,19 @@ func (r release) install(ctx context.Context, home, from string) error {
 		err = os.MkdirAll(FirecrackerDir(home), 0o755)
 	}
 	for name, content := range programs {
-		if path := filepath.Join(FirecrackerDir(home), name); err == nil { // a rename spares the guests that run the old one
-			err = cmp.Or(os.WriteFile(path+".new", content, 0o755), os.Rename(path+".new", path))
+		if path := filepath.Join(FirecrackerDir(home), name); err == nil {
+			err = writeProgram(path, content)
 		}
 	}
 	return err
+}
+
+func writeProgram(path string, content []byte) error {
+	os.Remove(path + ".new") // which may be a link, if an earlier setup was killed
+	if err := os.WriteFile(path+".new", content, 0o755); err != nil {
+		return err
+	}
+	return installProgram(path+".new", path)
 }
 
 // unpack looks inside nothing that has another checksum.

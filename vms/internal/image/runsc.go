@@ -21,10 +21,11 @@ func FetchRunsc(ctx context.Context, home string, again bool, report Reporter) e
 		return nil
 	}
 	report.Step("fetching gVisor")
-	if err := fetchProgram(ctx, "runsc", "/usr/bin/runsc", Runsc(home), report.Output); err != nil {
+	fetched := Runsc(home) + ".new"
+	if err := fetchProgram(ctx, "runsc", "/usr/bin/runsc", fetched, report.Output); err != nil {
 		return fmt.Errorf("%w; put a runsc from July 2024 or later at %s", err, Runsc(home))
 	}
-	return nil
+	return installProgram(fetched, Runsc(home))
 }
 
 // fetchProgram takes one from a package of laterSuite.

@@ -46,15 +46,13 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	if !isSoundFirecracker(version) {
 		return nil, fmt.Errorf("%s is %q, and 1.15 or later is needed, other than 1.16.0; %s", path, version, remedy)
 	}
-	d := &firecracker{cgroups: cgroups}
+	d := &firecracker{path: path, cgroups: cgroups}
 	d.traits = Traits{Name: "firecracker", Kernel: true, SavesDeleted: true, Hardware: true}
 	d.traits.Key = key(version, hostKey(), kernelRelease())
 	if d.jailer, _, err = find(filepath.Join(dir, "jailer"), remedy); err != nil {
 		return nil, err
 	} else if os.Geteuid() != 0 || cgroups == nil {
 		return nil, errors.New("its jailer needs root and cgroups; run the node as root")
-	} else if d.path, err = filepath.EvalSymlinks(path); err != nil { // the jail is named for the real file
-		return nil, err
 	}
 	return d, CheckKVM()
 }

@@ -134,10 +134,12 @@ func LookPath(name string) (path string, err error) {
 	return "", fmt.Errorf("%s is not installed", name)
 }
 
-// find returns a program and its version.
+// find returns a program and its version. The path has no links, which a setup may later point at another version.
 func find(name, remedy string) (path, version string, err error) {
 	if path, err = LookPath(name); err != nil {
 		return "", "", fmt.Errorf("%w; %s", err, remedy)
+	} else if path, err = filepath.EvalSymlinks(path); err != nil {
+		return "", "", err
 	}
 	out, err := exec.Command(path, "--version").Output()
 	if err != nil {
