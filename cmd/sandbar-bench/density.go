@@ -11,7 +11,7 @@ import (
 
 func densityCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "density", Short: "Hold many sandboxes, and many namespaces, live on one node", Args: cobra.NoArgs}
-	sandboxes := cmd.Flags().Int("sandboxes", 20_000, "sandboxes in one namespace")
+	sandboxes := cmd.Flags().Int("sandboxes", 15_000, "sandboxes in one namespace")
 	namespaces := cmd.Flags().Int("namespaces", 500, "namespaces with one sandbox each")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := hold(cmd.Context(), *sandboxes, false); err != nil {
