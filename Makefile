@@ -57,7 +57,7 @@ $(GO_TEST) -race -timeout 60m $(1) ./cmd/...
 $(GO_TEST) -run FiftyNodes ./placement
 endef
 
-.PHONY: crashes soak pyodide machines package cross servers run build setup test test-full chaos lint generate zones bench toolchain programs browser sdks
+.PHONY: crashes soak pyodide machines package cross servers run build setup test test-full chaos format lint generate zones bench toolchain programs browser sdks
 
 # Builds, then starts a local node, which installs the Linux tier while it serves. ARGS are flags for "sandbar dev".
 run: build
@@ -106,6 +106,11 @@ package: toolchain $(if $(filter $(FOREIGN),$(TARGETS)),cross)
 
 cross:
 	$(call install,$(call has,$(TRIPLET)-g++),g++-$(subst _,-,$(TRIPLET)))
+
+# Formats the Go code, and breaks its lines at 120 columns. A test in internal/layout names the lines that are left.
+format: toolchain
+	go tool golines --write-output --max-len 120 --base-formatter gofmt --ignore-generated \
+		--no-reformat-tags --no-chain-split-dots $$(git ls-files '*.go')
 
 lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	@unformatted=$$(gofmt -l sdk/go $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }

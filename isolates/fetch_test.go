@@ -22,7 +22,9 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	s, mux, internet := &site{}, http.NewServeMux(), rig.NewInternet(t)
+	s := &site{}
+	mux := http.NewServeMux()
+	internet := rig.NewInternet(t)
 	hold := func(r *http.Request) {
 		s.open.Add(1)
 		<-r.Context().Done()
@@ -31,7 +33,10 @@ func newSite(t *testing.T) *site {
 	for pattern, handler := range map[string]http.HandlerFunc{
 		"/echo": func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
-			json.NewEncoder(w).Encode(map[string]any{"method": r.Method, "body": string(body), "length": r.ContentLength, "headers": []string{r.Header.Get("Content-Type"), r.Header.Get("Authorization"), r.Header.Get("X-One")}})
+			json.NewEncoder(w).Encode(map[string]any{"method": r.Method, "body": string(body),
+				"length": r.ContentLength,
+				"headers": []string{r.Header.Get("Content-Type"), r.Header.Get("Authorization"),
+					r.Header.Get("X-One")}})
 		},
 		"/mirror": func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
@@ -62,7 +67,10 @@ func newSite(t *testing.T) *site {
 	} {
 		mux.Handle(pattern, handler)
 	}
-	s.env = map[string]string{"BASE": fmt.Sprint("http://127.0.0.1:", internet.Plain(mux)), "OTHER": fmt.Sprint("http://127.0.0.1:", internet.Plain(mux))}
+	s.env = map[string]string{
+		"BASE":  fmt.Sprint("http://127.0.0.1:", internet.Plain(mux)),
+		"OTHER": fmt.Sprint("http://127.0.0.1:", internet.Plain(mux)),
+	}
 	t.Cleanup(s.transport.CloseIdleConnections)
 	return s
 }
@@ -90,17 +98,20 @@ func TestFetchDoesWhatItDoesOnNode(t *testing.T) {
 func TestFetchHoldsLittleAndEndsWithItsRun(t *testing.T) {
 	s := newSite(t)
 	const unread = "await fetch(process.env.BASE + '/flood'); await new Promise(r => setTimeout(r, 300)); 1"
-	if check(t, unread, s.run(t, sandbox.Run{Code: unread}), "1"); s.flooded.Load() > 32<<20 {
+	check(t, unread, s.run(t, sandbox.Run{Code: unread}), "1")
+	if s.flooded.Load() > 32<<20 {
 		t.Errorf("%d bytes were taken of a body that nothing read", s.flooded.Load())
 	}
 	for _, c := range []struct {
 		sandbox.Run
 		want string
 	}{
-		{sandbox.Run{Code: "let n = 0; for await (const part of (await fetch(process.env.BASE + '/flood')).body) if ((n += part.length) > 64 << 20) break; 1", MemoryMB: 16}, "1"},
+		{sandbox.Run{Code: "let n = 0; for await (const part of (await fetch(process.env.BASE + '/flood')).body) if " +
+			"((n += part.length) > 64 << 20) break; 1", MemoryMB: 16}, "1"},
 		{sandbox.Run{Code: "(await fetch(process.env.BASE + '/endless')).status"}, "200"},
 		{sandbox.Run{Code: "await fetch(process.env.BASE + '/silent')", TimeoutMs: 200}, "!timeout: "},
-		{sandbox.Run{Code: "for (;;) await fetch(process.env.BASE + '/flood')"}, "!exception: 128 responses are open and unread"},
+		{sandbox.Run{Code: "for (;;) await fetch(process.env.BASE + '/flood')"},
+			"!exception: 128 responses are open and unread"},
 	} {
 		check(t, c.Code, s.run(t, c.Run), c.want)
 	}

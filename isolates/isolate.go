@@ -69,7 +69,8 @@ func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, 
 	defer job.started()
 	if !mayStart {
 		return sandbox.Result{}, sandbox.NeverStarted(ctx, "run")
-	} else if t.Python {
+	}
+	if t.Python {
 		return p.runPythonOnce(ctx, t, job)
 	}
 	defer time.AfterFunc(startsWithin, job.started).Stop()
@@ -119,11 +120,13 @@ func (i *Isolate) Run(ctx context.Context, job Job) (sandbox.Result, error) {
 		return result, err
 	}
 	if outcome.Lost {
-		outcome.Heap, outcome.OffHeap = 0, 0
+		outcome.Heap = 0
+		outcome.OffHeap = 0
 	}
 	i.pool.account(i.worker, 0, outcome.Heap-i.heap, outcome.GaveUp)
 	i.held.Store(outcome.Heap + outcome.OffHeap)
-	if i.heap = outcome.Heap; outcome.Lost {
+	i.heap = outcome.Heap
+	if outcome.Lost {
 		i.Close()
 	}
 	return result, nil
@@ -168,13 +171,31 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 	w.runs.Add(1)
 	defer w.runs.Add(-1)
 	started := time.Now()
-	call := w.conn.Start(wire.Run, wire.With(wire.Job{Isolate: number, Run: job.Run, FilesVersion: job.FilesVersion, Imports: job.Imports, Library: job.library, Stream: job.Print != nil}, nil), s)
+	call := w.conn.Start(
+		wire.Run,
+		wire.With(
+			wire.Job{
+				Isolate:      number,
+				Run:          job.Run,
+				FilesVersion: job.FilesVersion,
+				Imports:      job.Imports,
+				Library:      job.library,
+				Stream:       job.Print != nil,
+			},
+			nil,
+		),
+		s,
+	)
 
 	outcome := wire.Outcome{Lost: true}
 	var result []byte
 	switch {
 	case !await(ctx, call, time.Duration(job.Run.TimeoutMs)*time.Millisecond):
-		outcome.Error = sandbox.NewRunError(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms, on a node too busy to stop it", job.Run.TimeoutMs)
+		outcome.Error = sandbox.NewRunError(
+			sandbox.RunTimeout,
+			"the code ran for longer than its limit of %d ms, on a node too busy to stop it",
+			job.Run.TimeoutMs,
+		)
 		go func() {
 			select {
 			case <-call.Done:
@@ -187,12 +208,14 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 		return sandbox.Result{}, wire.Outcome{}, call.Err
 	default:
 		var ok bool
-		if outcome, result, ok = s.decode(call); !ok {
+		outcome, result, ok = s.decode(call)
+		if !ok {
 			w.kill()
 			outcome = wire.Outcome{Lost: true, Error: w.whyEnded()}
 		}
 	}
-	if ctx.Err() != nil && outcome.Error != nil && (outcome.Error.Code == sandbox.RunCancelled || outcome.Error.Code == sandbox.RunTimeout) {
+	if ctx.Err() != nil && outcome.Error != nil &&
+		(outcome.Error.Code == sandbox.RunCancelled || outcome.Error.Code == sandbox.RunTimeout) {
 		outcome.Error = sandbox.NewRunError(sandbox.RunCancelled, "the run was cancelled: %v", context.Cause(ctx))
 	}
 	if outcome.Usage.WallMs == 0 {
@@ -212,10 +235,16 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 // whyEnded is the error of a run whose worker has gone.
 func (p *process) whyEnded() *sandbox.RunError {
 	if p.stoppedForMemory.Load() {
-		return sandbox.NewRunError(sandbox.RunMemory, "the node ran out of memory, and this namespace's runs held the most; "+
-			"files are intact, and variables are gone. Run less at once")
+		return sandbox.NewRunError(
+			sandbox.RunMemory,
+			"the node ran out of memory, and this namespace's runs held the most; "+
+				"files are intact, and variables are gone. Run less at once",
+		)
 	}
-	return sandbox.NewRunError(sandbox.RunCrashed, "the worker process ended during the run; files are intact, and variables are gone")
+	return sandbox.NewRunError(
+		sandbox.RunCrashed,
+		"the worker process ended during the run; files are intact, and variables are gone",
+	)
 }
 
 // await reports whether the worker answered in time.
@@ -241,12 +270,15 @@ func (s *scope) decode(call *wire.Pending) (outcome wire.Outcome, result []byte,
 	if call.Err != nil || json.Unmarshal(call.Answer.Header, &outcome) != nil {
 		return outcome, nil, false
 	}
-	if result, ok = s.print(over(), outcome.Printed, call.Answer.Body); !ok {
+	result, ok = s.print(over(), outcome.Printed, call.Answer.Body)
+	if !ok {
 		return outcome, nil, false
 	}
 	if !sandbox.Sendable(result, outcome.Error) {
-		outcome.Error, result = sandbox.NewRunError(sandbox.RunException, "the result cannot be sent as JSON"), nil
+		outcome.Error = sandbox.NewRunError(sandbox.RunException, "the result cannot be sent as JSON")
+		result = nil
 	}
-	outcome.Heap, outcome.OffHeap = min(max(outcome.Heap, 0), 4<<30), min(max(outcome.OffHeap, 0), 4<<30)
+	outcome.Heap = min(max(outcome.Heap, 0), 4<<30)
+	outcome.OffHeap = min(max(outcome.OffHeap, 0), 4<<30)
 	return outcome, result, true
 }

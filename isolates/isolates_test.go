@@ -19,7 +19,8 @@ func TestMain(m *testing.M) {
 	parts, err := disk.Parts()
 	if err != nil {
 		panic(err)
-	} else if pool, err = Start(Config{Log: slog.Default(), Pyodide: parts}); err != nil {
+	}
+	if pool, err = Start(Config{Log: slog.Default(), Pyodide: parts}); err != nil {
 		panic(err)
 	}
 	code := m.Run()
@@ -51,7 +52,9 @@ func notebookOf(t *testing.T, tenant Tenant) *notebook {
 func (n *notebook) run(run sandbox.Run) sandbox.Result {
 	n.t.Helper()
 	n.runs++
-	result, err := n.isolate.Run(context.Background(), Job{Run: run, Files: func() sandbox.Workspace { return n.files }, FilesVersion: strings.Repeat("v", n.runs)})
+	result, err := n.isolate.Run(context.Background(), Job{Run: run, Files: func() sandbox.Workspace {
+		return n.files
+	}, FilesVersion: strings.Repeat("v", n.runs)})
 	if err != nil {
 		n.t.Fatal(err)
 	}
@@ -66,7 +69,13 @@ func (n *notebook) want(code, want string) {
 func once(t *testing.T, run sandbox.Run) sandbox.Result {
 	t.Helper()
 	files := sync.OnceValue(storage.Scratch)
-	result, err := pool.RunOnce(context.Background(), Tenant{Namespace: "once"}, Job{Run: run, Files: func() sandbox.Workspace { return files() }})
+	result, err := pool.RunOnce(
+		context.Background(),
+		Tenant{Namespace: "once"},
+		Job{Run: run, Files: func() sandbox.Workspace {
+			return files()
+		}},
+	)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -47,7 +47,8 @@ func TestHostileCodeIsStoppedAndItsNeighbourKeepsItsVariables(t *testing.T) {
 		{growForever, "!memory: ", 500, false},
 		{"var a = []; for (;;) a.push(new Intl.DateTimeFormat('de'))", "!memory: ", 0, false},
 	} {
-		neighbour, n := newNotebook(t), newNotebook(t)
+		neighbour := newNotebook(t)
+		n := newNotebook(t)
 		if neighbour.isolate.worker != n.isolate.worker {
 			t.Fatal("the two do not share a worker")
 		}
@@ -61,9 +62,12 @@ func TestHostileCodeIsStoppedAndItsNeighbourKeepsItsVariables(t *testing.T) {
 			n.want("await new Promise(r => setTimeout(r, 1)); mine", "2")
 		}
 		pool.mu.Lock()
-		// On a busy machine, collecting a full heap can outlast the grace. V8 has then not failed, so it has said nothing.
+		// On a busy machine, collecting a full heap can outlast the grace. V8 has then not failed, so it has said
+		// nothing.
 		slow := strings.HasPrefix(c.want, "!memory") && n.isolate.worker.stderr.String() == ""
-		if unstoppable := strings.Contains(c.code, "indexOf") || strings.Contains(c.code, "split") || strings.Contains(c.code, "Array(1e9)"); !unstoppable && !slow && n.isolate.worker.gaveUp > 0 {
+		if unstoppable := strings.Contains(c.code, "indexOf") || strings.Contains(c.code, "split") ||
+			strings.Contains(c.code, "Array(1e9)"); !unstoppable && !slow &&
+			n.isolate.worker.gaveUp > 0 {
 			t.Errorf("%s: the worker was given up: %s", c.code, &n.isolate.worker.stderr)
 		}
 		pool.mu.Unlock()
@@ -73,7 +77,8 @@ func TestHostileCodeIsStoppedAndItsNeighbourKeepsItsVariables(t *testing.T) {
 }
 
 func TestAWorkerThatGaveUpAThreadEndsWithItsLastIsolate(t *testing.T) {
-	neighbour, n := newNotebook(t), newNotebook(t)
+	neighbour := newNotebook(t)
+	n := newNotebook(t)
 	n.want("'x'.repeat(2e8).split('')", "!memory: ")
 	if newNotebook(t).isolate.worker == n.isolate.worker {
 		t.Error("a draining worker took a new isolate")
@@ -89,20 +94,27 @@ func TestCPUTimeIsLimitedApartFromWallTime(t *testing.T) {
 		t.Errorf("waiting: %+v", waiting)
 	}
 	spinning := once(t, sandbox.Run{Code: "for (;;);", CPUMs: 50})
-	if check(t, "spin", spinning, "!timeout: cpuMs"); spinning.Usage.CPUMs < 50 {
+	check(t, "spin", spinning, "!timeout: cpuMs")
+	if spinning.Usage.CPUMs < 50 {
 		t.Errorf("spinning: %+v", spinning)
 	}
 }
 
 func TestOutputAndResultAreCut(t *testing.T) {
-	got := once(t, sandbox.Run{Code: "for (let i = 0; i < 2e4; i++) { console.log('o'.repeat(99)); console.error('e') }; 1"})
-	if len(got.Stdout) != sandbox.MaxOutputBytes || got.Stderr != strings.Repeat("e\n", 2e4) || !got.Truncated || string(got.Result) != "1" {
+	got := once(
+		t,
+		sandbox.Run{Code: "for (let i = 0; i < 2e4; i++) { console.log('o'.repeat(99)); console.error('e') }; 1"},
+	)
+	if len(got.Stdout) != sandbox.MaxOutputBytes || got.Stderr != strings.Repeat("e\n", 2e4) || !got.Truncated ||
+		string(got.Result) != "1" {
 		t.Errorf("%d and %d bytes, truncated %v, %+v", len(got.Stdout), len(got.Stderr), got.Truncated, got.Error)
 	}
-	if got = once(t, sandbox.Run{Code: "[NaN, Array.from({ length: 300 }, (_, i) => i)]"}); !strings.Contains(string(got.Result), "299") {
+	got = once(t, sandbox.Run{Code: "[NaN, Array.from({ length: 300 }, (_, i) => i)]"})
+	if !strings.Contains(string(got.Result), "299") {
 		t.Errorf("an unfit result was cut in silence: %s", got.Result)
 	}
-	if got = once(t, sandbox.Run{Code: "'é'.repeat(5e6)"}); !got.Truncated || got.Error != nil || len(got.Result) > sandbox.MaxResultBytes {
+	got = once(t, sandbox.Run{Code: "'é'.repeat(5e6)"})
+	if !got.Truncated || got.Error != nil || len(got.Result) > sandbox.MaxResultBytes {
 		t.Errorf("%d bytes, truncated %v, %+v", len(got.Result), got.Truncated, got.Error)
 	}
 }
@@ -110,8 +122,17 @@ func TestOutputAndResultAreCut(t *testing.T) {
 func TestOutputStreamsWhileTheCodeSpinsAndCancellationStopsIt(t *testing.T) {
 	n := newNotebook(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	got, err := n.isolate.Run(ctx, Job{Run: sandbox.Run{Code: "var v = 1; console.log('up'); for (;;);"}, Print: func(context.Context, sandbox.Output) { cancel() }})
-	if check(t, "spin", got, "!cancelled: "); err != nil {
+	got, err := n.isolate.Run(
+		ctx,
+		Job{
+			Run: sandbox.Run{Code: "var v = 1; console.log('up'); for (;;);"},
+			Print: func(context.Context, sandbox.Output) {
+				cancel()
+			},
+		},
+	)
+	check(t, "spin", got, "!cancelled: ")
+	if err != nil {
 		t.Fatal(err)
 	}
 	n.want("v", "1")
@@ -119,10 +140,14 @@ func TestOutputStreamsWhileTheCodeSpinsAndCancellationStopsIt(t *testing.T) {
 
 func TestAKilledWorkerIsACrash(t *testing.T) {
 	n := newNotebook(t)
-	got, _ := n.isolate.Run(t.Context(), Job{Run: sandbox.Run{Code: "console.log(1); for (;;);"}, Print: func(context.Context, sandbox.Output) {
-		n.isolate.worker.cmd.Process.Signal(syscall.SIGKILL)
-	}})
-	if check(t, "kill", got, "!crashed: "); !n.isolate.Lost() {
+	got, _ := n.isolate.Run(
+		t.Context(),
+		Job{Run: sandbox.Run{Code: "console.log(1); for (;;);"}, Print: func(context.Context, sandbox.Output) {
+			n.isolate.worker.cmd.Process.Signal(syscall.SIGKILL)
+		}},
+	)
+	check(t, "kill", got, "!crashed: ")
+	if !n.isolate.Lost() {
 		t.Error("the isolate is not lost")
 	}
 	newNotebook(t).want("1", "1")
@@ -130,7 +155,8 @@ func TestAKilledWorkerIsACrash(t *testing.T) {
 
 func TestWorkersAreNotSharedAcrossNamespacesOrWithALoneSandbox(t *testing.T) {
 	var workers []*process
-	for _, tenant := range []Tenant{{Namespace: "a"}, {Namespace: "b"}, {Namespace: "a", Alone: "x"}, {Namespace: "a", Alone: "y"}} {
+	for _, tenant := range []Tenant{{Namespace: "a"}, {Namespace: "b"}, {Namespace: "a", Alone: "x"},
+		{Namespace: "a", Alone: "y"}} {
 		isolate, err := pool.Isolate(t.Context(), tenant)
 		if err != nil || slices.Contains(workers, isolate.worker) {
 			t.Fatalf("%+v shares a worker (%v)", tenant, err)
@@ -141,7 +167,8 @@ func TestWorkersAreNotSharedAcrossNamespacesOrWithALoneSandbox(t *testing.T) {
 }
 
 func TestAOneShotRunLeavesNothingBehind(t *testing.T) {
-	const code = "const seen = [globalThis.mark, [].mark, require('fs').existsSync('f')]; globalThis.mark = Array.prototype.mark = 1; require('fs').writeFileSync('f', ''); seen"
+	const code = "const seen = [globalThis.mark, [].mark, require('fs').existsSync('f')]; " +
+		"globalThis.mark = Array.prototype.mark = 1; require('fs').writeFileSync('f', ''); seen"
 	randoms := map[string]bool{}
 	for range 8 {
 		check(t, code, once(t, sandbox.Run{Code: code}), "[null,null,false]")
@@ -177,7 +204,8 @@ func TestAWorkerIsKilledAfterGivingUpTooManyThreads(t *testing.T) {
 		bystander.want("1", "1")
 		n.want("'x'.repeat(2e8).split('')", "!memory: ")
 	}
-	if <-bystander.isolate.worker.gone; !bystander.isolate.Lost() {
+	<-bystander.isolate.worker.gone
+	if !bystander.isolate.Lost() {
 		t.Error("the bystander was not told of its loss")
 	}
 }
@@ -209,7 +237,10 @@ func TestAtAWorkersLimitOfDataAnAllocationFailsAndNoVariableIsLost(t *testing.T)
 		all = append(all, newNotebook(t))
 		all[len(all)-1].want("let mine = 1", "null")
 	}
-	allocate := sandbox.Run{Code: "try { globalThis.large = new ArrayBuffer(1e9); 'had' } catch (e) { e.name }", MemoryMB: 1024}
+	allocate := sandbox.Run{
+		Code:     "try { globalThis.large = new ArrayBuffer(1e9); 'had' } catch (e) { e.name }",
+		MemoryMB: 1024,
+	}
 	answers := map[string]int{}
 	for _, n := range all {
 		answers[string(n.run(allocate).Result)]++

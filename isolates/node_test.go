@@ -69,12 +69,16 @@ func TestBuiltInsNewerThanV8(t *testing.T) {
 		{"Object.groupBy([1, 2, 3], n => n % 2 ? 'odd' : 'even')", `{"odd":[1,3],"even":[2]}`},
 		{"const { groupBy } = Map; Promise.try(() => 1); [...groupBy([1, 2], n => n > 1)]", "[[false,[1]],[true,[2]]]"},
 		{"const { promise, resolve } = Promise.withResolvers(); resolve(3); promise", "3"},
-		{"const a = new Set([1, 2]), b = new Set([2, 3]); [a.union(b), a.intersection(b), a.difference(b), a.symmetricDifference(b)].map(s => [...s])", "[[1,2,3],[2],[1],[1,3]]"},
-		{"const s = new Set([1]); [s.isSubsetOf(new Set([1, 2])), s.isSupersetOf(new Set()), s.isDisjointFrom(s)]", "[true,true,false]"},
+		{"const a = new Set([1, 2]), b = new Set([2, 3]); [a.union(b), a.intersection(b), a.difference(b), " +
+			"a.symmetricDifference(b)].map(s => [...s])", "[[1,2,3],[2],[1],[1,3]]"},
+		{"const s = new Set([1]); [s.isSubsetOf(new Set([1, 2])), s.isSupersetOf(new Set()), s.isDisjointFrom(s)]",
+			"[true,true,false]"},
 		{"new Map([[1, 2], [3, 4]]).values().map(n => n * 2).drop(1).toArray()", "[8]"},
 		{"Iterator.from({ next: () => ({ value: 1 }) }).take(2).toArray()", "[1,1]"},
 		{"Array.fromAsync([Promise.resolve(1)])", "[1]"},
-		{"const b = new ArrayBuffer(4, { maxByteLength: 8 }), c = b.transfer(6); [b.detached, c.detached, c.byteLength, c.resizable, c.transferToFixedLength().resizable]", "[true,false,6,true,false]"},
+		{"const b = new ArrayBuffer(4, { maxByteLength: 8 }), c = b.transfer(6); " +
+			"[b.detached, c.detached, c.byteLength, c.resizable, c.transferToFixedLength().resizable]",
+			"[true,false,6,true,false]"},
 		{"Atomics.waitAsync(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5).value", `"timed-out"`},
 		{"const keys = []; for (const key in [1]) keys.push(key); keys", `["0"]`},
 	} {

@@ -65,7 +65,8 @@ func (o *outside) enter() (context.Context, error) {
 		o.ctx, o.end = context.WithCancel(context.Background())
 		o.transfers = map[uint64]*transfer{}
 	}
-	if o.tasks++; o.tasks > 2*wire.MaxTasks || o.ctx.Err() != nil {
+	o.tasks++
+	if o.tasks > 2*wire.MaxTasks || o.ctx.Err() != nil {
 		return nil, errNoRun
 	}
 	return o.ctx, nil
@@ -97,7 +98,8 @@ func (o *outside) transfer(id uint64, create bool) (*transfer, error) {
 	defer o.mu.Unlock()
 	if t := o.transfers[id]; t != nil {
 		return t, nil
-	} else if !create || len(o.transfers) >= maxTransfers {
+	}
+	if !create || len(o.transfers) >= maxTransfers {
 		return nil, errNoTransfer
 	}
 	t := &transfer{pieces: make(chan piece, readAhead)}
@@ -120,7 +122,8 @@ func (s *scope) out(ctx context.Context, m wire.Message) (wire.Message, error) {
 	defer s.outside.leave()
 	if err != nil || json.Unmarshal(m.Header, &r) != nil || len(m.Body) > sandbox.MaxCallBytes {
 		return wire.Message{}, cmp.Or(err, sandbox.Invalid.Errorf("the request is malformed"))
-	} else if r.Op == "call" {
+	}
+	if r.Op == "call" {
 		ctx, release := sandbox.Within(ctx, run)
 		defer release()
 		return s.bind(ctx, sandbox.Call{Binding: r.Binding, Method: r.Method, Args: m.Body})
@@ -150,9 +153,15 @@ func (s *scope) out(ctx context.Context, m wire.Message) (wire.Message, error) {
 
 // bind checks the call against the run, whatever the runtime has let through.
 func (s *scope) bind(ctx context.Context, call sandbox.Call) (wire.Message, error) {
-	if sandbox.CheckBinding("", call.Name()) != nil || strings.Contains(call.Binding, ".") || !sandbox.Grants(s.job.Run.Bindings, call.Name()) || s.job.Call == nil {
-		return wire.Message{}, sandbox.Forbidden.Errorf("this run was not handed env.%.200s; name it in the run's bindings", call.Name())
-	} else if !json.Valid(call.Args) || call.Args[0] != '[' {
+	if sandbox.CheckBinding("", call.Name()) != nil || strings.Contains(call.Binding, ".") ||
+		!sandbox.Grants(s.job.Run.Bindings, call.Name()) ||
+		s.job.Call == nil {
+		return wire.Message{}, sandbox.Forbidden.Errorf(
+			"this run was not handed env.%.200s; name it in the run's bindings",
+			call.Name(),
+		)
+	}
+	if !json.Valid(call.Args) || call.Args[0] != '[' {
 		return wire.Message{}, sandbox.Invalid.Errorf("the arguments of env.%s must be JSON", call.Name())
 	}
 	value, err := s.job.Call(ctx, call)
@@ -171,27 +180,38 @@ func newRequest(ctx context.Context, r wire.Outside) (*http.Request, error) {
 		value, err := latin1.NewEncoder().String(pair[1])
 		if err != nil || !httpguts.ValidHeaderFieldName(pair[0]) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, sandbox.Invalid.Errorf("the header %.64q is malformed", pair[0])
-		} else if !slices.Contains([]string{"host", "content-length", "transfer-encoding", "expect", "trailer"}, strings.ToLower(pair[0])) {
+		}
+		if !slices.Contains(
+			[]string{"host", "content-length", "transfer-encoding", "expect", "trailer"},
+			strings.ToLower(pair[0]),
+		) {
 			request.Header.Add(pair[0], value)
 		}
 	}
 	return request, nil
 }
 
-func (t *transfer) request(fetch func(*http.Request) (*http.Response, error), r wire.Outside, body []byte) (_ wire.Message, err error) {
+func (t *transfer) request(
+	fetch func(*http.Request) (*http.Response, error),
+	r wire.Outside,
+	body []byte,
+) (_ wire.Message, err error) {
 	defer func() {
 		if err != nil {
 			t.cancel()
 		}
 	}()
 	first := false
-	if t.requested.Do(func() { first = true }); !first || fetch == nil {
+	t.requested.Do(func() { first = true })
+	if !first || fetch == nil {
 		return wire.Message{}, sandbox.PolicyDenied.Errorf("this code has no network")
 	}
 	request, err := newRequest(t.ctx, r)
 	if err != nil {
 		return wire.Message{}, err
-	} else if request.ContentLength = max(r.Length, -1); len(body) > 0 {
+	}
+	request.ContentLength = max(r.Length, -1)
+	if len(body) > 0 {
 		// With GetBody it is sent again if a kept connection turns out to have closed.
 		request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		request.Body, _ = request.GetBody()
@@ -204,10 +224,13 @@ func (t *transfer) request(fetch func(*http.Request) (*http.Response, error), r 
 	}
 	go t.pump(response)
 	head := wire.Answered{Status: response.StatusCode, Headers: [][2]string{}}
-	head.StatusText, _ = latin1.NewDecoder().String(strings.TrimSpace(strings.TrimPrefix(response.Status, strconv.Itoa(response.StatusCode))))
+	head.StatusText, _ = latin1.NewDecoder().String(
+		strings.TrimSpace(strings.TrimPrefix(response.Status, strconv.Itoa(response.StatusCode))),
+	)
 	for _, name := range slices.Sorted(maps.Keys(response.Header)) {
 		for _, value := range response.Header[name] {
-			if value, _ = latin1.NewDecoder().String(value); httpguts.ValidHeaderFieldName(name) {
+			value, _ = latin1.NewDecoder().String(value)
+			if httpguts.ValidHeaderFieldName(name) {
 				head.Headers = append(head.Headers, [2]string{name, value})
 			}
 		}
@@ -243,7 +266,8 @@ func (t *transfer) read(head wire.Answered, patience <-chan time.Time) (wire.Mes
 	for count := 0; count == 0 || count <= readAhead && (len(t.pieces) > 0 || patience != nil); count++ {
 		select {
 		case next := <-t.pieces:
-			if data = append(data, next.data); next.err == io.EOF {
+			data = append(data, next.data)
+			if next.err == io.EOF {
 				t.cancel()
 				head.Done = true
 			} else if next.err != nil && (count > 0 || len(next.data) > 0 || patience != nil) { // it is the next read's

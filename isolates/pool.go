@@ -131,9 +131,15 @@ func newPool(cfg Config, level jail.Level, first *process, fair *shares) (*Pool,
 		return nil, fmt.Errorf("compile the runtime: %w", err)
 	}
 	p := &Pool{
-		log: cfg.Log, level: level, bytecode: bytecode, spare: make(chan *process, spareWorkers-1),
-		groups: map[group][]*process{}, starting: map[group]chan struct{}{}, starts: sandbox.Turns[Tenant]{AtOnce: startsPerCore * runtime.GOMAXPROCS(0)},
-		pyodide: cfg.Pyodide, python: warmPython{wanted: make(chan struct{}), offered: make(chan *process), failed: make(chan error)},
+		log:      cfg.Log,
+		level:    level,
+		bytecode: bytecode,
+		spare:    make(chan *process, spareWorkers-1),
+		groups:   map[group][]*process{},
+		starting: map[group]chan struct{}{},
+		starts:   sandbox.Turns[Tenant]{AtOnce: startsPerCore * runtime.GOMAXPROCS(0)},
+		pyodide:  cfg.Pyodide,
+		python:   warmPython{wanted: make(chan struct{}), offered: make(chan *process), failed: make(chan error)},
 	}
 	p.closing, p.close = context.WithCancel(context.Background())
 	p.spare <- first
@@ -163,11 +169,13 @@ func (p *Pool) Close() {
 
 func (p *Pool) keepSpares() {
 	for {
-		spare, retry := p.spare, (<-chan time.Time)(nil)
+		spare := p.spare
+		retry := (<-chan time.Time)(nil)
 		w, err := startProcess(p.level, p.bytecode)
 		if err != nil {
 			p.log.Error("cannot start a spare worker", "error", err)
-			spare, retry = nil, time.After(time.Second)
+			spare = nil
+			retry = time.After(time.Second)
 		}
 		select {
 		case spare <- w:
@@ -204,7 +212,8 @@ func (p *Pool) unused() (*process, error) {
 func (p *Pool) place(ctx context.Context, g group, heap int64) (*process, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	limit, most := int64(heapPerWorker), isolatesPerWorker
+	limit := int64(heapPerWorker)
+	most := isolatesPerWorker
 	if g.python {
 		most = pythonsPerWorker
 	}
@@ -271,7 +280,8 @@ func (p *Pool) remove(w *process) bool {
 	if i < 0 {
 		return false
 	}
-	if p.groups[w.group] = slices.Delete(p.groups[w.group], i, i+1); len(p.groups[w.group]) == 0 {
+	p.groups[w.group] = slices.Delete(p.groups[w.group], i, i+1)
+	if len(p.groups[w.group]) == 0 {
 		delete(p.groups, w.group)
 	}
 	return true
@@ -281,10 +291,18 @@ func (p *Pool) remove(w *process) bool {
 func (p *Pool) account(w *process, isolates int, heap int64, gaveUp bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	w.isolates, w.heap, w.idleSince = w.isolates+isolates, w.heap+heap, time.Now()
+	w.isolates = w.isolates + isolates
+	w.heap = w.heap + heap
+	w.idleSince = time.Now()
 	if gaveUp {
 		w.gaveUp++
-		p.log.Warn("a worker could not stop a script, and is drained", "namespace", w.group.namespace, "isolates", w.isolates)
+		p.log.Warn(
+			"a worker could not stop a script, and is drained",
+			"namespace",
+			w.group.namespace,
+			"isolates",
+			w.isolates,
+		)
 	}
 	if w.isolates == 0 && (w.gaveUp > 0 || w.group.alone != "" && !w.group.throwaway) || w.gaveUp > maxGaveUp {
 		p.remove(w)

@@ -32,7 +32,13 @@ func init() {
 
 // workerEnv is a worker's whole environment. Go would otherwise read its cgroup
 // from inside the jail, and glibc keep a malloc arena for each thread.
-var workerEnv = []string{"GODEBUG=containermaxprocs=0,updatemaxprocs=0", "GOMAXPROCS=2", "MALLOC_ARENA_MAX=2", "TZ=UTC", "LANG=en_US.UTF-8"}
+var workerEnv = []string{
+	"GODEBUG=containermaxprocs=0,updatemaxprocs=0",
+	"GOMAXPROCS=2",
+	"MALLOC_ARENA_MAX=2",
+	"TZ=UTC",
+	"LANG=en_US.UTF-8",
+}
 
 const startTimeout = 30 * time.Second
 
@@ -60,7 +66,8 @@ func startProcess(level jail.Level, bytecode wire.Message) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "worker"), os.NewFile(uintptr(pair[1]), "node")
+	ours := os.NewFile(uintptr(pair[0]), "worker")
+	theirs := os.NewFile(uintptr(pair[1]), "node")
 	socket, err := net.FileConn(ours)
 	ours.Close()
 	if err != nil {

@@ -94,7 +94,10 @@ func (p *Pool) startPython() (*process, error) {
 		if !errors.Is(err, fs.ErrNotExist) {
 			p.log.Error("cannot read Pyodide", "error", err)
 		}
-		return nil, sandbox.TierRequired.Errorf(`Python in tier "isolate" needs Pyodide, which this node lacks; run "sandbar setup pyodide" there, or set the tier to "auto" for a microVM`)
+		return nil, sandbox.TierRequired.Errorf(
+			`Python in tier "isolate" needs Pyodide, which this node lacks; ` +
+				`run "sandbar setup pyodide" there, or set the tier to "auto" for a microVM`,
+		)
 	}
 	w, err := p.unused()
 	if err != nil {
@@ -125,7 +128,8 @@ func (i *Isolate) reserve(caller context.Context) error {
 		i.worker.conn.Close()
 		i.Close()
 		return i.pool.noPython(i.worker, err)
-	} else if caller.Err() != nil {
+	}
+	if caller.Err() != nil {
 		i.Close()
 		return sandbox.NeverStarted(caller, "run")
 	}

@@ -9,9 +9,17 @@ import (
 
 // Scan parses sources in an isolate that is then thrown away, and runs none of them. It also
 // returns the processor time that that took.
-func (p *Pool) Scan(ctx context.Context, namespace string, sources []sandbox.Source) (facts []sandbox.Fact, cpuMs float64, _ error) {
+func (p *Pool) Scan(
+	ctx context.Context,
+	namespace string,
+	sources []sandbox.Source,
+) (facts []sandbox.Fact, cpuMs float64, _ error) {
 	input, _ := json.Marshal(sources)
-	result, err := p.RunOnce(ctx, Tenant{Namespace: namespace}, Job{Run: sandbox.Run{Input: input, MemoryMB: 512}, library: "scan"})
+	result, err := p.RunOnce(
+		ctx,
+		Tenant{Namespace: namespace},
+		Job{Run: sandbox.Run{Input: input, MemoryMB: 512}, library: "scan"},
+	)
 	if err == nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	} else if err == nil && (result.Error != nil || json.Unmarshal(result.Result, &facts) != nil) {

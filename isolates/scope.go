@@ -75,7 +75,8 @@ func (s *scope) print(ctx context.Context, printed wire.Printed, body []byte) (r
 	s.printing.Lock()
 	defer s.printing.Unlock()
 	return printed.Each(body, func(o sandbox.Output) {
-		if s.streamed += len(o.Data); s.job.Print == nil {
+		s.streamed += len(o.Data)
+		if s.job.Print == nil {
 			s.output.Add(o)
 		} else if !s.ended && s.streamed <= 2*sandbox.MaxStreamBytes {
 			s.job.Print(ctx, o)
@@ -98,7 +99,16 @@ func (s *scope) typeScript(ctx context.Context, source wire.Message) (wire.Messa
 	defer cancel()
 	answer, err := w.conn.Start(wire.TypeScript, source, nil).Wait(ctx)
 	if err != nil {
-		answer = wire.With(typescript.Result{Failure: &typescript.Failure{Message: "the TypeScript is too large or too deeply nested", Line: 1, Column: 1}}, nil)
+		answer = wire.With(
+			typescript.Result{
+				Failure: &typescript.Failure{
+					Message: "the TypeScript is too large or too deeply nested",
+					Line:    1,
+					Column:  1,
+				},
+			},
+			nil,
+		)
 	}
 	return answer, nil
 }
@@ -153,7 +163,9 @@ func operate(files sandbox.Workspace, c wire.FileCall, body []byte) (any, error)
 	switch c.Op {
 	case "stat", "find":
 		info, path, err := files.Stat(c.Path, c.Follow)
-		if c.Op == "find" && (errors.Is(err, sandbox.FileNotFound) || errors.Is(err, sandbox.NotDirectory) || errors.Is(err, sandbox.OutsideWorkspace)) {
+		if c.Op == "find" &&
+			(errors.Is(err, sandbox.FileNotFound) || errors.Is(err, sandbox.NotDirectory) ||
+				errors.Is(err, sandbox.OutsideWorkspace)) {
 			return nil, nil
 		}
 		return struct {

@@ -16,10 +16,15 @@ import (
 
 func FuzzWhatABrokenWorkerAsksAndAnswers(f *testing.F) {
 	for _, header := range []string{
-		`{"op":"read","path":"f","offset":1,"length":9}`, `{"op":"read","path":"f","offset":-9223372036854775808,"length":9}`,
-		`{"op":"write","path":"f","write":{"offset":9223372036854775807,"truncate":true,"mode":7}}`, `{"op":"rename","path":"d","to":"d/e"}`,
-		`{"op":"copy","path":"f","to":"l"}`, `{"op":"attrs","path":"l","attrs":{"mode":4294967295,"modifiedAt":"9999-01-01T00:00:00Z"}}`, `{"op":"list","path":"","after":"d"}`,
-		`{"op":"request","id":1,"method":"GET","url":"http://a.test/","headers":[["a","b"]],"length":-1}`, `{"op":"call","binding":"db","method":"query"}`,
+		`{"op":"read","path":"f","offset":1,"length":9}`,
+		`{"op":"read","path":"f","offset":-9223372036854775808,"length":9}`,
+		`{"op":"write","path":"f","write":{"offset":9223372036854775807,"truncate":true,"mode":7}}`,
+		`{"op":"rename","path":"d","to":"d/e"}`,
+		`{"op":"copy","path":"f","to":"l"}`,
+		`{"op":"attrs","path":"l","attrs":{"mode":4294967295,"modifiedAt":"9999-01-01T00:00:00Z"}}`,
+		`{"op":"list","path":"","after":"d"}`,
+		`{"op":"request","id":1,"method":"GET","url":"http://a.test/","headers":[["a","b"]],"length":-1}`,
+		`{"op":"call","binding":"db","method":"query"}`,
 		`{"Printed":[1,-1],"Error":{"code":"timeout"},"Heap":-1,"Usage":{"cpuMs":1}}`, `[1,-9223372036854775808]`,
 	} {
 		f.Add(header, "[1]")
@@ -50,7 +55,10 @@ func FuzzWhatABrokenWorkerAsksAndAnswers(f *testing.F) {
 		var printed wire.Printed
 		json.Unmarshal(m.Header, &printed)
 		s.print(ctx, printed, m.Body)
-		if outcome, result, ok := s.decode(&wire.Pending{Answer: m}); ok && (outcome.Heap < 0 || !sandbox.Sendable(result, outcome.Error)) {
+		if outcome, result, ok := s.decode(
+			&wire.Pending{Answer: m},
+		); ok &&
+			(outcome.Heap < 0 || !sandbox.Sendable(result, outcome.Error)) {
 			t.Errorf("%+v and %q were taken", outcome, result)
 		}
 	})

@@ -39,15 +39,18 @@ func (p *Pool) keepShares(s *shares) {
 }
 
 func (s *shares) divide(workers []*process) (err error) {
-	placed, used := map[*process]time.Duration{}, map[string]time.Duration{}
+	placed := map[*process]time.Duration{}
+	used := map[string]time.Duration{}
 	for _, w := range workers {
 		used[w.group.namespace] = 0
 	}
 	if s.all == nil && len(used) < 2 {
 		return nil
-	} else if s.unable != nil {
+	}
+	if s.unable != nil {
 		return s.unable
-	} else if s.all == nil {
+	}
+	if s.all == nil {
 		if s.all, err = s.parent.Nest(s.name, 0); err != nil {
 			return err
 		}
@@ -84,18 +87,24 @@ func (s *shares) findHog(used map[string]time.Duration) {
 	var hog string
 	var total time.Duration
 	for namespace, d := range used {
-		if total += d; d > used[hog] {
+		total += d
+		if d > used[hog] {
 			hog = namespace
 		}
 	}
-	if machine := shareEvery * time.Duration(runtime.GOMAXPROCS(0)); used[hog] < machine/2 || total-used[hog] > machine/8 {
+	if machine := shareEvery * time.Duration(
+		runtime.GOMAXPROCS(0),
+	); used[hog] < machine/2 ||
+		total-used[hog] > machine/8 {
 		hog = ""
 	}
 	if hog != s.hog {
 		s.groups[s.hog].Yield(false)
-		s.hog, s.hogFor = hog, 0
+		s.hog = hog
+		s.hogFor = 0
 	}
-	if s.hogFor++; s.hogFor == hogAfter {
+	s.hogFor++
+	if s.hogFor == hogAfter {
 		s.groups[hog].Yield(true)
 	}
 }

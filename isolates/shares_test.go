@@ -41,10 +41,13 @@ func (s *spinners) spin(namespace string, each int, run sandbox.Run) *atomic.Int
 }
 
 func TestNamespacesShareABusyNodeEqually(t *testing.T) {
-	all, loop := newSpinners(t), sandbox.Run{Code: "for (;;);", TimeoutMs: 3000}
-	modest, greedy := all.spin("modest", 1, loop), all.spin("greedy", 10, loop)
+	all := newSpinners(t)
+	loop := sandbox.Run{Code: "for (;;);", TimeoutMs: 3000}
+	modest := all.spin("modest", 1, loop)
+	greedy := all.spin("greedy", 10, loop)
 	// By threads it would have a tenth as much, and both start out so.
-	if all.Wait(); modest.Load() <= greedy.Load()/4 {
+	all.Wait()
+	if modest.Load() <= greedy.Load()/4 {
 		t.Errorf("one namespace had %d ms, and one with ten times the isolates %d", modest.Load(), greedy.Load())
 	}
 	t.Log(modest.Load(), greedy.Load())
@@ -56,8 +59,10 @@ func TestOnlyANamespaceThatIsBusyAloneIsAHog(t *testing.T) {
 	for i, step := range []struct {
 		a, b time.Duration
 		hog  string
-	}{{busy / 4, 0, ""}, {busy, busy / 100, "a"}, {busy / 2, busy / 2, ""}, {0, busy, "b"}, {busy, 0, "a"}, {0, 0, ""}} {
-		if s.findHog(map[string]time.Duration{"a": step.a, "b": step.b}); s.hog != step.hog || s.hogFor > 1 && i > 0 {
+	}{{busy / 4, 0, ""}, {busy, busy / 100, "a"}, {busy / 2, busy / 2, ""}, {0, busy, "b"}, {busy, 0, "a"},
+		{0, 0, ""}} {
+		s.findHog(map[string]time.Duration{"a": step.a, "b": step.b})
+		if s.hog != step.hog || s.hogFor > 1 && i > 0 {
 			t.Errorf("step %d: %q for %d periods, not %q", i, s.hog, s.hogFor, step.hog)
 		}
 	}
@@ -66,9 +71,14 @@ func TestOnlyANamespaceThatIsBusyAloneIsAHog(t *testing.T) {
 func TestAHogHasItsShareAgainBesideABusyNamespace(t *testing.T) {
 	all := newSpinners(t)
 	first := all.spin("first", 1, sandbox.Run{Code: "for (;;);", TimeoutMs: 5000})
-	second := all.spin("second", 1, sandbox.Run{Code: "await new Promise((r) => setTimeout(r, 2000)); for (;;);", TimeoutMs: 5000})
+	second := all.spin(
+		"second",
+		1,
+		sandbox.Run{Code: "await new Promise((r) => setTimeout(r, 2000)); for (;;);", TimeoutMs: 5000},
+	)
 	// If the first went on yielding, it would have 2 s of the 5 and the second 3.
-	if all.Wait(); first.Load() <= second.Load() {
+	all.Wait()
+	if first.Load() <= second.Load() {
 		t.Errorf("the first had %d ms, and the second %d", first.Load(), second.Load())
 	}
 	t.Log(first.Load(), second.Load())

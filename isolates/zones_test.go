@@ -33,13 +33,16 @@ func TestTimeZonesHaveCurrentRules(t *testing.T) {
 		`["Greenwich Mean Time","Irish Standard Time"]`)
 	n.want(`new Date("2027-01-01T12:00Z")
 		.toLocaleTimeString("en-US", {timeZone: "America/Vancouver", timeZoneName: "short"}).slice(-3)`, `"PDT"`)
-	n.want(`["Europe/Oslo", "America/Coyhaique", "PST"].map((zone) => Intl.supportedValuesOf("timeZone").includes(zone))`,
-		`[true,true,false]`)
+	n.want(
+		`["Europe/Oslo", "America/Coyhaique", "PST"].map((zone) => Intl.supportedValuesOf("timeZone").includes(zone))`,
+		`[true,true,false]`,
+	)
 }
 
 // The zones have rules that are hard to describe, and the years are those on which all recent databases agree.
 func TestTheClocksChangeWhenGosDo(t *testing.T) {
-	n, random := newNotebook(t), rand.New(rand.NewPCG(1, 2))
+	n := newNotebook(t)
+	random := rand.New(rand.NewPCG(1, 2))
 	for _, zone := range strings.Fields(`America/New_York America/Santiago Europe/Dublin Asia/Jerusalem Africa/Cairo
 		Africa/Casablanca Australia/Lord_Howe Pacific/Apia Pacific/Chatham`) {
 		location, err := time.LoadLocation(zone)

@@ -29,9 +29,12 @@ func TestATokenReachesOnlyItsNamespaceScopesAndSandbox(t *testing.T) {
 	one.Do(200, "GET /v1/sandboxes", "").Has("sandboxes.#", "1", "sandboxes.0.name", "b")
 	one.Do(200, "GET /v1/audit", "").Has("events.#", "1")
 	for api, routes := range map[rig.API][][2]string{
-		acme:   {{"GET /v1/audit"}, {"GET /v1/tokens"}, {"POST /v1/tokens", "{}"}, {"DELETE /v1/tokens/x"}, {"PUT /v1/namespaces/acme", "{}"}},
-		reader: {{"POST S/a/run", `{"code": ""}`}, {"PUT S/a/files?path=f"}, {"PUT S/a/archive"}, {"DELETE S/a"}, {"PUT S/c"}, {"POST S/a/sleep"}},
-		one:    {{"GET S/a"}, {"POST /v1/run", `{"code": ""}`}, {"POST S/b/fork", `{"name": "c"}`}, {"GET /v1/audit?sandbox=a"}, {"GET /v1/audit?namespace=default"}},
+		acme: {{"GET /v1/audit"}, {"GET /v1/tokens"}, {"POST /v1/tokens", "{}"}, {"DELETE /v1/tokens/x"},
+			{"PUT /v1/namespaces/acme", "{}"}},
+		reader: {{"POST S/a/run", `{"code": ""}`}, {"PUT S/a/files?path=f"}, {"PUT S/a/archive"}, {"DELETE S/a"},
+			{"PUT S/c"}, {"POST S/a/sleep"}},
+		one: {{"GET S/a"}, {"POST /v1/run", `{"code": ""}`}, {"POST S/b/fork", `{"name": "c"}`},
+			{"GET /v1/audit?sandbox=a"}, {"GET /v1/audit?namespace=default"}},
 	} {
 		for _, r := range routes {
 			api.Do(403, r[0], r[1]).Has("code", "forbidden")
@@ -78,9 +81,44 @@ func TestTheAuditLogSaysWhoRanWhat(t *testing.T) {
 	acme.Do(204, "DELETE S/a", "")
 
 	const log = "GET /v1/audit?namespace=acme&sandbox=a&limit=2"
-	cursor := admin.Do(200, log, "").Has("events.0.action", "sandbox.delete", "events.1.outcome", "ok", "events.1.code", "<nil>", "events.1.modules", "<nil>").Get("nextCursor")
-	admin.Do(200, log+"&cursor="+cursor, "").Has("events.#", "1", "events.0.actor", id, "events.0.code", "abc", "events.0.outcome", "exception", "events.0.labels.step", "1",
-		"events.0.client", "127.0.0.1", "events.0.modules.m", "1", "events.0.codeHash", "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad")
+	cursor := admin.Do(
+		200,
+		log,
+		"",
+	).Has(
+		"events.0.action",
+		"sandbox.delete",
+		"events.1.outcome",
+		"ok",
+		"events.1.code",
+		"<nil>",
+		"events.1.modules",
+		"<nil>",
+	).Get(
+		"nextCursor",
+	)
+	admin.Do(
+		200,
+		log+"&cursor="+cursor,
+		"",
+	).Has(
+		"events.#",
+		"1",
+		"events.0.actor",
+		id,
+		"events.0.code",
+		"abc",
+		"events.0.outcome",
+		"exception",
+		"events.0.labels.step",
+		"1",
+		"events.0.client",
+		"127.0.0.1",
+		"events.0.modules.m",
+		"1",
+		"events.0.codeHash",
+		"ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+	)
 	admin.Do(200, "GET /v1/audit", "").Has("events.#", "0")
 	admin.Do(200, "PUT /v1/namespaces/acme", `{"auditRetention": "1ns"}`)
 	admin.Do(200, log, "").Has("events.#", "0")

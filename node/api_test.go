@@ -10,24 +10,75 @@ import (
 
 func TestRuns(t *testing.T) {
 	a := start(t)
-	a.Do(200, "POST /v1/run", "\ufeff"+`{"code": "console.log('<é>'); input.n * 2", "input": {"n": 21}}`, "Content-Type", "application/x-www-form-urlencoded").
-		Has("result", "42", "stdout", "<é>\n", "tier", "isolate", "error", "<nil>", "outputs.#", "0")
+	a.Do(
+		200,
+		"POST /v1/run",
+		"\ufeff"+`{"code": "console.log('<é>'); input.n * 2", "input": {"n": 21}}`,
+		"Content-Type",
+		"application/x-www-form-urlencoded",
+	).
+		Has(
+			"result",
+			"42",
+			"stdout",
+			"<é>\n",
+			"tier",
+			"isolate",
+			"error",
+			"<nil>",
+			"outputs.#",
+			"0",
+		)
 	a.Do(200, "GET /v1/sandboxes", "").Has("sandboxes.#", "0")
 
 	a.Do(201, "PUT S/a", `{"env": {"A": "spec", "B": "spec"}}`)
-	a.Run("a", "let n = 1; require('fs').writeFileSync('f', 'x'); throw 1").Has("error.code", "exception", "generation", "1")
-	a.Do(200, "POST S/a/run", `{"code": "[n, process.env.A, process.env.B]", "env": {"B": "run"}}`).Has("result", "[1 spec run]")
+	a.Run(
+		"a",
+		"let n = 1; require('fs').writeFileSync('f', 'x'); throw 1",
+	).Has(
+		"error.code",
+		"exception",
+		"generation",
+		"1",
+	)
+	a.Do(
+		200,
+		"POST S/a/run",
+		`{"code": "[n, process.env.A, process.env.B]", "env": {"B": "run"}}`,
+	).Has(
+		"result",
+		"[1 spec run]",
+	)
 
 	_, hangUp := spin(a, "a")
 	a.Do(200, "GET S/a", "").Has("state", "running", "awakeReason", "run")
-	a.Do(200, "POST S/a/run", `{"code": "[typeof n, require('fs').readFileSync('f', 'utf8')]", "fresh": true}`).Has("result", "[undefined x]")
+	a.Do(
+		200,
+		"POST S/a/run",
+		`{"code": "[typeof n, require('fs').readFileSync('f', 'utf8')]", "fresh": true}`,
+	).Has(
+		"result",
+		"[undefined x]",
+	)
 	hangUp()
 	a.Run("a", "n").Has("result", "1", "generation", "1")
 
-	a.Do(200, "POST S/a/run", `{"code": "for (var all = [];;) all.push({})", "memoryMb": 16}`).Has("error.code", "memory", "generation", "2")
+	a.Do(
+		200,
+		"POST S/a/run",
+		`{"code": "for (var all = [];;) all.push({})", "memoryMb": 16}`,
+	).Has(
+		"error.code",
+		"memory",
+		"generation",
+		"2",
+	)
 	a.Run("a", "[typeof n, require('fs').readdirSync('.')]").Has("result", "[undefined [f spun]]", "generation", "2")
 
-	next, _ := a.Stream("POST /v1/run", `{"code": "process.stdout.write(new Uint8Array([255, 0])); console.error('e'); 7"}`)
+	next, _ := a.Stream(
+		"POST /v1/run",
+		`{"code": "process.stdout.write(new Uint8Array([255, 0])); console.error('e'); 7"}`,
+	)
 	expect(t, next()+next()+next(), `stdout {"data":"/wA="}stderr {"data":"ZQo="}result {"result":7,`)
 	if extra := next(); extra != "" {
 		t.Error(extra)
@@ -36,7 +87,20 @@ func TestRuns(t *testing.T) {
 
 func TestEveryLegalNameIsItsOwnSandbox(t *testing.T) {
 	a := start(t)
-	names := []string{"Ana@example.com", "ana@example.com", "auth0|5f/7", "/", "//", "a/..", "...", "%2F", "é", "e\u0301", "a b?#", strings.Repeat("x", 256)}
+	names := []string{
+		"Ana@example.com",
+		"ana@example.com",
+		"auth0|5f/7",
+		"/",
+		"//",
+		"a/..",
+		"...",
+		"%2F",
+		"é",
+		"e\u0301",
+		"a b?#",
+		strings.Repeat("x", 256),
+	}
 	for _, name := range names {
 		a.Do(201, "PUT S/"+url.PathEscape(name), "").Has("name", name)
 		a.Do(204, "PUT S/"+url.PathEscape(name)+"/files?path=f", name)
@@ -102,17 +166,53 @@ func TestABadRequestNamesItsCause(t *testing.T) {
 
 func TestSpecsAndListings(t *testing.T) {
 	a := start(t)
-	id := a.Do(201, "PUT S/a", `{"labels": {"team": "red", "old": ""}, "sleepAfter": "60m"}`).Has("state", "sleeping", "spec.durability", "confirmed").Get("id")
+	id := a.Do(
+		201,
+		"PUT S/a",
+		`{"labels": {"team": "red", "old": ""}, "sleepAfter": "60m"}`,
+	).Has(
+		"state",
+		"sleeping",
+		"spec.durability",
+		"confirmed",
+	).Get(
+		"id",
+	)
 	a.Do(200, "PUT S/a", `{"sleepAfter": "1h"}`).Has("id", id)
-	a.Do(200, "PATCH S/a", `{"labels": {"old": null, "new": "x,y"}, "durability": "relaxed"}`).Has("spec.labels", "map[new:x,y team:red]", "spec.sleepAfter", "60m")
+	a.Do(
+		200,
+		"PATCH S/a",
+		`{"labels": {"old": null, "new": "x,y"}, "durability": "relaxed"}`,
+	).Has(
+		"spec.labels",
+		"map[new:x,y team:red]",
+		"spec.sleepAfter",
+		"60m",
+	)
 	a.Do(201, "PUT S/b", `{"labels": {"team": "blue"}}`)
 	a.Do(201, "PUT S/c", `{}`)
 	a.Do(200, "GET /v1/sandboxes?label=team%3Dred&label=new%3Dx,y", "").Has("sandboxes.#", "1")
 	cursor := a.Do(200, "GET /v1/sandboxes?label=team&limit=1", "").Has("sandboxes.0.name", "a").Get("nextCursor")
-	a.Do(200, "GET /v1/sandboxes?label=team&limit=1&cursor="+cursor, "").Has("sandboxes.0.name", "b", "nextCursor", "<nil>")
+	a.Do(
+		200,
+		"GET /v1/sandboxes?label=team&limit=1&cursor="+cursor,
+		"",
+	).Has(
+		"sandboxes.0.name",
+		"b",
+		"nextCursor",
+		"<nil>",
+	)
 	a.Do(204, "DELETE S/a", "")
 	a.Do(204, "DELETE S/a", "")
-	if again := a.Do(201, "PUT S/a", "").Get("id"); again == id || !regexp.MustCompile(`^[a-z0-9]+$`).MatchString(again) {
+	if again := a.Do(
+		201,
+		"PUT S/a",
+		"",
+	).Get(
+		"id",
+	); again == id ||
+		!regexp.MustCompile(`^[a-z0-9]+$`).MatchString(again) {
 		t.Errorf("ID %s after %s", again, id)
 	}
 }
@@ -126,7 +226,8 @@ func TestTheOpenRoutes(t *testing.T) {
 	a.Do(200, "GET /healthz", "")
 	a.Do(200, "GET /readyz", "")
 	metrics := a.Do(200, "GET /metrics", "").Body
-	if expect(t, metrics, `sandbar_operations_total{action="run",outcome="ok"} 1`, "sandbar_sandboxes_awake 1"); strings.Contains(metrics, "private-name") {
+	expect(t, metrics, `sandbar_operations_total{action="run",outcome="ok"} 1`, "sandbar_sandboxes_awake 1")
+	if strings.Contains(metrics, "private-name") {
 		t.Error("the metrics name a sandbox")
 	}
 	spec := a.Do(200, "GET /v1/openapi.json", "").Has("components.schemas.Run.required", "[code]")
@@ -146,7 +247,15 @@ func TestTheOpenRoutes(t *testing.T) {
 
 func TestAQuietStreamHasHeartbeatsAndAFinalEvent(t *testing.T) {
 	t.Parallel()
-	body := start(t).Do(200, "POST /v1/run", `{"code": "await new Promise(r => setTimeout(r, 11000))"}`, "Accept", "text/event-stream").Body
+	body := start(
+		t,
+	).Do(
+		200,
+		"POST /v1/run",
+		`{"code": "await new Promise(r => setTimeout(r, 11000))"}`,
+		"Accept",
+		"text/event-stream",
+	).Body
 	expect(t, body, ": heartbeat\n\n: heartbeat\n\nevent: result\n")
 }
 

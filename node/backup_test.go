@@ -24,7 +24,9 @@ const backupRoute = " /v1/cluster/backup"
 // heirs is a new cluster that has the keys of an old one.
 func (c members) heirs(t *testing.T, names string, adjust ...func(*Config)) (fresh members) {
 	for name := range strings.FieldsSeq(names) {
-		fresh = append(fresh, fresh.another(t, name, append(adjust, func(cfg *Config) { cfg.ClusterKey = cmp.Or(c[0].cfg.ClusterKey, cfg.ClusterKey) })...).start())
+		fresh = append(fresh, fresh.another(t, name, append(adjust, func(cfg *Config) {
+			cfg.ClusterKey = cmp.Or(c[0].cfg.ClusterKey, cfg.ClusterKey)
+		})...).start())
 	}
 	fresh.settle()
 	return fresh
@@ -42,10 +44,17 @@ func summary(t *testing.T, file string) backup.Summary {
 func TestABackupTakenWhileServingRestoresEverything(t *testing.T) {
 	internet := rig.NewInternet(t)
 	out := func(cfg *Config) { outward(cfg, internet) }
-	c, port := newCluster(t, "eu1 us1 us2", out), internet.Secure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+token)
-	}))
-	bound, large := noise(1, 100_000), noise(2, 3<<20)
+	c, port := newCluster(
+		t,
+		"eu1 us1 us2",
+		out,
+	), internet.Secure(
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+token)
+		}),
+	)
+	bound := noise(1, 100_000)
+	large := noise(2, 3<<20)
 	c[0].Do(200, "PUT /v1/namespaces/acme", `{"maxSandboxes": 77}`)
 	acme, _ := grant(c[0].API, `{"namespace": "acme"}`)
 	acme.Do(204, "PUT S/theirs/files?path=f", "acme's")
@@ -73,7 +82,11 @@ func TestABackupTakenWhileServingRestoresEverything(t *testing.T) {
 	}
 	acme.Do(403, "GET"+backupRoute, "")
 	acme.Do(403, "PUT"+backupRoute, "")
-	expect(t, c[0].Do(409, "PUT"+backupRoute, c[0].Do(200, "GET"+backupRoute+"?jurisdiction=eu", "").Body).Body, "new, empty one")
+	expect(
+		t,
+		c[0].Do(409, "PUT"+backupRoute, c[0].Do(200, "GET"+backupRoute+"?jurisdiction=eu", "").Body).Body,
+		"new, empty one",
+	)
 	for _, m := range c {
 		m.kill()
 	}
@@ -81,8 +94,15 @@ func TestABackupTakenWhileServingRestoresEverything(t *testing.T) {
 	fresh := c.heirs(t, "us7 eu7 us8", out)
 	fresh[0].Do(400, "PUT"+backupRoute, "not one").Has("code", "invalid_archive")
 	body, send := io.Pipe()
-	go func() { io.WriteString(send, file[:len(file)-100]); send.Close() }()
-	if response, err := fresh[0].Open("PUT"+backupRoute, body); err != nil || response.StatusCode != 400 || response.Body.Close() != nil {
+	go func() {
+		io.WriteString(send, file[:len(file)-100])
+		send.Close()
+	}()
+	if response, err := fresh[0].Open(
+		"PUT"+backupRoute,
+		body,
+	); err != nil || response.StatusCode != 400 ||
+		response.Body.Close() != nil {
 		t.Fatal(response, err)
 	}
 	expect(t, fresh[0].Do(503, "PUT S/squatter", "").Body, "being restored")
@@ -91,7 +111,20 @@ func TestABackupTakenWhileServingRestoresEverything(t *testing.T) {
 	if err := rig.Check(fresh[1].API, confirmed); err != nil {
 		t.Error(err)
 	}
-	fresh[0].Do(200, "GET S/bound", "").Has("id", was.Get("id"), "spec", was.Get("spec"), "createdAt", was.Get("createdAt"), "state", "sleeping")
+	fresh[0].Do(
+		200,
+		"GET S/bound",
+		"",
+	).Has(
+		"id",
+		was.Get("id"),
+		"spec",
+		was.Get("spec"),
+		"createdAt",
+		was.Get("createdAt"),
+		"state",
+		"sleeping",
+	)
 	fresh[0].holds("bound", bound)
 	fresh[0].Do(200, "GET S/bound/stat?path=f", "").Has("mode", fmt.Sprint(0o751))
 	fresh[0].Run("bound", fetching("api.test", port)).Has("result", "true")
@@ -113,16 +146,22 @@ func TestABackupTakenWhileServingRestoresEverything(t *testing.T) {
 }
 
 func TestABackupForEachJurisdictionAndWhatAClusterCannotHold(t *testing.T) {
-	c, bound := newCluster(t, "eu1 us1"), noise(3, 10_000)
+	c := newCluster(t, "eu1 us1")
+	bound := noise(3, 10_000)
 	c[0].Do(201, "PUT S/bound", `{"jurisdiction": "eu"}`)
 	c[0].Do(204, "PUT S/bound/files?path=f", bound)
 	c[0].Run("bound", "'private code'")
 	c[0].Do(204, "PUT S/free/files?path=f", "free")
 	c[0].Do(200, "PUT /v1/secrets/api", setToken)
 	c[0].Do(400, "GET"+backupRoute+"?jurisdiction=mars", "")
-	eu, rest := c[0].Do(200, "GET"+backupRoute+"?jurisdiction=eu", "").Body, c[1].Do(200, "GET"+backupRoute+"?jurisdiction=us&jurisdiction=none", "").Body
+	eu := c[0].Do(200, "GET"+backupRoute+"?jurisdiction=eu", "").Body
+	rest := c[1].Do(200, "GET"+backupRoute+"?jurisdiction=us&jurisdiction=none", "").Body
 	if has := func(file string) string {
-		return fmt.Sprint(strings.Contains(file, bound[:64]), strings.Contains(file, "private code"), strings.Contains(file, token))
+		return fmt.Sprint(
+			strings.Contains(file, bound[:64]),
+			strings.Contains(file, "private code"),
+			strings.Contains(file, token),
+		)
 	}; has(eu) != "true true false" || has(rest) != "false false false" {
 		t.Error(has(eu), has(rest))
 	}
@@ -196,7 +235,11 @@ func TestWhatIsErasedDuringABackupIsTakenAgainOrLeftOut(t *testing.T) {
 		} else {
 			c[0].Do(204, "PUT "+name+"/files?path=f", "later")
 			c[0].Do(200, "POST "+name+"/sleep", "")
-			c[0].Do(204, "DELETE "+name+"/snapshots/"+c[0].Do(200, "GET "+name+"/snapshots", "").Get("snapshots.0.id"), "")
+			c[0].Do(
+				204,
+				"DELETE "+name+"/snapshots/"+c[0].Do(200, "GET "+name+"/snapshots", "").Get("snapshots.0.id"),
+				"",
+			)
 		}
 	}
 	rig.Eventually(t, "the sweeps", func() bool {
@@ -236,7 +279,9 @@ func (m *member) spoil(text string) {
 }
 
 func TestFsckRepairsWhatItCanAndNamesTheRestWhichABackupOutlives(t *testing.T) {
-	c, mendable, doomed := newCluster(t, "eu1 us1 ap1"), noise(4, 50_000), noise(5, 50_000)
+	c := newCluster(t, "eu1 us1 ap1")
+	mendable := noise(4, 50_000)
+	doomed := noise(5, 50_000)
 	c[0].place("a", mendable)
 	c[0].Do(204, "PUT S/a/files?path=dir/doomed", doomed)
 	snapshot := c[0].Do(201, "POST S/a/snapshots", "").Get("id")
@@ -249,7 +294,20 @@ func TestFsckRepairsWhatItCanAndNamesTheRestWhichABackupOutlives(t *testing.T) {
 	for _, m := range c {
 		m.spoil(doomed)
 	}
-	c[0].Do(200, "POST /v1/cluster/fsck", "").Has("damaged.#", "2", "damaged.0.sandbox", "a", "damaged.0.paths", "[/workspace/dir/doomed]", "damaged.1.snapshot", snapshot)
+	c[0].Do(
+		200,
+		"POST /v1/cluster/fsck",
+		"",
+	).Has(
+		"damaged.#",
+		"2",
+		"damaged.0.sandbox",
+		"a",
+		"damaged.0.paths",
+		"[/workspace/dir/doomed]",
+		"damaged.1.snapshot",
+		snapshot,
+	)
 
 	file := c[0].Do(200, "GET"+backupRoute, "").Body
 	expect(t, fmt.Sprint(summary(t, file).Omissions), `sandbox "a"`, "has lost")
@@ -263,7 +321,11 @@ func TestFsckRepairsWhatItCanAndNamesTheRestWhichABackupOutlives(t *testing.T) {
 	c[0].Do(200, "POST /v1/cluster/fsck", "").Has("damaged", "[]")
 	c[2].Close()
 	c[0].Do(200, "POST /v1/cluster/fsck", "").Has("unchecked", `[node "ap1": it is down]`)
-	expect(t, fmt.Sprint(summary(t, c[0].Do(200, "GET"+backupRoute, "").Body).Omissions), `audit log and usage of node "ap1"`)
+	expect(
+		t,
+		fmt.Sprint(summary(t, c[0].Do(200, "GET"+backupRoute, "").Body).Omissions),
+		`audit log and usage of node "ap1"`,
+	)
 }
 
 func TestAGuestComesBackFromABackupWithItsProcessesAndItsTemplate(t *testing.T) {
@@ -279,7 +341,11 @@ func TestAGuestComesBackFromABackupWithItsProcessesAndItsTemplate(t *testing.T) 
 		b.do(200, "POST", "/sleep", "")
 		var image bytes.Buffer
 		tag, _ := name.NewTag("app:1")
-		tarball.Write(tag, rig.Image(t, v1.Config{}, rig.BusyBox(t), rig.Tar(t, rig.File("own", "from the template"))), &image)
+		tarball.Write(
+			tag,
+			rig.Image(t, v1.Config{}, rig.BusyBox(t), rig.Tar(t, rig.File("own", "from the template"))),
+			&image,
+		)
 		c[0].Do(204, "PUT S/source/files?path=image", image.String())
 		build(c[0].API, 200, "app", `"sandbox": "source", "archive": "image"`)
 		file, _ := os.Create(filepath.Join(t.TempDir(), "backup"))
@@ -293,7 +359,11 @@ func TestAGuestComesBackFromABackupWithItsProcessesAndItsTemplate(t *testing.T) 
 		c[0].Close()
 
 		fresh := c.heirs(t, "eu7", use)
-		if response, err := fresh[0].Open("PUT"+backupRoute, file); err != nil || response.StatusCode != 200 || response.Body.Close() != nil {
+		if response, err := fresh[0].Open(
+			"PUT"+backupRoute,
+			file,
+		); err != nil || response.StatusCode != 200 ||
+			response.Body.Close() != nil {
 			t.Fatal(response, err)
 		}
 		b = b.through(fresh[0].API)

@@ -25,7 +25,11 @@ type caller struct {
 
 func call(t *testing.T, a rig.API, path, run string) caller {
 	t.Helper()
-	conn, _, err := websocket.Dial(t.Context(), a.URL+path, &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + a.Token}}})
+	conn, _, err := websocket.Dial(
+		t.Context(),
+		a.URL+path,
+		&websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + a.Token}}},
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +46,8 @@ func (c caller) hears(parts ...string) (id int) {
 	c.t.Helper()
 	_, data, err := c.Read(c.t.Context())
 	var message struct{ ID int }
-	if json.Unmarshal(data, &message); err != nil {
+	json.Unmarshal(data, &message)
+	if err != nil {
 		c.t.Fatalf("%v, in place of %q", err, parts)
 	}
 	expect(c.t, string(data), parts...)
@@ -67,10 +72,27 @@ func TestARunCallsItsCallersFunctionsAndNoOthers(t *testing.T) {
 			(await Promise.allSettled([env.log(1), env.log(2)])).map(({ reason }) => reason.code + ": " + reason.message)[1]`, db))
 		ids := []int{run.hears(), run.hears(), run.hears()} // output has none
 		slices.Sort(ids)
-		run.answer(ids[2], `"error": "refused"`).answer(ids[1], `"error": "refused"`).hears(`"type":"result"`, "binding_failed: env.log failed: refused")
+		run.answer(
+			ids[2],
+			`"error": "refused"`,
+		).answer(
+			ids[1],
+			`"error": "refused"`,
+		).hears(
+			`"type":"result"`,
+			"binding_failed: env.log failed: refused",
+		)
 
-		run = call(t, route.API, route.path, cell(`[await env.db.query("select ?", [1]), await env.log("é"), Object.keys(env), typeof env.db.drop]`, db))
-		run.answer(run.hears(`"binding":"db"`, `"method":"query"`, `"args":["select ?",[1]]`), `"result": {"rows": [1]}`)
+		run = call(
+			t,
+			route.API,
+			route.path,
+			cell(`[await env.db.query("select ?", [1]), await env.log("é"), Object.keys(env), typeof env.db.drop]`, db),
+		)
+		run.answer(
+			run.hears(`"binding":"db"`, `"method":"query"`, `"args":["select ?",[1]]`),
+			`"result": {"rows": [1]}`,
+		)
 		run.answer(run.hears(`"binding":"log"`, `"args":["é"]`), `"result": null`)
 		run.hears(`"result":[{"rows":[1]},null,["db","log"],"undefined"]`)
 	}
@@ -85,7 +107,17 @@ func TestARunCallsItsCallersFunctionsAndNoOthers(t *testing.T) {
 	left.CloseNow()
 	b.gives("globalThis.wentOn ?? 0", "0")
 	call(t, c[1].API, path, `{"cod": "1"}`).hears(`"type":"error"`, "cod")
-	call(t, c[1].API, path, cell("await new Promise(r => setTimeout(r, 60_000))")).answer(1, `"result": 1`).hears("a call that was not made")
+	call(
+		t,
+		c[1].API,
+		path,
+		cell("await new Promise(r => setTimeout(r, 60_000))"),
+	).answer(
+		1,
+		`"result": 1`,
+	).hears(
+		"a call that was not made",
+	)
 	c[0].Do(200, "PUT /v1/namespaces/default", `{"allowBindings": ["db.query"]}`)
 	call(t, c[1].API, path, cell("1", db)).hears("policy_denied", `\"log\" is not in the namespace's allowBindings`)
 	call(t, c[1].API, path, cell("1", `"bindings": ["db"]`)).hears("policy_denied")
@@ -96,7 +128,11 @@ func TestARunCallsAnEndpointThatTheOperatorRegistered(t *testing.T) {
 	keys := oidc.NewRemoteKeySet(t.Context(), a.URL+"/.well-known/jwks.json")
 	port := internet.Secure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if claims, err := keys.VerifySignature(r.Context(), r.Header.Get("Sandbar-Signature")); err != nil || strings.Contains(string(body), "fail") {
+		if claims, err := keys.VerifySignature(
+			r.Context(),
+			r.Header.Get("Sandbar-Signature"),
+		); err != nil ||
+			strings.Contains(string(body), "fail") {
 			http.Error(w, "no such table", http.StatusConflict)
 		} else {
 			fmt.Fprintf(w, `{"call": %s, "claims": %s}`, body, claims)
@@ -104,7 +140,11 @@ func TestARunCallsAnEndpointThatTheOperatorRegistered(t *testing.T) {
 	}))
 	a.Do(200, "PUT /v1/namespaces/default", fmt.Sprintf(`{"bindings": {"db": "https://hook.test:%d/db"}}`, port))
 	b := newBox(a, t, "ana")
-	b.gives("const { call, claims } = await env.db.query(1); [call.method, call.args, claims.sub]", `["query",[1],"default:ana"]`, `"bindings": ["db"]`)
+	b.gives(
+		"const { call, claims } = await env.db.query(1); [call.method, call.args, claims.sub]",
+		`["query",[1],"default:ana"]`,
+		`"bindings": ["db"]`,
+	)
 	b.gives("await env.db.query('fail')", "!exception: its endpoint answered 409: no such table", `"bindings": ["db"]`)
 	b.gives("env.db === undefined", "true")
 	b.gives(fetching("hook.test", port), "!exception: preset locked", `"bindings": ["db"]`)

@@ -43,7 +43,8 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 		t.Error(err)
 	}
 
-	large, dropped := noise(7, 600_000), noise(8, 1000)
+	large := noise(7, 600_000)
+	dropped := noise(8, 1000)
 	if !testing.Short() {
 		large = noise(7, 20<<20) // several packs
 	}
@@ -51,11 +52,17 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 	snapshot := c[0].Do(201, "POST S/a/snapshots", "{}").Get("id")
 	c[0].Do(204, "PUT S/a/files?path=f", large)
 	c[0].Do(200, "GET S/a", "").Has("copies", "1")
-	if content := inBucket(t, s3); c[1].stores(large) || !strings.Contains(content, large[:64]) || !strings.Contains(content, dropped[:64]) {
+	if content := inBucket(
+		t,
+		s3,
+	); c[1].stores(large) || !strings.Contains(content, large[:64]) ||
+		!strings.Contains(content, dropped[:64]) {
 		t.Error("the files are on another node, or not in the bucket")
 	}
 	c[0].Do(204, "DELETE S/a/snapshots/"+snapshot, "")
-	rig.Eventually(t, "the snapshot to be erased", func() bool { return !strings.Contains(inBucket(t, s3), dropped[:64]) })
+	rig.Eventually(t, "the snapshot to be erased", func() bool {
+		return !strings.Contains(inBucket(t, s3), dropped[:64])
+	})
 
 	file := c[1].Do(200, "GET"+backupRoute, "").Body
 	twin := c.heirs(t, "eu6", func(cfg *Config) { cfg.Bucket = c[0].cfg.Bucket })[0]
@@ -66,7 +73,9 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 		heir.Do(200, "PUT"+backupRoute+"?partial=true", file).Has("sandboxes", "1")
 		heir.holds("a", large)
 		heir.Do(204, "DELETE S/a", "")
-		rig.Eventually(t, "its copy to be erased", func() bool { return strings.Count(inBucket(t, s3), large[:64]) == 1 })
+		rig.Eventually(t, "its copy to be erased", func() bool {
+			return strings.Count(inBucket(t, s3), large[:64]) == 1
+		})
 		heir.Close()
 	}
 

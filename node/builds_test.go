@@ -44,11 +44,16 @@ func build(a rig.API, status int, template string, fields ...string) rig.Reply {
 
 func TestABadImageFailsItsBuildWithTheCauseAndLeavesThePreviousVersion(t *testing.T) {
 	t.Parallel()
-	cfg, registry := config(t.TempDir()), rig.StartRegistry(t, "")
+	cfg := config(t.TempDir())
+	registry := rig.StartRegistry(t, "")
 	outward(&cfg, rig.NewInternet(t))
 	a, _ := launch(t, cfg)
 	from := func(tag string) string {
-		return fmt.Sprintf(`"image": "%s/%s", "registries": [{"host": %[1]q, "plainHttp": true}]`, registry.Address, tag)
+		return fmt.Sprintf(
+			`"image": "%s/%s", "registries": [{"host": %[1]q, "plainHttp": true}]`,
+			registry.Address,
+			tag,
+		)
 	}
 	registry.Push("good", holding(t, "one"))
 	build(a, 200, "app", from("good")).Has("version", "1", "state", "ready", "user", "root", "workdir", "/workspace")
@@ -61,13 +66,17 @@ func TestABadImageFailsItsBuildWithTheCauseAndLeavesThePreviousVersion(t *testin
 	altered := holding(t, "two")
 	registry.Push("altered", altered)
 	manifest, _ := altered.Manifest()
-	stored, _ := filepath.Glob(registry.Dir + "/docker/registry/v2/blobs/sha256/*/" + manifest.Layers[0].Digest.Hex + "/data")
+	stored, _ := filepath.Glob(
+		registry.Dir + "/docker/registry/v2/blobs/sha256/*/" + manifest.Layers[0].Digest.Hex + "/data",
+	)
 	data, _ := os.ReadFile(stored[0])
 	data[4] ^= 1 // the time in its header, so that it is still valid gzip
 	os.WriteFile(stored[0], data, 0o644)
 	for tag, causes := range map[string][]string{
-		"climbs": {"layer 1", "climbs out of the root", "Pulling", "Layer 1 of 1"}, "nobody": {`USER "nemo"`}, "foreign": {"linux/s390x", "--platform"},
-		"altered": {"layer 1", manifest.Layers[0].Digest.String()}, "absent": {"MANIFEST_UNKNOWN"}, "good@sha256:" + strings.Repeat("0", 64): {"MANIFEST_UNKNOWN"},
+		"climbs": {"layer 1", "climbs out of the root", "Pulling", "Layer 1 of 1"}, "nobody": {`USER "nemo"`},
+		"foreign": {"linux/s390x", "--platform"},
+		"altered": {"layer 1", manifest.Layers[0].Digest.String()}, "absent": {"MANIFEST_UNKNOWN"},
+		"good@sha256:" + strings.Repeat("0", 64): {"MANIFEST_UNKNOWN"},
 	} {
 		expect(t, build(a, 422, "app", from(tag)).Has("code", "build_failed").Get("detail"), causes...)
 	}
@@ -93,10 +102,13 @@ func TestABadImageFailsItsBuildWithTheCauseAndLeavesThePreviousVersion(t *testin
 	build(a, 200, "app", from("good")).Has("version", "2")
 }
 
-// The registry stands behind a front that works as Docker Hub's does: tokens come from one host, and blobs from another.
+// The registry stands behind a front that works as Docker Hub's does: tokens come from one host, and blobs from
+// another.
 func TestARegistrysPasswordGoesOnlyToWhereItTakesThat(t *testing.T) {
 	t.Parallel()
-	cfg, internet, registry := config(t.TempDir()), rig.NewInternet(t), rig.StartRegistry(t, "")
+	cfg := config(t.TempDir())
+	internet := rig.NewInternet(t)
+	registry := rig.StartRegistry(t, "")
 	outward(&cfg, internet)
 	a, _ := launch(t, cfg)
 	registry.Push("app:1", holding(t, "one"))
@@ -116,20 +128,29 @@ func TestARegistrysPasswordGoesOnlyToWhereItTakesThat(t *testing.T) {
 			registry.ServeHTTP(w, r)
 		}
 	}))
-	image, login := fmt.Sprintf(`"image": "registry.test:%d/app:1"`, port), fmt.Sprintf(`"registries": [{"host": "registry.test:%d", "user": "builder", "secret": "login"}]`, port)
+	image := fmt.Sprintf(`"image": "registry.test:%d/app:1"`, port)
+	login := fmt.Sprintf(`"registries": [{"host": "registry.test:%d", "user": "builder", "secret": "login"}]`, port)
 	expect(t, build(a, 422, "app", image).Get("detail"), "user and secret")
 	a.Do(200, "PUT /v1/secrets/login", `{"value": "`+token+`", "hosts": ["registry.test"]}`)
 	expect(t, build(a, 400, "app", image, login).Get("detail"), "takes its password at auth.test")
 	a.Do(200, "PUT /v1/secrets/login", `{"value": "`+token+`", "hosts": ["auth.test"]}`)
 	build(a, 200, "app", image, login).Has("version", "1")
-	if log := a.Do(200, "GET /v1/audit?limit=1000", "").Body; strings.Contains(log, token) || !strings.Contains(log, `"target":"app:1"`) || !strings.Contains(log, `"methods":["POST","PUT","PATCH","DELETE"],"action":"deny"`) {
+	if log := a.Do(
+		200,
+		"GET /v1/audit?limit=1000",
+		"",
+	).Body; strings.Contains(log, token) || !strings.Contains(log, `"target":"app:1"`) ||
+		!strings.Contains(log, `"methods":["POST","PUT","PATCH","DELETE"],"action":"deny"`) {
 		t.Error(log)
 	}
 }
 
 func TestVersionsStayInTheirNamespaceAndJurisdictionAndAreErasedWhenDeleted(t *testing.T) {
 	c := newCluster(t, "eu1 eu2 us1")
-	a, shared, first, second := c[2].API, noise(1, 100_000), noise(2, 100_000), noise(3, 100_000)
+	a := c[2].API
+	shared := noise(1, 100_000)
+	first := noise(2, 100_000)
+	second := noise(3, 100_000)
 	a.Do(201, "PUT S/files", `{"jurisdiction": "eu"}`)
 	build(a, 200, "app", save(a, holding(t, shared, first))).Has("version", "1", "jurisdiction", "eu")
 	a.Do(201, "PUT S/old", `{"template": "app"}`).Has("spec.templateVersion", "1", "spec.jurisdiction", "eu")

@@ -41,12 +41,28 @@ func (cfg Config) Check() error {
 
 func (cfg Config) read() (p parts, _ error) {
 	var mistakes [12]error
-	if p.api, mistakes[0] = net.ResolveTCPAddr("tcp", cfg.Listen); mistakes[0] != nil {
+	p.api, mistakes[0] = net.ResolveTCPAddr("tcp", cfg.Listen)
+	if mistakes[0] != nil {
 		return p, fmt.Errorf("--listen: %w; give an address and a port, such as 127.0.0.1:7070", mistakes[0])
 	}
-	p.certs, mistakes[0] = certs.Load(certs.Config{Certs: cfg.TLSCerts, Keys: cfg.TLSKeys, Domains: slices.Clone(cfg.ACMEDomains), Email: cfg.ACMEEmail, Directory: cfg.ACMEDirectory, DNSHook: cfg.ACMEDNSHook, Log: cfg.Log})
+	p.certs, mistakes[0] = certs.Load(
+		certs.Config{
+			Certs:     cfg.TLSCerts,
+			Keys:      cfg.TLSKeys,
+			Domains:   slices.Clone(cfg.ACMEDomains),
+			Email:     cfg.ACMEEmail,
+			Directory: cfg.ACMEDirectory,
+			DNSHook:   cfg.ACMEDNSHook,
+			Log:       cfg.Log,
+		},
+	)
 	if mistakes[0] == nil && p.certs == nil && !cfg.InsecureHTTP && public(p.api.AddrPort().Addr().Unmap()) {
-		mistakes[0] = fmt.Errorf("--listen %s may be reached from the internet, and tokens would cross it in the clear; give --tls-cert or --acme-domain, listen on a private address, or pass --insecure-http if a proxy in front has TLS", cfg.Listen)
+		mistakes[0] = fmt.Errorf(
+			"--listen %s may be reached from the internet, and tokens would cross it in the clear; "+
+				"give --tls-cert or --acme-domain, listen on a private address, "+
+				"or pass --insecure-http if a proxy in front has TLS",
+			cfg.Listen,
+		)
 	}
 	p.proxies, mistakes[1] = front.ParseProxies(cfg.TrustedProxies)
 	p.origins, mistakes[2] = rest.ParseOrigins(cfg.AllowOrigins)
@@ -60,7 +76,13 @@ func (cfg Config) read() (p parts, _ error) {
 		err = outside.Check()
 	}
 	mistakes[8], mistakes[9] = err, errors.Join(cfg.checkNames(), cfg.checkPeers())
-	mistakes[10], mistakes[11] = tracing.Check(cfg.OTLPEndpoint, cfg.TraceRatio), errors.Join(vms.CheckDriver(cmp.Or(cfg.VMDriver, "auto")), storage.CheckBucket(cfg.Bucket))
+	mistakes[10], mistakes[11] = tracing.Check(
+		cfg.OTLPEndpoint,
+		cfg.TraceRatio,
+	), errors.Join(
+		vms.CheckDriver(cmp.Or(cfg.VMDriver, "auto")),
+		storage.CheckBucket(cfg.Bucket),
+	)
 	return p, errors.Join(mistakes[:]...)
 }
 
@@ -75,9 +97,15 @@ func public(a netip.Addr) bool {
 var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 func (cfg Config) checkNames() error {
-	for flag, value := range map[string]string{"name": cfg.Name, "region": cfg.Region, "jurisdiction": cmp.Or(cfg.Jurisdiction, "none")} {
+	for flag, value := range map[string]string{"name": cfg.Name, "region": cfg.Region,
+		"jurisdiction": cmp.Or(cfg.Jurisdiction, "none")} {
 		if !labelPattern.MatchString(value) {
-			return fmt.Errorf("--%s is %.80q; use 1 to 63 letters, digits, dots, hyphens or underscores, and start with a letter or digit", flag, value)
+			return fmt.Errorf(
+				"--%s is %.80q; use 1 to 63 letters, digits, dots, hyphens or underscores, "+
+					"and start with a letter or digit",
+				flag,
+				value,
+			)
 		}
 	}
 	for _, address := range cfg.Join {
@@ -102,8 +130,17 @@ func (cfg Config) checkNames() error {
 
 func checkAddress(flag, address string) error {
 	host, port, err := net.SplitHostPort(address)
-	if number, notOne := strconv.ParseUint(port, 10, 16); err != nil || notOne != nil || host == "" || number == 0 || len(address) > 200 || net.ParseIP(host).IsUnspecified() {
-		return fmt.Errorf("--%s has %.80q; give another node's way to a peer port, such as 10.0.0.5:7071 or fra-1.example.com:7071", flag, address)
+	if number, notOne := strconv.ParseUint(
+		port,
+		10,
+		16,
+	); err != nil || notOne != nil || host == "" || number == 0 || len(address) > 200 ||
+		net.ParseIP(host).IsUnspecified() {
+		return fmt.Errorf(
+			"--%s has %.80q; give another node's way to a peer port, such as 10.0.0.5:7071 or fra-1.example.com:7071",
+			flag,
+			address,
+		)
 	}
 	return nil
 }

@@ -18,7 +18,8 @@ import (
 
 func TestEveryNodeReachesTheSameSandbox(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	owner, entry := c[1], c[2]
+	owner := c[1]
+	entry := c[2]
 	owner.place("a", "small")
 	owner.Run("a", "var n = 0")
 	for i, m := range c {
@@ -64,7 +65,8 @@ func TestEveryNodeReachesTheSameSandbox(t *testing.T) {
 
 func TestTwoHundredFirstRequestsMakeOneSandbox(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	for route, body := range map[string]string{"PUT S/made": "{}", "POST S/run/run": `{"code": "globalThis.n = (globalThis.n ?? 0) + 1"}`} {
+	for route, body := range map[string]string{"PUT S/made": "{}",
+		"POST S/run/run": `{"code": "globalThis.n = (globalThis.n ?? 0) + 1"}`} {
 		var all sync.WaitGroup
 		var mu sync.Mutex
 		answers := map[string]int{}
@@ -77,9 +79,16 @@ func TestTwoHundredFirstRequestsMakeOneSandbox(t *testing.T) {
 			})
 		}
 		all.Wait()
-		if id := c[0].Try("GET S/made", "").Get("id"); body == "{}" && (answers["201 "+id+" <nil>"] != 1 || answers["200 "+id+" <nil>"] != 199) {
+		if id := c[0].Try(
+			"GET S/made",
+			"",
+		).Get(
+			"id",
+		); body == "{}" &&
+			(answers["201 "+id+" <nil>"] != 1 || answers["200 "+id+" <nil>"] != 199) {
 			t.Error(answers)
-		} else if body != "{}" && (len(answers) != 200 || answers["200 <nil> 200"] != 1) {
+		} else if body != "{}" &&
+			(len(answers) != 200 || answers["200 <nil> 200"] != 1) {
 			t.Error(answers)
 		}
 	}
@@ -97,22 +106,51 @@ func TestListingsAuditAndUsageAreTheSameOnEveryNode(t *testing.T) {
 	spin(c[0].API, "s1")
 	c[0].Do(200, "POST S/s2/sleep", "")
 	c[0].holds("s0", "x")
-	rig.Eventually(t, "the slow run's event", func() bool { return strings.Contains(c[0].Try("GET /v1/audit", "").Body, "run.progress") })
+	rig.Eventually(t, "the slow run's event", func() bool {
+		return strings.Contains(c[0].Try("GET /v1/audit", "").Body, "run.progress")
+	})
 	c.settle()
 	for _, route := range []string{"/v1/sandboxes", "/v1/tokens", "/v1/audit", "/v1/audit?sandbox=s0&limit=3"} {
 		for _, m := range c[1:] {
 			m.Do(200, "GET "+route, "").Is(c[0].Do(200, "GET "+route, "").Body)
 		}
 	}
-	c[3].Do(200, "GET /v1/sandboxes", "").Has("sandboxes.0.node", "ap2", "sandboxes.1.awakeReason", "run", "sandboxes.2.state", "sleeping")
+	c[3].Do(
+		200,
+		"GET /v1/sandboxes",
+		"",
+	).Has(
+		"sandboxes.0.node",
+		"ap2",
+		"sandboxes.1.awakeReason",
+		"run",
+		"sandboxes.2.state",
+		"sleeping",
+	)
 	for _, m := range c {
-		m.Do(200, "GET S/s0/usage", "").Has("runs", "4", "bytesWritten", "1", "bytesRead", "1", "storedBytes", "1", "cpuMs", c[0].Do(200, "GET S/s0/usage", "").Get("cpuMs"))
+		m.Do(
+			200,
+			"GET S/s0/usage",
+			"",
+		).Has(
+			"runs",
+			"4",
+			"bytesWritten",
+			"1",
+			"bytesRead",
+			"1",
+			"storedBytes",
+			"1",
+			"cpuMs",
+			c[0].Do(200, "GET S/s0/usage", "").Get("cpuMs"),
+		)
 	}
 
 	var runs []string
 	for cursor := ""; cursor != "<nil>"; {
 		page := c[len(runs)%4].Do(200, "GET /v1/audit?sandbox=s0&limit=1&cursor="+cursor, "")
-		if cursor = page.Get("nextCursor"); page.Get("events.0.action") == "run" {
+		cursor = page.Get("nextCursor")
+		if page.Get("events.0.action") == "run" {
 			runs = append(runs, page.Get("events.0.code")+page.Get("events.0.node"))
 		}
 	}
@@ -126,7 +164,8 @@ func TestListingsAuditAndUsageAreTheSameOnEveryNode(t *testing.T) {
 
 func TestAJurisdictionBindsFilesAuditAndMoves(t *testing.T) {
 	c := newCluster(t, "us1 eu1 eu2 ap1")
-	outside, secret := c[0], noise(2, 100_000)
+	outside := c[0]
+	secret := noise(2, 100_000)
 	outside.Do(409, "PUT S/far", `{"jurisdiction": "mars"}`).Has("code", "unplaceable")
 	outside.Do(404, "GET S/far", "")
 	outside.Do(201, "PUT S/a", `{"jurisdiction": "eu", "region": "eu2"}`).Has("copies", "2")
@@ -135,7 +174,8 @@ func TestAJurisdictionBindsFilesAuditAndMoves(t *testing.T) {
 	outside.holds("a", secret)
 	outside.Do(201, "POST S/a/fork", `{"name": "b"}`)
 	outside.holds("b", secret)
-	for body, status := range map[string]int{`{"node": "us1"}`: 409, `{"region": "ap1"}`: 409, `{"region": "moon"}`: 409, `{}`: 400, `{"region": "eu1"}`: 200} {
+	for body, status := range map[string]int{`{"node": "us1"}`: 409, `{"region": "ap1"}`: 409,
+		`{"region": "moon"}`: 409, `{}`: 400, `{"region": "eu1"}`: 200} {
 		outside.Do(status, "POST S/a/move", body)
 	}
 	for _, m := range c {
@@ -143,7 +183,12 @@ func TestAJurisdictionBindsFilesAuditAndMoves(t *testing.T) {
 			t.Errorf("%s holds the file: %v", m.cfg.Name, !inside)
 		}
 	}
-	if events := outside.Do(200, "GET /v1/audit?sandbox=a", "").Body; strings.Count(events, `"node":"eu`) != 8 || strings.Contains(events, `"node":"us1","actor"`) {
+	if events := outside.Do(
+		200,
+		"GET /v1/audit?sandbox=a",
+		"",
+	).Body; strings.Count(events, `"node":"eu`) != 8 ||
+		strings.Contains(events, `"node":"us1","actor"`) {
 		t.Errorf("the events are %s", events)
 	}
 
@@ -196,7 +241,8 @@ func TestNodesThatDoNotBelongAreToldWhy(t *testing.T) {
 	// A member of another cluster, with the same key, is pointed at this one.
 	stray := members{}.another(t, "ap2", func(cfg *Config) { cfg.ClusterKey = c[0].cfg.ClusterKey }).start()
 	stray.Close()
-	stray.cfg.Join, stray.cfg.Bootstrap = []string{c[0].cfg.PeerListen}, false
+	stray.cfg.Join = []string{c[0].cfg.PeerListen}
+	stray.cfg.Bootstrap = false
 	refused(stray, "belongs to cluster")
 	c[0].Do(200, "GET /v1/cluster", "").Has("nodes.#", "2", "nodes.1.status", "alive")
 
@@ -208,15 +254,20 @@ func TestNodesThatDoNotBelongAreToldWhy(t *testing.T) {
 		"SANDBAR_CLUSTER_KEY": func(cfg *Config) { cfg.ClusterKey = "" },
 		"sandbar keygen":      func(cfg *Config) { cfg.ClusterKey = "password" },
 		"another node may":    func(cfg *Config) { cfg.DataDir = c[0].cfg.DataDir },
-		"has lost its chunks": func(cfg *Config) { cfg.DataDir = t.TempDir(); os.Mkdir(cfg.DataDir+"/raft", 0o700) },
+		"has lost its chunks": func(cfg *Config) {
+			cfg.DataDir = t.TempDir()
+			os.Mkdir(cfg.DataDir+"/raft", 0o700)
+		},
 		"has lost its Raft log": func(cfg *Config) {
-			cfg.DataDir, cfg.Name = twin.cfg.DataDir, "us1"
+			cfg.DataDir = twin.cfg.DataDir
+			cfg.Name = "us1"
 			os.RemoveAll(cfg.DataDir + "/raft/log")
 		},
 		"--bucket takes": func(cfg *Config) { cfg.Bucket = "s3://bucket" },
 	} {
 		cfg := stray.cfg
-		cfg.peerConn, cfg.PeerListen = nil, "127.0.0.1:0"
+		cfg.peerConn = nil
+		cfg.PeerListen = "127.0.0.1:0"
 		change(&cfg)
 		if _, err := Start(t.Context(), cfg); err == nil || !strings.Contains(err.Error(), why) {
 			t.Errorf("%v, want %q", err, why)
@@ -245,7 +296,8 @@ func TestTheClusterKeyRotatesWhileTheClusterServes(t *testing.T) {
 		t.Skip("restarts every node several times")
 	}
 	c := newCluster(t, "eu1 us1 ap1")
-	old, next := c[0].cfg.ClusterKey, mesh.NewKey().Text()
+	old := c[0].cfg.ClusterKey
+	next := mesh.NewKey().Text()
 	for _, keys := range []string{old + "," + next, next} {
 		for i, m := range c {
 			m.Close()
@@ -268,7 +320,15 @@ func TestADeletedSandboxsUsageIsDroppedFromEveryNode(t *testing.T) {
 	c := newCluster(t, "eu1 us1")
 	metered := func(id string) (nodes int) {
 		for i, m := range c {
-			readings, err := mesh.Method[map[string]string, usage.Readings]{Name: "usage", Lane: mesh.Requests}.Call(t.Context(), c[1-i].registry.Mesh(), m.registry.Self().ID, map[string]string{"id": id})
+			readings, err := mesh.Method[map[string]string, usage.Readings]{
+				Name: "usage",
+				Lane: mesh.Requests,
+			}.Call(
+				t.Context(),
+				c[1-i].registry.Mesh(),
+				m.registry.Self().ID,
+				map[string]string{"id": id},
+			)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -282,7 +342,8 @@ func TestADeletedSandboxsUsageIsDroppedFromEveryNode(t *testing.T) {
 	} {
 		c[0].place(name, "x")
 		id := c[0].Do(200, "POST S/"+name+"/move", `{"node": "us1"}`).Get("id")
-		if c[0].Run(name, "1"); metered(id) != 2 {
+		c[0].Run(name, "1")
+		if metered(id) != 2 {
 			t.Fatalf("%d nodes have metered %s", metered(id), name)
 		}
 		remove()

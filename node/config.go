@@ -37,7 +37,8 @@ type Config struct {
 	// ShutdownDelay is how long Close lets the node serve after it has ceased to be ready.
 	ShutdownDelay time.Duration
 
-	// OIDCIssuer, if set, signs users in whose JWTs have one of OIDCAudiences. OIDCRules, in YAML, say what they may do.
+	// OIDCIssuer, if set, signs users in whose JWTs have one of OIDCAudiences. OIDCRules, in YAML, say what they may
+	// do.
 	OIDCIssuer, OIDCRules string
 	OIDCAudiences         []string
 	// OTLPEndpoint, if set, gets the traces of a TraceRatio of requests.
@@ -113,7 +114,8 @@ func (cfg Config) scheme() string {
 // links returns those of previews, for a node whose API is at an address.
 func (cfg Config) links(api *net.TCPAddr) (*preview.Links, error) {
 	domain := cfg.PreviewDomain
-	if name := strings.ToLower(strings.TrimSpace(domain)); name == "" || name == "localhost" { // whose subdomains browsers and curl resolve by themselves
+	// whose subdomains browsers and curl resolve by themselves
+	if name := strings.ToLower(strings.TrimSpace(domain)); name == "" || name == "localhost" {
 		domain = fmt.Sprint(cfg.scheme(), "localhost:", api.Port)
 	}
 	return preview.NewLinks(domain, cfg.AdminToken)
@@ -121,14 +123,20 @@ func (cfg Config) links(api *net.TCPAddr) (*preview.Links, error) {
 
 // gate returns that part of the settings, for a node whose API is at an address.
 func (cfg Config) gate(api *net.TCPAddr) (g gate.Config, err error) {
-	g.Log, g.AllowPrivate, g.Resolve, g.Proxy = cfg.Log, cfg.EgressAllowPrivate, cfg.EgressResolve, cfg.EgressProxy
+	g.Log = cfg.Log
+	g.AllowPrivate = cfg.EgressAllowPrivate
+	g.Resolve = cfg.EgressResolve
+	g.Proxy = cfg.EgressProxy
 	host := api.IP.String()
 	if i := slices.IndexFunc(cfg.ACMEDomains, func(name string) bool { return !strings.HasPrefix(name, "*") }); i >= 0 {
 		host = strings.ToLower(cfg.ACMEDomains[i])
 	} else if api.IP == nil || api.IP.IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	g.Issuer = cmp.Or(cfg.IdentityIssuer, strings.TrimSuffix(cfg.scheme()+net.JoinHostPort(host, fmt.Sprint(api.Port)), ":443"))
+	g.Issuer = cmp.Or(
+		cfg.IdentityIssuer,
+		strings.TrimSuffix(cfg.scheme()+net.JoinHostPort(host, fmt.Sprint(api.Port)), ":443"),
+	)
 	if cfg.EgressCA != "" {
 		if g.Authorities, err = os.ReadFile(cfg.EgressCA); err != nil {
 			return g, fmt.Errorf("--egress-ca: %w", err)

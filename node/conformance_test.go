@@ -19,7 +19,8 @@ import (
 func TestConformance(t *testing.T) {
 	eachDriver(t, func(t *testing.T, driver string, use func(*Config)) {
 		t.Parallel()
-		cfg, internet := config(t.TempDir()), rig.NewInternet(t)
+		cfg := config(t.TempDir())
+		internet := rig.NewInternet(t)
 		use(&cfg)
 		outward(&cfg, internet)
 		a, _ := launch(t, cfg)
@@ -28,16 +29,24 @@ func TestConformance(t *testing.T) {
 			test func(*testing.T, box)
 			slow bool
 		}{
-			{"Exec", execs, false}, {"Streams", streams, true}, {"Processes", processes, true}, {"OneWorkspace", oneWorkspace, true},
+			{"Exec", execs, false}, {"Streams", streams, true}, {"Processes", processes, true},
+			{"OneWorkspace", oneWorkspace, true},
 			{"FilesAnywhere", filesAnywhere, true}, {"Watch", watchAcrossTiers, true}, {"Previews", previews, true},
-			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, true}, {"SnapshotsAndForks", snapshotsAndForks, true},
-			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, true}, {"MappedWrites", mappedWrites, true}, {"Stalls", stalls, true},
-			{"TopOfTheWorkspace", topOfTheWorkspace, true}, {"HardLinks", hardLinks, false}, {"OneMount", oneMount, true}, {"Uploads", uploads, true},
+			{"SleepCycles", sleepCycles, false}, {"DiskSleep", diskSleep, true},
+			{"SnapshotsAndForks", snapshotsAndForks, true},
+			{"BackgroundWrites", backgroundWrites, true}, {"Quota", overQuota, true},
+			{"MappedWrites", mappedWrites, true}, {"Stalls", stalls, true},
+			{"TopOfTheWorkspace", topOfTheWorkspace, true}, {"HardLinks", hardLinks, false},
+			{"OneMount", oneMount, true}, {"Uploads", uploads, true},
 			{"LinksAcrossBoots", linksAcrossBoots, false},
-			{"DeletedFiles", deletedFiles, true}, {"BusyConnections", busyConnections, true}, {"ChangedImage", changedImage, true},
-			{"Shells", shells, true}, {"ControlKeys", controlKeys, true}, {"Activity", guestActivity, true}, {"SlowViewer", slowViewer, true},
-			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true}, {"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
-			{"Kits", kits, true}, {"Claims", claims, true}, {"Python", python, true}, {"Contexts", contexts, true}, {"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
+			{"DeletedFiles", deletedFiles, true}, {"BusyConnections", busyConnections, true},
+			{"ChangedImage", changedImage, true},
+			{"Shells", shells, true}, {"ControlKeys", controlKeys, true}, {"Activity", guestActivity, true},
+			{"SlowViewer", slowViewer, true},
+			{"Runs", runsInTheVM, true}, {"Tools", tools, true}, {"ForkBomb", forkBomb, true},
+			{"MemoryHog", memoryHog, true}, {"FullDisk", fullDisk, true},
+			{"Kits", kits, true}, {"Claims", claims, true}, {"Python", python, true}, {"Contexts", contexts, true},
+			{"Programs", programs, true}, {"Spreadsheet", spreadsheet, true},
 			{"Network", func(t *testing.T, b box) { network(t, b, internet) }, true},
 			{"RemoveEverything", removeEverything, true}, {"Crashes", crashes, true},
 		} {
@@ -56,15 +65,40 @@ func TestConformance(t *testing.T) {
 
 func execs(t *testing.T, b box) {
 	b.exec(`echo "$USER $HOME $PWD $FROM $X"; echo no >/dev/stderr; exit 3`, `"env": {"X": "a b"}`).
-		Has("stdout", "user /home/user /workspace spec a b\n", "stderr", "no\n", "exitCode", "3", "timedOut", "false", "generation", "1")
-	b.do(200, "POST", "/exec", `{"argv": ["printf", "%s|", "$HOME", "a b", ""], "cwd": "/etc", "user": "root"}`).Has("stdout", "$HOME|a b||")
+		Has(
+			"stdout",
+			"user /home/user /workspace spec a b\n",
+			"stderr",
+			"no\n",
+			"exitCode",
+			"3",
+			"timedOut",
+			"false",
+			"generation",
+			"1",
+		)
+	b.do(
+		200,
+		"POST",
+		"/exec",
+		`{"argv": ["printf", "%s|", "$HOME", "a b", ""], "cwd": "/etc", "user": "root"}`,
+	).Has(
+		"stdout",
+		"$HOME|a b||",
+	)
 	b.do(200, "POST", "/exec", `{"argv": ["nothing"]}`).Has("exitCode", "127", "stderr", "nothing: command not found\n")
 	b.prints(`echo in | sudo sh -c 'id -un; cat'; sudo -u nobody id -un; sudo false || echo $?`, "root\nin\nnobody\n1")
 	b.prints(`sudo -iu root pwd; A=kept sudo -Eunobody printenv A; sudo --user=nobody -- id -un`, "/root\nkept\nnobody")
 	b.prints(`umask 077; sudo sh -c umask; umask 000; sudo sh -c umask`, "0077\n0022")
 	b.exec("kill -TERM $$").Has("exitCode", "143", "signal", "SIGTERM")
 	input := noise(1, 700_000)
-	b.exec("sha256sum", `"stdinBase64": "`+base64.StdEncoding.EncodeToString([]byte(input))+`"`).Has("stdout", fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))))
+	b.exec(
+		"sha256sum",
+		`"stdinBase64": "`+base64.StdEncoding.EncodeToString([]byte(input))+`"`,
+	).Has(
+		"stdout",
+		fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))),
+	)
 	b.exec("true", `"stdin": "`+strings.Repeat("unread", 100_000)+`"`).Has("exitCode", "0")
 	for body, cause := range map[string]string{
 		`{}`: "either command", `{"command": "x", "argv": ["x"]}`: "either command", `{"command": "\u0000"}`: "NUL",
@@ -76,7 +110,15 @@ func execs(t *testing.T, b box) {
 	// A child that holds the pipe neither blocks its parent's answer nor dies of it.
 	b.exec("(sleep 0.2; echo late; touch survived; sleep 1000) & echo early").Has("stdout", "early\n")
 	b.sh("until test -e survived; do sleep 0.1; done")
-	b.exec("echo begun; sleep 2000 & timeout 900 sleep 2000; true", `"timeoutMs": 1500`).Has("timedOut", "true", "exitCode", "137")
+	b.exec(
+		"echo begun; sleep 2000 & timeout 900 sleep 2000; true",
+		`"timeoutMs": 1500`,
+	).Has(
+		"timedOut",
+		"true",
+		"exitCode",
+		"137",
+	)
 	b.sh("until ! pgrep -f 'sleep 200[0]'; do sleep 0.1; done")
 	nested := b.spawn("setsid sleep 2002 & timeout 900 sleep 2001; true")
 	b.sh("until pgrep -fx 'sleep 2001' && pgrep -fx 'sleep 2002'; do sleep 0.1; done")
@@ -84,7 +126,16 @@ func execs(t *testing.T, b box) {
 	b.sh("until ! pgrep -f 'sleep 200[1]'; do sleep 0.1; done; pkill -fx 'sleep 2002'")
 
 	for range 2 {
-		b.Do(200, "POST "+b.path+"/exec", command("echo x >>once; cat once"), "Idempotency-Key", "k").Has("stdout", "x\n")
+		b.Do(
+			200,
+			"POST "+b.path+"/exec",
+			command("echo x >>once; cat once"),
+			"Idempotency-Key",
+			"k",
+		).Has(
+			"stdout",
+			"x\n",
+		)
 	}
 	b.do(200, "PATCH", "", `{"tier": "isolate"}`)
 	b.do(200, "POST", "/restart", "").Has("generation", "2")
@@ -97,7 +148,8 @@ func gather(next func() string) (stdout, stderr, last string) {
 	for event := next(); event != ""; event = next() {
 		var chunk struct{ Data []byte }
 		name, data, _ := strings.Cut(event, " ")
-		if json.Unmarshal([]byte(data), &chunk); name == "stderr" {
+		json.Unmarshal([]byte(data), &chunk)
+		if name == "stderr" {
 			streams[1].Write(chunk.Data)
 		} else {
 			streams[0].Write(chunk.Data)
@@ -111,10 +163,23 @@ func streams(t *testing.T, b box) {
 	data := noise(2, 3<<20)
 	b.write("data", data)
 	next, _ := b.Stream("POST "+b.path+"/exec", command("cat data; printf '\\377' >&2"))
-	if stdout, stderr, last := gather(next); stdout != data || stderr != "\xff" || !strings.HasPrefix(last, `result {"exitCode":0`) {
+	if stdout, stderr, last := gather(
+		next,
+	); stdout != data || stderr != "\xff" ||
+		!strings.HasPrefix(last, `result {"exitCode":0`) {
 		t.Errorf("%d bytes, %q, %.200s", len(stdout), stderr, last)
 	}
-	if reply := b.exec("yes", `"timeoutMs": 3000`).Has("truncated", "true", "timedOut", "true"); len(reply.Get("stdout")) != 1<<20 {
+	if reply := b.exec(
+		"yes",
+		`"timeoutMs": 3000`,
+	).Has(
+		"truncated",
+		"true",
+		"timedOut",
+		"true",
+	); len(
+		reply.Get("stdout"),
+	) != 1<<20 {
 		t.Errorf("%d bytes were kept", len(reply.Get("stdout")))
 	}
 	next, hangUp := b.Stream("POST "+b.path+"/exec", command("echo; exec sleep 3000"))
@@ -135,10 +200,27 @@ func processes(t *testing.T, b box) {
 	b.do(200, "POST", p+"/wait", `{"log": "two"}`)
 	next, _ := b.Stream("GET "+b.path+p+"/logs?offset=2", "")
 	b.do(204, "POST", p+"/stdin?close=true", "three")
-	if stdout, stderr, last := gather(next); stdout != "e\nthree" || stderr != "two\n" || !strings.Contains(last, `"exitCode":7`) {
+	if stdout, stderr, last := gather(
+		next,
+	); stdout != "e\nthree" || stderr != "two\n" ||
+		!strings.Contains(last, `"exitCode":7`) {
 		t.Errorf("%q, %q, %s", stdout, stderr, last)
 	}
-	b.do(200, "GET", p+"/logs?offset=8", "").Has("offset", "8", "nextOffset", "13", "stdout", "three", "process.state", "exited")
+	b.do(
+		200,
+		"GET",
+		p+"/logs?offset=8",
+		"",
+	).Has(
+		"offset",
+		"8",
+		"nextOffset",
+		"13",
+		"stdout",
+		"three",
+		"process.state",
+		"exited",
+	)
 	b.do(409, "POST", p+"/wait", `{"port": 9}`).Has("code", "process_exited")
 	b.do(409, "POST", p+"/stdin", "late").Has("code", "process_exited")
 	b.do(400, "POST", p+"/wait", `{"log": "("}`)
@@ -146,7 +228,13 @@ func processes(t *testing.T, b box) {
 
 	flood := b.spawn("head -c 3000000 /dev/zero; echo end")
 	b.do(200, "POST", flood+"/wait", `{"exit": true}`)
-	if reply := b.do(200, "GET", flood+"/logs", ""); reply.Get("offset") == "0" || !strings.HasSuffix(reply.Get("stdout"), "end\n") {
+	if reply := b.do(
+		200,
+		"GET",
+		flood+"/logs",
+		"",
+	); reply.Get("offset") == "0" ||
+		!strings.HasSuffix(reply.Get("stdout"), "end\n") {
 		t.Errorf("the log starts at %s", reply.Get("offset"))
 	}
 
@@ -162,11 +250,27 @@ func processes(t *testing.T, b box) {
 }
 
 func oneWorkspace(t *testing.T, b box) {
-	b.Run(b.name, `var fs = require("fs"); fs.mkdirSync("d/e", {recursive: true}); fs.writeFileSync("d/e/f", "isolate"); fs.symlinkSync("d/e/f", "l"); fs.utimesSync("d/e/f", 1e9, 1e9)`).Has("error", "<nil>")
+	b.Run(
+		b.name,
+		`var fs = require("fs"); fs.mkdirSync("d/e", {recursive: true}); fs.writeFileSync("d/e/f", "isolate"); `+
+			`fs.symlinkSync("d/e/f", "l"); fs.utimesSync("d/e/f", 1e9, 1e9)`,
+	).Has(
+		"error",
+		"<nil>",
+	)
 	b.write("up/loaded&mode=755", "#!/bin/sh\necho uploaded")
 	b.prints("cat l; stat -c ' %Y %U %a' d/e/f; up/loaded", "isolate 1000000000 user 644\nuploaded")
-	b.sh(`echo guest >>l; mv d moved; mkdir d; echo aa >d/a; echo bb >d/b; touch -r d/a d/b; ln -s /etc/passwd out; mkfifo pipe; truncate -s 1G hole; echo x >$'\xff'; chmod 700 up`)
-	b.Run(b.name, `fs.readFileSync("moved/e/f", "utf8") + fs.existsSync("out") + fs.readdirSync("d")`).Has("result", "isolateguest\nfalsea,b")
+	b.sh(
+		`echo guest >>l; mv d moved; mkdir d; echo aa >d/a; echo bb >d/b; touch -r d/a d/b; ln -s /etc/passwd out; ` +
+			`mkfifo pipe; truncate -s 1G hole; echo x >$'\xff'; chmod 700 up`,
+	)
+	b.Run(
+		b.name,
+		`fs.readFileSync("moved/e/f", "utf8") + fs.existsSync("out") + fs.readdirSync("d")`,
+	).Has(
+		"result",
+		"isolateguest\nfalsea,b",
+	)
 	b.sh("mv d/a d/b") // which has the same size and time
 	listing := `find . ! -type p -printf '%p %y %m %U %T@ %l\n' | sort; cat d/b moved/e/f; stat -c %s hole`
 	want := b.sh(listing)
@@ -183,7 +287,13 @@ func oneWorkspace(t *testing.T, b box) {
 	archive := b.do(200, "GET", "/archive?path=d", "").Body
 	b.do(204, "PUT", "/archive?path=copy", archive)
 	b.do(204, "DELETE", "/files?path=moved&recursive=true", "")
-	b.Run(b.name, `require("fs").cpSync("copy", "again", {recursive: true}); require("fs").renameSync("again/b", "again/c")`).Has("error", "<nil>")
+	b.Run(
+		b.name,
+		`require("fs").cpSync("copy", "again", {recursive: true}); require("fs").renameSync("again/b", "again/c")`,
+	).Has(
+		"error",
+		"<nil>",
+	)
 	b.prints("cat copy/b again/c; test ! -e moved", "cc\ncc")
 }
 
@@ -209,7 +319,8 @@ func watchAcrossTiers(t *testing.T, b box) {
 	next, _ := b.Stream("GET "+b.path+"/watch", "")
 	await := func(kind, path string) {
 		t.Helper()
-		for event := next(); !strings.Contains(event, fmt.Sprintf(`"type":%q,"path":"/workspace/%s"`, kind, path)); event = next() {
+		for event := next(); !strings.Contains(event,
+			fmt.Sprintf(`"type":%q,"path":"/workspace/%s"`, kind, path)); event = next() {
 			if event == "" || strings.Contains(event, "sandbar") {
 				t.Fatalf("%q came, and no %s of %s", event, kind, path)
 			}
@@ -233,9 +344,14 @@ func sleepCycles(t *testing.T, b box) {
 	if testing.Short() {
 		cycles = 3
 	}
-	count, files := b.counter(), map[string]string{}
-	holder := b.spawn(`sleep 99 & exec 3>>held 4</proc/$!/stat; kill $!; wait; while read -r line; do echo "$line" >&3; echo "$line"; done`)
-	held, busy := "", b.spawn(`(while :; do (/bin/true; /bin/true); done) & wait`)
+	count := b.counter()
+	files := map[string]string{}
+	holder := b.spawn(
+		`sleep 99 & exec 3>>held 4</proc/$!/stat; kill $!; wait; while read -r line; do echo "$line" >&3; ` +
+			`echo "$line"; done`,
+	)
+	held := ""
+	busy := b.spawn(`(while :; do (/bin/true; /bin/true); done) & wait`)
 	defer func() { b.do(200, "GET", busy, "").Has("state", "running") }()
 	for i := range cycles {
 		n := strconv.Itoa(i)
@@ -247,7 +363,18 @@ func sleepCycles(t *testing.T, b box) {
 			b.write("api"+n, files["api"+n])
 			b.write("shared", files["shared"])
 		} else {
-			b.Run(b.name, fmt.Sprintf(`var fs = require("fs"); fs.appendFileSync("held", "isolate\n"); fs.writeFileSync("shared", "outside %d"); fs.rmSync("api%d")`, i, i-1)).Has("error", "<nil>")
+			b.Run(
+				b.name,
+				fmt.Sprintf(
+					`var fs = require("fs"); fs.appendFileSync("held", "isolate\n"); `+
+						`fs.writeFileSync("shared", "outside %d"); fs.rmSync("api%d")`,
+					i,
+					i-1,
+				),
+			).Has(
+				"error",
+				"<nil>",
+			)
 			delete(files, "api"+strconv.Itoa(i-1))
 			held += "isolate\n"
 		}
@@ -377,14 +504,25 @@ func claims(t *testing.T, b box) {
 	for i := range 3 {
 		rival := newBox(b.API, t, fmt.Sprint("rival", i))
 		all.Go(func() {
-			rival.ask("POST", "/exec", command("echo "+rival.name+" >>~/claims; sleep 1; cat ~/claims")).Has("stdout", rival.name+"\n")
+			rival.ask(
+				"POST",
+				"/exec",
+				command("echo "+rival.name+" >>~/claims; sleep 1; cat ~/claims"),
+			).Has(
+				"stdout",
+				rival.name+"\n",
+			)
 		})
 	}
 	all.Wait()
 }
 
 func tools(t *testing.T, b box) {
-	b.prints(`git init -q .; echo 1 >a; git add a; git -c user.name=u -c user.email=u@example.com commit -qm a; python3 -c 'print(6 * 7)'; node -p '6 * 7'; command -v pip npm curl | wc -l`, "42\n42\n3")
+	b.prints(
+		`git init -q .; echo 1 >a; git add a; git -c user.name=u -c user.email=u@example.com commit -qm a; `+
+			`python3 -c 'print(6 * 7)'; node -p '6 * 7'; command -v pip npm curl | wc -l`,
+		"42\n42\n3",
+	)
 	b.do(200, "POST", "/restart", `{"resetSystem": true}`)
 	b.prints("git status --porcelain; git fsck; git log --format=%s", "a")
 }

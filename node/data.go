@@ -30,15 +30,27 @@ func checkFormat(fs vfs.FS, dir string) (unmarked bool, _ error) {
 	f, err := fs.Open(fs.PathJoin(dir, formatFile))
 	if errors.Is(err, os.ErrNotExist) {
 		return true, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, fmt.Errorf("%w; give --data a directory that user %d owns", err, os.Geteuid())
 	}
 	defer f.Close()
 	var format int
 	if _, err := fmt.Fscanf(f, "sandbar data %d", &format); err != nil {
-		return false, fmt.Errorf("%s has a file %q that is not Sandbar's; give --data a directory of the node's own", dir, formatFile)
-	} else if format > dataFormat {
-		return false, fmt.Errorf("the data directory %s has format %d and this build reads format %d, so it was left as it is; upgrade sandbar", dir, format, dataFormat)
+		return false, fmt.Errorf(
+			"%s has a file %q that is not Sandbar's; give --data a directory of the node's own",
+			dir,
+			formatFile,
+		)
+	}
+	if format > dataFormat {
+		return false, fmt.Errorf(
+			"the data directory %s has format %d and this build reads format %d, so it was left as it is; "+
+				"upgrade sandbar",
+			dir,
+			format,
+			dataFormat,
+		)
 	}
 	return format < dataFormat, nil
 }
@@ -47,15 +59,26 @@ func lockData(fs vfs.FS, dir string) (io.Closer, error) {
 	unmarked, err := checkFormat(fs, dir)
 	if err != nil {
 		return nil, err
-	} else if err := disk.MkdirAll(fs, dir); err != nil {
-		return nil, fmt.Errorf("make the data directory: %w; give --data one that user %d may write to", err, os.Geteuid())
+	}
+	if err := disk.MkdirAll(fs, dir); err != nil {
+		return nil, fmt.Errorf(
+			"make the data directory: %w; give --data one that user %d may write to",
+			err,
+			os.Geteuid(),
+		)
 	}
 	lock, err := fs.Lock(fs.PathJoin(dir, "lock"))
 	if err != nil {
 		return nil, fmt.Errorf("lock the data directory %s, which another node may be using: %w", dir, err)
-	} else if !unmarked {
+	}
+	if !unmarked {
 		return lock, nil
-	} else if err := disk.Replace(fs, fs.PathJoin(dir, formatFile), fmt.Appendf(nil, "sandbar data %d\n", dataFormat)); err != nil {
+	}
+	if err := disk.Replace(
+		fs,
+		fs.PathJoin(dir, formatFile),
+		fmt.Appendf(nil, "sandbar data %d\n", dataFormat),
+	); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
@@ -83,7 +106,8 @@ type Recovery struct {
 
 // Recover works on the data directory of a stopped node. Of cfg it needs DataDir and Log.
 func Recover(cfg Config, r Recovery) (placement.Standing, error) {
-	fs, records := vfs.Default, filepath.Join(cfg.DataDir, recordsDir)
+	fs := vfs.Default
+	records := filepath.Join(cfg.DataDir, recordsDir)
 	// Files that another user made would keep the node from starting.
 	if info, err := os.Stat(records); err != nil {
 		return placement.Standing{}, fmt.Errorf("%w; give the data directory of a node that has run", err)
@@ -96,9 +120,15 @@ func Recover(cfg Config, r Recovery) (placement.Standing, error) {
 	}
 	defer lock.Close()
 	guard := disk.NewGuard(fs, cfg.DataDir)
-	standing, err := placement.Recover(placement.Config{FS: fs, Dir: records, Guard: guard, Log: cfg.Log}, r.Quorum, strings.ToLower(r.Follow))
+	standing, err := placement.Recover(
+		placement.Config{FS: fs, Dir: records, Guard: guard, Log: cfg.Log},
+		r.Quorum,
+		strings.ToLower(r.Follow),
+	)
 	if err == nil && r.Audit {
-		err = storage.ClearLocal(storage.Config{FS: fs, Dir: filepath.Join(cfg.DataDir, chunksDir), Guard: guard, Log: cfg.Log})
+		err = storage.ClearLocal(
+			storage.Config{FS: fs, Dir: filepath.Join(cfg.DataDir, chunksDir), Guard: guard, Log: cfg.Log},
+		)
 	}
 	return standing, err
 }

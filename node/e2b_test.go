@@ -13,7 +13,8 @@ func TestE2BsDoorGivesNoMoreThanItsKeyHas(t *testing.T) {
 	id := fmt.Sprintf("e2b%025d%.5x", 0, sha256.Sum256([]byte("default")))
 	end := time.Now().Add(time.Hour).UTC().Format(time.RFC3339)
 	b := newBox(admin, t, id, `"labels": {"e2b.template": "base"}, "deleteAt": "`+end+`"`)
-	preview, connect := "http://8000-"+id+".localhost/", "POST /v2/sandboxes/"+id+"/connect"
+	preview := "http://8000-" + id + ".localhost/"
+	connect := "POST /v2/sandboxes/" + id + "/connect"
 	const traffic, cell = "E2B-Traffic-Access-Token", `{"code": "1"}`
 
 	own := admin.Do(200, connect, `{"timeout": 1}`, "X-API-Key", admin.Token)

@@ -15,7 +15,9 @@ import (
 
 func TestAnOwnerThatIsCutOffNeitherCommitsNorReadsStale(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	old, entry, large := c[1], c[2], noise(1, 1<<20)
+	old := c[1]
+	entry := c[2]
+	large := noise(1, 1<<20)
 	old.place("a", large)
 	old.place("b", "kept")
 	old.Run("a", "var v = 1")
@@ -25,9 +27,14 @@ func TestAnOwnerThatIsCutOffNeitherCommitsNorReadsStale(t *testing.T) {
 	stalled, send := io.Pipe()
 	defer send.Close()
 	uploaded := make(chan *http.Response)
-	go func() { response, _ := entry.Open("PUT S/b/files?path=f", stalled); uploaded <- response }()
+	go func() {
+		response, _ := entry.Open("PUT S/b/files?path=f", stalled)
+		uploaded <- response
+	}()
 	io.WriteString(send, noise(2, 600_000))
-	rig.Eventually(t, "more of the upload than can be sent again", func() bool { return old.stores(noise(2, 600_000)[300_000:]) })
+	rig.Eventually(t, "more of the upload than can be sent again", func() bool {
+		return old.stores(noise(2, 600_000)[300_000:])
+	})
 
 	old.port.Cut(true)
 	doomed := make(chan rig.Reply)
@@ -83,8 +90,18 @@ func TestWithoutAQuorumSandboxesAreSuspendedAndOneShotRunsGoOn(t *testing.T) {
 	left.Run("a", "v").Has("result", "1") // a warm call needs no leader
 
 	user.Do(503, "POST S/new/run", `{"code": "1"}`).Has("code", "unavailable")
-	for _, route := range []string{"POST S/a/run", "GET S/a", "GET S/a/files?path=f", "DELETE S/a", "GET /v1/sandboxes", "GET /readyz"} {
-		if reply := user.Do(503, route, `{"code": "1"}`).Has("code", "unavailable"); reply.Header.Get("Retry-After") == "" {
+	for _, route := range []string{"POST S/a/run", "GET S/a", "GET S/a/files?path=f", "DELETE S/a", "GET /v1/sandboxes",
+		"GET /readyz"} {
+		if reply := user.Do(
+			503,
+			route,
+			`{"code": "1"}`,
+		).Has(
+			"code",
+			"unavailable",
+		); reply.Header.Get(
+			"Retry-After",
+		) == "" {
 			t.Errorf("%s lacks Retry-After", route)
 		}
 	}
@@ -106,8 +123,12 @@ func appendWhile(t *testing.T, through members, do func()) {
 	for i := range 6 {
 		all.Go(func() {
 			for n, name := 1, fmt.Sprint("s", i); !stopped.Load(); n++ {
-				reply := through[n%len(through)].Try("POST S/"+name+"/run", `{"code": "require('fs').appendFileSync('log', '.'); require('fs').statSync('log').size"}`)
-				if writes.Add(1); reply.Get("result") != fmt.Sprint(n) {
+				reply := through[n%len(through)].Try(
+					"POST S/"+name+"/run",
+					`{"code": "require('fs').appendFileSync('log', '.'); require('fs').statSync('log').size"}`,
+				)
+				writes.Add(1)
+				if reply.Get("result") != fmt.Sprint(n) {
 					t.Errorf("write %d to %s: %d %s", n, name, reply.Status, reply.Body)
 					stopped.Store(true)
 				}
@@ -145,26 +166,47 @@ func TestAShutdownHandsOverSandboxesAndLeadership(t *testing.T) {
 
 func TestADrainFailsNoRequestAndARemovedNodeLeavesItsLogs(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1 eu2", func(cfg *Config) { cfg.Region = cfg.Name[:2] })
-	leaving, other, large := c[0], c[1], noise(3, 300_000)
+	leaving := c[0]
+	other := c[1]
+	large := noise(3, 300_000)
 	for i := range 6 {
 		leaving.place(fmt.Sprint("s", i), large)
 	}
 	leaving.place("slow", "x")
 	other.Do(409, "DELETE /v1/cluster/nodes/eu1", "").Has("code", "node_busy")
 	other.Do(404, "POST /v1/cluster/nodes/none/drain", "")
-	slow, _ := other.Stream("POST S/slow/run", `{"code": "console.log(1); while (!require('fs').existsSync('go')) await new Promise(r => setTimeout(r, 20)); 'finished'"}`)
+	slow, _ := other.Stream(
+		"POST S/slow/run",
+		`{"code": "console.log(1); while (!require('fs').existsSync('go')) await new Promise(r => setTimeout(r, `+
+			`20)); 'finished'"}`,
+	)
 	slow()
 
 	appendWhile(t, c, func() {
 		other.Do(204, "POST /v1/cluster/nodes/eu1/drain", "")
 		leaving.Do(503, "GET /readyz", "")
-		rig.Eventually(t, "the busy sandboxes to go", func() bool { return strings.Count(other.Try("GET /v1/sandboxes", "").Body, `"eu1"`) == 1 })
+		rig.Eventually(t, "the busy sandboxes to go", func() bool {
+			return strings.Count(other.Try("GET /v1/sandboxes", "").Body, `"eu1"`) == 1
+		})
 		other.Do(409, "DELETE /v1/cluster/nodes/eu1", "")
 		other.Do(204, "PUT S/slow/files?path=go", "")
 		expect(t, slow(), "finished")
 		other.awaitCluster("the drain", func(r rig.Reply) bool { return r.Get("nodes.1.drained") == "true" })
 	})
-	other.Do(200, "GET /v1/cluster", "").Has("nodes.1.status", "draining", "nodes.1.voter", "false", "nodes.1.replicas", "0", "nodes.2.voter", "true")
+	other.Do(
+		200,
+		"GET /v1/cluster",
+		"",
+	).Has(
+		"nodes.1.status",
+		"draining",
+		"nodes.1.voter",
+		"false",
+		"nodes.1.replicas",
+		"0",
+		"nodes.2.voter",
+		"true",
+	)
 	if !c[3].stores(large) {
 		t.Error("the other node in its region has no copy")
 	}
@@ -182,7 +224,8 @@ func TestADrainFailsNoRequestAndARemovedNodeLeavesItsLogs(t *testing.T) {
 
 func TestAnIdempotencyKeyRunsCodeAtMostOnce(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	const key, count = "Idempotency-Key", `{"code": "console.log('out'); require('fs').appendFileSync('f', '.'); Math.random()"}`
+	const key, count = "Idempotency-Key",
+		`{"code": "console.log('out'); require('fs').appendFileSync('f', '.'); Math.random()"}`
 	c[1].Do(201, "PUT S/a", "{}", key, "create")
 	c[2].Do(201, "PUT S/a", "{}", key, "create")
 	c[2].Do(200, "PUT S/a", "{}", key, "another")
@@ -200,15 +243,29 @@ func TestAnIdempotencyKeyRunsCodeAtMostOnce(t *testing.T) {
 		for _, reply := range replies {
 			reply.Has("stdout", "out\n").Is(replies[0].Body)
 		}
-		expect(t, c[0].Do(200, route, count, key, "run", "Accept", "text/event-stream").Body, "event: stdout", "b3V0Cg==", `"stdout":""`)
+		expect(
+			t,
+			c[0].Do(200, route, count, key, "run", "Accept", "text/event-stream").Body,
+			"event: stdout",
+			"b3V0Cg==",
+			`"stdout":""`,
+		)
 		c[0].Do(422, route, `{"code": "1"}`, key, "run")
 	}
 	c[0].holds("a", ".")
 
 	// A caller who leaves does not cancel it, and the answer follows the key, not the sandbox.
-	const waiting = `{"code": "console.log('a'); while (!require('fs').existsSync('go')) await new Promise(r => setTimeout(r, 20)); console.log('b'); 5"}`
+	const waiting = `{"code": "console.log('a'); while (!require('fs').existsSync('go')) await new Promise(r => ` +
+		`setTimeout(r, 20)); console.log('b'); 5"}`
 	for range 2 { // and a repeat's stream begins before there is an answer
-		response, err := c[2].Open("POST S/a/run", strings.NewReader(waiting), key, "left", "Accept", "text/event-stream")
+		response, err := c[2].Open(
+			"POST S/a/run",
+			strings.NewReader(waiting),
+			key,
+			"left",
+			"Accept",
+			"text/event-stream",
+		)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -220,7 +277,18 @@ func TestAnIdempotencyKeyRunsCodeAtMostOnce(t *testing.T) {
 	c[0].Do(200, "POST S/a/run", waiting, key, "left").Has("result", "5")
 
 	c[1].kill()
-	if reply := c[0].Do(503, "POST S/a/run", count, key, "run").Has("code", "outcome_unknown"); reply.Header.Get("Retry-After") != "" {
+	if reply := c[0].Do(
+		503,
+		"POST S/a/run",
+		count,
+		key,
+		"run",
+	).Has(
+		"code",
+		"outcome_unknown",
+	); reply.Header.Get(
+		"Retry-After",
+	) != "" {
 		t.Error("an unknown outcome invites a retry")
 	}
 	c[0].holds("a", ".")
@@ -240,7 +308,9 @@ func TestAPartitionHealsAfterGossipHasForgottenTheOtherSide(t *testing.T) {
 	apart.port.Cut(false)
 	c.settle()
 	for _, m := range c {
-		m.awaitCluster("round trips to all three others", func(r rig.Reply) bool { return strings.Count(r.Body, `"roundTripMs":0,`) == 1 })
+		m.awaitCluster("round trips to all three others", func(r rig.Reply) bool {
+			return strings.Count(r.Body, `"roundTripMs":0,`) == 1
+		})
 	}
 	apart.holds("a", "x")
 }

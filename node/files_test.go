@@ -22,7 +22,21 @@ func TestRangesAndConditions(t *testing.T) {
 	if got := a.Do(200, "GET "+file, "").Is(content).Header.Get("ETag"); got != etag {
 		t.Errorf("ETag %s, then %s", etag, got)
 	}
-	expect(t, a.Do(206, "GET "+file, "", "Range", "bytes=262140-262149").Is(content[262140:262150]).Header.Get("Content-Range"), "bytes 262140-262149/600006")
+	expect(
+		t,
+		a.Do(
+			206,
+			"GET "+file,
+			"",
+			"Range",
+			"bytes=262140-262149",
+		).Is(
+			content[262140:262150],
+		).Header.Get(
+			"Content-Range",
+		),
+		"bytes 262140-262149/600006",
+	)
 	a.Do(206, "GET "+file, "", "Range", "bytes=-3").Is("789")
 	a.Do(206, "GET "+file, "", "Range", "bytes=600004-99999999999999999999").Is("89")
 	a.Do(200, "GET "+file, "", "Range", "bytes=0-1", "If-Range", `"other"`).Is(content)
@@ -31,7 +45,10 @@ func TestRangesAndConditions(t *testing.T) {
 	a.Do(400, "DELETE "+file, "", "If-Match", `"other"`)
 	a.Do(412, "PUT "+file+"2", "no", "If-Match", "*")
 
-	if _, err := a.Open("PUT "+file, io.MultiReader(strings.NewReader(content+"more"), iotest.ErrReader(errors.New("cut")))); err == nil {
+	if _, err := a.Open(
+		"PUT "+file,
+		io.MultiReader(strings.NewReader(content+"more"), iotest.ErrReader(errors.New("cut"))),
+	); err == nil {
 		t.Error("a broken upload was answered")
 	}
 	var racers sync.WaitGroup
@@ -51,8 +68,14 @@ func TestRangesAndConditions(t *testing.T) {
 
 func TestAnArchiveCarriesModesTimesAndLinks(t *testing.T) {
 	a := start(t)
-	a.Run("a", `const fs = require('fs'); fs.mkdirSync('d/empty', {recursive: true}); fs.writeFileSync('d/é', 'x', {mode: 0o700})
-		fs.symlinkSync('/etc/passwd', 'd/link'); fs.utimesSync('d/é', 5, 5); fs.utimesSync('d/empty', 6, 6)`).Has("error", "<nil>")
+	a.Run(
+		"a",
+		`const fs = require('fs'); fs.mkdirSync('d/empty', {recursive: true}); fs.writeFileSync('d/é', 'x', {mode: 0o700})
+		fs.symlinkSync('/etc/passwd', 'd/link'); fs.utimesSync('d/é', 5, 5); fs.utimesSync('d/empty', 6, 6)`,
+	).Has(
+		"error",
+		"<nil>",
+	)
 	var zipped bytes.Buffer
 	out := gzip.NewWriter(&zipped)
 	io.WriteString(out, a.Do(200, "GET S/a/archive?path=d", "").Body)
@@ -73,11 +96,18 @@ func TestSnapshotsAndForksKeepTheirOwnFilesUntilTheLastIsDeleted(t *testing.T) {
 	a.Do(201, "POST S/a/fork", `{"name": "b"}`).Has("name", "b")
 	a.Do(200, "GET S/a/snapshots", "").Has("snapshots.0.label", "first")
 	a.Do(200, "POST "+snapshot+"/restore", "").Has("generation", "2")
-	a.Run("a", "[typeof v, require('fs').readdirSync('.'), require('fs').readFileSync('f', 'utf8')]").Has("result", "[undefined [f] one]")
+	a.Run(
+		"a",
+		"[typeof v, require('fs').readdirSync('.'), require('fs').readFileSync('f', 'utf8')]",
+	).Has(
+		"result",
+		"[undefined [f] one]",
+	)
 	a.Do(204, "DELETE "+snapshot, "")
 	a.Do(404, "POST "+snapshot+"/restore", "")
 
-	ofA, ofB := noise(1, 1000), noise(2, 100_000)
+	ofA := noise(1, 1000)
+	ofB := noise(2, 100_000)
 	a.Do(204, "PUT S/a/files?path=own", ofA)
 	a.Do(204, "PUT S/b/files?path=own", ofB)
 	if !onDisk(dir, ofA) || !onDisk(dir, ofB) {
@@ -100,7 +130,17 @@ func TestQuotasRefuseGrowthAndAllowShrinking(t *testing.T) {
 	a.Do(413, "PUT S/a/files?path=1/2/3", "")
 	expect(t, a.Run("a", "require('fs').copyFileSync('f', 'g')").Get("error.message"), "EDQUOT", "1 MiB")
 	a.Do(200, "PUT /v1/namespaces/default", `{"workspaceMb": 1, "maxSandboxes": 1}`)
-	expect(t, a.Run("a", "const fs = require('fs'); fs.mkdirSync('d'); try { for (let i = 0; i < 99; i++) fs.symlinkSync('x'.repeat(4000), 'd/' + i) } finally { fs.rmSync('d', {recursive: true}) }").Get("error.message"), "EDQUOT")
+	expect(
+		t,
+		a.Run(
+			"a",
+			"const fs = require('fs'); fs.mkdirSync('d'); try { for (let i = 0; i < 99; "+
+				"i++) fs.symlinkSync('x'.repeat(4000), 'd/' + i) } finally { fs.rmSync('d', {recursive: true}) }",
+		).Get(
+			"error.message",
+		),
+		"EDQUOT",
+	)
 	a.Do(409, "PUT S/b", "").Has("code", "limit_reached")
 	a.Do(200, "GET S/a/dir", "").Has("entries.#", "1")
 	a.Do(204, "DELETE S/a/files?path=f", "")
@@ -119,7 +159,8 @@ func TestAWatchSeesEveryWriterAndOutlastsSleep(t *testing.T) {
 	a.Run("a", "require('fs').appendFileSync('d/f', '2'); require('fs').renameSync('d/f', 'd/g')")
 	a.Do(200, "POST S/a/snapshots/"+id+"/restore", "")
 	a.Do(204, "DELETE S/a", "")
-	for _, want := range []string{"create d", "create d/f", "modify d/f", "delete d/f", "create d/g", "create d/f", "delete d/g"} {
+	for _, want := range []string{"create d", "create d/f", "modify d/f", "delete d/f", "create d/g", "create d/f",
+		"delete d/g"} {
 		kind, path, _ := strings.Cut(want, " ")
 		expect(t, next(), `change {"type":"`+kind+`","path":"/workspace/`+path+`"}`)
 	}

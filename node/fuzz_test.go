@@ -14,14 +14,32 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// In each of these, ~ is where the fuzzer's word goes, and @ is the sandbox's ID. Builds are left out, since they would fetch images.
+// In each of these, ~ is where the fuzzer's word goes, and @ is the sandbox's ID. Builds are left out, since they would
+// fetch images.
 var fuzzedRoutes = []struct{ route, header, word, body string }{
-	{"PUT S/~", "", "b", `{"labels": {"a": "b"}, "sleepAfter": "1m", "size": "xs", "network": {"rules": [{"host": "*.a.test", "ports": [1], "action": "deny", "paths": ["/a/*"]}]}}`},
+	{
+		"PUT S/~",
+		"",
+		"b",
+		`{"labels": {"a": "b"}, "sleepAfter": "1m", "size": "xs", "network": {"rules": [{"host": "*.a.test", ` +
+			`"ports": [1], "action": "deny", "paths": ["/a/*"]}]}}`,
+	},
 	{"PATCH S/b", "", "", `{"env": {"A": null}, "deleteAt": "2040-01-01T00:00:00Z", "maxLifetime": "never"}`},
-	{"POST S/a/run", "Idempotency-Key", "k", `{"code": "input", "input": [1], "modules": {"m": ""}, "language": "typescript", "bindings": ["a.b"], "timeoutMs": 99}`},
+	{
+		"POST S/a/run",
+		"Idempotency-Key",
+		"k",
+		`{"code": "input", "input": [1], "modules": {"m": ""}, "language": "typescript", "bindings": ["a.b"], ` +
+			`"timeoutMs": 99}`,
+	},
 	{"POST /v1/run", "Accept", "text/event-stream", `{"code": "1", "labels": {"a": "b"}, "memoryMb": 16}`},
 	{"POST /v1/run", "Traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", `{"code": ""}`},
-	{"POST S/a/exec", "X-Forwarded-For", "10.0.0.1, [::1]:80", `{"argv": ["a"], "stdinBase64": "AA==", "cwd": "/", "user": "u"}`},
+	{
+		"POST S/a/exec",
+		"X-Forwarded-For",
+		"10.0.0.1, [::1]:80",
+		`{"argv": ["a"], "stdinBase64": "AA==", "cwd": "/", "user": "u"}`,
+	},
 	{"PUT S/a/files?path=~", "", "d/f", "text"},
 	{"PUT S/a/files?path=f&mode=~", "If-Match", `W/"a", *`, ""},
 	{"GET S/a/files?path=kept", "Range", "bytes=1-2", ""},
@@ -43,13 +61,34 @@ var fuzzedRoutes = []struct{ route, header, word, body string }{
 	{"GET /v1/sandboxes", "Authorization", "Bearer e30.e30.e30", ""},
 	{"GET /?sandbar-preview-token=~", "Host", "80-@.localhost", ""},
 	{"OPTIONS /v1/run", "Origin", "http://a.test", ""},
-	{"POST /mcp?sandbox=~", "", "a", `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "read_file", "arguments": {"path": "kept"}}}`},
+	{
+		"POST /mcp?sandbox=~",
+		"",
+		"a",
+		`{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "read_file", ` +
+			`"arguments": {"path": "kept"}}}`,
+	},
 	{"GET /v2/sandboxes?metadata=~&nextToken=~", "", "a=b", ""},
-	{"POST /sandboxes", "", "", `{"templateID": "base", "timeout": 5, "metadata": {"a": "b"}, "network": {"denyOut": ["0.0.0.0/0"]}}`},
-	{"POST /files?path=f", "Content-Type", "multipart/form-data; boundary=b", "--b\r\nContent-Disposition: form-data; name=file; filename=g\r\n\r\nx\r\n--b--\r\n"},
+	{
+		"POST /sandboxes",
+		"",
+		"",
+		`{"templateID": "base", "timeout": 5, "metadata": {"a": "b"}, "network": {"denyOut": ["0.0.0.0/0"]}}`,
+	},
+	{
+		"POST /files?path=f",
+		"Content-Type",
+		"multipart/form-data; boundary=b",
+		"--b\r\nContent-Disposition: form-data; name=file; filename=g\r\n\r\nx\r\n--b--\r\n",
+	},
 	{"GET /files?path=kept&signature=~&signature_expiration=~", "", "1", ""},
 	{"POST /filesystem.Filesystem/ListDir", "Connect-Timeout-Ms", "99", `{"path": "~/..", "depth": 2}`},
-	{"POST /process.Process/Start", "Content-Type", "application/connect+json", "\x00\x00\x00\x00\x0e" + `{"process":{}}`},
+	{
+		"POST /process.Process/Start",
+		"Content-Type",
+		"application/connect+json",
+		"\x00\x00\x00\x00\x0e" + `{"process":{}}`,
+	},
 	{"POST /execute", "", "", `{"code": "1", "language": "js", "env_vars": {"A": "b"}}`},
 }
 
@@ -63,13 +102,24 @@ func FuzzNoRequestOfAClientIsTheNodesFault(f *testing.F) {
 	id := a.Do(200, "GET S/a", "").Get("id")
 	theirs := fmt.Sprintf("e2b%025d%.5x", 0, sha256.Sum256([]byte("fuzz")))
 	a.Do(201, "PUT S/"+theirs, `{"labels": {"e2b.template": "base"}}`)
-	inside := a.Do(200, "POST /sandboxes/"+theirs+"/connect", `{"timeout": 86400}`, "X-API-Key", a.Token).Get("envdAccessToken")
+	inside := a.Do(
+		200,
+		"POST /sandboxes/"+theirs+"/connect",
+		`{"timeout": 86400}`,
+		"X-API-Key",
+		a.Token,
+	).Get(
+		"envdAccessToken",
+	)
 	for i, seed := range fuzzedRoutes {
 		f.Add(uint8(i), seed.word, seed.body)
 	}
 	f.Fuzz(func(t *testing.T, which uint8, word, body string) {
 		chosen := fuzzedRoutes[int(which)%len(fuzzedRoutes)]
-		method, path, _ := strings.Cut(strings.NewReplacer("S/", "/v1/sandboxes/", "~", url.QueryEscape(word)).Replace(chosen.route), " ")
+		method, path, _ := strings.Cut(
+			strings.NewReplacer("S/", "/v1/sandboxes/", "~", url.QueryEscape(word)).Replace(chosen.route),
+			" ",
+		)
 		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 		defer cancel()
 		request, _ := http.NewRequestWithContext(ctx, method, a.URL+path, strings.NewReader(body))
@@ -89,7 +139,8 @@ func FuzzNoRequestOfAClientIsTheNodesFault(f *testing.F) {
 			response.Body.Close()
 		}
 		// A panic closes the connection. Code may run for as long as it likes.
-		if err != nil && ctx.Err() == nil || err == nil && (response.StatusCode == 500 || strings.Contains(string(answer), "its log has the cause")) {
+		if err != nil && ctx.Err() == nil ||
+			err == nil && (response.StatusCode == 500 || strings.Contains(string(answer), "its log has the cause")) {
 			t.Errorf("%s %s: %v %s", method, path, err, answer)
 		}
 	})

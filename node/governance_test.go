@@ -36,17 +36,37 @@ func TestANamespaceRunsOnlyWhatItsListsAndItsScanAllow(t *testing.T) {
 	b.do(409, "POST", "/run", cell("from lib.mine import x", inPython, `"modules": {"lib/mine.py": "x = 1"}`))
 	home := newBox(a, t, "home", `"home": "workspace"`)
 	home.write("tool.py", "import socket")
-	expect(t, home.do(403, "POST", "/exec", `{"command": "python3 tool.py", "cwd": "/home/user"}`).Get("detail"), "tool.py:1")
+	expect(
+		t,
+		home.do(403, "POST", "/exec", `{"command": "python3 tool.py", "cwd": "/home/user"}`).Get("detail"),
+		"tool.py:1",
+	)
 
 	const risky = "globalThis.ran = eval('2')"
 	a.Do(200, "PUT /v1/namespaces/default", `{"scan": "block"}`)
 	refused("/run", cell(risky), "code:1: eval runs code that is made at run time")
 	a.Do(403, "POST /v1/run", cell(risky))
 	b.gives("globalThis.ran ?? 'eval(1)'", `"eval(1)"`)
-	a.Do(200, "POST /v1/policy/scan", `{"language": "Python", "code": "import subprocess"}`).Has("refused", "true", "findings.0", "code:1: subprocess starts a process")
+	a.Do(
+		200,
+		"POST /v1/policy/scan",
+		`{"language": "Python", "code": "import subprocess"}`,
+	).Has(
+		"refused",
+		"true",
+		"findings.0",
+		"code:1: subprocess starts a process",
+	)
 	a.Do(200, "PUT /v1/namespaces/default", `{"scan": "warn"}`)
 	b.gives(risky, "2")
-	a.Do(200, "GET /v1/audit?sandbox=ana&limit=1", "").Has("events.0.findings.0", "code:1: eval runs code that is made at run time")
+	a.Do(
+		200,
+		"GET /v1/audit?sandbox=ana&limit=1",
+		"",
+	).Has(
+		"events.0.findings.0",
+		"code:1: eval runs code that is made at run time",
+	)
 }
 
 func TestQuotasHoldOneNamespaceAndNoOther(t *testing.T) {
@@ -56,7 +76,10 @@ func TestQuotasHoldOneNamespaceAndNoOther(t *testing.T) {
 		t.Helper()
 		admin.Do(200, "PUT /v1/namespaces/acme", setting)
 		var reply rig.Reply
-		rig.Eventually(t, setting, func() bool { reply = acme.Try(route, body); return reply.Status == status })
+		rig.Eventually(t, setting, func() bool {
+			reply = acme.Try(route, body)
+			return reply.Status == status
+		})
 		if other := admin.Try(route, body); other.Status/100 != 2 {
 			t.Errorf("another namespace got %s", other.Body)
 		}
@@ -81,7 +104,11 @@ func TestQuotasHoldOneNamespaceAndNoOther(t *testing.T) {
 	admin.Do(200, "PUT /v1/namespaces/acme", `{"cpuMsPerMinute": 300}`)
 	acme.Run("a", "await new Promise(r => setTimeout(r, 600))")
 	expect(t, acme.Run("a", "for (;;);").Get("error.message"), "300 ms")
-	expect(t, until(429, `{"cpuMsPerMinute": 300}`, "POST S/a/run", cell("for (;;);", `"cpuMs": 500`)).Body, "cpuMsPerMinute")
+	expect(
+		t,
+		until(429, `{"cpuMsPerMinute": 300}`, "POST S/a/run", cell("for (;;);", `"cpuMs": 500`)).Body,
+		"cpuMsPerMinute",
+	)
 	acme.Do(200, "GET S/b/files?path=f", "")
 }
 
@@ -92,23 +119,49 @@ func TestUsageIsMeteredAndPricedAndWaitingCostsNoProcessorTime(t *testing.T) {
 		time.Sleep(1200 * time.Millisecond)
 		w.Write(make([]byte, 200_000))
 	}))
-	a.Do(200, "PUT /v1/namespaces/default", `{"rates": {"currency": "EUR", "cpuHour": 3600, "egressGb": 1024, "memoryGbHour": 1, "storedGbMonth": 1}}`)
+	a.Do(
+		200,
+		"PUT /v1/namespaces/default",
+		`{"rates": {"currency": "EUR", "cpuHour": 3600, "egressGb": 1024, "memoryGbHour": 1, "storedGbMonth": 1}}`,
+	)
 	b := newBox(a, t, "ana", `"network": {"preset": "open"}`)
 	b.write("f", strings.Repeat("x", 5000))
 	a.Do(204, "PUT S/bo/files?path=f", "1234567")
-	b.gives(fmt.Sprintf("(await (await fetch('https://api.test:%d/', {method: 'POST', body: new Uint8Array(1 << 20)})).arrayBuffer()).byteLength", port), "200000")
+	b.gives(
+		fmt.Sprintf(
+			"(await (await fetch('https://api.test:%d/', {method: 'POST', "+
+				"body: new Uint8Array(1 << 20)})).arrayBuffer()).byteLength",
+			port,
+		),
+		"200000",
+	)
 	b.do(204, "PUT", "/files?path=empty", "")
 	used := b.do(200, "GET", "/usage", "").Has("runs", "1", "storedBytes", "5000", "cost.currency", "EUR")
-	number := func(path string) float64 { n, _ := strconv.ParseFloat(used.Get(path), 64); return n }
+	number := func(path string) float64 {
+		n, _ := strconv.ParseFloat(used.Get(path), 64)
+		return n
+	}
 	for path, limits := range map[string][2]float64{
-		"cpuMs": {0.1, number("wallMs") - 1000}, "egressBytes": {1 << 20, 1<<20 + 20_000}, "ingressBytes": {200_000, 220_000}, "cost.egress": {1, 1.02},
-		"cost.cpu": {number("cpuMs") / 1001, number("cpuMs") / 999}, "memoryByteSeconds": {100_000, 1 << 32}, "storedByteSeconds": {5000, 5000 * 600},
+		"cpuMs": {0.1, number("wallMs") - 1000}, "egressBytes": {1 << 20, 1<<20 + 20_000},
+		"ingressBytes": {200_000, 220_000}, "cost.egress": {1, 1.02},
+		"cost.cpu": {number("cpuMs") / 1001, number("cpuMs") / 999}, "memoryByteSeconds": {100_000, 1 << 32},
+		"storedByteSeconds": {5000, 5000 * 600},
 	} {
 		if n := number(path); n < limits[0] || n > limits[1] {
 			t.Errorf("%s is %v, outside %v", path, n, limits)
 		}
 	}
-	if sum := number("cost.cpu") + number("cost.egress") + number("cost.memory") + number("cost.storage"); math.Abs(sum-number("cost.total")) > 1e-9 {
+	if sum := number(
+		"cost.cpu",
+	) + number(
+		"cost.egress",
+	) + number(
+		"cost.memory",
+	) + number(
+		"cost.storage",
+	); math.Abs(
+		sum-number("cost.total"),
+	) > 1e-9 {
 		t.Error(used.Body)
 	}
 	a.Do(200, "GET /v1/usage", "").Has("storedBytes", "5007", "egressBytes", used.Get("egressBytes"))

@@ -49,14 +49,22 @@ for name in ["%d-" + str(n) for n in range(60)]:
     with open("/tmp/scratch", "w") as file: os.unlink(file.name); file.write("scratch")'`, boot))
 		b.do(200, "POST", "/restart", "")
 	}
-	b.prints(`python3 -Sc 'import os; print(sum(open(name).read() == name.removesuffix(".link") for name in os.listdir()))'`,
-		fmt.Sprint(boots*60*2))
+	b.prints(
+		`python3 -Sc 'import os; print(sum(open(name).read() == name.removesuffix(".link") for name in os.listdir()))'`,
+		fmt.Sprint(boots*60*2),
+	)
 }
 
 func oneMount(t *testing.T, b box) {
 	b.sh(`mkdir /tmp/d; echo moved | tee /tmp/d/f >/tmp/f; echo cached >~/cached
 		perl -e 'rename "/tmp/f", "f" and rename "/tmp/d", "d" and link "$ENV{HOME}/cached", "linked" or die $!'`)
-	b.Run(b.name, `["f", "d/f", "linked"].map(name => require("fs").readFileSync(name)).join("")`).Has("result", "moved\nmoved\ncached\n")
+	b.Run(
+		b.name,
+		`["f", "d/f", "linked"].map(name => require("fs").readFileSync(name)).join("")`,
+	).Has(
+		"result",
+		"moved\nmoved\ncached\n",
+	)
 	b.do(200, "POST", "/restart", `{"resetSystem": true}`)
 	b.prints("cat f d/f linked; stat -c %h linked", "moved\nmoved\ncached\n1")
 }
@@ -106,7 +114,8 @@ while not os.path.exists("enough"):
 // deletedFiles has a program's files removed under it, as "rm -rf node_modules" does to a development server.
 func deletedFiles(t *testing.T, b box) {
 	b.sh("mkdir modules; cp /usr/bin/cat modules; echo kept >f")
-	count, holder := b.counter(), counter(b.spawn("cd modules; ./cat"))
+	count := b.counter()
+	holder := counter(b.spawn("cd modules; ./cat"))
 	echoes := func(b box, line string) {
 		b.do(204, "POST", string(holder)+"/stdin", line+"\n")
 		b.do(200, "POST", string(holder)+"/wait", `{"log": "^`+line+`$"}`)
@@ -140,7 +149,10 @@ func busyConnections(t *testing.T, b box) {
 	server := b.spawn(`node -e 'require("http").createServer((_, answer) => answer.end("ok\n")).listen(3000)'`)
 	b.do(200, "POST", server+"/wait", `{"port": 3000, "timeoutMs": 300000}`)
 	b.spawn("while :; do curl -s localhost:3000 >/dev/null; done")
-	b.spawn(`node -e '(async () => { for (;;) await fetch("http://127.0.0.1:3000", {headers: {connection: "close"}}).then(r => r.text(), () => {}) })()'`)
+	b.spawn(
+		`node -e '(async () => { for (;;) await fetch("http://127.0.0.1:3000", ` +
+			`{headers: {connection: "close"}}).then(r => r.text(), () => {}) })()'`,
+	)
 	// This one is always in the middle of a handshake, since nothing accepts its connections.
 	b.spawn(`python3 -Sc 'import socket, time
 listener = socket.create_server(("127.0.0.1", 3001), backlog=0)
@@ -157,7 +169,10 @@ time.sleep(9999)'`)
 func changedImage(t *testing.T, b box) {
 	b.exec(`set -e; rm /usr/bin/curl; rm -r /usr/share/doc; mkdir /usr/share/doc; echo added >>/etc/debian_version
 		perl -e 'rename "/usr/share/git-core", "/opt/moved" or die $!'; mv /etc/skel /workspace`, `"user": "root"`).Has("exitCode", "0")
-	b.printsAfterACrash("ls -A /usr/share/doc; ls /usr/bin/curl /usr/share/git-core 2>&1 | grep -c 'No such'; tail -1 /etc/debian_version; ls -d /opt/moved/templates",
-		"2\nadded\n/opt/moved/templates")
+	b.printsAfterACrash(
+		"ls -A /usr/share/doc; ls /usr/bin/curl /usr/share/git-core 2>&1 | grep -c 'No such'; "+
+			"tail -1 /etc/debian_version; ls -d /opt/moved/templates",
+		"2\nadded\n/opt/moved/templates",
+	)
 	expect(t, b.read("skel/.bashrc"), "bash")
 }

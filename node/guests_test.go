@@ -11,7 +11,10 @@ import (
 
 func eachDriver(t *testing.T, test func(t *testing.T, driver string, use func(*Config))) {
 	rig.EachDriver(t, func(t *testing.T, driver, agent string) {
-		test(t, driver, func(cfg *Config) { cfg.VMDriver, cfg.agent = driver, agent })
+		test(t, driver, func(cfg *Config) {
+			cfg.VMDriver = driver
+			cfg.agent = agent
+		})
 	})
 }
 

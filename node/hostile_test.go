@@ -63,7 +63,12 @@ func reports(t *testing.T, b box, line, cause string) {
 func forkBomb(t *testing.T, b box) {
 	harmless(t, b, func() {
 		reply := b.ask("POST", "/exec", command("f() { f | f; }; f 2>/dev/null", `"timeoutMs": 20000`))
-		if why := reply.Get("reason") + reply.Get("detail"); !strings.Contains(why, "processes") && !strings.Contains(why, "memory") {
+		if why := reply.Get(
+			"reason",
+		) + reply.Get(
+			"detail",
+		); !strings.Contains(why, "processes") &&
+			!strings.Contains(why, "memory") {
 			t.Errorf("%d %.500s", reply.Status, reply.Body)
 		}
 	})
@@ -73,7 +78,16 @@ func memoryHog(t *testing.T, b box) {
 	count := b.counter()
 	harmless(t, b, func() {
 		for i, hog := range []string{"tail /dev/zero", "python3 -Sc 'x = [bytes([1]) * 2**20 for _ in range(9999)]'"} {
-			reply := b.ask("POST", "/exec", command(hog, `"timeoutMs": 120000`)).Has("exitCode", "137", "generation", "1")
+			reply := b.ask(
+				"POST",
+				"/exec",
+				command(hog, `"timeoutMs": 120000`),
+			).Has(
+				"exitCode",
+				"137",
+				"generation",
+				"1",
+			)
 			expect(t, reply.Get("reason"), "out of memory")
 			b.ask("POST", string(count)+"/stdin", "alive\n")
 			b.ask("POST", string(count)+"/wait", fmt.Sprintf(`{"log": "^alive %d$"}`, i+1)).Has("state", "running")
@@ -97,14 +111,19 @@ func stalls(t *testing.T, b box) {
 		return
 	}
 	// The agent is frozen, so its sleep is stuck.
-	b.spawn("cd /sys/fs/cgroup; mkdir ice; echo 1 >ice/cgroup.procs; sleep 1; echo 1 >ice/cgroup.freeze", `"user": "root"`)
+	b.spawn(
+		"cd /sys/fs/cgroup; mkdir ice; echo 1 >ice/cgroup.procs; sleep 1; echo 1 >ice/cgroup.freeze",
+		`"user": "root"`,
+	)
 	time.Sleep(3 * time.Second)
 	b.do(200, "PATCH", "", `{"sleepAfter": "1ms"}`)
 	for range 2 { // the second time, the other's has surely begun
 		neighbour := b.named(b.name + "-neighbour")
 		neighbour.ask("PUT", "", `{"sleepAfter": "1ms"}`)
 		neighbour.write("f", "")
-		rig.Eventually(t, "the neighbour's sleep", func() bool { return neighbour.ask("GET", "", "").Get("state") == "sleeping" })
+		rig.Eventually(t, "the neighbour's sleep", func() bool {
+			return neighbour.ask("GET", "", "").Get("state") == "sleeping"
+		})
 	}
 	b.do(200, "GET", "", "").Has("state", "running")
 	deleted := make(chan int, 1)
@@ -140,7 +159,15 @@ func crashes(t *testing.T, b box) {
 		expect(t, crash(b, "echo c >/proc/sysrq-trigger"), "panicked")
 		b.do(200, "POST", "/restart", "")
 		// Root takes each of the agent's descriptors with pidfd_getfd, and writes to the channel.
-		expect(t, crash(b, `perl -MPOSIX -e '$SIG{PIPE} = "IGNORE"; for (glob "/proc/1/fd/*") { readlink =~ /vport|socket/ and POSIX::write(syscall(438, syscall(434, 1, 0), 0 + s/.*\D//r, 0), "rubbish" x 9, 63) }'`), "garbage")
+		expect(
+			t,
+			crash(
+				b,
+				`perl -MPOSIX -e '$SIG{PIPE} = "IGNORE"; for (glob "/proc/1/fd/*") { readlink =~ /vport|socket/ and `+
+					`POSIX::write(syscall(438, syscall(434, 1, 0), 0 + s/.*\D//r, 0), "rubbish" x 9, 63) }'`,
+			),
+			"garbage",
+		)
 	}
 	if reply := b.exec("cat ~/f f").Has("stdout", "system\nconfirmed\n"); reply.Get("generation") == "1" {
 		t.Error("the generation does not tell of the crash")

@@ -16,15 +16,36 @@ func kits(t *testing.T, b box) {
 			{"name": "a", "env": {"WORD": "a", "FROM": "kit"}, "network": {"rules": [{"host": "api.test", "headers": {"Kept": "yes"}}]}, "files": [{"path": "conf", "content": "given"}, {"path": "/usr/local/bin/note", "mode": "755", "content": "#!/bin/sh\necho $1 >>log"}]},
 			{"name": "b", "env": {"WORD": "b"}, "network": {"rules": [{"host": "git.test"}, {"host": "api.test"}]}, "setup": [`+strings.Join(steps, ", ")+`]}]}`)
 	}
-	first, second := command("note $WORD"), command("echo lacks $FROM; test -e go && note second")
-	expect(t, apply(422, first, second).Has("code", "setup_failed").Get("detail"), `step 2 of kit "b" exited with 1`, "lacks kit")
+	first := command("note $WORD")
+	second := command("echo lacks $FROM; test -e go && note second")
+	expect(
+		t,
+		apply(422, first, second).Has("code", "setup_failed").Get("detail"),
+		`step 2 of kit "b" exited with 1`,
+		"lacks kit",
+	)
 	b.sh("touch go; echo edited >conf")
 	apply(200, first, second).Has("changed", "true")
 	state := func() string {
-		return b.do(200, "GET", "", "").Has("spec.network.rules.#", "2", "spec.network.rules.0.headers.Kept", "yes").Get("spec") + b.sh("find /workspace /usr/local/bin /var/lib/sandbar -printf '%p %T@\n'")
+		return b.do(
+			200,
+			"GET",
+			"",
+			"",
+		).Has(
+			"spec.network.rules.#",
+			"2",
+			"spec.network.rules.0.headers.Kept",
+			"yes",
+		).Get(
+			"spec",
+		) + b.sh(
+			"find /workspace /usr/local/bin /var/lib/sandbar -printf '%p %T@\n'",
+		)
 	}
 	before := state()
-	if apply(200, first, second).Has("changed", "false"); state() != before {
+	apply(200, first, second).Has("changed", "false")
+	if state() != before {
 		t.Error("applying the kits again changed something")
 	}
 	var both sync.WaitGroup
@@ -36,7 +57,20 @@ func kits(t *testing.T, b box) {
 	b.do(200, "POST", "/restart", `{"resetSystem": true}`)
 	apply(200, first).Has("changed", "true")
 	b.prints("cat conf log", "edited\nb\nsecond\nchanged\nb")
-	expect(t, b.do(400, "POST", "/kits", `{"kits": [{"name": "c", "env": {"WORD": "c"}, "network": {"rules": [{"host": "a.test", "headers": {"Key": "${secret:none}"}}]}}]}`).Get("detail"), `kit "c"`, `"none"`)
+	expect(
+		t,
+		b.do(
+			400,
+			"POST",
+			"/kits",
+			`{"kits": [{"name": "c", "env": {"WORD": "c"}, "network": {"rules": [{"host": "a.test", `+
+				`"headers": {"Key": "${secret:none}"}}]}}]}`,
+		).Get(
+			"detail",
+		),
+		`kit "c"`,
+		`"none"`,
+	)
 	b.prints("echo $WORD", "b")
 }
 
@@ -44,7 +78,16 @@ func TestAKitWritesItsFilesAgainOverASnapshotFromBeforeIt(t *testing.T) {
 	b := newBox(start(t), t, "a")
 	apply := func(content, changed string) {
 		t.Helper()
-		if b.do(200, "POST", "/kits", `{"kits": [{"name": "k", "files": [{"path": "f", "content": "`+content+`"}]}]}`).Has("changed", changed); b.read("f") != content {
+		b.do(
+			200,
+			"POST",
+			"/kits",
+			`{"kits": [{"name": "k", "files": [{"path": "f", "content": "`+content+`"}]}]}`,
+		).Has(
+			"changed",
+			changed,
+		)
+		if b.read("f") != content {
 			t.Errorf("the file has %q, not %q", b.read("f"), content)
 		}
 	}

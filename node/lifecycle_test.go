@@ -15,14 +15,17 @@ import (
 
 func await(a rig.API, name, path, want string) {
 	a.T.Helper()
-	rig.Eventually(a.T, fmt.Sprint(name, "'s ", path, " to be ", want), func() bool { return a.Try("GET S/"+name, "").Get(path) == want })
+	rig.Eventually(a.T, fmt.Sprint(name, "'s ", path, " to be ", want), func() bool {
+		return a.Try("GET S/"+name, "").Get(path) == want
+	})
 }
 
 func TestTheClocks(t *testing.T) {
 	a := start(t)
 	const remember = "var v = 1; require('fs').writeFileSync('f', 'kept')"
 	for name, spec := range map[string]string{
-		"busy": `{"sleepAfter": "1ms", "deleteAfter": "1h"}`, "naps": `{"sleepAfter": "1ms"}`, "ages": `{"sleepAfter": "never"}`, "goes": "{}", "goes-asleep": "{}",
+		"busy": `{"sleepAfter": "1ms", "deleteAfter": "1h"}`, "naps": `{"sleepAfter": "1ms"}`,
+		"ages": `{"sleepAfter": "never"}`, "goes": "{}", "goes-asleep": "{}",
 	} {
 		a.Do(201, "PUT S/"+name, spec)
 		a.Run(name, remember)
@@ -42,9 +45,19 @@ func TestTheClocks(t *testing.T) {
 	a.Do(200, "GET S/busy", "").Has("state", "running")
 	a.Do(200, "PATCH S/ages", `{"maxLifetime": "never"}`)
 	for _, name := range []string{"naps", "ages"} {
-		a.Run(name, "[typeof v, require('fs').readFileSync('f', 'utf8')]").Has("result", "[undefined kept]", "generation", "2")
+		a.Run(
+			name,
+			"[typeof v, require('fs').readFileSync('f', 'utf8')]",
+		).Has(
+			"result",
+			"[undefined kept]",
+			"generation",
+			"2",
+		)
 	}
-	rig.Eventually(t, "the audit event", func() bool { return a.Try("GET /v1/audit?sandbox=goes", "").Get("events.0.target") == "deleteAfter" })
+	rig.Eventually(t, "the audit event", func() bool {
+		return a.Try("GET /v1/audit?sandbox=goes", "").Get("events.0.target") == "deleteAfter"
+	})
 }
 
 func TestRestartAndDeleteEndARunInProgress(t *testing.T) {
@@ -70,7 +83,10 @@ func TestMemoryPressureSleepsTheLeastRecentlyUsed(t *testing.T) {
 		if i == 40 {
 			t.Fatal("nothing slept under 4 GB of sandboxes")
 		}
-		a.Run(fmt.Sprint("big-", i), "var held = new Uint8Array(100e6).fill(1); await new Promise(r => setTimeout(r, 50))")
+		a.Run(
+			fmt.Sprint("big-", i),
+			"var held = new Uint8Array(100e6).fill(1); await new Promise(r => setTimeout(r, 50))",
+		)
 		a.Run("favourite", "var calls = (calls ?? 0) + 1")
 	}
 	a.Run("favourite", "calls > 1").Has("result", "true", "generation", "1")
@@ -124,7 +140,11 @@ func TestNoRunFromBeforeARestoreWritesAfterIt(t *testing.T) {
 	a.Do(204, "PUT S/a/files?path=f", "saved")
 	id := a.Do(201, "POST S/a/snapshots", "").Get("id")
 	for range 5 {
-		next, _ := a.Stream("POST S/a/run", `{"fresh": true, "code": "const fs = require('fs'); console.log(); for (;;) fs.writeFileSync('f', 'late')"}`)
+		next, _ := a.Stream(
+			"POST S/a/run",
+			`{"fresh": true, "code": "const fs = require('fs'); console.log(); `+
+				`for (;;) fs.writeFileSync('f', 'late')"}`,
+		)
 		next()
 		a.Do(200, "POST S/a/snapshots/"+id+"/restore", "")
 		expect(t, next(), "restored")
@@ -177,5 +197,11 @@ func TestATimeEndsABusySandboxAndSettingsOutlastItsNode(t *testing.T) {
 	a, _ = launch(t, cfg)
 	await(a, "later", "code", "sandbox_not_found")
 	a.Do(200, "GET S/stays", "").Has("spec.sleepAfter", "never")
-	a.Run("sleepAt", "await new Promise(r => setTimeout(r, 1200)); require('fs').readFileSync('spun', 'utf8')").Has("result", "yes")
+	a.Run(
+		"sleepAt",
+		"await new Promise(r => setTimeout(r, 1200)); require('fs').readFileSync('spun', 'utf8')",
+	).Has(
+		"result",
+		"yes",
+	)
 }

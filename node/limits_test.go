@@ -24,7 +24,8 @@ func openUntilRefused(a rig.API, status int, route string, headers ...string) (o
 			closeAll()
 			a.T.Fatal(err)
 		}
-		if responses = append(responses, response); response.StatusCode != status {
+		responses = append(responses, response)
+		if response.StatusCode != status {
 			return len(responses) - 1, response.StatusCode, closeAll
 		}
 	}
@@ -73,7 +74,8 @@ func TestIdleSandboxesSleepWhenTheHeapsOfTheirWorkerAreNearTheirLimit(t *testing
 	for i := range sandboxes { // while they are small, they share a worker
 		a.Run(fmt.Sprint(i), `var kept = []; require("fs").writeFileSync("f", "kept")`)
 	}
-	const grow = `{"code": "while (kept.length < 96) kept.push(new Array(1e6).fill(0.5)); kept.length", "memoryMb": 1024}`
+	const grow = `{"code": "while (kept.length < 96) kept.push(new Array(1e6).fill(0.5)); ` +
+		`kept.length", "memoryMb": 1024}`
 	for i := range sandboxes {
 		a.Do(200, fmt.Sprintf("POST S/%d/run", i), grow).Has("result", "96")
 	}

@@ -29,7 +29,8 @@ func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 		b.Do(200, "PUT /v1/secrets/api", setToken)
 		b.do(200, "PATCH", "", "{"+withToken+"}")
 		b.sh("cp /etc/ssl/certs/ca-certificates.crt ~/trusted") // as a process that has read it keeps it
-		server, count := b.serve(), b.counter()
+		server := b.serve()
+		count := b.counter()
 		count.says(b, "a", "1")
 		link := b.do(200, "PUT", "/ports/3000", "").Get("url")
 		b.do(409, "POST", "/move", `{"node": "ap1"}`).Has("code", "unplaceable")
@@ -42,7 +43,13 @@ func TestAnAgentComesBackOnAnotherNodeToTheSameProcesses(t *testing.T) {
 		b.do(200, "GET", "", "").Has("node", other.cfg.Name, "generation", generation)
 		b.do(200, "GET", server, "").Has("state", "running")
 		count.says(b, "b", "2")
-		b.prints(fmt.Sprint("curl -sS --cacert ~/trusted --capath /none https://api.test:", internet.Secure(demandToken(http.HandlerFunc(echo)))), "HTTP/2.0 ["+masked+"]")
+		b.prints(
+			fmt.Sprint(
+				"curl -sS --cacert ~/trusted --capath /none https://api.test:",
+				internet.Secure(demandToken(http.HandlerFunc(echo))),
+			),
+			"HTTP/2.0 ["+masked+"]",
+		)
 		b.tunnels()
 
 		// A drain takes a busy sandbox back, and it goes on there unasked.
@@ -68,7 +75,8 @@ func TestAnAgentIsToldWhenItsProcessesCannotMove(t *testing.T) {
 	}
 	agent := rig.Agent(t)
 	c := newCluster(t, "eu1 us1", func(cfg *Config) {
-		cfg.VMDriver, cfg.agent = map[string]string{"eu1": "gvisor", "us1": "qemu"}[cfg.Name], agent
+		cfg.VMDriver = map[string]string{"eu1": "gvisor", "us1": "qemu"}[cfg.Name]
+		cfg.agent = agent
 	})
 	b := newBox(c[0].API, t, "agent")
 	b.do(200, "POST", "/move", `{"node": "eu1"}`)

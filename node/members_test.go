@@ -37,10 +37,21 @@ func newCluster(t *testing.T, names string, adjust ...func(*Config)) (c members)
 // another describes a node that would join.
 func (c members) another(t *testing.T, name string, adjust ...func(*Config)) *member {
 	m := &member{t: t, cfg: config(t.TempDir())}
-	m.cfg.Name, m.cfg.Region, m.cfg.Jurisdiction, m.cfg.PeerListen = name, name, name[:2], "127.0.0.1:0"
-	m.cfg.Log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})).With("node", name)
-	if m.cfg.ClusterKey, m.cfg.foundAtOnce = mesh.NewKey().Text(), true; len(c) > 0 {
-		m.cfg.ClusterKey, m.cfg.Bootstrap = c[0].cfg.ClusterKey, false
+	m.cfg.Name = name
+	m.cfg.Region = name
+	m.cfg.Jurisdiction = name[:2]
+	m.cfg.PeerListen = "127.0.0.1:0"
+	m.cfg.Log = slog.New(
+		slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}),
+	).With(
+		"node",
+		name,
+	)
+	m.cfg.ClusterKey = mesh.NewKey().Text()
+	m.cfg.foundAtOnce = true
+	if len(c) > 0 {
+		m.cfg.ClusterKey = c[0].cfg.ClusterKey
+		m.cfg.Bootstrap = false
 	}
 	for _, other := range c {
 		m.cfg.Join = append(m.cfg.Join, other.cfg.PeerListen)
@@ -89,7 +100,9 @@ func (c members) settle() {
 				}
 			}
 		}
-		return strings.Count(r.Body, `"voter":true`) == (len(c)-1)|1 && r.Get("nodes.#") == fmt.Sprint(len(c)) && r.Get("leader") != "" && r.Get("underReplicated.#") == "0"
+		return strings.Count(r.Body, `"voter":true`) == (len(c)-1)|1 && r.Get("nodes.#") == fmt.Sprint(len(c)) &&
+			r.Get("leader") != "" &&
+			r.Get("underReplicated.#") == "0"
 	})
 }
 
@@ -127,7 +140,8 @@ func (m *member) upload(name, start string) (finish func(rest string)) {
 	io.WriteString(send, start)
 	return func(rest string) {
 		io.WriteString(send, rest)
-		if send.Close(); <-status != 204 {
+		send.Close()
+		if <-status != 204 {
 			m.t.Fatal("the upload failed")
 		}
 	}

@@ -20,7 +20,8 @@ const (
 )
 
 func startOutward(t *testing.T) (rig.API, *rig.Internet) {
-	internet, cfg := rig.NewInternet(t), config(t.TempDir())
+	internet := rig.NewInternet(t)
+	cfg := config(t.TempDir())
 	outward(&cfg, internet)
 	a, _ := launch(t, cfg)
 	return a, internet
@@ -39,7 +40,12 @@ func TestASandboxCannotRaiseItsNamespacesCeiling(t *testing.T) {
 	b.do(200, "PATCH", "", `{"network": {"preset": "open"}}`)
 	b.gives(fetching("api.test", port), `!exception: add "127.0.0.1" to the namespace's allowPrivate`)
 	acme.Do(403, "PUT /v1/namespaces/acme", `{"allowPrivate": ["127.0.0.1"]}`)
-	admin.Do(200, "PUT /v1/namespaces/acme", `{"allowPrivate": ["127.0.0.0/8"], "network": {"rules": [{"host": "api.test"}, {"cidr": "127.0.0.1", "methods": ["HEAD"]}]}}`)
+	admin.Do(
+		200,
+		"PUT /v1/namespaces/acme",
+		`{"allowPrivate": ["127.0.0.0/8"], "network": {"rules": [{"host": "api.test"}, {"cidr": "127.0.0.1", `+
+			`"methods": ["HEAD"]}]}}`,
+	)
 	b.gives(fetching("api.test", port), `"HTTP/2.0 []"`)
 	b.gives(fetching("other.test", port), "!exception: denied by the namespace's preset locked")
 	b.gives(fmt.Sprintf("await fetch('%s/healthz', {method: 'HEAD'})", admin.URL), "!exception: the API of a node")
@@ -48,15 +54,35 @@ func TestASandboxCannotRaiseItsNamespacesCeiling(t *testing.T) {
 	}
 	once("api.test").Has("result", "HTTP/2.0 []")
 	expect(t, once("other.test").Get("error.message"), "the namespace's preset")
-	acme.Do(200, "POST /v1/policy/check", `{"sandbox": "ana", "target": "https://other.test/"}`).Has("allowed", "false", "by", "the namespace's preset locked")
-	acme.Do(200, "POST /v1/policy/check", `{"sandbox": "ana", "target": "api.test:5432"}`).Has("allowed", "true", "addresses.0", "127.0.0.1")
+	acme.Do(
+		200,
+		"POST /v1/policy/check",
+		`{"sandbox": "ana", "target": "https://other.test/"}`,
+	).Has(
+		"allowed",
+		"false",
+		"by",
+		"the namespace's preset locked",
+	)
+	acme.Do(
+		200,
+		"POST /v1/policy/check",
+		`{"sandbox": "ana", "target": "api.test:5432"}`,
+	).Has(
+		"allowed",
+		"true",
+		"addresses.0",
+		"127.0.0.1",
+	)
 
 	own, _ := grant(admin, `{"namespace": "acme", "sandbox": "bo"}`)
 	own.Do(403, "PUT S/bo", `{"network": {"preset": "open"}}`)
 	own.Do(201, "PUT S/bo", "{}")
 	for route, body := range map[string]string{
-		"PATCH S/bo": `{"network": {"preset": "open"}}`, "POST /v1/run": cell("1", `"network": {"preset": "open"}`), "PUT /v1/secrets/api": setToken,
-		"DELETE /v1/secrets/api": "", "POST /v1/policy/check": `{"sandbox": "ana", "target": "a.test"}`, "GET /v1/usage": "", "GET /v1/audit/export?sandbox=ana": "",
+		"PATCH S/bo": `{"network": {"preset": "open"}}`, "POST /v1/run": cell("1", `"network": {"preset": "open"}`),
+		"PUT /v1/secrets/api":    setToken,
+		"DELETE /v1/secrets/api": "", "POST /v1/policy/check": `{"sandbox": "ana", "target": "a.test"}`,
+		"GET /v1/usage": "", "GET /v1/audit/export?sandbox=ana": "",
 	} {
 		own.Do(403, route, body)
 	}
@@ -65,8 +91,10 @@ func TestASandboxCannotRaiseItsNamespacesCeiling(t *testing.T) {
 	own.Do(403, "DELETE S/bo", "")
 	own.Do(403, "PATCH S/bo", `{"deleteAfter": "1s"}`)
 	for body, want := range map[string]string{
-		`{"network": {"rules": [{"hots": "a.test"}]}}`: "hots", `{"network": {"preset": "opne"}}`: "preset", `{` + withToken + `}`: `no secret \"api\"`,
-		`{"network": {"rules": [{"host": "a.test", "ports": [0]}]}}`: "ports", `{"network": {"rules": [{"host": "a.test", "action": "block"}]}}`: "action",
+		`{"network": {"rules": [{"hots": "a.test"}]}}`: "hots", `{"network": {"preset": "opne"}}`: "preset",
+		`{` + withToken + `}`: `no secret \"api\"`,
+		`{"network": {"rules": [{"host": "a.test", "ports": [0]}]}}`:      "ports",
+		`{"network": {"rules": [{"host": "a.test", "action": "block"}]}}`: "action",
 	} {
 		expect(t, b.do(400, "PATCH", "", body).Body, want)
 		expect(t, admin.Do(400, "PUT /v1/namespaces/acme", `{"defaultSpec": `+body+`}`).Body, want)
@@ -100,7 +128,14 @@ func TestAChangeThroughAnyNodeEndsAFetchInProgress(t *testing.T) {
 	}
 	c[0].Do(200, "PUT /v1/namespaces/default", "{}")
 	c[0].Do(200, "POST S/ana/move", `{"node": "eu2"}`)
-	box{c[0].API, "ana", "S/ana"}.gives(fetching("api.test", internet.Secure(demandToken(http.HandlerFunc(echo)))), `"HTTP/2.0 [`+masked+`]"`)
+	box{
+		c[0].API,
+		"ana",
+		"S/ana",
+	}.gives(
+		fetching("api.test", internet.Secure(demandToken(http.HandlerFunc(echo)))),
+		`"HTTP/2.0 [`+masked+`]"`,
+	)
 	c[1].Do(200, "GET /.well-known/jwks.json", "").Is(c[0].Do(200, "GET /.well-known/jwks.json", "").Body)
 }
 
@@ -116,12 +151,18 @@ func TestAStockLibraryVerifiesASandboxsIdentity(t *testing.T) {
 		seen <- r.Header.Get("Identity")
 		io.WriteString(w, r.Header.Get("Identity"))
 	}))
-	b := newBox(a, t, "ana@example.com", `"network": {"rules": [{"host": "api.test", "headers": {"Identity": "${identity}"}}]}`)
+	b := newBox(
+		a,
+		t,
+		"ana@example.com",
+		`"network": {"rules": [{"host": "api.test", "headers": {"Identity": "${identity}"}}]}`,
+	)
 	b.gives("/^[*]+$/.test("+fetching("api.test", port)+")", "true")
 	identity := <-seen
 	verified, err := provider.Verifier(&oidc.Config{ClientID: "https://api.test"}).Verify(t.Context(), identity)
 	var claims struct{ Namespace, Sandbox, SandboxID string }
-	if err != nil || verified.Claims(&claims) != nil || verified.Subject != "default:ana@example.com" || claims.SandboxID != b.do(200, "GET", "", "").Get("id") {
+	if err != nil || verified.Claims(&claims) != nil || verified.Subject != "default:ana@example.com" ||
+		claims.SandboxID != b.do(200, "GET", "", "").Get("id") {
 		t.Fatalf("%+v, %+v, %v", verified, claims, err)
 	}
 	for why, config := range map[string]*oidc.Config{
@@ -134,7 +175,8 @@ func TestAStockLibraryVerifiesASandboxsIdentity(t *testing.T) {
 }
 
 func TestSecretsOutlastARotationOfTheirKeyAndOpenWithNoOther(t *testing.T) {
-	internet, cfg := rig.NewInternet(t), config(t.TempDir())
+	internet := rig.NewInternet(t)
+	cfg := config(t.TempDir())
 	outward(&cfg, internet)
 	code := fetching("api.test", internet.Secure(demandToken(http.HandlerFunc(echo))))
 	with := func(keys string, do func(box)) {
@@ -148,7 +190,9 @@ func TestSecretsOutlastARotationOfTheirKeyAndOpenWithNoOther(t *testing.T) {
 		b.gives(code, `"HTTP/2.0 [`+masked+`]"`)
 		b.Do(200, "PUT /v1/secrets/other", setToken) // which follows the node's own change to the keys
 	}
-	first, second, third := mesh.NewKey().Text(), mesh.NewKey().Text(), mesh.NewKey().Text()
+	first := mesh.NewKey().Text()
+	second := mesh.NewKey().Text()
+	third := mesh.NewKey().Text()
 	with("", func(b box) {
 		expect(t, b.Do(200, "PUT /v1/secrets/api", setToken).Body, `"hosts":["api.test"]`)
 		b.do(201, "PUT", "", "{"+withToken+"}")

@@ -80,12 +80,19 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	n.onClose(lock.Close)
 	listener, err := net.Listen("tcp", cfg.Listen)
 	if errors.Is(err, os.ErrPermission) {
-		return nil, fmt.Errorf("%w; a port below 1024 needs CAP_NET_BIND_SERVICE, so grant that or choose another with --listen", err)
-	} else if err != nil {
+		return nil, fmt.Errorf(
+			"%w; a port below 1024 needs CAP_NET_BIND_SERVICE, so grant that or choose another with --listen",
+			err,
+		)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%w; stop what has the port, or choose another address with --listen", err)
 	}
 	n.address, p.api = listener.Addr(), listener.Addr().(*net.TCPAddr)
-	n.onClose(func() error { listener.Close(); return nil })
+	n.onClose(func() error {
+		listener.Close()
+		return nil
+	})
 	// Before any worker, since the node can make room for guests in its cgroup only while it is alone there.
 	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
 	cfg.MemoryLimit = cmp.Or(cfg.MemoryLimit, host.DefaultMemoryLimit())
@@ -100,14 +107,25 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	}
 	n.onClose(n.vms.Close)
 	parts, _ := disk.Parts() // without which Pyodide is missing
-	pool, err := isolates.Start(isolates.Config{Pyodide: parts, AllowNoJail: cfg.AllowNoJail, Cgroup: cgroup.NameFor(filepath.Join(cfg.DataDir, "workers")), Log: cfg.Log})
+	pool, err := isolates.Start(
+		isolates.Config{
+			Pyodide:     parts,
+			AllowNoJail: cfg.AllowNoJail,
+			Cgroup:      cgroup.NameFor(filepath.Join(cfg.DataDir, "workers")),
+			Log:         cfg.Log,
+		},
+	)
 	if errors.Is(err, isolates.ErrNoJail) {
 		return nil, fmt.Errorf("%w; allow seccomp, or pass --insecure-no-jail to run code unconfined", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	n.jail = pool.Jail()
-	n.onClose(func() error { pool.Close(); return nil })
+	n.onClose(func() error {
+		pool.Close()
+		return nil
+	})
 
 	if err := n.openCluster(ctx, cfg, guard); err != nil {
 		return nil, err
@@ -117,8 +135,20 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 	sandboxes := host.New(host.Config{
-		Registry: n.registry, Storage: n.storage, Isolates: pool, VMs: n.vms, Gate: s.Gate.Gate, Languages: p.languages, Log: cfg.Log, MemoryLimit: cfg.MemoryLimit,
-		Rouse: s.Rouse, Execute: s.Execute, Spent: s.Spent, Overdrawn: s.Overdrawn, Record: s.Record, Automatic: s.Automatic,
+		Registry:    n.registry,
+		Storage:     n.storage,
+		Isolates:    pool,
+		VMs:         n.vms,
+		Gate:        s.Gate.Gate,
+		Languages:   p.languages,
+		Log:         cfg.Log,
+		MemoryLimit: cfg.MemoryLimit,
+		Rouse:       s.Rouse,
+		Execute:     s.Execute,
+		Spent:       s.Spent,
+		Overdrawn:   s.Overdrawn,
+		Record:      s.Record,
+		Automatic:   s.Automatic,
 	})
 	n.measure(s, sandboxes, pool, guard, p.certs)
 	n.serve(cfg, p, listener, s, sandboxes)
@@ -128,11 +158,16 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 // openCluster opens the node's records and chunks. It joins the cluster only once both are
 // open, so a node that cannot start leaves no trace there.
 func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (err error) {
-	records, chunks := cfg.fs.PathJoin(cfg.DataDir, recordsDir), cfg.fs.PathJoin(cfg.DataDir, chunksDir)
+	records := cfg.fs.PathJoin(cfg.DataDir, recordsDir)
+	chunks := cfg.fs.PathJoin(cfg.DataDir, chunksDir)
 	if _, noRecords := cfg.fs.Stat(records); noRecords != nil {
 		err = disk.MkdirAll(cfg.fs, chunks)
 	} else if _, noChunks := cfg.fs.Stat(chunks); noChunks != nil {
-		err = fmt.Errorf("the data directory has lost its chunks (%w), and the cluster would count on them; empty it to join as a new node", noChunks)
+		err = fmt.Errorf(
+			"the data directory has lost its chunks (%w), and the cluster would count on them; "+
+				"empty it to join as a new node",
+			noChunks,
+		)
 	}
 	if err != nil {
 		return err
@@ -142,9 +177,26 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 		return err
 	}
 	settings := placement.Config{
-		Node: placement.Node{Name: cfg.Name, Region: cfg.Region, Jurisdiction: cfg.Jurisdiction, Address: p.address, APIPort: uint16(n.address.(*net.TCPAddr).Port), Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...), Bucket: cfg.Bucket, Seat: seatOf(cfg.fs, cfg.DataDir)},
-		Keys: p.keys, Conn: p.conn, Join: cfg.Join, Bootstrap: cfg.Bootstrap, ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
-		MemoryLimit: cfg.MemoryLimit, FS: cfg.fs, Dir: records, Guard: guard, Log: cfg.Log,
+		Node: placement.Node{
+			Name:         cfg.Name,
+			Region:       cfg.Region,
+			Jurisdiction: cfg.Jurisdiction,
+			Address:      p.address,
+			APIPort:      uint16(n.address.(*net.TCPAddr).Port),
+			Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...),
+			Bucket:       cfg.Bucket,
+			Seat:         seatOf(cfg.fs, cfg.DataDir),
+		},
+		Keys:         p.keys,
+		Conn:         p.conn,
+		Join:         cfg.Join,
+		Bootstrap:    cfg.Bootstrap,
+		ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
+		MemoryLimit:  cfg.MemoryLimit,
+		FS:           cfg.fs,
+		Dir:          records,
+		Guard:        guard,
+		Log:          cfg.Log,
 	}
 	if cfg.ClusterKey != "" && !cfg.foundAtOnce {
 		settings.FoundAfter = foundAfter
@@ -153,7 +205,19 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 		return err
 	}
 	n.onClose(n.registry.Close)
-	n.storage, err = storage.Open(ctx, storage.Config{FS: cfg.fs, Dir: chunks, Guard: guard, Log: cfg.Log, Mesh: n.registry.Mesh(), Cluster: n.registry, Bucket: cfg.Bucket, MinFree: cmp.Or(cfg.MinFreeDiskMB<<20, min(guard.Size()/20, 2<<30))})
+	n.storage, err = storage.Open(
+		ctx,
+		storage.Config{
+			FS:      cfg.fs,
+			Dir:     chunks,
+			Guard:   guard,
+			Log:     cfg.Log,
+			Mesh:    n.registry.Mesh(),
+			Cluster: n.registry,
+			Bucket:  cfg.Bucket,
+			MinFree: cmp.Or(cfg.MinFreeDiskMB<<20, min(guard.Size()/20, 2<<30)),
+		},
+	)
 	if err != nil {
 		return err
 	}
@@ -174,8 +238,12 @@ func (n *Node) openService(cfg Config, p parts) (*service.Service, error) {
 		Retention: func(namespace string) sandbox.Duration { return registry.Policy(namespace).AuditRetention },
 	})
 	if errors.Is(err, sandbox.Corrupt) {
-		return nil, errors.New(`this node's audit log is damaged, and has no other copy; give it up with "sandbar recover audit", and start again`)
-	} else if err != nil {
+		return nil, errors.New(
+			`this node's audit log is damaged, and has no other copy; ` +
+				`give it up with "sandbar recover audit", and start again`,
+		)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("opening this node's audit log: %w", err)
 	}
 	n.onClose(events.Close)
@@ -186,22 +254,38 @@ func (n *Node) openService(cfg Config, p parts) (*service.Service, error) {
 	}
 	n.onClose(meter.Close)
 	s := &service.Service{Config: service.Config{
-		Registry: registry, Tokens: auth.New(registry, cfg.AdminToken, p.provider), Audit: events, Usage: meter, Logs: bequest.Serve(registry, events, meter),
-		Languages: p.languages, Metrics: metrics.New(), Log: cfg.Log,
+		Registry:  registry,
+		Tokens:    auth.New(registry, cfg.AdminToken, p.provider),
+		Audit:     events,
+		Usage:     meter,
+		Logs:      bequest.Serve(registry, events, meter),
+		Languages: p.languages,
+		Metrics:   metrics.New(),
+		Log:       cfg.Log,
 	}}
 	if s.Tracer, err = tracing.Open(cfg.OTLPEndpoint, cfg.TraceRatio, cfg.Name, cfg.Region); err != nil {
 		return nil, err
 	}
 	n.onClose(s.Tracer.Close)
 	outside, err := cfg.gate(p.api)
-	if outside.Registry = registry; err == nil {
+	outside.Registry = registry
+	if err == nil {
 		s.Gate, err = gate.Open(outside)
 	}
 	if err != nil {
 		return nil, err
 	}
 	n.onClose(s.Gate.Close)
-	s.Backups = backups.Serve(backups.Config{Registry: registry, Storage: n.storage, Logs: s.Logs, Gate: s.Gate, Share: n.vms.ShareAll, Log: cfg.Log})
+	s.Backups = backups.Serve(
+		backups.Config{
+			Registry: registry,
+			Storage:  n.storage,
+			Logs:     s.Logs,
+			Gate:     s.Gate,
+			Share:    n.vms.ShareAll,
+			Log:      cfg.Log,
+		},
+	)
 	return s, nil
 }
 

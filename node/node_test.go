@@ -40,8 +40,15 @@ func workers() (pids []int) {
 
 func config(dir string) Config {
 	return Config{
-		Name: "one", Region: "here", Jurisdiction: "eu", DataDir: dir, Listen: "127.0.0.1:0", Bootstrap: true, VMDriver: "none",
-		AdminToken: rig.AdminToken, Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
+		Name:         "one",
+		Region:       "here",
+		Jurisdiction: "eu",
+		DataDir:      dir,
+		Listen:       "127.0.0.1:0",
+		Bootstrap:    true,
+		VMDriver:     "none",
+		AdminToken:   rig.AdminToken,
+		Log:          slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
 	}
 }
 
@@ -108,7 +115,11 @@ func noise(seed byte, n int) string {
 
 // spin starts an endless run, and returns once it is running.
 func spin(a rig.API, name string) (next func() string, hangUp func()) {
-	next, hangUp = a.Stream("POST S/"+name+"/run", `{"code": "require('fs').writeFileSync('spun', 'yes'); console.log(1); await new Promise(r => setTimeout(r, 1e6))", "timeoutMs": 600000}`)
+	next, hangUp = a.Stream(
+		"POST S/"+name+"/run",
+		`{"code": "require('fs').writeFileSync('spun', 'yes'); console.log(1); `+
+			`await new Promise(r => setTimeout(r, 1e6))", "timeoutMs": 600000}`,
+	)
 	next()
 	return next, hangUp
 }

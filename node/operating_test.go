@@ -24,7 +24,9 @@ import (
 
 func TestANewRootSealsEverySecretAndKeepsGuestsAuthorities(t *testing.T) {
 	internet := rig.NewInternet(t)
-	c, port := newCluster(t, "eu1 us1", func(cfg *Config) { outward(cfg, internet) }), internet.Secure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	c, port := newCluster(t, "eu1 us1", func(cfg *Config) {
+		outward(cfg, internet)
+	}), internet.Secure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+token)
 	}))
 	c[0].Do(200, "PUT /v1/secrets/api", setToken)
@@ -46,7 +48,12 @@ func TestANewRootSealsEverySecretAndKeepsGuestsAuthorities(t *testing.T) {
 	secret, _ := c[1].registry.Secret("default", "api")
 	before, _ := leaked.Authority("x")
 	after, _ := now.Authority("x")
-	if _, err := egress.Reseal(leaked, "default", secret); err == nil || now.ID == leaked.ID || !bytes.Equal(before.PEM, after.PEM) {
+	if _, err := egress.Reseal(
+		leaked,
+		"default",
+		secret,
+	); err == nil || now.ID == leaked.ID ||
+		!bytes.Equal(before.PEM, after.PEM) {
 		t.Error("the old root still opens the secret, or the authority has changed")
 	}
 	c[1].Do(200, "GET /.well-known/jwks.json", "").Has("keys.#", "1", "keys.0.kid", now.ID)
@@ -59,7 +66,9 @@ func TestANodeLowOnDiskTakesNoNewSandboxesAndServesItsOwn(t *testing.T) {
 		m.Close()
 		m.cfg.MinFreeDiskMB = 1 << 40
 		m.start()
-		rig.Eventually(t, "the news", func() bool { return strings.Contains(m.Try("GET /metrics", "").Body, "\nsandbar_disk_low 1") })
+		rig.Eventually(t, "the news", func() bool {
+			return strings.Contains(m.Try("GET /metrics", "").Body, "\nsandbar_disk_low 1")
+		})
 	}
 	shrink(c[1])
 	c[1].Do(201, "PUT S/new", `{"region": "us1"}`).Has("node", "eu1")
@@ -96,11 +105,17 @@ func TestMistakesInTheSettingsAreNamedBeforeAnythingStarts(t *testing.T) {
 	text := filepath.Join(t.TempDir(), "text")
 	os.WriteFile(text, []byte("no PEM"), 0o600)
 	for why, change := range map[string]func(*Config){
-		"--insecure-http if a proxy":   func(cfg *Config) { cfg.Listen = ":0" },
-		"--listen 203.0.113.1:1 may":   func(cfg *Config) { cfg.Listen = "203.0.113.1:1" },
-		"give an address and a port":   func(cfg *Config) { cfg.Listen = "7070" },
-		"--tls-cert: open none":        func(cfg *Config) { cfg.TLSCerts, cfg.TLSKeys = []string{"none"}, []string{text} },
-		"without a passphrase":         func(cfg *Config) { cfg.TLSCerts, cfg.TLSKeys = []string{text}, []string{text} },
+		"--insecure-http if a proxy": func(cfg *Config) { cfg.Listen = ":0" },
+		"--listen 203.0.113.1:1 may": func(cfg *Config) { cfg.Listen = "203.0.113.1:1" },
+		"give an address and a port": func(cfg *Config) { cfg.Listen = "7070" },
+		"--tls-cert: open none": func(cfg *Config) {
+			cfg.TLSCerts = []string{"none"}
+			cfg.TLSKeys = []string{text}
+		},
+		"without a passphrase": func(cfg *Config) {
+			cfg.TLSCerts = []string{text}
+			cfg.TLSKeys = []string{text}
+		},
 		"one key for each certificate": func(cfg *Config) { cfg.TLSCerts = []string{text} },
 		"add --acme-dns-hook":          func(cfg *Config) { cfg.ACMEDomains = []string{"*.a.test"} },
 		"--acme-domain has":            func(cfg *Config) { cfg.ACMEDomains = []string{"https://a.test"} },
@@ -113,7 +128,9 @@ func TestMistakesInTheSettingsAreNamedBeforeAnythingStarts(t *testing.T) {
 		"--egress-resolve":             func(cfg *Config) { cfg.EgressResolve = []string{"a"} },
 		"--vm-driver is":               func(cfg *Config) { cfg.VMDriver = "xen" },
 		"from which 10.0.0.1:1 cannot": func(cfg *Config) {
-			cfg.ClusterKey, cfg.PeerListen, cfg.Join = mesh.NewKey().Text(), "127.0.0.1:0", []string{"10.0.0.1:1"}
+			cfg.ClusterKey = mesh.NewKey().Text()
+			cfg.PeerListen = "127.0.0.1:0"
+			cfg.Join = []string{"10.0.0.1:1"}
 		},
 	} {
 		cfg := config(filepath.Join(t.TempDir(), "data"))
@@ -128,7 +145,8 @@ func TestMistakesInTheSettingsAreNamedBeforeAnythingStarts(t *testing.T) {
 	}
 	for _, listen := range []string{"10.0.0.1:1", "100.64.0.1:1", "[fdaa::1]:1", "localhost:1"} {
 		cfg := config(t.TempDir())
-		if cfg.Listen = listen; cfg.Check() != nil {
+		cfg.Listen = listen
+		if cfg.Check() != nil {
 			t.Error(cfg.Check())
 		}
 	}
@@ -145,7 +163,11 @@ func TestANodeServesOnForItsBalancerAfterItHasCeasedToBeReady(t *testing.T) {
 	closed := make(chan error)
 	go func() { closed <- n.Close() }()
 	rig.Eventually(t, "the node not to be ready", func() bool { return a.Try("GET /readyz", "").Status == 503 })
-	if response, err := a.Open("PUT S/a/files?path=f", strings.NewReader("x")); err != nil || response.StatusCode != 204 || !response.Close {
+	if response, err := a.Open(
+		"PUT S/a/files?path=f",
+		strings.NewReader("x"),
+	); err != nil || response.StatusCode != 204 ||
+		!response.Close {
 		t.Error(response, err)
 	}
 	n.end(nil)
@@ -155,30 +177,50 @@ func TestANodeServesOnForItsBalancerAfterItHasCeasedToBeReady(t *testing.T) {
 func TestKitsApplyThroughANodeThatIsNotTheOwner(t *testing.T) {
 	c := newCluster(t, "eu1 us1")
 	c[1].place("a", "x")
-	c[0].Do(200, "POST S/a/kits", `{"kits": [{"name": "k", "files": [{"path": "f", "content": "kit"}]}]}`).Has("changed", "true")
+	c[0].Do(
+		200,
+		"POST S/a/kits",
+		`{"kits": [{"name": "k", "files": [{"path": "f", "content": "kit"}]}]}`,
+	).Has(
+		"changed",
+		"true",
+	)
 	c[0].holds("a", "kit")
 }
 
 func TestCertificatesAreChosenByNameAndReadAgain(t *testing.T) {
-	dir, cfg := t.TempDir(), config(t.TempDir())
+	dir := t.TempDir()
+	cfg := config(t.TempDir())
 	authority, _ := keys.New().Authority("test")
 	issue := func(file, host string) *tls.Certificate {
 		cert, _ := authority.Leaf(host)
 		key, _ := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
-		text := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Certificate[0]})) + string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
+		text := string(
+			pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Certificate[0]}),
+		) + string(
+			pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}),
+		)
 		os.WriteFile(filepath.Join(dir, file), []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o600)
 		return cert
 	}
-	api, previews := issue("api", "api.test"), issue("previews", "*.previews.test")
-	cfg.TLSCerts, cfg.PreviewDomain = []string{dir + "/api", dir + "/previews"}, "previews.test"
+	api := issue("api", "api.test")
+	previews := issue("previews", "*.previews.test")
+	cfg.TLSCerts = []string{dir + "/api", dir + "/previews"}
+	cfg.PreviewDomain = "previews.test"
 	cfg.TLSKeys = cfg.TLSCerts
 	a, n := launch(t, cfg)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority.PEM)
 	answers := func(host string, want *tls.Certificate) (string, bool) {
-		client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots}, DialContext: func(context.Context, string, string) (net.Conn, error) {
-			return net.Dial("tcp", n.Addr().String())
-		}}}
+		client := http.Client{
+			Transport: &http.Transport{
+				DisableKeepAlives: true,
+				TLSClientConfig:   &tls.Config{RootCAs: roots},
+				DialContext: func(context.Context, string, string) (net.Conn, error) {
+					return net.Dial("tcp", n.Addr().String())
+				},
+			},
+		}
 		response, err := client.Get("https://" + host + "/metrics")
 		if err != nil {
 			t.Fatal(err)
@@ -189,13 +231,17 @@ func TestCertificatesAreChosenByNameAndReadAgain(t *testing.T) {
 	}
 	if body, right := answers("80-abc.previews.test", previews); !right || !strings.Contains(body, "preview") {
 		t.Error(body)
-	} else if body, right := answers("api.test", api); !right || !strings.Contains(body, "sandbar_certificate_expiry_timestamp_seconds 1.") {
+	} else if body, right := answers("api.test", api); !right ||
+		!strings.Contains(body, "sandbar_certificate_expiry_timestamp_seconds 1.") {
 		t.Error(body)
 	}
 	a.Do(400, "GET /healthz", "") // without TLS
 	os.WriteFile(dir+"/previews", []byte("half of one"), 0o600)
 	api = issue("api", "api.test")
-	rig.Eventually(t, "the new certificate", func() bool { _, right := answers("api.test", api); return right })
+	rig.Eventually(t, "the new certificate", func() bool {
+		_, right := answers("api.test", api)
+		return right
+	})
 	if _, right := answers("80-abc.previews.test", previews); !right {
 		t.Error("a bad file took the place of a good certificate")
 	}

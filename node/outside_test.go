@@ -32,7 +32,8 @@ const token = "tok-9f41c07be2d85a63c1e7"
 
 // outward lets a node's default namespace reach a test's own servers, under some names.
 func outward(cfg *Config, i *rig.Internet) {
-	cfg.EgressAllowPrivate, cfg.EgressCA = []string{"127.0.0.1"}, i.File
+	cfg.EgressAllowPrivate = []string{"127.0.0.1"}
+	cfg.EgressCA = i.File
 	for name := range strings.FieldsSeq("api git pypi npm plain other hook auth registry") {
 		cfg.EgressResolve = append(cfg.EgressResolve, name+".test=127.0.0.1")
 	}
@@ -58,7 +59,12 @@ var masked = "Bearer " + strings.Repeat("*", len(token))
 // registries serves a repository, a wheel, a package of npm's and an echo.
 func registries(t *testing.T) http.Handler {
 	dir := t.TempDir()
-	script := exec.Command("sh", "-ec", "git init -q repo; cd repo; head -c 300000 /dev/urandom >large; echo cloned >README; git add .; git -c user.name=u -c user.email=u@example.com commit -qm first")
+	script := exec.Command(
+		"sh",
+		"-ec",
+		"git init -q repo; cd repo; head -c 300000 /dev/urandom >large; echo cloned >README; git add .; "+
+			"git -c user.name=u -c user.email=u@example.com commit -qm first",
+	)
 	script.Dir = dir
 	git, _ := exec.LookPath("git")
 	if out, err := script.CombinedOutput(); err != nil {
@@ -67,8 +73,10 @@ func registries(t *testing.T) http.Handler {
 	var wheel, tarball bytes.Buffer
 	archive := zip.NewWriter(&wheel)
 	for name, content := range map[string]string{
-		"inner.py": "word = 'installed'", "inner-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: inner\nVersion: 1.0\n",
-		"inner-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", "inner-1.0.dist-info/RECORD": "",
+		"inner.py":                     "word = 'installed'",
+		"inner-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: inner\nVersion: 1.0\n",
+		"inner-1.0.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+		"inner-1.0.dist-info/RECORD":   "",
 	} {
 		f, _ := archive.Create(name)
 		io.WriteString(f, content)
@@ -76,7 +84,8 @@ func registries(t *testing.T) http.Handler {
 	archive.Close()
 	packed := gzip.NewWriter(&tarball)
 	files := tar.NewWriter(packed)
-	for name, content := range map[string]string{"package.json": `{"name": "inner", "version": "1.0.0"}`, "index.js": "module.exports = 'required'"} {
+	for name, content := range map[string]string{"package.json": `{"name": "inner", "version": "1.0.0"}`,
+		"index.js": "module.exports = 'required'"} {
 		files.WriteHeader(&tar.Header{Name: "package/" + name, Mode: 0o644, Size: int64(len(content))})
 		io.WriteString(files, content)
 	}
@@ -90,10 +99,22 @@ func registries(t *testing.T) http.Handler {
 			io.WriteString(w, strings.Replace(content, "HOST", r.Host, 1))
 		})
 	}
-	mux.Handle("git.test/", &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"}})
+	mux.Handle(
+		"git.test/",
+		&cgi.Handler{
+			Path: git,
+			Args: []string{"http-backend"},
+			Env:  []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"},
+		},
+	)
 	serve("pypi.test/simple/inner/", "text/html", `<a href="/inner-1.0-py3-none-any.whl">inner</a>`)
 	serve("pypi.test/inner-1.0-py3-none-any.whl", "application/octet-stream", wheel.String())
-	serve("npm.test/inner", "application/json", `{"name": "inner", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "inner", "version": "1.0.0", "dist": {"tarball": "https://HOST/inner.tgz"}}}}`)
+	serve(
+		"npm.test/inner",
+		"application/json",
+		`{"name": "inner", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "inner", `+
+			`"version": "1.0.0", "dist": {"tarball": "https://HOST/inner.tgz"}}}}`,
+	)
 	serve("npm.test/inner.tgz", "application/octet-stream", tarball.String())
 	mux.HandleFunc("api.test/", echo)
 	return demandToken(mux)
@@ -107,13 +128,15 @@ func inflated(data []byte) (all [][]byte) {
 		for len(records) > 36 {
 			size := min(int(binary.BigEndian.Uint32(records[32:])), len(records)-36)
 			chunk, _ := frames.DecodeAll(records[36:36+size], nil) // one that is dead has been overwritten
-			all, records = append(all, chunk), records[36+size:]
+			all = append(all, chunk)
+			records = records[36+size:]
 		}
 	} else if parts, ok := bytes.CutPrefix(data, []byte("gVisorSF")); ok {
 		for parts = parts[8+binary.BigEndian.Uint64(parts)+32+4:]; len(parts) > 4; {
 			size := min(int(binary.BigEndian.Uint32(parts)), len(parts)-4)
 			part, _ := io.ReadAll(flate.NewReader(bytes.NewReader(parts[4 : 4+size])))
-			all, parts = append(all, part), parts[4+size:]
+			all = append(all, part)
+			parts = parts[4+size:]
 		}
 	}
 	return all
@@ -164,7 +187,8 @@ func hunt(t *testing.T, dir string, texts ...string) map[string][]string {
 		for _, r := range regions {
 			// The race detector maps terabytes of its own.
 			if size := int64(r.EndAddr - r.StartAddr); r.Perms.Read && r.Perms.Write && size <= 256<<20 {
-				present, data := make([]byte, size/4096*8), []byte{}
+				present := make([]byte, size/4096*8)
+				data := []byte{}
 				pages.ReadAt(present, int64(r.StartAddr)/4096*8)
 				for i := range size / 4096 {
 					if present[8*i+7]&0xc0 != 0 {
@@ -186,7 +210,8 @@ func TestAGuestUsesCredentialsThatItNeverHolds(t *testing.T) {
 		if driver == "qemu" && testing.Short() {
 			t.Skip("pip and npm take minutes under emulation")
 		}
-		internet, cfg := rig.NewInternet(t), config(t.TempDir())
+		internet := rig.NewInternet(t)
+		cfg := config(t.TempDir())
 		log, _ := os.Create(filepath.Join(cfg.DataDir, "log"))
 		cfg.Log = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 		use(&cfg)
@@ -199,23 +224,59 @@ func TestAGuestUsesCredentialsThatItNeverHolds(t *testing.T) {
 			{"host": "*.test", "headers": {"Authorization": "Bearer ${secret:api}"}}]}`, fmt.Sprintf(`"env": {"PORT": "%d"}`, port))
 		b.do(200, "PATCH", "", `{"size": "s"}`)
 		b.prints("git clone -q https://git.test:$PORT/repo; git -C repo fsck; cat repo/README", "cloned")
-		b.prints("pip install -q --disable-pip-version-check --index-url https://pypi.test:$PORT/simple inner; python3 -c 'import inner; print(inner.word)'", "installed")
-		b.prints(`npm install --silent --no-audit --no-update-notifier --registry https://npm.test:$PORT inner; node -p 'require("inner")'`, "required")
+		b.prints(
+			"pip install -q --disable-pip-version-check --index-url https://pypi.test:$PORT/simple inner; "+
+				"python3 -c 'import inner; print(inner.word)'",
+			"installed",
+		)
+		b.prints(
+			`npm install --silent --no-audit --no-update-notifier --registry https://npm.test:$PORT inner; `+
+				`node -p 'require("inner")'`,
+			"required",
+		)
 		b.prints("curl -fsS https://api.test:$PORT/ | tee ~/answer", "HTTP/2.0 ["+masked+"]")
-		b.prints(`python3 -c 'import os, urllib.request as u; print(u.urlopen("https://api.test:" + os.environ["PORT"]).headers["seen"])'`, masked)
-		b.gives("await (await fetch(`https://api.test:${process.env.PORT}/`)).text()", `"HTTP/2.0 [`+masked+`]"`, `"tier": "vm"`)
-		b.gives("globalThis.kept = [await (await fetch(`https://api.test:${process.env.PORT}/`)).text(), ['canary', 'of', 'the', 'isolate'].join('+')]; kept[0]", `"HTTP/2.0 [`+masked+`]"`)
+		b.prints(
+			`python3 -c 'import os, urllib.request as u; print(u.urlopen("https://api.test:" + `+
+				`os.environ["PORT"]).headers["seen"])'`,
+			masked,
+		)
+		b.gives(
+			"await (await fetch(`https://api.test:${process.env.PORT}/`)).text()",
+			`"HTTP/2.0 [`+masked+`]"`,
+			`"tier": "vm"`,
+		)
+		b.gives(
+			"globalThis.kept = [await (await fetch(`https://api.test:${process.env.PORT}/`)).text(), ['canary', "+
+				"'of', 'the', 'isolate'].join('+')]; kept[0]",
+			`"HTTP/2.0 [`+masked+`]"`,
+		)
 
 		// No request has the canaries as they are here.
-		b.do(200, "POST", b.spawn(`kept=$(echo canary of the memory | tr ' ' +); echo canary of the disk | tr ' ' + >~/kept; echo ready; sleep 1000; :`)+"/wait", `{"log": "ready"}`)
+		b.do(
+			200,
+			"POST",
+			b.spawn(
+				`kept=$(echo canary of the memory | tr ' ' +); echo canary of the disk | tr ' ' + >~/kept; `+
+					`echo ready; sleep 1000; :`,
+			)+"/wait",
+			`{"log": "ready"}`,
+		)
 		forms := []string{token, base64.StdEncoding.EncodeToString([]byte("x-access-token:" + token))[24:]}
 		texts := append(forms, "canary+of+the+isolate", "canary+of+the+memory", "canary+of+the+disk")
 		awake := hunt(t, t.TempDir(), texts...)
 		b.do(200, "POST", "/sleep", "")
-		for _, route := range []string{"/v1/secrets", "/v1/audit?limit=1000", "/v1/audit/export", "/v1/sandboxes", "/v1/namespaces/default", "/metrics", b.path + "/usage", b.path + "/recordings"} {
+		for _, route := range []string{"/v1/secrets", "/v1/audit?limit=1000", "/v1/audit/export", "/v1/sandboxes",
+			"/v1/namespaces/default", "/metrics", b.path + "/usage", b.path + "/recordings"} {
 			answers += a.Do(200, "GET "+route, "").Body
 		}
-		expect(t, answers, `"secrets":["api"]`, fmt.Sprintf("GET https://pypi.test:%d/simple/inner/", port), `"action":"file.change"`, "/workspace/repo/README")
+		expect(
+			t,
+			answers,
+			`"secrets":["api"]`,
+			fmt.Sprintf("GET https://pypi.test:%d/simple/inner/", port),
+			`"action":"file.change"`,
+			"/workspace/repo/README",
+		)
 		found := hunt(t, cfg.DataDir, texts...)
 		for _, form := range forms {
 			if len(found[form])+len(awake[form]) > 0 || strings.Contains(answers, form) {
@@ -224,27 +285,52 @@ func TestAGuestUsesCredentialsThatItNeverHolds(t *testing.T) {
 		}
 		expect(t, fmt.Sprint(awake["canary+of+the+isolate"]), "a worker")
 		expect(t, fmt.Sprint(found["canary+of+the+disk"]), "inside chunks/packs/")
-		expect(t, fmt.Sprint(found["canary+of+the+memory"]), map[bool]string{true: "inside vms/guests/", false: "inside chunks/packs/"}[driver == "gvisor"])
+		expect(
+			t,
+			fmt.Sprint(found["canary+of+the+memory"]),
+			map[bool]string{true: "inside vms/guests/", false: "inside chunks/packs/"}[driver == "gvisor"],
+		)
 	})
 }
 
 // network is a case of the conformance suite.
 func network(t *testing.T, b box, internet *rig.Internet) {
-	secure, plain := internet.Secure(http.HandlerFunc(echo)), internet.Plain(http.HandlerFunc(echo))
+	secure := internet.Secure(http.HandlerFunc(echo))
+	plain := internet.Plain(http.HandlerFunc(echo))
 	lines := internet.TCP(func(conn *net.TCPConn) {
 		io.WriteString(conn, "hello\n")
 		io.Copy(conn, conn)
 	})
 	b.Do(200, "PUT /v1/secrets/api", `{"value": "`+token+`", "hosts": ["api.test"]}`)
 	b.do(200, "PATCH", "", fmt.Sprintf(`{"env": {"SECURE": "%d", "PLAIN": "%d", "TALK": "%d"}}`, secure, plain, lines))
-	expect(t, b.sh("curl -sS https://api.test:$SECURE/x"), fmt.Sprintf("Sandbar: GET api.test:%d/x is denied by the sandbox's preset locked", secure), `{"host": "api.test", "action": "allow"}`)
-	b.do(200, "PATCH", "", `{"network": {"preset": "open", "rules": [{"host": "api.test", "headers": {"Authorization": "Bearer ${secret:api}"}}]}}`)
-	b.prints(`curl -sS https://api.test:$SECURE/ https://other.test:$SECURE/ http://plain.test:$PLAIN/`, "HTTP/2.0 ["+masked+"]HTTP/2.0 []HTTP/1.1 []")
+	expect(
+		t,
+		b.sh("curl -sS https://api.test:$SECURE/x"),
+		fmt.Sprintf("Sandbar: GET api.test:%d/x is denied by the sandbox's preset locked", secure),
+		`{"host": "api.test", "action": "allow"}`,
+	)
+	b.do(
+		200,
+		"PATCH",
+		"",
+		`{"network": {"preset": "open", "rules": [{"host": "api.test", `+
+			`"headers": {"Authorization": "Bearer ${secret:api}"}}]}}`,
+	)
+	b.prints(
+		`curl -sS https://api.test:$SECURE/ https://other.test:$SECURE/ http://plain.test:$PLAIN/`,
+		"HTTP/2.0 ["+masked+"]HTTP/2.0 []HTTP/1.1 []",
+	)
 	expect(t, b.sh("curl -sS http://10.9.8.7:$PLAIN/"), "10.9.8.7 is not a public address")
-	b.prints(`for i in {1..260}; do exec {fd}<>/dev/tcp/plain.test/$TALK; done; getent ahostsv4 other.test | grep -c STREAM`, "1")
+	b.prints(
+		`for i in {1..260}; do exec {fd}<>/dev/tcp/plain.test/$TALK; done; getent ahostsv4 other.test | grep -c STREAM`,
+		"1",
+	)
 
 	// A connection outlasts neither a snapshot nor its rule, and its program hears of that.
-	talker := b.spawn(`while read -r; do exec 3<>/dev/tcp/plain.test/$TALK; echo "$REPLY" >&3; head -n 2 <&3 | tr '\n' ' '; echo; cat <&3; echo "$REPLY ended"; done`)
+	talker := b.spawn(
+		`while read -r; do exec 3<>/dev/tcp/plain.test/$TALK; echo "$REPLY" >&3; head -n 2 <&3 | tr '\n' ' '; echo; ` +
+			`cat <&3; echo "$REPLY ended"; done`,
+	)
 	endedBy := func(word string, end func()) {
 		b.do(204, "POST", talker+"/stdin", word+"\n")
 		b.do(200, "POST", talker+"/wait", `{"log": "^hello `+word+`"}`)
@@ -256,5 +342,11 @@ func network(t *testing.T, b box, internet *rig.Internet) {
 	fork.prints("curl -sS https://api.test:$SECURE/", "HTTP/2.0 ["+masked+"]")
 	fork.do(204, "DELETE", "", "")
 	endedBy("rule", func() { b.do(200, "PATCH", "", `{"network": {}}`) })
-	expect(t, b.Do(200, "GET /v1/audit?sandbox="+b.name, "").Body, `"action":"egress.close"`, `"action":"egress.lookup"`, `"action":"egress.connect"`)
+	expect(
+		t,
+		b.Do(200, "GET /v1/audit?sandbox="+b.name, "").Body,
+		`"action":"egress.close"`,
+		`"action":"egress.lookup"`,
+		`"action":"egress.connect"`,
+	)
 }

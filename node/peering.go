@@ -20,7 +20,8 @@ func (cfg Config) clusterKeys() ([]mesh.Key, error) {
 	keys, err := mesh.ParseKeys(cfg.ClusterKey)
 	if err != nil {
 		return nil, fmt.Errorf("SANDBAR_CLUSTER_KEY: %w", err)
-	} else if len(keys) > 4 {
+	}
+	if len(keys) > 4 {
 		return nil, errors.New("SANDBAR_CLUSTER_KEY holds more than 4 keys; a rotation needs 2")
 	}
 	return keys, nil
@@ -34,12 +35,21 @@ func (cfg Config) checkPeers() error {
 	local, err := net.ResolveUDPAddr("udp", cfg.PeerListen)
 	if err != nil {
 		return fmt.Errorf("--peer-listen: %w; give an address and a port, such as 10.0.0.5:7071", err)
-	} else if cfg.Advertise == "" {
+	}
+	if cfg.Advertise == "" {
 		_, err = reachable(local)
 	}
 	for _, address := range cfg.Join {
-		if other, _ := netip.ParseAddrPort(address); local.IP.IsLoopback() && other.IsValid() && !other.Addr().IsLoopback() {
-			return fmt.Errorf("--peer-listen is %s, from which %s cannot be reached; give an address of this machine that the other nodes reach", cfg.PeerListen, address)
+		if other, _ := netip.ParseAddrPort(
+			address,
+		); local.IP.IsLoopback() && other.IsValid() &&
+			!other.Addr().IsLoopback() {
+			return fmt.Errorf(
+				"--peer-listen is %s, from which %s cannot be reached; "+
+					"give an address of this machine that the other nodes reach",
+				cfg.PeerListen,
+				address,
+			)
 		}
 	}
 	return err
@@ -48,15 +58,20 @@ func (cfg Config) checkPeers() error {
 func (cfg Config) peering() (p peering, err error) {
 	if p.keys, err = cfg.clusterKeys(); err != nil {
 		return p, err
-	} else if len(p.keys) == 0 { // nobody else can have it
-		p.keys, cfg.PeerListen, cfg.Advertise = []mesh.Key{mesh.NewKey()}, "127.0.0.1:0", ""
 	}
-	if p.conn = cfg.peerConn; p.conn == nil {
+	if len(p.keys) == 0 { // nobody else can have it
+		p.keys = []mesh.Key{mesh.NewKey()}
+		cfg.PeerListen = "127.0.0.1:0"
+		cfg.Advertise = ""
+	}
+	p.conn = cfg.peerConn
+	if p.conn == nil {
 		if p.conn, err = net.ListenPacket("udp", cfg.PeerListen); err != nil {
 			return p, fmt.Errorf("%w; choose another address with --peer-listen", err)
 		}
 	}
-	if p.address = cfg.Advertise; p.address == "" {
+	p.address = cfg.Advertise
+	if p.address == "" {
 		if p.address, err = reachable(p.conn.LocalAddr().(*net.UDPAddr)); err != nil {
 			p.conn.Close()
 		}
@@ -77,7 +92,15 @@ func reachable(local *net.UDPAddr) (string, error) {
 		}
 	}
 	if len(ips) != 1 {
-		return "", errors.Join(fmt.Errorf("the peer port is open on all of this machine's addresses %v; say which the other nodes should use with --advertise HOST:%d", ips, local.Port), err)
+		return "", errors.Join(
+			fmt.Errorf(
+				"the peer port is open on all of this machine's addresses %v; "+
+					"say which the other nodes should use with --advertise HOST:%d",
+				ips,
+				local.Port,
+			),
+			err,
+		)
 	}
 	return (&net.UDPAddr{IP: ips[0], Port: local.Port}).String(), nil
 }

@@ -15,17 +15,21 @@ import (
 func powerCuts(t *testing.T, rounds int, wrap func(vfs.FS) vfs.FS) error {
 	var writers rig.Writers
 	var mustSurvive []int64
-	disk, cfg := vfs.NewCrashableMem(), config(t.TempDir())
+	disk := vfs.NewCrashableMem()
+	cfg := config(t.TempDir())
 	for round := 0; ; round++ {
 		cfg.fs = wrap(disk)
 		a, n := begin(t, cfg)
 		if err := rig.Check(a, mustSurvive); err != nil || round == rounds {
 			return err
 		}
-		target, stop := writers.Total.Load()+12+int64(round), writers.Start(a)
+		target := writers.Total.Load() + 12 + int64(round)
+		stop := writers.Start(a)
 		rig.Eventually(t, "writes", func() bool { return writers.Total.Load() > target })
 		mustSurvive = writers.Acknowledged()
-		disk = disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: round % 2 * 50, RNG: rand.New(rand.NewPCG(uint64(round), 0))})
+		disk = disk.CrashClone(
+			vfs.CrashCloneCfg{UnsyncedDataPercent: round % 2 * 50, RNG: rand.New(rand.NewPCG(uint64(round), 0))},
+		)
 		stop()
 		writers.Forget(mustSurvive)
 		n.Close()
@@ -47,7 +51,8 @@ func TestThePowerCutTestFailsWithoutEachSync(t *testing.T) {
 }
 
 func TestARelaxedWriteBecomesDurableUnasked(t *testing.T) {
-	disk, cfg := vfs.NewCrashableMem(), config(t.TempDir())
+	disk := vfs.NewCrashableMem()
+	cfg := config(t.TempDir())
 	cfg.fs = disk
 	a, _ := launch(t, cfg)
 	a.Do(201, "PUT S/a", `{"durability": "relaxed"}`)
@@ -56,7 +61,8 @@ func TestARelaxedWriteBecomesDurableUnasked(t *testing.T) {
 		cfg.fs = disk.CrashClone(vfs.CrashCloneCfg{})
 		after, n := launch(t, cfg)
 		defer n.Close()
-		return after.Try("GET S/a/files?path=f", "").Body == "kept" && after.Try("GET /v1/audit", "").Get("events.0.action") == "file.write"
+		return after.Try("GET S/a/files?path=f", "").Body == "kept" &&
+			after.Try("GET /v1/audit", "").Get("events.0.action") == "file.write"
 	})
 }
 
@@ -67,7 +73,8 @@ type neverSyncs struct {
 }
 
 func (fs neverSyncs) wrap(name string, f vfs.File, err error) (vfs.File, error) {
-	if err == nil && strings.Contains(name, fs.dir) && (strings.HasSuffix(name, ".pack") || strings.HasSuffix(name, ".log")) {
+	if err == nil && strings.Contains(name, fs.dir) &&
+		(strings.HasSuffix(name, ".pack") || strings.HasSuffix(name, ".log")) {
 		f = unsynced{f}
 	}
 	return f, err

@@ -70,7 +70,8 @@ func (b box) sees(status int, link string, headers ...string) string {
 
 func previews(t *testing.T, b box) {
 	port := b.do(200, "PUT", "/ports/3000", "")
-	link, token := port.Get("url"), port.Get("token")
+	link := port.Get("url")
+	token := port.Get("token")
 	bare, _, _ := strings.Cut(link, "?")
 	expect(t, b.sees(502, link), "port_closed")
 	b.serve()
@@ -79,14 +80,16 @@ func previews(t *testing.T, b box) {
 	b.sees(404, strings.Replace(link, "3000", "3001", 1))
 	b.sees(401, bare, "Sandbar-Preview-Token", b.do(200, "PUT", "/ports/3001", "").Get("token"))
 	cookie := "a=1; sandbar_preview_token=" + token
-	for _, head := range []string{b.sees(200, link+"&x=1"), b.sees(200, bare+"v1/cluster", "Sandbar-Preview-Token", token), b.sees(200, bare, "Cookie", cookie)} {
+	for _, head := range []string{b.sees(200, link+"&x=1"),
+		b.sees(200, bare+"v1/cluster", "Sandbar-Preview-Token", token), b.sees(200, bare, "Cookie", cookie)} {
 		if !strings.HasPrefix(head, "GET /") || strings.Contains(head, token) {
 			t.Errorf("the server got %q", head)
 		}
 	}
 	b.sees(401, bare, "Cookie", cookie, "Origin", "http://1-other.localhost")
 	response, _ := b.visit(link, "Sec-Fetch-Dest", "document")
-	if to, _ := response.Location(); to == nil || to.String() != bare || len(response.Cookies()) != 1 || !response.Cookies()[0].HttpOnly {
+	if to, _ := response.Location(); to == nil || to.String() != bare || len(response.Cookies()) != 1 ||
+		!response.Cookies()[0].HttpOnly {
 		t.Errorf("a browser gets %v", response.Header)
 	}
 
@@ -113,7 +116,11 @@ func previews(t *testing.T, b box) {
 
 func (b box) tunnels() {
 	ctx := b.T.Context()
-	socket, _, err := websocket.Dial(ctx, b.URL+"/v1/sandboxes/"+url.PathEscape(b.name)+"/ports/3000/tunnel", &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + b.Token}}})
+	socket, _, err := websocket.Dial(
+		ctx,
+		b.URL+"/v1/sandboxes/"+url.PathEscape(b.name)+"/ports/3000/tunnel",
+		&websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + b.Token}}},
+	)
 	if err != nil {
 		b.T.Fatal(err)
 	}
@@ -123,7 +130,10 @@ func (b box) tunnels() {
 		socket.Write(ctx, websocket.MessageBinary, []byte("Upgrade: x\r\n\r\n"+data))
 		socket.Write(ctx, websocket.MessageText, nil)
 	}()
-	if got, err := io.ReadAll(websocket.NetConn(ctx, socket, websocket.MessageBinary)); err != nil || !strings.HasSuffix(string(got), data+"bye") {
+	if got, err := io.ReadAll(
+		websocket.NetConn(ctx, socket, websocket.MessageBinary),
+	); err != nil ||
+		!strings.HasSuffix(string(got), data+"bye") {
 		b.T.Errorf("%d bytes came back, and %v", len(got), err)
 	}
 }

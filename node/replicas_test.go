@@ -17,7 +17,9 @@ import (
 
 func TestALoneNodesFilesGainReplicasAndOutliveItsDisk(t *testing.T) {
 	c := newCluster(t, "eu1")
-	first, before, during := c[0], noise(1, 600_000), noise(2, 1<<20)
+	first := c[0]
+	before := noise(1, 600_000)
+	during := noise(2, 1<<20)
 	first.place("a", before)
 	first.place("b", "")
 	snapshot := first.Do(201, "POST S/a/snapshots", "{}").Get("id")
@@ -39,7 +41,10 @@ func TestALoneNodesFilesGainReplicasAndOutliveItsDisk(t *testing.T) {
 	c[1].Do(200, "POST S/a/snapshots/"+snapshot+"/restore", "")
 	c[2].holds("a", before)
 	c[1].awaitCluster("the others to check their copies", func(r rig.Reply) bool {
-		return strings.Contains(r.Body, `"underReplicated":[{"sandboxes":2,"copies":2,"wanted":3,"waitingFor":["eu1"]}]`)
+		return strings.Contains(
+			r.Body,
+			`"underReplicated":[{"sandboxes":2,"copies":2,"wanted":3,"waitingFor":["eu1"]}]`,
+		)
 	})
 
 	// With the same flags, --bootstrap among them, it joins and founds nothing.
@@ -53,11 +58,14 @@ func TestALoneNodesFilesGainReplicasAndOutliveItsDisk(t *testing.T) {
 
 func TestALostReplicaIsReplacedAndOneThatWasAwayCatchesUp(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	one, two := noise(1, 600_000), noise(2, 600_000)
+	one := noise(1, 600_000)
+	two := noise(2, 600_000)
 	c[0].place("a", one)
 	c[2].Close()
 	c[0].Do(204, "PUT S/a/files?path=f", two)
-	c[0].awaitCluster("the shortage", func(r rig.Reply) bool { return r.Get("underReplicated.0.waitingFor") == "[ap1]" })
+	c[0].awaitCluster("the shortage", func(r rig.Reply) bool {
+		return r.Get("underReplicated.0.waitingFor") == "[ap1]"
+	})
 	c[2].start()
 	rig.Eventually(t, "it to catch up", func() bool { return c[2].stores(two) && !c[2].stores(one) })
 	c.settle()
@@ -74,7 +82,8 @@ func TestALostReplicaIsReplacedAndOneThatWasAwayCatchesUp(t *testing.T) {
 
 func TestNothingIsCalledWholeWhileAReplicaLacksAWrite(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	owner, third := c[0], c[2]
+	owner := c[0]
+	third := c[2]
 	write := func(name string, seed byte) string {
 		owner.Do(204, "PUT S/"+name+"/files?path=f", noise(seed, 1000))
 		return noise(seed, 1000)
@@ -82,7 +91,8 @@ func TestNothingIsCalledWholeWhileAReplicaLacksAWrite(t *testing.T) {
 	back := func(contents ...string) {
 		t.Helper()
 		third.start()
-		if err := ready(owner.Node, time.Minute); err != nil { // until its old lease ends, nobody knows that it was lost
+		// until its old lease ends, nobody knows that it was lost
+		if err := ready(owner.Node, time.Minute); err != nil {
 			t.Fatal(err)
 		}
 		c.settle()
@@ -105,7 +115,8 @@ func TestNothingIsCalledWholeWhileAReplicaLacksAWrite(t *testing.T) {
 
 	// The owner is lost before it has noticed that the replica is.
 	third.kill()
-	awake, asleep := write("b", 2), write("c", 3)
+	awake := write("b", 2)
+	asleep := write("c", 3)
 	owner.Do(200, "POST S/c/sleep", "")
 	owner.kill()
 	owner.begin()
@@ -119,7 +130,9 @@ func TestANodeThatStaysDownIsReplacedUnasked(t *testing.T) {
 	spare := c.another(t, "ap2").start()
 	c[2].kill()
 	c[0].awaitCluster("a new voter and replica", func(r rig.Reply) bool {
-		return r.Get("nodes.0.voter") == "false" && r.Get("nodes.1.voter") == "true" && r.Get("underReplicated.#") == "0" && spare.stores(content)
+		return r.Get("nodes.0.voter") == "false" && r.Get("nodes.1.voter") == "true" &&
+			r.Get("underReplicated.#") == "0" &&
+			spare.stores(content)
 	})
 }
 
@@ -154,7 +167,8 @@ func (m *member) damage(text string) {
 
 func TestADamagedChunkIsRepairedFromAnotherCopy(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	content, unread := noise(1, 600_000), noise(2, 1000)
+	content := noise(1, 600_000)
+	unread := noise(2, 1000)
 	c[0].place("a", content)
 	c[0].Do(204, "PUT S/a/files?path=unread", unread)
 	rig.Eventually(t, "three copies", func() bool {
@@ -169,7 +183,9 @@ func TestADamagedChunkIsRepairedFromAnotherCopy(t *testing.T) {
 
 func TestANewOwnerFetchesOnlyWhatIsRead(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	read, unread, written := noise(1, 1<<20), noise(2, 600_000), noise(3, 1000)
+	read := noise(1, 1<<20)
+	unread := noise(2, 600_000)
+	written := noise(3, 1000)
 	c[0].place("a", read)
 	c[0].Do(204, "PUT S/a/files?path=deep/unread", unread)
 	far := c.another(t, "sa1").start()
@@ -183,18 +199,26 @@ func TestANewOwnerFetchesOnlyWhatIsRead(t *testing.T) {
 		}
 	}
 	if !far.stores(read) || far.stores(unread) || copies < 2 {
-		t.Errorf("it has what it read: %v; what it did not: %v; %d replicas have its write", far.stores(read), far.stores(unread), copies)
+		t.Errorf(
+			"it has what it read: %v; what it did not: %v; %d replicas have its write",
+			far.stores(read),
+			far.stores(unread),
+			copies,
+		)
 	}
 }
 
 func TestAReplicasSweepSparesWhatTheOwnerHasYetToCommit(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
-	content, garbage := noise(1, 1<<20), noise(2, 1000)
+	content := noise(1, 1<<20)
+	garbage := noise(2, 1000)
 	c[0].place("a", "")
 	c[0].Do(201, "POST S/a/fork", `{"name": "b"}`)
 	c[1].Do(204, "PUT S/b/files?path=f", garbage)
 	finish := c[0].upload("a", content[:600_000])
-	rig.Eventually(t, "the upload's start", func() bool { return c[1].stores(content) && c[2].stores(content) && c[2].stores(garbage) })
+	rig.Eventually(t, "the upload's start", func() bool {
+		return c[1].stores(content) && c[2].stores(content) && c[2].stores(garbage)
+	})
 	c[1].Do(204, "DELETE S/b", "")
 	rig.Eventually(t, "the sweeps", func() bool { return !c[1].stores(garbage) && !c[2].stores(garbage) })
 	finish(content[600_000:])
@@ -259,7 +283,15 @@ func forkWhile(t *testing.T, c members, do func()) map[string]string {
 func (m *member) holdsForks(kept map[string]string) {
 	for name, want := range kept {
 		m.Do(200, "POST S/"+name+"/move", `{"node": "`+m.cfg.Name+`"}`)
-		if got := m.Do(200, "GET S/"+name+"/files?path=f", "").Body + m.Do(200, "GET S/"+name+"/files?path=own", "").Body; got != want {
+		if got := m.Do(
+			200,
+			"GET S/"+name+"/files?path=f",
+			"",
+		).Body + m.Do(
+			200,
+			"GET S/"+name+"/files?path=own",
+			"",
+		).Body; got != want {
 			m.t.Errorf("%s has changed", name)
 		}
 	}

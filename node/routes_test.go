@@ -17,20 +17,35 @@ const canary = "canary"
 
 // An operation that needs a body has it here, so that none is refused before its token is looked at.
 var walkBodies = map[string]string{
-	"checkPolicy": `{"target": "a.test:443", "sandbox": "a"}`, "scanCode": `{"code": "1"}`, "runOnce": `{"code": "1"}`, "run": `{"code": "require('fs').readFileSync('f', 'utf8')"}`,
-	"exec": `{"command": "true"}`, "startProcess": `{"command": "true"}`, "waitForProcess": `{"exit": true}`, "fork": `{"name": "b"}`, "move": `{"region": "here"}`,
-	"applyKits": `{"kits": [{"name": "k"}]}`, "renameFile": `{"from": "f", "to": "g"}`, "setSecret": `{"value": "12345678", "hosts": ["a.test"]}`,
-	"updateSandbox": `{"labels": {"by": "walk"}}`, "buildTemplate": `{"image": "127.0.0.1:9/none"}`, "createToken": `{"namespace": "acme"}`,
-	"writeArchive": string(make([]byte, 1024)),
+	"checkPolicy":    `{"target": "a.test:443", "sandbox": "a"}`,
+	"scanCode":       `{"code": "1"}`,
+	"runOnce":        `{"code": "1"}`,
+	"run":            `{"code": "require('fs').readFileSync('f', 'utf8')"}`,
+	"exec":           `{"command": "true"}`,
+	"startProcess":   `{"command": "true"}`,
+	"waitForProcess": `{"exit": true}`,
+	"fork":           `{"name": "b"}`,
+	"move":           `{"region": "here"}`,
+	"applyKits":      `{"kits": [{"name": "k"}]}`,
+	"renameFile":     `{"from": "f", "to": "g"}`,
+	"setSecret":      `{"value": "12345678", "hosts": ["a.test"]}`,
+	"updateSandbox":  `{"labels": {"by": "walk"}}`,
+	"buildTemplate":  `{"image": "127.0.0.1:9/none"}`,
+	"createToken":    `{"namespace": "acme"}`,
+	"writeArchive":   string(make([]byte, 1024)),
 }
 
 // What a token with only the scope "read" may do, and what no token of a namespace may.
 var (
-	forReaders = strings.Fields(`listLanguages checkPolicy listSandboxes getSandbox readArchive listCharts listContexts listDir readFile getMetrics
+	forReaders = strings.Fields(
+		`listLanguages checkPolicy listSandboxes getSandbox readArchive listCharts listContexts listDir readFile getMetrics
 		listProcesses getProcess getLogs waitForProcess listRecordings getRecording listSnapshots statFile listTerminals createTicket getUsage watch
-		listTemplates getTemplate getCluster listSecrets getNamespaceUsage`)
-	forAdmins = strings.Fields(`takeBackup restoreBackup fsck removeNode drainNode resumeNode rotateRoot getNamespace setNamespace
-		listTokens createToken revokeToken`)
+		listTemplates getTemplate getCluster listSecrets getNamespaceUsage`,
+	)
+	forAdmins = strings.Fields(
+		`takeBackup restoreBackup fsck removeNode drainNode resumeNode rotateRoot getNamespace setNamespace
+		listTokens createToken revokeToken`,
+	)
 )
 
 type walked struct {
@@ -44,20 +59,35 @@ type walked struct {
 
 // try gives up on a stream that is silent.
 func (o walked) try(t *testing.T, a rig.API, values map[string]string) (status int, answer string) {
-	route, query, body, headers := o.method+" "+o.path, "", walkBodies[o.OperationID], []string{}
+	route := o.method + " " + o.path
+	query := ""
+	body := walkBodies[o.OperationID]
+	headers := []string{}
 	for _, p := range o.Parameters {
-		if value, known := values[p.Name]; p.In == "path" && !known {
+		value, known := values[p.Name]
+		if p.In == "path" && !known {
 			t.Fatalf("%s needs a value for {%s}", o.OperationID, p.Name)
-		} else if p.In == "path" {
+		}
+		if p.In == "path" {
 			route = strings.Replace(route, "{"+p.Name+"}", value, 1)
-		} else if p.Name == "namespace" && known || p.Name == "path" && strings.HasSuffix(o.OperationID, "File") || o.OperationID == "makeDir" && known && p.Name == "path" {
+		} else if p.Name == "namespace" && known || p.Name == "path" && strings.HasSuffix(o.OperationID, "File") ||
+			o.OperationID == "makeDir" && known && p.Name == "path" {
 			query += "&" + p.Name + "=" + value
 		}
 	}
 	if _, isJSON := o.RequestBody.Content["application/json"]; isJSON && body == "" {
 		body = "{}"
 	} else if o.Responses["101"] != nil {
-		headers = []string{"Connection", "Upgrade", "Upgrade", "websocket", "Sec-WebSocket-Version", "13", "Sec-WebSocket-Key", "AAAAAAAAAAAAAAAAAAAAAA=="}
+		headers = []string{
+			"Connection",
+			"Upgrade",
+			"Upgrade",
+			"websocket",
+			"Sec-WebSocket-Version",
+			"13",
+			"Sec-WebSocket-Key",
+			"AAAAAAAAAAAAAAAAAAAAAA==",
+		}
 	}
 	response, err := a.Open(route+strings.Replace(query, "&", "?", 1), strings.NewReader(body), headers...)
 	if err != nil {
@@ -82,18 +112,38 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 	reader, _ := grant(admin, `{"namespace": "acme", "scopes": ["read"]}`)
 	stranger, _ := grant(admin, `{"namespace": "other", `+all+`}`)
 	owner.Do(201, "PUT S/a", `{"tier": "isolate", "labels": {"is": "`+canary+`"}, "env": {"IS": "`+canary+`"}}`)
-	owner.Run("a", `var is = "`+canary+`"; require("fs").writeFileSync("f", is); require("fs").writeFileSync(is, ""); console.log(is)`)
+	owner.Run(
+		"a",
+		`var is = "`+canary+`"; require("fs").writeFileSync("f", is); require("fs").writeFileSync(is, ""); `+
+			`console.log(is)`,
+	)
 	owner.Do(200, "PUT /v1/secrets/s", `{"value": "`+canary+`-value", "hosts": ["`+canary+`.test"]}`)
 	owner.Attach("S/a/terminal").Type("is\r").Sees(canary).Close()
 	snapshot := owner.Do(201, "POST S/a/snapshots", `{"label": "`+canary+`"}`).Get("id")
 	recording := owner.Do(200, "GET S/a/recordings", "").Get("recordings.0.id")
 	ticket := owner.Do(201, "POST S/a/tickets", `{}`).Get("ticket")
 	state := func() (all string) {
-		for _, route := range strings.Fields("/v1/sandboxes S/a/dir S/a/files?path=f S/a/snapshots /v1/secrets /v1/templates") {
+		for _, route := range strings.Fields("/v1/sandboxes S/a/dir S/a/files?path=f S/a/snapshots /v1/secrets " +
+			"/v1/templates") {
 			all += owner.Do(200, "GET "+route, "").Body
 		}
 		owner.Attach("S/a/terminal?ticket=" + ticket).Close()
-		return all + owner.Run("a", "is").Get("result") + owner.Do(200, "GET S/a/terminals", "").Get("terminals.#") + admin.Do(200, "GET /v1/namespaces/acme", "").Body
+		return all + owner.Run(
+			"a",
+			"is",
+		).Get(
+			"result",
+		) + owner.Do(
+			200,
+			"GET S/a/terminals",
+			"",
+		).Get(
+			"terminals.#",
+		) + admin.Do(
+			200,
+			"GET /v1/namespaces/acme",
+			"",
+		).Body
 	}
 	before := state()
 	rig.Eventually(t, "the token to expire", func() bool { return expired.Try("GET S/a", "").Status == 401 })
@@ -102,12 +152,26 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 	if err := json.Unmarshal([]byte(admin.Do(200, "GET /v1/openapi.json", "").Body), &document); err != nil {
 		t.Fatal(err)
 	}
-	values := map[string]string{"name": "a", "namespace": "acme", "node": "one", "context": "main", "port": "80", "session": "main", "secret": "s", "template": "t", "path": "f"}
+	values := map[string]string{
+		"name":      "a",
+		"namespace": "acme",
+		"node":      "one",
+		"context":   "main",
+		"port":      "80",
+		"session":   "main",
+		"secret":    "s",
+		"template":  "t",
+		"path":      "f",
+	}
 	seen := map[string]bool{}
 	for _, path := range slices.Sorted(maps.Keys(document.Paths)) {
 		for _, method := range slices.Sorted(maps.Keys(document.Paths[path])) {
 			o := document.Paths[path][method]
-			if o.method, o.path, values["id"], seen[o.OperationID] = strings.ToUpper(method), path, snapshot, true; strings.HasPrefix(path, "/v1/tokens") {
+			o.method = strings.ToUpper(method)
+			o.path = path
+			values["id"] = snapshot
+			seen[o.OperationID] = true
+			if strings.HasPrefix(path, "/v1/tokens") {
 				values["id"] = id
 			} else if strings.Contains(path, "/recordings/") {
 				values["id"] = recording
@@ -115,22 +179,39 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 			if status, answer := o.try(t, expired, values); status != 401 {
 				t.Errorf("%s answers an expired token with %d %.200s", o.OperationID, status, answer)
 			}
-			if status, answer := o.try(t, reader, values); (status != 403) != slices.Contains(forReaders, o.OperationID) {
+			if status, answer := o.try(
+				t,
+				reader,
+				values,
+			); (status != 403) != slices.Contains(
+				forReaders,
+				o.OperationID,
+			) {
 				t.Errorf("%s answers a reader with %d %.200s", o.OperationID, status, answer)
 			}
 			// The stranger has no sandbox of that name, and then one of its own.
 			for _, first := range []string{"DELETE S/a", "PUT S/a"} {
 				stranger.Try(first, "")
 				status, answer := o.try(t, stranger, values)
-				namesOther := slices.ContainsFunc(o.Parameters, func(p struct{ Name, In string }) bool { return p.Name == "namespace" })
-				if strings.Contains(answer, canary) || (status == 403 && strings.Contains(answer, `"forbidden"`)) != (namesOther || slices.Contains(forAdmins, o.OperationID)) {
+				namesOther := slices.ContainsFunc(o.Parameters, func(p struct{ Name, In string }) bool {
+					return p.Name == "namespace"
+				})
+				if strings.Contains(answer, canary) ||
+					(status == 403 && strings.Contains(answer, `"forbidden"`)) !=
+						(namesOther || slices.Contains(forAdmins, o.OperationID)) {
 					t.Errorf("%s answers a stranger with %d %.200s", o.OperationID, status, answer)
 				}
 			}
-			if slices.Contains(o.Parameters, struct{ Name, In string }{"namespace", "query"}) { // and then asks for its own
+			// and then asks for its own
+			if slices.Contains(o.Parameters, struct{ Name, In string }{"namespace", "query"}) {
 				own := maps.Clone(values)
 				delete(own, "namespace")
-				if status, answer := o.try(t, stranger, own); strings.Contains(answer, canary) || strings.Contains(answer, id) || (status == 403) != slices.Contains(forAdmins, o.OperationID) {
+				if status, answer := o.try(
+					t,
+					stranger,
+					own,
+				); strings.Contains(answer, canary) || strings.Contains(answer, id) ||
+					(status == 403) != slices.Contains(forAdmins, o.OperationID) {
 					t.Errorf("%s answers a stranger in its own namespace with %d %.200s", o.OperationID, status, answer)
 				}
 			}

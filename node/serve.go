@@ -57,7 +57,8 @@ func (n *Node) serve(cfg Config, p parts, listener net.Listener, s *service.Serv
 	tasks.Go(func() { s.Upkeep(closing) })
 
 	n.onClose(func() error {
-		if startStopping(); cfg.ShutdownDelay > 0 && n.registry.Serving() {
+		startStopping()
+		if cfg.ShutdownDelay > 0 && n.registry.Serving() {
 			sandbox.Pause(n.ended, cfg.ShutdownDelay)
 		}
 		startClosing(sandbox.ErrShuttingDown)
@@ -93,9 +94,17 @@ func (q quietHandshakes) Write(line []byte) (int, error) {
 }
 
 // doors lets previews come first, since every path of theirs is a sandbox's own.
-func doors(stopping, closing context.Context, s *service.Service, links *preview.Links, origins rest.Origins) http.Handler {
+func doors(
+	stopping, closing context.Context,
+	s *service.Service,
+	links *preview.Links,
+	origins rest.Origins,
+) http.Handler {
 	theirs := e2b.New(closing, s, links)
-	api := front.Answer(stopping, origins.Share(theirs.Before(mcp.Door(s, rest.WriteProblem, rest.New(stopping, closing, s, links, origins)))))
+	api := front.Answer(
+		stopping,
+		origins.Share(theirs.Before(mcp.Door(s, rest.WriteProblem, rest.New(stopping, closing, s, links, origins)))),
+	)
 	return theirs.Previews(links.Door(s, rest.WriteProblem, api))
 }
 
@@ -105,7 +114,10 @@ func (n *Node) limitShutdown() (stop func()) {
 	ctx, stop := context.WithCancel(context.Background())
 	started := time.Now()
 	go sandbox.Every(ctx, time.Second, func() {
-		if took := time.Since(started); took > saveLimit || took > shutdownLimit && !(n.registry.Valid() && n.vms.Saving()) {
+		if took := time.Since(
+			started,
+		); took > saveLimit ||
+			took > shutdownLimit && !(n.registry.Valid() && n.vms.Saving()) {
 			n.registry.Abandon()
 		}
 	})

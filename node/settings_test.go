@@ -18,7 +18,12 @@ func TestANetworkThatWasSetStaysUntilItIsSetAgain(t *testing.T) {
 func TestTheAuditEventOfAPatchHasItsSettingsAndNoVariablesValue(t *testing.T) {
 	a := start(t)
 	b := newBox(a, t, "ana", `"labels": {"old": ""}`)
-	b.do(200, "PATCH", "", `{"sleepAfter": "1h", "env": {"KEY": "hidden"}, "labels": {"old": null}, "network": {"preset": "open"}}`)
+	b.do(
+		200,
+		"PATCH",
+		"",
+		`{"sleepAfter": "1h", "env": {"KEY": "hidden"}, "labels": {"old": null}, "network": {"preset": "open"}}`,
+	)
 	a.Do(200, "GET /v1/audit?sandbox=ana", "").Has(
 		"events.0.action", "sandbox.update", "events.0.settings.sleepAfter", "1h", "events.0.settings.env.KEY", "***",
 		"events.0.settings.unsetLabels.0", "old", "events.0.settings.network.preset", "open",

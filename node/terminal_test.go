@@ -23,8 +23,30 @@ func TestTheREPLEditsAndSharesVariablesWithRuns(t *testing.T) {
 	v := a.Attach("S/a/terminal").Sees("> ")
 	v.Type("x + 2\x1b[D2\x1b[C\r").Sees(value("42"))
 	v.Type("\x1b[A\x7f3\r").Sees(value("43"))
-	v.Type("function twice(n) {\r").Sees("… ").Type("return [n,\rn]\r}\r").Type("twice(`é\r漢`)\r").Sees(value(`["é\n漢","é\n漢"]`))
-	v.Type("import {\r").Sees("… ").Type("join } from 'path'\r").Sees("> ").Type("join('a', 'b')\r").Sees(value(`"a/b"`))
+	v.Type(
+		"function twice(n) {\r",
+	).Sees(
+		"… ",
+	).Type(
+		"return [n,\rn]\r}\r",
+	).Type(
+		"twice(`é\r漢`)\r",
+	).Sees(
+		value(`["é\n漢","é\n漢"]`),
+	)
+	v.Type(
+		"import {\r",
+	).Sees(
+		"… ",
+	).Type(
+		"join } from 'path'\r",
+	).Sees(
+		"> ",
+	).Type(
+		"join('a', 'b')\r",
+	).Sees(
+		value(`"a/b"`),
+	)
 	v.Type("1 +* 2\r").Sees("SyntaxError", "> ")
 	v.Type("if (x) {\r").Sees("… ").Type("dropped\x03").Type("var y = x; console.log('out' + y)\r").Sees("out20\r\n")
 	v.Type("for (;;);\r\x03").Sees("^C", "> ")
@@ -52,7 +74,8 @@ func TestACursorResumesAtExactlyItsByte(t *testing.T) {
 	a.Do(200, "POST S/a/sleep", "")
 	for _, from := range []int{0, 1, len(all.Output) - 17, len(all.Output)} {
 		v := a.Attach(fmt.Sprint(js, "&mode=watch&id=", all.Ready.Get("id"), "&cursor=", from))
-		if v.Ready.Has("cursor", last.Get("cursor")); string(v.Output) != string(all.Output[from:]) {
+		v.Ready.Has("cursor", last.Get("cursor"))
+		if string(v.Output) != string(all.Output[from:]) {
 			t.Errorf("from %d came %q", from, v.Output)
 		}
 		for _, m := range v.Messages[:len(v.Messages)-1] {
@@ -62,15 +85,22 @@ func TestACursorResumesAtExactlyItsByte(t *testing.T) {
 		}
 	}
 	for _, query := range []string{"&cursor=99999", "&cursor=1&id=another"} {
-		a.Attach(js+"&mode=watch"+query).Sees("\x1bc", "é漢").Messages[0].Has("screen", "true", "cursor", last.Get("cursor"))
+		a.Attach(js+"&mode=watch"+query).Sees("\x1bc", "é漢").Messages[0].Has(
+			"screen",
+			"true",
+			"cursor",
+			last.Get("cursor"),
+		)
 	}
 }
 
 func TestAViewersMistakesGetErrors(t *testing.T) {
 	a := start(t)
 	for query, status := range map[string]int{
-		"&cols=0&rows=5": 400, "&cols=80": 400, "&cols=99999999999999999999&rows=1": 400, "&cols=80&rows=501": 400, "&cursor=-1": 400, "&session=../x": 400,
-		"&mode=write": 400, "&session=activity&mode=control": 400, "&other=1": 400, "&mode=watch": 404, "&session=activity": 404,
+		"&cols=0&rows=5": 400, "&cols=80": 400, "&cols=99999999999999999999&rows=1": 400, "&cols=80&rows=501": 400,
+		"&cursor=-1": 400, "&session=../x": 400,
+		"&mode=write": 400, "&session=activity&mode=control": 400, "&other=1": 400, "&mode=watch": 404,
+		"&session=activity": 404,
 	} {
 		if _, reply := a.TryAttach(js + query); reply.Status != status {
 			t.Errorf("%s: %d %s", query, reply.Status, reply.Body)
@@ -80,7 +110,8 @@ func TestAViewersMistakesGetErrors(t *testing.T) {
 	a.Do(404, "POST S/a/tickets", "")
 	a.Do(404, "GET S/a", "")
 	v := a.Attach(js)
-	for _, text := range []string{"", "ls\r", "[]", `{"type":"ping"}`, `{"type":"resize"}`, `{"type":"resize","cols":1e9,"rows":2}`, `{"type":"resize","cols":-1,"rows":2}`, strings.Repeat(" ", 1<<20)} {
+	for _, text := range []string{"", "ls\r", "[]", `{"type":"ping"}`, `{"type":"resize"}`,
+		`{"type":"resize","cols":1e9,"rows":2}`, `{"type":"resize","cols":-1,"rows":2}`, strings.Repeat(" ", 1<<20)} {
 		v.Say(text).Told("error")
 	}
 	v.Type("").Type("\xff\x1b[999999999999999999999\x00\x15").Type("6 * 7\r").Sees(value("42"))
@@ -105,15 +136,29 @@ func TestActivityShowsRunsAndCannotBeForged(t *testing.T) {
 	a.Run("a", `for (let i = 0; i < 5000; i++) console.log("line", i); 6 * 7`)
 	asleep := func() bool { return a.Try("GET S/a", "").Get("state") == "sleeping" }
 	rig.Eventually(t, "sleep", asleep)
-	v := a.Attach("S/a/terminal?session=activity").Sees("\x1b[?7l", " run ", "6 * 7", "line 0", "bytes are not shown", "line 4999", "42", "done")
-	if v.Type("x").Told("error"); !asleep() {
+	v := a.Attach(
+		"S/a/terminal?session=activity",
+	).Sees(
+		"\x1b[?7l",
+		" run ",
+		"6 * 7",
+		"line 0",
+		"bytes are not shown",
+		"line 4999",
+		"42",
+		"done",
+	)
+	v.Type("x").Told("error")
+	if !asleep() {
 		t.Error("a watcher woke the sandbox")
 	}
 
 	// Output comes as it is printed, and the caller gets the same answer.
 	answered := make(chan rig.Reply)
 	go func() {
-		answered <- a.Try("POST S/a/run", `{"code": "console.error('early' + 1); while (!require('fs').existsSync('go')) await new Promise(r => setTimeout(r, 10)); null.x"}`)
+		answered <- a.Try("POST S/a/run",
+			`{"code": "console.error('early' + 1); while (!require('fs').existsSync('go')) await new Promise(r => `+
+				`setTimeout(r, 10)); null.x"}`)
 	}()
 	v.Sees("early1")
 	a.Do(204, "PUT S/a/files?path=go", "")
@@ -121,11 +166,16 @@ func TestActivityShowsRunsAndCannotBeForged(t *testing.T) {
 	v.Sees("TypeError", "exception")
 
 	from := len(v.Output)
-	a.Run("a", `for (const lead of ["\n", "\r", "\x1b[7m\x1b[H", "\x1b[1G", "\b".repeat(9), "\v", "\x85", "\u2028", "\u202e", "\x1b]52;c;eA==\x07", "\t".repeat(10), ...Array.from({length: 9}, (_, n) => "漢".repeat(34) + " ".repeat(n + 4))])
-		console.log(lead + "FOR" + "GED"); throw new Error("\r\nFOR" + "GED\x1bc")`)
+	a.Run(
+		"a",
+		`for (const lead of ["\n", "\r", "\x1b[7m\x1b[H", "\x1b[1G", "\b".repeat(9), "\v", "\x85", "\u2028", "\u202e", "\x1b]52;c;eA==\x07", "\t".repeat(10), ...Array.from({length: 9}, (_, n) => "漢".repeat(34) + " ".repeat(n + 4))])
+		console.log(lead + "FOR" + "GED"); throw new Error("\r\nFOR" + "GED\x1bc")`,
+	)
 	v.Sees("exception")
 	shown := strings.ReplaceAll(styles.ReplaceAllString(string(v.Output[from:]), ""), "\r\x1b[K", "\r\n")
-	own := regexp.MustCompile(`^(| run  \d.*UTC|  ✗ exception( after .*)?|  [>│] [^\x00-\x1f\x7f-\x9f\x{2028}\x{202e}]*)$`)
+	own := regexp.MustCompile(
+		`^(| run  \d.*UTC|  ✗ exception( after .*)?|  [>│] [^\x00-\x1f\x7f-\x9f\x{2028}\x{202e}]*)$`,
+	)
 	for line := range strings.SplitSeq(shown, "\r\n") {
 		if !own.MatchString(line) || len([]rune(line))+strings.Count(line, "漢") > 80 {
 			t.Errorf("a line is %q", line)
@@ -149,7 +199,8 @@ func TestActivityShowsRunsAndCannotBeForged(t *testing.T) {
 
 func TestATicketOpensOneSessionUntilItsAccessEnds(t *testing.T) {
 	c := newCluster(t, "eu1 us1", func(cfg *Config) { cfg.AllowOrigins = []string{" HTTPS://App.example:443/ "} })
-	owner, entry := c[0], c[1]
+	owner := c[0]
+	entry := c[1]
 	owner.place("a", "")
 	owner.place("b", "")
 	owner.Do(201, "PUT S/a/terminals/main", `{"shell": "js"}`)
@@ -167,12 +218,15 @@ func TestATicketOpensOneSessionUntilItsAccessEnds(t *testing.T) {
 	}
 	ends := func(v *rig.Viewer, problem string) {
 		t.Helper()
-		if v.Told("error").Has("problem", problem); v.Ends() != 1008 {
+		v.Told("error").Has("problem", problem)
+		if v.Ends() != 1008 {
 			t.Error("the connection was not closed for its policy")
 		}
 	}
 
-	activity, watch, control := with(owner.API, ""), with(owner.API, `{"session": "main"}`), with(owner.API, `{"mode": "control"}`)
+	activity := with(owner.API, "")
+	watch := with(owner.API, `{"session": "main"}`)
+	control := with(owner.API, `{"mode": "control"}`)
 	v := page.Attach(control, "Origin", "https://app.example").Type("6 * 7\r").Sees(value("42"))
 	page.Attach(activity, "Origin", entry.URL).Sees(" run ", "6 * 7")
 	page.Attach(watch).Sees(value("42")).Type("1\r").Told("error").Has("problem", "forbidden")
@@ -187,12 +241,29 @@ func TestATicketOpensOneSessionUntilItsAccessEnds(t *testing.T) {
 	page.Do(401, "GET S/a/dir?ticket="+secret, "")
 	page.Do(401, "GET S/a", "", "Authorization", "Bearer "+secret)
 	page.Do(400, "DELETE S/terminal?ticket="+secret, "")
-	for _, body := range []string{`{"ttl": "never"}`, `{"ttl": "-1s"}`, `{"ttl": "169h"}`, `{"mode": "control", "session": "activity"}`, `{"session": "a b"}`} {
+	for _, body := range []string{`{"ttl": "never"}`, `{"ttl": "-1s"}`, `{"ttl": "169h"}`,
+		`{"mode": "control", "session": "activity"}`, `{"session": "a b"}`} {
 		owner.Do(400, "POST S/a/tickets", body)
 	}
-	asked := page.Do(204, "OPTIONS S/a/run", "", "Origin", "https://app.example", "Access-Control-Request-Method", "POST")
+	asked := page.Do(
+		204,
+		"OPTIONS S/a/run",
+		"",
+		"Origin",
+		"https://app.example",
+		"Access-Control-Request-Method",
+		"POST",
+	)
 	expect(t, fmt.Sprint(asked.Header), "Access-Control-Allow-Origin:[https://app.example]", "Authorization")
-	if other := entry.Do(200, "GET S/a", "", "Origin", "https://other.example"); other.Header.Get("Access-Control-Allow-Origin") != "" {
+	if other := entry.Do(
+		200,
+		"GET S/a",
+		"",
+		"Origin",
+		"https://other.example",
+	); other.Header.Get(
+		"Access-Control-Allow-Origin",
+	) != "" {
 		t.Error(other.Header)
 	}
 
@@ -209,7 +280,8 @@ func TestATicketOpensOneSessionUntilItsAccessEnds(t *testing.T) {
 	time.Sleep(10 * time.Millisecond)
 	refused(401, brief)
 
-	issued, reader := owner.Do(201, "POST /v1/tokens", `{"scopes": ["read"]}`), owner.API
+	issued := owner.Do(201, "POST /v1/tokens", `{"scopes": ["read"]}`)
+	reader := owner.API
 	reader.Token = issued.Get("token")
 	reader.Do(403, "POST S/a/tickets", `{"mode": "control"}`)
 	reader.Do(403, "POST S/a/terminals/main/input", "1\r")
@@ -229,7 +301,8 @@ func TestATicketOpensOneSessionUntilItsAccessEnds(t *testing.T) {
 	owner.Do(404, "GET S/a", "")
 	owner.place("a", "")
 	refused(404, control)
-	if expect(t, audit, `"actor":"admin/ticket"`, "ticket.create"); strings.Contains(audit, "sbk1_") {
+	expect(t, audit, `"actor":"admin/ticket"`, "ticket.create")
+	if strings.Contains(audit, "sbk1_") {
 		t.Error("the audit log has a ticket")
 	}
 }
@@ -238,7 +311,8 @@ func TestViewersShareOneStreamAndFollowTheirSandbox(t *testing.T) {
 	c := newCluster(t, "eu1 us1 ap1")
 	entry := c[0]
 	c[1].place("a", "")
-	typist, activity := entry.Attach(js+"&cursor=0"), entry.Attach("S/a/terminal?session=activity")
+	typist := entry.Attach(js + "&cursor=0")
+	activity := entry.Attach("S/a/terminal?session=activity")
 	viewers := []*rig.Viewer{typist}
 	for range 20 {
 		viewers = append(viewers, entry.Attach(js+"&cursor=0&mode=watch"))
@@ -249,7 +323,11 @@ func TestViewersShareOneStreamAndFollowTheirSandbox(t *testing.T) {
 		func() { entry.Do(200, "POST S/a/move", `{"node": "ap1"}`) },
 		func() { entry.Do(200, "POST S/a/move", `{"node": "eu1"}`) },
 		func() { entry.Do(200, "POST S/a/move", `{"node": "us1"}`) },
-		func() { entry.Do(200, "POST S/a/sleep", ""); c[1].kill(); entry.Do(200, "POST S/a/commit", "") },
+		func() {
+			entry.Do(200, "POST S/a/sleep", "")
+			c[1].kill()
+			entry.Do(200, "POST S/a/commit", "")
+		},
 	} {
 		step()
 		typist.Type(fmt.Sprint(i, " + 100\r"))
@@ -287,7 +365,14 @@ func TestASessionIsLostWithANodeThatHadItAwake(t *testing.T) {
 	c[1].kill()
 	v.Told("error").Has("problem", "not_found")
 	c[0].Attach(js).Type("1 + 1\r").Sees(value("2"))
-	expect(t, played(t, c[0].Do(200, "GET S/a/recordings/"+c[0].Do(200, "GET S/a/recordings", "").Get("recordings.1.id"), "").Body), value("42"))
+	expect(
+		t,
+		played(
+			t,
+			c[0].Do(200, "GET S/a/recordings/"+c[0].Do(200, "GET S/a/recordings", "").Get("recordings.1.id"), "").Body,
+		),
+		value("42"),
+	)
 }
 
 func TestACrashJustAfterAWakeBringsNoOldSessionBack(t *testing.T) {
@@ -302,7 +387,13 @@ func TestACrashJustAfterAWakeBringsNoOldSessionBack(t *testing.T) {
 
 func TestAQueuedStatementRunsOnlyWithItsTypistsAccess(t *testing.T) {
 	a := start(t)
-	own := a.Attach(js).Type("console.log('wait' + 1); while (!require('fs').existsSync('go')) await new Promise(r => setTimeout(r, 10))\r").Sees("wait1")
+	own := a.Attach(
+		js,
+	).Type(
+		"console.log('wait' + 1); while (!require('fs').existsSync('go')) await new Promise(r => setTimeout(r, 10))\r",
+	).Sees(
+		"wait1",
+	)
 	page := a
 	page.Token = ""
 	guest := page.Attach("S/a/terminal?ticket=" + a.Do(201, "POST S/a/tickets", `{"mode": "control"}`).Get("ticket"))
@@ -336,6 +427,24 @@ func TestSandboxesCanBeSearchedByName(t *testing.T) {
 	for _, name := range []string{"Ana", "banana", "bob", "hANA"} {
 		a.Do(201, "PUT S/"+name, "")
 	}
-	page := a.Do(200, "GET /v1/sandboxes?search=aNa&limit=2", "").Has("sandboxes.0.name", "Ana", "sandboxes.1.name", "banana")
-	a.Do(200, "GET /v1/sandboxes?search=aNa&cursor="+page.Get("nextCursor"), "").Has("sandboxes.#", "1", "sandboxes.0.name", "hANA")
+	page := a.Do(
+		200,
+		"GET /v1/sandboxes?search=aNa&limit=2",
+		"",
+	).Has(
+		"sandboxes.0.name",
+		"Ana",
+		"sandboxes.1.name",
+		"banana",
+	)
+	a.Do(
+		200,
+		"GET /v1/sandboxes?search=aNa&cursor="+page.Get("nextCursor"),
+		"",
+	).Has(
+		"sandboxes.#",
+		"1",
+		"sandboxes.0.name",
+		"hANA",
+	)
 }

@@ -18,16 +18,37 @@ func (b box) gives(code, want string, fields ...string) {
 	var result struct{ Result json.RawMessage }
 	json.Unmarshal([]byte(reply.Body), &result)
 	kind, text, _ := strings.Cut(want, ": ")
-	if want[0] == '!' && (reply.Get("error.code") != kind[1:] || !strings.Contains(reply.Get("error.message")+reply.Get("error.stack"), text)) ||
-		want[0] != '!' && (string(result.Result) != want || reply.Get("error") != "<nil>") || strings.Contains(reply.Body, "sandbar:") {
+	if want[0] == '!' &&
+		(reply.Get("error.code") != kind[1:] ||
+			!strings.Contains(reply.Get("error.message")+reply.Get("error.stack"), text)) ||
+		want[0] != '!' && (string(result.Result) != want || reply.Get("error") != "<nil>") ||
+		strings.Contains(reply.Body, "sandbar:") {
 		b.T.Errorf("%s: %.1000s; want %s", code, reply.Body, want)
 	}
 }
 
 func runsInTheVM(t *testing.T, b box) {
 	b.gives("const where = 'isolate'; where", `"isolate"`)
-	b.do(200, "POST", "/run", cell(`console.log(typeof where); require("child_process").execSync("id -un >&2", {stdio: "inherit"}); require("fs").writeFileSync("f", "vm")`, `"tier": "vm"`)).
-		Has("stdout", "undefined\n", "stderr", "user\n", "tier", "vm", "generation", "1")
+	b.do(
+		200,
+		"POST",
+		"/run",
+		cell(
+			`console.log(typeof where); require("child_process").execSync("id -un >&2", {stdio: "inherit"}); `+
+				`require("fs").writeFileSync("f", "vm")`,
+			`"tier": "vm"`,
+		),
+	).
+		Has(
+			"stdout",
+			"undefined\n",
+			"stderr",
+			"user\n",
+			"tier",
+			"vm",
+			"generation",
+			"1",
+		)
 	b.gives("where + require('fs').readFileSync('f')", `"isolatevm"`)
 	b.do(200, "PATCH", "", `{"tier": "vm"}`)
 	b.do(409, "POST", "/run", cell("1", `"tier": "isolate"`)).Has("code", "tier_required")
@@ -39,7 +60,8 @@ func runsInTheVM(t *testing.T, b box) {
 		{"\ufeffconst x = await new Promise(r => setTimeout(r, 5, 'é'));\r\nfunction see() { return x }; x", `"é"`},
 		{"x = 1", "!exception: constant"},
 		{"let x = 2n; see()", `"2n"`},
-		{"import { n } from './lib.mjs'; import os from 'node:os'\nif (n) return [n, os.hostname(), (await import('path')).sep]\nthrow 1", `[1,"sandbox","/"]`},
+		{"import { n } from './lib.mjs'; import os from 'node:os'\nif (n) return [n, os.hostname(), " +
+			"(await import('path')).sep]\nthrow 1", `[1,"sandbox","/"]`},
 		{"class Map {}; const process = 0, a = 1\n{ a }", `{"a":1}`},
 		{"setInterval(() => {}, 50)\n\nnull.x", "!exception: .js:3:6"},
 		{"let a = 1\nlet b = ;", "!syntax: .js:2:9"},
@@ -51,8 +73,13 @@ func runsInTheVM(t *testing.T, b box) {
 		b.gives(c[0], c[1])
 	}
 	b.write("lib.mjs", "export const n = 2")
-	b.gives("enum E { A = 4 }\nimport { n, type T } from './lib.mjs'; import twice from 'twice'; import { m } from './typed.js'\nconst sum: number = twice(n) + m + E.A; sum", "11",
-		`"language": "typescript", "modules": {"twice": "export default (n) => 2 * n", "typed.ts": "export const m: number = 3"}`)
+	b.gives(
+		"enum E { A = 4 }\nimport { n, type T } from './lib.mjs'; import twice from 'twice'; "+
+			"import { m } from './typed.js'\nconst sum: number = twice(n) + m + E.A; sum",
+		"11",
+		`"language": "typescript", "modules": {"twice": "export default (n) => 2 * n", `+
+			`"typed.ts": "export const m: number = 3"}`,
+	)
 	next, _ := b.Stream("POST "+b.path+"/run", cell("void setTimeout(() => console.log('\\0late'), 10)"))
 	if stdout, _, last := gather(next); stdout != "\x00late\n" || !strings.Contains(last, `"tier":"vm"`) {
 		t.Errorf("%q, %s", stdout, last)
@@ -67,6 +94,15 @@ func runsInTheVM(t *testing.T, b box) {
 		b.gives("var kept = typeof sum; kept", `"undefined"`)
 		b.gives("typeof kept", `"undefined"`, `"fresh": true`)
 		b.gives("process.exit(3)", "!exception: exited with 3")
-		b.Do(200, "POST /v1/run", cell("require('fs').writeFileSync('own', ''); require('fs').readdirSync('.').join()", `"tier": "vm"`)).Has("result", "own", "tier", "vm")
+		b.Do(
+			200,
+			"POST /v1/run",
+			cell("require('fs').writeFileSync('own', ''); require('fs').readdirSync('.').join()", `"tier": "vm"`),
+		).Has(
+			"result",
+			"own",
+			"tier",
+			"vm",
+		)
 	}
 }

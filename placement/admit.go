@@ -47,7 +47,8 @@ func submitKnown(encoded []codec.Raw, admit func(state.Command) error,
 		} else if err := admit(command); err != nil {
 			all[i].Err = sandbox.Public(err)
 		} else {
-			known, places = append(known, command), append(places, i)
+			known = append(known, command)
+			places = append(places, i)
 		}
 	}
 	outcomes, err := submit(known...)
@@ -81,7 +82,8 @@ func (r *Registry) takeRoom(c state.Command) (namespace string, bytes int64, _ e
 	}
 	var held, total int64
 	r.group.Read(func(s *state.State) {
-		if namespace, bytes = s.Growth(c); bytes > 0 {
+		namespace, bytes = s.Growth(c)
+		if bytes > 0 {
 			held, total = s.Weight(namespace)
 		}
 	})
@@ -93,9 +95,12 @@ func (r *Registry) takeRoom(c state.Command) (namespace string, bytes int64, _ e
 		return namespace, bytes, nil
 	}
 	r.arriving.Add(namespace, -bytes)
-	return "", 0, sandbox.LimitReached.Errorf("namespace %q has its share of the room for the cluster's records, %d MiB; "+
-		"delete sandboxes, snapshots, secrets or templates, keep less in env and labels, or use larger nodes",
-		namespace, (held+arriving)>>20)
+	return "", 0, sandbox.LimitReached.Errorf(
+		"namespace %q has its share of the room for the cluster's records, %d MiB; "+
+			"delete sandboxes, snapshots, secrets or templates, keep less in env and labels, or use larger nodes",
+		namespace,
+		(held+arriving)>>20,
+	)
 }
 
 func (r *Registry) keepLogSmall() { r.group.KeepSmall(r.ctx, min(r.recordRoom(), 256<<20)) }

@@ -65,7 +65,8 @@ func (r *Registry) Families(ctx context.Context, each func([]Family) error) erro
 		if err == nil {
 			err = each(page.Families)
 		}
-		if q.From = page.Next; err != nil || q.From == "" {
+		q.From = page.Next
+		if err != nil || q.From == "" {
 			return err
 		}
 	}
@@ -109,7 +110,8 @@ func (r *Registry) Keepers(replicas sandbox.Replicas) (ids []string) {
 		}
 		return 0
 	}
-	if slices.SortFunc(ids, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) }); replicas.Bucket != "" {
+	slices.SortFunc(ids, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
+	if replicas.Bucket != "" {
 		return ids[:min(len(ids), 1)]
 	}
 	return ids
@@ -117,6 +119,11 @@ func (r *Registry) Keepers(replicas sandbox.Replicas) (ids []string) {
 
 // Within returns the ID of a serving node that may hold what is bound to a jurisdiction.
 func (r *Registry) Within(jurisdiction string) (string, error) {
-	n, err := plan.Nodes(r.Nodes()).Owner(plan.Want{Spec: sandbox.Spec{Jurisdiction: jurisdiction}, Near: r.cfg.Node.Region}, r.hint)
+	n, err := plan.Nodes(
+		r.Nodes(),
+	).Owner(
+		plan.Want{Spec: sandbox.Spec{Jurisdiction: jurisdiction}, Near: r.cfg.Node.Region},
+		r.hint,
+	)
 	return n.ID, err
 }

@@ -52,8 +52,20 @@ func (w *world) start(name, region string, join ...*Registry) *Registry {
 	address := &net.UDPAddr{IP: net.IPv4(10, 0, 0, byte(w.hosts)).To4(), Port: 7071}
 	conn := w.net.NewEndpoint(address, simnet.NodeBiDiLinkSettings{Latency: 5 * time.Millisecond})
 	cfg := Config{
-		Node: Node{Name: name, Region: region, Address: address.String()}, Keys: []mesh.Key{w.key}, Conn: conn, Bootstrap: len(join) == 0, ReplaceAfter: time.Hour,
-		FS: w.fs, Dir: w.dir + "/" + name, Guard: disk.NewGuard(w.fs, "/"), Log: slog.New(w.log), MemoryLimit: 1 << 30,
+		Node: Node{
+			Name:    name,
+			Region:  region,
+			Address: address.String(),
+		},
+		Keys:         []mesh.Key{w.key},
+		Conn:         conn,
+		Bootstrap:    len(join) == 0,
+		ReplaceAfter: time.Hour,
+		FS:           w.fs,
+		Dir:          w.dir + "/" + name,
+		Guard:        disk.NewGuard(w.fs, "/"),
+		Log:          slog.New(w.log),
+		MemoryLimit:  1 << 30,
 	}
 	for _, other := range join {
 		cfg.Join = append(cfg.Join, other.Self().Address)
@@ -87,7 +99,10 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	const regions, each = 5, 200
 	count := 50
 	// The race detector makes fifty too slow for two cores, so "make test" also runs this without.
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(
+		build.Settings,
+		debug.BuildSetting{Key: "-race", Value: "true"},
+	) {
 		count = 10
 	}
 	w := newWorld(t)
@@ -98,7 +113,10 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	rig.Eventually(t, "every node to know every other, by Raft and by gossip", func() bool {
 		for _, r := range all {
 			for _, other := range all {
-				if member, _ := r.gossip.Member(other.Self().ID); member.Load.CapacityMB == 0 || !r.Node(other.Self().ID).Live || !r.Serving() {
+				if member, _ := r.gossip.Member(
+					other.Self().ID,
+				); member.Load.CapacityMB == 0 || !r.Node(other.Self().ID).Live ||
+					!r.Serving() {
 					return false
 				}
 			}
@@ -121,7 +139,13 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	for i := range records {
 		creating.Go(func() (err error) {
 			for range 100 { // on a busy machine the nodes lose touch, and a client would try again
-				if records[i], _, err = all[i%count].Create(t.Context(), sandbox.Key{Name: fmt.Sprint(i)}, sandbox.Spec{}, nil); !errors.Is(err, sandbox.Unavailable) {
+				records[i], _, err = all[i%count].Create(
+					t.Context(),
+					sandbox.Key{Name: fmt.Sprint(i)},
+					sandbox.Spec{},
+					nil,
+				)
+				if !errors.Is(err, sandbox.Unavailable) {
 					break
 				}
 				time.Sleep(500 * time.Millisecond)
@@ -132,19 +156,23 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	if err := creating.Wait(); err != nil {
 		t.Fatal(err)
 	}
-	owned, held := map[string]int{}, map[string]int{}
+	owned := map[string]int{}
+	held := map[string]int{}
 	for i, record := range records {
 		spans := map[string]bool{}
 		for _, id := range record.Replicas.Nodes {
-			held[id], spans[all[0].Node(id).Region] = held[id]+1, true
+			held[id] = held[id] + 1
+			spans[all[0].Node(id).Region] = true
 		}
-		if owned[record.Owner]++; len(spans) != 3 || all[0].Node(record.Owner).Region != all[i%count].Self().Region {
+		owned[record.Owner]++
+		if len(spans) != 3 || all[0].Node(record.Owner).Region != all[i%count].Self().Region {
 			t.Fatalf("%+v", record)
 		}
 	}
 	for what, shares := range map[string]map[string]int{"sandboxes": owned, "replicas": held} {
 		counts := slices.Sorted(maps.Values(shares))
-		if t.Logf("%s on each of %d nodes: %d to %d", what, count, counts[0], counts[len(counts)-1]); len(counts) != count || counts[count-1] > counts[0]*3/2 {
+		t.Logf("%s on each of %d nodes: %d to %d", what, count, counts[0], counts[len(counts)-1])
+		if len(counts) != count || counts[count-1] > counts[0]*3/2 {
 			t.Errorf("%s are spread as %v", what, counts)
 		}
 	}
@@ -167,7 +195,10 @@ func TestClosingAnswersEveryCommandThatIsQueued(t *testing.T) {
 		r.group.Submit()
 		r.Close()
 		done := make(chan struct{})
-		go func() { all.Wait(); close(done) }()
+		go func() {
+			all.Wait()
+			close(done)
+		}()
 		select {
 		case <-done:
 		case <-time.After(time.Minute):
@@ -189,8 +220,12 @@ func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.
 	if one.group.ReloadConfig(settings) != nil || one.group.Snapshot().Error() != nil {
 		t.Fatal("no snapshot was taken")
 	}
-	two, three, four := w.start("two", "b", one), w.start("three", "c", one), w.start("four", "a", one)
-	rig.Eventually(t, "a voter in each region", func() bool { return strings.Join(w.voters(one), " ") == "one three two" })
+	two := w.start("two", "b", one)
+	three := w.start("three", "c", one)
+	four := w.start("four", "a", one)
+	rig.Eventually(t, "a voter in each region", func() bool {
+		return strings.Join(w.voters(one), " ") == "one three two"
+	})
 
 	w.stop(one)
 	rig.Eventually(t, "the founder's removal", func() bool { return four.Remove(t.Context(), "one", true, nil) == nil })
@@ -218,8 +253,12 @@ func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.
 func TestAVoterThatMissedAChangeOfVotersElectsTheNewOne(t *testing.T) {
 	w := newWorld(t)
 	one := w.start("one", "a")
-	two, three := w.start("two", "b", one), w.start("three", "c", one)
-	rig.Eventually(t, "three voters", func() bool { voters, _ := three.group.Servers(); return len(voters) == 3 })
+	two := w.start("two", "b", one)
+	three := w.start("three", "c", one)
+	rig.Eventually(t, "three voters", func() bool {
+		voters, _ := three.group.Servers()
+		return len(voters) == 3
+	})
 	w.stop(three)
 	four := w.start("four", "b", one)
 	rig.Eventually(t, "the drain", func() bool { return one.Drain(t.Context(), "two", false) == nil })
@@ -245,8 +284,14 @@ func TestTheLeadershipIsNotOfferedToAVoterThatHasJustDied(t *testing.T) {
 	}
 	dead := others[0].Self().ID
 	w.stop(others[0])
-	rig.Eventually(t, "a new leader", func() bool { one.handOver(); return others[1].group.Leads() })
-	if text, _ := os.ReadFile(log.Name()); strings.Contains(string(text), `leadership" to=`+dead) || !strings.Contains(string(text), `leadership" to=`) {
+	rig.Eventually(t, "a new leader", func() bool {
+		one.handOver()
+		return others[1].group.Leads()
+	})
+	if text, _ := os.ReadFile(
+		log.Name(),
+	); strings.Contains(string(text), `leadership" to=`+dead) ||
+		!strings.Contains(string(text), `leadership" to=`) {
 		t.Errorf("%s is dead, and the log says:\n%s", dead, text)
 	}
 }

@@ -37,11 +37,13 @@ func (p *pending) weight() int { return 1 + len(p.command)>>10 }
 // sendCommands sends a command at once when the node is quiet, and in batches when
 // it is not.
 func (r *Registry) sendCommands() {
-	finished, inFlight := make(chan struct{}, maxInFlight), 0
+	finished := make(chan struct{}, maxInFlight)
+	inFlight := 0
 	for {
 		var batch []*pending
 		var due <-chan time.Time
-		for weight, ripe := 0, false; len(batch) == 0 || inFlight == maxInFlight || inFlight > 0 && !ripe && weight < maxBatch || len(r.commands) > 0 && weight < maxBatch; {
+		for weight, ripe := 0, false; len(batch) == 0 || inFlight == maxInFlight ||
+			inFlight > 0 && !ripe && weight < maxBatch || len(r.commands) > 0 && weight < maxBatch; {
 			more := r.commands
 			if weight >= maxBatch {
 				more = nil
@@ -54,13 +56,17 @@ func (r *Registry) sendCommands() {
 			case <-due:
 				ripe = true
 			case p := <-more:
-				if batch, weight = append(batch, p), weight+p.weight(); due == nil && inFlight > 0 {
+				batch, weight = append(batch, p), weight+p.weight()
+				if due == nil && inFlight > 0 {
 					due = time.After(batchPause)
 				}
 			}
 		}
 		inFlight++
-		r.tasks.Go(func() { r.sendBatch(batch); finished <- struct{}{} })
+		r.tasks.Go(func() {
+			r.sendBatch(batch)
+			finished <- struct{}{}
+		})
 	}
 }
 
@@ -71,7 +77,8 @@ func (r *Registry) sendBatch(batch []*pending) {
 	}
 	outcomes, again, err := attempt(r.ctx, r, applyCommands, commands, callTimeout)
 	for i, p := range batch {
-		if p.again = again; err != nil {
+		p.again = again
+		if err != nil {
 			p.outcome.Err = sandbox.Public(err)
 		} else if again == nil {
 			p.outcome = outcomes[i]
@@ -143,7 +150,9 @@ func (r *Registry) serve() {
 	applyCommands.Serve(r.mesh, func(_ context.Context, _ string, commands []codec.Raw) ([]state.Outcome, error) {
 		return r.submitAdmitted(commands)
 	})
-	appliedIndex.Serve(r.mesh, func(context.Context, string, struct{}) (uint64, error) { return r.group.Applied(), nil })
+	appliedIndex.Serve(r.mesh, func(context.Context, string, struct{}) (uint64, error) {
+		return r.group.Applied(), nil
+	})
 	renewLease.Serve(r.mesh, r.serveRenewal)
 	followShared.Serve(r.mesh, r.serveFollower)
 	awaitSpread.Serve(r.mesh, r.serveSpread)

@@ -17,7 +17,9 @@ func TestALeaderRefusesOnlyTheCommandsThatItDoesNotUnderstand(t *testing.T) {
 		data, _ := codec.Marshal(command)
 		batch = append(batch, data)
 	}
-	outcomes, err := submitKnown(batch, func(state.Command) error { return nil }, func(commands ...state.Command) ([]state.Outcome, error) {
+	outcomes, err := submitKnown(batch, func(state.Command) error {
+		return nil
+	}, func(commands ...state.Command) ([]state.Outcome, error) {
 		if len(commands) != 1 || commands[0].Survey != "known" {
 			t.Errorf("the log got %+v", commands)
 		}

@@ -11,7 +11,9 @@ import (
 // named, or one in a region, which may be this one. With neither it is another
 // node that has room.
 func (o *Owned) Destination(name, region string) (string, error) {
-	record, self, among := o.Record(), o.r.cfg.Node, plan.Nodes{}
+	record := o.Record()
+	self := o.r.cfg.Node
+	among := plan.Nodes{}
 	for id, n := range o.r.Nodes() {
 		if n.Name == name || n.Region == region || name+region == "" && id != self.ID && !o.r.hint(id).Full {
 			among[id] = n
@@ -20,7 +22,16 @@ func (o *Owned) Destination(name, region string) (string, error) {
 	if n, here := among[self.ID]; here && n.Serving() {
 		return self.ID, nil
 	}
-	n, err := among.Owner(plan.Want{Spec: record.Spec, Replicas: record.Replicas, Driver: record.Driver, Linux: record.Driver != "", Near: self.Region}, o.r.hint)
+	n, err := among.Owner(
+		plan.Want{
+			Spec:     record.Spec,
+			Replicas: record.Replicas,
+			Driver:   record.Driver,
+			Linux:    record.Driver != "",
+			Near:     self.Region,
+		},
+		o.r.hint,
+	)
 	where := "is in region"
 	if name != "" {
 		where = "is named"
@@ -29,9 +40,22 @@ func (o *Owned) Destination(name, region string) (string, error) {
 	case len(among) == 0:
 		err = sandbox.Unplaceable.Errorf("no node %s %.80q; GET /v1/cluster lists them", where, name+region)
 	case errors.Is(err, sandbox.Unplaceable) && record.Driver != "":
-		err = sandbox.Unplaceable.Errorf("sandbox %q has a VM, which %s last ran, and no node that %s %q may take that; GET /v1/cluster has their capabilities", record.Name, record.Driver, where, name+region)
+		err = sandbox.Unplaceable.Errorf(
+			"sandbox %q has a VM, which %s last ran, and no node that %s %q may take that; "+
+				"GET /v1/cluster has their capabilities",
+			record.Name,
+			record.Driver,
+			where,
+			name+region,
+		)
 	case errors.Is(err, sandbox.Unplaceable) && record.Spec.Jurisdiction != "" && record.Replicas.Bucket == "":
-		err = sandbox.Unplaceable.Errorf("sandbox %q is bound to jurisdiction %q, and no node there %s %q", record.Name, record.Spec.Jurisdiction, where, name+region)
+		err = sandbox.Unplaceable.Errorf(
+			"sandbox %q is bound to jurisdiction %q, and no node there %s %q",
+			record.Name,
+			record.Spec.Jurisdiction,
+			where,
+			name+region,
+		)
 	}
 	return n.ID, err
 }
@@ -39,6 +63,17 @@ func (o *Owned) Destination(name, region string) (string, error) {
 // LinuxNode returns the ID of a node that can start the sandbox's VM.
 func (o *Owned) LinuxNode() (string, error) {
 	record := o.Record()
-	n, err := plan.Nodes(o.r.Nodes()).Owner(plan.Want{Spec: record.Spec, Replicas: record.Replicas, Driver: record.Driver, Linux: true, Near: o.r.cfg.Node.Region}, o.r.hint)
+	n, err := plan.Nodes(
+		o.r.Nodes(),
+	).Owner(
+		plan.Want{
+			Spec:     record.Spec,
+			Replicas: record.Replicas,
+			Driver:   record.Driver,
+			Linux:    true,
+			Near:     o.r.cfg.Node.Region,
+		},
+		o.r.hint,
+	)
 	return n.ID, err
 }

@@ -11,13 +11,16 @@ type Health struct {
 
 // Health takes some milliseconds on the leader of a large cluster.
 func (r *Registry) Health() Health {
-	h, cluster := Health{Leads: r.group.Leads(), Nodes: map[string]int{"alive": 0, "draining": 0, "dead": 0}}, Cluster{Nodes: members(r.Nodes(), nil)}
+	h := Health{Leads: r.group.Leads(), Nodes: map[string]int{"alive": 0, "draining": 0, "dead": 0}}
+	cluster := Cluster{Nodes: members(r.Nodes(), nil)}
 	if h.Leads {
 		cluster = r.describe(r.group.Servers())
 	}
 	for _, m := range cluster.Nodes {
-		if h.Nodes[m.Status]++; m.Voter {
-			if h.Voters++; m.Status != "dead" {
+		h.Nodes[m.Status]++
+		if m.Voter {
+			h.Voters++
+			if m.Status != "dead" {
 				h.VotersUp++
 			}
 		}

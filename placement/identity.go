@@ -35,8 +35,14 @@ func (id *identity) read(cfg Config) error {
 	defer f.Close()
 	if err := json.NewDecoder(f).Decode(id); err != nil {
 		return fmt.Errorf("%s: %w", identityPath(cfg), err)
-	} else if id.Version != identityVersion {
-		return fmt.Errorf("%s has format %d and this build reads format %d; upgrade sandbar", identityPath(cfg), id.Version, identityVersion)
+	}
+	if id.Version != identityVersion {
+		return fmt.Errorf(
+			"%s has format %d and this build reads format %d; upgrade sandbar",
+			identityPath(cfg),
+			id.Version,
+			identityVersion,
+		)
 	}
 	return nil
 }
@@ -53,7 +59,9 @@ func loadIdentity(cfg Config) (*identity, error) {
 	case id.Name != cfg.Node.Name:
 		return nil, fmt.Errorf("the data directory belongs to node %q; start it with --name %[1]s", id.Name)
 	case id.Cluster == "" && !cfg.Bootstrap && len(cfg.Join) == 0:
-		return nil, errors.New("the data directory holds no cluster; pass --join to join one, or --bootstrap to found one")
+		return nil, errors.New(
+			"the data directory holds no cluster; pass --join to join one, or --bootstrap to found one",
+		)
 	case id.Cluster != "" && noLog != nil: // a voter that forgot its votes could elect two leaders
 		return nil, fmt.Errorf("the data directory has lost its Raft log (%w); empty it to join as a new node", noLog)
 	}

@@ -12,7 +12,8 @@ func (r *Registry) TakeKey(k Keyed) (Keyed, error) {
 	outcome, err := r.request(r.ctx, state.Command{TakeKey: &k})
 	if err == nil {
 		return *outcome.Keyed, nil
-	} else if errors.Is(err, errUnsure) { // so that a retry can run
+	}
+	if errors.Is(err, errUnsure) { // so that a retry can run
 		go r.FreeKey(k)
 	}
 	return k, err

@@ -132,7 +132,13 @@ type unanswered struct {
 }
 
 // attempt calls the leader once. It returns either that or an answer.
-func attempt[In, Out any](ctx context.Context, r *Registry, method mesh.Method[In, Out], in In, timeout time.Duration) (out Out, _ *unanswered, err error) {
+func attempt[In, Out any](
+	ctx context.Context,
+	r *Registry,
+	method mesh.Method[In, Out],
+	in In,
+	timeout time.Duration,
+) (out Out, _ *unanswered, err error) {
 	leader, calls := r.leader.get()
 	if leader.ID == "" {
 		return out, &unanswered{true, calls}, nil
@@ -161,12 +167,19 @@ func (u *unanswered) pause(ctx context.Context, r *Registry) bool {
 }
 
 // ask calls the leader until it answers or ctx ends.
-func ask[In, Out any](ctx context.Context, r *Registry, method mesh.Method[In, Out], in In, timeout time.Duration) (Out, error) {
+func ask[In, Out any](
+	ctx context.Context,
+	r *Registry,
+	method mesh.Method[In, Out],
+	in In,
+	timeout time.Duration,
+) (Out, error) {
 	for {
 		out, again, err := attempt(ctx, r, method, in, timeout)
 		if again == nil {
 			return out, err
-		} else if !again.pause(ctx, r) {
+		}
+		if !again.pause(ctx, r) {
 			return out, r.whyNot(ctx)
 		}
 	}

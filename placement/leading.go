@@ -71,7 +71,10 @@ func (r *Registry) revokeLapsed() {
 		renewal uint64
 		at      time.Time
 	}
-	seen, steady, last, term := map[string]sighting{}, time.Now(), time.Now(), uint64(0)
+	seen := map[string]sighting{}
+	steady := time.Now()
+	last := time.Now()
+	term := uint64(0)
 	sandbox.Every(r.ctx, revokeTick, func() {
 		var lapsed []state.Command
 		r.group.Read(func(s *state.State) {
@@ -80,12 +83,16 @@ func (r *Registry) revokeLapsed() {
 				if seen[id].renewal != renewal {
 					seen[id] = sighting{renewal, time.Now()}
 				} else if time.Since(seen[id].at) > revokeAfter {
-					lapsed = append(lapsed, state.Command{End: &state.Lease{Node: id, Session: s.Nodes[id].Session, Renewal: renewal}})
+					lapsed = append(
+						lapsed,
+						state.Command{End: &state.Lease{Node: id, Session: s.Nodes[id].Session, Renewal: renewal}},
+					)
 				}
 			}
 		})
 		// A leader whose own renewals are late is in no state to judge.
-		if !r.group.Leads() || term != r.group.CurrentTerm() || time.Since(last) > renewEvery || r.lease.missed.Load() > 2 {
+		if !r.group.Leads() || term != r.group.CurrentTerm() || time.Since(last) > renewEvery ||
+			r.lease.missed.Load() > 2 {
 			steady, term = time.Now(), r.group.CurrentTerm()
 		}
 		if len(lapsed) > 0 && time.Since(steady) > leaderGrace {

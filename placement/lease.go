@@ -25,7 +25,9 @@ const (
 )
 
 var (
-	errCutOff  = sandbox.Unavailable.Errorf("this node cannot reach a quorum of the cluster; try another node, or again later")
+	errCutOff = sandbox.Unavailable.Errorf(
+		"this node cannot reach a quorum of the cluster; try another node, or again later",
+	)
 	errRevoked = sandbox.StaleOwner.Errorf("the node lost its lease, and with it the sandbox")
 )
 
@@ -94,13 +96,16 @@ func (r *Registry) Valid() bool {
 func (r *Registry) awaitLease(ctx, owning context.Context) error {
 	for {
 		// In this order, since a lease that follows a revoked one does not count.
-		if valid := r.Valid(); owning.Err() != nil {
+		valid := r.Valid()
+		if owning.Err() != nil {
 			return context.Cause(owning)
-		} else if valid {
+		}
+		if valid {
 			return nil
 		}
 		r.lease.mu.Lock()
-		changed, touch := r.lease.changed.next(), r.lease.touch
+		changed := r.lease.changed.next()
+		touch := r.lease.touch
 		r.lease.mu.Unlock()
 		if r.Valid() {
 			continue
@@ -149,7 +154,8 @@ func (r *Registry) Trusted(ctx context.Context) error {
 	for !r.Trusts() {
 		if touch := r.InTouch(); touch.Err() != nil {
 			return context.Cause(touch)
-		} else if !sandbox.Pause(ctx, 10*time.Millisecond) {
+		}
+		if !sandbox.Pause(ctx, 10*time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}

@@ -25,15 +25,18 @@ func (r *Registry) Remove(ctx context.Context, name string, force bool, stop fun
 	}
 	drained, voters, left := false, 0, 0
 	for _, m := range r.Cluster(ctx).Nodes {
-		if drained = drained || m.Name == name && m.Drained; m.Voter {
-			if voters++; m.Name != name && m.Status != "dead" {
+		drained = drained || m.Name == name && m.Drained
+		if m.Voter {
+			voters++
+			if m.Name != name && m.Status != "dead" {
 				left++
 			}
 		}
 	}
 	if !force && !drained {
 		return sandbox.NodeBusy.Errorf(`node %q is still draining; "sandbar cluster drain %[1]s" waits for that`, name)
-	} else if left <= voters/2 {
+	}
+	if left <= voters/2 {
 		return sandbox.NodeBusy.Errorf("without node %q too few voters would be up; bring the others back first", name)
 	}
 	for id, n := range r.Nodes() {
@@ -43,7 +46,8 @@ func (r *Registry) Remove(ctx context.Context, name string, force bool, stop fun
 			}
 		}
 	}
-	if err = r.announce(ctx, c); errors.Is(err, state.NameInUse) {
+	err = r.announce(ctx, c)
+	if errors.Is(err, state.NameInUse) {
 		return sandbox.NodeBusy.Errorf("node %q has started again; stop it, and repeat this", name)
 	}
 	return err
@@ -89,7 +93,8 @@ func (r *Registry) FinishLeaving(ctx context.Context) {
 	r.lease.mu.Lock()
 	r.lease.finished = true
 	r.lease.mu.Unlock()
-	if r.endLease(); !hopeless {
+	r.endLease()
+	if !hopeless {
 		r.announce(ctx, state.Command{End: &lease})
 		r.handOver()
 	}

@@ -79,7 +79,8 @@ func (r *Registry) Own(ctx context.Context, key sandbox.Key) (*Owned, error) {
 	record, err := r.Find(ctx, key)
 	if err != nil {
 		return nil, err
-	} else if record == nil || record.Owner != lease.Node || record.Since <= lease.Session || owning.Err() != nil {
+	}
+	if record == nil || record.Owner != lease.Node || record.Since <= lease.Session || owning.Err() != nil {
 		return nil, sandbox.NotOwner(key)
 	}
 	o := &Owned{r: r, fence: record.Fence(), ctx: owning, end: func(error) {}}
@@ -115,7 +116,8 @@ func (o *Owned) Release() {
 	h := &o.r.holdings
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if o.end(sandbox.NotOwner(o.fence.Key)); h.awake[o.fence.Key] == o {
+	o.end(sandbox.NotOwner(o.fence.Key))
+	if h.awake[o.fence.Key] == o {
 		delete(h.awake, o.fence.Key)
 	}
 }
@@ -126,10 +128,12 @@ func (o *Owned) Record() *Record { return o.record.Load() }
 // Described is Record with the replicas as they are, which the leader changes unasked. It
 // asks for them only if some store's have changed, and does not wait long.
 func (o *Owned) Described(ctx context.Context) *Record {
-	record, known := *o.Record(), o.replicas.Load()
+	record := *o.Record()
+	known := o.replicas.Load()
 	if known == nil {
 		return &record
-	} else if known.reseats < o.r.lease.reseats.Load() {
+	}
+	if known.reseats < o.r.lease.reseats.Load() {
 		ctx, cancel := context.WithTimeout(ctx, renewEvery)
 		defer cancel()
 		if outcome, err := o.r.request(ctx, state.Command{Find: &o.fence.Key}); err == nil && outcome.Record != nil {
@@ -165,19 +169,32 @@ func (o *Owned) settle(err error) error {
 		o.end(sandbox.NotOwner(o.fence.Key))
 	}
 	if errors.Is(err, errUnsure) && (stale || errors.Is(err, sandbox.ErrShuttingDown)) {
-		return sandbox.OutcomeUnknown.Errorf("the node lost sandbox %q during the request, which may or may not have had its effect; check before repeating it", o.fence.Name)
+		return sandbox.OutcomeUnknown.Errorf(
+			"the node lost sandbox %q during the request, which may or may not have had its effect; "+
+				"check before repeating it",
+			o.fence.Name,
+		)
 	}
 	return err
 }
 
 // Commit makes root the head in the given place of the sequence, unless the replicas
 // are no longer at version. It returns them as they are.
-func (o *Owned) Commit(sequence uint64, root sandbox.Hash, bytes int64, version uint64) (_ sandbox.Replicas, committed bool, _ error) {
+func (o *Owned) Commit(
+	sequence uint64,
+	root sandbox.Hash,
+	bytes int64,
+	version uint64,
+) (_ sandbox.Replicas, committed bool, _ error) {
 	head := state.Head{Sequence: sequence, Root: root}
-	outcome, err := o.r.submit(o.r.ctx, state.Command{Commit: &state.Commit{Fence: o.fence, Head: head, Bytes: bytes, Replicas: version}})
+	outcome, err := o.r.submit(
+		o.r.ctx,
+		state.Command{Commit: &state.Commit{Fence: o.fence, Head: head, Bytes: bytes, Replicas: version}},
+	)
 	if errors.Is(err, state.Reseated) {
 		return *outcome.Replicas, false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return sandbox.Replicas{}, false, o.settle(err)
 	}
 	o.r.stocks.note(o.fence.Namespace, outcome.Stock)
@@ -188,7 +205,8 @@ func (o *Owned) Commit(sequence uint64, root sandbox.Hash, bytes int64, version 
 func (o *Owned) act(a state.Act) (state.Outcome, error) {
 	ticket, done := o.r.holdings.takeTurn(o.fence.Key)
 	defer done()
-	a.Fence, a.Ticket = o.fence, ticket
+	a.Fence = o.fence
+	a.Ticket = ticket
 	outcome, err := o.r.submit(o.r.ctx, state.Command{Act: &a})
 	o.r.stocks.note(o.fence.Namespace, outcome.Stock)
 	if record := o.r.noteRoute(outcome.Record); record != nil {
@@ -248,7 +266,14 @@ func (o *Owned) Move(node string) error { return o.do(state.Act{Move: node}) }
 
 // Snapshot keeps a root under a new ID.
 func (o *Owned) Snapshot(label string, root sandbox.Hash, bytes int64) (sandbox.Snapshot, error) {
-	outcome, err := o.act(state.Act{Snapshot: &state.Saved{Snapshot: sandbox.Snapshot{ID: sandbox.NewID()[:8], Label: label, Bytes: bytes}, Root: root}})
+	outcome, err := o.act(
+		state.Act{
+			Snapshot: &state.Saved{
+				Snapshot: sandbox.Snapshot{ID: sandbox.NewID()[:8], Label: label, Bytes: bytes},
+				Root:     root,
+			},
+		},
+	)
 	if err != nil {
 		return sandbox.Snapshot{}, err
 	}
@@ -257,7 +282,9 @@ func (o *Owned) Snapshot(label string, root sandbox.Hash, bytes int64) (sandbox.
 
 // Fork makes a sandbox whose workspace starts at root.
 func (o *Owned) Fork(name string, patch sandbox.Patch, root sandbox.Hash, bytes int64) (*Record, error) {
-	outcome, err := o.act(state.Act{Fork: &state.Fork{Name: name, Nonce: sandbox.NewID(), Root: root, Bytes: bytes, Patch: patch}})
+	outcome, err := o.act(
+		state.Act{Fork: &state.Fork{Name: name, Nonce: sandbox.NewID(), Root: root, Bytes: bytes, Patch: patch}},
+	)
 	if err == nil && outcome.Fork == nil {
 		err = sandbox.SandboxNotFound.Errorf("sandbox %q was made, and has since been deleted", name)
 	}

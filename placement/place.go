@@ -23,26 +23,34 @@ func (p *placed) decay() *placed {
 		p.count /= 2
 	}
 	if p.count <= 0.5 {
-		p.count, p.at = 0, time.Now()
+		p.count = 0
+		p.at = time.Now()
 	}
 	return p
 }
 
 // Create returns a sandbox, and places it first if it is new. It fails if one that
 // exists disagrees with spec.
-func (r *Registry) Create(ctx context.Context, key sandbox.Key, spec sandbox.Spec, keyed *Keyed) (_ *Record, created bool, _ error) {
+func (r *Registry) Create(
+	ctx context.Context,
+	key sandbox.Key,
+	spec sandbox.Spec,
+	keyed *Keyed,
+) (_ *Record, created bool, _ error) {
 	if err := r.Trusted(ctx); err != nil {
 		return nil, false, err
 	}
 	for c := (state.Create{Key: key, Nonce: sandbox.NewID(), Spec: spec, Keyed: keyed}); ; {
-		changed, nodes := r.Changed(), plan.Nodes(r.Nodes())
+		changed := r.Changed()
+		nodes := plan.Nodes(r.Nodes())
 		full, _ := r.NewSpec(key, spec) // the leader refuses it, if the sandbox is new
 		want := plan.Want{Spec: full, Near: r.cfg.Node.Region, New: key.Namespace != sandbox.Shelf}
 		if t := r.TemplateOf(key.Namespace, full); t != nil {
 			want.Driver = t.Driver
 		}
 		owner, unplaced := nodes.Owner(want, r.hint)
-		if c.Owner = owner.ID; unplaced == nil {
+		c.Owner = owner.ID
+		if unplaced == nil {
 			c.Replicas = nodes.First(owner, full.Jurisdiction)
 		}
 		outcome, err := r.request(ctx, state.Command{Create: new(c)})
@@ -60,7 +68,12 @@ func (r *Registry) Create(ctx context.Context, key sandbox.Key, spec sandbox.Spe
 
 // awaitNews is for a choice of node that came to nothing. It says to choose again
 // if this node's copy of the nodes was older than a version, or has changed.
-func (r *Registry) awaitNews(ctx context.Context, changed <-chan struct{}, version uint64, unplaced error) (again bool, _ error) {
+func (r *Registry) awaitNews(
+	ctx context.Context,
+	changed <-chan struct{},
+	version uint64,
+	unplaced error,
+) (again bool, _ error) {
 	r.shared.mu.RLock()
 	current := r.shared.Version >= version
 	r.shared.mu.RUnlock()
@@ -89,12 +102,18 @@ func (r *Registry) awaitNews(ctx context.Context, changed <-chan struct{}, versi
 func (r *Registry) Claim(ctx context.Context, record *Record) (*Record, error) {
 	for record != nil && !record.Owned() {
 		changed := r.Changed()
-		owner, unplaced := plan.Nodes(r.Nodes()).Owner(plan.Want{Spec: record.Spec, Replicas: record.Replicas, Driver: record.Driver, Near: r.cfg.Node.Region}, r.hint)
+		owner, unplaced := plan.Nodes(
+			r.Nodes(),
+		).Owner(
+			plan.Want{Spec: record.Spec, Replicas: record.Replicas, Driver: record.Driver, Near: r.cfg.Node.Region},
+			r.hint,
+		)
 		outcome, err := r.request(ctx, state.Command{Claim: &state.Claim{Key: record.Key, Owner: owner.ID}})
 		if err != nil {
 			return nil, err
 		}
-		if record = r.noteRoute(outcome.Record); record == nil || record.Owned() {
+		record = r.noteRoute(outcome.Record)
+		if record == nil || record.Owned() {
 			r.notePlaced(owner.ID)
 		} else if again, err := r.awaitNews(ctx, changed, outcome.Version, unplaced); !again {
 			return nil, err
@@ -109,7 +128,10 @@ func (r *Registry) Discard(ctx context.Context, record *Record) error {
 	if err == nil {
 		r.deleted(record.ID)
 	} else if errors.Is(err, errUnsure) && !errors.Is(err, sandbox.StaleOwner) {
-		return sandbox.OutcomeUnknown.Errorf("the cluster lost its quorum, and sandbox %q may or may not have been deleted; check once it is back", record.Name)
+		return sandbox.OutcomeUnknown.Errorf(
+			"the cluster lost its quorum, and sandbox %q may or may not have been deleted; check once it is back",
+			record.Name,
+		)
 	}
 	return err
 }
@@ -130,7 +152,13 @@ func (r *Registry) hint(id string) plan.Hint {
 	if p := r.routes.placed[id]; p != nil {
 		awake += p.decay().count
 	}
-	return plan.Hint{Answers: answers, Full: member.Load.Full, Closed: member.Load.Closed, RoundTrip: member.RoundTrip, Load: awake / float64(max(member.Load.CapacityMB, 1))}
+	return plan.Hint{
+		Answers:   answers,
+		Full:      member.Load.Full,
+		Closed:    member.Load.Closed,
+		RoundTrip: member.RoundTrip,
+		Load:      awake / float64(max(member.Load.CapacityMB, 1)),
+	}
 }
 
 // SetLoad tells the other nodes how busy this one is.

@@ -31,24 +31,40 @@ var clusterPattern = regexp.MustCompile(`^[a-z2-7]{16}$`)
 func Recover(cfg Config, found bool, follow string) (Standing, error) {
 	id := &identity{}
 	if err := id.read(cfg); err != nil || id.Cluster == "" {
-		return Standing{}, errors.Join(errors.New("the data directory holds no cluster; give that of a node that has run"), err)
+		return Standing{}, errors.Join(
+			errors.New("the data directory holds no cluster; give that of a node that has run"),
+			err,
+		)
 	}
 	if follow != "" && !clusterPattern.MatchString(follow) {
-		return Standing{}, fmt.Errorf(`%.40q is not a cluster's ID; give the one that "sandbar recover quorum" printed`, follow)
-	} else if found || follow != "" {
-		if err := os.CopyFS(cfg.Dir+time.Now().UTC().Format(".before-20060102-150405.000"), os.DirFS(cfg.Dir)); err != nil {
+		return Standing{}, fmt.Errorf(
+			`%.40q is not a cluster's ID; give the one that "sandbar recover quorum" printed`,
+			follow,
+		)
+	}
+	if found || follow != "" {
+		if err := os.CopyFS(
+			cfg.Dir+time.Now().UTC().Format(".before-20060102-150405.000"),
+			os.DirFS(cfg.Dir),
+		); err != nil {
 			return Standing{}, fmt.Errorf("nothing was changed, since no copy could be kept: %w", err)
 		}
 		syscall.Sync()
 	}
-	stopped, err := consensus.OpenStopped(consensus.Config{FS: cfg.FS, Dir: cfg.Dir, Guard: cfg.Guard, Log: cfg.Log}, id.ID)
+	stopped, err := consensus.OpenStopped(
+		consensus.Config{FS: cfg.FS, Dir: cfg.Dir, Guard: cfg.Guard, Log: cfg.Log},
+		id.ID,
+	)
 	if err != nil {
 		return Standing{}, err
 	}
 	defer stopped.Close()
 	switch {
 	case found && !stopped.Voter:
-		err = fmt.Errorf("node %q was no voter, so it lacks the records; recover on one that was, or restore a backup", id.Name)
+		err = fmt.Errorf(
+			"node %q was no voter, so it lacks the records; recover on one that was, or restore a backup",
+			id.Name,
+		)
 	case found:
 		id.Cluster = sandbox.NewID()
 		if err = id.save(cfg); err == nil {

@@ -103,7 +103,15 @@ func Open(cfg Config) (_ *Registry, err error) {
 	r.cfg.Node.ID, r.cfg.Node.Release, r.cfg.Node.Format = r.identity.ID, sandbox.Release(), state.Format
 	r.capabilities.Store(&cfg.Node.Capabilities)
 	self := r.cfg.Node
-	r.mesh, err = mesh.Open(mesh.Config{Self: mesh.Peer{ID: self.ID, Cluster: r.identity.Cluster, Address: self.Address}, Name: self.Name, Keys: cfg.Keys, Conn: cfg.Conn, Log: cfg.Log})
+	r.mesh, err = mesh.Open(
+		mesh.Config{
+			Self: mesh.Peer{ID: self.ID, Cluster: r.identity.Cluster, Address: self.Address},
+			Name: self.Name,
+			Keys: cfg.Keys,
+			Conn: cfg.Conn,
+			Log:  cfg.Log,
+		},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +119,9 @@ func Open(cfg Config) (_ *Registry, err error) {
 		r.mesh.Learn(id, address)
 	}
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
-	if r.group, err = consensus.Open(consensus.Config{Mesh: r.mesh, FS: cfg.FS, Dir: cfg.Dir, Guard: cfg.Guard, Log: cfg.Log, Fail: r.stop}); err != nil {
+	if r.group, err = consensus.Open(
+		consensus.Config{Mesh: r.mesh, FS: cfg.FS, Dir: cfg.Dir, Guard: cfg.Guard, Log: cfg.Log, Fail: r.stop},
+	); err != nil {
 		return nil, errors.Join(err, r.mesh.Close())
 	}
 	r.gossip, err = gossip.Start(r.mesh, gossip.Member{Address: self.Address}, cfg.Log)
@@ -131,7 +141,8 @@ func Open(cfg Config) (_ *Registry, err error) {
 // each sandbox that this node deletes.
 func (r *Registry) Start(deleted func(id string)) {
 	r.deleted = deleted
-	for _, task := range []func(){r.seek, r.trackLeader, r.sendCommands, r.keepLease, r.follow, r.revokeLapsed, r.keepVoters, r.keepReplicas, r.keepLogSmall} {
+	for _, task := range []func(){r.seek, r.trackLeader, r.sendCommands, r.keepLease, r.follow, r.revokeLapsed,
+		r.keepVoters, r.keepReplicas, r.keepLogSmall} {
 		r.tasks.Go(task)
 	}
 }

@@ -29,9 +29,11 @@ type answer struct {
 func (r *Registry) keepLease() {
 	tick := time.NewTicker(renewEvery)
 	defer tick.Stop()
-	answers, join := make(chan answer), state.Join{Node: r.cfg.Node}
+	answers := make(chan answer)
+	join := state.Join{Node: r.cfg.Node}
 	join.Node.Nonce = sandbox.NewID()
-	rivals, first := map[uint64]bool{}, true
+	rivals := map[uint64]bool{}
+	first := true
 	for {
 		lease, _ := r.currentLease()
 		sent := join
@@ -52,10 +54,14 @@ func (r *Registry) keepLease() {
 					r.extend(a)
 				case a.Outcome.Err.Code == state.LeaseEnded:
 					r.endLease()
-					join.Node.Nonce, first, waiting = sandbox.NewID(), false, false
+					join.Node.Nonce = sandbox.NewID()
+					first = false
+					waiting = false
 				case a.Outcome.Err.Code == state.NameInUse && first:
 					// The lease may be that of a process that crashed here, which nobody need wait for.
-					join.Succeeds, first, waiting = a.Outcome.Session, false, false
+					join.Succeeds = a.Outcome.Session
+					first = false
+					waiting = false
 				case a.Outcome.Err.Code == state.NameInUse && len(rivals) < 3:
 					// An earlier process's lease lapses. Another process's is renewed.
 					rivals[a.Outcome.Renewal] = true
@@ -131,11 +137,16 @@ func (r *Registry) extend(a answer) {
 		return
 	}
 	if l.session == 0 {
-		l.session, l.held = a.Outcome.Session, true
+		l.session = a.Outcome.Session
+		l.held = true
 		l.owning, l.revoke = context.WithCancelCause(r.ctx)
 	} else if lapse := now() - time.Duration(l.until.Load()); lapse > 0 {
 		r.lapses.Add(1)
-		r.cfg.Log.Warn("the node's lease lapsed, and its sandboxes were suspended", "for", lapse.Round(time.Millisecond).String())
+		r.cfg.Log.Warn(
+			"the node's lease lapsed, and its sandboxes were suspended",
+			"for",
+			lapse.Round(time.Millisecond).String(),
+		)
 	}
 	l.until.Store(max(l.until.Load(), int64(a.asked+leaseTerm)))
 	l.changed.fire()

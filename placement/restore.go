@@ -37,19 +37,32 @@ func (g Restoring) Begin(ctx context.Context) error {
 func (g Restoring) Open(ctx context.Context, f Family) (*sandbox.Replicas, error) {
 	self := g.r.cfg.Node
 	replicas := plan.Nodes(g.r.Nodes()).First(self, f.Replicas.Jurisdiction)
-	outcome, err := g.step(ctx, state.Restore{Open: &state.Opening{Store: f.Store, Node: self.ID, Replicas: replicas, First: f.Members[0].Record.Key}})
+	outcome, err := g.step(
+		ctx,
+		state.Restore{
+			Open: &state.Opening{Store: f.Store, Node: self.ID, Replicas: replicas, First: f.Members[0].Record.Key},
+		},
+	)
 	return outcome.Replicas, err
 }
 
 // Fill adds its sandboxes, unless the replicas are no longer at version. It returns them as they are.
-func (g Restoring) Fill(ctx context.Context, f Family, version uint64) (replicas sandbox.Replicas, filled bool, _ error) {
+func (g Restoring) Fill(
+	ctx context.Context,
+	f Family,
+	version uint64,
+) (replicas sandbox.Replicas, filled bool, _ error) {
 	left := len(f.Members)
 	for some := range slices.Chunk(f.Members, 16) {
 		left -= len(some)
-		outcome, err := g.step(ctx, state.Restore{Fill: &state.Filling{Store: f.Store, Version: version, Members: some, Last: left == 0}})
+		outcome, err := g.step(
+			ctx,
+			state.Restore{Fill: &state.Filling{Store: f.Store, Version: version, Members: some, Last: left == 0}},
+		)
 		if errors.Is(err, state.Reseated) {
 			return *outcome.Replicas, false, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return replicas, false, err
 		}
 		replicas = *outcome.Replicas
@@ -68,7 +81,8 @@ func (g Restoring) End(ctx context.Context, was Settings, copies [][]byte) error
 	}
 	if ring, _ := g.r.Keyring(); copies == nil {
 		was.Secrets = nil
-	} else if err := share(state.Change{Wrap: &state.Wrap{Node: g.r.cfg.Node.ID, Root: was.Keyring.Root, Copies: copies, Replaces: ring.Root}}); err != nil {
+	} else if err := share(state.Change{Wrap: &state.Wrap{Node: g.r.cfg.Node.ID, Root: was.Keyring.Root, Copies: copies,
+		Replaces: ring.Root}}); err != nil {
 		return err
 	}
 	for hash, token := range was.Tokens {
@@ -97,5 +111,8 @@ func (g Restoring) End(ctx context.Context, was Settings, copies [][]byte) error
 	if err := all.Wait(); err != nil {
 		return err
 	}
-	return g.r.announce(ctx, state.Command{Restore: &state.Restore{Of: g.of, End: &Settings{Stocks: was.Stocks, Retired: was.Retired}}})
+	return g.r.announce(
+		ctx,
+		state.Command{Restore: &state.Restore{Of: g.of, End: &Settings{Stocks: was.Stocks, Retired: was.Retired}}},
+	)
 }

@@ -43,7 +43,8 @@ type tenure struct {
 
 func (rs *routes) init() {
 	rs.cache, _ = lru.New[sandbox.Key, Route](cachedRoutes)
-	rs.tenures, rs.placed = map[string]*tenure{}, map[string]*placed{}
+	rs.tenures = map[string]*tenure{}
+	rs.placed = map[string]*placed{}
 }
 
 var errOwnerLost = errors.New("its lease was revoked")
@@ -62,7 +63,8 @@ func (rs *routes) endTenures(nodes map[string]Node) {
 	for id, n := range nodes {
 		if n.Live && rs.tenures[id] == nil {
 			ctx, end := context.WithCancelCause(context.Background())
-			rs.tenures[id], rs.placed[id] = &tenure{n.Session, ctx, end}, &placed{}
+			rs.tenures[id] = &tenure{n.Session, ctx, end}
+			rs.placed[id] = &placed{}
 		}
 	}
 }

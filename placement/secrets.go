@@ -33,7 +33,10 @@ func (r *Registry) Secrets(namespace string) []sandbox.Secret {
 
 // SetSecret replaces one, or without a value removes it.
 func (r *Registry) SetSecret(ctx context.Context, namespace string, secret sandbox.SealedSecret) error {
-	return r.announce(ctx, state.Command{Share: &state.Change{SetSecret: &state.SetSecret{Namespace: namespace, Secret: secret}}})
+	return r.announce(
+		ctx,
+		state.Command{Share: &state.Change{SetSecret: &state.SetSecret{Namespace: namespace, Secret: secret}}},
+	)
 }
 
 // Keyring returns the wrapped root of the cluster's keys, and whether another may take its place.
@@ -46,11 +49,19 @@ func (r *Registry) Keyring() (_ state.Keyring, replaceable bool) {
 // Wrap records this node's copies of a root, or with none that it cannot open that. It has no
 // effect if the cluster has another root, which it still needs, and which it is not said to replace.
 func (r *Registry) Wrap(ctx context.Context, root string, copies [][]byte, replaces string) error {
-	return r.announce(ctx, state.Command{Share: &state.Change{Wrap: &state.Wrap{Node: r.Self().ID, Root: root, Copies: copies, Replaces: replaces}}})
+	return r.announce(
+		ctx,
+		state.Command{
+			Share: &state.Change{Wrap: &state.Wrap{Node: r.Self().ID, Root: root, Copies: copies, Replaces: replaces}},
+		},
+	)
 }
 
 // Reseal gives every secret another sealed value, unless it changes meanwhile, and returns how many there were.
-func (r *Registry) Reseal(ctx context.Context, seal func(namespace string, s sandbox.SealedSecret) ([]byte, error)) (count int, _ error) {
+func (r *Registry) Reseal(
+	ctx context.Context,
+	seal func(namespace string, s sandbox.SealedSecret) ([]byte, error),
+) (count int, _ error) {
 	current, err := r.Settings(ctx)
 	var all errgroup.Group
 	all.SetLimit(maxBatch)

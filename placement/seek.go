@@ -32,11 +32,13 @@ func (r *Registry) seek() {
 	complained := time.Now()
 	for round := 0; round == 0 || sandbox.Await(r.ctx, seekEvery); round++ {
 		r.rememberPeers()
-		known, lost := r.mesh.Addresses(), 0
+		known := r.mesh.Addresses()
+		lost := 0
 		var addresses []string
 		for id, address := range known {
 			if _, answers := r.gossip.Member(id); !answers {
-				if lost++; lost <= maxSought {
+				lost++
+				if lost <= maxSought {
 					addresses = append(addresses, address)
 				}
 			}
@@ -53,14 +55,19 @@ func (r *Registry) seek() {
 			}
 		}
 		// While any node that it remembers is merely silent, that one may yet make a quorum with it.
-		if alone := r.group.Alone(); starting && len(members) == 0 && lost == len(known) && lost <= maxSought && r.knowsAll(known) &&
+		if alone := r.group.Alone(); starting && len(members) == 0 && lost == len(known) && lost <= maxSought &&
+			r.knowsAll(known) &&
 			(!alone && refused(addresses) || lost == 0 && !r.cfg.Bootstrap && refused(given)) {
 			r.stop(fmt.Errorf("cannot rejoin the cluster: %w", err))
 		}
-		if _, some := errors.AsType[*mesh.Refusal](err); (some || r.InTouch().Err() != nil) && err != nil && (round == 0 || time.Since(complained) > complainEvery) {
+		if _, some := errors.AsType[*mesh.Refusal](
+			err,
+		); (some || r.InTouch().Err() != nil) && err != nil &&
+			(round == 0 || time.Since(complained) > complainEvery) {
 			complained = time.Now()
 			r.cfg.Log.Warn("cannot reach some nodes", "error", err)
-		} else if r.Valid() && len(r.Nodes()) > lost+1 && !r.mesh.Called() && time.Since(complained) > complainEvery {
+		} else if r.Valid() && len(r.Nodes()) > lost+1 && !r.mesh.Called() &&
+			time.Since(complained) > complainEvery {
 			complained = time.Now()
 			r.cfg.Log.Error(r.unreachable().Error())
 		}
@@ -71,7 +78,9 @@ func (r *Registry) seek() {
 // before this node stopped may not, and will call it.
 func (r *Registry) knowsAll(addresses map[string]string) bool {
 	voters, learners := r.group.Servers()
-	return !slices.ContainsFunc(slices.Concat(voters, learners), func(id string) bool { return id != r.cfg.Node.ID && addresses[id] == "" })
+	return !slices.ContainsFunc(slices.Concat(voters, learners), func(id string) bool {
+		return id != r.cfg.Node.ID && addresses[id] == ""
+	})
 }
 
 // enter returns once the data directory belongs to a cluster.
@@ -94,7 +103,8 @@ func (r *Registry) enter() error {
 		case refused(r.cfg.Join):
 			return fmt.Errorf("cannot join the cluster: %w", err)
 		case founding && len(r.mesh.Found()) == 0:
-			id.Cluster, id.Founding = sandbox.NewID(), true
+			id.Cluster = sandbox.NewID()
+			id.Founding = true
 		default:
 			if time.Since(complained) > complainEvery {
 				complained = time.Now()
@@ -123,12 +133,17 @@ func (r *Registry) enter() error {
 	if err := r.group.Found(); err != nil {
 		return err
 	}
-	r.cfg.Log.Info("founded a new, empty cluster; once others have joined, replace --bootstrap with --join", "cluster", id.Cluster)
+	r.cfg.Log.Info(
+		"founded a new, empty cluster; once others have joined, replace --bootstrap with --join",
+		"cluster",
+		id.Cluster,
+	)
 	id.Founding = false
 	return id.save(r.cfg)
 }
 
-// meet fails unless one of some members that have been greeted calls this node back, and one answers at the address that it advertises.
+// meet fails unless one of some members that have been greeted calls this node back, and one answers at the address
+// that it advertises.
 func (r *Registry) meet(members []mesh.Peer) error {
 	var addresses []string
 	for _, peer := range members {
@@ -136,7 +151,11 @@ func (r *Registry) meet(members []mesh.Peer) error {
 	}
 	if reached, _, err := r.greet(addresses); len(reached) == 0 {
 		sandbox.Pause(r.ctx, seekEvery)
-		return fmt.Errorf("node %s answers at --join, but not at the address that it advertises (%w); correct its --advertise", members[0].ID, err)
+		return fmt.Errorf(
+			"node %s answers at --join, but not at the address that it advertises (%w); correct its --advertise",
+			members[0].ID,
+			err,
+		)
 	}
 	for deadline := time.Now().Add(time.Second); !r.mesh.Called(); {
 		if !sandbox.Pause(r.ctx, 2*time.Millisecond) || time.Now().After(deadline) {
@@ -147,7 +166,11 @@ func (r *Registry) meet(members []mesh.Peer) error {
 }
 
 func (r *Registry) unreachable() error {
-	return fmt.Errorf("the other nodes answer, but none reaches this one at %s; open that UDP port, or give the right address with --advertise", r.cfg.Node.Address)
+	return fmt.Errorf(
+		"the other nodes answer, but none reaches this one at %s; "+
+			"open that UDP port, or give the right address with --advertise",
+		r.cfg.Node.Address,
+	)
 }
 
 // greet calls every address that the given ones resolve to, and returns the members
@@ -156,7 +179,8 @@ func (r *Registry) unreachable() error {
 func (r *Registry) greet(addresses []string) (members []mesh.Peer, refused func([]string) bool, failures error) {
 	var mu sync.Mutex
 	var all sync.WaitGroup
-	refusals, others := map[string]bool{}, map[string]bool{}
+	refusals := map[string]bool{}
+	others := map[string]bool{}
 	note := func(address string, peer mesh.Peer, err error) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -183,8 +207,16 @@ func (r *Registry) greet(addresses []string) (members []mesh.Peer, refused func(
 			for _, one := range resolved {
 				all.Go(func() {
 					peer, err := r.mesh.Greet(r.ctx, one.String())
-					if err == nil && peer.ID == r.cfg.Node.ID && peer.Process != r.mesh.Self().Process && !r.lease.everHeld() {
-						r.stop(fmt.Errorf("node %q is running at %s, with a copy of this data directory; empty this one, and give it another --name", r.cfg.Node.Name, peer.Address))
+					if err == nil && peer.ID == r.cfg.Node.ID && peer.Process != r.mesh.Self().Process &&
+						!r.lease.everHeld() {
+						r.stop(
+							fmt.Errorf(
+								"node %q is running at %s, with a copy of this data directory; "+
+									"empty this one, and give it another --name",
+								r.cfg.Node.Name,
+								peer.Address,
+							),
+						)
 					}
 					note(address, peer, err)
 				})
@@ -193,7 +225,9 @@ func (r *Registry) greet(addresses []string) (members []mesh.Peer, refused func(
 	}
 	all.Wait()
 	return members, func(some []string) bool {
-		return slices.ContainsFunc(some, func(a string) bool { return refusals[a] }) && !slices.ContainsFunc(some, func(a string) bool { return others[a] })
+		return slices.ContainsFunc(some, func(a string) bool {
+			return refusals[a]
+		}) && !slices.ContainsFunc(some, func(a string) bool { return others[a] })
 	}, failures
 }
 
@@ -204,7 +238,8 @@ func (r *Registry) rememberPeers() {
 	if nodes := r.Nodes(); len(nodes) > 0 {
 		for id := range peers {
 			if _, answers := r.gossip.Member(id); nodes[id].ID == "" {
-				if delete(peers, id); !answers && r.Valid() {
+				delete(peers, id)
+				if !answers && r.Valid() {
 					r.mesh.Forget(id)
 				}
 			}

@@ -35,7 +35,8 @@ type shared struct {
 }
 
 func (s *shared) init() {
-	s.Shared, s.nodes = state.NewShared(), map[string]Node{}
+	s.Shared = state.NewShared()
+	s.nodes = map[string]Node{}
 	s.fillPolicies()
 }
 
@@ -73,7 +74,8 @@ func (r *Registry) take(update state.Update) {
 		s.policyChanges++
 	}
 	for _, change := range update.Changes {
-		if s.Take(change); change.SetPolicy != nil {
+		s.Take(change)
+		if change.SetPolicy != nil {
 			s.policies[change.SetPolicy.Namespace] = s.Policies[change.SetPolicy.Namespace].WithDefaults()
 			s.policyChanges++
 		}
@@ -98,7 +100,8 @@ func (r *Registry) trustAt(version uint64, until time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.until == 0 { // else the copy has yet to reach an earlier one
-		s.due, s.until = version, until
+		s.due = version
+		s.until = until
 	}
 	r.settleTrust()
 }
@@ -161,7 +164,10 @@ func (r *Registry) Tokens() map[sandbox.Hash]Token {
 
 // SetPolicy replaces a namespace's settings.
 func (r *Registry) SetPolicy(ctx context.Context, namespace string, policy Policy) error {
-	return r.announce(ctx, state.Command{Share: &state.Change{SetPolicy: &state.SetPolicy{Namespace: namespace, Policy: policy}}})
+	return r.announce(
+		ctx,
+		state.Command{Share: &state.Change{SetPolicy: &state.SetPolicy{Namespace: namespace, Policy: policy}}},
+	)
 }
 
 // AddToken records a token under the hash of its secret.
@@ -185,8 +191,11 @@ func (r *Registry) spread(ctx context.Context, c state.Command) (state.Outcome, 
 	defer done()
 	outcome, err := r.submit(ctx, c)
 	if errors.Is(err, errUnsure) && outcome.Err == nil {
-		return outcome, sandbox.OutcomeUnknown.Errorf("the cluster lost its quorum, and the change may or may not have been recorded; check once it is back")
-	} else if err == nil {
+		return outcome, sandbox.OutcomeUnknown.Errorf(
+			"the cluster lost its quorum, and the change may or may not have been recorded; check once it is back",
+		)
+	}
+	if err == nil {
 		ask(ctx, r, awaitSpread, outcome.Version, 2*callTimeout) // the change stands even if this fails
 	}
 	return outcome, err
@@ -217,7 +226,8 @@ func (r *Registry) serveSpread(ctx context.Context, _ string, version uint64) (s
 		if !r.group.Leads() {
 			return struct{}{}, consensus.ErrNotLeader
 		}
-		followed, spread := r.leading.nextFollower(), true
+		followed := r.leading.nextFollower()
+		spread := true
 		changed := r.group.Read(func(s *state.State) {
 			for id, n := range s.Nodes {
 				spread = spread && (!n.Live || r.leading.version(id) >= version)

@@ -60,19 +60,33 @@ func (r *Registry) Cluster(ctx context.Context) Cluster {
 		if i := slices.IndexFunc(cluster.Nodes, func(m Member) bool { return m.Name == n.Name }); i >= 0 && n.Live {
 			m := &cluster.Nodes[i]
 			heard, answers := r.gossip.Member(id)
-			m.Awake, m.Full, m.RoundTripMs = heard.Load.Awake, heard.Load.Full, float64(heard.RoundTrip.Microseconds())/1000
+			m.Awake, m.Full, m.RoundTripMs = heard.Load.Awake, heard.Load.Full, float64(
+				heard.RoundTrip.Microseconds(),
+			)/1000
 			if err != nil && !answers {
 				m.Status = "dead"
 			}
 		}
 	}
-	cluster.Nodes, cluster.UnderReplicated = append([]Member{}, cluster.Nodes...), append([]Shortage{}, cluster.UnderReplicated...)
+	cluster.Nodes = append([]Member{}, cluster.Nodes...)
+	cluster.UnderReplicated = append([]Shortage{}, cluster.UnderReplicated...)
 	return cluster
 }
 
 func members(nodes map[string]Node, voters []string) (all []Member) {
-	for _, n := range slices.SortedFunc(maps.Values(nodes), func(a, b Node) int { return cmp.Compare(a.Name, b.Name) }) {
-		m := Member{Name: n.Name, Region: n.Region, Jurisdiction: n.Jurisdiction, Status: "alive", Voter: slices.Contains(voters, n.ID), Release: n.Release, Address: n.Address, Capabilities: n.Capabilities}
+	for _, n := range slices.SortedFunc(maps.Values(nodes), func(a, b Node) int {
+		return cmp.Compare(a.Name, b.Name)
+	}) {
+		m := Member{
+			Name:         n.Name,
+			Region:       n.Region,
+			Jurisdiction: n.Jurisdiction,
+			Status:       "alive",
+			Voter:        slices.Contains(voters, n.ID),
+			Release:      n.Release,
+			Address:      n.Address,
+			Capabilities: n.Capabilities,
+		}
 		if !n.Live {
 			m.Status = "dead"
 		} else if !n.Serving() {
@@ -104,7 +118,8 @@ func (r *Registry) describe(voters, learners []string) (cluster Cluster) {
 	})
 	cluster.Leader, cluster.Nodes = r.cfg.Node.Name, members(nodes, voters)
 
-	holds, leaving := map[string]int{}, map[string]bool{}
+	holds := map[string]int{}
+	leaving := map[string]bool{}
 	for _, group := range groups {
 		want, _ := nodes.Replicas(group.Replicas, time.Now().Add(-r.cfg.ReplaceAfter), false)
 		for _, id := range slices.Concat(group.Replicas.Nodes, group.Replicas.Former) {
@@ -114,12 +129,17 @@ func (r *Registry) describe(voters, learners []string) (cluster Cluster) {
 		cluster.addShortage(nodes, group, len(want.Nodes))
 	}
 	slices.SortFunc(cluster.UnderReplicated, func(a, b Shortage) int {
-		return cmp.Or(cmp.Compare(a.Copies, b.Copies), cmp.Compare(a.Wanted, b.Wanted), slices.Compare(a.WaitingFor, b.WaitingFor))
+		return cmp.Or(
+			cmp.Compare(a.Copies, b.Copies),
+			cmp.Compare(a.Wanted, b.Wanted),
+			slices.Compare(a.WaitingFor, b.WaitingFor),
+		)
 	})
 	settled := nodes.Voters(voters, learners, r.cfg.Node.ID, time.Time{}) == plan.Step{}
 	for id, n := range nodes {
 		m := &cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(m Member) bool { return m.Name == n.Name })]
-		m.Replicas, m.Drained = holds[id], n.Draining && awake[id] == 0 && (n.Bequeathed || !n.Live) && !leaving[id] && (settled || !m.Voter)
+		m.Replicas = holds[id]
+		m.Drained = n.Draining && awake[id] == 0 && (n.Bequeathed || !n.Live) && !leaving[id] && (settled || !m.Voter)
 	}
 	return cluster
 }
@@ -131,7 +151,8 @@ func (c *Cluster) addShortage(nodes plan.Nodes, group state.Group, wanted int) {
 	}
 	short := Shortage{Sandboxes: group.Stores, Copies: whole, Wanted: wanted, WaitingFor: []string{}}
 	for _, id := range group.Replicas.Nodes {
-		if !nodes[id].Live || slices.Contains(group.Replicas.Behind, id) || slices.Contains(group.Replicas.Unchecked, id) {
+		if !nodes[id].Live || slices.Contains(group.Replicas.Behind, id) ||
+			slices.Contains(group.Replicas.Unchecked, id) {
 			short.WaitingFor = append(short.WaitingFor, cmp.Or(nodes[id].Name, id))
 		}
 	}

@@ -47,7 +47,8 @@ func (r *Registry) Stored(namespace string) int64 { return r.stocks.get(namespac
 // RefreshStored hears of them again, unless it has just done so.
 func (r *Registry) RefreshStored(ctx context.Context, namespace string) {
 	if time.Since(r.stocks.get(namespace).at) > stockFresh {
-		outcome, _ := r.request(ctx, state.Command{Stock: &sandbox.Key{Namespace: namespace}}) // without a quorum, no write succeeds
+		// without a quorum, no write succeeds
+		outcome, _ := r.request(ctx, state.Command{Stock: &sandbox.Key{Namespace: namespace}})
 		r.stocks.note(namespace, outcome.Stock)
 	}
 }

@@ -93,7 +93,8 @@ func (r *Registry) serveChores(_ context.Context, from string, _ struct{}) (stor
 		}
 		for _, who := range []string{from, bucket} {
 			for store := range s.Chores[who] {
-				if stores = append(stores, store); len(stores) >= choresAtOnce {
+				stores = append(stores, store)
+				if len(stores) >= choresAtOnce {
 					break
 				}
 			}
@@ -108,7 +109,8 @@ func (r *Registry) serveMend(_ context.Context, _ string, store string) (sandbox
 	if err != nil {
 		return sandbox.Replicas{}, err
 	}
-	has, nodes := outcomes[0].Survey.Replicas, r.ledNodes()
+	has := outcomes[0].Survey.Replicas
+	nodes := r.ledNodes()
 	live := func(id string) bool { return nodes[id].Live }
 	if nodes == nil || has.Enough(live, func(id string) string { return nodes[id].Region }) {
 		return has, nil
@@ -124,7 +126,9 @@ func (r *Registry) serveMend(_ context.Context, _ string, store string) (sandbox
 }
 
 func reseat(store string, want sandbox.Replicas) state.Command {
-	return state.Command{Reseat: &state.Reseat{Store: store, Version: want.Version, Nodes: want.Nodes, Spread: want.Spread}}
+	return state.Command{
+		Reseat: &state.Reseat{Store: store, Version: want.Version, Nodes: want.Nodes, Spread: want.Spread},
+	}
 }
 
 // keepReplicas has the leader give stores the replicas that they should have. It rests ten
@@ -146,7 +150,8 @@ func (r *Registry) keepReplicas() {
 // dueGroups returns the groups that need other replicas, each by the list of nodes that its
 // stores share. So when all is well, no store is looked at.
 func (r *Registry) dueGroups() map[*string]bool {
-	nodes, before := r.ledNodes(), time.Now().Add(-r.cfg.ReplaceAfter)
+	nodes := r.ledNodes()
+	before := time.Now().Add(-r.cfg.ReplaceAfter)
 	if nodes == nil {
 		return nil
 	}
@@ -162,7 +167,8 @@ func (r *Registry) dueGroups() map[*string]bool {
 }
 
 func (r *Registry) reseatPage(from string, due map[*string]bool) (next string) {
-	nodes, before := r.ledNodes(), time.Now().Add(-r.cfg.ReplaceAfter)
+	nodes := r.ledNodes()
+	before := time.Now().Add(-r.cfg.ReplaceAfter)
 	if nodes == nil {
 		return ""
 	}

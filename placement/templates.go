@@ -44,7 +44,10 @@ func (r *Registry) SetTemplate(ctx context.Context, t *sandbox.StoredTemplate) (
 
 // RemoveTemplate removes a version that no sandbox has, unless it has changed its state.
 func (r *Registry) RemoveTemplate(ctx context.Context, t *sandbox.StoredTemplate) error {
-	return r.announce(ctx, state.Command{Share: &state.Change{SetTemplate: &state.SetTemplate{Template: t, Remove: true}}})
+	return r.announce(
+		ctx,
+		state.Command{Share: &state.Change{SetTemplate: &state.SetTemplate{Template: t, Remove: true}}},
+	)
 }
 
 // Litter returns, on the leader, the versions whose builds were lost, and what is on the shelf for no version.

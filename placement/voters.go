@@ -26,7 +26,12 @@ func (r *Registry) stepVoters() (progressed bool) {
 	next := func() (plan.Step, []string) {
 		voters, learners := r.group.Servers()
 		if nodes := r.ledNodes(); nodes != nil {
-			return nodes.Voters(voters, learners, r.cfg.Node.ID, time.Now().Add(-min(replaceVoterAfter, r.cfg.ReplaceAfter))), learners
+			return nodes.Voters(
+				voters,
+				learners,
+				r.cfg.Node.ID,
+				time.Now().Add(-min(replaceVoterAfter, r.cfg.ReplaceAfter)),
+			), learners
 		}
 		return plan.Step{}, nil
 	}
@@ -41,7 +46,9 @@ func (r *Registry) stepVoters() (progressed bool) {
 		r.handOver()
 	case step.Remove != "":
 		r.cfg.Log.Info("removing a node from Raft", "node", step.Remove)
-		return r.group.Await(func() raft.Future { return r.group.RemoveServer(raft.ServerID(step.Remove), 0, callTimeout) }) == nil
+		return r.group.Await(func() raft.Future {
+			return r.group.RemoveServer(raft.ServerID(step.Remove), 0, callTimeout)
+		}) == nil
 	case step.Add == "":
 	case !slices.Contains(learners, step.Add):
 		return r.group.Await(func() raft.Future {
@@ -64,7 +71,8 @@ func (r *Registry) caughtUp(id string) bool {
 		r.group.Submit() // tells followers how far they may apply
 		if index, err := appliedIndex.Call(ctx, r.mesh, id, struct{}{}); err == nil && index >= goal {
 			return true
-		} else if !sandbox.Pause(ctx, 10*time.Millisecond) {
+		}
+		if !sandbox.Pause(ctx, 10*time.Millisecond) {
 			return false
 		}
 	}

@@ -27,7 +27,8 @@ const (
 	// prologue hides the cursor, and has a narrower terminal cut lines rather than wrap them.
 	prologue = "\x1b[?25l\x1b[?7l"
 
-	dim, red, green, cyan, bold, reverse, plain = "\x1b[2m", "\x1b[31m", "\x1b[32m", "\x1b[36m", "\x1b[1m", "\x1b[7m", "\x1b[m"
+	dim, red, green, cyan, bold, reverse, plain = "\x1b[2m", "\x1b[31m", "\x1b[32m", "\x1b[36m", "\x1b[1m", "\x1b[7m",
+		"\x1b[m"
 )
 
 // A margin starts each line of text that is not the node's own.
@@ -66,9 +67,11 @@ func (a *Activity) watch() (done func()) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		was := a.watchers > 0
-		if a.watchers += by; was != (a.watchers > 0) && a.change != nil {
+		a.watchers += by
+		if was != (a.watchers > 0) && a.change != nil {
 			a.change()
-			a.unchanged, a.change = nil, nil
+			a.unchanged = nil
+			a.change = nil
 		}
 	}
 	count(1)
@@ -122,7 +125,10 @@ func wholeLines(state feed.State) (text []byte) {
 
 func (a *Activity) show(context.Context) []sandbox.Frame {
 	state := a.feed.State()
-	return []sandbox.Frame{{Position: state.End.Position, Data: append([]byte(screen.Reset+prologue), wholeLines(state)...), Screen: true}, state.End}
+	return []sandbox.Frame{
+		{Position: state.End.Position, Data: append([]byte(screen.Reset+prologue), wholeLines(state)...), Screen: true},
+		state.End,
+	}
 }
 
 // The rest need a.mu.
@@ -132,9 +138,12 @@ func (a *Activity) flush() {
 		return
 	}
 	frame := a.feed.End()
-	frame.Data, frame.Cursor, a.out = a.out, frame.Cursor+int64(len(a.out)), nil
+	frame.Data = a.out
+	frame.Cursor = frame.Cursor + int64(len(a.out))
+	a.out = nil
 	a.unsaved.Store(true)
-	if a.feed.Add(frame); a.watchers == 0 {
+	a.feed.Add(frame)
+	if a.watchers == 0 {
 		a.feed.Trim(keptHistory)
 	}
 }
@@ -143,7 +152,8 @@ func (a *Activity) fallBehind(e *Entry) {
 	if a.behind == nil {
 		a.behind = map[*Entry]bool{}
 	}
-	if a.behind[e] = true; a.watchers > 0 && !a.catching {
+	a.behind[e] = true
+	if a.watchers > 0 && !a.catching {
 		a.catching = true
 		time.AfterFunc(time.Second, a.catchUp)
 	}
@@ -151,7 +161,8 @@ func (a *Activity) fallBehind(e *Entry) {
 
 func (a *Activity) endLine() {
 	if a.column > 0 {
-		a.out, a.column = append(a.out, plain+"\r\n"...), 0
+		a.out = append(a.out, plain+"\r\n"...)
+		a.column = 0
 	}
 }
 
@@ -165,9 +176,14 @@ func (a *Activity) line(format string, args ...any) {
 func cells(r rune) int {
 	if r >= ' ' && r < 0x7f {
 		return 1
-	} else if unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp) {
+	}
+	if unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp) {
 		return 0
-	} else if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth || r > 0xffff {
+	}
+	if kind := width.LookupRune(
+		r,
+	).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth ||
+		r > 0xffff {
 		return 2
 	}
 	return 1
@@ -190,7 +206,8 @@ func (a *Activity) text(m margin, text string) {
 		} else if n == 0 && r != '\n' {
 			continue
 		} else if a.column > columns && r != '\n' {
-			a.out, a.column = append(a.out, plain+"\r\x1b[K"...), 0
+			a.out = append(a.out, plain+"\r\x1b[K"...)
+			a.column = 0
 		} else if a.column+n > columns {
 			a.endLine()
 			if r == '\n' {
@@ -198,16 +215,19 @@ func (a *Activity) text(m margin, text string) {
 			}
 		}
 		if a.column == 0 {
-			a.out, a.column = append(a.out, m.colour+m.sign+plain+m.text...), marginWidth
+			a.out = append(a.out, m.colour+m.sign+plain+m.text...)
+			a.column = marginWidth
 		}
 		switch r {
 		case '\r':
 		case '\n':
 			a.endLine()
 		case '\t':
-			a.out, a.column = append(a.out, strings.Repeat(" ", n)...), a.column+n
+			a.out = append(a.out, strings.Repeat(" ", n)...)
+			a.column = a.column + n
 		default:
-			a.out, a.column = utf8.AppendRune(a.out, r), a.column+n
+			a.out = utf8.AppendRune(a.out, r)
+			a.column = a.column + n
 		}
 	}
 }
@@ -219,7 +239,8 @@ func (a *Activity) Background(id string, e *Entry) {
 	if a.processes == nil {
 		a.processes = map[string]*Entry{}
 	}
-	a.processes[id], e.process = e, id
+	a.processes[id] = e
+	e.process = id
 }
 
 // Processes returns those entries that have not ended, by ID.

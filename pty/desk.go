@@ -40,10 +40,20 @@ func (d *Desk) evaluate(ctx context.Context, module string, input, answer any) e
 	data, _ := json.Marshal(input) // which is text and numbers
 	d.evaluating.Lock()
 	defer d.evaluating.Unlock()
-	result, err := d.Run(ctx, sandbox.Run{Code: screen.Cell, Modules: map[string]string{"task": module}, Input: data, TimeoutMs: 10_000, MemoryMB: 256})
+	result, err := d.Run(
+		ctx,
+		sandbox.Run{
+			Code:      screen.Cell,
+			Modules:   map[string]string{"task": module},
+			Input:     data,
+			TimeoutMs: 10_000,
+			MemoryMB:  256,
+		},
+	)
 	if err != nil {
 		return err
-	} else if result.Error != nil {
+	}
+	if result.Error != nil {
 		return fmt.Errorf("%s: %.200s", result.Error.Code, result.Error.Message)
 	}
 	return json.Unmarshal(result.Result, answer)
@@ -62,8 +72,12 @@ func (d *Desk) Session(name, id string) (*Session, error) {
 	defer d.mu.Unlock()
 	if s := d.sessions[name]; s != nil && (id == "" || id == s.feed.End().ID) {
 		return s, nil
-	} else if id != "" {
-		return nil, sandbox.NotFound.Errorf("terminal session %q has ended, or was lost with its node; attach again", name)
+	}
+	if id != "" {
+		return nil, sandbox.NotFound.Errorf(
+			"terminal session %q has ended, or was lost with its node; attach again",
+			name,
+		)
 	}
 	return nil, sandbox.NotFound.Errorf("the sandbox has no terminal session %q; attaching in control starts one", name)
 }
@@ -74,14 +88,25 @@ func (d *Desk) Start(name string, window sandbox.Window, launch func() (process 
 	others := slices.DeleteFunc(d.Sessions(), func(s *Session) bool { return s.name == name })
 	ended := slices.DeleteFunc(slices.Clone(others), (*Session).Running)
 	if len(others) >= maxSessions && len(ended) == 0 {
-		return nil, sandbox.LimitReached.Errorf("the sandbox has its limit of %d terminal sessions; end some", maxSessions)
+		return nil, sandbox.LimitReached.Errorf(
+			"the sandbox has its limit of %d terminal sessions; end some",
+			maxSessions,
+		)
 	}
 	process, err := launch()
 	if err != nil {
 		return nil, err
 	}
 	start := sandbox.Frame{Position: sandbox.Position{ID: sandbox.NewID()}, Window: window}
-	s := d.add(savedSession{Name: name, Process: process, StartedAt: time.Now().UTC(), Feed: feed.State{End: start}, Screen: screen.Blank(start)})
+	s := d.add(
+		savedSession{
+			Name:      name,
+			Process:   process,
+			StartedAt: time.Now().UTC(),
+			Feed:      feed.State{End: start},
+			Screen:    screen.Blank(start),
+		},
+	)
 	if len(others) >= maxSessions {
 		slices.MinFunc(ended, func(a, b *Session) int { return a.startedAt.Compare(b.startedAt) }).Lose("")
 	}
@@ -102,13 +127,15 @@ func (d *Desk) add(saved savedSession) *Session {
 // Frames returns exactly what follows a position in a session, if that is given and kept, and
 // otherwise the screen. The last frame has no data.
 func (d *Desk) Frames(ctx context.Context, name string, from *sandbox.Position) ([]sandbox.Frame, error) {
-	output, show := &d.Activity.feed, d.Activity.show
+	output := &d.Activity.feed
+	show := d.Activity.show
 	if name != sandbox.Activity {
 		s, err := d.Session(name, "")
 		if err != nil {
 			return nil, err
 		}
-		output, show = &s.feed, s.show
+		output = &s.feed
+		show = s.show
 	}
 	if from != nil {
 		if frames := output.State().Since(*from); frames != nil {
@@ -135,7 +162,8 @@ func (d *Desk) Follow(ctx context.Context, name string, at sandbox.Position, sen
 			if err := send(frame); err != nil || frame.Ending != nil {
 				return err
 			}
-			at, window = frame.Position, frame.Window
+			at = frame.Position
+			window = frame.Window
 		} else {
 			select {
 			case <-changed:

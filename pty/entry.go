@@ -38,14 +38,20 @@ type Entry struct {
 }
 
 func (a *Activity) newEntry(saved savedEntry) *Entry {
-	return &Entry{activity: a, savedEntry: saved, since: saved.Started, filters: [2]filter.Filter{{Plain: true}, {Plain: true}}}
+	return &Entry{
+		activity:   a,
+		savedEntry: saved,
+		since:      saved.Started,
+		filters:    [2]filter.Filter{{Plain: true}, {Plain: true}},
+	}
 }
 
 // head returns the start of a text, and says if there is more.
 func head(text string, limit, lines int) string {
 	end := 0
 	for line := range strings.Lines(text[:min(len(text), limit)]) {
-		if lines--; lines >= 0 {
+		lines--
+		if lines >= 0 {
 			end += len(line)
 		}
 	}
@@ -58,9 +64,11 @@ func head(text string, limit, lines int) string {
 // Begin shows that something of a kind has been asked for.
 func (a *Activity) Begin(kind, code string) *Entry {
 	code = strings.ReplaceAll(head(strings.TrimSpace(code), maxCodeBytes, maxCodeLines), "\r", "")
-	title, room := []rune{}, 40
+	title := []rune{}
+	room := 40
 	for _, r := range head(code, 200, 1) {
-		if room -= cells(r); cells(r) > 0 && room >= 0 {
+		room -= cells(r)
+		if cells(r) > 0 && room >= 0 {
 			title = append(title, r)
 		}
 	}
@@ -94,12 +102,16 @@ func (e *Entry) Print(output sandbox.Output) {
 }
 
 func (e *Entry) print(output sandbox.Output) {
-	a, limit := e.activity, unwatchedBytes
+	a := e.activity
+	limit := unwatchedBytes
 	if e.ended || len(output.Data) == 0 {
 		return
-	} else if a.watchers > 0 {
-		if limit = watchedRate; time.Since(e.since) > time.Second || e.shown == unwatchedBytes {
-			e.shown, e.since = 0, time.Now()
+	}
+	if a.watchers > 0 {
+		limit = watchedRate
+		if time.Since(e.since) > time.Second || e.shown == unwatchedBytes {
+			e.shown = 0
+			e.since = time.Now()
 			e.catchUp()
 		}
 	}
@@ -115,9 +127,11 @@ func (e *Entry) print(output sandbox.Output) {
 }
 
 func (e *Entry) show(stderr bool, data []byte) {
-	f, m := &e.filters[0], stdoutMargin
+	f := &e.filters[0]
+	m := stdoutMargin
 	if stderr {
-		f, m = &e.filters[1], stderrMargin
+		f = &e.filters[1]
+		m = stderrMargin
 	}
 	if text, _ := f.Pass(data); len(text) > 0 {
 		e.resume()
@@ -136,13 +150,15 @@ func (e *Entry) catchUp() {
 		e.filters = [2]filter.Filter{{Plain: true}, {Plain: true}}
 	}
 	e.show(false, e.tail)
-	e.skipped, e.tail = 0, nil
+	e.skipped = 0
+	e.tail = nil
 	delete(e.activity.behind, e)
 }
 
 // Return shows a run's result, or with failed its error.
 func (e *Entry) Return(failed bool, text string) {
-	a, m := e.activity, resultMargin
+	a := e.activity
+	m := resultMargin
 	if failed {
 		m = stderrMargin
 	}
@@ -156,7 +172,8 @@ func (e *Entry) Return(failed bool, text string) {
 
 // End shows how it ended, in the node's own words, and how long it took. Only the first counts.
 func (e *Entry) End(well bool, outcome string) {
-	a, sign := e.activity, red+"  ✗ "
+	a := e.activity
+	sign := red + "  ✗ "
 	if well {
 		sign = green + "  ✓ "
 	}
@@ -172,7 +189,9 @@ func (e *Entry) End(well bool, outcome string) {
 	e.catchUp()
 	e.resume()
 	a.line("%s%s%s%s after %v", sign, outcome, plain, dim, took)
-	if e.ended, a.last = true, nil; a.processes[e.process] == e {
+	e.ended = true
+	a.last = nil
+	if a.processes[e.process] == e {
 		delete(a.processes, e.process)
 	}
 	a.flush()
@@ -180,7 +199,10 @@ func (e *Entry) End(well bool, outcome string) {
 
 // Follow shows a background process until that or ctx ends, or read fails, and returns it as it was
 // last. While nobody watches it only waits for the exit, and then shows the last of the output.
-func (e *Entry) Follow(ctx context.Context, read func(ctx context.Context, offset int64, wait bool) (sandbox.Log, error)) (sandbox.Process, error) {
+func (e *Entry) Follow(
+	ctx context.Context,
+	read func(ctx context.Context, offset int64, wait bool) (sandbox.Log, error),
+) (sandbox.Process, error) {
 	const beyond = 1 << 62
 	e.following.Lock()
 	defer e.following.Unlock()
@@ -189,17 +211,22 @@ func (e *Entry) Follow(ctx context.Context, read func(ctx context.Context, offse
 	for err == nil {
 		watched, unchanged := a.while()
 		a.mu.Lock()
-		offset, ended := e.Offset, e.ended
-		if a.mu.Unlock(); ended || log.Process.ExitCode != nil && offset >= log.Process.LogBytes {
+		offset := e.Offset
+		ended := e.ended
+		a.mu.Unlock()
+		if ended || log.Process.ExitCode != nil && offset >= log.Process.LogBytes {
 			break
-		} else if !watched && log.Process.ExitCode == nil {
+		}
+		if !watched && log.Process.ExitCode == nil {
 			offset = beyond
-		} else if behind := log.Process.LogBytes - offset; behind > watchedRate/4 || !watched && behind > unwatchedBytes {
+		} else if behind := log.Process.LogBytes - offset; behind > watchedRate/4 ||
+			!watched && behind > unwatchedBytes {
 			offset = log.Process.LogBytes - tailBytes
 		}
 		waiting, release := sandbox.Within(ctx, unchanged)
 		log, err = read(waiting, offset, true)
-		if release(); err != nil && unchanged.Err() != nil {
+		release()
+		if err != nil && unchanged.Err() != nil {
 			log, err = read(ctx, beyond, false)
 		} else if err == nil && offset != beyond {
 			e.take(log)
@@ -214,7 +241,8 @@ func (e *Entry) take(log sandbox.Log) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if log.Offset > e.Offset && !e.ended {
-		e.skipped, e.tail = e.skipped+log.Offset-e.Offset, nil
+		e.skipped = e.skipped + log.Offset - e.Offset
+		e.tail = nil
 		e.catchUp()
 	}
 	for _, output := range log.Outputs {

@@ -10,7 +10,11 @@ import (
 
 // Pump shows a session's process until that or ctx ends, or read fails. Read waits for the process's
 // output from an offset on, and write gives it the answers to its queries, which no viewer sees.
-func (s *Session) Pump(ctx context.Context, read func(ctx context.Context, offset int64) (sandbox.Log, error), write func(context.Context, []byte) error) error {
+func (s *Session) Pump(
+	ctx context.Context,
+	read func(ctx context.Context, offset int64) (sandbox.Log, error),
+	write func(context.Context, []byte) error,
+) error {
 	s.serving.Lock()
 	defer s.serving.Unlock()
 	ctx, release := sandbox.Within(ctx, s.ended)

@@ -36,7 +36,8 @@ type recorder struct {
 func (s *Session) turnRecording() {
 	s.mu.Lock()
 	was := s.recorder
-	if s.mu.Unlock(); was.ID != "" && was.Bytes < maxRecording && !s.desk.recordings.broken(was.ID) || !s.Running() {
+	s.mu.Unlock()
+	if was.ID != "" && was.Bytes < maxRecording && !s.desk.recordings.broken(was.ID) || !s.Running() {
 		return
 	}
 	opening := s.show(context.Background())[0]
@@ -45,10 +46,22 @@ func (s *Session) turnRecording() {
 	if s.recorder.ID != was.ID {
 		return
 	}
-	now, to := time.Now(), &s.desk.recordings
+	now := time.Now()
+	to := &s.desk.recordings
 	s.recorder = recorder{ID: fmt.Sprint(now.UnixMicro(), "-", s.name), Started: now.UnixMicro()}
-	s.recorder.write(to, map[string]any{"version": 2, "width": opening.Window.Cols, "height": opening.Window.Rows, "timestamp": now.Unix(), "title": s.name, "env": map[string]string{"TERM": "xterm-256color"}})
-	window, frames := opening.Window, s.feed.State().Since(opening.Position)
+	s.recorder.write(
+		to,
+		map[string]any{
+			"version":   2,
+			"width":     opening.Window.Cols,
+			"height":    opening.Window.Rows,
+			"timestamp": now.Unix(),
+			"title":     s.name,
+			"env":       map[string]string{"TERM": "xterm-256color"},
+		},
+	)
+	window := opening.Window
+	frames := s.feed.State().Since(opening.Position)
 	if opening.Cursor > 0 {
 		frames = append([]sandbox.Frame{opening}, frames...)
 	}
@@ -92,7 +105,8 @@ func (r *recordings) add(id string, line []byte) {
 	if r.pending == nil {
 		r.pending = map[string][]byte{}
 	}
-	r.pending[id], r.bytes = append(r.pending[id], line...), r.bytes+len(line)
+	r.pending[id] = append(r.pending[id], line...)
+	r.bytes = r.bytes + len(line)
 	for r.bytes > maxRecorded/2 { // of a flood, or a journal that is stuck
 		oldest := slices.Min(slices.Collect(maps.Keys(r.pending)))
 		r.bytes -= len(r.pending[oldest])
@@ -119,8 +133,10 @@ func (d *Desk) Flush(journal sandbox.Journal) (err error) {
 	defer r.flushing.Unlock()
 	r.mu.Lock()
 	pending := r.pending
-	r.pending, r.bytes = nil, 0
-	if r.mu.Unlock(); len(pending) == 0 {
+	r.pending = nil
+	r.bytes = 0
+	r.mu.Unlock()
+	if len(pending) == 0 {
 		return nil
 	}
 	had, unlisted := Recordings(journal)
@@ -140,7 +156,8 @@ func (d *Desk) Flush(journal sandbox.Journal) (err error) {
 	all, failure := Recordings(journal)
 	var total int64
 	for i, recording := range all {
-		if total += recording.Bytes; i >= maxRecordings || i > 0 && total > maxRecorded {
+		total += recording.Bytes
+		if i >= maxRecordings || i > 0 && total > maxRecorded {
 			err = errors.Join(err, DeleteRecording(journal, recording.ID))
 		}
 	}
@@ -155,7 +172,10 @@ func Recordings(journal sandbox.Journal) ([]sandbox.Recording, error) {
 		if id, is := strings.CutSuffix(f.Name, recordingSuffix); is {
 			started, session, _ := strings.Cut(id, "-")
 			micros, _ := strconv.ParseInt(started, 10, 64)
-			all = append(all, sandbox.Recording{ID: id, Session: session, StartedAt: time.UnixMicro(micros).UTC(), Bytes: f.Size})
+			all = append(
+				all,
+				sandbox.Recording{ID: id, Session: session, StartedAt: time.UnixMicro(micros).UTC(), Bytes: f.Size},
+			)
 		}
 	}
 	slices.SortFunc(all, func(a, b sandbox.Recording) int { return cmp.Compare(b.ID, a.ID) })

@@ -40,7 +40,8 @@ type savedSession struct {
 // branch gives it output and recordings of its own, so that no viewer takes what is to come for
 // what has followed in the original.
 func (s *savedSession) branch() {
-	s.Feed.End.ID, s.Recorder = sandbox.NewID(), recorder{}
+	s.Feed.End.ID = sandbox.NewID()
+	s.Recorder = recorder{}
 	s.Screen.ID = s.Feed.End.ID
 }
 
@@ -52,8 +53,13 @@ func encode(value any) []byte {
 func decode(data []byte, into any) error {
 	if len(data) == 0 {
 		return nil
-	} else if data[0] != version {
-		return fmt.Errorf("the sandbox's terminals have format %d and this build reads format %d; upgrade sandbar", data[0], version)
+	}
+	if data[0] != version {
+		return fmt.Errorf(
+			"the sandbox's terminals have format %d and this build reads format %d; upgrade sandbar",
+			data[0],
+			version,
+		)
 	}
 	return codec.Unmarshal(data[1:], into)
 }
@@ -87,9 +93,20 @@ func (d *Desk) Save(tree sandbox.MachineFiles, forCopy bool) error {
 	saved := savedDesk{Processes: d.Activity.savedProcesses()}
 	for _, s := range d.Sessions() {
 		s.mu.Lock()
-		one := savedSession{s.name, s.process, s.startedAt, s.feed.State(), s.filter, s.consumed, s.screen, s.recorder, s.history.Lines()}
+		one := savedSession{
+			s.name,
+			s.process,
+			s.startedAt,
+			s.feed.State(),
+			s.filter,
+			s.consumed,
+			s.screen,
+			s.recorder,
+			s.history.Lines(),
+		}
 		one.Filter.Held = append([]byte(nil), s.filter.Held...)
-		if s.mu.Unlock(); forCopy {
+		s.mu.Unlock()
+		if forCopy {
 			one.branch()
 		}
 		saved.Sessions = append(saved.Sessions, one)
@@ -120,13 +137,16 @@ func (a *Activity) Load(journal sandbox.Journal) error {
 	}
 	if err != nil && !errors.Is(err, sandbox.NotFound) {
 		return err
-	} else if err := decode(data, &history); err != nil {
+	}
+	if err := decode(data, &history); err != nil {
 		return err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	history = append(history, wholeLines(a.feed.State())...)
-	a.feed.Add(sandbox.Frame{Position: sandbox.Position{ID: sandbox.NewID(), Cursor: int64(len(history))}, Data: history})
+	a.feed.Add(
+		sandbox.Frame{Position: sandbox.Position{ID: sandbox.NewID(), Cursor: int64(len(history))}, Data: history},
+	)
 	return nil
 }
 
@@ -140,7 +160,8 @@ func (a *Activity) Save(journal sandbox.Journal) error {
 	a.flush()
 	a.unsaved.Store(false)
 	history := wholeLines(a.feed.State())
-	if a.mu.Unlock(); len(history) > keptHistory {
+	a.mu.Unlock()
+	if len(history) > keptHistory {
 		history = afterFirstLine(history[len(history)-keptHistory:])
 	}
 	return journal.Write(historyFile, encode(history), false)

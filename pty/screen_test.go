@@ -28,9 +28,18 @@ func newDesk(t *testing.T) *Desk {
 		t.Fatal(err)
 	}
 	t.Cleanup(pool.Close)
-	return &Desk{Log: slog.New(slog.NewTextHandler(failing{t}, nil)), Run: func(ctx context.Context, run sandbox.Run) (sandbox.Result, error) {
-		return pool.RunOnce(ctx, isolates.Tenant{Namespace: "a"}, isolates.Job{Run: run, Files: func() sandbox.Workspace { return storage.Scratch() }})
-	}}
+	return &Desk{
+		Log: slog.New(slog.NewTextHandler(failing{t}, nil)),
+		Run: func(ctx context.Context, run sandbox.Run) (sandbox.Result, error) {
+			return pool.RunOnce(
+				ctx,
+				isolates.Tenant{Namespace: "a"},
+				isolates.Job{Run: run, Files: func() sandbox.Workspace {
+					return storage.Scratch()
+				}},
+			)
+		},
+	}
 }
 
 func open(t *testing.T, d *Desk, name, output string) *Session {
@@ -48,10 +57,19 @@ func drawn(s *Session) string {
 }
 
 func TestAScreenHasOnlyWhatIsToBeSeen(t *testing.T) {
-	s := open(t, newDesk(t), "a", "shell\r\n\x1b[?1049h\x1b[?1h\x1b[?25l\x1b[2;5r"+strings.Repeat("\x1b[H\x1b[2Jgone", 100_000)+"\x1b[H\x1b[2J\x1b[3;4H\x1b[31m漢é\x1b[1")
+	s := open(
+		t,
+		newDesk(t),
+		"a",
+		"shell\r\n\x1b[?1049h\x1b[?1h\x1b[?25l\x1b[2;5r"+strings.Repeat(
+			"\x1b[H\x1b[2Jgone",
+			100_000,
+		)+"\x1b[H\x1b[2J\x1b[3;4H\x1b[31m漢é\x1b[1",
+	)
 	frames := s.show(t.Context())
 	screen := drawn(s)
-	for _, part := range []string{"\x1bcshell", "\x1b[?1049h", "\r\n\r\n   \x1b[0;31m漢é", "\x1b[2;5r\x1b[3;7H\x1b[0;31m\x1b[?1h\x1b[?25l"} {
+	for _, part := range []string{"\x1bcshell", "\x1b[?1049h", "\r\n\r\n   \x1b[0;31m漢é",
+		"\x1b[2;5r\x1b[3;7H\x1b[0;31m\x1b[?1h\x1b[?25l"} {
 		if !strings.Contains(screen, part) || strings.Contains(screen, "gone") || len(frames[0].Data) > maxUndrawn+200 {
 			t.Errorf("%q lacks %q, or the first viewer got %d bytes", screen, part, len(frames[0].Data))
 		}
@@ -97,7 +115,8 @@ func TestAFailedDrawNeverReportsAnOldCursor(t *testing.T) {
 		d.Log = slog.New(slog.DiscardHandler)
 		run := d.Run
 		d.Run = func(ctx context.Context, job sandbox.Run) (sandbox.Result, error) {
-			if failures--; failures >= 0 {
+			failures--
+			if failures >= 0 {
 				return sandbox.Result{}, errors.New("busy")
 			}
 			return run(ctx, job)
@@ -110,9 +129,13 @@ func TestAFailedDrawNeverReportsAnOldCursor(t *testing.T) {
 }
 
 func TestAProgramThatMissedASizeIsToldAgain(t *testing.T) {
-	s, told := open(t, &Desk{}, "a", ""), 0
+	s := open(t, &Desk{}, "a", "")
+	told := 0
 	for _, err := range []error{errors.New("broken"), nil, nil} {
-		s.Resize(sandbox.Window{Cols: 30, Rows: 9}, func() error { told++; return err })
+		s.Resize(sandbox.Window{Cols: 30, Rows: 9}, func() error {
+			told++
+			return err
+		})
 	}
 	if told != 2 {
 		t.Errorf("told %d times", told)
@@ -123,7 +146,12 @@ func TestAProgramThatMissedASizeIsToldAgain(t *testing.T) {
 // a hundred, the two differ in whether an erased line counts as wrapped, which shows only in a resize.
 func TestALateViewerEndsWithTheSameScreenAsAnEarlyOne(t *testing.T) {
 	d := newDesk(t)
-	words := strings.Split("text |漢字|é|a long line that is sure to wrap|\r\n|\r\n|\r|\b|\t|^[31m|^[1;42m|^[m|^[38;2;1;2;3m|^[K|^[1K|^[J|^[H|^[3;9H|^[6;20H|^[A|^[L|^[2M|^[3P|^[2@|\x1bM|^[2;5r|^[r|^[?25l|^[?25h|^[?2004h|^[?1002;1006h|\x1b(0lqk|\x1b(B", "|")
+	words := strings.Split(
+		"text |漢字|é|a long line that is sure to "+
+			"wrap|\r\n|\r\n|\r|\b|\t|^[31m|^[1;42m|^[m|^[38;2;1;2;3m|^[K|^[1K|^[J|^[H|^[3;9H|^[6;20H|"+
+			"^[A|^[L|^[2M|^[3P|^[2@|\x1bM|^[2;5r|^[r|^[?25l|^[?25h|^[?2004h|^[?1002;1006h|\x1b(0lqk|\x1b(B",
+		"|",
+	)
 	for seed := range uint64(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		some := func(n int) (out string) {
@@ -132,11 +160,13 @@ func TestALateViewerEndsWithTheSameScreenAsAnEarlyOne(t *testing.T) {
 			}
 			return out
 		}
-		before, after := some(30), some(6)+"end"
+		before := some(30)
+		after := some(6) + "end"
 		if seed%2 == 0 {
 			before = "one\r\ntwo\x1b[?1049h" + before
 		}
-		early, late := open(t, d, "early", before+after), open(t, d, "late", drawn(open(t, d, "first", before))+after)
+		early := open(t, d, "early", before+after)
+		late := open(t, d, "late", drawn(open(t, d, "first", before))+after)
 		if a, b := drawn(early), drawn(late); a != b {
 			t.Errorf("seed %d: after %q\nand %q\n%q\nis not\n%q", seed, before, after, b, a)
 		}
@@ -144,7 +174,8 @@ func TestALateViewerEndsWithTheSameScreenAsAnEarlyOne(t *testing.T) {
 }
 
 func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
-	d, tree := newDesk(t), storage.Scratch()
+	d := newDesk(t)
+	tree := storage.Scratch()
 	s := open(t, d, "a", "kept \xe6\xbc")
 	if err := d.Save(tree, false); err != nil {
 		t.Fatal(err)
@@ -165,7 +196,10 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 		open(t, d, "b", fmt.Sprint(i))
 	}
 	err := d.Flush(tree.Journal())
-	if list, _ := Recordings(tree.Journal()); err != nil || len(list) != maxRecordings || list[len(list)-1].Session != "b" {
+	if list, _ := Recordings(
+		tree.Journal(),
+	); err != nil || len(list) != maxRecordings ||
+		list[len(list)-1].Session != "b" {
 		t.Fatal(err, list)
 	}
 	for range 2 { // the first goes to the recording that was dropped
@@ -176,7 +210,8 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 	f, _ := OpenRecording(tree.Journal(), list[0].ID)
 	defer f.Close()
 	cast := make([]byte, list[0].Bytes)
-	if f.ReadAt(cast, 0); !strings.HasPrefix(string(cast), `{"env"`) || !strings.Contains(string(cast), "kept") {
+	f.ReadAt(cast, 0)
+	if !strings.HasPrefix(string(cast), `{"env"`) || !strings.Contains(string(cast), "kept") {
 		t.Errorf("%s", cast)
 	}
 }
@@ -184,7 +219,10 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 func FuzzResize(f *testing.F) {
 	f.Add([]byte(`{"type":"resize","cols":80,"rows":24}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if window, err := parseResize(text); err == nil && (!json.Valid(text) || window.Cols*window.Rows > 500_000 || window.Cols < 2) {
+		if window, err := parseResize(
+			text,
+		); err == nil &&
+			(!json.Valid(text) || window.Cols*window.Rows > 500_000 || window.Cols < 2) {
 			t.Errorf("%q gave %v", text, window)
 		}
 	})

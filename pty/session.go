@@ -49,14 +49,23 @@ type Session struct {
 
 func newSession(d *Desk, saved savedSession) *Session {
 	s := &Session{
-		desk: d, name: saved.Name, process: saved.Process, startedAt: saved.StartedAt, queries: make(chan filter.Asked, 16),
-		filter: saved.Filter, consumed: saved.Consumed, screen: saved.Screen, recorder: saved.Recorder, told: saved.Feed.End.Window,
+		desk:      d,
+		name:      saved.Name,
+		process:   saved.Process,
+		startedAt: saved.StartedAt,
+		queries:   make(chan filter.Asked, 16),
+		filter:    saved.Filter,
+		consumed:  saved.Consumed,
+		screen:    saved.Screen,
+		recorder:  saved.Recorder,
+		told:      saved.Feed.End.Window,
 	}
 	s.feed.Set(saved.Feed)
 	for _, line := range saved.History {
 		s.history.Add(line)
 	}
-	if s.ended, s.end = context.WithCancel(context.Background()); saved.Feed.End.Ending != nil {
+	s.ended, s.end = context.WithCancel(context.Background())
+	if saved.Feed.End.Ending != nil {
 		s.end()
 	}
 	return s
@@ -74,12 +83,21 @@ func (s *Session) Done() <-chan struct{} { return s.ended.Done() }
 // Describe returns it as clients see it.
 func (s *Session) Describe() sandbox.Terminal {
 	end := s.feed.End()
-	t := sandbox.Terminal{Session: s.name, ID: end.ID, Shell: "bash", Window: end.Window, State: "running", Cursor: end.Cursor, StartedAt: s.startedAt}
+	t := sandbox.Terminal{
+		Session:   s.name,
+		ID:        end.ID,
+		Shell:     "bash",
+		Window:    end.Window,
+		State:     "running",
+		Cursor:    end.Cursor,
+		StartedAt: s.startedAt,
+	}
 	if s.process == "" {
 		t.Shell = "js"
 	}
 	if end.Ending != nil {
-		t.State, t.ExitCode = "exited", &end.Ending.Code
+		t.State = "exited"
+		t.ExitCode = &end.Ending.Code
 	}
 	return t
 }
@@ -94,7 +112,8 @@ func (s *Session) print(output []byte) {
 				q.After += frame.Cursor
 				s.queries <- q
 			}
-			frame.Cursor, s.consumed = frame.Cursor+int64(len(frame.Data)), s.consumed+int64(len(data))
+			frame.Cursor = frame.Cursor + int64(len(frame.Data))
+			s.consumed = s.consumed + int64(len(data))
 		})
 	}
 }
@@ -110,7 +129,8 @@ func (s *Session) change(edit func(*sandbox.Frame)) {
 		s.recorder.add(&s.desk.recordings, was.Window, frame)
 	}
 	undrawn := s.feed.Weight(s.screen.Cursor)
-	if s.mu.Unlock(); undrawn > drawBefore {
+	s.mu.Unlock()
+	if undrawn > drawBefore {
 		s.draw(drawAfter)
 	} else if undrawn > drawAfter && s.drawing.TryLock() {
 		go func() {
@@ -129,7 +149,8 @@ func (s *Session) Resize(window sandbox.Window, tell func() error) error {
 	}
 	s.change(func(frame *sandbox.Frame) { frame.Window = window })
 	err := tell()
-	if s.told = window; err != nil {
+	s.told = window
+	if err != nil {
 		s.told = sandbox.Window{}
 	}
 	return err
@@ -201,7 +222,8 @@ func upTo(frames []sandbox.Frame, offset int64) []sandbox.Frame {
 	}
 	cut := frames[i]
 	over := min(cut.Cursor-offset, int64(len(cut.Data)))
-	cut.Data, cut.Cursor = cut.Data[:int64(len(cut.Data))-over], cut.Cursor-over
+	cut.Data = cut.Data[:int64(len(cut.Data))-over]
+	cut.Cursor = cut.Cursor - over
 	return append(frames[:i], cut, sandbox.Frame{Position: cut.Position, Window: cut.Window})
 }
 
@@ -211,13 +233,16 @@ func (s *Session) redraw(slack, offset int64) (screen.Screen, []sandbox.Frame, e
 	last, frames := s.undrawn()
 	frames = upTo(frames, offset)
 	end := frames[len(frames)-1]
-	if end.Cursor-last.Cursor <= slack && !slices.ContainsFunc(frames, func(f sandbox.Frame) bool { return f.Window != last.Window }) {
+	if end.Cursor-last.Cursor <= slack && !slices.ContainsFunc(frames, func(f sandbox.Frame) bool {
+		return f.Window != last.Window
+	}) {
 		return last, frames, nil
 	}
 	next, err := last.After(context.Background(), s.desk.evaluate, frames)
 	if err != nil && s.feed.Weight(last.Cursor) <= drawBefore { // the output is kept for the next try
 		return last, frames, err
-	} else if err != nil {
+	}
+	if err != nil {
 		s.desk.Log.Warn("a terminal's screen could not be drawn, so it starts again blank", "error", err)
 	}
 	s.mu.Lock()
@@ -231,7 +256,8 @@ func (s *Session) show(context.Context) []sandbox.Frame {
 	whole := last.Frame
 	whole.Data = slices.Clip(whole.Data)
 	for _, frame := range frames {
-		whole.Position, whole.Data = frame.Position, append(whole.Data, frame.Data...)
+		whole.Position = frame.Position
+		whole.Data = append(whole.Data, frame.Data...)
 	}
 	return []sandbox.Frame{whole, frames[len(frames)-1]}
 }

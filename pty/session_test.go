@@ -9,16 +9,19 @@ import (
 
 func TestASessionThatExitsWhileItsProcessIsLookedForIsNotLost(t *testing.T) {
 	d := &Desk{}
-	exited, lost := open(t, d, "exited", ""), open(t, d, "lost", "")
+	exited := open(t, d, "exited", "")
+	lost := open(t, d, "lost", "")
 	exited.Exit(3)
-	if exited.Orphan("") || !lost.Orphan("") || !lost.Orphan("") || len(d.Sessions()) != 1 || *exited.Describe().ExitCode != 3 {
+	if exited.Orphan("") || !lost.Orphan("") || !lost.Orphan("") || len(d.Sessions()) != 1 ||
+		*exited.Describe().ExitCode != 3 {
 		t.Errorf("%+v, %+v", exited.Describe(), lost.Describe())
 	}
 }
 
 func TestAViewerThatHearsOfAnExitFindsTheSessionEnded(t *testing.T) {
 	d := &Desk{}
-	s, end := open(t, d, "a", ""), context.CancelFunc(nil)
+	s := open(t, d, "a", "")
+	end := context.CancelFunc(nil)
 	end, s.end = s.end, func() {
 		if s.feed.End().Ending != nil {
 			t.Error("viewers were told first")

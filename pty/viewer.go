@@ -77,13 +77,16 @@ func (v *Viewer) Serve(ctx context.Context, socket *websocket.Conn) {
 	defer socket.CloseNow()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	v.socket, v.pulse, v.end = socket, cmp.Or(v.pulse, pingAfter), cancel
+	v.socket = socket
+	v.pulse = cmp.Or(v.pulse, pingAfter)
+	v.end = cancel
 	// No read or write has a context, since its end would close the connection without a word.
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, func() { socket.CloseNow() }) })()
 	go func() { cancel(v.listen(ctx)) }()
 
 	err := v.send(ctx, v.First, true)
-	if v.First = nil; err == nil {
+	v.First = nil
+	if err == nil {
 		err = v.follow(ctx)
 	}
 	if public, ok := errors.AsType[*sandbox.Error](err); ok {
@@ -118,20 +121,23 @@ func (v *Viewer) say(m message, data []byte) (err error) {
 
 func (v *Viewer) send(ctx context.Context, frames []sandbox.Frame, thenReady bool) (err error) {
 	for _, frame := range frames {
-		if err = context.Cause(ctx); err == nil && v.Sizes && frame.Window != v.shown.Window {
+		err = context.Cause(ctx)
+		if err == nil && v.Sizes && frame.Window != v.shown.Window {
 			err = v.say(message{Type: "resize", Window: frame.Window}, nil)
 		}
 		var announcement message
 		if v.Chunks && len(frame.Data) > 0 {
 			announcement = message{Type: "chunk", Cursor: &frame.Cursor, ByteLength: len(frame.Data)}
 			if frame.Screen {
-				announcement.Screen, announcement.ID = true, frame.ID
+				announcement.Screen = true
+				announcement.ID = frame.ID
 			}
 		}
 		if err == nil {
 			err = v.say(announcement, frame.Data)
 		}
-		if v.shown, v.shown.Data = frame, nil; err != nil {
+		v.shown, v.shown.Data = frame, nil
+		if err != nil {
 			return err
 		}
 	}
@@ -154,7 +160,8 @@ func (v *Viewer) follow(ctx context.Context) (err error) {
 		case kept || frame.ID == "" || frame.ID == at.ID && frame.Cursor < at.Cursor: // the mirror is no further on
 			frames = nil
 		default:
-			if frames, err = v.Frames(ctx, &at); len(frames) == 1 && frames[0].Ending == nil {
+			frames, err = v.Frames(ctx, &at)
+			if len(frames) == 1 && frames[0].Ending == nil {
 				frames = nil
 			}
 		}
@@ -240,7 +247,9 @@ func parseResize(text []byte) (sandbox.Window, error) {
 		sandbox.Window
 	}
 	if err := json.Unmarshal(text, &m); err != nil || m.Type != "resize" {
-		return sandbox.Window{}, sandbox.Invalid.Errorf(`a text frame must be like {"type":"resize","cols":80,"rows":24}; send input in binary frames`)
+		return sandbox.Window{}, sandbox.Invalid.Errorf(
+			`a text frame must be like {"type":"resize","cols":80,"rows":24}; send input in binary frames`,
+		)
 	}
 	return m.Window, m.Window.Check()
 }

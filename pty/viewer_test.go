@@ -15,15 +15,20 @@ import (
 )
 
 func TestAViewerThatLeavesDuringAnUnreadPasteIsNoticed(t *testing.T) {
-	typing, ended := make(chan struct{}), make(chan struct{})
+	typing := make(chan struct{})
+	ended := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		socket, _ := websocket.Accept(w, r, nil)
-		v := &Viewer{Mirror: &Mirror{}, pulse: 10 * time.Millisecond, Type: func(ctx context.Context, _ []byte, _ sandbox.Window) error {
-			close(typing)
-			<-ctx.Done()
-			close(ended)
-			return nil
-		}}
+		v := &Viewer{
+			Mirror: &Mirror{},
+			pulse:  10 * time.Millisecond,
+			Type: func(ctx context.Context, _ []byte, _ sandbox.Window) error {
+				close(typing)
+				<-ctx.Done()
+				close(ended)
+				return nil
+			},
+		}
 		v.Serve(t.Context(), socket)
 	}))
 	defer server.Close()

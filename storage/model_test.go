@@ -34,13 +34,17 @@ func contents(t testing.TB, w *Workspace) map[string]string {
 		}
 		must(t, err)
 		data, _ := io.ReadAll(in)
-		all[strings.TrimSuffix(header.Name, "/")] = header.FileInfo().Mode().Type().String() + header.Linkname + string(data)
+		all[strings.TrimSuffix(header.Name, "/")] = header.FileInfo().Mode().Type().String() + header.Linkname + string(
+			data,
+		)
 	}
 }
 
 func TestAWorkspaceBehavesLikeTheKernelsFileSystem(t *testing.T) {
 	for seed := range uint64(6) {
-		r, s, dir := rand.New(rand.NewPCG(seed, 0)), newShelf(t), t.TempDir()
+		r := rand.New(rand.NewPCG(seed, 0))
+		s := newShelf(t)
+		dir := t.TempDir()
 		w := s.open("a")
 		path := func() string {
 			parts := make([]string, 1+r.IntN(2))
@@ -51,7 +55,9 @@ func TestAWorkspaceBehavesLikeTheKernelsFileSystem(t *testing.T) {
 		}
 		size := func() int { return []int{0, 1, 100, 262_143, 262_144, 262_145, 600_000}[r.IntN(7)] }
 		for step := range 250 {
-			p, q, offset := path(), path(), int64(size())
+			p := path()
+			q := path()
+			offset := int64(size())
 			var ours, theirs error
 			switch op := r.IntN(9); op {
 			case 0, 1, 2:
@@ -96,13 +102,20 @@ func TestAWorkspaceBehavesLikeTheKernelsFileSystem(t *testing.T) {
 			return nil
 		})
 		if got := contents(t, w); !maps.Equal(got, want) {
-			t.Fatalf("seed %d: we hold %v, the kernel %v", seed, slices.Sorted(maps.Keys(got)), slices.Sorted(maps.Keys(want)))
+			t.Fatalf(
+				"seed %d: we hold %v, the kernel %v",
+				seed,
+				slices.Sorted(maps.Keys(got)),
+				slices.Sorted(maps.Keys(want)),
+			)
 		}
 	}
 }
 
 func TestALargeDirectoryStaysSortedThroughChurn(t *testing.T) {
-	r, w, want := rand.New(rand.NewPCG(1, 0)), Scratch(), map[string]bool{}
+	r := rand.New(rand.NewPCG(1, 0))
+	w := Scratch()
+	want := map[string]bool{}
 	for step := range 30_000 {
 		name := fmt.Sprint(r.IntN(6000))
 		if want[name] && (step > 15_000 || r.IntN(4) == 0) {
@@ -116,7 +129,8 @@ func TestALargeDirectoryStaysSortedThroughChurn(t *testing.T) {
 	var got []string
 	for after := ""; ; after = got[len(got)-1] {
 		page, err := w.List(".", after, 97)
-		if must(t, err); len(page) == 0 {
+		must(t, err)
+		if len(page) == 0 {
 			break
 		}
 		for _, info := range page {
@@ -135,9 +149,16 @@ func TestASparseFileGrowsAndShrinksThroughEveryDepth(t *testing.T) {
 		must(t, w.WriteAt("f", []byte("xy"), sandbox.Write{Offset: at, Create: true}))
 	}
 	for _, cut := range slices.Backward(offsets) {
-		must(t, errors.Join(w.WriteAt("f", nil, sandbox.Write{Offset: cut + 1, Truncate: true}), w.WriteAt("f", nil, sandbox.Write{Offset: 200 << 30, Truncate: true})))
+		must(
+			t,
+			errors.Join(
+				w.WriteAt("f", nil, sandbox.Write{Offset: cut + 1, Truncate: true}),
+				w.WriteAt("f", nil, sandbox.Write{Offset: 200 << 30, Truncate: true}),
+			),
+		)
 		for _, at := range offsets {
-			got, want := make([]byte, 2), map[int]string{-1: "xy", 0: "x\x00", 1: "\x00\x00"}[cmp.Compare(at, cut)]
+			got := make([]byte, 2)
+			want := map[int]string{-1: "xy", 0: "x\x00", 1: "\x00\x00"}[cmp.Compare(at, cut)]
 			if _, err := w.ReadAt("f", got, at); string(got) != want {
 				t.Errorf("cut at %d: %q at %d (%v)", cut, got, at, err)
 			}
@@ -176,8 +197,12 @@ var badArchives = map[string][]byte{
 
 func TestAnArchiveKeepsNamesOfAnyBytesAndMayHaveAPipe(t *testing.T) {
 	const latin1 = "caf\xe9/men\xfa"
-	archive := archiveOf(tar.Header{Name: latin1, Format: tar.FormatGNU}, tar.Header{Typeflag: tar.TypeFifo, Name: "pipe"})
-	first, second := Scratch(), Scratch()
+	archive := archiveOf(
+		tar.Header{Name: latin1, Format: tar.FormatGNU},
+		tar.Header{Typeflag: tar.TypeFifo, Name: "pipe"},
+	)
+	first := Scratch()
+	second := Scratch()
 	var own bytes.Buffer
 	err := errors.Join(
 		first.Import(t.Context(), ".", bytes.NewReader(archive)),
@@ -195,7 +220,9 @@ func TestAnArchiveKeepsNamesOfAnyBytesAndMayHaveAPipe(t *testing.T) {
 
 func TestTheErrorForAMissingPathNamesAllOfIt(t *testing.T) {
 	_, _, err := Scratch().Stat("a/b/c.txt", true)
-	if want := `"/workspace/a/b/c.txt" does not exist, because "/workspace/a" does not`; sandbox.Public(err).Detail != want {
+	if want := `"/workspace/a/b/c.txt" does not exist, because "/workspace/a" does not`; sandbox.Public(
+		err,
+	).Detail != want {
 		t.Error(err)
 	}
 }
@@ -203,7 +230,12 @@ func TestTheErrorForAMissingPathNamesAllOfIt(t *testing.T) {
 func TestABadArchiveChangesNothing(t *testing.T) {
 	for name, archive := range badArchives {
 		w := Scratch()
-		if err := w.Import(t.Context(), "in", bytes.NewReader(archive)); !errors.Is(err, sandbox.InvalidArchive) || len(contents(t, w)) > 0 {
+		if err := w.Import(
+			t.Context(),
+			"in",
+			bytes.NewReader(archive),
+		); !errors.Is(err, sandbox.InvalidArchive) ||
+			len(contents(t, w)) > 0 {
 			t.Errorf("%s: %v, leaving %v", name, err, contents(t, w))
 		}
 	}
@@ -213,7 +245,12 @@ func FuzzAnArchiveStaysInItsDirectory(f *testing.F) {
 	for _, archive := range badArchives {
 		f.Add(archive)
 	}
-	f.Add(archiveOf(tar.Header{Name: "up/secret", Size: 3}, tar.Header{Typeflag: tar.TypeLink, Name: "h", Linkname: "up/secret"}))
+	f.Add(
+		archiveOf(
+			tar.Header{Name: "up/secret", Size: 3},
+			tar.Header{Typeflag: tar.TypeLink, Name: "h", Linkname: "up/secret"},
+		),
+	)
 	f.Fuzz(func(t *testing.T, archive []byte) {
 		w := Scratch()
 		put(t, w, "secret", []byte("s"))
@@ -228,7 +265,8 @@ func FuzzAnArchiveStaysInItsDirectory(f *testing.F) {
 }
 
 func FuzzAPathStaysInTheWorkspace(f *testing.F) {
-	for _, path := range []string{"..", "../workspace/d", "/", "/etc/passwd", "/workspacex", "out/passwd", "up/..", "loop", "d/../..", "a\x00"} {
+	for _, path := range []string{"..", "../workspace/d", "/", "/etc/passwd", "/workspacex", "out/passwd", "up/..",
+		"loop", "d/../..", "a\x00"} {
 		f.Add(path, "d/../..")
 	}
 	f.Add("new/.", "d")
@@ -245,7 +283,11 @@ func FuzzAPathStaysInTheWorkspace(f *testing.F) {
 			return
 		}
 		_, resolved, err := w.Stat(path, true)
-		if rest, inside := strings.CutPrefix(resolved, "/workspace/"); err != nil || !inside || contents(t, w)[rest] != "----------x" {
+		if rest, inside := strings.CutPrefix(
+			resolved,
+			"/workspace/",
+		); err != nil || !inside ||
+			contents(t, w)[rest] != "----------x" {
 			t.Errorf("%q was written to %q (%v)", path, resolved, err)
 		}
 	})

@@ -57,14 +57,17 @@ func (s *Storage) CountLogs(sizes func() share.Usage) { s.shares.logSizes.Store(
 func (s *Storage) keepCensus(ctx context.Context) {
 	for rest := time.Duration(0); sandbox.Await(ctx, sweepTick) && sandbox.Pause(ctx, rest); {
 		rest = 0
-		free, last := s.cfg.Guard.Free(), s.shares.last.Load()
+		free := s.cfg.Guard.Free()
+		last := s.shares.last.Load()
 		if free > max(plentyOfDisk, s.cfg.Guard.Size()/2) {
 			s.shares.last.Store(nil)
 			continue
-		} else if last != nil && !last.partial && max(free-last.free, last.free-free) < max(free/censusAfterPart, 1<<20) {
+		}
+		if last != nil && !last.partial && max(free-last.free, last.free-free) < max(free/censusAfterPart, 1<<20) {
 			continue
 		}
-		began, c := time.Now(), &census{free: free, written: s.shares.written.Usage(), logged: s.shares.logged.Usage()}
+		began := time.Now()
+		c := &census{free: free, written: s.shares.written.Usage(), logged: s.shares.logged.Usage()}
 		sizes, err := s.db.Sizes()
 		rest = censusRest * time.Since(began)
 		if err == nil {
@@ -76,7 +79,9 @@ func (s *Storage) keepCensus(ctx context.Context) {
 
 // fillCensus adds up the sizes of the stores by namespace.
 func (s *Storage) fillCensus(ctx context.Context, c *census, sizes map[string]int64) {
-	c.usage, c.logs, c.namespaces = s.shares.temporary.Usage(), share.Usage{}, map[string]string{}
+	c.usage = s.shares.temporary.Usage()
+	c.logs = share.Usage{}
+	c.namespaces = map[string]string{}
 	c.headroom = min(s.cfg.Guard.Size()/8, 256<<20)
 	local := sizes[localStore]
 	delete(sizes, localStore)
@@ -159,8 +164,11 @@ func (s *Storage) admit(namespace string, n int64) error {
 	if s.fits(namespace, n, 1) {
 		return nil
 	}
-	return sandbox.DiskFull.Errorf("the node's disk is nearly full, and namespace %q has its share of it; confirmed files "+
-		"are safe. Delete files, snapshots or sandboxes, or give the node more space", namespace)
+	return sandbox.DiskFull.Errorf(
+		"the node's disk is nearly full, and namespace %q has its share of it; confirmed files "+
+			"are safe. Delete files, snapshots or sandboxes, or give the node more space",
+		namespace,
+	)
 }
 
 // takeReplica reports whether a chunk may come from another node, and counts it if so. That node has admitted
@@ -184,8 +192,11 @@ func (s *Storage) AdmitEvent(namespace string) error {
 	if log := c.logs[namespace] + logged - c.logged[namespace]; log <= max(c.usage[namespace]/16, 1<<20) {
 		return nil
 	}
-	return sandbox.DiskFull.Errorf("the node's disk is nearly full, and namespace %q has its share of it, in part as its "+
-		`audit log; shorten its auditRetention, set its auditCode to "hash", or give the node more space`, namespace)
+	return sandbox.DiskFull.Errorf(
+		"the node's disk is nearly full, and namespace %q has its share of it, in part as its "+
+			`audit log; shorten its auditRetention, set its auditCode to "hash", or give the node more space`,
+		namespace,
+	)
 }
 
 // Short reports whether some namespace has its share of the disk, or nearly.

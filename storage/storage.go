@@ -142,7 +142,8 @@ func (s *Storage) Workspace(head Head, commit replicas.Commit, opts Options) (*W
 	if err != nil {
 		return nil, err
 	}
-	opts.Writable, opts.Closed = link.Writable, link.Settle
+	opts.Writable = link.Writable
+	opts.Closed = link.Settle
 	opts.Publish = func(root sandbox.Hash) error { return link.Publish(root, commit) }
 	return workspace.Open(shared{handle, s, head.Namespace}, head.Root, opts)
 }

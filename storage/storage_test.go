@@ -49,12 +49,27 @@ func newShelf(t *testing.T) *shelf {
 func (s *shelf) start() {
 	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
 	must(s.t, err)
-	m, err := mesh.Open(mesh.Config{Self: mesh.Peer{ID: "one"}, Keys: []mesh.Key{mesh.NewKey()}, Conn: conn, Log: slog.Default()})
+	m, err := mesh.Open(
+		mesh.Config{Self: mesh.Peer{ID: "one"}, Keys: []mesh.Key{mesh.NewKey()}, Conn: conn, Log: slog.Default()},
+	)
 	must(s.t, err)
-	s.Storage, err = Open(s.t.Context(), Config{FS: vfs.Default, Dir: s.dir, Guard: disk.NewGuard(vfs.Default, s.dir), Log: slog.Default(), Mesh: m, Cluster: s})
+	s.Storage, err = Open(
+		s.t.Context(),
+		Config{
+			FS:      vfs.Default,
+			Dir:     s.dir,
+			Guard:   disk.NewGuard(vfs.Default, s.dir),
+			Log:     slog.Default(),
+			Mesh:    m,
+			Cluster: s,
+		},
+	)
 	must(s.t, err)
 	opened := s.Storage
-	s.t.Cleanup(func() { opened.Close(); m.Close() })
+	s.t.Cleanup(func() {
+		opened.Close()
+		m.Close()
+	})
 }
 
 func (s *shelf) Survey(context.Context, string) (sandbox.Survey, error) {
@@ -88,9 +103,13 @@ func (s *shelf) setHead(name string, root sandbox.Hash) error {
 }
 
 func (s *shelf) open(name string) *Workspace {
-	w, err := s.Workspace(Head{"a", "family", alone, s.head(name)}, func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
-		return alone, true, s.setHead(name, root)
-	}, Options{Quota: func() Quota { return Quota{Bytes: 1 << 40, Entries: 1 << 20} }})
+	w, err := s.Workspace(
+		Head{"a", "family", alone, s.head(name)},
+		func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
+			return alone, true, s.setHead(name, root)
+		},
+		Options{Quota: func() Quota { return Quota{Bytes: 1 << 40, Entries: 1 << 20} }},
+	)
 	must(s.t, err)
 	s.t.Cleanup(func() { w.Close() })
 	return w
@@ -135,7 +154,10 @@ func read(w *Workspace, path string) ([]byte, error) {
 func TestTheSweepErasesOnlyWhatNothingReaches(t *testing.T) {
 	s := newShelf(t)
 	w := s.open("a")
-	kept, forked, open, gone := noise(1, 600_000), noise(2, 1000), noise(3, 600_000), noise(4, 1000)
+	kept := noise(1, 600_000)
+	forked := noise(2, 1000)
+	open := noise(3, 600_000)
+	gone := noise(4, 1000)
 	put(t, w, "kept", kept)
 	put(t, w, "forked", forked)
 	s.setHead("fork", s.head("a"))
@@ -181,7 +203,10 @@ func TestWritersAndSweepsRaceWithoutLoss(t *testing.T) {
 		})
 	}
 	done := make(chan struct{})
-	go func() { writers.Wait(); close(done) }()
+	go func() {
+		writers.Wait()
+		close(done)
+	}()
 	for running := true; running; s.sweepNow() {
 		select {
 		case <-done:
@@ -198,7 +223,8 @@ func TestWritersAndSweepsRaceWithoutLoss(t *testing.T) {
 
 func TestADamagedChunkIsAnErrorAndWritingItAgainMendsIt(t *testing.T) {
 	s := newShelf(t)
-	w, data := s.open("a"), noise(5, 1000)
+	w := s.open("a")
+	data := noise(5, 1000)
 	put(t, w, "f", data)
 	paths, content := s.packs()
 	content[bytes.Index(content, data[:64])] ^= 1
@@ -235,7 +261,8 @@ func TestACommitCostsWhatChanged(t *testing.T) {
 }
 
 func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
-	refusal, heard := errors.New("fenced"), make(chan error, 1)
+	refusal := errors.New("fenced")
+	heard := make(chan error, 1)
 	refuse := func(sandbox.Hash, uint64) (sandbox.Replicas, bool, error) { return alone, false, refusal }
 	w, err := newShelf(t).Workspace(Head{Store: "family", Replicas: alone}, refuse, Options{
 		Quota: func() Quota { return Quota{Bytes: 99, Entries: 9} }, Failed: func(err error) { heard <- err },
@@ -243,7 +270,8 @@ func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
 	must(t, err)
 	_, err = w.Put(t.Context(), "f", strings.NewReader("x"), sandbox.Put{})
 	must(t, err)
-	first, second := w.Commit(t.Context()), w.Commit(t.Context())
+	first := w.Commit(t.Context())
+	second := w.Commit(t.Context())
 	if _, err := read(w, "f"); first != refusal || second != refusal || err != refusal || <-heard != refusal {
 		t.Errorf("%v, %v, %v", first, second, err)
 	}
@@ -251,7 +279,9 @@ func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
 
 func TestWhatACrashLeftInACommonPackIsErasedAtTheNextStart(t *testing.T) {
 	s := newShelf(t)
-	w, kept, left := s.open("a"), noise(7, 10_000), noise(8, 100)
+	w := s.open("a")
+	kept := noise(7, 10_000)
+	left := noise(8, 100)
 	put(t, w, "kept", kept)
 	_, err := w.Put(t.Context(), "left", bytes.NewReader(left), sandbox.Put{})
 	crashed := &shelf{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{"a": s.head("a")}}
@@ -277,7 +307,10 @@ func TestErasedSpaceInCommonPacksComesBack(t *testing.T) {
 		put(t, w, "f", noise(byte(i), 15_000))
 	}
 	s.sweepNow()
-	rig.Eventually(t, "a compaction", func() bool { _, content := s.packs(); return len(content) < 1<<20 })
+	rig.Eventually(t, "a compaction", func() bool {
+		_, content := s.packs()
+		return len(content) < 1<<20
+	})
 	if got, err := read(w, "f"); !bytes.Equal(got, noise(199, 15_000)) {
 		t.Error(err)
 	}

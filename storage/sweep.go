@@ -55,9 +55,11 @@ func (s *Storage) mark(store string, d due) {
 		return
 	}
 	was := s.due[store]
-	d.verify, d.chore = d.verify || was.verify, d.chore || was.chore
+	d.verify = d.verify || was.verify
+	d.chore = d.chore || was.chore
 	if d.failures == 0 {
-		d.failures, d.retryAt = was.failures, was.retryAt
+		d.failures = was.failures
+		d.retryAt = was.retryAt
 	}
 	s.due[store] = d
 }
@@ -66,7 +68,8 @@ func (s *Storage) mark(store string, d due) {
 func (s *Storage) sweepLoop(ctx context.Context) {
 	var written int64
 	var compacted time.Time
-	last, verified := time.Now(), time.Now().Add(-rand.N(verifyEvery)) // so that restarts do not put it off for ever
+	last := time.Now()
+	verified := time.Now().Add(-rand.N(verifyEvery)) // so that restarts do not put it off for ever
 	for sandbox.Await(ctx, sweepTick) {
 		chores, _ := s.cfg.Cluster.Chores(ctx) // they stay on the list
 		for _, store := range chores {
@@ -78,10 +81,13 @@ func (s *Storage) sweepLoop(ctx context.Context) {
 			}
 		}
 		written += s.db.Written()
-		pressed := s.cfg.Guard.Free() < lowDisk && time.Since(last) > time.Second || s.Short() && time.Since(last) > shortSweepEvery
+		pressed := s.cfg.Guard.Free() < lowDisk && time.Since(last) > time.Second ||
+			s.Short() && time.Since(last) > shortSweepEvery
 		if time.Since(last) > sweepEvery || written > sweepAfterBytes || pressed {
 			if verify := time.Since(verified) > verifyEvery; s.startRound(ctx, verify) {
-				if last, written = time.Now(), 0; verify {
+				last = time.Now()
+				written = 0
+				if verify {
 					verified = last
 				}
 			}
@@ -122,14 +128,16 @@ func (s *Storage) sweepDirty(ctx context.Context, verify bool) error {
 	s.dirty = map[string]struct{}{}
 	s.mu.Unlock()
 	var all errgroup.Group
-	if all.SetLimit(sweepers / 2); verify {
+	all.SetLimit(sweepers / 2)
+	if verify {
 		all.SetLimit(1) // it reads the whole disk, and nobody is waiting
 	}
 	for store := range dirty {
 		all.Go(func() error {
 			if ctx.Err() != nil {
 				return nil
-			} else if !s.claim(store) {
+			}
+			if !s.claim(store) {
 				s.mark(store, due{})
 				return nil
 			}
@@ -181,7 +189,8 @@ func (s *Storage) startDue(ctx context.Context) {
 			for found {
 				s.sweep(ctx, store, d)
 				s.mu.Lock()
-				if store, d, found = next(); !found {
+				store, d, found = next()
+				if !found {
 					s.sweeping--
 				}
 				s.mu.Unlock()
@@ -203,12 +212,19 @@ func (s *Storage) sweep(ctx context.Context, store string, d due) (err error) {
 	}
 	if err != nil && ctx.Err() == nil {
 		// Most failures are a node that is down, or a race that the next try wins.
-		d.soon, d.failures = true, d.failures+1
+		d.soon = true
+		d.failures = d.failures + 1
 		d.retryAt = time.Now().Add(min(sweepTick<<min(d.failures, 12), sweepEvery))
 		if errors.Is(err, sandbox.Unavailable) || errors.Is(err, mesh.ErrUnsent) {
 			d.retryAt = time.Now().Add(min(time.Until(d.retryAt), 5*time.Second))
 		} else if d.failures > 3 {
-			s.cfg.Log.Error("a store cannot be swept or repaired, and will be tried again", "store", store, "error", err)
+			s.cfg.Log.Error(
+				"a store cannot be swept or repaired, and will be tried again",
+				"store",
+				store,
+				"error",
+				err,
+			)
 		}
 		s.mark(store, d)
 	} else if freed > 0 {

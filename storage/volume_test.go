@@ -23,7 +23,11 @@ func file(path, content string) volume.Op {
 }
 
 func dir(path string) volume.Op {
-	return volume.Op{Kind: volume.Create, File: volume.File{Path: path}, Attr: volume.Attr{Mode: volume.TypeDir | 0o755}}
+	return volume.Op{
+		Kind: volume.Create,
+		File: volume.File{Path: path},
+		Attr: volume.Attr{Mode: volume.TypeDir | 0o755},
+	}
 }
 
 func hardLink(from, to string) volume.Op {
@@ -48,8 +52,20 @@ func has(t *testing.T, w *Workspace, want string) {
 func TestTheNamesOfAFileShareItThroughEveryOperationAndARestart(t *testing.T) {
 	s := newShelf(t)
 	w := s.open("a")
-	pipe := volume.Op{Kind: volume.Create, File: volume.File{Path: "workspace/pipe"}, Attr: volume.Attr{Mode: volume.TypePipe}}
-	apply(t, w, dir("workspace/d"), file("workspace/a", "1"), hardLink("workspace/a", "workspace/d/b"), hardLink("", "outside"), pipe)
+	pipe := volume.Op{
+		Kind: volume.Create,
+		File: volume.File{Path: "workspace/pipe"},
+		Attr: volume.Attr{Mode: volume.TypePipe},
+	}
+	apply(
+		t,
+		w,
+		dir("workspace/d"),
+		file("workspace/a", "1"),
+		hardLink("workspace/a", "workspace/d/b"),
+		hardLink("", "outside"),
+		pipe,
+	)
 	must(t, w.WriteAt("a", []byte("2"), sandbox.Write{Append: true}))
 	must(t, w.Copy("d", "copy", false))
 	must(t, w.Rename("a", "c"))
@@ -77,7 +93,8 @@ func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
 	const quota = 1 << 20
 	w := newShelf(t).Temporary("a", 1<<30, Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }})
 	defer w.Close()
-	v, block := volumeOf(w), strings.Repeat("x", volume.MaxData)
+	v := volumeOf(w)
+	block := strings.Repeat("x", volume.MaxData)
 	var err error
 	for i := 0; err == nil; i++ {
 		_, err = v.Apply([]volume.Op{file(fmt.Sprint("workspace/", i), block)}, false)
@@ -89,7 +106,10 @@ func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
 		t.Error(err)
 	}
 	apply(t, w, file("outside", "x"), volume.Op{Kind: volume.Remove, File: volume.File{Path: "workspace/0"}})
-	if _, err := v.Apply([]volume.Op{{Kind: volume.Rename, File: volume.File{Path: "outside"}, To: "workspace/f"}}, true); err != volume.OverQuota {
+	if _, err := v.Apply(
+		[]volume.Op{{Kind: volume.Rename, File: volume.File{Path: "outside"}, To: "workspace/f"}},
+		true,
+	); err != volume.OverQuota {
 		t.Error(err)
 	}
 }
@@ -103,11 +123,14 @@ func TestALinkedFileCountsAgainstTheQuotaOnlyWhileItHasANameInTheWorkspace(t *te
 		op   volume.Op
 		size int64
 	}{
-		{dir("cache"), 0}, {file("cache/a", "12345"), 0}, {hardLink("cache/a", "b"), 0}, {hardLink("", "workspace/c"), 5},
-		{move("cache", "workspace/cache"), 5}, {volume.Op{Kind: volume.Remove, File: volume.File{Path: "workspace/c"}}, 5},
+		{dir("cache"), 0}, {file("cache/a", "12345"), 0}, {hardLink("cache/a", "b"), 0},
+		{hardLink("", "workspace/c"), 5},
+		{move("cache", "workspace/cache"), 5},
+		{volume.Op{Kind: volume.Remove, File: volume.File{Path: "workspace/c"}}, 5},
 		{move("workspace/cache", "cache"), 0}, {move("b", "workspace/b"), 5},
 	} {
-		if apply(t, w, step.op); w.Size() != step.size {
+		apply(t, w, step.op)
+		if w.Size() != step.size {
 			t.Errorf("after step %d it has %d bytes", i, w.Size())
 		}
 	}
@@ -120,7 +143,8 @@ func TestSmallOpsThatRewriteLargeBlocksUseUpAGuestsCredit(t *testing.T) {
 		"writes": func(i int64, op *volume.Op) { op.Offset, op.Data = (i+1)*volume.Block-1, []byte("x") },
 		"cuts":   func(i int64, op *volume.Op) { op.Attr.Size -= i + 1 },
 	} {
-		w, large := Scratch(), file("f", "")
+		w := Scratch()
+		large := file("f", "")
 		large.Attr.Size = blocks * volume.Block
 		apply(t, w, large)
 		var ops []volume.Op
@@ -152,22 +176,41 @@ func TestAGuestThatEndsInTheMiddleOfAnUploadHasNothingOfThatTimeConfirmed(t *tes
 	var w *Workspace
 	confirmed := make(chan error, 1)
 	halfWay := func(staged, to string) error {
-		apply(t, w, volume.Op{Kind: volume.Update, File: volume.File{Path: to[1:]}, Attr: file("", "n").Attr, Data: []byte("n")})
+		apply(
+			t,
+			w,
+			volume.Op{
+				Kind: volume.Update,
+				File: volume.File{Path: to[1:]},
+				Attr: file("", "n").Attr,
+				Data: []byte("n"),
+			},
+		)
 		apply(t, w, file("workspace/synced", "by a server"))
 		go func() { confirmed <- w.Commit(t.Context()) }()
 		return sandbox.ErrGuestGone
 	}
-	w, err := s.Workspace(Head{"a", "family", alone, sandbox.Hash{}}, func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
-		return alone, true, s.setHead("a", root)
-	}, Options{
-		Quota: func() Quota { return Quota{Bytes: 100, Entries: 100} },
-		Relay: func(change func(sandbox.Placer) error) error { return change(halfWay) },
-	})
+	w, err := s.Workspace(
+		Head{"a", "family", alone, sandbox.Hash{}},
+		func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
+			return alone, true, s.setHead("a", root)
+		},
+		Options{
+			Quota: func() Quota { return Quota{Bytes: 100, Entries: 100} },
+			Relay: func(change func(sandbox.Placer) error) error { return change(halfWay) },
+		},
+	)
 	must(t, err)
 	defer w.Close()
 	apply(t, w, file("workspace/f", "old"))
 	must(t, w.Commit(t.Context()))
-	if _, err := w.Put(t.Context(), "f", strings.NewReader("new"), sandbox.Put{}); !errors.Is(err, sandbox.Interrupted) || <-confirmed == nil {
+	if _, err := w.Put(
+		t.Context(),
+		"f",
+		strings.NewReader("new"),
+		sandbox.Put{},
+	); !errors.Is(err, sandbox.Interrupted) ||
+		<-confirmed == nil {
 		t.Error("the upload, or the server's write, was confirmed:", err)
 	}
 	has(t, s.open("a"), "f:old")
@@ -208,7 +251,9 @@ func TestATreeAdoptsASeedsFilesWholeOrNotAtAll(t *testing.T) {
 	s := newShelf(t)
 	w := s.open("a")
 	must(t, w.WriteAt("own", []byte("own"), sandbox.Write{Create: true}))
-	if err := w.Adopt(seed, true, func(sandbox.Adoption) error { return sandbox.ErrGuestGone }); err != sandbox.ErrGuestGone {
+	if err := w.Adopt(seed, true, func(sandbox.Adoption) error {
+		return sandbox.ErrGuestGone
+	}); err != sandbox.ErrGuestGone {
 		t.Error(err)
 	}
 	has(t, w, "own:own")
@@ -239,11 +284,16 @@ func TestAGuestCannotGiveOneNumberToTwoFiles(t *testing.T) {
 func FuzzAGuestsOpsLeaveATreeThatCanBeRead(f *testing.F) {
 	at := func(path string) volume.File { return volume.File{Path: path} }
 	for _, ops := range [][]volume.Op{
-		{file("workspace/../x", "x")}, {file("workspace/link/x", "x")}, {dir("workspace")}, {dir(strings.Repeat("d/", 300))},
-		{hardLink("workspace/d", "workspace/e")}, {hardLink("workspace/d/f", "x"), {Kind: volume.Forget, File: volume.File{Inode: 7}}},
-		{{Kind: volume.Rename, File: at("workspace/d"), To: "workspace/d/e"}}, {{Kind: volume.Exchange, File: at("workspace/d"), To: "workspace/link"}},
-		{{Kind: volume.Remove, File: at("workspace/d"), Keep: 3, Hide: true}, {Kind: volume.Name, File: volume.File{Inode: 3}, To: "x"}},
-		{{Kind: volume.Update, File: at("workspace/d/f"), Attr: volume.Attr{Mode: volume.TypeFile, Size: 1 << 62}, Offset: 1 << 62, Data: []byte("x")}},
+		{file("workspace/../x", "x")}, {file("workspace/link/x", "x")}, {dir("workspace")},
+		{dir(strings.Repeat("d/", 300))},
+		{hardLink("workspace/d", "workspace/e")},
+		{hardLink("workspace/d/f", "x"), {Kind: volume.Forget, File: volume.File{Inode: 7}}},
+		{{Kind: volume.Rename, File: at("workspace/d"), To: "workspace/d/e"}},
+		{{Kind: volume.Exchange, File: at("workspace/d"), To: "workspace/link"}},
+		{{Kind: volume.Remove, File: at("workspace/d"), Keep: 3, Hide: true},
+			{Kind: volume.Name, File: volume.File{Inode: 3}, To: "x"}},
+		{{Kind: volume.Update, File: at("workspace/d/f"), Attr: volume.Attr{Mode: volume.TypeFile, Size: 1 << 62},
+			Offset: 1 << 62, Data: []byte("x")}},
 	} {
 		encoded, _ := cbor.Marshal(ops)
 		f.Add(encoded, true)
@@ -259,11 +309,13 @@ func FuzzAGuestsOpsLeaveATreeThatCanBeRead(f *testing.F) {
 		must(t, err)
 		_, refusal := w.Volume(1<<20, func(sandbox.Change) {}).Apply(ops, checked)
 		after, err := w.Fingerprint()
-		if must(t, err); refusal != nil && after != before {
+		must(t, err)
+		if refusal != nil && after != before {
 			t.Errorf("%v, and yet the tree has changed", refusal)
 		}
 		contents(t, w)
-		if must(t, errors.Join(w.ClearSystem(), w.Remove("", true))); w.Size() != 0 {
+		must(t, errors.Join(w.ClearSystem(), w.Remove("", true)))
+		if w.Size() != 0 {
 			t.Errorf("%d bytes are left", w.Size())
 		}
 	})
@@ -282,7 +334,9 @@ func FuzzAbsorbTakesAllOrNothing(f *testing.F) {
 		w.Symlink("d", "link")
 		err := w.Absorb(func(take func(sandbox.Piece) error) error {
 			for _, p := range []sandbox.Piece{
-				{Entry: &sandbox.Entry{Path: "first", Type: sandbox.TypeDir}}, {Entry: &sandbox.Entry{Path: path, Type: sandbox.FileType(kind), Size: size}}, {Block: block, Data: []byte("abc")},
+				{Entry: &sandbox.Entry{Path: "first", Type: sandbox.TypeDir}},
+				{Entry: &sandbox.Entry{Path: path, Type: sandbox.FileType(kind), Size: size}},
+				{Block: block, Data: []byte("abc")},
 			} {
 				if err := take(p); err != nil {
 					return err
@@ -290,7 +344,11 @@ func FuzzAbsorbTakesAllOrNothing(f *testing.F) {
 			}
 			return nil
 		})
-		if _, _, missing := w.Stat("first", false); (err == nil) != (missing == nil) || err == nil && strings.Contains("/"+path+"/", "/../") {
+		if _, _, missing := w.Stat(
+			"first",
+			false,
+		); (err == nil) != (missing == nil) ||
+			err == nil && strings.Contains("/"+path+"/", "/../") {
 			t.Errorf("%v, and then %v", err, missing)
 		}
 	})

@@ -35,7 +35,8 @@ func (s *Storage) Import(c Contents, from io.Reader, holed bool, commit replicas
 	}
 	for {
 		now, committed, err := commit(sandbox.Hash{}, c.Replicas.Version)
-		if c.Replicas = now; committed || err != nil {
+		c.Replicas = now
+		if committed || err != nil {
 			return err
 		}
 	}
@@ -53,9 +54,12 @@ type Checked struct {
 // Check reads all of this node's copy, and fetches what it lacks or has damaged.
 func (s *Storage) Check(ctx context.Context, c Contents) (found Checked, _ error) {
 	lost, err := s.replicas.Walk(ctx, c, func(pin *chunks.Pin, r chunks.Record, fetched bool) error {
-		if found.Chunks, found.Bytes = found.Chunks+1, found.Bytes+int64(len(r.Bytes)); !fetched {
+		found.Chunks = found.Chunks + 1
+		found.Bytes = found.Bytes + int64(len(r.Bytes))
+		if !fetched {
 			return nil
-		} else if err := pin.Admit(int64(len(r.Bytes))); err != nil {
+		}
+		if err := pin.Admit(int64(len(r.Bytes))); err != nil {
 			return err
 		}
 		found.Repaired++

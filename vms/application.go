@@ -17,7 +17,10 @@ const readyPause = 25 * time.Millisecond
 var builtInApplications = map[string]sandbox.Application{
 	"docker": {
 		Start: &sandbox.Exec{Argv: []string{"/usr/local/bin/start-docker"}, User: "root", Cwd: "/"},
-		Ready: &sandbox.Readiness{Command: "curl --silent --fail --unix-socket /run/docker.sock http://docker/_ping", TimeoutMs: 300_000},
+		Ready: &sandbox.Readiness{
+			Command:   "curl --silent --fail --unix-socket /run/docker.sock http://docker/_ping",
+			TimeoutMs: 300_000,
+		},
 	},
 	"browser": {
 		Start: &sandbox.Exec{Argv: []string{"/usr/local/bin/start-browser"}},
@@ -39,14 +42,21 @@ func (m *Machine) application() sandbox.Application {
 // startApplication leaves a sandbox that can be used, and mended, even if that does not get ready. It needs m.mu.
 func (m *Machine) startApplication(g *guest) {
 	if app := m.application(); app.Start != nil {
-		if err := m.bringUp(g.ctx, g, app, func(sandbox.Output) error { return nil }); err != nil && g.ctx.Err() == nil {
+		if err := m.bringUp(g.ctx, g, app, func(sandbox.Output) error {
+			return nil
+		}); err != nil && g.ctx.Err() == nil {
 			m.notice.Store(new(sandbox.Public(err).Detail + "; see the logs of its process"))
 		}
 	}
 }
 
 // bringUp starts an application, and prints its output until it is ready. Its caller holds m.mu.
-func (m *Machine) bringUp(ctx context.Context, g *guest, app sandbox.Application, print func(sandbox.Output) error) error {
+func (m *Machine) bringUp(
+	ctx context.Context,
+	g *guest,
+	app sandbox.Application,
+	print func(sandbox.Output) error,
+) error {
 	l := &life{ctx: g.ctx}
 	held := &Machine{pool: m.pool, opts: m.opts, guest: g, life: l} // with a lock of its own
 	c := m.command(*app.Start)
@@ -54,7 +64,8 @@ func (m *Machine) bringUp(ctx context.Context, g *guest, app sandbox.Application
 	if _, err := ask(held, l, channel.Start, c); err != nil {
 		return err
 	}
-	errLate, lacks := errors.New("late"), "its check did not end"
+	errLate := errors.New("late")
+	lacks := "its check did not end"
 	waiting, cancel := context.WithTimeoutCause(ctx, app.Ready.Timeout(), errLate)
 	defer cancel()
 	for log := (sandbox.Log{}); ; sandbox.Pause(waiting, readyPause) {
@@ -92,7 +103,8 @@ func (m *Machine) unready(ctx context.Context, l *life, ready *sandbox.Readiness
 		conn, err := m.dial(ctx, l, ready.Port)
 		if errors.Is(err, sandbox.PortClosed) {
 			return fmt.Sprint("nothing listens on port ", ready.Port), nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return "", err
 		}
 		conn.Close()
@@ -101,7 +113,11 @@ func (m *Machine) unready(ctx context.Context, l *life, ready *sandbox.Readiness
 		var said sandbox.Capture
 		probe.TimeoutMs = ready.Timeout().Milliseconds()
 		if result, err := m.execute(ctx, l, *probe, said.Add); err != nil || result.ExitCode != 0 {
-			return fmt.Sprintf("its check exited with %d, and printed %.500q", result.ExitCode, said.Stderr.String()+said.Stdout.String()), err
+			return fmt.Sprintf(
+				"its check exited with %d, and printed %.500q",
+				result.ExitCode,
+				said.Stderr.String()+said.Stdout.String(),
+			), err
 		}
 	}
 	return "", nil

@@ -24,7 +24,9 @@ type candidate struct {
 }
 
 var candidates = []candidate{
-	{"firecracker", "Firecracker", func(p *Pool) (vmm.Driver, error) { return vmm.Firecracker(p.cgroups, image.FirecrackerDir(p.cfg.home)) }},
+	{"firecracker", "Firecracker", func(p *Pool) (vmm.Driver, error) {
+		return vmm.Firecracker(p.cgroups, image.FirecrackerDir(p.cfg.home))
+	}},
 	{"qemu", "QEMU with KVM", func(p *Pool) (vmm.Driver, error) { return vmm.QEMU(p.cgroups, true) }},
 	{"gvisor", "gVisor", func(p *Pool) (vmm.Driver, error) { return vmm.GVisor(p.cgroups, image.Runsc(p.cfg.home)) }},
 	{"qemu", "QEMU by emulation", func(p *Pool) (vmm.Driver, error) { return vmm.QEMU(p.cgroups, false) }},
@@ -37,11 +39,13 @@ func digest(parts ...any) string {
 // choose remembers which candidate booted a guest, for as long as nothing changes about the
 // host, or about those that are installed.
 func (p *Pool) choose(ctx context.Context) error {
-	drivers, facts := make([]vmm.Driver, len(candidates)), []any{p.images(), p.agent, os.Geteuid()}
+	drivers := make([]vmm.Driver, len(candidates))
+	facts := []any{p.images(), p.agent, os.Geteuid()}
 	failures := make([]error, len(candidates))
 	for i, c := range candidates {
 		if p.cfg.Driver == "auto" || p.cfg.Driver == c.driver {
-			if drivers[i], failures[i] = c.open(p); failures[i] == nil {
+			drivers[i], failures[i] = c.open(p)
+			if failures[i] == nil {
 				facts = append(facts, drivers[i].Traits())
 			}
 		}
@@ -55,10 +59,17 @@ func (p *Pool) choose(ctx context.Context) error {
 	var reasons []string
 	for i, c := range candidates {
 		if failures[i] == nil && drivers[i] != nil {
-			if failures[i] = p.probe(ctx, drivers[i]); failures[i] == nil {
+			failures[i] = p.probe(ctx, drivers[i])
+			if failures[i] == nil {
 				return os.WriteFile(p.path("driver"), []byte(choice(c)), 0o600)
 			}
-			p.cfg.Log.Warn("a VM driver is installed and cannot start a guest", "driver", c.label, "reason", failures[i])
+			p.cfg.Log.Warn(
+				"a VM driver is installed and cannot start a guest",
+				"driver",
+				c.label,
+				"reason",
+				failures[i],
+			)
 		}
 		if failures[i] != nil {
 			reasons = append(reasons, c.label+": "+strings.ReplaceAll(failures[i].Error(), "\n", "; "))
@@ -69,9 +80,14 @@ func (p *Pool) choose(ctx context.Context) error {
 
 // probe makes a driver the pool's, if it can run a command in a guest.
 func (p *Pool) probe(ctx context.Context, driver vmm.Driver) error {
-	if p.driver = driver; !driver.Traits().Emulated {
+	p.driver = driver
+	if !driver.Traits().Emulated {
 		var cancel func()
-		ctx, cancel = context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("no guest answered within %v", probeTimeout))
+		ctx, cancel = context.WithTimeoutCause(
+			ctx,
+			probeTimeout,
+			fmt.Errorf("no guest answered within %v", probeTimeout),
+		)
 		defer cancel()
 	}
 	g, err := p.startBlank(ctx, kind{image: p.images()[p.anyTemplate()], size: "nano"})

@@ -19,7 +19,8 @@ func (m *Machine) Contexts(ctx context.Context) (all []sandbox.Context, _ error)
 	l, err := m.ensure(ctx, false)
 	if err == errNoProcesses {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	processes, err := ask(m, l, channel.Foreground, channel.Nothing{})

@@ -22,7 +22,8 @@ func (m *Machine) Dial(ctx context.Context, port int) (*Conn, error) {
 	l, err := m.ensure(ctx, m.application().Start != nil)
 	if err == errNoProcesses {
 		return nil, sandbox.PortClosed.Errorf("the sandbox has no processes, so nothing listens on port %d", port)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return m.dial(ctx, l, port)
@@ -31,16 +32,22 @@ func (m *Machine) Dial(ctx context.Context, port int) (*Conn, error) {
 func (m *Machine) dial(ctx context.Context, l *life, port int) (*Conn, error) {
 	for {
 		var g *guest
-		if err := m.brief(l, func(now *guest) error { g = now; return nil }); err != nil {
+		if err := m.brief(l, func(now *guest) error {
+			g = now
+			return nil
+		}); err != nil {
 			return nil, err
 		}
 		session := g.session.Load()
 		stream, err := channel.Dial.Open(ctx, session, port)
 		if err != nil {
 			return nil, err
-		} else if err = stream.Receive(&channel.Nothing{}); err == nil {
+		}
+		if err = stream.Receive(&channel.Nothing{}); err == nil {
 			return &Conn{m: m, ctx: ctx, stream: stream}, nil
-		} else if stream.Close(nil); err != channel.ErrParked {
+		}
+		stream.Close(nil)
+		if err != channel.ErrParked {
 			return nil, g.explain(session, channel.Early(err))
 		}
 	}
@@ -54,7 +61,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 		if c.stream.Receive(&data) != nil || c.m.confirmSynced(c.ctx) != nil {
 			return 0, errReset
 		}
-		c.unread, c.ended = data, len(data) == 0
+		c.unread = data
+		c.ended = len(data) == 0
 	}
 	if c.ended {
 		return 0, io.EOF

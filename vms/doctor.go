@@ -64,7 +64,15 @@ func Doctor(ctx context.Context, seedTree func(file string) (sandbox.Tree, error
 			}
 		}
 		p.driver = nil
-		find(c.label, fmt.Sprintf("booted a guest and ran a command in %.1f s (--vm-driver %s)", time.Since(started).Seconds(), c.driver), err)
+		find(
+			c.label,
+			fmt.Sprintf(
+				"booted a guest and ran a command in %.1f s (--vm-driver %s)",
+				time.Since(started).Seconds(),
+				c.driver,
+			),
+			err,
+		)
 	}
 	return best, ctx.Err()
 }

@@ -17,20 +17,28 @@ const lateness = time.Minute
 
 func (m *Machine) command(e sandbox.Exec) channel.Command {
 	c := channel.Command{ID: sandbox.NewID(), Exec: e}
-	c.Env, c.Stdin, c.StdinBase64 = sandbox.MergeMaps(m.opts.Spec().Env, e.Env), "", nil
+	c.Env = sandbox.MergeMaps(m.opts.Spec().Env, e.Env)
+	c.Stdin = ""
+	c.StdinBase64 = nil
 	m.asTheImageSays(&c.Exec)
 	return c
 }
 
 func (m *Machine) asTheImageSays(e *sandbox.Exec) {
 	if t := m.opts.Template; t != nil {
-		e.Env, e.User, e.Cwd = sandbox.MergeMaps(t.Env, e.Env), cmp.Or(e.User, t.User), cmp.Or(e.Cwd, t.Workdir)
+		e.Env = sandbox.MergeMaps(t.Env, e.Env)
+		e.User = cmp.Or(e.User, t.User)
+		e.Cwd = cmp.Or(e.Cwd, t.Workdir)
 	}
 }
 
 // Exec runs a command, and boots a guest for it if need be. It gives print the output as it
 // comes. When it returns the command has ended, and the tree has what it wrote.
-func (m *Machine) Exec(ctx context.Context, e sandbox.Exec, print func(sandbox.Output) error) (sandbox.ExecResult, error) {
+func (m *Machine) Exec(
+	ctx context.Context,
+	e sandbox.Exec,
+	print func(sandbox.Output) error,
+) (sandbox.ExecResult, error) {
 	l, err := m.ensure(ctx, true)
 	if err != nil {
 		return sandbox.ExecResult{}, err
@@ -56,9 +64,17 @@ func (m *Machine) keepRunning() (release func()) {
 	return func() {}
 }
 
-func (m *Machine) execute(ctx context.Context, l *life, e sandbox.Exec, print func(sandbox.Output) error) (result sandbox.ExecResult, err error) {
-	c, input, started := m.command(e), e.Input(), time.Now()
-	c.TimeoutMs, c.Input = cmp.Or(c.TimeoutMs, sandbox.DefaultExecTimeoutMs), len(input) > 0
+func (m *Machine) execute(
+	ctx context.Context,
+	l *life,
+	e sandbox.Exec,
+	print func(sandbox.Output) error,
+) (result sandbox.ExecResult, err error) {
+	c := m.command(e)
+	input := e.Input()
+	started := time.Now()
+	c.TimeoutMs = cmp.Or(c.TimeoutMs, sandbox.DefaultExecTimeoutMs)
+	c.Input = len(input) > 0
 	if _, err := ask(m, l, channel.Start, c); err != nil {
 		return result, err
 	}
@@ -79,10 +95,13 @@ func (m *Machine) execute(ctx context.Context, l *life, e sandbox.Exec, print fu
 	switch {
 	case err == nil:
 		go ask(m, l, channel.Forget, c.ID)
-		result.ExitCode, result.Exit = *log.Process.ExitCode, log.Process.Exit
+		result.ExitCode = *log.Process.ExitCode
+		result.Exit = log.Process.Exit
 		result.Usage.CPUMs = m.possibleCPU(log.Process.Usage.CPUMs, result.Usage.WallMs)
 	case err == errLate:
-		result.ExitCode, result.Exit, err = 137, sandbox.Exit{Signal: "SIGKILL", TimedOut: true}, nil
+		result.ExitCode = 137
+		result.Exit = sandbox.Exit{Signal: "SIGKILL", TimedOut: true}
+		err = nil
 		fallthrough
 	default:
 		ask(m, l, channel.Forget, c.ID)
@@ -107,7 +126,12 @@ func (m *Machine) collect(l *life, outcome string) error {
 func (m *Machine) write(ctx context.Context, l *life, id string, data []byte, thenClose bool) error {
 	for more := true; more; more = len(data) > 0 {
 		part := data[:min(len(data), sandbox.BlockSize)]
-		n, err := ask(m, l, channel.Write, channel.Input{ID: id, Data: part, Close: thenClose && len(part) == len(data)})
+		n, err := ask(
+			m,
+			l,
+			channel.Write,
+			channel.Input{ID: id, Data: part, Close: thenClose && len(part) == len(data)},
+		)
 		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 			return err
 		}
@@ -123,7 +147,11 @@ func (m *Machine) StartProcess(ctx context.Context, e sandbox.Exec, how sandbox.
 		return sandbox.Process{}, err
 	}
 	c := m.command(e)
-	c.Background, c.KeepAwake, c.Input, c.Held, c.Terminal = true, how.KeepAwake, !how.NoInput, how.Held, how.Terminal
+	c.Background = true
+	c.KeepAwake = how.KeepAwake
+	c.Input = !how.NoInput
+	c.Held = how.Held
+	c.Terminal = how.Terminal
 	process, err := ask(m, l, channel.Start, c)
 	if input := e.Input(); err == nil && len(input) > 0 {
 		go m.write(l.ctx, l, c.ID, input, true)
@@ -136,7 +164,8 @@ func (m *Machine) Processes(ctx context.Context) ([]sandbox.Process, error) {
 	l, err := m.ensure(ctx, m.application().Start != nil)
 	if err == errNoProcesses {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return poll(ctx, m, l, channel.Processes, channel.Nothing{})

@@ -61,7 +61,9 @@ func newHost(t *testing.T, cfg Config, shelf string) *host {
 	h := &host{shelf: shelf}
 	h.free.Store(1 << 40)
 	cfg.SeedTree = storage.Seed
-	cfg.Dir, cfg.MemoryLimit, cfg.DiskFree, cfg.Log = t.TempDir(), 512<<20, h.free.Load, slog.New(slog.NewTextHandler(t.Output(), nil))
+	cfg.Dir, cfg.MemoryLimit, cfg.DiskFree, cfg.Log = t.TempDir(), 512<<20, h.free.Load, slog.New(
+		slog.NewTextHandler(t.Output(), nil),
+	)
 	var err error
 	if h.Pool, err = Open(t.Context(), cfg); err != nil {
 		t.Fatal(err)
@@ -122,7 +124,9 @@ func (noGate) Authorities() []byte { return nil }
 
 func (h *host) machine(t *testing.T, tree sandbox.Tree, size string) *Machine {
 	m := h.NewMachine(Options{
-		ID: t.Name(), Gate: noGate{}, Owned: t.Context(), Confirm: func(context.Context) error { return nil }, Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
+		ID: t.Name(), Gate: noGate{}, Owned: t.Context(), Confirm: func(context.Context) error {
+			return nil
+		}, Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
 		Spec: func() sandbox.Spec { return sandbox.DefaultSpec().Merge(sandbox.Spec{Size: size}) },
 	})
 	m.Use(tree)
@@ -239,7 +243,8 @@ func (h *host) lapse(t *testing.T) {
 	g.control.Lock() // which is held until that is done
 	time.AfterFunc(2*time.Second, func() { h.lapsed.Store(false) })
 	g.control.Unlock()
-	if prints(t, m, checkDaemon, "kept\nkept"); h.lapsed.Load() {
+	prints(t, m, checkDaemon, "kept\nkept")
+	if h.lapsed.Load() {
 		t.Error("a command ran without the lease")
 	}
 }
@@ -265,8 +270,18 @@ func (h *host) failedSaves(t *testing.T) {
 	}
 	if s.memory() != "" {
 		own := filepath.Join(t.TempDir(), "own")
-		if err := sparse.Write(own, "", tree.MachineFile(vmm.Memory)); err != nil || sparse.Used(own) == 0 || sparse.Used(own) > sparse.Used(s.memory())/2 {
-			t.Errorf("a snapshot has %d bytes of memory beside its seed's %d: %v", sparse.Used(own), sparse.Used(s.memory()), err)
+		if err := sparse.Write(
+			own,
+			"",
+			tree.MachineFile(vmm.Memory),
+		); err != nil || sparse.Used(own) == 0 ||
+			sparse.Used(own) > sparse.Used(s.memory())/2 {
+			t.Errorf(
+				"a snapshot has %d bytes of memory beside its seed's %d: %v",
+				sparse.Used(own),
+				sparse.Used(s.memory()),
+				err,
+			)
 		}
 	}
 
@@ -313,7 +328,8 @@ func (h *host) confirms(t *testing.T) {
 		return nil
 	}
 	for line, syncs := range map[string]bool{
-		"echo >f": false, "dd of=f conv=fsync status=none": true, "sync .": true, "mkdir d; sync": true, "sync -f /": true,
+		"echo >f": false, "dd of=f conv=fsync status=none": true, "sync .": true, "mkdir d; sync": true,
+		"sync -f /": true,
 		"echo | dd of=~/f oflag=dsync status=none": true,
 	} {
 		prints(t, m, "true", "")
@@ -360,7 +376,8 @@ func (h *host) failedWakes(t *testing.T) {
 	working := h.driver
 	defer func() { h.driver = working }()
 	hang := func(*flakyTree) error {
-		if h.driver = (hanging{working}); !working.Traits().Kernel {
+		h.driver = (hanging{working})
+		if !working.Traits().Kernel {
 			h.driver = hangingOnHost{hanging{working}, working.(vmm.HostMounter)}
 		}
 		return nil
@@ -382,7 +399,8 @@ func (h *host) failedWakes(t *testing.T) {
 		}
 		m = h.machine(t, tree, "nano")
 		prints(t, m, "cat f ~/f; pgrep sleep", "kept\nkept")
-		if notice := m.Notice(); !strings.Contains(notice, "without its processes") || !strings.Contains(notice, fault.why) {
+		if notice := m.Notice(); !strings.Contains(notice, "without its processes") ||
+			!strings.Contains(notice, fault.why) {
 			t.Errorf("%q; want %q", notice, fault.why)
 		}
 		m.Close(errDiscarded)
@@ -411,7 +429,8 @@ func (h *host) dozes(t *testing.T) {
 func (h *host) stall(t *testing.T) {
 	m := h.machine(t, newTree(), "nano")
 	prints(t, m, "echo kept >f", "")
-	g, synced := m.running.Load(), make(chan error, 1)
+	g := m.running.Load()
+	synced := make(chan error, 1)
 	if err := g.Pause(t.Context()); err != nil { // of which the pool knows nothing
 		t.Fatal(err)
 	}
@@ -437,7 +456,13 @@ func (h *host) look(t *testing.T) {
 	m.Log(t.Context(), id, 0, true)
 	m.Log(t.Context(), id, 1, false)
 	m.Log(t.Context(), id, math.MaxInt64, false)
-	if log, err := m.Log(t.Context(), id, 0, false); err != nil || len(log.Outputs) != 1 || string(log.Outputs[0].Data) != "x" {
+	if log, err := m.Log(
+		t.Context(),
+		id,
+		0,
+		false,
+	); err != nil || len(log.Outputs) != 1 ||
+		string(log.Outputs[0].Data) != "x" {
 		t.Errorf("%+v, %v", log, err)
 	}
 }
@@ -473,14 +498,20 @@ func (h *host) otherImage(t *testing.T, cfg Config) {
 	const other = "0123456789abcdef01234567"
 	cfg.home = t.TempDir()
 	err := errors.Join(
-		os.Mkdir(cfg.home+"/images", 0o755), os.Symlink(image.Dir(h.cfg.home, h.images()["base"]), image.Dir(cfg.home, other)),
-		os.Mkdir(cfg.home+"/templates", 0o755), os.WriteFile(cfg.home+"/templates/base", []byte(other), 0o644),
+		os.Mkdir(
+			cfg.home+"/images",
+			0o755,
+		),
+		os.Symlink(image.Dir(h.cfg.home, h.images()["base"]), image.Dir(cfg.home, other)),
+		os.Mkdir(cfg.home+"/templates", 0o755),
+		os.WriteFile(cfg.home+"/templates/base", []byte(other), 0o644),
 		os.Symlink(h.cfg.home+"/runsc", cfg.home+"/runsc"),
 	)
 	tree := newTree()
 	m := h.machine(t, tree, "nano")
 	prints(t, m, startDaemon, "")
-	if h.shares.Store(true); errors.Join(err, m.Sleep(errDiscarded, false)) != nil {
+	h.shares.Store(true)
+	if errors.Join(err, m.Sleep(errDiscarded, false)) != nil {
 		t.Fatal(err, m.Notice())
 	}
 	prints(t, newHost(t, cfg, h.shelf).machine(t, tree, "nano"), checkDaemon, "kept\nkept")

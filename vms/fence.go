@@ -25,19 +25,26 @@ func (f *fence) add(data []byte) (output []byte) {
 		return nil
 	}
 	from := max(len(f.held)-len(f.mark), 0)
-	if f.held = append(f.held, data...); !f.opened {
+	f.held = append(f.held, data...)
+	if !f.opened {
 		before, after, found := bytes.Cut(f.held, f.mark)
 		if last := bytes.LastIndexByte(before, 0); !found && last >= 0 && bytes.HasPrefix(f.mark, before[last:]) {
 			before, after = before[:last], before[last:]
 		}
-		if output, f.held, f.opened, from = before, after, found, 0; !found {
+		output = before
+		f.held = after
+		f.opened = found
+		from = 0
+		if !found {
 			return output
 		}
 	}
 	if end := bytes.Index(f.held[from:], f.mark); end >= 0 {
-		f.held, f.closed = f.held[:from+end], true
+		f.held = f.held[:from+end]
+		f.closed = true
 	} else if len(f.held) > maxAnswer {
-		f.held, f.closed = nil, true
+		f.held = nil
+		f.closed = true
 	}
 	return output
 }

@@ -15,10 +15,13 @@ func checkFence(t *testing.T, output, answer string, seed uint64) {
 	if strings.Contains(output+"|"+answer, testMark) {
 		return
 	}
-	r, f, got := rand.New(rand.NewPCG(seed, 0)), fence{mark: []byte(testMark)}, ""
+	r := rand.New(rand.NewPCG(seed, 0))
+	f := fence{mark: []byte(testMark)}
+	got := ""
 	for rest := output + testMark + answer + testMark + "later"; rest != ""; {
 		n := 1 + r.IntN(min(len(rest), 9))
-		got, rest = got+string(f.add([]byte(rest[:n]))), rest[n:]
+		got = got + string(f.add([]byte(rest[:n])))
+		rest = rest[n:]
 	}
 	if got != output || string(f.held) != answer || !f.closed {
 		t.Errorf("%q and %q came as %q and %q", output, answer, got, f.held)
@@ -26,7 +29,8 @@ func checkFence(t *testing.T, output, answer string, seed uint64) {
 }
 
 func TestAnAnswerIsFoundHoweverItsStreamIsCut(t *testing.T) {
-	r, parts := rand.New(rand.NewPCG(1, 0)), []string{"\x00", "\x00MAR", "K", "MARK", "text\n", "\xff"}
+	r := rand.New(rand.NewPCG(1, 0))
+	parts := []string{"\x00", "\x00MAR", "K", "MARK", "text\n", "\xff"}
 	text := func() (s string) {
 		for range r.IntN(6) {
 			s += parts[r.IntN(len(parts))]
@@ -40,7 +44,8 @@ func TestAnAnswerIsFoundHoweverItsStreamIsCut(t *testing.T) {
 
 func TestAnEndlessAnswerIsDropped(t *testing.T) {
 	f := fence{mark: []byte(testMark)}
-	if f.add([]byte(testMark + strings.Repeat("x", maxAnswer+1))); !f.closed || f.held != nil {
+	f.add([]byte(testMark + strings.Repeat("x", maxAnswer+1)))
+	if !f.closed || f.held != nil {
 		t.Errorf("%d bytes are held", len(f.held))
 	}
 }

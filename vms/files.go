@@ -122,7 +122,11 @@ func (f *GuestFiles) List(name, after string, limit int) ([]sandbox.FileInfo, er
 			size += len(entry.Name) + len(entry.Type) + len(entry.Target)
 		}
 		if size > maxListingBytes {
-			return nil, sandbox.TooLarge.Errorf("the names in %q take more than %d MiB; list fewer at a time", name, maxListingBytes>>20)
+			return nil, sandbox.TooLarge.Errorf(
+				"the names in %q take more than %d MiB; list fewer at a time",
+				name,
+				maxListingBytes>>20,
+			)
 		}
 		list = append(list, more...)
 		if err != nil || !answer.More || len(more) == 0 || len(list) == limit {

@@ -20,7 +20,8 @@ func (p *Pool) inNewDir(start func(dir string) (*guest, error)) (*guest, error) 
 	g, err := start(dir)
 	if err == nil {
 		return g, nil
-	} else if g != nil {
+	}
+	if g != nil {
 		g.discard()
 	}
 	os.RemoveAll(dir)
@@ -76,9 +77,11 @@ func (p *Pool) startBlank(ctx context.Context, k kind) (*guest, error) {
 	g, err := p.startNew(ctx, k)
 	if err != nil {
 		return nil, err
-	} else if g.seed.Hot { // whose processes must not go on yet
+	}
+	if g.seed.Hot { // whose processes must not go on yet
 		return g, nil
-	} else if err := g.rehearse(ctx); err != nil {
+	}
+	if err := g.rehearse(ctx); err != nil {
 		g.discard()
 		return nil, fmt.Errorf("run a command: %w", err)
 	}
@@ -98,7 +101,8 @@ func (g *guest) rehearse(ctx context.Context) error {
 	}
 	if err != nil {
 		return err
-	} else if code := *log.Process.ExitCode; code != 0 && g.seed.scope == "" { // another may have no shell
+	}
+	if code := *log.Process.ExitCode; code != 0 && g.seed.scope == "" { // another may have no shell
 		return fmt.Errorf("it exited with %d", code)
 	}
 	return tell(g, channel.Forget, id)

@@ -73,7 +73,10 @@ func (p *Pool) launch(ctx context.Context, s *seed, size string, spec vmm.Spec, 
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the guest did not answer within %v", limit))
 	defer cancel()
-	spec.Shape, spec.MilliCPU, spec.Seed, spec.Root = s.Shape, sandbox.Sizes[size].MilliCPU, s.dir, s.root
+	spec.Shape = s.Shape
+	spec.MilliCPU = sandbox.Sizes[size].MilliCPU
+	spec.Seed = s.dir
+	spec.Root = s.root
 	if err := p.admit(spec.MemoryMB << 20); err != nil {
 		return nil, err
 	}
@@ -194,7 +197,11 @@ func (g *guest) connect(ctx context.Context) error {
 		if version, err := call(ctx, g, channel.Hello, greeting); err != nil {
 			return err
 		} else if version != channel.Version {
-			return fmt.Errorf("sandbar-guest speaks version %d and this node %d; install the two together", version, channel.Version)
+			return fmt.Errorf(
+				"sandbar-guest speaks version %d and this node %d; install the two together",
+				version,
+				channel.Version,
+			)
 		} else if time.Since(greeting.Now) < 20*time.Millisecond {
 			break
 		}
@@ -262,7 +269,10 @@ func (g *guest) file(name string) string { return filepath.Join(g.spec.Dir, name
 
 // explain replaces the error of a session that has broken with the reason for that.
 func (g *guest) explain(session *channel.Session, err error) error {
-	if broken := context.Cause(session.Context()); err != nil && broken != nil && broken != channel.ErrParked && (errors.Is(err, broken) || g.ctx.Err() != nil) {
+	if broken := context.Cause(
+		session.Context(),
+	); err != nil && broken != nil && broken != channel.ErrParked &&
+		(errors.Is(err, broken) || g.ctx.Err() != nil) {
 		<-g.ctx.Done()
 		return context.Cause(g.ctx)
 	}
@@ -296,8 +306,11 @@ func (g *guest) save() error {
 	ctx, cancel := context.WithTimeoutCause(g.ctx, startTimeout, fmt.Errorf("it took more than %v", startTimeout))
 	defer cancel()
 	if g.paused.Load() {
-		return sandbox.Unavailable.Errorf("the node has lost touch with its cluster, so the sandbox is paused; try again")
-	} else if err := g.ownMemory(); err != nil {
+		return sandbox.Unavailable.Errorf(
+			"the node has lost touch with its cluster, so the sandbox is paused; try again",
+		)
+	}
+	if err := g.ownMemory(); err != nil {
 		return err
 	}
 	if err := g.park(ctx); err != nil {

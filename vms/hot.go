@@ -24,12 +24,16 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 	g := m.guest
 	if g == nil {
 		return nil, errDiscarded
-	} else if err := m.bringUp(ctx, g, t.Application, print); err != nil {
+	}
+	if err := m.bringUp(ctx, g, t.Application, print); err != nil {
 		return nil, err
 	}
 	defer m.discard(errDiscarded)
-	p, s := m.pool, *g.seed
-	s.ID, s.Mounted, s.Hot = digest(rand.Text()), true, true
+	p := m.pool
+	s := *g.seed
+	s.ID = digest(rand.Text())
+	s.Mounted = true
+	s.Hot = true
 	g.frozen.Store(true)
 	err := tell(g, channel.Freeze, channel.Nothing{})
 	if err == nil {
@@ -86,7 +90,8 @@ func (m *Machine) furnish(g *guest, isNew bool) error {
 	furnishing := channel.Furnishing{Owner: t.Owner, Workdir: t.Workdir, Copy: isNew && !g.seed.Hot && !m.furnished()}
 	if copied, err := promptly(g, filesPulses, channel.Furnish, furnishing); err != nil || !copied {
 		return err
-	} else if err := g.flush(); err != nil {
+	}
+	if err := g.flush(); err != nil {
 		return err
 	}
 	return m.noteFurnished()

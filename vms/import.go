@@ -37,7 +37,9 @@ func (p *Pool) spool(limit int64) (*oci.Spool, error) {
 	return &oci.Spool{Dir: p.path("guests"), Limit: limit, Admit: p.roomOnDisk}, os.MkdirAll(p.path("guests"), 0o700)
 }
 
-var errNoRoom = sandbox.DiskFull.Errorf("the node's disk has no room for the template's image; free space there, or add a node")
+var errNoRoom = sandbox.DiskFull.Errorf(
+	"the node's disk has no room for the template's image; free space there, or add a node",
+)
 
 func (p *Pool) roomOnDisk() error {
 	if p.cfg.DiskFree() < lowDisk {
@@ -53,7 +55,8 @@ func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate
 		return nil, err
 	}
 	defer spool.Close()
-	t, blame := &in.Template, func(err error) error { return oci.Blame(in.Template.Source, cmp.Or(context.Cause(ctx), err)) }
+	t := &in.Template
+	blame := func(err error) error { return oci.Blame(in.Template.Source, cmp.Or(context.Cause(ctx), err)) }
 	source, err := in.Open(spool)
 	if err != nil {
 		return nil, blame(err)
@@ -62,17 +65,33 @@ func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate
 	if err != nil {
 		return nil, blame(err)
 	}
-	t.Digest, t.Env, t.User, t.Workdir = source.Digest, source.Variables(), cmp.Or(source.User, "root"), path.Join("/", cmp.Or(source.WorkingDir, sandbox.Root))
+	t.Digest, t.Env, t.User, t.Workdir = source.Digest, source.Variables(), cmp.Or(
+		source.User,
+		"root",
+	), path.Join(
+		"/",
+		cmp.Or(source.WorkingDir, sandbox.Root),
+	)
 	if t.Ready != nil && t.Start == nil {
-		if t.Start = (&sandbox.Exec{Argv: slices.Concat(source.Entrypoint, source.Cmd)}); len(t.Start.Argv) == 0 {
+		t.Start = (&sandbox.Exec{Argv: slices.Concat(source.Entrypoint, source.Cmd)})
+		if len(t.Start.Argv) == 0 {
 			return nil, blame(errors.New("it has no ENTRYPOINT or CMD; give a command to start"))
 		}
 	}
-	if err := cmp.Or((&sandbox.Exec{Command: "true", Env: t.Env, Cwd: t.Workdir, User: t.User}).Check(), t.Application.Check()); err != nil || len(t.Workdir) > 4095 {
-		return nil, blame(fmt.Errorf("its ENV, WORKDIR, USER or CMD is refused: %v", cmp.Or(err, errors.New("it is too long"))))
+	if err := cmp.Or(
+		(&sandbox.Exec{Command: "true", Env: t.Env, Cwd: t.Workdir, User: t.User}).Check(),
+		t.Application.Check(),
+	); err != nil ||
+		len(t.Workdir) > 4095 {
+		return nil, blame(
+			fmt.Errorf("its ENV, WORKDIR, USER or CMD is refused: %v", cmp.Or(err, errors.New("it is too long"))),
+		)
 	}
 	for _, layer := range layers {
-		t.Layers, t.Bytes = append(t.Layers, sandbox.Layer{ID: digest(t.Namespace, t.Jurisdiction, layer.Digest), Bytes: layer.Size()}), t.Bytes+layer.Size()
+		t.Layers, t.Bytes = append(
+			t.Layers,
+			sandbox.Layer{ID: digest(t.Namespace, t.Jurisdiction, layer.Digest), Bytes: layer.Size()},
+		), t.Bytes+layer.Size()
 	}
 	dir, err := p.convert(ctx, t, layers, func(tree *oci.Tree) (err error) {
 		t.Owner, err = tree.Owner(t.User)
@@ -99,7 +118,12 @@ func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate
 func layerName(t *sandbox.StoredTemplate, i int) string { return t.Scope(t.Layers[i].ID) + "/layer" }
 
 // convert returns a directory with the root that some layers come to. It is the same on every node.
-func (p *Pool) convert(ctx context.Context, t *sandbox.StoredTemplate, layers []oci.Layer, look func(*oci.Tree) error) (dir string, _ error) {
+func (p *Pool) convert(
+	ctx context.Context,
+	t *sandbox.StoredTemplate,
+	layers []oci.Layer,
+	look func(*oci.Tree) error,
+) (dir string, _ error) {
 	select {
 	case p.converting <- struct{}{}:
 		defer func() { <-p.converting }()
@@ -116,7 +140,9 @@ func (p *Pool) convert(ctx context.Context, t *sandbox.StoredTemplate, layers []
 	} else if dir, err = p.newDir(); err != nil {
 		return "", err
 	}
-	err = image.WriteRoot(filepath.Join(dir, image.Root), tree.WriteTar, func() error { return cmp.Or(context.Cause(ctx), p.roomOnDisk()) })
+	err = image.WriteRoot(filepath.Join(dir, image.Root), tree.WriteTar, func() error {
+		return cmp.Or(context.Cause(ctx), p.roomOnDisk())
+	})
 	if err != nil {
 		os.RemoveAll(dir)
 	}

@@ -47,8 +47,15 @@ var errExited = errors.New("the code ended its interpreter, with status 0")
 // One that has not stopped by the last time is killed.
 const interruptEvery, interruptions = time.Second, 5
 
-func (m *Machine) evaluate(ctx context.Context, l *life, in sandbox.Interpreter, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
-	result, it := emptyResult(), &interpreter{Machine: m, life: l, id: contextID(in.Name, run.Context)}
+func (m *Machine) evaluate(
+	ctx context.Context,
+	l *life,
+	in sandbox.Interpreter,
+	run sandbox.Run,
+	print func(sandbox.Output) error,
+) (sandbox.Result, error) {
+	result := emptyResult()
+	it := &interpreter{Machine: m, life: l, id: contextID(in.Name, run.Context)}
 	if run.Fresh {
 		it.id = "." + sandbox.NewID()
 	}
@@ -60,26 +67,38 @@ func (m *Machine) evaluate(ctx context.Context, l *life, in sandbox.Interpreter,
 	if !run.JavaScript() {
 		remedy = "make it faster, or raise timeoutMs"
 	}
-	limit, started := cmp.Or(run.TimeoutMs, sandbox.DefaultTimeoutMs), time.Now()
-	ctx, cancel := context.WithTimeoutCause(ctx, time.Duration(limit)*time.Millisecond, ended(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms; %s", limit, remedy))
+	limit := cmp.Or(run.TimeoutMs, sandbox.DefaultTimeoutMs)
+	started := time.Now()
+	ctx, cancel := context.WithTimeoutCause(
+		ctx,
+		time.Duration(limit)*time.Millisecond,
+		ended(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms; %s", limit, remedy),
+	)
 	defer cancel()
-	patient, settle := ctx, func() bool { return false }
+	patient := ctx
+	settle := func() bool { return false }
 	if in.Interrupts {
 		patient, settle = it.interruptWith(ctx)
 	}
 	answer, err := it.exchange(patient, request{Run: run}, print)
-	if result.Usage.WallMs = float64(time.Since(started).Microseconds()) / 1000; err == nil {
+	result.Usage.WallMs = float64(time.Since(started).Microseconds()) / 1000
+	if err == nil {
 		m.decode(answer, &result)
 	}
-	interrupted, lost := settle(), err != nil
+	interrupted := settle()
+	lost := err != nil
 	if !lost && !run.Fresh {
 		ask(m, l, channel.Spare, it.id) // if that fails, the next run finds it gone
-	} else if ask(m, l, channel.Forget, it.id); !run.Fresh {
-		m.opts.Lost()
+	} else {
+		ask(m, l, channel.Forget, it.id)
+		if !run.Fresh {
+			m.opts.Lost()
+		}
 	}
 	where := ""
 	if interrupted && !lost {
-		if err = context.Cause(ctx); result.Error != nil {
+		err = context.Cause(ctx)
+		if result.Error != nil {
 			where = result.Error.Stack
 		}
 	}
@@ -107,14 +126,21 @@ func (it *interpreter) interruptWith(ctx context.Context) (patient context.Conte
 		defer close(quiet)
 		defer giveUp(context.Cause(ctx))
 		for range interruptions {
-			if _, err := ask(it.Machine, it.life, channel.Signal, channel.Signalled{ID: it.id, Signal: "SIGINT"}); err != nil || !sandbox.Pause(patient, interruptEvery) {
+			if _, err := ask(
+				it.Machine,
+				it.life,
+				channel.Signal,
+				channel.Signalled{ID: it.id, Signal: "SIGINT"},
+			); err != nil ||
+				!sandbox.Pause(patient, interruptEvery) {
 				return
 			}
 		}
 	})
 	return patient, func() bool {
 		interrupted := !unhook()
-		if giveUp(nil); interrupted {
+		giveUp(nil)
+		if interrupted {
 			<-quiet // or the next run might get a signal
 		}
 		return interrupted
@@ -127,8 +153,15 @@ func (it *interpreter) attach(ctx context.Context, in sandbox.Interpreter, cwd s
 	if err == nil && log.Process.ExitCode == nil {
 		it.offset = log.End()
 		return nil
-	} else if err == nil {
-		it.lose(fmt.Sprintf("the variables were lost when %s exited with %d, between runs", in.Argv[0], *log.Process.ExitCode))
+	}
+	if err == nil {
+		it.lose(
+			fmt.Sprintf(
+				"the variables were lost when %s exited with %d, between runs",
+				in.Argv[0],
+				*log.Process.ExitCode,
+			),
+		)
 		_, err = ask(it.Machine, it.life, channel.Forget, it.id)
 	}
 	if err != nil && !errors.Is(err, sandbox.NotFound) {
@@ -141,19 +174,29 @@ func (it *interpreter) attach(ctx context.Context, in sandbox.Interpreter, cwd s
 	if _, err := ask(it.Machine, it.life, channel.Start, c); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, ended(sandbox.RunTimeout, "it did not answer within %v", startTimeout))
+	ctx, cancel := context.WithTimeoutCause(
+		ctx,
+		startTimeout,
+		ended(sandbox.RunTimeout, "it did not answer within %v", startTimeout),
+	)
 	defer cancel()
 	var said sandbox.Capture
 	_, err = it.exchange(ctx, request{Setup: in.Setup}, said.Add)
 	if _, ok := errors.AsType[*ending](err); ok || err == errExited {
-		return sandbox.GuestFailed.Errorf(`%s did not start in the sandbox: %v. %s`, in.Argv[0], err, said.Stderr.String()[max(said.Stderr.Len()-500, 0):])
+		return sandbox.GuestFailed.Errorf(
+			`%s did not start in the sandbox: %v. %s`,
+			in.Argv[0],
+			err,
+			said.Stderr.String()[max(said.Stderr.Len()-500, 0):],
+		)
 	}
 	return err
 }
 
 // exchange sends a request, prints the output and returns the answer.
 func (it *interpreter) exchange(ctx context.Context, r request, print func(sandbox.Output) error) ([]byte, error) {
-	r.Mark, r.MaxResult = "\x00"+rand.Text(), sandbox.MaxResultBytes
+	r.Mark = "\x00" + rand.Text()
+	r.MaxResult = sandbox.MaxResultBytes
 	line, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
@@ -161,16 +204,24 @@ func (it *interpreter) exchange(ctx context.Context, r request, print func(sandb
 	go it.write(ctx, it.life, it.id, append(line, '\n'), false) // if it is not read, no answer comes
 	streams := map[bool]*fence{false: {mark: []byte(r.Mark)}, true: {mark: []byte(r.Mark)}}
 	for !streams[false].closed || !streams[true].closed {
-		log, err := poll(ctx, it.Machine, it.life, channel.Read, channel.Cursor{ID: it.id, Offset: it.offset, Wait: true, Take: true})
+		log, err := poll(
+			ctx,
+			it.Machine,
+			it.life,
+			channel.Read,
+			channel.Cursor{ID: it.id, Offset: it.offset, Wait: true, Take: true},
+		)
 		it.offset = log.End()
 		for _, output := range log.Outputs {
-			if output.Data = streams[output.Stderr].add(output.Data); len(output.Data) > 0 && err == nil {
+			output.Data = streams[output.Stderr].add(output.Data)
+			if len(output.Data) > 0 && err == nil {
 				err = print(output)
 			}
 		}
 		if err != nil {
 			return nil, err
-		} else if log.Finished() {
+		}
+		if log.Finished() {
 			return nil, explainExit(log.Process)
 		}
 	}
@@ -182,7 +233,11 @@ func explainExit(p sandbox.Process) error {
 	case strings.Contains(p.Reason, "memory"):
 		return ended(sandbox.RunMemory, "%s", p.Reason)
 	case p.Signal != "":
-		return ended(sandbox.RunCrashed, "the interpreter ended with %s; files are intact, and variables are gone", p.Signal)
+		return ended(
+			sandbox.RunCrashed,
+			"the interpreter ended with %s; files are intact, and variables are gone",
+			p.Signal,
+		)
 	case *p.ExitCode != 0:
 		return ended(sandbox.RunException, "the interpreter exited with %d", *p.ExitCode)
 	}
@@ -205,7 +260,8 @@ func (m *Machine) decode(answer []byte, into *sandbox.Result) {
 	if json.Unmarshal(head, &outcome) != nil || !sandbox.Sendable(result, outcome.Error) {
 		into.Error = sandbox.NewRunError(sandbox.RunException, "the result cannot be sent as JSON")
 		return
-	} else if len(result) > 0 {
+	}
+	if len(result) > 0 {
 		into.Result = result
 	}
 	for _, output := range outcome.Outputs[:maxOutputs] {
@@ -213,6 +269,11 @@ func (m *Machine) decode(answer []byte, into *sandbox.Result) {
 			into.Outputs = append(into.Outputs, *output)
 		}
 	}
-	into.Text, into.ExecutionCount = outcome.Text, outcome.ExecutionCount
-	into.Error, into.Truncated, into.Usage.CPUMs = outcome.Error, outcome.Truncated || outcome.Outputs[maxOutputs] != nil, m.possibleCPU(outcome.CPUMs, into.Usage.WallMs)
+	into.Text = outcome.Text
+	into.ExecutionCount = outcome.ExecutionCount
+	into.Error, into.Truncated, into.Usage.CPUMs = outcome.Error, outcome.Truncated ||
+		outcome.Outputs[maxOutputs] != nil, m.possibleCPU(
+		outcome.CPUMs,
+		into.Usage.WallMs,
+	)
 }

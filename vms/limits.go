@@ -30,10 +30,16 @@ func (p *Pool) admit(memory int64) error {
 		if fits {
 			p.promised += memory
 		}
-		if p.mu.Unlock(); fits {
+		p.mu.Unlock()
+		if fits {
 			return nil
-		} else if !p.dropWarm() {
-			return sandbox.Overloaded.Errorf("the node has no memory for another VM of %d MiB; try again, choose a smaller size, or put sandboxes to sleep", memory>>20)
+		}
+		if !p.dropWarm() {
+			return sandbox.Overloaded.Errorf(
+				"the node has no memory for another VM of %d MiB; try again, choose a smaller size, "+
+					"or put sandboxes to sleep",
+				memory>>20,
+			)
 		}
 	}
 }
@@ -49,7 +55,8 @@ func (p *Pool) fitsShare(size, held, total int64) bool {
 // some size. It is "" if there is room, or if no namespace has much more than that one.
 func (p *Pool) Displaced(namespace string, size int64) string {
 	usage := p.sizes.Usage()
-	held, largest := usage[namespace]+size, usage.Largest()
+	held := usage[namespace] + size
+	largest := usage.Largest()
 	if p.fitsShare(size, held, usage.Total()+size) || usage[largest] <= held {
 		return ""
 	}
@@ -101,7 +108,8 @@ func (p *Pool) followLease() {
 			if pause {
 				change = g.Pause
 			}
-			if g.paused.Store(pause); change(ctx) != nil {
+			g.paused.Store(pause)
+			if change(ctx) != nil {
 				g.end(stopped("it could not be paused or resumed when its node lost touch with the cluster"))
 			}
 		})

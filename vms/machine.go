@@ -122,9 +122,11 @@ func (m *Machine) Spent() time.Duration {
 
 func (m *Machine) meter(g *guest) {
 	for now := int64(g.CPUUsed()); ; {
-		if was := g.metered.Load(); now <= was { // as it is once the guest has ended
+		was := g.metered.Load()
+		if now <= was { // as it is once the guest has ended
 			return
-		} else if g.metered.CompareAndSwap(was, now) {
+		}
+		if g.metered.CompareAndSwap(was, now) {
 			m.spent.Add(now - was)
 			return
 		}
@@ -163,8 +165,10 @@ var errNoProcesses = sandbox.NotFound.Errorf("the sandbox has no processes")
 // processes to go on with. A start that has begun goes on without its caller.
 func (m *Machine) ensure(ctx context.Context, boot bool) (*life, error) {
 	if m.mu.TryRLock() {
-		g, l := m.guest, m.life
-		if m.mu.RUnlock(); g != nil && g.ctx.Err() == nil {
+		g := m.guest
+		l := m.life
+		m.mu.RUnlock()
+		if g != nil && g.ctx.Err() == nil {
 			return l, nil
 		}
 	}
@@ -281,16 +285,26 @@ func ask[In, Out any](m *Machine, l *life, method channel.Method[In, Out], in In
 
 // poll makes a call that may wait, and that can be repeated if a snapshot cuts it off. Its answer may be
 // passed on to users.
-func poll[In, Out any](ctx context.Context, m *Machine, l *life, method channel.Method[In, Out], in In) (out Out, err error) {
+func poll[In, Out any](
+	ctx context.Context,
+	m *Machine,
+	l *life,
+	method channel.Method[In, Out],
+	in In,
+) (out Out, err error) {
 	for {
 		var g *guest
-		if err := m.brief(l, func(now *guest) error { g = now; return nil }); err != nil {
+		if err := m.brief(l, func(now *guest) error {
+			g = now
+			return nil
+		}); err != nil {
 			return out, err
 		}
 		out, err = call(ctx, g, method, in)
 		if err == nil {
 			return out, m.confirmSynced(ctx)
-		} else if !errors.Is(err, channel.ErrParked) && err != errDiscarded {
+		}
+		if !errors.Is(err, channel.ErrParked) && err != errDiscarded {
 			return out, err
 		}
 	}

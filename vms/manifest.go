@@ -45,7 +45,11 @@ func (m *Machine) manifest() (*manifest, error) {
 	}
 	var saved manifest
 	if err := json.Unmarshal(text, &saved); err != nil || saved.Version > manifestVersion {
-		return nil, fmt.Errorf("the sandbox's machine has format %d and this build reads format %d; upgrade sandbar", saved.Version, manifestVersion)
+		return nil, fmt.Errorf(
+			"the sandbox's machine has format %d and this build reads format %d; upgrade sandbar",
+			saved.Version,
+			manifestVersion,
+		)
 	}
 	return &saved, nil
 }
@@ -78,6 +82,10 @@ func (m *Machine) noteRunning(g *guest) error {
 
 // dropMemory leaves a saved machine only its files.
 func (m *Machine) dropMemory(saved manifest) error {
-	saved.Seed, saved.Key, saved.Save, saved.Files, saved.Notice = "", "", "", "", ""
+	saved.Seed = ""
+	saved.Key = ""
+	saved.Save = ""
+	saved.Files = ""
+	saved.Notice = ""
 	return m.tree.KeepMachine(saved.file)
 }

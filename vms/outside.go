@@ -47,7 +47,8 @@ func (m *Machine) accept(g *guest, session *channel.Session, wanted channel.Want
 		stream, err := channel.Accept.Open(ctx, session, wanted)
 		if err != nil {
 			return
-		} else if stream.Receive(&call) != nil {
+		}
+		if stream.Receive(&call) != nil {
 			stream.Close(nil)
 			return
 		}

@@ -61,7 +61,8 @@ func installPackages(ctx context.Context, report image.Reporter) error {
 		options := []string{"-qq", "--yes", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=600"}
 		cmd := exec.Command("apt-get", append(options, args...)...)
 		cmd.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
-		cmd.Stdout, cmd.Stderr = report.Output, report.Output
+		cmd.Stdout = report.Output
+		cmd.Stderr = report.Output
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the terminal's Ctrl-C
 		return cmd.Run()
 	}

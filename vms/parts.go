@@ -46,7 +46,8 @@ func (p *Pool) findImages() error {
 	images, err := image.Latest(p.cfg.home)
 	if err != nil {
 		return err
-	} else if len(images) == 0 {
+	}
+	if len(images) == 0 {
 		return fmt.Errorf(`%s has no template; run "make setup", or "sandbar setup"`, p.cfg.home)
 	}
 	p.latestImages.Store(&images)
@@ -99,7 +100,8 @@ func (p *Pool) followSetup() {
 	// Trying the drivers boots guests, so it is repeated only after a setup has done something.
 	if found && p.absent() != nil && p.triedWith != digest(p.images(), step, lastStep) {
 		p.setInstalling("starting a first VM", false)
-		if p.findDriver(p.ctx); p.absent() == nil {
+		p.findDriver(p.ctx)
+		if p.absent() == nil {
 			p.cfg.Log.Info("the node can now run VMs", "vmDriver", p.driver.Traits().Name)
 			p.startUpkeep()
 		} else if step == "" && p.ctx.Err() == nil {

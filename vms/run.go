@@ -9,7 +9,12 @@ import (
 // Run evaluates a cell or runs a program, and boots a guest for that if need be. An
 // interpreter is a process, so its variables last as long as the machine's others. A context's
 // runs must come one at a time, unless they are fresh. When it returns, the tree has what the run wrote.
-func (m *Machine) Run(ctx context.Context, language sandbox.Language, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
+func (m *Machine) Run(
+	ctx context.Context,
+	language sandbox.Language,
+	run sandbox.Run,
+	print func(sandbox.Output) error,
+) (sandbox.Result, error) {
 	l, err := m.ensure(ctx, true)
 	if err != nil {
 		return sandbox.Result{}, err
@@ -40,14 +45,16 @@ func (p *Pool) RunOnce(ctx context.Context, in Throwaway, language sandbox.Langu
 		Confirm: func(context.Context) error { return nil }, Starting: func() error { return nil },
 		Changed: func(sandbox.Change) {}, Lost: func() {}, Namespace: in.Namespace,
 	})
-	m.tree, m.throwaway = in.Tree, true
+	m.tree = in.Tree
+	m.throwaway = true
 	defer m.Close(errDiscarded)
 	l, err := m.ensure(ctx, true)
 	if err != nil {
 		return sandbox.Result{}, err
 	}
 	defer m.keepRunning()()
-	run.Fresh, run.Context = false, "" // so as to find an interpreter that was preloaded
+	run.Fresh = false
+	run.Context = "" // so as to find an interpreter that was preloaded
 	result, err := m.run(ctx, l, language, run, print)
 	result.Usage.CPUMs = max(result.Usage.CPUMs, float64(m.Spent().Milliseconds()))
 	result.Usage.MemoryBytes = m.MemoryUsed()
@@ -58,7 +65,13 @@ func emptyResult() sandbox.Result {
 	return sandbox.Result{Result: []byte("null"), Outputs: []sandbox.RichOutput{}, Tier: "vm"}
 }
 
-func (m *Machine) run(ctx context.Context, l *life, language sandbox.Language, run sandbox.Run, print func(sandbox.Output) error) (sandbox.Result, error) {
+func (m *Machine) run(
+	ctx context.Context,
+	l *life,
+	language sandbox.Language,
+	run sandbox.Run,
+	print func(sandbox.Output) error,
+) (sandbox.Result, error) {
 	if language.Cells {
 		return m.evaluate(ctx, l, language.Interpreter(), run, print)
 	}

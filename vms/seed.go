@@ -79,10 +79,12 @@ func (p *Pool) seedByID(ctx context.Context, scope, id string) (*seed, error) {
 
 // root returns an image's file system, once that is here.
 func (p *Pool) root(ctx context.Context, scope, id string) (string, error) {
-	own, installed := p.own(scope, "images", id, image.Root), filepath.Join(image.Dir(p.cfg.home, id), image.Root)
+	own := p.own(scope, "images", id, image.Root)
+	installed := filepath.Join(image.Dir(p.cfg.home, id), image.Root)
 	if scope != "" {
 		return own, p.makeRoot(ctx, scope, id)
-	} else if _, err := os.Stat(installed); err == nil {
+	}
+	if _, err := os.Stat(installed); err == nil {
 		return installed, nil
 	}
 	return own, p.obtain(ctx, "", "images", id)
@@ -102,7 +104,8 @@ func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
 	if _, err := os.Stat(link); err != nil {
 		err := p.once(ctx, link, func(ctx context.Context) error {
 			id, err := p.makeSeed(ctx, k)
-			if os.Remove(link); err != nil {
+			os.Remove(link)
+			if err != nil {
 				return err
 			}
 			return os.Symlink(id, link)
@@ -119,10 +122,18 @@ func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
 }
 
 func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
-	s := &seed{ID: digest(rand.Text()), Image: k.image, Key: p.driver.Traits().Key, Shape: k.shape(), Mounted: p.mountsInSeed(k), scope: k.scope}
+	s := &seed{
+		ID:      digest(rand.Text()),
+		Image:   k.image,
+		Key:     p.driver.Traits().Key,
+		Shape:   k.shape(),
+		Mounted: p.mountsInSeed(k),
+		scope:   k.scope,
+	}
 	if s.root, err = p.root(ctx, k.scope, k.image); err != nil {
 		return "", err
-	} else if s.dir, err = p.newDir(); err != nil {
+	}
+	if s.dir, err = p.newDir(); err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(s.dir)
@@ -170,11 +181,13 @@ func (p *Pool) bootSpec(s *seed, dir string) (vmm.Spec, error) {
 	if !p.driver.Traits().Kernel {
 		return spec, nil
 	}
-	images, memory := filepath.Dir(s.root), filepath.Join(dir, vmm.Memory)
+	images := filepath.Dir(s.root)
+	memory := filepath.Join(dir, vmm.Memory)
 	if s.scope != "" || !image.HasFUSE(images) {
 		images = image.Dir(p.cfg.home, p.kernelImage())
 	}
-	spec.Kernel, spec.Initrd = filepath.Join(images, image.Kernel), filepath.Join(dir, "initrd")
+	spec.Kernel = filepath.Join(images, image.Kernel)
+	spec.Initrd = filepath.Join(dir, "initrd")
 	return spec, errors.Join(
 		image.WriteInitrd(spec.Initrd, images, p.cfg.Agent), os.Chmod(spec.Initrd, 0o644),
 		os.WriteFile(memory, nil, 0o600), os.Truncate(memory, s.Shape.MemoryMB<<20),

@@ -63,7 +63,8 @@ func (p *Pool) obtain(ctx context.Context, scope, class, id string) error {
 	dir := p.own(scope, class, id)
 	if _, err := os.Stat(dir); err == nil {
 		return nil
-	} else if p.cluster == nil || !image.IDPattern.MatchString(id) {
+	}
+	if p.cluster == nil || !image.IDPattern.MatchString(id) {
 		return errNowhere
 	}
 	return p.once(ctx, dir, func(ctx context.Context) error {
@@ -75,9 +76,11 @@ func (p *Pool) obtain(ctx context.Context, scope, class, id string) error {
 		r, w := io.Pipe()
 		defer r.Close()
 		go func() { w.CloseWithError(p.cluster.Fetch(ctx, path.Join(scope, class+"-"+id), w)) }()
-		if err = unpack(r, work); errors.Is(err, sandbox.SandboxNotFound) || errors.Is(err, sandbox.FileNotFound) {
+		err = unpack(r, work)
+		if errors.Is(err, sandbox.SandboxNotFound) || errors.Is(err, sandbox.FileNotFound) {
 			return errNowhere
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		return errors.Join(install(work, dir), os.WriteFile(dir+".shared", nil, 0o600))
@@ -85,14 +88,23 @@ func (p *Pool) obtain(ctx context.Context, scope, class, id string) error {
 }
 
 func unpack(r io.Reader, dir string) error {
-	in, version := codec.NewDecoder(r), 0
+	in := codec.NewDecoder(r)
+	version := 0
 	if err := in.Decode(&version); err != nil {
 		return err
-	} else if version != parcelVersion {
-		return fmt.Errorf("a seed or an image has format %d and this build reads format %d; upgrade sandbar", version, parcelVersion)
+	}
+	if version != parcelVersion {
+		return fmt.Errorf(
+			"a seed or an image has format %d and this build reads format %d; upgrade sandbar",
+			version,
+			parcelVersion,
+		)
 	}
 	var next sandbox.Piece
-	advance := func() error { next = sandbox.Piece{}; return in.Decode(&next) }
+	advance := func() error {
+		next = sandbox.Piece{}
+		return in.Decode(&next)
+	}
 	end := advance()
 	for end == nil && next.Entry != nil {
 		name := filepath.Join(dir, filepath.Base(next.Entry.Path))
@@ -123,7 +135,9 @@ func pack(w io.Writer, dir string) error {
 	}
 	for _, entry := range entries {
 		if err == nil {
-			err = sparse.Read(filepath.Join(dir, entry.Name()), "", entry.Name())(func(p sandbox.Piece) error { return out.Encode(p) })
+			err = sparse.Read(filepath.Join(dir, entry.Name()), "", entry.Name())(func(p sandbox.Piece) error {
+				return out.Encode(p)
+			})
 		}
 	}
 	return err

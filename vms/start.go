@@ -17,14 +17,17 @@ func (m *Machine) start(boot, sameLife bool) error {
 	saved, err := m.manifest()
 	if err != nil {
 		return err
-	} else if saved != nil && saved.Notice != "" {
+	}
+	if saved != nil && saved.Notice != "" {
 		m.notice.Store(&saved.Notice)
 	}
 	if !boot && !saved.hasMemory() {
 		return errNoProcesses
-	} else if err := m.opts.Starting(); err != nil {
+	}
+	if err := m.opts.Starting(); err != nil {
 		return err
-	} else if saved != nil && saved.Kernel && !m.pool.driver.Traits().Kernel {
+	}
+	if saved != nil && saved.Kernel && !m.pool.driver.Traits().Kernel {
 		return sandbox.Unplaceable.Errorf("the sandbox's files were written by a guest kernel, " +
 			"and gVisor cannot use those safely; move it to a node with Firecracker or QEMU")
 	}
@@ -73,7 +76,10 @@ func (m *Machine) cannotStart(err error) error {
 		return publicPart(err)
 	}
 	m.pool.cfg.Log.Error("a VM did not start", "id", m.opts.ID, "error", err)
-	return sandbox.GuestFailed.Errorf(`the sandbox's VM did not start, and the node's log says why. Try again, restore a snapshot, or restart it, if need be with {"resetSystem": true}`)
+	return sandbox.GuestFailed.Errorf(
+		`the sandbox's VM did not start, and the node's log says why. ` +
+			`Try again, restore a snapshot, or restart it, if need be with {"resetSystem": true}`,
+	)
 }
 
 // isRefusal reports whether a start failed for a reason that is not the guest's, such as a lack of memory.
@@ -133,7 +139,8 @@ func (m *Machine) restore(saved manifest) (*guest, error) {
 	s, err := m.pool.seedByID(m.opts.Owned, scopeOf(m.opts.Template), saved.Seed)
 	if errors.Is(err, errNowhere) {
 		return nil, cannotResume("the seed or the image that its memory depends on was lost with another node")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, sandbox.Public(err)
 	}
 	dir, err := m.savedDirectory(saved, s)
@@ -158,9 +165,11 @@ func (m *Machine) launch(s *seed, of manifest, spec vmm.Spec) (*guest, error) {
 
 // savedDirectory returns one with a machine's state and memory: the one that it left here, or else a new one.
 func (m *Machine) savedDirectory(saved manifest, s *seed) (dir string, err error) {
-	if dir = m.pool.cache.take(saved.Save, m.opts.ID); dir != "" {
+	dir = m.pool.cache.take(saved.Save, m.opts.ID)
+	if dir != "" {
 		return dir, nil
-	} else if dir, err = m.pool.newDir(); err != nil {
+	}
+	if dir, err = m.pool.newDir(); err != nil {
 		return "", err
 	}
 	err = sparse.Write(filepath.Join(dir, vmm.State), "", m.tree.MachineFile(vmm.State))
@@ -270,7 +279,8 @@ func (m *Machine) adopt(g *guest) error {
 
 func (m *Machine) moveIn(g *guest, adoption sandbox.Adoption) error {
 	g.volume.replace(m.volume(g.diskGB), nil)
-	files, top := &GuestFiles{g: g}, adoption.Top
+	files := &GuestFiles{g: g}
+	top := adoption.Top
 	if adoption.Staged != "" {
 		if err := files.Place(adoption.Staged, sandbox.Root); err != nil {
 			return err
@@ -306,9 +316,12 @@ func (m *Machine) seedForFiles(saved *manifest) (*seed, error) {
 	k := kind{image: saved.Image, size: spec.Size, hasFiles: true}
 	if t := m.opts.Template; t != nil {
 		k.scope, k.image = scopeOf(t), imageOf(t)
-	} else if _, err := m.pool.root(m.opts.Owned, "", k.image); errors.Is(err, errNowhere) && m.pool.images()[spec.Template] != "" {
+	} else if _, err := m.pool.root(m.opts.Owned, "", k.image); errors.Is(err, errNowhere) &&
+		m.pool.images()[spec.Template] != "" {
 		k.image = m.pool.images()[spec.Template]
-		m.notice.Store(new("the sandbox's image was lost with another node, so it has this node's build of its template"))
+		m.notice.Store(
+			new("the sandbox's image was lost with another node, so it has this node's build of its template"),
+		)
 	} else if err != nil {
 		return nil, err
 	}

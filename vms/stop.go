@@ -79,7 +79,8 @@ func (m *Machine) suspend(force bool) error {
 	if obstacle != "" && !force {
 		m.thaw(g, session)
 		return unsavable(obstacle)
-	} else if obstacle != "" {
+	}
+	if obstacle != "" {
 		notice = "some of the sandbox's processes were ended when it slept: " + unsavable(obstacle).Error()
 		m.lose(notice)
 	}
@@ -166,7 +167,8 @@ func (m *Machine) Sleep(why error, must bool) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.buryIfDead()
-	g, lost := m.guest, "its sleepMode is disk"
+	g := m.guest
+	lost := "its sleepMode is disk"
 	if g != nil {
 		m.pool.saving.Add(1)
 		defer func() { time.AfterFunc(quietTimeout, func() { m.pool.saving.Add(-1) }) }() // its commit is still to come
@@ -174,13 +176,17 @@ func (m *Machine) Sleep(why error, must bool) error {
 	if g != nil && m.opts.Spec().SleepMode != "disk" {
 		if err := m.suspend(true); err == nil {
 			m.life.end(why)
-		} else if lost = sandbox.Public(err).Detail; !must && m.guest != nil {
-			m.notice.Store(new("the sandbox could not be put to sleep: " + lost))
-			return err
+		} else {
+			lost = sandbox.Public(err).Detail
+			if !must && m.guest != nil {
+				m.notice.Store(new("the sandbox could not be put to sleep: " + lost))
+				return err
+			}
 		}
 	}
 	var err error
-	if m.closed = why; m.guest != nil {
+	m.closed = why
+	if m.guest != nil {
 		err = m.powerOff(why)
 		m.lose("the sandbox's processes ended when it slept, because " + lost)
 	}
@@ -195,7 +201,13 @@ func (m *Machine) awaitShared(s *seed) {
 	ctx, cancel := context.WithTimeout(m.opts.Owned, startTimeout)
 	defer cancel()
 	if err := m.pool.shareSeed(ctx, s, m.pool.cluster.Lacks); err != nil && m.opts.Owned.Err() == nil {
-		m.pool.cfg.Log.Warn("a seed is not shared yet, so only this node can restore the memory of its guests", "seed", s.ID, "error", err)
+		m.pool.cfg.Log.Warn(
+			"a seed is not shared yet, so only this node can restore the memory of its guests",
+			"seed",
+			s.ID,
+			"error",
+			err,
+		)
 	}
 }
 
@@ -203,7 +215,8 @@ func (m *Machine) awaitShared(s *seed) {
 func (m *Machine) Checkpoint(use func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.buryIfDead(); m.guest == nil {
+	m.buryIfDead()
+	if m.guest == nil {
 		return use()
 	}
 	s := m.guest.seed

@@ -49,10 +49,12 @@ func (p *Pool) scopes() (all []string) {
 
 // makeRoot makes a version's image from its layers, unless that is here.
 func (p *Pool) makeRoot(ctx context.Context, scope, id string) error {
-	dir, t := p.own(scope, "images", id), p.cluster.Holder(scope)
+	dir := p.own(scope, "images", id)
+	t := p.cluster.Holder(scope)
 	if t == nil || imageOf(t) != id {
 		return errNowhere
-	} else if os.Chtimes(dir, time.Time{}, time.Now()) == nil {
+	}
+	if os.Chtimes(dir, time.Time{}, time.Now()) == nil {
 		return nil
 	}
 	return p.once(ctx, dir, func(ctx context.Context) error {
@@ -65,8 +67,15 @@ func (p *Pool) makeRoot(ctx context.Context, scope, id string) error {
 		for i := range layers {
 			if p.cfg.DiskFree() < lowDisk+t.Layers[i].Bytes {
 				return errNoRoom
-			} else if layers[i].SectionReader, err = spool.Keep(func(w io.Writer) error { return p.cluster.Fetch(ctx, layerName(t, i), w) }); err != nil {
-				return sandbox.Unavailable.Errorf("a layer of template %q cannot be had now: %v", t.Name, sandbox.Public(err))
+			}
+			if layers[i].SectionReader, err = spool.Keep(func(w io.Writer) error {
+				return p.cluster.Fetch(ctx, layerName(t, i), w)
+			}); err != nil {
+				return sandbox.Unavailable.Errorf(
+					"a layer of template %q cannot be had now: %v",
+					t.Name,
+					sandbox.Public(err),
+				)
 			}
 		}
 		work, err := p.convert(ctx, t, layers, func(*oci.Tree) error { return nil })
@@ -102,8 +111,11 @@ func (p *Pool) sweepTemplates() {
 		}
 		for _, dir := range roots {
 			info, err := os.Stat(dir)
-			if err == nil && (gone || time.Since(info.ModTime()) > rootKeptFor || time.Since(info.ModTime()) > startTimeout && p.cfg.DiskFree() < 4*lowDisk) {
-				if work, err := p.newDir(); err == nil && os.Rename(dir, filepath.Join(work, "gone")) == nil { // so that it is whole, or missing
+			if err == nil &&
+				(gone || time.Since(info.ModTime()) > rootKeptFor ||
+					time.Since(info.ModTime()) > startTimeout && p.cfg.DiskFree() < 4*lowDisk) {
+				// so that it is whole, or missing
+				if work, err := p.newDir(); err == nil && os.Rename(dir, filepath.Join(work, "gone")) == nil {
 					p.driver.Forget(filepath.Join(dir, image.Root))
 					os.RemoveAll(work)
 				}

@@ -15,7 +15,8 @@ func (m *Machine) StartTerminal(ctx context.Context, e sandbox.Exec, window sand
 	}
 	c := m.command(e)
 	c.Env = sandbox.MergeMaps(map[string]string{"TERM": "xterm-256color", "COLORTERM": "truecolor"}, c.Env)
-	c.Input, c.Terminal = true, &window
+	c.Input = true
+	c.Terminal = &window
 	_, err = ask(m, l, channel.Start, c)
 	return c.ID, err
 }

@@ -52,11 +52,15 @@ func (m *Machine) upgrade(old manifest) (*manifest, error) {
 		}
 	}
 	saved := old
-	saved.Version, saved.Seed, saved.Key, saved.Exact = manifestVersion, "", "", false
+	saved.Version = manifestVersion
+	saved.Seed = ""
+	saved.Key = ""
+	saved.Exact = false
 	space, err := m.volume(importDiskGB).Apply(nil, true)
 	if err != nil {
 		return nil, err
-	} else if used := space.Bytes - space.FreeBytes; used > saved.DiskGB<<30 { // by the holes, so those are added
+	}
+	if used := space.Bytes - space.FreeBytes; used > saved.DiskGB<<30 { // by the holes, so those are added
 		saved.DiskGB += used>>30 + 1
 	}
 	if old.hasMemory() {
@@ -99,7 +103,9 @@ func (m *Machine) keepDockersData() error {
 		if piece.Entry != nil {
 			op.Attr.Size = piece.Entry.Size
 		} else {
-			op.Kind, op.Offset, op.Data = volume.Update, piece.Block*sandbox.BlockSize, piece.Data
+			op.Kind = volume.Update
+			op.Offset = piece.Block * sandbox.BlockSize
+			op.Data = piece.Data
 		}
 		_, err := files.Apply([]volume.Op{op}, true)
 		return err

@@ -113,7 +113,11 @@ func Open(ctx context.Context, cfg Config) (*Pool, error) {
 	p.findDriver(ctx)
 	if p.absent() != nil && cfg.Driver != "auto" && step == "" {
 		p.Close()
-		return nil, fmt.Errorf(`--vm-driver %s does not work here: %w; "sandbar doctor" says more`, cfg.Driver, p.absent())
+		return nil, fmt.Errorf(
+			`--vm-driver %s does not work here: %w; "sandbar doctor" says more`,
+			cfg.Driver,
+			p.absent(),
+		)
 	}
 	return p, nil
 }
@@ -181,9 +185,12 @@ func (p *Pool) startUpkeep() {
 
 // Driver names the one in use. Without one, the error says why.
 func (p *Pool) Driver() (name string, _ error) {
-	if err, setup := p.absent(), p.installing.Load(); err != nil && setup != nil {
+	err := p.absent()
+	setup := p.installing.Load()
+	if err != nil && setup != nil {
 		return "", errors.New("setup is " + setup.step)
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	return p.driver.Traits().Name, nil

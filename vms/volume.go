@@ -144,7 +144,8 @@ func (m *Machine) confirmSynced(ctx context.Context) error {
 	syncs := m.syncs.Load()
 	if syncs <= m.confirmedSyncs.Load() {
 		return nil
-	} else if err := m.opts.Confirm(ctx); err != nil {
+	}
+	if err := m.opts.Confirm(ctx); err != nil {
 		return err
 	}
 	m.confirmedSyncs.Store(syncs) // if this undoes a later count, one more caller confirms

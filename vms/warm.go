@@ -30,7 +30,8 @@ func (p *Pool) take(ctx context.Context, k kind) (*guest, error) {
 	w.wanted[k] = time.Now()
 	for len(w.ready[k]) > 0 {
 		g := w.ready[k][0]
-		if w.ready[k] = slices.Delete(w.ready[k], 0, 1); g.ctx.Err() == nil {
+		w.ready[k] = slices.Delete(w.ready[k], 0, 1)
+		if g.ctx.Err() == nil {
 			w.mu.Unlock()
 			return g, nil
 		}
@@ -42,7 +43,8 @@ func (p *Pool) take(ctx context.Context, k kind) (*guest, error) {
 
 func (w *warm) init() {
 	if w.ready == nil {
-		w.ready, w.wanted = map[kind][]*guest{}, map[kind]time.Time{}
+		w.ready = map[kind][]*guest{}
+		w.wanted = map[kind]time.Time{}
 	}
 }
 
@@ -63,8 +65,10 @@ func (p *Pool) keepWarm() {
 		if err != nil && k.scope != "" { // one namespace's image must not keep the others' cold
 			p.warm.forget(k.scope)
 			continue
-		} else if err != nil {
-			if p.warm.rest(); p.ctx.Err() == nil {
+		}
+		if err != nil {
+			p.warm.rest()
+			if p.ctx.Err() == nil {
 				p.cfg.Log.Warn("cannot start a warm guest", "size", k.size, "error", err)
 			}
 			return
@@ -76,10 +80,12 @@ func (p *Pool) keepWarm() {
 }
 
 func (p *Pool) nextToWarm() (next kind, lacking bool) {
-	w, spec := &p.warm, sandbox.DefaultSpec()
+	w := &p.warm
+	spec := sandbox.DefaultSpec()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.init(); p.images()[spec.Template] != "" {
+	w.init()
+	if p.images()[spec.Template] != "" {
 		w.wanted[kind{image: p.images()[spec.Template], size: spec.Size}] = time.Now()
 	}
 	for k, asked := range w.wanted {

@@ -81,7 +81,8 @@ func agentCommand() *cobra.Command {
 	rounds := cmd.Flags().Int("rounds", 3,
 		"of the steps, after a first one that finds the caches cold; 0 skips the steps")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, driver := cmd.Context(), args[0]
+		ctx := cmd.Context()
+		driver := args[0]
 		for i, count := range *copies {
 			err := withRepository(ctx, *inputs, count, func(repository string) error {
 				measures := []func(vmNode) error{}
@@ -165,7 +166,8 @@ func (n vmNode) inSandbox(name string) runner {
 func onHost(ctx context.Context, dir string) runner {
 	return func(command string) (string, error) {
 		cmd := exec.CommandContext(ctx, "bash", "-c", command)
-		cmd.Dir, cmd.Env = dir, plainEnvironment
+		cmd.Dir = dir
+		cmd.Env = plainEnvironment
 		return output(cmd)
 	}
 }
@@ -216,7 +218,8 @@ func (n vmNode) replay(driver, repository string, rounds int) error {
 		return err
 	}
 	defer n.do("DELETE", "agent", "")
-	hostDir, bareDir := repository+".host", repository+".bare"
+	hostDir := repository + ".host"
+	bareDir := repository + ".bare"
 	if _, err := onHost(n.ctx, repository)(fmt.Sprintf("cp -a . %q; cp -a . %q; sync", hostDir, bareDir)); err != nil {
 		return err
 	}
@@ -278,7 +281,8 @@ func reportSteps(times [][3]timings, places int) error {
 	for i, step := range agentSteps {
 		var median, first [3]float64
 		for p, t := range times[i][:places] {
-			median[p], first[p] = t[1:].quantile(0.5), t[0]
+			median[p] = t[1:].quantile(0.5)
+			first[p] = t[0]
 			wholeMedian[p] += float64(step.weight) * median[p]
 			wholeFirst[p] += first[p] + float64(step.weight-1)*median[p]
 		}

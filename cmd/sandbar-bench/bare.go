@@ -28,11 +28,17 @@ func bareMachine(ctx context.Context, driver string, gate vms.Gate) (_ *vms.Mach
 		return nil, nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	m := pool.NewMachine(vms.Options{
-		Owned: ctx, Gate: gate, Starting: func() error { return nil }, Changed: func(sandbox.Change) {}, Lost: func() {},
+		Owned: ctx, Gate: gate, Starting: func() error {
+			return nil
+		}, Changed: func(sandbox.Change) {}, Lost: func() {},
 		Spec: func() sandbox.Spec { return sandbox.DefaultSpec().Merge(sandbox.Spec{Size: "nano"}) },
 	})
 	m.Use(storage.Scratch())
-	return m, func() { m.Close(sandbox.ErrShuttingDown); pool.Close(); os.RemoveAll(dir) }, nil
+	return m, func() {
+		m.Close(sandbox.ErrShuttingDown)
+		pool.Close()
+		os.RemoveAll(dir)
+	}, nil
 }
 
 // noGate copies a guest's bytes to and from a port of loopback, and does nothing else.

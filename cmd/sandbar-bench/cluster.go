@@ -39,11 +39,20 @@ var (
 
 func clusterCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "cluster [" + strings.Join(clusterOrder, "|") + "]...", Short: "Measure three nodes in three regions, on loopback and with delay",
-		Args: cobra.OnlyValidArgs, ValidArgs: slices.Sorted(maps.Keys(clusterMeasures)),
+		Use: "cluster [" + strings.Join(
+			clusterOrder,
+			"|",
+		) + "]...",
+		Short:     "Measure three nodes in three regions, on loopback and with delay",
+		Args:      cobra.OnlyValidArgs,
+		ValidArgs: slices.Sorted(maps.Keys(clusterMeasures)),
 	}
 	var scale clusterScale
-	delays := cmd.Flags().DurationSlice("round-trip", []time.Duration{0, 80 * time.Millisecond}, "between regions, through a UDP relay; 0 is plain loopback")
+	delays := cmd.Flags().DurationSlice(
+		"round-trip",
+		[]time.Duration{0, 80 * time.Millisecond},
+		"between regions, through a UDP relay; 0 is plain loopback",
+	)
 	cmd.Flags().IntVar(&scale.kills, "kills", 5, "times to kill an owner that leads, and one that does not")
 	cmd.Flags().IntVar(&scale.sleeping, "sleeping", 1_000_000, "sandboxes to compare with 10,000")
 	cmd.Flags().Int64Var(&scale.repairMiB, "repair-mib", 5<<10, "size of the files to repair")
@@ -67,7 +76,12 @@ func clusterCommand() *cobra.Command {
 	return cmd
 }
 
-func withTrio(ctx context.Context, delay time.Duration, scale clusterScale, measure func(trio, context.Context) error) error {
+func withTrio(
+	ctx context.Context,
+	delay time.Duration,
+	scale clusterScale,
+	measure func(trio, context.Context) error,
+) error {
 	dir, err := os.MkdirTemp("", "sandbar-bench-")
 	if err != nil {
 		return err
@@ -109,7 +123,8 @@ func place(ctx context.Context, on *lab.Node, name string) error {
 	var made sandbox.Sandbox
 	if err := on.JSON(ctx, "PUT", client.Sandbox(name), nil, &made); err != nil {
 		return err
-	} else if made.Node != on.Name {
+	}
+	if made.Node != on.Name {
 		return fmt.Errorf("%s was placed on %s, not %s", name, made.Node, on.Name)
 	}
 	return on.Write(ctx, name, "f", strings.NewReader(name))
@@ -130,7 +145,8 @@ func (t trio) calls(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	owner, other := followers[0], followers[1]
+	owner := followers[0]
+	other := followers[1]
 	roundTrip, err := bareRoundTrip(t.delay)
 	if err == nil {
 		err = place(ctx, owner, "s")
@@ -143,7 +159,13 @@ func (t trio) calls(ctx context.Context) error {
 	for i := 0; i < samples && err == nil; i++ {
 		call := func(n *lab.Node) func() error {
 			return func() error {
-				return expect(ctx, n.Client, client.Sandbox("s")+"/run", map[string]any{"code": fmt.Sprint(i, " + 1")}, i+1)
+				return expect(
+					ctx,
+					n.Client,
+					client.Sandbox("s")+"/run",
+					map[string]any{"code": fmt.Sprint(i, " + 1")},
+					i+1,
+				)
 			}
 		}
 		time.Sleep(t.delay) // so that the owner is as idle for one as for the other
@@ -157,8 +179,21 @@ func (t trio) calls(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	at, through, write := direct.quantile(0.5), forwarded.quantile(0.5), writes.quantile(0.5)
-	fmt.Printf("  call, median: %.2f ms at the owner, %.2f ms through another node: one round trip of %.2f ms, plus %.2f ms\n", at, through, roundTrip, through-at-roundTrip)
-	fmt.Printf("  confirmed write at the owner: median %.1f ms, which is three round trips plus %.1f ms; p99 %.1f ms\n", write, write-3*roundTrip, writes.quantile(0.99))
+	at := direct.quantile(0.5)
+	through := forwarded.quantile(0.5)
+	write := writes.quantile(0.5)
+	fmt.Printf(
+		"  call, median: %.2f ms at the owner, %.2f ms through another node: one round trip of %.2f ms, plus %.2f ms\n",
+		at,
+		through,
+		roundTrip,
+		through-at-roundTrip,
+	)
+	fmt.Printf(
+		"  confirmed write at the owner: median %.1f ms, which is three round trips plus %.1f ms; p99 %.1f ms\n",
+		write,
+		write-3*roundTrip,
+		writes.quantile(0.99),
+	)
 	return nil
 }

@@ -10,7 +10,11 @@ import (
 )
 
 func densityCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "density", Short: "Hold many sandboxes, and many namespaces, live on one node", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "density",
+		Short: "Hold many sandboxes, and many namespaces, live on one node",
+		Args:  cobra.NoArgs,
+	}
 	sandboxes := cmd.Flags().Int("sandboxes", 15_000, "sandboxes in one namespace")
 	namespaces := cmd.Flags().Int("namespaces", 500, "namespaces with one sandbox each")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -33,11 +37,19 @@ func hold(ctx context.Context, n int, apart bool) error {
 		return err
 	}
 	defer s.stop()
-	clients, what := make([]client.Client, n), "sandboxes"
+	clients := make([]client.Client, n)
+	what := "sandboxes"
 	for i := range clients {
-		if clients[i] = s.Client; apart {
+		clients[i] = s.Client
+		if apart {
 			what = "namespaces"
-			if err := s.JSON(ctx, "POST", "/v1/tokens", map[string]string{"namespace": fmt.Sprint("team-", i)}, &clients[i]); err != nil {
+			if err := s.JSON(
+				ctx,
+				"POST",
+				"/v1/tokens",
+				map[string]string{"namespace": fmt.Sprint("team-", i)},
+				&clients[i],
+			); err != nil {
 				return err
 			}
 		}
@@ -54,7 +66,16 @@ func hold(ctx context.Context, n int, apart bool) error {
 		}
 	}
 	used, err := s.memoryKiB()
-	fmt.Printf("%d %s kept their variables in %.2f GiB and %d processes; median first call %.2f ms (p99 %.2f), second %.2f ms\n",
-		n, what, used/(1<<20), len(s.processes()), calls[0].quantile(0.5), calls[0].quantile(0.99), calls[1].quantile(0.5))
+	fmt.Printf(
+		"%d %s kept their variables in %.2f GiB and %d processes; "+
+			"median first call %.2f ms (p99 %.2f), second %.2f ms\n",
+		n,
+		what,
+		used/(1<<20),
+		len(s.processes()),
+		calls[0].quantile(0.5),
+		calls[0].quantile(0.99),
+		calls[1].quantile(0.5),
+	)
 	return err
 }

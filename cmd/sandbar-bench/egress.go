@@ -54,7 +54,9 @@ func startUpstream(ctx context.Context, dir string) (*upstream, error) {
 	}
 	block := make([]byte, 1<<20)
 	server := &http.Server{
-		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return authority.Leaf(hello.ServerName) }},
+		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return authority.Leaf(hello.ServerName)
+		}},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Header.Get("Authorization") != "Bearer "+benchToken {
 				w.WriteHeader(http.StatusUnauthorized)
@@ -71,13 +73,24 @@ func startUpstream(ctx context.Context, dir string) (*upstream, error) {
 	context.AfterFunc(ctx, func() { server.Close() })
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority.PEM)
-	u := &upstream{listener.Addr().(*net.TCPAddr).Port, filepath.Join(dir, "ca.pem"), &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "api.test"}, ForceAttemptHTTP2: true}}}
+	u := &upstream{
+		listener.Addr().(*net.TCPAddr).Port,
+		filepath.Join(dir, "ca.pem"),
+		&http.Client{
+			Transport: &http.Transport{
+				TLSClientConfig:   &tls.Config{RootCAs: roots, ServerName: "api.test"},
+				ForceAttemptHTTP2: true,
+			},
+		},
+	}
 	return u, os.WriteFile(u.caFile, authority.PEM, 0o644)
 }
 
 func egressCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "egress [DRIVER...]", Short: "Time requests through the gate, with a secret added, and download 1 GiB; from an isolate, and from each driver's guest",
+		Use: "egress [DRIVER...]",
+		Short: "Time requests through the gate, with a secret added, and download 1 GiB; " +
+			"from an isolate, and from each driver's guest",
 		RunE: func(cmd *cobra.Command, drivers []string) error {
 			dir, err := os.MkdirTemp("", "sandbar-bench-")
 			if err != nil {
@@ -98,19 +111,34 @@ func egressCommand() *cobra.Command {
 }
 
 func (u *upstream) measure(ctx context.Context, driver string) error {
-	s, err := startSandbar(ctx, "--vm-driver", driver, "--warm-vms", "0", "--egress-allow-private", "127.0.0.1", "--egress-ca", u.caFile, "--egress-resolve", "api.test=127.0.0.1")
+	s, err := startSandbar(
+		ctx,
+		"--vm-driver",
+		driver,
+		"--warm-vms",
+		"0",
+		"--egress-allow-private",
+		"127.0.0.1",
+		"--egress-ca",
+		u.caFile,
+		"--egress-resolve",
+		"api.test=127.0.0.1",
+	)
 	if err != nil {
 		return err
 	}
 	defer s.stop()
-	network := &sandbox.Network{Rules: []sandbox.Rule{{Host: "api.test", Headers: map[string]string{"Authorization": "Bearer ${secret:api}"}}}}
+	network := &sandbox.Network{
+		Rules: []sandbox.Rule{{Host: "api.test", Headers: map[string]string{"Authorization": "Bearer ${secret:api}"}}},
+	}
 	err = errors.Join(
 		s.JSON(ctx, "PUT", "/v1/secrets/api", map[string]any{"value": benchToken, "hosts": []string{"api.test"}}, nil),
 		s.JSON(ctx, "PUT", client.Sandbox("bench"), sandbox.Spec{Size: "nano", Network: network, Env: u.env()}, nil),
 	)
 	if err != nil {
 		return err
-	} else if driver == "none" {
+	}
+	if driver == "none" {
 		return u.fromIsolate(ctx, s)
 	}
 	return u.fromGuest(ctx, s, driver)
@@ -133,13 +161,15 @@ func (u *upstream) directly() (t timings, err error) {
 
 // alternate takes turns between ways to make requests, and returns the median of each.
 func alternate(ways ...func() (timings, error)) ([]float64, error) {
-	all, medians := make([]timings, len(ways)), make([]float64, len(ways))
+	all := make([]timings, len(ways))
+	medians := make([]float64, len(ways))
 	for round := range egressRounds + 1 {
 		for i, way := range ways {
 			t, err := way()
 			if err != nil {
 				return nil, err
-			} else if round > 0 { // the first warms up
+			}
+			if round > 0 { // the first warms up
 				all[i] = slices.Concat(all[i], t)
 				medians[i] = all[i].quantile(0.5)
 			}
@@ -166,8 +196,16 @@ func (u *upstream) env() map[string]string {
 
 // report takes the medians of a Go client, of a tier without the gate, and of that tier with it.
 func report(tier string, medians []float64) {
-	fmt.Printf("%s: median %.2f ms through the gate with a secret added, and %.2f ms without the gate: %+.2f ms, ratio %.2f; a Go client on the host takes %.2f ms\n",
-		tier, medians[2], medians[1], medians[2]-medians[1], medians[2]/medians[1], medians[0])
+	fmt.Printf(
+		"%s: median %.2f ms through the gate with a secret added, and %.2f ms without the gate: %+.2f ms, "+
+			"ratio %.2f; a Go client on the host takes %.2f ms\n",
+		tier,
+		medians[2],
+		medians[1],
+		medians[2]-medians[1],
+		medians[2]/medians[1],
+		medians[0],
+	)
 }
 
 func (u *upstream) fromIsolate(ctx context.Context, s *server) error {
@@ -216,7 +254,10 @@ func (u *upstream) fromGuest(ctx context.Context, s *server, driver string) erro
 	}
 	ungated := func(e sandbox.Exec) (sandbox.ExecResult, error) {
 		var printed sandbox.Capture
-		result, err := bare.Exec(ctx, e, func(output sandbox.Output) error { printed.Add(output); return nil })
+		result, err := bare.Exec(ctx, e, func(output sandbox.Output) error {
+			printed.Add(output)
+			return nil
+		})
 		result.Stdout, result.Stderr = printed.Stdout.String(), printed.Stderr.String()
 		return result, err
 	}
@@ -229,7 +270,12 @@ func (u *upstream) fromGuest(ctx context.Context, s *server, driver string) erro
 	}
 	curl := func(exec executor, flags string) func() (timings, error) {
 		return func() (t timings, _ error) {
-			err := sh(exec, `echo -n '['; curl -fsS --http1.1 `+flags+` -o /dev/null -w '%{time_total}e3,' "https://api.test:$PORT/small?[1-$COUNT]" && echo '0]'`, &t)
+			err := sh(
+				exec,
+				`echo -n '['; curl -fsS --http1.1 `+flags+
+					` -o /dev/null -w '%{time_total}e3,' "https://api.test:$PORT/small?[1-$COUNT]" && echo '0]'`,
+				&t,
+			)
 			return t[:max(len(t)-1, 0)], err
 		}
 	}
@@ -261,14 +307,24 @@ func download(s *server, get func() (int64, error)) error {
 	sample()
 	ctx, stop := context.WithCancel(context.Background())
 	sampled := make(chan struct{})
-	go func() { defer close(sampled); sandbox.Every(ctx, 50*time.Millisecond, sample) }()
+	go func() {
+		defer close(sampled)
+		sandbox.Every(ctx, 50*time.Millisecond, sample)
+	}()
 	started := time.Now()
 	size, err := get()
 	stop()
-	if <-sampled; err != nil || size != 1<<30 {
+	<-sampled
+	if err != nil || size != 1<<30 {
 		return errors.Join(fmt.Errorf("%d bytes came", size), err)
 	}
-	fmt.Printf("  1 GiB, masked, at %.0f MiB/s; peak memory %+.0f MiB in its first half, and %+.0f MiB in its second\n",
-		1024/time.Since(started).Seconds(), slices.Max(samples[:len(samples)/2+1])-samples[0], slices.Max(samples[len(samples)/2:])-samples[0])
+	fmt.Printf(
+		"  1 GiB, masked, at %.0f MiB/s; peak memory %+.0f MiB in its first half, and %+.0f MiB in its second\n",
+		1024/time.Since(
+			started,
+		).Seconds(),
+		slices.Max(samples[:len(samples)/2+1])-samples[0],
+		slices.Max(samples[len(samples)/2:])-samples[0],
+	)
 	return nil
 }

@@ -38,10 +38,12 @@ func (t trio) failover(ctx context.Context, leading bool) (times timings, _ erro
 		owner, followers, err := t.roles(ctx)
 		if err != nil {
 			return nil, err
-		} else if !leading {
+		}
+		if !leading {
 			owner = followers[0]
 		}
-		name, entry := fmt.Sprint("killed-", rand.Uint64()), followers[1]
+		name := fmt.Sprint("killed-", rand.Uint64())
+		entry := followers[1]
 		if err := errors.Join(place(ctx, owner, name), holds(ctx, entry, name, name)); err != nil {
 			return nil, err
 		}
@@ -73,7 +75,9 @@ type load struct {
 func (t trio) startLoad(ctx context.Context, sandboxes int, pause time.Duration, through []*lab.Node) (*load, error) {
 	l := &load{}
 	name := func(i int) string { return fmt.Sprint("load-", i) }
-	if err := each(sandboxes, 32, func(i int) error { return place(ctx, through[i%len(through)], name(i)) }); err != nil {
+	if err := each(sandboxes, 32, func(i int) error {
+		return place(ctx, through[i%len(through)], name(i))
+	}); err != nil {
 		return nil, err
 	}
 	for i := range sandboxes {
@@ -81,15 +85,24 @@ func (t trio) startLoad(ctx context.Context, sandboxes int, pause time.Duration,
 			for want := name(i); !l.stopped.Load(); time.Sleep(pause) {
 				l.requests.Add(2)
 				run := map[string]any{"code": "require('fs').appendFileSync('f', '.'); 1"}
-				if err := expect(ctx, through[rand.N(len(through))].Client, client.Sandbox(name(i))+"/run", run, 1); err != nil {
+				if err := expect(
+					ctx,
+					through[rand.N(len(through))].Client,
+					client.Sandbox(name(i))+"/run",
+					run,
+					1,
+				); err != nil {
 					l.fail(err)
 				} else {
 					want += "."
 				}
 				if got, err := through[rand.N(len(through))].Read(ctx, name(i), "f"); err != nil {
 					l.fail(err)
-				} else if want, got = got, want; len(want) < len(got) {
-					l.lost.Add(1)
+				} else {
+					want, got = got, want
+					if len(want) < len(got) {
+						l.lost.Add(1)
+					}
 				}
 			}
 		})
@@ -127,7 +140,9 @@ func (t trio) drain(ctx context.Context) error {
 		}
 		return lab.Until(ctx, time.Minute, func() error {
 			status, err := leader.Status(ctx)
-			if !slices.ContainsFunc(status.Nodes, func(m placement.Member) bool { return m.Drained }) || status.Leader == leader.Name {
+			if !slices.ContainsFunc(status.Nodes, func(m placement.Member) bool {
+				return m.Drained
+			}) || status.Leader == leader.Name {
 				return errors.Join(errors.New("the node has not drained"), err)
 			}
 			return nil
@@ -151,9 +166,15 @@ func (t trio) lapses(ctx context.Context) (total float64, err error) {
 func (t trio) repair(ctx context.Context) error {
 	const fileMiB = 256
 	files := int(max(t.scale.repairMiB/fileMiB, 1))
-	kept, wiped := t.Nodes[:2], t.Nodes[2]
+	kept := t.Nodes[:2]
+	wiped := t.Nodes[2]
 	err := each(files, 2, func(i int) error {
-		return kept[i%2].Write(ctx, fmt.Sprint("large-", i), "f", io.LimitReader(rand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}), fileMiB<<20))
+		return kept[i%2].Write(
+			ctx,
+			fmt.Sprint("large-", i),
+			"f",
+			io.LimitReader(rand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}), fileMiB<<20),
+		)
 	})
 	if err := errors.Join(err, t.Whole(ctx, 30*time.Minute)); err != nil {
 		return err
@@ -179,6 +200,12 @@ func (t trio) repair(ctx context.Context) error {
 		}
 		return nil
 	})
-	fmt.Printf("  %d MiB copied in %.0f s; %.0f lease lapses, counting the upload; meanwhile %s\n", copied>>20, took[0]/1000, lapses, outcome)
+	fmt.Printf(
+		"  %d MiB copied in %.0f s; %.0f lease lapses, counting the upload; meanwhile %s\n",
+		copied>>20,
+		took[0]/1000,
+		lapses,
+		outcome,
+	)
 	return nil
 }

@@ -19,9 +19,13 @@ import (
 )
 
 func filesCommand() *cobra.Command {
-	return onNode("files", "Move a 1 GiB file, and write into a workspace of 50,000 files", func(ctx context.Context, s *server) error {
-		return errors.Join(largeFile(ctx, s), crowdedWorkspace(ctx, s))
-	})
+	return onNode(
+		"files",
+		"Move a 1 GiB file, and write into a workspace of 50,000 files",
+		func(ctx context.Context, s *server) error {
+			return errors.Join(largeFile(ctx, s), crowdedWorkspace(ctx, s))
+		},
+	)
 }
 
 func transfer(ctx context.Context, s *server, method, path string, in io.Reader, out io.Writer) error {
@@ -40,9 +44,18 @@ func largeFile(ctx context.Context, s *server) error {
 		return err
 	}
 	before, _ := node.NewStatus()
-	path, sent, got := client.At("large", "files", "random.bin"), sha256.New(), sha256.New()
+	path := client.At("large", "files", "random.bin")
+	sent := sha256.New()
+	got := sha256.New()
 	started := time.Now()
-	if err := transfer(ctx, s, "PUT", path, io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 1<<30), sent), io.Discard); err != nil {
+	if err := transfer(
+		ctx,
+		s,
+		"PUT",
+		path,
+		io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 1<<30), sent),
+		io.Discard,
+	); err != nil {
 		return err
 	}
 	stored := time.Now()
@@ -80,14 +93,27 @@ func crowdedWorkspace(ctx context.Context, s *server) error {
 				file = fmt.Sprintf("file-%d.txt", i*97)
 			}
 			err := t.measure(func() error {
-				return transfer(ctx, s, "PUT", client.At(name, "files", file), strings.NewReader(fmt.Sprint("version ", i)), io.Discard)
+				return transfer(
+					ctx,
+					s,
+					"PUT",
+					client.At(name, "files", file),
+					strings.NewReader(fmt.Sprint("version ", i)),
+					io.Discard,
+				)
 			})
 			if err != nil {
 				return err
 			}
 		}
 	}
-	empty, crowded := writes["empty"].quantile(0.5), writes["crowded"].quantile(0.5)
-	fmt.Printf("A confirmed write, median: %.2f ms alone, %.2f ms among 50,000 files; ratio %.2f\n", empty, crowded, crowded/empty)
+	empty := writes["empty"].quantile(0.5)
+	crowded := writes["crowded"].quantile(0.5)
+	fmt.Printf(
+		"A confirmed write, median: %.2f ms alone, %.2f ms among 50,000 files; ratio %.2f\n",
+		empty,
+		crowded,
+		crowded/empty,
+	)
 	return nil
 }

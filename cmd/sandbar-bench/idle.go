@@ -18,7 +18,11 @@ import (
 )
 
 func idleCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "idle", Short: "Measure what a node costs while nobody uses it, and how soon it is ready after a restart", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "idle",
+		Short: "Measure what a node costs while nobody uses it, and how soon it is ready after a restart",
+		Args:  cobra.NoArgs,
+	}
 	length := cmd.Flags().Duration("for", 30*time.Second, "how long to watch")
 	driver := cmd.Flags().String("vm-driver", "none", "for the nodes; their warm guests then count")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -55,7 +59,13 @@ func measureIdle(ctx context.Context, size int, driver string, length time.Durat
 		return err
 	}
 	for _, n := range c.Nodes { // so that each has been used
-		if err := expect(ctx, n.Client, client.Sandbox(n.Name)+"/run", map[string]any{"code": "require('fs').writeFileSync('f', '1'); 1"}, 1); err != nil {
+		if err := expect(
+			ctx,
+			n.Client,
+			client.Sandbox(n.Name)+"/run",
+			map[string]any{"code": "require('fs').writeFileSync('f', '1'); 1"},
+			1,
+		); err != nil {
 			return err
 		}
 	}
@@ -67,7 +77,13 @@ func measureIdle(ctx context.Context, size int, driver string, length time.Durat
 	sandbox.Pause(ctx, length)
 	for i, n := range c.Nodes {
 		now := costOf(n.PID())
-		fmt.Printf("%s of %d: %.0f MiB, %.2f%% of a core\n", n.Name, size, now.mib, 100*(now.cpu-before[i].cpu).Seconds()/length.Seconds())
+		fmt.Printf(
+			"%s of %d: %.0f MiB, %.2f%% of a core\n",
+			n.Name,
+			size,
+			now.mib,
+			100*(now.cpu-before[i].cpu).Seconds()/length.Seconds(),
+		)
 	}
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		var took timings
@@ -78,7 +94,12 @@ func measureIdle(ctx context.Context, size int, driver string, length time.Durat
 				return err
 			}
 		}
-		fmt.Printf("  ready again after it was %v: median %.0f ms, worst %.0f ms\n", signal, took.quantile(0.5), took.quantile(1))
+		fmt.Printf(
+			"  ready again after it was %v: median %.0f ms, worst %.0f ms\n",
+			signal,
+			took.quantile(0.5),
+			took.quantile(1),
+		)
 	}
 	return nil
 }
@@ -104,10 +125,12 @@ func costOf(pid int) (c cost) {
 	for _, proc := range all {
 		if stat, err := proc.Stat(); err == nil && stat.PPID == pid {
 			below := costOf(proc.PID)
-			c.mib, c.cpu = c.mib+below.mib, c.cpu+below.cpu
+			c.mib = c.mib + below.mib
+			c.cpu = c.cpu + below.cpu
 		} else if proc.PID == pid {
 			var used unix.Timespec
-			unix.ClockGettime(int32(^pid<<3|2), &used) // as clock_getcpuclockid has it; the counts in /proc are too coarse
+			// as clock_getcpuclockid has it; the counts in /proc are too coarse
+			unix.ClockGettime(int32(^pid<<3|2), &used)
 			rollup, _ := proc.ProcSMapsRollup()
 			c.mib, c.cpu = c.mib+float64(rollup.Pss)/(1<<20), c.cpu+time.Duration(used.Nano())
 		}

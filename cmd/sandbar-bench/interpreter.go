@@ -16,7 +16,10 @@ pd.DataFrame({"city": ["a", "b", "a"], "amount": [10, 20, 12]}).groupby("city").
 
 func interpreterCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "interpreter DRIVER...", Short: "Measure a new sandbox's first pandas cell", Args: cobra.MatchAll(cobra.MinimumNArgs(1), cobra.OnlyValidArgs), ValidArgs: []string{"firecracker", "qemu", "gvisor"},
+		Use:       "interpreter DRIVER...",
+		Short:     "Measure a new sandbox's first pandas cell",
+		Args:      cobra.MatchAll(cobra.MinimumNArgs(1), cobra.OnlyValidArgs),
+		ValidArgs: []string{"firecracker", "qemu", "gvisor"},
 		RunE: func(cmd *cobra.Command, drivers []string) error {
 			for _, driver := range drivers {
 				fmt.Println(driver + ":")
@@ -31,14 +34,24 @@ func interpreterCommand() *cobra.Command {
 
 // firstCell has the two templates take turns, without a pool. The first round makes their seeds.
 func (n vmNode) firstCell() error {
-	first, next := map[string]*timings{"base": {}, "code-interpreter": {}}, timings{}
+	first := map[string]*timings{"base": {}, "code-interpreter": {}}
+	next := timings{}
 	cell := func() error {
-		return expect(n.ctx, n.Client, client.Sandbox("analyst")+"/run", map[string]any{"code": pandasCell, "language": "python", "timeoutMs": 600_000}, 42)
+		return expect(
+			n.ctx,
+			n.Client,
+			client.Sandbox("analyst")+"/run",
+			map[string]any{"code": pandasCell, "language": "python", "timeoutMs": 600_000},
+			42,
+		)
 	}
 	for range 1 + 5 {
 		for template, times := range first {
 			err := times.measure(func() error {
-				return errors.Join(n.JSON(n.ctx, "PUT", client.Sandbox("analyst"), sandbox.Spec{Template: template, Size: "s"}, nil), cell())
+				return errors.Join(
+					n.JSON(n.ctx, "PUT", client.Sandbox("analyst"), sandbox.Spec{Template: template, Size: "s"}, nil),
+					cell(),
+				)
 			})
 			if err := errors.Join(err, next.measure(cell), n.do("DELETE", "analyst", "")); err != nil {
 				return err
@@ -46,8 +59,18 @@ func (n vmNode) firstCell() error {
 			sandbox.Pause(n.ctx, time.Second) // for its guest to go
 		}
 	}
-	hot, cold := *first["code-interpreter"], *first["base"]
-	fmt.Printf("  first cell %.0f ms, and from base %.0f ms: %.2f times\n  a later cell %.1f ms; the node's very first, which makes the snapshot, %.1f s\n",
-		hot[1:].quantile(0.5), cold[1:].quantile(0.5), hot[1:].quantile(0.5)/cold[1:].quantile(0.5), next.quantile(0.5), hot[0]/1000)
+	hot := *first["code-interpreter"]
+	cold := *first["base"]
+	fmt.Printf(
+		"  first cell %.0f ms, and from base %.0f ms: %.2f times\n  a later cell %.1f ms; "+
+			"the node's very first, which makes the snapshot, %.1f s\n",
+		hot[1:].quantile(
+			0.5,
+		),
+		cold[1:].quantile(0.5),
+		hot[1:].quantile(0.5)/cold[1:].quantile(0.5),
+		next.quantile(0.5),
+		hot[0]/1000,
+	)
 	return nil
 }

@@ -64,7 +64,8 @@ func paced(n int, do func() error) (t timings, _ error) {
 
 // live makes the call'th call to a named isolate, whose variable counts its calls.
 func (c contender) live(ctx context.Context, box, call int) error {
-	to, name := c.servers[box%len(c.servers)].Client, fmt.Sprint("box-", box)
+	to := c.servers[box%len(c.servers)].Client
+	name := fmt.Sprint("box-", box)
 	if c.workerd {
 		return expect(ctx, to, "/", map[string]any{"name": name, "code": "return count += input", "input": 1}, call)
 	}
@@ -113,7 +114,9 @@ var trials = []trial{
 		}},
 	{[]string{"Fresh runs/s, saturated"}, 15,
 		func(ctx context.Context, c contender, _ int) ([]float64, error) {
-			runs, clients, fresh := 200*runtime.NumCPU(), 4*runtime.NumCPU(), func(int) error { return c.fresh(ctx) }
+			runs := 200 * runtime.NumCPU()
+			clients := 4 * runtime.NumCPU()
+			fresh := func(int) error { return c.fresh(ctx) }
 			if err := each(warmUp*runtime.NumCPU(), clients, fresh); err != nil {
 				return nil, err
 			}
@@ -124,7 +127,9 @@ var trials = []trial{
 	{[]string{"Call to a live sandbox, median ms"}, 15,
 		func(ctx context.Context, c contender, round int) ([]float64, error) {
 			var t timings
-			err := each(1000, 1, func(i int) error { return t.measure(func() error { return c.live(ctx, round, i+1) }) })
+			err := each(1000, 1, func(i int) error {
+				return t.measure(func() error { return c.live(ctx, round, i+1) })
+			})
 			return []float64{t[len(t)/4:].quantile(0.5)}, err
 		}},
 	{[]string{"Memory per live isolate, KiB"}, 1,
@@ -147,9 +152,11 @@ var trials = []trial{
 func (t trial) compare(ctx context.Context, paced *[2]timings) (figures [2][]timings, err error) {
 	contenders := [2]contender{{paced: &paced[0]}, {workerd: true, paced: &paced[1]}}
 	for i := range 1 + runtime.NumCPU() {
-		start, c := startSandbar, &contenders[0]
+		start := startSandbar
+		c := &contenders[0]
 		if i > 0 {
-			start, c = startWorkerd, &contenders[1]
+			start = startWorkerd
+			c = &contenders[1]
 		}
 		s, err := start(ctx)
 		if err != nil {
@@ -179,7 +186,11 @@ func isolatesCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			defer out.Flush()
-			fmt.Fprintf(out, "On %d cores\tSandbar\tworkerd\tSandbar ÷ workerd\tThe middle half of the rounds\n", runtime.NumCPU())
+			fmt.Fprintf(
+				out,
+				"On %d cores\tSandbar\tworkerd\tSandbar ÷ workerd\tThe middle half of the rounds\n",
+				runtime.NumCPU(),
+			)
 			var paced [2]timings
 			for _, t := range trials {
 				fmt.Fprintln(os.Stderr, "measuring:", t.rows[0])
@@ -188,15 +199,31 @@ func isolatesCommand() *cobra.Command {
 					return err
 				}
 				for row, name := range t.rows {
-					ours, theirs := figures[0][row], figures[1][row]
+					ours := figures[0][row]
+					theirs := figures[1][row]
 					var ratios timings // of neighbouring turns, since a machine's speed drifts
 					for round := range ours {
 						ratios = append(ratios, ours[round]/theirs[round])
 					}
-					fmt.Fprintf(out, "%s\t%.2f\t%.2f\t%.2f\t%.2f to %.2f\n", name, ours.quantile(0.5), theirs.quantile(0.5), ratios.quantile(0.5), ratios.quantile(0.25), ratios.quantile(0.75))
+					fmt.Fprintf(
+						out,
+						"%s\t%.2f\t%.2f\t%.2f\t%.2f to %.2f\n",
+						name,
+						ours.quantile(0.5),
+						theirs.quantile(0.5),
+						ratios.quantile(0.5),
+						ratios.quantile(0.25),
+						ratios.quantile(0.75),
+					)
 				}
 			}
-			return draw("fresh", "Percentile", "A fresh run, ms", paced[0].percentiles("Sandbar"), paced[1].percentiles("workerd"))
+			return draw(
+				"fresh",
+				"Percentile",
+				"A fresh run, ms",
+				paced[0].percentiles("Sandbar"),
+				paced[1].percentiles("workerd"),
+			)
 		},
 	}
 	cmd.Flags().StringVar(&workerdPath, "workerd", beside("workerd"), "the workerd binary")

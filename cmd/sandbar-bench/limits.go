@@ -34,22 +34,32 @@ var hostile = map[int][]string{1000: {
 }}
 
 func limitsCommand() *cobra.Command {
-	return onNode("limits", "Time the answers to hostile code under the default memory limit", func(ctx context.Context, s *server) error {
-		out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		defer out.Flush()
-		for _, limit := range slices.Sorted(maps.Keys(hostile)) {
-			for _, code := range hostile[limit] {
-				var t timings
-				var result sandbox.Result
-				err := t.measure(func() error {
-					return s.JSON(ctx, "POST", "/v1/sandboxes/hostile/run", sandbox.Run{Code: code, TimeoutMs: limit}, &result)
-				})
-				if err != nil || result.Error == nil {
-					return fmt.Errorf("%s was not stopped (%v)", code, err)
+	return onNode(
+		"limits",
+		"Time the answers to hostile code under the default memory limit",
+		func(ctx context.Context, s *server) error {
+			out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+			defer out.Flush()
+			for _, limit := range slices.Sorted(maps.Keys(hostile)) {
+				for _, code := range hostile[limit] {
+					var t timings
+					var result sandbox.Result
+					err := t.measure(func() error {
+						return s.JSON(
+							ctx,
+							"POST",
+							"/v1/sandboxes/hostile/run",
+							sandbox.Run{Code: code, TimeoutMs: limit},
+							&result,
+						)
+					})
+					if err != nil || result.Error == nil {
+						return fmt.Errorf("%s was not stopped (%v)", code, err)
+					}
+					fmt.Fprintf(out, "%.0f of %d ms\t%s\t%s\n", t[0], limit, result.Error.Code, code)
 				}
-				fmt.Fprintf(out, "%.0f of %d ms\t%s\t%s\n", t[0], limit, result.Error.Code, code)
 			}
-		}
-		return nil
-	})
+			return nil
+		},
+	)
 }

@@ -84,7 +84,8 @@ const settleFor, countFor = 3 * time.Second, 4 * time.Second
 // peak is the most fresh runs a second that a node serves: to clients that each wait for their answer.
 func peak(ctx context.Context, c client.Client) (float64, error) {
 	const runs = 125 // from each
-	clients, began := 4*runtime.NumCPU(), time.Now()
+	clients := 4 * runtime.NumCPU()
+	began := time.Now()
 	err := each(clients, clients, func(int) error {
 		conn, err := net.Dial("tcp", strings.TrimPrefix(c.URL, "http://"))
 		if err != nil {
@@ -120,11 +121,26 @@ func overload(ctx context.Context, c client.Client, served *series) error {
 				return err
 			}
 			mean := (before + after) / 2
-			answered, rates, kept = append(answered, (o.served+o.refused)/mean), append(rates, o.served), append(kept, o.served/mean)
-			waits, own, before = append(waits, o.waits...), append(own, o.ownShare), after
+			answered = append(answered, (o.served+o.refused)/mean)
+			rates = append(rates, o.served)
+			kept = append(kept, o.served/mean)
+			waits = append(waits, o.waits...)
+			own = append(own, o.ownShare)
+			before = after
 		}
-		fmt.Printf("  %4.1f times the peak answered: %4.0f served a second, %.2f of the peak (%.2f to %.2f); median %.0f ms; the client took %.0f%% of the machine\n",
-			answered.quantile(0.5), rates.quantile(0.5), kept.quantile(0.5), kept.quantile(0), kept.quantile(1), waits.quantile(0.5), 100*own.quantile(0.5))
+		fmt.Printf(
+			"  %4.1f times the peak answered: %4.0f served a second, %.2f of the peak (%.2f to %.2f); "+
+				"median %.0f ms; the client took %.0f%% of the machine\n",
+			answered.quantile(
+				0.5,
+			),
+			rates.quantile(0.5),
+			kept.quantile(0.5),
+			kept.quantile(0),
+			kept.quantile(1),
+			waits.quantile(0.5),
+			100*own.quantile(0.5),
+		)
 		served.add(answered.quantile(0.5), kept.quantile(0.5))
 	}
 	return nil
@@ -148,12 +164,14 @@ func offer(ctx context.Context, c client.Client, rate float64) (o offered, err e
 			defer conn.Close()
 		}
 		for answers, more := bufio.NewReader(conn), true; more; _, more = <-due {
-			sent, status := time.Now(), 0
+			sent := time.Now()
+			status := 0
 			if failure == nil {
 				status, failure = rawFresh(conn, answers, c.Token)
 			}
 			mu.Lock()
-			if err = cmp.Or(err, failure); counting.Load() && status == http.StatusOK {
+			err = cmp.Or(err, failure)
+			if counting.Load() && status == http.StatusOK {
 				o.served, o.waits = o.served+1, append(o.waits, float64(time.Since(sent).Microseconds())/1000)
 			} else if counting.Load() {
 				o.refused++
@@ -180,7 +198,9 @@ func offer(ctx context.Context, c client.Client, rate float64) (o offered, err e
 	share := (ownCPU() - before).Seconds() / counted / float64(runtime.NumCPU())
 	close(due)
 	all.Wait()
-	o.served, o.refused, o.ownShare = o.served/counted, o.refused/counted, share
+	o.served = o.served / counted
+	o.refused = o.refused / counted
+	o.ownShare = share
 	return o, err
 }
 
@@ -188,13 +208,21 @@ func offer(ctx context.Context, c client.Client, rate float64) (o offered, err e
 func rawFresh(conn net.Conn, answers *bufio.Reader, token string) (status int, _ error) {
 	code, want := freshCode("")
 	body := fmt.Sprintf(`{"code":%q}`, code)
-	fmt.Fprintf(conn, "POST /v1/run HTTP/1.1\r\nHost: node\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", token, len(body), body)
+	fmt.Fprintf(
+		conn,
+		"POST /v1/run HTTP/1.1\r\nHost: node\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s",
+		token,
+		len(body),
+		body,
+	)
 	response, err := http.ReadResponse(answers, nil)
 	if err != nil {
 		return 0, err
 	}
 	text, err := io.ReadAll(response.Body)
-	if refused := response.StatusCode == http.StatusTooManyRequests && response.Header.Get("Retry-After") != ""; !refused && !strings.Contains(string(text), fmt.Sprintf(`"result":%d,`, want)) {
+	if refused := response.StatusCode == http.StatusTooManyRequests &&
+		response.Header.Get("Retry-After") != ""; !refused &&
+		!strings.Contains(string(text), fmt.Sprintf(`"result":%d,`, want)) {
 		err = fmt.Errorf("the node answered %d: %s", response.StatusCode, text)
 	}
 	return response.StatusCode, err

@@ -54,8 +54,13 @@ func makeNoise(ctx context.Context, c client.Client, flags ...string) (stop func
 		return func() error { return nil }, nil
 	}
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", append([]string{"noise"}, flags...)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "SANDBAR_URL="+c.URL, "SANDBAR_TOKEN="+c.Token), os.Stderr, os.Stderr
-	return func() error { cmd.Process.Signal(os.Interrupt); return cmd.Wait() }, cmd.Start()
+	cmd.Env = append(os.Environ(), "SANDBAR_URL="+c.URL, "SANDBAR_TOKEN="+c.Token)
+	cmd.Stdout = os.Stderr
+	cmd.Stderr = os.Stderr
+	return func() error {
+		cmd.Process.Signal(os.Interrupt)
+		return cmd.Wait()
+	}, cmd.Start()
 }
 
 func hog(ctx context.Context, c client.Client) error {
@@ -67,7 +72,13 @@ func hog(ctx context.Context, c client.Client) error {
 			all.Go(func() {
 				for ctx.Err() == nil {
 					var result sandbox.Result // most end badly
-					if c.JSON(ctx, "POST", "/v1/run", map[string]any{"code": h.code, "timeoutMs": 2000}, &result) == nil {
+					if c.JSON(
+						ctx,
+						"POST",
+						"/v1/run",
+						map[string]any{"code": h.code, "timeoutMs": 2000},
+						&result,
+					) == nil {
 						runs.Add(1)
 						cpuMicroseconds.Add(int64(1000 * result.Usage.CPUMs))
 					}

@@ -20,7 +20,13 @@ func pyodide(ctx context.Context, s *server) (err error) {
 	run := func(t *timings, c client.Client, box int, code string, want int) {
 		if err == nil {
 			err = t.measure(func() error {
-				return expect(ctx, c, client.Sandbox(fmt.Sprint("box-", box))+"/run", map[string]any{"code": code, "language": "python", "tier": "isolate"}, want)
+				return expect(
+					ctx,
+					c,
+					client.Sandbox(fmt.Sprint("box-", box))+"/run",
+					map[string]any{"code": code, "language": "python", "tier": "isolate"},
+					want,
+				)
 			})
 		}
 	}
@@ -31,7 +37,8 @@ func pyodide(ctx context.Context, s *server) (err error) {
 	}
 	other := s.Client
 	err = s.JSON(ctx, "POST", "/v1/tokens", map[string]string{"namespace": "other"}, &other)
-	if run(&first, s.Client, 0, "6 * 7", 42); err != nil {
+	run(&first, s.Client, 0, "6 * 7", 42)
+	if err != nil {
 		return err
 	}
 	time.Sleep(time.Duration(2*first.quantile(0.5)) * time.Millisecond) // for the spare worker
@@ -54,8 +61,17 @@ func pyodide(ctx context.Context, s *server) (err error) {
 	}
 	if err == nil {
 		fmt.Printf("The node's first cell: %.0f ms; the next namespace's: %.0f ms\n", first[0], next[0])
-		fmt.Printf("A new sandbox's: %.1f ms, %.2f of a start of the host's Python; a later cell: %.2f ms\n", warm.quantile(0.5), warm.quantile(0.5)/hostStart.quantile(0.5), live.quantile(0.5))
-		fmt.Printf("A loop: %.1f times the host's; each interpreter: %.0f MiB\n", loop.quantile(0.5)/hostLoop.quantile(0.5), (after-before)/boxes/1024)
+		fmt.Printf(
+			"A new sandbox's: %.1f ms, %.2f of a start of the host's Python; a later cell: %.2f ms\n",
+			warm.quantile(0.5),
+			warm.quantile(0.5)/hostStart.quantile(0.5),
+			live.quantile(0.5),
+		)
+		fmt.Printf(
+			"A loop: %.1f times the host's; each interpreter: %.0f MiB\n",
+			loop.quantile(0.5)/hostLoop.quantile(0.5),
+			(after-before)/boxes/1024,
+		)
 	}
 	return err
 }

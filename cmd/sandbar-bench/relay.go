@@ -38,7 +38,8 @@ func startRelay(target string, roundTrip time.Duration) (_ *relay, err error) {
 	r := &relay{delay: roundTrip / 2, queue: make(chan delayed, 1<<15), backs: map[netip.AddrPort]*net.UDPConn{}}
 	if r.target, err = netip.ParseAddrPort(target); err != nil {
 		return nil, err
-	} else if r.front, err = listenUDP(); err != nil {
+	}
+	if r.front, err = listenUDP(); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -63,7 +64,9 @@ func (r *relay) backOf(caller netip.AddrPort) (*net.UDPConn, netip.AddrPort) {
 			return nil, r.target
 		}
 		r.backs[caller] = back
-		r.tasks.Go(func() { r.pump(back, func(netip.AddrPort) (*net.UDPConn, netip.AddrPort) { return r.front, caller }) })
+		r.tasks.Go(func() {
+			r.pump(back, func(netip.AddrPort) (*net.UDPConn, netip.AddrPort) { return r.front, caller })
+		})
 	}
 	return r.backs[caller], r.target
 }

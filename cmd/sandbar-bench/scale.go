@@ -24,24 +24,33 @@ func (t trio) commits(ctx context.Context) error {
 		return err
 	}
 	for round, target := range []string{"its owner", "any node"} {
-		started, counts := time.Now(), make([]int, sandboxes)
+		started := time.Now()
+		counts := make([]int, sandboxes)
 		err := each(sandboxes, sandboxes, func(i int) error {
 			for ; time.Since(started) < period; counts[i]++ {
 				through := t.Nodes[i%3]
 				if round > 0 {
 					through = t.Nodes[rand.N(3)]
 				}
-				if err := through.Write(ctx, name(i), "f", strings.NewReader(fmt.Sprint(round, counts[i]))); err != nil {
+				if err := through.Write(
+					ctx,
+					name(i),
+					"f",
+					strings.NewReader(fmt.Sprint(round, counts[i])),
+				); err != nil {
 					return err
 				}
 			}
 			return nil
 		})
-		took, total := time.Since(started), 0
+		took := time.Since(started)
+		total := 0
 		for _, count := range counts {
 			total += count
 		}
-		if err := errors.Join(err, each(sandboxes, 200, func(i int) error { return holds(ctx, t.Nodes[0], name(i), fmt.Sprint(round, counts[i]-1)) })); err != nil {
+		if err := errors.Join(err, each(sandboxes, 200, func(i int) error {
+			return holds(ctx, t.Nodes[0], name(i), fmt.Sprint(round, counts[i]-1))
+		})); err != nil {
 			return err
 		}
 		fmt.Printf("  %.0f commits a second, each sent to %s\n", float64(total)/took.Seconds(), target)
@@ -58,7 +67,9 @@ func (t trio) create(ctx context.Context, first, end int) (float64, error) {
 		response, err := t.Nodes[i%3].Send(ctx, "PUT", client.Sandbox(sleeperName(first+i)), nil)
 		if err != nil {
 			return err
-		} else if io.Copy(io.Discard, response.Body); response.StatusCode != 201 {
+		}
+		io.Copy(io.Discard, response.Body)
+		if response.StatusCode != 201 {
 			err = errors.New(response.Status)
 		}
 		return errors.Join(err, response.Body.Close())
@@ -77,14 +88,21 @@ func (t trio) names(ctx context.Context) error {
 // sleeping compares a cluster of many sleeping sandboxes with itself at 10,000.
 func (t trio) sleeping(ctx context.Context) error {
 	t.scale.kills = min(t.scale.kills, 3)
-	if err := t.Nodes[0].JSON(ctx, "PUT", "/v1/namespaces/default", map[string]int{"maxSandboxes": 2 * max(t.scale.sleeping, 10_000)}, nil); err != nil {
+	if err := t.Nodes[0].JSON(
+		ctx,
+		"PUT",
+		"/v1/namespaces/default",
+		map[string]int{"maxSandboxes": 2 * max(t.scale.sleeping, 10_000)},
+		nil,
+	); err != nil {
 		return err
 	}
 	had := 0
 	for _, count := range []int{10_000, max(t.scale.sleeping, 10_001)} {
 		rate, err := t.create(ctx, had, count)
 		lapses, failure := t.lapses(ctx)
-		if had, err = count, errors.Join(err, failure); err != nil {
+		had, err = count, errors.Join(err, failure)
+		if err != nil {
 			return err
 		}
 		var lookups timings
@@ -98,8 +116,17 @@ func (t trio) sleeping(ctx context.Context) error {
 		if err := errors.Join(err, failure); err != nil {
 			return err
 		}
-		fmt.Printf("  %d sandboxes, made at %.0f a second with %.0f lease lapses: at most %d MiB in a voter; lookup median %.2f ms, p99 %.2f ms; failover of a leading owner, median %.2f s\n",
-			count, rate, lapses, max(peak, peakMiB(t.Nodes)), lookups.quantile(0.5), lookups.quantile(0.99), failovers.quantile(0.5)/1000)
+		fmt.Printf(
+			"  %d sandboxes, made at %.0f a second with %.0f lease lapses: at most %d MiB in a voter; "+
+				"lookup median %.2f ms, p99 %.2f ms; failover of a leading owner, median %.2f s\n",
+			count,
+			rate,
+			lapses,
+			max(peak, peakMiB(t.Nodes)),
+			lookups.quantile(0.5),
+			lookups.quantile(0.99),
+			failovers.quantile(0.5)/1000,
+		)
 	}
 	return nil
 }

@@ -12,9 +12,14 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// sdksCommand runs a program for each. That has its ways of making one run take turns, and prints the milliseconds of each.
+// sdksCommand runs a program for each. That has its ways of making one run take turns, and prints the milliseconds of
+// each.
 func sdksCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "sdks", Short: `Measure what each SDK adds to a bare request. Run it in the repository, after "make sdks"`, Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "sdks",
+		Short: `Measure what each SDK adds to a bare request. Run it in the repository, after "make sdks"`,
+		Args:  cobra.NoArgs,
+	}
 	rounds := cmd.Flags().String("rounds", "3000", "requests of each kind")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		s, err := startSandbar(cmd.Context())
@@ -30,7 +35,14 @@ func sdksCommand() *cobra.Command {
 		} {
 			var ways map[string]timings
 			run := exec.CommandContext(cmd.Context(), program[1], program[2:]...)
-			run.Env, run.Stderr = append(os.Environ(), "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token, "ROUNDS="+*rounds, "PYTHONPATH=sdk/python/src"), os.Stderr
+			run.Env = append(
+				os.Environ(),
+				"SANDBAR_URL="+s.URL,
+				"SANDBAR_TOKEN="+s.Token,
+				"ROUNDS="+*rounds,
+				"PYTHONPATH=sdk/python/src",
+			)
+			run.Stderr = os.Stderr
 			out, err := run.Output()
 			if err == nil {
 				err = json.Unmarshal(bytes.TrimSpace(out), &ways)

@@ -39,14 +39,16 @@ func startServer(ctx context.Context, command func(address, dir string) (*exec.C
 		return nil, err
 	}
 	if s.cmd, err = command(address, s.dir); err == nil {
-		s.cmd.Env, s.cmd.Stderr = append(os.Environ(), "SANDBAR_TOKEN="+s.Token), os.Stderr
+		s.cmd.Env = append(os.Environ(), "SANDBAR_TOKEN="+s.Token)
+		s.cmd.Stderr = os.Stderr
 		err = s.cmd.Start()
 	}
 	if err != nil {
 		os.RemoveAll(s.dir)
 		return nil, err
 	}
-	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline) &&
+		ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 		if conn, err := net.Dial("tcp", address); err == nil {
 			return s, conn.Close()
 		}
@@ -59,7 +61,20 @@ func startServer(ctx context.Context, command func(address, dir string) (*exec.C
 func startSandbar(ctx context.Context, flags ...string) (*server, error) {
 	s, err := startServer(ctx, func(address, dir string) (*exec.Cmd, error) {
 		return exec.Command(sandbarPath, append([]string{
-			"node", "--name", "bench", "--region", "local", "--bootstrap", "--log-level", "warn", "--listen", address, "--data", dir, "--vm-driver", "none",
+			"node",
+			"--name",
+			"bench",
+			"--region",
+			"local",
+			"--bootstrap",
+			"--log-level",
+			"warn",
+			"--listen",
+			address,
+			"--data",
+			dir,
+			"--vm-driver",
+			"none",
 		}, flags...)...), nil
 	})
 	if err != nil {
@@ -90,7 +105,17 @@ func startWorkerd(ctx context.Context, _ ...string) (*server, error) {
 			return nil, fmt.Errorf(`%w; "make bench" installs workerd, or pass --workerd`, err)
 		}
 		config := filepath.Join(dir, "workerd", "config.capnp")
-		return exec.Command(workerdPath, "serve", "--experimental", config, "--socket-addr", "http="+address), os.CopyFS(dir, workerdFiles)
+		return exec.Command(
+				workerdPath,
+				"serve",
+				"--experimental",
+				config,
+				"--socket-addr",
+				"http="+address,
+			), os.CopyFS(
+				dir,
+				workerdFiles,
+			)
 	})
 }
 

@@ -22,12 +22,14 @@ func compare(what string, names [2]string, before, do func(name string, i int) e
 		for which, name := range names {
 			if err := before(name, i); err != nil {
 				return fmt.Errorf("before %s: %w", what, err)
-			} else if err := times[which].measure(func() error { return do(name, i) }); err != nil {
+			}
+			if err := times[which].measure(func() error { return do(name, i) }); err != nil {
 				return fmt.Errorf("%s: %w", what, err)
 			}
 		}
 	}
-	small, large := times[0].quantile(0.5), times[1].quantile(0.5)
+	small := times[0].quantile(0.5)
+	large := times[1].quantile(0.5)
 	fmt.Printf("  %s: %.0f ms, against %.0f ms: %.2f times\n", what, large, small, large/small)
 	return nil
 }

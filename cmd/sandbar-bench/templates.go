@@ -49,7 +49,8 @@ func measureTemplates(ctx context.Context, driver, root string) error {
 	b := templateBench{server.Listener.Addr().String()}
 	if err := b.push(root); err != nil {
 		return fmt.Errorf("--postgres: %w", err)
-	} else if err := withVMs(ctx, driver, 0, b.sharing, b.hotStarts, vmNode.sustained); err != nil {
+	}
+	if err := withVMs(ctx, driver, 0, b.sharing, b.hotStarts, vmNode.sustained); err != nil {
 		return err
 	}
 	return withVMs(ctx, driver, 1, b.pooled)
@@ -65,9 +66,13 @@ func (b templateBench) push(root string) error {
 	out.WriteHeader(&tar.Header{Name: "bin.dat", Mode: 0o644, Size: differenceBytes})
 	io.CopyN(out, rand.Reader, differenceBytes)
 	out.Close()
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: v1.Config{
-		User: "postgres", Env: []string{"PATH=/usr/lib/postgresql/15/bin:/usr/bin", "PGDATA=/var/lib/postgresql/data"},
-	}})
+	image, err := mutate.ConfigFile(
+		empty.Image,
+		&v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: v1.Config{
+			User: "postgres",
+			Env:  []string{"PATH=/usr/lib/postgresql/15/bin:/usr/bin", "PGDATA=/var/lib/postgresql/data"},
+		}},
+	)
 	for i, layer := range []v1.Layer{base, static.NewLayer(own.Bytes(), types.DockerUncompressedLayer)} {
 		if err == nil {
 			image, err = mutate.AppendLayers(image, layer)
@@ -81,13 +86,19 @@ func (b templateBench) push(root string) error {
 
 func (b templateBench) build(n vmNode, template, image string, app sandbox.Application) error {
 	return n.JSON(n.ctx, "POST", "/v1/templates/"+template+"/builds", sandbox.Build{
-		Image: b.registry + "/" + image, Registries: []sandbox.Registry{{Host: b.registry, PlainHTTP: true}}, Size: "xs", Application: app,
+		Image:       b.registry + "/" + image,
+		Registries:  []sandbox.Registry{{Host: b.registry, PlainHTTP: true}},
+		Size:        "xs",
+		Application: app,
 	}, nil)
 }
 
 func (b templateBench) buildHot(n vmNode) error {
 	return b.build(n, "hot", "db:1", sandbox.Application{
-		Start: &sandbox.Exec{Command: makeDatabase + " && " + serveDatabase}, Ready: &sandbox.Readiness{Command: "test -e $PGDATA/log && " + query, TimeoutMs: 900_000},
+		Start: &sandbox.Exec{
+			Command: makeDatabase + " && " + serveDatabase,
+		},
+		Ready: &sandbox.Readiness{Command: "test -e $PGDATA/log && " + query, TimeoutMs: 900_000},
 	})
 }
 
@@ -117,8 +128,15 @@ func (b templateBench) sharing(n vmNode) error {
 		}
 		grew = append(grew, n.storedMiB()-before)
 	}
-	fmt.Printf("  a template stores %.1f MiB; a second with %d MiB more, %.1f MiB: %.2f times its difference; a hot snapshot, %.1f MiB\n",
-		grew[0], differenceBytes>>20, grew[1], grew[1]/(differenceBytes>>20), grew[2])
+	fmt.Printf(
+		"  a template stores %.1f MiB; a second with %d MiB more, %.1f MiB: %.2f times its difference; "+
+			"a hot snapshot, %.1f MiB\n",
+		grew[0],
+		differenceBytes>>20,
+		grew[1],
+		grew[1]/(differenceBytes>>20),
+		grew[2],
+	)
 	return nil
 }
 
@@ -136,7 +154,9 @@ func (b templateBench) hotStarts(n vmNode) error {
 		if err := errors.Join(
 			started.measure(func() error { return n.first("cold", "plain", ":", "") }),
 			made.measure(func() error { return n.exec("cold", makeDatabase, "") }),
-			served.measure(func() error { return n.exec("cold", serveDatabase+" && "+query, answer) }), n.do("DELETE", "cold", ""),
+			served.measure(func() error {
+				return n.exec("cold", serveDatabase+" && "+query, answer)
+			}), n.do("DELETE", "cold", ""),
 			hot.measure(func() error { return n.first("hot", "hot", query, answer) }), n.do("DELETE", "hot", ""),
 		); err != nil {
 			return err
@@ -146,18 +166,31 @@ func (b templateBench) hotStarts(n vmNode) error {
 	if boot == 0 { // gVisor has no snapshot to start from
 		boot = started.quantile(0.5)
 	}
-	h, m, s := hot.quantile(0.5), made.quantile(0.5), served.quantile(0.5)
-	fmt.Printf("  with no pool, a hot start and a query %.0f ms; a boot %.0f ms, initdb %.0f ms, the server and the query %.0f ms: %.2f of those, or %.2f without initdb\n",
-		h, boot, m, s, h/(boot+m+s), h/(boot+s))
+	h := hot.quantile(0.5)
+	m := made.quantile(0.5)
+	s := served.quantile(0.5)
+	fmt.Printf(
+		"  with no pool, a hot start and a query %.0f ms; a boot %.0f ms, initdb %.0f ms, "+
+			"the server and the query %.0f ms: %.2f of those, or %.2f without initdb\n",
+		h,
+		boot,
+		m,
+		s,
+		h/(boot+m+s),
+		h/(boot+s),
+	)
 	return err
 }
 
 func (b templateBench) pooled(n vmNode) error {
-	if err := errors.Join(b.buildHot(n), n.first("hot", "hot", query, answer)); err != nil { // which has the pool keep such guests
+	// which has the pool keep such guests
+	if err := errors.Join(b.buildHot(n), n.first("hot", "hot", query, answer)); err != nil {
 		return err
 	}
 	// The others are the default kind's, and the kind that the build started.
-	hot, err := median(func(int) error { return errors.Join(n.do("DELETE", "hot", ""), n.awaitWarm(3)) }, func(int) error { return n.first("hot", "hot", query, answer) })
+	hot, err := median(func(int) error {
+		return errors.Join(n.do("DELETE", "hot", ""), n.awaitWarm(3))
+	}, func(int) error { return n.first("hot", "hot", query, answer) })
 	if err == nil {
 		fmt.Printf("  from the pool, a hot start and a query %.0f ms\n", hot)
 	}
@@ -172,7 +205,8 @@ func (n vmNode) sustained() error {
 			return err
 		}
 		var starts atomic.Int64
-		began, clients := time.Now(), 2*runtime.NumCPU()
+		began := time.Now()
+		clients := 2 * runtime.NumCPU()
 		err := each(clients, clients, func(i int) (err error) {
 			for name := fmt.Sprint("busy-", i); err == nil && time.Since(began) < lasts; starts.Add(1) {
 				err = errors.Join(n.first(name, template, "echo hello", "hello"), n.do("DELETE", name, ""))
@@ -183,7 +217,12 @@ func (n vmNode) sustained() error {
 			return err
 		}
 		rate := float64(starts.Load()) / time.Since(began).Seconds() / float64(runtime.NumCPU())
-		fmt.Printf("  sustained, %s: %.2f starts a second for each core, so %.0f cores for 300\n", template, rate, math.Ceil(300/rate))
+		fmt.Printf(
+			"  sustained, %s: %.2f starts a second for each core, so %.0f cores for 300\n",
+			template,
+			rate,
+			math.Ceil(300/rate),
+		)
 	}
 	return nil
 }

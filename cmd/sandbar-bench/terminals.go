@@ -24,7 +24,12 @@ import (
 const echoer = "stty raw -echo; printf .; exec cat"
 
 func terminalsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "terminals DRIVER...", Short: "Measure a terminal's echo with each driver, and many viewers with the first", Args: vmsCommand().Args, ValidArgs: vmsCommand().ValidArgs}
+	cmd := &cobra.Command{
+		Use:       "terminals DRIVER...",
+		Short:     "Measure a terminal's echo with each driver, and many viewers with the first",
+		Args:      vmsCommand().Args,
+		ValidArgs: vmsCommand().ValidArgs,
+	}
 	viewers := cmd.Flags().Int("viewers", 1000, "of one session")
 	cmd.RunE = func(cmd *cobra.Command, drivers []string) error {
 		for _, driver := range drivers {
@@ -73,7 +78,13 @@ func (n vmNode) echo(driver string) error {
 		return err
 	}
 	defer stop()
-	if err := n.JSON(n.ctx, "PUT", client.Sandbox("a")+"/terminals/main", map[string]string{"command": echoer}, nil); err != nil {
+	if err := n.JSON(
+		n.ctx,
+		"PUT",
+		client.Sandbox("a")+"/terminals/main",
+		map[string]string{"command": echoer},
+		nil,
+	); err != nil {
 		return err
 	}
 	socket, err := n.Socket(n.ctx, client.Sandbox("a")+"/terminal")
@@ -82,7 +93,8 @@ func (n vmNode) echo(driver string) error {
 	}
 	defer socket.CloseNow()
 	whole := func(key []byte) (data []byte, err error) {
-		kind, err := websocket.MessageText, socket.Write(n.ctx, websocket.MessageBinary, key)
+		kind := websocket.MessageText
+		err = socket.Write(n.ctx, websocket.MessageBinary, key)
 		for err == nil && kind == websocket.MessageText {
 			kind, data, err = socket.Read(n.ctx)
 		}
@@ -91,19 +103,34 @@ func (n vmNode) echo(driver string) error {
 	var times [2]timings
 	for i := range 1101 {
 		for j, echo := range []echo{bare, whole} {
-			key, got := []byte{byte('a' + i%26)}, []byte(nil)
+			key := []byte{byte('a' + i%26)}
+			got := []byte(nil)
 			for i == 0 && !bytes.HasSuffix(got, []byte(".")) && err == nil {
 				got, err = echo(nil)
 			}
 			time.Sleep(10 * time.Millisecond)
-			if err := errors.Join(err, times[j].measure(func() (err error) { got, err = echo(key); return err })); err != nil || !bytes.Equal(got, key) {
+			if err := errors.Join(err, times[j].measure(func() (err error) {
+				got, err = echo(key)
+				return err
+			})); err != nil || !bytes.Equal(got, key) {
 				return errors.Join(err, fmt.Errorf("%q came back as %q", key, got))
 			}
 		}
 	}
-	low, high := times[0][101:], times[1][101:]
-	fmt.Printf("  an echo takes %.2f ms through a WebSocket, and %.2f ms on the bare channel: %.2f ms more, or %.2f times; p99 %.2f and %.2f ms\n",
-		high.quantile(0.5), low.quantile(0.5), high.quantile(0.5)-low.quantile(0.5), high.quantile(0.5)/low.quantile(0.5), high.quantile(0.99), low.quantile(0.99))
+	low := times[0][101:]
+	high := times[1][101:]
+	fmt.Printf(
+		"  an echo takes %.2f ms through a WebSocket, and %.2f ms on the bare channel: %.2f ms more, or %.2f times; "+
+			"p99 %.2f and %.2f ms\n",
+		high.quantile(
+			0.5,
+		),
+		low.quantile(0.5),
+		high.quantile(0.5)-low.quantile(0.5),
+		high.quantile(0.5)/low.quantile(0.5),
+		high.quantile(0.99),
+		low.quantile(0.99),
+	)
 	return nil
 }
 
@@ -147,9 +174,15 @@ for i in range(1500): time.sleep(max(start + i / 50 - time.monotonic(), 0)); os.
 	if err := errors.Join(err, failure, unknown); err != nil {
 		return err
 	}
-	fmt.Printf("%d viewers through another node, with streams between the two: %.0f\n  an idle one costs %.1f KiB\n", viewers, streams, (after-before)/1024/float64(viewers))
+	fmt.Printf(
+		"%d viewers through another node, with streams between the two: %.0f\n  an idle one costs %.1f KiB\n",
+		viewers,
+		streams,
+		(after-before)/1024/float64(viewers),
+	)
 
-	want, began := crc32.NewIEEE(), time.Now()
+	want := crc32.NewIEEE()
+	began := time.Now()
 	for i := range lines {
 		fmt.Fprintf(want, "%0398d\r\n", i)
 	}

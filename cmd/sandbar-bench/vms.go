@@ -25,9 +25,18 @@ type vmNode struct {
 const vmSamples = 9
 
 func vmsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "vms DRIVER...", Short: "Measure starts, wakes, speed and density of microVMs", Args: cobra.MatchAll(cobra.MinimumNArgs(1), cobra.OnlyValidArgs), ValidArgs: []string{"firecracker", "qemu", "gvisor"}}
+	cmd := &cobra.Command{
+		Use:       "vms DRIVER...",
+		Short:     "Measure starts, wakes, speed and density of microVMs",
+		Args:      cobra.MatchAll(cobra.MinimumNArgs(1), cobra.OnlyValidArgs),
+		ValidArgs: []string{"firecracker", "qemu", "gvisor"},
+	}
 	clones := cmd.Flags().Int("clones", 100, "guests to have alive at once")
-	postgres := cmd.Flags().String("postgres", "", `a root with PostgreSQL 15 to measure templates with, as "make bench" builds`)
+	postgres := cmd.Flags().String(
+		"postgres",
+		"",
+		`a root with PostgreSQL 15 to measure templates with, as "make bench" builds`,
+	)
 	onlyTemplates := cmd.Flags().Bool("only-templates", false, "measure nothing else")
 	cmd.RunE = func(cmd *cobra.Command, drivers []string) error {
 		for _, driver := range drivers {
@@ -53,12 +62,26 @@ func vmsCommand() *cobra.Command {
 }
 
 func withVMs(ctx context.Context, driver string, warm int, measures ...func(vmNode) error) error {
-	s, err := startSandbar(ctx, "--vm-driver", driver, "--warm-vms", fmt.Sprint(warm), "--egress-allow-private", "127.0.0.1")
+	s, err := startSandbar(
+		ctx,
+		"--vm-driver",
+		driver,
+		"--warm-vms",
+		fmt.Sprint(warm),
+		"--egress-allow-private",
+		"127.0.0.1",
+	)
 	if err != nil {
 		return err
 	}
 	defer s.stop()
-	err = s.JSON(ctx, "PUT", "/v1/namespaces/default", map[string]any{"defaultSpec": map[string]string{"size": "nano", "sleepAfter": "never"}}, nil)
+	err = s.JSON(
+		ctx,
+		"PUT",
+		"/v1/namespaces/default",
+		map[string]any{"defaultSpec": map[string]string{"size": "nano", "sleepAfter": "never"}},
+		nil,
+	)
 	for _, measure := range measures {
 		if err == nil {
 			err = measure(vmNode{s, ctx})
@@ -92,7 +115,8 @@ func median(before, do func(i int) error) (float64, error) {
 	for i := range vmSamples {
 		if err := before(i); err != nil {
 			return 0, err
-		} else if err := times.measure(func() error { return do(i) }); err != nil {
+		}
+		if err := times.measure(func() error { return do(i) }); err != nil {
 			return 0, err
 		}
 	}
@@ -123,7 +147,12 @@ func (n vmNode) pool() error {
 	if err := errors.Join(err, failure); err != nil {
 		return err
 	}
-	fmt.Printf("  warm exec %.1f ms; a new sandbox's first, from the pool, %.1f ms: %.2f times\n", warm, first, first/warm)
+	fmt.Printf(
+		"  warm exec %.1f ms; a new sandbox's first, from the pool, %.1f ms: %.2f times\n",
+		warm,
+		first,
+		first/warm,
+	)
 	return nil
 }
 
@@ -132,29 +161,44 @@ func (n vmNode) compute() error {
 	const loop, want = `perl -e '$s = ($s + $_ * $_) % 1000003 for 1..10_000_000; print $s > 0 ? "done" : ""'`, "done"
 	var host, guest timings
 	for began := time.Now(); len(host) < vmSamples && time.Since(began) < time.Minute; {
-		err := errors.Join(host.measure(exec.CommandContext(n.ctx, "bash", "-c", loop).Run), guest.measure(func() error { return n.exec("first", loop, want) }))
+		err := errors.Join(
+			host.measure(exec.CommandContext(n.ctx, "bash", "-c", loop).Run),
+			guest.measure(func() error {
+				return n.exec("first", loop, want)
+			}),
+		)
 		if err != nil {
 			return err
 		}
 	}
-	fmt.Printf("  a loop in perl takes %.0f ms, and on the host %.0f ms: %.2f times\n", guest.quantile(0.5), host.quantile(0.5), guest.quantile(0.5)/host.quantile(0.5))
+	fmt.Printf(
+		"  a loop in perl takes %.0f ms, and on the host %.0f ms: %.2f times\n",
+		guest.quantile(0.5),
+		host.quantile(0.5),
+		guest.quantile(0.5)/host.quantile(0.5),
+	)
 	return nil
 }
 
 // wake times a request that needs the guest and starts no process.
 func (n vmNode) wake(name string) (float64, error) {
-	return median(func(int) error { return n.do("POST", name, "/sleep") }, func(int) error { return n.do("GET", name, "/processes") })
+	return median(func(int) error {
+		return n.do("POST", name, "/sleep")
+	}, func(int) error { return n.do("GET", name, "/processes") })
 }
 
 func (n vmNode) starts() error {
 	name := func(i int) string { return fmt.Sprint("start-", i) }
-	start, err := median(func(i int) error { return n.do("DELETE", name(i-1), "") }, func(i int) error { return n.hello(name(i)) })
+	start, err := median(func(i int) error {
+		return n.do("DELETE", name(i-1), "")
+	}, func(i int) error { return n.hello(name(i)) })
 	wake, failure := n.wake(name(vmSamples - 1))
 	boot, unknown := n.metric("sandbar_vm_boot_milliseconds")
 	if err := errors.Join(err, failure, unknown, n.do("DELETE", name(vmSamples-1), "")); err != nil {
 		return err
 	}
-	if fmt.Printf("  with no pool, a new sandbox's first exec %.0f ms; a wake %.0f ms", start, wake); boot > 0 {
+	fmt.Printf("  with no pool, a new sandbox's first exec %.0f ms; a wake %.0f ms", start, wake)
+	if boot > 0 {
 		fmt.Printf("; a cold boot %.0f ms: %.2f and %.2f of that", boot, start/boot, wake/boot)
 	}
 	fmt.Println()
@@ -179,7 +223,12 @@ func (n vmNode) density(clones int) error {
 	if pss == 0 {
 		return errors.New("the guests are in no cgroup, so their memory cannot be told; run as root")
 	}
-	fmt.Printf("  %.0f idle guests alive at once, of %.1f MiB and %.2f%% of a processor each\n", alive, float64(pss>>20)/alive, 100*(after-before)/rest.Seconds()/alive)
+	fmt.Printf(
+		"  %.0f idle guests alive at once, of %.1f MiB and %.2f%% of a processor each\n",
+		alive,
+		float64(pss>>20)/alive,
+		100*(after-before)/rest.Seconds()/alive,
+	)
 	return nil
 }
 
@@ -187,7 +236,8 @@ func (n vmNode) density(clones int) error {
 func (n vmNode) guestsUse() (pss uint64, seconds float64) {
 	all, _ := procfs.AllProcs()
 	for _, proc := range all { // every VMM, and no worker, is in a cgroup of the node's
-		if groups, _ := proc.Cgroups(); strings.Contains(fmt.Sprint(groups), "/sandbar-") && proc.PID != n.cmd.Process.Pid {
+		if groups, _ := proc.Cgroups(); strings.Contains(fmt.Sprint(groups), "/sandbar-") &&
+			proc.PID != n.cmd.Process.Pid {
 			rollup, _ := proc.ProcSMapsRollup()
 			stat, _ := proc.Stat()
 			pss, seconds = pss+rollup.Pss, seconds+stat.CPUTime()

@@ -34,11 +34,18 @@ func (u *user) sit(line string) *seat {
 	s := &seat{server: server{cmd: u.shell("exec " + line)}, t: u.t, keyboard: keyboard, tty: tty}
 	pty.Setsize(tty, &pty.Winsize{Cols: 100, Rows: 30})
 	s.settings = s.termios()
-	s.cmd.Stdin, s.cmd.Stdout, s.cmd.Stderr, s.cmd.SysProcAttr = tty, tty, tty, &syscall.SysProcAttr{Setsid: true}
+	s.cmd.Stdin = tty
+	s.cmd.Stdout = tty
+	s.cmd.Stderr = tty
+	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := s.cmd.Start(); err != nil {
 		u.t.Fatal(err)
 	}
-	u.t.Cleanup(func() { s.cmd.Process.Kill(); tty.Close(); keyboard.Close() })
+	u.t.Cleanup(func() {
+		s.cmd.Process.Kill()
+		tty.Close()
+		keyboard.Close()
+	})
 	go io.Copy(&s.server, keyboard)
 	return s
 }
@@ -54,7 +61,8 @@ func (s *seat) termios() unix.Termios {
 func (s *seat) types(keys, thenSees string) *seat {
 	s.t.Helper()
 	from := len(s.output())
-	if s.keyboard.WriteString(keys); keys == "" {
+	s.keyboard.WriteString(keys)
+	if keys == "" {
 		from = 0
 	}
 	rig.Eventually(s.t, thenSees, func() bool { return strings.Contains(s.output()[from:], thenSees) })
@@ -63,7 +71,8 @@ func (s *seat) types(keys, thenSees string) *seat {
 
 func (s *seat) exits(status int) {
 	s.t.Helper()
-	if s.cmd.Wait(); s.cmd.ProcessState.ExitCode() != status || s.termios() != s.settings {
+	s.cmd.Wait()
+	if s.cmd.ProcessState.ExitCode() != status || s.termios() != s.settings {
 		s.t.Errorf("it exited with %v and left %+v: %q", s.cmd.ProcessState, s.termios(), s.output())
 	}
 	s.types("", "\x1b[m\x1b[?25h")
@@ -79,7 +88,9 @@ func TestAttachReconnectsAndAlwaysRestoresTheTerminal(t *testing.T) {
 	node.Do(200, "GET S/a/terminals", "").Has("terminals.0.cols", "100")
 	pty.Setsize(s.tty, &pty.Winsize{Cols: 60, Rows: 20})
 	s.cmd.Process.Signal(syscall.SIGWINCH)
-	rig.Eventually(t, "the size", func() bool { return node.Try("GET S/a/terminals", "").Get("terminals.0.cols") == "60" })
+	rig.Eventually(t, "the size", func() bool {
+		return node.Try("GET S/a/terminals", "").Get("terminals.0.cols") == "60"
+	})
 
 	node.stop(syscall.SIGTERM)
 	node = start()

@@ -44,7 +44,12 @@ func newChaos(t *testing.T, binary string) *chaos {
 func wireChaos(t *testing.T, binary string, nodes ...string) *chaos {
 	seed, _ := strconv.ParseUint(cmp.Or(os.Getenv("SEED"), "1"), 10, 64)
 	t.Log("the seed is", seed)
-	c := &chaos{Cluster: lab.New(binary, t.TempDir(), t.Output()), t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 0))}
+	c := &chaos{
+		Cluster: lab.New(binary, t.TempDir(), t.Output()),
+		t:       t,
+		seed:    seed,
+		rng:     rand.New(rand.NewPCG(seed, 0)),
+	}
 	t.Cleanup(c.Kill)
 	wire(t, c.Cluster, nodes...)
 	return c
@@ -125,7 +130,9 @@ func (c *chaos) outlast(victims, others []*lab.Node) {
 	c.must(lab.Until(c.t.Context(), time.Minute, func() error {
 		status, err := others[0].Status(c.t.Context())
 		for _, victim := range victims {
-			if status.Leader == "" || !slices.ContainsFunc(status.Nodes, func(m placement.Member) bool { return m.Name == victim.Name && m.Status == "dead" }) {
+			if status.Leader == "" || !slices.ContainsFunc(status.Nodes, func(m placement.Member) bool {
+				return m.Name == victim.Name && m.Status == "dead"
+			}) {
 				return errors.Join(errors.New(victim.Name+" is not taken for dead"), err)
 			}
 		}
@@ -152,7 +159,10 @@ func (c *chaos) pause(victim *lab.Node) {
 
 // Each fault is undone when it returns, except that nodes may be down.
 var faults = map[string]func(*chaos, *lab.Node){
-	"SIGKILL": func(c *chaos, victim *lab.Node) { victim.Stop(syscall.SIGKILL); c.outlast(c.apart(victim)) },
+	"SIGKILL": func(c *chaos, victim *lab.Node) {
+		victim.Stop(syscall.SIGKILL)
+		c.outlast(c.apart(victim))
+	},
 	"SIGSTOP": (*chaos).pause,
 	"a two-way partition": func(c *chaos, victim *lab.Node) {
 		these, others := c.split(func(n *lab.Node) bool { return n.Region == victim.Region })
@@ -210,7 +220,11 @@ func TestTheHistoryIsNotLinearizableWithoutTheEpochCheck(t *testing.T) {
 		text, _ := os.ReadFile(source)
 		changed := bytes.Replace(text, []byte("{ return r.epoch == f.Epoch }"), []byte("{ return true }"), 1)
 		overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{source: mutant + ".go"}})
-		if bytes.Equal(text, changed) || errors.Join(os.WriteFile(mutant+".go", changed, 0o600), os.WriteFile(mutant+".json", overlay, 0o600)) != nil {
+		if bytes.Equal(text, changed) ||
+			errors.Join(
+				os.WriteFile(mutant+".go", changed, 0o600),
+				os.WriteFile(mutant+".json", overlay, 0o600),
+			) != nil {
 			t.Fatal("the epoch check was not removed")
 		}
 		shell(t, fmt.Sprintf("go build -overlay %[1]s.json -o %[1]s .", mutant))
@@ -223,10 +237,12 @@ func TestTheHistoryIsNotLinearizableWithoutTheEpochCheck(t *testing.T) {
 	for range 10 {
 		c.pause(c.busiest())
 		c.must(c.Up(t.Context()))
-		if err := c.history.progress(); c.history.lostChunks() {
+		err := c.history.progress()
+		if c.history.lostChunks() {
 			t.Log("as expected, a former owner has committed chunks that were already swept")
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(time.Second) // for the reads that follow those writes

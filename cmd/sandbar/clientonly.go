@@ -11,9 +11,22 @@ import (
 // nodeCommands only say why they are missing.
 func nodeCommands() (all []*cobra.Command) {
 	for _, name := range []string{"dev", "node", "setup", "doctor", "config", "recover"} {
-		all = append(all, &cobra.Command{Use: name, Hidden: true, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error {
-			return fmt.Errorf("%q needs a node, and this is the client-only build. A node runs on Linux, built with cgo and a C++ compiler; docs/install.md says how on a Mac or under WSL", name)
-		}})
+		all = append(
+			all,
+			&cobra.Command{
+				Use:                name,
+				Hidden:             true,
+				DisableFlagParsing: true,
+				RunE: func(*cobra.Command, []string) error {
+					return fmt.Errorf(
+						"%q needs a node, and this is the client-only build. "+
+							"A node runs on Linux, built with cgo and a C++ compiler; "+
+							"docs/install.md says how on a Mac or under WSL",
+						name,
+					)
+				},
+			},
+		)
 	}
 	return all
 }

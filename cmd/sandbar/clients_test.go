@@ -19,22 +19,35 @@ func TestE2BsAndMCPsOwnClients(t *testing.T) {
 	if !onlyLoopback(t) {
 		return
 	}
-	u, internet := newUser(t).withImages().withTools(), rig.NewInternet(t)
+	u := newUser(t).withImages().withTools()
+	internet := rig.NewInternet(t)
 	port := internet.Secure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "key ", r.Header.Get("Key") == "open-sesame")
 	}))
-	s := u.serve(u.shell("exec " + dev + " --egress-allow-private 127.0.0.1 --egress-resolve site.test=127.0.0.1 --egress-ca " + internet.File))
+	s := u.serve(
+		u.shell(
+			"exec " + dev + " --egress-allow-private 127.0.0.1 --egress-resolve site.test=127.0.0.1 --egress-ca " +
+				internet.File,
+		),
+	)
 	defer s.stop(syscall.SIGTERM)
 	clients, _ := filepath.Abs("testdata/clients")
 	os.Symlink(clients+"/node_modules", u.home+"/node_modules")
-	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token, fmt.Sprint("SITE=https://site.test:", port), "PYTHONDONTWRITEBYTECODE=1")
+	u.env = append(
+		u.env,
+		"SANDBAR_URL="+s.URL,
+		"SANDBAR_TOKEN="+s.Token,
+		fmt.Sprint("SITE=https://site.test:", port),
+		"PYTHONDONTWRITEBYTECODE=1",
+	)
 	environment := blocks(t, "docs/e2b.md", "sh")[0]
 	t.Run("all", func(t *testing.T) {
 		for name, script := range map[string]string{
-			"e2b-js":     "node --test-reporter=spec " + clients + "/e2b.test.js",
-			"e2b-python": "$REPO/bin/venv/bin/pytest -q --tb=short -p no:cacheprovider -p no:schemathesis " + clients + "/e2b_test.py",
-			"mcp":        "node --test-reporter=spec " + clients + "/mcp.test.js",
-			"guides":     guide(t, u, "docs/e2b.md") + guide(t, u, "docs/mcp.md"),
+			"e2b-js": "node --test-reporter=spec " + clients + "/e2b.test.js",
+			"e2b-python": "$REPO/bin/venv/bin/pytest -q --tb=short -p no:cacheprovider -p no:schemathesis " + clients +
+				"/e2b_test.py",
+			"mcp":    "node --test-reporter=spec " + clients + "/mcp.test.js",
+			"guides": guide(t, u, "docs/e2b.md") + guide(t, u, "docs/mcp.md"),
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -26,8 +26,17 @@ func TestALoneDevNodeGrowsIntoThreeRegionsAsTheReadmeSays(t *testing.T) {
 	rig.Eventually(t, "three copies", func() bool { return s.Try("GET S/user-123", "").Get("copies") == "3" })
 	pid, _ := strconv.Atoi(regexp.MustCompile(`dev-2 .* pid (\d+)`).FindStringSubmatch(s.output())[1])
 	syscall.Kill(pid, syscall.SIGKILL)
-	u.sh(steps[2]+"sandbar cluster status", 0, `^hello.*dev-2 +eu-west +eu +dead.*1 sandboxes have 2 of 3 copies, waiting for dev-2`)
-	u.sh("sandbar cluster drain dev-3; sandbar cluster --json; sandbar cluster resume dev-3; sandbar cluster remove dev-3", 2, `dev-3 is drained.*"status": "draining".*is serving`)
+	u.sh(
+		steps[2]+"sandbar cluster status",
+		0,
+		`^hello.*dev-2 +eu-west +eu +dead.*1 sandboxes have 2 of 3 copies, waiting for dev-2`,
+	)
+	u.sh(
+		"sandbar cluster drain dev-3; sandbar cluster --json; sandbar cluster resume dev-3; "+
+			"sandbar cluster remove dev-3",
+		2,
+		`dev-3 is drained.*"status": "draining".*is serving`,
+	)
 	if err := s.stop(syscall.SIGTERM); err != nil {
 		t.Errorf("%v: %s", err, s.output())
 	}
@@ -46,9 +55,19 @@ func TestTheManualsCluster(t *testing.T) {
 		return
 	}
 	shell(t, "ip link set lo up")
-	u, script := newUser(t), strings.Join(blocks(t, "docs/cluster.md", "sh"), "")
-	script = strings.Replace(script, "sandbar cluster\n", "until [ $(sandbar cluster | grep -cE 'voter|leader') = 3 ]; do sleep 0.1; done; sandbar cluster\n", 1)
-	u.sh("trap 'kill $(jobs -p); wait' EXIT\n"+script, 0, `sin-1 +sin .*alive.*"node": "fra-1".*sin-1 is drained.*removed from its cluster`)
+	u := newUser(t)
+	script := strings.Join(blocks(t, "docs/cluster.md", "sh"), "")
+	script = strings.Replace(
+		script,
+		"sandbar cluster\n",
+		"until [ $(sandbar cluster | grep -cE 'voter|leader') = 3 ]; do sleep 0.1; done; sandbar cluster\n",
+		1,
+	)
+	u.sh(
+		"trap 'kill $(jobs -p); wait' EXIT\n"+script,
+		0,
+		`sin-1 +sin .*alive.*"node": "fra-1".*sin-1 is drained.*removed from its cluster`,
+	)
 }
 
 func TestSaturatedProcessorsCostNoNodeItsSandboxes(t *testing.T) {
@@ -68,7 +87,13 @@ func TestSaturatedProcessorsCostNoNodeItsSandboxes(t *testing.T) {
 	}
 	for i := range 48 * min(runtime.NumCPU(), 8) {
 		spinning.Go(func() {
-			apis[i%3].Try(fmt.Sprint("POST S/spin-", i, "/run"), `{"code": "for (;;);", "timeoutMs": 8000}`).Has("error.code", "timeout")
+			apis[i%3].Try(
+				fmt.Sprint("POST S/spin-", i, "/run"),
+				`{"code": "for (;;);", "timeoutMs": 8000}`,
+			).Has(
+				"error.code",
+				"timeout",
+			)
 		})
 	}
 	spinning.Wait()

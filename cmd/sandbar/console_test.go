@@ -19,22 +19,38 @@ func TestTheConsole(t *testing.T) {
 	}
 	u := newUser(t).withImages()
 	page, _ := lab.FreeAddress()
-	s := u.serve(u.shell("exec " + dev + " --nodes 3 --warm-vms 0 --log-level debug --allow-origin https://other.example,http://" + page))
+	s := u.serve(
+		u.shell(
+			"exec " + dev + " --nodes 3 --warm-vms 0 --log-level debug --allow-origin https://other.example,http://" +
+				page,
+		),
+	)
 	defer s.stop(syscall.SIGTERM)
 	var urls, pids []string
 	for _, node := range regexp.MustCompile(`Node .* (\S+)  pid (\d+)`).FindAllStringSubmatch(s.output(), -1) {
-		urls, pids = append(urls, node[1]), append(pids, node[2])
+		urls = append(urls, node[1])
+		pids = append(pids, node[2])
 	}
-	link, banner := regexp.MustCompile(`Console +(\S+)`).FindStringSubmatch(s.output())[1], len(s.output())
+	link := regexp.MustCompile(`Console +(\S+)`).FindStringSubmatch(s.output())[1]
+	banner := len(s.output())
 
 	cmd := exec.CommandContext(t.Context(), "node", "--test-reporter=spec", "testdata/browser.js")
 	cmd.Dir = "../../node/internal/console"
-	cmd.Env = append(os.Environ(), "LINK="+link, "NODES="+strings.Join(urls, " "), "ENTRY_PID="+pids[0], "PAGE_PORT="+page[strings.LastIndex(page, ":")+1:], "CHROMIUM="+chromium)
+	cmd.Env = append(
+		os.Environ(),
+		"LINK="+link,
+		"NODES="+strings.Join(urls, " "),
+		"ENTRY_PID="+pids[0],
+		"PAGE_PORT="+page[strings.LastIndex(page, ":")+1:],
+		"CHROMIUM="+chromium,
+	)
 	out, err := cmd.CombinedOutput()
-	if t.Logf("%s", out); err != nil {
+	t.Logf("%s", out)
+	if err != nil {
 		t.Error(err)
 	}
-	if log := s.output()[banner:]; strings.Contains(log, s.Token) || strings.Contains(log, "sbk1_") || !strings.Contains(log, "level=") {
+	if log := s.output()[banner:]; strings.Contains(log, s.Token) || strings.Contains(log, "sbk1_") ||
+		!strings.Contains(log, "level=") {
 		t.Errorf("the nodes' log has a token or a ticket, or is empty: %.2000s", log)
 	}
 }

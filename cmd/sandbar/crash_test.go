@@ -86,7 +86,13 @@ func newCrashTest(t *testing.T, driver string, stores []string) *crashTest {
 		cluster.Add(name, "region-"+name, address).Flags = []string{"--vm-driver", driver, "--warm-vms", "0"}
 	}
 	must(t, lab.Until(t.Context(), 10*time.Minute, func() error { return cluster.Up(t.Context()) }))
-	c := &crashTest{t: t, cluster: cluster, door: cluster.Nodes[0], stores: stores, acknowledged: make([]atomic.Int64, len(stores))}
+	c := &crashTest{
+		t:            t,
+		cluster:      cluster,
+		door:         cluster.Nodes[0],
+		stores:       stores,
+		acknowledged: make([]atomic.Int64, len(stores)),
+	}
 	c.call("PUT", "", map[string]string{"size": "s"}, nil)
 	script, err := os.Open("testdata/stores.py")
 	must(t, err)
@@ -109,7 +115,10 @@ func (c *crashTest) call(method, route string, in, out any) {
 	must(c.t, c.door.JSON(c.t.Context(), method, crashing+route, in, out))
 }
 
-var partsOfPostgres = regexp.MustCompile(`^\./usr/(lib/postgresql/15/(bin|lib)/[^/]+|share/postgresql/.*|lib/[\w-]+/lib(pq|icu|xml2|lzma|lz4|systemd|ldap|lber|sasl|readline|gcrypt|gpg)[^/]*)$`)
+var partsOfPostgres = regexp.MustCompile(
+	`^\./usr/(lib/postgresql/15/(bin|lib)/[^/]+|share/postgresql/.*|lib/[\w-]+/` +
+		`lib(pq|icu|xml2|lzma|lz4|systemd|ldap|lber|sasl|readline|gcrypt|gpg)[^/]*)$`,
+)
 
 // installPostgres uploads the parts of Debian's packages that the image lacks.
 func (c *crashTest) installPostgres() {
@@ -118,7 +127,8 @@ func (c *crashTest) installPostgres() {
 	defer root.Close()
 	r, w := io.Pipe()
 	go func() {
-		in, out := tar.NewReader(root), tar.NewWriter(w)
+		in := tar.NewReader(root)
+		out := tar.NewWriter(w)
 		for header, err := in.Next(); err == nil; header, err = in.Next() {
 			if partsOfPostgres.MatchString(header.Name) {
 				out.WriteHeader(header)

@@ -27,13 +27,17 @@ func TestTwentyKillsDuringWritesLoseNothingAcknowledged(t *testing.T) {
 		if err := rig.Check(s.API, writers.Acknowledged()); err != nil {
 			t.Fatalf("after kill %d: %v", round, err)
 		}
-		target, stop := writers.Total.Load()+8+int64(round), writers.Start(s.API)
+		target := writers.Total.Load() + 8 + int64(round)
+		stop := writers.Start(s.API)
 		rig.Eventually(t, "writes", func() bool { return writers.Total.Load() > target })
 		workers := s.workers()
 		s.stop(syscall.SIGKILL)
 		stop()
 		for _, worker := range workers {
-			rig.Eventually(t, "the workers to follow their node", func() bool { _, err := os.Readlink(worker + "/exe"); return err != nil })
+			rig.Eventually(t, "the workers to follow their node", func() bool {
+				_, err := os.Readlink(worker + "/exe")
+				return err != nil
+			})
 		}
 	}
 }
@@ -44,7 +48,14 @@ func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
 	start := "exec " + dev + " --data data"
 	s := u.serve(u.shell(start))
 	// A commit this large has its root in a pack of the sandbox's own.
-	s.Run("a", "var fs = require('fs'); for (let i = 0; i < 200; i++) { fs.mkdirSync('d' + i); fs.writeFileSync('d' + i + '/f', String(i).repeat(9000)) }").Has("error", "<nil>")
+	s.Run(
+		"a",
+		"var fs = require('fs'); for (let i = 0; i < 200; i++) { fs.mkdirSync('d' + i); "+
+			"fs.writeFileSync('d' + i + '/f', String(i).repeat(9000)) }",
+	).Has(
+		"error",
+		"<nil>",
+	)
 	id := s.Do(200, "GET S/a", "").Get("id")
 	s.stop(syscall.SIGTERM)
 	u.sh("shred --exact data/dev-1/chunks/packs/"+id+"/*", 0, "^$")
@@ -98,11 +109,20 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	hog, _ := os.Create(disk + "hog")
 	defer hog.Close()
 	var left syscall.Statfs_t
-	if err := errors.Join(syscall.Statfs(disk, &left), syscall.Fallocate(int(hog.Fd()), 0, 0, int64(left.Bavail)*left.Bsize-64<<10)); err != nil {
+	if err := errors.Join(
+		syscall.Statfs(disk, &left),
+		syscall.Fallocate(int(hog.Fd()), 0, 0, int64(left.Bavail)*left.Bsize-64<<10),
+	); err != nil {
 		t.Fatal(err)
 	}
 	s.Do(507, "PUT S/kept/files?path=f", strings.Repeat("x", 200_000)).Has("code", "disk_full")
-	s.Run("kept", "try { require('fs').writeFileSync('f', Buffer.alloc(2e6, 1)) } catch (e) { e.code }").Has("result", "ENOSPC")
+	s.Run(
+		"kept",
+		"try { require('fs').writeFileSync('f', Buffer.alloc(2e6, 1)) } catch (e) { e.code }",
+	).Has(
+		"result",
+		"ENOSPC",
+	)
 	s.Do(200, "POST S/kept/sleep", "")
 	s.Do(200, "GET S/kept/files?path=f", "").Is("confirmed")
 	s.Do(204, "DELETE S/large", "")
@@ -116,8 +136,13 @@ func TestAGibibyteGoesInAndOutInLittleMemory(t *testing.T) {
 	s := newUser(t).dev()
 	node, _ := procfs.NewProc(s.cmd.Process.Pid)
 	before, _ := node.NewStatus()
-	sent, got := sha256.New(), sha256.New()
-	if response, err := s.Open("PUT S/a/files?path=f", io.TeeReader(noise(1<<30), sent)); err != nil || response.StatusCode != 204 {
+	sent := sha256.New()
+	got := sha256.New()
+	if response, err := s.Open(
+		"PUT S/a/files?path=f",
+		io.TeeReader(noise(1<<30), sent),
+	); err != nil ||
+		response.StatusCode != 204 {
 		t.Fatal(response, err)
 	}
 	response, err := s.Open("GET S/a/files?path=f", nil)
@@ -140,10 +165,17 @@ func execForbidding(calls, command []string) {
 			group.Names = append(group.Names, call)
 			continue
 		}
-		group.NamesWithCondtions = []seccomp.NameWithConditions{{Name: "clone", Conditions: seccomp.ArgumentConditions{{Operation: seccomp.BitsSet, Value: syscall.CLONE_NEWUSER}}}}
+		group.NamesWithCondtions = []seccomp.NameWithConditions{
+			{
+				Name:       "clone",
+				Conditions: seccomp.ArgumentConditions{{Operation: seccomp.BitsSet, Value: syscall.CLONE_NEWUSER}},
+			},
+		}
 	}
 	policy := seccomp.Policy{DefaultAction: seccomp.ActionAllow, Syscalls: []seccomp.SyscallGroup{group}}
-	if err := seccomp.LoadFilter(seccomp.Filter{NoNewPrivs: true, Flag: seccomp.FilterFlagTSync, Policy: policy}); err != nil {
+	if err := seccomp.LoadFilter(
+		seccomp.Filter{NoNewPrivs: true, Flag: seccomp.FilterFlagTSync, Policy: policy},
+	); err != nil {
 		panic(err)
 	}
 	path, _ := exec.LookPath(command[0])
@@ -152,15 +184,18 @@ func execForbidding(calls, command []string) {
 
 func TestEachHostGetsTheBestJailThatItAllows(t *testing.T) {
 	self, _ := os.Executable()
-	for forbidden, jail := range map[string]string{"userns": "landlock", "userns landlock_create_ruleset": "seccomp", "seccomp": "none"} {
+	for forbidden, jail := range map[string]string{"userns": "landlock", "userns landlock_create_ruleset": "seccomp",
+		"seccomp": "none"} {
 		u := newUser(t)
 		host := fmt.Sprintf("TEST_FORBID=%q exec %s ", forbidden, self)
 		s := u.serve(u.shell(host + dev))
 		s.Run("a", "6 * 7").Has("result", "42")
-		if out := s.output(); !strings.Contains(out, "jail: "+jail) || strings.Contains(out, "NOT JAILED") != (jail == "none") {
+		if out := s.output(); !strings.Contains(out, "jail: "+jail) ||
+			strings.Contains(out, "NOT JAILED") != (jail == "none") {
 			t.Errorf("without %s:\n%s", forbidden, out)
 		}
-		if node := "SANDBAR_TOKEN=t " + host + "sandbar node --name n --region r --data d --listen 127.0.0.1:0"; jail == "none" {
+		if node := "SANDBAR_TOKEN=t " + host +
+			"sandbar node --name n --region r --data d --listen 127.0.0.1:0"; jail == "none" {
 			u.sh(node+" --bootstrap", 2, "--insecure-no-jail")
 			u.sh(node+" --insecure-no-jail", 2, "--bootstrap to found") // it got past the jail
 		}
@@ -191,7 +226,9 @@ func TestWorkersAreJailedForRootAndForAnOrdinaryUser(t *testing.T) {
 				status, _ := os.ReadFile(worker + "/status")
 				env, _ := os.ReadFile(worker + "/environ")
 				root, _ := os.ReadDir(worker + "/root")
-				if !strings.Contains(string(status), "Seccomp:\t2") || strings.Contains(string(status), "Uid:\t0\t") || strings.Contains(string(env), "secret") || len(root) > 0 {
+				if !strings.Contains(string(status), "Seccomp:\t2") || strings.Contains(string(status), "Uid:\t0\t") ||
+					strings.Contains(string(env), "secret") ||
+					len(root) > 0 {
 					return false
 				}
 			}

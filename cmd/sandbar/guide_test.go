@@ -41,7 +41,8 @@ func section(t *testing.T, page, heading string) (code []string) {
 	return code
 }
 
-// A crowd has a user in each region, who writes new files through the nearest node that was ready when last asked, as a balancer would have it.
+// A crowd has a user in each region, who writes new files through the nearest node that was ready when last asked, as a
+// balancer would have it.
 type crowd struct {
 	t      *testing.T
 	client *http.Client
@@ -88,11 +89,14 @@ func (c *crowd) during(do func()) (int, []string) {
 		all.Go(func() {
 			sandbox.Every(ctx, 50*time.Millisecond, func() {
 				c.mu.Lock()
-				nearest := append(slices.DeleteFunc(slices.Concat(regions[i:], regions[:i]), func(node string) bool { return !c.ready[node] }), home)[0]
+				nearest := append(slices.DeleteFunc(slices.Concat(regions[i:], regions[:i]), func(node string) bool {
+					return !c.ready[node]
+				}), home)[0]
 				c.mu.Unlock()
 				n := served.Load()
 				box := fmt.Sprintf("/v1/sandboxes/%s-%d", home, n%3)
-				route, content := box+"/files?path="+rand.Text(), bytes.Repeat([]byte(rand.Text()), int(n%7)*3000)
+				route := box + "/files?path=" + rand.Text()
+				content := bytes.Repeat([]byte(rand.Text()), int(n%7)*3000)
 				_, err := c.ask(nearest, "PUT", route, content)
 				answer, failure := c.ask(nearest, "POST", box+"/run", []byte(`{"code": "6 * 7"}`))
 				c.mu.Lock()
@@ -100,8 +104,20 @@ func (c *crowd) during(do func()) (int, []string) {
 				if err == nil {
 					c.hashes[route] = sha256.Sum256(content)
 				}
-				if served.Add(1); err != nil || !bytes.Contains(answer, []byte(`"result":42`)) {
-					c.failures = append(c.failures, fmt.Sprintf("%s %s through %s: %v %v %s\n", time.Now().Format(time.StampMilli), box, nearest, err, failure, answer))
+				served.Add(1)
+				if err != nil || !bytes.Contains(answer, []byte(`"result":42`)) {
+					c.failures = append(
+						c.failures,
+						fmt.Sprintf(
+							"%s %s through %s: %v %v %s\n",
+							time.Now().Format(time.StampMilli),
+							box,
+							nearest,
+							err,
+							failure,
+							answer,
+						),
+					)
 				}
 			})
 		})
@@ -118,7 +134,8 @@ func (c *crowd) unharmed(what string, do func()) {
 	c.t.Helper()
 	began := time.Now()
 	served, failures := c.during(do)
-	if c.t.Logf("%s: %d requests in %.0f s", what, served, time.Since(began).Seconds()); len(failures) > 0 || c.t.Failed() {
+	c.t.Logf("%s: %d requests in %.0f s", what, served, time.Since(began).Seconds())
+	if len(failures) > 0 || c.t.Failed() {
 		c.t.Fatalf("%d failed: %v", len(failures), failures[:min(len(failures), 10)])
 	}
 }
@@ -145,7 +162,8 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 	if testing.Short() {
 		t.Skip("builds packages, and restarts each machine five times; make test-full runs it")
 	}
-	old, next := packaged(t, "1.0.0", runtime.GOARCH), packaged(t, "1.0.1", runtime.GOARCH)
+	old := packaged(t, "1.0.0", runtime.GOARCH)
+	next := packaged(t, "1.0.1", runtime.GOARCH)
 	if !asRootAlone(t) {
 		return
 	}
@@ -154,12 +172,18 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 	startPebble(t, n.dir+"/shared", addressOf("fra-1"), 24*time.Hour)
 	boot := func(nodes ...string) {
 		for _, node := range nodes {
-			n.boot(node, "SANDBAR_ACME_DIRECTORY="+pebbleURL, "SSL_CERT_FILE=/shared/ca.pem", "SANDBAR_SHUTDOWN_DELAY=2s")
+			n.boot(
+				node,
+				"SANDBAR_ACME_DIRECTORY="+pebbleURL,
+				"SSL_CERT_FILE=/shared/ca.pem",
+				"SANDBAR_SHUTDOWN_DELAY=2s",
+			)
 		}
 	}
 	follow := func(script, pattern string) {
 		t.Helper()
-		if u.sh(script, 0, pattern); t.Failed() {
+		u.sh(script, 0, pattern)
+		if t.Failed() {
 			t.FailNow()
 		}
 	}
@@ -168,23 +192,45 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 	u.env = append(u.env, "SSL_CERT_FILE="+n.dir+"/shared/ca.pem")
 	boot(regions...)
 	began := time.Now()
-	follow("cp "+old+"/*.deb sandbar.deb\n"+strings.Join(guide, ""), `sin-1 +sin +alive +(voter|leader).* 1\.0\.0\n.*\n42\n$`)
+	follow(
+		"cp "+old+"/*.deb sandbar.deb\n"+strings.Join(guide, ""),
+		`sin-1 +sin +alive +(voter|leader).* 1\.0\.0\n.*\n42\n$`,
+	)
 	t.Logf("three regions served after %.0f s", time.Since(began).Seconds())
 	u.env = append(u.env, "SANDBAR_URL=https://sandbar.example.com", "SANDBAR_TOKEN_FILE=token")
-	follow(`ssh iad-1 '! command -v go; stat -c %U /proc/$(systemctl show -P MainPID sandbar); journalctl -u sandbar -o cat'`, `^sandbar\n.*"jail":"namespaces"`)
-	follow(`echo hush | sandbar secret set api --host api.test; until sandbar cluster | grep -E ' (8|9)[0-9]\.[0-9]ms'; do sleep 1; done`, "")
+	follow(
+		`ssh iad-1 '! command -v go; stat -c %U /proc/$(systemctl show -P MainPID sandbar); `+
+			`journalctl -u sandbar -o cat'`,
+		`^sandbar\n.*"jail":"namespaces"`,
+	)
+	follow(
+		`echo hush | sandbar secret set api --host api.test; until sandbar cluster | grep -E ' (8|9)[0-9]\.[0-9]ms'; `+
+			`do sleep 1; done`,
+		"",
+	)
 
 	roots := x509.NewCertPool()
 	trusted, _ := os.ReadFile(n.dir + "/shared/ca.pem")
 	token, _ := os.ReadFile(u.home + "/token")
 	roots.AppendCertsFromPEM(trusted)
 	c := &crowd{t: t, token: strings.TrimSpace(string(token)), ready: map[string]bool{}, hashes: map[string][32]byte{}}
-	c.client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "sandbar.example.com"}}}
+	c.client = &http.Client{
+		Timeout:   time.Minute,
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "sandbar.example.com"}},
+	}
 	c.unharmed("upgrade", func() {
 		follow("cp "+next+"/*.deb sandbar.deb\n"+runbook("Upgrade"), `(alive[^\n]* 1\.0\.1\n[^\n]*){3}`)
 	})
 	c.unharmed("rotation", func() {
-		follow(runbook("Rotate the cluster key")+runbook("Rotate the secrets key")+"cat cluster-key secrets-key | cmp - <(ssh sin-1 'cat /etc/sandbar/*-key'); cat *-key *-key.old | sort -u | wc -l", "1 secrets are sealed.*\n4\n$")
+		follow(
+			runbook(
+				"Rotate the cluster key",
+			)+runbook(
+				"Rotate the secrets key",
+			)+"cat cluster-key secrets-key | cmp - <(ssh sin-1 'cat /etc/sandbar/*-key'); "+
+				"cat *-key *-key.old | sort -u | wc -l",
+			"1 secrets are sealed.*\n4\n$",
+		)
 	})
 	saved := maps.Clone(c.hashes)
 	c.unharmed("backup", func() {
@@ -202,12 +248,23 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 	n.destroy("iad-1")
 	boot(regions...)
 	follow("sandbar keygen >cluster-key\n"+guide[1]+"sandbar cluster wait --nodes 3", "")
-	u.sh(`cp cluster.sandbar damaged; printf x | dd of=damaged bs=1 seek=$(($(stat -c %s damaged) - 3)) conv=notrunc status=none; sandbar restore damaged`, 2, "is damaged.*nothing was changed")
+	u.sh(
+		`cp cluster.sandbar damaged; printf x | dd of=damaged bs=1 seek=$(($(stat -c %s damaged) - 3)) conv=notrunc `+
+			`status=none; sandbar restore damaged`,
+		2,
+		"is damaged.*nothing was changed",
+	)
 	follow("sandbar cluster --json", `"sandboxes": 0`)
 	follow(runbook("Restore")+"sandbar secret ls", `Restored 10 sandboxes.*of 10 sandboxes.*api\.test`)
 	c.intact("sin-1", saved)
-	follow(`ssh sin-1 'cp /usr/share/sandbar/root.conf /etc/systemd/system/sandbar.service.d/; systemctl daemon-reload; systemctl restart sandbar
+	follow(
+		`ssh sin-1 'cp /usr/share/sandbar/root.conf /etc/systemd/system/sandbar.service.d/; systemctl daemon-reload; systemctl restart sandbar
 		until journalctl -o cat _PID=$(systemctl show -P MainPID sandbar) | grep "is ready" || [ $((n += 1)) = 60 ]; do sleep 1; done
-		stat -c %U /proc/$(systemctl show -P MainPID sandbar)'`, `"jail":"namespaces".*\nroot\n$`)
-	follow("ssh sin-1 'apt-get remove --yes sandbar && ! systemctl is-active sandbar && ls /var/lib/sandbar/node'", "chunks")
+		stat -c %U /proc/$(systemctl show -P MainPID sandbar)'`,
+		`"jail":"namespaces".*\nroot\n$`,
+	)
+	follow(
+		"ssh sin-1 'apt-get remove --yes sandbar && ! systemctl is-active sandbar && ls /var/lib/sandbar/node'",
+		"chunks",
+	)
 }

@@ -56,7 +56,8 @@ func (h *history) now() int64 { return int64(time.Since(h.began)) }
 
 // write goes through the file API, or one time in four through a run.
 func (h *history) write(ctx context.Context, n *lab.Node, register int) error {
-	number, called := h.numbers.Add(1), h.now()
+	number := h.numbers.Add(1)
+	called := h.now()
 	line, padding := content(number)
 	var err error
 	if number%4 > 0 {
@@ -64,7 +65,8 @@ func (h *history) write(ctx context.Context, n *lab.Node, register int) error {
 	} else {
 		var result sandbox.Result
 		code := fmt.Sprintf("require('fs').writeFileSync('f', %q)", line)
-		if err = n.JSON(ctx, "POST", client.Sandbox(boxOf(register))+"/run", map[string]string{"code": code}, &result); err == nil && result.Error != nil {
+		err = n.JSON(ctx, "POST", client.Sandbox(boxOf(register))+"/run", map[string]string{"code": code}, &result)
+		if err == nil && result.Error != nil {
 			err = sandbox.OutcomeUnknown.Errorf("%s", result.Error.Message)
 		}
 	}
@@ -74,7 +76,8 @@ func (h *history) write(ctx context.Context, n *lab.Node, register int) error {
 
 // read reads the file, or with fork, a fork that it then deletes.
 func (h *history) read(ctx context.Context, n *lab.Node, register int, fork bool) (err error) {
-	name, called := boxOf(register), h.now()
+	name := boxOf(register)
+	called := h.now()
 	if fork {
 		name = fmt.Sprint("fork-", h.numbers.Add(1))
 		err = n.JSON(ctx, "POST", client.Sandbox(boxOf(register))+"/fork", map[string]string{"name": name}, nil)
@@ -111,10 +114,12 @@ func (h *history) note(register int, a access, called int64, err error) {
 	case !answered:
 		problem = &sandbox.Error{Code: "no answer"}
 	case problem.Code == sandbox.Corrupt && h.unfenced.Load():
-	case !slices.Contains([]sandbox.Code{sandbox.Unavailable, sandbox.Interrupted, sandbox.OutcomeUnknown}, problem.Code):
+	case !slices.Contains([]sandbox.Code{sandbox.Unavailable, sandbox.Interrupted, sandbox.OutcomeUnknown},
+		problem.Code):
 		h.t.Errorf("%s: %s: %v", boxOf(register), problem.Code, err)
 	}
-	if h.failures[problem.Code]++; a.write && (problem.Code == sandbox.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED)) {
+	h.failures[problem.Code]++
+	if a.write && (problem.Code == sandbox.OutcomeUnknown || !answered && !errors.Is(err, syscall.ECONNREFUSED)) {
 		op.Return = math.MaxInt64
 		h.unknown[register] = append(h.unknown[register], op)
 	}
@@ -136,10 +141,12 @@ func (h *history) start(seed uint64) (stop func()) {
 	var all sync.WaitGroup
 	var stopped atomic.Bool
 	for i := range 2 * registers {
-		rng, register := rand.New(rand.NewPCG(seed, uint64(i))), i/2
+		rng := rand.New(rand.NewPCG(seed, uint64(i)))
+		register := i / 2
 		all.Go(func() {
 			for !stopped.Load() {
-				n, patience := h.nodes[rng.IntN(len(h.nodes))], time.Second
+				n := h.nodes[rng.IntN(len(h.nodes))]
+				patience := time.Second
 				if i%2 == 0 {
 					patience = 30 * time.Second
 				}
@@ -161,7 +168,10 @@ func (h *history) start(seed uint64) (stop func()) {
 			}
 		})
 	}
-	return sync.OnceFunc(func() { stopped.Store(true); all.Wait() })
+	return sync.OnceFunc(func() {
+		stopped.Store(true)
+		all.Wait()
+	})
 }
 
 // progress returns once every register has had a write that was called after now.
@@ -171,7 +181,9 @@ func (h *history) progress() error {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		for register, ops := range h.ops {
-			if !slices.ContainsFunc(ops, func(op porcupine.Operation) bool { return op.Call > since && op.Input.(access).write }) {
+			if !slices.ContainsFunc(ops, func(op porcupine.Operation) bool {
+				return op.Call > since && op.Input.(access).write
+			}) {
 				return fmt.Errorf("%s takes no writes", boxOf(register))
 			}
 		}
@@ -195,11 +207,14 @@ func (h *history) check() (violated []string) {
 		// A write of unknown outcome that nobody read may be taken never to have happened.
 		ops = slices.Clone(ops)
 		for _, write := range h.unknown[register] {
-			if slices.ContainsFunc(ops, func(op porcupine.Operation) bool { return op.Input == access{false, write.Input.(access).number} }) {
+			if slices.ContainsFunc(ops, func(op porcupine.Operation) bool {
+				return op.Input == access{false, write.Input.(access).number}
+			}) {
 				ops = append(ops, write)
 			}
 		}
-		if total += len(ops); !porcupine.CheckOperations(model, ops) {
+		total += len(ops)
+		if !porcupine.CheckOperations(model, ops) {
 			violated = append(violated, boxOf(register))
 		}
 	}

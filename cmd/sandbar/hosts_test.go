@@ -35,7 +35,10 @@ func asRootAlone(t *testing.T) bool {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can start containers")
 	}
-	inside := again(t, &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL})
+	inside := again(
+		t,
+		&syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL},
+	)
 	if inside {
 		shell(t, "mount -t tmpfs none /run; ip link set lo up")
 	}
@@ -54,7 +57,11 @@ tar -ch "${@:1:$#-1}" | ssh "${@: -1}" tar -x
 func newInternet(t *testing.T, u *user, oneWay time.Duration) *internet {
 	n := &internet{t, t.TempDir(), map[string]*exec.Cmd{}}
 	hosts := "127.0.0.1 localhost\n10.0.0.1 acme.test\n"
-	shell(t, "echo 1 >/proc/sys/net/ipv4/ip_forward; echo 0 >/proc/sys/net/ipv4/conf/all/rp_filter; echo 0 >/proc/sys/net/ipv4/conf/default/rp_filter")
+	shell(
+		t,
+		"echo 1 >/proc/sys/net/ipv4/ip_forward; echo 0 >/proc/sys/net/ipv4/conf/all/rp_filter; "+
+			"echo 0 >/proc/sys/net/ipv4/conf/default/rp_filter",
+	)
 	delay(t, oneWay)
 	for i, node := range regions {
 		hosts += fmt.Sprintf("%s %s.example.com\n%[1]s sandbar.example.com\n", addressOf(node), node)
@@ -82,7 +89,8 @@ func newInternet(t *testing.T, u *user, oneWay time.Duration) *internet {
 func delay(t *testing.T, oneWay time.Duration) {
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	request, _ := unix.NewIfreq("slow")
-	if request.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI); err != nil || unix.IoctlIfreq(fd, unix.TUNSETIFF, request) != nil {
+	request.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI)
+	if err != nil || unix.IoctlIfreq(fd, unix.TUNSETIFF, request) != nil {
 		t.Fatal("no TUN device: ", err)
 	}
 	tun := os.NewFile(uintptr(fd), "tun")
@@ -113,13 +121,37 @@ func delay(t *testing.T, oneWay time.Duration) {
 
 // boot starts a machine on a fresh Debian, whose node will have some variables.
 func (n *internet) boot(node string, variables ...string) {
-	root, dropIn := filepath.Join(n.dir, node), "/etc/systemd/system/sandbar.service.d"
+	root := filepath.Join(n.dir, node)
+	dropIn := "/etc/systemd/system/sandbar.service.d"
 	debian, _ := filepath.Abs("../../bin/bookworm.tar")
-	shell(n.t, fmt.Sprintf("rm -rf %[1]s; mkdir -p %[1]s%[2]s; tar -xf %[3]s -C %[1]s; cp /etc/hosts %[1]s/etc/", root, dropIn, debian))
+	shell(
+		n.t,
+		fmt.Sprintf(
+			"rm -rf %[1]s; mkdir -p %[1]s%[2]s; tar -xf %[3]s -C %[1]s; cp /etc/hosts %[1]s/etc/",
+			root,
+			dropIn,
+			debian,
+		),
+	)
 	os.WriteFile(root+dropIn+"/test.conf", []byte("[Service]\nEnvironment="+strings.Join(variables, " ")+"\n"), 0o644)
-	cmd := exec.Command("systemd-nspawn", "--quiet", "--boot", "--register=no", "--keep-unit", "--console=passive", "--resolv-conf=off", "--link-journal=no",
-		"--directory", root, "--network-namespace-path", "/run/netns/"+node, "--bind-ro", n.dir+"/shared:/shared")
-	cmd.Stderr, cmd.SysProcAttr = n.t.Output(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	cmd := exec.Command(
+		"systemd-nspawn",
+		"--quiet",
+		"--boot",
+		"--register=no",
+		"--keep-unit",
+		"--console=passive",
+		"--resolv-conf=off",
+		"--link-journal=no",
+		"--directory",
+		root,
+		"--network-namespace-path",
+		"/run/netns/"+node,
+		"--bind-ro",
+		n.dir+"/shared:/shared",
+	)
+	cmd.Stderr = n.t.Output()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	if err := cmd.Start(); err != nil {
 		n.t.Fatal(err)
 	}

@@ -28,26 +28,44 @@ func (u *user) withImages() *user {
 }
 
 func TestTheLinuxPagesExamples(t *testing.T) {
-	u, steps := newUser(t).withImages(), blocks(t, "docs/linux.md", "sh")
+	u := newUser(t).withImages()
+	steps := blocks(t, "docs/linux.md", "sh")
 	s := u.dev()
 	defer s.stop(syscall.SIGTERM)
 	u.sh(steps[1], 0, `^6\n$`)
 	u.sh(steps[2], 0, `running +.*http.server.*data.csv.*\n$`)
 	u.sh(steps[3], 0, `^1,2,3.*running`)
 	u.sh(`printf '\377' | sandbar exec user-123 -i -- od -An -tx1; sandbar exec user-123 'exit 9'`, 9, `^ ff\n$`)
-	u.sh(`id=$(sandbar exec user-123 -d 'echo begun; sleep 99'); until sandbar logs user-123 $id | grep -q begun; do sleep 0.1; done
-		sandbar kill user-123 $id; sandbar logs -f user-123 $id`, 143, `^begun\n$`)
-	u.sh(`exec 3< <(exec sandbar ports user-123 0:3000); read -r address _ <&3; curl -sS $address/data.csv; kill $!`, 0, `^1,2,3$`)
+	u.sh(
+		`id=$(sandbar exec user-123 -d 'echo begun; sleep 99'); until sandbar logs user-123 $id | grep -q begun; do sleep 0.1; done
+		sandbar kill user-123 $id; sandbar logs -f user-123 $id`,
+		143,
+		`^begun\n$`,
+	)
+	u.sh(
+		`exec 3< <(exec sandbar ports user-123 0:3000); read -r address _ <&3; curl -sS $address/data.csv; kill $!`,
+		0,
+		`^1,2,3$`,
+	)
 }
 
 func TestTheLanguagesPagesExamples(t *testing.T) {
-	u, steps := newUser(t).withImages(), blocks(t, "docs/languages.md", "sh")
+	u := newUser(t).withImages()
+	steps := blocks(t, "docs/languages.md", "sh")
 	os.WriteFile(u.home+"/languages.yaml", []byte(blocks(t, "docs/languages.md", "yaml")[0]), 0o644)
 	s := u.serve(u.shell("exec " + dev + " --warm-vms 0 --languages languages.yaml"))
 	defer s.stop(syscall.SIGTERM)
-	u.sh("echo mine >chart-1.png\n"+steps[0]+"cat chart-1.png; head -c 4 chart-2.png | tail -c 3", 0, `^42\n.*Saved chart-2.png\n.*mine\nPNG$`)
+	u.sh(
+		"echo mine >chart-1.png\n"+steps[0]+"cat chart-1.png; head -c 4 chart-2.png | tail -c 3",
+		0,
+		`^42\n.*Saved chart-2.png\n.*mine\nPNG$`,
+	)
 	u.sh(steps[1]+"sandbar exec user-123 cat data.txt", 0, `^3\n1 2 6\n$`)
-	u.sh(steps[2]+"sandbar run user-123 -l awk 'BEGIN { print 6 * 7; exit 3 }'", 1, `^hello world\n.*awk .*42\n.*exited with 3`)
+	u.sh(
+		steps[2]+"sandbar run user-123 -l awk 'BEGIN { print 6 * 7; exit 3 }'",
+		1,
+		`^hello world\n.*awk .*42\n.*exited with 3`,
+	)
 }
 
 func TestDoctorSaysHowToMendWhatDoesNotWork(t *testing.T) {
@@ -88,7 +106,12 @@ func TestAKilledNodeLeavesNoVMMMountOrDiskAndLosesNoConfirmedFile(t *testing.T) 
 	u := newUser(t).withImages()
 	s := u.dev()
 	guests := u.home + "/.local/share/sandbar/dev/dev-1/vms/guests"
-	u.sh(`sandbar exec a 'echo slept >~/f'; sandbar sleep a; sandbar exec a 'echo confirmed >f'; sandbar exec a -d 'sleep 999'`, 0, "")
+	u.sh(
+		`sandbar exec a 'echo slept >~/f'; sandbar sleep a; sandbar exec a 'echo confirmed >f'; `+
+			`sandbar exec a -d 'sleep 999'`,
+		0,
+		"",
+	)
 	u.sh(`sandbar exec a 'mkdir -p /tmp/p/DEBIAN /tmp/p/usr/bin; cd /tmp; cp /bin/echo p/usr/bin/say
 		printf "Package: say\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: says\n" >p/DEBIAN/control
 		dpkg-deb --build p && sudo dpkg --install p.deb && sudo dpkg --install p.deb && sync'`, 0, "Setting up say")

@@ -23,7 +23,8 @@ func TestMain(m *testing.M) {
 	if calls := os.Getenv("TEST_FORBID"); calls != "" {
 		execForbidding(strings.Fields(calls), os.Args[1:])
 	}
-	if bin = os.Getenv("TEST_BIN"); bin != "" { // see inOwnNetwork
+	bin = os.Getenv("TEST_BIN")
+	if bin != "" { // see inOwnNetwork
 		os.Exit(m.Run())
 	}
 	var err error
@@ -32,7 +33,8 @@ func TestMain(m *testing.M) {
 	}
 	os.Chmod(bin, 0o755)
 	install := exec.Command("go", "install", "../...")
-	install.Env, install.Stderr = append(os.Environ(), "GOBIN="+bin), os.Stderr
+	install.Env = append(os.Environ(), "GOBIN="+bin)
+	install.Stderr = os.Stderr
 	code := 1
 	if install.Run() == nil {
 		code = m.Run()
@@ -59,7 +61,8 @@ func newUser(t *testing.T) *user {
 
 func (u *user) shell(script string) *exec.Cmd {
 	cmd := exec.Command("bash", "-euo", "pipefail", "-c", script)
-	cmd.Dir, cmd.Env = u.home, u.env
+	cmd.Dir = u.home
+	cmd.Env = u.env
 	return cmd
 }
 
@@ -69,7 +72,14 @@ func (u *user) sh(script string, status int, pattern string) {
 	cmd := u.shell(script)
 	out, _ := cmd.CombinedOutput()
 	if cmd.ProcessState.ExitCode() != status || !regexp.MustCompile(`(?s)`+pattern).Match(out) {
-		u.t.Errorf("%s\nexited with %d, and printed:\n%.6000s\nwant %d and %s", script, cmd.ProcessState.ExitCode(), out, status, pattern)
+		u.t.Errorf(
+			"%s\nexited with %d, and printed:\n%.6000s\nwant %d and %s",
+			script,
+			cmd.ProcessState.ExitCode(),
+			out,
+			status,
+			pattern,
+		)
 	}
 }
 
@@ -102,7 +112,8 @@ var curlLine = regexp.MustCompile(`curl -H "Authorization: Bearer (\S+)" .* (htt
 func (u *user) serve(cmd *exec.Cmd) *server {
 	u.t.Helper()
 	s := &server{cmd: cmd}
-	cmd.Stdout, cmd.Stderr = s, s
+	cmd.Stdout = s
+	cmd.Stderr = s
 	if err := cmd.Start(); err != nil {
 		u.t.Fatal(err)
 	}
@@ -128,7 +139,12 @@ func (s *server) stop(signal syscall.Signal) error {
 func (s *server) workers() (pids []string) {
 	all, _ := filepath.Glob("/proc/[0-9]*/status")
 	for _, path := range all {
-		if status, _ := os.ReadFile(path); strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", s.cmd.Process.Pid)) {
+		if status, _ := os.ReadFile(
+			path,
+		); strings.Contains(
+			string(status),
+			fmt.Sprintf("\nPPid:\t%d\n", s.cmd.Process.Pid),
+		) {
 			pids = append(pids, filepath.Dir(path))
 		}
 	}
@@ -148,7 +164,8 @@ func blocks(t *testing.T, page, language string) (code []string) {
 }
 
 func TestTheReadmesFirstScreen(t *testing.T) {
-	u, steps := newUser(t), blocks(t, "README.md", "sh")
+	u := newUser(t)
+	steps := blocks(t, "README.md", "sh")
 	os.Symlink(bin, u.home+"/bin")
 	s := u.dev()
 	u.sh(curlLine.FindString(s.output()), 0, `"result":42`)
@@ -168,15 +185,32 @@ func TestTheManualsExamples(t *testing.T) {
 	u := newUser(t)
 	s := u.dev()
 	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token)
-	u.sh(strings.Join(blocks(t, "docs/api.md", "sh"), ""), 0, `"result":3.*event: result.*"result":0\.\d+.*"result":0\.\d+.*"plan":"pro".*1,2\n.*before the agent.*sbt_.*168h`)
-	u.sh(blocks(t, "docs/api.md", "sh")[0]+strings.Join(blocks(t, "docs/terminals.md", "sh"), ""), 0, `"shell":"js".*"recordings":\[\{.*"ticket":"sbk1_.*"port":5173`)
+	u.sh(
+		strings.Join(blocks(t, "docs/api.md", "sh"), ""),
+		0,
+		`"result":3.*event: result.*"result":0\.\d+.*"result":0\.\d+.*"plan":"pro".*1,2\n.*before the `+
+			`agent.*sbt_.*168h`,
+	)
+	u.sh(
+		blocks(t, "docs/api.md", "sh")[0]+strings.Join(blocks(t, "docs/terminals.md", "sh"), ""),
+		0,
+		`"shell":"js".*"recordings":\[\{.*"ticket":"sbk1_.*"port":5173`,
+	)
 	u.sh("mkdir node_modules\n"+blocks(t, "docs/runtime.md", "sh")[0]+"sandbar ls user-123", 0, "node_modules/")
 	s.Run("a", blocks(t, "docs/runtime.md", "js")[0]).Has("result", "2cf24dba")
 
-	production := strings.NewReplacer("sandbar node", "exec sandbar node", ":7070", ":0").Replace(blocks(t, "docs/operating.md", "sh")[0])
+	production := strings.NewReplacer(
+		"sandbar node",
+		"exec sandbar node",
+		":7070",
+		":0",
+	).Replace(
+		blocks(t, "docs/operating.md", "sh")[0],
+	)
 	for range 2 {
 		n := &server{cmd: u.shell(production)}
-		n.cmd.Stdout, n.cmd.Stderr = io.Discard, n
+		n.cmd.Stdout = io.Discard
+		n.cmd.Stderr = n
 		n.cmd.Start()
 		rig.Eventually(t, "the node", func() bool { return strings.Contains(n.output(), `"msg":"the node is ready"`) })
 		if err := n.stop(syscall.SIGTERM); err != nil {

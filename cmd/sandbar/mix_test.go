@@ -38,11 +38,33 @@ type mix struct {
 
 func newMix(c *chaos) *mix {
 	internet := rig.NewInternet(c.t)
-	internet.SecureAt(netip.MustParseAddrPort("10.0.0.1:443"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("X-Key") == "the-secret") }))
+	internet.SecureAt(
+		netip.MustParseAddrPort("10.0.0.1:443"),
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, r.Header.Get("X-Key") == "the-secret")
+		}),
+	)
 	for _, n := range c.Nodes {
-		n.Flags = []string{"--vm-driver", "gvisor", "--warm-vms", "0", "--egress-allow-private", "10.0.0.1", "--egress-resolve", "api.test=10.0.0.1", "--egress-ca", internet.File}
+		n.Flags = []string{
+			"--vm-driver",
+			"gvisor",
+			"--warm-vms",
+			"0",
+			"--egress-allow-private",
+			"10.0.0.1",
+			"--egress-resolve",
+			"api.test=10.0.0.1",
+			"--egress-ca",
+			internet.File,
+		}
 	}
-	return &mix{chaos: c, site: "https://api.test/", done: map[string]int{}, failed: map[string]error{}, broke: map[string][]error{}}
+	return &mix{
+		chaos:  c,
+		site:   "https://api.test/",
+		done:   map[string]int{},
+		failed: map[string]error{},
+		broke:  map[string][]error{},
+	}
 }
 
 var (
@@ -55,9 +77,11 @@ func (m *mix) run(ctx context.Context, n *lab.Node, path string, run sandbox.Run
 	var result sandbox.Result
 	if err := n.JSON(ctx, "POST", path, run, &result); err != nil {
 		return err
-	} else if result.Error != nil {
+	}
+	if result.Error != nil {
 		return fmt.Errorf("%w: %s", errCode, result.Error.Report())
-	} else if string(result.Result) != want {
+	}
+	if string(result.Result) != want {
 		return fmt.Errorf("%w: %s", errWrong, result.Result)
 	}
 	return nil
@@ -67,9 +91,11 @@ func (m *mix) exec(ctx context.Context, n *lab.Node, box, command, want string) 
 	var result sandbox.ExecResult
 	if err := n.JSON(ctx, "POST", client.Sandbox(box)+"/exec", sandbox.Exec{Command: command}, &result); err != nil {
 		return err
-	} else if result.ExitCode != 0 {
+	}
+	if result.ExitCode != 0 {
 		return fmt.Errorf("%w: %+v", errCode, result)
-	} else if result.Stdout != want {
+	}
+	if result.Stdout != want {
 		return fmt.Errorf("%w: %q", errWrong, result.Stdout)
 	}
 	return nil
@@ -95,7 +121,13 @@ right = was >= %[1]d and globals().get("n", %[1]d) >= %[1]d; n = max(was, global
 			return err
 		},
 		"fetches": func(ctx context.Context, n *lab.Node, _ int64) error {
-			return m.run(ctx, n, client.Sandbox("light")+"/run", sandbox.Run{Code: "(await fetch('" + m.site + "')).json()"}, "true")
+			return m.run(
+				ctx,
+				n,
+				client.Sandbox("light")+"/run",
+				sandbox.Run{Code: "(await fetch('" + m.site + "')).json()"},
+				"true",
+			)
 		},
 		"a guest's requests": func(ctx context.Context, n *lab.Node, _ int64) error {
 			return m.exec(ctx, n, "heavy", "curl -fsS "+m.site, "true")
@@ -128,7 +160,9 @@ right = was >= %[1]d and globals().get("n", %[1]d) >= %[1]d; n = max(was, global
 }
 
 func (m *mix) start() (stop func()) {
-	network := map[string]any{"rules": []any{map[string]any{"host": "api.test", "headers": map[string]string{"X-Key": "${secret:key}"}}}}
+	network := map[string]any{
+		"rules": []any{map[string]any{"host": "api.test", "headers": map[string]string{"X-Key": "${secret:key}"}}},
+	}
 	for _, put := range []struct {
 		path string
 		body map[string]any
@@ -144,14 +178,17 @@ func (m *mix) start() (stop func()) {
 	var stopped atomic.Bool
 	for name, job := range m.jobs() {
 		all.Go(func() {
-			for ; !stopped.Load(); time.Sleep(map[bool]time.Duration{false: 300 * time.Millisecond, true: 3 * time.Second}[name == "short lives"]) {
+			for ; !stopped.Load(); time.Sleep(map[bool]time.Duration{false: 300 * time.Millisecond,
+				true: 3 * time.Second}[name == "short lives"]) {
 				ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 				err := job(ctx, m.Nodes[rand.IntN(len(m.Nodes))], m.numbers.Add(1))
-				if cancel(); errors.Is(err, errWrong) || errors.Is(err, sandbox.Internal) || errors.Is(err, sandbox.Corrupt) {
+				cancel()
+				if errors.Is(err, errWrong) || errors.Is(err, sandbox.Internal) || errors.Is(err, sandbox.Corrupt) {
 					m.t.Errorf("%s: %v", name, err)
 				}
 				m.mu.Lock()
-				if m.failed[name] = err; err == nil {
+				m.failed[name] = err
+				if err == nil {
 					m.done[name]++
 				} else if errors.Is(err, errCode) {
 					m.broke[name] = append(m.broke[name], err)
@@ -160,7 +197,10 @@ func (m *mix) start() (stop func()) {
 			}
 		})
 	}
-	return sync.OnceFunc(func() { stopped.Store(true); all.Wait() })
+	return sync.OnceFunc(func() {
+		stopped.Store(true)
+		all.Wait()
+	})
 }
 
 func (m *mix) progress() error {
@@ -185,7 +225,8 @@ func (m *mix) judge() {
 	m.must(err)
 	times := map[string]int{}
 	for line := range strings.FieldsSeq(text) {
-		if times[line]++; times[line] > 1 {
+		times[line]++
+		if times[line] > 1 {
 			m.t.Errorf("command %s ran twice", line)
 		}
 	}
@@ -194,7 +235,8 @@ func (m *mix) judge() {
 	}
 	m.t.Log("these succeeded:", m.done)
 	for name, failures := range m.broke {
-		if m.t.Logf("%s failed %d times, last as %.300v", name, len(failures), failures[len(failures)-1]); len(failures) > 3+m.done[name]/50 {
+		m.t.Logf("%s failed %d times, last as %.300v", name, len(failures), failures[len(failures)-1])
+		if len(failures) > 3+m.done[name]/50 {
 			m.t.Errorf("%s failed too often", name)
 		}
 	}

@@ -27,7 +27,8 @@ func publicNames(t *testing.T, u *user) (names []string) {
 	commands = func(cmd *cobra.Command) {
 		add("command %s", cmd.CommandPath())
 		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			if add("command %s --%s", cmd.CommandPath(), f.Name); f.Shorthand != "" {
+			add("command %s --%s", cmd.CommandPath(), f.Name)
+			if f.Shorthand != "" {
 				add("command %s -%s", cmd.CommandPath(), f.Shorthand)
 			}
 		})
@@ -37,16 +38,20 @@ func publicNames(t *testing.T, u *user) (names []string) {
 	}
 	commands(cli.Root(nodeCommands()))
 	names = append(names, routeNames(u.output("curl --silent --fail $SANDBAR_URL/v1/openapi.json"))...)
-	for _, found := range regexp.MustCompile(`Code = "(\w+)"`).FindAllSubmatch(u.output("cat "+atTop("internal/sandbox/errors.go")), -1) {
+	for _, found := range regexp.MustCompile(`Code = "(\w+)"`).FindAllSubmatch(u.output("cat "+
+		atTop("internal/sandbox/errors.go")), -1) {
 		add("error %s %d", found[1], sandbox.Code(found[1]).HTTPStatus())
 	}
-	for _, found := range regexp.MustCompile(`# TYPE (sandbar_\w+ \w+)`).FindAllSubmatch(u.output("curl --silent $SANDBAR_URL/metrics"), -1) {
+	metrics := u.output("curl --silent $SANDBAR_URL/metrics")
+	for _, found := range regexp.MustCompile(`# TYPE (sandbar_\w+ \w+)`).FindAllSubmatch(metrics, -1) {
 		add("metric %s", found[1])
 	}
 	names = append(names, goNames(t, "sdk/go")...)
 	for language, script := range map[string]string{
-		"typescript": `cd sdk/typescript/dist; grep -rEo --include '*.d.ts' -h '^(export (declare )?\w+ |    )(readonly |static |get )*\w+' | grep -v '^    private' | awk '{ print $NF }'`,
-		"python":     `cd sdk/python/src; grep -rEoh --include '*.py' '^(    )?(async )?(def|class) [A-Za-z]\w*' | awk '{ print $NF }'`,
+		"typescript": `cd sdk/typescript/dist; grep -rEo --include '*.d.ts' -h '^(export (declare )?\w+ |    ` +
+			`)(readonly |static |get )*\w+' | grep -v '^    private' | awk '{ print $NF }'`,
+		"python": `cd sdk/python/src; grep -rEoh --include '*.py' '^(    )?(async )?(def|class) [A-Za-z]\w*' | ` +
+			`awk '{ print $NF }'`,
 	} {
 		for name := range strings.FieldsSeq(string(u.output("cd " + atTop("") + "; " + script))) {
 			add("%s %s", language, name)
@@ -78,7 +83,10 @@ func routeNames(document []byte) (names []string) {
 	}
 	for name, schema := range api.Components.Schemas {
 		for field, property := range schema.Properties {
-			names = append(names, fmt.Sprintf("field %s.%s required=%v", name, field, slices.Contains(schema.Required, field)))
+			names = append(
+				names,
+				fmt.Sprintf("field %s.%s required=%v", name, field, slices.Contains(schema.Required, field)),
+			)
 			for _, value := range property.Enum {
 				names = append(names, "field "+name+"."+field+" = "+value)
 			}
@@ -89,7 +97,9 @@ func routeNames(document []byte) (names []string) {
 
 func goNames(t *testing.T, dir string) (names []string) {
 	files, _ := filepath.Glob(atTop(dir + "/*.go"))
-	for _, path := range slices.DeleteFunc(files, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
+	for _, path := range slices.DeleteFunc(files, func(path string) bool {
+		return strings.HasSuffix(path, "_test.go")
+	}) {
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
 		if err != nil {
 			t.Fatal(err)
@@ -99,7 +109,8 @@ func goNames(t *testing.T, dir string) (names []string) {
 		ast.Inspect(file, func(n ast.Node) bool {
 			switch n := n.(type) {
 			case *ast.FuncDecl:
-				if within = ""; n.Recv != nil {
+				within = ""
+				if n.Recv != nil {
 					within = strings.TrimPrefix(types.ExprString(n.Recv.List[0].Type), "*") + "."
 				}
 				if within == "" || token.IsExported(within) {
@@ -107,7 +118,8 @@ func goNames(t *testing.T, dir string) (names []string) {
 				}
 				return false
 			case *ast.TypeSpec:
-				within, names = n.Name.Name+".", append(names, "go "+dir+" "+n.Name.Name)
+				within = n.Name.Name + "."
+				names = append(names, "go "+dir+" "+n.Name.Name)
 			case *ast.ValueSpec:
 				for _, name := range n.Names {
 					names = append(names, "go "+dir+" "+name.Name)

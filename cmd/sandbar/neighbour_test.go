@@ -54,7 +54,8 @@ func TestOneNamespaceCannotTakeTheServiceFromAnother(t *testing.T) {
 	n.cleanUp()
 	for i, node := range n.cluster.Nodes {
 		rig.Eventually(t, "the disk to come back", func() bool {
-			return bytesBelow(node.DataDir()+"/chunks/packs") < n.diskMB<<20/10 && bytesBelow(node.DataDir()+"/raft/snapshots") < 1<<20
+			return bytesBelow(node.DataDir()+"/chunks/packs") < n.diskMB<<20/10 &&
+				bytesBelow(node.DataDir()+"/raft/snapshots") < 1<<20
 		})
 		if log := bytesBelow(node.DataDir() + "/raft/log"); log > n.diskMB<<20/16+24<<20 {
 			t.Errorf("the Raft log of node %s still takes %d MiB", node.Name, log>>20)
@@ -81,7 +82,8 @@ func newNeighbours(t *testing.T, withVMs bool) *neighbours {
 	n := &neighbours{t: t, cluster: lab.New(bin+"/sandbar", t.TempDir(), t.Output()), withVMs: withVMs, diskMB: 256}
 	flags := []string{"--memory-limit-mb", fmt.Sprint(neighbourMemoryMB), "--warm-vms", "0"}
 	if withVMs {
-		n.diskMB, flags = 2048, append(flags, "--vm-driver", "gvisor")
+		n.diskMB = 2048
+		flags = append(flags, "--vm-driver", "gvisor")
 	}
 	for _, name := range []string{"a", "b", "c"} {
 		address, err := lab.FreeAddress()
@@ -130,7 +132,8 @@ func (n *neighbours) answers(reply rig.Reply, what string, statuses ...int) bool
 
 // work is B's, on one node. None of its requests may fail, and it must keep its variables.
 func (n *neighbours) work(ctx context.Context, node int) {
-	b, name := n.b[node], fmt.Sprint("S/b", node)
+	b := n.b[node]
+	name := fmt.Sprint("S/b", node)
 	spec := fmt.Sprintf(`{"region": %q, "size": "nano"}`, n.cluster.Nodes[node].Region)
 	n.answers(b.Try("PUT "+name, spec), "B's sandbox", 201)
 	for round := 1; sandbox.Pause(ctx, 200*time.Millisecond) && !n.t.Failed(); round++ {
@@ -219,10 +222,11 @@ func (n *neighbours) fillMemory() {
 func (n *neighbours) sendLongLists() {
 	list := strings.Repeat("0,", 8_000_000) + "0"
 	for route, body := range map[string]string{
-		"POST /v1/run":           `{"code": "1", "bindings": [` + list + `]}`,
-		"POST S/x/exec":          `{"argv": [` + list + `]}`,
-		"POST /v1/mcp?sandbox=x": `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "x", "arguments": {"a": [` + list + `]}}}`,
-		"POST /sandboxes":        `{"metadata": [` + list[:400_001] + `]}`,
+		"POST /v1/run":  `{"code": "1", "bindings": [` + list + `]}`,
+		"POST S/x/exec": `{"argv": [` + list + `]}`,
+		"POST /v1/mcp?sandbox=x": `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "x", ` +
+			`"arguments": {"a": [` + list + `]}}}`,
+		"POST /sandboxes": `{"metadata": [` + list[:400_001] + `]}`,
 	} {
 		reply := n.a[0].Try(route, body, "X-API-Key", n.a[0].Token)
 		if !strings.Contains(reply.Body, "entries in all") {
@@ -251,7 +255,10 @@ func (n *neighbours) cleanUp() {
 var memoryMetric = regexp.MustCompile(`\nsandbar_memory_bytes (\S+)`)
 
 func (n *neighbours) memoryUsed(node int) float64 {
-	used, err := strconv.ParseFloat(memoryMetric.FindStringSubmatch(n.admin[node].Do(200, "GET /metrics", "").Body)[1], 64)
+	used, err := strconv.ParseFloat(
+		memoryMetric.FindStringSubmatch(n.admin[node].Do(200, "GET /metrics", "").Body)[1],
+		64,
+	)
 	must(n.t, err)
 	return used
 }
@@ -260,7 +267,8 @@ func bytesBelow(dir string) (total int64) {
 	filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return nil // it has been removed meanwhile
-		} else if info, err := entry.Info(); err == nil {
+		}
+		if info, err := entry.Info(); err == nil {
 			total += info.Sys().(*syscall.Stat_t).Blocks * 512
 		}
 		return nil

@@ -34,8 +34,18 @@ func again(t *testing.T, apart *syscall.SysProcAttr) bool {
 	if os.Getenv("TEST_BIN") != "" {
 		return true
 	}
-	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v", "-test.timeout=0", fmt.Sprint("-test.short=", testing.Short()))
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "TEST_BIN="+bin, "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin"), t.Output(), t.Output()
+	cmd := exec.Command(
+		os.Args[0],
+		"-test.run=^"+t.Name()+"$",
+		"-test.v",
+		"-test.timeout=0",
+		fmt.Sprint("-test.short=", testing.Short()),
+	)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(
+		os.Environ(),
+		"TEST_BIN="+bin,
+		"PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin",
+	), t.Output(), t.Output()
 	cmd.SysProcAttr = apart
 	if err := cmd.Run(); err != nil {
 		t.Error(err)
@@ -46,7 +56,12 @@ func again(t *testing.T, apart *syscall.SysProcAttr) bool {
 // namespaces makes the user root in a new user namespace, and in others of the given kinds.
 func namespaces(kinds uintptr) *syscall.SysProcAttr {
 	self := func(id int) []syscall.SysProcIDMap { return []syscall.SysProcIDMap{{HostID: id, Size: 1}} }
-	return &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER | kinds, UidMappings: self(os.Getuid()), GidMappings: self(os.Getgid()), Pdeathsig: syscall.SIGKILL}
+	return &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | kinds,
+		UidMappings: self(os.Getuid()),
+		GidMappings: self(os.Getgid()),
+		Pdeathsig:   syscall.SIGKILL,
+	}
 }
 
 func shell(t *testing.T, script string) {
@@ -76,7 +91,11 @@ func drop(t *testing.T, from, to []*lab.Node) (heal func()) {
 	rules := ""
 	for _, a := range from {
 		for _, b := range to {
-			rules += fmt.Sprintf("ip rule VERB iif %s to %s blackhole\n", a.Name, strings.TrimSuffix(b.Address, ":7070"))
+			rules += fmt.Sprintf(
+				"ip rule VERB iif %s to %s blackhole\n",
+				a.Name,
+				strings.TrimSuffix(b.Address, ":7070"),
+			)
 		}
 	}
 	shell(t, strings.ReplaceAll(rules, "VERB", "add"))

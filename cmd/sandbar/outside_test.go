@@ -13,20 +13,39 @@ import (
 )
 
 func TestTheManualsNetworkAndGovernance(t *testing.T) {
-	u, internet := newUser(t), rig.NewInternet(t)
+	u := newUser(t)
+	internet := rig.NewInternet(t)
 	port := internet.Secure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer first-token", " ", r.Header.Get("Authorization"))
 	}))
-	s := u.serve(u.shell("exec " + dev + " --egress-allow-private 127.0.0.1 --egress-resolve api.example.com=127.0.0.1 --egress-ca " + internet.File))
+	s := u.serve(
+		u.shell(
+			"exec " + dev + " --egress-allow-private 127.0.0.1 --egress-resolve api.example.com=127.0.0.1 " +
+				"--egress-ca " + internet.File,
+		),
+	)
 	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token, "API_TOKEN=first-token")
 	url := fmt.Sprint("https://api.example.com:", port)
-	u.sh(strings.ReplaceAll(blocks(t, "docs/network.md", "sh")[0], "https://api.example.com", url), 0,
-		`^true Bearer \*{11}\nDELETE api.example.com:\d+/user is denied by the sandbox's rules\[0\].*egress.request +ok +user-123 +sandbox +GET https`)
-	u.sh("sandbar policy check user-123 "+url, 0, `rules\[1\].\nAddresses: 127.0.0.1\nSecrets added: api\nThe gate intercepts`)
+	u.sh(
+		strings.ReplaceAll(blocks(t, "docs/network.md", "sh")[0], "https://api.example.com", url),
+		0,
+		`^true Bearer \*{11}\nDELETE api.example.com:\d+/user is denied by the sandbox's rules\[0\].*egress.request `+
+			`+ok +user-123 +sandbox +GET https`,
+	)
+	u.sh(
+		"sandbar policy check user-123 "+url,
+		0,
+		`rules\[1\].\nAddresses: 127.0.0.1\nSecrets added: api\nThe gate intercepts`,
+	)
 	u.sh("sandbar policy check "+url, 1, "preset locked")
 	u.sh("sandbar secret ls; sandbar policy show user-123", 0, `api +api.example.com.*secret:api`)
 	u.sh("sandbar secret set api second-token --host a.test", 2, "standard input")
-	u.sh(`printf '\xef\xbb\xbf{\r\n"rules": [{"host": "API.example.com"}]}\r\n\r\n' >saved.json; sandbar policy check -f saved.json `+url, 0, `rules\[0\]`)
+	u.sh(
+		`printf '\xef\xbb\xbf{\r\n"rules": [{"host": "API.example.com"}]}\r\n\r\n' >saved.json; `+
+			`sandbar policy check -f saved.json `+url,
+		0,
+		`rules\[0\]`,
+	)
 	u.sh(`sandbar policy set new --allow 10.0.0.0/8 --deny a.test; sandbar policy check new a.test:22`, 1, `rules\[0\]`)
 	u.sh("sandbar secret rm api; sandbar policy check user-123 "+url, 1, `there is no secret "api"`)
 
@@ -35,7 +54,11 @@ func TestTheManualsNetworkAndGovernance(t *testing.T) {
 	os.WriteFile(u.home+"/tools.mjs", []byte(blocks(t, "docs/network.md", "js")[0]), 0o644)
 	u.sh("node tools.mjs", 0, `^\[ { asked: 'select 1' } \]`)
 
-	u.sh(blocks(t, "docs/api.md", "sh")[0]+strings.Join(blocks(t, "docs/governance.md", "sh"), ""), 0, `"crypto" is not in the namespace's allowImports.*Processor .* USD.*policy_denied.*are intact`)
+	u.sh(
+		blocks(t, "docs/api.md", "sh")[0]+strings.Join(blocks(t, "docs/governance.md", "sh"), ""),
+		0,
+		`"crypto" is not in the namespace's allowImports.*Processor .* USD.*policy_denied.*are intact`,
+	)
 	u.sh("echo 'eval(input())' >a.PY; sandbar policy scan a.PY", 1, "code:1: eval runs code")
 }
 
@@ -53,7 +76,8 @@ func TestTheAuditLogIsFollowedExportedAndVerified(t *testing.T) {
 	lines := bufio.NewScanner(out)
 	next := func(want string) {
 		t.Helper()
-		if lines.Scan(); !strings.Contains(lines.Text(), want) {
+		lines.Scan()
+		if !strings.Contains(lines.Text(), want) {
 			t.Fatalf("%q lacks %q", lines.Text(), want)
 		}
 	}
@@ -67,7 +91,12 @@ func TestTheAuditLogIsFollowedExportedAndVerified(t *testing.T) {
 	next("egress.request   policy_denied")
 	s.Attach("S/ana/terminal?shell=js")
 
-	u.sh("sandbar audit export >log; grep -c spelled-out log || cat log", 0, `^0\n.*"paths":\["/workspace/made"\].*"Key":"\*\*\*".*"target":"GET https://b.test/".*"terminal\.\w+".*"action":"end"`)
+	u.sh(
+		"sandbar audit export >log; grep -c spelled-out log || cat log",
+		0,
+		`^0\n.*"paths":\["/workspace/made"\].*"Key":"\*\*\*".*"target":"GET `+
+			`https://b.test/".*"terminal\.\w+".*"action":"end"`,
+	)
 	u.sh("sandbar audit verify", 0, "are intact")
 	u.sh(`(printf '\xef\xbb\xbf'; sed 's/$/\r\n/' log) | sandbar audit verify -`, 0, "are intact")
 	for _, edit := range []string{"1d", "3d", "$d", "s/policy_denied/ok/", "2{h;d};3G", "2p", "$s/.$//"} {

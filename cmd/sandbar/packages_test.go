@@ -40,17 +40,45 @@ func slow(t *testing.T) {
 
 func TestThePackagesHaveTheirPartsAndTheClientBuildsForEverySystem(t *testing.T) {
 	slow(t)
-	u, node, clients := newUser(t), packaged(t, "1.0.0", runtime.GOARCH), packaged(t, "1.0.0", "clients")
-	u.sh("cd "+node+"; sha256sum --check SHA256SUMS; cd "+clients+"; sha256sum --check SHA256SUMS", 0, `^(\S+: OK\n){10}$`)
-	u.sh("rpm --query --package --list --scripts --requires "+node+"/*.rpm", 0, `useradd.*glibc.*/etc/sandbar/config.yaml.*/usr/bin/sandbar-guest.*sandbar.service.*NOTICES`)
-	u.sh("tar -xf "+node+"/*.tar.gz --strip-components 1; grep -E '^====? |^==> ' THIRD-PARTY-NOTICES; ldd sandbar | grep -c stdc++ || true", 0, `hashicorp/raft@.*v8go@.*V8\n.*console/generated.*\n0\n$`)
+	u := newUser(t)
+	node := packaged(t, "1.0.0", runtime.GOARCH)
+	clients := packaged(t, "1.0.0", "clients")
+	u.sh(
+		"cd "+node+"; sha256sum --check SHA256SUMS; cd "+clients+"; sha256sum --check SHA256SUMS",
+		0,
+		`^(\S+: OK\n){10}$`,
+	)
+	u.sh(
+		"rpm --query --package --list --scripts --requires "+node+"/*.rpm",
+		0,
+		`useradd.*glibc.*/etc/sandbar/config.yaml.*/usr/bin/sandbar-guest.*sandbar.service.*NOTICES`,
+	)
+	u.sh(
+		"tar -xf "+node+"/*.tar.gz --strip-components 1; grep -E '^====? |^==> ' THIRD-PARTY-NOTICES; "+
+			"ldd sandbar | grep -c stdc++ || true",
+		0,
+		`hashicorp/raft@.*v8go@.*V8\n.*console/generated.*\n0\n$`,
+	)
 	s := u.serve(u.shell("exec ./" + dev))
-	u.sh("mkdir client; tar -xf "+clients+"/*linux_"+runtime.GOARCH+".tar.gz -C client --strip-components 1; client/sandbar version; client/sandbar run a '6 * 7'; client/sandbar dev --nodes 3", 2, `^sandbar 1.0.0 .*\n42\n.*client-only build`)
+	u.sh(
+		"mkdir client; tar -xf "+clients+"/*linux_"+runtime.GOARCH+
+			".tar.gz -C client --strip-components 1; client/sandbar version; client/sandbar run a '6 * 7'; "+
+			"client/sandbar dev --nodes 3",
+		2,
+		`^sandbar 1.0.0 .*\n42\n.*client-only build`,
+	)
 	s.stop(syscall.SIGTERM)
-	u.sh("for f in "+clients+"/*.tar.gz; do tar -xf $f; done; for f in "+clients+"/*.zip; do python3 -m zipfile -e $f .; done", 0, "")
+	u.sh(
+		"for f in "+clients+"/*.tar.gz; do tar -xf $f; done; for f in "+clients+
+			"/*.zip; do python3 -m zipfile -e $f .; done",
+		0,
+		"",
+	)
 	for _, system := range []string{"darwin", "linux", "windows"} {
 		for _, architecture := range []string{"amd64", "arm64"} {
-			found, _ := filepath.Glob(fmt.Sprintf("%s/sandbar-client_1.0.0_%s_%s/sandbar*", u.home, system, architecture))
+			found, _ := filepath.Glob(
+				fmt.Sprintf("%s/sandbar-client_1.0.0_%s_%s/sandbar*", u.home, system, architecture),
+			)
 			info, err := buildinfo.ReadFile(append(found, "")[0])
 			for _, want := range []string{"CGO_ENABLED=0", "GOOS=" + system, "GOARCH=" + architecture} {
 				if err != nil || !strings.Contains(info.String(), want) {
@@ -70,7 +98,8 @@ func unpackImage(t *testing.T, packages, root string) v1.Config {
 	image, failure := tarball.ImageFromPath(archive[0], nil) // as Docker reads it
 	if err != nil || failure != nil {
 		t.Fatal(err, failure)
-	} else if err := validate.Index(index); err != nil {
+	}
+	if err := validate.Index(index); err != nil {
 		t.Fatal(err)
 	}
 	unpack := exec.Command("tar", "-x", "--numeric-owner", "-C", root)
@@ -85,20 +114,49 @@ func unpackImage(t *testing.T, packages, root string) v1.Config {
 func TestTheImageRunsCodeAsItsOwnUserAndGuestsAsRoot(t *testing.T) {
 	slow(t)
 	if packages := packaged(t, "1.0.0", runtime.GOARCH); asRootAlone(t) {
-		u, root := newUser(t), t.TempDir()
+		u := newUser(t)
+		root := t.TempDir()
 		image := unpackImage(t, packages, root)
 		images, _ := disk.UserData("linux")
 		u.env = append(u.env, "SANDBAR_URL=http://127.0.0.1:7070", "SANDBAR_TOKEN=t")
-		shell(t, fmt.Sprintf("cd %s; chmod 755 .; mount --bind . .; cd $PWD; mkdir old; for d in dev proc sys; do mount --rbind /$d $d; done", root))
+		shell(
+			t,
+			fmt.Sprintf(
+				"cd %s; chmod 755 .; mount --bind . .; cd $PWD; mkdir old; for d in dev proc sys; "+
+					"do mount --rbind /$d $d; done",
+				root,
+			),
+		)
 		t.Cleanup(func() { shell(t, "umount --lazy "+root) })
 		// A chroot would forbid user namespaces, which no container's root does.
 		run := func(user string) *server {
 			uid, gid, _ := strings.Cut(user, ":")
-			return background(t, u.shell(fmt.Sprintf("cd %s; exec unshare --mount sh -ec 'pivot_root . old; exec /bin/busybox start-stop-daemon -S -p /none -c %s:%s -x /bin/busybox -- env -i %s SANDBAR_TOKEN=t SANDBAR_NAME=n SANDBAR_REGION=r SANDBAR_BOOTSTRAP=yes %s'",
-				root, uid, gid, strings.Join(image.Env, " "), strings.Join(slices.Concat(image.Entrypoint, image.Cmd), " ")))).says(t, "the node is ready")
+			return background(
+				t,
+				u.shell(fmt.Sprintf(
+					"cd %s; exec unshare --mount sh -ec 'pivot_root . old; "+
+						"exec /bin/busybox start-stop-daemon -S -p /none -c %s:%s -x /bin/busybox -- env -i %s "+
+						"SANDBAR_TOKEN=t SANDBAR_NAME=n SANDBAR_REGION=r SANDBAR_BOOTSTRAP=yes %s'",
+					root,
+					uid,
+					gid,
+					strings.Join(image.Env, " "),
+					strings.Join(slices.Concat(image.Entrypoint, image.Cmd), " "),
+				)),
+			).says(
+				t,
+				"the node is ready",
+			)
 		}
 		s := run(image.User).says(t, `"jail":"namespaces"`)
-		u.sh(fmt.Sprintf(`stat -c %%u /proc/%d; sandbar run a 'require("fs").writeFileSync("f", "kept"); 6 * 7'`, s.cmd.Process.Pid), 0, "^7070\n42\n$")
+		u.sh(
+			fmt.Sprintf(
+				`stat -c %%u /proc/%d; sandbar run a 'require("fs").writeFileSync("f", "kept"); 6 * 7'`,
+				s.cmd.Process.Pid,
+			),
+			0,
+			"^7070\n42\n$",
+		)
 		s.stop(syscall.SIGTERM)
 		shell(t, "mount --bind -o ro "+cmp.Or(os.Getenv("SANDBAR_IMAGES"), images)+" "+root+"/var/lib/sandbar/linux")
 		s = run("0:0")
@@ -112,7 +170,8 @@ func TestTheArm64PackageRunsCodeUnderEmulation(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can unpack the image")
 	}
-	u, root := newUser(t), t.TempDir()
+	u := newUser(t)
+	root := t.TempDir()
 	unpackImage(t, packaged(t, "1.0.0", "arm64"), root)
 	os.WriteFile(root+"/init", []byte(`#!/bin/sh
 export PATH=/usr/bin:/bin SANDBAR_TOKEN=t
@@ -127,8 +186,18 @@ sandbar run a --timeout 2s 'for (;;);'
 busybox poweroff -f
 `), 0o755)
 	kernel, _ := filepath.Abs("../../bin/arm64-kernel")
-	u.sh(fmt.Sprintf("(cd %s; chmod 755 .; find . | %s cpio -o -H newc) >initrd; timeout 10m qemu-system-aarch64 -M virt -cpu cortex-a72 -smp 2 -m 2G -nographic -nic none -no-reboot -kernel %s -initrd initrd -append 'quiet panic=-1' </dev/null | tr -d '\r'",
-		root, rig.Debian(t, "bin/busybox"), kernel), 0, `"jail":"namespaces".*linux/arm64\n2\n40,5\n.*Timeout`)
+	u.sh(
+		fmt.Sprintf(
+			"(cd %s; chmod 755 .; find . | %s cpio -o -H newc) >initrd; "+
+				"timeout 10m qemu-system-aarch64 -M virt -cpu cortex-a72 -smp 2 -m 2G -nographic -nic none "+
+				"-no-reboot -kernel %s -initrd initrd -append 'quiet panic=-1' </dev/null | tr -d '\r'",
+			root,
+			rig.Debian(t, "bin/busybox"),
+			kernel,
+		),
+		0,
+		`"jail":"namespaces".*linux/arm64\n2\n40,5\n.*Timeout`,
+	)
 }
 
 func TestABuildFromACloneRunsCode(t *testing.T) {

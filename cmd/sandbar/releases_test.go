@@ -31,15 +31,25 @@ type call struct {
 
 // These differ from one start to the next, and those from one cluster to the next, so only their types count.
 var (
-	passing  = strings.Fields("detail message stack reason epoch generation state awakeReason cpuMs wallMs memoryBytes memoryByteSeconds storedByteSeconds cpu memory storage total address release capabilities full awake chunks bytes")
-	personal = slices.Concat(passing, strings.Fields("id sandboxId token ticket requestId previous time createdAt updatedAt modifiedAt startedAt expiresAt sequence size"))
+	passing = strings.Fields(
+		"detail message stack reason epoch generation state awakeReason cpuMs wallMs memoryBytes memoryByteSeconds " +
+			"storedByteSeconds cpu memory storage total address release capabilities full awake chunks bytes",
+	)
+	personal = slices.Concat(
+		passing,
+		strings.Fields(
+			"id sandboxId token ticket requestId previous time createdAt updatedAt modifiedAt startedAt expiresAt "+
+				"sequence size",
+		),
+	)
 )
 
 // lacks says what an answer no longer has. It may have more.
 func lacks(path string, was, now any, loose []string) (missing []string) {
 	if reflect.TypeOf(was) != reflect.TypeOf(now) {
 		return []string{fmt.Sprintf("%s was %v, and is %v", path, was, now)}
-	} else if slices.Contains(loose, path[strings.LastIndex(path, ".")+1:]) {
+	}
+	if slices.Contains(loose, path[strings.LastIndex(path, ".")+1:]) {
 		return nil
 	}
 	switch was := was.(type) {
@@ -66,7 +76,9 @@ func lacks(path string, was, now any, loose []string) (missing []string) {
 func ask(s *server, calls []call) (answered []call) {
 	var last rig.Reply
 	for _, c := range calls {
-		last = s.Try(regexp.MustCompile(`\{.*\}`).ReplaceAllStringFunc(c.Route, func(path string) string { return last.Get(strings.Trim(path, "{}")) }), c.Body)
+		last = s.Try(regexp.MustCompile(`\{.*\}`).ReplaceAllStringFunc(c.Route, func(path string) string {
+			return last.Get(strings.Trim(path, "{}"))
+		}), c.Body)
 		now := call{Route: c.Route, Body: c.Body, Status: last.Status}
 		if json.Unmarshal([]byte(last.Body), &now.Answer) != nil {
 			now.Answer = last.Body
@@ -78,7 +90,16 @@ func ask(s *server, calls []call) (answered []call) {
 
 func (u *user) released(data string) *server {
 	address, _ := lab.FreeAddress()
-	s := background(u.t, u.shell("SANDBAR_TOKEN=release-token exec sandbar node --name n --region r --bootstrap --vm-driver none --data "+data+" --listen "+address)).says(u.t, "the node is ready")
+	s := background(
+		u.t,
+		u.shell(
+			"SANDBAR_TOKEN=release-token exec sandbar node --name n --region r --bootstrap --vm-driver none --data "+
+				data+" --listen "+address,
+		),
+	).says(
+		u.t,
+		"the node is ready",
+	)
 	s.API = rig.API{T: u.t, URL: "http://" + address, Token: "release-token"}
 	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token)
 	return s
@@ -105,12 +126,14 @@ func record(t *testing.T, dir string) {
 	s.stop(syscall.SIGTERM)
 	u.sh("tar --exclude ballast --owner 0 --group 0 --numeric-owner -czf "+dir+"/data.tar.gz data", 0, "")
 	for _, c := range ask(u.released("data"), phases[1]) {
-		c.Stored, c.Answer = c.Answer, nil
+		c.Stored = c.Answer
+		c.Answer = nil
 		calls = append(calls, c)
 	}
 	var lines bytes.Buffer
 	for _, c := range calls {
-		if json.NewEncoder(&lines).Encode(c); c.Status == 0 || c.Status >= 500 {
+		json.NewEncoder(&lines).Encode(c)
+		if c.Status == 0 || c.Status >= 500 {
 			t.Error(c)
 		}
 	}
@@ -128,7 +151,8 @@ func honour(t *testing.T, dir string) {
 		var c call
 		if err := in.Decode(&c); err != nil {
 			t.Fatal(err)
-		} else if c.Stored != nil {
+		}
+		if c.Stored != nil {
 			c.Answer = c.Stored
 			stored = append(stored, c)
 		}
@@ -136,7 +160,13 @@ func honour(t *testing.T, dir string) {
 	}
 	same := func(of string, s *server, calls []call, loose []string) {
 		for i, now := range ask(s, calls) {
-			if missing := lacks("", calls[i].Answer, now.Answer, loose); now.Status != calls[i].Status || missing != nil {
+			if missing := lacks(
+				"",
+				calls[i].Answer,
+				now.Answer,
+				loose,
+			); now.Status != calls[i].Status ||
+				missing != nil {
 				t.Errorf("%s: %s answers %d, and did %d: %v", of, now.Route, now.Status, calls[i].Status, missing)
 			}
 		}
@@ -174,7 +204,8 @@ func TestTodaysBuildCouldBeARelease(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	if name := os.Getenv("RELEASE"); name != "" {
-		if dir = atTop("cmd/sandbar/" + releases + "/" + name); os.Mkdir(dir, 0o755) != nil {
+		dir = atTop("cmd/sandbar/" + releases + "/" + name)
+		if os.Mkdir(dir, 0o755) != nil {
 			t.Fatal("a release is never changed; choose a new name")
 		}
 	}

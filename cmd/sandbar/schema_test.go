@@ -20,5 +20,10 @@ func TestSchemathesisFindsNoFailureAndNoDepartureFromTheDocument(t *testing.T) {
 	// The process fails, since a wait for a port outlasts one that succeeds.
 	process := s.Do(201, "POST S/busy/processes", `{"command": "echo done; exit 1"}`).Get("id")
 	u.env = append(u.env, "SANDBAR_TOKEN="+s.Token, "PROCESS="+process, "PYTHONDONTWRITEBYTECODE=1")
-	u.sh("$REPO/bin/venv/bin/schemathesis --config-file $REPO/cmd/sandbar/testdata/schemathesis.toml run "+s.URL+"/v1/openapi.json >report || { grep -A200 -E 'FAILURES|ERRORS' report; exit 1; }; tail -30 report", 0, `Tested: \d\d`)
+	u.sh(
+		"$REPO/bin/venv/bin/schemathesis --config-file $REPO/cmd/sandbar/testdata/schemathesis.toml run "+s.URL+
+			"/v1/openapi.json >report || { grep -A200 -E 'FAILURES|ERRORS' report; exit 1; }; tail -30 report",
+		0,
+		`Tested: \d\d`,
+	)
 }

@@ -26,7 +26,16 @@ func (u *user) withTools() *user {
 		u.t.Fatalf(`%v %v; "make test" installs what this needs`, err, missing)
 	}
 	build, modules, _ := strings.Cut(strings.TrimSpace(string(caches)), "\n")
-	u.env = append(u.env, "REPO="+repo, "GOCACHE="+build, "GOPATH="+u.home+"/gopath", "GOFLAGS=-modcacherw", "GOSUMDB=off", "GOPROXY=file://"+u.home+"/proxy,file://"+modules+"/cache/download", "CGO_ENABLED=0")
+	u.env = append(
+		u.env,
+		"REPO="+repo,
+		"GOCACHE="+build,
+		"GOPATH="+u.home+"/gopath",
+		"GOFLAGS=-modcacherw",
+		"GOSUMDB=off",
+		"GOPROXY=file://"+u.home+"/proxy,file://"+modules+"/cache/download",
+		"CGO_ENABLED=0",
+	)
 	return u
 }
 
@@ -34,7 +43,13 @@ func (u *user) withTools() *user {
 func (u *user) installSDKs() {
 	const module = "github.com/sandbar-edge/sandbar/sdk/go"
 	version := u.home + "/proxy/" + module + "/@v/v0.1.0"
-	u.sh(`mkdir -p typescript python go `+filepath.Dir(version)+`; cp $REPO/sdk/go/go.mod `+version+`.mod; echo '{"Version": "v0.1.0"}' >`+version+".info", 0, "^$")
+	u.sh(
+		`mkdir -p typescript python go `+filepath.Dir(
+			version,
+		)+`; cp $REPO/sdk/go/go.mod `+version+`.mod; echo '{"Version": "v0.1.0"}' >`+version+".info",
+		0,
+		"^$",
+	)
 	file, _ := os.Create(version + ".zip")
 	archive := zip.NewWriter(file)
 	sources, _ := filepath.Glob("../../sdk/go/*.*")
@@ -47,14 +62,16 @@ func (u *user) installSDKs() {
 	file.Close()
 	var all sync.WaitGroup
 	for _, script := range []string{
-		`cd typescript; npm pack --silent $REPO/sdk/typescript; echo '{"type": "module"}' >package.json; npm install --offline --no-audit ./*.tgz; test "$(ls node_modules)" = @sandbar-edge`,
+		`cd typescript; npm pack --silent $REPO/sdk/typescript; echo '{"type": "module"}' >package.json; ` +
+			`npm install --offline --no-audit ./*.tgz; test "$(ls node_modules)" = @sandbar-edge`,
 		`cd python; pip=$REPO/bin/venv/bin/pip; $pip wheel -q --no-deps --no-build-isolation $REPO/sdk/python; $REPO/bin/venv/bin/python -m venv --without-pip env
 		$pip --python env/bin/python install -q --no-compile --no-index --find-links $REPO/bin/wheels ./*.whl`,
 		`cd go; go mod init example.com/agent; go get ` + module + `@v0.1.0`,
 	} {
 		all.Go(func() { u.sh(script, 0, "") })
 	}
-	if all.Wait(); u.t.Failed() {
+	all.Wait()
+	if u.t.Failed() {
 		u.t.FailNow()
 	}
 }
@@ -69,7 +86,8 @@ func TestEachSDKPassesTheScenarioWithANodeKilledHalfWay(t *testing.T) {
 	var urls []string
 	for i, name := range []string{"a", "b", "c"} {
 		n := c.Add(name, name, fmt.Sprint("127.0.0.1:", 7001+i))
-		n.Flags, urls = []string{"--egress-allow-private", "127.0.0.1", "--egress-resolve", "site.test=127.0.0.1"}, append(urls, n.URL)
+		n.Flags = []string{"--egress-allow-private", "127.0.0.1", "--egress-resolve", "site.test=127.0.0.1"}
+		urls = append(urls, n.URL)
 	}
 	b := c.Named("b")
 	b.Flags = append(b.Flags, "--vm-driver", "auto", "--warm-vms", "0")
@@ -87,15 +105,33 @@ func TestEachSDKPassesTheScenarioWithANodeKilledHalfWay(t *testing.T) {
 	}
 	var halfway, all sync.WaitGroup
 	halfway.Add(len(scenarios))
-	kill := sync.OnceFunc(func() { halfway.Wait(); c.Named("a").Stop(syscall.SIGKILL) })
+	kill := sync.OnceFunc(func() {
+		halfway.Wait()
+		c.Named("a").Stop(syscall.SIGKILL)
+	})
 	for name, script := range scenarios {
 		arrive := sync.OnceFunc(halfway.Done)
-		server := httptest.NewServer(control(b, func() { arrive(); kill() }))
+		server := httptest.NewServer(control(b, func() {
+			arrive()
+			kill()
+		}))
 		defer server.Close()
 		all.Go(func() {
 			defer arrive()
 			site := strings.Replace(server.URL, "127.0.0.1", "site.test", 1)
-			u.sh(fmt.Sprintf("export SANDBAR_URL=%s SANDBAR_TOKEN=%s CONTROL=%s SITE=%s/site # %s\n%s", strings.Join(urls, ","), c.Token, server.URL, site, name, script), 0, "^$")
+			u.sh(
+				fmt.Sprintf(
+					"export SANDBAR_URL=%s SANDBAR_TOKEN=%s CONTROL=%s SITE=%s/site # %s\n%s",
+					strings.Join(urls, ","),
+					c.Token,
+					server.URL,
+					site,
+					name,
+					script,
+				),
+				0,
+				"^$",
+			)
 		})
 	}
 	all.Wait()
@@ -104,12 +140,23 @@ func TestEachSDKPassesTheScenarioWithANodeKilledHalfWay(t *testing.T) {
 	}
 
 	// The guides' agents, which are given the dead node first too.
-	for page, run := range map[string]string{"typescript js agent.mjs": "node agent.mjs", "python python agent.py": "env/bin/python agent.py", "go go main.go": "go run ."} {
+	for page, run := range map[string]string{"typescript js agent.mjs": "node agent.mjs",
+		"python python agent.py": "env/bin/python agent.py", "go go main.go": "go run ."} {
 		parts := strings.Fields(page)
 		page = "docs/sdk-" + parts[0] + ".md"
 		os.WriteFile(filepath.Join(u.home, parts[0], parts[2]), []byte(blocks(t, page, parts[1])[0]), 0o644)
 		all.Go(func() {
-			u.sh(fmt.Sprintf("export SANDBAR_URL=%s SANDBAR_TOKEN=%s; cd %s; timeout 5m %s", strings.Join(urls, ","), c.Token, parts[0], run), 0, "^"+regexp.QuoteMeta(blocks(t, page, "text")[0])+"$")
+			u.sh(
+				fmt.Sprintf(
+					"export SANDBAR_URL=%s SANDBAR_TOKEN=%s; cd %s; timeout 5m %s",
+					strings.Join(urls, ","),
+					c.Token,
+					parts[0],
+					run,
+				),
+				0,
+				"^"+regexp.QuoteMeta(blocks(t, page, "text")[0])+"$",
+			)
 		})
 	}
 	all.Wait()

@@ -31,7 +31,8 @@ func TestALocalClusterInstallsLinuxWhileItServesAndEarlyRequestsWait(t *testing.
 	u.sh(`mkdir -p programs linux/firecracker; ln -s "$(command -v sandbar)"* programs`, 0, "")
 	s := u.serve(u.shell(`PATH=~/programs exec ` + dev + " --setup --nodes 3 --warm-vms 0"))
 	defer func() {
-		if s.stop(syscall.SIGTERM); t.Failed() {
+		s.stop(syscall.SIGTERM)
+		if t.Failed() {
 			t.Log(s.output())
 		}
 	}()
@@ -52,8 +53,14 @@ func TestALocalClusterInstallsLinuxWhileItServesAndEarlyRequestsWait(t *testing.
 	})
 
 	create := func(name, spec string) string {
-		return fmt.Sprintf(`curl -sv --fail-with-body -X PUT -H 'Prefer: processing' -H 'Authorization: Bearer %s' -d '%s' -N %s/v1/sandboxes/%s`,
-			s.Token, spec, s.URL, name)
+		return fmt.Sprintf(
+			`curl -sv --fail-with-body -X PUT -H 'Prefer: processing' -H 'Authorization: Bearer %s' -d '%s' -N `+
+				`%s/v1/sandboxes/%s`,
+			s.Token,
+			spec,
+			s.URL,
+			name,
+		)
 	}
 	early := []string{
 		`sandbar exec a 'echo 42'`,
@@ -66,7 +73,8 @@ func TestALocalClusterInstallsLinuxWhileItServesAndEarlyRequestsWait(t *testing.
 	var waiting []*exec.Cmd
 	for _, script := range early {
 		client := &server{cmd: u.shell(script)}
-		client.cmd.Stdout, client.cmd.Stderr = client, client
+		client.cmd.Stdout = client
+		client.cmd.Stderr = client
 		client.cmd.Start()
 		rig.Eventually(t, script+" to say why it waits", func() bool {
 			return strings.Contains(client.output(), "Linux is not installed yet; setup is fetching gVisor")

@@ -45,7 +45,8 @@ func TestSoak(t *testing.T) {
 	names := []string{"SIGKILL", "SIGSTOP", "a two-way partition", "a one-way partition", "a drain, and SIGTERM"}
 	for time.Since(c.history.began) < length {
 		c.must(m.progress())
-		name, victim := names[c.rng.IntN(len(names))], c.victim()
+		name := names[c.rng.IntN(len(names))]
+		victim := c.victim()
 		if victim == c.Nodes[0] && (name == "SIGKILL" || strings.Contains(name, "SIGTERM")) {
 			victim = c.Nodes[1+c.rng.IntN(2)]
 		}
@@ -83,19 +84,28 @@ func TestSoak(t *testing.T) {
 	c.must(err)
 }
 
-// slack is for what is bounded and stays: caches, a connection each way for each peer and lane, with five goroutines, a seed's files held open, the
-// databases' own logs, and the Raft entries since the last snapshot.
-var slack = map[string]float64{"goroutines": 80, "descriptors": 20, "processes": 0, "heap MiB": 48, "resident MiB": 160, "disk MiB": 96}
+// slack is for what is bounded and stays: caches, a connection each way for each peer and lane, with five goroutines, a
+// seed's files held open, the databases' own logs, and the Raft entries since the last snapshot.
+var slack = map[string]float64{
+	"goroutines":   80,
+	"descriptors":  20,
+	"processes":    0,
+	"heap MiB":     48,
+	"resident MiB": 160,
+	"disk MiB":     96,
+}
 
 func (c *chaos) levels() map[string]float64 {
 	levels := map[string]float64{}
 	procs, _ := procfs.AllProcs()
 	for _, n := range c.Nodes {
 		for what, metric := range map[string]string{
-			"goroutines": "go_goroutines", "descriptors": "process_open_fds", "heap MiB": "go_memstats_heap_alloc_bytes", "resident MiB": "process_resident_memory_bytes",
+			"goroutines": "go_goroutines", "descriptors": "process_open_fds",
+			"heap MiB": "go_memstats_heap_alloc_bytes", "resident MiB": "process_resident_memory_bytes",
 		} {
 			level, err := n.Metric(c.t.Context(), metric)
-			if c.must(err); strings.HasSuffix(what, "MiB") {
+			c.must(err)
+			if strings.HasSuffix(what, "MiB") {
 				level /= 1 << 20
 			}
 			levels[n.Name+" "+what] = level
@@ -104,7 +114,8 @@ func (c *chaos) levels() map[string]float64 {
 			var stat syscall.Stat_t
 			if entry != nil && entry.Name() == "seeds" { // one for each template and size
 				return fs.SkipDir
-			} else if syscall.Lstat(path, &stat) == nil {
+			}
+			if syscall.Lstat(path, &stat) == nil {
 				levels[n.Name+" disk MiB"] += float64(stat.Blocks) / 2048
 			}
 			return nil

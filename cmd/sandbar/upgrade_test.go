@@ -32,16 +32,30 @@ func buildFirstRelease(t *testing.T) string {
 // node starts one from a directory of programs, and has the user's commands go to it.
 func (u *user) node(programs, driver, data string) *server {
 	address, _ := lab.FreeAddress()
-	u.env = append(u.env, "SANDBAR_URL=http://"+address, "SANDBAR_TOKEN=release-token", "PATH="+programs+":"+os.Getenv("PATH"))
+	u.env = append(
+		u.env,
+		"SANDBAR_URL=http://"+address,
+		"SANDBAR_TOKEN=release-token",
+		"PATH="+programs+":"+os.Getenv("PATH"),
+	)
 	flags := " --vm-driver " + driver + " --data " + data + " --listen " + address
-	return background(u.t, u.shell("exec sandbar node --name n --region r --bootstrap --warm-vms 0"+flags)).says(u.t, "the node is ready")
+	return background(
+		u.t,
+		u.shell("exec sandbar node --name n --region r --bootstrap --warm-vms 0"+flags),
+	).says(
+		u.t,
+		"the node is ready",
+	)
 }
 
 // joinImages gives the user "both", which is as a node's images are after an upgrade and "sandbar setup": today's, and
 // those from before. It returns the directory that has only today's.
 func (u *user) joinImages(first string) (today string) {
 	today = string(u.withImages().output(`printf %s "$SANDBAR_IMAGES"`))
-	u.output(`mkdir -p both/images; ln -s ` + today + `/{templates,runsc} both; ln -sf ` + today + `/images/* ` + first + `/images/images/* both/images`)
+	u.output(
+		`mkdir -p both/images; ln -s ` + today + `/{templates,runsc} both; ln -sf ` + today + `/images/* ` + first +
+			`/images/images/* both/images`,
+	)
 	return today
 }
 
@@ -76,13 +90,16 @@ func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
 			sandbar up -d --name a --size nano; ` + changeTheSystem)
 		described := string(u.output("sandbar exec a " + describeTheFiles))
 		snapshot := string(u.output(`sandbar exec a -d 'sleep 9999' >&2; sandbar snapshot a | tr -d '\n'`))
-		u.output(`sandbar fork a copy; sandbar exec a 'echo later | tee later >~/later'; sandbar sleep a; sandbar sleep own
-			sandbar run a 'require("fs").writeFileSync("last", "last\n")'; sandbar sleep a; sandbar backup old.sandbar`)
+		u.output(
+			`sandbar fork a copy; sandbar exec a 'echo later | tee later >~/later'; sandbar sleep a; sandbar sleep own
+			sandbar run a 'require("fs").writeFileSync("last", "last\n")'; sandbar sleep a; sandbar backup old.sandbar`,
+		)
 		must(t, old.stop(syscall.SIGTERM))
 
 		// A node that restores has only today's images.
 		today := u.joinImages(first)
-		for _, from := range []struct{ data, images, restore string }{{"data", u.home + "/both", ""}, {"restored", today, "sandbar restore old.sandbar"}} {
+		for _, from := range []struct{ data, images, restore string }{{"data", u.home + "/both", ""},
+			{"restored", today, "sandbar restore old.sandbar"}} {
 			u.env = append(u.env, "SANDBAR_IMAGES="+from.images)
 			s := u.node(bin, driver, from.data)
 			u.output(from.restore)
@@ -92,15 +109,27 @@ func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
 					t.Errorf("from %s, %s has\n%s\nand had\n%s", from.data, sandbox, now, described)
 				}
 			}
-			u.sh(`sandbar exec a 'cat later ~/later last; rm later last; seq 100000 >/tmp/room'; sandbar inspect a`, 0, `^later\nlater\nlast\n.*"notice": "[^"]*upgraded`)
+			u.sh(
+				`sandbar exec a 'cat later ~/later last; rm later last; seq 100000 >/tmp/room'; sandbar inspect a`,
+				0,
+				`^later\nlater\nlast\n.*"notice": "[^"]*upgraded`,
+			)
 			same("a")
 			same("copy")
 			u.sh(`sandbar snapshot a --restore `+snapshot+` >/dev/null; sandbar exec a 'ls ~'`, 0, `^f\n$`)
 			same("a")
-			u.sh(`sandbar exec spoiled 'cat f /workspace.recovered/g'; sandbar inspect spoiled`, 0, `^committed\nnever committed\n.*/workspace.recovered`)
+			u.sh(
+				`sandbar exec spoiled 'cat f /workspace.recovered/g'; sandbar inspect spoiled`,
+				0,
+				`^committed\nnever committed\n.*/workspace.recovered`,
+			)
 			u.sh(`sandbar run plain 'require("fs").readFileSync("f", "utf8")'`, 0, `no VM`)
 			u.sh(`sandbar exec own 'cat /etc/own; wget -qO- localhost:3000'`, 0, `^own\nfrom the template\nedited\n$`)
-			u.sh(`sandbar up -d --name new --template app; sandbar exec new 'wget -qO- localhost:3000'`, 0, `^new\nfrom the template\n$`)
+			u.sh(
+				`sandbar up -d --name new --template app; sandbar exec new 'wget -qO- localhost:3000'`,
+				0,
+				`^new\nfrom the template\n$`,
+			)
 			u.sh(`sandbar sleep copy; sandbar backup `+from.data+`.sandbar`, 0, "Backed up")
 			same("copy")
 			must(t, s.stop(syscall.SIGTERM))

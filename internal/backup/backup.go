@@ -135,10 +135,13 @@ func (r *Reader) begin() error {
 		return err
 	case string(line) == magic || string(line) == firstMagic:
 		r.from.Discard(len(magic))
-		r.sum, r.offset = 0, r.offset+int64(len(magic))
+		r.sum = 0
+		r.offset = r.offset + int64(len(magic))
 		return nil
 	case len(line) == len(magic) && strings.HasPrefix(string(line), "sandbar backup "):
-		return sandbox.InvalidArchive.Errorf("the backup has a later format than this build's, which is 1; upgrade sandbar")
+		return sandbox.InvalidArchive.Errorf(
+			"the backup has a later format than this build's, which is 1; upgrade sandbar",
+		)
 	case r.offset > 0:
 		return r.damaged("it goes on past its end")
 	}
@@ -177,17 +180,20 @@ func (r *Reader) frame() (Kind, []byte, error) {
 	size := int64(binary.BigEndian.Uint32(head[1:]))
 	if size > maxFrame {
 		return 0, nil, r.damaged("a part has an impossible length")
-	} else if err == nil {
+	}
+	if err == nil {
 		body.Grow(int(min(size, 1<<20)) + 4 + bytes.MinRead)
 		_, err = io.CopyN(&body, r.from, size+4)
 	}
 	if err == io.EOF || err == io.ErrUnexpectedEOF {
 		return 0, nil, r.damaged("it is cut short")
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, nil, err
 	}
 	data := body.Bytes()[:size]
-	if r.sum = crc32.Update(crc32.Update(r.sum, castagnoli, head[:]), castagnoli, data); r.sum != binary.BigEndian.Uint32(body.Bytes()[size:]) {
+	r.sum = crc32.Update(crc32.Update(r.sum, castagnoli, head[:]), castagnoli, data)
+	if r.sum != binary.BigEndian.Uint32(body.Bytes()[size:]) {
 		return 0, nil, r.damaged("a checksum does not match")
 	}
 	r.offset += int64(len(head) + body.Len())
@@ -200,10 +206,13 @@ func Check(from io.Reader) (all []Summary, _ error) {
 		kind, data, err := r.Next()
 		if err == io.EOF {
 			return all, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
-		} else if kind == Finish {
-			if all = append(all, Summary{}); codec.Unmarshal(data, &all[len(all)-1]) != nil {
+		}
+		if kind == Finish {
+			all = append(all, Summary{})
+			if codec.Unmarshal(data, &all[len(all)-1]) != nil {
 				return nil, r.damaged("its summary cannot be read")
 			}
 		}

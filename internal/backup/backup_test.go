@@ -25,7 +25,10 @@ func sample() []byte {
 
 func TestEveryFlippedBitAndEveryCutIsRefused(t *testing.T) {
 	whole := sample()
-	if all, err := Check(bytes.NewReader(slices.Concat(whole, whole))); err != nil || len(all) != 2 || all[1].Sandboxes != 7 {
+	if all, err := Check(
+		bytes.NewReader(slices.Concat(whole, whole)),
+	); err != nil || len(all) != 2 ||
+		all[1].Sandboxes != 7 {
 		t.Fatal(all, err)
 	}
 	for bit := range 8 * len(whole) {
@@ -37,7 +40,12 @@ func TestEveryFlippedBitAndEveryCutIsRefused(t *testing.T) {
 			}
 		}
 	}
-	if _, err := Check(bytes.NewReader(bytes.Replace(whole, []byte("backup 2"), []byte("backup 3"), 1))); !strings.Contains(err.Error(), "upgrade") {
+	if _, err := Check(
+		bytes.NewReader(bytes.Replace(whole, []byte("backup 2"), []byte("backup 3"), 1)),
+	); !strings.Contains(
+		err.Error(),
+		"upgrade",
+	) {
 		t.Error(err)
 	}
 }
@@ -54,7 +62,8 @@ func FuzzWhatIsReadIsWhatWasWritten(f *testing.F) {
 					t.Error(err)
 				}
 				return
-			} else if kind == Start {
+			}
+			if kind == Start {
 				w = NewWriter(&again)
 			}
 			w.frame(kind, data)

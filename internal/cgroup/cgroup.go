@@ -53,10 +53,12 @@ func refused(err error) error {
 func (c *Group) Nest(name string, memory int64) (nested *Group, err error) {
 	var v2, v1 map[string]string
 	if memory != 0 {
-		v2, v1 = map[string]string{"memory.max": fmt.Sprint(memory)}, map[string]string{"memory.limit_in_bytes": fmt.Sprint(memory)}
+		v2 = map[string]string{"memory.max": fmt.Sprint(memory)}
+		v1 = map[string]string{"memory.limit_in_bytes": fmt.Sprint(memory)}
 	}
 	c.below(name).Remove()
-	if nested, err = c.Make(name, v2, v1); err == nil && c.unified {
+	nested, err = c.Make(name, v2, v1)
+	if err == nil && c.unified {
 		err = nested.enable()
 	}
 	if err != nil {
@@ -76,7 +78,9 @@ func ownCgroup() (*Group, error) {
 		return nil, err
 	}
 	c := &Group{dirs: map[string]string{}}
-	c.unified = !slices.ContainsFunc(groups, func(g procfs.Cgroup) bool { return slices.Contains(g.Controllers, "memory") })
+	c.unified = !slices.ContainsFunc(groups, func(g procfs.Cgroup) bool {
+		return slices.Contains(g.Controllers, "memory")
+	})
 	for _, controller := range controllers {
 		group := slices.IndexFunc(groups, func(g procfs.Cgroup) bool {
 			return c.unified && g.HierarchyID == 0 || slices.Contains(g.Controllers, controller)
@@ -88,7 +92,10 @@ func ownCgroup() (*Group, error) {
 		if group < 0 || mount < 0 {
 			return nil, fmt.Errorf("the %s controller is not mounted", controller)
 		}
-		c.dirs[controller] = filepath.Join(mounts[mount].MountPoint, strings.TrimPrefix(groups[group].Path, mounts[mount].Root))
+		c.dirs[controller] = filepath.Join(
+			mounts[mount].MountPoint,
+			strings.TrimPrefix(groups[group].Path, mounts[mount].Root),
+		)
 	}
 	return c, nil
 }
@@ -101,7 +108,10 @@ const leaf = "sandbar-node"
 // its own, as in a login session, that is the nearest one above that can.
 func (c *Group) delegate() error {
 	dir := strings.TrimSuffix(c.dirs["memory"], "/"+leaf)
-	if procs, _ := os.ReadFile(dir + "/cgroup.procs"); string(procs) == fmt.Sprintln(os.Getpid()) && os.MkdirAll(dir+"/"+leaf, 0o755) == nil {
+	if procs, _ := os.ReadFile(
+		dir + "/cgroup.procs",
+	); string(procs) == fmt.Sprintln(os.Getpid()) &&
+		os.MkdirAll(dir+"/"+leaf, 0o755) == nil {
 		os.WriteFile(dir+"/"+leaf+"/cgroup.procs", procs, 0)
 	}
 	for ; ; dir = filepath.Dir(dir) {
@@ -133,7 +143,8 @@ func (c *Group) path(file string) string {
 
 // Make makes a child, with the settings for its version.
 func (c *Group) Make(name string, v2, v1 map[string]string) (_ *Group, err error) {
-	child, settings := c.below(name), v1
+	child := c.below(name)
+	settings := v1
 	for _, dir := range child.dirs {
 		err = errors.Join(err, os.MkdirAll(dir, 0o755))
 	}
@@ -190,7 +201,8 @@ func (c *Group) Entrances() (files []string) {
 func (c *Group) Sum(v2, v1 string, words ...string) (total int64) {
 	if c == nil {
 		return 0
-	} else if !c.unified {
+	}
+	if !c.unified {
 		v2 = v1
 	}
 	text, _ := os.ReadFile(c.path(v2))
@@ -227,7 +239,8 @@ func (c *Group) Remove() {
 			return nil
 		})
 		for _, dir := range slices.Backward(dirs) {
-			for deadline := time.Now().Add(30 * time.Second); unix.Rmdir(dir) == unix.EBUSY && time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+			for deadline := time.Now().Add(30 * time.Second); unix.Rmdir(dir) == unix.EBUSY &&
+				time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 				for _, pid := range members(dir) {
 					unix.Kill(pid, unix.SIGKILL)
 				}

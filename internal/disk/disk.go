@@ -22,12 +22,14 @@ func OpenDB(fs vfs.FS, dir string, version byte, log *slog.Logger) (*pebble.DB, 
 		return nil, err
 	}
 	options := &pebble.Options{
-		FS:                 fs,
-		Logger:             logger{log},
-		CacheSize:          32 << 20,                     // with less, looking for chunks is a tenth of a busy node's work
+		FS:     fs,
+		Logger: logger{log},
+		// with less, looking for chunks is a tenth of a busy node's work
+		CacheSize:          32 << 20,
 		FormatMajorVersion: pebble.FormatVirtualSSTables, // named, so that a library upgrade changes no file
 	}
-	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // most lookups are of chunks that are new; lower levels inherit it
+	// most lookups are of chunks that are new; lower levels inherit it
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	// The default scheduler wakes ten times a second to see whether its limit has risen, and ours is always one.
 	options.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	db, err := pebble.Open(dir, options)
@@ -41,7 +43,12 @@ func OpenDB(fs vfs.FS, dir string, version byte, log *slog.Logger) (*pebble.DB, 
 	case found == nil:
 		err = db.Set(key, []byte{version}, pebble.Sync)
 	case len(found) != 1 || found[0] != version:
-		err = fmt.Errorf("it has format %d and this build reads format %d; use the build of sandbar that wrote it, or a later release", found, version)
+		err = fmt.Errorf(
+			"it has format %d and this build reads format %d; use the build of sandbar that wrote it, "+
+				"or a later release",
+			found,
+			version,
+		)
 	}
 	if err != nil {
 		db.Close()
@@ -55,7 +62,8 @@ func Get(db *pebble.DB, key []byte) ([]byte, error) {
 	value, closer, err := db.Get(key)
 	if err == pebble.ErrNotFound {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer closer.Close()

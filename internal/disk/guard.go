@@ -50,7 +50,8 @@ func (g *Guard) Free() int64 {
 	free := int64(usage.AvailBytes)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.roomy = (time.Time{}); free > plenty {
+	g.roomy = (time.Time{})
+	if free > plenty {
 		g.roomy = time.Now().Add(plentyFor)
 	}
 	switch {
@@ -85,7 +86,9 @@ func (g *Guard) Admit(n int64) error {
 // Explain turns the kernel's word for a full disk into the users' word.
 func Explain(err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return sandbox.DiskFull.Errorf("the node's disk is full; confirmed files are safe. Delete files or sandboxes, or give the node more space")
+		return sandbox.DiskFull.Errorf(
+			"the node's disk is full; confirmed files are safe. Delete files or sandboxes, or give the node more space",
+		)
 	}
 	return err
 }

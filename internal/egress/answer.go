@@ -27,7 +27,8 @@ func decode(response *http.Response) bool {
 		return false
 	}
 	body := response.Body
-	response.Body, response.ContentLength = readCloser{decoded(sync.OnceValues(func() (io.Reader, error) { return open(body) })), body}, -1
+	response.Body = readCloser{decoded(sync.OnceValues(func() (io.Reader, error) { return open(body) })), body}
+	response.ContentLength = -1
 	response.Header.Del("Content-Encoding")
 	response.Header.Del("Content-Length")
 	return true
@@ -53,19 +54,26 @@ type readCloser struct {
 func (x *exchange) conceal(response *http.Response) error {
 	socket, upgraded := response.Body.(io.ReadWriteCloser)
 	masks := len(x.hidden) > 0
-	if upgraded && (!x.upgrades() || !strings.EqualFold(response.Header.Get("Upgrade"), "websocket")) || masks && !upgraded && response.Body != http.NoBody && !decode(response) {
+	if upgraded && (!x.upgrades() || !strings.EqualFold(response.Header.Get("Upgrade"), "websocket")) ||
+		masks && !upgraded && response.Body != http.NoBody && !decode(response) {
 		response.Body.Close()
-		return sandbox.Unreachable.Errorf("%v failed: the answer has a protocol or a Content-Encoding that was not asked for, and the gate cannot read it", x.target)
+		return sandbox.Unreachable.Errorf(
+			"%v failed: the answer has a protocol or a Content-Encoding that was not asked for, "+
+				"and the gate cannot read it",
+			x.target,
+		)
 	}
 	b := &answerBody{Reader: response.Body, source: response.Body, x: x, response: response}
 	if masks {
 		x.hidden.Header(response.Header)
 		x.hidden.Header(response.Trailer)
-		if response.Status, b.Reader = x.hidden.Text(response.Status), x.hidden.Reader(response.Body); upgraded {
+		response.Status, b.Reader = x.hidden.Text(response.Status), x.hidden.Reader(response.Body)
+		if upgraded {
 			b.Reader = x.hidden.Frames(bufio.NewReader(socket))
 		}
 	}
-	if response.Body = b; upgraded { // which the transport no longer ends with its request
+	response.Body = b
+	if upgraded { // which the transport no longer ends with its request
 		context.AfterFunc(x.ctx, func() { socket.Close() })
 		response.Body = struct {
 			*answerBody

@@ -75,7 +75,10 @@ type allowance struct {
 func (c *Client) allowance() *allowance {
 	a, ok := c.gate.allowances.Get(c.Namespace)
 	if !ok {
-		a = &allowance{rate.NewLimiter(verdictsPerSecondInNamespace, verdictBurst), make(chan struct{}, maxSigningInNamespace)}
+		a = &allowance{
+			rate.NewLimiter(verdictsPerSecondInNamespace, verdictBurst),
+			make(chan struct{}, maxSigningInNamespace),
+		}
 		earlier, _, _ := c.gate.allowances.PeekOrAdd(c.Namespace, a)
 		a = cmp.Or(earlier, a)
 	}
@@ -134,15 +137,25 @@ func (c *Client) begin(ctx context.Context, action, target string) (*flow, error
 	if err := errors.Join(c.Pace(ctx), c.Check(ctx), context.Cause(c.ctx)); err != nil {
 		return nil, sandbox.Interrupted.Errorf("the sandbox has no network now: %v", err)
 	}
-	g, f := c.gate, &flow{client: c, what: Event{Action: action, Target: target}}
+	g := c.gate
+	f := &flow{client: c, what: Event{Action: action, Target: target}}
 	g.mu.Lock()
 	full := c.flows >= maxFlowsOfSandbox || g.counts[c.Namespace] >= maxFlowsInNamespace || len(g.flows) >= maxFlows
 	if !full {
 		f.ctx, f.cancel = context.WithCancelCause(ctx)
 		g.flows[f], g.counts[c.Namespace], c.flows = struct{}{}, g.counts[c.Namespace]+1, c.flows+1
 	}
-	if g.mu.Unlock(); full {
-		return nil, f.record(sandbox.Overloaded.Errorf("too many requests and connections are open: the limit is %d for a sandbox, %d for a namespace and %d for the node", maxFlowsOfSandbox, maxFlowsInNamespace, maxFlows))
+	g.mu.Unlock()
+	if full {
+		return nil, f.record(
+			sandbox.Overloaded.Errorf(
+				"too many requests and connections are open: the limit is %d for a sandbox, "+
+					"%d for a namespace and %d for the node",
+				maxFlowsOfSandbox,
+				maxFlowsInNamespace,
+				maxFlows,
+			),
+		)
 	}
 	unhook := context.AfterFunc(c.ctx, func() { f.cancel(context.Cause(c.ctx)) })
 	context.AfterFunc(f.ctx, func() {
@@ -150,7 +163,9 @@ func (c *Client) begin(ctx context.Context, action, target string) (*flow, error
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(g.flows, f)
-		if c.flows, g.counts[c.Namespace] = c.flows-1, g.counts[c.Namespace]-1; g.counts[c.Namespace] == 0 {
+		c.flows = c.flows - 1
+		g.counts[c.Namespace] = g.counts[c.Namespace] - 1
+		if g.counts[c.Namespace] == 0 {
 			delete(g.counts, c.Namespace)
 		}
 	})
@@ -160,7 +175,8 @@ func (c *Client) begin(ctx context.Context, action, target string) (*flow, error
 // record audits the flow's verdict, and returns it.
 func (f *flow) record(err error) error {
 	e := f.what
-	if e.Err = err; err != nil {
+	e.Err = err
+	if err != nil {
 		e.Secrets = nil
 	}
 	f.client.Record(e)

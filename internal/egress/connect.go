@@ -38,16 +38,22 @@ var requestLine = regexp.MustCompile(`^[A-Z]+ \S+ HTTP/1\.[01]\r?\n`)
 func sniff(conn io.Reader) (o opening) {
 	first := make([]byte, 4096)
 	n, err := conn.Read(first)
-	if o.rest, o.http = io.MultiReader(bytes.NewReader(first[:n]), conn), requestLine.Match(first[:n]); err != nil || n == 0 || first[0] != 22 { // a handshake record
+	o.rest, o.http = io.MultiReader(bytes.NewReader(first[:n]), conn), requestLine.Match(first[:n])
+	if err != nil || n == 0 || first[0] != 22 { // a handshake record
 		return o
 	}
 	var seen bytes.Buffer
 	rest := o.rest
 	o.err = sandbox.PolicyDenied.Errorf("the connection starts like TLS, and its handshake is malformed")
-	tls.Server(listenOnly{Reader: io.TeeReader(io.LimitReader(rest, 128<<10), &seen)}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		o.tls, o.serverName, o.err = true, hello.ServerName, nil
-		return nil, io.EOF
-	}}).Handshake()
+	tls.Server(
+		listenOnly{Reader: io.TeeReader(io.LimitReader(rest, 128<<10), &seen)},
+		&tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			o.tls = true
+			o.serverName = hello.ServerName
+			o.err = nil
+			return nil, io.EOF
+		}},
+	).Handshake()
 	o.rest = io.MultiReader(&seen, rest)
 	return o
 }
@@ -69,7 +75,8 @@ func (c *Client) Connect(ctx context.Context, conn sandbox.Duplex, host string, 
 	if err != nil || port < 1 || port > 65535 {
 		return errors.New("the guest named no host and port")
 	}
-	t, opened := policy.Target{Host: name, Port: uint16(port)}, make(chan opening, 1)
+	t := policy.Target{Host: name, Port: uint16(port)}
+	opened := make(chan opening, 1)
 	f, err := c.begin(ctx, "egress.connect", t.String())
 	if err != nil {
 		return err
@@ -77,8 +84,10 @@ func (c *Client) Connect(ctx context.Context, conn sandbox.Duplex, host string, 
 	defer f.cancel(nil)
 	go func() { opened <- sniff(conn) }()
 	r, err := c.gate.route(f.ctx, c.policy(), t)
-	patience, blind := requestWithin, err == nil && !r.Inspect && port != 80
-	if f.what.By = r.By; blind && port != 443 {
+	patience := requestWithin
+	blind := err == nil && !r.Inspect && port != 80
+	f.what.By = r.By
+	if blind && port != 443 {
 		patience = serverFirstAfter
 	}
 	var o opening
@@ -96,29 +105,42 @@ func (c *Client) Connect(ctx context.Context, conn sandbox.Duplex, host string, 
 		up, err := c.openTunnel(f, r, o)
 		if err == nil {
 			return splice(f, r, conn, up, opened)
-		} else if l.refusal = err; !o.tls {
+		}
+		l.refusal = err
+		if !o.tls {
 			return err
 		}
 	case o.rest == nil || o.err != nil:
 		return f.record(cmp.Or(err, o.err, onlyHTTP(r)))
 	}
 	// Each request is a flow of its own.
-	if f.cancel(nil); !l.serve(ctx, conn, o, err != nil) && l.refusal == nil {
+	f.cancel(nil)
+	if !l.serve(ctx, conn, o, err != nil) && l.refusal == nil {
 		return f.record(cmp.Or(err, onlyHTTP(r)))
 	}
 	return nil
 }
 
 func onlyHTTP(r route) error {
-	return sandbox.PolicyDenied.Errorf("%v made no request that the gate could read; under %s that port takes only HTTP, from a program that trusts the sandbox's authority", r.target, r.By)
+	return sandbox.PolicyDenied.Errorf(
+		"%v made no request that the gate could read; under %s that port takes only HTTP, "+
+			"from a program that trusts the sandbox's authority",
+		r.target,
+		r.By,
+	)
 }
 
 func (c *Client) checkTunnel(r route, o opening) error {
 	p := c.policy()
-	if now := c.gate.again(p, r); !now.Allowed {
+	now := c.gate.again(p, r)
+	if !now.Allowed {
 		return denied(now)
-	} else if now.Inspect {
-		return sandbox.PolicyDenied.Errorf("%v was ended, since a rule now looks inside its requests; connect again", r.target)
+	}
+	if now.Inspect {
+		return sandbox.PolicyDenied.Errorf(
+			"%v was ended, since a rule now looks inside its requests; connect again",
+			r.target,
+		)
 	}
 	return cmp.Or(o.err, c.gate.checkAliases(p, r, o.serverName))
 }

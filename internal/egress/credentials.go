@@ -25,7 +25,8 @@ func secretsOf(r *sandbox.Rule) (names []string, credentials bool) {
 	}
 	for _, template := range policy.Templates(r) {
 		for _, found := range policy.Placeholder.FindAllStringSubmatch(template, -1) {
-			if credentials = true; found[1] != "" && !slices.Contains(names, found[1]) {
+			credentials = true
+			if found[1] != "" && !slices.Contains(names, found[1]) {
 				names = append(names, found[1])
 			}
 		}
@@ -42,7 +43,10 @@ func (g *Gate) usable(key sandbox.Key, name string, hosts ...string) (sandbox.Se
 	case !s.ExpiresAt.IsZero() && time.Now().After(s.ExpiresAt):
 		return s, fmt.Errorf("secret %q has expired; set it again", name)
 	case s.Sandbox != "" && s.Sandbox != key.Name:
-		return s, fmt.Errorf("secret %q is bound to another sandbox; set one for this sandbox, or for the namespace", name)
+		return s, fmt.Errorf(
+			"secret %q is bound to another sandbox; set one for this sandbox, or for the namespace",
+			name,
+		)
 	}
 	for _, host := range hosts {
 		if !slices.ContainsFunc(s.Hosts, func(pattern string) bool { return policy.Covers(pattern, host) }) {
@@ -119,7 +123,8 @@ func (c *Client) sign(ctx context.Context, kind, audience string, claims map[str
 	now := time.Now()
 	claims["iss"], claims["aud"], claims["jti"] = c.gate.cfg.Issuer, audience, sandbox.NewID()
 	claims["iat"], claims["exp"] = now.Unix(), now.Add(identityLife).Unix()
-	if claims["sub"], claims["namespace"] = c.Namespace, c.Namespace; c.Name != "" {
+	claims["sub"], claims["namespace"] = c.Namespace, c.Namespace
+	if c.Name != "" {
 		claims["sub"], claims["sandbox"], claims["sandboxId"] = c.Namespace+":"+c.Name, c.Name, c.ID
 	}
 	return k.Sign(kind, claims)
@@ -129,7 +134,12 @@ func (x *exchange) expand(template string) (_ string, err error) {
 	text := policy.Placeholder.ReplaceAllStringFunc(template, func(placeholder string) (value string) {
 		var failure error
 		if placeholder == policy.Identity {
-			value, failure = x.client.sign(x.ctx, "JWT", cmp.Or(x.Rule.Audience, "https://"+x.target.Host), map[string]any{})
+			value, failure = x.client.sign(
+				x.ctx,
+				"JWT",
+				cmp.Or(x.Rule.Audience, "https://"+x.target.Host),
+				map[string]any{},
+			)
 		} else {
 			value, failure = x.client.reveal(x.ctx, secretIn(placeholder), x.target.Host)
 		}
@@ -144,7 +154,8 @@ func (x *exchange) hide(value string) string {
 		x.hidden = append(x.hidden, value)
 		x.request.Header.Del("Sec-Websocket-Extensions")
 		// An answer must be readable to be masked.
-		if header := x.request.Header; strings.Contains(header.Get("Accept-Encoding"), "gzip") && header["Range"] == nil {
+		if header := x.request.Header; strings.Contains(header.Get("Accept-Encoding"), "gzip") &&
+			header["Range"] == nil {
 			header.Set("Accept-Encoding", "gzip")
 		} else {
 			header.Set("Accept-Encoding", "identity")
@@ -164,7 +175,8 @@ func set(header http.Header, name, value string) {
 }
 
 func (x *exchange) addCredentials() error {
-	r, header := x.Rule, x.request.Header
+	r := x.Rule
+	header := x.request.Header
 	if !policy.Changes(r) {
 		return nil
 	}

@@ -26,7 +26,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-const bearer = `{"preset": "open", "rules": [{"host": "api.test", "headers": {"Authorization": "Bearer ${secret:api}"}}]}`
+const bearer = `{"preset": "open", "rules": [{"host": "api.test", "headers": {"Authorization": "Bearer ` +
+	`${secret:api}"}}]}`
 
 // digest shows which credentials came, in a way that is not masked.
 func digest(w http.ResponseWriter, r *http.Request) {
@@ -49,7 +50,8 @@ func TestASecretIsAddedAndCanBeReplacedWhileInUse(t *testing.T) {
 func TestASecretGoesOnlyToItsHostAndOnlyOverVerifiedTLS(t *testing.T) {
 	var carried atomic.Int32
 	spy := func(w http.ResponseWriter, r *http.Request) {
-		if hello(w, r); r.Header["Authorization"] != nil && r.URL.RawQuery == "" {
+		hello(w, r)
+		if r.Header["Authorization"] != nil && r.URL.RawQuery == "" {
 			carried.Add(1)
 		}
 	}
@@ -59,7 +61,9 @@ func TestASecretGoesOnlyToItsHostAndOnlyOverVerifiedTLS(t *testing.T) {
 	w.both("GET http://api.test/", "plain HTTP")
 	w.has(told(w.guest.Do(request("GET https://api.test/", "Host", "other.test"))), "403", "use one name throughout")
 	w.has(told(w.guest.Do(request("GET http://other.test/", "Host", "api.test"))), "403", "use one name throughout")
-	w.has(told(w.program(func(t *http.Transport) { t.TLSClientConfig.ServerName = "other.test" }).Get("https://api.test/")), "403", "use one name throughout")
+	w.has(told(w.program(func(t *http.Transport) {
+		t.TLSClientConfig.ServerName = "other.test"
+	}).Get("https://api.test/")), "403", "use one name throughout")
 	impostor := rig.NewInternet(t).Secure(http.HandlerFunc(spy))
 	w.change(func() { w.ports["8443"] = impostor })
 	w.both("GET https://api.test:8443/", "certificate signed by unknown authority")
@@ -94,7 +98,8 @@ func TestASecretGoesOnlyToItsHostAndOnlyOverVerifiedTLS(t *testing.T) {
 
 func TestAnEchoIsMaskedWhereverItIs(t *testing.T) {
 	w := newWorld(t, bearer, func(w http.ResponseWriter, r *http.Request) {
-		seen, control := r.Header.Get("Authorization"), http.NewResponseController(w)
+		seen := r.Header.Get("Authorization")
+		control := http.NewResponseController(w)
 		switch r.URL.Path {
 		case "/header":
 			w.Header().Set("Link", seen)
@@ -134,7 +139,14 @@ func TestStreamsAndWebSocketsPassWithTheirCredentials(t *testing.T) {
 	w := newWorld(t, bearer, func(w http.ResponseWriter, r *http.Request) {
 		seen := r.Header.Get("Authorization")
 		if r.Header["Upgrade"] != nil {
-			socket, _ := websocket.Accept(w, r, &websocket.AcceptOptions{CompressionMode: websocket.CompressionContextTakeover, CompressionThreshold: 1})
+			socket, _ := websocket.Accept(
+				w,
+				r,
+				&websocket.AcceptOptions{
+					CompressionMode:      websocket.CompressionContextTakeover,
+					CompressionThreshold: 1,
+				},
+			)
 			defer socket.CloseNow()
 			for kind, data, err := socket.Read(r.Context()); err == nil; kind, data, err = socket.Read(r.Context()) {
 				socket.Write(r.Context(), kind, append(data, seen...))
@@ -147,7 +159,8 @@ func TestStreamsAndWebSocketsPassWithTheirCredentials(t *testing.T) {
 			fmt.Fprintln(w, r.Proto, lines.Text(), seen)
 		}
 	})
-	for proto, do := range map[string]func(*http.Request) (*http.Response, error){"HTTP/2.0": w.guest.Do, "": w.client.Fetch} {
+	for proto, do := range map[string]func(*http.Request) (*http.Response, error){"HTTP/2.0": w.guest.Do,
+		"": w.client.Fetch} {
 		body, send := io.Pipe()
 		r, _ := http.NewRequest("POST", "https://api.test/", body)
 		response, err := do(r)
@@ -164,7 +177,11 @@ func TestStreamsAndWebSocketsPassWithTheirCredentials(t *testing.T) {
 		response.Body.Close()
 	}
 
-	socket, _, err := websocket.Dial(t.Context(), "wss://api.test/", &websocket.DialOptions{HTTPClient: w.program(nil), CompressionMode: websocket.CompressionContextTakeover})
+	socket, _, err := websocket.Dial(
+		t.Context(),
+		"wss://api.test/",
+		&websocket.DialOptions{HTTPClient: w.program(nil), CompressionMode: websocket.CompressionContextTakeover},
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -184,18 +201,28 @@ func TestStreamsAndWebSocketsPassWithTheirCredentials(t *testing.T) {
 func TestAnOAuth2TokenIsCachedAndRefreshed(t *testing.T) {
 	var issued, life atomic.Int32
 	life.Store(3600)
-	w := newWorld(t, `{"rules": [{"host": "api.test", "oauth2": {"tokenUrl": "https://auth.test/token", "clientId": "app", "clientSecret": "${secret:api}", "scopes": ["read"]}}]}`,
+	w := newWorld(
+		t,
+		`{"rules": [{"host": "api.test", "oauth2": {"tokenUrl": "https://auth.test/token", "clientId": "app", `+
+			`"clientSecret": "${secret:api}", "scopes": ["read"]}}]}`,
 		func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
 			if user, password, _ := r.BasicAuth(); r.Host != "auth.test" {
 				fmt.Fprint(w, r.Header.Get("Authorization"), " ", digestOf(r.Header.Get("Authorization")))
-			} else if user == "app" && strings.HasPrefix(password, token) && r.FormValue("grant_type")+r.FormValue("scope") == "client_credentialsread" {
-				fmt.Fprintf(w, `{"access_token": "access-%d", "token_type": "bearer", "expires_in": %d}`, issued.Add(1), life.Load())
+			} else if user == "app" && strings.HasPrefix(password, token) &&
+				r.FormValue("grant_type")+r.FormValue("scope") == "client_credentialsread" {
+				fmt.Fprintf(
+					w,
+					`{"access_token": "access-%d", "token_type": "bearer", "expires_in": %d}`,
+					issued.Add(1),
+					life.Load(),
+				)
 			} else {
 				w.WriteHeader(http.StatusUnauthorized)
 				fmt.Fprint(w, `{"error": "invalid_client"}`)
 			}
-		})
+		},
+	)
 	for range 2 {
 		w.both("GET https://api.test/", "Bearer ******** "+digestOf("Bearer access-1"))
 	}
@@ -215,12 +242,27 @@ func TestAWebhookGetsTheRequestWithASignatureOverIt(t *testing.T) {
 	w := newWorld(t, `{}`, func(w http.ResponseWriter, r *http.Request) {
 		var claims map[string]any
 		signed, err := jwt.ParseSigned(r.Header.Get("Sandbar-Signature"), []jose.SignatureAlgorithm{jose.ES256})
-		if body, _ := io.ReadAll(r.Body); err != nil || signed.Claims(public.Load().Published(), &claims) != nil || claims["bodySha256"] != digestOf(string(body)) {
+		if body, _ := io.ReadAll(
+			r.Body,
+		); err != nil || signed.Claims(public.Load().Published(), &claims) != nil ||
+			claims["bodySha256"] != digestOf(string(body)) {
 			http.Error(w, "forged", http.StatusForbidden)
 			return
 		}
 		w.WriteHeader(http.StatusAccepted)
-		json.NewEncoder(w).Encode([]any{r.Host + r.URL.Path, signed.Headers[0].ExtraHeaders["typ"], claims["sub"], claims["aud"], claims["method"], claims["url"], r.Header.Get("Sandbar-Url")})
+		json.NewEncoder(
+			w,
+		).Encode(
+			[]any{
+				r.Host + r.URL.Path,
+				signed.Headers[0].ExtraHeaders["typ"],
+				claims["sub"],
+				claims["aud"],
+				claims["method"],
+				claims["url"],
+				r.Header.Get("Sandbar-Url"),
+			},
+		)
 	})
 	public.Store(w.keys)
 	const rule = `{"rules": [{"host": "missing.test", "webhook": "mine"}]}`
@@ -228,22 +270,32 @@ func TestAWebhookGetsTheRequestWithASignatureOverIt(t *testing.T) {
 	w.has(fmt.Sprint(err), `no webhook "mine"`)
 	w.change(func() { w.reach.Webhooks = map[string]string{"mine": "https://inside.test/hook"} })
 	w.set(rule)
-	w.both("PUT https://missing.test/a?b=c data", `202 Accepted ["inside.test/hook","sandbar-call+jwt","acme:ana","https://inside.test/hook","PUT","https://missing.test/a?b=c","https://missing.test/a?b=c"]`)
-	w.has(told(w.client.Fetch(request("PUT https://missing.test/ "+strings.Repeat("x", maxSignedBody+1)))), "bodies of up to 8 MiB")
+	w.both(
+		"PUT https://missing.test/a?b=c data",
+		`202 Accepted `+
+			`["inside.test/hook","sandbar-call+jwt","acme:ana","https://inside.test/hook","PUT",`+
+			`"https://missing.test/a?b=c","https://missing.test/a?b=c"]`,
+	)
+	w.has(
+		told(w.client.Fetch(request("PUT https://missing.test/ "+strings.Repeat("x", maxSignedBody+1)))),
+		"bodies of up to 8 MiB",
+	)
 }
 
 func TestWhatCannotBeEnforcedIsRefusedWhenItIsSet(t *testing.T) {
 	w := newWorld(t, `{}`, hello)
 	for rule, want := range map[string]string{
-		`{"host": "api.test", "headers": {"A": "${secret:apii}"}}`:                                                            `there is no secret "apii"`,
-		`{"host": "*.test", "headers": {"A": "${secret:api}"}}`:                                                               "not bound to *.test",
-		`{"cidr": "::/0", "headers": {"A": "${secret:api}"}}`:                                                                 "needs host and not cidr",
-		`{"host": "api.test", "oauth2": {"tokenUrl": "https://evil.test", "clientId": "a", "clientSecret": "${secret:api}"}}`: "not bound to evil.test",
+		`{"host": "api.test", "headers": {"A": "${secret:apii}"}}`: `there is no secret "apii"`,
+		`{"host": "*.test", "headers": {"A": "${secret:api}"}}`:    "not bound to *.test",
+		`{"cidr": "::/0", "headers": {"A": "${secret:api}"}}`:      "needs host and not cidr",
+		`{"host": "api.test", "oauth2": {"tokenUrl": "https://evil.test", "clientId": "a", ` +
+			`"clientSecret": "${secret:api}"}}`: "not bound to evil.test",
 	} {
 		_, err := w.try(`{"rules": [` + rule + `]}`)
 		w.has(fmt.Sprint(err), want)
 	}
-	for want, c := range map[string][2]string{"one line": {token + "\nb", "a.test"}, "not empty": {" ", "a.test"}, "name its hosts": {token, "*"}, "over the limit": {strings.Repeat(token, 400), "a.test"}} {
+	for want, c := range map[string][2]string{"one line": {token + "\nb", "a.test"}, "not empty": {" ", "a.test"},
+		"name its hosts": {token, "*"}, "over the limit": {strings.Repeat(token, 400), "a.test"}} {
 		_, err := w.gate.Seal(t.Context(), "acme", sandbox.Secret{Name: "a", Hosts: c[1:]}, c[0])
 		w.has(fmt.Sprint(err), want)
 	}

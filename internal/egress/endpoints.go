@@ -44,7 +44,13 @@ func (g *Gate) dialEndpoint(ctx context.Context, address string, secure bool) (n
 }
 
 // callEndpoint sends a request to an operator's URL, with a signature over its method, its body and some more.
-func (c *Client) callEndpoint(r *http.Request, endpoint string, body []byte, claims map[string]any, hide func(string) string) (*http.Response, error) {
+func (c *Client) callEndpoint(
+	r *http.Request,
+	endpoint string,
+	body []byte,
+	claims map[string]any,
+	hide func(string) string,
+) (*http.Response, error) {
 	claims["method"], claims["bodySha256"] = r.Method, fmt.Sprintf("%x", sha256.Sum256(body))
 	signature, err := c.sign(r.Context(), callType, endpoint, claims)
 	if err = cmp.Or(err, c.Check(r.Context())); err != nil {
@@ -52,13 +58,19 @@ func (c *Client) callEndpoint(r *http.Request, endpoint string, body []byte, cla
 	}
 	r.Header.Set("Sandbar-Signature", hide(signature))
 	r.URL, _ = url.Parse(endpoint) // it was checked when it was set
-	if r.Host, r.Body, r.ContentLength, r.TransferEncoding, r.Trailer = "", http.NoBody, int64(len(body)), nil, nil; len(body) > 0 {
+	r.Host = ""
+	r.Body = http.NoBody
+	r.ContentLength = int64(len(body))
+	r.TransferEncoding = nil
+	r.Trailer = nil
+	if len(body) > 0 {
 		r.Body = io.NopCloser(checked{bytes.NewReader(body), c})
 	}
 	c.sent.Add(r.ContentLength)
 	response, err := c.gate.endpoints.RoundTrip(r)
 	if err != nil {
-		return nil, sandbox.Unreachable.Errorf("the operator's endpoint cannot be reached or verified") // where it is, is not the sandbox's business
+		// where it is, is not the sandbox's business
+		return nil, sandbox.Unreachable.Errorf("the operator's endpoint cannot be reached or verified")
 	}
 	if response.StatusCode != http.StatusSwitchingProtocols && response.Body != http.NoBody {
 		response.Body = readCloser{io.TeeReader(response.Body, writerFunc(func(p []byte) (int, error) {
@@ -99,8 +111,13 @@ func (x *exchange) handOver() (*http.Response, error) {
 	}
 	if err != nil {
 		return nil, err
-	} else if len(body) > maxSignedBody {
-		return nil, sandbox.TooLarge.Errorf("%v goes to a webhook, which takes bodies of up to %d MiB", x.target, maxSignedBody>>20)
+	}
+	if len(body) > maxSignedBody {
+		return nil, sandbox.TooLarge.Errorf(
+			"%v goes to a webhook, which takes bodies of up to %d MiB",
+			x.target,
+			maxSignedBody>>20,
+		)
 	}
 	original := r.URL.String()
 	r.Header.Set("Sandbar-Url", original)
@@ -121,7 +138,8 @@ func (c *Client) Call(ctx context.Context, endpoint string, call sandbox.Call) (
 	}
 	defer response.Body.Close()
 	value, err := io.ReadAll(io.LimitReader(x.hidden.Reader(response.Body), sandbox.MaxCallBytes+1))
-	switch value = bytes.TrimSpace(bytes.TrimPrefix(value, []byte("\ufeff"))); {
+	value = bytes.TrimSpace(bytes.TrimPrefix(value, []byte("\ufeff")))
+	switch {
 	case err != nil:
 		return nil, errors.New("its endpoint broke off")
 	case response.StatusCode/100 != 2:

@@ -73,8 +73,14 @@ func (f *front) Accept() (net.Conn, error) {
 }
 
 func (f *front) Addr() net.Addr { return &net.TCPAddr{} }
-func (f *front) Close() error   { f.stop(); return nil }
-func (f *front) close()         { f.stop(); f.server.Close() }
+func (f *front) Close() error {
+	f.stop()
+	return nil
+}
+func (f *front) close() {
+	f.stop()
+	f.server.Close()
+}
 
 // serve returns when the connection has ended, and reports whether it had any request.
 func (l *link) serve(ctx context.Context, conn io.Writer, o opening, doomed bool) bool {
@@ -82,10 +88,15 @@ func (l *link) serve(ctx context.Context, conn io.Writer, o opening, doomed bool
 	ours, theirs := net.Pipe()
 	defer ours.Close()
 	defer context.AfterFunc(ctx, func() { ours.Close() })()
-	l.Conn, l.scheme = theirs, "http"
+	l.Conn = theirs
+	l.scheme = "http"
 	var accepted net.Conn = l
 	if o.tls {
-		config := &tls.Config{NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true, GetCertificate: l.certificate}
+		config := &tls.Config{
+			NextProtos:             []string{"h2", "http/1.1"},
+			SessionTicketsDisabled: true,
+			GetCertificate:         l.certificate,
+		}
 		if doomed || l.refusal != nil { // HTTP/1 has a status line for the reason, which is all that some programs show
 			config.NextProtos = []string{"http/1.1"}
 		}
@@ -122,7 +133,8 @@ func (bufferPool) Put(b []byte) { buffers.Put((*[32 << 10]byte)(b)) }
 // forward sends a request to where its connection was made to, whatever its own URL says.
 func forward(w http.ResponseWriter, r *http.Request) {
 	l := r.Context().Value(linkKey{}).(*link)
-	if l.served.Store(true); l.refusal != nil {
+	l.served.Store(true)
+	if l.refusal != nil {
 		explain(w, r, l.refusal)
 		return
 	}
@@ -131,10 +143,13 @@ func forward(w http.ResponseWriter, r *http.Request) {
 	(&httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
 			u := p.Out.URL
-			u.Scheme, u.Host, u.RawQuery = l.scheme, net.JoinHostPort(l.target.Host, strconv.Itoa(int(l.target.Port))), p.In.URL.RawQuery
+			u.Scheme, u.Host, u.RawQuery = l.scheme, net.JoinHostPort(l.target.Host, strconv.Itoa(int(l.target.Port))),
+				p.In.URL.RawQuery
 			u.Host = strings.TrimSuffix(u.Host, map[string]string{"http": ":80", "https": ":443"}[l.scheme])
 		},
-		Transport:     roundTripper(func(r *http.Request) (*http.Response, error) { return l.client.send(r, l.serverName) }),
+		Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+			return l.client.send(r, l.serverName)
+		}),
 		FlushInterval: time.Millisecond, BufferPool: bufferPool{}, ErrorHandler: explain, ErrorLog: silent,
 	}).ServeHTTP(w, r)
 }
@@ -142,11 +157,23 @@ func forward(w http.ResponseWriter, r *http.Request) {
 // explain answers in the upstream's place.
 func explain(w http.ResponseWriter, _ *http.Request, err error) {
 	e := sandbox.Public(err)
-	status := cmp.Or(map[sandbox.Code]int{sandbox.PolicyDenied: 403, sandbox.Invalid: 400, sandbox.TooLarge: 413, sandbox.Overloaded: 429}[e.Code], 502)
+	status := cmp.Or(
+		map[sandbox.Code]int{sandbox.PolicyDenied: 403, sandbox.Invalid: 400, sandbox.TooLarge: 413,
+			sandbox.Overloaded: 429}[e.Code],
+		502,
+	)
 	text := "Sandbar: " + strings.Map(func(r rune) rune { return min(max(r, ' '), '~') }, e.Detail)
 	if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
 		defer conn.Close()
-		fmt.Fprintf(conn, "HTTP/1.1 %d %s\r\nSandbar-Error: %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%[2]s\n", status, text, e.Code, len(text)+1)
+		fmt.Fprintf(
+			conn,
+			"HTTP/1.1 %d %s\r\nSandbar-Error: %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: "+
+				"close\r\n\r\n%[2]s\n",
+			status,
+			text,
+			e.Code,
+			len(text)+1,
+		)
 		return
 	}
 	w.Header().Set("Sandbar-Error", string(e.Code))

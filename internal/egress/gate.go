@@ -82,7 +82,8 @@ func (cfg Config) Check() error {
 
 // New returns a gate, or what is wrong with its settings.
 func New(cfg Config, cluster Cluster) (_ *Gate, err error) {
-	if cfg.resolver = cmp.Or(cfg.resolver, net.DefaultResolver); cfg.dial == nil {
+	cfg.resolver = cmp.Or(cfg.resolver, net.DefaultResolver)
+	if cfg.dial == nil {
 		cfg.dial = new(net.Dialer).DialContext
 	}
 	if cfg.Proxy != "" {
@@ -98,7 +99,9 @@ func New(cfg Config, cluster Cluster) (_ *Gate, err error) {
 	} else if g.cfg.Authorities, err = certificatesIn(cfg.Authorities); err != nil {
 		return nil, fmt.Errorf("--egress-ca: %w", err)
 	} else if u, err := policy.ParseURL(cfg.Issuer); err != nil || u.RawQuery+u.Fragment != "" {
-		return nil, errors.New("--identity-issuer: give the URL at which others reach the API, such as https://sandbar.example.com")
+		return nil, errors.New(
+			"--identity-issuer: give the URL at which others reach the API, such as https://sandbar.example.com",
+		)
 	}
 	g.cfg.Issuer = strings.TrimRight(cfg.Issuer, "/")
 	g.roots = sync.OnceValue(func() *x509.CertPool { // the system's take some megabytes
@@ -117,10 +120,12 @@ func New(cfg Config, cluster Cluster) (_ *Gate, err error) {
 
 // certificatesIn leaves out all else, since guests get what it returns, and the file may have a key too.
 func certificatesIn(file []byte) (certificates []byte, _ error) {
-	for block, rest := pem.Decode([]byte(strings.ReplaceAll(string(file), "\ufeff", ""))); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode([]byte(strings.ReplaceAll(string(file), "\ufeff", ""))); block != nil; block,
+		rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
 			continue
-		} else if _, err := x509.ParseCertificate(block.Bytes); err != nil {
+		}
+		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
 			return nil, err
 		}
 		certificates = append(certificates, pem.EncodeToMemory(block)...)
@@ -153,10 +158,19 @@ func (g *Gate) policy(namespace string, network *sandbox.Network) policy.Policy 
 // newTransport keeps connections for reuse. With secure, dial must also shake hands.
 func newTransport(dial func(ctx context.Context, address string, secure bool) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
-		DialContext:       func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address, false) },
-		DialTLSContext:    func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address, true) },
-		ForceAttemptHTTP2: true, DisableCompression: true, MaxResponseHeaderBytes: 256 << 10,
-		MaxIdleConns: 32, MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second, ExpectContinueTimeout: time.Second,
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			return dial(ctx, address, false)
+		},
+		DialTLSContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			return dial(ctx, address, true)
+		},
+		ForceAttemptHTTP2:      true,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: 256 << 10,
+		MaxIdleConns:           32,
+		MaxIdleConnsPerHost:    16,
+		IdleConnTimeout:        30 * time.Second,
+		ExpectContinueTimeout:  time.Second,
 		// What a reader that stalls can make the node hold.
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, SendPingTimeout: time.Minute},
 	}

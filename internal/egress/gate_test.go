@@ -24,12 +24,24 @@ func hello(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestADeniedNameIsNeitherLookedUpNorDialled(t *testing.T) {
-	w := newWorld(t, `{"rules": [{"host": "*.data.test", "action": "deny"}, {"host": "*.test", "ports": [443]}]}`, hello)
-	w.both("GET https://leak.data.test/x", "GET leak.data.test:443/x is denied by the sandbox's rules[0]", "remove that rule")
+	w := newWorld(
+		t,
+		`{"rules": [{"host": "*.data.test", "action": "deny"}, {"host": "*.test", "ports": [443]}]}`,
+		hello,
+	)
+	w.both(
+		"GET https://leak.data.test/x",
+		"GET leak.data.test:443/x is denied by the sandbox's rules[0]",
+		"remove that rule",
+	)
 	w.both("GET http://leak.example/", "preset locked", `add {"host": "leak.example", "action": "allow"}`)
 	w.both("GET http://port.test/", "preset locked")
 	for kind := range strings.FieldsSeq("A TXT MX SRV CNAME") {
-		if answer := w.client.Lookup(t.Context(), sandbox.Question{Name: "leak.data.test", Type: kind}); answer.Refused != (kind != "A") || answer.Records != nil {
+		if answer := w.client.Lookup(
+			t.Context(),
+			sandbox.Question{Name: "leak.data.test", Type: kind},
+		); answer.Refused != (kind != "A") ||
+			answer.Records != nil {
 			t.Errorf("%s: %+v", kind, answer)
 		}
 	}
@@ -37,20 +49,36 @@ func TestADeniedNameIsNeitherLookedUpNorDialled(t *testing.T) {
 		t.Errorf("asked for %v, and dialled %v", asked, dialled)
 	}
 	w.both("GET https://fine.test/?key=own", "200 OK hello fine.test []")
-	w.has(fmt.Sprintf("%+v", w.client.Lookup(t.Context(), sandbox.Question{Name: "Fine.test.", Type: "TXT"})), "some text")
+	w.has(
+		fmt.Sprintf("%+v", w.client.Lookup(t.Context(), sandbox.Question{Name: "Fine.test.", Type: "TXT"})),
+		"some text",
+	)
 	w.set(`{"preset": "open"}`)
-	w.has(fmt.Sprintf("%+v", w.client.Lookup(t.Context(), sandbox.Question{Name: "missing.test", Type: "A"})), "Missing:true")
+	w.has(
+		fmt.Sprintf("%+v", w.client.Lookup(t.Context(), sandbox.Question{Name: "missing.test", Type: "A"})),
+		"Missing:true",
+	)
 	w.has(fmt.Sprint(locked(w, &w.asked)), "fine.test.")
-	w.has(fmt.Sprint(locked(w, &w.records)), "egress.request GET https://leak.data.test/x [] false", "egress.lookup TXT leak.data.test [] false",
-		"egress.request GET https://fine.test/ [] true", "egress.connect fine.test:443 [] true")
+	w.has(
+		fmt.Sprint(locked(w, &w.records)),
+		"egress.request GET https://leak.data.test/x [] false",
+		"egress.lookup TXT leak.data.test [] false",
+		"egress.request GET https://fine.test/ [] true",
+		"egress.connect fine.test:443 [] true",
+	)
 }
 
 func TestANameOrARedirectLeadsToNoPrivateAddress(t *testing.T) {
 	w := newWorld(t, `{"preset": "open"}`, hello)
-	for host := range strings.FieldsSeq("inside.test metadata.test node.test localhost a.localhost 127.1 2130706433 [::ffff:10.0.0.5]") {
+	for host := range strings.FieldsSeq("inside.test metadata.test node.test localhost a.localhost 127.1 2130706433 " +
+		"[::ffff:10.0.0.5]") {
 		w.both("GET http://"+host+"/", "denied by the bar on private addresses", "allowPrivate")
 	}
-	w.has(told(w.guest.Get("https://fine.test/?to=http://metadata.test/")), "403", "169.254.169.254 is not a public address")
+	w.has(
+		told(w.guest.Get("https://fine.test/?to=http://metadata.test/")),
+		"403",
+		"169.254.169.254 is not a public address",
+	)
 	w.both("GET https://mixed.test/", "hello mixed.test")
 	if dialled := slices.Compact(locked(w, &w.dialled)); !slices.Equal(dialled, []string{"93.184.216.34:443"}) {
 		t.Errorf("dialled %v", dialled)
@@ -147,7 +175,8 @@ func TestNothingIsSentWhileTheLeaseHasLapsed(t *testing.T) {
 	defer conn.Close()
 	conn.Read(make([]byte, 1))
 	w.change(func() { w.lapsed = errors.New("the lease has lapsed") })
-	if io.WriteString(conn, "late"); <-heard != "" {
+	io.WriteString(conn, "late")
+	if <-heard != "" {
 		t.Error("an open connection went on")
 	}
 	w.has(told(w.client.Fetch(request("GET https://fine.test/"))), "the lease has lapsed")
@@ -161,20 +190,30 @@ func TestASandboxHasALimitOfOpenRequests(t *testing.T) {
 	}
 	w.has(told(w.client.Fetch(request("GET https://fine.test/"))), "too many requests and connections")
 	last.cancel(nil)
-	rig.Eventually(t, "room", func() bool { return strings.Contains(told(w.client.Fetch(request("GET https://fine.test/"))), "hello") })
+	rig.Eventually(t, "room", func() bool {
+		return strings.Contains(told(w.client.Fetch(request("GET https://fine.test/"))), "hello")
+	})
 }
 
 func TestSettingsAreReadAsPeopleSaveThem(t *testing.T) {
 	ca := string(rig.NewInternet(t).PEM)
-	saved := "\ufeff" + strings.ReplaceAll(ca+"\n-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n", "\n", "\r\n")
-	g, err := New(Config{Issuer: "https://a.test/", Authorities: []byte(saved), Resolve: []string{" API.test. = 10.0.0.1", ""}}, nil)
+	saved := "\ufeff" + strings.ReplaceAll(
+		ca+"\n-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n",
+		"\n",
+		"\r\n",
+	)
+	g, err := New(
+		Config{Issuer: "https://a.test/", Authorities: []byte(saved), Resolve: []string{" API.test. = 10.0.0.1", ""}},
+		nil,
+	)
 	if err != nil || string(g.cfg.Authorities) != ca || fmt.Sprint(g.known("api.test")) != "[10.0.0.1]" {
 		t.Fatal(g, err)
 	}
 	g.Close()
 	for flag, cfg := range map[string]Config{
 		"--egress-ca": {Authorities: []byte("none")}, "--egress-resolve": {Resolve: []string{"a.test:10.0.0.1"}},
-		"--egress-allow-private": {AllowPrivate: []string{"10.0.0.0/33"}}, "--identity-issuer": {Issuer: "a.test"}, "--egress-proxy": {Proxy: "socks5://a.test:1080"},
+		"--egress-allow-private": {AllowPrivate: []string{"10.0.0.0/33"}}, "--identity-issuer": {Issuer: "a.test"},
+		"--egress-proxy": {Proxy: "socks5://a.test:1080"},
 	} {
 		if _, err := New(cfg, nil); err == nil || !strings.HasPrefix(err.Error(), flag) {
 			t.Errorf("%s: %v", flag, err)
@@ -188,15 +227,20 @@ func FuzzSniff(f *testing.F) {
 	go tls.Client(theirs, &tls.Config{ServerName: "a.test"}).Handshake()
 	handshake := make([]byte, 4096)
 	n, _ := ours.Read(handshake)
-	if ours.Close(); sniff(strings.NewReader(string(handshake[:n]))).serverName != "a.test" {
+	ours.Close()
+	if sniff(strings.NewReader(string(handshake[:n]))).serverName != "a.test" {
 		f.Error("a handshake's name was not found")
 	}
-	for _, seed := range []string{string(handshake[:n]), string(handshake[:50]), "GET / HTTP/1.1\r\n\r\n", "SSH-2.0\r\n", ""} {
+	for _, seed := range []string{string(handshake[:n]), string(handshake[:50]), "GET / HTTP/1.1\r\n\r\n",
+		"SSH-2.0\r\n", ""} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data string) {
 		o := sniff(strings.NewReader(data))
-		if rest, _ := io.ReadAll(o.rest); string(rest) != data || strings.HasPrefix(data, "\x16") && !o.tls && o.err == nil {
+		if rest, _ := io.ReadAll(
+			o.rest,
+		); string(rest) != data ||
+			strings.HasPrefix(data, "\x16") && !o.tls && o.err == nil {
 			t.Errorf("%q became %q, with %+v", data, rest, o)
 		}
 	})

@@ -35,13 +35,15 @@ type accessToken struct {
 }
 
 func (x *exchange) accessToken() (string, error) {
-	c, o := x.client, x.Rule.OAuth2
+	c := x.client
+	o := x.Rule.OAuth2
 	secret, err := c.reveal(x.ctx, secretIn(o.ClientSecret), x.target.Host)
 	if err != nil {
 		return "", err
 	}
 	text, _ := json.Marshal([]any{c.Namespace, o, secret})
-	key, fresh := sha256.Sum256(text), &accessToken{turn: make(chan struct{}, 1)}
+	key := sha256.Sum256(text)
+	fresh := &accessToken{turn: make(chan struct{}, 1)}
 	c.gate.tokens.ContainsOrAdd(string(key[:]), fresh)
 	t, ok := c.gate.tokens.Get(string(key[:]))
 	if !ok {
@@ -60,7 +62,8 @@ func (x *exchange) accessToken() (string, error) {
 		}
 		t.value, t.err, t.asked, t.till = "", err, time.Now(), time.Now().Add(askAgainAfter)
 		if err == nil {
-			if t.value, t.till = token.AccessToken, t.asked.Add(keepToken); !token.Expiry.IsZero() {
+			t.value, t.till = token.AccessToken, t.asked.Add(keepToken)
+			if !token.Expiry.IsZero() {
 				t.till = t.asked.Add(min(time.Until(token.Expiry)/4*3, keepToken))
 			}
 		}
@@ -83,7 +86,13 @@ func (c *Client) askForToken(ctx context.Context, o *sandbox.OAuth2, secret stri
 		c.sent.Add(sent)
 		c.received.Add(received)
 	}()
-	config := clientcredentials.Config{ClientID: o.ClientID, ClientSecret: secret, TokenURL: o.TokenURL, Scopes: o.Scopes, EndpointParams: url.Values{}}
+	config := clientcredentials.Config{
+		ClientID:       o.ClientID,
+		ClientSecret:   secret,
+		TokenURL:       o.TokenURL,
+		Scopes:         o.Scopes,
+		EndpointParams: url.Values{},
+	}
 	for name, value := range o.Params {
 		config.EndpointParams.Set(name, value)
 	}
@@ -95,10 +104,20 @@ func (c *Client) askForToken(ctx context.Context, o *sandbox.OAuth2, secret stri
 	// Its own words may repeat the secret, in any encoding.
 	if public, ok := errors.AsType[*sandbox.Error](err); ok && public.Code == sandbox.PolicyDenied {
 		return nil, public.Code.Errorf("no OAuth2 token can be had: %s", public.Detail)
-	} else if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return nil, sandbox.Unreachable.Errorf("%s gave no OAuth2 token: status %d %.24q", u.Host, refusal.Response.StatusCode, mask.Values{secret}.Text(refusal.ErrorCode))
-	} else if err != nil || !httpguts.ValidHeaderFieldValue(token.AccessToken) {
-		return nil, sandbox.Unreachable.Errorf("%s gave no OAuth2 token: it cannot be reached or verified, or its answer was malformed", u.Host)
+	}
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		return nil, sandbox.Unreachable.Errorf(
+			"%s gave no OAuth2 token: status %d %.24q",
+			u.Host,
+			refusal.Response.StatusCode,
+			mask.Values{secret}.Text(refusal.ErrorCode),
+		)
+	}
+	if err != nil || !httpguts.ValidHeaderFieldValue(token.AccessToken) {
+		return nil, sandbox.Unreachable.Errorf(
+			"%s gave no OAuth2 token: it cannot be reached or verified, or its answer was malformed",
+			u.Host,
+		)
 	}
 	return token, nil
 }

@@ -26,7 +26,10 @@ func throughProxy(text string, dial dialer) (dialer, error) {
 	}
 	header := http.Header{}
 	if password, _ := proxy.User.Password(); proxy.User != nil {
-		header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(proxy.User.Username()+":"+password)))
+		header.Set(
+			"Proxy-Authorization",
+			"Basic "+base64.StdEncoding.EncodeToString([]byte(proxy.User.Username()+":"+password)),
+		)
 	}
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		if to, _ := netip.ParseAddrPort(address); !policy.Public(to.Addr()) {
@@ -37,7 +40,10 @@ func throughProxy(text string, dial dialer) (dialer, error) {
 			return nil, errors.New("the node's proxy cannot be reached")
 		}
 		unhook := context.AfterFunc(ctx, func() { conn.Close() })
-		err = connect(conn, &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: header})
+		err = connect(
+			conn,
+			&http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: header},
+		)
 		if !unhook() || err != nil {
 			conn.Close()
 			return nil, errors.Join(ctx.Err(), err)
@@ -53,7 +59,8 @@ func connect(conn net.Conn, request *http.Request) error {
 	response, err := http.ReadResponse(bufio.NewReader(bytewise{conn}), request)
 	if err != nil {
 		return errors.New("the node's proxy gave no answer")
-	} else if response.StatusCode/100 != 2 {
+	}
+	if response.StatusCode/100 != 2 {
 		return fmt.Errorf("the node's proxy answered %d", response.StatusCode)
 	}
 	return nil

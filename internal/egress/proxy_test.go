@@ -11,11 +11,14 @@ import (
 
 func TestASecretIsAddedBehindAProxyWhichIsNeverBypassed(t *testing.T) {
 	w := newWorld(t, `{"preset": "open", "rules": [{"host": "api.test", "headers": {"Key": "${secret:api}"}}]}`,
-		func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "key ", r.Header.Get("Key") == token) }, "http://ana:pw@proxy.test:3128")
+		func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, "key ", r.Header.Get("Key") == token)
+		}, "http://ana:pw@proxy.test:3128")
 	upstream := w.ports["443"]
 	proxy := w.TCP(func(conn *net.TCPConn) {
 		r, err := http.ReadRequest(bufio.NewReader(conn))
-		if err != nil || r.Method+" "+r.Host+" "+r.Header.Get("Proxy-Authorization") != "CONNECT 93.184.216.34:443 Basic YW5hOnB3" {
+		if err != nil ||
+			r.Method+" "+r.Host+" "+r.Header.Get("Proxy-Authorization") != "CONNECT 93.184.216.34:443 Basic YW5hOnB3" {
 			io.WriteString(conn, "HTTP/1.1 403 Forbidden\r\n\r\n")
 			return
 		}

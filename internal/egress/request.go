@@ -44,10 +44,17 @@ func (c *Client) Fetch(r *http.Request) (*http.Response, error) {
 func (c *Client) send(r *http.Request, aliases ...string) (_ *http.Response, err error) {
 	t, err := targetOf(r.Method, r.URL)
 	if err != nil || strings.EqualFold(r.Method, http.MethodConnect) {
-		return nil, cmp.Or(err, sandbox.Invalid.Errorf("the gate is not a proxy that takes CONNECT; connect to the host itself"))
+		return nil, cmp.Or(
+			err,
+			sandbox.Invalid.Errorf("the gate is not a proxy that takes CONNECT; connect to the host itself"),
+		)
 	}
 	// A query is left out of the log, since it may hold a credential of the sandbox's own.
-	f, err := c.begin(r.Context(), "egress.request", fmt.Sprintf("%.20s %s://%s%.2000s", r.Method, r.URL.Scheme, r.URL.Host, r.URL.EscapedPath()))
+	f, err := c.begin(
+		r.Context(),
+		"egress.request",
+		fmt.Sprintf("%.20s %s://%s%.2000s", r.Method, r.URL.Scheme, r.URL.Host, r.URL.EscapedPath()),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -56,12 +63,15 @@ func (c *Client) send(r *http.Request, aliases ...string) (_ *http.Response, err
 			f.cancel(err)
 		}
 	}()
-	x, aliases := &exchange{flow: f}, append(aliases, r.Host)
+	x := &exchange{flow: f}
+	aliases = append(aliases, r.Host)
 	x.route, err = c.gate.route(f.ctx, c.policy(), t)
-	if f.what.By = x.By; err == nil {
+	f.what.By = x.By
+	if err == nil {
 		err = f.hold(func() error { return x.stillAllowed(r.URL.Scheme, aliases) })
 	}
-	if x.prepare(r); err == nil {
+	x.prepare(r)
+	if err == nil {
 		err = x.addCredentials()
 	}
 	if f.record(err) != nil {
@@ -73,26 +83,32 @@ func (c *Client) send(r *http.Request, aliases ...string) (_ *http.Response, err
 	}
 	if err != nil {
 		return nil, x.failure(err)
-	} else if response.StatusCode == http.StatusUnauthorized && x.refused != nil {
+	}
+	if response.StatusCode == http.StatusUnauthorized && x.refused != nil {
 		x.refused()
 	}
 	return response, nil
 }
 
 func (x *exchange) stillAllowed(scheme string, aliases []string) error {
-	g, p := x.client.gate, x.client.policy()
+	g := x.client.gate
+	p := x.client.policy()
 	switch now := g.again(p, x.route); {
 	case !now.Allowed:
 		return denied(now)
 	case policy.Changes(x.Rule) && !reflect.DeepEqual(x.Rule, now.Rule):
-		return sandbox.PolicyDenied.Errorf("%v was ended, since the rule that gave it credentials has changed", x.target)
+		return sandbox.PolicyDenied.Errorf(
+			"%v was ended, since the rule that gave it credentials has changed",
+			x.target,
+		)
 	}
 	return cmp.Or(g.checkAliases(p, x.route, aliases...), x.mayAddCredentials(scheme))
 }
 
 // failure leaves out the words about a malformed answer, which may quote it.
 func (x *exchange) failure(err error) error {
-	if err = cmp.Or(context.Cause(x.ctx), err); len(x.hidden) > 0 && !errors.As(err, new(*sandbox.Error)) {
+	err = cmp.Or(context.Cause(x.ctx), err)
+	if len(x.hidden) > 0 && !errors.As(err, new(*sandbox.Error)) {
 		err = errors.New("the connection broke, or the answer was malformed")
 	}
 	return unreachable(x.target, err)
@@ -104,9 +120,13 @@ type routeKey struct{}
 // informational answers to pass unmasked.
 func (x *exchange) prepare(r *http.Request) {
 	out := r.Clone(context.WithValue(valueless{x.ctx}, routeKey{}, x))
-	out.Host, out.URL.User, out.RequestURI, out.Close = cmp.Or(r.Host, r.URL.Host), nil, "", false
+	out.Host = cmp.Or(r.Host, r.URL.Host)
+	out.URL.User = nil
+	out.RequestURI = ""
+	out.Close = false
 	upgrades := strings.EqualFold(r.Header.Get("Upgrade"), "websocket") // any other protocol would escape the rules
-	for name := range strings.FieldsSeq("Connection Upgrade Keep-Alive Proxy-Connection Proxy-Authorization Http2-Settings Sandbar-Signature Sandbar-Url") {
+	for name := range strings.FieldsSeq("Connection Upgrade Keep-Alive Proxy-Connection Proxy-Authorization " +
+		"Http2-Settings Sandbar-Signature Sandbar-Url") {
 		out.Header.Del(name)
 	}
 	if upgrades {
@@ -143,7 +163,8 @@ func (c *Client) pool() *http.Transport {
 			conn, err := c.dial(ctx, x.route)
 			if err != nil {
 				return nil, unreachable(x.target, err)
-			} else if !secure {
+			}
+			if !secure {
 				return conn, nil
 			}
 			secured, err := c.gate.secure(ctx, conn, x.target.Host, x.upgrades())

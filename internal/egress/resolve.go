@@ -37,7 +37,8 @@ func parsePins(entries []string) (map[string][]netip.Addr, error) {
 		addr, malformed := netip.ParseAddr(strings.TrimSpace(ip))
 		if strings.TrimSpace(entry) == "" {
 			continue
-		} else if err != nil || malformed != nil || strings.Contains(host, "*") {
+		}
+		if err != nil || malformed != nil || strings.Contains(host, "*") {
 			return nil, fmt.Errorf("%.100q is not of the form api.example.com=10.0.0.5", entry)
 		}
 		pins[host] = append(pins[host], addr.Unmap())
@@ -49,7 +50,8 @@ func parsePins(entries []string) (map[string][]netip.Addr, error) {
 func (g *Gate) known(host string) []netip.Addr {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr}
-	} else if pinned := g.pinned[host]; pinned == nil && policy.Covers("*.localhost", "."+host) {
+	}
+	if pinned := g.pinned[host]; pinned == nil && policy.Covers("*.localhost", "."+host) {
 		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 	} else {
 		return pinned
@@ -78,7 +80,8 @@ func lookupFailed(err error) error {
 func (g *Gate) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 	if known := g.known(name); known != nil {
 		return known, nil
-	} else if last, ok := g.addresses.Get(name); ok && time.Since(last.at) < resolvedFor {
+	}
+	if last, ok := g.addresses.Get(name); ok && time.Since(last.at) < resolvedFor {
 		return last.addresses, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
@@ -115,9 +118,11 @@ func (c *Client) Lookup(ctx context.Context, q sandbox.Question) (answer sandbox
 		t.Host = serviceLabels.ReplaceAllString(name, "")
 	}
 	v := c.gate.byName(c.policy(), t)
-	if f.what.By = v.By; f.record(denied(v)) != nil {
+	f.what.By = v.By
+	if f.record(denied(v)) != nil {
 		return sandbox.Answer{Refused: q.Type != "A"}
-	} else if v.Rule != nil && v.Rule.Webhook != "" || v.Inspect && q.Type == "A" { // a webhook's host need not exist
+	}
+	if v.Rule != nil && v.Rule.Webhook != "" || v.Inspect && q.Type == "A" { // a webhook's host need not exist
 		return answer
 	}
 	ctx, cancel := context.WithTimeout(f.ctx, lookupTimeout)
@@ -125,10 +130,14 @@ func (c *Client) Lookup(ctx context.Context, q sandbox.Question) (answer sandbox
 	if q.Type == "A" {
 		_, err = c.gate.resolve(ctx, name)
 		return sandbox.Answer{Missing: err == errNoSuchHost}
-	} else if c.gate.known(name) == nil {
+	}
+	if c.gate.known(name) == nil {
 		answer.Records, err = c.gate.records(ctx, absolute(name), q.Type)
 	}
-	return sandbox.Answer{Records: answer.Records[:min(len(answer.Records), maxRecords)], Refused: err != nil && lookupFailed(err) != errNoSuchHost}
+	return sandbox.Answer{
+		Records: answer.Records[:min(len(answer.Records), maxRecords)],
+		Refused: err != nil && lookupFailed(err) != errNoSuchHost,
+	}
 }
 
 func (g *Gate) records(ctx context.Context, name, kind string) (records []sandbox.Record, _ error) {
@@ -148,7 +157,10 @@ func (g *Gate) records(ctx context.Context, name, kind string) (records []sandbo
 	case "SRV":
 		_, services, err := resolver.LookupSRV(ctx, "", "", name)
 		for _, srv := range services {
-			records = append(records, sandbox.Record{Target: srv.Target, Priority: srv.Priority, Weight: srv.Weight, Port: srv.Port})
+			records = append(
+				records,
+				sandbox.Record{Target: srv.Target, Priority: srv.Priority, Weight: srv.Weight, Port: srv.Port},
+			)
 		}
 		return records, err
 	default:

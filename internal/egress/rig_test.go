@@ -28,7 +28,13 @@ const token = "tok-9f41c07be2d85a63c1e7"
 var stars = strings.Repeat("*", len(token))
 
 // zone has the names that do not lead to 93.184.216.34.
-var zone = map[string]string{"inside.test.": "10.0.0.5", "metadata.test.": "169.254.169.254", "mixed.test.": "127.0.0.1 93.184.216.34", "node.test.": "93.184.216.7", "missing.test.": ""}
+var zone = map[string]string{
+	"inside.test.":   "10.0.0.5",
+	"metadata.test.": "169.254.169.254",
+	"mixed.test.":    "127.0.0.1 93.184.216.34",
+	"node.test.":     "93.184.216.7",
+	"missing.test.":  "",
+}
 
 // A world is a gate with one sandbox. Whatever address the gate dials, it reaches one of the test's servers.
 type world struct {
@@ -86,7 +92,11 @@ func newWorld(t *testing.T, network string, handler http.HandlerFunc, proxy ...s
 		dial: func(_ context.Context, _, address string) (net.Conn, error) {
 			_, port, _ := net.SplitHostPort(address)
 			var own int
-			if w.change(func() { w.dialled, own = append(w.dialled, address), w.ports[port] }); own == 0 {
+			w.change(func() {
+				w.dialled = append(w.dialled, address)
+				own = w.ports[port]
+			})
+			if own == 0 {
 				return nil, errors.New("connection refused")
 			}
 			return net.Dial("tcp", fmt.Sprint("127.0.0.1:", own))
@@ -101,7 +111,9 @@ func newWorld(t *testing.T, network string, handler http.HandlerFunc, proxy ...s
 		Network: func() *sandbox.Network { return locked(w, &w.network) },
 		Check:   func(context.Context) error { return locked(w, &w.lapsed) },
 		Record: func(e Event) {
-			w.change(func() { w.records = append(w.records, fmt.Sprintln(e.Action, e.Target, e.Secrets, e.Err == nil)) })
+			w.change(func() {
+				w.records = append(w.records, fmt.Sprintln(e.Action, e.Target, e.Secrets, e.Err == nil))
+			})
 		},
 	})
 	w.guest = w.program(nil)
@@ -122,16 +134,25 @@ func (w *world) serveDNS(conn *net.TCPConn) {
 	q := m.Questions[0]
 	w.change(func() { w.asked = append(w.asked, q.Name.String()) })
 	addresses, special := zone[q.Name.String()]
-	if m.Response, m.RecursionAvailable, m.Additionals = true, true, nil; !special {
+	m.Response = true
+	m.RecursionAvailable = true
+	m.Additionals = nil
+	if !special {
 		addresses = "93.184.216.34"
 	} else if addresses == "" {
 		m.RCode = dnsmessage.RCodeNameError
 	}
 	for address := range strings.FieldsSeq(addresses) {
 		if header := (dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}); q.Type == dnsmessage.TypeA {
-			m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.AResource{A: netip.MustParseAddr(address).As4()}})
+			m.Answers = append(
+				m.Answers,
+				dnsmessage.Resource{Header: header, Body: &dnsmessage.AResource{A: netip.MustParseAddr(address).As4()}},
+			)
 		} else if q.Type == dnsmessage.TypeTXT {
-			m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.TXTResource{TXT: []string{"some text"}}})
+			m.Answers = append(
+				m.Answers,
+				dnsmessage.Resource{Header: header, Body: &dnsmessage.TXTResource{TXT: []string{"some text"}}},
+			)
 		}
 	}
 	packet, _ = m.Pack()
@@ -169,7 +190,9 @@ func (w *world) setSecret(s sandbox.Secret, value string) {
 func (w *world) connect(address string) (net.Conn, error) {
 	host, port, _ := net.SplitHostPort(address)
 	number, _ := strconv.Atoi(port)
-	return net.Dial("tcp", fmt.Sprint("127.0.0.1:", w.TCP(func(conn *net.TCPConn) { w.client.Connect(w.Context(), conn, host, number) })))
+	return net.Dial("tcp", fmt.Sprint("127.0.0.1:", w.TCP(func(conn *net.TCPConn) {
+		w.client.Connect(w.Context(), conn, host, number)
+	})))
 }
 
 func (w *world) program(adjust func(*http.Transport)) *http.Client {

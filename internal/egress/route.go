@@ -30,7 +30,9 @@ func denied(v policy.Verdict) error {
 func targetOf(method string, u *url.URL) (policy.Target, error) {
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]), 10, 16)
 	if err != nil || port == 0 || u.Scheme != "http" && u.Scheme != "https" || u.Opaque != "" {
-		return policy.Target{}, sandbox.Invalid.Errorf("only URLs of http and https can be reached, at ports from 1 to 65535")
+		return policy.Target{}, sandbox.Invalid.Errorf(
+			"only URLs of http and https can be reached, at ports from 1 to 65535",
+		)
 	}
 	host, _, err := policy.ParseHost(u.Hostname())
 	if err != nil {
@@ -68,8 +70,11 @@ func (g *Gate) route(ctx context.Context, p policy.Policy, t policy.Target) (rou
 	for _, t.Addr = range found {
 		if v := p.Decide(t); !v.Allowed {
 			refusal = v
-		} else if r.addresses = append(r.addresses, t.Addr); v.Inspect {
-			r.Inspect = true
+		} else {
+			r.addresses = append(r.addresses, t.Addr)
+			if v.Inspect {
+				r.Inspect = true
+			}
 		}
 	}
 	if len(r.addresses) == 0 {
@@ -83,9 +88,12 @@ func (g *Gate) again(p policy.Policy, r route) policy.Verdict {
 	t := r.target
 	now := g.byName(p, t)
 	for _, t.Addr = range r.addresses {
-		if v := p.Decide(t); !now.Allowed {
+		v := p.Decide(t)
+		if !now.Allowed {
 			break
-		} else if now.Inspect = now.Inspect || v.Inspect; !v.Allowed {
+		}
+		now.Inspect = now.Inspect || v.Inspect
+		if !v.Allowed {
 			now = v
 		}
 	}
@@ -99,18 +107,33 @@ func (g *Gate) checkAliases(p policy.Policy, r route, aliases ...string) error {
 		host, _, err := policy.ParseHost((&url.URL{Host: alias}).Hostname())
 		if alias == "" || host == r.target.Host {
 			continue
-		} else if err != nil {
-			return sandbox.PolicyDenied.Errorf("%v is denied, since the request gives a name for its host that is malformed", r.target)
+		}
+		if err != nil {
+			return sandbox.PolicyDenied.Errorf(
+				"%v is denied, since the request gives a name for its host that is malformed",
+				r.target,
+			)
 		}
 		t := r.target
 		if known := g.known(t.Host); known != nil {
 			t.Addr = known[0]
 		}
 		t.Host = host
-		if v := p.Decide(t); !v.Allowed {
-			return sandbox.PolicyDenied.Errorf("the connection to %s asks for another host: %s", r.target.Host, v.Reason)
-		} else if policy.Changes(r.Rule) || v.Inspect {
-			return sandbox.PolicyDenied.Errorf("%v is denied, since it asks for %s in its Host header or its TLS handshake, and a rule looks inside the requests of one of those; use one name throughout", r.target, host)
+		v := p.Decide(t)
+		if !v.Allowed {
+			return sandbox.PolicyDenied.Errorf(
+				"the connection to %s asks for another host: %s",
+				r.target.Host,
+				v.Reason,
+			)
+		}
+		if policy.Changes(r.Rule) || v.Inspect {
+			return sandbox.PolicyDenied.Errorf(
+				"%v is denied, since it asks for %s in its Host header or its TLS handshake, "+
+					"and a rule looks inside the requests of one of those; use one name throughout",
+				r.target,
+				host,
+			)
 		}
 	}
 	return nil
@@ -120,7 +143,8 @@ func (g *Gate) checkAliases(p policy.Policy, r route, aliases ...string) error {
 func unreachable(t policy.Target, err error) error {
 	if public, ok := errors.AsType[*sandbox.Error](err); ok {
 		return public
-	} else if failed, ok := errors.AsType[*net.OpError](err); ok {
+	}
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
 		err = failed.Err
 	}
 	return sandbox.Unreachable.Errorf("%v failed: %.300v", t, err)
@@ -136,7 +160,8 @@ func (g *Gate) dialAny(ctx context.Context, addresses []netip.Addr, port uint16)
 		}
 		one, cancel := context.WithTimeout(ctx, limit)
 		conn, failure := g.cfg.dial(one, "tcp", netip.AddrPortFrom(addr, port).String())
-		if cancel(); failure == nil {
+		cancel()
+		if failure == nil {
 			return conn, nil
 		}
 		err = cmp.Or(err, failure)

@@ -31,19 +31,34 @@ func (g *Gate) CleanNetwork(field string, key sandbox.Key, n *sandbox.Network) (
 }
 
 // CleanReach does the same for a namespace's settings, with the network of its default spec.
-func (g *Gate) CleanReach(namespace string, reach sandbox.Reach, byDefault *sandbox.Network) (_ sandbox.Reach, _ *sandbox.Network, err error) {
+func (g *Gate) CleanReach(
+	namespace string,
+	reach sandbox.Reach,
+	byDefault *sandbox.Network,
+) (_ sandbox.Reach, _ *sandbox.Network, err error) {
 	if reach.Network, err = policy.Clean("network", reach.Network); err != nil {
 		return reach, nil, err
-	} else if _, err := policy.ParseGrants(reach.AllowPrivate); err != nil {
+	}
+	if _, err := policy.ParseGrants(reach.AllowPrivate); err != nil {
 		return reach, nil, sandbox.Invalid.Errorf("allowPrivate: %v", err)
-	} else if reach.Network != nil && slices.ContainsFunc(reach.Network.Rules, func(r sandbox.Rule) bool { return policy.Changes(&r) }) {
-		return reach, nil, sandbox.Invalid.Errorf("a namespace's network only allows and denies; put rules that add credentials in defaultSpec.network")
+	}
+	if reach.Network != nil && slices.ContainsFunc(reach.Network.Rules, func(r sandbox.Rule) bool {
+		return policy.Changes(&r)
+	}) {
+		return reach, nil, sandbox.Invalid.Errorf(
+			"a namespace's network only allows and denies; put rules that add credentials in defaultSpec.network",
+		)
 	}
 	for field, endpoints := range map[string]map[string]string{"webhooks": reach.Webhooks, "bindings": reach.Bindings} {
 		for name, address := range endpoints {
 			if !policy.Name.MatchString(name) || field == "bindings" && strings.ContainsAny(name, ".-") {
-				return reach, nil, sandbox.Invalid.Errorf("%s has the name %.64q; use 1 to 64 letters, digits or underscores", field, name)
-			} else if _, err := policy.ParseURL(address); err != nil {
+				return reach, nil, sandbox.Invalid.Errorf(
+					"%s has the name %.64q; use 1 to 64 letters, digits or underscores",
+					field,
+					name,
+				)
+			}
+			if _, err := policy.ParseURL(address); err != nil {
 				return reach, nil, sandbox.Invalid.Errorf("%s.%s: %v", field, name, err)
 			}
 		}
@@ -61,15 +76,28 @@ type withReach struct {
 func (w withReach) Reach(string) sandbox.Reach { return w.reach }
 
 // Seal returns a secret as it is to be stored. Its errors hold no part of the value.
-func (g *Gate) Seal(ctx context.Context, namespace string, s sandbox.Secret, value string) (sealed sandbox.SealedSecret, err error) {
+func (g *Gate) Seal(
+	ctx context.Context,
+	namespace string,
+	s sandbox.Secret,
+	value string,
+) (sealed sandbox.SealedSecret, err error) {
 	value = strings.TrimSpace(strings.TrimPrefix(value, "\ufeff")) // as a file has it; HTTP would drop that too
 	switch {
 	case !policy.Name.MatchString(s.Name):
-		return sealed, sandbox.Invalid.Errorf("a secret's name takes 1 to 64 letters, digits, dots, hyphens or underscores")
+		return sealed, sandbox.Invalid.Errorf(
+			"a secret's name takes 1 to 64 letters, digits, dots, hyphens or underscores",
+		)
 	case len(value) > maxSecretBytes:
-		return sealed, sandbox.TooLarge.Errorf("the value has %d bytes, over the limit of %d", len(value), maxSecretBytes)
+		return sealed, sandbox.TooLarge.Errorf(
+			"the value has %d bytes, over the limit of %d",
+			len(value),
+			maxSecretBytes,
+		)
 	case value == "" || strings.ContainsFunc(value, unicode.IsControl):
-		return sealed, sandbox.Invalid.Errorf("the value goes in a header, so it must be one line of text, and not empty")
+		return sealed, sandbox.Invalid.Errorf(
+			"the value goes in a header, so it must be one line of text, and not empty",
+		)
 	case len(s.Hosts) == 0:
 		return sealed, sandbox.Invalid.Errorf("give the hosts that the secret may be sent to")
 	case !s.ExpiresAt.IsZero() && s.ExpiresAt.Before(time.Now()):
@@ -79,8 +107,11 @@ func (g *Gate) Seal(ctx context.Context, namespace string, s sandbox.Secret, val
 	for i, host := range s.Hosts {
 		if s.Hosts[i], err = policy.CleanPattern(host); err != nil {
 			return sealed, sandbox.Invalid.Errorf("hosts: %v", err)
-		} else if s.Hosts[i] == "*" {
-			return sealed, sandbox.Invalid.Errorf("hosts: a secret that may go anywhere can be sent to a server that hands it back; name its hosts")
+		}
+		if s.Hosts[i] == "*" {
+			return sealed, sandbox.Invalid.Errorf(
+				"hosts: a secret that may go anywhere can be sent to a server that hands it back; name its hosts",
+			)
 		}
 	}
 	k, err := g.cluster.Keys(ctx)
@@ -102,7 +133,12 @@ type Explanation struct {
 }
 
 // Explain takes a URL, or HOST:PORT for a connection. It connects to nothing, and looks up only what is allowed.
-func (g *Gate) Explain(ctx context.Context, key sandbox.Key, n *sandbox.Network, method, target string) (Explanation, error) {
+func (g *Gate) Explain(
+	ctx context.Context,
+	key sandbox.Key,
+	n *sandbox.Network,
+	method, target string,
+) (Explanation, error) {
 	target = strings.TrimSpace(target)
 	bare := !strings.Contains(target, "://")
 	if bare {
@@ -111,7 +147,8 @@ func (g *Gate) Explain(ctx context.Context, key sandbox.Key, n *sandbox.Network,
 	u, err := policy.ParseURL(target)
 	if err != nil {
 		return Explanation{}, sandbox.Invalid.Errorf("target: %v", err)
-	} else if !bare || u.Path != "" || u.Port() == "" {
+	}
+	if !bare || u.Path != "" || u.Port() == "" {
 		method = cmp.Or(method, http.MethodGet)
 	}
 	t, err := targetOf(strings.ToUpper(method), u)
@@ -123,11 +160,18 @@ func (g *Gate) Explain(ctx context.Context, key sandbox.Key, n *sandbox.Network,
 	if x := (exchange{flow: &flow{client: &Client{gate: g, Subject: Subject{Key: key}}}, route: r}); err == nil {
 		err = x.mayAddCredentials(u.Scheme)
 	}
-	e := Explanation{Allowed: r.Allowed, By: r.By, Inspected: g.byName(p, policy.Target{Host: t.Host, Port: t.Port}).Inspect}
+	e := Explanation{
+		Allowed:   r.Allowed,
+		By:        r.By,
+		Inspected: g.byName(p, policy.Target{Host: t.Host, Port: t.Port}).Inspect,
+	}
 	if err != nil {
 		e.Allowed, e.Reason = sandbox.Public(err).Code == sandbox.Unreachable, err.Error()
-	} else if e.Secrets, _ = secretsOf(r.Rule); r.Rule != nil {
-		e.Webhook = r.Rule.Webhook
+	} else {
+		e.Secrets, _ = secretsOf(r.Rule)
+		if r.Rule != nil {
+			e.Webhook = r.Rule.Webhook
+		}
 	}
 	for _, addr := range r.addresses {
 		e.Addresses = append(e.Addresses, addr.String())
@@ -139,7 +183,11 @@ func (g *Gate) Explain(ctx context.Context, key sandbox.Key, n *sandbox.Network,
 func Reseal(k *keys.Keys, namespace string, s sandbox.SealedSecret) ([]byte, error) {
 	value, err := k.Open(s.Value, binding(namespace, s.Secret))
 	if err != nil {
-		return nil, sandbox.Corrupt.Errorf("secret %q of namespace %q cannot be decrypted; set it again, and repeat this", s.Name, namespace)
+		return nil, sandbox.Corrupt.Errorf(
+			"secret %q of namespace %q cannot be decrypted; set it again, and repeat this",
+			s.Name,
+			namespace,
+		)
 	}
 	return k.Seal(value, binding(namespace, s.Secret)), nil
 }

@@ -10,13 +10,21 @@ import (
 )
 
 func TestEveryTestThatTheManualCitesExists(t *testing.T) {
-	defined, err := exec.Command("grep", "-rh", "--include=*_test.go", "--exclude-dir=node_modules", "^func Test", "../..").Output()
+	defined, err := exec.Command(
+		"grep",
+		"-rh",
+		"--include=*_test.go",
+		"--exclude-dir=node_modules",
+		"^func Test",
+		"../..",
+	).Output()
 	pages, _ := filepath.Glob("../../docs/*.md")
 	cited := 0
 	for _, page := range pages {
 		text, _ := os.ReadFile(page)
 		for _, found := range regexp.MustCompile("`(Test\\w+)`").FindAllSubmatch(text, -1) {
-			if cited++; !strings.Contains(string(defined), "func "+string(found[1])+"(") {
+			cited++
+			if !strings.Contains(string(defined), "func "+string(found[1])+"(") {
 				t.Errorf("%s cites %s", page, found[1])
 			}
 		}

@@ -26,7 +26,12 @@ const (
 
 // keepAlive is short for requests, since one that is sent to a node that has just
 // died has an unknown outcome, while one that is held back can go elsewhere.
-var keepAlive = [lanes]time.Duration{Control: 2 * time.Second, Requests: 300 * time.Millisecond, Chunks: time.Second, Repair: 2 * time.Second}
+var keepAlive = [lanes]time.Duration{
+	Control:  2 * time.Second,
+	Requests: 300 * time.Millisecond,
+	Chunks:   time.Second,
+	Repair:   2 * time.Second,
+}
 
 const (
 	dialTimeout = 2 * time.Second
@@ -45,11 +50,13 @@ func (m *Mesh) link(to string, lane Lane) (*link, error) {
 	p := m.peers[to]
 	if m.ctx.Err() != nil {
 		return nil, net.ErrClosed
-	} else if p == nil {
+	}
+	if p == nil {
 		return nil, errors.New("its address is not known")
 	}
 	if l := p.links[lane]; l == nil || l.conn != nil && l.conn.Context().Err() != nil {
-		l, address := &link{ready: make(chan struct{})}, p.address
+		l := &link{ready: make(chan struct{})}
+		address := p.address
 		p.links[lane] = l
 		m.tasks.Go(func() { m.connect(p, l, to, address, lane) })
 	}
@@ -71,8 +78,10 @@ func (m *Mesh) connect(p *peer, l *link, to, address string, lane Lane) {
 		err = fmt.Errorf("%s is now node %s", address, found.ID)
 	}
 	m.mu.Lock()
-	if l.err = err; err == nil {
-		l.conn, p.process = conn, found.Process
+	l.err = err
+	if err == nil {
+		l.conn = conn
+		p.process = found.Process
 		l.closeIfDone()
 	}
 	close(l.ready)
@@ -110,9 +119,11 @@ func (m *Mesh) dial(ctx context.Context, address string, keepAlive time.Duration
 	conn, err := m.transport.Dial(ctx, net.UDPAddrFromAddrPort(all[rand.N(len(all))]), config, quicConfig(keepAlive))
 	if _, shook := errors.AsType[*quic.TransportError](err); shook && refused != nil {
 		return nil, found, refused
-	} else if errors.Is(err, context.DeadlineExceeded) {
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, Peer{}, fmt.Errorf("no answer from UDP %s", address)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, Peer{}, err
 	}
 	m.track(conn)
@@ -178,7 +189,10 @@ func (m *Mesh) Open(ctx context.Context, to string, lane Lane, service string) (
 	s := newStream(q, to)
 	s.unsent, _ = appendFrame(nil, service)
 	unhook := context.AfterFunc(ctx, func() { s.abort(codeHungUp) })
-	s.opened = func() { unhook(); m.release(l) }
+	s.opened = func() {
+		unhook()
+		m.release(l)
+	}
 	s.silent = func() bool {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -204,7 +218,8 @@ func (m *Mesh) Send(to string, data []byte) error {
 	}
 	m.tasks.Go(func() { // SendDatagram blocks while its queue is full
 		defer m.release(l)
-		if <-l.ready; l.err == nil {
+		<-l.ready
+		if l.err == nil {
 			l.conn.SendDatagram(data)
 		}
 	})

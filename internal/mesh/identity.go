@@ -57,10 +57,20 @@ func newIdentity(self Peer, keys []Key) (*identity, error) {
 	id := &identity{Peer: self, certificate: tls.Certificate{PrivateKey: private}}
 	description, _ := json.Marshal(self)
 	// It does not expire: the key pair ends with the process, and clocks may be wrong.
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: string(description)}, NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: string(description)},
+		NotBefore: time.Unix(0, 0),
+		NotAfter:  time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
+	}
 	for _, key := range keys {
 		authority := key.authority()
-		der, err := x509.CreateCertificate(rand.Reader, template, &x509.Certificate{Subject: pkix.Name{CommonName: "sandbar"}}, public, authority)
+		der, err := x509.CreateCertificate(
+			rand.Reader,
+			template,
+			&x509.Certificate{Subject: pkix.Name{CommonName: "sandbar"}},
+			public,
+			authority,
+		)
 		if err != nil {
 			return nil, err
 		}
@@ -89,9 +99,10 @@ func (id *identity) tlsConfig(checked func(Peer, error)) *tls.Config {
 func (id *identity) verify(chain []*x509.Certificate) (Peer, error) {
 	vouched := slices.IndexFunc(chain, func(c *x509.Certificate) bool {
 		key, ok := c.PublicKey.(ed25519.PublicKey)
-		return ok && key.Equal(chain[0].PublicKey) && slices.ContainsFunc(id.authorities, func(authority ed25519.PublicKey) bool {
-			return ed25519.Verify(authority, c.RawTBSCertificate, c.Signature)
-		})
+		return ok && key.Equal(chain[0].PublicKey) &&
+			slices.ContainsFunc(id.authorities, func(authority ed25519.PublicKey) bool {
+				return ed25519.Verify(authority, c.RawTBSCertificate, c.Signature)
+			})
 	})
 	if vouched < 0 {
 		return Peer{}, refuse("it has another cluster key; give every node the same SANDBAR_CLUSTER_KEY")
@@ -102,9 +113,19 @@ func (id *identity) verify(chain []*x509.Certificate) (Peer, error) {
 	}
 	switch {
 	case peer.Protocol < id.Oldest || id.Protocol < peer.Oldest:
-		return peer, refuse("it speaks protocol %d and this node speaks protocol %d; upgrade the older", peer.Protocol, id.Protocol)
+		return peer, refuse(
+			"it speaks protocol %d and this node speaks protocol %d; upgrade the older",
+			peer.Protocol,
+			id.Protocol,
+		)
 	case peer.Cluster != id.Cluster && peer.Cluster != "" && id.Cluster != "":
-		return peer, refuse(`it belongs to cluster %s and this node to cluster %s; correct --join, or after a lost quorum run "sandbar recover follow" on those that stayed behind, or if one of the two was founded by mistake, empty the data directories of that one`, peer.Cluster, id.Cluster)
+		return peer, refuse(
+			`it belongs to cluster %s and this node to cluster %s; `+
+				`correct --join, or after a lost quorum run "sandbar recover follow" on those that stayed behind, `+
+				`or if one of the two was founded by mistake, empty the data directories of that one`,
+			peer.Cluster,
+			id.Cluster,
+		)
 	}
 	return peer, nil
 }

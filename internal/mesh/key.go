@@ -29,12 +29,18 @@ func (k Key) Text() string { return keyPrefix + hex.EncodeToString(k[:]) }
 // ParseKeys reads keys that commas or white space separate. Its errors hold no
 // part of the text.
 func ParseKeys(text string) (keys []Key, _ error) {
-	fields := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return r == ',' || r == '\ufeff' || unicode.IsSpace(r) })
+	fields := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
+		return r == ',' || r == '\ufeff' || unicode.IsSpace(r)
+	})
 	for i, field := range fields {
 		digits, prefixed := strings.CutPrefix(field, keyPrefix)
 		raw, err := hex.DecodeString(digits)
 		if !prefixed || err != nil || len(raw) != len(Key{}) {
-			return nil, fmt.Errorf(`key %d is not %s and 64 hexadecimal digits; make one with "sandbar keygen"`, i+1, keyPrefix)
+			return nil, fmt.Errorf(
+				`key %d is not %s and 64 hexadecimal digits; make one with "sandbar keygen"`,
+				i+1,
+				keyPrefix,
+			)
 		}
 		keys = append(keys, Key(raw))
 	}

@@ -58,13 +58,23 @@ type Mesh struct {
 // Open starts to accept connections.
 func Open(cfg Config) (*Mesh, error) {
 	m := &Mesh{
-		cfg: cfg, found: make(chan Peer, 1), datagrams: make(chan []byte, 1024),
-		handlers: map[string]Handler{}, direct: map[string]any{}, peers: map[string]*peer{}, conns: map[*quic.Conn]struct{}{},
+		cfg:       cfg,
+		found:     make(chan Peer, 1),
+		datagrams: make(chan []byte, 1024),
+		handlers:  map[string]Handler{},
+		direct:    map[string]any{},
+		peers:     map[string]*peer{},
+		conns:     map[*quic.Conn]struct{}{},
 		// With the same key, the node's next process ends its peers' old connections when they are next used.
-		transport: &quic.Transport{Conn: cfg.Conn, StatelessResetKey: (*quic.StatelessResetKey)(cfg.Keys[0].derive("reset " + cfg.Name))},
+		transport: &quic.Transport{
+			Conn:              cfg.Conn,
+			StatelessResetKey: (*quic.StatelessResetKey)(cfg.Keys[0].derive("reset " + cfg.Name)),
+		},
 	}
 	self := cfg.Self
-	self.Process, self.Protocol, self.Oldest = rand.Text(), cmp.Or(self.Protocol, Protocol), cmp.Or(self.Oldest, oldestProtocol)
+	self.Process = rand.Text()
+	self.Protocol = cmp.Or(self.Protocol, Protocol)
+	self.Oldest = cmp.Or(self.Oldest, oldestProtocol)
 	id, err := newIdentity(self, cfg.Keys)
 	var listener *quic.Listener
 	if err == nil {
@@ -91,20 +101,27 @@ func Open(cfg Config) (*Mesh, error) {
 
 func quicConfig(keepAlive time.Duration) *quic.Config {
 	return &quic.Config{
-		KeepAlivePeriod: keepAlive, MaxIdleTimeout: 10 * time.Second, HandshakeIdleTimeout: dialTimeout, EnableDatagrams: true,
+		KeepAlivePeriod:      keepAlive,
+		MaxIdleTimeout:       10 * time.Second,
+		HandshakeIdleTimeout: dialTimeout,
+		EnableDatagrams:      true,
 		// The default does not cross a tunnel of 1,280 bytes. Packets grow once the path is known.
 		InitialPacketSize: 1200,
 		// More than a node has requests in progress.
-		MaxIncomingStreams: 16384, MaxIncomingUniStreams: -1,
+		MaxIncomingStreams:    16384,
+		MaxIncomingUniStreams: -1,
 		// Streams whose readers stall must not use up the connection's window, so it
 		// is far larger than theirs.
-		MaxStreamReceiveWindow: 8 << 20, InitialConnectionReceiveWindow: 4 << 30, MaxConnectionReceiveWindow: 4 << 30,
+		MaxStreamReceiveWindow:         8 << 20,
+		InitialConnectionReceiveWindow: 4 << 30,
+		MaxConnectionReceiveWindow:     4 << 30,
 	}
 }
 
 func (m *Mesh) serverTLS(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	return m.identity.Load().tlsConfig(func(_ Peer, err error) {
-		if now, last := time.Now().Unix(), m.warned.Load(); err != nil && now-last >= 10 && m.warned.CompareAndSwap(last, now) {
+		if now, last := time.Now().Unix(), m.warned.Load(); err != nil && now-last >= 10 &&
+			m.warned.CompareAndSwap(last, now) {
 			m.cfg.Log.Warn("refused a node", "address", hello.Conn.RemoteAddr().String(), "reason", err)
 		}
 	}), nil
@@ -156,14 +173,16 @@ func (m *Mesh) serve(conn *quic.Conn) {
 	defer conn.CloseWithError(0, "")
 	m.track(conn)
 	id := m.identity.Load()
-	from, err := id.verify(conn.ConnectionState().TLS.PeerCertificates) // the node may have entered a cluster since the handshake
+	// the node may have entered a cluster since the handshake
+	from, err := id.verify(conn.ConnectionState().TLS.PeerCertificates)
 	if err == nil && from.Cluster == "" && id.Cluster != "" {
 		m.tasks.Go(func() { m.Greet(m.ctx, from.Address) }) // it joins only once it is known to be reachable
 	}
 	if err != nil || from.Cluster == "" {
 		return
 	}
-	if m.met(from); from.Process != id.Process {
+	m.met(from)
+	if from.Process != id.Process {
 		m.called.Store(true)
 	}
 	if id.Cluster == "" {

@@ -51,12 +51,17 @@ func TestOnlyNodesWithTheKeyClusterAndProtocolCanTalk(t *testing.T) {
 	for want, other := range map[string]func() (*Mesh, *rig.Port){
 		"another cluster key": func() (*Mesh, *rig.Port) { return open(t, Peer{ID: "b", Cluster: "one"}, NewKey()) },
 		"belongs to cluster":  func() (*Mesh, *rig.Port) { return open(t, Peer{ID: "c", Cluster: "two"}, key) },
-		"speaks protocol":     func() (*Mesh, *rig.Port) { return open(t, Peer{ID: "d", Cluster: "one", Protocol: 3, Oldest: 2}, key) },
+		"speaks protocol": func() (*Mesh, *rig.Port) {
+			return open(t, Peer{ID: "d", Cluster: "one", Protocol: 3, Oldest: 2}, key)
+		},
 	} {
 		b, _ := other()
 		for _, pair := range [][2]*Mesh{{a, b}, {b, a}} {
 			_, err := call(pair[0], pair[1], "x")
-			if _, refused := errors.AsType[*Refusal](err); !refused || !errors.Is(err, ErrUnsent) || !strings.Contains(err.Error(), want) {
+			if _, refused := errors.AsType[*Refusal](
+				err,
+			); !refused || !errors.Is(err, ErrUnsent) ||
+				!strings.Contains(err.Error(), want) {
 				t.Errorf("%v, want %q", err, want)
 			}
 		}
@@ -78,8 +83,14 @@ func TestACallerMustHoldTheKeyOfAVouchedCertificate(t *testing.T) {
 	stranger, _ := newIdentity(self, []Key{NewKey()})
 	borrowed := stranger.certificate
 	borrowed.Certificate = [][]byte{borrowed.Certificate[0], member.certificate.Certificate[0]}
-	for name, certificates := range map[string][]tls.Certificate{"member": {member.certificate}, "none": nil, "stranger": {stranger.certificate}, "borrowed": {borrowed}} {
-		conn, err := quic.DialAddr(t.Context(), a.Self().Address, &tls.Config{NextProtos: []string{"sandbar"}, InsecureSkipVerify: true, Certificates: certificates}, nil)
+	for name, certificates := range map[string][]tls.Certificate{"member": {member.certificate}, "none": nil,
+		"stranger": {stranger.certificate}, "borrowed": {borrowed}} {
+		conn, err := quic.DialAddr(
+			t.Context(),
+			a.Self().Address,
+			&tls.Config{NextProtos: []string{"sandbar"}, InsecureSkipVerify: true, Certificates: certificates},
+			nil,
+		)
 		var answer reply[string]
 		if err == nil {
 			if q, err := conn.OpenStream(); err == nil {
@@ -114,7 +125,10 @@ func TestTheKeyRotatesInTwoSteps(t *testing.T) {
 func TestANodeWithoutAClusterCanOnlyGreet(t *testing.T) {
 	a, _ := open(t, Peer{ID: "a", Cluster: "one"}, key)
 	b, _ := open(t, Peer{ID: "b"}, key)
-	if peer, err := b.Greet(t.Context(), strings.Replace(a.Self().Address, "127.0.0.1", "localhost", 1)); peer.Cluster != "one" {
+	if peer, err := b.Greet(
+		t.Context(),
+		strings.Replace(a.Self().Address, "127.0.0.1", "localhost", 1),
+	); peer.Cluster != "one" {
 		t.Fatal(peer, err)
 	}
 	if _, err := call(b, a, ""); err == nil {
@@ -124,7 +138,10 @@ func TestANodeWithoutAClusterCanOnlyGreet(t *testing.T) {
 		t.Error("it served, or did not notice who called")
 	}
 	b.Enter("one")
-	rig.Eventually(t, "a call", func() bool { _, err := call(b, a, ""); return err == nil })
+	rig.Eventually(t, "a call", func() bool {
+		_, err := call(b, a, "")
+		return err == nil
+	})
 }
 
 func TestANodeIsFoundAtItsNewAddressOnceItCalls(t *testing.T) {
@@ -147,7 +164,11 @@ func TestNothingIsSentToANodeThatHasGoneSilent(t *testing.T) {
 	a, _ := open(t, Peer{ID: "a", Cluster: "one"}, key)
 	b, port := open(t, Peer{ID: "b", Cluster: "one"}, key)
 	hungUp := make(chan struct{})
-	b.Handle("wait", func(ctx context.Context, s *Stream) { s.Send(true); <-ctx.Done(); hungUp <- struct{}{} })
+	b.Handle("wait", func(ctx context.Context, s *Stream) {
+		s.Send(true)
+		<-ctx.Done()
+		hungUp <- struct{}{}
+	})
 	a.Learn("b", b.Self().Address)
 	start := func(ctx context.Context) *Stream {
 		s, err := a.Open(ctx, "b", Requests, "wait")

@@ -66,7 +66,8 @@ func (m *Mesh) met(other Peer) {
 	if other.Address != p.address || other.Process != "" && p.process != "" && other.Process != p.process {
 		p.retireAll()
 	}
-	p.address, p.process = other.Address, cmp.Or(other.Process, p.process)
+	p.address = other.Address
+	p.process = cmp.Or(other.Process, p.process)
 }
 
 func (p *peer) retireAll() {
@@ -77,7 +78,8 @@ func (p *peer) retireAll() {
 
 func (p *peer) retire(lane Lane) {
 	if l := p.links[lane]; l != nil {
-		p.links[lane], l.retired = nil, true
+		p.links[lane] = nil
+		l.retired = true
 		l.closeIfDone()
 	}
 }
@@ -101,8 +103,10 @@ func (m *Mesh) listenForSilence() {
 					continue
 				}
 				stats := l.conn.ConnectionStats()
-				if l.silent += silenceTick; stats.PacketsReceived != l.packets {
-					l.packets, l.silent = stats.PacketsReceived, 0
+				l.silent += silenceTick
+				if stats.PacketsReceived != l.packets {
+					l.packets = stats.PacketsReceived
+					l.silent = 0
 				}
 				if l.silent > 2*keepAlive[lane]+3*stats.SmoothedRTT {
 					p.retire(Lane(lane))

@@ -86,7 +86,8 @@ func readFrame(r io.Reader, message any) error {
 	}
 	if err == io.EOF || err == nil && len(data) < int(size) {
 		return io.ErrUnexpectedEOF
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return codec.Unmarshal(data, message)
@@ -104,7 +105,8 @@ func (s *Stream) Read(p []byte) (int, error) { return s.in.Read(p) }
 func (s *Stream) Write(p []byte) (int, error) {
 	out := p
 	if s.unsent != nil {
-		out, s.unsent = append(s.unsent, p...), nil
+		out = append(s.unsent, p...)
+		s.unsent = nil
 	}
 	if _, err := s.q.Write(out); err != nil {
 		return 0, explain(err)
@@ -162,7 +164,13 @@ func Hand(ctx context.Context, s *Stream, to chan<- net.Conn) {
 }
 
 // Dial is Open for a library that wants a connection within a time.
-func (m *Mesh) Dial(ctx context.Context, to string, lane Lane, service string, timeout time.Duration) (net.Conn, error) {
+func (m *Mesh) Dial(
+	ctx context.Context,
+	to string,
+	lane Lane,
+	service string,
+	timeout time.Duration,
+) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer time.AfterFunc(timeout, cancel).Stop()
 	s, err := m.Open(ctx, to, lane, service)
@@ -171,6 +179,9 @@ func (m *Mesh) Dial(ctx context.Context, to string, lane Lane, service string, t
 		return nil, err
 	}
 	opened := s.opened
-	s.opened = func() { opened(); cancel() }
+	s.opened = func() {
+		opened()
+		cancel()
+	}
 	return s, nil
 }

@@ -39,7 +39,9 @@ func (t Transfer[In]) Serve(m *Mesh, do func(ctx context.Context, in In, r io.Re
 
 // Call calls it on a node, which may be this one. Either of r and w may be nil.
 func (t Transfer[In]) Call(ctx context.Context, m *Mesh, to string, in In, r io.Reader, w io.Writer) error {
-	if r, w = cmp.Or[io.Reader](r, bytes.NewReader(nil)), cmp.Or(w, io.Discard); to == m.cfg.Self.ID {
+	r = cmp.Or[io.Reader](r, bytes.NewReader(nil))
+	w = cmp.Or(w, io.Discard)
+	if to == m.cfg.Self.ID {
 		m.mu.Lock()
 		do := m.direct[t.Name].(func(context.Context, In, io.Reader, io.Writer) error)
 		m.mu.Unlock()

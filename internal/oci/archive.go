@@ -41,25 +41,30 @@ func (s *Spool) Archive(ctx context.Context, file Files) (Files, error) {
 }
 
 func inTar(archive *io.SectionReader) (Files, error) {
-	members, links := map[string]*io.SectionReader{}, map[string]string{}
+	members := map[string]*io.SectionReader{}
+	links := map[string]string{}
 	for in, count := tar.NewReader(archive), 0; ; count++ {
 		header, err := in.Next()
 		if err == io.EOF {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("it is not a whole tar archive: %w", err)
-		} else if count > maxMembers || len(header.Name)+len(header.Linkname) > 1024 {
+		}
+		if count > maxMembers || len(header.Name)+len(header.Linkname) > 1024 {
 			return nil, errors.New("it is not an image's archive: it has too many files, or their names are too long")
 		}
 		offset, _ := archive.Seek(0, io.SeekCurrent)
-		if member := path.Clean(header.Name); header.Typeflag == tar.TypeSymlink { // as docker save writes for a layer that repeats
+		// as docker save writes for a layer that repeats
+		if member := path.Clean(header.Name); header.Typeflag == tar.TypeSymlink {
 			links[member] = path.Join(path.Dir(member), header.Linkname)
 		} else {
 			members[member] = io.NewSectionReader(archive, offset, header.Size)
 		}
 	}
 	return func(name string) (io.ReadCloser, error) {
-		if name = path.Clean(name); links[name] != "" {
+		name = path.Clean(name)
+		if links[name] != "" {
 			name = links[name]
 		}
 		if member := members[name]; member != nil {
@@ -125,7 +130,10 @@ func Load(files Files, tag string) (*Image, error) {
 	for _, layer := range chosen.Layers {
 		blobs = append(blobs, files.blob(layer, v1.Hash{}))
 	}
-	digest, _ := v1.NewHash("sha256:" + strings.TrimPrefix(strings.TrimSuffix(path.Base(chosen.Config), ".json"), "sha256:")) // where its name is that
+	// where its name is that
+	digest, _ := v1.NewHash(
+		"sha256:" + strings.TrimPrefix(strings.TrimSuffix(path.Base(chosen.Config), ".json"), "sha256:"),
+	)
 	if len(digest.Hex) != 64 {
 		digest = v1.Hash{}
 	}
@@ -149,27 +157,40 @@ func choose[T any](all []T, tag string, tagsOf func(T) []string) (chosen T, _ er
 		return tag != "" && !slices.ContainsFunc(tagsOf(one), func(has string) bool { return sameTag(has, tag) })
 	})
 	if len(all) == 0 || len(all) > 1 && tag == "" {
-		return chosen, fmt.Errorf("choose one of its images by its tag; it has these: %.500s", strings.Join(strings.Fields(strings.Join(tags, " ")), ", "))
+		return chosen, fmt.Errorf(
+			"choose one of its images by its tag; it has these: %.500s",
+			strings.Join(strings.Fields(strings.Join(tags, " ")), ", "),
+		)
 	}
 	return all[0], nil
 }
 
 func loadLayout(files Files, tag string) (*Image, error) {
 	described := v1.Descriptor{}
-	for file, depth := "index.json", 0; depth == 0 || described.MediaType.IsIndex(); file, depth, tag = blobName(described.Digest), depth+1, "" {
+	for file, depth := "index.json", 0; depth == 0 || described.MediaType.IsIndex(); file, depth,
+		tag = blobName(described.Digest), depth+1, "" {
 		var index v1.IndexManifest
 		if err := files.decode(file, described.Digest, &index); err != nil {
 			return nil, err
 		}
-		ours := slices.DeleteFunc(index.Manifests, func(d v1.Descriptor) bool { return d.Platform != nil && !d.Platform.Satisfies(platform) })
+		ours := slices.DeleteFunc(index.Manifests, func(d v1.Descriptor) bool {
+			return d.Platform != nil && !d.Platform.Satisfies(platform)
+		})
 		if len(ours) == 0 || depth > 4 {
-			return nil, fmt.Errorf("it has no image for %[1]s, which this node runs; build it with --platform %[1]s", platform)
-		} else if depth > 0 {
+			return nil, fmt.Errorf(
+				"it has no image for %[1]s, which this node runs; build it with --platform %[1]s",
+				platform,
+			)
+		}
+		if depth > 0 {
 			ours = ours[:1] // the others are for later processors
 		}
 		var err error
 		if described, err = choose(ours, tag, func(d v1.Descriptor) []string {
-			return []string{d.Annotations["org.opencontainers.image.ref.name"], d.Annotations["io.containerd.image.name"]}
+			return []string{
+				d.Annotations["org.opencontainers.image.ref.name"],
+				d.Annotations["io.containerd.image.name"],
+			}
 		}); err != nil {
 			return nil, err
 		}

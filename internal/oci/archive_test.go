@@ -45,7 +45,9 @@ func says(t testing.TB, files Files, tag string) string {
 }
 
 func fromArchive(t testing.TB, data []byte, tag string) string {
-	files, err := newSpool(t).Archive(t.Context(), func(string) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
+	files, err := newSpool(t).Archive(t.Context(), func(string) (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(data)), nil
+	})
 	if err != nil {
 		return err.Error()
 	}
@@ -76,9 +78,12 @@ func TestWhatDockerSavedIsReadCompressedOrNot(t *testing.T) {
 		data      []byte
 		tag, want string
 	}{
-		{two, "app:1", "f=one"}, {packed.Bytes(), "docker.io/library/app", "f=two"}, {encoder.EncodeAll(two, nil), "app", "f=two"},
-		{two, "", "choose one of its images"}, {two, "other", "app:1"}, {two[:len(two)/2], "app", "whole"}, {two[:600], "app", "not a whole tar archive"},
-		{rig.Tar(t, file("etc/passwd", "")), "", "give an OCI layout"}, {saved(t, map[string]string{"big": strings.Repeat("x", 1<<20)}), "", "limit of 1 MiB"},
+		{two, "app:1", "f=one"}, {packed.Bytes(), "docker.io/library/app", "f=two"},
+		{encoder.EncodeAll(two, nil), "app", "f=two"},
+		{two, "", "choose one of its images"}, {two, "other", "app:1"}, {two[:len(two)/2], "app", "whole"},
+		{two[:600], "app", "not a whole tar archive"},
+		{rig.Tar(t, file("etc/passwd", "")), "", "give an OCI layout"},
+		{saved(t, map[string]string{"big": strings.Repeat("x", 1<<20)}), "", "limit of 1 MiB"},
 	} {
 		if got := fromArchive(t, c.data, c.tag); !strings.Contains(got, c.want) {
 			t.Errorf("%q: %.300s, want %s", c.tag, got, c.want)
@@ -87,10 +92,16 @@ func TestWhatDockerSavedIsReadCompressedOrNot(t *testing.T) {
 }
 
 func TestALayoutGivesThisMachinesImageAndEachBlobIsChecked(t *testing.T) {
-	dir, ours := t.TempDir(), rig.Image(t, v1.Config{}, rig.Tar(t, file("f", "ours")))
-	both := mutate.AppendManifests(empty.Index,
-		mutate.IndexAddendum{Add: rig.Image(t, v1.Config{}), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}},
-		mutate.IndexAddendum{Add: ours, Descriptor: v1.Descriptor{Platform: &platform}})
+	dir := t.TempDir()
+	ours := rig.Image(t, v1.Config{}, rig.Tar(t, file("f", "ours")))
+	both := mutate.AppendManifests(
+		empty.Index,
+		mutate.IndexAddendum{
+			Add:        rig.Image(t, v1.Config{}),
+			Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}},
+		},
+		mutate.IndexAddendum{Add: ours, Descriptor: v1.Descriptor{Platform: &platform}},
+	)
 	if _, err := layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: both})); err != nil {
 		t.Fatal(err)
 	}
@@ -106,9 +117,15 @@ func TestALayoutGivesThisMachinesImageAndEachBlobIsChecked(t *testing.T) {
 	manifest, _ := ours.Manifest()
 	own, _ := ours.Digest()
 	index, _ := both.Digest()
-	for _, digest := range []v1.Hash{manifest.Layers[0].Digest, manifest.Config.Digest, own, index} { // each hides the one before
+	// each hides the one before
+	for _, digest := range []v1.Hash{manifest.Layers[0].Digest, manifest.Config.Digest, own, index} {
 		os.WriteFile(filepath.Join(dir, blobName(digest)), rig.Tar(t, file("f", "theirs")), 0o644)
-		if got := says(t, files, ""); !strings.Contains(got, "wrong digest") || !strings.Contains(got, digest.Hex) && digest != manifest.Layers[0].Digest {
+		if got := says(
+			t,
+			files,
+			"",
+		); !strings.Contains(got, "wrong digest") ||
+			!strings.Contains(got, digest.Hex) && digest != manifest.Layers[0].Digest {
 			t.Error(got)
 		}
 	}
@@ -116,12 +133,19 @@ func TestALayoutGivesThisMachinesImageAndEachBlobIsChecked(t *testing.T) {
 
 func FuzzArchive(f *testing.F) {
 	f.Add(saved(f, map[string]string{"app": "one"}))
-	f.Add(rig.Tar(f, file("index.json", `{"manifests": [{"digest": "sha256:`+strings.Repeat("0", 64)+`"}]}`), link("manifest.json", "index.json")))
+	f.Add(
+		rig.Tar(
+			f,
+			file("index.json", `{"manifests": [{"digest": "sha256:`+strings.Repeat("0", 64)+`"}]}`),
+			link("manifest.json", "index.json"),
+		),
+	)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		files, err := inTar(io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))))
 		if err != nil {
 			return
-		} else if image, err := Load(files, ""); err == nil && len(image.blobs) != len(image.diffIDs) {
+		}
+		if image, err := Load(files, ""); err == nil && len(image.blobs) != len(image.diffIDs) {
 			t.Fatal("a layer would go unchecked")
 		}
 	})

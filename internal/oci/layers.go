@@ -94,7 +94,8 @@ func (s *Spool) inflate(ctx context.Context, from io.Reader, before int64, also 
 	out := &checked{check: func(bytes int64) error {
 		if before+bytes > s.Limit {
 			return s.tooLarge()
-		} else if read := in.bytes.Load(); bytes > bombBytes && bytes/bombRatio > read {
+		}
+		if read := in.bytes.Load(); bytes > bombBytes && bytes/bombRatio > read {
 			return fmt.Errorf("it is a decompression bomb: %d KiB of it have grown to %d MiB", read>>10, bytes>>20)
 		}
 		return cmp.Or(context.Cause(ctx), s.Admit())
@@ -118,7 +119,14 @@ func (i *Image) Layers(ctx context.Context, spool *Spool, log io.Writer) (layers
 			return nil, fmt.Errorf("layer %d: %w", n+1, err)
 		}
 		layers, total = append(layers, Layer{i.diffIDs[n].String(), content}), total+content.Size()
-		fmt.Fprintf(log, "Layer %d of %d: %.12s, %.1f MiB\n", n+1, len(i.blobs), i.diffIDs[n].Hex, float64(content.Size())/(1<<20))
+		fmt.Fprintf(
+			log,
+			"Layer %d of %d: %.12s, %.1f MiB\n",
+			n+1,
+			len(i.blobs),
+			i.diffIDs[n].Hex,
+			float64(content.Size())/(1<<20),
+		)
 	}
 	return layers, nil
 }
@@ -129,7 +137,8 @@ func (b blob) fetch(ctx context.Context, spool *Spool, before int64, diffID v1.H
 		return nil, err
 	}
 	defer from.Close()
-	outer, inner := sha256.New(), sha256.New()
+	outer := sha256.New()
+	inner := sha256.New()
 	content, err := spool.inflate(ctx, io.TeeReader(from, outer), before, inner)
 	if err != nil {
 		return nil, err

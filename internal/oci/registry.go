@@ -31,7 +31,11 @@ func (fetch Fetch) RoundTrip(r *http.Request) (*http.Response, error) {
 	for first.Response != nil {
 		first = first.Response.Request
 	}
-	if parts := strings.Split(first.URL.Path, "/"); response.StatusCode != http.StatusOK || len(parts) < 2 || parts[len(parts)-2] != "blobs" || r.URL.Query().Has("scope") {
+	if parts := strings.Split(
+		first.URL.Path,
+		"/",
+	); response.StatusCode != http.StatusOK || len(parts) < 2 || parts[len(parts)-2] != "blobs" ||
+		r.URL.Query().Has("scope") {
 		response.Body = http.MaxBytesReader(nil, response.Body, maxDocument)
 	}
 	response.Request = r
@@ -45,7 +49,10 @@ func registryOf(r sandbox.Registry) (name.Registry, error) {
 	}
 	registry, err := name.NewRegistry(r.Host, options...)
 	if err != nil {
-		return registry, sandbox.Invalid.Errorf("%.300q is not a registry's host; give one such as ghcr.io, or registry.example.com:5000", r.Host)
+		return registry, sandbox.Invalid.Errorf(
+			"%.300q is not a registry's host; give one such as ghcr.io, or registry.example.com:5000",
+			r.Host,
+		)
 	}
 	return registry, nil
 }
@@ -54,22 +61,31 @@ func registryOf(r sandbox.Registry) (name.Registry, error) {
 func Pull(ctx context.Context, fetch Fetch, reference string, registries []sandbox.Registry) (*Image, error) {
 	ref, err := name.ParseReference(reference)
 	if err != nil {
-		return nil, sandbox.Invalid.Errorf("%.200q is not an image's reference; give one such as postgres:17, or ghcr.io/acme/app:1", reference)
-	} else if slices.ContainsFunc(registries, func(r sandbox.Registry) bool {
+		return nil, sandbox.Invalid.Errorf(
+			"%.200q is not an image's reference; give one such as postgres:17, or ghcr.io/acme/app:1",
+			reference,
+		)
+	}
+	if slices.ContainsFunc(registries, func(r sandbox.Registry) bool {
 		return r.PlainHTTP && strings.EqualFold(r.Host, ref.Context().RegistryStr())
 	}) {
 		ref, _ = name.ParseReference(reference, name.Insecure)
 	}
 	image, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(fetch), remote.WithPlatform(platform))
-	if refusal, ok := errors.AsType[*transport.Error](err); ok && (refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden) {
+	if refusal, ok := errors.AsType[*transport.Error](
+		err,
+	); ok &&
+		(refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden) {
 		return nil, fmt.Errorf("%w; check its name, and give the registry's user and secret", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	manifest, err := image.Manifest()
 	if err != nil {
 		return nil, err
-	} else if size := manifest.Config.Size; size < 0 || size > maxDocument {
+	}
+	if size := manifest.Config.Size; size < 0 || size > maxDocument {
 		return nil, fmt.Errorf("its configuration has %d bytes, over the limit of %d", size, maxDocument)
 	}
 	config, err := image.RawConfigFile()
@@ -120,14 +136,26 @@ func Rules(ctx context.Context, fetch Fetch, r sandbox.Registry) ([]sandbox.Rule
 		if err != nil {
 			return nil, sandbox.BuildFailed.Errorf("the registry %s gives no URL for its tokens", r.Host)
 		}
-		rules = slices.Insert(rules, 0, sandbox.Rule{Host: realm.Hostname(), Methods: []string{"GET"}, Paths: []string{"/" + strings.TrimPrefix(realm.EscapedPath(), "/")}})
+		rules = slices.Insert(
+			rules,
+			0,
+			sandbox.Rule{
+				Host:    realm.Hostname(),
+				Methods: []string{"GET"},
+				Paths:   []string{"/" + strings.TrimPrefix(realm.EscapedPath(), "/")},
+			},
+		)
 	}
 	rules = append(rules, layerRules(host)...)
 	if r.Secret != "" { // the gate refuses a host that the secret is not bound to
-		rules[0].BasicAuth, rules[0].Cleartext = &sandbox.BasicAuth{User: r.User, Password: "${secret:" + r.Secret + "}"}, r.PlainHTTP
+		rules[0].BasicAuth = &sandbox.BasicAuth{User: r.User, Password: "${secret:" + r.Secret + "}"}
+		rules[0].Cleartext = r.PlainHTTP
 		// A token may allow more than reads.
 		for _, host := range append(otherNames[host], host) {
-			rules = append(rules, sandbox.Rule{Host: host, Methods: []string{"POST", "PUT", "PATCH", "DELETE"}, Action: "deny"})
+			rules = append(
+				rules,
+				sandbox.Rule{Host: host, Methods: []string{"POST", "PUT", "PATCH", "DELETE"}, Action: "deny"},
+			)
 		}
 	}
 	return rules, nil

@@ -23,7 +23,8 @@ const hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n"
 // ForGuest gives the tree what a guest mounts and reads. The workspace is mounted over the
 // image's own, so that moves to sandbox.Furniture.
 func (t *Tree) ForGuest() {
-	top, own := t.root.children, newDir(0o755)
+	top := t.root.children
+	own := newDir(0o755)
 	if workspace := top[sandbox.Root[1:]]; workspace != nil && workspace.kind == tar.TypeDir {
 		own.children["workspace"] = workspace
 	}
@@ -36,7 +37,11 @@ func (t *Tree) ForGuest() {
 		}
 	}
 	top[".sandbar"] = own
-	top["etc"].children["hosts"] = &inode{kind: tar.TypeReg, mode: 0o644, content: io.NewSectionReader(strings.NewReader(hosts), 0, int64(len(hosts)))}
+	top["etc"].children["hosts"] = &inode{
+		kind:    tar.TypeReg,
+		mode:    0o644,
+		content: io.NewSectionReader(strings.NewReader(hosts), 0, int64(len(hosts))),
+	}
 	delete(top["etc"].children, "resolv.conf")
 	delete(top, "lost+found")
 }
@@ -53,15 +58,28 @@ func (t *Tree) MakeWorkdir(workdir string) error {
 
 // WriteTar writes the same bytes for the same layers: each directory, and then what it holds, by name.
 func (t *Tree) WriteTar(w io.Writer) error {
-	out, written, buffer := tar.NewWriter(w), map[*inode]string{}, make([]byte, 256<<10)
+	out := tar.NewWriter(w)
+	written := map[*inode]string{}
+	buffer := make([]byte, 256<<10)
 	var write func(name string, n *inode) error
 	write = func(name string, n *inode) error {
-		header := &tar.Header{Name: name, Typeflag: n.kind, Mode: int64(n.mode), Uid: int(n.uid), Gid: int(n.gid), ModTime: time.Unix(n.modified, 0), Linkname: n.target, PAXRecords: n.attributes}
+		header := &tar.Header{
+			Name:       name,
+			Typeflag:   n.kind,
+			Mode:       int64(n.mode),
+			Uid:        int(n.uid),
+			Gid:        int(n.gid),
+			ModTime:    time.Unix(n.modified, 0),
+			Linkname:   n.target,
+			PAXRecords: n.attributes,
+		}
 		if len(name) > maxPath {
 			return fmt.Errorf("%.200q is too long a path", name)
-		} else if first, again := written[n]; again {
+		}
+		if first, again := written[n]; again {
 			return out.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeLink, Linkname: first})
-		} else if n.shared {
+		}
+		if n.shared {
 			written[n] = name
 		}
 		if n.content != nil {
@@ -86,7 +104,11 @@ func (t *Tree) find(file, key string) []string {
 	if n, _ := t.walk([]string{"etc", file}, false); n != nil && n.content != nil {
 		text, _ := io.ReadAll(io.NewSectionReader(n.content, 0, min(n.content.Size(), maxDocument)))
 		for line := range strings.Lines(string(text)) {
-			if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= 4 && (fields[0] == key || fields[2] == key) {
+			if fields := strings.Split(
+				strings.TrimSpace(line),
+				":",
+			); len(fields) >= 4 &&
+				(fields[0] == key || fields[2] == key) {
 				return fields
 			}
 		}

@@ -46,9 +46,18 @@ func newImage(config []byte, blobs []blob) (*Image, error) {
 	case err != nil:
 		return nil, fmt.Errorf("its configuration is malformed: %w", err)
 	case file.OS != platform.OS || file.Architecture != platform.Architecture:
-		return nil, fmt.Errorf("it is for %.20s/%.20s, and this node runs %[3]s; build it with --platform %[3]s", file.OS, file.Architecture, platform)
+		return nil, fmt.Errorf(
+			"it is for %.20s/%.20s, and this node runs %[3]s; build it with --platform %[3]s",
+			file.OS,
+			file.Architecture,
+			platform,
+		)
 	case len(blobs) != len(file.RootFS.DiffIDs):
-		return nil, fmt.Errorf("its manifest has %d layers, and its configuration %d", len(blobs), len(file.RootFS.DiffIDs))
+		return nil, fmt.Errorf(
+			"its manifest has %d layers, and its configuration %d",
+			len(blobs),
+			len(file.RootFS.DiffIDs),
+		)
 	case len(blobs) > maxLayers:
 		return nil, fmt.Errorf("it has %d layers, over the limit of %d", len(blobs), maxLayers)
 	}

@@ -60,14 +60,20 @@ func Flatten(ctx context.Context, layers []Layer) (*Tree, error) {
 	return t, nil
 }
 
-func (t *Tree) read(ctx context.Context, layer *io.SectionReader, apply func([]string, *tar.Header, *io.SectionReader) error) error {
+func (t *Tree) read(
+	ctx context.Context,
+	layer *io.SectionReader,
+	apply func([]string, *tar.Header, *io.SectionReader) error,
+) error {
 	for in := tar.NewReader(layer); ctx.Err() == nil; {
 		header, err := in.Next()
 		if err == io.EOF {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("it is not a whole tar archive: %w", err)
-		} else if header.Typeflag == tar.TypeXGlobalHeader {
+		}
+		if header.Typeflag == tar.TypeXGlobalHeader {
 			continue
 		}
 		offset, _ := layer.Seek(0, io.SeekCurrent)
@@ -96,7 +102,9 @@ func split(name string) ([]string, error) {
 }
 
 func (t *Tree) spend(entries, work int) error {
-	if t.entries, t.work = t.entries+entries, t.work+work; t.entries > maxEntries || t.work > maxWork {
+	t.entries = t.entries + entries
+	t.work = t.work + work
+	if t.entries > maxEntries || t.work > maxWork {
 		return fmt.Errorf("is past the limit of %d files, or of %d MiB of names and links", maxEntries, maxWork>>20)
 	}
 	return nil
@@ -119,9 +127,11 @@ func (t *Tree) hide(names []string, _ *tar.Header, _ *io.SectionReader) error {
 func (t *Tree) walk(names []string, create bool) (*inode, error) {
 	trail := []*inode{t.root}
 	for links := 0; len(names) > 0; {
-		dir, name := trail[len(trail)-1], names[0]
+		dir := trail[len(trail)-1]
+		name := names[0]
 		next := dir.children[name]
-		switch names = names[1:]; {
+		names = names[1:]
+		switch {
 		case dir.kind != tar.TypeDir:
 			return nil, errors.New("lies below a file")
 		case name == "" || name == ".":
@@ -133,15 +143,20 @@ func (t *Tree) walk(names []string, create bool) (*inode, error) {
 			return nil, errors.New("lies behind a link with a name that is too long")
 		case next == nil:
 			dir.children[strings.Clone(name)] = newDir(0o755)
-			if trail = append(trail, dir.children[name]); t.spend(1, len(name)) != nil {
+			trail = append(trail, dir.children[name])
+			if t.spend(1, len(name)) != nil {
 				return nil, t.spend(0, 0)
 			}
 		case next.kind == tar.TypeSymlink:
-			if links++; links > maxLinks {
+			links++
+			if links > maxLinks {
 				return nil, errors.New("lies behind a loop of links")
-			} else if err := t.spend(0, len(next.target)+len(names)); err != nil {
+			}
+			if err := t.spend(0, len(next.target)+len(names)); err != nil {
 				return nil, err
-			} else if names = slices.Concat(strings.Split(next.target, "/"), names); path.IsAbs(next.target) {
+			}
+			names = slices.Concat(strings.Split(next.target, "/"), names)
+			if path.IsAbs(next.target) {
 				trail = trail[:1]
 			}
 		default:
@@ -163,7 +178,8 @@ func (t *Tree) add(names []string, header *tar.Header, content *io.SectionReader
 	n, err := t.inodeOf(header, content)
 	if err != nil {
 		return err
-	} else if len(names) == 0 { // the root is the disk's
+	}
+	if len(names) == 0 { // the root is the disk's
 		return nil
 	}
 	dir, err := t.parent(names, true)
@@ -173,8 +189,11 @@ func (t *Tree) add(names []string, header *tar.Header, content *io.SectionReader
 	name := strings.Clone(names[len(names)-1])
 	if was := dir.children[name]; n == nil {
 		delete(dir.children, name)
-	} else if dir.children[name] = n; was != nil && was.kind == tar.TypeDir && n.kind == tar.TypeDir {
-		n.children = was.children
+	} else {
+		dir.children[name] = n
+		if was != nil && was.kind == tar.TypeDir && n.kind == tar.TypeDir {
+			n.children = was.children
+		}
 	}
 	return t.spend(1, len(name))
 }
@@ -182,20 +201,34 @@ func (t *Tree) add(names []string, header *tar.Header, content *io.SectionReader
 // inodeOf returns nil for a device, or a link to one. A guest has its own, and one of them means
 // "deleted" to the overlay that the image is put in.
 func (t *Tree) inodeOf(h *tar.Header, content *io.SectionReader) (*inode, error) {
-	n := &inode{kind: h.Typeflag, mode: uint16(h.Mode & 0o7777), uid: uint32(h.Uid), gid: uint32(h.Gid), modified: min(max(h.ModTime.Unix(), 0), math.MaxInt32)}
+	n := &inode{
+		kind:     h.Typeflag,
+		mode:     uint16(h.Mode & 0o7777),
+		uid:      uint32(h.Uid),
+		gid:      uint32(h.Gid),
+		modified: min(max(h.ModTime.Unix(), 0), math.MaxInt32),
+	}
 	if min(h.Uid, h.Gid) < 0 || max(h.Uid, h.Gid) >= math.MaxUint32 {
 		return nil, errors.New("has an owner that Linux cannot")
 	}
 	for key, value := range h.PAXRecords {
 		// Others, such as the overlay's own, would be obeyed by the host.
-		if name, _ := strings.CutPrefix(key, attributePrefix); name == "security.capability" || strings.HasPrefix(name, "user.") && name != key {
+		if name, _ := strings.CutPrefix(
+			key,
+			attributePrefix,
+		); name == "security.capability" ||
+			strings.HasPrefix(name, "user.") && name != key {
 			if n.attributes == nil {
 				n.attributes = map[string]string{}
 			}
-			if n.attributes[attributePrefix+name] = strings.Clone(value); t.spend(0, len(key)+len(value)+64) != nil {
+			n.attributes[attributePrefix+name] = strings.Clone(value)
+			if t.spend(0, len(key)+len(value)+64) != nil {
 				return nil, t.spend(0, 0)
 			}
-		} else if strings.HasPrefix(key, "GNU.sparse.") {
+		} else if strings.HasPrefix(
+			key,
+			"GNU.sparse.",
+		) {
 			n.kind = tar.TypeGNUSparse
 		}
 	}
@@ -205,7 +238,9 @@ func (t *Tree) inodeOf(h *tar.Header, content *io.SectionReader) (*inode, error)
 	case tar.TypeDir:
 		n.children = map[string]*inode{}
 	case tar.TypeSymlink:
-		if n.target, n.mode = strings.Clone(h.Linkname), 0o777; n.target == "" || len(n.target) > maxPath {
+		n.target = strings.Clone(h.Linkname)
+		n.mode = 0o777
+		if n.target == "" || len(n.target) > maxPath {
 			return nil, errors.New("is a link that is empty or too long")
 		}
 		return n, t.spend(0, len(n.target))
@@ -226,9 +261,11 @@ func (t *Tree) linked(target string) (*inode, error) {
 	names, err := split(target)
 	if err != nil {
 		return nil, fmt.Errorf("is a hard link to %.200q, which %w", target, err)
-	} else if len(names) > 0 && names[0] == "dev" {
+	}
+	if len(names) > 0 && names[0] == "dev" {
 		return nil, nil
-	} else if len(names) > 0 {
+	}
+	if len(names) > 0 {
 		if dir, _ := t.parent(names, false); dir != nil {
 			if n := dir.children[names[len(names)-1]]; n != nil && n.kind != tar.TypeDir {
 				n.shared = true

@@ -35,11 +35,18 @@ func listing(t testing.TB, tree *Tree) (lines []string) {
 		h, err := in.Next()
 		if err == io.EOF {
 			return lines[1:]
-		} else if err != nil {
+		}
+		if err != nil {
 			t.Fatal(err)
 		}
 		content, _ := io.ReadAll(in)
-		lines = append(lines, path.Clean(h.Name)+map[byte]string{tar.TypeDir: "/", tar.TypeReg: "=" + string(content), tar.TypeSymlink: ">" + h.Linkname, tar.TypeLink: "==" + h.Linkname}[h.Typeflag])
+		lines = append(
+			lines,
+			path.Clean(
+				h.Name,
+			)+map[byte]string{tar.TypeDir: "/", tar.TypeReg: "=" + string(content), tar.TypeSymlink: ">" + h.Linkname,
+				tar.TypeLink: "==" + h.Linkname}[h.Typeflag],
+		)
 	}
 }
 
@@ -51,14 +58,20 @@ func TestLayersLieOverEachOtherAsDockerLaysThem(t *testing.T) {
 		want         string
 	}{
 		{"a whiteout", layer{file("a/b", "1"), file("a/c/d", "2")}, layer{file("a/.wh.c", "")}, "a/ a/b=1"},
-		{"an opaque directory, marked after its files", layer{file("a/b", "1")}, layer{file("a/c", "2"), file("a/.wh..wh..opq", "")}, "a/ a/c=2"},
+		{"an opaque directory, marked after its files", layer{file("a/b", "1")},
+			layer{file("a/c", "2"), file("a/.wh..wh..opq", "")}, "a/ a/c=2"},
 		{"a whiteout of its own layer's file", nil, layer{file("a", "1"), file(".wh.a", "")}, "a=1"},
 		{"a file for a directory", layer{file("a/b", "1")}, layer{file("a", "2")}, "a=2"},
-		{"a directory for a link", layer{file("t/x", "1"), link("a", "t")}, layer{file("a/", ""), file("a/.wh..wh..opq", ""), file("a/y", "2")}, "a/ a/y=2 t/ t/x=1"},
-		{"a hard link to a file that is then replaced", layer{file("a", "1"), hardLink("b", "a"), hardLink("c", "./a")}, layer{file("a", "2")}, "a=2 b=1 c==./b"},
-		{"a file behind a link", layer{file("usr/lib/", ""), link("lib", "usr/lib")}, layer{file("lib/x", "1")}, "lib>usr/lib usr/ usr/lib/ usr/lib/x=1"},
-		{"links that would leave", layer{link("a", "../../etc"), link("b", "/etc")}, layer{file("a/x", "1"), file("b/y", "2")}, "a>../../etc b>/etc etc/ etc/x=1 etc/y=2"},
-		{"an absolute name, and a device", layer{file("/a", "1")}, layer{{Header: tar.Header{Name: "b", Typeflag: tar.TypeChar}}}, "a=1"},
+		{"a directory for a link", layer{file("t/x", "1"), link("a", "t")},
+			layer{file("a/", ""), file("a/.wh..wh..opq", ""), file("a/y", "2")}, "a/ a/y=2 t/ t/x=1"},
+		{"a hard link to a file that is then replaced", layer{file("a", "1"), hardLink("b", "a"), hardLink("c", "./a")},
+			layer{file("a", "2")}, "a=2 b=1 c==./b"},
+		{"a file behind a link", layer{file("usr/lib/", ""), link("lib", "usr/lib")}, layer{file("lib/x", "1")},
+			"lib>usr/lib usr/ usr/lib/ usr/lib/x=1"},
+		{"links that would leave", layer{link("a", "../../etc"), link("b", "/etc")},
+			layer{file("a/x", "1"), file("b/y", "2")}, "a>../../etc b>/etc etc/ etc/x=1 etc/y=2"},
+		{"an absolute name, and a device", layer{file("/a", "1")},
+			layer{{Header: tar.Header{Name: "b", Typeflag: tar.TypeChar}}}, "a=1"},
 	} {
 		tree, err := flatten(t, rig.Tar(t, c.lower...), rig.Tar(t, c.upper...))
 		if err != nil {
@@ -88,19 +101,24 @@ func TestALayerThatCannotBeLaidIsRefusedByItsEntry(t *testing.T) {
 // The model is a map from each path to its line of the listing.
 func TestRandomLayersComeToWhatAModelDoes(t *testing.T) {
 	for seed := range uint64(300) {
-		random, model := rand.New(rand.NewPCG(seed, 0)), map[string]string{}
+		random := rand.New(rand.NewPCG(seed, 0))
+		model := map[string]string{}
 		removeBelow := func(dir string) {
 			maps.DeleteFunc(model, func(name, _ string) bool { return strings.HasPrefix(name, dir+"/") })
 		}
 		pick := func() string {
-			return path.Join([]string{"a", "b", "a/a", "a/b", "b/a"}[random.IntN(5)], []string{"", "a", "b"}[random.IntN(3)])
+			return path.Join(
+				[]string{"a", "b", "a/a", "a/b", "b/a"}[random.IntN(5)],
+				[]string{"", "a", "b"}[random.IntN(3)],
+			)
 		}
 		var layers [][]byte
 		for range 1 + random.IntN(4) {
 			var hiding, entries []rig.Entry
 			for range random.IntN(3) {
 				name := pick()
-				if removeBelow(name); random.IntN(2) == 0 {
+				removeBelow(name)
+				if random.IntN(2) == 0 {
 					hiding = append(hiding, file(name+"/"+opaque, ""))
 				} else {
 					hiding = append(hiding, file(path.Join(path.Dir(name), whiteout+path.Base(name)), ""))
@@ -108,7 +126,8 @@ func TestRandomLayersComeToWhatAModelDoes(t *testing.T) {
 				}
 			}
 			for range random.IntN(6) {
-				name, content := pick(), fmt.Sprint(random.Uint32())
+				name := pick()
+				content := fmt.Sprint(random.Uint32())
 				for i := range name {
 					if name[i] == '/' {
 						model[name[:i]], entries = name[:i+1], append(entries, file(name[:i+1], ""))
@@ -122,14 +141,25 @@ func TestRandomLayersComeToWhatAModelDoes(t *testing.T) {
 		tree, err := flatten(t, layers...)
 		if err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
-		} else if got, want := slices.Sorted(slices.Values(listing(t, tree))), slices.Sorted(maps.Values(model)); !slices.Equal(got, want) {
+		}
+		if got, want := slices.Sorted(
+			slices.Values(listing(t, tree)),
+		), slices.Sorted(
+			maps.Values(model),
+		); !slices.Equal(
+			got,
+			want,
+		) {
 			t.Fatalf("seed %d: %q, want %q", seed, got, want)
 		}
 	}
 }
 
 func FuzzFlatten(f *testing.F) {
-	f.Add(rig.Tar(f, file("a/b", "1"), link("l", "../a"), hardLink("h", "a/b")), rig.Tar(f, file("l/c", "2"), file("a/.wh.b", "")))
+	f.Add(
+		rig.Tar(f, file("a/b", "1"), link("l", "../a"), hardLink("h", "a/b")),
+		rig.Tar(f, file("l/c", "2"), file("a/.wh.b", "")),
+	)
 	f.Fuzz(func(t *testing.T, lower, upper []byte) {
 		tree, err := flatten(t, lower, upper)
 		if err != nil {
@@ -145,7 +175,8 @@ func FuzzFlatten(f *testing.F) {
 			h, err := in.Next()
 			if err == io.EOF {
 				return
-			} else if err != nil || !dirs[path.Dir(path.Clean(h.Name))] || strings.Contains(h.Name+"/", "/../") {
+			}
+			if err != nil || !dirs[path.Dir(path.Clean(h.Name))] || strings.Contains(h.Name+"/", "/../") {
 				t.Fatal(h, err)
 			}
 			dirs[path.Clean(h.Name)] = h.Typeflag == tar.TypeDir

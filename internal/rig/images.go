@@ -44,7 +44,9 @@ func HardLink(name, target string) Entry {
 
 // Of returns the entry with an owner, whose group has the same number, and a mode.
 func (e Entry) Of(owner int, mode int64) Entry {
-	e.Uid, e.Gid, e.Mode = owner, owner, mode
+	e.Uid = owner
+	e.Gid = owner
+	e.Mode = mode
 	return e
 }
 
@@ -65,11 +67,16 @@ func Tar(t testing.TB, entries ...Entry) []byte {
 
 // Image returns one for this machine. Its layers may be compressed already.
 func Image(t testing.TB, config v1.Config, layers ...[]byte) v1.Image {
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}})
+	image, err := mutate.ConfigFile(
+		empty.Image,
+		&v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}},
+	)
 	for _, data := range layers {
 		var layer v1.Layer
 		if err == nil {
-			layer, err = tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }, tarball.WithCompressedCaching)
+			layer, err = tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+				return io.NopCloser(bytes.NewReader(data)), nil
+			}, tarball.WithCompressedCaching)
 		}
 		if err == nil {
 			image, err = mutate.AppendLayers(image, layer)
@@ -103,10 +110,21 @@ func Copy(t testing.TB, name, from string) Entry {
 // BusyBox returns a layer with a shell, its commands, and the users root and app, whose number is 70.
 func BusyBox(t testing.TB) []byte {
 	entries := []Entry{
-		Copy(t, "bin/busybox", Debian(t, "bin/busybox")), File("tmp/", "").Of(0, 0o1777), File("home/app/", "").Of(70, 0o755),
-		File("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:70:70::/home/app:/bin/sh\n"), File("etc/group", "root:x:0:\napp:x:70:\n"),
+		Copy(
+			t,
+			"bin/busybox",
+			Debian(t, "bin/busybox"),
+		),
+		File("tmp/", "").Of(0, 0o1777),
+		File("home/app/", "").Of(70, 0o755),
+		File(
+			"etc/passwd",
+			"root:x:0:0::/root:/bin/sh\napp:x:70:70::/home/app:/bin/sh\n",
+		),
+		File("etc/group", "root:x:0:\napp:x:70:\n"),
 	}
-	for name := range strings.FieldsSeq("sh cat chown date echo head httpd id ln ls mkdir od readlink rm sleep stat wget") {
+	for name := range strings.FieldsSeq("sh cat chown date echo head httpd id ln ls mkdir od readlink rm sleep stat " +
+		"wget") {
 		entries = append(entries, Link("bin/"+name, "busybox"))
 	}
 	return Tar(t, entries...)

@@ -63,8 +63,10 @@ func (i *Internet) SecureAt(address netip.AddrPort, handler http.Handler) int {
 	}
 	s := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
 	s.EnableHTTP2, s.TLS = true, &tls.Config{
-		NextProtos:     []string{"h2", "http/1.1"},
-		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return i.authority.Leaf(hello.ServerName) },
+		NextProtos: []string{"h2", "http/1.1"},
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return i.authority.Leaf(hello.ServerName)
+		},
 	}
 	return i.start(s, (*httptest.Server).StartTLS)
 }

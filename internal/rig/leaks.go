@@ -6,5 +6,7 @@ import "go.uber.org/goleak"
 // member, wait out their timeouts, which a shutdown does not cut.
 var (
 	LastProbe        = goleak.IgnoreTopFunction("github.com/hashicorp/memberlist.(*Memberlist).probeNode")
-	LastRelayedProbe = goleak.IgnoreTopFunction("github.com/hashicorp/memberlist.(*Memberlist).handleIndirectPing.func2")
+	LastRelayedProbe = goleak.IgnoreTopFunction(
+		"github.com/hashicorp/memberlist.(*Memberlist).handleIndirectPing.func2",
+	)
 )

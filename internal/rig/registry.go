@@ -36,20 +36,32 @@ func StartRegistry(t testing.TB, password string) *Registry {
 	}
 	r := &Registry{Address: free.Addr().String(), Dir: t.TempDir(), t: t, password: password}
 	free.Close()
-	config := fmt.Sprintf("version: 0.1\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", r.Dir, r.Address)
+	config := fmt.Sprintf(
+		"version: 0.1\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n",
+		r.Dir,
+		r.Address,
+	)
 	if password != "" {
 		config += "auth: {htpasswd: {realm: test, path: users}}\n"
 	}
 	hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
-	if err := errors.Join(err, os.WriteFile(r.Dir+"/users", append([]byte("builder:"), hash...), 0o600), os.WriteFile(r.Dir+"/config.yml", []byte(config), 0o600)); err != nil {
+	if err := errors.Join(
+		err,
+		os.WriteFile(r.Dir+"/users", append([]byte("builder:"), hash...), 0o600),
+		os.WriteFile(r.Dir+"/config.yml", []byte(config), 0o600),
+	); err != nil {
 		t.Fatal(err)
 	}
 	server := exec.Command(Debian(t, "usr/bin/docker-registry"), "serve", "config.yml")
-	server.Dir, server.SysProcAttr = r.Dir, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	server.Dir = r.Dir
+	server.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := server.Start(); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { server.Process.Kill(); server.Wait() })
+	t.Cleanup(func() {
+		server.Process.Kill()
+		server.Wait()
+	})
 	Eventually(t, "the registry", func() bool {
 		conn, err := net.Dial("tcp", r.Address)
 		return err == nil && conn.Close() == nil

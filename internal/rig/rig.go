@@ -44,7 +44,12 @@ type Reply struct {
 // Open sends a request such as "GET /v1/cluster", with headers as name and value.
 func (a API) Open(route string, body io.Reader, headers ...string) (*http.Response, error) {
 	method, path, _ := strings.Cut(route, " ")
-	request, err := http.NewRequestWithContext(a.T.Context(), method, a.URL+strings.Replace(path, "S/", "/v1/sandboxes/", 1), body)
+	request, err := http.NewRequestWithContext(
+		a.T.Context(),
+		method,
+		a.URL+strings.Replace(path, "S/", "/v1/sandboxes/", 1),
+		body,
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -97,8 +102,11 @@ func (r Reply) Get(path string) string {
 		object, _ := value.(map[string]any)
 		if i, err := strconv.Atoi(step); err == nil && i < len(list) {
 			value = list[i]
-		} else if value = object[step]; isList && step == "#" {
-			value = len(list)
+		} else {
+			value = object[step]
+			if isList && step == "#" {
+				value = len(list)
+			}
 		}
 	}
 	return fmt.Sprint(value)

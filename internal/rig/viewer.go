@@ -33,10 +33,15 @@ func (a API) TryAttach(path string, headers ...string) (*Viewer, Reply) {
 	for i := 0; i < len(headers); i += 2 {
 		header.Set(headers[i], headers[i+1])
 	}
-	socket, response, err := websocket.Dial(a.T.Context(), a.URL+strings.Replace(path, "S/", "/v1/sandboxes/", 1), &websocket.DialOptions{HTTPHeader: header})
+	socket, response, err := websocket.Dial(
+		a.T.Context(),
+		a.URL+strings.Replace(path, "S/", "/v1/sandboxes/", 1),
+		&websocket.DialOptions{HTTPHeader: header},
+	)
 	if response == nil {
 		a.T.Fatal(err)
-	} else if err != nil {
+	}
+	if err != nil {
 		body, _ := io.ReadAll(response.Body)
 		return nil, Reply{a.T, response.StatusCode, response.Header, string(body)}
 	}
@@ -49,7 +54,11 @@ func (a API) TryAttach(path string, headers ...string) (*Viewer, Reply) {
 
 // Converse types into a terminal, and waits for some text. It fails no test.
 func (a API) Converse(ctx context.Context, path, keys, want string) error {
-	socket, _, err := websocket.Dial(ctx, a.URL+strings.Replace(path, "S/", "/v1/sandboxes/", 1), &websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + a.Token}}})
+	socket, _, err := websocket.Dial(
+		ctx,
+		a.URL+strings.Replace(path, "S/", "/v1/sandboxes/", 1),
+		&websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + a.Token}}},
+	)
 	if err != nil {
 		return err
 	}
@@ -91,7 +100,13 @@ func (v *Viewer) readFor(what string) {
 		if len(v.Messages) > 0 {
 			last = v.Messages[len(v.Messages)-1]
 		}
-		v.t.Fatalf("waiting for %q: %v; the output ends with %q, and the messages with %s", what, err, v.Output[max(len(v.Output)-1500, 0):], last.Body)
+		v.t.Fatalf(
+			"waiting for %q: %v; the output ends with %q, and the messages with %s",
+			what,
+			err,
+			v.Output[max(len(v.Output)-1500, 0):],
+			last.Body,
+		)
 	}
 }
 

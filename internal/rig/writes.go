@@ -36,7 +36,10 @@ func (w *Writers) Start(a API) (stop func()) {
 				line, repeats := version(n)
 				var ok bool
 				if n%2 == 0 {
-					ok = a.Try("PUT S/"+box+"/files?path="+file, strings.Repeat(line, repeats)).Status == http.StatusNoContent
+					ok = a.Try(
+						"PUT S/"+box+"/files?path="+file,
+						strings.Repeat(line, repeats),
+					).Status == http.StatusNoContent
 				} else {
 					code := fmt.Sprintf("require('fs').writeFileSync(%q, %q.repeat(%d)); 'done'", file, line, repeats)
 					ok = a.Try("POST S/"+box+"/run", fmt.Sprintf(`{"code": %q}`, code)).Get("result") == "done"
@@ -49,7 +52,10 @@ func (w *Writers) Start(a API) (stop func()) {
 			}
 		})
 	}
-	return func() { stopped.Store(true); all.Wait() }
+	return func() {
+		stopped.Store(true)
+		all.Wait()
+	}
 }
 
 // Acknowledged returns the version of each file that must survive from now on.
@@ -71,7 +77,13 @@ func Check(a API, versions []int64) error {
 		first, _, _ := strings.Cut(reply.Body, "\n")
 		got, _ := strconv.ParseInt(first, 10, 64)
 		if line, repeats := version(got); got < want || reply.Body != strings.Repeat(line, repeats) {
-			return fmt.Errorf("%s should be version %d or later, and is %d bytes of %.200q", file, want, len(reply.Body), first)
+			return fmt.Errorf(
+				"%s should be version %d or later, and is %d bytes of %.200q",
+				file,
+				want,
+				len(reply.Body),
+				first,
+			)
 		}
 	}
 	return nil

@@ -34,7 +34,11 @@ var bindingPattern = regexp.MustCompile(`^[A-Za-z_$][A-Za-z0-9_$]{0,63}(\.[A-Za-
 // CheckBinding refuses what is neither a binding's name, nor that with a method's.
 func CheckBinding(field, name string) error {
 	if !bindingPattern.MatchString(name) {
-		return Invalid.Errorf("%s has %.80q; give an identifier such as db, or one with a method, such as db.query", field, name)
+		return Invalid.Errorf(
+			"%s has %.80q; give an identifier such as db, or one with a method, such as db.query",
+			field,
+			name,
+		)
 	}
 	return nil
 }

@@ -44,11 +44,16 @@ func (b *Build) Timeout() time.Duration {
 func (b *Build) Check() error {
 	switch {
 	case (b.Dockerfile == "") == (b.Image == "" && b.Archive == ""):
-		return Invalid.Errorf("give an image, an archive or a dockerfile to build the template from, and not two of them")
+		return Invalid.Errorf(
+			"give an image, an archive or a dockerfile to build the template from, and not two of them",
+		)
 	case b.Sandbox == "" && b.Archive+b.Context != "":
 		return Invalid.Errorf("archive and context are paths in a sandbox; upload them to one, and name it in sandbox")
-	case b.Dockerfile == "" && (b.Context+b.Target+b.BuilderSize != "" || len(b.Args) > 0 || b.Sandbox != "" && b.Archive == ""):
-		return Invalid.Errorf("context, args, target and builderSize are for a dockerfile, and sandbox for that or an archive")
+	case b.Dockerfile == "" &&
+		(b.Context+b.Target+b.BuilderSize != "" || len(b.Args) > 0 || b.Sandbox != "" && b.Archive == ""):
+		return Invalid.Errorf(
+			"context, args, target and builderSize are for a dockerfile, and sandbox for that or an archive",
+		)
 	}
 	for _, r := range b.Registries {
 		if (r.User == "") != (r.Secret == "") {
@@ -66,7 +71,10 @@ func (a Application) Check() error {
 	case a.Start != nil && (len(a.Start.Input()) > 0 || a.Start.TimeoutMs != 0):
 		return Invalid.Errorf("start takes no stdin and no timeoutMs")
 	case len(text) > maxApplicationBytes:
-		return TooLarge.Errorf("start and ready take more than %d KiB; put a script in the image", maxApplicationBytes>>10)
+		return TooLarge.Errorf(
+			"start and ready take more than %d KiB; put a script in the image",
+			maxApplicationBytes>>10,
+		)
 	}
 	for _, e := range a.Commands() {
 		if err := e.Check(); err != nil {

@@ -22,5 +22,6 @@ func (c *Capture) Add(output Output) error {
 
 // Into gives a result the output.
 func (c *Capture) Into(result *Result) {
-	result.Stdout, result.Stderr, result.Truncated = c.Stdout.String(), c.Stderr.String(), result.Truncated || c.Truncated
+	result.Stdout, result.Stderr, result.Truncated = c.Stdout.String(), c.Stderr.String(), result.Truncated ||
+		c.Truncated
 }

@@ -12,7 +12,10 @@ func Within(ctx, other context.Context) (_ context.Context, release func()) {
 		cancel(context.Cause(other))
 	}
 	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
-	return ctx, func() { unhook(); cancel(nil) }
+	return ctx, func() {
+		unhook()
+		cancel(nil)
+	}
 }
 
 // Pause waits for d, and reports whether ctx is still live.

@@ -35,9 +35,13 @@ func (e *Exec) Check() error {
 	}
 	size := 0
 	for _, word := range words {
-		if size += len(word); len(word) > maxArgument || size > maxArguments {
-			return TooLarge.Errorf("a command or an argument takes up to 128 KiB, and all of them 512 KiB; put more in a file")
-		} else if strings.ContainsRune(word, 0) {
+		size += len(word)
+		if len(word) > maxArgument || size > maxArguments {
+			return TooLarge.Errorf(
+				"a command or an argument takes up to 128 KiB, and all of them 512 KiB; put more in a file",
+			)
+		}
+		if strings.ContainsRune(word, 0) {
 			return Invalid.Errorf("a command, its arguments and its env cannot hold NUL")
 		}
 	}

@@ -134,7 +134,8 @@ type Workspace interface {
 // empty etag stands for a missing file, which nothing names.
 func MatchesETag(header, etag string) bool {
 	for tag := range strings.SplitSeq(header, ",") {
-		if tag = strings.TrimSpace(tag); etag != "" && (tag == "*" || tag == etag || `"`+tag+`"` == etag) {
+		tag = strings.TrimSpace(tag)
+		if etag != "" && (tag == "*" || tag == etag || `"`+tag+`"` == etag) {
 			return true
 		}
 	}

@@ -45,14 +45,20 @@ var kitName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 // Check refuses a kit that is malformed.
 func (k *Kit) Check() error {
 	if !kitName.MatchString(k.Name) {
-		return Invalid.Errorf("%.80q cannot be a kit's name; use up to 63 letters, digits, dots, hyphens and underscores", k.Name)
+		return Invalid.Errorf(
+			"%.80q cannot be a kit's name; use up to 63 letters, digits, dots, hyphens and underscores",
+			k.Name,
+		)
 	}
 	err := checkValues(k.Env)
 	for _, f := range k.Files {
 		if f.Mode != "" && f.Permissions() == nil {
 			err = cmp.Or(err, Invalid.Errorf("the mode of %q is %.20q; give it in octal, such as 644", f.Path, f.Mode))
 		} else if strings.HasPrefix(f.Path, "~/") {
-			err = cmp.Or(err, Invalid.Errorf("%q starts with ~; give the whole path, such as /home/user%s", f.Path, f.Path[1:]))
+			err = cmp.Or(
+				err,
+				Invalid.Errorf("%q starts with ~; give the whole path, such as /home/user%s", f.Path, f.Path[1:]),
+			)
 		} else if f.Path == "" || f.Content != "" && len(f.ContentBase64) > 0 {
 			err = cmp.Or(err, Invalid.Errorf("a file takes a path, and its content once"))
 		}
@@ -69,24 +75,33 @@ func (k *Kit) Check() error {
 func checkValues(env map[string]string) error {
 	for name, value := range env {
 		if strings.Contains(value, "${secret:") {
-			return Invalid.Errorf("env %s names a secret, and none enters a sandbox; put that in a network rule, which adds it to requests", name)
+			return Invalid.Errorf(
+				"env %s names a secret, and none enters a sandbox; put that in a network rule, "+
+					"which adds it to requests",
+				name,
+			)
 		}
 	}
 	return checkMap("env", env, maxEnvBytes)
 }
 
 // Extend returns a network with another's preset, if it has one, and its rules. Each comes last, unless one
-// allows the very same requests: that it replaces if it does more than allow them. So to extend it again changes nothing.
+// allows the very same requests: that it replaces if it does more than allow them. So to extend it again changes
+// nothing.
 func (n *Network) Extend(more *Network) *Network {
 	next := *cmp.Or(n, &Network{})
-	next.Preset, next.Rules = cmp.Or(more.Preset, next.Preset), slices.Clone(next.Rules)
+	next.Preset = cmp.Or(more.Preset, next.Preset)
+	next.Rules = slices.Clone(next.Rules)
 	for _, r := range more.Rules {
 		i := slices.IndexFunc(next.Rules, func(o Rule) bool {
-			return o.Host == r.Host && o.CIDR == r.CIDR && slices.Equal(o.Ports, r.Ports) && slices.Equal(o.Methods, r.Methods) && slices.Equal(o.Paths, r.Paths)
+			return o.Host == r.Host && o.CIDR == r.CIDR && slices.Equal(o.Ports, r.Ports) &&
+				slices.Equal(o.Methods, r.Methods) &&
+				slices.Equal(o.Paths, r.Paths)
 		})
 		if i < 0 {
 			next.Rules = append(next.Rules, r)
-		} else if next.Rules[i].Action != "deny" && (r.Action == "deny" || len(r.Headers) > 0 || r.BasicAuth != nil || r.OAuth2 != nil || r.Webhook != "") {
+		} else if next.Rules[i].Action != "deny" &&
+			(r.Action == "deny" || len(r.Headers) > 0 || r.BasicAuth != nil || r.OAuth2 != nil || r.Webhook != "") {
 			next.Rules[i] = r
 		}
 	}

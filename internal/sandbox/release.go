@@ -9,7 +9,8 @@ var release string
 func Release() string {
 	if release != "" {
 		return release
-	} else if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" && info.Main.Version != "" {
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" && info.Main.Version != "" {
 		return info.Main.Version
 	}
 	return "development"

@@ -49,7 +49,11 @@ type Run struct {
 func (r *Run) Check() error {
 	switch {
 	case len(r.Code) > MaxCodeBytes:
-		return TooLarge.Errorf("code has %d bytes, over the limit of %d; put libraries in modules or the workspace", len(r.Code), MaxCodeBytes)
+		return TooLarge.Errorf(
+			"code has %d bytes, over the limit of %d; put libraries in modules or the workspace",
+			len(r.Code),
+			MaxCodeBytes,
+		)
 	case r.JavaScript() && (r.Stdin != "" || len(r.Args) > 0):
 		return Invalid.Errorf("JavaScript takes neither stdin nor args; give it input")
 	case !r.JavaScript():
@@ -75,17 +79,31 @@ func (r *Run) InVM(spec Spec) (bool, error) {
 	isolate := r.Tier == "isolate" || spec.Tier == "isolate"
 	switch inVM := r.Tier == "vm" || spec.AllInVM() || !r.JavaScript() && !isolate; {
 	case isolate && !r.JavaScript() && !r.Python():
-		return false, TierRequired.Errorf(`%s needs a microVM, which tier "isolate" forbids; set that to "auto"`, r.Language)
+		return false, TierRequired.Errorf(
+			`%s needs a microVM, which tier "isolate" forbids; set that to "auto"`,
+			r.Language,
+		)
 	case !inVM && (r.Cwd != "" || r.Context != "" && r.Context != MainContext):
-		return false, Invalid.Errorf(`context and cwd are for a microVM, and this run is in an isolate; give it tier "vm", or use another sandbox`)
+		return false, Invalid.Errorf(
+			`context and cwd are for a microVM, and this run is in an isolate; ` +
+				`give it tier "vm", or use another sandbox`,
+		)
 	case inVM && r.Tier == "isolate":
-		return false, TierRequired.Errorf(`the spec keeps all code in a microVM, so a run cannot have tier "isolate"; leave its tier out`)
+		return false, TierRequired.Errorf(
+			`the spec keeps all code in a microVM, so a run cannot have tier "isolate"; leave its tier out`,
+		)
 	case inVM && spec.Tier == "isolate":
-		return false, TierRequired.Errorf(`the spec has tier "isolate", so a run cannot use a microVM; set that to "auto"`)
+		return false, TierRequired.Errorf(
+			`the spec has tier "isolate", so a run cannot use a microVM; set that to "auto"`,
+		)
 	case inVM && (r.MemoryMB != 0 || r.CPUMs != 0):
-		return false, Invalid.Errorf("memoryMb and cpuMs limit an isolate, and this run is in a microVM, which its size limits; leave them out")
+		return false, Invalid.Errorf(
+			"memoryMb and cpuMs limit an isolate, and this run is in a microVM, which its size limits; leave them out",
+		)
 	case inVM && len(r.Bindings) > 0:
-		return false, Invalid.Errorf("bindings are for an isolate, and this run is in a microVM; leave them out, or let it reach a webhook")
+		return false, Invalid.Errorf(
+			"bindings are for an isolate, and this run is in a microVM; leave them out, or let it reach a webhook",
+		)
 	default:
 		return inVM, nil
 	}
@@ -183,7 +201,8 @@ func (e *RunError) Report() string {
 // Code that has tampered with its runtime can give others.
 func Sendable(result []byte, failure *RunError) bool {
 	codes := []string{RunSyntax, RunException, RunTimeout, RunMemory, RunCancelled, RunCrashed}
-	return len(result) <= MaxResultBytes && (len(result) == 0 || json.Valid(result)) && (failure == nil || slices.Contains(codes, failure.Code))
+	return len(result) <= MaxResultBytes && (len(result) == 0 || json.Valid(result)) &&
+		(failure == nil || slices.Contains(codes, failure.Code))
 }
 
 // Output is a piece of what a run printed.
@@ -202,5 +221,9 @@ func (o Output) Stream() string {
 
 // NewRunError describes a failure that is not an exception of the code's own.
 func NewRunError(code, format string, args ...any) *RunError {
-	return &RunError{Code: code, Name: strings.ToUpper(code[:1]) + code[1:] + "Error", Message: fmt.Sprintf(format, args...)}
+	return &RunError{
+		Code:    code,
+		Name:    strings.ToUpper(code[:1]) + code[1:] + "Error",
+		Message: fmt.Sprintf(format, args...),
+	}
 }

@@ -42,7 +42,11 @@ var namespacePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 // CheckNamespace refuses what cannot be the name of one.
 func CheckNamespace(name string) error {
 	if !namespacePattern.MatchString(name) {
-		return Invalid.Errorf("namespace %.80q must be 1 to 63 lower-case letters, digits, dots, hyphens or underscores, and start with a letter or digit", name)
+		return Invalid.Errorf(
+			"namespace %.80q must be 1 to 63 lower-case letters, digits, dots, hyphens or underscores, "+
+				"and start with a letter or digit",
+			name,
+		)
 	}
 	return nil
 }

@@ -93,7 +93,18 @@ var locked = &Network{Preset: Locked}
 
 // DefaultSpec fills whatever neither a sandbox nor its namespace sets.
 func DefaultSpec() Spec {
-	return Spec{Tier: "auto", Template: "base", Size: "m", SleepMode: "memory", Durability: "confirmed", Isolation: "shared", Network: locked, SleepAfter: "10m", MaxLifetime: Never, DeleteAfter: Never}
+	return Spec{
+		Tier:        "auto",
+		Template:    "base",
+		Size:        "m",
+		SleepMode:   "memory",
+		Durability:  "confirmed",
+		Isolation:   "shared",
+		Network:     locked,
+		SleepAfter:  "10m",
+		MaxLifetime: Never,
+		DeleteAfter: Never,
+	}
 }
 
 // Merge returns s with every field that over gives. Maps merge by key.
@@ -188,12 +199,22 @@ type Patch struct {
 // Apply returns s as changed by p.
 func (p Patch) Apply(s Spec) (Spec, error) {
 	next := s.Merge(p.Set)
-	if next.Jurisdiction != s.Jurisdiction || next.Template != s.Template || next.TemplateVersion != s.TemplateVersion || next.AtHome() != s.AtHome() {
-		return s, SpecConflict.Errorf("jurisdiction, template, templateVersion and home are fixed when a sandbox is created; create another sandbox")
+	if next.Jurisdiction != s.Jurisdiction || next.Template != s.Template ||
+		next.TemplateVersion != s.TemplateVersion ||
+		next.AtHome() != s.AtHome() {
+		return s, SpecConflict.Errorf(
+			"jurisdiction, template, templateVersion and home are fixed when a sandbox is created; " +
+				"create another sandbox",
+		)
 	}
 	if p.Extend != nil {
-		if next.Network = next.Network.Extend(p.Extend); len(next.Network.Rules) > maxRules || len(next.Network.Text()) > MaxNetworkBytes {
-			return s, TooLarge.Errorf("the sandbox's network would pass its limit of %d rules, or %d bytes", maxRules, MaxNetworkBytes)
+		next.Network = next.Network.Extend(p.Extend)
+		if len(next.Network.Rules) > maxRules || len(next.Network.Text()) > MaxNetworkBytes {
+			return s, TooLarge.Errorf(
+				"the sandbox's network would pass its limit of %d rules, or %d bytes",
+				maxRules,
+				MaxNetworkBytes,
+			)
 		}
 	}
 	without := func(m map[string]string, keys []string) map[string]string {

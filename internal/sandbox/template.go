@@ -19,8 +19,13 @@ var templateName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 // CheckTemplateName refuses what cannot be that of a namespace's own.
 func CheckTemplateName(name string) error {
 	if !templateName.MatchString(name) {
-		return Invalid.Errorf("%.80q cannot be a template's name; use up to 63 lower-case letters, digits, dots, hyphens and underscores, and start with a letter or a digit", name)
-	} else if slices.Contains(BuiltIn, name) {
+		return Invalid.Errorf(
+			"%.80q cannot be a template's name; use up to 63 lower-case letters, digits, dots, "+
+				"hyphens and underscores, and start with a letter or a digit",
+			name,
+		)
+	}
+	if slices.Contains(BuiltIn, name) {
 		return Invalid.Errorf("the template %q is built in; choose another name", name)
 	}
 	return nil

@@ -16,7 +16,10 @@ var sessionPattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$`)
 // CheckSession refuses a name that a session cannot have.
 func CheckSession(name string) error {
 	if !sessionPattern.MatchString(name) {
-		return Invalid.Errorf("the session's name is %.80q; use 1 to 64 letters, digits, dots, hyphens or underscores", name)
+		return Invalid.Errorf(
+			"the session's name is %.80q; use 1 to 64 letters, digits, dots, hyphens or underscores",
+			name,
+		)
 	}
 	return nil
 }
@@ -30,7 +33,11 @@ type Window struct {
 // Check refuses one that no screen has.
 func (w Window) Check() error {
 	if w.Cols < 2 || w.Cols > 1000 || w.Rows < 1 || w.Rows > 500 {
-		return Invalid.Errorf("a terminal cannot have %d columns and %d rows; give 2 to 1000 cols and 1 to 500 rows", w.Cols, w.Rows)
+		return Invalid.Errorf(
+			"a terminal cannot have %d columns and %d rows; give 2 to 1000 cols and 1 to 500 rows",
+			w.Cols,
+			w.Rows,
+		)
 	}
 	return nil
 }

@@ -43,7 +43,8 @@ func (t *Turns[K]) Take(ctx context.Context, key K) (done func(), ok bool) {
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if q.users--; q.users == 0 {
+		q.users--
+		if q.users == 0 {
 			delete(t.queues, key)
 		}
 	}), ok

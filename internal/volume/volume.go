@@ -192,7 +192,8 @@ func (r Refusal) Error() string {
 	case DiskFull:
 		return "the sandbox's disk is full; delete files, or give it a larger size"
 	case NodeFull:
-		return "the node's disk is full, or the namespace has its share of it; delete files or sandboxes, or give the node more space"
+		return "the node's disk is full, or the namespace has its share of it; " +
+			"delete files or sandboxes, or give the node more space"
 	case OverQuota:
 		return "the workspace is at its quota; " +
 			"delete files, or raise the namespace's workspaceMb, workspaceFiles or maxStoredMb"

@@ -31,8 +31,11 @@ func (j *job) overSocket(ctx context.Context) (follow func() ([]byte, error), _ 
 	run, err := json.Marshal(j.json)
 	if err != nil {
 		return nil, ErrInvalidRequest.errorf("%v", err)
-	} else if j.key != "" {
-		return nil, ErrInvalidRequest.errorf("a run that calls your functions ends with its connection, so it cannot have an IdempotencyKey")
+	}
+	if j.key != "" {
+		return nil, ErrInvalidRequest.errorf(
+			"a run that calls your functions ends with its connection, so it cannot have an IdempotencyKey",
+		)
 	}
 	socket, err := connect(ctx, j.link, request{method: "GET", path: j.path, creates: true, confirm: true})
 	return func() ([]byte, error) { return j.converse(ctx, socket, run) }, err
@@ -51,7 +54,8 @@ func (j *job) converse(ctx context.Context, socket *websocket.Conn, run []byte) 
 		if err != nil {
 			return nil, broken{err, true}
 		}
-		switch err = json.Unmarshal(text, &m); {
+		err = json.Unmarshal(text, &m)
+		switch {
 		case err != nil:
 		case m.Type == "result":
 			return m.Result, nil

@@ -38,13 +38,21 @@ type Config struct {
 type Client struct{ cluster *cluster }
 
 var sharedHTTP = &http.Client{Transport: &http.Transport{
-	Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext, ForceAttemptHTTP2: true,
-	TLSHandshakeTimeout: 10 * time.Second, MaxIdleConnsPerHost: 100, IdleConnTimeout: 30 * time.Second,
+	Proxy:               http.ProxyFromEnvironment,
+	DialContext:         (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
+	ForceAttemptHTTP2:   true,
+	TLSHandshakeTimeout: 10 * time.Second,
+	MaxIdleConnsPerHost: 100,
+	IdleConnTimeout:     30 * time.Second,
 }}
 
 // New checks the configuration, and makes no request.
 func New(cfg Config) (*Client, error) {
-	c := &cluster{token: strings.TrimSpace(cmp.Or(cfg.Token, os.Getenv("SANDBAR_TOKEN"))), retryFor: cmp.Or(cfg.RetryFor, 30*time.Second), http: cmp.Or(cfg.HTTPClient, sharedHTTP)}
+	c := &cluster{
+		token:    strings.TrimSpace(cmp.Or(cfg.Token, os.Getenv("SANDBAR_TOKEN"))),
+		retryFor: cmp.Or(cfg.RetryFor, 30*time.Second),
+		http:     cmp.Or(cfg.HTTPClient, sharedHTTP),
+	}
 	urls := cmp.Or(strings.Join(cfg.URLs, ","), os.Getenv("SANDBAR_URL"), "http://127.0.0.1:7070")
 	for node := range strings.FieldsSeq(strings.ReplaceAll(urls, ",", " ")) {
 		if u, err := url.Parse(node); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
@@ -55,7 +63,8 @@ func New(cfg Config) (*Client, error) {
 	}
 	if len(c.nodes) == 0 {
 		return nil, ErrInvalidRequest.errorf("the nodes are %q; give URLs such as http://127.0.0.1:7070", urls)
-	} else if c.token == "" || !printable(c.token) {
+	}
+	if c.token == "" || !printable(c.token) {
 		return nil, ErrInvalidRequest.errorf(`set SANDBAR_TOKEN, or give a token; "sandbar dev" prints one`)
 	}
 	return &Client{c}, nil
@@ -102,7 +111,11 @@ func (c *Client) ListLanguages(ctx context.Context) ([]Language, error) {
 
 // SetSecret sets one, which a Network's rules then name as ${secret:NAME}.
 func (c *Client) SetSecret(ctx context.Context, name string, secret SecretRequest) (*Secret, error) {
-	return call[Secret](ctx, c.cluster, request{method: "PUT", path: "/v1/secrets/" + url.PathEscape(name), json: secret})
+	return call[Secret](
+		ctx,
+		c.cluster,
+		request{method: "PUT", path: "/v1/secrets/" + url.PathEscape(name), json: secret},
+	)
 }
 
 // DeleteSecret also ends the requests that use it.

@@ -38,7 +38,8 @@ func (c *cluster) perform(ctx context.Context, r request, attempt func(string) e
 	if path.Clean(r.path) != r.path {
 		return ErrInvalidRequest.errorf(`a name or an ID cannot be empty, "." or ".."`)
 	}
-	safe, patience := r.safe || r.method == "GET", patience{cluster: c}
+	safe := r.safe || r.method == "GET"
+	patience := patience{cluster: c}
 	for {
 		at, err := c.choose(ctx)
 		if err == nil {
@@ -66,7 +67,8 @@ func (c *cluster) perform(ctx context.Context, r request, attempt func(string) e
 // choose probes a node that has been silent, since one that hangs takes requests without answering.
 func (c *cluster) choose(ctx context.Context) (int, error) {
 	c.mu.Lock()
-	at, doubtful := c.current, len(c.nodes) > 1 && time.Since(c.heardAt) > trust
+	at := c.current
+	doubtful := len(c.nodes) > 1 && time.Since(c.heardAt) > trust
 	c.mu.Unlock()
 	if !doubtful {
 		return at, nil
@@ -85,7 +87,8 @@ func (c *cluster) note(at int, failed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current == at && failed {
-		c.current, c.heardAt = (at+1)%len(c.nodes), time.Time{}
+		c.current = (at + 1) % len(c.nodes)
+		c.heardAt = time.Time{}
 	} else if c.current == at {
 		c.heardAt = time.Now()
 	}
@@ -105,7 +108,9 @@ func (p *patience) pause(ctx context.Context, failure error, hasEffects bool) er
 		p.failures, p.deadline = 0, time.Now().Add(p.retryFor)
 	}
 	b, _ := isBroken(failure)
-	p.failures, p.last, p.sent = p.failures+1, time.Now(), p.sent || b.sent
+	p.failures = p.failures + 1
+	p.last = time.Now()
+	p.sent = p.sent || b.sent
 	wait := min(25*time.Millisecond<<min(p.failures, 9), time.Second)
 	switch {
 	case ctx.Err() != nil:
@@ -115,9 +120,11 @@ func (p *patience) pause(ctx context.Context, failure error, hasEffects bool) er
 	case p.failures < len(p.nodes): // each node is tried once, however little time there is
 		return nil
 	}
-	if left := time.Until(p.deadline); left <= 0 && hasEffects && p.sent {
+	left := time.Until(p.deadline)
+	if left <= 0 && hasEffects && p.sent {
 		return unknownOutcome(failure)
-	} else if left <= 0 {
+	}
+	if left <= 0 {
 		return unavailable(failure)
 	} else {
 		wait = min(wait+rand.N(wait/2), left)
@@ -137,7 +144,8 @@ func resuming(ctx context.Context, l link, follow func(moved func()) error) erro
 		err := follow(func() { p.last = time.Time{} })
 		if !transient(err) {
 			return err
-		} else if err := p.pause(ctx, err, false); err != nil {
+		}
+		if err := p.pause(ctx, err, false); err != nil {
 			return err
 		}
 	}

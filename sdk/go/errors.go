@@ -64,7 +64,8 @@ func isBroken(err error) (b broken, is bool) {
 // refused reports whether a node has said that it did nothing, and that another attempt may fare better.
 func refused(err error) bool {
 	var e *Error
-	return errors.As(err, &e) && e.Code != ErrOutcomeUnknown && (e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable)
+	return errors.As(err, &e) && e.Code != ErrOutcomeUnknown &&
+		(e.Status == http.StatusTooManyRequests || e.Status == http.StatusServiceUnavailable)
 }
 
 // transient is false of what a series of attempts has already given up on.
@@ -75,7 +76,10 @@ func transient(err error) bool {
 }
 
 func unknownOutcome(cause error) error {
-	return ErrOutcomeUnknown.errorf("the answer was lost (%v), so the request may have had its effect; check, or give an IdempotencyKey", cause)
+	return ErrOutcomeUnknown.errorf(
+		"the answer was lost (%v), so the request may have had its effect; check, or give an IdempotencyKey",
+		cause,
+	)
 }
 
 func unavailable(cause error) error {
@@ -92,7 +96,15 @@ func refusal(response *http.Response) error {
 	if e := new(Error); json.Unmarshal(text, e) == nil && e.Code != "" {
 		return e
 	}
-	e := &Error{"internal", fmt.Sprintf("something that is not a node answered %d: %.200s", response.StatusCode, strings.TrimSpace(string(text))), response.StatusCode}
+	e := &Error{
+		"internal",
+		fmt.Sprintf(
+			"something that is not a node answered %d: %.200s",
+			response.StatusCode,
+			strings.TrimSpace(string(text)),
+		),
+		response.StatusCode,
+	}
 	if e.Status >= http.StatusBadGateway && e.Status <= http.StatusGatewayTimeout {
 		return broken{errors.New(e.Detail), true}
 	}

@@ -27,7 +27,8 @@ func (s *Sandbox) ReadFile(ctx context.Context, path string) ([]byte, error) {
 
 // Download copies a file to w. If the connection breaks it goes on at the same byte, unless the file has changed.
 func (s *Sandbox) Download(ctx context.Context, path string, w io.Writer) error {
-	r, offset := at("GET", "/files", path), int64(0)
+	r := at("GET", "/files", path)
+	offset := int64(0)
 	return resuming(ctx, s.place, func(moved func()) error {
 		body, err := open(ctx, s.place, r)
 		if err != nil {
@@ -35,12 +36,18 @@ func (s *Sandbox) Download(ctx context.Context, path string, w io.Writer) error 
 		}
 		defer body.Close()
 		if offset > 0 && body.StatusCode != http.StatusPartialContent {
-			return ErrPreconditionFailed.errorf("%s changed while a broken download of it was resumed; read it again", path)
-		} else if _, err := io.CopyN(io.Discard, body, min(offset, 1)); err != nil { // the last byte comes again, since a range cannot be empty
+			return ErrPreconditionFailed.errorf(
+				"%s changed while a broken download of it was resumed; read it again",
+				path,
+			)
+		}
+		// the last byte comes again, since a range cannot be empty
+		if _, err := io.CopyN(io.Discard, body, min(offset, 1)); err != nil {
 			return err
 		}
 		n, err := io.Copy(w, body)
-		if offset += n; n > 0 {
+		offset += n
+		if n > 0 {
 			moved()
 			r.header = http.Header{"Range": {fmt.Sprintf("bytes=%d-", offset-1)}, "If-Range": {body.Header.Get("ETag")}}
 		}
@@ -60,7 +67,9 @@ func (s *Sandbox) Upload(ctx context.Context, path string, content io.Reader, mo
 		r.query.Set("mode", fmt.Sprintf("%03o", uint32(mode.Perm())))
 	}
 	_, seeks := content.(io.Seeker)
-	r.body, r.creates, r.confirm = &upload{content: content}, true, !seeks
+	r.body = &upload{content: content}
+	r.creates = true
+	r.confirm = !seeks
 	return do(ctx, s.place, r)
 }
 
@@ -77,7 +86,8 @@ func (s *Sandbox) Stat(ctx context.Context, path string) (*FileInfo, error) {
 // Mkdir makes a directory and its parents.
 func (s *Sandbox) Mkdir(ctx context.Context, path string) error {
 	r := at("PUT", "/dir", path)
-	r.safe, r.creates = true, true
+	r.safe = true
+	r.creates = true
 	return do(ctx, s.place, r)
 }
 
@@ -103,10 +113,13 @@ func (s *Sandbox) Watch(ctx context.Context, path string) (iter.Seq2[Change, err
 	return func(yield func(Change, error) bool) {
 		err := resuming(ctx, s.place, func(moved func()) (err error) {
 			current := first
-			if first = nil; current == nil {
+			first = nil
+			if current == nil {
 				if current, err = open(ctx, s.place, r); err != nil {
 					return err
-				} else if moved(); !yield(Change{Type: "overflow", Path: path}, nil) {
+				}
+				moved()
+				if !yield(Change{Type: "overflow", Path: path}, nil) {
 					current.Close()
 					return io.EOF
 				}

@@ -22,7 +22,8 @@ func (p *place) prefix() string { return "/v1/sandboxes/" + url.PathEscape(p.nam
 
 func (p *place) perform(ctx context.Context, r request, attempt func(string) error) error {
 	deletes := r.method == "DELETE" && r.path == ""
-	if r.path = p.prefix() + r.path; p.spec != nil || p.existing {
+	r.path = p.prefix() + r.path
+	if p.spec != nil || p.existing {
 		r = r.with("existing", "true")
 	}
 	if deletes || p.spec == nil {
@@ -48,10 +49,12 @@ func (p *place) perform(ctx context.Context, r request, attempt func(string) err
 func (p *place) apply(ctx context.Context) (*SandboxInfo, error) {
 	r := request{method: "PUT", path: p.prefix(), json: cmp.Or(p.spec, &Spec{}), safe: true}
 	if p.existing {
-		r.method, r.json = "GET", nil
+		r.method = "GET"
+		r.json = nil
 	}
 	info, err := call[SandboxInfo](ctx, p.cluster, r)
-	if r.method = "PATCH"; errors.Is(err, ErrSpecConflict) {
+	r.method = "PATCH"
+	if errors.Is(err, ErrSpecConflict) {
 		info, err = call[SandboxInfo](ctx, p.cluster, r.with("keepNetwork", "true"))
 	}
 	if err == nil {

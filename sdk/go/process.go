@@ -89,7 +89,8 @@ func (p *Process) Logs(ctx context.Context, offset int64) (*Logs, error) {
 // StreamLogs copies its output, as far as that is still kept, from an offset until it exits. If the
 // connection breaks it goes on at the same byte.
 func (p *Process) StreamLogs(ctx context.Context, offset int64, stdout, stderr io.Writer) error {
-	r, to := p.request("GET", "/logs", nil), map[string]io.Writer{"stdout": stdout, "stderr": stderr}
+	r := p.request("GET", "/logs", nil)
+	to := map[string]io.Writer{"stdout": stdout, "stderr": stderr}
 	r.header = wantEvents
 	return resuming(ctx, p.place, func(moved func()) error {
 		s, err := open(ctx, p.place, r.with("offset", fmt.Sprint(offset)))

@@ -47,16 +47,19 @@ func (c *cluster) send(ctx context.Context, url string, r request) (*http.Respon
 	body := r.body.attempt()
 	if r.json != nil {
 		text, err := json.Marshal(r.json)
-		if body = bytes.NewReader(text); err != nil {
+		body = bytes.NewReader(text)
+		if err != nil {
 			return nil, ErrInvalidRequest.errorf("%v", err)
 		}
 	}
 	message, err := http.NewRequestWithContext(ctx, r.method, url, body)
 	if err != nil {
 		return nil, ErrInvalidRequest.errorf("%v", err)
-	} else if !printable(r.key) {
+	}
+	if !printable(r.key) {
 		return nil, ErrInvalidRequest.errorf("an idempotency key must be printable ASCII")
-	} else if r.key != "" {
+	}
+	if r.key != "" {
 		message.Header.Set("Idempotency-Key", r.key)
 	}
 	maps.Copy(message.Header, r.header)
@@ -69,7 +72,11 @@ func (c *cluster) send(ctx context.Context, url string, r request) (*http.Respon
 	case errors.As(err, &own):
 		return nil, own.error
 	case err != nil:
-		return nil, broken{err, !(errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect") || errors.As(err, &certificate))}
+		return nil, broken{
+			err,
+			!(errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect") ||
+				errors.As(err, &certificate)),
+		}
 	case response.StatusCode >= 300:
 		return nil, refusal(response)
 	}

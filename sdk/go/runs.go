@@ -36,7 +36,8 @@ type output struct {
 
 func (o *output) add(data []byte) (err error) {
 	fresh := data[min(max(o.delivered-o.received, 0), int64(len(data))):]
-	o.received, o.delivered = o.received+int64(len(data)), o.delivered+int64(len(fresh))
+	o.received = o.received + int64(len(data))
+	o.delivered = o.delivered + int64(len(fresh))
 	if o.to == nil {
 		o.truncated = o.delivered > maxKept
 		o.kept.Write(fresh[:min(len(fresh), maxKept-o.kept.Len())])
@@ -55,7 +56,12 @@ type job struct {
 }
 
 func newJob(l link, path string, options []Option) *job {
-	j := &job{l, request{method: "POST", path: path, creates: true}, map[string]*output{"stdout": {}, "stderr": {}}, map[string]Binding{}}
+	j := &job{
+		l,
+		request{method: "POST", path: path, creates: true},
+		map[string]*output{"stdout": {}, "stderr": {}},
+		map[string]Binding{},
+	}
 	for _, option := range options {
 		option(j)
 	}
@@ -68,7 +74,8 @@ func (j *job) granted(registered []string) []string {
 
 func (j *job) run(ctx context.Context, body any, timeoutMs int64) (*Result, error) {
 	// A plain request is the faster, but only a stream has heartbeats for a long wait.
-	if j.json = body; timeoutMs <= 30_000 && len(j.functions) == 0 && j.outputs["stdout"].to == nil && j.outputs["stderr"].to == nil {
+	j.json = body
+	if timeoutMs <= 30_000 && len(j.functions) == 0 && j.outputs["stdout"].to == nil && j.outputs["stderr"].to == nil {
 		return call[Result](ctx, j.link, j.request)
 	}
 	r := new(Result)
@@ -79,7 +86,9 @@ func (j *job) run(ctx context.Context, body any, timeoutMs int64) (*Result, erro
 }
 
 func (j *job) stream(ctx context.Context, result any, stdout, stderr *string, truncated *bool) error {
-	out, errs, begin := j.outputs["stdout"], j.outputs["stderr"], j.overEvents
+	out := j.outputs["stdout"]
+	errs := j.outputs["stderr"]
+	begin := j.overEvents
 	if len(j.functions) > 0 {
 		begin = j.overSocket
 	}
@@ -87,14 +96,16 @@ func (j *job) stream(ctx context.Context, result any, stdout, stderr *string, tr
 		follow, err := begin(ctx)
 		if patience.sent && (refused(err) || errors.Is(err, ErrUnavailable)) {
 			return unknownOutcome(err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		final, err := follow()
 		switch _, broke := isBroken(err); {
 		case err == nil:
 			err = json.Unmarshal(final, result)
-			*stdout, *stderr, *truncated = out.kept.String(), errs.kept.String(), *truncated || out.truncated || errs.truncated
+			*stdout, *stderr, *truncated = out.kept.String(), errs.kept.String(), *truncated || out.truncated ||
+				errs.truncated
 			return err
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -119,7 +130,8 @@ func (j *job) print(stream string, data []byte) error {
 	var c chunk
 	if j.outputs[stream] == nil { // a later node may send more
 		return nil
-	} else if err := json.Unmarshal(data, &c); err != nil {
+	}
+	if err := json.Unmarshal(data, &c); err != nil {
 		return err
 	}
 	return j.outputs[stream].add(c.Data)

@@ -28,10 +28,13 @@ func (s *Sandbox) RunCode(ctx context.Context, run Run, options ...Option) (*Res
 
 // Exec runs a command in the sandbox's VM. The end of ctx kills that, unless it has a key.
 func (s *Sandbox) Exec(ctx context.Context, command Exec, options ...Option) (*ExecResult, error) {
-	j, r := newJob(s.place, "/exec", options), new(ExecResult)
-	if j.json = command; len(j.functions) > 0 {
+	j := newJob(s.place, "/exec", options)
+	r := new(ExecResult)
+	j.json = command
+	if len(j.functions) > 0 {
 		return nil, ErrInvalidRequest.errorf("bindings are for runs, and not for commands")
-	} else if err := j.stream(ctx, r, &r.Stdout, &r.Stderr, &r.Truncated); err != nil {
+	}
+	if err := j.stream(ctx, r, &r.Stdout, &r.Stderr, &r.Truncated); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -65,7 +68,8 @@ func (s *Sandbox) GitCheckout(ctx context.Context, c Checkout) (string, error) {
 	name := strings.TrimRight(c.URL, "/")
 	dir := cmp.Or(c.Dir, strings.TrimSuffix(name[strings.LastIndexAny(name, "/:")+1:], ".git"))
 	git := Exec{Argv: []string{"git", "clone", "--quiet"}, Env: map[string]string{"GIT_TERMINAL_PROMPT": "0"}}
-	if maps.Copy(git.Env, c.Env); c.Branch != "" {
+	maps.Copy(git.Env, c.Env)
+	if c.Branch != "" {
 		git.Argv = append(git.Argv, "--branch="+c.Branch)
 	}
 	if c.Depth != 0 {
@@ -75,15 +79,30 @@ func (s *Sandbox) GitCheckout(ctx context.Context, c Checkout) (string, error) {
 	result, err := s.Exec(ctx, git)
 	if err != nil {
 		return "", err
-	} else if result.ExitCode != 0 {
-		return "", ErrCommandFailed.errorf("git clone exited with %d: %.2000s", result.ExitCode, strings.TrimSpace(result.Stderr))
+	}
+	if result.ExitCode != 0 {
+		return "", ErrCommandFailed.errorf(
+			"git clone exited with %d: %.2000s",
+			result.ExitCode,
+			strings.TrimSpace(result.Stderr),
+		)
 	}
 	return dir, nil
 }
 
 // ExposePort gives a port a preview URL, which has a token unless it is public.
 func (s *Sandbox) ExposePort(ctx context.Context, port int, public bool) (*Port, error) {
-	return call[Port](ctx, s.place, request{method: "PUT", path: fmt.Sprint("/ports/", port), json: map[string]bool{"public": public}, safe: true, creates: true})
+	return call[Port](
+		ctx,
+		s.place,
+		request{
+			method:  "PUT",
+			path:    fmt.Sprint("/ports/", port),
+			json:    map[string]bool{"public": public},
+			safe:    true,
+			creates: true,
+		},
+	)
 }
 
 // UnexposePort takes that away, with its connections.
@@ -96,7 +115,11 @@ func (s *Sandbox) ListPorts(ctx context.Context) ([]Port, error) { return list[P
 
 // Snapshot saves the files and the processes.
 func (s *Sandbox) Snapshot(ctx context.Context, label string) (*Snapshot, error) {
-	return call[Snapshot](ctx, s.place, request{method: "POST", path: "/snapshots", json: map[string]string{"label": label}})
+	return call[Snapshot](
+		ctx,
+		s.place,
+		request{method: "POST", path: "/snapshots", json: map[string]string{"label": label}},
+	)
 }
 
 // ListSnapshots returns them oldest first.
@@ -106,7 +129,11 @@ func (s *Sandbox) ListSnapshots(ctx context.Context) ([]Snapshot, error) {
 
 // Restore rolls the files and the processes back to a snapshot.
 func (s *Sandbox) Restore(ctx context.Context, id string) (*SandboxInfo, error) {
-	return call[SandboxInfo](ctx, s.place, request{method: "POST", path: "/snapshots/" + url.PathEscape(id) + "/restore"})
+	return call[SandboxInfo](
+		ctx,
+		s.place,
+		request{method: "POST", path: "/snapshots/" + url.PathEscape(id) + "/restore"},
+	)
 }
 
 // DeleteSnapshot deletes one.
@@ -116,7 +143,11 @@ func (s *Sandbox) DeleteSnapshot(ctx context.Context, id string) error {
 
 // Fork makes a sandbox with the same spec, files and processes. Its handle never creates it again.
 func (s *Sandbox) Fork(ctx context.Context, name string) (*Sandbox, error) {
-	if err := do(ctx, s.place, request{method: "POST", path: "/fork", json: map[string]string{"name": name}}); err != nil {
+	if err := do(
+		ctx,
+		s.place,
+		request{method: "POST", path: "/fork", json: map[string]string{"name": name}},
+	); err != nil {
 		return nil, err
 	}
 	return &Sandbox{&place{cluster: s.place.cluster, name: name, existing: true}}, nil
@@ -145,9 +176,14 @@ func (s *Sandbox) Sleep(ctx context.Context) (*SandboxInfo, error) {
 	return call[SandboxInfo](ctx, s.place, request{method: "POST", path: "/sleep"})
 }
 
-// Restart ends its runs, variables and processes. With resetSystem, all that is outside /workspace is the template's again.
+// Restart ends its runs, variables and processes. With resetSystem, all that is outside /workspace is the template's
+// again.
 func (s *Sandbox) Restart(ctx context.Context, resetSystem bool) (*SandboxInfo, error) {
-	return call[SandboxInfo](ctx, s.place, request{method: "POST", path: "/restart", json: map[string]bool{"resetSystem": resetSystem}})
+	return call[SandboxInfo](
+		ctx,
+		s.place,
+		request{method: "POST", path: "/restart", json: map[string]bool{"resetSystem": resetSystem}},
+	)
 }
 
 // Commit makes background writes durable now.

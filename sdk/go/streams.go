@@ -98,10 +98,15 @@ func connect(ctx context.Context, l link, r request) (socket *websocket.Conn, _ 
 	c := l.via()
 	err := l.perform(ctx, r, func(url string) (err error) {
 		var response *http.Response
-		socket, response, err = websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: http.Header{"Authorization": {"Bearer " + c.token}}})
+		socket, response, err = websocket.Dial(
+			ctx,
+			url,
+			&websocket.DialOptions{HTTPClient: c.http, HTTPHeader: http.Header{"Authorization": {"Bearer " + c.token}}},
+		)
 		if err != nil && response != nil && response.StatusCode != http.StatusSwitchingProtocols {
 			return refusal(response)
-		} else if err != nil {
+		}
+		if err != nil {
 			return broken{err, false}
 		}
 		socket.SetReadLimit(-1)

@@ -33,10 +33,15 @@ type Terminal struct {
 // Terminal attaches to a session, which is main if that is empty, and first starts it unless it is running.
 func (s *Sandbox) Terminal(ctx context.Context, session string, start TerminalRequest) (*Terminal, error) {
 	query := url.Values{"session": {cmp.Or(session, "main")}}
-	if err := do(ctx, s.place, request{method: "PUT", path: "/terminals/" + url.PathEscape(query.Get("session")), json: start, creates: true}); err != nil {
+	if err := do(
+		ctx,
+		s.place,
+		request{method: "PUT", path: "/terminals/" + url.PathEscape(query.Get("session")), json: start, creates: true},
+	); err != nil {
 		return nil, err
 	}
-	for key, value := range map[string]string{"shell": start.Shell, "cols": fmt.Sprint(start.Cols), "rows": fmt.Sprint(start.Rows)} {
+	for key, value := range map[string]string{"shell": start.Shell, "cols": fmt.Sprint(start.Cols),
+		"rows": fmt.Sprint(start.Rows)} {
 		if value != "" && value != "0" {
 			query.Set(key, value)
 		}
@@ -83,7 +88,8 @@ func (t *Terminal) set(pairs ...any) *websocket.Conn {
 
 func (t *Terminal) connect() (*websocket.Conn, error) {
 	t.mu.Lock()
-	r, socket := request{method: "GET", path: "/terminal", query: t.query}.with("existing", "true"), t.socket // with makes a copy
+	r := request{method: "GET", path: "/terminal", query: t.query}.with("existing", "true")
+	socket := t.socket // with makes a copy
 	t.mu.Unlock()
 	if socket != nil {
 		return socket, nil
@@ -96,7 +102,8 @@ func (t *Terminal) connect() (*websocket.Conn, error) {
 func (t *Terminal) use(socket *websocket.Conn, exitCode *int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.socket, t.exitCode = socket, exitCode
+	t.socket = socket
+	t.exitCode = exitCode
 }
 
 func (t *Terminal) follow(sink io.Writer, moved func()) error {
@@ -110,12 +117,16 @@ func (t *Terminal) follow(sink io.Writer, moved func()) error {
 		Cursor            int64
 		Code              *int
 	}
-	defer func() { socket.CloseNow(); t.use(nil, m.Code) }()
+	defer func() {
+		socket.CloseNow()
+		t.use(nil, m.Code)
+	}()
 	for m.ID = t.id(); err == nil && m.Code == nil; {
 		kind, frame, failure := socket.Read(t.ctx)
 		if failure != nil {
 			return broken{failure, true}
-		} else if kind == websocket.MessageText {
+		}
+		if kind == websocket.MessageText {
 			err = json.Unmarshal(frame, &m)
 		} else {
 			_, err = sink.Write(frame)
@@ -142,7 +153,8 @@ func (t *Terminal) Read(p []byte) (int, error) { return t.output.Read(p) }
 func (t *Terminal) Write(keys []byte) (int, error) {
 	if t.watches {
 		return 0, ErrForbidden.errorf("this connection only watches")
-	} else if socket := t.set(); socket == nil || socket.Write(t.ctx, websocket.MessageBinary, keys) != nil {
+	}
+	if socket := t.set(); socket == nil || socket.Write(t.ctx, websocket.MessageBinary, keys) != nil {
 		return 0, ErrUnavailable.errorf("the terminal is not connected, so nothing was typed")
 	}
 	return len(keys), nil
@@ -151,7 +163,12 @@ func (t *Terminal) Write(keys []byte) (int, error) {
 // Resize sets the session's size, for later connections too.
 func (t *Terminal) Resize(cols, rows int) {
 	if socket := t.set("cols", cols, "rows", rows); socket != nil {
-		socket.Write(t.ctx, websocket.MessageText, fmt.Appendf(nil, `{"type":"resize","cols":%d,"rows":%d}`, cols, rows)) // if that fails, so does a read
+		// if that fails, so does a read
+		socket.Write(
+			t.ctx,
+			websocket.MessageText,
+			fmt.Appendf(nil, `{"type":"resize","cols":%d,"rows":%d}`, cols, rows),
+		)
 	}
 }
 

@@ -36,7 +36,8 @@ func (a *attempt) Read(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	n, err := a.content.Read(p)
-	if a.read += int64(n); err != nil && err != io.EOF {
+	a.read += int64(n)
+	if err != nil && err != io.EOF {
 		err = unreadable{err}
 	}
 	return n, err
@@ -54,7 +55,8 @@ func (u *upload) rewind() bool {
 		return false
 	}
 	defer u.mu.Unlock()
-	if u.current = nil; seeks && u.read > 0 {
+	u.current = nil
+	if seeks && u.read > 0 {
 		if _, err := seeker.Seek(-u.read, io.SeekCurrent); err == nil {
 			u.read = 0
 		}

@@ -38,11 +38,16 @@ func (r *Repository) trees() (staged, work string, _ error) {
 		return "", "", err
 	}
 	defer os.RemoveAll(dir)
-	index, copied := r.gitPath("index"), filepath.Join(dir, "index")
+	index := r.gitPath("index")
+	copied := filepath.Join(dir, "index")
 	if info, err := os.Stat(index); err == nil {
 		data, err := os.ReadFile(index)
 		// Its time tells git which files may have changed unseen.
-		if err := errors.Join(err, os.WriteFile(copied, data, 0o600), os.Chtimes(copied, info.ModTime(), info.ModTime())); err != nil {
+		if err := errors.Join(
+			err,
+			os.WriteFile(copied, data, 0o600),
+			os.Chtimes(copied, info.ModTime(), info.ModTime()),
+		); err != nil {
 			return "", "", err
 		}
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -65,8 +70,13 @@ func (r *Repository) Clone(c client.Client, name string) error {
 	var has struct{ Entries []sandbox.FileInfo }
 	if err := c.JSON(r.ctx, "GET", client.At(name, "dir", ".")+"&limit=1", nil, &has); err != nil {
 		return err
-	} else if len(has.Entries) > 0 {
-		return fmt.Errorf(`sandbox %q has files, and no copy of this repository; choose another with --name, or delete it with "sandbar rm"`, name)
+	}
+	if len(has.Entries) > 0 {
+		return fmt.Errorf(
+			`sandbox %q has files, and no copy of this repository; `+
+				`choose another with --name, or delete it with "sandbar rm"`,
+			name,
+		)
 	}
 	staged, work, err := r.trees()
 	if err != nil {
@@ -77,10 +87,12 @@ func (r *Repository) Clone(c client.Client, name string) error {
 	if err != nil {
 		return err
 	}
-	pack, packer := "/var/tmp/sandbar-"+sandbox.NewID()+".pack", r.command("pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet")
+	pack := "/var/tmp/sandbar-" + sandbox.NewID() + ".pack"
+	packer := r.command("pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet")
 	from, to := io.Pipe()
 	defer from.Close()
-	packer.Stdin, packer.Stdout = strings.NewReader(strings.TrimSpace(base+"\n"+staged)+"\n"), to
+	packer.Stdin = strings.NewReader(strings.TrimSpace(base+"\n"+staged) + "\n")
+	packer.Stdout = to
 	go func() {
 		_, err := run(packer)
 		to.CloseWithError(err)
@@ -91,14 +103,35 @@ func (r *Repository) Clone(c client.Client, name string) error {
 	}
 	response.Body.Close()
 	shallow, _ := os.ReadFile(r.gitPath("shallow"))
-	_, err = r.inSandbox(c, name, cloneScript, string(shallow), pack, r.optional("rev-parse", "--show-object-format"), cmp.Or(r.optional("symbolic-ref", "--short", "--quiet", "HEAD"), "detached"),
-		head, base, cmp.Or(staged, head), cmp.Or(r.optional("config", "user.name"), "Sandbar"), cmp.Or(r.optional("config", "user.email"), "sandbar@localhost"))
+	_, err = r.inSandbox(
+		c,
+		name,
+		cloneScript,
+		string(shallow),
+		pack,
+		r.optional("rev-parse", "--show-object-format"),
+		cmp.Or(r.optional("symbolic-ref", "--short", "--quiet", "HEAD"), "detached"),
+		head,
+		base,
+		cmp.Or(staged, head),
+		cmp.Or(r.optional("config", "user.name"), "Sandbar"),
+		cmp.Or(r.optional("config", "user.email"), "sandbar@localhost"),
+	)
 	if err != nil {
 		return err
 	}
 	update := r.command("update-ref", "--stdin")
 	// A branch from an earlier sandbox of this name is no longer this one's to move.
-	update.Stdin = strings.NewReader(fmt.Sprintf("update %s %s\nupdate %s %s\ndelete %s\n", ref(name, baseRef), base, ref(name, headRef), cmp.Or(head, base), ref(name, pulledRef)))
+	update.Stdin = strings.NewReader(
+		fmt.Sprintf(
+			"update %s %s\nupdate %s %s\ndelete %s\n",
+			ref(name, baseRef),
+			base,
+			ref(name, headRef),
+			cmp.Or(head, base),
+			ref(name, pulledRef),
+		),
+	)
 	if _, err := run(update); err != nil {
 		return err
 	}
@@ -112,9 +145,16 @@ func (r *Repository) inSandbox(c client.Client, name, script, input string, args
 	case err != nil:
 		return "", err
 	case result.ExitCode == 127:
-		return "", fmt.Errorf("branch mode needs sh and git in the sandbox; add them to its template (%.200s)", strings.TrimSpace(result.Stderr))
+		return "", fmt.Errorf(
+			"branch mode needs sh and git in the sandbox; add them to its template (%.200s)",
+			strings.TrimSpace(result.Stderr),
+		)
 	case result.ExitCode != 0:
-		return "", fmt.Errorf("git failed in the sandbox, with %d: %.2000s", result.ExitCode, strings.TrimSpace(result.Stderr+result.Reason))
+		return "", fmt.Errorf(
+			"git failed in the sandbox, with %d: %.2000s",
+			result.ExitCode,
+			strings.TrimSpace(result.Stderr+result.Reason),
+		)
 	}
 	return result.Stdout, nil
 }

@@ -28,7 +28,8 @@ func Open(ctx context.Context, dir string) (*Repository, error) {
 	top, err := (&Repository{ctx, dir}).git("rev-parse", "--show-toplevel")
 	if errors.Is(err, exec.ErrNotFound) {
 		return nil, errors.New("branch mode needs git; install it")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s is not in a git repository's working tree (%w)", dir, err)
 	}
 	return &Repository{ctx, top}, nil
@@ -36,7 +37,21 @@ func Open(ctx context.Context, dir string) (*Repository, error) {
 
 // command runs none of the repository's hooks, which a change to a reference or to any index would.
 func (r *Repository) command(args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(r.ctx, "git", append([]string{"-C", r.Top, "-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false"}, args...)...)
+	cmd := exec.CommandContext(
+		r.ctx,
+		"git",
+		append(
+			[]string{
+				"-C",
+				r.Top,
+				"-c",
+				"core.hooksPath=" + os.DevNull,
+				"-c",
+				"core.fsmonitor=false",
+				"-c",
+				"core.splitIndex=false",
+			},
+			args...)...)
 	cmd.Env = append(os.Environ(), "GIT_OPTIONAL_LOCKS=0")
 	return cmd
 }
@@ -44,10 +59,13 @@ func (r *Repository) command(args ...string) *exec.Cmd {
 // run returns a command's output, unless that goes elsewhere.
 func run(cmd *exec.Cmd) (string, error) {
 	var out, complaints bytes.Buffer
-	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](cmd.Stdout, &out), &complaints
-	if err := cmd.Run(); err != nil && complaints.Len() > 0 {
+	cmd.Stdout = cmp.Or[io.Writer](cmd.Stdout, &out)
+	cmd.Stderr = &complaints
+	err := cmd.Run()
+	if err != nil && complaints.Len() > 0 {
 		return "", fmt.Errorf("git: %.2000s", bytes.TrimSpace(complaints.Bytes()))
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	return strings.TrimSuffix(out.String(), "\n"), nil
@@ -74,7 +92,13 @@ func (r *Repository) commit(tree, parent, message string) (string, error) {
 	if parent != "" {
 		cmd.Args = append(cmd.Args, "-p", parent)
 	}
-	cmd.Env = append(cmd.Env, "GIT_AUTHOR_NAME=Sandbar", "GIT_AUTHOR_EMAIL=sandbar@localhost", "GIT_COMMITTER_NAME=Sandbar", "GIT_COMMITTER_EMAIL=sandbar@localhost")
+	cmd.Env = append(
+		cmd.Env,
+		"GIT_AUTHOR_NAME=Sandbar",
+		"GIT_AUTHOR_EMAIL=sandbar@localhost",
+		"GIT_COMMITTER_NAME=Sandbar",
+		"GIT_COMMITTER_EMAIL=sandbar@localhost",
+	)
 	return run(cmd)
 }
 
@@ -94,7 +118,10 @@ func Branch(name string) string { return "sandbar/" + name }
 // CheckName refuses a sandbox's name that no branch can have.
 func (r *Repository) CheckName(name string) error {
 	if _, err := r.git("check-ref-format", "refs/heads/"+Branch(name)); err != nil || strings.Contains(name, "/") {
-		return fmt.Errorf("%q cannot be part of a branch's name; give the sandbox one of letters, digits and hyphens", name)
+		return fmt.Errorf(
+			"%q cannot be part of a branch's name; give the sandbox one of letters, digits and hyphens",
+			name,
+		)
 	}
 	return nil
 }

@@ -37,10 +37,12 @@ func (r *Repository) Fetch(c client.Client, name string) (*Work, error) {
 	var described sandbox.Sandbox
 	if err := c.JSON(r.ctx, "GET", client.Sandbox(name), nil, &described); err != nil {
 		return nil, err
-	} else if !r.Has(name, described.Spec.Labels) {
+	}
+	if !r.Has(name, described.Spec.Labels) {
 		return nil, fmt.Errorf(`sandbox %q has no copy of this repository; "sandbar up --clone ." gives it one`, name)
 	}
-	base, pack := described.Spec.Labels[CloneLabel], "/var/tmp/sandbar-"+sandbox.NewID()+".pack"
+	base := described.Spec.Labels[CloneLabel]
+	pack := "/var/tmp/sandbar-" + sandbox.NewID() + ".pack"
 	defer c.JSON(r.ctx, "DELETE", client.At(name, "files", pack), nil, nil)
 	said, err := r.inSandbox(c, name, collectScript, "", pack, base)
 	found := hashes.FindStringSubmatch(said)
@@ -67,7 +69,12 @@ func (r *Repository) Fetch(c client.Client, name string) (*Work, error) {
 
 // Diff writes how its files differ from those that it was given.
 func (w *Work) Diff(to io.Writer, options ...string) error {
-	cmd := w.command(slices.Concat([]string{"diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--submodule=short"}, options, []string{w.base, w.tree, "--"})...)
+	cmd := w.command(
+		slices.Concat(
+			[]string{"diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--submodule=short"},
+			options,
+			[]string{w.base, w.tree, "--"},
+		)...)
 	cmd.Stdout = to
 	_, err := run(cmd)
 	return err
@@ -77,20 +84,30 @@ func (w *Work) Diff(to io.Writer, options ...string) error {
 // Without force, it leaves a branch that has moved since it last did so.
 func (w *Work) Pull(force bool) (tip string, changed bool, err error) {
 	parent := w.head
-	if parent == "" || parent == w.resolve(ref(w.name, headRef)) { // so that the user's own uncommitted work is a commit apart
+	// so that the user's own uncommitted work is a commit apart
+	if parent == "" || parent == w.resolve(ref(w.name, headRef)) {
 		parent = w.base
 	}
-	was, pulled := w.resolve("refs/heads/"+Branch(w.name)), w.resolve(ref(w.name, pulledRef))
-	if tip = pulled; pulled == "" || w.resolve(pulled+"^{tree}") != w.tree || w.resolve(pulled+"^") != parent || w.resolve(parent+"^{tree}") == w.tree {
+	was := w.resolve("refs/heads/" + Branch(w.name))
+	pulled := w.resolve(ref(w.name, pulledRef))
+	tip = pulled
+	if pulled == "" || w.resolve(pulled+"^{tree}") != w.tree || w.resolve(pulled+"^") != parent ||
+		w.resolve(parent+"^{tree}") == w.tree {
 		if tip, err = w.commit(w.tree, parent, "Uncommitted work in sandbox "+w.name); err != nil {
 			return "", false, err
 		}
 	}
 	if was == tip {
 		return tip, false, nil
-	} else if was != "" && was != pulled && !force {
-		return "", false, fmt.Errorf("the branch %s has commits that were not pulled from this sandbox; rename it, or replace it with --force", Branch(w.name))
-	} else if _, err := w.git("branch", "--force", "--no-track", Branch(w.name), tip); err != nil { // which refuses one that is checked out
+	}
+	if was != "" && was != pulled && !force {
+		return "", false, fmt.Errorf(
+			"the branch %s has commits that were not pulled from this sandbox; rename it, or replace it with --force",
+			Branch(w.name),
+		)
+	}
+	// which refuses one that is checked out
+	if _, err := w.git("branch", "--force", "--no-track", Branch(w.name), tip); err != nil {
 		return "", false, err
 	}
 	_, err = w.git("update-ref", ref(w.name, pulledRef), tip)
@@ -118,11 +135,19 @@ func (w *Work) Risks() (risky []string) {
 	ask.Args = []string{"git", "-C", w.Top, "rev-parse", "--path-format=absolute", "--git-path", "hooks"}
 	hooks, _ := run(ask)
 	hooks, _ = filepath.Rel(w.Top, hooks)
-	for file := range strings.SplitSeq(w.optional("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", w.base, w.tree), "\x00") {
-		inDir := slices.ContainsFunc([]string{hooks, ".husky", ".githooks", ".vscode", ".devcontainer", ".github/workflows"}, func(dir string) bool {
-			return dir != "" && sandbox.Below(strings.ToLower(dir), strings.ToLower(file))
-		})
-		if inDir || slices.Contains([]string{".gitattributes", ".gitmodules", ".envrc", ".pre-commit-config.yaml", "lefthook.yml"}, strings.ToLower(path.Base(file))) {
+	for file := range strings.SplitSeq(w.optional("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", w.base,
+		w.tree), "\x00") {
+		inDir := slices.ContainsFunc(
+			[]string{hooks, ".husky", ".githooks", ".vscode", ".devcontainer", ".github/workflows"},
+			func(dir string) bool {
+				return dir != "" && sandbox.Below(strings.ToLower(dir), strings.ToLower(file))
+			},
+		)
+		if inDir ||
+			slices.Contains(
+				[]string{".gitattributes", ".gitmodules", ".envrc", ".pre-commit-config.yaml", "lefthook.yml"},
+				strings.ToLower(path.Base(file)),
+			) {
 			risky = append(risky, file)
 		}
 	}

@@ -14,11 +14,19 @@ import (
 
 // request makes a call whose answer is printed as it is with --json, or else
 // decoded and handed to show.
-func request[T any](ctx context.Context, c client.Client, method, path string, in any, asJSON bool, show func(T) error) error {
+func request[T any](
+	ctx context.Context,
+	c client.Client,
+	method, path string,
+	in any,
+	asJSON bool,
+	show func(T) error,
+) error {
 	var answer json.RawMessage
 	if err := c.JSON(ctx, method, path, in, &answer); err != nil {
 		return err
-	} else if asJSON {
+	}
+	if asJSON {
 		return PrintJSON(answer)
 	}
 	var decoded T
@@ -40,7 +48,8 @@ func pages[T any](ctx context.Context, c client.Client, path, field string) ([]T
 		if err := json.Unmarshal(page[field], &items); err != nil {
 			return nil, err
 		}
-		if all = append(all, items...); json.Unmarshal(page["nextCursor"], &cursor) != nil {
+		all = append(all, items...)
+		if json.Unmarshal(page["nextCursor"], &cursor) != nil {
 			return all, nil
 		}
 	}
@@ -55,7 +64,8 @@ func table[T any](header string, items []T, row func(T) []any) error {
 		var cells []string
 		for _, cell := range row(item) {
 			if t, ok := cell.(time.Time); ok {
-				if cell = t.Local().Format(time.DateTime); t.IsZero() {
+				cell = t.Local().Format(time.DateTime)
+				if t.IsZero() {
 					cell = "never"
 				}
 			}

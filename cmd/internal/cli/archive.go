@@ -43,7 +43,8 @@ func pack(w io.Writer, from, name string, skip func(string, fs.FileInfo) (bool, 
 		if err != nil {
 			return err
 		}
-		header.Name, header.Format = path.Join(name, filepath.ToSlash(below)), tar.FormatPAX
+		header.Name = path.Join(name, filepath.ToSlash(below))
+		header.Format = tar.FormatPAX
 		if err := out.WriteHeader(header); err != nil || !info.Mode().IsRegular() {
 			return err
 		}
@@ -77,7 +78,8 @@ func unpack(r io.Reader, dir, name string, p *progress) error {
 		header, err := in.Next()
 		if err == io.EOF {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if name != "" {

@@ -21,26 +21,35 @@ import (
 )
 
 // restoreScreen undoes every mode that a session may have set, and leaves the cursor where it is.
-const restoreScreen = "\x1b[?2026l\x1b7\x1b[?47l\x1b[r\x1b8\x1b[?1l\x1b[?7h\x1b[?9;45;66;1000;1002;1003;1006;2004l\x1b[4l\x1b>\x0f\x1b(B\x1b)B\x1b[0 q\x1b[m\x1b[?25h\r\n"
+const restoreScreen = "\x1b[?2026l\x1b7\x1b[?47l\x1b[r\x1b8\x1b[?1l\x1b[?7h" +
+	"\x1b[?9;45;66;1000;1002;1003;1006;2004l\x1b[4l\x1b>\x0f\x1b(B\x1b)B\x1b[0 q\x1b[m\x1b[?25h\r\n"
 
 var errDetached = errors.New("detached")
 
 func attachCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "attach SANDBOX [SESSION]", Short: "Attach this terminal to a session in a sandbox",
+		Use:   "attach SANDBOX [SESSION]",
+		Short: "Attach this terminal to a session in a sandbox",
 		Long: `Attach this terminal to a session in a sandbox, "main" by default, and start that
 if it is not running. The session "activity" shows every run and command.
 
 Ctrl-] detaches, and leaves the session running. A connection that breaks is made
 again. If the session's program ends, this exits with its status.`,
-		Example: "  sandbar attach user-123\n  sandbar attach user-123 repl --shell js\n  sandbar attach user-123 activity",
-		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: completeSandboxes,
+		Example: "  sandbar attach user-123\n  sandbar attach user-123 repl --shell js\n  sandbar attach " +
+			"user-123 activity",
+		Args:              cobra.RangeArgs(1, 2),
+		ValidArgsFunction: completeSandboxes,
 	}
-	shell := cmd.Flags().String("shell", "", "bash or js, for a session that this starts (default bash, or js if the tier is isolate)")
+	shell := cmd.Flags().String(
+		"shell",
+		"",
+		"bash or js, for a session that this starts (default bash, or js if the tier is isolate)",
+	)
 	watch := cmd.Flags().Bool("watch", false, "only watch; Ctrl-C then detaches too")
 	key := cmd.Flags().String("detach-key", "ctrl-]", "ctrl- and a letter or one of @[\\]^_, or none")
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		session, start := append(args, sandbox.MainSession)[1], &terminalStart{Shell: *shell, Window: window()}
+		session := append(args, sandbox.MainSession)[1]
+		start := &terminalStart{Shell: *shell, Window: window()}
 		if *watch || session == sandbox.Activity {
 			start = nil
 		}
@@ -59,7 +68,12 @@ type terminalStart struct {
 // startTerminal gives start the session's shell.
 func startTerminal(ctx context.Context, c client.Client, name, session string, start *terminalStart) error {
 	body, _ := json.Marshal(start) // which is text and numbers
-	response, err := c.Send(ctx, "PUT", client.Sandbox(name)+"/terminals/"+url.PathEscape(session), bytes.NewReader(body))
+	response, err := c.Send(
+		ctx,
+		"PUT",
+		client.Sandbox(name)+"/terminals/"+url.PathEscape(session),
+		bytes.NewReader(body),
+	)
 	if err != nil {
 		return err
 	}
@@ -72,10 +86,16 @@ func startTerminal(ctx context.Context, c client.Client, name, session string, s
 
 // attach only watches, without start.
 func attach(ctx context.Context, c client.Client, name, session, key string, start *terminalStart) (err error) {
-	v := &viewer{Client: c, path: client.Sandbox(name) + "/terminal", query: url.Values{"session": {session}}, watches: start == nil}
+	v := &viewer{
+		Client:  c,
+		path:    client.Sandbox(name) + "/terminal",
+		query:   url.Values{"session": {session}},
+		watches: start == nil,
+	}
 	if v.detachKeys, err = parseKey(key); err != nil {
 		return err
-	} else if v.watches {
+	}
+	if v.watches {
 		v.detachKeys += "\x03"
 		v.query.Set("mode", "watch")
 	} else if err := startTerminal(ctx, c, name, session, start); err != nil {
@@ -100,7 +120,8 @@ func parseKey(name string) (string, error) {
 	key, control := strings.CutPrefix(strings.ToUpper(name), "CTRL-")
 	if key == "NONE" {
 		return "", nil
-	} else if !control || len(key) != 1 || key[0] < '@' || key[0] > '_' {
+	}
+	if !control || len(key) != 1 || key[0] < '@' || key[0] > '_' {
 		return "", fmt.Errorf("--detach-key is %q; give one such as ctrl-] or ctrl-q, or none", name)
 	}
 	return string(key[0] - '@'), nil

@@ -57,15 +57,27 @@ func showEvent(line []byte) error {
 		return err
 	}
 	subject := cmp.Or(e.Target, e.Code, strings.Join(e.Paths, " "))
-	text := fmt.Sprintf("%s  %-16s %-13s %-12s %-8s %.120s", e.Time.Local().Format(time.DateTime), e.Action, e.Outcome, cmp.Or(e.Sandbox, "-"), e.Actor, subject)
+	text := fmt.Sprintf(
+		"%s  %-16s %-13s %-12s %-8s %.120s",
+		e.Time.Local().Format(time.DateTime),
+		e.Action,
+		e.Outcome,
+		cmp.Or(e.Sandbox, "-"),
+		e.Actor,
+		subject,
+	)
 	_, err := fmt.Println(strings.ReplaceAll(Printable(strings.TrimSpace(text)), "\n", `\n`))
 	return err
 }
 
 func auditCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "audit [SANDBOX]", Short: "Show the latest events; export or verify the log", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes,
-		Example: "  sandbar audit user-123 --follow\n  sandbar audit export >audit.jsonl\n  sandbar audit verify audit.jsonl",
+		Use:               "audit [SANDBOX]",
+		Short:             "Show the latest events; export or verify the log",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeSandboxes,
+		Example: "  sandbar audit user-123 --follow\n  sandbar audit export >audit.jsonl\n  sandbar audit " +
+			"verify audit.jsonl",
 	}
 	namespace := cmd.PersistentFlags().String("namespace", "", "for the admin token: another than default")
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on with events as they come")
@@ -75,13 +87,22 @@ func auditCommand() *cobra.Command {
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		show := showEvent
 		if *asJSON {
-			show = func(line []byte) error { _, err := fmt.Printf("%s\n", line); return err }
+			show = func(line []byte) error {
+				_, err := fmt.Printf("%s\n", line)
+				return err
+			}
 		}
 		var page struct {
 			Events       []json.RawMessage
 			MissingNodes []string
 		}
-		if err := c.JSON(ctx, "GET", fmt.Sprintf("/v1/audit?limit=%d&%s", max(*limit, 1), query(args).Encode()), nil, &page); err != nil {
+		if err := c.JSON(
+			ctx,
+			"GET",
+			fmt.Sprintf("/v1/audit?limit=%d&%s", max(*limit, 1), query(args).Encode()),
+			nil,
+			&page,
+		); err != nil {
 			return err
 		}
 		warnMissing(page.MissingNodes)
@@ -89,7 +110,8 @@ func auditCommand() *cobra.Command {
 		for i, event := range slices.Backward(page.Events) {
 			if err := json.Unmarshal(event, &newest); err != nil || i >= *limit {
 				continue
-			} else if err := show(event); err != nil {
+			}
+			if err := show(event); err != nil {
 				return err
 			}
 		}
@@ -107,7 +129,10 @@ func auditCommand() *cobra.Command {
 		return errors.Join(errors.New("the node stopped sending events"), err)
 	})
 	cmd.AddCommand(&cobra.Command{
-		Use: "export [SANDBOX]", Short: "Print all events as JSON Lines, oldest first", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes,
+		Use:               "export [SANDBOX]",
+		Short:             "Print all events as JSON Lines, oldest first",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeSandboxes,
 		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
 			return exported(ctx, c, query(args), func(lines io.Reader) error {
 				_, err := io.Copy(os.Stdout, lines)
@@ -115,7 +140,9 @@ func auditCommand() *cobra.Command {
 			})
 		}),
 	}, &cobra.Command{
-		Use: "verify [FILE]", Short: "Check the hash chains of an export, or of the cluster's log; exit with 1 if one is broken", Args: cobra.MaximumNArgs(1),
+		Use:   "verify [FILE]",
+		Short: "Check the hash chains of an export, or of the cluster's log; exit with 1 if one is broken",
+		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				return verifyFile(args[0])
@@ -130,19 +157,29 @@ func auditCommand() *cobra.Command {
 
 func warnMissing(nodes []string) {
 	if len(nodes) > 0 {
-		fmt.Fprintln(os.Stderr, "sandbar: these nodes did not answer, so their part is missing:", Printable(strings.Join(nodes, ", ")))
+		fmt.Fprintln(
+			os.Stderr,
+			"sandbar: these nodes did not answer, so their part is missing:",
+			Printable(strings.Join(nodes, ", ")),
+		)
 	}
 }
 
 func usageCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "usage [SANDBOX]", Short: "Show what a sandbox or the namespace has used, and its cost", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes}
+	cmd := &cobra.Command{
+		Use:               "usage [SANDBOX]",
+		Short:             "Show what a sandbox or the namespace has used, and its cost",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeSandboxes,
+	}
 	namespace := cmd.Flags().String("namespace", "", "for the admin token: another than default")
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		path := "/v1/usage?namespace=" + url.QueryEscape(*namespace)
 		if len(args) == 1 && *namespace != "" {
 			return errors.New("give a sandbox or --namespace; a sandbox is always of the token's own namespace")
-		} else if len(args) == 1 {
+		}
+		if len(args) == 1 {
 			path = client.Sandbox(args[0]) + "/usage"
 		}
 		return request(ctx, c, "GET", path, nil, *asJSON, showUsage)
@@ -158,12 +195,25 @@ func showUsage(u struct {
 	const mib = 1 << 20
 	warnMissing(u.MissingNodes)
 	return table("WHAT USED COST", [][3]string{
-		{"Runs", fmt.Sprintf("%.0f", u.Runs)}, {"Processor", fmt.Sprintf("%.3f s", u.CPUMs/1000), "cpu"}, {"Memory", fmt.Sprintf("%.0f MiB-seconds", u.MemoryByteSeconds/mib), "memory"},
-		{"Stored", fmt.Sprintf("%.2f MiB", u.StoredBytes/mib), "storage"}, {"Sent", fmt.Sprintf("%.2f MiB", u.EgressBytes/mib), "egress"}, {"Received", fmt.Sprintf("%.2f MiB", u.IngressBytes/mib)}, {"All", "", "total"},
+		{
+			"Runs",
+			fmt.Sprintf("%.0f", u.Runs),
+		},
+		{"Processor", fmt.Sprintf("%.3f s", u.CPUMs/1000), "cpu"},
+		{"Memory", fmt.Sprintf("%.0f MiB-seconds", u.MemoryByteSeconds/mib), "memory"},
+		{
+			"Stored",
+			fmt.Sprintf("%.2f MiB", u.StoredBytes/mib),
+			"storage",
+		},
+		{"Sent", fmt.Sprintf("%.2f MiB", u.EgressBytes/mib), "egress"},
+		{"Received", fmt.Sprintf("%.2f MiB", u.IngressBytes/mib)},
+		{"All", "", "total"},
 	}, func(row [3]string) []any {
 		if cost, priced := u.Cost[row[2]]; priced {
 			return []any{row[0], row[1], fmt.Sprintf("%.6f %v", cost, u.Cost["currency"])}
-		} else if row[2] == "total" {
+		}
+		if row[2] == "total" {
 			return []any{row[0], row[1], "no rates are set"}
 		}
 		return []any{row[0], row[1], ""}

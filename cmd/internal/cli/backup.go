@@ -24,19 +24,30 @@ const backupPath = "/v1/cluster/backup"
 
 func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "backup FILE", Short: "Copy the whole cluster into a file, while it serves", Args: cobra.ExactArgs(1),
+		Use:   "backup FILE",
+		Short: "Copy the whole cluster into a file, while it serves",
+		Args:  cobra.ExactArgs(1),
 		Long: `Copy the whole cluster into a file, or with - to standard output, while it serves: every
 sandbox, snapshot, template, token, policy and secret, the audit log and usage. The file
 is checked as it arrives, and appears only once it is whole. It is not encrypted.
 
 Exits with 1 if the backup is usable and something was left out, such as a dead node's log.`,
-		Example: "  sandbar backup monday.sandbar\n  sandbar backup --jurisdiction eu - | age -r \"$KEY\" >eu.sandbar.age",
+		Example: "  sandbar backup monday.sandbar\n  sandbar backup --jurisdiction eu - | age -r \"$KEY\" " +
+			">eu.sandbar.age",
 	}
-	only := cmd.Flags().StringSlice("jurisdiction", nil, `only the files and logs that are bound to these; "none" is for the rest`)
+	only := cmd.Flags().StringSlice(
+		"jurisdiction",
+		nil,
+		`only the files and logs that are bound to these; "none" is for the rest`,
+	)
 	lacking := cmd.Flags().Bool("partial", false, "leave out the sandboxes whose files no node can give")
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		to, partial := os.Stdout, args[0]+".partial-"+rand.Text()[:8]
-		if info, err := os.Stat(args[0]); args[0] == "-" && isTerminal(to) || err == nil && !info.Mode().IsRegular() && args[0] != "-" {
+		to := os.Stdout
+		partial := args[0] + ".partial-" + rand.Text()[:8]
+		if info, err := os.Stat(
+			args[0],
+		); args[0] == "-" && isTerminal(to) ||
+			err == nil && !info.Mode().IsRegular() && args[0] != "-" {
 			return errors.New("give the name of a plain file, or - and a pipe")
 		} else if args[0] != "-" {
 			if to, err = os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
@@ -45,14 +56,20 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 			defer os.Remove(partial)
 			defer to.Close()
 		}
-		response, err := c.Send(ctx, "GET", backupPath+"?"+url.Values{"jurisdiction": *only, "partial": {fmt.Sprint(*lacking)}}.Encode(), nil)
+		response, err := c.Send(
+			ctx,
+			"GET",
+			backupPath+"?"+url.Values{"jurisdiction": *only, "partial": {fmt.Sprint(*lacking)}}.Encode(),
+			nil,
+		)
 		if err != nil {
 			return err
 		}
 		defer response.Body.Close()
 		p := newProgress(isTerminal(os.Stderr))
 		all, err := backup.Check(io.TeeReader(response.Body, io.MultiWriter(to, p)))
-		if p.finish(); err == nil && args[0] != "-" {
+		p.finish()
+		if err == nil && args[0] != "-" {
 			if err = cmp.Or(to.Sync(), to.Close()); err == nil {
 				err = os.Rename(partial, args[0])
 			}
@@ -67,10 +84,19 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 
 // describeBackup fails if something was left out.
 func describeBackup(verb string, s backup.Summary) error {
-	text := fmt.Sprintf("%s %d sandboxes of cluster %s, with every write from before %s.\n", verb, s.Sandboxes, s.Cluster, s.StartedAt.Format(time.RFC3339))
+	text := fmt.Sprintf(
+		"%s %d sandboxes of cluster %s, with every write from before %s.\n",
+		verb,
+		s.Sandboxes,
+		s.Cluster,
+		s.StartedAt.Format(time.RFC3339),
+	)
 	if s.AwakeVMs > 0 {
-		text += fmt.Sprintf("Sandboxes whose VM was awake: %d. The backup has their files as last committed, and none of "+
-			"their processes. To keep a sandbox's processes, put it to sleep first.\n", s.AwakeVMs)
+		text += fmt.Sprintf(
+			"Sandboxes whose VM was awake: %d. The backup has their files as last committed, and none of "+
+				"their processes. To keep a sandbox's processes, put it to sleep first.\n",
+			s.AwakeVMs,
+		)
 	}
 	if len(s.Jurisdictions) > 0 {
 		text += fmt.Sprintf("Some of its files or logs are bound to: %s.\n", strings.Join(s.Jurisdictions, ", "))
@@ -78,7 +104,8 @@ func describeBackup(verb string, s backup.Summary) error {
 	for _, omission := range s.Omissions {
 		text += "Left out: " + omission + "\n"
 	}
-	if fmt.Fprint(os.Stderr, Printable(text)); len(s.Omissions) > 0 {
+	fmt.Fprint(os.Stderr, Printable(text))
+	if len(s.Omissions) > 0 {
 		return errCodeFailed
 	}
 	return nil
@@ -94,7 +121,11 @@ Exits with 1 if something was left out.`,
 		Example: "  sandbar restore --check monday.sandbar\n  sandbar restore monday.sandbar",
 	}
 	check := cmd.Flags().Bool("check", false, "only read the files, and say what they hold; needs no cluster")
-	partial := cmd.Flags().Bool("partial", false, "leave out what is bound to a jurisdiction that has no node, and secrets that no key opens")
+	partial := cmd.Flags().Bool(
+		"partial",
+		false,
+		"leave out what is bound to a jurisdiction that has no node, and secrets that no key opens",
+	)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		var files []io.Reader
 		var summaries []backup.Summary
@@ -108,9 +139,14 @@ Exits with 1 if something was left out.`,
 			if err == nil && !*check {
 				_, err = f.Seek(0, io.SeekStart)
 			}
-			if files, summaries = append(files, f), append(summaries, found...); err != nil {
+			files = append(files, f)
+			summaries = append(summaries, found...)
+			if err != nil {
 				return fmt.Errorf("%s: %w; nothing was changed", name, err)
-			} else if slices.ContainsFunc(found, func(s backup.Summary) bool { return s.Cluster != summaries[0].Cluster }) && !*check {
+			}
+			if slices.ContainsFunc(found, func(s backup.Summary) bool {
+				return s.Cluster != summaries[0].Cluster
+			}) && !*check {
 				return fmt.Errorf("%s and %s are of different clusters; restore those of one", names[0], name)
 			}
 		}
@@ -131,7 +167,8 @@ Exits with 1 if something was left out.`,
 func restore(ctx context.Context, c client.Client, files io.Reader, partial bool) error {
 	p := newProgress(isTerminal(os.Stderr))
 	response, err := c.Send(ctx, "PUT", fmt.Sprint(backupPath, "?partial=", partial), io.TeeReader(files, p))
-	if p.finish(); err != nil {
+	p.finish()
+	if err != nil {
 		return err
 	}
 	defer response.Body.Close()

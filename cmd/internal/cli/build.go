@@ -32,7 +32,9 @@ type buildFlags struct {
 
 func templateBuildCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "build NAME [DIRECTORY]", Short: "Build a new version of a template, from a Dockerfile or an image", Args: cobra.RangeArgs(1, 2),
+		Use:   "build NAME [DIRECTORY]",
+		Short: "Build a new version of a template, from a Dockerfile or an image",
+		Args:  cobra.RangeArgs(1, 2),
 		Long: `Build a new version of a template: from the Dockerfile in a directory, by default this
 one, or from an image. New sandboxes get it once it has been built.
 
@@ -51,10 +53,25 @@ from a snapshot in which it is running.`,
 	flags.StringVar(&b.Target, "target", "", "the Dockerfile's stage")
 	flags.StringVar(&b.Image, "image", "", "an image in a registry; with --archive, the tag to choose")
 	flags.StringVar(&f.archive, "archive", "", "an OCI layout, or what docker save wrote; - for standard input")
-	flags.StringArrayVar(&f.logins, "login", nil, "REGISTRY=USER:SECRET, where SECRET names the secret that is the password; may be repeated")
+	flags.StringArrayVar(
+		&f.logins,
+		"login",
+		nil,
+		"REGISTRY=USER:SECRET, where SECRET names the secret that is the password; may be repeated",
+	)
 	flags.StringSliceVar(&f.plain, "plain-http", nil, "registries that have no TLS")
-	flags.StringVar(&f.network, "network", "", "locked, balanced, open, or a JSON file (default balanced, and open for --image)")
-	flags.StringVar(&f.start, "start", "", "the application's command, or a JSON list of its arguments (default the image's ENTRYPOINT and CMD)")
+	flags.StringVar(
+		&f.network,
+		"network",
+		"",
+		"locked, balanced, open, or a JSON file (default balanced, and open for --image)",
+	)
+	flags.StringVar(
+		&f.start,
+		"start",
+		"",
+		"the application's command, or a JSON list of its arguments (default the image's ENTRYPOINT and CMD)",
+	)
 	flags.IntVar(&f.ready.Port, "ready-port", 0, "the application is ready once this port takes connections")
 	flags.StringVar(&f.ready.Command, "ready", "", "the application is ready once this command exits with 0")
 	flags.DurationVar(&f.readyTimeout, "ready-timeout", 0, "how long it has for that (default 2m)")
@@ -79,17 +96,27 @@ from a snapshot in which it is running.`,
 			}
 		case b.Image == "":
 			file := cmp.Or(f.file, findDockerfile(dir))
-			if b.Dockerfile, err = readCode(nil, file); err != nil || strings.TrimSpace(b.Dockerfile) == "" {
-				return fmt.Errorf("%w; give a directory that has a Dockerfile, or --file, --image or --archive", cmp.Or(err, fmt.Errorf("%s is empty", file)))
+			b.Dockerfile, err = readCode(nil, file)
+			if err != nil || strings.TrimSpace(b.Dockerfile) == "" {
+				return fmt.Errorf(
+					"%w; give a directory that has a Dockerfile, or --file, --image or --archive",
+					cmp.Or(err, fmt.Errorf("%s is empty", file)),
+				)
 			}
 			send = func(to string) error { return sendContext(ctx, c, to, dir, file) }
 		}
 		if send != nil {
 			b.Sandbox = fmt.Sprintf("template-%s-files-%s", args[0], sandbox.NewID())
-			spec := sandbox.Spec{Template: "base", Jurisdiction: b.Jurisdiction, DeleteAfter: sandbox.Duration((f.timeout + time.Hour).String()), Labels: map[string]string{"sandbar.build": args[0]}}
+			spec := sandbox.Spec{
+				Template:     "base",
+				Jurisdiction: b.Jurisdiction,
+				DeleteAfter:  sandbox.Duration((f.timeout + time.Hour).String()),
+				Labels:       map[string]string{"sandbar.build": args[0]},
+			}
 			if err := b.Check(); err != nil {
 				return err
-			} else if err := c.JSON(ctx, "PUT", client.Sandbox(b.Sandbox), spec, nil); err != nil {
+			}
+			if err := c.JSON(ctx, "PUT", client.Sandbox(b.Sandbox), spec, nil); err != nil {
 				return err
 			}
 			defer c.JSON(context.WithoutCancel(ctx), "DELETE", client.Sandbox(b.Sandbox), nil, nil)
@@ -129,7 +156,8 @@ func execOf(text string) (e sandbox.Exec) {
 }
 
 func (f buildFlags) fill(b *sandbox.Build) (err error) {
-	if b.TimeoutMs, f.ready.TimeoutMs = f.timeout.Milliseconds(), f.readyTimeout.Milliseconds(); f.start != "" {
+	b.TimeoutMs, f.ready.TimeoutMs = f.timeout.Milliseconds(), f.readyTimeout.Milliseconds()
+	if f.start != "" {
 		b.Start = new(execOf(f.start))
 	}
 	if probe := execOf(f.ready.Command); f.ready.Command != "" || f.ready.Port != 0 {
@@ -139,9 +167,20 @@ func (f buildFlags) fill(b *sandbox.Build) (err error) {
 		host, account, _ := strings.Cut(login, "=")
 		colon := strings.LastIndexByte(account, ':')
 		if colon < 1 {
-			return errors.New(`--login takes REGISTRY=USER:SECRET, where SECRET is the name that the password has in "sandbar secret ls"`)
+			return errors.New(
+				`--login takes REGISTRY=USER:SECRET, where SECRET is the name that the password has in "sandbar ` +
+					`secret ls"`,
+			)
 		}
-		b.Registries = append(b.Registries, sandbox.Registry{Host: host, User: account[:colon], Secret: account[colon+1:], PlainHTTP: slices.Contains(f.plain, host)})
+		b.Registries = append(
+			b.Registries,
+			sandbox.Registry{
+				Host:      host,
+				User:      account[:colon],
+				Secret:    account[colon+1:],
+				PlainHTTP: slices.Contains(f.plain, host),
+			},
+		)
 	}
 	for _, host := range f.plain {
 		if !slices.ContainsFunc(b.Registries, func(r sandbox.Registry) bool { return r.Host == host }) {
@@ -153,9 +192,11 @@ func (f buildFlags) fill(b *sandbox.Build) (err error) {
 	} else if f.network != "" {
 		text, err := readNetwork(f.network)
 		in := json.NewDecoder(strings.NewReader(string(text)))
-		if in.DisallowUnknownFields(); err != nil {
+		in.DisallowUnknownFields()
+		if err != nil {
 			return fmt.Errorf("--network takes locked, balanced, open, or a file: %w", err)
-		} else if err := in.Decode(&b.Network); err != nil {
+		}
+		if err := in.Decode(&b.Network); err != nil {
 			return fmt.Errorf("%s: %w", f.network, err)
 		}
 	}
@@ -177,7 +218,8 @@ func findDockerfile(dir string) string {
 // sendContext leaves out what .dockerignore names, so that it never leaves this machine.
 func sendContext(ctx context.Context, c client.Client, to, dir, dockerfile string) error {
 	var patterns []string
-	for _, name := range []string{dockerfile + ".dockerignore", filepath.Join(dir, ".dockerignore"), filepath.Join(dir, ".containerignore")} {
+	for _, name := range []string{dockerfile + ".dockerignore", filepath.Join(dir, ".dockerignore"),
+		filepath.Join(dir, ".containerignore")} {
 		if f, err := os.Open(name); err == nil {
 			defer f.Close()
 			if patterns, err = ignorefile.ReadAll(asSaved(f)); err != nil {

@@ -60,8 +60,30 @@ failed, and with 2 if the request did; exec exits with its command's status.`,
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(node...)
-	root.AddCommand(keygenCommand(), clusterCommand(), moveCommand(), runCommand(), lsCommand(), inspectCommand(), cpCommand(), rmCommand(), tokenCommand(), versionCommand())
-	root.AddCommand(execCommand(), attachCommand(), psCommand(), logsCommand(), killCommand(), portsCommand(), snapshotCommand(), forkCommand(), sleepCommand(), restartCommand())
+	root.AddCommand(
+		keygenCommand(),
+		clusterCommand(),
+		moveCommand(),
+		runCommand(),
+		lsCommand(),
+		inspectCommand(),
+		cpCommand(),
+		rmCommand(),
+		tokenCommand(),
+		versionCommand(),
+	)
+	root.AddCommand(
+		execCommand(),
+		attachCommand(),
+		psCommand(),
+		logsCommand(),
+		killCommand(),
+		portsCommand(),
+		snapshotCommand(),
+		forkCommand(),
+		sleepCommand(),
+		restartCommand(),
+	)
 	root.AddCommand(backupCommand(), restoreCommand(), fsckCommand())
 	root.AddCommand(templateCommand(), kitCommand(), upCommand(), diffCommand(), pullCommand())
 	root.AddCommand(policyCommand(), secretCommand(), auditCommand(), usageCommand(), languagesCommand(), mcpCommand())
@@ -97,7 +119,8 @@ func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
-		platform, engine := runtime.GOOS+"/"+runtime.GOARCH, "client-only"
+		platform := runtime.GOOS + "/" + runtime.GOARCH
+		engine := "client-only"
 		if info, ok := debug.ReadBuildInfo(); ok {
 			for _, module := range info.Deps {
 				if strings.HasSuffix(module.Path, "/v8go") {
@@ -106,7 +129,14 @@ func versionCommand() *cobra.Command {
 			}
 		}
 		if *asJSON {
-			return PrintJSON(map[string]string{"version": sandbox.Release(), "go": runtime.Version(), "engine": engine, "platform": platform})
+			return PrintJSON(
+				map[string]string{
+					"version":  sandbox.Release(),
+					"go":       runtime.Version(),
+					"engine":   engine,
+					"platform": platform,
+				},
+			)
 		}
 		fmt.Println("sandbar", sandbox.Release(), runtime.Version(), engine, platform)
 		return nil
@@ -116,7 +146,9 @@ func versionCommand() *cobra.Command {
 
 // Group returns a command that only has others.
 func Group(use, short string) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		return cmd.Help()
+	}}
 }
 
 // JSONFlag adds --json.
@@ -153,7 +185,8 @@ func DevFile() (string, error) {
 
 // connect returns the client. The dev node's token goes to that node alone.
 func connect() (client.Client, error) {
-	c, dev := client.Client{URL: os.Getenv("SANDBAR_URL"), Token: strings.TrimSpace(os.Getenv("SANDBAR_TOKEN"))}, client.Client{URL: "http://" + DefaultListen}
+	c := client.Client{URL: os.Getenv("SANDBAR_URL"), Token: strings.TrimSpace(os.Getenv("SANDBAR_TOKEN"))}
+	dev := client.Client{URL: "http://" + DefaultListen}
 	if file := os.Getenv("SANDBAR_TOKEN_FILE"); c.Token == "" && file != "" {
 		var err error
 		if c.Token, err = settings.ReadSecret(file); err != nil {
@@ -167,7 +200,8 @@ func connect() (client.Client, error) {
 			}
 		}
 	}
-	if c.URL = strings.TrimRight(strings.TrimSpace(c.URL), "/"); c.URL == "" {
+	c.URL = strings.TrimRight(strings.TrimSpace(c.URL), "/")
+	if c.URL == "" {
 		c.URL = dev.URL
 	}
 	if c.Token == "" && c.URL == dev.URL {

@@ -46,12 +46,19 @@ func nodePath(name string) string { return "/v1/cluster/nodes/" + url.PathEscape
 
 func clusterCommand() *cobra.Command {
 	cmd := statusCommand("cluster", "Show the cluster; drain, resume or remove a node")
-	cmd.AddCommand(statusCommand("status", "Show the nodes, and what is short of copies"), drainCommand(), removeCommand(), waitCommand(), rotateCommand(), &cobra.Command{
-		Use: "resume NODE", Short: "End a drain, so that the node takes sandboxes again", Args: cobra.ExactArgs(1),
-		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
-			return c.JSON(ctx, "POST", nodePath(args[0])+"/resume", nil, nil)
-		}),
-	})
+	cmd.AddCommand(
+		statusCommand("status", "Show the nodes, and what is short of copies"),
+		drainCommand(),
+		removeCommand(),
+		waitCommand(),
+		rotateCommand(),
+		&cobra.Command{
+			Use: "resume NODE", Short: "End a drain, so that the node takes sandboxes again", Args: cobra.ExactArgs(1),
+			RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
+				return c.JSON(ctx, "POST", nodePath(args[0])+"/resume", nil, nil)
+			}),
+		},
+	)
 	return cmd
 }
 
@@ -65,23 +72,38 @@ func statusCommand(use, short string) *cobra.Command {
 }
 
 func showCluster(c cluster) error {
-	err := table("NAME REGION JURISDICTION STATUS ROLE AWAKE REPLICAS RTT ADDRESS RELEASE", c.Nodes, func(m member) []any {
-		role, roundTrip := "", ""
-		if m.Name == c.Leader {
-			role = "leader"
-		} else if m.Voter {
-			role = "voter"
-		}
-		if m.RoundTripMs > 0 {
-			roundTrip = fmt.Sprintf("%.1fms", m.RoundTripMs)
-		}
-		if m.Drained && m.Status == "draining" {
-			m.Status = "drained"
-		} else if m.Full {
-			m.Status += ",full"
-		}
-		return []any{m.Name, m.Region, m.Jurisdiction, m.Status, role, m.Awake, m.Replicas, roundTrip, m.Address, m.Release}
-	})
+	err := table(
+		"NAME REGION JURISDICTION STATUS ROLE AWAKE REPLICAS RTT ADDRESS RELEASE",
+		c.Nodes,
+		func(m member) []any {
+			role, roundTrip := "", ""
+			if m.Name == c.Leader {
+				role = "leader"
+			} else if m.Voter {
+				role = "voter"
+			}
+			if m.RoundTripMs > 0 {
+				roundTrip = fmt.Sprintf("%.1fms", m.RoundTripMs)
+			}
+			if m.Drained && m.Status == "draining" {
+				m.Status = "drained"
+			} else if m.Full {
+				m.Status += ",full"
+			}
+			return []any{
+				m.Name,
+				m.Region,
+				m.Jurisdiction,
+				m.Status,
+				role,
+				m.Awake,
+				m.Replicas,
+				roundTrip,
+				m.Address,
+				m.Release,
+			}
+		},
+	)
 	if c.Leader == "" {
 		fmt.Println("\nThis node cannot reach a quorum. That is what it last knew.")
 	} else if len(c.UnderReplicated) == 0 {
@@ -153,7 +175,8 @@ func (c cluster) unsettled(nodes int) string {
 	for _, m := range c.Nodes {
 		if m.Status != "alive" && !(m.Drained && m.Status == "draining") {
 			return fmt.Sprintf("node %s is %s", m.Name, m.Status)
-		} else if m.Voter {
+		}
+		if m.Voter {
 			voters++
 		}
 	}
@@ -171,7 +194,11 @@ func (c cluster) unsettled(nodes int) string {
 }
 
 func waitCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "wait", Short: "Wait until every node is up and every file has its copies, so that a node can stop", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "wait",
+		Short: "Wait until every node is up and every file has its copies, so that a node can stop",
+		Args:  cobra.NoArgs,
+	}
 	nodes := cmd.Flags().Int("nodes", 1, "how many must have joined")
 	timeout := cmd.Flags().Duration("timeout", 15*time.Minute, "when to give up")
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
@@ -182,18 +209,22 @@ func waitCommand() *cobra.Command {
 			var status cluster
 			try, done := context.WithTimeout(ctx, 10*time.Second)
 			err := c.JSON(try, "GET", "/v1/cluster", nil, &status)
-			if done(); errors.Is(err, sandbox.Unauthorized) {
+			done()
+			if errors.Is(err, sandbox.Unauthorized) {
 				return err
-			} else if err == nil {
+			}
+			if err == nil {
 				why = status.unsettled(*nodes)
 			} else if ctx.Err() == nil {
 				why = err.Error()
 			}
 			if why == "" {
 				return nil
-			} else if !sandbox.Pause(ctx, 250*time.Millisecond) {
+			}
+			if !sandbox.Pause(ctx, 250*time.Millisecond) {
 				return fmt.Errorf("gave up waiting: %s", why)
-			} else if time.Since(told) > 10*time.Second {
+			}
+			if time.Since(told) > 10*time.Second {
 				told = time.Now()
 				fmt.Fprintln(os.Stderr, "Waiting:", Printable(why))
 			}
@@ -204,7 +235,9 @@ func waitCommand() *cobra.Command {
 
 func rotateCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "rotate-root", Short: "Make a new root for secrets and identities, and seal every secret under it", Args: cobra.NoArgs,
+		Use:   "rotate-root",
+		Short: "Make a new root for secrets and identities, and seal every secret under it",
+		Args:  cobra.NoArgs,
 		RunE: withClient(func(ctx context.Context, c client.Client, _ []string) error {
 			return request(ctx, c, "POST", "/v1/cluster/rotate-root", nil, false, func(r struct{ Secrets int }) error {
 				_, err := fmt.Printf("The cluster has a new root, and %d secrets are sealed under it.\n", r.Secrets)

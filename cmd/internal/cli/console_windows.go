@@ -11,7 +11,8 @@ import (
 
 // resizes tells of changes to the console's size, for which Windows has no signal, until ctx ends.
 func resizes(ctx context.Context) <-chan struct{} {
-	resized, was := make(chan struct{}, 1), window()
+	resized := make(chan struct{}, 1)
+	was := window()
 	go sandbox.Every(ctx, 250*time.Millisecond, func() {
 		if now := window(); now != was && len(resized) == 0 {
 			was = now
@@ -25,6 +26,9 @@ func resizes(ctx context.Context) <-chan struct{} {
 func takeEscapes() (undo func()) {
 	var was uint32
 	windows.GetConsoleMode(windows.Stdout, &was)
-	windows.SetConsoleMode(windows.Stdout, was|windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING|windows.DISABLE_NEWLINE_AUTO_RETURN)
+	windows.SetConsoleMode(
+		windows.Stdout,
+		was|windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING|windows.DISABLE_NEWLINE_AUTO_RETURN,
+	)
 	return func() { windows.SetConsoleMode(windows.Stdout, was) }
 }

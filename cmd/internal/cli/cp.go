@@ -24,11 +24,16 @@ func cpCommand() *cobra.Command {
 One side is SANDBOX:PATH, and the other a local path or - for standard input or
 output. As with cp -r, the source goes inside a destination that is a directory,
 and DIR/. stands for what DIR holds. Write a colon in a sandbox's name as \:`,
-		Example: "  sandbar cp data.csv user-123:\n  sandbar cp node_modules user-123:\n  sandbar cp user-123:out/report.md .",
-		Args:    cobra.ExactArgs(2),
+		Example: "  sandbar cp data.csv user-123:\n  sandbar cp node_modules user-123:\n  sandbar cp " +
+			"user-123:out/report.md .",
+		Args: cobra.ExactArgs(2),
 	}
 	cmd.Flags().BoolP("recursive", "r", true, "directories are always copied whole")
-	showProgress := cmd.Flags().Bool("progress", isTerminal(os.Stderr), "report progress on a copy that takes more than a second")
+	showProgress := cmd.Flags().Bool(
+		"progress",
+		isTerminal(os.Stderr),
+		"report progress on a copy that takes more than a second",
+	)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		p := newProgress(*showProgress)
 		defer p.finish()
@@ -45,7 +50,8 @@ and DIR/. stands for what DIR holds. Write a colon in a sandbox's name as \:`,
 }
 
 func isRemote(arg string) bool {
-	return parseRemote(arg).hasPath && !strings.HasPrefix(arg, "/") && !strings.HasPrefix(arg, "./") && !strings.HasPrefix(arg, "../")
+	return parseRemote(arg).hasPath && !strings.HasPrefix(arg, "/") && !strings.HasPrefix(arg, "./") &&
+		!strings.HasPrefix(arg, "../")
 }
 
 // isDir reports whether a path is a directory, and fails if it is nothing.
@@ -77,8 +83,12 @@ func upload(ctx context.Context, c client.Client, from string, to remote, p *pro
 	}
 	// A token that may only write cannot look, and a new sandbox has nothing to see.
 	inside, _ := to.isDir(ctx, c)
-	dir, name := to.path, filepath.Base(from)
-	if clean := path.Clean(to.path); !inside && !strings.HasSuffix(to.path, "/") && clean != "." && clean != sandbox.Root {
+	dir := to.path
+	name := filepath.Base(from)
+	if clean := path.Clean(
+		to.path,
+	); !inside && !strings.HasSuffix(to.path, "/") && clean != "." &&
+		clean != sandbox.Root {
 		dir, name = path.Split(to.path)
 	} else if name == ".." {
 		name = "."

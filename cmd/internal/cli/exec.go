@@ -28,7 +28,8 @@ func parseEnv(pairs []string) (map[string]string, error) {
 	env := map[string]string{}
 	for _, pair := range pairs {
 		name, value, ok := strings.Cut(pair, "=")
-		if env[name] = value; !ok {
+		env[name] = value
+		if !ok {
 			return nil, fmt.Errorf("--env %q must be NAME=VALUE", pair)
 		}
 	}
@@ -72,9 +73,13 @@ before them if any starts with a hyphen.`,
 
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
 		given := commandOf(args[1:])
-		e.TimeoutMs, e.Command, e.Argv = timeout.Milliseconds(), given.Command, given.Argv
-		if e.Env, err = parseEnv(env); err == nil && stdin {
-			if e.StdinBase64, err = io.ReadAll(io.LimitReader(os.Stdin, maxStdin+1)); len(e.StdinBase64) > maxStdin {
+		e.TimeoutMs = timeout.Milliseconds()
+		e.Command = given.Command
+		e.Argv = given.Argv
+		e.Env, err = parseEnv(env)
+		if err == nil && stdin {
+			e.StdinBase64, err = io.ReadAll(io.LimitReader(os.Stdin, maxStdin+1))
+			if len(e.StdinBase64) > maxStdin {
 				err = fmt.Errorf(`the input is over the limit of %d MiB; copy it in with "sandbar cp"`, maxStdin>>20)
 			}
 		}
@@ -95,7 +100,8 @@ before them if any starts with a hyphen.`,
 		}
 		if err != nil {
 			return err
-		} else if result == nil {
+		}
+		if result == nil {
 			return errors.New("the node went away before the command ended")
 		}
 		return exited(result.ExitCode, result.Exit)
@@ -109,9 +115,11 @@ func showUntil(last string, into any) func(name string, data []byte) error {
 		var chunk struct{ Data []byte }
 		if name == last {
 			return json.Unmarshal(data, into)
-		} else if err := json.Unmarshal(data, &chunk); err != nil {
+		}
+		if err := json.Unmarshal(data, &chunk); err != nil {
 			return err
-		} else if name == "stderr" {
+		}
+		if name == "stderr" {
 			return show(os.Stderr, chunk.Data)
 		}
 		return show(os.Stdout, chunk.Data)

@@ -46,7 +46,13 @@ what another copy allows. Exits with 1 if something is lost, or could not be rea
 }
 
 func (r fsckReport) String() string {
-	text := fmt.Sprintf("Read %d chunks (%.1f MiB) of %d sandboxes, and repaired %d.\n", r.Chunks, float64(r.Bytes)/(1<<20), r.Sandboxes, r.Repaired)
+	text := fmt.Sprintf(
+		"Read %d chunks (%.1f MiB) of %d sandboxes, and repaired %d.\n",
+		r.Chunks,
+		float64(r.Bytes)/(1<<20),
+		r.Sandboxes,
+		r.Repaired,
+	)
 	for _, d := range r.Damaged {
 		where := fmt.Sprintf("sandbox %q of namespace %q", d.Sandbox, d.Namespace)
 		if d.Node != "" {

@@ -14,7 +14,13 @@ import (
 )
 
 // createFor creates a sandbox unless it exists. Only the user's own spec must agree with one that does.
-func createFor(ctx context.Context, c client.Client, name string, set *kit.Set, spec sandbox.Spec) (described sandbox.Sandbox, err error) {
+func createFor(
+	ctx context.Context,
+	c client.Client,
+	name string,
+	set *kit.Set,
+	spec sandbox.Spec,
+) (described sandbox.Sandbox, err error) {
 	if errors.Is(c.JSON(ctx, "GET", client.Sandbox(name), nil, nil), sandbox.SandboxNotFound) {
 		if set.Spec.Template, set.Spec.TemplateVersion, err = parseTemplate(set.Spec.Template); err != nil {
 			return described, err
@@ -51,7 +57,9 @@ func applyKits(ctx context.Context, c client.Client, name string, set *kit.Set) 
 func kitCommand() *cobra.Command {
 	cmd := Group("kit", "Give a sandbox files, settings and set-up from YAML files")
 	apply := &cobra.Command{
-		Use: "apply SANDBOX FILE...", Short: "Apply kits in order, and create the sandbox if need be", Args: cobra.MinimumNArgs(2),
+		Use:     "apply SANDBOX FILE...",
+		Short:   "Apply kits in order, and create the sandbox if need be",
+		Args:    cobra.MinimumNArgs(2),
 		Example: "  sandbar kit apply user-123 node.yaml agent.yaml",
 	}
 	asJSON := JSONFlag(apply)
@@ -59,7 +67,8 @@ func kitCommand() *cobra.Command {
 		set, err := kit.Load(args[1:])
 		if err != nil {
 			return err
-		} else if _, err := createFor(ctx, c, args[0], set, sandbox.Spec{}); err != nil {
+		}
+		if _, err := createFor(ctx, c, args[0], set, sandbox.Spec{}); err != nil {
 			return err
 		}
 		switch result, err := applyKits(ctx, c, args[0], set); {
@@ -73,7 +82,9 @@ func kitCommand() *cobra.Command {
 		return nil
 	})
 	cmd.AddCommand(apply, &cobra.Command{
-		Use: "show FILE...", Short: "Check kits, and print them with those that they include, as the API's JSON", Args: cobra.MinimumNArgs(1),
+		Use:   "show FILE...",
+		Short: "Check kits, and print them with those that they include, as the API's JSON",
+		Args:  cobra.MinimumNArgs(1),
 		RunE: func(_ *cobra.Command, files []string) error {
 			set, err := kit.Load(files)
 			if err != nil {

@@ -32,13 +32,27 @@ func languagesCommand() *cobra.Command {
 		all, err := listLanguages(ctx, c)
 		if err != nil {
 			return err
-		} else if *asJSON {
+		}
+		if *asJSON {
 			return PrintJSON(all)
 		}
 		out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(out, "NAME\tALIASES\tRUNS AS\tTEMPLATE")
 		for _, l := range all {
-			fmt.Fprintln(out, Printable(strings.Join([]string{l.Name, strings.Join(l.Aliases, ","), map[bool]string{true: "cells", false: "programs"}[l.Cells], cmp.Or(l.Template, "base")}, "\t")))
+			fmt.Fprintln(
+				out,
+				Printable(
+					strings.Join(
+						[]string{
+							l.Name,
+							strings.Join(l.Aliases, ","),
+							map[bool]string{true: "cells", false: "programs"}[l.Cells],
+							cmp.Or(l.Template, "base"),
+						},
+						"\t",
+					),
+				),
+			)
 		}
 		return out.Flush()
 	})
@@ -50,24 +64,34 @@ func languageOf(ctx context.Context, c client.Client, file string) (string, erro
 	extension := strings.ToLower(filepath.Ext(file))
 	if extension == ".mts" || extension == ".cts" {
 		return "typescript", nil
-	} else if extension == "" {
+	}
+	if extension == "" {
 		return "", nil
 	}
 	all, err := listLanguages(ctx, c)
-	if i := slices.IndexFunc(all, func(l sandbox.Language) bool { return strings.ToLower(filepath.Ext(l.File)) == extension }); i >= 0 {
+	if i := slices.IndexFunc(all, func(l sandbox.Language) bool {
+		return strings.ToLower(filepath.Ext(l.File)) == extension
+	}); i >= 0 {
 		return all[i].Name, nil
 	}
 	return "", err
 }
 
 // imageFiles are the extensions of the outputs that are saved.
-var imageFiles = map[string]string{"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/svg+xml": ".svg", "application/pdf": ".pdf"}
+var imageFiles = map[string]string{
+	"image/png":       ".png",
+	"image/jpeg":      ".jpg",
+	"image/gif":       ".gif",
+	"image/svg+xml":   ".svg",
+	"application/pdf": ".pdf",
+}
 
 // showOutputs saves each image in a directory, under a name that no file has, and prints the text of the rest.
 func showOutputs(outputs []sandbox.RichOutput, dir string) error {
 	shown := map[int]bool{0: true}
 	for _, output := range outputs {
-		data, err := []byte(output.Data), error(nil)
+		data := []byte(output.Data)
+		err := error(nil)
 		extension := imageFiles[output.MimeType]
 		if extension != "" && extension != ".svg" {
 			data, err = base64.StdEncoding.DecodeString(output.Data)
@@ -80,7 +104,8 @@ func showOutputs(outputs []sandbox.RichOutput, dir string) error {
 			}
 			err = show(os.Stdout, append(data, '\n'))
 		}
-		if shown[output.Display] = true; err != nil {
+		shown[output.Display] = true
+		if err != nil {
 			return fmt.Errorf("keep the run's %.40s: %w", output.MimeType, err)
 		}
 	}
@@ -92,10 +117,15 @@ func saveNew(dir, extension string, data []byte) error {
 		return err
 	}
 	for n := 1; ; n++ {
-		f, err := os.OpenFile(filepath.Join(dir, fmt.Sprint("chart-", n, extension)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		f, err := os.OpenFile(
+			filepath.Join(dir, fmt.Sprint("chart-", n, extension)),
+			os.O_WRONLY|os.O_CREATE|os.O_EXCL,
+			0o666,
+		)
 		if errors.Is(err, fs.ErrExist) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		_, err = f.Write(data)

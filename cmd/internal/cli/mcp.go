@@ -30,7 +30,12 @@ The sandbox is the one that --sandbox names, or else the one that the token is f
 		if err := c.JSON(ctx, "GET", path, nil, nil); err != nil && !errors.Is(err, sandbox.Internal) {
 			return err
 		}
-		self, node := &mcp.Implementation{Name: "sandbar", Version: sandbox.Release()}, &mcp.StreamableClientTransport{Endpoint: c.URL + path, HTTPClient: &http.Client{Transport: bearer(c.Token)}, DisableStandaloneSSE: true}
+		self := &mcp.Implementation{Name: "sandbar", Version: sandbox.Release()}
+		node := &mcp.StreamableClientTransport{
+			Endpoint:             c.URL + path,
+			HTTPClient:           &http.Client{Transport: bearer(c.Token)},
+			DisableStandaloneSSE: true,
+		}
 		// Each call has a session of its own, so that a node's restart costs only that call.
 		connect := func(ctx context.Context) (*mcp.ClientSession, error) {
 			return mcp.NewClient(self, nil).Connect(ctx, node, nil)
@@ -51,7 +56,10 @@ The sandbox is the one that --sandbox names, or else the one that the token is f
 					return nil, err
 				}
 				defer session.Close()
-				return session.CallTool(ctx, &mcp.CallToolParams{Name: call.Params.Name, Arguments: call.Params.Arguments})
+				return session.CallTool(
+					ctx,
+					&mcp.CallToolParams{Name: call.Params.Name, Arguments: call.Params.Arguments},
+				)
 			})
 		}
 		if err := server.Run(ctx, &mcp.StdioTransport{}); ctx.Err() == nil {

@@ -18,9 +18,14 @@ import (
 func policyCommand() *cobra.Command {
 	cmd := Group("policy", "Set what a sandbox may reach, and explain verdicts")
 	cmd.AddCommand(policyCheckCommand(), policySetCommand(), policyScanCommand(), &cobra.Command{
-		Use: "show SANDBOX", Short: "Print a sandbox's network, as JSON", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes,
+		Use:               "show SANDBOX",
+		Short:             "Print a sandbox's network, as JSON",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes,
 		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
-			return request(ctx, c, "GET", client.Sandbox(args[0]), nil, false, func(s sandbox.Sandbox) error { return PrintJSON(s.Spec.Network) })
+			return request(ctx, c, "GET", client.Sandbox(args[0]), nil, false, func(s sandbox.Sandbox) error {
+				return PrintJSON(s.Spec.Network)
+			})
 		}),
 	})
 	return cmd
@@ -66,7 +71,8 @@ with 1 if that is a denial. Without a sandbox it is the namespace's default spec
 				return []string{v.Reason}, true
 			}
 			lines = append(lines, "Allowed by "+v.By+".")
-			for _, note := range [][2]string{{"Addresses", strings.Join(v.Addresses, ", ")}, {"Secrets added", strings.Join(v.Secrets, ", ")}, {"Webhook", v.Webhook}, {"But", v.Reason}} {
+			for _, note := range [][2]string{{"Addresses", strings.Join(v.Addresses, ", ")},
+				{"Secrets added", strings.Join(v.Secrets, ", ")}, {"Webhook", v.Webhook}, {"But", v.Reason}} {
 				if note[1] != "" {
 					lines = append(lines, note[0]+": "+note[1])
 				}
@@ -81,7 +87,14 @@ with 1 if that is a denial. Without a sandbox it is the namespace's default spec
 }
 
 // judged posts a question, prints the answer, and fails if that is a refusal.
-func judged[T any](ctx context.Context, c client.Client, path string, in any, asJSON bool, describe func(T) (lines []string, refused bool)) error {
+func judged[T any](
+	ctx context.Context,
+	c client.Client,
+	path string,
+	in any,
+	asJSON bool,
+	describe func(T) (lines []string, refused bool),
+) error {
 	var answer json.RawMessage
 	var decoded T
 	if err := c.JSON(ctx, "POST", path, in, &answer); err != nil {
@@ -102,9 +115,12 @@ func judged[T any](ctx context.Context, c client.Client, path string, in any, as
 
 func policySetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "set SANDBOX", Short: "Replace a sandbox's network, and create it if need be",
-		Example: "  sandbar policy set user-123 --preset balanced --allow api.example.com --deny gitlab.com\n  sandbar policy set user-123 --file network.json",
-		Args:    cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes,
+		Use:   "set SANDBOX",
+		Short: "Replace a sandbox's network, and create it if need be",
+		Example: "  sandbar policy set user-123 --preset balanced --allow api.example.com --deny " +
+			"gitlab.com\n  sandbar policy set user-123 --file network.json",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes,
 	}
 	var n sandbox.Network
 	flags := cmd.Flags()
@@ -120,7 +136,8 @@ func policySetCommand() *cobra.Command {
 		for i, place := range append(*deny, *allow...) {
 			rule := sandbox.Rule{Host: place, Action: map[bool]string{true: "deny", false: "allow"}[i < len(*deny)]}
 			if strings.Count(place, "/") == 1 {
-				rule.Host, rule.CIDR = "", place
+				rule.Host = ""
+				rule.CIDR = place
 			}
 			n.Rules = append(n.Rules, rule)
 		}
@@ -139,21 +156,38 @@ func policySetCommand() *cobra.Command {
 }
 
 func policyScanCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "scan FILE", Short: "Scan code, and exit with 1 if the namespace would not run it", Args: cobra.ExactArgs(1)}
-	language := cmd.Flags().StringP("language", "l", "", "javascript, typescript, python or bash (default by the file's extension)")
+	cmd := &cobra.Command{
+		Use:   "scan FILE",
+		Short: "Scan code, and exit with 1 if the namespace would not run it",
+		Args:  cobra.ExactArgs(1),
+	}
+	language := cmd.Flags().StringP(
+		"language",
+		"l",
+		"",
+		"javascript, typescript, python or bash (default by the file's extension)",
+	)
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		code, err := readCode(nil, args[0])
 		if err != nil {
 			return err
 		}
-		byName := map[string]string{".py": "python", ".sh": "bash", ".ts": "typescript", ".mts": "typescript", ".cts": "typescript"}[strings.ToLower(filepath.Ext(args[0]))]
-		return judged(ctx, c, "/v1/policy/scan", map[string]string{"code": code, "language": cmp.Or(*language, byName)}, *asJSON, func(scan struct {
-			Findings []string
-			Refused  bool
-		}) ([]string, bool) {
-			return scan.Findings, scan.Refused
-		})
+		byName := map[string]string{".py": "python", ".sh": "bash", ".ts": "typescript", ".mts": "typescript",
+			".cts": "typescript"}[strings.ToLower(filepath.Ext(args[0]))]
+		return judged(
+			ctx,
+			c,
+			"/v1/policy/scan",
+			map[string]string{"code": code, "language": cmp.Or(*language, byName)},
+			*asJSON,
+			func(scan struct {
+				Findings []string
+				Refused  bool
+			}) ([]string, bool) {
+				return scan.Findings, scan.Refused
+			},
+		)
 	})
 	return cmd
 }

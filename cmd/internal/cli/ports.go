@@ -27,38 +27,53 @@ type exposedPort struct {
 
 func portsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "ports SANDBOX [[LOCAL:]PORT]...", Short: "Forward ports of a sandbox to this machine, or give them preview URLs",
+		Use:   "ports SANDBOX [[LOCAL:]PORT]...",
+		Short: "Forward ports of a sandbox to this machine, or give them preview URLs",
 		Long: `Forward TCP ports of a sandbox to this machine's loopback, until interrupted.
 With --expose, give them preview URLs instead. With no port, list those.`,
-		Example: "  sandbar ports user-123 5432 8080:3000\n  sandbar ports user-123 --expose 3000",
-		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: completeSandboxes,
+		Example:           "  sandbar ports user-123 5432 8080:3000\n  sandbar ports user-123 --expose 3000",
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: completeSandboxes,
 	}
 	flags := cmd.Flags()
-	expose, unexpose := flags.Bool("expose", false, "give the ports preview URLs, and print those"), flags.Bool("unexpose", false, "take their preview URLs away")
+	expose := flags.Bool("expose", false, "give the ports preview URLs, and print those")
+	unexpose := flags.Bool("unexpose", false, "take their preview URLs away")
 	public := flags.Bool("public", false, "like --expose, and the URLs need no token")
 	cmd.MarkFlagsMutuallyExclusive("expose", "unexpose")
 	cmd.MarkFlagsMutuallyExclusive("public", "unexpose")
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
-		path, previews := client.Sandbox(args[0])+"/ports", *expose || *public || *unexpose
+		path := client.Sandbox(args[0]) + "/ports"
+		previews := *expose || *public || *unexpose
 		switch {
 		case len(args) == 1 && previews:
 			return errors.New("give a port after the sandbox's name")
 		case len(args) == 1:
 			return request(ctx, c, "GET", path, nil, *asJSON, func(all struct{ Ports []exposedPort }) error {
-				return table("PORT PUBLIC URL", all.Ports, func(p exposedPort) []any { return []any{p.Port, p.Public, p.URL} })
+				return table("PORT PUBLIC URL", all.Ports, func(p exposedPort) []any {
+					return []any{p.Port, p.Public, p.URL}
+				})
 			})
 		case !previews:
 			return forwardAll(ctx, c, args[0], args[1:])
 		}
 		for _, port := range args[1:] {
-			if err = checkPort(port); err == nil && *unexpose {
+			err = checkPort(port)
+			if err == nil && *unexpose {
 				err = c.JSON(ctx, "DELETE", path+"/"+port, nil, nil)
 			} else if err == nil {
-				err = request(ctx, c, "PUT", path+"/"+port, map[string]bool{"public": *public}, *asJSON, func(p exposedPort) error {
-					_, err := fmt.Println(p.URL)
-					return err
-				})
+				err = request(
+					ctx,
+					c,
+					"PUT",
+					path+"/"+port,
+					map[string]bool{"public": *public},
+					*asJSON,
+					func(p exposedPort) error {
+						_, err := fmt.Println(p.URL)
+						return err
+					},
+				)
 			}
 			if err != nil {
 				break
@@ -100,7 +115,8 @@ func forwardAll(ctx context.Context, c client.Client, name string, pairs []strin
 				conn, err := listener.Accept()
 				if ctx.Err() != nil {
 					return nil
-				} else if err != nil {
+				}
+				if err != nil {
 					return err
 				}
 				go forward(ctx, c, client.Sandbox(name)+"/ports/"+port+"/tunnel", conn)

@@ -18,23 +18,41 @@ func processPath(args []string) string {
 }
 
 func psCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "ps SANDBOX", Short: "List a sandbox's background processes", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes}
+	cmd := &cobra.Command{
+		Use:               "ps SANDBOX",
+		Short:             "List a sandbox's background processes",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes,
+	}
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(ctx, c, "GET", client.Sandbox(args[0])+"/processes", nil, *asJSON, func(list struct{ Processes []sandbox.Process }) error {
-			return table("ID PID STATE STARTED COMMAND", list.Processes, func(p sandbox.Process) []any {
-				if p.ExitCode != nil {
-					p.State = fmt.Sprintf("exited (%d)", *p.ExitCode)
-				}
-				return []any{p.ID, p.PID, p.State, p.StartedAt, p.Command}
-			})
-		})
+		return request(
+			ctx,
+			c,
+			"GET",
+			client.Sandbox(args[0])+"/processes",
+			nil,
+			*asJSON,
+			func(list struct{ Processes []sandbox.Process }) error {
+				return table("ID PID STATE STARTED COMMAND", list.Processes, func(p sandbox.Process) []any {
+					if p.ExitCode != nil {
+						p.State = fmt.Sprintf("exited (%d)", *p.ExitCode)
+					}
+					return []any{p.ID, p.PID, p.State, p.StartedAt, p.Command}
+				})
+			},
+		)
 	})
 	return cmd
 }
 
 func logsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "logs SANDBOX PROCESS", Short: "Print a background process's output", Args: cobra.ExactArgs(2), ValidArgsFunction: completeSandboxes}
+	cmd := &cobra.Command{
+		Use:               "logs SANDBOX PROCESS",
+		Short:             "Print a background process's output",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: completeSandboxes,
+	}
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on until it exits, and exit with its status")
 	offset := cmd.Flags().Int64("offset", 0, "start at this byte")
 	asJSON := JSONFlag(cmd)
@@ -49,7 +67,8 @@ func logsCommand() *cobra.Command {
 		var p sandbox.Process
 		if err := c.Events(ctx, "GET", path, nil, showUntil("exit", &p)); err != nil {
 			return err
-		} else if p.ExitCode == nil {
+		}
+		if p.ExitCode == nil {
 			return errors.New("the node went away before the process ended")
 		}
 		return exited(*p.ExitCode, p.Exit)
@@ -58,7 +77,12 @@ func logsCommand() *cobra.Command {
 }
 
 func killCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "kill SANDBOX PROCESS", Short: "Send a signal to a background process and its group", Args: cobra.ExactArgs(2), ValidArgsFunction: completeSandboxes}
+	cmd := &cobra.Command{
+		Use:               "kill SANDBOX PROCESS",
+		Short:             "Send a signal to a background process and its group",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: completeSandboxes,
+	}
 	body := map[string]*string{"signal": cmd.Flags().StringP("signal", "s", "TERM", "its name")}
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return c.JSON(ctx, "POST", processPath(args)+"/signal", body, nil)

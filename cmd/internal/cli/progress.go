@@ -22,7 +22,8 @@ func newProgress(report bool) *progress {
 	p := &progress{stop: make(chan struct{}), ended: make(chan struct{})}
 	go func() {
 		defer close(p.ended)
-		started, shown := time.Now(), false
+		started := time.Now()
+		shown := false
 		for wait := time.Second; report; wait = 250 * time.Millisecond {
 			select {
 			case <-time.After(wait):
@@ -40,7 +41,8 @@ func newProgress(report bool) *progress {
 }
 
 func (p *progress) line(elapsed time.Duration) string {
-	done, total := float64(p.done.Load())/(1<<20), float64(p.total.Load())/(1<<20)
+	done := float64(p.done.Load()) / (1 << 20)
+	total := float64(p.total.Load()) / (1 << 20)
 	amount := fmt.Sprintf("%.1f MiB", done)
 	if total > 0 {
 		amount = fmt.Sprintf("%.1f of %.1f MiB (%.0f%%)", min(done, total), total, 100*min(done/total, 1))

@@ -46,11 +46,22 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&once, "once", false, "use no sandbox, but an isolate or a microVM that is thrown away")
 	flags.StringVarP(&file, "file", "f", "", "read the code from a file")
-	flags.StringVarP(&run.Language, "language", "l", "", `one of "sandbar languages" (default by the file's extension, or else javascript)`)
+	flags.StringVarP(
+		&run.Language,
+		"language",
+		"l",
+		"",
+		`one of "sandbar languages" (default by the file's extension, or else javascript)`,
+	)
 	flags.StringVar(&run.Context, "context", "", "a set of variables in the microVM, apart from main")
 	flags.StringVar(&stdin, "stdin", "", `a text file for Python or a program to read, or "-" for standard input`)
 	flags.StringVar(&charts, "charts", ".", "directory to save charts in")
-	flags.StringVar(&run.Tier, "tier", "", `"vm" runs JavaScript in Node, and "isolate" Python in Pyodide (default by the sandbox's tier)`)
+	flags.StringVar(
+		&run.Tier,
+		"tier",
+		"",
+		`"vm" runs JavaScript in Node, and "isolate" Python in Pyodide (default by the sandbox's tier)`,
+	)
 	flags.StringVar(&input, "input", "", "JSON that the code sees as input")
 	flags.StringArrayVarP(&env, "env", "e", nil, "NAME=VALUE for process.env; may be repeated")
 	flags.DurationVar(&timeout, "timeout", 0, "wall time limit (default 30s)")
@@ -62,25 +73,29 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
 		path := "/v1/run"
 		// A dash before the code only keeps that from being taken for a flag.
-		if dash, named := cmd.ArgsLenAtDash(), map[bool]int{false: 1}[once]; dash > named || dash == named && file != "" {
+		if dash, named := cmd.ArgsLenAtDash(), map[bool]int{false: 1}[once]; dash > named ||
+			dash == named && file != "" {
 			args, run.Args = args[:dash], args[dash:]
 		}
 		if !once {
 			if len(args) == 0 {
 				return errors.New("name a sandbox, or pass --once")
 			}
-			path, args = client.Sandbox(args[0])+"/run", args[1:]
+			path = client.Sandbox(args[0]) + "/run"
+			args = args[1:]
 		}
 		if run.Code, err = readCode(args, file); err != nil {
 			return err
 		}
-		if run.Stdin, err = readStdin(stdin); err == nil && run.Language == "" {
+		run.Stdin, err = readStdin(stdin)
+		if err == nil && run.Language == "" {
 			run.Language, err = languageOf(ctx, c, file)
 		}
 		if err != nil {
 			return err
 		}
-		if run.Input = json.RawMessage(input); input != "" && !json.Valid(run.Input) {
+		run.Input = json.RawMessage(input)
+		if input != "" && !json.Valid(run.Input) {
 			return errors.New(`--input must be JSON; quote text twice, as in --input '"text"'`)
 		}
 		run.TimeoutMs = int(timeout.Milliseconds())
@@ -127,7 +142,10 @@ func readCode(args []string, file string) (string, error) {
 	switch {
 	case err != nil:
 	case len(code) > sandbox.MaxCodeBytes:
-		err = fmt.Errorf("the code is over the limit of %d bytes; copy it into the workspace and import it", sandbox.MaxCodeBytes)
+		err = fmt.Errorf(
+			"the code is over the limit of %d bytes; copy it into the workspace and import it",
+			sandbox.MaxCodeBytes,
+		)
 	case !utf8.Valid(code):
 		err = errors.New("the code is not UTF-8; save it as UTF-8")
 	}
@@ -138,7 +156,8 @@ func readStdin(file string) (_ string, err error) {
 	from := os.Stdin
 	if file == "" {
 		return "", nil
-	} else if file != "-" {
+	}
+	if file != "-" {
 		if from, err = os.Open(file); err != nil {
 			return "", err
 		}
@@ -146,7 +165,10 @@ func readStdin(file string) (_ string, err error) {
 	}
 	text, err := io.ReadAll(io.LimitReader(asSaved(from), sandbox.MaxRunBytes+1))
 	if err == nil && (len(text) > sandbox.MaxRunBytes || !utf8.Valid(text)) {
-		err = fmt.Errorf("--stdin takes up to %d MiB of UTF-8; copy other files into the workspace", sandbox.MaxRunBytes>>20)
+		err = fmt.Errorf(
+			"--stdin takes up to %d MiB of UTF-8; copy other files into the workspace",
+			sandbox.MaxRunBytes>>20,
+		)
 	}
 	return string(text), err
 }
@@ -164,10 +186,12 @@ func streamRun(ctx context.Context, c client.Client, path string, run sandbox.Ru
 	}
 	if err := showOutputs(result.Outputs, charts); err != nil {
 		return err
-	} else if result.Error != nil {
+	}
+	if result.Error != nil {
 		fmt.Fprintln(os.Stderr, Printable(result.Error.Report()))
 		return errCodeFailed
-	} else if result.Compile != nil { // its warnings
+	}
+	if result.Compile != nil { // its warnings
 		show(os.Stderr, []byte(result.Compile.Stdout+result.Compile.Stderr))
 	}
 	text := string(result.Result)

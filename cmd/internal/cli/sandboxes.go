@@ -17,7 +17,12 @@ import (
 )
 
 func listSandboxes(ctx context.Context, c client.Client, labels []string) ([]sandbox.Sandbox, error) {
-	return pages[sandbox.Sandbox](ctx, c, "/v1/sandboxes?"+url.Values{"limit": {"1000"}, "label": labels}.Encode(), "sandboxes")
+	return pages[sandbox.Sandbox](
+		ctx,
+		c,
+		"/v1/sandboxes?"+url.Values{"limit": {"1000"}, "label": labels}.Encode(),
+		"sandboxes",
+	)
 }
 
 func lsCommand() *cobra.Command {
@@ -37,7 +42,8 @@ func lsCommand() *cobra.Command {
 		all, err := listSandboxes(ctx, c, *labels)
 		if err != nil {
 			return err
-		} else if *asJSON {
+		}
+		if *asJSON {
 			return PrintJSON(map[string]any{"sandboxes": all})
 		}
 		return table("NAME STATE NODE COPIES GENERATION CREATED", all, func(s sandbox.Sandbox) []any {
@@ -51,7 +57,8 @@ func listDir(ctx context.Context, c client.Client, at remote, asJSON bool) error
 	entries, err := pages[sandbox.FileInfo](ctx, c, client.At(at.name, "dir", at.path), "entries")
 	if err != nil {
 		return err
-	} else if asJSON {
+	}
+	if asJSON {
 		return PrintJSON(map[string]any{"entries": entries})
 	}
 	return table("MODE SIZE MODIFIED NAME", entries, func(e sandbox.FileInfo) []any {
@@ -86,7 +93,10 @@ func moveCommand() *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeSandboxes,
 	}
-	to := map[string]*string{"region": cmd.Flags().String("region", "", "to a node in this region"), "node": cmd.Flags().String("node", "", "to this node")}
+	to := map[string]*string{
+		"region": cmd.Flags().String("region", "", "to a node in this region"),
+		"node":   cmd.Flags().String("node", "", "to this node"),
+	}
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		return request(ctx, c, "POST", client.Sandbox(args[0])+"/move", to, *asJSON, func(s sandbox.Sandbox) error {
@@ -99,9 +109,10 @@ func moveCommand() *cobra.Command {
 
 func rmCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "rm SANDBOX[:PATH]...",
-		Short:             "Delete sandboxes, or files in them",
-		Long:              "Delete sandboxes with their files and snapshots, or with a path, files in them.\nWrite a colon in a sandbox's name as \\:",
+		Use:   "rm SANDBOX[:PATH]...",
+		Short: "Delete sandboxes, or files in them",
+		Long: "Delete sandboxes with their files and snapshots, or with a path, " +
+			"files in them.\nWrite a colon in a sandbox's name as \\:",
 		Example:           "  sandbar rm user-123:old.csv\n  sandbar rm user-123",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: completeSandboxes,

@@ -22,7 +22,12 @@ func secretPath(name string) string { return "/v1/secrets/" + url.PathEscape(nam
 
 func secretCommand() *cobra.Command {
 	cmd := Group("secret", "Set, list and delete the secrets that rules add to requests")
-	list := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List secrets, without their values", Args: cobra.NoArgs}
+	list := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List secrets, without their values",
+		Args:    cobra.NoArgs,
+	}
 	asJSON := JSONFlag(list)
 	list.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
 		return request(ctx, c, "GET", "/v1/secrets", nil, *asJSON, func(list struct{ Secrets []sandbox.Secret }) error {
@@ -46,12 +51,19 @@ func secretSetCommand() *cobra.Command {
 		Example: `  printenv GITHUB_TOKEN | sandbar secret set github --host github.com,api.github.com`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return errors.New("give only the secret's name; its value comes on standard input, so that no list of processes shows it")
+				return errors.New(
+					"give only the secret's name; its value comes on standard input, " +
+						"so that no list of processes shows it",
+				)
 			}
 			return nil
 		},
 	}
-	hosts := cmd.Flags().StringSlice("host", nil, "the only hosts that it is sent to, such as api.example.com or *.example.com")
+	hosts := cmd.Flags().StringSlice(
+		"host",
+		nil,
+		"the only hosts that it is sent to, such as api.example.com or *.example.com",
+	)
 	only := cmd.Flags().String("sandbox", "", "the only sandbox that may use it")
 	ttl := cmd.Flags().Duration("ttl", 0, "how long it lasts (default for good)")
 	cmd.MarkFlagRequired("host")
@@ -59,7 +71,8 @@ func secretSetCommand() *cobra.Command {
 		value, err := readSecret()
 		if err != nil {
 			return err
-		} else if !utf8.Valid(value) {
+		}
+		if !utf8.Valid(value) {
 			return errors.New("the value is not UTF-8; save it as UTF-8")
 		}
 		body := map[string]any{"value": string(value), "hosts": *hosts, "sandbox": *only}

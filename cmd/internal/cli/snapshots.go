@@ -13,59 +13,120 @@ import (
 
 func snapshotCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "snapshot SANDBOX", Short: "Save a sandbox's files and processes and print the ID; or list, restore or delete snapshots",
-		Example: "  id=$(sandbar snapshot user-123 --label before)\n  sandbar snapshot user-123 --restore $id",
-		Args:    cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes,
+		Use: "snapshot SANDBOX",
+		Short: "Save a sandbox's files and processes and print the ID; " +
+			"or list, restore or delete snapshots",
+		Example: "  id=$(sandbar snapshot user-123 --label before)\n  sandbar snapshot user-123 --restore " +
+			"$id",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes,
 	}
 	flags := cmd.Flags()
-	label, list := flags.String("label", "", "a note for the new snapshot"), flags.Bool("list", false, "list its snapshots")
-	restore, remove := flags.String("restore", "", "roll back to the snapshot with this ID"), flags.String("delete", "", "delete the snapshot with this ID")
+	label := flags.String("label", "", "a note for the new snapshot")
+	list := flags.Bool("list", false, "list its snapshots")
+	restore := flags.String("restore", "", "roll back to the snapshot with this ID")
+	remove := flags.String("delete", "", "delete the snapshot with this ID")
 	cmd.MarkFlagsMutuallyExclusive("label", "list", "restore", "delete")
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
 		switch path := client.Sandbox(args[0]) + "/snapshots"; {
 		case *list:
 			return request(ctx, c, "GET", path, nil, *asJSON, func(all struct{ Snapshots []sandbox.Snapshot }) error {
-				return table("ID CREATED BYTES LABEL", all.Snapshots, func(s sandbox.Snapshot) []any { return []any{s.ID, s.CreatedAt, s.Bytes, s.Label} })
+				return table("ID CREATED BYTES LABEL", all.Snapshots, func(s sandbox.Snapshot) []any {
+					return []any{s.ID, s.CreatedAt, s.Bytes, s.Label}
+				})
 			})
 		case flags.Changed("restore"):
-			return request(ctx, c, "POST", path+"/"+url.PathEscape(*restore)+"/restore", nil, *asJSON, func(sandbox.Sandbox) error { return nil })
+			return request(
+				ctx,
+				c,
+				"POST",
+				path+"/"+url.PathEscape(*restore)+"/restore",
+				nil,
+				*asJSON,
+				func(sandbox.Sandbox) error {
+					return nil
+				},
+			)
 		case flags.Changed("delete"):
 			return c.JSON(ctx, "DELETE", path+"/"+url.PathEscape(*remove), nil, nil)
 		default:
-			return request(ctx, c, "POST", path, map[string]string{"label": *label}, *asJSON, func(s sandbox.Snapshot) error {
-				_, err := fmt.Println(s.ID)
-				return err
-			})
+			return request(
+				ctx,
+				c,
+				"POST",
+				path,
+				map[string]string{"label": *label},
+				*asJSON,
+				func(s sandbox.Snapshot) error {
+					_, err := fmt.Println(s.ID)
+					return err
+				},
+			)
 		}
 	})
 	return cmd
 }
 
 func forkCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "fork SANDBOX NEW", Short: "Make a sandbox with another's files and processes", Args: cobra.ExactArgs(2), ValidArgsFunction: completeSandboxes}
+	cmd := &cobra.Command{
+		Use:               "fork SANDBOX NEW",
+		Short:             "Make a sandbox with another's files and processes",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: completeSandboxes,
+	}
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(ctx, c, "POST", client.Sandbox(args[0])+"/fork", map[string]string{"name": args[1]}, *asJSON, func(sandbox.Sandbox) error { return nil })
+		return request(
+			ctx,
+			c,
+			"POST",
+			client.Sandbox(args[0])+"/fork",
+			map[string]string{"name": args[1]},
+			*asJSON,
+			func(sandbox.Sandbox) error {
+				return nil
+			},
+		)
 	})
 	return cmd
 }
 
 func sleepCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "sleep SANDBOX", Short: "Put a sandbox to sleep until its next request", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes}
+	cmd := &cobra.Command{
+		Use:               "sleep SANDBOX",
+		Short:             "Put a sandbox to sleep until its next request",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes,
+	}
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(ctx, c, "POST", client.Sandbox(args[0])+"/sleep", nil, *asJSON, func(sandbox.Sandbox) error { return nil })
+		return request(ctx, c, "POST", client.Sandbox(args[0])+"/sleep", nil, *asJSON, func(sandbox.Sandbox) error {
+			return nil
+		})
 	})
 	return cmd
 }
 
 func restartCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "restart SANDBOX", Short: "End a sandbox's variables and processes", Args: cobra.ExactArgs(1), ValidArgsFunction: completeSandboxes}
-	body := map[string]*bool{"resetSystem": cmd.Flags().Bool("reset-system", false, "also return all that is outside /workspace to the template's")}
+	cmd := &cobra.Command{
+		Use:               "restart SANDBOX",
+		Short:             "End a sandbox's variables and processes",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: completeSandboxes,
+	}
+	body := map[string]*bool{
+		"resetSystem": cmd.Flags().Bool(
+			"reset-system",
+			false,
+			"also return all that is outside /workspace to the template's",
+		),
+	}
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(ctx, c, "POST", client.Sandbox(args[0])+"/restart", body, *asJSON, func(sandbox.Sandbox) error { return nil })
+		return request(ctx, c, "POST", client.Sandbox(args[0])+"/restart", body, *asJSON, func(sandbox.Sandbox) error {
+			return nil
+		})
 	})
 	return cmd
 }

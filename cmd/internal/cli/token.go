@@ -55,7 +55,12 @@ func tokenCreateCommand() *cobra.Command {
 }
 
 func tokenListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the tokens that still work", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the tokens that still work",
+		Args:    cobra.NoArgs,
+	}
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
 		return request(ctx, c, "GET", "/v1/tokens", nil, *asJSON, func(list struct{ Tokens []token }) error {

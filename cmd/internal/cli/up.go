@@ -25,7 +25,10 @@ import (
 func nameFor(dir string) string {
 	dir, _ = filepath.Abs(dir)
 	host, _ := os.Hostname()
-	word := strings.Trim(regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(filepath.Base(dir)), "-"), "-")
+	word := strings.Trim(
+		regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(strings.ToLower(filepath.Base(dir)), "-"),
+		"-",
+	)
 	return fmt.Sprintf("%.40s-%.3x", cmp.Or(word, "work"), sha256.Sum256([]byte(host+dir)))
 }
 
@@ -39,7 +42,8 @@ func commandOf(args []string) sandbox.Exec {
 
 func upCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "up [--clone DIR] [--] [COMMAND...]", Short: "Make a sandbox ready, with a copy of a repository, and attach to it",
+		Use:   "up [--clone DIR] [--] [COMMAND...]",
+		Short: "Make a sandbox ready, with a copy of a repository, and attach to it",
 		Long: `Create a sandbox unless it exists, give it a copy of a git repository and some kits,
 and attach to a command there; by default, a shell.
 
@@ -60,7 +64,8 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 		set, err := kit.Load(*kits)
 		if err != nil {
 			return err
-		} else if spec.Template, spec.TemplateVersion, err = parseTemplate(*template); err != nil {
+		}
+		if spec.Template, spec.TemplateVersion, err = parseTemplate(*template); err != nil {
 			return err
 		}
 		var repository *branch.Repository
@@ -88,11 +93,16 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 		start := terminalStart{Exec: commandOf(args), Window: window()}
 		if repository != nil {
 			start.Cwd = sandbox.Root
-			defer fmt.Fprintf(os.Stderr, "\"sandbar diff %s\" shows its work, and \"sandbar pull %[1]s\" makes that a branch.\n", Printable(*name))
+			defer fmt.Fprintf(
+				os.Stderr,
+				"\"sandbar diff %s\" shows its work, and \"sandbar pull %[1]s\" makes that a branch.\n",
+				Printable(*name),
+			)
 		}
 		if !*detach {
 			return attach(ctx, c, *name, sandbox.MainSession, "ctrl-]", &start)
-		} else if len(args) > 0 {
+		}
+		if len(args) > 0 {
 			err = startTerminal(ctx, c, *name, sandbox.MainSession, &start)
 		}
 		fmt.Println(Printable(*name))
@@ -117,7 +127,8 @@ func withWork(run func(name string, work *branch.Work) error) func(*cobra.Comman
 		}
 		if len(names) == 0 {
 			return errors.New(`no sandbox has a copy of this repository; "sandbar up --clone ." makes one`)
-		} else if len(names) > 1 {
+		}
+		if len(names) > 1 {
 			return fmt.Errorf("name one of this repository's sandboxes: %s", strings.Join(names, ", "))
 		}
 		work, err := repository.Fetch(c, names[0])
@@ -141,14 +152,20 @@ func showDiff(work *branch.Work, options ...string) error {
 		line, end := lines.ReadSlice('\n')
 		if err := show(os.Stdout, line); err != nil || end == io.EOF {
 			return err
-		} else if end != nil && end != bufio.ErrBufferFull {
+		}
+		if end != nil && end != bufio.ErrBufferFull {
 			return end
 		}
 	}
 }
 
 func diffCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "diff [SANDBOX]", Short: "Show what a sandbox has changed in its copy of this repository", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes}
+	cmd := &cobra.Command{
+		Use:               "diff [SANDBOX]",
+		Short:             "Show what a sandbox has changed in its copy of this repository",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeSandboxes,
+	}
 	stat := cmd.Flags().Bool("stat", false, "only list the files")
 	binary := cmd.Flags().Bool("binary", false, "with the content of binary files, for git apply")
 	cmd.MarkFlagsMutuallyExclusive("stat", "binary")
@@ -166,7 +183,10 @@ func diffCommand() *cobra.Command {
 
 func pullCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "pull [SANDBOX]", Short: "Bring a sandbox's work back as the branch sandbar/SANDBOX", Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes,
+		Use:               "pull [SANDBOX]",
+		Short:             "Bring a sandbox's work back as the branch sandbar/SANDBOX",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeSandboxes,
 		Long: `Bring a sandbox's commits back as the branch sandbar/SANDBOX, with one more for what it
 has not committed. The working tree, the index and the current branch stay as they are.`,
 	}
@@ -178,7 +198,14 @@ has not committed. The working tree, the index and the current branch stay as th
 		case err != nil:
 			return err
 		case *asJSON:
-			return PrintJSON(map[string]any{"branch": branch.Branch(name), "commit": tip, "changed": changed, "risky": append([]string{}, work.Risks()...)})
+			return PrintJSON(
+				map[string]any{
+					"branch":  branch.Branch(name),
+					"commit":  tip,
+					"changed": changed,
+					"risky":   append([]string{}, work.Risks()...),
+				},
+			)
 		case !changed:
 			fmt.Printf("%s is up to date.\n", Printable(branch.Branch(name)))
 			return nil
@@ -186,7 +213,11 @@ has not committed. The working tree, the index and the current branch stay as th
 		err = showDiff(work, "--stat", "--summary")
 		fmt.Printf("The work is on the branch %s, at %.12s.\n", Printable(branch.Branch(name)), tip)
 		for _, file := range work.Risks() {
-			fmt.Fprintf(os.Stderr, "sandbar: read %q before you check the branch out, since your tools may then run it\n", file)
+			fmt.Fprintf(
+				os.Stderr,
+				"sandbar: read %q before you check the branch out, since your tools may then run it\n",
+				file,
+			)
 		}
 		return err
 	})

@@ -34,7 +34,8 @@ func checkChains(export io.Reader) (report []string, _ error) {
 		}
 		err := json.Unmarshal(line, &e)
 		c := open[e.Previous]
-		switch delete(open, e.Previous); {
+		delete(open, e.Previous)
+		switch {
 		case err != nil || e.Version != 1:
 			return breach(fmt.Sprintf("line %d is not an event of format 1", number))
 		case e.Action == "missing":
@@ -42,16 +43,42 @@ func checkChains(export io.Reader) (report []string, _ error) {
 		case e.Action == "lost":
 			return breach(fmt.Sprintf("node %s could not store its last %d events", e.Node, e.Events))
 		case e.Action == "end" && c != nil && c.events == e.Events:
-			report = append(report, fmt.Sprintf("%s: events %d to %d are intact; the last has SHA-256 %v", c.node, c.first, c.last, e.Previous))
+			report = append(
+				report,
+				fmt.Sprintf(
+					"%s: events %d to %d are intact; the last has SHA-256 %v",
+					c.node,
+					c.first,
+					c.last,
+					e.Previous,
+				),
+			)
 			return nil
 		case e.Action == "end":
-			return firstOpen(open, e.Node, fmt.Sprintf("line %d ends a chain of %d events of node %s, and not all of those are there", number, e.Events, e.Node))
+			return firstOpen(
+				open,
+				e.Node,
+				fmt.Sprintf(
+					"line %d ends a chain of %d events of node %s, and not all of those are there",
+					number,
+					e.Events,
+					e.Node,
+				),
+			)
 		case c == nil && len(open) > 10_000:
 			return firstOpen(open, "", "")
 		case c == nil:
 			c = &chain{node: e.Node, first: e.Sequence}
 		case e.Sequence != c.last+1:
-			return breach(fmt.Sprintf("line %d has event %d after event %d; node %s could not store those between", number, e.Sequence, c.last, e.Node))
+			return breach(
+				fmt.Sprintf(
+					"line %d has event %d after event %d; node %s could not store those between",
+					number,
+					e.Sequence,
+					c.last,
+					e.Node,
+				),
+			)
 		}
 		c.last, c.events, c.line, open[sha256.Sum256(line)] = e.Sequence, c.events+1, number, c
 		return nil
@@ -73,7 +100,15 @@ func firstOpen(open map[sandbox.Hash]*chain, node, otherwise string) error {
 	if first == nil {
 		return breach(otherwise)
 	}
-	return breach(fmt.Sprintf("nothing follows from line %d, event %d of node %s: it was changed, or what came next was changed or left out", first.line, first.last, first.node))
+	return breach(
+		fmt.Sprintf(
+			"nothing follows from line %d, event %d of node %s: it was changed, "+
+				"or what came next was changed or left out",
+			first.line,
+			first.last,
+			first.node,
+		),
+	)
 }
 
 func verify(export io.Reader) error {
@@ -84,7 +119,8 @@ func verify(export io.Reader) error {
 	if found, ok := err.(breach); ok {
 		fmt.Fprintln(os.Stderr, "sandbar: the log is not whole:", Printable(string(found)))
 		return errCodeFailed
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	for _, line := range report {

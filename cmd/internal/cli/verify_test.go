@@ -14,7 +14,12 @@ func FuzzCheckChains(f *testing.F) {
 	previous := map[string][32]byte{"a": {}, "b": {}}
 	for i := range 6 {
 		node := []string{"a", "b"}[i%2]
-		line := fmt.Sprintf(`{"version":1,"sequence":%d,"node":%q,"action":"run","previous":"%x"}`, 1+i/2, node, previous[node])
+		line := fmt.Sprintf(
+			`{"version":1,"sequence":%d,"node":%q,"action":"run","previous":"%x"}`,
+			1+i/2,
+			node,
+			previous[node],
+		)
 		events, previous[node] = events+line+"\n", sha256.Sum256([]byte(line))
 	}
 	for node, hash := range previous {
@@ -30,7 +35,9 @@ func FuzzCheckChains(f *testing.F) {
 		checkChains(strings.NewReader(other))
 		changed := []byte(events)
 		changed[at%uint(len(changed))] = with
-		if _, err := checkChains(bytes.NewReader(append(changed, ends...))); (err == nil) != (string(changed) == events) {
+		if _, err := checkChains(
+			bytes.NewReader(append(changed, ends...)),
+		); (err == nil) != (string(changed) == events) {
 			t.Errorf("%s: %v", changed, err)
 		}
 	})

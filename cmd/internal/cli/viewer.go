@@ -56,7 +56,9 @@ func (v *viewer) view(ctx context.Context) (*sandbox.Ending, error) {
 			return ending, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case v.at == nil || refused && !slices.Contains([]sandbox.Code{sandbox.Unavailable, sandbox.Interrupted, sandbox.StaleOwner, sandbox.Overloaded, sandbox.OutcomeUnknown, sandbox.Internal}, refusal.Code):
+		case v.at == nil || refused &&
+			!slices.Contains([]sandbox.Code{sandbox.Unavailable, sandbox.Interrupted, sandbox.StaleOwner,
+				sandbox.Overloaded, sandbox.OutcomeUnknown, sandbox.Internal}, refusal.Code):
 			return nil, err
 		case connected:
 			pause = 0
@@ -75,9 +77,11 @@ func (v *viewer) readKeys(detach context.CancelCauseFunc) {
 		if bytes.ContainsAny(buffer[:n], v.detachKeys) {
 			detach(errDetached)
 			return
-		} else if err != nil {
+		}
+		if err != nil {
 			return
-		} else if !v.watches {
+		}
+		if !v.watches {
 			v.queue(bytes.Clone(buffer[:n]))
 		}
 	}
@@ -100,7 +104,8 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 		query.Set("cols", fmt.Sprint(size.Cols))
 		query.Set("rows", fmt.Sprint(size.Rows))
 	}
-	if query["cursor"], query["id"] = []string{"0"}, []string{"none"}; v.at != nil { // no output has that ID, so the screen comes first
+	query["cursor"], query["id"] = []string{"0"}, []string{"none"}
+	if v.at != nil { // no output has that ID, so the screen comes first
 		query["cursor"], query["id"] = []string{fmt.Sprint(v.at.Cursor)}, []string{v.at.ID}
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -121,16 +126,22 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 			Problem           sandbox.Code
 			sandbox.Ending
 		}
-		if status := websocket.CloseStatus(err); status >= 0 && status != websocket.StatusTryAgainLater && refusal != nil {
+		if status := websocket.CloseStatus(
+			err,
+		); status >= 0 && status != websocket.StatusTryAgainLater &&
+			refusal != nil {
 			return nil, true, refusal
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, true, err
-		} else if kind == websocket.MessageText {
+		}
+		if kind == websocket.MessageText {
 			json.Unmarshal(data, &m) // one that it cannot read, it does not know
 		} else {
 			v.busy.Add(1)
 			_, err = os.Stdout.Write(data)
-			if v.busy.Add(-1); err != nil {
+			v.busy.Add(-1)
+			if err != nil {
 				return nil, true, sandbox.Invalid.Errorf("%v", err)
 			}
 			v.at = at
@@ -140,7 +151,8 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 			if m.ID == "" && at != nil {
 				m.ID = at.ID
 			}
-			if at = (&sandbox.Position{ID: m.ID, Cursor: m.Cursor}); m.Type == "ready" {
+			at = (&sandbox.Position{ID: m.ID, Cursor: m.Cursor})
+			if m.Type == "ready" {
 				v.at = at
 			}
 		case "error":
@@ -158,21 +170,27 @@ func (v *viewer) send(ctx context.Context, socket *websocket.Conn) {
 		limit, cancel := context.WithTimeout(ctx, linkCheck)
 		defer cancel()
 		// A node reads no ping while a program has yet to take what was typed before it.
-		if began := time.Now(); v.busy.Load() == 0 && socket.Ping(limit) != nil && v.busy.Load() == 0 && lastPaste.Load() < began.Add(-time.Minute).Unix() {
+		if began := time.Now(); v.busy.Load() == 0 && socket.Ping(limit) != nil && v.busy.Load() == 0 &&
+			lastPaste.Load() < began.Add(-time.Minute).Unix() {
 			socket.CloseNow()
 		}
 	})
 	for {
 		select {
 		case data := <-v.typed:
-			if v.busy.Add(1); len(data) >= 1024 {
+			v.busy.Add(1)
+			if len(data) >= 1024 {
 				lastPaste.Store(time.Now().Unix())
 			}
 			socket.Write(ctx, websocket.MessageBinary, data) // if that fails, so does the next read
 			v.busy.Add(-1)
 		case <-resized:
 			size := window()
-			socket.Write(ctx, websocket.MessageText, fmt.Appendf(nil, `{"type":"resize","cols":%d,"rows":%d}`, size.Cols, size.Rows))
+			socket.Write(
+				ctx,
+				websocket.MessageText,
+				fmt.Appendf(nil, `{"type":"resize","cols":%d,"rows":%d}`, size.Cols, size.Rows),
+			)
 		case <-ctx.Done():
 			return
 		}

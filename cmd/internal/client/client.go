@@ -43,7 +43,12 @@ func At(name, route, path string) string {
 
 // Send makes a request, with headers given as name and value. An answer of 400 or
 // more comes back as a *sandbox.Error.
-func (c Client) Send(ctx context.Context, method, path string, body io.Reader, headers ...string) (*http.Response, error) {
+func (c Client) Send(
+	ctx context.Context,
+	method, path string,
+	body io.Reader,
+	headers ...string,
+) (*http.Response, error) {
 	if c.Waiting != nil {
 		headers = append(headers, "Prefer", sandbox.PreferProcessing)
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: c.interimAnswer})
@@ -107,7 +112,12 @@ func encode(in any) io.Reader {
 
 // Events makes a request, and calls each with every server-sent event until it
 // returns an error. An error event is returned as a *sandbox.Error.
-func (c Client) Events(ctx context.Context, method, path string, in any, each func(name string, data []byte) error) error {
+func (c Client) Events(
+	ctx context.Context,
+	method, path string,
+	in any,
+	each func(name string, data []byte) error,
+) error {
 	response, err := c.Send(ctx, method, path, encode(in), "Accept", "text/event-stream")
 	if err != nil {
 		return err
@@ -118,7 +128,8 @@ func (c Client) Events(ctx context.Context, method, path string, in any, each fu
 		line, err := lines.ReadBytes('\n')
 		if err == io.EOF {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("the stream broke: %w", err)
 		}
 		field, value, _ := bytes.Cut(bytes.TrimSpace(line), []byte(": "))

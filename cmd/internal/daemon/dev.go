@@ -52,7 +52,8 @@ token is SANDBAR_TOKEN, or else one that it makes and keeps with the data.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := d.load(cmd.Flags()); err != nil {
 				return err
-			} else if err := d.prepare(cmd.Flags().Changed("nodes")); err != nil {
+			}
+			if err := d.prepare(cmd.Flags().Changed("nodes")); err != nil {
 				return err
 			}
 			if d.setup && d.VMDriver != "none" {
@@ -65,14 +66,24 @@ token is SANDBAR_TOKEN, or else one that it makes and keeps with the data.`,
 			if d.nodes > 1 {
 				return d.serveCluster(cmd)
 			}
-			d.Name, d.Region, d.DataDir, d.Bootstrap, d.AllowNoJail = devName(0), "local", filepath.Join(d.dir, devName(0)), true, true
+			d.Name, d.Region, d.DataDir, d.Bootstrap, d.AllowNoJail = devName(
+				0,
+			), "local", filepath.Join(
+				d.dir,
+				devName(0),
+			), true, true
 			return d.serve(cmd.Context(), func(n *node.Node) error {
 				return d.announce(cmd.Context(), localURL(n.Addr()), n.Jail(), "")
 			})
 		},
 	}
 	d.add(cmd.Flags(), "warn", "text")
-	cmd.Flags().IntVar(&d.nodes, "nodes", 1, "how many nodes to run, over three regions; by default as many as last time")
+	cmd.Flags().IntVar(
+		&d.nodes,
+		"nodes",
+		1,
+		"how many nodes to run, over three regions; by default as many as last time",
+	)
 	cmd.Flags().BoolVar(&d.setup, "setup", false, `also do what "sandbar setup" does, while the nodes serve isolates`)
 	settings.Local(cmd.Flags(), "nodes", "setup")
 	return cmd
@@ -94,12 +105,15 @@ func (d *dev) prepare(nodesGiven bool) (err error) {
 	case d.nodes < had && nodesGiven:
 		return fmt.Errorf("%s holds a cluster of %d nodes; run them all, or give another --data", d.dir, had)
 	}
-	d.nodes, d.shownToken = max(d.nodes, had), "$SANDBAR_TOKEN"
-	if d.AdminToken = strings.TrimSpace(os.Getenv("SANDBAR_TOKEN")); d.AdminToken == "" {
+	d.nodes = max(d.nodes, had)
+	d.shownToken = "$SANDBAR_TOKEN"
+	d.AdminToken = strings.TrimSpace(os.Getenv("SANDBAR_TOKEN"))
+	if d.AdminToken == "" {
 		d.AdminToken, err = d.secret("admin-token", "sbt_"+strings.ToLower(rand.Text()))
 		d.shownToken = d.AdminToken
 	}
-	if d.SecretsKey = strings.TrimSpace(os.Getenv("SANDBAR_SECRETS_KEY")); d.SecretsKey == "" && err == nil {
+	d.SecretsKey = strings.TrimSpace(os.Getenv("SANDBAR_SECRETS_KEY"))
+	if d.SecretsKey == "" && err == nil {
 		d.SecretsKey, err = d.secret("secrets-key", mesh.NewKey().Text())
 	}
 	return err

@@ -72,7 +72,11 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 			stop()
 		}
 	}()
-	env := []string{"SANDBAR_TOKEN=" + d.AdminToken, "SANDBAR_CLUSTER_KEY=" + key, "SANDBAR_SECRETS_KEY=" + d.SecretsKey}
+	env := []string{
+		"SANDBAR_TOKEN=" + d.AdminToken,
+		"SANDBAR_CLUSTER_KEY=" + key,
+		"SANDBAR_SECRETS_KEY=" + d.SecretsKey,
+	}
 	nodeCommand().Flags().VisitAll(func(f *pflag.Flag) {
 		if cmd.Flags().Lookup(f.Name) == nil { // it is meant for a production node
 			env = append(env, settings.Variable(f.Name)+"=")
@@ -96,7 +100,8 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 			return err
 		}
 	}
-	if <-ctx.Done(); cmd.Context().Err() != nil {
+	<-ctx.Done()
+	if cmd.Context().Err() != nil {
 		return nil
 	}
 	return context.Cause(ctx)
@@ -119,11 +124,32 @@ func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 			return nil, fmt.Errorf("%w; each node takes the next port, so choose another first one with --listen", err)
 		}
 		defer free.Close()
-		n := &devNode{name: devName(i), region: devRegions[i%len(devRegions)], url: localURL(free.Addr()), dir: filepath.Join(d.dir, devName(i))}
+		n := &devNode{
+			name:   devName(i),
+			region: devRegions[i%len(devRegions)],
+			url:    localURL(free.Addr()),
+			dir:    filepath.Join(d.dir, devName(i)),
+		}
 		n.peers = "127.0.0.1:" + strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
 		n.args = []string{
-			"node", "--name", n.name, "--region", n.region, "--jurisdiction", n.region[:2], "--data", n.dir,
-			"--listen", free.Addr().String(), "--peer-listen", n.peers, "--insecure-no-jail", "--log-level", d.logLevel, "--log-format", d.logFormat,
+			"node",
+			"--name",
+			n.name,
+			"--region",
+			n.region,
+			"--jurisdiction",
+			n.region[:2],
+			"--data",
+			n.dir,
+			"--listen",
+			free.Addr().String(),
+			"--peer-listen",
+			n.peers,
+			"--insecure-no-jail",
+			"--log-level",
+			d.logLevel,
+			"--log-format",
+			d.logFormat,
 		}
 		cmd.Flags().Visit(func(f *pflag.Flag) {
 			if list, ok := f.Value.(pflag.SliceValue); ok {
@@ -132,10 +158,17 @@ func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 				n.args = append(n.args, "--"+f.Name+"="+f.Value.String())
 			}
 		})
-		nodes, join = append(nodes, n), append(join, n.peers)
+		nodes = append(nodes, n)
+		join = append(join, n.peers)
 	}
 	for _, n := range nodes {
-		n.args = append(n.args, "--join", strings.Join(join, ","), "--identity-issuer", cmp.Or(d.IdentityIssuer, nodes[0].url))
+		n.args = append(
+			n.args,
+			"--join",
+			strings.Join(join, ","),
+			"--identity-issuer",
+			cmp.Or(d.IdentityIssuer, nodes[0].url),
+		)
 	}
 	nodes[0].args = append(nodes[0].args, "--bootstrap")
 	return nodes, nil
@@ -151,7 +184,8 @@ func (n *devNode) run(env []string, ready <-chan struct{}, fail func(error)) (st
 	ctx, cancel := context.WithCancel(context.Background())
 	start := func() (*exec.Cmd, error) {
 		process := exec.CommandContext(ctx, self, n.args...)
-		process.Env, process.Stderr = append(os.Environ(), env...), os.Stderr
+		process.Env = append(os.Environ(), env...)
+		process.Stderr = os.Stderr
 		process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 		process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
 		return process, process.Start()
@@ -175,10 +209,18 @@ func (n *devNode) run(env []string, ready <-chan struct{}, fail func(error)) (st
 			fmt.Fprintf(os.Stderr, "%s has started again, with pid %d.\n", n.name, process.Process.Pid)
 		}
 	})
-	return func() { cancel(); running.Wait() }, nil
+	return func() {
+		cancel()
+		running.Wait()
+	}, nil
 }
 
-func (n *devNode) mayRestart(ctx context.Context, ended *os.ProcessState, ready <-chan struct{}, fail func(error)) bool {
+func (n *devNode) mayRestart(
+	ctx context.Context,
+	ended *os.ProcessState,
+	ready <-chan struct{},
+	fail func(error),
+) bool {
 	if ended.ExitCode() == exitRemoved {
 		fmt.Fprintf(os.Stderr, "%s joins as a new node, with an empty data directory.\n", n.name)
 		return os.RemoveAll(n.dir) == nil

@@ -30,27 +30,90 @@ func (f *nodeFlags) add(flags *pflag.FlagSet, logLevel, logFormat string) {
 	flags.StringVar(&f.Listen, "listen", cli.DefaultListen, "address of the API")
 	flags.StringVar(&f.DataDir, "data", "", "directory for the node's data")
 	flags.BoolVar(&f.InsecureHTTP, "insecure-http", false, "serve without TLS on a public address, or on all addresses")
-	flags.StringSliceVar(&f.TrustedProxies, "trusted-proxy", nil, "addresses or ranges of reverse proxies, whose X-Forwarded-For names the client")
+	flags.StringSliceVar(
+		&f.TrustedProxies,
+		"trusted-proxy",
+		nil,
+		"addresses or ranges of reverse proxies, whose X-Forwarded-For names the client",
+	)
 	flags.BoolVar(&f.AllowNoJail, "insecure-no-jail", false, "start even if workers cannot be jailed on this host")
-	flags.Int64Var(&f.memoryMB, "memory-limit-mb", 0, "memory above which sandboxes are put to sleep (default 80% of the machine's)")
-	flags.Int64Var(&f.MinFreeDiskMB, "min-free-disk-mb", 0, "free space below which the node takes no new sandboxes (default 5% of the disk, up to 2048)")
+	flags.Int64Var(
+		&f.memoryMB,
+		"memory-limit-mb",
+		0,
+		"memory above which sandboxes are put to sleep (default 80% of the machine's)",
+	)
+	flags.Int64Var(
+		&f.MinFreeDiskMB,
+		"min-free-disk-mb",
+		0,
+		"free space below which the node takes no new sandboxes (default 5% of the disk, up to 2048)",
+	)
 	flags.StringVar(&f.VMDriver, "vm-driver", "auto", "what runs Linux: auto, firecracker, qemu, gvisor or none")
 	flags.IntVar(&f.WarmVMs, "warm-vms", 2, "guests to keep ready for each template and size in use")
 	flags.StringVar(&f.Languages, "languages", "", "YAML file that says how to compile and run more languages")
-	flags.StringVar(&f.PreviewDomain, "preview-domain", "localhost", "domain whose subdomains lead to this node, for previews of ports")
-	flags.StringSliceVar(&f.AllowOrigins, "allow-origin", nil, "origins whose pages may use the API and its terminals, such as https://app.example.com")
-	flags.StringSliceVar(&f.EgressAllowPrivate, "egress-allow-private", nil, "ranges that are not public and that the default namespace's rules may reach, such as 10.1.0.0/16")
+	flags.StringVar(
+		&f.PreviewDomain,
+		"preview-domain",
+		"localhost",
+		"domain whose subdomains lead to this node, for previews of ports",
+	)
+	flags.StringSliceVar(
+		&f.AllowOrigins,
+		"allow-origin",
+		nil,
+		"origins whose pages may use the API and its terminals, such as https://app.example.com",
+	)
+	flags.StringSliceVar(
+		&f.EgressAllowPrivate,
+		"egress-allow-private",
+		nil,
+		"ranges that are not public and that the default namespace's rules may reach, such as 10.1.0.0/16",
+	)
 	flags.StringSliceVar(&f.EgressResolve, "egress-resolve", nil, "HOST=IP, for the gate to use in place of DNS")
-	flags.StringVar(&f.EgressCA, "egress-ca", "", "file of certificates, as PEM, to trust in upstreams beside the system's")
+	flags.StringVar(
+		&f.EgressCA,
+		"egress-ca",
+		"",
+		"file of certificates, as PEM, to trust in upstreams beside the system's",
+	)
 	flags.StringVar(&f.EgressProxy, "egress-proxy", "", "HTTP proxy through which sandboxes reach public addresses")
-	flags.StringVar(&f.IdentityIssuer, "identity-issuer", "", "the URL of the API that sandboxes' identities name (default from --listen)")
+	flags.StringVar(
+		&f.IdentityIssuer,
+		"identity-issuer",
+		"",
+		"the URL of the API that sandboxes' identities name (default from --listen)",
+	)
 	flags.StringVar(&f.OIDCIssuer, "oidc-issuer", "", "URL of the identity provider whose JWTs sign users in")
 	flags.StringSliceVar(&f.OIDCAudiences, "oidc-audience", nil, "what a JWT's aud must hold one of")
-	flags.Var(settings.YAML{Text: &f.OIDCRules}, "oidc-rules", "list that maps a JWT's claims to a namespace, a role and perhaps one sandbox")
-	flags.StringVar(&f.OTLPEndpoint, "otlp-endpoint", "", "URL of an OpenTelemetry collector that takes traces over HTTP, such as http://localhost:4318")
-	flags.Float64Var(&f.TraceRatio, "trace-ratio", 0.01, "the part of requests to trace, of those whose callers have not decided")
-	flags.StringVar(&f.Bucket, "bucket", "", "keep new sandboxes' files at https://S3-ENDPOINT/BUCKET/PREFIX, and not on replicas")
-	flags.Var(settings.Duration{Duration: &f.ReplaceAfter}, "replace-after", "how long a node is down before its files are copied to another")
+	flags.Var(
+		settings.YAML{Text: &f.OIDCRules},
+		"oidc-rules",
+		"list that maps a JWT's claims to a namespace, a role and perhaps one sandbox",
+	)
+	flags.StringVar(
+		&f.OTLPEndpoint,
+		"otlp-endpoint",
+		"",
+		"URL of an OpenTelemetry collector that takes traces over HTTP, such as http://localhost:4318",
+	)
+	flags.Float64Var(
+		&f.TraceRatio,
+		"trace-ratio",
+		0.01,
+		"the part of requests to trace, of those whose callers have not decided",
+	)
+	flags.StringVar(
+		&f.Bucket,
+		"bucket",
+		"",
+		"keep new sandboxes' files at https://S3-ENDPOINT/BUCKET/PREFIX, and not on replicas",
+	)
+	flags.Var(
+		settings.Duration{Duration: &f.ReplaceAfter},
+		"replace-after",
+		"how long a node is down before its files are copied to another",
+	)
 	flags.StringVar(&f.logLevel, "log-level", logLevel, "debug, info, warn or error")
 	flags.StringVar(&f.logFormat, "log-format", logFormat, "json or text")
 	settings.Paths(flags, "data", "languages", "egress-ca")
@@ -64,19 +127,53 @@ func (f *nodeFlags) addProduction(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Region, "region", "", "where the node is")
 	flags.StringVar(&f.Jurisdiction, "jurisdiction", "", "whose law its disk is under")
 	flags.StringVar(&f.PeerListen, "peer-listen", "127.0.0.1:7071", "UDP address for other nodes")
-	flags.StringVar(&f.Advertise, "advertise", "", "the address or DNS name, with a port, at which other nodes reach that (default --peer-listen)")
-	flags.StringSliceVar(&f.Join, "join", nil, "peer addresses or DNS names of other nodes, with ports; one that answers is enough")
-	flags.BoolVar(&f.Bootstrap, "bootstrap", false, "found a cluster if the data directory holds none; for one node only")
+	flags.StringVar(
+		&f.Advertise,
+		"advertise",
+		"",
+		"the address or DNS name, with a port, at which other nodes reach that (default --peer-listen)",
+	)
+	flags.StringSliceVar(
+		&f.Join,
+		"join",
+		nil,
+		"peer addresses or DNS names of other nodes, with ports; one that answers is enough",
+	)
+	flags.BoolVar(
+		&f.Bootstrap,
+		"bootstrap",
+		false,
+		"found a cluster if the data directory holds none; for one node only",
+	)
 	flags.String("token-file", "", "file with the admin token, in place of SANDBAR_TOKEN")
 	flags.String("cluster-key-file", "", "file with the cluster key, in place of SANDBAR_CLUSTER_KEY")
 	flags.String("secrets-key-file", "", "file with the key that protects secrets, in place of SANDBAR_SECRETS_KEY")
-	flags.StringSliceVar(&f.TLSCerts, "tls-cert", nil, "files of certificates for the API and previews, as PEM; read again when they change")
+	flags.StringSliceVar(
+		&f.TLSCerts,
+		"tls-cert",
+		nil,
+		"files of certificates for the API and previews, as PEM; read again when they change",
+	)
 	flags.StringSliceVar(&f.TLSKeys, "tls-key", nil, "files of their keys, in the same order")
-	flags.StringSliceVar(&f.ACMEDomains, "acme-domain", nil, "names to get certificates for, which accepts the authority's terms; a wildcard needs --acme-dns-hook")
+	flags.StringSliceVar(
+		&f.ACMEDomains,
+		"acme-domain",
+		nil,
+		"names to get certificates for, which accepts the authority's terms; a wildcard needs --acme-dns-hook",
+	)
 	flags.StringVar(&f.ACMEEmail, "acme-email", "", "the address that the authority may write to")
 	flags.StringVar(&f.ACMEDirectory, "acme-directory", "", "URL of the ACME authority (default Let's Encrypt)")
-	flags.StringVar(&f.ACMEDNSHook, "acme-dns-hook", "", "program that sets and removes a TXT record, to prove the names by DNS")
-	flags.Var(settings.Duration{Duration: &f.ShutdownDelay}, "shutdown-delay", "how long the node serves on after SIGTERM, with /readyz failing, for a load balancer to notice")
+	flags.StringVar(
+		&f.ACMEDNSHook,
+		"acme-dns-hook",
+		"",
+		"program that sets and removes a TXT record, to prove the names by DNS",
+	)
+	flags.Var(
+		settings.Duration{Duration: &f.ShutdownDelay},
+		"shutdown-delay",
+		"how long the node serves on after SIGTERM, with /readyz failing, for a load balancer to notice",
+	)
 	settings.Paths(flags, "token-file", "cluster-key-file", "secrets-key-file", "tls-cert", "tls-key", "acme-dns-hook")
 	f.add(flags, "info", "json")
 }
@@ -101,7 +198,9 @@ func (f *nodeFlags) load(flags *pflag.FlagSet) (err error) {
 	default:
 		return fmt.Errorf("--log-format is %q; use json or text", f.logFormat)
 	}
-	if f.VMDriver, f.MemoryLimit = strings.ToLower(f.VMDriver), f.memoryMB<<20; f.memoryMB < 0 {
+	f.VMDriver = strings.ToLower(f.VMDriver)
+	f.MemoryLimit = f.memoryMB << 20
+	if f.memoryMB < 0 {
 		return errors.New("--memory-limit-mb cannot be negative")
 	}
 	return nil
@@ -118,7 +217,10 @@ func (f *nodeFlags) loadProduction(flags *pflag.FlagSet) (err error) {
 		}
 	}
 	if f.AdminToken == "" {
-		return errors.New("set SANDBAR_TOKEN to a long random secret, or name a file that has one with --token-file; it is the admin token")
+		return errors.New(
+			"set SANDBAR_TOKEN to a long random secret, or name a file that has one with --token-file; " +
+				"it is the admin token",
+		)
 	}
 	return nil
 }
@@ -130,7 +232,14 @@ func (f *nodeFlags) secrets() map[string]*string {
 func require(flags *pflag.FlagSet, names ...string) (missing error) {
 	for _, name := range names {
 		if flags.Lookup(name).Value.String() == "" {
-			missing = errors.Join(missing, fmt.Errorf("the node needs --%s, or %s, or %[1]s in the file of --config", name, settings.Variable(name)))
+			missing = errors.Join(
+				missing,
+				fmt.Errorf(
+					"the node needs --%s, or %s, or %[1]s in the file of --config",
+					name,
+					settings.Variable(name),
+				),
+			)
 		}
 	}
 	return missing

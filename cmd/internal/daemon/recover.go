@@ -34,16 +34,42 @@ with its --config or --data. docs/runbooks.md says when each is right.`
 		}
 		cmd.AddCommand(sub)
 	}
-	add("status", "Say whether the node was a voter, and how far its log goes", 0, func([]string) node.Recovery { return node.Recovery{} }, func(s placement.Standing) string {
-		return fmt.Sprintf("node %s, cluster %s, voter %v, term %d, index %d", s.Name, s.Cluster, s.Voter, s.Term, s.Index)
+	add("status", "Say whether the node was a voter, and how far its log goes", 0, func([]string) node.Recovery {
+		return node.Recovery{}
+	}, func(s placement.Standing) string {
+		return fmt.Sprintf(
+			"node %s, cluster %s, voter %v, term %d, index %d",
+			s.Name,
+			s.Cluster,
+			s.Voter,
+			s.Term,
+			s.Index,
+		)
 	})
-	add("quorum", "Make the node the only voter, when most voters are lost for good", 0, func([]string) node.Recovery { return node.Recovery{Quorum: true} }, func(s placement.Standing) string {
-		return fmt.Sprintf("Node %s is now the only voter. Start it, and on every other node that survives run:\n  sandbar recover follow %s", s.Name, s.Cluster)
+	add("quorum", "Make the node the only voter, when most voters are lost for good", 0, func([]string) node.Recovery {
+		return node.Recovery{Quorum: true}
+	}, func(s placement.Standing) string {
+		return fmt.Sprintf(
+			"Node %s is now the only voter. Start it, and on every other node that survives run:\n  sandbar recover "+
+				"follow %s",
+			s.Name,
+			s.Cluster,
+		)
 	})
-	add("follow CLUSTER", "Have another survivor, with its files, join the recovered cluster", 1, func(args []string) node.Recovery { return node.Recovery{Follow: args[0]} }, func(s placement.Standing) string {
-		return fmt.Sprintf("Node %s now belongs to cluster %s. Start it.", s.Name, s.Cluster)
-	})
-	add("audit", "Give up the node's audit log, when it is too damaged to open", 0, func([]string) node.Recovery { return node.Recovery{Audit: true} }, func(s placement.Standing) string {
+	add(
+		"follow CLUSTER",
+		"Have another survivor, with its files, join the recovered cluster",
+		1,
+		func(args []string) node.Recovery {
+			return node.Recovery{Follow: args[0]}
+		},
+		func(s placement.Standing) string {
+			return fmt.Sprintf("Node %s now belongs to cluster %s. Start it.", s.Name, s.Cluster)
+		},
+	)
+	add("audit", "Give up the node's audit log, when it is too damaged to open", 0, func([]string) node.Recovery {
+		return node.Recovery{Audit: true}
+	}, func(s placement.Standing) string {
 		return fmt.Sprintf("Node %s has an empty audit log. Start it.", s.Name)
 	})
 	return cmd

@@ -18,7 +18,14 @@ const exitRemoved = 3
 
 // Commands returns them all.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{devCommand(), nodeCommand(), setupCommand(), doctorCommand(), configCommand(), recoverCommand()}
+	return []*cobra.Command{
+		devCommand(),
+		nodeCommand(),
+		setupCommand(),
+		doctorCommand(),
+		configCommand(),
+		recoverCommand(),
+	}
 }
 
 // serve runs a node until ctx ends.
@@ -30,11 +37,27 @@ func (f *nodeFlags) serve(ctx context.Context, ready func(*node.Node) error) err
 		return err
 	}
 	if n.Jail() == "none" {
-		f.Log.Error("WORKERS ARE NOT JAILED: code that breaks out of V8 gets this user's files and network. Run only code that you trust")
+		f.Log.Error(
+			"WORKERS ARE NOT JAILED: code that breaks out of V8 gets this user's files and network. " +
+				"Run only code that you trust",
+		)
 	}
 	if n.Ready(ctx) == nil {
 		driver, absent := n.VMDriver()
-		if f.Log.Info("the node is ready", "name", f.Name, "release", sandbox.Release(), "address", n.Addr().String(), "jail", n.Jail(), "vmDriver", driver); absent != nil {
+		f.Log.Info(
+			"the node is ready",
+			"name",
+			f.Name,
+			"release",
+			sandbox.Release(),
+			"address",
+			n.Addr().String(),
+			"jail",
+			n.Jail(),
+			"vmDriver",
+			driver,
+		)
+		if absent != nil {
 			f.Log.Info("the node serves only isolates", "reason", absent)
 		}
 		if err := ready(n); err != nil {
@@ -45,12 +68,14 @@ func (f *nodeFlags) serve(ctx context.Context, ready func(*node.Node) error) err
 	case <-ctx.Done():
 		f.Log.Info("shutting down")
 	case <-n.Done():
-		if err = n.Err(); errors.Is(err, node.ErrRetired) {
+		err = n.Err()
+		if errors.Is(err, node.ErrRetired) {
 			f.Log.Warn("shutting down, since " + err.Error())
 			err = nil
 		}
 	}
-	if err = errors.Join(err, n.Close()); errors.Is(err, node.ErrRemoved) {
+	err = errors.Join(err, n.Close())
+	if errors.Is(err, node.ErrRemoved) {
 		return cli.Failure{Err: err, Status: exitRemoved}
 	}
 	return err

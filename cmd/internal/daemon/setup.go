@@ -32,9 +32,16 @@ keeps the VMM that it has until it restarts. A sandbox keeps the image that it s
 	}
 	setup := vms.Setup{Output: os.Stderr, Step: func(step string) { fmt.Fprintf(os.Stderr, "Setup is %s.\n", step) }}
 	cmd.Flags().BoolVar(&setup.Rebuild, "rebuild", false, "build again, with today's packages")
-	cmd.Flags().StringVar(&setup.Firecracker, "firecracker", "", "download, none, the .tgz of its v1.17.0, or a directory with firecracker and jailer (default download, if the host has KVM)")
+	cmd.Flags().StringVar(
+		&setup.Firecracker,
+		"firecracker",
+		"",
+		"download, none, the .tgz of its v1.17.0, or a directory with firecracker and jailer (default download, "+
+			"if the host has KVM)",
+	)
 	cmd.RunE = func(cmd *cobra.Command, templates []string) error {
-		if setup.Templates = templates; len(templates) == 0 {
+		setup.Templates = templates
+		if len(templates) == 0 {
 			setup.Templates = defaultTemplates
 		}
 		return setup.Run(cmd.Context())
@@ -54,13 +61,18 @@ keeps the VMM that it has until it restarts. A sandbox keeps the image that it s
 }
 
 func doctorCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "doctor", Short: "Say which ways of running Linux work on this host, and how to mend the others", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Say which ways of running Linux work on this host, and how to mend the others",
+		Args:  cobra.NoArgs,
+	}
 	asJSON := cli.JSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var findings []vms.Finding
 		best, err := vms.Doctor(cmd.Context(), storage.Seed, func(f vms.Finding) {
 			verdict := "no"
-			if findings = append(findings, f); f.OK {
+			findings = append(findings, f)
+			if f.OK {
 				verdict = "ok"
 			}
 			if !*asJSON {

@@ -49,7 +49,10 @@ type step struct {
 }
 
 // UnmarshalText takes a step that is only its command.
-func (s *step) UnmarshalText(line []byte) error { s.Run = string(line); return nil }
+func (s *step) UnmarshalText(line []byte) error {
+	s.Run = string(line)
+	return nil
+}
 
 // parse leaves a BOM, UTF-16 and CRLF to the library.
 func parse(text io.Reader) (d document, _ error) {
@@ -58,7 +61,16 @@ func parse(text io.Reader) (d document, _ error) {
 	if err := in.Decode(&top); err == io.EOF {
 		return d, errors.New("the file is empty")
 	} else if err != nil {
-		return d, errors.New(strings.NewReplacer("yaml: ", "", "any token", "any token; indent with spaces, and put a value that starts with a symbol in quotes").Replace(err.Error()))
+		return d, errors.New(
+			strings.NewReplacer(
+				"yaml: ",
+				"",
+				"any token",
+				"any token; indent with spaces, and put a value that starts with a symbol in quotes",
+			).Replace(
+				err.Error(),
+			),
+		)
 	} else if err := in.Decode(&second); err != io.EOF && (err != nil || second.Content[0].ShortTag() != "!!null") {
 		return d, cmp.Or(err, at(&second, "a second document starts; give each kit a file, and include it"))
 	}
@@ -91,9 +103,12 @@ func (s *Set) load(name string) error {
 	resolved, err := filepath.EvalSymlinks(name)
 	if err != nil {
 		return err
-	} else if resolved, _ = filepath.Abs(resolved); slices.Contains(s.done, resolved) {
+	}
+	resolved, _ = filepath.Abs(resolved)
+	if slices.Contains(s.done, resolved) {
 		return nil
-	} else if slices.Contains(s.reading, resolved) {
+	}
+	if slices.Contains(s.reading, resolved) {
 		return fmt.Errorf("%s includes itself", name)
 	}
 	s.reading = append(s.reading, resolved)
@@ -133,7 +148,10 @@ func readAll(f *os.File, err error) ([]byte, error) {
 	return data, err
 }
 
-var errTooLarge = fmt.Errorf(`kits and their files are limited to %d MiB; put large files in a template, or use "sandbar cp"`, maxBytes>>20)
+var errTooLarge = fmt.Errorf(
+	`kits and their files are limited to %d MiB; put large files in a template, or use "sandbar cp"`,
+	maxBytes>>20,
+)
 
 func (s *Set) add(d document, dir string) error {
 	kit := sandbox.Kit{Name: d.Name, Env: d.Env, Network: d.Network}
@@ -142,11 +160,15 @@ func (s *Set) add(d document, dir string) error {
 		if f.From != "" {
 			// Somebody else's kit must not be able to copy ~/.ssh.
 			data, err := readAll(os.OpenInRoot(dir, f.From))
-			if s.copied += len(data); err != nil {
+			s.copied += len(data)
+			if err != nil {
 				return fmt.Errorf("%w; from names a file in or below the kit's directory", err)
-			} else if one.ContentBase64 = data; s.copied > maxBytes {
+			}
+			one.ContentBase64 = data
+			if s.copied > maxBytes {
 				return errTooLarge
-			} else if info, err := os.Stat(filepath.Join(dir, f.From)); err == nil && info.Mode()&0o100 != 0 {
+			}
+			if info, err := os.Stat(filepath.Join(dir, f.From)); err == nil && info.Mode()&0o100 != 0 {
 				one.Mode = cmp.Or(f.Mode, "755")
 			}
 		}
@@ -157,7 +179,16 @@ func (s *Set) add(d document, dir string) error {
 		if err != nil || timeout < 0 || step.Run == "" {
 			return fmt.Errorf("step %d of setup needs run, and takes a timeout such as 90s or 20m", i+1)
 		}
-		kit.Setup = append(kit.Setup, sandbox.Exec{Command: step.Run, User: step.User, Cwd: step.Cwd, Env: step.Env, TimeoutMs: timeout.Milliseconds()})
+		kit.Setup = append(
+			kit.Setup,
+			sandbox.Exec{
+				Command:   step.Run,
+				User:      step.User,
+				Cwd:       step.Cwd,
+				Env:       step.Env,
+				TimeoutMs: timeout.Milliseconds(),
+			},
+		)
 	}
 	s.Kits, s.Spec = append(s.Kits, kit), s.Spec.Merge(sandbox.Spec{Template: d.Template, Size: d.Size})
 	return kit.Check()

@@ -50,7 +50,8 @@ func load(t *testing.T, files ...string) string {
 
 func TestAKitAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 	want := load(t, "kit.yaml", clean)
-	for _, part := range []string{`"VERSION":"1.10"`, `"DEBUG":"no"`, `"ports":[443]`, `"mode":"0755"`, `"#!/bin/sh\necho hello\n"`, `"command":"npm ci"`, `"timeoutMs":90000`, `"size":"s"`} {
+	for _, part := range []string{`"VERSION":"1.10"`, `"DEBUG":"no"`, `"ports":[443]`, `"mode":"0755"`,
+		`"#!/bin/sh\necho hello\n"`, `"command":"npm ci"`, `"timeoutMs":90000`, `"size":"s"`} {
 		if !strings.Contains(want, part) {
 			t.Errorf("%s lacks %s", want, part)
 		}
@@ -58,9 +59,11 @@ func TestAKitAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 	for name, text := range map[string]string{
 		"a BOM and CRLF": "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"UTF-16":         "\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00",
-		"comments":       "\ufeff# Ours\r\n\r\n---\r\n" + strings.ReplaceAll(clean, "env:\n", "\nenv: # some\n  # more\n") + "\n\n---\n",
-		"capitals":       strings.NewReplacer("setup:", "Setup:", "preset: balanced", "PRESET: Balanced", "size: s", "Size: S").Replace(clean),
-		"no last line":   strings.TrimSpace(clean),
+		"comments": "\ufeff# Ours\r\n\r\n---\r\n" +
+			strings.ReplaceAll(clean, "env:\n", "\nenv: # some\n  # more\n") + "\n\n---\n",
+		"capitals": strings.NewReplacer("setup:", "Setup:", "preset: balanced", "PRESET: Balanced", "size: s",
+			"Size: S").Replace(clean),
+		"no last line": strings.TrimSpace(clean),
 	} {
 		if got := load(t, "kit.yaml", text); got != want {
 			t.Errorf("with %s: %s", name, got)
@@ -71,22 +74,24 @@ func TestAKitAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 func TestAFaultIsNamedWithItsFileAndLine(t *testing.T) {
 	bomb := "setup:\n  - &a {run: x, env: {a: b}}\n" + strings.Repeat("  - *a\n", maxNodes/3)
 	for text, cause := range map[string]string{
-		strings.Replace(clean, "headers:", "header:", 1): `kit.yaml: line 11: rules has the unknown key "header"; it takes host, `,
-		"\ufeff# a\r\n\r\nsteps: []\r\n":                 `line 3: the kit has the unknown key "steps"`,
-		"env: {A: b}\nENV: {}":                           `line 2: the kit has the key "env" twice`,
-		"setup:\n  - echo a: b":                          `line 2: setup has the unknown key "echo a"`,
-		"env:\n  A: [b]":                                 "line 2: A takes one value",
-		"network: {rules: {ports: https}}":               `ports is "https"`,
-		"name: a\n---\nname: b":                          "a second document",
-		"env:\n\tA: b":                                   "line 2: found character that cannot start any token; indent with spaces",
-		"# nothing\n":                                    "is empty",
-		"env: {KEY: '${secret:api}'}":                    "put that in a network rule",
-		"files: {path: a, mode: rwx}":                    "in octal",
-		"files: {path: a, from: ../../etc/passwd}":       "in or below the kit's directory",
-		"setup: {run: a, timeout: 5}":                    "such as 90s",
-		"include: kit.yaml":                              "includes itself",
-		"include: none.yaml":                             "none.yaml",
-		bomb:                                             "more than 100000 values",
+		strings.Replace(clean, "headers:", "header:",
+			1): `kit.yaml: line 11: rules has the unknown key "header"; it takes host, `,
+		"\ufeff# a\r\n\r\nsteps: []\r\n":   `line 3: the kit has the unknown key "steps"`,
+		"env: {A: b}\nENV: {}":             `line 2: the kit has the key "env" twice`,
+		"setup:\n  - echo a: b":            `line 2: setup has the unknown key "echo a"`,
+		"env:\n  A: [b]":                   "line 2: A takes one value",
+		"network: {rules: {ports: https}}": `ports is "https"`,
+		"name: a\n---\nname: b":            "a second document",
+		"env:\n\tA: b": "line 2: found character that cannot start any token; " +
+			"indent with spaces",
+		"# nothing\n":                              "is empty",
+		"env: {KEY: '${secret:api}'}":              "put that in a network rule",
+		"files: {path: a, mode: rwx}":              "in octal",
+		"files: {path: a, from: ../../etc/passwd}": "in or below the kit's directory",
+		"setup: {run: a, timeout: 5}":              "such as 90s",
+		"include: kit.yaml":                        "includes itself",
+		"include: none.yaml":                       "none.yaml",
+		bomb:                                       "more than 100000 values",
 	} {
 		if got := load(t, "kit.yaml", text); !strings.Contains(got, cause) {
 			t.Errorf("%.80q: %.300s, want %s", text, got, cause)
@@ -95,9 +100,21 @@ func TestAFaultIsNamedWithItsFileAndLine(t *testing.T) {
 }
 
 func TestIncludedKitsComeFirstAndOnce(t *testing.T) {
-	got := load(t, "top.yaml", "include: [kits/a.yaml, kits/b.yaml]\nsize: m", "kits/a.yaml", "include: common.yml\nsize: s\ntemplate: docker",
-		"kits/b.yaml", "include: ./common.yml", "kits/common.yml", "files: {path: f, from: data}", "kits/data", "\xff\r\n")
-	want := `{"Kits":[{"name":"common","files":[{"path":"f","contentBase64":"/w0K"}]},{"name":"a"},{"name":"b"},{"name":"top"}],"Spec":{"template":"docker","size":"m"}}`
+	got := load(
+		t,
+		"top.yaml",
+		"include: [kits/a.yaml, kits/b.yaml]\nsize: m",
+		"kits/a.yaml",
+		"include: common.yml\nsize: s\ntemplate: docker",
+		"kits/b.yaml",
+		"include: ./common.yml",
+		"kits/common.yml",
+		"files: {path: f, from: data}",
+		"kits/data",
+		"\xff\r\n",
+	)
+	want := `{"Kits":[{"name":"common","files":[{"path":"f","contentBase64":"/w0K"}]},{"name":"a"},{"name":"b"},` +
+		`{"name":"top"}],"Spec":{"template":"docker","size":"m"}}`
 	if got != want {
 		t.Error(got)
 	}

@@ -22,13 +22,17 @@ func at(n *yaml.Node, format string, args ...any) error {
 }
 
 func (d *decoder) decode(n *yaml.Node, into reflect.Value, name string) error {
-	if d.nodes++; d.nodes > maxNodes {
+	d.nodes++
+	if d.nodes > maxNodes {
 		return at(n, "the kit has more than %d values", maxNodes)
-	} else if n.Kind == yaml.AliasNode {
+	}
+	if n.Kind == yaml.AliasNode {
 		return d.decode(n.Alias, into, name)
-	} else if n.ShortTag() == "!!null" {
+	}
+	if n.ShortTag() == "!!null" {
 		return nil
-	} else if short, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok && n.Kind == yaml.ScalarNode {
+	}
+	if short, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok && n.Kind == yaml.ScalarNode {
 		return short.UnmarshalText([]byte(n.Value))
 	}
 	switch kind := into.Kind(); {
@@ -61,19 +65,23 @@ func (d *decoder) decode(n *yaml.Node, into reflect.Value, name string) error {
 func (d *decoder) mapping(n *yaml.Node, into reflect.Value, name string) error {
 	if n.Kind != yaml.MappingNode {
 		return at(n, "%s takes keys and values", name)
-	} else if into.Kind() == reflect.Map {
+	}
+	if into.Kind() == reflect.Map {
 		into.Set(reflect.MakeMap(into.Type()))
 	}
 	seen := map[string]bool{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		key, value, choices := pair[0].Value, reflect.Value{}, false
+		key := pair[0].Value
+		value := reflect.Value{}
+		choices := false
 		if into.Kind() == reflect.Map {
 			value = reflect.New(into.Type().Elem()).Elem()
 		} else {
 			var known []string
 			for field := range into.Type().Fields() {
 				tag, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-				if known = append(known, tag); strings.EqualFold(tag, key) {
+				known = append(known, tag)
+				if strings.EqualFold(tag, key) {
 					key, value, choices = tag, into.FieldByIndex(field.Index), field.Tag.Get("enum") != ""
 				}
 			}
@@ -83,10 +91,12 @@ func (d *decoder) mapping(n *yaml.Node, into reflect.Value, name string) error {
 		}
 		if seen[key] {
 			return at(pair[0], "%s has the key %.80q twice", name, key)
-		} else if err := d.decode(pair[1], value, key); err != nil {
+		}
+		if err := d.decode(pair[1], value, key); err != nil {
 			return err
 		}
-		if seen[key] = true; into.Kind() == reflect.Map {
+		seen[key] = true
+		if into.Kind() == reflect.Map {
 			into.SetMapIndex(reflect.ValueOf(key), value)
 		} else if choices {
 			value.SetString(strings.ToLower(value.String()))

@@ -59,7 +59,14 @@ func FreeAddress() (string, error) {
 
 // Add adds a node, and does not start it.
 func (c *Cluster) Add(name, region, address string) *Node {
-	n := &Node{Client: client.Client{URL: "http://" + address, Token: c.Token}, Name: name, Region: region, Address: address, Advertise: address, cluster: c}
+	n := &Node{
+		Client:    client.Client{URL: "http://" + address, Token: c.Token},
+		Name:      name,
+		Region:    region,
+		Address:   address,
+		Advertise: address,
+		cluster:   c,
+	}
 	c.Nodes = append(c.Nodes, n)
 	return n
 }
@@ -69,13 +76,32 @@ func (n *Node) DataDir() string { return filepath.Join(n.cluster.Dir, n.Name) }
 
 // Command returns the command that runs the node.
 func (n *Node) Command() *exec.Cmd {
-	c, role := n.cluster, []string{"--bootstrap"}
+	c := n.cluster
+	role := []string{"--bootstrap"}
 	if first := c.Nodes[0]; first != n {
 		role = []string{"--join", first.Advertise}
 	}
 	args := slices.Concat(n.Wrapper, []string{
-		c.Binary, "node", "--name", n.Name, "--region", n.Region, "--data", n.DataDir(), "--listen", n.Address,
-		"--peer-listen", n.Address, "--advertise", n.Advertise, "--log-level", "error", "--log-format", "text", "--vm-driver", "none",
+		c.Binary,
+		"node",
+		"--name",
+		n.Name,
+		"--region",
+		n.Region,
+		"--data",
+		n.DataDir(),
+		"--listen",
+		n.Address,
+		"--peer-listen",
+		n.Address,
+		"--advertise",
+		n.Advertise,
+		"--log-level",
+		"error",
+		"--log-format",
+		"text",
+		"--vm-driver",
+		"none",
 	}, role, n.Flags)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), "SANDBAR_TOKEN="+c.Token, "SANDBAR_CLUSTER_KEY="+c.Key)
@@ -164,7 +190,9 @@ func (c *Cluster) Up(ctx context.Context) error {
 			}
 		}
 		status, err := c.Nodes[0].Status(ctx)
-		voters := len(slices.DeleteFunc(status.Nodes, func(m placement.Member) bool { return !m.Voter || m.Status != "alive" }))
+		voters := len(slices.DeleteFunc(status.Nodes, func(m placement.Member) bool {
+			return !m.Voter || m.Status != "alive"
+		}))
 		if err == nil && voters != min(5, (len(c.Nodes)-1)|1) {
 			err = fmt.Errorf("%d nodes vote", voters)
 		}

@@ -34,9 +34,11 @@ func parse(flags *pflag.FlagSet, path string, data []byte, sources Sources) (mis
 	}
 	lines := map[string]int{}
 	for pairs, count := document.Content[0].Content, 0; len(pairs) > 0 && count < 20; pairs = pairs[2:] {
-		key, value := pairs[0], pairs[1]
+		key := pairs[0]
+		value := pairs[1]
 		name := strings.ReplaceAll(strings.ToLower(key.Value), "_", "-")
-		f, place := flags.Lookup(name), fmt.Sprintf("%s:%d: %.60s", path, key.Line, key.Value)
+		f := flags.Lookup(name)
+		place := fmt.Sprintf("%s:%d: %.60s", path, key.Line, key.Value)
 		var err error
 		switch {
 		case f == nil || name == File || !IsSetting(f):
@@ -46,8 +48,10 @@ func parse(flags *pflag.FlagSet, path string, data []byte, sources Sources) (mis
 		case sources[name] == Default && value.Tag != "!!null" && (value.Kind != yaml.ScalarNode || value.Value != ""):
 			sources[name], err = InFile, take(f, place, filepath.Dir(path), value)
 		}
-		if lines[name] = key.Line; err != nil {
-			mistakes, count = errors.Join(mistakes, err), count+1
+		lines[name] = key.Line
+		if err != nil {
+			mistakes = errors.Join(mistakes, err)
+			count = count + 1
 		}
 	}
 	return mistakes
@@ -78,7 +82,10 @@ func take(f *pflag.Flag, place, dir string, value *yaml.Node) error {
 	}
 	for _, item := range items {
 		if item.Kind != yaml.ScalarNode {
-			return fmt.Errorf("%s takes a plain value; put quotes around one that has brackets, a star or a colon and a space", place)
+			return fmt.Errorf(
+				"%s takes a plain value; put quotes around one that has brackets, a star or a colon and a space",
+				place,
+			)
 		}
 		text := strings.TrimSpace(item.Value)
 		if f.Annotations["path"] != nil && text != "" && !filepath.IsAbs(text) {

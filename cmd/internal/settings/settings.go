@@ -46,7 +46,8 @@ func Load(flags *pflag.FlagSet) (sources Sources, err error) {
 		if text := strings.TrimSpace(os.Getenv(Variable(f.Name))); f.Changed {
 			sources[f.Name] = OnCommandLine
 		} else if text != "" && IsSetting(f) {
-			if sources[f.Name] = InEnvironment; err == nil {
+			sources[f.Name] = InEnvironment
+			if err == nil {
 				err = set(f, Variable(f.Name), text)
 			}
 		}
@@ -77,7 +78,8 @@ func Paths(flags *pflag.FlagSet, names ...string) {
 // set names the place of a value that is wrong, and does not repeat one that may be secret.
 func set(f *pflag.Flag, place, text string) error {
 	if f.Value.Type() == "bool" {
-		switch text = strings.ToLower(text); text {
+		text = strings.ToLower(text)
+		switch text {
 		case "yes", "on":
 			text = "true"
 		case "no", "off":
@@ -85,11 +87,14 @@ func set(f *pflag.Flag, place, text string) error {
 		}
 	}
 	err := f.Value.Set(text)
-	if _, numeric := errors.AsType[*strconv.NumError](err); numeric && f.Value.Type() == "bool" {
+	_, numeric := errors.AsType[*strconv.NumError](err)
+	if numeric && f.Value.Type() == "bool" {
 		return fmt.Errorf("%s is %.40q; use true or false", place, text)
-	} else if numeric {
+	}
+	if numeric {
 		return fmt.Errorf("%s is %.40q; give a plain number", place, text)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", place, err)
 	}
 	return nil
@@ -97,7 +102,8 @@ func set(f *pflag.Flag, place, text string) error {
 
 // Secret returns the one in a variable, or in the file that the flag NAME-file names, whichever wins.
 func Secret(flags *pflag.FlagSet, sources Sources, name string) (string, error) {
-	file, value := flags.Lookup(name+"-file"), strings.TrimSpace(os.Getenv(Variable(name)))
+	file := flags.Lookup(name + "-file")
+	value := strings.TrimSpace(os.Getenv(Variable(name)))
 	switch source := sources[file.Name]; {
 	case file.Value.String() == "" || value != "" && source < InEnvironment:
 		return value, nil
@@ -143,7 +149,9 @@ func (Duration) Type() string { return "duration" }
 func (d Duration) Set(text string) (err error) {
 	if _, notNumber := strconv.ParseFloat(text, 64); notNumber == nil && text != "0" {
 		return fmt.Errorf("%.20s has no unit; write %[1]ss for seconds, or %[1]sm for minutes", text)
-	} else if *d.Duration, err = time.ParseDuration(strings.ToLower(text)); err != nil || *d.Duration < 0 {
+	}
+	*d.Duration, err = time.ParseDuration(strings.ToLower(text))
+	if err != nil || *d.Duration < 0 {
 		return fmt.Errorf("%.40q is no duration; write one such as 30s, 5m or 1h30m", text)
 	}
 	return nil
@@ -152,6 +160,9 @@ func (d Duration) Set(text string) (err error) {
 // YAML is a flag's value that has a structure of its own.
 type YAML struct{ Text *string }
 
-func (YAML) Type() string            { return "yaml" }
-func (y YAML) String() string        { return *y.Text }
-func (y YAML) Set(text string) error { *y.Text = text; return nil }
+func (YAML) Type() string     { return "yaml" }
+func (y YAML) String() string { return *y.Text }
+func (y YAML) Set(text string) error {
+	*y.Text = text
+	return nil
+}

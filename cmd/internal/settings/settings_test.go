@@ -49,16 +49,19 @@ func load(t *testing.T, text string, args ...string) (string, error) {
 }
 
 func TestAFileAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
-	clean := "region: no\njoin:\n  - a:1\n  - b:2\nbootstrap: true\nreplace-after: 90s\ndata: d\ntoken-file: token\nname:\n"
+	clean := "region: no\njoin:\n  - a:1\n  - b:2\nbootstrap: true\nreplace-after: 90s\ndata: d\ntoken-file: " +
+		"token\nname:\n"
 	wide := "\xff\xfe"
 	for _, unit := range utf16.Encode([]rune(clean)) {
 		wide += string([]byte{byte(unit), byte(unit >> 8)})
 	}
 	for _, text := range []string{
-		clean, wide, "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n\r\n"), "---\n# a note\n" + strings.TrimSpace(clean),
+		clean, wide, "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n\r\n"),
+		"---\n# a note\n" + strings.TrimSpace(clean),
 		"Region: no\nJOIN: a:1,b:2\nBootstrap: Yes\nreplace_after: 90S\ndata: ./d\ntoken-file: token",
 	} {
-		const want = "filed bootstrap=true(file) data=etc/d(file) join=[a:1,b:2](file) region=no(file) replace-after=1m30s(file) token-file=etc/token(file)"
+		const want = "filed bootstrap=true(file) data=etc/d(file) join=[a:1,b:2](file) region=no(file) " +
+			"replace-after=1m30s(file) token-file=etc/token(file)"
 		if got, err := load(t, text); got != want {
 			t.Errorf("%q: %s, %v", text, got, err)
 		}
@@ -71,7 +74,8 @@ func TestAFlagWinsOverTheEnvironmentAndThatOverTheFile(t *testing.T) {
 		t.Setenv("SANDBAR_"+name, value)
 	}
 	got, err := load(t, file, "--name=flag")
-	if want := "env data=/filed(file) join=[env](environment) name=flag(flag) region=env(environment) token-file=etc/token(file)"; got != want {
+	if want := "env data=/filed(file) join=[env](environment) name=flag(flag) region=env(environment) " +
+		"token-file=etc/token(file)"; got != want {
 		t.Error(got, err)
 	}
 	if got, err := load(t, file, "--token-file=etc/token"); !strings.HasPrefix(got, "filed ") {
@@ -103,7 +107,11 @@ func TestMistakesAreNamedWithTheRemedy(t *testing.T) {
 		"token-file: /dev/zero":      "over the limit",
 		strings.Repeat("#", 1<<20+1): "over the limit",
 	} {
-		if _, err := load(t, text); !strings.Contains(fmt.Sprint(err), want) || strings.Contains(fmt.Sprint(err), "hush") {
+		if _, err := load(
+			t,
+			text,
+		); !strings.Contains(fmt.Sprint(err), want) ||
+			strings.Contains(fmt.Sprint(err), "hush") {
 			t.Errorf("%.40q: %v", text, err)
 		}
 	}
@@ -112,7 +120,8 @@ func TestMistakesAreNamedWithTheRemedy(t *testing.T) {
 func FuzzAFileSetsOnlyWhatItIsSaidTo(f *testing.F) {
 	f.Add([]byte("name: a\njoin: [a, b]\nrules: [{a: &x b, c: *x}]\nreplace-after: 1s\n? [k]\n: v"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		flags, sources := sample(), Sources{"name": OnCommandLine}
+		flags := sample()
+		sources := Sources{"name": OnCommandLine}
 		parse(flags, filepath.Join("etc", "c.yaml"), data, sources)
 		flags.VisitAll(func(f *pflag.Flag) {
 			if sources[f.Name] != InFile && f.Value.String() != f.DefValue {

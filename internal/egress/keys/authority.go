@@ -25,11 +25,20 @@ func (k *Keys) Authority(id string) (*Authority, error) {
 	root := k.roots[len(k.roots)-rootBytes:]
 	a := &Authority{key: signer(root, "authority "+id), leaves: signer(root, "leaves "+id)}
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), Subject: pkix.Name{Organization: []string{"Sandbar"}, CommonName: "Sandbar " + idOf(root)[:8] + " " + id},
-		NotBefore: time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC), NotAfter: time.Date(2120, 1, 1, 0, 0, 0, 0, time.UTC),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+		SerialNumber: big.NewInt(
+			1,
+		),
+		Subject: pkix.Name{Organization: []string{"Sandbar"},
+			CommonName: "Sandbar " + idOf(root)[:8] + " " + id},
+		NotBefore:             time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC),
+		NotAfter:              time.Date(2120, 1, 1, 0, 0, 0, 0, time.UTC),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		MaxPathLenZero:        true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
-	der, err := x509.CreateCertificate(nil, template, template, a.key.Public(), a.key) // without randomness, ECDSA follows RFC 6979
+	// without randomness, ECDSA follows RFC 6979
+	der, err := x509.CreateCertificate(nil, template, template, a.key.Public(), a.key)
 	if err == nil {
 		a.certificate, err = x509.ParseCertificate(der)
 	}
@@ -45,7 +54,8 @@ func (a *Authority) Leaf(host string) (*tls.Certificate, error) {
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	if ip := net.ParseIP(host); ip != nil {
-		template.DNSNames, template.IPAddresses = nil, []net.IP{ip}
+		template.DNSNames = nil
+		template.IPAddresses = []net.IP{ip}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, a.leaves.Public(), a.key)
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.leaves}, err

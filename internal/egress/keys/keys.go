@@ -56,7 +56,10 @@ func idOf(root []byte) string { return hex.EncodeToString(sandbox.Derive(root, "
 
 func signer(from []byte, purpose string) *ecdsa.PrivateKey {
 	for try := 0; ; try++ { // one number in 2^32 is not a key
-		if key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), sandbox.Derive(from, fmt.Sprint(purpose, " ", try))); err == nil {
+		if key, err := ecdsa.ParseRawPrivateKey(
+			elliptic.P256(),
+			sandbox.Derive(from, fmt.Sprint(purpose, " ", try)),
+		); err == nil {
 			return key
 		}
 	}
@@ -104,7 +107,10 @@ const Algorithm = jose.ES256
 
 // Sign returns a JWT of a type.
 func (k *Keys) Sign(kind string, claims map[string]any) (string, error) {
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: Algorithm, Key: k.signing}, (&jose.SignerOptions{}).WithType(jose.ContentType(kind)).WithHeader("kid", k.ID))
+	signer, err := jose.NewSigner(
+		jose.SigningKey{Algorithm: Algorithm, Key: k.signing},
+		(&jose.SignerOptions{}).WithType(jose.ContentType(kind)).WithHeader("kid", k.ID),
+	)
 	if err != nil {
 		return "", err
 	}
@@ -118,5 +124,7 @@ func (k *Keys) Sign(kind string, claims map[string]any) (string, error) {
 
 // Published are the keys that verify what Sign returns.
 func (k *Keys) Published() jose.JSONWebKeySet {
-	return jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: k.signing.Public(), KeyID: k.ID, Algorithm: string(Algorithm), Use: "sig"}}}
+	return jose.JSONWebKeySet{
+		Keys: []jose.JSONWebKey{{Key: k.signing.Public(), KeyID: k.ID, Algorithm: string(Algorithm), Use: "sig"}},
+	}
 }

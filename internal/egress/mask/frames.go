@@ -33,26 +33,33 @@ func (f *frames) Read(p []byte) (n int, err error) {
 	for len(f.ready) == 0 && err == nil && len(p) > 0 {
 		if f.left == 0 {
 			err = f.readHead()
-		} else if n, err = f.from.Read(p[:min(uint64(len(p)), f.left)]); n > 0 {
-			f.left -= uint64(n)
-			f.take(p[:n])
+		} else {
+			n, err = f.from.Read(p[:min(uint64(len(p)), f.left)])
+			if n > 0 {
+				f.left -= uint64(n)
+				f.take(p[:n])
+			}
 		}
 	}
 	n = copy(p, f.ready)
-	if f.ready = f.ready[n:]; n > 0 {
+	f.ready = f.ready[n:]
+	if n > 0 {
 		return n, nil
 	}
 	return 0, err
 }
 
 func (f *frames) take(payload []byte) {
-	f.seen, f.out = append(f.seen, payload...), append(f.out, payload...)
+	f.seen = append(f.seen, payload...)
+	f.out = append(f.out, payload...)
 	f.values.cover(f.out, f.seen)
 	n := max(len(f.out)-f.hold, 0)
 	if f.left == 0 && f.final {
 		n = len(f.out)
 	}
-	f.ready, f.seen, f.out = append(f.ready, f.out[:n]...), f.seen[n:], f.out[n:]
+	f.ready = append(f.ready, f.out[:n]...)
+	f.seen = f.seen[n:]
+	f.out = f.out[n:]
 }
 
 // readHead gives a frame the length that it will have, with what was held before it and without what will be.
@@ -61,7 +68,8 @@ func (f *frames) readHead() error {
 	if _, err := io.ReadFull(f.from, head); err != nil {
 		return err
 	}
-	size, control := uint64(head[1]), head[0]&0x08 != 0
+	size := uint64(head[1])
+	control := head[0]&0x08 != 0
 	if head[0]&0x70 != 0 || size > 127 || control && size > 125 {
 		return errors.New("the WebSocket's server compresses or scrambles its frames")
 	}
@@ -71,14 +79,18 @@ func (f *frames) readHead() error {
 	}
 	if _, err := io.ReadFull(f.from, more); err != nil {
 		return err
-	} else if control { // which may come between a message's frames
+	}
+	if control { // which may come between a message's frames
 		f.ready = append(head, f.values.Text(string(more))...)
 		return nil
-	} else if len(more) > 0 {
+	}
+	if len(more) > 0 {
 		size = min(binary.BigEndian.Uint64(append(make([]byte, 8-len(more)), more...)), math.MaxInt64)
 	}
-	f.left, f.final = size, head[0]&0x80 != 0
-	if size += uint64(len(f.out)); !f.final {
+	f.left = size
+	f.final = head[0]&0x80 != 0
+	size += uint64(len(f.out))
+	if !f.final {
 		size -= min(size, uint64(f.hold))
 	}
 	switch {

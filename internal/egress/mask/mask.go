@@ -42,7 +42,8 @@ func (values Values) Header(header http.Header) {
 			list[i] = values.Text(list[i])
 		}
 		for _, value := range values {
-			if len(name) >= len(value) && len(value) > hesitateAt && strings.Contains(strings.ToLower(name), strings.ToLower(value)) {
+			if len(name) >= len(value) && len(value) > hesitateAt &&
+				strings.Contains(strings.ToLower(name), strings.ToLower(value)) {
 				delete(header, name)
 			}
 		}
@@ -72,7 +73,8 @@ func (r *reader) Read(p []byte) (int, error) {
 		r.fill(p)
 	}
 	n := copy(p, r.out[r.given:r.ready])
-	if r.given += n; r.given < r.ready {
+	r.given += n
+	if r.given < r.ready {
 		return n, nil
 	}
 	return n, r.err
@@ -86,7 +88,9 @@ func (r *reader) fill(scratch []byte) {
 	r.out = append(r.out[:copy(r.out, r.out[drop:])], scratch[:n]...)
 	r.values.cover(r.out, r.seen)
 	// A stream that breaks keeps what was held back.
-	if r.given, r.ready = r.given-drop, len(r.out); r.err != io.EOF {
+	r.given = r.given - drop
+	r.ready = len(r.out)
+	if r.err != io.EOF {
 		r.ready = max(r.given, r.ready-r.begun(hesitateAt))
 	}
 }

@@ -19,7 +19,8 @@ type cut struct {
 
 func (c *cut) Read(p []byte) (int, error) {
 	n := copy(p, c.text[:min(len(c.text), 1+c.r.IntN(9))])
-	if c.text = c.text[n:]; n == 0 {
+	c.text = c.text[n:]
+	if n == 0 {
 		return 0, io.EOF
 	}
 	return n, nil
@@ -28,17 +29,21 @@ func (c *cut) Read(p []byte) (int, error) {
 // check allows what the reader's contract does: the start of a value may show, and no more.
 func check(t *testing.T, values Values, text string, seed uint64) {
 	got, err := io.ReadAll(values.Reader(&cut{text, rand.New(rand.NewPCG(seed, 1))}))
-	may, must := make([]bool, len(text)), make([]bool, len(text))
+	may := make([]bool, len(text))
+	must := make([]bool, len(text))
 	for _, value := range values {
 		for at := range len(text) {
 			for i := 0; i < len(value) && strings.HasPrefix(text[at:], value); i++ {
-				may[at+i], must[at+i] = true, must[at+i] || i >= min(hesitateAt, len(value))-1
+				may[at+i] = true
+				must[at+i] = must[at+i] || i >= min(hesitateAt, len(value))-1
 			}
 		}
 	}
 	whole := values.Text(text)
 	for i := range len(text) {
-		if err != nil || len(got) != len(text) || got[i] != '*' && (must[i] || got[i] != text[i]) || !may[i] && got[i] != text[i] || whole[i] != map[bool]byte{true: '*', false: text[i]}[may[i]] {
+		if err != nil || len(got) != len(text) || got[i] != '*' && (must[i] || got[i] != text[i]) ||
+			!may[i] && got[i] != text[i] ||
+			whole[i] != map[bool]byte{true: '*', false: text[i]}[may[i]] {
 			t.Fatalf("%q in %q gave %q and %q (%v)", values, text, got, whole, err)
 		}
 	}
@@ -68,7 +73,13 @@ func FuzzReader(f *testing.F) {
 }
 
 func TestAStreamThatBreaksKeepsTheStartOfAValue(t *testing.T) {
-	got, err := io.ReadAll(Values{"secret-value"}.Reader(io.MultiReader(strings.NewReader("it is secret-val"), iotest.ErrReader(io.ErrClosedPipe))))
+	got, err := io.ReadAll(
+		Values{
+			"secret-value",
+		}.Reader(
+			io.MultiReader(strings.NewReader("it is secret-val"), iotest.ErrReader(io.ErrClosedPipe)),
+		),
+	)
 	if string(got) != "it is " || err != io.ErrClosedPipe {
 		t.Errorf("%q, %v", got, err)
 	}
@@ -76,7 +87,8 @@ func TestAStreamThatBreaksKeepsTheStartOfAValue(t *testing.T) {
 
 func TestAHeaderHidesAValueInItsNameToo(t *testing.T) {
 	header := http.Header{"Seen": {"a secret-value b"}, "X-Secret-Value": {"1"}}
-	if (Values{"secret-value"}).Header(header); len(header) != 1 || header.Get("Seen") != "a ************ b" {
+	(Values{"secret-value"}).Header(header)
+	if len(header) != 1 || header.Get("Seen") != "a ************ b" {
 		t.Error(header)
 	}
 }
@@ -84,7 +96,13 @@ func TestAHeaderHidesAValueInItsNameToo(t *testing.T) {
 func TestWhatIsHeldBackConfirmsNoGuess(t *testing.T) {
 	for _, guess := range []string{"secret-v", "secret-x", "secrxxxx"} {
 		p := make([]byte, 100)
-		if n, _ := (Values{"secret-value"}).Reader(io.MultiReader(strings.NewReader("is it "+guess), strings.NewReader("?"))).Read(p); string(p[:n]) != "is it " {
+		if n, _ := (Values{"secret-value"}).Reader(
+			io.MultiReader(strings.NewReader("is it "+guess), strings.NewReader("?")),
+		).Read(
+			p,
+		); string(
+			p[:n],
+		) != "is it " {
 			t.Errorf("%q gave %q", guess, p[:n])
 		}
 	}
@@ -96,7 +114,8 @@ func FuzzFrames(f *testing.F) {
 	}
 	f.Add("\x82\x7f\xff\xff\xff\xff\xff\xff\xff\xffsecret", uint64(0))
 	f.Fuzz(func(t *testing.T, text string, seed uint64) {
-		values, r := Values{"secret"}, rand.New(rand.NewPCG(seed, 1))
+		values := Values{"secret"}
+		r := rand.New(rand.NewPCG(seed, 1))
 		io.Copy(io.Discard, values.Frames(strings.NewReader(text)))
 
 		// As a message in fragments, with pings between them.
@@ -106,7 +125,9 @@ func FuzzFrames(f *testing.F) {
 			if n == len(rest) {
 				opcode |= 0x80
 			}
-			sent = append(binary.BigEndian.AppendUint64(append(append(sent, "\x89\x06secret"...), opcode, 127), uint64(n)), rest[:n]...)
+			sent = append(
+				binary.BigEndian.AppendUint64(append(append(sent, "\x89\x06secret"...), opcode, 127), uint64(n)),
+				rest[:n]...)
 			rest = rest[n:]
 		}
 		got, err := io.ReadAll(values.Frames(&cut{string(sent), r}))
@@ -116,13 +137,18 @@ func FuzzFrames(f *testing.F) {
 			if !ok {
 				t.Fatalf("%.100q does not start with a ping (%v)", got, err)
 			}
-			size, from := int(head[1]), 2
+			size := int(head[1])
+			from := 2
 			if size == 126 {
-				size, from = int(binary.BigEndian.Uint16(head[2:])), 4
+				size = int(binary.BigEndian.Uint16(head[2:]))
+				from = 4
 			} else if size == 127 {
-				size, from = int(binary.BigEndian.Uint64(head[2:])), 10
+				size = int(binary.BigEndian.Uint64(head[2:]))
+				from = 10
 			}
-			message, got, ended = append(message, head[from:from+size]...), head[from+size:], head[0] >= 0x80
+			message = append(message, head[from:from+size]...)
+			got = head[from+size:]
+			ended = head[0] >= 0x80
 		}
 		if string(message) != values.Text(text) || len(got) > 0 {
 			t.Errorf("%.200q became %.200q, and then %.200q", text, message, got)

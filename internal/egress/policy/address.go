@@ -17,16 +17,19 @@ func prefixes(list string) (all []netip.Prefix) {
 var (
 	// reserved are IANA's ranges that are not globally reachable, multicast, the tunnels that wrap
 	// IPv4 addresses, and the one public address at which Azure serves its guests.
-	reserved = prefixes(`0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24
+	reserved = prefixes(
+		`0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24
 		192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 168.63.129.16/32
-		2001::/23 2001:db8::/32 2002::/16 3fff::/20`)
+		2001::/23 2001:db8::/32 2002::/16 3fff::/20`,
+	)
 	globalIPv6 = netip.MustParsePrefix("2000::/3")
 	nat64      = netip.MustParsePrefix("64:ff9b::/96")
 )
 
 // reached returns the address at which a connection to another ends up.
 func reached(addr netip.Addr) netip.Addr {
-	switch addr = addr.WithZone("").Unmap(); {
+	addr = addr.WithZone("").Unmap()
+	switch {
 	case nat64.Contains(addr):
 		return netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
 	case addr == netip.IPv4Unspecified():
@@ -39,7 +42,9 @@ func reached(addr netip.Addr) netip.Addr {
 
 // Public reports whether an address is one of the internet's.
 func Public(addr netip.Addr) bool {
-	return (addr.Is4() || globalIPv6.Contains(addr)) && !slices.ContainsFunc(reserved, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return (addr.Is4() || globalIPv6.Contains(addr)) && !slices.ContainsFunc(reserved, func(p netip.Prefix) bool {
+		return p.Contains(addr)
+	})
 }
 
 // parseRange reads a CIDR range, or one address.
@@ -47,13 +52,22 @@ func parseRange(text string) (netip.Prefix, error) {
 	text = strings.TrimSpace(text)
 	prefix, err := netip.ParsePrefix(text)
 	if addr, notOne := netip.ParseAddr(text); notOne == nil && addr.Zone() == "" {
-		prefix, err = netip.PrefixFrom(addr, addr.BitLen()), nil
+		prefix = netip.PrefixFrom(addr, addr.BitLen())
+		err = nil
 	}
 	switch {
 	case err != nil || prefix.Addr().Is4In6() || nat64.Contains(prefix.Addr()):
-		return prefix, fmt.Errorf("%.64q is not a range of addresses; give one such as 10.1.0.0/16, and IPv4 as IPv4", text)
+		return prefix, fmt.Errorf(
+			"%.64q is not a range of addresses; give one such as 10.1.0.0/16, and IPv4 as IPv4",
+			text,
+		)
 	case prefix != prefix.Masked():
-		return prefix, fmt.Errorf("%q has bits set beyond its length; give %v, or %v alone", text, prefix.Masked(), prefix.Addr())
+		return prefix, fmt.Errorf(
+			"%q has bits set beyond its length; give %v, or %v alone",
+			text,
+			prefix.Masked(),
+			prefix.Addr(),
+		)
 	}
 	return prefix, nil
 }

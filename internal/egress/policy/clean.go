@@ -26,17 +26,28 @@ var (
 	Placeholder = regexp.MustCompile(`\$\{(?:identity|secret:([A-Za-z0-9_][A-Za-z0-9._-]{0,63}))\}`)
 	nearMiss    = regexp.MustCompile(`(?i)\$[{(]|[${]\s*(secret|identity)`)
 
-	methods = strings.Fields("GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT")
+	methods = strings.Fields(
+		"GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT",
+	)
 	// gateHeaders frame a request, or let the gate read its answer.
-	gateHeaders = strings.Fields("Host Connection Content-Length Transfer-Encoding Upgrade Te Trailer Keep-Alive Accept-Encoding Sec-Websocket-Extensions Sandbar-Signature Sandbar-Url")
+	gateHeaders = strings.Fields(
+		"Host Connection Content-Length Transfer-Encoding Upgrade Te Trailer Keep-Alive Accept-Encoding " +
+			"Sec-Websocket-Extensions Sandbar-Signature Sandbar-Url",
+	)
 )
 
 // Clean returns a network with each host, range and method in its one spelling, or what is wrong with it.
 func Clean(field string, n *sandbox.Network) (*sandbox.Network, error) {
 	if n == nil {
 		return nil, nil
-	} else if size := len(n.Text()); size > sandbox.MaxNetworkBytes {
-		return nil, sandbox.TooLarge.Errorf("%s holds %d bytes, over the limit of %d", field, size, sandbox.MaxNetworkBytes)
+	}
+	if size := len(n.Text()); size > sandbox.MaxNetworkBytes {
+		return nil, sandbox.TooLarge.Errorf(
+			"%s holds %d bytes, over the limit of %d",
+			field,
+			size,
+			sandbox.MaxNetworkBytes,
+		)
 	}
 	clean := &sandbox.Network{Preset: cmp.Or(n.Preset, sandbox.Locked), Rules: slices.Clone(n.Rules)}
 	for i := range clean.Rules {
@@ -51,11 +62,13 @@ func cleanMatch(r *sandbox.Rule) (err error) {
 	switch {
 	case (r.Host == "") == (r.CIDR == ""):
 		return errors.New(`give either host or cidr; the host "*" matches everything`)
-	case r.Ports != nil && len(r.Ports) == 0 || r.Methods != nil && len(r.Methods) == 0 || r.Paths != nil && len(r.Paths) == 0:
+	case r.Ports != nil && len(r.Ports) == 0 || r.Methods != nil && len(r.Methods) == 0 ||
+		r.Paths != nil && len(r.Paths) == 0:
 		return errors.New("an empty list of ports, methods or paths would match nothing; leave it out to match all")
 	case r.CIDR != "":
 		prefix, err := parseRange(r.CIDR)
-		if r.CIDR = prefix.String(); err != nil {
+		r.CIDR = prefix.String()
+		if err != nil {
 			return err
 		}
 	default:
@@ -65,13 +78,19 @@ func cleanMatch(r *sandbox.Rule) (err error) {
 	}
 	r.Methods = slices.Clone(r.Methods)
 	for i, method := range r.Methods {
-		if r.Methods[i] = strings.ToUpper(strings.TrimSpace(method)); !slices.Contains(methods, r.Methods[i]) {
+		r.Methods[i] = strings.ToUpper(strings.TrimSpace(method))
+		if !slices.Contains(methods, r.Methods[i]) {
 			return fmt.Errorf("%.20q is not a method; use %s", method, strings.Join(methods, ", "))
 		}
 	}
 	for _, path := range r.Paths {
-		if !strings.HasPrefix(path, "/") || strings.ContainsAny(slashes.Replace(path), "?#%") || ambiguous.MatchString(slashes.Replace(path)) {
-			return fmt.Errorf("the path %.100q could match nothing; start it with a slash, and give it decoded but for %%2F, without a query or dot segments", path)
+		if !strings.HasPrefix(path, "/") || strings.ContainsAny(slashes.Replace(path), "?#%") ||
+			ambiguous.MatchString(slashes.Replace(path)) {
+			return fmt.Errorf(
+				"the path %.100q could match nothing; start it with a slash, and give it decoded but for %%2F, "+
+					"without a query or dot segments",
+				path,
+			)
 		}
 	}
 	return nil
@@ -107,8 +126,11 @@ func checkChanges(r *sandbox.Rule) error {
 	for _, template := range Templates(r) {
 		if !httpguts.ValidHeaderFieldValue(template) {
 			return errors.New("a header or a credential holds a line break or another control character")
-		} else if nearMiss.MatchString(Placeholder.ReplaceAllString(template, "")) {
-			return errors.New("a header or a credential holds a placeholder that is neither ${secret:NAME} nor ${identity}")
+		}
+		if nearMiss.MatchString(Placeholder.ReplaceAllString(template, "")) {
+			return errors.New(
+				"a header or a credential holds a placeholder that is neither ${secret:NAME} nor ${identity}",
+			)
 		}
 	}
 	if o := r.OAuth2; o != nil {
@@ -167,7 +189,12 @@ func Redacted(n *sandbox.Network) *sandbox.Network {
 		}
 		if o := r.OAuth2; o != nil {
 			address, _, _ := strings.Cut(o.TokenURL, "?")
-			r.OAuth2 = &sandbox.OAuth2{TokenURL: address, ClientID: o.ClientID, ClientSecret: redact(o.ClientSecret), Scopes: o.Scopes}
+			r.OAuth2 = &sandbox.OAuth2{
+				TokenURL:     address,
+				ClientID:     o.ClientID,
+				ClientSecret: redact(o.ClientSecret),
+				Scopes:       o.Scopes,
+			}
 		}
 	}
 	return out

@@ -20,7 +20,11 @@ var (
 func ParseHost(text string) (string, netip.Addr, error) {
 	if len(text) > 1000 {
 		return "", netip.Addr{}, notAHost(text)
-	} else if addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]")); err == nil && addr.Zone() == "" {
+	}
+	if addr, err := netip.ParseAddr(
+		strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"),
+	); err == nil &&
+		addr.Zone() == "" {
 		return addr.Unmap().String(), addr.Unmap(), nil
 	}
 	name, err := hostNames.ToASCII(text)
@@ -28,11 +32,14 @@ func ParseHost(text string) (string, netip.Addr, error) {
 		// The library encodes some input, such as bytes that are not UTF-8, into names that it refuses.
 		name, err = hostNames.ToASCII(name)
 	}
-	if name = strings.TrimSuffix(name, "."); err != nil || len(name) > 253 || !validName.MatchString(name) {
+	name = strings.TrimSuffix(name, ".")
+	if err != nil || len(name) > 253 || !validName.MatchString(name) {
 		return "", netip.Addr{}, notAHost(text)
-	} else if !numeric.MatchString(name[strings.LastIndexByte(name, '.')+1:]) {
+	}
+	if !numeric.MatchString(name[strings.LastIndexByte(name, '.')+1:]) {
 		return name, netip.Addr{}, nil
-	} else if addr, ok := looseAddress(name); ok {
+	}
+	if addr, ok := looseAddress(name); ok {
 		return addr.String(), addr, nil
 	}
 	return "", netip.Addr{}, notAHost(text)
@@ -44,7 +51,8 @@ func notAHost(text string) error {
 
 // looseAddress reads IPv4 as inet_aton does: 127.1, 0x7f.0.0.1 and 2130706433 are one address.
 func looseAddress(name string) (netip.Addr, bool) {
-	parts, whole := strings.Split(name, "."), uint64(0)
+	parts := strings.Split(name, ".")
+	whole := uint64(0)
 	for i, part := range parts {
 		n, err := strconv.ParseUint(part, 0, 32)
 		bits := 8
@@ -68,7 +76,11 @@ func CleanPattern(text string) (string, error) {
 	case text == "*":
 		return text, nil
 	case err != nil || wild && addr.IsValid():
-		return "", fmt.Errorf("%.100q is not a host; give one such as api.example.com or *.example.com, without a scheme, a port or a path", text)
+		return "", fmt.Errorf(
+			"%.100q is not a host; give one such as api.example.com or *.example.com, without a scheme, "+
+				"a port or a path",
+			text,
+		)
 	case wild:
 		return "*." + host, nil
 	}

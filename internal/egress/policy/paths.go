@@ -29,7 +29,8 @@ func matchesPath(pattern, escaped string, denies bool) bool {
 		return glob(strings.ReplaceAll(pattern, "%2f", "%2F"), p)
 	}
 	p, _ := url.PathUnescape(escaped)
-	pattern, p = strings.ToLower(slashes.Replace(pattern)), strings.ToLower(path.Clean(p))
+	pattern = strings.ToLower(slashes.Replace(pattern))
+	p = strings.ToLower(path.Clean(p))
 	return glob(pattern, p) || glob(pattern, p+"/")
 }
 
@@ -44,7 +45,9 @@ func glob(pattern, text string) bool {
 		part, rest, more := strings.Cut(pattern, "*")
 		if !more {
 			return strings.HasSuffix(text, part)
-		} else if _, text, ok = strings.Cut(text, part); !ok {
+		}
+		_, text, ok = strings.Cut(text, part)
+		if !ok {
 			return false
 		}
 		pattern = rest

@@ -78,7 +78,17 @@ func (p Policy) Decide(t Target) Verdict {
 	}
 	if v.Allowed && t.Addr.IsValid() && (v.Rule == nil || v.Rule.Webhook == "") {
 		if what, grant := p.barred(t.Addr, t.Port); what != "" {
-			return denial(t, "the bar on private addresses", fmt.Sprintf("%v is %s, so the operator would have to add %q to the namespace's allowPrivate, or to --egress-allow-private", t.Addr, what, grant))
+			return denial(
+				t,
+				"the bar on private addresses",
+				fmt.Sprintf(
+					"%v is %s, so the operator would have to add %q to the namespace's allowPrivate, "+
+						"or to --egress-allow-private",
+					t.Addr,
+					what,
+					grant,
+				),
+			)
 		}
 	}
 	return v
@@ -89,7 +99,8 @@ func denial(t Target, by, remedy string) Verdict {
 }
 
 func decide(n *sandbox.Network, whose string, t Target) Verdict {
-	// Of the rules that match only some of what the target stands for, these are the first that allows, and whether any looks at requests.
+	// Of the rules that match only some of what the target stands for, these are the first that allows, and whether any
+	// looks at requests.
 	var partly Verdict
 	conclude := func(v Verdict, remedy string) Verdict {
 		switch {
@@ -99,7 +110,8 @@ func decide(n *sandbox.Network, whose string, t Target) Verdict {
 		default:
 			return denial(t, v.By, remedy)
 		}
-		if v.Inspect = partly.Inspect || Changes(v.Rule); partly.Allowed {
+		v.Inspect = partly.Inspect || Changes(v.Rule)
+		if partly.Allowed {
 			v.Rule = nil
 		}
 		return v
@@ -122,30 +134,44 @@ func decide(n *sandbox.Network, whose string, t Target) Verdict {
 		}
 		switch looksInside := len(r.Methods)+len(r.Paths) > 0; {
 		case looksInside && t.Method == "" || len(r.Ports) > 0 && t.Port == 0:
-			if partly.Inspect = true; v.Allowed && !partly.Allowed {
-				partly.Allowed, partly.By = true, v.By
+			partly.Inspect = true
+			if v.Allowed && !partly.Allowed {
+				partly.Allowed = true
+				partly.By = v.By
 			}
 		case len(r.Methods) > 0 && !slices.Contains(r.Methods, strings.ToUpper(t.Method)):
 		case len(r.Paths) > 0 && isAmbiguous(t.Path):
-			return denial(t, v.By, "that has paths, and servers differ on what this one means; send it without dot segments, backslashes, semicolons or double encoding")
-		case len(r.Paths) == 0 || slices.ContainsFunc(r.Paths, func(pattern string) bool { return matchesPath(pattern, t.Path, !v.Allowed) }):
+			return denial(
+				t,
+				v.By,
+				"that has paths, and servers differ on what this one means; "+
+					"send it without dot segments, backslashes, semicolons or double encoding",
+			)
+		case len(r.Paths) == 0 || slices.ContainsFunc(r.Paths, func(pattern string) bool {
+			return matchesPath(pattern, t.Path, !v.Allowed)
+		}):
 			return conclude(v, "to allow it, remove that rule, or put one before it")
 		}
 	}
 	if v := (Verdict{Allowed: presetAllows(preset, t), By: whose + " preset " + preset}); v.Allowed {
 		return conclude(v, "")
 	} else {
-		return conclude(v, fmt.Sprintf(`to allow it, add {"host": %q, "action": "allow"} to %s network.rules`, t.Host, whose))
+		return conclude(
+			v,
+			fmt.Sprintf(`to allow it, add {"host": %q, "action": "allow"} to %s network.rules`, t.Host, whose),
+		)
 	}
 }
 
 func matchesPlace(r *sandbox.Rule, t Target) bool {
 	if t.Port != 0 && len(r.Ports) > 0 && !slices.Contains(r.Ports, int(t.Port)) {
 		return false
-	} else if r.CIDR != "" {
+	}
+	if r.CIDR != "" {
 		prefix, _ := netip.ParsePrefix(r.CIDR)
 		return prefix.Contains(t.Addr)
-	} else if r.Action == "deny" && t.Addr.IsValid() && r.Host == t.Addr.String() {
+	}
+	if r.Action == "deny" && t.Addr.IsValid() && r.Host == t.Addr.String() {
 		return true
 	}
 	return Covers(r.Host, t.Host)

@@ -42,13 +42,15 @@ func target(t *testing.T, text string) (found Target) {
 }
 
 func summary(v Verdict) string {
-	return map[bool]string{true: "allow", false: "deny"}[v.Allowed] + map[bool]string{true: " inspect"}[v.Inspect] + " " + v.By
+	return map[bool]string{true: "allow", false: "deny"}[v.Allowed] + map[bool]string{true: " inspect"}[v.Inspect] +
+		" " + v.By
 }
 
 func TestNothingIsAllowedByDefault(t *testing.T) {
 	for _, text := range []string{"example.com 443 GET /", "pypi.org 443", "pypi.org", "93.184.216.34 80"} {
 		v := Policy{}.Decide(target(t, text))
-		if v.Allowed || !strings.Contains(v.Reason, `preset locked; to allow it, add {"host": "`+strings.Fields(text)[0]) {
+		if v.Allowed ||
+			!strings.Contains(v.Reason, `preset locked; to allow it, add {"host": "`+strings.Fields(text)[0]) {
 			t.Errorf("%s: %+v", text, v)
 		}
 	}
@@ -100,7 +102,8 @@ func TestTheFirstRuleThatMatchesDecides(t *testing.T) {
 }
 
 func TestPrivateAddressesAreDeniedHoweverTheyAreSpelled(t *testing.T) {
-	for _, n := range []string{`{"preset": "open"}`, `{"rules": [{"host": "*"}]}`, `{"rules": [{"cidr": "0.0.0.0/0"}, {"cidr": "::/0"}]}`} {
+	for _, n := range []string{`{"preset": "open"}`, `{"rules": [{"host": "*"}]}`,
+		`{"rules": [{"cidr": "0.0.0.0/0"}, {"cidr": "::/0"}]}`} {
 		p := Policy{Network: network(t, n), Nodes: []netip.AddrPort{netip.MustParseAddrPort("93.184.216.7:7070")}}
 		for host := range strings.FieldsSeq(`127.0.0.1 127.1 2130706433 0x7f000001 0177.0.0.1 0x7F.1 127.0.0.1. １２７。０。０。１ 0 0.0.0.0 [::1] :: ::ffff:127.0.0.1 ::ffff:a00:1
 			10.0.0.1 172.31.255.255 192.168.1.1 169.254.169.254 0251.0376.0251.0376 100.100.100.200 168.63.129.16 198.18.0.1 224.0.0.1 255.255.255.255
@@ -127,20 +130,26 @@ func TestAGrantOpensOnlyItsRangeAndNeverANodesAPIUnasked(t *testing.T) {
 		p.Nodes = append(p.Nodes, netip.MustParseAddrPort(node))
 	}
 	for text, want := range map[string]bool{
-		"10.1.2.3 80": true, "10.2.0.1 80": false, "192.168.0.9 5432": true, "192.168.0.9 22": false, "127.0.0.1 80": true,
-		"10.1.0.7 80": true, "10.1.0.7 7070": false, "10.1.0.8 7070": true, "127.0.0.2 7070": false, "0.0.0.0 7070": false,
+		"10.1.2.3 80": true, "10.2.0.1 80": false, "192.168.0.9 5432": true, "192.168.0.9 22": false,
+		"127.0.0.1 80": true,
+		"10.1.0.7 80":  true, "10.1.0.7 7070": false, "10.1.0.8 7070": true, "127.0.0.2 7070": false,
+		"0.0.0.0 7070": false,
 	} {
 		if v := p.Decide(target(t, text)); v.Allowed != want {
 			t.Errorf("%s: %+v", text, v)
 		}
 	}
-	if p.Network = nil; p.Decide(target(t, "10.1.2.3 80")).Allowed {
+	p.Network = nil
+	if p.Decide(target(t, "10.1.2.3 80")).Allowed {
 		t.Error("a grant took the place of a rule")
 	}
 }
 
 func randomNetwork(r *rand.Rand) *sandbox.Network {
-	pick := func(words string) string { all := strings.Fields(words); return all[r.IntN(len(all))] }
+	pick := func(words string) string {
+		all := strings.Fields(words)
+		return all[r.IntN(len(all))]
+	}
 	n := &sandbox.Network{Preset: pick("locked balanced open")}
 	for range r.IntN(5) {
 		rule := sandbox.Rule{Host: pick("* *.test a.test b.a.test pypi.org"), Action: pick("allow deny")}
@@ -160,18 +169,37 @@ func randomNetwork(r *rand.Rand) *sandbox.Network {
 
 // A lookup or a connection is judged before its requests are known, and a tunnel's never are.
 func TestACeilingHoldsAndAnEarlyVerdictAgreesWithEachRequests(t *testing.T) {
-	r, allowed := rand.New(rand.NewPCG(6, 6)), 0
+	r := rand.New(rand.NewPCG(6, 6))
+	allowed := 0
 	for range 3000 {
 		p := Policy{Network: randomNetwork(r), Ceiling: randomNetwork(r)}
-		host, port := []string{"a.test", "b.a.test", "pypi.org"}[r.IntN(3)], uint16(80+r.IntN(2))
-		request := Target{Host: host, Port: port, Method: []string{"GET", "POST"}[r.IntN(2)], Path: []string{"/a", "/a/b", "/c", "/a/../c"}[r.IntN(4)]}
-		v, connection, lookup := p.Decide(request), p.Decide(Target{Host: host, Port: port}), p.Decide(Target{Host: host})
+		host := []string{"a.test", "b.a.test", "pypi.org"}[r.IntN(3)]
+		port := uint16(80 + r.IntN(2))
+		request := Target{
+			Host:   host,
+			Port:   port,
+			Method: []string{"GET", "POST"}[r.IntN(2)],
+			Path:   []string{"/a", "/a/b", "/c", "/a/../c"}[r.IntN(4)],
+		}
+		v := p.Decide(request)
+		connection := p.Decide(Target{Host: host, Port: port})
+		lookup := p.Decide(Target{Host: host})
 		if v.Allowed {
 			allowed++
 		}
-		if v.Allowed != (Policy{Network: p.Network}.Decide(request).Allowed && Policy{Network: p.Ceiling}.Decide(request).Allowed) ||
-			v.Allowed && !(connection.Allowed && lookup.Allowed) || connection.Allowed && !connection.Inspect && !v.Allowed {
-			t.Fatalf("%v under %s and %s: %+v, its connection %+v, its lookup %+v", request, p.Network.Text(), p.Ceiling.Text(), v, connection, lookup)
+		if v.Allowed != (Policy{Network: p.Network}.Decide(request).Allowed &&
+			Policy{Network: p.Ceiling}.Decide(request).Allowed) ||
+			v.Allowed && !(connection.Allowed && lookup.Allowed) ||
+			connection.Allowed && !connection.Inspect && !v.Allowed {
+			t.Fatalf(
+				"%v under %s and %s: %+v, its connection %+v, its lookup %+v",
+				request,
+				p.Network.Text(),
+				p.Ceiling.Text(),
+				v,
+				connection,
+				lookup,
+			)
 		}
 	}
 	if allowed < 300 || allowed > 2700 {
@@ -195,24 +223,30 @@ func TestARuleWithATypoIsRefused(t *testing.T) {
 		`{"host": "a.test", "ports": []}`:        "would match nothing",
 		`{"host": "a.test", "paths": ["v1/*"]}`:  "start it with a slash",
 
-		`{"host": "a.test", "headers": {"A": "${secrets:api}"}}`:                                             "neither ${secret:NAME}",
-		`{"host": "a.test", "headers": {"A": "$secret:api"}}`:                                                "neither ${secret:NAME}",
-		`{"host": "a.test", "headers": {"A": "${secret:api"}}`:                                               "neither ${secret:NAME}",
-		`{"host": "a.test", "headers": {"A": "b\r\nC: d"}}`:                                                  "line break",
-		`{"host": "a.test", "headers": {"host": "b.test"}}`:                                                  "cannot set the header",
-		`{"host": "a.test", "headers": {"a": "1", "A": "2"}}`:                                                "set twice",
-		`{"host": "a.test", "headers": {"A": "b"}, "action": "deny"}`:                                        "a rule that denies",
-		`{"host": "a.test", "cleartext": true}`:                                                              "adds none",
-		`{"host": "a.test", "oauth2": {"tokenUrl": "https://b.test", "clientId": "c", "clientSecret": "d"}}`: "of the form ${secret:NAME}",
+		`{"host": "a.test", "headers": {"A": "${secrets:api}"}}`:      "neither ${secret:NAME}",
+		`{"host": "a.test", "headers": {"A": "$secret:api"}}`:         "neither ${secret:NAME}",
+		`{"host": "a.test", "headers": {"A": "${secret:api"}}`:        "neither ${secret:NAME}",
+		`{"host": "a.test", "headers": {"A": "b\r\nC: d"}}`:           "line break",
+		`{"host": "a.test", "headers": {"host": "b.test"}}`:           "cannot set the header",
+		`{"host": "a.test", "headers": {"a": "1", "A": "2"}}`:         "set twice",
+		`{"host": "a.test", "headers": {"A": "b"}, "action": "deny"}`: "a rule that denies",
+		`{"host": "a.test", "cleartext": true}`:                       "adds none",
+
+		`{"host": "a.test", "oauth2": {"tokenUrl": "https://b.test", ` +
+			`"clientId": "c", "clientSecret": "d"}}`: "of the form ${secret:NAME}",
 	} {
-		if _, err := parsed(`{"rules": [{"host": "fine.test"}, ` + rule + `]}`); err == nil || !strings.Contains(err.Error(), "network.rules[1]: ") || !strings.Contains(err.Error(), want) {
+		if _, err := parsed(
+			`{"rules": [{"host": "fine.test"}, ` + rule + `]}`,
+		); err == nil || !strings.Contains(err.Error(), "network.rules[1]: ") ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", rule, err, want)
 		}
 	}
 }
 
 func FuzzParseHost(f *testing.F) {
-	for seed := range strings.FieldsSeq("Example.COM. 0x7f.1 [::ffff:1.2.3.4] bücher.example 1.2.3.4.5 a..b fe80::1%eth0 08.1 0x xn--") {
+	for seed := range strings.FieldsSeq("Example.COM. 0x7f.1 [::ffff:1.2.3.4] bücher.example 1.2.3.4.5 a..b " +
+		"fe80::1%eth0 08.1 0x xn--") {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -221,7 +255,10 @@ func FuzzParseHost(f *testing.F) {
 			return
 		}
 		again, same, err := ParseHost(host)
-		if _, notOne := netip.ParseAddr(host); err != nil || again != host || same != addr || addr.IsValid() != (notOne == nil) || strings.ContainsAny(host, " /@*%\r\n") {
+		if _, notOne := netip.ParseAddr(
+			host,
+		); err != nil || again != host || same != addr || addr.IsValid() != (notOne == nil) ||
+			strings.ContainsAny(host, " /@*%\r\n") {
 			t.Errorf("%q is %q (%v), and that is %q (%v, %v)", text, host, addr, again, same, err)
 		}
 	})

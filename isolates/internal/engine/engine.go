@@ -213,7 +213,15 @@ func view(data *C.char, n C.size_t) []byte {
 }
 
 //export sandbarHost
-func sandbarHost(handle C.uintptr_t, op *C.char, opLen C.size_t, args *C.char, argsLen C.size_t, body *C.char, bodyLen C.size_t) {
+func sandbarHost(
+	handle C.uintptr_t,
+	op *C.char,
+	opLen C.size_t,
+	args *C.char,
+	argsLen C.size_t,
+	body *C.char,
+	bodyLen C.size_t,
+) {
 	i := cgo.Handle(handle).Value().(*Isolate)
 	reply, err := i.host.Call(string(view(op, opLen)), view(args, argsLen), view(body, bodyLen))
 	kind := C.int(C.SB_TEXT)

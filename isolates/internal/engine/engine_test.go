@@ -19,7 +19,10 @@ func init() { runtime.LockOSThread() }
 
 func TestMain(m *testing.M) {
 	started := make(chan struct{})
-	go func() { Start(func(string) ([]byte, error) { return []byte(boot), nil }); close(started) }()
+	go func() {
+		Start(func(string) ([]byte, error) { return []byte(boot), nil })
+		close(started)
+	}()
 	<-started
 	os.Exit(m.Run())
 }
@@ -106,7 +109,10 @@ func TestStoppedIsolateKeepsVariablesAndDropsMicrotasks(t *testing.T) {
 		}
 		i.Stop()
 	}()
-	if _, err := i.Turn("eval", []byte(`var x = 1; Promise.resolve().then(() => { x = 2 }); for (;;);`)); err != ErrStopped {
+	if _, err := i.Turn(
+		"eval",
+		[]byte(`var x = 1; Promise.resolve().then(() => { x = 2 }); for (;;);`),
+	); err != ErrStopped {
 		t.Fatal(err)
 	}
 	i.Arm(echo{}, 32<<20)
@@ -128,7 +134,8 @@ func filled(t *testing.T, with byte) (pages []int64) {
 	page := make([]byte, 4096)
 	for _, m := range maps {
 		for at := m.StartAddr; at < m.EndAddr && m.Perms.Write && m.EndAddr-m.StartAddr <= 32<<20; at += 4096 {
-			if memory.ReadAt(page, int64(at)); bytes.Count(page, []byte{with}) == len(page) {
+			memory.ReadAt(page, int64(at))
+			if bytes.Count(page, []byte{with}) == len(page) {
 				pages = append(pages, int64(at))
 			}
 			clear(page)

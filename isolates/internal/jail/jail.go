@@ -44,7 +44,8 @@ func (l Level) Attr() *syscall.SysProcAttr {
 	if l != Namespaces {
 		return attr
 	}
-	attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+	attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWNET |
+		unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 	attr.Pdeathsig = 0 // Go's check of the parent's PID fails in a new PID namespace
 	attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: 0, HostID: os.Getuid(), Size: 1}}
 	attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: 0, HostID: os.Getgid(), Size: 1}}
@@ -84,7 +85,10 @@ func (l Level) Enter() error {
 	for resource, limit := range map[int]uint64{unix.RLIMIT_DATA: maxData, unix.RLIMIT_CORE: 0} {
 		var now unix.Rlimit
 		unix.Getrlimit(resource, &now)
-		if err := unix.Setrlimit(resource, &unix.Rlimit{Cur: min(limit, now.Cur), Max: min(limit, now.Cur)}); err != nil {
+		if err := unix.Setrlimit(
+			resource,
+			&unix.Rlimit{Cur: min(limit, now.Cur), Max: min(limit, now.Cur)},
+		); err != nil {
 			return fmt.Errorf("set resource limits: %w", err)
 		}
 	}
@@ -92,7 +96,13 @@ func (l Level) Enter() error {
 	// between making the empty root and entering it.
 	const empty = "/dev"
 	if l == Namespaces {
-		if err := unix.Mount("", empty, "tmpfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "size=4k"); err != nil {
+		if err := unix.Mount(
+			"",
+			empty,
+			"tmpfs",
+			unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC,
+			"size=4k",
+		); err != nil {
 			return fmt.Errorf("mount an empty root: %w", err)
 		}
 	}
@@ -122,7 +132,13 @@ func (l Level) Enter() error {
 func (l Level) canLandlock() bool {
 	abi, _ := ll.LandlockGetABIVersion()
 	if l == Namespaces && abi > 0 && abi < 8 {
-		return unix.Mount("proc", "/proc", "proc", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "") == nil
+		return unix.Mount(
+			"proc",
+			"/proc",
+			"proc",
+			unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC,
+			"",
+		) == nil
 	}
 	return abi > 0 && l != Seccomp
 }

@@ -34,7 +34,10 @@ func filter() error {
 		}
 	}
 	first := func(name string, op seccomp.Operation, value uint64) seccomp.NameWithConditions {
-		return seccomp.NameWithConditions{Name: name, Conditions: seccomp.ArgumentConditions{{Operation: op, Value: value}}}
+		return seccomp.NameWithConditions{
+			Name:       name,
+			Conditions: seccomp.ArgumentConditions{{Operation: op, Value: value}},
+		}
 	}
 	err = seccomp.LoadFilter(seccomp.Filter{
 		NoNewPrivs: true,
@@ -45,11 +48,15 @@ func filter() error {
 				{Action: seccomp.ActionAllow, Names: names},
 				// Its flags are out of a filter's sight. ENOSYS sends glibc back to clone.
 				{Action: seccomp.ActionErrno | seccomp.Action(unix.ENOSYS), Names: []string{"clone3"}},
-				{Action: seccomp.ActionAllow, Names: []string{"sched_getaffinity"}, NamesWithCondtions: []seccomp.NameWithConditions{
-					first("clone", seccomp.BitsSet, unix.CLONE_THREAD),  // threads, not processes
-					first("tgkill", seccomp.Equal, uint64(os.Getpid())), // its own threads
-					first("sched_setscheduler", seccomp.Equal, 0),       // the calling thread
-				}},
+				{
+					Action: seccomp.ActionAllow,
+					Names:  []string{"sched_getaffinity"},
+					NamesWithCondtions: []seccomp.NameWithConditions{
+						first("clone", seccomp.BitsSet, unix.CLONE_THREAD),  // threads, not processes
+						first("tgkill", seccomp.Equal, uint64(os.Getpid())), // its own threads
+						first("sched_setscheduler", seccomp.Equal, 0),       // the calling thread
+					},
+				},
 			},
 		},
 	})

@@ -52,7 +52,13 @@ func read(file string) ([]byte, error) {
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxBytes))
 	if sum := fmt.Sprintf("%x", sha256.Sum256(data)); err == nil && sum != checksum {
-		return nil, fmt.Errorf(`%s is not what "npm pack %s" gives: its SHA-256 is %s, not %s`, file, Release, sum, checksum)
+		return nil, fmt.Errorf(
+			`%s is not what "npm pack %s" gives: its SHA-256 is %s, not %s`,
+			file,
+			Release,
+			sum,
+			checksum,
+		)
 	}
 	return data, err
 }
@@ -61,15 +67,23 @@ func read(file string) ([]byte, error) {
 func Install(ctx context.Context, dir, file string) error {
 	if _, err := Read(dir); err == nil && file == "" {
 		return nil
-	} else if file == "" {
+	}
+	if file == "" {
 		temp, err := os.MkdirTemp("", "sandbar-pyodide")
 		if err != nil {
 			return err
 		}
 		defer os.RemoveAll(temp)
 		pack := exec.CommandContext(ctx, "npm", "pack", "--loglevel=error", Release)
-		if pack.Dir, pack.Stderr, file = temp, os.Stderr, filepath.Join(temp, fileName); pack.Run() != nil {
-			return fmt.Errorf(`npm is missing, or could not fetch Pyodide; run "npm pack %s" where that works, and name its file here`, Release)
+		pack.Dir = temp
+		pack.Stderr = os.Stderr
+		file = filepath.Join(temp, fileName)
+		if pack.Run() != nil {
+			return fmt.Errorf(
+				`npm is missing, or could not fetch Pyodide; run "npm pack %s" where that works, `+
+					`and name its file here`,
+				Release,
+			)
 		}
 	}
 	data, err := read(file)
@@ -94,7 +108,8 @@ func Unpack(archive []byte) (map[string][]byte, error) {
 		entry, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return files, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		data := make([]byte, entry.Size)
@@ -105,7 +120,10 @@ func Unpack(archive []byte) (map[string][]byte, error) {
 		case ".wasm", ".zip", ".json":
 			files[name] = data
 		case ".mjs":
-			script := api.Transform(string(data), api.TransformOptions{Format: api.FormatCommonJS, MinifyWhitespace: true})
+			script := api.Transform(
+				string(data),
+				api.TransformOptions{Format: api.FormatCommonJS, MinifyWhitespace: true},
+			)
 			if len(script.Errors) > 0 {
 				return nil, fmt.Errorf("%s: %s", name, script.Errors[0].Text)
 			}

@@ -19,9 +19,11 @@ var files embed.FS
 // Library returns the source of a library, which is ASCII.
 func Library(name string) ([]byte, error) {
 	// The prelude comes first, so a library's own directive must be repeated before it.
-	path, directive := "js/"+name+".js", `"use strict";`
+	path := "js/" + name + ".js"
+	directive := `"use strict";`
 	if bundle, ok := strings.CutPrefix(name, "npm/"); ok {
-		path, directive = "generated/"+bundle+".js", ""
+		path = "generated/" + bundle + ".js"
+		directive = ""
 	}
 	source, err := files.ReadFile(path)
 	if err != nil || slices.Contains(standalone, name) {

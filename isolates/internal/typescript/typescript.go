@@ -57,7 +57,8 @@ func Strip(path, source string) Result {
 	if len(out.Errors) > 0 {
 		failure := &Failure{Message: out.Errors[0].Text, Line: 1, Column: 1}
 		if at := out.Errors[0].Location; at != nil {
-			failure.Line, failure.Column = at.Line, at.Column+1
+			failure.Line = at.Line
+			failure.Column = at.Column + 1
 		}
 		return Result{Failure: failure}
 	}
@@ -83,7 +84,8 @@ func disguiseReturns(source string, errors []api.Message) string {
 			continue
 		}
 		out.WriteString(source[done:offset] + disguise)
-		if done = offset + len("return"); !bareReturn.MatchString(source[done:]) {
+		done = offset + len("return")
+		if !bareReturn.MatchString(source[done:]) {
 			out.WriteByte(',')
 		}
 	}

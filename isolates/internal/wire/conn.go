@@ -83,7 +83,9 @@ func NewConn(conn net.Conn) *Conn {
 func (c *Conn) Close() error { return c.conn.Close() }
 
 func (c *Conn) send(p prefix, m Message) {
-	p.Version, p.HeaderLen, p.BodyLen = version, uint32(len(m.Header)), uint32(len(m.Body))
+	p.Version = version
+	p.HeaderLen = uint32(len(m.Header))
+	p.BodyLen = uint32(len(m.Body))
 	head, _ := binary.Append(nil, binary.LittleEndian, &p)
 	c.writing.Lock()
 	defer c.writing.Unlock()
@@ -238,7 +240,8 @@ func (c *Conn) receive(ctx context.Context, r io.Reader, handle func(context.Con
 			return errors.New("an answer to no call")
 		}
 		delete(c.waiting, p.ID)
-		if pending.Answer = m; p.Kind == kindFailure {
+		pending.Answer = m
+		if p.Kind == kindFailure {
 			failure := &sandbox.Error{Code: sandbox.Internal}
 			json.Unmarshal(m.Header, failure) // a garbled failure is still a failure
 			pending.Err = failure

@@ -13,7 +13,8 @@ import (
 
 func TestACallBackHasItsScopeOnlyWhileItsCallLasts(t *testing.T) {
 	a, b := net.Pipe()
-	node, worker := NewConn(a), NewConn(b)
+	node := NewConn(a)
+	worker := NewConn(b)
 	defer node.Close()
 	go node.Serve(func(_ context.Context, call *Call) { call.Reply(With(call.Scope, nil), nil) })
 	scopes := make(chan string, 2)
@@ -30,13 +31,17 @@ func TestACallBackHasItsScopeOnlyWhileItsCallLasts(t *testing.T) {
 	call := node.Start(Run, Message{}, "mine")
 	during := <-scopes
 	call.Cancel()
-	if _, err := call.Wait(t.Context()); during != `"mine"` || <-scopes != "null" || !errors.Is(err, sandbox.Forbidden) {
+	if _, err := call.Wait(
+		t.Context(),
+	); during != `"mine"` || <-scopes != "null" ||
+		!errors.Is(err, sandbox.Forbidden) {
 		t.Errorf("scope %s, %v", during, err)
 	}
 }
 
 func FuzzNoBytesFromAPeerLeaveACallWaiting(f *testing.F) {
-	for _, p := range []prefix{{1, kindReply, 0, 1, 0, 2, 1}, {1, kindCall, File, 7, 1, 0, 3}, {1, kindFailure, 0, 1, 0, 3, 0}, {1, kindCall, 0, 0, 0, 1 << 31, 1 << 31}} {
+	for _, p := range []prefix{{1, kindReply, 0, 1, 0, 2, 1}, {1, kindCall, File, 7, 1, 0, 3},
+		{1, kindFailure, 0, 1, 0, 3, 0}, {1, kindCall, 0, 0, 0, 1 << 31, 1 << 31}} {
 		frame, _ := binary.Append(nil, binary.LittleEndian, p)
 		f.Add(append(frame, "{}x"...))
 	}
@@ -45,7 +50,10 @@ func FuzzNoBytesFromAPeerLeaveACallWaiting(f *testing.F) {
 		go io.Copy(io.Discard, theirs)
 		c := NewConn(ours)
 		call := c.Start(Run, Message{}, nil)
-		go func() { theirs.Write(data); theirs.Close() }()
+		go func() {
+			theirs.Write(data)
+			theirs.Close()
+		}()
 		c.Serve(func(_ context.Context, call *Call) { call.Reply(Message{}, nil) })
 		select {
 		case <-call.Done:

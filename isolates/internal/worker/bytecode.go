@@ -21,7 +21,8 @@ func (w *worker) compile() (wire.Message, error) {
 	var all []byte
 	for _, name := range common {
 		cache := isolate.Compile(name)
-		lengths, all = append(lengths, len(cache)), append(all, cache...)
+		lengths = append(lengths, len(cache))
+		all = append(all, cache...)
 	}
 	return wire.With(lengths, all), nil
 }

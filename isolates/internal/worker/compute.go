@@ -37,7 +37,9 @@ var hashes = map[string]func() hash.Hash{
 }
 
 var encodings = map[string]func([]byte) string{
-	"hex": hex.EncodeToString, "base64": base64.StdEncoding.EncodeToString, "base64url": base64.RawURLEncoding.EncodeToString,
+	"hex":       hex.EncodeToString,
+	"base64":    base64.StdEncoding.EncodeToString,
+	"base64url": base64.RawURLEncoding.EncodeToString,
 }
 
 // urlHosts is IDNA as the URL standard sets it.
@@ -110,7 +112,8 @@ func (d digest) sum(data []byte) (engine.Reply, error) {
 	}
 	h := newHash()
 	if d.KeyLength != nil {
-		h, data = hmac.New(newHash, data[:*d.KeyLength]), data[*d.KeyLength:]
+		h = hmac.New(newHash, data[:*d.KeyLength])
+		data = data[*d.KeyLength:]
 	}
 	h.Write(data)
 	return engine.Reply{Data: h.Sum(nil), Binary: true}, nil

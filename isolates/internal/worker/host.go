@@ -59,7 +59,11 @@ func (r *run) serve(op string, args, body []byte) (engine.Reply, error) {
 		return decoded(args, func(status int) (engine.Reply, error) {
 			end := &ending{}
 			if status != 0 {
-				end.RunError = &sandbox.RunError{Code: sandbox.RunException, Name: "Exit", Message: fmt.Sprintf("the code called process.exit(%d)", status)}
+				end.RunError = &sandbox.RunError{
+					Code:    sandbox.RunException,
+					Name:    "Exit",
+					Message: fmt.Sprintf("the code called process.exit(%d)", status),
+				}
 			}
 			r.stop(end)
 			return engine.Reply{}, end

@@ -55,15 +55,18 @@ func (o *output) write(stderr bool, data []byte) {
 func (o *output) add(stderr bool, data []byte) (full bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	room, sign := &o.room[0], 1
+	room := &o.room[0]
+	sign := 1
 	if stderr {
-		room, sign = &o.room[1], -1
+		room = &o.room[1]
+		sign = -1
 	}
 	if len(o.data) > 2*sandbox.MaxOutputBytes { // the run has ended, and nobody takes more
 		*room = 0
 	}
 	if len(data) > *room {
-		data, o.truncated = data[:*room], true
+		data = data[:*room]
+		o.truncated = true
 	}
 	if len(data) == 0 {
 		return false
@@ -87,8 +90,11 @@ func (o *output) take() (wire.Printed, []byte, bool) {
 	if o.timer != nil {
 		o.timer.Stop()
 	}
-	printed, data := o.printed, o.data
-	o.printed, o.data, o.timer = nil, nil, nil
+	printed := o.printed
+	data := o.data
+	o.printed = nil
+	o.data = nil
+	o.timer = nil
 	return printed, data, o.truncated
 }
 

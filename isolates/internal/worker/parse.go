@@ -25,15 +25,18 @@ func parseForm(contentType string, body []byte) []formPart {
 	if kind != "multipart/form-data" || len(body) > 64<<20 {
 		return nil
 	}
-	for parts, form := []formPart{}, multipart.NewReader(bytes.NewReader(body), params["boundary"]); len(parts) < 100_000; {
+	for parts, form := []formPart{},
+		multipart.NewReader(bytes.NewReader(body), params["boundary"]); len(parts) < 100_000; {
 		part, err := form.NextRawPart()
 		if err == io.EOF {
 			return parts
-		} else if err != nil {
+		}
+		if err != nil {
 			break
 		}
 		data, err := io.ReadAll(part)
-		if parts = append(parts, formPart{part.FormName(), part.FileName(), part.Header.Get("Content-Type"), data}); err != nil {
+		parts = append(parts, formPart{part.FormName(), part.FileName(), part.Header.Get("Content-Type"), data})
+		if err != nil {
 			break
 		}
 	}
@@ -57,7 +60,8 @@ func parseShell(source []byte) shellLine {
 	if err != nil {
 		return shellLine{Failure: err.Error()}
 	}
-	line, functions := shellLine{Commands: []map[string]any{}}, map[string]bool{}
+	line := shellLine{Commands: []map[string]any{}}
+	functions := map[string]bool{}
 	for _, statement := range file.Stmts {
 		if declared, ok := statement.Cmd.(*syntax.FuncDecl); ok && declared.Name != nil && !statement.Background {
 			functions[declared.Name.Value] = true

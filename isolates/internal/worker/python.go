@@ -20,7 +20,8 @@ import (
 const (
 	// startBytes holds the copies that a start makes.
 	startBytes = 512 << 20
-	// unwinding is the processor time that Python has to heed a KeyboardInterrupt. Stopping it after that costs its variables.
+	// unwinding is the processor time that Python has to heed a KeyboardInterrupt. Stopping it after that costs its
+	// variables.
 	unwinding = 250 * time.Millisecond
 )
 
@@ -59,7 +60,10 @@ func startPython(prepare string) (*engine.Isolate, error) {
 	}
 	isolate.Arm(starter{}, startBytes)
 	defer isolate.Disarm()
-	state, err := isolate.Turn("start", wire.With(start{Library: "python/start", Cell: struct{}{}, Input: json.RawMessage(prepare)}, nil).Header)
+	state, err := isolate.Turn(
+		"start",
+		wire.With(start{Library: "python/start", Cell: struct{}{}, Input: json.RawMessage(prepare)}, nil).Header,
+	)
 	if err != nil || string(state) != "done {}\nnull" {
 		isolate.Dispose()
 		return nil, sandbox.Overloaded.Errorf("start Pyodide: %.2000s (%v)", state, err)
@@ -76,7 +80,9 @@ func (starter) Parked() { os.Exit(1) }
 func (starter) Call(op string, args, body []byte) (engine.Reply, error) {
 	switch files := *assets.Load(); op {
 	case "asset":
-		return decoded(args, func(name string) (engine.Reply, error) { return engine.Reply{Data: files[name], Binary: true}, nil })
+		return decoded(args, func(name string) (engine.Reply, error) {
+			return engine.Reply{Data: files[name], Binary: true}, nil
+		})
 	case "snapshot": // before any other isolate reads them
 		files["snapshot"] = bytes.Clone(body)
 		return engine.Reply{}, nil
@@ -117,12 +123,17 @@ func (r *run) beginPython() ([]byte, error) {
 		sandbox.Run
 		MaxResult int `json:"maxResult"`
 	}{r.job.Run, sandbox.MaxResultBytes}, nil)
-	return r.turn(r.isolate, "start", wire.With(start{Library: "python/cell", Cell: map[string]string{"code": string(cell.Header)}}, nil).Header)
+	return r.turn(
+		r.isolate,
+		"start",
+		wire.With(start{Library: "python/cell", Cell: map[string]string{"code": string(cell.Header)}}, nil).Header,
+	)
 }
 
 // wait serves the calls that block, which Python makes in place of tasks and timers.
 func (r *run) wait(op string, args, body []byte) (engine.Reply, error) {
-	switch r.tasks.body = nil; op {
+	r.tasks.body = nil
+	switch op {
 	case "interrupted":
 		if r.ctx.Err() != nil {
 			r.interrupted = true
@@ -135,8 +146,12 @@ func (r *run) wait(op string, args, body []byte) (engine.Reply, error) {
 		})
 	case "out":
 		if len(body) > sandbox.MaxCallBytes || len(args) > 1<<20 {
-			return engine.Reply{}, sandbox.TooLarge.Errorf("a request's body or a call's arguments take up to %d MiB, and a request's URL and headers 1 MiB", sandbox.MaxCallBytes>>20)
-		} else if err := context.Cause(r.ctx); err != nil {
+			return engine.Reply{}, sandbox.TooLarge.Errorf(
+				"a request's body or a call's arguments take up to %d MiB, and a request's URL and headers 1 MiB",
+				sandbox.MaxCallBytes>>20,
+			)
+		}
+		if err := context.Cause(r.ctx); err != nil {
 			return engine.Reply{}, err
 		}
 		answer, err := r.call.Back(r.ctx, wire.Out, wire.Message{Header: args, Body: body})

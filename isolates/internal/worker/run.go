@@ -49,7 +49,8 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	if err != nil {
 		call.Reply(wire.Message{}, err)
 		return
-	} else if number == 0 { // then this worker serves only throwaway runs
+	}
+	if number == 0 { // then this worker serves only throwaway runs
 		engine.KeepPages()
 	}
 
@@ -76,15 +77,19 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	heap, offHeap := r.isolate.Memory()
 	if limit := max(memory, heapBefore*5/4); !outcome.Lost && heap > limit {
 		if r.isolate.Collect() > limit {
-			outcome, result = r.outOfMemory(), nil
+			outcome = r.outOfMemory()
+			result = nil
 		}
 		heap, offHeap = r.isolate.Memory()
 	}
 	r.isolate.Disarm()
 	outcome.Lost = outcome.Lost || r.job.Run.Python() && r.isolate.Stopped() // in the middle of C
-	outcome.Usage, outcome.GaveUp = r.usage(), r.leaked
+	outcome.Usage = r.usage()
+	outcome.GaveUp = r.leaked
 	keep := number != 0 && !outcome.Lost
-	if outcome.Heap, outcome.OffHeap = heap, offHeap; keep {
+	outcome.Heap = heap
+	outcome.OffHeap = offHeap
+	if keep {
 		w.keep(number, r.isolate)
 	}
 	r.answer(outcome, result)
@@ -106,7 +111,8 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 
 func (r *run) answer(outcome wire.Outcome, result []byte) {
 	printed, body, truncated := r.out.finish()
-	outcome.Printed, outcome.Truncated = printed, outcome.Truncated || truncated
+	outcome.Printed = printed
+	outcome.Truncated = outcome.Truncated || truncated
 	r.call.Reply(wire.With(outcome, append(body, result...)), nil)
 }
 
@@ -128,10 +134,12 @@ func (r *run) execute() (wire.Outcome, []byte) {
 			if err = json.Unmarshal(line, &report); err != nil {
 				break
 			}
-			outcome.Error, outcome.Truncated = report.Error, report.Truncated
+			outcome.Error = report.Error
+			outcome.Truncated = report.Truncated
 			switch e := report.Error; {
 			case r.interrupted || r.job.Run.Python() && r.ctx.Err() != nil:
-				outcome, result = r.explain(nil), nil
+				outcome = r.explain(nil)
+				result = nil
 			case e != nil && r.refused() && (e.Name == "RangeError" || e.Name == "RuntimeError"):
 				outcome = r.outOfMemory()
 			case e != nil && e.Name == "MemoryError" && e.Code == sandbox.RunMemory: // which Python survives
@@ -140,7 +148,8 @@ func (r *run) execute() (wire.Outcome, []byte) {
 			if report.Error != nil && outcome.Error != nil {
 				outcome.Error.Stack = report.Error.Stack
 			}
-			outcome.Text, outcome.ExecutionCount = report.Text, report.ExecutionCount
+			outcome.Text = report.Text
+			outcome.ExecutionCount = report.ExecutionCount
 			return outcome, result
 		case "idle":
 			err = failure(sandbox.RunTimeout, "the code waits for a promise that nothing is left to settle")
@@ -148,7 +157,8 @@ func (r *run) execute() (wire.Outcome, []byte) {
 			if !waited && r.job.Isolate == 0 {
 				go r.call.Back(r.ctx, wire.Waiting, wire.Message{})
 			}
-			waited, r.lingering = true, string(verb) == "linger"
+			waited = true
+			r.lingering = string(verb) == "linger"
 			delay, _ := strconv.ParseFloat(string(rest), 64)
 			state, err = r.next(time.Duration(delay * float64(time.Millisecond)))
 		}
@@ -201,7 +211,9 @@ var (
 func matcher(pattern string, words ...string) func(code string) bool {
 	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 	return func(code string) bool {
-		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(code, word) }) && compiled().MatchString(code)
+		return slices.ContainsFunc(words, func(word string) bool {
+			return strings.Contains(code, word)
+		}) && compiled().MatchString(code)
 	}
 }
 
@@ -212,17 +224,27 @@ func (r *run) begin() ([]byte, error) {
 		return r.beginPython()
 	}
 	code := strings.TrimPrefix(r.job.Run.Code, "\ufeff")
-	s := start{Input: r.job.Run.Input, Env: r.job.Run.Env, Modules: r.job.Run.Modules, FilesVersion: r.job.FilesVersion, MaxResult: sandbox.MaxResultBytes}
-	s.Bindings, s.Imports, s.Library = r.job.Run.Bindings, r.job.Imports, r.job.Library
+	s := start{
+		Input:        r.job.Run.Input,
+		Env:          r.job.Run.Env,
+		Modules:      r.job.Run.Modules,
+		FilesVersion: r.job.FilesVersion,
+		MaxResult:    sandbox.MaxResultBytes,
+	}
+	s.Bindings = r.job.Run.Bindings
+	s.Imports = r.job.Imports
+	s.Library = r.job.Library
 	if r.job.Run.TypeScript() {
 		stripped, err := r.stripCell(code)
 		if err != nil {
 			return nil, err
 		}
-		code, s.SourceMap = stripped.Code, stripped.SourceMap
+		code = stripped.Code
+		s.SourceMap = stripped.SourceMap
 	}
 	if !(r.job.Isolate != 0 && declares(code)) && !opensBraces(code) {
-		s.Cell, s.Tentative = map[string]string{"code": code}, true
+		s.Cell = map[string]string{"code": code}
+		s.Tentative = true
 		state, err := r.turn(r.isolate, "start", wire.With(s, nil).Header)
 		if err != nil || string(state) != "rewrite" {
 			return state, err
@@ -232,7 +254,8 @@ func (r *run) begin() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Cell, s.Tentative = json.RawMessage(cell), false
+	s.Cell = json.RawMessage(cell)
+	s.Tentative = false
 	return r.turn(r.isolate, "start", wire.With(s, nil).Header)
 }
 
@@ -266,21 +289,41 @@ func (r *run) explain(err error) wire.Outcome {
 		err = cause
 	}
 	end, ended := errors.AsType[*ending](err)
-	timedOut := errors.Is(err, context.DeadlineExceeded) || ended && end.RunError != nil && end.Code == sandbox.RunTimeout
+	timedOut := errors.Is(err, context.DeadlineExceeded) ||
+		ended && end.RunError != nil && end.Code == sandbox.RunTimeout
 	switch {
 	case r.isolate.Exhausted() || timedOut && r.refused():
 		return r.outOfMemory()
 	case ended:
 	case timedOut && r.lingering:
-		end = failure(sandbox.RunTimeout, "timers or requests were still pending after %d ms; a run waits for them, so abort each request, and clear each interval or call its unref()", r.job.Run.TimeoutMs)
+		end = failure(
+			sandbox.RunTimeout,
+			"timers or requests were still pending after %d ms; a run waits for them, so abort each request, "+
+				"and clear each interval or call its unref()",
+			r.job.Run.TimeoutMs,
+		)
 	case timedOut:
-		end = failure(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms; make it faster, or raise timeoutMs", r.job.Run.TimeoutMs)
+		end = failure(
+			sandbox.RunTimeout,
+			"the code ran for longer than its limit of %d ms; make it faster, or raise timeoutMs",
+			r.job.Run.TimeoutMs,
+		)
 	case errors.Is(err, context.Canceled):
 		end = failure(sandbox.RunCancelled, "the run was cancelled")
 	case r.job.Run.Python():
-		return wire.Outcome{Lost: true, Error: failure(sandbox.RunCrashed, "Python ended, and its variables are gone: %.500s", err).RunError}
+		return wire.Outcome{
+			Lost:  true,
+			Error: failure(sandbox.RunCrashed, "Python ended, and its variables are gone: %.500s", err).RunError,
+		}
 	default:
-		return wire.Outcome{Lost: true, Error: failure(sandbox.RunCrashed, "the JavaScript runtime failed, perhaps because the code replaced a built-in: %.500s", err).RunError}
+		return wire.Outcome{
+			Lost: true,
+			Error: failure(
+				sandbox.RunCrashed,
+				"the JavaScript runtime failed, perhaps because the code replaced a built-in: %.500s",
+				err,
+			).RunError,
+		}
 	}
 	return wire.Outcome{Error: end.RunError}
 }
@@ -290,7 +333,11 @@ func (r *run) refused() bool { return r.isolate.Refused() && !r.job.Run.Python()
 
 // outOfMemory gives the isolate up, since its variables may be what fills it.
 func (r *run) outOfMemory() wire.Outcome {
-	end := failure(sandbox.RunMemory, "the code used more than its %d MiB of memory; work in smaller pieces, or raise memoryMb", r.job.Run.MemoryMB)
+	end := failure(
+		sandbox.RunMemory,
+		"the code used more than its %d MiB of memory; work in smaller pieces, or raise memoryMb",
+		r.job.Run.MemoryMB,
+	)
 	return wire.Outcome{Lost: true, Error: end.RunError}
 }
 

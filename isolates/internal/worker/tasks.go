@@ -41,16 +41,25 @@ type begun struct {
 func (r *run) beginTask(b begun, body []byte) (engine.Reply, error) {
 	t := &r.tasks
 	if t.cancels == nil {
-		t.cancels, t.done = map[uint64]context.CancelFunc{}, make(chan settled, wire.MaxTasks)
+		t.cancels = map[uint64]context.CancelFunc{}
+		t.done = make(chan settled, wire.MaxTasks)
 	}
 	size := len(b.Request) + len(body)
 	if len(body) > sandbox.MaxCallBytes || len(b.Request) > 1<<20 {
-		return engine.Reply{}, sandbox.TooLarge.Errorf("a call's arguments take up to %d MiB as JSON, and a request's URL and headers 1 MiB", sandbox.MaxCallBytes>>20)
-	} else if len(t.cancels) == wire.MaxTasks || t.held+size > maxTaskBytes || t.cancels[b.Task] != nil {
-		return engine.Reply{}, sandbox.LimitReached.Errorf("too many calls, or too large ones, are in progress; await some first")
+		return engine.Reply{}, sandbox.TooLarge.Errorf(
+			"a call's arguments take up to %d MiB as JSON, and a request's URL and headers 1 MiB",
+			sandbox.MaxCallBytes>>20,
+		)
+	}
+	if len(t.cancels) == wire.MaxTasks || t.held+size > maxTaskBytes || t.cancels[b.Task] != nil {
+		return engine.Reply{}, sandbox.LimitReached.Errorf(
+			"too many calls, or too large ones, are in progress; await some first",
+		)
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
-	t.cancels[b.Task], t.held, body = cancel, t.held+size, bytes.Clone(body)
+	t.cancels[b.Task] = cancel
+	t.held = t.held + size
+	body = bytes.Clone(body)
 	go func(done chan<- settled) {
 		answer, err := r.call.Back(ctx, wire.Out, wire.Message{Header: b.Request, Body: body})
 		s := settled{Task: b.Task, Head: answer.Header, Length: len(answer.Body), body: answer.Body, held: size}
@@ -74,7 +83,8 @@ func (r *run) settle(s settled) ([]byte, error) {
 	t := &r.tasks
 	r.cancelTask(s.Task)
 	delete(t.cancels, s.Task)
-	t.held, t.body = t.held-s.held, s.body
+	t.held = t.held - s.held
+	t.body = s.body
 	defer func() { t.body = nil }()
 	return r.turn(r.isolate, "settle", wire.With(s, nil).Header)
 }

@@ -46,7 +46,8 @@ func (m *moment) since(isolate *engine.Isolate) (waited, ran time.Duration) {
 func (r *run) watch(isolate *engine.Isolate) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.inside = isolate; r.timer == nil {
+	r.inside = isolate
+	if r.timer == nil {
 		r.timer = time.AfterFunc(checkEvery, r.check)
 	} else {
 		r.timer.Reset(checkEvery)
@@ -73,7 +74,10 @@ func (r *run) abandoned() bool {
 
 func (r *run) usage() sandbox.Usage {
 	milliseconds := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
-	return sandbox.Usage{CPUMs: milliseconds(r.helperCPU + r.isolate.CPU()), WallMs: milliseconds(time.Since(r.started))}
+	return sandbox.Usage{
+		CPUMs:  milliseconds(r.helperCPU + r.isolate.CPU()),
+		WallMs: milliseconds(time.Since(r.started)),
+	}
 }
 
 // overCPU ends the run if it has used its processor time.
@@ -81,7 +85,13 @@ func (r *run) overCPU() bool {
 	limit := r.job.Run.CPUMs
 	over := limit > 0 && r.usage().CPUMs > float64(limit)
 	if over {
-		r.stop(failure(sandbox.RunTimeout, "the code used more than its %d ms of CPU time; make it faster, or raise cpuMs", limit))
+		r.stop(
+			failure(
+				sandbox.RunTimeout,
+				"the code used more than its %d ms of CPU time; make it faster, or raise cpuMs",
+				limit,
+			),
+		)
 	}
 	return over
 }
@@ -93,7 +103,8 @@ func (r *run) check() {
 		return
 	}
 	r.timer.Reset(checkEvery)
-	if r.overCPU(); r.ctx.Err() == nil && !r.inside.Exhausted() {
+	r.overCPU()
+	if r.ctx.Err() == nil && !r.inside.Exhausted() {
 		r.inside.Audit()
 		return
 	}
@@ -126,6 +137,8 @@ func (r *run) Parked() {
 func (r *run) giveUp() {
 	r.gaveUp = true
 	outcome := r.explain(errors.New("V8 did not stop"))
-	outcome.Usage, outcome.Lost, outcome.GaveUp = r.usage(), true, true
+	outcome.Usage = r.usage()
+	outcome.Lost = true
+	outcome.GaveUp = true
 	r.answer(outcome, nil)
 }

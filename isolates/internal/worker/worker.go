@@ -49,7 +49,12 @@ func serve(level jail.Level) error {
 	if err := level.Enter(); err != nil {
 		return err
 	}
-	w := &worker{fresh: newStock(booting("boot"), 4), helpers: newStock(booting("rewrite"), 2), pythons: newStock(newPython, 1), kept: map[uint64]*engine.Isolate{}}
+	w := &worker{
+		fresh:   newStock(booting("boot"), 4),
+		helpers: newStock(booting("rewrite"), 2),
+		pythons: newStock(newPython, 1),
+		kept:    map[uint64]*engine.Isolate{},
+	}
 	w.trim = time.AfterFunc(time.Hour, engine.Trim)
 	wire.NewConn(socket).Serve(w.handle) // the node has let go, or died
 	return nil

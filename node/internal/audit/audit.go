@@ -168,9 +168,14 @@ func (l *Log) append(namespace string, e Event) error {
 	}
 	next := tail{t.started, e.Time, t.size + len(line), e.Sequence, sha256.Sum256(line)}
 	if t.size == 0 || t.size >= segmentBytes || e.Time.Sub(t.started) > SegmentAge {
-		next.started, next.size = e.Time, len(line)
+		next.started = e.Time
+		next.size = len(line)
 	}
-	err = l.files.WriteAt(dirOf(l.ID, namespace)+countdown(next.started.UnixNano()), append(line, '\n'), sandbox.Write{Append: true, Create: true})
+	err = l.files.WriteAt(
+		dirOf(l.ID, namespace)+countdown(next.started.UnixNano()),
+		append(line, '\n'),
+		sandbox.Write{Append: true, Create: true},
+	)
 	if err != nil {
 		return err
 	}
@@ -198,7 +203,8 @@ func (l *Log) lostLately(namespace string) uint64 {
 
 // Sizes returns the bytes of each namespace's events.
 func (l *Log) Sizes() share.Usage {
-	files, sizes := l.current(), share.Usage{}
+	files := l.current()
+	sizes := share.Usage{}
 	nodes, _ := names(files, root) // what cannot be read counts as nobody's
 	for _, node := range nodes {
 		namespaces, _ := names(files, root+node)

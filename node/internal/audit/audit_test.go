@@ -12,18 +12,28 @@ import (
 )
 
 func TestTheChainHoldsAcrossSegmentsRestartsAndExpiry(t *testing.T) {
-	files, retention := storage.Scratch(), sandbox.Never
+	files := storage.Scratch()
+	retention := sandbox.Never
 	reopen := func() *Log {
-		return &Log{files: files, tails: map[string]*tail{}, numbered: map[string]uint64{}, Config: Config{ID: "one", Retention: func(string) sandbox.Duration { return retention }}}
+		return &Log{
+			files:    files,
+			tails:    map[string]*tail{},
+			numbered: map[string]uint64{},
+			Config: Config{ID: "one", Retention: func(string) sandbox.Duration {
+				return retention
+			}},
+		}
 	}
 	all := func(l *Log) (events []Event) {
 		for page := (Page{}); ; {
 			q, _ := NewQuery("n", "", page.NextCursor, 7)
 			part, err := l.Query(q)
-			if page = part.Page(); err != nil {
+			page = part.Page()
+			if err != nil {
 				t.Fatal(err)
 			}
-			if events = append(events, page.Events...); page.NextCursor == "" {
+			events = append(events, page.Events...)
+			if page.NextCursor == "" {
 				return events
 			}
 		}
@@ -50,7 +60,9 @@ func TestTheChainHoldsAcrossSegmentsRestartsAndExpiry(t *testing.T) {
 
 	retention = "1ns"
 	var left bytes.Buffer
-	if removed, err := reopen().Expire(); !removed || err != nil || files.Export(".", &left, func() error { return nil }) != nil || strings.Contains(left.String(), "private") {
+	if removed, err := reopen().Expire(); !removed || err != nil || files.Export(".", &left, func() error {
+		return nil
+	}) != nil || strings.Contains(left.String(), "private") {
 		t.Fatalf("expired code is still stored (%v)", err)
 	}
 	retention = sandbox.Never

@@ -28,7 +28,8 @@ func (l *Log) Expire() (removedAny bool, _ error) {
 }
 
 func (l *Log) expire(files Files, node, namespace string) error {
-	cutoff, dir := l.cutoff(namespace), dirOf(node, namespace)
+	cutoff := l.cutoff(namespace)
+	dir := dirOf(node, namespace)
 	if cutoff.IsZero() {
 		return nil
 	}
@@ -45,7 +46,8 @@ func (l *Log) expire(files Files, node, namespace string) error {
 			default:
 				err = files.Remove(dir+info.Name, false)
 			}
-			if after = info.Name; err != nil {
+			after = info.Name
+			if err != nil {
 				return err
 			}
 		}
@@ -65,7 +67,9 @@ func (l *Log) expireNewest(namespace string, listed sandbox.FileInfo) error {
 	if err != nil || newest[0] != listed {
 		return err // it has grown since
 	}
-	line, _ := json.Marshal(Event{Version: 1, Sequence: t.sequence, Time: t.time, Action: expiredAction, Previous: t.hash})
+	line, _ := json.Marshal(
+		Event{Version: 1, Sequence: t.sequence, Time: t.time, Action: expiredAction, Previous: t.hash},
+	)
 	t.size = 0
 	return l.files.WriteAt(dir+listed.Name, append(line, '\n'), sandbox.Write{Truncate: true})
 }

@@ -69,11 +69,13 @@ func segmentsAfter(files Files, dir string, after int64) (all []sandbox.FileInfo
 		page, err := files.List(dir, last, min(2+len(all), 4096))
 		if errors.Is(err, sandbox.FileNotFound) || err == nil && len(page) == 0 {
 			return all, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		for _, info := range page {
-			if all = append(all, info); startOf(info.Name) <= after {
+			all = append(all, info)
+			if startOf(info.Name) <= after {
 				return all, nil
 			}
 		}
@@ -84,13 +86,15 @@ func (s *Stretch) read(files Files, dir, name string) error {
 	segments, err := segmentsAfter(files, dir, s.Until)
 	scanned := int64(0)
 	for _, info := range slices.Backward(segments) {
-		if s.More = scanned > stretchBytes; s.More {
+		s.More = scanned > stretchBytes
+		if s.More {
 			break
 		}
 		lines, err := readLines(files, dir, info)
 		if errors.Is(err, sandbox.FileNotFound) { // it has expired
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		for _, line := range lines {
@@ -100,9 +104,13 @@ func (s *Stretch) read(files Files, dir, name string) error {
 			}
 			if err := json.Unmarshal(line, &e); err != nil {
 				return err
-			} else if e.Time.UnixNano() <= s.Until {
+			}
+			if e.Time.UnixNano() <= s.Until {
 				continue
-			} else if s.Until, scanned = e.Time.UnixNano(), scanned+int64(len(line)); e.Action != expiredAction && (name == "" || e.Sandbox == name) {
+			}
+			s.Until = e.Time.UnixNano()
+			scanned = scanned + int64(len(line))
+			if e.Action != expiredAction && (name == "" || e.Sandbox == name) {
 				s.Lines = append(s.Lines, Line{line, s.Until})
 			}
 		}
@@ -120,8 +128,9 @@ type Export struct {
 
 // An end follows the last of a chain's events, so that the loss of its first or its last shows.
 type end struct {
-	Version  int          `json:"version"`
-	Action   string       `json:"action"` // end; missing for a node that did not answer; lost for one that could not store
+	Version int `json:"version"`
+	// end; missing for a node that did not answer; lost for one that could not store
+	Action   string       `json:"action"`
 	Node     string       `json:"node"`
 	Events   int          `json:"events,omitempty"`
 	Previous sandbox.Hash `json:"previous,omitzero"`
@@ -148,11 +157,13 @@ func (x *Export) Write(to io.Writer, stretches []Stretch) (more bool, _ error) {
 				if x.ends[s.Chain] == nil {
 					x.ends[s.Chain] = &end{Version: 1, Action: "end"}
 				}
-				fresh, x.ends[s.Chain].last = append(fresh, line), line.Text
+				fresh = append(fresh, line)
+				x.ends[s.Chain].last = line.Text
 				x.ends[s.Chain].Events++
 			}
 		}
-		x.After[s.Chain], more = max(x.After[s.Chain], s.Until), more || s.More
+		x.After[s.Chain] = max(x.After[s.Chain], s.Until)
+		more = more || s.More
 	}
 	slices.SortStableFunc(fresh, func(a, b Line) int { return cmp.Compare(a.Time, b.Time) })
 	var text bytes.Buffer
@@ -171,7 +182,8 @@ func (x *Export) End(to io.Writer, missing []string) (err error) {
 		var last Event
 		e := x.ends[chain]
 		json.Unmarshal(e.last, &last) // it has been read once
-		if e.Node, e.Previous = last.Node, sha256.Sum256(e.last); x.Sandbox == "" {
+		e.Node, e.Previous = last.Node, sha256.Sum256(e.last)
+		if x.Sandbox == "" {
 			err = errors.Join(err, out.Encode(e))
 		}
 	}

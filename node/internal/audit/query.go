@@ -31,7 +31,8 @@ type Query struct {
 func NewQuery(namespace, name, cursor string, limit int) (q Query, err error) {
 	q = Query{Namespace: namespace, Sandbox: name, Before: math.MaxInt64, Limit: limit}
 	if cursor != "" {
-		if q.Before, err = strconv.ParseInt(cursor, 36, 64); err != nil || q.Before < 0 {
+		q.Before, err = strconv.ParseInt(cursor, 36, 64)
+		if err != nil || q.Before < 0 {
 			return q, sandbox.Invalid.Errorf("cursor %.40q is not a nextCursor of the audit log", cursor)
 		}
 	}
@@ -48,7 +49,8 @@ type Part struct {
 // Merge makes one part of several. An event that two nodes hold counts once.
 func Merge(parts []Part, limit int) (merged Part) {
 	for _, part := range parts {
-		merged.Events, merged.Until = append(merged.Events, part.Events...), max(merged.Until, part.Until)
+		merged.Events = append(merged.Events, part.Events...)
+		merged.Until = max(merged.Until, part.Until)
 	}
 	order := func(a, b Event) int {
 		return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(a.Node, b.Node), cmp.Compare(b.Sequence, a.Sequence))
@@ -61,7 +63,8 @@ func Merge(parts []Part, limit int) (merged Part) {
 		if full := i >= limit || size > maxPageBytes; full && !e.Time.Equal(merged.Events[i-1].Time) {
 			merged.Until = max(merged.Until, merged.Events[i-1].Time.UnixNano())
 		}
-		if size += len(e.Code) + len(e.Settings) + 64*len(e.Paths); e.Time.UnixNano() < merged.Until {
+		size += len(e.Code) + len(e.Settings) + 64*len(e.Paths)
+		if e.Time.UnixNano() < merged.Until {
 			merged.Events = merged.Events[:i]
 			break
 		}
@@ -124,32 +127,41 @@ func readChain(files Files, dir string, q Query, cutoff time.Time) (part Part, _
 		segments, err := files.List(dir, after, 64)
 		if errors.Is(err, sandbox.FileNotFound) || err == nil && len(segments) == 0 {
 			return part, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return part, err
 		}
 		for _, info := range segments {
 			lines, err := readLines(files, dir, info)
 			if errors.Is(err, sandbox.FileNotFound) || info.ModifiedAt.Before(cutoff) {
 				return part, nil
-			} else if err != nil {
+			}
+			if err != nil {
 				return part, err
 			}
 			for _, line := range slices.Backward(lines) {
-				if scanned += len(line); q.Sandbox != "" && !bytes.Contains(line, quoted) {
+				scanned += len(line)
+				if q.Sandbox != "" && !bytes.Contains(line, quoted) {
 					continue
 				}
 				var e Event
 				if err := json.Unmarshal(line, &e); err != nil {
 					return part, err
-				} else if q.Sandbox != "" && e.Sandbox != q.Sandbox || e.Time.UnixNano() >= q.Before || !e.Time.After(cutoff) || e.Action == expiredAction {
+				}
+				if q.Sandbox != "" && e.Sandbox != q.Sandbox || e.Time.UnixNano() >= q.Before ||
+					!e.Time.After(cutoff) ||
+					e.Action == expiredAction {
 					continue
-				} else if len(part.Events) == q.Limit || returned > maxPageBytes {
+				}
+				if len(part.Events) == q.Limit || returned > maxPageBytes {
 					part.Until = part.Events[len(part.Events)-1].Time.UnixNano()
 					return part, nil
 				}
-				part.Events, returned = append(part.Events, e), returned+len(line)
+				part.Events = append(part.Events, e)
+				returned = returned + len(line)
 			}
-			if after = info.Name; scanned > maxScanBytes {
+			after = info.Name
+			if scanned > maxScanBytes {
 				part.Until = startOf(info.Name)
 				return part, nil
 			}

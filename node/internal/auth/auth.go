@@ -74,12 +74,22 @@ func (t *Tokens) Issuer() string {
 
 // New returns the tokens of a node with the given admin token. The provider may be nil.
 func New(registry *placement.Registry, admin string, provider *Provider) *Tokens {
-	return &Tokens{provider: provider, registry: registry, admin: sha256.Sum256([]byte(admin)), seal: ticketSeal(admin), active: map[*context.CancelCauseFunc]sandbox.Hash{}}
+	return &Tokens{
+		provider: provider,
+		registry: registry,
+		admin:    sha256.Sum256([]byte(admin)),
+		seal:     ticketSeal(admin),
+		active:   map[*context.CancelCauseFunc]sandbox.Hash{},
+	}
 }
 
 var (
 	errUnknown = sandbox.Unauthorized.Errorf("the token is unknown, expired or revoked")
-	adminToken = placement.Token{ID: "admin", Namespace: sandbox.DefaultNamespace, Scopes: []string{Read, Write, Run, Audit, Admin}}
+	adminToken = placement.Token{
+		ID:        "admin",
+		Namespace: sandbox.DefaultNamespace,
+		Scopes:    []string{Read, Write, Run, Audit, Admin},
+	}
 )
 
 // Bearer returns a request's token, or "".
@@ -90,7 +100,8 @@ func Bearer(header http.Header) string {
 	return ""
 }
 
-// Derive returns bytes that nobody can guess from the parts, and that are the same on the nodes that have the same admin token.
+// Derive returns bytes that nobody can guess from the parts, and that are the same on the nodes that have the same
+// admin token.
 func (t *Tokens) Derive(parts ...string) []byte {
 	mac := hmac.New(sha256.New, t.admin[:])
 	fmt.Fprintf(mac, "%q", parts)
@@ -105,11 +116,16 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, er
 	hash := sandbox.Hash(sha256.Sum256([]byte(secret)))
 	if subtle.ConstantTimeCompare(hash[:], t.admin[:]) == 1 {
 		return Principal{Token: adminToken}, nil
-	} else if strings.Count(secret, ".") != 2 {
+	}
+	if strings.Count(secret, ".") != 2 {
 		return t.owner(ctx, hash, errUnknown)
-	} else if t.provider == nil {
-		return Principal{}, sandbox.Unauthorized.Errorf("the token is unknown; it looks like a JWT, and the node has no oidc-issuer")
-	} else if err := t.registry.Trusted(ctx); err != nil { // its namespace's limits must be known
+	}
+	if t.provider == nil {
+		return Principal{}, sandbox.Unauthorized.Errorf(
+			"the token is unknown; it looks like a JWT, and the node has no oidc-issuer",
+		)
+	}
+	if err := t.registry.Trusted(ctx); err != nil { // its namespace's limits must be known
 		return Principal{}, err
 	}
 	return t.provider.signIn(ctx, secret)

@@ -33,7 +33,18 @@ const (
 )
 
 // algorithms have public keys. With a shared secret, any client of the provider could sign.
-var algorithms = []jose.SignatureAlgorithm{jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA}
+var algorithms = []jose.SignatureAlgorithm{
+	jose.RS256,
+	jose.RS384,
+	jose.RS512,
+	jose.PS256,
+	jose.PS384,
+	jose.PS512,
+	jose.ES256,
+	jose.ES384,
+	jose.ES512,
+	jose.EdDSA,
+}
 
 // A Provider signs users in with the JWTs of an OpenID Connect issuer. It first asks that when one comes.
 type Provider struct {
@@ -59,9 +70,14 @@ func NewProvider(issuer string, audiences []string, rules string, log *slog.Logg
 	case issuer+rules == "" && len(audiences) == 0:
 		return nil, nil
 	case !protected(issuer):
-		return nil, fmt.Errorf("--oidc-issuer is %.100q; give the https:// URL that the provider's JWTs have as iss", issuer)
+		return nil, fmt.Errorf(
+			"--oidc-issuer is %.100q; give the https:// URL that the provider's JWTs have as iss",
+			issuer,
+		)
 	case len(audiences) == 0 || slices.Contains(audiences, ""):
-		return nil, errors.New("--oidc-issuer needs --oidc-audience, or a JWT for any other application would sign in here")
+		return nil, errors.New(
+			"--oidc-issuer needs --oidc-audience, or a JWT for any other application would sign in here",
+		)
 	}
 	p.rules, err = parseRules(rules)
 	return p, err
@@ -70,7 +86,9 @@ func NewProvider(issuer string, audiences []string, rules string, log *slog.Logg
 // protected reports whether nobody on the way can change what a URL answers.
 func protected(text string) bool {
 	u, err := url.Parse(text)
-	return err == nil && (u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()))
+	return err == nil &&
+		(u.Scheme == "https" && u.Host != "" ||
+			u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()))
 }
 
 func (p *Provider) signIn(ctx context.Context, text string) (Principal, error) {
@@ -85,13 +103,17 @@ func (p *Provider) signIn(ctx context.Context, text string) (Principal, error) {
 	var payload json.RawMessage
 	verifies := func(set *keySet) bool {
 		return set != nil && slices.ContainsFunc(set.keys, func(key jose.JSONWebKey) bool {
-			return cmp.Or(parsed.Headers[0].KeyID, key.KeyID) == key.KeyID && parsed.Claims(key.Key, &standard, &payload) == nil
+			return cmp.Or(parsed.Headers[0].KeyID, key.KeyID) == key.KeyID &&
+				parsed.Claims(key.Key, &standard, &payload) == nil
 		})
 	}
 	if set := p.keys.Load(); !verifies(set) || time.Since(set.at) > keysFresh {
 		if set = p.refresh(ctx); set == nil {
-			return Principal{}, sandbox.Unavailable.Errorf("the node cannot get the identity provider's keys, and its log says why; try again")
-		} else if !verifies(set) {
+			return Principal{}, sandbox.Unavailable.Errorf(
+				"the node cannot get the identity provider's keys, and its log says why; try again",
+			)
+		}
+		if !verifies(set) {
 			return refuse("is not signed by %s", p.issuer)
 		}
 	}
@@ -128,8 +150,11 @@ func (p *Provider) refresh(ctx context.Context) *keySet {
 		keys, err := p.fetch(ctx)
 		if was := p.keys.Load(); err == nil {
 			p.keys.Store(&keySet{keys, time.Now()})
-		} else if p.log.Error("cannot get the identity provider's keys", "issuer", p.issuer, "error", err); was != nil { // so that few wait for the next try
-			p.keys.Store(&keySet{was.keys, time.Now().Add(time.Minute - keysFresh)})
+		} else {
+			p.log.Error("cannot get the identity provider's keys", "issuer", p.issuer, "error", err)
+			if was != nil { // so that few wait for the next try
+				p.keys.Store(&keySet{was.keys, time.Now().Add(time.Minute - keysFresh)})
+			}
 		}
 		p.asked = time.Now()
 	}
@@ -144,14 +169,21 @@ func (p *Provider) fetch(ctx context.Context) (keys []jose.JSONWebKey, _ error) 
 	}
 	if err := get(ctx, strings.TrimSuffix(p.issuer, "/")+"/.well-known/openid-configuration", &found); err != nil {
 		return nil, err
-	} else if found.Issuer != p.issuer || !protected(found.URL) {
-		return nil, fmt.Errorf("it calls itself %.200q, with keys at %.200q; give --oidc-issuer exactly that, and use https", found.Issuer, found.URL)
-	} else if err := get(ctx, found.URL, &found); err != nil {
+	}
+	if found.Issuer != p.issuer || !protected(found.URL) {
+		return nil, fmt.Errorf(
+			"it calls itself %.200q, with keys at %.200q; give --oidc-issuer exactly that, and use https",
+			found.Issuer,
+			found.URL,
+		)
+	}
+	if err := get(ctx, found.URL, &found); err != nil {
 		return nil, err
 	}
 	for _, text := range found.Keys {
 		var key jose.JSONWebKey
-		if key.UnmarshalJSON(text) == nil && key.IsPublic() && key.Use != "enc" { // one of an unknown kind spoils no other
+		// one of an unknown kind spoils no other
+		if key.UnmarshalJSON(text) == nil && key.IsPublic() && key.Use != "enc" {
 			keys = append(keys, key)
 		}
 	}

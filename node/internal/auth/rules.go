@@ -17,7 +17,12 @@ import (
 )
 
 // roles name sets of scopes. None has Admin.
-var roles = map[string][]string{"viewer": {Read}, "developer": {Read, Write, Run}, "auditor": {Read, Audit}, "owner": {Read, Write, Run, Audit}}
+var roles = map[string][]string{
+	"viewer":    {Read},
+	"developer": {Read, Write, Run},
+	"auditor":   {Read, Audit},
+	"owner":     {Read, Write, Run, Audit},
+}
 
 // A rule says what the holder of a JWT may do. Its namespace and its sandbox may hold ${CLAIM}.
 type rule struct {
@@ -34,14 +39,24 @@ func parseRules(text string) (rules []rule, _ error) {
 	in := yaml.NewDecoder(strings.NewReader(text))
 	in.KnownFields(true)
 	if err := in.Decode(&rules); err != nil && err != io.EOF || len(rules) == 0 {
-		return nil, errors.Join(errors.New(`--oidc-rules takes a list of {when, namespace, role, sandbox}, such as [{namespace: users, role: developer, sandbox: "${sub}"}]`), err)
+		return nil, errors.Join(
+			errors.New(
+				`--oidc-rules takes a list of {when, namespace, role, sandbox}, such as [{namespace: users, `+
+					`role: developer, sandbox: "${sub}"}]`,
+			),
+			err,
+		)
 	}
 	var written []map[string]any
 	yaml.Unmarshal([]byte(text), &written) // it has been read once
 	for i, fields := range written {
 		for field, value := range fields {
 			if value == nil { // as when a template has lost its variable, and the rule would then give more
-				return nil, fmt.Errorf("rule %d of --oidc-rules: its %s is empty; give one, or leave the field out", i+1, field)
+				return nil, fmt.Errorf(
+					"rule %d of --oidc-rules: its %s is empty; give one, or leave the field out",
+					i+1,
+					field,
+				)
 			}
 		}
 	}
@@ -51,7 +66,8 @@ func parseRules(text string) (rules []rule, _ error) {
 		err := sandbox.CheckNamespace(sample(r.Namespace))
 		if roles[rules[i].Role] == nil {
 			err = fmt.Errorf("its role is %.40q; use viewer, developer, auditor or owner", r.Role)
-		} else if r.Sandbox != nil && strings.ContainsAny(sample(*r.Sandbox), "${}") { // which would give everyone the same
+			// which would give everyone the same
+		} else if r.Sandbox != nil && strings.ContainsAny(sample(*r.Sandbox), "${}") {
 			err = fmt.Errorf(`its sandbox is %.80q; write a claim as "${sub}"`, *r.Sandbox)
 		} else if r.Sandbox != nil {
 			err = cmp.Or(err, sandbox.CheckName(sample(*r.Sandbox)))
@@ -72,7 +88,8 @@ func (c claims) texts(name string) (all []string) {
 	if first, rest, nested := strings.Cut(name, "."); !found && nested {
 		inner, _ := c[first].(map[string]any)
 		return claims(inner).texts(rest)
-	} else if name == "email" && !c.emailIsVerified() { // anyone may have typed it
+	}
+	if name == "email" && !c.emailIsVerified() { // anyone may have typed it
 		return nil
 	}
 	list, isList := value.([]any)
@@ -111,7 +128,9 @@ func grant(rules []rule, c claims) (token placement.Token, err error) {
 		return true
 	})
 	if i < 0 {
-		return token, sandbox.Forbidden.Errorf("the JWT is valid, and matches none of the node's oidc-rules; ask its operator for access")
+		return token, sandbox.Forbidden.Errorf(
+			"the JWT is valid, and matches none of the node's oidc-rules; ask its operator for access",
+		)
 	}
 	token.Scopes = roles[rules[i].Role]
 	if token.Namespace, err = c.fill(rules[i].Namespace); err == nil {
@@ -127,7 +146,11 @@ func grant(rules []rule, c claims) (token placement.Token, err error) {
 		}
 	}
 	if err != nil {
-		return placement.Token{}, sandbox.Forbidden.Errorf("the JWT matches rule %d of the node's oidc-rules, but %v", i+1, err)
+		return placement.Token{}, sandbox.Forbidden.Errorf(
+			"the JWT matches rule %d of the node's oidc-rules, but %v",
+			i+1,
+			err,
+		)
 	}
 	return token, nil
 }

@@ -29,7 +29,9 @@ func TestARuleThatWouldGiveTooMuchIsRefused(t *testing.T) {
 }
 
 func TestAnEmailCountsOnlyIfItIsVerified(t *testing.T) {
-	rules, _ := parseRules(`[{when: {email: a@b.test}, namespace: n, role: Owner}, {namespace: n, role: viewer, sandbox: "${email}"}]`)
+	rules, _ := parseRules(
+		`[{when: {email: a@b.test}, namespace: n, role: Owner}, {namespace: n, role: viewer, sandbox: "${email}"}]`,
+	)
 	for _, verified := range []any{true, "true", false, nil} {
 		for email, scopes := range map[string]int{"a@b.test": 4, "c@b.test": 1} {
 			token, err := grant(rules, claims{"email": email, "email_verified": verified})
@@ -44,7 +46,8 @@ func TestEntrasClaimStandsInForAMissingEmailVerified(t *testing.T) {
 	if !(claims{"xms_edov": true}).emailIsVerified() {
 		t.Error("a verified domain did not count")
 	}
-	if (claims{"xms_edov": false}).emailIsVerified() || (claims{"xms_edov": true, "email_verified": false}).emailIsVerified() {
+	if (claims{"xms_edov": false}).emailIsVerified() ||
+		(claims{"xms_edov": true, "email_verified": false}).emailIsVerified() {
 		t.Error("an address that is not verified counted")
 	}
 }
@@ -57,7 +60,11 @@ func FuzzNoClaimsLeadOutOfAUsersOwnSandbox(f *testing.F) {
 		in := json.NewDecoder(strings.NewReader(text))
 		in.UseNumber()
 		in.Decode(&c)
-		if token, err := grant(rules, c); err == nil && (token.Sandbox == "" || token.Namespace == sandbox.DefaultNamespace || token.Namespace == sandbox.Shelf) {
+		if token, err := grant(
+			rules,
+			c,
+		); err == nil &&
+			(token.Sandbox == "" || token.Namespace == sandbox.DefaultNamespace || token.Namespace == sandbox.Shelf) {
 			t.Error(token)
 		}
 	})

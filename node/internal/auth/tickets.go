@@ -36,7 +36,8 @@ func ticketSeal(admin string) cipher.AEAD { return sandbox.Sealer([]byte(admin),
 
 // Seal returns a ticket as text. It ends with its issuer.
 func (t *Tokens) Seal(issuer Principal, ticket Ticket) string {
-	if ticket.Issuer = issuer.Hash; issuer.signedIn {
+	ticket.Issuer = issuer.Hash
+	if issuer.signedIn {
 		ticket.SignedIn = &issuer.Token
 	}
 	data, _ := codec.Marshal(ticket) // which is plain data
@@ -49,7 +50,8 @@ var ErrTicket = sandbox.Unauthorized.Errorf("the ticket is unknown, expired or r
 // Redeem returns a ticket, and its issuer without any scope.
 func (t *Tokens) Redeem(ctx context.Context, text string) (Principal, *Ticket, error) {
 	issuer, ticket, err := t.RedeemFor(ctx, "", text)
-	issuer.ID, issuer.Scopes = issuer.ID+"/ticket", nil
+	issuer.ID = issuer.ID + "/ticket"
+	issuer.Scopes = nil
 	return issuer, ticket, err
 }
 
@@ -59,17 +61,21 @@ func (t *Tokens) RedeemFor(ctx context.Context, use, text string) (Principal, *T
 	sealed, malformed := base64.RawURLEncoding.DecodeString(encoded)
 	data, forged := t.seal.Open(nil, nil, sealed, nil)
 	var ticket Ticket
-	if !marked || malformed != nil || forged != nil || codec.Unmarshal(data, &ticket) != nil || ticket.Use != use || use == "" && time.Now().After(ticket.ExpiresAt) {
+	if !marked || malformed != nil || forged != nil || codec.Unmarshal(data, &ticket) != nil || ticket.Use != use ||
+		use == "" && time.Now().After(ticket.ExpiresAt) {
 		return Principal{}, nil, ErrTicket
 	}
-	issuer, err := Principal{Token: adminToken}, error(nil)
+	issuer := Principal{Token: adminToken}
+	err := error(nil)
 	if ticket.SignedIn != nil && expired(*ticket.SignedIn) {
 		return Principal{}, nil, ErrTicket
-	} else if ticket.SignedIn != nil {
+	}
+	if ticket.SignedIn != nil {
 		issuer, err = Principal{Token: *ticket.SignedIn, signedIn: true}, t.registry.Trusted(ctx)
 	} else if !ticket.Issuer.IsZero() {
 		issuer, err = t.owner(ctx, ticket.Issuer, ErrTicket)
 	}
-	issuer.Sandbox, issuer.Scopes = ticket.Key.Name, slices.DeleteFunc(slices.Clone(issuer.Scopes), func(scope string) bool { return scope == Admin })
+	issuer.Sandbox = ticket.Key.Name
+	issuer.Scopes = slices.DeleteFunc(slices.Clone(issuer.Scopes), func(scope string) bool { return scope == Admin })
 	return issuer, &ticket, err
 }

@@ -81,12 +81,15 @@ var (
 
 // Serve answers the other nodes.
 func Serve(cfg Config) *Backups {
-	b, m := &Backups{Config: cfg}, cfg.Registry.Mesh()
+	b := &Backups{Config: cfg}
+	m := cfg.Registry.Mesh()
 	exportStore.Serve(m, func(ctx context.Context, c storage.Contents, _ io.Reader, w io.Writer) error {
 		return b.Storage.Export(ctx, c, w)
 	})
 	loadStore.Serve(m, b.load)
-	shareSeeds.Serve(m, func(ctx context.Context, _ string, _ struct{}) (struct{}, error) { return struct{}{}, b.Share(ctx) })
+	shareSeeds.Serve(m, func(ctx context.Context, _ string, _ struct{}) (struct{}, error) {
+		return struct{}{}, b.Share(ctx)
+	})
 	b.serveChecks()
 	return b
 }
@@ -147,7 +150,8 @@ func (t *tally) omit(format string, args ...any) {
 }
 
 func (t *tally) total() backup.Summary {
-	if slices.Sort(t.summary.Jurisdictions); t.more > 0 {
+	slices.Sort(t.summary.Jurisdictions)
+	if t.more > 0 {
 		t.summary.Omissions = append(t.summary.Omissions, fmt.Sprintf("and %d more", t.more))
 	}
 	return t.summary

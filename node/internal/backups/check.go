@@ -39,9 +39,12 @@ var (
 )
 
 func (b *Backups) serveChecks() {
-	checkStore.Serve(b.Registry.Mesh(), func(ctx context.Context, _ string, c storage.Contents) (storage.Checked, error) {
-		return b.Storage.Check(ctx, c)
-	})
+	checkStore.Serve(
+		b.Registry.Mesh(),
+		func(ctx context.Context, _ string, c storage.Contents) (storage.Checked, error) {
+			return b.Storage.Check(ctx, c)
+		},
+	)
 	checkLog.Serve(b.Registry.Mesh(), func(ctx context.Context, _ string, _ struct{}) (storage.Checked, error) {
 		return b.Storage.CheckLocal(ctx)
 	})
@@ -80,7 +83,13 @@ func (b *Backups) Check(ctx context.Context) (Report, error) {
 	return c.report, err
 }
 
-func ask[In any](ctx context.Context, c *checking, method mesh.Method[In, storage.Checked], node string, in In) storage.Checked {
+func ask[In any](
+	ctx context.Context,
+	c *checking,
+	method mesh.Method[In, storage.Checked],
+	node string,
+	in In,
+) storage.Checked {
 	ctx, done := sandbox.Within(ctx, c.Registry.Tenure(node))
 	defer done()
 	found, err := method.Call(ctx, c.Registry.Mesh(), node, in)
@@ -89,15 +98,20 @@ func ask[In any](ctx context.Context, c *checking, method mesh.Method[In, storag
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.report.Chunks, c.report.Bytes, c.report.Repaired = c.report.Chunks+found.Chunks, c.report.Bytes+found.Bytes, c.report.Repaired+found.Repaired
+	c.report.Chunks = c.report.Chunks + found.Chunks
+	c.report.Bytes = c.report.Bytes + found.Bytes
+	c.report.Repaired = c.report.Repaired + found.Repaired
 	return found
 }
 
 func (c *checking) family(ctx context.Context, f placement.Family) error {
-	contents, keepers, damaged := contentsOf(f), c.Registry.Keepers(f.Replicas), map[sandbox.Hash][]string{}
+	contents := contentsOf(f)
+	keepers := c.Registry.Keepers(f.Replicas)
+	damaged := map[sandbox.Hash][]string{}
 	if len(contents.Roots) == 0 {
 		return nil
-	} else if len(keepers) == 0 {
+	}
+	if len(keepers) == 0 {
 		c.omit("%s: no node that has its files is up", nameOf(f))
 	}
 	for _, node := range keepers {
@@ -114,10 +128,19 @@ func (c *checking) family(ctx context.Context, f placement.Family) error {
 	for _, m := range now.Members {
 		c.damaged(Damage{Namespace: m.Record.Namespace, Sandbox: m.Record.Name, Paths: damaged[m.Record.Head.Root]})
 		for _, saved := range m.Record.Snapshots {
-			c.damaged(Damage{Namespace: m.Record.Namespace, Sandbox: m.Record.Name, Snapshot: saved.ID, Paths: damaged[saved.Root]})
+			c.damaged(
+				Damage{
+					Namespace: m.Record.Namespace,
+					Sandbox:   m.Record.Name,
+					Snapshot:  saved.ID,
+					Paths:     damaged[saved.Root],
+				},
+			)
 		}
 	}
-	if slices.ContainsFunc(now.Roots(), func(root sandbox.Hash) bool { return !slices.Contains(contents.Roots, root) }) {
+	if slices.ContainsFunc(now.Roots(), func(root sandbox.Hash) bool {
+		return !slices.Contains(contents.Roots, root)
+	}) {
 		c.omit("%s: it changed while it was read; check again", nameOf(f))
 	}
 	return nil

@@ -48,7 +48,8 @@ func (b *Backups) Restore(ctx context.Context, from io.Reader, partial bool) (ba
 	for err == nil {
 		err = r.next(within)
 	}
-	if err = cmp.Or(r.loads.Wait(), err); err == io.EOF {
+	err = cmp.Or(r.loads.Wait(), err)
+	if err == io.EOF {
 		err = r.finish(ctx)
 	}
 	summary := r.total()
@@ -58,7 +59,9 @@ func (b *Backups) Restore(ctx context.Context, from io.Reader, partial bool) (ba
 	return summary, err
 }
 
-var errMalformed = sandbox.InvalidArchive.Errorf(`the backup has a part that this build cannot read; use one that "sandbar backup" wrote`)
+var errMalformed = sandbox.InvalidArchive.Errorf(
+	`the backup has a part that this build cannot read; use one that "sandbar backup" wrote`,
+)
 
 func (r *restoring) next(ctx context.Context) error {
 	kind, data, err := r.in.Next()
@@ -73,7 +76,8 @@ func (r *restoring) next(ctx context.Context) error {
 	case backup.Events:
 		return decoded(data, func(l logged) error {
 			node, err := r.within(l.Jurisdiction)
-			if r.addLogs(l.Jurisdiction); err != nil {
+			r.addLogs(l.Jurisdiction)
+			if err != nil {
 				return err
 			}
 			return r.part(node, func(tar io.Reader) error { return r.Logs.AdoptEvents(ctx, node, l.Chain, tar) })
@@ -107,18 +111,27 @@ func decoded[T any](data []byte, use func(T) error) error {
 	return use(value)
 }
 
-var errLocked = sandbox.Invalid.Errorf("this node has no key that opens the backup's secrets; give the nodes the old cluster's SANDBAR_SECRETS_KEY after their own, with a comma between, or leave the secrets out with --partial")
+var errLocked = sandbox.Invalid.Errorf(
+	"this node has no key that opens the backup's secrets; " +
+		"give the nodes the old cluster's SANDBAR_SECRETS_KEY after their own, with a comma between, " +
+		"or leave the secrets out with --partial",
+)
 
 // start refuses what it can before anything changes.
 func (r *restoring) start(ctx context.Context, s start) error {
 	if s.Cluster == "" || s.Cluster != cmp.Or(r.summary.Cluster, s.Cluster) {
 		return sandbox.InvalidArchive.Errorf("the backups are of different clusters; restore those of one")
-	} else if s.Keyring != nil && !r.partial && r.Gate.Rewrap(*s.Keyring) == nil {
+	}
+	if s.Keyring != nil && !r.partial && r.Gate.Rewrap(*s.Keyring) == nil {
 		return errLocked
 	}
 	for _, n := range r.Registry.Nodes() {
 		if slices.Contains(s.Buckets, n.Bucket) {
-			return sandbox.Invalid.Errorf("node %q has the --bucket of the cluster that was backed up, and each would erase the other's files there; give this cluster another prefix", n.Name)
+			return sandbox.Invalid.Errorf(
+				"node %q has the --bucket of the cluster that was backed up, "+
+					"and each would erase the other's files there; give this cluster another prefix",
+				n.Name,
+			)
 		}
 	}
 	for _, jurisdiction := range s.Jurisdictions {
@@ -126,7 +139,9 @@ func (r *restoring) start(ctx context.Context, s start) error {
 			return err
 		}
 	}
-	if r.summary.Cluster, r.started = s.Cluster, s.StartedAt; r.summary.StartedAt.IsZero() || s.StartedAt.Before(r.summary.StartedAt) {
+	r.summary.Cluster = s.Cluster
+	r.started = s.StartedAt
+	if r.summary.StartedAt.IsZero() || s.StartedAt.Before(r.summary.StartedAt) {
 		r.summary.StartedAt = s.StartedAt
 	}
 	return r.Registry.Restoring(s.Cluster).Begin(ctx)
@@ -138,14 +153,21 @@ func (r *restoring) within(jurisdiction string) (string, error) {
 	if errors.Is(err, sandbox.Unplaceable) && r.partial {
 		r.omit("all that is bound to jurisdiction %q, where no node is", jurisdiction)
 		return "", nil
-	} else if errors.Is(err, sandbox.Unplaceable) {
-		return "", sandbox.Unplaceable.Errorf("the backup has files or logs that are bound to jurisdiction %q, where no node is; start one with --jurisdiction %[1]s, or leave those out with --partial", jurisdiction)
+	}
+	if errors.Is(err, sandbox.Unplaceable) {
+		return "", sandbox.Unplaceable.Errorf(
+			"the backup has files or logs that are bound to jurisdiction %q, where no node is; "+
+				"start one with --jurisdiction %[1]s, or leave those out with --partial",
+			jurisdiction,
+		)
 	}
 	return node, err
 }
 
 func (r *restoring) family(ctx context.Context, f family) error {
-	if len(f.Members) == 0 || slices.ContainsFunc(f.Members, func(m placement.Relative) bool { return m.Record == nil }) {
+	if len(f.Members) == 0 || slices.ContainsFunc(f.Members, func(m placement.Relative) bool {
+		return m.Record == nil
+	}) {
 		return errMalformed
 	}
 	node, err := r.within(f.Replicas.Jurisdiction)
@@ -166,15 +188,21 @@ func (r *restoring) family(ctx context.Context, f family) error {
 
 // load is on the node that is to hold the chunks.
 func (b *Backups) load(ctx context.Context, l loading, records io.Reader, _ io.Writer) error {
-	restoring, contents := b.Registry.Restoring(l.Of), contentsOf(l.Family)
+	restoring := b.Registry.Restoring(l.Of)
+	contents := contentsOf(l.Family)
 	replicas, err := restoring.Open(ctx, l.Family)
 	if replicas == nil {
 		return err
 	}
 	contents.Replicas = *replicas
-	return b.Storage.Import(contents, records, l.Holed, func(_ sandbox.Hash, version uint64) (sandbox.Replicas, bool, error) {
-		return restoring.Fill(ctx, l.Family, version)
-	})
+	return b.Storage.Import(
+		contents,
+		records,
+		l.Holed,
+		func(_ sandbox.Hash, version uint64) (sandbox.Replicas, bool, error) {
+			return restoring.Fill(ctx, l.Family, version)
+		},
+	)
 }
 
 // part gives use the Data that follows, unless that is void or for no node. A small part is used in the background.
@@ -193,7 +221,8 @@ func (r *restoring) part(node string, use func(io.Reader) error) error {
 	}
 	if p.err == errVoid {
 		return nil
-	} else if p.err != nil && p.err != io.EOF {
+	}
+	if p.err != nil && p.err != io.EOF {
 		return p.err
 	}
 	return err
@@ -225,7 +254,8 @@ func (p *part) Read(into []byte) (int, error) {
 		}
 	}
 	n := copy(into, p.rest)
-	if p.rest = p.rest[n:]; n > 0 {
+	p.rest = p.rest[n:]
+	if n > 0 {
 		return n, nil
 	}
 	return 0, p.err
@@ -240,16 +270,22 @@ func (r *restoring) keep(s placement.Settings) error {
 		for _, t := range versions {
 			if t == nil {
 				return errMalformed
-			} else if node, err := r.within(t.Jurisdiction); err != nil {
+			}
+			node, err := r.within(t.Jurisdiction)
+			if err != nil {
 				return err
-			} else if node != "" {
+			}
+			if node != "" {
 				templates[namespace] = append(templates[namespace], t)
 			}
 		}
-		slices.SortStableFunc(templates[namespace], func(a, b *sandbox.StoredTemplate) int { return a.Version - b.Version })
+		slices.SortStableFunc(templates[namespace], func(a, b *sandbox.StoredTemplate) int {
+			return a.Version - b.Version
+		})
 	}
 	if !r.started.Before(r.newest) {
-		r.settings, r.newest = s, r.started
+		r.settings = s
+		r.newest = r.started
 	}
 	r.settings.Templates = templates
 	return nil
@@ -259,7 +295,8 @@ func (r *restoring) finish(ctx context.Context) error {
 	copies := r.Gate.Rewrap(r.settings.Keyring)
 	if copies == nil && len(r.settings.Secrets) > 0 && !r.partial {
 		return errLocked
-	} else if copies == nil && len(r.settings.Secrets) > 0 {
+	}
+	if copies == nil && len(r.settings.Secrets) > 0 {
 		r.omit("every secret, since this node has no key that opens them")
 	}
 	return r.Registry.Restoring(r.summary.Cluster).End(ctx, r.settings, copies)

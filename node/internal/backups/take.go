@@ -39,9 +39,16 @@ type taking struct {
 
 // Take writes a backup of all that is bound to a jurisdiction that covers holds for. What is bound to none has "".
 // With partial it leaves out the sandboxes whose files no node can give.
-func (b *Backups) Take(ctx context.Context, covers func(jurisdiction string) bool, partial bool, to io.Writer) (backup.Summary, error) {
+func (b *Backups) Take(
+	ctx context.Context,
+	covers func(jurisdiction string) bool,
+	partial bool,
+	to io.Writer,
+) (backup.Summary, error) {
 	t := &taking{Backups: b, covers: covers, partial: partial}
-	t.summary.Cluster, t.summary.StartedAt = b.Registry.Mesh().Self().Cluster, time.Now().UTC().Truncate(time.Millisecond)
+	t.summary.Cluster, t.summary.StartedAt = b.Registry.Mesh().Self().Cluster, time.Now().UTC().Truncate(
+		time.Millisecond,
+	)
 	before, err := b.Registry.Settings(ctx)
 	if err != nil {
 		return backup.Summary{}, err
@@ -64,12 +71,14 @@ func (b *Backups) Take(ctx context.Context, covers func(jurisdiction string) boo
 	t.out.Put(backup.Start, first)
 	_, stop := pace.Beating(ctx, func(struct{}) error { return t.out.Put(backup.Beat, nil) }, struct{}{})
 	err = t.all(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		t.out.Put(backup.Failure, sandbox.Public(err))
 		return backup.Summary{}, err
 	}
 	summary := t.total()
-	if err = t.out.Put(backup.Finish, summary); err == nil && !partial {
+	err = t.out.Put(backup.Finish, summary)
+	if err == nil && !partial {
 		b.last.Store(time.Now().Unix())
 	}
 	return summary, err
@@ -105,7 +114,9 @@ func (t *taking) all(ctx context.Context) error {
 	}
 	for namespace, versions := range settings.Templates {
 		settings.Templates[namespace] = slices.DeleteFunc(slices.Clone(versions), func(v *sandbox.StoredTemplate) bool {
-			return !t.covers(v.Jurisdiction) || before.FindTemplate(namespace, func(was *sandbox.StoredTemplate) bool { return was.ID == v.ID && was.State == sandbox.Built }) == nil
+			return !t.covers(v.Jurisdiction) || before.FindTemplate(namespace, func(was *sandbox.StoredTemplate) bool {
+				return was.ID == v.ID && was.State == sandbox.Built
+			}) == nil
 		})
 	}
 	return t.put(backup.Settings, settings)
@@ -129,29 +140,42 @@ func (t *taking) family(ctx context.Context, f family) error {
 	for tries := 1; ; tries++ {
 		contents := contentsOf(f.Family)
 		err := t.part(backup.Family, f, f.Holed, func(to io.Writer) error {
-			if keepers := t.Registry.Keepers(f.Replicas); len(contents.Roots) == 0 {
+			keepers := t.Registry.Keepers(f.Replicas)
+			if len(contents.Roots) == 0 {
 				return nil
-			} else if len(keepers) > 0 {
+			}
+			if len(keepers) > 0 {
 				ctx, done := sandbox.Within(ctx, t.Registry.Tenure(keepers[0]))
 				defer done()
 				return exportStore.Call(ctx, t.Registry.Mesh(), keepers[0], contents, nil, to)
 			}
 			return sandbox.Unavailable.Errorf("no node that has them is up")
 		})
-		if holed := errors.Is(err, sandbox.Corrupt); err == nil || holed && f.Holed {
-			if t.add(f.Family); holed {
+		holed := errors.Is(err, sandbox.Corrupt)
+		if err == nil || holed && f.Holed {
+			t.add(f.Family)
+			if holed {
 				t.omit("some files of %s, which the cluster has lost; \"sandbar fsck\" names them", nameOf(f.Family))
 			}
 			return nil
-		} else if ctx.Err() != nil || t.out.Err() != nil {
+		}
+		if ctx.Err() != nil || t.out.Err() != nil {
 			return cmp.Or(context.Cause(ctx), err)
-		} else if t.partial && (tries == maxTries || len(t.Registry.Keepers(f.Replicas)) == 0) {
+		}
+		if t.partial && (tries == maxTries || len(t.Registry.Keepers(f.Replicas)) == 0) {
 			t.omit("%s: its files cannot be read: %v", nameOf(f.Family), sandbox.Public(err))
 			return nil
-		} else if tries == maxTries {
+		}
+		if tries == maxTries {
 			t.Log.Error("a backup cannot read a store", "store", f.Store, "error", err)
-			return sandbox.Unavailable.Errorf(`the files of %s cannot be read: %v; see "sandbar cluster", and try again, or leave it out with --partial`, nameOf(f.Family), sandbox.Public(err))
-		} else if !holed {
+			return sandbox.Unavailable.Errorf(
+				`the files of %s cannot be read: %v; see "sandbar cluster", and try again, `+
+					`or leave it out with --partial`,
+				nameOf(f.Family),
+				sandbox.Public(err),
+			)
+		}
+		if !holed {
 			sandbox.Pause(ctx, tryPause)
 		}
 		now, failure := t.Registry.Family(ctx, f.Store)
@@ -159,7 +183,10 @@ func (t *taking) family(ctx context.Context, f family) error {
 			return failure
 		}
 		// Chunks are missing because they were swept only if the roots have changed.
-		f = family{*now, errors.Is(err, sandbox.Corrupt) && (slices.Equal(now.Roots(), contents.Roots) || tries > maxTries/2)}
+		f = family{
+			*now,
+			errors.Is(err, sandbox.Corrupt) && (slices.Equal(now.Roots(), contents.Roots) || tries > maxTries/2),
+		}
 	}
 }
 
@@ -188,9 +215,17 @@ func (t *taking) logs(ctx context.Context, n placement.Node) error {
 	chains, err := t.Logs.Chains(ctx, n.ID)
 	for _, chain := range chains {
 		if chain == n.ID || !t.Registry.Node(chain).Live { // or else this is an older copy, from a drain
-			err = cmp.Or(err, t.part(backup.Events, logged{Jurisdiction: n.Jurisdiction, Chain: chain}, false, func(to io.Writer) error {
-				return t.Logs.Events(ctx, n.ID, chain, to)
-			}))
+			err = cmp.Or(
+				err,
+				t.part(
+					backup.Events,
+					logged{Jurisdiction: n.Jurisdiction, Chain: chain},
+					false,
+					func(to io.Writer) error {
+						return t.Logs.Events(ctx, n.ID, chain, to)
+					},
+				),
+			)
 		}
 	}
 	return cmp.Or(t.Logs.Usage(ctx, n.ID, func(readings usage.Readings) error {
@@ -201,7 +236,8 @@ func (t *taking) logs(ctx context.Context, n placement.Node) error {
 // part writes a frame and its Data. That is void if write fails, unless with Corrupt where holes are expected.
 func (t *taking) part(kind backup.Kind, value any, holed bool, write func(io.Writer) error) error {
 	p := &partWriter{taking: t, kind: kind, value: value}
-	err, end := write(p), backup.Void
+	err := write(p)
+	end := backup.Void
 	if err == nil || holed && errors.Is(err, sandbox.Corrupt) {
 		p.flush()
 		end = backup.Whole
@@ -222,7 +258,8 @@ type partWriter struct {
 }
 
 func (p *partWriter) Write(data []byte) (int, error) {
-	if p.held = append(p.held, data...); len(p.held) >= smallPart {
+	p.held = append(p.held, data...)
+	if len(p.held) >= smallPart {
 		p.flush()
 	}
 	return len(data), p.out.Err()
@@ -234,5 +271,6 @@ func (p *partWriter) flush() {
 		p.out.Put(p.kind, p.value)
 	}
 	p.out.Write(p.held)
-	p.held, p.begun = p.held[:0], true
+	p.held = p.held[:0]
+	p.begun = true
 }

@@ -35,7 +35,9 @@ type Logs struct{ registry *placement.Registry }
 func Serve(registry *placement.Registry, events *audit.Log, meter *usage.Meter) Logs {
 	m := registry.Mesh()
 	listChains.Serve(m, func(context.Context, string, struct{}) ([]string, error) { return events.Holders() })
-	readEvents.Serve(m, func(_ context.Context, chain string, _ io.Reader, w io.Writer) error { return events.Export(chain, w) })
+	readEvents.Serve(m, func(_ context.Context, chain string, _ io.Reader, w io.Writer) error {
+		return events.Export(chain, w)
+	})
 	adoptEvents.Serve(m, func(ctx context.Context, chain string, r io.Reader, _ io.Writer) error {
 		return events.Adopt(ctx, chain, r)
 	})
@@ -71,7 +73,8 @@ func (l Logs) Usage(ctx context.Context, node string, each func(usage.Readings) 
 		if err == nil {
 			err = each(p.Readings)
 		}
-		if from = p.Next; err != nil || from == "" {
+		from = p.Next
+		if err != nil || from == "" {
 			return err
 		}
 	}
@@ -88,7 +91,8 @@ var ErrNoHeir = errors.New("no other node in its jurisdiction is serving")
 
 // Bequeath copies this node's to another in its jurisdiction, so that they outlive it.
 func (l Logs) Bequeath(ctx context.Context) error {
-	nodes, self := l.registry.Nodes(), l.registry.Self()
+	nodes := l.registry.Nodes()
+	self := l.registry.Self()
 	ids := slices.Sorted(maps.Keys(nodes))
 	i := slices.IndexFunc(ids, func(id string) bool {
 		return id != self.ID && nodes[id].Serving() && nodes[id].Within(self.Jurisdiction)

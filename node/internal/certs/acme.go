@@ -25,17 +25,28 @@ const hookTimeout = 10 * time.Minute
 
 func (cfg Config) checkACME() error {
 	for i, domain := range cfg.Domains {
-		if cfg.Domains[i] = strings.ToLower(domain); !certmagic.SubjectQualifiesForCert(domain) || strings.ContainsAny(domain, ":/") {
-			return fmt.Errorf("--acme-domain has %.80q; give names such as sandbar.example.com or *.previews.example.com", domain)
-		} else if strings.Contains(domain, "*") && cfg.DNSHook == "" {
-			return fmt.Errorf("--acme-domain has %s, and a wildcard can be proved only by DNS; add --acme-dns-hook, or give its certificate with --tls-cert", domain)
+		cfg.Domains[i] = strings.ToLower(domain)
+		if !certmagic.SubjectQualifiesForCert(domain) || strings.ContainsAny(domain, ":/") {
+			return fmt.Errorf(
+				"--acme-domain has %.80q; give names such as sandbar.example.com or *.previews.example.com",
+				domain,
+			)
+		}
+		if strings.Contains(domain, "*") && cfg.DNSHook == "" {
+			return fmt.Errorf(
+				"--acme-domain has %s, and a wildcard can be proved only by DNS; "+
+					"add --acme-dns-hook, or give its certificate with --tls-cert",
+				domain,
+			)
 		}
 	}
 	if len(cfg.Domains) == 0 && cfg.Email+cfg.Directory+cfg.DNSHook != "" {
 		return errors.New("the ACME settings have no effect without --acme-domain; give the names there")
-	} else if cfg.Directory != "" && !strings.HasPrefix(cfg.Directory, "https://") {
+	}
+	if cfg.Directory != "" && !strings.HasPrefix(cfg.Directory, "https://") {
 		return fmt.Errorf("--acme-directory is %.100q; give an https:// URL", cfg.Directory)
-	} else if _, err := exec.LookPath(hook(cfg.DNSHook).path()); cfg.DNSHook != "" && err != nil {
+	}
+	if _, err := exec.LookPath(hook(cfg.DNSHook).path()); cfg.DNSHook != "" && err != nil {
 		return fmt.Errorf("--acme-dns-hook: %w; give a program that user %d can run", err, os.Geteuid())
 	}
 	return nil
@@ -52,13 +63,26 @@ type managed struct {
 }
 
 func manage(ctx context.Context, cfg Config, api *net.TCPAddr, s *store) *managed {
-	m, log := &managed{domains: cfg.Domains, answering: make(chan struct{}, 8)}, bridge(cfg.Log)
-	m.cache = certmagic.NewCache(certmagic.CacheOptions{GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return m.config, nil }, RenewCheckInterval: 30 * time.Second, Logger: log})
+	m := &managed{domains: cfg.Domains, answering: make(chan struct{}, 8)}
+	log := bridge(cfg.Log)
+	m.cache = certmagic.NewCache(
+		certmagic.CacheOptions{GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) {
+			return m.config, nil
+		}, RenewCheckInterval: 30 * time.Second, Logger: log},
+	)
 	m.config = certmagic.New(m.cache, certmagic.Config{
 		Storage: s, Logger: log, DisableStorageCheck: true, OCSP: certmagic.OCSPConfig{DisableStapling: true},
 		DefaultServerName: cfg.Domains[0], // for a health check that knows only an address
 	})
-	issuer := certmagic.ACMEIssuer{CA: cfg.Directory, Email: cfg.Email, Agreed: true, Logger: log, DisableHTTPChallenge: true, ListenHost: api.IP.String(), AltTLSALPNPort: api.Port}
+	issuer := certmagic.ACMEIssuer{
+		CA:                   cfg.Directory,
+		Email:                cfg.Email,
+		Agreed:               true,
+		Logger:               log,
+		DisableHTTPChallenge: true,
+		ListenHost:           api.IP.String(),
+		AltTLSALPNPort:       api.Port,
+	}
 	if cfg.DNSHook != "" {
 		issuer.DNS01Solver = hook(cfg.DNSHook)
 	}
@@ -109,7 +133,8 @@ func (h hook) run(ctx context.Context, verb string, c acme.Challenge) error {
 	ctx, cancel := context.WithTimeout(ctx, hookTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, h.path(), verb, c.DNS01TXTRecordName()+".", c.DNS01KeyAuthorization())
-	cmd.Env, cmd.WaitDelay = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SANDBAR_") }), time.Second
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SANDBAR_") })
+	cmd.WaitDelay = time.Second
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s %s: %w: %.1000s", h, verb, err, out)
 	}
@@ -119,8 +144,19 @@ func (h hook) run(ctx context.Context, verb string, c acme.Challenge) error {
 // bridge gives the library the kind of log that it wants.
 func bridge(log *slog.Logger) *zap.Logger {
 	core := func(level slog.Level, takes zap.LevelEnablerFunc) zapcore.Core {
-		encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message", ConsoleSeparator: " ", EncodeDuration: zapcore.StringDurationEncoder, EncodeTime: zapcore.RFC3339TimeEncoder})
-		return zapcore.NewCore(encoder, zapcore.AddSync(slog.NewLogLogger(log.With("part", "acme").Handler(), level).Writer()), takes)
+		encoder := zapcore.NewConsoleEncoder(
+			zapcore.EncoderConfig{
+				MessageKey:       "message",
+				ConsoleSeparator: " ",
+				EncodeDuration:   zapcore.StringDurationEncoder,
+				EncodeTime:       zapcore.RFC3339TimeEncoder,
+			},
+		)
+		return zapcore.NewCore(
+			encoder,
+			zapcore.AddSync(slog.NewLogLogger(log.With("part", "acme").Handler(), level).Writer()),
+			takes,
+		)
 	}
 	return zap.New(zapcore.NewTee(
 		core(slog.LevelInfo, func(l zapcore.Level) bool { return l == zap.InfoLevel }),

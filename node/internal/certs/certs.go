@@ -39,8 +39,13 @@ type Certs struct {
 // Load reads the files, and returns nil if there is to be no TLS.
 func Load(cfg Config) (*Certs, error) {
 	if len(cfg.Certs) != len(cfg.Keys) {
-		return nil, fmt.Errorf("--tls-cert has %d files and --tls-key %d; give one key for each certificate, even if one file has both", len(cfg.Certs), len(cfg.Keys))
-	} else if err := cfg.checkACME(); err != nil || len(cfg.Certs)+len(cfg.Domains) == 0 {
+		return nil, fmt.Errorf(
+			"--tls-cert has %d files and --tls-key %d; give one key for each certificate, even if one file has both",
+			len(cfg.Certs),
+			len(cfg.Keys),
+		)
+	}
+	if err := cfg.checkACME(); err != nil || len(cfg.Certs)+len(cfg.Domains) == 0 {
 		return nil, err
 	}
 	c := &Certs{cfg: cfg}
@@ -48,7 +53,8 @@ func Load(cfg Config) (*Certs, error) {
 		c.pairs = append(c.pairs, &pair{cert: cfg.Certs[i], key: cfg.Keys[i]})
 		if _, err := c.pairs[i].load(); err != nil {
 			return nil, err
-		} else if leaf := c.pairs[i].current.Load().Leaf; time.Now().After(leaf.NotAfter) {
+		}
+		if leaf := c.pairs[i].current.Load().Leaf; time.Now().After(leaf.NotAfter) {
 			cfg.Log.Error("a certificate has expired; replace it", "file", cfg.Certs[i], "expired", leaf.NotAfter)
 		}
 	}
@@ -57,7 +63,14 @@ func Load(cfg Config) (*Certs, error) {
 
 // Listen offers HTTP/1.1 alone. Under HTTP/2 a write's deadline would also end a stream that is merely quiet.
 func (c *Certs) Listen(plain net.Listener) net.Listener {
-	return tls.NewListener(plain, &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1", acmez.ACMETLS1Protocol}, GetCertificate: c.choose})
+	return tls.NewListener(
+		plain,
+		&tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			NextProtos:     []string{"http/1.1", acmez.ACMETLS1Protocol},
+			GetCertificate: c.choose,
+		},
+	)
 }
 
 // choose prefers a file that has the name, and falls back on the first.

@@ -26,8 +26,14 @@ func (p *pair) load() (changed bool, _ error) {
 	var content [2][]byte
 	for i, file := range []string{p.cert, p.key} {
 		data, err := os.ReadFile(file)
-		if content[i] = bytes.ReplaceAll(data, []byte("\ufeff"), nil); err != nil {
-			return false, fmt.Errorf("--tls-%s: %w; give a file that user %d can read", []string{"cert", "key"}[i], err, os.Geteuid())
+		content[i] = bytes.ReplaceAll(data, []byte("\ufeff"), nil)
+		if err != nil {
+			return false, fmt.Errorf(
+				"--tls-%s: %w; give a file that user %d can read",
+				[]string{"cert", "key"}[i],
+				err,
+				os.Geteuid(),
+			)
 		}
 	}
 	both := slices.Concat(content[0], content[1])
@@ -36,7 +42,13 @@ func (p *pair) load() (changed bool, _ error) {
 	}
 	cert, err := tls.X509KeyPair(content[0], content[1])
 	if err != nil {
-		return false, fmt.Errorf("%s and %s: %w; --tls-cert takes a certificate and its chain as PEM, and --tls-key its key, without a passphrase", p.cert, p.key, err)
+		return false, fmt.Errorf(
+			"%s and %s: %w; --tls-cert takes a certificate and its chain as PEM, and --tls-key its key, "+
+				"without a passphrase",
+			p.cert,
+			p.key,
+			err,
+		)
 	}
 	p.current.Store(&cert)
 	p.loaded = both
@@ -46,7 +58,8 @@ func (p *pair) load() (changed bool, _ error) {
 // reload says nothing of a first failure, since the two files are not replaced at one instant.
 func (p *pair) reload(log *slog.Logger) {
 	changed, err := p.load()
-	if p.failures++; err == nil {
+	p.failures++
+	if err == nil {
 		p.failures = 0
 	} else if p.failures%300 == 2 {
 		log.Error("a certificate cannot be read again, so the last good one stays", "error", err)

@@ -47,12 +47,16 @@ func (s *store) do(ctx context.Context, r op.Request, content []byte, giveUp boo
 		var data []byte
 		err = s.shelf(ctx, drawer, r, bytes.NewReader(content), func(e op.Event) error {
 			e.File = cmp.Or(e.File, last.File)
-			last, data = e, append(data, e.Data...)
+			last = e
+			data = append(data, e.Data...)
 			return nil
 		})
-		if last.Data = data; errors.Is(err, sandbox.FileNotFound) || errors.Is(err, sandbox.SandboxNotFound) {
+		last.Data = data
+		if errors.Is(err, sandbox.FileNotFound) || errors.Is(err, sandbox.SandboxNotFound) {
 			return last, fs.ErrNotExist
-		} else if err == nil || giveUp || sandbox.Public(err).Code.HTTPStatus() != http.StatusServiceUnavailable || !sandbox.Pause(ctx, time.Second) {
+		}
+		if err == nil || giveUp || sandbox.Public(err).Code.HTTPStatus() != http.StatusServiceUnavailable ||
+			!sandbox.Pause(ctx, time.Second) {
 			return last, err
 		}
 	}
@@ -131,13 +135,19 @@ func (s *store) write(ctx context.Context, key string, value []byte, how sandbox
 
 func (s *store) Load(ctx context.Context, key string) ([]byte, error) {
 	kept, _ := s.own.Load(ctx, key)
-	e, err := s.do(ctx, op.Request{Kind: op.ReadFile, Path: key}, nil, kept != nil || strings.Contains(key, "challenge"))
+	e, err := s.do(
+		ctx,
+		op.Request{Kind: op.ReadFile, Path: key},
+		nil,
+		kept != nil || strings.Contains(key, "challenge"),
+	)
 	if err == nil && isPrivate(key) {
 		e.Data, err = s.unseal(ctx, key, e.Data)
 	}
 	if err != nil && err != fs.ErrNotExist && kept != nil {
 		return kept, nil
-	} else if err == nil && strings.HasPrefix(key, "certificates/") && !bytes.Equal(kept, e.Data) {
+	}
+	if err == nil && strings.HasPrefix(key, "certificates/") && !bytes.Equal(kept, e.Data) {
 		s.own.Store(ctx, key, e.Data) // it is only a fallback
 	}
 	return e.Data, err
@@ -156,7 +166,12 @@ func (s *store) Stat(ctx context.Context, key string) (certmagic.KeyInfo, error)
 		return certmagic.KeyInfo{}, err
 	}
 	info := e.Entries[0]
-	return certmagic.KeyInfo{Key: key, Modified: info.ModifiedAt, Size: info.Size, IsTerminal: info.Type == sandbox.TypeFile}, nil
+	return certmagic.KeyInfo{
+		Key:        key,
+		Modified:   info.ModifiedAt,
+		Size:       info.Size,
+		IsTerminal: info.Type == sandbox.TypeFile,
+	}, nil
 }
 
 func (s *store) Exists(ctx context.Context, key string) bool {
@@ -167,7 +182,8 @@ func (s *store) Exists(ctx context.Context, key string) bool {
 func (s *store) List(ctx context.Context, dir string, recursive bool) (keys []string, _ error) {
 	e, err := s.do(ctx, op.Request{Kind: op.List, Path: dir, Limit: 10_000}, nil, false)
 	for _, info := range e.Entries {
-		if keys = append(keys, path.Join(dir, info.Name)); recursive && info.Type == sandbox.TypeDir && err == nil {
+		keys = append(keys, path.Join(dir, info.Name))
+		if recursive && info.Type == sandbox.TypeDir && err == nil {
 			var below []string
 			below, err = s.List(ctx, path.Join(dir, info.Name), true)
 			keys = append(keys, below...)
@@ -176,7 +192,8 @@ func (s *store) List(ctx context.Context, dir string, recursive bool) (keys []st
 	return keys, err
 }
 
-// Lock takes the turn of an empty sandbox, which ends with this node if that comes first. Locks nest, so each has its own.
+// Lock takes the turn of an empty sandbox, which ends with this node if that comes first. Locks nest, so each has its
+// own.
 func (s *store) Lock(ctx context.Context, name string) (err error) {
 	for err = s.lock(ctx, name); err != nil && sandbox.Pause(ctx, time.Second); {
 		err = s.lock(ctx, name)
@@ -193,7 +210,10 @@ func (s *store) lock(ctx context.Context, name string) error {
 	defer context.AfterFunc(ctx, unlock)()
 	outcome := make(chan error, 2)
 	go func() {
-		err := s.shelf(held, own, op.Request{Kind: op.Turn, Stream: true}, nil, func(op.Event) error { outcome <- nil; return nil })
+		err := s.shelf(held, own, op.Request{Kind: op.Turn, Stream: true}, nil, func(op.Event) error {
+			outcome <- nil
+			return nil
+		})
 		outcome <- cmp.Or(err, context.Canceled)
 	}()
 	if err := <-outcome; err != nil {

@@ -15,7 +15,9 @@ import (
 )
 
 func TestPrivateKeysAreSealedOnTheShelf(t *testing.T) {
-	private, files, clusters := []byte("-----BEGIN a private key"), map[string][]byte{}, keys.New()
+	private := []byte("-----BEGIN a private key")
+	files := map[string][]byte{}
+	clusters := keys.New()
 	s := &store{
 		own:  certmagic.FileStorage{Path: t.TempDir()},
 		keys: func(context.Context) (*keys.Keys, error) { return clusters, nil },

@@ -18,14 +18,16 @@ var files embed.FS
 
 // policy allows no script but the console's own. xterm.js needs inline styles, and a preview may
 // be on any domain.
-const policy = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:; frame-src http: https:; " +
+const policy = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:; " +
+	"frame-src http: https:; " +
 	"object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
 // Serve adds its page, at /, and its other files, below /console/.
 func Serve(mux *http.ServeMux) {
 	entries, _ := files.ReadDir("generated")
 	for _, entry := range entries {
-		name, pattern := entry.Name(), "GET /console/"+entry.Name()
+		name := entry.Name()
+		pattern := "GET /console/" + entry.Name()
 		if name == "index.html" {
 			pattern = "GET /{$}"
 		}
@@ -35,7 +37,8 @@ func Serve(mux *http.ServeMux) {
 		})
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			content, tag := load()
-			for header, value := range map[string]string{"Content-Security-Policy": policy, "Referrer-Policy": "no-referrer", "Cache-Control": "no-cache", "ETag": tag} {
+			for header, value := range map[string]string{"Content-Security-Policy": policy,
+				"Referrer-Policy": "no-referrer", "Cache-Control": "no-cache", "ETag": tag} {
 				w.Header().Set(header, value)
 			}
 			http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))

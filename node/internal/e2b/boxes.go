@@ -45,7 +45,9 @@ func namespaceDigest(namespace string) string {
 // newID gives the same for the same key, unless that is empty.
 func (c *call) newID(key string) string {
 	random := c.service.Tokens.Derive("e2b", c.caller.Namespace, cmp.Or(key, sandbox.NewID()+sandbox.NewID()))
-	return idPrefix + fmt.Sprintf("%x", random)[:idLength-digestLength-len(idPrefix)] + namespaceDigest(c.caller.Namespace)
+	return idPrefix + fmt.Sprintf("%x", random)[:idLength-digestLength-len(idPrefix)] + namespaceDigest(
+		c.caller.Namespace,
+	)
 }
 
 // A box is a sandbox that this door made.
@@ -68,14 +70,19 @@ func (b box) end() time.Time {
 }
 
 func gone(id string) error {
-	return sandbox.SandboxNotFound.Errorf("there is no sandbox %.80q; it may have been killed, or have reached its timeout", id)
+	return sandbox.SandboxNotFound.Errorf(
+		"there is no sandbox %.80q; it may have been killed, or have reached its timeout",
+		id,
+	)
 }
 
 func (c *call) find(id string) (box, error) {
 	e, err := c.one(id, op.Request{Kind: op.Get})
-	if b := (box{e.Sandbox}); err == nil && b.live() {
+	b := (box{e.Sandbox})
+	if err == nil && b.live() {
 		return b, nil
-	} else if err != nil && sandbox.Public(err).Code != sandbox.SandboxNotFound {
+	}
+	if err != nil && sandbox.Public(err).Code != sandbox.SandboxNotFound {
 		return b, err
 	}
 	return box{}, gone(id)
@@ -84,7 +91,11 @@ func (c *call) find(id string) (box, error) {
 // lasting is the part of a spec that ends a sandbox after some seconds. Until then it does not sleep.
 func lasting(seconds *uint32, pauses bool) sandbox.Spec {
 	timeout := time.Duration(*cmp.Or(seconds, new(uint32(defaultTimeout)))) * time.Second
-	spec := sandbox.Spec{SleepAfter: sandbox.Duration(max(timeout, time.Second).String()), SleepAt: never, DeleteAt: never}
+	spec := sandbox.Spec{
+		SleepAfter: sandbox.Duration(max(timeout, time.Second).String()),
+		SleepAt:    never,
+		DeleteAt:   never,
+	}
 	if end := sandbox.At(time.Now().Add(timeout).Truncate(time.Millisecond)); pauses {
 		spec.SleepAt = end
 	} else {
@@ -118,7 +129,8 @@ func (c *call) running(id string, wake bool) (box, error) {
 	b, err := c.find(id)
 	if err != nil || !b.paused() {
 		return b, err
-	} else if !wake || !b.has(resumesLabel) {
+	}
+	if !wake || !b.has(resumesLabel) {
 		return b, sandbox.SandboxNotFound.Errorf("sandbox %q is paused; connect to it first", id)
 	}
 	last, _ := b.Spec.SleepAfter.Value()
@@ -127,12 +139,25 @@ func (c *call) running(id string, wake bool) (box, error) {
 
 // described has the fields of every answer about a sandbox.
 func (c *call) described(b box) map[string]any {
-	size, metadata := sandbox.Sizes[b.Spec.Size], maps.Clone(b.Spec.Labels)
+	size := sandbox.Sizes[b.Spec.Size]
+	metadata := maps.Clone(b.Spec.Labels)
 	maps.DeleteFunc(metadata, func(key, _ string) bool { return strings.HasPrefix(key, ownLabels) })
 	return map[string]any{
-		"sandboxID": b.Name, "clientID": b.Node, "templateID": b.Spec.Labels[templateLabel], "alias": b.Spec.Labels[templateLabel], "envdVersion": envdVersion, "domain": c.links.Domain(),
-		"state": b.state(), "startedAt": b.CreatedAt, "endAt": b.end(), "metadata": metadata, "pausedRetentionSeconds": nil, "expiresAt": nil,
-		"cpuCount": processors(size), "memoryMB": size.MemoryMB, "diskSizeMB": size.DiskGB << 10,
+		"sandboxID":              b.Name,
+		"clientID":               b.Node,
+		"templateID":             b.Spec.Labels[templateLabel],
+		"alias":                  b.Spec.Labels[templateLabel],
+		"envdVersion":            envdVersion,
+		"domain":                 c.links.Domain(),
+		"state":                  b.state(),
+		"startedAt":              b.CreatedAt,
+		"endAt":                  b.end(),
+		"metadata":               metadata,
+		"pausedRetentionSeconds": nil,
+		"expiresAt":              nil,
+		"cpuCount":               processors(size),
+		"memoryMB":               size.MemoryMB,
+		"diskSizeMB":             size.DiskGB << 10,
 	}
 }
 
@@ -145,7 +170,14 @@ const forEnvd, forTraffic = "e2b.envd", "e2b.traffic"
 func (c *call) opened(b box) map[string]any {
 	answer := c.described(b)
 	for field, use := range map[string]string{"envdAccessToken": forEnvd, "trafficAccessToken": forTraffic} {
-		answer[field] = c.service.Tokens.Seal(c.caller.Principal, auth.Ticket{Key: sandbox.Key{Namespace: c.caller.Namespace, Name: b.Name}, Pass: sandbox.Pass{SandboxID: b.ID}, Use: use})
+		answer[field] = c.service.Tokens.Seal(
+			c.caller.Principal,
+			auth.Ticket{
+				Key:  sandbox.Key{Namespace: c.caller.Namespace, Name: b.Name},
+				Pass: sandbox.Pass{SandboxID: b.ID},
+				Use:  use,
+			},
+		)
 	}
 	return answer
 }

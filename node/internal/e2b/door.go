@@ -51,7 +51,14 @@ func New(closing context.Context, s *service.Service, links *preview.Links) *Doo
 	} {
 		for path := range strings.FieldsSeq(paths) {
 			d.mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-				reply(w, http.StatusNotImplemented, problem{http.StatusNotImplemented, unsupported(cmp.Or(what, r.Method+" "+r.URL.EscapedPath())).Error()})
+				reply(
+					w,
+					http.StatusNotImplemented,
+					problem{
+						http.StatusNotImplemented,
+						unsupported(cmp.Or(what, r.Method+" "+r.URL.EscapedPath())).Error(),
+					},
+				)
 			})
 		}
 	}
@@ -94,7 +101,8 @@ func reply(w http.ResponseWriter, status int, body any) {
 	if status != http.StatusNoContent {
 		w.Header().Set("Content-Type", "application/json")
 	}
-	if w.WriteHeader(status); status != http.StatusNoContent {
+	w.WriteHeader(status)
+	if status != http.StatusNoContent {
 		json.NewEncoder(w).Encode(body)
 	}
 }
@@ -117,7 +125,10 @@ func (d *Door) control(pattern string, status int, handle func(*call) (any, erro
 		}
 		var answer any
 		if c := (&call{d, service.CallerOf(principal, r), r.Context(), w, r}); err == nil {
-			err = c.holding(1<<20, func() (err error) { answer, err = handle(c); return err })
+			err = c.holding(1<<20, func() (err error) {
+				answer, err = handle(c)
+				return err
+			})
 		}
 		if err != nil {
 			refuse(w, err)
@@ -173,7 +184,8 @@ func (c *call) decode(into any) error {
 func dropNulls(value any) {
 	fields, _ := value.(map[string]any)
 	for name, field := range fields {
-		if dropNulls(field); field == nil {
+		dropNulls(field)
+		if field == nil {
 			delete(fields, name)
 		}
 	}
@@ -181,11 +193,15 @@ func dropNulls(value any) {
 
 // one carries out a request that has at most one event. Only op.Create creates a sandbox.
 func (c *call) one(name string, r op.Request) (event op.Event, err error) {
-	err = c.do(name, r, nil, func(e op.Event) error { event = e; return nil })
+	err = c.do(name, r, nil, func(e op.Event) error {
+		event = e
+		return nil
+	})
 	return event, err
 }
 
 func (c *call) do(name string, r op.Request, body io.Reader, emit op.Emit) error {
-	r.Key.Name, r.Existing = name, r.Kind != op.Create
+	r.Key.Name = name
+	r.Existing = r.Kind != op.Create
 	return c.service.Do(c.ctx, c.caller, r, body, emit)
 }

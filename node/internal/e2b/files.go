@@ -22,7 +22,10 @@ type atPath struct {
 }
 
 func (d *Door) fileRoutes() {
-	d.inside("GET /health", false, 0, func(v *visit) error { v.w.WriteHeader(204); return nil })
+	d.inside("GET /health", false, 0, func(v *visit) error {
+		v.w.WriteHeader(204)
+		return nil
+	})
 	d.inside("GET /files", false, 0, (*visit).download)
 	d.inside("POST /files", false, 0, (*visit).upload)
 	unary(d, filesystem+"Stat", func(v *visit, in *atPath) (message, error) { return v.entryAt(in.Path) })
@@ -39,9 +42,13 @@ func (d *Door) fileRoutes() {
 	unary(d, filesystem+"Move", func(v *visit, in *struct{ Source, Destination string }) (message, error) {
 		if _, err := v.stat(in.Source, false); err != nil {
 			return nil, err
-		} else if _, err := v.one(op.Request{Kind: op.Mkdir, Path: path.Dir(v.ours(in.Destination))}); err != nil {
+		}
+		if _, err := v.one(op.Request{Kind: op.Mkdir, Path: path.Dir(v.ours(in.Destination))}); err != nil {
 			return nil, err
-		} else if _, err := v.one(op.Request{Kind: op.Rename, Path: v.ours(in.Source), Name: v.ours(in.Destination)}); err != nil {
+		}
+		if _, err := v.one(
+			op.Request{Kind: op.Rename, Path: v.ours(in.Source), Name: v.ours(in.Destination)},
+		); err != nil {
 			return nil, err
 		}
 		return v.entryAt(in.Destination)
@@ -49,7 +56,13 @@ func (d *Door) fileRoutes() {
 	unary(d, filesystem+"Remove", func(v *visit, in *atPath) (message, error) {
 		if in.Path == "" {
 			return nil, sandbox.InvalidPath.Errorf("give a path to remove")
-		} else if _, err := v.one(op.Request{Kind: op.Remove, Path: v.ours(in.Path), Recursive: true}); !errors.Is(err, sandbox.FileNotFound) {
+		}
+		if _, err := v.one(
+			op.Request{Kind: op.Remove, Path: v.ours(in.Path), Recursive: true},
+		); !errors.Is(
+			err,
+			sandbox.FileNotFound,
+		) {
 			return nil, err
 		}
 		return nil, nil
@@ -78,13 +91,24 @@ func account(id uint32) string {
 }
 
 func entry(name string, info sandbox.FileInfo) message {
-	e := message{"name": path.Base(name), "path": name, "size": strconv.FormatInt(info.Size, 10), "mode": info.Mode & 0o777, "owner": account(info.UID), "group": account(info.GID), "modifiedTime": info.ModifiedAt}
+	e := message{
+		"name":         path.Base(name),
+		"path":         name,
+		"size":         strconv.FormatInt(info.Size, 10),
+		"mode":         info.Mode & 0o777,
+		"owner":        account(info.UID),
+		"group":        account(info.GID),
+		"modifiedTime": info.ModifiedAt,
+	}
 	mode := fs.FileMode(info.Mode & 0o777)
-	switch e["type"] = "FILE_TYPE_FILE"; info.Type {
+	e["type"] = "FILE_TYPE_FILE"
+	switch info.Type {
 	case sandbox.TypeDir:
-		e["type"], e["size"], mode = "FILE_TYPE_DIRECTORY", strconv.FormatInt(max(info.Size, 4096), 10), mode|fs.ModeDir // a block at least, as on a disk
+		// a block at least, as on a disk
+		e["type"], e["size"], mode = "FILE_TYPE_DIRECTORY", strconv.FormatInt(max(info.Size, 4096), 10), mode|fs.ModeDir
 	case sandbox.TypeSymlink:
-		if e["type"], e["symlinkTarget"], mode = "FILE_TYPE_SYMLINK", info.Target, mode|fs.ModeSymlink; !path.IsAbs(info.Target) {
+		e["type"], e["symlinkTarget"], mode = "FILE_TYPE_SYMLINK", info.Target, mode|fs.ModeSymlink
+		if !path.IsAbs(info.Target) {
 			e["symlinkTarget"] = path.Join(path.Dir(name), info.Target)
 		}
 	}
@@ -96,10 +120,16 @@ func (v *visit) walk(entries []message, dir string, depth int) ([]message, error
 	e, err := v.one(op.Request{Kind: op.List, Path: v.ours(dir), Limit: maxEntries + 1 - len(entries)})
 	for _, info := range e.Entries {
 		name := path.Join(dir, info.Name)
-		if entries = append(entries, entry(name, info)); len(entries) > maxEntries {
-			return nil, sandbox.TooLarge.Errorf("there are more than %d entries; list a directory further down, or to a smaller depth", maxEntries)
-		} else if info.Type == sandbox.TypeDir && depth > 1 {
-			if entries, err = v.walk(entries, name, depth-1); err != nil && !errors.Is(err, sandbox.FileNotFound) { // it has just gone
+		entries = append(entries, entry(name, info))
+		if len(entries) > maxEntries {
+			return nil, sandbox.TooLarge.Errorf(
+				"there are more than %d entries; list a directory further down, or to a smaller depth",
+				maxEntries,
+			)
+		}
+		if info.Type == sandbox.TypeDir && depth > 1 {
+			entries, err = v.walk(entries, name, depth-1)
+			if err != nil && !errors.Is(err, sandbox.FileNotFound) { // it has just gone
 				return nil, err
 			}
 			err = nil

@@ -28,21 +28,28 @@ type visit struct {
 
 // admit takes the sandbox's access token, or with traffic also its other one.
 func (d *Door) admit(w http.ResponseWriter, r *http.Request, traffic bool) (*visit, error) {
-	text, use := r.Header.Get("X-Access-Token"), forEnvd
+	text := r.Header.Get("X-Access-Token")
+	use := forEnvd
 	if text == "" && traffic {
-		text, use = r.Header.Get(trafficHeader), forTraffic
+		text = r.Header.Get(trafficHeader)
+		use = forTraffic
 	} else if text == "" && r.URL.Query().Has("signature") {
 		return nil, unsupported("signed file URLs, which do not say whose they are")
 	}
 	principal, ticket, err := d.service.Tokens.RedeemFor(r.Context(), use, text)
 	if err != nil {
 		return nil, err
-	} else if id := r.Header.Get("E2b-Sandbox-Id"); id != "" && id != ticket.Key.Name {
+	}
+	if id := r.Header.Get("E2b-Sandbox-Id"); id != "" && id != ticket.Key.Name {
 		return nil, sandbox.Unauthorized.Errorf("the access token is another sandbox's")
 	}
 	user, _, _ := r.BasicAuth()
-	v := &visit{call: &call{d, service.CallerOf(principal, r), r.Context(), w, r}, user: cmp.Or(user, r.URL.Query().Get("username"), "user")}
-	if v.box, err = v.running(ticket.Key.Name, r.URL.Path != "/health"); err == nil && v.box.ID != ticket.Pass.SandboxID {
+	v := &visit{
+		call: &call{d, service.CallerOf(principal, r), r.Context(), w, r},
+		user: cmp.Or(user, r.URL.Query().Get("username"), "user"),
+	}
+	v.box, err = v.running(ticket.Key.Name, r.URL.Path != "/health")
+	if err == nil && v.box.ID != ticket.Pass.SandboxID {
 		err = gone(ticket.Key.Name)
 	}
 	return v, err
@@ -76,7 +83,8 @@ func (v *visit) absolute(p string) string {
 	home := cmp.Or(map[string]string{"root": "/root"}[v.user], "/home/"+v.user)
 	if p == "~" || strings.HasPrefix(p, "~/") {
 		return path.Join(home, p[1:])
-	} else if path.IsAbs(p) {
+	}
+	if path.IsAbs(p) {
 		return path.Clean(p)
 	}
 	return path.Join(home, p)
@@ -112,7 +120,11 @@ const maxMessageBytes = 16 << 20
 
 type visitKey struct{}
 
-var procedureOptions = []connect.HandlerOption{connect.WithCodec(plainJSON{}), connect.WithReadMaxBytes(maxMessageBytes), connect.WithCompression("gzip", nil, nil)}
+var procedureOptions = []connect.HandlerOption{
+	connect.WithCodec(plainJSON{}),
+	connect.WithReadMaxBytes(maxMessageBytes),
+	connect.WithCompression("gzip", nil, nil),
+}
 
 func (d *Door) procedure(name string, handler http.Handler) {
 	d.inside("POST "+name, false, maxMessageBytes, func(v *visit) error {
@@ -139,15 +151,29 @@ func unary[In any](d *Door, name string, handle func(*visit, *In) (message, erro
 }
 
 func streaming[In any](d *Door, name string, handle func(v *visit, in *In, send func(message) error) error) {
-	d.procedure(name, connect.NewServerStreamHandlerSimple(name, func(ctx context.Context, in *In, out *connect.ServerStream[message]) error {
-		err := handle(visitOf(ctx), in, func(m message) error { return out.Send(&m) })
-		return connectError(cmp.Or(ctx.Err(), err))
-	}, procedureOptions...))
+	d.procedure(
+		name,
+		connect.NewServerStreamHandlerSimple(
+			name,
+			func(ctx context.Context, in *In, out *connect.ServerStream[message]) error {
+				err := handle(visitOf(ctx), in, func(m message) error { return out.Send(&m) })
+				return connectError(cmp.Or(ctx.Err(), err))
+			},
+			procedureOptions...),
+	)
 }
 
 var connectCodes = map[int]connect.Code{
-	400: connect.CodeInvalidArgument, 401: connect.CodeUnauthenticated, 403: connect.CodePermissionDenied, 404: connect.CodeNotFound, 409: connect.CodeFailedPrecondition,
-	413: connect.CodeResourceExhausted, 429: connect.CodeResourceExhausted, 507: connect.CodeResourceExhausted, 502: connect.CodeUnavailable, 503: connect.CodeUnavailable,
+	400: connect.CodeInvalidArgument,
+	401: connect.CodeUnauthenticated,
+	403: connect.CodePermissionDenied,
+	404: connect.CodeNotFound,
+	409: connect.CodeFailedPrecondition,
+	413: connect.CodeResourceExhausted,
+	429: connect.CodeResourceExhausted,
+	507: connect.CodeResourceExhausted,
+	502: connect.CodeUnavailable,
+	503: connect.CodeUnavailable,
 }
 
 func connectError(err error) error {
@@ -157,7 +183,8 @@ func connectError(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, context.DeadlineExceeded):
-		code, p.Message = connect.CodeDeadlineExceeded, "the time that the call gave has passed"
+		code = connect.CodeDeadlineExceeded
+		p.Message = "the time that the call gave has passed"
 	case errors.Is(err, sandbox.SandboxNotFound):
 		code = connect.CodeUnavailable
 	case errors.Is(err, sandbox.FileExists):

@@ -71,7 +71,10 @@ func (v *visit) findContext(id string) (codeContext, error) {
 	if i := slices.IndexFunc(all, func(c codeContext) bool { return c.ID == id }); i >= 0 {
 		return all[i], err
 	}
-	return codeContext{}, cmp.Or(err, sandbox.NotFound.Errorf("the sandbox has no context %.80q; it was removed, or its variables were lost", id))
+	return codeContext{}, cmp.Or(
+		err,
+		sandbox.NotFound.Errorf("the sandbox has no context %.80q; it was removed, or its variables were lost", id),
+	)
 }
 
 func (v *visit) createContext() (any, error) {
@@ -82,7 +85,8 @@ func (v *visit) createContext() (any, error) {
 	language, err := v.service.Languages.Find(want.Language)
 	if err != nil {
 		return nil, err
-	} else if !language.Cells {
+	}
+	if !language.Cells {
 		return nil, unsupported("contexts in " + language.Name)
 	}
 	c := codeContext{language.Name + "." + sandbox.NewID(), language.Name, v.absolute(want.Cwd)}
@@ -94,7 +98,8 @@ func (v *visit) dropContext() (codeContext, error) {
 	c, err := v.findContext(v.r.PathValue("id"))
 	if r := (op.Request{Kind: op.DropContext, Name: c.ID}); err == nil {
 		if c.ID == c.Language {
-			r.Name, r.Language = sandbox.MainContext, c.Language
+			r.Name = sandbox.MainContext
+			r.Language = c.Language
 		}
 		_, err = v.one(r)
 	}
@@ -115,7 +120,8 @@ func (v *visit) execute() error {
 	if err != nil {
 		return err
 	}
-	run, out := c.run(want.Code), &execution{stop: func() {}}
+	run := c.run(want.Code)
+	out := &execution{stop: func() {}}
 	run.Env = want.Env
 	defer func() { out.stop() }()
 	err = v.do(v.box.Name, op.Request{Kind: op.Run, Run: run, Stream: true}, nil, func(e op.Event) error {
@@ -146,9 +152,13 @@ type execution struct {
 func (x *execution) start(v *visit) error {
 	v.w.Header().Set("Content-Type", "application/x-ndjson")
 	v.w.Header().Set("X-Accel-Buffering", "no")
-	lines, control, beat := json.NewEncoder(v.w), http.NewResponseController(v.w), message{"type": "keepalive"}
+	lines := json.NewEncoder(v.w)
+	control := http.NewResponseController(v.w)
+	beat := message{"type": "keepalive"}
 	x.unfinished = map[bool][]byte{}
-	x.send, x.stop = pace.Beating(v.ctx, func(m message) error { return cmp.Or(lines.Encode(m), control.Flush()) }, beat)
+	x.send, x.stop = pace.Beating(v.ctx, func(m message) error {
+		return cmp.Or(lines.Encode(m), control.Flush())
+	}, beat)
 	return x.send(beat)
 }
 
@@ -160,7 +170,8 @@ func (x *execution) print(output sandbox.Output, last bool) error {
 			whole = i
 		}
 	}
-	if x.unfinished[output.Stderr] = slices.Clone(data[whole:]); whole == 0 {
+	x.unfinished[output.Stderr] = slices.Clone(data[whole:])
+	if whole == 0 {
 		return nil
 	}
 	return x.send(message{"type": output.Stream(), "text": string(data[:whole]), "timestamp": time.Now().UnixNano()})
@@ -182,8 +193,16 @@ func (x *execution) finish(r *sandbox.Result, javascript bool) error {
 }
 
 var forms = map[string]string{
-	"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex", "image/svg+xml": "svg", "image/png": "png", "image/jpeg": "jpeg",
-	"application/pdf": "pdf", "application/json": "json", "application/javascript": "javascript",
+	"text/plain":             "text",
+	"text/html":              "html",
+	"text/markdown":          "markdown",
+	"text/latex":             "latex",
+	"image/svg+xml":          "svg",
+	"image/png":              "png",
+	"image/jpeg":             "jpeg",
+	"application/pdf":        "pdf",
+	"application/json":       "json",
+	"application/javascript": "javascript",
 }
 
 // results has one for each thing that a cell showed, with all its forms.
@@ -197,7 +216,8 @@ func results(r *sandbox.Result, javascript bool) (all []message) {
 		return byDisplay[number]
 	}
 	for _, output := range r.Outputs {
-		shown, data := display(output.Display, output.Text), any(output.Data)
+		shown := display(output.Display, output.Text)
+		data := any(output.Data)
 		if strings.HasSuffix(output.MimeType, "json") && json.Valid([]byte(output.Data)) {
 			data = json.RawMessage(output.Data)
 		}
@@ -209,13 +229,15 @@ func results(r *sandbox.Result, javascript bool) (all []message) {
 			shown["extra"] = message{output.MimeType: data}
 		}
 	}
-	text, isString := r.Text, strings.HasPrefix(string(r.Result), `"`)
+	text := r.Text
+	isString := strings.HasPrefix(string(r.Result), `"`)
 	if javascript && string(r.Result) != "null" {
 		text = string(r.Result)
 	}
 	if text == "" {
 		return all
-	} else if isString { // which clients expect without its quotes
+	}
+	if isString { // which clients expect without its quotes
 		json.Unmarshal(r.Result, &text)
 	}
 	if main := display(0, text); strings.ContainsAny(string(r.Result[:1]), "[{") && main["json"] == nil {

@@ -23,7 +23,9 @@ func (d *Door) lifecycleRoutes() {
 		d.control("POST "+version+one+"/connect", http.StatusOK, about((*call).connect))
 	}
 	d.control("GET "+one, http.StatusOK, about((*call).inspect))
-	d.control("DELETE "+one, http.StatusNoContent, about(func(c *call, b box) (any, error) { return c.one(b.Name, op.Request{Kind: op.Delete}) }))
+	d.control("DELETE "+one, http.StatusNoContent, about(func(c *call, b box) (any, error) {
+		return c.one(b.Name, op.Request{Kind: op.Delete})
+	}))
 	d.control("POST "+one+"/resume", http.StatusCreated, about((*call).connect))
 	d.control("POST "+one+"/timeout", http.StatusNoContent, about((*call).setTimeout))
 	d.control("POST "+one+"/pause", http.StatusNoContent, about((*call).pause))
@@ -62,13 +64,21 @@ type creation struct {
 
 func (want creation) spec() (spec sandbox.Spec, err error) {
 	spec = lasting(want.Timeout, want.AutoPause)
-	spec.Env, spec.SleepMode = want.EnvVars, map[bool]string{true: "memory", false: "disk"}[unlessFalse(want.AutoPauseMemory)]
+	spec.Env, spec.SleepMode = want.EnvVars,
+		map[bool]string{true: "memory", false: "disk"}[unlessFalse(want.AutoPauseMemory)]
 	spec.Labels = map[string]string{
-		templateLabel: want.TemplateID, pausesLabel: flag(want.AutoPause), resumesLabel: flag(want.AutoResume.Enabled), publicLabel: flag(unlessFalse(want.Network.AllowPublicTraffic)),
+		templateLabel: want.TemplateID,
+		pausesLabel:   flag(want.AutoPause),
+		resumesLabel:  flag(want.AutoResume.Enabled),
+		publicLabel:   flag(unlessFalse(want.Network.AllowPublicTraffic)),
 	}
 	for key := range want.Metadata {
 		if strings.HasPrefix(key, ownLabels) {
-			return spec, sandbox.Invalid.Errorf("metadata has %.80q; keys that start with %q are Sandbar's own", key, ownLabels)
+			return spec, sandbox.Invalid.Errorf(
+				"metadata has %.80q; keys that start with %q are Sandbar's own",
+				key,
+				ownLabels,
+			)
 		}
 	}
 	maps.Copy(spec.Labels, want.Metadata)
@@ -90,7 +100,11 @@ func (want creation) size() (string, error) {
 			return name, nil
 		}
 	}
-	return "", sandbox.Invalid.Errorf("the largest sandbox has %d processors and %d MB", processors(sandbox.Sizes["xl"]), sandbox.Sizes["xl"].MemoryMB)
+	return "", sandbox.Invalid.Errorf(
+		"the largest sandbox has %d processors and %d MB",
+		processors(sandbox.Sizes["xl"]),
+		sandbox.Sizes["xl"].MemoryMB,
+	)
 }
 
 var (
@@ -111,14 +125,26 @@ func (c *call) create() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, made := c.newID(c.r.Header.Get("Idempotency-Key")), op.Event{}
+	id := c.newID(c.r.Header.Get("Idempotency-Key"))
+	made := op.Event{}
 	if snapshot != nil {
-		made, err = c.one(snapshot.Name, op.Request{Kind: op.Fork, Name: id, Patch: sandbox.Patch{Set: spec, UnsetLabels: []string{sourceLabel, nameLabel}}})
-	} else if spec.Template = cmp.Or(templates[want.TemplateID], want.TemplateID); templateName.MatchString(spec.Template) {
-		spec.Tier, spec.Home = "vm", "workspace"
-		made, err = c.one(id, op.Request{Kind: op.Create, Patch: sandbox.Patch{Set: spec}})
+		made, err = c.one(
+			snapshot.Name,
+			op.Request{
+				Kind:  op.Fork,
+				Name:  id,
+				Patch: sandbox.Patch{Set: spec, UnsetLabels: []string{sourceLabel, nameLabel}},
+			},
+		)
 	} else {
-		err = sandbox.NotFound.Errorf("there is no template or snapshot %.80q", want.TemplateID)
+		spec.Template = cmp.Or(templates[want.TemplateID], want.TemplateID)
+		if templateName.MatchString(spec.Template) {
+			spec.Tier = "vm"
+			spec.Home = "workspace"
+			made, err = c.one(id, op.Request{Kind: op.Create, Patch: sandbox.Patch{Set: spec}})
+		} else {
+			err = sandbox.NotFound.Errorf("there is no template or snapshot %.80q", want.TemplateID)
+		}
 	}
 	b := box{made.Sandbox}
 	if errors.Is(err, sandbox.SpecConflict) || errors.Is(err, sandbox.SandboxExists) { // it is a retry
@@ -126,7 +152,8 @@ func (c *call) create() (any, error) {
 	}
 	if err != nil {
 		return nil, err
-	} else if snapshot != nil {
+	}
+	if snapshot != nil {
 		c.one(id, op.Request{Kind: op.Wake}) // its first use will hear of a failure
 	}
 	return c.opened(b), nil
@@ -134,7 +161,10 @@ func (c *call) create() (any, error) {
 
 func (c *call) inspect(b box) (any, error) {
 	answer := c.described(b)
-	answer["lifecycle"] = map[string]any{"autoResume": b.has(resumesLabel), "onTimeout": map[bool]string{true: "pause", false: "kill"}[b.has(pausesLabel)]}
+	answer["lifecycle"] = map[string]any{
+		"autoResume": b.has(resumesLabel),
+		"onTimeout":  map[bool]string{true: "pause", false: "kill"}[b.has(pausesLabel)],
+	}
 	answer["network"], answer["allowInternetAccess"] = describeNetwork(b), b.Spec.Network.Preset == sandbox.Open
 	return answer, nil
 }
@@ -158,7 +188,8 @@ func (c *call) setTimeout(b box) (any, error) {
 	var want struct{ Timeout *uint32 }
 	if err := c.decode(&want); err != nil {
 		return nil, err
-	} else if b.paused() {
+	}
+	if b.paused() {
 		return nil, sandbox.SandboxNotFound.Errorf("sandbox %q is paused; connect to it with a timeout", b.Name)
 	}
 	return nil, c.patch(b, lasting(want.Timeout, b.has(pausesLabel)))
@@ -173,7 +204,8 @@ func (c *call) pause(b box) (any, error) {
 	err := c.decode(&want)
 	if err == nil && b.paused() {
 		return nil, sandbox.SpecConflict.Errorf("sandbox %q is already paused", b.Name)
-	} else if err == nil && !unlessFalse(want.Memory) {
+	}
+	if err == nil && !unlessFalse(want.Memory) {
 		_, err = c.one(b.Name, op.Request{Kind: op.Restart})
 	}
 	// It must not be deleted while its memory is saved, nor be left without an end if this node fails.
@@ -185,7 +217,13 @@ func (c *call) pause(b box) (any, error) {
 	}
 	c.ctx = context.WithoutCancel(c.ctx)
 	if _, err = c.one(b.Name, op.Request{Kind: op.Sleep, AtOnce: true}); err != nil {
-		c.one(b.Name, op.Request{Kind: op.Patch, Patch: sandbox.Patch{Set: sandbox.Spec{DeleteAt: b.Spec.DeleteAt, SleepAt: b.Spec.SleepAt}}})
+		c.one(
+			b.Name,
+			op.Request{
+				Kind:  op.Patch,
+				Patch: sandbox.Patch{Set: sandbox.Spec{DeleteAt: b.Spec.DeleteAt, SleepAt: b.Spec.SleepAt}},
+			},
+		)
 		return nil, err
 	}
 	return nil, c.patch(b, sandbox.Spec{SleepAt: sandbox.At(time.Now().Truncate(time.Millisecond))})
@@ -198,18 +236,34 @@ func (c *call) fork(b box) (any, error) {
 	}{Count: 1}
 	if err := c.decode(&want); err != nil {
 		return nil, err
-	} else if want.Count < 1 || want.Count > 100 {
+	}
+	if want.Count < 1 || want.Count > 100 {
 		return nil, sandbox.Invalid.Errorf("count is %d; ask for 1 to 100 forks", want.Count)
 	}
 	// They are made from one that has not woken, so that all are of one moment.
-	from, forks, answers := b.Name, []box{}, []map[string]any{}
+	from := b.Name
+	forks := []box{}
+	answers := []map[string]any{}
 	for range want.Count {
-		made, err := c.one(from, op.Request{Kind: op.Fork, Name: c.newID(""), Patch: sandbox.Patch{Set: lasting(want.Timeout, b.has(pausesLabel))}})
+		made, err := c.one(
+			from,
+			op.Request{
+				Kind:  op.Fork,
+				Name:  c.newID(""),
+				Patch: sandbox.Patch{Set: lasting(want.Timeout, b.has(pausesLabel))},
+			},
+		)
 		if err != nil {
 			answers = append(answers, map[string]any{"error": problemOf(err)})
 			continue
 		}
-		forks, answers = append(forks, box{made.Sandbox}), append(answers, map[string]any{"sandbox": c.opened(box{made.Sandbox})})
+		forks, answers = append(
+			forks,
+			box{made.Sandbox},
+		), append(
+			answers,
+			map[string]any{"sandbox": c.opened(box{made.Sandbox})},
+		)
 		from = forks[0].Name
 	}
 	for _, fork := range forks {
@@ -233,10 +287,28 @@ func (c *call) metrics(b box) (any, error) {
 	if err := cmp.Or(err, failure, unmetered); err != nil {
 		return nil, err
 	}
-	was, now, size := first.Metrics, second.Metrics, sandbox.Sizes[b.Spec.Size]
-	return []map[string]any{{
-		"timestamp": now.Time, "timestampUnix": now.Time.Unix(), "cpuCount": processors(size),
-		"cpuUsedPct": max(now.CPUMs-was.CPUMs, 0) / 10 / max(now.Time.Sub(was.Time), apart).Seconds() / float64(processors(size)),
-		"memUsed":    now.MemoryBytes, "memTotal": size.MemoryMB << 20, "memCache": 0, "diskUsed": used.StoredBytes, "diskTotal": size.DiskGB << 30,
-	}}, nil
+	was := first.Metrics
+	now := second.Metrics
+	size := sandbox.Sizes[b.Spec.Size]
+	return []map[string]any{
+		{
+			"timestamp":     now.Time,
+			"timestampUnix": now.Time.Unix(),
+			"cpuCount":      processors(size),
+			"cpuUsedPct": max(
+				now.CPUMs-was.CPUMs,
+				0,
+			) / 10 / max(
+				now.Time.Sub(was.Time),
+				apart,
+			).Seconds() / float64(
+				processors(size),
+			),
+			"memUsed":   now.MemoryBytes,
+			"memTotal":  size.MemoryMB << 20,
+			"memCache":  0,
+			"diskUsed":  used.StoredBytes,
+			"diskTotal": size.DiskGB << 30,
+		},
+	}, nil
 }

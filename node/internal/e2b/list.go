@@ -22,11 +22,18 @@ func rank(s *sandbox.Sandbox) string { return fmt.Sprintf("%015d%s", s.CreatedAt
 func (c *call) labelled(labels ...string) (all []*sandbox.Sandbox, _ error) {
 	for cursor := ""; ; {
 		page, err := c.service.List(c.ctx, c.caller, "", labels, cursor, 1000)
-		if all, cursor = append(all, page.Sandboxes...), page.NextCursor; err != nil {
+		all = append(all, page.Sandboxes...)
+		cursor = page.NextCursor
+		if err != nil {
 			return nil, err
-		} else if len(all) > maxListed {
-			return nil, sandbox.TooLarge.Errorf("more than %d match; narrow the list, or page through /v1/sandboxes", maxListed)
-		} else if cursor == "" {
+		}
+		if len(all) > maxListed {
+			return nil, sandbox.TooLarge.Errorf(
+				"more than %d match; narrow the list, or page through /v1/sandboxes",
+				maxListed,
+			)
+		}
+		if cursor == "" {
 			slices.SortFunc(all, func(a, b *sandbox.Sandbox) int { return cmp.Compare(rank(b), rank(a)) })
 			return all, nil
 		}
@@ -40,12 +47,16 @@ func (c *call) page(all []*sandbox.Sandbox, describe func(*sandbox.Sandbox) any)
 	if err != nil || limit < 1 {
 		return nil, sandbox.Invalid.Errorf("limit must be a number from 1 up")
 	}
-	direction, after, items := -1, query.Get("nextToken"), []any{}
+	direction := -1
+	after := query.Get("nextToken")
+	items := []any{}
 	if query.Get("order") == "asc" {
 		slices.Reverse(all)
 		direction = 1
 	}
-	all = slices.DeleteFunc(all, func(s *sandbox.Sandbox) bool { return after != "" && cmp.Compare(rank(s), after) != direction })
+	all = slices.DeleteFunc(all, func(s *sandbox.Sandbox) bool {
+		return after != "" && cmp.Compare(rank(s), after) != direction
+	})
 	for _, s := range all[:min(len(all), limit)] {
 		items = append(items, describe(s))
 	}
@@ -61,7 +72,8 @@ func (c *call) list() (any, error) {
 	since, failure := time.Parse(time.RFC3339, cmp.Or(query.Get("startedAfter"), "1970-01-01T00:00:00Z"))
 	if err := cmp.Or(err, failure); err != nil {
 		return nil, sandbox.Invalid.Errorf("the query is malformed: %v", err)
-	} else if template := query.Get("template"); template != "" {
+	}
+	if template := query.Get("template"); template != "" {
 		labels = append(labels, templateLabel+"="+template)
 	}
 	all, err := c.labelled(append(labels, templateLabel)...)
@@ -80,7 +92,8 @@ func metadataLabels(text string) (labels []string, _ error) {
 	pairs, err := url.ParseQuery(text)
 	for key, values := range pairs {
 		label, failure := url.PathUnescape(key + "=" + values[0])
-		labels, err = append(labels, label), cmp.Or(err, failure)
+		labels = append(labels, label)
+		err = cmp.Or(err, failure)
 	}
 	return labels, err
 }

@@ -28,7 +28,8 @@ type rule struct {
 func place(entry, action string) sandbox.Rule {
 	if strings.Contains(entry, "/") {
 		return sandbox.Rule{CIDR: entry, Action: action}
-	} else if _, addr, _ := policy.ParseHost(entry); addr.IsValid() {
+	}
+	if _, addr, _ := policy.ParseHost(entry); addr.IsValid() {
 		return sandbox.Rule{CIDR: addr.String(), Action: action}
 	}
 	return sandbox.Rule{Host: entry, Action: action}
@@ -37,14 +38,17 @@ func place(entry, action string) sandbox.Rule {
 // network puts that in order, for a gate that takes the first match.
 func (e egress) network(internet bool) (*sandbox.Network, error) {
 	if slices.Contains(e.AllowOut, allTraffic) {
-		e.AllowOut, e.DenyOut, internet = slices.DeleteFunc(slices.Clone(e.AllowOut), func(entry string) bool { return entry == allTraffic }), nil, true
+		e.AllowOut = slices.DeleteFunc(slices.Clone(e.AllowOut), func(entry string) bool { return entry == allTraffic })
+		e.DenyOut = nil
+		internet = true
 	}
 	var allowed, denied, first, last []sandbox.Rule
 	for _, entry := range e.AllowOut {
 		allowed = append(allowed, place(entry, "allow"))
 	}
 	for _, entry := range e.DenyOut {
-		if internet = internet && entry != allTraffic; entry != allTraffic {
+		internet = internet && entry != allTraffic
+		if entry != allTraffic {
 			denied = append(denied, place(entry, "deny"))
 		}
 	}
@@ -69,14 +73,23 @@ func (e egress) network(internet bool) (*sandbox.Network, error) {
 		}
 		if internet {
 			last = append(last, sandbox.Rule{Host: host, Headers: headers})
-		} else if !slices.ContainsFunc(first, func(r sandbox.Rule) bool { return policy.Covers(host, r.Host) }) && len(headers) > 0 {
-			return nil, sandbox.Invalid.Errorf("network.rules has headers for %s, which the sandbox may not reach by name; add it to allowOut", host)
+		} else if !slices.ContainsFunc(first, func(r sandbox.Rule) bool {
+			return policy.Covers(host, r.Host)
+		}) && len(headers) > 0 {
+			return nil, sandbox.Invalid.Errorf(
+				"network.rules has headers for %s, which the sandbox may not reach by name; add it to allowOut",
+				host,
+			)
 		}
 	}
 	if len(denied) == 0 { // so that no rule for an address takes a request from one with headers
-		first, last = append(first, last...), nil
+		first = append(first, last...)
+		last = nil
 	}
-	return &sandbox.Network{Preset: map[bool]string{true: sandbox.Open, false: sandbox.Locked}[internet], Rules: slices.Concat(first, allowed, denied, last)}, nil
+	return &sandbox.Network{
+		Preset: map[bool]string{true: sandbox.Open, false: sandbox.Locked}[internet],
+		Rules:  slices.Concat(first, allowed, denied, last),
+	}, nil
 }
 
 func (c *call) setNetwork(b box) (any, error) {

@@ -47,13 +47,19 @@ func (d *Door) preview(w http.ResponseWriter, r *http.Request, port int, id stri
 		return err
 	}
 	var visitor auth.Principal
-	visitor.ID, visitor.Namespace, visitor.Sandbox, visitor.Scopes = "preview", key.Namespace, id, []string{auth.Read, auth.Write, auth.Run}
+	visitor.ID = "preview"
+	visitor.Namespace = key.Namespace
+	visitor.Sandbox = id
+	visitor.Scopes = []string{auth.Read, auth.Write, auth.Run}
 	c := &call{d, service.CallerOf(visitor, r), r.Context(), w, r}
 	b, err := c.find(id)
 	if err == nil && !b.has(publicLabel) {
 		issuer, ticket, failure := d.service.Tokens.RedeemFor(c.ctx, forTraffic, r.Header.Get(trafficHeader))
 		if failure != nil || ticket.Pass.SandboxID != b.ID {
-			return sandbox.Forbidden.Errorf("the sandbox's ports are not public; send its traffic access token as %s", trafficHeader)
+			return sandbox.Forbidden.Errorf(
+				"the sandbox's ports are not public; send its traffic access token as %s",
+				trafficHeader,
+			)
 		}
 		c.caller, err = service.CallerOf(issuer, r), issuer.May(auth.Run, id)
 	}
@@ -63,7 +69,16 @@ func (d *Door) preview(w http.ResponseWriter, r *http.Request, port int, id stri
 	if err != nil {
 		return err
 	}
-	conn, err := d.service.Dial(c.ctx, c.caller, op.Request{Kind: op.Dial, Key: sandbox.Key{Name: id}, Port: port, Visitor: &sandbox.Visitor{SandboxID: b.ID, Admitted: true}})
+	conn, err := d.service.Dial(
+		c.ctx,
+		c.caller,
+		op.Request{
+			Kind:    op.Dial,
+			Key:     sandbox.Key{Name: id},
+			Port:    port,
+			Visitor: &sandbox.Visitor{SandboxID: b.ID, Admitted: true},
+		},
+	)
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,8 @@ type terminal struct{ Size sandbox.Window }
 func (t *terminal) window() (*sandbox.Window, error) {
 	if t == nil {
 		return nil, nil
-	} else if w := t.Size; w.Cols < 1 || w.Rows < 1 || w.Cols > 1000 || w.Rows > 500 {
+	}
+	if w := t.Size; w.Cols < 1 || w.Rows < 1 || w.Cols > 1000 || w.Rows > 500 {
 		return nil, sandbox.Invalid.Errorf("a PTY has 1 to 1,000 columns, and 1 to 500 rows")
 	}
 	return &t.Size, nil
@@ -52,7 +53,11 @@ func (d *Door) processRoutes() {
 		return nil, v.tell(in, op.Request{Kind: op.Stdin, Close: true}, nil)
 	})
 	unary(d, service+"SendSignal", func(v *visit, in *selection) (message, error) {
-		return nil, v.tell(in, op.Request{Kind: op.Signal, Signal: in.Signal[min(len(in.Signal), len("SIGNAL_")):]}, nil)
+		return nil, v.tell(
+			in,
+			op.Request{Kind: op.Signal, Signal: in.Signal[min(len(in.Signal), len("SIGNAL_")):]},
+			nil,
+		)
 	})
 	unary(d, service+"Update", func(v *visit, in *selection) (message, error) {
 		window, err := in.PTY.window()
@@ -72,7 +77,8 @@ func (v *visit) selected(in *selection) (sandbox.Process, error) {
 	all, err := v.processes()
 	if i := slices.IndexFunc(all, func(p sandbox.Process) bool { return p.PID == in.Process.PID }); i >= 0 {
 		return all[i], nil
-	} else if in.Process.Tag != "" {
+	}
+	if in.Process.Tag != "" {
 		err = unsupported("tags of processes")
 	} else if err == nil {
 		err = sandbox.NotFound.Errorf("the sandbox has no running command with pid %d", in.Process.PID)
@@ -82,9 +88,11 @@ func (v *visit) selected(in *selection) (sandbox.Process, error) {
 
 func (v *visit) tell(in *selection, r op.Request, input []byte) error {
 	p, err := v.selected(in)
-	if r.Name = p.ID; err != nil {
+	r.Name = p.ID
+	if err != nil {
 		return err
-	} else if r.Close && p.Terminal {
+	}
+	if r.Close && p.Terminal {
 		return sandbox.Invalid.Errorf("a PTY's input cannot be closed; send it Ctrl-D")
 	}
 	return v.do(v.box.Name, r, bytes.NewReader(input), func(op.Event) error { return nil })
@@ -97,7 +105,10 @@ func (v *visit) listProcesses(*struct{}) (message, error) {
 		if len(p.Argv) == 0 {
 			p.Argv = []string{p.Command}
 		}
-		list = append(list, message{"pid": p.PID, "config": message{"cmd": p.Argv[0], "args": p.Argv[1:], "cwd": p.Cwd}})
+		list = append(
+			list,
+			message{"pid": p.PID, "config": message{"cmd": p.Argv[0], "args": p.Argv[1:], "cwd": p.Cwd}},
+		)
 	}
 	return message{"processes": list}, err
 }
@@ -115,14 +126,30 @@ func (v *visit) start(in *struct {
 	window, err := in.PTY.window()
 	if in.Tag != "" {
 		return unsupported("tags of processes")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	e := &sandbox.Exec{Argv: append([]string{in.Process.Cmd}, in.Process.Args...), Cwd: v.absolute(in.Process.Cwd), Env: in.Process.Envs, User: v.user}
+	e := &sandbox.Exec{
+		Argv: append([]string{in.Process.Cmd}, in.Process.Args...),
+		Cwd:  v.absolute(in.Process.Cwd),
+		Env:  in.Process.Envs,
+		User: v.user,
+	}
 	if deadline, set := v.ctx.Deadline(); set {
 		e.TimeoutMs = max(time.Until(deadline).Milliseconds(), 1)
 	}
-	started, err := v.one(op.Request{Kind: op.Spawn, Exec: e, Background: sandbox.Background{Held: true, NoInput: window == nil && !unlessFalse(in.Stdin), Terminal: window}})
+	started, err := v.one(
+		op.Request{
+			Kind: op.Spawn,
+			Exec: e,
+			Background: sandbox.Background{
+				Held:     true,
+				NoInput:  window == nil && !unlessFalse(in.Stdin),
+				Terminal: window,
+			},
+		},
+	)
 	if err != nil {
 		return err
 	}
@@ -137,24 +164,33 @@ func (v *visit) follow(p sandbox.Process, offset int64, send func(message) error
 	}
 	send, stop := pace.Beating(v.ctx, send, event("keepalive", message{}))
 	defer stop()
-	err := v.do(v.box.Name, op.Request{Kind: op.Logs, Name: p.ID, Offset: offset, Stream: true, Background: sandbox.Background{Held: true}}, nil, func(e op.Event) (err error) {
-		if e.Log == nil {
-			return nil
-		} else if e.Log.Offset > offset {
-			return sandbox.Overloaded.Errorf("%d bytes of the command's output were lost, since this client read too slowly", e.Log.Offset-offset)
-		}
-		for _, output := range e.Log.Outputs {
-			stream := output.Stream()
-			if p.Terminal {
-				stream = "pty"
+	err := v.do(
+		v.box.Name,
+		op.Request{Kind: op.Logs, Name: p.ID, Offset: offset, Stream: true, Background: sandbox.Background{Held: true}},
+		nil,
+		func(e op.Event) (err error) {
+			if e.Log == nil {
+				return nil
 			}
-			if err == nil {
-				err = send(event("data", message{stream: output.Data}))
+			if e.Log.Offset > offset {
+				return sandbox.Overloaded.Errorf(
+					"%d bytes of the command's output were lost, since this client read too slowly",
+					e.Log.Offset-offset,
+				)
 			}
-		}
-		p, offset = e.Log.Process, e.Log.End()
-		return err
-	})
+			for _, output := range e.Log.Outputs {
+				stream := output.Stream()
+				if p.Terminal {
+					stream = "pty"
+				}
+				if err == nil {
+					err = send(event("data", message{stream: output.Data}))
+				}
+			}
+			p, offset = e.Log.Process, e.Log.End()
+			return err
+		},
+	)
 	switch {
 	case err != nil:
 		return err

@@ -20,7 +20,8 @@ func (d *Door) snapshotRoutes() {
 		s, err := c.findSnapshot(c.r.PathValue("id"))
 		if err != nil {
 			return nil, err
-		} else if s == nil {
+		}
+		if s == nil {
 			return nil, sandbox.NotFound.Errorf("there is no snapshot %.80q", c.r.PathValue("id"))
 		}
 		return c.one(s.Name, op.Request{Kind: op.Delete})
@@ -28,7 +29,12 @@ func (d *Door) snapshotRoutes() {
 }
 
 func describeSnapshot(s *sandbox.Sandbox) any {
-	return map[string]any{"snapshotID": s.Name, "names": slices.DeleteFunc([]string{s.Spec.Labels[nameLabel]}, func(name string) bool { return name == "" })}
+	return map[string]any{
+		"snapshotID": s.Name,
+		"names": slices.DeleteFunc([]string{s.Spec.Labels[nameLabel]}, func(name string) bool {
+			return name == ""
+		}),
+	}
 }
 
 func (c *call) snapshot(b box) (any, error) {
@@ -38,12 +44,26 @@ func (c *call) snapshot(b box) (any, error) {
 	}
 	if err := c.decode(&want); err != nil {
 		return nil, err
-	} else if !unlessFalse(want.Memory) {
+	}
+	if !unlessFalse(want.Memory) {
 		return nil, unsupported("snapshots without memory")
 	}
 	// A fork of it wakes it, though not its VM.
-	kept := sandbox.Spec{DeleteAt: never, DeleteAfter: sandbox.Never, SleepAt: never, SleepAfter: "1m", Labels: map[string]string{sourceLabel: b.Name, nameLabel: want.Name}}
-	made, err := c.one(b.Name, op.Request{Kind: op.Fork, Name: snapshotPrefix + sandbox.NewID(), Patch: sandbox.Patch{Set: kept, UnsetLabels: slices.Collect(maps.Keys(b.Spec.Labels))}})
+	kept := sandbox.Spec{
+		DeleteAt:    never,
+		DeleteAfter: sandbox.Never,
+		SleepAt:     never,
+		SleepAfter:  "1m",
+		Labels:      map[string]string{sourceLabel: b.Name, nameLabel: want.Name},
+	}
+	made, err := c.one(
+		b.Name,
+		op.Request{
+			Kind:  op.Fork,
+			Name:  snapshotPrefix + sandbox.NewID(),
+			Patch: sandbox.Patch{Set: kept, UnsetLabels: slices.Collect(maps.Keys(b.Spec.Labels))},
+		},
+	)
 	if err != nil {
 		return nil, err
 	}

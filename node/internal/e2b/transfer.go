@@ -17,15 +17,21 @@ import (
 
 func (v *visit) download() error {
 	started := false
-	err := v.do(v.box.Name, op.Request{Kind: op.ReadFile, Path: v.ours(v.r.URL.Query().Get("path"))}, nil, func(e op.Event) error {
-		if started = true; e.File != nil {
-			v.w.Header().Set("Content-Type", "application/octet-stream")
-			v.w.Header().Set("Content-Length", strconv.FormatInt(e.File.Length, 10))
-		} else if _, err := v.w.Write(e.Data); err != nil {
-			return context.Canceled
-		}
-		return nil
-	})
+	err := v.do(
+		v.box.Name,
+		op.Request{Kind: op.ReadFile, Path: v.ours(v.r.URL.Query().Get("path"))},
+		nil,
+		func(e op.Event) error {
+			started = true
+			if e.File != nil {
+				v.w.Header().Set("Content-Type", "application/octet-stream")
+				v.w.Header().Set("Content-Length", strconv.FormatInt(e.File.Length, 10))
+			} else if _, err := v.w.Write(e.Data); err != nil {
+				return context.Canceled
+			}
+			return nil
+		},
+	)
 	if err != nil && started { // so that a part is never taken for the whole
 		panic(http.ErrAbortHandler)
 	}
@@ -53,7 +59,14 @@ func (v *visit) upload() (err error) {
 			return sandbox.InvalidPath.Errorf("give a path to write to")
 		}
 		written = append(written, message{"name": path.Base(name), "path": v.absolute(name), "type": "file"})
-		return v.do(v.box.Name, op.Request{Kind: op.WriteFile, Path: v.ours(name)}, upload{content}, func(op.Event) error { return nil })
+		return v.do(
+			v.box.Name,
+			op.Request{Kind: op.WriteFile, Path: v.ours(name)},
+			upload{content},
+			func(op.Event) error {
+				return nil
+			},
+		)
 	}
 	if strings.HasPrefix(v.r.Header.Get("Content-Type"), "multipart/") {
 		err = v.eachPart(write)
@@ -72,10 +85,15 @@ func (v *visit) eachPart(write func(name string, content io.Reader) error) error
 		part, end := parts.NextRawPart()
 		if end == io.EOF {
 			return nil
-		} else if err = end; err == nil && part.FormName() == "file" {
+		}
+		err = end
+		if err == nil && part.FormName() == "file" {
 			// FileName would drop the directories.
 			_, fields, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
-			if err := write(cmp.Or(v.r.URL.Query().Get("path"), formEscapes.Replace(fields["filename"])), part); err != nil {
+			if err := write(
+				cmp.Or(v.r.URL.Query().Get("path"), formEscapes.Replace(fields["filename"])),
+				part,
+			); err != nil {
 				return err
 			}
 		}
@@ -87,7 +105,10 @@ func (v *visit) eachPart(write func(name string, content io.Reader) error) error
 var formEscapes = strings.NewReplacer("%22", `"`, "%0D", "\r", "%0A", "\n")
 
 func malformed(err error) error {
-	return sandbox.Invalid.Errorf("the upload is malformed, was cut off or has stalled (%v); the file that it was at is unchanged", err)
+	return sandbox.Invalid.Errorf(
+		"the upload is malformed, was cut off or has stalled (%v); the file that it was at is unchanged",
+		err,
+	)
 }
 
 // An upload's failures are the client's.

@@ -38,7 +38,8 @@ func (d *Door) watchRoutes() {
 
 func (v *visit) resolve(w *watch) error {
 	e, err := v.one(op.Request{Kind: op.Stat, Path: v.ours(w.Path), Resolve: true})
-	switch w.Dir = e.Line; {
+	w.Dir = e.Line
+	switch {
 	case err != nil:
 		return err
 	case e.Entries[0].Type != sandbox.TypeDir:
@@ -81,7 +82,10 @@ func (v *visit) poll(in *polling, end bool) (_ message, err error) {
 	}
 	events := []message{}
 	for i := 0; i < len(changes) && err == nil; i++ {
-		err = v.translate(&w, changes[i], func(event message) error { events = append(events, event); return nil })
+		err = v.translate(&w, changes[i], func(event message) error {
+			events = append(events, event)
+			return nil
+		})
 	}
 	return message{"events": events}, err
 }
@@ -89,8 +93,12 @@ func (v *visit) poll(in *polling, end bool) (_ message, err error) {
 func (v *visit) translate(w *watch, change sandbox.Change, emit func(message) error) error {
 	name, below := strings.CutPrefix(change.Path, w.Dir+"/")
 	if change.Type == "overflow" {
-		return sandbox.Overloaded.Errorf("the watcher has missed changes, since it fell behind or the sandbox changed node; list the directory, and watch it again")
-	} else if !below || !w.Recursive && strings.Contains(name, "/") {
+		return sandbox.Overloaded.Errorf(
+			"the watcher has missed changes, since it fell behind or the sandbox changed node; " +
+				"list the directory, and watch it again",
+		)
+	}
+	if !below || !w.Recursive && strings.Contains(name, "/") {
 		return nil
 	}
 	kinds := map[string][]string{"create": {"CREATE"}, "modify": {"WRITE"}, "delete": {"REMOVE"}}[change.Type]
@@ -98,7 +106,8 @@ func (v *visit) translate(w *watch, change sandbox.Change, emit func(message) er
 	if change.Type == "create" || change.Type == "modify" && w.IncludeEntry {
 		if info, err := v.stat(change.Path, false); err == nil {
 			// An upload appears whole, so its content has no change of its own.
-			if there = entry(path.Join(v.absolute(w.Path), name), info); change.Type == "create" && info.Type == sandbox.TypeFile && info.Size > 0 {
+			there = entry(path.Join(v.absolute(w.Path), name), info)
+			if change.Type == "create" && info.Type == sandbox.TypeFile && info.Size > 0 {
 				kinds = append(kinds, "WRITE")
 			}
 		}

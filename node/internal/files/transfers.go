@@ -82,7 +82,8 @@ func (v *view) download(name string, wanted func(sandbox.FileInfo) bool,
 	name, outside, err := v.resolve(name)
 	if err != nil {
 		return err
-	} else if outside {
+	}
+	if outside {
 		return v.outside(v.files.Temporary(), name, wanted, func(tree *storage.Workspace, name string) error {
 			return use(tree, name, func() {})
 		})
@@ -103,7 +104,8 @@ func (v *view) upload(name string, use func(_ *storage.Workspace, name string) e
 	name, outside, err := v.resolve(name)
 	if err != nil {
 		return err
-	} else if !outside {
+	}
+	if !outside {
 		return use(v.files.Tree, name)
 	}
 	beside, err := v.files.Tree.Beside(path.Dir(name), func(change func(sandbox.Placer) error) error {
@@ -130,7 +132,8 @@ func (v *view) outside(tree *storage.Workspace, name string, wanted func(sandbox
 		info, _, err := guest.Stat(name, true)
 		if err == nil && wanted(info) {
 			return tree.Absorb(guest.Pull(name))
-		} else if err == nil && info.Type == sandbox.TypeDir && base != "" {
+		}
+		if err == nil && info.Type == sandbox.TypeDir && base != "" {
 			tree.Mkdir(base, 0, false) // for use to find that it is a directory
 		}
 		return nil

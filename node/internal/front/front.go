@@ -26,18 +26,25 @@ func ParseProxies(given []string) (all Proxies, _ error) {
 		if address, notOne := netip.ParseAddr(text); notOne == nil {
 			prefix, err = address.Prefix(address.BitLen())
 		}
-		if all = append(all, prefix); err != nil {
-			return nil, fmt.Errorf("--trusted-proxy has %.80q; give addresses or ranges, such as 127.0.0.1 or 10.0.0.0/8", text)
+		all = append(all, prefix)
+		if err != nil {
+			return nil, fmt.Errorf(
+				"--trusted-proxy has %.80q; give addresses or ranges, such as 127.0.0.1 or 10.0.0.0/8",
+				text,
+			)
 		}
 	}
 	return all, nil
 }
 
 func (p Proxies) has(address netip.Addr) bool {
-	return slices.ContainsFunc(p, func(prefix netip.Prefix) bool { return prefix.Contains(address.Unmap().WithZone("")) })
+	return slices.ContainsFunc(p, func(prefix netip.Prefix) bool {
+		return prefix.Contains(address.Unmap().WithZone(""))
+	})
 }
 
-// client goes back from the nearest hop to the first that is no proxy. Whatever lies before that, the client may have made up.
+// client goes back from the nearest hop to the first that is no proxy. Whatever lies before that, the client may have
+// made up.
 func (p Proxies) client(r *http.Request) string {
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
 	if !p.has(from.Addr()) {
@@ -51,7 +58,8 @@ func (p Proxies) client(r *http.Request) string {
 		} else if err != nil {
 			break
 		}
-		if from = netip.AddrPortFrom(next.Addr().WithZone(""), next.Port()); !p.has(from.Addr()) {
+		from = netip.AddrPortFrom(next.Addr().WithZone(""), next.Port())
+		if !p.has(from.Addr()) {
 			break
 		}
 	}
@@ -64,7 +72,9 @@ func (p Proxies) Before(next http.Handler) http.Handler {
 		if len(p) > 0 {
 			r.RemoteAddr = p.client(r)
 		}
-		if id := r.Header.Get(RequestID); id == "" || len(id) > 128 || strings.ContainsFunc(id, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		if id := r.Header.Get(RequestID); id == "" || len(id) > 128 || strings.ContainsFunc(id, func(c rune) bool {
+			return c <= ' ' || c > '~'
+		}) {
 			r.Header[RequestID] = []string{rand.Text()}
 		}
 		next.ServeHTTP(w, r)
@@ -75,7 +85,8 @@ func (p Proxies) Before(next http.Handler) http.Handler {
 // answers are its sandbox's own, and go without.
 func Answer(stopping context.Context, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if w.Header()[RequestID] = r.Header[RequestID][:1]; stopping.Err() != nil {
+		w.Header()[RequestID] = r.Header[RequestID][:1]
+		if stopping.Err() != nil {
 			w.Header().Set("Connection", "close")
 		}
 		if r.Header.Get("Prefer") == sandbox.PreferProcessing {

@@ -28,13 +28,16 @@ func (g *Gate) addressFinder(ctx context.Context) func() {
 	}
 	last := map[string]found{}
 	return func() {
-		all, now := ownAddresses(g.cfg.Registry.Self()), map[string]found{}
+		all := ownAddresses(g.cfg.Registry.Self())
+		now := map[string]found{}
 		for _, n := range g.cfg.Registry.Nodes() {
 			host, _, _ := net.SplitHostPort(n.Address)
-			if now[host] = last[host]; time.Since(now[host].at) > 20*time.Second {
+			now[host] = last[host]
+			if time.Since(now[host].at) > 20*time.Second {
 				ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 				addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-				if cancel(); err != nil {
+				cancel()
+				if err != nil {
 					addresses = last[host].addresses
 				}
 				now[host] = found{addresses, time.Now()}

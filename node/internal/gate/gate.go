@@ -52,9 +52,11 @@ func Open(cfg Config) (_ *Gate, err error) {
 // follow calls do after each change to what nodes share, and at least once in a period.
 func (g *Gate) follow(ctx context.Context, period time.Duration, do func()) {
 	for ctx.Err() == nil {
-		changed, started := g.cfg.Registry.Changed(), time.Now()
+		changed := g.cfg.Registry.Changed()
+		started := time.Now()
 		do()
-		sandbox.Pause(ctx, min(4*time.Since(started), time.Second)) // so that a stream of changes takes a fifth of a processor at most
+		// so that a stream of changes takes a fifth of a processor at most
+		sandbox.Pause(ctx, min(4*time.Since(started), time.Second))
 		select {
 		case <-changed:
 		case <-sandbox.Beat(period):

@@ -23,7 +23,10 @@ type keeper struct {
 	opened bool
 }
 
-var errLocked = sandbox.Unavailable.Errorf("the node cannot open the cluster's secrets; start it with the SANDBAR_SECRETS_KEY, cluster key or admin token that it had, or the other nodes have")
+var errLocked = sandbox.Unavailable.Errorf(
+	"the node cannot open the cluster's secrets; start it with the SANDBAR_SECRETS_KEY, " +
+		"cluster key or admin token that it had, or the other nodes have",
+)
 
 // Keys waits for a node that has just started.
 func (g *Gate) Keys(ctx context.Context) (*keys.Keys, error) {
@@ -77,14 +80,18 @@ func (g *Gate) Rotate(ctx context.Context) (secrets int, _ error) {
 	k := was.Next()
 	if err := g.cfg.Registry.Wrap(ctx, k.ID, g.wrap(k), was.ID); err != nil {
 		return 0, err
-	} else if ring, _ := g.cfg.Registry.Keyring(); ring.Root != k.ID {
+	}
+	if ring, _ := g.cfg.Registry.Keyring(); ring.Root != k.ID {
 		return 0, sandbox.Unavailable.Errorf("another rotation came between; try again")
 	}
-	return g.cfg.Registry.Reseal(ctx, func(namespace string, s sandbox.SealedSecret) ([]byte, error) { return egress.Reseal(k, namespace, s) })
+	return g.cfg.Registry.Reseal(ctx, func(namespace string, s sandbox.SealedSecret) ([]byte, error) {
+		return egress.Reseal(k, namespace, s)
+	})
 }
 
 func (g *Gate) keepKeys(ctx context.Context) {
-	registry, keeper := g.cfg.Registry, &g.keeper
+	registry := g.cfg.Registry
+	keeper := &g.keeper
 	if registry.Trusted(ctx) != nil {
 		return
 	}
@@ -93,9 +100,14 @@ func (g *Gate) keepKeys(ctx context.Context) {
 	if k == nil || k.ID != ring.Root {
 		k = g.open(ring)
 	}
-	if keeper.keys.Store(k); k == nil && replaceable {
-		if k = keys.New(); ring.Root != "" {
-			g.cfg.Log.Warn("no node can open the cluster's keys, and no secret needs them; identities and sandboxes' authorities get new ones")
+	keeper.keys.Store(k)
+	if k == nil && replaceable {
+		k = keys.New()
+		if ring.Root != "" {
+			g.cfg.Log.Warn(
+				"no node can open the cluster's keys, and no secret needs them; " +
+					"identities and sandboxes' authorities get new ones",
+			)
 		}
 		registry.Wrap(ctx, k.ID, g.wrap(k), "") // the next round sees whose root stands
 		return
@@ -105,9 +117,11 @@ func (g *Gate) keepKeys(ctx context.Context) {
 			keeper.settle.Do(func() { close(keeper.settled) })
 		}
 		if registry.Wrap(ctx, ring.Root, g.wrap(k), "") == nil {
-			keeper.told, keeper.opened = ring.Root, k != nil
+			keeper.told = ring.Root
+			keeper.opened = k != nil
 		}
-		if _, replaceable = registry.Keyring(); k == nil && !replaceable {
+		_, replaceable = registry.Keyring()
+		if k == nil && !replaceable {
 			g.cfg.Log.Error(errLocked.Error() + ". If that is lost, delete every secret, and set them again")
 			keeper.settle.Do(func() { close(keeper.settled) })
 		}

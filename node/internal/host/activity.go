@@ -15,11 +15,13 @@ import (
 // runShown is run, in the activity session. Unless somebody waits for the output, that comes with
 // the result, as it would without.
 func (s *session) runShown(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
-	entry, print := s.desk.Activity.Begin("run", job.Run.Code), job.Print
+	entry := s.desk.Activity.Begin("run", job.Run.Code)
+	print := job.Print
 	var kept sandbox.Capture
 	if print != nil || s.desk.Activity.Watched() {
 		job.Print = func(ctx context.Context, output sandbox.Output) {
-			if entry.Print(output); print != nil {
+			entry.Print(output)
+			if print != nil {
 				print(ctx, output)
 			} else {
 				kept.Add(output)
@@ -43,7 +45,10 @@ func (s *session) runShown(ctx context.Context, job isolates.Job) (sandbox.Resul
 		entry.Return(true, result.Error.Name+": "+result.Error.Message)
 		entry.End(false, result.Error.Code)
 	default:
-		if text := cmp.Or(result.Text[:min(len(result.Text), 1<<10)], string(result.Result[:min(len(result.Result), 1<<10)])); text != "null" {
+		if text := cmp.Or(
+			result.Text[:min(len(result.Text), 1<<10)],
+			string(result.Result[:min(len(result.Result), 1<<10)]),
+		); text != "null" {
 			entry.Return(false, text)
 		}
 		entry.End(true, "done")

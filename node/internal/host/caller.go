@@ -57,7 +57,8 @@ func (c *caller) call(ctx context.Context, call sandbox.Call) (json.RawMessage, 
 	answered := make(chan sandbox.Return, 1)
 	c.mu.Lock()
 	c.last++
-	call.ID, c.waiting[c.last] = c.last, answered
+	call.ID = c.last
+	c.waiting[c.last] = answered
 	c.mu.Unlock()
 	defer c.take(call.ID)
 	if err := c.send(op.Event{Call: &call}); err != nil {
@@ -86,7 +87,8 @@ func (c *caller) listen() {
 		var answer sandbox.Return
 		if answers.Decode(&answer) != nil {
 			return
-		} else if waiter := c.take(answer.ID); waiter != nil {
+		}
+		if waiter := c.take(answer.ID); waiter != nil {
 			waiter <- answer
 		}
 	}

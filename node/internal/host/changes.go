@@ -21,13 +21,16 @@ func (p *paths) add(path string) {
 	defer p.mu.Unlock()
 	if _, known := p.set[path]; known {
 		return
-	} else if p.bytes+len(path) > maxPathBytes {
+	}
+	if p.bytes+len(path) > maxPathBytes {
 		p.omitted++
 		return
-	} else if p.set == nil {
+	}
+	if p.set == nil {
 		p.set = map[string]struct{}{}
 	}
-	p.set[path], p.bytes = struct{}{}, p.bytes+len(path)
+	p.set[path] = struct{}{}
+	p.bytes = p.bytes + len(path)
 }
 
 func (p *paths) take() (changed op.Changed) {
@@ -36,13 +39,20 @@ func (p *paths) take() (changed op.Changed) {
 	if p.set != nil {
 		changed = op.Changed{Paths: slices.Sorted(maps.Keys(p.set)), Omitted: p.omitted}
 	}
-	p.set, p.bytes, p.omitted = nil, 0, 0
+	p.set = nil
+	p.bytes = 0
+	p.omitted = 0
 	return changed
 }
 
 // auditChanges records what the guest has said of its workspace.
 func (s *session) auditChanges() {
 	if changed := s.guestChanges.take(); changed.Paths != nil {
-		s.h.Record(s.record().Key, s.record().ID, audit.Event{Action: "file.change", Paths: changed.Paths, PathsOmitted: changed.Omitted}, nil)
+		s.h.Record(
+			s.record().Key,
+			s.record().ID,
+			audit.Event{Action: "file.change", Paths: changed.Paths, PathsOmitted: changed.Omitted},
+			nil,
+		)
 	}
 }

@@ -23,20 +23,30 @@ const (
 
 func chartFiles(journal sandbox.Journal) ([]sandbox.FileInfo, error) {
 	files, err := journal.List()
-	return slices.DeleteFunc(files, func(f sandbox.FileInfo) bool { return !strings.HasSuffix(f.Name, chartSuffix) }), err
+	return slices.DeleteFunc(files, func(f sandbox.FileInfo) bool {
+		return !strings.HasSuffix(f.Name, chartSuffix)
+	}), err
 }
 
 // keepCharts does nothing in a namespace that keeps no record of what code was run.
 func (s *session) keepCharts(outputs []sandbox.RichOutput) {
 	images := slices.DeleteFunc(slices.Clone(outputs), func(o sandbox.RichOutput) bool {
-		return !slices.Contains([]string{"image/png", "image/jpeg", "image/svg+xml"}, o.MimeType) || len(o.Data) > maxChartBytes
+		return !slices.Contains([]string{"image/png", "image/jpeg", "image/svg+xml"}, o.MimeType) ||
+			len(o.Data) > maxChartBytes
 	})
 	if len(images) == 0 || s.h.Registry.Policy(s.record().Namespace).AuditCode != "text" {
 		return
 	}
-	journal, now := s.tree.Journal(), time.Now().UTC()
+	journal := s.tree.Journal()
+	now := time.Now().UTC()
 	for i, image := range images[max(len(images)-maxCharts, 0):] {
-		chart := sandbox.Chart{ID: fmt.Sprint(now.UnixMicro() + int64(i)), CreatedAt: now, MimeType: image.MimeType, Data: image.Data, Text: fmt.Sprintf("%.200s", image.Text)}
+		chart := sandbox.Chart{
+			ID:        fmt.Sprint(now.UnixMicro() + int64(i)),
+			CreatedAt: now,
+			MimeType:  image.MimeType,
+			Data:      image.Data,
+			Text:      fmt.Sprintf("%.200s", image.Text),
+		}
 		text, _ := json.Marshal(chart)
 		s.warn("charts", journal.Write(chart.ID+chartSuffix, text, false))
 	}
@@ -67,7 +77,8 @@ func appendChart(charts []sandbox.Chart, journal sandbox.Journal, name string) (
 	f, err := journal.Open(name)
 	if errors.Is(err, sandbox.NotFound) { // a later one has just taken its place
 		return charts, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer f.Close()

@@ -29,7 +29,8 @@ func TestTheNamespacesThatHoldTheMostAreThoseThatSleep(t *testing.T) {
 			var a holder
 			var state string
 			fmt.Sscan(text, &a.namespace, &state, &a.inVM)
-			a.idle, a.inVM = state == "idle", a.inVM<<20
+			a.idle = state == "idle"
+			a.inVM = a.inVM << 20
 			all = append(all, a)
 			usage.Add(a.namespace, a.inVM)
 		}

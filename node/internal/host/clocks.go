@@ -76,7 +76,8 @@ func (h *Host) awake() []awake {
 		if s := b.session; b.phase == running {
 			busy := s.requests > 0
 			if s.machine.KeepAwake() {
-				busy, s.lastUsed = true, time.Now()
+				busy = true
+				s.lastUsed = time.Now()
 			}
 			all = append(all, awake{s, !busy, s.lastUsed, s.life.born})
 		} else if b.phase == failed && time.Since(b.settled) > failedFor {
@@ -94,7 +95,8 @@ func (h *Host) haltBy(record *placement.Record, action op.Kind, how halt) {
 func (h *Host) report(record *placement.Record, action op.Kind, why string, err error) {
 	if err == nil {
 		h.Automatic(record, string(action), why)
-	} else if !errors.Is(err, errNotDue) && !errors.Is(err, sandbox.Interrupted) && !errors.Is(err, sandbox.StaleOwner) && h.Registry.Context().Err() == nil {
+	} else if !errors.Is(err, errNotDue) && !errors.Is(err, sandbox.Interrupted) &&
+		!errors.Is(err, sandbox.StaleOwner) && h.Registry.Context().Err() == nil {
 		h.Log.Error("a clock's action failed", "id", record.ID, "action", action, "error", err)
 	}
 }
@@ -108,7 +110,8 @@ func (h *Host) tickAwake() {
 	now := time.Now()
 	for _, a := range h.awake() {
 		record := a.record()
-		spec, v := record.Spec, a.variables.Load()
+		spec := record.Spec
+		v := a.variables.Load()
 		switch {
 		case spec.DeleteAt.Passed(now):
 			due = append(due, func() {
@@ -118,7 +121,9 @@ func (h *Host) tickAwake() {
 			})
 		case a.overdue(now):
 			due = append(due, func() {
-				h.haltBy(record, op.Sleep, halt{why: "sleepAt", must: true, only: func(s *session) bool { return s.overdue(now) }})
+				h.haltBy(record, op.Sleep, halt{why: "sleepAt", must: true, only: func(s *session) bool {
+					return s.overdue(now)
+				}})
 			})
 		case a.idle && passed(spec.DeleteAfter, a.lastUsed):
 			due = append(due, func() {
@@ -128,7 +133,9 @@ func (h *Host) tickAwake() {
 			})
 		case a.idle && passed(spec.SleepAfter, a.lastUsed):
 			due = append(due, func() {
-				h.haltBy(record, op.Sleep, halt{why: "sleepAfter", only: func(s *session) bool { return s.idleFor(spec.SleepAfter) }})
+				h.haltBy(record, op.Sleep, halt{why: "sleepAfter", only: func(s *session) bool {
+					return s.idleFor(spec.SleepAfter)
+				}})
 			})
 		case !a.born.IsZero() && passed(spec.MaxLifetime, a.born):
 			due = append(due, func() {

@@ -10,7 +10,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// contexts have the queues of their runs, and the means to interrupt any. Whoever has main's turn may use the variables.
+// contexts have the queues of their runs, and the means to interrupt any. Whoever has main's turn may use the
+// variables.
 type contexts struct {
 	turns sandbox.Turns[string]
 

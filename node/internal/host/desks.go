@@ -47,17 +47,21 @@ type desk struct {
 }
 
 func (h *Host) holdDesk(record *placement.Record) *desk {
-	all, now := &h.desks, tenure{record.ID, record.Epoch}
+	all := &h.desks
+	now := tenure{record.ID, record.Epoch}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.held == nil {
 		all.held = map[tenure]*desk{}
 	}
 	if all.held[now] == nil {
-		d, tenant := &desk{all: all, tenure: now}, tenantOf(record)
+		d := &desk{all: all, tenure: now}
+		tenant := tenantOf(record)
 		d.Log, all.held[now] = h.Log, d
 		d.Run = func(ctx context.Context, run sandbox.Run) (sandbox.Result, error) {
-			result, err := h.Isolates.RunOnce(ctx, tenant, isolates.Job{Run: run, Files: func() sandbox.Workspace { return storage.Scratch() }})
+			result, err := h.Isolates.RunOnce(ctx, tenant, isolates.Job{Run: run, Files: func() sandbox.Workspace {
+				return storage.Scratch()
+			}})
 			h.Spent(tenant.Namespace, now.id, usage.Totals{CPUMs: max(result.Usage.CPUMs, 0)})
 			return result, err
 		}
@@ -69,7 +73,8 @@ func (h *Host) holdDesk(record *placement.Record) *desk {
 func (d *desk) release() {
 	d.all.mu.Lock()
 	defer d.all.mu.Unlock()
-	if d.users--; d.users == 0 {
+	d.users--
+	if d.users == 0 {
 		delete(d.all.held, d.tenure)
 	}
 }
@@ -123,7 +128,8 @@ func (h *Host) doAtDesk(ctx context.Context, r op.Request, emit op.Emit) error {
 	record := owned.Record()
 	if err := r.Pass.Check(passOf(record)); err != nil {
 		return err
-	} else if r.Kind == op.Recordings || r.Kind == op.Recording {
+	}
+	if r.Kind == op.Recordings || r.Kind == op.Recording {
 		return h.readRecordings(ctx, r, emit)
 	}
 	d := h.holdDesk(record)
@@ -229,7 +235,8 @@ func (s *session) openDesk() error {
 	}
 	s.opening.Lock()
 	defer s.opening.Unlock()
-	err, unsaved := s.loadDesk(), false
+	err := s.loadDesk()
+	unsaved := false
 	if err == nil && !s.opened.Load() {
 		unsaved, err = pty.Unsave(s.tree)
 	}
@@ -264,7 +271,8 @@ func (s *session) closeDesk(how halt) {
 		s.flushRecordings()
 		s.warn("terminals", s.desk.Save(s.tree, false))
 	}
-	if history := &s.desk.Activity; history.Unsaved() && !how.hurried && s.h.Registry.Policy(s.record().Namespace).AuditCode == "text" {
+	if history := &s.desk.Activity; history.Unsaved() && !how.hurried &&
+		s.h.Registry.Policy(s.record().Namespace).AuditCode == "text" {
 		err := s.loadDesk()
 		if err == nil {
 			err = history.Save(s.tree.Journal())

@@ -109,7 +109,8 @@ func (h *Host) doAsleep(ctx context.Context, r op.Request, emit op.Emit) error {
 	}
 	if err != nil {
 		return err
-	} else if record == nil {
+	}
+	if record == nil {
 		return op.NotFound(r.Key)
 	}
 	return emit(op.Event{Sandbox: h.Describe(record)})
@@ -158,7 +159,8 @@ var prompt = []op.Kind{op.Type, op.Resize, op.Signal, op.Stdin, op.Dial}
 func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
 	if err := h.admitStranger(ctx, r); err != nil {
 		return err
-	} else if err := h.shed(ctx, r.Key); err != nil {
+	}
+	if err := h.shed(ctx, r.Key); err != nil {
 		return err
 	}
 	s, err := h.enter(ctx, r.Key)
@@ -176,7 +178,18 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	switch r.Kind {
 	case op.Exec:
 		return s.exec(ctx, r, s.checked(ctx, emit))
-	case op.Spawn, op.Processes, op.Process, op.Logs, op.Wait, op.Stdin, op.Signal, op.Resize, op.Contexts, op.DropContext, op.Dial, op.Wake:
+	case op.Spawn,
+		op.Processes,
+		op.Process,
+		op.Logs,
+		op.Wait,
+		op.Stdin,
+		op.Signal,
+		op.Resize,
+		op.Contexts,
+		op.DropContext,
+		op.Dial,
+		op.Wake:
 		return s.doLinux(ctx, r, body, emit)
 	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.DropRecording:
 		return s.doTerminal(ctx, r, emit)
@@ -221,7 +234,8 @@ func (h *Host) doAwake(ctx context.Context, r op.Request, body io.Reader, emit o
 	}
 	if err != nil {
 		return err
-	} else if r.Kind != op.Fork && r.Kind != op.Snapshot {
+	}
+	if r.Kind != op.Fork && r.Kind != op.Snapshot {
 		answer.Sandbox = h.Describe(s.owned.Described(ctx))
 	}
 	return emit(answer)

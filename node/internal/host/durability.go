@@ -55,9 +55,16 @@ func (s *session) confirmRead() error {
 func tooLate(err error) error {
 	switch {
 	case errors.Is(err, sandbox.StaleOwner):
-		return sandbox.OutcomeUnknown.Errorf("the node lost the sandbox during the request, which may or may not have had its effect; check before repeating it")
+		return sandbox.OutcomeUnknown.Errorf(
+			"the node lost the sandbox during the request, which may or may not have had its effect; " +
+				"check before repeating it",
+		)
 	case errors.Is(err, sandbox.Unavailable) || errors.Is(err, sandbox.Interrupted):
-		return sandbox.OutcomeUnknown.Errorf("the request was carried out, but not all of its effect may have been kept; check before repeating it. The cause: %v", sandbox.Public(err))
+		return sandbox.OutcomeUnknown.Errorf(
+			"the request was carried out, but not all of its effect may have been kept; "+
+				"check before repeating it. The cause: %v",
+			sandbox.Public(err),
+		)
 	}
 	return err
 }

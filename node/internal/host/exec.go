@@ -30,12 +30,14 @@ func (s *session) exec(caller context.Context, r op.Request, emit op.Emit) (err 
 		entry.Print(output)
 		return print(output)
 	})
-	if err != nil && caller.Err() == nil && s.owned.Context().Err() == nil && (errors.Is(err, sandbox.Interrupted) || err == context.Cause(life.ctx)) {
+	if err != nil && caller.Err() == nil && s.owned.Context().Err() == nil &&
+		(errors.Is(err, sandbox.Interrupted) || err == context.Cause(life.ctx)) {
 		result.ExitCode, result.Exit, err = 137, sandbox.Exit{Signal: "SIGKILL", Reason: err.Error()}, nil
 	}
 	if err := tooLate(errors.Join(err, s.confirm(false))); err != nil {
 		return err
 	}
-	result.Stdout, result.Stderr, result.Truncated, result.Generation = kept.Stdout.String(), kept.Stderr.String(), kept.Truncated, s.record().Generation
+	result.Stdout, result.Stderr, result.Truncated, result.Generation = kept.Stdout.String(), kept.Stderr.String(),
+		kept.Truncated, s.record().Generation
 	return emit(op.Event{Exited: &result})
 }

@@ -13,7 +13,13 @@ import (
 )
 
 // doFiles serves the file API. Each answer waits for the commit of what it wrote or saw.
-func (s *session) doFiles(ctx context.Context, files sandbox.Workspace, r op.Request, body io.Reader, emit op.Emit) (err error) {
+func (s *session) doFiles(
+	ctx context.Context,
+	files sandbox.Workspace,
+	r op.Request,
+	body io.Reader,
+	emit op.Emit,
+) (err error) {
 	ctx, release := sandbox.Within(ctx, s.ctx)
 	defer release()
 	var answer op.Event
@@ -58,7 +64,8 @@ func (s *session) doFiles(ctx context.Context, files sandbox.Workspace, r op.Req
 	case err != nil || r.Kind.Reads() || files.Version() == version:
 		err = cmp.Or(s.confirmRead(), err)
 	default:
-		if err = s.confirm(true); s.record().Spec.Durability == "relaxed" {
+		err = s.confirm(true)
+		if s.record().Spec.Durability == "relaxed" {
 			err = tooLate(err)
 		}
 	}
@@ -113,7 +120,8 @@ func narrow(f *op.File, header string) error {
 	last, _ := strconv.ParseInt(m[2], 10, 64)
 	switch {
 	case m[1] == "":
-		first, last = max(size-last, 0), size
+		first = max(size-last, 0)
+		last = size
 	case m[2] == "":
 		last = size
 	case last < first:
@@ -122,6 +130,8 @@ func narrow(f *op.File, header string) error {
 	if first >= size {
 		return sandbox.BadRange.Errorf("the range starts past the file's %d bytes", size)
 	}
-	f.Offset, f.Length, f.Partial = first, min(last, size-1)-first+1, true
+	f.Offset = first
+	f.Length = min(last, size-1) - first + 1
+	f.Partial = true
 	return nil
 }

@@ -45,7 +45,8 @@ func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
 	if err != nil {
 		return err
 	}
-	s, quiet := b.session, make(chan struct{})
+	s := b.session
+	quiet := make(chan struct{})
 	if s != nil && s.requests > 0 {
 		s.quiet = quiet
 	} else {
@@ -67,15 +68,18 @@ func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
 				resume := s.contexts.pause(how.cause())
 				defer resume()
 			}
-			if lost = s.machine.Sleep(how.cause(), how.must); lost != nil && s.machine.Running() {
+			lost = s.machine.Sleep(how.cause(), how.must)
+			if lost != nil && s.machine.Running() {
 				h.mu.Lock()
 				defer h.mu.Unlock()
-				s.quiet, s.lastUsed = nil, time.Now()
+				s.quiet = nil
+				s.lastUsed = time.Now()
 				h.step(b, balked)
 				return lost
 			}
 		}
-		if owned, lost = s.owned, errors.Join(s.end(how), lost); busy && how.rouse {
+		owned, lost = s.owned, errors.Join(s.end(how), lost)
+		if busy && how.rouse {
 			defer h.rouse(key)
 		}
 	} else if how.then != nil {
@@ -93,7 +97,8 @@ func (h *Host) halt(ctx context.Context, key sandbox.Key, how halt) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	b.session = nil
-	if h.settle(b, lost); refused != nil {
+	h.settle(b, lost)
+	if refused != nil {
 		return refused
 	}
 	return lost
@@ -114,14 +119,31 @@ func (h *Host) deletion(why string) halt {
 
 // move gives a sandbox to another node, where it stays asleep until it is used, unless a
 // process keeps it awake.
-func (h *Host) move(ctx context.Context, key sandbox.Key, to string, only func(*session) bool) (record *placement.Record, err error) {
-	err = h.halt(ctx, key, halt{why: "the sandbox was moved", grace: sleepGrace, handover: true, rouse: true, only: only, then: func(owned *placement.Owned) error {
-		err := owned.Move(to)
-		if record = owned.Record(); err == nil {
-			h.watchers.end(record.ID, errHandedOver)
-			h.VMs.Forget(record.ID)
-		}
-		return err
-	}})
+func (h *Host) move(
+	ctx context.Context,
+	key sandbox.Key,
+	to string,
+	only func(*session) bool,
+) (record *placement.Record, err error) {
+	err = h.halt(
+		ctx,
+		key,
+		halt{
+			why:      "the sandbox was moved",
+			grace:    sleepGrace,
+			handover: true,
+			rouse:    true,
+			only:     only,
+			then: func(owned *placement.Owned) error {
+				err := owned.Move(to)
+				record = owned.Record()
+				if err == nil {
+					h.watchers.end(record.ID, errHandedOver)
+					h.VMs.Forget(record.ID)
+				}
+				return err
+			},
+		},
+	)
 	return record, err
 }

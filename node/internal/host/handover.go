@@ -34,7 +34,18 @@ func (h *Host) Close(grace time.Duration) {
 	h.watchers.endAll(errHandedOver)
 	deadline := time.Now().Add(grace)
 	inParallel(keys, func(key sandbox.Key) {
-		err := h.halt(context.Background(), key, halt{why: "the node is shutting down", grace: time.Until(deadline), handover: true, must: true, rouse: true, hurried: len(keys) > maxUnhurried})
+		err := h.halt(
+			context.Background(),
+			key,
+			halt{
+				why:      "the node is shutting down",
+				grace:    time.Until(deadline),
+				handover: true,
+				must:     true,
+				rouse:    true,
+				hurried:  len(keys) > maxUnhurried,
+			},
+		)
 		if err != nil && !errors.Is(err, sandbox.StaleOwner) && h.Registry.Context().Err() == nil {
 			h.Log.Error("a sandbox did not stop cleanly", "namespace", key.Namespace, "sandbox", key.Name, "error", err)
 		}
@@ -52,7 +63,8 @@ func (h *Host) drainer() func() {
 	return func() {
 		self := h.Registry.Node(h.Registry.Self().ID)
 		if self.Released != released {
-			released, began = self.Released, time.Now()
+			released = self.Released
+			began = time.Now()
 			h.watchers.endAll(errHandedOver)
 		}
 		if !self.Draining {
@@ -65,7 +77,18 @@ func (h *Host) drainer() func() {
 			slots <- struct{}{}
 			h.tasks.Go(func() {
 				defer func() { <-slots }()
-				h.haltBy(a.record(), op.Sleep, halt{why: "the node is draining", grace: drainGrace, handover: true, must: true, rouse: true, only: a.is})
+				h.haltBy(
+					a.record(),
+					op.Sleep,
+					halt{
+						why:      "the node is draining",
+						grace:    drainGrace,
+						handover: true,
+						must:     true,
+						rouse:    true,
+						only:     a.is,
+					},
+				)
 			})
 		}
 	}
@@ -77,7 +100,8 @@ func (s *session) ripe(drain uint64) bool {
 	s.h.mu.Lock()
 	defer s.h.mu.Unlock()
 	if s.round != drain {
-		s.round, s.early = drain, s.requests
+		s.round = drain
+		s.early = s.requests
 	}
 	return s.early == 0
 }

@@ -75,7 +75,13 @@ type box struct {
 // New starts a host, and the clocks of its sandboxes.
 func New(cfg Config) *Host {
 	ctx, stop := context.WithCancel(context.Background())
-	h := &Host{Config: cfg, stop: stop, boxes: map[sandbox.Key]*box{}, memory: newMemory(cfg.MemoryLimit), polls: polls{byID: map[string]map[string]*polled{}}}
+	h := &Host{
+		Config: cfg,
+		stop:   stop,
+		boxes:  map[sandbox.Key]*box{},
+		memory: newMemory(cfg.MemoryLimit),
+		polls:  polls{byID: map[string]map[string]*polled{}},
+	}
 	h.tasks.Go(func() { sandbox.Every(ctx, clockTick, h.tickAwake) })
 	h.tasks.Go(func() { sandbox.Every(ctx, clockTick/4, h.drainer()) })
 	h.tasks.Go(func() { sandbox.Every(ctx, time.Second, h.loadReporter()) })
@@ -91,7 +97,10 @@ func inParallel[T any](items []T, do func(T)) {
 	var all errgroup.Group
 	all.SetLimit(128)
 	for _, item := range items {
-		all.Go(func() error { do(item); return nil })
+		all.Go(func() error {
+			do(item)
+			return nil
+		})
 	}
 	all.Wait()
 }
@@ -115,9 +124,11 @@ func (h *Host) step(b *box, e event) action {
 	next := transitions[b.phase][e]
 	if next.to != b.phase {
 		close(b.changed)
-		b.phase, b.changed = next.to, make(chan struct{})
+		b.phase = next.to
+		b.changed = make(chan struct{})
 	}
-	if h.boxes[b.key] = b; b.phase == asleep {
+	h.boxes[b.key] = b
+	if b.phase == asleep {
 		delete(h.boxes, b.key)
 	}
 	return next.do
@@ -159,8 +170,11 @@ func (h *Host) send(ctx context.Context, key sandbox.Key, e event, allow func(*b
 func (h *Host) settle(b *box, err error) {
 	if err == nil {
 		h.step(b, succeeded)
-	} else if h.step(b, broke); errors.Is(err, sandbox.StaleOwner) {
-		delete(h.boxes, b.key)
+	} else {
+		h.step(b, broke)
+		if errors.Is(err, sandbox.StaleOwner) {
+			delete(h.boxes, b.key)
+		}
 	}
 	b.settled = time.Now()
 }
@@ -182,7 +196,8 @@ func (h *Host) enter(ctx context.Context, key sandbox.Key) (visit, error) {
 		})
 		if err != nil {
 			return visit{}, err
-		} else if do == proceed {
+		}
+		if do == proceed {
 			defer h.mu.Unlock()
 			b.session.requests++
 			return visit{b.session, b.session.round}, nil
@@ -207,10 +222,12 @@ func (v visit) leave() {
 	s := v.session
 	s.h.mu.Lock()
 	defer s.h.mu.Unlock()
-	if s.lastUsed = time.Now(); v.round < s.round {
+	s.lastUsed = time.Now()
+	if v.round < s.round {
 		s.early--
 	}
-	if s.requests--; s.requests == 0 && s.quiet != nil {
+	s.requests--
+	if s.requests == 0 && s.quiet != nil {
 		close(s.quiet)
 		s.quiet = nil
 	}
@@ -219,7 +236,8 @@ func (v visit) leave() {
 // patiently waits for do, which waits for the cluster, unless the node is cut off from
 // that. Then do goes on alone, and the error is cutOff's.
 func (h *Host) patiently(cutOff func(context.Context) error, do func() error) error {
-	touch, done := h.Registry.InTouch(), make(chan error, 1)
+	touch := h.Registry.InTouch()
+	done := make(chan error, 1)
 	go func() { done <- do() }()
 	select {
 	case err := <-done:
@@ -231,7 +249,10 @@ func (h *Host) patiently(cutOff func(context.Context) error, do func() error) er
 
 // unknown is the error for a change that may yet be recorded.
 func unknown(context.Context) error {
-	return sandbox.OutcomeUnknown.Errorf("the node lost touch with the cluster during the request, which may or may not have had its effect; check before repeating it")
+	return sandbox.OutcomeUnknown.Errorf(
+		"the node lost touch with the cluster during the request, which may or may not have had its effect; " +
+			"check before repeating it",
+	)
 }
 
 // Describe returns a sandbox as clients see it. It wakes nothing. If the sandbox is
@@ -239,15 +260,25 @@ func unknown(context.Context) error {
 func (h *Host) Describe(record *placement.Record) *sandbox.Sandbox {
 	owner := h.Registry.Node(record.Owner)
 	view := &sandbox.Sandbox{
-		ID: record.ID, Name: record.Name, State: sandbox.Sleeping, Node: owner.Name, Region: owner.Region,
-		Epoch: record.Epoch, Generation: record.Generation, Driver: record.Driver, Copies: h.Registry.Copies(record), Spec: record.Spec, CreatedAt: record.CreatedAt,
+		ID:            record.ID,
+		Name:          record.Name,
+		State:         sandbox.Sleeping,
+		Node:          owner.Name,
+		Region:        owner.Region,
+		Epoch:         record.Epoch,
+		Generation:    record.Generation,
+		Driver:        record.Driver,
+		Copies:        h.Registry.Copies(record),
+		Spec:          record.Spec,
+		CreatedAt:     record.CreatedAt,
 		NetworkPinned: record.NetworkPinned,
 	}
 	if record.Owned() && record.Owner == h.Registry.Self().ID {
 		view.State, view.AwakeReason = h.State(record.Key)
 		view.Notice = h.notice(record.Key)
 	} else if record.Awake {
-		view.State, view.AwakeReason = sandbox.Running, "idle"
+		view.State = sandbox.Running
+		view.AwakeReason = "idle"
 	}
 	return view
 }

@@ -45,5 +45,11 @@ var transitions = map[phase]map[event]step{
 	failed:   {use: {starting, start}, stop: {stopping, drain}},
 	starting: {use: {starting, wait}, stop: {starting, wait}, succeeded: {running, nothing}, broke: {failed, nothing}},
 	running:  {use: {running, proceed}, stop: {stopping, drain}},
-	stopping: {use: {stopping, wait}, stop: {stopping, wait}, succeeded: {asleep, nothing}, broke: {failed, nothing}, balked: {running, nothing}},
+	stopping: {
+		use:       {stopping, wait},
+		stop:      {stopping, wait},
+		succeeded: {asleep, nothing},
+		broke:     {failed, nothing},
+		balked:    {running, nothing},
+	},
 }

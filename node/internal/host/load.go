@@ -11,8 +11,15 @@ import (
 func (h *Host) loadReporter() func() {
 	var told placement.Load
 	report := func() {
-		load := placement.Load{Awake: h.Awake(), CapacityMB: h.memory.limit >> 20, Full: h.Full(), Closed: h.Storage.Closed()}
-		if change := load.Awake - told.Awake; load.Full == told.Full && load.Closed == told.Closed && load.CapacityMB == told.CapacityMB && 20*max(change, -change) <= told.Awake {
+		load := placement.Load{
+			Awake:      h.Awake(),
+			CapacityMB: h.memory.limit >> 20,
+			Full:       h.Full(),
+			Closed:     h.Storage.Closed(),
+		}
+		if change := load.Awake - told.Awake; load.Full == told.Full && load.Closed == told.Closed &&
+			load.CapacityMB == told.CapacityMB &&
+			20*max(change, -change) <= told.Awake {
 			return
 		}
 		told = load
@@ -29,7 +36,8 @@ func (h *Host) Full() bool { return h.memory.short.Load() || h.Storage.Full() }
 func (h *Host) shed(ctx context.Context, key sandbox.Key) error {
 	if !h.memory.short.Load() || len(h.Registry.Nodes()) == 1 {
 		return nil
-	} else if state, _ := h.State(key); state != sandbox.Sleeping {
+	}
+	if state, _ := h.State(key); state != sandbox.Sleeping {
 		return nil
 	}
 	owned, err := h.Registry.Own(ctx, key)

@@ -16,9 +16,12 @@ const rouseTimeout = 10 * time.Minute
 var errNoLinux = sandbox.Unplaceable.Errorf("this node cannot start the sandbox's VM")
 
 func (s *session) newMachine(template *sandbox.StoredTemplate) *vms.Machine {
-	h, record := s.h, s.record()
+	h := s.h
+	record := s.record()
 	return h.VMs.NewMachine(vms.Options{
-		ID: record.ID, Template: template, Owned: s.owned.Context(), Starting: s.starting, Started: func() { go s.resumeTerminals() }, Gate: s.client,
+		ID: record.ID, Template: template, Owned: s.owned.Context(), Starting: s.starting, Started: func() {
+			go s.resumeTerminals()
+		}, Gate: s.client,
 		Changed: func(change sandbox.Change) {
 			s.changed(change)
 			s.guestChanges.add(change.Path)
@@ -35,7 +38,8 @@ func (s *session) boot(ctx context.Context, what string) error {
 	err := s.machine.Boot(ctx)
 	if s.handover.Load() {
 		return errHandedOver
-	} else if err != nil && ctx.Err() != nil {
+	}
+	if err != nil && ctx.Err() != nil {
 		return sandbox.NeverStarted(ctx, what)
 	}
 	return err
@@ -47,7 +51,10 @@ func (s *session) starting() error {
 	driver, _ := s.h.VMs.Driver()
 	switch {
 	case record.Spec.Tier == "isolate":
-		return sandbox.TierRequired.Errorf(`sandbox %q has tier "isolate", which cannot run commands; set its tier to "auto"`, record.Name)
+		return sandbox.TierRequired.Errorf(
+			`sandbox %q has tier "isolate", which cannot run commands; set its tier to "auto"`,
+			record.Name,
+		)
 	case !s.h.Registry.Self().Boots(record.Spec, record.Driver):
 		return errNoLinux
 	}
@@ -156,11 +163,14 @@ func (h *Host) notice(key sandbox.Key) string {
 }
 
 func (h *Host) metrics(key sandbox.Key) *sandbox.Metrics {
-	s, now := h.session(key), &sandbox.Metrics{Time: time.Now().UTC()}
+	s := h.session(key)
+	now := &sandbox.Metrics{Time: time.Now().UTC()}
 	if s == nil {
 		return now
 	}
-	now.CPUMs, now.MemoryBytes = float64(s.runMicroseconds.Load()+s.machine.CPUUsed().Microseconds())/1000, s.machine.MemoryUsed()
+	now.CPUMs, now.MemoryBytes = float64(
+		s.runMicroseconds.Load()+s.machine.CPUUsed().Microseconds(),
+	)/1000, s.machine.MemoryUsed()
 	now.MemoryBytes += s.variables.Load().memory()
 	return now
 }

@@ -54,7 +54,11 @@ func isHeavy(usage share.Usage, namespace string) bool {
 // admit refuses the namespaces that have filled the node.
 func (m *memory) admit(namespace, what string) error {
 	if usage := m.full.Load(); usage != nil && isHeavy(*usage, namespace) {
-		return sandbox.Overloaded.Errorf("the node has no memory for another %s in namespace %q; try again", what, namespace)
+		return sandbox.Overloaded.Errorf(
+			"the node has no memory for another %s in namespace %q; try again",
+			what,
+			namespace,
+		)
 	}
 	return nil
 }

@@ -32,7 +32,8 @@ func (s *session) sample() {
 	m := &s.meter
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.memoryByteSeconds, m.sampled = m.memoryByteSeconds+float64(held)*time.Since(m.sampled).Seconds(), time.Now()
+	m.memoryByteSeconds = m.memoryByteSeconds + float64(held)*time.Since(m.sampled).Seconds()
+	m.sampled = time.Now()
 }
 
 // settle passes the meter on, unless that was done within some time.
@@ -44,10 +45,12 @@ func (s *session) settle(within time.Duration) {
 		return
 	}
 	used := usage.Totals{MemoryByteSeconds: m.memoryByteSeconds}
-	m.memoryByteSeconds, m.settled = 0, time.Now()
+	m.memoryByteSeconds = 0
+	m.settled = time.Now()
 	m.mu.Unlock()
 	used.CPUMs = float64(s.machine.Spent().Microseconds()) / 1000
-	if used.EgressBytes, used.IngressBytes = s.client.Traffic(); used != (usage.Totals{}) {
+	used.EgressBytes, used.IngressBytes = s.client.Traffic()
+	if used != (usage.Totals{}) {
 		s.h.Spent(s.record().Namespace, s.record().ID, used)
 	}
 }
@@ -80,22 +83,28 @@ func (h *Host) capped(namespace string, job isolates.Job) isolates.Job {
 // the background makes no request that could be refused.
 func (h *Host) tickMeters() {
 	var due []func()
-	limited, shares := map[string]bool{}, map[string]int64{}
+	limited := map[string]bool{}
+	shares := map[string]int64{}
 	all := h.awake()
 	for _, a := range all {
-		record, within := a.record(), meterEvery
+		record := a.record()
+		within := meterEvery
 		if a.machine.Running() {
 			if _, known := limited[record.Namespace]; !known {
 				limited[record.Namespace] = h.Registry.Policy(record.Namespace).CPUMsPerMinute > 0
 			}
-			if shares[record.Namespace] += a.machine.Share(); limited[record.Namespace] {
+			shares[record.Namespace] += a.machine.Share()
+			if limited[record.Namespace] {
 				within = 0
 			}
 			a.auditChanges()
 		}
 		a.sample()
-		if a.settle(within); within == 0 && h.Overdrawn(record.Namespace) {
-			due = append(due, func() { h.haltBy(record, op.Sleep, halt{why: "cpuMsPerMinute", must: true, only: a.is}) })
+		a.settle(within)
+		if within == 0 && h.Overdrawn(record.Namespace) {
+			due = append(due, func() {
+				h.haltBy(record, op.Sleep, halt{why: "cpuMsPerMinute", must: true, only: a.is})
+			})
 		}
 	}
 	// Each namespace's guests together weigh the same.

@@ -34,21 +34,39 @@ func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit o
 	lasting, end := context.WithCancelCause(context.Background())
 	network := cmp.Or(r.Patch.Set.Network, spec.Network)
 	client := sync.OnceValue(func() *egress.Client {
-		made.Store(h.client(lasting, egress.Subject{Key: sandbox.Key{Namespace: r.Key.Namespace}, Family: familyOf(template, sandbox.NewID()), Check: h.Registry.Trusted, Network: func() *sandbox.Network { return network }}))
+		made.Store(
+			h.client(
+				lasting,
+				egress.Subject{
+					Key:    sandbox.Key{Namespace: r.Key.Namespace},
+					Family: familyOf(template, sandbox.NewID()),
+					Check:  h.Registry.Trusted,
+					Network: func() *sandbox.Network {
+						return network
+					},
+				},
+			),
+		)
 		return made.Load()
 	})
 	return h.runWith(ctx, r, body, emit, client, func(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
 		defer func() {
-			if end(errRunEnded); made.Load() != nil {
+			end(errRunEnded)
+			if made.Load() != nil {
 				sent, received := made.Load().Traffic()
 				h.Spent(r.Key.Namespace, "", usage.Totals{EgressBytes: sent, IngressBytes: received})
 			}
 		}()
-		if job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env); inVM {
+		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
+		if inVM {
 			return h.runOnceInVM(ctx, r.Key.Namespace, spec, template, client(), job)
 		}
 		job.Files = func() sandbox.Workspace { return storage.Scratch() }
-		return h.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: r.Key.Namespace, Python: job.Run.Python()}, h.capped(r.Key.Namespace, job))
+		return h.Isolates.RunOnce(
+			ctx,
+			isolates.Tenant{Namespace: r.Key.Namespace, Python: job.Run.Python()},
+			h.capped(r.Key.Namespace, job),
+		)
 	})
 }
 
@@ -59,11 +77,16 @@ func (h *Host) runOnceInVM(ctx context.Context, namespace string, spec sandbox.S
 	language, err := h.Languages.Find(job.Run.Language)
 	if err != nil {
 		return sandbox.Result{}, err
-	} else if spec.Template == sandbox.DefaultSpec().Template {
+	}
+	if spec.Template == sandbox.DefaultSpec().Template {
 		spec.Template = cmp.Or(language.Template, spec.Template)
 	}
 	if template != nil && !h.Registry.Self().Within(template.Jurisdiction) {
-		return sandbox.Result{}, sandbox.Unplaceable.Errorf("a run without a sandbox stays on its node, and template %q in jurisdiction %q; name a sandbox", template.Name, template.Jurisdiction)
+		return sandbox.Result{}, sandbox.Unplaceable.Errorf(
+			"a run without a sandbox stays on its node, and template %q in jurisdiction %q; name a sandbox",
+			template.Name,
+			template.Jurisdiction,
+		)
 	}
 	err = h.VMs.AfterSetup(ctx, func() error {
 		if h.Registry.Self().Boots(spec, "") {

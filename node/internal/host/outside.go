@@ -16,7 +16,12 @@ import (
 // client returns a way out, whose verdicts are audited.
 func (h *Host) client(ctx context.Context, subject egress.Subject) *egress.Client {
 	subject.Record = func(e egress.Event) {
-		h.Record(subject.Key, subject.ID, audit.Event{Action: e.Action, Target: e.Target, Rule: e.By, Secrets: e.Secrets}, e.Err)
+		h.Record(
+			subject.Key,
+			subject.ID,
+			audit.Event{Action: e.Action, Target: e.Target, Rule: e.By, Secrets: e.Secrets},
+			e.Err,
+		)
 	}
 	return h.Gate.Client(ctx, subject)
 }
@@ -24,8 +29,16 @@ func (h *Host) client(ctx context.Context, subject egress.Subject) *egress.Clien
 // checkBindings refuses a run with one that nobody would answer.
 func (h *Host) checkBindings(r op.Request) error {
 	for _, name := range r.Run.Bindings {
-		if binding, _, _ := strings.Cut(name, "."); !r.Duplex && h.Registry.Policy(r.Key.Namespace).Bindings[binding] == "" {
-			return sandbox.Invalid.Errorf("the namespace has no binding %q; have the operator register its URL, or open the run as a WebSocket and answer its calls", binding)
+		if binding, _, _ := strings.Cut(
+			name,
+			".",
+		); !r.Duplex &&
+			h.Registry.Policy(r.Key.Namespace).Bindings[binding] == "" {
+			return sandbox.Invalid.Errorf(
+				"the namespace has no binding %q; have the operator register its URL, "+
+					"or open the run as a WebSocket and answer its calls",
+				binding,
+			)
 		}
 	}
 	return nil
@@ -36,7 +49,8 @@ func (h *Host) equip(job *isolates.Job, namespace string, client func() *egress.
 	job.Imports = h.Registry.Policy(namespace).AllowImports
 	job.Fetch = func(r *http.Request) (*http.Response, error) { return client().Fetch(r) }
 	job.Call = func(ctx context.Context, call sandbox.Call) (value json.RawMessage, err error) {
-		c, policy := client(), h.Registry.Policy(namespace)
+		c := client()
+		policy := h.Registry.Policy(namespace)
 		if err := c.Pace(ctx); err != nil {
 			return nil, errRunEnded
 		}

@@ -33,7 +33,8 @@ func (h *Host) keepWatch(record *placement.Record, dir string, emit op.Emit) err
 	if err != nil {
 		return err
 	}
-	id, started := sandbox.NewID(), make(chan error, 2)
+	id := sandbox.NewID()
+	started := make(chan error, 2)
 	go func() {
 		started <- h.linger(h.Registry.Context(), record, w, func(ctx context.Context, _ *placement.Record) error {
 			p := &polled{w, time.AfterFunc(pollPatience, func() { w.end(nil) })}
@@ -59,7 +60,8 @@ func (ps *polls) set(sandboxID, id string, p *polled) bool {
 	defer ps.mu.Unlock()
 	switch own := ps.byID[sandboxID]; {
 	case p == nil:
-		if delete(own, id); len(own) == 0 {
+		delete(own, id)
+		if len(own) == 0 {
 			delete(ps.byID, sandboxID)
 		}
 	case len(own) == maxPolled:
@@ -76,9 +78,15 @@ func (ps *polls) set(sandboxID, id string, p *polled) bool {
 func (h *Host) pollWatch(record *placement.Record, r op.Request, emit op.Emit) error {
 	h.polls.mu.Lock()
 	p := h.polls.byID[record.ID][r.Name]
-	if h.polls.mu.Unlock(); p == nil {
-		return sandbox.NotFound.Errorf("the sandbox has no such watcher; one ends after %v without a poll, and when the sandbox changes node", pollPatience)
-	} else if p.expiry.Reset(pollPatience); r.Close {
+	h.polls.mu.Unlock()
+	if p == nil {
+		return sandbox.NotFound.Errorf(
+			"the sandbox has no such watcher; one ends after %v without a poll, and when the sandbox changes node",
+			pollPatience,
+		)
+	}
+	p.expiry.Reset(pollPatience)
+	if r.Close {
 		p.end(nil)
 		return nil
 	}

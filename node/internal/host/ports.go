@@ -16,7 +16,10 @@ func (h *Host) doPorts(owned *placement.Owned, r op.Request, emit op.Emit) (err 
 	case r.Kind == op.Unexpose:
 		err = h.patiently(unknown, func() error { return owned.Unexpose(r.Port) })
 	case owned.Record().Spec.Tier == "isolate":
-		err = sandbox.TierRequired.Errorf(`sandbox %q has tier "isolate", which has no ports; set its tier to "auto"`, r.Key.Name)
+		err = sandbox.TierRequired.Errorf(
+			`sandbox %q has tier "isolate", which has no ports; set its tier to "auto"`,
+			r.Key.Name,
+		)
 	default:
 		h.touchAwake(r.Key)
 		err = h.patiently(unknown, func() error { return owned.Expose(r.Port, r.Public) })
@@ -35,7 +38,8 @@ func (h *Host) admitStranger(ctx context.Context, r op.Request) error {
 	owned, err := h.Registry.Own(ctx, r.Key)
 	if err != nil {
 		return err
-	} else if r.Visitor == nil {
+	}
+	if r.Visitor == nil {
 		return r.Pass.Check(passOf(owned.Record()))
 	}
 	return admits(owned.Record(), r.Port, r.Visitor)
@@ -45,10 +49,15 @@ func admits(record *placement.Record, port int, v *sandbox.Visitor) error {
 	i := slices.IndexFunc(record.Ports, func(p sandbox.Exposed) bool { return p.Port == port })
 	if v.Admitted && record.ID == v.SandboxID {
 		return nil
-	} else if i < 0 || record.ID != v.SandboxID {
+	}
+	if i < 0 || record.ID != v.SandboxID {
 		return sandbox.ErrNoPreview
-	} else if !record.Ports[i].Public && record.Ports[i].Nonce != v.Nonce {
-		return sandbox.Unauthorized.Errorf("this preview is not public; open the whole URL that came with it, or send its token as Sandbar-Preview-Token")
+	}
+	if !record.Ports[i].Public && record.Ports[i].Nonce != v.Nonce {
+		return sandbox.Unauthorized.Errorf(
+			"this preview is not public; open the whole URL that came with it, " +
+				"or send its token as Sandbar-Preview-Token",
+		)
 	}
 	return nil
 }

@@ -88,7 +88,8 @@ func (s *session) logs(ctx context.Context, r op.Request, emit op.Emit) error {
 	}
 	for end, reads := log.Process.LogBytes, 1; err == nil; reads++ {
 		// An honest guest's log takes five reads at most.
-		if err = emit(op.Event{Log: &log}); err != nil || log.Finished() || !r.Stream && (log.End() >= end || reads == 8) {
+		err = emit(op.Event{Log: &log})
+		if err != nil || log.Finished() || !r.Stream && (log.End() >= end || reads == 8) {
 			break
 		}
 		log, err = read(ctx, r.Name, log.End(), r.Stream)
@@ -105,7 +106,8 @@ func (s *session) stdin(ctx context.Context, r op.Request, body io.Reader) error
 		n, end := body.Read(buffer)
 		if end != nil && end != io.EOF {
 			return end
-		} else if last := end != nil; n > 0 || last && r.Close {
+		}
+		if last := end != nil; n > 0 || last && r.Close {
 			err = tooLate(s.machine.Write(ctx, r.Name, buffer[:n], last && r.Close))
 		}
 		if end != nil {
@@ -120,7 +122,14 @@ func (s *session) wait(ctx context.Context, r op.Request, emit op.Emit) (err err
 	if err := s.machine.Wake(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, sandbox.WaitTimeout.Errorf("that did not happen within %v, and the process is still running; see its logs, or give a longer timeoutMs", limit))
+	ctx, cancel := context.WithTimeoutCause(
+		ctx,
+		limit,
+		sandbox.WaitTimeout.Errorf(
+			"that did not happen within %v, and the process is still running; see its logs, or give a longer timeoutMs",
+			limit,
+		),
+	)
 	defer cancel()
 	var p sandbox.Process
 	var line string
@@ -175,7 +184,8 @@ func (s *session) awaitLine(ctx context.Context, id string, pattern *regexp.Rege
 		for _, output := range log.Outputs {
 			text := append(unended[output.Stderr], output.Data...)
 			for line := range bytes.Lines(text) {
-				if line = bytes.TrimRight(line, "\r\n"); pattern.Match(line) {
+				line = bytes.TrimRight(line, "\r\n")
+				if pattern.Match(line) {
 					return log.Process, string(line), nil
 				}
 			}

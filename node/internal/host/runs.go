@@ -34,7 +34,8 @@ func newLife(session context.Context) *life {
 func (s *session) join() *life {
 	s.h.mu.Lock()
 	defer s.h.mu.Unlock()
-	if s.life.runs.Add(1); s.life.born.IsZero() {
+	s.life.runs.Add(1)
+	if s.life.born.IsZero() {
 		s.life.born = time.Now()
 	}
 	return s.life
@@ -47,7 +48,8 @@ func (s *session) withTurn(ctx context.Context, name string, do func() error) er
 	s.contexts.awaitResumed(ctx)
 	if s.handover.Load() || s.owned.Context().Err() != nil {
 		return errHandedOver
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		return sandbox.NeverStarted(ctx, "run")
 	}
 	return do()
@@ -84,7 +86,8 @@ func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Res
 		if err := cmp.Or(s.owned.Check(ctx), err); err != nil {
 			return err
 		}
-		if job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env); inVM {
+		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
+		if inVM {
 			result, err = s.runInVM(ctx, job)
 		} else {
 			result, err = s.runInIsolate(ctx, life, files, s.h.capped(s.record().Namespace, job))
@@ -111,13 +114,20 @@ func tenantOf(record *placement.Record) isolates.Tenant {
 	return isolates.Tenant{Namespace: record.Namespace, Alone: record.ID}
 }
 
-func (s *session) runInIsolate(ctx context.Context, life *life, files sandbox.Workspace, job isolates.Job) (sandbox.Result, error) {
+func (s *session) runInIsolate(
+	ctx context.Context,
+	life *life,
+	files sandbox.Workspace,
+	job isolates.Job,
+) (sandbox.Result, error) {
 	tenant := tenantOf(s.record())
 	job.Files = func() sandbox.Workspace { return files }
-	if job.FilesVersion = fmt.Sprint(files.Version()); s.machine.Running() { // whose processes change them unseen
+	job.FilesVersion = fmt.Sprint(files.Version())
+	if s.machine.Running() { // whose processes change them unseen
 		job.FilesVersion = rand.Text()
 	}
-	if tenant.Python = job.Run.Python(); job.Run.Fresh {
+	tenant.Python = job.Run.Python()
+	if job.Run.Fresh {
 		return s.h.Isolates.RunOnce(ctx, tenant, job)
 	}
 	return s.runKept(ctx, life, tenant, job)

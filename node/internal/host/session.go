@@ -76,10 +76,24 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 		s.outslept = record.Spec.SleepAt
 	}
 	s.ctx, s.cancel = context.WithCancelCause(owned.Context())
-	s.client = h.client(s.ctx, egress.Subject{Key: key, ID: record.ID, Family: familyOf(template, record.Store), Check: owned.Check, Network: func() *sandbox.Network { return s.record().Spec.Network }})
-	s.machine, s.meter.sampled, s.meter.settled = s.newMachine(template), s.lastUsed, s.lastUsed
+	s.client = h.client(
+		s.ctx,
+		egress.Subject{
+			Key:    key,
+			ID:     record.ID,
+			Family: familyOf(template, record.Store),
+			Check:  owned.Check,
+			Network: func() *sandbox.Network {
+				return s.record().Spec.Network
+			},
+		},
+	)
+	s.machine = s.newMachine(template)
+	s.meter.sampled = s.lastUsed
+	s.meter.settled = s.lastUsed
 	s.files = &files.Files{Machine: s.machine, Temporary: func() *storage.Workspace {
-		return h.Storage.Temporary(key.Namespace, math.MaxInt64, storage.Options{Quota: s.quota}) // which is filled once
+		// which is filled once
+		return h.Storage.Temporary(key.Namespace, math.MaxInt64, storage.Options{Quota: s.quota})
 	}}
 	s.tree, err = h.Storage.Workspace(headOf(record), s.committer(), storage.Options{
 		Quota: s.quota, Owner: new(template.FileOwner()), Relay: s.files.Relay, Changed: s.changed,
@@ -105,7 +119,12 @@ func (h *Host) wake(key sandbox.Key) (*session, error) {
 }
 
 func headOf(record *placement.Record) storage.Head {
-	return storage.Head{Namespace: record.Namespace, Store: record.Store, Replicas: record.Replicas, Root: record.Head.Root}
+	return storage.Head{
+		Namespace: record.Namespace,
+		Store:     record.Store,
+		Replicas:  record.Replicas,
+		Root:      record.Head.Root,
+	}
 }
 
 func (s *session) quota() storage.Quota {
@@ -130,7 +149,9 @@ func (s *session) committer() func(sandbox.Hash, uint64) (sandbox.Replicas, bool
 			s.committed.Store(size)
 			sequence++
 		} else if errors.Is(err, sandbox.StaleOwner) { // too late to ask another node
-			err = sandbox.Interrupted.Errorf("the node lost the sandbox before its files were saved, so nothing was changed; try again")
+			err = sandbox.Interrupted.Errorf(
+				"the node lost the sandbox before its files were saved, so nothing was changed; try again",
+			)
 		}
 		return replicas, committed, err
 	}
@@ -173,7 +194,8 @@ func (s *session) end(how halt) error {
 	if s.owned.Context().Err() != nil {
 		s.h.watchers.end(s.record().ID, errHandedOver)
 		return errHandedOver
-	} else if how.deletes {
+	}
+	if how.deletes {
 		return nil
 	}
 	s.h.mu.Lock()

@@ -30,21 +30,32 @@ func (r *relay) print(ctx context.Context, output sandbox.Output) {
 		case <-ctx.Done():
 		}
 	}
-	if r.spilled += len(output.Data) + 1; r.spilled <= maxSpill {
+	r.spilled += len(output.Data) + 1
+	if r.spilled <= maxSpill {
 		r.spill = append(r.spill, output)
 	}
 }
 
 // runWith reports a run's progress and its result as events.
-func (h *Host) runWith(ctx context.Context, r op.Request, body io.Reader, emit op.Emit, client func() *egress.Client, run func(context.Context, isolates.Job) (sandbox.Result, error)) error {
+func (h *Host) runWith(
+	ctx context.Context,
+	r op.Request,
+	body io.Reader,
+	emit op.Emit,
+	client func() *egress.Client,
+	run func(context.Context, isolates.Job) (sandbox.Result, error),
+) error {
 	var result sandbox.Result
 	var changed paths
-	job, c, err := isolates.Job{Run: *r.Run}, &caller{emit: emit}, h.checkBindings(r)
+	job := isolates.Job{Run: *r.Run}
+	c := &caller{emit: emit}
+	err := h.checkBindings(r)
 	defer c.hangUp()
 	if r.Duplex {
 		c.body = body
 	}
-	if h.equip(&job, r.Key.Namespace, client, c); r.Kind == op.Run {
+	h.equip(&job, r.Key.Namespace, client, c)
+	if r.Kind == op.Run {
 		job.Changed = changed.add
 	}
 	if err == nil && !r.Stream {
@@ -61,7 +72,12 @@ func (h *Host) runWith(ctx context.Context, r op.Request, body io.Reader, emit o
 	return cmp.Or(err, c.send(op.Event{Result: &result, Changed: changed.take()}))
 }
 
-func stream(ctx context.Context, job isolates.Job, emit op.Emit, run func(context.Context, isolates.Job) (sandbox.Result, error)) (result sandbox.Result, err error) {
+func stream(
+	ctx context.Context,
+	job isolates.Job,
+	emit op.Emit,
+	run func(context.Context, isolates.Job) (sandbox.Result, error),
+) (result sandbox.Result, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	r := &relay{queue: make(chan sandbox.Output, 8)}

@@ -49,8 +49,10 @@ func (s *session) doTemplate(ctx context.Context, r op.Request, emit op.Emit) (e
 		t, err = s.machine.Bake(ctx, func(output sandbox.Output) error { return emit(op.Event{Output: &output}) })
 	} else {
 		t, err = s.h.VMs.Import(ctx, vms.Import{
-			Template: *r.Template, Limit: min(s.h.Registry.Policy(r.Key.Namespace).WorkspaceMB<<20, maxImageBytes), Log: logWriter(emit),
-			Open: func(spool *oci.Spool) (*oci.Image, error) { return s.openImage(ctx, r.Build, spool) },
+			Template: *r.Template,
+			Limit:    min(s.h.Registry.Policy(r.Key.Namespace).WorkspaceMB<<20, maxImageBytes),
+			Log:      logWriter(emit),
+			Open:     func(spool *oci.Spool) (*oci.Image, error) { return s.openImage(ctx, r.Build, spool) },
 			Record: func(t *sandbox.StoredTemplate) (*sandbox.StoredTemplate, error) {
 				return s.h.Registry.SetTemplate(ctx, t)
 			},
@@ -92,6 +94,15 @@ func (h *Host) RegistryRules(ctx context.Context, namespace string, registry san
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	open := &sandbox.Network{Preset: sandbox.Open}
-	client := h.client(ctx, egress.Subject{Key: sandbox.Key{Namespace: namespace}, Check: h.Registry.Trusted, Network: func() *sandbox.Network { return open }})
+	client := h.client(
+		ctx,
+		egress.Subject{
+			Key:   sandbox.Key{Namespace: namespace},
+			Check: h.Registry.Trusted,
+			Network: func() *sandbox.Network {
+				return open
+			},
+		},
+	)
 	return oci.Rules(ctx, client.Fetch, registry)
 }

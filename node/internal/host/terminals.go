@@ -48,7 +48,8 @@ func (s *session) doTerminal(ctx context.Context, r op.Request, emit op.Emit) er
 	defer s.rouse()
 	if err := s.openDesk(); err != nil {
 		return err
-	} else if r.Kind == op.DropRecording {
+	}
+	if r.Kind == op.DropRecording {
 		s.flushRecordings()
 		return cmp.Or(pty.DeleteRecording(s.tree.Journal(), r.Name), s.commit())
 	}
@@ -59,7 +60,8 @@ func (s *session) doTerminal(ctx context.Context, r op.Request, emit op.Emit) er
 	}
 	if err != nil && s.handover.Load() {
 		return errHandedOver
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	switch r.Kind {
@@ -95,12 +97,19 @@ func (s *session) findOrStart(ctx context.Context, r op.Request) (_ *pty.Session
 	if t != nil && (t.Running() || r.Kind == op.Attach) {
 		return t, false, nil
 	}
-	js, window := want.Shell == "js" || want.Shell == "" && r.Exec == nil && s.record().Spec.Tier == "isolate", cmp.Or(want.Window, defaultWindow)
+	js := want.Shell == "js" || want.Shell == "" && r.Exec == nil && s.record().Spec.Tier == "isolate"
+	window := cmp.Or(want.Window, defaultWindow)
 	t, err := s.desk.Start(want.Session, window, func() (string, error) {
 		if js {
 			return "", nil
-		} else if allowed := s.h.Registry.Policy(r.Key.Namespace).AllowCommands; r.Exec == nil && allowed != nil && !slices.Contains(*allowed, "bash") {
-			return "", sandbox.PolicyDenied.Errorf(`"bash" is not in the namespace's allowCommands; use the shell js, or have the operator add it`)
+		}
+		if allowed := s.h.Registry.Policy(
+			r.Key.Namespace,
+		).AllowCommands; r.Exec == nil && allowed != nil &&
+			!slices.Contains(*allowed, "bash") {
+			return "", sandbox.PolicyDenied.Errorf(
+				`"bash" is not in the namespace's allowCommands; use the shell js, or have the operator add it`,
+			)
 		}
 		return s.machine.StartTerminal(ctx, *cmp.Or(r.Exec, &sandbox.Exec{Argv: []string{"bash"}}), window)
 	})
@@ -116,18 +125,29 @@ func (s *session) repl(t *pty.Session) *repl {
 	found, _ := s.repls.LoadOrStore(t, &repl{})
 	r := found.(*repl)
 	r.once.Do(func() {
-		r.REPL = t.REPL(s.ctx, func(ctx context.Context, by any, code string, print func(sandbox.Output)) (result sandbox.Result, err error) {
-			request := op.Request{Kind: op.Run, Key: s.record().Key, Pass: by.(typist).pass, Actor: by.(typist).actor, Run: &sandbox.Run{Code: code}, Stream: true}
-			err = s.h.Execute(ctx, request, func(e op.Event) error {
-				if e.Output != nil {
-					print(*e.Output)
-				} else if e.Result != nil {
-					result = *e.Result
+		r.REPL = t.REPL(
+			s.ctx,
+			func(ctx context.Context, by any, code string, print func(sandbox.Output)) (result sandbox.Result,
+				err error) {
+				request := op.Request{
+					Kind:   op.Run,
+					Key:    s.record().Key,
+					Pass:   by.(typist).pass,
+					Actor:  by.(typist).actor,
+					Run:    &sandbox.Run{Code: code},
+					Stream: true,
 				}
-				return nil
-			})
-			return result, err
-		})
+				err = s.h.Execute(ctx, request, func(e op.Event) error {
+					if e.Output != nil {
+						print(*e.Output)
+					} else if e.Result != nil {
+						result = *e.Result
+					}
+					return nil
+				})
+				return result, err
+			},
+		)
 		go func() {
 			select {
 			case <-t.Done():
@@ -152,7 +172,10 @@ func (s *session) resize(ctx context.Context, t *pty.Session, window sandbox.Win
 func (s *session) give(ctx context.Context, t *pty.Session, r op.Request) error {
 	switch {
 	case !t.Running():
-		return sandbox.ProcessExited.Errorf("terminal session %q has ended; start it again with PUT", r.Terminal.Session)
+		return sandbox.ProcessExited.Errorf(
+			"terminal session %q has ended; start it again with PUT",
+			r.Terminal.Session,
+		)
 	case t.Process() != "":
 		return s.machine.Write(ctx, t.Process(), r.Terminal.Input, false)
 	}
@@ -167,7 +190,8 @@ func (s *session) kill(ctx context.Context, t *pty.Session) error {
 	for _, signal := range []string{"SIGHUP", "SIGKILL"} {
 		if !t.Running() {
 			return nil
-		} else if err := s.machine.Signal(ctx, t.Process(), signal); err != nil && !errors.Is(err, sandbox.NotFound) {
+		}
+		if err := s.machine.Signal(ctx, t.Process(), signal); err != nil && !errors.Is(err, sandbox.NotFound) {
 			return err
 		}
 		select {

@@ -47,7 +47,12 @@ func (v *variables) close() {
 }
 
 // runKept needs the turn.
-func (s *session) runKept(ctx context.Context, life *life, tenant isolates.Tenant, job isolates.Job) (sandbox.Result, error) {
+func (s *session) runKept(
+	ctx context.Context,
+	life *life,
+	tenant isolates.Tenant,
+	job isolates.Job,
+) (sandbox.Result, error) {
 	if err := s.dropVariables(func(v *variables) bool { return v.stale() || v.alone != tenant.Alone }); err != nil {
 		return sandbox.Result{}, err
 	}

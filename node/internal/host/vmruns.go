@@ -24,12 +24,18 @@ func (s *session) runInVM(ctx context.Context, job isolates.Job) (sandbox.Result
 }
 
 // printing gives a run's output to the job, or else keeps it in the result, within the limit for each.
-func printing(ctx context.Context, job isolates.Job, run func(print func(sandbox.Output) error) (sandbox.Result, error)) (sandbox.Result, error) {
+func printing(
+	ctx context.Context,
+	job isolates.Job,
+	run func(print func(sandbox.Output) error) (sandbox.Result, error),
+) (sandbox.Result, error) {
 	var kept sandbox.Capture
-	print, sent := kept.Add, map[bool]int{}
+	print := kept.Add
+	sent := map[bool]int{}
 	if job.Print != nil {
 		print = func(output sandbox.Output) error {
-			if sent[output.Stderr] += len(output.Data); sent[output.Stderr] > sandbox.MaxStreamBytes {
+			sent[output.Stderr] += len(output.Data)
+			if sent[output.Stderr] > sandbox.MaxStreamBytes {
 				kept.Truncated = true
 			} else {
 				job.Print(ctx, output)

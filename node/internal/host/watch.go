@@ -31,7 +31,8 @@ func (ws *watchers) send(id string, change sandbox.Change) {
 	defer ws.mu.Unlock()
 	for w := range ws.byID[id] {
 		// A directory above the watched path may bring it, or take it away.
-		if w.changes == nil || !sandbox.Below(w.path, change.Path) && (change.Type == "modify" || !sandbox.Below(change.Path, w.path)) {
+		if w.changes == nil ||
+			!sandbox.Below(w.path, change.Path) && (change.Type == "modify" || !sandbox.Below(change.Path, w.path)) {
 			continue
 		}
 		if backlog := len(w.changes); backlog < watchBacklog {
@@ -75,7 +76,8 @@ func (ws *watchers) add(id string, w *watcher) (remove func()) {
 	return func() {
 		ws.mu.Lock()
 		defer ws.mu.Unlock()
-		if delete(ws.byID[id], w); len(ws.byID[id]) == 0 {
+		delete(ws.byID[id], w)
+		if len(ws.byID[id]) == 0 {
 			delete(ws.byID, id)
 		}
 	}
@@ -111,7 +113,12 @@ func (h *Host) watch(ctx context.Context, record *placement.Record, dir string, 
 
 // linger calls serve with a context that lasts while this node has the sandbox, awake or not, and
 // with its record from after that began.
-func (h *Host) linger(ctx context.Context, record *placement.Record, w *watcher, serve func(context.Context, *placement.Record) error) error {
+func (h *Host) linger(
+	ctx context.Context,
+	record *placement.Record,
+	w *watcher,
+	serve func(context.Context, *placement.Record) error,
+) error {
 	ctx, w.end = context.WithCancelCause(ctx)
 	defer w.end(nil)
 	for _, other := range []context.Context{h.Registry.Lease(), h.Registry.InTouch()} {
@@ -121,7 +128,8 @@ func (h *Host) linger(ctx context.Context, record *placement.Record, w *watcher,
 	owned, err := h.Registry.Own(ctx, record.Key)
 	if err != nil {
 		return err
-	} else if now := owned.Record(); now.ID != record.ID || now.Epoch != record.Epoch { // it went just before the add
+	}
+	if now := owned.Record(); now.ID != record.ID || now.Epoch != record.Epoch { // it went just before the add
 		return errHandedOver
 	}
 	return serve(ctx, owned.Record())

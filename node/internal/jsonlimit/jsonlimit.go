@@ -46,7 +46,9 @@ func Read(body io.ReadCloser) (io.ReadCloser, error) {
 // without being decoded, and so may have any number of values.
 func Without(field string, data []byte) []byte {
 	key := []byte(`"` + field + `"`)
-	depth, named, start := 0, false, -1
+	depth := 0
+	named := false
+	start := -1
 	for at := 0; at < len(data); at = next(data, at) {
 		c := data[at]
 		if depth == 1 && start >= 0 && (c == ',' || c == '}') {

@@ -30,7 +30,8 @@ func FuzzWithoutChangesOnlyItsField(f *testing.F) {
 		rest := Without("input", []byte(text))
 		if json.Unmarshal([]byte(text), &before) != nil {
 			return
-		} else if err := json.Unmarshal(rest, &after); err != nil || len(after) != len(before) {
+		}
+		if err := json.Unmarshal(rest, &after); err != nil || len(after) != len(before) {
 			t.Fatalf("%s: %v", rest, err)
 		}
 		for key, value := range before {

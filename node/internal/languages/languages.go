@@ -49,7 +49,14 @@ func Load(file string) (Table, error) {
 	t, err := Table{
 		{Name: "javascript", Aliases: []string{"js"}, Cells: true, File: "main.js", Interpreter: isolates.Node},
 		{Name: "typescript", Aliases: []string{"ts"}, Cells: true, File: "main.ts", Interpreter: isolates.Node},
-		{Name: "python", Aliases: []string{"py", "python3"}, Cells: true, File: "main.py", Needs: "python3", Interpreter: python},
+		{
+			Name:        "python",
+			Aliases:     []string{"py", "python3"},
+			Cells:       true,
+			File:        "main.py",
+			Needs:       "python3",
+			Interpreter: python,
+		},
 	}.with(programs)
 	if err != nil || file == "" {
 		return t, err
@@ -78,25 +85,42 @@ func (t Table) with(text []byte) (Table, error) {
 		if err := in.Decode(&more); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, errors.New(strings.NewReplacer("type sandbox.Language", "a language", "[]sandbox.Language", "a list of languages").Replace(err.Error()))
+			return nil, errors.New(
+				strings.NewReplacer(
+					"type sandbox.Language",
+					"a language",
+					"[]sandbox.Language",
+					"a list of languages",
+				).Replace(
+					err.Error(),
+				),
+			)
 		}
 		entries = append(entries, more...)
 	}
 	given := map[string]bool{}
 	for _, l := range entries {
-		l.Name, l.Aliases = strings.ToLower(l.Name), strings.Fields(strings.ToLower(strings.Join(l.Aliases, " ")))
-		t = slices.DeleteFunc(t, func(old sandbox.Language) bool { return old.Name == l.Name && !old.Cells && !given[l.Name] })
+		l.Name = strings.ToLower(l.Name)
+		l.Aliases = strings.Fields(strings.ToLower(strings.Join(l.Aliases, " ")))
+		t = slices.DeleteFunc(t, func(old sandbox.Language) bool {
+			return old.Name == l.Name && !old.Cells && !given[l.Name]
+		})
 		for _, name := range append([]string{l.Name}, l.Aliases...) {
 			if !validName.MatchString(name) {
 				return nil, fmt.Errorf("%q cannot name a language; use up to 40 letters, digits and +#._-", name)
-			} else if other, err := t.Find(name); err == nil {
+			}
+			if other, err := t.Find(name); err == nil {
 				return nil, fmt.Errorf("%q is already a name of %s", name, other.Name)
 			}
 		}
 		if !validFile.MatchString(l.File) || l.Run == "" || l.Needs == "" {
-			return nil, fmt.Errorf("%s needs a file such as main.c, a line to run, and the command that it needs", l.Name)
+			return nil, fmt.Errorf(
+				"%s needs a file such as main.c, a line to run, and the command that it needs",
+				l.Name,
+			)
 		}
-		t, given[l.Name] = append(t, l), true
+		t = append(t, l)
+		given[l.Name] = true
 	}
 	return t, nil
 }
@@ -111,5 +135,9 @@ func (t Table) Find(name string) (sandbox.Language, error) {
 		}
 		names = append(names, l.Name)
 	}
-	return sandbox.Language{}, sandbox.Invalid.Errorf("language %.40q is not available; use one of %s", name, strings.Join(names, ", "))
+	return sandbox.Language{}, sandbox.Invalid.Errorf(
+		"language %.40q is not available; use one of %s",
+		name,
+		strings.Join(names, ", "),
+	)
 }

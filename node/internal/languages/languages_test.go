@@ -19,7 +19,8 @@ func load(t *testing.T, text string) (Table, error) {
 func TestAFileIsReadAsPeopleSaveIt(t *testing.T) {
 	clean, _ := load(t, awk)
 	want, err := clean.Find("GAWK")
-	for _, text := range []string{"\ufeff" + strings.ReplaceAll("# Ours\n\n"+awk, "\n", "\r\n"), strings.Replace(awk, "name: awk", "name: AWK", 1), "---\n---\n" + awk} {
+	for _, text := range []string{"\ufeff" + strings.ReplaceAll("# Ours\n\n"+awk, "\n", "\r\n"),
+		strings.Replace(awk, "name: awk", "name: AWK", 1), "---\n---\n" + awk} {
 		table, failure := load(t, text)
 		if got, _ := table.Find("awk"); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q gave %+v (%v, %v)", text, got, err, failure)
@@ -33,8 +34,10 @@ func TestAFileIsReadAsPeopleSaveIt(t *testing.T) {
 
 func TestAMistakeIsNamed(t *testing.T) {
 	for text, cause := range map[string]string{
-		awk + "  flags: x\n": "line 7: field flags", awk + awk: `"awk" is already`, "name: awk": "a list of languages", "- name: awk": "needs a file",
-		strings.Replace(awk, "gawk", "py", 1): "a name of python", strings.Replace(awk, "main.awk", "../x", 1): "needs a file", "- {}": "cannot name",
+		awk + "  flags: x\n": "line 7: field flags", awk + awk: `"awk" is already`, "name: awk": "a list of languages",
+		"- name: awk":                               "needs a file",
+		strings.Replace(awk, "gawk", "py", 1):       "a name of python",
+		strings.Replace(awk, "main.awk", "../x", 1): "needs a file", "- {}": "cannot name",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: %v", text, err)

@@ -26,7 +26,9 @@ type excerpt struct {
 
 func (e *excerpt) add(data []byte) {
 	room := min(headBytes-len(e.head), len(data))
-	e.head, e.tail, e.total = append(e.head, data[:room]...), append(e.tail, data[room:]...), e.total+len(data)
+	e.head = append(e.head, data[:room]...)
+	e.tail = append(e.tail, data[room:]...)
+	e.total = e.total + len(data)
 	if len(e.tail) > tailBytes {
 		e.tail = append(e.tail[:0], e.tail[len(e.tail)-tailBytes:]...)
 	}
@@ -36,7 +38,8 @@ func (e *excerpt) add(data []byte) {
 var noise = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]|[^\r\n]*\r([^\r\n])`)
 
 func (e *excerpt) String() string {
-	head, tail := string(e.head), string(e.tail)
+	head := string(e.head)
+	tail := string(e.tail)
 	text := head + tail
 	if e.total > len(text) {
 		// Whole lines, unless that would lose much.
@@ -46,7 +49,12 @@ func (e *excerpt) String() string {
 		if start := strings.IndexByte(tail, '\n'); start < tailBytes/2 {
 			tail = tail[start+1:]
 		}
-		text = fmt.Sprintf("%s\n[%d bytes left out here. To see them, send the output to a file and read that.]\n%s", strings.TrimSuffix(head, "\n"), e.total-len(head)-len(tail), tail)
+		text = fmt.Sprintf(
+			"%s\n[%d bytes left out here. To see them, send the output to a file and read that.]\n%s",
+			strings.TrimSuffix(head, "\n"),
+			e.total-len(head)-len(tail),
+			tail,
+		)
 	}
 	return strings.TrimRight(strings.ToValidUTF8(noise.ReplaceAllString(text, "$1"), "\ufffd"), "\n")
 }
@@ -103,5 +111,8 @@ func (a *answer) result() *mcp.CallToolResult {
 		a.images = a.images[:maxImages]
 	}
 	text := cmp.Or(strings.Join(append(parts, a.notes...), "\n"), "Done, with no output.")
-	return &mcp.CallToolResult{IsError: a.failed, Content: append([]mcp.Content{&mcp.TextContent{Text: text}}, a.images...)}
+	return &mcp.CallToolResult{
+		IsError: a.failed,
+		Content: append([]mcp.Content{&mcp.TextContent{Text: text}}, a.images...),
+	}
 }

@@ -24,7 +24,8 @@ import (
 
 const path = "/v1/mcp"
 
-const instructions = "These tools work in one Linux sandbox, which is this user's own. Files in /workspace, variables and installed packages stay between calls. " +
+const instructions = "These tools work in one Linux sandbox, which is this user's own. " +
+	"Files in /workspace, variables and installed packages stay between calls. " +
 	"It reaches only the hosts that its operator allows."
 
 // A session is one request's way to its sandbox.
@@ -42,12 +43,17 @@ type sessionKey struct{}
 // node may have each.
 func Door(s *service.Service, refuse func(http.ResponseWriter, error), next http.Handler) http.Handler {
 	server := sync.OnceValue(func() *mcp.Server {
-		server := mcp.NewServer(&mcp.Implementation{Name: "sandbar", Version: "1"}, &mcp.ServerOptions{Instructions: instructions})
+		server := mcp.NewServer(
+			&mcp.Implementation{Name: "sandbar", Version: "1"},
+			&mcp.ServerOptions{Instructions: instructions},
+		)
 		addTools(server, s.Languages)
 		return server
 	})
 	// A page that rebinds a name to this node has no token, and a proxy on this host gives other names.
-	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server() }, &mcp.StreamableHTTPOptions{
+	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server {
+		return server()
+	}, &mcp.StreamableHTTPOptions{
 		Stateless: true, DisableLocalhostProtection: true, MaxRequestBodyBytes: sandbox.MaxRunBytes,
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -55,7 +61,8 @@ func Door(s *service.Service, refuse func(http.ResponseWriter, error), next http
 		if r.URL.Path == metadataPath && issuer != "" {
 			serveMetadata(w, r, issuer)
 			return
-		} else if r.URL.Path != path {
+		}
+		if r.URL.Path != path {
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -93,11 +100,17 @@ func bind(s *service.Service, r *http.Request) (*session, error) {
 	}
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	name := cmp.Or(query.Get("sandbox"), principal.Sandbox)
-	if query.Del("sandbox"); err != nil || len(query) > 0 {
+	query.Del("sandbox")
+	if err != nil || len(query) > 0 {
 		return nil, sandbox.Invalid.Errorf("the query takes only sandbox, percent-encoded")
-	} else if name == "" {
-		return nil, sandbox.Invalid.Errorf(`name a sandbox, as in %s?sandbox=user-123 or "sandbar mcp --sandbox user-123", or use a token for one`, path)
-	} else if principal.Sandbox != "" && principal.Sandbox != name {
+	}
+	if name == "" {
+		return nil, sandbox.Invalid.Errorf(
+			`name a sandbox, as in %s?sandbox=user-123 or "sandbar mcp --sandbox user-123", or use a token for one`,
+			path,
+		)
+	}
+	if principal.Sandbox != "" && principal.Sandbox != name {
 		return nil, sandbox.Forbidden.Errorf("the token reaches only sandbox %q", principal.Sandbox)
 	}
 	return &session{s, service.CallerOf(principal, r), name, r.Context()}, sandbox.CheckName(name)
@@ -113,18 +126,25 @@ func (s *session) do(ctx context.Context, r op.Request, body io.Reader, emit op.
 // tool adds one whose failures the model can read.
 func tool[In any](server *mcp.Server, t *mcp.Tool, use func(context.Context, *session, In, *answer) error) {
 	t.Description = strings.Join(strings.Fields(t.Description), " ")
-	mcp.AddTool(server, t, func(ctx context.Context, call *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
-		if token, beats := call.Params.GetProgressToken(), 0.0; token != nil {
-			_, stop := pace.Beating(ctx, func(struct{}) error {
-				beats++
-				return call.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Progress: beats})
-			}, struct{}{})
-			defer stop()
-		}
-		var a answer
-		if err := use(ctx, ctx.Value(sessionKey{}).(*session), in, &a); err != nil {
-			a.fail(sandbox.Public(err).Detail)
-		}
-		return a.result(), nil, nil
-	})
+	mcp.AddTool(
+		server,
+		t,
+		func(ctx context.Context, call *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+			if token, beats := call.Params.GetProgressToken(), 0.0; token != nil {
+				_, stop := pace.Beating(ctx, func(struct{}) error {
+					beats++
+					return call.Session.NotifyProgress(
+						ctx,
+						&mcp.ProgressNotificationParams{ProgressToken: token, Progress: beats},
+					)
+				}, struct{}{})
+				defer stop()
+			}
+			var a answer
+			if err := use(ctx, ctx.Value(sessionKey{}).(*session), in, &a); err != nil {
+				a.fail(sandbox.Public(err).Detail)
+			}
+			return a.result(), nil, nil
+		},
+	)
 }

@@ -22,12 +22,18 @@ func isImage(mimeType string) bool {
 
 // read returns up to length bytes from an offset, and the file's size.
 func (s *session) read(ctx context.Context, path string, offset, length int64) (data []byte, size int64, err error) {
-	err = s.do(ctx, op.Request{Kind: op.ReadFile, Path: path, Range: fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)}, nil, func(e op.Event) error {
-		if data = append(data, e.Data...); e.File != nil {
-			size = e.File.Info.Size
-		}
-		return nil
-	})
+	err = s.do(
+		ctx,
+		op.Request{Kind: op.ReadFile, Path: path, Range: fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)},
+		nil,
+		func(e op.Event) error {
+			data = append(data, e.Data...)
+			if e.File != nil {
+				size = e.File.Info.Size
+			}
+			return nil
+		},
+	)
 	if errors.Is(err, sandbox.SandboxNotFound) {
 		err = sandbox.FileNotFound.Errorf("%q does not exist; the sandbox has no files yet", path)
 	} else if errors.Is(err, sandbox.BadRange) && offset == 0 { // it is empty
@@ -44,15 +50,21 @@ func readFile(ctx context.Context, s *session, in struct {
 	data, size, err := s.read(ctx, in.Path, offset, pageBytes)
 	if kind := http.DetectContentType(data); err == nil && offset == 0 && isImage(kind) {
 		if size > maxImageBytes {
-			return sandbox.TooLarge.Errorf("the image has %d bytes, which is too large to show; make a smaller copy with run_code", size)
-		} else if data, _, err = s.read(ctx, in.Path, 0, maxImageBytes); err == nil {
+			return sandbox.TooLarge.Errorf(
+				"the image has %d bytes, which is too large to show; make a smaller copy with run_code",
+				size,
+			)
+		}
+		if data, _, err = s.read(ctx, in.Path, 0, maxImageBytes); err == nil {
 			a.say("An image of %d bytes.", size)
 			a.show(kind, data)
 		}
 		return err
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
-	} else if bytes.IndexByte(data, 0) >= 0 {
+	}
+	if bytes.IndexByte(data, 0) >= 0 {
 		return sandbox.Invalid.Errorf("the file has %d bytes, and is not text in UTF-8; open it with run_code", size)
 	}
 	more := offset+int64(len(data)) < size
@@ -64,7 +76,8 @@ func readFile(ctx context.Context, s *session, in struct {
 			data = data[:len(data)-1]
 		}
 	}
-	if a.say("%s", strings.ToValidUTF8(string(data), "\ufffd")); size == 0 {
+	a.say("%s", strings.ToValidUTF8(string(data), "\ufffd"))
+	if size == 0 {
 		a.notes = []string{"The file is empty."}
 	} else if more {
 		a.say("[The file has %d bytes. For more, call again with offset %d.]", size, offset+int64(len(data)))
@@ -76,7 +89,14 @@ func writeFile(ctx context.Context, s *session, in struct {
 	Path    string `json:"path" jsonschema:"Relative to /workspace, or absolute"`
 	Content string `json:"content"`
 }, a *answer) error {
-	err := s.do(ctx, op.Request{Kind: op.WriteFile, Path: in.Path}, strings.NewReader(in.Content), func(op.Event) error { return nil })
+	err := s.do(
+		ctx,
+		op.Request{Kind: op.WriteFile, Path: in.Path},
+		strings.NewReader(in.Content),
+		func(op.Event) error {
+			return nil
+		},
+	)
 	if err == nil {
 		a.say("Wrote %d bytes to %s.", len(in.Content), sandbox.Absolute(in.Path))
 	}
@@ -87,10 +107,14 @@ func listFiles(ctx context.Context, s *session, in struct {
 	Path string `json:"path,omitempty" jsonschema:"/workspace by default"`
 }, a *answer) error {
 	var entries []sandbox.FileInfo
-	err := s.do(ctx, op.Request{Kind: op.List, Path: in.Path, Limit: pageEntries + 1}, nil, func(e op.Event) error { entries = e.Entries; return nil })
+	err := s.do(ctx, op.Request{Kind: op.List, Path: in.Path, Limit: pageEntries + 1}, nil, func(e op.Event) error {
+		entries = e.Entries
+		return nil
+	})
 	if err != nil && !errors.Is(err, sandbox.SandboxNotFound) {
 		return err
-	} else if len(entries) == 0 {
+	}
+	if len(entries) == 0 {
 		a.say("There are no files.")
 	}
 	for i, entry := range entries {

@@ -22,16 +22,52 @@ func addTools(server *mcp.Server, table languages.Table) {
 		}
 	}
 	reads := &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
-	tool(server, &mcp.Tool{Name: "run_code", Description: `Run code as a notebook cell, and get what it printed, the value of its last expression and any charts.
+	tool(
+		server,
+		&mcp.Tool{
+			Name: "run_code",
+			Description: `Run code as a notebook cell, and get what it printed, the value of its last expression and any charts.
 		Variables stay between calls. Python is IPython, with numpy, pandas, matplotlib and openpyxl; matplotlib's figures come back as images.
-		JavaScript and TypeScript start at once, and have fs and fetch. Where the sandbox has their tools, these run as whole programs: ` + strings.Join(programs, ", ") + "."}, runCode)
-	tool(server, &mcp.Tool{Name: "run_command", Description: `Run a line of bash in /workspace, and get its output and exit code. Each call has a new shell, so cd and
-		variables do not carry over. git, curl, pip, npm and sudo are there. Long output is cut in the middle.`}, runCommand)
-	tool(server, &mcp.Tool{Name: "read_file", Annotations: reads, Description: `Read a text file, a part at a time if it is long, or look at a PNG, JPEG, GIF or WebP image.
-		Open other kinds of file with run_code.`}, readFile)
-	tool(server, &mcp.Tool{Name: "write_file", Annotations: &mcp.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)},
-		Description: "Create a text file, or replace all of one. Missing directories are made."}, writeFile)
-	tool(server, &mcp.Tool{Name: "list_files", Annotations: reads, Description: "List a directory, with the size of each file."}, listFiles)
+		JavaScript and TypeScript start at once, and have fs and fetch. Where the sandbox has their tools, these run as whole programs: ` + strings.Join(
+				programs,
+				", ",
+			) + ".",
+		},
+		runCode,
+	)
+	tool(
+		server,
+		&mcp.Tool{
+			Name: "run_command",
+			Description: `Run a line of bash in /workspace, and get its output and exit code. Each call has a new shell, so cd and
+		variables do not carry over. git, curl, pip, npm and sudo are there. Long output is cut in the middle.`,
+		},
+		runCommand,
+	)
+	tool(
+		server,
+		&mcp.Tool{
+			Name:        "read_file",
+			Annotations: reads,
+			Description: `Read a text file, a part at a time if it is long, or look at a PNG, JPEG, GIF or WebP image.
+		Open other kinds of file with run_code.`,
+		},
+		readFile,
+	)
+	tool(
+		server,
+		&mcp.Tool{
+			Name:        "write_file",
+			Annotations: &mcp.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)},
+			Description: "Create a text file, or replace all of one. Missing directories are made.",
+		},
+		writeFile,
+	)
+	tool(
+		server,
+		&mcp.Tool{Name: "list_files", Annotations: reads, Description: "List a directory, with the size of each file."},
+		listFiles,
+	)
 }
 
 func milliseconds(seconds int) (int, error) {
@@ -50,14 +86,23 @@ func runCode(ctx context.Context, s *session, in struct {
 	if err != nil {
 		return err
 	}
-	return s.do(ctx, op.Request{Kind: op.Run, Stream: true, Run: &sandbox.Run{Code: in.Code, Language: cmp.Or(in.Language, "python"), TimeoutMs: limit}}, nil, func(e op.Event) error {
-		if e.Output != nil {
-			a.print(*e.Output)
-		} else if e.Result != nil {
-			report(e.Result, a)
-		}
-		return nil
-	})
+	return s.do(
+		ctx,
+		op.Request{
+			Kind:   op.Run,
+			Stream: true,
+			Run:    &sandbox.Run{Code: in.Code, Language: cmp.Or(in.Language, "python"), TimeoutMs: limit},
+		},
+		nil,
+		func(e op.Event) error {
+			if e.Output != nil {
+				a.print(*e.Output)
+			} else if e.Result != nil {
+				report(e.Result, a)
+			}
+			return nil
+		},
+	)
 }
 
 func report(r *sandbox.Result, a *answer) {
@@ -99,8 +144,13 @@ func runCommand(ctx context.Context, s *session, in struct {
 	r := op.Request{Kind: op.Exec, Stream: true, Exec: &sandbox.Exec{Command: in.Command, TimeoutMs: int64(limit)}}
 	if err != nil {
 		return err
-	} else if in.Background {
-		r = op.Request{Kind: op.Spawn, Exec: &sandbox.Exec{Command: in.Command}, Background: sandbox.Background{NoInput: true}}
+	}
+	if in.Background {
+		r = op.Request{
+			Kind:       op.Spawn,
+			Exec:       &sandbox.Exec{Command: in.Command},
+			Background: sandbox.Background{NoInput: true},
+		}
 	}
 	return s.do(ctx, r, nil, func(e op.Event) error {
 		switch {
@@ -110,7 +160,9 @@ func runCommand(ctx context.Context, s *session, in struct {
 			a.say("Started, with pid %d.", e.Processes[0].PID)
 		case e.Exited == nil:
 		case e.Exited.TimedOut:
-			a.fail("the command was killed at its time limit; give a longer timeout_seconds, or run it in the background")
+			a.fail(
+				"the command was killed at its time limit; give a longer timeout_seconds, or run it in the background",
+			)
 		case e.Exited.ExitCode != 0:
 			a.say("%s", strings.TrimSpace(fmt.Sprintf("Exit code %d. %s", e.Exited.ExitCode, cut(e.Exited.Reason))))
 			a.failed = true

@@ -84,7 +84,10 @@ func New(registry *placement.Registry) *Answers {
 	return a
 }
 
-var errLost = sandbox.OutcomeUnknown.Errorf("a request with this Idempotency-Key was taken up, and its answer is lost or no longer kept; check its effect before repeating it under a new key")
+var errLost = sandbox.OutcomeUnknown.Errorf(
+	"a request with this Idempotency-Key was taken up, and its answer is lost or no longer kept; " +
+		"check its effect before repeating it under a new key",
+)
 
 // Do calls run unless the request's key has been used, and otherwise emits the answer
 // that was kept. Run must go on if its caller leaves, and its emit never fails.
@@ -100,7 +103,8 @@ func (a *Answers) Do(ctx context.Context, r op.Request, emit op.Emit, run func(o
 		if err == nil && held.Nonce == key.Nonce {
 			return a.execute(key, e, emit, run)
 		}
-		if a.finish(key, e, answer{Unstarted: true}); err != nil {
+		a.finish(key, e, answer{Unstarted: true})
+		if err != nil {
 			return err
 		}
 		if r.Stream { // for its heartbeats, while the first goes on
@@ -111,7 +115,8 @@ func (a *Answers) Do(ctx context.Context, r op.Request, emit op.Emit, run func(o
 		kept, err := a.fetch(ctx, held)
 		if err != nil {
 			return err
-		} else if !kept.Unstarted {
+		}
+		if !kept.Unstarted {
 			return kept.replay(r.Stream, emit)
 		}
 		time.Sleep(10 * time.Millisecond) // the key may not be free just yet
@@ -128,7 +133,8 @@ func (a *Answers) execute(key placement.Keyed, e *entry, emit op.Emit, run func(
 		} else if event.Result != nil || event.Exited != nil {
 			kept = answer{Result: event.Result, Exited: event.Exited}.clone()
 			stdout, stderr, cut := kept.output()
-			*stdout, *stderr, *cut = *stdout+printed.Stdout.String(), *stderr+printed.Stderr.String(), *cut || printed.Truncated
+			*stdout, *stderr, *cut = *stdout+printed.Stdout.String(), *stderr+printed.Stderr.String(), *cut ||
+				printed.Truncated
 		}
 		if gone == nil {
 			gone = emit(event)
@@ -157,7 +163,11 @@ func (a *Answers) begin(key placement.Keyed) (*entry, error) {
 	}
 	// Their callers may have left, so nothing else counts these.
 	if s := a.shelves[key.Namespace]; s.running >= limit {
-		return nil, sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", key.Namespace, limit)
+		return nil, sandbox.Overloaded.Errorf(
+			"namespace %q has its limit of %d requests in progress; try again, or raise maxRequests",
+			key.Namespace,
+			limit,
+		)
 	}
 	a.shelves[key.Namespace].running++
 	e := &entry{nonce: key.Nonce, done: make(chan struct{})}
@@ -166,11 +176,14 @@ func (a *Answers) begin(key placement.Keyed) (*entry, error) {
 }
 
 func (a *Answers) finish(key placement.Keyed, e *entry, kept answer) {
-	e.answer, e.at, e.size = kept, time.Now(), answerOverhead
+	e.answer = kept
+	e.at = time.Now()
+	e.size = answerOverhead
 	if r := kept.Exited; r != nil {
 		e.size += len(r.Stdout) + len(r.Stderr) + len(r.Reason)
 	} else if r := kept.Result; r != nil {
-		if e.size += len(r.Result) + len(r.Stdout) + len(r.Stderr) + len(r.Text); r.Error != nil {
+		e.size += len(r.Result) + len(r.Stdout) + len(r.Stderr) + len(r.Text)
+		if r.Error != nil {
 			e.size += len(r.Error.Message) + len(r.Error.Stack)
 		}
 		if r.Compile != nil {
@@ -254,7 +267,8 @@ func (kept answer) replay(stream bool, emit op.Emit) error {
 	if kept.Err != nil {
 		return kept.Err
 	}
-	kept, events := kept.clone(), []op.Event{}
+	kept = kept.clone()
+	events := []op.Event{}
 	if stdout, stderr, _ := kept.output(); stream {
 		for i, text := range []string{*stdout, *stderr} {
 			if text != "" {

@@ -26,7 +26,12 @@ func TestPastTheirLimitsTheOldestAnswersOfTheLargestNamespacesAreLost(t *testing
 	a := &Answers{entries: map[string]*entry{}, shelves: map[string]*shelf{}}
 	want := func(nonce string, wanted error) {
 		t.Helper()
-		if kept, err := a.await(t.Context(), "", nonce); !errors.Is(err, wanted) || err == nil && kept.Result.Stdout != mebibyte {
+		if kept, err := a.await(
+			t.Context(),
+			"",
+			nonce,
+		); !errors.Is(err, wanted) ||
+			err == nil && kept.Result.Stdout != mebibyte {
 			t.Errorf("%s: %v; want %v", nonce, err, wanted)
 		}
 	}

@@ -87,7 +87,35 @@ const (
 
 // Reads reports whether an operation changes nothing, and so can be repeated.
 func (k Kind) Reads() bool {
-	return slices.Contains([]Kind{Get, ReadFile, Stat, List, Export, Watch, KeepWatch, PollWatch, Contexts, Charts, Snapshots, Processes, Process, Logs, Wait, Ports, Wake, Turn, Metrics, Terminals, Frames, Follow, Recordings, Recording}, k)
+	return slices.Contains(
+		[]Kind{
+			Get,
+			ReadFile,
+			Stat,
+			List,
+			Export,
+			Watch,
+			KeepWatch,
+			PollWatch,
+			Contexts,
+			Charts,
+			Snapshots,
+			Processes,
+			Process,
+			Logs,
+			Wait,
+			Ports,
+			Wake,
+			Turn,
+			Metrics,
+			Terminals,
+			Frames,
+			Follow,
+			Recordings,
+			Recording,
+		},
+		k,
+	)
 }
 
 // Frees reports whether an operation only ends or removes something, so that a lack of room must not stop it.
@@ -100,12 +128,41 @@ func (k Kind) Frees() bool {
 
 // Creates reports whether an operation creates its sandbox on first use.
 func (r Request) Creates() bool {
-	return !r.Existing && slices.Contains([]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal}, r.Kind) && r.Pass.SandboxID == ""
+	return !r.Existing &&
+		slices.Contains(
+			[]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal},
+			r.Kind,
+		) &&
+		r.Pass.SandboxID == ""
 }
 
 // Wakes reports whether an operation needs its sandbox awake.
 func (k Kind) Wakes() bool {
-	return !slices.Contains([]Kind{Create, Get, Patch, Sleep, Delete, Move, Watch, KeepWatch, PollWatch, Interrupt, Charts, Snapshots, DropSnapshot, Expose, Unexpose, Ports, Metrics, Ticket, RevokeTickets}, k) && !k.AtDesk()
+	return !slices.Contains(
+		[]Kind{
+			Create,
+			Get,
+			Patch,
+			Sleep,
+			Delete,
+			Move,
+			Watch,
+			KeepWatch,
+			PollWatch,
+			Interrupt,
+			Charts,
+			Snapshots,
+			DropSnapshot,
+			Expose,
+			Unexpose,
+			Ports,
+			Metrics,
+			Ticket,
+			RevokeTickets,
+		},
+		k,
+	) &&
+		!k.AtDesk()
 }
 
 // AtDesk reports whether an operation needs no more than its sandbox's terminals, at least at first.
@@ -148,20 +205,23 @@ type Request struct {
 	Record  *placement.Record `json:"record,omitempty"`
 	Created bool              `json:"created,omitempty"`
 
-	Run    *sandbox.Run  `json:"run,omitempty"`
-	Stream bool          `json:"stream,omitempty"` // send a run's output as it comes
-	Patch  sandbox.Patch `json:"patch,omitzero"`   // also a fork's; for Create only its Set, and for RunOnce only that one's Network
+	Run    *sandbox.Run `json:"run,omitempty"`
+	Stream bool         `json:"stream,omitempty"` // send a run's output as it comes
+	// also a fork's; for Create only its Set, and for RunOnce only that one's Network
+	Patch sandbox.Patch `json:"patch,omitzero"`
 
 	Exec *sandbox.Exec `json:"exec,omitempty"`
-	// Background is for a Spawn, and its Terminal for a Resize. With Held, Logs miss nothing, and end only once the process's files are confirmed.
-	Background  sandbox.Background `json:"background,omitzero"`
-	Offset      int64              `json:"offset,omitempty"` // in a log
-	Signal      string             `json:"signal,omitempty"`
-	Close       bool               `json:"close,omitempty"` // a process's input, after the body, or a watch that is polled
-	Until       *Until             `json:"until,omitempty"`
-	ResetSystem bool               `json:"resetSystem,omitempty"`
-	Port        int                `json:"port,omitempty"`
-	Public      bool               `json:"public,omitempty"`
+	// Background is for a Spawn, and its Terminal for a Resize. With Held, Logs miss nothing, and end only once the
+	// process's files are confirmed.
+	Background sandbox.Background `json:"background,omitzero"`
+	Offset     int64              `json:"offset,omitempty"` // in a log
+	Signal     string             `json:"signal,omitempty"`
+	// a process's input, after the body, or a watch that is polled
+	Close       bool   `json:"close,omitempty"`
+	Until       *Until `json:"until,omitempty"`
+	ResetSystem bool   `json:"resetSystem,omitempty"`
+	Port        int    `json:"port,omitempty"`
+	Public      bool   `json:"public,omitempty"`
 	// Visitor limits a Dial to a port with a preview that admits them.
 	Visitor *sandbox.Visitor `json:"visitor,omitempty"`
 
@@ -224,7 +284,11 @@ func (r Request) Keyed() *placement.Keyed {
 		data, _ := json.Marshal(parts) // a request was JSON
 		return sha256.Sum256(data)
 	}
-	return &placement.Keyed{Namespace: r.Key.Namespace, Hash: hash(r.Key, r.IdempotencyKey), Request: hash(r.Kind, r.Run, r.Patch, r.Exec)}
+	return &placement.Keyed{
+		Namespace: r.Key.Namespace,
+		Hash:      hash(r.Key, r.IdempotencyKey),
+		Request:   hash(r.Kind, r.Run, r.Patch, r.Exec),
+	}
 }
 
 // An Event is part of an operation's answer.
@@ -240,7 +304,8 @@ type Event struct {
 	Exited    *sandbox.ExecResult `json:"exited,omitempty"`
 	Processes []sandbox.Process   `json:"processes,omitempty"`
 	Log       *sandbox.Log        `json:"log,omitempty"`
-	Line      string              `json:"line,omitempty"` // that a Wait found, the path that a Stat did, or a new watch's ID
+	// that a Wait found, the path that a Stat did, or a new watch's ID
+	Line string `json:"line,omitempty"`
 	// Ports are those of the sandbox with SandboxID.
 	Ports     []sandbox.Exposed       `json:"ports,omitempty"`
 	SandboxID string                  `json:"sandboxId,omitempty"`

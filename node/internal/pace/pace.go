@@ -62,14 +62,17 @@ func (w writer) Flush() {
 func Weigh(w http.ResponseWriter, r *http.Request, limit int64) (int64, error) {
 	if r.ContentLength > limit {
 		return 0, sandbox.TooLarge.Errorf("the request is over the limit of %d MiB", limit>>20)
-	} else if r.ContentLength >= 0 {
+	}
+	if r.ContentLength >= 0 {
 		return r.ContentLength, nil
 	}
 	rest := http.MaxBytesReader(w, r.Body, limit)
 	head, err := io.ReadAll(io.LimitReader(rest, small))
-	if r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(head), rest)); err != nil {
+	r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(head), rest))
+	if err != nil {
 		return 0, sandbox.Invalid.Errorf("the body was cut off, or stalled for %v", Stall)
-	} else if len(head) < small {
+	}
+	if len(head) < small {
 		return int64(len(head)), nil
 	}
 	return limit, nil
@@ -90,5 +93,8 @@ func Beating[T any](ctx context.Context, send func(T) error, heartbeat T) (_ fun
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	beats.Go(func() { sandbox.Every(ctx, Heartbeat, func() { one(heartbeat) }) })
-	return one, func() { cancel(); beats.Wait() }
+	return one, func() {
+		cancel()
+		beats.Wait()
+	}
 }

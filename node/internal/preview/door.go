@@ -54,12 +54,15 @@ func (d *door) takeToken(r *http.Request, label string) (token string, inQuery b
 		}
 	}
 	without := func(list, separator string) string {
-		return strings.Join(slices.DeleteFunc(strings.Split(list, separator), func(pair string) bool { return strings.HasPrefix(strings.TrimSpace(pair), tokenName+"=") }), separator)
+		return strings.Join(slices.DeleteFunc(strings.Split(list, separator), func(pair string) bool {
+			return strings.HasPrefix(strings.TrimSpace(pair), tokenName+"=")
+		}), separator)
 	}
 	cookies := strings.TrimSpace(without(strings.Join(r.Header.Values("Cookie"), "; "), ";"))
 	r.URL.RawQuery = without(r.URL.RawQuery, "&")
 	r.Header.Del(tokenHeader)
-	if r.Header.Del("Cookie"); cookies != "" {
+	r.Header.Del("Cookie")
+	if cookies != "" {
 		r.Header.Set("Cookie", cookies)
 	}
 	if i := slices.IndexFunc(tokens, func(token string) bool { return d.nonce(label, token) != "" }); i >= 0 {
@@ -71,9 +74,19 @@ func (d *door) takeToken(r *http.Request, label string) (token string, inQuery b
 func (d *door) serve(w http.ResponseWriter, r *http.Request, label string, port int, id string) {
 	token, inQuery := d.takeToken(r, label)
 	if inQuery {
-		cookie, place := &http.Cookie{Name: tokenName, Value: token, Path: "/", HttpOnly: true, Secure: d.base.Scheme == "https", SameSite: http.SameSiteLaxMode}, r.Header.Get("Sec-Fetch-Dest")
+		cookie := &http.Cookie{
+			Name:     tokenName,
+			Value:    token,
+			Path:     "/",
+			HttpOnly: true,
+			Secure:   d.base.Scheme == "https",
+			SameSite: http.SameSiteLaxMode,
+		}
+		place := r.Header.Get("Sec-Fetch-Dest")
 		if place == "iframe" { // the one kind that a browser keeps for a frame in another site
-			cookie.Secure, cookie.SameSite, cookie.Partitioned = true, http.SameSiteNoneMode, true
+			cookie.Secure = true
+			cookie.SameSite = http.SameSiteNoneMode
+			cookie.Partitioned = true
 		}
 		http.SetCookie(w, cookie)
 		// A page would otherwise keep the token in its address, and pass it on in links.
@@ -88,8 +101,20 @@ func (d *door) serve(w http.ResponseWriter, r *http.Request, label string, port 
 		return
 	}
 	visitor := service.CallerOf(auth.Principal{}, r)
-	visitor.ID, visitor.Namespace, visitor.Sandbox, visitor.Scopes = "preview", key.Namespace, key.Name, []string{auth.Run}
-	conn, err := d.service.Dial(r.Context(), visitor, op.Request{Kind: op.Dial, Key: key, Port: port, Visitor: &sandbox.Visitor{SandboxID: id, Nonce: d.nonce(label, token)}})
+	visitor.ID = "preview"
+	visitor.Namespace = key.Namespace
+	visitor.Sandbox = key.Name
+	visitor.Scopes = []string{auth.Run}
+	conn, err := d.service.Dial(
+		r.Context(),
+		visitor,
+		op.Request{
+			Kind:    op.Dial,
+			Key:     key,
+			Port:    port,
+			Visitor: &sandbox.Visitor{SandboxID: id, Nonce: d.nonce(label, token)},
+		},
+	)
 	if errors.Is(err, sandbox.SandboxNotFound) {
 		err = sandbox.ErrNoPreview // whose words have no name in them
 	}
@@ -103,14 +128,20 @@ func (d *door) serve(w http.ResponseWriter, r *http.Request, label string, port 
 
 // Proxy sends one request over a connection. Each has its own, so each is authorised, and an
 // idle browser keeps no sandbox awake.
-func (l *Links) Proxy(conn io.ReadWriteCloser, log *slog.Logger, refuse func(http.ResponseWriter, error)) *httputil.ReverseProxy {
+func (l *Links) Proxy(
+	conn io.ReadWriteCloser,
+	log *slog.Logger,
+	refuse func(http.ResponseWriter, error),
+) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{
 		Transport: &http.Transport{
 			DialContext:       func(context.Context, string, string) (net.Conn, error) { return untimed{conn}, nil },
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 256 << 10,
 		},
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", r.In.Host, r.In.URL.RawQuery
+			r.Out.URL.Scheme = "http"
+			r.Out.URL.Host = r.In.Host
+			r.Out.URL.RawQuery = r.In.URL.RawQuery
 			r.SetXForwarded()
 			r.Out.Header.Set("X-Forwarded-Proto", l.base.Scheme)
 		},

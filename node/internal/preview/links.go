@@ -31,8 +31,12 @@ func NewLinks(domain, secret string) (*Links, error) {
 		full = "https://" + full
 	}
 	base, err := url.Parse(strings.Replace(full, "://*.", "://", 1))
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.String() != base.Scheme+"://"+base.Host || !domainPattern.MatchString(base.Hostname()) {
-		return nil, fmt.Errorf("--preview-domain is %.80q; give one such as previews.example.com, or http://previews.test:7070", domain)
+	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.String() != base.Scheme+"://"+base.Host ||
+		!domainPattern.MatchString(base.Hostname()) {
+		return nil, fmt.Errorf(
+			"--preview-domain is %.80q; give one such as previews.example.com, or http://previews.test:7070",
+			domain,
+		)
 	}
 	return &Links{*base, []byte(secret)}, nil
 }
@@ -48,7 +52,11 @@ type Port struct {
 // Port describes one of the sandbox with an ID.
 func (l *Links) Port(id string, exposed sandbox.Exposed) Port {
 	label := fmt.Sprint(exposed.Port, "-", id)
-	p := Port{Port: exposed.Port, Public: exposed.Public, URL: fmt.Sprint(l.base.Scheme, "://", label, ".", l.base.Host, "/")}
+	p := Port{
+		Port:   exposed.Port,
+		Public: exposed.Public,
+		URL:    fmt.Sprint(l.base.Scheme, "://", label, ".", l.base.Host, "/"),
+	}
 	if !p.Public {
 		p.Token = l.token(label, exposed.Nonce)
 		p.URL += "?" + tokenName + "=" + p.Token

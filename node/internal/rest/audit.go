@@ -29,7 +29,12 @@ func (d *door) auditRoutes() {
 		}) (*answer[audit.Page], error) {
 			return answering(d.Events(ctx, caller(ctx), in.Namespace, in.Sandbox, in.Cursor, in.Limit))
 		})
-	register(d, route{"GET", "/v1/audit/export", "exportAuditEvents", "Export events as they are stored, oldest first"}, d.export, gives(binary(jsonLines)))
+	register(
+		d,
+		route{"GET", "/v1/audit/export", "exportAuditEvents", "Export events as they are stored, oldest first"},
+		d.export,
+		gives(binary(jsonLines)),
+	)
 	register(d, route{"GET", "/v1/usage", "getNamespaceUsage", "Show what a namespace has used, on every node"},
 		func(ctx context.Context, in *InNamespace) (*answer[service.Metered], error) {
 			return answering(d.Metered(ctx, caller(ctx), in.Namespace, ""))
@@ -46,20 +51,25 @@ func (d *door) export(_ context.Context, in *struct {
 		ctx, release := sandbox.Within(x.ctx, d.closing)
 		defer release()
 		last := time.Now()
-		return d.Export(ctx, caller(ctx), service.Extract{Namespace: in.Namespace, Sandbox: in.Sandbox, Since: in.Since, Follow: in.Follow}, func(lines []byte) error {
-			if !x.started {
-				x.w.Header().Set("X-Accel-Buffering", "no")
-				x.start(http.StatusOK, jsonLines)
-			} else if len(lines) == 0 && time.Since(last) < pace.Heartbeat {
-				return nil
-			} else if len(lines) == 0 {
-				lines = []byte("\n")
-			}
-			if _, err := x.Write(lines); err != nil {
-				return err
-			}
-			last = time.Now()
-			return x.control.Flush()
-		})
+		return d.Export(
+			ctx,
+			caller(ctx),
+			service.Extract{Namespace: in.Namespace, Sandbox: in.Sandbox, Since: in.Since, Follow: in.Follow},
+			func(lines []byte) error {
+				if !x.started {
+					x.w.Header().Set("X-Accel-Buffering", "no")
+					x.start(http.StatusOK, jsonLines)
+				} else if len(lines) == 0 && time.Since(last) < pace.Heartbeat {
+					return nil
+				} else if len(lines) == 0 {
+					lines = []byte("\n")
+				}
+				if _, err := x.Write(lines); err != nil {
+					return err
+				}
+				last = time.Now()
+				return x.control.Flush()
+			},
+		)
 	})
 }

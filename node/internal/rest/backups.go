@@ -20,20 +20,48 @@ type Rotated struct {
 
 func (d *door) backupRoutes() {
 	const path = "/v1/cluster/backup"
-	register(d, route{"GET", path, "takeBackup", "Download every sandbox, setting and log, while the cluster serves"}, d.backup, gives(binary(octets)))
-	register(d, route{"PUT", path, "restoreBackup", "Fill an empty cluster from a backup, or from several that follow each other. It stops at any damage, and must then be repeated with an intact copy"}, d.restore, gives(content[backup.Summary](d, "application/json")))
+	register(
+		d,
+		route{"GET", path, "takeBackup", "Download every sandbox, setting and log, while the cluster serves"},
+		d.backup,
+		gives(binary(octets)),
+	)
+	register(
+		d,
+		route{
+			"PUT",
+			path,
+			"restoreBackup",
+			"Fill an empty cluster from a backup, or from several that follow each other. " +
+				"It stops at any damage, and must then be repeated with an intact copy",
+		},
+		d.restore,
+		gives(content[backup.Summary](d, "application/json")),
+	)
 	d.takes(path, octets)
-	register(d, route{"POST", "/v1/cluster/fsck", "fsck", "Read every copy of every file, and repair what another copy allows"},
+	register(
+		d,
+		route{"POST", "/v1/cluster/fsck", "fsck", "Read every copy of every file, and repair what another copy allows"},
 		func(context.Context, *struct{}) (*huma.StreamResponse, error) {
 			return logged(func(ctx context.Context, started func() error, _ func(sandbox.Output) error) (any, error) {
 				return d.Fsck(ctx, caller(ctx), started)
 			})
-		}, streams[backups.Report](d))
-	register(d, route{"POST", "/v1/cluster/rotate-root", "rotateRoot", "Make a new root for secrets and identities, and seal every secret under it"},
+		},
+		streams[backups.Report](d),
+	)
+	register(
+		d,
+		route{
+			"POST",
+			"/v1/cluster/rotate-root",
+			"rotateRoot",
+			"Make a new root for secrets and identities, and seal every secret under it",
+		},
 		func(ctx context.Context, _ *struct{}) (*answer[Rotated], error) {
 			secrets, err := d.RotateRoot(ctx, caller(ctx))
 			return answering(Rotated{secrets}, err)
-		})
+		},
+	)
 }
 
 func (d *door) backup(_ context.Context, in *struct {

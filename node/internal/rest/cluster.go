@@ -18,19 +18,25 @@ func (d *door) clusterRoutes() {
 		})
 
 	const node = "/v1/cluster/nodes/{node}"
-	register(d, route{"POST", node + "/drain", "drainNode", "Start to hand a node's sandboxes, files and vote to other nodes"},
+	register(
+		d,
+		route{"POST", node + "/drain", "drainNode", "Start to hand a node's sandboxes, files and vote to other nodes"},
 		func(ctx context.Context, in *AtNode) (*struct{}, error) {
 			return nil, d.Drain(ctx, caller(ctx), in.Node, false)
-		})
+		},
+	)
 	register(d, route{"POST", node + "/resume", "resumeNode", "End a drain, so that the node takes sandboxes again"},
 		func(ctx context.Context, in *AtNode) (*struct{}, error) {
 			return nil, d.Drain(ctx, caller(ctx), in.Node, true)
 		})
-	register(d, route{"DELETE", node, "removeNode", "Forget a node that is down or drained. If it is running, it stops"},
+	register(
+		d,
+		route{"DELETE", node, "removeNode", "Forget a node that is down or drained. If it is running, it stops"},
 		func(ctx context.Context, in *struct {
 			AtNode
 			Force bool `query:"force" doc:"Even if files or logs would be lost"`
 		}) (*struct{}, error) {
 			return nil, d.Remove(ctx, caller(ctx), in.Node, in.Force)
-		})
+		},
+	)
 }

@@ -31,7 +31,9 @@ func (d *door) contextRoutes() {
 		func(context.Context, *struct{}) (*answer[LanguageList], error) {
 			return answering(LanguageList{d.Languages}, nil)
 		})
-	register(d, route{"POST", sandboxPath + "/interrupt", "interrupt", "Cancel the runs that are in progress in a context"},
+	register(
+		d,
+		route{"POST", sandboxPath + "/interrupt", "interrupt", "Cancel the runs that are in progress in a context"},
 		func(ctx context.Context, in *struct {
 			Named
 			Body *InterruptRequest
@@ -41,13 +43,16 @@ func (d *door) contextRoutes() {
 				r.Name = in.Body.Context
 			}
 			return d.noContent(ctx, r)
-		})
+		},
+	)
 	register(d, route{"GET", sandboxPath + "/contexts", "listContexts", "List the sets of variables in a sandbox's VM"},
 		func(ctx context.Context, in *Named) (*answer[ContextList], error) {
 			e, err := d.one(ctx, in.request(op.Contexts))
 			return answering(ContextList{listed(e.Contexts)}, err)
 		})
-	register(d, route{"DELETE", sandboxPath + "/contexts/{context}", "deleteContext", "Drop a context's variables in the VM"},
+	register(
+		d,
+		route{"DELETE", sandboxPath + "/contexts/{context}", "deleteContext", "Drop a context's variables in the VM"},
 		func(ctx context.Context, in *struct {
 			Named
 			Context string `path:"context" maxLength:"64"`
@@ -55,8 +60,16 @@ func (d *door) contextRoutes() {
 			r := in.request(op.DropContext)
 			r.Name = in.Context
 			return d.noContent(ctx, r)
-		})
-	register(d, route{"GET", sandboxPath + "/charts", "listCharts", "Show the latest images that a sandbox's runs made, without waking it"},
+		},
+	)
+	register(
+		d,
+		route{
+			"GET",
+			sandboxPath + "/charts",
+			"listCharts",
+			"Show the latest images that a sandbox's runs made, without waking it",
+		},
 		func(ctx context.Context, in *struct {
 			Named
 			After string `query:"after" maxLength:"32" doc:"An id: only later ones"`
@@ -65,5 +78,6 @@ func (d *door) contextRoutes() {
 			r.After = in.After
 			e, err := d.one(ctx, r)
 			return answering(ChartList{listed(e.Charts)}, err)
-		})
+		},
+	)
 }

@@ -50,6 +50,8 @@ func (d *door) egressRoutes() {
 		})
 	register(d, route{"POST", "/v1/policy/scan", "scanCode", "Scan code, without running it"},
 		func(ctx context.Context, in *struct{ Body ScanRequest }) (*answer[service.Scan], error) {
-			return answering(d.Scan(ctx, caller(ctx), sandbox.Source{Name: "code", Language: in.Body.Language, Code: in.Body.Code}))
+			return answering(
+				d.Scan(ctx, caller(ctx), sandbox.Source{Name: "code", Language: in.Body.Language, Code: in.Body.Code}),
+			)
 		}, runSized)
 }

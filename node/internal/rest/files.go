@@ -62,10 +62,21 @@ func (d *door) takes(path, mediaType string) {
 
 func (d *door) fileRoutes() {
 	const files, archive = sandboxPath + "/files", sandboxPath + "/archive"
-	register(d, route{"GET", files, "readFile", "Read a file, or one range of it"}, d.readFile, gives(binary("application/octet-stream")), func(o *huma.Operation) {
-		o.Responses["206"] = &huma.Response{Description: "A range", Content: binary("application/octet-stream")}
-	})
-	register(d, route{"PUT", files, "writeFile", "Replace a file at once, making its parents"}, d.writeFile, status(http.StatusNoContent))
+	register(
+		d,
+		route{"GET", files, "readFile", "Read a file, or one range of it"},
+		d.readFile,
+		gives(binary("application/octet-stream")),
+		func(o *huma.Operation) {
+			o.Responses["206"] = &huma.Response{Description: "A range", Content: binary("application/octet-stream")}
+		},
+	)
+	register(
+		d,
+		route{"PUT", files, "writeFile", "Replace a file at once, making its parents"},
+		d.writeFile,
+		status(http.StatusNoContent),
+	)
 	d.takes(files, "application/octet-stream")
 	register(d, route{"DELETE", files, "deleteFile", "Delete a file, a link or a directory"},
 		func(ctx context.Context, in *struct {
@@ -89,15 +100,24 @@ func (d *door) fileRoutes() {
 			}
 			return answering(e.Entries[0], nil)
 		})
-	register(d, route{"POST", sandboxPath + "/rename", "renameFile", "Move a file, a link or a directory, replacing a file that is there"},
+	register(
+		d,
+		route{
+			"POST",
+			sandboxPath + "/rename",
+			"renameFile",
+			"Move a file, a link or a directory, replacing a file that is there",
+		},
 		func(ctx context.Context, in *struct {
 			Named
 			Body RenameRequest
 		}) (*struct{}, error) {
 			r := in.request(op.Rename)
-			r.Path, r.Name = in.Body.From, in.Body.To
+			r.Path = in.Body.From
+			r.Name = in.Body.To
 			return d.noContent(ctx, r)
-		})
+		},
+	)
 
 	register(d, route{"GET", sandboxPath + "/dir", "listDir", "List a directory"}, d.listDir)
 	register(d, route{"PUT", sandboxPath + "/dir", "makeDir", "Make a directory and its parents"},
@@ -105,14 +125,24 @@ func (d *door) fileRoutes() {
 			return d.noContent(ctx, in.request(op.Mkdir))
 		})
 
-	register(d, route{"GET", archive, "readArchive", "Download a directory's content, or a file, as tar"}, d.readArchive, gives(binary("application/x-tar")))
+	register(
+		d,
+		route{"GET", archive, "readArchive", "Download a directory's content, or a file, as tar"},
+		d.readArchive,
+		gives(binary("application/x-tar")),
+	)
 	register(d, route{"PUT", archive, "writeArchive", "Unpack a tar or tar.gz into a directory: all of it, or nothing"},
 		func(_ context.Context, in *AtDir) (*huma.StreamResponse, error) {
 			return d.upload(in.request(op.Import))
 		}, status(http.StatusNoContent))
 	d.takes(archive, "application/x-tar")
 
-	register(d, route{"GET", sandboxPath + "/watch", "watch", "Stream changes at and below a path"}, d.watch, gives(content[sandbox.Change](d, "text/event-stream")))
+	register(
+		d,
+		route{"GET", sandboxPath + "/watch", "watch", "Stream changes at and below a path"},
+		d.watch,
+		gives(content[sandbox.Change](d, "text/event-stream")),
+	)
 }
 
 func (d *door) readFile(_ context.Context, in *struct {
@@ -121,7 +151,8 @@ func (d *door) readFile(_ context.Context, in *struct {
 	IfRange string `header:"If-Range"`
 }) (*huma.StreamResponse, error) {
 	r := in.request(op.ReadFile)
-	r.Range, r.IfRange = in.Range, in.IfRange
+	r.Range = in.Range
+	r.IfRange = in.IfRange
 	return raw(func(x *exchange) error {
 		r.HeadOnly = x.r.Method == http.MethodHead
 		var file *op.File
@@ -131,7 +162,10 @@ func (d *door) readFile(_ context.Context, in *struct {
 			status := http.StatusOK
 			if file.Partial {
 				status = http.StatusPartialContent
-				header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", file.Offset, file.Offset+file.Length-1, file.Info.Size))
+				header.Set(
+					"Content-Range",
+					fmt.Sprintf("bytes %d-%d/%d", file.Offset, file.Offset+file.Length-1, file.Info.Size),
+				)
 			}
 			header.Set("ETag", file.ETag)
 			header.Set("Accept-Ranges", "bytes")

@@ -17,9 +17,24 @@ func (d *door) identityRoutes(mux *http.ServeMux) {
 	}
 	mux.HandleFunc("GET /.well-known/openid-configuration", func(w http.ResponseWriter, _ *http.Request) {
 		publish(w, map[string]any{
-			"issuer": d.Gate.Issuer(), "jwks_uri": d.Gate.Issuer() + keysPath,
-			"response_types_supported": []string{"id_token"}, "subject_types_supported": []string{"public"}, "id_token_signing_alg_values_supported": []any{keys.Algorithm},
-			"claims_supported": []string{"iss", "sub", "aud", "iat", "exp", "jti", "namespace", "sandbox", "sandboxId"},
+			"issuer":   d.Gate.Issuer(),
+			"jwks_uri": d.Gate.Issuer() + keysPath,
+			"response_types_supported": []string{
+				"id_token",
+			},
+			"subject_types_supported":               []string{"public"},
+			"id_token_signing_alg_values_supported": []any{keys.Algorithm},
+			"claims_supported": []string{
+				"iss",
+				"sub",
+				"aud",
+				"iat",
+				"exp",
+				"jti",
+				"namespace",
+				"sandbox",
+				"sandboxId",
+			},
 		})
 	})
 	mux.HandleFunc("GET "+keysPath, func(w http.ResponseWriter, r *http.Request) {

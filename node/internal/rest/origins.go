@@ -22,9 +22,15 @@ func ParseOrigins(given []string) (all Origins, _ error) {
 		case origin == "":
 			continue
 		case origin == "*":
-		case err != nil || u.Scheme == "" || u.Hostname() == "" || origin != u.Scheme+"://"+u.Host || strings.Contains(origin, "*"):
-			return nil, fmt.Errorf("--allow-origin has %.80q; give origins such as https://app.example.com or http://localhost:3000, or * for all", text)
-		case u.Scheme == "http" && u.Port() == "80" || u.Scheme == "https" && u.Port() == "443": // which a browser leaves out
+		case err != nil || u.Scheme == "" || u.Hostname() == "" || origin != u.Scheme+"://"+u.Host ||
+			strings.Contains(origin, "*"):
+			return nil, fmt.Errorf(
+				"--allow-origin has %.80q; give origins such as https://app.example.com or http://localhost:3000, "+
+					"or * for all",
+				text,
+			)
+			// which a browser leaves out
+		case u.Scheme == "http" && u.Port() == "80" || u.Scheme == "https" && u.Port() == "443":
 			origin = strings.TrimSuffix(origin, ":"+u.Port())
 		}
 		all = append(all, origin)
@@ -39,7 +45,8 @@ func (o Origins) allow(origin string) bool {
 // Share lets their pages use every door behind it.
 func (o Origins) Share(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("X-Content-Type-Options", "nosniff"); !o.share(w, r) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if !o.share(w, r) {
 			next.ServeHTTP(w, r)
 		}
 	})
@@ -47,7 +54,8 @@ func (o Origins) Share(next http.Handler) http.Handler {
 
 // share tells a browser that a page may read the answer. It reports whether that is all that was asked.
 func (o Origins) share(w http.ResponseWriter, r *http.Request) (answered bool) {
-	header, origin := w.Header(), r.Header.Get("Origin")
+	header := w.Header()
+	origin := r.Header.Get("Origin")
 	if len(o) > 0 {
 		header.Set("Vary", "Origin")
 	}

@@ -62,7 +62,8 @@ func (d *door) portRoutes() {
 			list, err := d.ports(ctx, r)
 			if err != nil {
 				return nil, err
-			} else if len(list) == 0 {
+			}
+			if len(list) == 0 {
 				return nil, sandbox.ErrNoPreview // it was taken away at once
 			}
 			return answering(list[0], nil)
@@ -76,10 +77,15 @@ func (d *door) portRoutes() {
 			list, err := d.ports(ctx, in.request(op.Ports))
 			return answering(PortList{list}, err)
 		})
-	register(d, route{"GET", one + "/tunnel", "tunnel", "Open a TCP connection to any port, as a WebSocket"}, d.tunnel, func(o *huma.Operation) {
-		o.DefaultStatus = http.StatusSwitchingProtocols
-		o.Description = "Binary messages are the bytes. A text message from the client ends what it sends."
-	})
+	register(
+		d,
+		route{"GET", one + "/tunnel", "tunnel", "Open a TCP connection to any port, as a WebSocket"},
+		d.tunnel,
+		func(o *huma.Operation) {
+			o.DefaultStatus = http.StatusSwitchingProtocols
+			o.Description = "Binary messages are the bytes. A text message from the client ends what it sends."
+		},
+	)
 }
 
 func (d *door) tunnel(_ context.Context, in *AtPort) (*huma.StreamResponse, error) {

@@ -19,12 +19,16 @@ func (d *door) probeRoutes(mux *http.ServeMux, stopping context.Context) {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if stopping.Err() != nil || !d.Registry.Serving() {
-			WriteProblem(w, sandbox.Unavailable.Errorf("the node is starting, draining or shutting down, or cannot reach a quorum"))
+			WriteProblem(
+				w,
+				sandbox.Unavailable.Errorf("the node is starting, draining or shutting down, or cannot reach a quorum"),
+			)
 			return
 		}
 		io.WriteString(w, "ok\n")
 	})
-	for name, serve := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace} {
+	for name, serve := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile,
+		"trace": pprof.Trace} {
 		mux.HandleFunc("GET /debug/pprof/"+name, func(w http.ResponseWriter, r *http.Request) {
 			principal, err := d.Tokens.Authenticate(r.Context(), auth.Bearer(r.Header))
 			if err := cmp.Or(err, principal.May(auth.Admin, "")); err != nil {

@@ -65,7 +65,12 @@ func noRoute(w http.ResponseWriter, r *http.Request, fallback http.Handler) {
 		WriteProblem(w, sandbox.MethodNotAllowed.Errorf("this route takes %s", allowed))
 		return
 	}
-	WriteProblem(w, sandbox.NotFound.Errorf("there is no such route; see /v1/openapi.json, and percent-encode any slash in a sandbox's name"))
+	WriteProblem(
+		w,
+		sandbox.NotFound.Errorf(
+			"there is no such route; see /v1/openapi.json, and percent-encode any slash in a sandbox's name",
+		),
+	)
 }
 
 // Huma reports the requests that it refuses through this package-level hook.

@@ -73,7 +73,8 @@ func (d *door) processRoutes() {
 			Body ProcessRequest
 		}) (*answer[Awaited], error) {
 			r := in.request(op.Spawn)
-			r.Exec, r.Background.KeepAwake = &in.Body.Exec, in.Body.KeepAwake
+			r.Exec = &in.Body.Exec
+			r.Background.KeepAwake = in.Body.KeepAwake
 			return d.process(ctx, r)
 		}, status(http.StatusCreated))
 	register(d, route{"GET", all, "listProcesses", "List the commands that were started in the background"},
@@ -85,7 +86,14 @@ func (d *door) processRoutes() {
 		func(ctx context.Context, in *AtProcess) (*answer[Awaited], error) {
 			return d.process(ctx, in.request(op.Process))
 		})
-	register(d, route{"POST", one + "/wait", "waitForProcess", "Wait for a process to exit, to print a line, or for a port to open"},
+	register(
+		d,
+		route{
+			"POST",
+			one + "/wait",
+			"waitForProcess",
+			"Wait for a process to exit, to print a line, or for a port to open",
+		},
 		func(ctx context.Context, in *struct {
 			AtProcess
 			Body op.Until
@@ -93,25 +101,40 @@ func (d *door) processRoutes() {
 			r := in.request(op.Wait)
 			r.Until = &in.Body
 			return d.process(ctx, r)
-		})
+		},
+	)
 	register(d, route{"POST", one + "/signal", "signalProcess", "Send a signal to a process and its group"},
 		func(ctx context.Context, in *struct {
 			AtProcess
 			Body *SignalRequest
 		}) (*struct{}, error) {
 			r := in.request(op.Signal)
-			if r.Signal = "SIGTERM"; in.Body != nil && in.Body.Signal != "" {
+			r.Signal = "SIGTERM"
+			if in.Body != nil && in.Body.Signal != "" {
 				r.Signal = "SIG" + strings.TrimPrefix(strings.ToUpper(in.Body.Signal), "SIG")
 			}
 			return d.noContent(ctx, r)
 		})
-	register(d, route{"POST", one + "/stdin", "writeStdin", "Give a process the body as input"}, d.writeStdin, status(http.StatusNoContent))
-	d.api.OpenAPI().Paths[one+"/stdin"].Post.RequestBody = &huma.RequestBody{Content: binary("application/octet-stream")}
-	register(d, route{"GET", one + "/logs", "getLogs", "Read a process's output from an offset on"}, d.logs, func(o *huma.Operation) {
-		o.Description = "With Accept: text/event-stream it follows the process: stdout and stderr events, each a LogChunk, and then one exit or error event."
-		o.Responses["200"] = &huma.Response{Description: "OK", Content: content[Logs](d, "application/json")}
-		o.Responses["200"].Content["text/event-stream"] = content[LogChunk](d, "")[""]
-	})
+	register(
+		d,
+		route{"POST", one + "/stdin", "writeStdin", "Give a process the body as input"},
+		d.writeStdin,
+		status(http.StatusNoContent),
+	)
+	d.api.OpenAPI().Paths[one+"/stdin"].Post.RequestBody = &huma.RequestBody{
+		Content: binary("application/octet-stream"),
+	}
+	register(
+		d,
+		route{"GET", one + "/logs", "getLogs", "Read a process's output from an offset on"},
+		d.logs,
+		func(o *huma.Operation) {
+			o.Description = "With Accept: text/event-stream it follows the process: stdout and stderr events, " +
+				"each a LogChunk, and then one exit or error event."
+			o.Responses["200"] = &huma.Response{Description: "OK", Content: content[Logs](d, "application/json")}
+			o.Responses["200"].Content["text/event-stream"] = content[LogChunk](d, "")[""]
+		},
+	)
 }
 
 func (d *door) writeStdin(_ context.Context, in *struct {
@@ -120,7 +143,8 @@ func (d *door) writeStdin(_ context.Context, in *struct {
 }) (*huma.StreamResponse, error) {
 	return raw(func(x *exchange) error {
 		r := in.request(op.Stdin)
-		r.Close, r.Duplex = in.Close, x.r.ContentLength < 0 // so that another node passes it on as it comes
+		r.Close = in.Close
+		r.Duplex = x.r.ContentLength < 0 // so that another node passes it on as it comes
 		err := d.Do(x.ctx, caller(x.ctx), r, x, func(op.Event) error { return nil })
 		if err == nil {
 			x.w.WriteHeader(http.StatusNoContent)
@@ -135,7 +159,8 @@ func (d *door) logs(_ context.Context, in *struct {
 }) (*huma.StreamResponse, error) {
 	return raw(func(x *exchange) error {
 		r := in.request(op.Logs)
-		if r.Offset, r.Stream = in.Offset, x.wantsEvents(); r.Stream {
+		r.Offset, r.Stream = in.Offset, x.wantsEvents()
+		if r.Stream {
 			return d.followLogs(x, r)
 		}
 		var all *Logs
@@ -145,7 +170,8 @@ func (d *door) logs(_ context.Context, in *struct {
 			} else if e.Log.Offset != all.NextOffset { // the next request will show the gap
 				return nil
 			}
-			all.NextOffset, all.Process = e.Log.End(), e.Log.Process
+			all.NextOffset = e.Log.End()
+			all.Process = e.Log.Process
 			var streams [2]strings.Builder
 			for _, output := range e.Log.Outputs {
 				if output.Stderr {

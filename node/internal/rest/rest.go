@@ -168,7 +168,8 @@ func checkURL(u *url.URL) error {
 	}
 	// The mux cannot match a segment that is one slash. No name has a NUL.
 	if rest, ok := strings.CutPrefix(strings.Replace(u.EscapedPath(), "%2f", "%2F", 1)+"/", "/v1/sandboxes/%2F/"); ok {
-		u.Path, u.RawPath = strings.TrimSuffix("/v1/sandboxes/"+slashName+"/"+rest, "/"), ""
+		u.Path = strings.TrimSuffix("/v1/sandboxes/"+slashName+"/"+rest, "/")
+		u.RawPath = ""
 	} else if strings.Contains(u.Path, slashName) {
 		return sandbox.Invalid.Errorf("a name must be UTF-8 without control characters")
 	}
@@ -184,7 +185,11 @@ type Named struct {
 }
 
 func (n Named) request(kind op.Kind) op.Request {
-	return op.Request{Kind: kind, Key: sandbox.Key{Name: strings.Replace(n.Name, slashName, "/", 1)}, Existing: n.Existing}
+	return op.Request{
+		Kind:     kind,
+		Key:      sandbox.Key{Name: strings.Replace(n.Name, slashName, "/", 1)},
+		Existing: n.Existing,
+	}
 }
 
 // Keyed is the part of a request that makes it safe to repeat.
@@ -198,11 +203,21 @@ type route struct {
 }
 
 // register adds a handler whose errors become problems.
-func register[I, O any](d *door, r route, handle func(context.Context, *I) (*O, error), adjust ...func(*huma.Operation)) {
+func register[I, O any](
+	d *door,
+	r route,
+	handle func(context.Context, *I) (*O, error),
+	adjust ...func(*huma.Operation),
+) {
 	operation := huma.Operation{
-		Method: r.method, Path: r.path, OperationID: r.id, Summary: r.summary,
+		Method:          r.method,
+		Path:            r.path,
+		OperationID:     r.id,
+		Summary:         r.summary,
 		BodyReadTimeout: time.Minute,
-		Responses:       map[string]*huma.Response{"default": {Description: "A problem", Content: content[Problem](d, "application/problem+json")}},
+		Responses: map[string]*huma.Response{
+			"default": {Description: "A problem", Content: content[Problem](d, "application/problem+json")},
+		},
 	}
 	for _, change := range adjust {
 		change(&operation)
@@ -226,7 +241,8 @@ const maxBodyBytes = 1 << 20
 // holding refuses a JSON body, before it is read, if there is no room for it.
 func (d *door) holding(hc huma.Context, next func(huma.Context)) {
 	r, w := humago.Unwrap(hc)
-	size, limit := r.ContentLength, hc.Operation().MaxBodyBytes
+	size := r.ContentLength
+	limit := hc.Operation().MaxBodyBytes
 	if size < 0 || size > limit {
 		size = limit
 	}
@@ -236,7 +252,9 @@ func (d *door) holding(hc huma.Context, next func(huma.Context)) {
 }
 
 func content[T any](d *door, mediaType string) map[string]*huma.MediaType {
-	return map[string]*huma.MediaType{mediaType: {Schema: d.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[T](), true, "")}}
+	return map[string]*huma.MediaType{
+		mediaType: {Schema: d.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[T](), true, "")},
+	}
 }
 
 func status(code int) func(*huma.Operation) {
@@ -253,6 +271,9 @@ func listed[T any](items []T) []T { return append([]T{}, items...) }
 
 // one carries out a request that has at most one event.
 func (d *door) one(ctx context.Context, r op.Request) (event op.Event, err error) {
-	err = d.Do(ctx, caller(ctx), r, nil, func(e op.Event) error { event = e; return nil })
+	err = d.Do(ctx, caller(ctx), r, nil, func(e op.Event) error {
+		event = e
+		return nil
+	})
 	return event, err
 }

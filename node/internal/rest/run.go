@@ -29,8 +29,12 @@ func streams[T any](d *door) func(*huma.Operation) {
 	return func(o *huma.Operation) {
 		runSized(o)
 		o.Middlewares = huma.Middlewares{d.shedding}
-		o.Description = "With Accept: text/event-stream the answer is stdout and stderr events, each a Chunk, and then one result or error event."
-		o.Responses["200"] = &huma.Response{Description: "It ended, well or not", Content: content[T](d, "application/json")}
+		o.Description = "With Accept: text/event-stream the answer is stdout and stderr events, each a Chunk, " +
+			"and then one result or error event."
+		o.Responses["200"] = &huma.Response{
+			Description: "It ended, well or not",
+			Content:     content[T](d, "application/json"),
+		}
 		o.Responses["200"].Content["text/event-stream"] = content[Chunk](d, "")[""]
 	}
 }
@@ -46,7 +50,9 @@ func (d *door) shedding(hc huma.Context, next func(huma.Context)) {
 }
 
 func (d *door) runRoutes() {
-	register(d, route{"POST", sandboxPath + "/exec", "exec", "Run a command in a sandbox's VM, which is started if need be"},
+	register(
+		d,
+		route{"POST", sandboxPath + "/exec", "exec", "Run a command in a sandbox's VM, which is started if need be"},
 		func(_ context.Context, in *struct {
 			Named
 			Keyed
@@ -55,22 +61,32 @@ func (d *door) runRoutes() {
 			r := in.request(op.Exec)
 			r.Exec = &in.Body
 			return d.run(r, in.Keyed, nil)
-		}, streams[sandbox.ExecResult](d))
+		},
+		streams[sandbox.ExecResult](d),
+	)
 	register(d, route{"POST", "/v1/run", "runOnce", "Run code in a fresh isolate that is then thrown away"},
 		func(_ context.Context, in *struct {
 			Keyed
 			Body OneShot
 		}) (*huma.StreamResponse, error) {
-			return d.run(op.Request{Kind: op.RunOnce, Patch: sandbox.Patch{Set: sandbox.Spec{Network: in.Body.Network}}}, in.Keyed, &in.Body.Run)
+			return d.run(
+				op.Request{Kind: op.RunOnce, Patch: sandbox.Patch{Set: sandbox.Spec{Network: in.Body.Network}}},
+				in.Keyed,
+				&in.Body.Run,
+			)
 		}, streams[sandbox.Result](d))
-	register(d, route{"POST", sandboxPath + "/run", "run", "Run code in a sandbox, which keeps its variables and files"},
+	register(
+		d,
+		route{"POST", sandboxPath + "/run", "run", "Run code in a sandbox, which keeps its variables and files"},
 		func(_ context.Context, in *struct {
 			Named
 			Keyed
 			Body sandbox.Run
 		}) (*huma.StreamResponse, error) {
 			return d.run(in.request(op.Run), in.Keyed, &in.Body)
-		}, streams[sandbox.Result](d))
+		},
+		streams[sandbox.Result](d),
+	)
 }
 
 func (d *door) run(r op.Request, keyed Keyed, run *sandbox.Run) (*huma.StreamResponse, error) {

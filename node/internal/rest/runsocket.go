@@ -26,17 +26,39 @@ func (d *door) runSocketRoutes() {
 	content[sandbox.Return](d, "") // so that no request adds it to the schemas
 	describe := func(o *huma.Operation) {
 		o.DefaultStatus = http.StatusSwitchingProtocols
-		o.Description = "Messages are JSON. The client sends the run, and then {id, result} or {id, error} for each call. " +
+		o.Description = "Messages are JSON. The client sends the run, and then {id, result} or {id, " +
+			"error} for each call. " +
 			"The server sends those of type stdout, stderr and call, and last one of type result or error."
 	}
-	register(d, route{"GET", "/v1/run", "runOnceWithBindings", "Run code in a fresh isolate, as a WebSocket that carries its calls of bindings"},
+	register(
+		d,
+		route{
+			"GET",
+			"/v1/run",
+			"runOnceWithBindings",
+			"Run code in a fresh isolate, as a WebSocket that carries its calls of bindings",
+		},
 		func(context.Context, *struct{}) (*huma.StreamResponse, error) {
-			return runOverSocket(d, op.Request{Kind: op.RunOnce}, func(r *op.Request, once *OneShot) { r.Run, r.Patch.Set.Network = &once.Run, once.Network })
-		}, describe)
-	register(d, route{"GET", sandboxPath + "/run", "runWithBindings", "Run code in a sandbox, as a WebSocket that carries its calls of bindings"},
+			return runOverSocket(d, op.Request{Kind: op.RunOnce}, func(r *op.Request, once *OneShot) {
+				r.Run = &once.Run
+				r.Patch.Set.Network = once.Network
+			})
+		},
+		describe,
+	)
+	register(
+		d,
+		route{
+			"GET",
+			sandboxPath + "/run",
+			"runWithBindings",
+			"Run code in a sandbox, as a WebSocket that carries its calls of bindings",
+		},
 		func(_ context.Context, in *Named) (*huma.StreamResponse, error) {
 			return runOverSocket(d, in.request(op.Run), func(r *op.Request, run *sandbox.Run) { r.Run = run })
-		}, describe)
+		},
+		describe,
+	)
 }
 
 // A runSocket is one run's.
@@ -82,9 +104,13 @@ func (s runSocket) receive(into any, use func() error) (err error) {
 	if err != nil {
 		return context.Canceled
 	}
-	c, data := caller(s.lasting), []byte(nil)
-	if data, err = io.ReadAll(io.LimitReader(message, 64<<10)); len(data) == 64<<10 {
-		held := s.Holding(c, sandbox.MaxRunBytes, func() { data, err = io.ReadAll(io.MultiReader(bytes.NewReader(data), message)) })
+	c := caller(s.lasting)
+	data := []byte(nil)
+	data, err = io.ReadAll(io.LimitReader(message, 64<<10))
+	if len(data) == 64<<10 {
+		held := s.Holding(c, sandbox.MaxRunBytes, func() {
+			data, err = io.ReadAll(io.MultiReader(bytes.NewReader(data), message))
+		})
 		if held != nil {
 			return held
 		}
@@ -105,10 +131,20 @@ func (d *door) decode(data []byte, into any) error {
 	if err := unmarshal(data, &loose); err != nil {
 		return sandbox.Invalid.Errorf("a message cannot be read: %v", err)
 	}
-	schemas, result := d.api.OpenAPI().Components.Schemas, &huma.ValidateResult{}
-	if huma.Validate(schemas, schemas.Schema(reflect.TypeOf(into).Elem(), false, ""), huma.NewPathBuffer(nil, 0), huma.ModeWriteToServer, loose, result); len(result.Errors) > 0 {
+	schemas := d.api.OpenAPI().Components.Schemas
+	result := &huma.ValidateResult{}
+	huma.Validate(
+		schemas,
+		schemas.Schema(reflect.TypeOf(into).Elem(), false, ""),
+		huma.NewPathBuffer(nil, 0),
+		huma.ModeWriteToServer,
+		loose,
+		result,
+	)
+	if len(result.Errors) > 0 {
 		return sandbox.Invalid.Errorf("%v", huma.NewError(http.StatusBadRequest, "", result.Errors...))
-	} else if err := unmarshal(data, into); err != nil {
+	}
+	if err := unmarshal(data, into); err != nil {
 		return sandbox.Invalid.Errorf("%v", err)
 	}
 	return nil
@@ -118,7 +154,8 @@ func (s runSocket) send(kind string, fields map[string]any) error {
 	ctx, cancel := context.WithTimeout(s.lasting, pace.Stall)
 	defer cancel()
 	var text bytes.Buffer
-	if fields["type"] = kind; encode(&text, fields) != nil || s.conn.Write(ctx, websocket.MessageText, text.Bytes()) != nil {
+	fields["type"] = kind
+	if encode(&text, fields) != nil || s.conn.Write(ctx, websocket.MessageText, text.Bytes()) != nil {
 		return context.Canceled
 	}
 	return nil
@@ -133,14 +170,23 @@ func (s runSocket) run(ctx context.Context, r op.Request) error {
 	var unanswered atomic.Int64
 	go func() { cancel(s.passReturns(answers, &unanswered)) }()
 	go sandbox.Every(ctx, pace.Heartbeat, func() { s.conn.Ping(s.lasting) })
-	r.Stream, r.Duplex = true, true
+	r.Stream = true
+	r.Duplex = true
 	return s.Do(ctx, caller(ctx), r, returns, func(e op.Event) error {
 		switch {
 		case e.Output != nil:
 			return s.send(e.Output.Stream(), map[string]any{"data": e.Output.Data})
 		case e.Call != nil:
 			unanswered.Add(1)
-			return s.send("call", map[string]any{"id": e.Call.ID, "binding": e.Call.Binding, "method": e.Call.Method, "args": e.Call.Args})
+			return s.send(
+				"call",
+				map[string]any{
+					"id":      e.Call.ID,
+					"binding": e.Call.Binding,
+					"method":  e.Call.Method,
+					"args":    e.Call.Args,
+				},
+			)
 		case e.Result != nil:
 			defer returns.Close() // or else its end would wait for this
 			return s.send("result", map[string]any{"result": e.Result})
@@ -156,8 +202,12 @@ func (s runSocket) passReturns(to io.Writer, unanswered *atomic.Int64) (err erro
 		err = s.receive(&answer, func() error {
 			if unanswered.Add(-1) < 0 {
 				return sandbox.Invalid.Errorf("the caller answered a call that was not made")
-			} else if len(answer.Result) > sandbox.MaxCallBytes {
-				answer.Result, answer.Error = nil, new(fmt.Sprintf("its value is over the limit of %d MiB as JSON", sandbox.MaxCallBytes>>20))
+			}
+			if len(answer.Result) > sandbox.MaxCallBytes {
+				answer.Result = nil
+				answer.Error = new(
+					fmt.Sprintf("its value is over the limit of %d MiB as JSON", sandbox.MaxCallBytes>>20),
+				)
 			}
 			encode(to, answer) // which fails only once the run has ended
 			return nil

@@ -99,7 +99,8 @@ func (d *door) sandboxRoutes() {
 			Body *sandbox.Spec
 		}) (*created, error) {
 			r := in.request(op.Create)
-			if r.IdempotencyKey = in.IdempotencyKey; in.Body != nil {
+			r.IdempotencyKey = in.IdempotencyKey
+			if in.Body != nil {
 				r.Patch.Set = *in.Body
 			}
 			e, err := d.one(ctx, r)
@@ -108,7 +109,10 @@ func (d *door) sandboxRoutes() {
 			}
 			return &created{http.StatusOK, e.Sandbox}, err
 		}, func(o *huma.Operation) {
-			o.Responses["201"] = &huma.Response{Description: "Created", Content: content[sandbox.Sandbox](d, "application/json")}
+			o.Responses["201"] = &huma.Response{
+				Description: "Created",
+				Content:     content[sandbox.Sandbox](d, "application/json"),
+			}
 		})
 
 	register(d, route{"PATCH", sandboxPath, "updateSandbox", "Merge changes into a sandbox's spec"},
@@ -118,7 +122,8 @@ func (d *door) sandboxRoutes() {
 			Body        SpecPatch
 		}) (*described, error) {
 			r := in.request(op.Patch)
-			r.Patch.Set, r.KeepNetwork = in.Body.Spec, in.KeepNetwork
+			r.Patch.Set = in.Body.Spec
+			r.KeepNetwork = in.KeepNetwork
 			r.Patch.Set.Env, r.Patch.UnsetEnv = split(in.Body.Env)
 			r.Patch.Set.Labels, r.Patch.UnsetLabels = split(in.Body.Labels)
 			return d.describe(ctx, r)
@@ -134,7 +139,9 @@ func (d *door) sandboxRoutes() {
 		op.Sleep:  {"POST", sandboxPath + "/sleep", "sleep", "Commit its files, save its VM and drop its variables"},
 		op.Commit: {"POST", sandboxPath + "/commit", "commit", "Make every write so far durable"},
 	} {
-		register(d, r, func(ctx context.Context, in *Named) (*described, error) { return d.describe(ctx, in.request(kind)) })
+		register(d, r, func(ctx context.Context, in *Named) (*described, error) {
+			return d.describe(ctx, in.request(kind))
+		})
 	}
 
 	register(d, route{"POST", sandboxPath + "/restart", "restart", "End its runs, variables and processes"},
@@ -157,15 +164,24 @@ func (d *door) sandboxRoutes() {
 			return d.describe(ctx, r)
 		}, status(http.StatusCreated))
 
-	register(d, route{"POST", sandboxPath + "/move", "move", "Give a sandbox to another node. It keeps its files and processes, and drops its variables"},
+	register(
+		d,
+		route{
+			"POST",
+			sandboxPath + "/move",
+			"move",
+			"Give a sandbox to another node. It keeps its files and processes, and drops its variables",
+		},
 		func(ctx context.Context, in *struct {
 			Named
 			Body MoveRequest
 		}) (*described, error) {
 			r := in.request(op.Move)
-			r.Name, r.Region = in.Body.Node, in.Body.Region
+			r.Name = in.Body.Node
+			r.Region = in.Body.Region
 			return d.describe(ctx, r)
-		})
+		},
+	)
 
 	register(d, route{"GET", sandboxPath + "/usage", "getUsage", "Show what a sandbox has used, on every node"},
 		func(ctx context.Context, in *Named) (*answer[service.Metered], error) {
@@ -211,8 +227,16 @@ func (d *door) snapshotRoutes() {
 		func(ctx context.Context, in *one) (*struct{}, error) {
 			return d.noContent(ctx, request(in, op.DropSnapshot))
 		})
-	register(d, route{"POST", path + "/{id}/restore", "restoreSnapshot", "Roll the files and the processes back, and drop the variables"},
+	register(
+		d,
+		route{
+			"POST",
+			path + "/{id}/restore",
+			"restoreSnapshot",
+			"Roll the files and the processes back, and drop the variables",
+		},
 		func(ctx context.Context, in *one) (*described, error) {
 			return d.describe(ctx, request(in, op.Restore))
-		})
+		},
+	)
 }

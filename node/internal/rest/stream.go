@@ -41,9 +41,11 @@ func raw(serve func(*exchange) error) (*huma.StreamResponse, error) {
 				sandbox.TellWaiting(hc.Context(), why)
 			}
 		})
-		if err := serve(x); err != nil && x.started {
+		err := serve(x)
+		if err != nil && x.started {
 			panic(http.ErrAbortHandler)
-		} else if err != nil {
+		}
+		if err != nil {
 			WriteProblem(w, err)
 		}
 	}}, nil
@@ -69,7 +71,8 @@ func (x *exchange) Write(p []byte) (int, error) {
 }
 
 func (x *exchange) Read(p []byte) (int, error) {
-	if x.control.SetReadDeadline(time.Now().Add(pace.Stall)); x.closed.Load() {
+	x.control.SetReadDeadline(time.Now().Add(pace.Stall))
+	if x.closed.Load() {
 		return 0, context.Canceled
 	}
 	n, err := x.r.Body.Read(p)

@@ -44,43 +44,58 @@ func (d *door) templateRoutes() {
 		func(ctx context.Context, in *AtTemplate) (*answer[TemplateList], error) {
 			return list(ctx, in.Template)
 		})
-	register(d, route{"DELETE", one, "deleteTemplate", "Delete a template's versions, but for those that sandboxes have"},
+	register(
+		d,
+		route{"DELETE", one, "deleteTemplate", "Delete a template's versions, but for those that sandboxes have"},
 		func(ctx context.Context, in *struct {
 			AtTemplate
 			Version int `query:"version" minimum:"1" doc:"Only this one"`
 		}) (*struct{}, error) {
 			return nil, d.DeleteTemplate(ctx, caller(ctx), in.Template, in.Version)
-		})
+		},
+	)
 	register(d, route{"POST", one + "/builds", "buildTemplate", "Build a new version of a template"},
 		func(_ context.Context, in *struct {
 			AtTemplate
 			Body sandbox.Build
 		}) (*huma.StreamResponse, error) {
-			return logged(func(ctx context.Context, started func() error, print func(sandbox.Output) error) (any, error) {
-				return d.Build(ctx, caller(ctx), in.Template, in.Body, started, print)
-			})
+			return logged(
+				func(ctx context.Context, started func() error, print func(sandbox.Output) error) (any, error) {
+					return d.Build(ctx, caller(ctx), in.Template, in.Body, started, print)
+				},
+			)
 		}, streams[sandbox.Template](d), func(o *huma.Operation) { o.MaxBodyBytes = maxBodyBytes })
-	register(d, route{"POST", sandboxPath + "/kits", "applyKits", "Give a sandbox the files, settings and set-up of some kits"},
+	register(
+		d,
+		route{"POST", sandboxPath + "/kits", "applyKits", "Give a sandbox the files, settings and set-up of some kits"},
 		func(_ context.Context, in *struct {
 			Named
 			Body KitsRequest
 		}) (*huma.StreamResponse, error) {
-			return logged(func(ctx context.Context, started func() error, print func(sandbox.Output) error) (any, error) {
-				changed, err := d.ApplyKits(ctx, caller(ctx), in.request(op.Create), in.Body.Kits, started, print)
-				return Applied{changed}, err
-			})
-		}, streams[Applied](d))
+			return logged(
+				func(ctx context.Context, started func() error, print func(sandbox.Output) error) (any, error) {
+					changed, err := d.ApplyKits(ctx, caller(ctx), in.request(op.Create), in.Body.Kits, started, print)
+					return Applied{changed}, err
+				},
+			)
+		},
+		streams[Applied](d),
+	)
 }
 
 // logTail is how much of a log a problem has, if the caller did not ask for a stream.
 const logTail = 8 << 10
 
 // logged answers with the result of work that has a log.
-func logged(work func(ctx context.Context, started func() error, print func(sandbox.Output) error) (any, error)) (*huma.StreamResponse, error) {
+func logged(
+	work func(ctx context.Context, started func() error, print func(sandbox.Output) error) (any, error),
+) (*huma.StreamResponse, error) {
 	return raw(func(x *exchange) error {
 		if x.wantsEvents() {
 			events := &eventStream{x: x}
-			result, err := work(x.ctx, events.start, func(output sandbox.Output) error { return events.send(output.Stream(), Chunk{output.Data}) })
+			result, err := work(x.ctx, events.start, func(output sandbox.Output) error {
+				return events.send(output.Stream(), Chunk{output.Data})
+			})
 			if err == nil {
 				err = events.send("result", result)
 			}
@@ -94,7 +109,8 @@ func logged(work func(ctx context.Context, started func() error, print func(sand
 		})
 		if public, ok := errors.AsType[*sandbox.Error](err); ok && len(tail) > 0 {
 			return public.Code.Errorf("%s. The log ends:\n%s", public.Detail, strings.ToValidUTF8(string(tail), ""))
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		x.start(http.StatusOK, "application/json")

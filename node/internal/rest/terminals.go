@@ -54,45 +54,95 @@ func (at AtTerminal) request(kind op.Kind) op.Request {
 
 func (d *door) terminalRoutes() {
 	const all, one = sandboxPath + "/terminals", sandboxPath + "/terminals/{session}"
-	register(d, route{"GET", sandboxPath + terminalSuffix, "attachTerminal", "Attach to a terminal session, as a WebSocket"}, d.attach, func(o *huma.Operation) {
-		o.DefaultStatus = http.StatusSwitchingProtocols
-		o.Description = "Binary frames are bytes, both ways. Text frames are JSON: resize from the client, and ready, exit, error, chunk and resize from the server."
-	})
+	register(
+		d,
+		route{"GET", sandboxPath + terminalSuffix, "attachTerminal", "Attach to a terminal session, as a WebSocket"},
+		d.attach,
+		func(o *huma.Operation) {
+			o.DefaultStatus = http.StatusSwitchingProtocols
+			o.Description = "Binary frames are bytes, both ways. Text frames are JSON: resize from the client, " +
+				"and ready, exit, error, chunk and resize from the server."
+		},
+	)
 	register(d, route{"GET", all, "listTerminals", "List terminal sessions"},
 		func(ctx context.Context, in *Named) (*answer[TerminalList], error) {
 			e, err := d.one(ctx, in.request(op.Terminals))
 			return answering(TerminalList{listed(e.Terminals)}, err)
 		})
-	register(d, route{"PUT", one, "startTerminal", "Start a session, unless it is running"}, d.startTerminal, func(o *huma.Operation) {
-		o.Responses["201"] = &huma.Response{Description: "Started", Content: content[sandbox.Terminal](d, "application/json")}
-	})
+	register(
+		d,
+		route{"PUT", one, "startTerminal", "Start a session, unless it is running"},
+		d.startTerminal,
+		func(o *huma.Operation) {
+			o.Responses["201"] = &huma.Response{
+				Description: "Started",
+				Content:     content[sandbox.Terminal](d, "application/json"),
+			}
+		},
+	)
 	register(d, route{"DELETE", one, "killTerminal", "End a session's program"},
 		func(ctx context.Context, in *AtTerminal) (*struct{}, error) {
 			return d.noContent(ctx, in.request(op.KillTerminal))
 		})
-	register(d, route{"POST", one + "/input", "typeIntoTerminal", "Type the body into a session"}, d.typeInto, status(http.StatusNoContent))
-	d.api.OpenAPI().Paths[one+"/input"].Post.RequestBody = &huma.RequestBody{Content: binary("application/octet-stream")}
+	register(
+		d,
+		route{"POST", one + "/input", "typeIntoTerminal", "Type the body into a session"},
+		d.typeInto,
+		status(http.StatusNoContent),
+	)
+	d.api.OpenAPI().Paths[one+"/input"].Post.RequestBody = &huma.RequestBody{
+		Content: binary("application/octet-stream"),
+	}
 
-	register(d, route{"POST", sandboxPath + "/tickets", "createTicket", "Make a ticket, with which a page attaches to one session"},
+	register(
+		d,
+		route{
+			"POST",
+			sandboxPath + "/tickets",
+			"createTicket",
+			"Make a ticket, with which a page attaches to one session",
+		},
 		func(ctx context.Context, in *struct {
 			Named
 			Body *service.TicketRequest
 		}) (*answer[service.IssuedTicket], error) {
-			return answering(d.IssueTicket(ctx, caller(ctx), in.request(op.Ticket).Key.Name, *cmp.Or(in.Body, &service.TicketRequest{})))
-		}, status(http.StatusCreated))
-	register(d, route{"DELETE", sandboxPath + "/tickets", "revokeTickets", "Revoke all of a sandbox's tickets, and end their connections"},
+			return answering(
+				d.IssueTicket(
+					ctx,
+					caller(ctx),
+					in.request(op.Ticket).Key.Name,
+					*cmp.Or(in.Body, &service.TicketRequest{}),
+				),
+			)
+		},
+		status(http.StatusCreated),
+	)
+	register(
+		d,
+		route{
+			"DELETE",
+			sandboxPath + "/tickets",
+			"revokeTickets",
+			"Revoke all of a sandbox's tickets, and end their connections",
+		},
 		func(ctx context.Context, in *Named) (*struct{}, error) {
 			return d.noContent(ctx, in.request(op.RevokeTickets))
-		})
+		},
+	)
 
 	register(d, route{"GET", sandboxPath + "/recordings", "listRecordings", "List the recordings of terminal sessions"},
 		func(ctx context.Context, in *Named) (*answer[RecordingList], error) {
 			e, err := d.one(ctx, in.request(op.Recordings))
 			return answering(RecordingList{listed(e.Recordings)}, err)
 		})
-	register(d, route{"GET", sandboxPath + "/recordings/{id}", "getRecording", "Download a recording, in asciicast v2"}, d.recording, func(o *huma.Operation) {
-		o.Responses["200"] = &huma.Response{Description: "OK", Content: binary(asciicast)}
-	})
+	register(
+		d,
+		route{"GET", sandboxPath + "/recordings/{id}", "getRecording", "Download a recording, in asciicast v2"},
+		d.recording,
+		func(o *huma.Operation) {
+			o.Responses["200"] = &huma.Response{Description: "OK", Content: binary(asciicast)}
+		},
+	)
 	register(d, route{"DELETE", sandboxPath + "/recordings/{id}", "deleteRecording", "Delete a recording"},
 		func(ctx context.Context, in *AtRecording) (*struct{}, error) {
 			return d.noContent(ctx, in.request(op.DropRecording))
@@ -114,7 +164,14 @@ type Attachment struct {
 }
 
 func (d *door) attach(_ context.Context, in *Attachment) (*huma.StreamResponse, error) {
-	view := service.View{Sandbox: in.request(op.Attach).Key.Name, Session: in.Session, Shell: in.Shell, Mode: in.Mode, Window: sandbox.Window{Cols: in.Cols, Rows: in.Rows}, Existing: in.Existing}
+	view := service.View{
+		Sandbox:  in.request(op.Attach).Key.Name,
+		Session:  in.Session,
+		Shell:    in.Shell,
+		Mode:     in.Mode,
+		Window:   sandbox.Window{Cols: in.Cols, Rows: in.Rows},
+		Existing: in.Existing,
+	}
 	if cursor, err := strconv.ParseInt(in.Cursor, 10, 64); err == nil {
 		view.From = &sandbox.Position{ID: in.ID, Cursor: cursor}
 	}
@@ -126,7 +183,8 @@ func (d *door) attach(_ context.Context, in *Attachment) (*huma.StreamResponse, 
 		if err != nil {
 			return err
 		}
-		v.Chunks, v.Sizes = view.From != nil, in.Sizes
+		v.Chunks = view.From != nil
+		v.Sizes = in.Sizes
 		if socket := x.accept(); socket == nil {
 			v.Close()
 		} else {
@@ -148,16 +206,21 @@ func (d *door) startTerminal(ctx context.Context, in *struct {
 	AtTerminal
 	Body *TerminalRequest
 }) (*startedTerminal, error) {
-	r, want := in.request(op.StartTerminal), cmp.Or(in.Body, &TerminalRequest{})
-	if r.Terminal.Shell, r.Terminal.Window = want.Shell, want.Window; want.Command+want.Cwd+want.User != "" || len(want.Env)+len(want.Argv) > 0 {
-		if r.Exec = (&sandbox.Exec{Command: want.Command, Argv: want.Argv, Cwd: want.Cwd, Env: want.Env, User: want.User}); want.Command == "" && len(want.Argv) == 0 {
+	r := in.request(op.StartTerminal)
+	want := cmp.Or(in.Body, &TerminalRequest{})
+	r.Terminal.Shell = want.Shell
+	r.Terminal.Window = want.Window
+	if want.Command+want.Cwd+want.User != "" || len(want.Env)+len(want.Argv) > 0 {
+		r.Exec = (&sandbox.Exec{Command: want.Command, Argv: want.Argv, Cwd: want.Cwd, Env: want.Env, User: want.User})
+		if want.Command == "" && len(want.Argv) == 0 {
 			r.Exec.Argv = []string{"bash"}
 		}
 	}
 	e, err := d.one(ctx, r)
 	if err != nil {
 		return nil, err
-	} else if e.Created {
+	}
+	if e.Created {
 		return &startedTerminal{http.StatusCreated, e.Terminals[0]}, nil
 	}
 	return &startedTerminal{http.StatusOK, e.Terminals[0]}, nil
@@ -168,8 +231,12 @@ func (d *door) typeInto(_ context.Context, in *AtTerminal) (*huma.StreamResponse
 	return raw(func(x *exchange) (err error) {
 		r := in.request(op.Type)
 		held := d.Holding(caller(x.ctx), maxInput, func() {
-			if r.Terminal.Input, err = io.ReadAll(io.LimitReader(x, maxInput+1)); len(r.Terminal.Input) > maxInput {
-				err = sandbox.TooLarge.Errorf("the input is over the limit of %d MiB, so none was typed; send it in parts", maxInput>>20)
+			r.Terminal.Input, err = io.ReadAll(io.LimitReader(x, maxInput+1))
+			if len(r.Terminal.Input) > maxInput {
+				err = sandbox.TooLarge.Errorf(
+					"the input is over the limit of %d MiB, so none was typed; send it in parts",
+					maxInput>>20,
+				)
 			} else if err == nil {
 				_, err = d.one(x.ctx, r)
 			}

@@ -22,7 +22,8 @@ type body struct {
 // fill reads the head.
 func (b *body) fill() (err error) {
 	if b.head == nil {
-		if b.head, err = io.ReadAll(io.LimitReader(b.rest, maxHead)); err == nil && len(b.head) < maxHead {
+		b.head, err = io.ReadAll(io.LimitReader(b.rest, maxHead))
+		if err == nil && len(b.head) < maxHead {
 			b.rest = nil
 		}
 	}

@@ -61,13 +61,16 @@ func (o owner) forward(ctx context.Context, r op.Request, b *body, emit op.Emit)
 				return err
 			}
 		}
-		c.Head, c.More, b.sent = b.head, b.rest != nil, b.rest == nil
+		c.Head = b.head
+		c.More = b.rest != nil
+		b.sent = b.rest == nil
 	}
 	wire, cut := context.WithCancel(o.Tenure)
 	defer cut()
 	unhook := context.AfterFunc(ctx, cut)
 	s, err := o.Mesh.Open(wire, o.Node, mesh.Requests, service)
-	if unhook(); err != nil {
+	unhook()
+	if err != nil {
 		return noAnswer(ctx, err)
 	}
 	defer s.Close()
@@ -101,7 +104,8 @@ func (c *caller) exchange(ctx, touch context.Context, first call, b *body, emit 
 
 	var pumped chan struct{}
 	defer func() {
-		if c.cut(); pumped != nil {
+		c.cut()
+		if pumped != nil {
 			b.await(pumped)
 		}
 	}()
@@ -116,8 +120,13 @@ func (c *caller) exchange(ctx, touch context.Context, first call, b *body, emit 
 		case next.End:
 			return nil
 		case next.WantBody && first.More:
-			first.More, b.spent, pumped = false, true, make(chan struct{})
-			go func() { defer close(pumped); c.pump(b) }()
+			first.More = false
+			b.spent = true
+			pumped = make(chan struct{})
+			go func() {
+				defer close(pumped)
+				c.pump(b)
+			}()
 		case next.Event != nil:
 			if err := emit(*next.Event); err != nil {
 				return err

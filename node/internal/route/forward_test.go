@@ -34,14 +34,22 @@ func ownerDoing(t *testing.T, do doer) owner {
 	key := mesh.NewKey()
 	open := func(id string) *mesh.Mesh {
 		port := rig.NewPort(t)
-		m, err := mesh.Open(mesh.Config{Self: mesh.Peer{ID: id, Cluster: "c", Address: port.LocalAddr().String()}, Keys: []mesh.Key{key}, Conn: port, Log: slog.Default()})
+		m, err := mesh.Open(
+			mesh.Config{
+				Self: mesh.Peer{ID: id, Cluster: "c", Address: port.LocalAddr().String()},
+				Keys: []mesh.Key{key},
+				Conn: port,
+				Log:  slog.Default(),
+			},
+		)
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { m.Close() })
 		return m
 	}
-	here, there := open("here"), open("there")
+	here := open("here")
+	there := open("there")
 	here.Learn("there", there.Self().Address)
 	serve(there, do)
 	return owner{here, "there", t.Context(), t.Context()}
@@ -63,8 +71,15 @@ func TestAWebSocketIsCarriedBothWaysUntilItsClientLeaves(t *testing.T) {
 		defer cancel()
 		frames, feed := io.Pipe()
 		conn := websocket.NetConn(ctx, ws, websocket.MessageBinary)
-		go func() { io.Copy(feed, conn); feed.Close(); cancel() }()
-		to.forward(ctx, op.Request{Duplex: true}, &body{rest: frames}, func(e op.Event) error { _, err := conn.Write(e.Data); return err })
+		go func() {
+			io.Copy(feed, conn)
+			feed.Close()
+			cancel()
+		}()
+		to.forward(ctx, op.Request{Duplex: true}, &body{rest: frames}, func(e op.Event) error {
+			_, err := conn.Write(e.Data)
+			return err
+		})
 	}))
 	defer door.Close()
 
@@ -89,19 +104,25 @@ func TestAWebSocketIsCarriedBothWaysUntilItsClientLeaves(t *testing.T) {
 }
 
 func TestABodyIsKeptForAnotherNodeUntilAnOwnerAsksForIt(t *testing.T) {
-	refusing := ownerDoing(t, func(context.Context, io.Reader, op.Emit) error { return sandbox.StaleOwner.Errorf("not mine") })
+	refusing := ownerDoing(t, func(context.Context, io.Reader, op.Emit) error {
+		return sandbox.StaleOwner.Errorf("not mine")
+	})
 	taking := ownerDoing(t, func(_ context.Context, body io.Reader, emit op.Emit) error {
 		all, err := io.ReadAll(body)
 		emit.Write(all)
 		return err
 	})
 	for _, size := range []int{0, maxHead - 1, maxHead, 5 * maxHead} {
-		want, got := strings.Repeat("0123456789", size)[:size], ""
+		want := strings.Repeat("0123456789", size)[:size]
+		got := ""
 		b := &body{rest: strings.NewReader(want)}
 		if err := refusing.forward(t.Context(), op.Request{}, b, nil); !errors.Is(err, sandbox.StaleOwner) || b.spent {
 			t.Fatal(size, err)
 		}
-		if err := taking.forward(t.Context(), op.Request{}, b, func(e op.Event) error { got += string(e.Data); return nil }); err != nil || got != want {
+		if err := taking.forward(t.Context(), op.Request{}, b, func(e op.Event) error {
+			got += string(e.Data)
+			return nil
+		}); err != nil || got != want {
 			t.Error(size, len(got), err)
 		}
 	}
@@ -111,7 +132,9 @@ func TestABodyIsKeptForAnotherNodeUntilAnOwnerAsksForIt(t *testing.T) {
 		broken.Write(make([]byte, 2*maxHead))
 		broken.CloseWithError(sandbox.Invalid.Errorf("cut off"))
 	}()
-	if err := taking.forward(t.Context(), op.Request{}, &body{rest: cut}, func(op.Event) error { return nil }); !errors.Is(err, sandbox.Invalid) {
+	if err := taking.forward(t.Context(), op.Request{}, &body{rest: cut}, func(op.Event) error {
+		return nil
+	}); !errors.Is(err, sandbox.Invalid) {
 		t.Errorf("a body that broke off ended as %v", err)
 	}
 }

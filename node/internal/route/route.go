@@ -76,13 +76,17 @@ func (t *trip) deliver(ctx context.Context) (served bool, _ error) {
 		}
 		if !errors.Is(err, sandbox.StaleOwner) && !errors.Is(err, errNoAnswer) {
 			return node != "", err
-		} else if err = t.mayRetry(err); err != nil {
+		}
+		if err = t.mayRetry(err); err != nil {
 			return false, err
 		}
 		if tries == 0 || t.watched {
 			tries, t.watched, deadline = 0, false, time.Now().Add(patience)
 		} else if time.Now().After(deadline) {
-			return false, sandbox.Unavailable.Errorf("sandbox %q belongs to a node that does not answer this one; try again, or another node", t.request.Key.Name)
+			return false, sandbox.Unavailable.Errorf(
+				"sandbox %q belongs to a node that does not answer this one; try again, or another node",
+				t.request.Key.Name,
+			)
 		}
 		if !sandbox.Pause(ctx, time.Duration(min(tries, 10))*10*time.Millisecond) {
 			return false, context.Cause(ctx)
@@ -101,16 +105,24 @@ func (t *trip) mayRetry(err error) error {
 	case r.Kind == op.Follow && t.started: // its caller knows where to go on from
 		return sandbox.Interrupted.Errorf("sandbox %q has changed its node", r.Key.Name)
 	case !unstarted && !r.Kind.Reads() && (t.told || r.Kind != op.Create && r.IdempotencyKey == ""):
-		return sandbox.OutcomeUnknown.Errorf("the node that owns sandbox %q stopped answering, so the request may or may not have had its effect; check before repeating it", r.Key.Name)
+		return sandbox.OutcomeUnknown.Errorf(
+			"the node that owns sandbox %q stopped answering, so the request may or may not have had its effect; "+
+				"check before repeating it",
+			r.Key.Name,
+		)
 	case t.told || t.body != nil && t.body.spent:
-		return sandbox.Interrupted.Errorf("sandbox %q lost its node during the transfer, which changed nothing; try again", r.Key.Name)
+		return sandbox.Interrupted.Errorf(
+			"sandbox %q lost its node during the transfer, which changed nothing; try again",
+			r.Key.Name,
+		)
 	}
 	return nil
 }
 
 // locate returns the node to ask. Without one, its error is the request's answer.
 func (t *trip) locate(ctx context.Context, cached bool) (node string, err error) {
-	r, registry := &t.request, t.registry
+	r := &t.request
+	registry := t.registry
 	if touch := registry.InTouch(); touch.Err() != nil {
 		return "", context.Cause(touch)
 	}
@@ -135,7 +147,8 @@ func (t *trip) locate(ctx context.Context, cached bool) (node string, err error)
 	}
 	if r.Created || r.Kind == op.Get && record != nil && !record.Owned() {
 		// The record is the answer. A creation is audited inside its jurisdiction.
-		if r.Record = record; r.Created && !registry.Self().Within(record.Spec.Jurisdiction) {
+		r.Record = record
+		if r.Created && !registry.Self().Within(record.Spec.Jurisdiction) {
 			return record.Owner, nil
 		}
 		return registry.Self().ID, nil

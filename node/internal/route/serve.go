@@ -50,7 +50,8 @@ func (e *executor) send(r reply, now bool) error {
 	defer e.sending.Unlock()
 	if !now {
 		return e.s.Queue(r)
-	} else if e.s.Send(r) != nil {
+	}
+	if e.s.Send(r) != nil {
 		return context.Canceled // the caller has left
 	}
 	return nil
@@ -58,7 +59,12 @@ func (e *executor) send(r reply, now bool) error {
 
 // emit lets an event that the end soon follows share its packet.
 func (e *executor) emit(event op.Event) error {
-	return e.send(reply{Event: &event}, event.Started || event.Output != nil || event.Call != nil || event.Change != nil || event.Log != nil || event.Data != nil || event.Frames != nil)
+	return e.send(
+		reply{Event: &event},
+		event.Started || event.Output != nil || event.Call != nil || event.Change != nil || event.Log != nil ||
+			event.Data != nil ||
+			event.Frames != nil,
+	)
 }
 
 // Read reads the rest of the body.
@@ -79,7 +85,8 @@ func (e *executor) receive(cancel context.CancelCauseFunc) {
 		}
 		switch {
 		case next.Err != nil:
-			if e.feed.CloseWithError(next.Err); !next.End {
+			e.feed.CloseWithError(next.Err)
+			if !next.End {
 				cancel(next.Err)
 			}
 		case next.End:

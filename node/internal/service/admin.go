@@ -31,8 +31,18 @@ type Issued struct {
 
 // IssueToken makes a token.
 func (s *Service) IssueToken(ctx context.Context, c Caller, g Grant) (Issued, error) {
-	token := placement.Token{Namespace: cmp.Or(g.Namespace, sandbox.DefaultNamespace), Scopes: g.Scopes, Sandbox: g.Sandbox, Label: g.Label}
-	if err := cmp.Or(s.admin(c, "token.create"), sandbox.CheckNamespace(token.Namespace), g.TTL.Check("ttl"), sandbox.CheckName(cmp.Or(g.Sandbox, "any"))); err != nil {
+	token := placement.Token{
+		Namespace: cmp.Or(g.Namespace, sandbox.DefaultNamespace),
+		Scopes:    g.Scopes,
+		Sandbox:   g.Sandbox,
+		Label:     g.Label,
+	}
+	if err := cmp.Or(
+		s.admin(c, "token.create"),
+		sandbox.CheckNamespace(token.Namespace),
+		g.TTL.Check("ttl"),
+		sandbox.CheckName(cmp.Or(g.Sandbox, "any")),
+	); err != nil {
 		return Issued{}, err
 	}
 	if len(token.Scopes) == 0 {
@@ -79,7 +89,12 @@ func (s *Service) RevokeToken(ctx context.Context, c Caller, id string) error {
 }
 
 // Policy returns a namespace's settings, after replacing them if set is not nil.
-func (s *Service) Policy(ctx context.Context, c Caller, namespace string, set *placement.Policy) (placement.Policy, error) {
+func (s *Service) Policy(
+	ctx context.Context,
+	c Caller,
+	namespace string,
+	set *placement.Policy,
+) (placement.Policy, error) {
 	var err error
 	if set == nil {
 		err = cmp.Or(c.May(auth.Admin, ""), sandbox.CheckNamespace(namespace), s.Registry.Trusted(ctx))
@@ -99,13 +114,23 @@ func (s *Service) setPolicy(ctx context.Context, c Caller, namespace string, p p
 	}
 	if err != nil {
 		return err
-	} else if p.Reach, p.DefaultSpec.Network, err = s.Gate.CleanReach(namespace, p.Reach, p.DefaultSpec.Network); err != nil {
+	}
+	if p.Reach, p.DefaultSpec.Network, err = s.Gate.CleanReach(namespace, p.Reach, p.DefaultSpec.Network); err != nil {
 		return err
-	} else if err := s.Registry.SetPolicy(ctx, namespace, p); err != nil {
+	}
+	if err := s.Registry.SetPolicy(ctx, namespace, p); err != nil {
 		return err
 	}
 	// The namespace's own tokens can read its log, and these may hold the operator's credentials.
-	p.DefaultSpec.Env, p.DefaultSpec.Network, p.Webhooks, p.Bindings = unvalued(p.DefaultSpec.Env), policy.Redacted(p.DefaultSpec.Network), unvalued(p.Webhooks), unvalued(p.Bindings)
+	p.DefaultSpec.Env, p.DefaultSpec.Network, p.Webhooks, p.Bindings = unvalued(
+		p.DefaultSpec.Env,
+	), policy.Redacted(
+		p.DefaultSpec.Network,
+	), unvalued(
+		p.Webhooks,
+	), unvalued(
+		p.Bindings,
+	)
 	settings, _ := json.Marshal(p)
 	s.record(namespace, c.did(audit.Event{Action: "namespace.update", Outcome: "ok", Settings: settings}))
 	return nil

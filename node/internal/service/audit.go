@@ -42,7 +42,8 @@ func (s *Service) noteIfSlow(r op.Request) (finished func()) {
 // audited leaves out reads, what was shed, visits to previews, a viewer's keys, the shelf, and a
 // clock's deletion, which the host reports.
 func audited(r op.Request, err error) bool {
-	return !isKeys(r) && !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != sandbox.Shelf && !errors.Is(err, sandbox.Overloaded)
+	return !isKeys(r) && !r.Kind.Reads() && !r.IfExpired && r.Visitor == nil && r.Key.Namespace != sandbox.Shelf &&
+		!errors.Is(err, sandbox.Overloaded)
 }
 
 func isKeys(r op.Request) bool { return r.Kind == op.Type && r.Terminal.ID != "" }
@@ -50,7 +51,8 @@ func isKeys(r op.Request) bool { return r.Kind == op.Type && r.Terminal.ID != ""
 // mayKeep reports whether the content of a request that this node carries out may rest
 // here. A sandbox's owner is inside its jurisdiction, but a one-shot run goes nowhere.
 func (s *Service) mayKeep(r op.Request) bool {
-	return r.Kind != op.RunOnce || s.Registry.Trusts() && s.Registry.Self().Within(s.Registry.Policy(r.Key.Namespace).DefaultSpec.Jurisdiction)
+	return r.Kind != op.RunOnce ||
+		s.Registry.Trusts() && s.Registry.Self().Within(s.Registry.Policy(r.Key.Namespace).DefaultSpec.Jurisdiction)
 }
 
 // oneJurisdiction reports whether this node may keep the content of any request.
@@ -65,7 +67,15 @@ func (s *Service) oneJurisdiction() bool {
 
 // event describes a request; with content, its path, labels and code too.
 func (s *Service) event(r op.Request, outcome string, content bool) audit.Event {
-	e := audit.Event{Actor: r.Actor.ID, Client: r.Actor.Client, RequestID: r.Actor.RequestID, Action: string(r.Kind), Sandbox: r.Key.Name, SandboxID: s.sandboxID(r), Outcome: outcome}
+	e := audit.Event{
+		Actor:     r.Actor.ID,
+		Client:    r.Actor.Client,
+		RequestID: r.Actor.RequestID,
+		Action:    string(r.Kind),
+		Sandbox:   r.Key.Name,
+		SandboxID: s.sandboxID(r),
+		Outcome:   outcome,
+	}
 	if target := cmp.Or(r.Path, r.Name, r.Region); content {
 		if r.Kind == op.Rename {
 			target += " → " + r.Name
@@ -95,22 +105,25 @@ func (s *Service) event(r op.Request, outcome string, content bool) audit.Event 
 	e.Code, e.CodeHash = r.Run.Code, sandbox.Hash(sha256.Sum256([]byte(r.Run.Code))).String()
 	if len(r.Run.Modules) > 0 {
 		modules, _ := json.Marshal(r.Run.Modules)
-		if e.ModulesHash = sandbox.Hash(sha256.Sum256(modules)).String(); len(modules) <= sandbox.MaxCodeBytes {
+		e.ModulesHash = sandbox.Hash(sha256.Sum256(modules)).String()
+		if len(modules) <= sandbox.MaxCodeBytes {
 			e.Modules = r.Run.Modules
 		}
 	}
 	if content {
-		e.Labels, e.Bindings = r.Run.Labels, r.Run.Bindings
+		e.Labels = r.Run.Labels
+		e.Bindings = r.Run.Bindings
 	}
 	// Someone who may not run code may not fill the log with it either.
 	if !content || s.Registry.Policy(r.Key.Namespace).AuditCode != "text" || outcome == string(sandbox.Forbidden) {
-		e.Code, e.Modules = "", nil
+		e.Code = ""
+		e.Modules = nil
 	}
 	return e
 }
 
-// loggable returns the fields of a spec that a patch sets, or nil. It leaves out the values of variables, and what a rule
-// adds to requests word for word, since either may be a credential that is not kept as a secret.
+// loggable returns the fields of a spec that a patch sets, or nil. It leaves out the values of variables, and what a
+// rule adds to requests word for word, since either may be a credential that is not kept as a secret.
 func loggable(patch sandbox.Patch) json.RawMessage {
 	if reflect.ValueOf(patch).IsZero() {
 		return nil
@@ -127,14 +140,16 @@ func loggable(patch sandbox.Patch) json.RawMessage {
 
 // Record audits what code did.
 func (s *Service) Record(key sandbox.Key, sandboxID string, e audit.Event, err error) {
-	if e.Actor, e.Sandbox, e.SandboxID, e.Outcome = "sandbox", key.Name, sandboxID, outcome(op.Event{}, err); err != nil && e.Action != "binding.call" {
+	e.Actor, e.Sandbox, e.SandboxID, e.Outcome = "sandbox", key.Name, sandboxID, outcome(op.Event{}, err)
+	if err != nil && e.Action != "binding.call" {
 		e.Detail = sandbox.Public(err).Detail
 	}
 	if strings.HasPrefix(e.Action, "egress.") {
 		s.Metrics.Egress.WithLabelValues(e.Action, e.Outcome).Inc()
 	}
 	if key.Name == "" && !s.mayKeep(op.Request{Kind: op.RunOnce, Key: key}) {
-		e.Target, e.Detail = "", ""
+		e.Target = ""
+		e.Detail = ""
 	}
 	s.record(key.Namespace, e)
 }
@@ -142,18 +157,44 @@ func (s *Service) Record(key sandbox.Key, sandboxID string, e audit.Event, err e
 func (s *Service) record(namespace string, e audit.Event) {
 	if err := s.Audit.Append(namespace, e); err != nil {
 		s.Metrics.AuditFailures.Inc()
-		s.Log.Error("an event is missing from the audit log", "namespace", namespace, "action", e.Action, "actor", e.Actor, "sandbox", e.Sandbox, "codeHash", e.CodeHash, "error", err)
+		s.Log.Error(
+			"an event is missing from the audit log",
+			"namespace",
+			namespace,
+			"action",
+			e.Action,
+			"actor",
+			e.Actor,
+			"sandbox",
+			e.Sandbox,
+			"codeHash",
+			e.CodeHash,
+			"error",
+			err,
+		)
 	}
 }
 
 // Automatic records what a sandbox's host did of its own accord.
 func (s *Service) Automatic(record *placement.Record, action, reason string) {
 	s.Metrics.Automatic.WithLabelValues(action, reason).Inc()
-	s.record(record.Namespace, audit.Event{Actor: "sandbar", Action: action, Sandbox: record.Name, SandboxID: record.ID, Target: reason, Outcome: "ok"})
+	s.record(
+		record.Namespace,
+		audit.Event{
+			Actor:     "sandbar",
+			Action:    action,
+			Sandbox:   record.Name,
+			SandboxID: record.ID,
+			Target:    reason,
+			Outcome:   "ok",
+		},
+	)
 }
 
 // did gives an event its actor.
 func (c Caller) did(e audit.Event) audit.Event {
-	e.Actor, e.Client, e.RequestID = c.ID, c.Address, c.RequestID
+	e.Actor = c.ID
+	e.Client = c.Address
+	e.RequestID = c.RequestID
 	return e
 }

@@ -11,7 +11,9 @@ import (
 
 func scope(kind op.Kind) string {
 	switch {
-	case slices.Contains([]op.Kind{op.Run, op.RunOnce, op.Exec, op.Spawn, op.Stdin, op.Signal, op.Resize, op.Interrupt, op.DropContext, op.Dial, op.Expose, op.Unexpose, op.Ports, op.Attach, op.StartTerminal, op.KillTerminal, op.Type}, kind):
+	case slices.Contains([]op.Kind{op.Run, op.RunOnce, op.Exec, op.Spawn, op.Stdin, op.Signal, op.Resize, op.Interrupt,
+		op.DropContext, op.Dial, op.Expose, op.Unexpose, op.Ports, op.Attach, op.StartTerminal, op.KillTerminal,
+		op.Type}, kind):
 		return auth.Run
 	case kind.Reads():
 		return auth.Read
@@ -25,7 +27,8 @@ func authorise(c Caller, r op.Request) error {
 		return runs
 	case r.Kind == op.Fork: // it reads one sandbox and writes another
 		return cmp.Or(c.May(auth.Read, r.Key.Name), c.May(auth.Write, r.Name))
-	case r.Kind == op.Ticket && r.Terminal.Control, runs == nil && slices.Contains([]op.Kind{op.Ticket, op.RevokeTickets, op.Frames, op.Terminals}, r.Kind):
+	case r.Kind == op.Ticket && r.Terminal.Control,
+		runs == nil && slices.Contains([]op.Kind{op.Ticket, op.RevokeTickets, op.Frames, op.Terminals}, r.Kind):
 		return runs // whoever may type may also watch
 	case r.Kind == op.Ticket:
 		return c.May(auth.Read, r.Key.Name)

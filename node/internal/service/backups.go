@@ -27,7 +27,11 @@ func (s *Service) Backup(ctx context.Context, c Caller, only []string, partial b
 	}
 	for _, jurisdiction := range only {
 		if jurisdiction == "" || !slices.Contains(known, jurisdiction) {
-			return sandbox.Invalid.Errorf(`no node is in jurisdiction %.80q; "sandbar cluster" lists them, and %q is for what is bound to none`, jurisdiction, Unbound)
+			return sandbox.Invalid.Errorf(
+				`no node is in jurisdiction %.80q; "sandbar cluster" lists them, and %q is for what is bound to none`,
+				jurisdiction,
+				Unbound,
+			)
 		}
 	}
 	// Recorded first, since one that is cut short has still taken files away.
@@ -44,14 +48,21 @@ func (s *Service) Restore(ctx context.Context, c Caller, from io.Reader, partial
 		return backup.Summary{}, err
 	}
 	summary, err := s.Backups.Restore(ctx, from, partial)
-	return summary, s.administered(c, sandbox.DefaultNamespace, "cluster.restore", summary.Cluster, s.logged("a restore", c, err))
+	return summary, s.administered(
+		c,
+		sandbox.DefaultNamespace,
+		"cluster.restore",
+		summary.Cluster,
+		s.logged("a restore", c, err),
+	)
 }
 
 // Fsck reads and repairs every copy of every file. Started is called once it has been accepted.
 func (s *Service) Fsck(ctx context.Context, c Caller, started func() error) (backups.Report, error) {
 	if err := cmp.Or(s.admin(c, "cluster.fsck"), s.Registry.Trusted(ctx)); err != nil {
 		return backups.Report{}, err
-	} else if err := started(); err != nil {
+	}
+	if err := started(); err != nil {
 		return backups.Report{}, err
 	}
 	report, err := s.Backups.Check(ctx)

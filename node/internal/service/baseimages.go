@@ -38,9 +38,14 @@ func (b *build) pullAndLogOut(ctx context.Context, builder string, network *sand
 		ofRegistries -= len(b.Network.Rules)
 	}
 	for i := range ofRegistries {
-		anonymous.Rules[i].BasicAuth, anonymous.Rules[i].Cleartext = nil, false
+		anonymous.Rules[i].BasicAuth = nil
+		anonymous.Rules[i].Cleartext = false
 	}
-	_, err := b.step(ctx, builder, op.Request{Kind: op.Patch, Patch: sandbox.Patch{Set: sandbox.Spec{Network: anonymous}}})
+	_, err := b.step(
+		ctx,
+		builder,
+		op.Request{Kind: op.Patch, Patch: sandbox.Patch{Set: sandbox.Spec{Network: anonymous}}},
+	)
 	return err
 }
 
@@ -49,7 +54,8 @@ var fromFlag = regexp.MustCompile(`^--(?:mount=(?:\S*,)?)?from=([^,]+)`)
 
 // imagesOf returns the images that a Dockerfile's instructions start from or copy from.
 func imagesOf(instructions [][]string, given map[string]string) (images []string) {
-	args, stages := map[string]string{}, map[string]bool{"scratch": true}
+	args := map[string]string{}
+	stages := map[string]bool{"scratch": true}
 	use := func(reference string) {
 		reference = expandArgs(reference, args)
 		isNumber := strings.Trim(reference, "0123456789") == ""
@@ -95,7 +101,8 @@ func expandArgs(word string, args map[string]string) string {
 		name, rest, _ := strings.Cut(expression, ":")
 		if otherwise, is := strings.CutPrefix(rest, "-"); is && args[name] == "" {
 			return otherwise
-		} else if instead, is := strings.CutPrefix(rest, "+"); is && args[name] != "" {
+		}
+		if instead, is := strings.CutPrefix(rest, "+"); is && args[name] != "" {
 			return instead
 		}
 		return args[name]

@@ -34,20 +34,43 @@ type build struct {
 
 // Build makes a new version of a template. Started is called once it has been accepted. If it fails,
 // new sandboxes get the version that they would have without it.
-func (s *Service) Build(ctx context.Context, c Caller, name string, request sandbox.Build, started func() error, print func(sandbox.Output) error) (built sandbox.Template, err error) {
+func (s *Service) Build(
+	ctx context.Context,
+	c Caller,
+	name string,
+	request sandbox.Build,
+	started func() error,
+	print func(sandbox.Output) error,
+) (built sandbox.Template, err error) {
 	if err := cmp.Or(sandbox.CheckTemplateName(name), request.Check()); err != nil {
 		return built, err
 	}
 	b := &build{Service: s, Build: request, caller: c, print: print}
-	b.template = sandbox.StoredTemplate{Namespace: c.Namespace, ID: sandbox.NewID(), Deadline: time.Now().Add(request.Timeout()), Template: sandbox.Template{
-		Name: name, State: sandbox.Building, Source: cmp.Or(request.Archive, request.Image, "Dockerfile"), Size: request.Size, Application: request.Application,
-	}}
+	b.template = sandbox.StoredTemplate{
+		Namespace: c.Namespace,
+		ID:        sandbox.NewID(),
+		Deadline:  time.Now().Add(request.Timeout()),
+		Template: sandbox.Template{
+			Name:        name,
+			State:       sandbox.Building,
+			Source:      cmp.Or(request.Archive, request.Image, "Dockerfile"),
+			Size:        request.Size,
+			Application: request.Application,
+		},
+	}
 	b.template.Trial = b.nameFor("start")
 	defer s.builds.Add(c.Namespace, -1)
 	if count, _ := s.builds.Add(c.Namespace, 1); count > maxBuilds {
-		return built, sandbox.Overloaded.Errorf("the namespace has its limit of %d builds in progress on this node; try again", maxBuilds)
+		return built, sandbox.Overloaded.Errorf(
+			"the namespace has its limit of %d builds in progress on this node; try again",
+			maxBuilds,
+		)
 	}
-	ctx, cancel := context.WithDeadlineCause(ctx, b.template.Deadline, sandbox.BuildFailed.Errorf("the build took longer than its limit of %v; raise timeoutMs", request.Timeout()))
+	ctx, cancel := context.WithDeadlineCause(
+		ctx,
+		b.template.Deadline,
+		sandbox.BuildFailed.Errorf("the build took longer than its limit of %v; raise timeoutMs", request.Timeout()),
+	)
 	defer cancel()
 	if err = cmp.Or(c.May(auth.Write, ""), c.May(auth.Run, ""), s.Registry.Trusted(ctx)); err == nil {
 		err = s.admitted(ctx, c, func(ctx context.Context) error {
@@ -78,9 +101,12 @@ func (b *build) say(format string, args ...any) error {
 
 // step makes a request, prints its output, and takes up the template that it answers with.
 func (b *build) step(ctx context.Context, name string, r op.Request) (last op.Event, _ error) {
-	r.Key.Name, r.Existing, r.Stream = name, r.Kind != op.Create, true
+	r.Key.Name = name
+	r.Existing = r.Kind != op.Create
+	r.Stream = true
 	err := b.Do(ctx, b.caller, r, nil, func(e op.Event) error {
-		if last = e; e.Template != nil {
+		last = e
+		if e.Template != nil {
 			b.template = *e.Template
 		} else if e.Output != nil {
 			return b.print(*e.Output)
@@ -92,8 +118,11 @@ func (b *build) step(ctx context.Context, name string, r op.Request) (last op.Ev
 
 // create makes a sandbox that does not outlast the build, even if this node does not.
 func (b *build) create(ctx context.Context, name string, spec sandbox.Spec) error {
-	spec.Jurisdiction, spec.Labels = b.template.Jurisdiction, map[string]string{"sandbar.build": b.template.Name}
-	spec.SleepMode, spec.MaxLifetime, spec.DeleteAt = "disk", sandbox.Never, sandbox.At(b.template.Deadline.Add(cleanUpTimeout))
+	spec.Jurisdiction = b.template.Jurisdiction
+	spec.Labels = map[string]string{"sandbar.build": b.template.Name}
+	spec.SleepMode, spec.MaxLifetime, spec.DeleteAt = "disk", sandbox.Never, sandbox.At(
+		b.template.Deadline.Add(cleanUpTimeout),
+	)
 	b.made = append(b.made, name)
 	_, err := b.step(ctx, name, op.Request{Kind: op.Create, Patch: sandbox.Patch{Set: spec}})
 	return err
@@ -101,7 +130,16 @@ func (b *build) create(ctx context.Context, name string, spec sandbox.Spec) erro
 
 func (b *build) deleteSandboxes(ctx context.Context) {
 	for _, name := range b.made {
-		b.router.Do(ctx, op.Request{Kind: op.Delete, Key: sandbox.Key{Namespace: b.caller.Namespace, Name: name}, Actor: op.Actor{ID: b.caller.ID, Client: b.caller.Address}}, nil, nil)
+		b.router.Do(
+			ctx,
+			op.Request{
+				Kind:  op.Delete,
+				Key:   sandbox.Key{Namespace: b.caller.Namespace, Name: name},
+				Actor: op.Actor{ID: b.caller.ID, Client: b.caller.Address},
+			},
+			nil,
+			nil,
+		)
 	}
 	b.made = nil
 }
@@ -109,7 +147,8 @@ func (b *build) deleteSandboxes(ctx context.Context) {
 func (b *build) cleanUp(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
-	if b.deleteSandboxes(ctx); b.template.State == sandbox.Building {
+	b.deleteSandboxes(ctx)
+	if b.template.State == sandbox.Building {
 		b.Registry.RemoveTemplate(ctx, &b.template)
 	}
 }
@@ -121,16 +160,22 @@ func (b *build) run(ctx context.Context, started func() error) (err error) {
 	network, err := b.network(ctx)
 	if err != nil {
 		return err
-	} else if err := started(); err != nil {
+	}
+	if err := started(); err != nil {
 		return err
 	}
-	source, from := b.Sandbox, sandbox.Build{Image: b.Image, Archive: b.Archive, Registries: b.Registries}
+	source := b.Sandbox
+	from := sandbox.Build{Image: b.Image, Archive: b.Archive, Registries: b.Registries}
 	if b.Dockerfile != "" {
-		source, from.Archive = b.nameFor("build"), builtImage
+		source = b.nameFor("build")
+		from.Archive = builtImage
 		err = b.buildDockerfile(ctx, source, network)
 	} else if b.Archive == "" {
 		source = b.nameFor("pull")
-		err = cmp.Or(b.say("Pulling %s", b.Image), b.create(ctx, source, sandbox.Spec{Tier: "auto", Template: "base", Network: network}))
+		err = cmp.Or(
+			b.say("Pulling %s", b.Image),
+			b.create(ctx, source, sandbox.Spec{Tier: "auto", Template: "base", Network: network}),
+		)
 	}
 	if err == nil {
 		_, err = b.step(ctx, source, op.Request{Kind: op.Unpack, Build: &from, Template: new(b.template)})
@@ -159,8 +204,13 @@ func (b *build) settleJurisdiction(ctx context.Context) error {
 			return err
 		}
 		// An archive is unpacked where its sandbox is.
-		if of = e.Sandbox.Spec.Jurisdiction; cmp.Or(b.Jurisdiction, of) != of {
-			return sandbox.Invalid.Errorf("sandbox %q is not in jurisdiction %q; upload the files to one that is", b.Sandbox, b.Jurisdiction)
+		of = e.Sandbox.Spec.Jurisdiction
+		if cmp.Or(b.Jurisdiction, of) != of {
+			return sandbox.Invalid.Errorf(
+				"sandbox %q is not in jurisdiction %q; upload the files to one that is",
+				b.Sandbox,
+				b.Jurisdiction,
+			)
 		}
 	}
 	b.template.Jurisdiction = cmp.Or(b.Jurisdiction, of)
@@ -192,9 +242,18 @@ func (b *build) network(ctx context.Context) (*sandbox.Network, error) {
 		if err != nil {
 			return nil, err
 		}
-		_, err = b.Gate.CleanNetwork("its login", sandbox.Key{Namespace: b.caller.Namespace}, &sandbox.Network{Rules: rules})
+		_, err = b.Gate.CleanNetwork(
+			"its login",
+			sandbox.Key{Namespace: b.caller.Namespace},
+			&sandbox.Network{Rules: rules},
+		)
 		if errors.Is(err, sandbox.Invalid) {
-			return nil, sandbox.Invalid.Errorf("registry %s takes its password at %s: %v", registry.Host, rules[0].Host, err)
+			return nil, sandbox.Invalid.Errorf(
+				"registry %s takes its password at %s: %v",
+				registry.Host,
+				rules[0].Host,
+				err,
+			)
 		}
 		n.Rules = slices.Concat(rules, n.Rules)
 	}
@@ -203,12 +262,20 @@ func (b *build) network(ctx context.Context) (*sandbox.Network, error) {
 
 func (b *build) bake(ctx context.Context) error {
 	t := b.template
-	spec := sandbox.Spec{Tier: "vm", Template: t.Name, TemplateVersion: t.Version, Network: cmp.Or(b.Network, &sandbox.Network{Preset: sandbox.Balanced})}
-	if err := cmp.Or(b.governApplication(ctx), b.say("Starting %s", t.Start.Line())); err != nil { // which may now be the image's
+	spec := sandbox.Spec{
+		Tier:            "vm",
+		Template:        t.Name,
+		TemplateVersion: t.Version,
+		Network:         cmp.Or(b.Network, &sandbox.Network{Preset: sandbox.Balanced}),
+	}
+	// which may now be the image's
+	if err := cmp.Or(b.governApplication(ctx), b.say("Starting %s", t.Start.Line())); err != nil {
 		return err
-	} else if err := b.create(ctx, t.Trial, spec); err != nil {
+	}
+	if err := b.create(ctx, t.Trial, spec); err != nil {
 		return err
-	} else if _, err := b.step(ctx, t.Trial, op.Request{Kind: op.Bake}); err != nil {
+	}
+	if _, err := b.step(ctx, t.Trial, op.Request{Kind: op.Bake}); err != nil {
 		return err
 	}
 	return b.say("Took a hot snapshot of %.1f MiB", float64(b.template.SeedBytes)/(1<<20))

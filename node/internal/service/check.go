@@ -22,7 +22,8 @@ func (s *Service) check(r op.Request) error {
 	case op.Exec, op.Spawn:
 		detail = r.Exec.Check()
 	case op.Attach, op.StartTerminal, op.KillTerminal, op.Type, op.Frames, op.Ticket:
-		if detail = checkTerminal(r); detail == nil && r.Exec != nil {
+		detail = checkTerminal(r)
+		if detail == nil && r.Exec != nil {
 			detail = r.Exec.Check()
 		}
 	case op.Wait:
@@ -36,7 +37,9 @@ func (s *Service) check(r op.Request) error {
 			detail = sandbox.Invalid.Errorf("give either a region or a node to move to")
 		}
 	}
-	if key := r.IdempotencyKey; len(key) > 255 || strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c > '~' }) {
+	if key := r.IdempotencyKey; len(key) > 255 || strings.ContainsFunc(key, func(c rune) bool {
+		return c < ' ' || c > '~'
+	}) {
 		detail = sandbox.Invalid.Errorf("an Idempotency-Key takes up to 255 printable ASCII characters; a UUID will do")
 	}
 	return cmp.Or(name, detail)
@@ -46,8 +49,13 @@ func (s *Service) checkRun(run *sandbox.Run) error {
 	language, err := s.Languages.Find(run.Language)
 	if err != nil {
 		return err
-	} else if run.Language = language.Name; !language.Cells && (run.Input != nil || run.Context != "") {
-		return sandbox.Invalid.Errorf("%s runs as a whole program, which has neither input nor a context; give it stdin or args", language.Name)
+	}
+	run.Language = language.Name
+	if !language.Cells && (run.Input != nil || run.Context != "") {
+		return sandbox.Invalid.Errorf(
+			"%s runs as a whole program, which has neither input nor a context; give it stdin or args",
+			language.Name,
+		)
 	}
 	return run.Check()
 }
@@ -56,7 +64,8 @@ func checkUntil(u *op.Until) error {
 	given := slices.DeleteFunc([]bool{u.Exit, u.Log != "", u.Port != 0}, func(given bool) bool { return !given })
 	if _, err := regexp.Compile(u.Log); err != nil {
 		return sandbox.Invalid.Errorf("log is not a regular expression: %v", err)
-	} else if len(given) != 1 {
+	}
+	if len(given) != 1 {
 		return sandbox.Invalid.Errorf("give one of exit, log and port to wait for")
 	}
 	return nil

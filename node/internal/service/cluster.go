@@ -16,10 +16,14 @@ import (
 func (s *Service) Cluster(ctx context.Context, c Caller) placement.Cluster {
 	cluster := s.Registry.Cluster(ctx)
 	if c.May(auth.Admin, "") != nil {
-		cluster.Sandboxes, cluster.UnderReplicated = 0, cluster.UnderReplicated[:0]
+		cluster.Sandboxes = 0
+		cluster.UnderReplicated = cluster.UnderReplicated[:0]
 		for i := range cluster.Nodes {
 			m := &cluster.Nodes[i]
-			m.Address, m.Release, m.Awake, m.Replicas = "", "", 0, 0
+			m.Address = ""
+			m.Release = ""
+			m.Awake = 0
+			m.Replicas = 0
 		}
 	}
 	return cluster
@@ -41,7 +45,8 @@ func (s *Service) Drain(ctx context.Context, c Caller, node string, cancel bool)
 func (s *Service) Remove(ctx context.Context, c Caller, node string, force bool) error {
 	if err := s.admin(c, "node.remove"); err != nil {
 		return err
-	} else if node == s.Registry.Self().Name {
+	}
+	if node == s.Registry.Self().Name {
 		return sandbox.NodeBusy.Errorf("node %q cannot remove itself; send this to another node", node)
 	}
 	err := s.Registry.Remove(ctx, node, force, func(id string) error {
@@ -55,7 +60,12 @@ func (s *Service) Remove(ctx context.Context, c Caller, node string, force bool)
 }
 
 // askAll calls a method on every node, and names those that do not answer.
-func askAll[In, Out any](ctx context.Context, s *Service, method mesh.Method[In, Out], in In) (answers []Out, missing []string) {
+func askAll[In, Out any](
+	ctx context.Context,
+	s *Service,
+	method mesh.Method[In, Out],
+	in In,
+) (answers []Out, missing []string) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	var mu sync.Mutex
@@ -72,8 +82,11 @@ func askAll[In, Out any](ctx context.Context, s *Service, method mesh.Method[In,
 		defer mu.Unlock()
 		if err == nil {
 			answers = append(answers, out)
-		} else if missing = append(missing, n.Name); n.ID == s.Registry.Self().ID {
-			s.Log.Error("this node cannot answer a query", "query", method.Name, "error", err)
+		} else {
+			missing = append(missing, n.Name)
+			if n.ID == s.Registry.Self().ID {
+				s.Log.Error("this node cannot answer a query", "query", method.Name, "error", err)
+			}
 		}
 	}
 	for id, n := range s.Registry.Nodes() {

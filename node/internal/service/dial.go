@@ -20,7 +20,10 @@ func (s *Service) Dial(ctx context.Context, c Caller, r op.Request) (*Conn, erro
 	body, out := io.Pipe()
 	in, fromGuest := io.Pipe()
 	connected := make(chan error, 2)
-	context.AfterFunc(ctx, func() { fromGuest.CloseWithError(context.Cause(ctx)); body.Close() })
+	context.AfterFunc(ctx, func() {
+		fromGuest.CloseWithError(context.Cause(ctx))
+		body.Close()
+	})
 	go func() {
 		defer cancel()
 		r.Duplex = true

@@ -39,11 +39,14 @@ func forBuildah(dockerfile string) (_ string, instructions [][]string) {
 		line = strings.TrimRight(line, "\r\n") + "\n"
 		words := strings.Fields(line)
 		if instruction == "" && len(awaited) > 0 {
-			if out.WriteString(line); strings.TrimSpace(line) == awaited[0] {
+			out.WriteString(line)
+			if strings.TrimSpace(line) == awaited[0] {
 				awaited = awaited[1:]
 			}
 			continue
-		} else if out.WriteString(linkFlag.ReplaceAllString(line, "$1$2")); len(words) == 0 || words[0][0] == '#' {
+		}
+		out.WriteString(linkFlag.ReplaceAllString(line, "$1$2"))
+		if len(words) == 0 || words[0][0] == '#' {
 			continue
 		}
 		if instruction == "" {
@@ -51,14 +54,16 @@ func forBuildah(dockerfile string) (_ string, instructions [][]string) {
 		}
 		last := &instructions[len(instructions)-1]
 		*last = append(*last, strings.Fields(strings.TrimSuffix(strings.TrimSpace(line), `\`))...)
-		if instruction = cmp.Or(instruction, strings.ToUpper(words[0])); slices.Contains([]string{"RUN", "COPY", "ADD"}, instruction) {
+		instruction = cmp.Or(instruction, strings.ToUpper(words[0]))
+		if slices.Contains([]string{"RUN", "COPY", "ADD"}, instruction) {
 			for _, found := range hereDocument.FindAllStringSubmatch(line, -1) {
 				awaited = append(awaited, found[1])
 			}
 		}
 		if strings.HasSuffix(words[len(words)-1], `\`) {
 			continue
-		} else if instruction == "FROM" {
+		}
+		if instruction == "FROM" {
 			for _, name := range []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"} {
 				out.WriteString("ARG " + name + "=" + buildBundle + "\n")
 			}
@@ -81,7 +86,15 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 		return err
 	}
 	write := func(kind op.Kind, path string, content io.Reader) error {
-		return b.Do(ctx, b.caller, op.Request{Kind: kind, Key: sandbox.Key{Name: name}, Path: path, Existing: true}, content, func(op.Event) error { return nil })
+		return b.Do(
+			ctx,
+			b.caller,
+			op.Request{Kind: kind, Key: sandbox.Key{Name: name}, Path: path, Existing: true},
+			content,
+			func(op.Event) error {
+				return nil
+			},
+		)
 	}
 	registries := `unqualified-search-registries = ["docker.io"]` + "\n"
 	for _, r := range b.Registries {
@@ -90,7 +103,11 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 		}
 	}
 	dockerfile, instructions := forBuildah(b.Dockerfile)
-	if err := cmp.Or(write(op.WriteFile, "Dockerfile", strings.NewReader(dockerfile)), write(op.WriteFile, "registries.conf", strings.NewReader(registries)), write(op.Mkdir, "context", nil)); err != nil {
+	if err := cmp.Or(
+		write(op.WriteFile, "Dockerfile", strings.NewReader(dockerfile)),
+		write(op.WriteFile, "registries.conf", strings.NewReader(registries)),
+		write(op.Mkdir, "context", nil),
+	); err != nil {
 		return err
 	}
 	if b.Sandbox != "" {
@@ -98,10 +115,16 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 		defer r.Close()
 		exported := make(chan error, 1)
 		go func() {
-			err := b.Do(ctx, b.caller, op.Request{Kind: op.Export, Key: sandbox.Key{Name: b.Sandbox}, Path: cmp.Or(b.Context, sandbox.Root)}, nil, func(e op.Event) error {
-				_, err := w.Write(e.Data)
-				return err
-			})
+			err := b.Do(
+				ctx,
+				b.caller,
+				op.Request{Kind: op.Export, Key: sandbox.Key{Name: b.Sandbox}, Path: cmp.Or(b.Context, sandbox.Root)},
+				nil,
+				func(e op.Event) error {
+					_, err := w.Write(e.Data)
+					return err
+				},
+			)
 			exported <- err
 			w.CloseWithError(err)
 		}()
@@ -118,9 +141,16 @@ func (b *build) buildDockerfile(ctx context.Context, name string, network *sandb
 	for _, arg := range slices.Sorted(maps.Keys(b.Args)) {
 		argv = append(argv, "--build-arg="+arg+"="+b.Args[arg])
 	}
-	e, err := b.step(ctx, name, op.Request{Kind: op.Exec, Exec: &sandbox.Exec{Argv: argv, User: "root", TimeoutMs: b.Timeout().Milliseconds()}})
+	e, err := b.step(
+		ctx,
+		name,
+		op.Request{Kind: op.Exec, Exec: &sandbox.Exec{Argv: argv, User: "root", TimeoutMs: b.Timeout().Milliseconds()}},
+	)
 	if err == nil && e.Exited.ExitCode != 0 {
-		err = sandbox.BuildFailed.Errorf("the Dockerfile did not build: %s", cmp.Or(e.Exited.Reason, fmt.Sprintf("the builder exited with %d, and the log says why", e.Exited.ExitCode)))
+		err = sandbox.BuildFailed.Errorf(
+			"the Dockerfile did not build: %s",
+			cmp.Or(e.Exited.Reason, fmt.Sprintf("the builder exited with %d, and the log says why", e.Exited.ExitCode)),
+		)
 	}
 	return err
 }

@@ -15,14 +15,17 @@ func marked(text string) string {
 func TestEachStageAndNothingElseIsGivenTheCertificates(t *testing.T) {
 	for _, want := range []string{
 		"# FROM a\nARG V\nfrom \\\n# which\n\n  a AS b\n+++RUN psql -c 'SELECT 1 \\\n  FROM t'\n  FROM b\n+++",
-		"RUN python3 <<'A' && \\\n  psql <<-B\nfrom os import path\nA\nFROM t\nCOPY --link a b\n\tB\nRUN echo $((1<<2))\nFROM b\n+++",
+		"RUN python3 <<'A' && \\\n  psql <<-B\nfrom os import path\nA\nFROM t\nCOPY --link a b\n\tB\nRUN echo " +
+			"$((1<<2))\nFROM b\n+++",
 	} {
 		given := "\ufeff" + strings.TrimSpace(strings.NewReplacer("+", "", "\n", "\r\n").Replace(want))
 		if got := marked(given); got != want {
 			t.Errorf("%q", got)
 		}
 	}
-	if got := marked("copy --from=a --link=true --chown=1 a b\nADD --link a --link b"); got != "copy --from=a --chown=1 a b\nADD a --link b\n" {
+	if got := marked(
+		"copy --from=a --link=true --chown=1 a b\nADD --link a --link b",
+	); got != "copy --from=a --chown=1 a b\nADD a --link b\n" {
 		t.Errorf("%q", got)
 	}
 }
@@ -54,7 +57,10 @@ func FuzzADockerfileOnlyGainsTheCertificates(f *testing.F) {
 			t.Errorf("%q", images)
 		}
 		got := strings.Fields(regexp.MustCompile(`ARG \w+=`+buildBundle).ReplaceAllString(changed, ""))
-		if want := strings.Fields(strings.TrimPrefix(text, "\ufeff")); !slices.Equal(got, want) && !strings.Contains(strings.ToLower(text), "--link") && !strings.Contains(text, buildBundle) {
+		if want := strings.Fields(
+			strings.TrimPrefix(text, "\ufeff"),
+		); !slices.Equal(got, want) && !strings.Contains(strings.ToLower(text), "--link") &&
+			!strings.Contains(text, buildBundle) {
 			t.Errorf("%q", got)
 		}
 	})

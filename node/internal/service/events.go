@@ -19,8 +19,12 @@ var (
 )
 
 func (s *Service) serveEvents() {
-	queryEvents.Serve(s.Registry.Mesh(), func(_ context.Context, _ string, q audit.Query) (audit.Part, error) { return s.Audit.Query(q) })
-	readEvents.Serve(s.Registry.Mesh(), func(_ context.Context, _ string, r audit.Reading) ([]audit.Stretch, error) { return s.Audit.Read(r) })
+	queryEvents.Serve(s.Registry.Mesh(), func(_ context.Context, _ string, q audit.Query) (audit.Part, error) {
+		return s.Audit.Query(q)
+	})
+	readEvents.Serve(s.Registry.Mesh(), func(_ context.Context, _ string, r audit.Reading) ([]audit.Stretch, error) {
+		return s.Audit.Read(r)
+	})
 }
 
 // mayLook fails unless the caller has a scope for a sandbox or all of a namespace, or is the admin.
@@ -34,7 +38,8 @@ func mayLook(c Caller, scope, namespace, name string) error {
 // Events returns a page of every node's audit log: the caller's namespace's, or for the
 // admin, any namespace's.
 func (s *Service) Events(ctx context.Context, c Caller, namespace, name, cursor string, limit int) (audit.Page, error) {
-	name, namespace = cmp.Or(name, c.Sandbox), cmp.Or(namespace, c.Namespace)
+	name = cmp.Or(name, c.Sandbox)
+	namespace = cmp.Or(namespace, c.Namespace)
 	q, badCursor := audit.NewQuery(namespace, name, cursor, limit)
 	if err := cmp.Or(mayLook(c, auth.Audit, namespace, name), badCursor, s.Registry.Trusted(ctx)); err != nil {
 		return audit.Page{}, err
@@ -57,10 +62,13 @@ type Extract struct {
 
 // Export gives write whole lines, or none, after each round of the nodes.
 func (s *Service) Export(ctx context.Context, c Caller, e Extract, write func(lines []byte) error) error {
-	x := audit.NewExport(audit.Reading{Namespace: cmp.Or(e.Namespace, c.Namespace), Sandbox: cmp.Or(e.Sandbox, c.Sandbox)})
+	x := audit.NewExport(
+		audit.Reading{Namespace: cmp.Or(e.Namespace, c.Namespace), Sandbox: cmp.Or(e.Sandbox, c.Sandbox)},
+	)
 	if err := cmp.Or(mayLook(c, auth.Audit, x.Namespace, x.Sandbox), s.Registry.Trusted(ctx)); err != nil {
 		return err
-	} else if e.Since.Year() > 1970 {
+	}
+	if e.Since.Year() > 1970 {
 		x.Since = e.Since.UnixNano()
 	} else if e.Follow {
 		x.Since = time.Now().UnixNano()
@@ -75,7 +83,8 @@ func (s *Service) Export(ctx context.Context, c Caller, e Extract, write func(li
 			}
 			if err := cmp.Or(context.Cause(ctx), write(lines.Bytes())); err != nil || !more && !e.Follow {
 				return err
-			} else if !more && !sandbox.Pause(ctx, followEvery) {
+			}
+			if !more && !sandbox.Pause(ctx, followEvery) {
 				return context.Cause(ctx)
 			}
 		}

@@ -44,7 +44,8 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 	if err == nil {
 		finished := x.noteIfSlow(r)
 		err = x.host.Do(ctx, r, body, func(e op.Event) error {
-			if used.BytesRead += int64(len(e.Data)); e.Result == nil && e.Exited == nil {
+			used.BytesRead += int64(len(e.Data))
+			if e.Result == nil && e.Exited == nil {
 				return emit(e)
 			}
 			last = e
@@ -60,10 +61,14 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 	} else if last.Exited != nil {
 		spent = &last.Exited.Usage
 	}
-	if used.BytesWritten = written.Load(); spent != nil {
-		used.Runs, used.CPUMs, used.WallMs = 1, max(spent.CPUMs, 0), max(spent.WallMs, 0)
+	used.BytesWritten = written.Load()
+	if spent != nil {
+		used.Runs = 1
+		used.CPUMs = max(spent.CPUMs, 0)
+		used.WallMs = max(spent.WallMs, 0)
 		x.Metrics.RunCPU.Add(used.CPUMs / 1000)
-		if used.MemoryByteSeconds = float64(spent.MemoryBytes) * used.WallMs / 1000; r.Kind != op.RunOnce && (last.Result == nil || last.Result.Tier == "vm") {
+		used.MemoryByteSeconds = float64(spent.MemoryBytes) * used.WallMs / 1000
+		if r.Kind != op.RunOnce && (last.Result == nil || last.Result.Tier == "vm") {
 			used.CPUMs = 0 // that is the guest's own word, and the host meters all of its VM
 		}
 	}
@@ -72,7 +77,10 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 	}
 	if audited(r, err) && !errors.Is(err, sandbox.StaleOwner) {
 		e := x.event(r, outcome(last, err), x.mayKeep(r))
-		if e.Usage, e.Paths, e.PathsOmitted = spent, last.Changed.Paths, last.Changed.Omitted; x.mayKeep(r) {
+		e.Usage = spent
+		e.Paths = last.Changed.Paths
+		e.PathsOmitted = last.Changed.Omitted
+		if x.mayKeep(r) {
 			e.Findings = findings
 		}
 		x.record(r.Key.Namespace, e)
@@ -86,7 +94,8 @@ func (x executor) execute(ctx context.Context, r op.Request, body io.Reader, emi
 func (s *Service) sandboxID(r op.Request) string {
 	if r.Record != nil {
 		return r.Record.ID
-	} else if r.Kind == op.RunOnce {
+	}
+	if r.Kind == op.RunOnce {
 		return ""
 	}
 	return s.Registry.LastID(r.Key)

@@ -25,7 +25,9 @@ const (
 )
 
 // harmless are the shell's own commands that start no other, which need no listing.
-var harmless = strings.Fields(": [ break cd continue echo exit false printf pwd read return set shift test true umask unset wait")
+var harmless = strings.Fields(
+	": [ break cd continue echo exit false printf pwd read return set shift test true umask unset wait",
+)
 
 // scanned are the languages that have a parser.
 var scanned = []string{"javascript", "typescript", "python", "bash"}
@@ -40,7 +42,9 @@ type Scan struct {
 func listed(allowed *[]string, name string, below ...string) bool {
 	return allowed == nil || slices.ContainsFunc(*allowed, func(entry string) bool {
 		entry = strings.TrimPrefix(entry, "node:")
-		return entry == name || slices.ContainsFunc(below, func(separator string) bool { return strings.HasPrefix(name, entry+separator) })
+		return entry == name || slices.ContainsFunc(below, func(separator string) bool {
+			return strings.HasPrefix(name, entry+separator)
+		})
 	})
 }
 
@@ -52,7 +56,9 @@ func breach(p placement.Policy, f sandbox.Fact) string {
 		return "a command whose name is made at run time cannot be held to the namespace's allowCommands"
 	case f.Kind == "command" && !slices.Contains(harmless, f.Name) && !listed(p.AllowCommands, f.Name):
 		return fmt.Sprintf("%q is not in the namespace's allowCommands", f.Name)
-	case f.Kind == "import" && !own && !listed(p.AllowImports, strings.TrimPrefix(f.Name, "node:"), map[bool]string{true: ".", false: "/"}[f.Language == "python"]):
+	case f.Kind == "import" && !own &&
+		!listed(p.AllowImports, strings.TrimPrefix(f.Name, "node:"),
+			map[bool]string{true: ".", false: "/"}[f.Language == "python"]):
 		return fmt.Sprintf("%q is not in the namespace's allowImports", f.Name)
 	}
 	return ""
@@ -83,9 +89,19 @@ func (s *Service) scan(ctx context.Context, key sandbox.Key, sources []sandbox.S
 
 // Scan scans code, and runs none.
 func (s *Service) Scan(ctx context.Context, c Caller, source sandbox.Source) (scan Scan, err error) {
-	if source.Language = strings.ToLower(cmp.Or(source.Language, "javascript")); !slices.Contains(scanned, source.Language) {
-		return scan, sandbox.Invalid.Errorf("language %.40q cannot be scanned; use javascript, typescript, python or bash", source.Language)
-	} else if err := cmp.Or((&sandbox.Run{Code: source.Code}).Check(), c.May(auth.Run, c.Sandbox), s.Registry.Trusted(ctx), s.quotas.admitWork(c.Namespace)); err != nil {
+	source.Language = strings.ToLower(cmp.Or(source.Language, "javascript"))
+	if !slices.Contains(scanned, source.Language) {
+		return scan, sandbox.Invalid.Errorf(
+			"language %.40q cannot be scanned; use javascript, typescript, python or bash",
+			source.Language,
+		)
+	}
+	if err := cmp.Or(
+		(&sandbox.Run{Code: source.Code}).Check(),
+		c.May(auth.Run, c.Sandbox),
+		s.Registry.Trusted(ctx),
+		s.quotas.admitWork(c.Namespace),
+	); err != nil {
 		return scan, err
 	}
 	err = s.admitted(ctx, c, func(ctx context.Context) error {
@@ -97,14 +113,20 @@ func (s *Service) Scan(ctx context.Context, c Caller, source sandbox.Source) (sc
 }
 
 func sourcesOf(r op.Request) (sources []sandbox.Source) {
-	if e := r.Exec; e != nil && e.Command != "" {
+	e := r.Exec
+	if e != nil && e.Command != "" {
 		return []sandbox.Source{{Name: "command", Language: "bash", Code: e.Command, Stdin: scannable(e.Input())}}
-	} else if e != nil {
+	}
+	if e != nil {
 		argv, _ := json.Marshal(e.Argv)
 		return []sandbox.Source{{Name: "argv", Language: "argv", Code: string(argv), Stdin: scannable(e.Input())}}
 	}
 	own := cmp.Or(r.Run.Language, "javascript")
-	if sources = append(sources, sandbox.Source{Name: "code", Language: own, Code: r.Run.Code, Stdin: scannable([]byte(r.Run.Stdin))}); r.Run.JavaScript() {
+	sources = append(
+		sources,
+		sandbox.Source{Name: "code", Language: own, Code: r.Run.Code, Stdin: scannable([]byte(r.Run.Stdin))},
+	)
+	if r.Run.JavaScript() {
 		own = "javascript"
 	}
 	for name, code := range r.Run.Modules {
@@ -133,10 +155,14 @@ func (s *Service) govern(ctx context.Context, r op.Request) (findings []string, 
 	p := s.Registry.Policy(r.Key.Namespace)
 	if err := s.quotas.admitWork(r.Key.Namespace); err != nil {
 		return nil, err
-	} else if r.Run != nil && p.AllowBindings != nil {
+	}
+	if r.Run != nil && p.AllowBindings != nil {
 		for _, name := range r.Run.Bindings {
 			if !sandbox.Grants(*p.AllowBindings, name) {
-				return nil, sandbox.PolicyDenied.Errorf("%q is not in the namespace's allowBindings; leave it out, or have the operator add it", name)
+				return nil, sandbox.PolicyDenied.Errorf(
+					"%q is not in the namespace's allowBindings; leave it out, or have the operator add it",
+					name,
+				)
 			}
 		}
 	}
@@ -163,7 +189,11 @@ func (s *Service) govern(ctx context.Context, r op.Request) (findings []string, 
 	case err != nil:
 		return nil, err
 	case scan.Refused:
-		return scan.Findings, sandbox.PolicyDenied.Errorf("the namespace does not run this: %s. Change the code, or have the operator change its allow-lists or its scan", strings.Join(scan.Findings, "; "))
+		return scan.Findings, sandbox.PolicyDenied.Errorf(
+			"the namespace does not run this: %s. Change the code, "+
+				"or have the operator change its allow-lists or its scan",
+			strings.Join(scan.Findings, "; "),
+		)
 	case p.Scan == "warn":
 		return scan.Findings, nil
 	}
@@ -192,9 +222,17 @@ func (s *Service) governLanguage(p placement.Policy, name string) error {
 	case err != nil:
 		return err
 	case !listed(p.AllowCommands, language.Needs):
-		return sandbox.PolicyDenied.Errorf("%s needs %q, which is not in the namespace's allowCommands", name, language.Needs)
+		return sandbox.PolicyDenied.Errorf(
+			"%s needs %q, which is not in the namespace's allowCommands",
+			name,
+			language.Needs,
+		)
 	case !slices.Contains(scanned, name) && (p.Scan == "block" || p.AllowImports != nil):
-		return sandbox.PolicyDenied.Errorf("the namespace runs only code that it can scan, and %s is not; use %s", name, strings.Join(scanned, ", "))
+		return sandbox.PolicyDenied.Errorf(
+			"the namespace runs only code that it can scan, and %s is not; use %s",
+			name,
+			strings.Join(scanned, ", "),
+		)
 	}
 	return nil
 }
@@ -211,7 +249,12 @@ func (s *Service) scripts(ctx context.Context, r op.Request, facts []sandbox.Fac
 		if f.Kind != "script" || len(sources) == maxScripts {
 			continue
 		}
-		read := op.Request{Kind: op.ReadFile, Key: r.Key, Path: path.Clean(f.Name), Range: fmt.Sprint("bytes=0-", sandbox.MaxCodeBytes-1)}
+		read := op.Request{
+			Kind:  op.ReadFile,
+			Key:   r.Key,
+			Path:  path.Clean(f.Name),
+			Range: fmt.Sprint("bytes=0-", sandbox.MaxCodeBytes-1),
+		}
 		if !path.IsAbs(f.Name) {
 			read.Path = path.Join(sandbox.Absolute(cwd), f.Name)
 		}
@@ -222,9 +265,15 @@ func (s *Service) scripts(ctx context.Context, r op.Request, facts []sandbox.Fac
 		}
 		var code bytes.Buffer
 		if sandbox.Below(sandbox.Root, read.Path) {
-			s.host.Do(ctx, read, nil, func(e op.Event) error { code.Write(e.Data); return nil })
+			s.host.Do(ctx, read, nil, func(e op.Event) error {
+				code.Write(e.Data)
+				return nil
+			})
 		}
-		sources = append(sources, sandbox.Source{Name: f.Name, Language: languageOf(f.Name, f.Language), Code: code.String()})
+		sources = append(
+			sources,
+			sandbox.Source{Name: f.Name, Language: languageOf(f.Name, f.Language), Code: code.String()},
+		)
 	}
 	return sources
 }

@@ -20,7 +20,11 @@ func (s *Service) Holding(c Caller, bytes int64, do func()) error {
 	inNamespace, onNode := s.bodies.Add(c.Namespace, bytes)
 	defer s.bodies.Add(c.Namespace, -bytes)
 	if inNamespace > maxBodyBytesInNamespace || !share.Allows(inNamespace, maxBodyBytesOnNode-onNode) {
-		return sandbox.Overloaded.Errorf("requests in progress hold their limit of %d MiB in a namespace, or %d MiB on the node; try again", maxBodyBytesInNamespace>>20, maxBodyBytesOnNode>>20)
+		return sandbox.Overloaded.Errorf(
+			"requests in progress hold their limit of %d MiB in a namespace, or %d MiB on the node; try again",
+			maxBodyBytesInNamespace>>20,
+			maxBodyBytesOnNode>>20,
+		)
 	}
 	do()
 	return nil
@@ -38,9 +42,18 @@ func (s *Service) Room(c Caller) error {
 
 func (s *Service) crowded(c Caller, inNamespace, onNode int64) error {
 	if limit := s.Registry.Policy(c.Namespace).MaxRequests; inNamespace > int64(limit) {
-		return sandbox.Overloaded.Errorf("namespace %q has its limit of %d requests in progress; try again, or raise maxRequests", c.Namespace, limit)
-	} else if !share.Allows(inNamespace, maxRequests-onNode) {
-		return sandbox.Overloaded.Errorf("the node is near its limit of %d requests in progress, and namespace %q has its share; try again", maxRequests, c.Namespace)
+		return sandbox.Overloaded.Errorf(
+			"namespace %q has its limit of %d requests in progress; try again, or raise maxRequests",
+			c.Namespace,
+			limit,
+		)
+	}
+	if !share.Allows(inNamespace, maxRequests-onNode) {
+		return sandbox.Overloaded.Errorf(
+			"the node is near its limit of %d requests in progress, and namespace %q has its share; try again",
+			maxRequests,
+			c.Namespace,
+		)
 	}
 	return nil
 }

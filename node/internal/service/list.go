@@ -33,7 +33,14 @@ func ParseCursor(cursor string) (string, error) {
 
 // List returns the caller's sandboxes that have search in their names, in any case, and every
 // label: "key" or "key=value".
-func (s *Service) List(ctx context.Context, c Caller, search string, labels []string, cursor string, limit int) (Listing, error) {
+func (s *Service) List(
+	ctx context.Context,
+	c Caller,
+	search string,
+	labels []string,
+	cursor string,
+	limit int,
+) (Listing, error) {
 	after, err := ParseCursor(cursor)
 	if err == nil {
 		err = c.May(auth.Read, c.Sandbox)
@@ -44,13 +51,22 @@ func (s *Service) List(ctx context.Context, c Caller, search string, labels []st
 	var records []*placement.Record
 	for err == nil && from != nil && len(records) <= limit {
 		var page placement.Page
-		page, err = s.Registry.Query(ctx, placement.Query{From: *from, Search: strings.ToLower(search), Labels: labels, Limit: limit + 1 - len(records)})
+		page, err = s.Registry.Query(
+			ctx,
+			placement.Query{
+				From:   *from,
+				Search: strings.ToLower(search),
+				Labels: labels,
+				Limit:  limit + 1 - len(records),
+			},
+		)
 		for _, record := range page.Records {
 			if c.May(auth.Read, record.Name) == nil {
 				records = append(records, record)
 			}
 		}
-		if from = page.Next; c.Sandbox != "" {
+		from = page.Next
+		if c.Sandbox != "" {
 			break
 		}
 	}
@@ -88,10 +104,13 @@ func (s *Service) describe(ctx context.Context, records []*placement.Record) []*
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	views := make([]*sandbox.Sandbox, len(records))
-	keys, owned := map[string][]sandbox.Key{}, map[string][]*sandbox.Sandbox{}
+	keys := map[string][]sandbox.Key{}
+	owned := map[string][]*sandbox.Sandbox{}
 	for i, record := range records {
-		if views[i] = s.host.Describe(record); record.Owned() {
-			keys[record.Owner], owned[record.Owner] = append(keys[record.Owner], record.Key), append(owned[record.Owner], views[i])
+		views[i] = s.host.Describe(record)
+		if record.Owned() {
+			keys[record.Owner] = append(keys[record.Owner], record.Key)
+			owned[record.Owner] = append(owned[record.Owner], views[i])
 		}
 	}
 	var all sync.WaitGroup
@@ -99,7 +118,8 @@ func (s *Service) describe(ctx context.Context, records []*placement.Record) []*
 		all.Go(func() {
 			states, _ := getStates.Call(ctx, s.Registry.Mesh(), node, keys[node])
 			for i, state := range states {
-				owned[node][i].State, owned[node][i].AwakeReason = state.State, state.Reason
+				owned[node][i].State = state.State
+				owned[node][i].AwakeReason = state.Reason
 			}
 		})
 	}

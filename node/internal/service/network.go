@@ -14,9 +14,11 @@ import (
 func (s *Service) cleanNetwork(ctx context.Context, c Caller, r *op.Request) (err error) {
 	if r.Patch.Set.Network == nil && r.Patch.Extend == nil {
 		return nil
-	} else if c.Sandbox != "" {
+	}
+	if c.Sandbox != "" {
 		return sandbox.Forbidden.Errorf("a token for one sandbox cannot set its network; use one for the namespace")
-	} else if err := s.Registry.Trusted(ctx); err != nil {
+	}
+	if err := s.Registry.Trusted(ctx); err != nil {
 		return err
 	}
 	r.Patch.PinNetwork = r.Kind == op.Patch && !r.KeepNetwork
@@ -33,13 +35,18 @@ func (s *Service) cleanNetwork(ctx context.Context, c Caller, r *op.Request) (er
 // mayLoseNetwork keeps a token for one sandbox from having that made again, with the default spec's.
 func (s *Service) mayLoseNetwork(ctx context.Context, c Caller, r op.Request) error {
 	if c.Sandbox != "" && (r.Patch.Set.DeleteAfter != "" || r.Patch.Set.DeleteAt != "") {
-		return sandbox.Forbidden.Errorf("a token for one sandbox cannot set deleteAfter or deleteAt; use one for the namespace")
-	} else if c.Sandbox == "" || r.Kind != op.Delete {
+		return sandbox.Forbidden.Errorf(
+			"a token for one sandbox cannot set deleteAfter or deleteAt; use one for the namespace",
+		)
+	}
+	if c.Sandbox == "" || r.Kind != op.Delete {
 		return nil
 	}
 	record, err := s.Registry.Find(ctx, r.Key)
 	if record != nil && record.Spec.Network.Text() != s.Registry.Policy(c.Namespace).DefaultSpec.Network.Text() {
-		return sandbox.Forbidden.Errorf("a token for one sandbox cannot delete it while it has a network of its own; use one for the namespace")
+		return sandbox.Forbidden.Errorf(
+			"a token for one sandbox cannot delete it while it has a network of its own; use one for the namespace",
+		)
 	}
 	return err
 }
@@ -56,9 +63,14 @@ type Trial struct {
 func (s *Service) Explain(ctx context.Context, c Caller, t Trial) (e egress.Explanation, err error) {
 	key := sandbox.Key{Namespace: c.Namespace, Name: cmp.Or(t.Sandbox, c.Sandbox)}
 	r := op.Request{Key: key, Patch: sandbox.Patch{Set: sandbox.Spec{Network: t.Network}}}
-	if err := cmp.Or(sandbox.CheckName(cmp.Or(key.Name, "any")), c.May(auth.Read, key.Name), s.Registry.Trusted(ctx)); err != nil {
+	if err := cmp.Or(
+		sandbox.CheckName(cmp.Or(key.Name, "any")),
+		c.May(auth.Read, key.Name),
+		s.Registry.Trusted(ctx),
+	); err != nil {
 		return e, err
-	} else if err := s.cleanNetwork(ctx, c, &r); err != nil {
+	}
+	if err := s.cleanNetwork(ctx, c, &r); err != nil {
 		return e, err
 	}
 	network := cmp.Or(r.Patch.Set.Network, s.Registry.Policy(c.Namespace).DefaultSpec.Network)

@@ -17,7 +17,8 @@ type budget struct {
 
 // draw returns how far it then is from full.
 func (b *budget) draw(amount, perSecond float64, now time.Time) float64 {
-	b.short, b.at = max(b.short-now.Sub(b.at).Seconds()*perSecond, 0)+amount, now
+	b.short = max(b.short-now.Sub(b.at).Seconds()*perSecond, 0) + amount
+	b.at = now
 	return b.short
 }
 
@@ -49,7 +50,11 @@ func (q *quotas) admitRequest(namespace string) error {
 	defer q.mu.Unlock()
 	b := budgetOf(&q.requests, namespace)
 	if b.draw(0, limit, time.Now())+1 > limit {
-		return sandbox.Overloaded.Errorf("namespace %q has its limit of %v requests a second; try again, or raise requestsPerSecond", namespace, limit)
+		return sandbox.Overloaded.Errorf(
+			"namespace %q has its limit of %v requests a second; try again, or raise requestsPerSecond",
+			namespace,
+			limit,
+		)
 	}
 	b.short++
 	return nil
@@ -68,7 +73,11 @@ func (q *quotas) spendCPU(namespace string, ms float64) float64 {
 
 func (q *quotas) admitWork(namespace string) error {
 	if minutes := q.spendCPU(namespace, 0); minutes > 1 {
-		return sandbox.Overloaded.Errorf("namespace %q has used its processor time; try again in %.0f s, or raise cpuMsPerMinute", namespace, 60*(minutes-1)+1)
+		return sandbox.Overloaded.Errorf(
+			"namespace %q has used its processor time; try again in %.0f s, or raise cpuMsPerMinute",
+			namespace,
+			60*(minutes-1)+1,
+		)
 	}
 	return nil
 }

@@ -46,7 +46,8 @@ func (s *Service) join(what followed, from sandbox.Position, v *Viewing, own sea
 			err := s.follow(ctx, what, from, r)
 			s.relaying.Lock()
 			defer s.relaying.Unlock()
-			if s.forget(what, r); err != nil {
+			s.forget(what, r)
+			if err != nil {
 				for _, seat := range r.seats {
 					seat.end(sandbox.Public(err))
 				}
@@ -59,7 +60,8 @@ func (s *Service) join(what followed, from sandbox.Position, v *Viewing, own sea
 	r.seats[v], v.closers = own, append(v.closers, func() {
 		s.relaying.Lock()
 		defer s.relaying.Unlock()
-		if delete(r.seats, v); len(r.seats) == 0 {
+		delete(r.seats, v)
+		if len(r.seats) == 0 {
 			s.forget(what, r)
 		}
 	})
@@ -68,7 +70,8 @@ func (s *Service) join(what followed, from sandbox.Position, v *Viewing, own sea
 
 // forget needs s.relaying.
 func (s *Service) forget(what followed, r *relay) {
-	if r.stop(); s.relays[what] == r {
+	r.stop()
+	if s.relays[what] == r {
 		delete(s.relays, what)
 	}
 }
@@ -76,7 +79,12 @@ func (s *Service) forget(what followed, r *relay) {
 // follow goes on through changes of owner, and returns nil at the end of the session.
 func (s *Service) follow(ctx context.Context, what followed, at sandbox.Position, r *relay) error {
 	for {
-		request := op.Request{Kind: op.Follow, Key: what.key, Pass: sandbox.Pass{SandboxID: what.sandboxID}, Terminal: &op.Terminal{Session: what.session, From: new(at)}}
+		request := op.Request{
+			Kind:     op.Follow,
+			Key:      what.key,
+			Pass:     sandbox.Pass{SandboxID: what.sandboxID},
+			Terminal: &op.Terminal{Session: what.session, From: new(at)},
+		}
 		_, err := s.router.Do(ctx, request, nil, func(e op.Event) error {
 			for _, frame := range e.Frames {
 				r.mirror.Add(frame)

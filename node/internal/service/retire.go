@@ -16,7 +16,11 @@ func (s *Service) serveRetirement() {
 	retireNode.Serve(s.Registry.Mesh(), func(ctx context.Context, _ string, force bool) (struct{}, error) {
 		if err := s.Logs.Bequeath(ctx); err != nil && !force {
 			s.Log.Error("cannot hand over the audit log and usage", "error", err)
-			return struct{}{}, sandbox.NodeBusy.Errorf("node %q could not hand its audit log and usage to another node in its jurisdiction; try again, or lose them with --force", s.Registry.Self().Name)
+			return struct{}{}, sandbox.NodeBusy.Errorf(
+				"node %q could not hand its audit log and usage to another node in its jurisdiction; "+
+					"try again, or lose them with --force",
+				s.Registry.Self().Name,
+			)
 		}
 		s.Registry.FinishLeaving(ctx)
 		time.AfterFunc(time.Second, s.retire) // after this answer

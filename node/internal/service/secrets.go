@@ -23,11 +23,18 @@ type SecretRequest struct {
 
 // SetSecret replaces one of the caller's namespace, or without a request deletes it.
 func (s *Service) SetSecret(ctx context.Context, c Caller, name string, r *SecretRequest) (sandbox.Secret, error) {
-	sealed, err := sandbox.SealedSecret{Secret: sandbox.Secret{Name: name}}, c.May(auth.Write, "")
+	sealed := sandbox.SealedSecret{Secret: sandbox.Secret{Name: name}}
+	err := c.May(auth.Write, "")
 	e := c.did(audit.Event{Action: "secret.delete", Target: name})
 	if r != nil {
-		if e.Action = "secret.set"; err == nil {
-			sealed, err = s.Gate.Seal(ctx, c.Namespace, sandbox.Secret{Name: name, Hosts: r.Hosts, Sandbox: r.Sandbox, ExpiresAt: r.ExpiresAt.UTC()}, r.Value)
+		e.Action = "secret.set"
+		if err == nil {
+			sealed, err = s.Gate.Seal(
+				ctx,
+				c.Namespace,
+				sandbox.Secret{Name: name, Hosts: r.Hosts, Sandbox: r.Sandbox, ExpiresAt: r.ExpiresAt.UTC()},
+				r.Value,
+			)
 			if err = cmp.Or(err, sandbox.CheckName(cmp.Or(r.Sandbox, "any"))); err != nil {
 				return sandbox.Secret{}, err
 			}
@@ -35,7 +42,9 @@ func (s *Service) SetSecret(ctx context.Context, c Caller, name string, r *Secre
 		}
 	}
 	if err == nil {
-		err = s.admitted(ctx, c, func(ctx context.Context) error { return s.Registry.SetSecret(ctx, c.Namespace, sealed) })
+		err = s.admitted(ctx, c, func(ctx context.Context) error {
+			return s.Registry.SetSecret(ctx, c.Namespace, sealed)
+		})
 	}
 	e.Outcome = outcome(op.Event{}, err)
 	s.record(c.Namespace, e)

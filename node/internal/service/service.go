@@ -70,7 +70,8 @@ type Service struct {
 // its caller ends with detached. Retire is called if the node is removed from the cluster.
 func (s *Service) Start(detached context.Context, h *host.Host, retire func()) {
 	s.detached, s.host, s.retire, s.answers = detached, h, retire, once.New(s.Registry)
-	s.router, s.relays = route.New(s.Registry, executor{s}, h.VMs.AfterSetup), map[followed]*relay{}
+	s.router = route.New(s.Registry, executor{s}, h.VMs.AfterSetup)
+	s.relays = map[followed]*relay{}
 	s.quotas.policy = s.Registry.Policy
 	s.serveStates()
 	s.serveEvents()
@@ -101,15 +102,25 @@ func CallerOf(p auth.Principal, r *http.Request) Caller {
 // Do carries out a request on a sandbox of the caller's namespace.
 func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader, emit op.Emit) error {
 	started := time.Now()
-	r.Key.Namespace, r.Actor = c.Namespace, op.Actor{ID: c.ID, Client: c.Address, Token: c.Hash, Until: c.ExpiresAt, RequestID: c.RequestID, Trace: c.Trace}
+	r.Key.Namespace = c.Namespace
+	r.Actor = op.Actor{
+		ID:        c.ID,
+		Client:    c.Address,
+		Token:     c.Hash,
+		Until:     c.ExpiresAt,
+		RequestID: c.RequestID,
+		Trace:     c.Trace,
+	}
 	if err := s.check(r); err != nil {
 		return err
 	}
 	var last op.Event
 	span := s.Tracer.Enter(&r)
-	served, err := false, authorise(c, r)
+	served := false
+	err := authorise(c, r)
 	if err == nil {
-		if err = cmp.Or(s.mayLoseNetwork(ctx, c, r), s.cleanNetwork(ctx, c, &r)); errors.Is(err, sandbox.Invalid) || errors.Is(err, sandbox.TooLarge) {
+		err = cmp.Or(s.mayLoseNetwork(ctx, c, r), s.cleanNetwork(ctx, c, &r))
+		if errors.Is(err, sandbox.Invalid) || errors.Is(err, sandbox.TooLarge) {
 			span.End(outcome(last, err), err, func() string { return s.sandboxID(r) })
 			return err
 		}
@@ -132,8 +143,21 @@ func (s *Service) Do(ctx context.Context, c Caller, r op.Request, body io.Reader
 
 	outcome := outcome(last, err)
 	span.End(outcome, err, func() string { return s.sandboxID(r) })
-	if outcome == string(sandbox.Internal) || outcome == string(sandbox.Corrupt) || outcome == string(sandbox.OutcomeUnknown) {
-		s.Log.Error("an operation failed", "requestId", c.RequestID, "action", r.Kind, "namespace", r.Key.Namespace, "sandbox", r.Key.Name, "error", err)
+	if outcome == string(sandbox.Internal) || outcome == string(sandbox.Corrupt) ||
+		outcome == string(sandbox.OutcomeUnknown) {
+		s.Log.Error(
+			"an operation failed",
+			"requestId",
+			c.RequestID,
+			"action",
+			r.Kind,
+			"namespace",
+			r.Key.Namespace,
+			"sandbox",
+			r.Key.Name,
+			"error",
+			err,
+		)
 	}
 	s.Metrics.Operations.WithLabelValues(string(r.Kind), outcome).Inc()
 	s.Metrics.Seconds.WithLabelValues(string(r.Kind)).Observe(time.Since(started).Seconds())

@@ -15,7 +15,9 @@ func onShelf(kind op.Kind, name string) op.Request {
 
 // Share puts a seed, an image or a layer there, unless it is. What belongs to a template stays in its jurisdiction.
 func (s *Service) Share(ctx context.Context, name string, content io.Reader) error {
-	create, write, ignore := onShelf(op.Create, name), onShelf(op.WriteFile, name), func(op.Event) error { return nil }
+	create := onShelf(op.Create, name)
+	write := onShelf(op.WriteFile, name)
+	ignore := func(op.Event) error { return nil }
 	if _, part := sandbox.SplitScope(name); part != "" {
 		t := s.Holder(name)
 		if t == nil {
@@ -24,7 +26,9 @@ func (s *Service) Share(ctx context.Context, name string, content io.Reader) err
 		create.Patch.Set.Jurisdiction = t.Jurisdiction
 	}
 	_, err := s.router.Do(ctx, create, nil, ignore)
-	if write.Existing, write.Put.IfNoneMatch = true, "*"; err == nil {
+	write.Existing = true
+	write.Put.IfNoneMatch = "*"
+	if err == nil {
 		_, err = s.router.Do(ctx, write, content, ignore)
 	}
 	if errors.Is(err, sandbox.PreconditionFailed) {

@@ -22,8 +22,12 @@ func (s *Service) Templates(ctx context.Context, c Caller, name string) (list []
 			list = append(list, t.Template)
 		}
 	}
-	if slices.SortStableFunc(list, func(a, b sandbox.Template) int { return cmp.Compare(a.Name, b.Name) }); name != "" && list == nil {
-		return nil, sandbox.NotFound.Errorf(`the namespace has no template %.80q of its own; "sandbar template build" makes one`, name)
+	slices.SortStableFunc(list, func(a, b sandbox.Template) int { return cmp.Compare(a.Name, b.Name) })
+	if name != "" && list == nil {
+		return nil, sandbox.NotFound.Errorf(
+			`the namespace has no template %.80q of its own; "sandbar template build" makes one`,
+			name,
+		)
 	}
 	return list, nil
 }

@@ -30,25 +30,42 @@ type IssuedTicket struct {
 // IssueTicket makes one for a sandbox that exists.
 func (s *Service) IssueTicket(ctx context.Context, c Caller, name string, want TicketRequest) (IssuedTicket, error) {
 	ticket := auth.Ticket{Key: sandbox.Key{Namespace: c.Namespace, Name: name}, Control: want.Mode == "control"}
-	if ticket.Session = cmp.Or(want.Session, sandbox.Activity); ticket.Control {
+	ticket.Session = cmp.Or(want.Session, sandbox.Activity)
+	if ticket.Control {
 		ticket.Session = cmp.Or(want.Session, sandbox.MainSession)
 	}
 	ttl, given := want.TTL.Value()
 	if want.TTL != "" && (!given || ttl <= 0 || ttl > maxTicketTTL) {
-		return IssuedTicket{}, sandbox.Invalid.Errorf(`ttl is %.40q; give a duration such as "10m", of up to 168h`, want.TTL)
+		return IssuedTicket{}, sandbox.Invalid.Errorf(
+			`ttl is %.40q; give a duration such as "10m", of up to 168h`,
+			want.TTL,
+		)
 	}
-	r := op.Request{Kind: op.Ticket, Key: ticket.Key, Terminal: &op.Terminal{Session: ticket.Session, Control: ticket.Control}}
-	if err := s.Do(ctx, c, r, nil, func(e op.Event) error { ticket.Pass = e.Pass; return nil }); err != nil {
+	r := op.Request{
+		Kind:     op.Ticket,
+		Key:      ticket.Key,
+		Terminal: &op.Terminal{Session: ticket.Session, Control: ticket.Control},
+	}
+	if err := s.Do(ctx, c, r, nil, func(e op.Event) error {
+		ticket.Pass = e.Pass
+		return nil
+	}); err != nil {
 		return IssuedTicket{}, err
 	}
 	ticket.ExpiresAt = time.Now().Add(cmp.Or(ttl, defaultTicketTTL)).UTC().Truncate(time.Millisecond)
-	return IssuedTicket{s.Tokens.Seal(c.Principal, ticket), cmp.Or(want.Mode, "watch"), ticket.Session, ticket.ExpiresAt}, nil
+	return IssuedTicket{
+		s.Tokens.Seal(c.Principal, ticket),
+		cmp.Or(want.Mode, "watch"),
+		ticket.Session,
+		ticket.ExpiresAt,
+	}, nil
 }
 
 // redeem gives a ticket's holder as much of a scope as the view that it asks for needs.
 func redeem(c Caller, v View) (Caller, View, error) {
 	t := c.Ticket
-	switch v.Session = cmp.Or(v.Session, t.Session); {
+	v.Session = cmp.Or(v.Session, t.Session)
+	switch {
 	case v.Sandbox != t.Key.Name:
 		return c, v, sandbox.Forbidden.Errorf("the ticket is for another sandbox")
 	case v.Session != t.Session:
@@ -56,8 +73,10 @@ func redeem(c Caller, v View) (Caller, View, error) {
 	case v.Mode == "control" && !t.Control:
 		return c, v, sandbox.Forbidden.Errorf("the ticket is only for watching")
 	}
-	if c.Scopes = []string{auth.Run}; !t.Control {
-		c.Scopes, v.Mode = []string{auth.Read}, "watch"
+	c.Scopes = []string{auth.Run}
+	if !t.Control {
+		c.Scopes = []string{auth.Read}
+		v.Mode = "watch"
 	}
 	return c, v, nil
 }

@@ -29,10 +29,16 @@ func (s *Service) Upkeep(ctx context.Context) {
 	}
 	tasks.Go(func() { s.Tokens.Enforce(ctx) })
 	every(500*time.Millisecond, "save usage", s.Usage.Save)
-	every(10*time.Second, "drop old answers", func() error { s.answers.Expire(time.Now()); return nil })
+	every(10*time.Second, "drop old answers", func() error {
+		s.answers.Expire(time.Now())
+		return nil
+	})
 	every(time.Second, "delete expired sandboxes", s.expirer(ctx))
 	every(250*time.Millisecond, "hand over the audit log and usage", func() error { return s.bequeathIfDrained(ctx) })
-	every(time.Second, "drop the usage of deleted sandboxes", func() error { s.forgetDeleted(ctx); return nil })
+	every(time.Second, "drop the usage of deleted sandboxes", func() error {
+		s.forgetDeleted(ctx)
+		return nil
+	})
 	every(5*time.Second, "erase what no template needs", func() error { return s.clearLitter(ctx) })
 	// Before the node has its policies, every retention would seem to be the default.
 	if s.Registry.Ready(ctx) == nil {
@@ -54,7 +60,8 @@ func (s *Service) auditExpirer() func() error {
 		if policies == policiesSeen && time.Since(last) < audit.SegmentAge {
 			return nil
 		}
-		last, policiesSeen = time.Now(), policies
+		last = time.Now()
+		policiesSeen = policies
 		var err error
 		removedAny, err = s.Audit.Expire()
 		return err
@@ -67,7 +74,8 @@ func (s *Service) expirer(ctx context.Context) func() error {
 	var from sandbox.Key
 	return func() error {
 		page := s.Registry.Expired(from)
-		if from = (sandbox.Key{}); page.Next != nil {
+		from = (sandbox.Key{})
+		if page.Next != nil {
 			from = *page.Next
 		}
 		var all errgroup.Group
@@ -86,7 +94,10 @@ func (s *Service) expirer(ctx context.Context) func() error {
 // bequeathIfDrained hands the logs over once for each drain, when the last sandbox has gone.
 // If no node may take them, the drain ends without.
 func (s *Service) bequeathIfDrained(ctx context.Context) error {
-	if self := s.Registry.Node(s.Registry.Self().ID); !self.Draining || self.Bequeathed || !s.Registry.Valid() || s.host.Awake() > 0 {
+	if self := s.Registry.Node(
+		s.Registry.Self().ID,
+	); !self.Draining || self.Bequeathed || !s.Registry.Valid() ||
+		s.host.Awake() > 0 {
 		return nil
 	}
 	err := s.Logs.Bequeath(ctx)

@@ -62,7 +62,8 @@ func (s *Service) forgetDeleted(ctx context.Context) {
 	s.deleted.mu.Lock()
 	ids := s.deleted.ids
 	s.deleted.ids = nil
-	if s.deleted.mu.Unlock(); len(ids) > 0 {
+	s.deleted.mu.Unlock()
+	if len(ids) > 0 {
 		askAll(ctx, s, forgetMeters, ids)
 	}
 }
@@ -82,7 +83,8 @@ func (s *Service) serveUsage() {
 
 // Spent meters what a sandbox has used, or without an ID what only its namespace has.
 func (s *Service) Spent(namespace, sandboxID string, used usage.Totals) {
-	if s.Usage.Add(usage.OfNamespace(namespace), used); sandboxID != "" {
+	s.Usage.Add(usage.OfNamespace(namespace), used)
+	if sandboxID != "" {
 		s.Usage.Add(sandboxID, used)
 	}
 	if used.CPUMs > 0 {
@@ -125,11 +127,17 @@ func (s *Service) Metered(ctx context.Context, c Caller, namespace, name string)
 	for _, meter := range slices.Sorted(maps.Keys(latest)) { // so that every node rounds alike
 		m.Totals = m.Totals.Plus(latest[meter])
 	}
-	if rates := cmp.Or(s.Registry.Policy(key.Namespace).Rates, s.Registry.Policy(sandbox.DefaultNamespace).Rates); rates != nil {
+	if rates := cmp.Or(
+		s.Registry.Policy(key.Namespace).Rates,
+		s.Registry.Policy(sandbox.DefaultNamespace).Rates,
+	); rates != nil {
 		const gb, hour = 1 << 30, 3600
 		m.Cost = &Cost{
-			Currency: rates.Currency, CPU: m.CPUMs / 1000 / hour * rates.CPUHour, Memory: m.MemoryByteSeconds / gb / hour * rates.MemoryGBHour,
-			Storage: m.StoredByteSeconds / gb / (730 * hour) * rates.StoredGBMonth, Egress: float64(m.EgressBytes) / gb * rates.EgressGB,
+			Currency: rates.Currency,
+			CPU:      m.CPUMs / 1000 / hour * rates.CPUHour,
+			Memory:   m.MemoryByteSeconds / gb / hour * rates.MemoryGBHour,
+			Storage:  m.StoredByteSeconds / gb / (730 * hour) * rates.StoredGBMonth,
+			Egress:   float64(m.EgressBytes) / gb * rates.EgressGB,
 		}
 		m.Cost.Total = m.Cost.CPU + m.Cost.Memory + m.Cost.Storage + m.Cost.Egress
 	}

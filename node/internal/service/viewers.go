@@ -77,7 +77,16 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 	key := sandbox.Key{Namespace: c.Namespace, Name: view.Sandbox}
 	do := func(ctx context.Context, kind op.Kind, t op.Terminal) (event op.Event, err error) {
 		t.Session = view.Session
-		err = s.Do(ctx, c, op.Request{Kind: kind, Key: key, Pass: pass, Terminal: &t, Existing: view.Existing}, nil, func(e op.Event) error { event = e; return nil })
+		err = s.Do(
+			ctx,
+			c,
+			op.Request{Kind: kind, Key: key, Pass: pass, Terminal: &t, Existing: view.Existing},
+			nil,
+			func(e op.Event) error {
+				event = e
+				return nil
+			},
+		)
 		return event, err
 	}
 	kind := op.Frames
@@ -90,10 +99,12 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 	}
 	end := first.Frames[len(first.Frames)-1]
 	id := end.ID
-	if pass.SandboxID = first.Pass.SandboxID; view.Session == sandbox.Activity { // which goes on under other IDs
+	pass.SandboxID = first.Pass.SandboxID
+	if view.Session == sandbox.Activity { // which goes on under other IDs
 		id = ""
 	}
-	v.First, v.Window = first.Frames, view.Window
+	v.First = first.Frames
+	v.Window = view.Window
 	v.Frames = func(ctx context.Context, from *sandbox.Position) ([]sandbox.Frame, error) {
 		e, err := do(ctx, op.Frames, op.Terminal{ID: id, From: from})
 		return e.Frames, err
@@ -107,7 +118,8 @@ func (s *Service) Attach(request, lasting context.Context, c Caller, view View) 
 
 	ctx, done := s.Tokens.While(lasting, c.Hash, c.ExpiresAt)
 	ctx, cancel := context.WithCancelCause(ctx)
-	v.Context, v.closers = ctx, append(v.closers, done, func() { cancel(nil) })
+	v.Context = ctx
+	v.closers = append(v.closers, done, func() { cancel(nil) })
 	if c.Ticket != nil {
 		expiry := time.AfterFunc(time.Until(c.Ticket.ExpiresAt), func() { cancel(auth.ErrTicket) })
 		v.closers = append(v.closers, func() { expiry.Stop() })

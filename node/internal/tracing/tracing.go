@@ -29,9 +29,15 @@ type Tracer struct {
 
 // Check fails unless a collector's URL, if there is one, and a ratio can be used.
 func Check(endpoint string, ratio float64) error {
-	if u, err := url.Parse(endpoint); endpoint != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil) {
-		return errors.New("--otlp-endpoint takes a URL such as http://localhost:4318; credentials go in OTEL_EXPORTER_OTLP_HEADERS")
-	} else if !(ratio >= 0 && ratio <= 1) {
+	if u, err := url.Parse(
+		endpoint,
+	); endpoint != "" &&
+		(err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil) {
+		return errors.New(
+			"--otlp-endpoint takes a URL such as http://localhost:4318; credentials go in OTEL_EXPORTER_OTLP_HEADERS",
+		)
+	}
+	if !(ratio >= 0 && ratio <= 1) {
 		return fmt.Errorf("--trace-ratio is %v; give a number from 0 to 1", ratio)
 	}
 	return nil
@@ -41,16 +47,28 @@ func Check(endpoint string, ratio float64) error {
 func Open(endpoint string, ratio float64, node, region string) (*Tracer, error) {
 	if endpoint == "" {
 		return nil, nil
-	} else if endpoint = strings.TrimRight(endpoint, "/"); !strings.HasSuffix(endpoint, "/v1/traces") {
+	}
+	endpoint = strings.TrimRight(endpoint, "/")
+	if !strings.HasSuffix(endpoint, "/v1/traces") {
 		endpoint += "/v1/traces"
 	}
 	exporter, err := otlptracehttp.New(context.Background(), otlptracehttp.WithEndpointURL(endpoint))
 	if err != nil {
 		return nil, err
 	}
-	provider := sdk.NewTracerProvider(sdk.WithBatcher(exporter, sdk.WithBatchTimeout(time.Second)), sdk.WithSampler(sdk.ParentBased(sdk.TraceIDRatioBased(ratio))), sdk.WithResource(resource.NewSchemaless(
-		attribute.String("service.name", "sandbar"), attribute.String("service.instance.id", node), attribute.String("service.version", sandbox.Release()), attribute.String("cloud.region", region),
-	)))
+	provider := sdk.NewTracerProvider(
+		sdk.WithBatcher(exporter, sdk.WithBatchTimeout(time.Second)),
+		sdk.WithSampler(sdk.ParentBased(sdk.TraceIDRatioBased(ratio))),
+		sdk.WithResource(resource.NewSchemaless(
+			attribute.String(
+				"service.name",
+				"sandbar",
+			),
+			attribute.String("service.instance.id", node),
+			attribute.String("service.version", sandbox.Release()),
+			attribute.String("cloud.region", region),
+		)),
+	)
 	return &Tracer{provider, provider.Tracer("sandbar")}, nil
 }
 
@@ -79,22 +97,34 @@ func (t *Tracer) start(r *op.Request, prefix string, kind trace.SpanKind) Span {
 		return Span{}
 	}
 	carrier := propagation.MapCarrier{parentHeader: r.Actor.Trace}
-	ctx, span := t.tracer.Start(propagation.TraceContext{}.Extract(context.Background(), carrier), prefix+string(r.Kind), trace.WithSpanKind(kind))
+	ctx, span := t.tracer.Start(
+		propagation.TraceContext{}.Extract(context.Background(), carrier),
+		prefix+string(r.Kind),
+		trace.WithSpanKind(kind),
+	)
 	propagation.TraceContext{}.Inject(ctx, carrier)
-	if r.Actor.Trace = carrier[parentHeader]; !span.IsRecording() {
+	r.Actor.Trace = carrier[parentHeader]
+	if !span.IsRecording() {
 		return Span{}
 	}
-	span.SetAttributes(attribute.String("sandbar.namespace", r.Key.Namespace), attribute.String("sandbar.request_id", r.Actor.RequestID))
+	span.SetAttributes(
+		attribute.String("sandbar.namespace", r.Key.Namespace),
+		attribute.String("sandbar.request_id", r.Actor.RequestID),
+	)
 	return Span{span}
 }
 
-// End takes the sandbox's ID only if it is needed. A failure of the node's own marks the span, and one of the code does not.
+// End takes the sandbox's ID only if it is needed. A failure of the node's own marks the span, and one of the code does
+// not.
 func (s Span) End(outcome string, err error, sandboxID func() string) {
 	if s.span != nil {
 		if err != nil && !errors.Is(err, context.Canceled) && sandbox.Public(err).Code.HTTPStatus() >= 500 {
 			s.span.SetStatus(codes.Error, outcome)
 		}
-		s.span.SetAttributes(attribute.String("sandbar.outcome", outcome), attribute.String("sandbar.sandbox_id", sandboxID()))
+		s.span.SetAttributes(
+			attribute.String("sandbar.outcome", outcome),
+			attribute.String("sandbar.sandbox_id", sandboxID()),
+		)
 		s.span.End()
 	}
 }

@@ -31,14 +31,33 @@ type Totals struct {
 
 // Plus returns the sum.
 func (t Totals) Plus(u Totals) Totals {
-	return Totals{t.Runs + u.Runs, t.CPUMs + u.CPUMs, t.WallMs + u.WallMs, t.MemoryByteSeconds + u.MemoryByteSeconds,
-		t.BytesRead + u.BytesRead, t.BytesWritten + u.BytesWritten, t.EgressBytes + u.EgressBytes, t.IngressBytes + u.IngressBytes}
+	return Totals{
+		t.Runs + u.Runs,
+		t.CPUMs + u.CPUMs,
+		t.WallMs + u.WallMs,
+		t.MemoryByteSeconds + u.MemoryByteSeconds,
+		t.BytesRead + u.BytesRead,
+		t.BytesWritten + u.BytesWritten,
+		t.EgressBytes + u.EgressBytes,
+		t.IngressBytes + u.IngressBytes,
+	}
 }
 
 // Later returns the later of two readings of one meter.
 func (t Totals) Later(u Totals) Totals {
-	return Totals{max(t.Runs, u.Runs), max(t.CPUMs, u.CPUMs), max(t.WallMs, u.WallMs), max(t.MemoryByteSeconds, u.MemoryByteSeconds),
-		max(t.BytesRead, u.BytesRead), max(t.BytesWritten, u.BytesWritten), max(t.EgressBytes, u.EgressBytes), max(t.IngressBytes, u.IngressBytes)}
+	return Totals{
+		max(t.Runs, u.Runs),
+		max(t.CPUMs, u.CPUMs),
+		max(t.WallMs, u.WallMs),
+		max(t.MemoryByteSeconds, u.MemoryByteSeconds),
+		max(
+			t.BytesRead,
+			u.BytesRead,
+		),
+		max(t.BytesWritten, u.BytesWritten),
+		max(t.EgressBytes, u.EgressBytes),
+		max(t.IngressBytes, u.IngressBytes),
+	}
 }
 
 // OfNamespace stands for a sandbox's ID in the meters of a whole namespace, which outlast its sandboxes.
@@ -133,7 +152,8 @@ func (m *Meter) scan(from, before string, limit int) (readings Readings, next st
 		}
 		for it.First(); it.Valid() && err == nil && next == ""; it.Next() {
 			var t Totals
-			if err = codec.Unmarshal(it.Value(), &t); len(readings) == limit {
+			err = codec.Unmarshal(it.Value(), &t)
+			if len(readings) == limit {
 				next = string(it.Key())
 			} else {
 				readings[string(it.Key())] = t
@@ -159,7 +179,9 @@ func (m *Meter) Forget(sandboxID string) error {
 	if m.db == nil {
 		return nil
 	}
-	it, err := m.db.NewIter(&pebble.IterOptions{LowerBound: []byte(sandboxID + "/"), UpperBound: []byte(sandboxID + "0")})
+	it, err := m.db.NewIter(
+		&pebble.IterOptions{LowerBound: []byte(sandboxID + "/"), UpperBound: []byte(sandboxID + "0")},
+	)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,14 @@ func golang(types []*record) ([]byte, error) {
 			if !wide.MatchString(f.key) {
 				kind = strings.Replace(kind, "int64", "int", 1)
 			}
-			out = fmt.Appendf(out, "%s %s `json:\"%s%s\"`\n", goName(f.key), kind, f.key, map[bool]string{false: ",omitzero"}[f.required])
+			out = fmt.Appendf(
+				out,
+				"%s %s `json:\"%s%s\"`\n",
+				goName(f.key),
+				kind,
+				f.key,
+				map[bool]string{false: ",omitzero"}[f.required],
+			)
 		}
 		out = append(out, "}\n"...)
 	}
@@ -40,7 +47,8 @@ func goName(key string) string {
 }
 
 func (s shape) golang(input bool) string {
-	text := map[string]string{"string": "string", moment: "time.Time", binary: "[]byte", "integer": "int64", "number": "float64", "boolean": "bool", anything: "json.RawMessage", named: s.name}[s.kind]
+	text := map[string]string{"string": "string", moment: "time.Time", binary: "[]byte", "integer": "int64",
+		"number": "float64", "boolean": "bool", anything: "json.RawMessage", named: s.name}[s.kind]
 	switch {
 	case s.kind == anything && input:
 		text = "any"

@@ -7,7 +7,9 @@ import (
 )
 
 // positional has the fields that the client takes apart from its keyword arguments.
-var positional = regexp.MustCompile(`^((Run|OneShot)\.(code|bindings)|(Exec|ProcessRequest)\.(command|argv|stdin|stdinBase64)|SecretRequest\.value)$`)
+var positional = regexp.MustCompile(
+	`^((Run|OneShot)\.(code|bindings)|(Exec|ProcessRequest)\.(command|argv|stdin|stdinBase64)|SecretRequest\.value)$`,
+)
 
 var capital = regexp.MustCompile(`[A-Z]`)
 
@@ -23,7 +25,8 @@ from typing import Any, Literal, Required, TypedDict
 `)
 	var names []string
 	for _, r := range types {
-		if names = append(names, r.name); r.input {
+		names = append(names, r.name)
+		if r.input {
 			out = fmt.Appendf(out, "\n\nclass %s(TypedDict, total=False):\n", r.name)
 		} else {
 			out = fmt.Appendf(out, "\n\n@dataclass(frozen=True, kw_only=True)\nclass %s:\n", r.name)
@@ -48,7 +51,8 @@ from typing import Any, Literal, Required, TypedDict
 }
 
 func (s shape) python() string {
-	text := map[string]string{"string": "str", moment: "datetime", "integer": "int", "number": "float", "boolean": "bool", anything: "Any", named: s.name}[s.kind]
+	text := map[string]string{"string": "str", moment: "datetime", "integer": "int", "number": "float",
+		"boolean": "bool", anything: "Any", named: s.name}[s.kind]
 	switch {
 	case s.enum != nil:
 		text = "Literal[" + quoted(s.enum, ", ") + "]"
@@ -61,8 +65,16 @@ func (s shape) python() string {
 }
 
 var (
-	asynchronous = regexp.MustCompile(`\b(async |await |Async\B|async(contextmanager)|a(close|closing|read|iter_\w+|next)\b)|(__)a(enter|exit|iter|next)`)
-	runtimes     = strings.NewReplacer("_awaiting", "_blocking", "AbstractAsyncContextManager", "AbstractContextManager")
+	asynchronous = regexp.MustCompile(
+		`\b(async |await ` +
+			`|Async\B|async(contextmanager)|a(close|closing|read|iter_\w+|next)\b)|(__)a(enter|exit|iter|next)`,
+	)
+	runtimes = strings.NewReplacer(
+		"_awaiting",
+		"_blocking",
+		"AbstractAsyncContextManager",
+		"AbstractContextManager",
+	)
 )
 
 // synchronous takes the waiting out of a module. What else differs is in _awaiting.py and _blocking.py.

@@ -12,10 +12,21 @@ import (
 
 // The SDKs have these schemas and those that they refer to. Each name is a promise.
 var (
-	inputs  = strings.Fields("Run OneShot Exec ProcessRequest Spec SpecPatch TerminalRequest TicketRequest SecretRequest")
-	outputs = strings.Fields("Result ExecResult Process Logs Sandbox Snapshot FileInfo Change Port Terminal IssuedTicket Language Context Secret")
+	inputs = strings.Fields(
+		"Run OneShot Exec ProcessRequest Spec SpecPatch TerminalRequest TicketRequest SecretRequest",
+	)
+	outputs = strings.Fields(
+		"Result ExecResult Process Logs Sandbox Snapshot FileInfo Change Port Terminal IssuedTicket Language Context " +
+			"Secret",
+	)
 	// renamed leaves the plain names to the SDKs' handles.
-	renamed = map[string]string{"Sandbox": "SandboxInfo", "Process": "ProcessInfo", "Terminal": "TerminalInfo", "Context": "CodeContext", "IssuedTicket": "Ticket"}
+	renamed = map[string]string{
+		"Sandbox":      "SandboxInfo",
+		"Process":      "ProcessInfo",
+		"Terminal":     "TerminalInfo",
+		"Context":      "CodeContext",
+		"IssuedTicket": "Ticket",
+	}
 )
 
 type schema struct {
@@ -66,7 +77,8 @@ func read(document []byte) (all []*record, _ error) {
 	}
 	r := &reader{schemas: whole.Components.Schemas, records: map[string]*record{}}
 	for i, name := range slices.Concat(inputs, outputs) {
-		if r.input = i < len(inputs); r.schemas[name] == nil {
+		r.input = i < len(inputs)
+		if r.schemas[name] == nil {
 			return nil, fmt.Errorf("the document has no schema %s", name)
 		}
 		r.record(name)
@@ -78,12 +90,16 @@ func read(document []byte) (all []*record, _ error) {
 }
 
 func (r *reader) record(name string) string {
-	s, name := r.schemas[name], cmp.Or(renamed[name], name)
+	s := r.schemas[name]
+	name = cmp.Or(renamed[name], name)
 	if r.records[name] == nil {
 		made := &record{name: name, input: r.input}
 		r.records[name] = made
 		for _, key := range slices.Sorted(maps.Keys(s.Properties)) {
-			made.fields = append(made.fields, field{r.shape(s.Properties[key]), key, s.Properties[key].Description, slices.Contains(s.Required, key)})
+			made.fields = append(
+				made.fields,
+				field{r.shape(s.Properties[key]), key, s.Properties[key].Description, slices.Contains(s.Required, key)},
+			)
 		}
 	}
 	return name
@@ -92,7 +108,8 @@ func (r *reader) record(name string) string {
 func (r *reader) shape(s *schema) shape {
 	out := shape{enum: s.Enum}
 	if kinds, several := s.Type.([]any); several { // a type, and null
-		out.kind, out.nullable = kinds[0].(string), kinds[0] != "array"
+		out.kind = kinds[0].(string)
+		out.nullable = kinds[0] != "array"
 	} else {
 		out.kind, _ = s.Type.(string)
 	}

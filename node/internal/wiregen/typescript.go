@@ -18,7 +18,8 @@ func typescript(types []*record) []byte {
 }
 
 func (s shape) typescript() string {
-	text := map[string]string{"string": "string", moment: "string", binary: "string", "integer": "number", "number": "number", "boolean": "boolean", anything: "unknown", named: s.name}[s.kind]
+	text := map[string]string{"string": "string", moment: "string", binary: "string", "integer": "number",
+		"number": "number", "boolean": "boolean", anything: "unknown", named: s.name}[s.kind]
 	switch {
 	case s.enum != nil:
 		text = quoted(s.enum, " | ")

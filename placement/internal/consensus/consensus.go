@@ -73,13 +73,21 @@ func Open(cfg Config) (_ *Group, err error) {
 	g := &Group{id: raft.ServerID(cfg.Mesh.Self().ID), fsm: newFSM(cfg.Fail)}
 	settings := raft.DefaultConfig()
 	settings.LocalID = g.id
-	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = timeout+1, timeout+1, timeout // see electIfAlone
-	settings.BatchApplyCh, settings.MaxAppendEntries = true, 256
+	settings.HeartbeatTimeout = timeout + 1
+	settings.ElectionTimeout = timeout + 1
+	settings.LeaderLeaseTimeout = timeout // see electIfAlone
+	settings.BatchApplyCh = true
+	settings.MaxAppendEntries = 256
 	settings.CommitTimeout = 250 * time.Millisecond // nobody waits for a follower to apply an entry
-	settings.SnapshotInterval, settings.SnapshotThreshold = 30*time.Second, 16384
-	settings.ShutdownOnRemove, settings.NoLegacyTelemetry = false, true
+	settings.SnapshotInterval = 30 * time.Second
+	settings.SnapshotThreshold = 16384
+	settings.ShutdownOnRemove = false
+	settings.NoLegacyTelemetry = true
 	// Raft calls each missed heartbeat an error. The registry logs what comes of them.
-	settings.Logger = hclog.FromStandardLogger(slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug), &hclog.LoggerOptions{Name: "raft", Level: hclog.Info})
+	settings.Logger = hclog.FromStandardLogger(
+		slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug),
+		&hclog.LoggerOptions{Name: "raft", Level: hclog.Info},
+	)
 
 	snapshots, err := raft.NewFileSnapshotStoreWithLogger(cfg.Dir, keptSnapshots, settings.Logger)
 	if err != nil {
@@ -97,7 +105,8 @@ func Open(cfg Config) (_ *Group, err error) {
 		}
 	}
 	cached, _ := raft.NewLogCache(128, g.log) // what is in flight; an entry may hold hundreds of commands
-	if g.transport = newTransport(cfg.Mesh, settings.Logger); err == nil {
+	g.transport = newTransport(cfg.Mesh, settings.Logger)
+	if err == nil {
 		g.Raft, err = raft.NewRaft(settings, g.fsm, cached, g.log, snapshots, g.transport)
 	}
 	if err != nil {
@@ -154,12 +163,17 @@ var ErrNotLeader = NotLeader.Errorf("this node does not lead")
 // Submit commits commands as one entry. With none, it only proves that what is read
 // afterwards is up to date.
 func (g *Group) Submit(commands ...state.Command) ([]state.Outcome, error) {
-	data, err := codec.Marshal(state.Entry{Version: state.Version, At: time.Now().UTC().Truncate(time.Millisecond), Commands: commands})
+	data, err := codec.Marshal(
+		state.Entry{Version: state.Version, At: time.Now().UTC().Truncate(time.Millisecond), Commands: commands},
+	)
 	if err != nil {
 		return nil, err
 	}
 	var future raft.ApplyFuture
-	switch err := g.Await(func() raft.Future { future = g.Apply(data, 0); return future }); {
+	switch err := g.Await(func() raft.Future {
+		future = g.Apply(data, 0)
+		return future
+	}); {
 	case errors.Is(err, raft.ErrNotLeader) || errors.Is(err, raft.ErrLeadershipTransferInProgress):
 		return nil, ErrNotLeader
 	case err != nil:

@@ -45,11 +45,13 @@ func (f *fsm) Apply(log *raft.Log) any {
 		f.fail(f.broken)
 		return f.broken
 	}
-	version, outcomes := f.state.Version, make([]state.Outcome, len(entry.Commands))
+	version := f.state.Version
+	outcomes := make([]state.Outcome, len(entry.Commands))
 	for i, c := range entry.Commands {
 		outcomes[i] = f.state.Apply(c, entry.At)
 	}
-	if f.applied = log.Index; f.state.Version != version {
+	f.applied = log.Index
+	if f.state.Version != version {
 		f.announce()
 	}
 	return outcomes
@@ -79,7 +81,8 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 	restored, err := state.Read(plain)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.broken = err; err != nil { // until another snapshot is read
+	f.broken = err
+	if err != nil { // until another snapshot is read
 		return err
 	}
 	f.state = restored

@@ -29,7 +29,8 @@ func OpenStopped(cfg Config, id string) (s *Stopped, err error) {
 	s.settings.LocalID, s.settings.Logger = raft.ServerID(id), hclog.NewNullLogger()
 	if s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(cfg.Dir, keptSnapshots, s.settings.Logger); err != nil {
 		return nil, err
-	} else if s.log, err = raftlog.Open(cfg.FS, cfg.FS.PathJoin(cfg.Dir, "log"), cfg.Guard, cfg.Log); err != nil {
+	}
+	if s.log, err = raftlog.Open(cfg.FS, cfg.FS.PathJoin(cfg.Dir, "log"), cfg.Guard, cfg.Log); err != nil {
 		return nil, err
 	}
 	_, nowhere := raft.NewInmemTransport("")
@@ -39,11 +40,13 @@ func OpenStopped(cfg Config, id string) (s *Stopped, err error) {
 	}
 	s.Voter = slices.Contains(members.Servers, s.self())
 	if saved, _ := s.snapshots.List(); len(saved) > 0 {
-		s.Term, s.Index = saved[0].Term, saved[0].Index
+		s.Term = saved[0].Term
+		s.Index = saved[0].Index
 	}
 	var last raft.Log
 	if index, _ := s.log.LastIndex(); index > s.Index && s.log.GetLog(index, &last) == nil {
-		s.Term, s.Index = last.Term, index
+		s.Term = last.Term
+		s.Index = index
 	}
 	return s, nil
 }
@@ -55,7 +58,15 @@ func (s *Stopped) self() raft.Server {
 // StandAlone commits all of the log, and makes the node the only voter.
 func (s *Stopped) StandAlone() error {
 	_, nowhere := raft.NewInmemTransport("")
-	return raft.RecoverCluster(s.settings, newFSM(func(error) {}), s.log, s.log, s.snapshots, nowhere, raft.Configuration{Servers: []raft.Server{s.self()}})
+	return raft.RecoverCluster(
+		s.settings,
+		newFSM(func(error) {}),
+		s.log,
+		s.log,
+		s.snapshots,
+		nowhere,
+		raft.Configuration{Servers: []raft.Server{s.self()}},
+	)
 }
 
 // Forget leaves it as that of a node that has never voted.

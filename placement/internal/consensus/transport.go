@@ -35,7 +35,10 @@ func (l *layer) Accept() (net.Conn, error) {
 }
 
 // Close also cuts the calls in progress, which Raft would wait for.
-func (l *layer) Close() error   { l.stop(); return nil }
+func (l *layer) Close() error {
+	l.stop()
+	return nil
+}
 func (l *layer) Addr() net.Addr { return mesh.Addr(l.mesh.Self().ID) }
 
 func (l *layer) Dial(id raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
@@ -54,10 +57,14 @@ func newTransport(m *mesh.Mesh, log hclog.Logger) *transport {
 	l := &layer{mesh: m, accepted: make(chan net.Conn)}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	m.Handle(service, func(ctx context.Context, s *mesh.Stream) { mesh.Hand(ctx, s, l.accepted) })
-	t := &transport{layer: l, calls: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: l, Logger: log, MaxPool: 2, Timeout: 2 * time.Second, MsgpackUseNewTimeFormat: true,
-		MaxRPCsInFlight: 128, // with the default of 2, a commit between regions waits for the one before
-	})}
+	t := &transport{
+		layer: l,
+		calls: make(chan raft.RPC),
+		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+			Stream: l, Logger: log, MaxPool: 2, Timeout: 2 * time.Second, MsgpackUseNewTimeFormat: true,
+			MaxRPCsInFlight: 128, // with the default of 2, a commit between regions waits for the one before
+		}),
+	}
 	go t.relay()
 	return t
 }
@@ -101,7 +108,12 @@ func (t *transport) vouch(candidate *raft.RPCHeader) {
 // AppendEntries goes on trying to send entries while this node leads. After many
 // failures Raft would sleep for 10 s between tries, and a follower that had just
 // come back would be of no use for that long.
-func (t *transport) AppendEntries(id raft.ServerID, to raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+func (t *transport) AppendEntries(
+	id raft.ServerID,
+	to raft.ServerAddress,
+	request *raft.AppendEntriesRequest,
+	response *raft.AppendEntriesResponse,
+) error {
 	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
 	request.Entries = fitting(request.Entries) // Raft goes on from the last that is left here
 	for {
@@ -119,7 +131,8 @@ const maxAppendBytes = 1 << 20
 func fitting(entries []*raft.Log) []*raft.Log {
 	size := 0
 	for i, entry := range entries {
-		if size += len(entry.Data); size > maxAppendBytes && i > 0 {
+		size += len(entry.Data)
+		if size > maxAppendBytes && i > 0 {
 			return entries[:i]
 		}
 	}
@@ -129,5 +142,7 @@ func fitting(entries []*raft.Log) []*raft.Log {
 func (t *transport) leads(term uint64, follower raft.ServerID) bool {
 	r := t.raft.Load()
 	return r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
-		slices.ContainsFunc(r.GetConfiguration().Configuration().Servers, func(s raft.Server) bool { return s.ID == follower })
+		slices.ContainsFunc(r.GetConfiguration().Configuration().Servers, func(s raft.Server) bool {
+			return s.ID == follower
+		})
 }

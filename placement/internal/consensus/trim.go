@@ -35,9 +35,12 @@ func (g *Group) KeepSmall(ctx context.Context, limit int64) {
 			return
 		}
 		now := g.log.Written()
-		if g.trim(ctx, min(limit, max(weight, 1<<20))/2) == nil { // if Raft has nothing new or is busy, a later tick will do
+		// if Raft has nothing new or is busy, a later tick will do
+		if g.trim(ctx, min(limit, max(weight, 1<<20))/2) == nil {
 			copy(kept[1:], kept[:])
-			kept[0], heaviest, written = heaviest, weight, now
+			kept[0] = heaviest
+			heaviest = weight
+			written = now
 		}
 	})
 }

@@ -48,12 +48,18 @@ type Gossip struct {
 func Start(m *mesh.Mesh, self Member, log *slog.Logger) (_ *Gossip, err error) {
 	g := &Gossip{mesh: m, self: self, members: map[string]Member{}, transport: newTransport(m)}
 	cfg := memberlist.DefaultLANConfig() // the WAN profile takes 30 s to declare a death
-	cfg.Name, cfg.Transport, cfg.RequireNodeNames = m.Self().ID, g.transport, true
-	cfg.ProbeTimeout, cfg.TCPTimeout = 700*time.Millisecond, 3*time.Second
-	cfg.GossipInterval = 500 * time.Millisecond            // hints can wait, and each round wakes an idle node
-	cfg.UDPBufferSize, cfg.EnableCompression = 1100, false // a QUIC datagram fits in one packet
-	cfg.DisableTcpPings = true                             // streams share the datagrams' connection, and their fate
-	cfg.Delegate, cfg.Events, cfg.Ping = delegate{g}, delegate{g}, delegate{g}
+	cfg.Name = m.Self().ID
+	cfg.Transport = g.transport
+	cfg.RequireNodeNames = true
+	cfg.ProbeTimeout = 700 * time.Millisecond
+	cfg.TCPTimeout = 3 * time.Second
+	cfg.GossipInterval = 500 * time.Millisecond // hints can wait, and each round wakes an idle node
+	cfg.UDPBufferSize = 1100
+	cfg.EnableCompression = false // a QUIC datagram fits in one packet
+	cfg.DisableTcpPings = true    // streams share the datagrams' connection, and their fate
+	cfg.Delegate = delegate{g}
+	cfg.Events = delegate{g}
+	cfg.Ping = delegate{g}
 	cfg.Logger = slog.NewLogLogger(log.Handler(), slog.LevelDebug)
 	if g.list, err = memberlist.Create(cfg); err != nil {
 		g.transport.Shutdown()

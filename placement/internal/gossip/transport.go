@@ -60,7 +60,10 @@ func (t *transport) WriteTo([]byte, string) (time.Time, error)           { retur
 func (t *transport) DialTimeout(string, time.Duration) (net.Conn, error) { return nil, errNameless }
 func (t *transport) PacketCh() <-chan *memberlist.Packet                 { return t.packets }
 func (t *transport) StreamCh() <-chan net.Conn                           { return t.streams }
-func (t *transport) Shutdown() error                                     { t.stop(); return nil }
+func (t *transport) Shutdown() error {
+	t.stop()
+	return nil
+}
 
 func (t *transport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
 	return nowhere.IP, nowhere.Port, nil

@@ -41,11 +41,19 @@ func (ns Nodes) Owner(w Want, hint func(id string) Hint) (state.Node, error) {
 	switch jurisdiction := w.Spec.Jurisdiction; {
 	case len(left) > 0:
 	case len(fit) > 0 || len(ns) == 0:
-		return state.Node{}, sandbox.Unavailable.Errorf(`no node that may run the sandbox is serving; "sandbar cluster" shows why`)
+		return state.Node{}, sandbox.Unavailable.Errorf(
+			`no node that may run the sandbox is serving; "sandbar cluster" shows why`,
+		)
 	case len(ns.where(func(n state.Node) bool { return n.Within(jurisdiction) })) == 0:
-		return state.Node{}, sandbox.Unplaceable.Errorf("no node is in jurisdiction %q; start one with --jurisdiction, or leave it out", jurisdiction)
+		return state.Node{}, sandbox.Unplaceable.Errorf(
+			"no node is in jurisdiction %q; start one with --jurisdiction, or leave it out",
+			jurisdiction,
+		)
 	case w.Replicas.Bucket != "" && !w.Linux:
-		return state.Node{}, sandbox.Unplaceable.Errorf("the sandbox's files are in %s, and no node that may run it has that --bucket", w.Replicas.Bucket)
+		return state.Node{}, sandbox.Unplaceable.Errorf(
+			"the sandbox's files are in %s, and no node that may run it has that --bucket",
+			w.Replicas.Bucket,
+		)
 	default:
 		return state.Node{}, state.NoTier(w.Spec)
 	}
@@ -59,7 +67,10 @@ func (ns Nodes) Owner(w Want, hint func(id string) Hint) (state.Node, error) {
 	}
 	in := func(region string) bool { return prefer(func(n state.Node) bool { return n.Region == region }) }
 	if !prefer(func(n state.Node) bool { return !hint(n.ID).Closed }) && w.New {
-		return state.Node{}, sandbox.DiskFull.Errorf("every node that could take a new sandbox is nearly out of disk; existing ones go on. Delete sandboxes, or add space or a node")
+		return state.Node{}, sandbox.DiskFull.Errorf(
+			"every node that could take a new sandbox is nearly out of disk; " +
+				"existing ones go on. Delete sandboxes, or add space or a node",
+		)
 	}
 	prefer(func(n state.Node) bool { return !hint(n.ID).Full })
 	prefer(func(n state.Node) bool { return hint(n.ID).Answers })

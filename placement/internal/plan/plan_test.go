@@ -20,7 +20,14 @@ var now = time.Unix(1e9, 0)
 func cluster(text string) Nodes {
 	nodes := Nodes{}
 	for word := range strings.FieldsSeq(text) {
-		n := state.Node{ID: word[:2], Name: word[:2], Region: word[:1], Live: !strings.ContainsAny(word, "-!"), Draining: strings.Contains(word, "~"), EndedAt: now}
+		n := state.Node{
+			ID:       word[:2],
+			Name:     word[:2],
+			Region:   word[:1],
+			Live:     !strings.ContainsAny(word, "-!"),
+			Draining: strings.Contains(word, "~"),
+			EndedAt:  now,
+		}
 		if strings.Contains(word, "!") {
 			n.EndedAt = now.Add(-time.Hour)
 		}
@@ -66,11 +73,17 @@ func TestOwner(t *testing.T) {
 func TestDockerGoesToAGuestKernelIfThereIsOne(t *testing.T) {
 	nodes := cluster("a1 b1")
 	for id, n := range nodes {
-		n.Capabilities = []string{sandbox.RunsVMs, sandbox.HasTemplate("docker"), map[string]string{"b1": sandbox.HasKernel}[id]}
+		n.Capabilities = []string{
+			sandbox.RunsVMs,
+			sandbox.HasTemplate("docker"),
+			map[string]string{"b1": sandbox.HasKernel}[id],
+		}
 		nodes[id] = n
 	}
 	for template, want := range map[string]string{"base": "a1", "docker": "b1"} {
-		if got, err := nodes.Owner(Want{Near: "a", Spec: sandbox.Spec{Template: template}}, func(string) Hint { return Hint{Answers: true} }); got.ID != want {
+		if got, err := nodes.Owner(Want{Near: "a", Spec: sandbox.Spec{Template: template}}, func(string) Hint {
+			return Hint{Answers: true}
+		}); got.ID != want {
 			t.Errorf("%s: %q, %v", template, got.ID, err)
 		}
 	}
@@ -97,7 +110,14 @@ func TestReplicas(t *testing.T) {
 	} {
 		has := sandbox.Replicas{Nodes: strings.Fields(c.has), Jurisdiction: c.jurisdiction, Spread: true}
 		got, _ := cluster(c.nodes).Replicas(has, now.Add(-time.Minute), c.stalled)
-		if _, again := cluster(c.nodes).Replicas(got, now.Add(-time.Minute), false); fmt.Sprint(got.Nodes, " ", got.Spread) != c.want || again {
+		if _, again := cluster(
+			c.nodes,
+		).Replicas(
+			got,
+			now.Add(-time.Minute),
+			false,
+		); fmt.Sprint(got.Nodes, " ", got.Spread) != c.want ||
+			again {
 			t.Errorf("%+v: %+v, and changes again: %v", c, got, again)
 		}
 	}
@@ -105,11 +125,15 @@ func TestReplicas(t *testing.T) {
 
 func TestVotersSettleSpreadAndFit(t *testing.T) {
 	for seed := range uint64(2000) {
-		rng, text := rand.New(rand.NewPCG(seed, 0)), "a0"
+		rng := rand.New(rand.NewPCG(seed, 0))
+		text := "a0"
 		for i := range rng.IntN(9) {
 			text += fmt.Sprintf(" %c%d%s", 'a'+rng.IntN(3), i+1, []string{"", "", "", "", "!", "~"}[rng.IntN(6)])
 		}
-		nodes, voters, learners, leader := cluster(text), []string{"a0"}, []string(nil), "a0"
+		nodes := cluster(text)
+		voters := []string{"a0"}
+		learners := []string(nil)
+		leader := "a0"
 		for word := range strings.FieldsSeq(text[2:]) {
 			if rng.IntN(3) == 0 {
 				voters = append(voters, word[:2])
@@ -119,13 +143,15 @@ func TestVotersSettleSpreadAndFit(t *testing.T) {
 			step := nodes.Voters(voters, learners, leader, now.Add(-time.Minute))
 			if step == (Step{}) {
 				break
-			} else if steps > 40 || step.Remove == leader {
+			}
+			if steps > 40 || step.Remove == leader {
 				t.Fatalf("%s: %v led by %s, then %+v", text, voters, leader, step)
 			}
 			if step.HandOver {
 				leader = filter(voters, func(id string) bool { return id != leader && nodes[id].Serving() })[0]
 			} else if step.Add != "" && slices.Contains(learners, step.Add) {
-				voters, learners = append(voters, step.Add), nil
+				voters = append(voters, step.Add)
+				learners = nil
 			} else if step.Add != "" {
 				learners = append(learners, step.Add)
 			}
@@ -136,7 +162,14 @@ func TestVotersSettleSpreadAndFit(t *testing.T) {
 		for _, n := range nodes.where(state.Node.Serving) {
 			fit = append(fit, n.ID)
 		}
-		if want := min(5, (len(fit)-1)|1); len(fit) >= 3 && (len(voters) != want || len(nodes.regions(voters)) != len(nodes.regions(fit)) || len(filter(voters, func(id string) bool { return nodes[id].Serving() })) != want) {
+		if want := min(
+			5,
+			(len(fit)-1)|1,
+		); len(fit) >= 3 &&
+			(len(voters) != want || len(nodes.regions(voters)) != len(nodes.regions(fit)) ||
+				len(filter(voters, func(id string) bool {
+					return nodes[id].Serving()
+				})) != want) {
 			t.Fatalf("%s: the voters are %v", text, voters)
 		}
 	}

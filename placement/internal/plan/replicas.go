@@ -72,13 +72,17 @@ func (ns Nodes) First(owner state.Node, jurisdiction string) sandbox.Replicas {
 // spare returns a node that is not among some, in a region that has fewest of those, at
 // random. It is empty if there is none.
 func (ns Nodes) spare(jurisdiction string, among []string, may func(state.Node) bool) (chosen string) {
-	counts, fewest, equals := ns.regions(among), len(among), 0
+	counts := ns.regions(among)
+	fewest := len(among)
+	equals := 0
 	for id, n := range ns {
-		if count := counts[n.Region]; count <= fewest && n.Within(jurisdiction) && may(n) && !slices.Contains(among, id) {
+		if count := counts[n.Region]; count <= fewest && n.Within(jurisdiction) && may(n) &&
+			!slices.Contains(among, id) {
 			if count < fewest {
 				fewest, equals = count, 0
 			}
-			if equals++; rand.N(equals) == 0 {
+			equals++
+			if rand.N(equals) == 0 {
 				chosen = id
 			}
 		}

@@ -35,7 +35,12 @@ func (ns Nodes) Voters(voters, learners []string, leader string, before time.Tim
 	}
 	counts := ns.regions(voters)
 	worst := slices.MaxFunc(voters, func(a, b string) int {
-		return cmp.Or(order(unfit(ns[a]), unfit(ns[b])), order(!ns[a].Live, !ns[b].Live), cmp.Compare(counts[ns[a].Region], counts[ns[b].Region]), order(a != leader, b != leader))
+		return cmp.Or(
+			order(unfit(ns[a]), unfit(ns[b])),
+			order(!ns[a].Live, !ns[b].Live),
+			cmp.Compare(counts[ns[a].Region], counts[ns[b].Region]),
+			order(a != leader, b != leader),
+		)
 	})
 	if len(voters) > target {
 		if worst == leader {
@@ -45,9 +50,14 @@ func (ns Nodes) Voters(voters, learners []string, leader string, before time.Tim
 	}
 
 	var step Step
-	if spare := ns.where(func(n state.Node) bool { return n.Serving() && !slices.Contains(voters, n.ID) }); len(spare) > 0 {
+	if spare := ns.where(func(n state.Node) bool {
+		return n.Serving() && !slices.Contains(voters, n.ID)
+	}); len(spare) > 0 {
 		best := slices.MinFunc(spare, func(a, b state.Node) int {
-			return cmp.Or(cmp.Compare(counts[a.Region], counts[b.Region]), order(!slices.Contains(learners, a.ID), !slices.Contains(learners, b.ID)))
+			return cmp.Or(
+				cmp.Compare(counts[a.Region], counts[b.Region]),
+				order(!slices.Contains(learners, a.ID), !slices.Contains(learners, b.ID)),
+			)
 		})
 		grows := len(voters) < target && (len(voters)%2 == 0 || len(spare) >= 2) // never to stop at an even number
 		if grows || len(voters) == target && (unfit(ns[worst]) || counts[best.Region]+1 < counts[ns[worst].Region]) {
@@ -59,7 +69,9 @@ func (ns Nodes) Voters(voters, learners []string, leader string, before time.Tim
 			return Step{Remove: id}
 		}
 	}
-	step.HandOver = step.Add == "" && !ns[leader].Serving() && slices.ContainsFunc(voters, func(id string) bool { return ns[id].Serving() })
+	step.HandOver = step.Add == "" && !ns[leader].Serving() && slices.ContainsFunc(voters, func(id string) bool {
+		return ns[id].Serving()
+	})
 	return step
 }
 

@@ -65,7 +65,8 @@ func (s *Store) GetLog(index uint64, entry *raft.Log) error {
 	value, err := disk.Get(s.db, entryKey(index))
 	if err != nil {
 		return err
-	} else if value == nil {
+	}
+	if value == nil {
 		return raft.ErrLogNotFound
 	}
 	var header entryHeader
@@ -101,7 +102,8 @@ func (s *Store) LatestWithin(bytes int64, limit uint64) (count uint64, _ error) 
 		return 0, err
 	}
 	for valid := it.Last(); valid && count < limit; valid = it.Prev() {
-		if bytes -= int64(len(it.Value())); bytes < 0 {
+		bytes -= int64(len(it.Value()))
+		if bytes < 0 {
 			break
 		}
 		count++

@@ -45,7 +45,8 @@ func (s *State) Families(from string, limit int) (page []Family, next string) {
 		for _, stored := range s.members(s.store(id)) {
 			f.Members = append(f.Members, Member{s.record(stored), stored.stock})
 		}
-		if limit -= len(f.Members); len(f.Members) > 0 {
+		limit -= len(f.Members)
+		if len(f.Members) > 0 {
 			page = append(page, f)
 		}
 		return limit > 0
@@ -98,14 +99,26 @@ type Filling struct {
 func (s *State) restore(c Restore, at time.Time) Outcome {
 	switch {
 	case c.Begin && s.Restoring == "" && s.Sandboxes()+len(s.Secrets)+len(s.Templates) > 0:
-		return failure(sandbox.SandboxExists.Errorf("the cluster has %d sandboxes, and secrets or templates in %d namespaces; restore into a new, empty one", s.Sandboxes(), max(len(s.Secrets), len(s.Templates))))
+		return failure(
+			sandbox.SandboxExists.Errorf(
+				"the cluster has %d sandboxes, and secrets or templates in %d namespaces; "+
+					"restore into a new, empty one",
+				s.Sandboxes(),
+				max(len(s.Secrets), len(s.Templates)),
+			),
+		)
 	case c.Begin && s.Restoring == "":
 		s.Restoring = c.Of
 	case c.End != nil && s.Restoring == "": // a retry
 	case s.Restoring == "":
 		return failure(sandbox.SandboxExists.Errorf("another request has finished the restore"))
 	case s.Restoring != c.Of:
-		return failure(sandbox.SandboxExists.Errorf("the cluster holds part of a backup of cluster %s; finish that, or restore into a new, empty one", s.Restoring))
+		return failure(
+			sandbox.SandboxExists.Errorf(
+				"the cluster holds part of a backup of cluster %s; finish that, or restore into a new, empty one",
+				s.Restoring,
+			),
+		)
 	case c.Open != nil:
 		return s.open(*c.Open)
 	case c.Fill != nil:
@@ -113,7 +126,10 @@ func (s *State) restore(c Restore, at time.Time) Outcome {
 	case c.Share != nil:
 		if set := c.Share.SetTemplate; set != nil {
 			namespace := set.Template.Namespace
-			s.Stocks[namespace] = s.Stocks[namespace].plus(storedBytes(s.withTemplate(*set))-storedBytes(s.Templates[namespace]), at)
+			s.Stocks[namespace] = s.Stocks[namespace].plus(
+				storedBytes(s.withTemplate(*set))-storedBytes(s.Templates[namespace]),
+				at,
+			)
 		}
 		s.share(*c.Share)
 	case c.End != nil:
@@ -135,18 +151,24 @@ func (s *State) open(c Opening) Outcome {
 func (s *State) fill(c Filling, at time.Time) Outcome {
 	st := s.store(c.Store)
 	if st == nil {
-		return failure(sandbox.SandboxNotFound.Errorf("a sandbox was deleted while it was being restored; repeat the restore"))
+		return failure(
+			sandbox.SandboxNotFound.Errorf("a sandbox was deleted while it was being restored; repeat the restore"),
+		)
 	}
 	outcome := Outcome{Replicas: new(st.replicas())}
 	if s.Loading[c.Store] == "" { // a retry
 		return outcome
-	} else if c.Version != st.version {
+	}
+	if c.Version != st.version {
 		outcome.Err = sandbox.Public(Reseated.Errorf("the sandbox has other replicas now"))
 		return outcome
 	}
 	for _, m := range c.Members {
 		// If a name was deleted and used again while the backups were taken, its later sandbox counts.
-		if was := s.row(m.Record.Key); was != nil && was.Namespace != sandbox.Shelf && was.store != c.Store && was.createdAt < m.Record.CreatedAt.UnixMilli() {
+		if was := s.row(
+			m.Record.Key,
+		); was != nil && was.Namespace != sandbox.Shelf && was.store != c.Store &&
+			was.createdAt < m.Record.CreatedAt.UnixMilli() {
 			s.delete(*was, at)
 		}
 		if s.row(m.Record.Key) == nil {
@@ -162,10 +184,23 @@ func (s *State) fill(c Filling, at time.Time) Outcome {
 // restored is asleep and has no owner. Its idleness starts again, so that an old backup is not deleted as it arrives.
 func (s *State) restored(m Member, store string, at time.Time) row {
 	was := m.Record
-	r := row{was.Key, was.ID, store, columns{
-		spec: encodeSpec(was.Spec), owner: unique.Make(s.Loading[store]), epoch: was.Epoch + 1, generation: was.Generation + 1,
-		createdAt: was.CreatedAt.UnixMilli(), idleSince: at.UnixMilli(), head: was.Head, stock: Stock{ByteSeconds: m.Stock.ByteSeconds},
-	}}
+	r := row{
+		was.Key,
+		was.ID,
+		store,
+		columns{
+			spec: encodeSpec(
+				was.Spec,
+			),
+			owner:      unique.Make(s.Loading[store]),
+			epoch:      was.Epoch + 1,
+			generation: was.Generation + 1,
+			createdAt:  was.CreatedAt.UnixMilli(),
+			idleSince:  at.UnixMilli(),
+			head:       was.Head,
+			stock:      Stock{ByteSeconds: m.Stock.ByteSeconds},
+		},
+	}
 	if len(was.Snapshots) > 0 {
 		r.snapshots = &was.Snapshots
 	}
@@ -190,5 +225,6 @@ func (s *State) endRestore(was Settings, at time.Time) {
 		s.Stocks[namespace] = now
 	}
 	maps.Copy(s.Retired, was.Retired)
-	s.Restoring, s.Loading = "", map[string]string{}
+	s.Restoring = ""
+	s.Loading = map[string]string{}
 }

@@ -96,7 +96,8 @@ func (s *State) Apply(c Command, at time.Time) Outcome {
 	s.Clock++
 	s.keys.expire(at)
 	outcome := s.apply(c, at)
-	outcome.Version, outcome.Reseats = s.Version, s.Reseats
+	outcome.Version = s.Version
+	outcome.Reseats = s.Reseats
 	return outcome
 }
 

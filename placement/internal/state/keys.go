@@ -38,7 +38,8 @@ type keys struct {
 func newKeys() keys { return keys{byHash: map[sandbox.Hash]*Keyed{}, counts: map[string]int{}} }
 
 func (ks *keys) put(k *Keyed) {
-	ks.byHash[k.Hash], ks.queue = k, append(ks.queue, k)
+	ks.byHash[k.Hash] = k
+	ks.queue = append(ks.queue, k)
 	ks.counts[k.Namespace]++
 }
 
@@ -48,7 +49,8 @@ func (ks *keys) expire(at time.Time) {
 		if ks.byHash[k.Hash] == k {
 			delete(ks.byHash, k.Hash)
 		}
-		if ks.counts[k.Namespace]--; ks.counts[k.Namespace] == 0 {
+		ks.counts[k.Namespace]--
+		if ks.counts[k.Namespace] == 0 {
 			delete(ks.counts, k.Namespace)
 		}
 	}
@@ -58,11 +60,19 @@ func (ks *keys) expire(at time.Time) {
 func (ks *keys) check(k Keyed) (*Keyed, error) {
 	switch held := ks.byHash[k.Hash]; {
 	case held != nil && held.Nonce != "" && held.Request != k.Request:
-		return nil, sandbox.KeyReused.Errorf("this Idempotency-Key was used for a different request; give each request its own")
+		return nil, sandbox.KeyReused.Errorf(
+			"this Idempotency-Key was used for a different request; give each request its own",
+		)
 	case held != nil && held.Nonce != "":
 		return held, nil
 	case len(ks.queue) >= maxKeys || ks.counts[k.Namespace] >= maxKeysInNamespace:
-		return nil, sandbox.Overloaded.Errorf("too many idempotency keys were used in the last %v: the limit is %d in a namespace, and %d in all; try again", keyLife, maxKeysInNamespace, maxKeys)
+		return nil, sandbox.Overloaded.Errorf(
+			"too many idempotency keys were used in the last %v: the limit is %d in a namespace, and %d in all; "+
+				"try again",
+			keyLife,
+			maxKeysInNamespace,
+			maxKeys,
+		)
 	}
 	return nil, nil
 }
@@ -77,7 +87,8 @@ func (s *State) AdmitKey(c Command, room int64) error {
 	}
 	if k == nil {
 		return nil
-	} else if held := s.keys.byHash[k.Hash]; held != nil && held.Nonce != "" { // a retry takes none
+	}
+	if held := s.keys.byHash[k.Hash]; held != nil && held.Nonce != "" { // a retry takes none
 		return nil
 	}
 	own := int64(s.keys.counts[k.Namespace])
@@ -85,8 +96,13 @@ func (s *State) AdmitKey(c Command, room int64) error {
 	if share.Allows(own+1, free-1) {
 		return nil
 	}
-	return sandbox.Overloaded.Errorf("namespace %q has used its share of the cluster's idempotency keys in the last %v, "+
-		"which is %d; try again, or use larger nodes", k.Namespace, keyLife, own)
+	return sandbox.Overloaded.Errorf(
+		"namespace %q has used its share of the cluster's idempotency keys in the last %v, "+
+			"which is %d; try again, or use larger nodes",
+		k.Namespace,
+		keyLife,
+		own,
+	)
 }
 
 func (ks *keys) add(k Keyed, at time.Time) *Keyed {
@@ -99,7 +115,8 @@ func (ks *keys) take(k Keyed, at time.Time) Outcome {
 	held, err := ks.check(k)
 	if err != nil {
 		return failure(err)
-	} else if held == nil {
+	}
+	if held == nil {
 		held = ks.add(k, at)
 	}
 	return Outcome{Keyed: held}

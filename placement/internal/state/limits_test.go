@@ -24,7 +24,8 @@ func (s *script) takeKeys(namespace string, room int64) (taken int) {
 		}
 		if errors.Is(err, sandbox.Overloaded) {
 			return taken
-		} else if err != nil {
+		}
+		if err != nil {
 			s.t.Fatal(err)
 		}
 	}
@@ -120,7 +121,8 @@ func TestOnlyAChangeThatCannotBeRepeatedIsFreeOfTheShare(t *testing.T) {
 		{patch(sandbox.Spec{Network: &sandbox.Network{Preset: sandbox.Locked}}), false},
 		{patch(sandbox.Spec{DeleteAfter: "1h"}), false},
 	} {
-		step.act.Fence, step.act.Ticket = fence, s.Clock
+		step.act.Fence = fence
+		step.act.Ticket = s.Clock
 		if _, growth := s.Growth(Command{Act: &step.act}); growth > 0 != step.grows {
 			t.Errorf("%+v grows by %d", step.act, growth)
 		}

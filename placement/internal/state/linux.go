@@ -23,21 +23,37 @@ func (n Node) Runs(spec sandbox.Spec) bool { return !spec.AllInVM() || n.Boots(s
 // NoTier is the error for a spec whose VM no node can start.
 func NoTier(spec sandbox.Spec) error {
 	if spec.Isolation == "hardware" {
-		return sandbox.NotSetUp(`isolation "hardware" needs a microVM of template %q on KVM, which is not to be had; run "sandbar doctor" on a node, or use isolation "process"`, spec.Template)
+		return sandbox.NotSetUp(
+			`isolation "hardware" needs a microVM of template %q on KVM, which is not to be had; `+
+				`run "sandbar doctor" on a node, or use isolation "process"`,
+			spec.Template,
+		)
 	}
-	return sandbox.NotSetUp(`the sandbox needs a microVM of template %q, which is not to be had; run "sandbar setup" and "sandbar doctor" on a node`, spec.Template)
+	return sandbox.NotSetUp(
+		`the sandbox needs a microVM of template %q, which is not to be had; `+
+			`run "sandbar setup" and "sandbar doctor" on a node`,
+		spec.Template,
+	)
 }
 
 // expose adds a port, or changes whether it is public, or removes one.
 func (r *row) expose(add *sandbox.Exposed, remove int) error {
-	ports := slices.DeleteFunc(slices.Clone(r.readExtras().Ports), func(p sandbox.Exposed) bool { return p.Port == remove })
+	ports := slices.DeleteFunc(slices.Clone(r.readExtras().Ports), func(p sandbox.Exposed) bool {
+		return p.Port == remove
+	})
 	if add != nil {
-		i, found := slices.BinarySearchFunc(ports, add.Port, func(p sandbox.Exposed, port int) int { return p.Port - port })
+		i, found := slices.BinarySearchFunc(ports, add.Port, func(p sandbox.Exposed, port int) int {
+			return p.Port - port
+		})
 		switch {
 		case found:
 			ports[i].Public = add.Public
 		case len(ports) == maxPorts:
-			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d exposed ports; remove some", r.Name, maxPorts)
+			return sandbox.LimitReached.Errorf(
+				"sandbox %q has its limit of %d exposed ports; remove some",
+				r.Name,
+				maxPorts,
+			)
 		default:
 			ports = slices.Insert(ports, i, *add)
 		}

@@ -130,29 +130,61 @@ func (s *State) join(j Join, at time.Time) Outcome {
 	was, known := s.Named(n.Name)
 	switch {
 	case s.Removed[n.ID]:
-		return failure(Removed.Errorf("node %q was removed from the cluster, or replaced by another of its name; empty its data directory to join as a new node", n.Name))
+		return failure(
+			Removed.Errorf(
+				"node %q was removed from the cluster, or replaced by another of its name; "+
+					"empty its data directory to join as a new node",
+				n.Name,
+			),
+		)
 	case was.ID == n.ID && was.Nonce == n.Nonce: // a retry
 		return s.renew(Lease{Node: n.ID, Session: was.Session})
 	case was.Live && !j.ousts(was):
-		outcome := failure(NameInUse.Errorf("a node named %q is running at %s; give each node its own --name and data directory", n.Name, was.Address))
-		outcome.Renewal, outcome.Session = s.Renewals[was.ID], was.Session
+		outcome := failure(
+			NameInUse.Errorf(
+				"a node named %q is running at %s; give each node its own --name and data directory",
+				n.Name,
+				was.Address,
+			),
+		)
+		outcome.Renewal = s.Renewals[was.ID]
+		outcome.Session = was.Session
 		return outcome
 	case was.ID == n.ID && was.Jurisdiction != "" && was.Jurisdiction != n.Jurisdiction:
-		return failure(Barred.Errorf("node %q is in jurisdiction %q, and may hold files that are bound to it; start it with --jurisdiction %[2]s, or drain and remove it", n.Name, was.Jurisdiction))
+		return failure(
+			Barred.Errorf(
+				"node %q is in jurisdiction %q, and may hold files that are bound to it; "+
+					"start it with --jurisdiction %[2]s, or drain and remove it",
+				n.Name,
+				was.Jurisdiction,
+			),
+		)
 	case was.ID == n.ID:
-		if n.Draining = was.Draining; was.Live {
+		n.Draining = was.Draining
+		if was.Live {
 			s.LastLoss = at
 		}
 	case known: // its data directory was lost
-		if stores := s.onlyOn(was.ID); stores > 0 && at.Sub(was.EndedAt) < checkingTakes && len(s.Chores) > 0 {
+		stores := s.onlyOn(was.ID)
+		if stores > 0 && at.Sub(was.EndedAt) < checkingTakes && len(s.Chores) > 0 {
 			return failure(NameInUse.Errorf("the other replicas are checking their copies"))
-		} else if stores > 0 {
-			return failure(Barred.Errorf(`node %q had another data directory, with the only whole copy of %d sandboxes; put it back, or give those up with "sandbar cluster remove --force %[1]s"`, n.Name, stores))
+		}
+		if stores > 0 {
+			return failure(
+				Barred.Errorf(
+					`node %q had another data directory, with the only whole copy of %d sandboxes; `+
+						`put it back, or give those up with "sandbar cluster remove --force %[1]s"`,
+					n.Name,
+					stores,
+				),
+			)
 		}
 		s.forget(was, at)
 	}
 	s.doubt(n.ID)
-	n.Session, n.Live, s.Awake[n.ID] = s.Clock, true, map[string]int{}
+	n.Session = s.Clock
+	n.Live = true
+	s.Awake[n.ID] = map[string]int{}
 	s.share(Change{Node: &n})
 	return s.renew(Lease{Node: n.ID, Session: n.Session})
 }
@@ -177,7 +209,9 @@ func (s *State) renew(l Lease) Outcome {
 // end ends a lease. With a Renewal, it does so only if there has been none since.
 func (s *State) end(l Lease, at time.Time) {
 	if n, err := s.leased(l); err == nil && (l.Renewal == 0 || l.Renewal == s.Renewals[n.ID]) {
-		n.Live, n.EndedAt, s.LastLoss = false, at, at
+		n.Live = false
+		n.EndedAt = at
+		s.LastLoss = at
 		n.Leaving = l.Renewal == 0
 		delete(s.Renewals, n.ID)
 		s.doubt(n.ID)
@@ -188,7 +222,8 @@ func (s *State) end(l Lease, at time.Time) {
 func (s *State) leave(l Lease) error {
 	n, err := s.leased(l)
 	if err == nil {
-		n.Leaving, n.Released = true, s.Clock
+		n.Leaving = true
+		n.Released = s.Clock
 		s.share(Change{Node: &n})
 	}
 	return err
@@ -223,7 +258,8 @@ func (s *State) drain(d Drain) error {
 		if err := s.checkHeirs(n); err != nil {
 			return err
 		}
-		n.Released, n.Bequeathed = s.Clock, false
+		n.Released = s.Clock
+		n.Bequeathed = false
 	}
 	n.Draining = !d.Cancel
 	s.share(Change{Node: &n})
@@ -250,7 +286,12 @@ func (s *State) checkHeirs(n Node) error {
 		}
 	}
 	if stranded > 0 {
-		return sandbox.NodeBusy.Errorf("%d sandboxes can run only on node %q, for its jurisdiction or its bucket; add a node like it first, or delete them", stranded, n.Name)
+		return sandbox.NodeBusy.Errorf(
+			"%d sandboxes can run only on node %q, for its jurisdiction or its bucket; "+
+				"add a node like it first, or delete them",
+			stranded,
+			n.Name,
+		)
 	}
 	return nil
 }
@@ -262,9 +303,17 @@ func (s *State) removeNode(r Remove, at time.Time) error {
 	case !known:
 		return noSuchNode(r.Name)
 	case n.Live && !n.Draining:
-		return sandbox.NodeBusy.Errorf(`node %q is serving; stop it, or run "sandbar cluster drain %[1]s", first`, n.Name)
+		return sandbox.NodeBusy.Errorf(
+			`node %q is serving; stop it, or run "sandbar cluster drain %[1]s", first`,
+			n.Name,
+		)
 	case stores > 0 && !r.Force:
-		return sandbox.NodeBusy.Errorf("node %q has the only whole copy of %d sandboxes; let it run until they are copied, or lose their files with --force", n.Name, stores)
+		return sandbox.NodeBusy.Errorf(
+			"node %q has the only whole copy of %d sandboxes; let it run until they are copied, "+
+				"or lose their files with --force",
+			n.Name,
+			stores,
+		)
 	case n.Live: // it lets go when it learns of this, and until then its lease must hold
 		return NameInUse.Errorf("node %q is still running", n.Name)
 	}
@@ -273,7 +322,8 @@ func (s *State) removeNode(r Remove, at time.Time) error {
 }
 
 func (s *State) forget(n Node, at time.Time) {
-	s.Removed[n.ID], s.LastLoss = true, at
+	s.Removed[n.ID] = true
+	s.LastLoss = at
 	delete(s.Chores, n.ID)
 	s.share(Change{RemoveNode: n.ID})
 }

@@ -40,9 +40,13 @@ type Rates struct {
 
 // WithDefaults fills every empty field that has one.
 func (p Policy) WithDefaults() Policy {
-	p.DefaultSpec, p.Scan = sandbox.DefaultSpec().Merge(p.DefaultSpec), cmp.Or(p.Scan, "off")
-	p.WorkspaceMB, p.WorkspaceFiles = cmp.Or(p.WorkspaceMB, 10<<10), cmp.Or(p.WorkspaceFiles, 1_000_000)
-	p.MaxSandboxes, p.MaxRequests = cmp.Or(p.MaxSandboxes, 1_000_000), cmp.Or(p.MaxRequests, 1024)
-	p.AuditRetention, p.AuditCode = cmp.Or(p.AuditRetention, "720h"), cmp.Or(p.AuditCode, "text")
+	p.DefaultSpec = sandbox.DefaultSpec().Merge(p.DefaultSpec)
+	p.Scan = cmp.Or(p.Scan, "off")
+	p.WorkspaceMB = cmp.Or(p.WorkspaceMB, 10<<10)
+	p.WorkspaceFiles = cmp.Or(p.WorkspaceFiles, 1_000_000)
+	p.MaxSandboxes = cmp.Or(p.MaxSandboxes, 1_000_000)
+	p.MaxRequests = cmp.Or(p.MaxRequests, 1024)
+	p.AuditRetention = cmp.Or(p.AuditRetention, "720h")
+	p.AuditCode = cmp.Or(p.AuditCode, "text")
 	return p
 }

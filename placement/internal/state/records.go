@@ -52,7 +52,11 @@ func (r *Record) Owned() bool { return r.Since != 0 }
 // Agrees fails if a field that spec gives differs from the record's.
 func (r *Record) Agrees(spec sandbox.Spec) error {
 	if field := r.Spec.Conflict(spec); field != "" {
-		return sandbox.SpecConflict.Errorf("sandbox %q exists with a different %s; change it with PATCH, or leave it out", r.Name, field)
+		return sandbox.SpecConflict.Errorf(
+			"sandbox %q exists with a different %s; change it with PATCH, or leave it out",
+			r.Name,
+			field,
+		)
 	}
 	return nil
 }
@@ -189,15 +193,33 @@ func (s *State) current(stored *row) row {
 	return r
 }
 
-func (r *row) release() { r.since, r.ticket, r.epoch = 0, 0, r.epoch+1 }
+func (r *row) release() {
+	r.since = 0
+	r.ticket = 0
+	r.epoch = r.epoch + 1
+}
 
 func (s *State) record(stored *row) *Record {
 	r := s.current(stored)
 	more := r.readExtras()
 	return &Record{
-		Key: r.Key, ID: r.id, Spec: r.decodeSpec(), CreatedAt: time.UnixMilli(r.createdAt).UTC(),
-		Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Awake: r.awake, Generation: r.generation, IdleSince: time.UnixMilli(r.idleSince).UTC(),
-		Driver: more.Driver, Ports: more.Ports, Revocations: more.Revocations, NetworkPinned: more.NetworkPinned,
-		Store: r.store, Replicas: s.store(r.store).replicas(), Head: r.head, Snapshots: r.saved(),
+		Key:           r.Key,
+		ID:            r.id,
+		Spec:          r.decodeSpec(),
+		CreatedAt:     time.UnixMilli(r.createdAt).UTC(),
+		Owner:         r.owner.Value(),
+		Since:         r.since,
+		Epoch:         r.epoch,
+		Awake:         r.awake,
+		Generation:    r.generation,
+		IdleSince:     time.UnixMilli(r.idleSince).UTC(),
+		Driver:        more.Driver,
+		Ports:         more.Ports,
+		Revocations:   more.Revocations,
+		NetworkPinned: more.NetworkPinned,
+		Store:         r.store,
+		Replicas:      s.store(r.store).replicas(),
+		Head:          r.head,
+		Snapshots:     r.saved(),
 	}
 }

@@ -58,7 +58,8 @@ func (s *State) reseat(c Reseat) {
 		return
 	}
 	// Commits name the version, so a store that is empty now has nothing to copy.
-	r, empty := st.replicas(), len(s.Survey(st.id).Roots) == 0
+	r := st.replicas()
+	empty := len(s.Survey(st.id).Roots) == 0
 	staying := func(id string) bool { return slices.Contains(c.Nodes, id) }
 	leaving := func(id string) bool { return !staying(id) }
 	r.Behind, r.Unchecked = without(r.Behind, leaving), without(r.Unchecked, leaving)
@@ -71,7 +72,8 @@ func (s *State) reseat(c Reseat) {
 		s.addChore(id, st.id)
 	}
 	r.Former = without(slices.Concat(r.Former, r.Nodes), func(id string) bool { return staying(id) || s.Removed[id] })
-	r.Nodes, r.Spread = c.Nodes, c.Spread
+	r.Nodes = c.Nodes
+	r.Spread = c.Spread
 	r.Version++
 	s.setReplicas(st, r)
 }
@@ -90,7 +92,8 @@ func (s *State) setReplicas(st *store, r sandbox.Replicas) {
 
 func (s *State) behind(c Report) {
 	if st := s.store(c.Store); st != nil && slices.Contains(st.set.Nodes, c.Node) {
-		if s.addChore(c.Node, st.id); !slices.Contains(st.set.Behind, c.Node) {
+		s.addChore(c.Node, st.id)
+		if !slices.Contains(st.set.Behind, c.Node) {
 			r := st.replicas()
 			r.Behind = append(slices.Clone(r.Behind), c.Node)
 			s.setReplicas(st, r)
@@ -101,7 +104,8 @@ func (s *State) behind(c Report) {
 func (s *State) addChore(who, store string) {
 	if s.Removed[who] {
 		return
-	} else if s.Chores[who] == nil {
+	}
+	if s.Chores[who] == nil {
 		s.Chores[who] = map[string]uint64{}
 	}
 	s.Chores[who][store] = s.Clock
@@ -121,11 +125,13 @@ func (s *State) done(c Report) {
 	if since, due := s.Chores[c.Node][c.Store]; !due || since > c.AsOf {
 		return
 	}
-	if delete(s.Chores[c.Node], c.Store); len(s.Chores[c.Node]) == 0 {
+	delete(s.Chores[c.Node], c.Store)
+	if len(s.Chores[c.Node]) == 0 {
 		delete(s.Chores, c.Node)
 	}
 	if st := s.store(c.Store); st != nil && slices.Contains(slices.Concat(st.set.Behind, st.set.Unchecked), c.Node) {
-		r, reporter := st.replicas(), func(id string) bool { return id == c.Node }
+		r := st.replicas()
+		reporter := func(id string) bool { return id == c.Node }
 		r.Behind, r.Unchecked = without(r.Behind, reporter), without(r.Unchecked, reporter)
 		s.setReplicas(st, r)
 	}

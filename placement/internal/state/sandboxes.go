@@ -104,14 +104,20 @@ func (s *State) create(c Create, at time.Time) Outcome {
 		case err != nil:
 			return failure(err)
 		case held != nil && (record == nil || !strings.HasPrefix(record.ID, held.Nonce)):
-			return failure(sandbox.SandboxNotFound.Errorf("the sandbox %q that this Idempotency-Key created has since been deleted", c.Name))
+			return failure(
+				sandbox.SandboxNotFound.Errorf(
+					"the sandbox %q that this Idempotency-Key created has since been deleted",
+					c.Name,
+				),
+			)
 		case held != nil:
 			return Outcome{Record: record, Created: true}
 		}
 	}
 	if record != nil {
 		outcome := failure(record.Agrees(c.Spec))
-		outcome.Record, outcome.Created = record, strings.HasPrefix(record.ID, c.Nonce)
+		outcome.Record = record
+		outcome.Created = strings.HasPrefix(record.ID, c.Nonce)
 		return outcome
 	}
 	spec, err := s.NewSpec(c.Key, c.Spec)
@@ -136,9 +142,16 @@ func (s *State) create(c Create, at time.Time) Outcome {
 
 func (s *State) checkRoom(namespace string) error {
 	if s.Restoring != "" && namespace != sandbox.Shelf { // the name may be about to get its files back
-		return sandbox.Unavailable.Errorf(`the cluster is being restored from a backup; try again once "sandbar restore" has finished`)
-	} else if limit := s.Policies[namespace].WithDefaults().MaxSandboxes; s.counts[namespace] >= limit {
-		return sandbox.LimitReached.Errorf("namespace %q has its limit of %d sandboxes; delete some, or raise maxSandboxes", namespace, limit)
+		return sandbox.Unavailable.Errorf(
+			`the cluster is being restored from a backup; try again once "sandbar restore" has finished`,
+		)
+	}
+	if limit := s.Policies[namespace].WithDefaults().MaxSandboxes; s.counts[namespace] >= limit {
+		return sandbox.LimitReached.Errorf(
+			"namespace %q has its limit of %d sandboxes; delete some, or raise maxSandboxes",
+			namespace,
+			limit,
+		)
 	}
 	return nil
 }
@@ -159,7 +172,8 @@ func (s *State) claim(c Claim) Outcome {
 		return Outcome{}
 	}
 	if r := s.current(stored); r.since == 0 && s.takes(c.Owner, &r) {
-		r.owner, r.since = unique.Make(c.Owner), s.Clock
+		r.owner = unique.Make(c.Owner)
+		r.since = s.Clock
 		stored = s.put(r)
 	}
 	return Outcome{Record: s.record(stored)}
@@ -190,7 +204,8 @@ func (s *State) setAwake(r *row, awake bool) {
 	if awake && !r.awake {
 		stores[r.store]++
 	} else if r.awake && !awake {
-		if stores[r.store]--; stores[r.store] == 0 {
+		stores[r.store]--
+		if stores[r.store] == 0 {
 			delete(stores, r.store)
 		}
 	}
@@ -206,7 +221,8 @@ func (s *State) commit(c Commit, at time.Time) Outcome {
 		return stale(c.Fence.Key)
 	}
 	var outcome Outcome
-	r, replicas := s.current(stored), s.store(stored.store).replicas()
+	r := s.current(stored)
+	replicas := s.store(stored.store).replicas()
 	switch {
 	case c.Head == r.head: // a retry
 	case !r.admits(c.Fence) || c.Head.Sequence != r.head.Sequence+1:
@@ -259,7 +275,8 @@ func (s *State) discard(f Fence, at time.Time) Outcome {
 	if stored := s.row(f.Key); stored != nil && stored.id == f.ID {
 		if s.current(stored).since != 0 {
 			return stale(f.Key)
-		} else if err := s.checkUnneeded(f.Key); err != nil {
+		}
+		if err := s.checkUnneeded(f.Key); err != nil {
 			return failure(err)
 		}
 		s.delete(s.current(stored), at)
@@ -280,7 +297,8 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 	switch {
 	case c.Sleep != nil:
 		s.setAwake(r, false)
-		if r.idleSince = c.Sleep.IdleSince.UnixMilli(); c.Sleep.Lost {
+		r.idleSince = c.Sleep.IdleSince.UnixMilli()
+		if c.Sleep.Lost {
 			r.generation++
 		}
 	case c.Reset:
@@ -308,17 +326,25 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		return err
 	case c.Snapshot != nil:
 		if len(r.saved()) >= maxSnapshots {
-			return sandbox.LimitReached.Errorf("sandbox %q has its limit of %d snapshots; delete some", r.Name, maxSnapshots)
-		} else if err := s.checkStock(r.Namespace, "snapshot", c.Snapshot.Bytes); err != nil {
+			return sandbox.LimitReached.Errorf(
+				"sandbox %q has its limit of %d snapshots; delete some",
+				r.Name,
+				maxSnapshots,
+			)
+		}
+		if err := s.checkStock(r.Namespace, "snapshot", c.Snapshot.Bytes); err != nil {
 			return err
 		}
 		s.resize(r, r.stock.Bytes+c.Snapshot.Bytes, at)
 		saved := *c.Snapshot
-		saved.ID, saved.CreatedAt = s.newID(saved.ID), at
+		saved.ID = s.newID(saved.ID)
+		saved.CreatedAt = at
 		r.snapshots = new(append(slices.Clip(r.saved()), saved))
 	case c.DropSnapshot != "":
 		r.idleSince = at.UnixMilli()
-		if kept := slices.DeleteFunc(slices.Clone(r.saved()), func(saved Saved) bool { return saved.ID == c.DropSnapshot }); len(kept) < len(r.saved()) {
+		if kept := slices.DeleteFunc(slices.Clone(r.saved()), func(saved Saved) bool {
+			return saved.ID == c.DropSnapshot
+		}); len(kept) < len(r.saved()) {
 			head := r.stock.Bytes - r.savedBytes()
 			r.snapshots = &kept
 			s.resize(r, head+r.savedBytes(), at)
@@ -327,14 +353,22 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 	case c.Fork != nil:
 		key := sandbox.Key{Namespace: r.Namespace, Name: c.Fork.Name}
 		if s.row(key) != nil {
-			return sandbox.SandboxExists.Errorf("sandbox %q already exists; choose another name, or delete it", c.Fork.Name)
+			return sandbox.SandboxExists.Errorf(
+				"sandbox %q already exists; choose another name, or delete it",
+				c.Fork.Name,
+			)
 		}
 		spec, err := c.Fork.Patch.Apply(r.decodeSpec())
 		if err := cmp.Or(err, s.checkRoom(r.Namespace), s.checkStock(r.Namespace, "fork", c.Fork.Bytes)); err != nil {
 			return err
 		}
 		// It has no owner until it is first used, so that many forks spread out.
-		fork := row{key, s.newID(c.Fork.Nonce), r.store, columns{spec: encodeSpec(spec), owner: r.owner, head: Head{Root: c.Fork.Root}}}
+		fork := row{
+			key,
+			s.newID(c.Fork.Nonce),
+			r.store,
+			columns{spec: encodeSpec(spec), owner: r.owner, head: Head{Root: c.Fork.Root}},
+		}
 		if from := r.readExtras(); from.Driver != "" || from.NetworkPinned {
 			fork.extras = &extras{Driver: from.Driver, NetworkPinned: from.NetworkPinned}
 		}
@@ -346,7 +380,8 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 		}
 		s.setAwake(r, false)
 		r.release()
-		r.owner, r.since = unique.Make(c.Move), s.Clock
+		r.owner = unique.Make(c.Move)
+		r.since = s.Clock
 	}
 	return nil
 }

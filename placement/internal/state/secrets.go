@@ -72,12 +72,15 @@ func (s *Shared) wrap(w Wrap) {
 func (s *Shared) setSecret(set SetSecret) {
 	if set.If != nil && !bytes.Equal(set.If, s.Secrets[set.Namespace][set.Secret.Name].Value) {
 		return
-	} else if s.Secrets[set.Namespace] == nil {
+	}
+	if s.Secrets[set.Namespace] == nil {
 		s.Secrets[set.Namespace] = map[string]sandbox.SealedSecret{}
 	}
 	own := s.Secrets[set.Namespace]
-	if own[set.Secret.Name] = set.Secret; len(set.Secret.Value) == 0 {
-		if delete(own, set.Secret.Name); len(own) == 0 {
+	own[set.Secret.Name] = set.Secret
+	if len(set.Secret.Value) == 0 {
+		delete(own, set.Secret.Name)
+		if len(own) == 0 {
 			delete(s.Secrets, set.Namespace)
 		}
 	}
@@ -86,7 +89,11 @@ func (s *Shared) setSecret(set SetSecret) {
 func (s *State) checkSecret(set SetSecret) error {
 	own := s.Secrets[set.Namespace]
 	if _, replaces := own[set.Secret.Name]; !replaces && len(set.Secret.Value) > 0 && len(own) >= maxSecrets {
-		return sandbox.LimitReached.Errorf("namespace %q has its limit of %d secrets; delete some", set.Namespace, maxSecrets)
+		return sandbox.LimitReached.Errorf(
+			"namespace %q has its limit of %d secrets; delete some",
+			set.Namespace,
+			maxSecrets,
+		)
 	}
 	return nil
 }

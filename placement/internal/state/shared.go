@@ -25,12 +25,26 @@ type Shared struct {
 
 // NewShared returns it as it is before any change.
 func NewShared() Shared {
-	return Shared{Nodes: map[string]Node{}, Tokens: map[sandbox.Hash]Token{}, Policies: map[string]Policy{}, Secrets: map[string]map[string]sandbox.SealedSecret{}, Templates: map[string][]*sandbox.StoredTemplate{}}
+	return Shared{
+		Nodes:     map[string]Node{},
+		Tokens:    map[sandbox.Hash]Token{},
+		Policies:  map[string]Policy{},
+		Secrets:   map[string]map[string]sandbox.SealedSecret{},
+		Templates: map[string][]*sandbox.StoredTemplate{},
+	}
 }
 
 // Clone returns a copy that later changes leave alone.
 func (s Shared) Clone() Shared {
-	return Shared{s.Version, maps.Clone(s.Nodes), maps.Clone(s.Tokens), maps.Clone(s.Policies), cloneAll(s.Secrets), s.Keyring, maps.Clone(s.Templates)}
+	return Shared{
+		s.Version,
+		maps.Clone(s.Nodes),
+		maps.Clone(s.Tokens),
+		maps.Clone(s.Policies),
+		cloneAll(s.Secrets),
+		s.Keyring,
+		maps.Clone(s.Templates),
+	}
 }
 
 // A Change is one step of Shared. One of its fields is set.
@@ -59,7 +73,8 @@ type SetPolicy struct {
 
 // Take applies the next change.
 func (s *Shared) Take(c Change) {
-	switch s.Version++; {
+	s.Version++
+	switch {
 	case c.Node != nil:
 		s.Nodes[c.Node.ID] = *c.Node
 	case c.RemoveNode != "":

@@ -18,20 +18,32 @@ func TestASleepingSandboxTakesLittleMemory(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
-	s, before := newScript(t, "one"), heap()
+	s := newScript(t, "one")
+	before := heap()
 	objects := int(stats.HeapObjects)
 	for i := range uint32(count) {
 		var c Command // decoded, so that it shares no strings with another
 		key := sandbox.Key{Namespace: "default", Name: fmt.Sprintf("user-%08x", i*2654435761)}
-		data, _ := codec.Marshal(Command{Create: &Create{Key: key, Nonce: "0123456789abcdef", Owner: "one", Replicas: sandbox.Replicas{Nodes: []string{"one"}}}})
+		data, _ := codec.Marshal(
+			Command{
+				Create: &Create{
+					Key:      key,
+					Nonce:    "0123456789abcdef",
+					Owner:    "one",
+					Replicas: sandbox.Replicas{Nodes: []string{"one"}},
+				},
+			},
+		)
 		codec.Unmarshal(data, &c)
 		s.do(c, nil)
 	}
 	each := (heap() - before) / s.Sandboxes()
-	if t.Log(each, "bytes each"); each > limit {
+	t.Log(each, "bytes each")
+	if each > limit {
 		t.Errorf("that is over %d", limit)
 	}
-	if objects = int(stats.HeapObjects) - objects; objects > count/2 {
+	objects = int(stats.HeapObjects) - objects
+	if objects > count/2 {
 		t.Errorf("the collector has %d objects to visit", objects)
 	}
 	runtime.KeepAlive(s)

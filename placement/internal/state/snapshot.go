@@ -44,14 +44,29 @@ type savedRow struct {
 // Freeze returns a function that writes the state as it is now, however it has
 // changed since. It counts as a change.
 func (s *State) Freeze() func(io.Writer) error {
-	rows, stores, keys := s.rows.clone(), s.stores.clone(), s.keys.queue
+	rows := s.rows.clone()
+	stores := s.stores.clone()
+	keys := s.keys.queue
 	head := header{Stores: stores.size, Rows: rows.size, Keys: len(keys), State: &State{
-		Shared: s.Shared.Clone(), Clock: s.Clock, Renewals: maps.Clone(s.Renewals), Awake: cloneAll(s.Awake), Removed: maps.Clone(s.Removed), LastLoss: s.LastLoss, Reseats: s.Reseats,
-		Chores: cloneAll(s.Chores), Stocks: maps.Clone(s.Stocks), Retired: cloneAll(s.Retired), Restoring: s.Restoring, Loading: maps.Clone(s.Loading),
+		Shared:   s.Shared.Clone(),
+		Clock:    s.Clock,
+		Renewals: maps.Clone(s.Renewals),
+		Awake:    cloneAll(s.Awake),
+		Removed:  maps.Clone(s.Removed),
+		LastLoss: s.LastLoss,
+		Reseats:  s.Reseats,
+		Chores: cloneAll(
+			s.Chores,
+		),
+		Stocks:    maps.Clone(s.Stocks),
+		Retired:   cloneAll(s.Retired),
+		Restoring: s.Restoring,
+		Loading:   maps.Clone(s.Loading),
 	}}
 	numbers := map[*set]int{}
 	for _, set := range s.sets {
-		numbers[set], head.Sets = len(head.Sets), append(head.Sets, set.Replicas)
+		numbers[set] = len(head.Sets)
+		head.Sets = append(head.Sets, set.Replicas)
 	}
 	return func(w io.Writer) error {
 		out := codec.NewEncoder(w)
@@ -69,8 +84,21 @@ func (s *State) Freeze() func(io.Writer) error {
 		rows.ascend("", func(key, text string, c columns) bool {
 			r := newRow(splitKey(key), text, c)
 			saved := savedRow{
-				Name: r.Name, ID: r.id, Owner: r.owner.Value(), Since: r.since, Epoch: r.epoch, Generation: r.generation, Ticket: r.ticket,
-				CreatedAt: r.createdAt, IdleSince: r.idleSince, Awake: r.awake, Sequence: r.head.Sequence, Root: r.head.Root, Snapshots: r.saved(), Linux: r.extras, Stock: r.stock,
+				Name:       r.Name,
+				ID:         r.id,
+				Owner:      r.owner.Value(),
+				Since:      r.since,
+				Epoch:      r.epoch,
+				Generation: r.generation,
+				Ticket:     r.ticket,
+				CreatedAt:  r.createdAt,
+				IdleSince:  r.idleSince,
+				Awake:      r.awake,
+				Sequence:   r.head.Sequence,
+				Root:       r.head.Root,
+				Snapshots:  r.saved(),
+				Linux:      r.extras,
+				Stock:      r.stock,
 			}
 			if r.Namespace != last.Namespace {
 				saved.Namespace = r.Namespace
@@ -78,7 +106,8 @@ func (s *State) Freeze() func(io.Writer) error {
 			if r.spec != last.spec {
 				saved.Spec = r.spec.Value()
 			}
-			if last = r; r.store != r.id {
+			last = r
+			if r.store != r.id {
 				saved.Store = r.store
 			}
 			return write(&saved)
@@ -100,9 +129,15 @@ func cloneAll[V any](outer map[string]map[string]V) map[string]map[string]V {
 
 // Read is the inverse of Freeze.
 func Read(r io.Reader) (*State, error) {
-	in, s, version := codec.NewStrictDecoder(r), New(), 0
+	in := codec.NewStrictDecoder(r)
+	s := New()
+	version := 0
 	if err := in.Decode(&version); err != nil || version != Version {
-		return nil, fmt.Errorf("the state has format %d and this build reads format %d; upgrade sandbar", version, Version)
+		return nil, fmt.Errorf(
+			"the state has format %d and this build reads format %d; upgrade sandbar",
+			version,
+			Version,
+		)
 	}
 	head := header{State: s}
 	if err := in.Decode(&head); err != nil {
@@ -141,11 +176,25 @@ func Read(r io.Reader) (*State, error) {
 }
 
 func (saved *savedRow) row(last *row, st *store) row {
-	r := row{sandbox.Key{Namespace: cmp.Or(saved.Namespace, last.Namespace), Name: saved.Name}, saved.ID, st.id, columns{
-		spec: last.spec, owner: unique.Make(saved.Owner),
-		since: saved.Since, epoch: saved.Epoch, generation: saved.Generation, ticket: saved.Ticket,
-		createdAt: saved.CreatedAt, idleSince: saved.IdleSince, awake: saved.Awake, head: Head{saved.Sequence, saved.Root}, extras: saved.Linux, stock: saved.Stock,
-	}}
+	r := row{
+		sandbox.Key{Namespace: cmp.Or(saved.Namespace, last.Namespace), Name: saved.Name},
+		saved.ID,
+		st.id,
+		columns{
+			spec:       last.spec,
+			owner:      unique.Make(saved.Owner),
+			since:      saved.Since,
+			epoch:      saved.Epoch,
+			generation: saved.Generation,
+			ticket:     saved.Ticket,
+			createdAt:  saved.CreatedAt,
+			idleSince:  saved.IdleSince,
+			awake:      saved.Awake,
+			head:       Head{saved.Sequence, saved.Root},
+			extras:     saved.Linux,
+			stock:      saved.Stock,
+		},
+	}
 	if saved.Spec != "" {
 		r.spec = unique.Make(saved.Spec)
 	}

@@ -65,9 +65,23 @@ type State struct {
 // New returns the state of a cluster in which nothing has happened.
 func New() *State {
 	return &State{
-		Shared: NewShared(), Renewals: map[string]uint64{}, Awake: map[string]map[string]int{}, Removed: map[string]bool{}, Chores: map[string]map[string]uint64{},
-		Stocks: map[string]Stock{}, Retired: map[string]map[string]int{}, keys: newKeys(), counts: map[string]int{}, sets: map[string]*set{}, previews: map[string]sandbox.Key{},
-		weights: share.Usage{}, Loading: map[string]string{}, uses: map[versionKey]int{}, rows: newTable[columns](), stores: newTable[seating](), forks: map[string]map[sandbox.Key]struct{}{},
+		Shared:   NewShared(),
+		Renewals: map[string]uint64{},
+		Awake:    map[string]map[string]int{},
+		Removed:  map[string]bool{},
+		Chores:   map[string]map[string]uint64{},
+		Stocks:   map[string]Stock{},
+		Retired:  map[string]map[string]int{},
+		keys:     newKeys(),
+		counts:   map[string]int{},
+		sets:     map[string]*set{},
+		previews: map[string]sandbox.Key{},
+		weights:  share.Usage{},
+		Loading:  map[string]string{},
+		uses:     map[versionKey]int{},
+		rows:     newTable[columns](),
+		stores:   newTable[seating](),
+		forks:    map[string]map[sandbox.Key]struct{}{},
 	}
 }
 
@@ -119,7 +133,8 @@ func (s *State) Find(q Query) (page Page) {
 		if q.Expired.IsZero() && r.Namespace != q.From.Namespace {
 			return false
 		}
-		if scanned++; scanned > maxScan || len(page.Records) == q.Limit {
+		scanned++
+		if scanned > maxScan || len(page.Records) == q.Limit {
 			page.Next = new(r.Key)
 			return false
 		}
@@ -139,7 +154,8 @@ func (s *State) Find(q Query) (page Page) {
 }
 
 func (q Query) matches(r *row) bool {
-	if !q.Expired.IsZero() { // without decoding, since only deleteAt can follow; a quote inside a label or a variable is escaped
+	// without decoding, since only deleteAt can follow; a quote inside a label or a variable is escaped
+	if !q.Expired.IsZero() {
 		return !strings.HasSuffix(r.spec.Value(), `"deleteAfter":"never"}`)
 	}
 	labels := r.decodeSpec().Labels
@@ -175,7 +191,8 @@ func (s *State) remove(r *row) {
 	delete(s.previews, r.id)
 	s.countUse(r, -1)
 	s.addWeight(r.Namespace, -r.weight())
-	if s.counts[r.Namespace]--; s.counts[r.Namespace] == 0 {
+	s.counts[r.Namespace]--
+	if s.counts[r.Namespace] == 0 {
 		delete(s.counts, r.Namespace)
 	}
 	s.removeMember(s.store(r.store), r.Key)

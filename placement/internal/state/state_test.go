@@ -104,7 +104,8 @@ func TestARevocationFailsIfTheLeaseWasRenewedSince(t *testing.T) {
 func TestARetryIsAppliedOnceAndADelayedCopyNotAtAll(t *testing.T) {
 	s := newScript(t, "one")
 	f := s.awake("one", "one")
-	snapshot, fork := Command{Act: &Act{Fence: f, Ticket: 2, Snapshot: &Saved{}}}, Command{Act: &Act{Fence: f, Ticket: 3, Fork: &Fork{Name: "b"}}}
+	snapshot := Command{Act: &Act{Fence: f, Ticket: 2, Snapshot: &Saved{}}}
+	fork := Command{Act: &Act{Fence: f, Ticket: 3, Fork: &Fork{Name: "b"}}}
 	sleep := Command{Act: &Act{Fence: f, Ticket: 4, Sleep: &Sleep{Lost: true}}}
 	for _, c := range []Command{snapshot, snapshot, fork, fork, sleep, sleep, {Wake: &Wake{key, s.leases["one"], 5}}} {
 		s.do(c, nil)
@@ -146,7 +147,10 @@ func TestWhoMayJoin(t *testing.T) {
 func TestOnlyAProcessOnTheSameLockEndsALeaseEarly(t *testing.T) {
 	s := newScript(t)
 	join := func(seat, nonce string, succeeds uint64, want error) uint64 {
-		return s.do(Command{Join: &Join{Node: Node{ID: "one", Name: "one", Seat: seat, Nonce: nonce}, Succeeds: succeeds}}, want).Session
+		return s.do(
+			Command{Join: &Join{Node: Node{ID: "one", Name: "one", Seat: seat, Nonce: nonce}, Succeeds: succeeds}},
+			want,
+		).Session
 	}
 	first := join("here", "a", 0, nil)
 	join("a copy", "b", first, NameInUse)
@@ -203,7 +207,13 @@ func TestACopyIsCountedOnOnlyWhileItIsKnownToBeWhole(t *testing.T) {
 		return s.Record(key).Replicas.Copies(func(id string) bool { return strings.Contains(nodes, id) })
 	}
 	s.revoke("a") // with a third copy perhaps still to send
-	if got := fmt.Sprint(copies("abc"), copies("bc"), copies("c"), len(s.Chores["b"]), len(s.Chores["c"])); got != "2 1 0 1 1" {
+	if got := fmt.Sprint(
+		copies("abc"),
+		copies("bc"),
+		copies("c"),
+		len(s.Chores["b"]),
+		len(s.Chores["c"]),
+	); got != "2 1 0 1 1" {
 		t.Error(got)
 	}
 	s.do(Command{Behind: &Report{Store: f.ID, Node: "c"}}, nil)
@@ -243,10 +253,14 @@ func TestAnIdempotencyKeyIsHeldForItsRequestUntilItExpires(t *testing.T) {
 
 func TestOnlyExpiredSleepersAreFound(t *testing.T) {
 	s := newScript(t, "one")
-	for name, spec := range map[string]sandbox.Spec{"kept": {}, "due": {DeleteAfter: "1s", Env: map[string]string{"deleteAfter": "never"}}, "later": {DeleteAfter: "1h"}} {
+	for name, spec := range map[string]sandbox.Spec{"kept": {},
+		"due": {DeleteAfter: "1s", Env: map[string]string{"deleteAfter": "never"}}, "later": {DeleteAfter: "1h"}} {
 		s.do(Command{Create: &Create{Key: sandbox.Key{Namespace: name, Name: name}, Spec: spec, Owner: "one"}}, nil)
 	}
-	if found := s.Find(Query{Expired: s.now.Add(time.Minute), Limit: 9}).Records; len(found) != 1 || found[0].Name != "due" {
+	if found := s.Find(
+		Query{Expired: s.now.Add(time.Minute), Limit: 9},
+	).Records; len(found) != 1 ||
+		found[0].Name != "due" {
 		t.Errorf("%+v", found)
 	}
 	if kept := s.row(sandbox.Key{Namespace: "kept", Name: "kept"}); (Query{Expired: s.now}).matches(kept) {
@@ -257,23 +271,66 @@ func TestOnlyExpiredSleepersAreFound(t *testing.T) {
 // randomCommand is most often one that succeeds.
 func randomCommand(rng *rand.Rand, s *State) Command {
 	pick := func(options ...string) string { return options[rng.IntN(len(options))] }
-	node, key := pick("p", "q", "r", "s"), sandbox.Key{Namespace: pick("m", "n"), Name: pick("a", "b", "c", "d")}
-	r, nonce, hash := s.Record(key), fmt.Sprint("n", s.Clock, "x"), sandbox.Hash{byte(rng.IntN(9))}
+	node := pick("p", "q", "r", "s")
+	key := sandbox.Key{Namespace: pick("m", "n"), Name: pick("a", "b", "c", "d")}
+	r := s.Record(key)
+	nonce := fmt.Sprint("n", s.Clock, "x")
+	hash := sandbox.Hash{byte(rng.IntN(9))}
 	if r == nil {
-		return Command{Create: &Create{Key: key, Nonce: nonce, Owner: node, Spec: sandbox.Spec{Labels: map[string]string{"k": pick("x", "y")}}, Replicas: sandbox.Replicas{Nodes: []string{node}}}}
+		return Command{
+			Create: &Create{
+				Key:      key,
+				Nonce:    nonce,
+				Owner:    node,
+				Spec:     sandbox.Spec{Labels: map[string]string{"k": pick("x", "y")}},
+				Replicas: sandbox.Replicas{Nodes: []string{node}},
+			},
+		}
 	}
-	act := func(a Act) Command { a.Fence, a.Ticket = r.Fence(), s.Clock; return Command{Act: &a} }
+	act := func(a Act) Command {
+		a.Fence = r.Fence()
+		a.Ticket = s.Clock
+		return Command{Act: &a}
+	}
 	if !r.Owned() {
 		act = func(Act) Command { return Command{Claim: &Claim{key, node}} }
 	}
 	commands := []Command{
-		{Join: &Join{Node: Node{ID: node, Name: node, Nonce: nonce}}}, {End: &Lease{node, s.Nodes[node].Session, s.Renewals[node]}},
-		{Drain: &Drain{node, rng.IntN(4) > 0}}, {Claim: &Claim{key, node}}, {Wake: &Wake{key, Lease{Node: r.Owner, Session: s.Nodes[r.Owner].Session}, s.Clock}},
-		commit(r.Fence(), r.Head.Sequence+1, hash[0], r.Replicas.Version), {TakeKey: &Keyed{Hash: hash, Nonce: nonce}},
-		act(Act{Sleep: &Sleep{}}), act(Act{Snapshot: &Saved{Root: hash}}), act(Act{Fork: &Fork{pick("a", "b", "c", "d"), nonce, hash, 7, sandbox.Patch{}}}), act(Act{Move: node}), act(Act{Delete: true}),
-		{Reseat: &Reseat{r.Store, r.Replicas.Version, []string{node, pick("p", "q")}, true}}, {Behind: &Report{Store: r.Store, Node: node}}, {Done: &Report{r.Store, node, s.Clock}},
-		{Share: &Change{AddToken: &AddToken{hash, Token{ID: nonce}}}}, {Share: &Change{RevokeToken: hash}},
-		{Share: &Change{SetSecret: &SetSecret{key.Namespace, sandbox.SealedSecret{Secret: sandbox.Secret{Name: node}, Value: hash[:rng.IntN(2)]}, nil}}}, {Share: &Change{Wrap: &Wrap{node, pick("r", "s"), [][]byte{hash[:]}[:rng.IntN(2)], pick("", "r")}}},
+		{
+			Join: &Join{Node: Node{ID: node, Name: node, Nonce: nonce}},
+		},
+		{End: &Lease{node, s.Nodes[node].Session, s.Renewals[node]}},
+		{
+			Drain: &Drain{node, rng.IntN(4) > 0},
+		},
+		{Claim: &Claim{key, node}},
+		{Wake: &Wake{key, Lease{Node: r.Owner, Session: s.Nodes[r.Owner].Session}, s.Clock}},
+		commit(r.Fence(), r.Head.Sequence+1, hash[0], r.Replicas.Version),
+		{TakeKey: &Keyed{Hash: hash, Nonce: nonce}},
+		act(
+			Act{Sleep: &Sleep{}},
+		),
+		act(Act{Snapshot: &Saved{Root: hash}}),
+		act(Act{Fork: &Fork{pick("a", "b", "c", "d"), nonce, hash, 7, sandbox.Patch{}}}),
+		act(Act{Move: node}),
+		act(Act{Delete: true}),
+		{
+			Reseat: &Reseat{r.Store, r.Replicas.Version, []string{node, pick("p", "q")}, true},
+		},
+		{Behind: &Report{Store: r.Store, Node: node}},
+		{Done: &Report{r.Store, node, s.Clock}},
+		{Share: &Change{AddToken: &AddToken{hash, Token{ID: nonce}}}},
+		{Share: &Change{RevokeToken: hash}},
+		{
+			Share: &Change{
+				SetSecret: &SetSecret{
+					key.Namespace,
+					sandbox.SealedSecret{Secret: sandbox.Secret{Name: node}, Value: hash[:rng.IntN(2)]},
+					nil,
+				},
+			},
+		},
+		{Share: &Change{Wrap: &Wrap{node, pick("r", "s"), [][]byte{hash[:]}[:rng.IntN(2)], pick("", "r")}}},
 	}
 	return commands[rng.IntN(len(commands))]
 }
@@ -300,7 +357,10 @@ func describe(s *State) string {
 // replaced by its own snapshot. A follower takes the first's changes.
 func TestEveryVoterAndFollowerReachesTheSameState(t *testing.T) {
 	for seed := range uint64(5) {
-		rng, a, b, follower := rand.New(rand.NewPCG(seed, 0)), newScript(t, "p", "q"), newScript(t, "p", "q"), NewShared()
+		rng := rand.New(rand.NewPCG(seed, 0))
+		a := newScript(t, "p", "q")
+		b := newScript(t, "p", "q")
+		follower := NewShared()
 		epochs := map[string]uint64{}
 		for step := range 400 {
 			if step%40 == 0 {
@@ -308,20 +368,25 @@ func TestEveryVoterAndFollowerReachesTheSameState(t *testing.T) {
 				write := b.Freeze()
 				b.Apply(randomCommand(rng, b.State), b.now) // which the snapshot must not see
 				err := write(&saved)
-				if b.State, _ = Read(&saved); b.State == nil {
+				b.State, _ = Read(&saved)
+				if b.State == nil {
 					t.Fatal("the snapshot cannot be read", err)
 				}
 			}
-			c, decoded := randomCommand(rng, a.State), Command{}
+			c := randomCommand(rng, a.State)
+			decoded := Command{}
 			data, _ := codec.Marshal(c)
 			codec.Unmarshal(data, &decoded)
 			outcome := a.Apply(c, a.now)
-			if b.Apply(decoded, b.now); step%10 == 9 && describe(a.State) != describe(b.State) {
+			b.Apply(decoded, b.now)
+			if step%10 == 9 && describe(a.State) != describe(b.State) {
 				t.Fatalf("seed %d, step %d:\n%s\n%s", seed, step, describe(a.State), describe(b.State))
 			}
-			if r := outcome.Record; r != nil && r.Epoch < epochs[r.ID] {
+			r := outcome.Record
+			if r != nil && r.Epoch < epochs[r.ID] {
 				t.Fatalf("seed %d, step %d: the epoch fell", seed, step)
-			} else if r != nil {
+			}
+			if r != nil {
 				epochs[r.ID] = r.Epoch
 			}
 		}
@@ -356,9 +421,16 @@ func restoreOf(s *State, node string) []Command {
 	commands := []Command{{Restore: &Restore{Of: "other", Begin: true}}}
 	families, _ := s.Families("", 99)
 	for _, f := range families {
-		commands = append(commands,
-			Command{Restore: &Restore{Of: "other", Open: &Opening{f.Store, node, sandbox.Replicas{Nodes: []string{node}}, f.Members[0].Record.Key}}},
-			Command{Restore: &Restore{Of: "other", Fill: &Filling{f.Store, 1, f.Members, true}}})
+		commands = append(
+			commands,
+			Command{
+				Restore: &Restore{
+					Of:   "other",
+					Open: &Opening{f.Store, node, sandbox.Replicas{Nodes: []string{node}}, f.Members[0].Record.Key},
+				},
+			},
+			Command{Restore: &Restore{Of: "other", Fill: &Filling{f.Store, 1, f.Members, true}}},
+		)
 	}
 	return append(commands, Command{Restore: &Restore{Of: "other", End: new(s.Settings())}})
 }
@@ -398,7 +470,12 @@ func TestARestoreSurvivesRetriesAndSnapshotsAtEveryStep(t *testing.T) {
 			}
 			return all
 		}
-		if got, want := roots(to.State), roots(from.State); len(want) == 0 || fmt.Sprint(got) != fmt.Sprint(want) || to.Restoring != "" {
+		if got, want := roots(
+			to.State,
+		), roots(
+			from.State,
+		); len(want) == 0 || fmt.Sprint(got) != fmt.Sprint(want) ||
+			to.Restoring != "" {
 			t.Errorf("seed %d: %v, want %v", seed, got, want)
 		}
 	}

@@ -19,7 +19,11 @@ type Stock struct {
 func (st Stock) plus(bytes int64, at time.Time) Stock {
 	now := max(at.UnixMilli(), st.At)
 	// The conversion keeps processors that fuse operations from rounding differently.
-	return Stock{Bytes: st.Bytes + bytes, ByteSeconds: st.ByteSeconds + float64(float64(st.Bytes)*float64(now-st.At)/1000), At: now}
+	return Stock{
+		Bytes:       st.Bytes + bytes,
+		ByteSeconds: st.ByteSeconds + float64(float64(st.Bytes)*float64(now-st.At)/1000),
+		At:          now,
+	}
 }
 
 func (s *State) resize(r *row, bytes int64, at time.Time) {
@@ -37,7 +41,12 @@ func (r *row) savedBytes() (bytes int64) {
 
 func (s *State) checkStock(namespace, what string, bytes int64) error {
 	if limit := s.Policies[namespace].MaxStoredMB; limit > 0 && s.Stocks[namespace].Bytes+bytes > limit<<20 {
-		return sandbox.QuotaExceeded.Errorf("with the %s, namespace %q would pass its quota of %d MiB; delete files or snapshots, or raise maxStoredMb", what, namespace, limit)
+		return sandbox.QuotaExceeded.Errorf(
+			"with the %s, namespace %q would pass its quota of %d MiB; delete files or snapshots, or raise maxStoredMb",
+			what,
+			namespace,
+			limit,
+		)
 	}
 	return nil
 }
@@ -46,7 +55,8 @@ func (s *State) checkStock(namespace, what string, bytes int64) error {
 func (s *State) stock(key sandbox.Key, at time.Time) *Stock {
 	if key.Name == "" {
 		return new(s.Stocks[key.Namespace].plus(0, at))
-	} else if r := s.row(key); r != nil {
+	}
+	if r := s.row(key); r != nil {
 		return new(r.stock.plus(0, at))
 	}
 	return &Stock{}

@@ -34,7 +34,8 @@ func (s *State) addMember(st *store, key sandbox.Key) {
 		st.first = joinKey(key)
 		s.putStore(*st)
 		return
-	} else if s.forks[st.id] == nil {
+	}
+	if s.forks[st.id] == nil {
 		s.forks[st.id] = map[sandbox.Key]struct{}{}
 	}
 	s.forks[st.id][key] = struct{}{}
@@ -42,7 +43,8 @@ func (s *State) addMember(st *store, key sandbox.Key) {
 
 // removeMember drops the store with its last.
 func (s *State) removeMember(st *store, key sandbox.Key) {
-	if delete(s.forks[st.id], key); len(s.forks[st.id]) == 0 {
+	delete(s.forks[st.id], key)
+	if len(s.forks[st.id]) == 0 {
 		delete(s.forks, st.id)
 	}
 	if st.first == joinKey(key) {
@@ -93,7 +95,16 @@ func (s *State) store(id string) *store {
 func (s *State) intern(r sandbox.Replicas) *set {
 	r.Version = 0
 	r.Nodes, r.Behind, r.Former, r.Unchecked = sorted(r.Nodes), sorted(r.Behind), sorted(r.Former), sorted(r.Unchecked)
-	name := fmt.Sprintf("%q %q %v %q %q %q %q", r.Jurisdiction, r.Bucket, r.Spread, r.Nodes, r.Behind, r.Former, r.Unchecked)
+	name := fmt.Sprintf(
+		"%q %q %v %q %q %q %q",
+		r.Jurisdiction,
+		r.Bucket,
+		r.Spread,
+		r.Nodes,
+		r.Behind,
+		r.Former,
+		r.Unchecked,
+	)
 	if s.sets[name] == nil {
 		s.sets[name] = &set{Replicas: r, name: name}
 	}
@@ -114,7 +125,8 @@ func (s *State) putStore(st store) {
 }
 
 func (s *State) leaveSet(set *set) {
-	if set.stores--; set.stores == 0 {
+	set.stores--
+	if set.stores == 0 {
 		delete(s.sets, set.name)
 	}
 }
@@ -139,7 +151,8 @@ func (s *State) Groups() (groups []Group) {
 func (s *State) Stores(from string, each func(id string, r sandbox.Replicas) bool) (next string) {
 	scanned, more := 0, true
 	s.stores.ascend(from, func(id, _ string, st seating) bool {
-		if scanned++; scanned > maxScan || !more {
+		scanned++
+		if scanned > maxScan || !more {
 			next = id
 			return false
 		}
@@ -151,12 +164,14 @@ func (s *State) Stores(from string, each func(id string, r sandbox.Replicas) boo
 
 // Survey returns what keeps a store's chunks alive.
 func (s *State) Survey(id string) sandbox.Survey {
-	survey, st := sandbox.Survey{AsOf: s.Clock}, s.store(id)
+	survey := sandbox.Survey{AsOf: s.Clock}
+	st := s.store(id)
 	if st == nil {
 		return survey
 	}
 	survey.Namespace = s.NamespaceOf(id)
-	if survey.Replicas = st.replicas(); s.Nodes[s.Loading[id]].Live {
+	survey.Replicas = st.replicas()
+	if s.Nodes[s.Loading[id]].Live {
 		survey.Owners = []string{s.Loading[id]}
 	}
 	roots := map[sandbox.Hash]struct{}{}

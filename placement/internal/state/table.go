@@ -49,16 +49,21 @@ func (p *page[V]) start(i int) uint32 {
 func (p *page[V]) key(i int) string { return p.strings[p.start(i):p.entries[i].keyEnd] }
 
 func (p *page[V]) at(i int) (key, text string, value V) {
-	e, start := &p.entries[i], p.start(i)
+	e := &p.entries[i]
+	start := p.start(i)
 	both := strings.Clone(p.strings[start:e.end])
 	return both[:e.keyEnd-start], both[e.keyEnd-start:], e.value
 }
 
 // find returns the page that a key belongs in, and its place there.
 func (t *table[V]) find(key string) (p *page[V], i int, found bool) {
-	t.pages.DescendLessOrEqual(&page[V]{first: key}, func(last *page[V]) bool { p = last; return false })
+	t.pages.DescendLessOrEqual(&page[V]{first: key}, func(last *page[V]) bool {
+		p = last
+		return false
+	})
 	if p == nil {
-		if p, found = t.pages.Min(); !found {
+		p, found = t.pages.Min()
+		if !found {
 			p = &page[V]{}
 		}
 	}
@@ -92,7 +97,8 @@ func (t *table[V]) put(key, text string, value V) (was V, replaced bool) {
 	p, i, replaced := t.find(key)
 	next := i
 	if replaced {
-		was, next = p.entries[i].value, i+1
+		was = p.entries[i].value
+		next = i + 1
 	}
 	t.replace(p, p.splice(i, next, key+text, entry[V]{value, uint32(len(key)), uint32(len(key) + len(text))}))
 	return was, replaced
@@ -119,8 +125,12 @@ func (t *table[V]) replace(old, p *page[V]) {
 
 // splice returns a page with others in place of the entries from i up to j. Their offsets are in text.
 func (p *page[V]) splice(i, j int, text string, others ...entry[V]) *page[V] {
-	from, to := p.start(i), p.start(j)
-	next := &page[V]{strings: strings.Join([]string{p.strings[:from], text, p.strings[to:]}, ""), entries: slices.Concat(p.entries[:i], others, p.entries[j:])}
+	from := p.start(i)
+	to := p.start(j)
+	next := &page[V]{
+		strings: strings.Join([]string{p.strings[:from], text, p.strings[to:]}, ""),
+		entries: slices.Concat(p.entries[:i], others, p.entries[j:]),
+	}
 	for k := i; k < len(next.entries); k++ {
 		shift := from
 		if k >= i+len(others) {

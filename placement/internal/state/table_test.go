@@ -24,10 +24,13 @@ func TestATableIsAnOrderedMapThatItsClonesDoNotFollow(t *testing.T) {
 		}
 	}
 	for seed := range uint64(20) {
-		random, got, want := rand.New(rand.NewPCG(seed, 0)), newTable[int](), map[string]int{}
+		random := rand.New(rand.NewPCG(seed, 0))
+		got := newTable[int]()
+		want := map[string]int{}
 		anyKey := func() string { return fmt.Sprint(random.IntN(300))[random.IntN(2):] }
 		for round := range 8 {
-			clone, cloned := got.clone(), maps.Clone(want)
+			clone := got.clone()
+			cloned := maps.Clone(want)
 			for i := range 1000 {
 				key := anyKey()
 				had, has := want[key]

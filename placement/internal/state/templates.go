@@ -49,19 +49,35 @@ func (s *Shared) Holder(name string) *sandbox.StoredTemplate {
 func (s *Shared) NewSpec(key sandbox.Key, given sandbox.Spec) (sandbox.Spec, error) {
 	spec := s.Policies[key.Namespace].WithDefaults().DefaultSpec.Merge(given)
 	t := s.FindTemplate(key.Namespace, func(t *sandbox.StoredTemplate) bool {
-		return t.Name == spec.Template && t.Version == cmp.Or(spec.TemplateVersion, t.Version) && (t.State == sandbox.Built || t.Trial == key.Name && key.Name != "")
+		return t.Name == spec.Template && t.Version == cmp.Or(spec.TemplateVersion, t.Version) &&
+			(t.State == sandbox.Built || t.Trial == key.Name && key.Name != "")
 	})
 	switch {
 	case t == nil && spec.TemplateVersion != 0:
-		return spec, sandbox.NotFound.Errorf(`template %q has no version %d; "sandbar template ls" lists them`, spec.Template, spec.TemplateVersion)
+		return spec, sandbox.NotFound.Errorf(
+			`template %q has no version %d; "sandbar template ls" lists them`,
+			spec.Template,
+			spec.TemplateVersion,
+		)
 	case t == nil && !slices.Contains(sandbox.BuiltIn, spec.Template):
-		return spec, sandbox.Unplaceable.Errorf(`there is no template %.80q; "sandbar template ls" lists the namespace's own, and "sandbar template build" makes one`, spec.Template)
+		return spec, sandbox.Unplaceable.Errorf(
+			`there is no template %.80q; "sandbar template ls" lists the namespace's own, `+
+				`and "sandbar template build" makes one`,
+			spec.Template,
+		)
 	case t == nil:
 		return spec, nil
 	case t.Jurisdiction != "" && cmp.Or(spec.Jurisdiction, t.Jurisdiction) != t.Jurisdiction:
-		return spec, sandbox.Unplaceable.Errorf("template %q stays in jurisdiction %q; build one for %q", t.Name, t.Jurisdiction, spec.Jurisdiction)
+		return spec, sandbox.Unplaceable.Errorf(
+			"template %q stays in jurisdiction %q; build one for %q",
+			t.Name,
+			t.Jurisdiction,
+			spec.Jurisdiction,
+		)
 	}
-	spec.TemplateVersion, spec.Size, spec.Jurisdiction = t.Version, cmp.Or(given.Size, t.Size, spec.Size), cmp.Or(spec.Jurisdiction, t.Jurisdiction)
+	spec.TemplateVersion = t.Version
+	spec.Size = cmp.Or(given.Size, t.Size, spec.Size)
+	spec.Jurisdiction = cmp.Or(spec.Jurisdiction, t.Jurisdiction)
 	return spec, nil
 }
 
@@ -81,7 +97,8 @@ func (s *Shared) withTemplate(set SetTemplate) []*sandbox.StoredTemplate {
 
 func (s *Shared) takeTemplate(set SetTemplate) {
 	namespace := set.Template.Namespace
-	if s.Templates[namespace] = s.withTemplate(set); len(s.Templates[namespace]) == 0 {
+	s.Templates[namespace] = s.withTemplate(set)
+	if len(s.Templates[namespace]) == 0 {
 		delete(s.Templates, namespace)
 	}
 }
@@ -93,7 +110,8 @@ func storedBytes(all []*sandbox.StoredTemplate) (bytes int64) {
 		bytes += t.SeedBytes
 		for _, l := range t.Layers {
 			if !seen[l.ID] {
-				seen[l.ID], bytes = true, bytes+l.Bytes
+				seen[l.ID] = true
+				bytes = bytes + l.Bytes
 			}
 		}
 	}
@@ -101,28 +119,51 @@ func storedBytes(all []*sandbox.StoredTemplate) (bytes int64) {
 }
 
 func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
-	t, namespace := *set.Template, set.Template.Namespace
+	t := *set.Template
+	namespace := set.Template.Namespace
 	was := s.FindTemplate(namespace, func(other *sandbox.StoredTemplate) bool { return other.ID == t.ID })
 	switch {
 	case set.Remove && (was == nil || was.State != t.State): // the build that was given up for lost has ended well
 		return Outcome{Template: was}
 	case set.Remove:
 		if count := s.uses[versionKey{namespace, was.Name, was.Version}]; count > 0 {
-			return failure(sandbox.TemplateInUse.Errorf("version %d of template %q is in use; delete its sandboxes first, of which there are %d", was.Version, was.Name, count))
-		} else if was.State == sandbox.Built {
+			return failure(
+				sandbox.TemplateInUse.Errorf(
+					"version %d of template %q is in use; delete its sandboxes first, of which there are %d",
+					was.Version,
+					was.Name,
+					count,
+				),
+			)
+		}
+		if was.State == sandbox.Built {
 			s.retire(was)
 		}
 	case was != nil && (was.State == sandbox.Built || t.State == sandbox.Building): // a retry
 		return Outcome{Template: was}
 	case was != nil:
-		t.Version, t.CreatedAt, t.Trial, t.Deadline = was.Version, at, "", time.Time{}
+		t.Version = was.Version
+		t.CreatedAt = at
+		t.Trial = ""
+		t.Deadline = time.Time{}
 	case t.State == sandbox.Built:
-		return failure(sandbox.BuildFailed.Errorf("the new version of template %q was deleted during its build", t.Name))
+		return failure(
+			sandbox.BuildFailed.Errorf("the new version of template %q was deleted during its build", t.Name),
+		)
 	case len(s.Templates[namespace]) >= maxTemplates:
-		return failure(sandbox.LimitReached.Errorf("namespace %q has its limit of %d versions of templates; delete some", namespace, maxTemplates))
+		return failure(
+			sandbox.LimitReached.Errorf(
+				"namespace %q has its limit of %d versions of templates; delete some",
+				namespace,
+				maxTemplates,
+			),
+		)
 	default:
-		t.Version, t.CreatedAt = s.Retired[namespace][t.Name]+1, at
-		if last := s.FindTemplate(namespace, func(other *sandbox.StoredTemplate) bool { return other.Name == t.Name }); last != nil {
+		t.Version = s.Retired[namespace][t.Name] + 1
+		t.CreatedAt = at
+		if last := s.FindTemplate(namespace, func(other *sandbox.StoredTemplate) bool {
+			return other.Name == t.Name
+		}); last != nil {
 			t.Version = max(t.Version, last.Version+1)
 		}
 	}
@@ -132,7 +173,8 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 		return failure(err)
 	}
 	s.Stocks[namespace] = s.Stocks[namespace].plus(growth, at)
-	if s.share(Change{SetTemplate: &set}); set.Remove {
+	s.share(Change{SetTemplate: &set})
+	if set.Remove {
 		return Outcome{}
 	}
 	return Outcome{Template: &t}
@@ -146,7 +188,8 @@ func (s *State) retire(t *sandbox.StoredTemplate) {
 	} else if len(names) >= maxRetired && names[t.Name] == 0 {
 		delete(names, slices.Min(slices.Collect(maps.Keys(names))))
 	}
-	s.Retired[t.Namespace], names[t.Name] = names, max(names[t.Name], t.Version)
+	s.Retired[t.Namespace] = names
+	names[t.Name] = max(names[t.Name], t.Version)
 }
 
 type versionKey struct {
@@ -159,7 +202,8 @@ func (s *State) countUse(r *row, change int) {
 	if strings.Contains(r.spec.Value(), `"templateVersion":`) { // most need no decoding
 		spec := r.decodeSpec()
 		key := versionKey{r.Namespace, spec.Template, spec.TemplateVersion}
-		if s.uses[key] += change; s.uses[key] == 0 {
+		s.uses[key] += change
+		if s.uses[key] == 0 {
 			delete(s.uses, key)
 		}
 	}
@@ -181,7 +225,8 @@ func (s *State) Litter(now time.Time) (abandoned []*sandbox.StoredTemplate, unne
 	needed := map[string]bool{}
 	for _, own := range s.Templates {
 		for _, t := range own {
-			if needed[t.ID] = true; t.State == sandbox.Building && now.After(t.Deadline) {
+			needed[t.ID] = true
+			if t.State == sandbox.Building && now.After(t.Deadline) {
 				abandoned = append(abandoned, t)
 			}
 			for _, l := range t.Layers {

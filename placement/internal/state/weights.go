@@ -102,7 +102,8 @@ func (s *State) Growth(c Command) (namespace string, bytes int64) {
 	if create := c.Create; create != nil && s.row(create.Key) == nil {
 		spec := s.Policies[create.Namespace].WithDefaults().DefaultSpec.Merge(create.Spec)
 		return create.Namespace, columns{spec: encodeSpec(spec)}.weight()
-	} else if c.Act == nil || c.Act.Patch == nil && c.Act.Fork == nil && c.Act.Snapshot == nil && c.Act.Expose == nil {
+	}
+	if c.Act == nil || c.Act.Patch == nil && c.Act.Fork == nil && c.Act.Snapshot == nil && c.Act.Expose == nil {
 		return "", 0
 	}
 	r := s.row(c.Act.Fence.Key)
@@ -112,7 +113,9 @@ func (s *State) Growth(c Command) (namespace string, bytes int64) {
 	case c.Act.Snapshot != nil:
 		return r.Namespace, snapshotWeight
 	case c.Act.Expose != nil:
-		if slices.ContainsFunc(r.readExtras().Ports, func(p sandbox.Exposed) bool { return p.Port == c.Act.Expose.Port }) {
+		if slices.ContainsFunc(r.readExtras().Ports, func(p sandbox.Exposed) bool {
+			return p.Port == c.Act.Expose.Port
+		}) {
 			return "", 0 // a public port can always be made private
 		}
 		return r.Namespace, portWeight

@@ -54,11 +54,16 @@ func (s State) find(offset int64) int {
 func (s State) After(at sandbox.Position) (_ sandbox.Frame, kept bool) {
 	if at.ID != "" && at.ID != s.End.ID || at.Cursor < s.Start() || at.Cursor > s.End.Cursor {
 		return s.End, false
-	} else if at.Cursor == s.End.Cursor {
+	}
+	if at.Cursor == s.End.Cursor {
 		return s.End, true
 	}
 	b := s.Blocks[s.find(at.Cursor)]
-	return sandbox.Frame{Position: sandbox.Position{ID: s.End.ID, Cursor: b.end()}, Data: slices.Clip(b.Data[at.Cursor-b.Start:]), Window: b.Window}, true
+	return sandbox.Frame{
+		Position: sandbox.Position{ID: s.End.ID, Cursor: b.end()},
+		Data:     slices.Clip(b.Data[at.Cursor-b.Start:]),
+		Window:   b.Window,
+	}, true
 }
 
 // Since returns every frame that follows a position, the last of which is End, or else nil.
@@ -67,7 +72,10 @@ func (s State) Since(at sandbox.Position) (frames []sandbox.Frame) {
 		frame, kept := s.After(at)
 		if !kept {
 			return nil
-		} else if frames, at = append(frames, frame), frame.Position; len(frame.Data) == 0 {
+		}
+		frames = append(frames, frame)
+		at = frame.Position
+		if len(frame.Data) == 0 {
 			return frames
 		}
 	}
@@ -83,7 +91,8 @@ type Feed struct {
 func (f *Feed) change(do func(*State)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if do(&f.state); f.changed != nil {
+	do(&f.state)
+	if f.changed != nil {
 		close(f.changed)
 		f.changed = nil
 	}
@@ -99,9 +108,14 @@ func (f *Feed) Add(frame sandbox.Frame) {
 		if frame.ID != s.End.ID || start != s.End.Cursor {
 			s.Blocks = nil
 		}
-		if last := len(s.Blocks) - 1; last >= 0 && s.Blocks[last].Window == frame.Window && len(s.Blocks[last].Data) < blockSize {
+		if last := len(
+			s.Blocks,
+		) - 1; last >= 0 && s.Blocks[last].Window == frame.Window &&
+			len(s.Blocks[last].Data) < blockSize {
 			s.Blocks[last].Data = append(s.Blocks[last].Data, frame.Data...)
-		} else if len(frame.Data) > 0 {
+		} else if len(
+			frame.Data,
+		) > 0 {
 			s.Blocks = append(s.Blocks, Block{start, frame.Window, slices.Clone(frame.Data)})
 		}
 		s.End, s.End.Data = frame, nil

@@ -17,19 +17,31 @@ func TestAReaderGetsExactlyWhatFollowsItsCursorOrIsToldThatItIsGone(t *testing.T
 	for cols := 80; len(all) < Limit*3/2; cols += random.IntN(5) / 4 {
 		data := make([]byte, random.IntN(1<<random.IntN(16)))
 		source.Read(data)
-		if all = append(all, data...); len(data) > 0 {
+		all = append(all, data...)
+		if len(data) > 0 {
 			widths[int64(len(all))] = cols
 		}
-		f.Add(sandbox.Frame{Position: sandbox.Position{ID: "a", Cursor: int64(len(all))}, Data: data, Window: sandbox.Window{Cols: cols}})
+		f.Add(
+			sandbox.Frame{
+				Position: sandbox.Position{ID: "a", Cursor: int64(len(all))},
+				Data:     data,
+				Window:   sandbox.Window{Cols: cols},
+			},
+		)
 
-		state, from := f.State(), random.IntN(len(all)+1)
-		frames, got := state.Since(sandbox.Position{Cursor: int64(from)}), []byte{}
+		state := f.State()
+		from := random.IntN(len(all) + 1)
+		frames := state.Since(sandbox.Position{Cursor: int64(from)})
+		got := []byte{}
 		for _, frame := range frames {
-			if got = append(got, frame.Data...); frame.Cursor != int64(from+len(got)) || len(frame.Data) > 0 && frame.Window.Cols != widths[frame.Cursor] {
+			got = append(got, frame.Data...)
+			if frame.Cursor != int64(from+len(got)) ||
+				len(frame.Data) > 0 && frame.Window.Cols != widths[frame.Cursor] {
 				t.Fatalf("from %d, a frame ends at %d with %d columns", from, frame.Cursor, frame.Window.Cols)
 			}
 		}
-		if frames != nil && !bytes.Equal(got, all[from:]) || frames == nil && len(all)-from < Limit*9/10 || state.Weight(state.Start()) > Limit {
+		if frames != nil && !bytes.Equal(got, all[from:]) || frames == nil && len(all)-from < Limit*9/10 ||
+			state.Weight(state.Start()) > Limit {
 			t.Fatalf("from %d of %d: %d bytes, and %d are kept", from, len(all), len(got), state.Weight(state.Start()))
 		}
 	}

@@ -46,30 +46,37 @@ type Filter struct {
 // Pass returns what is left of the next piece, and its queries.
 func (f *Filter) Pass(in []byte) (out []byte, queries []Asked) {
 	if len(f.Held) > 0 && f.Held[0] != esc {
-		in, f.Held = append(f.Held, in...), nil
+		in = append(f.Held, in...)
+		f.Held = nil
 	}
 	out = make([]byte, 0, len(in))
 	for size := 1; len(in) > 0; in = in[size:] {
 		b := in[0]
-		switch size = 1; {
+		size = 1
+		switch {
 		case b == esc:
-			f.Held, f.InString = append(f.Held[:0], esc), false
+			f.Held = append(f.Held[:0], esc)
+			f.InString = false
 		case b == can || b == sub:
-			f.Held, f.InString = f.Held[:0], false
+			f.Held = f.Held[:0]
+			f.InString = false
 		case f.InString:
 			f.InString = b != bel
 		case b == enq || b == del:
 		case b < ' ' || len(f.Held) == 0 && b < del: // a control acts even inside a sequence
 			out = append(out, b)
 		case b < del:
-			if f.Held = append(f.Held[:min(len(f.Held), maxSequence)], b); f.complete() {
+			f.Held = append(f.Held[:min(len(f.Held), maxSequence)], b)
+			if f.complete() {
 				out, queries = f.finish(out, queries)
 			}
 		case !utf8.FullRune(in):
-			f.Held, size = bytes.Clone(in), len(in)
+			f.Held = bytes.Clone(in)
+			size = len(in)
 		default:
 			var r rune
-			if r, size = utf8.DecodeRune(in); r >= 0xa0 { // those below are controls
+			r, size = utf8.DecodeRune(in)
+			if r >= 0xa0 { // those below are controls
 				out = utf8.AppendRune(out, r)
 			}
 			f.Held = f.Held[:0]
@@ -87,7 +94,8 @@ func (f *Filter) complete() bool {
 }
 
 func (f *Filter) finish(out []byte, queries []Asked) ([]byte, []Asked) {
-	body, whole := string(f.Held[1:]), len(f.Held) <= maxSequence
+	body := string(f.Held[1:])
+	whole := len(f.Held) <= maxSequence
 	f.Held = f.Held[:0]
 	switch {
 	case len(body) == 1 && strings.Contains("]PX^_", body):
@@ -108,7 +116,8 @@ func (f *Filter) finish(out []byte, queries []Asked) ([]byte, []Asked) {
 }
 
 func harmlessEscape(body string) bool {
-	return len(body) == 1 && strings.Contains("78=>DEHMc", body) || len(body) == 2 && strings.Contains("()", body[:1]) && strings.Contains("0AB", body[1:])
+	return len(body) == 1 && strings.Contains("78=>DEHMc", body) ||
+		len(body) == 2 && strings.Contains("()", body[:1]) && strings.Contains("0AB", body[1:])
 }
 
 func query(body string) Query {
@@ -139,7 +148,8 @@ func harmlessControl(body string) string {
 		if command == "J" || command == "K" {
 			return body
 		}
-	case command == " q" || command == "!p" || len(command) == 1 && strings.Contains("@ABCDEFGHJKPX`adefgmrsu", command):
+	case command == " q" || command == "!p" ||
+		len(command) == 1 && strings.Contains("@ABCDEFGHJKPX`adefgmrsu", command):
 		return body
 	case len(command) == 1 && strings.Contains("ILMSTZb", command) && !strings.ContainsAny(parameters, ";:"):
 		// Some terminals repeat these as often as they are told. With more parameters, T tracks the mouse.

@@ -49,19 +49,22 @@ func (k *Keys) Type(ctx context.Context, data []byte, typist any) error {
 	defer context.AfterFunc(ctx, func() { k.with(func() {}) })()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for len(k.ahead) > maxAhead && (k.interrupt == nil || bytes.IndexByte(data, ctrlC) < 0) && !k.closed && ctx.Err() == nil {
+	for len(k.ahead) > maxAhead && (k.interrupt == nil || bytes.IndexByte(data, ctrlC) < 0) && !k.closed &&
+		ctx.Err() == nil {
 		k.changed.Wait()
 	}
 	if k.closed {
 		return sandbox.Interrupted.Errorf("the session stopped before it took the input")
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	k.dropTurns()
 	if last := len(k.turns) - 1; last >= 0 && k.turns[last].typist == typist {
 		k.turns = k.turns[:last]
 	}
-	k.ahead, k.typed = append(k.ahead, data...), k.typed+int64(len(data))
+	k.ahead = append(k.ahead, data...)
+	k.typed = k.typed + int64(len(data))
 	k.turns = append(k.turns, turn{typist, k.typed})
 	k.seekInterrupt(len(k.ahead) - len(data))
 	k.changed.Broadcast()
@@ -89,14 +92,21 @@ func (k *Keys) with(change func()) {
 	k.changed.Broadcast()
 }
 
-func (k *Keys) close()          { k.with(func() { k.closed = true }) }
-func (k *Keys) startStatement() { k.with(func() { k.length, k.interrupted = 0, false }) }
+func (k *Keys) close() { k.with(func() { k.closed = true }) }
+func (k *Keys) startStatement() {
+	k.with(func() {
+		k.length = 0
+		k.interrupted = false
+	})
+}
 
 // seekInterrupt drops what was typed before it, as a terminal would.
 func (k *Keys) seekInterrupt(from int) {
 	if i := bytes.IndexByte(k.ahead[from:], ctrlC); i >= 0 && k.interrupt != nil {
 		k.interrupt()
-		k.ahead, k.interrupt, k.pasting = k.ahead[from+i+1:], nil, false
+		k.ahead = k.ahead[from+i+1:]
+		k.interrupt = nil
+		k.pasting = false
 	}
 }
 
@@ -122,9 +132,11 @@ func (k *Keys) Read(p []byte) (int, error) {
 	defer k.changed.Broadcast()
 	for !k.closed {
 		key, size := k.next(len(p) - len(pasteStart+pasteEnd) - len(`\ufffd`))
-		if k.ahead = k.ahead[size:]; key != "" {
+		k.ahead = k.ahead[size:]
+		if key != "" {
 			return copy(p, key), nil
-		} else if size == 0 {
+		}
+		if size == 0 {
 			k.changed.Broadcast()
 			k.changed.Wait()
 		}
@@ -137,14 +149,17 @@ func (k *Keys) next(room int) (key string, size int) {
 	if !utf8.FullRune(k.ahead) {
 		return "", 0
 	}
-	first, afterReturn := k.ahead[0], k.afterReturn
-	switch k.afterReturn = first == '\r'; {
+	first := k.ahead[0]
+	afterReturn := k.afterReturn
+	k.afterReturn = first == '\r'
+	switch {
 	case first == '\n' && afterReturn:
 		return "", 1
 	case first == '\r' || first == '\n':
 		return k.counted("\r", k.pasting), 1
 	case first == ctrlC:
-		k.interrupted, k.pasting = true, false
+		k.interrupted = true
+		k.pasting = false
 		return "\x05\r", 1 // to the end of the line, and Enter
 	case first == esc:
 		return k.sequence()
@@ -156,7 +171,9 @@ func (k *Keys) next(room int) (key string, size int) {
 		r, n := utf8.DecodeRune(k.ahead[size:])
 		if r < 0x80 && r != '\t' && unicode.IsControl(r) {
 			break
-		} else if size += n; r == utf8.RuneError { // which the editor takes for half a key
+		}
+		size += n
+		if r == utf8.RuneError { // which the editor takes for half a key
 			text.WriteString(`\ufffd`)
 		} else {
 			text.WriteRune(r)
@@ -185,7 +202,8 @@ func (k *Keys) sequence() (key string, size int) {
 	case end == 0 || head[end] < ' ' || head[end] > '~':
 		return "", 1
 	}
-	if key = string(head[:end+1]); key == pasteStart || key == pasteEnd {
+	key = string(head[:end+1])
+	if key == pasteStart || key == pasteEnd {
 		k.pasting = key == pasteStart
 		return "", len(key)
 	}

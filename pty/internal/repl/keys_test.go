@@ -14,9 +14,11 @@ func FuzzKeysAreAllTakenAndFitTheEditor(f *testing.F) {
 		k := &New(io.Discard, sandbox.Window{Cols: 80, Rows: 24}, &History{}).Keys
 		for k.ahead = typed; ; {
 			key, size := k.next(32)
-			if k.ahead = k.ahead[size:]; len(key) > 32+len(pasteStart+pasteEnd+`\ufffd`) || !utf8.ValidString(key) {
+			k.ahead = k.ahead[size:]
+			if len(key) > 32+len(pasteStart+pasteEnd+`\ufffd`) || !utf8.ValidString(key) {
 				t.Fatalf("the editor is given %q", key)
-			} else if size == 0 {
+			}
+			if size == 0 {
 				break
 			}
 		}

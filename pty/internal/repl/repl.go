@@ -60,10 +60,12 @@ func (r *REPL) Serve(ctx context.Context, run Run, evaluate screen.Evaluate) err
 		code, err := r.statement(ctx, evaluate)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
-		} else if err != nil || strings.TrimSpace(code) == ".exit" {
+		}
+		if err != nil || strings.TrimSpace(code) == ".exit" {
 			io.WriteString(r.out, "\r\n\x1b[?2004l")
 			return nil
-		} else if strings.TrimSpace(code) != "" {
+		}
+		if strings.TrimSpace(code) != "" {
 			r.run(ctx, run, code)
 		}
 	}
@@ -87,7 +89,8 @@ func (r *REPL) statement(ctx context.Context, evaluate screen.Evaluate) (string,
 			continue
 		}
 		more := false
-		if evaluate(ctx, unfinished, code.String(), &more); !more { // if that failed, so may the run, which says why
+		evaluate(ctx, unfinished, code.String(), &more)
+		if !more { // if that failed, so may the run, which says why
 			return code.String(), nil
 		}
 	}
@@ -102,7 +105,13 @@ func (r *REPL) run(ctx context.Context, run Run, code string) {
 	print := func(colour string, text []byte) {
 		if len(text) > 0 {
 			ended = text[len(text)-1] == '\n'
-			r.out.Write(slices.Concat([]byte(colour), bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")), []byte("\x1b[m")[:min(len(colour), 3)]))
+			r.out.Write(
+				slices.Concat(
+					[]byte(colour),
+					bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n")),
+					[]byte("\x1b[m")[:min(len(colour), 3)],
+				),
+			)
 		}
 	}
 	result, err := run(ctx, typist, strings.TrimSuffix(code, "\n"), func(o sandbox.Output) { print("", o.Data) })
@@ -133,7 +142,8 @@ func readable(result json.RawMessage) []byte {
 	// Indenting takes the square of the depth.
 	if out := new(bytes.Buffer); len(result) > 72 && len(result) < 4<<10 && json.Indent(out, result, "", "  ") == nil {
 		return out.Bytes()
-	} else if len(result) > 64<<10 {
+	}
+	if len(result) > 64<<10 {
 		return append(result[:64<<10:64<<10], "…"...)
 	}
 	return result

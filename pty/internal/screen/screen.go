@@ -49,7 +49,9 @@ func (s Screen) After(ctx context.Context, evaluate Evaluate, frames []sandbox.F
 	window := s.Window
 	for _, frame := range append([]sandbox.Frame{s.Frame}, frames...) {
 		if frame.Window != window {
-			pieces, text, window = append(pieces, piece{window, string(text)}), nil, frame.Window
+			pieces = append(pieces, piece{window, string(text)})
+			text = nil
+			window = frame.Window
 		}
 		text = append(text, frame.Data...)
 	}
@@ -61,7 +63,9 @@ func (s Screen) After(ctx context.Context, evaluate Evaluate, frames []sandbox.F
 	next := Blank(frames[len(frames)-1])
 	if err == nil {
 		safe, _ := new(filter.Filter).Pass([]byte(drawn.Text)) // the tenant may have broken its worker
-		next.Data, next.Col, next.Row = append(next.Data, safe...), drawn.Col, drawn.Row
+		next.Data = append(next.Data, safe...)
+		next.Col = drawn.Col
+		next.Row = drawn.Row
 	}
 	return next, err
 }

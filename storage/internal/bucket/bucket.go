@@ -49,8 +49,11 @@ type Bucket struct {
 // Parse takes a URL such as https://s3.eu-central-1.amazonaws.com/BUCKET/PREFIX.
 func Parse(address string) (*url.URL, error) {
 	u, err := url.Parse(address)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" || strings.Trim(u.Path, "/") == "" {
-		return nil, errors.New("--bucket takes the form https://ENDPOINT/BUCKET/PREFIX, with or without a prefix, and with no credentials")
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" ||
+		strings.Trim(u.Path, "/") == "" {
+		return nil, errors.New(
+			"--bucket takes the form https://ENDPOINT/BUCKET/PREFIX, with or without a prefix, and with no credentials",
+		)
 	}
 	return u, nil
 }
@@ -76,7 +79,12 @@ func Open(ctx context.Context, address string) (*Bucket, error) {
 		err = b.probe(ctx)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot use the bucket at %s: %w; it must exist, and the machine's role, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, must allow reading, writing, listing and deleting", address, err)
+		return nil, fmt.Errorf(
+			"cannot use the bucket at %s: %w; it must exist, and the machine's role, "+
+				"or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, must allow reading, writing, listing and deleting",
+			address,
+			err,
+		)
 	}
 	return b, nil
 }
@@ -87,7 +95,9 @@ const roleTimeout = 3 * time.Second
 // findCredentials looks in the environment, in AWS's file, and then for the role of the pod, the task or the machine.
 func findCredentials() *credentials.Credentials {
 	role := &credentials.IAM{Client: &http.Client{Timeout: roleTimeout}}
-	found := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}, role})
+	found := credentials.NewChainCredentials(
+		[]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}, role},
+	)
 	if value, _ := found.GetWithContext(nil); value.AccessKeyID == "" { // or each request would look again
 		return credentials.NewStaticV4("", "", "")
 	}
@@ -147,7 +157,14 @@ func (b *Bucket) put(ctx context.Context, store string, records []chunks.Record)
 	p := pack{path.Join(b.prefix, store, name), len(records), int64(len(data))}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	_, err := b.client.PutObject(ctx, b.name, p.key, bytes.NewReader(data), p.size, minio.PutObjectOptions{DisableMultipart: true, SendContentMd5: true, DisableContentSha256: true})
+	_, err := b.client.PutObject(
+		ctx,
+		b.name,
+		p.key,
+		bytes.NewReader(data),
+		p.size,
+		minio.PutObjectOptions{DisableMultipart: true, SendContentMd5: true, DisableContentSha256: true},
+	)
 	return p, err
 }
 
@@ -155,7 +172,8 @@ func (b *Bucket) put(ctx context.Context, store string, records []chunks.Record)
 func (b *Bucket) list(ctx context.Context, store string) (packs []pack, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: path.Join(b.prefix, store) + "/"}) {
+	for object := range b.client.ListObjectsIter(ctx, b.name,
+		minio.ListObjectsOptions{Prefix: path.Join(b.prefix, store) + "/"}) {
 		if object.Err != nil {
 			return nil, object.Err
 		}
@@ -178,7 +196,8 @@ func (b *Bucket) read(ctx context.Context, key string, offset, length int64) ([]
 	body, _, _, err := minio.Core{Client: b.client}.GetObject(ctx, b.name, key, options)
 	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
 		return nil, errGone
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer body.Close()
@@ -198,7 +217,8 @@ func parseEntries(p pack, data []byte) (entries []entry, _ error) {
 	data, ok := bytes.CutPrefix(data, []byte(packMagic))
 	for ; ok && len(data) >= entryBytes; data = data[entryBytes:] {
 		e := entry{sandbox.Hash(data), p.key, offset, int64(binary.BigEndian.Uint32(data[32:])), data[36] != 0}
-		entries, offset = append(entries, e), offset+e.length
+		entries = append(entries, e)
+		offset = offset + e.length
 	}
 	if !ok || len(entries) != p.count || offset != p.size {
 		return nil, sandbox.Corrupt.Errorf("pack %s is damaged, or in a format that this build does not read", p.key)

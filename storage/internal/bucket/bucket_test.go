@@ -12,7 +12,10 @@ import (
 
 func TestWithoutKeysTheMachinesRoleIsUsed(t *testing.T) {
 	roles := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(w, `{"AccessKeyId": "role", "SecretAccessKey": "s", "Token": "t", "Expiration": "2100-01-01T00:00:00Z"}`)
+		fmt.Fprint(
+			w,
+			`{"AccessKeyId": "role", "SecretAccessKey": "s", "Token": "t", "Expiration": "2100-01-01T00:00:00Z"}`,
+		)
 	}))
 	defer roles.Close()
 	for _, name := range []string{

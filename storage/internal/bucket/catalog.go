@@ -65,7 +65,8 @@ func (c *Catalog) load(ctx context.Context, packs []pack) ([][]entry, error) {
 	all.SetLimit(readers)
 	for i, p := range packs {
 		all.Go(func() (err error) {
-			if entries[i], err = c.b.entries(ctx, p); err == errGone || errors.Is(err, sandbox.Corrupt) {
+			entries[i], err = c.b.entries(ctx, p)
+			if err == errGone || errors.Is(err, sandbox.Corrupt) {
 				return nil
 			}
 			return err

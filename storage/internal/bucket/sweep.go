@@ -15,7 +15,11 @@ const smallPack, manySmall = PackBytes / 8, 16
 // Sweep erases the chunks of a store that no root reaches. It calls roots after it has
 // listed the packs that it may change, and get for chunks that refer to others, or
 // that are not in those packs.
-func (c *Catalog) Sweep(ctx context.Context, roots func() ([]sandbox.Hash, error), get func([]sandbox.Hash) ([]chunks.Record, error)) error {
+func (c *Catalog) Sweep(
+	ctx context.Context,
+	roots func() ([]sandbox.Hash, error),
+	get func([]sandbox.Hash) ([]chunks.Record, error),
+) error {
 	packs, err := c.b.list(ctx, c.store)
 	if err != nil {
 		return err
@@ -45,7 +49,9 @@ func (c *Catalog) Sweep(ctx context.Context, roots func() ([]sandbox.Hash, error
 	for i, p := range packs {
 		dead := slices.ContainsFunc(entries[i], func(e entry) bool { return !live[e.hash] })
 		if len(live) == 0 || entries[i] != nil && (dead || p.size < smallPack && small >= manySmall) {
-			if err := w.replace(ctx, p, slices.DeleteFunc(entries[i], func(e entry) bool { return !live[e.hash] })); err != nil {
+			if err := w.replace(ctx, p, slices.DeleteFunc(entries[i], func(e entry) bool {
+				return !live[e.hash]
+			})); err != nil {
 				return err
 			}
 		}
@@ -53,8 +59,13 @@ func (c *Catalog) Sweep(ctx context.Context, roots func() ([]sandbox.Hash, error
 	return w.flush(ctx)
 }
 
-func mark(todo []sandbox.Hash, entries [][]entry, get func([]sandbox.Hash) ([]chunks.Record, error)) (map[sandbox.Hash]bool, error) {
-	leaves, live := map[sandbox.Hash]bool{}, map[sandbox.Hash]bool{}
+func mark(
+	todo []sandbox.Hash,
+	entries [][]entry,
+	get func([]sandbox.Hash) ([]chunks.Record, error),
+) (map[sandbox.Hash]bool, error) {
+	leaves := map[sandbox.Hash]bool{}
+	live := map[sandbox.Hash]bool{}
 	for _, e := range slices.Concat(entries...) {
 		leaves[e.hash] = !e.hasRefs
 	}
@@ -62,7 +73,8 @@ func mark(todo []sandbox.Hash, entries [][]entry, get func([]sandbox.Hash) ([]ch
 		var inner []sandbox.Hash
 		for ; len(todo) > 0 && len(inner) < 4*readers; todo = todo[:len(todo)-1] {
 			if h := todo[len(todo)-1]; !live[h] && !h.IsZero() {
-				if live[h] = true; !leaves[h] {
+				live[h] = true
+				if !leaves[h] {
 					inner = append(inner, h)
 				}
 			}
@@ -97,18 +109,24 @@ func (w *rewriter) replace(ctx context.Context, p pack, live []entry) error {
 		data, err := w.b.read(ctx, p.key, 0, p.size)
 		if err == errGone {
 			return nil
-		} else if err != nil || int64(len(data)) != p.size {
+		}
+		if err != nil || int64(len(data)) != p.size {
 			return err
 		}
 		for _, e := range live {
 			if record := data[e.offset : e.offset+e.length]; !w.kept[e.hash] {
 				_, damaged := chunks.Parse(e.hash, record)
 				w.kept[e.hash] = damaged == nil
-				w.records, w.size = append(w.records, chunks.Record{Hash: e.hash, Bytes: slices.Clone(record), HasRefs: e.hasRefs}), w.size+len(record)
+				w.records = append(
+					w.records,
+					chunks.Record{Hash: e.hash, Bytes: slices.Clone(record), HasRefs: e.hasRefs},
+				)
+				w.size = w.size + len(record)
 			}
 		}
 	}
-	if w.replaced = append(w.replaced, p); w.size >= PackBytes {
+	w.replaced = append(w.replaced, p)
+	if w.size >= PackBytes {
 		return w.flush(ctx)
 	}
 	return nil
@@ -125,6 +143,8 @@ func (w *rewriter) flush(ctx context.Context) error {
 			return err
 		}
 	}
-	w.records, w.size, w.replaced = nil, 0, nil
+	w.records = nil
+	w.size = 0
+	w.replaced = nil
 	return nil
 }

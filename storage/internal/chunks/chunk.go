@@ -44,7 +44,12 @@ func (c Chunk) Hash() (h sandbox.Hash) {
 
 var (
 	encoder = sync.OnceValue(func() *zstd.Encoder {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(512<<10))
+		e, _ := zstd.NewWriter(
+			nil,
+			zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithEncoderCRC(false),
+			zstd.WithWindowSize(512<<10),
+		)
 		return e
 	})
 	decoder = sync.OnceValue(func() *zstd.Decoder {
@@ -88,7 +93,8 @@ func Parse(h sandbox.Hash, record []byte) (Chunk, error) {
 		return Chunk{}, errDamaged
 	}
 	count, n := binary.Uvarint(plain)
-	if n != len(binary.AppendUvarint(nil, count)) || count > uint64(len(plain)-n)/32 { // in one spelling, so with one hash
+	// in one spelling, so with one hash
+	if n != len(binary.AppendUvarint(nil, count)) || count > uint64(len(plain)-n)/32 {
 		return Chunk{}, errDamaged
 	}
 	c := Chunk{Refs: make([]sandbox.Hash, count), Data: plain[n+32*int(count):]}
@@ -104,7 +110,8 @@ func Read(from io.Reader) (Record, Chunk, error) {
 	if _, err := io.ReadFull(from, record); err != nil {
 		return Record{}, Chunk{}, err
 	}
-	h, size := sandbox.Hash(record), min(binary.BigEndian.Uint32(record[32:]), 2*maxChunk)
+	h := sandbox.Hash(record)
+	size := min(binary.BigEndian.Uint32(record[32:]), 2*maxChunk)
 	record = append(record, make([]byte, size)...)
 	if _, err := io.ReadFull(from, record[recordHeader:]); err != nil && err != io.EOF {
 		return Record{}, Chunk{}, err

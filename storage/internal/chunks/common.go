@@ -91,7 +91,8 @@ func (c *common) start() (err error) {
 	if err != nil {
 		return errors.Join(err, pack.file.Close(), c.fs.Remove(c.path(pack.id)))
 	}
-	c.current, c.busy[pack.id] = pack, pack
+	c.current = pack
+	c.busy[pack.id] = pack
 	return nil
 }
 
@@ -127,7 +128,8 @@ func (c *common) sync(claims []claim) (err error) {
 			c.mu.Lock()
 			size := pack.size
 			c.mu.Unlock()
-			if pack.failed = pack.file.SyncData(); pack.failed == nil {
+			pack.failed = pack.file.SyncData()
+			if pack.failed == nil {
 				pack.synced = size
 			} else { // a second sync would not bring the pages back
 				c.seal()

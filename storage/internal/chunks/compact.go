@@ -35,7 +35,8 @@ func (db *DB) Compact(ctx context.Context) error {
 	c.erased.Store(0)
 
 	// The index is read twice, so that only the chunks of some packs are in memory at once.
-	used, total := map[uint64]int64{}, int64(1)
+	used := map[uint64]int64{}
+	total := int64(1)
 	if err := db.scan("c/", func(_ []byte, p place) {
 		if p.common() {
 			used[p.Pack] += int64(p.Length)
@@ -45,7 +46,8 @@ func (db *DB) Compact(ctx context.Context) error {
 	}
 	byName := map[string]int64{}
 	for pack, bytes := range used {
-		byName[packName(pack)], total = bytes, total+bytes
+		byName[packName(pack)] = bytes
+		total = total + bytes
 	}
 	var due []string
 	for _, name := range names {
@@ -96,7 +98,8 @@ func (db *DB) rewrite(ctx context.Context, names []string) error {
 	if err := db.scan("c/", func(key []byte, p place) {
 		if !p.common() {
 			return
-		} else if stores := live[packName(p.Pack)]; stores != nil {
+		}
+		if stores := live[packName(p.Pack)]; stores != nil {
 			id, h := parseKey(key)
 			stores[id] = append(stores[id], h)
 		}
@@ -104,7 +107,9 @@ func (db *DB) rewrite(ctx context.Context, names []string) error {
 		return err
 	}
 	// The emptiest go first: on a full disk they make room for the rest.
-	for _, name := range slices.SortedFunc(maps.Keys(live), func(a, b string) int { return len(live[a]) - len(live[b]) }) {
+	for _, name := range slices.SortedFunc(maps.Keys(live), func(a, b string) int {
+		return len(live[a]) - len(live[b])
+	}) {
 		var movers errgroup.Group
 		movers.SetLimit(64) // so that they share syncs
 		db.repacking.Lock()
@@ -116,7 +121,8 @@ func (db *DB) rewrite(ctx context.Context, names []string) error {
 			})
 		}
 		err := movers.Wait()
-		if db.repacking.Unlock(); err == nil {
+		db.repacking.Unlock()
+		if err == nil {
 			err = db.fs.Remove(db.fs.PathJoin(db.common.dir, name))
 		}
 		if err = errors.Join(err, ctx.Err()); err != nil {

@@ -119,7 +119,9 @@ func parseKey(key []byte) (store string, h sandbox.Hash) {
 // scan calls each for the chunks whose keys start with a prefix that ends in "/".
 func (db *DB) scan(prefix string, each func(key []byte, p place)) error {
 	return db.withIndex(func(index *pebble.DB) error {
-		it, err := index.NewIter(&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte(prefix[:len(prefix)-1] + "0")})
+		it, err := index.NewIter(
+			&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte(prefix[:len(prefix)-1] + "0")},
+		)
 		if err != nil {
 			return err
 		}
@@ -191,7 +193,10 @@ func (p place) common() bool { return p.Pack%2 == 0 }
 
 func (p place) encode() []byte {
 	order := binary.BigEndian
-	out := append(order.AppendUint32(order.AppendUint32(order.AppendUint64(make([]byte, 0, 17), p.Pack), p.Offset), p.Length), 0)
+	out := append(
+		order.AppendUint32(order.AppendUint32(order.AppendUint64(make([]byte, 0, 17), p.Pack), p.Offset), p.Length),
+		0,
+	)
 	if p.HasRefs {
 		out[16] = 1
 	}

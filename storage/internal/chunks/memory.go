@@ -53,7 +53,10 @@ func (m *Memory) Admit(n int64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.size+n > m.Limit {
-		return sandbox.QuotaExceeded.Errorf("a run without a sandbox may write %d MiB; use a named sandbox for more", m.Limit>>20)
+		return sandbox.QuotaExceeded.Errorf(
+			"a run without a sandbox may write %d MiB; use a named sandbox for more",
+			m.Limit>>20,
+		)
 	}
 	return nil
 }

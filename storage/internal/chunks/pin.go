@@ -22,7 +22,13 @@ func (db *DB) Pin(id string, hold ...sandbox.Hash) *Pin {
 	db.mu.Lock()
 	s := db.stores[id]
 	if s == nil {
-		s = &store{db: db, id: id, pins: map[*Pin]struct{}{}, notes: map[*Note]struct{}{}, pending: map[sandbox.Hash]place{}}
+		s = &store{
+			db:      db,
+			id:      id,
+			pins:    map[*Pin]struct{}{},
+			notes:   map[*Note]struct{}{},
+			pending: map[sandbox.Hash]place{},
+		}
 		db.stores[id] = s
 	}
 	s.users++
@@ -70,7 +76,8 @@ func (p *Pin) Release() {
 	}
 	s.db.mu.Lock()
 	defer s.db.mu.Unlock()
-	if s.users--; s.users == 0 {
+	s.users--
+	if s.users == 0 {
 		delete(s.db.stores, s.id)
 	}
 }

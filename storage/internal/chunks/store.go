@@ -102,12 +102,19 @@ func (s *store) get(h sandbox.Hash) (Chunk, []byte, error) {
 
 // Lost is the error for a chunk of which there is no good copy.
 func Lost(store string, h sandbox.Hash, why error) error {
-	return sandbox.Corrupt.Errorf("chunk %.12s of store %s is lost (%v); write the file again or restore a snapshot", h, store, why)
+	return sandbox.Corrupt.Errorf(
+		"chunk %.12s of store %s is lost (%v); write the file again or restore a snapshot",
+		h,
+		store,
+		why,
+	)
 }
 
 // add appends a record to a pack. It needs s.mu for writing.
 func (s *store) add(r Record) (err error) {
-	h, record, hasRefs := r.Hash, r.Bytes, r.HasRefs
+	h := r.Hash
+	record := r.Bytes
+	hasRefs := r.HasRefs
 	if len(record) <= maxCommonRecord && len(s.pending) < maxCommonPending {
 		p, err := s.db.common.add(r, &s.claims)
 		if err == nil {
@@ -124,7 +131,9 @@ func (s *store) add(r Record) (err error) {
 		if err := disk.MkdirAll(s.db.fs, s.dir()); err != nil {
 			return err
 		}
-		s.pack, s.size, s.named = rand.Uint64()|1, 0, false
+		s.pack = rand.Uint64() | 1
+		s.size = 0
+		s.named = false
 	}
 	if s.file == nil {
 		if s.file, err = s.db.fs.OpenReadWrite(s.path(s.pack), vfs.WriteCategoryUnspecified); err != nil {
@@ -155,7 +164,8 @@ func (s *store) sync() error {
 	err := s.db.common.sync(s.claims)
 	if s.file != nil {
 		err = errors.Join(err, s.file.SyncData(), s.file.Close())
-		if s.file = nil; err == nil && !s.named {
+		s.file = nil
+		if err == nil && !s.named {
 			err = disk.SyncDir(s.db.fs, s.dir())
 			s.named = true
 		}
@@ -170,7 +180,8 @@ func (s *store) sync() error {
 	if err != nil {
 		// A second fsync would not bring the pages back. Whoever counted on
 		// these chunks must not commit.
-		s.pack, s.size = 0, 0
+		s.pack = 0
+		s.size = 0
 		for pin := range s.pins {
 			pin.lost = err
 		}
@@ -193,6 +204,7 @@ func (s *store) abandon() {
 // seal syncs the current pack, and lets the next chunk start another.
 func (s *store) seal() error {
 	err := s.sync()
-	s.pack, s.size = 0, 0
+	s.pack = 0
+	s.size = 0
 	return err
 }

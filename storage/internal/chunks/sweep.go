@@ -91,7 +91,8 @@ func (s *store) mark(m *marking, budget int) (wanted []sandbox.Hash, _ error) {
 		}
 		switch {
 		case has && err == nil:
-			m.live[h], m.todo = true, append(m.todo, c.Refs...)
+			m.live[h] = true
+			m.todo = append(m.todo, c.Refs...)
 		case m.Fetch != nil:
 			wanted = append(wanted, h)
 		case err != nil && !m.Cache:
@@ -118,7 +119,8 @@ func (s *store) dropDead(m *marking, note *Note) (_ []*pack, erased int64, _ err
 		return nil, 0, err
 	}
 	// A chunk that is pinned and missing is about to be written, or hangs from a root.
-	m.Fetch, m.todo = nil, slices.Collect(maps.Keys(note.held))
+	m.Fetch = nil
+	m.todo = slices.Collect(maps.Keys(note.held))
 	if _, err := s.mark(m, -1); err != nil {
 		return nil, 0, err
 	}
@@ -139,8 +141,10 @@ func (s *store) dropDead(m *marking, note *Note) (_ []*pack, erased int64, _ err
 	var common []place
 	err = s.db.scan("c/"+s.id+"/", func(key []byte, p place) {
 		if _, h := parseKey(key); !m.live[h] {
-			if dead = append(dead, h); p.common() {
-				common, erased = append(common, p), erased+int64(p.Length)
+			dead = append(dead, h)
+			if p.common() {
+				common = append(common, p)
+				erased = erased + int64(p.Length)
 			}
 		} else if in := packs[packName(p.Pack)]; in != nil {
 			in.used += int64(p.Length)
@@ -186,7 +190,8 @@ func (s *store) repack(ctx context.Context, packs []*pack) (freed int64, err err
 		if err == nil {
 			err = s.db.fs.Remove(s.db.fs.PathJoin(s.dir(), p.name))
 		}
-		if s.db.repacking.Unlock(); err != nil {
+		s.db.repacking.Unlock()
+		if err != nil {
 			return freed, err
 		}
 		freed += max(p.size-p.used, 0)
@@ -211,7 +216,8 @@ func (s *store) move(from string, hashes []sandbox.Hash) error {
 		p, has, err := s.find(h)
 		if err != nil {
 			return err
-		} else if !has || packName(p.Pack) != from {
+		}
+		if !has || packName(p.Pack) != from {
 			continue
 		}
 		record, err := s.readRecord(p)

@@ -17,7 +17,9 @@ func TestASweepThatSkipsAMissingChunkStillDropsGarbage(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer db.Close()
-	kept, garbage, missing := Chunk{Data: []byte("kept")}, Chunk{Data: []byte("garbage")}, Chunk{Data: []byte("missing")}
+	kept := Chunk{Data: []byte("kept")}
+	garbage := Chunk{Data: []byte("garbage")}
+	missing := Chunk{Data: []byte("missing")}
 	root := Chunk{Refs: []sandbox.Hash{kept.Hash(), missing.Hash()}}
 	pin := db.Pin("store")
 	for _, c := range []Chunk{kept, garbage, root} {

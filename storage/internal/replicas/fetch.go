@@ -32,7 +32,11 @@ type sources struct {
 
 // fetch returns those of some chunks that it finds, verified. It asks the nearest node
 // first. It fails only if one is missing and some source did not answer.
-func (n *Network) fetch(ctx context.Context, from sources, hashes []sandbox.Hash) (found []chunks.Record, failures error) {
+func (n *Network) fetch(
+	ctx context.Context,
+	from sources,
+	hashes []sandbox.Hash,
+) (found []chunks.Record, failures error) {
 	missing := slices.Clone(hashes)
 	take := func(records []chunks.Record, err error) {
 		found, failures = append(found, records...), errors.Join(failures, err)
@@ -60,10 +64,20 @@ func (n *Network) fetch(ctx context.Context, from sources, hashes []sandbox.Hash
 	if len(missing) == 0 || failures == nil {
 		return found, nil
 	}
-	return found, errors.Join(sandbox.Unavailable.Errorf(`a file is on nodes, or in a bucket, that cannot be reached; try again, and see "sandbar cluster"`), failures)
+	return found, errors.Join(
+		sandbox.Unavailable.Errorf(
+			`a file is on nodes, or in a bucket, that cannot be reached; try again, and see "sandbar cluster"`,
+		),
+		failures,
+	)
 }
 
-func (n *Network) fetchFrom(ctx context.Context, node string, lane mesh.Lane, want wanted) (found []chunks.Record, _ error) {
+func (n *Network) fetchFrom(
+	ctx context.Context,
+	node string,
+	lane mesh.Lane,
+	want wanted,
+) (found []chunks.Record, _ error) {
 	s, err := n.Mesh.Open(ctx, node, lane, fetchService)
 	if err != nil {
 		return nil, err
@@ -96,7 +110,8 @@ func (n *Network) serveFetch(_ context.Context, s *mesh.Stream) {
 		r, _, err := pin.Record(h)
 		if err != nil && !errors.Is(err, sandbox.Corrupt) {
 			return
-		} else if has, _ := pin.Has(h); has && err != nil {
+		}
+		if has, _ := pin.Has(h); has && err != nil {
 			n.Damaged(want.Store)
 		}
 		if s.Send(r.Bytes) != nil {
@@ -117,7 +132,8 @@ func putAll(pin *chunks.Pin, records []chunks.Record) error {
 	for _, r := range records {
 		if err := pin.Admit(int64(len(r.Bytes))); err != nil {
 			return err
-		} else if err := pin.PutRecord(r); err != nil {
+		}
+		if err := pin.PutRecord(r); err != nil {
 			return err
 		}
 	}

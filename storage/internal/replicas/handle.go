@@ -43,14 +43,17 @@ func (h *handle) Release() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if h.version != l.replicas.Version {
-			l.oldHandles, l.doubtful = l.oldHandles-1, 2
+			l.oldHandles = l.oldHandles - 1
+			l.doubtful = 2
 		}
-		if l.handles--; l.handles == 0 { // nobody will commit what is left
+		l.handles--
+		if l.handles == 0 { // nobody will commit what is left
 			for _, it := range l.outbox {
 				it.synced = true
 			}
 			l.n.unsynced.Add(-int64(l.bytes))
-			l.outbox, l.bytes = nil, 0
+			l.outbox = nil
+			l.bytes = 0
 		}
 	})
 }
@@ -75,7 +78,8 @@ func (h *handle) PutRecord(r chunks.Record) error {
 func (h *handle) Admit(n int64) error {
 	if err := h.Pin.Admit(n); err != nil {
 		return err
-	} else if err := h.l.Writable(); err != nil {
+	}
+	if err := h.l.Writable(); err != nil {
 		return err
 	}
 	return h.l.throttle()
@@ -100,20 +104,29 @@ func (h *handle) Get(hash sandbox.Hash) (chunks.Chunk, error) {
 }
 
 func (h *handle) fetch(hash sandbox.Hash, lost error) (chunks.Chunk, error) {
-	l, wanted := h.l, []sandbox.Hash{hash}
+	l := h.l
+	wanted := []sandbox.Hash{hash}
 	if damaged, _ := h.Has(hash); damaged {
 		l.n.Damaged(l.store)
 	}
 	if siblings := h.siblings.Load(); siblings != nil && slices.Contains(*siblings, hash) {
 		for _, next := range (*siblings)[slices.Index(*siblings, hash):] {
-			if has, _ := h.Has(next); !has && len(wanted) < readAhead && !next.IsZero() && !slices.Contains(wanted, next) {
+			if has, _ := h.Has(
+				next,
+			); !has && len(wanted) < readAhead && !next.IsZero() &&
+				!slices.Contains(wanted, next) {
 				wanted = append(wanted, next)
 			}
 		}
 	}
 	for refreshed := false; ; refreshed = true {
 		replicas, _ := l.current()
-		from := sources{store: l.store, catalog: l.catalog, nodes: slices.Concat(replicas.Nodes, replicas.Former), lane: mesh.Chunks}
+		from := sources{
+			store:   l.store,
+			catalog: l.catalog,
+			nodes:   slices.Concat(replicas.Nodes, replicas.Former),
+			lane:    mesh.Chunks,
+		}
 		records, err := l.n.fetch(l.n.ctx, from, wanted)
 		if i := slices.IndexFunc(records, func(r chunks.Record) bool { return r.Hash == hash }); i >= 0 {
 			l.n.keep(l.store, records) // on a full disk the read goes on without

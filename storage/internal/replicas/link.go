@@ -50,11 +50,26 @@ type Link struct {
 }
 
 // Link opens a store at a head, and returns the first handle on it.
-func (n *Network) Link(namespace, store string, replicas sandbox.Replicas, head sandbox.Hash) (*Link, chunks.Handle, error) {
-	l := &Link{n: n, namespace: namespace, store: store, base: head, replicas: replicas, owed: map[string]int{}, missed: map[string]bool{}}
+func (n *Network) Link(
+	namespace, store string,
+	replicas sandbox.Replicas,
+	head sandbox.Hash,
+) (*Link, chunks.Handle, error) {
+	l := &Link{
+		n:         n,
+		namespace: namespace,
+		store:     store,
+		base:      head,
+		replicas:  replicas,
+		owed:      map[string]int{},
+		missed:    map[string]bool{},
+	}
 	if replicas.Bucket != "" {
 		if replicas.Bucket != n.BucketURL {
-			return nil, nil, sandbox.Unavailable.Errorf("the sandbox's files are in %s, which this node does not have", replicas.Bucket)
+			return nil, nil, sandbox.Unavailable.Errorf(
+				"the sandbox's files are in %s, which this node does not have",
+				replicas.Bucket,
+			)
 		}
 		l.catalog = n.Bucket.Catalog(store)
 	}
@@ -77,7 +92,8 @@ func (l *Link) adopt(replicas sandbox.Replicas) {
 		return
 	}
 	changed := replicas.Version > l.replicas.Version
-	if l.replicas = replicas; changed {
+	l.replicas = replicas
+	if changed {
 		l.oldHandles = l.handles
 		for _, it := range l.outbox {
 			l.settle(it)
@@ -96,7 +112,8 @@ func (l *Link) wait(done func() bool) error {
 			return nil
 		}
 		if l.synced != synced {
-			stalled, synced = 0, l.synced
+			stalled = 0
+			synced = l.synced
 		}
 		if l.progress == nil {
 			l.progress = make(chan struct{})
@@ -114,9 +131,11 @@ func (l *Link) wait(done func() bool) error {
 			return sandbox.ErrShuttingDown
 		case <-tick:
 		}
-		if stalled++; stalled > giveUpSending || stalled > giveUpAfter && len(l.owing()) == 0 {
+		stalled++
+		if stalled > giveUpSending || stalled > giveUpAfter && len(l.owing()) == 0 {
 			return l.tooFew()
-		} else if stalled%mendEvery == 1 && l.catalog == nil {
+		}
+		if stalled%mendEvery == 1 && l.catalog == nil {
 			l.n.spawn(l.mend)
 		}
 		l.send()
@@ -134,9 +153,14 @@ func (l *Link) mend() {
 
 func (l *Link) tooFew() error {
 	if l.catalog != nil {
-		return sandbox.Unavailable.Errorf("the sandbox's bucket does not take writes, so nothing was changed; the node's log says why")
+		return sandbox.Unavailable.Errorf(
+			"the sandbox's bucket does not take writes, so nothing was changed; the node's log says why",
+		)
 	}
-	return sandbox.Unavailable.Errorf(`too few of the nodes that keep the sandbox's files are up and have room, so nothing was changed; see "sandbar cluster"`)
+	return sandbox.Unavailable.Errorf(
+		`too few of the nodes that keep the sandbox's files are up and have room, so nothing was changed; ` +
+			`see "sandbar cluster"`,
+	)
 }
 
 // Writable fails if too few replicas are up for a commit, and no others can be had.
@@ -146,7 +170,8 @@ func (l *Link) Writable() error {
 		return alone || l.catalog != nil || replicas.Enough(l.n.live, l.n.region)
 	}
 	if !enough() {
-		if l.mend(); !enough() {
+		l.mend()
+		if !enough() {
 			return l.tooFew()
 		}
 	}
@@ -155,5 +180,7 @@ func (l *Link) Writable() error {
 
 // throttle holds a writer back to the speed of the replicas.
 func (l *Link) throttle() error {
-	return l.wait(func() bool { return l.bytes < someOutbox || l.bytes < maxOutbox && l.n.unsynced.Load() < maxUnsynced })
+	return l.wait(func() bool {
+		return l.bytes < someOutbox || l.bytes < maxOutbox && l.n.unsynced.Load() < maxUnsynced
+	})
 }

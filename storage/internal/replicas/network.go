@@ -69,7 +69,13 @@ type Network struct {
 
 // Start serves the other nodes.
 func Start(cfg Config) *Network {
-	n := &Network{Config: cfg, self: cfg.Mesh.Self().ID, repairs: make(chan struct{}, 2), pipes: map[pipeKey]*pipe{}, missed: map[string]map[string]bool{}}
+	n := &Network{
+		Config:  cfg,
+		self:    cfg.Mesh.Self().ID,
+		repairs: make(chan struct{}, 2),
+		pipes:   map[pipeKey]*pipe{},
+		missed:  map[string]map[string]bool{},
+	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	cfg.Mesh.Handle(pushService, n.servePush)
 	cfg.Mesh.Handle(fetchService, n.serveFetch)

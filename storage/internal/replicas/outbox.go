@@ -21,7 +21,9 @@ func (l *Link) post(r chunks.Record) {
 	l.mu.Lock()
 	l.last++
 	it := &item{Record: r, link: l, number: l.last}
-	l.outbox, l.bytes, l.gathered = append(l.outbox, it), l.bytes+len(r.Bytes), l.gathered+len(r.Bytes)
+	l.outbox = append(l.outbox, it)
+	l.bytes = l.bytes + len(r.Bytes)
+	l.gathered = l.gathered + len(r.Bytes)
 	l.n.unsynced.Add(int64(len(r.Bytes)))
 	l.settle(it)
 	due := l.gathered >= sendAfter && (l.catalog == nil || l.gathered >= bucket.PackBytes)
@@ -36,9 +38,11 @@ func (l *Link) post(r chunks.Record) {
 func (l *Link) settle(it *item) {
 	has := func(id string) bool { return id == l.n.self || slices.Contains(it.has, id) }
 	if !it.synced && (l.catalog != nil && has(l.replicas.Bucket) || l.replicas.Enough(has, l.n.region)) {
-		it.synced, l.bytes = true, l.bytes-len(it.Bytes)
+		it.synced = true
+		l.bytes = l.bytes - len(it.Bytes)
 		l.n.unsynced.Add(-int64(len(it.Bytes)))
-		if l.synced++; l.progress != nil {
+		l.synced++
+		if l.progress != nil {
 			close(l.progress)
 			l.progress = nil
 		}
@@ -53,7 +57,8 @@ func (l *Link) trim() {
 func (l *Link) send() {
 	l.mu.Lock()
 	l.trim()
-	targets, batches := l.replicas.Nodes, map[string][]*item{}
+	targets := l.replicas.Nodes
+	batches := map[string][]*item{}
 	if l.catalog != nil {
 		targets = []string{l.replicas.Bucket}
 	}
@@ -81,7 +86,8 @@ func (it *item) answered(by string, stored bool) {
 	l := it.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.owed[by]--; stored {
+	l.owed[by]--
+	if stored {
 		it.has = append(it.has, by)
 		l.settle(it)
 		return

@@ -17,7 +17,8 @@ type Commit func(root sandbox.Hash, version uint64) (_ sandbox.Replicas, committ
 func (l *Link) Publish(root sandbox.Hash, commit Commit) error {
 	for {
 		l.mu.Lock()
-		version, doubtful := l.replicas.Version, l.oldHandles > 0 || l.doubtful > 0
+		version := l.replicas.Version
+		doubtful := l.oldHandles > 0 || l.doubtful > 0
 		l.doubtful = max(l.doubtful-1, 0)
 		l.mu.Unlock()
 		if doubtful {
@@ -39,7 +40,8 @@ func (l *Link) Publish(root sandbox.Hash, commit Commit) error {
 		if err != nil {
 			return err
 		}
-		if l.adopt(replicas); committed {
+		l.adopt(replicas)
+		if committed {
 			l.base = root
 			return nil
 		}
@@ -59,7 +61,8 @@ func (l *Link) repost(root sandbox.Hash) error {
 			skip[hash] = true
 		}
 		for _, hash := range fresh {
-			if both[hash] = skip[hash]; skip[hash] {
+			both[hash] = skip[hash]
+			if skip[hash] {
 				continue
 			}
 			skip[hash] = true

@@ -75,12 +75,14 @@ func (n *Network) push(node string, items []*item) {
 		if !live || n.ctx.Err() != nil || p != nil && p.backlog > maxBacklog {
 			refused = append(refused, it)
 			continue
-		} else if p == nil {
+		}
+		if p == nil {
 			p = &pipe{changed: make(chan struct{}, 1)}
 			n.pipes[key] = p
 			n.tasks.Go(func() { n.runPipe(key, p) })
 		}
-		p.queue, p.backlog = append(p.queue, it), p.backlog+len(it.Bytes)
+		p.queue = append(p.queue, it)
+		p.backlog = p.backlog + len(it.Bytes)
 		p.wake()
 	}
 	n.mu.Unlock()
@@ -99,7 +101,10 @@ func (n *Network) runPipe(key pipeKey, p *pipe) {
 	ctx, cancel := context.WithCancel(n.ctx)
 	var reader sync.WaitGroup
 	if s, err := n.Mesh.Open(ctx, key.node, mesh.Chunks, pushService); err == nil {
-		reader.Go(func() { n.readAnswers(s, p); cancel() })
+		reader.Go(func() {
+			n.readAnswers(s, p)
+			cancel()
+		})
 		n.writePipe(ctx, s, p)
 		s.Close()
 	}
@@ -120,18 +125,21 @@ func (n *Network) writePipe(ctx context.Context, s *mesh.Stream, p *pipe) {
 		if wait := pushPause - time.Since(sent); len(p.flying) > 0 && wait > 0 && p.backlog < maxMessage {
 			ripe = time.After(wait)
 		} else if len(p.queue) > 0 {
-			for size := 0; len(message) < len(p.queue) && size < maxMessage; size += len(message[len(message)-1].Bytes) {
+			for size := 0; len(message) < len(p.queue) &&
+				size < maxMessage; size += len(message[len(message)-1].Bytes) {
 				it := p.queue[len(message)]
 				message = append(message, pushed{it.link.store, it.link.namespace, it.Record})
 			}
 			if len(p.flying) == 0 {
 				s.SetReadDeadline(time.Now().Add(answerTimeout))
 			}
-			p.flying, p.queue = append(p.flying, slices.Clone(p.queue[:len(message)])), slices.Delete(p.queue, 0, len(message))
+			p.flying = append(p.flying, slices.Clone(p.queue[:len(message)]))
+			p.queue = slices.Delete(p.queue, 0, len(message))
 		}
 		n.mu.Unlock()
 		if message != nil {
-			if sent = time.Now(); s.Send(message) != nil {
+			sent = time.Now()
+			if s.Send(message) != nil {
 				return
 			}
 			continue
@@ -195,7 +203,8 @@ func (n *Network) servePush(_ context.Context, s *mesh.Stream) {
 // store puts chunks, and returns a function that waits until they are synced and
 // gives the positions of those that are not.
 func (n *Network) store(message []pushed) func() []int {
-	pins, bad := map[string]*chunks.Pin{}, make([]bool, len(message))
+	pins := map[string]*chunks.Pin{}
+	bad := make([]bool, len(message))
 	free := n.DB.Free()
 	for i, p := range message {
 		if pins[p.Store] == nil && storeName.MatchString(p.Store) {
@@ -232,7 +241,8 @@ func (n *Network) store(message []pushed) func() []int {
 func (n *Network) upload(store string, items []*item) {
 	for len(items) > 0 {
 		var records []chunks.Record
-		for size := 0; len(records) < len(items) && size < bucket.PackBytes+maxMessage; size += len(records[len(records)-1].Bytes) {
+		for size := 0; len(records) < len(items) &&
+			size < bucket.PackBytes+maxMessage; size += len(records[len(records)-1].Bytes) {
 			records = append(records, items[len(records)].Record)
 		}
 		pack := items[:len(records)]

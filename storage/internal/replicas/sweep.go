@@ -42,7 +42,10 @@ func (n *Network) roots(ctx context.Context, store string, first sandbox.Survey)
 	survey, err := n.Cluster.Survey(ctx, store)
 	if err != nil {
 		return survey, err
-	} else if slices.ContainsFunc(survey.Owners, func(id string) bool { return id != n.self && !slices.Contains(owners, id) }) {
+	}
+	if slices.ContainsFunc(survey.Owners, func(id string) bool {
+		return id != n.self && !slices.Contains(owners, id)
+	}) {
 		return survey, errOwnersChanged
 	}
 	for _, s := range noting {
@@ -83,14 +86,19 @@ func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (
 	var survey sandbox.Survey
 	incomplete := false
 	freed, err = n.DB.Sweep(ctx, store, func() (_ chunks.Plan, err error) {
-		if survey, err = n.Cluster.Survey(ctx, store); err != nil || !survey.Replicas.Keeps(n.self) {
+		survey, err = n.Cluster.Survey(ctx, store)
+		if err != nil || !survey.Replicas.Keeps(n.self) {
 			return chunks.Plan{Cache: true}, err
 		}
 		if survey, err = n.roots(ctx, store, survey); err != nil {
 			return chunks.Plan{}, err
 		}
 		plan := chunks.Plan{Roots: survey.Roots, Verify: verify}
-		from := sources{store: store, nodes: slices.Concat(survey.Replicas.Nodes, survey.Replicas.Former, survey.Owners), lane: mesh.Repair}
+		from := sources{
+			store: store,
+			nodes: slices.Concat(survey.Replicas.Nodes, survey.Replicas.Former, survey.Owners),
+			lane:  mesh.Repair,
+		}
 		if slices.ContainsFunc(from.nodes, func(id string) bool { return id != n.self }) {
 			plan.Fetch = func(pin *chunks.Pin, hashes []sandbox.Hash) ([]sandbox.Hash, error) {
 				records, err := n.gather(ctx, from, pin, hashes)
@@ -107,8 +115,10 @@ func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (
 	if err == nil && chore {
 		err = n.Cluster.Swept(ctx, store, survey.AsOf, false)
 	}
-	if gone := survey.Replicas.Version == 0; err == nil && n.Bucket != nil && (gone || survey.Replicas.Bucket == n.BucketURL) {
-		if err = n.sweepBucket(ctx, store); err == nil && chore {
+	if gone := survey.Replicas.Version == 0; err == nil && n.Bucket != nil &&
+		(gone || survey.Replicas.Bucket == n.BucketURL) {
+		err = n.sweepBucket(ctx, store)
+		if err == nil && chore {
 			err = n.Cluster.Swept(ctx, store, survey.AsOf, true)
 		}
 	}
@@ -129,7 +139,12 @@ func (n *Network) withinShare(namespace string, all []chunks.Record) (taken []ch
 }
 
 // gather returns every one of some chunks, from this node or another, or fails.
-func (n *Network) gather(ctx context.Context, from sources, pin *chunks.Pin, hashes []sandbox.Hash) (records []chunks.Record, err error) {
+func (n *Network) gather(
+	ctx context.Context,
+	from sources,
+	pin *chunks.Pin,
+	hashes []sandbox.Hash,
+) (records []chunks.Record, err error) {
 	select {
 	case n.repairs <- struct{}{}:
 		defer func() { <-n.repairs }()
@@ -148,14 +163,17 @@ func (n *Network) gather(ctx context.Context, from sources, pin *chunks.Pin, has
 			return err == nil
 		})
 	}
-	if local(); len(hashes) > 0 {
+	local()
+	if len(hashes) > 0 {
 		var fetched []chunks.Record
 		fetched, err = n.fetch(ctx, from, hashes)
 		records = append(records, fetched...)
 	}
-	if local(); len(hashes) == 0 { // one that was pinned may just have been written
+	local()
+	if len(hashes) == 0 { // one that was pinned may just have been written
 		return records, nil
-	} else if err == nil {
+	}
+	if err == nil {
 		err = chunks.Lost(from.store, hashes[0], errors.New("no node has it"))
 	}
 	return records, err

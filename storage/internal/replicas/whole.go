@@ -25,29 +25,40 @@ const walkAtOnce = 32
 // node has no good copy. A bucket's chunks always come from it, and never from this node's cache.
 //
 // It pins the roots, so on a replica that has them no sweep takes any chunk from under it.
-func (n *Network) Walk(ctx context.Context, c Contents, visit func(pin *chunks.Pin, r chunks.Record, fetched bool) error) (lost []sandbox.Hash, _ error) {
+func (n *Network) Walk(
+	ctx context.Context,
+	c Contents,
+	visit func(pin *chunks.Pin, r chunks.Record, fetched bool) error,
+) (lost []sandbox.Hash, _ error) {
 	from := sources{store: c.Store, nodes: slices.Concat(c.Replicas.Nodes, c.Replicas.Former), lane: mesh.Repair}
-	if !storeName.MatchString(c.Store) && c.Store != LocalStore || c.Replicas.Bucket != "" && c.Replicas.Bucket != n.BucketURL {
+	if !storeName.MatchString(c.Store) && c.Store != LocalStore ||
+		c.Replicas.Bucket != "" && c.Replicas.Bucket != n.BucketURL {
 		return nil, sandbox.Unavailable.Errorf("this node does not have store %.80q", c.Store)
-	} else if c.Replicas.Bucket != "" {
+	}
+	if c.Replicas.Bucket != "" {
 		from.catalog = n.Bucket.Catalog(c.Store)
 	}
 	pin := n.DB.Pin(c.Store, c.Roots...)
 	defer n.Used(c.Store)
 	defer pin.Release()
-	seen, todo := map[sandbox.Hash]bool{{}: true}, slices.Clone(c.Roots)
+	seen := map[sandbox.Hash]bool{{}: true}
+	todo := slices.Clone(c.Roots)
 	for len(todo) > 0 {
 		var wanted []sandbox.Hash
 		for len(todo) > 0 && len(wanted) < walkAtOnce && ctx.Err() == nil {
 			h := todo[len(todo)-1]
-			if todo = todo[:len(todo)-1]; seen[h] {
+			todo = todo[:len(todo)-1]
+			if seen[h] {
 				continue
 			}
 			seen[h] = true
 			if r, chunk, err := pin.Record(h); err != nil || from.catalog != nil {
 				wanted = append(wanted, h)
-			} else if todo, err = append(todo, chunk.Refs...), visit(pin, r, false); err != nil {
-				return nil, err
+			} else {
+				todo, err = append(todo, chunk.Refs...), visit(pin, r, false)
+				if err != nil {
+					return nil, err
+				}
 			}
 		}
 		records, err := n.fetch(ctx, from, wanted)
@@ -56,11 +67,13 @@ func (n *Network) Walk(ctx context.Context, c Contents, visit func(pin *chunks.P
 				chunk, _ := chunks.Parse(r.Hash, r.Bytes) // fetch has verified it
 				todo = append(todo, chunk.Refs...)
 			}
-			if wanted = slices.DeleteFunc(wanted, func(h sandbox.Hash) bool { return h == r.Hash }); err == nil {
+			wanted = slices.DeleteFunc(wanted, func(h sandbox.Hash) bool { return h == r.Hash })
+			if err == nil {
 				err = visit(pin, r, from.catalog == nil)
 			}
 		}
-		if lost = append(lost, wanted...); cmp.Or(context.Cause(ctx), err) != nil {
+		lost = append(lost, wanted...)
+		if cmp.Or(context.Cause(ctx), err) != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}
@@ -90,7 +103,8 @@ func (n *Network) Load(c Contents, records io.Reader, holed bool, commit Commit)
 		r, chunk, err := chunks.Read(records)
 		if err == io.EOF {
 			break
-		} else if err == nil {
+		}
+		if err == nil {
 			err = h.Admit(int64(len(r.Bytes)))
 		}
 		if err == nil {
@@ -104,14 +118,19 @@ func (n *Network) Load(c Contents, records io.Reader, holed bool, commit Commit)
 	}
 	for hash, here := range came {
 		if !here && !holed {
-			return sandbox.InvalidArchive.Errorf("the backup is damaged: it lacks chunk %.12s of store %s; use another copy", hash, c.Store)
+			return sandbox.InvalidArchive.Errorf(
+				"the backup is damaged: it lacks chunk %.12s of store %s; use another copy",
+				hash,
+				c.Store,
+			)
 		}
 	}
 	// A commit has one root, so all of them hang from one that no head will keep.
 	var top chunks.Chunk
 	for some := range slices.Chunk(c.Roots, 4096) {
 		part, failure := h.Put(chunks.Chunk{Refs: some})
-		top.Refs, err = append(top.Refs, part), cmp.Or(err, failure)
+		top.Refs = append(top.Refs, part)
+		err = cmp.Or(err, failure)
 	}
 	root, failure := h.Put(top)
 	if err := cmp.Or(err, failure, h.Sync()); err != nil {

@@ -13,7 +13,8 @@ func (e Entry) eachRef(c Chunks, visit func(index int64, block sandbox.Hash) err
 	walk = func(h sandbox.Hash, first, blocks int64) error {
 		if h.IsZero() {
 			return nil
-		} else if blocks == 1 {
+		}
+		if blocks == 1 {
 			return visit(first, h)
 		}
 		chunk, err := c.Get(h)
@@ -52,7 +53,10 @@ func (e Entry) Build(c Chunks, was *Entry) (*Builder, error) {
 		return b, nil
 	}
 	b.had = map[sandbox.Hash]bool{}
-	return b, was.eachRef(c, func(_ int64, block sandbox.Hash) error { b.had[block] = true; return nil })
+	return b, was.eachRef(c, func(_ int64, block sandbox.Hash) error {
+		b.had[block] = true
+		return nil
+	})
 }
 
 // Add sets a block. It calls admit before it stores one.

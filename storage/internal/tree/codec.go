@@ -74,7 +74,8 @@ func (n *node) encode() chunks.Chunk {
 		for _, s := range []string{e.Name, e.Target} {
 			c.Data = append(binary.AppendVarint(c.Data, int64(len(s))), s...)
 		}
-		for _, v := range []int64{int64(e.Kind), int64(e.Mode), int64(e.UID), int64(e.GID), e.ModTime, e.Size, e.Count} {
+		for _, v := range []int64{int64(e.Kind), int64(e.Mode), int64(e.UID), int64(e.GID), e.ModTime, e.Size,
+			e.Count} {
 			c.Data = binary.AppendVarint(c.Data, v)
 		}
 		if c.Data[0] == leafV2 {
@@ -92,7 +93,9 @@ func decode(c chunks.Chunk) (*node, bool) {
 	if len(c.Data) == 0 || len(c.Refs) == 0 || c.Data[0] < leafV1 || c.Data[0] > leafV2 {
 		return nil, false
 	}
-	n, data, ok := &node{inner: c.Data[0] == innerV1}, c.Data[1:], true
+	n := &node{inner: c.Data[0] == innerV1}
+	data := c.Data[1:]
+	ok := true
 	number := func() int64 {
 		v, size := binary.Varint(data)
 		ok = ok && size > 0
@@ -101,7 +104,8 @@ func decode(c chunks.Chunk) (*node, bool) {
 	}
 	text := func() string {
 		size := number()
-		if ok = ok && size >= 0 && size <= int64(len(data)); !ok {
+		ok = ok && size >= 0 && size <= int64(len(data))
+		if !ok {
 			return ""
 		}
 		s := string(data[:size])

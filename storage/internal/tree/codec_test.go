@@ -8,7 +8,11 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-var sample = &node{entries: []*Entry{{Name: "é", Kind: Symlink, Mode: 0o777, UID: 1000, GID: 1, ModTime: -5, Target: "t", ref: sandbox.Hash{1}}}}
+var sample = &node{
+	entries: []*Entry{
+		{Name: "é", Kind: Symlink, Mode: 0o777, UID: 1000, GID: 1, ModTime: -5, Target: "t", ref: sandbox.Hash{1}},
+	},
+}
 
 // Stored workspaces depend on these bytes.
 func TestFormatOneIsFixed(t *testing.T) {

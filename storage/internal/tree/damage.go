@@ -13,7 +13,8 @@ const maxDamaged = 20
 // Damaged returns, for each head that reaches a lost chunk, some of the paths that do. What lies
 // outside the workspace has a name in brackets.
 func Damaged(c Chunks, heads, lost []sandbox.Hash) map[sandbox.Hash][]string {
-	d, found := damage{c, map[sandbox.Hash]bool{{}: false}}, map[sandbox.Hash][]string{}
+	d := damage{c, map[sandbox.Hash]bool{{}: false}}
+	found := map[sandbox.Hash][]string{}
 	for _, h := range lost {
 		d.known[h] = true
 	}
@@ -34,7 +35,8 @@ func Damaged(c Chunks, heads, lost []sandbox.Hash) map[sandbox.Hash][]string {
 		if d.reaches(journal.ref) {
 			paths = append(paths, "[recordings]")
 		}
-		if found[head] = d.below(sandbox.Root, dirs.Workspace, paths); len(found[head]) == 0 {
+		found[head] = d.below(sandbox.Root, dirs.Workspace, paths)
+		if len(found[head]) == 0 {
 			found[head] = []string{sandbox.Root}
 		}
 	}
@@ -59,7 +61,8 @@ func (d damage) below(at string, e Entry, paths []string) []string {
 	had := len(paths)
 	if had >= maxDamaged || !d.reaches(e.ref) {
 		return paths
-	} else if e.Kind == Dir {
+	}
+	if e.Kind == Dir {
 		for child, err := range e.Children(d, "") {
 			if err == nil {
 				paths = d.below(path.Join(at, child.Name), *child, paths)

@@ -6,7 +6,8 @@ import "path"
 // directory before what it holds. It does not descend into one that only one of them has,
 // and it skips the parts of a B-tree that they share.
 func Diff(c Chunks, dir string, a, b Entry, changed func(path string, was, is *Entry) error) error {
-	left, right := cursor{{&a, true}}, cursor{{&b, true}}
+	left := cursor{{&a, true}}
+	right := cursor{{&b, true}}
 	for len(left)+len(right) > 0 {
 		var err error
 		switch l, r := left.top(), right.top(); {
@@ -26,7 +27,8 @@ func Diff(c Chunks, dir string, a, b Entry, changed func(path string, was, is *E
 		case l.Entry == nil || r.Name < l.Name:
 			err = changed(path.Join(dir, r.Name), nil, right.pop())
 		case *left.pop() != *right.pop():
-			if err = changed(path.Join(dir, l.Name), l.Entry, r.Entry); err == nil && l.Kind == Dir && r.Kind == Dir {
+			err = changed(path.Join(dir, l.Name), l.Entry, r.Entry)
+			if err == nil && l.Kind == Dir && r.Kind == Dir {
 				err = Diff(c, path.Join(dir, l.Name), *l.Entry, *r.Entry, changed)
 			}
 		}

@@ -32,7 +32,9 @@ func (e *Entry) open(c Chunks) (*node, error) {
 
 // search returns where name is or would go; in an inner node, the subtree for it.
 func (n *node) search(name string) (int, bool) {
-	i, found := slices.BinarySearchFunc(n.entries, name, func(e *Entry, name string) int { return strings.Compare(e.Name, name) })
+	i, found := slices.BinarySearchFunc(n.entries, name, func(e *Entry, name string) int {
+		return strings.Compare(e.Name, name)
+	})
 	if n.inner && !found {
 		i = max(i-1, 0)
 	}
@@ -83,14 +85,16 @@ func (e Entry) With(c Chunks, name string, child *Entry) (Entry, error) {
 	if child != nil {
 		named := *child
 		named.Name, child = strings.Clone(name), &named // not a slice of a whole path
-		e.Size, e.Count = e.Size+child.Size, e.Count+child.Count+1
+		e.Size = e.Size + child.Size
+		e.Count = e.Count + child.Count + 1
 	}
 	parts, old, err := e.set(c, name, child)
 	if err != nil {
 		return e, err
 	}
 	if old != nil {
-		e.Size, e.Count = e.Size-old.Size, e.Count-old.Count-1
+		e.Size = e.Size - old.Size
+		e.Count = e.Count - old.Count - 1
 	}
 	clear(e.ref[:])
 	switch len(parts) {

@@ -41,7 +41,8 @@ func (e Entry) block(c Chunks, index int64) ([]byte, error) {
 		if index/blocks >= int64(len(chunk.Refs)) {
 			break
 		}
-		h, index = chunk.Refs[index/blocks], index%blocks
+		h = chunk.Refs[index/blocks]
+		index = index % blocks
 	}
 	return nil, nil
 }
@@ -66,7 +67,9 @@ func (e Entry) ReadAt(c Chunks, p []byte, offset int64) (int, error) {
 // Truncate returns the file at a new size. What it gains reads as zeros.
 func (e Entry) Truncate(c Chunks, size int64) (_ Entry, err error) {
 	if size == 0 {
-		e.Size, e.ref, e.patches = 0, sandbox.Hash{}, nil
+		e.Size = 0
+		e.ref = sandbox.Hash{}
+		e.patches = nil
 		return e, nil
 	}
 	if size >= e.Size {
@@ -135,7 +138,8 @@ func setBlocks(c Chunks, root sandbox.Hash, count, first int64, blocks []placed,
 }
 
 func putBlock(c Chunks, data []byte) (sandbox.Hash, error) {
-	if data = bytes.TrimRight(data, "\x00"); len(data) == 0 {
+	data = bytes.TrimRight(data, "\x00")
+	if len(data) == 0 {
 		return sandbox.Hash{}, nil
 	}
 	return c.Put(chunks.Chunk{Data: data})
@@ -159,13 +163,17 @@ func (e Entry) Fill(c Chunks, r io.Reader, admit func(n int64) error) (Entry, er
 	buffer := buffers.Get().(*[BlockSize]byte)
 	defer buffers.Put(buffer)
 	var level []sandbox.Hash
-	e.Size, e.ref, e.patches = 0, sandbox.Hash{}, nil
+	e.Size = 0
+	e.ref = sandbox.Hash{}
+	e.patches = nil
 	for more := true; more; {
 		// Not io.ReadFull, whose error for a short block is a cut-off stream's too.
 		n := 0
 		for n < BlockSize && more {
 			got, err := r.Read(buffer[n:])
-			if n, more = n+got, err == nil; err != nil && err != io.EOF {
+			n = n + got
+			more = err == nil
+			if err != nil && err != io.EOF {
 				return e, err
 			}
 		}
@@ -179,7 +187,8 @@ func (e Entry) Fill(c Chunks, r io.Reader, admit func(n int64) error) (Entry, er
 		if err != nil {
 			return e, err
 		}
-		level, e.Size = append(level, h), e.Size+int64(n)
+		level = append(level, h)
+		e.Size = e.Size + int64(n)
 	}
 	var err error
 	e.ref, err = putLevels(c, level)

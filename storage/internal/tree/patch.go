@@ -38,9 +38,11 @@ func (p *patches) with(block patch) *patches {
 		return &patches{[]patch{block}, len(block.data)}
 	}
 	i, replaces := p.find(block.index)
-	bytes, after := p.bytes+len(block.data), p.blocks[i:]
+	bytes := p.bytes + len(block.data)
+	after := p.blocks[i:]
 	if replaces {
-		bytes, after = bytes-len(p.blocks[i].data), after[1:]
+		bytes = bytes - len(p.blocks[i].data)
+		after = after[1:]
 	}
 	return &patches{slices.Concat(p.blocks[:i], []patch{block}, after), bytes}
 }
@@ -66,7 +68,8 @@ func (e Entry) WriteAt(c Chunks, p []byte, offset int64) (_ Entry, err error) {
 		}
 	}
 	for len(p) > 0 {
-		index, within := offset/BlockSize, int(offset%BlockSize)
+		index := offset / BlockSize
+		within := int(offset % BlockSize)
 		part := p[:min(len(p), BlockSize-within)]
 		block := patch{index: index}
 		if i, patched := e.patches.find(index); patched {
@@ -77,7 +80,8 @@ func (e Entry) WriteAt(c Chunks, p []byte, offset int64) (_ Entry, err error) {
 			}
 		}
 		e.patches = e.patches.with(block.write(part, within))
-		p, offset = p[len(part):], offset+int64(len(part))
+		p = p[len(part):]
+		offset = offset + int64(len(part))
 	}
 	return e, nil
 }
@@ -90,7 +94,8 @@ func (p patch) write(part []byte, within int) patch {
 		data := make([]byte, max(len(p.data), within+len(part)))
 		copy(data, p.data)
 		copy(data[within:], part)
-		p.data, p.claimed = data, new(int)
+		p.data = data
+		p.claimed = new(int)
 	}
 	*p.claimed = len(p.data)
 	return p
@@ -108,7 +113,8 @@ func (e Entry) savePatches(c Chunks) (_ Entry, err error) {
 	if err != nil {
 		return e, err
 	}
-	e.ref, e.patches = ref, nil
+	e.ref = ref
+	e.patches = nil
 	return e, nil
 }
 

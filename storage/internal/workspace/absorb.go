@@ -34,7 +34,8 @@ func absorb(c chunks.Handle, root tree.Entry, quota Quota, pieces sandbox.Pieces
 		case a.file == nil:
 			return sandbox.GuestFailed.Errorf("the sandbox sent a block without a file")
 		}
-		if a.room.Bytes -= int64(max(len(p.Data), 1)); a.room.Bytes < 0 {
+		a.room.Bytes -= int64(max(len(p.Data), 1))
+		if a.room.Bytes < 0 {
 			return quota.tooManyBytes()
 		}
 		return a.file.Add(p.Block, p.Data, c.Admit)
@@ -57,7 +58,8 @@ func splitPath(path string) ([]string, error) {
 		return nil, sandbox.InvalidPath.Errorf(
 			"%.200q is more than %d bytes long or %d directories deep, so it cannot be read",
 			path, maxPath, maxDepth)
-	} else if slices.ContainsFunc(names, malformedName) {
+	}
+	if slices.ContainsFunc(names, malformedName) {
 		return nil, sandbox.GuestFailed.Errorf("the sandbox sent the malformed path %.200q", path)
 	}
 	return names, nil
@@ -68,8 +70,12 @@ func (a *absorber) lookUp(names []string) (at *tree.Entry, err error) {
 	at = new(a.root)
 	for _, name := range names {
 		if at == nil || at.Kind != tree.Dir {
-			return nil, sandbox.GuestFailed.Errorf("the sandbox sent %.200q before its directory", strings.Join(names, "/"))
-		} else if at, err = at.Lookup(a.c, name); err != nil {
+			return nil, sandbox.GuestFailed.Errorf(
+				"the sandbox sent %.200q before its directory",
+				strings.Join(names, "/"),
+			)
+		}
+		if at, err = at.Lookup(a.c, name); err != nil {
 			return nil, err
 		}
 	}
@@ -77,7 +83,8 @@ func (a *absorber) lookUp(names []string) (at *tree.Entry, err error) {
 }
 
 func (a *absorber) entry(from *sandbox.Entry) error {
-	if a.room.Entries--; a.room.Entries < 0 {
+	a.room.Entries--
+	if a.room.Entries < 0 {
 		return a.quota.tooManyEntries()
 	}
 	names, err := splitPath(from.Path)
@@ -101,14 +108,19 @@ func (a *absorber) entry(from *sandbox.Entry) error {
 	case from.Type == sandbox.TypeSymlink && from.Target != "" && len(from.Target) <= maxPath:
 		e.Kind, e.Target, e.Size = tree.Symlink, from.Target, int64(len(from.Target))
 	case from.Type == sandbox.TypeFile && from.Size >= 0:
-		e.Kind, e.Size = tree.File, from.Size
+		e.Kind = tree.File
+		e.Size = from.Size
 	default:
 		return sandbox.GuestFailed.Errorf("the sandbox sent a malformed entry for %.200q", from.Path)
 	}
-	e.Mode, e.UID, e.GID, e.ModTime = from.Mode&0o7777, from.UID, from.GID, from.ModTime
+	e.Mode = from.Mode & 0o7777
+	e.UID = from.UID
+	e.GID = from.GID
+	e.ModTime = from.ModTime
 	if e.Kind != tree.File {
 		return a.graft(names, &e)
-	} else if e.Size > max(a.quota.Bytes, a.root.Size) {
+	}
+	if e.Size > max(a.quota.Bytes, a.root.Size) {
 		return a.quota.tooManyBytes()
 	}
 	a.names = names
@@ -121,7 +133,8 @@ func (a *absorber) finishFile() error {
 		return nil
 	}
 	e, err := a.file.Finish()
-	if a.file = nil; err != nil {
+	a.file = nil
+	if err != nil {
 		return err
 	}
 	return a.graft(a.names, &e)
@@ -131,9 +144,11 @@ func (a *absorber) graft(names []string, e *tree.Entry) (err error) {
 	a.grafts++
 	if a.root, err = a.root.Graft(a.c, names, e, 0); err != nil {
 		return err
-	} else if a.root.Size > a.limit.Bytes {
+	}
+	if a.root.Size > a.limit.Bytes {
 		return a.quota.tooManyBytes()
-	} else if a.grafts%8192 == 0 { // so that memory stays bounded
+	}
+	if a.grafts%8192 == 0 { // so that memory stays bounded
 		if err = a.c.Admit(8192 * entryCost); err == nil {
 			a.root, err = a.root.Save(a.c)
 		}

@@ -37,7 +37,10 @@ func (w *Workspace) Import(ctx context.Context, dir string, archive io.Reader) e
 	built, err := u.unpack(archive)
 	if err != nil {
 		if !errors.As(err, new(*sandbox.Error)) {
-			err = sandbox.InvalidArchive.Errorf("the body is not a whole tar or tar.gz archive (%v); nothing was changed", err)
+			err = sandbox.InvalidArchive.Errorf(
+				"the body is not a whole tar or tar.gz archive (%v); nothing was changed",
+				err,
+			)
 		}
 		return err
 	}
@@ -48,7 +51,8 @@ func (w *Workspace) Import(ctx context.Context, dir string, archive io.Reader) e
 		}
 		if err != nil {
 			return s, built, err
-		} else if s.entry == nil {
+		}
+		if s.entry == nil {
 			return s, built, t.adopt(s, built)
 		}
 		t.c.Hold(built.Ref())
@@ -74,7 +78,10 @@ func (t *txn) merge(s spot, from tree.Entry) error {
 		case e.Kind == tree.Dir:
 			err = t.merge(child, *e)
 		default:
-			err = sandbox.IsDirectory.Errorf("%q is a directory, and the archive has a file there; nothing was changed", child.path())
+			err = sandbox.IsDirectory.Errorf(
+				"%q is a directory, and the archive has a file there; nothing was changed",
+				child.path(),
+			)
 		}
 		if err != nil {
 			return err
@@ -98,7 +105,8 @@ func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
 		header, err := r.Next()
 		if err == io.EOF {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return t.Workspace, err
 		}
 		if max(count/2, t.Workspace.Count) > u.quota.Entries {
@@ -107,7 +115,8 @@ func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
 		if err := u.add(t, header, r); err != nil {
 			return t.Workspace, err
 		}
-		if t.changes = nil; count%8192 == 0 {
+		t.changes = nil
+		if count%8192 == 0 {
 			if t.Workspace, err = t.Workspace.Save(t.c); err != nil {
 				return t.Workspace, err
 			}
@@ -127,7 +136,8 @@ type whole struct{ io.Reader }
 func (w whole) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
 	if err == io.EOF {
-		if err = nil; n == 0 {
+		err = nil
+		if n == 0 {
 			err = io.ErrUnexpectedEOF
 		}
 	}
@@ -140,7 +150,10 @@ func (t *txn) member(name string) (spot, error) {
 		return spot{}, err
 	}
 	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
-		return spot{}, sandbox.InvalidArchive.Errorf(`entry %q is absolute or has ".." in it; nothing was changed`, name)
+		return spot{}, sandbox.InvalidArchive.Errorf(
+			`entry %q is absolute or has ".." in it; nothing was changed`,
+			name,
+		)
 	}
 	s, err := t.resolve(path.Clean(name), false)
 	if errors.Is(err, sandbox.OutsideWorkspace) || err == nil && s.path() != path.Join(sandbox.Root, name) {
@@ -165,22 +178,31 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 		}
 		e, err = e.Fill(t.c, content, u.admit)
 	case tar.TypeDir:
-		if e.Kind = tree.Dir; s.entry != nil && s.entry.Kind == tree.Dir {
+		e.Kind = tree.Dir
+		if s.entry != nil && s.entry.Kind == tree.Dir {
 			e = *s.entry
 			e.Mode = uint32(header.Mode) & 0o7777
 		}
 	case tar.TypeSymlink:
 		e, err = newSymlink(t.owner, header.Linkname)
 	case tar.TypeFifo:
-		e.Kind, e.Mode = tree.Special, volume.TypePipe|e.Mode
+		e.Kind = tree.Special
+		e.Mode = volume.TypePipe | e.Mode
 	case tar.TypeLink: // becomes a copy
 		original, err := t.member(header.Linkname)
 		if err != nil || original.entry == nil || original.entry.Kind == tree.Dir {
-			return sandbox.InvalidArchive.Errorf("hard link %q points to %q, which is not an earlier file of the archive", header.Name, header.Linkname)
+			return sandbox.InvalidArchive.Errorf(
+				"hard link %q points to %q, which is not an earlier file of the archive",
+				header.Name,
+				header.Linkname,
+			)
 		}
 		e = *original.entry
 	default:
-		return sandbox.InvalidArchive.Errorf("entry %q is a device, which an archive may not bring; leave it out", header.Name)
+		return sandbox.InvalidArchive.Errorf(
+			"entry %q is a device, which an archive may not bring; leave it out",
+			header.Name,
+		)
 	}
 	if err = cmp.Or(err, u.admit(int64(len(e.Target)))); err != nil {
 		return err
@@ -243,7 +265,8 @@ func (p packer) entry(name string, e tree.Entry) error {
 	}
 	switch e.Kind {
 	case tree.Dir:
-		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+		header.Typeflag = tar.TypeDir
+		header.Name = name + "/"
 	case tree.Symlink:
 		header.Typeflag = tar.TypeSymlink
 	default:

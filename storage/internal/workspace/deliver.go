@@ -44,7 +44,8 @@ func (w *Workspace) deliver(change arrival, place sandbox.Placer) error {
 		to, e, err := change(t)
 		if err != nil {
 			return err
-		} else if err := w.opts.Quota().check(usage(was), usage(t.Root)); err != nil {
+		}
+		if err := w.opts.Quota().check(usage(was), usage(t.Root)); err != nil {
 			return err
 		}
 		inGuest := path.Join(cmp.Or(w.top, sandbox.Root), path.Join(to.names...))
@@ -62,7 +63,8 @@ func (w *Workspace) placeStaged(e tree.Entry, to string, place sandbox.Placer) e
 		was := t.Root
 		if staged, err = t.stage(e); err != nil {
 			return err
-		} else if w.disk().check(diskUsage(was), diskUsage(t.Root)) != nil {
+		}
+		if w.disk().check(diskUsage(was), diskUsage(t.Root)) != nil {
 			return sandbox.DiskFull.Errorf("%v", volume.DiskFull)
 		}
 		return nil
@@ -105,6 +107,7 @@ func (w *Workspace) Beside(top string, relay sandbox.Relay) (beside *Workspace, 
 	if err != nil {
 		return nil, err
 	}
-	beside.parent, beside.top = w, top
+	beside.parent = w
+	beside.top = top
 	return beside, nil
 }

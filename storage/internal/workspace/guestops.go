@@ -33,9 +33,11 @@ func where(path string) int {
 
 // locate finds a path of the volume, whose parent must exist. The entry is nil if nothing is there.
 func (t *txn) locate(path string) (location, *tree.Entry, error) {
-	at, rest := location{top: &t.System}, path
+	at := location{top: &t.System}
+	rest := path
 	if inside, ok := volume.InWorkspace(path); ok {
-		at.top, rest = &t.Workspace, inside
+		at.top = &t.Workspace
+		rest = inside
 	}
 	if rest != "" {
 		at.names = strings.Split(rest, "/")
@@ -72,7 +74,8 @@ func (t *txn) locateFile(file volume.File) (at location, e *tree.Entry, err erro
 		at, e, err = t.locate(file.Path)
 	} else {
 		at.names = []string{inodeName(file.Inode)}
-		if e, at.top, err = t.linked(file.Inode); e == nil && err == nil {
+		e, at.top, err = t.linked(file.Inode)
+		if e == nil && err == nil {
 			at.top = &t.Unlinked
 			e, err = t.Unlinked.Lookup(t.c, at.names[0])
 		}
@@ -146,11 +149,15 @@ func (t *txn) changed(e tree.Entry, op volume.Op) (_ *tree.Entry, err error) {
 	case attr.Size > maxFileSize || op.Offset > maxFileSize:
 		return nil, volume.DiskFull
 	}
-	e.Mode, e.UID, e.GID = attr.Mode&0o7777, attr.UID, attr.GID
-	e.ModTime, e.Xattrs = attr.ModTime, string(attr.Xattrs)
+	e.Mode = attr.Mode & 0o7777
+	e.UID = attr.UID
+	e.GID = attr.GID
+	e.ModTime = attr.ModTime
+	e.Xattrs = string(attr.Xattrs)
 	switch e.Kind {
 	case tree.Special:
-		e.Mode, e.Device = e.Mode|attr.Type(), attr.Device
+		e.Mode = e.Mode | attr.Type()
+		e.Device = attr.Device
 	case tree.File:
 		held := e.Unsaved()
 		if e, err = e.WriteAt(cachedBlocks{t.c}, op.Data, op.Offset); err != nil {
@@ -172,14 +179,17 @@ func (t *txn) create(op volume.Op) error {
 		if target == "" || len(target) > volume.MaxTarget || strings.ContainsRune(target, 0) {
 			return badOp("sent a malformed target for %.200q", op.File.Path)
 		}
-		fresh.Target, fresh.Size = target, int64(len(target))
+		fresh.Target = target
+		fresh.Size = int64(len(target))
 	}
 	e, err := t.changed(fresh, op)
 	if err != nil {
 		return err
-	} else if op.File.Inode != 0 && e.Kind == tree.File {
+	}
+	if op.File.Inode != 0 && e.Kind == tree.File {
 		return t.setInode(&t.Unlinked, op.File.Inode, e)
-	} else if err := t.add(op.File.Path, e, op.Time); err != nil {
+	}
+	if err := t.add(op.File.Path, e, op.Time); err != nil {
 		return err
 	}
 	if e.Kind == tree.File && e.Size > 0 {
@@ -196,7 +206,8 @@ func (t *txn) add(path string, e *tree.Entry, modTime int64) error {
 	}
 	if err != nil {
 		return err
-	} else if was != nil && !attrOf(was).IsWhiteout() {
+	}
+	if was != nil && !attrOf(was).IsWhiteout() {
 		return badOp("made %.200q, which exists", path)
 	}
 	t.noteGuest(path, nil, e)
@@ -255,7 +266,8 @@ func (t *txn) number(path string, name *tree.Entry) error {
 	at, e, err := t.locateFile(volume.File{Path: path})
 	if err != nil {
 		return err
-	} else if e.Kind == tree.Dir || name.Inode == 0 {
+	}
+	if e.Kind == tree.Dir || name.Inode == 0 {
 		return badOp("linked %.200q, which cannot be linked", path)
 	}
 	file := *e
@@ -267,7 +279,8 @@ func (t *txn) remove(op volume.Op) error {
 	at, was, err := t.locateName(op.File.Path)
 	if err != nil {
 		return err
-	} else if was == nil && !op.Hide {
+	}
+	if was == nil && !op.Hide {
 		return badOp("removed %.200q, which does not exist", op.File.Path)
 	}
 	t.noteGuest(op.File.Path, was, nil)
@@ -275,7 +288,8 @@ func (t *txn) remove(op volume.Op) error {
 }
 
 func (t *txn) rename(op volume.Op) error {
-	fromPath, toPath := op.File.Path, op.To
+	fromPath := op.File.Path
+	toPath := op.To
 	from, moved, err := t.locateName(fromPath)
 	if err != nil {
 		return err
@@ -314,13 +328,16 @@ func (t *txn) move(e *tree.Entry, from, to string) error {
 func (t *txn) mayMove(e *tree.Entry, from, to string) error {
 	if e.Kind != tree.Dir {
 		return nil
-	} else if !t.checked { // so that one call walks one directory at most
+	}
+	if !t.checked { // so that one call walks one directory at most
 		return badOp("moved the directory %.200q unchecked", from)
 	}
 	if depth := strings.Count(to, "/") + 1; depth > strings.Count(from, "/")+1 {
-		if err := t.fits(e, volume.MaxDepth-depth); errors.Is(err, sandbox.InvalidPath) {
+		err := t.fits(e, volume.MaxDepth-depth)
+		if errors.Is(err, sandbox.InvalidPath) {
 			return volume.TooDeep
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}

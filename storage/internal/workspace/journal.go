@@ -66,7 +66,8 @@ func (j journal) change(name string, to func(t *txn, was *tree.Entry) (*tree.Ent
 		if err != nil || is == nil && was == nil {
 			return err
 		}
-		t.journal.Kind, t.silent = tree.Dir, true
+		t.journal.Kind = tree.Dir
+		t.silent = true
 		if t.journal, err = t.journal.With(t.c, name, is); err == nil {
 			t.journal, err = t.journal.Save(t.c)
 		}

@@ -26,11 +26,13 @@ func follow(c tree.Chunks, linked tree.Entry, e *tree.Entry) (*tree.Entry, error
 	file, err := linked.Lookup(c, inodeName(e.Inode))
 	if err != nil {
 		return nil, err
-	} else if file == nil {
+	}
+	if file == nil {
 		return nil, sandbox.Corrupt.Errorf("%q is a name of a file that the workspace lacks; remove it", e.Name)
 	}
 	named := *file
-	named.Name, named.Inode = e.Name, e.Inode
+	named.Name = e.Name
+	named.Inode = e.Inode
 	return &named, nil
 }
 
@@ -62,7 +64,8 @@ func (t *txn) setInode(table *tree.Entry, inode uint64, file *tree.Entry) (err e
 // linked returns the file that has a number and a name, or nil, and the table that it is in.
 func (t *txn) linked(inode uint64) (file, table *tree.Entry, err error) {
 	for _, table = range []*tree.Entry{&t.Linked, &t.LinkedOutside} {
-		if file, err = table.Lookup(t.c, inodeName(inode)); file != nil || err != nil {
+		file, err = table.Lookup(t.c, inodeName(inode))
+		if file != nil || err != nil {
 			break
 		}
 	}
@@ -87,11 +90,13 @@ func (t *txn) count(inode uint64, links, inside int) (nameless *tree.Entry, _ er
 	was, table, err := t.linked(inode)
 	if was == nil {
 		return nil, err
-	} else if err := t.setInode(table, inode, nil); err != nil {
+	}
+	if err := t.setInode(table, inode, nil); err != nil {
 		return nil, err
 	}
 	file := *was
-	file.Links, file.Inside = uint32(int(file.Links)+links), uint32(int(file.Inside)+inside)
+	file.Links = uint32(int(file.Links) + links)
+	file.Inside = uint32(int(file.Inside) + inside)
 	switch {
 	case file.Links == 0:
 		return &file, nil
@@ -105,10 +110,12 @@ func (t *txn) count(inode uint64, links, inside int) (nameless *tree.Entry, _ er
 func (t *txn) countBelow(e *tree.Entry, links, inside int) error {
 	if e == nil || links == 0 && inside == 0 || t.Linked.Count+t.LinkedOutside.Count == 0 {
 		return nil
-	} else if e.Inode != 0 {
+	}
+	if e.Inode != 0 {
 		_, err := t.count(e.Inode, links, inside)
 		return err
-	} else if e.Kind != tree.Dir {
+	}
+	if e.Kind != tree.Dir {
 		return nil
 	}
 	for child, err := range e.Children(t.c, "") {
@@ -127,7 +134,8 @@ func (t *txn) countBelow(e *tree.Entry, links, inside int) error {
 func (t *txn) release(e *tree.Entry, where int, keep uint64) (err error) {
 	if e == nil || e.Kind == tree.Dir {
 		return t.countBelow(e, -1, -where)
-	} else if e.Inode != 0 {
+	}
+	if e.Inode != 0 {
 		e, err = t.count(e.Inode, -1, -where)
 	}
 	if e == nil || keep == 0 {
@@ -146,14 +154,17 @@ func (t *txn) separate(original tree.Entry) (tree.Entry, error) {
 		if err != nil {
 			return original, err
 		}
-		file.Inode, file.Links, file.Inside = 0, 0, 0
+		file.Inode = 0
+		file.Links = 0
+		file.Inside = 0
 		return file.Save(t.c)
 	}
 	copied := original
 	for e, err := range original.Children(t.c, "") {
 		if err != nil || t.Linked.Count == 0 {
 			return copied, err
-		} else if e.Kind != tree.Dir && e.Kind != tree.Link {
+		}
+		if e.Kind != tree.Dir && e.Kind != tree.Link {
 			continue
 		}
 		child, err := t.separate(*e)

@@ -18,7 +18,8 @@ func (w *Workspace) aside(use func(*txn) error) error {
 		if t.Root, err = now.Root.Save(now.c); err != nil {
 			return err
 		}
-		w.files, w.unsaved = t.Root, 0
+		w.files = t.Root
+		w.unsaved = 0
 		t.c = now.c.Another(t.Refs()...)
 		return nil
 	})
@@ -92,7 +93,8 @@ func (w *Workspace) MachineFile(name string) sandbox.Pieces {
 		})
 		if err == errNoMachineFile {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		defer file.Close()
@@ -126,7 +128,8 @@ func (w *Workspace) ClearSystem() error {
 		system := t.System
 		system.Kind = tree.Dir
 		t.silent = system.Count > 0
-		t.System, t.Unlinked = tree.Entry{}, tree.Entry{}
+		t.System = tree.Entry{}
+		t.Unlinked = tree.Entry{}
 		return t.release(&system, inSystem, 0)
 	})
 }

@@ -11,12 +11,22 @@ import (
 )
 
 func infoOf(e *tree.Entry) sandbox.FileInfo {
-	info := sandbox.FileInfo{Name: e.Name, Type: sandbox.TypeDir, Mode: e.Mode, UID: e.UID, GID: e.GID, ModifiedAt: time.Unix(0, e.ModTime).UTC()}
+	info := sandbox.FileInfo{
+		Name:       e.Name,
+		Type:       sandbox.TypeDir,
+		Mode:       e.Mode,
+		UID:        e.UID,
+		GID:        e.GID,
+		ModifiedAt: time.Unix(0, e.ModTime).UTC(),
+	}
 	switch e.Kind {
 	case tree.File:
-		info.Type, info.Size = sandbox.TypeFile, e.Size
+		info.Type = sandbox.TypeFile
+		info.Size = e.Size
 	case tree.Symlink:
-		info.Type, info.Size, info.Target = sandbox.TypeSymlink, int64(len(e.Target)), e.Target
+		info.Type = sandbox.TypeSymlink
+		info.Size = int64(len(e.Target))
+		info.Target = e.Target
 	}
 	return info
 }
@@ -181,7 +191,8 @@ func (t *txn) pair(from, to string, follow bool) (src, dst spot, err error) {
 	if src, err = t.existing(from, follow); err != nil {
 		return src, dst, err
 	}
-	if dst, err = t.resolve(to, follow); err != nil || slices.Equal(src.names, dst.names) {
+	dst, err = t.resolve(to, follow)
+	if err != nil || slices.Equal(src.names, dst.names) {
 		return src, dst, err
 	}
 	switch {
@@ -266,7 +277,9 @@ func (w *Workspace) Copy(from, to string, exclusive bool) error {
 
 func newSymlink(owner sandbox.Owner, target string) (tree.Entry, error) {
 	e := newEntry(owner, tree.Symlink, 0o777)
-	if e.Target, e.Size = strings.Clone(target), int64(len(target)); target == "" {
+	e.Target = strings.Clone(target)
+	e.Size = int64(len(target))
+	if target == "" {
 		return e, sandbox.InvalidPath.Errorf("a symbolic link needs a target")
 	}
 	return e, checkPath(target)

@@ -66,7 +66,11 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 		return spot{}, err
 	}
 	outside := func() (spot, error) {
-		return spot{}, sandbox.OutsideWorkspace.Errorf("%q leads outside %s, the only directory there is; use a relative path", path, sandbox.Root)
+		return spot{}, sandbox.OutsideWorkspace.Errorf(
+			"%q leads outside %s, the only directory there is; use a relative path",
+			path,
+			sandbox.Root,
+		)
 	}
 	var names []string
 	root := t.Workspace
@@ -75,7 +79,8 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 	todo := strings.Split(path, "/")
 	var name string
 	for links := 0; len(todo) > 0; {
-		name, todo = todo[0], todo[1:]
+		name = todo[0]
+		todo = todo[1:]
 		at := entries[len(entries)-1]
 		switch {
 		case at.Kind != tree.Dir:
@@ -93,7 +98,11 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 		case name == "..":
 			names, entries = names[:len(names)-1], entries[:len(names)]
 		case len(name) > maxName:
-			return spot{}, sandbox.InvalidPath.Errorf("a file name of %d bytes is over the limit of %d", len(name), maxName)
+			return spot{}, sandbox.InvalidPath.Errorf(
+				"a file name of %d bytes is over the limit of %d",
+				len(name),
+				maxName,
+			)
 		case len(names) == maxDepth:
 			return spot{}, sandbox.InvalidPath.Errorf("the path is more than %d directories deep", maxDepth)
 		case len(entries) <= len(names): // below something missing
@@ -104,16 +113,24 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 				return spot{}, err
 			}
 			if next != nil && next.Kind == tree.Symlink && (follow || len(todo) > 0) {
-				if links++; links > maxLinks {
-					return spot{}, sandbox.SymlinkLoop.Errorf("%q passes through more than %d symbolic links", path, maxLinks)
+				links++
+				if links > maxLinks {
+					return spot{}, sandbox.SymlinkLoop.Errorf(
+						"%q passes through more than %d symbolic links",
+						path,
+						maxLinks,
+					)
 				}
-				if above = strings.HasPrefix(next.Target, "/"); above {
-					names, entries = nil, entries[:1]
+				above = strings.HasPrefix(next.Target, "/")
+				if above {
+					names = nil
+					entries = entries[:1]
 				}
 				todo = slices.Concat(strings.Split(next.Target, "/"), todo)
 				continue
 			}
-			if names = append(names, name); next != nil {
+			names = append(names, name)
+			if next != nil {
 				entries = append(entries, next)
 			}
 		}
@@ -174,11 +191,14 @@ func exists(s spot) error      { return sandbox.FileExists.Errorf("%q already ex
 func (t *txn) modify(s spot, e tree.Entry) error {
 	if s.entry == nil {
 		return t.set(s, &e)
-	} else if s.entry.Inode == 0 {
+	}
+	if s.entry.Inode == 0 {
 		return t.put(s, &e)
 	}
 	inode := s.entry.Inode
-	e.Inode, e.Links, e.Inside = 0, s.entry.Links, s.entry.Inside
+	e.Inode = 0
+	e.Links = s.entry.Links
+	e.Inside = s.entry.Inside
 	t.note(s.path(), s.entry, &e)
 	return t.setInode(&t.Linked, inode, &e)
 }
@@ -197,7 +217,10 @@ func (t *txn) put(s spot, e *tree.Entry) (err error) {
 		return notFound(s)
 	}
 	if s.onlyDir && e != nil && e.Kind != tree.Dir {
-		return sandbox.IsDirectory.Errorf("the path to %q ends in a slash or a dot, so it names a directory; give a file's path", s.path())
+		return sandbox.IsDirectory.Errorf(
+			"the path to %q ends in a slash or a dot, so it names a directory; give a file's path",
+			s.path(),
+		)
 	}
 	var touched int64
 	if (s.entry == nil || e == nil) && !t.keepTimes {
@@ -221,7 +244,10 @@ func (t *txn) note(path string, was, is *tree.Entry) {
 // makeParents makes the directories that are missing above s.
 func (t *txn) makeParents(s *spot) error {
 	for ; s.found < len(s.names)-1; s.found++ {
-		if err := t.set(spot{names: s.names[:s.found+1], found: s.found}, new(newEntry(t.owner, tree.Dir, 0o755))); err != nil {
+		if err := t.set(
+			spot{names: s.names[:s.found+1], found: s.found},
+			new(newEntry(t.owner, tree.Dir, 0o755)),
+		); err != nil {
 			return err
 		}
 	}

@@ -92,7 +92,9 @@ func (t *txn) takeOver(seed tree.Root, merge bool) (staged string, _ error) {
 		t.c.Hold(ref)
 	}
 	was := t.System
-	t.System, t.Unlinked, t.silent = seed.System, seed.Unlinked, true
+	t.System = seed.System
+	t.Unlinked = seed.Unlinked
+	t.silent = true
 	err := cmp.Or(
 		t.release(&was, inSystem, 0),
 		t.renumberShared(seed),
@@ -131,7 +133,8 @@ func (t *txn) renumberShared(seed tree.Root) error {
 		twin, _, err := inSeed.linked(inode)
 		if err != nil {
 			return err
-		} else if twin != nil {
+		}
+		if twin != nil {
 			numbers[inode] = volume.NewInode()
 		}
 	}
@@ -142,7 +145,8 @@ func (t *txn) renumberShared(seed tree.Root) error {
 		file, _, err := t.linked(old)
 		if err != nil {
 			return err
-		} else if err := cmp.Or(t.setInode(&t.Linked, old, nil), t.setInode(&t.Linked, number, file)); err != nil {
+		}
+		if err := cmp.Or(t.setInode(&t.Linked, old, nil), t.setInode(&t.Linked, number, file)); err != nil {
 			return err
 		}
 	}

@@ -26,7 +26,8 @@ func (w *Workspace) freeze(find func(*txn) (spot, error)) (*frozen, error) {
 		if err != nil {
 			return err
 		}
-		if f.entry, err = s.entry.Save(t.c); err == nil && f.entry.Kind == tree.Dir {
+		f.entry, err = s.entry.Save(t.c)
+		if err == nil && f.entry.Kind == tree.Dir {
 			f.linked, err = t.Linked.Save(t.c)
 		}
 		if err == nil {
@@ -39,7 +40,10 @@ func (w *Workspace) freeze(find func(*txn) (spot, error)) (*frozen, error) {
 
 func (f *frozen) Info() sandbox.FileInfo { return infoOf(&f.entry) }
 func (f *frozen) ETag() string           { return etag(f.entry) }
-func (f *frozen) Close() error           { f.pin.Release(); return nil }
+func (f *frozen) Close() error {
+	f.pin.Release()
+	return nil
+}
 
 func (f *frozen) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := f.entry.ReadAt(f.pin, p, offset)
@@ -77,7 +81,8 @@ func (w *Workspace) beginUpload(ctx context.Context, look func(*txn) (spot, erro
 		if err != nil {
 			return err
 		}
-		if u.room = max(u.quota.Bytes-usage(t.Root).Bytes, 0); s.entry != nil {
+		u.room = max(u.quota.Bytes-usage(t.Root).Bytes, 0)
+		if s.entry != nil {
 			u.room += s.entry.Size
 		}
 		u.pin = t.c.Another()
@@ -86,7 +91,8 @@ func (w *Workspace) beginUpload(ctx context.Context, look func(*txn) (spot, erro
 }
 
 func (u *upload) admit(n int64) error {
-	if u.room -= n; u.room < 0 {
+	u.room -= n
+	if u.room < 0 {
 		return u.quota.tooManyBytes()
 	}
 	if u.ctx.Err() != nil {
@@ -131,7 +137,10 @@ func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put
 			return s, e, err
 		}
 		if s.entry != nil {
-			e.Mode, e.UID, e.GID, e.Xattrs = s.entry.Mode, s.entry.UID, s.entry.GID, s.entry.Xattrs
+			e.Mode = s.entry.Mode
+			e.UID = s.entry.UID
+			e.GID = s.entry.GID
+			e.Xattrs = s.entry.Xattrs
 		}
 		if put.Mode != nil {
 			e.Mode = *put.Mode & 0o7777

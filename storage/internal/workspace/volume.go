@@ -39,7 +39,8 @@ func (v *guestVolume) List(dir, after string) (entries []volume.Entry, more bool
 		_, e, err := t.locate(dir)
 		if err != nil {
 			return err
-		} else if e == nil || e.Kind != tree.Dir {
+		}
+		if e == nil || e.Kind != tree.Dir {
 			return badOp("listed %.200q, which is not a directory", dir)
 		}
 		listed := *e
@@ -55,7 +56,8 @@ func (v *guestVolume) List(dir, after string) (entries []volume.Entry, more bool
 			if err == nil {
 				child, err = t.follow(child)
 			}
-			if more = size > maxListing; more || err != nil {
+			more = size > maxListing
+			if more || err != nil {
 				return err
 			}
 			entry := volume.Entry{Name: child.Name, Attr: attrOf(child), Inode: child.Inode, Links: child.Links}
@@ -92,7 +94,8 @@ func (v *guestVolume) Read(file volume.File, offset int64, size int) (data []byt
 		_, e, err := t.locateFile(file)
 		if err != nil {
 			return err
-		} else if e.Kind != tree.File {
+		}
+		if e.Kind != tree.File {
 			return badOp("read %.200q, which is not a file", file.Path)
 		}
 		data = make([]byte, min(int64(size), max(e.Size-offset, 0)))
@@ -113,7 +116,8 @@ func (v *guestVolume) Apply(ops []volume.Op, checked bool) (space volume.Space, 
 		for _, op := range ops {
 			if err := t.apply(op); err != nil {
 				return err
-			} else if t.dirtied > v.allowance && !checked {
+			}
+			if t.dirtied > v.allowance && !checked {
 				return errOverdrawn
 			}
 		}
@@ -174,7 +178,8 @@ func (v *guestVolume) admit(t *txn, was tree.Root, cost int64) error {
 	err := t.c.Admit(min(cost, volume.MaxData)) // what a file gains without data takes no room
 	if errors.Is(err, sandbox.DiskFull) {
 		return volume.NodeFull
-	} else if errors.Is(err, sandbox.QuotaExceeded) { // that of a temporary tree
+	}
+	if errors.Is(err, sandbox.QuotaExceeded) { // that of a temporary tree
 		return volume.DiskFull
 	}
 	return err
@@ -182,8 +187,10 @@ func (v *guestVolume) admit(t *txn, was tree.Root, cost int64) error {
 
 // space gives the guest as much credit as could not take it past any limit.
 func (v *guestVolume) space(t *txn) volume.Space {
-	disk, onDisk := v.w.disk(), diskUsage(t.Root)
-	quota, inWorkspace := v.w.opts.Quota(), usage(t.Root)
+	disk := v.w.disk()
+	onDisk := diskUsage(t.Root)
+	quota := v.w.opts.Quota()
+	inWorkspace := usage(t.Root)
 	space := volume.Space{
 		Bytes: disk.Bytes, FreeBytes: max(disk.Bytes-onDisk.Bytes, 0),
 		Entries: disk.Entries, FreeEntries: max(disk.Entries-onDisk.Entries, 0),
@@ -191,7 +198,8 @@ func (v *guestVolume) space(t *txn) volume.Space {
 	entries := min(space.FreeEntries, quota.Entries-inWorkspace.Entries, volume.MaxCredit)
 	credit := min(space.FreeBytes, quota.Bytes-inWorkspace.Bytes, entries*volume.EntryCost, volume.MaxCredit)
 	if credit > 0 && t.c.Admit(credit) == nil {
-		space.Credit, v.allowance = credit, maxUnchecked
+		space.Credit = credit
+		v.allowance = maxUnchecked
 	}
 	return space
 }

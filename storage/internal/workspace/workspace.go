@@ -75,7 +75,12 @@ type Workspace struct {
 
 // Open opens the workspace at head, and takes over pin, which must hold it.
 func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error) {
-	w := &Workspace{opts: opts, owner: *cmp.Or(opts.Owner, &sandbox.DefaultOwner), committing: make(chan struct{}, 1), pin: pin}
+	w := &Workspace{
+		opts:       opts,
+		owner:      *cmp.Or(opts.Owner, &sandbox.DefaultOwner),
+		committing: make(chan struct{}, 1),
+		pin:        pin,
+	}
 	var err error
 	if !head.IsZero() {
 		w.head, w.journal, err = tree.LoadHead(pin, head)
@@ -142,9 +147,12 @@ func (w *Workspace) keep(t *txn) error {
 		if err != nil {
 			return err
 		}
-		t.Root, t.unsaved = saved, 0
+		t.Root = saved
+		t.unsaved = 0
 	}
-	w.files, w.journal, w.unsaved = t.Root, t.journal, t.unsaved
+	w.files = t.Root
+	w.journal = t.journal
+	w.unsaved = t.unsaved
 	w.version++
 	if w.timer == nil && w.opts.Publish != nil {
 		w.timer = time.AfterFunc(commitDelay, func() { w.Commit(context.Background()) })
@@ -172,11 +180,19 @@ func (q Quota) check(was, is Quota) error {
 }
 
 func (q Quota) tooManyBytes() error {
-	return sandbox.QuotaExceeded.Errorf("the workspace would pass its quota of %d MiB; delete files, or raise the namespace's workspaceMb or maxStoredMb", q.Bytes>>20)
+	return sandbox.QuotaExceeded.Errorf(
+		"the workspace would pass its quota of %d MiB; delete files, "+
+			"or raise the namespace's workspaceMb or maxStoredMb",
+		q.Bytes>>20,
+	)
 }
 
 func (q Quota) tooManyEntries() error {
-	return sandbox.QuotaExceeded.Errorf("the workspace would pass its quota of %d files and directories; delete some, or raise the namespace's workspaceFiles", q.Entries)
+	return sandbox.QuotaExceeded.Errorf(
+		"the workspace would pass its quota of %d files and directories; "+
+			"delete some, or raise the namespace's workspaceFiles",
+		q.Entries,
+	)
 }
 
 // Size is that of all its files now.
@@ -197,7 +213,8 @@ func (w *Workspace) Version() uint64 {
 // commit goes on.
 func (w *Workspace) Commit(ctx context.Context) error {
 	w.mu.Lock()
-	want, done := w.version, w.version == w.committed
+	want := w.version
+	done := w.version == w.committed
 	w.mu.Unlock()
 	if done || w.opts.Publish == nil {
 		return nil
@@ -230,7 +247,8 @@ func (w *Workspace) commit(want uint64) error {
 		w.timer.Stop()
 		w.timer = nil
 	}
-	version, old := w.version, w.pin
+	version := w.version
+	old := w.pin
 	defer old.Release()
 	var bare, head sandbox.Hash
 	files, err := w.files.Save(old)
@@ -259,7 +277,8 @@ func (w *Workspace) commit(want uint64) error {
 		w.fail(err)
 		return err
 	}
-	w.head, w.committed = bare, version
+	w.head = bare
+	w.committed = version
 	return nil
 }
 
@@ -278,7 +297,8 @@ func (w *Workspace) release(why error) {
 	if w.pin != nil {
 		w.pin.Release()
 	}
-	w.pin, w.closed = nil, why
+	w.pin = nil
+	w.closed = why
 }
 
 // Close refuses further changes, commits those made, and lets go of the chunks.
@@ -309,7 +329,10 @@ func (w *Workspace) Checkpoint(ctx context.Context, use func(root sandbox.Hash, 
 	}
 	var pin chunks.Handle
 	var head sandbox.Hash
-	if err := w.read(func(*txn) error { head, pin = w.head, w.pin.Another(w.head); return nil }); err != nil {
+	if err := w.read(func(*txn) error {
+		head, pin = w.head, w.pin.Another(w.head)
+		return nil
+	}); err != nil {
 		return err
 	}
 	defer pin.Release()

@@ -44,7 +44,8 @@ func Main() {
 		fmt.Fprintln(os.Stderr, "sandbar-guest runs only as init in a microVM; keep it beside sandbar")
 		os.Exit(2)
 	}
-	over, role := os.Getenv(channel.Variable), run
+	over := os.Getenv(channel.Variable)
+	role := run
 	if over != channel.OverStdin && os.Args[0] != agentName {
 		role = serveFiles
 	}
@@ -54,11 +55,20 @@ func Main() {
 
 func run(over string) error {
 	// Caught, not ignored, since children would inherit that.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
+	signal.Notify(
+		make(chan os.Signal, 1),
+		unix.SIGHUP,
+		unix.SIGINT,
+		unix.SIGQUIT,
+		unix.SIGTERM,
+		unix.SIGABRT,
+		unix.SIGPIPE,
+	)
 	debug.SetGCPercent(50)
 	unix.Umask(0o022)
 	a := &agent{kernel: over != channel.OverStdin, news: make(chan struct{}, 1), outside: newOutside()}
-	if a.freezer = (&stopper{}); a.kernel {
+	a.freezer = (&stopper{})
+	if a.kernel {
 		a.freezer = cgroupFreezer{}
 	}
 	a.processes = newProcesses(a.announce)
@@ -74,7 +84,8 @@ func serve(over string, port channel.Port, handlers channel.Handlers) error {
 			break
 		}
 		// Any other end means that the node has gone, and the guest should not outlive it.
-		if err = channel.New(conn, handlers).Run(); errors.Is(err, channel.ErrParked) {
+		err = channel.New(conn, handlers).Run()
+		if errors.Is(err, channel.ErrParked) {
 			err = nil
 		}
 	}
@@ -116,11 +127,14 @@ func (a *agent) handlers() channel.Handlers {
 func (a *agent) hello(_ context.Context, g channel.Greeting) (int, error) {
 	if !a.kernel && len(g.Entropy) > 0 {
 		return channel.Version, redirect()
-	} else if !a.kernel {
+	}
+	if !a.kernel {
 		return channel.Version, nil
-	} else if len(g.Entropy) > 0 {
+	}
+	if len(g.Entropy) > 0 {
 		return channel.Version, errors.Join(setClock(g.Now), reseed(g.Entropy))
-	} else if time.Until(g.Now) > time.Second { // never back, since the greeting may be late
+	}
+	if time.Until(g.Now) > time.Second { // never back, since the greeting may be late
 		return channel.Version, setClock(g.Now)
 	}
 	return channel.Version, nil
@@ -129,7 +143,8 @@ func (a *agent) hello(_ context.Context, g channel.Greeting) (int, error) {
 func (a *agent) mount(recovering bool) (err error) {
 	if a.kernel && hasOldDisk() {
 		return layout.ImportOldDisk(disk(false), rootDir, recovering)
-	} else if a.kernel {
+	}
+	if a.kernel {
 		if err = mountRoot(); err == nil {
 			a.processes.cgroup, err = openCgroup()
 		}

@@ -82,7 +82,10 @@ func TestACommandHasTheGroupsThatItStartedAndNoOthers(t *testing.T) {
 	if got := groupsOf(10, inInitsSession); !slices.Equal(got, []int{10, 12, 5}) {
 		t.Errorf("in init's session: %v", got)
 	}
-	withAnOrphan := []processIDs{{pid: 10, parent: 1, group: 10, session: 10}, {pid: 12, parent: 1, group: 12, session: 10}}
+	withAnOrphan := []processIDs{
+		{pid: 10, parent: 1, group: 10, session: 10},
+		{pid: 12, parent: 1, group: 12, session: 10},
+	}
 	if got := groupsOf(10, withAnOrphan); !slices.Equal(got, []int{10, 12}) {
 		t.Errorf("in a session of its own: %v", got)
 	}

@@ -33,7 +33,11 @@ func boot() error {
 	if err := installModuleLoader(); err != nil {
 		return err
 	}
-	err := mountAll(mount{"dev", "/dev", "devtmpfs", unix.MS_NOSUID, ""}, mount{"proc", "/proc", "proc", 0, ""}, mount{"sys", "/sys", "sysfs", 0, ""})
+	err := mountAll(
+		mount{"dev", "/dev", "devtmpfs", unix.MS_NOSUID, ""},
+		mount{"proc", "/proc", "proc", 0, ""},
+		mount{"sys", "/sys", "sysfs", 0, ""},
+	)
 	if err != nil {
 		return err
 	}
@@ -43,10 +47,12 @@ func boot() error {
 			return fmt.Errorf("load %s: %w", name, err)
 		}
 	}
-	for link, target := range map[string]string{"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"} {
+	for link, target := range map[string]string{"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1",
+		"stderr": "fd/2"} {
 		err = errors.Join(err, os.Symlink(target, "/dev/"+link))
 	}
-	for setting, value := range map[string]string{"fs/inotify/max_user_watches": "1048576", "fs/inotify/max_queued_events": "65536", "net/ipv4/ip_unprivileged_port_start": "0"} {
+	for setting, value := range map[string]string{"fs/inotify/max_user_watches": "1048576",
+		"fs/inotify/max_queued_events": "65536", "net/ipv4/ip_unprivileged_port_start": "0"} {
 		err = errors.Join(err, os.WriteFile("/proc/sys/"+setting, []byte(value), 0))
 	}
 	return errors.Join(
@@ -116,7 +122,12 @@ func mountRoot() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(unix.Chdir("/root"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), unix.Chdir("/"))
+	return errors.Join(
+		unix.Chdir("/root"),
+		unix.Mount(".", "/", "", unix.MS_MOVE, ""),
+		unix.Chroot("."),
+		unix.Chdir("/"),
+	)
 }
 
 func setClock(now time.Time) error {

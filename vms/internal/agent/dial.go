@@ -12,7 +12,8 @@ import (
 
 // connect tries both loopback addresses, since "localhost" is either.
 func connect(port int) (*os.File, error) {
-	for family, address := range []unix.Sockaddr{&unix.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}, &unix.SockaddrInet6{Port: port, Addr: [16]byte{15: 1}}} {
+	for family, address := range []unix.Sockaddr{&unix.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}},
+		&unix.SockaddrInet6{Port: port, Addr: [16]byte{15: 1}}} {
 		fd, err := unix.Socket([]int{unix.AF_INET, unix.AF_INET6}[family], unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
 			continue
@@ -60,7 +61,8 @@ func sendAll(conn io.Reader, stream *channel.Stream) error {
 		if err != nil && err != io.EOF {
 			stream.Close(err)
 			return err
-		} else if err := stream.Send(buffer[:n]); err != nil || n == 0 {
+		}
+		if err := stream.Send(buffer[:n]); err != nil || n == 0 {
 			return err
 		}
 	}
@@ -72,9 +74,11 @@ func receiveAll(conn *os.File, stream *channel.Stream) error {
 		var data []byte
 		if err := stream.Receive(&data); err != nil {
 			return err
-		} else if len(data) == 0 {
+		}
+		if len(data) == 0 {
 			break
-		} else if _, err := conn.Write(data); err != nil {
+		}
+		if _, err := conn.Write(data); err != nil {
 			return err
 		}
 	}

@@ -39,11 +39,14 @@ func (n *names) address(name string) [4]byte {
 		if n.numbers == nil {
 			n.numbers = map[string]int{}
 		}
-		if i, n.next = n.next, (n.next+1)%maxNames; i == len(n.byIndex) {
+		i = n.next
+		n.next = (n.next + 1) % maxNames
+		if i == len(n.byIndex) {
 			n.byIndex = append(n.byIndex, "")
 		}
 		delete(n.numbers, n.byIndex[i])
-		n.byIndex[i], n.numbers[name] = name, i
+		n.byIndex[i] = name
+		n.numbers[name] = i
 	}
 	return [4]byte{198, 19, byte((i + 1) >> 8), byte(i + 1)}
 }
@@ -74,7 +77,10 @@ func (o *outside) hear(fd int) (more bool) {
 		return true
 	}
 	q := query.Questions[0]
-	question := sandbox.Question{Name: strings.ToLower(strings.TrimSuffix(q.Name.String(), ".")), Type: strings.TrimPrefix(q.Type.String(), "Type")}
+	question := sandbox.Question{
+		Name: strings.ToLower(strings.TrimSuffix(q.Name.String(), ".")),
+		Type: strings.TrimPrefix(q.Type.String(), "Type"),
+	}
 	reply := func(answer sandbox.Answer) error {
 		packet, err := o.respond(query, question.Name, answer).Pack()
 		if err != nil {
@@ -90,7 +96,8 @@ func (o *outside) hear(fd int) (more bool) {
 		var answer sandbox.Answer
 		if err := stream.Send(channel.Call{Question: &question}); err != nil {
 			return err
-		} else if err := stream.Receive(&answer); err != nil {
+		}
+		if err := stream.Receive(&answer); err != nil {
 			return err
 		}
 		return reply(answer)
@@ -100,9 +107,23 @@ func (o *outside) hear(fd int) (more bool) {
 
 func (o *outside) respond(query dnsmessage.Message, name string, answer sandbox.Answer) *dnsmessage.Message {
 	q := query.Questions[0]
-	m := &dnsmessage.Message{Header: dnsmessage.Header{ID: query.ID, Response: true, RecursionDesired: query.RecursionDesired, RecursionAvailable: true}, Questions: query.Questions}
+	m := &dnsmessage.Message{
+		Header: dnsmessage.Header{
+			ID:                 query.ID,
+			Response:           true,
+			RecursionDesired:   query.RecursionDesired,
+			RecursionAvailable: true,
+		},
+		Questions: query.Questions,
+	}
 	add := func(body dnsmessage.ResourceBody) {
-		m.Answers = append(m.Answers, dnsmessage.Resource{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: answerTTL}, Body: body})
+		m.Answers = append(
+			m.Answers,
+			dnsmessage.Resource{
+				Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: answerTTL},
+				Body:   body,
+			},
+		)
 	}
 	switch {
 	case answer.Missing:

@@ -21,10 +21,19 @@ import (
 )
 
 var errnoCodes = map[unix.Errno]sandbox.Code{
-	unix.ENOENT: sandbox.FileNotFound, unix.EEXIST: sandbox.FileExists, unix.EISDIR: sandbox.IsDirectory, unix.ENOTDIR: sandbox.NotDirectory,
-	unix.ENOTEMPTY: sandbox.NotEmpty, unix.ELOOP: sandbox.SymlinkLoop, unix.ENAMETOOLONG: sandbox.InvalidPath, unix.EINVAL: sandbox.InvalidPath,
-	unix.EROFS: sandbox.InvalidPath, unix.EPERM: sandbox.InvalidPath, unix.EACCES: sandbox.InvalidPath, unix.EBUSY: sandbox.InvalidPath,
-	unix.EFBIG: sandbox.QuotaExceeded,
+	unix.ENOENT:       sandbox.FileNotFound,
+	unix.EEXIST:       sandbox.FileExists,
+	unix.EISDIR:       sandbox.IsDirectory,
+	unix.ENOTDIR:      sandbox.NotDirectory,
+	unix.ENOTEMPTY:    sandbox.NotEmpty,
+	unix.ELOOP:        sandbox.SymlinkLoop,
+	unix.ENAMETOOLONG: sandbox.InvalidPath,
+	unix.EINVAL:       sandbox.InvalidPath,
+	unix.EROFS:        sandbox.InvalidPath,
+	unix.EPERM:        sandbox.InvalidPath,
+	unix.EACCES:       sandbox.InvalidPath,
+	unix.EBUSY:        sandbox.InvalidPath,
+	unix.EFBIG:        sandbox.QuotaExceeded,
 }
 
 // explain gives a system call's error the code that the node's tree would have.
@@ -32,9 +41,11 @@ func explain(err error) error {
 	errno, _ := errors.AsType[unix.Errno](err)
 	if errno == unix.ENOSPC {
 		return sandbox.DiskFull.Errorf("%v", volume.DiskFull)
-	} else if errno == unix.EDQUOT {
+	}
+	if errno == unix.EDQUOT {
 		return sandbox.QuotaExceeded.Errorf("%v", volume.OverQuota)
-	} else if code, known := errnoCodes[errno]; known {
+	}
+	if code, known := errnoCodes[errno]; known {
 		return code.Errorf("%v", err)
 	}
 	return err
@@ -43,7 +54,8 @@ func explain(err error) error {
 // resolve returns a path with no link in it, but for the last unless follow. Its end may be
 // missing. Unless anywhere, neither it nor any step towards it may leave the workspace.
 func resolve(name string, follow, anywhere bool) (string, error) {
-	at, todo := sandbox.Root, strings.Split(name, "/")
+	at := sandbox.Root
+	todo := strings.Split(name, "/")
 	if path.IsAbs(name) {
 		at = "/"
 	}
@@ -52,7 +64,8 @@ func resolve(name string, follow, anywhere bool) (string, error) {
 		if next == sandbox.Home && homeIsWorkspace.Load() {
 			next = sandbox.Root
 		}
-		if todo = todo[1:]; !anywhere && next != "/" && !sandbox.Below(sandbox.Root, next) {
+		todo = todo[1:]
+		if !anywhere && next != "/" && !sandbox.Below(sandbox.Root, next) {
 			at = next
 			break
 		}
@@ -60,20 +73,29 @@ func resolve(name string, follow, anywhere bool) (string, error) {
 		if err != nil || len(todo) == 0 && !follow {
 			at = next
 			continue
-		} else if links++; links > 40 {
+		}
+		links++
+		if links > 40 {
 			return "", &os.PathError{Op: "resolve", Path: name, Err: unix.ELOOP}
-		} else if todo = slices.Concat(strings.Split(target, "/"), todo); path.IsAbs(target) {
+		}
+		todo = slices.Concat(strings.Split(target, "/"), todo)
+		if path.IsAbs(target) {
 			at = "/"
 		}
 	}
 	if !anywhere && !sandbox.Below(sandbox.Root, at) {
-		return "", sandbox.OutsideWorkspace.Errorf("%q leads outside %s, which only commands and the file API can leave", name, sandbox.Root)
+		return "", sandbox.OutsideWorkspace.Errorf(
+			"%q leads outside %s, which only commands and the file API can leave",
+			name,
+			sandbox.Root,
+		)
 	}
 	return at, nil
 }
 
 func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, err error) {
-	follow := !slices.Contains([]string{"remove", "rename", "symlink"}, op.Op) && (op.Flag || op.Op != "stat" && op.Op != "mkdir")
+	follow := !slices.Contains([]string{"remove", "rename", "symlink"}, op.Op) &&
+		(op.Flag || op.Op != "stat" && op.Op != "mkdir")
 	name, err := resolve(op.Path, follow, op.Anywhere)
 	if err == nil && op.Op == "rename" {
 		op.To, err = resolve(op.To, follow, op.Anywhere)
@@ -81,7 +103,8 @@ func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, er
 	if err != nil {
 		return answer, explain(err)
 	}
-	switch answer.Path = name; op.Op {
+	answer.Path = name
+	switch op.Op {
 	case "resolve":
 	case "stat":
 		answer.Entries = make([]sandbox.FileInfo, 1)
@@ -108,7 +131,8 @@ func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, er
 			err = os.Lchown(name, uid, gid)
 		}
 	case "attrs":
-		if _, err = os.Lstat(name); err == nil && op.Owner != nil {
+		_, err = os.Lstat(name)
+		if err == nil && op.Owner != nil {
 			err = os.Chown(name, int(op.Owner.UID), int(op.Owner.GID))
 		}
 		if err == nil && op.Attrs.Mode != nil {
@@ -128,7 +152,15 @@ func stat(name string) (info sandbox.FileInfo, stamp string, err error) {
 	if err := unix.Lstat(name, &st); err != nil {
 		return info, "", &os.PathError{Op: "stat", Path: name, Err: err}
 	}
-	info = sandbox.FileInfo{Name: path.Base(name), Type: typeOf(&st), Size: st.Size, Mode: st.Mode & 0o7777, UID: st.Uid, GID: st.Gid, ModifiedAt: time.Unix(0, st.Mtim.Nano()).UTC()}
+	info = sandbox.FileInfo{
+		Name:       path.Base(name),
+		Type:       typeOf(&st),
+		Size:       st.Size,
+		Mode:       st.Mode & 0o7777,
+		UID:        st.Uid,
+		GID:        st.Gid,
+		ModifiedAt: time.Unix(0, st.Mtim.Nano()).UTC(),
+	}
 	switch info.Type {
 	case sandbox.TypeDir:
 		info.Size = 0
@@ -153,8 +185,10 @@ func list(dir, after string, limit int) (entries []sandbox.FileInfo, more bool, 
 	for _, name := range names {
 		if len(entries) == limit || size > channel.MaxMessage/2 {
 			return entries, true, err
-		} else if info, _, err := stat(dir + "/" + name); err == nil {
-			entries, size = append(entries, info), size+100+len(name)+len(info.Target)
+		}
+		if info, _, err := stat(dir + "/" + name); err == nil {
+			entries = append(entries, info)
+			size = size + 100 + len(name) + len(info.Target)
 		}
 	}
 	return entries, false, err
@@ -179,7 +213,8 @@ func writeAt(name string, data []byte, how sandbox.Write) error {
 	if how.Append {
 		flags |= os.O_APPEND
 	}
-	f, err := (*os.File)(nil), error(fs.ErrExist)
+	f := (*os.File)(nil)
+	err := error(fs.ErrExist)
 	if how.Create {
 		if f, err = os.OpenFile(name, flags|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
 			f.Chown(owner())
@@ -229,9 +264,11 @@ func makeDirs(name string, mode uint32) (first string, err error) {
 func remove(name string, recursive bool) error {
 	if _, err := os.Lstat(name); err != nil {
 		return err
-	} else if name != sandbox.Root && recursive {
+	}
+	if name != sandbox.Root && recursive {
 		return os.RemoveAll(name)
-	} else if name != sandbox.Root {
+	}
+	if name != sandbox.Root {
 		return os.Remove(name)
 	}
 	entries, err := os.ReadDir(name)

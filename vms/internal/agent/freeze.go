@@ -78,7 +78,8 @@ func (s *stopper) freeze() error {
 		running := inStates("RS")
 		for _, pid := range running {
 			target := targetOf(pid)
-			if unix.Kill(target, unix.SIGSTOP); !slices.Contains(s.targets, target) {
+			unix.Kill(target, unix.SIGSTOP)
+			if !slices.Contains(s.targets, target) {
 				s.targets = append(s.targets, target)
 			}
 		}

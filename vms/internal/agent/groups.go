@@ -32,14 +32,17 @@ func groupsOf(leader int, all []processIDs) []int {
 		byPID[p.pid] = p
 	}
 	session := byPID[leader].session
-	groups, known := []int{leader}, map[int]bool{leader: true}
+	groups := []int{leader}
+	known := map[int]bool{leader: true}
 	for more := true; more; {
 		more = false
 		for _, p := range all {
 			// Under gVisor all commands share init's session, so there only descent tells whose a group is.
 			belongs := p.session == session && (session == leader || known[byPID[p.parent].group])
 			if belongs && p.group > 1 && !known[p.group] {
-				groups, known[p.group], more = append(groups, p.group), true, true
+				groups = append(groups, p.group)
+				known[p.group] = true
+				more = true
 			}
 		}
 	}
@@ -67,7 +70,8 @@ func signalCommand(leader int, number unix.Signal) {
 		before := len(groups)
 		groups = slices.Concat(groups, groupsOf(leader, allProcessIDs()))
 		slices.Sort(groups)
-		if groups = slices.Compact(groups); len(groups) == before {
+		groups = slices.Compact(groups)
+		if len(groups) == before {
 			break
 		}
 	}

@@ -69,7 +69,8 @@ func awaitHandshakes() []tcpSocket {
 		sockets := tcpSockets()
 		if !slices.ContainsFunc(sockets, isConnecting) {
 			return nil
-		} else if time.Now().After(deadline) {
+		}
+		if time.Now().After(deadline) {
 			return sockets
 		}
 	}

@@ -95,8 +95,11 @@ func (k *keyboard) prepare(data []byte) (settings *unix.Termios, _ error) {
 			}
 			if bytes.IndexByte(data, key) < 0 {
 				continue
-			} else if settings.Cc[at] = key; !signals(settings, key) {
-				k.keys[i], settings.Cc[at] = key, hidden
+			}
+			settings.Cc[at] = key
+			if !signals(settings, key) {
+				k.keys[i] = key
+				settings.Cc[at] = hidden
 			}
 		}
 		if *settings == was {
@@ -131,7 +134,8 @@ func (k *keyboard) press(settings *unix.Termios, key byte, deadline time.Time) e
 	if discard {
 		if err := flush(slave, deadline); err != nil {
 			return err
-		} else if err := k.eraseLine(settings); err != nil {
+		}
+		if err := k.eraseLine(settings); err != nil {
 			return err
 		}
 	}
@@ -140,8 +144,11 @@ func (k *keyboard) press(settings *unix.Termios, key byte, deadline time.Time) e
 			unix.Write(slave, []byte{'^', key ^ 0x40, ' ', ' '}) // erasing the key takes two columns
 		}
 		_, err = k.master.Write([]byte{key, settings.Cc[unix.VERASE]})
-	} else if _, err = k.master.Write([]byte{key}); err == nil && discard {
-		flush(slave, deadline) // unless the program is quicker
+	} else {
+		_, err = k.master.Write([]byte{key})
+		if err == nil && discard {
+			flush(slave, deadline) // unless the program is quicker
+		}
 	}
 	return err
 }
@@ -160,9 +167,11 @@ func (k *keyboard) eraseLine(settings *unix.Termios) error {
 func flush(slave int, deadline time.Time) error {
 	buffer := make([]byte, maxLine)
 	for empty := 0; empty < emptyReads; empty++ {
-		if n, _ := unix.Read(slave, buffer); n > 0 && time.Now().After(deadline) {
+		n, _ := unix.Read(slave, buffer)
+		if n > 0 && time.Now().After(deadline) {
 			return os.ErrDeadlineExceeded
-		} else if n > 0 {
+		}
+		if n > 0 {
 			empty = 0
 		}
 	}

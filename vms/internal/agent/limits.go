@@ -76,7 +76,8 @@ func (was breaches) reason(now breaches) string {
 		return "the sandbox ran out of memory, and a process was killed; use less, or give it a larger size"
 	case now.tasks > was.tasks:
 		return tooManyTasks
-	case unix.Statfs(sandbox.Root, &disk) == nil && (disk.Bavail*uint64(disk.Bsize) < 2<<20 || disk.Files > 0 && disk.Ffree == 0):
+	case unix.Statfs(sandbox.Root, &disk) == nil &&
+		(disk.Bavail*uint64(disk.Bsize) < 2<<20 || disk.Files > 0 && disk.Ffree == 0):
 		return volume.DiskFull.Error()
 	}
 	return ""
@@ -92,7 +93,8 @@ func killLargest() error {
 		fmt.Sscan(string(text), new(int64), &pages)
 		return pages
 	}
-	largest, most := 0, int64(0)
+	largest := 0
+	most := int64(0)
 	for _, pid := range otherProcesses() {
 		if pages := resident(pid); pages > most {
 			largest, most = pid, pages

@@ -41,7 +41,8 @@ func openPort(port channel.Port) (*os.File, error) {
 			fd, _ = unix.Open(ports[0], unix.O_RDWR|unix.O_CLOEXEC, 0)
 		}
 		state := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}
-		if unix.Poll(state, 0); state[0].Revents == unix.POLLOUT {
+		unix.Poll(state, 0)
+		if state[0].Revents == unix.POLLOUT {
 			return pollable(fd)
 		}
 	}

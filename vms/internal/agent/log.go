@@ -18,9 +18,14 @@ type log struct {
 }
 
 func (l *log) add(stderr bool, data []byte) {
-	if last := len(l.parts) - 1; last >= 0 && l.parts[last].Stderr == stderr && len(l.parts[last].Data)+len(data) <= maxPart {
+	if last := len(
+		l.parts,
+	) - 1; last >= 0 && l.parts[last].Stderr == stderr &&
+		len(l.parts[last].Data)+len(data) <= maxPart {
 		l.parts[last].Data = append(l.parts[last].Data, data...)
-	} else if len(data) > 0 {
+	} else if len(
+		data,
+	) > 0 {
 		l.parts = append(l.parts, sandbox.Output{Stderr: stderr, Data: append([]byte(nil), data...)})
 	}
 	l.end += int64(len(data))
@@ -48,14 +53,18 @@ func (l *log) dropBefore(offset int64) {
 // from returns what follows an offset, and where that really starts.
 func (l *log) from(offset int64) (_ int64, outputs []sandbox.Output) {
 	offset = min(max(offset, l.start), l.end)
-	skip, size := offset-l.start, 0
+	skip := offset - l.start
+	size := 0
 	for _, part := range l.parts {
 		if skip >= int64(len(part.Data)) {
 			skip -= int64(len(part.Data))
 			continue
 		}
-		part.Data, skip = part.Data[skip:], 0
-		if outputs, size = append(outputs, part), size+len(part.Data)+partCost; size >= maxRead {
+		part.Data = part.Data[skip:]
+		skip = 0
+		outputs = append(outputs, part)
+		size = size + len(part.Data) + partCost
+		if size >= maxRead {
 			break
 		}
 	}

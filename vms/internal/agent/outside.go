@@ -30,7 +30,11 @@ type outside struct {
 type queue chan func(*channel.Stream) error
 
 func newOutside() *outside {
-	return &outside{connections: make(queue, maxWaiting), questions: make(queue, maxWaiting), open: map[*os.File]struct{}{}}
+	return &outside{
+		connections: make(queue, maxWaiting),
+		questions:   make(queue, maxWaiting),
+		open:        map[*os.File]struct{}{},
+	}
 }
 
 func bindOut(kind int, address [4]byte) (int, error) {

@@ -50,7 +50,8 @@ func (p placer) merge(from, to string) error {
 	var staged, old unix.Stat_t
 	if err := unix.Lstat(from, &staged); err != nil {
 		return at(from, err)
-	} else if unix.Lstat(to, &old) != nil {
+	}
+	if unix.Lstat(to, &old) != nil {
 		return move(from, to)
 	}
 	if typeOf(&staged) == sandbox.TypeDir && !sandbox.Below(sandbox.Root, to) {
@@ -85,7 +86,8 @@ func (p placer) merge(from, to string) error {
 func (p placer) keepsInode(name string, staged, old *unix.Stat_t) bool {
 	if old.Nlink > 1 || inMemory(name) || old.Dev != staged.Dev {
 		return true
-	} else if staged.Size > maxOverwritten || !hasProcesses() {
+	}
+	if staged.Size > maxOverwritten || !hasProcesses() {
 		return false
 	}
 	written := false
@@ -124,7 +126,8 @@ func overwrite(from, to string, staged *unix.Stat_t) error {
 	var old unix.Stat_t
 	if err := unix.Fstat(int(target.Fd()), &old); err != nil {
 		return at(to, err)
-	} else if old.Dev != staged.Dev { // such as a setting in /proc, which has no size or time to set
+	}
+	if old.Dev != staged.Dev { // such as a setting in /proc, which has no size or time to set
 		_, err := io.Copy(target, source)
 		target.Truncate(staged.Size)
 		return err

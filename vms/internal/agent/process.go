@@ -41,7 +41,8 @@ const holdFor = 30 * time.Second
 
 // hold needs p.mu.
 func (p *process) hold(from int64) {
-	if p.held = max(p.held, from); p.holding == nil {
+	p.held = max(p.held, from)
+	if p.holding == nil {
 		p.holding = time.AfterFunc(holdFor, p.release)
 	}
 	p.holding.Reset(holdFor)
@@ -79,9 +80,11 @@ func pipe(input bool, owner uint32) (ours *os.File, theirs int, _ error) {
 	unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(owner), unchanged)
 	err := unix.Pipe2(ends[:], unix.O_CLOEXEC)
 	unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged)
-	if runtime.UnlockOSThread(); err != nil {
+	runtime.UnlockOSThread()
+	if err != nil {
 		return nil, -1, err
-	} else if input {
+	}
+	if input {
 		ends[0], ends[1] = ends[1], ends[0]
 	}
 	ours, err = pollable(ends[0])
@@ -116,8 +119,16 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 	}
 	p := &process{id: c.ID, background: c.Background, terminal: c.Terminal != nil, stdin: ours[0], keyboard: keys}
 	p.changed = sync.NewCond(&p.mu)
-	p.info = sandbox.Process{ID: c.ID, State: "running", Command: strings.Clone(c.Line()[:min(len(c.Line()), 1000)]), KeepAwake: c.KeepAwake, StartedAt: time.Now()}
-	if p.info.Cwd, p.info.Terminal = sandbox.Absolute(c.Cwd), p.terminal; c.Background && p.info.Command == c.Line() {
+	p.info = sandbox.Process{
+		ID:        c.ID,
+		State:     "running",
+		Command:   strings.Clone(c.Line()[:min(len(c.Line()), 1000)]),
+		KeepAwake: c.KeepAwake,
+		StartedAt: time.Now(),
+	}
+	p.info.Cwd = sandbox.Absolute(c.Cwd)
+	p.info.Terminal = p.terminal
+	if c.Background && p.info.Command == c.Line() {
 		p.info.Argv = c.Argv
 	}
 	before := ps.countBreaches()
@@ -133,7 +144,8 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 		p.info.PID, err = ps.spawn(c.Exec, user, theirs, p.terminal, func(status unix.WaitStatus, usage unix.Rusage) {
 			p.mu.Lock()
 			p.reaped, p.info.Usage.WallMs = true, float64(time.Since(p.info.StartedAt).Microseconds())/1000
-			if p.mu.Unlock(); deadline != nil {
+			p.mu.Unlock()
+			if deadline != nil {
 				deadline.Stop()
 			}
 			if p.terminal {
@@ -161,7 +173,10 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 		}
 		if refused, ok := errors.AsType[cannotRun](err); ok {
 			p.log.add(true, []byte(refused.text+"\n"))
-			p.reaped, p.info.State, p.info.ExitCode, err = true, "exited", &refused.status, nil
+			p.reaped = true
+			p.info.State = "exited"
+			p.info.ExitCode = &refused.status
+			err = nil
 		}
 		return p, err
 	}
@@ -213,7 +228,8 @@ func (p *process) collect(from *os.File, stderr bool, done func()) {
 
 // write reports how much the process took by a deadline.
 func (p *process) write(data []byte, deadline time.Time) (int, error) {
-	if p.stdin.SetWriteDeadline(deadline); p.keyboard != nil {
+	p.stdin.SetWriteDeadline(deadline)
+	if p.keyboard != nil {
 		return p.keyboard.write(data, deadline)
 	}
 	return p.stdin.Write(data)

@@ -84,7 +84,8 @@ func (ps *processes) serve(h channel.Handlers) {
 		p, err := ps.find(s.ID)
 		if err == nil && number == 0 {
 			return sandbox.Invalid.Errorf("there is no signal %.40q; give one such as SIGTERM or SIGKILL", s.Signal)
-		} else if err == nil {
+		}
+		if err == nil {
 			p.signal(number)
 		}
 		return err
@@ -131,7 +132,11 @@ func (ps *processes) find(id string) (*process, error) {
 	if found := ps.where(func(p *process) bool { return p.id == id }); len(found) > 0 {
 		return found[0], nil
 	}
-	return nil, sandbox.NotFound.Errorf("the sandbox has no process %.40q; a restart forgets all, and only the last %d that exited are kept", id, maxExited)
+	return nil, sandbox.NotFound.Errorf(
+		"the sandbox has no process %.40q; a restart forgets all, and only the last %d that exited are kept",
+		id,
+		maxExited,
+	)
 }
 
 func (ps *processes) forget(match func(*process) bool) {
@@ -149,12 +154,18 @@ func (ps *processes) forgetForeground() {
 }
 
 func (ps *processes) keepAwake() bool {
-	return len(ps.where(func(p *process) bool { info := p.describe(); return info.KeepAwake && info.ExitCode == nil })) > 0
+	return len(ps.where(func(p *process) bool {
+		info := p.describe()
+		return info.KeepAwake && info.ExitCode == nil
+	})) > 0
 }
 
 func (ps *processes) start(_ context.Context, c channel.Command) (sandbox.Process, error) {
 	if len(ps.where((*process).running)) >= maxRunning {
-		return sandbox.Process{}, sandbox.LimitReached.Errorf("the sandbox is running its limit of %d commands; end some", maxRunning)
+		return sandbox.Process{}, sandbox.LimitReached.Errorf(
+			"the sandbox is running its limit of %d commands; end some",
+			maxRunning,
+		)
 	}
 	if exited := ps.where(func(p *process) bool { return p.background && !p.running() }); len(exited) > maxExited {
 		ps.forget(func(p *process) bool { return slices.Contains(exited[:len(exited)-maxExited], p) })

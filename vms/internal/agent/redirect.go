@@ -72,9 +72,13 @@ func natTable() (header tableHeader, entries []byte) {
 		header.Entries++
 	}
 	port := uint32(bits.ReverseBytes16(outPort))
-	accept, redirect := extension("", int32(-2)), extension("REDIRECT", []uint32{1, unix.NF_NAT_RANGE_PROTO_SPECIFIED, 0, 0, port<<16 | port})
-	for _, hook := range []int{unix.NF_INET_PRE_ROUTING, unix.NF_INET_LOCAL_IN, unix.NF_INET_LOCAL_OUT, unix.NF_INET_POST_ROUTING} {
-		if header.Hooks, header.Starts[hook] = header.Hooks|1<<hook, uint32(len(entries)); hook == unix.NF_INET_LOCAL_OUT {
+	accept := extension("", int32(-2))
+	redirect := extension("REDIRECT", []uint32{1, unix.NF_NAT_RANGE_PROTO_SPECIFIED, 0, 0, port<<16 | port})
+	for _, hook := range []int{unix.NF_INET_PRE_ROUTING, unix.NF_INET_LOCAL_IN, unix.NF_INET_LOCAL_OUT,
+		unix.NF_INET_POST_ROUTING} {
+		header.Hooks = header.Hooks | 1<<hook
+		header.Starts[hook] = uint32(len(entries))
+		if hook == unix.NF_INET_LOCAL_OUT {
 			add(entryHeader{To: [4]byte{127}, ToMask: [4]byte{255}}, nil, accept)
 			add(entryHeader{To: layout.Address, ToMask: [4]byte{255, 255, 255, 255}}, nil, accept)
 			add(entryHeader{Protocol: unix.IPPROTO_TCP}, nil, redirect)
@@ -84,13 +88,22 @@ func natTable() (header tableHeader, entries []byte) {
 		add(entryHeader{}, nil, accept)
 	}
 	add(entryHeader{}, nil, extension("ERROR", [30]byte{'E', 'R', 'R', 'O', 'R'}))
-	header.Name, header.EntriesSize = [32]byte{'n', 'a', 't'}, uint32(len(entries))
+	header.Name = [32]byte{'n', 'a', 't'}
+	header.EntriesSize = uint32(len(entries))
 	return header, entries
 }
 
 func getOption[T any](fd, option int, value *T) error {
 	size := uint32(unsafe.Sizeof(*value))
-	if _, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_IP, uintptr(option), uintptr(unsafe.Pointer(value)), uintptr(unsafe.Pointer(&size)), 0); errno != 0 {
+	if _, _, errno := unix.Syscall6(
+		unix.SYS_GETSOCKOPT,
+		uintptr(fd),
+		unix.SOL_IP,
+		uintptr(option),
+		uintptr(unsafe.Pointer(value)),
+		uintptr(unsafe.Pointer(&size)),
+		0,
+	); errno != 0 {
 		return errno
 	}
 	return nil
@@ -132,7 +145,12 @@ func routeEverywhere() error {
 		device            *byte
 		_                 [3]uint64
 	}{to: anywhere, mask: anywhere, flags: unix.RTF_UP, device: &[]byte("lo\x00")[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCADDRT, uintptr(unsafe.Pointer(&route))); errno != 0 {
+	if _, _, errno := unix.Syscall(
+		unix.SYS_IOCTL,
+		uintptr(fd),
+		unix.SIOCADDRT,
+		uintptr(unsafe.Pointer(&route)),
+	); errno != 0 {
 		return fmt.Errorf("add a default route: %w", errno)
 	}
 	return nil

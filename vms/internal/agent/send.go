@@ -29,7 +29,8 @@ func pull(name string, stream *channel.Stream) error {
 		return filepath.WalkDir(name, func(file string, _ fs.DirEntry, err error) error {
 			if file != name && slices.Contains(endless, file) {
 				return fs.SkipDir
-			} else if err == nil {
+			}
+			if err == nil {
 				err = s.send(file, strings.TrimPrefix(file[len(top):], "/"))
 			}
 			if errors.Is(err, fs.ErrNotExist) { // it has gone since it was listed, or is a pipe or a device
@@ -50,7 +51,8 @@ func (s sender) send(name, as string) error {
 	info, _, err := stat(name)
 	if errors.Is(err, sandbox.FileNotFound) {
 		return fs.ErrNotExist
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	entry := &sandbox.Entry{
@@ -68,16 +70,19 @@ func (s sender) send(name, as string) error {
 	var content io.Reader = f
 	if entry.Size == 0 { // it may be larger than it claims, as in /proc
 		n, _ := io.ReadFull(rawReader(f.Fd()), s.block)
-		entry.Size, content = int64(n), bytes.NewReader(slices.Clone(s.block[:n]))
+		entry.Size = int64(n)
+		content = bytes.NewReader(slices.Clone(s.block[:n]))
 	}
 	err = s.take(sandbox.Piece{Entry: entry})
 	for at := int64(0); at < entry.Size && err == nil; at += sandbox.BlockSize {
 		n, failure := io.ReadFull(content, s.block[:min(sandbox.BlockSize, entry.Size-at)])
 		if failure != nil && failure != io.EOF && failure != io.ErrUnexpectedEOF {
 			return failure
-		} else if s.ctx.Err() != nil {
+		}
+		if s.ctx.Err() != nil {
 			return context.Cause(s.ctx)
-		} else if bytes.Count(s.block[:n], []byte{0}) < n {
+		}
+		if bytes.Count(s.block[:n], []byte{0}) < n {
 			err = s.take(sandbox.Piece{Block: at / sandbox.BlockSize, Data: s.block[:n]})
 		}
 	}

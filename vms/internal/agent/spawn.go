@@ -54,11 +54,15 @@ func lookUp(user string) (account, error) {
 	a := account{name: user, home: "/", shell: "/bin/sh"}
 	all := records("/etc/passwd", 7)
 	if i := slices.IndexFunc(all, func(r []string) bool { return r[0] == user || r[2] == user }); i >= 0 {
-		a.name, a.home, a.shell = all[i][0], all[i][5], all[i][6]
+		a.name = all[i][0]
+		a.home = all[i][5]
+		a.shell = all[i][6]
 		a.Uid, _ = number(all[i][2])
 		a.Gid, _ = number(all[i][3])
-	} else if id, ok := number(cmp.Or(map[string]string{"root": "0", layout.User: strconv.Itoa(layout.UserID)}[user], user)); ok {
-		a.Uid, a.Gid = id, id
+	} else if id, ok := number(cmp.Or(map[string]string{"root": "0", layout.User: strconv.Itoa(layout.UserID)}[user],
+		user)); ok {
+		a.Uid = id
+		a.Gid = id
 		if uid, gid := owner(); int(id) == uid {
 			a.Gid = uint32(gid)
 		}
@@ -71,7 +75,8 @@ func lookUp(user string) (account, error) {
 		if i := slices.IndexFunc(groups, func(r []string) bool { return r[0] == only }); i >= 0 {
 			id = groups[i][2]
 		}
-		if a.Gid, hasGroup = number(id); !hasGroup {
+		a.Gid, hasGroup = number(id)
+		if !hasGroup {
 			return a, sandbox.Invalid.Errorf("the sandbox has no group %q", only)
 		}
 		return a, nil
@@ -89,8 +94,15 @@ var standIns string
 
 func (a account) environment() map[string]string {
 	return map[string]string{
-		"PATH": path.Join(a.home, ".local/bin") + ":" + standIns + "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-		"HOME": a.home, "USER": a.name, "LOGNAME": a.name, "SHELL": a.shell, "LANG": "C.UTF-8",
+		"PATH": path.Join(
+			a.home,
+			".local/bin",
+		) + ":" + standIns + "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"HOME":    a.home,
+		"USER":    a.name,
+		"LOGNAME": a.name,
+		"SHELL":   a.shell,
+		"LANG":    "C.UTF-8",
 	}
 }
 
@@ -118,17 +130,29 @@ func findProgram(name, dir, search string) (string, error) {
 }
 
 // spawn starts a command in a group of its own, and calls exited when it has.
-func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, terminal bool, exited func(unix.WaitStatus, unix.Rusage)) (pid int, _ error) {
-	attr := &syscall.ProcAttr{Dir: sandbox.Absolute(e.Cwd), Files: files, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: terminal, Credential: &user.Credential}}
+func (ps *processes) spawn(
+	e sandbox.Exec,
+	user account,
+	files []uintptr,
+	terminal bool,
+	exited func(unix.WaitStatus, unix.Rusage),
+) (pid int, _ error) {
+	attr := &syscall.ProcAttr{
+		Dir:   sandbox.Absolute(e.Cwd),
+		Files: files,
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: terminal, Credential: &user.Credential},
+	}
 	if f := furnished.Load(); f != nil && f.Workdir == attr.Dir {
 		makeDirs(attr.Dir, 0o755) // whose failure is told below
 	}
 	if info, err := os.Stat(attr.Dir); err != nil || !info.IsDir() {
 		return 0, sandbox.Invalid.Errorf("cwd %q is not a directory in the sandbox", attr.Dir)
-	} else if ps.cgroup != nil {
+	}
+	if ps.cgroup != nil {
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(ps.cgroup.Fd())
 	} else if !terminal { // under gVisor its group must not be an orphan; see stopper
-		attr.Sys.Setsid, attr.Sys.Setpgid = false, true
+		attr.Sys.Setsid = false
+		attr.Sys.Setpgid = true
 	}
 	env := user.environment()
 	maps.Copy(env, trustVariables)
@@ -141,7 +165,11 @@ func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, termin
 		shells := []string{"/bin/bash", "/bin/sh"}
 		i := slices.IndexFunc(shells, func(shell string) bool { return unix.Access(shell, unix.X_OK) == nil })
 		if i < 0 {
-			return 0, cannotRun{127, `the sandbox has no /bin/bash or /bin/sh; use argv, or if it once had, restore a snapshot, or restart it with {"resetSystem": true}`}
+			return 0, cannotRun{
+				127,
+				`the sandbox has no /bin/bash or /bin/sh; use argv, or if it once had, restore a snapshot, ` +
+					`or restart it with {"resetSystem": true}`,
+			}
 		}
 		argv = []string{shells[i], "-c", e.Command}
 	}
@@ -156,7 +184,8 @@ func (ps *processes) spawn(e sandbox.Exec, user account, files []uintptr, termin
 
 	ps.spawning.RLock()
 	defer ps.spawning.RUnlock()
-	switch pid, err = syscall.ForkExec(program, argv, attr); {
+	pid, err = syscall.ForkExec(program, argv, attr)
+	switch {
 	case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM):
 		return 0, sandbox.LimitReached.Errorf(tooManyTasks)
 	case errors.Is(err, unix.ENOENT):

@@ -86,7 +86,9 @@ func receiveFiles(fd int) (files []uintptr, uid int) {
 	return files, uid
 }
 
-var allWithoutPassword = regexp.MustCompile(`(?m)^\s*(%?[\w.-]+)\s+ALL\s*=\s*\(\s*(?:ALL|root)[^)]*\)\s*NOPASSWD:\s*ALL\s*$`)
+var allWithoutPassword = regexp.MustCompile(
+	`(?m)^\s*(%?[\w.-]+)\s+ALL\s*=\s*\(\s*(?:ALL|root)[^)]*\)\s*NOPASSWD:\s*ALL\s*$`,
+)
 
 // isSudoer knows only the lines that allow everything, to a user or to a group.
 func isSudoer(uid int) bool {
@@ -99,7 +101,12 @@ func isSudoer(uid int) bool {
 	}
 	files, _ := filepath.Glob("/etc/sudoers.d/*")
 	return err == nil && slices.ContainsFunc(append(files, "/etc/sudoers"), func(file string) bool {
-		return slices.ContainsFunc(allWithoutPassword.FindAllStringSubmatch(textOf(file), -1), func(found []string) bool { return slices.Contains(names, found[1]) })
+		return slices.ContainsFunc(
+			allWithoutPassword.FindAllStringSubmatch(textOf(file), -1),
+			func(found []string) bool {
+				return slices.Contains(names, found[1])
+			},
+		)
 	})
 }
 
@@ -108,10 +115,13 @@ func (ps *processes) runForSudo(fd int) {
 	conn := os.NewFile(uintptr(fd), "sudo")
 	defer conn.Close()
 	var e sudoRequest
-	in, exited := json.NewDecoder(io.LimitReader(conn, 4<<20)), make(chan struct{})
-	pid, err := 0, in.Decode(&e)
+	in := json.NewDecoder(io.LimitReader(conn, 4<<20))
+	exited := make(chan struct{})
+	pid := 0
+	err := in.Decode(&e)
 	user, unknown := lookUp(e.User)
-	if err = cmp.Or(err, unknown); uid != 0 && !isSudoer(uid) {
+	err = cmp.Or(err, unknown)
+	if uid != 0 && !isSudoer(uid) {
 		err = errors.New("only root may use it, and whom /etc/sudoers gives NOPASSWD: ALL")
 	} else if err == nil && len(e.Argv) > 0 {
 		if e.Login {
@@ -192,8 +202,18 @@ func askInit(e sudoRequest) (status int, _ error) {
 	if err != nil {
 		return 1, err
 	}
-	conn, signals := os.NewFile(uintptr(fd), "init"), make(chan os.Signal, 4)
-	signal.Notify(signals, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH)
+	conn := os.NewFile(uintptr(fd), "init")
+	signals := make(chan os.Signal, 4)
+	signal.Notify(
+		signals,
+		unix.SIGHUP,
+		unix.SIGINT,
+		unix.SIGQUIT,
+		unix.SIGTERM,
+		unix.SIGUSR1,
+		unix.SIGUSR2,
+		unix.SIGWINCH,
+	)
 	out := json.NewEncoder(conn)
 	out.Encode(e)
 	go func() {

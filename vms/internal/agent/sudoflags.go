@@ -21,7 +21,8 @@ var sudoLetters = map[string]string{
 
 // parseSudo returns the options at the start of some arguments, and the rest.
 func parseSudo(args []string) (o sudoOptions, rest []string, _ error) {
-	o.user, o.kept = "root", []string{"TERM", "LANG", "TZ"}
+	o.user = "root"
+	o.kept = []string{"TERM", "LANG", "TZ"}
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
 		arg := args[0]
 		args = args[1:]
@@ -35,7 +36,8 @@ func parseSudo(args []string) (o sudoOptions, rest []string, _ error) {
 				o.kept = append(o.kept, strings.Split(value, ",")...)
 				continue
 			}
-			if letters = sudoLetters[name]; letters == "u" {
+			letters = sudoLetters[name]
+			if letters == "u" {
 				letters += value
 			}
 		}
@@ -48,8 +50,10 @@ func parseSudo(args []string) (o sudoOptions, rest []string, _ error) {
 		o.shell = o.shell || strings.Contains(switches, "s")
 		if hasUser && user == "" && len(args) == 0 {
 			return o, nil, fmt.Errorf("%s needs a user's name after it", arg)
-		} else if hasUser && user == "" {
-			o.user, args = args[0], args[1:]
+		}
+		if hasUser && user == "" {
+			o.user = args[0]
+			args = args[1:]
 		} else if hasUser {
 			o.user = user
 		}

@@ -72,7 +72,8 @@ func (m *syncMarker) close() { m.file.Close() }
 func (a *agent) writeMapped() error {
 	if !hasProcesses() {
 		return nil
-	} else if a.kernel {
+	}
+	if a.kernel {
 		unix.Sync()
 		return nil
 	}

@@ -18,7 +18,11 @@ const (
 )
 
 // trustVariables reach the programs that bring a bundle of their own.
-var trustVariables = map[string]string{"NODE_EXTRA_CA_CERTS": authorities, "SSL_CERT_FILE": bundle, "REQUESTS_CA_BUNDLE": bundle}
+var trustVariables = map[string]string{
+	"NODE_EXTRA_CA_CERTS": authorities,
+	"SSL_CERT_FILE":       bundle,
+	"REQUESTS_CA_BUNDLE":  bundle,
+}
 
 // openPlain opens a file, or makes it, and does not wait if a user has left a pipe there.
 func openPlain(name string, flags int) (*os.File, error) {
@@ -51,9 +55,11 @@ func hasContent(name string, want []byte) bool {
 // otherBundle returns that of a system, such as Red Hat's or SUSE's, that has none in Debian's place.
 func otherBundle() []byte {
 	for i, name := range []string{bundle, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"} {
-		if info, err := os.Stat(name); err == nil && i == 0 {
+		info, err := os.Stat(name)
+		if err == nil && i == 0 {
 			break
-		} else if err == nil && info.Mode().IsRegular() {
+		}
+		if err == nil && info.Mode().IsRegular() {
 			certificates, _ := os.ReadFile(name)
 			return certificates
 		}
@@ -65,7 +71,8 @@ func otherBundle() []byte {
 func trust(certificates []byte) error {
 	if hasContent(authorities, certificates) {
 		return nil
-	} else if err := writePlain(bundle, os.O_APPEND, slices.Concat(otherBundle(), []byte("\n"), certificates)); err != nil {
+	}
+	if err := writePlain(bundle, os.O_APPEND, slices.Concat(otherBundle(), []byte("\n"), certificates)); err != nil {
 		return err
 	}
 	return writePlain(authorities, os.O_TRUNC, certificates)
@@ -73,7 +80,14 @@ func trust(certificates []byte) error {
 
 // nameResolver leaves a system's own choice, since a query to any address reaches the agent.
 func nameResolver() error {
-	if err := writePlain("/etc/resolv.conf", os.O_EXCL, []byte("nameserver "+resolver+"\n")); !errors.Is(err, os.ErrExist) {
+	if err := writePlain(
+		"/etc/resolv.conf",
+		os.O_EXCL,
+		[]byte("nameserver "+resolver+"\n"),
+	); !errors.Is(
+		err,
+		os.ErrExist,
+	) {
 		return err
 	}
 	return nil

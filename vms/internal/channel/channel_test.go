@@ -21,7 +21,9 @@ const (
 func connect(t *testing.T) func() *Session {
 	h := Handlers{}
 	echo.Handle(h, func(_ int, stream *Stream) error { return SendPieces(stream, ReceivePieces(stream)) })
-	refuse.Answer(h, func(_ context.Context, code sandbox.Code) (Nothing, error) { return Nothing{}, code.Errorf("no") })
+	refuse.Answer(h, func(_ context.Context, code sandbox.Code) (Nothing, error) {
+		return Nothing{}, code.Errorf("no")
+	})
 	node, guest := net.Pipe()
 	t.Cleanup(func() { node.Close() })
 	go func() {
@@ -36,7 +38,8 @@ func connect(t *testing.T) func() *Session {
 }
 
 func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
-	next, source := connect(t), rand.NewChaCha8([32]byte{1})
+	next := connect(t)
+	source := rand.NewChaCha8([32]byte{1})
 	random := rand.New(source)
 	for range 5 {
 		s := next()
@@ -50,7 +53,8 @@ func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
 		ended := make(chan error)
 		go func() { ended <- SendPieces(stalled, flood) }()
 
-		sent, got := make([]byte, 3<<20), []byte{}
+		sent := make([]byte, 3<<20)
+		got := []byte{}
 		source.Read(sent)
 		stream, _ := echo.Open(t.Context(), s, 0)
 		go SendPieces(stream, func(take func(sandbox.Piece) error) error {
@@ -61,7 +65,10 @@ func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
 			}
 			return nil
 		})
-		if err := ReceivePieces(stream)(func(p sandbox.Piece) error { got = append(got, p.Data...); return nil }); err != nil || !bytes.Equal(got, sent) {
+		if err := ReceivePieces(stream)(func(p sandbox.Piece) error {
+			got = append(got, p.Data...)
+			return nil
+		}); err != nil || !bytes.Equal(got, sent) {
 			t.Fatalf("%d bytes came back, and %v", len(got), err)
 		}
 		if err := s.Park(t.Context()); err != nil || <-ended != ErrParked {
@@ -72,7 +79,8 @@ func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
 
 func TestAGuestCannotGiveTheNodesOwnErrors(t *testing.T) {
 	s := connect(t)()
-	for code, want := range map[sandbox.Code]sandbox.Code{sandbox.FileNotFound: sandbox.FileNotFound, sandbox.StaleOwner: sandbox.GuestFailed} {
+	for code, want := range map[sandbox.Code]sandbox.Code{sandbox.FileNotFound: sandbox.FileNotFound,
+		sandbox.StaleOwner: sandbox.GuestFailed} {
 		if _, err := refuse.Call(t.Context(), s, code); !errors.Is(err, want) {
 			t.Errorf("%s came as %v", code, sandbox.Public(err).Code)
 		}
@@ -91,7 +99,8 @@ func hear(sent []byte) (*Stream, error) {
 
 func TestGarbageEndsTheSession(t *testing.T) {
 	for name, sent := range map[string]string{
-		"text": "hello, world", "huge": "\x02\x00\x00\x00\x01\xff\xff\xff\xff", "open": "\x01\x00\x00\x00\x02\x00\x00\x00\x00",
+		"text": "hello, world", "huge": "\x02\x00\x00\x00\x01\xff\xff\xff\xff",
+		"open": "\x01\x00\x00\x00\x02\x00\x00\x00\x00",
 		"park": "\x05\x00\x00\x00\x00\x00\x00\x00\x00", "no such stream": "\x02\x00\x00\x00\x09\x00\x00\x00\x00",
 		"flood": string(bytes.Repeat([]byte("\x02\x00\x00\x00\x01\x00\x00\x00\x00"), 5000)),
 	} {

@@ -80,7 +80,8 @@ func SendPieces(stream *Stream, pieces sandbox.Pieces) error {
 	var held []byte
 	size := 0
 	err := pieces(func(p sandbox.Piece) error {
-		if size += 64 + len(p.Data); p.Entry != nil {
+		size += 64 + len(p.Data)
+		if p.Entry != nil {
 			size += len(p.Entry.Path) + len(p.Entry.Target)
 		}
 		// The other end may refuse a large file, so it hears of one before that is read.
@@ -91,7 +92,9 @@ func SendPieces(stream *Stream, pieces sandbox.Pieces) error {
 			return nil
 		}
 		err := stream.Send(append(batch, p))
-		batch, held, size = batch[:0], held[:0], 0
+		batch = batch[:0]
+		held = held[:0]
+		size = 0
 		return err
 	})
 	if err == nil && len(batch) > 0 {

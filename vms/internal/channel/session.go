@@ -138,12 +138,14 @@ func (s *Session) write() error {
 		case <-s.wake:
 		}
 		s.mu.Lock()
-		frames, last := s.queue, s.parking
+		frames := s.queue
+		last := s.parking
 		s.queue = nil
 		s.mu.Unlock()
 		if len(frames) == 0 {
 			continue
-		} else if _, err := s.conn.Write(frames); err != nil || last {
+		}
+		if _, err := s.conn.Write(frames); err != nil || last {
 			return err
 		}
 	}
@@ -155,14 +157,17 @@ func (s *Session) read() error {
 		if _, err := io.ReadFull(in, header); err != nil {
 			return err
 		}
-		kind, id, size := header[0], binary.BigEndian.Uint32(header[1:]), binary.BigEndian.Uint32(header[5:])
+		kind := header[0]
+		id := binary.BigEndian.Uint32(header[1:])
+		size := binary.BigEndian.Uint32(header[5:])
 		if kind < kindOpen || kind > kindPark || size > MaxMessage {
 			return fmt.Errorf("%w: a frame of kind %d and %d bytes", ErrGarbage, kind, size)
 		}
 		payload := make([]byte, size)
 		if _, err := io.ReadFull(in, payload); err != nil {
 			return err
-		} else if err := s.dispatch(kind, id, payload); err != nil {
+		}
+		if err := s.dispatch(kind, id, payload); err != nil {
 			return err
 		}
 	}

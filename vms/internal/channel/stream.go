@@ -18,7 +18,12 @@ const MaxItems = 16384
 var (
 	encoding, _ = cbor.EncOptions{Time: cbor.TimeRFC3339NanoUTC}.EncMode()
 	// A file's name need not be UTF-8.
-	decoding, _ = cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid, MaxArrayElements: MaxItems, NaN: cbor.NaNDecodeForbidden, Inf: cbor.InfDecodeForbidden}.DecMode()
+	decoding, _ = cbor.DecOptions{
+		UTF8:             cbor.UTF8DecodeInvalid,
+		MaxArrayElements: MaxItems,
+		NaN:              cbor.NaNDecodeForbidden,
+		Inf:              cbor.InfDecodeForbidden,
+	}.DecMode()
 )
 
 // A Stream carries messages both ways until either end closes it. One goroutine may send
@@ -62,7 +67,8 @@ func (s *Session) open(method string, first []byte) *Stream {
 func (st *Stream) deliver(kind byte, payload []byte) error {
 	switch {
 	case kind == kindMessage && st.unread < window:
-		st.inbox, st.unread = append(st.inbox, payload), st.unread+len(payload)+overhead
+		st.inbox = append(st.inbox, payload)
+		st.unread = st.unread + len(payload) + overhead
 		signal(st.readable)
 	case kind == kindCredit && len(payload) == 4:
 		st.credit = min(st.credit+int(binary.BigEndian.Uint32(payload)), window)
@@ -80,9 +86,22 @@ func (st *Stream) deliver(kind byte, payload []byte) error {
 // guestCodes are the errors that a guest may give. Others would mislead the node, which
 // for one tries again after a stale owner.
 var guestCodes = []sandbox.Code{
-	sandbox.Invalid, sandbox.NotFound, sandbox.LimitReached, sandbox.FileNotFound, sandbox.FileExists, sandbox.IsDirectory,
-	sandbox.NotDirectory, sandbox.NotEmpty, sandbox.InvalidPath, sandbox.OutsideWorkspace, sandbox.SymlinkLoop,
-	sandbox.DiskFull, sandbox.QuotaExceeded, sandbox.PortClosed, sandbox.ProcessExited, sandbox.CannotSave,
+	sandbox.Invalid,
+	sandbox.NotFound,
+	sandbox.LimitReached,
+	sandbox.FileNotFound,
+	sandbox.FileExists,
+	sandbox.IsDirectory,
+	sandbox.NotDirectory,
+	sandbox.NotEmpty,
+	sandbox.InvalidPath,
+	sandbox.OutsideWorkspace,
+	sandbox.SymlinkLoop,
+	sandbox.DiskFull,
+	sandbox.QuotaExceeded,
+	sandbox.PortClosed,
+	sandbox.ProcessExited,
+	sandbox.CannotSave,
 }
 
 func decodeError(payload []byte) error {
@@ -124,7 +143,8 @@ func (st *Stream) Send(v any) error {
 			st.credit -= len(data) + overhead
 			st.s.enqueue(kindMessage, st.id, data)
 		}
-		if st.s.mu.Unlock(); ready {
+		st.s.mu.Unlock()
+		if ready {
 			break
 		}
 		select {
@@ -146,7 +166,8 @@ func (st *Stream) Receive(v any) error {
 				return err
 			}
 			return nil
-		} else if over != nil {
+		}
+		if over != nil {
 			return over
 		}
 		select {
@@ -164,9 +185,11 @@ func (st *Stream) next() ([]byte, bool) {
 	}
 	data := st.inbox[0]
 	st.inbox[0], st.inbox = nil, st.inbox[1:]
-	if st.read += len(data) + overhead; st.read >= window/4 && st.ended == nil {
+	st.read += len(data) + overhead
+	if st.read >= window/4 && st.ended == nil {
 		st.s.enqueue(kindCredit, st.id, binary.BigEndian.AppendUint32(nil, uint32(st.read)))
-		st.unread, st.read = st.unread-st.read, 0
+		st.unread = st.unread - st.read
+		st.read = 0
 	}
 	return data, true
 }
@@ -185,7 +208,8 @@ func (st *Stream) Close(err error) {
 	}
 	st.s.mu.Lock()
 	defer st.s.mu.Unlock()
-	if st.cancel(err); st.s.streams[st.id] == st {
+	st.cancel(err)
+	if st.s.streams[st.id] == st {
 		delete(st.s.streams, st.id)
 		st.s.enqueue(kindEnd, st.id, payload)
 	}

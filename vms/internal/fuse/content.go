@@ -26,14 +26,18 @@ func (s *Server) readlink(r *request) error {
 }
 
 func (s *Server) read(r *request) error {
-	in, n := take[transferIn](r), r.node
+	in := take[transferIn](r)
+	n := r.node
 	if in.Offset >= n.attr.Size {
 		return nil
-	} else if !n.stored {
-		start, size := len(r.answer), int(min(int64(in.Size), n.attr.Size-in.Offset))
+	}
+	if !n.stored {
+		start := len(r.answer)
+		size := int(min(int64(in.Size), n.attr.Size-in.Offset))
 		r.answer = slices.Grow(r.answer, size)[:start+size]
 		return s.image.read(n.image, r.answer[start:], in.Offset)
-	} else if err := s.queue.flush(); err != nil {
+	}
+	if err := s.queue.flush(); err != nil {
 		return err
 	}
 	data, err := s.volume.Read(n.file(), in.Offset, int(in.Size))
@@ -75,7 +79,8 @@ func restOfBlocks(offset, length, size int64) int64 {
 	if length == 0 {
 		return 0
 	}
-	start, end := offset-offset%volume.Block, (offset+length+volume.Block-1)/volume.Block*volume.Block
+	start := offset - offset%volume.Block
+	end := (offset + length + volume.Block - 1) / volume.Block * volume.Block
 	return min(end, size) - start - length
 }
 
@@ -98,7 +103,8 @@ func withoutPrivileges(attr volume.Attr, setIDBits bool) volume.Attr {
 }
 
 func (s *Server) write(r *request) error {
-	in, n := take[transferIn](r), r.node
+	in := take[transferIn](r)
+	n := r.node
 	s.fillXattrs(n)
 	attr := n.attr
 	attr.Size = max(attr.Size, in.Offset+int64(len(r.body)))
@@ -111,10 +117,13 @@ func (s *Server) write(r *request) error {
 }
 
 func (s *Server) setattr(r *request) error {
-	in, n, now := take[setattrIn](r), r.node, time.Now().UnixNano()
+	in := take[setattrIn](r)
+	n := r.node
+	now := time.Now().UnixNano()
 	sets := func(field uint32) bool { return in.Valid&field != 0 }
 	s.fillXattrs(n)
-	attr, atime := n.attr, n.atime
+	attr := n.attr
+	atime := n.atime
 	if sets(setUID | setGID | setSize | setKillPriv) {
 		attr = withoutPrivileges(attr, sets(setKillPriv))
 	}
@@ -128,7 +137,8 @@ func (s *Server) setattr(r *request) error {
 		attr.GID = in.GID
 	}
 	if sets(setSize) {
-		attr.Size, attr.ModTime = in.Size, now
+		attr.Size = in.Size
+		attr.ModTime = now
 	}
 	if sets(setMtimeNow) {
 		attr.ModTime = now
@@ -156,7 +166,8 @@ func nanoseconds(seconds int64, fraction uint32) int64 {
 // fallocate can make a file larger. A volume counts a file's whole size, so that reserves the space.
 func (s *Server) fallocate(r *request) error {
 	s.fillXattrs(r.node)
-	in, attr := take[fallocateIn](r), r.node.attr
+	in := take[fallocateIn](r)
+	attr := r.node.attr
 	switch end := in.Offset + in.Length; {
 	case in.Mode&^unix.FALLOC_FL_KEEP_SIZE != 0:
 		return unix.EOPNOTSUPP

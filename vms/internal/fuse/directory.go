@@ -63,7 +63,8 @@ func (n *node) detach(name string) *node {
 	gone := place{n, name}
 	child.others = slices.DeleteFunc(child.others, func(other place) bool { return other == gone })
 	if last := len(child.others) - 1; child.place == gone && last >= 0 {
-		child.place, child.others = child.others[last], child.others[:last]
+		child.place = child.others[last]
+		child.others = child.others[:last]
 	} else if child.place == gone {
 		child.place = place{}
 	}
@@ -75,7 +76,8 @@ func (n *node) detach(name string) *node {
 func (s *Server) load(n *node) error {
 	if !n.isDir() {
 		return unix.ENOTDIR
-	} else if n.dir != nil {
+	}
+	if n.dir != nil {
 		return nil
 	}
 	var stored []volume.Entry
@@ -132,11 +134,14 @@ func isIncoming(dir *node, name string) bool {
 func (s *Server) child(dir *node, name string) (*node, error) {
 	if len(name) > volume.MaxName {
 		return nil, unix.ENAMETOOLONG
-	} else if err := s.load(dir); err != nil {
+	}
+	if err := s.load(dir); err != nil {
 		return nil, err
-	} else if found := dir.dir.byName[name]; found != nil {
+	}
+	if found := dir.dir.byName[name]; found != nil {
 		return found.node, s.fill(found.node)
-	} else if !isIncoming(dir, name) {
+	}
+	if !isIncoming(dir, name) {
 		return nil, nil
 	}
 	entries, err := s.list(dir)
@@ -154,7 +159,8 @@ func (s *Server) lookup(r *request) error {
 	child, err := s.child(r.node, name)
 	if err != nil {
 		return err
-	} else if child == nil {
+	}
+	if child == nil {
 		put(r, entryOut{EntryValid: forEver}) // so that the kernel remembers that there is none
 		return nil
 	}
@@ -167,7 +173,8 @@ func (s *Server) lookup(r *request) error {
 
 // readdir gives each name with its attributes, which spares the kernel a lookup for each.
 func (s *Server) readdir(r *request) error {
-	in, dir := take[transferIn](r), r.node
+	in := take[transferIn](r)
+	dir := r.node
 	if err := s.load(dir); err != nil {
 		return err
 	}
@@ -199,7 +206,8 @@ func (s *Server) readdir(r *request) error {
 	for _, slot := range dir.dir.slots[first:] {
 		if slot.node == nil {
 			continue
-		} else if s.fill(slot.node) == nil && !add(slot.name, slot.node, slot.cookie) {
+		}
+		if s.fill(slot.node) == nil && !add(slot.name, slot.node, slot.cookie) {
 			break
 		}
 	}

@@ -67,7 +67,8 @@ func shell(t *testing.T, dir, script string) {
 	}
 }
 
-const makeImage = `mkdir -p workspace a/a a/b/c b; echo one >a/a/a; echo two >a/c; ln -s ../c a/b/a; seq 100000 >b/a; echo three >c; mkfifo b/b`
+const makeImage = `mkdir -p workspace a/a a/b/c b; echo one >a/a/a; echo two >a/c; ln -s ../c a/b/a; ` +
+	`seq 100000 >b/a; echo three >c; mkfifo b/b`
 
 func write(name string, flags int, data []byte, offset int64) error {
 	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|flags, 0o640)
@@ -78,7 +79,8 @@ func write(name string, flags int, data []byte, offset int64) error {
 	for len(data) > 0 && err == nil {
 		var n int
 		if n, err = unix.Pwrite(fd, data, offset); err == nil {
-			data, offset = data[n:], offset+int64(n)
+			data = data[n:]
+			offset = offset + int64(n)
 		}
 	}
 	return err
@@ -143,7 +145,10 @@ func randomStep(t *testing.T, r *rand.Rand, open map[string]int) (string, func(t
 		return name
 	}
 	size := func() int64 { return []int64{0, 1, 100, 4096, 70_000, volume.MaxData, 600_000}[r.IntN(7)] }
-	p, q, offset, data := path(), path(), size(), make([]byte, size())
+	p := path()
+	q := path()
+	offset := size()
+	data := make([]byte, size())
 	rand.NewChaCha8([32]byte{byte(r.Int())}).Read(data)
 	flags := []int{0, unix.O_APPEND, unix.O_TRUNC, unix.O_EXCL}[r.IntN(4)]
 	renaming := []uint{0, 0, unix.RENAME_EXCHANGE, unix.RENAME_NOREPLACE}[r.IntN(4)]
@@ -179,14 +184,23 @@ func randomStep(t *testing.T, r *rand.Rand, open map[string]int) (string, func(t
 
 func TestAMountBehavesLikeTheKernelsFileSystemAndKeepsAllThatWasDone(t *testing.T) {
 	for seed := range uint64(12) {
-		r, tree, image, plain := rand.New(rand.NewPCG(seed, 0)), newTree(t), t.TempDir(), t.TempDir()
+		r := rand.New(rand.NewPCG(seed, 0))
+		tree := newTree(t)
+		image := t.TempDir()
+		plain := t.TempDir()
 		shell(t, image, makeImage)
 		shell(t, plain, makeImage)
 		for range 4 { // each new mount has only what the volume has kept
 			_, top, unmount := mount(t, disk(tree, 1<<30), image)
 			same := func(after string) {
 				if ours, theirs := describe(t, top, ""), describe(t, plain, ""); !slices.Equal(ours, theirs) {
-					t.Fatalf("seed %d, after %s:\n%s\nwant\n%s", seed, after, strings.Join(ours, "\n"), strings.Join(theirs, "\n"))
+					t.Fatalf(
+						"seed %d, after %s:\n%s\nwant\n%s",
+						seed,
+						after,
+						strings.Join(ours, "\n"),
+						strings.Join(theirs, "\n"),
+					)
 				}
 			}
 			if seed%2 == 0 { // the others work in directories that have not been read yet
@@ -198,7 +212,8 @@ func TestAMountBehavesLikeTheKernelsFileSystemAndKeepsAllThatWasDone(t *testing.
 				ours := step(top)
 				if ours == unix.EXDEV { // a directory of the image cannot be moved into the workspace
 					continue
-				} else if theirs := step(plain); ours != theirs {
+				}
+				if theirs := step(plain); ours != theirs {
 					t.Fatalf("seed %d, %s: %v; want %v", seed, name, ours, theirs)
 				}
 			}
@@ -236,7 +251,8 @@ func TestAFullDiskRefusesTheWriteThatDoesNotFitAndKeepsTheRest(t *testing.T) {
 }
 
 func TestWhatIsInTheImageCannotComeIntoTheWorkspaceWithoutItsContent(t *testing.T) {
-	tree, image := newTree(t), t.TempDir()
+	tree := newTree(t)
+	image := t.TempDir()
 	shell(t, image, makeImage)
 	server, top, _ := mount(t, disk(tree, 1<<30), image)
 	must(t, unix.Mkdir(top+"/new", 0o755))
@@ -252,7 +268,13 @@ func TestWhatIsInTheImageCannotComeIntoTheWorkspaceWithoutItsContent(t *testing.
 		t.Errorf("the workspace has %q", content[:n])
 	}
 	must(t, unix.Unlink(top+"/workspace/c"))
-	if removed, moved := unix.Rmdir(top+"/workspace"), unix.Rename(top+"/workspace", top+"/w"); removed != unix.EBUSY || moved != unix.EBUSY {
+	if removed, moved := unix.Rmdir(
+		top+"/workspace",
+	), unix.Rename(
+		top+"/workspace",
+		top+"/w",
+	); removed != unix.EBUSY ||
+		moved != unix.EBUSY {
 		t.Error(removed, moved)
 	}
 }
@@ -269,7 +291,8 @@ func (c *counting) Apply(ops []volume.Op, checked bool) (volume.Space, error) {
 		return volume.Space{}, errors.New("broken")
 	}
 	for _, op := range ops {
-		if c.ops.Add(1); op.Kind == volume.Sync {
+		c.ops.Add(1)
+		if op.Kind == volume.Sync {
 			c.syncs.Add(1)
 		}
 	}
@@ -316,7 +339,8 @@ func TestRemovingAFileThatWasFsyncedCountsAsAnFsync(t *testing.T) {
 
 func TestTheStepsThatMakeAFileBecomeOneOp(t *testing.T) {
 	v := &counting{Volume: disk(newTree(t), 1<<30)}
-	q, n := newQueue(v), &node{}
+	q := newQueue(v)
+	n := &node{}
 	q.left.Credit = volume.MaxCredit
 	q.sending.Lock() // so that the timer sends nothing meanwhile
 	op := volume.Op{Kind: volume.Create, File: volume.File{Path: "f"}, Attr: volume.Attr{Mode: volume.TypeFile}}
@@ -361,9 +385,19 @@ func TestTheServerForgetsWhatTheKernelHasForgotten(t *testing.T) {
 
 func TestWatchersHearOfAWriteToAFileThatHasHadOtherNames(t *testing.T) {
 	var changes []sandbox.Change
-	server, top, _ := mount(t, newTree(t).Volume(1<<30, func(c sandbox.Change) { changes = append(changes, c) }), t.TempDir())
+	server, top, _ := mount(t, newTree(t).Volume(1<<30, func(c sandbox.Change) {
+		changes = append(changes, c)
+	}), t.TempDir())
 	name := top + "/workspace/a"
-	must(t, errors.Join(write(name, unix.O_CREAT, nil, 0), unix.Link(name, name+"2"), unix.Link(name, top+"/outside"), unix.Unlink(name+"2")))
+	must(
+		t,
+		errors.Join(
+			write(name, unix.O_CREAT, nil, 0),
+			unix.Link(name, name+"2"),
+			unix.Link(name, top+"/outside"),
+			unix.Unlink(name+"2"),
+		),
+	)
 	must(t, errors.Join(write(top+"/outside", 0, []byte("x"), 0), server.Flush()))
 	if last := changes[len(changes)-1]; last != (sandbox.Change{Type: "modify", Path: "/workspace/a"}) {
 		t.Error(changes)
@@ -374,7 +408,8 @@ func TestScatteredWritesToLargeFilesStayWithinTheCredit(t *testing.T) {
 	server, top, _ := mount(t, disk(newTree(t), 1<<30), t.TempDir())
 	r := rand.New(rand.NewPCG(1, 0))
 	for range 1500 {
-		name, offset := fmt.Sprint(top, "/", r.IntN(3)), r.Int64N(200)*volume.Block+volume.Block-1
+		name := fmt.Sprint(top, "/", r.IntN(3))
+		offset := r.Int64N(200)*volume.Block + volume.Block - 1
 		if r.IntN(10) == 0 {
 			unix.Truncate(name, offset)
 		}

@@ -37,7 +37,8 @@ func (im *image) names(dir string) ([]string, error) {
 	f, err := im.open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err == unix.ENOENT || err == unix.ENOTDIR || err == unix.ELOOP || err == unix.EXDEV {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
@@ -65,7 +66,8 @@ func (im *image) stat(path string) (attr volume.Attr, names uint32, _ error) {
 		if err != nil {
 			return attr, 0, err
 		}
-		attr.Target, attr.Size = string(target[:size]), int64(size)
+		attr.Target = string(target[:size])
+		attr.Size = int64(size)
 	}
 	return attr, uint32(st.Nlink), nil
 }
@@ -84,7 +86,8 @@ func (im *image) xattrs(path string) (all volume.Xattrs) {
 		size, err := unix.Fgetxattr(int(f.Fd()), name, value)
 		if err != nil || isAccessList(name) || isMark(name) {
 			continue
-		} else if more := all.With(name, string(value[:size])); len(more) <= volume.MaxXattrs {
+		}
+		if more := all.With(name, string(value[:size])); len(more) <= volume.MaxXattrs {
 			all = more
 		}
 	}
@@ -109,5 +112,6 @@ func (im *image) read(path string, p []byte, offset int64) (err error) {
 
 func (im *image) closeLast() {
 	im.last.Close()
-	im.last, im.lastPath = nil, ""
+	im.last = nil
+	im.lastPath = ""
 }

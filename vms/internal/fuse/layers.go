@@ -22,9 +22,12 @@ func isMark(name string) bool { return strings.HasPrefix(name, "trusted.overlay.
 func imageDir(parent *node, name string, marks volume.Xattrs) string {
 	if _, hides := marks.Get(volume.Opaque); hides {
 		return ""
-	} else if from, moved := marks.Get(volume.Redirect); moved && path.IsAbs(from) {
+	}
+	from, moved := marks.Get(volume.Redirect)
+	if moved && path.IsAbs(from) {
 		return path.Join(".", from)
-	} else if moved {
+	}
+	if moved {
 		name = from
 	}
 	if !parent.dir.inImage[name] {
@@ -37,7 +40,8 @@ func imageDir(parent *node, name string, marks volume.Xattrs) string {
 func (s *Server) fill(n *node) (err error) {
 	if n.attr.Mode == 0 {
 		n.attr, n.imageNames, err = s.image.stat(n.image)
-		n.atime, n.ctime = n.attr.ModTime, n.attr.ModTime
+		n.atime = n.attr.ModTime
+		n.ctime = n.attr.ModTime
 	}
 	return err
 }
@@ -45,7 +49,8 @@ func (s *Server) fill(n *node) (err error) {
 // fillXattrs does the same for its extended attributes, which few programs ask for.
 func (s *Server) fillXattrs(n *node) {
 	if !n.stored && !n.hasXattrs && (n.isDir() || n.isFile()) {
-		n.attr.Xattrs, n.hasXattrs = s.image.xattrs(n.image), true
+		n.attr.Xattrs = s.image.xattrs(n.image)
+		n.hasXattrs = true
 	}
 }
 
@@ -53,7 +58,8 @@ func (s *Server) fillXattrs(n *node) {
 func (s *Server) store(n *node, size int64) error {
 	if n.stored || n.links == 0 && !n.isFile() {
 		return nil
-	} else if n.links > 0 {
+	}
+	if n.links > 0 {
 		if err := s.store(n.parent, 0); err != nil {
 			return err
 		}
@@ -72,7 +78,8 @@ func (s *Server) store(n *node, size int64) error {
 	if err != nil {
 		return err
 	}
-	n.stored, n.attr = true, attr
+	n.stored = true
+	n.attr = attr
 	if !n.isDir() {
 		n.image = ""
 	}
@@ -87,7 +94,8 @@ func (s *Server) storeInSteps(n *node, attr volume.Attr) error {
 	for err == nil && (op.Kind == volume.Create || op.Offset < attr.Size) {
 		op.Attr.Size = min(op.Offset+volume.MaxData, attr.Size)
 		err = s.storePart(n, op, op.Attr.Size-op.Offset)
-		op.Kind, op.Offset = volume.Update, op.Attr.Size
+		op.Kind = volume.Update
+		op.Offset = op.Attr.Size
 	}
 	if err == nil && n.links > 0 {
 		err = s.queue.add(change{Op: volume.Op{Kind: volume.Name, File: file, To: n.path()}})

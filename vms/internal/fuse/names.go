@@ -38,7 +38,8 @@ func (s *Server) vacancy(dir *node, name string) (string, error) {
 	taken, err := s.child(dir, name)
 	if err != nil {
 		return "", err
-	} else if taken != nil {
+	}
+	if taken != nil {
 		return "", unix.EEXIST
 	}
 	return s.pathFor(dir, name)
@@ -56,12 +57,15 @@ func (s *Server) pathFor(dir *node, name string) (string, error) {
 }
 
 func (s *Server) create(r *request, name string, attr volume.Attr) error {
-	dir, now := r.node, time.Now().UnixNano()
+	dir := r.node
+	now := time.Now().UnixNano()
 	path, err := s.vacancy(dir, name)
 	if err != nil {
 		return err
 	}
-	attr.UID, attr.GID, attr.ModTime = r.UID, r.GID, now
+	attr.UID = r.UID
+	attr.GID = r.GID
+	attr.ModTime = now
 	if dir.attr.Mode&unix.S_ISGID != 0 {
 		attr.GID = dir.attr.GID
 		if attr.Type() == volume.TypeDir {
@@ -99,7 +103,9 @@ func crosses(from, to string) bool {
 }
 
 func (s *Server) link(r *request) error {
-	n, dir, now := s.nodes[take[uint64](r)], r.node, time.Now().UnixNano()
+	n := s.nodes[take[uint64](r)]
+	dir := r.node
+	now := time.Now().UnixNano()
 	if n == nil || n.links == 0 {
 		return unix.ENOENT
 	}
@@ -133,7 +139,8 @@ func (s *Server) doom(n *node) (keep uint64, _ error) {
 	case n.isDir():
 		if err := s.load(n); err != nil {
 			return 0, err
-		} else if len(n.dir.byName) > 0 {
+		}
+		if len(n.dir.byName) > 0 {
 			return 0, unix.ENOTEMPTY
 		}
 	case n.stored && n.isFile() && n.links == 1 && n.lookups > 0:
@@ -166,7 +173,9 @@ func (s *Server) existing(dir *node, name string) (*node, error) {
 }
 
 func (s *Server) remove(r *request) error {
-	dir, name, now := r.node, r.name(), time.Now().UnixNano()
+	dir := r.node
+	name := r.name()
+	now := time.Now().UnixNano()
 	n, err := s.existing(dir, name)
 	if err != nil {
 		return err
@@ -200,7 +209,9 @@ func (s *Server) rename(r *request) error {
 	} else {
 		in.NewDir = take[uint64](r)
 	}
-	fromDir, toDir, now := r.node, s.nodes[in.NewDir], time.Now().UnixNano()
+	fromDir := r.node
+	toDir := s.nodes[in.NewDir]
+	now := time.Now().UnixNano()
 	if toDir == nil {
 		return unix.ESTALE
 	}
@@ -228,7 +239,8 @@ func (s *Server) rename(r *request) error {
 	case in.Flags&unix.RENAME_WHITEOUT != 0:
 		return unix.EINVAL
 	}
-	c.Hide, c.growth = c.Kind == volume.Rename && fromDir.dir.inImage[fromName], volume.EntryCost
+	c.Hide = c.Kind == volume.Rename && fromDir.dir.inImage[fromName]
+	c.growth = volume.EntryCost
 	if displaced != nil && c.Kind != volume.Exchange {
 		if c.Keep, err = s.doom(displaced); err != nil {
 			return err

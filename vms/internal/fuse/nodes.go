@@ -93,10 +93,15 @@ func (n *node) isFile() bool { return n.attr.Type() == volume.TypeFile }
 // gone reports whether the volume no longer has it.
 func (n *node) gone() bool { return n.links == 0 && n.inode == 0 }
 
-func (n *node) touch(now int64) { n.attr.ModTime, n.ctime = now, now }
+func (n *node) touch(now int64) {
+	n.attr.ModTime = now
+	n.ctime = now
+}
 
 func (n *node) wire() attr {
-	atime, mtime, ctime := time.Unix(0, n.atime), time.Unix(0, n.attr.ModTime), time.Unix(0, n.ctime)
+	atime := time.Unix(0, n.atime)
+	mtime := time.Unix(0, n.attr.ModTime)
+	ctime := time.Unix(0, n.ctime)
 	size := uint64(n.attr.Size)
 	if n.isDir() {
 		size = 4096
@@ -136,7 +141,8 @@ func (s *Server) nodeFor(parent *node, e volume.Entry) *node {
 		return known
 	}
 	n := &node{stored: true, attr: e.Attr, inode: e.Inode, links: max(e.Links, 1)}
-	n.atime, n.ctime = e.Attr.ModTime, e.Attr.ModTime
+	n.atime = e.Attr.ModTime
+	n.ctime = e.Attr.ModTime
 	if n.inode != 0 {
 		s.numbered[n.inode] = n
 		return s.add(n, n.inode)

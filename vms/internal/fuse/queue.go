@@ -69,7 +69,8 @@ func (q *queue) add(c change) error {
 	defer q.sending.Unlock()
 	if err := q.sendWaiting(); err != nil {
 		return err
-	} else if !c.checked && q.tryAdd(c) {
+	}
+	if !c.checked && q.tryAdd(c) {
 		return nil
 	}
 	return q.send([]volume.Op{c.Op}, true)
@@ -99,7 +100,8 @@ func (q *queue) tryAdd(c change) (added bool) {
 	if len(into.Data) == 0 {
 		into.Offset = c.Offset
 	}
-	into.Attr, into.Data = c.Attr, append(into.Data, c.Data...)
+	into.Attr = c.Attr
+	into.Data = append(into.Data, c.Data...)
 	return true
 }
 
@@ -117,7 +119,8 @@ func (q *queue) push(op volume.Op) {
 	if op.Keep != 0 {
 		q.kept[op.Keep] = len(q.waiting)
 	}
-	q.waiting, q.last = append(q.waiting, op), nil
+	q.waiting = append(q.waiting, op)
+	q.last = nil
 	if q.timer == nil {
 		q.timer = time.AfterFunc(sendAfter, func() { q.flush() }) // whose failure the next change finds
 	}
@@ -177,8 +180,11 @@ func (q *queue) space() (volume.Space, error) {
 // sendWaiting needs q.sending.
 func (q *queue) sendWaiting() error {
 	q.mu.Lock()
-	ops, spent, err := q.waiting, q.spent, q.broken
-	q.waiting, q.last = nil, nil
+	ops := q.waiting
+	spent := q.spent
+	err := q.broken
+	q.waiting = nil
+	q.last = nil
 	clear(q.kept)
 	if q.timer != nil {
 		q.timer.Stop()

@@ -60,7 +60,8 @@ func New(cfg Config) (_ *Server, mount *os.File, _ error) {
 	root := &node{id: rootID, lookups: 1, links: 1, stored: true, attr: volume.Attr{Mode: volume.TypeDir | 0o755}}
 	root.touch(time.Now().UnixNano())
 	s := &Server{device: device, volume: cfg.Volume, queue: newQueue(cfg.Volume), inGuest: cfg.InGuest}
-	s.nodes, s.numbered = map[uint64]*node{rootID: root}, map[uint64]*node{}
+	s.nodes = map[uint64]*node{rootID: root}
+	s.numbered = map[uint64]*node{}
 	if cfg.Image != nil {
 		s.image, root.image = &image{top: cfg.Image, uncached: cfg.InGuest}, "."
 	}
@@ -128,10 +129,12 @@ func (s *Server) Serve() error {
 		n, err := s.receive(in)
 		if err == unix.ENODEV {
 			return s.queue.flush()
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("read from /dev/fuse: %w", err)
 		}
-		r.body, r.answer = in[:n], r.answer[:0]
+		r.body = in[:n]
+		r.answer = r.answer[:0]
 		r.inHeader = take[inHeader](r)
 		switch r.Opcode {
 		case opForget:
@@ -186,7 +189,8 @@ var refusals = map[volume.Refusal]unix.Errno{
 func errnoOf(err error) unix.Errno {
 	if errno, is := err.(unix.Errno); is {
 		return errno
-	} else if refusal, is := errors.AsType[volume.Refusal](err); is {
+	}
+	if refusal, is := errors.AsType[volume.Refusal](err); is {
 		return refusals[refusal]
 	}
 	return unix.EIO
@@ -237,7 +241,8 @@ func (s *Server) handle(r *request) error {
 	if r.Opcode >= opSetxattr && r.Opcode <= opRemovexattr && !s.inGuest && s.image != nil {
 		return unix.ENOSYS // gVisor has no use for them, and the kernel then stops asking
 	}
-	if r.node = s.nodes[r.NodeID]; r.node == nil {
+	r.node = s.nodes[r.NodeID]
+	if r.node == nil {
 		return unix.ESTALE
 	}
 	return handlers[r.Opcode](s, r)

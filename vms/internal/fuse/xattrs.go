@@ -52,7 +52,8 @@ func (s *Server) listxattr(r *request) error {
 func (s *Server) setxattr(r *request) error {
 	in := take[sized](r)
 	s.fillXattrs(r.node)
-	name, attr := r.name(), r.node.attr
+	name := r.name()
+	attr := r.node.attr
 	_, found := attr.Xattrs.Get(name)
 	attr.Xattrs = attr.Xattrs.With(name, string(r.body))
 	switch {
@@ -70,7 +71,8 @@ func (s *Server) setxattr(r *request) error {
 
 func (s *Server) removexattr(r *request) error {
 	s.fillXattrs(r.node)
-	name, attr := r.name(), r.node.attr
+	name := r.name()
+	attr := r.node.attr
 	if _, found := attr.Xattrs.Get(name); !found || s.hides(name) {
 		return unix.ENODATA
 	}

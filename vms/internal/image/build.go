@@ -29,7 +29,8 @@ const tools = "bash coreutils git curl ca-certificates sudo procps less xz-utils
 
 // matplotlib needs munkres or SciPy, and that would bring a compiler.
 const base = tools + " python3-pip python3-venv npm " +
-	"python3-ipython python3-numpy python3-pandas python3-munkres python3-matplotlib python3-openpyxl python3-jinja2 python3-pytest"
+	"python3-ipython python3-numpy python3-pandas python3-munkres python3-matplotlib python3-openpyxl python3-jinja2 " +
+	"python3-pytest"
 
 // recipes list the packages of each template.
 var recipes = map[string]string{
@@ -37,7 +38,8 @@ var recipes = map[string]string{
 	"polyglot": base + " gcc g++ libc6-dev make golang-go rustc default-jdk-headless ruby php-cli perl lua5.4 sqlite3",
 	"docker":   tools + " docker.io mount iptables iproute2 kmod e2fsprogs",
 	"browser":  tools + " chromium libnss3-tools fonts-liberation fonts-noto-color-emoji",
-	// It is made from laterSuite, since Debian 12's Buildah has no here-documents and drops what is written to a VOLUME.
+	// It is made from laterSuite, since Debian 12's Buildah has no here-documents and drops what is written to a
+	// VOLUME.
 	sandbox.Builder: "buildah netavark mount ca-certificates sudo",
 }
 
@@ -68,14 +70,19 @@ func Build(ctx context.Context, home, template string, rebuild bool, report Repo
 	template = cmp.Or(Shared[template], template)
 	packages, known := recipes[template]
 	if !known {
-		return fmt.Errorf("there is no template %q; choose from %s", template, strings.Join(slices.AppendSeq(slices.Sorted(maps.Keys(recipes)), maps.Keys(Shared)), ", "))
+		return fmt.Errorf(
+			"there is no template %q; choose from %s",
+			template,
+			strings.Join(slices.AppendSeq(slices.Sorted(maps.Keys(recipes)), maps.Keys(Shared)), ", "),
+		)
 	}
 	overlay, overlayText := overlayOf(template)
 	release := suite
 	if template == sandbox.Builder {
 		release = laterSuite
 	}
-	recipe, recipeFile := fmt.Sprintln(release, packages, wantedModules, customize, overlayText), filepath.Join(home, "recipes", template)
+	recipe := fmt.Sprintln(release, packages, wantedModules, customize, overlayText)
+	recipeFile := filepath.Join(home, "recipes", template)
 	latest, err := Latest(home)
 	if was, _ := os.ReadFile(recipeFile); err != nil || latest[template] != "" && string(was) == recipe && !rebuild {
 		return err
@@ -94,20 +101,30 @@ func Build(ctx context.Context, home, template string, rebuild bool, report Repo
 	progress := report.Output
 	dir := filepath.Join(work, "image")
 	added := filepath.Join(work, "added")
-	if err = os.Mkdir(added, 0o755); err == nil && overlayText != "" {
+	err = os.Mkdir(added, 0o755)
+	if err == nil && overlayText != "" {
 		err = os.CopyFS(added, overlay)
 	}
 	if err == nil && template == "docker" { // Debian 12's Compose is the old one, which is no command of docker
-		err = fetchProgram(ctx, "docker-compose", "/usr/libexec/docker/cli-plugins/docker-compose", filepath.Join(added, "docker-compose"), progress)
+		err = fetchProgram(
+			ctx,
+			"docker-compose",
+			"/usr/libexec/docker/cli-plugins/docker-compose",
+			filepath.Join(added, "docker-compose"),
+			progress,
+		)
 	}
 	if err != nil {
 		return err
-	} else if err := bootstrap(ctx, release, packages, work, dir, progress); err != nil {
+	}
+	if err := bootstrap(ctx, release, packages, work, dir, progress); err != nil {
 		return err
 	}
 	if release == suite {
 		err = writeKernel(filepath.Join(work, "kernel"), dir)
-	} else if from := Dir(home, latest["base"]); errors.Join(os.Link(filepath.Join(from, Kernel), filepath.Join(dir, Kernel)), os.Link(filepath.Join(from, Modules), filepath.Join(dir, Modules))) != nil {
+	} else if from := Dir(home,
+		latest["base"]); errors.Join(os.Link(filepath.Join(from, Kernel), filepath.Join(dir, Kernel)),
+		os.Link(filepath.Join(from, Modules), filepath.Join(dir, Modules))) != nil {
 		err = fmt.Errorf(`the template %q has the kernel of "base"; build that first`, template)
 	}
 	if err != nil {
@@ -130,7 +147,8 @@ func Build(ctx context.Context, home, template string, rebuild bool, report Repo
 	name := filepath.Join(work, "name")
 	if err := os.WriteFile(name, []byte(id+"\n"), 0o644); err != nil {
 		return err
-	} else if err := os.Rename(name, filepath.Join(home, "templates", template)); err != nil { // nodes read it at any time
+	}
+	if err := os.Rename(name, filepath.Join(home, "templates", template)); err != nil { // nodes read it at any time
 		return err
 	}
 	return os.WriteFile(recipeFile, []byte(recipe), 0o644)
@@ -138,8 +156,12 @@ func Build(ctx context.Context, home, template string, rebuild bool, report Repo
 
 func bootstrap(ctx context.Context, release, packages, work, dir string, progress io.Writer) error {
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
-		return errors.New("mmdebstrap is not installed; install it with Debian's keyring: mmdebstrap and debian-archive-keyring on Debian or Ubuntu, and elsewhere those with apt and dpkg")
-	} else if err := errors.Join(os.Mkdir(dir, 0o755), os.Mkdir(filepath.Join(work, "kernel"), 0o755)); err != nil {
+		return errors.New(
+			"mmdebstrap is not installed; install it with Debian's keyring: mmdebstrap and debian-archive-keyring on " +
+				"Debian or Ubuntu, and elsewhere those with apt and dpkg",
+		)
+	}
+	if err := errors.Join(os.Mkdir(dir, 0o755), os.Mkdir(filepath.Join(work, "kernel"), 0o755)); err != nil {
 		return err
 	}
 	root, err := os.Create(filepath.Join(dir, Root))
@@ -147,12 +169,26 @@ func bootstrap(ctx context.Context, release, packages, work, dir string, progres
 		return err
 	}
 	defer root.Close()
-	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant=apt", "--format=tar", "--include="+strings.ReplaceAll(packages, " ", ","),
-		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+	cmd := exec.CommandContext(
+		ctx,
+		"mmdebstrap",
+		"--variant=apt",
+		"--format=tar",
+		"--include="+strings.ReplaceAll(packages, " ", ","),
+		"--dpkgopt=path-exclude=/usr/share/man/*",
+		"--dpkgopt=path-exclude=/usr/share/locale/*",
+		"--dpkgopt=path-exclude=/usr/share/doc/*",
+		"--dpkgopt=path-include=/usr/share/doc/*/copyright",
 		"--dpkgopt=path-include=/usr/share/man/man[0-9]", // without which Java does not install
 		"--customize-hook=sync-in added /usr/local/bin",
-		`--customize-hook=sh -c "$SCRIPT" sh "$1" `+runtime.GOARCH+" "+fmt.Sprint(release == suite), "--customize-hook=sync-out /kernel kernel",
-		`--customize-hook=rm -r "$1/kernel" "$1/etc/resolv.conf" "$1/etc/hostname"`, release, "-")
+		`--customize-hook=sh -c "$SCRIPT" sh "$1" `+runtime.GOARCH+" "+fmt.Sprint(
+			release == suite,
+		),
+		"--customize-hook=sync-out /kernel kernel",
+		`--customize-hook=rm -r "$1/kernel" "$1/etc/resolv.conf" "$1/etc/hostname"`,
+		release,
+		"-",
+	)
 	cmd.Dir, cmd.Env, cmd.Stderr = work, append(os.Environ(), "SCRIPT="+customize), progress
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it unmounts
 	tarball, err := cmd.StdoutPipe()

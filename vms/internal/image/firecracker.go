@@ -25,7 +25,8 @@ const firecrackerRelease = "v1.17.0"
 // A release is an official archive, with its architecture as that is named there.
 type release struct{ url, machine, sha256 string }
 
-const releases = "https://github.com/firecracker-microvm/firecracker/releases/download/" + firecrackerRelease + "/firecracker-" + firecrackerRelease
+const releases = "https://github.com/firecracker-microvm/firecracker/releases/download/" + firecrackerRelease +
+	"/firecracker-" + firecrackerRelease
 
 var pinned = map[string]release{
 	"amd64": {releases + "-x86_64.tgz", "x86_64", "06094a1108ae9e82aa4c23a775aa92758f53f1175d422270d9d6162cb9ade558"},
@@ -83,10 +84,20 @@ func (r release) unpack(ctx context.Context, file string, programs map[string][]
 	}
 	defer source.Close()
 	data, err := io.ReadAll(io.LimitReader(source, maxArchive))
-	if sum := fmt.Sprintf("%x", sha256.Sum256(data)); err != nil {
+	sum := fmt.Sprintf("%x", sha256.Sum256(data))
+	if err != nil {
 		return err
-	} else if sum != r.sha256 {
-		return fmt.Errorf("%s has SHA-256 %s, and Firecracker %s for %s has %s; get that, or give a directory with a build of your own", cmp.Or(file, r.url), sum, firecrackerRelease, r.machine, r.sha256)
+	}
+	if sum != r.sha256 {
+		return fmt.Errorf(
+			"%s has SHA-256 %s, and Firecracker %s for %s has %s; "+
+				"get that, or give a directory with a build of your own",
+			cmp.Or(file, r.url),
+			sum,
+			firecrackerRelease,
+			r.machine,
+			r.sha256,
+		)
 	}
 	plain, err := gzip.NewReader(bytes.NewReader(data))
 	if err != nil {

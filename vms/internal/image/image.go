@@ -70,7 +70,8 @@ func Hash(names ...string) (string, error) {
 			return "", err
 		}
 		size, err := io.Copy(sum, f)
-		if f.Close(); err != nil {
+		f.Close()
+		if err != nil {
 			return "", err
 		}
 		fmt.Fprintln(sum, size)
@@ -105,7 +106,9 @@ func archive(dir string, members ...member) []byte {
 		w.WriteHeader(&cpio.Header{Name: dir, Mode: cpio.TypeDir | 0o755})
 	}
 	for _, m := range members {
-		w.WriteHeader(&cpio.Header{Name: filepath.Join(dir, m.name), Mode: cpio.TypeReg | 0o755, Size: int64(len(m.data))})
+		w.WriteHeader(
+			&cpio.Header{Name: filepath.Join(dir, m.name), Mode: cpio.TypeReg | 0o755, Size: int64(len(m.data))},
+		)
 		w.Write(m.data)
 	}
 	w.Close()

@@ -39,7 +39,10 @@ func writeKernel(unpacked, dir string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.WriteFile(filepath.Join(dir, Kernel), kernel, 0o644), os.WriteFile(filepath.Join(dir, Modules), archive(layout.Modules, modules...), 0o644))
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, Kernel), kernel, 0o644),
+		os.WriteFile(filepath.Join(dir, Modules), archive(layout.Modules, modules...), 0o644),
+	)
 }
 
 // unpackBzImage follows the x86 boot protocol to the payload: an ELF file in LZ4, and its size.
@@ -72,7 +75,8 @@ func collectModules(unpacked string) (ordered []member, err error) {
 	add = func(name string) {
 		name = strings.ReplaceAll(name, "-", "_")
 		path := paths[name]
-		if delete(paths, name); path == "" || err != nil {
+		delete(paths, name)
+		if path == "" || err != nil {
 			return
 		}
 		var data []byte

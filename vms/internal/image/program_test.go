@@ -16,7 +16,8 @@ func TestANewVMMLeavesTheOneThatANodeHasFound(t *testing.T) {
 		resolved, _ = filepath.EvalSymlinks(dir + "/runsc")
 		return resolved
 	}
-	for path, want := range map[string]string{install("first"): "first", install("second"): "second", dir + "/runsc": "second"} {
+	for path, want := range map[string]string{install("first"): "first", install("second"): "second",
+		dir + "/runsc": "second"} {
 		if got, err := os.ReadFile(path); string(got) != want {
 			t.Errorf("%s has %q, %v; want %q", path, got, err, want)
 		}

@@ -40,7 +40,8 @@ func BeginSetup(ctx context.Context, home string, waiting func()) (Progress, err
 				os.RemoveAll(dir)
 			}
 			return Progress{file}, file.Truncate(0)
-		} else if err != unix.EAGAIN {
+		}
+		if err != unix.EAGAIN {
 			file.Close()
 			return Progress{}, &os.PathError{Op: "lock", Path: file.Name(), Err: err}
 		}

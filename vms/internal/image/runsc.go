@@ -35,11 +35,22 @@ func fetchProgram(ctx context.Context, pkg, path, to string, progress io.Writer)
 		return err
 	}
 	defer os.RemoveAll(work)
-	cmd := exec.CommandContext(ctx, "mmdebstrap", "--variant=extract", "--format=null", "--include="+pkg, "--extract-hook=download "+path+" program", laterSuite)
+	cmd := exec.CommandContext(
+		ctx,
+		"mmdebstrap",
+		"--variant=extract",
+		"--format=null",
+		"--include="+pkg,
+		"--extract-hook=download "+path+" program",
+		laterSuite,
+	)
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it cleans up
-	if cmd.Dir, cmd.Stderr = work, progress; cmd.Run() != nil {
+	cmd.Dir = work
+	cmd.Stderr = progress
+	if cmd.Run() != nil {
 		return fmt.Errorf("mmdebstrap could not fetch %s, as it says above", pkg)
-	} else if err := os.Chmod(filepath.Join(work, "program"), 0o755); err != nil {
+	}
+	if err := os.Chmod(filepath.Join(work, "program"), 0o755); err != nil {
 		return err
 	}
 	return os.Rename(filepath.Join(work, "program"), to)

@@ -31,7 +31,8 @@ func (c copier) copy(from, to string) error {
 	}
 	if first := c[source.Ino]; first != "" {
 		return os.Link(first, to)
-	} else if source.Nlink > 1 && !isDir {
+	}
+	if source.Nlink > 1 && !isDir {
 		c[source.Ino] = to
 	}
 	if err := c.copyContent(from, to, &source); err != nil {
@@ -84,7 +85,8 @@ func copyAttributes(from, to string, source *unix.Stat_t) error {
 
 // copyXattrs leaves out those of which either file system knows nothing.
 func copyXattrs(from, to string) error {
-	names, value := make([]byte, 4096), make([]byte, 4096) // ext4 and a volume both hold no more
+	names := make([]byte, 4096)
+	value := make([]byte, 4096) // ext4 and a volume both hold no more
 	size, _ := unix.Llistxattr(from, names)
 	for name := range strings.FieldsFuncSeq(string(names[:max(size, 0)]), func(r rune) bool { return r == 0 }) {
 		size, err := unix.Lgetxattr(from, name, value)

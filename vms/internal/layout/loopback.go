@@ -28,5 +28,9 @@ func RaiseLoopback(everywhere bool) error {
 	if everywhere {
 		mask = [4]byte{}
 	}
-	return errors.Join(unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, up), set(unix.SIOCSIFADDR, Address), set(unix.SIOCSIFNETMASK, mask))
+	return errors.Join(
+		unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, up),
+		set(unix.SIOCSIFADDR, Address),
+		set(unix.SIOCSIFNETMASK, mask),
+	)
 }

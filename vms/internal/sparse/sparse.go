@@ -20,9 +20,11 @@ const page = 4096
 
 // nextData returns where the next extent of a file starts and ends, or its size twice.
 func nextData(f *os.File, from, size int64) (start, end int64, err error) {
-	if start, err = f.Seek(from, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+	start, err = f.Seek(from, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
 		return size, size, nil
-	} else if err == nil {
+	}
+	if err == nil {
 		end, err = f.Seek(start, unix.SEEK_HOLE)
 	}
 	return start, end, err
@@ -47,7 +49,8 @@ func Copy(from, to string) error {
 	dst, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
-	} else if unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) == nil {
+	}
+	if unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) == nil {
 		return dst.Close()
 	}
 	err = dst.Truncate(size)
@@ -77,20 +80,24 @@ func Read(file, base, as string) sandbox.Pieces {
 			defer under.Close()
 		}
 		err = take(sandbox.Piece{Entry: &sandbox.Entry{Path: as, Type: sandbox.TypeFile, Size: size}})
-		block, other := make([]byte, sandbox.BlockSize), make([]byte, sandbox.BlockSize)
+		block := make([]byte, sandbox.BlockSize)
+		other := make([]byte, sandbox.BlockSize)
 		for at, end := int64(0), int64(0); err == nil; at += sandbox.BlockSize {
 			if at >= end {
-				if at, end, err = nextData(f, min(at, size), size); err != nil || at == size {
+				at, end, err = nextData(f, min(at, size), size)
+				if err != nil || at == size {
 					break
 				}
 				at -= at % sandbox.BlockSize
 			}
 			data := block[:min(sandbox.BlockSize, size-at)]
-			if _, err = f.ReadAt(data, at); err == nil && under != nil {
+			_, err = f.ReadAt(data, at)
+			if err == nil && under != nil {
 				_, err = under.ReadAt(other[:len(data)], at)
 				subtle.XORBytes(data, data, other)
 			}
-			if data = trim(data); err == nil && len(data) > 0 {
+			data = trim(data)
+			if err == nil && len(data) > 0 {
 				err = take(sandbox.Piece{Block: at / sandbox.BlockSize, Data: data})
 			}
 		}
@@ -128,8 +135,10 @@ func Write(file, base string, pieces sandbox.Pieces) error {
 			for end < len(p.Data) && len(trim(p.Data[end:min(end+page, len(p.Data))])) > 0 {
 				end = min(end+page, len(p.Data))
 			}
-			at, run := p.Block*sandbox.BlockSize+int64(start), p.Data[start:end]
-			if start = end; base != "" {
+			at := p.Block*sandbox.BlockSize + int64(start)
+			run := p.Data[start:end]
+			start = end
+			if base != "" {
 				if _, err := f.ReadAt(block[:len(run)], at); err != nil {
 					return err
 				}

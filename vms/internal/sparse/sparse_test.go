@@ -12,9 +12,12 @@ import (
 
 func TestAFileComesBackFromItsDifferenceWithABase(t *testing.T) {
 	for seed := range byte(20) {
-		source, dir := rand.NewChaCha8([32]byte{seed}), t.TempDir()
+		source := rand.NewChaCha8([32]byte{seed})
+		dir := t.TempDir()
 		random := rand.New(source)
-		size, base, file := 1+random.Int64N(4<<20), dir+"/base", dir+"/file"
+		size := 1 + random.Int64N(4<<20)
+		base := dir + "/base"
+		file := dir + "/file"
 		scribble := func(name string) (written int) {
 			f, _ := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
 			defer f.Close()
@@ -29,17 +32,32 @@ func TestAFileComesBackFromItsDifferenceWithABase(t *testing.T) {
 			f.Truncate(size)
 			return written
 		}
-		if scribble(base); Copy(base, file) != nil {
+		scribble(base)
+		if Copy(base, file) != nil {
 			t.Fatal("no copy")
 		}
-		writes, blocks := scribble(file), -1
-		Read(file, base, "")(func(sandbox.Piece) error { blocks++; return nil })
+		writes := scribble(file)
+		blocks := -1
+		Read(file, base, "")(func(sandbox.Piece) error {
+			blocks++
+			return nil
+		})
 		want, _ := os.ReadFile(file)
 		for i, under := range []string{base, ""} {
 			back := fmt.Sprint(dir, "/back", i)
 			err := Write(back, under, Read(file, under, ""))
-			if got, _ := os.ReadFile(back); err != nil || !bytes.Equal(got, want) || blocks > 2*writes || Used(back) > 200<<10 {
-				t.Errorf("seed %d: %v; %d blocks for %d writes, and %d bytes used", seed, err, blocks, writes, Used(back))
+			if got, _ := os.ReadFile(
+				back,
+			); err != nil || !bytes.Equal(got, want) || blocks > 2*writes ||
+				Used(back) > 200<<10 {
+				t.Errorf(
+					"seed %d: %v; %d blocks for %d writes, and %d bytes used",
+					seed,
+					err,
+					blocks,
+					writes,
+					Used(back),
+				)
 			}
 		}
 	}

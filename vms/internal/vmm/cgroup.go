@@ -16,9 +16,19 @@ func cgroupFor(guests *cgroup.Group, s Spec, memory, tasks int64) (*cgroup.Group
 	}
 	const period = 100_000 // the kernel's default, in microseconds
 	quota := burst * s.MilliCPU * period / 1000
-	return guests.Make(filepath.Base(s.Dir),
-		map[string]string{"memory.max": fmt.Sprint(memory), "memory.oom.group": "1", "pids.max": fmt.Sprint(tasks), "cpu.max": fmt.Sprint(quota, period)},
-		map[string]string{"memory.limit_in_bytes": fmt.Sprint(memory), "pids.max": fmt.Sprint(tasks), "cpu.cfs_quota_us": fmt.Sprint(quota)},
+	return guests.Make(
+		filepath.Base(s.Dir),
+		map[string]string{
+			"memory.max":       fmt.Sprint(memory),
+			"memory.oom.group": "1",
+			"pids.max":         fmt.Sprint(tasks),
+			"cpu.max":          fmt.Sprint(quota, period),
+		},
+		map[string]string{
+			"memory.limit_in_bytes": fmt.Sprint(memory),
+			"pids.max":              fmt.Sprint(tasks),
+			"cpu.cfs_quota_us":      fmt.Sprint(quota),
+		},
 	)
 }
 

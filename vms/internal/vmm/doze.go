@@ -107,7 +107,8 @@ func (d *dozer) stopIfIdle(busy bool) time.Duration {
 		rhythm = withProcesses
 	}
 	kernel := d.kernel()
-	if d.dozing = kernel != 0 && time.Since(d.quietSince) >= rhythm.after; !d.dozing {
+	d.dozing = kernel != 0 && time.Since(d.quietSince) >= rhythm.after
+	if !d.dozing {
 		return 0
 	}
 	d.stopped = kernel
@@ -143,7 +144,8 @@ func (d *dozer) rouse(change func()) {
 		}
 	}
 	d.endNap()
-	d.dozing, d.quietSince = false, time.Now()
+	d.dozing = false
+	d.quietSince = time.Now()
 }
 
 func (d *dozer) KeepRunning() (release func()) {

@@ -51,7 +51,8 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	d.traits.Key = key(version, hostKey(), kernelRelease())
 	if d.jailer, _, err = find(filepath.Join(dir, "jailer"), remedy); err != nil {
 		return nil, err
-	} else if os.Geteuid() != 0 || cgroups == nil {
+	}
+	if os.Geteuid() != 0 || cgroups == nil {
 		return nil, errors.New("its jailer needs root and cgroups; run the node as root")
 	}
 	return d, CheckKVM()
@@ -92,7 +93,11 @@ func (g *firecrackerGuest) socket(name string) string {
 // nothing done in the jail can lead it to another.
 func (g *firecrackerGuest) lend(name string) error {
 	inJail := filepath.Join(g.jail.Name(), name)
-	return errors.Join(os.Chown(g.spec.file(name), g.uid, g.uid), os.RemoveAll(inJail), os.Link(g.spec.file(name), inJail))
+	return errors.Join(
+		os.Chown(g.spec.file(name), g.uid, g.uid),
+		os.RemoveAll(inJail),
+		os.Link(g.spec.file(name), inJail),
+	)
 }
 
 func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
@@ -101,7 +106,8 @@ func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
 		return nil, errors.New("the jailer makes devices in the data directory, whose file system is " +
 			"mounted with nodev; mount it without that, or choose another with --data")
 	}
-	g, id := &firecrackerGuest{spec: s, uid: ownUser(), channels: map[channel.Port]net.Conn{}}, filepath.Base(s.Dir)
+	g := &firecrackerGuest{spec: s, uid: ownUser(), channels: map[channel.Port]net.Conn{}}
+	id := filepath.Base(s.Dir)
 	jail := filepath.Join(s.file("jail"), filepath.Base(d.path), id, "root")
 	if err := errors.Join(os.RemoveAll(s.file("jail")), os.MkdirAll(jail, 0o700)); err != nil {
 		return nil, err
@@ -111,15 +117,36 @@ func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
 	g.closers = []io.Closer{g.jail, g}
 	sources := map[string]string{"root": s.Root, "kernel": s.Kernel, "initrd": s.Initrd}
 	if s.From != "" {
-		sources = map[string]string{"root": s.Root, "from-state": filepath.Join(s.From, State), "from-memory": filepath.Join(s.From, Memory)}
+		sources = map[string]string{
+			"root":        s.Root,
+			"from-state":  filepath.Join(s.From, State),
+			"from-memory": filepath.Join(s.From, Memory),
+		}
 	}
 	// The SDK's builder would pin every guest to one NUMA node, in a cgroup outside ours.
 	l := launch{Binds: map[string]string{}, Argv: []string{
-		d.jailer, "--id", id, "--exec-file", d.path, "--uid", fmt.Sprint(g.uid), "--gid", fmt.Sprint(g.uid), "--chroot-base-dir", s.file("jail"),
-		"--resource-limit", "no-file=256", "--", "--api-sock", "api", "--level", "Warning",
+		d.jailer,
+		"--id",
+		id,
+		"--exec-file",
+		d.path,
+		"--uid",
+		fmt.Sprint(g.uid),
+		"--gid",
+		fmt.Sprint(g.uid),
+		"--chroot-base-dir",
+		s.file("jail"),
+		"--resource-limit",
+		"no-file=256",
+		"--",
+		"--api-sock",
+		"api",
+		"--level",
+		"Warning",
 	}}
 	for name, source := range sources {
-		if l.Binds[filepath.Join(jail, name)] = source; strings.HasPrefix(name, "from-") {
+		l.Binds[filepath.Join(jail, name)] = source
+		if strings.HasPrefix(name, "from-") {
 			err = errors.Join(err, os.Chmod(source, 0o644)) // its directory is private
 		}
 	}
@@ -129,13 +156,21 @@ func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
 	if err != nil {
 		g.jail.Close()
 		return nil, err
-	} else if err := g.start(s, l, d.cgroups, vmmMemory, 256, nil); err != nil {
+	}
+	if err := g.start(s, l, d.cgroups, vmmMemory, 256, nil); err != nil {
 		return nil, err
 	}
 	g.api = sdk.NewClient(g.socket("api"), nil, false)
-	if err = g.retry(ctx, func() error { _, err := g.api.GetInstanceInfo(ctx); return err }); err == nil && s.From != "" {
+	err = g.retry(ctx, func() error {
+		_, err := g.api.GetInstanceInfo(ctx)
+		return err
+	})
+	if err == nil && s.From != "" {
 		err = g.put(ctx, "/snapshot/load", map[string]any{
-			"snapshot_path": "from-state", "mem_backend": map[string]string{"backend_type": "File", "backend_path": "from-memory"}, "track_dirty_pages": true, "resume_vm": true,
+			"snapshot_path":     "from-state",
+			"mem_backend":       map[string]string{"backend_type": "File", "backend_path": "from-memory"},
+			"track_dirty_pages": true,
+			"resume_vm":         true,
 		})
 	} else if err == nil {
 		err = g.boot(ctx)
@@ -154,24 +189,49 @@ func within[P interface{ SetContext(context.Context) }](ctx context.Context) fun
 func failure[T any](_ T, err error) error { return err }
 
 func (g *firecrackerGuest) boot(ctx context.Context) error {
-	s, args := g.spec, bootArgs(channel.OverVsock)+" console=ttyS0 reboot=k"
+	s := g.spec
+	args := bootArgs(channel.OverVsock) + " console=ttyS0 reboot=k"
 	if runtime.GOARCH == "amd64" {
 		// After a restore the processors' cycle counters may differ, and a clock that read them directly could then
 		// go backward. KVM's clock cannot.
 		args += " clocksource=kvm-clock i8042.noaux i8042.nomux i8042.dumbkbd"
 	}
-	perSecond := func(n int64) *models.TokenBucket { return &models.TokenBucket{Size: &n, RefillTime: new(int64(1000))} }
+	perSecond := func(n int64) *models.TokenBucket {
+		return &models.TokenBucket{Size: &n, RefillTime: new(int64(1000))}
+	}
 	drive := func(name string, readOnly bool) error {
 		bytes, count := s.diskRate()
-		drive := &models.Drive{DriveID: &name, PathOnHost: &name, IsReadOnly: &readOnly, IsRootDevice: new(false), RateLimiter: &models.RateLimiter{Bandwidth: perSecond(bytes), Ops: perSecond(count)}}
+		drive := &models.Drive{
+			DriveID:      &name,
+			PathOnHost:   &name,
+			IsReadOnly:   &readOnly,
+			IsRootDevice: new(false),
+			RateLimiter:  &models.RateLimiter{Bandwidth: perSecond(bytes), Ops: perSecond(count)},
+		}
 		return failure(g.api.PutGuestDriveByID(ctx, name, drive, within[*operations.PutGuestDriveByIDParams](ctx)))
 	}
-	machine := &models.MachineConfiguration{VcpuCount: new(int64(s.CPUs)), MemSizeMib: &s.MemoryMB, TrackDirtyPages: true}
+	machine := &models.MachineConfiguration{
+		VcpuCount:       new(int64(s.CPUs)),
+		MemSizeMib:      &s.MemoryMB,
+		TrackDirtyPages: true,
+	}
 	err := errors.Join(
 		failure(g.api.PutMachineConfiguration(ctx, machine, within[*operations.PutMachineConfigurationParams](ctx))),
-		failure(g.api.PutGuestBootSource(ctx, &models.BootSource{KernelImagePath: new("kernel"), InitrdPath: "initrd", BootArgs: args}, within[*operations.PutGuestBootSourceParams](ctx))),
+		failure(
+			g.api.PutGuestBootSource(
+				ctx,
+				&models.BootSource{KernelImagePath: new("kernel"), InitrdPath: "initrd", BootArgs: args},
+				within[*operations.PutGuestBootSourceParams](ctx),
+			),
+		),
 		drive("root", true),
-		failure(g.api.PutGuestVsock(ctx, &models.Vsock{GuestCid: new(int64(3)), UdsPath: new("vsock")}, within[*operations.PutGuestVsockParams](ctx))),
+		failure(
+			g.api.PutGuestVsock(
+				ctx,
+				&models.Vsock{GuestCid: new(int64(3)), UdsPath: new("vsock")},
+				within[*operations.PutGuestVsockParams](ctx),
+			),
+		),
 		// It never inflates. It is there for the guest to give back the pages that it frees.
 		g.put(ctx, "/balloon", map[string]any{"amount_mib": 0, "deflate_on_oom": true, "free_page_reporting": true}),
 	)
@@ -181,16 +241,24 @@ func (g *firecrackerGuest) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return failure(g.api.CreateSyncAction(ctx, &models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)}))
+	return failure(
+		g.api.CreateSyncAction(
+			ctx,
+			&models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)},
+		),
+	)
 }
 
 // put is for requests with fields that are newer than the SDK.
 func (g *firecrackerGuest) put(ctx context.Context, path string, body any) error {
 	data, _ := json.Marshal(body)
 	request, _ := http.NewRequestWithContext(ctx, http.MethodPut, "http://firecracker"+path, bytes.NewReader(data))
-	response, err := (&http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", g.socket("api"))
-	}}).RoundTrip(request)
+	response, err := (&http.Transport{DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", g.socket("api"))
+		}}).RoundTrip(
+		request,
+	)
 	if err != nil {
 		return err
 	}
@@ -213,7 +281,8 @@ func (g *firecrackerGuest) Dial(ctx context.Context, port channel.Port) (conn io
 		if err != nil {
 			return err
 		}
-		g.channels[port], conn = next, next
+		g.channels[port] = next
+		conn = next
 		next.SetDeadline(time.Now().Add(5 * time.Second))
 		defer next.SetDeadline(time.Time{})
 		fmt.Fprintln(next, "CONNECT", port.Vsock())
@@ -251,7 +320,16 @@ func (g *firecrackerGuest) Save(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = failure(g.api.CreateSnapshot(ctx, &models.SnapshotCreateParams{SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: new(nextState), MemFilePath: new(Memory)}))
+	err = failure(
+		g.api.CreateSnapshot(
+			ctx,
+			&models.SnapshotCreateParams{
+				SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff,
+				SnapshotPath: new(nextState),
+				MemFilePath:  new(Memory),
+			},
+		),
+	)
 	if err == nil {
 		return os.Rename(g.spec.file(nextState), g.spec.file(State))
 	}

@@ -40,7 +40,8 @@ func GVisor(cgroups *cgroup.Group, runsc string) (Driver, error) {
 	path, version, err := find(runsc, `run "make setup", or "sandbar setup"`)
 	if err != nil {
 		return nil, err
-	} else if os.Geteuid() != 0 || cgroups == nil {
+	}
+	if os.Geteuid() != 0 || cgroups == nil {
 		return nil, errors.New("it needs root and cgroups, to mount a guest's files and to limit its memory; " +
 			"run the node as root")
 	}
@@ -112,17 +113,22 @@ const (
 )
 
 // rootsCapabilities have effect only inside gVisor's kernel.
-var rootsCapabilities = strings.Fields(`CAP_CHOWN CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_FOWNER CAP_FSETID CAP_KILL CAP_SETGID CAP_SETUID CAP_SETPCAP CAP_SETFCAP
-	CAP_NET_BIND_SERVICE CAP_NET_ADMIN CAP_NET_RAW CAP_SYS_CHROOT CAP_SYS_PTRACE CAP_SYS_ADMIN CAP_SYS_NICE CAP_SYS_RESOURCE CAP_MKNOD CAP_AUDIT_WRITE`)
+var rootsCapabilities = strings.Fields(
+	`CAP_CHOWN CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_FOWNER CAP_FSETID CAP_KILL CAP_SETGID CAP_SETUID CAP_SETPCAP CAP_SETFCAP
+	CAP_NET_BIND_SERVICE CAP_NET_ADMIN CAP_NET_RAW CAP_SYS_CHROOT CAP_SYS_PTRACE CAP_SYS_ADMIN CAP_SYS_NICE CAP_SYS_RESOURCE CAP_MKNOD CAP_AUDIT_WRITE`,
+)
 
 func containerSpec(s Spec) *specs.Spec {
 	const init = "/.sandbar/init"
 	bind := func(source, destination, access string) specs.Mount {
 		return specs.Mount{Type: "bind", Source: source, Destination: destination, Options: []string{"bind", access}}
 	}
-	agent, caps := filepath.Join(s.Seed, Agent), rootsCapabilities
+	agent := filepath.Join(s.Seed, Agent)
+	caps := rootsCapabilities
 	return &specs.Spec{
-		Version: "1.0.2", Hostname: layout.Hostname, Root: &specs.Root{Path: s.file("root")},
+		Version:  "1.0.2",
+		Hostname: layout.Hostname,
+		Root:     &specs.Root{Path: s.file("root")},
 		Process: &specs.Process{
 			Args: []string{init}, Env: []string{channel.Variable + "=" + channel.OverStdin}, Cwd: "/",
 			Capabilities: &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps},
@@ -133,7 +139,15 @@ func containerSpec(s Spec) *specs.Spec {
 				Options: []string{"mode=1777", fmt.Sprint("size=", s.MemoryMB<<20/2)}},
 			bind(agent, init, "ro"), bind(agent, layout.StandIns+"/sudo", "ro"),
 		},
-		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{{Type: specs.PIDNamespace}, {Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.MountNamespace}}},
+		Linux: &specs.Linux{
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.PIDNamespace},
+				{Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"},
+				{Type: specs.IPCNamespace},
+				{Type: specs.UTSNamespace},
+				{Type: specs.MountNamespace},
+			},
+		},
 	}
 }
 
@@ -172,7 +186,8 @@ func (d *gvisor) Start(_ context.Context, s Spec) (_ Guest, err error) {
 		if err != nil {
 			return nil, err
 		}
-		l.OldDisk, g.closers = disk.Name(), append(g.closers, disk)
+		l.OldDisk = disk.Name()
+		g.closers = append(g.closers, disk)
 	}
 	var theirs *os.File
 	if g.channel, theirs, err = socketPair(); err != nil {
@@ -238,7 +253,8 @@ func (g *gvisorGuest) Save(ctx context.Context) error {
 	os.Remove(g.spec.file(checkpoint))
 	// Without compression, which is the default since April 2026, memory goes to other files.
 	err := g.control(ctx, "checkpoint", "--compression=flate-best-speed", "--image-path", g.spec.Dir)
-	if g.Stop(); err != nil {
+	g.Stop()
+	if err != nil {
 		return err
 	}
 	return os.Rename(g.spec.file(checkpoint), g.spec.file(State))

@@ -66,7 +66,11 @@ func (l launch) enter() error {
 	os.WriteFile("/proc/self/oom_score_adj", []byte("600"), 0)
 	unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
 	for target, source := range l.Binds {
-		err := errors.Join(os.WriteFile(target, nil, 0o644), unix.Mount(source, target, "", unix.MS_BIND, ""), unix.Mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
+		err := errors.Join(
+			os.WriteFile(target, nil, 0o644),
+			unix.Mount(source, target, "", unix.MS_BIND, ""),
+			unix.Mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""),
+		)
 		if err != nil {
 			return fmt.Errorf("mount %s: %w", source, err)
 		}
@@ -82,11 +86,23 @@ func (l launch) enter() error {
 		}
 	}
 	if len(l.Writes) > 0 {
-		system := landlock.RODirs("/usr", "/lib", "/lib64", "/nix/store", "/proc/self", "/sys/devices/system").IgnoreIfMissing()
+		system := landlock.RODirs(
+			"/usr",
+			"/lib",
+			"/lib64",
+			"/nix/store",
+			"/proc/self",
+			"/sys/devices/system",
+		).IgnoreIfMissing()
 		reads := landlock.ROFiles(append(l.Reads, l.Argv[0], "/etc/ld.so.cache", "/dev/urandom")...).IgnoreIfMissing()
-		if err := landlock.V4.BestEffort().Restrict(system, reads, landlock.RWFiles(append(l.Writes, "/dev/null")...)); err != nil {
+		if err := landlock.V4.BestEffort().Restrict(
+			system,
+			reads,
+			landlock.RWFiles(append(l.Writes, "/dev/null")...),
+		); err != nil {
 			return fmt.Errorf("apply Landlock: %w", err)
-		} else if err := forbidTruncation(); err != nil {
+		}
+		if err := forbidTruncation(); err != nil {
 			return fmt.Errorf("apply seccomp: %w", err)
 		}
 	}
@@ -96,7 +112,8 @@ func (l launch) enter() error {
 		}
 	}
 	// A change of user clears this, so it comes last.
-	if unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); os.Getppid() != l.Parent {
+	unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)
+	if os.Getppid() != l.Parent {
 		return errors.New("the node has gone")
 	}
 	if l.MemoryIsStdin {
@@ -116,22 +133,34 @@ func (l launch) makeNetwork() error {
 		return errors.Join(errors.New("the launcher has no network namespace of its own"), err)
 	}
 	// runsc checks the same, but that of July 2024 does so by a file here, which newer kernels have in every namespace.
-	return errors.Join(layout.RaiseLoopback(true), unix.Mount("none", "/proc/sys/net/core", "tmpfs", unix.MS_RDONLY, ""))
+	return errors.Join(
+		layout.RaiseLoopback(true),
+		unix.Mount("none", "/proc/sys/net/core", "tmpfs", unix.MS_RDONLY, ""),
+	)
 }
 
 func (l launch) lendKVM() error {
 	var kvm unix.Stat_t
-	if err := errors.Join(unix.Stat("/dev/kvm", &kvm), os.MkdirAll("dev", 0o700), unix.Mount("dev", "dev", "tmpfs", 0, "")); err != nil {
+	if err := errors.Join(
+		unix.Stat("/dev/kvm", &kvm),
+		os.MkdirAll("dev", 0o700),
+		unix.Mount("dev", "dev", "tmpfs", 0, ""),
+	); err != nil {
 		return err
 	}
-	return errors.Join(unix.Mknod("dev/kvm", unix.S_IFCHR|0o600, int(kvm.Rdev)), os.Chown("dev/kvm", l.UID, l.UID), unix.Mount("dev/kvm", "/dev/kvm", "", unix.MS_BIND, ""))
+	return errors.Join(
+		unix.Mknod("dev/kvm", unix.S_IFCHR|0o600, int(kvm.Rdev)),
+		os.Chown("dev/kvm", l.UID, l.UID),
+		unix.Mount("dev/kvm", "/dev/kvm", "", unix.MS_BIND, ""),
+	)
 }
 
 func (l launch) mountRoot() error {
 	files := os.NewFile(3, "files")
 	if l.OldDisk == "" {
 		return layout.Attach(files, "root")
-	} else if err := layout.Attach(files, "files"); err != nil {
+	}
+	if err := layout.Attach(files, "files"); err != nil {
 		return err
 	}
 	imported := layout.ImportOldDisk(l.OldDisk, "files", l.Recovering)

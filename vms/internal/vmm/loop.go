@@ -12,9 +12,11 @@ import (
 type loop struct{ *os.File }
 
 func attach(name string, readOnly bool) (loop, error) {
-	mode, config := os.O_RDWR, unix.LoopConfig{Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
+	mode := os.O_RDWR
+	config := unix.LoopConfig{Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
 	if readOnly {
-		mode, config.Info.Flags = os.O_RDONLY, config.Info.Flags|unix.LO_FLAGS_READ_ONLY
+		mode = os.O_RDONLY
+		config.Info.Flags = config.Info.Flags | unix.LO_FLAGS_READ_ONLY
 	}
 	file, err := os.OpenFile(name, mode, 0)
 	if err != nil {

@@ -22,7 +22,8 @@ type monitor struct {
 func (m *monitor) run(ctx context.Context, command string, arguments map[string]any, answer any) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.limited = (io.LimitedReader{R: m.conn, N: 16 << 20}); m.in == nil {
+	m.limited = (io.LimitedReader{R: m.conn, N: 16 << 20})
+	if m.in == nil {
 		m.in = json.NewDecoder(&m.limited)
 	}
 	defer context.AfterFunc(ctx, func() { m.conn.SetDeadline(time.Now()) })()
@@ -35,7 +36,8 @@ func (m *monitor) run(ctx context.Context, command string, arguments map[string]
 			Return json.RawMessage
 			Error  *struct{ Desc string }
 		}
-		switch err = m.in.Decode(&message); {
+		err = m.in.Decode(&message)
+		switch {
 		case message.Error != nil:
 			return fmt.Errorf("%s: %s", command, message.Error.Desc)
 		case message.Return != nil && answer != nil:

@@ -38,8 +38,12 @@ func copyChangedPages(pid int, mapped, to string) error {
 	}
 	var found int64
 	for _, m := range mappings {
-		if size := int64(m.EndAddr - m.StartAddr); m.Inode == info.Sys().(*syscall.Stat_t).Ino && m.Perms.Write && m.Offset+size <= info.Size() {
-			if found += size; c.copy(int64(m.StartAddr), m.Offset, size) != nil {
+		if size := int64(
+			m.EndAddr - m.StartAddr,
+		); m.Inode == info.Sys().(*syscall.Stat_t).Ino && m.Perms.Write &&
+			m.Offset+size <= info.Size() {
+			found += size
+			if c.copy(int64(m.StartAddr), m.Offset, size) != nil {
 				return c.err
 			}
 		}
@@ -58,14 +62,16 @@ type pageCopier struct {
 func (c *pageCopier) copy(address, offset, size int64) error {
 	const step = 1 << 20
 	page := int64(os.Getpagesize())
-	entries, data := make([]byte, 8*step/page), make([]byte, step)
+	entries := make([]byte, 8*step/page)
+	data := make([]byte, step)
 	changed := func(i int64) bool {
 		entry := binary.NativeEndian.Uint64(entries[8*i:])
 		return entry&(pagePresent|pageSwapped) != 0 && entry&pageOfFile == 0
 	}
 	for done := int64(0); done < size && c.err == nil; done += step {
 		pages := min(step, size-done) / page
-		if _, c.err = c.pagemap.ReadAt(entries[:8*pages], (address+done)/page*8); c.err != nil || bytes.Count(entries, []byte{0}) == len(entries) {
+		_, c.err = c.pagemap.ReadAt(entries[:8*pages], (address+done)/page*8)
+		if c.err != nil || bytes.Count(entries, []byte{0}) == len(entries) {
 			continue
 		}
 		for first := int64(0); first < pages && c.err == nil; first++ {
@@ -73,8 +79,10 @@ func (c *pageCopier) copy(address, offset, size int64) error {
 			for end < pages && changed(end) {
 				end++
 			}
-			run, at := data[:(end-first)*page], done+first*page
-			if _, c.err = c.memory.ReadAt(run, address+at); c.err == nil {
+			run := data[:(end-first)*page]
+			at := done + first*page
+			_, c.err = c.memory.ReadAt(run, address+at)
+			if c.err == nil {
 				_, c.err = c.to.WriteAt(run, offset+at)
 			}
 			first = end

@@ -36,7 +36,14 @@ type process struct {
 func ownUser() int { return 0x7000_0000 + rand.IntN(1<<24) }
 
 // start takes over the files, which become the VMM's descriptors from 3 on.
-func (p *process) start(s Spec, l launch, cgroups *cgroup.Group, overhead, tasks int64, stdin *os.File, files ...*os.File) (err error) {
+func (p *process) start(
+	s Spec,
+	l launch,
+	cgroups *cgroup.Group,
+	overhead, tasks int64,
+	stdin *os.File,
+	files ...*os.File,
+) (err error) {
 	for _, f := range append(files, stdin) {
 		defer f.Close()
 	}
@@ -49,8 +56,15 @@ func (p *process) start(s Spec, l launch, cgroups *cgroup.Group, overhead, tasks
 	l.Parent, l.Cgroups = os.Getpid(), p.cgroup.Entrances()
 	plan, _ := json.Marshal(l)
 	p.cmd = &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{launcherName, string(plan)}, Env: []string{}, Dir: s.Dir, ExtraFiles: files,
-		Stdout: &p.output, Stderr: &p.output, WaitDelay: time.Second, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		Path:        "/proc/self/exe",
+		Args:        []string{launcherName, string(plan)},
+		Env:         []string{},
+		Dir:         s.Dir,
+		ExtraFiles:  files,
+		Stdout:      &p.output,
+		Stderr:      &p.output,
+		WaitDelay:   time.Second,
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if stdin != nil {
 		p.cmd.Stdin = stdin
@@ -103,8 +117,11 @@ func (p *process) Stop() {
 }
 
 func (p *process) Done() <-chan struct{} { return p.done }
-func (p *process) Why() string           { <-p.done; return p.why }
-func (p *process) Output() string        { return p.output.String() }
+func (p *process) Why() string {
+	<-p.done
+	return p.why
+}
+func (p *process) Output() string { return p.output.String() }
 
 func (p *process) MemoryUsed() int64 {
 	if p.cgroup != nil {
@@ -179,7 +196,8 @@ func (t *tail) Write(p []byte) (int, error) {
 	const keep = 4 << 10
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.text = append(t.text, p...); len(t.text) > 2*keep {
+	t.text = append(t.text, p...)
+	if len(t.text) > 2*keep {
 		t.text = slices.Clone(t.text[len(t.text)-keep:])
 	}
 	return len(p), nil

@@ -106,7 +106,11 @@ func (q *qemu) arguments(s Spec) []string {
 	if q.traits.Emulated {
 		// A guest cannot calibrate its counter against emulated timers, and most boots would hang.
 		// At random addresses a program is translated anew each time, and starts three times slower.
-		accel, cpu, args = "tcg,tb-size=64", emulatedCPU(), fmt.Sprintf("%s tsc_early_khz=%d tsc=reliable mitigations=off norandmaps", args, q.tscKHz)
+		accel, cpu, args = "tcg,tb-size=64", emulatedCPU(), fmt.Sprintf(
+			"%s tsc_early_khz=%d tsc=reliable mitigations=off norandmaps",
+			args,
+			q.tscKHz,
+		)
 	}
 	bytes, operations := s.diskRate()
 	memory := through(fdMemory)
@@ -142,7 +146,9 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 	l := launch{Argv: append([]string{q.path}, q.arguments(s)...), Reads: []string{s.Root, s.Kernel, s.Initrd}}
 	opened := []string{s.Kernel, s.Initrd}
 	if s.From != "" {
-		g.mapped, l.Reads, opened = filepath.Join(s.From, Memory), []string{s.Root}, nil
+		g.mapped = filepath.Join(s.From, Memory)
+		l.Reads = []string{s.Root}
+		opened = nil
 	}
 	written := []string{s.file(nextState)}
 	if s.HasOldDisk {
@@ -175,7 +181,8 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 		files, err = append(files, f), errors.Join(err, failure)
 	}
 	if q.traits.Hardware {
-		l.Writes, l.KVM = append(l.Writes, "/dev/kvm"), l.UID != 0
+		l.Writes = append(l.Writes, "/dev/kvm")
+		l.KVM = l.UID != 0
 	}
 	var stdin *os.File
 	if err == nil && !q.readsOnly {
@@ -185,10 +192,12 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 	if err != nil {
 		closeAll(g.closers, append(files, stdin))
 		return nil, err
-	} else if err := g.start(s, l, q.cgroups, vmmMemory, 256, stdin, files...); err != nil {
+	}
+	if err := g.start(s, l, q.cgroups, vmmMemory, 256, stdin, files...); err != nil {
 		return nil, err
 	}
-	if err = g.monitor.run(ctx, "qmp_capabilities", nil, nil); err == nil && s.From != "" {
+	err = g.monitor.run(ctx, "qmp_capabilities", nil, nil)
+	if err == nil && s.From != "" {
 		err = g.awaitRestore(ctx)
 	}
 	if err != nil {
@@ -259,7 +268,12 @@ func (g *qemuGuest) Resume(ctx context.Context) error { return g.monitor.run(ctx
 func (g *qemuGuest) Save(ctx context.Context) error {
 	err := g.Pause(ctx)
 	if err == nil {
-		err = g.monitor.run(ctx, "xen-save-devices-state", map[string]any{"filename": through(fdSaved), "live": false}, nil)
+		err = g.monitor.run(
+			ctx,
+			"xen-save-devices-state",
+			map[string]any{"filename": through(fdSaved), "live": false},
+			nil,
+		)
 	}
 	if err == nil {
 		err = copyChangedPages(g.cmd.Process.Pid, g.mapped, g.spec.file(Memory))

@@ -138,7 +138,8 @@ func LookPath(name string) (path string, err error) {
 func find(name, remedy string) (path, version string, err error) {
 	if path, err = LookPath(name); err != nil {
 		return "", "", fmt.Errorf("%w; %s", err, remedy)
-	} else if path, err = filepath.EvalSymlinks(path); err != nil {
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
 		return "", "", err
 	}
 	out, err := exec.Command(path, "--version").Output()
@@ -151,13 +152,15 @@ func find(name, remedy string) (path, version string, err error) {
 
 // CheckKVM spares a host that plainly has none the wait for a guest that never answers.
 func CheckKVM() error {
-	if flags := firstCPU().Flags; runtime.GOARCH == "amd64" && !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
+	if flags := firstCPU().Flags; runtime.GOARCH == "amd64" && !slices.Contains(flags, "vmx") &&
+		!slices.Contains(flags, "svm") {
 		return errors.New("the processor offers no virtualisation; use bare metal, or turn on nested virtualisation")
 	}
 	f, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
 	if errors.Is(err, os.ErrPermission) {
 		return errors.New("this user may not open /dev/kvm; add it to the group kvm")
-	} else if err != nil {
+	}
+	if err != nil {
 		return errors.New("there is no /dev/kvm; load the module, or give the container that device")
 	}
 	return f.Close()
@@ -181,7 +184,16 @@ func key(parts ...any) string {
 func hostKey() string {
 	cpu := firstCPU()
 	arm, _ := os.ReadFile("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1") // where those are empty
-	return fmt.Sprint(cpu.VendorID, " ", cpu.CPUFamily, " ", cpu.Model, " ", cpu.ModelName, strings.TrimSpace(string(arm)))
+	return fmt.Sprint(
+		cpu.VendorID,
+		" ",
+		cpu.CPUFamily,
+		" ",
+		cpu.Model,
+		" ",
+		cpu.ModelName,
+		strings.TrimSpace(string(arm)),
+	)
 }
 
 func kernelRelease() string {
@@ -192,7 +204,8 @@ func kernelRelease() string {
 
 // bootArgs are the kernel's. It stops the VMM if it panics or is told to reboot.
 func bootArgs(over string) string {
-	return "quiet loglevel=2 panic=-1 cryptomgr.notests no_timer_check audit=0 transparent_hugepage=never " + channel.Variable + "=" + over
+	return "quiet loglevel=2 panic=-1 cryptomgr.notests no_timer_check audit=0 transparent_hugepage=never " +
+		channel.Variable + "=" + over
 }
 
 // socketPair returns this process's end, and the one for a child.

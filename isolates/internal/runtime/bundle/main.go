@@ -44,21 +44,34 @@ var libraries = map[string]library{
 
 	"arrays": {coreJS: `es.array.to-reversed es.array.to-sorted es.array.to-spliced es.array.with es.array.from-async
 		es.typed-array.to-reversed es.typed-array.to-sorted es.typed-array.with`},
-	"es2024": {coreJS: "es.object.group-by es.map.group-by es.promise.with-resolvers es.promise.try es.string.is-well-formed es.string.to-well-formed"},
+	"es2024": {
+		coreJS: "es.object.group-by es.map.group-by es.promise.with-resolvers es.promise.try " +
+			"es.string.is-well-formed es.string.to-well-formed",
+	},
 	"sets": {coreJS: `es.set.union.v2 es.set.intersection.v2 es.set.difference.v2 es.set.symmetric-difference.v2
 		es.set.is-subset-of.v2 es.set.is-superset-of.v2 es.set.is-disjoint-from.v2`},
-	"iterators": {globals: "Iterator", coreJS: `es.iterator.constructor es.iterator.from es.iterator.map es.iterator.filter
+	"iterators": {
+		globals: "Iterator",
+		coreJS: `es.iterator.constructor es.iterator.from es.iterator.map es.iterator.filter
 		es.iterator.take es.iterator.drop es.iterator.flat-map es.iterator.reduce es.iterator.to-array es.iterator.for-each
-		es.iterator.some es.iterator.every es.iterator.find`},
+		es.iterator.some es.iterator.every es.iterator.find`,
+	},
 	"clone": {globals: "DOMException structuredClone", coreJS: `web.dom-exception.constructor web.dom-exception.stack
 		web.dom-exception.to-string-tag web.structured-clone`},
 }
 
 // provided maps what a package imports to the runtime's library of that job.
 var provided = map[string]string{
-	"buffer": "buffer", "events": "npm/events", "process": "process", "process/": "process", "util/": "util",
-	"string_decoder": "npm/string_decoder", "string_decoder/": "npm/string_decoder", "abort-controller": "abort", "tr46": "tr46",
-	"runtime": "runtime",
+	"buffer":           "buffer",
+	"events":           "npm/events",
+	"process":          "process",
+	"process/":         "process",
+	"util/":            "util",
+	"string_decoder":   "npm/string_decoder",
+	"string_decoder/":  "npm/string_decoder",
+	"abort-controller": "abort",
+	"tr46":             "tr46",
+	"runtime":          "runtime",
 }
 
 // shadowed gives a package the runtime's own globals, whatever a cell has
@@ -73,8 +86,14 @@ var shadowed = map[string]string{
 // patches point the inspector at V8, for what JavaScript cannot see, and stop it
 // from loading the URL parser.
 var patches = [][2]string{
-	{`getPromiseDetails:()=>[g,void 0]`, `getPromiseDetails:t=>(([s,v])=>[[g,0,h][s],v])(require("runtime").native(8,t))`},
-	{`previewEntries:t=>[[],!1]`, `previewEntries:(t,e)=>e?require("runtime").native(8,t):require("runtime").native(8,t)[0]`},
+	{
+		`getPromiseDetails:()=>[g,void 0]`,
+		`getPromiseDetails:t=>(([s,v])=>[[g,0,h][s],v])(require("runtime").native(8,t))`,
+	},
+	{
+		`previewEntries:t=>[[],!1]`,
+		`previewEntries:(t,e)=>e?require("runtime").native(8,t):require("runtime").native(8,t)[0]`,
+	},
 	{`t.exports=URL}`, `t.exports=class{}}`},
 }
 
@@ -89,7 +108,8 @@ func main() {
 }
 
 func build(name string, lib library) (code, inputs string) {
-	entry, prelude := fmt.Sprintf("module.exports = require(%q);", lib.from), ""
+	entry := fmt.Sprintf("module.exports = require(%q);", lib.from)
+	prelude := ""
 	if lib.from == "" {
 		entry = ""
 		for module := range strings.FieldsSeq(lib.coreJS) {
@@ -105,13 +125,19 @@ func build(name string, lib library) (code, inputs string) {
 	}
 	// Names are not shortened: they show in what the console prints.
 	result := bundle.Build(api.BuildOptions{
-		Stdin: &api.StdinOptions{Contents: entry, ResolveDir: "."}, Format: api.FormatCommonJS,
-		Define:  map[string]string{"process.env.NODE_DEBUG": "false", "process.env.NODE_ENV": `"production"`, "Iterator": "globalThis.Iterator"},
+		Stdin:  &api.StdinOptions{Contents: entry, ResolveDir: "."},
+		Format: api.FormatCommonJS,
+		Define: map[string]string{
+			"process.env.NODE_DEBUG": "false",
+			"process.env.NODE_ENV":   `"production"`,
+			"Iterator":               "globalThis.Iterator",
+		},
 		Plugins: []api.Plugin{{Name: "sandbar", Setup: setup}},
 	})
 	code = string(result.OutputFiles[0].Contents)
 	for _, global := range slices.Sorted(maps.Keys(shadowed)) {
-		if lib.from != "" && !slices.Contains([]string{"buffer", "inspect", "acorn", "sucrase", "python"}, name) && regexp.MustCompile(`[^."\w]`+global+`\b`).MatchString(code) {
+		if lib.from != "" && !slices.Contains([]string{"buffer", "inspect", "acorn", "sucrase", "python"}, name) &&
+			regexp.MustCompile(`[^."\w]`+global+`\b`).MatchString(code) {
 			prelude += fmt.Sprintf("var %s = %s;\n", global, shadowed[global])
 		}
 	}
@@ -125,14 +151,17 @@ func setup(b api.PluginBuild) {
 		}
 		return api.OnResolveResult{}, nil
 	})
-	b.OnLoad(api.OnLoadOptions{Filter: `node-inspect-extracted/dist/inspect\.js$`}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
-		source := bundle.Read(args.Path)
-		for _, patch := range patches {
-			if !strings.Contains(source, patch[0]) {
-				return api.OnLoadResult{}, fmt.Errorf("the inspector no longer has %s", patch[0])
+	b.OnLoad(
+		api.OnLoadOptions{Filter: `node-inspect-extracted/dist/inspect\.js$`},
+		func(args api.OnLoadArgs) (api.OnLoadResult, error) {
+			source := bundle.Read(args.Path)
+			for _, patch := range patches {
+				if !strings.Contains(source, patch[0]) {
+					return api.OnLoadResult{}, fmt.Errorf("the inspector no longer has %s", patch[0])
+				}
+				source = strings.Replace(source, patch[0], patch[1], 1)
 			}
-			source = strings.Replace(source, patch[0], patch[1], 1)
-		}
-		return api.OnLoadResult{Contents: &source}, nil
-	})
+			return api.OnLoadResult{Contents: &source}, nil
+		},
+	)
 }

@@ -104,7 +104,8 @@ func (db database) bundle() table {
 func (db database) region(name string) string {
 	if country := db.countries[name]; country != "" {
 		return country
-	} else if country := db.countries[db.targets[name]]; country != "" && strings.Contains(name, "/") {
+	}
+	if country := db.countries[db.targets[name]]; country != "" && strings.Contains(name, "/") {
 		return country
 	}
 	return "001"

@@ -33,9 +33,11 @@ func periodsOf(location *time.Location) (all []period) {
 		if last := len(all) - 1; last < 0 || all[last].offset != offset || flagged[last] != at.IsDST() {
 			all, flagged = append(all, period{start: at.UTC(), offset: offset}), append(flagged, at.IsDST())
 		}
-		if _, end := at.ZoneBounds(); end.IsZero() {
+		_, end := at.ZoneBounds()
+		if end.IsZero() {
 			break
-		} else if end.After(at) {
+		}
+		if end.After(at) {
 			at = end
 		} else { // as on the last day of a leap year
 			at = at.Add(time.Hour)
@@ -108,7 +110,8 @@ func yearlyChanges(all []period) (toSummer, toWinter change, found bool) {
 		if p.saving > 0 {
 			earliest = &toSummer
 		}
-		if earliest.month == 0 || seen.month < earliest.month || seen.month == earliest.month && seen.day < earliest.day {
+		if earliest.month == 0 || seen.month < earliest.month ||
+			seen.month == earliest.month && seen.day < earliest.day {
 			*earliest, found = seen, true
 		}
 	}
@@ -136,7 +139,8 @@ func firstRegularYear(all []period, toSummer, toWinter change) int {
 
 // describeZone returns a zone as ICU's OlsonTimeZone reads it, and adds its yearly rule to rules.
 func describeZone(location *time.Location, rules table) table {
-	zone, all := table{}, periodsOf(location)
+	zone := table{}
+	all := periodsOf(location)
 	if toSummer, toWinter, found := yearlyChanges(all); found {
 		year := firstRegularYear(all, toSummer, toWinter)
 		if year > regularYear+2 {

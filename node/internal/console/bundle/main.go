@@ -12,8 +12,14 @@ import (
 
 func main() {
 	result := bundle.Build(api.BuildOptions{
-		EntryPoints: []string{"src/main.tsx", "src/style.css"}, Outdir: "generated", Format: api.FormatESModule, MinifyIdentifiers: true,
-		Banner: map[string]string{"js": "// " + bundle.Mark, "css": "/* " + bundle.Mark + " */"},
+		EntryPoints: []string{
+			"src/main.tsx",
+			"src/style.css",
+		},
+		Outdir:            "generated",
+		Format:            api.FormatESModule,
+		MinifyIdentifiers: true,
+		Banner:            map[string]string{"js": "// " + bundle.Mark, "css": "/* " + bundle.Mark + " */"},
 	})
 	for _, file := range result.OutputFiles {
 		bundle.Write(filepath.Base(file.Path), string(file.Contents))

@@ -23,7 +23,13 @@ func must[T any](value T, err error) T {
 }
 
 func bare() json.RawMessage {
-	request := must(http.NewRequest("POST", os.Getenv("SANDBAR_URL")+"/v1/sandboxes/bench/run", strings.NewReader(`{"code": "6 * 7"}`)))
+	request := must(
+		http.NewRequest(
+			"POST",
+			os.Getenv("SANDBAR_URL")+"/v1/sandboxes/bench/run",
+			strings.NewReader(`{"code": "6 * 7"}`),
+		),
+	)
 	request.Header.Set("Authorization", "Bearer "+os.Getenv("SANDBAR_TOKEN"))
 	response := must(http.DefaultClient.Do(request))
 	defer response.Body.Close()

@@ -80,7 +80,9 @@ func main() {
 
 // The spec comes before whichever request is first, and again after a deletion.
 func specs(client *sandbar.Client, box *sandbar.Sandbox) {
-	query := sandbar.Bind("db.query", func(_ context.Context, args []json.RawMessage) (any, error) { return args[0], nil })
+	query := sandbar.Bind("db.query", func(_ context.Context, args []json.RawMessage) (any, error) {
+		return args[0], nil
+	})
 	gives(box, "process.env.WHO", `"ana"`)
 	ok(client.GetSandbox(box.Name(), nil).Destroy(ctx))
 	gives(box, "process.env.WHO", `"ana"`)
@@ -90,19 +92,40 @@ func specs(client *sandbar.Client, box *sandbar.Sandbox) {
 	same(must(box.Update(ctx, sandbar.SpecPatch{Env: map[string]*string{"MORE": nil}})).Spec.Env, "map[WHO:ana]")
 	fails(errorOf(client.GetSandbox(box.Name(), &sandbar.Spec{Template: "other"}).Create(ctx)), sandbar.ErrSpecConflict)
 	fails(errorOf(client.GetSandbox("go-none", nil).Info(ctx)), sandbar.ErrSandboxNotFound)
-	fails(errorOf(must(sandbar.New(sandbar.Config{Token: "wrong"})).RunCode(ctx, sandbar.OneShot{}, query)), sandbar.ErrUnauthorized)
+	fails(
+		errorOf(must(sandbar.New(sandbar.Config{Token: "wrong"})).RunCode(ctx, sandbar.OneShot{}, query)),
+		sandbar.ErrUnauthorized,
+	)
 	for _, name := range []string{"", ".."} {
 		fails(errorOf(client.GetSandbox(name, nil).Info(ctx)), sandbar.ErrInvalidRequest)
 	}
 
 	same(must(box.RunCode(ctx, sandbar.Run{Code: "null.x"})).Error.Name, "TypeError")
-	same(string(must(client.RunCode(ctx, sandbar.OneShot{Code: "input.n + 1", Input: map[string]int{"n": 1}})).Result), "2")
-	gives(box, "[...await Promise.all([1, 70000].map(async (n) => (await env.db.query('é'.repeat(n))).length)), await env.db.query().catch((e) => /panicked/.test(e))]", "[1,70000,true]", query)
+	same(
+		string(must(client.RunCode(ctx, sandbar.OneShot{Code: "input.n + 1", Input: map[string]int{"n": 1}})).Result),
+		"2",
+	)
+	gives(
+		box,
+		"[...await Promise.all([1, 70000].map(async (n) => (await env.db.query('é'.repeat(n))).length)), "+
+			"await env.db.query().catch((e) => /panicked/.test(e))]",
+		"[1,70000,true]",
+		query,
+	)
 
 	visit := `await fetch("` + os.Getenv("SITE") + `").then((r) => r.text(), () => "denied")`
 	gives(box, visit, `"denied"`)
 	must(client.SetSecret(ctx, "go", sandbar.SecretRequest{Value: "s3cret-value", Hosts: []string{"site.test"}}))
-	must(box.SetNetwork(ctx, sandbar.Network{Rules: []sandbar.Rule{{Host: "site.test", Cleartext: true, Headers: map[string]string{"Key": "${secret:go}"}}}}))
+	must(
+		box.SetNetwork(
+			ctx,
+			sandbar.Network{
+				Rules: []sandbar.Rule{
+					{Host: "site.test", Cleartext: true, Headers: map[string]string{"Key": "${secret:go}"}},
+				},
+			},
+		),
+	)
 	gives(box, visit, `"welcome"`)
 	stale := client.GetSandbox(box.Name(), &sandbar.Spec{Network: &sandbar.Network{Preset: "open"}})
 	same(must(stale.Create(ctx)).Spec.Network.Preset, "locked")
@@ -113,7 +136,10 @@ func files(box *sandbar.Sandbox) []byte {
 	rand.Read(data)
 	ok(box.Upload(ctx, "d/large", io.MultiReader(bytes.NewReader(data)), 0))
 	ok(box.Upload(ctx, "d/a b+&.sh", strings.NewReader("\ufeffé\r\n"), 0o750))
-	fails(box.Upload(ctx, "d/large", piped(func(w io.Writer) error { w.Write([]byte("part")); return os.ErrClosed }), 0), os.ErrClosed)
+	fails(box.Upload(ctx, "d/large", piped(func(w io.Writer) error {
+		w.Write([]byte("part"))
+		return os.ErrClosed
+	}), 0), os.ErrClosed)
 	same(string(must(box.ReadFile(ctx, "d/a b+&.sh"))), "\ufeffé\r\n")
 	ok(box.Mkdir(ctx, "d/e/f"))
 	ok(box.Rename(ctx, "d/a b+&.sh", "d/moved"))
@@ -125,17 +151,46 @@ func files(box *sandbar.Sandbox) []byte {
 }
 
 func commands(box *sandbar.Sandbox) {
-	done := must(box.Exec(ctx, sandbar.Exec{Argv: []string{"sh", "-c", `cat; echo "$1 $WHO" >&2; exit 3`, "sh", "$HOME"}, StdinBase64: []byte{255, 0}}))
+	done := must(
+		box.Exec(
+			ctx,
+			sandbar.Exec{
+				Argv:        []string{"sh", "-c", `cat; echo "$1 $WHO" >&2; exit 3`, "sh", "$HOME"},
+				StdinBase64: []byte{255, 0},
+			},
+		),
+	)
 	same([]any{done.Stdout, done.Stderr, done.ExitCode}, "[\xff\x00 $HOME ana\n 3]")
 	short, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 	defer cancel()
 	fails(errorOf(box.Exec(short, sandbar.Exec{Command: "exec sleep 777"})), context.DeadlineExceeded)
-	same(must(box.Exec(ctx, sandbar.Exec{Command: "while pgrep -f 'sleep 77[7]'; do sleep 0.1; done", TimeoutMs: 60_000})).ExitCode, "0")
-	must(box.Exec(ctx, sandbar.Exec{Command: "git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && git -c user.name=u -c user.email=u@example.com commit -qm f"}))
+	same(
+		must(
+			box.Exec(ctx, sandbar.Exec{Command: "while pgrep -f 'sleep 77[7]'; do sleep 0.1; done", TimeoutMs: 60_000}),
+		).ExitCode,
+		"0",
+	)
+	must(
+		box.Exec(
+			ctx,
+			sandbar.Exec{
+				Command: "git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && git -c " +
+					"user.name=u -c user.email=u@example.com commit -qm f",
+			},
+		),
+	)
 	same(must(box.GitCheckout(ctx, sandbar.Checkout{URL: "file:///tmp/lib.git", Branch: "trunk", Depth: 1})), "lib")
-	fails(errorOf(box.GitCheckout(ctx, sandbar.Checkout{URL: "--upload-pack=touch", Dir: "x"})), sandbar.ErrCommandFailed)
+	fails(
+		errorOf(box.GitCheckout(ctx, sandbar.Checkout{URL: "--upload-pack=touch", Dir: "x"})),
+		sandbar.ErrCommandFailed,
+	)
 
-	server := must(box.StartProcess(ctx, sandbar.ProcessRequest{Command: "echo 'port (8000)'; exec python3 -m http.server 8000 -d lib"}))
+	server := must(
+		box.StartProcess(
+			ctx,
+			sandbar.ProcessRequest{Command: "echo 'port (8000)'; exec python3 -m http.server 8000 -d lib"},
+		),
+	)
 	same(must(server.WaitForLog(ctx, regexp.MustCompile(`\(\d+\)`))), "port (8000)")
 	ok(server.WaitForPort(ctx, 8000))
 	same(control("/visit?url="+url.QueryEscape(must(box.ExposePort(ctx, 8000, true)).URL+"f")), "hi\n")
@@ -184,15 +239,26 @@ func failover(client *sandbar.Client, box *sandbar.Sandbox, data []byte) {
 	must(io.WriteString(terminal, "stty size; read -r; echo gap$((1 + 1))\r"))
 	shows(terminal, "17 91")
 	once := func(box *sandbar.Sandbox, file, key string) *bufio.Reader {
-		command := sandbar.Exec{Command: fmt.Sprintf("echo x >>/tmp/%s; echo begun; until test -e go; do sleep 0.1; done; cat /tmp/%[1]s", file)}
+		command := sandbar.Exec{
+			Command: fmt.Sprintf(
+				"echo x >>/tmp/%s; echo begun; until test -e go; do sleep 0.1; done; cat /tmp/%[1]s",
+				file,
+			),
+		}
 		out := piped(func(w io.Writer) error {
 			return errorOf(box.Exec(ctx, command, sandbar.Stdout(w), sandbar.IdempotencyKey(key)))
 		})
 		same(must(out.ReadString('\n')), "begun\n")
 		return out
 	}
-	alone := must(sandbar.New(sandbar.Config{URLs: strings.Split(os.Getenv("SANDBAR_URL"), ",")[:1], RetryFor: 100 * time.Millisecond}))
-	keyed, bare, stranded := once(box, "keyed", "k"), once(box, "bare", ""), once(alone.GetSandbox(box.Name(), nil), "stranded", "s")
+	alone := must(
+		sandbar.New(
+			sandbar.Config{URLs: strings.Split(os.Getenv("SANDBAR_URL"), ",")[:1], RetryFor: 100 * time.Millisecond},
+		),
+	)
+	keyed := once(box, "keyed", "k")
+	bare := once(box, "bare", "")
+	stranded := once(alone.GetSandbox(box.Name(), nil), "stranded", "s")
 	download := piped(func(w io.Writer) error { return box.Download(ctx, "d/large", w) })
 	must(download.Peek(1))
 
