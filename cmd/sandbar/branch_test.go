@@ -100,10 +100,10 @@ func TestTheKitsAndBranchPagesExamples(t *testing.T) {
 	s := u.serve(u.shell("exec " + dev + " --warm-vms 0"))
 	defer s.stop(syscall.SIGTERM)
 	u.env = append(u.env, "API_TOKEN=first-token")
-	os.WriteFile(u.home+"/reports.yaml", []byte(blocks(t, "docs/kits.md", "yaml")[0]), 0o644)
-	u.sh(blocks(t, "docs/kits.md", "sh")[0], 0, `reports: ln -sf.*\nlatest\nNothing changed.\n$`)
+	os.WriteFile(u.home+"/reports.yaml", []byte(blocks(t, "docs/guides/kits.md", "yaml")[0]), 0o644)
+	u.sh(blocks(t, "docs/guides/kits.md", "sh")[0], 0, `reports: ln -sf.*\nlatest\nNothing changed.\n$`)
 	u.sh(
-		"git init -q -b main repo; cd repo\n"+blocks(t, "docs/branch-mode.md", "sh")[0],
+		"git init -q -b main repo; cd repo\n"+blocks(t, "docs/guides/branch-mode.md", "sh")[0],
 		0,
 		`\+Notes\n.*sandbar/repo-\w+.*Add notes\n$`,
 	)

@@ -40,14 +40,14 @@ func TestE2BsAndMCPsOwnClients(t *testing.T) {
 		fmt.Sprint("SITE=https://site.test:", port),
 		"PYTHONDONTWRITEBYTECODE=1",
 	)
-	environment := blocks(t, "docs/e2b.md", "sh")[0]
+	environment := blocks(t, "docs/guides/e2b.md", "sh")[0]
 	t.Run("all", func(t *testing.T) {
 		for name, script := range map[string]string{
 			"e2b-js": "node --test-reporter=spec " + clients + "/e2b.test.js",
 			"e2b-python": "$REPO/bin/venv/bin/pytest -q --tb=short -p no:cacheprovider -p no:schemathesis " + clients +
 				"/e2b_test.py",
 			"mcp":    "node --test-reporter=spec " + clients + "/mcp.test.js",
-			"guides": guide(t, u, "docs/e2b.md") + guide(t, u, "docs/mcp.md"),
+			"guides": guide(t, u, "docs/guides/e2b.md") + guide(t, u, "docs/guides/mcp.md"),
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -56,7 +56,7 @@ func TestTheManualsCluster(t *testing.T) {
 	}
 	shell(t, "ip link set lo up")
 	u := newUser(t)
-	script := strings.Join(blocks(t, "docs/cluster.md", "sh"), "")
+	script := strings.Join(blocks(t, "docs/guides/cluster.md", "sh"), "")
 	script = strings.Replace(
 		script,
 		"sandbar cluster\n",

@@ -86,7 +86,7 @@ func TestANodeStartsFromAFileAsWindowsSavesIt(t *testing.T) {
 	t.Parallel()
 	u := newUser(t).withKeys()
 	for _, page := range []string{"configuration", "tls", "monitoring"} {
-		for _, text := range blocks(t, "docs/"+page+".md", "yaml") {
+		for _, text := range blocks(t, "docs/guides/"+page+".md", "yaml") {
 			if !strings.HasPrefix(text, "scrape_configs") {
 				authority, _ := keys.New().Authority("test")
 				certify(u.home, "api", authority, "api.test")
@@ -283,7 +283,7 @@ func TestTheAlertsAndTheDashboardUseMetricsThatExist(t *testing.T) {
 		}
 	}
 	os.WriteFile(u.home+"/dashboard.yaml", []byte(rules), 0o600)
-	os.WriteFile(u.home+"/prometheus.yaml", []byte(blocks(t, "docs/monitoring.md", "yaml")[0]), 0o600)
+	os.WriteFile(u.home+"/prometheus.yaml", []byte(blocks(t, "docs/guides/monitoring.md", "yaml")[0]), 0o600)
 	u.sh(
 		promtool+" check config --syntax-only prometheus.yaml; "+promtool+" check rules dashboard.yaml "+atTop(
 			"deploy/monitoring/alerts.yaml",
@@ -300,7 +300,7 @@ func TestTheAlertsAndTheDashboardUseMetricsThatExist(t *testing.T) {
 			t.Errorf("there is no metric %s", name)
 		}
 	}
-	manual := string(u.output("cat " + atTop("docs/monitoring.md")))
+	manual := string(u.output("cat " + atTop("docs/guides/monitoring.md")))
 	for _, found := range regexp.MustCompile(`# TYPE (sandbar_\w+)`).FindAllStringSubmatch(exposed, -1) {
 		if !strings.Contains(manual, "`"+found[1]) {
 			t.Errorf("the manual lacks %s", found[1])

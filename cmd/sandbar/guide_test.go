@@ -29,7 +29,7 @@ import (
 
 // section returns the commands under a heading of a page.
 func section(t *testing.T, page, heading string) (code []string) {
-	text, _ := os.ReadFile("../../docs/" + page)
+	text, _ := os.ReadFile("../../docs/guides/" + page)
 	_, below, _ := strings.Cut(string(text), "\n## "+heading+"\n")
 	below, _, _ = strings.Cut(below, "\n## ")
 	for _, found := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(below, -1) {

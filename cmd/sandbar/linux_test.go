@@ -29,7 +29,7 @@ func (u *user) withImages() *user {
 
 func TestTheLinuxPagesExamples(t *testing.T) {
 	u := newUser(t).withImages()
-	steps := blocks(t, "docs/linux.md", "sh")
+	steps := blocks(t, "docs/guides/linux.md", "sh")
 	s := u.dev()
 	defer s.stop(syscall.SIGTERM)
 	u.sh(steps[1], 0, `^6\n$`)
@@ -51,8 +51,8 @@ func TestTheLinuxPagesExamples(t *testing.T) {
 
 func TestTheLanguagesPagesExamples(t *testing.T) {
 	u := newUser(t).withImages()
-	steps := blocks(t, "docs/languages.md", "sh")
-	os.WriteFile(u.home+"/languages.yaml", []byte(blocks(t, "docs/languages.md", "yaml")[0]), 0o644)
+	steps := blocks(t, "docs/guides/languages.md", "sh")
+	os.WriteFile(u.home+"/languages.yaml", []byte(blocks(t, "docs/guides/languages.md", "yaml")[0]), 0o644)
 	s := u.serve(u.shell("exec " + dev + " --warm-vms 0 --languages languages.yaml"))
 	defer s.stop(syscall.SIGTERM)
 	u.sh(

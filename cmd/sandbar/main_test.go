@@ -186,18 +186,22 @@ func TestTheManualsExamples(t *testing.T) {
 	s := u.dev()
 	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token)
 	u.sh(
-		strings.Join(blocks(t, "docs/api.md", "sh"), ""),
+		strings.Join(blocks(t, "docs/guides/api.md", "sh"), ""),
 		0,
 		`"result":3.*event: result.*"result":0\.\d+.*"result":0\.\d+.*"plan":"pro".*1,2\n.*before the `+
 			`agent.*sbt_.*168h`,
 	)
 	u.sh(
-		blocks(t, "docs/api.md", "sh")[0]+strings.Join(blocks(t, "docs/terminals.md", "sh"), ""),
+		blocks(t, "docs/guides/api.md", "sh")[0]+strings.Join(blocks(t, "docs/guides/terminals.md", "sh"), ""),
 		0,
 		`"shell":"js".*"recordings":\[\{.*"ticket":"sbk1_.*"port":5173`,
 	)
-	u.sh("mkdir node_modules\n"+blocks(t, "docs/runtime.md", "sh")[0]+"sandbar ls user-123", 0, "node_modules/")
-	s.Run("a", blocks(t, "docs/runtime.md", "js")[0]).Has("result", "2cf24dba")
+	u.sh(
+		"mkdir node_modules\n"+blocks(t, "docs/reference/runtime.md", "sh")[0]+"sandbar ls user-123",
+		0,
+		"node_modules/",
+	)
+	s.Run("a", blocks(t, "docs/reference/runtime.md", "js")[0]).Has("result", "2cf24dba")
 
 	production := strings.NewReplacer(
 		"sandbar node",
@@ -205,7 +209,7 @@ func TestTheManualsExamples(t *testing.T) {
 		":7070",
 		":0",
 	).Replace(
-		blocks(t, "docs/operating.md", "sh")[0],
+		blocks(t, "docs/guides/single-node.md", "sh")[0],
 	)
 	for range 2 {
 		n := &server{cmd: u.shell(production)}

@@ -27,7 +27,7 @@ func TestTheManualsNetworkAndGovernance(t *testing.T) {
 	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token, "API_TOKEN=first-token")
 	url := fmt.Sprint("https://api.example.com:", port)
 	u.sh(
-		strings.ReplaceAll(blocks(t, "docs/network.md", "sh")[0], "https://api.example.com", url),
+		strings.ReplaceAll(blocks(t, "docs/guides/network.md", "sh")[0], "https://api.example.com", url),
 		0,
 		`^true Bearer \*{11}\nDELETE api.example.com:\d+/user is denied by the sandbox's rules\[0\].*egress.request `+
 			`+ok +user-123 +sandbox +GET https`,
@@ -51,11 +51,11 @@ func TestTheManualsNetworkAndGovernance(t *testing.T) {
 
 	modules, _ := filepath.Abs("../../node/internal/console/node_modules")
 	os.Symlink(modules, u.home+"/node_modules")
-	os.WriteFile(u.home+"/tools.mjs", []byte(blocks(t, "docs/network.md", "js")[0]), 0o644)
+	os.WriteFile(u.home+"/tools.mjs", []byte(blocks(t, "docs/guides/network.md", "js")[0]), 0o644)
 	u.sh("node tools.mjs", 0, `^\[ { asked: 'select 1' } \]`)
 
 	u.sh(
-		blocks(t, "docs/api.md", "sh")[0]+strings.Join(blocks(t, "docs/governance.md", "sh"), ""),
+		blocks(t, "docs/guides/api.md", "sh")[0]+strings.Join(blocks(t, "docs/guides/governance.md", "sh"), ""),
 		0,
 		`"crypto" is not in the namespace's allowImports.*Processor .* USD.*policy_denied.*are intact`,
 	)

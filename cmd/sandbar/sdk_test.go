@@ -143,7 +143,7 @@ func TestEachSDKPassesTheScenarioWithANodeKilledHalfWay(t *testing.T) {
 	for page, run := range map[string]string{"typescript js agent.mjs": "node agent.mjs",
 		"python python agent.py": "env/bin/python agent.py", "go go main.go": "go run ."} {
 		parts := strings.Fields(page)
-		page = "docs/sdk-" + parts[0] + ".md"
+		page = "docs/guides/sdk-" + parts[0] + ".md"
 		os.WriteFile(filepath.Join(u.home, parts[0], parts[2]), []byte(blocks(t, page, parts[1])[0]), 0o644)
 		all.Go(func() {
 			u.sh(

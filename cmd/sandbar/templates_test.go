@@ -61,7 +61,7 @@ func TestTheTemplatesPagesExamples(t *testing.T) {
 		return
 	}
 	u := newUser(t).withImages()
-	steps := blocks(t, "docs/templates.md", "sh")
+	steps := blocks(t, "docs/guides/templates.md", "sh")
 	mux := hub(t)
 	private := rig.StartRegistry(t, "first-token")
 	app := rig.Image(t, v1.Config{Env: []string{"WHO=acme"}}, rig.BusyBox(t))
@@ -103,7 +103,7 @@ func TestDockerBuildsRunsAndComposesUnderTheSandboxsPolicy(t *testing.T) {
 		u := newUser(t).withImages()
 		plain := rig.NewInternet(t).Plain(hub(t))
 		u.standIn(dockerHub+"allowed.test denied.test", hub(t), "--vm-driver "+driver)
-		u.sh(blocks(t, "docs/templates.md", "sh")[2], 0, "Pull complete.*hello\n")
+		u.sh(blocks(t, "docs/guides/templates.md", "sh")[2], 0, "Pull complete.*hello\n")
 		u.sh("sandbar policy set ci --allow allowed.test; sandbar exec ci docker pull busybox:other", 1, "denied")
 		network, peer := "default", "web"
 		if driver == "gvisor" {
@@ -166,7 +166,7 @@ func TestPlaywrightTakesAScreenshotWithAGuestsBrowser(t *testing.T) {
 		0,
 		"",
 	)
-	example := blocks(t, "docs/templates.md", "js")[0]
+	example := blocks(t, "docs/guides/templates.md", "js")[0]
 	os.WriteFile(u.home+"/example.mjs", []byte(example), 0o644)
 	os.WriteFile(
 		u.home+"/denied.mjs",
@@ -231,7 +231,7 @@ func TestTheExampleKitsSetUpAProjectAndAnAgent(t *testing.T) {
 		fmt.Fprintln(w, "the key is right:", fmt.Sprint(r.Header["X-Api-Key"]) == "[first-token]")
 	})
 	u.standIn("registry.npmjs.org pypi.org files.pythonhosted.org api.anthropic.com", mux, "")
-	const kits = "--kit $REPO/docs/kits/python.yaml --kit $REPO/docs/kits/agent.yaml"
+	const kits = "--kit $REPO/docs/guides/kits/python.yaml --kit $REPO/docs/guides/kits/agent.yaml"
 	u.sh("cd repo; sandbar up --clone . --name a "+kits+" -- claude", 2, `kit "agent".*"anthropic"`)
 	u.sh(
 		"printf first-token | sandbar secret set anthropic --host api.anthropic.com; cd repo; "+
@@ -241,7 +241,7 @@ func TestTheExampleKitsSetUpAProjectAndAnAgent(t *testing.T) {
 	)
 	u.sh(
 		`cd repo; sandbar exec a 'python3 -m inner; node -p "require(\"p\")"'; `+
-			`sandbar kit apply a $REPO/docs/kits/*; sandbar diff`,
+			`sandbar kit apply a $REPO/docs/guides/kits/*; sandbar diff`,
 		0,
 		"^imported\nrequired\nNothing changed.\n$",
 	)

@@ -18,7 +18,7 @@ func TestEveryTestThatTheManualCitesExists(t *testing.T) {
 		"^func Test",
 		"../..",
 	).Output()
-	pages, _ := filepath.Glob("../../docs/*.md")
+	pages, _ := filepath.Glob("../../docs/*/*.md")
 	cited := 0
 	for _, page := range pages {
 		text, _ := os.ReadFile(page)
