@@ -107,12 +107,25 @@ package: toolchain $(if $(filter $(FOREIGN),$(TARGETS)),cross)
 cross:
 	$(call install,$(call has,$(TRIPLET)-g++),g++-$(subst _,-,$(TRIPLET)))
 
-# Formats the Go code, and breaks its lines at 120 columns. A test in internal/layout names the lines that are left.
-format: toolchain
+# handwritten lists the files that match the patterns $(1). It leaves out generated files, and the files that go into
+# the guest images, because a change to one of them rebuilds those images.
+handwritten = $$(git ls-files $(1) ':!:*generated*' ':!:vms/internal/image')
+SCRIPTS  = $(call handwritten,'*.js' '*.mjs' '*.ts' '*.tsx' '*.css')
+PYTHON   = $(call handwritten,'*.py')
+PRETTIER = $(TS)/node_modules/.bin/prettier --config $(TS)/.prettierrc.json --log-level warn
+RUFF     = $(VENV)/ruff --config $(PY)/pyproject.toml
+
+# Formats all handwritten code at 120 columns. A formatter cannot break a comment or a string, so some lines stay too
+# wide. A test in internal/layout names such lines in Go, and "make lint" names them in the other languages.
+format: toolchain $(TS)/node_modules bin/wheels
 	go tool golines --write-output --max-len 120 --base-formatter gofmt --ignore-generated \
 		--no-reformat-tags --no-chain-split-dots $$(git ls-files '*.go')
+	$(PRETTIER) --write $(SCRIPTS)
+	$(RUFF) format --quiet $(PYTHON)
 
 lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
+	@$(PRETTIER) --check $(SCRIPTS) && $(RUFF) format --quiet --check $(PYTHON) || { echo 'run "make format"' >&2; exit 1; }
+	@! LC_ALL=C.UTF-8 grep -nE '^.{121}' $(SCRIPTS) $(PYTHON) || { echo "break these lines at 120 columns" >&2; exit 1; }
 	@unformatted=$$(gofmt -l sdk/go $$(go list -f '{{.Dir}}/*.go' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted" >&2; exit 1; }
 	go vet ./...
 	go tool staticcheck ./...
@@ -124,7 +137,7 @@ lint: toolchain $(BUNDLED) $(TS)/node_modules bin/wheels
 	cd $(CONSOLE) && node_modules/.bin/eslint . && node_modules/.bin/tsc
 	cd $(TS) && node_modules/.bin/eslint . && node_modules/.bin/tsc --noEmit
 	cd $(TS) && node_modules/.bin/tsc --noEmit --checkJs --strict --skipLibCheck --module nodenext --types node ../../vms/internal/image/overlays/*/*.mjs
-	$(VENV)/ruff check --config $(PY)/pyproject.toml .
+	$(RUFF) check .
 	$(VENV)/mypy --config-file $(PY)/pyproject.toml $(PY)/src $(PY)/bench node/internal/languages internal/pycell isolates/internal/pyodide internal/rig
 
 # Rebuilds the runtime's polyfills, the terminal emulator, the console, and the SDKs' generated parts.

@@ -26,7 +26,10 @@ def given(run: dict[str, Any], names: dict[str, Any]) -> Iterator[None]:
     """Hands a cell its env, input, stdin, args and modules, and takes them back."""
     env = {name: os.environ.get(name) for name in run.get("env", {})}
     os.environ.update(run.get("env", {}))
-    sys.stdin, sys.argv = io.TextIOWrapper(io.BytesIO(run.get("stdin", "").encode()), "utf-8"), ["cell", *run.get("args", [])]
+    sys.stdin, sys.argv = (
+        io.TextIOWrapper(io.BytesIO(run.get("stdin", "").encode()), "utf-8"),
+        ["cell", *run.get("args", [])],
+    )
     with contextlib.ExitStack() as after:
         if "input" in run:
             names["input"] = run["input"]
@@ -80,5 +83,16 @@ def describe(failure: BaseException, early: bool = False) -> dict[str, str]:
     while report.stack and not report.stack[0].filename.startswith("cell-"):
         del report.stack[0]
     report.stack[:] = [frame for frame in report.stack if frame.filename != "<string>"]  # the kernel's
-    code = "syntax" if early and isinstance(failure, SyntaxError) else "memory" if isinstance(failure, MemoryError) else "exception"
-    return {"code": code, "name": type(failure).__name__, "message": str(report)[:MAX_TEXT], "stack": "".join(report.format())[-MAX_TEXT:]}
+    code = (
+        "syntax"
+        if early and isinstance(failure, SyntaxError)
+        else "memory"
+        if isinstance(failure, MemoryError)
+        else "exception"
+    )
+    return {
+        "code": code,
+        "name": type(failure).__name__,
+        "message": str(report)[:MAX_TEXT],
+        "stack": "".join(report.format())[-MAX_TEXT:],
+    }

@@ -4,7 +4,8 @@ const times = [];
 while (times.length < process.env.COUNT / 5) {
   const started = performance.now();
   for (let i = 0; i < 5; i++) {
-    if ((await (await fetch(`https://api.test:${process.env.PORT}/small?${i}`)).text()) !== "ok") throw new Error("the token was refused");
+    if ((await (await fetch(`https://api.test:${process.env.PORT}/small?${i}`)).text()) !== "ok")
+      throw new Error("the token was refused");
   }
   times.push((performance.now() - started) / 5);
 }

@@ -1,6 +1,6 @@
 """Stores for the crash test. Each has the numbers from 1 up, and has fsynced a number before it tells of that.
 
-    stores.py make|check|serve STORE...
+stores.py make|check|serve STORE...
 """
 
 import http.server
@@ -146,7 +146,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
-kinds = {"journal": lambda: SQLite("delete"), "wal": lambda: SQLite("wal"), "log": Log, "git": Git, "postgres": PostgreSQL}
+kinds = {
+    "journal": lambda: SQLite("delete"),
+    "wal": lambda: SQLite("wal"),
+    "log": Log,
+    "git": Git,
+    "postgres": PostgreSQL,
+}
 stores = {name: kinds[name]() for name in sys.argv[2:]}
 if sys.argv[1] == "serve":
     http.server.ThreadingHTTPServer(("127.0.0.1", 3000), Handler).serve_forever()

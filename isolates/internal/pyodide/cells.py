@@ -73,7 +73,9 @@ def parse(source: str, name: str) -> tuple[types.CodeType, types.CodeType]:
     if tree.body and isinstance(final := tree.body[-1], ast.Expr) and not source.rstrip().endswith(";"):
         last.body = final.value
         tree.body.pop()
-    return compile(tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), compile(last, name, "eval", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    return compile(tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), compile(
+        last, name, "eval", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    )
 
 
 def show(value: object, limit: int) -> tuple[dict[str, object], str]:
@@ -123,7 +125,10 @@ def rehearse(failing: str) -> None:
     """Has Python import, and V8 compile, what a cell and its failure need. That takes longer than an interrupted cell has."""
     global count
     os.chdir("/")  # a traceback looks for files, and the workspace is nobody's yet
-    for code in ("[6 * 7]", f"try: [].pop(0)\nfinally: print(end=''); {failing}"):  # the first also sets the handler, and fills the reserve
+    for code in (
+        "[6 * 7]",
+        f"try: [].pop(0)\nfinally: print(end=''); {failing}",
+    ):  # the first also sets the handler, and fills the reserve
         evaluate(json.dumps({"code": code, "maxResult": 9}))
     count = 0
     del main.__dict__["_"]
@@ -139,7 +144,9 @@ def start(host: Callable[..., Any]) -> None:
 
 with warnings.catch_warnings(action="ignore"):  # Pyodide has put the browser's event loop in asyncio's place
     asyncio._set_running_loop(None)
-    asyncio.set_event_loop_policy(type("Policy", (asyncio.events._BaseDefaultEventLoopPolicy,), {"_loop_factory": Loop})())  # type: ignore[attr-defined]
+    asyncio.set_event_loop_policy(
+        type("Policy", (asyncio.events._BaseDefaultEventLoopPolicy,), {"_loop_factory": Loop})()
+    )  # type: ignore[attr-defined]
 asyncio.run, time.sleep, loop = asyncio.runners.run, outside.sleep, Loop()
 sys.dont_write_bytecode = True
 for name in COMMON.split():

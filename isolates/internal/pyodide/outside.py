@@ -80,7 +80,9 @@ class Socket:
         headers = http.client.parse_headers(sent)
         body = b"".join(chunks(sent)) if headers["transfer-encoding"] else sent.read()
         del headers["connection"]
-        return io.BufferedReader(Answer({"method": method, "url": self.origin + target, "headers": headers.items()}, body))
+        return io.BufferedReader(
+            Answer({"method": method, "url": self.origin + target, "headers": headers.items()}, body)
+        )
 
     def close(self) -> None:
         pass

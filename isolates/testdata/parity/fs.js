@@ -1,5 +1,11 @@
 const fs = require("node:fs");
-const failure = (f) => { try { f(); } catch (e) { return e.code; } };
+const failure = (f) => {
+  try {
+    f();
+  } catch (e) {
+    return e.code;
+  }
+};
 
 fs.mkdirSync("a/b", { recursive: true });
 fs.writeFileSync("a/b/x.txt", "\ufeffone\r\n");
@@ -8,15 +14,39 @@ fs.symlinkSync("b/x.txt", "a/link");
 fs.chmodSync("a/link", 0o750);
 fs.utimesSync("a/b/x.txt", 1, 1000);
 const stat = fs.statSync("a/link");
-console.log(JSON.stringify(fs.readFileSync("a/link", "utf8")), stat.size, stat.mode.toString(8), stat.mtime, fs.lstatSync("a/link").isSymbolicLink(), fs.readlinkSync("a/link"));
+console.log(
+  JSON.stringify(fs.readFileSync("a/link", "utf8")),
+  stat.size,
+  stat.mode.toString(8),
+  stat.mtime,
+  fs.lstatSync("a/link").isSymbolicLink(),
+  fs.readlinkSync("a/link"),
+);
 fs.cpSync("a/b", "c/d", { recursive: true });
 fs.renameSync("c/d/x.txt", "c/y.txt");
-console.log(fs.readdirSync(".", { recursive: true }).sort(), fs.readdirSync("c", { withFileTypes: true }).map((e) => [e.name, e.isDirectory()]));
-console.log([
-  () => fs.readFileSync("none"), () => fs.readFileSync("a"), () => fs.writeFileSync("none/x", ""), () => fs.writeFileSync("c/y.txt", "", { flag: "wx" }),
-  () => fs.mkdirSync("a"), () => fs.rmdirSync("a"), () => fs.readdirSync("c/y.txt"), () => fs.statSync("c/y.txt/z"), () => fs.unlinkSync("a"),
-  () => fs.renameSync("a", "a/b/in"), () => fs.rmSync("none"), () => fs.rmSync("none", { force: true }), () => fs.accessSync("none"), () => fs.rmdirSync("c/none/../d"), () => fs.writeFileSync("x", {}),
-].map(failure));
+console.log(
+  fs.readdirSync(".", { recursive: true }).sort(),
+  fs.readdirSync("c", { withFileTypes: true }).map((e) => [e.name, e.isDirectory()]),
+);
+console.log(
+  [
+    () => fs.readFileSync("none"),
+    () => fs.readFileSync("a"),
+    () => fs.writeFileSync("none/x", ""),
+    () => fs.writeFileSync("c/y.txt", "", { flag: "wx" }),
+    () => fs.mkdirSync("a"),
+    () => fs.rmdirSync("a"),
+    () => fs.readdirSync("c/y.txt"),
+    () => fs.statSync("c/y.txt/z"),
+    () => fs.unlinkSync("a"),
+    () => fs.renameSync("a", "a/b/in"),
+    () => fs.rmSync("none"),
+    () => fs.rmSync("none", { force: true }),
+    () => fs.accessSync("none"),
+    () => fs.rmdirSync("c/none/../d"),
+    () => fs.writeFileSync("x", {}),
+  ].map(failure),
+);
 
 const fd = fs.openSync("sparse", "w+");
 fs.writeSync(fd, "ab");

@@ -63,7 +63,9 @@ class Hook(DisplayHook):
 
 
 class Publisher(DisplayPublisher):
-    def publish(self, data: Bundle, *_: object, transient: Bundle | None = None, update: bool = False, **__: object) -> None:
+    def publish(
+        self, data: Bundle, *_: object, transient: Bundle | None = None, update: bool = False, **__: object
+    ) -> None:
         name = (transient or {}).get("display_id")
         if update and any(other == name for other, _ in cell.displays):
             cell.displays = [(other, data if other == name else shown) for other, shown in cell.displays]
@@ -180,7 +182,9 @@ def begin(run: dict[str, Any]) -> None:
         sys.modules["numpy.random"].seed()
     sys.path.insert(0, "")
     if (own := site.getusersitepackages()) not in sys.path:  # as it is not until pip has made it
-        sys.path.insert(next((i for i, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path)), own)
+        sys.path.insert(
+            next((i for i, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path)), own
+        )
     with contextlib.suppress(OSError):
         os.chdir(os.path.join("/workspace", run.get("cwd", "")))
 
@@ -215,6 +219,17 @@ if os.access(FONT_CACHE, os.W_OK):
 assert isinstance(sys.stdout, io.TextIOWrapper)
 sys.stdout.reconfigure(line_buffering=True)
 warnings.filterwarnings("ignore", "To exit: use")
-settings = Config({"HistoryManager": {"enabled": False}, "InteractiveShell": {"colors": "NoColor", "display_page": True, "cache_size": 20}})
-shell = Shell.instance(config=settings, ipython_dir=tempfile.mkdtemp(prefix="ipython-"), displayhook_class=Hook, display_pub_class=Publisher, compiler_class=Compiler)
+settings = Config(
+    {
+        "HistoryManager": {"enabled": False},
+        "InteractiveShell": {"colors": "NoColor", "display_page": True, "cache_size": 20},
+    }
+)
+shell = Shell.instance(
+    config=settings,
+    ipython_dir=tempfile.mkdtemp(prefix="ipython-"),
+    displayhook_class=Hook,
+    display_pub_class=Publisher,
+    compiler_class=Compiler,
+)
 serve()

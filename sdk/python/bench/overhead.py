@@ -20,13 +20,21 @@ HEADERS = {"Authorization": "Bearer " + os.environ["SANDBAR_TOKEN"]}
 
 
 def blocking() -> dict[str, Callable[[], Any]]:
-    box, client, connection = sandbar.get_sandbox("bench"), httpx.Client(headers=HEADERS), http.client.HTTPConnection(NODE.removeprefix("http://"))
+    box, client, connection = (
+        sandbar.get_sandbox("bench"),
+        httpx.Client(headers=HEADERS),
+        http.client.HTTPConnection(NODE.removeprefix("http://")),
+    )
 
     def lean() -> Any:
         connection.request("POST", PATH, json.dumps({"code": CODE}).encode(), HEADERS)
         return json.load(connection.getresponse())["result"]
 
-    return {"sdk": lambda: box.run_code(CODE).result, "httpx": lambda: client.post(NODE + PATH, json={"code": CODE}).json()["result"], "http.client": lean}
+    return {
+        "sdk": lambda: box.run_code(CODE).result,
+        "httpx": lambda: client.post(NODE + PATH, json={"code": CODE}).json()["result"],
+        "http.client": lean,
+    }
 
 
 def awaiting() -> dict[str, Callable[[], Any]]:

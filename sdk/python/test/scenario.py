@@ -65,7 +65,11 @@ async def scenario():
     await gives(box, "await env.same(process.env.WHO_is)", "ana", bindings={"same": lambda value: value})
     await gives(sdk.get_sandbox(name, env={"MORE": "1"}), "process.env.MORE", "1")
     info = await box.update(env={"MORE": None})
-    assert (info.spec["sleep_after"], info.spec["env"], info.created_at.year > 2000) == ("1h", {"WHO_is": "ana"}, True), info
+    assert (info.spec["sleep_after"], info.spec["env"], info.created_at.year > 2000) == (
+        "1h",
+        {"WHO_is": "ana"},
+        True,
+    ), info
     with fails(sandbar.ConflictError, "spec_conflict"):
         await sdk.get_sandbox(name, template="other").run_code("1")
     with fails(sandbar.NotFoundError, "sandbox_not_found"):
@@ -121,8 +125,12 @@ async def scenario():
     async with contextlib.aclosing(box.exec_stream("echo; exec sleep 777")) as stream:
         await anext(stream)
     assert (await box.exec("while pgrep -f 'sleep 77[7]'; do sleep 0.1; done", timeout_ms=60_000)).exit_code == 0
-    await box.exec("git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && git -c user.name=u -c user.email=u@example.com commit -qm f")
-    assert await box.files.read(await box.git_checkout("file:///tmp/lib.git", branch="trunk", depth=1) + "/f") == b"hi\n"
+    await box.exec(
+        "git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && git -c user.name=u -c user.email=u@example.com commit -qm f"
+    )
+    assert (
+        await box.files.read(await box.git_checkout("file:///tmp/lib.git", branch="trunk", depth=1) + "/f") == b"hi\n"
+    )
     with fails(sandbar.CommandError, "command_failed"):
         await box.git_checkout("--upload-pack=touch", dir="x")
 
@@ -202,6 +210,8 @@ async def scenario():
 if MODE != "sync":
     asyncio.run(scenario())
 elif __name__ == "__main__":
-    source = re.sub(r"async |await (?!env|fetch|Promise)|\ba(?=next|closing)", "", open(__file__).read()).replace("map((n)", "map(async (n)")
+    source = re.sub(r"async |await (?!env|fetch|Promise)|\ba(?=next|closing)", "", open(__file__).read()).replace(
+        "map((n)", "map(async (n)"
+    )
     exec(compile(source, __file__, "exec"), blocking := {"__name__": "blocking"})
     blocking["scenario"]()

@@ -11,7 +11,12 @@ const init = { method: "POST", headers: { Authorization: `Bearer ${SANDBAR_TOKEN
 const ways = {
   sdk: () => box.runCode(code),
   fetch: async () => (await fetch(url, { ...init, body: JSON.stringify({ code }) })).json(),
-  "node:http": async () => json(await new Promise((resolve, reject) => request(url, init, resolve).on("error", reject).end(JSON.stringify({ code })))),
+  "node:http": async () =>
+    json(
+      await new Promise((resolve, reject) =>
+        request(url, init, resolve).on("error", reject).end(JSON.stringify({ code })),
+      ),
+    ),
 };
 /** @type {Record<string, number[]>} */
 const times = {};

@@ -31,7 +31,10 @@ export class Sandbar {
   }
 
   /** Goes through the sandboxes that have all of some labels, by name. */
-  listSandboxes({ labels = {}, search }: { labels?: Record<string, string>; search?: string } = {}): AsyncGenerator<SandboxInfo> {
+  listSandboxes({
+    labels = {},
+    search,
+  }: { labels?: Record<string, string>; search?: string } = {}): AsyncGenerator<SandboxInfo> {
     const label = Object.entries(labels).map(([key, value]) => `${key}=${value}`);
     return pages(this.transport, { method: "GET", path: "/v1/sandboxes", query: { label, search } }, "sandboxes");
   }

@@ -26,12 +26,17 @@ export interface ExecutorOptions extends Pick<RunOptions, "timeoutMs" | "cpuMs" 
 const reserved = new Set(
   `abstract arguments await boolean break byte case catch char class const continue debugger default delete do double else enum eval export extends false
   final finally float for function goto if implements import in instanceof int interface let long native new null package private protected public return
-  short static super switch synchronized this throw throws transient true try typeof undefined var void volatile while with yield`.split(/\s+/),
+  short static super switch synchronized this throw throws transient true try typeof undefined var void volatile while with yield`.split(
+    /\s+/,
+  ),
 );
 
 /** The name that codemode has told the model of, for a tool such as `list-files`. */
 function identifier(name: string): string {
-  const word = name.replace(/[-.\s]/g, "_").replace(/[^\w$]/g, "").replace(/^(?=\d|$)/, "_");
+  const word = name
+    .replace(/[-.\s]/g, "_")
+    .replace(/[^\w$]/g, "")
+    .replace(/^(?=\d|$)/, "_");
   return reserved.has(word) ? `${word}_` : word;
 }
 
@@ -54,10 +59,12 @@ export class SandbarExecutor {
       const all = Array.isArray(providers) ? providers : [{ name: "codemode", fns: providers }];
       const bindings: Record<string, Functions> = Object.create(null);
       for (const { name, fns } of all) {
-        if (identifier(name) !== name || name in bindings) throw new Error(`the provider ${JSON.stringify(name)} needs a name of its own that is an identifier`);
+        if (identifier(name) !== name || name in bindings)
+          throw new Error(`the provider ${JSON.stringify(name)} needs a name of its own that is an identifier`);
         bindings[name] = Object.create(null);
         for (const [tool, fn] of Object.entries(fns)) {
-          if (identifier(tool) in bindings[name]) throw new Error(`${name} has two tools that are both called ${identifier(tool)}`);
+          if (identifier(tool) in bindings[name])
+            throw new Error(`${name} has two tools that are both called ${identifier(tool)}`);
           bindings[name][identifier(tool)] = fn;
         }
       }
@@ -65,7 +72,17 @@ export class SandbarExecutor {
       const preludes = all.map(({ prelude }) => (prelude ? `${prelude}\n;` : "")).join("");
       const source = `await (async (${Object.keys(bindings)}) => { ${preludes}return (${unwrap(code)}\n)(); })(${scope})`;
       const { result, error, stdout, stderr } = await runner.runCode(source, { ...options, bindings, fresh: true });
-      for (const [prefix, text] of [["", stdout], ["[error] ", stderr]]) if (text) logs.push(...text.replace(/\n$/, "").split("\n").map((line) => prefix + line));
+      for (const [prefix, text] of [
+        ["", stdout],
+        ["[error] ", stderr],
+      ])
+        if (text)
+          logs.push(
+            ...text
+              .replace(/\n$/, "")
+              .split("\n")
+              .map((line) => prefix + line),
+          );
       return error ? { result: undefined, error: error.message, logs } : { result, logs };
     } catch (error) {
       return { result: undefined, error: error instanceof Error ? error.message : String(error), logs };

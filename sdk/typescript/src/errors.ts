@@ -64,7 +64,10 @@ export class CommandError extends SandbarError {
     what: string,
     readonly result: ExecResult,
   ) {
-    super("command_failed", `${what} ${result.timedOut ? "timed out" : `exited with ${result.exitCode}`}: ${result.stderr.trim().slice(-2000)}`);
+    super(
+      "command_failed",
+      `${what} ${result.timedOut ? "timed out" : `exited with ${result.exitCode}`}: ${result.stderr.trim().slice(-2000)}`,
+    );
   }
 }
 

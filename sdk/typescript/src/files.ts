@@ -33,10 +33,19 @@ export class Files {
     return resuming(link, signal, async function* () {
       // The last byte comes again, since a range cannot be empty.
       let skip = Math.min(offset, 1);
-      const response = await open(link, { method: "GET", path: "/files", query: { path }, signal, headers: skip ? { Range: `bytes=${offset - 1}-`, "If-Range": etag } : undefined });
+      const response = await open(link, {
+        method: "GET",
+        path: "/files",
+        query: { path },
+        signal,
+        headers: skip ? { Range: `bytes=${offset - 1}-`, "If-Range": etag } : undefined,
+      });
       if (skip && response.status !== 206) {
         await response.body?.cancel();
-        throw new ConflictError("precondition_failed", `${path} changed while a broken download of it was resumed; read it again`);
+        throw new ConflictError(
+          "precondition_failed",
+          `${path} changed while a broken download of it was resumed; read it again`,
+        );
       }
       etag = response.headers.get("ETag") ?? "";
       for await (const chunk of chunks(response)) {
@@ -48,15 +57,29 @@ export class Files {
   }
 
   /** Replaces a file at once, and makes its parents. A string is written as UTF-8. */
-  write(path: string, content: string | Uint8Array | Blob | ReadableStream<Uint8Array>, { mode, exclusive, signal }: WriteOptions = {}): Promise<void> {
+  write(
+    path: string,
+    content: string | Uint8Array | Blob | ReadableStream<Uint8Array>,
+    { mode, exclusive, signal }: WriteOptions = {},
+  ): Promise<void> {
     const body = typeof content === "string" || content instanceof Uint8Array ? toBytes(content) : content;
     const query = { path, mode: mode?.toString(8).padStart(3, "0") };
-    return call(this.link, { method: "PUT", path: "/files", query, body, signal, creates: true, confirm: body instanceof ReadableStream, headers: exclusive ? { "If-None-Match": "*" } : undefined });
+    return call(this.link, {
+      method: "PUT",
+      path: "/files",
+      query,
+      body,
+      signal,
+      creates: true,
+      confirm: body instanceof ReadableStream,
+      headers: exclusive ? { "If-None-Match": "*" } : undefined,
+    });
   }
 
   async list(path = "."): Promise<FileInfo[]> {
     const all: FileInfo[] = [];
-    for await (const entry of pages<FileInfo>(this.link, { method: "GET", path: "/dir", query: { path } }, "entries")) all.push(entry);
+    for await (const entry of pages<FileInfo>(this.link, { method: "GET", path: "/dir", query: { path } }, "entries"))
+      all.push(entry);
     return all;
   }
 
@@ -93,7 +116,8 @@ export interface Watcher extends AsyncIterable<Change>, Disposable {
 /** @internal */
 export async function watch(link: Link, path: string): Promise<Watcher> {
   const stop = new AbortController();
-  const start = (): Promise<Response> => open(link, { method: "GET", path: "/watch", query: { path }, signal: stop.signal });
+  const start = (): Promise<Response> =>
+    open(link, { method: "GET", path: "/watch", query: { path }, signal: stop.signal });
   let first: Response | undefined = await start();
   async function* changes(): AsyncGenerator<Change> {
     const [response, again] = [first ?? (await start()), !first];

@@ -18,7 +18,8 @@ export class Place implements Link {
 
   async perform<T>(request: Request, attempt: (url: string) => Promise<T>): Promise<T> {
     const path = this.prefix + request.path;
-    if (!this.spec || (request.method === "DELETE" && !request.path)) return this.transport.perform({ ...request, path }, attempt);
+    if (!this.spec || (request.method === "DELETE" && !request.path))
+      return this.transport.perform({ ...request, path }, attempt);
     const existing = { ...request, path, query: { ...request.query, existing: true } };
     if (this.spec === "existing") return this.transport.perform(existing, attempt);
     for (let tries = 1; ; tries++) {
@@ -57,6 +58,7 @@ export class Place implements Link {
 
 /** Encodes part of a path. It refuses those that a URL would take for another route, or cannot hold. */
 export function segment(name: string): string {
-  if (typeof name !== "string" || /^\.{0,2}$|\p{Surrogate}/u.test(name)) throw new InvalidRequestError("invalid_request", `${JSON.stringify(name)} cannot be a name or an ID`);
+  if (typeof name !== "string" || /^\.{0,2}$|\p{Surrogate}/u.test(name))
+    throw new InvalidRequestError("invalid_request", `${JSON.stringify(name)} cannot be a name or an ID`);
   return encodeURIComponent(name);
 }

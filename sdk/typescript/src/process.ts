@@ -38,7 +38,10 @@ export class Process {
 
   /** Waits, by default for a minute, for a line that has some text or matches an expression, which RE2 must understand. Returns the line. */
   async waitForLog(pattern: string | RegExp, options?: WaitOptions): Promise<string> {
-    const log = typeof pattern === "string" ? pattern.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&") : (pattern.ignoreCase ? "(?i)" : "") + pattern.source;
+    const log =
+      typeof pattern === "string"
+        ? pattern.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")
+        : (pattern.ignoreCase ? "(?i)" : "") + pattern.source;
     return (await this.wait({ log }, `no line matched ${pattern}`, { timeoutMs: 60_000, ...options })).line ?? "";
   }
 
@@ -47,14 +50,25 @@ export class Process {
     return this.wait({ exit: true }, "the process did not exit", options);
   }
 
-  private async wait(until: object, failure: string, { timeoutMs = Infinity, signal }: WaitOptions): Promise<ProcessInfo & { line?: string }> {
-    for (const deadline = performance.now() + timeoutMs; ; ) {
+  private async wait(
+    until: object,
+    failure: string,
+    { timeoutMs = Infinity, signal }: WaitOptions,
+  ): Promise<ProcessInfo & { line?: string }> {
+    for (const deadline = performance.now() + timeoutMs; ;) {
       const slice = Math.ceil(Math.min(Math.max(deadline - performance.now(), 1), sliceMs));
       try {
-        return await call(this.link, { method: "POST", path: `${this.path}/wait`, json: { ...until, timeoutMs: slice }, safe: true, signal });
+        return await call(this.link, {
+          method: "POST",
+          path: `${this.path}/wait`,
+          json: { ...until, timeoutMs: slice },
+          safe: true,
+          signal,
+        });
       } catch (error) {
         if (!is(error, "wait_timeout")) throw error;
-        if (performance.now() >= deadline) throw new WaitTimeoutError(error.code, `${failure} within ${timeoutMs} ms`, error.status);
+        if (performance.now() >= deadline)
+          throw new WaitTimeoutError(error.code, `${failure} within ${timeoutMs} ms`, error.status);
       }
     }
   }
@@ -65,10 +79,18 @@ export class Process {
   }
 
   /** Follows its output until it exits, and goes on at the same byte if the connection breaks. A jump in `offset` is output that was no longer kept. */
-  streamLogs({ offset = 0, signal }: { offset?: number; signal?: AbortSignal } = {}): AsyncGenerator<Output & { offset: number }> {
+  streamLogs({ offset = 0, signal }: { offset?: number; signal?: AbortSignal } = {}): AsyncGenerator<
+    Output & { offset: number }
+  > {
     const [{ link, path }, printer] = [this, new Printer()];
     return resuming(link, signal, async function* () {
-      const response = await open(link, { method: "GET", path: `${path}/logs`, query: { offset }, headers: { Accept: "text/event-stream" }, signal });
+      const response = await open(link, {
+        method: "GET",
+        path: `${path}/logs`,
+        query: { offset },
+        headers: { Accept: "text/event-stream" },
+        signal,
+      });
       for await (const [type, chunk] of events<{ data: string; offset: number }>(response, "exit")) {
         if (type !== "stdout" && type !== "stderr") continue;
         const data = fromBase64(chunk.data);

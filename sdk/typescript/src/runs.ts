@@ -51,7 +51,9 @@ export class Printer {
 
   /** Gives what is left of characters that were never finished. */
   finish(): Output[] {
-    return (["stdout", "stderr"] as const).map((type) => ({ type, data: new Uint8Array(), text: this.decoders[type].decode() })).filter(({ text }) => text);
+    return (["stdout", "stderr"] as const)
+      .map((type) => ({ type, data: new Uint8Array(), text: this.decoders[type].decode() }))
+      .filter(({ text }) => text);
   }
 }
 
@@ -68,21 +70,37 @@ export class Job<R extends Result | ExecResult> {
   ) {
     const granted: string[] = [];
     for (const [name, binding] of Object.entries(bindings ?? {})) {
-      const members = typeof binding === "object" ? Object.entries(binding).map(([method, fn]) => [`${name}.${method}`, fn] as const) : [[name, binding] as const];
+      const members =
+        typeof binding === "object"
+          ? Object.entries(binding).map(([method, fn]) => [`${name}.${method}`, fn] as const)
+          : [[name, binding] as const];
       for (const [whole, fn] of members) {
         granted.push(whole);
         if (typeof fn === "function") this.functions.set(whole, (...args) => Reflect.apply(fn, binding, args));
       }
     }
-    if (idempotencyKey && this.functions.size > 0) throw new InvalidRequestError("invalid_request", "a run that calls your functions ends with its connection, so it cannot have an idempotencyKey");
+    if (idempotencyKey && this.functions.size > 0)
+      throw new InvalidRequestError(
+        "invalid_request",
+        "a run that calls your functions ends with its connection, so it cannot have an idempotencyKey",
+      );
     const json = bindings ? { ...fields, bindings: granted } : fields;
     this.listeners = { stdout: onStdout, stderr: onStderr };
-    this.request = { method: "POST", path, json, signal, creates: true, safe: !!idempotencyKey, headers: idempotencyKey ? { "Idempotency-Key": idempotencyKey } : undefined };
+    this.request = {
+      method: "POST",
+      path,
+      json,
+      signal,
+      creates: true,
+      safe: !!idempotencyKey,
+      headers: idempotencyKey ? { "Idempotency-Key": idempotencyKey } : undefined,
+    };
   }
 
   /** A plain request is the faster, but only a stream has heartbeats for a long wait. */
   async outcome(brief: boolean): Promise<R> {
-    if (brief && this.functions.size === 0 && !this.listeners.stdout && !this.listeners.stderr) return call<R>(this.link, this.request);
+    if (brief && this.functions.size === 0 && !this.listeners.stdout && !this.listeners.stderr)
+      return call<R>(this.link, this.request);
     const kept = { stdout: "", stderr: "" };
     let truncated = false;
     for await (const event of this.stream()) {
@@ -99,7 +117,7 @@ export class Job<R extends Result | ExecResult> {
     const [printer, delivered] = [new Printer(), { stdout: 0, stderr: 0 }];
     const tell = (output: Output): Output => (output.text && this.listeners[output.type]?.(output.text), output);
     let broke = false;
-    for (const patience = this.link.transport.patience(signal); ; ) {
+    for (const patience = this.link.transport.patience(signal); ;) {
       const received = { stdout: 0, stderr: 0 }; // a repeat starts from the first byte
       const source = await (this.functions.size > 0 ? this.overSocket() : this.overEvents()).catch((error) => {
         throw broke && error instanceof UnavailableError ? unknownOutcome(error) : error;
@@ -119,7 +137,11 @@ export class Job<R extends Result | ExecResult> {
       } catch (error) {
         signal?.throwIfAborted();
         if (error instanceof Broken && !keyed) throw unknownOutcome(error);
-        if (!(error instanceof Broken || (error instanceof UnavailableError && delivered.stdout + delivered.stderr === 0))) throw error;
+        if (!(
+          error instanceof Broken ||
+          (error instanceof UnavailableError && delivered.stdout + delivered.stderr === 0)
+        ))
+          throw error;
         broke ||= error instanceof Broken;
         await patience(error, true);
       }
@@ -127,13 +149,18 @@ export class Job<R extends Result | ExecResult> {
   }
 
   private async overEvents(): Promise<Source> {
-    return events(await open(this.link, { ...this.request, headers: { ...this.request.headers, Accept: "text/event-stream" } }), "result") as Source;
+    return events(
+      await open(this.link, { ...this.request, headers: { ...this.request.headers, Accept: "text/event-stream" } }),
+      "result",
+    ) as Source;
   }
 
   private async overSocket(): Promise<Source> {
     const { link, request } = this;
     const text = JSON.stringify(request.json);
-    const socket = await link.perform({ ...request, safe: true, confirm: true }, (url) => connect(link.transport, url, request.signal));
+    const socket = await link.perform({ ...request, safe: true, confirm: true }, (url) =>
+      connect(link.transport, url, request.signal),
+    );
     socket.send(text);
     return this.converse(socket);
   }
@@ -152,7 +179,17 @@ export class Job<R extends Result | ExecResult> {
     }
   }
 
-  private async answer({ id, binding, method, args }: { id: number; binding: string; method: string; args: unknown[] }): Promise<string> {
+  private async answer({
+    id,
+    binding,
+    method,
+    args,
+  }: {
+    id: number;
+    binding: string;
+    method: string;
+    args: unknown[];
+  }): Promise<string> {
     const name = method ? `${binding}.${method}` : binding;
     try {
       const fn = this.functions.get(name);
@@ -171,6 +208,13 @@ export function run(link: Link, path: string, code: string, options: RunOptions 
 }
 
 /** @internal A string is a line for bash, and a list is a program with its arguments. */
-export function commandFields<O extends { stdin?: string | Uint8Array }>(command: string | string[], { stdin, ...options }: O): Omit<O, "stdin"> & Exec {
-  return { ...options, ...(typeof command === "string" ? { command } : { argv: command }), ...(stdin instanceof Uint8Array ? { stdinBase64: toBase64(stdin) } : { stdin }) };
+export function commandFields<O extends { stdin?: string | Uint8Array }>(
+  command: string | string[],
+  { stdin, ...options }: O,
+): Omit<O, "stdin"> & Exec {
+  return {
+    ...options,
+    ...(typeof command === "string" ? { command } : { argv: command }),
+    ...(stdin instanceof Uint8Array ? { stdinBase64: toBase64(stdin) } : { stdin }),
+  };
 }

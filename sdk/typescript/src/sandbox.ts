@@ -1,6 +1,20 @@
 import { CommandError } from "./errors.js";
 import { Files, watch, type Watcher } from "./files.js";
-import type { CodeContext, ExecResult, Network, Port, ProcessInfo, ProcessRequest, Result, SandboxInfo, Snapshot, Spec, SpecPatch, Ticket, TicketRequest } from "./generated/wire.js";
+import type {
+  CodeContext,
+  ExecResult,
+  Network,
+  Port,
+  ProcessInfo,
+  ProcessRequest,
+  Result,
+  SandboxInfo,
+  Snapshot,
+  Spec,
+  SpecPatch,
+  Ticket,
+  TicketRequest,
+} from "./generated/wire.js";
 import { Place, segment } from "./place.js";
 import { Process } from "./process.js";
 import { commandFields, Job, run, type ExecOptions, type RunOptions, type StreamEvent } from "./runs.js";
@@ -73,7 +87,10 @@ export class Sandbox {
   }
 
   async startProcess(command: string | string[], options: ProcessOptions = {}): Promise<Process> {
-    const { id, pid } = await this.call<ProcessInfo>("POST", "/processes", { json: commandFields(command, options), creates: true });
+    const { id, pid } = await this.call<ProcessInfo>("POST", "/processes", {
+      json: commandFields(command, options),
+      creates: true,
+    });
     return new Process(this.place, id, pid);
   }
 
@@ -91,9 +108,15 @@ export class Sandbox {
   }
 
   /** Clones a repository, which the sandbox's network must allow, and returns its directory. */
-  async gitCheckout(url: string, { branch, depth, dir = /([^/:]*?)(\.git)?\/*$/.exec(url)![1], env, ...options }: GitOptions = {}): Promise<string> {
+  async gitCheckout(
+    url: string,
+    { branch, depth, dir = /([^/:]*?)(\.git)?\/*$/.exec(url)![1], env, ...options }: GitOptions = {},
+  ): Promise<string> {
     const flags = [...(branch ? [`--branch=${branch}`] : []), ...(depth ? [`--depth=${depth}`] : [])];
-    const result = await this.exec(["git", "clone", "--quiet", ...flags, "--", url, dir], { ...options, env: { GIT_TERMINAL_PROMPT: "0", ...env } });
+    const result = await this.exec(["git", "clone", "--quiet", ...flags, "--", url, dir], {
+      ...options,
+      env: { GIT_TERMINAL_PROMPT: "0", ...env },
+    });
     if (result.exitCode !== 0) throw new CommandError("git clone", result);
     return dir;
   }
@@ -112,9 +135,21 @@ export class Sandbox {
   }
 
   /** Attaches to a session, and first starts it unless it is running or only to be watched. */
-  async terminal({ session = "main", mode = session === "activity" ? "watch" : "control", ...start }: TerminalOptions = {}): Promise<Terminal> {
-    await (mode === "watch" ? this.info() : this.call("PUT", `/terminals/${segment(session)}`, { json: start, creates: true }));
-    const terminal = new Terminal(this.place, { session, mode, shell: start.shell, cols: start.cols, rows: start.rows });
+  async terminal({
+    session = "main",
+    mode = session === "activity" ? "watch" : "control",
+    ...start
+  }: TerminalOptions = {}): Promise<Terminal> {
+    await (mode === "watch"
+      ? this.info()
+      : this.call("PUT", `/terminals/${segment(session)}`, { json: start, creates: true }));
+    const terminal = new Terminal(this.place, {
+      session,
+      mode,
+      shell: start.shell,
+      cols: start.cols,
+      rows: start.rows,
+    });
     await terminal.attach();
     return terminal;
   }

@@ -14,9 +14,17 @@ const stallMs = 65_000;
 const lingerMs = 1000;
 
 export function connectOnNode(url: string, token: string): Promise<Socket> {
-  const { request } = process.getBuiltinModule(/^https/i.test(url) ? "node:https" : "node:http") as typeof import("node:http");
+  const { request } = process.getBuiltinModule(
+    /^https/i.test(url) ? "node:https" : "node:http",
+  ) as typeof import("node:http");
   const key = Buffer.from(crypto.getRandomValues(new Uint8Array(16))).toString("base64");
-  const headers = { Authorization: `Bearer ${token}`, Connection: "Upgrade", Upgrade: "websocket", "Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": key };
+  const headers = {
+    Authorization: `Bearer ${token}`,
+    Connection: "Upgrade",
+    Upgrade: "websocket",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Key": key,
+  };
   return new Promise((resolve, reject) => {
     request(url, { headers, agent: false })
       .on("error", (error) => reject(new Broken(false, error)))
@@ -27,7 +35,10 @@ export function connectOnNode(url: string, token: string): Promise<Socket> {
         );
       })
       .on("upgrade", (_, connection: Connection, head) => {
-        connection.setNoDelay().on("error", () => {}).unshift(head); // whoever reads hears of an error
+        connection
+          .setNoDelay()
+          .on("error", () => {})
+          .unshift(head); // whoever reads hears of an error
         resolve({
           messages: read(connection),
           send: (message) => write(connection, typeof message === "string" ? text : binary, Buffer.from(message)),
@@ -73,9 +84,11 @@ async function* read(connection: Connection): AsyncGenerator<Message> {
   }
   try {
     const fragments: Buffer[] = [];
-    for (let kind = text; ; ) {
+    for (let kind = text; ;) {
       const [first, size] = await take(2);
-      const payload = await take(size < 126 ? size : size === 126 ? (await take(2)).readUInt16BE() : Number((await take(8)).readBigUInt64BE()));
+      const payload = await take(
+        size < 126 ? size : size === 126 ? (await take(2)).readUInt16BE() : Number((await take(8)).readBigUInt64BE()),
+      );
       const opcode = first & 0x0f;
       if (opcode === closing) throw new Error("the WebSocket closed");
       if (opcode === ping) write(connection, pong, payload);

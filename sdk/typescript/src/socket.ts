@@ -16,7 +16,9 @@ export interface Socket {
 const maxBacklog = 64 << 20;
 
 export async function connect(transport: Transport, url: string, signal?: AbortSignal): Promise<Socket> {
-  const socket = await (globalThis.process?.release?.name === "node" ? connectOnNode(url, transport.token) : connectInPage(transport, url));
+  const socket = await (globalThis.process?.release?.name === "node"
+    ? connectOnNode(url, transport.token)
+    : connectInPage(transport, url));
   const close = (): void => {
     signal?.removeEventListener("abort", close);
     socket.close();

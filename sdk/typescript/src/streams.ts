@@ -45,8 +45,12 @@ export async function* events<T>(response: Response, last?: string): AsyncGenera
 }
 
 /** Calls `from` again whenever what it returns breaks off. That must go on where the last left off. */
-export async function* resuming<T>(link: Link, signal: AbortSignal | undefined, from: () => AsyncIterable<T>): AsyncGenerator<T> {
-  for (let patience = link.transport.patience(signal); ; ) {
+export async function* resuming<T>(
+  link: Link,
+  signal: AbortSignal | undefined,
+  from: () => AsyncIterable<T>,
+): AsyncGenerator<T> {
+  for (let patience = link.transport.patience(signal); ;) {
     let moved = false;
     try {
       for await (const item of from()) {

@@ -40,13 +40,20 @@ export class Terminal implements AsyncIterable<Uint8Array>, Disposable {
 
   /** @internal */
   async attach(): Promise<Socket> {
-    const { link, stop: { signal } } = this;
-    return (this.socket ??= await link.perform({ method: "GET", path: "/terminal", query: { ...this.query, ...this.position, existing: true }, signal }, (url) => connect(link.transport, url, signal)));
+    const {
+      link,
+      stop: { signal },
+    } = this;
+    return (this.socket ??= await link.perform(
+      { method: "GET", path: "/terminal", query: { ...this.query, ...this.position, existing: true }, signal },
+      (url) => connect(link.transport, url, signal),
+    ));
   }
 
   /** Types. */
   write(data: string | Uint8Array): void {
-    if (this.query.mode === "watch") throw errorOf({ code: "forbidden", detail: "this connection only watches", status: 403 });
+    if (this.query.mode === "watch")
+      throw errorOf({ code: "forbidden", detail: "this connection only watches", status: 403 });
     if (!this.socket) throw new UnavailableError("unavailable", "the terminal is not connected, so nothing was typed");
     this.socket.send(toBytes(data));
   }
@@ -93,7 +100,8 @@ export class Terminal implements AsyncIterable<Uint8Array>, Disposable {
         if (type === "chunk") next = { id, cursor };
         if (type === "ready") this.position = { id, cursor };
         if (type === "ready") this.onLive?.(true);
-        if (type === "error" && problem in endings) throw errorOf({ code: problem, detail: message, status: endings[problem] });
+        if (type === "error" && problem in endings)
+          throw errorOf({ code: problem, detail: message, status: endings[problem] });
         if (type === "exit") return void (this.exitCode = code);
       }
     } finally {

@@ -1,4 +1,12 @@
-import { Broken, errorOf, InvalidRequestError, is, OutcomeUnknownError, SandbarError, UnavailableError } from "./errors.js";
+import {
+  Broken,
+  errorOf,
+  InvalidRequestError,
+  is,
+  OutcomeUnknownError,
+  SandbarError,
+  UnavailableError,
+} from "./errors.js";
 import { parseExactly } from "./json.js";
 
 export interface Options {
@@ -54,11 +62,18 @@ export class Transport implements Link {
 
   constructor({ url, token, retryForMs = 30_000 }: Options) {
     const env = globalThis.process?.env ?? {};
-    this.nodes = [url ?? (env.SANDBAR_URL || "http://127.0.0.1:7070")].flat().flatMap((urls) => urls.split(",")).map((node) => node.trim().replace(/\/+$/, "")).filter(Boolean);
+    this.nodes = [url ?? (env.SANDBAR_URL || "http://127.0.0.1:7070")]
+      .flat()
+      .flatMap((urls) => urls.split(","))
+      .map((node) => node.trim().replace(/\/+$/, ""))
+      .filter(Boolean);
     this.token = (token ?? env.SANDBAR_TOKEN ?? "").trim();
     this.retryForMs = retryForMs;
     if (this.nodes.length === 0 || !this.nodes.every((node) => /^https?:\/\//i.test(node) && URL.canParse(node))) {
-      throw new InvalidRequestError("invalid_request", `the nodes are ${JSON.stringify(this.nodes)}; give URLs such as http://127.0.0.1:7070`);
+      throw new InvalidRequestError(
+        "invalid_request",
+        `the nodes are ${JSON.stringify(this.nodes)}; give URLs such as http://127.0.0.1:7070`,
+      );
     } else if (!/^[ -~]*$/.test(this.token) || (!this.token && token === undefined)) {
       throw new InvalidRequestError("invalid_request", 'set SANDBAR_TOKEN, or give a token; "sandbar dev" prints one');
     }
@@ -121,8 +136,15 @@ export class Transport implements Link {
 
   /** Makes one attempt, and returns an answer that is no refusal. */
   async send(url: string, { method, json, body, headers, signal }: Request): Promise<Response> {
-    const init = { method, body: json === undefined ? body : JSON.stringify(json), headers: { Authorization: `Bearer ${this.token}`, ...headers }, signal, duplex: "half" };
-    if (!headersAreText(headers)) throw new InvalidRequestError("invalid_request", "an idempotency key or an ETag must be printable ASCII");
+    const init = {
+      method,
+      body: json === undefined ? body : JSON.stringify(json),
+      headers: { Authorization: `Bearer ${this.token}`, ...headers },
+      signal,
+      duplex: "half",
+    };
+    if (!headersAreText(headers))
+      throw new InvalidRequestError("invalid_request", "an idempotency key or an ETag must be printable ASCII");
     let response: Response;
     try {
       response = await fetch(url, { ...init, redirect: "error" }); // or else fetch would keep a copy of the body
@@ -139,8 +161,17 @@ function headersAreText(headers: Request["headers"]): boolean {
 }
 
 function neverConnected(error: unknown): boolean {
-  const { code, syscall, errors } = ((error as Error).cause ?? {}) as { code?: string; syscall?: string; errors?: unknown[] };
-  return syscall === "connect" || syscall === "getaddrinfo" || errors !== undefined || /^UND_ERR_CONNECT|CERT|^ERR_(TLS|SSL)|^UNABLE_TO/.test(code ?? "");
+  const { code, syscall, errors } = ((error as Error).cause ?? {}) as {
+    code?: string;
+    syscall?: string;
+    errors?: unknown[];
+  };
+  return (
+    syscall === "connect" ||
+    syscall === "getaddrinfo" ||
+    errors !== undefined ||
+    /^UND_ERR_CONNECT|CERT|^ERR_(TLS|SSL)|^UNABLE_TO/.test(code ?? "")
+  );
 }
 
 /** @internal Reads a node's problem, or a proxy's page. */
@@ -162,22 +193,35 @@ export function transient(error: unknown): boolean {
 
 /** @internal */
 export function unknownOutcome(cause: Error): SandbarError {
-  return new OutcomeUnknownError("outcome_unknown", `the answer was lost (${cause.message}), so the request may have had its effect; check, or give an idempotencyKey`, 0, { cause });
+  return new OutcomeUnknownError(
+    "outcome_unknown",
+    `the answer was lost (${cause.message}), so the request may have had its effect; check, or give an idempotencyKey`,
+    0,
+    { cause },
+  );
 }
 
 function unavailable(error: unknown): unknown {
-  return error instanceof Broken ? new UnavailableError("unavailable", `no node answers: ${error.message}`, 0, { cause: error.cause }) : error;
+  return error instanceof Broken
+    ? new UnavailableError("unavailable", `no node answers: ${error.message}`, 0, { cause: error.cause })
+    : error;
 }
 
 function queryText(query?: Query): string {
-  const pairs = Object.entries(query ?? {}).flatMap(([key, values]) => (values === undefined ? [] : [values].flat().map((value) => [key, String(value)])));
+  const pairs = Object.entries(query ?? {}).flatMap(([key, values]) =>
+    values === undefined ? [] : [values].flat().map((value) => [key, String(value)]),
+  );
   return pairs.length > 0 ? `?${new URLSearchParams(pairs)}` : "";
 }
 
 /** @internal Makes a request whose answer is JSON, or empty. */
 export function call<T = void>(link: Link, request: Request): Promise<T> {
   return link.perform(request, async (url) => {
-    const text = await (await link.transport.send(url, request)).text().catch((error) => Promise.reject(new Broken(true, error)));
+    const text = await (
+      await link.transport.send(url, request)
+    )
+      .text()
+      .catch((error) => Promise.reject(new Broken(true, error)));
     return text ? parseExactly(text) : undefined;
   });
 }
@@ -189,8 +233,11 @@ export function open(link: Link, request: Request): Promise<Response> {
 
 /** @internal Goes through a list's pages. */
 export async function* pages<T>(link: Link, request: Request, field: string): AsyncGenerator<T> {
-  for (let cursor: string | undefined; ; ) {
-    const page = await call<Record<string, T[]> & { nextCursor?: string }>(link, { ...request, query: { ...request.query, cursor } });
+  for (let cursor: string | undefined; ;) {
+    const page = await call<Record<string, T[]> & { nextCursor?: string }>(link, {
+      ...request,
+      query: { ...request.query, cursor },
+    });
     yield* page[field];
     if (!(cursor = page.nextCursor)) return;
   }

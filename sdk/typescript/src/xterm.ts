@@ -24,7 +24,8 @@ export interface Access {
   ticket: string;
 }
 
-export type AddonState = { state: "connecting" | "live" } | { state: "exited"; exitCode: number } | { state: "failed"; error: unknown };
+export type AddonState =
+  { state: "connecting" | "live" } | { state: "exited"; exitCode: number } | { state: "failed"; error: unknown };
 
 export interface AddonOptions {
   /** A function is called again when its ticket has ended. */
@@ -69,10 +70,14 @@ export class SandbarAddon {
       let ticket = "";
       try {
         const given = typeof access === "function" ? await access() : access;
-        if (!this.disposed) await this.show(screen, given, { ticket: (ticket = given.ticket), cols: screen.cols, rows: screen.rows });
+        if (!this.disposed)
+          await this.show(screen, given, { ticket: (ticket = given.ticket), cols: screen.cols, rows: screen.rows });
         return;
       } catch (error) {
-        const passes = error instanceof UnavailableError || !(error instanceof SandbarError) || (error instanceof AccessError && typeof access === "function" && ticket !== refused);
+        const passes =
+          error instanceof UnavailableError ||
+          !(error instanceof SandbarError) ||
+          (error instanceof AccessError && typeof access === "function" && ticket !== refused);
         if (!passes) throw error;
         if (error instanceof AccessError) refused = ticket;
       }
@@ -81,7 +86,8 @@ export class SandbarAddon {
 
   private async show(screen: Screen, { url, sandbox }: Access, query: Query): Promise<void> {
     const terminal = (this.terminal = new Terminal(new Place(new Transport({ url, token: "" }), sandbox), query));
-    terminal.onLive = (live) => (live || terminal.exitCode === undefined) && this.report({ state: live ? "live" : "connecting" });
+    terminal.onLive = (live) =>
+      (live || terminal.exitCode === undefined) && this.report({ state: live ? "live" : "connecting" });
     let drawn = Promise.resolve();
     let backlog = 0;
     for await (const data of terminal) {

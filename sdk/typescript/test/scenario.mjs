@@ -7,10 +7,15 @@ import { SandbarExecutor } from "@sandbar-edge/sdk/codemode";
 const { getSandbox, temporarySandbox, Sandbar } = sdk;
 const { CONTROL, SITE, SANDBAR_URL } = process.env;
 const control = async (path) => (await fetch(CONTROL + path)).text();
-const fails = (promise, kind, code) => assert.rejects(promise, (error) => (assert.ok(error instanceof kind, error.stack), assert.equal(error.code, code), true));
-const gives = async (box, code, want, options) => assert.deepEqual(await box.runCode(code, options).then(({ result, error }) => error ?? result), want);
+const fails = (promise, kind, code) =>
+  assert.rejects(
+    promise,
+    (error) => (assert.ok(error instanceof kind, error.stack), assert.equal(error.code, code), true),
+  );
+const gives = async (box, code, want, options) =>
+  assert.deepEqual(await box.runCode(code, options).then(({ result, error }) => error ?? result), want);
 async function until(items, holds) {
-  for (const iterator = items[Symbol.asyncIterator](); ; ) {
+  for (const iterator = items[Symbol.asyncIterator](); ;) {
     const { done, value } = await iterator.next();
     assert.ok(!done, `it ended before ${holds}`);
     if (holds(value)) return;
@@ -35,7 +40,11 @@ await gives(getSandbox(name, { env: { MORE: "1" } }), "process.env.MORE", "1");
 await fails(getSandbox(name, { template: "other" }).runCode("1"), sdk.ConflictError, "spec_conflict");
 await fails(getSandbox("ts-none").info(), sdk.NotFoundError, "sandbox_not_found");
 await fails(box.runCode("1", { timeout: 1 }), sdk.InvalidRequestError, "invalid_request");
-await fails(new Sandbar({ token: "wrong" }).runCode("await env.f()", { bindings: { f() {} } }), sdk.AccessError, "unauthorized");
+await fails(
+  new Sandbar({ token: "wrong" }).runCode("await env.f()", { bindings: { f() {} } }),
+  sdk.AccessError,
+  "unauthorized",
+);
 assert.throws(() => getSandbox(".."), sdk.InvalidRequestError);
 await fails(box.unexposePort("../../ts-none"), sdk.InvalidRequestError, "invalid_request");
 
@@ -43,14 +52,25 @@ await fails(box.unexposePort("../../ts-none"), sdk.InvalidRequestError, "invalid
 assert.equal((await box.runCode("null.x")).error.name, "TypeError");
 await gives(new Sandbar(), "input.n + 1", 2, { input: { n: 1 } });
 const db = { query: async (text, size) => text.repeat(size), fail: () => Promise.reject(new Error("no such table")) };
-await gives(box, "[...await Promise.all([1, 200, 70000].map(async (n) => (await env.db.query('é'.repeat(n), 2)).length)), await env.db.fail().catch((e) => e.message.includes('no such table'))]", [2, 400, 140000, true], { bindings: { db } });
+await gives(
+  box,
+  "[...await Promise.all([1, 200, 70000].map(async (n) => (await env.db.query('é'.repeat(n), 2)).length)), await env.db.fail().catch((e) => e.message.includes('no such table'))]",
+  [2, 400, 140000, true],
+  { bindings: { db } },
+);
 const executor = new SandbarExecutor();
 assert.deepEqual(
-  await executor.execute("```js\nasync () => { console.log('hi'); return twice(await tools.list_files({ n: 2 })) };\n```", [{ name: "tools", fns: { "list-files": ({ n }) => n }, prelude: "const twice = (n) => 2 * n" }]),
+  await executor.execute(
+    "```js\nasync () => { console.log('hi'); return twice(await tools.list_files({ n: 2 })) };\n```",
+    [{ name: "tools", fns: { "list-files": ({ n }) => n }, prelude: "const twice = (n) => 2 * n" }],
+  ),
   { result: 4, logs: ["hi"] },
 );
 assert.match((await executor.execute("async () => codemode.f()", { f: db.fail })).error, /no such table/);
-assert.match((await new SandbarExecutor({ runner: new Sandbar({ token: "wrong" }) }).execute("() => 1", [])).error, /token/);
+assert.match(
+  (await new SandbarExecutor({ runner: new Sandbar({ token: "wrong" }) }).execute("() => 1", [])).error,
+  /token/,
+);
 
 // Files.
 const bytes = new Uint8Array(randomBytes(24 << 20));
@@ -60,7 +80,10 @@ await fails(box.files.write("d/large", "", { exclusive: true }), sdk.ConflictErr
 assert.equal(await box.files.readText("d/a b+&.sh"), "\ufeffé\r\n");
 await box.files.mkdir("d/e/f");
 await box.files.rename("d/a b+&.sh", "d/moved");
-assert.deepEqual((await box.files.list("d")).map((entry) => entry.name), ["e", "large", "moved"]);
+assert.deepEqual(
+  (await box.files.list("d")).map((entry) => entry.name),
+  ["e", "large", "moved"],
+);
 assert.equal((await box.files.stat("d/moved")).mode, 0o750);
 await box.files.remove("d/e", { recursive: true });
 assert.equal(await box.files.exists("d/e"), false);
@@ -77,28 +100,42 @@ assert.deepEqual([stale.spec.network.preset, stale.spec.labels.stale, stale.netw
 
 // Integers arrive exactly.
 const exact = { n: 1234567890123456789n, text: "1234567890123456789", small: [2 ** 60, 0.1234567890123456] };
-const python = '{"n": 1234567890123456789, "text": "1234567890123456789", "small": [1152921504606847000, 0.1234567890123456]}';
+const python =
+  '{"n": 1234567890123456789, "text": "1234567890123456789", "small": [1152921504606847000, 0.1234567890123456]}';
 await gives(box, python, exact, { language: "python" });
 await gives(box, python, exact, { language: "python", onStdout() {} });
 
 // Commands.
-const done = await box.exec(["sh", "-c", 'od -An -tx1; echo "$1 $WHO" >&2; exit 3', "sh", "$HOME"], { stdin: Uint8Array.of(255, 0) });
+const done = await box.exec(["sh", "-c", 'od -An -tx1; echo "$1 $WHO" >&2; exit 3', "sh", "$HOME"], {
+  stdin: Uint8Array.of(255, 0),
+});
 assert.deepEqual([done.stdout, done.stderr, done.exitCode], [" ff 00\n", "$HOME ana\n", 3]);
 const pieces = [];
-assert.equal((await box.exec("printf '\\303'; sleep 0.2; printf '\\251'", { onStdout: (text) => pieces.push(text) })).stdout, "é");
+assert.equal(
+  (await box.exec("printf '\\303'; sleep 0.2; printf '\\251'", { onStdout: (text) => pieces.push(text) })).stdout,
+  "é",
+);
 assert.deepEqual(pieces, ["é"]);
 for await (const event of box.execStream("echo; exec sleep 777")) if (event.type === "stdout") break;
 await assert.rejects(box.exec("exec sleep 777", { signal: AbortSignal.timeout(300) }), { name: "TimeoutError" });
 assert.equal((await box.exec("while pgrep -f 'sleep 77[7]'; do sleep 0.1; done", { timeoutMs: 60_000 })).exitCode, 0);
-await box.exec("git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && git -c user.name=u -c user.email=u@example.com commit -qm f");
-assert.equal(await box.files.readText(`${await box.gitCheckout("file:///tmp/lib.git", { branch: "trunk", depth: 1 })}/f`), "hi\n");
+await box.exec(
+  "git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && git -c user.name=u -c user.email=u@example.com commit -qm f",
+);
+assert.equal(
+  await box.files.readText(`${await box.gitCheckout("file:///tmp/lib.git", { branch: "trunk", depth: 1 })}/f`),
+  "hi\n",
+);
 await fails(box.gitCheckout("--upload-pack=touch", { dir: "x" }), sdk.CommandError, "command_failed");
 
 // Processes and previews.
 const server = await box.startProcess("echo 'port (8000)'; exec python3 -m http.server 8000 -d lib");
 assert.equal(await server.waitForLog("(8000)"), "port (8000)");
 await server.waitForPort(8000);
-assert.equal(await control(`/visit?url=${encodeURIComponent((await box.exposePort(8000, { public: true })).url + "f")}`), "hi\n");
+assert.equal(
+  await control(`/visit?url=${encodeURIComponent((await box.exposePort(8000, { public: true })).url + "f")}`),
+  "hi\n",
+);
 await fails(server.waitForLog(/never/i, { timeoutMs: 50 }), sdk.WaitTimeoutError, "wait_timeout");
 await server.kill();
 assert.equal((await server.waitForExit()).signal, "SIGTERM");
@@ -147,7 +184,10 @@ await until(watcher, (change) => change.type === "overflow");
 await box.files.write("go", "");
 await until(watcher, (change) => change.path === "/workspace/go");
 watcher.close();
-for (const [stream, want] of [[log, "two\n"], [keyed, "x\n"]]) {
+for (const [stream, want] of [
+  [log, "two\n"],
+  [keyed, "x\n"],
+]) {
   let text = "";
   for await (const event of stream) text += event.text ?? "";
   assert.equal(text, want);

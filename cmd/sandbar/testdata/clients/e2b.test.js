@@ -14,7 +14,8 @@ const box = await Sandbox.create({ metadata, envs: { WHO: "ana" } });
 const sh = async (line, options) => (await box.commands.run(line, options)).stdout;
 const listed = async (query) => (await Sandbox.list({ query }).nextItems()).map((info) => info.sandboxId);
 async function until(holds) {
-  for (const deadline = Date.now() + 60_000; !(await holds()); await pause(50)) assert.ok(Date.now() < deadline, `still waiting for ${holds}`);
+  for (const deadline = Date.now() + 60_000; !(await holds()); await pause(50))
+    assert.ok(Date.now() < deadline, `still waiting for ${holds}`);
 }
 
 test("lifecycle and metadata", async () => {
@@ -30,10 +31,16 @@ test("lifecycle and metadata", async () => {
 });
 
 test("commands", async () => {
-  assert.equal(await sh('echo "$USER $PWD $WHO $X"; sudo id -un', { envs: { X: "é" } }), "user /home/user ana é\nroot\n");
+  assert.equal(
+    await sh('echo "$USER $PWD $WHO $X"; sudo id -un', { envs: { X: "é" } }),
+    "user /home/user ana é\nroot\n",
+  );
   assert.equal(await sh("id -un; pwd", { user: "root", cwd: "/etc" }), "root\n/etc\n");
   assert.equal((await sh("head -c 5000000 /dev/zero")).length, 5_000_000);
-  await assert.rejects(sh("echo no >&2; exit 3"), (error) => error instanceof CommandExitError && error.exitCode === 3 && error.stderr === "no\n");
+  await assert.rejects(
+    sh("echo no >&2; exit 3"),
+    (error) => error instanceof CommandExitError && error.exitCode === 3 && error.stderr === "no\n",
+  );
   await assert.rejects(sh("sleep 100", { timeoutMs: 500 }), TimeoutError);
   const cat = await box.commands.run("cat", { background: true, stdin: true });
   await cat.disconnect();
@@ -55,16 +62,24 @@ test("PTYs", async () => {
 
 test("files and watches", async () => {
   const seen = [];
-  const watch = await box.files.watchDir("/home/user", ({ type, name }) => void seen.push(`${type} ${name}`), { recursive: true });
+  const watch = await box.files.watchDir("/home/user", ({ type, name }) => void seen.push(`${type} ${name}`), {
+    recursive: true,
+  });
   const bytes = new Uint8Array(randomBytes(3 << 20));
   await box.files.makeDir("d");
-  await box.files.write([{ path: 'd/a "é".bin', data: bytes.buffer }, { path: "/etc/extra/b", data: "\ufeffb\r\n" }]);
+  await box.files.write([
+    { path: 'd/a "é".bin', data: bytes.buffer },
+    { path: "/etc/extra/b", data: "\ufeffb\r\n" },
+  ]);
   assert.deepEqual(await box.files.read('/home/user/d/a "é".bin', { format: "bytes" }), bytes);
   assert.equal(await sh("wc -c </etc/extra/b; echo guest >d/c"), "6\n");
   await until(() => seen.includes("create d/c"));
   await watch.stop();
   await box.files.rename("d/c", "e/c");
-  assert.deepEqual((await box.files.list("e")).map(({ path, size, owner }) => [path, size, owner]), [["/home/user/e/c", 6, "user"]]);
+  assert.deepEqual(
+    (await box.files.list("e")).map(({ path, size, owner }) => [path, size, owner]),
+    [["/home/user/e/c", 6, "user"]],
+  );
   await box.files.remove("d");
   await assert.rejects(box.files.read("d/x"), NotFoundError);
 });
@@ -74,7 +89,11 @@ test("network rules", async () => {
   const host = new URL(SITE).hostname;
   await box.updateNetwork({ denyOut: ["0.0.0.0/0"] });
   assert.doesNotMatch(await sh(curl), /^key/);
-  await box.updateNetwork({ allowOut: [host], denyOut: ["0.0.0.0/0"], rules: { [host]: [{ transform: { headers: { Key: "open-sesame" } } }] } });
+  await box.updateNetwork({
+    allowOut: [host],
+    denyOut: ["0.0.0.0/0"],
+    rules: { [host]: [{ transform: { headers: { Key: "open-sesame" } } }] },
+  });
   assert.equal(await sh(curl), "key true");
 });
 
@@ -85,7 +104,12 @@ test("pause and resume keep processes, and a port has a host name", async () => 
   assert.equal(await box.isRunning(), false);
   assert.deepEqual(await listed({ metadata, state: ["paused"] }), [box.sandboxId]);
   await Sandbox.connect(box.sandboxId);
-  assert.equal(await text(await new Promise((resolve) => get(`${E2B_API_URL}/c`, { headers: { Host: box.getHost(8000) } }, resolve))), "guest\n");
+  assert.equal(
+    await text(
+      await new Promise((resolve) => get(`${E2B_API_URL}/c`, { headers: { Host: box.getHost(8000) } }, resolve)),
+    ),
+    "guest\n",
+  );
 });
 
 test("snapshots", async () => {
@@ -99,15 +123,25 @@ test("snapshots", async () => {
 
 test("the home directory outlives the VM's disk", async () => {
   await sh("echo kept >~/.history");
-  const restart = await fetch(`${E2B_API_URL}/v1/sandboxes/${box.sandboxId}/restart`, { method: "POST", headers: { Authorization: `Bearer ${E2B_API_KEY}` }, body: '{"resetSystem": true}' });
+  const restart = await fetch(`${E2B_API_URL}/v1/sandboxes/${box.sandboxId}/restart`, {
+    method: "POST",
+    headers: { Authorization: `Bearer ${E2B_API_KEY}` },
+    body: '{"resetSystem": true}',
+  });
   assert.equal(restart.status, 200);
   assert.equal(await sh("cat ~/.history; test ! -e /etc/extra"), "kept\n");
 });
 
 test("what is not supported is refused by name", async () => {
   await assert.rejects(box.files.write("m", "", { metadata: { a: "b" } }), /does not support E2B's metadata on files/);
-  await assert.rejects(box.files.watchDir("/tmp", () => {}), /does not support E2B's watches outside/);
-  await assert.rejects(Sandbox.create({ volumeMounts: { "/mnt": "v" } }), /does not support E2B's option "volumeMounts"/);
+  await assert.rejects(
+    box.files.watchDir("/tmp", () => {}),
+    /does not support E2B's watches outside/,
+  );
+  await assert.rejects(
+    Sandbox.create({ volumeMounts: { "/mnt": "v" } }),
+    /does not support E2B's option "volumeMounts"/,
+  );
   await assert.rejects(Template.build(Template().fromBaseImage(), "mine"), /does not support E2B's template builds/);
   assert.equal(await box.kill(), true);
   assert.equal(await box.kill(), false);
@@ -117,16 +151,24 @@ test("the code interpreter", async () => {
   const notebook = await Interpreter.create();
   await notebook.runCode("x = 1");
   const lines = [];
-  assert.equal((await notebook.runCode("print('é'); x + 1", { onStdout: ({ line }) => void lines.push(line) })).text, "2");
+  assert.equal(
+    (await notebook.runCode("print('é'); x + 1", { onStdout: ({ line }) => void lines.push(line) })).text,
+    "2",
+  );
   assert.equal(lines.join(""), "é\n");
-  const { results } = await notebook.runCode("import pandas as pd\nframe = pd.DataFrame({'a': [1, 2]}); frame.plot(); frame");
+  const { results } = await notebook.runCode(
+    "import pandas as pd\nframe = pd.DataFrame({'a': [1, 2]}); frame.plot(); frame",
+  );
   assert.match(results.find((result) => result.isMainResult).html, /<table/);
   assert.match(results.find((result) => result.png).png, /^iVBOR/);
   assert.equal((await notebook.runCode("1 / 0")).error.name, "ZeroDivisionError");
   await assert.rejects(notebook.runCode("x = 5\nwhile True: pass", { timeoutMs: 2000 }), TimeoutError);
   assert.equal((await notebook.runCode("x")).text, "5");
   const context = await notebook.createCodeContext({ cwd: "/tmp" });
-  assert.equal((await notebook.runCode("import os; [os.getcwd(), 'x' in dir()]", { context })).results[0].json.join(), "/tmp,false");
+  assert.equal(
+    (await notebook.runCode("import os; [os.getcwd(), 'x' in dir()]", { context })).results[0].json.join(),
+    "/tmp,false",
+  );
   await notebook.removeCodeContext(context);
   assert.equal((await notebook.runCode("6 * 7", { language: "js" })).text, "42");
   assert.deepEqual((await notebook.runCode("echo $PWD", { language: "bash" })).logs.stdout, ["/home/user\n"]);

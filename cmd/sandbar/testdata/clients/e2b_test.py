@@ -79,7 +79,13 @@ def test_network_rules(box):
     curl, host = f"curl -sS {site} || true", urlsplit(site).hostname
     box.update_network({"deny_out": ["0.0.0.0/0"]})
     assert not box.commands.run(curl).stdout.startswith("key")
-    box.update_network({"allow_out": [host], "deny_out": ["0.0.0.0/0"], "rules": {host: [{"transform": {"headers": {"Key": "open-sesame"}}}]}})
+    box.update_network(
+        {
+            "allow_out": [host],
+            "deny_out": ["0.0.0.0/0"],
+            "rules": {host: [{"transform": {"headers": {"Key": "open-sesame"}}}]},
+        }
+    )
     assert box.commands.run(curl).stdout == "key true"
 
 
@@ -105,8 +111,14 @@ def test_the_async_client_and_the_code_interpreter():
         async with await e2b_code_interpreter.AsyncSandbox.create() as notebook:
             seen = asyncio.Queue()
             watch = await notebook.files.watch_dir("/home/user", seen.put_nowait)
-            done = await notebook.run_code("import pandas as pd\nframe = pd.DataFrame({'a': [1, 2]}); frame.to_csv('f.csv'); print('é'); frame.plot(); frame")
-            assert "".join(done.logs.stdout) == "é\n" and "<table" in done.results[0].html and done.results[1].png.startswith("iVBOR")
+            done = await notebook.run_code(
+                "import pandas as pd\nframe = pd.DataFrame({'a': [1, 2]}); frame.to_csv('f.csv'); print('é'); frame.plot(); frame"
+            )
+            assert (
+                "".join(done.logs.stdout) == "é\n"
+                and "<table" in done.results[0].html
+                and done.results[1].png.startswith("iVBOR")
+            )
             assert (await asyncio.wait_for(seen.get(), 60)).name == "f.csv"
             await watch.stop()
             assert (await notebook.commands.run("cat f.csv")).stdout == ",a\n0,1\n1,2\n"

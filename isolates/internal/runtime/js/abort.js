@@ -42,7 +42,10 @@ class AbortSignal extends EventTarget {
   /** @param {number} delay */
   static timeout(delay) {
     const signal = new AbortSignal();
-    const timer = require("timers").setTimeout(() => abort(signal, exception("The operation was aborted due to timeout", "TimeoutError")), delay);
+    const timer = require("timers").setTimeout(
+      () => abort(signal, exception("The operation was aborted due to timeout", "TimeoutError")),
+      delay,
+    );
     timer.unref();
     return signal;
   }

@@ -31,10 +31,14 @@ module.exports = (granted) => {
     const [binding, method] = name.split(".");
     if (granted.includes(binding)) {
       env[binding] = new Proxy((/** @type {unknown[]} */ ...args) => call(binding, undefined, args), {
-        get: (target, key) => (typeof key === "symbol" || probes.has(key) ? Reflect.get(target, key) : (/** @type {unknown[]} */ ...args) => call(binding, key, args)),
+        get: (target, key) =>
+          typeof key === "symbol" || probes.has(key)
+            ? Reflect.get(target, key)
+            : (/** @type {unknown[]} */ ...args) => call(binding, key, args),
       });
     } else {
-      (env[binding] ??= Object.create(null))[method] = (/** @type {unknown[]} */ ...args) => call(binding, method, args);
+      (env[binding] ??= Object.create(null))[method] = (/** @type {unknown[]} */ ...args) =>
+        call(binding, method, args);
     }
   }
   return env;

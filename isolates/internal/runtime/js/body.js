@@ -65,21 +65,26 @@ class Content {
   /** Each call starts again, if the length is known. @returns {Source} */
   open() {
     if (this.bytes) return sourceOf([this.bytes.slice()].values());
-    return this.blob ? sourceOf(this.blob.stream()[Symbol.asyncIterator]()) : (this.source ?? sourceOf(this.#stream[Symbol.asyncIterator]()));
+    return this.blob
+      ? sourceOf(this.blob.stream()[Symbol.asyncIterator]())
+      : (this.source ?? sourceOf(this.#stream[Symbol.asyncIterator]()));
   }
 
   get stream() {
     if (this.#stream) return this.#stream;
     const source = this.open();
-    this.#stream = new (require("npm/web-streams").ReadableStream)({
-      /** @param {any} controller */
-      async pull(controller) {
-        const chunk = await source.read();
-        if (chunk) controller.enqueue(chunk);
-        else controller.close();
+    this.#stream = new (require("npm/web-streams").ReadableStream)(
+      {
+        /** @param {any} controller */
+        async pull(controller) {
+          const chunk = await source.read();
+          if (chunk) controller.enqueue(chunk);
+          else controller.close();
+        },
+        cancel: (/** @type {unknown} */ reason) => source.cancel(reason),
       },
-      cancel: (/** @type {unknown} */ reason) => source.cancel(reason),
-    }, { highWaterMark: 0 });
+      { highWaterMark: 0 },
+    );
     if (this.#used) this.#stream.getReader();
     return this.#stream;
   }
@@ -104,7 +109,7 @@ class Content {
   async all() {
     const source = this.take().open();
     const chunks = [];
-    for (let chunk; (chunk = await source.read()); ) chunks.push(chunk);
+    for (let chunk; (chunk = await source.read());) chunks.push(chunk);
     return join(chunks);
   }
 }
@@ -118,9 +123,17 @@ function multipart(form) {
   for (const [name, value] of form) {
     parts.push(`--${boundary}\r\nContent-Disposition: form-data; name=${quoted(lines(name))}`);
     if (typeof value === "string") parts.push(`\r\n\r\n${lines(value)}\r\n`);
-    else parts.push(`; filename=${quoted(value.name)}\r\nContent-Type: ${value.type || "application/octet-stream"}\r\n\r\n`, value, "\r\n");
+    else
+      parts.push(
+        `; filename=${quoted(value.name)}\r\nContent-Type: ${value.type || "application/octet-stream"}\r\n\r\n`,
+        value,
+        "\r\n",
+      );
   }
-  return { blob: new (require("npm/form-data").Blob)([...parts, `--${boundary}--\r\n`]), type: `multipart/form-data; boundary=${boundary}` };
+  return {
+    blob: new (require("npm/form-data").Blob)([...parts, `--${boundary}--\r\n`]),
+    type: `multipart/form-data; boundary=${boundary}`,
+  };
 }
 
 /** Makes content of what the code gave, and sets its type unless the headers have one. @param {any} init @param {any} headers */
@@ -129,7 +142,8 @@ function extract(init, headers) {
   let from;
   if (ArrayBuffer.isView(init)) from = { bytes: new Uint8Array(init.buffer, init.byteOffset, init.byteLength).slice() };
   else if (init instanceof ArrayBuffer) from = { bytes: new Uint8Array(init.slice(0)) };
-  else if (tagOf(init) === "URLSearchParams") from = { bytes: encode(`${init}`), type: "application/x-www-form-urlencoded;charset=UTF-8" };
+  else if (tagOf(init) === "URLSearchParams")
+    from = { bytes: encode(`${init}`), type: "application/x-www-form-urlencoded;charset=UTF-8" };
   else if (tagOf(init) === "Blob" || tagOf(init) === "File") from = { blob: init, type: init.type };
   else if (tagOf(init) === "FormData") from = multipart(init);
   else if (tagOf(init) === "ReadableStream") from = { stream: init };

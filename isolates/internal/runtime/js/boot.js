@@ -8,8 +8,48 @@ const native = exports;
 /** @type {any} */
 const global = globalThis;
 // The same names as in prelude.js, before any cell can take them.
-const { Array, Boolean, Date, Error, Function, JSON, Map, Math, Number, Object, Promise, Proxy, Reflect, RegExp, Set, String, Symbol, WeakMap } = globalThis;
-const pristine = { __proto__: global, Array, Boolean, Date, Error, Function, JSON, Map, Math, Number, Object, Promise, Proxy, Reflect, RegExp, Set, String, Symbol, WeakMap, globalThis };
+const {
+  Array,
+  Boolean,
+  Date,
+  Error,
+  Function,
+  JSON,
+  Map,
+  Math,
+  Number,
+  Object,
+  Promise,
+  Proxy,
+  Reflect,
+  RegExp,
+  Set,
+  String,
+  Symbol,
+  WeakMap,
+} = globalThis;
+const pristine = {
+  __proto__: global,
+  Array,
+  Boolean,
+  Date,
+  Error,
+  Function,
+  JSON,
+  Map,
+  Math,
+  Number,
+  Object,
+  Promise,
+  Proxy,
+  Reflect,
+  RegExp,
+  Set,
+  String,
+  Symbol,
+  WeakMap,
+  globalThis,
+};
 pristine.globalThis = /** @type {any} */ (pristine);
 const { defineProperty } = Object;
 const { parse, stringify } = JSON;
@@ -121,7 +161,13 @@ lazyGlobals("npm/clone", ["structuredClone", "DOMException"]);
 lazyGlobals("webcrypto", ["crypto"]);
 lazyGlobals("fetch", ["fetch", "Request", "Response", "Headers"]);
 lazyGlobals("npm/form-data", ["Blob", "File", "FormData"]);
-lazyGlobals("web-streams", ["ReadableStream", "WritableStream", "TransformStream", "TextEncoderStream", "TextDecoderStream"]);
+lazyGlobals("web-streams", [
+  "ReadableStream",
+  "WritableStream",
+  "TransformStream",
+  "TextEncoderStream",
+  "TextDecoderStream",
+]);
 lazyGlobals("globals", ["process", "performance", "require", "module", "exports"]);
 if (!current) lazyGlobals("globals", ["Iterator"]);
 lazyMethods("npm/arrays", Array.prototype, ["toReversed", "toSorted", "toSpliced", "with"]);
@@ -131,11 +177,37 @@ lazyMethods("npm/es2024", Object, ["groupBy"]);
 lazyMethods("npm/es2024", Map, ["groupBy"]);
 lazyMethods("npm/es2024", Promise, ["withResolvers", "try"]);
 lazyMethods("npm/es2024", String.prototype, ["isWellFormed", "toWellFormed"]);
-lazyMethods("npm/sets", Set.prototype, ["union", "intersection", "difference", "symmetricDifference", "isSubsetOf", "isSupersetOf", "isDisjointFrom"]);
-lazyMethods("npm/iterators", Object.getPrototypeOf(Object.getPrototypeOf([].values())), ["map", "filter", "take", "drop", "flatMap", "reduce", "toArray", "forEach", "some", "every", "find"]);
+lazyMethods("npm/sets", Set.prototype, [
+  "union",
+  "intersection",
+  "difference",
+  "symmetricDifference",
+  "isSubsetOf",
+  "isSupersetOf",
+  "isDisjointFrom",
+]);
+lazyMethods("npm/iterators", Object.getPrototypeOf(Object.getPrototypeOf([].values())), [
+  "map",
+  "filter",
+  "take",
+  "drop",
+  "flatMap",
+  "reduce",
+  "toArray",
+  "forEach",
+  "some",
+  "every",
+  "find",
+]);
 lazyMethods("shims", ArrayBuffer.prototype, ["transfer", "transferToFixedLength"]);
 lazyMethods("shims", Atomics, ["waitAsync"]);
-if (!current) defineProperty(ArrayBuffer.prototype, "detached", { configurable: true, get() { return load("shims").isDetached(this); } });
+if (!current)
+  defineProperty(ArrayBuffer.prototype, "detached", {
+    configurable: true,
+    get() {
+      return load("shims").isDetached(this);
+    },
+  });
 
 define(global, "global", global);
 define(global, "__dirname", "/workspace");
@@ -144,20 +216,45 @@ define(global, "queueMicrotask", (/** @type {() => void} */ callback) => {
   if (typeof callback !== "function") throw new TypeError("queueMicrotask needs a function");
   resolved.then(() => attempt(callback));
 });
-define(Error, "prepareStackTrace", (/** @type {Error} */ error, /** @type {any[]} */ sites) => load("errors").stack(error, sites));
+define(Error, "prepareStackTrace", (/** @type {Error} */ error, /** @type {any[]} */ sites) =>
+  load("errors").stack(error, sites),
+);
 Error.stackTraceLimit = 20;
 
 // V8's console has the methods, and they do nothing. Plain lines skip the formatter.
-for (const name of ["log", "info", "debug", "warn", "error", "dir", "table", "group", "groupCollapsed", "groupEnd", "time", "timeLog", "timeEnd", "count", "countReset", "assert", "trace"]) {
+for (const name of [
+  "log",
+  "info",
+  "debug",
+  "warn",
+  "error",
+  "dir",
+  "table",
+  "group",
+  "groupCollapsed",
+  "groupEnd",
+  "time",
+  "timeLog",
+  "timeEnd",
+  "count",
+  "countReset",
+  "assert",
+  "trace",
+]) {
   global.console[name] = (/** @type {unknown[]} */ ...args) => {
-    if (name === "log" && !libraries.has("console") && args.every(isPlain)) runtime.write("stdout", args.join(" ") + "\n");
+    if (name === "log" && !libraries.has("console") && args.every(isPlain))
+      runtime.write("stdout", args.join(" ") + "\n");
     else load("console")[name](...args);
   };
 }
 
 /** @param {unknown} value */
 function isPlain(value) {
-  return typeof value === "string" ? !value.includes("%") : typeof value === "number" ? value !== 0 || 1 / value > 0 : typeof value === "boolean";
+  return typeof value === "string"
+    ? !value.includes("%")
+    : typeof value === "number"
+      ? value !== 0 || 1 / value > 0
+      : typeof value === "boolean";
 }
 
 // ---- The event loop ----
@@ -201,7 +298,11 @@ function start(request) {
   for (const [name, library] of libraries) if (!library.done) libraries.delete(name);
   for (const hook of runtime.onStart) hook();
   // A request's input lasts for its run. One that a cell has declared stays.
-  if ((hadInput || run.input !== undefined) && !Reflect.defineProperty(global, "input", { value: run.input, writable: true, configurable: true })) global.input = run.input;
+  if (
+    (hadInput || run.input !== undefined) &&
+    !Reflect.defineProperty(global, "input", { value: run.input, writable: true, configurable: true })
+  )
+    global.input = run.input;
   hadInput = run.input !== undefined;
   // So do its bindings.
   if (run.bindings) Reflect.set(global, "env", (handed = load("bindings")(run.bindings)));
@@ -250,7 +351,8 @@ function poll() {
   }
   const { value, failure } = run;
   run.value = run.input = run.cell.code = "";
-  if (!failure && (typeof value === "number" ? Number.isFinite(value) : value == null || typeof value === "boolean")) return `done {}\n${value ?? null}`;
+  if (!failure && (typeof value === "number" ? Number.isFinite(value) : value == null || typeof value === "boolean"))
+    return `done {}\n${value ?? null}`;
   return "done " + (failure ? load("errors").report(failure.error) : load("result")(value, run.maxResult));
 }
 

@@ -7,15 +7,20 @@ const { from, isEncoding, byteLength } = Buffer;
 const { toString, write } = Buffer.prototype;
 
 /** @param {unknown} encoding */
-const nameOf = (encoding) => (typeof encoding === "string" && encoding ? encoding.toLowerCase().replace("-", "") : "utf8");
+const nameOf = (encoding) =>
+  typeof encoding === "string" && encoding ? encoding.toLowerCase().replace("-", "") : "utf8";
 // The polyfill's base64 decoder takes both alphabets.
 const known = (/** @type {unknown} */ encoding) => (nameOf(encoding) === "base64url" ? "base64" : encoding);
 
 /** @param {unknown} value @param {unknown} [encoding] @param {number} [length] */
-Buffer.from = (value, encoding, length) => (typeof value === "string" && nameOf(encoding) === "utf8" ? from(native(6, value)) : from(value, known(encoding), length));
+Buffer.from = (value, encoding, length) =>
+  typeof value === "string" && nameOf(encoding) === "utf8"
+    ? from(native(6, value))
+    : from(value, known(encoding), length);
 Buffer.isEncoding = (/** @type {unknown} */ encoding) => isEncoding(known(encoding));
 /** @param {unknown} value @param {unknown} [encoding] */
-Buffer.byteLength = (value, encoding) => (typeof value === "string" && nameOf(encoding) === "utf8" ? native(9, value) : byteLength(value, known(encoding)));
+Buffer.byteLength = (value, encoding) =>
+  typeof value === "string" && nameOf(encoding) === "utf8" ? native(9, value) : byteLength(value, known(encoding));
 
 /** @param {string} text @param {unknown[]} rest */
 Buffer.prototype.write = function (text, ...rest) {
@@ -27,7 +32,9 @@ Buffer.prototype.toString = Buffer.prototype.toLocaleString = function (encoding
   const name = nameOf(encoding);
   const bytes = this.subarray(Math.max(start, 0), Math.max(end, 0));
   if (name === "utf8") return native(7, bytes);
-  return name === "hex" || name === "base64" || name === "base64url" ? call("encode", name, bytes) : toString.call(bytes, encoding);
+  return name === "hex" || name === "base64" || name === "base64url"
+    ? call("encode", name, bytes)
+    : toString.call(bytes, encoding);
 };
 
 const invalid = () => new (require("npm/clone").DOMException)("Invalid character", "InvalidCharacterError");
@@ -48,10 +55,14 @@ function atob(text) {
 
 /** A view of any binary value, or of text in an encoding. @param {unknown} data @param {string} [encoding] @returns {Uint8Array} */
 function bytesOf(data, encoding) {
-  if (typeof data === "string") return nameOf(encoding) === "utf8" ? new Uint8Array(native(6, data)) : Buffer.from(data, encoding);
+  if (typeof data === "string")
+    return nameOf(encoding) === "utf8" ? new Uint8Array(native(6, data)) : Buffer.from(data, encoding);
   if (ArrayBuffer.isView(data)) return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   if (data instanceof ArrayBuffer || data instanceof SharedArrayBuffer) return new Uint8Array(data);
-  throw Object.assign(new TypeError(`The "data" argument must be a string, Buffer, TypedArray or DataView, not ${typeof data}`), { code: "ERR_INVALID_ARG_TYPE" });
+  throw Object.assign(
+    new TypeError(`The "data" argument must be a string, Buffer, TypedArray or DataView, not ${typeof data}`),
+    { code: "ERR_INVALID_ARG_TYPE" },
+  );
 }
 
 module.exports = { Buffer, SlowBuffer, kMaxLength, constants: { MAX_LENGTH: kMaxLength }, atob, btoa, bytesOf };

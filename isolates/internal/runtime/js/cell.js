@@ -35,7 +35,8 @@ function refuse() {
 /** Makes a name a plain property. It keeps its value, in case the cell fails. @param {string} name */
 function release(name) {
   const read = getters.get(name);
-  if (getters.delete(name) || !(name in global)) defineProperty(global, name, { value: read?.(), writable: true, configurable: true });
+  if (getters.delete(name) || !(name in global))
+    defineProperty(global, name, { value: read?.(), writable: true, configurable: true });
 }
 
 /** @param {string} name @param {boolean} open Its declaration has yet to assign it. */
@@ -54,7 +55,8 @@ runtime.onStart.push(() => {
   for (const name of getters.keys()) if (constants.has(name)) release(name);
 });
 
-runtime.mayAssignConstant = (code) => constants.size > 0 && /=|\+\+|--/.test(code) && code.split(/[^\w$\x80-\uffff]+/).some((word) => constants.has(word));
+runtime.mayAssignConstant = (code) =>
+  constants.size > 0 && /=|\+\+|--/.test(code) && code.split(/[^\w$\x80-\uffff]+/).some((word) => constants.has(word));
 
 /** @param {Run} run */
 async function bindImports({ cell, sourceMap }) {

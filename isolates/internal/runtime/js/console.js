@@ -4,7 +4,10 @@
 const { write, call } = require("runtime");
 
 /** @param {unknown[]} args */
-const format = (...args) => (args.every((arg) => typeof arg === "string" && !arg.includes("%")) ? args.join(" ") : require("npm/inspect").format(...args));
+const format = (...args) =>
+  args.every((arg) => typeof arg === "string" && !arg.includes("%"))
+    ? args.join(" ")
+    : require("npm/inspect").format(...args);
 
 let indent = "";
 require("runtime").onStart.push(() => (indent = ""));
@@ -37,7 +40,8 @@ function timeLog(label = "default", ...data) {
 
 /** Terminal columns: East Asian characters and emoji take two, and marks none. @param {string} text */
 function width(text) {
-  const wide = /[\p{sc=Han}\p{sc=Hangul}\p{sc=Hiragana}\p{sc=Katakana}\p{Emoji_Presentation}\u3000-\u303f\u30fc\uff01-\uff60]/gu;
+  const wide =
+    /[\p{sc=Han}\p{sc=Hangul}\p{sc=Hiragana}\p{sc=Katakana}\p{Emoji_Presentation}\u3000-\u303f\u30fc\uff01-\uff60]/gu;
   return [...text.replace(/[\p{Mn}\p{Me}\p{Cf}]/gu, "").replace(wide, "  ")].length;
 }
 
@@ -45,13 +49,21 @@ function width(text) {
 function table(data, only) {
   if (data === null || typeof data !== "object") return log(data);
   const { inspect } = require("npm/inspect");
-  const isObject = (/** @type {unknown} */ value) => Boolean(value) && (typeof value === "object" || typeof value === "function");
+  const isObject = (/** @type {unknown} */ value) =>
+    Boolean(value) && (typeof value === "object" || typeof value === "function");
   const show = (/** @type {any} */ value) =>
-    inspect(value, { depth: isObject(value) && !Array.isArray(value) && Object.keys(value).length > 2 ? -1 : 0, maxArrayLength: 3, breakLength: Infinity });
+    inspect(value, {
+      depth: isObject(value) && !Array.isArray(value) && Object.keys(value).length > 2 ? -1 : 0,
+      maxArrayLength: 3,
+      breakLength: Infinity,
+    });
 
   let rows;
   if (data instanceof Map) {
-    rows = [["(iteration index)", "Key", "Values"], ...[...data].map(([key, value], i) => [String(i), show(key), show(value)])];
+    rows = [
+      ["(iteration index)", "Key", "Values"],
+      ...[...data].map(([key, value], i) => [String(i), show(key), show(value)]),
+    ];
   } else if (data instanceof Set) {
     rows = [["(iteration index)", "Values"], ...[...data].map((value, i) => [String(i), show(value)])];
   } else {
@@ -65,8 +77,11 @@ function table(data, only) {
     }
   }
   const widths = rows[0].map((_, column) => rows.reduce((most, row) => Math.max(most, width(row[column])), 0));
-  const rule = (/** @type {string} */ corners) => corners[0] + widths.map((w) => "\u2500".repeat(w + 2)).join(corners[1]) + corners[2];
-  const [head, ...body] = rows.map((row) => "\u2502" + row.map((cell, i) => ` ${cell}${" ".repeat(widths[i] - width(cell))} \u2502`).join(""));
+  const rule = (/** @type {string} */ corners) =>
+    corners[0] + widths.map((w) => "\u2500".repeat(w + 2)).join(corners[1]) + corners[2];
+  const [head, ...body] = rows.map(
+    (row) => "\u2502" + row.map((cell, i) => ` ${cell}${" ".repeat(widths[i] - width(cell))} \u2502`).join(""),
+  );
   log([rule("\u250c\u252c\u2510"), head, rule("\u251c\u253c\u2524"), ...body, rule("\u2514\u2534\u2518")].join("\n"));
 }
 
@@ -80,7 +95,8 @@ module.exports = {
   group,
   groupCollapsed: group,
   groupEnd: () => void (indent = indent.slice(2)),
-  dir: (/** @type {unknown} */ value, /** @type {object} */ options) => log(require("npm/inspect").inspect(value, { customInspect: false, ...options })),
+  dir: (/** @type {unknown} */ value, /** @type {object} */ options) =>
+    log(require("npm/inspect").inspect(value, { customInspect: false, ...options })),
   time: (label = "default") => void clocks.set(label, Number(call("now"))),
   timeLog,
   timeEnd(label = "default") {
@@ -96,5 +112,6 @@ module.exports = {
   assert(condition, ...data) {
     if (!condition) error(data.length > 0 ? `Assertion failed: ${format(...data)}` : "Assertion failed");
   },
-  trace: (/** @type {unknown[]} */ ...data) => error(Object.assign(new Error(format(...data)), { name: "Trace" }).stack?.replace(/^Error/, "Trace")),
+  trace: (/** @type {unknown[]} */ ...data) =>
+    error(Object.assign(new Error(format(...data)), { name: "Trace" }).stack?.replace(/^Error/, "Trace")),
 };

@@ -12,7 +12,15 @@ const present = {
   fs: () => require("fs"),
   "fs/promises": () => require("fs").promises,
   module: () => ({ createRequire: require("modules").createRequire, builtinModules: Object.keys(present) }),
-  os: () => ({ EOL: "\n", platform: () => "linux", type: () => "Linux", arch: () => require("process").arch, homedir: () => "/workspace", tmpdir: () => "/workspace", endianness: () => "LE" }),
+  os: () => ({
+    EOL: "\n",
+    platform: () => "linux",
+    type: () => "Linux",
+    arch: () => require("process").arch,
+    homedir: () => "/workspace",
+    tmpdir: () => "/workspace",
+    endianness: () => "LE",
+  }),
   path: () => require("npm/path"),
   "path/posix": () => require("npm/path"),
   perf_hooks: () => ({ performance: require("globals").performance }),
@@ -32,11 +40,20 @@ const present = {
 
 /** @type {[RegExp, string][]} */
 const absent = [
-  [/^(child_process|cluster|worker_threads)$/, "this sandbox is a JavaScript isolate, which cannot start programs or threads. Do the work in JavaScript, with node:fs for files"],
+  [
+    /^(child_process|cluster|worker_threads)$/,
+    "this sandbox is a JavaScript isolate, which cannot start programs or threads. Do the work in JavaScript, with node:fs for files",
+  ],
   [/^(https?|http2|net|tls|dgram|dns)(\/|$)/, "an isolate has no sockets. Use fetch"],
-  [/^readline(\/|$)/, "there is no standard input. Read the global `input`, or split a file: fs.readFileSync(path, 'utf8').split(/\\r?\\n/)"],
+  [
+    /^readline(\/|$)/,
+    "there is no standard input. Read the global `input`, or split a file: fs.readFileSync(path, 'utf8').split(/\\r?\\n/)",
+  ],
   [/^zlib$/, "upload a pure JavaScript package, such as fflate or pako, to node_modules in the workspace"],
-  [/^(vm|v8|inspector|async_hooks|diagnostics_channel|repl|wasi)$/, `the built-in modules are ${Object.keys(present).join(", ")}`],
+  [
+    /^(vm|v8|inspector|async_hooks|diagnostics_channel|repl|wasi)$/,
+    `the built-in modules are ${Object.keys(present).join(", ")}`,
+  ],
 ];
 
 /** @type {Map<string, unknown>} */
@@ -50,5 +67,8 @@ module.exports = (specifier) => {
     return loaded.get(name);
   }
   const advice = absent.find(([names]) => names.test(name)) ?? (name === specifier ? undefined : absent.at(-1));
-  if (advice) throw Object.assign(new Error(`node:${name} is not available: ${advice[1]}.`), { code: "ERR_UNKNOWN_BUILTIN_MODULE" });
+  if (advice)
+    throw Object.assign(new Error(`node:${name} is not available: ${advice[1]}.`), {
+      code: "ERR_UNKNOWN_BUILTIN_MODULE",
+    });
 };

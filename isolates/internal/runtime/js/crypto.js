@@ -18,7 +18,8 @@ class Hash {
   constructor(algorithm, key) {
     this.#algorithm = String(algorithm).toLowerCase().replace(/^sha-/, "sha");
     this.#key = key?.slice();
-    if (!hashes.includes(this.#algorithm)) throw new Error(`Digest method not supported: ${algorithm}. Use one of ${hashes.join(", ")}.`);
+    if (!hashes.includes(this.#algorithm))
+      throw new Error(`Digest method not supported: ${algorithm}. Use one of ${hashes.join(", ")}.`);
   }
 
   get #open() {
@@ -42,7 +43,13 @@ class Hash {
   digest(encoding) {
     const parts = this.#key ? [this.#key, ...this.#open] : this.#open;
     this.#parts = undefined;
-    const sum = Buffer.from(call("digest", { algorithm: this.#algorithm, keyLength: this.#key?.length }, parts.length === 1 ? parts[0] : Buffer.concat(parts)));
+    const sum = Buffer.from(
+      call(
+        "digest",
+        { algorithm: this.#algorithm, keyLength: this.#key?.length },
+        parts.length === 1 ? parts[0] : Buffer.concat(parts),
+      ),
+    );
     return encoding && encoding !== "buffer" ? sum.toString(encoding) : sum;
   }
 }
@@ -50,7 +57,8 @@ class Hash {
 /** @param {any} buffer */
 function randomFillSync(buffer, offset = 0, size = buffer.byteLength - offset) {
   const bytes = bytesOf(buffer).subarray(offset, offset + size);
-  for (let done = 0; done < bytes.length; done += 65536) bytes.set(new Uint8Array(call("random", Math.min(bytes.length - done, 65536))), done);
+  for (let done = 0; done < bytes.length; done += 65536)
+    bytes.set(new Uint8Array(call("random", Math.min(bytes.length - done, 65536))), done);
   return buffer;
 }
 
@@ -58,13 +66,16 @@ function randomFillSync(buffer, offset = 0, size = buffer.byteLength - offset) {
 const withCallback =
   (sync) =>
   (/** @type {any[]} */ ...args) =>
-    typeof args.at(-1) === "function" ? void require("timers").setImmediate(args.at(-1), null, sync(...args.slice(0, -1))) : sync(...args);
+    typeof args.at(-1) === "function"
+      ? void require("timers").setImmediate(args.at(-1), null, sync(...args.slice(0, -1)))
+      : sync(...args);
 
 /** @param {number} min @param {number} [max] */
 function randomInt(min, max) {
   if (max === undefined) [min, max] = [0, min];
   const range = max - min;
-  if (!Number.isSafeInteger(min) || !Number.isSafeInteger(max) || range <= 0 || range >= 2 ** 48) throw new RangeError("randomInt needs integers with 0 < max - min < 2 ** 48");
+  if (!Number.isSafeInteger(min) || !Number.isSafeInteger(max) || range <= 0 || range >= 2 ** 48)
+    throw new RangeError("randomInt needs integers with 0 < max - min < 2 ** 48");
   for (;;) {
     const value = randomFillSync(Buffer.alloc(6)).readUIntBE(0, 6);
     if (value < 2 ** 48 - (2 ** 48 % range)) return min + (value % range);
@@ -74,7 +85,8 @@ function randomInt(min, max) {
 const crypto = {
   createHash: (/** @type {string} */ algorithm) => new Hash(algorithm),
   createHmac: (/** @type {string} */ algorithm, /** @type {unknown} */ key) => new Hash(algorithm, bytesOf(key)),
-  hash: (/** @type {string} */ algorithm, /** @type {unknown} */ data, encoding = "hex") => new Hash(algorithm).update(data).digest(encoding),
+  hash: (/** @type {string} */ algorithm, /** @type {unknown} */ data, encoding = "hex") =>
+    new Hash(algorithm).update(data).digest(encoding),
   getHashes: () => [...hashes],
   randomFillSync,
   randomFill: withCallback(randomFillSync),
@@ -101,9 +113,13 @@ const crypto = {
   },
 };
 
-for (const name of "createCipheriv createDecipheriv createSign createVerify generateKeyPair generateKeyPairSync pbkdf2 pbkdf2Sync scrypt scryptSync".split(" ")) {
+for (const name of "createCipheriv createDecipheriv createSign createVerify generateKeyPair generateKeyPairSync pbkdf2 pbkdf2Sync scrypt scryptSync".split(
+  " ",
+)) {
   /** @type {any} */ (crypto)[name] = () => {
-    throw new Error(`crypto.${name} is not available: node:crypto here has hashes, HMAC and random values. Upload a pure JavaScript package, such as @noble/hashes or @noble/ciphers.`);
+    throw new Error(
+      `crypto.${name} is not available: node:crypto here has hashes, HMAC and random values. Upload a pure JavaScript package, such as @noble/hashes or @noble/ciphers.`,
+    );
   };
 }
 

@@ -37,7 +37,9 @@ exports.TextDecoder = class TextDecoder {
 
   /** @param {ArrayBuffer | ArrayBufferView} [input] @param {{stream?: boolean}} [options] */
   decode(input = new Uint8Array(0), { stream = false } = {}) {
-    let bytes = ArrayBuffer.isView(input) ? new Uint8Array(input.buffer, input.byteOffset, input.byteLength) : new Uint8Array(input);
+    let bytes = ArrayBuffer.isView(input)
+      ? new Uint8Array(input.buffer, input.byteOffset, input.byteLength)
+      : new Uint8Array(input);
     if (this.#held.length > 0) {
       const joined = new Uint8Array(this.#held.length + bytes.length);
       joined.set(this.#held);

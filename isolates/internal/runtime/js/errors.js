@@ -26,7 +26,9 @@ exports.stack = (error, sites) => {
     if (file?.startsWith("sandbar:") || site.getFunctionName() === "native") continue;
     const [line, column] = [site.getLineNumber(), site.getColumnNumber()];
     if (!file && !line && !site.getFunctionName()) continue;
-    stack += "\n    at " + (file ? String(site).replace(`${file}:${line}:${column}`, () => position(file, line, column)) : site);
+    stack +=
+      "\n    at " +
+      (file ? String(site).replace(`${file}:${line}:${column}`, () => position(file, line, column)) : site);
   }
   return stack;
 };
@@ -59,18 +61,31 @@ exports.located = (thrown, file, source, verdict) => {
 const advice = [
   [/^(WebSocket|EventSource|XMLHttpRequest) is not defined$/, ". Use fetch."],
   [/^env is not defined$/, ": the run was handed no bindings. Variables are in process.env."],
-  [/^(window|document|DOMParser|localStorage|alert|prompt|Deno|Bun) is not defined$/, ": this is a Node-like sandbox. Read `input`, use node:fs for files, and print with console.log."],
+  [
+    /^(window|document|DOMParser|localStorage|alert|prompt|Deno|Bun) is not defined$/,
+    ": this is a Node-like sandbox. Read `input`, use node:fs for files, and print with console.log.",
+  ],
 ];
 
 /** @param {any} thrown @returns {string} The outcome and the result, a line each. */
 exports.report = (thrown) => {
   const cut = (/** @type {unknown} */ text) => String(text ?? "").slice(0, 16384);
-  const error = { code: syntaxErrors.has(thrown) ? "syntax" : "exception", name: "Error", message: "a value that cannot be read was thrown", stack: "" };
+  const error = {
+    code: syntaxErrors.has(thrown) ? "syntax" : "exception",
+    name: "Error",
+    message: "a value that cannot be read was thrown",
+    stack: "",
+  };
   try {
     if (typeof thrown?.message === "string") {
-      Object.assign(error, { name: cut(thrown.name ?? "Error"), message: cut(thrown.message), stack: cut(thrown.stack) });
+      Object.assign(error, {
+        name: cut(thrown.name ?? "Error"),
+        message: cut(thrown.message),
+        stack: cut(thrown.stack),
+      });
       error.message += advice.find(([absent]) => absent.test(error.message))?.[1] ?? "";
-      if (thrown.cause !== undefined) error.stack += "\nCaused by: " + cut(require("npm/inspect").inspect(thrown.cause));
+      if (thrown.cause !== undefined)
+        error.stack += "\nCaused by: " + cut(require("npm/inspect").inspect(thrown.cause));
     } else {
       error.message = cut(typeof thrown === "string" ? thrown : require("npm/inspect").inspect(thrown));
     }

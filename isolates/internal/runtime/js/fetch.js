@@ -15,7 +15,17 @@ function fromData(url) {
   if (data === undefined) throw new TypeError("fetch failed: the data URL has no comma");
   const text = data.replace(/%([\da-f]{2})/gi, (_, hex) => String.fromCharCode(parseInt(hex, 16)));
   const bytes = new Uint8Array(require("buffer").Buffer.from(text, base64 ? "base64" : "latin1"));
-  return responseOf({ status: 200, statusText: "OK", headers: new Headers({ "content-type": type || "text/plain;charset=US-ASCII" }), type: "basic", url, redirected: false }, new Content({ bytes }));
+  return responseOf(
+    {
+      status: 200,
+      statusText: "OK",
+      headers: new Headers({ "content-type": type || "text/plain;charset=US-ASCII" }),
+      type: "basic",
+      url,
+      redirected: false,
+    },
+    new Content({ bytes }),
+  );
 }
 
 /** @param {unknown} input @param {unknown} [init] */
@@ -43,17 +53,24 @@ async function fetch(input, init) {
     if (location === null) {
       const empty = method === "HEAD" || bodiless.includes(status);
       if (empty) transfer.cancel();
-      return responseOf({ status, statusText, headers: answered, type: "basic", url, redirected: steps > 0 }, empty ? undefined : new Content({ source: transfer }));
+      return responseOf(
+        { status, statusText, headers: answered, type: "basic", url, redirected: steps > 0 },
+        empty ? undefined : new Content({ source: transfer }),
+      );
     }
     transfer.cancel();
-    if (request.redirect === "error" || steps === MAX_REDIRECTS) throw new TypeError(`fetch failed: ${steps ? "too many redirects" : "unexpected redirect"}`);
+    if (request.redirect === "error" || steps === MAX_REDIRECTS)
+      throw new TypeError(`fetch failed: ${steps ? "too many redirects" : "unexpected redirect"}`);
     if ((status === 303 && method !== "HEAD") || (status <= 302 && method === "POST")) {
       [method, content] = ["GET", undefined];
       for (const name of ["encoding", "language", "location", "type"]) headers.delete(`content-${name}`);
     } else if (content && content.length === undefined) {
       throw new TypeError("fetch failed: the redirect needs the body again, and that was a stream");
     }
-    const next = hrefOf(location.replace(/[\x80-\xff]/g, (/** @type {string} */ byte) => "%" + byte.charCodeAt(0).toString(16)), url);
+    const next = hrefOf(
+      location.replace(/[\x80-\xff]/g, (/** @type {string} */ byte) => "%" + byte.charCodeAt(0).toString(16)),
+      url,
+    );
     if (originOf(next) !== originOf(url)) for (const name of ["authorization", "cookie"]) headers.delete(name);
     url = next;
   }

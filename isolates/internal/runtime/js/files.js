@@ -32,7 +32,9 @@ function pathOf(path) {
   if (typeof path === "string") return path;
   if (path?.protocol) return require("url").fileURLToPath(path);
   if (path instanceof Uint8Array) return require("runtime").native(7, path);
-  throw Object.assign(new TypeError(`The "path" argument must be a string, Buffer or URL, not ${typeof path}`), { code: "ERR_INVALID_ARG_TYPE" });
+  throw Object.assign(new TypeError(`The "path" argument must be a string, Buffer or URL, not ${typeof path}`), {
+    code: "ERR_INVALID_ARG_TYPE",
+  });
 }
 
 /** @param {string} syscall @param {string} op @param {unknown} where @param {object} [args] @param {ArrayBufferView} [body] */
@@ -55,7 +57,8 @@ function find(path, follow = true) {
 
 /** @param {unknown} path @returns {Uint8Array} */
 function read(path, offset = 0, length = Infinity) {
-  const piece = (/** @type {number} */ done) => request("open", "read", path, { offset: offset + done, length: Math.min(length - done, PIECE) });
+  const piece = (/** @type {number} */ done) =>
+    request("open", "read", path, { offset: offset + done, length: Math.min(length - done, PIECE) });
   const first = piece(0);
   if (first.length < PIECE) return first;
   const all = new Uint8Array(Math.max(Math.min(length, find(path).size - offset), PIECE));
@@ -68,14 +71,20 @@ function read(path, offset = 0, length = Infinity) {
 function write(path, bytes, how) {
   request("open", "write", path, { write: how }, bytes.subarray(0, PIECE));
   for (let done = PIECE; done < bytes.length; done += PIECE) {
-    request("write", "write", path, { write: { append: how.append, offset: (how.offset ?? 0) + done } }, bytes.subarray(done, done + PIECE));
+    request(
+      "write",
+      "write",
+      path,
+      { write: { append: how.append, offset: (how.offset ?? 0) + done } },
+      bytes.subarray(done, done + PIECE),
+    );
   }
 }
 
 /** @param {unknown} path @returns {any[]} */
 function list(path) {
   const all = [];
-  for (let page; (page = request("scandir", "list", path, { after: all.at(-1)?.name })).length > 0; ) all.push(...page);
+  for (let page; (page = request("scandir", "list", path, { after: all.at(-1)?.name })).length > 0;) all.push(...page);
   return all;
 }
 

@@ -28,16 +28,26 @@ class Typed {
     return this.#type === "symlink";
   }
 }
-for (const name of ["isBlockDevice", "isCharacterDevice", "isFIFO", "isSocket"]) Object.defineProperty(Typed.prototype, name, { value: () => false });
+for (const name of ["isBlockDevice", "isCharacterDevice", "isFIFO", "isSocket"])
+  Object.defineProperty(Typed.prototype, name, { value: () => false });
 
 class Stats extends Typed {
   /** @param {any} info */
   constructor({ type, mode, size, modifiedAt }) {
     super(type);
     const kind = this.isFile() ? constants.S_IFREG : this.isDirectory() ? constants.S_IFDIR : constants.S_IFLNK;
-    Object.assign(this, { mode: kind | mode, nlink: 1, uid: 1000, gid: 1000, size, blksize: 4096, blocks: Math.ceil(size / 512) });
+    Object.assign(this, {
+      mode: kind | mode,
+      nlink: 1,
+      uid: 1000,
+      gid: 1000,
+      size,
+      blksize: 4096,
+      blocks: Math.ceil(size / 512),
+    });
     const time = Date.parse(modifiedAt);
-    for (const name of ["atime", "mtime", "ctime", "birthtime"]) Object.assign(this, { [name + "Ms"]: time, [name]: new Date(time) });
+    for (const name of ["atime", "mtime", "ctime", "birthtime"])
+      Object.assign(this, { [name + "Ms"]: time, [name]: new Date(time) });
   }
 }
 
@@ -59,9 +69,21 @@ const nothing = new Uint8Array(0);
 /** @param {string | number} flags */
 function flagsOf(flags) {
   if (typeof flags === "number") {
-    return { writable: (flags & 3) > 0, create: (flags & 64) > 0, exclusive: (flags & 128) > 0, truncate: (flags & 512) > 0, append: (flags & 1024) > 0 };
+    return {
+      writable: (flags & 3) > 0,
+      create: (flags & 64) > 0,
+      exclusive: (flags & 128) > 0,
+      truncate: (flags & 512) > 0,
+      append: (flags & 1024) > 0,
+    };
   }
-  return { writable: /[wa+]/.test(flags), create: /[wa]/.test(flags), exclusive: flags.includes("x"), truncate: flags.includes("w"), append: flags.includes("a") };
+  return {
+    writable: /[wa+]/.test(flags),
+    create: /[wa]/.test(flags),
+    exclusive: flags.includes("x"),
+    truncate: flags.includes("w"),
+    append: flags.includes("a"),
+  };
 }
 
 /** @type {Map<number, {path: string, position: number, append: boolean, writable: boolean}>} A descriptor follows its path, not its file. */
@@ -71,13 +93,15 @@ let lastDescriptor = 2;
 /** @param {number} fd @param {string} syscall */
 function described(fd, syscall, writing = false) {
   const file = descriptors.get(fd);
-  if (!file || (writing && !file.writable)) throw Object.assign(new Error(`EBADF: bad file descriptor, ${syscall}`), { errno: -9, code: "EBADF", syscall });
+  if (!file || (writing && !file.writable))
+    throw Object.assign(new Error(`EBADF: bad file descriptor, ${syscall}`), { errno: -9, code: "EBADF", syscall });
   return file;
 }
 
 /** @param {string} syscall @param {boolean} follow */
 const stat = (syscall, follow) => (/** @type {unknown} */ path, /** @type {any} */ options) => {
-  const info = options?.throwIfNoEntry === false ? files.find(path, follow) : request(syscall, "stat", path, { follow });
+  const info =
+    options?.throwIfNoEntry === false ? files.find(path, follow) : request(syscall, "stat", path, { follow });
   return info && new Stats(info);
 };
 
@@ -89,11 +113,13 @@ const fs = {
   realpath: (path) => request("realpath", "stat", path, { follow: true }).path,
 
   access(path, mode = 0) {
-    if (mode & ~(request("access", "stat", path, { follow: true }).mode >> 6) & 7) throw failure("outside_workspace", "access", pathOf(path), "permission denied");
+    if (mode & ~(request("access", "stat", path, { follow: true }).mode >> 6) & 7)
+      throw failure("outside_workspace", "access", pathOf(path), "permission denied");
   },
 
   readFile(path, options) {
-    if (path === 0 || path === "/dev/stdin") throw new Error("There is no standard input. The request's `input` is the global variable input.");
+    if (path === 0 || path === "/dev/stdin")
+      throw new Error("There is no standard input. The request's `input` is the global variable input.");
     const file = typeof path === "number" ? described(path, "read") : undefined;
     const bytes = files.read(file?.path ?? path, file?.position);
     if (file) file.position += bytes.length;
@@ -113,7 +139,11 @@ const fs = {
   open(path, flags, mode) {
     const how = flagsOf(flags ?? "r");
     if (how.writable) files.write(path, nothing, { ...how, append: false, mode: created(mode) });
-    descriptors.set(++lastDescriptor, { ...how, path: request("open", "stat", path, { follow: true }).path, position: 0 });
+    descriptors.set(++lastDescriptor, {
+      ...how,
+      path: request("open", "stat", path, { follow: true }).path,
+      position: 0,
+    });
     return lastDescriptor;
   },
   close: (fd) => void (described(fd, "close") && descriptors.delete(fd)),
@@ -125,7 +155,11 @@ const fs = {
     const file = described(fd, "read");
     const placed = position != null && position >= 0;
     const into = bytesOf(buffer).subarray(offset ?? 0);
-    const bytes = files.read(file.path, placed ? Number(position) : file.position, Math.min(length ?? Infinity, into.length));
+    const bytes = files.read(
+      file.path,
+      placed ? Number(position) : file.position,
+      Math.min(length ?? Infinity, into.length),
+    );
     into.set(bytes);
     if (!placed) file.position += bytes.length;
     return bytes.length;
@@ -135,7 +169,11 @@ const fs = {
     const text = typeof data === "string";
     if (typeof rest[0] === "object" && rest[0]) rest = [rest[0].offset, rest[0].length, rest[0].position];
     const position = text ? rest[0] : rest[2];
-    const bytes = text ? bytesOf(data, rest[1]) : bytesOf(data).subarray(rest[0] ?? 0).subarray(0, rest[1] ?? undefined);
+    const bytes = text
+      ? bytesOf(data, rest[1])
+      : bytesOf(data)
+          .subarray(rest[0] ?? 0)
+          .subarray(0, rest[1] ?? undefined);
     if (fd === 1 || fd === 2) {
       runtime.write(fd === 1 ? "stdout" : "stderr", bytes);
       return bytes.length;
@@ -199,7 +237,8 @@ const fs = {
       if (!recursive) throw failure("is_directory", "cp", from);
       const children = files.list(from);
       fs.mkdir(to, { recursive: true, mode: info.mode });
-      if ((fs.realpath(to) + "/").startsWith(info.path + "/")) throw failure("invalid_path", "cp", from, "cannot copy a directory into itself");
+      if ((fs.realpath(to) + "/").startsWith(info.path + "/"))
+        throw failure("invalid_path", "cp", from, "cannot copy a directory into itself");
       for (const { name } of children) fs.cp(`${from}/${name}`, `${to}/${name}`, options);
     } else if (force || !files.find(to, false)) {
       fs.mkdir(require("npm/path").dirname(to), { recursive: true });
@@ -221,7 +260,10 @@ const fs = {
     throw new Error("A workspace has no hard links. Use copyFile, which shares the content, or symlink.");
   },
   chmod: (path, mode) => void request("chmod", "attrs", path, { attrs: { mode: modeOf(mode) } }),
-  utimes: (path, _, time) => void request("utime", "attrs", path, { attrs: { modifiedAt: time instanceof Date ? time : new Date(time * 1000) } }),
+  utimes: (path, _, time) =>
+    void request("utime", "attrs", path, {
+      attrs: { modifiedAt: time instanceof Date ? time : new Date(time * 1000) },
+    }),
 };
 
 module.exports = { fs, constants, Stats, Dirent };

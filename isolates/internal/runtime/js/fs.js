@@ -13,7 +13,8 @@ for (const [name, operation] of Object.entries(sync)) {
   promises[name] = async (/** @type {unknown[]} */ ...args) => operation(...args);
   fs[name] = (/** @type {any[]} */ ...args) => {
     const callback = args.pop();
-    if (typeof callback !== "function") throw new TypeError(`fs.${name} needs a callback. Use fs.${name}Sync, or await fs.promises.${name}.`);
+    if (typeof callback !== "function")
+      throw new TypeError(`fs.${name} needs a callback. Use fs.${name}Sync, or await fs.promises.${name}.`);
     let outcome;
     try {
       outcome = [null, operation(...args), ...(name === "read" || name === "write" ? [args[1]] : [])];
@@ -36,16 +37,35 @@ promises.open = async (/** @type {unknown[]} */ ...args) => {
   const fd = sync.open(...args);
   /** @type {Record<string, any>} */
   const handle = { fd };
-  const methods = { close: "close", stat: "fstat", truncate: "ftruncate", sync: "fsync", readFile: "readFile", writeFile: "writeFile", appendFile: "appendFile" };
+  const methods = {
+    close: "close",
+    stat: "fstat",
+    truncate: "ftruncate",
+    sync: "fsync",
+    readFile: "readFile",
+    writeFile: "writeFile",
+    appendFile: "appendFile",
+  };
   for (const [name, target] of Object.entries(methods)) handle[name] = promises[target].bind(null, fd);
-  handle.read = async (/** @type {unknown} */ buffer, /** @type {unknown[]} */ ...rest) => ({ bytesRead: sync.read(fd, buffer, ...rest), buffer });
-  handle.write = async (/** @type {unknown} */ buffer, /** @type {unknown[]} */ ...rest) => ({ bytesWritten: sync.write(fd, buffer, ...rest), buffer });
+  handle.read = async (/** @type {unknown} */ buffer, /** @type {unknown[]} */ ...rest) => ({
+    bytesRead: sync.read(fd, buffer, ...rest),
+    buffer,
+  });
+  handle.write = async (/** @type {unknown} */ buffer, /** @type {unknown[]} */ ...rest) => ({
+    bytesWritten: sync.write(fd, buffer, ...rest),
+    buffer,
+  });
   return handle;
 };
 
 /** @param {unknown} path @param {any} [options] */
 fs.createReadStream = (path, options) => {
-  const { encoding, start = 0, end = Infinity, highWaterMark = 65536 } = typeof options === "string" ? { encoding: options } : (options ?? {});
+  const {
+    encoding,
+    start = 0,
+    end = Infinity,
+    highWaterMark = 65536,
+  } = typeof options === "string" ? { encoding: options } : (options ?? {});
   const { Buffer } = require("buffer");
   let position = start;
   return opening("Readable", () => sync.open(path), {

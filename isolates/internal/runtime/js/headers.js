@@ -71,7 +71,8 @@ class Headers {
 
   *entries() {
     for (const name of [...this.#fields.keys()].sort()) {
-      for (const value of name === "set-cookie" ? this.getSetCookie() : [this.get(name)]) if (value !== null) yield [name, value];
+      for (const value of name === "set-cookie" ? this.getSetCookie() : [this.get(name)])
+        if (value !== null) yield [name, value];
     }
   }
 

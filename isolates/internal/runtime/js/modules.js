@@ -38,7 +38,10 @@ function refresh() {
   if (checked.run === run) return;
   const now = { run, version: run.filesVersion, supplied: Boolean(run.modules) };
   const look = now.version !== checked.version || now.supplied || checked.supplied;
-  const changed = [...units.values()].filter((unit) => !unit.ready || (look && unit.stamp !== undefined && require("resolve").locate(unit.path)?.stamp !== unit.stamp));
+  const changed = [...units.values()].filter(
+    (unit) =>
+      !unit.ready || (look && unit.stamp !== undefined && require("resolve").locate(unit.path)?.stamp !== unit.stamp),
+  );
   if (changed.length > 0) forget(changed.some(isPackage) ? () => true : (unit) => !isPackage(unit));
   checked = now;
 }
@@ -72,12 +75,16 @@ function read(unit) {
   const { path } = unit;
   const resolve = require("resolve");
   if (path.endsWith(".json")) return void (unit.module = { exports: resolve.readJSON(path) });
-  if (path.endsWith(".node")) throw new Error(`${path} is a native addon, which an isolate cannot load. Use a pure JavaScript or WebAssembly package.`);
+  if (path.endsWith(".node"))
+    throw new Error(
+      `${path} is a native addon, which an isolate cannot load. Use a pure JavaScript or WebAssembly package.`,
+    );
   const source = sourceOf(path);
   const script = /\.c[jt]s$/.test(path);
   let body, asScript, specifiers;
   try {
-    if (script || !(/\.m[jt]s$/.test(path) || resolve.scopeOf(path)?.manifest.type === "module")) body = native(3, source, path);
+    if (script || !(/\.m[jt]s$/.test(path) || resolve.scopeOf(path)?.manifest.type === "module"))
+      body = native(3, source, path);
   } catch (thrown) {
     asScript = thrown;
   }
@@ -100,7 +107,12 @@ function read(unit) {
 function checkAllowed(specifier, path, allowed) {
   const name = (/^([./#]|file:)/.test(specifier) ? path.split("/node_modules/")[1] : specifier)?.replace(/^node:/, "");
   if (name === undefined || allowed.some((entry) => `${name}/`.startsWith(`${entry.replace(/^node:/, "")}/`))) return;
-  throw Object.assign(new Error(`Cannot import '${specifier}', which is not in the namespace's allowImports: ${allowed.join(", ") || "none"}`), { code: "ERR_ACCESS_DENIED" });
+  throw Object.assign(
+    new Error(
+      `Cannot import '${specifier}', which is not in the namespace's allowImports: ${allowed.join(", ") || "none"}`,
+    ),
+    { code: "ERR_ACCESS_DENIED" },
+  );
 }
 
 /** @param {string} specifier @param {string} from @param {boolean} required @returns {Unit} */
@@ -108,7 +120,9 @@ function load(specifier, from, required) {
   if (typeof specifier !== "string") throw new TypeError("A module's name must be a string");
   refresh();
   const exports = core(specifier);
-  const { path, stamp } = exports ? { path: "node:" + specifier.replace(/^node:/, ""), stamp: undefined } : require("resolve").find(specifier, from, required);
+  const { path, stamp } = exports
+    ? { path: "node:" + specifier.replace(/^node:/, ""), stamp: undefined }
+    : require("resolve").find(specifier, from, required);
   if (runtime.run.imports && !from.includes("/node_modules/")) checkAllowed(specifier, path, runtime.run.imports);
   let unit = units.get(path);
   if (unit) return unit;
@@ -128,8 +142,13 @@ function load(specifier, from, required) {
 function asModule(unit) {
   if (unit.id !== undefined) return unit;
   const { exports } = unit.module;
-  const names = Object(exports) === exports && !Array.isArray(exports) ? Object.keys(exports).filter((name) => name !== "default") : [];
-  const lines = names.map((name, i) => `const _${i} = all[${JSON.stringify(name)}]; export { _${i} as ${JSON.stringify(name)} };`);
+  const names =
+    Object(exports) === exports && !Array.isArray(exports)
+      ? Object.keys(exports).filter((name) => name !== "default")
+      : [];
+  const lines = names.map(
+    (name, i) => `const _${i} = all[${JSON.stringify(name)}]; export { _${i} as ${JSON.stringify(name)} };`,
+  );
   compileModule(unit, ["const all = import.meta.exports; export default all;", ...lines].join("\n"));
   return unit;
 }
@@ -166,14 +185,22 @@ function createRequire(from) {
     markReady(unit);
     return namespace;
   }
-  requireFrom.resolve = (/** @type {string} */ specifier) => (core(specifier) ? specifier : require("resolve").find(specifier, from, true).path);
+  requireFrom.resolve = (/** @type {string} */ specifier) =>
+    core(specifier) ? specifier : require("resolve").find(specifier, from, true).path;
   requireFrom.cache = {};
   return Object.defineProperty(requireFrom, "main", { get: () => main });
 }
 
 /** @param {string} path */
 function newModule(path) {
-  return { id: path, filename: path, path: path.slice(0, path.lastIndexOf("/")), exports: {}, loaded: false, require: createRequire(path) };
+  return {
+    id: path,
+    filename: path,
+    path: path.slice(0, path.lastIndexOf("/")),
+    exports: {},
+    loaded: false,
+    require: createRequire(path),
+  };
 }
 
 /** @param {string} path */
@@ -183,7 +210,8 @@ function metaOf(path) {
     url: url(path),
     filename: path,
     dirname: path.slice(0, path.lastIndexOf("/")),
-    resolve: (/** @type {string} */ specifier) => (core(specifier) ? specifier : url(require("resolve").find(specifier, path, false).path)),
+    resolve: (/** @type {string} */ specifier) =>
+      core(specifier) ? specifier : url(require("resolve").find(specifier, path, false).path),
   };
 }
 
@@ -194,11 +222,15 @@ const hooks = {
   /** @param {number} id @param {string} specifier */
   link(id, specifier) {
     const target = byId.get(id)?.links?.get(specifier);
-    if (!target) throw new Error(`Cannot import '${specifier}', which failed to load or is in a cycle with a CommonJS module`);
+    if (!target)
+      throw new Error(`Cannot import '${specifier}', which failed to load or is in a cycle with a CommonJS module`);
     return target.id;
   },
   /** @param {string} specifier @param {unknown} from */
-  import: (specifier, from) => importFrom(specifier, String(from).startsWith("/workspace/") ? String(from) : main.filename).then(({ namespace }) => namespace),
+  import: (specifier, from) =>
+    importFrom(specifier, String(from).startsWith("/workspace/") ? String(from) : main.filename).then(
+      ({ namespace }) => namespace,
+    ),
   /** @param {number} id @param {object} meta */
   meta(id, meta) {
     const unit = byId.get(id);

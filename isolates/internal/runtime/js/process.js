@@ -10,7 +10,14 @@ const stream = (name, fd) => ({
   writable: true,
   /** @param {string | Uint8Array} data @param {any[]} rest An encoding, a callback, or both. */
   write(data, ...rest) {
-    runtime.write(name, typeof rest[0] === "string" ? require("buffer").Buffer.from(data, rest[0]) : ArrayBuffer.isView(data) ? data : String(data));
+    runtime.write(
+      name,
+      typeof rest[0] === "string"
+        ? require("buffer").Buffer.from(data, rest[0])
+        : ArrayBuffer.isView(data)
+          ? data
+          : String(data),
+    );
     if (typeof rest.at(-1) === "function") runtime.nextTick(rest.at(-1));
     return true;
   },
@@ -55,7 +62,9 @@ const process = {
   uptime: () => runtime.call("now") / 1000,
   cwd: () => "/workspace",
   chdir() {
-    throw new Error("process.chdir is not available: the working directory is always /workspace. Join paths with node:path instead.");
+    throw new Error(
+      "process.chdir is not available: the working directory is always /workspace. Join paths with node:path instead.",
+    );
   },
   memoryUsage() {
     const [heap, external] = JSON.parse(runtime.call("memory"));
@@ -70,7 +79,9 @@ const process = {
 
 /** @type {any} */
 let emitter;
-for (const name of "on once off addListener prependListener removeListener removeAllListeners listeners listenerCount emit setMaxListeners".split(" ")) {
+for (const name of "on once off addListener prependListener removeListener removeAllListeners listeners listenerCount emit setMaxListeners".split(
+  " ",
+)) {
   Object.defineProperty(process, name, {
     writable: true,
     value(/** @type {unknown[]} */ ...args) {

@@ -18,7 +18,9 @@ runtime.onStart.push(() => {
 });
 
 function suppliedModules() {
-  return (supplied ??= new Map(Object.entries(runtime.run.modules ?? {}).map(([name, source]) => [resolve("/workspace", name), source])));
+  return (supplied ??= new Map(
+    Object.entries(runtime.run.modules ?? {}).map(([name, source]) => [resolve("/workspace", name), source]),
+  ));
 }
 
 /**
@@ -91,7 +93,8 @@ function search(specifier, from, required) {
 
   /** @param {"exports" | "imports"} field @param {string} dir @param {string} entry */
   const mapped = (field, dir, entry) => {
-    const [target] = require("npm/resolve-exports")[field]({ name: dir, ...manifestIn(dir) }, entry, { require: required }) ?? [];
+    const [target] =
+      require("npm/resolve-exports")[field]({ name: dir, ...manifestIn(dir) }, entry, { require: required }) ?? [];
     return target ? search(target, dir + "/package.json", required) : undefined;
   };
   if (specifier.startsWith("#")) {
@@ -105,7 +108,9 @@ function search(specifier, from, required) {
   const [, name = specifier, subpath = ""] = /^((?:@[^/]+\/)?[^/]+)(.*)$/.exec(specifier) ?? [];
   for (const dir of ancestors(dirname(from))) {
     const root = `${dir}/node_modules/${name}`;
-    const found = manifestIn(root)?.exports ? mapped("exports", root, "." + subpath) : asFileOrDirectory(root + subpath);
+    const found = manifestIn(root)?.exports
+      ? mapped("exports", root, "." + subpath)
+      : asFileOrDirectory(root + subpath);
     if (found) return found;
   }
 }
@@ -117,7 +122,9 @@ function find(specifier, from, required) {
   const advice = /^[./]|^file:/.test(specifier)
     ? "Write that file to the workspace first, or send it in the request's `modules`."
     : "No package is installed by default, and there is no npm here. Use what is built in, or upload the package to /workspace/node_modules, or send its source in the request's `modules`.";
-  throw Object.assign(new Error(`Cannot find module '${specifier}' from ${from}. ${advice}`), { code: required ? "MODULE_NOT_FOUND" : "ERR_MODULE_NOT_FOUND" });
+  throw Object.assign(new Error(`Cannot find module '${specifier}' from ${from}. ${advice}`), {
+    code: required ? "MODULE_NOT_FOUND" : "ERR_MODULE_NOT_FOUND",
+  });
 }
 
 module.exports = { find, locate, readText, readJSON, scopeOf, suppliedModules };

@@ -13,7 +13,8 @@ function check(_, value) {
       if (Number.isFinite(value)) return value;
       break;
     case "object":
-      if (value === null || Array.isArray(value) || /Object|Module|String|Number|Boolean/.test(toString.call(value))) return value;
+      if (value === null || Array.isArray(value) || /Object|Module|String|Number|Boolean/.test(toString.call(value)))
+        return value;
       break;
     case "string":
     case "boolean":

@@ -57,7 +57,8 @@ class CellParser extends Parser {
 
   /** Braces that end the cell are an object if they can be. @param {any} context @param {boolean} topLevel @param {any} names */
   parseStatement(context, topLevel, names) {
-    if (!topLevel || this.type !== tokTypes.braceL || !endsWithObject(this.input.slice(this.start))) return super.parseStatement(context, topLevel, names);
+    if (!topLevel || this.type !== tokTypes.braceL || !endsWithObject(this.input.slice(this.start)))
+      return super.parseStatement(context, topLevel, names);
     const node = this.startNode();
     this.literal = this.parseExpression();
     return this.parseExpressionStatement(node, this.literal);
@@ -87,7 +88,10 @@ function namesIn(pattern) {
 
 /** @param {any} specifier @returns {[string, string]} */
 function bindingOf({ type, local, imported }) {
-  return [local.name, imported ? (imported.name ?? imported.value) : type === "ImportDefaultSpecifier" ? "default" : "*"];
+  return [
+    local.name,
+    imported ? (imported.name ?? imported.value) : type === "ImportDefaultSpecifier" ? "default" : "*",
+  ];
 }
 
 /** @param {string} source @param {boolean} forNode Whose inspector cannot import. @returns {Rewritten} */
@@ -96,12 +100,19 @@ function rewrite(source, forNode) {
   const { body } = parser.parse();
   const scope = parser.scopeStack[0];
   /** @type {Required<Omit<Rewritten, "failure">>} */
-  const cell = { code: "", constants: [], variables: [...scope.var, ...scope.lexical, ...scope.functions], assigned: [...parser.assigned], imports: [] };
+  const cell = {
+    code: "",
+    constants: [],
+    variables: [...scope.var, ...scope.lexical, ...scope.functions],
+    assigned: [...parser.assigned],
+    imports: [],
+  };
 
   /** @type {[number, number, string][]} Edits at one place apply in the order made. */
   const edits = [];
   const insert = (/** @type {number} */ at, /** @type {string} */ text) => edits.push([at, at, text]);
-  const blank = (/** @type {number} */ from, /** @type {number} */ to) => edits.push([from, to, ";" + source.slice(from + 1, to).replace(/[^\r\n\u2028\u2029]/g, " ")]);
+  const blank = (/** @type {number} */ from, /** @type {number} */ to) =>
+    edits.push([from, to, ";" + source.slice(from + 1, to).replace(/[^\r\n\u2028\u2029]/g, " ")]);
   const parenthesize = (/** @type {any} */ node) => (insert(node.start, "("), insert(node.end, ")"));
 
   let nextReturn = 0;
@@ -118,7 +129,11 @@ function rewrite(source, forNode) {
       edits.push([source[end - 1] === ";" ? end - 1 : end, end, close]);
     }
 
-    if (statement.source) cell.imports.push({ specifier: statement.source.value, bindings: statement.type === "ImportDeclaration" ? statement.specifiers.map(bindingOf) : [] });
+    if (statement.source)
+      cell.imports.push({
+        specifier: statement.source.value,
+        bindings: statement.type === "ImportDeclaration" ? statement.specifiers.map(bindingOf) : [],
+      });
     if (statement.type === "ExportDefaultDeclaration") {
       // Its node leaves out parentheses, so find the end of the keywords.
       const keywords = acorn.exports.tokenizer(source.slice(statement.start), options);
@@ -163,6 +178,9 @@ return (/** @type {string} */ op, /** @type {string} */ source) => {
     return JSON.stringify(rewrite(source, op === "rewrite for node"));
   } catch (error) {
     const { message, loc } = /** @type {any} */ (error);
-    return JSON.stringify({ code: source, failure: loc && { message: message.replace(/ \(\d+:\d+\)$/, ""), line: loc.line, column: loc.column + 1 } });
+    return JSON.stringify({
+      code: source,
+      failure: loc && { message: message.replace(/ \(\d+:\d+\)$/, ""), line: loc.line, column: loc.column + 1 },
+    });
   }
 };

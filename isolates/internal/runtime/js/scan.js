@@ -33,12 +33,19 @@ function weigh(language, name, line, note) {
 }
 
 /** @param {any} node @returns {string | undefined} */
-const literal = (node) => (typeof node?.value === "string" ? node.value : node?.expressions?.length === 0 ? node.quasis[0].value.cooked : undefined);
+const literal = (node) =>
+  typeof node?.value === "string"
+    ? node.value
+    : node?.expressions?.length === 0
+      ? node.quasis[0].value.cooked
+      : undefined;
 
 /** The last three parts of a chain such as a.b["c"]. @param {any} node @returns {string} */
 function dotted(node, depth = 3) {
   if (node.type === "Identifier") return node.name;
-  return node.type === "MemberExpression" && depth > 1 ? `${dotted(node.object, depth - 1)}.${node.computed ? literal(node.property) : node.property.name}` : "";
+  return node.type === "MemberExpression" && depth > 1
+    ? `${dotted(node.object, depth - 1)}.${node.computed ? literal(node.property) : node.property.name}`
+    : "";
 }
 
 /** @param {Source} source @param {Note} note */
@@ -51,7 +58,14 @@ function javascript({ name, language, code }, note) {
     const map = new TraceMap(stripped.sourceMap);
     [code, lineOf] = [stripped.code, (at) => originalPositionFor(map, at).line ?? at.line];
   }
-  const parse = (/** @type {string} */ text) => require("npm/acorn").parse(text, { ecmaVersion: "latest", locations: true, allowImportExportEverywhere: true, allowReturnOutsideFunction: true, allowAwaitOutsideFunction: true });
+  const parse = (/** @type {string} */ text) =>
+    require("npm/acorn").parse(text, {
+      ecmaVersion: "latest",
+      locations: true,
+      allowImportExportEverywhere: true,
+      allowReturnOutsideFunction: true,
+      allowAwaitOutsideFunction: true,
+    });
   const todo = [];
   try {
     todo.push(parse(code));
@@ -65,7 +79,9 @@ function javascript({ name, language, code }, note) {
   }
   while (todo.length > 0) {
     const node = todo.pop();
-    const imported = node.source ?? (node.type === "CallExpression" && dotted(node.callee) === "require" ? node.arguments[0] : undefined);
+    const imported =
+      node.source ??
+      (node.type === "CallExpression" && dotted(node.callee) === "require" ? node.arguments[0] : undefined);
     if (imported) {
       const [specifier, line] = [literal(imported), lineOf(node.loc.start)];
       if (specifier === undefined) note("risk", UNKNOWN_IMPORT, line);
@@ -75,12 +91,14 @@ function javascript({ name, language, code }, note) {
     } else if (node.callee?.type === "Identifier" && /^(eval|Function)$/.test(node.callee.name)) {
       weigh("javascript", node.callee.name, lineOf(node.loc.start), note);
     }
-    for (const value of Object.values(node)) for (const child of Array.isArray(value) ? value : [value]) if (typeof child?.type === "string") todo.push(child);
+    for (const value of Object.values(node))
+      for (const child of Array.isArray(value) ? value : [value]) if (typeof child?.type === "string") todo.push(child);
   }
 }
 
 /** IPython's ways to start a process: a line of shell, a cell of it, or a magic. */
-const escapes = /^([ \t]*(?:\w[\w, ]*= *)?)(?:(?:!!?(?!=)|%(?:sx|system) )(.*)|%%(?:bash|sh)\b.*([^]*)|%%?(run|pip|conda|script|python\d?|perl|ruby)\b)/gm;
+const escapes =
+  /^([ \t]*(?:\w[\w, ]*= *)?)(?:(?:!!?(?!=)|%(?:sx|system) )(.*)|%%(?:bash|sh)\b.*([^]*)|%%?(run|pip|conda|script|python\d?|perl|ruby)\b)/gm;
 
 /** @param {Source} source @param {Note} note @param {(source: Source) => void} follow */
 function python(source, note, follow) {
@@ -93,10 +111,14 @@ function python(source, note, follow) {
   /** @param {any} statement */
   function imports(statement) {
     const words = [];
-    for (let part = statement.firstChild; part; part = part.nextSibling) if (!/^(Comment|\(|\))$/.test(part.name)) words.push(textOf(part));
+    for (let part = statement.firstChild; part; part = part.nextSibling)
+      if (!/^(Comment|\(|\))$/.test(part.name)) words.push(textOf(part));
     const split = words.indexOf("import");
     const from = words.slice(1, Math.max(split, 1)).join("");
-    for (const item of words.slice(split + 1).join(" ").split(" , ")) {
+    for (const item of words
+      .slice(split + 1)
+      .join(" ")
+      .split(" , ")) {
       const [name, alias] = item.replace(/ ,$/, "").replaceAll(" . ", ".").split(" as ");
       const whole = from ? `${from}.${name}` : name;
       if (alias || from) aliases.set(alias ?? name, whole);
@@ -125,32 +147,44 @@ function python(source, note, follow) {
   if (commands.trim()) follow({ name: source.name, language: "bash", code: commands });
 
   [line, counted] = [1, 0];
-  for (const cursor = tree.cursor(); cursor.next(); ) {
+  for (const cursor = tree.cursor(); cursor.next();) {
     advance(cursor.from);
     const { node } = cursor;
     const first = node.firstChild;
     const head = first?.name === "VariableName" ? (aliases.get(textOf(first)) ?? textOf(first)) : "";
     if (node.name === "ImportStatement") imports(node);
-    else if (node.name === "MemberExpression" && node.lastChild.name === "PropertyName") weigh("python", `${head}.${textOf(node.lastChild)}`, line, note);
+    else if (node.name === "MemberExpression" && node.lastChild.name === "PropertyName")
+      weigh("python", `${head}.${textOf(node.lastChild)}`, line, note);
     else if (node.name === "CallExpression" && head && !aliases.has(textOf(first))) weigh("python", head, line, note);
   }
 }
 
 /** @type {[RegExp, RegExp, string][]} A program, its flag for code, and its language. */
-const interpreters = [[/(^|\/)python[\d.]*$/, /^-[A-Za-z]*c$/, "python"], [/(^|\/)node(js)?$/, /^(-e|-p|-pe|--eval|--print)$/, "javascript"], [/(^|\/)(ba|da)?sh$/, /^-[a-z]*c$/, "bash"]];
+const interpreters = [
+  [/(^|\/)python[\d.]*$/, /^-[A-Za-z]*c$/, "python"],
+  [/(^|\/)node(js)?$/, /^(-e|-p|-pe|--eval|--print)$/, "javascript"],
+  [/(^|\/)(ba|da)?sh$/, /^-[a-z]*c$/, "bash"],
+];
 
 /** @param {Source} source @param {Note} note @param {(source: Source) => void} follow */
 function shell({ language, code, stdin }, note, follow) {
-  const { commands, failure } = language === "argv" ? { commands: [{ line: 1, words: JSON.parse(code) }], failure: undefined } : JSON.parse(call("shell", null, code));
+  const { commands, failure } =
+    language === "argv"
+      ? { commands: [{ line: 1, words: JSON.parse(code) }], failure: undefined }
+      : JSON.parse(call("shell", null, code));
   if (failure) return (note("risk", `cannot be parsed: ${failure}`, 1), note("command", "", 1));
   for (const { line, words, input = stdin } of commands) {
     note("command", words[0] ?? "", line);
     // An interpreter may stand behind sudo, env or timeout.
-    const at = /^(sudo|env|timeout|nohup|nice|exec|time|uv)$/.test(words[0]) ? words.findIndex((/** @type {string} */ word) => interpreters.some(([program]) => program.test(word))) : 0;
+    const at = /^(sudo|env|timeout|nohup|nice|exec|time|uv)$/.test(words[0])
+      ? words.findIndex((/** @type {string} */ word) => interpreters.some(([program]) => program.test(word)))
+      : 0;
     const [, flag, inner] = interpreters.find(([program]) => program.test(words[at])) ?? [];
     if (!flag || !inner) continue;
     const args = words.slice(at + 1);
-    const first = args.findIndex((/** @type {string | null} */ word) => word === null || flag.test(word) || !/^-./.test(word) || word === "-m");
+    const first = args.findIndex(
+      (/** @type {string | null} */ word) => word === null || flag.test(word) || !/^-./.test(word) || word === "-m",
+    );
     const inline = flag.test(args[first]) ? args[first + 1] : first < 0 || args[first] === "-" ? input : undefined;
     if (inline === null || args[first] === null) note("risk", `${words[at]} ${DYNAMIC}`, line);
     else if (inline !== undefined) follow({ name: words[at], language: inner, code: inline });
@@ -168,7 +202,8 @@ module.exports = (run) => {
     /** @type {Note} */
     const note = (kind, name, line, language) => {
       const key = [kind, name, source.name].join("\n");
-      if (!(/** @type {any} */ (facts.get(key))?.line <= line)) facts.set(key, { kind, name: name.slice(0, 300), source: source.name, line, language });
+      if (!(/** @type {any} */ (facts.get(key))?.line <= line))
+        facts.set(key, { kind, name: name.slice(0, 300), source: source.name, line, language });
     };
     const scan = source.language === "python" ? python : /script$/.test(source.language) ? javascript : shell;
     scan({ ...source, code: source.code.replace(/^\ufeff/, "") }, note, (inner) => void sources.push(inner));

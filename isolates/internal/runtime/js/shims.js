@@ -33,7 +33,8 @@ const methods = {
   },
 };
 if (!prototype.transferToFixedLength) {
-  for (const [name, value] of Object.entries(methods)) Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
+  for (const [name, value] of Object.entries(methods))
+    Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
 }
 
 // V8 ends a timed wait with a task of its own, which runs only while the loop turns.

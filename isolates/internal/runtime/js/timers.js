@@ -14,7 +14,8 @@ let serial = 0;
 /** @type {number | undefined} Read once per turn, so that timers set together fire in order of delay. */
 let turnTime;
 
-const before = (/** @type {Slot} */ a, /** @type {Slot} */ b) => a.due < b.due || (a.due === b.due && a.order < b.order);
+const before = (/** @type {Slot} */ a, /** @type {Slot} */ b) =>
+  a.due < b.due || (a.due === b.due && a.order < b.order);
 
 /** @param {Slot} slot */
 function push(slot) {
@@ -122,7 +123,8 @@ runtime.onStart.push(() => {
   referenced = 0;
 });
 
-const delayOf = (/** @type {unknown} */ delay) => (Number(delay) >= 1 && Number(delay) < 2 ** 31 ? Math.trunc(Number(delay)) : 1);
+const delayOf = (/** @type {unknown} */ delay) =>
+  Number(delay) >= 1 && Number(delay) < 2 ** 31 ? Math.trunc(Number(delay)) : 1;
 
 /** @param {Function} callback @param {unknown} [delay] @param {unknown[]} args */
 exports.setTimeout = (callback, delay, ...args) => new Timeout(callback, args, delayOf(delay), false);
@@ -130,7 +132,10 @@ exports.setTimeout = (callback, delay, ...args) => new Timeout(callback, args, d
 exports.setInterval = (callback, delay, ...args) => new Timeout(callback, args, delayOf(delay), true);
 /** @param {Function} callback @param {unknown[]} args */
 exports.setImmediate = (callback, ...args) => new Timeout(callback, args, 0, false);
-exports.clearTimeout = exports.clearInterval = exports.clearImmediate = (/** @type {unknown} */ timer) => void active.get(Number(timer))?.close();
+exports.clearTimeout =
+  exports.clearInterval =
+  exports.clearImmediate =
+    (/** @type {unknown} */ timer) => void active.get(Number(timer))?.close();
 
 exports.promises = {
   /** @param {number} [delay] @param {unknown} [value] @param {{signal?: any}} [options] */
@@ -139,7 +144,12 @@ exports.promises = {
       const timer = exports.setTimeout(resolve, delay, value);
       const abort = () => {
         timer.close();
-        reject(Object.assign(new Error("The operation was aborted", { cause: signal.reason }), { name: "AbortError", code: "ABORT_ERR" }));
+        reject(
+          Object.assign(new Error("The operation was aborted", { cause: signal.reason }), {
+            name: "AbortError",
+            code: "ABORT_ERR",
+          }),
+        );
       };
       if (signal?.aborted) abort();
       signal?.addEventListener("abort", abort);

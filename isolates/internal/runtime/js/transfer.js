@@ -14,7 +14,10 @@ const stalled = new Set();
 runtime.onStart.push(() => stalled.clear());
 
 function refuseIfStuck() {
-  if (stalled.size === MAX_OPEN) slots.refuse(() => new TypeError(`fetch failed: ${MAX_OPEN} responses are open and unread; read each body, or cancel it`));
+  if (stalled.size === MAX_OPEN)
+    slots.refuse(
+      () => new TypeError(`fetch failed: ${MAX_OPEN} responses are open and unread; read each body, or cancel it`),
+    );
 }
 
 /** @param {any} cause */
@@ -60,7 +63,10 @@ class Transfer {
     return new Promise((resolve, reject) => {
       if (this.#failed) reject(this.#failed.reason);
       this.#waits.add(reject);
-      Promise.resolve(promise).then((value) => (this.#waits.delete(reject), resolve(/** @type {T} */ (value))), (error) => this.cancel(error.code ? failure(error) : error));
+      Promise.resolve(promise).then(
+        (value) => (this.#waits.delete(reject), resolve(/** @type {T} */ (value))),
+        (error) => this.cancel(error.code ? failure(error) : error),
+      );
     });
   }
 
@@ -102,7 +108,12 @@ class Transfer {
       await this.#wait(this.#begin({ op: "open" }).answer);
       this.#upload(content.open()).catch((error) => this.cancel(failure(error)));
     }
-    const { head, body } = await this.#wait(this.#begin({ op: "request", ...request, length: content ? (content.length ?? -1) : 0 }, streamed ? undefined : content?.bytes).answer);
+    const { head, body } = await this.#wait(
+      this.#begin(
+        { op: "request", ...request, length: content ? (content.length ?? -1) : 0 },
+        streamed ? undefined : content?.bytes,
+      ).answer,
+    );
     this.#take(head.done, body);
     return head;
   }
@@ -110,9 +121,11 @@ class Transfer {
   /** @param {import("body").Source} source */
   async #upload(source) {
     // A write fails if the server has answered early, and then the answer says all.
-    const write = async (/** @type {Uint8Array | undefined} */ piece) => this.#open && this.#begin({ op: "write", end: !piece }, piece).answer.catch(() => false);
-    for (let chunk; (chunk = await source.read()); ) {
-      for (let at = 0; at < chunk.length; at += PIECE) if (!(await write(chunk.subarray(at, at + PIECE)))) return void (await source.cancel(this.#failed?.reason));
+    const write = async (/** @type {Uint8Array | undefined} */ piece) =>
+      this.#open && this.#begin({ op: "write", end: !piece }, piece).answer.catch(() => false);
+    for (let chunk; (chunk = await source.read());) {
+      for (let at = 0; at < chunk.length; at += PIECE)
+        if (!(await write(chunk.subarray(at, at + PIECE)))) return void (await source.cancel(this.#failed?.reason));
     }
     await write(undefined);
   }
@@ -142,7 +155,8 @@ class Transfer {
   /** Resolves to the next part of the body, or at its end to nothing. */
   async read() {
     while (this.#chunks.length === 0 && !this.#done && !this.#failed) {
-      if (this.#run !== runtime.run) throw new TypeError("The rest of this response ended with the run that fetched it.");
+      if (this.#run !== runtime.run)
+        throw new TypeError("The rest of this response ended with the run that fetched it.");
       this.#reading?.task.hold(true);
       await this.#wait(this.#reading?.over);
     }

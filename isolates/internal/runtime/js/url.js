@@ -6,7 +6,9 @@ const custom = Symbol.for("nodejs.util.inspect.custom");
 
 /** @param {number} _ @param {object} options @param {Function} inspect */
 URL.prototype[custom] = function (_, options, inspect) {
-  const names = "href origin protocol username password host hostname port pathname search searchParams hash".split(" ");
+  const names = "href origin protocol username password host hostname port pathname search searchParams hash".split(
+    " ",
+  );
   return "URL " + inspect(Object.fromEntries(names.map((name) => [name, this[name]])), options);
 };
 
@@ -25,5 +27,11 @@ module.exports = {
     if (protocol !== "file:") throw new TypeError("The URL must be of scheme file");
     return decodeURIComponent(pathname);
   },
-  pathToFileURL: (/** @type {string} */ path) => new URL("file://" + require("npm/path").resolve(path).replace(/[%?#\\]/g, encodeURIComponent)),
+  pathToFileURL: (/** @type {string} */ path) =>
+    new URL(
+      "file://" +
+        require("npm/path")
+          .resolve(path)
+          .replace(/[%?#\\]/g, encodeURIComponent),
+    ),
 };

@@ -6,7 +6,8 @@ const { TextEncoder, TextDecoder } = require("encoding");
 
 /** @param {(chunk: any, last: boolean) => string | Uint8Array} convert */
 function converting(convert) {
-  const pass = (/** @type {any} */ controller, /** @type {string | Uint8Array} */ out) => void (out.length > 0 && controller.enqueue(out));
+  const pass = (/** @type {any} */ controller, /** @type {string | Uint8Array} */ out) =>
+    void (out.length > 0 && controller.enqueue(out));
   return {
     transform: (/** @type {unknown} */ chunk, /** @type {any} */ controller) => pass(controller, convert(chunk, false)),
     flush: (/** @type {any} */ controller) => pass(controller, convert(undefined, true)),
@@ -27,11 +28,13 @@ class TextEncoderStream extends streams.TransformStream {
 
   constructor() {
     let half = ""; // of a surrogate pair
-    super(converting((chunk, last) => {
-      const text = last ? half : half + chunk;
-      half = !last && /[\ud800-\udbff]/.test(text.slice(-1)) ? text.slice(-1) : "";
-      return new TextEncoder().encode(text.slice(0, text.length - half.length));
-    }));
+    super(
+      converting((chunk, last) => {
+        const text = last ? half : half + chunk;
+        half = !last && /[\ud800-\udbff]/.test(text.slice(-1)) ? text.slice(-1) : "";
+        return new TextEncoder().encode(text.slice(0, text.length - half.length));
+      }),
+    );
   }
 }
 

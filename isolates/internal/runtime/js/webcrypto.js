@@ -10,7 +10,9 @@ const nameOf = (/** @type {any} */ algorithm) => String(algorithm?.name ?? algor
 const secrets = new WeakMap();
 
 function unsupported() {
-  return new Error("crypto.subtle here has digest, and HMAC with raw keys. For the rest, upload a pure JavaScript package, such as @noble/ciphers or @noble/curves.");
+  return new Error(
+    "crypto.subtle here has digest, and HMAC with raw keys. For the rest, upload a pure JavaScript package, such as @noble/ciphers or @noble/curves.",
+  );
 }
 
 /** @type {Record<string, Function>} */
@@ -20,7 +22,12 @@ const subtle = {
   /** @param {string} format @param {unknown} data @param {any} algorithm @param {boolean} extractable @param {string[]} usages */
   async importKey(format, data, algorithm, extractable, usages) {
     if (format !== "raw" || nameOf(algorithm) !== "HMAC") throw unsupported();
-    const key = { type: "secret", extractable, algorithm: { name: "HMAC", hash: { name: nameOf(algorithm.hash) } }, usages };
+    const key = {
+      type: "secret",
+      extractable,
+      algorithm: { name: "HMAC", hash: { name: nameOf(algorithm.hash) } },
+      usages,
+    };
     secrets.set(key, bytesOf(data).slice());
     return key;
   },
@@ -35,7 +42,11 @@ const subtle = {
     return expected.byteLength === signature.byteLength && timingSafeEqual(expected, signature);
   },
 };
-for (const name of "encrypt decrypt generateKey deriveKey deriveBits exportKey wrapKey unwrapKey".split(" ")) subtle[name] = () => Promise.reject(unsupported());
+for (const name of "encrypt decrypt generateKey deriveKey deriveBits exportKey wrapKey unwrapKey".split(" "))
+  subtle[name] = () => Promise.reject(unsupported());
 
 // Models use the global as they would node:crypto, so it has both sets of names.
-exports.crypto = Object.assign(Object.create(nodeCrypto, { subtle: { value: subtle, enumerable: true } }), { getRandomValues, randomUUID });
+exports.crypto = Object.assign(Object.create(nodeCrypto, { subtle: { value: subtle, enumerable: true } }), {
+  getRandomValues,
+  randomUUID,
+});

@@ -30,7 +30,13 @@ export interface Sandbox {
   driver?: string;
   notice?: string;
   copies: number;
-  spec: { tier: string; template: string; size: string; labels?: Record<string, string>; network?: { preset: string; rules?: object[] } };
+  spec: {
+    tier: string;
+    template: string;
+    size: string;
+    labels?: Record<string, string>;
+    network?: { preset: string; rules?: object[] };
+  };
   createdAt: string;
 }
 
@@ -58,9 +64,19 @@ export function at(name: string, route = "", query?: Record<string, string>): st
   return `v1/sandboxes/${encodeURIComponent(name)}${route}${query ? `?${new URLSearchParams(query)}` : ""}`;
 }
 
-export async function send(method: string, path: string, body?: BodyInit, headers?: Record<string, string>): Promise<Response> {
+export async function send(
+  method: string,
+  path: string,
+  body?: BodyInit,
+  headers?: Record<string, string>,
+): Promise<Response> {
   const sent = token.get();
-  const response = await fetch(path, { method, body, cache: "no-store", headers: { Authorization: `Bearer ${sent}`, ...headers } }).catch(() => {
+  const response = await fetch(path, {
+    method,
+    body,
+    cache: "no-store",
+    headers: { Authorization: `Bearer ${sent}`, ...headers },
+  }).catch(() => {
     throw new Problem(0, "The node does not answer.");
   });
   if (response.ok) return response;
@@ -76,7 +92,9 @@ export async function call<T = undefined>(method: string, path: string, body?: o
 
 /** Saves an answer as a file. Its type is never one that a browser would run. */
 export async function download(path: string, name: string): Promise<void> {
-  const url = URL.createObjectURL(new Blob([await (await send("GET", path)).blob()], { type: "application/octet-stream" }));
+  const url = URL.createObjectURL(
+    new Blob([await (await send("GET", path)).blob()], { type: "application/octet-stream" }),
+  );
   Object.assign(document.createElement("a"), { href: url, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }

@@ -57,7 +57,8 @@ export class Attachment {
     this.terminal.onBinary((text) => this.send(Uint8Array.from(text, (c) => c.charCodeAt(0))));
     const observer = new ResizeObserver(() => {
       if (parent.clientWidth === 0) return; // it has been taken off the page
-      if (target.session === "activity") this.terminal.resize(Math.max(this.room().cols, activityCols), this.room().rows);
+      if (target.session === "activity")
+        this.terminal.resize(Math.max(this.room().cols, activityCols), this.room().rows);
       else if (target.control) this.send(JSON.stringify({ type: "resize", ...this.room() }));
     });
     observer.observe(parent);
@@ -88,14 +89,32 @@ export class Attachment {
     if (this.stopped.signal.aborted) return;
     const { sandbox, session, shell = "bash", control } = this.target;
     try {
-      this.ticket ??= (await call<{ ticket: string }>("POST", at(sandbox, "/tickets"), { session, mode: control ? "control" : "watch", ttl: "12h" })).ticket;
+      this.ticket ??= (
+        await call<{ ticket: string }>("POST", at(sandbox, "/tickets"), {
+          session,
+          mode: control ? "control" : "watch",
+          ttl: "12h",
+        })
+      ).ticket;
     } catch (error) {
-      return error instanceof Problem && [400, 403, 404].includes(error.status) ? this.end(error.message) : this.retry();
+      return error instanceof Problem && [400, 403, 404].includes(error.status)
+        ? this.end(error.message)
+        : this.retry();
     }
     if (this.stopped.signal.aborted) return;
     const { cols, rows } = this.room();
-    const query = { ticket: this.ticket, shell, sizes: "true", cols: `${cols}`, rows: `${rows}`, id: this.position.id, cursor: `${this.position.cursor}` };
-    const socket = (this.socket = new WebSocket(new URL(at(sandbox, "/terminal", query), location.href.replace(/^http/, "ws"))));
+    const query = {
+      ticket: this.ticket,
+      shell,
+      sizes: "true",
+      cols: `${cols}`,
+      rows: `${rows}`,
+      id: this.position.id,
+      cursor: `${this.position.cursor}`,
+    };
+    const socket = (this.socket = new WebSocket(
+      new URL(at(sandbox, "/terminal", query), location.href.replace(/^http/, "ws")),
+    ));
     let next = this.position;
     socket.binaryType = "arraybuffer";
     socket.onclose = () => this.drop();

@@ -16,7 +16,11 @@ const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
 
 export function ago(time: string): string {
   const seconds = (Date.parse(time) - Date.now()) / 1000;
-  for (const [unit, length] of [["day", 86400], ["hour", 3600], ["minute", 60]] as const) {
+  for (const [unit, length] of [
+    ["day", 86400],
+    ["hour", 3600],
+    ["minute", 60],
+  ] as const) {
     if (Math.abs(seconds) >= length) return relative.format(Math.trunc(seconds / length), unit);
   }
   return "just now";

@@ -45,7 +45,12 @@ export function useAction(after?: () => void): Action {
   async function run(work: () => Promise<unknown>): Promise<void> {
     if (state.busy) return;
     setState({ busy: true });
-    setState(await work().then(() => ({ busy: false }), (error: Error) => ({ busy: false, error })));
+    setState(
+      await work().then(
+        () => ({ busy: false }),
+        (error: Error) => ({ busy: false, error }),
+      ),
+    );
     after?.();
   }
   return { ...state, run };

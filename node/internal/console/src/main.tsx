@@ -35,7 +35,15 @@ function SignIn({ refused }: { refused: boolean }): JSX.Element {
         Open the link that <code>sandbar dev</code> printed, or paste a token. It is kept until this tab closes.
       </p>
       <Form action={action} work={signIn} submit="Sign in">
-        <input name="token" type="password" aria-label="Token" placeholder="Token" autocomplete="off" required autofocus />
+        <input
+          name="token"
+          type="password"
+          aria-label="Token"
+          placeholder="Token"
+          autocomplete="off"
+          required
+          autofocus
+        />
       </Form>
       <Alert of={[action, { error: refused ? new Error("The token is unknown, expired or revoked.") : undefined }]} />
     </section>
@@ -48,7 +56,8 @@ function applyTheme(): void {
 }
 
 function turnTheme(): void {
-  const dark = (localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
+  const dark =
+    (localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
   localStorage.setItem("theme", dark ? "light" : "dark");
   applyTheme();
 }
@@ -68,12 +77,29 @@ function App(): JSX.Element {
   return (
     <>
       <header class="top">
-        <a class="brand" href="#/"><img src="console/icon.svg" alt="" width="26" height="26" />Sandbar</a>
-        <button class="quiet" onClick={turnTheme}>Switch theme</button>
-        {access.token && <button class="quiet" onClick={() => token.set("")}>Sign out</button>}
+        <a class="brand" href="#/">
+          <img src="console/icon.svg" alt="" width="26" height="26" />
+          Sandbar
+        </a>
+        <button class="quiet" onClick={turnTheme}>
+          Switch theme
+        </button>
+        {access.token && (
+          <button class="quiet" onClick={() => token.set("")}>
+            Sign out
+          </button>
+        )}
       </header>
       <main key={access.token}>
-        {!access.token ? <SignIn refused={access.refused} /> : page === "sandboxes" && name ? <SandboxPage key={name} name={name} route={rest} /> : page === "namespace" ? <NamespacePage /> : <Overview />}
+        {!access.token ? (
+          <SignIn refused={access.refused} />
+        ) : page === "sandboxes" && name ? (
+          <SandboxPage key={name} name={name} route={rest} />
+        ) : page === "namespace" ? (
+          <NamespacePage />
+        ) : (
+          <Overview />
+        )}
       </main>
     </>
   );

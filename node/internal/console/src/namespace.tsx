@@ -5,7 +5,9 @@ import { Usage } from "./usage";
 export function NamespacePage(): JSX.Element {
   return (
     <>
-      <a class="back" href="#/">← Sandboxes</a>
+      <a class="back" href="#/">
+        ← Sandboxes
+      </a>
       <section class="stack" aria-labelledby="usage">
         <h1 id="usage">Usage</h1>
         <Usage path="v1/usage" label="Of the whole namespace" />

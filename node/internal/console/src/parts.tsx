@@ -4,19 +4,36 @@ import { useState } from "preact/hooks";
 import { ago } from "./format";
 import type { Action, Loaded, Pages } from "./hooks";
 
-const tones: Record<string, string> = { running: "good", alive: "good", ok: "good", starting: "warn", draining: "warn", full: "warn", sleeping: "", exited: "" };
+const tones: Record<string, string> = {
+  running: "good",
+  alive: "good",
+  ok: "good",
+  starting: "warn",
+  draining: "warn",
+  full: "warn",
+  sleeping: "",
+  exited: "",
+};
 
 export function Status({ state, children }: { state: string; children?: ComponentChildren }): JSX.Element {
   return <span class={`status ${tones[state] ?? "bad"}`}>{children ?? state}</span>;
 }
 
 export function Time({ at }: { at: string }): JSX.Element {
-  return <time dateTime={at} title={new Date(at).toLocaleString()}>{ago(at)}</time>;
+  return (
+    <time dateTime={at} title={new Date(at).toLocaleString()}>
+      {ago(at)}
+    </time>
+  );
 }
 
 export function Alert({ of }: { of: { error?: Error }[] }): JSX.Element | null {
   const error = of.find((source) => source.error)?.error;
-  return error ? <p class="alert" role="alert">{error.message}</p> : null;
+  return error ? (
+    <p class="alert" role="alert">
+      {error.message}
+    </p>
+  ) : null;
 }
 
 export function Empty({ title, children }: { title: string; children?: ComponentChildren }): JSX.Element {
@@ -34,7 +51,12 @@ export function Command({ text }: { text: string }): JSX.Element {
     <div class="command">
       <code>{text}</code>
       {navigator.clipboard && (
-        <button onBlur={() => setCopied(false)} onClick={() => navigator.clipboard.writeText(text).then(() => setCopied(true))}>{copied ? "Copied" : "Copy"}</button>
+        <button
+          onBlur={() => setCopied(false)}
+          onClick={() => navigator.clipboard.writeText(text).then(() => setCopied(true))}
+        >
+          {copied ? "Copied" : "Copy"}
+        </button>
       )}
     </div>
   );
@@ -52,7 +74,11 @@ interface ButtonProps {
 /** It is not disabled while it is busy, since that would take the keyboard's focus. */
 export function Do({ action, work, ask, primary, children }: ButtonProps): JSX.Element {
   return (
-    <button class={primary ? "primary" : ask ? "danger" : ""} aria-disabled={action.busy} onClick={() => (!ask || confirm(ask)) && action.run(work)}>
+    <button
+      class={primary ? "primary" : ask ? "danger" : ""}
+      aria-disabled={action.busy}
+      onClick={() => (!ask || confirm(ask)) && action.run(work)}
+    >
       {children}
     </button>
   );
@@ -74,7 +100,9 @@ export function Form({ action, work, submit, children }: FormProps): JSX.Element
   return (
     <form class="bar" onSubmit={onSubmit}>
       {children}
-      <button class="primary" aria-disabled={action.busy}>{submit}</button>
+      <button class="primary" aria-disabled={action.busy}>
+        {submit}
+      </button>
     </form>
   );
 }
@@ -96,16 +124,35 @@ interface TableProps<T> {
 }
 
 export function Table<T>({ source, rows, id, columns, empty }: TableProps<T>): JSX.Element | null {
-  if (!rows) return source.error ? null : <div class="card empty" aria-busy="true">Loading…</div>;
+  if (!rows)
+    return source.error ? null : (
+      <div class="card empty" aria-busy="true">
+        Loading…
+      </div>
+    );
   if (rows.length === 0) return <div class="card">{empty}</div>;
   const kind = (column: Column<T>): string => (column.minor ? "minor" : column.title ? "" : "actions");
   return (
     <div class="card table">
       <table>
         <thead>
-          <tr>{columns.map((column) => <th scope="col" class={kind(column)}>{column.title ?? <span class="unseen">Actions</span>}</th>)}</tr>
+          <tr>
+            {columns.map((column) => (
+              <th scope="col" class={kind(column)}>
+                {column.title ?? <span class="unseen">Actions</span>}
+              </th>
+            ))}
+          </tr>
         </thead>
-        <tbody>{rows.map((row) => <tr key={id(row)}>{columns.map((column) => <td class={kind(column)}>{column.cell(row)}</td>)}</tr>)}</tbody>
+        <tbody>
+          {rows.map((row) => (
+            <tr key={id(row)}>
+              {columns.map((column) => (
+                <td class={kind(column)}>{column.cell(row)}</td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
       </table>
     </div>
   );
@@ -116,8 +163,12 @@ export function Pager({ pages, nextCursor }: { pages: Pages; nextCursor?: string
   return (
     <nav class="bar pager" aria-label="Pages">
       <span class="muted">Page {pages.number}</span>
-      <button aria-disabled={pages.number === 1} onClick={pages.back}>Previous</button>
-      <button aria-disabled={!nextCursor} onClick={() => nextCursor && pages.next(nextCursor)}>Next</button>
+      <button aria-disabled={pages.number === 1} onClick={pages.back}>
+        Previous
+      </button>
+      <button aria-disabled={!nextCursor} onClick={() => nextCursor && pages.next(nextCursor)}>
+        Next
+      </button>
     </nav>
   );
 }

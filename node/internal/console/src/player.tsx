@@ -13,7 +13,10 @@ const maxPause = 2;
 
 /** Returns an asciicast's events, the first of which sets its size. */
 function parse(text: string): CastEvent[] {
-  const [header, ...events] = text.trim().split("\n").map((line) => JSON.parse(line));
+  const [header, ...events] = text
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
   let [last, now] = [0, 0];
   return [[0, "r", `${header.width}x${header.height}`], [0, "o", "\x1bc"], ...events].map(([time, kind, data]) => {
     [last, now] = [time, now + Math.min(time - last, maxPause)];
@@ -35,7 +38,13 @@ export function Player({ path }: { path: string }): JSX.Element {
 
   useEffect(() => {
     const terminal = (shown.terminal = openScreen(parent.current!, false));
-    send("GET", path).then((response) => response.text()).then(parse).then((events) => setCast({ events }), (error: Error) => setCast({ error }));
+    send("GET", path)
+      .then((response) => response.text())
+      .then(parse)
+      .then(
+        (events) => setCast({ events }),
+        (error: Error) => setCast({ error }),
+      );
     return () => terminal.dispose();
   }, [path]);
   useEffect(() => {
@@ -62,13 +71,28 @@ export function Player({ path }: { path: string }): JSX.Element {
       <div class="window player">
         <div class="title">
           <button onClick={toggle}>{playing ? "Pause" : "Play"}</button>
-          <input class="grow" type="range" aria-label="Position" min={0} max={length} step="any" value={time} onInput={(event) => setTime(event.currentTarget.valueAsNumber + 1e-6)} />
-          <span class="mono">{clock(time)} / {clock(length)}</span>
+          <input
+            class="grow"
+            type="range"
+            aria-label="Position"
+            min={0}
+            max={length}
+            step="any"
+            value={time}
+            onInput={(event) => setTime(event.currentTarget.valueAsNumber + 1e-6)}
+          />
+          <span class="mono">
+            {clock(time)} / {clock(length)}
+          </span>
           <select aria-label="Speed" value={speed} onChange={(event) => setSpeed(Number(event.currentTarget.value))}>
-            {[1, 2, 4, 8].map((times) => <option value={times}>{times}×</option>)}
+            {[1, 2, 4, 8].map((times) => (
+              <option value={times}>{times}×</option>
+            ))}
           </select>
         </div>
-        <div class="screen"><div ref={parent} /></div>
+        <div class="screen">
+          <div ref={parent} />
+        </div>
       </div>
     </>
   );

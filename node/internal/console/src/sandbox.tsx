@@ -33,20 +33,57 @@ function Header({ sandbox, reload }: { sandbox: Sandbox; reload(): void }): JSX.
     <>
       <div class="heading">
         <h1 class="name">{name}</h1>
-        <Status state={sandbox.state}>{sandbox.state}{sandbox.awakeReason && ` · ${sandbox.awakeReason}`}</Status>
+        <Status state={sandbox.state}>
+          {sandbox.state}
+          {sandbox.awakeReason && ` · ${sandbox.awakeReason}`}
+        </Status>
         <div class="bar end">
-          <Do action={action} work={() => call("POST", at(name, "/sleep"))}>Sleep</Do>
-          <Do action={action} work={() => call("POST", at(name, "/restart"))} ask="End this sandbox's processes and variables? Its files stay.">Restart</Do>
-          <Do action={action} work={remove} ask="Delete this sandbox, with its files, snapshots and recordings?">Delete</Do>
+          <Do action={action} work={() => call("POST", at(name, "/sleep"))}>
+            Sleep
+          </Do>
+          <Do
+            action={action}
+            work={() => call("POST", at(name, "/restart"))}
+            ask="End this sandbox's processes and variables? Its files stay."
+          >
+            Restart
+          </Do>
+          <Do action={action} work={remove} ask="Delete this sandbox, with its files, snapshots and recordings?">
+            Delete
+          </Do>
         </div>
       </div>
       <dl class="facts">
-        <div><dt>Region</dt><dd>{sandbox.region}</dd></div>
-        <div><dt>Node</dt><dd>{sandbox.node}</dd></div>
-        <div><dt>Runs on</dt><dd>{sandbox.driver ? `${sandbox.driver}, ${spec.size}` : "isolate"}</dd></div>
-        <div><dt>Network</dt><dd>{spec.network?.preset}{spec.network?.rules && `, ${spec.network.rules.length} ${spec.network.rules.length === 1 ? "rule" : "rules"}`}</dd></div>
-        <div><dt>Copies</dt><dd>{sandbox.copies}</dd></div>
-        <div><dt>Created</dt><dd><Time at={sandbox.createdAt} /></dd></div>
+        <div>
+          <dt>Region</dt>
+          <dd>{sandbox.region}</dd>
+        </div>
+        <div>
+          <dt>Node</dt>
+          <dd>{sandbox.node}</dd>
+        </div>
+        <div>
+          <dt>Runs on</dt>
+          <dd>{sandbox.driver ? `${sandbox.driver}, ${spec.size}` : "isolate"}</dd>
+        </div>
+        <div>
+          <dt>Network</dt>
+          <dd>
+            {spec.network?.preset}
+            {spec.network?.rules &&
+              `, ${spec.network.rules.length} ${spec.network.rules.length === 1 ? "rule" : "rules"}`}
+          </dd>
+        </div>
+        <div>
+          <dt>Copies</dt>
+          <dd>{sandbox.copies}</dd>
+        </div>
+        <div>
+          <dt>Created</dt>
+          <dd>
+            <Time at={sandbox.createdAt} />
+          </dd>
+        </div>
       </dl>
       <Alert of={[action]} />
       {sandbox.notice && <p class="alert notice">{sandbox.notice}</p>}
@@ -54,14 +91,33 @@ function Header({ sandbox, reload }: { sandbox: Sandbox; reload(): void }): JSX.
   );
 }
 
-export function SandboxPage({ name, route: [tab = "activity", item = ""] }: { name: string; route: string[] }): JSX.Element {
+export function SandboxPage({
+  name,
+  route: [tab = "activity", item = ""],
+}: {
+  name: string;
+  route: string[];
+}): JSX.Element {
   const found = useGet<Sandbox>(at(name), 2000);
   const samples = useSamples(name);
   const sandbox = found.data;
   const Tab = Object.entries(tabs).find(([title]) => title.toLowerCase() === tab)?.[1];
-  const back = <a class="back" href="#/">← Sandboxes</a>;
+  const back = (
+    <a class="back" href="#/">
+      ← Sandboxes
+    </a>
+  );
   if (found.error instanceof Problem && found.error.status === 404) {
-    return <>{back}<div class="card"><Empty title="There is no such sandbox"><p>It may have been deleted.</p></Empty></div></>;
+    return (
+      <>
+        {back}
+        <div class="card">
+          <Empty title="There is no such sandbox">
+            <p>It may have been deleted.</p>
+          </Empty>
+        </div>
+      </>
+    );
   }
   return (
     <>
@@ -72,10 +128,14 @@ export function SandboxPage({ name, route: [tab = "activity", item = ""] }: { na
           <Header sandbox={sandbox} reload={found.reload} />
           <nav class="tabs" aria-label="Sandbox">
             {[...Object.keys(tabs), "Metrics"].map((title) => (
-              <a href={link(name, title.toLowerCase())} aria-current={title.toLowerCase() === tab ? "page" : undefined}>{title}</a>
+              <a href={link(name, title.toLowerCase())} aria-current={title.toLowerCase() === tab ? "page" : undefined}>
+                {title}
+              </a>
             ))}
           </nav>
-          <section class="stack" key={sandbox.id + tab}>{Tab ? <Tab sandbox={sandbox} item={item} /> : <Metrics sandbox={sandbox} samples={samples} />}</section>
+          <section class="stack" key={sandbox.id + tab}>
+            {Tab ? <Tab sandbox={sandbox} item={item} /> : <Metrics sandbox={sandbox} samples={samples} />}
+          </section>
         </>
       )}
     </>

@@ -22,7 +22,10 @@ export function Usage({ path, label }: { path: string; label: string }): JSX.Ele
   const used = usage.data;
   if (!used) return <Alert of={[usage]} />;
   const { cost } = used;
-  const price = (amount?: number): string => (amount === undefined ? "" : `${amount.toLocaleString(undefined, amount < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 2 })} ${cost?.currency}`);
+  const price = (amount?: number): string =>
+    amount === undefined
+      ? ""
+      : `${amount.toLocaleString(undefined, amount < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 2 })} ${cost?.currency}`;
   const facts: [string, string, number?][] = [
     ["Runs and commands", used.runs.toLocaleString()],
     ["CPU time", milliseconds(used.cpuMs), cost?.cpu],
@@ -34,10 +37,25 @@ export function Usage({ path, label }: { path: string; label: string }): JSX.Ele
   return (
     <>
       <Alert of={[usage]} />
-      {used.missingNodes && <p class="alert notice">Some usage may be missing, since these nodes did not answer: {used.missingNodes.join(", ")}.</p>}
+      {used.missingNodes && (
+        <p class="alert notice">
+          Some usage may be missing, since these nodes did not answer: {used.missingNodes.join(", ")}.
+        </p>
+      )}
       <dl class="card facts totals" aria-label={label}>
-        {facts.map(([title, value, amount]) => <div><dt>{title}</dt><dd>{value}</dd>{amount !== undefined && <dd class="muted price">{price(amount)}</dd>}</div>)}
-        {cost && <div><dt>Cost</dt><dd>{price(cost.total)}</dd></div>}
+        {facts.map(([title, value, amount]) => (
+          <div>
+            <dt>{title}</dt>
+            <dd>{value}</dd>
+            {amount !== undefined && <dd class="muted price">{price(amount)}</dd>}
+          </div>
+        ))}
+        {cost && (
+          <div>
+            <dt>Cost</dt>
+            <dd>{price(cost.total)}</dd>
+          </div>
+        )}
       </dl>
     </>
   );

@@ -63,8 +63,14 @@ test("sandboxes across regions can be paged and searched", async () => {
 
 test("the agent's commands scroll by", async () => {
   await sees(page, "git init");
-  await api("POST", "S/user-123/run", { code: 'const rows = [["north", 1280], ["south", 940], ["east", 1715]];\nrequire("fs").writeFileSync("sales.csv", rows.join("\\n"));\nrows.length' });
-  await api("PUT", "S/user-123/files?path=report.py", 'import csv\nfor region, total in csv.reader(open("sales.csv")):\n    print(f"{region:6} {total:>5} " + "#" * (int(total) // 50))\n');
+  await api("POST", "S/user-123/run", {
+    code: 'const rows = [["north", 1280], ["south", 940], ["east", 1715]];\nrequire("fs").writeFileSync("sales.csv", rows.join("\\n"));\nrows.length',
+  });
+  await api(
+    "PUT",
+    "S/user-123/files?path=report.py",
+    'import csv\nfor region, total in csv.reader(open("sales.csv")):\n    print(f"{region:6} {total:>5} " + "#" * (int(total) // 50))\n',
+  );
   await api("POST", "S/user-123/exec", { command: "python3 report.py" });
   await api("POST", "S/user-123/processes", { command: "python3 -um http.server 3000" });
   assert.match(await sees(page, "Serving HTTP"), /= 3\n.*done[^]*> python3 report.py[^]*east +1715 #+\n.*exit 0/);
@@ -130,10 +136,14 @@ test("the other tabs do their jobs, and show names and output as text", async ()
   await page.locator(".output", { hasText: /<img src=x[^]*1715/ }).waitFor();
   await look(page, "code");
   await page.getByLabel("Language").selectOption("python");
-  await page.getByLabel("Code").fill(`import matplotlib.pyplot as plt\nfrom IPython.display import HTML, SVG, display\nplt.bar(["Oslo", "Bern"], [20, 22])
+  await page.getByLabel("Code")
+    .fill(`import matplotlib.pyplot as plt\nfrom IPython.display import HTML, SVG, display\nplt.bar(["Oslo", "Bern"], [20, 22])
 display(HTML(${JSON.stringify(hostile)}), SVG('<svg xmlns="http://www.w3.org/2000/svg" width="80" height="80" onload="alert(1)"><circle r="40" cx="40" cy="40"/></svg>'))\n{"total": 42, "id": 1234567890123456789}`);
   await click("Run", "button");
-  const drawn = () => page.waitForFunction(() => [...document.querySelectorAll(".picture")].filter((image) => image.naturalWidth >= 80).length === 2);
+  const drawn = () =>
+    page.waitForFunction(
+      () => [...document.querySelectorAll(".picture")].filter((image) => image.naturalWidth >= 80).length === 2,
+    );
   await drawn();
   await page.locator(".value", { hasText: "1234567890123456789" }).waitFor();
   await look(page, "python");
@@ -143,7 +153,11 @@ display(HTML(${JSON.stringify(hostile)}), SVG('<svg xmlns="http://www.w3.org/200
   await look(page, "charts");
 
   await click("Files");
-  const file = { name: "<b onmouseover=alert(1)>é #?.html", mimeType: "text/html", buffer: Buffer.from("\ufeff<script>alert(1)</script>\r\n") };
+  const file = {
+    name: "<b onmouseover=alert(1)>é #?.html",
+    mimeType: "text/html",
+    buffer: Buffer.from("\ufeff<script>alert(1)</script>\r\n"),
+  };
   await shows("sales.csv");
   await page.locator("input[type=file]").setInputFiles(file);
   await shows(file.name);
@@ -180,11 +194,16 @@ display(HTML(${JSON.stringify(hostile)}), SVG('<svg xmlns="http://www.w3.org/200
   await page.getByLabel("Position").press("Home");
   await until(page, (text) => !text.includes("east"));
 
-  await api("PUT", "/v1/namespaces/default", { rates: { currency: "USD", cpuHour: 0.07, memoryGbHour: 0.009, storedGbMonth: 0.02, egressGb: 0.05 } });
+  await api("PUT", "/v1/namespaces/default", {
+    rates: { currency: "USD", cpuHour: 0.07, memoryGbHour: 0.009, storedGbMonth: 0.02, egressGb: 0.05 },
+  });
   await api("POST", "S/user-123/run", { code: 'await fetch("https://paste.example/new", { method: "POST" })' });
   await click("Audit");
   await shows("snapshot.create");
-  await page.getByRole("row").filter({ hasText: /egress.request.*POST \S*paste.example\S*new.*policy_denied/s }).waitFor();
+  await page
+    .getByRole("row")
+    .filter({ hasText: /egress.request.*POST \S*paste.example\S*new.*policy_denied/s })
+    .waitFor();
   await look(page, "audit");
 
   await click("Metrics");
@@ -202,8 +221,15 @@ display(HTML(${JSON.stringify(hostile)}), SVG('<svg xmlns="http://www.w3.org/200
 
 const origin = await site({
   "/": () => /```html\n([^]*?)```/.exec(readFileSync("../../../docs/terminals.md", "utf8"))[1],
-  "/session": async () => JSON.stringify({ node: front, sandbox: "user-123", ticket: await ticket({ mode: "control", session: "embedded" }), url: (await api("PUT", "S/user-123/ports/5173")).url }),
-  "/addon": async () => `<link rel="stylesheet" href="/node_modules/@xterm/xterm/css/xterm.css"><body><script type="module">
+  "/session": async () =>
+    JSON.stringify({
+      node: front,
+      sandbox: "user-123",
+      ticket: await ticket({ mode: "control", session: "embedded" }),
+      url: (await api("PUT", "S/user-123/ports/5173")).url,
+    }),
+  "/addon":
+    async () => `<link rel="stylesheet" href="/node_modules/@xterm/xterm/css/xterm.css"><body><script type="module">
     import { Terminal } from "/node_modules/@xterm/xterm/lib/xterm.mjs";
     import { SandboxAddon } from "/node_modules/@cloudflare/sandbox/dist/xterm/index.js";
     const terminal = new Terminal({ cols: 91, rows: 17 });
@@ -215,8 +241,10 @@ const origin = await site({
     terminal.open(document.body);
     addon.connect({ sandboxId: "user-123" });
   </script>`,
-  "/access": async () => JSON.stringify({ url: nodes, sandbox: "user-123", ticket: await ticket({ mode: "control", session: "sdk" }) }),
-  "/sdk": () => `<!doctype html><link rel="stylesheet" href="/node_modules/@xterm/xterm/css/xterm.css"><body><script type="module">
+  "/access": async () =>
+    JSON.stringify({ url: nodes, sandbox: "user-123", ticket: await ticket({ mode: "control", session: "sdk" }) }),
+  "/sdk":
+    () => `<!doctype html><link rel="stylesheet" href="/node_modules/@xterm/xterm/css/xterm.css"><body><script type="module">
     import { Terminal } from "/node_modules/@xterm/xterm/lib/xterm.mjs";
     import { SandbarAddon } from "/sdk/xterm.js";
     const terminal = new Terminal({ cols: 93, rows: 19 });
@@ -245,13 +273,23 @@ test("Cloudflare's addon attaches, and does not start a finished shell again", a
 test("the SDK runs in a page, and its addon outlives a ticket", async () => {
   await page.goto(`${origin}/sdk`);
   await page.waitForFunction(() => document.title === "live");
-  const outcome = await page.evaluate(async ([url, token]) => {
-    const { Sandbar } = await import("/sdk/index.js");
-    const run = (token) => new Sandbar({ url, token }).getSandbox("user-123").runCode("await env.twice(21)", { bindings: { twice: (n) => 2 * n } });
-    const box = new Sandbar({ url, token }).getSandbox("user-123");
-    await box.files.write("page.txt", new Blob(["é"]));
-    return [(await run(token)).result, await run("wrong").catch((error) => error.name), (await box.exec("cat page.txt")).stdout];
-  }, [nodes, link.split("#token=")[1]]); // of which the first is dead
+  const outcome = await page.evaluate(
+    async ([url, token]) => {
+      const { Sandbar } = await import("/sdk/index.js");
+      const run = (token) =>
+        new Sandbar({ url, token })
+          .getSandbox("user-123")
+          .runCode("await env.twice(21)", { bindings: { twice: (n) => 2 * n } });
+      const box = new Sandbar({ url, token }).getSandbox("user-123");
+      await box.files.write("page.txt", new Blob(["é"]));
+      return [
+        (await run(token)).result,
+        await run("wrong").catch((error) => error.name),
+        (await box.exec("cat page.txt")).stdout,
+      ];
+    },
+    [nodes, link.split("#token=")[1]],
+  ); // of which the first is dead
   assert.deepEqual(outcome, [42, "AccessError", "é"]);
   await enter(page, "stty size");
   await sees(page, "19 93");
@@ -264,8 +302,15 @@ test("the SDK runs in a page, and its addon outlives a ticket", async () => {
 });
 
 test("the manual's page embeds a terminal, and a Vite server that hot-reloads", async () => {
-  await api("PUT", "S/user-123/archive?path=app", execFileSync("tar", ["-cC", "testdata/vite", "."], { maxBuffer: 1 << 28 }));
-  const { id } = await api("POST", "S/user-123/processes", { command: "node_modules/.bin/vite --host 127.0.0.1", cwd: "app" });
+  await api(
+    "PUT",
+    "S/user-123/archive?path=app",
+    execFileSync("tar", ["-cC", "testdata/vite", "."], { maxBuffer: 1 << 28 }),
+  );
+  const { id } = await api("POST", "S/user-123/processes", {
+    command: "node_modules/.bin/vite --host 127.0.0.1",
+    cwd: "app",
+  });
   await api("POST", `S/user-123/processes/${id}/wait`, { port: 5173, timeoutMs: 300_000 });
   const connected = page.waitForEvent("console", (message) => message.text() === "[vite] connected.");
   await page.goto(origin);

@@ -22,7 +22,10 @@ export async function api(method, path, body) {
   return response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : text;
 }
 
-const listen = (server, port) => new Promise((resolve) => server.listen(port, "127.0.0.1", () => resolve(`http://127.0.0.1:${server.unref().address().port}`)));
+const listen = (server, port) =>
+  new Promise((resolve) =>
+    server.listen(port, "127.0.0.1", () => resolve(`http://127.0.0.1:${server.unref().address().port}`)),
+  );
 
 /** A load balancer that prefers the first node, and never uses the owner. */
 export function balancer() {
@@ -34,16 +37,23 @@ export function balancer() {
     node.on("error", () => {}).on("close", () => (others.length > 0 ? pass(client, others) : client.destroy()));
     client.on("error", () => {}).on("close", () => node.destroy());
   };
-  return listen(net.createServer((client) => pass(client, [nodes[0], nodes[2]])), 0);
+  return listen(
+    net.createServer((client) => pass(client, [nodes[0], nodes[2]])),
+    0,
+  );
 }
 
 /** A product's own site, which serves pages by path, and the libraries. */
 export function site(pages) {
   const types = { css: "text/css", js: "text/javascript", mjs: "text/javascript" };
   const server = http.createServer(async ({ url }, response) => {
-    const file = url.startsWith("/node_modules/") ? `.${url}` : url.startsWith("/sdk/") && `../../../sdk/typescript/dist/${url.slice(5)}`;
+    const file = url.startsWith("/node_modules/")
+      ? `.${url}`
+      : url.startsWith("/sdk/") && `../../../sdk/typescript/dist/${url.slice(5)}`;
     const body = file ? readFileSync(file) : await pages[url]?.();
-    response.writeHead(body ? 200 : 404, { "Content-Type": types[url.split(".").at(-1)] ?? "text/html", Connection: "close" }).end(body);
+    response
+      .writeHead(body ? 200 : 404, { "Content-Type": types[url.split(".").at(-1)] ?? "text/html", Connection: "close" })
+      .end(body);
   });
   return listen(server, Number(PAGE_PORT));
 }
@@ -52,11 +62,18 @@ export function site(pages) {
 export async function openBrowser() {
   const profile = mkdtempSync(`${tmpdir()}/sandbar-browser`);
   mkdirSync(`${profile}/Default`);
-  writeFileSync(`${profile}/Default/Preferences`, JSON.stringify({ profile: { cookie_controls_mode: 1, block_third_party_cookies: true } }));
+  writeFileSync(
+    `${profile}/Default/Preferences`,
+    JSON.stringify({ profile: { cookie_controls_mode: 1, block_third_party_cookies: true } }),
+  );
   const context = await chromium.launchPersistentContext(profile, {
     executablePath: CHROMIUM,
     viewport: { width: 1280, height: 800 },
-    args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+    args: [
+      "--disable-gpu",
+      "--disable-quic",
+      "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ],
   });
   const faults = [];
   context.setDefaultTimeout(60_000);
@@ -67,7 +84,10 @@ export async function openBrowser() {
 }
 
 export async function screen(page) {
-  return (await page.locator(".xterm-rows > div").allTextContents()).map((row) => row.replaceAll("\u00a0", " ").trimEnd()).join("\n").trimEnd();
+  return (await page.locator(".xterm-rows > div").allTextContents())
+    .map((row) => row.replaceAll("\u00a0", " ").trimEnd())
+    .join("\n")
+    .trimEnd();
 }
 
 export async function until(page, holds) {
@@ -87,7 +107,8 @@ export async function enter(page, line) {
 
 /** Checks that a page fits a narrow screen. With SCREENSHOTS, it saves it there in each look. */
 export async function look(page, name) {
-  const save = async (kind) => SCREENSHOTS && (await page.waitForTimeout(300), page.screenshot({ path: `${SCREENSHOTS}/${name}-${kind}.png` }));
+  const save = async (kind) =>
+    SCREENSHOTS && (await page.waitForTimeout(300), page.screenshot({ path: `${SCREENSHOTS}/${name}-${kind}.png` }));
   await save("light");
   await page.emulateMedia({ colorScheme: "dark" });
   await save("dark");

@@ -25,7 +25,18 @@ function colour(base, rgb, value) {
 /** @param {Cell} cell */
 function pen(cell) {
   if (cell.isAttributeDefault()) return `${CSI}m`;
-  const flags = [0, cell.isBold(), cell.isDim(), cell.isItalic(), cell.isUnderline(), cell.isBlink(), 0, cell.isInverse(), cell.isInvisible(), cell.isStrikethrough()];
+  const flags = [
+    0,
+    cell.isBold(),
+    cell.isDim(),
+    cell.isItalic(),
+    cell.isUnderline(),
+    cell.isBlink(),
+    0,
+    cell.isInverse(),
+    cell.isInvisible(),
+    cell.isStrikethrough(),
+  ];
   const set = flags.map((on, code) => (on ? `;${code}` : "")).join("");
   return `${CSI}0${set}${colour(30, cell.isFgRGB(), cell.getFgColor())}${colour(40, cell.isBgRGB(), cell.getBgColor())}m`;
 }
@@ -39,10 +50,15 @@ function row(buffer, y, cols) {
     const [now, chars] = [pen(cell), x + cell.getWidth() > cols ? " " : cell.getChars() || " "];
     text += (now === last ? "" : now) + chars;
     last = now;
-    if (chars !== " " || !cell.isAttributeDefault()) [width, length] = [Math.min(x + (cell.getWidth() || 1), cols), text.length];
+    if (chars !== " " || !cell.isAttributeDefault())
+      [width, length] = [Math.min(x + (cell.getWidth() || 1), cols), text.length];
   }
   text = text.slice(0, length);
-  return { text: text.includes(CSI) ? `${text}${CSI}m` : text, width, continues: width > 0 && Boolean(line?.isWrapped) };
+  return {
+    text: text.includes(CSI) ? `${text}${CSI}m` : text,
+    width,
+    continues: width > 0 && Boolean(line?.isWrapped),
+  };
 }
 
 /** @param {Buffer} buffer @param {Terminal} terminal */
@@ -54,7 +70,9 @@ function lines(buffer, { cols, rows }) {
     const { text, width, continues } = row(buffer, y, cols);
     // A line that wrapped is filled, so that it wraps again. One that it scrolls in has the pen's colour.
     /** @type {string} */
-    const end = continued ? " ".repeat(cols - width) : (continues && width < cols ? `${CSI}K` : "") + (drawn.length > 0 ? "\r\n" : "");
+    const end = continued
+      ? " ".repeat(cols - width)
+      : (continues && width < cols ? `${CSI}K` : "") + (drawn.length > 0 ? "\r\n" : "");
     length += drawn[drawn.push(text + end) - 1].length;
     continued = continues;
   }
@@ -67,10 +85,18 @@ function modes({ modes }, core) {
   const sets = core._charsetService;
   /** @type {[unknown, string][]} */
   const all = [
-    [modes.applicationCursorKeysMode, `${CSI}?1h`], [modes.applicationKeypadMode, "\x1b="], [modes.bracketedPasteMode, `${CSI}?2004h`],
-    [modes.insertMode, `${CSI}4h`], [modes.reverseWraparoundMode, `${CSI}?45h`], [!modes.wraparoundMode, `${CSI}?7l`],
-    [mouse, `${CSI}?${mouse}h`], [core.coreMouseService.activeEncoding === "SGR", `${CSI}?1006h`], [core.coreService.isCursorHidden, `${CSI}?25l`],
-    [sets._charsets[0]?.q, "\x1b(0"], [sets._charsets[1]?.q, "\x1b)0"], [sets.glevel === 1, "\x0e"],
+    [modes.applicationCursorKeysMode, `${CSI}?1h`],
+    [modes.applicationKeypadMode, "\x1b="],
+    [modes.bracketedPasteMode, `${CSI}?2004h`],
+    [modes.insertMode, `${CSI}4h`],
+    [modes.reverseWraparoundMode, `${CSI}?45h`],
+    [!modes.wraparoundMode, `${CSI}?7l`],
+    [mouse, `${CSI}?${mouse}h`],
+    [core.coreMouseService.activeEncoding === "SGR", `${CSI}?1006h`],
+    [core.coreService.isCursorHidden, `${CSI}?25l`],
+    [sets._charsets[0]?.q, "\x1b(0"],
+    [sets._charsets[1]?.q, "\x1b)0"],
+    [sets.glevel === 1, "\x0e"],
   ];
   return all.map(([on, sequence]) => (on ? sequence : "")).join("");
 }
@@ -80,9 +106,12 @@ function screen(terminal) {
   const core = /** @type {any} */ (terminal)._core;
   const { normal, active } = terminal.buffer;
   /** @param {any} buffer */
-  const toSaved = (buffer) => moveTo(buffer.savedX, Math.min(Math.max(buffer.savedY - buffer.ybase, 0), terminal.rows - 1)) + pen(buffer.savedCurAttrData);
+  const toSaved = (buffer) =>
+    moveTo(buffer.savedX, Math.min(Math.max(buffer.savedY - buffer.ybase, 0), terminal.rows - 1)) +
+    pen(buffer.savedCurAttrData);
   let out = lines(normal, terminal);
-  if (active.type === "alternate") out += `${toSaved(core.buffers.normal)}${CSI}?1049h${CSI}m${CSI}H${CSI}J${lines(active, terminal)}`;
+  if (active.type === "alternate")
+    out += `${toSaved(core.buffers.normal)}${CSI}?1049h${CSI}m${CSI}H${CSI}J${lines(active, terminal)}`;
   out += `${toSaved(core.buffer)}\x1b7`;
   const { scrollTop, scrollBottom } = core.buffer;
   if (scrollTop > 0 || scrollBottom < terminal.rows - 1) out += `${CSI}${scrollTop + 1};${scrollBottom + 1}r`;
@@ -95,12 +124,24 @@ function screen(terminal) {
     const cell = line?.getCell(x) ?? active.getNullCell();
     last = pen(cell) + (cell.getChars() || " ");
   }
-  return out + moveTo(x, active.cursorY - (terminal.modes.originMode ? scrollTop : 0)) + last + pen(core._inputHandler._curAttrData) + modes(terminal, core);
+  return (
+    out +
+    moveTo(x, active.cursorY - (terminal.modes.originMode ? scrollTop : 0)) +
+    last +
+    pen(core._inputHandler._curAttrData) +
+    modes(terminal, core)
+  );
 }
 
 /** @param {{cols: number, rows: number, text: string}[]} frames */
 export async function main(frames) {
-  const terminal = new Terminal({ cols: frames[0].cols, rows: frames[0].rows, scrollback, allowProposedApi: true, logLevel: "off" });
+  const terminal = new Terminal({
+    cols: frames[0].cols,
+    rows: frames[0].rows,
+    scrollback,
+    allowProposedApi: true,
+    logLevel: "off",
+  });
   for (const { cols, rows, text } of frames) {
     terminal.resize(cols, rows);
     if (text) await new Promise((written) => terminal.write(text, () => written(null)));

@@ -25,7 +25,9 @@ class Pool:
 
     def client(self) -> httpx.AsyncClient:
         if (loop := asyncio.get_running_loop()) not in self._clients:
-            self._clients = {other: client for other, client in self._clients.items() if not other.is_closed()} | {loop: httpx.AsyncClient(limits=LIMITS)}
+            self._clients = {other: client for other, client in self._clients.items() if not other.is_closed()} | {
+                loop: httpx.AsyncClient(limits=LIMITS)
+            }
         return self._clients[loop]
 
     async def close(self) -> None:
@@ -43,7 +45,17 @@ class Socket:
     @classmethod
     async def connect(cls, url: str, headers: dict[str, str]) -> Self:
         try:
-            return cls(await connect("ws" + url[4:], additional_headers=headers, max_size=None, compression=None, open_timeout=None, ping_timeout=None, close_timeout=1))
+            return cls(
+                await connect(
+                    "ws" + url[4:],
+                    additional_headers=headers,
+                    max_size=None,
+                    compression=None,
+                    open_timeout=None,
+                    ping_timeout=None,
+                    close_timeout=1,
+                )
+            )
         except InvalidStatus as error:
             raise refusal(error.response.status_code, bytes(error.response.body)) from None
         except (OSError, WebSocketException) as error:

@@ -40,7 +40,15 @@ class Socket:
     @classmethod
     def connect(cls, url: str, headers: dict[str, str]) -> Self:
         try:
-            opening = connect("ws" + url[4:], additional_headers=headers, max_size=None, compression=None, open_timeout=None, ping_timeout=None, close_timeout=1)
+            opening = connect(
+                "ws" + url[4:],
+                additional_headers=headers,
+                max_size=None,
+                compression=None,
+                open_timeout=None,
+                ping_timeout=None,
+                close_timeout=1,
+            )
             return cls(opening.__enter__())
         except InvalidStatus as error:
             raise refusal(error.response.status_code, bytes(error.response.body)) from None

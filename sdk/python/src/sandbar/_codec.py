@@ -39,11 +39,22 @@ def _converter(kind: Any, outward: bool) -> Convert:
 
     def encode(given: dict[str, Any]) -> dict[str, Any]:
         # A key that is not known goes as it is, for the node to refuse by name.
-        return {wire: convert(value) for key, value in given.items() if value is not None for wire, convert in [fields.get(key, (key, _same))]}
+        return {
+            wire: convert(value)
+            for key, value in given.items()
+            if value is not None
+            for wire, convert in [fields.get(key, (key, _same))]
+        }
 
     def decode(sent: dict[str, Any]) -> Any:
         # A later node may send more.
-        return kind(**{key: None if sent[wire] is None else convert(sent[wire]) for key, (wire, convert) in fields.items() if wire in sent})
+        return kind(
+            **{
+                key: None if sent[wire] is None else convert(sent[wire])
+                for key, (wire, convert) in fields.items()
+                if wire in sent
+            }
+        )
 
     return encode if outward else decode
 

@@ -48,11 +48,18 @@ def refusal(status: int, body: bytes) -> Exception:
         return error_of(json.loads(body))
     except (ValueError, KeyError, TypeError):
         detail = f"something that is not a node answered {status}: {body[:200]!r}"
-        return Broken(True, detail) if 502 <= status <= 504 else error_of({"code": "internal", "status": status, "detail": detail})
+        return (
+            Broken(True, detail)
+            if 502 <= status <= 504
+            else error_of({"code": "internal", "status": status, "detail": detail})
+        )
 
 
 def unknown_outcome(cause: Exception) -> errors.SandbarError:
-    return errors.OutcomeUnknownError(f"the answer was lost ({cause}), so the request may have had its effect; check, or give an idempotency_key", "outcome_unknown")
+    return errors.OutcomeUnknownError(
+        f"the answer was lost ({cause}), so the request may have had its effect; check, or give an idempotency_key",
+        "outcome_unknown",
+    )
 
 
 def unavailable(cause: Exception) -> Exception:
@@ -78,8 +85,12 @@ class Patience:
         self._failures += 1
         self._sent |= isinstance(error, Broken) and error.sent
         left = self._deadline - time.monotonic()
-        if self._failures < self._nodes and not overloaded(error):  # each node is tried once, however little time there is
+        if self._failures < self._nodes and not overloaded(
+            error
+        ):  # each node is tried once, however little time there is
             return 0
         if left <= 0:
             raise unknown_outcome(error) if has_effects and self._sent else unavailable(error)
-        return min((1 if overloaded(error) else min(0.025 * 2.0 ** min(self._failures, 9), 1)) * random.uniform(1, 1.5), left)
+        return min(
+            (1 if overloaded(error) else min(0.025 * 2.0 ** min(self._failures, 9), 1)) * random.uniform(1, 1.5), left
+        )

@@ -41,7 +41,11 @@ class Request:
         return not (self.body is None or isinstance(self.body, bytes))
 
     def target(self) -> str:
-        query = {key: str(value).lower() if isinstance(value, bool) else value for key, value in self.query.items() if value is not None}
+        query = {
+            key: str(value).lower() if isinstance(value, bool) else value
+            for key, value in self.query.items()
+            if value is not None
+        }
         return f"{self.path}?{urlencode(query, doseq=True, errors='surrogateescape')}" if query else self.path
 
     def content(self) -> Any:
@@ -57,7 +61,9 @@ class Nodes:
 
     def __init__(self, url: str | Sequence[str] | None, token: str | None, retry_for_ms: float) -> None:
         url = (os.environ.get("SANDBAR_URL") or "http://127.0.0.1:7070") if url is None else url
-        self._urls = [node.strip().rstrip("/") for node in (url.split(",") if isinstance(url, str) else url) if node.strip()]
+        self._urls = [
+            node.strip().rstrip("/") for node in (url.split(",") if isinstance(url, str) else url) if node.strip()
+        ]
         token = (os.environ.get("SANDBAR_TOKEN", "") if token is None else token).strip()
         if not self._urls or not all(node.lower().startswith(("http://", "https://")) for node in self._urls):
             raise invalid(f"the nodes are {self._urls}; give URLs such as http://127.0.0.1:7070")

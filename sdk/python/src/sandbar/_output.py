@@ -30,4 +30,8 @@ class Printer:
 
     def finish(self, offset: int = 0) -> list[Output]:
         """Gives what is left of characters that were never finished."""
-        return [Output(stream, b"", text, offset) for stream in STREAMS if (text := self._decoders[stream].decode(b"", True))]
+        return [
+            Output(stream, b"", text, offset)
+            for stream in STREAMS
+            if (text := self._decoders[stream].decode(b"", True))
+        ]

@@ -6,4 +6,13 @@ from ._aio.process import AsyncProcess
 from ._aio.sandbox import AsyncSandbox
 from ._aio.terminal import AsyncTerminal
 
-__all__ = ["AsyncFiles", "AsyncProcess", "AsyncSandbar", "AsyncSandbox", "AsyncTerminal", "AsyncWatcher", "get_sandbox", "temporary_sandbox"]
+__all__ = [
+    "AsyncFiles",
+    "AsyncProcess",
+    "AsyncSandbar",
+    "AsyncSandbox",
+    "AsyncTerminal",
+    "AsyncWatcher",
+    "get_sandbox",
+    "temporary_sandbox",
+]

@@ -3,8 +3,47 @@
 // block, since cells share its global scope.
 "use strict";
 {
-  const { Array, Boolean, Date, Error, Function, JSON, Map, Math, Number, Object, Promise, Proxy, Reflect, RegExp, Set, String, Symbol, WeakMap } = globalThis;
-  const pristine = { Array, Boolean, Date, Error, Function, JSON, Map, Math, Number, Object, Promise, Proxy, Reflect, RegExp, Set, String, Symbol, WeakMap, globalThis };
+  const {
+    Array,
+    Boolean,
+    Date,
+    Error,
+    Function,
+    JSON,
+    Map,
+    Math,
+    Number,
+    Object,
+    Promise,
+    Proxy,
+    Reflect,
+    RegExp,
+    Set,
+    String,
+    Symbol,
+    WeakMap,
+  } = globalThis;
+  const pristine = {
+    Array,
+    Boolean,
+    Date,
+    Error,
+    Function,
+    JSON,
+    Map,
+    Math,
+    Number,
+    Object,
+    Promise,
+    Proxy,
+    Reflect,
+    RegExp,
+    Set,
+    String,
+    Symbol,
+    WeakMap,
+    globalThis,
+  };
   const builtin = require;
   const { compileFunction } = require("node:vm");
   const { Buffer } = require("node:buffer");
@@ -13,11 +52,15 @@
   let sources;
   /** Even a library without the prelude gets the real built-ins. @param {string} name @returns {Function} */
   const compile = (name) =>
-    compileFunction(sources[name], [...Object.keys(pristine), "exports", "require", "module"], { filename: "sandbar:" + name }).bind(undefined, ...Object.values(pristine));
+    compileFunction(sources[name], [...Object.keys(pristine), "exports", "require", "module"], {
+      filename: "sandbar:" + name,
+    }).bind(undefined, ...Object.values(pristine));
   /** Of an isolate's native function, the shared libraries use two operations. @param {number} op @param {string} text */
   const native = (op, text) => (op === 1 ? compile(text) : Buffer.byteLength(text));
   const runtime = { native, global: globalThis, onStart: [], syntaxErrors: new WeakSet(), sourceMaps: new Map() };
-  const libraries = new Map().set("runtime", { exports: runtime }).set("npm/inspect", { exports: require("node:util") });
+  const libraries = new Map()
+    .set("runtime", { exports: runtime })
+    .set("npm/inspect", { exports: require("node:util") });
 
   /** @param {string} name */
   const load = (name) => {

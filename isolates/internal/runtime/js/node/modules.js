@@ -15,11 +15,14 @@ const isPackage = (/** @type {string} */ path) => path.includes("/node_modules/"
 let supplied = new Map();
 /** @type {Map<string, unknown>} What each loaded file that is not a package's was like. */
 const stamps = new Map();
-const stampOf = (/** @type {string} */ path) => supplied.get(path) ?? statSync(path, { throwIfNoEntry: false })?.ctimeMs;
+const stampOf = (/** @type {string} */ path) =>
+  supplied.get(path) ?? statSync(path, { throwIfNoEntry: false })?.ctimeMs;
 
 // If one of them has changed, all are loaded again, since they may hold each other.
 runtime.onStart.push(() => {
-  supplied = new Map(Object.entries(runtime.run.modules ?? {}).map(([name, source]) => [resolve("/workspace", name), source]));
+  supplied = new Map(
+    Object.entries(runtime.run.modules ?? {}).map(([name, source]) => [resolve("/workspace", name), source]),
+  );
   if ([...stamps].every(([path, stamp]) => stampOf(path) === stamp)) return;
   for (const path of stamps.keys()) delete Module._cache[path];
   stamps.clear();
@@ -29,10 +32,16 @@ runtime.onStart.push(() => {
 function transform(source, path, transforms) {
   try {
     // A later cell may use an import that this one does not.
-    return require("npm/sucrase").transform(source, { transforms, disableESTransforms: true, keepUnusedImports: !transforms.includes("imports") }).code;
+    return require("npm/sucrase").transform(source, {
+      transforms,
+      disableESTransforms: true,
+      keepUnusedImports: !transforms.includes("imports"),
+    }).code;
   } catch (error) {
     const { message, loc } = /** @type {any} */ (error);
-    throw loc ? require("errors").syntaxError(message.replace(/ \(\d+:\d+\)$/, ""), `${path}:${loc.line}:${loc.column}`) : error;
+    throw loc
+      ? require("errors").syntaxError(message.replace(/ \(\d+:\d+\)$/, ""), `${path}:${loc.line}:${loc.column}`)
+      : error;
   }
 }
 
@@ -41,8 +50,12 @@ const resolveFilename = Module._resolveFilename;
 Module._resolveFilename = function (specifier, parent, ...rest) {
   const relative = /^\.{0,2}\//.test(specifier);
   if (!Module.isBuiltin(specifier)) {
-    const bases = relative ? [resolve(dirname(parent?.filename ?? main.filename), specifier)] : ["/workspace/" + specifier, "/workspace/node_modules/" + specifier];
-    const found = bases.flatMap((base) => [...ENDINGS.map((ending) => base + ending), base.replace(/js$/, "ts")]).find((path) => supplied.has(path));
+    const bases = relative
+      ? [resolve(dirname(parent?.filename ?? main.filename), specifier)]
+      : ["/workspace/" + specifier, "/workspace/node_modules/" + specifier];
+    const found = bases
+      .flatMap((base) => [...ENDINGS.map((ending) => base + ending), base.replace(/js$/, "ts")])
+      .find((path) => supplied.has(path));
     if (found) return found;
   }
   try {
@@ -70,7 +83,10 @@ Module.prototype.load = function (path) {
 };
 
 const main = new Module("/workspace/cell.js");
-require("node:process").mainModule = Object.assign(main, { filename: main.id, paths: Module._nodeModulePaths("/workspace") });
+require("node:process").mainModule = Object.assign(main, {
+  filename: main.id,
+  paths: Module._nodeModulePaths("/workspace"),
+});
 main._compile("module.exports = [require, (specifier) => import(specifier)]", main.id);
 const [requireFromCell, importFromCell] = main.exports;
 main.exports = {};
@@ -88,13 +104,25 @@ async function importFrom(specifier) {
     return { namespace: exports?.__esModule ? exports : { ...exports, default: exports } };
   }
   // Node never loads an ES module's URL twice.
-  return { namespace: await importFromCell(path.startsWith("/") && !isPackage(path) ? `${pathToFileURL(path)}?${stampOf(path)}` : specifier) };
+  return {
+    namespace: await importFromCell(
+      path.startsWith("/") && !isPackage(path) ? `${pathToFileURL(path)}?${stampOf(path)}` : specifier,
+    ),
+  };
 }
 
 /** @param {string} path */
 const metaOf = (path) => ({ url: pathToFileURL(path).href, filename: path, dirname: dirname(path) });
 
-Object.assign(runtime.global, { require: requireFromCell, module: main, exports: main.exports, __filename: main.id, __dirname: main.path });
-Object.defineProperty(runtime.global, "$$load", { value: async (/** @type {unknown} */ specifier) => (await importFrom(String(specifier))).namespace });
+Object.assign(runtime.global, {
+  require: requireFromCell,
+  module: main,
+  exports: main.exports,
+  __filename: main.id,
+  __dirname: main.path,
+});
+Object.defineProperty(runtime.global, "$$load", {
+  value: async (/** @type {unknown} */ specifier) => (await importFrom(String(specifier))).namespace,
+});
 
 module.exports = { importFrom, metaOf, transform };

@@ -24,11 +24,19 @@ let received;
 /** @type {string} */
 let receiver;
 Object.defineProperty(global, "$$receive", { value: (/** @type {unknown} */ value) => void (received = value) });
-inspector.post("Runtime.evaluate", { expression: "$$receive" }, (/** @type {unknown} */ _, /** @type {any} */ { result }) => (receiver = result.objectId));
+inspector.post(
+  "Runtime.evaluate",
+  { expression: "$$receive" },
+  (/** @type {unknown} */ _, /** @type {any} */ { result }) => (receiver = result.objectId),
+);
 
 /** @param {any} handle */
 function valueOf({ objectId, value, unserializableValue }) {
-  inspector.post("Runtime.callFunctionOn", { objectId: receiver, functionDeclaration: "function (value) { this(value) }", arguments: [{ objectId, value, unserializableValue }] });
+  inspector.post("Runtime.callFunctionOn", {
+    objectId: receiver,
+    functionDeclaration: "function (value) { this(value) }",
+    arguments: [{ objectId, value, unserializableValue }],
+  });
   inspector.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
   [value, received] = [received, undefined];
   return value;
@@ -39,14 +47,29 @@ let cells = 0;
 /** @param {Run} run @param {string} name @param {(error: unknown) => void} fail */
 function evaluate(run, name, fail) {
   const expression = `${run.cell.code}\n//# sourceURL=${name}`;
-  inspector.post("Runtime.evaluate", { expression, replMode: true, objectGroup: "cell" }, (/** @type {unknown} */ error, /** @type {any} */ answer) => {
-    if (error) return; // its promise was collected, so nothing could have settled it
-    const failure = answer.exceptionDetails;
-    const value = valueOf(failure?.exception ?? answer.result);
-    if (failure && run.cell.failure) return fail(errors.located([value, failure.lineNumber + 1, failure.columnNumber + 1], name, run.cell.code, run.cell.failure));
-    if (failure) return fail(value);
-    Promise.resolve(run.returned ? run.value : value).then((value) => Object.assign(run, { value, settled: true }), fail);
-  });
+  inspector.post(
+    "Runtime.evaluate",
+    { expression, replMode: true, objectGroup: "cell" },
+    (/** @type {unknown} */ error, /** @type {any} */ answer) => {
+      if (error) return; // its promise was collected, so nothing could have settled it
+      const failure = answer.exceptionDetails;
+      const value = valueOf(failure?.exception ?? answer.result);
+      if (failure && run.cell.failure)
+        return fail(
+          errors.located(
+            [value, failure.lineNumber + 1, failure.columnNumber + 1],
+            name,
+            run.cell.code,
+            run.cell.failure,
+          ),
+        );
+      if (failure) return fail(value);
+      Promise.resolve(run.returned ? run.value : value).then(
+        (value) => Object.assign(run, { value, settled: true }),
+        fail,
+      );
+    },
+  );
 }
 
 /** @param {string} code @param {string} name */
@@ -82,7 +105,8 @@ for (const name of ["setTimeout", "setInterval"]) {
 /** Keeps the next run from waiting for what a failed one started. */
 function abandon() {
   for (const timer of pending) timers.clearTimeout(timer);
-  for (const handle of process._getActiveHandles()) if (handle !== process.stdout && handle !== process.stderr) handle.unref?.();
+  for (const handle of process._getActiveHandles())
+    if (handle !== process.stdout && handle !== process.stderr) handle.unref?.();
 }
 
 /** @param {Record<string, string>} env @returns {() => void} Undoes it. */
@@ -112,7 +136,15 @@ process.on("uncaughtException", (/** @type {unknown} */ error) => {
 function outcomeOf(run, failure) {
   if (failure) return errors.report(failure.error);
   if (run.settled) return require("result")(run.value, run.maxResult);
-  return JSON.stringify({ error: { code: "timeout", name: "TimeoutError", message: "the code waits for a promise that nothing is left to settle" } }) + "\nnull";
+  return (
+    JSON.stringify({
+      error: {
+        code: "timeout",
+        name: "TimeoutError",
+        message: "the code waits for a promise that nothing is left to settle",
+      },
+    }) + "\nnull"
+  );
 }
 
 /** @param {{mark: string, maxResult: number, run: any}} request @param {() => void} done */
@@ -128,7 +160,11 @@ module.exports = ({ mark, maxResult, run: request }, done) => {
     if (failure) abandon();
     const [head, result] = outcomeOf(run, failure).split("\n");
     const outcome = JSON.parse(head);
-    if (outcome.error?.stack) outcome.error.stack = outcome.error.stack.replace(/\n +at .*(sandbar:|node:inspector|\[eval\])[^]*?(?=\nCaused by|$)/, "");
+    if (outcome.error?.stack)
+      outcome.error.stack = outcome.error.stack.replace(
+        /\n +at .*(sandbar:|node:inspector|\[eval\])[^]*?(?=\nCaused by|$)/,
+        "",
+      );
     const { user, system } = process.cpuUsage(cpu);
     writers[0](`${mark}${JSON.stringify({ ...outcome, cpuMs: (user + system) / 1000 })}\n${result}${mark}`);
     writers[1](mark + mark);
@@ -140,7 +176,8 @@ module.exports = ({ mark, maxResult, run: request }, done) => {
   const fail = (/** @type {unknown} */ error) => end({ error });
   try {
     for (const hook of runtime.onStart) hook();
-    if (hadInput || run.input !== undefined) Reflect.defineProperty(global, "input", { value: run.input, writable: true, configurable: true });
+    if (hadInput || run.input !== undefined)
+      Reflect.defineProperty(global, "input", { value: run.input, writable: true, configurable: true });
     hadInput = run.input !== undefined;
     const name = `cell-${cells++}.${typescript ? "ts" : "js"}`; // the set-up is number 0
     const code = run.code.replace(/^\ufeff/, "");

@@ -31,7 +31,9 @@ const cell = (run) => "done " + evaluate(run.cell.code);
 
 /** @param {any} pyodide */
 cell.adopt = (pyodide) => {
-  const to = (/** @type {"stdout" | "stderr"} */ stream) => ({ write: (/** @type {Uint8Array} */ bytes) => (runtime.write(stream, bytes), bytes.length) });
+  const to = (/** @type {"stdout" | "stderr"} */ stream) => ({
+    write: (/** @type {Uint8Array} */ bytes) => (runtime.write(stream, bytes), bytes.length),
+  });
   pyodide.setStdout(to("stdout"));
   pyodide.setStderr(to("stderr"));
   pyodide.setStdin({ stdin: () => null });

@@ -19,7 +19,10 @@ Object.assign(global, {
   clearTimeout: absent,
   readbuffer: (/** @type {string} */ path) => asset(path.slice(1)).buffer,
   os: {
-    system: (/** @type {string} */ _, /** @type {string[]} */ args) => require("crypto").randomBytes(Number(/\d+/.exec(args[1]))).toString("base64"),
+    system: (/** @type {string} */ _, /** @type {string[]} */ args) =>
+      require("crypto")
+        .randomBytes(Number(/\d+/.exec(args[1])))
+        .toString("base64"),
   },
 });
 
@@ -39,7 +42,9 @@ async function prepare() {
   const pyodide = await load({ _makeSnapshot: true });
   for (const name of ["outside", "cells"]) {
     const source = JSON.stringify(native(7, asset(name + ".py")));
-    pyodide.runPython(`import sys; m = sys.modules["_sandbar_${name}"] = type(sys)("${name}"); exec(${source}, m.__dict__)`);
+    pyodide.runPython(
+      `import sys; m = sys.modules["_sandbar_${name}"] = type(sys)("${name}"); exec(${source}, m.__dict__)`,
+    );
   }
   call("snapshot", undefined, pyodide.makeMemorySnapshot());
 }

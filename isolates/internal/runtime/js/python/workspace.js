@@ -41,19 +41,40 @@ module.exports = (FS, errnos) => {
   const remember = FS.hashAddNode;
   FS.hashAddNode = (/** @type {Node} */ node) => node.path || remember(node);
   const { open } = FS; // which knows no umask
-  FS.open = (/** @type {unknown} */ path, /** @type {unknown} */ flags, mode = 0o666) => open(path, flags, mode & ~0o022);
+  FS.open = (/** @type {unknown} */ path, /** @type {unknown} */ flags, mode = 0o666) =>
+    open(path, flags, mode & ~0o022);
   const pathIn = (/** @type {Node} */ parent, /** @type {string} */ name) => `${parent.path}/${name}`;
   /** @param {Node | null} parent @param {string} name @param {number} mode */
-  const nodeOf = (parent, name, mode) => Object.assign(new FS.FSNode(parent, name, mode, 0), { path: parent ? pathIn(parent, name) : "/workspace", node_ops, stream_ops });
+  const nodeOf = (parent, name, mode) =>
+    Object.assign(new FS.FSNode(parent, name, mode, 0), {
+      path: parent ? pathIn(parent, name) : "/workspace",
+      node_ops,
+      stream_ops,
+    });
   const stat = (/** @type {string} */ path) => request("stat", "stat", path);
-  const remove = (/** @type {Node} */ parent, /** @type {string} */ name) => request("unlink", "remove", pathIn(parent, name));
+  const remove = (/** @type {Node} */ parent, /** @type {string} */ name) =>
+    request("unlink", "remove", pathIn(parent, name));
 
   const node_ops = withErrnos({
     /** @param {Node} node */
     getattr({ path }) {
       const { type, mode, size, modifiedAt } = stat(path);
       const time = new Date(modifiedAt);
-      return { dev: 2, ino: inode(path), mode: kinds[type] | mode, nlink: 1, uid: 1000, gid: 1000, rdev: 0, size, atime: time, mtime: time, ctime: time, blksize: 65536, blocks: Math.ceil(size / 512) };
+      return {
+        dev: 2,
+        ino: inode(path),
+        mode: kinds[type] | mode,
+        nlink: 1,
+        uid: 1000,
+        gid: 1000,
+        rdev: 0,
+        size,
+        atime: time,
+        mtime: time,
+        ctime: time,
+        blksize: 65536,
+        blocks: Math.ceil(size / 512),
+      };
     },
     /** @param {Node} node @param {{mode?: number, size?: number, mtime?: number | null}} attrs */
     setattr({ path }, { mode, size, mtime }) {
@@ -78,12 +99,14 @@ module.exports = (FS, errnos) => {
     rename({ path }, parent, name) {
       const to = pathIn(parent, name);
       request("rename", "rename", path, { to });
-      for (const stream of FS.streams) if (`${stream?.node.path}/`.startsWith(path + "/")) stream.node.path = to + stream.node.path.slice(path.length);
+      for (const stream of FS.streams)
+        if (`${stream?.node.path}/`.startsWith(path + "/")) stream.node.path = to + stream.node.path.slice(path.length);
     },
     unlink: remove,
     rmdir: remove,
     readdir: (/** @type {Node} */ { path }) => [".", "..", ...files.list(path).map(({ name }) => name)],
-    symlink: (/** @type {Node} */ parent, /** @type {string} */ name, /** @type {string} */ to) => request("symlink", "symlink", pathIn(parent, name), { to }),
+    symlink: (/** @type {Node} */ parent, /** @type {string} */ name, /** @type {string} */ to) =>
+      request("symlink", "symlink", pathIn(parent, name), { to }),
     /** @param {Node} node */
     readlink({ path, mode }) {
       if (!FS.isLink(mode)) throw new FS.ErrnoError(errnos.EINVAL);
@@ -100,7 +123,11 @@ module.exports = (FS, errnos) => {
     },
     /** @param {Stream} stream @param {Int8Array} memory @param {number} at @param {number} length @param {number} offset */
     write({ node, flags }, memory, at, length, offset) {
-      files.write(node.path, new Uint8Array(memory.buffer, memory.byteOffset + at, length), flags & O_APPEND ? { append: true } : { offset });
+      files.write(
+        node.path,
+        new Uint8Array(memory.buffer, memory.byteOffset + at, length),
+        flags & O_APPEND ? { append: true } : { offset },
+      );
       return length;
     },
     /** @param {Stream} stream @param {number} offset @param {number} whence */

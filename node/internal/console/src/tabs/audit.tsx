@@ -25,7 +25,13 @@ interface AuditEvent {
 
 function Subject({ event: e }: { event: AuditEvent }): JSX.Element {
   const line = e.code ?? e.target ?? e.paths?.join(" ") ?? "";
-  const notes = [e.detail ?? (e.rule && `Allowed by ${e.rule}`), e.secrets && `Secrets added: ${e.secrets.join(", ")}`, ...(e.findings ?? []), e.paths && `Changed:\n${e.paths.join("\n")}`, e.settings && JSON.stringify(e.settings, null, 2)].filter(Boolean);
+  const notes = [
+    e.detail ?? (e.rule && `Allowed by ${e.rule}`),
+    e.secrets && `Secrets added: ${e.secrets.join(", ")}`,
+    ...(e.findings ?? []),
+    e.paths && `Changed:\n${e.paths.join("\n")}`,
+    e.settings && JSON.stringify(e.settings, null, 2),
+  ].filter(Boolean);
   if (notes.length === 0 && line.length < 50 && !line.includes("\n")) return <span class="mono clip">{line}</span>;
   return (
     <details>
@@ -38,11 +44,18 @@ function Subject({ event: e }: { event: AuditEvent }): JSX.Element {
 /** Without a sandbox, it has all of the namespace's. */
 export function Audit({ sandbox }: Partial<TabProps>): JSX.Element {
   const pages = usePages();
-  const list = useGet<{ events: AuditEvent[]; nextCursor?: string; missingNodes?: string[] }>(`v1/audit?${new URLSearchParams({ sandbox: sandbox?.name ?? "", limit: "25", cursor: pages.cursor })}`, 10_000);
+  const list = useGet<{ events: AuditEvent[]; nextCursor?: string; missingNodes?: string[] }>(
+    `v1/audit?${new URLSearchParams({ sandbox: sandbox?.name ?? "", limit: "25", cursor: pages.cursor })}`,
+    10_000,
+  );
   return (
     <>
       <Alert of={[list]} />
-      {list.data?.missingNodes && <p class="alert notice">Events may be missing, since these nodes did not answer: {list.data.missingNodes.join(", ")}.</p>}
+      {list.data?.missingNodes && (
+        <p class="alert notice">
+          Events may be missing, since these nodes did not answer: {list.data.missingNodes.join(", ")}.
+        </p>
+      )}
       <Table
         source={list}
         rows={list.data?.events}
@@ -51,7 +64,20 @@ export function Audit({ sandbox }: Partial<TabProps>): JSX.Element {
         columns={[
           { title: "When", minor: true, cell: (e) => <Time at={e.time} /> },
           { title: "Action", cell: (e) => <strong>{e.action}</strong> },
-          ...(sandbox ? [] : [{ title: "Sandbox", minor: true, cell: (e: AuditEvent) => e.sandbox && <a class="name" href={link(e.sandbox, "audit")}>{e.sandbox}</a> }]),
+          ...(sandbox
+            ? []
+            : [
+                {
+                  title: "Sandbox",
+                  minor: true,
+                  cell: (e: AuditEvent) =>
+                    e.sandbox && (
+                      <a class="name" href={link(e.sandbox, "audit")}>
+                        {e.sandbox}
+                      </a>
+                    ),
+                },
+              ]),
           { title: "On", cell: (e) => <Subject event={e} /> },
           { title: "By", minor: true, cell: (e) => e.actor },
           { title: "Took", minor: true, cell: (e) => e.usage && milliseconds(e.usage.wallMs) },

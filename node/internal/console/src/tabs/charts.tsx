@@ -37,11 +37,21 @@ export function Charts({ sandbox }: TabProps): JSX.Element {
   return (
     <>
       <Alert of={[later]} />
-      {charts?.length === 0 && <div class="card"><Empty title="No charts yet"><p>The latest {kept} images that its runs draw appear here.</p></Empty></div>}
+      {charts?.length === 0 && (
+        <div class="card">
+          <Empty title="No charts yet">
+            <p>The latest {kept} images that its runs draw appear here.</p>
+          </Empty>
+        </div>
+      )}
       <div class="gallery">
         {charts?.map((chart) => (
           <div class="card output" key={chart.id}>
-            <div class="title"><span class="muted"><Time at={chart.createdAt} /></span></div>
+            <div class="title">
+              <span class="muted">
+                <Time at={chart.createdAt} />
+              </span>
+            </div>
             <Picture of={chart} />
           </div>
         ))}

@@ -27,18 +27,31 @@ const titles: Record<string, string> = { cpp: "C++", php: "PHP", sqlite: "SQLite
 /** Is a reviver that keeps the digits of an integer too large for a number, so that `JSON.stringify` prints them. */
 function keepLargeIntegers(_key: string, value: unknown, context?: { source?: string }): unknown {
   const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-  return rounded && context?.source ? (JSON as JSON & { rawJSON(text: string): unknown }).rawJSON(context.source) : value;
+  return rounded && context?.source
+    ? (JSON as JSON & { rawJSON(text: string): unknown }).rawJSON(context.source)
+    : value;
 }
 
-function Shown({ outcome: { stdout, stderr, result, text, outputs = [], error, exitCode, truncated, usage } }: { outcome: Outcome }): JSX.Element {
+function Shown({
+  outcome: { stdout, stderr, result, text, outputs = [], error, exitCode, truncated, usage },
+}: {
+  outcome: Outcome;
+}): JSX.Element {
   // Each thing is shown once: as an image, or else in words, and never as its own HTML.
-  const displays = [...new Set(outputs.map(({ display }) => display))].map((number) => outputs.filter(({ display }) => display === number));
+  const displays = [...new Set(outputs.map(({ display }) => display))].map((number) =>
+    outputs.filter(({ display }) => display === number),
+  );
   const value = text || (result != null && JSON.stringify(result, null, 2));
   return (
     <div class="card output" role="status">
       <div class="title">
-        <Status state={error || exitCode ? "failed" : "ok"}>{error?.code ?? (exitCode === undefined ? "done" : `exit ${exitCode}`)}</Status>
-        <span class="muted">{milliseconds(usage.wallMs)}{truncated && " · cut at its limit"}</span>
+        <Status state={error || exitCode ? "failed" : "ok"}>
+          {error?.code ?? (exitCode === undefined ? "done" : `exit ${exitCode}`)}
+        </Status>
+        <span class="muted">
+          {milliseconds(usage.wallMs)}
+          {truncated && " · cut at its limit"}
+        </span>
       </div>
       {stdout && <pre>{stdout}</pre>}
       {stderr && <pre class="wrong">{stderr}</pre>}
@@ -46,7 +59,11 @@ function Shown({ outcome: { stdout, stderr, result, text, outputs = [], error, e
       {value && <pre class="value">{value}</pre>}
       {displays.map((forms) => {
         const [image, { mimeType, data, text, display }] = [forms.find(isImage), forms[0]];
-        return image ? <Picture of={image} /> : display > 0 && <pre>{/json$|markdown$/.test(mimeType) ? data : text}</pre>;
+        return image ? (
+          <Picture of={image} />
+        ) : (
+          display > 0 && <pre>{/json$|markdown$/.test(mimeType) ? data : text}</pre>
+        );
       })}
     </div>
   );
@@ -81,11 +98,14 @@ export function Code({ sandbox }: TabProps): JSX.Element {
         <select aria-label="Language" value={language} onChange={(event) => setLanguage(event.currentTarget.value)}>
           <option value="javascript">JavaScript</option>
           <option value="typescript">TypeScript</option>
-          {tier !== "isolate" && languages.filter((l) => !/^(java|type)script$/.test(l.name) && (l.template ?? template) === template).map(({ name }) => (
-            <option value={name}>{titles[name] ?? name[0].toUpperCase() + name.slice(1)}</option>
-          ))}
+          {tier !== "isolate" &&
+            languages
+              .filter((l) => !/^(java|type)script$/.test(l.name) && (l.template ?? template) === template)
+              .map(({ name }) => <option value={name}>{titles[name] ?? name[0].toUpperCase() + name.slice(1)}</option>)}
         </select>
-        <Do action={action} work={run} primary>{action.busy ? "Running…" : "Run"}</Do>
+        <Do action={action} work={run} primary>
+          {action.busy ? "Running…" : "Run"}
+        </Do>
         <span class="muted">Ctrl-Enter runs it, among the agent's variables and files.</span>
       </div>
       <Alert of={[action]} />

@@ -17,7 +17,13 @@ interface Entry {
 const maxText = 256 << 10;
 const maxImage = 16 << 20;
 /** SVG is left out, since it can hold scripts. */
-const images: Record<string, string> = { png: "image/png", jpg: "image/jpeg", jpeg: "image/jpeg", gif: "image/gif", webp: "image/webp" };
+const images: Record<string, string> = {
+  png: "image/png",
+  jpg: "image/jpeg",
+  jpeg: "image/jpeg",
+  gif: "image/gif",
+  webp: "image/webp",
+};
 
 interface Content {
   size?: number;
@@ -28,7 +34,9 @@ interface Content {
 
 async function read(name: string, path: string): Promise<Content> {
   const type = images[path.split(".").at(-1)!.toLowerCase()];
-  const response = await send("GET", at(name, "/files", { path }), undefined, { Range: `bytes=0-${(type ? maxImage : maxText) - 1}` });
+  const response = await send("GET", at(name, "/files", { path }), undefined, {
+    Range: `bytes=0-${(type ? maxImage : maxText) - 1}`,
+  });
   const blob = await response.blob();
   const size = Number(response.headers.get("Content-Range")?.split("/")[1] ?? blob.size);
   if (type) return { size, image: size <= maxImage ? URL.createObjectURL(new Blob([blob], { type })) : undefined };
@@ -40,7 +48,9 @@ function File({ name, path }: { name: string; path: string }): JSX.Element {
   const [content, setContent] = useState<Content>({});
   const action = useAction();
   useEffect(() => {
-    const reading = read(name, path).catch((error: Error): Content => (error instanceof Problem && error.status === 416 ? { size: 0, text: "" } : { error }));
+    const reading = read(name, path).catch((error: Error): Content =>
+      error instanceof Problem && error.status === 416 ? { size: 0, text: "" } : { error },
+    );
     reading.then(setContent);
     return () => void reading.then(({ image }) => image && URL.revokeObjectURL(image));
   }, [name, path]);
@@ -51,10 +61,21 @@ function File({ name, path }: { name: string; path: string }): JSX.Element {
       {size !== undefined && (
         <div class="card output">
           <div class="title">
-            <span class="muted grow">{bytes(size)}{text && size > maxText && `, of which the first ${bytes(maxText)} are shown`}</span>
-            <Do action={action} work={() => download(at(name, "/files", { path }), path.split("/").at(-1)!)}>Download</Do>
+            <span class="muted grow">
+              {bytes(size)}
+              {text && size > maxText && `, of which the first ${bytes(maxText)} are shown`}
+            </span>
+            <Do action={action} work={() => download(at(name, "/files", { path }), path.split("/").at(-1)!)}>
+              Download
+            </Do>
           </div>
-          {image ? <img src={image} alt={path} /> : text !== undefined ? <pre tabIndex={0}>{text}</pre> : <Empty title="This file cannot be shown here" />}
+          {image ? (
+            <img src={image} alt={path} />
+          ) : text !== undefined ? (
+            <pre tabIndex={0}>{text}</pre>
+          ) : (
+            <Empty title="This file cannot be shown here" />
+          )}
         </div>
       )}
     </>
@@ -63,7 +84,9 @@ function File({ name, path }: { name: string; path: string }): JSX.Element {
 
 function Directory({ name, path }: { name: string; path: string }): JSX.Element {
   const pages = usePages();
-  const list = useGet<{ entries: Entry[]; nextCursor?: string }>(at(name, "/dir", { path, limit: "200", cursor: pages.cursor }));
+  const list = useGet<{ entries: Entry[]; nextCursor?: string }>(
+    at(name, "/dir", { path, limit: "200", cursor: pages.cursor }),
+  );
   const action = useAction(list.reload);
   const picker = useRef<HTMLInputElement>(null);
   async function upload(files: Iterable<globalThis.File>): Promise<void> {
@@ -76,13 +99,25 @@ function Directory({ name, path }: { name: string; path: string }): JSX.Element 
     }
     picker.current!.value = "";
   }
-  const save = (e: Entry): Promise<void> => download(at(name, e.type === "dir" ? "/archive" : "/files", { path: path + e.name }), e.type === "dir" ? `${e.name}.tar` : e.name);
+  const save = (e: Entry): Promise<void> =>
+    download(
+      at(name, e.type === "dir" ? "/archive" : "/files", { path: path + e.name }),
+      e.type === "dir" ? `${e.name}.tar` : e.name,
+    );
   return (
     <>
       <div class="bar over">
-        <input ref={picker} type="file" multiple hidden onChange={(event) => action.run(() => upload(event.currentTarget.files ?? []))} />
+        <input
+          ref={picker}
+          type="file"
+          multiple
+          hidden
+          onChange={(event) => action.run(() => upload(event.currentTarget.files ?? []))}
+        />
         <button onClick={list.reload}>Refresh</button>
-        <button class="primary" aria-disabled={action.busy} onClick={() => picker.current!.click()}>Upload</button>
+        <button class="primary" aria-disabled={action.busy} onClick={() => picker.current!.click()}>
+          Upload
+        </button>
       </div>
       <Alert of={[action, list]} />
       <Table
@@ -95,7 +130,10 @@ function Directory({ name, path }: { name: string; path: string }): JSX.Element 
             title: "Name",
             cell: (e) => (
               <>
-                <a class="name mono" href={link(name, "files", path + e.name + (e.type === "dir" ? "/" : ""))}>{e.name}{e.type === "dir" && "/"}</a>
+                <a class="name mono" href={link(name, "files", path + e.name + (e.type === "dir" ? "/" : ""))}>
+                  {e.name}
+                  {e.type === "dir" && "/"}
+                </a>
                 {e.target && <span class="muted mono"> → {e.target}</span>}
               </>
             ),
@@ -105,8 +143,16 @@ function Directory({ name, path }: { name: string; path: string }): JSX.Element 
           {
             cell: (e) => (
               <>
-                <Do action={action} work={() => save(e)}>Download</Do>
-                <Do action={action} work={() => call("DELETE", at(name, "/files", { path: path + e.name, recursive: "true" }))} ask={`Delete ${e.name}?`}>Delete</Do>
+                <Do action={action} work={() => save(e)}>
+                  Download
+                </Do>
+                <Do
+                  action={action}
+                  work={() => call("DELETE", at(name, "/files", { path: path + e.name, recursive: "true" }))}
+                  ask={`Delete ${e.name}?`}
+                >
+                  Delete
+                </Do>
               </>
             ),
           },
@@ -124,9 +170,16 @@ export function Files({ sandbox: { name }, item }: TabProps): JSX.Element {
   return (
     <>
       <nav class="path mono" aria-label="Path">
-        /{steps.map((step, i) => <a href={link(name, "files", `/${steps.slice(0, i + 1).join("")}`)}>{step}</a>)}
+        /
+        {steps.map((step, i) => (
+          <a href={link(name, "files", `/${steps.slice(0, i + 1).join("")}`)}>{step}</a>
+        ))}
       </nav>
-      {path.endsWith("/") ? <Directory key={path} name={name} path={path} /> : <File key={path} name={name} path={path} />}
+      {path.endsWith("/") ? (
+        <Directory key={path} name={name} path={path} />
+      ) : (
+        <File key={path} name={name} path={path} />
+      )}
     </>
   );
 }

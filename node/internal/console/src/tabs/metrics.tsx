@@ -20,7 +20,10 @@ export function useSamples(name: string): Sample[] {
   useEffect(() => {
     if (!data) return;
     const time = Date.parse(data.time);
-    setSamples((all) => [...all.filter((sample) => sample.time > time - span && sample.time < time - 500), { ...data, time }]);
+    setSamples((all) => [
+      ...all.filter((sample) => sample.time > time - span && sample.time < time - 500),
+      { ...data, time },
+    ]);
   }, [data]);
   return samples;
 }
@@ -42,21 +45,41 @@ function Plot({ title, points, unit, format }: PlotProps): JSX.Element {
   const line = points.map(([time, value]) => `${x(time)},${100 - (100 * value) / top}`).join(" ");
   return (
     <figure class="card plot">
-      <figcaption><span class="muted">{title}</span><strong>{format(now)}</strong></figcaption>
-      <div class="scale muted"><span>{format(top)}</span><span>{format(top / 2)}</span><span>0</span></div>
-      <svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label={`${title}: ${format(now)} now, and ${format(peak)} at most`}>
+      <figcaption>
+        <span class="muted">{title}</span>
+        <strong>{format(now)}</strong>
+      </figcaption>
+      <div class="scale muted">
+        <span>{format(top)}</span>
+        <span>{format(top / 2)}</span>
+        <span>0</span>
+      </div>
+      <svg
+        viewBox="0 0 100 100"
+        preserveAspectRatio="none"
+        role="img"
+        aria-label={`${title}: ${format(now)} now, and ${format(peak)} at most`}
+      >
         <path class="grid" d="M0 0H100M0 50H100M0 100H100" />
         <polygon points={`${x(points[0]?.[0] ?? end)},100 ${line} 100,100`} />
         <polyline points={line} />
       </svg>
-      <div class="line muted"><span>{Math.round(width / 1000)} s ago</span><span>now</span></div>
+      <div class="line muted">
+        <span>{Math.round(width / 1000)} s ago</span>
+        <span>now</span>
+      </div>
     </figure>
   );
 }
 
 export function Metrics({ sandbox, samples }: { sandbox: Sandbox; samples: Sample[] }): JSX.Element {
   // The count starts again when the sandbox wakes.
-  const cpu = samples.slice(1).map((s, i): [number, number] => [s.time, Math.max((100 * (s.cpuMs - samples[i].cpuMs)) / (s.time - samples[i].time), 0)]);
+  const cpu = samples
+    .slice(1)
+    .map((s, i): [number, number] => [
+      s.time,
+      Math.max((100 * (s.cpuMs - samples[i].cpuMs)) / (s.time - samples[i].time), 0),
+    ]);
   return (
     <>
       <div class="plots">

@@ -17,24 +17,69 @@ export function Previews({ sandbox: { name }, item }: TabProps): JSX.Element {
   const shown = list.data?.ports.find((p) => `${p.port}` === item);
   return (
     <>
-      <Form action={action} work={(fields) => call("PUT", at(name, `/ports/${fields.get("port")}`), { public: fields.has("public") })} submit="Expose">
+      <Form
+        action={action}
+        work={(fields) => call("PUT", at(name, `/ports/${fields.get("port")}`), { public: fields.has("public") })}
+        submit="Expose"
+      >
         <input name="port" type="number" min={1} max={65535} aria-label="Port" placeholder="Port" required />
-        <label><input name="public" type="checkbox" /> Public</label>
+        <label>
+          <input name="public" type="checkbox" /> Public
+        </label>
       </Form>
       <Alert of={[action, list]} />
       <Table
         source={list}
         rows={list.data?.ports}
         id={(p) => p.port}
-        empty={<Empty title="No previews"><p>Expose a port to give a server in the sandbox a URL of its own.</p></Empty>}
+        empty={
+          <Empty title="No previews">
+            <p>Expose a port to give a server in the sandbox a URL of its own.</p>
+          </Empty>
+        }
         columns={[
-          { title: "Port", cell: (p) => <a class="name" href={link(name, "previews", `${p.port}`)}>{p.port}</a> },
-          { title: "Address", cell: (p) => <a class="mono clip" href={p.url} target="_blank" rel="noreferrer">{new URL(p.url).host} ↗</a> },
-          { title: "Access", minor: true, cell: (p) => <span class="tag">{p.public ? "public" : "with its token"}</span> },
-          { cell: (p) => <Do action={action} work={() => call("DELETE", at(name, `/ports/${p.port}`))} ask="End this preview and its connections?">Remove</Do> },
+          {
+            title: "Port",
+            cell: (p) => (
+              <a class="name" href={link(name, "previews", `${p.port}`)}>
+                {p.port}
+              </a>
+            ),
+          },
+          {
+            title: "Address",
+            cell: (p) => (
+              <a class="mono clip" href={p.url} target="_blank" rel="noreferrer">
+                {new URL(p.url).host} ↗
+              </a>
+            ),
+          },
+          {
+            title: "Access",
+            minor: true,
+            cell: (p) => <span class="tag">{p.public ? "public" : "with its token"}</span>,
+          },
+          {
+            cell: (p) => (
+              <Do
+                action={action}
+                work={() => call("DELETE", at(name, `/ports/${p.port}`))}
+                ask="End this preview and its connections?"
+              >
+                Remove
+              </Do>
+            ),
+          },
         ]}
       />
-      {shown && <iframe class="card" title={`Preview of port ${shown.port}`} src={shown.url} sandbox="allow-scripts allow-forms allow-same-origin" />}
+      {shown && (
+        <iframe
+          class="card"
+          title={`Preview of port ${shown.port}`}
+          src={shown.url}
+          sandbox="allow-scripts allow-forms allow-same-origin"
+        />
+      )}
     </>
   );
 }

@@ -25,16 +25,31 @@ export function Recordings({ sandbox: { name }, item }: TabProps): JSX.Element {
         source={list}
         rows={list.data?.recordings}
         id={(r) => r.id}
-        empty={<Empty title="No recordings"><p>What each terminal shows is recorded. What is typed is not.</p></Empty>}
+        empty={
+          <Empty title="No recordings">
+            <p>What each terminal shows is recorded. What is typed is not.</p>
+          </Empty>
+        }
         columns={[
-          { title: "Session", cell: (r) => <a class="name" href={link(name, "recordings", r.id)} aria-label={`Play ${r.session}`}>▸ {r.session}</a> },
+          {
+            title: "Session",
+            cell: (r) => (
+              <a class="name" href={link(name, "recordings", r.id)} aria-label={`Play ${r.session}`}>
+                ▸ {r.session}
+              </a>
+            ),
+          },
           { title: "Started", cell: (r) => <Time at={r.startedAt} /> },
           { title: "Size", minor: true, cell: (r) => bytes(r.bytes) },
           {
             cell: (r) => (
               <>
-                <Do action={action} work={() => download(path(r.id), `${r.id}.cast`)}>Download</Do>
-                <Do action={action} work={() => call("DELETE", path(r.id))} ask="Delete this recording?">Delete</Do>
+                <Do action={action} work={() => download(path(r.id), `${r.id}.cast`)}>
+                  Download
+                </Do>
+                <Do action={action} work={() => call("DELETE", path(r.id))} ask="Delete this recording?">
+                  Delete
+                </Do>
               </>
             ),
           },

@@ -17,7 +17,11 @@ export function Snapshots({ sandbox: { name } }: TabProps): JSX.Element {
   const action = useAction(list.reload);
   return (
     <>
-      <Form action={action} work={(fields) => call("POST", at(name, "/snapshots"), { label: fields.get("label") })} submit="Take snapshot">
+      <Form
+        action={action}
+        work={(fields) => call("POST", at(name, "/snapshots"), { label: fields.get("label") })}
+        submit="Take snapshot"
+      >
         <input name="label" aria-label="Label" placeholder="Label" maxLength={256} />
       </Form>
       <Alert of={[action, list]} />
@@ -25,7 +29,11 @@ export function Snapshots({ sandbox: { name } }: TabProps): JSX.Element {
         source={list}
         rows={list.data?.snapshots.toReversed()}
         id={(s) => s.id}
-        empty={<Empty title="No snapshots"><p>A snapshot keeps the files and the running processes, to go back to.</p></Empty>}
+        empty={
+          <Empty title="No snapshots">
+            <p>A snapshot keeps the files and the running processes, to go back to.</p>
+          </Empty>
+        }
         columns={[
           { title: "Snapshot", cell: (s) => <span class="name">{s.label || s.id}</span> },
           { title: "Taken", cell: (s) => <Time at={s.createdAt} /> },
@@ -33,8 +41,20 @@ export function Snapshots({ sandbox: { name } }: TabProps): JSX.Element {
           {
             cell: (s) => (
               <>
-                <Do action={action} work={() => call("POST", at(name, `/snapshots/${s.id}/restore`))} ask="Go back to this snapshot? Every change since is lost.">Restore</Do>
-                <Do action={action} work={() => call("DELETE", at(name, `/snapshots/${s.id}`))} ask="Delete this snapshot?">Delete</Do>
+                <Do
+                  action={action}
+                  work={() => call("POST", at(name, `/snapshots/${s.id}/restore`))}
+                  ask="Go back to this snapshot? Every change since is lost."
+                >
+                  Restore
+                </Do>
+                <Do
+                  action={action}
+                  work={() => call("DELETE", at(name, `/snapshots/${s.id}`))}
+                  ask="Delete this snapshot?"
+                >
+                  Delete
+                </Do>
               </>
             ),
           },

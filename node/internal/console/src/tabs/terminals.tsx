@@ -25,16 +25,24 @@ function Live({ sandbox, session, shell, control, children }: Target & { childre
   return (
     <div class="window">
       <div class="title">
-        <span role="status"><Status state={{ connecting: "starting", live: "running", ended: "exited" }[state]}>{state}</Status></span>
+        <span role="status">
+          <Status state={{ connecting: "starting", live: "running", ended: "exited" }[state]}>{state}</Status>
+        </span>
         <span class="grow">{detail ?? children}</span>
       </div>
-      <div class="screen"><div ref={parent} /></div>
+      <div class="screen">
+        <div ref={parent} />
+      </div>
     </div>
   );
 }
 
 export function Activity({ sandbox }: TabProps): JSX.Element {
-  return <Live sandbox={sandbox.name} session="activity" control={false}>Every run and command, as it happens. Watching wakes nothing.</Live>;
+  return (
+    <Live sandbox={sandbox.name} session="activity" control={false}>
+      Every run and command, as it happens. Watching wakes nothing.
+    </Live>
+  );
 }
 
 export function Terminals({ sandbox: { name, spec }, item }: TabProps): JSX.Element {
@@ -44,14 +52,21 @@ export function Terminals({ sandbox: { name, spec }, item }: TabProps): JSX.Elem
   const sessions = list.data?.terminals;
   const current = sessions?.find((s) => s.session === item) ?? sessions?.[0];
   async function start(shell: string, session = shell === "js" ? "js" : "main", again = false): Promise<void> {
-    for (let [base, n] = [session, 2]; !again && sessions?.some((s) => s.session === session); n++) session = `${base}-${n}`;
+    for (let [base, n] = [session, 2]; !again && sessions?.some((s) => s.session === session); n++)
+      session = `${base}-${n}`;
     await call("PUT", at(name, `/terminals/${session}`), { shell });
     location.hash = link(name, "terminals", session);
   }
   const starters = (
     <>
-      {spec.tier !== "isolate" && <Do action={action} work={() => start("bash")} primary={!current}>New shell</Do>}
-      <Do action={action} work={() => start("js")}>New JavaScript REPL</Do>
+      {spec.tier !== "isolate" && (
+        <Do action={action} work={() => start("bash")} primary={!current}>
+          New shell
+        </Do>
+      )}
+      <Do action={action} work={() => start("js")}>
+        New JavaScript REPL
+      </Do>
     </>
   );
   return (
@@ -70,18 +85,40 @@ export function Terminals({ sandbox: { name, spec }, item }: TabProps): JSX.Elem
           <div class="bar">
             <nav class="chips" aria-label="Sessions">
               {sessions?.map((s) => (
-                <a key={s.session} href={link(name, "terminals", s.session)} aria-current={s === current ? "true" : undefined}><Status state={s.state}>{s.session}</Status></a>
+                <a
+                  key={s.session}
+                  href={link(name, "terminals", s.session)}
+                  aria-current={s === current ? "true" : undefined}
+                >
+                  <Status state={s.state}>{s.session}</Status>
+                </a>
               ))}
             </nav>
-            <label class="end"><input type="checkbox" checked={watching} onChange={() => setWatching(!watching)} /> Only watch</label>
+            <label class="end">
+              <input type="checkbox" checked={watching} onChange={() => setWatching(!watching)} /> Only watch
+            </label>
             {starters}
             {current.state === "running" ? (
-              <Do action={action} work={() => call("DELETE", at(name, `/terminals/${current.session}`))} ask="End this session's program?">End</Do>
+              <Do
+                action={action}
+                work={() => call("DELETE", at(name, `/terminals/${current.session}`))}
+                ask="End this session's program?"
+              >
+                End
+              </Do>
             ) : (
-              <Do action={action} work={() => start(current.shell, current.session, true)} primary>Start again</Do>
+              <Do action={action} work={() => start(current.shell, current.session, true)} primary>
+                Start again
+              </Do>
             )}
           </div>
-          <Live key={current.id + watching} sandbox={name} session={current.session} shell={current.shell} control={!watching}>
+          <Live
+            key={current.id + watching}
+            sandbox={name}
+            session={current.session}
+            shell={current.shell}
+            control={!watching}
+          >
             {watching ? "You are watching." : "Ctrl-] moves the keyboard out of the terminal."}
           </Live>
         </>

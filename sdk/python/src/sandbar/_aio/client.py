@@ -22,7 +22,9 @@ class AsyncSandbar:
     `token` is SANDBAR_TOKEN by default. What is safe to try again is tried for `retry_for_ms`.
     """
 
-    def __init__(self, url: str | Sequence[str] | None = None, token: str | None = None, *, retry_for_ms: float = 30_000) -> None:
+    def __init__(
+        self, url: str | Sequence[str] | None = None, token: str | None = None, *, retry_for_ms: float = 30_000
+    ) -> None:
         self._link = AsyncLink(Nodes(url, token, retry_for_ms), Pool())
 
     def get_sandbox(self, name: str, **spec: Unpack[wire.Spec]) -> AsyncSandbox:
@@ -41,14 +43,29 @@ class AsyncSandbar:
             await box.destroy()
 
     async def run_code(
-        self, code: str, *, bindings: Bindings = None, on_stdout: Listener = None, on_stderr: Listener = None, idempotency_key: str | None = None, **run: Unpack[wire.OneShot]
+        self,
+        code: str,
+        *,
+        bindings: Bindings = None,
+        on_stdout: Listener = None,
+        on_stderr: Listener = None,
+        idempotency_key: str | None = None,
+        **run: Unpack[wire.OneShot],
     ) -> wire.Result:
         """Runs code without a sandbox, in an isolate or a VM that is then thrown away."""
-        return await AsyncJob(self._link, wire.Result, "/v1/run", dump(wire.OneShot, run) | {"code": code}, idempotency_key, bindings).outcome(on_stdout, on_stderr)
+        return await AsyncJob(
+            self._link, wire.Result, "/v1/run", dump(wire.OneShot, run) | {"code": code}, idempotency_key, bindings
+        ).outcome(on_stdout, on_stderr)
 
-    async def list_sandboxes(self, *, labels: Mapping[str, str] | None = None, search: str | None = None) -> AsyncGenerator[wire.SandboxInfo, None]:
+    async def list_sandboxes(
+        self, *, labels: Mapping[str, str] | None = None, search: str | None = None
+    ) -> AsyncGenerator[wire.SandboxInfo, None]:
         """Goes through those that have all of some labels, by name."""
-        async for info in self._link.pages("/v1/sandboxes", {"label": [f"{key}={value}" for key, value in (labels or {}).items()], "search": search}, "sandboxes"):
+        async for info in self._link.pages(
+            "/v1/sandboxes",
+            {"label": [f"{key}={value}" for key, value in (labels or {}).items()], "search": search},
+            "sandboxes",
+        ):
             yield load(wire.SandboxInfo, info)
 
     async def list_languages(self) -> list[wire.Language]:
@@ -56,7 +73,14 @@ class AsyncSandbar:
 
     async def set_secret(self, name: str, value: str, **options: Unpack[wire.SecretRequest]) -> wire.Secret:
         """Sets a secret, which a network's rules then name as ${secret:NAME}."""
-        return load(wire.Secret, await self._link.call(Request("PUT", f"/v1/secrets/{segment(name)}", json=dump(wire.SecretRequest, options) | {"value": value})))
+        return load(
+            wire.Secret,
+            await self._link.call(
+                Request(
+                    "PUT", f"/v1/secrets/{segment(name)}", json=dump(wire.SecretRequest, options) | {"value": value}
+                )
+            ),
+        )
 
     async def delete_secret(self, name: str) -> None:
         await self._link.call(Request("DELETE", f"/v1/secrets/{segment(name)}"))

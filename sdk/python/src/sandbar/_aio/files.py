@@ -34,10 +34,19 @@ class AsyncFiles:
         async def rest() -> AsyncGenerator[bytes, None]:
             nonlocal offset, etag
             skip = min(offset, 1)  # the last byte comes again, since a range cannot be empty
-            response = await self._link.open(Request("GET", "/files", {"path": path}, headers={"Range": f"bytes={offset - 1}-", "If-Range": etag} if skip else {}))
+            response = await self._link.open(
+                Request(
+                    "GET",
+                    "/files",
+                    {"path": path},
+                    headers={"Range": f"bytes={offset - 1}-", "If-Range": etag} if skip else {},
+                )
+            )
             if skip and response.status_code != 206:
                 await response.aclose()
-                raise ConflictError(f"{path} changed while a broken download of it was resumed; read it again", "precondition_failed")
+                raise ConflictError(
+                    f"{path} changed while a broken download of it was resumed; read it again", "precondition_failed"
+                )
             etag = response.headers["ETag"]
             async with aclosing(chunks(response)) as body:
                 async for chunk in body:
@@ -47,11 +56,31 @@ class AsyncFiles:
 
         return self._link.resuming(rest)
 
-    async def write(self, path: str, content: str | bytes | IO[bytes] | AsyncIterable[bytes], *, mode: int | None = None, exclusive: bool = False) -> None:
+    async def write(
+        self,
+        path: str,
+        content: str | bytes | IO[bytes] | AsyncIterable[bytes],
+        *,
+        mode: int | None = None,
+        exclusive: bool = False,
+    ) -> None:
         """Replaces a file at once, and makes its parents. A string is written as UTF-8. With `exclusive`, one that exists is a ConflictError."""
-        body = to_bytes(content) if isinstance(content, str) else bytes(content) if isinstance(content, bytes | bytearray | memoryview) else pieces(content)
-        query, headers = {"path": path, "mode": None if mode is None else f"{mode:03o}"}, {"If-None-Match": "*"} if exclusive else {}
-        await self._link.call(Request("PUT", "/files", query, body=body, headers=headers, creates=True, confirm=not isinstance(body, bytes)))
+        body = (
+            to_bytes(content)
+            if isinstance(content, str)
+            else bytes(content)
+            if isinstance(content, bytes | bytearray | memoryview)
+            else pieces(content)
+        )
+        query, headers = (
+            {"path": path, "mode": None if mode is None else f"{mode:03o}"},
+            {"If-None-Match": "*"} if exclusive else {},
+        )
+        await self._link.call(
+            Request(
+                "PUT", "/files", query, body=body, headers=headers, creates=True, confirm=not isinstance(body, bytes)
+            )
+        )
 
     async def list(self, path: str = ".") -> list[FileInfo]:
         return [load(FileInfo, entry) async for entry in self._link.pages("/dir", {"path": path}, "entries")]

@@ -36,7 +36,11 @@ class AsyncProcess:
 
     async def wait_for_log(self, pattern: str | re.Pattern[str], *, timeout_ms: float = 60_000) -> str:
         """Waits for a line that has some text or matches an expression, which RE2 must understand. Returns the line."""
-        log = re.escape(pattern) if isinstance(pattern, str) else ("(?i)" if pattern.flags & re.IGNORECASE else "") + pattern.pattern
+        log = (
+            re.escape(pattern)
+            if isinstance(pattern, str)
+            else ("(?i)" if pattern.flags & re.IGNORECASE else "") + pattern.pattern
+        )
         return str((await self._wait({"log": log}, f"no line matched {pattern!r}", timeout_ms)).get("line", ""))
 
     async def wait_for_exit(self, *, timeout_ms: float = math.inf) -> ProcessInfo:
@@ -47,7 +51,9 @@ class AsyncProcess:
         while True:
             part = math.ceil(min(max(1000 * (deadline - time.monotonic()), 1), _SLICE_MS))
             try:
-                return await self._link.call(Request("POST", self._path + "/wait", json=until | {"timeoutMs": part}, safe=True))
+                return await self._link.call(
+                    Request("POST", self._path + "/wait", json=until | {"timeoutMs": part}, safe=True)
+                )
             except WaitTimeoutError as error:
                 if time.monotonic() >= deadline:
                     raise WaitTimeoutError(f"{failure} within {timeout_ms} ms", error.code, error.status) from None
@@ -62,7 +68,12 @@ class AsyncProcess:
 
         async def rest() -> AsyncGenerator[Output, None]:
             nonlocal offset
-            async with aclosing(events(await self._link.open(Request("GET", self._path + "/logs", {"offset": offset}, headers=EVENTS)), "exit")) as log:
+            async with aclosing(
+                events(
+                    await self._link.open(Request("GET", self._path + "/logs", {"offset": offset}, headers=EVENTS)),
+                    "exit",
+                )
+            ) as log:
                 async for name, chunk in log:
                     if name in STREAMS:
                         data = base64.b64decode(chunk["data"])

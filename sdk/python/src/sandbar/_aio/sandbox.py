@@ -28,37 +28,61 @@ class AsyncSandbox:
     def __init__(self, name: str, place: AsyncPlace) -> None:
         self.name, self.files, self._place = name, AsyncFiles(place), place
 
-    async def _call(self, method: str, path: str, json: Any = None, *, safe: bool = False, creates: bool = False) -> Any:
+    async def _call(
+        self, method: str, path: str, json: Any = None, *, safe: bool = False, creates: bool = False
+    ) -> Any:
         return await self._place.call(Request(method, path, json=json, safe=safe, creates=creates))
 
     async def _list(self, kind: type[T], what: str) -> list[T]:
         return [load(kind, item) for item in (await self._call("GET", "/" + what))[what]]
 
     async def run_code(
-        self, code: str, *, bindings: Bindings = None, on_stdout: Listener = None, on_stderr: Listener = None, idempotency_key: str | None = None, **run: Unpack[wire.Run]
+        self,
+        code: str,
+        *,
+        bindings: Bindings = None,
+        on_stdout: Listener = None,
+        on_stderr: Listener = None,
+        idempotency_key: str | None = None,
+        **run: Unpack[wire.Run],
     ) -> Result:
         """Runs a cell, in JavaScript unless `language` says otherwise. If the code fails, the result has an `error`.
 
         `bindings` are what it finds in `env`: each a function, a dictionary of them, or True for one that the operator registered.
         """
-        return await AsyncJob(self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings).outcome(on_stdout, on_stderr)
+        return await AsyncJob(
+            self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
+        ).outcome(on_stdout, on_stderr)
 
-    def run_code_stream(self, code: str, *, bindings: Bindings = None, idempotency_key: str | None = None, **run: Unpack[wire.Run]) -> AsyncGenerator[Output | Result, None]:
+    def run_code_stream(
+        self, code: str, *, bindings: Bindings = None, idempotency_key: str | None = None, **run: Unpack[wire.Run]
+    ) -> AsyncGenerator[Output | Result, None]:
         """Gives output, and then one result, whose own `stdout` and `stderr` are empty."""
-        return AsyncJob(self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings).stream()
+        return AsyncJob(
+            self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
+        ).stream()
 
     async def exec(
         self, command: str | Sequence[str], *, stdin: str | bytes = "", on_stdout: Listener = None, on_stderr: Listener = None, idempotency_key: str | None = None,
         **options: Unpack[wire.Exec],
     ) -> ExecResult:  # fmt: skip
         """Runs a line of bash, or a program with its arguments, in the sandbox's VM."""
-        return await AsyncJob(self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key).outcome(on_stdout, on_stderr)
+        return await AsyncJob(
+            self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
+        ).outcome(on_stdout, on_stderr)
 
     def exec_stream(
-        self, command: str | Sequence[str], *, stdin: str | bytes = "", idempotency_key: str | None = None, **options: Unpack[wire.Exec]
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str | bytes = "",
+        idempotency_key: str | None = None,
+        **options: Unpack[wire.Exec],
     ) -> AsyncGenerator[Output | ExecResult, None]:
         """As run_code_stream. Closing it early kills the command."""
-        return AsyncJob(self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key).stream()
+        return AsyncJob(
+            self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
+        ).stream()
 
     async def interrupt(self, context: str = "main") -> None:
         """Cancels the runs in progress in a context. Python keeps its variables."""
@@ -70,8 +94,12 @@ class AsyncSandbox:
     async def delete_context(self, context: str) -> None:
         await self._call("DELETE", f"/contexts/{segment(context)}")
 
-    async def start_process(self, command: str | Sequence[str], *, stdin: str | bytes = "", **options: Unpack[wire.ProcessRequest]) -> AsyncProcess:
-        info = await self._call("POST", "/processes", dump(wire.ProcessRequest, options) | command_fields(command, stdin), creates=True)
+    async def start_process(
+        self, command: str | Sequence[str], *, stdin: str | bytes = "", **options: Unpack[wire.ProcessRequest]
+    ) -> AsyncProcess:
+        info = await self._call(
+            "POST", "/processes", dump(wire.ProcessRequest, options) | command_fields(command, stdin), creates=True
+        )
         return AsyncProcess(self._place, info["id"], info["pid"])
 
     async def get_process(self, id: str) -> AsyncProcess:
@@ -85,14 +113,19 @@ class AsyncSandbox:
         request = Request("GET", "/watch", {"path": path})
         return AsyncWatcher(self._place, request, await self._place.open(request))
 
-    async def git_checkout(self, url: str, *, branch: str = "", dir: str = "", depth: int = 0, **options: Unpack[wire.Exec]) -> str:
+    async def git_checkout(
+        self, url: str, *, branch: str = "", dir: str = "", depth: int = 0, **options: Unpack[wire.Exec]
+    ) -> str:
         """Clones a repository, which the sandbox's network must allow, and returns its directory. That has its name by default."""
         dir = dir or re.split("[/:]", url.rstrip("/"))[-1].removesuffix(".git")
         flags = [f"--{name}={value}" for name, value in (("branch", branch), ("depth", depth)) if value]
         options["env"] = {"GIT_TERMINAL_PROMPT": "0"} | options.get("env", {})
         result = await self.exec(["git", "clone", "--quiet", *flags, "--", url, dir], **options)
         if result.exit_code != 0:
-            error = CommandError(f"git clone {'timed out' if result.timed_out else f'exited with {result.exit_code}'}: {result.stderr.strip()[-2000:]}", "command_failed")
+            error = CommandError(
+                f"git clone {'timed out' if result.timed_out else f'exited with {result.exit_code}'}: {result.stderr.strip()[-2000:]}",
+                "command_failed",
+            )
             error.result = result
             raise error
         return dir
@@ -107,12 +140,20 @@ class AsyncSandbox:
     async def list_ports(self) -> list[wire.Port]:
         return await self._list(wire.Port, "ports")
 
-    async def terminal(self, session: str = "main", *, mode: Literal["control", "watch"] = "control", **start: Unpack[wire.TerminalRequest]) -> AsyncTerminal:
+    async def terminal(
+        self,
+        session: str = "main",
+        *,
+        mode: Literal["control", "watch"] = "control",
+        **start: Unpack[wire.TerminalRequest],
+    ) -> AsyncTerminal:
         """Attaches to a session, and first starts it unless it is running or only to be watched."""
         mode = "watch" if session == "activity" else mode
         if mode != "watch":
             await self._call("PUT", f"/terminals/{segment(session)}", dump(wire.TerminalRequest, start), creates=True)
-        terminal = AsyncTerminal(self._place, {"session": session, "mode": mode} | {key: start.get(key) for key in ("shell", "cols", "rows")})
+        terminal = AsyncTerminal(
+            self._place, {"session": session, "mode": mode} | {key: start.get(key) for key in ("shell", "cols", "rows")}
+        )
         await terminal._attach()
         return terminal
 

@@ -23,7 +23,11 @@ class AsyncLink:
 
     async def perform(self, request: Request, attempt: Attempt[T]) -> T:
         """Has `attempt` send the request to one node after another, until one serves it."""
-        safe, keyed, patience = request.safe or request.method == "GET", "Idempotency-Key" in request.headers, self.nodes.patience()
+        safe, keyed, patience = (
+            request.safe or request.method == "GET",
+            "Idempotency-Key" in request.headers,
+            self.nodes.patience(),
+        )
         while True:
             node, began = self.nodes.current, False
             try:
@@ -55,7 +59,13 @@ class AsyncLink:
         if not all(value.isascii() and value.isprintable() for value in request.headers.values()):
             raise invalid("an idempotency key must be printable ASCII")
         timeout = {"connect": CONNECT, "read": None, "write": None, "pool": None}
-        message = httpx.Request(request.method, url, headers=self.nodes.headers | request.headers, content=request.content(), extensions={"timeout": timeout})
+        message = httpx.Request(
+            request.method,
+            url,
+            headers=self.nodes.headers | request.headers,
+            content=request.content(),
+            extensions={"timeout": timeout},
+        )
         try:
             response = await self.pool.client().send(message, stream=stream)
             if not response.is_success:
