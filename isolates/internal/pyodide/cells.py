@@ -23,7 +23,10 @@ import _sandbar_outside as outside  # type: ignore[import-not-found]
 from pycell import MAX_TEXT, as_json, describe, flush, given
 
 # Compiling these would take a cell up to a second.
-COMMON = "base64 collections csv dataclasses datetime decimal glob hashlib itertools math pathlib pprint re statistics string textwrap urllib.request"
+COMMON = (
+    "base64 collections csv dataclasses datetime decimal glob hashlib itertools math pathlib pprint re "
+    "statistics string textwrap urllib.request"
+)
 
 main = sys.modules["__main__"] = types.ModuleType("__main__")
 count = 0
@@ -53,7 +56,9 @@ class Loop(asyncio.BaseEventLoop):
 
 
 def interrupt(*_: object) -> None:
-    """Comes again and again once a run has ended, since a finalizer may swallow one. Code that is tidying up after one is left alone."""
+    """Comes again and again once a run has ended, since a finalizer may swallow one. Code that is tidying up after one
+    is left alone.
+    """
     handled = sys.exception()
     while handled and not isinstance(handled, KeyboardInterrupt):
         handled = handled.__context__
@@ -122,7 +127,9 @@ def evaluate(request: str) -> str:
 
 
 def rehearse(failing: str) -> None:
-    """Has Python import, and V8 compile, what a cell and its failure need. That takes longer than an interrupted cell has."""
+    """Has Python import, and V8 compile, what a cell and its failure need. That takes longer than an interrupted cell
+    has.
+    """
     global count
     os.chdir("/")  # a traceback looks for files, and the workspace is nobody's yet
     for code in (
@@ -144,9 +151,8 @@ def start(host: Callable[..., Any]) -> None:
 
 with warnings.catch_warnings(action="ignore"):  # Pyodide has put the browser's event loop in asyncio's place
     asyncio._set_running_loop(None)
-    asyncio.set_event_loop_policy(
-        type("Policy", (asyncio.events._BaseDefaultEventLoopPolicy,), {"_loop_factory": Loop})()
-    )  # type: ignore[attr-defined]
+    base_policy = asyncio.events._BaseDefaultEventLoopPolicy  # type: ignore[attr-defined]
+    asyncio.set_event_loop_policy(type("Policy", (base_policy,), {"_loop_factory": Loop})())
 asyncio.run, time.sleep, loop = asyncio.runners.run, outside.sleep, Loop()
 sys.dont_write_bytecode = True
 for name in COMMON.split():

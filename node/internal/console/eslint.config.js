@@ -12,7 +12,8 @@ export default [
         "error",
         {
           selector:
-            ":matches(Identifier, JSXIdentifier)[name=/^(dangerouslySetInnerHTML|innerHTML|outerHTML|insertAdjacentHTML)$/]",
+            ":matches(Identifier, JSXIdentifier)" +
+            "[name=/^(dangerouslySetInnerHTML|innerHTML|outerHTML|insertAdjacentHTML)$/]",
           message: "Render text.",
         },
       ],

@@ -86,7 +86,10 @@ async def scenario():
     async with Client() as client:
         await gives(client, "input.a_b + 1", 2, input={"a_b": 1})
         await client.set_secret(MODE, "s3cret-value", hosts=["site.test"])
-    code = "[...await Promise.all([1, 200, 70000].map(async (n) => (await env.db.query('é'.repeat(n), 2)).length)), await env.db.fail().catch((e) => /by zero/.test(e))]"
+    code = (
+        "[...await Promise.all([1, 200, 70000].map(async (n) => (await env.db.query('é'.repeat(n), 2)).length)), "
+        "await env.db.fail().catch((e) => /by zero/.test(e))]"
+    )
     await gives(box, code, [2, 400, 140000, True], bindings={"db": {"query": query, "fail": lambda: 1 / 0}})
 
     # Files.
@@ -126,7 +129,8 @@ async def scenario():
         await anext(stream)
     assert (await box.exec("while pgrep -f 'sleep 77[7]'; do sleep 0.1; done", timeout_ms=60_000)).exit_code == 0
     await box.exec(
-        "git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && git -c user.name=u -c user.email=u@example.com commit -qm f"
+        "git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && "
+        "git -c user.name=u -c user.email=u@example.com commit -qm f"
     )
     assert (
         await box.files.read(await box.git_checkout("file:///tmp/lib.git", branch="trunk", depth=1) + "/f") == b"hi\n"

@@ -12,12 +12,18 @@ export class Sandbar {
     this.transport = new Transport(options);
   }
 
-  /** Returns a handle at once. Its first request applies `spec`, and nothing through it creates the sandbox without that. */
+  /**
+   * Returns a handle at once. Its first request applies `spec`, and nothing through it creates the sandbox without
+   * that.
+   */
   getSandbox(name: string, spec?: Spec): Sandbox {
     return new Sandbox(this.transport, name, spec);
   }
 
-  /** Creates a sandbox with a random name, for `await using`. Should this program die, that is deleted after an idle hour. */
+  /**
+   * Creates a sandbox with a random name, for `await using`. Should this program die, that is deleted after an idle
+   * hour.
+   */
   async temporarySandbox(spec?: Spec): Promise<TemporarySandbox> {
     const random = Array.from(crypto.getRandomValues(new Uint32Array(4)), (part) => part.toString(36)).join("");
     const box = new TemporarySandbox(this.transport, `temporary-${random}`, { deleteAfter: "1h", ...spec });

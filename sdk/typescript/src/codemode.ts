@@ -23,13 +23,11 @@ export interface ExecutorOptions extends Pick<RunOptions, "timeoutMs" | "cpuMs" 
   runner?: Sandbar | Sandbox;
 }
 
-const reserved = new Set(
-  `abstract arguments await boolean break byte case catch char class const continue debugger default delete do double else enum eval export extends false
-  final finally float for function goto if implements import in instanceof int interface let long native new null package private protected public return
-  short static super switch synchronized this throw throws transient true try typeof undefined var void volatile while with yield`.split(
-    /\s+/,
-  ),
-);
+const reservedWords = `abstract arguments await boolean break byte case catch char class const continue debugger
+  default delete do double else enum eval export extends false final finally float for function goto if implements
+  import in instanceof int interface let long native new null package private protected public return short static
+  super switch synchronized this throw throws transient true try typeof undefined var void volatile while with yield`;
+const reserved = new Set(reservedWords.split(/\s+/));
 
 /** The name that codemode has told the model of, for a tool such as `list-files`. */
 function identifier(name: string): string {
@@ -70,7 +68,8 @@ export class SandbarExecutor {
       }
       const scope = all.map(({ name }) => `{ ...globalThis.env?.${name} }`);
       const preludes = all.map(({ prelude }) => (prelude ? `${prelude}\n;` : "")).join("");
-      const source = `await (async (${Object.keys(bindings)}) => { ${preludes}return (${unwrap(code)}\n)(); })(${scope})`;
+      const body = `${preludes}return (${unwrap(code)}\n)();`;
+      const source = `await (async (${Object.keys(bindings)}) => { ${body} })(${scope})`;
       const { result, error, stdout, stderr } = await runner.runCode(source, { ...options, bindings, fresh: true });
       for (const [prefix, text] of [
         ["", stdout],

@@ -64,10 +64,8 @@ export class CommandError extends SandbarError {
     what: string,
     readonly result: ExecResult,
   ) {
-    super(
-      "command_failed",
-      `${what} ${result.timedOut ? "timed out" : `exited with ${result.exitCode}`}: ${result.stderr.trim().slice(-2000)}`,
-    );
+    const ending = result.timedOut ? "timed out" : `exited with ${result.exitCode}`;
+    super("command_failed", `${what} ${ending}: ${result.stderr.trim().slice(-2000)}`);
   }
 }
 

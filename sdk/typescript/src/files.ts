@@ -26,7 +26,9 @@ export class Files {
     return decoder().decode(await this.read(path));
   }
 
-  /** Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has changed. */
+  /**
+   * Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has changed.
+   */
   stream(path: string, { signal }: { signal?: AbortSignal } = {}): AsyncGenerator<Uint8Array> {
     const { link } = this;
     let [offset, etag] = [0, ""];
@@ -108,7 +110,10 @@ export class Files {
   }
 }
 
-/** The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the files afresh. */
+/**
+ * The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the files
+ * afresh.
+ */
 export interface Watcher extends AsyncIterable<Change>, Disposable {
   close(): void;
 }

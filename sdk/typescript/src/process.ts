@@ -14,7 +14,10 @@ interface WaitOptions {
 /** No request of a wait is longer, so that no proxy takes it for dead. */
 const sliceMs = 30_000;
 
-/** A command in the background. Its ID is never reused, so once the sandbox's processes are lost every call is a NotFoundError. */
+/**
+ * A command in the background. Its ID is never reused, so once the sandbox's processes are lost every call is a
+ * NotFoundError.
+ */
 export class Process {
   private readonly path: string;
 
@@ -36,7 +39,10 @@ export class Process {
     await this.wait({ port }, `port ${port} did not open`, { timeoutMs: 60_000, ...options });
   }
 
-  /** Waits, by default for a minute, for a line that has some text or matches an expression, which RE2 must understand. Returns the line. */
+  /**
+   * Waits, by default for a minute, for a line that has some text or matches an expression, which RE2 must understand.
+   * Returns the line.
+   */
   async waitForLog(pattern: string | RegExp, options?: WaitOptions): Promise<string> {
     const log =
       typeof pattern === "string"
@@ -78,7 +84,10 @@ export class Process {
     return call(this.link, { method: "GET", path: `${this.path}/logs`, query: { offset } });
   }
 
-  /** Follows its output until it exits, and goes on at the same byte if the connection breaks. A jump in `offset` is output that was no longer kept. */
+  /**
+   * Follows its output until it exits, and goes on at the same byte if the connection breaks. A jump in `offset` is
+   * output that was no longer kept.
+   */
   streamLogs({ offset = 0, signal }: { offset?: number; signal?: AbortSignal } = {}): AsyncGenerator<
     Output & { offset: number }
   > {

@@ -50,7 +50,8 @@ async function connectInPage(transport: Transport, url: string): Promise<Socket>
   const change = (): Promise<void> => new Promise((resolve) => (wake = resolve));
   await change();
   if (closed) {
-    // A page is not told why. The same request without the upgrade is refused for the same reason, or else as not being one.
+    // A page is not told why. The same request without the upgrade is refused for the same reason, or else as not being
+    // one.
     const why = await transport.send(url, { method: "GET", path: "" }).catch((error) => error);
     throw why.status > 400 ? why : new Broken(false, "the WebSocket did not open");
   }

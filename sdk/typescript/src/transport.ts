@@ -10,7 +10,10 @@ import {
 import { parseExactly } from "./json.js";
 
 export interface Options {
-  /** Nodes of one cluster, nearest first. By default `SANDBAR_URL`, which may have commas, or else `http://127.0.0.1:7070`. */
+  /**
+   * Nodes of one cluster, nearest first. By default `SANDBAR_URL`, which may have commas, or else
+   * `http://127.0.0.1:7070`.
+   */
   url?: string | string[];
   /** By default `SANDBAR_TOKEN`. */
   token?: string;
@@ -108,7 +111,7 @@ export class Transport implements Link {
   patience(signal?: AbortSignal): (error: unknown, hasEffects?: boolean) => Promise<void> {
     let [failures, deadline, last, sent] = [0, 0, -Infinity, false];
     return async (error, hasEffects) => {
-      if (performance.now() - last > stallMs) [failures, deadline] = [0, performance.now() + this.retryForMs]; // it starts a new series
+      if (performance.now() - last > stallMs) [failures, deadline] = [0, performance.now() + this.retryForMs];
       last = performance.now();
       sent ||= error instanceof Broken && error.sent;
       const left = deadline - performance.now();

@@ -54,7 +54,8 @@ await gives(new Sandbar(), "input.n + 1", 2, { input: { n: 1 } });
 const db = { query: async (text, size) => text.repeat(size), fail: () => Promise.reject(new Error("no such table")) };
 await gives(
   box,
-  "[...await Promise.all([1, 200, 70000].map(async (n) => (await env.db.query('é'.repeat(n), 2)).length)), await env.db.fail().catch((e) => e.message.includes('no such table'))]",
+  "[...await Promise.all([1, 200, 70000].map(async (n) => (await env.db.query('é'.repeat(n), 2)).length)), " +
+    "await env.db.fail().catch((e) => e.message.includes('no such table'))]",
   [2, 400, 140000, true],
   { bindings: { db } },
 );
@@ -120,7 +121,8 @@ for await (const event of box.execStream("echo; exec sleep 777")) if (event.type
 await assert.rejects(box.exec("exec sleep 777", { signal: AbortSignal.timeout(300) }), { name: "TimeoutError" });
 assert.equal((await box.exec("while pgrep -f 'sleep 77[7]'; do sleep 0.1; done", { timeoutMs: 60_000 })).exitCode, 0);
 await box.exec(
-  "git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && git -c user.name=u -c user.email=u@example.com commit -qm f",
+  "git init -qb trunk /tmp/lib.git && cd /tmp/lib.git && echo hi >f && git add f && " +
+    "git -c user.name=u -c user.email=u@example.com commit -qm f",
 );
 assert.equal(
   await box.files.readText(`${await box.gitCheckout("file:///tmp/lib.git", { branch: "trunk", depth: 1 })}/f`),

@@ -112,7 +112,8 @@ def test_the_async_client_and_the_code_interpreter():
             seen = asyncio.Queue()
             watch = await notebook.files.watch_dir("/home/user", seen.put_nowait)
             done = await notebook.run_code(
-                "import pandas as pd\nframe = pd.DataFrame({'a': [1, 2]}); frame.to_csv('f.csv'); print('é'); frame.plot(); frame"
+                "import pandas as pd\n"
+                "frame = pd.DataFrame({'a': [1, 2]}); frame.to_csv('f.csv'); print('é'); frame.plot(); frame"
             )
             assert (
                 "".join(done.logs.stdout) == "é\n"

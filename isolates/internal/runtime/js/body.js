@@ -136,7 +136,11 @@ function multipart(form) {
   };
 }
 
-/** Makes content of what the code gave, and sets its type unless the headers have one. @param {any} init @param {any} headers */
+/**
+ * Makes content of what the code gave, and sets its type unless the headers have one.
+ * @param {any} init
+ * @param {any} headers
+ */
 function extract(init, headers) {
   /** @type {ConstructorParameters<typeof Content>[0] & {type?: string}} */
   let from;

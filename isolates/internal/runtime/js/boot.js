@@ -335,7 +335,10 @@ function start(request) {
   cells++;
 }
 
-/** Answers "wait" or "linger" (the cell has its value) and a delay, "idle", or "done" with the outcome and the result on a line each. */
+/**
+ * Answers "wait" or "linger" (the cell has its value) and a delay, "idle", or "done" with the outcome and the result on
+ * a line each.
+ */
 function poll() {
   const { run } = runtime;
   for (const [promise, reason] of run.rejections) {

@@ -53,7 +53,12 @@ function atob(text) {
   return from(data, "base64").toString("latin1");
 }
 
-/** A view of any binary value, or of text in an encoding. @param {unknown} data @param {string} [encoding] @returns {Uint8Array} */
+/**
+ * A view of any binary value, or of text in an encoding.
+ * @param {unknown} data
+ * @param {string} [encoding]
+ * @returns {Uint8Array}
+ */
 function bytesOf(data, encoding) {
   if (typeof data === "string")
     return nameOf(encoding) === "utf8" ? new Uint8Array(native(6, data)) : Buffer.from(data, encoding);

@@ -42,12 +42,14 @@ const present = {
 const absent = [
   [
     /^(child_process|cluster|worker_threads)$/,
-    "this sandbox is a JavaScript isolate, which cannot start programs or threads. Do the work in JavaScript, with node:fs for files",
+    "this sandbox is a JavaScript isolate, which cannot start programs or threads. " +
+      "Do the work in JavaScript, with node:fs for files",
   ],
   [/^(https?|http2|net|tls|dgram|dns)(\/|$)/, "an isolate has no sockets. Use fetch"],
   [
     /^readline(\/|$)/,
-    "there is no standard input. Read the global `input`, or split a file: fs.readFileSync(path, 'utf8').split(/\\r?\\n/)",
+    "there is no standard input. Read the global `input`, or split a file: " +
+      "fs.readFileSync(path, 'utf8').split(/\\r?\\n/)",
   ],
   [/^zlib$/, "upload a pure JavaScript package, such as fflate or pako, to node_modules in the workspace"],
   [

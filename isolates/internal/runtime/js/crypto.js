@@ -113,12 +113,14 @@ const crypto = {
   },
 };
 
-for (const name of "createCipheriv createDecipheriv createSign createVerify generateKeyPair generateKeyPairSync pbkdf2 pbkdf2Sync scrypt scryptSync".split(
-  " ",
-)) {
+const unavailable =
+  "createCipheriv createDecipheriv createSign createVerify generateKeyPair generateKeyPairSync " +
+  "pbkdf2 pbkdf2Sync scrypt scryptSync";
+for (const name of unavailable.split(" ")) {
   /** @type {any} */ (crypto)[name] = () => {
     throw new Error(
-      `crypto.${name} is not available: node:crypto here has hashes, HMAC and random values. Upload a pure JavaScript package, such as @noble/hashes or @noble/ciphers.`,
+      `crypto.${name} is not available: node:crypto here has hashes, HMAC and random values. ` +
+        "Upload a pure JavaScript package, such as @noble/hashes or @noble/ciphers.",
     );
   };
 }

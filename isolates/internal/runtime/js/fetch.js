@@ -44,7 +44,8 @@ async function fetch(input, init) {
     try {
       head = await transfer.send({ method, url, headers: [...headers] }, content);
     } catch (error) {
-      if (error instanceof TypeError) /** @type {any} */ (Error).captureStackTrace(error); // which now has the caller's line
+      // A stack that is captured here has the caller's line.
+      if (error instanceof TypeError) /** @type {any} */ (Error).captureStackTrace(error);
       throw error;
     }
     const { status, statusText } = head;

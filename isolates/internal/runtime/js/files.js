@@ -37,7 +37,13 @@ function pathOf(path) {
   });
 }
 
-/** @param {string} syscall @param {string} op @param {unknown} where @param {object} [args] @param {ArrayBufferView} [body] */
+/**
+ * @param {string} syscall
+ * @param {string} op
+ * @param {unknown} where
+ * @param {object} [args]
+ * @param {ArrayBufferView} [body]
+ */
 function request(syscall, op, where, args, body) {
   const path = pathOf(where);
   if (path === "") throw failure("file_not_found", syscall, path);
@@ -67,7 +73,12 @@ function read(path, offset = 0, length = Infinity) {
   return all;
 }
 
-/** @param {unknown} path @param {Uint8Array} bytes @param {{offset?: number, append?: boolean, truncate?: boolean, create?: boolean, exclusive?: boolean, mode?: number}} how */
+/**
+ * @param {unknown} path
+ * @param {Uint8Array} bytes
+ * @param {{offset?: number, append?: boolean, truncate?: boolean,
+ *   create?: boolean, exclusive?: boolean, mode?: number}} how
+ */
 function write(path, bytes, how) {
   request("open", "write", path, { write: how }, bytes.subarray(0, PIECE));
   for (let done = PIECE; done < bytes.length; done += PIECE) {

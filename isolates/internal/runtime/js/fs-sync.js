@@ -86,7 +86,10 @@ function flagsOf(flags) {
   };
 }
 
-/** @type {Map<number, {path: string, position: number, append: boolean, writable: boolean}>} A descriptor follows its path, not its file. */
+/**
+ * A descriptor follows its path, not its file.
+ * @type {Map<number, {path: string, position: number, append: boolean, writable: boolean}>}
+ */
 const descriptors = new Map();
 let lastDescriptor = 2;
 

@@ -103,7 +103,12 @@ function then(done, step) {
   done();
 }
 
-/** Makes a stream that opens its file, says so, and closes it. @param {string} kind @param {() => number} open @param {object} methods */
+/**
+ * Makes a stream that opens its file, says so, and closes it.
+ * @param {string} kind
+ * @param {() => number} open
+ * @param {object} methods
+ */
 function opening(kind, open, methods) {
   const stream = new (require("npm/stream")[kind])({
     ...methods,

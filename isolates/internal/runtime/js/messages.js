@@ -5,8 +5,11 @@ const { Headers, frozen } = require("headers");
 const { Body, contents, extract } = require("body");
 
 /** Most URLs are as their parser would write them, and that takes milliseconds to load, and half of one for each. */
-const plainURL =
-  /^https?:\/\/(?![^/]*(xn--|:80\/|:443\/))([a-z0-9-]+\.)*[a-z][a-z0-9-]*(:([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}))?(\/(?!\.)[\w.~@:,+=-]*)+(\?[\w.~=&%+,:/@*-]*)?$/;
+const plainURL = new RegExp(
+  /^https?:\/\/(?![^/]*(xn--|:80\/|:443\/))([a-z0-9-]+\.)*[a-z][a-z0-9-]*/.source + // the scheme and the host
+    /(:([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}))?/.source + // the port
+    /(\/(?!\.)[\w.~@:,+=-]*)+(\?[\w.~=&%+,:/@*-]*)?$/.source, // the path and the query
+);
 
 /** @param {unknown} text @param {string} [base] @returns {string} */
 function hrefOf(text, base) {
@@ -19,8 +22,10 @@ function hrefOf(text, base) {
 }
 
 /** @param {any} message @param {string} names @param {object} options @param {Function} inspect */
-const shown = (message, names, options, inspect) =>
-  `${message[Symbol.toStringTag]} ${inspect(Object.fromEntries(names.split(" ").map((name) => [name, message[name]])), options)}`;
+const shown = (message, names, options, inspect) => {
+  const fields = Object.fromEntries(names.split(" ").map((name) => [name, message[name]]));
+  return `${message[Symbol.toStringTag]} ${inspect(fields, options)}`;
+};
 const custom = Symbol.for("nodejs.util.inspect.custom");
 
 /** @type {WeakMap<Request, any>} The signals that were given. */
@@ -114,7 +119,9 @@ class Request extends Body {
 const bodiless = [101, 204, 205, 304];
 const redirects = [301, 302, 303, 307, 308];
 
-/** @typedef {{status: number, statusText: string, headers: any, type: string, url: string, redirected: boolean}} Head */
+/**
+ * @typedef {{status: number, statusText: string, headers: any, type: string, url: string, redirected: boolean}} Head
+ */
 /** @type {(head: Head, content?: any) => Response} Makes one whose headers are fixed. */
 let responseOf;
 

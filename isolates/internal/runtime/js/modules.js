@@ -160,7 +160,11 @@ function markReady(unit) {
   unit.links?.forEach(markReady);
 }
 
-/** The namespace comes in a box, lest an export named `then` be called. @param {string} specifier @param {string} from */
+/**
+ * The namespace comes in a box, lest an export named `then` be called.
+ * @param {string} specifier
+ * @param {string} from
+ */
 async function importFrom(specifier, from) {
   const unit = asModule(load(specifier, from, false));
   const [namespace, evaluation] = native(5, /** @type {number} */ (unit.id));

@@ -79,9 +79,10 @@ const process = {
 
 /** @type {any} */
 let emitter;
-for (const name of "on once off addListener prependListener removeListener removeAllListeners listeners listenerCount emit setMaxListeners".split(
-  " ",
-)) {
+const emitterMethods =
+  "on once off addListener prependListener removeListener removeAllListeners " +
+  "listeners listenerCount emit setMaxListeners";
+for (const name of emitterMethods.split(" ")) {
   Object.defineProperty(process, name, {
     writable: true,
     value(/** @type {unknown[]} */ ...args) {

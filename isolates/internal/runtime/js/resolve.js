@@ -115,13 +115,18 @@ function search(specifier, from, required) {
   }
 }
 
-/** @param {string} specifier @param {string} from The importing file. @param {boolean} required By require, not import. */
+/**
+ * @param {string} specifier
+ * @param {string} from The importing file.
+ * @param {boolean} required By require, not import.
+ */
 function find(specifier, from, required) {
   const found = search(specifier, from, required);
   if (found) return found;
   const advice = /^[./]|^file:/.test(specifier)
     ? "Write that file to the workspace first, or send it in the request's `modules`."
-    : "No package is installed by default, and there is no npm here. Use what is built in, or upload the package to /workspace/node_modules, or send its source in the request's `modules`.";
+    : "No package is installed by default, and there is no npm here. Use what is built in, " +
+      "or upload the package to /workspace/node_modules, or send its source in the request's `modules`.";
   throw Object.assign(new Error(`Cannot find module '${specifier}' from ${from}. ${advice}`), {
     code: required ? "MODULE_NOT_FOUND" : "ERR_MODULE_NOT_FOUND",
   });

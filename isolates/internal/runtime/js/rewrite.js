@@ -37,7 +37,12 @@ class CellParser extends Parser {
     return super.parseReturnStatement(node);
   }
 
-  /** A target without a kind of binding is assigned to. @param {any} target @param {number} [binding] @param {any} [clashes] */
+  /**
+   * A target without a kind of binding is assigned to.
+   * @param {any} target
+   * @param {number} [binding]
+   * @param {any} [clashes]
+   */
   checkLValSimple(target, binding, clashes) {
     if (!binding && target.type === "Identifier") this.assigned.add(target.name);
     return super.checkLValSimple(target, binding, clashes);
@@ -55,7 +60,12 @@ class CellParser extends Parser {
     return super.parseDynamicImport(node);
   }
 
-  /** Braces that end the cell are an object if they can be. @param {any} context @param {boolean} topLevel @param {any} names */
+  /**
+   * Braces that end the cell are an object if they can be.
+   * @param {any} context
+   * @param {boolean} topLevel
+   * @param {any} names
+   */
   parseStatement(context, topLevel, names) {
     if (!topLevel || this.type !== tokTypes.braceL || !endsWithObject(this.input.slice(this.start)))
       return super.parseStatement(context, topLevel, names);

@@ -4,7 +4,10 @@
 const { call } = require("runtime");
 
 /** @typedef {{name: string, language: string, code: string, stdin?: string}} Source */
-/** @typedef {(kind: "import" | "command" | "script" | "risk", name: string, line: number, language?: string) => void} Note */
+/**
+ * @typedef {(kind: "import" | "command" | "script" | "risk", name: string, line: number,
+ *   language?: string) => void} Note
+ */
 
 const DYNAMIC = "runs code that is made at run time";
 const PROCESS = "starts a process";
@@ -97,8 +100,12 @@ function javascript({ name, language, code }, note) {
 }
 
 /** IPython's ways to start a process: a line of shell, a cell of it, or a magic. */
-const escapes =
-  /^([ \t]*(?:\w[\w, ]*= *)?)(?:(?:!!?(?!=)|%(?:sx|system) )(.*)|%%(?:bash|sh)\b.*([^]*)|%%?(run|pip|conda|script|python\d?|perl|ruby)\b)/gm;
+const escapes = new RegExp(
+  /^([ \t]*(?:\w[\w, ]*= *)?)/.source + // the indentation, and perhaps an assignment
+    /(?:(?:!!?(?!=)|%(?:sx|system) )(.*)|%%(?:bash|sh)\b.*([^]*)|%%?(run|pip|conda|script|python\d?|perl|ruby)\b)/
+      .source,
+  "gm",
+);
 
 /** @param {Source} source @param {Note} note @param {(source: Source) => void} follow */
 function python(source, note, follow) {

@@ -93,7 +93,11 @@ class Transfer {
     this.#release();
   }
 
-  /** Resolves to the answer's status and headers. @param {{method: string, url: string, headers: string[][]}} request @param {any} [content] */
+  /**
+   * Resolves to the answer's status and headers.
+   * @param {{method: string, url: string, headers: string[][]}} request
+   * @param {any} [content]
+   */
   async send(request, content) {
     this.#signal?.throwIfAborted();
     this.#signal?.addEventListener("abort", this.#onAbort);

@@ -11,7 +11,8 @@ const secrets = new WeakMap();
 
 function unsupported() {
   return new Error(
-    "crypto.subtle here has digest, and HMAC with raw keys. For the rest, upload a pure JavaScript package, such as @noble/ciphers or @noble/curves.",
+    "crypto.subtle here has digest, and HMAC with raw keys. " +
+      "For the rest, upload a pure JavaScript package, such as @noble/ciphers or @noble/curves.",
   );
 }
 
@@ -19,7 +20,13 @@ function unsupported() {
 const subtle = {
   /** @param {unknown} algorithm @param {unknown} data */
   digest: async (algorithm, data) => createHash(nameOf(algorithm)).update(data).digest().buffer,
-  /** @param {string} format @param {unknown} data @param {any} algorithm @param {boolean} extractable @param {string[]} usages */
+  /**
+   * @param {string} format
+   * @param {unknown} data
+   * @param {any} algorithm
+   * @param {boolean} extractable
+   * @param {string[]} usages
+   */
   async importKey(format, data, algorithm, extractable, usages) {
     if (format !== "raw" || nameOf(algorithm) !== "HMAC") throw unsupported();
     const key = {

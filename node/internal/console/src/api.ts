@@ -81,7 +81,8 @@ export async function send(
   });
   if (response.ok) return response;
   if (response.status === 401 && sent === token.get()) dispatchEvent(new Event("unauthorized"));
-  const problem = await response.json().catch(() => ({ detail: `the node answered ${response.status}` })); // a proxy's page
+  // A proxy's error page is not JSON.
+  const problem = await response.json().catch(() => ({ detail: `the node answered ${response.status}` }));
   throw new Problem(response.status, `${problem.detail[0].toUpperCase()}${problem.detail.slice(1)}.`);
 }
 

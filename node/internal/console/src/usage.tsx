@@ -22,10 +22,11 @@ export function Usage({ path, label }: { path: string; label: string }): JSX.Ele
   const used = usage.data;
   if (!used) return <Alert of={[usage]} />;
   const { cost } = used;
-  const price = (amount?: number): string =>
-    amount === undefined
-      ? ""
-      : `${amount.toLocaleString(undefined, amount < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 2 })} ${cost?.currency}`;
+  const price = (amount?: number): string => {
+    if (amount === undefined) return "";
+    const digits = amount < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 2 };
+    return `${amount.toLocaleString(undefined, digits)} ${cost?.currency}`;
+  };
   const facts: [string, string, number?][] = [
     ["Runs and commands", used.runs.toLocaleString()],
     ["CPU time", milliseconds(used.cpuMs), cost?.cpu],

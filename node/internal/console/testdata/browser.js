@@ -64,12 +64,15 @@ test("sandboxes across regions can be paged and searched", async () => {
 test("the agent's commands scroll by", async () => {
   await sees(page, "git init");
   await api("POST", "S/user-123/run", {
-    code: 'const rows = [["north", 1280], ["south", 940], ["east", 1715]];\nrequire("fs").writeFileSync("sales.csv", rows.join("\\n"));\nrows.length',
+    code:
+      'const rows = [["north", 1280], ["south", 940], ["east", 1715]];\n' +
+      'require("fs").writeFileSync("sales.csv", rows.join("\\n"));\nrows.length',
   });
   await api(
     "PUT",
     "S/user-123/files?path=report.py",
-    'import csv\nfor region, total in csv.reader(open("sales.csv")):\n    print(f"{region:6} {total:>5} " + "#" * (int(total) // 50))\n',
+    'import csv\nfor region, total in csv.reader(open("sales.csv")):\n' +
+      '    print(f"{region:6} {total:>5} " + "#" * (int(total) // 50))\n',
   );
   await api("POST", "S/user-123/exec", { command: "python3 report.py" });
   await api("POST", "S/user-123/processes", { command: "python3 -um http.server 3000" });
@@ -136,9 +139,14 @@ test("the other tabs do their jobs, and show names and output as text", async ()
   await page.locator(".output", { hasText: /<img src=x[^]*1715/ }).waitFor();
   await look(page, "code");
   await page.getByLabel("Language").selectOption("python");
-  await page.getByLabel("Code")
-    .fill(`import matplotlib.pyplot as plt\nfrom IPython.display import HTML, SVG, display\nplt.bar(["Oslo", "Bern"], [20, 22])
-display(HTML(${JSON.stringify(hostile)}), SVG('<svg xmlns="http://www.w3.org/2000/svg" width="80" height="80" onload="alert(1)"><circle r="40" cx="40" cy="40"/></svg>'))\n{"total": 42, "id": 1234567890123456789}`);
+  const svg =
+    '<svg xmlns="http://www.w3.org/2000/svg" width="80" height="80" onload="alert(1)">' +
+    '<circle r="40" cx="40" cy="40"/></svg>';
+  await page.getByLabel("Code").fill(`import matplotlib.pyplot as plt
+from IPython.display import HTML, SVG, display
+plt.bar(["Oslo", "Bern"], [20, 22])
+display(HTML(${JSON.stringify(hostile)}), SVG('${svg}'))
+{"total": 42, "id": 1234567890123456789}`);
   await click("Run", "button");
   const drawn = () =>
     page.waitForFunction(
@@ -234,7 +242,8 @@ const origin = await site({
     import { SandboxAddon } from "/node_modules/@cloudflare/sandbox/dist/xterm/index.js";
     const terminal = new Terminal({ cols: 91, rows: 17 });
     const addon = new SandboxAddon({
-      getWebSocketUrl: ({ sandboxId }) => "${front.replace("http", "ws")}/v1/sandboxes/" + sandboxId + "/terminal?ticket=${await ticket({ mode: "control", session: "addon" })}",
+      getWebSocketUrl: ({ sandboxId }) => "${front.replace("http", "ws")}/v1/sandboxes/" + sandboxId +
+        "/terminal?ticket=${await ticket({ mode: "control", session: "addon" })}",
       onStateChange: (state, error) => (document.title = error?.message ?? state),
     });
     terminal.loadAddon(addon);
@@ -243,8 +252,8 @@ const origin = await site({
   </script>`,
   "/access": async () =>
     JSON.stringify({ url: nodes, sandbox: "user-123", ticket: await ticket({ mode: "control", session: "sdk" }) }),
-  "/sdk":
-    () => `<!doctype html><link rel="stylesheet" href="/node_modules/@xterm/xterm/css/xterm.css"><body><script type="module">
+  "/sdk": () => `<!doctype html>
+    <link rel="stylesheet" href="/node_modules/@xterm/xterm/css/xterm.css"><body><script type="module">
     import { Terminal } from "/node_modules/@xterm/xterm/lib/xterm.mjs";
     import { SandbarAddon } from "/sdk/xterm.js";
     const terminal = new Terminal({ cols: 93, rows: 19 });

@@ -38,10 +38,17 @@ function pen(cell) {
     cell.isStrikethrough(),
   ];
   const set = flags.map((on, code) => (on ? `;${code}` : "")).join("");
-  return `${CSI}0${set}${colour(30, cell.isFgRGB(), cell.getFgColor())}${colour(40, cell.isBgRGB(), cell.getBgColor())}m`;
+  const foreground = colour(30, cell.isFgRGB(), cell.getFgColor());
+  const background = colour(40, cell.isBgRGB(), cell.getBgColor());
+  return `${CSI}0${set}${foreground}${background}m`;
 }
 
-/** Returns a line from and to the default pen, and how many columns that fills. @param {Buffer} buffer @param {number} y @param {number} cols */
+/**
+ * Returns a line from and to the default pen, and how many columns that fills.
+ * @param {Buffer} buffer
+ * @param {number} y
+ * @param {number} cols
+ */
 function row(buffer, y, cols) {
   const line = buffer.getLine(y);
   const cell = buffer.getNullCell();

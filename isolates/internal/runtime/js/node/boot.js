@@ -55,7 +55,11 @@
     compileFunction(sources[name], [...Object.keys(pristine), "exports", "require", "module"], {
       filename: "sandbar:" + name,
     }).bind(undefined, ...Object.values(pristine));
-  /** Of an isolate's native function, the shared libraries use two operations. @param {number} op @param {string} text */
+  /**
+   * Of an isolate's native function, the shared libraries use two operations.
+   * @param {number} op
+   * @param {string} text
+   */
   const native = (op, text) => (op === 1 ? compile(text) : Buffer.byteLength(text));
   const runtime = { native, global: globalThis, onStart: [], syntaxErrors: new WeakSet(), sourceMaps: new Map() };
   const libraries = new Map()

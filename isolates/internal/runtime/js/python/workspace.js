@@ -115,13 +115,25 @@ module.exports = (FS, errnos) => {
   });
 
   const stream_ops = withErrnos({
-    /** @param {Stream} stream @param {Int8Array} memory @param {number} at @param {number} length @param {number} position */
+    /**
+     * @param {Stream} stream
+     * @param {Int8Array} memory
+     * @param {number} at
+     * @param {number} length
+     * @param {number} position
+     */
     read({ node }, memory, at, length, position) {
       const bytes = files.read(node.path, position, Math.min(length, files.PIECE - 1));
       new Uint8Array(memory.buffer, memory.byteOffset + at).set(bytes);
       return bytes.length;
     },
-    /** @param {Stream} stream @param {Int8Array} memory @param {number} at @param {number} length @param {number} offset */
+    /**
+     * @param {Stream} stream
+     * @param {Int8Array} memory
+     * @param {number} at
+     * @param {number} length
+     * @param {number} offset
+     */
     write({ node, flags }, memory, at, length, offset) {
       files.write(
         node.path,

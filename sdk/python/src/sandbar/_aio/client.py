@@ -17,7 +17,8 @@ from .transport import AsyncLink
 
 
 class AsyncSandbar:
-    """`url` has nodes of the cluster, nearest first: by default SANDBAR_URL, which may have commas, or else http://127.0.0.1:7070.
+    """`url` has nodes of the cluster, nearest first: by default SANDBAR_URL, which may have commas, or else
+    http://127.0.0.1:7070.
 
     `token` is SANDBAR_TOKEN by default. What is safe to try again is tried for `retry_for_ms`.
     """
@@ -28,12 +29,16 @@ class AsyncSandbar:
         self._link = AsyncLink(Nodes(url, token, retry_for_ms), Pool())
 
     def get_sandbox(self, name: str, **spec: Unpack[wire.Spec]) -> AsyncSandbox:
-        """Returns a handle at once. Its first request applies the spec, and nothing through it creates the sandbox without that."""
+        """Returns a handle at once. Its first request applies the spec, and nothing through it creates the sandbox
+        without that.
+        """
         return AsyncSandbox(name, AsyncPlace(self._link, name, dump(wire.Spec, spec)))
 
     @asynccontextmanager
     async def temporary_sandbox(self, **spec: Unpack[wire.Spec]) -> AsyncIterator[AsyncSandbox]:
-        """Creates a sandbox with a random name, and destroys it afterwards. Should this program die, that is deleted after an idle hour."""
+        """Creates a sandbox with a random name, and destroys it afterwards. Should this program die, that is deleted
+        after an idle hour.
+        """
         spec.setdefault("delete_after", "1h")
         box = self.get_sandbox("temporary-" + secrets.token_hex(12), **spec)
         await box.create()

@@ -28,7 +28,9 @@ class AsyncFiles:
         return (await self.read(path)).decode(encoding)
 
     def stream(self, path: str) -> AsyncGenerator[bytes, None]:
-        """Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has changed."""
+        """Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has
+        changed.
+        """
         offset, etag = 0, ""
 
         async def rest() -> AsyncGenerator[bytes, None]:
@@ -64,7 +66,9 @@ class AsyncFiles:
         mode: int | None = None,
         exclusive: bool = False,
     ) -> None:
-        """Replaces a file at once, and makes its parents. A string is written as UTF-8. With `exclusive`, one that exists is a ConflictError."""
+        """Replaces a file at once, and makes its parents. A string is written as UTF-8. With `exclusive`, one that
+        exists is a ConflictError.
+        """
         body = (
             to_bytes(content)
             if isinstance(content, str)
@@ -108,7 +112,9 @@ class AsyncFiles:
 
 
 class AsyncWatcher:
-    """The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the files afresh."""
+    """The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the
+    files afresh.
+    """
 
     def __init__(self, link: AsyncLink, request: Request, response: httpx.Response) -> None:
         self._link, self._request, self._response, self._begun = link, request, response, False

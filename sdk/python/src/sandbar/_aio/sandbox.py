@@ -22,7 +22,8 @@ T = TypeVar("T")
 class AsyncSandbox:
     """It costs nothing. The first run, command, write or terminal creates the sandbox.
 
-    With an `idempotency_key`, a run or a command goes on if its connection breaks, and its answer is fetched through another.
+    With an `idempotency_key`, a run or a command goes on if its connection breaks, and its answer is fetched through
+    another.
     """
 
     def __init__(self, name: str, place: AsyncPlace) -> None:
@@ -48,7 +49,8 @@ class AsyncSandbox:
     ) -> Result:
         """Runs a cell, in JavaScript unless `language` says otherwise. If the code fails, the result has an `error`.
 
-        `bindings` are what it finds in `env`: each a function, a dictionary of them, or True for one that the operator registered.
+        `bindings` are what it finds in `env`: each a function, a dictionary of them, or True for one that the operator
+        registered.
         """
         return await AsyncJob(
             self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
@@ -63,9 +65,15 @@ class AsyncSandbox:
         ).stream()
 
     async def exec(
-        self, command: str | Sequence[str], *, stdin: str | bytes = "", on_stdout: Listener = None, on_stderr: Listener = None, idempotency_key: str | None = None,
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str | bytes = "",
+        on_stdout: Listener = None,
+        on_stderr: Listener = None,
+        idempotency_key: str | None = None,
         **options: Unpack[wire.Exec],
-    ) -> ExecResult:  # fmt: skip
+    ) -> ExecResult:
         """Runs a line of bash, or a program with its arguments, in the sandbox's VM."""
         return await AsyncJob(
             self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
@@ -116,16 +124,16 @@ class AsyncSandbox:
     async def git_checkout(
         self, url: str, *, branch: str = "", dir: str = "", depth: int = 0, **options: Unpack[wire.Exec]
     ) -> str:
-        """Clones a repository, which the sandbox's network must allow, and returns its directory. That has its name by default."""
+        """Clones a repository, which the sandbox's network must allow, and returns its directory. That has its name by
+        default.
+        """
         dir = dir or re.split("[/:]", url.rstrip("/"))[-1].removesuffix(".git")
         flags = [f"--{name}={value}" for name, value in (("branch", branch), ("depth", depth)) if value]
         options["env"] = {"GIT_TERMINAL_PROMPT": "0"} | options.get("env", {})
         result = await self.exec(["git", "clone", "--quiet", *flags, "--", url, dir], **options)
         if result.exit_code != 0:
-            error = CommandError(
-                f"git clone {'timed out' if result.timed_out else f'exited with {result.exit_code}'}: {result.stderr.strip()[-2000:]}",
-                "command_failed",
-            )
+            ending = "timed out" if result.timed_out else f"exited with {result.exit_code}"
+            error = CommandError(f"git clone {ending}: {result.stderr.strip()[-2000:]}", "command_failed")
             error.result = result
             raise error
         return dir

@@ -18,21 +18,28 @@ from .transport import Link
 
 
 class Sandbar:
-    """`url` has nodes of the cluster, nearest first: by default SANDBAR_URL, which may have commas, or else http://127.0.0.1:7070.
+    """`url` has nodes of the cluster, nearest first: by default SANDBAR_URL, which may have commas, or else
+    http://127.0.0.1:7070.
 
     `token` is SANDBAR_TOKEN by default. What is safe to try again is tried for `retry_for_ms`.
     """
 
-    def __init__(self, url: str | Sequence[str] | None = None, token: str | None = None, *, retry_for_ms: float = 30_000) -> None:
+    def __init__(
+        self, url: str | Sequence[str] | None = None, token: str | None = None, *, retry_for_ms: float = 30_000
+    ) -> None:
         self._link = Link(Nodes(url, token, retry_for_ms), Pool())
 
     def get_sandbox(self, name: str, **spec: Unpack[wire.Spec]) -> Sandbox:
-        """Returns a handle at once. Its first request applies the spec, and nothing through it creates the sandbox without that."""
+        """Returns a handle at once. Its first request applies the spec, and nothing through it creates the sandbox
+        without that.
+        """
         return Sandbox(name, Place(self._link, name, dump(wire.Spec, spec)))
 
     @contextmanager
     def temporary_sandbox(self, **spec: Unpack[wire.Spec]) -> Iterator[Sandbox]:
-        """Creates a sandbox with a random name, and destroys it afterwards. Should this program die, that is deleted after an idle hour."""
+        """Creates a sandbox with a random name, and destroys it afterwards. Should this program die, that is deleted
+        after an idle hour.
+        """
         spec.setdefault("delete_after", "1h")
         box = self.get_sandbox("temporary-" + secrets.token_hex(12), **spec)
         box.create()
@@ -42,14 +49,29 @@ class Sandbar:
             box.destroy()
 
     def run_code(
-        self, code: str, *, bindings: Bindings = None, on_stdout: Listener = None, on_stderr: Listener = None, idempotency_key: str | None = None, **run: Unpack[wire.OneShot]
+        self,
+        code: str,
+        *,
+        bindings: Bindings = None,
+        on_stdout: Listener = None,
+        on_stderr: Listener = None,
+        idempotency_key: str | None = None,
+        **run: Unpack[wire.OneShot],
     ) -> wire.Result:
         """Runs code without a sandbox, in an isolate or a VM that is then thrown away."""
-        return Job(self._link, wire.Result, "/v1/run", dump(wire.OneShot, run) | {"code": code}, idempotency_key, bindings).outcome(on_stdout, on_stderr)
+        return Job(
+            self._link, wire.Result, "/v1/run", dump(wire.OneShot, run) | {"code": code}, idempotency_key, bindings
+        ).outcome(on_stdout, on_stderr)
 
-    def list_sandboxes(self, *, labels: Mapping[str, str] | None = None, search: str | None = None) -> Generator[wire.SandboxInfo, None]:
+    def list_sandboxes(
+        self, *, labels: Mapping[str, str] | None = None, search: str | None = None
+    ) -> Generator[wire.SandboxInfo, None]:
         """Goes through those that have all of some labels, by name."""
-        for info in self._link.pages("/v1/sandboxes", {"label": [f"{key}={value}" for key, value in (labels or {}).items()], "search": search}, "sandboxes"):
+        for info in self._link.pages(
+            "/v1/sandboxes",
+            {"label": [f"{key}={value}" for key, value in (labels or {}).items()], "search": search},
+            "sandboxes",
+        ):
             yield load(wire.SandboxInfo, info)
 
     def list_languages(self) -> list[wire.Language]:
@@ -57,7 +79,14 @@ class Sandbar:
 
     def set_secret(self, name: str, value: str, **options: Unpack[wire.SecretRequest]) -> wire.Secret:
         """Sets a secret, which a network's rules then name as ${secret:NAME}."""
-        return load(wire.Secret, self._link.call(Request("PUT", f"/v1/secrets/{segment(name)}", json=dump(wire.SecretRequest, options) | {"value": value})))
+        return load(
+            wire.Secret,
+            self._link.call(
+                Request(
+                    "PUT", f"/v1/secrets/{segment(name)}", json=dump(wire.SecretRequest, options) | {"value": value}
+                )
+            ),
+        )
 
     def delete_secret(self, name: str) -> None:
         self._link.call(Request("DELETE", f"/v1/secrets/{segment(name)}"))

@@ -29,16 +29,27 @@ class Files:
         return (self.read(path)).decode(encoding)
 
     def stream(self, path: str) -> Generator[bytes, None]:
-        """Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has changed."""
+        """Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has
+        changed.
+        """
         offset, etag = 0, ""
 
         def rest() -> Generator[bytes, None]:
             nonlocal offset, etag
             skip = min(offset, 1)  # the last byte comes again, since a range cannot be empty
-            response = self._link.open(Request("GET", "/files", {"path": path}, headers={"Range": f"bytes={offset - 1}-", "If-Range": etag} if skip else {}))
+            response = self._link.open(
+                Request(
+                    "GET",
+                    "/files",
+                    {"path": path},
+                    headers={"Range": f"bytes={offset - 1}-", "If-Range": etag} if skip else {},
+                )
+            )
             if skip and response.status_code != 206:
                 response.close()
-                raise ConflictError(f"{path} changed while a broken download of it was resumed; read it again", "precondition_failed")
+                raise ConflictError(
+                    f"{path} changed while a broken download of it was resumed; read it again", "precondition_failed"
+                )
             etag = response.headers["ETag"]
             with closing(chunks(response)) as body:
                 for chunk in body:
@@ -48,11 +59,33 @@ class Files:
 
         return self._link.resuming(rest)
 
-    def write(self, path: str, content: str | bytes | IO[bytes] | Iterable[bytes], *, mode: int | None = None, exclusive: bool = False) -> None:
-        """Replaces a file at once, and makes its parents. A string is written as UTF-8. With `exclusive`, one that exists is a ConflictError."""
-        body = to_bytes(content) if isinstance(content, str) else bytes(content) if isinstance(content, bytes | bytearray | memoryview) else pieces(content)
-        query, headers = {"path": path, "mode": None if mode is None else f"{mode:03o}"}, {"If-None-Match": "*"} if exclusive else {}
-        self._link.call(Request("PUT", "/files", query, body=body, headers=headers, creates=True, confirm=not isinstance(body, bytes)))
+    def write(
+        self,
+        path: str,
+        content: str | bytes | IO[bytes] | Iterable[bytes],
+        *,
+        mode: int | None = None,
+        exclusive: bool = False,
+    ) -> None:
+        """Replaces a file at once, and makes its parents. A string is written as UTF-8. With `exclusive`, one that
+        exists is a ConflictError.
+        """
+        body = (
+            to_bytes(content)
+            if isinstance(content, str)
+            else bytes(content)
+            if isinstance(content, bytes | bytearray | memoryview)
+            else pieces(content)
+        )
+        query, headers = (
+            {"path": path, "mode": None if mode is None else f"{mode:03o}"},
+            {"If-None-Match": "*"} if exclusive else {},
+        )
+        self._link.call(
+            Request(
+                "PUT", "/files", query, body=body, headers=headers, creates=True, confirm=not isinstance(body, bytes)
+            )
+        )
 
     def list(self, path: str = ".") -> list[FileInfo]:
         return [load(FileInfo, entry) for entry in self._link.pages("/dir", {"path": path}, "entries")]
@@ -80,7 +113,9 @@ class Files:
 
 
 class Watcher:
-    """The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the files afresh."""
+    """The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the
+    files afresh.
+    """
 
     def __init__(self, link: Link, request: Request, response: httpx.Response) -> None:
         self._link, self._request, self._response, self._begun = link, request, response, False

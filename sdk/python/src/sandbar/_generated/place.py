@@ -18,10 +18,19 @@ class Place(Link):
 
     def __init__(self, cluster: Link, name: str, spec: dict[str, Any], existing: bool = False) -> None:
         super().__init__(cluster.nodes, cluster.pool)
-        self.cluster, self._prefix, self._spec, self._existing, self._applied = cluster, f"/v1/sandboxes/{segment(name)}", spec, existing, False
+        self.cluster, self._prefix, self._spec, self._existing, self._applied = (
+            cluster,
+            f"/v1/sandboxes/{segment(name)}",
+            spec,
+            existing,
+            False,
+        )
 
     def perform(self, request: Request, attempt: Attempt[T]) -> T:
-        deletes, query = request.method == "DELETE" and not request.path, request.query | {"existing": True} if self._spec or self._existing else request.query
+        deletes, query = (
+            request.method == "DELETE" and not request.path,
+            request.query | {"existing": True} if self._spec or self._existing else request.query,
+        )
         request = replace(request, path=self._prefix + request.path, query=query)
         if deletes or not self._spec:
             return self.cluster.perform(request, attempt)
@@ -32,7 +41,12 @@ class Place(Link):
             try:
                 return self.cluster.perform(request, attempt)
             except NotFoundError as error:  # it has been deleted since
-                if error.code != "sandbox_not_found" or not request.creates or request.streamed or (tries := tries + 1) == 3:
+                if (
+                    error.code != "sandbox_not_found"
+                    or not request.creates
+                    or request.streamed
+                    or (tries := tries + 1) == 3
+                ):
                     raise
                 self._applied = False
 
@@ -44,10 +58,16 @@ class Place(Link):
 
     def apply(self) -> Any:
         try:
-            info = self.cluster.call(Request("GET", self._prefix) if self._existing else Request("PUT", self._prefix, json=self._spec, safe=True))
+            info = self.cluster.call(
+                Request("GET", self._prefix)
+                if self._existing
+                else Request("PUT", self._prefix, json=self._spec, safe=True)
+            )
         except ConflictError as error:
             if error.code != "spec_conflict":
                 raise
-            info = self.cluster.call(Request("PATCH", self._prefix, {"keepNetwork": True}, json=self._spec, safe=True))
+            info = self.cluster.call(
+                Request("PATCH", self._prefix, {"keepNetwork": True}, json=self._spec, safe=True)
+            )
         self._applied = True
         return info

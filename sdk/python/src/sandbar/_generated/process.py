@@ -37,7 +37,11 @@ class Process:
 
     def wait_for_log(self, pattern: str | re.Pattern[str], *, timeout_ms: float = 60_000) -> str:
         """Waits for a line that has some text or matches an expression, which RE2 must understand. Returns the line."""
-        log = re.escape(pattern) if isinstance(pattern, str) else ("(?i)" if pattern.flags & re.IGNORECASE else "") + pattern.pattern
+        log = (
+            re.escape(pattern)
+            if isinstance(pattern, str)
+            else ("(?i)" if pattern.flags & re.IGNORECASE else "") + pattern.pattern
+        )
         return str((self._wait({"log": log}, f"no line matched {pattern!r}", timeout_ms)).get("line", ""))
 
     def wait_for_exit(self, *, timeout_ms: float = math.inf) -> ProcessInfo:
@@ -48,7 +52,9 @@ class Process:
         while True:
             part = math.ceil(min(max(1000 * (deadline - time.monotonic()), 1), _SLICE_MS))
             try:
-                return self._link.call(Request("POST", self._path + "/wait", json=until | {"timeoutMs": part}, safe=True))
+                return self._link.call(
+                    Request("POST", self._path + "/wait", json=until | {"timeoutMs": part}, safe=True)
+                )
             except WaitTimeoutError as error:
                 if time.monotonic() >= deadline:
                     raise WaitTimeoutError(f"{failure} within {timeout_ms} ms", error.code, error.status) from None
@@ -63,7 +69,12 @@ class Process:
 
         def rest() -> Generator[Output, None]:
             nonlocal offset
-            with closing(events(self._link.open(Request("GET", self._path + "/logs", {"offset": offset}, headers=EVENTS)), "exit")) as log:
+            with closing(
+                events(
+                    self._link.open(Request("GET", self._path + "/logs", {"offset": offset}, headers=EVENTS)),
+                    "exit",
+                )
+            ) as log:
                 for name, chunk in log:
                     if name in STREAMS:
                         data = base64.b64decode(chunk["data"])

@@ -37,28 +37,53 @@ def command_fields(command: str | Sequence[str], stdin: str | bytes) -> dict[str
 class Job(Generic[R]):
     """A run or an exec."""
 
-    def __init__(self, link: Link, kind: type[R], path: str, fields: dict[str, Any], key: str | None, bindings: Bindings = None) -> None:
+    def __init__(
+        self,
+        link: Link,
+        kind: type[R],
+        path: str,
+        fields: dict[str, Any],
+        key: str | None,
+        bindings: Bindings = None,
+    ) -> None:
         granted: dict[str, Any] = {}
         for name, binding in (bindings or {}).items():
-            granted |= {f"{name}.{method}": function for method, function in binding.items()} if isinstance(binding, Mapping) else {name: binding}
+            granted |= (
+                {f"{name}.{method}": function for method, function in binding.items()}
+                if isinstance(binding, Mapping)
+                else {name: binding}
+            )
         self._functions = {name: function for name, function in granted.items() if function is not True}
         if key and self._functions:
-            raise invalid("a run that calls your functions ends with its connection, so it cannot have an idempotency_key")
+            raise invalid(
+                "a run that calls your functions ends with its connection, so it cannot have an idempotency_key"
+            )
         self._link = link
         self._kind: type[R] = kind
         fields = fields | {"bindings": list(granted)} if granted else fields
-        self._request = Request("POST", path, json=fields, headers={"Idempotency-Key": key} if key else {}, safe=bool(key), creates=True)
+        self._request = Request(
+            "POST", path, json=fields, headers={"Idempotency-Key": key} if key else {}, safe=bool(key), creates=True
+        )
 
     def outcome(self, on_stdout: Listener, on_stderr: Listener) -> R:
         # A plain request is the faster, but only a stream has heartbeats for a long wait.
-        if self._kind is Result and self._request.json.get("timeoutMs", 0) <= 30_000 and not (self._functions or on_stdout or on_stderr):
+        if (
+            self._kind is Result
+            and self._request.json.get("timeoutMs", 0) <= 30_000
+            and not (self._functions or on_stdout or on_stderr)
+        ):
             return load(self._kind, self._link.call(self._request))
         kept: dict[str, list[str]] = {stream: [] for stream in STREAMS}
         room = dict.fromkeys(STREAMS, _MAX_KEPT)
         with closing(self.stream()) as stream:
             for event in stream:
                 if not isinstance(event, Output):
-                    return replace(event, stdout="".join(kept["stdout"]), stderr="".join(kept["stderr"]), truncated=event.truncated or min(room.values()) < 0)
+                    return replace(
+                        event,
+                        stdout="".join(kept["stdout"]),
+                        stderr="".join(kept["stderr"]),
+                        truncated=event.truncated or min(room.values()) < 0,
+                    )
                 if room[event.stream] > 0:
                     kept[event.stream].append(event.text[: room[event.stream]])
                 room[event.stream] -= len(event.text)
@@ -102,7 +127,9 @@ class Job(Generic[R]):
 
     def _begin(self) -> Generator[tuple[Any, Any], None]:
         if not self._functions:
-            return events(self._link.open(replace(self._request, headers=self._request.headers | EVENTS)), "result")
+            return events(
+                self._link.open(replace(self._request, headers=self._request.headers | EVENTS)), "result"
+            )
         text = self._request.content().decode()
         return self._converse(self._link.connect(replace(self._request, safe=True, confirm=True)), text)
 
@@ -125,7 +152,9 @@ class Job(Generic[R]):
         try:
             if name not in self._functions:
                 raise TypeError(f"{name} is not a function")
-            answer = json.dumps({"id": call["id"], "result": settle(self._functions[name](*call["args"]))}, allow_nan=False)
+            answer = json.dumps(
+                {"id": call["id"], "result": settle(self._functions[name](*call["args"]))}, allow_nan=False
+            )
         except Exception as error:
             answer = json.dumps({"id": call["id"], "error": str(error) or type(error).__name__})
         with contextlib.suppress(Broken):  # whoever receives will hear of it

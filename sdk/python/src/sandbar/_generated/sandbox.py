@@ -23,43 +23,75 @@ T = TypeVar("T")
 class Sandbox:
     """It costs nothing. The first run, command, write or terminal creates the sandbox.
 
-    With an `idempotency_key`, a run or a command goes on if its connection breaks, and its answer is fetched through another.
+    With an `idempotency_key`, a run or a command goes on if its connection breaks, and its answer is fetched through
+    another.
     """
 
     def __init__(self, name: str, place: Place) -> None:
         self.name, self.files, self._place = name, Files(place), place
 
-    def _call(self, method: str, path: str, json: Any = None, *, safe: bool = False, creates: bool = False) -> Any:
+    def _call(
+        self, method: str, path: str, json: Any = None, *, safe: bool = False, creates: bool = False
+    ) -> Any:
         return self._place.call(Request(method, path, json=json, safe=safe, creates=creates))
 
     def _list(self, kind: type[T], what: str) -> list[T]:
         return [load(kind, item) for item in (self._call("GET", "/" + what))[what]]
 
     def run_code(
-        self, code: str, *, bindings: Bindings = None, on_stdout: Listener = None, on_stderr: Listener = None, idempotency_key: str | None = None, **run: Unpack[wire.Run]
+        self,
+        code: str,
+        *,
+        bindings: Bindings = None,
+        on_stdout: Listener = None,
+        on_stderr: Listener = None,
+        idempotency_key: str | None = None,
+        **run: Unpack[wire.Run],
     ) -> Result:
         """Runs a cell, in JavaScript unless `language` says otherwise. If the code fails, the result has an `error`.
 
-        `bindings` are what it finds in `env`: each a function, a dictionary of them, or True for one that the operator registered.
+        `bindings` are what it finds in `env`: each a function, a dictionary of them, or True for one that the operator
+        registered.
         """
-        return Job(self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings).outcome(on_stdout, on_stderr)
+        return Job(
+            self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
+        ).outcome(on_stdout, on_stderr)
 
-    def run_code_stream(self, code: str, *, bindings: Bindings = None, idempotency_key: str | None = None, **run: Unpack[wire.Run]) -> Generator[Output | Result, None]:
+    def run_code_stream(
+        self, code: str, *, bindings: Bindings = None, idempotency_key: str | None = None, **run: Unpack[wire.Run]
+    ) -> Generator[Output | Result, None]:
         """Gives output, and then one result, whose own `stdout` and `stderr` are empty."""
-        return Job(self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings).stream()
+        return Job(
+            self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
+        ).stream()
 
     def exec(
-        self, command: str | Sequence[str], *, stdin: str | bytes = "", on_stdout: Listener = None, on_stderr: Listener = None, idempotency_key: str | None = None,
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str | bytes = "",
+        on_stdout: Listener = None,
+        on_stderr: Listener = None,
+        idempotency_key: str | None = None,
         **options: Unpack[wire.Exec],
-    ) -> ExecResult:  # fmt: skip
+    ) -> ExecResult:
         """Runs a line of bash, or a program with its arguments, in the sandbox's VM."""
-        return Job(self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key).outcome(on_stdout, on_stderr)
+        return Job(
+            self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
+        ).outcome(on_stdout, on_stderr)
 
     def exec_stream(
-        self, command: str | Sequence[str], *, stdin: str | bytes = "", idempotency_key: str | None = None, **options: Unpack[wire.Exec]
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str | bytes = "",
+        idempotency_key: str | None = None,
+        **options: Unpack[wire.Exec],
     ) -> Generator[Output | ExecResult, None]:
         """As run_code_stream. Closing it early kills the command."""
-        return Job(self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key).stream()
+        return Job(
+            self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
+        ).stream()
 
     def interrupt(self, context: str = "main") -> None:
         """Cancels the runs in progress in a context. Python keeps its variables."""
@@ -71,8 +103,12 @@ class Sandbox:
     def delete_context(self, context: str) -> None:
         self._call("DELETE", f"/contexts/{segment(context)}")
 
-    def start_process(self, command: str | Sequence[str], *, stdin: str | bytes = "", **options: Unpack[wire.ProcessRequest]) -> Process:
-        info = self._call("POST", "/processes", dump(wire.ProcessRequest, options) | command_fields(command, stdin), creates=True)
+    def start_process(
+        self, command: str | Sequence[str], *, stdin: str | bytes = "", **options: Unpack[wire.ProcessRequest]
+    ) -> Process:
+        info = self._call(
+            "POST", "/processes", dump(wire.ProcessRequest, options) | command_fields(command, stdin), creates=True
+        )
         return Process(self._place, info["id"], info["pid"])
 
     def get_process(self, id: str) -> Process:
@@ -86,14 +122,19 @@ class Sandbox:
         request = Request("GET", "/watch", {"path": path})
         return Watcher(self._place, request, self._place.open(request))
 
-    def git_checkout(self, url: str, *, branch: str = "", dir: str = "", depth: int = 0, **options: Unpack[wire.Exec]) -> str:
-        """Clones a repository, which the sandbox's network must allow, and returns its directory. That has its name by default."""
+    def git_checkout(
+        self, url: str, *, branch: str = "", dir: str = "", depth: int = 0, **options: Unpack[wire.Exec]
+    ) -> str:
+        """Clones a repository, which the sandbox's network must allow, and returns its directory. That has its name by
+        default.
+        """
         dir = dir or re.split("[/:]", url.rstrip("/"))[-1].removesuffix(".git")
         flags = [f"--{name}={value}" for name, value in (("branch", branch), ("depth", depth)) if value]
         options["env"] = {"GIT_TERMINAL_PROMPT": "0"} | options.get("env", {})
         result = self.exec(["git", "clone", "--quiet", *flags, "--", url, dir], **options)
         if result.exit_code != 0:
-            error = CommandError(f"git clone {'timed out' if result.timed_out else f'exited with {result.exit_code}'}: {result.stderr.strip()[-2000:]}", "command_failed")
+            ending = "timed out" if result.timed_out else f"exited with {result.exit_code}"
+            error = CommandError(f"git clone {ending}: {result.stderr.strip()[-2000:]}", "command_failed")
             error.result = result
             raise error
         return dir
@@ -108,12 +149,20 @@ class Sandbox:
     def list_ports(self) -> list[wire.Port]:
         return self._list(wire.Port, "ports")
 
-    def terminal(self, session: str = "main", *, mode: Literal["control", "watch"] = "control", **start: Unpack[wire.TerminalRequest]) -> Terminal:
+    def terminal(
+        self,
+        session: str = "main",
+        *,
+        mode: Literal["control", "watch"] = "control",
+        **start: Unpack[wire.TerminalRequest],
+    ) -> Terminal:
         """Attaches to a session, and first starts it unless it is running or only to be watched."""
         mode = "watch" if session == "activity" else mode
         if mode != "watch":
             self._call("PUT", f"/terminals/{segment(session)}", dump(wire.TerminalRequest, start), creates=True)
-        terminal = Terminal(self._place, {"session": session, "mode": mode} | {key: start.get(key) for key in ("shell", "cols", "rows")})
+        terminal = Terminal(
+            self._place, {"session": session, "mode": mode} | {key: start.get(key) for key in ("shell", "cols", "rows")}
+        )
         terminal._attach()
         return terminal
 

@@ -26,7 +26,11 @@ class Terminal:
     def __init__(self, link: Link, query: dict[str, Any]) -> None:
         self.exit_code: int | None = None
         self._link, self._closed = link, False
-        self._query = query | {"existing": True, "id": "none", "cursor": 0}  # no output has this ID, so the screen comes first
+        self._query = query | {
+            "existing": True,
+            "id": "none",
+            "cursor": 0,
+        }  # no output has this ID, so the screen comes first
         self._socket: Socket | None = None
         self._output = link.resuming(self._follow)
 
@@ -54,7 +58,13 @@ class Terminal:
                 elif message["type"] == "exit":
                     self.exit_code = message["code"]
                 elif message.get("problem") in _ENDINGS:
-                    raise error_of({"code": message["problem"], "status": _ENDINGS[message["problem"]], "detail": message["message"]})
+                    raise error_of(
+                        {
+                            "code": message["problem"],
+                            "status": _ENDINGS[message["problem"]],
+                            "detail": message["message"],
+                        }
+                    )
         finally:
             self._socket = None
             socket.close()

@@ -24,7 +24,11 @@ class Link:
 
     def perform(self, request: Request, attempt: Attempt[T]) -> T:
         """Has `attempt` send the request to one node after another, until one serves it."""
-        safe, keyed, patience = request.safe or request.method == "GET", "Idempotency-Key" in request.headers, self.nodes.patience()
+        safe, keyed, patience = (
+            request.safe or request.method == "GET",
+            "Idempotency-Key" in request.headers,
+            self.nodes.patience(),
+        )
         while True:
             node, began = self.nodes.current, False
             try:
@@ -56,7 +60,13 @@ class Link:
         if not all(value.isascii() and value.isprintable() for value in request.headers.values()):
             raise invalid("an idempotency key must be printable ASCII")
         timeout = {"connect": CONNECT, "read": None, "write": None, "pool": None}
-        message = httpx.Request(request.method, url, headers=self.nodes.headers | request.headers, content=request.content(), extensions={"timeout": timeout})
+        message = httpx.Request(
+            request.method,
+            url,
+            headers=self.nodes.headers | request.headers,
+            content=request.content(),
+            extensions={"timeout": timeout},
+        )
         try:
             response = self.pool.client().send(message, stream=stream)
             if not response.is_success:
