@@ -100,11 +100,12 @@ func TestTheKitsAndBranchPagesExamples(t *testing.T) {
 	s := u.serve(u.shell("exec " + dev + " --warm-vms 0"))
 	defer s.stop(syscall.SIGTERM)
 	u.env = append(u.env, "API_TOKEN=first-token")
-	os.WriteFile(u.home+"/reports.yaml", []byte(blocks(t, "docs/guides/kits.md", "yaml")[0]), 0o644)
-	u.sh(blocks(t, "docs/guides/kits.md", "sh")[0], 0, `reports: ln -sf.*\nlatest\nNothing changed.\n$`)
+	u.save("kits-file", "reports.yaml")
+	u.follow("kits-apply")
 	u.sh(
-		"git init -q -b main repo; cd repo\n"+blocks(t, "docs/guides/branch-mode.md", "sh")[0],
+		"git init -q -b main repo; cd repo\n{\n"+example(t, "branch-clone")+"} 2>&1 | tee ~/log",
 		0,
-		`\+Notes\n.*sandbar/repo-\w+.*Add notes\n$`,
+		outputOf(t, "branch-clone"),
 	)
+	u.sh("cat log", 0, `\+Notes\n.*sandbar/repo-\w+.*Add notes\n$`)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
@@ -40,14 +43,15 @@ func TestE2BsAndMCPsOwnClients(t *testing.T) {
 		fmt.Sprint("SITE=https://site.test:", port),
 		"PYTHONDONTWRITEBYTECODE=1",
 	)
-	environment := blocks(t, "docs/guides/e2b.md", "sh")[0]
+	environment := example(t, "e2b-environment")
+	u.save("e2b-agent", "e2b.mjs")
+	u.save("mcp-agent", "mcp.mjs")
 	t.Run("all", func(t *testing.T) {
 		for name, script := range map[string]string{
 			"e2b-js": "node --test-reporter=spec " + clients + "/e2b.test.js",
 			"e2b-python": "$REPO/bin/venv/bin/pytest -q --tb=short -p no:cacheprovider -p no:schemathesis " + clients +
 				"/e2b_test.py",
-			"mcp":    "node --test-reporter=spec " + clients + "/mcp.test.js",
-			"guides": guide(t, u, "docs/guides/e2b.md") + guide(t, u, "docs/guides/mcp.md"),
+			"mcp": "node --test-reporter=spec " + clients + "/mcp.test.js",
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -56,13 +60,41 @@ func TestE2BsAndMCPsOwnClients(t *testing.T) {
 				}
 			})
 		}
+		t.Run("guides", func(t *testing.T) {
+			t.Parallel()
+			reader := &user{t: t, home: u.home, env: u.env}
+			reader.sh(environment+"node e2b.mjs", 0, outputOf(t, "e2b-agent"))
+			reader.sh("node mcp.mjs", 0, outputOf(t, "mcp-agent"))
+		})
 	})
 }
 
-// guide returns a script that runs a page's JavaScript, and checks that it prints the page's text.
-func guide(t *testing.T, u *user, page string) string {
-	name := strings.TrimSuffix(filepath.Base(page), ".md")
-	os.WriteFile(u.home+"/"+name+".mjs", []byte(blocks(t, page, "js")[0]), 0o644)
-	os.WriteFile(u.home+"/"+name+".txt", []byte(blocks(t, page, "text")[0]), 0o644)
-	return fmt.Sprintf("node %s.mjs | diff - %[1]s.txt; echo '1 passed'\n", name)
+func TestTheManualsMCPConfigurationStartsAServer(t *testing.T) {
+	var config struct {
+		MCPServers map[string]struct {
+			Command string
+			Args    []string
+		}
+	}
+	if err := json.Unmarshal([]byte(example(t, "mcp-config")), &config); err != nil {
+		t.Fatal(err)
+	}
+	entry := config.MCPServers["sandbar"]
+	u := newUser(t)
+	u.dev()
+	command := u.shell("exec " + entry.Command + " " + strings.Join(entry.Args, " "))
+	client := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, nil)
+	session, err := client.Connect(t.Context(), &mcp.CommandTransport{Command: command}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	_, err = session.CallTool(t.Context(), &mcp.CallToolParams{
+		Name:      "write_file",
+		Arguments: map[string]string{"path": "note.txt", "content": "hello"},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	u.sh("sandbar cp user-123:note.txt -", 0, "^hello$")
 }

@@ -14,20 +14,19 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
-func TestALoneDevNodeGrowsIntoThreeRegionsAsTheReadmeSays(t *testing.T) {
-	u := newUser(t)
+func TestALoneDevNodeGrowsIntoThreeRegionsAsTheGuideSays(t *testing.T) {
+	u := newUser(t).withBin()
 	s := u.dev()
 	u.sh(`echo -n hello | sandbar cp - user-123:note.txt`, 0, "")
 	s.stop(syscall.SIGTERM)
 
-	steps := blocks(t, "README.md", "sh")
-	s = u.serve(u.shell("exec " + strings.NewReplacer("bin/sandbar dev", dev).Replace(steps[3])))
-	u.sh("ln -s "+bin+" bin\n"+steps[4], 0, `dev-2 +eu-west +eu +alive +voter.*user-123 is on dev-2`)
+	s = u.serve(u.shell("exec " + strings.Replace(example(t, "local-three-nodes"), "bin/sandbar dev", dev, 1)))
+	u.sh(example(t, "local-move"), 0, `dev-2 +eu-west +eu +alive +voter.*user-123 is on dev-2`)
 	rig.Eventually(t, "three copies", func() bool { return s.Try("GET S/user-123", "").Get("copies") == "3" })
 	pid, _ := strconv.Atoi(regexp.MustCompile(`dev-2 .* pid (\d+)`).FindStringSubmatch(s.output())[1])
 	syscall.Kill(pid, syscall.SIGKILL)
 	u.sh(
-		steps[2]+"sandbar cluster status",
+		example(t, "local-read-note")+"sandbar cluster status",
 		0,
 		`^hello.*dev-2 +eu-west +eu +dead.*1 sandboxes have 2 of 3 copies, waiting for dev-2`,
 	)
@@ -56,7 +55,7 @@ func TestTheManualsCluster(t *testing.T) {
 	}
 	shell(t, "ip link set lo up")
 	u := newUser(t)
-	script := strings.Join(blocks(t, "docs/guides/cluster.md", "sh"), "")
+	script := example(t, "cluster-start") + example(t, "cluster-move") + example(t, "cluster-drain")
 	script = strings.Replace(
 		script,
 		"sandbar cluster\n",

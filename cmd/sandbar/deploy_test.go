@@ -85,32 +85,24 @@ func TestTheUnitAndThePackagesSettingsAreAccepted(t *testing.T) {
 func TestANodeStartsFromAFileAsWindowsSavesIt(t *testing.T) {
 	t.Parallel()
 	u := newUser(t).withKeys()
-	for _, page := range []string{"configuration", "tls", "monitoring"} {
-		for _, text := range blocks(t, "docs/guides/"+page+".md", "yaml") {
-			if !strings.HasPrefix(text, "scrape_configs") {
-				authority, _ := keys.New().Authority("test")
-				certify(u.home, "api", authority, "api.test")
-				certify(u.home, "previews", authority, "*.previews.test")
-				os.WriteFile(u.home+"/dns-hook", nil, 0o755)
-				os.WriteFile(
-					u.home+"/"+page+".yaml",
-					[]byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n\r\n")),
-					0o600,
-				)
-				u.sh(
-					"SANDBAR_NAME=n sandbar config check --region r --data d --token-file token --config ./"+page+
-						".yaml",
-					0,
-					"name +environment.*valid",
-				)
-			}
-		}
+	authority, _ := keys.New().Authority("test")
+	certify(u.home, "api", authority, "api.test")
+	certify(u.home, "previews", authority, "*.previews.test")
+	os.WriteFile(u.home+"/dns-hook", nil, 0o755)
+	for _, name := range []string{"configuration-file", "tls-files", "tls-acme", "tls-wildcard", "monitoring-traces"} {
+		text := "\ufeff" + strings.ReplaceAll(example(t, name), "\n", "\r\n\r\n")
+		os.WriteFile(u.home+"/"+name+".yaml", []byte(text), 0o600)
+		u.sh(
+			"SANDBAR_NAME=n sandbar config check --region r --data d --token-file token --config ./"+name+".yaml",
+			0,
+			"name +environment.*valid",
+		)
 	}
 	background(
 		t,
 		u.shell(
-			"SANDBAR_CONFIG=configuration.yaml SANDBAR_REGION=iad exec sandbar node --data d --listen 127.0.0.1:0 "+
-				"--vm-driver none",
+			"SANDBAR_CONFIG=configuration-file.yaml SANDBAR_REGION=iad exec sandbar node --data d "+
+				"--listen 127.0.0.1:0 --vm-driver none",
 		),
 	).says(
 		t,
@@ -283,7 +275,7 @@ func TestTheAlertsAndTheDashboardUseMetricsThatExist(t *testing.T) {
 		}
 	}
 	os.WriteFile(u.home+"/dashboard.yaml", []byte(rules), 0o600)
-	os.WriteFile(u.home+"/prometheus.yaml", []byte(blocks(t, "docs/guides/monitoring.md", "yaml")[0]), 0o600)
+	u.save("monitoring-prometheus", "prometheus.yaml")
 	u.sh(
 		promtool+" check config --syntax-only prometheus.yaml; "+promtool+" check rules dashboard.yaml "+atTop(
 			"deploy/monitoring/alerts.yaml",
@@ -300,7 +292,7 @@ func TestTheAlertsAndTheDashboardUseMetricsThatExist(t *testing.T) {
 			t.Errorf("there is no metric %s", name)
 		}
 	}
-	manual := string(u.output("cat " + atTop("docs/guides/monitoring.md")))
+	manual := string(u.output("cat " + atTop("docs/reference/metrics.md")))
 	for _, found := range regexp.MustCompile(`# TYPE (sandbar_\w+)`).FindAllStringSubmatch(exposed, -1) {
 		if !strings.Contains(manual, "`"+found[1]) {
 			t.Errorf("the manual lacks %s", found[1])

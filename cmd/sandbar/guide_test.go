@@ -12,7 +12,6 @@ import (
 	"maps"
 	"net/http"
 	"os"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -26,20 +25,6 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
-
-// section returns the commands under a heading of a page.
-func section(t *testing.T, page, heading string) (code []string) {
-	text, _ := os.ReadFile("../../docs/guides/" + page)
-	_, below, _ := strings.Cut(string(text), "\n## "+heading+"\n")
-	below, _, _ = strings.Cut(below, "\n## ")
-	for _, found := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(below, -1) {
-		code = append(code, found[1])
-	}
-	if len(code) == 0 {
-		t.Fatalf("%s has no commands under %q", page, heading)
-	}
-	return code
-}
 
 // A crowd has a user in each region, who writes new files through the nearest node that was ready when last asked, as a
 // balancer would have it.
@@ -180,30 +165,29 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 			)
 		}
 	}
-	follow := func(script, pattern string) {
+	mustRun := func(script, pattern string) {
 		t.Helper()
 		u.sh(script, 0, pattern)
 		if t.Failed() {
 			t.FailNow()
 		}
 	}
-	runbook := func(heading string) string { return strings.Join(section(t, "runbooks.md", heading), "") }
-	guide := section(t, "deploy.md", "Install")
+	install := example(t, "deploy-install")
 	u.env = append(u.env, "SSL_CERT_FILE="+n.dir+"/shared/ca.pem")
 	boot(regions...)
 	began := time.Now()
-	follow(
-		"cp "+old+"/*.deb sandbar.deb\n"+strings.Join(guide, ""),
+	mustRun(
+		"cp "+old+"/*.deb sandbar.deb\n"+example(t, "deploy-keys")+install+example(t, "deploy-check"),
 		`sin-1 +sin +alive +(voter|leader).* 1\.0\.0\n.*\n42\n$`,
 	)
 	t.Logf("three regions served after %.0f s", time.Since(began).Seconds())
 	u.env = append(u.env, "SANDBAR_URL=https://sandbar.example.com", "SANDBAR_TOKEN_FILE=token")
-	follow(
+	mustRun(
 		`ssh iad-1 '! command -v go; stat -c %U /proc/$(systemctl show -P MainPID sandbar); `+
 			`journalctl -u sandbar -o cat'`,
 		`^sandbar\n.*"jail":"namespaces"`,
 	)
-	follow(
+	mustRun(
 		`echo hush | sandbar secret set api --host api.test; until sandbar cluster | grep -E ' (8|9)[0-9]\.[0-9]ms'; `+
 			`do sleep 1; done`,
 		"",
@@ -219,51 +203,59 @@ func TestTheGuideAndTheRunbooks(t *testing.T) {
 		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "sandbar.example.com"}},
 	}
 	c.unharmed("upgrade", func() {
-		follow("cp "+next+"/*.deb sandbar.deb\n"+runbook("Upgrade"), `(alive[^\n]* 1\.0\.1\n[^\n]*){3}`)
+		mustRun(
+			"cp "+next+"/*.deb sandbar.deb\n"+example(t, "runbook-rolling-upgrade"),
+			`(alive[^\n]* 1\.0\.1\n[^\n]*){3}`,
+		)
 	})
 	c.unharmed("rotation", func() {
-		follow(
-			runbook(
-				"Rotate the cluster key",
-			)+runbook(
-				"Rotate the secrets key",
-			)+"cat cluster-key secrets-key | cmp - <(ssh sin-1 'cat /etc/sandbar/*-key'); "+
+		mustRun(
+			example(t, "runbook-cluster-key")+example(t, "runbook-secrets-key")+
+				"cat cluster-key secrets-key | cmp - <(ssh sin-1 'cat /etc/sandbar/*-key'); "+
 				"cat *-key *-key.old | sort -u | wc -l",
 			"1 secrets are sealed.*\n4\n$",
 		)
 	})
 	saved := maps.Clone(c.hashes)
 	c.unharmed("backup", func() {
-		follow(runbook("Backup")+runbook("Damage"), "Backed up 10 sandboxes.*is intact.*of 10 sandboxes")
+		mustRun(
+			example(t, "runbook-backup")+example(t, "runbook-fsck"),
+			"Backed up 10 sandboxes.*is intact.*of 10 sandboxes",
+		)
 	})
 
 	c.during(func() { n.destroy("sin-1") })
 	c.unharmed("without a region", func() { c.intact("fra-1", saved) })
 	c.intact("iad-1", c.hashes)
 	n.destroy("fra-1")
-	follow(runbook("A lost quorum"), "voter true.*only voter.*repaired")
+	mustRun(
+		example(t, "runbook-recover-status")+example(t, "runbook-recover-quorum"),
+		"voter true.*only voter.*repaired",
+	)
 	c.intact("iad-1", c.hashes)
-	follow(`sandbar run new 'require("fs").writeFileSync("f", "")'`, "")
+	mustRun(`sandbar run new 'require("fs").writeFileSync("f", "")'`, "")
 
 	n.destroy("iad-1")
 	boot(regions...)
-	follow("sandbar keygen >cluster-key\n"+guide[1]+"sandbar cluster wait --nodes 3", "")
+	mustRun("sandbar keygen >cluster-key\n"+install+"sandbar cluster wait --nodes 3", "")
 	u.sh(
 		`cp cluster.sandbar damaged; printf x | dd of=damaged bs=1 seek=$(($(stat -c %s damaged) - 3)) conv=notrunc `+
 			`status=none; sandbar restore damaged`,
 		2,
 		"is damaged.*nothing was changed",
 	)
-	follow("sandbar cluster --json", `"sandboxes": 0`)
-	follow(runbook("Restore")+"sandbar secret ls", `Restored 10 sandboxes.*of 10 sandboxes.*api\.test`)
+	mustRun("sandbar cluster --json", `"sandboxes": 0`)
+	mustRun(example(t, "runbook-restore")+"sandbar secret ls", `Restored 10 sandboxes.*of 10 sandboxes.*api\.test`)
 	c.intact("sin-1", saved)
-	follow(
+	mustRun(example(t, "runbook-protocol-upgrade"), `(alive[^\n]* 1\.0\.1\n[^\n]*){3}`)
+	c.intact("fra-1", saved)
+	mustRun(
 		`ssh sin-1 'cp /usr/share/sandbar/root.conf /etc/systemd/system/sandbar.service.d/; systemctl daemon-reload; systemctl restart sandbar
 		until journalctl -o cat _PID=$(systemctl show -P MainPID sandbar) | grep "is ready" || [ $((n += 1)) = 60 ]; do sleep 1; done
 		stat -c %U /proc/$(systemctl show -P MainPID sandbar)'`,
 		`"jail":"namespaces".*\nroot\n$`,
 	)
-	follow(
+	mustRun(
 		"ssh sin-1 'apt-get remove --yes sandbar && ! systemctl is-active sandbar && ls /var/lib/sandbar/node'",
 		"chunks",
 	)

@@ -28,13 +28,16 @@ func (u *user) withImages() *user {
 }
 
 func TestTheLinuxPagesExamples(t *testing.T) {
-	u := newUser(t).withImages()
-	steps := blocks(t, "docs/guides/linux.md", "sh")
+	u := newUser(t).withImages().withBin()
+	u.sh(dryMake()+example(t, "linux-setup"), 0, `bin/sandbar setup base builder.*yes +Templates`)
 	s := u.dev()
 	defer s.stop(syscall.SIGTERM)
-	u.sh(steps[1], 0, `^6\n$`)
-	u.sh(steps[2], 0, `running +.*http.server.*data.csv.*\n$`)
-	u.sh(steps[3], 0, `^1,2,3.*running`)
+	u.follow("readme-run")
+	u.follow("readme-exec")
+	u.withAPI(s).follow("api-exec")
+	u.follow("linux-first-command")
+	u.sh(example(t, "linux-preview"), 0, `running +.*http.server.*data.csv.*\n$`)
+	u.sh(example(t, "linux-snapshot"), 0, `^1,2,3.*running`)
 	u.sh(`printf '\377' | sandbar exec user-123 -i -- od -An -tx1; sandbar exec user-123 'exit 9'`, 9, `^ ff\n$`)
 	u.sh(
 		`id=$(sandbar exec user-123 -d 'echo begun; sleep 99'); until sandbar logs user-123 $id | grep -q begun; do sleep 0.1; done
@@ -51,20 +54,21 @@ func TestTheLinuxPagesExamples(t *testing.T) {
 
 func TestTheLanguagesPagesExamples(t *testing.T) {
 	u := newUser(t).withImages()
-	steps := blocks(t, "docs/guides/languages.md", "sh")
-	os.WriteFile(u.home+"/languages.yaml", []byte(blocks(t, "docs/guides/languages.md", "yaml")[0]), 0o644)
+	u.save("languages-file", "languages.yaml")
 	s := u.serve(u.shell("exec " + dev + " --warm-vms 0 --languages languages.yaml"))
 	defer s.stop(syscall.SIGTERM)
 	u.sh(
-		"echo mine >chart-1.png\n"+steps[0]+"cat chart-1.png; head -c 4 chart-2.png | tail -c 3",
+		"echo mine >chart-1.png\n"+example(t, "languages-python")+"cat chart-1.png; head -c 4 chart-2.png | tail -c 3",
 		0,
 		`^42\n.*Saved chart-2.png\n.*mine\nPNG$`,
 	)
-	u.sh(steps[1]+"sandbar exec user-123 cat data.txt", 0, `^3\n1 2 6\n$`)
+	u.follow("languages-pyodide")
+	u.sh("sandbar exec user-123 cat data.txt", 0, `^1 2 6\n$`)
+	u.follow("languages-perl")
 	u.sh(
-		steps[2]+"sandbar run user-123 -l awk 'BEGIN { print 6 * 7; exit 3 }'",
+		"sandbar languages; sandbar run user-123 -l awk 'BEGIN { print 6 * 7; exit 3 }'",
 		1,
-		`^hello world\n.*awk .*42\n.*exited with 3`,
+		`awk .*42\n.*exited with 3`,
 	)
 }
 

@@ -151,28 +151,15 @@ func (s *server) workers() (pids []string) {
 	return pids
 }
 
-// blocks returns a page's code blocks in one language.
-func blocks(t *testing.T, page, language string) (code []string) {
-	text, err := os.ReadFile("../../" + page)
-	for _, found := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
-		code = append(code, found[1])
-	}
-	if len(code) == 0 {
-		t.Fatalf("%s has no examples (%v)", page, err)
-	}
-	return code
-}
-
 func TestTheReadmesFirstScreen(t *testing.T) {
-	u := newUser(t)
-	steps := blocks(t, "README.md", "sh")
-	os.Symlink(bin, u.home+"/bin")
+	u := newUser(t).withBin()
 	s := u.dev()
 	u.sh(curlLine.FindString(s.output()), 0, `"result":42`)
-	u.sh(steps[1], 0, `^42\nhello\n.*note.txt`)
+	u.follow("readme-run")
+	u.sh("sandbar ls user-123", 0, "note.txt")
 	s.stop(syscall.SIGKILL)
 	s = u.dev()
-	u.sh(steps[2], 0, `^hello$`)
+	u.follow("local-read-note")
 	u.sh("sandbar run user-123 fs", 1, "fs is not defined")
 	u.sh(dev, 2, "another node may be using")
 	if err := s.stop(syscall.SIGTERM); err != nil {
@@ -184,33 +171,24 @@ func TestTheReadmesFirstScreen(t *testing.T) {
 func TestTheManualsExamples(t *testing.T) {
 	u := newUser(t)
 	s := u.dev()
-	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token)
-	u.sh(
-		strings.Join(blocks(t, "docs/guides/api.md", "sh"), ""),
-		0,
-		`"result":3.*event: result.*"result":0\.\d+.*"result":0\.\d+.*"plan":"pro".*1,2\n.*before the `+
-			`agent.*sbt_.*168h`,
-	)
-	u.sh(
-		blocks(t, "docs/guides/api.md", "sh")[0]+strings.Join(blocks(t, "docs/guides/terminals.md", "sh"), ""),
-		0,
-		`"shell":"js".*"recordings":\[\{.*"ticket":"sbk1_.*"port":5173`,
-	)
-	u.sh(
-		"mkdir node_modules\n"+blocks(t, "docs/reference/runtime.md", "sh")[0]+"sandbar ls user-123",
-		0,
-		"node_modules/",
-	)
-	s.Run("a", blocks(t, "docs/reference/runtime.md", "js")[0]).Has("result", "2cf24dba")
+	u.withAPI(s)
+	u.follow("api-run")
+	u.follow("api-stream")
+	retried := regexp.MustCompile(`"result":0\.\d+`).FindAllString(string(u.output(example(t, "api-retry"))), -1)
+	if len(retried) != 2 || retried[0] != retried[1] {
+		t.Errorf("a request and its repeat gave %q, want the same number twice", retried)
+	}
+	u.follow("api-create")
+	u.follow("api-files")
+	u.follow("api-tokens")
+	u.follow("errors-not-found")
+	u.follow("terminals-session")
+	u.follow("terminals-ticket")
+	u.sh("mkdir node_modules\n"+example(t, "runtime-copy-modules")+"sandbar ls user-123", 0, "node_modules/")
+	s.Run("a", example(t, "runtime-cell")).Has("result", "2cf24dba")
 
-	production := strings.NewReplacer(
-		"sandbar node",
-		"exec sandbar node",
-		":7070",
-		":0",
-	).Replace(
-		blocks(t, "docs/guides/single-node.md", "sh")[0],
-	)
+	production := strings.NewReplacer("sandbar node", "exec sandbar node", ":7070", ":0").
+		Replace(example(t, "single-node"))
 	for range 2 {
 		n := &server{cmd: u.shell(production)}
 		n.cmd.Stdout = io.Discard

@@ -21,13 +21,15 @@ func TestTheManualsNetworkAndGovernance(t *testing.T) {
 	s := u.serve(
 		u.shell(
 			"exec " + dev + " --egress-allow-private 127.0.0.1 --egress-resolve api.example.com=127.0.0.1 " +
-				"--egress-ca " + internet.File,
+				"--egress-resolve example.org=127.0.0.1 --egress-ca " + internet.File,
 		),
 	)
-	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token, "API_TOKEN=first-token")
+	u.withAPI(s)
+	u.env = append(u.env, "API_TOKEN=first-token")
+	u.follow("network-allow")
 	url := fmt.Sprint("https://api.example.com:", port)
 	u.sh(
-		strings.ReplaceAll(blocks(t, "docs/guides/network.md", "sh")[0], "https://api.example.com", url),
+		strings.ReplaceAll(example(t, "network-secret"), "https://api.example.com", url),
 		0,
 		`^true Bearer \*{11}\nDELETE api.example.com:\d+/user is denied by the sandbox's rules\[0\].*egress.request `+
 			`+ok +user-123 +sandbox +GET https`,
@@ -51,14 +53,12 @@ func TestTheManualsNetworkAndGovernance(t *testing.T) {
 
 	modules, _ := filepath.Abs("../../node/internal/console/node_modules")
 	os.Symlink(modules, u.home+"/node_modules")
-	os.WriteFile(u.home+"/tools.mjs", []byte(blocks(t, "docs/guides/network.md", "js")[0]), 0o644)
-	u.sh("node tools.mjs", 0, `^\[ { asked: 'select 1' } \]`)
+	u.save("network-bindings", "tools.mjs")
+	u.sh("node tools.mjs", 0, outputOf(t, "network-bindings"))
 
-	u.sh(
-		blocks(t, "docs/guides/api.md", "sh")[0]+strings.Join(blocks(t, "docs/guides/governance.md", "sh"), ""),
-		0,
-		`"crypto" is not in the namespace's allowImports.*Processor .* USD.*policy_denied.*are intact`,
-	)
+	u.follow("governance-settings")
+	u.follow("governance-audit")
+	u.sh("sandbar usage", 0, `Processor .* USD`)
 	u.sh("echo 'eval(input())' >a.PY; sandbar policy scan a.PY", 1, "code:1: eval runs code")
 }
 

@@ -59,7 +59,7 @@ func TestANodeWhoseAuditLogIsDamagedStartsOnceThatIsGivenUp(t *testing.T) {
 	u.env = append(u.env, "SANDBAR_TOKEN=t", "SANDBAR_URL=http://"+address)
 	node := "exec sandbar node --name n --region r --data d --bootstrap --vm-driver none --listen " + address
 	s := background(t, u.shell(node)).says(t, "the node is ready")
-	u.sh("sandbar run --once 1\n"+blocks(t, "docs/guides/monitoring.md", "sh")[0]+"gzip --test <cpu.pprof", 0, "")
+	u.sh("sandbar run --once 1\n"+example(t, "monitoring-profile")+"gzip --test <cpu.pprof", 0, "")
 	s.stop(syscall.SIGTERM)
 	u.sh(
 		"for pack in d/chunks/packs/*/*; do dd if=/dev/zero of=$pack bs=1 seek=15 count=$(($(stat -c %s $pack) - "+

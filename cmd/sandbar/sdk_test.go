@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -140,24 +139,16 @@ func TestEachSDKPassesTheScenarioWithANodeKilledHalfWay(t *testing.T) {
 	}
 
 	// The guides' agents, which are given the dead node first too.
-	for page, run := range map[string]string{"typescript js agent.mjs": "node agent.mjs",
-		"python python agent.py": "env/bin/python agent.py", "go go main.go": "go run ."} {
-		parts := strings.Fields(page)
-		page = "docs/guides/sdk-" + parts[0] + ".md"
-		os.WriteFile(filepath.Join(u.home, parts[0], parts[2]), []byte(blocks(t, page, parts[1])[0]), 0o644)
-		all.Go(func() {
-			u.sh(
-				fmt.Sprintf(
-					"export SANDBAR_URL=%s SANDBAR_TOKEN=%s; cd %s; timeout 5m %s",
-					strings.Join(urls, ","),
-					c.Token,
-					parts[0],
-					run,
-				),
-				0,
-				"^"+regexp.QuoteMeta(blocks(t, page, "text")[0])+"$",
-			)
-		})
+	u.env = append(u.env, "SANDBAR_URL="+strings.Join(urls, ","), "SANDBAR_TOKEN="+c.Token)
+	u.save("typescript-agent", "typescript/agent.mjs")
+	u.save("python-agent", "python/agent.py")
+	u.save("go-agent", "go/main.go")
+	for script, output := range map[string]string{
+		"cd typescript; timeout 5m node agent.mjs":      outputOf(t, "typescript-agent"),
+		"cd python; timeout 5m env/bin/python agent.py": outputOf(t, "python-agent"),
+		"cd go; timeout 5m go run .":                    outputOf(t, "go-agent"),
+	} {
+		all.Go(func() { u.sh(script, 0, output) })
 	}
 	all.Wait()
 }

@@ -61,7 +61,6 @@ func TestTheTemplatesPagesExamples(t *testing.T) {
 		return
 	}
 	u := newUser(t).withImages()
-	steps := blocks(t, "docs/guides/templates.md", "sh")
 	mux := hub(t)
 	private := rig.StartRegistry(t, "first-token")
 	app := rig.Image(t, v1.Config{Env: []string{"WHO=acme"}}, rig.BusyBox(t))
@@ -71,9 +70,10 @@ func TestTheTemplatesPagesExamples(t *testing.T) {
 	mux.Handle("ghcr.io/", private)
 	u.env = append(u.env, "REGISTRY_TOKEN=first-token")
 	u.standIn(dockerHub+"ghcr.io", mux, "")
-	u.sh(steps[0], 0, `STEP 1/.*site:1\nuser-123\n<h1>Hello</h1>\n$`)
+	u.sh("{\n"+example(t, "templates-dockerfile")+"} 2>&1 | tee log", 0, outputOf(t, "templates-dockerfile"))
+	u.sh("cat log", 0, `STEP 1/.*site:1\n`)
 	u.sh(
-		steps[1],
+		example(t, "templates-image"),
 		0,
 		`tools:1\n.*app:1\n.*app:2\n.*app +1 +ready +no .*ghcr.io/acme/app:1 .*site +1 +ready `+
 			`+(gvisor|qemu|firecracker) `,
@@ -103,7 +103,7 @@ func TestDockerBuildsRunsAndComposesUnderTheSandboxsPolicy(t *testing.T) {
 		u := newUser(t).withImages()
 		plain := rig.NewInternet(t).Plain(hub(t))
 		u.standIn(dockerHub+"allowed.test denied.test", hub(t), "--vm-driver "+driver)
-		u.sh(blocks(t, "docs/guides/templates.md", "sh")[2], 0, "Pull complete.*hello\n")
+		u.sh(example(t, "templates-docker"), 0, "Pull complete.*hello\n")
 		u.sh("sandbar policy set ci --allow allowed.test; sandbar exec ci docker pull busybox:other", 1, "denied")
 		network, peer := "default", "web"
 		if driver == "gvisor" {
@@ -166,22 +166,12 @@ func TestPlaywrightTakesAScreenshotWithAGuestsBrowser(t *testing.T) {
 		0,
 		"",
 	)
-	example := blocks(t, "docs/guides/templates.md", "js")[0]
-	os.WriteFile(u.home+"/example.mjs", []byte(example), 0o644)
-	os.WriteFile(
-		u.home+"/denied.mjs",
-		[]byte(
-			strings.NewReplacer(
-				"https://example.com",
-				"https://denied.test",
-				`await page.screenshot({ path: "example.png" })`,
-				"console.log(await page.content())",
-			).Replace(
-				example,
-			),
-		),
-		0o644,
-	)
+	u.save("templates-browser", "example.mjs")
+	denied := strings.NewReplacer(
+		"https://example.com", "https://denied.test",
+		`await page.screenshot({ path: "example.png" })`, "console.log(await page.content())",
+	).Replace(example(t, "templates-browser"))
+	os.WriteFile(u.home+"/denied.mjs", []byte(denied), 0o644)
 	u.sh("node example.mjs; sandbar sleep surfer; node denied.mjs", 0, "GET denied.test.* is denied")
 	data, _ := os.ReadFile(u.home + "/example.png")
 	picture, err := png.Decode(bytes.NewReader(data))
