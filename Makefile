@@ -145,7 +145,7 @@ generate: $(BUNDLED)
 	go generate ./...
 
 # Compiles the isolates' time zones again, from Debian's latest rules. Do that before each release, and name
-# their version in docs/runtime.md.
+# their version in docs/reference/runtime.md.
 zones: toolchain programs
 	rm -rf bin/tzdata && mkdir -p bin/tzdata
 	mmdebstrap --quiet --variant=extract --format=tar --include=tzdata,tzdata-legacy stable | tar -x -C bin/tzdata ./usr/share/zoneinfo

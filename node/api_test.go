@@ -231,14 +231,10 @@ func TestTheOpenRoutes(t *testing.T) {
 		t.Error("the metrics name a sandbox")
 	}
 	spec := a.Do(200, "GET /v1/openapi.json", "").Has("components.schemas.Run.required", "[code]")
-	var manual []byte
-	for page := range strings.FieldsSeq("api terminals network governance languages") {
-		text, _ := os.ReadFile("../docs/" + page + ".md")
-		manual = append(manual, text...)
-	}
+	manual, _ := os.ReadFile("../docs/reference/generated-api.md")
 	paths := regexp.MustCompile(`"(/v1/[^"]*)":\{`).FindAllStringSubmatch(spec.Body, -1)
 	for _, path := range paths {
-		expect(t, string(manual), strings.Replace(path[1], "/v1/sandboxes/{name}", "S", 1))
+		expect(t, string(manual), path[1])
 	}
 	if len(paths) < 20 {
 		t.Errorf("only %d paths", len(paths))

@@ -130,7 +130,7 @@ func signed(t *testing.T, key jose.SigningKey, issuer string, more map[string]an
 
 // trusted has the manual's rules.
 func (p *provider) trusted(cfg *Config) {
-	page, _ := os.ReadFile("../docs/sign-in.md")
+	page, _ := os.ReadFile("../docs/guides/sign-in.md") // the example "sign-in-rules"
 	_, rules, _ := strings.Cut(string(page), "\noidc-rules:\n")
 	cfg.OIDCRules, _, _ = strings.Cut(rules, "```")
 	cfg.OIDCIssuer = p.URL

@@ -21,7 +21,7 @@ func nodeCommands() (all []*cobra.Command) {
 					return fmt.Errorf(
 						"%q needs a node, and this is the client-only build. "+
 							"A node runs on Linux, built with cgo and a C++ compiler; "+
-							"docs/install.md says how on a Mac or under WSL",
+							"docs/guides/install.md says how on a Mac or under WSL",
 						name,
 					)
 				},

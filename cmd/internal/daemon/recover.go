@@ -16,7 +16,7 @@ import (
 func recoverCommand() *cobra.Command {
 	cmd := cli.Group("recover", "Mend the data directory of a stopped node, after a disaster")
 	cmd.Long = `Mend the data directory of a stopped node, after a disaster. Run these as the node's user,
-with its --config or --data. docs/runbooks.md says when each is right.`
+with its --config or --data. docs/guides/runbooks.md says when each is right.`
 	add := func(use, short string, args int, how func([]string) node.Recovery, say func(placement.Standing) string) {
 		var f nodeFlags
 		sub := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(args)}

@@ -79,7 +79,7 @@ func (d *Door) Before(next http.Handler) http.Handler {
 }
 
 func unsupported(what string) error {
-	return sandbox.Invalid.Errorf("Sandbar does not support E2B's %.200s; see docs/e2b.md", what)
+	return sandbox.Invalid.Errorf("Sandbar does not support E2B's %.200s; see docs/guides/e2b.md", what)
 }
 
 type problem struct {

@@ -228,7 +228,8 @@ display(HTML(${JSON.stringify(hostile)}), SVG('${svg}'))
 });
 
 const origin = await site({
-  "/": () => /```html\n([^]*?)```/.exec(readFileSync("../../../docs/terminals.md", "utf8"))[1],
+  // This page is the manual's example "terminals-page".
+  "/": () => /```html terminals-page\n([^]*?)```/.exec(readFileSync("../../../docs/guides/terminals.md", "utf8"))[1],
   "/session": async () =>
     JSON.stringify({
       node: front,
