@@ -58,7 +58,7 @@ func (m *Machine) bringUp(
 	print func(sandbox.Output) error,
 ) error {
 	l := &life{ctx: g.ctx}
-	held := &Machine{pool: m.pool, opts: m.opts, guest: g, life: l} // with a lock of its own
+	held := &Machine{pool: m.pool, opts: m.opts, guest: g, agent: l} // with a lock of its own
 	c := m.command(*app.Start)
 	c.Background = true
 	if _, err := ask(held, l, channel.Start, c); err != nil {
@@ -76,7 +76,7 @@ func (m *Machine) bringUp(
 			return err
 		}
 		for reads := 0; reads == 0 || log.End() < log.Process.LogBytes && reads < 8; reads++ {
-			log, err = ask(held, l, channel.Read, channel.Cursor{ID: c.ID, Offset: log.End()})
+			log, err = ask(held, l, channel.Read, channel.ReadRequest{ID: c.ID, Offset: log.End()})
 			for i := 0; i < len(log.Outputs) && err == nil; i++ {
 				err = print(log.Outputs[i])
 			}

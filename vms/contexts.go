@@ -23,7 +23,7 @@ func (m *Machine) Contexts(ctx context.Context) (all []sandbox.Context, _ error)
 	if err != nil {
 		return nil, err
 	}
-	processes, err := ask(m, l, channel.Foreground, channel.Nothing{})
+	processes, err := ask(m, l, channel.ListForeground, channel.Nothing{})
 	for _, p := range processes {
 		if language, name, is := strings.Cut(strings.TrimPrefix(p.ID, "."), "/"); is && p.ExitCode == nil {
 			all = append(all, sandbox.Context{Name: name, Language: language, Cwd: p.Cwd})
@@ -50,5 +50,5 @@ func (p *Pool) preload(ctx context.Context, g *guest, in sandbox.Interpreter) er
 	if err := it.attach(ctx, in, ""); err != nil {
 		return err
 	}
-	return tell(g, channel.Spare, it.id)
+	return callNoResult(g, channel.MarkIdle, it.id)
 }

@@ -48,7 +48,7 @@ func (m *Machine) dial(ctx context.Context, l *life, port int) (*Conn, error) {
 		}
 		stream.Close(nil)
 		if err != channel.ErrParked {
-			return nil, g.explain(session, channel.Early(err))
+			return nil, g.explainFailure(session, channel.UnexpectedEnd(err))
 		}
 	}
 }

@@ -25,7 +25,7 @@ type Finding struct {
 
 // Doctor tries each driver on this host, and reports as it goes. It returns the one that
 // "auto" would choose, if any works. SeedTree is as in Config.
-func Doctor(ctx context.Context, seedTree func(file string) (sandbox.Tree, error),
+func Doctor(ctx context.Context, openBaseTree func(file string) (sandbox.Tree, error),
 	report func(Finding)) (best string, _ error) {
 	dir, err := os.MkdirTemp("/var/tmp", "sandbar-doctor-") // /tmp may be in memory, or refuse the jailer's devices
 	if err != nil {
@@ -33,7 +33,7 @@ func Doctor(ctx context.Context, seedTree func(file string) (sandbox.Tree, error
 	}
 	defer os.RemoveAll(dir)
 	p, err := newPool(Config{
-		Driver: "auto", Dir: dir, SeedTree: seedTree, MemoryLimit: 1 << 30,
+		Driver: "auto", Dir: dir, SeedTree: openBaseTree, MemoryLimit: 1 << 30,
 		DiskFree: func() int64 { return 1 << 40 }, Log: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
@@ -46,7 +46,7 @@ func Doctor(ctx context.Context, seedTree func(file string) (sandbox.Tree, error
 		}
 		report(Finding{check, err == nil, detail})
 	}
-	unprepared := p.prepare()
+	unprepared := p.prepareHost()
 	find("Templates", strings.Join(slices.Sorted(maps.Keys(p.images())), ", ")+", in "+p.cfg.home, unprepared)
 	if p.cgroups == nil {
 		err = p.openCgroup()

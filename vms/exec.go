@@ -86,7 +86,13 @@ func (m *Machine) execute(
 	}
 	var log sandbox.Log
 	for err == nil && !log.Finished() {
-		log, err = poll(ctx, m, l, channel.Read, channel.Cursor{ID: c.ID, Offset: log.End(), Wait: true, Take: true})
+		log, err = poll(
+			ctx,
+			m,
+			l,
+			channel.Read,
+			channel.ReadRequest{ID: c.ID, Offset: log.End(), Wait: true, Take: true},
+		)
 		for i := 0; i < len(log.Outputs) && err == nil; i++ {
 			err = print(log.Outputs[i])
 		}
@@ -111,7 +117,7 @@ func (m *Machine) execute(
 
 // possibleCPU bounds the processor time that a guest claims.
 func (m *Machine) possibleCPU(claimed, wallMs float64) float64 {
-	return min(max(claimed, 0), wallMs*float64(kind{size: m.opts.Spec().Size}.shape().CPUs))
+	return min(max(claimed, 0), wallMs*float64(guestKind{size: m.opts.Spec().Size}.shape().CPUs))
 }
 
 // collect brings what a command or a run has written to the tree.
@@ -130,7 +136,7 @@ func (m *Machine) write(ctx context.Context, l *life, id string, data []byte, th
 			m,
 			l,
 			channel.Write,
-			channel.Input{ID: id, Data: part, Close: thenClose && len(part) == len(data)},
+			channel.WriteRequest{ID: id, Data: part, Close: thenClose && len(part) == len(data)},
 		)
 		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 			return err
@@ -168,20 +174,20 @@ func (m *Machine) Processes(ctx context.Context) ([]sandbox.Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return poll(ctx, m, l, channel.Processes, channel.Nothing{})
+	return poll(ctx, m, l, channel.ListBackground, channel.Nothing{})
 }
 
 // Log returns part of a process's. With wait, it waits for more than offset, or for the exit.
 func (m *Machine) Log(ctx context.Context, id string, offset int64, wait bool) (sandbox.Log, error) {
-	return m.read(ctx, channel.Cursor{ID: id, Offset: offset, Wait: wait})
+	return m.read(ctx, channel.ReadRequest{ID: id, Offset: offset, Wait: wait})
 }
 
 // Take is Log for the one reader of a terminal, whose program waits until its output is taken.
 func (m *Machine) Take(ctx context.Context, id string, offset int64, wait bool) (sandbox.Log, error) {
-	return m.read(ctx, channel.Cursor{ID: id, Offset: offset, Wait: wait, Take: true})
+	return m.read(ctx, channel.ReadRequest{ID: id, Offset: offset, Wait: wait, Take: true})
 }
 
-func (m *Machine) read(ctx context.Context, c channel.Cursor) (sandbox.Log, error) {
+func (m *Machine) read(ctx context.Context, c channel.ReadRequest) (sandbox.Log, error) {
 	l, err := m.ensure(ctx, false)
 	if err != nil {
 		return sandbox.Log{}, err
@@ -191,7 +197,7 @@ func (m *Machine) read(ctx context.Context, c channel.Cursor) (sandbox.Log, erro
 
 // Hold is Log for a reader who is to miss nothing: until Release, the process waits for them.
 func (m *Machine) Hold(ctx context.Context, id string, offset int64, wait bool) (sandbox.Log, error) {
-	return m.read(ctx, channel.Cursor{ID: id, Offset: offset, Wait: wait, Hold: true})
+	return m.read(ctx, channel.ReadRequest{ID: id, Offset: offset, Wait: wait, Hold: true})
 }
 
 // Release lets a process drop its oldest output again.
@@ -210,7 +216,7 @@ func (m *Machine) Write(ctx context.Context, id string, data []byte, thenClose b
 
 // Signal sends one, such as SIGTERM, to a process and its group.
 func (m *Machine) Signal(ctx context.Context, id, signal string) error {
-	return order(ctx, m, channel.Signal, channel.Signalled{ID: id, Signal: signal})
+	return order(ctx, m, channel.Signal, channel.SignalRequest{ID: id, Signal: signal})
 }
 
 // order is for a method about a process, with nothing to answer.

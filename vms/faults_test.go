@@ -26,7 +26,7 @@ import (
 // A host is a pool of real guests, in a cluster and on a disk that can be made to fail.
 type host struct {
 	*Pool
-	shelf          string
+	sharedDir      string
 	lapsed, shares atomic.Bool
 	free           atomic.Int64
 }
@@ -40,7 +40,7 @@ func (h *host) Current() bool                         { return true }
 func (h *host) Holder(string) *sandbox.StoredTemplate { return nil }
 
 func (h *host) Share(_ context.Context, name string, content io.Reader) error {
-	f, err := os.Create(filepath.Join(h.shelf, name))
+	f, err := os.Create(filepath.Join(h.sharedDir, name))
 	if err == nil {
 		_, err = io.Copy(f, content)
 	}
@@ -48,7 +48,7 @@ func (h *host) Share(_ context.Context, name string, content io.Reader) error {
 }
 
 func (h *host) Fetch(_ context.Context, name string, content io.Writer) error {
-	f, err := os.Open(filepath.Join(h.shelf, name))
+	f, err := os.Open(filepath.Join(h.sharedDir, name))
 	if err != nil {
 		return sandbox.FileNotFound.Errorf("%v", err)
 	}
@@ -57,8 +57,8 @@ func (h *host) Fetch(_ context.Context, name string, content io.Writer) error {
 	return err
 }
 
-func newHost(t *testing.T, cfg Config, shelf string) *host {
-	h := &host{shelf: shelf}
+func newHost(t *testing.T, cfg Config, sharedDir string) *host {
+	h := &host{sharedDir: sharedDir}
 	h.free.Store(1 << 40)
 	cfg.SeedTree = storage.Seed
 	cfg.Dir, cfg.MemoryLimit, cfg.DiskFree, cfg.Log = t.TempDir(), 512<<20, h.free.Load, slog.New(
@@ -166,7 +166,7 @@ func TestAGuestThatIsGivenUpWhileItsDriverIsTriedLeavesNothingRunning(t *testing
 	}
 	p, err := newPool(cfg)
 	if err == nil {
-		err = p.prepare()
+		err = p.prepareHost()
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -178,7 +178,7 @@ func TestAGuestThatIsGivenUpWhileItsDriverIsTriedLeavesNothingRunning(t *testing
 		}
 		giveUp()
 	}()
-	if err := p.choose(ctx); err == nil || p.Guests() > 0 {
+	if err := p.chooseDriver(ctx); err == nil || p.Guests() > 0 {
 		t.Errorf("%d guests are left after %v", p.Guests(), err)
 	}
 }
@@ -213,7 +213,7 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 func (h *host) sharedMemory(t *testing.T) {
 	m := h.machine(t, newTree(), "nano")
 	prints(t, m, "echo started", "started")
-	memory := m.running.Load().seed.memory()
+	memory := m.running.Load().base.memoryFile()
 	if info, err := os.Stat(memory); err != nil || info.Mode()&0o022 != 0 {
 		t.Errorf("other users may write %s: %v, %v", memory, info.Mode(), err)
 	}
@@ -253,7 +253,7 @@ func (h *host) failedSaves(t *testing.T) {
 	tree := newTree()
 	m := h.machine(t, tree, "nano")
 	prints(t, m, startDaemon, "")
-	s := m.running.Load().seed
+	s := m.running.Load().base
 	h.free.Store(leastDisk + 1<<20)
 	fails(t, m.Sleep(errDiscarded, false), sandbox.DiskFull, "no room")
 	if !strings.Contains(m.Notice(), "could not be put to sleep") {
@@ -268,18 +268,18 @@ func (h *host) failedSaves(t *testing.T) {
 	if err := m.Sleep(errDiscarded, false); err != nil {
 		t.Fatal(err)
 	}
-	if s.memory() != "" {
+	if s.memoryFile() != "" {
 		own := filepath.Join(t.TempDir(), "own")
 		if err := sparse.Write(
 			own,
 			"",
 			tree.MachineFile(vmm.Memory),
 		); err != nil || sparse.Used(own) == 0 ||
-			sparse.Used(own) > sparse.Used(s.memory())/2 {
+			sparse.Used(own) > sparse.Used(s.memoryFile())/2 {
 			t.Errorf(
 				"a snapshot has %d bytes of memory beside its seed's %d: %v",
 				sparse.Used(own),
-				sparse.Used(s.memory()),
+				sparse.Used(s.memoryFile()),
 				err,
 			)
 		}
@@ -440,7 +440,7 @@ func (h *host) stall(t *testing.T) {
 		synced <- files.FlushMapped()
 	}()
 	rig.Eventually(t, "its end", func() bool {
-		g.countPulse()
+		g.countHeartbeat()
 		return len(synced) > 0
 	})
 	fails(t, <-synced, sandbox.GuestFailed, "did not answer")
@@ -470,7 +470,7 @@ func (h *host) look(t *testing.T) {
 func (h *host) guards(t *testing.T) {
 	m := h.machine(t, newTree(), "nano")
 	prints(t, m, "echo kept >f", "")
-	fails(t, h.admit(overcommit*h.cfg.MemoryLimit-255<<20), sandbox.Overloaded, "no memory")
+	fails(t, h.reserveMemory(overcommit*h.cfg.MemoryLimit-255<<20), sandbox.Overloaded, "no memory")
 	// A scratch tree is full at 64 MiB, and stands for a node's disk.
 	result, err := m.Exec(t.Context(), sandbox.Exec{Command: "cat /dev/urandom >~/log"}, new(sandbox.Capture).Add)
 	if err != nil || result.ExitCode != 1 || !strings.Contains(result.Reason, "disk is full") {
@@ -483,8 +483,8 @@ func (h *host) guards(t *testing.T) {
 func (h *host) warmCertificates(t *testing.T) {
 	const lastLine = "tail -n1 /etc/ssl/certs/ca-certificates.crt"
 	prints(t, h.machine(t, newTree(), "nano"), lastLine, "-----END CERTIFICATE-----")
-	k := kind{image: h.images()["base"], size: "nano"}
-	g, err := h.startBlank(t.Context(), k)
+	k := guestKind{image: h.images()["base"], size: "nano"}
+	g, err := h.startWarm(t.Context(), k)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -514,5 +514,5 @@ func (h *host) otherImage(t *testing.T, cfg Config) {
 	if errors.Join(err, m.Sleep(errDiscarded, false)) != nil {
 		t.Fatal(err, m.Notice())
 	}
-	prints(t, newHost(t, cfg, h.shelf).machine(t, tree, "nano"), checkDaemon, "kept\nkept")
+	prints(t, newHost(t, cfg, h.sharedDir).machine(t, tree, "nano"), checkDaemon, "kept\nkept")
 }

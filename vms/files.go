@@ -22,7 +22,7 @@ type GuestFiles struct {
 
 // Files returns the guest's, or nil if there is no guest. No guest starts or stops until release is called.
 func (m *Machine) Files() (_ *GuestFiles, release func()) {
-	m.rlock()
+	m.readLockLive()
 	if m.guest == nil {
 		return nil, m.mu.RUnlock
 	}
@@ -38,12 +38,12 @@ func (m *Machine) MayChangeTree() error {
 	return nil
 }
 
-// rlock takes m.mu to read, once any guest that has died is buried.
-func (m *Machine) rlock() {
+// readLockLive takes m.mu to read, once any guest that has died is buried.
+func (m *Machine) readLockLive() {
 	for m.mu.RLock(); m.guest != nil && m.guest.ctx.Err() != nil; m.mu.RLock() {
 		m.mu.RUnlock()
 		m.mu.Lock()
-		m.buryIfDead()
+		m.reapIfDead()
 		m.mu.Unlock()
 	}
 }
@@ -53,7 +53,7 @@ func (f *GuestFiles) Flush() error { return f.g.flush() }
 
 // FlushMapped also gets what running processes have written through their mappings of files.
 func (f *GuestFiles) FlushMapped() error {
-	if err := tell(f.g, channel.WriteMapped, channel.Nothing{}); err != nil {
+	if err := callNoResult(f.g, channel.WriteMapped, channel.Nothing{}); err != nil {
 		return err
 	}
 	return f.g.flush()
@@ -61,9 +61,9 @@ func (f *GuestFiles) FlushMapped() error {
 
 // Place is a sandbox.Placer.
 func (f *GuestFiles) Place(staged, to string) error {
-	err := tell(f.g, channel.Place, channel.Placement{Staged: staged, To: to})
+	err := callNoResult(f.g, channel.Place, channel.PlaceRequest{Staged: staged, To: to})
 	if failure := cmp.Or(f.g.flush(), context.Cause(f.g.ctx)); failure != nil {
-		f.g.end(failure)
+		f.g.terminate(failure)
 		return fmt.Errorf("%w (%w)", failure, sandbox.ErrGuestGone)
 	}
 	return err
@@ -77,17 +77,17 @@ func (f *GuestFiles) Pull(path string) sandbox.Pieces {
 		if err != nil {
 			return err
 		}
-		w, done := f.g.await(filesPulses)
+		w, done := f.g.expectAnswer(filesHeartbeats)
 		defer done()
-		err = w.taking(channel.ReceivePieces(stream))(take)
+		err = w.excludingConsumer(channel.ReceivePieces(stream))(take)
 		stream.Close(err)
-		return f.g.explain(session, err)
+		return f.g.explainFailure(session, err)
 	}
 }
 
 func (f *GuestFiles) do(op channel.FileOp) (channel.FileAnswer, error) {
 	op.Anywhere = f.Anywhere
-	return promptly(f.g, filesPulses, channel.File, op)
+	return callWithin(f.g, filesHeartbeats, channel.File, op)
 }
 
 func (f *GuestFiles) change(op channel.FileOp) error {

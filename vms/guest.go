@@ -29,11 +29,11 @@ type guest struct {
 	vmm.Guest
 	pool *Pool
 	spec vmm.Spec
-	seed *seed
+	base *baseSnapshot
 	size string
 	// diskGB is set once it is a sandbox's. Until then seedTree has its files.
 	diskGB   int64
-	seedTree sandbox.Tree
+	baseTree sandbox.Tree
 	volume   guestVolume
 	// A guest without a kernel has its files from server. Any other guest has a server of its own, at the
 	// other end of fileSession.
@@ -49,10 +49,10 @@ type guest struct {
 	namespace atomic.Value
 	// frozen says that its processes have been stopped, for it to be saved.
 	frozen atomic.Bool
-	// waits has each that is in progress as a key.
-	waits sync.Map
-	// metered is its processor time when that was last counted, and weight the part that it was last given.
-	metered, weight atomic.Int64
+	// pendingCalls has each that is in progress as a key.
+	pendingCalls sync.Map
+	// meteredCPU is its processor time when that was last counted, and weight the part that it was last given.
+	meteredCPU, weight atomic.Int64
 
 	// control is held while the VMM is paused, resumed or saved.
 	control sync.Mutex
@@ -66,7 +66,13 @@ func (p *Pool) newDir() (string, error) {
 }
 
 // launch starts a guest in spec.Dir on a volume, and waits for its agent.
-func (p *Pool) launch(ctx context.Context, s *seed, size string, spec vmm.Spec, files volume.Volume) (*guest, error) {
+func (p *Pool) launch(
+	ctx context.Context,
+	s *baseSnapshot,
+	size string,
+	spec vmm.Spec,
+	files volume.Volume,
+) (*guest, error) {
 	limit := startTimeout
 	if spec.HasOldDisk {
 		limit = importTimeout
@@ -77,17 +83,17 @@ func (p *Pool) launch(ctx context.Context, s *seed, size string, spec vmm.Spec, 
 	spec.MilliCPU = sandbox.Sizes[size].MilliCPU
 	spec.Seed = s.dir
 	spec.Root = s.root
-	if err := p.admit(spec.MemoryMB << 20); err != nil {
+	if err := p.reserveMemory(spec.MemoryMB << 20); err != nil {
 		return nil, err
 	}
-	g := &guest{pool: p, spec: spec, seed: s, size: size}
+	g := &guest{pool: p, spec: spec, base: s, size: size}
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	err := g.startVMM(ctx, files)
 	p.mu.Lock()
 	if err != nil {
 		defer p.mu.Unlock()
 		g.cancel(err)
-		p.promised -= spec.MemoryMB << 20
+		p.reservedMemory -= spec.MemoryMB << 20
 		return nil, err
 	}
 	p.guests[g] = struct{}{}
@@ -96,14 +102,14 @@ func (p *Pool) launch(ctx context.Context, s *seed, size string, spec vmm.Spec, 
 
 	release := g.KeepRunning()
 	defer release()
-	defer context.AfterFunc(ctx, func() { g.end(context.Cause(ctx)) })()
+	defer context.AfterFunc(ctx, func() { g.terminate(context.Cause(ctx)) })()
 	if spec.From == "" {
 		err = g.connect(ctx)
 	} else {
 		err = g.unlessStuck(func() error { return g.connect(ctx) })
 	}
 	if err != nil {
-		g.end(err)
+		g.terminate(err)
 		return nil, fmt.Errorf("%w: %s", err, g.Output())
 	}
 	if g.server != nil {
@@ -137,12 +143,12 @@ func (g *guest) startVMM(ctx context.Context, files volume.Volume) (err error) {
 	return err
 }
 
-func stopped(why string) error {
+func stoppedError(why string) error {
 	return sandbox.GuestFailed.Errorf("the sandbox's VM stopped: %s", why)
 }
 
-// open starts a session on a port. Unless that is parked, its end is the guest's.
-func (g *guest) open(ctx context.Context, port channel.Port) (*channel.Session, error) {
+// openSession starts a session on a port. Unless that is parked, its end is the guest's.
+func (g *guest) openSession(ctx context.Context, port channel.Port) (*channel.Session, error) {
 	conn, err := g.Dial(ctx, port)
 	if err != nil {
 		return nil, err
@@ -151,14 +157,14 @@ func (g *guest) open(ctx context.Context, port channel.Port) (*channel.Session, 
 	go session.Run()
 	context.AfterFunc(session.Context(), func() {
 		switch err := context.Cause(session.Context()); {
-		case errors.Is(err, channel.ErrGarbage):
-			g.end(stopped("it sent " + err.Error()))
+		case errors.Is(err, channel.ErrProtocol):
+			g.terminate(stoppedError("it sent " + err.Error()))
 		case err != channel.ErrParked:
 			select {
 			case <-g.Done():
-				g.end(stopped(g.Why()))
+				g.terminate(stoppedError(g.Why()))
 			case <-time.After(5 * time.Second):
-				g.end(stopped("its agent closed the channel"))
+				g.terminate(stoppedError("its agent closed the channel"))
 			}
 		}
 	})
@@ -167,7 +173,7 @@ func (g *guest) open(ctx context.Context, port channel.Port) (*channel.Session, 
 
 // serveVolume answers a guest's own file server, for the length of a session.
 func (g *guest) serveVolume(ctx context.Context) error {
-	session, err := g.open(ctx, channel.FilesPort)
+	session, err := g.openSession(ctx, channel.FilesPort)
 	if err != nil {
 		return err
 	}
@@ -186,7 +192,7 @@ func (g *guest) connect(ctx context.Context) error {
 			return err
 		}
 	}
-	session, err := g.open(ctx, channel.AgentPort)
+	session, err := g.openSession(ctx, channel.AgentPort)
 	if err != nil {
 		return err
 	}
@@ -214,10 +220,10 @@ func (g *guest) connect(ctx context.Context) error {
 // right. A greeting would keep gVisor from dozing.
 func (g *guest) watch() {
 	var greeting atomic.Bool
-	for tick := time.Tick(pulse); ; g.countPulse() {
+	for tick := time.Tick(heartbeatInterval); ; g.countHeartbeat() {
 		select {
 		case <-g.Done():
-			g.end(stopped(g.Why()))
+			g.terminate(stoppedError(g.Why()))
 			return
 		case <-tick:
 		}
@@ -225,16 +231,16 @@ func (g *guest) watch() {
 		connected := g.server == nil && session != nil && session.Context().Err() == nil
 		if connected && !g.paused.Load() && !greeting.Swap(true) {
 			go func() {
-				promptly(g, answerPulses, channel.Hello, channel.Greeting{Now: time.Now()})
+				callWithin(g, answerHeartbeats, channel.Hello, channel.Greeting{Now: time.Now()})
 				greeting.Store(false)
 			}()
 		}
 	}
 }
 
-// end stops the guest, and leaves its directory. It changes its volume no more once that has returned. The
+// terminate stops the guest, and leaves its directory. It changes its volume no more once that has returned. The
 // first reason is the one that counts.
-func (g *guest) end(why error) {
+func (g *guest) terminate(why error) {
 	g.cancel(why)
 	g.Stop()
 	if g.server != nil {
@@ -246,29 +252,29 @@ func (g *guest) end(why error) {
 	defer p.mu.Unlock()
 	if _, live := p.guests[g]; live {
 		delete(p.guests, g)
-		p.promised -= g.spec.MemoryMB << 20
+		p.reservedMemory -= g.spec.MemoryMB << 20
 	}
 }
 
 var errDiscarded = sandbox.Interrupted.Errorf("the sandbox's VM was stopped")
 
 func (g *guest) discard() {
-	g.end(errDiscarded)
-	g.closeSeedTree()
+	g.terminate(errDiscarded)
+	g.closeBaseTree()
 	os.RemoveAll(g.spec.Dir)
 }
 
-// closeSeedTree may be called again.
-func (g *guest) closeSeedTree() {
-	if g.seedTree != nil {
-		g.seedTree.Close()
+// closeBaseTree may be called again.
+func (g *guest) closeBaseTree() {
+	if g.baseTree != nil {
+		g.baseTree.Close()
 	}
 }
 
 func (g *guest) file(name string) string { return filepath.Join(g.spec.Dir, name) }
 
-// explain replaces the error of a session that has broken with the reason for that.
-func (g *guest) explain(session *channel.Session, err error) error {
+// explainFailure replaces the error of a session that has broken with the reason for that.
+func (g *guest) explainFailure(session *channel.Session, err error) error {
 	if broken := context.Cause(
 		session.Context(),
 	); err != nil && broken != nil && broken != channel.ErrParked &&
@@ -282,19 +288,19 @@ func (g *guest) explain(session *channel.Session, err error) error {
 func call[In, Out any](ctx context.Context, g *guest, method channel.Method[In, Out], in In) (Out, error) {
 	session := g.session.Load()
 	out, err := method.Call(ctx, session, in)
-	return out, g.explain(session, err)
+	return out, g.explainFailure(session, err)
 }
 
-// promptly is call for a guest that must answer within some pulses.
-func promptly[In, Out any](g *guest, pulses int32, method channel.Method[In, Out], in In) (Out, error) {
-	_, done := g.await(pulses)
+// callWithin is call for a guest that must answer within some pulses.
+func callWithin[In, Out any](g *guest, heartbeats int32, method channel.Method[In, Out], in In) (Out, error) {
+	_, done := g.expectAnswer(heartbeats)
 	defer done()
 	return call(g.ctx, g, method, in)
 }
 
-// tell is for a method with nothing to answer.
-func tell[In any](g *guest, method channel.Method[In, channel.Nothing], in In) error {
-	_, err := promptly(g, filesPulses, method, in)
+// callNoResult is for a method with nothing to answer.
+func callNoResult[In any](g *guest, method channel.Method[In, channel.Nothing], in In) error {
+	_, err := callWithin(g, filesHeartbeats, method, in)
 	return err
 }
 
@@ -310,11 +316,11 @@ func (g *guest) save() error {
 			"the node has lost touch with its cluster, so the sandbox is paused; try again",
 		)
 	}
-	if err := g.ownMemory(); err != nil {
+	if err := g.copyBaseMemory(); err != nil {
 		return err
 	}
 	if err := g.park(ctx); err != nil {
-		g.end(stopped("its agent did not get ready for a snapshot"))
+		g.terminate(stoppedError("its agent did not get ready for a snapshot"))
 		return context.Cause(g.ctx)
 	}
 	err := g.Save(ctx)
@@ -322,9 +328,9 @@ func (g *guest) save() error {
 		err = g.server.Flush() // a checkpoint writes what gVisor had mapped
 	}
 	if err == nil {
-		g.end(errDiscarded)
+		g.terminate(errDiscarded)
 	} else if failure := g.connect(ctx); failure != nil {
-		g.end(stopped("its memory could not be saved"))
+		g.terminate(stoppedError("its memory could not be saved"))
 	}
 	return err
 }

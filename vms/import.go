@@ -32,16 +32,16 @@ type Import struct {
 	Record func(*sandbox.StoredTemplate) (*sandbox.StoredTemplate, error)
 }
 
-// spool must be closed.
-func (p *Pool) spool(limit int64) (*oci.Spool, error) {
-	return &oci.Spool{Dir: p.path("guests"), Limit: limit, Admit: p.roomOnDisk}, os.MkdirAll(p.path("guests"), 0o700)
+// newSpool must be closed.
+func (p *Pool) newSpool(limit int64) (*oci.Spool, error) {
+	return &oci.Spool{Dir: p.path("guests"), Limit: limit, Admit: p.checkDiskRoom}, os.MkdirAll(p.path("guests"), 0o700)
 }
 
 var errNoRoom = sandbox.DiskFull.Errorf(
 	"the node's disk has no room for the template's image; free space there, or add a node",
 )
 
-func (p *Pool) roomOnDisk() error {
+func (p *Pool) checkDiskRoom() error {
 	if p.cfg.DiskFree() < lowDisk {
 		return errNoRoom
 	}
@@ -50,7 +50,7 @@ func (p *Pool) roomOnDisk() error {
 
 // Import needs no driver, and runs nothing.
 func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate, err error) {
-	spool, err := p.spool(in.Limit)
+	spool, err := p.newSpool(in.Limit)
 	if err != nil {
 		return nil, err
 	}
@@ -109,10 +109,10 @@ func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate
 			return nil, err
 		}
 	}
-	if p.absent() != nil {
+	if p.unavailable() != nil {
 		return t, nil
 	}
-	return t, install(dir, p.own(t.Scope(t.ID), "images", imageOf(t)))
+	return t, installDir(dir, p.scopedPath(t.Scope(t.ID), "images", imageOf(t)))
 }
 
 func layerName(t *sandbox.StoredTemplate, i int) string { return t.Scope(t.Layers[i].ID) + "/layer" }
@@ -141,7 +141,7 @@ func (p *Pool) convert(
 		return "", err
 	}
 	err = image.WriteRoot(filepath.Join(dir, image.Root), tree.WriteTar, func() error {
-		return cmp.Or(context.Cause(ctx), p.roomOnDisk())
+		return cmp.Or(context.Cause(ctx), p.checkDiskRoom())
 	})
 	if err != nil {
 		os.RemoveAll(dir)

@@ -88,7 +88,7 @@ func (m *Machine) evaluate(
 	interrupted := settle()
 	lost := err != nil
 	if !lost && !run.Fresh {
-		ask(m, l, channel.Spare, it.id) // if that fails, the next run finds it gone
+		ask(m, l, channel.MarkIdle, it.id) // if that fails, the next run finds it gone
 	} else {
 		ask(m, l, channel.Forget, it.id)
 		if !run.Fresh {
@@ -130,7 +130,7 @@ func (it *interpreter) interruptWith(ctx context.Context) (patient context.Conte
 				it.Machine,
 				it.life,
 				channel.Signal,
-				channel.Signalled{ID: it.id, Signal: "SIGINT"},
+				channel.SignalRequest{ID: it.id, Signal: "SIGINT"},
 			); err != nil ||
 				!sandbox.Pause(patient, interruptEvery) {
 				return
@@ -149,7 +149,7 @@ func (it *interpreter) interruptWith(ctx context.Context) (patient context.Conte
 
 // attach finds the interpreter, or starts it.
 func (it *interpreter) attach(ctx context.Context, in sandbox.Interpreter, cwd string) error {
-	log, err := ask(it.Machine, it.life, channel.Read, channel.Cursor{ID: it.id, Offset: math.MaxInt64})
+	log, err := ask(it.Machine, it.life, channel.Read, channel.ReadRequest{ID: it.id, Offset: math.MaxInt64})
 	if err == nil && log.Process.ExitCode == nil {
 		it.offset = log.End()
 		return nil
@@ -202,14 +202,14 @@ func (it *interpreter) exchange(ctx context.Context, r request, print func(sandb
 		return nil, err
 	}
 	go it.write(ctx, it.life, it.id, append(line, '\n'), false) // if it is not read, no answer comes
-	streams := map[bool]*fence{false: {mark: []byte(r.Mark)}, true: {mark: []byte(r.Mark)}}
+	streams := map[bool]*answerSplitter{false: {mark: []byte(r.Mark)}, true: {mark: []byte(r.Mark)}}
 	for !streams[false].closed || !streams[true].closed {
 		log, err := poll(
 			ctx,
 			it.Machine,
 			it.life,
 			channel.Read,
-			channel.Cursor{ID: it.id, Offset: it.offset, Wait: true, Take: true},
+			channel.ReadRequest{ID: it.id, Offset: it.offset, Wait: true, Take: true},
 		)
 		it.offset = log.End()
 		for _, output := range log.Outputs {

@@ -19,16 +19,16 @@ const (
 	lowDisk, leastDisk = 1 << 30, 256 << 20
 )
 
-// admit promises memory to a guest that is about to start.
-func (p *Pool) admit(memory int64) error {
+// reserveMemory promises memory to a guest that is about to start.
+func (p *Pool) reserveMemory(memory int64) error {
 	if p.cfg.DiskFree() < leastDisk {
 		return sandbox.DiskFull.Errorf("the node's disk has no room for another VM; free space there, or add a node")
 	}
 	for {
 		p.mu.Lock()
-		fits := p.promised+memory <= overcommit*p.cfg.MemoryLimit
+		fits := p.reservedMemory+memory <= overcommit*p.cfg.MemoryLimit
 		if fits {
-			p.promised += memory
+			p.reservedMemory += memory
 		}
 		p.mu.Unlock()
 		if fits {
@@ -54,7 +54,7 @@ func (p *Pool) fitsShare(size, held, total int64) bool {
 // Displaced returns the namespace that should put a machine to sleep so that another namespace can start one of
 // some size. It is "" if there is room, or if no namespace has much more than that one.
 func (p *Pool) Displaced(namespace string, size int64) string {
-	usage := p.sizes.Usage()
+	usage := p.namespaceMemory.Usage()
 	held := usage[namespace] + size
 	largest := usage.Largest()
 	if p.fitsShare(size, held, usage.Total()+size) || usage[largest] <= held {
@@ -65,7 +65,7 @@ func (p *Pool) Displaced(namespace string, size int64) string {
 
 // hold sets how much of its namespace's share the machine has. It needs m.mu.
 func (m *Machine) hold(size int64) (held, total int64) {
-	held, total = m.pool.sizes.Add(m.opts.Namespace, size-m.size)
+	held, total = m.pool.namespaceMemory.Add(m.opts.Namespace, size-m.size)
 	m.size = size
 	return held, total
 }
@@ -81,22 +81,22 @@ func (m *Machine) takeShare() error {
 		"try again, choose a smaller size, or put sandboxes to sleep", size>>20, m.opts.Namespace)
 }
 
-// roomy reports whether a warm guest would leave a quarter of what may be promised.
-func (p *Pool) roomy(memory int64) bool {
+// hasRoomForWarm reports whether a warm guest would leave a quarter of what may be promised.
+func (p *Pool) hasRoomForWarm(memory int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.promised+memory <= (overcommit-1)*p.cfg.MemoryLimit && p.cfg.DiskFree() >= lowDisk
+	return p.reservedMemory+memory <= (overcommit-1)*p.cfg.MemoryLimit && p.cfg.DiskFree() >= lowDisk
 }
 
 // trimCache keeps the saved machines' copies from filling the host's disk.
-func (p *Pool) trimCache() { p.cache.trim(p.cfg.DiskFree() < 4*lowDisk) }
+func (p *Pool) trimCache() { p.savedCache.trim(p.cfg.DiskFree() < 4*lowDisk) }
 
 // followLease pauses the sandboxes' guests while the node has no lease.
 func (p *Pool) followLease() {
 	pause := !p.cluster.Valid()
 	var all sync.WaitGroup
 	defer all.Wait()
-	for _, g := range p.live() {
+	for _, g := range p.liveGuests() {
 		if !g.claimed.Load() || g.paused.Load() == pause || !g.control.TryLock() {
 			continue
 		}
@@ -110,7 +110,7 @@ func (p *Pool) followLease() {
 			}
 			g.paused.Store(pause)
 			if change(ctx) != nil {
-				g.end(stopped("it could not be paused or resumed when its node lost touch with the cluster"))
+				g.terminate(stoppedError("it could not be paused or resumed when its node lost touch with the cluster"))
 			}
 		})
 	}

@@ -48,7 +48,7 @@ type Machine struct {
 	// mu is held to start or to stop a guest, and shared by each short call to one.
 	mu     sync.RWMutex
 	guest  *guest
-	life   *life
+	agent  *life
 	closed error
 	// size is what it counts for in the pool's sizes.
 	size int64
@@ -122,11 +122,11 @@ func (m *Machine) Spent() time.Duration {
 
 func (m *Machine) meter(g *guest) {
 	for now := int64(g.CPUUsed()); ; {
-		was := g.metered.Load()
+		was := g.meteredCPU.Load()
 		if now <= was { // as it is once the guest has ended
 			return
 		}
-		if g.metered.CompareAndSwap(was, now) {
+		if g.meteredCPU.CompareAndSwap(was, now) {
 			m.spent.Add(now - was)
 			return
 		}
@@ -151,7 +151,7 @@ func (m *Machine) Weigh(part float64) {
 // Suspended reports whether its tree has processes for a guest to go on with.
 func (m *Machine) Suspended() bool {
 	saved, _ := m.manifest()
-	return saved.hasMemory() && saved.Version != firstManifest
+	return saved.hasMemory() && saved.Version != diskImageManifest
 }
 
 func (m *Machine) lose(why string) {
@@ -166,7 +166,7 @@ var errNoProcesses = sandbox.NotFound.Errorf("the sandbox has no processes")
 func (m *Machine) ensure(ctx context.Context, boot bool) (*life, error) {
 	if m.mu.TryRLock() {
 		g := m.guest
-		l := m.life
+		l := m.agent
 		m.mu.RUnlock()
 		if g != nil && g.ctx.Err() == nil {
 			return l, nil
@@ -177,12 +177,12 @@ func (m *Machine) ensure(ctx context.Context, boot bool) (*life, error) {
 	go func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.buryIfDead()
+		m.reapIfDead()
 		err := m.closed
 		if err == nil && m.guest == nil {
 			err = m.start(boot, false)
 		}
-		l = m.life
+		l = m.agent
 		done <- err
 	}()
 	select {
@@ -208,10 +208,10 @@ func (m *Machine) Wake(ctx context.Context) error {
 }
 
 // attach makes a guest the machine's. It needs m.mu.
-func (m *Machine) attach(g *guest, sameLife bool) {
-	if !sameLife {
-		m.life = &life{}
-		m.life.ctx, m.life.end = context.WithCancelCause(m.opts.Owned)
+func (m *Machine) attach(g *guest, afterCheckpoint bool) {
+	if !afterCheckpoint {
+		m.agent = &life{}
+		m.agent.ctx, m.agent.end = context.WithCancelCause(m.opts.Owned)
 	}
 	m.guest = g
 	m.running.Store(g)
@@ -219,10 +219,10 @@ func (m *Machine) attach(g *guest, sameLife bool) {
 	context.AfterFunc(g.ctx, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.buryIfDead()
+		m.reapIfDead()
 	})
 	m.serve(g, g.session.Load())
-	if !sameLife && m.opts.Started != nil {
+	if !afterCheckpoint && m.opts.Started != nil {
 		m.opts.Started()
 	}
 }
@@ -232,8 +232,8 @@ func (m *Machine) claim(g *guest, diskGB int64) {
 	g.diskGB = diskGB
 	g.namespace.Store(m.opts.Namespace)
 	g.claimed.Store(!m.throwaway)
-	g.metered.Store(int64(g.CPUUsed())) // its start is not the sandbox's doing
-	stop := context.AfterFunc(m.opts.Owned, func() { g.end(context.Cause(m.opts.Owned)) })
+	g.meteredCPU.Store(int64(g.CPUUsed())) // its start is not the sandbox's doing
+	stop := context.AfterFunc(m.opts.Owned, func() { g.terminate(context.Cause(m.opts.Owned)) })
 	context.AfterFunc(g.ctx, func() { stop() })
 }
 
@@ -252,9 +252,9 @@ func (m *Machine) serve(g *guest, session *channel.Session) {
 
 // follow passes on a session's news.
 func (m *Machine) follow(g *guest, session *channel.Session) {
-	stream, err := channel.Follow.Open(g.ctx, session, channel.Nothing{})
+	stream, err := channel.WatchStatus.Open(g.ctx, session, channel.Nothing{})
 	for err == nil {
-		var news channel.News
+		var news channel.Status
 		if err = stream.Receive(&news); err != nil {
 			break
 		}
@@ -277,7 +277,7 @@ func (m *Machine) brief(l *life, use func(*guest) error) error {
 // ask makes a call that the guest answers at once.
 func ask[In, Out any](m *Machine, l *life, method channel.Method[In, Out], in In) (out Out, err error) {
 	err = m.brief(l, func(g *guest) (err error) {
-		out, err = promptly(g, answerPulses, method, in)
+		out, err = callWithin(g, answerHeartbeats, method, in)
 		return err
 	})
 	return out, err

@@ -29,12 +29,12 @@ type manifest struct {
 	Exact bool `json:"exact,omitempty"`
 
 	// The rest is set if there is a state, which no guest has yet gone on from.
-	Seed string `json:"seed,omitempty"`
-	Key  string `json:"key,omitempty"`
-	// Save is random, and names the state in the cache.
-	Save string `json:"save,omitempty"`
-	// Files is the tree's fingerprint. The memory has caches of those files, and is of no use with others.
-	Files string `json:"files,omitempty"`
+	Base      string `json:"seed,omitempty"`
+	DriverKey string `json:"key,omitempty"`
+	// SaveID is random, and names the state in the cache.
+	SaveID string `json:"save,omitempty"`
+	// Fingerprint is the tree's fingerprint. The memory has caches of those files, and is of no use with others.
+	Fingerprint string `json:"files,omitempty"`
 }
 
 // manifest returns nil if the sandbox has no machine.
@@ -54,18 +54,18 @@ func (m *Machine) manifest() (*manifest, error) {
 	return &saved, nil
 }
 
-func (saved *manifest) hasMemory() bool { return saved != nil && saved.Seed != "" }
+func (saved *manifest) hasMemory() bool { return saved != nil && saved.Base != "" }
 
 // manifestOf describes a guest, without its memory.
 func (m *Machine) manifestOf(g *guest, notice string) manifest {
 	kernel := m.pool.driver.Traits().Kernel
 	return manifest{
-		Version: manifestVersion, Image: g.seed.Image, Size: g.size, DiskGB: g.diskGB, Kernel: kernel, Notice: notice,
+		Version: manifestVersion, Image: g.base.Image, Size: g.size, DiskGB: g.diskGB, Kernel: kernel, Notice: notice,
 	}
 }
 
-// file yields the manifest. One without a seed removes the state and the memory.
-func (saved manifest) file(take func(sandbox.Piece) error) error {
+// write yields the manifest. One without a seed removes the state and the memory.
+func (saved manifest) write(take func(sandbox.Piece) error) error {
 	text, _ := json.Marshal(saved)
 	if err := sandbox.Writing(manifestFile, text)(take); err != nil || saved.hasMemory() {
 		return err
@@ -77,15 +77,15 @@ func (saved manifest) file(take func(sandbox.Piece) error) error {
 func (m *Machine) noteRunning(g *guest) error {
 	const notice = "the sandbox's processes were lost, because its node stopped or could not save it; " +
 		"its files are as they were last committed"
-	return m.tree.KeepMachine(m.manifestOf(g, notice).file)
+	return m.tree.KeepMachine(m.manifestOf(g, notice).write)
 }
 
 // dropMemory leaves a saved machine only its files.
 func (m *Machine) dropMemory(saved manifest) error {
-	saved.Seed = ""
-	saved.Key = ""
-	saved.Save = ""
-	saved.Files = ""
+	saved.Base = ""
+	saved.DriverKey = ""
+	saved.SaveID = ""
+	saved.Fingerprint = ""
 	saved.Notice = ""
-	return m.tree.KeepMachine(saved.file)
+	return m.tree.KeepMachine(saved.write)
 }

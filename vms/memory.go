@@ -12,7 +12,7 @@ const (
 	// fastestGrowth is more bytes than a guest can come to hold in a millisecond.
 	fastestGrowth = 4 << 20
 	// The looks at a guest's memory are at least and at most so far apart.
-	soonestLook, latestLook = 10 * time.Millisecond, 250 * time.Millisecond
+	minMemoryCheck, maxMemoryCheck = 10 * time.Millisecond, 250 * time.Millisecond
 	// freeingTime is how long gVisor may take to give back the memory of a process that has ended.
 	freeingTime = 2 * time.Second
 )
@@ -21,19 +21,19 @@ const (
 // there is higher, and the agent is told in time to kill the largest process.
 func (g *guest) guardMemory() {
 	limit := g.spec.MemoryMB<<20 + vmm.SentryMemory
-	for pause := soonestLook; sandbox.Pause(g.ctx, pause); {
+	for pause := minMemoryCheck; sandbox.Pause(g.ctx, pause); {
 		if g.Dozing() {
-			pause = latestLook
+			pause = maxMemoryCheck
 			continue
 		}
 		room := limit - g.MemoryUsed()
 		untilFull := time.Duration(room/fastestGrowth) * time.Millisecond
-		pause = min(max(untilFull, soonestLook), latestLook)
-		if room >= 0 || g.frozen.Load() || tell(g, channel.Relieve, channel.Nothing{}) != nil {
+		pause = min(max(untilFull, minMemoryCheck), maxMemoryCheck)
+		if room >= 0 || g.frozen.Load() || callNoResult(g, channel.KillLargest, channel.Nothing{}) != nil {
 			continue
 		}
 		freed := time.Now().Add(freeingTime)
-		for last := g.MemoryUsed(); last > limit && time.Now().Before(freed) && sandbox.Pause(g.ctx, soonestLook); {
+		for last := g.MemoryUsed(); last > limit && time.Now().Before(freed) && sandbox.Pause(g.ctx, minMemoryCheck); {
 			now := g.MemoryUsed()
 			if now > last+fastestGrowth { // another process is growing
 				break

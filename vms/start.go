@@ -13,7 +13,7 @@ import (
 )
 
 // start gives the machine a guest: the one that was saved, one on its files, or a new one. It needs m.mu.
-func (m *Machine) start(boot, sameLife bool) error {
+func (m *Machine) start(boot, afterCheckpoint bool) error {
 	saved, err := m.manifest()
 	if err != nil {
 		return err
@@ -31,7 +31,7 @@ func (m *Machine) start(boot, sameLife bool) error {
 		return sandbox.Unplaceable.Errorf("the sandbox's files were written by a guest kernel, " +
 			"and gVisor cannot use those safely; move it to a node with Firecracker or QEMU")
 	}
-	if !sameLife { // a machine that goes on after a snapshot had its share a moment ago
+	if !afterCheckpoint { // a machine that goes on after a snapshot had its share a moment ago
 		if err := m.takeShare(); err != nil {
 			return err
 		}
@@ -41,14 +41,14 @@ func (m *Machine) start(boot, sameLife bool) error {
 			m.hold(0)
 		}
 	}()
-	if saved != nil && saved.Version == firstManifest {
+	if saved != nil && saved.Version == diskImageManifest {
 		if saved, err = m.upgrade(*saved); err != nil {
 			return m.cannotStart(err)
 		}
 	}
-	var lost cannotResume
+	var lost cannotResumeError
 	if saved.hasMemory() {
-		if err := m.resume(*saved, sameLife); !errors.As(err, &lost) {
+		if err := m.resume(*saved, afterCheckpoint); !errors.As(err, &lost) {
 			return m.cannotStart(err)
 		}
 	}
@@ -58,13 +58,13 @@ func (m *Machine) start(boot, sameLife bool) error {
 	}
 	if lost != "" {
 		why := "the sandbox started with its files but without its processes, because " + string(lost)
-		if sameLife {
-			m.life.end(stopped(why))
+		if afterCheckpoint {
+			m.agent.end(stoppedError(why))
 		}
 		m.lose(why)
 	}
 	m.attach(g, false)
-	if !g.seed.Hot {
+	if !g.base.HasApplication {
 		m.startApplication(g)
 	}
 	return nil
@@ -95,13 +95,13 @@ func publicPart(err error) error {
 	return err
 }
 
-// A cannotResume says why a machine's memory can never be restored here.
-type cannotResume string
+// A cannotResumeError says why a machine's memory can never be restored here.
+type cannotResumeError string
 
-func (why cannotResume) Error() string { return string(why) }
+func (why cannotResumeError) Error() string { return string(why) }
 
 // resume has the saved processes go on. If it fails with another error than cannotResume, they are still saved.
-func (m *Machine) resume(saved manifest, sameLife bool) error {
+func (m *Machine) resume(saved manifest, afterCheckpoint bool) error {
 	g, err := m.restore(saved)
 	if err == nil {
 		// No crash can run the processes twice, since the cluster first hears that the memory has been used.
@@ -111,34 +111,39 @@ func (m *Machine) resume(saved manifest, sameLife bool) error {
 		}
 		err = m.tree.Commit(g.ctx)
 		if err == nil {
-			err = g.unlessStuck(func() error { return m.letRun(g, sameLife) })
+			err = g.unlessStuck(func() error { return m.letRun(g, afterCheckpoint) })
 		}
 		if err == nil {
-			m.attach(g, sameLife)
+			m.attach(g, afterCheckpoint)
 			return nil
 		}
 		g.discard()
 	}
-	if _, final := errors.AsType[cannotResume](err); final || g == nil && isRefusal(err) || m.opts.Owned.Err() != nil {
+	if _, final := errors.AsType[cannotResumeError](
+		err,
+	); final || g == nil && isRefusal(err) ||
+		m.opts.Owned.Err() != nil {
 		return err
 	}
 	m.pool.cfg.Log.Warn("a saved VM did not wake", "id", m.opts.ID, "error", err)
-	return cannotResume("its saved memory did not wake")
+	return cannotResumeError("its saved memory did not wake")
 }
 
 // restore starts a guest from the saved memory. Its processes are still frozen.
 func (m *Machine) restore(saved manifest) (*guest, error) {
-	if here := m.pool.driver.Traits().Key; saved.Key != here {
-		return nil, cannotResume(fmt.Sprintf("its memory was saved under %q and this node has %q", saved.Key, here))
+	if here := m.pool.driver.Traits().Key; saved.DriverKey != here {
+		return nil, cannotResumeError(
+			fmt.Sprintf("its memory was saved under %q and this node has %q", saved.DriverKey, here),
+		)
 	}
 	if now, err := m.tree.Fingerprint(); err != nil {
 		return nil, err
-	} else if now != saved.Files {
-		return nil, cannotResume("its files were changed while its VM could not be woken")
+	} else if now != saved.Fingerprint {
+		return nil, cannotResumeError("its files were changed while its VM could not be woken")
 	}
-	s, err := m.pool.seedByID(m.opts.Owned, scopeOf(m.opts.Template), saved.Seed)
-	if errors.Is(err, errNowhere) {
-		return nil, cannotResume("the seed or the image that its memory depends on was lost with another node")
+	s, err := m.pool.baseByID(m.opts.Owned, scopeOf(m.opts.Template), saved.Base)
+	if errors.Is(err, errNoCopy) {
+		return nil, cannotResumeError("the seed or the image that its memory depends on was lost with another node")
 	}
 	if err != nil {
 		return nil, sandbox.Public(err)
@@ -155,7 +160,7 @@ func (m *Machine) restore(saved manifest) (*guest, error) {
 }
 
 // launch starts a guest on the sandbox's files.
-func (m *Machine) launch(s *seed, of manifest, spec vmm.Spec) (*guest, error) {
+func (m *Machine) launch(s *baseSnapshot, of manifest, spec vmm.Spec) (*guest, error) {
 	g, err := m.pool.launch(m.opts.Owned, s, of.Size, spec, m.volume(of.DiskGB))
 	if err == nil {
 		m.claim(g, of.DiskGB)
@@ -164,8 +169,8 @@ func (m *Machine) launch(s *seed, of manifest, spec vmm.Spec) (*guest, error) {
 }
 
 // savedDirectory returns one with a machine's state and memory: the one that it left here, or else a new one.
-func (m *Machine) savedDirectory(saved manifest, s *seed) (dir string, err error) {
-	dir = m.pool.cache.take(saved.Save, m.opts.ID)
+func (m *Machine) savedDirectory(saved manifest, s *baseSnapshot) (dir string, err error) {
+	dir = m.pool.savedCache.take(saved.SaveID, m.opts.ID)
 	if dir != "" {
 		return dir, nil
 	}
@@ -173,7 +178,7 @@ func (m *Machine) savedDirectory(saved manifest, s *seed) (dir string, err error
 		return "", err
 	}
 	err = sparse.Write(filepath.Join(dir, vmm.State), "", m.tree.MachineFile(vmm.State))
-	if base := s.memory(); err == nil && base != "" {
+	if base := s.memoryFile(); err == nil && base != "" {
 		err = sparse.Write(filepath.Join(dir, vmm.Memory), base, m.tree.MachineFile(vmm.Memory))
 	}
 	if err != nil {
@@ -206,17 +211,17 @@ func (m *Machine) bootOn(saved *manifest) (g *guest, err error) {
 }
 
 // letRun lets a guest's processes go on.
-func (m *Machine) letRun(g *guest, sameLife bool) error {
-	if err := m.pool.noteUsed(g.seed); err != nil {
+func (m *Machine) letRun(g *guest, afterCheckpoint bool) error {
+	if err := m.pool.markUsed(g.base); err != nil {
 		return err
 	}
 	m.trust(g)
 	if m.opts.Spec().AtHome() {
-		if err := tell(g, channel.ShareHome, channel.Nothing{}); err != nil {
+		if err := callNoResult(g, channel.ShareHome, channel.Nothing{}); err != nil {
 			return err
 		}
 	}
-	return tell(g, channel.Thaw, !sameLife)
+	return callNoResult(g, channel.Thaw, !afterCheckpoint)
 }
 
 // startNew takes a guest that has its template's files, and moves it to the sandbox's tree.
@@ -236,10 +241,10 @@ func (m *Machine) startNew() (*guest, error) {
 func (m *Machine) takeNew() (*guest, error) {
 	if t := m.opts.Template; t != nil {
 		k := m.kindOf(t)
-		g, err := m.pool.take(m.opts.Owned, k)
-		if errors.Is(err, errNowhere) && k.hot != "" { // its seed is of another format's root
-			k.hot = ""
-			return m.pool.take(m.opts.Owned, k)
+		g, err := m.pool.takeGuest(m.opts.Owned, k)
+		if errors.Is(err, errNoCopy) && k.applicationBase != "" { // its seed is of another format's root
+			k.applicationBase = ""
+			return m.pool.takeGuest(m.opts.Owned, k)
 		}
 		return g, err
 	}
@@ -248,11 +253,11 @@ func (m *Machine) takeNew() (*guest, error) {
 	if id == "" {
 		return nil, sandbox.NotSetUp(`the node has no template %q; build it with "sandbar setup"`, spec.Template)
 	}
-	k := kind{image: id, size: spec.Size}
+	k := guestKind{image: id, size: spec.Size}
 	if _, has := m.pool.cfg.Preloaded[spec.Template]; has {
 		k.preloaded = spec.Template
 	}
-	return m.pool.take(m.opts.Owned, k)
+	return m.pool.takeGuest(m.opts.Owned, k)
 }
 
 // adopt moves a guest from its seed's tree to the sandbox's. If it has never looked into its workspace, it
@@ -261,13 +266,13 @@ func (m *Machine) adopt(g *guest) error {
 	if err := g.flush(); err != nil {
 		return err
 	}
-	defer g.closeSeedTree()
+	defer g.closeBaseTree()
 	hadFiles := false
-	err := m.tree.Adopt(g.seedTree, g.volume.listedWorkspace.Load(), func(adoption sandbox.Adoption) error {
+	err := m.tree.Adopt(g.baseTree, g.volume.listedWorkspace.Load(), func(adoption sandbox.Adoption) error {
 		hadFiles = adoption.HadFiles
 		err := m.moveIn(g, adoption)
 		if err != nil {
-			g.end(err)
+			g.terminate(err)
 		}
 		return err
 	})
@@ -293,7 +298,7 @@ func (m *Machine) moveIn(g *guest, adoption sandbox.Adoption) error {
 // startOnFiles boots a guest on the files that an earlier one left.
 func (m *Machine) startOnFiles(saved manifest) (*guest, error) {
 	m.pool.Forget(m.opts.ID)
-	s, err := m.seedForFiles(&saved)
+	s, err := m.baseForFiles(&saved)
 	if err == nil {
 		err = m.tree.DropUnlinked()
 	}
@@ -301,7 +306,7 @@ func (m *Machine) startOnFiles(saved manifest) (*guest, error) {
 		return nil, err
 	}
 	return m.pool.inNewDir(func(dir string) (*guest, error) {
-		g, err := m.launch(s, saved, s.spec(dir))
+		g, err := m.launch(s, saved, s.vmmSpec(dir))
 		if err != nil {
 			return nil, err
 		}
@@ -309,14 +314,14 @@ func (m *Machine) startOnFiles(saved manifest) (*guest, error) {
 	})
 }
 
-// seedForFiles returns the seed for a machine that has files of its own, and gives its manifest the sandbox's size.
-func (m *Machine) seedForFiles(saved *manifest) (*seed, error) {
+// baseForFiles returns the seed for a machine that has files of its own, and gives its manifest the sandbox's size.
+func (m *Machine) baseForFiles(saved *manifest) (*baseSnapshot, error) {
 	spec := m.opts.Spec()
 	saved.Size, saved.DiskGB = spec.Size, max(saved.DiskGB, sandbox.Sizes[spec.Size].DiskGB)
-	k := kind{image: saved.Image, size: spec.Size, hasFiles: true}
+	k := guestKind{image: saved.Image, size: spec.Size, hasFiles: true}
 	if t := m.opts.Template; t != nil {
 		k.scope, k.image = scopeOf(t), imageOf(t)
-	} else if _, err := m.pool.root(m.opts.Owned, "", k.image); errors.Is(err, errNowhere) &&
+	} else if _, err := m.pool.imageRoot(m.opts.Owned, "", k.image); errors.Is(err, errNoCopy) &&
 		m.pool.images()[spec.Template] != "" {
 		k.image = m.pool.images()[spec.Template]
 		m.notice.Store(
@@ -325,5 +330,5 @@ func (m *Machine) seedForFiles(saved *manifest) (*seed, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return m.pool.seedFor(m.opts.Owned, k)
+	return m.pool.baseFor(m.opts.Owned, k)
 }

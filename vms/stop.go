@@ -15,22 +15,22 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// quietTimeout is how long a guest that is to lose its processes anyway may take to stop them.
-const quietTimeout = 30 * time.Second
+// shutdownTimeout is how long a guest that is to lose its processes anyway may take to stop them.
+const shutdownTimeout = 30 * time.Second
 
 // freeze stops a guest's processes.
 func (m *Machine) freeze(g *guest) error {
-	err := tell(g, channel.Freeze, channel.Nothing{})
+	err := callNoResult(g, channel.Freeze, channel.Nothing{})
 	m.meter(g)
 	g.frozen.Store(true)
 	return err
 }
 
-// prepare readies a frozen guest for a snapshot, and brings all that it has written to its volume. It names
+// prepareSnapshot readies a frozen guest for a snapshot, and brings all that it has written to its volume. It names
 // the processes that cannot be saved, if there are any. With force it has ended those.
-func (g *guest) prepare(force bool) (obstacle string, _ error) {
-	how := channel.Preparation{SavesDeleted: g.pool.driver.Traits().SavesDeleted, Force: force}
-	obstacle, err := promptly(g, filesPulses, channel.Prepare, how)
+func (g *guest) prepareSnapshot(force bool) (obstacle string, _ error) {
+	how := channel.PrepareRequest{SavesDeleted: g.pool.driver.Traits().SavesDeleted, Force: force}
+	obstacle, err := callWithin(g, filesHeartbeats, channel.Prepare, how)
 	if err != nil {
 		return "", err
 	}
@@ -40,26 +40,26 @@ func (g *guest) prepare(force bool) (obstacle string, _ error) {
 // keepMemory puts the state and the memory of a guest that has been saved in the tree.
 func (m *Machine) keepMemory(g *guest, notice string) (saved manifest, err error) {
 	saved = m.manifestOf(g, notice)
-	saved.Seed, saved.Key, saved.Save = g.seed.ID, m.pool.driver.Traits().Key, rand.Text()
+	saved.Base, saved.DriverKey, saved.SaveID = g.base.ID, m.pool.driver.Traits().Key, rand.Text()
 	if g.server != nil { // gVisor has saved its own copies of those, and the next guest's server will know of none
 		if err := m.tree.DropUnlinked(); err != nil {
 			return saved, err
 		}
 	}
-	if saved.Files, err = m.tree.Fingerprint(); err != nil {
+	if saved.Fingerprint, err = m.tree.Fingerprint(); err != nil {
 		return saved, err
 	}
-	files := []sandbox.Pieces{sparse.Read(g.file(vmm.State), "", vmm.State), saved.file}
-	if base := g.seed.memory(); base != "" {
+	files := []sandbox.Pieces{sparse.Read(g.file(vmm.State), "", vmm.State), saved.write}
+	if base := g.base.memoryFile(); base != "" {
 		files = append(files, sparse.Read(g.file(vmm.Memory), base, vmm.Memory))
 	}
 	return saved, m.tree.KeepMachine(sandbox.Joined(files...))
 }
 
-// An unsavable names the processes that keep a guest's memory from being saved.
-type unsavable string
+// An unsavableError names the processes that keep a guest's memory from being saved.
+type unsavableError string
 
-func (u unsavable) Error() string {
+func (u unsavableError) Error() string {
 	return "this release of gVisor cannot save a process that holds a deleted file, and " + string(u)
 }
 
@@ -74,53 +74,53 @@ func (m *Machine) suspend(force bool) error {
 	var obstacle, notice string
 	err := m.freeze(g)
 	if err == nil {
-		obstacle, err = g.prepare(force)
+		obstacle, err = g.prepareSnapshot(force)
 	}
 	if obstacle != "" && !force {
 		m.thaw(g, session)
-		return unsavable(obstacle)
+		return unsavableError(obstacle)
 	}
 	if obstacle != "" {
-		notice = "some of the sandbox's processes were ended when it slept: " + unsavable(obstacle).Error()
+		notice = "some of the sandbox's processes were ended when it slept: " + unsavableError(obstacle).Error()
 		m.lose(notice)
 	}
 	if err == nil {
 		err = g.save()
 	}
 	if err != nil {
-		return m.goOn(g, session, err)
+		return m.recoverFromFailedSave(g, session, err)
 	}
 	saved, err := m.keepMemory(g, notice)
 	m.detach()
 	if err == nil {
-		m.pool.cache.put(saved.Save, m.opts.ID, g.spec.Dir)
+		m.pool.savedCache.put(saved.SaveID, m.opts.ID, g.spec.Dir)
 		return nil
 	}
 	// The tree has no room, and the state is still here.
-	next, failure := m.launch(g.seed, saved, vmm.Spec{Dir: g.spec.Dir, From: g.spec.Dir})
+	next, failure := m.launch(g.base, saved, vmm.Spec{Dir: g.spec.Dir, From: g.spec.Dir})
 	if failure != nil {
 		os.RemoveAll(g.spec.Dir)
-		m.life.end(stopped("it could not be saved"))
+		m.agent.end(stoppedError("it could not be saved"))
 		m.lose("the sandbox's VM could be neither saved nor restored")
 		return err
 	}
 	m.attach(next, true)
-	return m.goOn(next, next.session.Load(), err)
+	return m.recoverFromFailedSave(next, next.session.Load(), err)
 }
 
 // thaw has a frozen guest go on. Followed is its session from before.
 func (m *Machine) thaw(g *guest, followed *channel.Session) {
 	g.frozen.Store(false)
-	if tell(g, channel.Thaw, false) != nil {
-		g.end(stopped("it could not be saved"))
-		m.buryIfDead()
+	if callNoResult(g, channel.Thaw, false) != nil {
+		g.terminate(stoppedError("it could not be saved"))
+		m.reapIfDead()
 	} else if session := g.session.Load(); session != followed {
 		m.serve(g, session)
 	}
 }
 
-// goOn thaws a guest that could not be saved, and returns the error for that.
-func (m *Machine) goOn(g *guest, followed *channel.Session, err error) error {
+// recoverFromFailedSave thaws a guest that could not be saved, and returns the error for that.
+func (m *Machine) recoverFromFailedSave(g *guest, followed *channel.Session, err error) error {
 	m.thaw(g, followed)
 	if public, ok := errors.AsType[*sandbox.Error](err); ok {
 		return public
@@ -132,9 +132,9 @@ func (m *Machine) goOn(g *guest, followed *channel.Session, err error) error {
 // powerOff ends the guest and its processes. It needs m.mu.
 func (m *Machine) powerOff(why error) error {
 	g := m.guest
-	m.life.end(why)
+	m.agent.end(why)
 	if g.ctx.Err() == nil {
-		defer time.AfterFunc(quietTimeout, func() { g.end(stopped("it did not answer")) }).Stop()
+		defer time.AfterFunc(shutdownTimeout, func() { g.terminate(stoppedError("it did not answer")) }).Stop()
 		m.freeze(g) // if that fails, the files are as after a power cut
 		(&GuestFiles{g: g}).FlushMapped()
 	}
@@ -143,11 +143,11 @@ func (m *Machine) powerOff(why error) error {
 	if m.opts.Owned.Err() != nil {
 		return context.Cause(m.opts.Owned)
 	}
-	return cmp.Or(m.tree.DropUnlinked(), m.tree.KeepMachine(m.manifestOf(g, "").file))
+	return cmp.Or(m.tree.DropUnlinked(), m.tree.KeepMachine(m.manifestOf(g, "").write))
 }
 
-// buryIfDead lets go of a guest that has ended by itself. It needs m.mu.
-func (m *Machine) buryIfDead() {
+// reapIfDead lets go of a guest that has ended by itself. It needs m.mu.
+func (m *Machine) reapIfDead() {
 	g := m.guest
 	if g == nil || g.ctx.Err() == nil {
 		return
@@ -166,16 +166,17 @@ func (m *Machine) buryIfDead() {
 func (m *Machine) Sleep(why error, must bool) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.buryIfDead()
+	m.reapIfDead()
 	g := m.guest
 	lost := "its sleepMode is disk"
 	if g != nil {
 		m.pool.saving.Add(1)
-		defer func() { time.AfterFunc(quietTimeout, func() { m.pool.saving.Add(-1) }) }() // its commit is still to come
+		// The caller has yet to commit the saved machine, so it counts as saving for a while longer.
+		defer time.AfterFunc(shutdownTimeout, func() { m.pool.saving.Add(-1) })
 	}
 	if g != nil && m.opts.Spec().SleepMode != "disk" {
 		if err := m.suspend(true); err == nil {
-			m.life.end(why)
+			m.agent.end(why)
 		} else {
 			lost = sandbox.Public(err).Detail
 			if !must && m.guest != nil {
@@ -191,16 +192,16 @@ func (m *Machine) Sleep(why error, must bool) error {
 		m.lose("the sandbox's processes ended when it slept, because " + lost)
 	}
 	if g != nil {
-		m.awaitShared(g.seed)
+		m.awaitShared(g.base)
 	}
 	return err
 }
 
 // awaitShared gives the node that is next to wake the machine what it needs for that.
-func (m *Machine) awaitShared(s *seed) {
+func (m *Machine) awaitShared(s *baseSnapshot) {
 	ctx, cancel := context.WithTimeout(m.opts.Owned, startTimeout)
 	defer cancel()
-	if err := m.pool.shareSeed(ctx, s, m.pool.cluster.Lacks); err != nil && m.opts.Owned.Err() == nil {
+	if err := m.pool.shareBase(ctx, s, m.pool.cluster.Lacks); err != nil && m.opts.Owned.Err() == nil {
 		m.pool.cfg.Log.Warn(
 			"a seed is not shared yet, so only this node can restore the memory of its guests",
 			"seed",
@@ -215,19 +216,19 @@ func (m *Machine) awaitShared(s *seed) {
 func (m *Machine) Checkpoint(use func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.buryIfDead()
+	m.reapIfDead()
 	if m.guest == nil {
 		return use()
 	}
-	s := m.guest.seed
-	if err := m.suspend(false); errors.As(err, new(unsavable)) {
+	s := m.guest.base
+	if err := m.suspend(false); errors.As(err, new(unsavableError)) {
 		return m.checkpointFiles(err, use)
 	} else if err != nil {
 		return err
 	}
 	err := use()
 	if failure := m.start(true, true); failure != nil { // they are still in the tree, for the next try
-		m.life.end(failure)
+		m.agent.end(failure)
 	}
 	m.awaitShared(s)
 	return err
@@ -242,7 +243,7 @@ func (m *Machine) checkpointFiles(why error, use func() error) error {
 	}
 	m.notice.Store(new("the last snapshot or fork has the sandbox's files and none of its processes: " + why.Error()))
 	copied := m.manifestOf(g, "the sandbox has the files of its original and none of its processes: "+why.Error())
-	if err := m.tree.KeepMachine(copied.file); err != nil {
+	if err := m.tree.KeepMachine(copied.write); err != nil {
 		return err
 	}
 	return cmp.Or(use(), m.noteRunning(g))
@@ -252,7 +253,7 @@ func (m *Machine) checkpointFiles(why error, use func() error) error {
 func (m *Machine) Restart(why error, resetSystem bool) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.buryIfDead()
+	m.reapIfDead()
 	m.notice.Store(nil)
 	had := m.guest != nil
 	if had {
@@ -282,7 +283,7 @@ func (m *Machine) Restart(why error, resetSystem bool) (err error) {
 func (m *Machine) Replace(why error, restore func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.buryIfDead()
+	m.reapIfDead()
 	saved, _ := m.manifest()
 	g := m.guest
 	var err error
@@ -305,7 +306,7 @@ func (m *Machine) Replace(why error, restore func() error) error {
 // discard needs m.mu.
 func (m *Machine) discard(why error) {
 	if g := m.guest; g != nil {
-		m.life.end(why)
+		m.agent.end(why)
 		m.meter(g)
 		g.discard()
 		m.detach()

@@ -30,8 +30,8 @@ func scopeOf(t *sandbox.StoredTemplate) string {
 
 func imageOf(t *sandbox.StoredTemplate) string { return digest(t.ID, oci.Format) }
 
-// own is path, for what belongs to a scope.
-func (p *Pool) own(scope string, names ...string) string {
+// scopedPath is path, for what belongs to a scope.
+func (p *Pool) scopedPath(scope string, names ...string) string {
 	if scope == "" {
 		return p.path(names...)
 	}
@@ -47,18 +47,18 @@ func (p *Pool) scopes() (all []string) {
 	return all
 }
 
-// makeRoot makes a version's image from its layers, unless that is here.
-func (p *Pool) makeRoot(ctx context.Context, scope, id string) error {
-	dir := p.own(scope, "images", id)
+// buildRoot makes a version's image from its layers, unless that is here.
+func (p *Pool) buildRoot(ctx context.Context, scope, id string) error {
+	dir := p.scopedPath(scope, "images", id)
 	t := p.cluster.Holder(scope)
 	if t == nil || imageOf(t) != id {
-		return errNowhere
+		return errNoCopy
 	}
 	if os.Chtimes(dir, time.Time{}, time.Now()) == nil {
 		return nil
 	}
-	return p.once(ctx, dir, func(ctx context.Context) error {
-		spool, err := p.spool(math.MaxInt64)
+	return p.doOnce(ctx, dir, func(ctx context.Context) error {
+		spool, err := p.newSpool(math.MaxInt64)
 		if _, missing := os.Stat(dir); err != nil || missing == nil {
 			return err
 		}
@@ -83,7 +83,7 @@ func (p *Pool) makeRoot(ctx context.Context, scope, id string) error {
 			return err
 		}
 		defer os.RemoveAll(work)
-		return install(work, dir)
+		return installDir(work, dir)
 	})
 }
 
@@ -100,10 +100,10 @@ func (p *Pool) sweepTemplates() {
 	for _, scope := range p.scopes() {
 		gone := p.cluster.Current() && p.cluster.Holder(scope) == nil
 		if gone {
-			p.warm.forget(scope)
+			p.warm.expire(scope)
 		}
-		roots, _ := filepath.Glob(p.own(scope, "images", "*"))
-		if slices.ContainsFunc(p.live(), func(g *guest) bool { return g.seed.scope == scope }) {
+		roots, _ := filepath.Glob(p.scopedPath(scope, "images", "*"))
+		if slices.ContainsFunc(p.liveGuests(), func(g *guest) bool { return g.base.scope == scope }) {
 			for _, dir := range roots {
 				os.Chtimes(dir, time.Time{}, time.Now())
 			}
@@ -122,7 +122,7 @@ func (p *Pool) sweepTemplates() {
 			}
 		}
 		if gone {
-			os.RemoveAll(p.own(scope))
+			os.RemoveAll(p.scopedPath(scope))
 		}
 	}
 }

@@ -23,7 +23,7 @@ func (m *Machine) StartTerminal(ctx context.Context, e sandbox.Exec, window sand
 
 // Resize gives a terminal another window.
 func (m *Machine) Resize(ctx context.Context, id string, window sandbox.Window) error {
-	return order(ctx, m, channel.Resize, channel.Resized{ID: id, Window: window})
+	return order(ctx, m, channel.Resize, channel.ResizeRequest{ID: id, Window: window})
 }
 
 // Forget kills a terminal's command if that is still running, and drops its log.

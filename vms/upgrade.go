@@ -14,8 +14,8 @@ import (
 
 // The first format kept a machine's system as a disk image, beside a second copy of its workspace.
 const (
-	firstManifest = 1
-	oldWorkspace  = "workspace"
+	diskImageManifest = 1
+	oldWorkspace      = "workspace"
 	// importDiskGB has room for any old disk, although a volume counts the holes in files too.
 	importDiskGB = 1 << 10
 )
@@ -34,7 +34,7 @@ func (m *Machine) upgrade(old manifest) (*manifest, error) {
 	if today := m.pool.images()["docker"]; hasDocker && today != "" {
 		old.Image = today
 	}
-	s, err := m.seedForFiles(&old)
+	s, err := m.baseForFiles(&old)
 	if err == nil {
 		err = m.tree.ClearSystem()
 	}
@@ -53,8 +53,8 @@ func (m *Machine) upgrade(old manifest) (*manifest, error) {
 	}
 	saved := old
 	saved.Version = manifestVersion
-	saved.Seed = ""
-	saved.Key = ""
+	saved.Base = ""
+	saved.DriverKey = ""
 	saved.Exact = false
 	space, err := m.volume(importDiskGB).Apply(nil, true)
 	if err != nil {
@@ -70,10 +70,10 @@ func (m *Machine) upgrade(old manifest) (*manifest, error) {
 		}
 		m.lose(saved.Notice)
 	}
-	return &saved, m.tree.KeepMachine(sandbox.Joined(sandbox.Removing(vmm.OldDisk, oldWorkspace), saved.file))
+	return &saved, m.tree.KeepMachine(sandbox.Joined(sandbox.Removing(vmm.OldDisk, oldWorkspace), saved.write))
 }
 
-func (m *Machine) importDisk(s *seed, old manifest, dir string) (*guest, error) {
+func (m *Machine) importDisk(s *baseSnapshot, old manifest, dir string) (*guest, error) {
 	spec, err := m.pool.bootSpec(s, dir)
 	if err == nil {
 		err = sparse.Write(filepath.Join(dir, vmm.OldDisk), "", m.tree.MachineFile(vmm.OldDisk))

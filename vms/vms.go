@@ -70,35 +70,35 @@ type Cluster interface {
 
 // A Pool is a node's guests.
 type Pool struct {
-	cfg     Config
-	driver  vmm.Driver
-	cgroups *cgroup.Group
-	agent   string // the hash of its binary
-	cluster Cluster
+	cfg       Config
+	driver    vmm.Driver
+	cgroups   *cgroup.Group
+	agentHash string // the hash of its binary
+	cluster   Cluster
 
 	// These follow what is installed; see parts.go.
-	whyAbsent    atomic.Pointer[error]
-	latestImages atomic.Pointer[map[string]string]
-	installing   atomic.Pointer[installation]
-	driverOffers []string // the driver's capabilities
-	triedWith    string   // the parts with which the drivers were last tried
+	whyUnavailable     atomic.Pointer[error]
+	latestImages       atomic.Pointer[map[string]string]
+	installing         atomic.Pointer[installation]
+	driverCapabilities []string // the driver's capabilities
+	triedWith          string   // the parts with which the drivers were last tried
 
 	ctx        context.Context
 	stop       context.CancelFunc
 	tasks      sync.WaitGroup
-	shelf      shelf
-	cache      cache
-	warm       warm
+	sharedWork sharedWork
+	savedCache savedCache
+	warm       warmGuests
 	converting chan struct{}
 	saving     atomic.Int32
 	lastBoot   atomic.Int64
 
-	// sizes has the memory of the machines that have a guest or are starting one.
-	sizes share.Ledger
+	// namespaceMemory has the memory of the machines that have a guest or are starting one.
+	namespaceMemory share.Ledger
 
-	mu       sync.Mutex
-	guests   map[*guest]struct{}
-	promised int64 // the sum of their sizes' memory
+	mu             sync.Mutex
+	guests         map[*guest]struct{}
+	reservedMemory int64 // the sum of their sizes' memory
 }
 
 // Open chooses a driver, by booting a guest unless it remembers. It succeeds even if none works, with "auto" or while
@@ -111,12 +111,12 @@ func Open(ctx context.Context, cfg Config) (*Pool, error) {
 	step, _ := image.SetupStep(p.cfg.home)
 	p.setInstalling(step, false)
 	p.findDriver(ctx)
-	if p.absent() != nil && cfg.Driver != "auto" && step == "" {
+	if p.unavailable() != nil && cfg.Driver != "auto" && step == "" {
 		p.Close()
 		return nil, fmt.Errorf(
 			`--vm-driver %s does not work here: %w; "sandbar doctor" says more`,
 			cfg.Driver,
-			p.absent(),
+			p.unavailable(),
 		)
 	}
 	return p, nil
@@ -138,7 +138,7 @@ func newPool(cfg Config) (p *Pool, err error) {
 	}
 	p = &Pool{cfg: cfg, guests: map[*guest]struct{}{}, converting: make(chan struct{}, maxConverting)}
 	p.ctx, p.stop = context.WithCancel(context.Background())
-	p.whyAbsent.Store(new(errors.New("the node was started with --vm-driver none")))
+	p.whyUnavailable.Store(new(errors.New("the node was started with --vm-driver none")))
 	if cfg.home == "" {
 		p.cfg.home, _ = disk.Parts() // findImages reports a failure
 	}
@@ -167,25 +167,25 @@ func (p *Pool) path(names ...string) string {
 // Start starts to keep guests warm and within their limits, and to look for newly installed parts.
 func (p *Pool) Start(cluster Cluster) {
 	p.cluster = cluster
-	if p.absent() == nil {
+	if p.unavailable() == nil {
 		p.startUpkeep()
 	}
 	if p.cfg.Driver != "none" {
-		p.tasks.Go(func() { sandbox.Every(p.ctx, lookEvery, p.followSetup) })
+		p.tasks.Go(func() { sandbox.Every(p.ctx, setupPollInterval, p.followSetup) })
 	}
 }
 
 func (p *Pool) startUpkeep() {
 	p.tasks.Go(func() { sandbox.Every(p.ctx, 125*time.Millisecond, p.followLease) })
 	p.tasks.Go(func() { sandbox.Every(p.ctx, 250*time.Millisecond, p.trimCache) })
-	p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareLacking) })
+	p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.shareMissing) })
 	p.tasks.Go(func() { sandbox.Every(p.ctx, time.Second, p.keepWarm) })
 	p.tasks.Go(func() { sandbox.Every(p.ctx, 5*time.Second, p.sweepTemplates) })
 }
 
 // Driver names the one in use. Without one, the error says why.
 func (p *Pool) Driver() (name string, _ error) {
-	err := p.absent()
+	err := p.unavailable()
 	setup := p.installing.Load()
 	if err != nil && setup != nil {
 		return "", errors.New("setup is " + setup.step)
@@ -198,10 +198,10 @@ func (p *Pool) Driver() (name string, _ error) {
 
 // Capabilities are what placement may count on.
 func (p *Pool) Capabilities() (all []string) {
-	if p.absent() != nil {
+	if p.unavailable() != nil {
 		return nil
 	}
-	all = slices.Clone(p.driverOffers)
+	all = slices.Clone(p.driverCapabilities)
 	for template, id := range p.images() {
 		all = append(all, sandbox.HasTemplate(template), hasImage(id))
 	}
@@ -226,14 +226,14 @@ func (p *Pool) capabilitiesOfDriver() []string {
 
 func hasImage(id string) string { return "image:" + id[:12] }
 
-func (p *Pool) live() []*guest {
+func (p *Pool) liveGuests() []*guest {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Collect(maps.Keys(p.guests))
 }
 
 // Guests counts those that are running, warm ones included.
-func (p *Pool) Guests() int { return len(p.live()) }
+func (p *Pool) Guests() int { return len(p.liveGuests()) }
 
 // LastBoot is how many milliseconds the last new guest that booted a kernel took to run a command, or 0.
 func (p *Pool) LastBoot() int64 { return p.lastBoot.Load() }
@@ -244,7 +244,7 @@ func (p *Pool) Saving() bool { return p.saving.Load() > 0 }
 // MemoryUsed is what they hold, by namespace. Guests that are no sandbox's count under "".
 func (p *Pool) MemoryUsed() share.Usage {
 	usage := share.Usage{}
-	for _, g := range p.live() {
+	for _, g := range p.liveGuests() {
 		namespace, _ := g.namespace.Load().(string)
 		usage[namespace] += g.MemoryUsed()
 	}
@@ -253,13 +253,13 @@ func (p *Pool) MemoryUsed() share.Usage {
 
 // Close ends every guest. Save the machines first.
 func (p *Pool) Close() error {
-	p.shelf.mu.Lock()
-	p.shelf.closed = true
-	p.shelf.mu.Unlock()
+	p.sharedWork.mu.Lock()
+	p.sharedWork.closed = true
+	p.sharedWork.mu.Unlock()
 	p.stop()
 	p.tasks.Wait()
-	for _, g := range p.live() {
-		g.end(sandbox.ErrShuttingDown)
+	for _, g := range p.liveGuests() {
+		g.terminate(sandbox.ErrShuttingDown)
 	}
 	if p.driver != nil {
 		p.driver.Close()

@@ -72,8 +72,8 @@ func (v *guestVolume) Apply(ops []volume.Op, checked bool) (space volume.Space, 
 		return err
 	})
 	if _, refused := errors.AsType[volume.Refusal](err); err != nil && err != errDiscarded && !(refused && checked) {
-		v.g.cancel(stopped("its files could not be kept: " + sandbox.Public(err).Detail))
-		go v.g.end(nil) // which waits for this call
+		v.g.cancel(stoppedError("its files could not be kept: " + sandbox.Public(err).Detail))
+		go v.g.terminate(nil) // which waits for this call
 	}
 	return space, err
 }
@@ -98,11 +98,11 @@ func (g *guest) flush() error {
 	if g.server != nil {
 		err = g.server.Flush()
 	} else {
-		_, done := g.await(filesPulses)
+		_, done := g.expectAnswer(filesHeartbeats)
 		defer done()
 		session := g.fileSession.Load()
 		_, err = channel.FlushVolume.Call(g.ctx, session, channel.Nothing{})
-		err = g.explain(session, err)
+		err = g.explainFailure(session, err)
 	}
 	if err != nil && g.ctx.Err() != nil {
 		return context.Cause(g.ctx)

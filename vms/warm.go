@@ -13,17 +13,17 @@ import (
 // default kind's always are.
 const warmFor = 30 * time.Minute
 
-// warm guests have never been a sandbox's.
-type warm struct {
+// warmGuests guests have never been a sandbox's.
+type warmGuests struct {
 	mu     sync.Mutex
-	ready  map[kind][]*guest
-	wanted map[kind]time.Time
-	// restUntil keeps guests from being started.
-	restUntil time.Time
+	ready  map[guestKind][]*guest
+	wanted map[guestKind]time.Time
+	// backOffUntil keeps guests from being started.
+	backOffUntil time.Time
 }
 
-// take returns a warm guest if there is one.
-func (p *Pool) take(ctx context.Context, k kind) (*guest, error) {
+// takeGuest returns a warm guest if there is one.
+func (p *Pool) takeGuest(ctx context.Context, k guestKind) (*guest, error) {
 	w := &p.warm
 	w.mu.Lock()
 	w.init()
@@ -38,13 +38,13 @@ func (p *Pool) take(ctx context.Context, k kind) (*guest, error) {
 		go g.discard()
 	}
 	w.mu.Unlock()
-	return p.startNew(ctx, k)
+	return p.startFromBase(ctx, k)
 }
 
-func (w *warm) init() {
+func (w *warmGuests) init() {
 	if w.ready == nil {
-		w.ready = map[kind][]*guest{}
-		w.wanted = map[kind]time.Time{}
+		w.ready = map[guestKind][]*guest{}
+		w.wanted = map[guestKind]time.Time{}
 	}
 }
 
@@ -61,13 +61,13 @@ func (p *Pool) Warm() (count int) {
 // keepWarm starts one guest at a time, so that it takes little from those in use.
 func (p *Pool) keepWarm() {
 	for k, lacking := p.nextToWarm(); lacking; k, lacking = p.nextToWarm() {
-		g, err := p.startBlank(p.ctx, k)
+		g, err := p.startWarm(p.ctx, k)
 		if err != nil && k.scope != "" { // one namespace's image must not keep the others' cold
-			p.warm.forget(k.scope)
+			p.warm.expire(k.scope)
 			continue
 		}
 		if err != nil {
-			p.warm.rest()
+			p.warm.backOff()
 			if p.ctx.Err() == nil {
 				p.cfg.Log.Warn("cannot start a warm guest", "size", k.size, "error", err)
 			}
@@ -79,14 +79,14 @@ func (p *Pool) keepWarm() {
 	}
 }
 
-func (p *Pool) nextToWarm() (next kind, lacking bool) {
+func (p *Pool) nextToWarm() (next guestKind, lacking bool) {
 	w := &p.warm
 	spec := sandbox.DefaultSpec()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.init()
 	if p.images()[spec.Template] != "" {
-		w.wanted[kind{image: p.images()[spec.Template], size: spec.Size}] = time.Now()
+		w.wanted[guestKind{image: p.images()[spec.Template], size: spec.Size}] = time.Now()
 	}
 	for k, asked := range w.wanted {
 		if time.Since(asked) > warmFor {
@@ -95,15 +95,19 @@ func (p *Pool) nextToWarm() (next kind, lacking bool) {
 			}
 			delete(w.wanted, k)
 			delete(w.ready, k)
-		} else if len(w.ready[k]) < p.cfg.Warm && time.Now().After(w.restUntil) && p.roomy(k.shape().MemoryMB<<20) {
-			next, lacking = k, true
+			continue
+		}
+		tooFew := len(w.ready[k]) < p.cfg.Warm
+		if tooFew && time.Now().After(w.backOffUntil) && p.hasRoomForWarm(k.shape().MemoryMB<<20) {
+			next = k
+			lacking = true
 		}
 	}
 	return next, lacking
 }
 
-// forget has the guests of a scope go.
-func (w *warm) forget(scope string) {
+// expire has the guests of a scope go.
+func (w *warmGuests) expire(scope string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for k := range w.wanted {
@@ -113,15 +117,15 @@ func (w *warm) forget(scope string) {
 	}
 }
 
-func (w *warm) rest() {
+func (w *warmGuests) backOff() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.restUntil = time.Now().Add(time.Minute)
+	w.backOffUntil = time.Now().Add(time.Minute)
 }
 
 // Shrink ends a warm guest, and starts no other for a minute. It reports whether there was any.
 func (p *Pool) Shrink() bool {
-	p.warm.rest()
+	p.warm.backOff()
 	return p.dropWarm()
 }
 

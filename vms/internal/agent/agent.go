@@ -44,7 +44,7 @@ func Main() {
 		fmt.Fprintln(os.Stderr, "sandbar-guest runs only as init in a microVM; keep it beside sandbar")
 		os.Exit(2)
 	}
-	over := os.Getenv(channel.Variable)
+	over := os.Getenv(channel.TransportVariable)
 	role := run
 	if over != channel.OverStdin && os.Args[0] != agentName {
 		role = serveFiles
@@ -107,14 +107,14 @@ func (a *agent) handlers() channel.Handlers {
 	channel.Freeze.Answer(h, plain(a.freeze))
 	channel.Thaw.Answer(h, with(a.thaw))
 	channel.Prepare.Answer(h, a.prepare)
-	channel.Relieve.Answer(h, plain(killLargest))
+	channel.KillLargest.Answer(h, plain(killLargest))
 	channel.ShareHome.Answer(h, plain(shareHome))
-	channel.Furnish.Answer(h, furnish)
-	channel.Follow.Handle(h, a.follow)
+	channel.ApplyTemplate.Answer(h, furnish)
+	channel.WatchStatus.Handle(h, a.follow)
 	a.processes.serve(h)
 	channel.Dial.Handle(h, dial)
 	channel.Accept.Handle(h, a.outside.next)
-	channel.Trust.Answer(h, with(trust))
+	channel.AddCertificates.Answer(h, with(trust))
 	channel.File.Answer(h, doFile)
 	channel.Pull.Handle(h, pull)
 	channel.Place.Answer(h, with(a.place))
@@ -191,7 +191,7 @@ func (a *agent) announce() {
 
 func (a *agent) follow(_ channel.Nothing, stream *channel.Stream) error {
 	for {
-		news := channel.News{KeepAwake: a.processes.keepAwake(), Processes: hasProcesses()}
+		news := channel.Status{KeepAwake: a.processes.keepAwake(), Processes: hasProcesses()}
 		if err := stream.Send(news); err != nil {
 			return err
 		}

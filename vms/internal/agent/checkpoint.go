@@ -14,7 +14,7 @@ import (
 // This file readies a frozen guest for gVisor's checkpoint, which ends the guest even if it fails.
 
 // prepare serves channel.Prepare.
-func (a *agent) prepare(_ context.Context, how channel.Preparation) (obstacle string, _ error) {
+func (a *agent) prepare(_ context.Context, how channel.PrepareRequest) (obstacle string, _ error) {
 	if err := a.writeMapped(); err != nil || a.kernel {
 		return "", err
 	}

@@ -94,7 +94,7 @@ func (o *outside) hear(fd int) (more bool) {
 	}
 	o.questions.offer(func(stream *channel.Stream) error { // a resolver repeats a query that is dropped
 		var answer sandbox.Answer
-		if err := stream.Send(channel.Call{Question: &question}); err != nil {
+		if err := stream.Send(channel.Outbound{Question: &question}); err != nil {
 			return err
 		}
 		if err := stream.Receive(&answer); err != nil {

@@ -23,7 +23,7 @@ func listen(over string, port channel.Port) (func() (*os.File, error), error) {
 	case channel.OverVsock:
 		return listenVsock(port)
 	}
-	return nil, fmt.Errorf("%s is %q", channel.Variable, over)
+	return nil, fmt.Errorf("%s is %q", channel.TransportVariable, over)
 }
 
 func pollable(fd int) (*os.File, error) {

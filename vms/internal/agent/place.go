@@ -35,7 +35,7 @@ type placer struct {
 	watchers func() []string
 }
 
-func (a *agent) place(p channel.Placement) error {
+func (a *agent) place(p channel.PlaceRequest) error {
 	defer os.RemoveAll(p.Staged)
 	if !a.kernel {
 		removeReplaced()

@@ -295,7 +295,7 @@ func (p *process) abandon() {
 }
 
 // read returns the log from an offset on.
-func (p *process) read(ctx context.Context, c channel.Cursor) (part sandbox.Log, _ error) {
+func (p *process) read(ctx context.Context, c channel.ReadRequest) (part sandbox.Log, _ error) {
 	defer context.AfterFunc(ctx, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()

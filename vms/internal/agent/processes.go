@@ -71,7 +71,7 @@ func (ps *processes) reap() (more bool) {
 
 func (ps *processes) serve(h channel.Handlers) {
 	channel.Start.Answer(h, ps.start)
-	channel.Read.Answer(h, func(ctx context.Context, c channel.Cursor) (sandbox.Log, error) {
+	channel.Read.Answer(h, func(ctx context.Context, c channel.ReadRequest) (sandbox.Log, error) {
 		p, err := ps.find(c.ID)
 		if err != nil {
 			return sandbox.Log{}, err
@@ -79,7 +79,7 @@ func (ps *processes) serve(h channel.Handlers) {
 		return p.read(ctx, c)
 	})
 	channel.Write.Answer(h, ps.write)
-	channel.Signal.Answer(h, with(func(s channel.Signalled) error {
+	channel.Signal.Answer(h, with(func(s channel.SignalRequest) error {
 		number := unix.SignalNum(s.Signal)
 		p, err := ps.find(s.ID)
 		if err == nil && number == 0 {
@@ -90,8 +90,8 @@ func (ps *processes) serve(h channel.Handlers) {
 		}
 		return err
 	}))
-	channel.Processes.Answer(h, ps.listing(true))
-	channel.Foreground.Answer(h, ps.listing(false))
+	channel.ListBackground.Answer(h, ps.listing(true))
+	channel.ListForeground.Answer(h, ps.listing(false))
 	channel.Release.Answer(h, with(func(id string) error {
 		p, err := ps.find(id)
 		if err == nil {
@@ -100,7 +100,7 @@ func (ps *processes) serve(h channel.Handlers) {
 		return err
 	}))
 	channel.Resize.Answer(h, with(ps.resize))
-	channel.Spare.Answer(h, with(func(id string) error {
+	channel.MarkIdle.Answer(h, with(func(id string) error {
 		p, err := ps.find(id)
 		if err == nil {
 			p.spared.Store(true)
@@ -181,7 +181,7 @@ func (ps *processes) start(_ context.Context, c channel.Command) (sandbox.Proces
 	return p.describe(), nil
 }
 
-func (ps *processes) write(_ context.Context, in channel.Input) (int, error) {
+func (ps *processes) write(_ context.Context, in channel.WriteRequest) (int, error) {
 	p, err := ps.find(in.ID)
 	if err != nil {
 		return 0, err

@@ -84,7 +84,7 @@ func (p *process) collectTerminal() {
 	}
 }
 
-func (ps *processes) resize(r channel.Resized) error {
+func (ps *processes) resize(r channel.ResizeRequest) error {
 	p, err := ps.find(r.ID)
 	if err != nil || control(p.stdin, func(fd int) error { return setWindow(fd, r.Window) }) != nil { // it has exited
 		return err

@@ -104,7 +104,7 @@ func TestGarbageEndsTheSession(t *testing.T) {
 		"park": "\x05\x00\x00\x00\x00\x00\x00\x00\x00", "no such stream": "\x02\x00\x00\x00\x09\x00\x00\x00\x00",
 		"flood": string(bytes.Repeat([]byte("\x02\x00\x00\x00\x01\x00\x00\x00\x00"), 5000)),
 	} {
-		if _, err := hear([]byte(sent)); !errors.Is(err, ErrGarbage) {
+		if _, err := hear([]byte(sent)); !errors.Is(err, ErrProtocol) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

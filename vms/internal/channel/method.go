@@ -41,11 +41,11 @@ func (m Method[In, Out]) Call(ctx context.Context, s *Session, in In) (out Out, 
 		return out, err
 	}
 	defer stream.Close(nil)
-	return out, Early(stream.Receive(&out))
+	return out, UnexpectedEnd(stream.Receive(&out))
 }
 
-// Early turns the end of a stream that had more to say into an error fit for users.
-func Early(err error) error {
+// UnexpectedEnd turns the end of a stream that had more to say into an error fit for users.
+func UnexpectedEnd(err error) error {
 	if err == io.EOF {
 		return sandbox.GuestFailed.Errorf("the sandbox's agent stopped in mid-answer")
 	}
@@ -112,7 +112,7 @@ func ReceivePieces(stream *Stream) sandbox.Pieces {
 		for {
 			var batch []sandbox.Piece
 			if err := stream.Receive(&batch); err != nil || len(batch) == 0 {
-				return Early(err)
+				return UnexpectedEnd(err)
 			}
 			for _, p := range batch {
 				if err := take(p); err != nil {

@@ -10,12 +10,12 @@ import (
 // method or field needs no new version.
 const Version = 2
 
-// Variable is the one in the agent's environment that names its end of the channel.
+// TransportVariable is the one in the agent's environment that names its end of the channel.
 const (
-	Variable  = "SANDBAR_CHANNEL"
-	OverVsock = "vsock"
-	OverPort  = "port"  // virtio-serial
-	OverStdin = "stdin" // under gVisor, where the node has mounted everything
+	TransportVariable = "SANDBAR_CHANNEL"
+	OverVsock         = "vsock"
+	OverPort          = "port"  // virtio-serial
+	OverStdin         = "stdin" // under gVisor, where the node has mounted everything
 )
 
 // A Port is one of a guest's connections. Under gVisor there is only the agent's.
@@ -46,15 +46,15 @@ const (
 	Thaw   Method[bool, Nothing]    = "thaw"
 	// Prepare readies a frozen guest for a snapshot of its memory. It answers with words that name the
 	// processes which cannot be saved, if there are any.
-	Prepare Method[Preparation, string] = "prepare"
-	// Relieve kills the process that holds the most memory. A guest with a kernel does that by itself.
-	Relieve Method[Nothing, Nothing] = "relieve"
+	Prepare Method[PrepareRequest, string] = "prepare"
+	// KillLargest kills the process that holds the most memory. A guest with a kernel does that by itself.
+	KillLargest Method[Nothing, Nothing] = "relieve"
 	// ShareHome makes the workspace the user's home too.
 	ShareHome Method[Nothing, Nothing] = "home"
-	// Furnish readies a guest of a namespace's own template, and answers whether it has copied any files.
-	Furnish Method[Furnishing, bool] = "furnish"
-	// Follow sends News for as long as the stream lasts.
-	Follow Method[Nothing, News] = "follow"
+	// ApplyTemplate readies a guest of a namespace's own template, and answers whether it has copied any files.
+	ApplyTemplate Method[TemplateSetup, bool] = "furnish"
+	// WatchStatus sends News for as long as the stream lasts.
+	WatchStatus Method[Nothing, Status] = "follow"
 )
 
 // A Greeting gives a guest what a snapshot got wrong.
@@ -63,14 +63,14 @@ type Greeting struct {
 	Entropy []byte
 }
 
-// A Preparation says what to do about processes that hold a deleted file.
-type Preparation struct {
+// A PrepareRequest says what to do about processes that hold a deleted file.
+type PrepareRequest struct {
 	// SavesDeleted says that the VMM can save them, and Force that they are to be killed if it cannot.
 	SavesDeleted, Force bool
 }
 
-// A Furnishing is what such a guest lacks.
-type Furnishing struct {
+// A TemplateSetup is what such a guest lacks.
+type TemplateSetup struct {
 	// Owner gets what the file API makes.
 	Owner sandbox.Owner
 	// Workdir is made whenever a command is to start there and it is missing.
@@ -79,8 +79,8 @@ type Furnishing struct {
 	Copy bool
 }
 
-// News is what has happened since the last.
-type News struct {
+// Status is what has happened since the last.
+type Status struct {
 	// Processes says that any process is running.
 	Processes bool
 	// KeepAwake says that a process with that setting is running.
@@ -89,22 +89,22 @@ type News struct {
 
 // Processes.
 const (
-	Start     Method[Command, sandbox.Process]   = "start"
-	Read      Method[Cursor, sandbox.Log]        = "read"
-	Write     Method[Input, int]                 = "write"
-	Signal    Method[Signalled, Nothing]         = "signal"
-	Processes Method[Nothing, []sandbox.Process] = "processes"
-	// Foreground lists the processes that Processes does not.
-	Foreground Method[Nothing, []sandbox.Process] = "foreground"
+	Start          Method[Command, sandbox.Process]   = "start"
+	Read           Method[ReadRequest, sandbox.Log]   = "read"
+	Write          Method[WriteRequest, int]          = "write"
+	Signal         Method[SignalRequest, Nothing]     = "signal"
+	ListBackground Method[Nothing, []sandbox.Process] = "processes"
+	// ListForeground lists the processes that Processes does not.
+	ListForeground Method[Nothing, []sandbox.Process] = "foreground"
 	// Release ends a hold on a process's log.
 	Release Method[string, Nothing] = "release"
 	// Forget kills a foreground process if it is still running, and drops its log.
 	Forget Method[string, Nothing] = "forget"
-	// Spare says that a foreground process has no caller until it is next written to, so that
+	// MarkIdle says that a foreground process has no caller until it is next written to, so that
 	// Thaw leaves it.
-	Spare Method[string, Nothing] = "spare"
+	MarkIdle Method[string, Nothing] = "spare"
 	// Resize gives a terminal another window.
-	Resize Method[Resized, Nothing] = "resize"
+	Resize Method[ResizeRequest, Nothing] = "resize"
 	// Dial answers once it has reached a port. Then both ends send bytes, and an empty
 	// message for the end of theirs.
 	Dial Method[int, Nothing] = "dial"
@@ -124,15 +124,15 @@ type Command struct {
 	Terminal *sandbox.Window
 }
 
-// Resized names a process that has a terminal.
-type Resized struct {
+// ResizeRequest names a process that has a terminal.
+type ResizeRequest struct {
 	ID     string
 	Window sandbox.Window
 }
 
-// A Cursor asks for a log from an offset on. With Wait, the answer waits for more, or for
+// A ReadRequest asks for a log from an offset on. With Wait, the answer waits for more, or for
 // the exit.
-type Cursor struct {
+type ReadRequest struct {
 	ID     string
 	Offset int64
 	Wait   bool
@@ -142,15 +142,15 @@ type Cursor struct {
 	Hold bool
 }
 
-// Input is answered soon, with how much the process took. Close counts only if that was all.
-type Input struct {
+// WriteRequest is answered soon, with how much the process took. Close counts only if that was all.
+type WriteRequest struct {
 	ID    string
 	Data  []byte
 	Close bool
 }
 
-// Signalled names a signal for a process's whole group.
-type Signalled struct {
+// SignalRequest names a signal for a process's whole group.
+type SignalRequest struct {
 	ID, Signal string
 }
 
@@ -158,13 +158,13 @@ type Signalled struct {
 const (
 	// Accept waits for a Call. A question is sent its sandbox.Answer. A connection goes on as a
 	// Dial does, and is reset if the stream ends before the node's bytes have.
-	Accept Method[Wanted, Call] = "accept"
-	// Trust adds certificates, as PEM, to the system's.
-	Trust Method[[]byte, Nothing] = "trust"
+	Accept Method[AcceptRequest, Outbound] = "accept"
+	// AddCertificates adds certificates, as PEM, to the system's.
+	AddCertificates Method[[]byte, Nothing] = "trust"
 )
 
-// A Call is a question, or else a connection to a name or an address.
-type Call struct {
+// A Outbound is a question, or else a connection to a name or an address.
+type Outbound struct {
 	Question *sandbox.Question
 	Host     string
 	Port     int
@@ -176,13 +176,13 @@ const (
 	// Pull sends the file or the directory at a path as pieces, under its own name.
 	Pull Method[string, Nothing] = "pull"
 	// Place moves what the node has staged into place.
-	Place Method[Placement, Nothing] = "place"
+	Place Method[PlaceRequest, Nothing] = "place"
 	// WriteMapped writes what running processes have changed through their mappings of files.
 	WriteMapped Method[Nothing, Nothing] = "mapped"
 )
 
-// A Placement has the arguments of a sandbox.Placer.
-type Placement struct{ Staged, To string }
+// A PlaceRequest has the arguments of a sandbox.Placer.
+type PlaceRequest struct{ Staged, To string }
 
 // A FileOp is a method of sandbox.FileOps, with the fields that it uses.
 type FileOp struct {
@@ -211,5 +211,5 @@ type FileAnswer struct {
 	Data    []byte
 }
 
-// Wanted says which calls an Accept takes, so that open connections keep no question waiting.
-type Wanted struct{ Questions bool }
+// AcceptRequest says which calls an Accept takes, so that open connections keep no question waiting.
+type AcceptRequest struct{ Questions bool }

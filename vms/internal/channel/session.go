@@ -39,8 +39,8 @@ const (
 var (
 	// ErrParked ends a session whose connection can carry another.
 	ErrParked = errors.New("the channel was parked")
-	// ErrGarbage is part of the error of a session whose other end broke the protocol.
-	ErrGarbage = errors.New("garbage on the channel")
+	// ErrProtocol is part of the error of a session whose other end broke the protocol.
+	ErrProtocol = errors.New("garbage on the channel")
 )
 
 // A Session multiplexes a connection until that fails or is parked.
@@ -161,7 +161,7 @@ func (s *Session) read() error {
 		id := binary.BigEndian.Uint32(header[1:])
 		size := binary.BigEndian.Uint32(header[5:])
 		if kind < kindOpen || kind > kindPark || size > MaxMessage {
-			return fmt.Errorf("%w: a frame of kind %d and %d bytes", ErrGarbage, kind, size)
+			return fmt.Errorf("%w: a frame of kind %d and %d bytes", ErrProtocol, kind, size)
 		}
 		payload := make([]byte, size)
 		if _, err := io.ReadFull(in, payload); err != nil {
@@ -179,13 +179,13 @@ func (s *Session) dispatch(kind byte, id uint32, payload []byte) error {
 	stream := s.streams[id]
 	switch {
 	case len(s.queue) > maxQueue:
-		return fmt.Errorf("%w: it asks for more and reads nothing", ErrGarbage)
+		return fmt.Errorf("%w: it asks for more and reads nothing", ErrProtocol)
 	case kind == kindPark && (s.parking || s.handlers != nil):
 		return ErrParked
 	case kind == kindOpen && s.handlers != nil && stream == nil:
 		go s.handlers.serve(string(payload), s.add(id))
 	case kind == kindOpen || kind == kindPark || s.handlers == nil && id > s.lastID:
-		return fmt.Errorf("%w: a frame that was not asked for", ErrGarbage)
+		return fmt.Errorf("%w: a frame that was not asked for", ErrProtocol)
 	case stream != nil: // or else it was closed at this end
 		return stream.deliver(kind, payload)
 	}

@@ -78,7 +78,7 @@ func (st *Stream) deliver(kind byte, payload []byte) error {
 		delete(st.s.streams, st.id)
 		st.cancel(st.ended)
 	default:
-		return fmt.Errorf("%w: more than a stream's window, or a malformed credit", ErrGarbage)
+		return fmt.Errorf("%w: more than a stream's window, or a malformed credit", ErrProtocol)
 	}
 	return nil
 }
@@ -161,7 +161,7 @@ func (st *Stream) Receive(v any) error {
 		over := context.Cause(st.ctx)
 		if data, ok := st.next(); ok {
 			if err := decoding.Unmarshal(data, v); err != nil {
-				err = fmt.Errorf("%w: %.200s", ErrGarbage, err)
+				err = fmt.Errorf("%w: %.200s", ErrProtocol, err)
 				st.s.end(err)
 				return err
 			}

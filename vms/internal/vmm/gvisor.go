@@ -130,7 +130,7 @@ func containerSpec(s Spec) *specs.Spec {
 		Hostname: layout.Hostname,
 		Root:     &specs.Root{Path: s.file("root")},
 		Process: &specs.Process{
-			Args: []string{init}, Env: []string{channel.Variable + "=" + channel.OverStdin}, Cwd: "/",
+			Args: []string{init}, Env: []string{channel.TransportVariable + "=" + channel.OverStdin}, Cwd: "/",
 			Capabilities: &specs.LinuxCapabilities{Bounding: caps, Effective: caps, Permitted: caps},
 			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 1024, Hard: 65536}},
 		},

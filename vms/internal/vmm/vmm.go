@@ -205,7 +205,7 @@ func kernelRelease() string {
 // bootArgs are the kernel's. It stops the VMM if it panics or is told to reboot.
 func bootArgs(over string) string {
 	return "quiet loglevel=2 panic=-1 cryptomgr.notests no_timer_check audit=0 transparent_hugepage=never " +
-		channel.Variable + "=" + over
+		channel.TransportVariable + "=" + over
 }
 
 // socketPair returns this process's end, and the one for a child.

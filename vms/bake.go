@@ -30,12 +30,12 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 	}
 	defer m.discard(errDiscarded)
 	p := m.pool
-	s := *g.seed
+	s := *g.base
 	s.ID = digest(rand.Text())
 	s.Mounted = true
-	s.Hot = true
+	s.HasApplication = true
 	g.frozen.Store(true)
-	err := tell(g, channel.Freeze, channel.Nothing{})
+	err := callNoResult(g, channel.Freeze, channel.Nothing{})
 	if err == nil {
 		s.dir, err = p.newDir()
 	}
@@ -44,22 +44,22 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 	}
 	defer os.RemoveAll(s.dir)
 	if !p.driver.Traits().Kernel {
-		err = s.takeAgent(g.seed.file(vmm.Agent))
+		err = s.copyAgent(g.base.file(vmm.Agent))
 	}
 	if err == nil {
-		err = s.take(g, m.tree)
+		err = s.capture(g, m.tree)
 	}
-	if err := cmp.Or(err, s.describe()); err != nil {
+	if err := cmp.Or(err, s.writeDescription()); err != nil {
 		return nil, err
 	}
 	t.Seed, t.SeedKey, t.Driver, t.Size = s.ID, s.Key, p.driver.Traits().Name, g.size
-	t.SeedBytes = sparse.Used(s.file(seedFiles), s.file(vmm.Memory), s.file(vmm.State))
+	t.SeedBytes = sparse.Used(s.file(baseTreeFile), s.file(vmm.Memory), s.file(vmm.State))
 	t.Bytes += t.SeedBytes
-	installed := p.own(s.scope, "seeds", s.ID)
-	if err := install(s.dir, installed); err != nil {
+	installed := p.scopedPath(s.scope, "seeds", s.ID)
+	if err := installDir(s.dir, installed); err != nil {
 		return nil, err
 	}
-	return &t, p.share(ctx, s.scope, "seeds", s.ID, installed)
+	return &t, p.upload(ctx, s.scope, "seeds", s.ID, installed)
 }
 
 // furnishedFile is among a machine's files once its workspace has had files from its template. That
@@ -73,10 +73,10 @@ func (m *Machine) furnished() bool {
 }
 
 // kindOf gives a new machine the hot seed if that can be restored as it is wanted.
-func (m *Machine) kindOf(t *sandbox.StoredTemplate) kind {
-	k := kind{scope: scopeOf(t), image: imageOf(t), size: m.opts.Spec().Size}
+func (m *Machine) kindOf(t *sandbox.StoredTemplate) guestKind {
+	k := guestKind{scope: scopeOf(t), image: imageOf(t), size: m.opts.Spec().Size}
 	if t.Size == k.size && t.SeedKey == m.pool.driver.Traits().Key && !m.furnished() {
-		k.hot = t.Seed
+		k.applicationBase = t.Seed
 	}
 	return k
 }
@@ -87,8 +87,12 @@ func (m *Machine) furnish(g *guest, isNew bool) error {
 	if t == nil {
 		return nil
 	}
-	furnishing := channel.Furnishing{Owner: t.Owner, Workdir: t.Workdir, Copy: isNew && !g.seed.Hot && !m.furnished()}
-	if copied, err := promptly(g, filesPulses, channel.Furnish, furnishing); err != nil || !copied {
+	furnishing := channel.TemplateSetup{
+		Owner:   t.Owner,
+		Workdir: t.Workdir,
+		Copy:    isNew && !g.base.HasApplication && !m.furnished(),
+	}
+	if copied, err := callWithin(g, filesHeartbeats, channel.ApplyTemplate, furnishing); err != nil || !copied {
 		return err
 	}
 	if err := g.flush(); err != nil {

@@ -19,9 +19,9 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// A seed is what the guests of one kind start from, and what their snapshots differ from. It
+// A baseSnapshot is what the guests of one kind start from, and what their snapshots differ from. It
 // has either a guest's memory and state or, for gVisor, the agent and perhaps a state.
-type seed struct {
+type baseSnapshot struct {
 	// ID is random, since no two boots leave the same memory.
 	ID    string    `json:"id"`
 	Image string    `json:"image"`
@@ -31,79 +31,79 @@ type seed struct {
 	Mounted bool `json:"mounted,omitempty"`
 	// ListedWorkspace says that its guest has read that directory of the volume.
 	ListedWorkspace bool `json:"listedWorkspace,omitempty"`
-	// Hot says that its guest has a template's application, frozen.
-	Hot bool `json:"hot,omitempty"`
+	// HasApplication says that its guest has a template's application, frozen.
+	HasApplication bool `json:"hot,omitempty"`
 
 	scope, dir, root string
 }
 
-// seedFile describes the seed whose directory it is in.
-const seedFile = "seed.json"
+// baseDescriptionFile describes the seed whose directory it is in.
+const baseDescriptionFile = "seed.json"
 
-// seedFiles is what Tree.WriteSeed wrote.
-const seedFiles = "files"
+// baseTreeFile is what Tree.WriteSeed wrote.
+const baseTreeFile = "files"
 
-func (s *seed) file(name string) string { return filepath.Join(s.dir, name) }
+func (s *baseSnapshot) file(name string) string { return filepath.Join(s.dir, name) }
 
-// memory is empty for a seed that has none.
-func (s *seed) memory() string {
+// memoryFile is empty for a seed that has none.
+func (s *baseSnapshot) memoryFile() string {
 	if _, err := os.Stat(s.file(vmm.Memory)); err != nil {
 		return ""
 	}
 	return s.file(vmm.Memory)
 }
 
-// spec is for a guest that starts from the seed, in a directory.
-func (s *seed) spec(dir string) vmm.Spec {
-	if s.Mounted || s.memory() != "" {
+// vmmSpec is for a guest that starts from the seed, in a directory.
+func (s *baseSnapshot) vmmSpec(dir string) vmm.Spec {
+	if s.Mounted || s.memoryFile() != "" {
 		return vmm.Spec{Dir: dir, From: s.dir}
 	}
 	return vmm.Spec{Dir: dir}
 }
 
-// seedByID finds one here, or else in the cluster.
-func (p *Pool) seedByID(ctx context.Context, scope, id string) (*seed, error) {
-	s := &seed{scope: scope, dir: p.own(scope, "seeds", id)}
-	if err := p.obtain(ctx, scope, "seeds", id); err != nil {
+// baseByID finds one here, or else in the cluster.
+func (p *Pool) baseByID(ctx context.Context, scope, id string) (*baseSnapshot, error) {
+	s := &baseSnapshot{scope: scope, dir: p.scopedPath(scope, "seeds", id)}
+	if err := p.fetchIfMissing(ctx, scope, "seeds", id); err != nil {
 		return nil, err
 	}
-	text, err := os.ReadFile(s.file(seedFile))
+	text, err := os.ReadFile(s.file(baseDescriptionFile))
 	if err == nil {
 		err = json.Unmarshal(text, s)
 	}
 	if err == nil {
-		s.root, err = p.root(ctx, scope, s.Image)
+		s.root, err = p.imageRoot(ctx, scope, s.Image)
 	}
 	return s, err
 }
 
-// root returns an image's file system, once that is here.
-func (p *Pool) root(ctx context.Context, scope, id string) (string, error) {
-	own := p.own(scope, "images", id, image.Root)
+// imageRoot returns an image's file system, once that is here.
+func (p *Pool) imageRoot(ctx context.Context, scope, id string) (string, error) {
+	own := p.scopedPath(scope, "images", id, image.Root)
 	installed := filepath.Join(image.Dir(p.cfg.home, id), image.Root)
 	if scope != "" {
-		return own, p.makeRoot(ctx, scope, id)
+		return own, p.buildRoot(ctx, scope, id)
 	}
 	if _, err := os.Stat(installed); err == nil {
 		return installed, nil
 	}
-	return own, p.obtain(ctx, "", "images", id)
+	return own, p.fetchIfMissing(ctx, "", "images", id)
 }
 
-func (p *Pool) mountsInSeed(k kind) bool {
+func (p *Pool) baseIsMounted(k guestKind) bool {
 	return k.preloaded != "" || p.driver.Traits().Kernel && !k.hasFiles
 }
 
-// seedFor returns this node's own seed for a kind, and makes it the first time.
-func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
-	if k.hot != "" {
-		return p.seedByID(ctx, k.scope, k.hot)
+// baseFor returns this node's own seed for a kind, and makes it the first time.
+func (p *Pool) baseFor(ctx context.Context, k guestKind) (*baseSnapshot, error) {
+	if k.applicationBase != "" {
+		return p.baseByID(ctx, k.scope, k.applicationBase)
 	}
-	link := p.own(k.scope, "seeds", "for-"+digest(k.image, p.kernelImage(), k.shape(), p.mountsInSeed(k),
-		p.agent, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
+	link := p.scopedPath(k.scope, "seeds", "for-"+digest(k.image, p.kernelImage(), k.shape(), p.baseIsMounted(k),
+		p.agentHash, p.driver.Traits().Key, p.cfg.Preloaded[k.preloaded]))
 	if _, err := os.Stat(link); err != nil {
-		err := p.once(ctx, link, func(ctx context.Context) error {
-			id, err := p.makeSeed(ctx, k)
+		err := p.doOnce(ctx, link, func(ctx context.Context) error {
+			id, err := p.makeBase(ctx, k)
 			os.Remove(link)
 			if err != nil {
 				return err
@@ -118,19 +118,19 @@ func (p *Pool) seedFor(ctx context.Context, k kind) (*seed, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.seedByID(ctx, k.scope, id)
+	return p.baseByID(ctx, k.scope, id)
 }
 
-func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
-	s := &seed{
+func (p *Pool) makeBase(ctx context.Context, k guestKind) (id string, err error) {
+	s := &baseSnapshot{
 		ID:      digest(rand.Text()),
 		Image:   k.image,
 		Key:     p.driver.Traits().Key,
 		Shape:   k.shape(),
-		Mounted: p.mountsInSeed(k),
+		Mounted: p.baseIsMounted(k),
 		scope:   k.scope,
 	}
-	if s.root, err = p.root(ctx, k.scope, k.image); err != nil {
+	if s.root, err = p.imageRoot(ctx, k.scope, k.image); err != nil {
 		return "", err
 	}
 	if s.dir, err = p.newDir(); err != nil {
@@ -139,31 +139,31 @@ func (p *Pool) makeSeed(ctx context.Context, k kind) (id string, err error) {
 	defer os.RemoveAll(s.dir)
 	kernel := p.driver.Traits().Kernel
 	if !kernel {
-		err = s.takeAgent(p.cfg.Agent)
+		err = s.copyAgent(p.cfg.Agent)
 	}
 	if err == nil && (kernel || s.Mounted) {
-		err = p.bootSeed(ctx, s, k)
+		err = p.bootBase(ctx, s, k)
 	}
 	if err == nil {
-		err = s.describe()
+		err = s.writeDescription()
 	}
 	if err != nil {
 		return "", err
 	}
-	return s.ID, install(s.dir, p.own(k.scope, "seeds", s.ID))
+	return s.ID, installDir(s.dir, p.scopedPath(k.scope, "seeds", s.ID))
 }
 
-func (s *seed) describe() error {
+func (s *baseSnapshot) writeDescription() error {
 	description, _ := json.Marshal(s)
-	return os.WriteFile(s.file(seedFile), description, 0o600)
+	return os.WriteFile(s.file(baseDescriptionFile), description, 0o600)
 }
 
-func (s *seed) takeAgent(from string) error {
+func (s *baseSnapshot) copyAgent(from string) error {
 	return errors.Join(sparse.Copy(from, s.file(vmm.Agent)), os.Chmod(s.file(vmm.Agent), 0o755))
 }
 
-// install renames a directory once its files are durable.
-func install(from, to string) error {
+// installDir renames a directory once its files are durable.
+func installDir(from, to string) error {
 	entries, err := os.ReadDir(from)
 	for _, entry := range entries {
 		fd, failure := unix.Open(filepath.Join(from, entry.Name()), unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -176,7 +176,7 @@ func install(from, to string) error {
 }
 
 // bootSpec is for a guest of a seed's image and shape that starts from nothing, in a directory.
-func (p *Pool) bootSpec(s *seed, dir string) (vmm.Spec, error) {
+func (p *Pool) bootSpec(s *baseSnapshot, dir string) (vmm.Spec, error) {
 	spec := vmm.Spec{Dir: dir}
 	if !p.driver.Traits().Kernel {
 		return spec, nil
@@ -194,7 +194,7 @@ func (p *Pool) bootSpec(s *seed, dir string) (vmm.Spec, error) {
 	)
 }
 
-func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
+func (p *Pool) bootBase(ctx context.Context, s *baseSnapshot, k guestKind) error {
 	started := time.Now()
 	g, err := p.inNewDir(func(dir string) (*guest, error) {
 		spec, err := p.bootSpec(s, dir)
@@ -209,7 +209,7 @@ func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
 	defer g.discard()
 	if s.Mounted {
 		if err = g.mount(ctx); err == nil {
-			err = g.rehearse(ctx)
+			err = g.runTestCommand(ctx)
 		}
 		if p.driver.Traits().Kernel {
 			p.lastBoot.Store(time.Since(started).Milliseconds())
@@ -221,13 +221,13 @@ func (p *Pool) bootSeed(ctx context.Context, s *seed, k kind) error {
 			return fmt.Errorf("run a command: %w", err)
 		}
 	}
-	return s.take(g, g.seedTree)
+	return s.capture(g, g.baseTree)
 }
 
-// take ends a guest, and keeps its memory and the tree that it was on.
-func (s *seed) take(g *guest, tree sandbox.Tree) (err error) {
+// capture ends a guest, and keeps its memory and the tree that it was on.
+func (s *baseSnapshot) capture(g *guest, tree sandbox.Tree) (err error) {
 	if s.Mounted {
-		if obstacle, err := g.prepare(false); err != nil {
+		if obstacle, err := g.prepareSnapshot(false); err != nil {
 			return err
 		} else if obstacle != "" {
 			return sandbox.CannotSave.Errorf("gVisor cannot save a process that holds a deleted file, and %s", obstacle)
@@ -242,36 +242,36 @@ func (s *seed) take(g *guest, tree sandbox.Tree) (err error) {
 	}
 	if s.Mounted {
 		s.ListedWorkspace = g.volume.listedWorkspace.Load()
-		err = errors.Join(err, s.writeFiles(tree))
+		err = errors.Join(err, s.writeTree(tree))
 	}
 	return errors.Join(err, sparse.Copy(g.file(vmm.State), s.file(vmm.State)), os.Chmod(s.file(vmm.State), 0o644))
 }
 
-func (s *seed) writeFiles(tree sandbox.Tree) error {
-	f, err := os.OpenFile(s.file(seedFiles), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func (s *baseSnapshot) writeTree(tree sandbox.Tree) error {
+	f, err := os.OpenFile(s.file(baseTreeFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	return errors.Join(tree.WriteSeed(f), f.Close())
 }
 
-// ownMemory gives a guest that still maps its seed's a copy for its own pages to be saved in.
-func (g *guest) ownMemory() error {
-	if _, err := os.Stat(g.file(vmm.Memory)); err == nil || g.seed.memory() == "" {
+// copyBaseMemory gives a guest that still maps its seed's a copy for its own pages to be saved in.
+func (g *guest) copyBaseMemory() error {
+	if _, err := os.Stat(g.file(vmm.Memory)); err == nil || g.base.memoryFile() == "" {
 		return nil
 	}
-	err := sparse.Copy(g.seed.memory(), g.file(vmm.Memory))
+	err := sparse.Copy(g.base.memoryFile(), g.file(vmm.Memory))
 	if err != nil {
 		os.Remove(g.file(vmm.Memory))
 	}
 	return err
 }
 
-// A kind is what guests that are interchangeable have in common.
-type kind struct {
+// A guestKind is what guests that are interchangeable have in common.
+type guestKind struct {
 	scope, image, size string
-	// hot is the ID of a seed in which its template's application runs.
-	hot string
+	// applicationBase is the ID of a seed in which its template's application runs.
+	applicationBase string
 	// preloaded is the template, if that has an interpreter running in its seed.
 	preloaded string
 	// hasFiles is set for a sandbox that has had a guest before.
@@ -279,7 +279,7 @@ type kind struct {
 }
 
 // shape gives it as many processors as it may burst to, if the host has them.
-func (k kind) shape() vmm.Shape {
+func (k guestKind) shape() vmm.Shape {
 	size := sandbox.Sizes[k.size]
 	cpus := min(int(4*size.MilliCPU/1000), runtime.NumCPU())
 	return vmm.Shape{CPUs: max(cpus&^1, 1), MemoryMB: size.MemoryMB}

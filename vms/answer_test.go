@@ -11,12 +11,12 @@ import (
 
 const testMark = "\x00MARK"
 
-func checkFence(t *testing.T, output, answer string, seed uint64) {
+func checkSplitter(t *testing.T, output, answer string, seed uint64) {
 	if strings.Contains(output+"|"+answer, testMark) {
 		return
 	}
 	r := rand.New(rand.NewPCG(seed, 0))
-	f := fence{mark: []byte(testMark)}
+	f := answerSplitter{mark: []byte(testMark)}
 	got := ""
 	for rest := output + testMark + answer + testMark + "later"; rest != ""; {
 		n := 1 + r.IntN(min(len(rest), 9))
@@ -38,21 +38,21 @@ func TestAnAnswerIsFoundHoweverItsStreamIsCut(t *testing.T) {
 		return s
 	}
 	for range 5000 {
-		checkFence(t, text(), text(), r.Uint64())
+		checkSplitter(t, text(), text(), r.Uint64())
 	}
 }
 
 func TestAnEndlessAnswerIsDropped(t *testing.T) {
-	f := fence{mark: []byte(testMark)}
+	f := answerSplitter{mark: []byte(testMark)}
 	f.add([]byte(testMark + strings.Repeat("x", maxAnswer+1)))
 	if !f.closed || f.held != nil {
 		t.Errorf("%d bytes are held", len(f.held))
 	}
 }
 
-func FuzzFence(f *testing.F) {
+func FuzzAnswerSplitter(f *testing.F) {
 	f.Add("a\x00MAR", "{}\n1", uint64(1))
-	f.Fuzz(checkFence)
+	f.Fuzz(checkSplitter)
 }
 
 func FuzzWhatAnInterpreterAnswersCanBeSent(f *testing.F) {

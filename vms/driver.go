@@ -36,11 +36,11 @@ func digest(parts ...any) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, parts...)))[:24]
 }
 
-// choose remembers which candidate booted a guest, for as long as nothing changes about the
+// chooseDriver remembers which candidate booted a guest, for as long as nothing changes about the
 // host, or about those that are installed.
-func (p *Pool) choose(ctx context.Context) error {
+func (p *Pool) chooseDriver(ctx context.Context) error {
 	drivers := make([]vmm.Driver, len(candidates))
-	facts := []any{p.images(), p.agent, os.Geteuid()}
+	facts := []any{p.images(), p.agentHash, os.Geteuid()}
 	failures := make([]error, len(candidates))
 	for i, c := range candidates {
 		if p.cfg.Driver == "auto" || p.cfg.Driver == c.driver {
@@ -90,7 +90,7 @@ func (p *Pool) probe(ctx context.Context, driver vmm.Driver) error {
 		)
 		defer cancel()
 	}
-	g, err := p.startBlank(ctx, kind{image: p.images()[p.anyTemplate()], size: "nano"})
+	g, err := p.startWarm(ctx, guestKind{image: p.images()[p.anyTemplate()], size: "nano"})
 	if err != nil {
 		p.driver = nil
 		driver.Close()

@@ -15,8 +15,8 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 )
 
-// lookEvery is how often a pool looks for what a setup has installed since the node started.
-const lookEvery = time.Second
+// setupPollInterval is how often a pool looks for what a setup has installed since the node started.
+const setupPollInterval = time.Second
 
 // An installation is a setup that is at work on this machine, or whose result the cluster has not yet heard of.
 type installation struct {
@@ -33,9 +33,9 @@ func (p *Pool) images() map[string]string {
 	return nil
 }
 
-// absent returns why the pool cannot run guests, or nil. Once it is nil, it stays nil. Until then findDriver may
+// unavailable returns why the pool cannot run guests, or nil. Once it is nil, it stays nil. Until then findDriver may
 // still change the pool's driver, agent and cgroups, so check absent before you use those.
-func (p *Pool) absent() error { return *p.whyAbsent.Load() }
+func (p *Pool) unavailable() error { return *p.whyUnavailable.Load() }
 
 // findImages reads which templates are installed. If there are none, it fails and changes nothing.
 func (p *Pool) findImages() error {
@@ -54,8 +54,8 @@ func (p *Pool) findImages() error {
 	return nil
 }
 
-// prepare makes ready all that a driver needs.
-func (p *Pool) prepare() (err error) {
+// prepareHost makes ready all that a driver needs.
+func (p *Pool) prepareHost() (err error) {
 	if err := p.findImages(); err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func (p *Pool) prepare() (err error) {
 		self, _ := os.Executable()
 		p.cfg.Agent = filepath.Join(filepath.Dir(self), "sandbar-guest")
 	}
-	if p.agent, err = image.Hash(p.cfg.Agent); err != nil {
+	if p.agentHash, err = image.Hash(p.cfg.Agent); err != nil {
 		return fmt.Errorf("%w; install sandbar-guest beside sandbar", err)
 	}
 	if p.cgroups == nil {
@@ -80,15 +80,15 @@ func (p *Pool) prepare() (err error) {
 // findDriver gives the pool a driver, or a new reason why it has none.
 func (p *Pool) findDriver(ctx context.Context) {
 	step, lastStep := image.SetupStep(p.cfg.home)
-	err := p.prepare()
+	err := p.prepareHost()
 	if err == nil {
-		err = p.choose(ctx)
+		err = p.chooseDriver(ctx)
 	}
 	if err == nil {
-		p.driverOffers = p.capabilitiesOfDriver()
+		p.driverCapabilities = p.capabilitiesOfDriver()
 	}
 	p.triedWith = digest(p.images(), step, lastStep)
-	p.whyAbsent.Store(&err)
+	p.whyUnavailable.Store(&err)
 }
 
 // followSetup takes up what a setup has installed, and tells the cluster.
@@ -98,14 +98,18 @@ func (p *Pool) followSetup() {
 	before := p.Capabilities()
 	found := p.findImages() == nil
 	// Trying the drivers boots guests, so it is repeated only after a setup has done something.
-	if found && p.absent() != nil && p.triedWith != digest(p.images(), step, lastStep) {
+	if found && p.unavailable() != nil && p.triedWith != digest(p.images(), step, lastStep) {
 		p.setInstalling("starting a first VM", false)
 		p.findDriver(p.ctx)
-		if p.absent() == nil {
+		if p.unavailable() == nil {
 			p.cfg.Log.Info("the node can now run VMs", "vmDriver", p.driver.Traits().Name)
 			p.startUpkeep()
 		} else if step == "" && p.ctx.Err() == nil {
-			p.cfg.Log.Warn(`Linux is installed, and no VM can run; "sandbar doctor" says more`, "reason", p.absent())
+			p.cfg.Log.Warn(
+				`Linux is installed, and no VM can run; "sandbar doctor" says more`,
+				"reason",
+				p.unavailable(),
+			)
 		}
 	}
 	now := p.Capabilities()

@@ -14,27 +14,27 @@ const (
 	maxCached = 1024
 )
 
-// The cache keeps the directories of machines that were saved here, so that they wake without
+// The savedCache keeps the directories of machines that were saved here, so that they wake without
 // reading their chunks. It does not outlive the process.
-type cache struct {
+type savedCache struct {
 	mu    sync.Mutex
-	saved []cached // oldest first
+	saved []savedDir // oldest first
 }
 
-type cached struct {
+type savedDir struct {
 	save, sandbox, dir string
 	at                 time.Time
 }
 
-func (c *cache) put(save, sandbox, dir string) {
+func (c *savedCache) put(save, sandbox, dir string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.saved = append(c.saved, cached{save, sandbox, dir, time.Now()})
+	c.saved = append(c.saved, savedDir{save, sandbox, dir, time.Now()})
 }
 
 // take returns the directory that a sandbox left with a save, if any, and removes its others.
-func (c *cache) take(save, sandbox string) (dir string) {
-	for _, entry := range c.extract(func(_ int, entry cached) bool { return entry.sandbox == sandbox }) {
+func (c *savedCache) take(save, sandbox string) (dir string) {
+	for _, entry := range c.extract(func(_ int, entry savedDir) bool { return entry.sandbox == sandbox }) {
 		if entry.save == save {
 			dir = entry.dir
 		} else {
@@ -45,15 +45,15 @@ func (c *cache) take(save, sandbox string) (dir string) {
 }
 
 // trim removes what is too old, and if the disk is short, the oldest of the rest.
-func (c *cache) trim(short bool) {
-	for _, entry := range c.extract(func(i int, entry cached) bool {
+func (c *savedCache) trim(short bool) {
+	for _, entry := range c.extract(func(i int, entry savedDir) bool {
 		return time.Since(entry.at) > cacheFor || i < len(c.saved)-maxCached || short && i == 0
 	}) {
 		os.RemoveAll(entry.dir)
 	}
 }
 
-func (c *cache) extract(match func(int, cached) bool) (taken []cached) {
+func (c *savedCache) extract(match func(int, savedDir) bool) (taken []savedDir) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i, entry := range c.saved {
@@ -61,9 +61,9 @@ func (c *cache) extract(match func(int, cached) bool) (taken []cached) {
 			taken = append(taken, entry)
 		}
 	}
-	c.saved = slices.DeleteFunc(c.saved, func(entry cached) bool { return slices.Contains(taken, entry) })
+	c.saved = slices.DeleteFunc(c.saved, func(entry savedDir) bool { return slices.Contains(taken, entry) })
 	return taken
 }
 
 // Forget removes what the node has kept of a sandbox that was deleted, or has gone elsewhere.
-func (p *Pool) Forget(sandboxID string) { p.cache.take("", sandboxID) }
+func (p *Pool) Forget(sandboxID string) { p.savedCache.take("", sandboxID) }

@@ -9,9 +9,9 @@ import (
 // maxAnswer leaves room for an outcome beside the largest result and the most outputs.
 const maxAnswer = 2*sandbox.MaxResultBytes + 4<<20
 
-// A fence parts one of an interpreter's streams into the code's output, and the answer that
+// A answerSplitter parts one of an interpreter's streams into the code's output, and the answer that
 // follows between two marks.
-type fence struct {
+type answerSplitter struct {
 	// mark starts with the only NUL in it.
 	mark []byte
 	// held is what may be the start of the first mark, and after that the answer.
@@ -20,7 +20,7 @@ type fence struct {
 }
 
 // add returns the output in the next part of the stream.
-func (f *fence) add(data []byte) (output []byte) {
+func (f *answerSplitter) add(data []byte) (output []byte) {
 	if f.closed {
 		return nil
 	}

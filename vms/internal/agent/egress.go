@@ -82,7 +82,7 @@ func (q queue) offer(serve func(*channel.Stream) error) (taken bool) {
 }
 
 // next serves channel.Accept.
-func (o *outside) next(wanted channel.Wanted, stream *channel.Stream) error {
+func (o *outside) next(wanted channel.AcceptRequest, stream *channel.Stream) error {
 	select {
 	case serve := <-map[bool]queue{false: o.connections, true: o.questions}[wanted.Questions]:
 		return serve(stream)
@@ -106,7 +106,7 @@ func (o *outside) accept(listener int) (more bool) {
 
 	host := o.names.of(to.Addr())
 	serve := func(stream *channel.Stream) error {
-		err := stream.Send(channel.Call{Host: host, Port: int(to.Port())})
+		err := stream.Send(channel.Outbound{Host: host, Port: int(to.Port())})
 		if err == nil {
 			err = carryOut(conn, stream)
 		}

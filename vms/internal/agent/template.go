@@ -11,7 +11,7 @@ import (
 )
 
 // furnished is nil under a built-in template.
-var furnished atomic.Pointer[channel.Furnishing]
+var furnished atomic.Pointer[channel.TemplateSetup]
 
 // owner gets what the file API makes.
 func owner() (uid, gid int) {
@@ -22,7 +22,7 @@ func owner() (uid, gid int) {
 	return int(o.UID), int(o.GID)
 }
 
-func furnish(_ context.Context, f channel.Furnishing) (copied bool, _ error) {
+func furnish(_ context.Context, f channel.TemplateSetup) (copied bool, _ error) {
 	furnished.Store(&f)
 	if !f.Copy {
 		return false, nil

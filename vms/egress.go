@@ -22,7 +22,7 @@ type Gate interface {
 // trust is not needed for a start: the sandbox's disk may be full, or its users may have locked the files.
 func (m *Machine) trust(g *guest) {
 	if certificates := m.opts.Gate.Authorities(); len(certificates) > 0 {
-		if err := tell(g, channel.Trust, certificates); err != nil {
+		if err := callNoResult(g, channel.AddCertificates, certificates); err != nil {
 			m.pool.cfg.Log.Debug("a guest did not take its authority", "id", m.opts.ID, "error", err)
 		}
 	}
@@ -30,11 +30,11 @@ func (m *Machine) trust(g *guest) {
 
 // letOut takes a session's calls to the gate.
 func (m *Machine) letOut(g *guest, session *channel.Session) {
-	go m.accept(g, session, channel.Wanted{Questions: true}, maxQuestions)
-	m.accept(g, session, channel.Wanted{}, maxConnections)
+	go m.accept(g, session, channel.AcceptRequest{Questions: true}, maxQuestions)
+	m.accept(g, session, channel.AcceptRequest{}, maxConnections)
 }
 
-func (m *Machine) accept(g *guest, session *channel.Session, wanted channel.Wanted, limit int) {
+func (m *Machine) accept(g *guest, session *channel.Session, wanted channel.AcceptRequest, limit int) {
 	ctx, release := sandbox.Within(g.ctx, session.Context())
 	defer release()
 	for slots := make(chan struct{}, limit); ; {
@@ -43,7 +43,7 @@ func (m *Machine) accept(g *guest, session *channel.Session, wanted channel.Want
 		case <-ctx.Done():
 			return
 		}
-		var call channel.Call
+		var call channel.Outbound
 		stream, err := channel.Accept.Open(ctx, session, wanted)
 		if err != nil {
 			return

@@ -29,7 +29,13 @@ func (p *Pool) inNewDir(start func(dir string) (*guest, error)) (*guest, error) 
 }
 
 // launchUnclaimed starts a guest that has no sandbox yet, on a tree with the files of a seed, if it names any.
-func (p *Pool) launchUnclaimed(ctx context.Context, s *seed, size string, spec vmm.Spec, files string) (*guest, error) {
+func (p *Pool) launchUnclaimed(
+	ctx context.Context,
+	s *baseSnapshot,
+	size string,
+	spec vmm.Spec,
+	files string,
+) (*guest, error) {
 	tree, err := p.cfg.SeedTree(files)
 	if err != nil {
 		return nil, err
@@ -39,31 +45,31 @@ func (p *Pool) launchUnclaimed(ctx context.Context, s *seed, size string, spec v
 		tree.Close()
 		return nil, err
 	}
-	g.seedTree = tree
+	g.baseTree = tree
 	return g, nil
 }
 
 // mount has a guest make its volume its root.
 func (g *guest) mount(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { g.end(context.Cause(ctx)) })()
-	return tell(g, channel.Mount, false)
+	defer context.AfterFunc(ctx, func() { g.terminate(context.Cause(ctx)) })()
+	return callNoResult(g, channel.Mount, false)
 }
 
-// startNew returns a guest that has only its template's files.
-func (p *Pool) startNew(ctx context.Context, k kind) (*guest, error) {
-	s, err := p.seedFor(ctx, k)
+// startFromBase returns a guest that has only its template's files.
+func (p *Pool) startFromBase(ctx context.Context, k guestKind) (*guest, error) {
+	s, err := p.baseFor(ctx, k)
 	if err != nil {
 		return nil, err
 	}
 	return p.inNewDir(func(dir string) (*guest, error) {
 		if !s.Mounted {
-			g, err := p.launchUnclaimed(ctx, s, k.size, s.spec(dir), "")
+			g, err := p.launchUnclaimed(ctx, s, k.size, s.vmmSpec(dir), "")
 			if err != nil {
 				return nil, err
 			}
 			return g, g.mount(ctx)
 		}
-		g, err := p.launchUnclaimed(ctx, s, k.size, s.spec(dir), s.file(seedFiles))
+		g, err := p.launchUnclaimed(ctx, s, k.size, s.vmmSpec(dir), s.file(baseTreeFile))
 		if err == nil && s.ListedWorkspace {
 			g.volume.listedWorkspace.Store(true)
 		}
@@ -71,39 +77,39 @@ func (p *Pool) startNew(ctx context.Context, k kind) (*guest, error) {
 	})
 }
 
-// startBlank is startNew for a guest that has run a command, which brings in its pages and,
+// startWarm is startNew for a guest that has run a command, which brings in its pages and,
 // under emulation, translates its code.
-func (p *Pool) startBlank(ctx context.Context, k kind) (*guest, error) {
-	g, err := p.startNew(ctx, k)
+func (p *Pool) startWarm(ctx context.Context, k guestKind) (*guest, error) {
+	g, err := p.startFromBase(ctx, k)
 	if err != nil {
 		return nil, err
 	}
-	if g.seed.Hot { // whose processes must not go on yet
+	if g.base.HasApplication { // whose processes must not go on yet
 		return g, nil
 	}
-	if err := g.rehearse(ctx); err != nil {
+	if err := g.runTestCommand(ctx); err != nil {
 		g.discard()
 		return nil, fmt.Errorf("run a command: %w", err)
 	}
 	// The first change to the system's certificates copies them from the image. If this fails, so may that of a start.
-	tell(g, channel.Trust, []byte("\n"))
+	callNoResult(g, channel.AddCertificates, []byte("\n"))
 	return g, nil
 }
 
-// rehearse runs a command that does not look into the workspace.
-func (g *guest) rehearse(ctx context.Context) error {
+// runTestCommand runs a command that does not look into the workspace.
+func (g *guest) runTestCommand(ctx context.Context) error {
 	const id = "rehearsal"
 	command := channel.Command{ID: id, Exec: sandbox.Exec{Command: "echo; /bin/true", TimeoutMs: 60_000}}
 	_, err := call(ctx, g, channel.Start, command)
 	var log sandbox.Log
 	for err == nil && !log.Finished() {
-		log, err = call(ctx, g, channel.Read, channel.Cursor{ID: id, Offset: log.End(), Wait: true, Take: true})
+		log, err = call(ctx, g, channel.Read, channel.ReadRequest{ID: id, Offset: log.End(), Wait: true, Take: true})
 	}
 	if err != nil {
 		return err
 	}
-	if code := *log.Process.ExitCode; code != 0 && g.seed.scope == "" { // another may have no shell
+	if code := *log.Process.ExitCode; code != 0 && g.base.scope == "" { // another may have no shell
 		return fmt.Errorf("it exited with %d", code)
 	}
-	return tell(g, channel.Forget, id)
+	return callNoResult(g, channel.Forget, id)
 }
