@@ -69,7 +69,7 @@ func (r *Registry) recordRoom() int64 {
 }
 
 func (r *Registry) admitKey(c state.Command) (err error) {
-	if c.TakeKey != nil || c.Create != nil && c.Create.Keyed != nil {
+	if c.TakeKey != nil || c.Create != nil && c.Create.IdempotencyKey != nil {
 		r.group.Read(func(s *state.State) { err = s.AdmitKey(c, r.recordRoom()) })
 	}
 	return err
@@ -84,7 +84,7 @@ func (r *Registry) takeRoom(c state.Command) (namespace string, bytes int64, _ e
 	r.group.Read(func(s *state.State) {
 		namespace, bytes = s.Growth(c)
 		if bytes > 0 {
-			held, total = s.Weight(namespace)
+			held, total = s.RecordBytes(namespace)
 		}
 	})
 	if bytes == 0 || namespace == sandbox.Shelf {

@@ -11,7 +11,7 @@ import (
 func (r *Registry) TakeKey(k Keyed) (Keyed, error) {
 	outcome, err := r.request(r.ctx, state.Command{TakeKey: &k})
 	if err == nil {
-		return *outcome.Keyed, nil
+		return *outcome.IdempotencyKey, nil
 	}
 	if errors.Is(err, errUnsure) { // so that a retry can run
 		go r.FreeKey(k)

@@ -56,7 +56,7 @@ func (r *Registry) Remove(ctx context.Context, name string, force bool, stop fun
 // Bequeathed records that this node, which drains, has handed over its logs.
 func (r *Registry) Bequeathed(ctx context.Context) error {
 	lease, _ := r.currentLease()
-	return r.announce(ctx, state.Command{Bequeathed: &lease})
+	return r.announce(ctx, state.Command{LogsHandedOff: &lease})
 }
 
 // hopeless reports whether the other voters are known to have stopped, so that it is

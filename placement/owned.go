@@ -97,13 +97,13 @@ func (r *Registry) Wake(key sandbox.Key) (*Owned, error) {
 	}
 	ticket, done := r.holdings.takeTurn(key)
 	defer done()
-	outcome, err := r.submit(r.ctx, state.Command{Wake: &state.Wake{Key: key, Lease: lease, Ticket: ticket}})
+	outcome, err := r.submit(r.ctx, state.Command{Wake: &state.Wake{Key: key, Lease: lease, Serial: ticket}})
 	if err != nil {
 		return nil, err
 	}
 	o := &Owned{r: r, fence: outcome.Record.Fence()}
 	o.record.Store(r.noteRoute(outcome.Record))
-	o.replicas.Store(&replicasAsOf{outcome.Record.Replicas, outcome.Reseats})
+	o.replicas.Store(&replicasAsOf{outcome.Record.Replicas, outcome.ReplicaChanges})
 	o.ctx, o.end = context.WithCancelCause(owning)
 	r.holdings.mu.Lock()
 	defer r.holdings.mu.Unlock()
@@ -137,7 +137,7 @@ func (o *Owned) Described(ctx context.Context) *Record {
 		ctx, cancel := context.WithTimeout(ctx, renewEvery)
 		defer cancel()
 		if outcome, err := o.r.request(ctx, state.Command{Find: &o.fence.Key}); err == nil && outcome.Record != nil {
-			known = &replicasAsOf{outcome.Record.Replicas, outcome.Reseats}
+			known = &replicasAsOf{outcome.Record.Replicas, outcome.ReplicaChanges}
 			o.replicas.Store(known)
 		}
 	}
@@ -191,14 +191,14 @@ func (o *Owned) Commit(
 		o.r.ctx,
 		state.Command{Commit: &state.Commit{Fence: o.fence, Head: head, Bytes: bytes, Replicas: version}},
 	)
-	if errors.Is(err, state.Reseated) {
+	if errors.Is(err, state.ReplicasChanged) {
 		return *outcome.Replicas, false, nil
 	}
 	if err != nil {
 		return sandbox.Replicas{}, false, o.settle(err)
 	}
-	o.r.stocks.note(o.fence.Namespace, outcome.Stock)
-	o.replicas.Store(&replicasAsOf{*outcome.Replicas, outcome.Reseats})
+	o.r.stocks.note(o.fence.Namespace, outcome.StorageUsage)
+	o.replicas.Store(&replicasAsOf{*outcome.Replicas, outcome.ReplicaChanges})
 	return *outcome.Replicas, true, nil
 }
 
@@ -206,9 +206,9 @@ func (o *Owned) act(a state.Act) (state.Outcome, error) {
 	ticket, done := o.r.holdings.takeTurn(o.fence.Key)
 	defer done()
 	a.Fence = o.fence
-	a.Ticket = ticket
+	a.Serial = ticket
 	outcome, err := o.r.submit(o.r.ctx, state.Command{Act: &a})
-	o.r.stocks.note(o.fence.Namespace, outcome.Stock)
+	o.r.stocks.note(o.fence.Namespace, outcome.StorageUsage)
 	if record := o.r.noteRoute(outcome.Record); record != nil {
 		for _, holder := range []*Owned{o, o.r.held(o.fence.Key)} {
 			if holder != nil && holder.fence == o.fence {
@@ -268,7 +268,7 @@ func (o *Owned) Move(node string) error { return o.do(state.Act{Move: node}) }
 func (o *Owned) Snapshot(label string, root sandbox.Hash, bytes int64) (sandbox.Snapshot, error) {
 	outcome, err := o.act(
 		state.Act{
-			Snapshot: &state.Saved{
+			Snapshot: &state.SavedSnapshot{
 				Snapshot: sandbox.Snapshot{ID: sandbox.NewID()[:8], Label: label, Bytes: bytes},
 				Root:     root,
 			},

@@ -40,7 +40,7 @@ func (r *Registry) Create(
 	if err := r.Trusted(ctx); err != nil {
 		return nil, false, err
 	}
-	for c := (state.Create{Key: key, Nonce: sandbox.NewID(), Spec: spec, Keyed: keyed}); ; {
+	for c := (state.Create{Key: key, Nonce: sandbox.NewID(), Spec: spec, IdempotencyKey: keyed}); ; {
 		changed := r.Changed()
 		nodes := plan.Nodes(r.Nodes())
 		full, _ := r.NewSpec(key, spec) // the leader refuses it, if the sandbox is new

@@ -33,7 +33,7 @@ type (
 	Policy = state.Policy
 	Query  = state.Query
 	Page   = state.Page
-	Keyed  = state.Keyed
+	Keyed  = state.IdempotencyKey
 	Load   = gossip.Load
 )
 

@@ -115,8 +115,8 @@ func (r *Registry) heard(a answer) {
 		r.leader.restartCalls()
 	}
 	r.leader.mu.Unlock()
-	r.lease.chores.Store(int64(a.Outcome.Chores))
-	r.lease.reseats.Store(a.Outcome.Reseats)
+	r.lease.chores.Store(int64(a.Outcome.PendingSweeps))
+	r.lease.reseats.Store(a.Outcome.ReplicaChanges)
 	r.trustAt(a.Outcome.Version, a.asked+trustFor)
 
 	r.lease.mu.Lock()

@@ -59,7 +59,7 @@ func (g Restoring) Fill(
 			ctx,
 			state.Restore{Fill: &state.Filling{Store: f.Store, Version: version, Members: some, Last: left == 0}},
 		)
-		if errors.Is(err, state.Reseated) {
+		if errors.Is(err, state.ReplicasChanged) {
 			return *outcome.Replicas, false, nil
 		}
 		if err != nil {
@@ -113,6 +113,8 @@ func (g Restoring) End(ctx context.Context, was Settings, copies [][]byte) error
 	}
 	return g.r.announce(
 		ctx,
-		state.Command{Restore: &state.Restore{Of: g.of, End: &Settings{Stocks: was.Stocks, Retired: was.Retired}}},
+		state.Command{
+			Restore: &state.Restore{Of: g.of, End: &Settings{StorageUsage: was.StorageUsage, Retired: was.Retired}},
+		},
 	)
 }

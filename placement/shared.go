@@ -74,7 +74,7 @@ func (r *Registry) take(update state.Update) {
 		s.policyChanges++
 	}
 	for _, change := range update.Changes {
-		s.Take(change)
+		s.ApplyChange(change)
 		if change.SetPolicy != nil {
 			s.policies[change.SetPolicy.Namespace] = s.Policies[change.SetPolicy.Namespace].WithDefaults()
 			s.policyChanges++

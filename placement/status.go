@@ -145,7 +145,7 @@ func (r *Registry) describe(voters, learners []string) (cluster Cluster) {
 }
 
 func (c *Cluster) addShortage(nodes plan.Nodes, group state.Group, wanted int) {
-	whole := nodes.Whole(group.Replicas)
+	whole := nodes.CompleteCopies(group.Replicas)
 	if whole >= wanted {
 		return
 	}

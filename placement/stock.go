@@ -20,7 +20,7 @@ type seenStock struct {
 	at    time.Time
 }
 
-func (s *stocks) note(namespace string, stock *state.Stock) {
+func (s *stocks) note(namespace string, stock *state.StorageUsage) {
 	if stock != nil {
 		s.Store(namespace, seenStock{stock.Bytes, time.Now()})
 	}
@@ -34,11 +34,11 @@ func (s *stocks) get(namespace string) seenStock {
 
 // Stock returns what a sandbox stores and has stored; without a name, its namespace.
 func (r *Registry) Stock(ctx context.Context, key sandbox.Key) (bytes int64, byteSeconds float64, _ error) {
-	outcome, err := r.request(ctx, state.Command{Stock: &key})
+	outcome, err := r.request(ctx, state.Command{StorageUsage: &key})
 	if err != nil {
 		return 0, 0, err
 	}
-	return outcome.Stock.Bytes, outcome.Stock.ByteSeconds, nil
+	return outcome.StorageUsage.Bytes, outcome.StorageUsage.ByteSeconds, nil
 }
 
 // Stored returns the bytes of a namespace with a limit, as this node last heard of them.
@@ -48,7 +48,7 @@ func (r *Registry) Stored(namespace string) int64 { return r.stocks.get(namespac
 func (r *Registry) RefreshStored(ctx context.Context, namespace string) {
 	if time.Since(r.stocks.get(namespace).at) > stockFresh {
 		// without a quorum, no write succeeds
-		outcome, _ := r.request(ctx, state.Command{Stock: &sandbox.Key{Namespace: namespace}})
-		r.stocks.note(namespace, outcome.Stock)
+		outcome, _ := r.request(ctx, state.Command{StorageUsage: &sandbox.Key{Namespace: namespace}})
+		r.stocks.note(namespace, outcome.StorageUsage)
 	}
 }

@@ -30,16 +30,16 @@ func (r *Registry) Survey(ctx context.Context, store string) (sandbox.Survey, er
 	return *outcome.Survey, nil
 }
 
-// Mend returns a store's replicas, after replacing those that are down if that
+// ReplaceDownReplicas returns a store's replicas, after replacing those that are down if that
 // lets a commit go through.
-func (r *Registry) Mend(ctx context.Context, store string) (sandbox.Replicas, error) {
+func (r *Registry) ReplaceDownReplicas(ctx context.Context, store string) (sandbox.Replicas, error) {
 	ctx, done := r.patient(ctx)
 	defer done()
 	return ask(ctx, r, mendReplicas, store, callTimeout)
 }
 
-// Behind records that a replica has missed chunks of some stores.
-func (r *Registry) Behind(ctx context.Context, node string, stores []string) (err error) {
+// ReportBehind records that a replica has missed chunks of some stores.
+func (r *Registry) ReportBehind(ctx context.Context, node string, stores []string) (err error) {
 	var all sync.WaitGroup
 	failures := make([]error, len(stores))
 	for i, store := range stores {
@@ -51,8 +51,8 @@ func (r *Registry) Behind(ctx context.Context, node string, stores []string) (er
 	return errors.Join(failures...)
 }
 
-// Chores returns some of the stores that this node must sweep or repair.
-func (r *Registry) Chores(ctx context.Context) ([]string, error) {
+// PendingSweeps returns some of the stores that this node must sweep or repair.
+func (r *Registry) PendingSweeps(ctx context.Context) ([]string, error) {
 	if r.lease.chores.Load() == 0 {
 		return nil, nil
 	}
@@ -61,14 +61,14 @@ func (r *Registry) Chores(ctx context.Context) ([]string, error) {
 	return ask(ctx, r, listChores, struct{}{}, callTimeout)
 }
 
-// Swept records that this node's copy of a store, or its bucket's, has all that a
+// ReportSwept records that this node's copy of a store, or its bucket's, has all that a
 // survey found and nothing else.
-func (r *Registry) Swept(ctx context.Context, store string, asOf uint64, bucket bool) error {
+func (r *Registry) ReportSwept(ctx context.Context, store string, asOf uint64, bucket bool) error {
 	report := &state.Report{Store: store, Node: r.cfg.Node.ID, AsOf: asOf}
 	if bucket {
 		report.Node = r.cfg.Node.Bucket
 	}
-	_, err := r.request(ctx, state.Command{Done: report})
+	_, err := r.request(ctx, state.Command{Swept: report})
 	return err
 }
 
@@ -92,7 +92,7 @@ func (r *Registry) serveChores(_ context.Context, from string, _ struct{}) (stor
 			}
 		}
 		for _, who := range []string{from, bucket} {
-			for store := range s.Chores[who] {
+			for store := range s.PendingSweeps[who] {
 				stores = append(stores, store)
 				if len(stores) >= choresAtOnce {
 					break
@@ -127,7 +127,7 @@ func (r *Registry) serveMend(_ context.Context, _ string, store string) (sandbox
 
 func reseat(store string, want sandbox.Replicas) state.Command {
 	return state.Command{
-		Reseat: &state.Reseat{Store: store, Version: want.Version, Nodes: want.Nodes, Spread: want.Spread},
+		SetReplicas: &state.SetReplicas{Store: store, Version: want.Version, Nodes: want.Nodes, Spread: want.Spread},
 	}
 }
 
@@ -200,5 +200,5 @@ func (r *Registry) Copies(record *Record) int {
 	if record.Replicas.Bucket != "" {
 		return 1
 	}
-	return plan.Nodes(r.Nodes()).Whole(record.Replicas)
+	return plan.Nodes(r.Nodes()).CompleteCopies(record.Replicas)
 }

@@ -26,7 +26,7 @@ func (r *Registry) TemplateOf(namespace string, spec sandbox.Spec) *sandbox.Stor
 func (r *Registry) Holder(name string) *sandbox.StoredTemplate {
 	r.shared.mu.RLock()
 	defer r.shared.mu.RUnlock()
-	return r.shared.Holder(name)
+	return r.shared.TemplateUsing(name)
 }
 
 // NewSpec returns what a sandbox would have if it were created now.
@@ -53,7 +53,7 @@ func (r *Registry) RemoveTemplate(ctx context.Context, t *sandbox.StoredTemplate
 // Litter returns, on the leader, the versions whose builds were lost, and what is on the shelf for no version.
 func (r *Registry) Litter() (abandoned []*sandbox.StoredTemplate, unneeded []sandbox.Key) {
 	if r.ledNodes() != nil {
-		r.group.Read(func(s *state.State) { abandoned, unneeded = s.Litter(time.Now()) })
+		r.group.Read(func(s *state.State) { abandoned, unneeded = s.TemplateGarbage(time.Now()) })
 	}
 	return abandoned, unneeded
 }

@@ -43,7 +43,7 @@ func contents(t testing.TB, w *Workspace) map[string]string {
 func TestAWorkspaceBehavesLikeTheKernelsFileSystem(t *testing.T) {
 	for seed := range uint64(6) {
 		r := rand.New(rand.NewPCG(seed, 0))
-		s := newShelf(t)
+		s := newTestNode(t)
 		dir := t.TempDir()
 		w := s.open("a")
 		path := func() string {
@@ -143,7 +143,7 @@ func TestALargeDirectoryStaysSortedThroughChurn(t *testing.T) {
 }
 
 func TestASparseFileGrowsAndShrinksThroughEveryDepth(t *testing.T) {
-	w := newShelf(t).open("a")
+	w := newTestNode(t).open("a")
 	offsets := []int64{0, 1 << 20, 100 << 20, 100 << 30}
 	for _, at := range offsets {
 		must(t, w.WriteAt("f", []byte("xy"), sandbox.Write{Offset: at, Create: true}))

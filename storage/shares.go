@@ -12,24 +12,25 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// This file divides the disk among namespaces. A census adds up the chunks that each really has on this node, so it
-// counts files outside the workspace, snapshots, saved memory and replicas, and counts what forks share only once.
+// This file divides the disk among namespaces. A census adds up the chunks that each namespace really has on this node.
+// It therefore counts files outside the workspace, snapshots, saved memory and replicas, and it counts the chunks that
+// forks share only once.
 
 const (
 	// While half of the disk is free, and at least plentyOfDisk, no namespace can be near its share.
 	plentyOfDisk = 4 << 30
-	// A census is taken again once the free space has changed by this part of itself.
+	// A new census is taken once the free space has changed by 1/censusAfterPart of itself.
 	censusAfterPart = 32
 	// After a census the node rests for this many times as long as the census took.
 	censusRest = 10
 )
 
-// A census is how the disk was used at one moment.
+// A census records how the disk was used at one moment.
 type census struct {
 	free int64
-	// headroom is what the node's own records may yet take.
+	// headroom is the space that the Raft log and its snapshots may still take.
 	headroom int64
-	// usage is all that each namespace has on the disk, and logs is the part of it that is the audit log.
+	// usage is everything that each namespace has on the disk. logs is the part of usage that is the audit log.
 	usage, logs share.Usage
 	// written and logged are copies of the ledgers in diskShares, taken as the census began.
 	written, logged share.Usage
@@ -42,18 +43,18 @@ type census struct {
 type diskShares struct {
 	// last is nil while the disk has plenty of room.
 	last atomic.Pointer[census]
-	// written has all that each namespace has added to this node while there was a census, and logged the part of
-	// that which went to its audit log. They cover the time since the last census.
+	// written counts the bytes that each namespace has added while a census existed, and logged counts those of them
+	// that went to the audit log. Subtracting the census's copies gives the growth since that census.
 	written, logged share.Ledger
-	// temporary has what has been written to the temporary workspaces that are open.
+	// temporary counts the bytes written to the temporary workspaces that are open.
 	temporary share.Ledger
 	logSizes  atomic.Pointer[func() share.Usage]
 }
 
-// CountLogs tells storage how large each namespace's part of the Local workspace is.
+// CountLogs gives storage a function that reports each namespace's part of the Local workspace.
 func (s *Storage) CountLogs(sizes func() share.Usage) { s.shares.logSizes.Store(&sizes) }
 
-// keepCensus lasts until ctx ends.
+// keepCensus takes a census whenever the disk is short of space and its use has changed. It runs until ctx ends.
 func (s *Storage) keepCensus(ctx context.Context) {
 	for rest := time.Duration(0); sandbox.Await(ctx, sweepTick) && sandbox.Pause(ctx, rest); {
 		rest = 0
@@ -86,12 +87,12 @@ func (s *Storage) fillCensus(ctx context.Context, c *census, sizes map[string]in
 	local := sizes[localStore]
 	delete(sizes, localStore)
 	delete(sizes, temporaryStore)
-	c.partial = !s.nameStores(ctx, c, slices.Collect(maps.Keys(sizes)))
+	c.partial = !s.findNamespaces(ctx, c, slices.Collect(maps.Keys(sizes)))
 	for store, size := range sizes {
 		c.usage[c.namespaces[store]] += size
 	}
 	if logSizes := s.shares.logSizes.Load(); logSizes != nil {
-		// Those are sizes before compression.
+		// The logs report their sizes before compression, so scale them to what the local store really takes.
 		logs := (*logSizes)()
 		shrinkage := float64(local) / float64(max(logs.Total(), 1))
 		for namespace, size := range logs {
@@ -101,8 +102,8 @@ func (s *Storage) fillCensus(ctx context.Context, c *census, sizes map[string]in
 	}
 }
 
-// nameStores gives a census the namespace of each store, and reports whether it could learn them all.
-func (s *Storage) nameStores(ctx context.Context, c *census, stores []string) bool {
+// findNamespaces records the namespace of each store in a census, and reports whether it could learn them all.
+func (s *Storage) findNamespaces(ctx context.Context, c *census, stores []string) bool {
 	var known map[string]string
 	if last := s.shares.last.Load(); last != nil {
 		known = last.namespaces
@@ -125,8 +126,8 @@ func (s *Storage) nameStores(ctx context.Context, c *census, stores []string) bo
 	return true
 }
 
-// wrote counts bytes that a namespace has added.
-func (s *Storage) wrote(namespace string, n int64) {
+// countWrite counts bytes that a namespace has added.
+func (s *Storage) countWrite(namespace string, n int64) {
 	if s.shares.last.Load() != nil {
 		s.shares.written.Add(namespace, n)
 	}
@@ -140,7 +141,7 @@ func (s *Storage) Logged(namespace string, n int64) {
 	}
 }
 
-// fits reports whether a namespace may add n bytes, if it is allowed some multiple of its share.
+// fits reports whether a namespace may add n bytes, if it is allowed the given multiple of its share.
 func (s *Storage) fits(namespace string, n, shares int64) bool {
 	c := s.shares.last.Load()
 	if c == nil {
@@ -152,7 +153,7 @@ func (s *Storage) fits(namespace string, n, shares int64) bool {
 		return true
 	}
 	free := s.cfg.Guard.Free()
-	// What was written may have been compressed, or stored already.
+	// The new bytes may have been compressed or deduplicated, so count no more than the disk has really lost.
 	held = min(held, c.usage[namespace]+max(c.free-free, 0))
 	// The Raft log and its snapshots can still grow, and must not take what was left for small namespaces.
 	free -= min(held, c.headroom)
@@ -171,18 +172,19 @@ func (s *Storage) admit(namespace string, n int64) error {
 	)
 }
 
-// takeReplica reports whether a chunk may come from another node, and counts it if so. That node has admitted
-// it already, so this one allows twice the share.
-func (s *Storage) takeReplica(namespace string, n int64) bool {
+// admitReplica reports whether this node accepts a chunk from another node, and counts the chunk if so. The sender has
+// already admitted the chunk, so this node allows twice the namespace's share.
+func (s *Storage) admitReplica(namespace string, n int64) bool {
 	fits := namespace == "" || s.fits(namespace, n, 2)
 	if fits {
-		s.wrote(namespace, n)
+		s.countWrite(namespace, n)
 	}
 	return fits
 }
 
-// AdmitEvent refuses what would add to a namespace's audit log, once that has a real part in taking the namespace
-// past its share. A namespace whose files have filled its share can thus still run the code that removes them.
+// AdmitEvent refuses a request that would add to a namespace's audit log, if the namespace is past its share and the
+// log is a significant part of its usage. A namespace whose files alone fill its share can therefore still run the code
+// that removes them.
 func (s *Storage) AdmitEvent(namespace string) error {
 	c := s.shares.last.Load()
 	if c == nil || s.fits(namespace, 0, 1) {
@@ -199,31 +201,31 @@ func (s *Storage) AdmitEvent(namespace string) error {
 	)
 }
 
-// Short reports whether some namespace has its share of the disk, or nearly.
+// Short reports whether some namespace has used its share of the disk, or nearly all of it.
 func (s *Storage) Short() bool {
 	c := s.shares.last.Load()
 	return c != nil && !share.Allows(c.usage[c.usage.Largest()], c.free/2)
 }
 
-// A shared handle keeps a namespace within its share.
-type shared struct {
+// A shareHandle keeps a namespace's writes within its share of the disk.
+type shareHandle struct {
 	chunks.Handle
 	s         *Storage
 	namespace string
 }
 
-func (h shared) Admit(n int64) error {
+func (h shareHandle) Admit(n int64) error {
 	if err := h.Handle.Admit(n); err != nil {
 		return err
 	}
 	return h.s.admit(h.namespace, n)
 }
 
-func (h shared) Put(c chunks.Chunk) (sandbox.Hash, error) {
-	h.s.wrote(h.namespace, int64(len(c.Data)))
+func (h shareHandle) Put(c chunks.Chunk) (sandbox.Hash, error) {
+	h.s.countWrite(h.namespace, int64(len(c.Data)))
 	return h.Handle.Put(c)
 }
 
-func (h shared) Another(hold ...sandbox.Hash) chunks.Handle {
-	return shared{h.Handle.Another(hold...), h.s, h.namespace}
+func (h shareHandle) Another(hold ...sandbox.Hash) chunks.Handle {
+	return shareHandle{h.Handle.Another(hold...), h.s, h.namespace}
 }

@@ -1,7 +1,18 @@
-// Package storage keeps workspaces and their snapshots as immutable chunks.
+// Package storage keeps workspaces and their snapshots as immutable, content-addressed chunks.
 //
-// It does not know which root is a sandbox's head: Raft does. A workspace makes
-// its chunks durable, here and on replicas, and then hands the new root to its caller to publish.
+// A write goes down through these packages, which are under storage/internal:
+//
+//   - workspace checks the operation, applies it to the current tree, and schedules a commit.
+//   - tree represents directories and files as chunks, all reachable from one root hash.
+//   - replicas sends the new chunks to other nodes, or through package bucket to S3.
+//   - chunks writes them to pack files on this node's disk.
+//
+// Once the chunks are durable here and on enough replicas, the workspace hands the new root to its caller, who commits
+// it through Raft. Storage itself never knows which root is a sandbox's head.
+//
+// A store is the set of chunks that a sandbox shares with its forks. A sweep is a store's garbage collection, and also
+// repairs a replica that lacks chunks. This package schedules the sweeps (sweep.go), and divides the disk among
+// namespaces (shares.go).
 package storage
 
 import (
@@ -52,7 +63,7 @@ type Cluster interface {
 	NamespacesOf(ctx context.Context, stores []string) (map[string]string, error)
 }
 
-// CheckBucket refuses a URL that Config cannot have.
+// CheckBucket refuses a URL that is not valid as Config.Bucket.
 func CheckBucket(address string) (err error) {
 	if address != "" {
 		_, err = bucket.Parse(address)
@@ -69,26 +80,26 @@ type Storage struct {
 	tasks    sync.WaitGroup
 	shares   diskShares
 
-	round, compacting sync.Mutex // each is held while one goes on
+	round, compacting sync.Mutex // each is held while a round of sweeps, or a compaction, runs
 
 	mu       sync.Mutex
-	dirty    map[string]struct{} // stores that may hold garbage
-	due      map[string]due      // those that cannot wait for the next round
+	dirty    map[string]struct{}     // stores that may hold garbage
+	urgent   map[string]sweepRequest // stores whose sweep cannot wait for the next round
 	running  map[string]bool
-	sweeping int // goroutines that work on due
+	sweeping int // how many goroutines work on urgent
 }
 
 // Open opens the node's chunks, serves them to other nodes, and starts to sweep and
 // repair them.
 func Open(ctx context.Context, cfg Config) (_ *Storage, err error) {
-	s := &Storage{cfg: cfg, dirty: map[string]struct{}{}, due: map[string]due{}, running: map[string]bool{}}
+	s := &Storage{cfg: cfg, dirty: map[string]struct{}{}, urgent: map[string]sweepRequest{}, running: map[string]bool{}}
 	network := replicas.Config{
 		Mesh: cfg.Mesh, Cluster: cfg.Cluster, BucketURL: cfg.Bucket, Log: cfg.Log,
-		Takes: s.takeReplica,
-		Used:  func(store string) { s.mark(store, due{}) },
+		Admits: s.admitReplica,
+		Used:   func(store string) { s.mark(store, sweepRequest{}) },
 		Damaged: func(store string) {
 			cfg.Log.Warn("found a damaged chunk; the store will be checked and repaired", "store", store)
-			s.mark(store, due{soon: true, verify: true})
+			s.mark(store, sweepRequest{soon: true, verify: true})
 		},
 	}
 	if cfg.Bucket != "" {
@@ -99,7 +110,8 @@ func Open(ctx context.Context, cfg Config) (_ *Storage, err error) {
 	if s.db, err = chunks.Open(cfg.FS, cfg.Dir, cfg.Guard, cfg.Log); err != nil {
 		return nil, err
 	}
-	if err := s.markAll(); err != nil { // a crash may have left garbage in any
+	if err := s.markAll(); err != nil {
+		// A crash may have left garbage in any store.
 		s.db.Close()
 		return nil, err
 	}
@@ -111,7 +123,7 @@ func Open(ctx context.Context, cfg Config) (_ *Storage, err error) {
 	return s, nil
 }
 
-// Abandon fails whatever waits for another node, now and from now on.
+// Abandon fails every operation that waits for another node, now and in the future.
 func (s *Storage) Abandon() { s.replicas.Close() }
 
 // Close stops the sweep and closes the chunks. Close the workspaces first.
@@ -122,11 +134,12 @@ func (s *Storage) Close() error {
 	return s.db.Close()
 }
 
-// Full reports whether sandboxes had better go to another node, and Closed whether new ones must.
+// Full reports whether the disk is so short of space that sandboxes should go to another node. Closed reports whether
+// the node must refuse new sandboxes.
 func (s *Storage) Full() bool   { return s.cfg.Guard.Free() < max(lowDisk, s.cfg.MinFree) }
 func (s *Storage) Closed() bool { return s.cfg.Guard.Free() < s.cfg.MinFree }
 
-// A Head is a sandbox's committed files.
+// A Head says where a sandbox's committed files are.
 type Head struct {
 	Namespace string
 	// Store is made of lower-case letters and digits.
@@ -135,21 +148,21 @@ type Head struct {
 	Root     sandbox.Hash
 }
 
-// Workspace opens a sandbox's files, of which this node need have none. It calls commit,
-// in place of opts.Publish, once a new root's chunks are on enough replicas.
+// Workspace opens a sandbox's files. This node need not have any of their chunks yet. The workspace calls commit,
+// instead of opts.Publish, once a new root's chunks are on enough replicas.
 func (s *Storage) Workspace(head Head, commit replicas.Commit, opts Options) (*Workspace, error) {
 	link, handle, err := s.replicas.Link(head.Namespace, head.Store, head.Replicas, head.Root)
 	if err != nil {
 		return nil, err
 	}
 	opts.Writable = link.Writable
-	opts.Closed = link.Settle
+	opts.Closed = link.ReportLagging
 	opts.Publish = func(root sandbox.Hash) error { return link.Publish(root, commit) }
-	return workspace.Open(shared{handle, s, head.Namespace}, head.Root, opts)
+	return workspace.Open(shareHandle{handle, s, head.Namespace}, head.Root, opts)
 }
 
-// Temporary opens an empty workspace that is never committed. Its chunks stay on this node until it is closed,
-// those that were overwritten too, so it takes no more once it has stored limit bytes.
+// Temporary opens an empty workspace that is never committed. All its chunks, including overwritten ones, stay on this
+// node until it is closed, so it refuses writes once it has stored limit bytes.
 func (s *Storage) Temporary(namespace string, limit int64, opts Options) *Workspace {
 	written := new(atomic.Int64)
 	wrote := func(n int64) {
@@ -158,48 +171,49 @@ func (s *Storage) Temporary(namespace string, limit int64, opts Options) *Worksp
 	}
 	opts.Closed = func() {
 		s.shares.temporary.Add(namespace, -written.Swap(0))
-		s.mark(temporaryStore, due{})
+		s.mark(temporaryStore, sweepRequest{})
 	}
 	room := func() int64 { return limit - written.Load() }
-	handle := limited{shared{s.db.Pin(temporaryStore), s, namespace}, room, wrote}
-	w, _ := workspace.Open(handle, sandbox.Hash{}, opts) // an empty root cannot fail to load
+	handle := limitedHandle{shareHandle{s.db.Pin(temporaryStore), s, namespace}, room, wrote}
+	// An empty root cannot fail to load.
+	w, _ := workspace.Open(handle, sandbox.Hash{}, opts)
 	return w
 }
 
-// A limited handle shares its room with those that are made from it.
-type limited struct {
+// A limitedHandle bounds the bytes that are written through it and through the handles that Another makes from it.
+type limitedHandle struct {
 	chunks.Handle
 	room  func() int64
 	wrote func(n int64)
 }
 
-func (l limited) Put(c chunks.Chunk) (sandbox.Hash, error) {
+func (l limitedHandle) Put(c chunks.Chunk) (sandbox.Hash, error) {
 	l.wrote(int64(len(c.Data) + len(c.Refs)*len(sandbox.Hash{})))
 	return l.Handle.Put(c)
 }
 
-func (l limited) Admit(n int64) error {
+func (l limitedHandle) Admit(n int64) error {
 	if n > l.room() {
 		return sandbox.QuotaExceeded.Errorf("too much has been written to temporary files")
 	}
 	return l.Handle.Admit(n)
 }
 
-func (l limited) Another(hold ...sandbox.Hash) chunks.Handle {
-	return limited{l.Handle.Another(hold...), l.room, l.wrote}
+func (l limitedHandle) Another(hold ...sandbox.Hash) chunks.Handle {
+	return limitedHandle{l.Handle.Another(hold...), l.room, l.wrote}
 }
 
-// Neither of the node's own stores can be the name of a sandbox's.
+// The names of the node's own stores start with an underscore, so no sandbox's store can have them.
 const localStore, temporaryStore = replicas.LocalStore, "_temporary"
 
-// Local opens the one workspace that belongs to the node itself. Its head stays
-// out of Raft, so it works without a quorum, and it may use the disk's reserve.
+// Local opens the workspace that belongs to the node itself, which holds the audit log. Its head is kept outside Raft,
+// so it works without a quorum. It may use part of the disk's reserve.
 func (s *Storage) Local() (*Workspace, error) {
 	root, err := s.db.Head(localStore)
 	if err != nil {
 		return nil, err
 	}
-	return workspace.Open(local{s.db.Pin(localStore, root), s}, root, Options{
+	return workspace.Open(localHandle{s.db.Pin(localStore, root), s}, root, Options{
 		Quota:   func() Quota { return Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} },
 		Publish: func(root sandbox.Hash) error { return s.db.SetHead(localStore, root) },
 	})
@@ -208,16 +222,18 @@ func (s *Storage) Local() (*Workspace, error) {
 // Scratch returns a workspace in memory, for a run without a sandbox.
 func Scratch() *Workspace {
 	const limit = 64 << 20
-	w, _ := workspace.Open(&chunks.Memory{Limit: limit}, sandbox.Hash{}, Options{ // an empty root cannot fail to load
+	// An empty root cannot fail to load.
+	w, _ := workspace.Open(&chunks.Memory{Limit: limit}, sandbox.Hash{}, Options{
 		Quota: func() Quota { return Quota{Bytes: math.MaxUint32, Entries: 10_000} },
 	})
 	return w
 }
 
-// Seed returns the files of a guest that has no sandbox yet: those that WriteSeed wrote to a file, or
-// none if its name is empty. What the guest changes stays in memory.
+// OpenBaseSnapshot returns the files of a guest that belongs to no sandbox yet. They start as what WriteBaseSnapshot
+// wrote to the named file, or empty if the name is "". The guest's changes stay in memory.
 func Seed(file string) (sandbox.Tree, error) {
-	const limit = 256 << 20 // such a guest runs only Sandbar's own commands
+	// Such a guest runs only Sandbar's own commands, which write little.
+	const limit = 256 << 20
 	memory := &chunks.Memory{Limit: limit}
 	opts := Options{Quota: func() Quota { return Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} }}
 	if file == "" {
@@ -230,20 +246,20 @@ func Seed(file string) (sandbox.Tree, error) {
 	return workspace.Open(handle, root, opts)
 }
 
-// A local handle admits writes into the first quarter of the disk's reserve, and marks
-// its store for the sweep when it ends.
-type local struct {
+// A localHandle admits writes into the first quarter of the disk's reserve. When it is released, it marks the local
+// store for a sweep.
+type localHandle struct {
 	chunks.Handle
 	s *Storage
 }
 
-func (l local) Admit(n int64) error { return l.s.cfg.Guard.Admit(n - disk.Reserve/4) }
+func (l localHandle) Admit(n int64) error { return l.s.cfg.Guard.Admit(n - disk.Reserve/4) }
 
-func (l local) Another(hold ...sandbox.Hash) chunks.Handle {
-	return local{l.Handle.Another(hold...), l.s}
+func (l localHandle) Another(hold ...sandbox.Hash) chunks.Handle {
+	return localHandle{l.Handle.Another(hold...), l.s}
 }
 
-func (l local) Release() {
+func (l localHandle) Release() {
 	l.Handle.Release()
-	l.s.mark(localStore, due{})
+	l.s.mark(localStore, sweepRequest{})
 }

@@ -26,8 +26,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A shelf is one node's storage, with the heads that Raft would hold.
-type shelf struct {
+// A testNode is one node's storage, with the heads that Raft would hold.
+type testNode struct {
 	*Storage
 	Cluster // whose other methods a lone node does not call
 	t       *testing.T
@@ -38,15 +38,15 @@ type shelf struct {
 
 var alone = sandbox.Replicas{Version: 1, Nodes: []string{"one"}}
 
-func (*shelf) NamespacesOf(context.Context, []string) (map[string]string, error) { return nil, nil }
+func (*testNode) NamespacesOf(context.Context, []string) (map[string]string, error) { return nil, nil }
 
-func newShelf(t *testing.T) *shelf {
-	s := &shelf{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{}}
+func newTestNode(t *testing.T) *testNode {
+	s := &testNode{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{}}
 	s.start()
 	return s
 }
 
-func (s *shelf) start() {
+func (s *testNode) start() {
 	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
 	must(s.t, err)
 	m, err := mesh.Open(
@@ -72,15 +72,17 @@ func (s *shelf) start() {
 	})
 }
 
-func (s *shelf) Survey(context.Context, string) (sandbox.Survey, error) {
+func (s *testNode) Survey(context.Context, string) (sandbox.Survey, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return sandbox.Survey{Replicas: alone, Roots: slices.Collect(maps.Values(s.heads))}, nil
 }
 
-func (s *shelf) Mend(context.Context, string) (sandbox.Replicas, error) { return alone, nil }
-func (s *shelf) Chores(context.Context) ([]string, error)               { return nil, nil }
-func (s *shelf) Peer(string) (string, bool, time.Duration)              { return "here", true, 0 }
+func (s *testNode) ReplaceDownReplicas(context.Context, string) (sandbox.Replicas, error) {
+	return alone, nil
+}
+func (s *testNode) PendingSweeps(context.Context) ([]string, error) { return nil, nil }
+func (s *testNode) Peer(string) (string, bool, time.Duration)       { return "here", true, 0 }
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -89,20 +91,20 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func (s *shelf) head(name string) sandbox.Hash {
+func (s *testNode) head(name string) sandbox.Hash {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.heads[name]
 }
 
-func (s *shelf) setHead(name string, root sandbox.Hash) error {
+func (s *testNode) setHead(name string, root sandbox.Hash) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.heads[name] = root
 	return nil
 }
 
-func (s *shelf) open(name string) *Workspace {
+func (s *testNode) open(name string) *Workspace {
 	w, err := s.Workspace(
 		Head{"a", "family", alone, s.head(name)},
 		func(root sandbox.Hash, _ uint64) (sandbox.Replicas, bool, error) {
@@ -115,7 +117,7 @@ func (s *shelf) open(name string) *Workspace {
 	return w
 }
 
-func (s *shelf) packs() (paths []string, content []byte) {
+func (s *testNode) packs() (paths []string, content []byte) {
 	paths, _ = filepath.Glob(s.dir + "/packs/*/*")
 	for _, path := range paths {
 		data, _ := os.ReadFile(path)
@@ -124,8 +126,8 @@ func (s *shelf) packs() (paths []string, content []byte) {
 	return paths, content
 }
 
-func (s *shelf) sweepNow() {
-	s.mark("family", due{})
+func (s *testNode) sweepNow() {
+	s.mark("family", sweepRequest{})
 	must(s.t, s.sweepDirty(context.Background(), false))
 }
 
@@ -152,7 +154,7 @@ func read(w *Workspace, path string) ([]byte, error) {
 }
 
 func TestTheSweepErasesOnlyWhatNothingReaches(t *testing.T) {
-	s := newShelf(t)
+	s := newTestNode(t)
 	w := s.open("a")
 	kept := noise(1, 600_000)
 	forked := noise(2, 1000)
@@ -188,7 +190,7 @@ func TestTheSweepErasesOnlyWhatNothingReaches(t *testing.T) {
 
 // Few distinct contents make writers reuse chunks that a sweep has just found dead.
 func TestWritersAndSweepsRaceWithoutLoss(t *testing.T) {
-	s := newShelf(t)
+	s := newTestNode(t)
 	var writers sync.WaitGroup
 	for id := range 3 {
 		w := s.open(fmt.Sprint(id))
@@ -222,7 +224,7 @@ func TestWritersAndSweepsRaceWithoutLoss(t *testing.T) {
 }
 
 func TestADamagedChunkIsAnErrorAndWritingItAgainMendsIt(t *testing.T) {
-	s := newShelf(t)
+	s := newTestNode(t)
 	w := s.open("a")
 	data := noise(5, 1000)
 	put(t, w, "f", data)
@@ -239,7 +241,7 @@ func TestADamagedChunkIsAnErrorAndWritingItAgainMendsIt(t *testing.T) {
 }
 
 func TestACommitCostsWhatChanged(t *testing.T) {
-	s := newShelf(t)
+	s := newTestNode(t)
 	w := s.open("a")
 	for i := range 20_000 {
 		must(t, w.WriteAt(fmt.Sprint("f", i), nil, sandbox.Write{Create: true}))
@@ -264,7 +266,7 @@ func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
 	refusal := errors.New("fenced")
 	heard := make(chan error, 1)
 	refuse := func(sandbox.Hash, uint64) (sandbox.Replicas, bool, error) { return alone, false, refusal }
-	w, err := newShelf(t).Workspace(Head{Store: "family", Replicas: alone}, refuse, Options{
+	w, err := newTestNode(t).Workspace(Head{Store: "family", Replicas: alone}, refuse, Options{
 		Quota: func() Quota { return Quota{Bytes: 99, Entries: 9} }, Failed: func(err error) { heard <- err },
 	})
 	must(t, err)
@@ -278,13 +280,13 @@ func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
 }
 
 func TestWhatACrashLeftInACommonPackIsErasedAtTheNextStart(t *testing.T) {
-	s := newShelf(t)
+	s := newTestNode(t)
 	w := s.open("a")
 	kept := noise(7, 10_000)
 	left := noise(8, 100)
 	put(t, w, "kept", kept)
 	_, err := w.Put(t.Context(), "left", bytes.NewReader(left), sandbox.Put{})
-	crashed := &shelf{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{"a": s.head("a")}}
+	crashed := &testNode{t: t, dir: t.TempDir(), heads: map[string]sandbox.Hash{"a": s.head("a")}}
 	must(t, errors.Join(err, os.CopyFS(crashed.dir, os.DirFS(s.dir))))
 	if _, content := crashed.packs(); !bytes.Contains(content, left[:64]) {
 		t.Fatal("the copy has nothing to erase")
@@ -301,7 +303,7 @@ func TestWhatACrashLeftInACommonPackIsErasedAtTheNextStart(t *testing.T) {
 }
 
 func TestErasedSpaceInCommonPacksComesBack(t *testing.T) {
-	s := newShelf(t)
+	s := newTestNode(t)
 	w := s.open("a")
 	for i := range 200 {
 		put(t, w, "f", noise(byte(i), 15_000))

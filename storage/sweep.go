@@ -15,26 +15,26 @@ import (
 
 const (
 	sweepTick = 250 * time.Millisecond
-	// sweepEvery is well inside the hour within which deleted files are erased.
+	// sweepEvery is the time between rounds of sweeps. It is well inside the promised hour for erasing deleted files.
 	sweepEvery = 10 * time.Minute
-	// shortSweepEvery takes its place while a namespace is near its share, in which its garbage counts.
+	// shortSweepEvery replaces sweepEvery while a namespace is near its share, because garbage counts toward the share.
 	shortSweepEvery = 10 * time.Second
-	// verifyEvery is how long a damaged chunk that nobody reads may stay so.
+	// verifyEvery is how often every chunk is read, and so how long damage to an unused chunk can go unnoticed.
 	verifyEvery = 24 * time.Hour
 	// sweepAfterBytes brings a sweep forward, so that garbage stays bounded however
 	// fast files are overwritten.
 	sweepAfterBytes = 1 << 30
-	// lowDisk brings a sweep forward when its garbage is worth having back.
+	// lowDisk is the free space below which sweeps run almost continuously.
 	lowDisk = 256 << 20
-	// sweepers mostly wait for other nodes.
+	// sweepers is how many sweeps may run at once. They mostly wait for other nodes.
 	sweepers = 32
 )
 
-// A due store needs a sweep, which also repairs it.
-type due struct {
-	soon   bool // or else with the next round
+// A sweepRequest says how a store should be swept. A sweep also repairs the store.
+type sweepRequest struct {
+	soon   bool // if false, the store waits for the next round
 	verify bool
-	chore  bool // the cluster is waiting for it
+	report bool // the cluster is waiting to hear that the sweep is done
 
 	failures int
 	retryAt  time.Time
@@ -42,42 +42,44 @@ type due struct {
 
 // Forget tells storage that a sandbox or snapshot in a store is gone, so that this
 // node erases its chunks soon.
-func (s *Storage) Forget(store string) { s.mark(store, due{soon: true}) }
+func (s *Storage) Forget(store string) { s.mark(store, sweepRequest{soon: true}) }
 
-// SweepLocal has what was removed from the Local workspace erased soon.
-func (s *Storage) SweepLocal() { s.mark(localStore, due{soon: true}) }
+// SweepLocal asks for the files that were removed from the Local workspace to be erased soon.
+func (s *Storage) SweepLocal() { s.mark(localStore, sweepRequest{soon: true}) }
 
-func (s *Storage) mark(store string, d due) {
+func (s *Storage) mark(store string, d sweepRequest) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !d.soon {
 		s.dirty[store] = struct{}{}
 		return
 	}
-	was := s.due[store]
+	was := s.urgent[store]
 	d.verify = d.verify || was.verify
-	d.chore = d.chore || was.chore
+	d.report = d.report || was.report
 	if d.failures == 0 {
 		d.failures = was.failures
 		d.retryAt = was.retryAt
 	}
-	s.due[store] = d
+	s.urgent[store] = d
 }
 
-// sweepLoop starts rounds, and the sweeps that cannot wait for one.
+// sweepLoop starts the periodic rounds of sweeps, the urgent sweeps between them, and compactions.
 func (s *Storage) sweepLoop(ctx context.Context) {
 	var written int64
 	var compacted time.Time
 	last := time.Now()
-	verified := time.Now().Add(-rand.N(verifyEvery)) // so that restarts do not put it off for ever
+	// The random start keeps frequent restarts from putting off verification for ever.
+	verified := time.Now().Add(-rand.N(verifyEvery))
 	for sandbox.Await(ctx, sweepTick) {
-		chores, _ := s.cfg.Cluster.Chores(ctx) // they stay on the list
-		for _, store := range chores {
+		// After an error the cluster still lists the sweeps, so the next tick finds them.
+		pending, _ := s.cfg.Cluster.PendingSweeps(ctx)
+		for _, store := range pending {
 			s.mu.Lock()
 			running := s.running[store]
 			s.mu.Unlock()
 			if !running {
-				s.mark(store, due{soon: true, chore: true})
+				s.mark(store, sweepRequest{soon: true, report: true})
 			}
 		}
 		written += s.db.Written()
@@ -92,7 +94,7 @@ func (s *Storage) sweepLoop(ctx context.Context) {
 				}
 			}
 		}
-		s.startDue(ctx)
+		s.startUrgent(ctx)
 		if time.Since(compacted) > time.Second && s.compacting.TryLock() {
 			compacted = time.Now()
 			s.tasks.Go(func() {
@@ -106,8 +108,8 @@ func (s *Storage) sweepLoop(ctx context.Context) {
 	}
 }
 
-// startRound sweeps every store that may hold garbage, or with verify reads all of every
-// store, unless the round before is still going.
+// startRound starts to sweep every store that may hold garbage. With verify, it reads every chunk of every store. It
+// returns false if the previous round is still running.
 func (s *Storage) startRound(ctx context.Context, verify bool) bool {
 	if !s.round.TryLock() {
 		return false
@@ -130,7 +132,8 @@ func (s *Storage) sweepDirty(ctx context.Context, verify bool) error {
 	var all errgroup.Group
 	all.SetLimit(sweepers / 2)
 	if verify {
-		all.SetLimit(1) // it reads the whole disk, and nobody is waiting
+		// Verification reads the whole disk, and nobody is waiting for it.
+		all.SetLimit(1)
 	}
 	for store := range dirty {
 		all.Go(func() error {
@@ -138,10 +141,10 @@ func (s *Storage) sweepDirty(ctx context.Context, verify bool) error {
 				return nil
 			}
 			if !s.claim(store) {
-				s.mark(store, due{})
+				s.mark(store, sweepRequest{})
 				return nil
 			}
-			return s.sweep(ctx, store, due{verify: verify})
+			return s.sweep(ctx, store, sweepRequest{verify: verify})
 		})
 	}
 	return all.Wait()
@@ -150,12 +153,12 @@ func (s *Storage) sweepDirty(ctx context.Context, verify bool) error {
 func (s *Storage) markAll() error {
 	stores, err := s.db.Stores()
 	for _, store := range stores {
-		s.mark(store, due{})
+		s.mark(store, sweepRequest{})
 	}
 	return err
 }
 
-// claim reports whether the caller may sweep a store, which has one sweep at a time.
+// claim reports whether the caller may sweep a store now. A store has at most one sweep at a time.
 func (s *Storage) claim(store string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -166,17 +169,17 @@ func (s *Storage) claim(store string) bool {
 	return true
 }
 
-// startDue starts sweepers for the stores that cannot wait. Each goes on while any is left.
-func (s *Storage) startDue(ctx context.Context) {
-	next := func() (string, due, bool) {
-		for store, d := range s.due {
+// startUrgent starts sweepers for the stores that cannot wait for a round. Each sweeper runs until none is left.
+func (s *Storage) startUrgent(ctx context.Context) {
+	next := func() (string, sweepRequest, bool) {
+		for store, d := range s.urgent {
 			if !s.running[store] && time.Now().After(d.retryAt) && ctx.Err() == nil {
-				delete(s.due, store)
+				delete(s.urgent, store)
 				s.running[store] = true
 				return store, d, true
 			}
 		}
-		return "", due{}, false
+		return "", sweepRequest{}, false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -199,11 +202,11 @@ func (s *Storage) startDue(ctx context.Context) {
 	}
 }
 
-// sweep sweeps a store that the caller has claimed. If that fails, it is tried again.
-func (s *Storage) sweep(ctx context.Context, store string, d due) (err error) {
+// sweep sweeps a store that the caller has claimed. After a failure it schedules a retry.
+func (s *Storage) sweep(ctx context.Context, store string, d sweepRequest) (err error) {
 	var freed int64
 	if store != localStore && store != temporaryStore {
-		freed, err = s.replicas.Sweep(ctx, store, d.verify, d.chore)
+		freed, err = s.replicas.Sweep(ctx, store, d.verify, d.report)
 	} else {
 		freed, err = s.db.Sweep(ctx, store, func() (chunks.Plan, error) {
 			head, err := s.db.Head(store)
@@ -211,7 +214,7 @@ func (s *Storage) sweep(ctx context.Context, store string, d due) (err error) {
 		})
 	}
 	if err != nil && ctx.Err() == nil {
-		// Most failures are a node that is down, or a race that the next try wins.
+		// Most failures come from a node that is down, or from a race that the next try wins.
 		d.soon = true
 		d.failures = d.failures + 1
 		d.retryAt = time.Now().Add(min(sweepTick<<min(d.failures, 12), sweepEvery))

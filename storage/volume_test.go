@@ -50,7 +50,7 @@ func has(t *testing.T, w *Workspace, want string) {
 }
 
 func TestTheNamesOfAFileShareItThroughEveryOperationAndARestart(t *testing.T) {
-	s := newShelf(t)
+	s := newTestNode(t)
 	w := s.open("a")
 	pipe := volume.Op{
 		Kind: volume.Create,
@@ -91,7 +91,13 @@ func TestTheNamesOfAFileShareItThroughEveryOperationAndARestart(t *testing.T) {
 
 func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
 	const quota = 1 << 20
-	w := newShelf(t).Temporary("a", 1<<30, Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }})
+	w := newTestNode(
+		t,
+	).Temporary(
+		"a",
+		1<<30,
+		Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }},
+	)
 	defer w.Close()
 	v := volumeOf(w)
 	block := strings.Repeat("x", volume.MaxData)
@@ -160,7 +166,13 @@ func TestSmallOpsThatRewriteLargeBlocksUseUpAGuestsCredit(t *testing.T) {
 }
 
 func TestATemporaryTreeBoundsWhatIsOverwrittenToo(t *testing.T) {
-	w := newShelf(t).Temporary("a", 1<<20, Options{Quota: func() Quota { return Quota{Bytes: 1 << 20, Entries: 10} }})
+	w := newTestNode(
+		t,
+	).Temporary(
+		"a",
+		1<<20,
+		Options{Quota: func() Quota { return Quota{Bytes: 1 << 20, Entries: 10} }},
+	)
 	defer w.Close()
 	var err error
 	for i := 0; err == nil && i < 100; i++ {
@@ -172,7 +184,7 @@ func TestATemporaryTreeBoundsWhatIsOverwrittenToo(t *testing.T) {
 }
 
 func TestAGuestThatEndsInTheMiddleOfAnUploadHasNothingOfThatTimeConfirmed(t *testing.T) {
-	s := newShelf(t)
+	s := newTestNode(t)
 	var w *Workspace
 	confirmed := make(chan error, 1)
 	halfWay := func(staged, to string) error {
@@ -232,7 +244,7 @@ func savedSeed(t *testing.T, ops ...volume.Op) sandbox.Tree {
 
 func TestAFileThatWasLinkedFromASeedIsTheWorkspacesOwnAfterASecondAdoption(t *testing.T) {
 	seed := savedSeed(t, file("store", "seed's"), hardLink("store", "other"))
-	w := newShelf(t).open("a")
+	w := newTestNode(t).open("a")
 	adopt := func() { must(t, w.Adopt(seed, false, func(sandbox.Adoption) error { return nil })) }
 	remove := func(path string) volume.Op { return volume.Op{Kind: volume.Remove, File: volume.File{Path: path}} }
 	adopt()
@@ -248,7 +260,7 @@ func TestAFileThatWasLinkedFromASeedIsTheWorkspacesOwnAfterASecondAdoption(t *te
 
 func TestATreeAdoptsASeedsFilesWholeOrNotAtAll(t *testing.T) {
 	seed := savedSeed(t, file("system", "seed's"), file("workspace/f", "seed's"), hardLink("workspace/f", "other"))
-	s := newShelf(t)
+	s := newTestNode(t)
 	w := s.open("a")
 	must(t, w.WriteAt("own", []byte("own"), sandbox.Write{Create: true}))
 	if err := w.Adopt(seed, true, func(sandbox.Adoption) error {

@@ -1,8 +1,8 @@
-// Package backup reads and writes the file that holds a cluster.
+// Package backup reads and writes the file format of a cluster's backup.
 //
-// It is the magic and then frames, from a Start to a Finish. A frame is its kind, a 4-byte length,
-// that many bytes, and the CRC-32C of all kinds, lengths and bytes so far. So a frame that is read
-// is intact, and so is all before it. Except in Data, the bytes are CBOR.
+// A backup is a line of magic followed by frames, from a Start to a Finish. A frame consists of its kind, a 4-byte
+// length, that many bytes, and a CRC-32C. The checksum covers this frame and all earlier frames, so once a frame has
+// been read, everything up to it is known to be intact. The bytes are CBOR, except in a Data frame.
 package backup
 
 import (
@@ -23,13 +23,14 @@ import (
 // The second format differs from the first only in what its chunks may hold, which an earlier build cannot read.
 const magic, firstMagic = "sandbar backup 2\n", "sandbar backup 1\n"
 
-// A Kind is a frame's. The values are part of the format.
+// A Kind is the type of a frame. The values are part of the format.
 type Kind byte
 
 const (
 	Start Kind = iota + 1
-	// Family is the records of a sandbox and its forks, and Events names a node's audit log. Data
-	// follows each, as chunks or as tar, up to a Whole, or a Void if the part does not count.
+	// Family holds the records of a sandbox and its forks, and Events names a node's audit log. Data frames follow
+	// both: chunks after a Family, and a tar archive after Events. Whole ends the data. Void ends the data too, and
+	// tells the reader to discard it.
 	Family
 	Events
 	Data
@@ -37,9 +38,9 @@ const (
 	Void
 	Usage
 	Settings
-	// Beat keeps a connection from seeming idle.
+	// Beat is a keep-alive, which keeps a connection from seeming idle.
 	Beat
-	// Failure holds the error for which there is no Finish.
+	// Failure takes the place of Finish in a backup that failed, and holds the error.
 	Failure
 	// Finish holds a Summary.
 	Finish
@@ -74,7 +75,7 @@ func NewWriter(to io.Writer) *Writer {
 	return &Writer{to: to, err: err}
 }
 
-// Err returns that failure.
+// Err returns the writer's first failure, or nil.
 func (w *Writer) Err() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -103,7 +104,7 @@ func (w *Writer) Put(kind Kind, value any) error {
 	return w.frame(kind, data)
 }
 
-// Write writes Data.
+// Write writes bytes as Data frames.
 func (w *Writer) Write(data []byte) (int, error) {
 	for piece := range slices.Chunk(data, 1<<20) {
 		w.frame(Data, piece)
@@ -119,7 +120,7 @@ type Reader struct {
 	inside bool
 }
 
-// NewReader returns one at the start.
+// NewReader returns a Reader that is at the start of a backup.
 func NewReader(from io.Reader) *Reader { return &Reader{from: bufio.NewReaderSize(from, 256<<10)} }
 
 func (r *Reader) damaged(why string) error {
@@ -148,7 +149,7 @@ func (r *Reader) begin() error {
 	return sandbox.InvalidArchive.Errorf(`this is not what "sandbar backup" writes; decrypt or unpack it first`)
 }
 
-// Next returns the next frame but for a Beat. It returns io.EOF only after a Finish.
+// Next returns the next frame, skipping any Beat. It returns io.EOF only after a Finish.
 func (r *Reader) Next() (Kind, []byte, error) {
 	if !r.inside {
 		if err := r.begin(); err != nil {
@@ -175,7 +176,8 @@ func (r *Reader) Next() (Kind, []byte, error) {
 
 func (r *Reader) frame() (Kind, []byte, error) {
 	var head [5]byte
-	var body bytes.Buffer // which grows only as bytes come
+	// The buffer grows only as bytes arrive, so a false length costs little.
+	var body bytes.Buffer
 	_, err := io.ReadFull(r.from, head[:])
 	size := int64(binary.BigEndian.Uint32(head[1:]))
 	if size > maxFrame {

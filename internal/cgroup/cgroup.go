@@ -1,4 +1,9 @@
-// Package cgroup limits processes from the host, in either version of control groups.
+// Package cgroup limits the memory, processor time and process count of workers and VMs, with either version of Linux's
+// control groups.
+//
+// Own finds the node's own group. Nest makes a child for one kind of process, and Make makes a group inside that child
+// for each worker or VM. A process joins a group by writing to the files that Entrances names. Remove kills a group's
+// processes and deletes the group.
 package cgroup
 
 import (
@@ -19,14 +24,14 @@ import (
 
 var controllers = []string{"memory", "cpu", "pids"}
 
-// A Group is one of them. The nil one limits nothing.
+// A Group is a control group. A nil *Group limits nothing.
 type Group struct {
 	unified bool
 	dirs    map[string]string // by controller
 }
 
-// Own returns the group under which the node can make others. In cgroup v2 that takes a step
-// which works only while the node has started no process.
+// Own returns the group under which the node can make other groups. Call it before the node starts any process, because
+// in cgroup v2 it may have to move the node into a child group.
 func Own() (*Group, error) {
 	c, err := ownCgroup()
 	if err == nil && c.unified {
@@ -38,7 +43,8 @@ func Own() (*Group, error) {
 	return c, nil
 }
 
-// NameFor returns a name that differs between the nodes of a host, and is the same after a restart.
+// NameFor returns a group name for the node whose data directory is dir. The name differs between the nodes of one
+// host, and stays the same after a restart.
 func NameFor(dir string) string {
 	dir, _ = filepath.Abs(dir)
 	return fmt.Sprintf("sandbar-%.6x", sha256.Sum256([]byte(dir)))
@@ -48,8 +54,8 @@ func refused(err error) error {
 	return fmt.Errorf("cannot make a cgroup (%w); run as root, or as a systemd service with Delegate=yes", err)
 }
 
-// Nest makes a child for more children, with a limit on the memory of all unless that is 0. It
-// kills what an earlier process left there.
+// Nest makes a child group that will hold further groups. Unless memory is 0, it limits the memory of them all
+// together. Nest first kills whatever an earlier node process left in a group of that name.
 func (c *Group) Nest(name string, memory int64) (nested *Group, err error) {
 	var v2, v1 map[string]string
 	if memory != 0 {
@@ -100,12 +106,12 @@ func ownCgroup() (*Group, error) {
 	return c, nil
 }
 
-// leaf is where a node goes in cgroup v2, in which one that has processes can have no
-// limited children.
+// leaf is the group into which a node moves itself under cgroup v2, where a group that has processes cannot have
+// children with limits.
 const leaf = "sandbar-node"
 
-// delegate makes c a cgroup that can have limited children. If this process is not alone in
-// its own, as in a login session, that is the nearest one above that can.
+// delegate points c at a group that can have children with limits. If this process shares its group with others, as in
+// a login session, delegate uses the nearest ancestor that can.
 func (c *Group) delegate() error {
 	dir := strings.TrimSuffix(c.dirs["memory"], "/"+leaf)
 	if procs, _ := os.ReadFile(
@@ -141,7 +147,7 @@ func (c *Group) path(file string) string {
 	return filepath.Join(c.dirs[controller], file)
 }
 
-// Make makes a child, with the settings for its version.
+// Make makes a child group, and writes the settings v2 or v1 to it, depending on the host's version of cgroups.
 func (c *Group) Make(name string, v2, v1 map[string]string) (_ *Group, err error) {
 	child := c.below(name)
 	settings := v1
@@ -163,7 +169,7 @@ func (c *Group) Make(name string, v2, v1 map[string]string) (_ *Group, err error
 	return child, nil
 }
 
-// Weigh gives it a part, up to 1, of the weight with which a group can compete for processors.
+// Weigh sets the group's weight when it competes for processors. Part is a fraction from 0 to 1.
 func (c *Group) Weigh(part float64) {
 	if c != nil && c.unified {
 		os.WriteFile(c.path("cpu.weight"), fmt.Append(nil, max(int(part*10_000), 1)), 0)
@@ -172,22 +178,22 @@ func (c *Group) Weigh(part float64) {
 	}
 }
 
-// Yield has it run only when its siblings do not, or else as before. That takes Linux 5.15.
+// Yield, if on is true, lets the group run only while its siblings are idle. It needs Linux 5.15.
 func (c *Group) Yield(on bool) {
 	if c != nil {
 		os.WriteFile(c.path("cpu.idle"), []byte(map[bool]string{false: "0", true: "1"}[on]), 0)
 	}
 }
 
-// TakeProcessors moves a process here, as far as its processor time goes.
+// TakeProcessors moves a process into the group. Under cgroup v1 it moves the process only for the cpu controller.
 func (c *Group) TakeProcessors(pid int) error {
 	return os.WriteFile(c.dirs["cpu"]+"/cgroup.procs", fmt.Append(nil, pid), 0)
 }
 
-// Members are its processes.
+// Members returns the IDs of the group's processes.
 func (c *Group) Members() []int { return members(c.dirs["cpu"]) }
 
-// Entrances are the files to which a process writes to join.
+// Entrances returns the files to which a process writes in order to join the group.
 func (c *Group) Entrances() (files []string) {
 	if c != nil {
 		for _, dir := range c.dirs {
@@ -197,7 +203,8 @@ func (c *Group) Entrances() (files []string) {
 	return slices.Compact(slices.Sorted(slices.Values(files)))
 }
 
-// Sum adds up the numbers that follow some words in a file of one version or the other.
+// Sum reads the file v2 or v1, depending on the version of cgroups, and adds up the numbers that follow the given
+// words.
 func (c *Group) Sum(v2, v1 string, words ...string) (total int64) {
 	if c == nil {
 		return 0
@@ -225,7 +232,7 @@ func members(dir string) (pids []int) {
 	return pids
 }
 
-// Remove kills all in a cgroup and below it, and waits some time for that.
+// Remove kills every process in the group and its descendants, and deletes the groups. It waits up to 30 s for each.
 func (c *Group) Remove() {
 	if c == nil {
 		return

@@ -1,6 +1,8 @@
-// Package codec is the encoding of messages between nodes, and of the Raft log:
-// CBOR, with the names of the fields' JSON tags. Unknown fields are skipped, so a
-// message can gain one without a new protocol version. The strict functions refuse them instead.
+// Package codec encodes the messages between nodes, and the entries of the Raft log. The encoding is CBOR, and a
+// field's name is the name in its JSON tag.
+//
+// Unmarshal skips unknown fields, so a message can gain a field without a new protocol version. UnmarshalStrict refuses
+// unknown fields.
 package codec
 
 import (
@@ -12,7 +14,7 @@ import (
 // The options are constants, so the modes cannot fail to build.
 var (
 	encoding, _ = cbor.EncOptions{Time: cbor.TimeRFC3339NanoUTC}.EncMode()
-	// Text is passed on as it is: whoever uses it says what is wrong with it.
+	// Text that is not valid UTF-8 is decoded unchanged, so that the code that uses the text can explain the problem.
 	decoding = decodingWith(cbor.ExtraDecErrorNone)
 	strict   = decodingWith(cbor.ExtraDecErrorUnknownField)
 )
@@ -33,7 +35,8 @@ var (
 	NewEncoder = encoding.NewEncoder
 	Unmarshal  = decoding.Unmarshal
 	NewDecoder = decoding.NewDecoder
-	// These are for the replicated state, since a voter that skipped a field would differ from the others.
+	// The strict functions decode the replicated state. A voter that skipped a field would differ from the other
+	// voters.
 	UnmarshalStrict  = strict.Unmarshal
 	NewStrictDecoder = strict.NewDecoder
 )

@@ -24,13 +24,15 @@ func OpenDB(fs vfs.FS, dir string, version byte, log *slog.Logger) (*pebble.DB, 
 	options := &pebble.Options{
 		FS:     fs,
 		Logger: logger{log},
-		// with less, looking for chunks is a tenth of a busy node's work
-		CacheSize:          32 << 20,
-		FormatMajorVersion: pebble.FormatVirtualSSTables, // named, so that a library upgrade changes no file
+		// With a smaller cache, looking up chunks takes a tenth of a busy node's processor time.
+		CacheSize: 32 << 20,
+		// The version is explicit, so that upgrading the library does not change the files.
+		FormatMajorVersion: pebble.FormatVirtualSSTables,
 	}
-	// most lookups are of chunks that are new; lower levels inherit it
+	// Most lookups are for chunks that do not exist yet, which a Bloom filter answers. Lower levels inherit the filter.
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	// The default scheduler wakes ten times a second to see whether its limit has risen, and ours is always one.
+	// The default scheduler wakes ten times a second to see whether its limit on concurrent compactions has risen. Our
+	// limit is always one.
 	options.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	db, err := pebble.Open(dir, options)
 	if err != nil {
@@ -108,7 +110,7 @@ func (l logger) Fatalf(format string, args ...any) {
 	os.Exit(1)
 }
 
-// Replace gives a small file all of its new content, or none, through a power cut.
+// Replace writes a small file atomically. After a power cut, the file has either its old content or its new content.
 func Replace(fs vfs.FS, path string, data []byte) error {
 	f, err := fs.Create(path+".new", vfs.WriteCategoryUnspecified)
 	if err != nil {

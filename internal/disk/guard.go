@@ -11,13 +11,13 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Reserve is kept free for the Raft log, the index, the audit log and the
-// sweep, so that a full node can still read, run and delete. The ballast is as
-// large, and stands in for it when another program fills the disk.
+// Reserve is the space that is kept free for the Raft log, the index, the audit log and sweeps, so that a full node can
+// still read, run and delete. The Guard also keeps a ballast file of this size, and deletes that file if another
+// program fills the disk.
 const Reserve = 32 << 20
 
-// No disk takes in plenty within plentyFor.
-const plenty, plentyFor = 4 << 30, 50 * time.Millisecond
+// No disk can be filled by ampleSpace bytes within ampleFor.
+const ampleSpace, ampleFor = 4 << 30, 50 * time.Millisecond
 
 // A Guard refuses users' writes before the disk is full.
 type Guard struct {
@@ -25,8 +25,8 @@ type Guard struct {
 	dir     string
 	mu      sync.Mutex
 	ballast bool
-	// Until roomy, small writes are admitted without asking the file system.
-	roomy time.Time
+	// Until ampleUntil, small writes are admitted without asking the file system.
+	ampleUntil time.Time
 }
 
 // NewGuard guards the file system that holds dir.
@@ -40,19 +40,20 @@ func NewGuard(fs vfs.FS, dir string) *Guard {
 
 func (g *Guard) ballastPath() string { return g.fs.PathJoin(g.dir, "ballast") }
 
-// Free returns how many bytes users may still write. It gives up the ballast
-// when the reserve is gone, so call it before any write that must succeed.
+// Free returns how many bytes users may still write. It deletes the ballast file if the reserve is used up, so call it
+// before any write that must succeed.
 func (g *Guard) Free() int64 {
 	usage, err := g.fs.GetDiskUsage(g.dir)
 	if err != nil {
-		return 1 << 62 // a file system that cannot tell reports ENOSPC itself
+		// If the free space is unknown, writes are admitted until the file system itself reports ENOSPC.
+		return 1 << 62
 	}
 	free := int64(usage.AvailBytes)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.roomy = (time.Time{})
-	if free > plenty {
-		g.roomy = time.Now().Add(plentyFor)
+	g.ampleUntil = (time.Time{})
+	if free > ampleSpace {
+		g.ampleUntil = time.Now().Add(ampleFor)
 	}
 	switch {
 	case g.ballast && free < Reserve/2:
@@ -66,7 +67,7 @@ func (g *Guard) Free() int64 {
 	return free - Reserve
 }
 
-// Size returns that of the whole file system, or 0 if it cannot tell.
+// Size returns the size of the whole file system, or 0 if the size is unknown.
 func (g *Guard) Size() int64 {
 	usage, _ := g.fs.GetDiskUsage(g.dir)
 	return int64(usage.TotalBytes)
@@ -75,15 +76,15 @@ func (g *Guard) Size() int64 {
 // Admit refuses a write of n bytes that would eat into the reserve.
 func (g *Guard) Admit(n int64) error {
 	g.mu.Lock()
-	roomy := n < Reserve && time.Now().Before(g.roomy)
+	ample := n < Reserve && time.Now().Before(g.ampleUntil)
 	g.mu.Unlock()
-	if !roomy && g.Free() < n {
+	if !ample && g.Free() < n {
 		return Explain(syscall.ENOSPC)
 	}
 	return nil
 }
 
-// Explain turns the kernel's word for a full disk into the users' word.
+// Explain turns the kernel's errors for a full disk into sandbox.DiskFull. It returns other errors unchanged.
 func Explain(err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		return sandbox.DiskFull.Errorf(

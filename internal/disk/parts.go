@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 )
 
-// UserData is where the user keeps one kind of Sandbar's data, by XDG's rules.
+// UserData returns the directory in which the user keeps one kind of Sandbar's data, by the XDG rules.
 func UserData(name string) (string, error) {
 	if data := os.Getenv("XDG_DATA_HOME"); data != "" {
 		return filepath.Join(data, "sandbar", name), nil
@@ -15,11 +15,11 @@ func UserData(name string) (string, error) {
 	return filepath.Join(home, ".local", "share", "sandbar", name), err
 }
 
-// systemParts is made by the packages, so that root's setup and the service's node agree without a setting.
+// The system packages create systemParts, so that a setup run by root and the service's node use the same directory.
 const systemParts = "/var/lib/sandbar/linux"
 
-// Parts is where "sandbar setup" installs: SANDBAR_IMAGES, or else in the user's data directory,
-// unless only the system has one.
+// Parts returns the directory into which "sandbar setup" installs. That is SANDBAR_IMAGES if it is set. Otherwise it is
+// the user's directory, unless only systemParts exists.
 func Parts() (string, error) {
 	if dir := os.Getenv("SANDBAR_IMAGES"); dir != "" {
 		return filepath.Abs(dir)

@@ -24,30 +24,32 @@ const (
 	verdictsPerSecond, verdictsPerSecondInNamespace, verdictBurst = 1000, 4000, 50_000
 )
 
-// A Subject is a sandbox that is awake, or a run without one, which has only a Namespace.
+// A Subject is the sandbox for which a Client acts. For a run without a sandbox, the Key has only a Namespace.
 type Subject struct {
 	sandbox.Key
 	ID string
-	// Family names its authority. A fork has its parent's, which the processes that it starts with trust.
+	// Family selects the subject's certificate authority. A fork has its parent's Family, because the processes that
+	// the fork inherits trust the parent's authority.
 	Family  string
 	Network func() *sandbox.Network
-	// Check comes before each write to the network. It waits or fails while the node may not act for the subject.
+	// Check is called before each write to the network. It waits or fails while the node may not act for the subject.
 	Check  func(context.Context) error
 	Record func(Event)
 }
 
-// An Event is a verdict.
+// An Event is the audit record of one verdict.
 type Event struct {
-	// Action is egress.request, egress.connect, egress.lookup, or egress.close for one that a change has ended.
+	// Action is egress.request, egress.connect or egress.lookup. It is egress.close for a flow that a change of policy
+	// has ended.
 	Action, Target string
-	// By names the rule or the preset, and Secrets are the names of those that were added.
+	// By names the rule or the preset that decided. Secrets names the secrets that were added.
 	By      string
 	Secrets []string
-	// Err is nil if it went out.
+	// Err is nil if the request was allowed.
 	Err error
 }
 
-// A Client is one subject's way out. It shares no connection with another.
+// A Client is one subject's access to the network. Clients never share a connection to an upstream server.
 type Client struct {
 	gate *Gate
 	Subject
@@ -61,25 +63,25 @@ type Client struct {
 	authority *keys.Authority
 }
 
-// Client returns one, whose connections end with ctx.
+// Client returns a client for a subject. The client's connections close when ctx ends.
 func (g *Gate) Client(ctx context.Context, s Subject) *Client {
 	return &Client{gate: g, Subject: s, ctx: ctx, verdicts: rate.NewLimiter(verdictsPerSecond, verdictBurst)}
 }
 
-// An allowance is what a namespace's clients share, since it can have any number of those.
-type allowance struct {
+// namespaceLimits are shared by all clients of a namespace, since a namespace can have any number of clients.
+type namespaceLimits struct {
 	verdicts *rate.Limiter
 	signing  chan struct{}
 }
 
-func (c *Client) allowance() *allowance {
-	a, ok := c.gate.allowances.Get(c.Namespace)
+func (c *Client) namespaceLimits() *namespaceLimits {
+	a, ok := c.gate.namespaceLimits.Get(c.Namespace)
 	if !ok {
-		a = &allowance{
+		a = &namespaceLimits{
 			rate.NewLimiter(verdictsPerSecondInNamespace, verdictBurst),
 			make(chan struct{}, maxSigningInNamespace),
 		}
-		earlier, _, _ := c.gate.allowances.PeekOrAdd(c.Namespace, a)
+		earlier, _, _ := c.gate.namespaceLimits.PeekOrAdd(c.Namespace, a)
 		a = cmp.Or(earlier, a)
 	}
 	return a
@@ -87,7 +89,7 @@ func (c *Client) allowance() *allowance {
 
 // Pace waits until the subject may add another event to the audit log.
 func (c *Client) Pace(ctx context.Context) error {
-	return cmp.Or(c.verdicts.Wait(ctx), c.allowance().verdicts.Wait(ctx))
+	return cmp.Or(c.verdicts.Wait(ctx), c.namespaceLimits().verdicts.Wait(ctx))
 }
 
 // Traffic returns the bytes that have passed since it was last called.
@@ -112,11 +114,12 @@ func (c *Client) ownAuthority(ctx context.Context) (*keys.Authority, error) {
 	return c.authority, nil
 }
 
-// Authorities returns the certificates that the subject's guest should trust, as PEM: its own
-// authority's, and the operator's, which it needs where the gate does not intercept.
+// Authorities returns the certificates that the subject's guest should trust, as PEM. They are the subject's own
+// authority, for the connections that the gate intercepts, and the operator's authorities, for the others.
 func (c *Client) Authorities() []byte {
 	authority, err := c.ownAuthority(c.ctx)
-	if err != nil { // the node's log has said why
+	if err != nil {
+		// The node has already logged the cause.
 		return nil
 	}
 	return slices.Concat(authority.PEM, c.gate.cfg.Authorities)
@@ -127,18 +130,18 @@ type flow struct {
 	client *Client
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	what   Event
-	// allowed is set once it has had its verdict, and gives that again.
+	event  Event
+	// allowed is set once the flow has had its verdict. Calling it repeats the verdict under the current policy.
 	allowed atomic.Pointer[func() error]
 }
 
-// begin counts a flow until it is cancelled, or ctx ends.
+// begin starts a flow. The flow counts against the limits until it is cancelled or ctx ends.
 func (c *Client) begin(ctx context.Context, action, target string) (*flow, error) {
 	if err := errors.Join(c.Pace(ctx), c.Check(ctx), context.Cause(c.ctx)); err != nil {
 		return nil, sandbox.Interrupted.Errorf("the sandbox has no network now: %v", err)
 	}
 	g := c.gate
-	f := &flow{client: c, what: Event{Action: action, Target: target}}
+	f := &flow{client: c, event: Event{Action: action, Target: target}}
 	g.mu.Lock()
 	full := c.flows >= maxFlowsOfSandbox || g.counts[c.Namespace] >= maxFlowsInNamespace || len(g.flows) >= maxFlows
 	if !full {
@@ -174,7 +177,7 @@ func (c *Client) begin(ctx context.Context, action, target string) (*flow, error
 
 // record audits the flow's verdict, and returns it.
 func (f *flow) record(err error) error {
-	e := f.what
+	e := f.event
 	e.Err = err
 	if err != nil {
 		e.Secrets = nil
@@ -183,8 +186,8 @@ func (f *flow) record(err error) error {
 	return err
 }
 
-// hold gives a verdict, and has Review give it again. No change can fall between the two.
-func (f *flow) hold(allowed func() error) error {
+// checkAndWatch registers allowed for Review, and then calls it. In this order, no change of policy can be missed.
+func (f *flow) checkAndWatch(allowed func() error) error {
 	f.allowed.Store(&allowed)
 	return allowed()
 }
@@ -192,7 +195,7 @@ func (f *flow) hold(allowed func() error) error {
 // Review ends the requests and the tunnels that are no longer allowed.
 func (g *Gate) Review() { g.review(nil) }
 
-// Review does so for one subject's.
+// Review ends the client's requests and tunnels that are no longer allowed.
 func (c *Client) Review() { c.gate.review(c) }
 
 func (g *Gate) review(only *Client) {
@@ -203,7 +206,7 @@ func (g *Gate) review(only *Client) {
 		if allowed := f.allowed.Load(); allowed != nil && (only == nil || only == f.client) && f.ctx.Err() == nil {
 			if err := (*allowed)(); err != nil {
 				f.cancel(err)
-				f.client.Record(Event{Action: "egress.close", Target: f.what.Target, Err: err})
+				f.client.Record(Event{Action: "egress.close", Target: f.event.Target, Err: err})
 			}
 		}
 	}

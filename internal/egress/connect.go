@@ -17,16 +17,16 @@ import (
 )
 
 const (
-	// After serverFirstAfter of silence, a program is taken to be waiting for its server, as with
-	// SMTP. Where only HTTP will do, it gets requestWithin.
+	// If a program sends nothing for serverFirstAfter, it is assumed to wait for its server to speak first, as in SMTP.
+	// If the gate needs to see a request or a TLS handshake, it waits for requestWithin instead.
 	serverFirstAfter, requestWithin = 50 * time.Millisecond, 10 * time.Second
-	// halfOpenFor is how long a tunnel that its program has ended may stay silent.
+	// halfOpenFor is how long a tunnel may stay silent after the program has closed its sending side.
 	halfOpenFor = 2 * time.Minute
 )
 
-// An opening is how a program began.
-type opening struct {
-	// rest reads all that it sends, from the start.
+// A connPrefix describes the first bytes that a program sent on a connection.
+type connPrefix struct {
+	// rest reads everything that the program sends, including those first bytes.
 	rest       io.Reader
 	tls, http  bool
 	serverName string
@@ -35,18 +35,19 @@ type opening struct {
 
 var requestLine = regexp.MustCompile(`^[A-Z]+ \S+ HTTP/1\.[01]\r?\n`)
 
-func sniff(conn io.Reader) (o opening) {
+func sniff(conn io.Reader) (o connPrefix) {
 	first := make([]byte, 4096)
 	n, err := conn.Read(first)
 	o.rest, o.http = io.MultiReader(bytes.NewReader(first[:n]), conn), requestLine.Match(first[:n])
-	if err != nil || n == 0 || first[0] != 22 { // a handshake record
+	if err != nil || n == 0 || first[0] != 22 {
+		// 22 is the type of a TLS handshake record.
 		return o
 	}
 	var seen bytes.Buffer
 	rest := o.rest
 	o.err = sandbox.PolicyDenied.Errorf("the connection starts like TLS, and its handshake is malformed")
 	tls.Server(
-		listenOnly{Reader: io.TeeReader(io.LimitReader(rest, 128<<10), &seen)},
+		readOnlyConn{Reader: io.TeeReader(io.LimitReader(rest, 128<<10), &seen)},
 		&tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			o.tls = true
 			o.serverName = hello.ServerName
@@ -58,25 +59,25 @@ func sniff(conn io.Reader) (o opening) {
 	return o
 }
 
-// listenOnly lets package tls read a handshake's first message, and answer nothing.
-type listenOnly struct {
+// A readOnlyConn lets package tls parse a ClientHello without sending anything back.
+type readOnlyConn struct {
 	net.Conn
 	io.Reader
 }
 
-func (l listenOnly) Read(p []byte) (int, error) { return l.Reader.Read(p) }
-func (listenOnly) Write([]byte) (int, error)    { return 0, io.ErrClosedPipe }
+func (l readOnlyConn) Read(p []byte) (int, error) { return l.Reader.Read(p) }
+func (readOnlyConn) Write([]byte) (int, error)    { return 0, io.ErrClosedPipe }
 
-// Connect serves a guest's connection until it ends. It is a tunnel if the rules need not look
-// inside. Otherwise the gate takes its requests, and also to tell a program why it is denied.
-// The caller must then close conn, or with an error reset it.
+// Connect serves a guest's connection until it ends. If no rule needs to see the requests, Connect tunnels the bytes.
+// Otherwise it hands the connection to the interceptor. A denied connection goes to the interceptor too, so that the
+// program gets the reason. Afterwards the caller must close conn, or reset it if there is an error.
 func (c *Client) Connect(ctx context.Context, conn sandbox.Duplex, host string, port int) error {
 	name, _, err := policy.ParseHost(host)
 	if err != nil || port < 1 || port > 65535 {
 		return errors.New("the guest named no host and port")
 	}
 	t := policy.Target{Host: name, Port: uint16(port)}
-	opened := make(chan opening, 1)
+	opened := make(chan connPrefix, 1)
 	f, err := c.begin(ctx, "egress.connect", t.String())
 	if err != nil {
 		return err
@@ -84,24 +85,24 @@ func (c *Client) Connect(ctx context.Context, conn sandbox.Duplex, host string, 
 	defer f.cancel(nil)
 	go func() { opened <- sniff(conn) }()
 	r, err := c.gate.route(f.ctx, c.policy(), t)
-	patience := requestWithin
-	blind := err == nil && !r.Inspect && port != 80
-	f.what.By = r.By
-	if blind && port != 443 {
-		patience = serverFirstAfter
+	sniffTimeout := requestWithin
+	tunnel := err == nil && !r.Inspect && port != 80
+	f.event.By = r.By
+	if tunnel && port != 443 {
+		sniffTimeout = serverFirstAfter
 	}
-	var o opening
+	var o connPrefix
 	select {
 	case o = <-opened:
 		opened <- o
-	case <-time.After(patience):
+	case <-time.After(sniffTimeout):
 	case <-f.ctx.Done():
 		return context.Cause(f.ctx)
 	}
 
-	l := &link{client: c, target: t, serverName: o.serverName}
+	l := &interceptedConn{client: c, target: t, serverName: o.serverName}
 	switch {
-	case blind && !o.http:
+	case tunnel && !o.http:
 		up, err := c.openTunnel(f, r, o)
 		if err == nil {
 			return splice(f, r, conn, up, opened)
@@ -130,9 +131,9 @@ func onlyHTTP(r route) error {
 	)
 }
 
-func (c *Client) checkTunnel(r route, o opening) error {
+func (c *Client) checkTunnel(r route, o connPrefix) error {
 	p := c.policy()
-	now := c.gate.again(p, r)
+	now := c.gate.recheck(p, r)
 	if !now.Allowed {
 		return denied(now)
 	}
@@ -145,8 +146,8 @@ func (c *Client) checkTunnel(r route, o opening) error {
 	return cmp.Or(o.err, c.gate.checkAliases(p, r, o.serverName))
 }
 
-func (c *Client) openTunnel(f *flow, r route, o opening) (*upstream, error) {
-	if err := f.record(f.hold(func() error { return c.checkTunnel(r, o) })); err != nil {
+func (c *Client) openTunnel(f *flow, r route, o connPrefix) (*upstream, error) {
+	if err := f.record(f.checkAndWatch(func() error { return c.checkTunnel(r, o) })); err != nil {
 		return nil, err
 	}
 	up, err := c.dial(f.ctx, r)
@@ -157,13 +158,14 @@ func (c *Client) openTunnel(f *flow, r route, o opening) (*upstream, error) {
 }
 
 // splice copies both ways, until both have ended or one fails.
-func splice(f *flow, r route, conn sandbox.Duplex, up *upstream, opened <-chan opening) error {
+func splice(f *flow, r route, conn sandbox.Duplex, up *upstream, opened <-chan connPrefix) error {
 	defer up.Close()
 	done := make(chan error, 2)
 	var halfOpen atomic.Bool
 	go func() {
-		o := <-opened // which may have come after the tunnel did
-		err := f.hold(func() error { return f.client.checkTunnel(r, o) })
+		// The program's first bytes may arrive after the tunnel was opened, so they are checked here.
+		o := <-opened
+		err := f.checkAndWatch(func() error { return f.client.checkTunnel(r, o) })
 		if err != nil {
 			done <- f.record(err)
 			return
@@ -173,7 +175,8 @@ func splice(f *flow, r route, conn sandbox.Duplex, up *upstream, opened <-chan o
 			halfOpen.Store(true)
 			up.SetReadDeadline(time.Now().Add(halfOpenFor))
 			tcp.CloseWrite()
-		} else if _, upstreams := errors.AsType[*net.OpError](err); upstreams { // which may have answered first
+		} else if _, upstreams := errors.AsType[*net.OpError](err); upstreams {
+			// The upstream server may have answered and closed before it read everything.
 			err = nil
 		}
 		done <- err

@@ -15,8 +15,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// identityLife leaves room for clocks that differ, and for a slow upload.
-const identityLife = 5 * time.Minute
+// identityLifetime leaves room for clocks that differ, and for a slow upload.
+const identityLifetime = 5 * time.Minute
 
 // secretsOf returns the names of the secrets that a rule uses, and whether it sends any credential.
 func secretsOf(r *sandbox.Rule) (names []string, credentials bool) {
@@ -34,8 +34,8 @@ func secretsOf(r *sandbox.Rule) (names []string, credentials bool) {
 	return names, credentials || r.BasicAuth != nil
 }
 
-// usable returns a secret if a sandbox may send it to some hosts.
-func (g *Gate) usable(key sandbox.Key, name string, hosts ...string) (sandbox.SealedSecret, error) {
+// usableSecret returns a secret if the sandbox may send it to all the given hosts.
+func (g *Gate) usableSecret(key sandbox.Key, name string, hosts ...string) (sandbox.SealedSecret, error) {
 	s, ok := g.cluster.Secret(key.Namespace, name)
 	switch {
 	case !ok:
@@ -56,17 +56,17 @@ func (g *Gate) usable(key sandbox.Key, name string, hosts ...string) (sandbox.Se
 	return s, nil
 }
 
-// checkRule fails unless all that a rule refers to can be used for a host.
+// checkRule fails unless every secret and webhook that a rule names can be used for the host.
 func (g *Gate) checkRule(key sandbox.Key, r *sandbox.Rule, host string) (err error) {
 	names, _ := secretsOf(r)
 	for _, name := range names {
-		_, unusable := g.usable(key, name, host)
+		_, unusable := g.usableSecret(key, name, host)
 		err = cmp.Or(err, unusable)
 	}
 	if o := r.OAuth2; o != nil && err == nil {
 		u, _ := policy.ParseURL(o.TokenURL)
 		issuer, _, _ := policy.ParseHost(u.Hostname())
-		_, err = g.usable(key, secretIn(o.ClientSecret), issuer)
+		_, err = g.usableSecret(key, secretIn(o.ClientSecret), issuer)
 	}
 	if r.Webhook != "" && g.cluster.Reach(key.Namespace).Webhooks[r.Webhook] == "" {
 		return fmt.Errorf("the namespace has no webhook %.64q; the operator registers one in its webhooks", r.Webhook)
@@ -92,14 +92,15 @@ func (x *exchange) mayAddCredentials(scheme string) error {
 	return nil
 }
 
-// binding is what a secret is sealed with, so that no change to its record can send it elsewhere.
-func binding(namespace string, s sandbox.Secret) []byte {
+// associatedData returns the data that is authenticated together with a secret's value. If someone changes the hosts in
+// the secret's record, the value no longer decrypts.
+func associatedData(namespace string, s sandbox.Secret) []byte {
 	text, _ := json.Marshal([]any{namespace, s.Name, s.Hosts, s.Sandbox})
 	return text
 }
 
-func (c *Client) reveal(ctx context.Context, name string, hosts ...string) (string, error) {
-	s, err := c.gate.usable(c.Key, name, hosts...)
+func (c *Client) openSecret(ctx context.Context, name string, hosts ...string) (string, error) {
+	s, err := c.gate.usableSecret(c.Key, name, hosts...)
 	if err != nil {
 		return "", sandbox.PolicyDenied.Errorf("%v", err)
 	}
@@ -107,14 +108,14 @@ func (c *Client) reveal(ctx context.Context, name string, hosts ...string) (stri
 	if err != nil {
 		return "", err
 	}
-	value, err := k.Open(s.Value, binding(c.Namespace, s.Secret))
+	value, err := k.Open(s.Value, associatedData(c.Namespace, s.Secret))
 	if err != nil {
 		return "", sandbox.PolicyDenied.Errorf("secret %q cannot be decrypted; set it again", name)
 	}
 	return value, nil
 }
 
-// sign returns a JWT that names the subject, with more claims.
+// sign returns a JWT that identifies the client's sandbox, and also has the given claims.
 func (c *Client) sign(ctx context.Context, kind, audience string, claims map[string]any) (string, error) {
 	k, err := c.gate.cluster.Keys(ctx)
 	if err != nil {
@@ -122,7 +123,7 @@ func (c *Client) sign(ctx context.Context, kind, audience string, claims map[str
 	}
 	now := time.Now()
 	claims["iss"], claims["aud"], claims["jti"] = c.gate.cfg.Issuer, audience, sandbox.NewID()
-	claims["iat"], claims["exp"] = now.Unix(), now.Add(identityLife).Unix()
+	claims["iat"], claims["exp"] = now.Unix(), now.Add(identityLifetime).Unix()
 	claims["sub"], claims["namespace"] = c.Namespace, c.Namespace
 	if c.Name != "" {
 		claims["sub"], claims["sandbox"], claims["sandboxId"] = c.Namespace+":"+c.Name, c.Name, c.ID
@@ -130,6 +131,7 @@ func (c *Client) sign(ctx context.Context, kind, audience string, claims map[str
 	return k.Sign(kind, claims)
 }
 
+// expand replaces the placeholders in a template with secrets and identities.
 func (x *exchange) expand(template string) (_ string, err error) {
 	text := policy.Placeholder.ReplaceAllStringFunc(template, func(placeholder string) (value string) {
 		var failure error
@@ -141,7 +143,7 @@ func (x *exchange) expand(template string) (_ string, err error) {
 				map[string]any{},
 			)
 		} else {
-			value, failure = x.client.reveal(x.ctx, secretIn(placeholder), x.target.Host)
+			value, failure = x.client.openSecret(x.ctx, secretIn(placeholder), x.target.Host)
 		}
 		err = cmp.Or(err, failure)
 		return x.hide(value)
@@ -149,11 +151,12 @@ func (x *exchange) expand(template string) (_ string, err error) {
 	return text, err
 }
 
+// hide registers a value to be masked in the response, and returns the value.
 func (x *exchange) hide(value string) string {
 	if value != "" {
 		x.hidden = append(x.hidden, value)
 		x.request.Header.Del("Sec-Websocket-Extensions")
-		// An answer must be readable to be masked.
+		// The gate must be able to decode the response in order to mask it.
 		if header := x.request.Header; strings.Contains(header.Get("Accept-Encoding"), "gzip") &&
 			header["Range"] == nil {
 			header.Set("Accept-Encoding", "gzip")
@@ -164,8 +167,8 @@ func (x *exchange) hide(value string) string {
 	return value
 }
 
-// set also drops the spellings that some servers would take for the same header.
-func set(header http.Header, name, value string) {
+// setHeader sets a header, and drops the other spellings that some servers would treat as the same header.
+func setHeader(header http.Header, name, value string) {
 	for other := range header {
 		if strings.EqualFold(strings.ReplaceAll(other, "_", "-"), strings.ReplaceAll(name, "_", "-")) {
 			delete(header, other)
@@ -180,23 +183,27 @@ func (x *exchange) addCredentials() error {
 	if !policy.Changes(r) {
 		return nil
 	}
-	x.what.Secrets, _ = secretsOf(r)
+	x.event.Secrets, _ = secretsOf(r)
 	for name, template := range r.Headers {
 		value, err := x.expand(template)
 		if err != nil {
 			return err
 		}
-		set(header, name, value)
+		setHeader(header, name, value)
 	}
 	switch {
 	case r.BasicAuth != nil:
 		user, err := x.expand(r.BasicAuth.User)
 		password, failure := x.expand(r.BasicAuth.Password)
-		set(header, "Authorization", "Basic "+x.hide(base64.StdEncoding.EncodeToString([]byte(user+":"+password))))
+		setHeader(
+			header,
+			"Authorization",
+			"Basic "+x.hide(base64.StdEncoding.EncodeToString([]byte(user+":"+password))),
+		)
 		return cmp.Or(err, failure)
 	case r.OAuth2 != nil:
 		token, err := x.accessToken()
-		set(header, "Authorization", "Bearer "+x.hide(token))
+		setHeader(header, "Authorization", "Bearer "+x.hide(token))
 		return err
 	}
 	return nil

@@ -19,15 +19,17 @@ import (
 )
 
 const (
-	// callType keeps an identity, whose audience a rule chooses, from passing for a signature.
+	// callType is the JWT type of a call's signature. It keeps an identity token, whose audience a rule can choose,
+	// from being used as a signature.
 	callType = "sandbar-call+jwt"
-	// maxSignedBody is held whole, to be hashed before it is sent.
+	// maxSignedBody bounds a body that is signed. The whole body is held in memory, to be hashed before it is sent.
 	maxSignedBody = 8 << 20
-	// So many that are over smallBody are held at a time.
+	// These bound how many bodies larger than smallBody are held at once, for a namespace and for the node.
 	maxSigningInNamespace, maxSigning, smallBody = 8, 32, 16 << 10
 )
 
-// dialEndpoint checks no address, since the operator has named the server.
+// dialEndpoint connects to one of the operator's servers. It allows private addresses, since the operator named the
+// server.
 func (g *Gate) dialEndpoint(ctx context.Context, address string, secure bool) (net.Conn, error) {
 	name, port, _ := net.SplitHostPort(address)
 	host, _, _ := policy.ParseHost(name)
@@ -43,7 +45,7 @@ func (g *Gate) dialEndpoint(ctx context.Context, address string, secure bool) (n
 	return g.secure(ctx, conn, host, true)
 }
 
-// callEndpoint sends a request to an operator's URL, with a signature over its method, its body and some more.
+// callEndpoint sends a request to an operator's URL, with a signature over its method, its body and the given claims.
 func (c *Client) callEndpoint(
 	r *http.Request,
 	endpoint string,
@@ -57,19 +59,20 @@ func (c *Client) callEndpoint(
 		return nil, err
 	}
 	r.Header.Set("Sandbar-Signature", hide(signature))
-	r.URL, _ = url.Parse(endpoint) // it was checked when it was set
+	// The URL was validated when it was set.
+	r.URL, _ = url.Parse(endpoint)
 	r.Host = ""
 	r.Body = http.NoBody
 	r.ContentLength = int64(len(body))
 	r.TransferEncoding = nil
 	r.Trailer = nil
 	if len(body) > 0 {
-		r.Body = io.NopCloser(checked{bytes.NewReader(body), c})
+		r.Body = io.NopCloser(checkedBody{bytes.NewReader(body), c})
 	}
 	c.sent.Add(r.ContentLength)
 	response, err := c.gate.endpoints.RoundTrip(r)
 	if err != nil {
-		// where it is, is not the sandbox's business
+		// The error is replaced, so that the sandbox does not learn the endpoint's address.
 		return nil, sandbox.Unreachable.Errorf("the operator's endpoint cannot be reached or verified")
 	}
 	if response.StatusCode != http.StatusSwitchingProtocols && response.Body != http.NoBody {
@@ -81,25 +84,25 @@ func (c *Client) callEndpoint(
 	return response, nil
 }
 
-// A checked body gives nothing while the node may not act for its subject.
-type checked struct {
+// A checkedBody yields no bytes while the node may not act for the client's sandbox.
+type checkedBody struct {
 	from   io.Reader
 	client *Client
 }
 
-func (b checked) Read(p []byte) (int, error) {
+func (b checkedBody) Read(p []byte) (int, error) {
 	if err := b.client.Check(b.client.ctx); err != nil {
 		return 0, err
 	}
 	return b.from.Read(p)
 }
 
-// handOver gives a request to a webhook, whose answer is the request's.
-func (x *exchange) handOver() (*http.Response, error) {
+// sendToWebhook sends the request to the rule's webhook instead of its host, and returns the webhook's response.
+func (x *exchange) sendToWebhook() (*http.Response, error) {
 	r := x.request
 	body, err := io.ReadAll(io.LimitReader(cmp.Or[io.Reader](r.Body, http.NoBody), smallBody))
 	if len(body) == smallBody {
-		for _, turns := range []chan struct{}{x.client.allowance().signing, x.client.gate.signing} {
+		for _, turns := range []chan struct{}{x.client.namespaceLimits().signing, x.client.gate.signing} {
 			select {
 			case turns <- struct{}{}:
 				defer func() { <-turns }()
@@ -126,7 +129,7 @@ func (x *exchange) handOver() (*http.Response, error) {
 	return x.client.callEndpoint(r, endpoint, body, map[string]any{"url": original}, x.hide)
 }
 
-// Call makes a run's call of a binding at the operator's endpoint, and returns its value.
+// Call sends a call of a binding to the operator's endpoint, and returns the call's result.
 func (c *Client) Call(ctx context.Context, endpoint string, call sandbox.Call) (json.RawMessage, error) {
 	body, _ := json.Marshal(call)
 	r, _ := http.NewRequestWithContext(ctx, http.MethodPost, "", nil)

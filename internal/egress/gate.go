@@ -1,6 +1,13 @@
-// Package egress is the one gate between sandboxes and the network. It denies by default,
-// resolves names itself, checks the address that it dials, and adds credentials after a request
-// has left its sandbox.
+// Package egress is the only gate between sandboxes and the network. It denies by default, resolves names itself,
+// checks the address that it dials, and adds credentials after a request has left its sandbox.
+//
+// A node has one Gate, and each awake sandbox has a Client. An isolate's request enters at Client.Fetch. A guest's TCP
+// connection enters at Client.Connect, which either tunnels the bytes, or hands the connection to the interceptor if a
+// rule must see each request. Every HTTP request then passes through Client.send. That method asks package policy for a
+// verdict, resolves the name, adds credentials, records an audit event, sends the request, and masks the credentials in
+// the response.
+//
+// After a change of policy, Review ends the requests and tunnels that are no longer allowed.
 package egress
 
 import (
@@ -25,12 +32,12 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Cluster is what a gate needs to know, as it is at each call.
+// A Cluster gives a gate the cluster's current settings.
 type Cluster interface {
 	Reach(namespace string) sandbox.Reach
 	Secret(namespace, name string) (sandbox.SealedSecret, bool)
 	Keys(context.Context) (*keys.Keys, error)
-	// Addresses are the nodes' own, each with the port of its API.
+	// Addresses returns the addresses of the cluster's nodes, each with the port of the node's API.
 	Addresses() []netip.AddrPort
 }
 
@@ -47,24 +54,24 @@ type Config struct {
 	// Issuer is the URL that identities name.
 	Issuer string
 
-	// Tests replace these.
+	// Tests replace the resolver and the dialer.
 	resolver *net.Resolver
 	dial     dialer
 }
 
 // A Gate serves a node's sandboxes, through a Client for each.
 type Gate struct {
-	cfg        Config
-	cluster    Cluster
-	pinned     map[string][]netip.Addr
-	roots      func() *x509.CertPool
-	addresses  *lru.Cache[string, resolved]
-	tokens     *lru.Cache[string, *accessToken]
-	allowances *lru.Cache[string, *allowance]
-	signing    chan struct{}
+	cfg             Config
+	cluster         Cluster
+	pinned          map[string][]netip.Addr
+	roots           func() *x509.CertPool
+	addresses       *lru.Cache[string, resolved]
+	tokens          *lru.Cache[string, *accessToken]
+	namespaceLimits *lru.Cache[string, *namespaceLimits]
+	signing         chan struct{}
 	// endpoints reaches the operator's own servers, wherever they are.
-	endpoints *http.Transport
-	front     *front
+	endpoints   *http.Transport
+	interceptor *interceptor
 
 	mu     sync.Mutex
 	flows  map[*flow]struct{}
@@ -104,21 +111,24 @@ func New(cfg Config, cluster Cluster) (_ *Gate, err error) {
 		)
 	}
 	g.cfg.Issuer = strings.TrimRight(cfg.Issuer, "/")
-	g.roots = sync.OnceValue(func() *x509.CertPool { // the system's take some megabytes
+	// The system's roots take several megabytes, so they are loaded on first use.
+	g.roots = sync.OnceValue(func() *x509.CertPool {
 		system, _ := x509.SystemCertPool()
 		roots := cmp.Or(system, x509.NewCertPool())
 		roots.AppendCertsFromPEM(g.cfg.Authorities)
 		return roots
 	})
-	g.addresses, _ = lru.New[string, resolved](8192) // which fails only without a size
+	// lru.New fails only for a size below 1.
+	g.addresses, _ = lru.New[string, resolved](8192)
 	g.tokens, _ = lru.New[string, *accessToken](8192)
-	g.allowances, _ = lru.New[string, *allowance](8192)
+	g.namespaceLimits, _ = lru.New[string, *namespaceLimits](8192)
 	g.signing = make(chan struct{}, maxSigning)
-	g.endpoints, g.front = newTransport(g.dialEndpoint), newFront()
+	g.endpoints, g.interceptor = newTransport(g.dialEndpoint), newInterceptor()
 	return g, nil
 }
 
-// certificatesIn leaves out all else, since guests get what it returns, and the file may have a key too.
+// certificatesIn returns only the certificates of a PEM file. Guests receive the result, and the file may also hold a
+// private key.
 func certificatesIn(file []byte) (certificates []byte, _ error) {
 	for block, rest := pem.Decode([]byte(strings.ReplaceAll(string(file), "\ufeff", ""))); block != nil; block,
 		rest = pem.Decode(rest) {
@@ -136,9 +146,9 @@ func certificatesIn(file []byte) (certificates []byte, _ error) {
 	return certificates, nil
 }
 
-// Close comes after every client's.
+// Close closes the gate. End the context of every Client first.
 func (g *Gate) Close() {
-	g.front.close()
+	g.interceptor.close()
 	g.endpoints.CloseIdleConnections()
 }
 
@@ -147,7 +157,8 @@ func (g *Gate) Issuer() string { return g.cfg.Issuer }
 
 func (g *Gate) policy(namespace string, network *sandbox.Network) policy.Policy {
 	reach := g.cluster.Reach(namespace)
-	grants, _ := policy.ParseGrants(reach.AllowPrivate) // each was checked when it was set
+	// The grants were validated when they were set.
+	grants, _ := policy.ParseGrants(reach.AllowPrivate)
 	if namespace == sandbox.DefaultNamespace {
 		more, _ := policy.ParseGrants(g.cfg.AllowPrivate)
 		grants = append(grants, more...)
@@ -155,7 +166,7 @@ func (g *Gate) policy(namespace string, network *sandbox.Network) policy.Policy 
 	return policy.Policy{Network: network, Ceiling: reach.Network, Grants: grants, Nodes: g.cluster.Addresses()}
 }
 
-// newTransport keeps connections for reuse. With secure, dial must also shake hands.
+// newTransport returns a transport that reuses connections. If secure is true, dial must also do the TLS handshake.
 func newTransport(dial func(ctx context.Context, address string, secure bool) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -171,12 +182,13 @@ func newTransport(dial func(ctx context.Context, address string, secure bool) (n
 		MaxIdleConnsPerHost:    16,
 		IdleConnTimeout:        30 * time.Second,
 		ExpectContinueTimeout:  time.Second,
-		// What a reader that stalls can make the node hold.
+		// The receive buffer bounds the memory that a stalled reader can make the node hold.
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, SendPingTimeout: time.Minute},
 	}
 }
 
-// secure verifies an upstream. Only HTTP/1 can be upgraded.
+// secure does the TLS handshake with an upstream server, and verifies its certificate. With upgrades it does not offer
+// HTTP/2, because only an HTTP/1 connection can be upgraded.
 func (g *Gate) secure(ctx context.Context, conn net.Conn, host string, upgrades bool) (net.Conn, error) {
 	config := &tls.Config{ServerName: host, RootCAs: g.roots(), NextProtos: []string{"h2", "http/1.1"}}
 	if upgrades {

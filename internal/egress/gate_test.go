@@ -206,7 +206,7 @@ func TestSettingsAreReadAsPeopleSaveThem(t *testing.T) {
 		Config{Issuer: "https://a.test/", Authorities: []byte(saved), Resolve: []string{" API.test. = 10.0.0.1", ""}},
 		nil,
 	)
-	if err != nil || string(g.cfg.Authorities) != ca || fmt.Sprint(g.known("api.test")) != "[10.0.0.1]" {
+	if err != nil || string(g.cfg.Authorities) != ca || fmt.Sprint(g.staticAddresses("api.test")) != "[10.0.0.1]" {
 		t.Fatal(g, err)
 	}
 	g.Close()

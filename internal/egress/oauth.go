@@ -20,51 +20,52 @@ import (
 
 const (
 	tokenTimeout = 30 * time.Second
-	// A token is used for three quarters of its life, and for no longer than keepToken.
-	keepToken = time.Hour
+	// A token is used for three quarters of its lifetime, and for no longer than maxTokenAge.
+	maxTokenAge = time.Hour
 	// askAgainAfter keeps a sandbox whose requests are refused from flooding the token's issuer.
 	askAgainAfter = time.Second
 )
 
-// An accessToken is shared by the sandboxes of a namespace that have the same client.
+// An accessToken is shared by the sandboxes of a namespace that use the same OAuth2 client.
 type accessToken struct {
-	turn        chan struct{} // whoever has put a token in it may use the rest
-	value       string
-	err         error
-	asked, till time.Time
+	// lock is a mutex whose wait can be cancelled. It guards the other fields.
+	lock           chan struct{}
+	value          string
+	err            error
+	asked, expires time.Time
 }
 
 func (x *exchange) accessToken() (string, error) {
 	c := x.client
 	o := x.Rule.OAuth2
-	secret, err := c.reveal(x.ctx, secretIn(o.ClientSecret), x.target.Host)
+	secret, err := c.openSecret(x.ctx, secretIn(o.ClientSecret), x.target.Host)
 	if err != nil {
 		return "", err
 	}
 	text, _ := json.Marshal([]any{c.Namespace, o, secret})
 	key := sha256.Sum256(text)
-	fresh := &accessToken{turn: make(chan struct{}, 1)}
+	fresh := &accessToken{lock: make(chan struct{}, 1)}
 	c.gate.tokens.ContainsOrAdd(string(key[:]), fresh)
 	t, ok := c.gate.tokens.Get(string(key[:]))
 	if !ok {
 		t = fresh
 	}
 	select {
-	case t.turn <- struct{}{}:
-		defer func() { <-t.turn }()
+	case t.lock <- struct{}{}:
+		defer func() { <-t.lock }()
 	case <-x.ctx.Done():
 		return "", x.failure(x.ctx.Err())
 	}
-	if time.Now().After(t.till) {
+	if time.Now().After(t.expires) {
 		token, err := c.askForToken(x.ctx, o, secret)
 		if x.ctx.Err() != nil {
 			return "", x.failure(x.ctx.Err())
 		}
-		t.value, t.err, t.asked, t.till = "", err, time.Now(), time.Now().Add(askAgainAfter)
+		t.value, t.err, t.asked, t.expires = "", err, time.Now(), time.Now().Add(askAgainAfter)
 		if err == nil {
-			t.value, t.till = token.AccessToken, t.asked.Add(keepToken)
+			t.value, t.expires = token.AccessToken, t.asked.Add(maxTokenAge)
 			if !token.Expiry.IsZero() {
-				t.till = t.asked.Add(min(time.Until(token.Expiry)/4*3, keepToken))
+				t.expires = t.asked.Add(min(time.Until(token.Expiry)/4*3, maxTokenAge))
 			}
 		}
 	}
@@ -74,7 +75,8 @@ func (x *exchange) accessToken() (string, error) {
 	return t.value, t.err
 }
 
-// askForToken needs no rule for the issuer, which the sandbox never talks to. The namespace's limits hold.
+// askForToken gets an access token from the issuer. The sandbox never talks to the issuer, so the sandbox's network
+// needs no rule for it. The namespace's limits still apply.
 func (c *Client) askForToken(ctx context.Context, o *sandbox.OAuth2, secret string) (*oauth2.Token, error) {
 	ctx, cancel := context.WithTimeout(ctx, tokenTimeout)
 	defer cancel()
@@ -101,7 +103,7 @@ func (c *Client) askForToken(ctx context.Context, o *sandbox.OAuth2, secret stri
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}))
 	u, _ := policy.ParseURL(o.TokenURL)
-	// Its own words may repeat the secret, in any encoding.
+	// The issuer's response is not quoted, because it may repeat the secret in any encoding.
 	if public, ok := errors.AsType[*sandbox.Error](err); ok && public.Code == sandbox.PolicyDenied {
 		return nil, public.Code.Errorf("no OAuth2 token can be had: %s", public.Detail)
 	}

@@ -17,8 +17,8 @@ import (
 
 type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
 
-// throughProxy reaches public addresses by an HTTP proxy's CONNECT, and never without it. It
-// names the address that was checked, since the proxy might resolve a name to another.
+// throughProxy returns a dialer that reaches public addresses only through an HTTP proxy's CONNECT. It gives the proxy
+// the address that the gate has checked, because the proxy might resolve the name to another address.
 func throughProxy(text string, dial dialer) (dialer, error) {
 	proxy, err := url.Parse(strings.TrimSpace(text))
 	if err != nil || proxy.Scheme != "http" || proxy.Port() == "" {
@@ -56,7 +56,7 @@ func connect(conn net.Conn, request *http.Request) error {
 	if request.Write(conn) != nil {
 		return errors.New("the node's proxy took no request")
 	}
-	response, err := http.ReadResponse(bufio.NewReader(bytewise{conn}), request)
+	response, err := http.ReadResponse(bufio.NewReader(oneByteReader{conn}), request)
 	if err != nil {
 		return errors.New("the node's proxy gave no answer")
 	}
@@ -66,7 +66,8 @@ func connect(conn net.Conn, request *http.Request) error {
 	return nil
 }
 
-// bytewise keeps a buffer from taking the first words of a server that speaks first.
-type bytewise struct{ net.Conn }
+// A oneByteReader keeps a bufio.Reader from reading past the proxy's response, into the greeting of a server that
+// speaks first.
+type oneByteReader struct{ net.Conn }
 
-func (b bytewise) Read(p []byte) (int, error) { return b.Conn.Read(p[:min(len(p), 1)]) }
+func (b oneByteReader) Read(p []byte) (int, error) { return b.Conn.Read(p[:min(len(p), 1)]) }

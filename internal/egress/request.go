@@ -21,9 +21,9 @@ type exchange struct {
 	*flow
 	route
 	request *http.Request
-	// hidden are the values that were added, which its answer must not show.
+	// hidden lists the credentials that were added, which the response must not reveal.
 	hidden mask.Values
-	// refused, if set, hears that the upstream did not take its credentials.
+	// refused, if set, is called when the upstream server answers 401.
 	refused func()
 }
 
@@ -35,12 +35,13 @@ func (c *Client) Fetch(r *http.Request) (*http.Response, error) {
 	}
 	response, err := c.send(r)
 	if err == nil {
-		decode(response) // a coding that is unknown stays, with its header
+		// If the coding is unknown, the body and its header stay as they are.
+		decode(response)
 	}
 	return response, err
 }
 
-// send goes where a request's URL says. Aliases are the other names that it gave for that host.
+// send sends a request to the host in its URL. Aliases are the other names that the client gave for that host.
 func (c *Client) send(r *http.Request, aliases ...string) (_ *http.Response, err error) {
 	t, err := targetOf(r.Method, r.URL)
 	if err != nil || strings.EqualFold(r.Method, http.MethodConnect) {
@@ -66,9 +67,9 @@ func (c *Client) send(r *http.Request, aliases ...string) (_ *http.Response, err
 	x := &exchange{flow: f}
 	aliases = append(aliases, r.Host)
 	x.route, err = c.gate.route(f.ctx, c.policy(), t)
-	f.what.By = x.By
+	f.event.By = x.By
 	if err == nil {
-		err = f.hold(func() error { return x.stillAllowed(r.URL.Scheme, aliases) })
+		err = f.checkAndWatch(func() error { return x.stillAllowed(r.URL.Scheme, aliases) })
 	}
 	x.prepare(r)
 	if err == nil {
@@ -79,7 +80,7 @@ func (c *Client) send(r *http.Request, aliases ...string) (_ *http.Response, err
 	}
 	response, err := x.roundTrip()
 	if err == nil {
-		err = x.conceal(response)
+		err = x.maskResponse(response)
 	}
 	if err != nil {
 		return nil, x.failure(err)
@@ -93,7 +94,7 @@ func (c *Client) send(r *http.Request, aliases ...string) (_ *http.Response, err
 func (x *exchange) stillAllowed(scheme string, aliases []string) error {
 	g := x.client.gate
 	p := x.client.policy()
-	switch now := g.again(p, x.route); {
+	switch now := g.recheck(p, x.route); {
 	case !now.Allowed:
 		return denied(now)
 	case policy.Changes(x.Rule) && !reflect.DeepEqual(x.Rule, now.Rule):
@@ -105,7 +106,8 @@ func (x *exchange) stillAllowed(scheme string, aliases []string) error {
 	return cmp.Or(g.checkAliases(p, x.route, aliases...), x.mayAddCredentials(scheme))
 }
 
-// failure leaves out the words about a malformed answer, which may quote it.
+// failure returns the error for a failed exchange. If credentials were added, it hides the original error, which may
+// quote the response.
 func (x *exchange) failure(err error) error {
 	err = cmp.Or(context.Cause(x.ctx), err)
 	if len(x.hidden) > 0 && !errors.As(err, new(*sandbox.Error)) {
@@ -116,15 +118,16 @@ func (x *exchange) failure(err error) error {
 
 type routeKey struct{}
 
-// prepare copies a request. The copy has none of its context's values, among which is a way for
-// informational answers to pass unmasked.
+// prepare makes the outgoing copy of a request. The copy drops the values of the request's context, because an
+// httptrace hook among them would pass 1xx responses to the guest unmasked.
 func (x *exchange) prepare(r *http.Request) {
-	out := r.Clone(context.WithValue(valueless{x.ctx}, routeKey{}, x))
+	out := r.Clone(context.WithValue(contextWithoutValues{x.ctx}, routeKey{}, x))
 	out.Host = cmp.Or(r.Host, r.URL.Host)
 	out.URL.User = nil
 	out.RequestURI = ""
 	out.Close = false
-	upgrades := strings.EqualFold(r.Header.Get("Upgrade"), "websocket") // any other protocol would escape the rules
+	// Only WebSocket upgrades pass, because any other protocol would escape the rules.
+	upgrades := strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
 	for name := range strings.FieldsSeq("Connection Upgrade Keep-Alive Proxy-Connection Proxy-Authorization " +
 		"Http2-Settings Sandbar-Signature Sandbar-Url") {
 		out.Header.Del(name)
@@ -135,18 +138,18 @@ func (x *exchange) prepare(r *http.Request) {
 	x.request = out
 }
 
-type valueless struct{ context.Context }
+type contextWithoutValues struct{ context.Context }
 
-func (valueless) Value(any) any { return nil }
+func (contextWithoutValues) Value(any) any { return nil }
 
 func (x *exchange) upgrades() bool { return x.request.Header["Upgrade"] != nil }
 
 func (x *exchange) roundTrip() (*http.Response, error) {
 	if x.Rule != nil && x.Rule.Webhook != "" {
-		return x.handOver()
+		return x.sendToWebhook()
 	}
-	// The transport pools by the URL's host. This one stands for the addresses that were allowed, so
-	// a request never gets a connection to any other.
+	// The transport pools connections by the URL's host. The host is replaced by a hash of the allowed addresses, so a
+	// request never reuses a connection to any other address.
 	pool := sha256.Sum256(fmt.Append(nil, x.target.Host, x.target.Port, x.addresses, x.upgrades()))
 	x.request.URL.Host = fmt.Sprintf("%x", pool[:16])
 	return x.client.pool().RoundTrip(x.request)

@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// resolvedFor is short, since Go's resolver does not give a record's own lifetime.
+	// resolvedFor is how long an answer is cached. It is short, because Go's resolver does not report a record's TTL.
 	resolvedFor   = 10 * time.Second
 	lookupTimeout = 10 * time.Second
-	// maxRecords of one answer are used.
+	// maxRecords is how many records of one answer are used.
 	maxRecords = 32
 )
 
@@ -46,8 +46,9 @@ func parsePins(entries []string) (map[string][]netip.Addr, error) {
 	return pins, nil
 }
 
-// known returns a host's addresses if that takes no question to DNS.
-func (g *Gate) known(host string) []netip.Addr {
+// staticAddresses returns the addresses of a host that needs no DNS query: an IP address, localhost, or a name that the
+// operator has pinned. For any other host it returns nil.
+func (g *Gate) staticAddresses(host string) []netip.Addr {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr}
 	}
@@ -58,7 +59,7 @@ func (g *Gate) known(host string) []netip.Addr {
 	}
 }
 
-// absolute keeps the node's search domains from making another name of one that has a dot.
+// absolute adds a final dot to a name that contains a dot, so that the node's search domains are not appended.
 func absolute(name string) string {
 	if strings.Contains(name, ".") {
 		return name + "."
@@ -68,7 +69,7 @@ func absolute(name string) string {
 
 var errNoSuchHost = errors.New("there is no such host")
 
-// lookupFailed leaves out the address of the node's resolver.
+// lookupFailed returns an error that does not reveal the address of the node's resolver.
 func lookupFailed(err error) error {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 		return errNoSuchHost
@@ -76,9 +77,9 @@ func lookupFailed(err error) error {
 	return errors.New("its name could not be looked up")
 }
 
-// resolve puts IPv4 first, since many hosts have no way to the other.
+// resolve returns a name's addresses. IPv4 comes first, because many machines have no IPv6 route.
 func (g *Gate) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
-	if known := g.known(name); known != nil {
+	if known := g.staticAddresses(name); known != nil {
 		return known, nil
 	}
 	if last, ok := g.addresses.Get(name); ok && time.Since(last.at) < resolvedFor {
@@ -101,8 +102,8 @@ func (g *Gate) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 
 var serviceLabels = regexp.MustCompile(`^(_[a-z0-9-]{1,15}\.){1,2}`)
 
-// Lookup answers a guest. A name that is denied is not looked up, and still gets an address,
-// so that the program goes on to make the request that can tell it why.
+// Lookup answers a guest's DNS query. A denied name is not looked up, but the guest still gets an address for it. The
+// program then goes on to make its request, and the refusal of that request can explain the denial.
 func (c *Client) Lookup(ctx context.Context, q sandbox.Question) (answer sandbox.Answer) {
 	name, _, err := policy.ParseHost(q.Name)
 	if err != nil || !slices.Contains([]string{"A", "CNAME", "MX", "SRV", "TXT"}, q.Type) {
@@ -114,15 +115,17 @@ func (c *Client) Lookup(ctx context.Context, q sandbox.Question) (answer sandbox
 	}
 	defer f.cancel(nil)
 	t := policy.Target{Host: name}
-	if q.Type == "SRV" { // which a rule for the service's own name allows
+	if q.Type == "SRV" {
+		// A rule for example.com also allows a query for _service._tcp.example.com.
 		t.Host = serviceLabels.ReplaceAllString(name, "")
 	}
 	v := c.gate.byName(c.policy(), t)
-	f.what.By = v.By
+	f.event.By = v.By
 	if f.record(denied(v)) != nil {
 		return sandbox.Answer{Refused: q.Type != "A"}
 	}
-	if v.Rule != nil && v.Rule.Webhook != "" || v.Inspect && q.Type == "A" { // a webhook's host need not exist
+	if v.Rule != nil && v.Rule.Webhook != "" || v.Inspect && q.Type == "A" {
+		// The host of a rule with a webhook need not exist.
 		return answer
 	}
 	ctx, cancel := context.WithTimeout(f.ctx, lookupTimeout)
@@ -131,7 +134,7 @@ func (c *Client) Lookup(ctx context.Context, q sandbox.Question) (answer sandbox
 		_, err = c.gate.resolve(ctx, name)
 		return sandbox.Answer{Missing: err == errNoSuchHost}
 	}
-	if c.gate.known(name) == nil {
+	if c.gate.staticAddresses(name) == nil {
 		answer.Records, err = c.gate.records(ctx, absolute(name), q.Type)
 	}
 	return sandbox.Answer{

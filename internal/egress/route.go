@@ -16,7 +16,7 @@ import (
 
 const (
 	dialTimeout = 20 * time.Second
-	// nextAddressAfter is how long an address that is not the last gets to answer.
+	// nextAddressAfter is how long one address gets to answer before the next address is tried.
 	nextAddressAfter = 3 * time.Second
 )
 
@@ -41,22 +41,22 @@ func targetOf(method string, u *url.URL) (policy.Target, error) {
 	return policy.Target{Host: host, Port: uint16(port), Method: method, Path: cmp.Or(u.EscapedPath(), "/")}, nil
 }
 
-// byName gives the verdict that can be had without a question to DNS.
+// byName returns the verdict that can be reached without a DNS query.
 func (g *Gate) byName(p policy.Policy, t policy.Target) policy.Verdict {
-	if known := g.known(t.Host); known != nil {
+	if known := g.staticAddresses(t.Host); known != nil {
 		t.Addr = known[0]
 	}
 	return p.Decide(t)
 }
 
-// A route is a verdict, with the addresses that it holds for.
+// A route is a verdict, with the addresses to which the verdict applies.
 type route struct {
 	policy.Verdict
 	target    policy.Target
 	addresses []netip.Addr
 }
 
-// route looks a name up only if it is allowed, and leaves out the addresses that are not.
+// route decides on a target. It looks the name up only if the name is allowed, and drops the addresses that are denied.
 func (g *Gate) route(ctx context.Context, p policy.Policy, t policy.Target) (route, error) {
 	r := route{Verdict: g.byName(p, t), target: t}
 	if !r.Allowed || r.Rule != nil && r.Rule.Webhook != "" {
@@ -83,8 +83,8 @@ func (g *Gate) route(ctx context.Context, p policy.Policy, t policy.Target) (rou
 	return r, denied(r.Verdict)
 }
 
-// again gives a route's verdict under the policy as it is now.
-func (g *Gate) again(p policy.Policy, r route) policy.Verdict {
+// recheck returns the verdict that a route gets under the current policy.
+func (g *Gate) recheck(p policy.Policy, r route) policy.Verdict {
 	t := r.target
 	now := g.byName(p, t)
 	for _, t.Addr = range r.addresses {
@@ -100,8 +100,9 @@ func (g *Gate) again(p policy.Policy, r route) policy.Verdict {
 	return now
 }
 
-// checkAliases refuses a request that asks a shared server for some other host, in its Host header or
-// its TLS handshake, unless both are simply allowed.
+// checkAliases refuses a request that connects to one host and names another, in its Host header or its TLS handshake.
+// A shared server would route such a request to the other host. The request passes only if both hosts are allowed, and
+// no rule inspects or changes their requests.
 func (g *Gate) checkAliases(p policy.Policy, r route, aliases ...string) error {
 	for _, alias := range aliases {
 		host, _, err := policy.ParseHost((&url.URL{Host: alias}).Hostname())
@@ -115,7 +116,7 @@ func (g *Gate) checkAliases(p policy.Policy, r route, aliases ...string) error {
 			)
 		}
 		t := r.target
-		if known := g.known(t.Host); known != nil {
+		if known := g.staticAddresses(t.Host); known != nil {
 			t.Addr = known[0]
 		}
 		t.Host = host
@@ -181,7 +182,8 @@ func (c *Client) dial(ctx context.Context, r route) (*upstream, error) {
 	return &upstream{conn, c, context.AfterFunc(c.ctx, func() { conn.Close() })}, nil
 }
 
-// An upstream is a connection that is metered, and sends nothing while the node may not act for its subject.
+// An upstream is a connection to an outside server. It counts its bytes, and sends nothing while the node may not act
+// for the client's sandbox.
 type upstream struct {
 	net.Conn
 	client *Client

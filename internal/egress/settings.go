@@ -17,8 +17,8 @@ import (
 // maxSecretBytes is what common servers take for all of a request's headers.
 const maxSecretBytes = 8 << 10
 
-// CleanNetwork returns a sandbox's network as it is to be stored, unless it could not be enforced.
-// A key without a name stands for a namespace's default spec, or for a run without a sandbox.
+// CleanNetwork returns the canonical form of a sandbox's network, or fails if the gate could not enforce it. A key
+// without a name stands for a namespace's default spec, or for a run without a sandbox.
 func (g *Gate) CleanNetwork(field string, key sandbox.Key, n *sandbox.Network) (*sandbox.Network, error) {
 	n, err := policy.Clean(field, n)
 	for i := 0; n != nil && i < len(n.Rules); i++ {
@@ -30,7 +30,7 @@ func (g *Gate) CleanNetwork(field string, key sandbox.Key, n *sandbox.Network) (
 	return n, err
 }
 
-// CleanReach does the same for a namespace's settings, with the network of its default spec.
+// CleanReach is like CleanNetwork, for a namespace's settings and the network of its default spec.
 func (g *Gate) CleanReach(
 	namespace string,
 	reach sandbox.Reach,
@@ -75,14 +75,15 @@ type withReach struct {
 
 func (w withReach) Reach(string) sandbox.Reach { return w.reach }
 
-// Seal returns a secret as it is to be stored. Its errors hold no part of the value.
+// Seal validates and encrypts a secret. Its errors never quote the value.
 func (g *Gate) Seal(
 	ctx context.Context,
 	namespace string,
 	s sandbox.Secret,
 	value string,
 ) (sealed sandbox.SealedSecret, err error) {
-	value = strings.TrimSpace(strings.TrimPrefix(value, "\ufeff")) // as a file has it; HTTP would drop that too
+	// A value that was read from a file may have a byte order mark or a final newline.
+	value = strings.TrimSpace(strings.TrimPrefix(value, "\ufeff"))
 	switch {
 	case !policy.Name.MatchString(s.Name):
 		return sealed, sandbox.Invalid.Errorf(
@@ -118,7 +119,7 @@ func (g *Gate) Seal(
 	if err != nil {
 		return sealed, err
 	}
-	return sandbox.SealedSecret{Secret: s, Value: k.Seal(value, binding(namespace, s))}, nil
+	return sandbox.SealedSecret{Secret: s, Value: k.Seal(value, associatedData(namespace, s))}, nil
 }
 
 // An Explanation is the verdict that a request would get.
@@ -132,7 +133,8 @@ type Explanation struct {
 	Webhook   string   `json:"webhook,omitempty"`
 }
 
-// Explain takes a URL, or HOST:PORT for a connection. It connects to nothing, and looks up only what is allowed.
+// Explain returns the verdict on a URL, or on HOST:PORT for a connection. It connects to nothing, and looks up only a
+// name that is allowed.
 func (g *Gate) Explain(
 	ctx context.Context,
 	key sandbox.Key,
@@ -179,9 +181,9 @@ func (g *Gate) Explain(
 	return e, nil
 }
 
-// Reseal returns a secret's value under the newest of some keys.
+// Reseal returns a secret's value encrypted under the newest root key of k.
 func Reseal(k *keys.Keys, namespace string, s sandbox.SealedSecret) ([]byte, error) {
-	value, err := k.Open(s.Value, binding(namespace, s.Secret))
+	value, err := k.Open(s.Value, associatedData(namespace, s.Secret))
 	if err != nil {
 		return nil, sandbox.Corrupt.Errorf(
 			"secret %q of namespace %q cannot be decrypted; set it again, and repeat this",
@@ -189,5 +191,5 @@ func Reseal(k *keys.Keys, namespace string, s sandbox.SealedSecret) ([]byte, err
 			namespace,
 		)
 	}
-	return k.Seal(value, binding(namespace, s.Secret)), nil
+	return k.Seal(value, associatedData(namespace, s.Secret)), nil
 }

@@ -12,20 +12,20 @@ import (
 	"github.com/quic-go/quic-go"
 )
 
-// A Lane is a connection of its own to each peer, so that one kind of traffic
-// does not queue behind another.
+// A Lane is a kind of traffic. Each lane has its own connection to each peer, so that one kind of traffic does not
+// queue behind another.
 type Lane int
 
 const (
 	Control  Lane = iota // Raft, leases and gossip
 	Requests             // forwarded requests
-	Chunks               // those that a commit or a read waits for
-	Repair               // those that nobody waits for
+	Chunks               // chunks that a commit or a read waits for
+	Repair               // background copies of chunks
 	lanes
 )
 
-// keepAlive is short for requests, since one that is sent to a node that has just
-// died has an unknown outcome, while one that is held back can go elsewhere.
+// keepAlive is shortest for requests, so that a dead node is noticed soon. A request that was sent to a dead node has
+// an unknown outcome, but a request that was not sent can still go to another node.
 var keepAlive = [lanes]time.Duration{
 	Control:  2 * time.Second,
 	Requests: 300 * time.Millisecond,
@@ -35,7 +35,7 @@ var keepAlive = [lanes]time.Duration{
 
 const (
 	dialTimeout = 2 * time.Second
-	// redialPause keeps a peer that refuses at once from being asked in a loop.
+	// redialPause keeps the mesh from dialling in a tight loop when a peer refuses at once.
 	redialPause = 100 * time.Millisecond
 	silenceTick = 125 * time.Millisecond
 )
@@ -43,7 +43,8 @@ const (
 // ErrUnsent is part of an error if the peer has certainly done nothing.
 var ErrUnsent = errors.New("the node cannot be reached")
 
-// link returns a lane's link, which may still be dialling, with a stream counted.
+// link returns a lane's link to a peer, and counts one more stream on it. The link may still be dialling. The caller
+// must call release.
 func (m *Mesh) link(to string, lane Lane) (*link, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -153,7 +154,7 @@ func (m *Mesh) Resolve(ctx context.Context, address string) (all []netip.AddrPor
 	return all, err
 }
 
-// Greet learns who is at an address. Its error may be a *Refusal.
+// Greet finds out which node is at an address. Its error may be a *Refusal.
 func (m *Mesh) Greet(ctx context.Context, address string) (Peer, error) {
 	conn, found, err := m.dial(ctx, address, 0)
 	if err != nil {
@@ -161,7 +162,7 @@ func (m *Mesh) Greet(ctx context.Context, address string) (Peer, error) {
 	}
 	m.tasks.Go(func() { m.hangUp(conn) })
 	if found.Cluster != "" {
-		m.met(found)
+		m.notePeer(found)
 	}
 	return found, nil
 }
@@ -201,7 +202,7 @@ func (m *Mesh) Open(ctx context.Context, to string, lane Lane, service string) (
 	return s, nil
 }
 
-// maxWaitingDatagrams bounds those that wait for one handshake.
+// maxWaitingDatagrams bounds the datagrams that wait for one handshake.
 const maxWaitingDatagrams = 16
 
 // Send sends a datagram of up to 1,100 bytes, and does not wait.
@@ -216,7 +217,8 @@ func (m *Mesh) Send(to string, data []byte) error {
 		l.streams--
 		return nil
 	}
-	m.tasks.Go(func() { // SendDatagram blocks while its queue is full
+	m.tasks.Go(func() {
+		// SendDatagram blocks while its queue is full, so it runs in a task.
 		defer m.release(l)
 		<-l.ready
 		if l.err == nil {

@@ -27,7 +27,7 @@ type Peer struct {
 	Process string `json:"process"`
 	// Cluster is empty until the node has joined one.
 	Cluster string `json:"cluster"`
-	// Address is where it can be reached: a host and a port.
+	// Address is the host and port at which the node can be reached.
 	Address  string `json:"address"`
 	Protocol int    `json:"protocol"`
 	Oldest   int    `json:"oldest"`
@@ -40,15 +40,15 @@ func (r *Refusal) Error() string { return r.reason }
 
 func refuse(format string, args ...any) error { return &Refusal{fmt.Sprintf(format, args...)} }
 
-// An identity proves who this node is, and checks who others are.
+// An identity proves to other nodes who this node is, and verifies their certificates.
 type identity struct {
 	Peer
 	certificate tls.Certificate
 	authorities []ed25519.PublicKey
 }
 
-// newIdentity certifies one new key pair once under each cluster key. Two nodes
-// that share any key can then talk, which is what lets keys be rotated.
+// newIdentity makes a key pair, and signs a certificate for it with each cluster key. Two nodes can then talk if they
+// share any one key, which allows keys to be rotated.
 func newIdentity(self Peer, keys []Key) (*identity, error) {
 	public, private, err := ed25519.GenerateKey(rand.Reader)
 	if err != nil {
@@ -56,7 +56,7 @@ func newIdentity(self Peer, keys []Key) (*identity, error) {
 	}
 	id := &identity{Peer: self, certificate: tls.Certificate{PrivateKey: private}}
 	description, _ := json.Marshal(self)
-	// It does not expire: the key pair ends with the process, and clocks may be wrong.
+	// The certificate never expires, because the key pair ends with the process, and the nodes' clocks may be wrong.
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: string(description)},
 		NotBefore: time.Unix(0, 0),
@@ -80,7 +80,8 @@ func newIdentity(self Peer, keys []Key) (*identity, error) {
 	return id, nil
 }
 
-// tlsConfig serves both ends. It tells checked of each peer, or of why it was refused.
+// tlsConfig returns the configuration for both clients and servers. It calls checked with each peer, or with the reason
+// for refusing the peer.
 func (id *identity) tlsConfig(checked func(Peer, error)) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, NextProtos: []string{"sandbar"}, SessionTicketsDisabled: true,
@@ -95,7 +96,8 @@ func (id *identity) tlsConfig(checked func(Peer, error)) *tls.Config {
 	}
 }
 
-// verify relies on TLS for the proof that the peer holds the first certificate's key.
+// verify returns the peer that a chain of certificates describes, if this node may talk to that peer. TLS has already
+// proved that the peer holds the private key of the first certificate.
 func (id *identity) verify(chain []*x509.Certificate) (Peer, error) {
 	vouched := slices.IndexFunc(chain, func(c *x509.Certificate) bool {
 		key, ok := c.PublicKey.(ed25519.PublicKey)

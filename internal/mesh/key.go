@@ -14,7 +14,7 @@ import (
 // A Key is a cluster's shared secret. Whoever has it is trusted as a node.
 type Key [32]byte
 
-// keyPrefix is for scanners of leaked secrets.
+// keyPrefix lets scanners for leaked secrets recognise a key.
 const keyPrefix = "sbk_"
 
 // NewKey returns a random key.
@@ -23,11 +23,10 @@ func NewKey() (k Key) {
 	return k
 }
 
-// Text is the key as ParseKeys reads it.
+// Text returns the key in the form that ParseKeys reads.
 func (k Key) Text() string { return keyPrefix + hex.EncodeToString(k[:]) }
 
-// ParseKeys reads keys that commas or white space separate. Its errors hold no
-// part of the text.
+// ParseKeys reads keys that are separated by commas or white space. Its errors never quote the text.
 func ParseKeys(text string) (keys []Key, _ error) {
 	fields := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
 		return r == ',' || r == '\ufeff' || unicode.IsSpace(r)
@@ -49,5 +48,5 @@ func ParseKeys(text string) (keys []Key, _ error) {
 
 func (k Key) derive(purpose string) []byte { return sandbox.Derive(k[:], purpose) }
 
-// authority is the certificate authority that every holder of the key can be.
+// authority returns the private key of the cluster's certificate authority. Every holder of k derives the same key.
 func (k Key) authority() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(k.derive("authority")) }

@@ -1,5 +1,11 @@
-// Package mesh connects nodes over QUIC, on one UDP port, under mutual TLS that is
-// rooted in the cluster key. Nodes are called by ID, wherever they now are.
+// Package mesh connects the nodes of a cluster over QUIC, on one UDP port. Both ends of a connection prove with TLS
+// that they hold the cluster key. A node is called by its ID, and the mesh remembers the node's latest address.
+//
+// A Method is a typed call with one answer, and a Transfer is a call that also carries a stream of bytes. Both are
+// built on Mesh.Open, which opens a Stream to a service that the other node has registered with Mesh.Handle. Each Lane
+// uses a separate connection, so bulk traffic never delays Raft.
+//
+// If a call's error includes ErrUnsent, the other node has done nothing, and the call is safe to repeat.
 package mesh
 
 import (
@@ -19,18 +25,17 @@ import (
 
 // Config describes this node to the mesh.
 type Config struct {
-	// Self needs an ID and an Address, and its Cluster if it has one.
+	// Self needs an ID and an Address. Its Cluster is empty if the node has not joined a cluster yet.
 	Self Peer
-	// Name outlasts the data directory, unlike the ID.
+	// Name is the node's name. Unlike the ID, it stays the same if the data directory is replaced.
 	Name string
 	Keys []Key
-	// Conn becomes the mesh's, which closes it.
+	// Conn is the UDP socket. The mesh closes it.
 	Conn net.PacketConn
 	Log  *slog.Logger
 }
 
-// A Handler serves one stream, which is closed when it returns. Its context ends
-// when the caller hangs up.
+// A Handler serves one stream, which is closed when the handler returns. The context ends when the caller hangs up.
 type Handler func(ctx context.Context, s *Stream)
 
 // A Mesh is one node's end of every connection.
@@ -65,7 +70,8 @@ func Open(cfg Config) (*Mesh, error) {
 		direct:    map[string]any{},
 		peers:     map[string]*peer{},
 		conns:     map[*quic.Conn]struct{}{},
-		// With the same key, the node's next process ends its peers' old connections when they are next used.
+		// The reset key stays the same across restarts. A restarted node can therefore reset a peer's old connection as
+		// soon as the peer uses it.
 		transport: &quic.Transport{
 			Conn:              cfg.Conn,
 			StatelessResetKey: (*quic.StatelessResetKey)(cfg.Keys[0].derive("reset " + cfg.Name)),
@@ -86,7 +92,7 @@ func Open(cfg Config) (*Mesh, error) {
 		return nil, err
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
-	m.tasks.Go(m.listenForSilence)
+	m.tasks.Go(m.retireSilentLinks)
 	m.tasks.Go(func() {
 		for {
 			conn, err := listener.Accept(m.ctx)
@@ -105,13 +111,13 @@ func quicConfig(keepAlive time.Duration) *quic.Config {
 		MaxIdleTimeout:       10 * time.Second,
 		HandshakeIdleTimeout: dialTimeout,
 		EnableDatagrams:      true,
-		// The default does not cross a tunnel of 1,280 bytes. Packets grow once the path is known.
+		// The default size would not pass through a tunnel with an MTU of 1,280 bytes. Packets grow once QUIC has
+		// probed the path.
 		InitialPacketSize: 1200,
-		// More than a node has requests in progress.
+		// This is more than the number of requests that a node can have in progress.
 		MaxIncomingStreams:    16384,
 		MaxIncomingUniStreams: -1,
-		// Streams whose readers stall must not use up the connection's window, so it
-		// is far larger than theirs.
+		// The connection's window is far larger than a stream's, so that streams with stalled readers cannot use it up.
 		MaxStreamReceiveWindow:         8 << 20,
 		InitialConnectionReceiveWindow: 4 << 30,
 		MaxConnectionReceiveWindow:     4 << 30,
@@ -130,13 +136,13 @@ func (m *Mesh) serverTLS(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 // Self is this node.
 func (m *Mesh) Self() Peer { return m.identity.Load().Peer }
 
-// Found yields a member of a cluster that has called while this node had none.
+// Found yields a cluster member that has called this node while this node belonged to no cluster.
 func (m *Mesh) Found() <-chan Peer { return m.found }
 
 // Called reports whether any member of a cluster has ever reached this process.
 func (m *Mesh) Called() bool { return m.called.Load() }
 
-// Enter makes the node a member of a cluster. Until then it can only greet.
+// Enter makes the node a member of a cluster. Until then, the node can only call Greet.
 func (m *Mesh) Enter(cluster string) error {
 	self := m.Self()
 	self.Cluster = cluster
@@ -154,7 +160,7 @@ func (m *Mesh) Handle(service string, handler Handler) {
 	m.handlers[service] = handler
 }
 
-// Datagrams yields what peers send. Those that are not taken in time are dropped.
+// Datagrams yields the datagrams that peers send. A datagram is dropped if the channel is full.
 func (m *Mesh) Datagrams() <-chan []byte { return m.datagrams }
 
 // track notes a connection, so that Close can tell its peer.
@@ -173,15 +179,16 @@ func (m *Mesh) serve(conn *quic.Conn) {
 	defer conn.CloseWithError(0, "")
 	m.track(conn)
 	id := m.identity.Load()
-	// the node may have entered a cluster since the handshake
+	// The peer is verified again, because this node may have entered a cluster since the handshake.
 	from, err := id.verify(conn.ConnectionState().TLS.PeerCertificates)
 	if err == nil && from.Cluster == "" && id.Cluster != "" {
-		m.tasks.Go(func() { m.Greet(m.ctx, from.Address) }) // it joins only once it is known to be reachable
+		// The caller wants to join, and waits for this call back as proof that it can be reached.
+		m.tasks.Go(func() { m.Greet(m.ctx, from.Address) })
 	}
 	if err != nil || from.Cluster == "" {
 		return
 	}
-	m.met(from)
+	m.notePeer(from)
 	if from.Process != id.Process {
 		m.called.Store(true)
 	}
@@ -192,15 +199,15 @@ func (m *Mesh) serve(conn *quic.Conn) {
 		}
 		return
 	}
-	// Whatever arrives says again where its sender is, in case a process with a copy of
-	// the same data directory has called since.
+	// Every datagram and stream records its sender's address again. A process with a copy of the sender's data
+	// directory may have called in between, and replaced the address.
 	m.tasks.Go(func() {
 		for {
 			data, err := conn.ReceiveDatagram(m.ctx)
 			if err != nil {
 				return
 			}
-			m.met(from)
+			m.notePeer(from)
 			select {
 			case m.datagrams <- data:
 			default:
@@ -212,7 +219,7 @@ func (m *Mesh) serve(conn *quic.Conn) {
 		if err != nil {
 			return
 		}
-		m.met(from)
+		m.notePeer(from)
 		m.tasks.Go(func() { m.serveStream(newStream(q, from.ID)) })
 	}
 }
@@ -231,8 +238,8 @@ func (m *Mesh) serveStream(s *Stream) {
 	handler(s.Context(), s)
 }
 
-// Finish keeps Drain waiting while do runs, and then until the caller has hung up,
-// so that an answer is not lost in a shutdown.
+// Finish runs do, and then waits for the caller to hang up. Drain waits for every Finish, so a shutdown does not lose
+// an answer that is still in transit.
 func (m *Mesh) Finish(s *Stream, do func()) {
 	m.serving.Add(1)
 	defer m.serving.Add(-1)

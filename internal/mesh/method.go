@@ -19,8 +19,8 @@ type reply[Out any] struct {
 	Err *sandbox.Error `json:"err,omitempty"`
 }
 
-// Serve answers the method's calls. Only a *sandbox.Error reaches a caller on
-// another node as it is.
+// Serve answers the method's calls. A caller on another node gets a *sandbox.Error unchanged, and a generic error in
+// place of any other.
 func (method Method[In, Out]) Serve(m *Mesh, do func(ctx context.Context, from string, in In) (Out, error)) {
 	m.Handle(method.Name, func(ctx context.Context, s *Stream) {
 		var in In
@@ -35,13 +35,13 @@ func (method Method[In, Out]) Serve(m *Mesh, do func(ctx context.Context, from s
 	m.direct[method.Name] = do
 }
 
-// Public returns an error as another node may see it, and logs one that it may not.
+// Public returns the form of an error that another node may see. It logs an error whose details it hides.
 func (m *Mesh) Public(ctx context.Context, service string, err error) *sandbox.Error {
 	if err == nil {
 		return nil
 	}
 	public := sandbox.Public(err)
-	if public.Code == sandbox.Internal && ctx.Err() == nil && !errors.Is(err, context.Canceled) { // its caller has left
+	if public.Code == sandbox.Internal && ctx.Err() == nil && !errors.Is(err, context.Canceled) {
 		m.cfg.Log.Error("a call from another node failed", "service", service, "error", err)
 	}
 	return public

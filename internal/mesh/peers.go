@@ -28,8 +28,8 @@ type link struct {
 	retired bool // it takes no new streams, and closes after its last
 }
 
-// Learn notes where a node is said to be.
-func (m *Mesh) Learn(id, address string) { m.met(Peer{ID: id, Address: address}) }
+// Learn records a node's address.
+func (m *Mesh) Learn(id, address string) { m.notePeer(Peer{ID: id, Address: address}) }
 
 // Forget drops what the mesh knows of a node that will not return.
 func (m *Mesh) Forget(id string) {
@@ -41,7 +41,7 @@ func (m *Mesh) Forget(id string) {
 	}
 }
 
-// Addresses returns where each known node was last, by ID.
+// Addresses returns the latest address of each known node, by ID.
 func (m *Mesh) Addresses() map[string]string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -52,7 +52,7 @@ func (m *Mesh) Addresses() map[string]string {
 	return all
 }
 
-func (m *Mesh) met(other Peer) {
+func (m *Mesh) notePeer(other Peer) {
 	if other.ID == m.cfg.Self.ID {
 		return
 	}
@@ -90,11 +90,10 @@ func (l *link) closeIfDone() {
 	}
 }
 
-// listenForSilence retires connections whose keep-alives go unanswered. A new one
-// then has to shake hands before it carries anything, and is not slowed by the old
-// one's back-off once a partition heals. It counts ticks, so a stall here is not
-// taken for silence there.
-func (m *Mesh) listenForSilence() {
+// retireSilentLinks retires the connections whose keep-alives go unanswered. The next stream then needs a new
+// handshake, so nothing is sent to a dead node, and the old connection's back-off does not slow traffic after a
+// partition heals. Silence is counted in ticks, so that a pause of this process is not mistaken for a silent peer.
+func (m *Mesh) retireSilentLinks() {
 	for sandbox.Await(m.ctx, silenceTick) {
 		m.mu.Lock()
 		for _, p := range m.peers {

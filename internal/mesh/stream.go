@@ -24,9 +24,8 @@ const (
 	codeNoService
 )
 
-// A Stream carries messages, or plain bytes as a net.Conn. A message is a 4-byte
-// length and that much CBOR; the first names the service. One goroutine may read
-// while another writes.
+// A Stream carries messages, or plain bytes as a net.Conn. A message is a 4-byte length followed by that many bytes of
+// CBOR. The first message names the service. One goroutine may read while another writes.
 type Stream struct {
 	// Peer is the ID of the node at the other end.
 	Peer string
@@ -34,7 +33,8 @@ type Stream struct {
 	q      *quic.Stream
 	in     *bufio.Reader
 	unsent []byte
-	opened func() // set at the end that opened it, and called when that closes
+	// opened is set only on the side that opened the stream, and Close calls it.
+	opened func()
 	silent func() bool
 	closed sync.Once
 }
@@ -48,7 +48,7 @@ func appendFrame(to []byte, message any) ([]byte, error) {
 	return append(binary.BigEndian.AppendUint32(to, uint32(len(data))), data...), err
 }
 
-// Queue keeps a message for the next Send, so that they share a packet.
+// Queue holds a message until the next Send, so that both messages share a packet.
 func (s *Stream) Queue(message any) (err error) {
 	s.unsent, err = appendFrame(s.unsent, message)
 	return err
@@ -75,7 +75,7 @@ func readFrame(r io.Reader, message any) error {
 	if size > maxFrame {
 		return fmt.Errorf("a message of %d bytes is over the limit of %d", size, maxFrame)
 	}
-	// Beyond this much, memory is taken only as bytes arrive.
+	// Beyond this size, memory is allocated only as bytes arrive, so a false length costs little.
 	const trusted = 2 << 20
 	data := make([]byte, min(size, trusted))
 	_, err := io.ReadFull(r, data)
@@ -117,12 +117,11 @@ func (s *Stream) Write(p []byte) (int, error) {
 // Context ends when either end hangs up.
 func (s *Stream) Context() context.Context { return s.q.Context() }
 
-// Silent reports whether the node that this one opened the stream to has stopped
-// answering keep-alives.
+// Silent reports whether the peer has stopped answering keep-alives. Only the side that opened the stream may call it.
 func (s *Stream) Silent() bool { return s.silent() }
 
-// Close hangs up. What the serving end has written is still delivered; the end that
-// opened the stream closes when it wants no more, and so cuts both directions.
+// Close ends the stream. If the serving side closes, what it has written is still delivered. If the side that opened
+// the stream closes, both directions are cut at once.
 func (s *Stream) Close() error {
 	s.closed.Do(func() {
 		if s.opened != nil {
@@ -153,8 +152,8 @@ type Addr string
 func (Addr) Network() string  { return "mesh" }
 func (a Addr) String() string { return string(a) }
 
-// Hand passes a stream to a library that takes connections from a channel, and
-// returns once the library has closed it or the peer has.
+// Hand passes a stream to a library that takes connections from a channel. It returns once the library or the peer has
+// closed the stream.
 func Hand(ctx context.Context, s *Stream, to chan<- net.Conn) {
 	select {
 	case to <- s:
@@ -163,7 +162,7 @@ func Hand(ctx context.Context, s *Stream, to chan<- net.Conn) {
 	}
 }
 
-// Dial is Open for a library that wants a connection within a time.
+// Dial is like Open, for a library that expects a net.Conn and a timeout.
 func (m *Mesh) Dial(
 	ctx context.Context,
 	to string,

@@ -12,20 +12,21 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Transfer is a service that takes a message and any amount of bytes, and answers with bytes.
-// It reads all that it is going to before it writes. Bytes travel as messages, the last of
-// which is empty, so that their end can be told from a broken stream.
+// A Transfer is a service that takes a message and a stream of bytes, and answers with a stream of bytes. The handler
+// must finish reading before it starts to write. The bytes travel in messages, and an empty message marks their end, so
+// a broken stream is never mistaken for a complete stream.
 type Transfer[In any] struct{ Name string }
 
-// Serve answers its calls. Only a *sandbox.Error reaches a caller on another node as it is.
+// Serve answers the transfer's calls. A caller on another node gets a *sandbox.Error unchanged, and a generic error in
+// place of any other.
 func (t Transfer[In]) Serve(m *Mesh, do func(ctx context.Context, in In, r io.Reader, w io.Writer) error) {
 	m.Handle(t.Name, func(ctx context.Context, s *Stream) {
 		var in In
 		if s.Receive(&in) != nil {
 			return
 		}
-		p := &pieces{s: s}
-		w := bufio.NewWriterSize(p, pieceBytes)
+		p := &byteFrames{s: s}
+		w := bufio.NewWriterSize(p, bytesPerFrame)
 		err := do(ctx, in, p, w)
 		io.Copy(io.Discard, p)
 		w.Flush()
@@ -37,7 +38,8 @@ func (t Transfer[In]) Serve(m *Mesh, do func(ctx context.Context, in In, r io.Re
 	m.direct[t.Name] = do
 }
 
-// Call calls it on a node, which may be this one. Either of r and w may be nil.
+// Call sends in and the bytes of r to a node, which may be this node, and copies the answer to w. Both r and w may be
+// nil.
 func (t Transfer[In]) Call(ctx context.Context, m *Mesh, to string, in In, r io.Reader, w io.Writer) error {
 	r = cmp.Or[io.Reader](r, bytes.NewReader(nil))
 	w = cmp.Or(w, io.Discard)
@@ -52,7 +54,7 @@ func (t Transfer[In]) Call(ctx context.Context, m *Mesh, to string, in In, r io.
 		return err
 	}
 	defer s.Close()
-	p := &pieces{s: s}
+	p := &byteFrames{s: s}
 	var refusal *sandbox.Error
 	if err = s.Queue(in); err == nil {
 		_, err = io.Copy(p, r)
@@ -72,16 +74,17 @@ func (t Transfer[In]) Call(ctx context.Context, m *Mesh, to string, in In, r io.
 	return refusal
 }
 
-const pieceBytes = 256 << 10
+const bytesPerFrame = 256 << 10
 
-type pieces struct {
+// byteFrames reads or writes a Transfer's bytes as a sequence of messages.
+type byteFrames struct {
 	s     *Stream
 	rest  []byte
 	ended bool
 }
 
-func (p *pieces) Write(data []byte) (n int, err error) {
-	for piece := range slices.Chunk(data, pieceBytes) {
+func (p *byteFrames) Write(data []byte) (n int, err error) {
+	for piece := range slices.Chunk(data, bytesPerFrame) {
 		if err := p.s.Send(piece); err != nil {
 			return n, err
 		}
@@ -90,7 +93,7 @@ func (p *pieces) Write(data []byte) (n int, err error) {
 	return n, nil
 }
 
-func (p *pieces) Read(into []byte) (int, error) {
+func (p *byteFrames) Read(into []byte) (int, error) {
 	if len(p.rest) == 0 && !p.ended {
 		if err := p.s.Receive(&p.rest); err != nil {
 			return 0, errors.Join(io.ErrUnexpectedEOF, err)

@@ -19,14 +19,14 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Files opens those of an OCI layout, or of what docker save wrote. It fails with
-// sandbox.FileNotFound if one is missing.
+// Files opens a file of an OCI layout, or of the output of docker save. It fails with sandbox.FileNotFound if the file
+// is missing.
 type Files func(name string) (io.ReadCloser, error)
 
 // maxMembers bounds an archive's own files, which are a few for each layer.
 const maxMembers = 100_000
 
-// Archive returns the files in a tar archive, which may be compressed. That is what file opens for "".
+// Archive returns the files in a tar archive, which may be compressed. It opens the archive by calling file("").
 func (s *Spool) Archive(ctx context.Context, file Files) (Files, error) {
 	f, err := file("")
 	if err != nil {
@@ -55,7 +55,7 @@ func inTar(archive *io.SectionReader) (Files, error) {
 			return nil, errors.New("it is not an image's archive: it has too many files, or their names are too long")
 		}
 		offset, _ := archive.Seek(0, io.SeekCurrent)
-		// as docker save writes for a layer that repeats
+		// docker save writes a symbolic link for a layer that appears twice.
 		if member := path.Clean(header.Name); header.Typeflag == tar.TypeSymlink {
 			links[member] = path.Join(path.Dir(member), header.Linkname)
 		} else {
@@ -114,7 +114,7 @@ func (files Files) blob(name string, digest v1.Hash) blob {
 
 func blobName(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
 
-// Load reads an image from files. If they hold several, tag chooses one.
+// Load reads an image from files. If the files hold several images, tag chooses among them.
 func Load(files Files, tag string) (*Image, error) {
 	var saved tarball.Manifest
 	if err := files.decode("manifest.json", v1.Hash{}, &saved); errors.Is(err, errMissing) {
@@ -130,7 +130,7 @@ func Load(files Files, tag string) (*Image, error) {
 	for _, layer := range chosen.Layers {
 		blobs = append(blobs, files.blob(layer, v1.Hash{}))
 	}
-	// where its name is that
+	// The configuration's file is usually named after its digest, which can then be verified.
 	digest, _ := v1.NewHash(
 		"sha256:" + strings.TrimPrefix(strings.TrimSuffix(path.Base(chosen.Config), ".json"), "sha256:"),
 	)
@@ -183,7 +183,8 @@ func loadLayout(files Files, tag string) (*Image, error) {
 			)
 		}
 		if depth > 0 {
-			ours = ours[:1] // the others are for later processors
+			// Any further manifests are variants for newer processors.
+			ours = ours[:1]
 		}
 		var err error
 		if described, err = choose(ours, tag, func(d v1.Descriptor) []string {

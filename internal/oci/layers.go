@@ -26,7 +26,7 @@ type Layer struct {
 	*io.SectionReader
 }
 
-// A Spool keeps what is decompressed, in files that have no name.
+// A Spool holds decompressed data in temporary files, which are unlinked as soon as they are created.
 type Spool struct {
 	Dir string
 	// Limit bounds the layers of an image together.
@@ -44,7 +44,7 @@ func (s *Spool) Close() {
 	}
 }
 
-// Keep returns what fill writes.
+// Keep stores what fill writes, and returns a reader of it.
 func (s *Spool) Keep(fill func(io.Writer) error) (*io.SectionReader, error) {
 	f, err := os.CreateTemp(s.Dir, "layer")
 	if err != nil {
@@ -58,40 +58,42 @@ func (s *Spool) Keep(fill func(io.Writer) error) (*io.SectionReader, error) {
 	return io.NewSectionReader(f, 0, size), err
 }
 
-// A stored blob is what the library needs to decompress one.
-type stored struct{ io.Reader }
+// A compressedBlob adapts a stream to the interface that go-containerregistry needs in order to decompress it.
+type compressedBlob struct{ io.Reader }
 
-func (s stored) Compressed() (io.ReadCloser, error) { return io.NopCloser(s.Reader), nil }
-func (stored) Digest() (v1.Hash, error)             { return v1.Hash{}, nil }
-func (stored) Size() (int64, error)                 { return -1, nil }
-func (stored) MediaType() (types.MediaType, error)  { return types.OCILayer, nil }
+func (s compressedBlob) Compressed() (io.ReadCloser, error) { return io.NopCloser(s.Reader), nil }
+func (compressedBlob) Digest() (v1.Hash, error)             { return v1.Hash{}, nil }
+func (compressedBlob) Size() (int64, error)                 { return -1, nil }
+func (compressedBlob) MediaType() (types.MediaType, error)  { return types.OCILayer, nil }
 
-// A checked writer counts, and fails once check does.
-type checked struct {
+// A checkedCounter counts the bytes that are written to it, and fails once check fails.
+type checkedCounter struct {
 	bytes atomic.Int64 // zstd reads ahead, in a goroutine
 	check func(bytes int64) error
 }
 
-func (c *checked) Write(p []byte) (int, error) {
+func (c *checkedCounter) Write(p []byte) (int, error) {
 	return len(p), c.check(c.bytes.Add(int64(len(p))))
 }
 
-// inflate keeps a stream of gzip, of zstd, or of neither, once before bytes of the limit are used.
+// inflate decompresses a stream into the spool, and copies the result to also. The stream may be gzip, zstd or
+// uncompressed. Before is how many bytes of the spool's limit are already used.
 func (s *Spool) inflate(ctx context.Context, from io.Reader, before int64, also io.Writer) (*io.SectionReader, error) {
-	in := &checked{check: func(bytes int64) error {
+	in := &checkedCounter{check: func(bytes int64) error {
 		if bytes > s.Limit {
 			return s.tooLarge()
 		}
 		return context.Cause(ctx)
 	}}
 	from = io.TeeReader(bufio.NewReaderSize(from, sandbox.BlockSize), in)
-	layer, _ := partial.CompressedToLayer(stored{from}) // which cannot fail
+	// CompressedToLayer cannot fail.
+	layer, _ := partial.CompressedToLayer(compressedBlob{from})
 	plain, err := layer.Uncompressed()
 	if err != nil {
 		return nil, err
 	}
 	defer plain.Close()
-	out := &checked{check: func(bytes int64) error {
+	out := &checkedCounter{check: func(bytes int64) error {
 		if before+bytes > s.Limit {
 			return s.tooLarge()
 		}
@@ -110,7 +112,7 @@ func (s *Spool) tooLarge() error {
 	return fmt.Errorf("it unpacks to more than the limit of %d MiB", s.Limit>>20)
 }
 
-// Layers fetches them, and checks each against both of its digests.
+// Layers fetches the image's layers, and verifies the digest of each, both compressed and decompressed.
 func (i *Image) Layers(ctx context.Context, spool *Spool, log io.Writer) (layers []Layer, _ error) {
 	var total int64
 	for n, b := range i.blobs {

@@ -18,10 +18,10 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Fetch makes one request, and follows no redirect. It is the gate, which adds any credentials.
+// A Fetch makes one request, and follows no redirect. In a node it is the egress gate, which adds any credentials.
 type Fetch func(*http.Request) (*http.Response, error)
 
-// RoundTrip bounds every answer but a blob, whose size its manifest gives.
+// RoundTrip limits the size of every response except a blob's, whose size the manifest gives.
 func (fetch Fetch) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := fetch(r.Clone(r.Context()))
 	if err != nil {
@@ -109,7 +109,8 @@ var otherNames = map[string][]string{name.DefaultRegistry: {"registry-1.docker.i
 
 var ecrHost = regexp.MustCompile(`^\d+\.dkr\.ecr\.([a-z0-9-]+)\.amazonaws\.com$`)
 
-// layerRules allow the place that a registry redirects reads of layers to, if that is known and in no preset.
+// layerRules allows the host to which a registry redirects downloads of layers, if that host is known and no preset has
+// it.
 func layerRules(registry string) []sandbox.Rule {
 	found := ecrHost.FindStringSubmatch(registry)
 	if found == nil {
@@ -119,7 +120,8 @@ func layerRules(registry string) []sandbox.Rule {
 	return []sandbox.Rule{{Host: bucket, Methods: []string{"GET", "HEAD"}}}
 }
 
-// Rules let a registry be read, as its user if it has one. They ask it where it takes a password.
+// Rules returns the network rules that allow pulling from a registry, and that add the user's password if there is a
+// user. It asks the registry which URL takes the password.
 func Rules(ctx context.Context, fetch Fetch, r sandbox.Registry) ([]sandbox.Rule, error) {
 	registry, err := registryOf(r)
 	if err != nil {
@@ -147,10 +149,11 @@ func Rules(ctx context.Context, fetch Fetch, r sandbox.Registry) ([]sandbox.Rule
 		)
 	}
 	rules = append(rules, layerRules(host)...)
-	if r.Secret != "" { // the gate refuses a host that the secret is not bound to
+	if r.Secret != "" {
+		// The gate refuses to send the secret to a host to which the secret is not bound.
 		rules[0].BasicAuth = &sandbox.BasicAuth{User: r.User, Password: "${secret:" + r.Secret + "}"}
 		rules[0].Cleartext = r.PlainHTTP
-		// A token may allow more than reads.
+		// The registry's token may allow writes, so the rules deny them.
 		for _, host := range append(otherNames[host], host) {
 			rules = append(
 				rules,

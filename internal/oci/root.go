@@ -14,14 +14,14 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Format rises whenever the same layers would give another root, since a guest's saved memory
-// is of use only with the very root that it had.
+// Format must rise whenever a change here makes the same layers produce a different root file system. A guest's saved
+// memory is valid only with exactly the root that the guest had.
 const Format = 1
 
 const hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n"
 
-// ForGuest gives the tree what a guest mounts and reads. The workspace is mounted over the
-// image's own, so that moves to sandbox.Furniture.
+// ForGuest adds the mount points and files that a guest needs. The workspace is mounted over /workspace, so the image's
+// own directory of that name moves to sandbox.Furniture.
 func (t *Tree) ForGuest() {
 	top := t.root.children
 	own := newDir(0o755)
@@ -56,7 +56,8 @@ func (t *Tree) MakeWorkdir(workdir string) error {
 	return nil
 }
 
-// WriteTar writes the same bytes for the same layers: each directory, and then what it holds, by name.
+// WriteTar writes the tree as a tar archive. Each directory comes before its entries, which are sorted by name, so the
+// same layers always give the same bytes.
 func (t *Tree) WriteTar(w io.Writer) error {
 	out := tar.NewWriter(w)
 	written := map[*inode]string{}
@@ -116,7 +117,7 @@ func (t *Tree) find(file, key string) []string {
 	return []string{"", "", strings.Replace(key, "root", "0", 1), "0"}
 }
 
-// Owner returns who an image's USER is: a name or a number, and perhaps a colon and a group.
+// Owner resolves an image's USER, which is a name or a number, optionally followed by a colon and a group.
 func (t *Tree) Owner(user string) (sandbox.Owner, error) {
 	name, group, hasGroup := strings.Cut(user, ":")
 	account := t.find("passwd", name)

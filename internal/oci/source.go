@@ -1,5 +1,9 @@
-// Package oci reads container images, from a registry or from files, and lays their layers
-// together. It trusts nothing in them, runs nothing, and writes none of their files to the host.
+// Package oci turns a container image into the root file system of a VM. It trusts nothing in the image, runs nothing,
+// and writes none of the image's files to the host's file system.
+//
+// Pull reads an Image from a registry, and Load reads an Image from an archive. Image.Layers decompresses and verifies
+// the layers into a Spool. Flatten merges the layers into a Tree in memory, and Tree.WriteTar writes the result as one
+// tar archive.
 package oci
 
 import (
@@ -25,16 +29,17 @@ const (
 
 var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
-// An Image is a configuration, and the way to its layers.
+// An Image is an image's configuration, and the means to fetch its layers.
 type Image struct {
 	v1.Config
-	// Digest is that of its configuration.
+	// Digest is the digest of the image's configuration.
 	Digest  string
 	diffIDs []v1.Hash
 	blobs   []blob
 }
 
-// A blob is a layer as it was stored. Without a digest, only its content is checked.
+// A blob is a layer as it is stored, usually compressed. If it has no digest, only its decompressed content is
+// verified.
 type blob struct {
 	digest v1.Hash
 	open   func() (io.ReadCloser, error)
@@ -65,7 +70,7 @@ func newImage(config []byte, blobs []blob) (*Image, error) {
 	return &Image{file.Config, digest.String(), file.RootFS.DiffIDs, blobs}, err
 }
 
-// Variables returns its ENV.
+// Variables returns the image's ENV.
 func (i *Image) Variables() map[string]string {
 	env := map[string]string{}
 	for _, pair := range i.Env {
@@ -76,7 +81,8 @@ func (i *Image) Variables() map[string]string {
 	return env
 }
 
-// Blame makes an error the image's fault, unless it is the node's own or is already fit for users.
+// Blame turns an error into a failed build that names the image. It keeps an error of the node's own files, and an
+// error that is already fit for users.
 func Blame(image string, err error) error {
 	public, isPublic := errors.AsType[*sandbox.Error](err)
 	switch {

@@ -16,14 +16,14 @@ const (
 	maxEntries = 1_000_000
 	// maxWork bounds the bytes of names, links and attributes that are held or followed.
 	maxWork = 256 << 20
-	// The rest are Linux's own.
+	// These limits are Linux's own.
 	maxPath, maxName, maxLinks = 4095, 255, 40
 
 	whiteout, opaque = ".wh.", ".wh..wh..opq"
 	attributePrefix  = "SCHILY.xattr."
 )
 
-// A Tree is the files that an image's layers come to. Their content stays in the layers.
+// A Tree is the file system that results from an image's layers. The content of its files stays in the layers.
 type Tree struct {
 	root          *inode
 	entries, work int
@@ -50,7 +50,8 @@ func newDir(mode uint16) *inode {
 func Flatten(ctx context.Context, layers []Layer) (*Tree, error) {
 	t := &Tree{root: newDir(0o755)}
 	for n, layer := range layers {
-		// A whiteout hides only what is below, wherever it stands in its own layer.
+		// A whiteout hides only files of lower layers, wherever it appears in its own layer, so whiteouts are applied
+		// first.
 		for _, apply := range []func([]string, *tar.Header, *io.SectionReader) error{t.hide, t.add} {
 			if err := t.read(ctx, io.NewSectionReader(layer, 0, layer.Size()), apply); err != nil {
 				return nil, fmt.Errorf("layer %d: %w", n+1, err)
@@ -110,7 +111,7 @@ func (t *Tree) spend(entries, work int) error {
 	return nil
 }
 
-// hide follows no link, since the same layer may put a directory in that one's place.
+// hide applies a whiteout. It follows no symbolic link, because the same layer may replace the link with a directory.
 func (t *Tree) hide(names []string, _ *tar.Header, _ *io.SectionReader) error {
 	for dir := t.root; dir != nil && len(names) > 0; dir, names = dir.children[names[0]], names[1:] {
 		if hidden, is := strings.CutPrefix(names[0], whiteout); is && names[0] == opaque {
@@ -122,8 +123,8 @@ func (t *Tree) hide(names []string, _ *tar.Header, _ *io.SectionReader) error {
 	return nil
 }
 
-// walk follows links as if the root were the system's. With create, it makes the directories that are
-// missing, and otherwise returns nil.
+// walk resolves a path, and follows symbolic links as if the tree were the root file system. If a directory is missing,
+// walk creates it when create is true, and returns nil otherwise.
 func (t *Tree) walk(names []string, create bool) (*inode, error) {
 	trail := []*inode{t.root}
 	for links := 0; len(names) > 0; {
@@ -179,7 +180,8 @@ func (t *Tree) add(names []string, header *tar.Header, content *io.SectionReader
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 { // the root is the disk's
+	if len(names) == 0 {
+		// The root directory keeps its default attributes.
 		return nil
 	}
 	dir, err := t.parent(names, true)
@@ -198,8 +200,8 @@ func (t *Tree) add(names []string, header *tar.Header, content *io.SectionReader
 	return t.spend(1, len(name))
 }
 
-// inodeOf returns nil for a device, or a link to one. A guest has its own, and one of them means
-// "deleted" to the overlay that the image is put in.
+// inodeOf converts a tar header. It returns nil for a device, or a hard link into /dev. A guest has its own devices,
+// and overlayfs would read one kind of device as a deleted file.
 func (t *Tree) inodeOf(h *tar.Header, content *io.SectionReader) (*inode, error) {
 	n := &inode{
 		kind:     h.Typeflag,
@@ -212,7 +214,7 @@ func (t *Tree) inodeOf(h *tar.Header, content *io.SectionReader) (*inode, error)
 		return nil, errors.New("has an owner that Linux cannot")
 	}
 	for key, value := range h.PAXRecords {
-		// Others, such as the overlay's own, would be obeyed by the host.
+		// Other attributes are dropped, because the host would obey some of them, such as those of overlayfs.
 		if name, _ := strings.CutPrefix(
 			key,
 			attributePrefix,

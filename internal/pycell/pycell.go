@@ -1,4 +1,5 @@
-// Package pycell holds what a cell of Python means in both tiers.
+// Package pycell holds the Python code that evaluates a cell. Both tiers embed it, so that a cell behaves the same in
+// an isolate and in a VM.
 package pycell
 
 import (

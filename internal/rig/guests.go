@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// Agent builds sandbar-guest. On a host without Go, TEST_AGENT names one.
+// Agent builds sandbar-guest, and returns its path. On a host without Go, TEST_AGENT names a prebuilt binary.
 func Agent(t *testing.T) string {
 	if given := os.Getenv("TEST_AGENT"); given != "" {
 		return given
@@ -27,7 +27,7 @@ func Agent(t *testing.T) string {
 	return filepath.Join(dir, "sandbar-guest")
 }
 
-// hasKVM is false in a VM that has the device, and a processor that cannot use it.
+// hasKVM reports whether KVM is usable. A VM can have /dev/kvm while its processor lacks virtualisation.
 func hasKVM() bool {
 	_, err := os.Stat("/dev/kvm")
 	cpu, _ := os.ReadFile("/proc/cpuinfo")

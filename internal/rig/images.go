@@ -18,7 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
-// An Entry is one of a layer's.
+// An Entry is one file of a layer.
 type Entry struct {
 	tar.Header
 	Content string
@@ -65,7 +65,7 @@ func Tar(t testing.TB, entries ...Entry) []byte {
 	return layer.Bytes()
 }
 
-// Image returns one for this machine. Its layers may be compressed already.
+// Image returns an image for this machine's architecture. The layers may already be compressed.
 func Image(t testing.TB, config v1.Config, layers ...[]byte) v1.Image {
 	image, err := mutate.ConfigFile(
 		empty.Image,

@@ -16,16 +16,17 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/egress/keys"
 )
 
-// An Internet is servers on loopback, whose authority vouches for any name that they are asked for.
+// An Internet is a set of servers on loopback. Its certificate authority signs a certificate for any name that a client
+// asks for.
 type Internet struct {
 	t         testing.TB
 	authority *keys.Authority
-	// PEM is the authority's certificate, and File has that.
+	// PEM is the authority's certificate, and File is the path of a file that holds it.
 	PEM  []byte
 	File string
 }
 
-// NewInternet returns one without servers.
+// NewInternet returns an Internet without servers.
 func NewInternet(t testing.TB) *Internet {
 	authority, err := keys.New().Authority("internet")
 	if err != nil {
@@ -38,7 +39,7 @@ func NewInternet(t testing.TB) *Internet {
 	return i
 }
 
-// Roots has only its authority.
+// Roots returns a pool that trusts only the Internet's authority.
 func (i *Internet) Roots() *x509.CertPool {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(i.PEM)
@@ -50,7 +51,7 @@ func (i *Internet) Plain(handler http.Handler) int {
 	return i.start(httptest.NewUnstartedServer(handler), (*httptest.Server).Start)
 }
 
-// Secure serves HTTPS, in both versions, and returns the port.
+// Secure serves HTTPS, over HTTP/1 and HTTP/2, and returns the port.
 func (i *Internet) Secure(handler http.Handler) int {
 	return i.SecureAt(netip.MustParseAddrPort("127.0.0.1:0"), handler)
 }

@@ -6,13 +6,13 @@ import (
 	"testing"
 )
 
-// A Port is a UDP socket on loopback whose cable can be pulled.
+// A Port is a UDP socket on loopback that a test can disconnect.
 type Port struct {
 	net.PacketConn
 	cut atomic.Bool
 }
 
-// NewPort opens one at any address, or at the given one.
+// NewPort opens a port at the given address, or else at a free port on loopback.
 func NewPort(t testing.TB, address ...string) *Port {
 	conn, err := net.ListenPacket("udp", append(address, "127.0.0.1:0")[0])
 	if err != nil {

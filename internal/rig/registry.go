@@ -19,16 +19,16 @@ import (
 	"golang.org/x/crypto/bcrypt"
 )
 
-// A Registry is Debian's docker-registry on loopback. As a handler it passes requests on to that.
+// A Registry is Debian's docker-registry, running on loopback. Its Handler is a reverse proxy to that process.
 type Registry struct {
 	http.Handler
-	// Address has no TLS, and Dir has what it stores.
+	// Address serves plain HTTP. Dir is the registry's data directory.
 	Address, Dir string
 	t            testing.TB
 	password     string
 }
 
-// StartRegistry starts one for the length of a test. With a password, it serves only the user "builder".
+// StartRegistry starts a registry until the test ends. With a password, it serves only the user "builder".
 func StartRegistry(t testing.TB, password string) *Registry {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -1,4 +1,5 @@
-// Package rig lets tests talk to a real node.
+// Package rig holds the fixtures that tests share: a client for a real node's API (API), a terminal client (Viewer), a
+// UDP port that can be disconnected (Port), and local stand-ins for the internet, a container registry and S3.
 package rig
 
 import (
@@ -14,10 +15,10 @@ import (
 	"time"
 )
 
-// AdminToken is that of every node in a test.
+// AdminToken is the admin token of every node in a test.
 const AdminToken = "test-admin-token"
 
-// An API is a node as one token sees it.
+// An API is a client of one node, with one token.
 type API struct {
 	T          testing.TB
 	URL, Token string
@@ -112,7 +113,7 @@ func (r Reply) Get(path string) string {
 	return fmt.Sprint(value)
 }
 
-// Has checks values, given as path and text.
+// Has checks values in the body. Its arguments alternate between a path for Get and the expected text.
 func (r Reply) Has(pairs ...string) Reply {
 	r.t.Helper()
 	for i := 0; i < len(pairs); i += 2 {

@@ -24,7 +24,7 @@ type S3 struct {
 	Process *os.Process
 }
 
-// StartS3 starts one for the length of a test.
+// StartS3 starts an S3 server until the test ends.
 func StartS3(t testing.TB) *S3 {
 	_, here, _, _ := runtime.Caller(0)
 	weed, err := exec.LookPath(filepath.Join(here, "../../../bin/tools/bin/weed"))

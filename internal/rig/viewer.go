@@ -17,7 +17,7 @@ import (
 type Viewer struct {
 	t      testing.TB
 	socket *websocket.Conn
-	// Output is all its binary frames, and Messages its text frames.
+	// Output collects the binary frames that have been read, and Messages collects the text frames.
 	Output   []byte
 	Messages []Reply
 	Ready    Reply
@@ -25,8 +25,8 @@ type Viewer struct {
 	matched, told int
 }
 
-// TryAttach opens a path such as "S/a/terminal", with headers as name and value. If that is refused
-// it returns the answer.
+// TryAttach attaches to a path such as "S/a/terminal". Headers alternate between name and value. If the node refuses,
+// the Viewer is nil, and the Reply says why.
 func (a API) TryAttach(path string, headers ...string) (*Viewer, Reply) {
 	a.T.Helper()
 	header := http.Header{"Authorization": {"Bearer " + a.Token}}
@@ -52,7 +52,7 @@ func (a API) TryAttach(path string, headers ...string) (*Viewer, Reply) {
 	return v, Reply{t: a.T, Status: response.StatusCode}
 }
 
-// Converse types into a terminal, and waits for some text. It fails no test.
+// Converse types into a terminal, and waits for some text. It returns an error instead of failing the test.
 func (a API) Converse(ctx context.Context, path, keys, want string) error {
 	socket, _, err := websocket.Dial(
 		ctx,
@@ -71,7 +71,7 @@ func (a API) Converse(ctx context.Context, path, keys, want string) error {
 	return err
 }
 
-// Attach is TryAttach for one that must succeed.
+// Attach is like TryAttach, but fails the test if the node refuses.
 func (a API) Attach(path string, headers ...string) *Viewer {
 	a.T.Helper()
 	v, refusal := a.TryAttach(path, headers...)
@@ -110,7 +110,7 @@ func (v *Viewer) readFor(what string) {
 	}
 }
 
-// Sees waits for some texts, each after the last that it saw.
+// Sees waits for each text in turn to appear after the previous match.
 func (v *Viewer) Sees(texts ...string) *Viewer {
 	v.t.Helper()
 	for _, text := range texts {
@@ -160,7 +160,8 @@ func (v *Viewer) write(kind websocket.MessageType, data string) *Viewer {
 func (v *Viewer) Type(keys string) *Viewer { return v.write(websocket.MessageBinary, keys) }
 func (v *Viewer) Say(text string) *Viewer  { return v.write(websocket.MessageText, text) }
 
-// Settle waits until all that was typed has been taken. A mistake is answered only after that.
+// Settle waits until the node has read everything that was typed. It sends an invalid message, which the node answers
+// only after the earlier input.
 func (v *Viewer) Settle() *Viewer {
 	v.t.Helper()
 	v.Say("").Told("error").Has("problem", "invalid_request")

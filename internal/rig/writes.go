@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 )
 
-// Writers rewrite a file each, through the file API and runs in turn,
-// and remember which version the node last acknowledged.
+// Writers are four goroutines that each keep rewriting one file, alternately through the file API and through a run.
+// They remember the last version that the node acknowledged.
 type Writers struct {
 	sent, acknowledged [4]atomic.Int64
 	// Total counts the acknowledgements.
@@ -89,8 +89,7 @@ func Check(a API, versions []int64) error {
 	return nil
 }
 
-// Forget takes back the acknowledgements that came after the given ones, from a
-// node that went on writing after its disk was copied.
+// Forget resets the acknowledged versions. Use it when a node went on writing after its disk was copied.
 func (w *Writers) Forget(versions []int64) {
 	for i, n := range versions {
 		w.acknowledged[i].Store(n)

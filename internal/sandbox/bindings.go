@@ -7,19 +7,19 @@ import (
 	"strings"
 )
 
-// MaxCallBytes bounds a call's arguments, and its value, as JSON.
+// MaxCallBytes bounds the JSON of a call's arguments, and the JSON of its result.
 const MaxCallBytes = 8 << 20
 
-// A Call is code's call of a binding: env.Binding.Method(...Args), or env.Binding(...Args).
+// A Call is one call of a binding by a sandbox's code: env.Binding.Method(...Args), or env.Binding(...Args).
 type Call struct {
-	// ID is set for a caller that answers over its WebSocket.
+	// ID is set if the client answers the call over its WebSocket.
 	ID      uint64          `json:"id,omitempty"`
 	Binding string          `json:"binding"`
 	Method  string          `json:"method,omitempty"`
 	Args    json.RawMessage `json:"args"`
 }
 
-// Name is as in a run's bindings.
+// Name returns "binding" or "binding.method", which is the form that Run.Bindings uses.
 func (c Call) Name() string { return strings.TrimSuffix(c.Binding+"."+c.Method, ".") }
 
 // A Return is a caller's answer to a Call.
@@ -31,7 +31,7 @@ type Return struct {
 
 var bindingPattern = regexp.MustCompile(`^[A-Za-z_$][A-Za-z0-9_$]{0,63}(\.[A-Za-z_$][A-Za-z0-9_$-]{0,127})?$`)
 
-// CheckBinding refuses what is neither a binding's name, nor that with a method's.
+// CheckBinding refuses a name that has neither the form "binding" nor the form "binding.method".
 func CheckBinding(field, name string) error {
 	if !bindingPattern.MatchString(name) {
 		return Invalid.Errorf(
@@ -43,7 +43,7 @@ func CheckBinding(field, name string) error {
 	return nil
 }
 
-// Grants reports whether a list of bindings includes one, or a method of one.
+// Grants reports whether a list of bindings allows the named call. An entry without a method allows every method.
 func Grants(bindings []string, name string) bool {
 	whole, _, _ := strings.Cut(name, ".")
 	return slices.Contains(bindings, name) || slices.Contains(bindings, whole)

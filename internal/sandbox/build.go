@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Every node holds each template's application, so it stays small.
+// maxApplicationBytes is small because every node holds every template's Application in memory.
 const maxApplicationBytes = 32 << 10
 
 // A Build asks for a new version of a template, from an image, an archive or a Dockerfile.
@@ -27,7 +27,7 @@ type Build struct {
 	TimeoutMs    int64  `json:"timeoutMs,omitempty" minimum:"1" maximum:"86400000" doc:"For all of it. An hour by default"`
 }
 
-// A Registry is one that a build may read.
+// A Registry is a container registry from which a build may pull.
 type Registry struct {
 	Host      string `json:"host" maxLength:"300" doc:"As in a reference: ghcr.io, or registry.example.com:5000"`
 	User      string `json:"user,omitempty" maxLength:"256"`
@@ -35,7 +35,7 @@ type Registry struct {
 	PlainHTTP bool   `json:"plainHttp,omitempty" doc:"It has no TLS"`
 }
 
-// Timeout is how long it may take.
+// Timeout returns how long the whole build may take.
 func (b *Build) Timeout() time.Duration {
 	return time.Duration(cmp.Or(b.TimeoutMs, 3_600_000)) * time.Millisecond
 }
@@ -63,7 +63,7 @@ func (b *Build) Check() error {
 	return cmp.Or(b.Application.Check(), checkMap("args", b.Args, maxEnvBytes), CheckName(cmp.Or(b.Sandbox, "any")))
 }
 
-// Check refuses one that is malformed.
+// Check refuses an application that is malformed.
 func (a Application) Check() error {
 	switch text, _ := json.Marshal(a); {
 	case a.Start != nil && a.Ready == nil, a.Ready != nil && a.Ready.Port == 0 && a.Ready.Probe() == nil:
@@ -84,7 +84,7 @@ func (a Application) Check() error {
 	return nil
 }
 
-// Commands returns those that it has.
+// Commands returns the application's start command and readiness command, leaving out any that is not set.
 func (a Application) Commands() (all []*Exec) {
 	if a.Start != nil {
 		all = append(all, a.Start)

@@ -2,13 +2,13 @@ package sandbox
 
 import "strings"
 
-// A Capture keeps the start of each stream, for an answer in JSON.
+// A Capture collects the first MaxOutputBytes of stdout and of stderr, for a JSON answer.
 type Capture struct {
 	Stdout, Stderr strings.Builder
 	Truncated      bool
 }
 
-// Add never fails.
+// Add appends output to its stream. It always returns nil, so that it can serve as an output callback.
 func (c *Capture) Add(output Output) error {
 	stream := &c.Stdout
 	if output.Stderr {
@@ -20,7 +20,7 @@ func (c *Capture) Add(output Output) error {
 	return nil
 }
 
-// Into gives a result the output.
+// Into copies the collected output into a result.
 func (c *Capture) Into(result *Result) {
 	result.Stdout, result.Stderr, result.Truncated = c.Stdout.String(), c.Stderr.String(), result.Truncated ||
 		c.Truncated

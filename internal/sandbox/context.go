@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Within returns a context that also ends with another, and for the same cause.
+// Within returns a child of ctx that also ends when other ends, with other's cause.
 func Within(ctx, other context.Context) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if other.Err() != nil {
@@ -29,8 +29,9 @@ func Pause(ctx context.Context, d time.Duration) bool {
 
 var firstBeat = time.Now()
 
-// Beat fires after about a pause: at the nearest multiple of it, or of half a second if that is less. So periodic
-// jobs wake together. Waking is most of what an idle node costs, so give them 125 ms or a multiple.
+// Beat returns a channel that fires after about pause. The time is rounded to a multiple of pause, or of half a second
+// if pause is longer, so that periodic jobs wake together. Waking is most of what an idle node costs, so use 125 ms or
+// a multiple of it.
 func Beat(pause time.Duration) <-chan time.Time {
 	now := time.Since(firstBeat)
 	return time.After((now + pause).Round(min(pause, 500*time.Millisecond)) - now)

@@ -7,15 +7,17 @@ import (
 	"crypto/sha256"
 )
 
-// Derive returns a secret's key for one purpose.
+// Derive returns a 32-byte key that depends on a secret and a purpose. Different purposes give unrelated keys.
 func Derive(from []byte, purpose string) []byte {
-	key, _ := hkdf.Key(sha256.New, from, nil, "sandbar "+purpose, 32) // fails only on a greater length
+	// HKDF fails only when it is asked for a much longer key.
+	key, _ := hkdf.Key(sha256.New, from, nil, "sandbar "+purpose, 32)
 	return key
 }
 
-// Sealer encrypts with that key, and chooses its own nonces.
+// Sealer returns a cipher whose key is Derive(from, purpose). The cipher chooses its own nonces.
 func Sealer(from []byte, purpose string) cipher.AEAD {
-	block, _ := aes.NewCipher(Derive(from, purpose)) // neither can fail with such sizes
+	// Neither call can fail with a 32-byte key.
+	block, _ := aes.NewCipher(Derive(from, purpose))
 	aead, _ := cipher.NewGCMWithRandomNonce(block)
 	return aead
 }

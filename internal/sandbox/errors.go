@@ -68,7 +68,7 @@ func (c Code) Errorf(format string, args ...any) error {
 // ErrShuttingDown refuses or ends work on a node that is closing.
 var ErrShuttingDown = Unavailable.Errorf("the node is shutting down; try again")
 
-// NotOwner refuses work on a sandbox that is another node's.
+// NotOwner returns the error for work on a sandbox that another node owns.
 func NotOwner(key Key) error {
 	return StaleOwner.Errorf("sandbox %q has another owner now; try again", key.Name)
 }
@@ -81,7 +81,8 @@ type Error struct {
 	NeedsSetup bool `json:"needsSetup,omitempty"`
 }
 
-// NotSetUp refuses, before it has started, a request that needs what "sandbar setup" installs.
+// NotSetUp returns the error for a request that needs the parts that "sandbar setup" installs. The request must not
+// have started, because the node may repeat it after the setup.
 func NotSetUp(format string, args ...any) error {
 	return &Error{Code: Unplaceable, Detail: fmt.Sprintf(format, args...), NeedsSetup: true}
 }
@@ -95,8 +96,8 @@ func NeedsSetup(err error) bool {
 func (e *Error) Error() string { return e.Detail }
 func (e *Error) Unwrap() error { return e.Code }
 
-// Public returns the Error inside err. Any other error may hold the node's
-// paths, so it is replaced.
+// Public returns the Error inside err. Any other error may reveal the node's paths, so Public replaces it with a
+// generic error.
 func Public(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e

@@ -9,8 +9,8 @@ import (
 
 const (
 	DefaultExecTimeoutMs = 600_000
-	// maxArgument is the most that Linux passes in one argument, and maxArguments
-	// leaves room for the environment in all that it passes.
+	// maxArgument is Linux's limit for one argument. maxArguments bounds all arguments together, and leaves room for
+	// the environment within Linux's limit for a whole command.
 	maxArgument  = 128<<10 - 1
 	maxArguments = 512 << 10
 )
@@ -54,10 +54,10 @@ func (e *Exec) Check() error {
 	return checkMap("env", e.Env, maxEnvBytes)
 }
 
-// Input is what the command reads.
+// Input returns the command's standard input.
 func (e *Exec) Input() []byte { return append([]byte(e.Stdin), e.StdinBase64...) }
 
-// Line is the command as a person would read it.
+// Line returns the command as one line for people to read.
 func (e *Exec) Line() string { return cmp.Or(e.Command, strings.Join(e.Argv, " ")) }
 
 // An Exit is how a process ended.
@@ -78,14 +78,14 @@ type ExecResult struct {
 	Usage      Usage  `json:"usage"`
 }
 
-// Background says how a command runs that has no caller.
+// Background holds the options of a command that keeps running after its request has been answered.
 type Background struct {
 	KeepAwake bool `json:"keepAwake,omitempty"`
-	// NoInput closes its input at once.
+	// NoInput closes the process's standard input at once.
 	NoInput bool `json:"noInput,omitempty"`
-	// Held says that a reader is on its way, who is to miss nothing.
+	// Held says that a reader is about to attach, and must not miss any output.
 	Held bool `json:"held,omitempty"`
-	// Terminal, if set, is the window of the one that it runs in.
+	// Terminal, if set, runs the process in a PTY of this size.
 	Terminal *Window `json:"terminal,omitempty"`
 }
 
@@ -108,7 +108,7 @@ type Process struct {
 
 // A Log is part of what a process printed. Offsets count the bytes of both streams.
 type Log struct {
-	// Offset is past the one that was asked for if that part has been dropped.
+	// Offset is greater than the requested offset if the earlier output has been dropped.
 	Offset  int64    `json:"offset"`
 	Outputs []Output `json:"outputs"`
 	Process Process  `json:"process"`
@@ -123,16 +123,16 @@ func (l Log) End() int64 {
 	return end
 }
 
-// Finished reports whether nothing can follow.
+// Finished reports whether the process has exited and this Log reaches the end of its output.
 func (l Log) Finished() bool { return l.Process.ExitCode != nil && l.End() >= l.Process.LogBytes }
 
 // A Size is what a microVM may use.
 type Size struct {
-	// MilliCPU is its share of a busy host. It may use four times that of one with room.
+	// MilliCPU is the VM's share of a busy host. On a host with spare processors, the VM may use four times as much.
 	MilliCPU, MemoryMB, DiskGB int64
 }
 
-// Sizes are by name.
+// Sizes maps each value of Spec.Size to its limits.
 var Sizes = map[string]Size{
 	"nano": {250, 256, 2}, "xs": {250, 512, 5}, "s": {500, 1 << 10, 10},
 	"m": {1000, 2 << 10, 20}, "l": {2000, 4 << 10, 40}, "xl": {4000, 8 << 10, 80},

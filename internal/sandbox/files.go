@@ -11,10 +11,10 @@ import (
 // Root is where a sandbox sees its workspace, and where relative paths start.
 const Root = "/workspace"
 
-// Home is that of a microVM's default user.
+// Home is the home directory of a microVM's default user.
 const Home = "/home/user"
 
-// Absolute returns a path as one from the sandbox's root, cleaned.
+// Absolute returns a clean, absolute path inside the sandbox. A relative path starts at Root.
 func Absolute(p string) string {
 	if path.IsAbs(p) {
 		return path.Clean(p)
@@ -22,7 +22,7 @@ func Absolute(p string) string {
 	return path.Join(Root, p)
 }
 
-// Below reports whether a clean path is dir, or lies below it. Any is below "".
+// Below reports whether the clean path p is dir or lies below dir. Every path is below "".
 func Below(dir, p string) bool {
 	rest, ok := strings.CutPrefix(p, dir)
 	return ok && (dir == "" || rest == "" || rest[0] == '/')
@@ -51,7 +51,7 @@ type FileInfo struct {
 	Stamp string `json:"-"`
 }
 
-// A Change is one event of a watch. Type "overflow" means that some were lost.
+// A Change is one event of a watch. The Type "overflow" means that some events were lost.
 type Change struct {
 	Type string `json:"type" enum:"create,modify,delete,overflow"`
 	Path string `json:"path"`
@@ -88,12 +88,13 @@ type File interface {
 	ETag() string
 }
 
-// Whole reads a File from its start to its end.
+// Whole returns a reader of all of a File.
 func Whole(f File) *io.SectionReader { return io.NewSectionReader(f, 0, f.Info().Size) }
 
-// FileOps are the part of a Workspace that is like system calls. A guest can carry them out too.
+// FileOps are the methods of a Workspace that resemble system calls. A guest agent implements them too.
 type FileOps interface {
-	// Stat also returns the path with its links resolved; the last only if follow.
+	// Stat also returns the path with its symbolic links resolved. It resolves a link in the last position only if
+	// follow is true.
 	Stat(path string, follow bool) (FileInfo, string, error)
 	// List returns up to limit entries whose names sort after after.
 	List(path, after string, limit int) ([]FileInfo, error)
@@ -108,9 +109,8 @@ type FileOps interface {
 	SetAttrs(path string, attrs Attrs) error
 }
 
-// Workspace is the one way to a sandbox's files, whoever holds them. Paths are
-// relative to Root or absolute below it, and no symbolic link is followed out of
-// it. Every method is atomic, and its change is visible at once.
+// A Workspace is the only way to a sandbox's files, wherever they are held. A path is relative to Root, or absolute and
+// below Root. No symbolic link is followed out of Root. Every method is atomic, and its change is visible at once.
 type Workspace interface {
 	FileOps
 	// Copy copies a file or a whole directory, without copying its content.
@@ -130,8 +130,8 @@ type Workspace interface {
 	Commit(ctx context.Context) error
 }
 
-// MatchesETag reports whether an If-Match or If-None-Match header names etag. An
-// empty etag stands for a missing file, which nothing names.
+// MatchesETag reports whether an If-Match or If-None-Match header names etag. An empty etag stands for a missing file,
+// which no header matches.
 func MatchesETag(header, etag string) bool {
 	for tag := range strings.SplitSeq(header, ",") {
 		tag = strings.TrimSpace(tag)

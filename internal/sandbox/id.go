@@ -5,5 +5,5 @@ import (
 	"strings"
 )
 
-// NewID returns 80 random bits, in letters and digits that suit a file's name or a host's.
+// NewID returns 80 random bits as 16 lower-case letters and digits, which are safe in a file name and in a host name.
 func NewID() string { return strings.ToLower(rand.Text()[:16]) }

@@ -8,10 +8,10 @@ import (
 	"strings"
 )
 
-// KitLabel and a kit's name are the label that stands for the files that it last wrote to the workspace.
+// KitLabel, followed by a kit's name, is the label that identifies the files that the kit last wrote to the workspace.
 const KitLabel = "sandbar.kit."
 
-// A Kit is what a sandbox is given for one kind of work.
+// A Kit equips a sandbox for one kind of work, with variables, network rules, files and set-up commands.
 type Kit struct {
 	Name    string            `json:"name" doc:"By which a sandbox knows that it has had it"`
 	Env     map[string]string `json:"env,omitempty"`
@@ -20,7 +20,7 @@ type Kit struct {
 	Setup   []Exec            `json:"setup,omitempty" maxItems:"100" doc:"Run in order, once its files are written"`
 }
 
-// A KitFile has text, or else bytes.
+// A KitFile is one file of a kit. It has either Content or ContentBase64.
 type KitFile struct {
 	Path          string `json:"path" minLength:"1" maxLength:"4096" doc:"A relative one starts at /workspace"`
 	Content       string `json:"content,omitempty"`
@@ -28,10 +28,10 @@ type KitFile struct {
 	Mode          string `json:"mode,omitempty" doc:"In octal, such as 755"`
 }
 
-// Bytes are its content.
+// Bytes returns the file's content.
 func (f KitFile) Bytes() []byte { return append([]byte(f.Content), f.ContentBase64...) }
 
-// Permissions returns nil unless it has a mode that is valid.
+// Permissions returns the file's mode, or nil if Mode is empty or invalid.
 func (f KitFile) Permissions() *uint32 {
 	mode, err := strconv.ParseUint(strings.TrimPrefix(f.Mode, "0o"), 8, 12)
 	if err != nil {
@@ -85,9 +85,11 @@ func checkValues(env map[string]string) error {
 	return checkMap("env", env, maxEnvBytes)
 }
 
-// Extend returns a network with another's preset, if it has one, and its rules. Each comes last, unless one
-// allows the very same requests: that it replaces if it does more than allow them. So to extend it again changes
-// nothing.
+// Extend returns a copy of n that also has the rules of more, and the preset of more if it has one.
+//
+// A new rule goes last, unless an existing rule matches exactly the same requests. In that case the new rule replaces
+// the existing rule if the new rule denies, adds credentials or names a webhook, and the existing rule does not deny.
+// Extending a network twice with the same rules therefore changes nothing.
 func (n *Network) Extend(more *Network) *Network {
 	next := *cmp.Or(n, &Network{})
 	next.Preset = cmp.Or(more.Preset, next.Preset)

@@ -2,10 +2,10 @@ package sandbox
 
 import "encoding/json"
 
-// MainContext has the variables of the runs that name no other.
+// MainContext is the context of a run that names none.
 const MainContext = "main"
 
-// A Language is one of cells, which keep their variables, or else one of whole programs.
+// A Language says how to run source code. It runs either cells, which keep their variables, or whole programs.
 type Language struct {
 	Name     string   `json:"name" yaml:"name"`
 	Aliases  []string `json:"aliases" yaml:"aliases" nullable:"false"`
@@ -15,16 +15,16 @@ type Language struct {
 	Run      string   `json:"run,omitempty" yaml:"run" doc:"A line for bash, with the arguments as $@"`
 	Needs    string   `json:"needs,omitempty" yaml:"needs" doc:"The command that the VM must have"`
 	Template string   `json:"template,omitempty" yaml:"template" doc:"One that has it, if base does not"`
-	// Interpreter is set for cells.
+	// Interpreter is set if the language runs cells.
 	Interpreter func() Interpreter `json:"-" yaml:"-"`
 }
 
 // An Interpreter is a program that evaluates runs in a microVM, and keeps their variables.
 //
-// It reads lines of JSON from descriptor 3: {mark, maxResult, run}, of which the first has an
-// empty run, and setup. When a run has ended it writes the mark twice to each of stdout and
-// stderr. Between those on stdout are {error, truncated, cpuMs, outputs, text, executionCount}
-// and the result, a line each.
+// It reads one line of JSON for each run from descriptor 3: {mark, maxResult, run}. The first line has an empty run,
+// and also has setup. When a run has ended, the interpreter writes the mark twice to stdout and twice to stderr.
+// Between the two marks on stdout come two lines: first {error, truncated, cpuMs, outputs, text, executionCount}, and
+// then the result.
 type Interpreter struct {
 	Name  string
 	Argv  []string

@@ -14,13 +14,13 @@ const (
 	Open     = "open"
 )
 
-// A Network says what code may reach. Once made, it is never changed.
+// A Network says which hosts a sandbox's code may reach. A Network is never changed in place.
 type Network struct {
 	Preset string `json:"preset,omitempty" enum:"locked,balanced,open" doc:"Decides what no rule matches. locked by default"`
 	Rules  []Rule `json:"rules,omitempty" maxItems:"256" doc:"The first that matches decides"`
 }
 
-// A Rule matches a request if each field that it gives does.
+// A Rule matches a request if every field that is set matches.
 type Rule struct {
 	Host    string   `json:"host,omitempty" maxLength:"300" doc:"A name, *.example.com for all below one, or * for every name and address. Give this or cidr"`
 	CIDR    string   `json:"cidr,omitempty" maxLength:"64" doc:"A range of addresses, or one"`
@@ -52,37 +52,39 @@ type OAuth2 struct {
 	Params       map[string]string `json:"params,omitempty" doc:"More for the token request, such as audience"`
 }
 
-// Text is the same for two networks that say the same.
+// Text returns a canonical encoding. Two networks with the same preset and rules have the same Text.
 func (n *Network) Text() string {
 	whole := *cmp.Or(n, &Network{})
 	whole.Preset = cmp.Or(whole.Preset, Locked)
-	text, _ := json.Marshal(whole) // which orders the keys of maps
+	// JSON sorts the keys of maps.
+	text, _ := json.Marshal(whole)
 	return string(text)
 }
 
-// A Duplex is a connection whose directions end apart.
+// A Duplex is a connection whose two directions can be closed separately.
 type Duplex interface {
 	io.ReadWriter
 	CloseWrite() error
 }
 
-// A Question is a guest's, for DNS. Type is A, CNAME, MX, SRV or TXT.
+// A Question is a DNS query from a guest. Type is A, CNAME, MX, SRV or TXT.
 type Question struct{ Name, Type string }
 
-// An Answer has no addresses. A guest makes one up for each name, and connects by name.
+// An Answer is the gate's reply to a Question. It holds no addresses: the guest invents an address for each name, and
+// asks the gate to connect by name.
 type Answer struct {
-	// Missing says that there is no such name, and Refused that it may not be looked up.
+	// Missing says that the name does not exist. Refused says that the lookup is not allowed, or has failed.
 	Missing, Refused bool
 	Records          []Record
 }
 
-// A Record has a Text, or else a Target with the numbers that its type uses.
+// A Record is a DNS record. It has either a Text, or a Target with the numbers that its type uses.
 type Record struct {
 	Text, Target           string
 	Priority, Weight, Port uint16
 }
 
-// A Secret is one of a namespace's, without its value.
+// A Secret describes one of a namespace's secrets, without its value.
 type Secret struct {
 	Name      string    `json:"name"`
 	Hosts     []string  `json:"hosts" nullable:"false" doc:"The only ones that it is sent to"`
@@ -91,13 +93,13 @@ type Secret struct {
 	UpdatedAt time.Time `json:"updatedAt"`
 }
 
-// A SealedSecret has its value too, encrypted.
+// A SealedSecret is a Secret together with its encrypted value.
 type SealedSecret struct {
 	Secret
 	Value []byte `json:"value"`
 }
 
-// Reach is what an operator says of a namespace's way out.
+// Reach holds the operator's network settings for a namespace.
 type Reach struct {
 	Network      *Network          `json:"network,omitempty" doc:"A ceiling: whatever its sandboxes reach, this must allow too. None by default"`
 	AllowPrivate []string          `json:"allowPrivate,omitempty" maxItems:"256" doc:"Ranges, addresses, or addresses with a port, that rules may reach although they are not public"`

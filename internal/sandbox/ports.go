@@ -1,24 +1,25 @@
 package sandbox
 
-// An Exposed port has a preview.
+// Exposed describes a port of a VM that has a preview URL.
 type Exposed struct {
 	Port   int  `json:"port"`
 	Public bool `json:"public,omitempty"`
-	// Nonce is what its token is made from. A port that is exposed again gets another.
+	// Nonce goes into the preview's token. A port that is removed and exposed again gets a new Nonce, so old tokens
+	// stop working.
 	Nonce string `json:"nonce"`
 }
 
-// A Visitor is somebody who has come to a preview.
+// A Visitor describes the client of a preview URL.
 type Visitor struct {
-	// SandboxID is from the host name, and Nonce from a token that was genuine, if any.
+	// SandboxID comes from the URL's host name. Nonce comes from the client's token, if that token was genuine.
 	SandboxID string `json:"sandboxId"`
 	Nonce     string `json:"nonce,omitempty"`
-	// Admitted says that a door has found all of the sandbox's ports open to them.
+	// Admitted says that a door has already allowed this client to reach all of the sandbox's ports.
 	Admitted bool `json:"admitted,omitempty"`
 }
 
-// ErrNoPreview does not say whether the sandbox exists.
+// ErrNoPreview is the error for an unknown preview. It deliberately does not say whether the sandbox exists.
 var ErrNoPreview = NotFound.Errorf("there is no such preview; expose the port, and use the URL that comes back")
 
-// PublicLabel, if "true" on a sandbox of E2B's door, opens all its ports to anyone.
+// PublicLabel is a label of sandboxes that the E2B door creates. The value "true" opens all their ports to anyone.
 const PublicLabel = "e2b.public"

@@ -2,9 +2,9 @@ package sandbox
 
 import "slices"
 
-// Replicas says where the chunks of a store rest. Nodes are given by ID.
+// Replicas says where the chunks of a store are kept. It names nodes by their IDs.
 type Replicas struct {
-	// Version rises when the rule for a commit changes. A commit names the one that it met.
+	// Version rises when Nodes or Spread changes. A commit names the version for which it replicated its chunks.
 	Version      uint64 `json:"version"`
 	Jurisdiction string `json:"jurisdiction,omitempty"`
 	// Bucket, if set, holds the chunks in place of nodes.
@@ -12,16 +12,16 @@ type Replicas struct {
 	Nodes  []string `json:"nodes,omitempty"`
 	// Spread says that the two copies of a commit must be in different regions.
 	Spread bool `json:"spread,omitempty"`
-	// Behind are those of Nodes that may lack chunks. Former are earlier replicas,
-	// which keep theirs until none is behind.
+	// Behind lists the Nodes that may lack chunks. Former lists earlier replicas, which keep their chunks until no node
+	// is behind or unchecked.
 	Behind []string `json:"behind,omitempty"`
 	Former []string `json:"former,omitempty"`
-	// Unchecked are those of Nodes that an owner was sending chunks to when it was lost.
-	// Any one of them may lack some, but no two lack the same.
+	// Unchecked lists the Nodes to which an owner was sending chunks when that owner was lost. Each of them may lack
+	// some chunks, but no chunk is missing from two of them.
 	Unchecked []string `json:"unchecked,omitempty"`
 }
 
-// Copies returns how many whole copies some of the nodes are known to make between them.
+// Copies returns how many complete copies are known to exist on the nodes for which among is true.
 func (r Replicas) Copies(among func(id string) bool) int {
 	whole, unchecked := 0, 0
 	for _, id := range r.Nodes {
@@ -36,7 +36,8 @@ func (r Replicas) Copies(among func(id string) bool) int {
 	return whole + max(unchecked-1, 0)
 }
 
-// Enough reports whether a chunk is synced once the given nodes have it.
+// Enough reports whether a chunk may be committed once it is on the nodes for which has is true. That takes two
+// replicas, which must be in different regions if Spread is set. A store with one replica needs only that replica.
 func (r Replicas) Enough(has func(id string) bool, regionOf func(id string) string) bool {
 	first := ""
 	for _, id := range r.Nodes {
@@ -56,14 +57,13 @@ func (r Replicas) Keeps(id string) bool {
 	return slices.Contains(r.Nodes, id) || slices.Contains(r.Former, id)
 }
 
-// A Survey is a store at one moment of the cluster's log. One that is gone has
-// only AsOf.
+// A Survey describes a store at one point of the Raft log, which AsOf names. If the store no longer exists, only AsOf
+// is set.
 type Survey struct {
 	AsOf      uint64   `json:"asOf"`
 	Replicas  Replicas `json:"replicas"`
 	Namespace string   `json:"namespace,omitempty"`
-	// Roots are the heads and snapshots of its sandboxes, and Owners the nodes
-	// that may add more.
+	// Roots are the heads and snapshots of the store's sandboxes. Owners are the nodes that may commit more roots.
 	Roots  []Hash   `json:"roots,omitempty"`
 	Owners []string `json:"owners,omitempty"`
 }

@@ -19,9 +19,9 @@ const (
 	MaxRunBytes = 16 << 20
 	// MaxOutputBytes cuts each of stdout and stderr in a JSON answer.
 	MaxOutputBytes = 1 << 20
-	// MaxStreamBytes cuts each of them in an event stream.
+	// MaxStreamBytes cuts each of stdout and stderr in an event stream.
 	MaxStreamBytes = 256 << 20
-	// MaxResultBytes cuts the result, as JSON, and likewise all the rich outputs.
+	// MaxResultBytes bounds the JSON of the result. It also bounds all the rich outputs together.
 	MaxResultBytes = 8 << 20
 )
 
@@ -74,7 +74,8 @@ func (r *Run) Check() error {
 	return cmp.Or(checkMap("env", r.Env, maxEnvBytes), checkMap("labels", r.Labels, maxLabelBytes))
 }
 
-// InVM reports whether the run goes to the microVM of a sandbox with a spec, or why it cannot run there.
+// InVM reports whether the run goes to the microVM of a sandbox that has the given spec. It fails if the run asks for
+// something that its tier cannot do.
 func (r *Run) InVM(spec Spec) (bool, error) {
 	isolate := r.Tier == "isolate" || spec.Tier == "isolate"
 	switch inVM := r.Tier == "vm" || spec.AllInVM() || !r.JavaScript() && !isolate; {
@@ -109,12 +110,12 @@ func (r *Run) InVM(spec Spec) (bool, error) {
 	}
 }
 
-// JavaScript reports whether the code is that, or TypeScript.
+// JavaScript reports whether the code is JavaScript or TypeScript.
 func (r *Run) JavaScript() bool {
 	return r.Language == "" || strings.EqualFold(r.Language, "javascript") || r.TypeScript()
 }
 
-// Python reports whether the code is that, by the name that its aliases come to.
+// Python reports whether the code is Python. An alias such as "py" must already have been replaced by "python".
 func (r *Run) Python() bool { return r.Language == "python" }
 
 // TypeScript reports whether the code is TypeScript.
@@ -167,7 +168,7 @@ type Chart struct {
 type Usage struct {
 	CPUMs  float64 `json:"cpuMs"`
 	WallMs float64 `json:"wallMs"`
-	// MemoryBytes is what an isolate or a guest held that ended with the run.
+	// MemoryBytes is the memory of an isolate or a guest that ended together with the run.
 	MemoryBytes int64 `json:"-"`
 }
 
@@ -189,7 +190,7 @@ type RunError struct {
 	Stack   string `json:"stack"`
 }
 
-// Report is all of it, for people.
+// Report returns the error's name, message and stack as text for people.
 func (e *RunError) Report() string {
 	if strings.Contains(e.Stack, e.Message) && e.Stack != "" {
 		return strings.TrimSpace(e.Stack)
@@ -197,8 +198,8 @@ func (e *RunError) Report() string {
 	return strings.TrimSpace(e.Name + ": " + e.Message + "\n" + e.Stack)
 }
 
-// Sendable reports whether a result, which may be empty, and an error are fit for a Result.
-// Code that has tampered with its runtime can give others.
+// Sendable reports whether a result, which may be empty, and an error are valid parts of a Result. Code that has
+// tampered with its runtime can produce invalid values.
 func Sendable(result []byte, failure *RunError) bool {
 	codes := []string{RunSyntax, RunException, RunTimeout, RunMemory, RunCancelled, RunCrashed}
 	return len(result) <= MaxResultBytes && (len(result) == 0 || json.Valid(result)) &&
@@ -211,7 +212,7 @@ type Output struct {
 	Data   []byte `json:"data"`
 }
 
-// Stream is the name of its stream.
+// Stream returns "stdout" or "stderr".
 func (o Output) Stream() string {
 	if o.Stderr {
 		return "stderr"
@@ -219,7 +220,7 @@ func (o Output) Stream() string {
 	return "stdout"
 }
 
-// NewRunError describes a failure that is not an exception of the code's own.
+// NewRunError describes a failure that the code did not throw itself, such as a timeout.
 func NewRunError(code, format string, args ...any) *RunError {
 	return &RunError{
 		Code:    code,

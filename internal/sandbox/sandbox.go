@@ -1,4 +1,9 @@
-// Package sandbox holds the nouns and errors that every part of Sandbar shares.
+// Package sandbox holds the types and errors that every part of Sandbar shares. The packages in the middle of the
+// program, such as placement, storage and vms, do not import each other, so they meet through these types.
+//
+// A Key names a sandbox, and a Spec holds its settings. A Run, an Exec and a Build are requests, and each has a Check
+// method that refuses bad input. Workspace and Tree are the interfaces to a sandbox's files. An Error is a failure that
+// a user may see, and its Code is part of the API.
 package sandbox
 
 import (
@@ -12,8 +17,8 @@ import (
 // DefaultNamespace is the namespace of the admin token.
 const DefaultNamespace = "default"
 
-// Shelf is the namespace in which each seed, image and layer is a sandbox with one file, and so is
-// replicated and repaired like any other. No token can have it.
+// Shelf is the hidden namespace of the shared images. Each base snapshot, image and layer is stored there as a sandbox
+// with one file, and is therefore replicated and repaired like any other sandbox. No token can open this namespace.
 const Shelf = "_shelf"
 
 const maxNameBytes = 256
@@ -24,7 +29,7 @@ type Key struct {
 	Name      string `json:"name"`
 }
 
-// CheckName refuses what cannot be a sandbox's name.
+// CheckName refuses a name that a sandbox cannot have.
 func CheckName(name string) error {
 	switch {
 	case name == "" || len(name) > maxNameBytes:
@@ -39,7 +44,7 @@ func CheckName(name string) error {
 
 var namespacePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 
-// CheckNamespace refuses what cannot be the name of one.
+// CheckNamespace refuses a name that a namespace cannot have.
 func CheckNamespace(name string) error {
 	if !namespacePattern.MatchString(name) {
 		return Invalid.Errorf(
@@ -88,7 +93,7 @@ type Snapshot struct {
 	Bytes     int64     `json:"bytes"`
 }
 
-// Metrics are what a sandbox uses at one moment. While it sleeps, that is nothing.
+// Metrics are the resources that a sandbox uses at one moment. A sleeping sandbox uses none.
 type Metrics struct {
 	Time        time.Time `json:"time"`
 	CPUMs       float64   `json:"cpuMs" doc:"Of its runs since it woke, and of its VM since that last started"`

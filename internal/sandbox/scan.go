@@ -6,7 +6,7 @@ type Source struct {
 	// Language is javascript, typescript, python, bash, or argv for a list of words as JSON.
 	Language string `json:"language"`
 	Code     string `json:"code"`
-	// Stdin is a command's.
+	// Stdin is the standard input, if the source is a command.
 	Stdin string `json:"stdin,omitempty"`
 }
 
@@ -14,7 +14,7 @@ type Source struct {
 type Fact struct {
 	Kind string `json:"kind" enum:"import,command,script,risk" doc:"A script is a file that a command gives to Python or Node"`
 	Name string `json:"name" doc:"Empty for a command that is made at run time. For a risk, what it is"`
-	// Language is that of an import or a script.
+	// Language is set if the fact is an import or a script.
 	Language string `json:"language,omitempty"`
 	Source   string `json:"source"`
 	Line     int    `json:"line"`

@@ -10,7 +10,7 @@ import (
 // A Duration is text such as "10m", or Never. The empty Duration is unset.
 type Duration string
 
-// Never is the Duration of a clock that does not run.
+// Never is the Duration of a timer that is switched off.
 const Never Duration = "never"
 
 // Value returns the length of d, and false if it is unset or Never.
@@ -39,9 +39,10 @@ type Moment string
 // At returns the Moment of a time.
 func At(t time.Time) Moment { return Moment(t.UTC().Format(time.RFC3339Nano)) }
 
-// Time returns false if m is unset or never.
+// Time returns the time of m, and false if m is unset or "never".
 func (m Moment) Time() (time.Time, bool) {
-	if m == "" { // as most are, without the cost of an error
+	if m == "" {
+		// Most moments are unset, and this check avoids allocating a parse error.
 		return time.Time{}, false
 	}
 	t, err := time.Parse(time.RFC3339, string(m))
@@ -91,7 +92,7 @@ type Spec struct {
 
 var locked = &Network{Preset: Locked}
 
-// DefaultSpec fills whatever neither a sandbox nor its namespace sets.
+// DefaultSpec returns the values of the fields that neither a sandbox nor its namespace sets.
 func DefaultSpec() Spec {
 	return Spec{
 		Tier:        "auto",
@@ -189,10 +190,10 @@ type Patch struct {
 	Set         Spec     `json:"set"`
 	UnsetEnv    []string `json:"unsetEnv,omitempty"`
 	UnsetLabels []string `json:"unsetLabels,omitempty"`
-	// Extend is added to the network as that is at the time.
+	// Extend is added to the network that the sandbox has when the patch is applied.
 	Extend *Network `json:"extend,omitempty"`
-	// PinNetwork says that the network is set on purpose, and not as part of a client's standing spec. From
-	// then on only a patch that also has this changes it.
+	// PinNetwork says that the caller sets the network on purpose, and not as part of the spec that a client sends with
+	// every request. Afterwards, only a patch that also has PinNetwork can change the network.
 	PinNetwork bool `json:"pinNetwork,omitempty"`
 }
 
@@ -233,7 +234,7 @@ const (
 	maxEnvBytes   = 64 << 10
 	maxLabelBytes = 8 << 10
 	maxRules      = 256
-	// MaxNetworkBytes is as JSON.
+	// MaxNetworkBytes bounds the JSON of a Network.
 	MaxNetworkBytes = 64 << 10
 )
 

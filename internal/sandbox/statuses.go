@@ -2,7 +2,7 @@ package sandbox
 
 import "cmp"
 
-// statuses lacks the codes that are the node's own fault, which are 500.
+// statuses maps error codes to HTTP statuses. A code that is not listed is the node's own fault, and gets 500.
 var statuses = map[Code]int{
 	Invalid: 400, InvalidPath: 400, OutsideWorkspace: 400, SymlinkLoop: 400, InvalidArchive: 400,
 	Unauthorized: 401,
@@ -12,7 +12,8 @@ var statuses = map[Code]int{
 	SandboxExists:    409, SpecConflict: 409, TierRequired: 409, Unplaceable: 409, LimitReached: 409, NodeBusy: 409,
 	FileExists: 409, IsDirectory: 409, NotDirectory: 409, NotEmpty: 409,
 	ProcessExited: 409, CannotSave: 409, TemplateInUse: 409,
-	WaitTimeout: 409, // and not 408, after which a browser sends the request again by itself
+	// WaitTimeout is not 408, because a browser repeats a request by itself after a 408.
+	WaitTimeout: 409,
 	GuestFailed: 502, PortClosed: 502,
 	PreconditionFailed: 412,
 	TooLarge:           413, QuotaExceeded: 413,
@@ -23,5 +24,5 @@ var statuses = map[Code]int{
 	DiskFull: 507,
 }
 
-// HTTPStatus is what a door answers with.
+// HTTPStatus returns the status with which a door reports the code.
 func (c Code) HTTPStatus() int { return cmp.Or(statuses[c], 500) }

@@ -11,12 +11,12 @@ import (
 // Builder is the template in which Dockerfiles are built.
 const Builder = "builder"
 
-// BuiltIn are the templates that "sandbar setup" makes, whose names no namespace may take.
+// BuiltIn lists the templates that "sandbar setup" builds. No namespace may use these names for its own templates.
 var BuiltIn = []string{"base", "browser", Builder, "code-interpreter", "docker", "polyglot"}
 
 var templateName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 
-// CheckTemplateName refuses what cannot be that of a namespace's own.
+// CheckTemplateName refuses a name that a namespace's own template cannot have.
 func CheckTemplateName(name string) error {
 	if !templateName.MatchString(name) {
 		return Invalid.Errorf(
@@ -31,7 +31,7 @@ func CheckTemplateName(name string) error {
 	return nil
 }
 
-// A Template is one version of a namespace's own.
+// A Template is one version of a template that a namespace has built.
 type Template struct {
 	Name         string            `json:"name"`
 	Version      int               `json:"version"`
@@ -55,7 +55,7 @@ const (
 	Built    = "ready"
 )
 
-// An Application is what runs in each of a template's sandboxes.
+// An Application is the program that starts in every sandbox of a template.
 type Application struct {
 	Start *Exec      `json:"start,omitempty" doc:"Runs in the background. With ready alone, it is the image's ENTRYPOINT and CMD"`
 	Ready *Readiness `json:"ready,omitempty"`
@@ -69,7 +69,7 @@ type Readiness struct {
 	TimeoutMs int64    `json:"timeoutMs,omitempty" minimum:"1" maximum:"1800000" doc:"120,000 by default"`
 }
 
-// Probe returns its command, or nil.
+// Probe returns the command that tests for readiness, or nil.
 func (r *Readiness) Probe() *Exec {
 	if r.Command == "" && len(r.Argv) == 0 {
 		return nil
@@ -77,12 +77,12 @@ func (r *Readiness) Probe() *Exec {
 	return &Exec{Command: r.Command, Argv: r.Argv}
 }
 
-// Timeout is how long the application has.
+// Timeout returns how long the application may take to become ready.
 func (r *Readiness) Timeout() time.Duration {
 	return time.Duration(cmp.Or(r.TimeoutMs, 120_000)) * time.Millisecond
 }
 
-// Furniture is where a guest has what its image had in Root.
+// Furniture is where a guest finds the files that its image had under Root. The workspace is mounted over Root.
 const Furniture = "/.sandbar/workspace"
 
 // An Owner is the user and the group of a file.
@@ -91,45 +91,48 @@ type Owner struct{ UID, GID uint32 }
 // DefaultOwner is the user of the built-in templates.
 var DefaultOwner = Owner{1000, 1000}
 
-// A StoredTemplate is all that the cluster knows of one. Once made, it is never changed.
+// A StoredTemplate is the cluster's record of a template version. It is never changed in place.
 type StoredTemplate struct {
 	Template
 	Namespace string `json:"namespace"`
-	// ID is random, and names what is on the shelf for this version alone.
+	// ID is random. It names the shared images that belong to this version alone.
 	ID     string  `json:"id"`
 	Layers []Layer `json:"layers"`
 	Owner  Owner   `json:"owner"`
-	// Seed is its hot snapshot, which a driver with SeedKey can restore.
+	// Seed names the version's hot snapshot. A driver whose key equals SeedKey can restore the snapshot.
 	Seed      string `json:"seed,omitempty"`
 	SeedKey   string `json:"seedKey,omitempty"`
 	SeedBytes int64  `json:"seedBytes,omitempty"`
-	// While it is building, only the sandbox named Trial may use it, and it is removed after Deadline.
+	// While the version is building, only the sandbox named Trial may use it. An unfinished version is removed after
+	// Deadline.
 	Trial    string    `json:"trial,omitempty"`
 	Deadline time.Time `json:"deadline,omitzero"`
 }
 
-// A Layer is a tar archive on the shelf. A namespace's versions share those that they have in common.
+// A Layer is a tar archive among the shared images. A namespace stores a layer once, however many versions use it.
 type Layer struct {
 	ID    string `json:"id"`
 	Bytes int64  `json:"bytes"`
 }
 
-// Scope returns the start of the names on the shelf of one of its parts: a layer's ID, or its own.
+// Scope returns the prefix of the names under which one part of the template is stored among the shared images. A part
+// is a layer's ID, or the template's own ID.
 func (t *StoredTemplate) Scope(part string) string { return t.Namespace + "/" + part }
 
-// Has reports whether a part is one of its.
+// Has reports whether a part is the template's own ID, or the ID of one of its layers.
 func (t *StoredTemplate) Has(part string) bool {
 	return t.ID == part || slices.ContainsFunc(t.Layers, func(l Layer) bool { return l.ID == part })
 }
 
-// SplitScope returns what a scope, or a name on the shelf, is made of. For one that is no template's, part is empty.
+// SplitScope returns the namespace and the part of a scope, or of a shared image's name. The part is empty if the image
+// belongs to no template.
 func SplitScope(name string) (namespace, part string) {
 	namespace, part, _ = strings.Cut(name, "/")
 	part, _, _ = strings.Cut(part, "/")
 	return namespace, part
 }
 
-// FileOwner is who owns what the node makes in a workspace. The template may be nil.
+// FileOwner returns the owner of the files that the node creates in a workspace. The template may be nil.
 func (t *StoredTemplate) FileOwner() Owner {
 	if t == nil {
 		return DefaultOwner

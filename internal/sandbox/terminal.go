@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// The names of two terminal sessions. Activity is every sandbox's, and can only be watched.
+// MainSession is the default terminal session. Activity is a read-only session that every sandbox has.
 const (
 	MainSession = "main"
 	Activity    = "activity"
@@ -24,13 +24,13 @@ func CheckSession(name string) error {
 	return nil
 }
 
-// A Window is a terminal's size. The zero one says nothing.
+// A Window is a terminal's size. The zero Window means that no size was given.
 type Window struct {
 	Cols int `json:"cols,omitempty"`
 	Rows int `json:"rows,omitempty"`
 }
 
-// Check refuses one that no screen has.
+// Check refuses a size that no real screen has.
 func (w Window) Check() error {
 	if w.Cols < 2 || w.Cols > 1000 || w.Rows < 1 || w.Rows > 500 {
 		return Invalid.Errorf(
@@ -54,40 +54,40 @@ type Terminal struct {
 	StartedAt time.Time `json:"startedAt"`
 }
 
-// A Position is a place in a session's output. Without an ID it is in whichever there is now.
+// A Position is a place in a session's output. An empty ID stands for the session's present output.
 type Position struct {
 	ID     string `json:"id,omitempty"`
 	Cursor int64  `json:"cursor"`
 }
 
-// A Frame is some of a session's output, and where that ends.
+// A Frame is part of a session's output. Its Position is where that part ends.
 type Frame struct {
 	Position
 	Data []byte `json:"data,omitempty"`
-	// Window is the one that Data was printed in.
+	// Window is the size that the terminal had when Data was printed.
 	Window Window `json:"window,omitzero"`
-	// Screen says that Data draws all that is to be seen at the position.
+	// Screen says that Data redraws the whole screen as it is at the position.
 	Screen bool `json:"screen,omitempty"`
 	// Ending, if set, says that nothing follows.
 	Ending *Ending `json:"ending,omitempty"`
 }
 
-// An Ending is that of a session.
+// An Ending says how a session ended.
 type Ending struct {
 	Code int `json:"code"`
 	// Reason is set if the session was lost with its processes.
 	Reason string `json:"reason,omitempty"`
 }
 
-// A Pass limits a request to the sandbox with an ID, if that is set. A ticket's is good only
-// until the sandbox's tickets are next revoked.
+// A Pass limits a request to the sandbox whose ID is SandboxID, if that field is set. A Pass that comes from a ticket
+// is valid only until the sandbox's tickets are next revoked.
 type Pass struct {
 	SandboxID   string `json:"sandboxId,omitempty"`
 	Ticket      bool   `json:"ticket,omitempty"`
 	Revocations uint64 `json:"revocations,omitempty"`
 }
 
-// Check compares it with the sandbox's as that is now.
+// Check fails if the pass is no longer valid. Now describes the sandbox as it is at present.
 func (p Pass) Check(now Pass) error {
 	switch {
 	case p.SandboxID != "" && p.SandboxID != now.SandboxID:
@@ -106,13 +106,13 @@ type Recording struct {
 	Bytes     int64     `json:"bytes"`
 }
 
-// A Journal has the files that are a sandbox's own: no fork or snapshot has them, and no
-// rollback changes them.
+// A Journal holds a sandbox's recordings and history. Forks and snapshots leave these files out, and restoring a
+// snapshot does not change them.
 type Journal interface {
 	List() ([]FileInfo, error)
 	// Open fails with NotFound if there is no such file.
 	Open(name string) (File, error)
-	// Write replaces a file, or with more adds to it. It makes one that is missing.
+	// Write replaces a file's content, or appends to it if more is true. It creates a file that is missing.
 	Write(name string, data []byte, more bool) error
 	Remove(name string) error
 }

@@ -8,54 +8,55 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/volume"
 )
 
-// MachineFiles are what the node keeps of a sandbox's VM, such as its memory. They hang from the same
-// root as the workspace, so a commit, a snapshot or a fork has both.
+// MachineFiles are the files that the node keeps about a sandbox's VM, such as its saved memory. They are under the
+// same root as the workspace, so every commit, snapshot and fork includes them.
 type MachineFiles interface {
-	// KeepMachine applies a difference to them: all of it, or nothing.
+	// KeepMachine applies a diff to the machine's files, entirely or not at all.
 	KeepMachine(files Pieces) error
-	// MachineFile yields one of them, or nothing.
+	// MachineFile returns the diff that writes the named file. The diff is empty if the file does not exist.
 	MachineFile(name string) Pieces
 }
 
-// A Tree is the one copy of a sandbox's files, as its VM needs them. Beside the workspace it has the
-// system, which is all that the VM has written elsewhere.
+// A Tree is a sandbox's files as its VM uses them. Besides the workspace, it has the system files: everything that the
+// VM has written outside the workspace.
 type Tree interface {
 	MachineFiles
-	// Volume serves the files to a guest, as a disk of some size. Nothing else may change them
-	// while that guest runs. Changed hears of the guest's changes to the workspace, and must not block.
+	// Volume serves the files to a guest, as a disk of the given size. Nothing else may change the files while the
+	// guest runs. The function changed is called for each of the guest's changes to the workspace, and must not block.
 	Volume(diskBytes int64, changed func(Change)) volume.Volume
 	// Fingerprint differs whenever the files that a guest sees differ.
 	Fingerprint() (string, error)
-	// ClearSystem removes the system.
+	// ClearSystem removes the system files.
 	ClearSystem() error
-	// DropUnlinked removes the files that had no name and were still open, once their processes have ended.
+	// DropUnlinked removes the files that were deleted while they were open. Call it once their processes have ended.
 	DropUnlinked() error
-	// WriteSeed writes the files, for a seed to start its guests with.
+	// WriteSeed writes all the files, so that guests can later be restored from a base snapshot with them.
 	WriteSeed(io.Writer) error
-	// Adopt takes the system of a guest that has so far run on a seed's tree, and calls attach to move the
-	// guest to this tree. With merge it takes the seed's workspace too. If attach fails it must
-	// end the guest, and then nothing has changed.
+	// Adopt takes over a guest that has so far run on the tree of a base snapshot. It copies the system files of that
+	// tree, and with merge also its workspace. It then calls attach to move the guest to this tree. If attach fails,
+	// attach must end the guest, and this tree is left unchanged.
 	Adopt(seed Tree, merge bool, attach func(Adoption) error) error
 	Commit(context.Context) error
 	Close() error
 }
 
-// An Adoption is what a guest must do, once it is on its sandbox's tree, to have that sandbox's workspace.
+// An Adoption tells a guest that has just moved to its sandbox's tree what to do to get the sandbox's workspace.
 type Adoption struct {
 	// Top has the attributes that Root should have.
 	Top FileInfo
 	// Staged, if set, is the path of a directory to merge into Root.
 	Staged string
-	// HadFiles says that the seed's workspace was not empty.
+	// HadFiles says that the base snapshot's workspace was not empty.
 	HadFiles bool
 }
 
-// A Placer has a guest move what the node has staged to a path, or merge it with the directory there.
+// A Placer makes a guest move a staged file or directory to its final path. If a directory is already at that path, the
+// guest merges the two.
 type Placer func(staged, to string) error
 
-// ErrGuestGone is part of a Placer's error if its guest has ended, and will change nothing more.
+// ErrGuestGone is part of a Placer's error if the guest has ended, and so will change nothing more.
 var ErrGuestGone = errors.New("the guest has ended")
 
-// A Relay surrounds the moment at which an upload or a copy changes a tree. It gives change a Placer
-// if a guest is running, and nil otherwise.
+// A Relay wraps the step in which an upload or a copy changes a tree. It calls change with a Placer if a guest is
+// running, and with nil otherwise.
 type Relay func(change func(Placer) error) error

@@ -5,9 +5,9 @@ import (
 	"sync"
 )
 
-// Turns has a queue for each key that is in use. Its zero value lets one go at a time.
+// Turns is a set of locks, one for each key that is in use. The zero value lets one caller hold each key at a time.
 type Turns[K comparable] struct {
-	// AtOnce is how many may go together, if that is more.
+	// AtOnce, if above 1, is how many callers may hold one key together.
 	AtOnce int
 
 	mu     sync.Mutex
@@ -19,7 +19,8 @@ type queue struct {
 	users int
 }
 
-// Take waits for a key's turn, and reports false if ctx ends first. Done may be called more than once.
+// Take waits until the caller holds the key, and returns false if ctx ends first. The caller must call done in both
+// cases, and may call it more than once.
 func (t *Turns[K]) Take(ctx context.Context, key K) (done func(), ok bool) {
 	t.mu.Lock()
 	if t.queues == nil {

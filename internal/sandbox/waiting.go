@@ -2,9 +2,9 @@ package sandbox
 
 import "context"
 
-// A client that sends "Prefer: processing" is told why its request waits, in the WaitingHeader of an interim answer
-// with status 102. Other clients are not, since some would take that for the answer. A stream of events that has
-// started says it in a comment, after WaitingComment.
+// A client that sends "Prefer: processing" is told why its request waits. The reason comes in the WaitingHeader of an
+// interim response with status 102. Other clients get no interim response, because some would mistake it for the final
+// response. An event stream that has already started gives the reason in a comment that begins with WaitingComment.
 const (
 	PreferProcessing = "processing"
 	WaitingHeader    = "Sandbar-Waiting"
@@ -13,12 +13,12 @@ const (
 
 type waitingKey struct{}
 
-// OnWaiting returns the context of a request whose caller wants to hear why the request waits.
+// OnWaiting returns a context in which TellWaiting calls tell.
 func OnWaiting(ctx context.Context, tell func(why string)) context.Context {
 	return context.WithValue(ctx, waitingKey{}, tell)
 }
 
-// TellWaiting says why a request waits, if its caller has asked for that.
+// TellWaiting tells a request's client why the request waits, if the client has asked to be told.
 func TellWaiting(ctx context.Context, why string) {
 	if tell, _ := ctx.Value(waitingKey{}).(func(string)); tell != nil {
 		tell(why)

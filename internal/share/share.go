@@ -1,8 +1,8 @@
 // Package share divides a node's resources among namespaces.
 //
-// One rule serves every resource: a namespace may hold up to four times what is still free. So a namespace that is
-// alone can use four fifths, and the next can use four fifths of the rest. When a resource runs short, the namespace
-// that holds the most is the first to be refused, and one that holds little is the last.
+// One rule serves every resource: a namespace may hold up to four times what is still free. A namespace that is alone
+// can therefore use four fifths, and the next namespace can use four fifths of the rest. When a resource runs short,
+// the namespace that holds the most is refused first, and a namespace that holds little is refused last.
 package share
 
 import (
@@ -12,7 +12,7 @@ import (
 
 const timesFree = 4
 
-// Allows reports whether a namespace may hold some amount, if that leaves another amount free.
+// Allows reports whether a namespace may hold the amount held, given that the amount free would remain.
 func Allows(held, free int64) bool { return free >= 0 && (held+timesFree-1)/timesFree <= free }
 
 // A Usage is how much of a resource each namespace holds.
@@ -26,7 +26,7 @@ func (u Usage) Add(namespace string, change int64) {
 	}
 }
 
-// Total is what all of them hold.
+// Total returns what all namespaces hold together.
 func (u Usage) Total() (total int64) {
 	for _, held := range u {
 		total += held
@@ -52,7 +52,7 @@ type Ledger struct {
 	total int64
 }
 
-// Add changes what a namespace holds, and returns that and the total as they then are.
+// Add changes what a namespace holds, and returns the namespace's new amount and the new total.
 func (l *Ledger) Add(namespace string, change int64) (held, total int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -71,7 +71,7 @@ func (l *Ledger) Held(namespace string) (held, total int64) {
 	return l.usage[namespace], l.total
 }
 
-// Usage returns a copy.
+// Usage returns a copy of the ledger's amounts.
 func (l *Ledger) Usage() Usage {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -12,15 +12,15 @@ import (
 	"time"
 )
 
-// An Authority vouches for the gate to one sandbox.
+// An Authority is the certificate authority that one sandbox trusts. The gate uses it to intercept the sandbox's TLS.
 type Authority struct {
-	// PEM is its certificate.
+	// PEM is the authority's certificate.
 	PEM         []byte
 	certificate *x509.Certificate
 	key, leaves *ecdsa.PrivateKey
 }
 
-// Authority returns the one for an ID. It is the same to the byte on every node, so it is stored nowhere.
+// Authority derives the authority for an ID. Every node derives exactly the same bytes, so the authority is not stored.
 func (k *Keys) Authority(id string) (*Authority, error) {
 	root := k.roots[len(k.roots)-rootBytes:]
 	a := &Authority{key: signer(root, "authority "+id), leaves: signer(root, "leaves "+id)}
@@ -37,7 +37,7 @@ func (k *Keys) Authority(id string) (*Authority, error) {
 		MaxPathLenZero:        true,
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
-	// without randomness, ECDSA follows RFC 6979
+	// With no source of randomness, ECDSA signs deterministically, as in RFC 6979.
 	der, err := x509.CreateCertificate(nil, template, template, a.key.Public(), a.key)
 	if err == nil {
 		a.certificate, err = x509.ParseCertificate(der)

@@ -24,20 +24,20 @@ const format = 1
 // rootBytes is the size of one root.
 const rootBytes = 32
 
-// Keys are a cluster's. The newest root seals and signs, and every one opens. Authorities stay
-// with the oldest, since guests that are running or asleep trust those.
+// Keys are a cluster's root keys. The newest root seals and signs, and every root can open. Certificate authorities
+// always derive from the oldest root, because guests that are running or asleep already trust them.
 type Keys struct {
-	// ID tells roots apart, and is public.
+	// ID identifies the newest root. It is not secret.
 	ID      string
 	roots   []byte // newest first
 	secrets []cipher.AEAD
 	signing *ecdsa.PrivateKey
 }
 
-// New makes a root.
+// New returns keys with one random root.
 func New() *Keys { return new(Keys).Next() }
 
-// Next returns keys that have one more.
+// Next returns a copy of the keys with a new root added.
 func (k *Keys) Next() *Keys {
 	root := make([]byte, rootBytes)
 	rand.Read(root)
@@ -55,7 +55,8 @@ func fromRoots(roots []byte) *Keys {
 func idOf(root []byte) string { return hex.EncodeToString(sandbox.Derive(root, "id")[:8]) }
 
 func signer(from []byte, purpose string) *ecdsa.PrivateKey {
-	for try := 0; ; try++ { // one number in 2^32 is not a key
+	for try := 0; ; try++ {
+		// About one derived number in 2^32 is not a valid key, so the loop tries again.
 		if key, err := ecdsa.ParseRawPrivateKey(
 			elliptic.P256(),
 			sandbox.Derive(from, fmt.Sprint(purpose, " ", try)),
@@ -72,7 +73,7 @@ func open(aead cipher.AEAD, sealed, binding []byte) ([]byte, error) {
 	return aead.Open(nil, nil, sealed[1:], binding)
 }
 
-// Wrap returns the root, sealed under an operator's key.
+// Wrap returns the roots, encrypted under an operator's key.
 func (k *Keys) Wrap(key string) []byte {
 	return sandbox.Sealer([]byte(key), "root").Seal([]byte{format}, nil, k.roots, nil)
 }
@@ -86,7 +87,7 @@ func Unwrap(key string, wrapped []byte) *Keys {
 	return fromRoots(root)
 }
 
-// Seal encrypts a secret, which then opens only with the same binding.
+// Seal encrypts a secret's value. Open succeeds only if it is given the same binding.
 func (k *Keys) Seal(value string, binding []byte) []byte {
 	return k.secrets[0].Seal([]byte{format}, nil, []byte(value), binding)
 }
@@ -102,10 +103,10 @@ func (k *Keys) Open(sealed, binding []byte) (_ string, err error) {
 	return string(value), err
 }
 
-// Algorithm is that of every signature.
+// Algorithm is the algorithm of every signature.
 const Algorithm = jose.ES256
 
-// Sign returns a JWT of a type.
+// Sign returns a signed JWT whose "typ" header is kind.
 func (k *Keys) Sign(kind string, claims map[string]any) (string, error) {
 	signer, err := jose.NewSigner(
 		jose.SigningKey{Algorithm: Algorithm, Key: k.signing},
@@ -114,7 +115,8 @@ func (k *Keys) Sign(kind string, claims map[string]any) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	payload, _ := json.Marshal(claims) // which are text and numbers
+	// The claims are text and numbers, so encoding cannot fail.
+	payload, _ := json.Marshal(claims)
 	signed, err := signer.Sign(payload)
 	if err != nil {
 		return "", err
@@ -122,7 +124,7 @@ func (k *Keys) Sign(kind string, claims map[string]any) (string, error) {
 	return signed.CompactSerialize()
 }
 
-// Published are the keys that verify what Sign returns.
+// Published returns the public keys that verify the tokens from Sign.
 func (k *Keys) Published() jose.JSONWebKeySet {
 	return jose.JSONWebKeySet{
 		Keys: []jose.JSONWebKey{{Key: k.signing.Public(), KeyID: k.ID, Algorithm: string(Algorithm), Use: "sig"}},

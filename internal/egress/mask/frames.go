@@ -10,17 +10,18 @@ import (
 type frames struct {
 	values Values
 	from   io.Reader
-	// hold bytes of a message are kept back until it ends, since a value may go on in its next frame.
+	// hold is how many bytes of a message are kept back until the message ends, since a value may continue in the next
+	// frame.
 	hold int
-	// seen is what is held, and out the same with values hidden.
+	// seen holds the bytes that are kept back, and out holds the same bytes with the values hidden.
 	seen, out []byte
 	ready     []byte
-	// left is how much of a frame has yet to be read, and final says that it ends its message.
+	// left is how many bytes of the frame are unread. final says that the frame ends its message.
 	left  uint64
 	final bool
 }
 
-// Frames hides them in each message that a WebSocket's server sends, and holds nothing back past its end.
+// Frames hides the values in each message from a WebSocket server. It holds nothing back past the end of a message.
 func (values Values) Frames(from io.Reader) io.Reader {
 	f := &frames{values: values, from: from}
 	for _, value := range values {
@@ -62,7 +63,8 @@ func (f *frames) take(payload []byte) {
 	f.out = f.out[n:]
 }
 
-// readHead gives a frame the length that it will have, with what was held before it and without what will be.
+// readHead reads a frame's header, and rewrites the length. The new length includes the bytes that were held back from
+// the previous frame, and excludes the bytes that will be held back from this frame.
 func (f *frames) readHead() error {
 	head := make([]byte, 2)
 	if _, err := io.ReadFull(f.from, head); err != nil {
@@ -80,7 +82,8 @@ func (f *frames) readHead() error {
 	if _, err := io.ReadFull(f.from, more); err != nil {
 		return err
 	}
-	if control { // which may come between a message's frames
+	if control {
+		// A control frame may come between the frames of a message, so it passes at once.
 		f.ready = append(head, f.values.Text(string(more))...)
 		return nil
 	}

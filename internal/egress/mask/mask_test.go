@@ -35,7 +35,7 @@ func check(t *testing.T, values Values, text string, seed uint64) {
 		for at := range len(text) {
 			for i := 0; i < len(value) && strings.HasPrefix(text[at:], value); i++ {
 				may[at+i] = true
-				must[at+i] = must[at+i] || i >= min(hesitateAt, len(value))-1
+				must[at+i] = must[at+i] || i >= min(minHeldPrefix, len(value))-1
 			}
 		}
 	}

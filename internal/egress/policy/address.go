@@ -26,7 +26,7 @@ var (
 	nat64      = netip.MustParsePrefix("64:ff9b::/96")
 )
 
-// reached returns the address at which a connection to another ends up.
+// reached returns the address that a connection to addr really reaches.
 func reached(addr netip.Addr) netip.Addr {
 	addr = addr.WithZone("").Unmap()
 	switch {
@@ -40,7 +40,7 @@ func reached(addr netip.Addr) netip.Addr {
 	return addr
 }
 
-// Public reports whether an address is one of the internet's.
+// Public reports whether an address is on the public internet.
 func Public(addr netip.Addr) bool {
 	return (addr.Is4() || globalIPv6.Contains(addr)) && !slices.ContainsFunc(reserved, func(p netip.Prefix) bool {
 		return p.Contains(addr)
@@ -72,7 +72,7 @@ func parseRange(text string) (netip.Prefix, error) {
 	return prefix, nil
 }
 
-// A Grant opens addresses that are not public: at one port, or with 0 at all but a node's API.
+// A Grant allows addresses that are not public, at one port. Port 0 allows every port except that of a node's API.
 type Grant struct {
 	netip.Prefix
 	Port uint16
@@ -93,7 +93,8 @@ func ParseGrants(texts []string) (grants []Grant, _ error) {
 	return grants, nil
 }
 
-// barred says what is wrong with an address whatever the rules say, and which grant would open it.
+// barred says why an address is denied whatever the rules say, and which grant would allow it. It returns empty strings
+// for an address that is not barred.
 func (p Policy) barred(addr netip.Addr, port uint16) (what, grant string) {
 	own, api := false, false
 	for _, node := range p.Nodes {

@@ -20,23 +20,23 @@ import (
 const Identity = "${identity}"
 
 var (
-	// Name is the form of a secret's and of an endpoint's.
+	// Name matches a valid name of a secret or an endpoint.
 	Name = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$`)
-	// Placeholder has a secret's name as its group, unless it is Identity.
+	// Placeholder matches Identity and ${secret:NAME}. Its only group is the secret's name.
 	Placeholder = regexp.MustCompile(`\$\{(?:identity|secret:([A-Za-z0-9_][A-Za-z0-9._-]{0,63}))\}`)
 	nearMiss    = regexp.MustCompile(`(?i)\$[{(]|[${]\s*(secret|identity)`)
 
 	methods = strings.Fields(
 		"GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT",
 	)
-	// gateHeaders frame a request, or let the gate read its answer.
+	// A rule may not set gateHeaders, because they frame the request, or let the gate read the response.
 	gateHeaders = strings.Fields(
 		"Host Connection Content-Length Transfer-Encoding Upgrade Te Trailer Keep-Alive Accept-Encoding " +
 			"Sec-Websocket-Extensions Sandbar-Signature Sandbar-Url",
 	)
 )
 
-// Clean returns a network with each host, range and method in its one spelling, or what is wrong with it.
+// Clean validates a network, and returns a copy with each host, range and method in its canonical spelling.
 func Clean(field string, n *sandbox.Network) (*sandbox.Network, error) {
 	if n == nil {
 		return nil, nil
@@ -96,12 +96,14 @@ func cleanMatch(r *sandbox.Rule) (err error) {
 	return nil
 }
 
-// checkChanges never repeats a value, which may be a secret that was put in the wrong place.
+// checkChanges validates a rule's headers, credentials and webhook. Its errors never quote a value, which may be a
+// secret that was put in the wrong place.
 func checkChanges(r *sandbox.Rule) error {
 	switch {
 	case !Changes(r) && (r.Cleartext || r.Audience != ""):
 		return errors.New("cleartext and audience are about credentials, and the rule adds none")
-	case Changes(r) && r.CIDR != "": // a name would match it only once it had been looked up
+	case Changes(r) && r.CIDR != "":
+		// A name would match a range only after a lookup, which is too late to decide on interception.
 		return errors.New("a rule that adds headers or credentials, or has a webhook, needs host and not cidr")
 	case Changes(r) && r.Action == "deny":
 		return errors.New("a rule that denies cannot add headers or credentials, or have a webhook")
@@ -159,7 +161,7 @@ func Templates(r *sandbox.Rule) []string {
 	return all
 }
 
-// ParseURL reads an absolute one of HTTP, which holds no credentials.
+// ParseURL parses an absolute HTTP or HTTPS URL, which must hold no credentials.
 func ParseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil {
@@ -169,7 +171,7 @@ func ParseURL(text string) (*url.URL, error) {
 	return u, err
 }
 
-// Redacted returns a network without the values of its headers and passwords, but for their placeholders.
+// Redacted returns a copy of a network in which only the placeholders remain of each header and password.
 func Redacted(n *sandbox.Network) *sandbox.Network {
 	if n == nil {
 		return nil

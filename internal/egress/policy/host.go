@@ -16,7 +16,8 @@ var (
 	numeric   = regexp.MustCompile(`^([0-9]+|0x[0-9a-f]*)$`)
 )
 
-// ParseHost returns the one spelling of a name or an address, and the address if it is one.
+// ParseHost returns the canonical spelling of a host name or an IP address. For an address, it also returns the parsed
+// value.
 func ParseHost(text string) (string, netip.Addr, error) {
 	if len(text) > 1000 {
 		return "", netip.Addr{}, notAHost(text)
@@ -67,7 +68,7 @@ func looseAddress(name string) (netip.Addr, bool) {
 	return netip.AddrFrom4([4]byte{byte(whole >> 24), byte(whole >> 16), byte(whole >> 8), byte(whole)}), true
 }
 
-// CleanPattern returns the one spelling of a host, of *.host or of *.
+// CleanPattern returns the canonical spelling of a pattern: a host, *.host or *.
 func CleanPattern(text string) (string, error) {
 	text = strings.TrimSpace(text)
 	rest, wild := strings.CutPrefix(text, "*.")
@@ -87,7 +88,8 @@ func CleanPattern(text string) (string, error) {
 	return host, nil
 }
 
-// Covers reports whether a clean pattern matches a host, or all that another pattern does.
+// Covers reports whether a clean pattern matches a host. If host is itself a pattern, Covers reports whether pattern
+// matches everything that host matches.
 func Covers(pattern, host string) bool {
 	suffix, wild := strings.CutPrefix(pattern, "*")
 	return pattern == host || wild && strings.HasSuffix(host, suffix)

@@ -21,8 +21,9 @@ func isAmbiguous(escaped string) bool {
 	return err != nil || ambiguous.MatchString(decoded)
 }
 
-// matchesPath takes a path that is not ambiguous. To many servers an encoded slash is part of a name, so
-// it is not a slash to a rule that allows. One that denies takes every spelling that some server would.
+// matchesPath reports whether a pattern matches an escaped path, which must not be ambiguous. Many servers treat an
+// encoded slash as part of a name, so a rule that allows does not treat it as a slash. A rule that denies matches every
+// spelling that some server would accept.
 func matchesPath(pattern, escaped string, denies bool) bool {
 	if !denies {
 		p, _ := url.PathUnescape(encodedSlash.ReplaceAllString(escaped, "%252F"))
@@ -34,7 +35,7 @@ func matchesPath(pattern, escaped string, denies bool) bool {
 	return glob(pattern, p) || glob(pattern, p+"/")
 }
 
-// glob has one special character, *, for any text.
+// glob matches text against a pattern in which * stands for any text.
 func glob(pattern, text string) bool {
 	head, pattern, wild := strings.Cut(pattern, "*")
 	text, ok := strings.CutPrefix(text, head)

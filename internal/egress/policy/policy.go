@@ -1,4 +1,7 @@
 // Package policy decides what a sandbox may reach. It is pure: it looks up no name and reads no clock.
+//
+// Clean validates a network and puts it in canonical form. Policy.Decide then judges a Target in three steps: the
+// sandbox's rules and preset, the namespace's rules and preset, and the bar on private addresses.
 package policy
 
 import (
@@ -15,7 +18,7 @@ import (
 
 // A Policy is all that a verdict depends on. Its networks must have come from Clean.
 type Policy struct {
-	// Network is the sandbox's. Ceiling, if set, is its namespace's, and must allow the same.
+	// Network is the sandbox's network. Ceiling, if set, is the namespace's network, which must allow a target too.
 	Network, Ceiling *sandbox.Network
 	Grants           []Grant
 	// Nodes are the cluster's own addresses, each with the port of its API.
@@ -24,7 +27,7 @@ type Policy struct {
 
 // A Target is as much as is known of a request.
 type Target struct {
-	// Host is from ParseHost. Addr is set if that is an address, or once it has been looked up.
+	// Host comes from ParseHost. Addr is set if Host is an address, or once Host has been looked up.
 	Host string
 	Addr netip.Addr
 	// Port is 0 for a question to DNS.
@@ -45,12 +48,13 @@ func (t Target) String() string {
 	return quoted[1 : len(quoted)-1]
 }
 
-// A Verdict on a target that lacks a port or a method says whether some request may be allowed.
+// A Verdict is the decision on a target. If the target lacks a port or a method, Allowed means that at least some
+// requests to the target are allowed.
 type Verdict struct {
 	Allowed bool
-	// Inspect says that each request of a connection needs a verdict, or a change, of its own.
+	// Inspect says that the gate must see each request of a connection, to judge it or to change it.
 	Inspect bool
-	// By names what decided, and Rule is that if it is one of the sandbox's.
+	// By names the rule or the preset that decided. Rule is the deciding rule, unless it belongs to the ceiling.
 	By   string
 	Rule *sandbox.Rule
 	// Reason says why a target was denied, and how to allow it.
@@ -99,8 +103,8 @@ func denial(t Target, by, remedy string) Verdict {
 }
 
 func decide(n *sandbox.Network, whose string, t Target) Verdict {
-	// Of the rules that match only some of what the target stands for, these are the first that allows, and whether any
-	// looks at requests.
+	// A rule may match only some of the requests that the target stands for. partly records whether any such rule
+	// exists (Inspect), and the first such rule that allows (Allowed and By).
 	var partly Verdict
 	conclude := func(v Verdict, remedy string) Verdict {
 		switch {

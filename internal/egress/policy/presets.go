@@ -21,7 +21,8 @@ var balancedHosts = strings.Fields(`
 	docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com ghcr.io
 	github.com api.github.com codeload.github.com *.githubusercontent.com gitlab.com bitbucket.org codeberg.org`)
 
-// balancedPaths are where some of those hosts redirect to. The rest of these hosts serves others, and may take uploads.
+// balancedPaths are the places to which some of balancedHosts redirect. Only these paths are allowed, because the same
+// hosts also serve other customers, and may accept uploads.
 var balancedPaths = []sandbox.Rule{
 	readsOf("storage.googleapis.com", "/proxy-golang-org-prod/*"), // large modules, from proxy.golang.org
 	readsOf("dl.google.com", "/go/*"),                             // Go itself, from go.dev
@@ -35,7 +36,7 @@ func readsOf(host, path string) sandbox.Rule {
 	return sandbox.Rule{Host: host, Ports: []int{443}, Methods: []string{"GET", "HEAD"}, Paths: []string{path}}
 }
 
-// presetRules follow a network's own.
+// presetRules returns the rules that a preset adds after a network's own rules.
 func presetRules(preset string) []sandbox.Rule {
 	if preset == sandbox.Balanced {
 		return balancedPaths

@@ -1,5 +1,8 @@
-// Package consensus is this node's part in the cluster's one Raft group. Every
-// node has one, which is idle unless the leader makes the node a voter.
+// Package consensus runs this node's part in the cluster's one Raft group, on hashicorp/raft.
+//
+// Every node opens a Group, which stays idle unless the leader makes the node a voter. The leader calls Submit to
+// commit commands. Each voter then applies them to its copy of the state machine in package state, and Read gives
+// access to that copy. Raft's messages travel over the mesh, and package raftlog keeps the log.
 package consensus
 
 import (
@@ -20,14 +23,14 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// timeout is Raft's for heartbeats and elections. An election then fits inside a
-// node's lease, and a round trip between any two regions inside the timeout.
+// timeout is Raft's heartbeat and election timeout. It is short enough for an election to fit inside a node's lease,
+// and long enough for a round trip between any two regions.
 const timeout = 500 * time.Millisecond
 
 const keptSnapshots = 2
 
-// The codes that pass only between nodes. After NotLeader nothing was applied, and
-// after Deposed something may have been.
+// These error codes pass only between nodes. After NotLeader, no command was applied. After Deposed, the commands may
+// or may not have been applied.
 const (
 	NotLeader sandbox.Code = "not_leader"
 	Deposed   sandbox.Code = "deposed"
@@ -40,11 +43,11 @@ type Config struct {
 	Dir   string
 	Guard *disk.Guard
 	Log   *slog.Logger
-	// Fail hears that the node cannot go on.
+	// Fail is called when the node cannot go on, because it cannot apply an entry of the log.
 	Fail func(error)
 }
 
-// A Group is Raft, and the state that it has applied here.
+// A Group is a Raft instance, together with the state that has been applied on this node.
 type Group struct {
 	*raft.Raft
 	id        raft.ServerID
@@ -52,13 +55,13 @@ type Group struct {
 	fsm       *fsm
 	transport *transport
 
-	// open is shared by each call that waits for Raft. A shutdown never answers the futures that
-	// are in its queues, so it waits for those calls instead.
+	// open is read-locked by each call that waits for Raft. Raft's shutdown never answers the futures in its queues, so
+	// Close takes the write lock to wait for those calls first.
 	open   sync.RWMutex
 	closed bool
 }
 
-// Await makes a request of Raft, and waits for it.
+// Await makes a request of Raft and waits for the result. It fails at once if the Group is closed.
 func (g *Group) Await(request func() raft.Future) error {
 	g.open.RLock()
 	defer g.open.RUnlock()
@@ -68,22 +71,25 @@ func (g *Group) Await(request func() raft.Future) error {
 	return request().Error()
 }
 
-// Open starts Raft on what Dir holds.
+// Open starts Raft on the log and the snapshots in cfg.Dir.
 func Open(cfg Config) (_ *Group, err error) {
 	g := &Group{id: raft.ServerID(cfg.Mesh.Self().ID), fsm: newFSM(cfg.Fail)}
 	settings := raft.DefaultConfig()
 	settings.LocalID = g.id
 	settings.HeartbeatTimeout = timeout + 1
 	settings.ElectionTimeout = timeout + 1
-	settings.LeaderLeaseTimeout = timeout // see electIfAlone
+	// The other two timeouts are a nanosecond longer, so that electIfAlone can lower one to this value.
+	settings.LeaderLeaseTimeout = timeout
 	settings.BatchApplyCh = true
 	settings.MaxAppendEntries = 256
-	settings.CommitTimeout = 250 * time.Millisecond // nobody waits for a follower to apply an entry
+	// Nobody waits for a follower to apply an entry, so followers can hear of commits late.
+	settings.CommitTimeout = 250 * time.Millisecond
 	settings.SnapshotInterval = 30 * time.Second
 	settings.SnapshotThreshold = 16384
 	settings.ShutdownOnRemove = false
 	settings.NoLegacyTelemetry = true
-	// Raft calls each missed heartbeat an error. The registry logs what comes of them.
+	// Raft logs each missed heartbeat as an error, so its messages go to the debug level. Package placement logs the
+	// consequences that matter.
 	settings.Logger = hclog.FromStandardLogger(
 		slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug),
 		&hclog.LoggerOptions{Name: "raft", Level: hclog.Info},
@@ -96,15 +102,16 @@ func Open(cfg Config) (_ *Group, err error) {
 	if g.log, err = raftlog.Open(cfg.FS, cfg.FS.PathJoin(cfg.Dir, "log"), cfg.Guard, cfg.Log); err != nil {
 		return nil, err
 	}
-	// Raft saves a term before the entry that founds a cluster, and a crash between
-	// the two must not keep it from being founded.
+	// Raft saves term 1 before it saves the entry that founds a cluster. After a crash between the two writes, the term
+	// must be reset, or Raft would refuse to found the cluster.
 	saved, _ := snapshots.List()
 	if last, _ := g.log.LastIndex(); last == 0 && len(saved) == 0 {
 		if term, _ := g.log.GetUint64([]byte("CurrentTerm")); term == 1 {
 			err = g.log.SetUint64([]byte("CurrentTerm"), 0)
 		}
 	}
-	cached, _ := raft.NewLogCache(128, g.log) // what is in flight; an entry may hold hundreds of commands
+	// The cache only needs the entries in flight, each of which may hold hundreds of commands.
+	cached, _ := raft.NewLogCache(128, g.log)
 	g.transport = newTransport(cfg.Mesh, settings.Logger)
 	if err == nil {
 		g.Raft, err = raft.NewRaft(settings, g.fsm, cached, g.log, snapshots, g.transport)
@@ -116,7 +123,7 @@ func Open(cfg Config) (_ *Group, err error) {
 	return g, g.electIfAlone()
 }
 
-// Found makes this node the only voter of a new group, unless it has a log.
+// Found makes this node the only voter of a new group. It does nothing if the node already has a log.
 func (g *Group) Found() error {
 	if g.LastIndex() > 0 {
 		return nil
@@ -125,8 +132,8 @@ func (g *Group) Found() error {
 	return errors.Join(g.BootstrapCluster(alone).Error(), g.electIfAlone())
 }
 
-// electIfAlone spares a lone voter the wait for a leader that cannot exist: Raft
-// checks for one at once when its timeout is lowered.
+// electIfAlone lets a lone voter elect itself without waiting for a heartbeat that cannot come. It relies on Raft
+// checking for a leader at once when the heartbeat timeout is lowered.
 func (g *Group) electIfAlone() error {
 	if !g.Alone() {
 		return nil
@@ -136,7 +143,7 @@ func (g *Group) electIfAlone() error {
 	return g.ReloadConfig(settings)
 }
 
-// Servers returns the IDs of the voters, and of the nodes that are catching up to vote.
+// Servers returns the IDs of the voters, and of the learners, which are catching up in order to vote.
 func (g *Group) Servers() (voters, learners []string) {
 	for _, server := range g.GetConfiguration().Configuration().Servers {
 		if server.Suffrage == raft.Voter {
@@ -154,14 +161,14 @@ func (g *Group) Alone() bool {
 	return len(voters) == 1 && voters[0] == string(g.id)
 }
 
-// Leads reports whether this node takes itself for the leader.
+// Leads reports whether this node believes that it is the leader.
 func (g *Group) Leads() bool { return g.State() == raft.Leader }
 
-// ErrNotLeader is the answer of a node that does not.
+// ErrNotLeader is the answer of a node that is asked to do the leader's work and is not the leader.
 var ErrNotLeader = NotLeader.Errorf("this node does not lead")
 
-// Submit commits commands as one entry. With none, it only proves that what is read
-// afterwards is up to date.
+// Submit commits commands as one log entry. Without commands it acts as a barrier: a Read that follows sees everything
+// that was committed before.
 func (g *Group) Submit(commands ...state.Command) ([]state.Outcome, error) {
 	data, err := codec.Marshal(
 		state.Entry{Version: state.Version, At: time.Now().UTC().Truncate(time.Millisecond), Commands: commands},
@@ -185,8 +192,8 @@ func (g *Group) Submit(commands ...state.Command) ([]state.Outcome, error) {
 	return future.Response().([]state.Outcome), nil
 }
 
-// Read calls look with the state as applied here. It returns a channel that is
-// closed when the shared part next changes.
+// Read calls look with the state as this node has applied it. It returns a channel that is closed when state.Shared
+// next changes.
 func (g *Group) Read(look func(*state.State)) <-chan struct{} {
 	g.fsm.mu.RLock()
 	defer g.fsm.mu.RUnlock()

@@ -13,7 +13,7 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// fsm adapts the state machine to Raft, and lets others read it.
+// fsm adapts the state machine to Raft, and guards it with a lock so that other goroutines can read it.
 type fsm struct {
 	fail func(error)
 
@@ -21,8 +21,8 @@ type fsm struct {
 	state   *state.State
 	applied uint64
 	shared  chan struct{} // closed when state.Shared changes
-	// broken is set by an entry or a snapshot that this build cannot read. Nothing is
-	// applied after it, and no snapshot drops it from the log.
+	// broken is set by an entry or a snapshot that this build cannot read. No later entry is applied, and no snapshot
+	// is taken, so the entry stays in the log for an upgraded build.
 	broken error
 }
 
@@ -76,13 +76,15 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 	}
 	defer plain.Close()
 	f.mu.Lock()
-	f.state = state.New() // so that two are never in memory
+	// The old state is dropped first, so that two states are never in memory at once.
+	f.state = state.New()
 	f.mu.Unlock()
 	restored, err := state.Read(plain)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.broken = err
-	if err != nil { // until another snapshot is read
+	if err != nil {
+		// The state machine stays broken until another snapshot is read.
 		return err
 	}
 	f.state = restored

@@ -11,9 +11,9 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/raftlog"
 )
 
-// Stopped is the log of a node that is not running.
+// Stopped gives access to the Raft log of a node that is not running, for disaster recovery.
 type Stopped struct {
-	// Voter says that the log has the node as one, and Term and Index are those of its end.
+	// Voter says that the log lists this node as a voter. Term and Index belong to the log's last entry.
 	Voter       bool
 	Term, Index uint64
 
@@ -23,7 +23,7 @@ type Stopped struct {
 	snapshots *raft.FileSnapshotStore
 }
 
-// OpenStopped opens that of the node with an ID.
+// OpenStopped opens the log of the stopped node that has the given ID.
 func OpenStopped(cfg Config, id string) (s *Stopped, err error) {
 	s = &Stopped{cfg: cfg, settings: raft.DefaultConfig()}
 	s.settings.LocalID, s.settings.Logger = raft.ServerID(id), hclog.NewNullLogger()
@@ -55,7 +55,7 @@ func (s *Stopped) self() raft.Server {
 	return raft.Server{Suffrage: raft.Voter, ID: s.settings.LocalID, Address: raft.ServerAddress(s.settings.LocalID)}
 }
 
-// StandAlone commits all of the log, and makes the node the only voter.
+// StandAlone commits every entry of the log, and makes the node the only voter.
 func (s *Stopped) StandAlone() error {
 	_, nowhere := raft.NewInmemTransport("")
 	return raft.RecoverCluster(
@@ -69,7 +69,7 @@ func (s *Stopped) StandAlone() error {
 	)
 }
 
-// Forget leaves it as that of a node that has never voted.
+// Forget removes the log, the votes and the snapshots, as if the node had never been a voter.
 func (s *Stopped) Forget() error {
 	if err := os.RemoveAll(s.cfg.FS.PathJoin(s.cfg.Dir, "snapshots")); err != nil {
 		return err

@@ -16,16 +16,16 @@ import (
 
 const service = "raft"
 
-// A layer carries Raft's connections over the mesh. A server's address is its ID,
-// so a node that comes back elsewhere changes nothing in Raft.
-type layer struct {
+// A streamLayer carries Raft's connections over the mesh. A server's Raft address is its node ID, so a node that comes
+// back at another network address changes nothing in Raft.
+type streamLayer struct {
 	mesh     *mesh.Mesh
 	accepted chan net.Conn
 	ctx      context.Context
 	stop     context.CancelFunc
 }
 
-func (l *layer) Accept() (net.Conn, error) {
+func (l *streamLayer) Accept() (net.Conn, error) {
 	select {
 	case conn := <-l.accepted:
 		return conn, nil
@@ -34,27 +34,28 @@ func (l *layer) Accept() (net.Conn, error) {
 	}
 }
 
-// Close also cuts the calls in progress, which Raft would wait for.
-func (l *layer) Close() error {
+// Close also cuts the calls in progress, because Raft's shutdown would wait for them.
+func (l *streamLayer) Close() error {
 	l.stop()
 	return nil
 }
-func (l *layer) Addr() net.Addr { return mesh.Addr(l.mesh.Self().ID) }
+func (l *streamLayer) Addr() net.Addr { return mesh.Addr(l.mesh.Self().ID) }
 
-func (l *layer) Dial(id raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+func (l *streamLayer) Dial(id raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	return l.mesh.Dial(l.ctx, string(id), mesh.Control, service, timeout)
 }
 
-// A transport is Raft's own, but for how it treats a follower that is down, and a candidate that is new.
+// A transport is Raft's network transport with two changes. It keeps retrying a follower that is down (see
+// AppendEntries), and it accepts a candidate that this node does not yet know as a voter (see acceptCandidate).
 type transport struct {
 	*raft.NetworkTransport
-	layer *layer
+	layer *streamLayer
 	raft  atomic.Pointer[raft.Raft]
 	calls chan raft.RPC
 }
 
 func newTransport(m *mesh.Mesh, log hclog.Logger) *transport {
-	l := &layer{mesh: m, accepted: make(chan net.Conn)}
+	l := &streamLayer{mesh: m, accepted: make(chan net.Conn)}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	m.Handle(service, func(ctx context.Context, s *mesh.Stream) { mesh.Hand(ctx, s, l.accepted) })
 	t := &transport{
@@ -62,7 +63,8 @@ func newTransport(m *mesh.Mesh, log hclog.Logger) *transport {
 		calls: make(chan raft.RPC),
 		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 			Stream: l, Logger: log, MaxPool: 2, Timeout: 2 * time.Second, MsgpackUseNewTimeFormat: true,
-			MaxRPCsInFlight: 128, // with the default of 2, a commit between regions waits for the one before
+			// With the default of 2, a commit between regions would wait for the commit before it.
+			MaxRPCsInFlight: 128,
 		}),
 	}
 	go t.relay()
@@ -79,9 +81,9 @@ func (t *transport) relay() {
 		case call := <-t.NetworkTransport.Consumer():
 			switch request := call.Command.(type) {
 			case *raft.RequestVoteRequest:
-				t.vouch(&request.RPCHeader)
+				t.acceptCandidate(&request.RPCHeader)
 			case *raft.RequestPreVoteRequest:
-				t.vouch(&request.RPCHeader)
+				t.acceptCandidate(&request.RPCHeader)
 			}
 			select {
 			case t.calls <- call:
@@ -91,11 +93,13 @@ func (t *transport) relay() {
 	}
 }
 
-// vouch has a candidate judged by its log alone, as in Raft's thesis. The library refuses one that
-// it does not know as a voter, so a node that missed a promotion might never elect the only node
-// that can win. It uses the ID for nothing else: a vote is recorded by address. Pre-votes keep a
-// removed node from disturbing a leader.
-func (t *transport) vouch(candidate *raft.RPCHeader) {
+// acceptCandidate makes Raft judge a candidate by its log alone, as the Raft thesis does. The library refuses a
+// candidate that it does not know as a voter, so a node that missed a promotion might never vote for the only node that
+// can win.
+//
+// The fix is to replace the candidate's ID with the ID of a known voter. The library uses the ID for nothing else,
+// since it records a vote by address. Pre-votes still keep a removed node from disturbing a leader.
+func (t *transport) acceptCandidate(candidate *raft.RPCHeader) {
 	if r := t.raft.Load(); r != nil {
 		for _, server := range r.GetConfiguration().Configuration().Servers {
 			if server.Suffrage == raft.Voter {
@@ -105,9 +109,8 @@ func (t *transport) vouch(candidate *raft.RPCHeader) {
 	}
 }
 
-// AppendEntries goes on trying to send entries while this node leads. After many
-// failures Raft would sleep for 10 s between tries, and a follower that had just
-// come back would be of no use for that long.
+// AppendEntries keeps trying to send entries for as long as this node leads. After many failures Raft itself would
+// sleep for 10 s between tries, and a follower that had just come back would be of no use for that long.
 func (t *transport) AppendEntries(
 	id raft.ServerID,
 	to raft.ServerAddress,
@@ -115,7 +118,8 @@ func (t *transport) AppendEntries(
 	response *raft.AppendEntriesResponse,
 ) error {
 	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
-	request.Entries = fitting(request.Entries) // Raft goes on from the last that is left here
+	// Raft continues from the last entry that is left in the request.
+	request.Entries = fitting(request.Entries)
 	for {
 		err := t.NetworkTransport.AppendEntries(id, to, request, response)
 		if err == nil || heartbeat || !t.leads(request.Term, id) || !sandbox.Pause(t.layer.ctx, 100*time.Millisecond) {
@@ -124,8 +128,8 @@ func (t *transport) AppendEntries(
 	}
 }
 
-// maxAppendBytes crosses a link of 5 Mbit/s within the timeout. Raft bounds only the number of entries,
-// and a follower that was sent more than that allows would never catch up.
+// maxAppendBytes can cross a link of 5 Mbit/s within the transport's timeout. Raft bounds only the number of entries in
+// a request, and a follower whose requests always timed out would never catch up.
 const maxAppendBytes = 1 << 20
 
 func fitting(entries []*raft.Log) []*raft.Log {

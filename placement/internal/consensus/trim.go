@@ -11,41 +11,41 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// Raft takes snapshots and keeps entries by their number, and an entry can have anything from a few bytes to half a
-// megabyte. This file keeps the log and the snapshots within bounds in bytes too.
+// Raft decides when to take a snapshot, and how much of the log to keep, by counting entries. But an entry can have
+// anything from a few bytes to half a megabyte. This file bounds the log and the snapshots in bytes too.
 
 const trimTick = 250 * time.Millisecond
 
-// KeepSmall takes a snapshot whenever the log has grown by limit, or the records have shrunk to half of what a kept
-// snapshot has. It lasts until ctx ends.
+// KeepSmall takes a snapshot whenever the log has grown by limit bytes, or the records have shrunk to half of their
+// size in a snapshot that is still on the disk. It runs until ctx ends.
 func (g *Group) KeepSmall(ctx context.Context, limit int64) {
 	var written int64
-	// kept has the weight of the records in each snapshot that is on the disk, and heaviest the most that they have
-	// weighed since the last, since Raft takes snapshots of its own.
+	// kept has the size of the records in each snapshot on the disk. Raft also takes snapshots of its own accord, so
+	// largest tracks the largest size that the records have had since this function's last snapshot.
 	var kept [keptSnapshots]int64
-	var heaviest int64
+	var largest int64
 	sandbox.Every(ctx, trimTick, func() {
-		var weight int64
-		g.Read(func(s *state.State) { _, weight = s.Weight("") })
-		heaviest = max(heaviest, weight)
-		// A snapshot costs as much as the records weigh, so the log may grow by as much first.
-		grown := g.log.Written()-written > max(limit, weight)
-		shrunk := max(slices.Max(kept[:]), heaviest) > 2*weight+1<<20
+		var size int64
+		g.Read(func(s *state.State) { _, size = s.RecordBytes("") })
+		largest = max(largest, size)
+		// A snapshot costs as many bytes as the records have, so the log may first grow by that many.
+		grown := g.log.Written()-written > max(limit, size)
+		shrunk := max(slices.Max(kept[:]), largest) > 2*size+1<<20
 		if !grown && !shrunk {
 			return
 		}
 		now := g.log.Written()
-		// if Raft has nothing new or is busy, a later tick will do
-		if g.trim(ctx, min(limit, max(weight, 1<<20))/2) == nil {
+		// If Raft is busy or has nothing new, a later tick tries again.
+		if g.trim(ctx, min(limit, max(size, 1<<20))/2) == nil {
 			copy(kept[1:], kept[:])
-			kept[0] = heaviest
-			heaviest = weight
+			kept[0] = largest
+			largest = size
 			written = now
 		}
 	})
 }
 
-// trim takes a snapshot, and drops all but the latest entries that fit in some bytes.
+// trim takes a snapshot, and then drops all log entries except the latest that fit in keep bytes.
 func (g *Group) trim(ctx context.Context, keep int64) error {
 	g.open.RLock()
 	defer g.open.RUnlock()

@@ -1,5 +1,6 @@
-// Package gossip spreads hints about nodes: where they are, whether they answer,
-// how far away and how loaded they are. Nothing that must be right rests on it.
+// Package gossip spreads hints about nodes: where they are, whether they answer, how far away they are and how loaded.
+// It runs hashicorp/memberlist over the mesh. The hints may be stale, so they guide placement and never decide who owns
+// a sandbox.
 package gossip
 
 import (
@@ -13,23 +14,23 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 )
 
-// A Load is how busy a node is.
+// A Load says how busy a node is. Awake counts the node's sandboxes that are awake.
 type Load struct {
 	Awake int `json:"a"`
-	// CapacityMB is the memory that it may use.
+	// CapacityMB is the memory that the node may use.
 	CapacityMB int64 `json:"c"`
-	// Full says that it is short of memory or of disk.
+	// Full says that the node is short of memory or disk.
 	Full bool `json:"f,omitempty"`
-	// Closed says that it is so short of disk that it takes no new sandboxes.
+	// Closed says that the node is so short of disk that it takes no new sandboxes.
 	Closed bool `json:"x,omitempty"`
 }
 
-// A Member is a node that answers. Memberlist panics if one encodes to more than
-// 512 bytes, so the names of its fields are short.
+// A Member is a node that answers. Memberlist panics if a member's metadata is over 512 bytes, so the encoded field
+// names are short.
 type Member struct {
 	Address string `json:"a"`
 	Load    Load   `json:"l"`
-	// RoundTrip is measured from this node, and is 0 until it has been.
+	// RoundTrip is measured from this node. It is 0 until the first measurement.
 	RoundTrip time.Duration `json:"-"`
 }
 
@@ -44,19 +45,23 @@ type Gossip struct {
 	members map[string]Member // by ID
 }
 
-// Start starts a list that holds only this node.
+// Start starts to gossip, with a member list that holds only this node.
 func Start(m *mesh.Mesh, self Member, log *slog.Logger) (_ *Gossip, err error) {
 	g := &Gossip{mesh: m, self: self, members: map[string]Member{}, transport: newTransport(m)}
-	cfg := memberlist.DefaultLANConfig() // the WAN profile takes 30 s to declare a death
+	// The WAN profile would take 30 s to declare a node dead.
+	cfg := memberlist.DefaultLANConfig()
 	cfg.Name = m.Self().ID
 	cfg.Transport = g.transport
 	cfg.RequireNodeNames = true
 	cfg.ProbeTimeout = 700 * time.Millisecond
 	cfg.TCPTimeout = 3 * time.Second
-	cfg.GossipInterval = 500 * time.Millisecond // hints can wait, and each round wakes an idle node
+	// Hints are not urgent, and each round of gossip wakes an idle node.
+	cfg.GossipInterval = 500 * time.Millisecond
 	cfg.UDPBufferSize = 1100
-	cfg.EnableCompression = false // a QUIC datagram fits in one packet
-	cfg.DisableTcpPings = true    // streams share the datagrams' connection, and their fate
+	// Compression gains nothing, because a QUIC datagram already fits in one packet.
+	cfg.EnableCompression = false
+	// A stream would fail whenever a datagram does, because both share one connection.
+	cfg.DisableTcpPings = true
 	cfg.Delegate = delegate{g}
 	cfg.Events = delegate{g}
 	cfg.Ping = delegate{g}
@@ -67,14 +72,14 @@ func Start(m *mesh.Mesh, self Member, log *slog.Logger) (_ *Gossip, err error) {
 	return g, err
 }
 
-// Join swaps lists with a node whose address the mesh knows. After a long
-// partition nothing else brings two lists together.
+// Join exchanges member lists with a node whose address the mesh knows. After a long partition, only a Join brings the
+// two sides together again.
 func (g *Gossip) Join(id string) error {
-	_, err := g.list.Join([]string{id + "/" + nowhere.String()})
+	_, err := g.list.Join([]string{id + "/" + placeholderAddress.String()})
 	return err
 }
 
-// Member returns a node, if it answers.
+// Member returns the hints about a node, and false if the node does not answer.
 func (g *Gossip) Member(id string) (Member, bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -82,7 +87,7 @@ func (g *Gossip) Member(id string) (Member, bool) {
 	return m, ok
 }
 
-// SetLoad tells the others of a change, and does not wait for them.
+// SetLoad tells the other nodes of this node's load. It does not wait for them to hear.
 func (g *Gossip) SetLoad(load Load) {
 	g.mu.Lock()
 	changed := g.self.Load != load
@@ -93,10 +98,10 @@ func (g *Gossip) SetLoad(load Load) {
 	}
 }
 
-// Close stops the gossip. The others find out by themselves.
+// Close stops gossiping. The other nodes notice when their probes go unanswered.
 func (g *Gossip) Close() error { return g.list.Shutdown() }
 
-// A delegate is called with memberlist's locks held, so it never calls back.
+// A delegate receives memberlist's events. Memberlist holds its locks meanwhile, so a delegate never calls it.
 type delegate struct{ *Gossip }
 
 func (d delegate) NodeMeta(int) []byte {
@@ -129,8 +134,8 @@ func (d delegate) NotifyLeave(n *memberlist.Node) {
 	delete(d.members, n.Name)
 }
 
-// NotifyPingComplete follows a shorter time at once, and a longer one slowly, since
-// a handshake or a busy moment only ever adds to it.
+// NotifyPingComplete updates a member's round trip. A shorter time is adopted at once and a longer one gradually,
+// because a handshake or a busy moment can only lengthen a measurement.
 func (d delegate) NotifyPingComplete(n *memberlist.Node, took time.Duration, _ []byte) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

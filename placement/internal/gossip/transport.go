@@ -13,9 +13,9 @@ import (
 
 const service = "gossip"
 
-// Memberlist refuses a known member at a new address, so every member has this
-// one, which is never dialled. The mesh finds a member by its name, which is its ID.
-var nowhere = &net.UDPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 1}
+// placeholderAddress is every member's address in memberlist, and is never dialled. Memberlist would refuse a known
+// member at a new address, so the mesh finds each member by its name, which is its node ID.
+var placeholderAddress = &net.UDPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 1}
 
 // A transport is a memberlist.NodeAwareTransport over the mesh.
 type transport struct {
@@ -38,7 +38,7 @@ func newTransport(m *mesh.Mesh) *transport {
 			case d := <-m.Datagrams():
 				select {
 				case <-t.ctx.Done():
-				case t.packets <- &memberlist.Packet{Buf: d, From: nowhere, Timestamp: time.Now()}:
+				case t.packets <- &memberlist.Packet{Buf: d, From: placeholderAddress, Timestamp: time.Now()}:
 				}
 			}
 		}
@@ -66,5 +66,5 @@ func (t *transport) Shutdown() error {
 }
 
 func (t *transport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
-	return nowhere.IP, nowhere.Port, nil
+	return placeholderAddress.IP, placeholderAddress.Port, nil
 }

@@ -12,27 +12,34 @@ import (
 // A Hint is what gossip says of a node.
 type Hint struct {
 	Answers, Full, Closed bool
-	// Load is comparable between nodes: the lower, the more room.
+	// Load can be compared between nodes. A lower value means more room.
 	Load      float64
 	RoundTrip time.Duration
 }
 
-// A Want is a sandbox in need of an owner.
+// A Want describes a sandbox that needs an owner.
 type Want struct {
 	Spec     sandbox.Spec
-	Replicas sandbox.Replicas // if it has them
-	// Driver last ran its VM, if any has. Linux says that the node must be able to start that.
+	Replicas sandbox.Replicas // empty for a new sandbox
+	// Driver is the driver that last ran the sandbox's VM, if any has. Linux says that the owner must be able to start
+	// the VM.
 	Driver string
 	Linux  bool
-	// Near is the region to prefer if the spec's has no room.
+	// Near is the region to prefer if the spec names none, or if that region has no room.
 	Near string
-	// New says that a node whose disk is nearly full may refuse it.
+	// New says that the sandbox is being created, so a node whose disk is nearly full may refuse it.
 	New bool
 }
 
-// Owner chooses a node: by jurisdiction and tier, which bind; then, as far as that
-// leaves any, one with room, that can resume its VM, in the nearest region, that has the files; and then
-// the less loaded of two.
+// Owner chooses the node that should own a sandbox. The node must be serving, in the right jurisdiction, and able to
+// run the sandbox's tier. Each of these preferences then narrows the choice, unless it would leave no node:
+//
+//   - The node has room, and answers gossip.
+//   - The node can resume the sandbox's VM.
+//   - The node is in the wanted region, or else in the nearest.
+//   - The node is a replica of the sandbox's files.
+//
+// Finally Owner takes the less loaded of two random candidates.
 func (ns Nodes) Owner(w Want, hint func(id string) Hint) (state.Node, error) {
 	fit := ns.where(func(n state.Node) bool {
 		return n.Fits(w.Spec, w.Replicas.Bucket) && (!w.Linux || n.Boots(w.Spec, w.Driver))
@@ -77,7 +84,8 @@ func (ns Nodes) Owner(w Want, hint func(id string) Hint) (state.Node, error) {
 	if w.Driver != "" && !prefer(func(n state.Node) bool { return n.Has(sandbox.HasDriver(w.Driver)) }) {
 		prefer(func(n state.Node) bool { return n.Boots(w.Spec, w.Driver) })
 	}
-	if w.Spec.Template == "docker" { // whose containers have no bridge under gVisor
+	if w.Spec.Template == "docker" {
+		// Docker's containers have no bridge network under gVisor.
 		prefer(func(n state.Node) bool { return n.Has(sandbox.HasKernel) && n.Boots(w.Spec, w.Driver) })
 	}
 	if !in(w.Spec.Region) && !in(w.Near) {

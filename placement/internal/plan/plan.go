@@ -1,5 +1,5 @@
-// Package plan decides which nodes should own, replicate and vote. It only
-// decides: it does no I/O, and reads no clock.
+// Package plan decides which node should own a sandbox (Owner), which nodes should replicate a store (Replicas) and
+// which should vote in Raft (Voters). It does no I/O and reads no clock. Package placement carries the decisions out.
 package plan
 
 import (
@@ -13,7 +13,7 @@ import (
 // Nodes are the cluster's members, by ID.
 type Nodes map[string]state.Node
 
-// where returns the nodes that keep holds for, in random order.
+// where returns the nodes for which keep is true, in random order.
 func (ns Nodes) where(keep func(state.Node) bool) (found []state.Node) {
 	for _, n := range ns {
 		if keep(n) {
@@ -37,5 +37,5 @@ func filter[T any](all []T, keep func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !keep(item) })
 }
 
-// gone reports whether a node has been without a lease since before a time.
-func gone(n state.Node, before time.Time) bool { return !n.Live && n.EndedAt.Before(before) }
+// downSince reports whether a node has been without a lease since before the given time.
+func downSince(n state.Node, before time.Time) bool { return !n.Live && n.EndedAt.Before(before) }

@@ -9,21 +9,21 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// Copies is how many replicas a store has, where there are that many nodes.
+// Copies is how many replicas a store has, if the cluster has that many nodes.
 const Copies = 3
 
-// Replicas returns the replicas that a store should have, and whether they differ
-// from those it has. It replaces nodes that drain, or that have been down since
-// before a time, but never gives one up without another to take its place.
+// Replicas returns the replicas that a store should have, and whether they differ from its present replicas. It
+// replaces nodes that are draining, or that have been down since before the given time. It never gives up a replica
+// unless another node can take its place.
 //
-// With stalled, a commit is waiting. If all the replicas that are up are in one
-// region, two copies there will then do, until the others are back.
+// Stalled says that a commit is waiting. If all the live replicas are then in one region, two copies in that region are
+// enough for a commit until the other replicas are back.
 func (ns Nodes) Replicas(has sandbox.Replicas, before time.Time, stalled bool) (_ sandbox.Replicas, changed bool) {
 	if has.Bucket != "" {
 		return has, false
 	}
 	known := filter(has.Nodes, func(id string) bool { return ns[id].ID != "" })
-	ids := filter(known, func(id string) bool { return !ns[id].Draining && !gone(ns[id], before) })
+	ids := filter(known, func(id string) bool { return !ns[id].Draining && !downSince(ns[id], before) })
 	best := func(may func(state.Node) bool) string { return ns.spare(has.Jurisdiction, ids, may) }
 	fill := func(upTo int, may func(state.Node) bool) {
 		for len(ids) < upTo {
@@ -45,7 +45,7 @@ func (ns Nodes) Replicas(has sandbox.Replicas, before time.Time, stalled bool) (
 		}
 	}
 	fill(Copies, func(n state.Node) bool { return slices.Contains(known, n.ID) })
-	// One copy is for a node that is alone, not for one whose peers are away.
+	// Only a node that is alone in its cluster keeps a single copy. A node whose peers are down waits for them.
 	fill(2, func(n state.Node) bool { return n.Live })
 	fill(2, func(state.Node) bool { return true })
 	if len(ids) == 0 {
@@ -59,7 +59,7 @@ func (ns Nodes) Replicas(has sandbox.Replicas, before time.Time, stalled bool) (
 	return want, want.Spread != has.Spread || !slices.Equal(want.Nodes, has.Nodes)
 }
 
-// First returns the replicas of a new store, whose owner is one of them unless that has a bucket.
+// First returns the replicas of a new store. The owner is one of them, unless it keeps its chunks in a bucket.
 func (ns Nodes) First(owner state.Node, jurisdiction string) sandbox.Replicas {
 	r := sandbox.Replicas{Jurisdiction: jurisdiction, Bucket: owner.Bucket}
 	if owner.Bucket == "" {
@@ -69,8 +69,8 @@ func (ns Nodes) First(owner state.Node, jurisdiction string) sandbox.Replicas {
 	return r
 }
 
-// spare returns a node that is not among some, in a region that has fewest of those, at
-// random. It is empty if there is none.
+// spare picks a random node that is not in among, from the regions where among has the fewest nodes. It returns "" if
+// no node qualifies.
 func (ns Nodes) spare(jurisdiction string, among []string, may func(state.Node) bool) (chosen string) {
 	counts := ns.regions(among)
 	fewest := len(among)
@@ -90,7 +90,7 @@ func (ns Nodes) spare(jurisdiction string, among []string, may func(state.Node) 
 	return chosen
 }
 
-// Whole counts the whole copies of a store on nodes that are up.
-func (ns Nodes) Whole(r sandbox.Replicas) int {
+// CompleteCopies counts the complete copies of a store on live nodes.
+func (ns Nodes) CompleteCopies(r sandbox.Replicas) int {
 	return r.Copies(func(id string) bool { return ns[id].Live })
 }

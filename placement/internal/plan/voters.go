@@ -10,24 +10,25 @@ import (
 
 // A Step is the next change to Raft's members. At most one field is set.
 type Step struct {
-	// Add is to learn the log, and then to vote.
+	// Add is a node that should catch up as a learner, and then become a voter.
 	Add    string
 	Remove string
-	// HandOver says that the leader should not be one.
+	// HandOver says that the leader should pass the leadership to another voter.
 	HandOver bool
 }
 
-// Voters returns the next step towards one, three or five voters, spread over the
-// regions, none of which drains or has been down since before a time. A voter is
-// always added before the one that it replaces is removed.
+// Voters returns the next step towards the ideal set of voters: one, three or five nodes, spread over the regions, none
+// of which is draining or has been down since before the given time. A new voter is always added before the voter that
+// it replaces is removed.
 func (ns Nodes) Voters(voters, learners []string, leader string, before time.Time) Step {
 	for _, id := range slices.Concat(voters, learners) {
 		if ns[id].ID == "" {
 			return Step{Remove: id}
 		}
 	}
-	unfit := func(n state.Node) bool { return n.Draining || gone(n, before) }
-	target := 1 // two voters would survive no more failures than one
+	unfit := func(n state.Node) bool { return n.Draining || downSince(n, before) }
+	// Two voters would survive no more failures than one, so the target is always odd.
+	target := 1
 	if fit := ns.where(func(n state.Node) bool { return !unfit(n) }); len(fit) >= 5 {
 		target = 5
 	} else if len(ns) >= 3 {
@@ -59,7 +60,8 @@ func (ns Nodes) Voters(voters, learners []string, leader string, before time.Tim
 				order(!slices.Contains(learners, a.ID), !slices.Contains(learners, b.ID)),
 			)
 		})
-		grows := len(voters) < target && (len(voters)%2 == 0 || len(spare) >= 2) // never to stop at an even number
+		// The set grows only if it can reach an odd size.
+		grows := len(voters) < target && (len(voters)%2 == 0 || len(spare) >= 2)
 		if grows || len(voters) == target && (unfit(ns[worst]) || counts[best.Region]+1 < counts[ns[worst].Region]) {
 			step.Add = best.ID
 		}
@@ -75,7 +77,7 @@ func (ns Nodes) Voters(voters, learners []string, leader string, before time.Tim
 	return step
 }
 
-// order puts false before true.
+// order compares two booleans, with false before true.
 func order(a, b bool) int {
 	switch {
 	case a == b:

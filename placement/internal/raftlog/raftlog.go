@@ -1,5 +1,5 @@
-// Package raftlog keeps Raft's log and votes in Pebble, whose file system can be
-// replaced in tests of power loss.
+// Package raftlog keeps Raft's log and votes in a Pebble database. Pebble's file system can be replaced, which lets
+// tests simulate a loss of power.
 package raftlog
 
 import (
@@ -16,7 +16,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/disk"
 )
 
-// A log entry's value is an entryHeader and its data. A key starts with one of these.
+// A key starts with entryPrefix for a log entry, or with stablePrefix for one of Raft's own values, such as a vote. The
+// value of a log entry is an entryHeader followed by the entry's data.
 const (
 	formatVersion = 2
 	entryPrefix   = 'e'
@@ -32,7 +33,7 @@ type entryHeader struct {
 type Store struct {
 	db    *pebble.DB
 	guard *disk.Guard
-	// written counts the bytes of the entries that have been stored since it was opened.
+	// written counts the bytes of the entries that have been stored since Open.
 	written atomic.Int64
 }
 
@@ -95,7 +96,7 @@ func (s *Store) StoreLogs(entries []*raft.Log) error {
 // Written returns the bytes of the entries that have been stored since the store was opened.
 func (s *Store) Written() int64 { return s.written.Load() }
 
-// LatestWithin counts the latest entries that fit in some bytes, up to a limit.
+// LatestWithin counts how many of the latest entries fit in the given number of bytes. It counts up to limit.
 func (s *Store) LatestWithin(bytes int64, limit uint64) (count uint64, _ error) {
 	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: []byte{entryPrefix}, UpperBound: []byte{entryPrefix + 1}})
 	if err != nil {
@@ -111,7 +112,7 @@ func (s *Store) LatestWithin(bytes int64, limit uint64) (count uint64, _ error) 
 	return count, it.Close()
 }
 
-// Shrink gives the space of deleted entries back. Pebble would do so only after many more writes.
+// Shrink returns the space of deleted entries to the file system. Pebble would do so only after many more writes.
 func (s *Store) Shrink(ctx context.Context) error {
 	first, err := s.FirstIndex()
 	if err != nil || first == 0 {

@@ -10,20 +10,20 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Family is the sandboxes of one store: one and its forks. It is part of a backup's format.
+// A Family is the sandboxes that share one store: an original and its forks. It is part of a backup's format.
 type Family struct {
 	Store    string           `json:"store"`
 	Replicas sandbox.Replicas `json:"replicas"`
 	Members  []Member         `json:"members"`
 }
 
-// A Member is one of them.
+// A Member is one sandbox of a Family.
 type Member struct {
-	Record *Record `json:"record"`
-	Stock  Stock   `json:"stock"`
+	Record *Record      `json:"record"`
+	Usage  StorageUsage `json:"stock"`
 }
 
-// Roots are its heads and snapshots, in order.
+// Roots returns the distinct roots of the family's heads and snapshots, sorted.
 func (f Family) Roots() (roots []sandbox.Hash) {
 	for _, m := range f.Members {
 		roots = append(roots, m.Record.Head.Root)
@@ -35,15 +35,16 @@ func (f Family) Roots() (roots []sandbox.Hash) {
 	return slices.DeleteFunc(slices.Compact(roots), sandbox.Hash.IsZero)
 }
 
-// OnShelf reports whether it is no user's.
+// IsSharedImage reports whether the family holds a shared image, and not a user's sandboxes.
 func (f Family) OnShelf() bool { return f.Members[0].Record.Namespace == sandbox.Shelf }
 
-// Families returns those from a store's ID on, with about limit sandboxes, and where to go on from.
+// Families returns a page of families, starting at the store ID from. The page has about limit sandboxes. Next is where
+// the following page starts, or "" at the end.
 func (s *State) Families(from string, limit int) (page []Family, next string) {
 	next = s.Stores(from, func(id string, r sandbox.Replicas) bool {
 		f := Family{Store: id, Replicas: r}
 		for _, stored := range s.members(s.store(id)) {
-			f.Members = append(f.Members, Member{s.record(stored), stored.stock})
+			f.Members = append(f.Members, Member{s.record(stored), stored.usage})
 		}
 		limit -= len(f.Members)
 		if len(f.Members) > 0 {
@@ -54,33 +55,33 @@ func (s *State) Families(from string, limit int) (page []Family, next string) {
 	return page, next
 }
 
-// Settings are all that a backup has beside families and logs, and are part of its format.
+// Settings are everything in a backup besides families and logs. They are part of a backup's format.
 type Settings struct {
 	Shared
-	Stocks  map[string]Stock          `json:"stocks"`
-	Retired map[string]map[string]int `json:"retired"`
+	StorageUsage map[string]StorageUsage   `json:"stocks"`
+	Retired      map[string]map[string]int `json:"retired"`
 }
 
-// Settings returns a copy.
+// Settings returns a copy of the cluster's settings.
 func (s *State) Settings() Settings {
-	return Settings{s.Shared.Clone(), maps.Clone(s.Stocks), cloneAll(s.Retired)}
+	return Settings{s.Shared.Clone(), maps.Clone(s.StorageUsage), cloneAll(s.Retired)}
 }
 
-// A Restore is one step of filling an empty cluster from the backup of another. One of its operations is set.
+// A Restore is one step in filling an empty cluster from another cluster's backup. Exactly one operation is set.
 type Restore struct {
-	// Of is that other's ID.
+	// Of is the ID of the cluster that was backed up.
 	Of    string   `json:"of"`
 	Begin bool     `json:"begin,omitempty"`
 	Open  *Opening `json:"open,omitempty"`
 	Fill  *Filling `json:"fill,omitempty"`
-	// Share adds a token, a policy, a secret or a template as it is, or replaces the root of the keys.
+	// Share adds a token, a policy, a secret or a template without checks, or replaces the root key.
 	Share *Change `json:"share,omitempty"`
-	// End has only Stocks and Retired.
+	// End finishes the restore. Only its StorageUsage and Retired are read.
 	End *Settings `json:"end,omitempty"`
 }
 
-// An Opening makes a store for which Node pins chunks, as an owner would. It has no effect, and
-// no Replicas in its outcome, if the store is complete, or its First is on the shelf already.
+// An Opening creates a store, in which Node may pin chunks as an owner would. It has no effect, and its outcome has no
+// Replicas, if the store is already complete, or if First names a shared image that the cluster already has.
 type Opening struct {
 	Store    string           `json:"store"`
 	Node     string           `json:"node"`
@@ -88,7 +89,7 @@ type Opening struct {
 	First    sandbox.Key      `json:"first"`
 }
 
-// A Filling gives that store sandboxes, whose chunks were synced under a version of its replicas.
+// A Filling adds sandboxes to an opened store. Their chunks were synced to the replicas that Version names.
 type Filling struct {
 	Store   string   `json:"store"`
 	Version uint64   `json:"version"`
@@ -109,7 +110,8 @@ func (s *State) restore(c Restore, at time.Time) Outcome {
 		)
 	case c.Begin && s.Restoring == "":
 		s.Restoring = c.Of
-	case c.End != nil && s.Restoring == "": // a retry
+	case c.End != nil && s.Restoring == "":
+		// This is a retry of the last step.
 	case s.Restoring == "":
 		return failure(sandbox.SandboxExists.Errorf("another request has finished the restore"))
 	case s.Restoring != c.Of:
@@ -126,7 +128,7 @@ func (s *State) restore(c Restore, at time.Time) Outcome {
 	case c.Share != nil:
 		if set := c.Share.SetTemplate; set != nil {
 			namespace := set.Template.Namespace
-			s.Stocks[namespace] = s.Stocks[namespace].plus(
+			s.StorageUsage[namespace] = s.StorageUsage[namespace].plus(
 				storedBytes(s.withTemplate(*set))-storedBytes(s.Templates[namespace]),
 				at,
 			)
@@ -140,7 +142,7 @@ func (s *State) restore(c Restore, at time.Time) Outcome {
 
 func (s *State) open(c Opening) Outcome {
 	if s.store(c.Store) == nil && (c.First.Namespace != sandbox.Shelf || s.row(c.First) == nil) {
-		s.putStore(store{id: c.Store, seating: seating{s.intern(c.Replicas), 1}})
+		s.putStore(store{id: c.Store, storeReplicas: storeReplicas{s.intern(c.Replicas), 1}})
 	} else if s.Loading[c.Store] == "" {
 		return Outcome{}
 	}
@@ -156,15 +158,16 @@ func (s *State) fill(c Filling, at time.Time) Outcome {
 		)
 	}
 	outcome := Outcome{Replicas: new(st.replicas())}
-	if s.Loading[c.Store] == "" { // a retry
+	if s.Loading[c.Store] == "" {
+		// This is a retry, and the store is already complete.
 		return outcome
 	}
 	if c.Version != st.version {
-		outcome.Err = sandbox.Public(Reseated.Errorf("the sandbox has other replicas now"))
+		outcome.Err = sandbox.Public(ReplicasChanged.Errorf("the sandbox has other replicas now"))
 		return outcome
 	}
 	for _, m := range c.Members {
-		// If a name was deleted and used again while the backups were taken, its later sandbox counts.
+		// A name may have been deleted and used again while the backups were taken. The later sandbox wins.
 		if was := s.row(
 			m.Record.Key,
 		); was != nil && was.Namespace != sandbox.Shelf && was.store != c.Store &&
@@ -172,17 +175,19 @@ func (s *State) fill(c Filling, at time.Time) Outcome {
 			s.delete(*was, at)
 		}
 		if s.row(m.Record.Key) == nil {
-			s.put(s.restored(m, c.Store, at))
+			s.put(s.restoredRow(m, c.Store, at))
 		}
 	}
-	if c.Last && len(s.members(s.store(c.Store))) > 0 { // an empty store is erased at the end
+	if c.Last && len(s.members(s.store(c.Store))) > 0 {
+		// A store without sandboxes stays in Loading, so that endRestore removes it.
 		delete(s.Loading, c.Store)
 	}
 	return outcome
 }
 
-// restored is asleep and has no owner. Its idleness starts again, so that an old backup is not deleted as it arrives.
-func (s *State) restored(m Member, store string, at time.Time) row {
+// restoredRow returns the row of a restored sandbox, which is asleep and has no owner. Its idle time starts again, so
+// that deleteAfter does not delete the sandboxes of an old backup as they arrive.
+func (s *State) restoredRow(m Member, store string, at time.Time) row {
 	was := m.Record
 	r := row{
 		was.Key,
@@ -198,7 +203,7 @@ func (s *State) restored(m Member, store string, at time.Time) row {
 			createdAt:  was.CreatedAt.UnixMilli(),
 			idleSince:  at.UnixMilli(),
 			head:       was.Head,
-			stock:      Stock{ByteSeconds: m.Stock.ByteSeconds},
+			usage:      StorageUsage{ByteSeconds: m.Usage.ByteSeconds},
 		},
 	}
 	if len(was.Snapshots) > 0 {
@@ -207,22 +212,22 @@ func (s *State) restored(m Member, store string, at time.Time) row {
 	if was.Driver != "" || len(was.Ports) > 0 || was.Revocations > 0 || was.NetworkPinned {
 		r.extras = &extras{was.Driver, was.Ports, was.Revocations, was.NetworkPinned}
 	}
-	s.resize(&r, m.Stock.Bytes, at)
+	s.resize(&r, m.Usage.Bytes, at)
 	return r
 }
 
 func (s *State) endRestore(was Settings, at time.Time) {
 	for id := range s.Loading {
 		if st := s.store(id); st != nil && len(s.members(st)) == 0 {
-			s.erase(st)
+			s.requestSweeps(st)
 			s.stores.delete(id)
 			s.leaveSet(st.set)
 		}
 	}
-	for namespace, stock := range was.Stocks {
-		now := s.Stocks[namespace].plus(0, at)
-		now.ByteSeconds += stock.ByteSeconds
-		s.Stocks[namespace] = now
+	for namespace, usage := range was.StorageUsage {
+		now := s.StorageUsage[namespace].plus(0, at)
+		now.ByteSeconds += usage.ByteSeconds
+		s.StorageUsage[namespace] = now
 	}
 	maps.Copy(s.Retired, was.Retired)
 	s.Restoring = ""

@@ -13,36 +13,37 @@ type Entry struct {
 	Commands []Command `json:"commands"`
 }
 
-// A Command has one of its operations set. Each may be sent again after an
-// unknown outcome, and then has the same effect and answer.
+// A Command has exactly one operation set. Every command is idempotent: a node may send it again after an unknown
+// outcome, and it then has the same effect and the same answer.
 type Command struct {
 	Join  *Join  `json:"join,omitempty"`
 	Renew *Lease `json:"renew,omitempty"`
 	Offer *Offer `json:"offer,omitempty"`
-	// Leave starts a shutdown. End finishes one, or revokes a lease.
-	Leave      *Lease  `json:"leave,omitempty"`
-	End        *Lease  `json:"end,omitempty"`
-	Drain      *Drain  `json:"drain,omitempty"`
-	Remove     *Remove `json:"remove,omitempty"`
-	Bequeathed *Lease  `json:"bequeathed,omitempty"`
+	// Leave starts a node's shutdown. End finishes the shutdown, or revokes a lease that has lapsed.
+	Leave         *Lease  `json:"leave,omitempty"`
+	End           *Lease  `json:"end,omitempty"`
+	Drain         *Drain  `json:"drain,omitempty"`
+	Remove        *Remove `json:"remove,omitempty"`
+	LogsHandedOff *Lease  `json:"bequeathed,omitempty"`
 	// Share changes a token, a policy, a secret, a template or the keyring.
 	Share *Change `json:"share,omitempty"`
 
 	Restore *Restore `json:"restore,omitempty"`
 
-	Reseat *Reseat `json:"reseat,omitempty"`
-	Behind *Report `json:"behind,omitempty"`
-	Done   *Report `json:"done,omitempty"`
-	// Survey and Find change nothing. They pass through the log to be up to date.
+	SetReplicas *SetReplicas `json:"reseat,omitempty"`
+	Behind      *Report      `json:"behind,omitempty"`
+	Swept       *Report      `json:"done,omitempty"`
+	// Survey reads a store, and Find reads a sandbox. Both change nothing, and pass through the log so that their
+	// answers are up to date.
 	Survey string       `json:"survey,omitempty"`
 	Find   *sandbox.Key `json:"find,omitempty"`
-	// Stock reads a sandbox's, or without a name its namespace's.
-	Stock *sandbox.Key `json:"stock,omitempty"`
-	// Preview finds a sandbox by the ID in the host name of one.
+	// StorageUsage reads what a sandbox stores. If the key has no name, it reads what the namespace stores.
+	StorageUsage *sandbox.Key `json:"stock,omitempty"`
+	// Preview finds a sandbox by its ID, which is part of a preview's host name.
 	Preview string `json:"preview,omitempty"`
 
-	TakeKey *Keyed `json:"takeKey,omitempty"`
-	FreeKey *Keyed `json:"freeKey,omitempty"`
+	TakeKey *IdempotencyKey `json:"takeKey,omitempty"`
+	FreeKey *IdempotencyKey `json:"freeKey,omitempty"`
 
 	Create *Create `json:"create,omitempty"`
 	Claim  *Claim  `json:"claim,omitempty"`
@@ -56,27 +57,28 @@ type Command struct {
 // An Outcome is what a command did.
 type Outcome struct {
 	Err *sandbox.Error `json:"err,omitempty"`
-	// Version and Reseats are the state's, after the command.
-	Version uint64 `json:"version"`
-	Reseats uint64 `json:"reseats,omitempty"`
+	// Version and ReplicaChanges are the state's counters after the command.
+	Version        uint64 `json:"version"`
+	ReplicaChanges uint64 `json:"reseats,omitempty"`
 
-	// Record is the sandbox that it found, made or changed, and Fork one that it forked.
-	Record   *Record                 `json:"record,omitempty"`
-	Fork     *Record                 `json:"fork,omitempty"`
-	Created  bool                    `json:"created,omitempty"`
-	Replicas *sandbox.Replicas       `json:"replicas,omitempty"`
-	Survey   *sandbox.Survey         `json:"survey,omitempty"`
-	Keyed    *Keyed                  `json:"keyed,omitempty"`
-	Template *sandbox.StoredTemplate `json:"template,omitempty"`
-	// Stock is the one that was asked for. After a commit or an act it is that of a namespace with a limit.
-	Stock *Stock `json:"stock,omitempty"`
+	// Record is the sandbox that the command found, created or changed. Fork is the sandbox that a fork created.
+	Record         *Record                 `json:"record,omitempty"`
+	Fork           *Record                 `json:"fork,omitempty"`
+	Created        bool                    `json:"created,omitempty"`
+	Replicas       *sandbox.Replicas       `json:"replicas,omitempty"`
+	Survey         *sandbox.Survey         `json:"survey,omitempty"`
+	IdempotencyKey *IdempotencyKey         `json:"keyed,omitempty"`
+	Template       *sandbox.StoredTemplate `json:"template,omitempty"`
+	// StorageUsage answers the command of the same name. After a Commit or an Act, it is the namespace's usage, if the
+	// namespace has a storage limit.
+	StorageUsage *StorageUsage `json:"stock,omitempty"`
 
-	Session uint64 `json:"session,omitempty"`
-	Renewal uint64 `json:"renewal,omitempty"`
-	Chores  int    `json:"chores,omitempty"` // how many the renewing node has
+	Session       uint64 `json:"session,omitempty"`
+	Renewal       uint64 `json:"renewal,omitempty"`
+	PendingSweeps int    `json:"chores,omitempty"` // how many sweeps the renewing node owes
 }
 
-// Error is Err as an error.
+// Error returns Err as an error, which is nil if the command succeeded.
 func (o Outcome) Error() error {
 	if o.Err == nil {
 		return nil
@@ -91,13 +93,13 @@ func failure(err error) Outcome {
 	return Outcome{Err: sandbox.Public(err)}
 }
 
-// Apply applies a command. One that fails changes nothing that can be seen.
+// Apply applies a command at the time that the leader stamped on it. A command that fails has no visible effect.
 func (s *State) Apply(c Command, at time.Time) Outcome {
 	s.Clock++
 	s.keys.expire(at)
 	outcome := s.apply(c, at)
 	outcome.Version = s.Version
-	outcome.Reseats = s.Reseats
+	outcome.ReplicaChanges = s.ReplicaChanges
 	return outcome
 }
 
@@ -117,10 +119,10 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 		return s.discard(*c.Discard, at)
 	case c.Find != nil:
 		return Outcome{Record: s.Record(*c.Find)}
-	case c.Stock != nil:
-		return Outcome{Stock: s.stock(*c.Stock, at)}
+	case c.StorageUsage != nil:
+		return Outcome{StorageUsage: s.usageOf(*c.StorageUsage, at)}
 	case c.Preview != "":
-		return Outcome{Record: s.previewed(c.Preview)}
+		return Outcome{Record: s.findByPreview(c.Preview)}
 	case c.Survey != "":
 		return Outcome{Survey: new(s.Survey(c.Survey))}
 	case c.TakeKey != nil:
@@ -137,11 +139,11 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 	case c.Leave != nil:
 		return failure(s.leave(*c.Leave))
 	case c.End != nil:
-		s.end(*c.End, at)
+		s.endLease(*c.End, at)
 	case c.Drain != nil:
 		return failure(s.drain(*c.Drain))
-	case c.Bequeathed != nil:
-		s.bequeathed(*c.Bequeathed)
+	case c.LogsHandedOff != nil:
+		s.logsHandedOff(*c.LogsHandedOff)
 	case c.Remove != nil:
 		return failure(s.removeNode(*c.Remove, at))
 	case c.Share != nil && c.Share.AddToken != nil:
@@ -155,12 +157,12 @@ func (s *State) apply(c Command, at time.Time) Outcome {
 
 	case c.Restore != nil:
 		return s.restore(*c.Restore, at)
-	case c.Reseat != nil:
-		s.reseat(*c.Reseat)
+	case c.SetReplicas != nil:
+		s.setReplicas(*c.SetReplicas)
 	case c.Behind != nil:
 		s.behind(*c.Behind)
-	case c.Done != nil:
-		s.done(*c.Done)
+	case c.Swept != nil:
+		s.swept(*c.Swept)
 	}
 	return Outcome{}
 }

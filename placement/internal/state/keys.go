@@ -8,42 +8,44 @@ import (
 )
 
 const (
-	// keyLife covers a run's queueing, its longest timeout and the keeping of its answer.
-	keyLife = 30 * time.Minute
-	// keyWeight is about how many bytes a key takes on each voter.
-	keyWeight          = 250
+	// keyLifetime covers a run's time in the queue, its longest timeout, and the time for which its answer is kept.
+	keyLifetime = 30 * time.Minute
+	// bytesPerKey is about how much memory an idempotency key takes on each voter.
+	bytesPerKey        = 250
 	maxKeys            = 1_000_000
 	maxKeysInNamespace = 500_000
 )
 
-// Keyed records that a request with an idempotency key has been taken up.
-type Keyed struct {
+// An IdempotencyKey records that some node has accepted a request that carried an idempotency key.
+type IdempotencyKey struct {
 	_         struct{} `cbor:",toarray"`
 	Namespace string
-	// Hash is of the key and what it is scoped to, and Request of the request.
+	// Hash is the hash of the key and its scope. Request is the hash of the request.
 	Hash, Request sandbox.Hash
-	// Node holds a run's answer. Nonce marks the attempt that took the key; for a
-	// creation it is the start of the sandbox's ID. Without a Nonce the key is free.
+	// Node is the node that holds a run's answer. Nonce identifies the attempt that took the key; for a creation, the
+	// sandbox's ID starts with it. A key without a Nonce is free.
 	Node, Nonce string
 	Expires     int64 // Unix milliseconds
 }
 
-// keys holds them in order of expiry, replaced ones included.
-type keys struct {
-	byHash map[sandbox.Hash]*Keyed
-	queue  []*Keyed
-	counts map[string]int // of queue, by namespace
+// keyTable holds the idempotency keys. Its queue is in order of expiry, and includes entries that were replaced.
+type keyTable struct {
+	byHash map[sandbox.Hash]*IdempotencyKey
+	queue  []*IdempotencyKey
+	counts map[string]int // entries of queue, by namespace
 }
 
-func newKeys() keys { return keys{byHash: map[sandbox.Hash]*Keyed{}, counts: map[string]int{}} }
+func newKeyTable() keyTable {
+	return keyTable{byHash: map[sandbox.Hash]*IdempotencyKey{}, counts: map[string]int{}}
+}
 
-func (ks *keys) put(k *Keyed) {
+func (ks *keyTable) put(k *IdempotencyKey) {
 	ks.byHash[k.Hash] = k
 	ks.queue = append(ks.queue, k)
 	ks.counts[k.Namespace]++
 }
 
-func (ks *keys) expire(at time.Time) {
+func (ks *keyTable) expire(at time.Time) {
 	for ; len(ks.queue) > 0 && ks.queue[0].Expires < at.UnixMilli(); ks.queue = ks.queue[1:] {
 		k := ks.queue[0]
 		if ks.byHash[k.Hash] == k {
@@ -56,8 +58,8 @@ func (ks *keys) expire(at time.Time) {
 	}
 }
 
-// check returns the entry that holds a key, or nil if there is room to take it.
-func (ks *keys) check(k Keyed) (*Keyed, error) {
+// check returns the entry that already holds a key. It returns nil if the key is free and there is room to take it.
+func (ks *keyTable) check(k IdempotencyKey) (*IdempotencyKey, error) {
 	switch held := ks.byHash[k.Hash]; {
 	case held != nil && held.Nonce != "" && held.Request != k.Request:
 		return nil, sandbox.KeyReused.Errorf(
@@ -69,7 +71,7 @@ func (ks *keys) check(k Keyed) (*Keyed, error) {
 		return nil, sandbox.Overloaded.Errorf(
 			"too many idempotency keys were used in the last %v: the limit is %d in a namespace, and %d in all; "+
 				"try again",
-			keyLife,
+			keyLifetime,
 			maxKeysInNamespace,
 			maxKeys,
 		)
@@ -77,22 +79,23 @@ func (ks *keys) check(k Keyed) (*Keyed, error) {
 	return nil, nil
 }
 
-// AdmitKey refuses a command that takes a new idempotency key, if its namespace already has its share of the keys.
-// Room is how many bytes all keys may take. They are counted apart from the records, so that a namespace with many
-// records can still run code.
+// AdmitKey refuses a command that takes a new idempotency key, if the namespace already has its share of the keys. Room
+// is how many bytes all keys may take. Keys are counted apart from records, so that a namespace with many records can
+// still run code.
 func (s *State) AdmitKey(c Command, room int64) error {
 	k := c.TakeKey
 	if c.Create != nil {
-		k = c.Create.Keyed
+		k = c.Create.IdempotencyKey
 	}
 	if k == nil {
 		return nil
 	}
-	if held := s.keys.byHash[k.Hash]; held != nil && held.Nonce != "" { // a retry takes none
+	if held := s.keys.byHash[k.Hash]; held != nil && held.Nonce != "" {
+		// A retry takes no new key.
 		return nil
 	}
 	own := int64(s.keys.counts[k.Namespace])
-	free := min(room/keyWeight, maxKeys) - int64(len(s.keys.queue))
+	free := min(room/bytesPerKey, maxKeys) - int64(len(s.keys.queue))
 	if share.Allows(own+1, free-1) {
 		return nil
 	}
@@ -100,18 +103,18 @@ func (s *State) AdmitKey(c Command, room int64) error {
 		"namespace %q has used its share of the cluster's idempotency keys in the last %v, "+
 			"which is %d; try again, or use larger nodes",
 		k.Namespace,
-		keyLife,
+		keyLifetime,
 		own,
 	)
 }
 
-func (ks *keys) add(k Keyed, at time.Time) *Keyed {
-	k.Expires = at.Add(keyLife).UnixMilli()
+func (ks *keyTable) add(k IdempotencyKey, at time.Time) *IdempotencyKey {
+	k.Expires = at.Add(keyLifetime).UnixMilli()
 	ks.put(&k)
 	return &k
 }
 
-func (ks *keys) take(k Keyed, at time.Time) Outcome {
+func (ks *keyTable) take(k IdempotencyKey, at time.Time) Outcome {
 	held, err := ks.check(k)
 	if err != nil {
 		return failure(err)
@@ -119,11 +122,11 @@ func (ks *keys) take(k Keyed, at time.Time) Outcome {
 	if held == nil {
 		held = ks.add(k, at)
 	}
-	return Outcome{Keyed: held}
+	return Outcome{IdempotencyKey: held}
 }
 
 // free gives back the key of a request that never started.
-func (ks *keys) free(k Keyed, at time.Time) {
+func (ks *keyTable) free(k IdempotencyKey, at time.Time) {
 	if held := ks.byHash[k.Hash]; held != nil && held.Nonce == k.Nonce {
 		k.Nonce = ""
 		ks.add(k, at)

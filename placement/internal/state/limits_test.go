@@ -17,7 +17,7 @@ func numbered(n int) (hash sandbox.Hash) {
 // takeKeys takes keys for a namespace until one is refused, as a leader with some room would, and returns their number.
 func (s *script) takeKeys(namespace string, room int64) (taken int) {
 	for ; ; taken++ {
-		c := Command{TakeKey: &Keyed{Namespace: namespace, Hash: numbered(len(s.keys.queue)), Nonce: "n"}}
+		c := Command{TakeKey: &IdempotencyKey{Namespace: namespace, Hash: numbered(len(s.keys.queue)), Nonce: "n"}}
 		err := s.AdmitKey(c, room)
 		if err == nil {
 			err = s.Apply(c, s.now).Error()
@@ -37,16 +37,19 @@ func TestNamespacesThatHaveTakenAllTheKeysTheyCanLeaveSomeForOthers(t *testing.T
 		if got := [3]int{s.takeKeys("a", room), s.takeKeys("b", room), s.takeKeys("c", room)}; got != want {
 			t.Errorf("with %d bytes, three namespaces took %v keys; want %v", room, got, want)
 		}
-		if err := s.AdmitKey(Command{TakeKey: &Keyed{Namespace: "a", Hash: numbered(0)}}, room); err != nil {
+		if err := s.AdmitKey(Command{TakeKey: &IdempotencyKey{Namespace: "a", Hash: numbered(0)}}, room); err != nil {
 			t.Error("a retry was refused:", err)
 		}
-		s.now = s.now.Add(keyLife + time.Second)
+		s.now = s.now.Add(keyLifetime + time.Second)
 		s.do(Command{}, nil)
-		if err := s.AdmitKey(Command{Create: &Create{Keyed: &Keyed{Namespace: "a"}}}, room); err != nil {
+		if err := s.AdmitKey(
+			Command{Create: &Create{IdempotencyKey: &IdempotencyKey{Namespace: "a"}}},
+			room,
+		); err != nil {
 			t.Error("the keys have expired, and a new one was refused:", err)
 		}
 	}
-	takeAll(t, 1000*keyWeight, [3]int{800, 160, 32})
+	takeAll(t, 1000*bytesPerKey, [3]int{800, 160, 32})
 	t.Run("OnALargeNode", func(t *testing.T) {
 		if testing.Short() {
 			t.Skip("takes a million keys; make test-full runs it")
@@ -96,8 +99,8 @@ func TestSecretsAndTemplatesWeighOnTheirNamespace(t *testing.T) {
 	} {
 		_, growth := s.Growth(step.command)
 		s.do(step.command, nil)
-		own, total := s.Weight("n")
-		restored, _ := reread(t, s.State).Weight("n")
+		own, total := s.RecordBytes("n")
+		restored, _ := reread(t, s.State).RecordBytes("n")
 		if growth > 0 != step.grows || own < step.least || own > step.most || total != own || restored != own {
 			t.Errorf("%+v: growth %d, weight %d of %d, and %d after a restart", step, growth, own, total, restored)
 		}
@@ -122,7 +125,7 @@ func TestOnlyAChangeThatCannotBeRepeatedIsFreeOfTheShare(t *testing.T) {
 		{patch(sandbox.Spec{DeleteAfter: "1h"}), false},
 	} {
 		step.act.Fence = fence
-		step.act.Ticket = s.Clock
+		step.act.Serial = s.Clock
 		if _, growth := s.Growth(Command{Act: &step.act}); growth > 0 != step.grows {
 			t.Errorf("%+v grows by %d", step.act, growth)
 		}

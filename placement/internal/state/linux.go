@@ -9,7 +9,7 @@ import (
 // Has reports whether a node has a capability.
 func (n Node) Has(capability string) bool { return slices.Contains(n.Capabilities, capability) }
 
-// Boots reports whether a node can start the VM of a sandbox whose last driver, if any, is given.
+// Boots reports whether the node can start a sandbox's VM. Driver is the driver that last ran the VM, or "".
 func (n Node) Boots(spec sandbox.Spec, driver string) bool {
 	return n.Has(sandbox.RunsVMs) &&
 		(spec.Isolation != "hardware" || n.Has(sandbox.HasHardware)) &&
@@ -17,7 +17,8 @@ func (n Node) Boots(spec sandbox.Spec, driver string) bool {
 		(driver == "" || driver == "gvisor" || n.Has(sandbox.HasKernel))
 }
 
-// Runs reports whether the node has the tier that all of a sandbox's code needs.
+// Runs reports whether the node can own a sandbox with this spec. A spec that keeps all code in a VM needs a node that
+// can start the VM.
 func (n Node) Runs(spec sandbox.Spec) bool { return !spec.AllInVM() || n.Boots(spec, "") }
 
 // NoTier is the error for a spec whose VM no node can start.
@@ -36,7 +37,7 @@ func NoTier(spec sandbox.Spec) error {
 	)
 }
 
-// expose adds a port, or changes whether it is public, or removes one.
+// expose removes the port numbered remove. If add is set, it also adds that port, or changes whether it is public.
 func (r *row) expose(add *sandbox.Exposed, remove int) error {
 	ports := slices.DeleteFunc(slices.Clone(r.readExtras().Ports), func(p sandbox.Exposed) bool {
 		return p.Port == remove
@@ -62,8 +63,8 @@ func (r *row) expose(add *sandbox.Exposed, remove int) error {
 	return nil
 }
 
-// previewed returns the sandbox with an ID, if it has an exposed port.
-func (s *State) previewed(id string) *Record {
+// findByPreview returns the sandbox with the given ID, or nil unless the sandbox has an exposed port.
+func (s *State) findByPreview(id string) *Record {
 	if key, exposed := s.previews[id]; exposed {
 		return s.Record(key)
 	}

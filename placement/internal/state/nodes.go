@@ -8,46 +8,47 @@ import (
 
 // A Node is a member of the cluster.
 type Node struct {
-	// ID belongs to its data directory: a node that has lost that is another node.
+	// ID belongs to the node's data directory. A node that has lost its directory joins as a new node.
 	ID           string `json:"id"`
 	Name         string `json:"name"`
 	Region       string `json:"region"`
 	Jurisdiction string `json:"jurisdiction,omitempty"`
 	Address      string `json:"address"`
 	APIPort      uint16 `json:"apiPort,omitempty"`
-	// Release names its build, and Format says which commands that build knows. A command of a later
-	// format may be sent only once every node knows it.
+	// Release names the node's build, and Format says which commands the build knows. A command of a later format may
+	// be sent only once every node knows that format.
 	Release string `json:"release,omitempty"`
 	Format  int    `json:"format,omitempty"`
-	// Capabilities are the tiers that it runs.
+	// Capabilities list the tiers, drivers and templates that the node can run.
 	Capabilities []string `json:"capabilities"`
-	// Bucket, if set, holds the chunks of the sandboxes that are first placed on it.
+	// Bucket, if set, holds the chunks of the sandboxes that are created on this node.
 	Bucket string `json:"bucket,omitempty"`
 
-	// Seat names the lock that its process holds, so no two processes that run have the same. It may be empty.
+	// ProcessLock identifies a file lock that the node's process holds, so two running processes never have the same
+	// value. It may be empty.
 	Seat string `json:"seat,omitempty"`
 
-	// Session is the clock when its present lease began, or its last if it is not
-	// Live. Nonce marks the Join that asked for it.
+	// Session is the value of State.Clock when the node's latest lease began. Nonce identifies the Join that asked for
+	// that lease.
 	Session uint64    `json:"session"`
 	Nonce   string    `json:"nonce"`
 	Live    bool      `json:"live"`
 	EndedAt time.Time `json:"endedAt,omitzero"`
-	// Leaving says that its process is stopping or has stopped of its own accord.
-	// Draining is an operator's wish, and outlasts restarts.
+	// Leaving says that the node's process is shutting down, or has shut down cleanly. Draining says that an operator
+	// wants the node emptied, and stays set through restarts.
 	Leaving  bool `json:"leaving,omitempty"`
 	Draining bool `json:"draining,omitempty"`
-	// Released is the clock when either last began.
+	// Released is the value of State.Clock when the node last began to leave or to drain.
 	Released uint64 `json:"released,omitempty"`
-	// Bequeathed says that it has since handed over its audit log and usage.
+	// LogsHandedOff says that the node has given its audit log and usage to another node since it began to drain.
 	Bequeathed bool `json:"bequeathed,omitempty"`
 }
 
 // Serving reports whether the node takes sandboxes.
 func (n Node) Serving() bool { return n.Live && !n.Leaving && !n.Draining }
 
-// Holds reports whether the node still owns a sandbox that it was given when the
-// clock read since. One that drains lets go of each as soon as it sleeps.
+// Holds reports whether the node still owns a sandbox that it was given when State.Clock read since. A node that is
+// draining or leaving gives up each sandbox as soon as the sandbox sleeps.
 func (n Node) Holds(since uint64, awake bool) bool {
 	return n.Live && since > n.Session && (awake || since > n.Released)
 }
@@ -57,13 +58,12 @@ func (n Node) Within(jurisdiction string) bool {
 	return jurisdiction == "" || jurisdiction == n.Jurisdiction
 }
 
-// Fits reports whether the node could own a sandbox whose chunks are in a bucket,
-// or on nodes if that is empty.
+// Fits reports whether the node could own a sandbox. Bucket is where the sandbox's chunks are, or "" for nodes.
 func (n Node) Fits(spec sandbox.Spec, bucket string) bool {
 	return n.Within(spec.Jurisdiction) && n.Runs(spec) && (bucket == "" || bucket == n.Bucket)
 }
 
-// Named returns the node that has a name.
+// Named returns the node with the given name.
 func (s *Shared) Named(name string) (Node, bool) {
 	for _, n := range s.Nodes {
 		if n.Name == name {
@@ -73,27 +73,28 @@ func (s *Shared) Named(name string) (Node, bool) {
 	return Node{}, false
 }
 
-// Join gives a node's process a lease. Its earlier one must have ended, unless
-// Alone says that no other process can hold it, or its holder had this Seat and so has ended.
+// Join gives a node's process a lease. The node's earlier lease must have ended, with two exceptions. Alone says that
+// the node is the only voter, so no other process can hold the lease. Or the earlier holder had the same ProcessLock,
+// which proves that its process has exited.
 type Join struct {
 	Node  Node `json:"node"`
 	Alone bool `json:"alone,omitempty"`
-	// Succeeds is the session of that holder, so that a delayed Join cannot end a later one's.
+	// Succeeds is the session of the earlier holder. It keeps a delayed Join from ending a later process's lease.
 	Succeeds uint64 `json:"succeeds,omitempty"`
 }
 
-func (j Join) ousts(was Node) bool {
+func (j Join) replaces(was Node) bool {
 	return was.ID == j.Node.ID && (j.Alone || was.Seat != "" && was.Seat == j.Node.Seat && was.Session == j.Succeeds)
 }
 
-// A Lease names one process's lease and, to revoke it, the last renewal seen.
+// A Lease names one process's lease. In a revocation, Renewal is the last renewal that the leader saw.
 type Lease struct {
 	Node    string `json:"node"`
 	Session uint64 `json:"session"`
 	Renewal uint64 `json:"renewal,omitempty"`
 }
 
-// An Offer replaces the capabilities of a node, for as long as a lease lasts.
+// An Offer replaces a node's capabilities for the rest of its lease.
 type Offer struct {
 	Lease        Lease    `json:"lease"`
 	Capabilities []string `json:"capabilities"`
@@ -105,25 +106,25 @@ type Drain struct {
 	Cancel bool   `json:"cancel,omitempty"`
 }
 
-// Remove forgets a node. Without Force it refuses to lose files.
+// Remove makes the cluster forget a node. Without Force, it fails if the node has the only copy of some files.
 type Remove struct {
 	Name  string `json:"name"`
 	Force bool   `json:"force,omitempty"`
 }
 
-// The codes that pass only between nodes.
+// These error codes pass only between nodes.
 const (
 	// NameInUse comes with the Session and the Renewal of the lease that is in the way.
 	NameInUse sandbox.Code = "name_in_use"
-	// Barred and Removed are refusals to admit a node that waiting will not change.
+	// Removed and Barred refuse a Join for a reason that waiting will not change.
 	Removed    sandbox.Code = "removed"
 	Barred     sandbox.Code = "barred"
 	LeaseEnded sandbox.Code = "lease_ended"
 )
 
-// checkingTakes is how long the replicas of a lost node's sandboxes get to find that they
-// are whole, before its successor is told that they are not.
-const checkingTakes = 20 * time.Second
+// replicaCheckTime is how long the other replicas get to confirm that their copies are complete, after a node has lost
+// its data directory. Until then, a new node of the same name is asked to wait, and is not barred.
+const replicaCheckTime = 20 * time.Second
 
 func (s *State) join(j Join, at time.Time) Outcome {
 	n := j.Node
@@ -137,9 +138,10 @@ func (s *State) join(j Join, at time.Time) Outcome {
 				n.Name,
 			),
 		)
-	case was.ID == n.ID && was.Nonce == n.Nonce: // a retry
+	case was.ID == n.ID && was.Nonce == n.Nonce:
+		// This is a retry of a Join that succeeded.
 		return s.renew(Lease{Node: n.ID, Session: was.Session})
-	case was.Live && !j.ousts(was):
+	case was.Live && !j.replaces(was):
 		outcome := failure(
 			NameInUse.Errorf(
 				"a node named %q is running at %s; give each node its own --name and data directory",
@@ -164,9 +166,10 @@ func (s *State) join(j Join, at time.Time) Outcome {
 		if was.Live {
 			s.LastLoss = at
 		}
-	case known: // its data directory was lost
+	case known:
+		// The name belongs to a node with another ID, so that node's data directory was lost.
 		stores := s.onlyOn(was.ID)
-		if stores > 0 && at.Sub(was.EndedAt) < checkingTakes && len(s.Chores) > 0 {
+		if stores > 0 && at.Sub(was.EndedAt) < replicaCheckTime && len(s.PendingSweeps) > 0 {
 			return failure(NameInUse.Errorf("the other replicas are checking their copies"))
 		}
 		if stores > 0 {
@@ -181,7 +184,7 @@ func (s *State) join(j Join, at time.Time) Outcome {
 		}
 		s.forget(was, at)
 	}
-	s.doubt(n.ID)
+	s.markUnchecked(n.ID)
 	n.Session = s.Clock
 	n.Live = true
 	s.Awake[n.ID] = map[string]int{}
@@ -203,18 +206,18 @@ func (s *State) renew(l Lease) Outcome {
 		return failure(err)
 	}
 	s.Renewals[n.ID] = s.Clock
-	return Outcome{Session: n.Session, Chores: len(s.Chores[n.ID]) + len(s.Chores[n.Bucket])}
+	return Outcome{Session: n.Session, PendingSweeps: len(s.PendingSweeps[n.ID]) + len(s.PendingSweeps[n.Bucket])}
 }
 
-// end ends a lease. With a Renewal, it does so only if there has been none since.
-func (s *State) end(l Lease, at time.Time) {
+// endLease ends a lease. If l has a Renewal, the lease ends only if it has not been renewed since.
+func (s *State) endLease(l Lease, at time.Time) {
 	if n, err := s.leased(l); err == nil && (l.Renewal == 0 || l.Renewal == s.Renewals[n.ID]) {
 		n.Live = false
 		n.EndedAt = at
 		s.LastLoss = at
 		n.Leaving = l.Renewal == 0
 		delete(s.Renewals, n.ID)
-		s.doubt(n.ID)
+		s.markUnchecked(n.ID)
 		s.share(Change{Node: &n})
 	}
 }
@@ -238,7 +241,7 @@ func (s *State) offer(o Offer) error {
 	return err
 }
 
-func (s *State) bequeathed(l Lease) {
+func (s *State) logsHandedOff(l Lease) {
 	if n, err := s.leased(l); err == nil && n.Draining {
 		n.Bequeathed = true
 		s.share(Change{Node: &n})
@@ -255,7 +258,7 @@ func (s *State) drain(d Drain) error {
 		return noSuchNode(d.Name)
 	}
 	if !d.Cancel {
-		if err := s.checkHeirs(n); err != nil {
+		if err := s.checkOthersCanTakeOver(n); err != nil {
 			return err
 		}
 		n.Released = s.Clock
@@ -266,9 +269,9 @@ func (s *State) drain(d Drain) error {
 	return nil
 }
 
-// checkHeirs refuses to leave sandboxes with nowhere to run.
-func (s *State) checkHeirs(n Node) error {
-	heir := func(jurisdiction, bucket string) bool {
+// checkOthersCanTakeOver refuses a drain that would leave some sandboxes with no node to run on.
+func (s *State) checkOthersCanTakeOver(n Node) error {
+	hasSuccessor := func(jurisdiction, bucket string) bool {
 		for _, other := range s.Nodes {
 			if other.ID != n.ID && other.Serving() && other.Fits(sandbox.Spec{Jurisdiction: jurisdiction}, bucket) {
 				return true
@@ -276,12 +279,13 @@ func (s *State) checkHeirs(n Node) error {
 		}
 		return false
 	}
-	if !heir("", "") {
+	if !hasSuccessor("", "") {
 		return sandbox.NodeBusy.Errorf("no other node is serving, so node %q cannot drain; add one first", n.Name)
 	}
 	stranded := 0
 	for _, set := range s.sets {
-		if n.Fits(sandbox.Spec{Jurisdiction: set.Jurisdiction}, set.Bucket) && !heir(set.Jurisdiction, set.Bucket) {
+		if n.Fits(sandbox.Spec{Jurisdiction: set.Jurisdiction}, set.Bucket) &&
+			!hasSuccessor(set.Jurisdiction, set.Bucket) {
 			stranded += set.stores
 		}
 	}
@@ -314,7 +318,8 @@ func (s *State) removeNode(r Remove, at time.Time) error {
 			n.Name,
 			stores,
 		)
-	case n.Live: // it lets go when it learns of this, and until then its lease must hold
+	case n.Live:
+		// The node must first give up its lease, because it may act for its sandboxes until then.
 		return NameInUse.Errorf("node %q is still running", n.Name)
 	}
 	s.forget(n, at)
@@ -324,6 +329,6 @@ func (s *State) removeNode(r Remove, at time.Time) error {
 func (s *State) forget(n Node, at time.Time) {
 	s.Removed[n.ID] = true
 	s.LastLoss = at
-	delete(s.Chores, n.ID)
+	delete(s.PendingSweeps, n.ID)
 	s.share(Change{RemoveNode: n.ID})
 }

@@ -38,7 +38,7 @@ type Rates struct {
 	EgressGB      float64 `json:"egressGb,omitempty" minimum:"0" maximum:"1000000000"`
 }
 
-// WithDefaults fills every empty field that has one.
+// WithDefaults returns the policy with a default in every empty field that has one.
 func (p Policy) WithDefaults() Policy {
 	p.DefaultSpec = sandbox.DefaultSpec().Merge(p.DefaultSpec)
 	p.Scan = cmp.Or(p.Scan, "off")

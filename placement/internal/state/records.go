@@ -20,30 +20,30 @@ type Record struct {
 	Spec      sandbox.Spec `json:"spec"`
 	CreatedAt time.Time    `json:"createdAt"`
 
-	// Owner is a node's ID. It has had the sandbox since the clock read Since; if
-	// Since is 0 nobody has it, and Owner had it last.
+	// Owner is a node's ID. The node has owned the sandbox since State.Clock read Since. If Since is 0, the sandbox has
+	// no owner, and Owner is the last node that had it.
 	Owner string `json:"owner"`
 	Since uint64 `json:"since,omitempty"`
 	Epoch uint64 `json:"epoch"`
-	// Awake says that its owner may hold variables, which a crash would lose.
+	// Awake says that the owner may hold variables in memory, which a crash would lose.
 	Awake      bool   `json:"awake,omitempty"`
 	Generation uint64 `json:"generation"`
-	// IdleSince is exact while it sleeps.
+	// IdleSince is when the sandbox was last used. It is exact only while the sandbox sleeps.
 	IdleSince time.Time `json:"idleSince"`
 
-	// Driver is the one that last ran its VM, if any has.
+	// Driver is the driver that last ran the sandbox's VM, if any has.
 	Driver string            `json:"driver,omitempty"`
 	Ports  []sandbox.Exposed `json:"ports,omitempty"`
-	// Revocations counts the times that its tickets were revoked.
+	// Revocations counts how often the sandbox's terminal tickets were revoked.
 	Revocations uint64 `json:"revocations,omitempty"`
-	// NetworkPinned says that it has had a patch with PinNetwork.
+	// NetworkPinned says that a patch with PinNetwork has been applied to the sandbox.
 	NetworkPinned bool `json:"networkPinned,omitempty"`
 
-	// Store names the chunks that it shares with its forks.
+	// Store names the set of chunks that the sandbox shares with its forks.
 	Store     string           `json:"store"`
 	Replicas  sandbox.Replicas `json:"replicas"`
 	Head      Head             `json:"head"`
-	Snapshots []Saved          `json:"snapshots,omitempty"`
+	Snapshots []SavedSnapshot  `json:"snapshots,omitempty"`
 }
 
 // Owned reports whether some node may act for the sandbox.
@@ -73,46 +73,47 @@ type Head struct {
 	Root     sandbox.Hash `json:"root"`
 }
 
-// Saved is a snapshot with its root.
-type Saved struct {
+// A SavedSnapshot is a snapshot together with the root of its files.
+type SavedSnapshot struct {
 	sandbox.Snapshot
 	Root sandbox.Hash `json:"root"`
 }
 
-// A Fence names one ownership of one sandbox. A command under an older one fails.
+// A Fence names one ownership of one sandbox. A command that carries an earlier owner's fence fails.
 type Fence struct {
 	sandbox.Key
 	ID    string `json:"id"`
 	Epoch uint64 `json:"epoch"`
 }
 
-// Fence returns the fence of the record's present owner.
+// Fence returns the fence of the sandbox's present owner.
 func (r *Record) Fence() Fence { return Fence{r.Key, r.ID, r.Epoch} }
 
-// A row is a Record as a voter keeps a million of them: what many have in common
-// is shared. Each that the state returns is a copy.
+// A row is the compact form of a Record, which lets a voter keep a million of them. Values that many rows have in
+// common are shared. Every row that the State returns is a copy.
 type row struct {
 	sandbox.Key
 	id, store string
 	columns
 }
 
-// columns are a row's value in its table. Its text there is the ID, a space, and the store unless that is the same.
+// columns are a row's value in the table of rows. The row's text in that table is its ID, followed by a space and its
+// store if the store differs from the ID.
 type columns struct {
 	spec, owner          unique.Handle[string] // spec is JSON
 	since, epoch         uint64
 	generation           uint64
-	ticket               uint64 // of the owner's last command
+	serial               uint64 // the Serial of the owner's last command
 	createdAt, idleSince int64  // Unix milliseconds
 	head                 Head
-	stock                Stock
-	snapshots            *[]Saved
+	usage                StorageUsage
+	snapshots            *[]SavedSnapshot
 	extras               *extras
 	awake                bool
 }
 
-// extras are the columns that most rows lack. A sandbox has them once it has used Linux, revoked its tickets or
-// pinned its network.
+// extras are the columns that most rows lack. A sandbox gets them when it first uses a VM, exposes a port, revokes its
+// tickets or pins its network.
 type extras struct {
 	Driver      string            `json:"driver,omitempty"`
 	Ports       []sandbox.Exposed `json:"ports,omitempty"`
@@ -121,7 +122,7 @@ type extras struct {
 	NetworkPinned bool `json:"networkPinned,omitempty"`
 }
 
-// editExtras gives the row a copy of its extras, which others may share, and returns that to be changed.
+// editExtras gives the row its own copy of the extras, which other rows may share, and returns the copy for editing.
 func (r *row) editExtras() *extras {
 	r.extras = new(r.readExtras())
 	return r.extras
@@ -134,7 +135,7 @@ func (r *row) readExtras() extras {
 	return *r.extras
 }
 
-// joinKey keeps the order of namespaces and names, since no namespace has a NUL.
+// joinKey returns a row's key in the table. Keys sort by namespace and then by name, since no namespace has a NUL.
 func joinKey(key sandbox.Key) string { return key.Namespace + "\x00" + key.Name }
 
 func splitKey(joined string) (key sandbox.Key) {
@@ -154,7 +155,7 @@ func newRow(key sandbox.Key, text string, c columns) *row {
 	return &row{key, id, cmp.Or(store, id), c}
 }
 
-func (r *row) saved() []Saved {
+func (r *row) saved() []SavedSnapshot {
 	if r.snapshots == nil {
 		return nil
 	}
@@ -162,7 +163,8 @@ func (r *row) saved() []Saved {
 }
 
 func encodeSpec(spec sandbox.Spec) unique.Handle[string] {
-	data, _ := json.Marshal(spec) // which orders the keys of maps
+	// JSON sorts the keys of maps, so equal specs share one string.
+	data, _ := json.Marshal(spec)
 	return unique.Make(string(data))
 }
 
@@ -174,14 +176,15 @@ var specs = sync.OnceValue(func() *lru.Cache[unique.Handle[string], sandbox.Spec
 func (r *row) decodeSpec() sandbox.Spec {
 	spec, ok := specs().Get(r.spec)
 	if !ok {
-		json.Unmarshal([]byte(r.spec.Value()), &spec) // encodeSpec made it
+		// This cannot fail, because encodeSpec made the text.
+		json.Unmarshal([]byte(r.spec.Value()), &spec)
 		specs().Add(r.spec, spec)
 	}
 	return spec
 }
 
-// current returns a row as it is now. A node's loss changes none of the rows that
-// it owned, however many they are: each is read as released from then on.
+// current returns a stored row with its ownership brought up to date. The loss of a node does not rewrite the rows that
+// it owned, however many there are. Instead, each of those rows is read as released from then on.
 func (s *State) current(stored *row) row {
 	r := *stored
 	if owner := s.Nodes[r.owner.Value()]; r.since != 0 && !owner.Holds(r.since, r.awake) {
@@ -195,7 +198,7 @@ func (s *State) current(stored *row) row {
 
 func (r *row) release() {
 	r.since = 0
-	r.ticket = 0
+	r.serial = 0
 	r.epoch = r.epoch + 1
 }
 

@@ -16,23 +16,23 @@ const (
 	maxPorts     = 64
 )
 
-// The codes that pass only between nodes.
+// These error codes pass only between nodes.
 const (
-	// Misplaced says that a node was chosen on old news. Choose again.
+	// Misplaced says that the owner was chosen from stale information. The sender should choose again.
 	Misplaced sandbox.Code = "misplaced"
-	// Reseated refuses a commit whose chunks went to earlier replicas.
-	Reseated sandbox.Code = "reseated"
+	// ReplicasChanged refuses a commit whose chunks were sent to an earlier set of replicas.
+	ReplicasChanged sandbox.Code = "reseated"
 )
 
-// Create makes a sandbox. If it exists, Create only checks Spec against it.
+// Create creates a sandbox. If the sandbox exists, Create only checks that Spec agrees with it.
 type Create struct {
 	sandbox.Key
 	Nonce string       `json:"nonce"`
 	Spec  sandbox.Spec `json:"spec,omitzero"`
-	// Without an Owner, it only finds the sandbox.
-	Owner    string           `json:"owner"`
-	Replicas sandbox.Replicas `json:"replicas"`
-	Keyed    *Keyed           `json:"keyed,omitempty"`
+	// Owner is the node that gets the sandbox. If it is empty, Create can only find an existing sandbox.
+	Owner          string           `json:"owner"`
+	Replicas       sandbox.Replicas `json:"replicas"`
+	IdempotencyKey *IdempotencyKey  `json:"keyed,omitempty"`
 }
 
 // Claim gives a sandbox that nobody owns to a node.
@@ -45,35 +45,35 @@ type Claim struct {
 type Wake struct {
 	sandbox.Key
 	Lease  Lease  `json:"lease"`
-	Ticket uint64 `json:"ticket"`
+	Serial uint64 `json:"ticket"`
 }
 
-// Commit moves a head to the next in sequence.
+// Commit moves a sandbox's head to the next in sequence.
 type Commit struct {
 	Fence    Fence  `json:"fence"`
 	Head     Head   `json:"head"`
-	Bytes    int64  `json:"bytes,omitempty"` // of its workspace
-	Replicas uint64 `json:"replicas"`        // the version under which its chunks were synced
+	Bytes    int64  `json:"bytes,omitempty"` // the size of the workspace
+	Replicas uint64 `json:"replicas"`        // the version of the replicas that have the chunks
 }
 
-// An Act is any other change that an owner makes. One of its operations is set.
+// An Act is any change that an owner makes to a sandbox, other than a Wake or a Commit. Exactly one operation is set.
 type Act struct {
 	Fence Fence `json:"fence"`
-	// Ticket rises with each of the owner's commands, which it sends one at a time.
-	// So a retry has the last one's, and a copy that was delayed has an older one.
-	Ticket uint64 `json:"ticket"`
+	// Serial rises with each command of the owner, which sends them one at a time. A retry therefore has the serial of
+	// the last command, and a delayed duplicate has a lower serial.
+	Serial uint64 `json:"ticket"`
 
 	Sleep        *Sleep           `json:"sleep,omitempty"`
-	Reset        bool             `json:"reset,omitempty"`  // its variables were lost
-	Driver       string           `json:"driver,omitempty"` // is to run its VM
+	Reset        bool             `json:"reset,omitempty"`  // the variables were lost
+	Driver       string           `json:"driver,omitempty"` // the driver that will run the VM
 	Expose       *sandbox.Exposed `json:"expose,omitempty"`
 	Unexpose     int              `json:"unexpose,omitempty"`
-	Revoke       bool             `json:"revoke,omitempty"` // its tickets
+	Revoke       bool             `json:"revoke,omitempty"` // revoke all tickets
 	Patch        *sandbox.Patch   `json:"patch,omitempty"`
-	Snapshot     *Saved           `json:"snapshot,omitempty"`
+	Snapshot     *SavedSnapshot   `json:"snapshot,omitempty"`
 	DropSnapshot string           `json:"dropSnapshot,omitempty"`
 	Fork         *Fork            `json:"fork,omitempty"`
-	Move         string           `json:"move,omitempty"` // to this node
+	Move         string           `json:"move,omitempty"` // the ID of the new owner
 	Delete       bool             `json:"delete,omitempty"`
 }
 
@@ -83,7 +83,7 @@ type Sleep struct {
 	IdleSince time.Time `json:"idleSince"`
 }
 
-// Fork makes a sandbox with the same store, at Root. Its spec is the same but for Patch.
+// Fork creates a sandbox in the same store, whose files start at Root. Its spec is the parent's, with Patch applied.
 type Fork struct {
 	Name  string        `json:"name"`
 	Nonce string        `json:"nonce"`
@@ -92,15 +92,15 @@ type Fork struct {
 	Patch sandbox.Patch `json:"patch,omitzero"`
 }
 
-// newID is unique because the clock is, and cannot be guessed because of the nonce.
+// newID returns an ID. The clock makes it unique, and the nonce makes it impossible to guess.
 func (s *State) newID(nonce string) string { return nonce + strconv.FormatUint(s.Clock, 36) }
 
 func stale(key sandbox.Key) Outcome { return failure(sandbox.NotOwner(key)) }
 
 func (s *State) create(c Create, at time.Time) Outcome {
 	record := s.Record(c.Key)
-	if c.Keyed != nil {
-		switch held, err := s.keys.check(*c.Keyed); {
+	if c.IdempotencyKey != nil {
+		switch held, err := s.keys.check(*c.IdempotencyKey); {
 		case err != nil:
 			return failure(err)
 		case held != nil && (record == nil || !strings.HasPrefix(record.ID, held.Nonce)):
@@ -130,9 +130,9 @@ func (s *State) create(c Create, at time.Time) Outcome {
 		return failure(err)
 	}
 	id := s.newID(c.Nonce)
-	s.putStore(store{id: id, seating: seating{s.intern(c.Replicas), 1}})
-	if c.Keyed != nil {
-		k := *c.Keyed
+	s.putStore(store{id: id, storeReplicas: storeReplicas{s.intern(c.Replicas), 1}})
+	if c.IdempotencyKey != nil {
+		k := *c.IdempotencyKey
 		k.Nonce = c.Nonce
 		s.keys.add(k, at)
 	}
@@ -141,7 +141,8 @@ func (s *State) create(c Create, at time.Time) Outcome {
 }
 
 func (s *State) checkRoom(namespace string) error {
-	if s.Restoring != "" && namespace != sandbox.Shelf { // the name may be about to get its files back
+	if s.Restoring != "" && namespace != sandbox.Shelf {
+		// A name that looks free may be about to get its files back from the backup.
 		return sandbox.Unavailable.Errorf(
 			`the cluster is being restored from a backup; try again once "sandbar restore" has finished`,
 		)
@@ -165,7 +166,7 @@ func (s *State) takes(node string, r *row) bool {
 	return s.Nodes[node].Serving() && s.Nodes[node].Fits(r.decodeSpec(), s.store(r.store).set.Bucket)
 }
 
-// claim answers with the record as it then is, whoever owns it.
+// claim gives an unowned sandbox to a node. It answers with the resulting record, whoever the owner is.
 func (s *State) claim(c Claim) Outcome {
 	stored := s.row(c.Key)
 	if stored == nil {
@@ -185,15 +186,16 @@ func (s *State) wake(c Wake) Outcome {
 		return stale(c.Key)
 	}
 	r := s.current(stored)
-	if r.since == 0 || r.owner.Value() != c.Lease.Node || c.Ticket < r.ticket {
+	if r.since == 0 || r.owner.Value() != c.Lease.Node || c.Serial < r.serial {
 		return stale(c.Key)
 	}
-	if c.Ticket > r.ticket {
-		if r.awake { // its last sleep was never recorded
+	if c.Serial > r.serial {
+		if r.awake {
+			// The sandbox's last sleep was never recorded, so its variables were lost.
 			r.generation++
 		}
 		s.setAwake(&r, true)
-		r.ticket = c.Ticket
+		r.serial = c.Serial
 		stored = s.put(r)
 	}
 	return Outcome{Record: s.record(stored)}
@@ -212,7 +214,7 @@ func (s *State) setAwake(r *row, awake bool) {
 	r.awake = awake
 }
 
-// admits is the fence: only the present owner may change a sandbox.
+// admits reports whether a fence belongs to the present owner, who alone may change the sandbox.
 func (r *row) admits(f Fence) bool { return r.epoch == f.Epoch }
 
 func (s *State) commit(c Commit, at time.Time) Outcome {
@@ -224,17 +226,18 @@ func (s *State) commit(c Commit, at time.Time) Outcome {
 	r := s.current(stored)
 	replicas := s.store(stored.store).replicas()
 	switch {
-	case c.Head == r.head: // a retry
+	case c.Head == r.head:
+		// This is a retry of a commit that succeeded.
 	case !r.admits(c.Fence) || c.Head.Sequence != r.head.Sequence+1:
 		return stale(c.Fence.Key)
 	case c.Replicas != replicas.Version:
-		outcome = failure(Reseated.Errorf("the sandbox has other replicas now"))
+		outcome = failure(ReplicasChanged.Errorf("the sandbox has other replicas now"))
 	default:
 		r.head = c.Head
 		s.resize(&r, c.Bytes+r.savedBytes(), at)
 		s.put(r)
 	}
-	outcome.Replicas, outcome.Stock = &replicas, s.limitedStock(r.Namespace)
+	outcome.Replicas, outcome.StorageUsage = &replicas, s.usageIfLimited(r.Namespace)
 	return outcome
 }
 
@@ -248,23 +251,24 @@ func (s *State) act(c Act, at time.Time) Outcome {
 	}
 	r := s.current(stored)
 	switch {
-	case stored.epoch == c.Fence.Epoch && stored.ticket == c.Ticket: // a retry
-	case !r.admits(c.Fence) || c.Ticket < r.ticket:
+	case stored.epoch == c.Fence.Epoch && stored.serial == c.Serial:
+		// This is a retry of an act that succeeded.
+	case !r.admits(c.Fence) || c.Serial < r.serial:
 		return stale(c.Fence.Key)
 	case c.Delete:
 		if err := s.checkUnneeded(r.Key); err != nil {
 			return failure(err)
 		}
 		s.delete(r, at)
-		return Outcome{Stock: s.limitedStock(r.Namespace)}
+		return Outcome{StorageUsage: s.usageIfLimited(r.Namespace)}
 	default:
-		r.ticket = c.Ticket
+		r.serial = c.Serial
 		if err := s.change(&r, c, at); err != nil {
 			return failure(err)
 		}
 		stored = s.put(r)
 	}
-	outcome := Outcome{Record: s.record(stored), Stock: s.limitedStock(r.Namespace)}
+	outcome := Outcome{Record: s.record(stored), StorageUsage: s.usageIfLimited(r.Namespace)}
 	if c.Fork != nil {
 		outcome.Fork = s.Record(sandbox.Key{Namespace: c.Fence.Namespace, Name: c.Fork.Name})
 	}
@@ -287,7 +291,7 @@ func (s *State) discard(f Fence, at time.Time) Outcome {
 func (s *State) delete(r row, at time.Time) {
 	s.resize(&r, 0, at)
 	if !r.head.Root.IsZero() || r.snapshots != nil {
-		s.erase(s.store(r.store))
+		s.requestSweeps(s.store(r.store))
 	}
 	s.setAwake(&r, false)
 	s.remove(&r)
@@ -332,23 +336,23 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 				maxSnapshots,
 			)
 		}
-		if err := s.checkStock(r.Namespace, "snapshot", c.Snapshot.Bytes); err != nil {
+		if err := s.checkStorageLimit(r.Namespace, "snapshot", c.Snapshot.Bytes); err != nil {
 			return err
 		}
-		s.resize(r, r.stock.Bytes+c.Snapshot.Bytes, at)
+		s.resize(r, r.usage.Bytes+c.Snapshot.Bytes, at)
 		saved := *c.Snapshot
 		saved.ID = s.newID(saved.ID)
 		saved.CreatedAt = at
 		r.snapshots = new(append(slices.Clip(r.saved()), saved))
 	case c.DropSnapshot != "":
 		r.idleSince = at.UnixMilli()
-		if kept := slices.DeleteFunc(slices.Clone(r.saved()), func(saved Saved) bool {
+		if kept := slices.DeleteFunc(slices.Clone(r.saved()), func(saved SavedSnapshot) bool {
 			return saved.ID == c.DropSnapshot
 		}); len(kept) < len(r.saved()) {
-			head := r.stock.Bytes - r.savedBytes()
+			head := r.usage.Bytes - r.savedBytes()
 			r.snapshots = &kept
 			s.resize(r, head+r.savedBytes(), at)
-			s.erase(s.store(r.store))
+			s.requestSweeps(s.store(r.store))
 		}
 	case c.Fork != nil:
 		key := sandbox.Key{Namespace: r.Namespace, Name: c.Fork.Name}
@@ -359,10 +363,14 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 			)
 		}
 		spec, err := c.Fork.Patch.Apply(r.decodeSpec())
-		if err := cmp.Or(err, s.checkRoom(r.Namespace), s.checkStock(r.Namespace, "fork", c.Fork.Bytes)); err != nil {
+		if err := cmp.Or(
+			err,
+			s.checkRoom(r.Namespace),
+			s.checkStorageLimit(r.Namespace, "fork", c.Fork.Bytes),
+		); err != nil {
 			return err
 		}
-		// It has no owner until it is first used, so that many forks spread out.
+		// A fork has no owner until it is first used, so that many forks spread over the nodes.
 		fork := row{
 			key,
 			s.newID(c.Fork.Nonce),

@@ -7,41 +7,43 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// maxSecrets is for each namespace. Every node holds them all.
+// maxSecrets is the limit for each namespace. Every node holds all secrets in memory.
 const maxSecrets = 10_000
 
-// SetSecret replaces a secret, or without a value removes it.
+// SetSecret adds or replaces a secret. If the secret has no value, SetSecret removes it.
 type SetSecret struct {
 	Namespace string               `json:"namespace"`
 	Secret    sandbox.SealedSecret `json:"secret"`
-	// If, when set, is the value that it must still have.
+	// If, when set, makes the change conditional: the secret must still have this sealed value.
 	If []byte `json:"if,omitempty"`
 }
 
-// A Keyring holds the root of the cluster's keys, as each node has wrapped it under the keys that
-// it was last started with. So a key that no node has any more opens nothing. It is replaced, never changed.
+// A Keyring holds the cluster's root key. Each node stores copies that are wrapped under the operator's keys with which
+// the node was last started. An operator's key that no node has any more therefore opens nothing. A Keyring is never
+// changed in place.
 type Keyring struct {
-	Root  string             `json:"root,omitempty"` // its ID
+	Root  string             `json:"root,omitempty"` // the root key's ID
 	Nodes map[string]Wrapped `json:"nodes,omitempty"`
 }
 
 // Wrapped is one node's part of a Keyring.
 type Wrapped struct {
 	Copies [][]byte `json:"copies,omitempty"`
-	// Locked says that the node now has no key that opens the root.
+	// Locked says that none of the node's present keys opens the root key.
 	Locked bool `json:"locked,omitempty"`
 }
 
-// Wrap replaces a node's copies of a root. Without any, it says that the node is locked out.
+// Wrap replaces a node's wrapped copies of a root key. A Wrap without copies says that the node is locked out.
 type Wrap struct {
 	Node   string   `json:"node"`
 	Root   string   `json:"root"`
 	Copies [][]byte `json:"copies,omitempty"`
-	// Replaces names a root whose place this one is meant to take.
+	// Replaces is the ID of the root key that Root is meant to replace, if any.
 	Replaces string `json:"replaces,omitempty"`
 }
 
-// MayReplaceRoot reports whether there is none, or none that any node can open or any secret needs.
+// MayReplaceRoot reports whether a new root key would lose nothing: no secret exists, and no node can open the present
+// root key.
 func (s *Shared) MayReplaceRoot() bool { return len(s.Secrets) == 0 && !s.othersOpenRoot("") }
 
 func (s *Shared) othersOpenRoot(than string) bool {
@@ -60,7 +62,8 @@ func (s *Shared) wrap(w Wrap) {
 	} else if len(w.Copies) == 0 || !s.MayReplaceRoot() && w.Replaces != s.Keyring.Root {
 		return
 	}
-	if len(w.Copies) == 0 { // its old ones stay, since it may have been given a wrong key by mistake
+	if len(w.Copies) == 0 {
+		// The node's old copies stay, since it may have been started with a wrong key by mistake.
 		ring.Nodes[w.Node] = Wrapped{ring.Nodes[w.Node].Copies, true}
 	} else {
 		maps.DeleteFunc(ring.Nodes, func(id string, _ Wrapped) bool { return s.Nodes[id].ID == "" })

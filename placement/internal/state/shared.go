@@ -9,7 +9,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Shared is the part of the state that every node follows, voter or not.
+// Shared is the part of the state of which every node keeps a copy, whether or not the node is a voter.
 type Shared struct {
 	// Version counts changes.
 	Version  uint64                 `json:"version"`
@@ -19,11 +19,11 @@ type Shared struct {
 	// Secrets are by namespace and name.
 	Secrets map[string]map[string]sandbox.SealedSecret `json:"secrets"`
 	Keyring Keyring                                    `json:"keyring"`
-	// Templates are by namespace. A list is replaced, never changed.
+	// Templates are by namespace. A list is never changed in place.
 	Templates map[string][]*sandbox.StoredTemplate `json:"templates"`
 }
 
-// NewShared returns it as it is before any change.
+// NewShared returns the shared state of a new cluster.
 func NewShared() Shared {
 	return Shared{
 		Nodes:     map[string]Node{},
@@ -47,7 +47,7 @@ func (s Shared) Clone() Shared {
 	}
 }
 
-// A Change is one step of Shared. One of its fields is set.
+// A Change takes Shared from one version to the next. Exactly one field is set.
 type Change struct {
 	Node        *Node        `json:"node,omitempty"`
 	RemoveNode  string       `json:"removeNode,omitempty"`
@@ -71,8 +71,8 @@ type SetPolicy struct {
 	Policy    Policy `json:"policy"`
 }
 
-// Take applies the next change.
-func (s *Shared) Take(c Change) {
+// ApplyChange applies the next change.
+func (s *Shared) ApplyChange(c Change) {
 	s.Version++
 	switch {
 	case c.Node != nil:
@@ -88,33 +88,33 @@ func (s *Shared) Take(c Change) {
 	case c.Wrap != nil:
 		s.wrap(*c.Wrap)
 	case c.SetTemplate != nil:
-		s.takeTemplate(*c.SetTemplate)
+		s.applyTemplate(*c.SetTemplate)
 	default:
 		delete(s.Tokens, c.RevokeToken)
 	}
 }
 
-// keptChanges is how far a follower may fall behind before it gets a whole copy.
+// keptChanges is how many changes a node's copy may lag before the node is sent a whole new copy.
 const keptChanges = 4096
 
 func (s *State) share(c Change) {
-	namespace, before, _ := s.weighChange(c)
-	s.Take(c)
-	_, after, _ := s.weighChange(c)
-	s.addWeight(namespace, after-before)
+	namespace, before, _ := s.measureChange(c)
+	s.ApplyChange(c)
+	_, after, _ := s.measureChange(c)
+	s.addRecordBytes(namespace, after-before)
 	if len(s.changes) == 2*keptChanges {
 		s.changes = append([]Change(nil), s.changes[keptChanges:]...)
 	}
 	s.changes = append(s.changes, c)
 }
 
-// An Update brings a follower's Shared up to date.
+// An Update brings a node's copy of Shared up to date, with either a whole copy or a list of changes.
 type Update struct {
 	Whole   *Shared  `json:"whole,omitempty"`
 	Changes []Change `json:"changes,omitempty"`
 }
 
-// Since returns what has happened after a version.
+// Since returns the update for a copy that is at the given version.
 func (s *State) Since(version uint64) Update {
 	if version >= s.Version {
 		return Update{}
@@ -128,7 +128,7 @@ func (s *State) Since(version uint64) Update {
 const maxTokens = 1_000_000
 
 func (s *State) addToken(add AddToken, at time.Time) error {
-	// Now and then, since it reads them all.
+	// Expired tokens are dropped only now and then, because finding them reads every token.
 	if s.Clock%256 == 0 || len(s.Tokens) >= maxTokens {
 		for _, hash := range expiredTokens(s.Tokens, at) {
 			s.share(Change{RevokeToken: hash})
@@ -141,7 +141,8 @@ func (s *State) addToken(add AddToken, at time.Time) error {
 	return nil
 }
 
-// expiredTokens are in order, so that every voter has the same list of changes.
+// expiredTokens returns the hashes of the expired tokens. They are sorted, so that every voter makes the same changes
+// in the same order.
 func expiredTokens(tokens map[sandbox.Hash]Token, at time.Time) (expired []sandbox.Hash) {
 	for hash, t := range tokens {
 		if !t.ExpiresAt.IsZero() && t.ExpiresAt.Before(at) {

@@ -11,8 +11,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A snapshot is a sequence of CBOR items: the Version, a header, and then as many
-// stores, rows and keys as the header says.
+// A header describes a Raft snapshot. The snapshot is a sequence of CBOR items: the Version, the header, and then as
+// many stores, rows and idempotency keys as the header says. The field names are part of the format.
 type header struct {
 	State              *State
 	Sets               []sandbox.Replicas
@@ -26,44 +26,44 @@ type savedStore struct {
 	Version uint64
 }
 
-// Spec and Namespace are empty where they are those of the row before, and Store
-// where it is the ID.
+// A savedRow is a row in a snapshot. Namespace and Spec are empty if they equal those of the previous row, and Store is
+// empty if it equals ID.
 type savedRow struct {
 	_                                       struct{} `cbor:",toarray"`
 	Namespace, Name, ID, Spec, Owner, Store string
-	Since, Epoch, Generation, Ticket        uint64
+	Since, Epoch, Generation, Serial        uint64
 	CreatedAt, IdleSince                    int64
 	Awake                                   bool
 	Sequence                                uint64
 	Root                                    sandbox.Hash
-	Snapshots                               []Saved
-	Linux                                   *extras
-	Stock                                   Stock
+	Snapshots                               []SavedSnapshot
+	Extras                                  *extras
+	Usage                                   StorageUsage
 }
 
-// Freeze returns a function that writes the state as it is now, however it has
-// changed since. It counts as a change.
+// Freeze returns a function that writes a snapshot of the state as it is now, however the state changes later. Like
+// Apply, Freeze needs exclusive access to the State.
 func (s *State) Freeze() func(io.Writer) error {
 	rows := s.rows.clone()
 	stores := s.stores.clone()
 	keys := s.keys.queue
 	head := header{Stores: stores.size, Rows: rows.size, Keys: len(keys), State: &State{
-		Shared:   s.Shared.Clone(),
-		Clock:    s.Clock,
-		Renewals: maps.Clone(s.Renewals),
-		Awake:    cloneAll(s.Awake),
-		Removed:  maps.Clone(s.Removed),
-		LastLoss: s.LastLoss,
-		Reseats:  s.Reseats,
-		Chores: cloneAll(
-			s.Chores,
+		Shared:         s.Shared.Clone(),
+		Clock:          s.Clock,
+		Renewals:       maps.Clone(s.Renewals),
+		Awake:          cloneAll(s.Awake),
+		Removed:        maps.Clone(s.Removed),
+		LastLoss:       s.LastLoss,
+		ReplicaChanges: s.ReplicaChanges,
+		PendingSweeps: cloneAll(
+			s.PendingSweeps,
 		),
-		Stocks:    maps.Clone(s.Stocks),
-		Retired:   cloneAll(s.Retired),
-		Restoring: s.Restoring,
-		Loading:   maps.Clone(s.Loading),
+		StorageUsage: maps.Clone(s.StorageUsage),
+		Retired:      cloneAll(s.Retired),
+		Restoring:    s.Restoring,
+		Loading:      maps.Clone(s.Loading),
 	}}
-	numbers := map[*set]int{}
+	numbers := map[*replicaSet]int{}
 	for _, set := range s.sets {
 		numbers[set] = len(head.Sets)
 		head.Sets = append(head.Sets, set.Replicas)
@@ -77,7 +77,7 @@ func (s *State) Freeze() func(io.Writer) error {
 			}
 			return err == nil
 		}
-		stores.ascend("", func(id, _ string, st seating) bool {
+		stores.ascend("", func(id, _ string, st storeReplicas) bool {
 			return write(savedStore{ID: id, Set: numbers[st.set], Version: st.version})
 		})
 		last := &row{}
@@ -90,15 +90,15 @@ func (s *State) Freeze() func(io.Writer) error {
 				Since:      r.since,
 				Epoch:      r.epoch,
 				Generation: r.generation,
-				Ticket:     r.ticket,
+				Serial:     r.serial,
 				CreatedAt:  r.createdAt,
 				IdleSince:  r.idleSince,
 				Awake:      r.awake,
 				Sequence:   r.head.Sequence,
 				Root:       r.head.Root,
 				Snapshots:  r.saved(),
-				Linux:      r.extras,
-				Stock:      r.stock,
+				Extras:     r.extras,
+				Usage:      r.usage,
 			}
 			if r.Namespace != last.Namespace {
 				saved.Namespace = r.Namespace
@@ -127,7 +127,7 @@ func cloneAll[V any](outer map[string]map[string]V) map[string]map[string]V {
 	return outer
 }
 
-// Read is the inverse of Freeze.
+// Read loads a snapshot that Freeze wrote.
 func Read(r io.Reader) (*State, error) {
 	in := codec.NewStrictDecoder(r)
 	s := New()
@@ -143,8 +143,8 @@ func Read(r io.Reader) (*State, error) {
 	if err := in.Decode(&head); err != nil {
 		return nil, err
 	}
-	s.weighShared()
-	sets := map[int]*set{}
+	s.measureShared()
+	sets := map[int]*replicaSet{}
 	for range head.Stores {
 		var saved savedStore
 		if err := in.Decode(&saved); err != nil || saved.Set < 0 || saved.Set >= len(head.Sets) {
@@ -153,7 +153,7 @@ func Read(r io.Reader) (*State, error) {
 		if sets[saved.Set] == nil {
 			sets[saved.Set] = s.intern(head.Sets[saved.Set])
 		}
-		s.putStore(store{id: saved.ID, seating: seating{sets[saved.Set], saved.Version}})
+		s.putStore(store{id: saved.ID, storeReplicas: storeReplicas{sets[saved.Set], saved.Version}})
 	}
 	last := &row{columns: columns{spec: unique.Make("")}}
 	for range head.Rows {
@@ -166,7 +166,7 @@ func Read(r io.Reader) (*State, error) {
 		last = s.put(saved.row(last, st))
 	}
 	for range head.Keys {
-		var key Keyed
+		var key IdempotencyKey
 		if err := in.Decode(&key); err != nil {
 			return nil, err
 		}
@@ -186,13 +186,13 @@ func (saved *savedRow) row(last *row, st *store) row {
 			since:      saved.Since,
 			epoch:      saved.Epoch,
 			generation: saved.Generation,
-			ticket:     saved.Ticket,
+			serial:     saved.Serial,
 			createdAt:  saved.CreatedAt,
 			idleSince:  saved.IdleSince,
 			awake:      saved.Awake,
 			head:       Head{saved.Sequence, saved.Root},
-			extras:     saved.Linux,
-			stock:      saved.Stock,
+			extras:     saved.Extras,
+			usage:      saved.Usage,
 		},
 	}
 	if saved.Spec != "" {

@@ -1,5 +1,12 @@
-// Package state is the cluster's replicated state machine. It is pure: every
-// time and every random value arrives inside a command.
+// Package state is the cluster's replicated state machine: the nodes and their leases, the sandboxes and their owners,
+// the stores and their replicas, and the settings of namespaces.
+//
+// A node sends a Command to the leader, Raft orders it, and every voter calls State.Apply, which returns an Outcome.
+// Start reading at commands.go. The machine is pure: every time and every random value arrives inside a command, so all
+// voters reach the same state.
+//
+// A store is the set of chunks that a sandbox shares with its forks. Shared is the small part of the state of which
+// every node keeps a copy, including nodes that do not vote.
 package state
 
 import (
@@ -13,75 +20,75 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/share"
 )
 
-// Version is that of commands and of snapshots of the state.
+// Version is the format version of log entries and snapshots.
 const Version = 5
 
-// Format is this build's Node.Format. Format 6 has added Offer.
+// Format is this build's Node.Format. Format 6 added the Offer command.
 const Format = 6
 
-// State may be read by many goroutines, or changed by one.
+// State is the whole replicated state. Many goroutines may read it at once, or one may change it.
 type State struct {
 	Shared
-	// Clock counts commands. It orders them, and makes IDs unique.
+	// Clock counts the applied commands. It orders events, and makes IDs unique.
 	Clock uint64 `json:"clock"`
 	// Renewals holds the clock at each live node's last renewal of its lease.
 	Renewals map[string]uint64 `json:"renewals"`
-	// Awake counts each live node's sandboxes that are awake, by store.
+	// Awake counts the sandboxes that are awake, by live node and then by store.
 	Awake map[string]map[string]int `json:"awake"`
 	// Removed holds the IDs of the nodes that may not return.
 	Removed map[string]bool `json:"removed"`
-	// LastLoss is when a lease last ended. A sandbox that was awake under one counts
-	// as idle from then.
+	// LastLoss is when a lease last ended. A sandbox that was awake on a lost node counts as idle from this time.
 	LastLoss time.Time `json:"lastLoss"`
-	// Reseats counts changes to replicas, so that an owner can tell that its are current.
-	Reseats uint64 `json:"reseats"`
-	// Chores holds, by node or bucket, the stores that it must sweep or repair, and
-	// the clock when that last came to be so.
-	Chores map[string]map[string]uint64 `json:"chores"`
-	// Stocks are by namespace, and outlast its sandboxes.
-	Stocks map[string]Stock `json:"stocks"`
+	// ReplicaChanges counts changes to the replicas of any store. While it stays the same, an owner knows that its
+	// information about replicas is current.
+	ReplicaChanges uint64 `json:"reseats"`
+	// PendingSweeps lists, for each node or bucket, the stores that it must sweep or repair. The value is the clock at
+	// the latest request.
+	PendingSweeps map[string]map[string]uint64 `json:"chores"`
+	// StorageUsage is by namespace, and remains after the namespace's sandboxes are deleted.
+	StorageUsage map[string]StorageUsage `json:"stocks"`
 	// Retired holds, by namespace and template, the highest version that has been deleted.
 	Retired map[string]map[string]int `json:"retired"`
-	// Restoring is the ID of the cluster whose backup is coming in, if any. Loading has the stores that are
-	// not yet complete, each with the node that is putting its chunks.
+	// Restoring is the ID of the cluster whose backup is being restored, if any. Loading maps each store that is not
+	// yet complete to the node that is writing its chunks.
 	Restoring string            `json:"restoring,omitempty"`
 	Loading   map[string]string `json:"loading,omitempty"`
 
 	rows   table[columns]
-	stores table[seating]
-	keys   keys
+	stores table[storeReplicas]
+	keys   keyTable
 
-	// The rest is derived.
-	counts      map[string]int // sandboxes, by namespace
-	weights     share.Usage    // about how many bytes their records take
-	totalWeight int64
-	sets        map[string]*set
-	forks       map[string]map[sandbox.Key]struct{} // by store, its sandboxes but for the first
-	previews    map[string]sandbox.Key              // of the sandboxes with exposed ports, by ID
-	uses        map[versionKey]int                  // sandboxes, by the version of their template
-	changes     []Change                            // the latest
+	// The remaining fields are derived from the others, and are not in snapshots.
+	counts           map[string]int // sandboxes, by namespace
+	recordBytes      share.Usage    // the approximate size of the records, by namespace
+	totalRecordBytes int64
+	sets             map[string]*replicaSet
+	forks            map[string]map[sandbox.Key]struct{} // each store's sandboxes, except store.first
+	previews         map[string]sandbox.Key              // the sandboxes with exposed ports, by ID
+	uses             map[versionKey]int                  // how many sandboxes use each template version
+	changes          []Change                            // the latest changes to Shared
 }
 
 // New returns the state of a cluster in which nothing has happened.
 func New() *State {
 	return &State{
-		Shared:   NewShared(),
-		Renewals: map[string]uint64{},
-		Awake:    map[string]map[string]int{},
-		Removed:  map[string]bool{},
-		Chores:   map[string]map[string]uint64{},
-		Stocks:   map[string]Stock{},
-		Retired:  map[string]map[string]int{},
-		keys:     newKeys(),
-		counts:   map[string]int{},
-		sets:     map[string]*set{},
-		previews: map[string]sandbox.Key{},
-		weights:  share.Usage{},
-		Loading:  map[string]string{},
-		uses:     map[versionKey]int{},
-		rows:     newTable[columns](),
-		stores:   newTable[seating](),
-		forks:    map[string]map[sandbox.Key]struct{}{},
+		Shared:        NewShared(),
+		Renewals:      map[string]uint64{},
+		Awake:         map[string]map[string]int{},
+		Removed:       map[string]bool{},
+		PendingSweeps: map[string]map[string]uint64{},
+		StorageUsage:  map[string]StorageUsage{},
+		Retired:       map[string]map[string]int{},
+		keys:          newKeyTable(),
+		counts:        map[string]int{},
+		sets:          map[string]*replicaSet{},
+		previews:      map[string]sandbox.Key{},
+		recordBytes:   share.Usage{},
+		Loading:       map[string]string{},
+		uses:          map[versionKey]int{},
+		rows:          newTable[columns](),
+		stores:        newTable[storeReplicas](),
+		forks:         map[string]map[sandbox.Key]struct{}{},
 	}
 }
 
@@ -100,28 +107,28 @@ func (s *State) Record(key sandbox.Key) *Record {
 	return nil
 }
 
-// Sandboxes counts those of users.
+// Sandboxes counts the users' sandboxes, without the shared images.
 func (s *State) Sandboxes() int { return s.rows.size - s.counts[sandbox.Shelf] }
 
 // A Query asks for sandboxes in order of namespace and name.
 type Query struct {
 	From sandbox.Key `json:"from"`
-	// Labels, each "key" or "key=value", must all match. The query stays in From's
-	// namespace unless it asks for those that are Expired at a time.
+	// Labels must all match. Each is "key" or "key=value". If Expired is set, the query finds the sandboxes of every
+	// namespace that have expired by that time. Otherwise it stays in From's namespace.
 	Labels  []string  `json:"labels,omitempty"`
 	Expired time.Time `json:"expired,omitzero"`
-	// Search, in lower case, must be part of the name.
+	// Search, which is in lower case, must be part of the sandbox's name.
 	Search string `json:"search,omitempty"`
 	Limit  int    `json:"limit"`
 }
 
-// A Page may be short, or empty, and still have a Next to go on from.
+// A Page is part of a query's answer. The query continues at Next, even if this page is short or empty.
 type Page struct {
 	Records []*Record    `json:"records"`
 	Next    *sandbox.Key `json:"next,omitempty"`
 }
 
-// maxScan bounds how long a query keeps commands waiting.
+// maxScan bounds the rows that one query reads, and so how long it keeps commands waiting.
 const maxScan = 10_000
 
 // Find answers a query.
@@ -154,7 +161,8 @@ func (s *State) Find(q Query) (page Page) {
 }
 
 func (q Query) matches(r *row) bool {
-	// without decoding, since only deleteAt can follow; a quote inside a label or a variable is escaped
+	// This avoids decoding the spec. Only deleteAt can follow deleteAfter in the JSON, and a label or a variable cannot
+	// imitate the suffix, because its quotes are escaped.
 	if !q.Expired.IsZero() {
 		return !strings.HasSuffix(r.spec.Value(), `"deleteAfter":"never"}`)
 	}
@@ -171,9 +179,9 @@ func (q Query) matches(r *row) bool {
 // put stores a row, whose store must exist.
 func (s *State) put(r row) *row {
 	if was, replaced := s.rows.put(joinKey(r.Key), r.text(), r.columns); replaced {
-		s.addWeight(r.Namespace, r.weight()-was.weight())
+		s.addRecordBytes(r.Namespace, r.size()-was.size())
 	} else {
-		s.addWeight(r.Namespace, r.weight())
+		s.addRecordBytes(r.Namespace, r.size())
 		s.counts[r.Namespace]++
 		s.countUse(&r, 1)
 		s.addMember(s.store(r.store), r.Key)
@@ -190,7 +198,7 @@ func (s *State) remove(r *row) {
 	s.rows.delete(joinKey(r.Key))
 	delete(s.previews, r.id)
 	s.countUse(r, -1)
-	s.addWeight(r.Namespace, -r.weight())
+	s.addRecordBytes(r.Namespace, -r.size())
 	s.counts[r.Namespace]--
 	if s.counts[r.Namespace] == 0 {
 		delete(s.counts, r.Namespace)
@@ -198,5 +206,5 @@ func (s *State) remove(r *row) {
 	s.removeMember(s.store(r.store), r.Key)
 }
 
-// Namespaces returns those that have sandboxes.
+// Namespaces returns the namespaces that have sandboxes, sorted.
 func (s *State) Namespaces() []string { return slices.Sorted(maps.Keys(s.counts)) }

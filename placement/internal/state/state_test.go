@@ -84,7 +84,7 @@ func TestCommitsApplyOnlyInSequenceAndUnderThePresentEpoch(t *testing.T) {
 	if now.Owner != "two" || now.Head.Root != (sandbox.Hash{1}) || now.Epoch != 2 || now.Generation != 2 || now.Awake {
 		t.Errorf("%+v", now)
 	}
-	s.do(Command{Act: &Act{Fence: now.Fence(), Ticket: 1, Delete: true}}, nil)
+	s.do(Command{Act: &Act{Fence: now.Fence(), Serial: 1, Delete: true}}, nil)
 	if again := s.awake("one", "one"); again.ID == old.ID || again.Epoch != old.Epoch {
 		t.Errorf("%+v", again)
 	}
@@ -104,9 +104,9 @@ func TestARevocationFailsIfTheLeaseWasRenewedSince(t *testing.T) {
 func TestARetryIsAppliedOnceAndADelayedCopyNotAtAll(t *testing.T) {
 	s := newScript(t, "one")
 	f := s.awake("one", "one")
-	snapshot := Command{Act: &Act{Fence: f, Ticket: 2, Snapshot: &Saved{}}}
-	fork := Command{Act: &Act{Fence: f, Ticket: 3, Fork: &Fork{Name: "b"}}}
-	sleep := Command{Act: &Act{Fence: f, Ticket: 4, Sleep: &Sleep{Lost: true}}}
+	snapshot := Command{Act: &Act{Fence: f, Serial: 2, Snapshot: &SavedSnapshot{}}}
+	fork := Command{Act: &Act{Fence: f, Serial: 3, Fork: &Fork{Name: "b"}}}
+	sleep := Command{Act: &Act{Fence: f, Serial: 4, Sleep: &Sleep{Lost: true}}}
 	for _, c := range []Command{snapshot, snapshot, fork, fork, sleep, sleep, {Wake: &Wake{key, s.leases["one"], 5}}} {
 		s.do(c, nil)
 	}
@@ -169,7 +169,7 @@ func TestADrainingNodeLetsGoOfEachSandboxAsItSleeps(t *testing.T) {
 	s.join(Node{ID: "two", Name: "two"}, nil)
 	s.do(Command{Drain: &Drain{Name: "one"}}, nil)
 	s.do(commit(f, 1, 1, 1), nil)
-	s.do(Command{Act: &Act{Fence: f, Ticket: 2, Sleep: &Sleep{}}}, nil)
+	s.do(Command{Act: &Act{Fence: f, Serial: 2, Sleep: &Sleep{}}}, nil)
 	s.do(Command{Drain: &Drain{Name: "one", Cancel: true}}, nil)
 	if r := s.Record(key); r.Owned() || r.Epoch != 2 || r.Generation != 1 || len(s.Awake["one"]) != 0 {
 		t.Errorf("%+v", r)
@@ -181,19 +181,25 @@ func TestAFormerReplicaIsKeptUntilItsSuccessorHasEverything(t *testing.T) {
 	f := s.awake("a", "a", "b", "c")
 	s.do(commit(f, 1, 1, 1), nil)
 	early := s.Clock
-	s.do(Command{Reseat: &Reseat{Store: f.ID, Version: 1, Nodes: []string{"a", "b", "d"}}}, nil)
-	s.do(commit(f, 2, 2, 1), Reseated)
+	s.do(Command{SetReplicas: &SetReplicas{Store: f.ID, Version: 1, Nodes: []string{"a", "b", "d"}}}, nil)
+	s.do(commit(f, 2, 2, 1), ReplicasChanged)
 	s.do(commit(f, 2, 2, 2), nil)
 	expect := func(want string) {
 		t.Helper()
 		r := s.Record(key).Replicas
-		if got := fmt.Sprint(r.Nodes, r.Behind, r.Former, len(s.Chores["c"]), len(s.Chores["d"])); got != want {
+		if got := fmt.Sprint(
+			r.Nodes,
+			r.Behind,
+			r.Former,
+			len(s.PendingSweeps["c"]),
+			len(s.PendingSweeps["d"]),
+		); got != want {
 			t.Errorf("%s, want %s", got, want)
 		}
 	}
-	s.do(Command{Done: &Report{f.ID, "d", early}}, nil)
+	s.do(Command{Swept: &Report{f.ID, "d", early}}, nil)
 	expect("[a b d] [d] [c] 0 1")
-	s.do(Command{Done: &Report{f.ID, "d", s.Clock}}, nil)
+	s.do(Command{Swept: &Report{f.ID, "d", s.Clock}}, nil)
 	expect("[a b d] [] [] 1 0")
 	s.do(Command{Behind: &Report{Store: f.ID, Node: "d"}}, nil)
 	expect("[a b d] [d] [] 1 1")
@@ -211,8 +217,8 @@ func TestACopyIsCountedOnOnlyWhileItIsKnownToBeWhole(t *testing.T) {
 		copies("abc"),
 		copies("bc"),
 		copies("c"),
-		len(s.Chores["b"]),
-		len(s.Chores["c"]),
+		len(s.PendingSweeps["b"]),
+		len(s.PendingSweeps["c"]),
 	); got != "2 1 0 1 1" {
 		t.Error(got)
 	}
@@ -220,32 +226,35 @@ func TestACopyIsCountedOnOnlyWhileItIsKnownToBeWhole(t *testing.T) {
 	s.join(Node{ID: "wiped", Name: "a"}, NameInUse)
 	s.revoke("b")
 	s.do(Command{Remove: &Remove{Name: "b"}}, nil)
-	s.do(Command{Reseat: &Reseat{Store: f.ID, Version: 1, Nodes: []string{"a", "d", "e"}}}, nil)
+	s.do(Command{SetReplicas: &SetReplicas{Store: f.ID, Version: 1, Nodes: []string{"a", "d", "e"}}}, nil)
 	s.do(Command{Remove: &Remove{Name: "a"}}, sandbox.NodeBusy) // c, now a former replica, is no less behind
-	s.now = s.now.Add(checkingTakes)
+	s.now = s.now.Add(replicaCheckTime)
 	s.join(Node{ID: "wiped", Name: "a"}, Barred)
-	s.do(Command{Done: &Report{f.ID, "d", s.Clock}}, nil)
+	s.do(Command{Swept: &Report{f.ID, "d", s.Clock}}, nil)
 	s.join(Node{ID: "wiped", Name: "a"}, nil)
 }
 
 func TestAnIdempotencyKeyIsHeldForItsRequestUntilItExpires(t *testing.T) {
 	s := newScript(t, "one")
 	take := func(nonce string, request byte, want error) string {
-		held := s.do(Command{TakeKey: &Keyed{Nonce: nonce, Request: sandbox.Hash{request}}}, want).Keyed
+		held := s.do(
+			Command{TakeKey: &IdempotencyKey{Nonce: nonce, Request: sandbox.Hash{request}}},
+			want,
+		).IdempotencyKey
 		if held == nil {
 			return ""
 		}
 		return held.Nonce
 	}
 	got := []string{take("a", 1, nil), take("b", 1, nil), take("c", 2, sandbox.KeyReused)}
-	s.do(Command{FreeKey: &Keyed{Nonce: "b"}}, nil)
+	s.do(Command{FreeKey: &IdempotencyKey{Nonce: "b"}}, nil)
 	got = append(got, take("d", 1, nil))
-	s.do(Command{FreeKey: &Keyed{Nonce: "a"}}, nil)
-	s.now = s.now.Add(keyLife / 2)
+	s.do(Command{FreeKey: &IdempotencyKey{Nonce: "a"}}, nil)
+	s.now = s.now.Add(keyLifetime / 2)
 	got = append(got, take("e", 2, nil))
-	s.now = s.now.Add(keyLife/2 + time.Second)
+	s.now = s.now.Add(keyLifetime/2 + time.Second)
 	got = append(got, take("f", 2, nil))
-	s.now = s.now.Add(keyLife)
+	s.now = s.now.Add(keyLifetime)
 	if got := strings.Join(append(got, take("g", 3, nil)), ","); got != "a,a,,a,e,e,g" || len(s.keys.queue) != 1 {
 		t.Error(got)
 	}
@@ -289,7 +298,7 @@ func randomCommand(rng *rand.Rand, s *State) Command {
 	}
 	act := func(a Act) Command {
 		a.Fence = r.Fence()
-		a.Ticket = s.Clock
+		a.Serial = s.Clock
 		return Command{Act: &a}
 	}
 	if !r.Owned() {
@@ -306,19 +315,19 @@ func randomCommand(rng *rand.Rand, s *State) Command {
 		{Claim: &Claim{key, node}},
 		{Wake: &Wake{key, Lease{Node: r.Owner, Session: s.Nodes[r.Owner].Session}, s.Clock}},
 		commit(r.Fence(), r.Head.Sequence+1, hash[0], r.Replicas.Version),
-		{TakeKey: &Keyed{Hash: hash, Nonce: nonce}},
+		{TakeKey: &IdempotencyKey{Hash: hash, Nonce: nonce}},
 		act(
 			Act{Sleep: &Sleep{}},
 		),
-		act(Act{Snapshot: &Saved{Root: hash}}),
+		act(Act{Snapshot: &SavedSnapshot{Root: hash}}),
 		act(Act{Fork: &Fork{pick("a", "b", "c", "d"), nonce, hash, 7, sandbox.Patch{}}}),
 		act(Act{Move: node}),
 		act(Act{Delete: true}),
 		{
-			Reseat: &Reseat{r.Store, r.Replicas.Version, []string{node, pick("p", "q")}, true},
+			SetReplicas: &SetReplicas{r.Store, r.Replicas.Version, []string{node, pick("p", "q")}, true},
 		},
 		{Behind: &Report{Store: r.Store, Node: node}},
-		{Done: &Report{r.Store, node, s.Clock}},
+		{Swept: &Report{r.Store, node, s.Clock}},
 		{Share: &Change{AddToken: &AddToken{hash, Token{ID: nonce}}}},
 		{Share: &Change{RevokeToken: hash}},
 		{
@@ -391,7 +400,7 @@ func TestEveryVoterAndFollowerReachesTheSameState(t *testing.T) {
 			}
 		}
 		for _, change := range a.Since(0).Changes {
-			follower.Take(change)
+			follower.ApplyChange(change)
 		}
 		if fmt.Sprint(follower) != fmt.Sprint(a.Shared) || fmt.Sprint(*b.Since(0).Whole) != fmt.Sprint(a.Shared) {
 			t.Errorf("seed %d: a follower has %v", seed, follower)

@@ -8,22 +8,24 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A store is the chunks of one family of forks. Each that the state returns is a copy.
+// A store is the record of the chunks that a sandbox shares with its forks. Every store that the State returns is a
+// copy.
 type store struct {
 	id string
-	// first is the joined key of one of its sandboxes, or empty. Most have no other. It is derived.
+	// first is the joined key of one of the store's sandboxes, or "". Most stores have only this sandbox, and
+	// State.forks lists any others. Snapshots leave it out.
 	first string
-	seating
+	storeReplicas
 }
 
-// seating is a store's value in its table.
-type seating struct {
-	set     *set
+// storeReplicas is a store's value in the table of stores.
+type storeReplicas struct {
+	set     *replicaSet
 	version uint64
 }
 
-// A set is the Replicas, but for their Version, that many stores share.
-type set struct {
+// A replicaSet is a Replicas value without its Version. Many stores share one replicaSet.
+type replicaSet struct {
 	sandbox.Replicas
 	name   string
 	stores int
@@ -41,7 +43,7 @@ func (s *State) addMember(st *store, key sandbox.Key) {
 	s.forks[st.id][key] = struct{}{}
 }
 
-// removeMember drops the store with its last.
+// removeMember removes a sandbox from its store, and removes the store if that sandbox was the last.
 func (s *State) removeMember(st *store, key sandbox.Key) {
 	delete(s.forks[st.id], key)
 	if len(s.forks[st.id]) == 0 {
@@ -67,7 +69,7 @@ func (s *State) members(st *store) (rows []*row) {
 	return rows
 }
 
-// NamespaceOf returns that of a store's sandboxes, or "" if the store is unknown.
+// NamespaceOf returns the namespace of a store's sandboxes, or "" if the store is unknown.
 func (s *State) NamespaceOf(id string) string {
 	st := s.store(id)
 	if st == nil {
@@ -79,20 +81,20 @@ func (s *State) NamespaceOf(id string) string {
 	return splitKey(st.first).Namespace
 }
 
-func (st seating) replicas() sandbox.Replicas {
+func (st storeReplicas) replicas() sandbox.Replicas {
 	r := st.set.Replicas
 	r.Version = st.version
 	return r
 }
 
 func (s *State) store(id string) *store {
-	if first, seated, found := s.stores.get(id); found {
-		return &store{id, first, seated}
+	if first, replicas, found := s.stores.get(id); found {
+		return &store{id, first, replicas}
 	}
 	return nil
 }
 
-func (s *State) intern(r sandbox.Replicas) *set {
+func (s *State) intern(r sandbox.Replicas) *replicaSet {
 	r.Version = 0
 	r.Nodes, r.Behind, r.Former, r.Unchecked = sorted(r.Nodes), sorted(r.Behind), sorted(r.Former), sorted(r.Unchecked)
 	name := fmt.Sprintf(
@@ -106,7 +108,7 @@ func (s *State) intern(r sandbox.Replicas) *set {
 		r.Unchecked,
 	)
 	if s.sets[name] == nil {
-		s.sets[name] = &set{Replicas: r, name: name}
+		s.sets[name] = &replicaSet{Replicas: r, name: name}
 	}
 	return s.sets[name]
 }
@@ -119,25 +121,25 @@ func without(ids []string, drop func(id string) bool) []string {
 
 func (s *State) putStore(st store) {
 	st.set.stores++
-	if was, replaced := s.stores.put(st.id, st.first, st.seating); replaced {
+	if was, replaced := s.stores.put(st.id, st.first, st.storeReplicas); replaced {
 		s.leaveSet(was.set)
 	}
 }
 
-func (s *State) leaveSet(set *set) {
+func (s *State) leaveSet(set *replicaSet) {
 	set.stores--
 	if set.stores == 0 {
 		delete(s.sets, set.name)
 	}
 }
 
-// A Group is the stores that have the same replicas.
+// A Group counts the stores that have the same replicas.
 type Group struct {
 	Replicas sandbox.Replicas `json:"replicas"`
 	Stores   int              `json:"stores"`
 }
 
-// Groups returns them all, in no order. There can be one for each three nodes.
+// Groups returns every group, in no order. There can be a group for each combination of three nodes.
 func (s *State) Groups() (groups []Group) {
 	groups = make([]Group, 0, len(s.sets))
 	for _, set := range s.sets {
@@ -146,11 +148,11 @@ func (s *State) Groups() (groups []Group) {
 	return groups
 }
 
-// Stores calls each for the stores from an ID on, up to maxScan of them. It returns
-// where to go on from, which is empty at the end.
+// Stores calls each for up to maxScan stores, starting at the ID from, until each returns false. It returns the ID at
+// which to continue, or "" at the end.
 func (s *State) Stores(from string, each func(id string, r sandbox.Replicas) bool) (next string) {
 	scanned, more := 0, true
-	s.stores.ascend(from, func(id, _ string, st seating) bool {
+	s.stores.ascend(from, func(id, _ string, st storeReplicas) bool {
 		scanned++
 		if scanned > maxScan || !more {
 			next = id
@@ -162,7 +164,7 @@ func (s *State) Stores(from string, each func(id string, r sandbox.Replicas) boo
 	return next
 }
 
-// Survey returns what keeps a store's chunks alive.
+// Survey returns a store's replicas, and the roots and owners that keep its chunks alive.
 func (s *State) Survey(id string) sandbox.Survey {
 	survey := sandbox.Survey{AsOf: s.Clock}
 	st := s.store(id)

@@ -8,22 +8,22 @@ import (
 	"github.com/google/btree"
 )
 
-// pageSize weighs the collector's work against the copying at each change.
+// pageSize balances the garbage collector's work, which falls with larger pages, against the copying at each change.
 const pageSize = 32
 
-// A table is an ordered map from a key to a text and a value. It keeps them in pages, so that
-// the collector has no object to visit for each: with a million sandboxes those took seconds of
-// every cycle. So a value should point only to what many share. Strings that it returns hold
-// no page alive.
+// A table is an ordered map from a key to a text and a value. It packs entries into pages, so that the garbage
+// collector need not visit an object for each entry, which took seconds of every cycle with a million sandboxes. For
+// the same reason, a value should point only to things that many values share. The strings that a table returns are
+// copies, so they keep no page alive.
 type table[V any] struct {
 	pages *btree.BTreeG[*page[V]]
 	size  int
 }
 
-// A page is never empty, and is replaced rather than changed.
+// A page holds consecutive entries. It is never empty, and is never changed in place.
 type page[V any] struct {
-	first   string // its first key
-	strings string // each key and then its text
+	first   string // the first key
+	strings string // each entry's key, followed by its text
 	entries []entry[V]
 }
 
@@ -36,7 +36,7 @@ func newTable[V any]() table[V] {
 	return table[V]{pages: btree.NewG(32, func(a, b *page[V]) bool { return a.first < b.first })}
 }
 
-// clone returns one that no later change affects. It counts as a change.
+// clone returns a copy that later changes do not affect. Like put, it needs exclusive access to the table.
 func (t *table[V]) clone() table[V] { return table[V]{t.pages.Clone(), t.size} }
 
 func (p *page[V]) start(i int) uint32 {
@@ -55,7 +55,7 @@ func (p *page[V]) at(i int) (key, text string, value V) {
 	return both[:e.keyEnd-start], both[e.keyEnd-start:], e.value
 }
 
-// find returns the page that a key belongs in, and its place there.
+// find returns the page in which a key belongs, and the key's index in that page.
 func (t *table[V]) find(key string) (p *page[V], i int, found bool) {
 	t.pages.DescendLessOrEqual(&page[V]{first: key}, func(last *page[V]) bool {
 		p = last
@@ -123,7 +123,8 @@ func (t *table[V]) replace(old, p *page[V]) {
 	}
 }
 
-// splice returns a page with others in place of the entries from i up to j. Their offsets are in text.
+// splice returns a copy of the page in which others replace the entries from i up to j. Text holds the keys and texts
+// of others, whose offsets are relative to it.
 func (p *page[V]) splice(i, j int, text string, others ...entry[V]) *page[V] {
 	from := p.start(i)
 	to := p.start(j)

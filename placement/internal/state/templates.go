@@ -10,16 +10,17 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// maxTemplates counts a namespace's versions. Every node holds them all.
+// maxTemplates bounds a namespace's template versions, which every node holds in memory. maxRetired bounds the names
+// for which a namespace's deleted version numbers are remembered.
 const maxTemplates, maxRetired = 1000, 10_000
 
-// A SetTemplate adds a version that is building, replaces one with its ID, or removes that.
+// SetTemplate adds a template version that is being built, or replaces or removes the version with the same ID.
 type SetTemplate struct {
 	Template *sandbox.StoredTemplate `json:"template"`
 	Remove   bool                    `json:"remove,omitempty"`
 }
 
-// FindTemplate returns the last of a namespace's versions that matches, or nil.
+// FindTemplate returns the namespace's latest template version for which match is true, or nil.
 func (s *Shared) FindTemplate(namespace string, match func(*sandbox.StoredTemplate) bool) *sandbox.StoredTemplate {
 	for _, t := range slices.Backward(s.Templates[namespace]) {
 		if match(t) {
@@ -29,7 +30,7 @@ func (s *Shared) FindTemplate(namespace string, match func(*sandbox.StoredTempla
 	return nil
 }
 
-// TemplateOf returns the version that a spec has, or nil.
+// TemplateOf returns the template version that a spec names, or nil if the spec's template is built in.
 func (s *Shared) TemplateOf(namespace string, spec sandbox.Spec) *sandbox.StoredTemplate {
 	if spec.TemplateVersion == 0 {
 		return nil
@@ -39,13 +40,14 @@ func (s *Shared) TemplateOf(namespace string, spec sandbox.Spec) *sandbox.Stored
 	})
 }
 
-// Holder returns a version that needs what has a name on the shelf, or nil.
-func (s *Shared) Holder(name string) *sandbox.StoredTemplate {
+// TemplateUsing returns a template version that needs the named shared image, or nil.
+func (s *Shared) TemplateUsing(name string) *sandbox.StoredTemplate {
 	namespace, part := sandbox.SplitScope(name)
 	return s.FindTemplate(namespace, func(t *sandbox.StoredTemplate) bool { return t.Has(part) })
 }
 
-// NewSpec returns all of a new sandbox's, with the version of its template if that is the namespace's own.
+// NewSpec returns the full spec of a new sandbox: the given spec over the namespace's defaults. If the template is the
+// namespace's own, the spec also names its version.
 func (s *Shared) NewSpec(key sandbox.Key, given sandbox.Spec) (sandbox.Spec, error) {
 	spec := s.Policies[key.Namespace].WithDefaults().DefaultSpec.Merge(given)
 	t := s.FindTemplate(key.Namespace, func(t *sandbox.StoredTemplate) bool {
@@ -81,7 +83,7 @@ func (s *Shared) NewSpec(key sandbox.Key, given sandbox.Spec) (sandbox.Spec, err
 	return spec, nil
 }
 
-// withTemplate returns a namespace's versions after a change. The old list stays as it was.
+// withTemplate returns a namespace's template versions as they would be after a change. It changes nothing.
 func (s *Shared) withTemplate(set SetTemplate) []*sandbox.StoredTemplate {
 	own := slices.Clone(s.Templates[set.Template.Namespace])
 	switch i := slices.IndexFunc(own, func(t *sandbox.StoredTemplate) bool { return t.ID == set.Template.ID }); {
@@ -95,7 +97,7 @@ func (s *Shared) withTemplate(set SetTemplate) []*sandbox.StoredTemplate {
 	}
 }
 
-func (s *Shared) takeTemplate(set SetTemplate) {
+func (s *Shared) applyTemplate(set SetTemplate) {
 	namespace := set.Template.Namespace
 	s.Templates[namespace] = s.withTemplate(set)
 	if len(s.Templates[namespace]) == 0 {
@@ -103,7 +105,7 @@ func (s *Shared) takeTemplate(set SetTemplate) {
 	}
 }
 
-// storedBytes counts each layer once.
+// storedBytes returns the total size of some template versions. A layer that several of them share counts once.
 func storedBytes(all []*sandbox.StoredTemplate) (bytes int64) {
 	seen := map[string]bool{}
 	for _, t := range all {
@@ -123,7 +125,8 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 	namespace := set.Template.Namespace
 	was := s.FindTemplate(namespace, func(other *sandbox.StoredTemplate) bool { return other.ID == t.ID })
 	switch {
-	case set.Remove && (was == nil || was.State != t.State): // the build that was given up for lost has ended well
+	case set.Remove && (was == nil || was.State != t.State):
+		// The version is already gone, or a build that seemed abandoned has finished after all.
 		return Outcome{Template: was}
 	case set.Remove:
 		if count := s.uses[versionKey{namespace, was.Name, was.Version}]; count > 0 {
@@ -139,7 +142,8 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 		if was.State == sandbox.Built {
 			s.retire(was)
 		}
-	case was != nil && (was.State == sandbox.Built || t.State == sandbox.Building): // a retry
+	case was != nil && (was.State == sandbox.Built || t.State == sandbox.Building):
+		// This is a retry.
 		return Outcome{Template: was}
 	case was != nil:
 		t.Version = was.Version
@@ -169,10 +173,10 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 	}
 	set.Template = &t
 	growth := storedBytes(s.withTemplate(set)) - storedBytes(s.Templates[namespace])
-	if err := s.checkStock(namespace, "template", growth); err != nil && growth > 0 {
+	if err := s.checkStorageLimit(namespace, "template", growth); err != nil && growth > 0 {
 		return failure(err)
 	}
-	s.Stocks[namespace] = s.Stocks[namespace].plus(growth, at)
+	s.StorageUsage[namespace] = s.StorageUsage[namespace].plus(growth, at)
 	s.share(Change{SetTemplate: &set})
 	if set.Remove {
 		return Outcome{}
@@ -180,7 +184,7 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 	return Outcome{Template: &t}
 }
 
-// retire keeps a version's number from being given again. Past maxRetired names, one is forgotten.
+// retire keeps a deleted version's number from being used again. Beyond maxRetired names, it forgets one name.
 func (s *State) retire(t *sandbox.StoredTemplate) {
 	names := s.Retired[t.Namespace]
 	if names == nil {
@@ -197,9 +201,10 @@ type versionKey struct {
 	version         int
 }
 
-// countUse notes that a row has come or gone.
+// countUse adds change to the number of sandboxes that use a row's template version.
 func (s *State) countUse(r *row, change int) {
-	if strings.Contains(r.spec.Value(), `"templateVersion":`) { // most need no decoding
+	if strings.Contains(r.spec.Value(), `"templateVersion":`) {
+		// The check above spares most specs the decoding.
 		spec := r.decodeSpec()
 		key := versionKey{r.Namespace, spec.Template, spec.TemplateVersion}
 		s.uses[key] += change
@@ -209,17 +214,20 @@ func (s *State) countUse(r *row, change int) {
 	}
 }
 
-// checkUnneeded keeps a layer on the shelf if a build has come to need it since it was found to be litter.
+// checkUnneeded refuses to delete a shared image that a template needs. A build may have started to use the image since
+// TemplateGarbage listed it.
 func (s *State) checkUnneeded(key sandbox.Key) error {
-	if key.Namespace == sandbox.Shelf && s.Holder(key.Name) != nil {
+	if key.Namespace == sandbox.Shelf && s.TemplateUsing(key.Name) != nil {
 		return sandbox.TemplateInUse.Errorf("a template needs %q", key.Name)
 	}
 	return nil
 }
 
-// Litter returns the versions whose builds are past their deadline, and what is on the shelf for no version.
-func (s *State) Litter(now time.Time) (abandoned []*sandbox.StoredTemplate, unneeded []sandbox.Key) {
-	if s.Restoring != "" { // templates come after their layers
+// TemplateGarbage returns the template versions whose builds are past their deadline, and the shared images that no
+// version needs.
+func (s *State) TemplateGarbage(now time.Time) (abandoned []*sandbox.StoredTemplate, unneeded []sandbox.Key) {
+	if s.Restoring != "" {
+		// A restore adds the layers before the templates that need them.
 		return nil, nil
 	}
 	needed := map[string]bool{}

@@ -40,16 +40,16 @@ func TestAVersionIsNobodysUntilItIsBuiltAndLitterIfItNeverIs(t *testing.T) {
 	s.do(Command{Create: &Create{Key: key, Nonce: "y", Owner: "one", Spec: sandbox.Spec{Template: "app"}}}, nil)
 	s.setTemplate(first, sandbox.Built, true, sandbox.TemplateInUse)
 
-	if abandoned, unneeded := s.Litter(s.now); len(abandoned)+len(unneeded) > 0 {
+	if abandoned, unneeded := s.TemplateGarbage(s.now); len(abandoned)+len(unneeded) > 0 {
 		t.Errorf("%v and %v are litter during the build", abandoned, unneeded)
 	} else {
-		abandoned, _ = s.Litter(s.now.Add(2 * time.Hour))
+		abandoned, _ = s.TemplateGarbage(s.now.Add(2 * time.Hour))
 		if len(abandoned) != 1 || abandoned[0].ID != "2" {
 			t.Errorf("%v are abandoned", abandoned)
 		}
 	}
 	s.setTemplate(second, sandbox.Building, true, nil)
-	if _, unneeded := s.Litter(s.now); len(unneeded) != 1 || unneeded[0] != own {
+	if _, unneeded := s.TemplateGarbage(s.now); len(unneeded) != 1 || unneeded[0] != own {
 		t.Errorf("%v are unneeded", unneeded)
 	}
 }

@@ -1,8 +1,10 @@
-// Package bucket keeps the chunks of stores in an S3 bucket, in packs.
+// Package bucket keeps the chunks of stores in an S3 bucket. Chunks are grouped into objects called packs.
 //
-// A pack is written once, under a new name, and a commit never counts on a chunk
-// being in some earlier pack unless a root reaches it. So writers, readers and any
-// number of sweeps need no lock.
+// Bucket.Put writes a pack. A Catalog finds chunks by reading the index at the start of each pack, and its Sweep
+// rewrites the packs that hold garbage.
+//
+// A pack is written once, under a new name. A commit relies on a chunk in an earlier pack only if a root reaches that
+// chunk. Writers, readers and any number of sweeps therefore need no lock.
 package bucket
 
 import (
@@ -28,19 +30,19 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// A pack is the magic, an entry for each record, and the records. An entry is a hash,
-// a 4-byte length, and 1 if the chunk refers to others. The name says how many there
-// are, so that one read fetches them all, and starts so that the newest is listed first.
+// A pack consists of packMagic, an index entry for each record, and the records. An entry is a hash, a 4-byte length,
+// and a byte that is 1 if the chunk refers to others. The pack's name ends with the number of entries, so that one read
+// fetches the index. It starts with a number that falls with time, so that the newest pack is listed first.
 const (
 	packMagic  = "sandbar bucket pack 1\n"
 	entryBytes = 32 + 4 + 1
-	// PackBytes is where a pack should end.
+	// PackBytes is the size at which a writer should end a pack.
 	PackBytes = 8 << 20
-	// callTimeout allows a pack about 1 Mbit/s.
+	// callTimeout lets a full pack travel at about 1 Mbit/s.
 	callTimeout = time.Minute
 )
 
-// A Bucket is a place in a bucket.
+// A Bucket is an S3 bucket, or the part of one below a prefix.
 type Bucket struct {
 	client       *minio.Client
 	name, prefix string
@@ -58,7 +60,7 @@ func Parse(address string) (*url.URL, error) {
 	return u, nil
 }
 
-// Open checks that it can write, list and delete there.
+// Open connects to the bucket at a URL, and checks that it can write, list, read and delete objects there.
 func Open(ctx context.Context, address string) (*Bucket, error) {
 	u, err := Parse(address)
 	if err != nil {
@@ -70,7 +72,8 @@ func Open(ctx context.Context, address string) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport.ResponseHeaderTimeout = callTimeout / 4 // so that a connection that hangs leaves time to try others
+	// A connection that hangs must leave time to try another.
+	transport.ResponseHeaderTimeout = callTimeout / 4
 	b.client, err = minio.New(u.Host, &minio.Options{
 		Secure: u.Scheme == "https", Region: os.Getenv("AWS_REGION"), MaxRetries: 3, Transport: transport,
 		Creds: findCredentials(),
@@ -89,7 +92,7 @@ func Open(ctx context.Context, address string) (*Bucket, error) {
 	return b, nil
 }
 
-// roleTimeout is for each request for a role's credentials. Off AWS, nothing answers those.
+// roleTimeout bounds each request for a role's credentials. Outside AWS, nothing answers these requests.
 const roleTimeout = 3 * time.Second
 
 // findCredentials looks in the environment, in AWS's file, and then for the role of the pod, the task or the machine.
@@ -98,7 +101,8 @@ func findCredentials() *credentials.Credentials {
 	found := credentials.NewChainCredentials(
 		[]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}, role},
 	)
-	if value, _ := found.GetWithContext(nil); value.AccessKeyID == "" { // or each request would look again
+	if value, _ := found.GetWithContext(nil); value.AccessKeyID == "" {
+		// Fixed, empty credentials keep every request from searching again.
 		return credentials.NewStaticV4("", "", "")
 	}
 	return found
@@ -106,7 +110,8 @@ func findCredentials() *credentials.Credentials {
 
 func (b *Bucket) probe(ctx context.Context) error {
 	const store = "_probe"
-	// A key that is held to a prefix may not ask this, and some servers make a bucket that is written to.
+	// Some servers create a bucket on the first write, so ask first. An error is ignored, because a key that is
+	// restricted to a prefix may not be allowed to ask.
 	if exists, err := b.client.BucketExists(ctx, b.name); err == nil && !exists {
 		return errors.New("there is no such bucket")
 	}
@@ -230,7 +235,8 @@ func (b *Bucket) remove(ctx context.Context, p pack) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err := b.client.RemoveObject(ctx, b.name, p.key, minio.RemoveObjectOptions{})
-	if minio.ToErrorResponse(err).Code == minio.NoSuchKey { // which Google Cloud Storage answers, where S3 succeeds
+	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+		// Google Cloud Storage reports a missing object, where S3 succeeds.
 		return nil
 	}
 	return err

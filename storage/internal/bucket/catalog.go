@@ -15,31 +15,31 @@ import (
 // readers is how many reads one fetch makes at once.
 const readers = 16
 
-// A Catalog learns which pack of a store holds which chunk, as far as it must.
+// A Catalog learns which pack of a store holds which chunk. It reads only as many indexes as it needs.
 type Catalog struct {
 	b     *Bucket
 	store string
 
-	mu     sync.Mutex
-	unread []pack
-	read   map[string]bool
-	places map[sandbox.Hash][]entry
+	mu      sync.Mutex
+	unread  []pack
+	read    map[string]bool
+	entries map[sandbox.Hash][]entry
 }
 
-// Catalog returns an empty one.
+// Catalog returns a catalog of a store that has read no index yet.
 func (b *Bucket) Catalog(store string) *Catalog {
-	return &Catalog{b: b, store: store, read: map[string]bool{}, places: map[sandbox.Hash][]entry{}}
+	return &Catalog{b: b, store: store, read: map[string]bool{}, entries: map[sandbox.Hash][]entry{}}
 }
 
-// locate returns where a chunk is said to be, other than in the given packs.
+// locate returns an index entry for a chunk, from any pack that is not listed in not.
 func (c *Catalog) locate(ctx context.Context, h sandbox.Hash, not []string) (entry, bool, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// A listing may miss both a pack that a sweep writes and the one that it removes,
-	// so a chunk is missing only once a listing has brought nothing new.
+	// One listing may miss both the pack that a sweep writes and the pack that the sweep removes. A chunk therefore
+	// counts as missing only after a further listing has brought nothing new.
 	for listed := false; ; {
-		if i := slices.IndexFunc(c.places[h], func(e entry) bool { return !slices.Contains(not, e.pack) }); i >= 0 {
-			return c.places[h][i], true, nil
+		if i := slices.IndexFunc(c.entries[h], func(e entry) bool { return !slices.Contains(not, e.pack) }); i >= 0 {
+			return c.entries[h][i], true, nil
 		}
 		if len(c.unread) == 0 {
 			all, err := c.b.list(ctx, c.store)
@@ -57,8 +57,7 @@ func (c *Catalog) locate(ctx context.Context, h sandbox.Hash, not []string) (ent
 	}
 }
 
-// load reads the entries of packs. It needs c.mu. Those of a pack that is gone or
-// damaged are nil.
+// load reads the indexes of packs. A pack that is gone or damaged gets nil entries. The caller must hold c.mu.
 func (c *Catalog) load(ctx context.Context, packs []pack) ([][]entry, error) {
 	entries := make([][]entry, len(packs))
 	var all errgroup.Group
@@ -78,13 +77,13 @@ func (c *Catalog) load(ctx context.Context, packs []pack) ([][]entry, error) {
 	for i, p := range packs {
 		c.read[p.key] = true
 		for _, e := range entries[i] {
-			c.places[e.hash] = append(c.places[e.hash], e)
+			c.entries[e.hash] = append(c.entries[e.hash], e)
 		}
 	}
 	return entries, nil
 }
 
-// Fetch returns those of some chunks that the bucket has intact.
+// Fetch returns the requested chunks that the bucket has intact, and leaves out the others.
 func (c *Catalog) Fetch(ctx context.Context, hashes []sandbox.Hash) ([]chunks.Record, error) {
 	records := make([]chunks.Record, len(hashes))
 	var all errgroup.Group

@@ -8,13 +8,11 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// A new owner reads the entries of every pack in the worst case, so small ones are
-// merged once there are many.
+// In the worst case a new owner reads the index of every pack, so small packs are merged once there are many.
 const smallPack, manySmall = PackBytes / 8, 16
 
-// Sweep erases the chunks of a store that no root reaches. It calls roots after it has
-// listed the packs that it may change, and get for chunks that refer to others, or
-// that are not in those packs.
+// Sweep erases the chunks of a store that no root reaches. It calls roots after it has listed the packs that it may
+// change. It calls get to read each chunk that refers to others, or that is in none of those packs.
 func (c *Catalog) Sweep(
 	ctx context.Context,
 	roots func() ([]sandbox.Hash, error),
@@ -94,8 +92,8 @@ func mark(
 	return live, nil
 }
 
-// A rewriter removes a pack only once its live chunks are in one that it has itself
-// written. Another sweep may be removing any other.
+// A rewriter copies live chunks into new packs. It removes an old pack only once that pack's live chunks are in a pack
+// that the rewriter itself wrote, because another sweep may be removing any other pack.
 type rewriter struct {
 	*Catalog
 	kept     map[sandbox.Hash]bool

@@ -1,5 +1,11 @@
-// Package chunks keeps immutable, content-addressed chunks in append-only pack
-// files, with an index in Pebble.
+// Package chunks keeps immutable, content-addressed chunks on one node's disk.
+//
+// A DB holds many stores, and a caller reads and writes a store through a Pin. Put appends a chunk to a pack file: a
+// large chunk to one of the store's own packs, and a small chunk to a pack that all stores share. Sync flushes the
+// packs, and only then records the chunks in the index, which is a Pebble database.
+//
+// Sweep is the garbage collector. It keeps the chunks that a root or a Pin reaches, and erases the others. Memory and
+// File are stores without a DB, for files that need not last.
 package chunks
 
 import (
@@ -17,8 +23,8 @@ import (
 // maxChunk bounds what a damaged record can make the decoder allocate.
 const maxChunk = 4 << 20
 
-// A Chunk lists the chunks that it refers to apart from its data, so that it can
-// be swept and copied without knowing what it means.
+// A Chunk is data, and the hashes of the chunks that it refers to. The references are kept apart from the data, so that
+// sweeps and replication need not understand the data.
 type Chunk struct {
 	Refs []sandbox.Hash
 	Data []byte
@@ -58,7 +64,7 @@ var (
 	})
 )
 
-// A Record is a chunk as it rests in a pack and travels between nodes.
+// A Record is a compressed chunk, as it is stored in a pack and sent between nodes.
 type Record struct {
 	Hash sandbox.Hash `json:"hash"`
 	// Bytes are the hash, a 4-byte length, and a zstd frame of that length. A pack
@@ -93,7 +99,7 @@ func Parse(h sandbox.Hash, record []byte) (Chunk, error) {
 		return Chunk{}, errDamaged
 	}
 	count, n := binary.Uvarint(plain)
-	// in one spelling, so with one hash
+	// The count must have its shortest encoding, so that a chunk has only one hash.
 	if n != len(binary.AppendUvarint(nil, count)) || count > uint64(len(plain)-n)/32 {
 		return Chunk{}, errDamaged
 	}
@@ -104,7 +110,7 @@ func Parse(h sandbox.Hash, record []byte) (Chunk, error) {
 	return c, nil
 }
 
-// Read returns the next of some records' bytes that follow each other, verified, or io.EOF.
+// Read reads and verifies the next record from a stream of records. At the end it returns io.EOF.
 func Read(from io.Reader) (Record, Chunk, error) {
 	record := make([]byte, recordHeader)
 	if _, err := io.ReadFull(from, record); err != nil {

@@ -14,11 +14,10 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Compact rewrites the common packs that are mostly erased, or that hold what a crash
-// left. It reads them all, so it does nothing until enough has been erased, but for
-// its first call.
+// Compact rewrites the shared packs that are mostly erased, or that hold garbage from a crash. It has to read every
+// shared pack, so after its first call it does nothing until enough has been erased.
 func (db *DB) Compact(ctx context.Context) error {
-	c := &db.common
+	c := &db.shared
 	if size := c.size.Load(); size > 0 && c.erased.Load() < max(size/4, packBytes/8) {
 		return nil
 	}
@@ -34,11 +33,11 @@ func (db *DB) Compact(ctx context.Context) error {
 	}
 	c.erased.Store(0)
 
-	// The index is read twice, so that only the chunks of some packs are in memory at once.
+	// The index is read again in rewrite, so that the hashes of only a few packs are in memory at once.
 	used := map[uint64]int64{}
 	total := int64(1)
-	if err := db.scan("c/", func(_ []byte, p place) {
-		if p.common() {
+	if err := db.scan("c/", func(_ []byte, p location) {
+		if p.inSharedPack() {
 			used[p.Pack] += int64(p.Length)
 		}
 	}); err != nil {
@@ -67,8 +66,8 @@ func (db *DB) Compact(ctx context.Context) error {
 	return nil
 }
 
-// measure returns a pack's size, and how much of that is not erased.
-func (c *common) measure(name string) (size, occupied int64, _ error) {
+// measure returns a pack's size, and how many of its bytes are not erased.
+func (c *sharedPacks) measure(name string) (size, occupied int64, _ error) {
 	f, err := c.fs.Open(c.fs.PathJoin(c.dir, name))
 	if err != nil {
 		return 0, 0, err
@@ -78,7 +77,8 @@ func (c *common) measure(name string) (size, occupied int64, _ error) {
 	rest := bytes.TrimPrefix(data, []byte(packMagic))
 	blank := func(b []byte) bool { return len(bytes.TrimLeft(b, "\x00")) == 0 }
 	for len(rest) > 0 {
-		n := len(rest) // if it is torn
+		// A torn record takes the rest of the pack.
+		n := len(rest)
 		if n >= recordHeader {
 			n = min(n, recordHeader+int(binary.BigEndian.Uint32(rest[32:])))
 		}
@@ -95,8 +95,8 @@ func (db *DB) rewrite(ctx context.Context, names []string) error {
 	for _, name := range names {
 		live[name] = map[string][]sandbox.Hash{}
 	}
-	if err := db.scan("c/", func(key []byte, p place) {
-		if !p.common() {
+	if err := db.scan("c/", func(key []byte, p location) {
+		if !p.inSharedPack() {
 			return
 		}
 		if stores := live[packName(p.Pack)]; stores != nil {
@@ -106,12 +106,13 @@ func (db *DB) rewrite(ctx context.Context, names []string) error {
 	}); err != nil {
 		return err
 	}
-	// The emptiest go first: on a full disk they make room for the rest.
+	// The emptiest packs go first, because on a full disk they make room for the others.
 	for _, name := range slices.SortedFunc(maps.Keys(live), func(a, b string) int {
 		return len(live[a]) - len(live[b])
 	}) {
 		var movers errgroup.Group
-		movers.SetLimit(64) // so that they share syncs
+		// Stores that move their chunks at the same time share syncs.
+		movers.SetLimit(64)
 		db.repacking.Lock()
 		for id, hashes := range live[name] {
 			movers.Go(func() error {
@@ -123,7 +124,7 @@ func (db *DB) rewrite(ctx context.Context, names []string) error {
 		err := movers.Wait()
 		db.repacking.Unlock()
 		if err == nil {
-			err = db.fs.Remove(db.fs.PathJoin(db.common.dir, name))
+			err = db.fs.Remove(db.fs.PathJoin(db.shared.dir, name))
 		}
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err

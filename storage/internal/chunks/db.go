@@ -25,16 +25,16 @@ type DB struct {
 	index *pebble.DB
 	guard *disk.Guard
 
-	common    common
-	repacking sync.Mutex // one pack at a time fits in the disk's reserve
+	shared    sharedPacks
+	repacking sync.Mutex // held while a pack is rewritten, since the disk's reserve fits only one
 
-	// gate is shared by every use of the index, so that Close can wait for them.
+	// gate is read-locked by every use of the index, so that Close can wait for them all.
 	gate   sync.RWMutex
 	closed bool
 
 	mu      sync.Mutex
-	stores  map[string]*store // those with a pin
-	written int64             // since the last call of Written
+	stores  map[string]*store // the stores that have a Pin
+	written int64             // bytes since the last call of Written
 }
 
 // Open opens the stores under dir.
@@ -44,20 +44,20 @@ func Open(fs vfs.FS, dir string, guard *disk.Guard, log *slog.Logger) (*DB, erro
 		return nil, err
 	}
 	db := &DB{fs: fs, dir: fs.PathJoin(dir, "packs"), index: index, guard: guard, stores: map[string]*store{}}
-	db.common = common{fs: fs, dir: fs.PathJoin(dir, "packs", commonDir), busy: map[uint64]*commonPack{}}
-	if err := disk.MkdirAll(fs, db.common.dir); err != nil {
+	db.shared = sharedPacks{fs: fs, dir: fs.PathJoin(dir, "packs", sharedDir), busy: map[uint64]*sharedPack{}}
+	if err := disk.MkdirAll(fs, db.shared.dir); err != nil {
 		index.Close()
 		return nil, err
 	}
 	return db, nil
 }
 
-// Close closes the index. Whatever is still under way fails.
+// Close closes the index. Operations that are still under way fail.
 func (db *DB) Close() error {
 	db.gate.Lock()
 	defer db.gate.Unlock()
 	db.closed = true
-	db.common.seal()
+	db.shared.seal()
 	return db.index.Close()
 }
 
@@ -91,11 +91,12 @@ func (db *DB) write(fill func(*pebble.Batch)) error {
 
 // Stores names every store on disk.
 func (db *DB) Stores() ([]string, error) {
-	stores, err := db.fs.List(db.dir) // a crash may have left packs that the index does not name
+	// A crash may have left packs that the index does not name, so the directories count too.
+	stores, err := db.fs.List(db.dir)
 	if err != nil {
 		return nil, err
 	}
-	stores = slices.DeleteFunc(stores, func(name string) bool { return name == commonDir })
+	stores = slices.DeleteFunc(stores, func(name string) bool { return name == sharedDir })
 	err = db.withIndex(func(index *pebble.DB) error {
 		it, err := index.NewIter(&pebble.IterOptions{LowerBound: []byte("c/"), UpperBound: []byte("c0")})
 		if err != nil {
@@ -111,13 +112,13 @@ func (db *DB) Stores() ([]string, error) {
 	return slices.Compact(stores), err
 }
 
-// A chunk's key in the index is "c/", its store, "/" and its hash.
+// parseKey splits a key of the index, which is "c/", the store's name, "/" and the chunk's hash.
 func parseKey(key []byte) (store string, h sandbox.Hash) {
 	return string(key[2 : len(key)-len(h)-1]), sandbox.Hash(key[len(key)-len(h):])
 }
 
-// scan calls each for the chunks whose keys start with a prefix that ends in "/".
-func (db *DB) scan(prefix string, each func(key []byte, p place)) error {
+// scan calls each for every chunk whose key starts with prefix, which must end in "/".
+func (db *DB) scan(prefix string, each func(key []byte, p location)) error {
 	return db.withIndex(func(index *pebble.DB) error {
 		it, err := index.NewIter(
 			&pebble.IterOptions{LowerBound: []byte(prefix), UpperBound: []byte(prefix[:len(prefix)-1] + "0")},
@@ -127,7 +128,7 @@ func (db *DB) scan(prefix string, each func(key []byte, p place)) error {
 		}
 		defer it.Close()
 		for it.First(); it.Valid(); it.Next() {
-			p, err := parsePlace(it.Value())
+			p, err := parseLocation(it.Value())
 			if err != nil {
 				return err
 			}
@@ -140,7 +141,7 @@ func (db *DB) scan(prefix string, each func(key []byte, p place)) error {
 // Sizes returns the bytes that each store's chunks take. It reads all of the index.
 func (db *DB) Sizes() (map[string]int64, error) {
 	sizes := map[string]int64{}
-	err := db.scan("c/", func(key []byte, p place) {
+	err := db.scan("c/", func(key []byte, p location) {
 		store, _ := parseKey(key)
 		sizes[store] += int64(len(key)) + int64(p.Length)
 	})
@@ -181,17 +182,17 @@ func (db *DB) SetHead(id string, h sandbox.Hash) error {
 	return db.write(func(b *pebble.Batch) { b.Set([]byte("h/"+id), h[:], nil) })
 }
 
-// A place is where a chunk's record lies. It is the value in the index.
-type place struct {
-	Pack    uint64 // odd for one of the store's own, and even for a common one
+// A location says where a chunk's record is. It is the value in the index.
+type location struct {
+	Pack    uint64 // odd for a store's own pack, and even for a shared pack
 	Offset  uint32
 	Length  uint32
 	HasRefs bool
 }
 
-func (p place) common() bool { return p.Pack%2 == 0 }
+func (p location) inSharedPack() bool { return p.Pack%2 == 0 }
 
-func (p place) encode() []byte {
+func (p location) encode() []byte {
 	order := binary.BigEndian
 	out := append(
 		order.AppendUint32(order.AppendUint32(order.AppendUint64(make([]byte, 0, 17), p.Pack), p.Offset), p.Length),
@@ -203,10 +204,10 @@ func (p place) encode() []byte {
 	return out
 }
 
-func parsePlace(value []byte) (place, error) {
+func parseLocation(value []byte) (location, error) {
 	order := binary.BigEndian
 	if len(value) != 17 || order.Uint32(value[12:]) > 2*maxChunk {
-		return place{}, fmt.Errorf("damaged index entry %x", value)
+		return location{}, fmt.Errorf("damaged index entry %x", value)
 	}
-	return place{order.Uint64(value), order.Uint32(value[8:]), order.Uint32(value[12:]), value[16] != 0}, nil
+	return location{order.Uint64(value), order.Uint32(value[8:]), order.Uint32(value[12:]), value[16] != 0}, nil
 }

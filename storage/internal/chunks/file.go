@@ -9,7 +9,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A File is a Memory that starts with the chunks of a file, which is records one after another.
+// A File is a Memory that also has the chunks of a read-only file. The file is a sequence of records.
 type File struct {
 	*Memory
 	file    *os.File
@@ -72,7 +72,7 @@ func (f *File) Release() {
 	}
 }
 
-// RecordOf returns a chunk with its record. It spares the compression if the handle is a File that has the record.
+// RecordOf returns a chunk and its record. If the handle is a File that has the record, nothing is compressed again.
 func RecordOf(handle Handle, h sandbox.Hash) (Record, Chunk, error) {
 	if f, isFile := handle.(*File); isFile && f.records[h].length > 0 {
 		return f.record(h)

@@ -9,7 +9,7 @@ import (
 
 // Memory is a store that is never swept and never reaches the disk.
 type Memory struct {
-	// Limit bounds all that is ever put, overwritten data included.
+	// Limit bounds the bytes of all chunks that are ever put, including the chunks of overwritten data.
 	Limit int64
 
 	mu     sync.Mutex

@@ -8,11 +8,11 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Pin is a handle on a store. No sweep removes a chunk that was put or held
-// through it, nor anything that such a chunk refers to, until it is released.
+// A Pin is a handle on a store. Until the Pin is released, no sweep removes a chunk that was put or held through it,
+// nor any chunk that such a chunk reaches.
 type Pin struct {
 	s *store
-	// Both are guarded by s.mu.
+	// s.mu guards held and lost.
 	held map[sandbox.Hash]struct{}
 	lost error
 }
@@ -23,11 +23,11 @@ func (db *DB) Pin(id string, hold ...sandbox.Hash) *Pin {
 	s := db.stores[id]
 	if s == nil {
 		s = &store{
-			db:      db,
-			id:      id,
-			pins:    map[*Pin]struct{}{},
-			notes:   map[*Note]struct{}{},
-			pending: map[sandbox.Hash]place{},
+			db:        db,
+			id:        id,
+			pins:      map[*Pin]struct{}{},
+			recorders: map[*PinRecorder]struct{}{},
+			pending:   map[sandbox.Hash]location{},
 		}
 		db.stores[id] = s
 	}
@@ -46,7 +46,7 @@ func (db *DB) Pin(id string, hold ...sandbox.Hash) *Pin {
 
 func (p *Pin) hold(h sandbox.Hash) {
 	p.held[h] = struct{}{}
-	for n := range p.s.notes {
+	for n := range p.s.recorders {
 		n.held[h] = struct{}{}
 	}
 }
@@ -54,7 +54,7 @@ func (p *Pin) hold(h sandbox.Hash) {
 // Another returns a new pin on the same store.
 func (p *Pin) Another(hold ...sandbox.Hash) Handle { return p.s.db.Pin(p.s.id, hold...) }
 
-// Hold adds a chunk, which some other pin or root must be keeping.
+// Hold adds a chunk to the pin. Another pin or a root must be keeping the chunk alive during the call.
 func (p *Pin) Hold(h sandbox.Hash) {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
@@ -82,7 +82,7 @@ func (p *Pin) Release() {
 	}
 }
 
-// Get reads a chunk and verifies it.
+// Get reads a chunk and verifies its hash.
 func (p *Pin) Get(h sandbox.Hash) (Chunk, error) {
 	p.s.mu.RLock()
 	defer p.s.mu.RUnlock()
@@ -90,7 +90,7 @@ func (p *Pin) Get(h sandbox.Hash) (Chunk, error) {
 	return c, err
 }
 
-// Record is Get for a chunk that is to be passed on.
+// Record is like Get, and also returns the chunk's record, for sending to another node.
 func (p *Pin) Record(h sandbox.Hash) (Record, Chunk, error) {
 	p.s.mu.RLock()
 	defer p.s.mu.RUnlock()
@@ -98,16 +98,15 @@ func (p *Pin) Record(h sandbox.Hash) (Record, Chunk, error) {
 	return Record{h, record, len(c.Refs) > 0}, c, err
 }
 
-// Has reports whether the store has a chunk, intact or not, and whether that refers
-// to others.
+// Has reports whether the store has a chunk, intact or not, and whether the chunk refers to others.
 func (p *Pin) Has(h sandbox.Hash) (has, hasRefs bool) {
 	p.s.mu.RLock()
 	defer p.s.mu.RUnlock()
-	place, has, _ := p.s.find(h)
-	return has, place.HasRefs
+	loc, has, _ := p.s.find(h)
+	return has, loc.HasRefs
 }
 
-// Put stores a chunk, unless the store has it intact. It is durable after Sync.
+// Put stores a chunk, unless the store already has it intact. The chunk is durable after the next Sync.
 func (p *Pin) Put(c Chunk) (sandbox.Hash, error) {
 	h := c.Hash()
 	return h, p.put(h, func() Record { return c.record(h) })
@@ -140,11 +139,12 @@ func (p *Pin) put(h sandbox.Hash, encode func() Record) error {
 func (p *Pin) Sync() error {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
-	p.s.sync() // a failure marks every pin
+	// A failure is recorded in the lost field of every pin.
+	p.s.sync()
 	return disk.Explain(p.lost)
 }
 
-// Lost fails like Sync, but does not sync.
+// Lost returns the error that Sync would return for chunks that are already lost. It does not sync.
 func (p *Pin) Lost() error {
 	p.s.mu.RLock()
 	defer p.s.mu.RUnlock()
@@ -154,41 +154,42 @@ func (p *Pin) Lost() error {
 // Admit refuses n more bytes if the disk is nearly full.
 func (p *Pin) Admit(n int64) error { return p.s.db.guard.Admit(n) }
 
-// A Note collects all that is pinned in a store at any time while it is open.
-type Note struct {
+// A PinRecorder collects every chunk that is pinned in a store at any time while the recorder is open.
+type PinRecorder struct {
 	pin  *Pin
 	held map[sandbox.Hash]struct{} // guarded by the store's mutex
 }
 
-// Note opens one.
-func (db *DB) Note(id string) *Note {
-	n := &Note{pin: db.Pin(id), held: map[sandbox.Hash]struct{}{}}
+// RecordPins opens a PinRecorder on a store.
+func (db *DB) RecordPins(id string) *PinRecorder {
+	n := &PinRecorder{pin: db.Pin(id), held: map[sandbox.Hash]struct{}{}}
 	s := n.pin.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for p := range s.pins {
 		maps.Copy(n.held, p.held)
 	}
-	s.notes[n] = struct{}{}
+	s.recorders[n] = struct{}{}
 	return n
 }
 
-// Held returns what has been pinned so far.
-func (n *Note) Held() []sandbox.Hash {
+// Held returns the chunks that have been pinned so far.
+func (n *PinRecorder) Held() []sandbox.Hash {
 	n.pin.s.mu.RLock()
 	defer n.pin.s.mu.RUnlock()
 	return slices.Collect(maps.Keys(n.held))
 }
 
-// Close ends the note.
-func (n *Note) Close() {
+// Close stops the recording.
+func (n *PinRecorder) Close() {
 	n.pin.s.mu.Lock()
-	delete(n.pin.s.notes, n)
+	delete(n.pin.s.recorders, n)
 	n.pin.s.mu.Unlock()
 	n.pin.Release()
 }
 
-// A Handle is a Pin on disk, one that also reaches replicas, a Memory or a File.
+// A Handle reads and writes the chunks of a store; Pin documents its methods. The implementations are Pin, Memory,
+// File, and wrappers that add replication or limits.
 type Handle interface {
 	Get(sandbox.Hash) (Chunk, error)
 	Put(Chunk) (sandbox.Hash, error)

@@ -17,30 +17,30 @@ import (
 )
 
 const (
-	// packBytes is what a sweep may have to copy to erase one chunk, and must fit
-	// in the disk's reserve.
+	// packBytes is the size of a full pack. A sweep may have to copy a whole pack to erase one chunk, so a pack must
+	// fit in the disk's reserve.
 	packBytes = 8 << 20
 	packMagic = "sandbar pack 1\n"
 )
 
-// A store holds the chunks of one family of forks.
+// A store holds the chunks of one sandbox and its forks.
 //
-// The index names a chunk only once its pack is synced. Until then the chunk is
-// pending, and only this process knows of it.
+// The index names a chunk only once the chunk's pack is synced. Until then the chunk is pending, and only this process
+// knows of it.
 type store struct {
 	db    *DB
 	id    string
 	users int // guarded by db.mu
 
-	mu      sync.RWMutex
-	pins    map[*Pin]struct{}
-	notes   map[*Note]struct{}
-	pending map[sandbox.Hash]place
-	claims  []claim  // on the common packs that hold pending chunks
-	pack    uint64   // the pack being filled, or 0
-	size    uint32   // its length
-	named   bool     // its name is durable
-	file    vfs.File // open only while chunks are pending
+	mu        sync.RWMutex
+	pins      map[*Pin]struct{}
+	recorders map[*PinRecorder]struct{}
+	pending   map[sandbox.Hash]location
+	claims    []claim  // on the shared packs that hold pending chunks
+	pack      uint64   // the pack being filled, or 0
+	size      uint32   // the length of that pack
+	named     bool     // whether the pack's directory entry is durable
+	file      vfs.File // open only while chunks are pending
 }
 
 func (s *store) dir() string { return s.db.fs.PathJoin(s.db.dir, s.id) }
@@ -48,28 +48,28 @@ func (s *store) dir() string { return s.db.fs.PathJoin(s.db.dir, s.id) }
 func packName(pack uint64) string { return fmt.Sprintf("%016x.pack", pack) }
 
 func (s *store) path(pack uint64) string {
-	if (place{Pack: pack}).common() {
-		return s.db.common.path(pack)
+	if (location{Pack: pack}).inSharedPack() {
+		return s.db.shared.path(pack)
 	}
 	return s.db.fs.PathJoin(s.dir(), packName(pack))
 }
 
 func (s *store) key(h sandbox.Hash) []byte { return append([]byte("c/"+s.id+"/"), h[:]...) }
 
-// find needs s.mu.
-func (s *store) find(h sandbox.Hash) (place, bool, error) {
+// find returns where a chunk is, whether pending or indexed. The caller must hold s.mu.
+func (s *store) find(h sandbox.Hash) (location, bool, error) {
 	if p, ok := s.pending[h]; ok {
 		return p, true, nil
 	}
 	value, err := s.db.get(s.key(h))
 	if value == nil {
-		return place{}, false, err
+		return location{}, false, err
 	}
-	p, err := parsePlace(value)
+	p, err := parseLocation(value)
 	return p, err == nil, err
 }
 
-func (s *store) readRecord(p place) ([]byte, error) {
+func (s *store) readRecord(p location) ([]byte, error) {
 	f, err := s.db.fs.Open(s.path(p.Pack))
 	if err != nil {
 		return nil, err
@@ -80,7 +80,7 @@ func (s *store) readRecord(p place) ([]byte, error) {
 	return record, err
 }
 
-// get needs s.mu, so that a sweep cannot move the chunk under it.
+// get reads and verifies a chunk. The caller must hold s.mu, so that a sweep cannot move the chunk meanwhile.
 func (s *store) get(h sandbox.Hash) (Chunk, []byte, error) {
 	p, ok, err := s.find(h)
 	if err != nil {
@@ -110,13 +110,13 @@ func Lost(store string, h sandbox.Hash, why error) error {
 	)
 }
 
-// add appends a record to a pack. It needs s.mu for writing.
+// add appends a record to a pack. The caller must hold s.mu for writing.
 func (s *store) add(r Record) (err error) {
 	h := r.Hash
 	record := r.Bytes
 	hasRefs := r.HasRefs
-	if len(record) <= maxCommonRecord && len(s.pending) < maxCommonPending {
-		p, err := s.db.common.add(r, &s.claims)
+	if len(record) <= maxSharedRecord && len(s.pending) < maxSharedPending {
+		p, err := s.db.shared.add(r, &s.claims)
 		if err == nil {
 			s.pending[h] = p
 		}
@@ -150,18 +150,18 @@ func (s *store) add(r Record) (err error) {
 	if _, err := s.file.WriteAt(record, int64(s.size)); err != nil {
 		return err
 	}
-	s.pending[h] = place{Pack: s.pack, Offset: s.size, Length: uint32(len(record)), HasRefs: hasRefs}
+	s.pending[h] = location{Pack: s.pack, Offset: s.size, Length: uint32(len(record)), HasRefs: hasRefs}
 	s.size += uint32(len(record))
 	return nil
 }
 
-// sync makes the pending chunks durable. It needs s.mu for writing.
+// sync makes the pending chunks durable. The caller must hold s.mu for writing.
 func (s *store) sync() error {
 	if s.file == nil && len(s.claims) == 0 {
 		return nil
 	}
-	defer s.db.common.release(&s.claims)
-	err := s.db.common.sync(s.claims)
+	defer s.db.shared.release(&s.claims)
+	err := s.db.shared.sync(s.claims)
 	if s.file != nil {
 		err = errors.Join(err, s.file.SyncData(), s.file.Close())
 		s.file = nil
@@ -178,26 +178,26 @@ func (s *store) sync() error {
 		})
 	}
 	if err != nil {
-		// A second fsync would not bring the pages back. Whoever counted on
-		// these chunks must not commit.
+		// A second fsync would not bring back the lost pages. Every pin is marked, so that no commit relies on them.
 		s.pack = 0
 		s.size = 0
 		for pin := range s.pins {
 			pin.lost = err
 		}
 	}
-	s.pending = map[sandbox.Hash]place{}
+	s.pending = map[sandbox.Hash]location{}
 	return err
 }
 
-// abandon drops the pending chunks, which nobody wants. It needs s.mu for writing.
+// abandon drops the pending chunks after the last pin is released. The caller must hold s.mu for writing.
 func (s *store) abandon() {
 	if s.file != nil {
 		s.file.Close()
 		s.file = nil
 	}
-	s.db.common.erase(slices.Collect(maps.Values(s.pending))) // or else the next start does
-	s.db.common.release(&s.claims)
+	// If the erasure fails, the first compaction after a restart makes up for it.
+	s.db.shared.erase(slices.Collect(maps.Values(s.pending)))
+	s.db.shared.release(&s.claims)
 	clear(s.pending)
 }
 

@@ -16,40 +16,40 @@ import (
 type Plan struct {
 	// Roots are the store's heads and snapshots, and what other nodes have pinned.
 	Roots []sandbox.Hash
-	// Fetch, if set, puts chunks that are missing or damaged here, or fails. It may skip chunks that refer to
-	// no others, and returns those.
+	// Fetch, if set, stores chunks that are missing or damaged on this node, or fails. It may skip chunks that refer to
+	// no others, and returns the hashes that it skipped.
 	Fetch func(*Pin, []sandbox.Hash) (skipped []sandbox.Hash, err error)
-	// Verify says to read every chunk, and not just those that refer to others.
+	// Verify makes the sweep read every chunk, and not only the chunks that refer to others.
 	Verify bool
-	// Cache says that other nodes keep the store, so nothing here is the last copy.
+	// Cache says that other nodes keep the store, so this node never has the last copy of a chunk.
 	Cache bool
 }
 
-// markAtOnce is how many chunks are marked, or fetched, while writers wait.
+// markAtOnce is how many chunks a sweep marks under one lock, and so also how many it fetches together.
 const markAtOnce = 64
 
-// Sweep makes a store hold the chunks that a root or a pin reaches, and no others,
-// and returns the bytes freed. It calls plan once it has begun to note pins, and
-// spares all that is pinned at any time after that. A store has one sweep at a time.
+// Sweep makes a store hold exactly the chunks that a root or a pin reaches, and returns the bytes that it freed. It
+// starts to record pins before it calls plan, and keeps every chunk that is pinned at any time after that. The caller
+// must not run two sweeps of one store at once.
 func (db *DB) Sweep(ctx context.Context, id string, plan func() (Plan, error)) (int64, error) {
-	note := db.Note(id)
-	defer note.Close()
-	s := note.pin.s
+	recorder := db.RecordPins(id)
+	defer recorder.Close()
+	s := recorder.pin.s
 	p, err := plan()
 	if err != nil {
 		return 0, err
 	}
-	// Most of the marking lets writers go on; only what they pin meanwhile is
-	// marked with the store locked.
-	m := &marking{Plan: p, live: map[sandbox.Hash]bool{}, todo: append(note.Held(), p.Roots...)}
+	// Writers continue during most of the marking. Only the chunks that they pin meanwhile are marked with the store
+	// locked, in dropDead.
+	m := &marking{Plan: p, live: map[sandbox.Hash]bool{}, todo: append(recorder.Held(), p.Roots...)}
 	for len(m.todo) > 0 {
 		s.mu.RLock()
 		wanted, err := s.mark(m, markAtOnce)
 		s.mu.RUnlock()
 		if err == nil && len(wanted) > 0 {
-			// If one cannot be had, what it refers to is unknown, so nothing may go.
+			// If a chunk cannot be fetched, its references are unknown, so the sweep must not erase anything.
 			var skipped []sandbox.Hash
-			skipped, err = p.Fetch(note.pin, wanted)
+			skipped, err = p.Fetch(recorder.pin, wanted)
 			for _, h := range skipped {
 				m.live[h] = true
 			}
@@ -59,7 +59,7 @@ func (db *DB) Sweep(ctx context.Context, id string, plan func() (Plan, error)) (
 			return 0, err
 		}
 	}
-	packs, erased, err := s.dropDead(m, note)
+	packs, erased, err := s.dropDead(m, recorder)
 	if err != nil || len(packs) == 0 {
 		return erased, errors.Join(err, s.removeIfEmpty())
 	}
@@ -73,7 +73,7 @@ type marking struct {
 	todo []sandbox.Hash
 }
 
-// mark visits up to budget chunks, and returns those that must be fetched.
+// mark visits up to budget chunks, or all if budget is negative. It returns the chunks that must be fetched.
 func (s *store) mark(m *marking, budget int) (wanted []sandbox.Hash, _ error) {
 	for ; len(m.todo) > 0 && budget != 0; budget-- {
 		h := m.todo[len(m.todo)-1]
@@ -102,7 +102,7 @@ func (s *store) mark(m *marking, budget int) (wanted []sandbox.Hash, _ error) {
 	return wanted, nil
 }
 
-// A pack is a sealed file, with the chunks in it that are alive.
+// A pack describes one of a store's sealed pack files, and lists the live chunks in it.
 type pack struct {
 	name   string
 	size   int64
@@ -110,17 +110,17 @@ type pack struct {
 	chunks []sandbox.Hash
 }
 
-// dropDead removes unmarked chunks from the index, erases those in common packs,
-// and surveys the store's own packs.
-func (s *store) dropDead(m *marking, note *Note) (_ []*pack, erased int64, _ error) {
+// dropDead removes the unmarked chunks from the index, and erases those that are in shared packs. It returns the
+// store's own packs, for repack.
+func (s *store) dropDead(m *marking, recorder *PinRecorder) (_ []*pack, erased int64, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.seal(); err != nil {
 		return nil, 0, err
 	}
-	// A chunk that is pinned and missing is about to be written, or hangs from a root.
+	// A pinned chunk that is missing is not fetched: it is about to be written, or a root reaches it.
 	m.Fetch = nil
-	m.todo = slices.Collect(maps.Keys(note.held))
+	m.todo = slices.Collect(maps.Keys(recorder.held))
 	if _, err := s.mark(m, -1); err != nil {
 		return nil, 0, err
 	}
@@ -138,12 +138,12 @@ func (s *store) dropDead(m *marking, note *Note) (_ []*pack, erased int64, _ err
 	}
 
 	var dead []sandbox.Hash
-	var common []place
-	err = s.db.scan("c/"+s.id+"/", func(key []byte, p place) {
+	var shared []location
+	err = s.db.scan("c/"+s.id+"/", func(key []byte, p location) {
 		if _, h := parseKey(key); !m.live[h] {
 			dead = append(dead, h)
-			if p.common() {
-				common = append(common, p)
+			if p.inSharedPack() {
+				shared = append(shared, p)
 				erased = erased + int64(p.Length)
 			}
 		} else if in := packs[packName(p.Pack)]; in != nil {
@@ -161,13 +161,13 @@ func (s *store) dropDead(m *marking, note *Note) (_ []*pack, erased int64, _ err
 		}
 	}
 	if err == nil {
-		err = s.db.common.erase(common)
+		err = s.db.shared.erase(shared)
 	}
 	return slices.Collect(maps.Values(packs)), erased, err
 }
 
-// repack rewrites every pack that holds a dead byte, so that what users delete
-// really leaves the disk, and merges small packs once there are many.
+// repack rewrites every pack that holds a dead byte, so that deleted files really leave the disk. It also merges small
+// packs once there are many.
 func (s *store) repack(ctx context.Context, packs []*pack) (freed int64, err error) {
 	const smallPack, manySmall = packBytes / 8, 16
 	small := 0
@@ -176,7 +176,7 @@ func (s *store) repack(ctx context.Context, packs []*pack) (freed int64, err err
 			small++
 		}
 	}
-	// The emptiest go first: on a full disk they make room for the rest.
+	// The emptiest packs go first, because on a full disk they make room for the others.
 	slices.SortFunc(packs, func(a, b *pack) int { return int(a.used - b.used) })
 	for _, p := range packs {
 		if len(p.chunks) > 0 && p.used == p.size && (p.size >= smallPack || small < manySmall) {
@@ -208,7 +208,7 @@ func (s *store) removeIfEmpty() error {
 	return nil
 }
 
-// move copies those of some chunks that are still in a pack to another.
+// move copies chunks out of the pack named from. It skips any that are no longer in that pack.
 func (s *store) move(from string, hashes []sandbox.Hash) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -13,8 +13,8 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// On the fetch service a node asks for chunks. The other answers with the bytes of each
-// one's record, or with none if it has no good copy.
+// On fetchService, a node asks another for chunks. The answer has one message for each chunk: the bytes of its record,
+// or no bytes if the other node has no good copy.
 const fetchService = "chunks.fetch"
 
 type wanted struct {
@@ -22,7 +22,7 @@ type wanted struct {
 	Hashes []sandbox.Hash `json:"hashes"`
 }
 
-// sources are where a store's chunks may be.
+// sources are the places that may have a store's chunks.
 type sources struct {
 	store   string
 	catalog *bucket.Catalog
@@ -30,8 +30,8 @@ type sources struct {
 	lane    mesh.Lane
 }
 
-// fetch returns those of some chunks that it finds, verified. It asks the nearest node
-// first. It fails only if one is missing and some source did not answer.
+// fetch returns the requested chunks that it can find, verified. It asks the bucket, and then the nodes, nearest first.
+// It fails only if a chunk is missing and some source did not answer.
 func (n *Network) fetch(
 	ctx context.Context,
 	from sources,
@@ -50,7 +50,8 @@ func (n *Network) fetch(
 	distance := func(id string) time.Duration {
 		_, live, roundTrip := n.Cluster.Peer(id)
 		if !live {
-			return time.Hour // it may still answer
+			// A node without a lease may still answer, so it is asked last.
+			return time.Hour
 		}
 		return cmp.Or(roundTrip, time.Minute)
 	}

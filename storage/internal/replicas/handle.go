@@ -15,13 +15,13 @@ import (
 // readAhead is how many chunks one miss may fetch: 4 MiB of a file.
 const readAhead = 16
 
-// A handle is a pin whose chunks also go to the replicas, and come from them.
+// A handle is a pin that also sends new chunks to the replicas, and fetches missing chunks from them.
 type handle struct {
 	*chunks.Pin
 	l        *Link
-	version  uint64 // of the replicas when it was opened
+	version  uint64 // the version of the replicas when the handle was opened
 	released sync.Once
-	// siblings are the refs of the last chunk read that had any.
+	// siblings are the references of the last chunk read that had any. They guide the read-ahead.
 	siblings atomic.Pointer[[]sandbox.Hash]
 }
 
@@ -44,10 +44,11 @@ func (h *handle) Release() {
 		defer l.mu.Unlock()
 		if h.version != l.replicas.Version {
 			l.oldHandles = l.oldHandles - 1
-			l.doubtful = 2
+			l.commitsToResend = 2
 		}
 		l.handles--
-		if l.handles == 0 { // nobody will commit what is left
+		if l.handles == 0 {
+			// With no handle open, nobody will commit the chunks that are left in the outbox.
 			for _, it := range l.outbox {
 				it.synced = true
 			}
@@ -58,7 +59,7 @@ func (h *handle) Release() {
 	})
 }
 
-// Put sends a chunk even if this node has it, since that says nothing of the others.
+// Put sends a chunk to the replicas even if this node already has it, since the replicas may not.
 func (h *handle) Put(c chunks.Chunk) (sandbox.Hash, error) {
 	if _, alone := h.l.current(); alone {
 		return h.Pin.Put(c)
@@ -70,7 +71,7 @@ func (h *handle) Put(c chunks.Chunk) (sandbox.Hash, error) {
 func (h *handle) PutRecord(r chunks.Record) error {
 	err := h.Pin.PutRecord(r)
 	if _, alone := h.l.current(); err == nil && !alone {
-		h.l.post(r)
+		h.l.enqueue(r)
 	}
 	return err
 }
@@ -85,13 +86,13 @@ func (h *handle) Admit(n int64) error {
 	return h.l.throttle()
 }
 
-// Sync lets the replicas sync at the same time as this node.
+// Sync sends the outbox first, so that the replicas sync at the same time as this node.
 func (h *handle) Sync() error {
 	h.l.send()
 	return h.Pin.Sync()
 }
 
-// Get fetches a chunk that this node lacks, or has damaged, and keeps it.
+// Get reads a chunk. If this node's copy is missing or damaged, Get fetches the chunk and keeps it.
 func (h *handle) Get(hash sandbox.Hash) (chunks.Chunk, error) {
 	c, err := h.Pin.Get(hash)
 	if errors.Is(err, sandbox.Corrupt) {
@@ -129,11 +130,13 @@ func (h *handle) fetch(hash sandbox.Hash, lost error) (chunks.Chunk, error) {
 		}
 		records, err := l.n.fetch(l.n.ctx, from, wanted)
 		if i := slices.IndexFunc(records, func(r chunks.Record) bool { return r.Hash == hash }); i >= 0 {
-			l.n.keep(l.store, records) // on a full disk the read goes on without
+			// If the disk is full, the read still succeeds, and the chunks are not kept.
+			l.n.keep(l.store, records)
 			return chunks.Parse(hash, records[i].Bytes)
 		}
-		if !refreshed && l.catalog == nil { // the chunk may have moved
-			l.mend()
+		if !refreshed && l.catalog == nil {
+			// The store may have moved to other replicas.
+			l.replaceDownReplicas()
 		}
 		if now, _ := l.current(); now.Version == replicas.Version {
 			return chunks.Chunk{}, cmp.Or(err, lost)

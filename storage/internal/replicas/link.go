@@ -11,42 +11,43 @@ import (
 )
 
 const (
-	// A writer waits while its workspace has this much that is not yet on enough
-	// replicas, or while the node has too much and the workspace has some.
+	// A writer waits while its outbox holds maxOutbox bytes that are not yet on enough replicas. It also waits while
+	// all outboxes together hold maxUnsynced bytes, unless its own holds less than someOutbox.
 	maxOutbox, maxUnsynced, someOutbox = 24 << 20, 256 << 20, 512 << 10
-	// sendAfter is how much gathers before it is sent, if no commit comes first.
+	// sendAfter is how many bytes gather before they are sent, unless a commit sends them first.
 	sendAfter = 256 << 10
 
 	retryEvery = 250 * time.Millisecond
-	// Ticks without progress, which are counted so that a pause is not taken for them.
-	// Giving up comes well after a dead replica has lost its lease and been replaced.
-	// While chunks are on their way, over however slow a link, it comes much later.
-	mendEvery, giveUpAfter, giveUpSending = 4, 40, 300
+	// These count ticks of retryEvery without progress. Ticks are counted, not timed, so that a pause of this process
+	// is not mistaken for a stall. A commit asks for new replicas every replaceEvery ticks. It gives up after
+	// giveUpAfter, which is well after a dead replica has lost its lease and been replaced. While chunks are still on
+	// their way, over however slow a link, it waits for giveUpSending.
+	replaceEvery, giveUpAfter, giveUpSending = 4, 40, 300
 )
 
 // A Link connects one open workspace to its store's replicas.
 type Link struct {
 	n     *Network
 	store string
-	// namespace is the one whose share of the replicas' disks it takes. It is "" for a restore.
+	// namespace is the namespace whose share of the replicas' disks the chunks count against. It is "" for a restore.
 	namespace string
 	catalog   *bucket.Catalog // if the store is in a bucket
-	base      sandbox.Hash    // the head; only Publish uses it
+	base      sandbox.Hash    // the committed head; only Publish uses it
 
 	mu       sync.Mutex
 	replicas sandbox.Replicas
-	outbox   []*item // in order; not yet on enough replicas
+	outbox   []*item // chunks that are not yet on enough replicas, in order
 	last     uint64
-	bytes    int // in the outbox
-	gathered int // of those, not yet sent
+	bytes    int // the size of the outbox
+	gathered int // bytes of the outbox that have not been sent yet
 	synced   uint64
-	owed     map[string]int  // items sent and not answered for, by target
-	missed   map[string]bool // targets that have failed to take one
+	owed     map[string]int  // items that were sent and not yet answered, by node or bucket
+	missed   map[string]bool // nodes that have failed to store an item
 	progress chan struct{}   // if set, closed when synced rises
 
-	// Chunks that were put under earlier replicas may still be committed while a
-	// handle from then is open, and by the two commits after its end.
-	handles, oldHandles, doubtful int
+	// Chunks that went to earlier replicas can still become part of a commit: while a handle from that time is open
+	// (oldHandles), and in the two commits after its release (commitsToResend). Publish sends such chunks again.
+	handles, oldHandles, commitsToResend int
 }
 
 // Link opens a store at a head, and returns the first handle on it.
@@ -76,7 +77,7 @@ func (n *Network) Link(
 	return l, l.open(head), nil
 }
 
-// alone needs l.mu.
+// alone reports whether this node is the only replica. The caller must hold l.mu.
 func (l *Link) alone() bool { return len(l.replicas.Nodes) == 1 && l.replicas.Nodes[0] == l.n.self }
 
 func (l *Link) current() (sandbox.Replicas, bool) {
@@ -96,13 +97,13 @@ func (l *Link) adopt(replicas sandbox.Replicas) {
 	if changed {
 		l.oldHandles = l.handles
 		for _, it := range l.outbox {
-			l.settle(it)
+			l.markIfReplicated(it)
 		}
 		l.trim()
 	}
 }
 
-// wait sends, and sends again, until done holds. Done is called with l.mu held.
+// wait sends the outbox, and keeps resending it, until done returns true. It calls done with l.mu held.
 func (l *Link) wait(done func() bool) error {
 	var tick <-chan time.Time
 	for stalled, synced := 0, uint64(0); ; {
@@ -132,20 +133,20 @@ func (l *Link) wait(done func() bool) error {
 		case <-tick:
 		}
 		stalled++
-		if stalled > giveUpSending || stalled > giveUpAfter && len(l.owing()) == 0 {
+		if stalled > giveUpSending || stalled > giveUpAfter && len(l.unanswered()) == 0 {
 			return l.tooFew()
 		}
-		if stalled%mendEvery == 1 && l.catalog == nil {
-			l.n.spawn(l.mend)
+		if stalled%replaceEvery == 1 && l.catalog == nil {
+			l.n.spawn(l.replaceDownReplicas)
 		}
 		l.send()
 	}
 }
 
-func (l *Link) mend() {
-	ctx, cancel := context.WithTimeout(l.n.ctx, mendEvery*retryEvery)
+func (l *Link) replaceDownReplicas() {
+	ctx, cancel := context.WithTimeout(l.n.ctx, replaceEvery*retryEvery)
 	defer cancel()
-	if replicas, err := l.n.Cluster.Mend(ctx, l.store); err == nil {
+	if replicas, err := l.n.Cluster.ReplaceDownReplicas(ctx, l.store); err == nil {
 		l.adopt(replicas)
 		l.send()
 	}
@@ -163,14 +164,14 @@ func (l *Link) tooFew() error {
 	)
 }
 
-// Writable fails if too few replicas are up for a commit, and no others can be had.
+// Writable fails if too few replicas are up for a commit, and the cluster cannot replace them.
 func (l *Link) Writable() error {
 	enough := func() bool {
 		replicas, alone := l.current()
 		return alone || l.catalog != nil || replicas.Enough(l.n.live, l.n.region)
 	}
 	if !enough() {
-		l.mend()
+		l.replaceDownReplicas()
 		if !enough() {
 			return l.tooFew()
 		}

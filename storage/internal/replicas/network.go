@@ -1,8 +1,12 @@
-// Package replicas moves chunks between this node and the others that keep a store,
-// or its bucket.
+// Package replicas moves chunks between this node and the other nodes that keep a store, or the store's bucket.
 //
-// Its one rule is that every chunk that a head reaches is on enough of the store's
-// replicas. It orders nothing and fences nothing: Raft does.
+// Each open workspace has a Link. A chunk that is put through one of the Link's handles goes to the local disk and into
+// the Link's outbox, from where a pipe pushes it to each replica. Link.Publish waits until the chunks are on enough
+// replicas, and then commits the root. A read that misses locally fetches the chunk from a replica, and Sweep brings a
+// replica that fell behind up to date.
+//
+// The package keeps one rule: every chunk that a head reaches is on enough of the store's replicas. Ordering commits
+// and fencing stale owners is left to Raft.
 package replicas
 
 import (
@@ -23,15 +27,15 @@ import (
 
 // A Cluster knows the stores' records, and the nodes.
 type Cluster interface {
-	// Survey returns a store as it is after every command sent before the call.
+	// Survey returns a store's record, which reflects every command that was sent before the call.
 	Survey(ctx context.Context, store string) (sandbox.Survey, error)
-	// Mend returns a store's replicas, after replacing any that keep a commit waiting.
-	Mend(ctx context.Context, store string) (sandbox.Replicas, error)
-	// Behind records that a replica has missed chunks of some stores.
-	Behind(ctx context.Context, node string, stores []string) error
-	// Chores returns stores that this node must sweep, and Swept says that it has.
-	Chores(ctx context.Context) ([]string, error)
-	Swept(ctx context.Context, store string, asOf uint64, bucket bool) error
+	// ReplaceDownReplicas returns a store's replicas, after replacing any that keep a commit waiting.
+	ReplaceDownReplicas(ctx context.Context, store string) (sandbox.Replicas, error)
+	// ReportBehind records that a replica has missed chunks of some stores.
+	ReportBehind(ctx context.Context, node string, stores []string) error
+	// PendingSweeps returns stores that this node must sweep, and ReportSwept records that it has swept one.
+	PendingSweeps(ctx context.Context) ([]string, error)
+	ReportSwept(ctx context.Context, store string, asOf uint64, bucket bool) error
 	Peer(id string) (region string, live bool, roundTrip time.Duration)
 }
 
@@ -40,13 +44,13 @@ type Config struct {
 	DB      *chunks.DB
 	Mesh    *mesh.Mesh
 	Cluster Cluster
-	// Takes reports whether a namespace may have n more bytes of this node's disk.
-	Takes func(namespace string, n int64) bool
-	// Bucket is the one at BucketURL, or nil.
+	// Admits reports whether a namespace may have n more bytes of this node's disk.
+	Admits func(namespace string, n int64) bool
+	// Bucket is the open bucket at BucketURL, or nil.
 	Bucket    *bucket.Bucket
 	BucketURL string
 	Log       *slog.Logger
-	// Used hears that a store may hold garbage, and Damaged that it holds a bad chunk.
+	// Used is called when a store may hold garbage, and Damaged when a store holds a bad chunk.
 	Used, Damaged func(store string)
 }
 
@@ -59,15 +63,15 @@ type Network struct {
 	tasks sync.WaitGroup
 	// unsynced counts the bytes in every outbox.
 	unsynced atomic.Int64
-	// repairs bounds the fetches that nobody waits for.
+	// repairs is a semaphore that bounds the background fetches.
 	repairs chan struct{}
 
 	mu     sync.Mutex
 	pipes  map[pipeKey]*pipe
-	missed map[string]map[string]bool // by node and store; not yet reported
+	missed map[string]map[string]bool // by node, the stores of which it missed chunks; not yet reported
 }
 
-// Start serves the other nodes.
+// Start returns a Network that serves the other nodes.
 func Start(cfg Config) *Network {
 	n := &Network{
 		Config:  cfg,
@@ -84,8 +88,8 @@ func Start(cfg Config) *Network {
 	return n
 }
 
-// Flush gives the third copies that are on their way a moment to arrive, and reports
-// those that do not.
+// Flush closes the Network. It first gives the chunks in flight a moment to reach the slowest replicas, and afterwards
+// reports the replicas that missed some.
 func (n *Network) Flush() {
 	ctx, cancel := context.WithTimeout(n.ctx, time.Second)
 	defer cancel()
@@ -98,7 +102,7 @@ func (n *Network) Flush() {
 	n.reportMissed(ctx)
 }
 
-// Close fails whatever waits for another node.
+// Close fails every operation that waits for another node.
 func (n *Network) Close() {
 	n.mu.Lock()
 	n.stop()
@@ -136,7 +140,7 @@ func (n *Network) reportMissed(ctx context.Context) {
 	n.missed = map[string]map[string]bool{}
 	n.mu.Unlock()
 	for node, set := range missed {
-		if stores := slices.Collect(maps.Keys(set)); n.Cluster.Behind(ctx, node, stores) != nil {
+		if stores := slices.Collect(maps.Keys(set)); n.Cluster.ReportBehind(ctx, node, stores) != nil {
 			n.noteMissed(node, stores...)
 		}
 	}
@@ -152,8 +156,8 @@ func (n *Network) region(id string) string {
 	return region
 }
 
-// storeName keeps a name from another node out of other directories.
+// storeName is the form of a store's name. Checking it keeps a name from another node from escaping the directory.
 var storeName = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
 
-// LocalStore is the node's own, and cannot be the name of a sandbox's.
+// LocalStore is the name of the node's own store. No sandbox's store can have this name.
 const LocalStore = "_node"

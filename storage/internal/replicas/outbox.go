@@ -7,17 +7,17 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// An item is a chunk on its way. The link's mutex guards its lists.
+// An item is a chunk in an outbox. The link's mutex guards sent, has and synced.
 type item struct {
 	chunks.Record
 	link      *Link
 	number    uint64
-	sent, has []string // nodes, or the bucket
+	sent, has []string // the nodes, or the bucket, that were sent the chunk and that have stored it
 	synced    bool
 }
 
-// post puts a chunk, which this node has, in the outbox.
-func (l *Link) post(r chunks.Record) {
+// enqueue puts a chunk, which this node has already stored, in the outbox.
+func (l *Link) enqueue(r chunks.Record) {
 	l.mu.Lock()
 	l.last++
 	it := &item{Record: r, link: l, number: l.last}
@@ -25,7 +25,7 @@ func (l *Link) post(r chunks.Record) {
 	l.bytes = l.bytes + len(r.Bytes)
 	l.gathered = l.gathered + len(r.Bytes)
 	l.n.unsynced.Add(int64(len(r.Bytes)))
-	l.settle(it)
+	l.markIfReplicated(it)
 	due := l.gathered >= sendAfter && (l.catalog == nil || l.gathered >= bucket.PackBytes)
 	l.mu.Unlock()
 	if due {
@@ -33,9 +33,9 @@ func (l *Link) post(r chunks.Record) {
 	}
 }
 
-// settle notes whether an item is on enough replicas. This node's own copy counts,
-// since a commit syncs that first. It needs l.mu.
-func (l *Link) settle(it *item) {
+// markIfReplicated marks an item as synced if it is on enough replicas. This node's own copy counts, since a commit
+// syncs the local disk first. The caller must hold l.mu.
+func (l *Link) markIfReplicated(it *item) {
 	has := func(id string) bool { return id == l.n.self || slices.Contains(it.has, id) }
 	if !it.synced && (l.catalog != nil && has(l.replicas.Bucket) || l.replicas.Enough(has, l.n.region)) {
 		it.synced = true
@@ -53,7 +53,7 @@ func (l *Link) trim() {
 	l.outbox = slices.DeleteFunc(l.outbox, func(it *item) bool { return it.synced })
 }
 
-// send sends each item to every replica that neither has it nor is being sent it.
+// send sends each item of the outbox to every replica that has not been sent it yet.
 func (l *Link) send() {
 	l.mu.Lock()
 	l.trim()
@@ -81,7 +81,7 @@ func (l *Link) send() {
 	}
 }
 
-// answered hears what came of sending an item.
+// answered records whether a node or the bucket has stored the item.
 func (it *item) answered(by string, stored bool) {
 	l := it.link
 	l.mu.Lock()
@@ -89,7 +89,7 @@ func (it *item) answered(by string, stored bool) {
 	l.owed[by]--
 	if stored {
 		it.has = append(it.has, by)
-		l.settle(it)
+		l.markIfReplicated(it)
 		return
 	}
 	it.sent = slices.DeleteFunc(it.sent, func(id string) bool { return id == by })
@@ -99,8 +99,8 @@ func (it *item) answered(by string, stored bool) {
 	}
 }
 
-// owing returns the targets that have yet to answer for some item.
-func (l *Link) owing() (targets []string) {
+// unanswered returns the nodes, or the bucket, that have yet to answer for some item.
+func (l *Link) unanswered() (targets []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for target, items := range l.owed {

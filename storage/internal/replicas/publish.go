@@ -8,21 +8,21 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Commit makes root the head, unless the replicas are no longer at version. It
-// returns them as they are.
+// A Commit makes root the head, unless the store's replicas have changed from the given version. In both cases it
+// returns the present replicas.
 type Commit func(root sandbox.Hash, version uint64) (_ sandbox.Replicas, committed bool, _ error)
 
-// Publish commits a root once every chunk that was put is on enough replicas. Those
-// chunks must be synced on this node, and one call may be in progress at a time.
+// Publish commits a root once every chunk that was put is on enough replicas. The caller must have synced those chunks
+// on this node, and must not call Publish concurrently.
 func (l *Link) Publish(root sandbox.Hash, commit Commit) error {
 	for {
 		l.mu.Lock()
 		version := l.replicas.Version
-		doubtful := l.oldHandles > 0 || l.doubtful > 0
-		l.doubtful = max(l.doubtful-1, 0)
+		mustResend := l.oldHandles > 0 || l.commitsToResend > 0
+		l.commitsToResend = max(l.commitsToResend-1, 0)
 		l.mu.Unlock()
-		if doubtful {
-			if err := l.repost(root); err != nil {
+		if mustResend {
+			if err := l.resend(root); err != nil {
 				return err
 			}
 		}
@@ -48,9 +48,9 @@ func (l *Link) Publish(root sandbox.Hash, commit Commit) error {
 	}
 }
 
-// repost posts all that root reaches and the head does not. New replicas fetch the
-// rest by themselves.
-func (l *Link) repost(root sandbox.Hash) error {
+// resend enqueues every chunk that root reaches and the committed head does not. New replicas fetch the head's chunks
+// by themselves. It walks both trees level by level.
+func (l *Link) resend(root sandbox.Hash) error {
 	h := l.open(root)
 	defer h.Release()
 	skip := map[sandbox.Hash]bool{{}: true}
@@ -80,7 +80,8 @@ func (l *Link) repost(root sandbox.Hash) error {
 		}
 		for _, hash := range old {
 			if has, hasRefs := h.Has(hash); len(nextFresh) > 0 && !both[hash] && !hash.IsZero() && (hasRefs || !has) {
-				c, _ := h.Get(hash) // without it, only more is sent
+				// An error only means that more chunks are sent than necessary.
+				c, _ := h.Get(hash)
 				nextOld = append(nextOld, c.Refs...)
 			}
 		}
@@ -89,18 +90,18 @@ func (l *Link) repost(root sandbox.Hash) error {
 	return h.Sync()
 }
 
-// Settle tells the cluster of any replica that may lack chunks. Until the sandbox sleeps,
-// the loss of this node would have them all checked; after that, nothing would.
-func (l *Link) Settle() {
-	for waited := time.Duration(0); len(l.owing()) > 0 && waited < retryEvery; waited += time.Millisecond {
+// ReportLagging tells the cluster of every replica that may lack chunks. Call it before the sandbox sleeps. The loss of
+// this node makes the cluster check the replicas of the sandboxes that are awake here, and of no others.
+func (l *Link) ReportLagging() {
+	for waited := time.Duration(0); len(l.unanswered()) > 0 && waited < retryEvery; waited += time.Millisecond {
 		time.Sleep(time.Millisecond)
 	}
-	behind := l.owing()
+	behind := l.unanswered()
 	l.mu.Lock()
 	behind = slices.AppendSeq(behind, maps.Keys(l.missed))
 	l.mu.Unlock()
 	for _, node := range behind {
-		if l.catalog == nil && l.n.Cluster.Behind(l.n.ctx, node, []string{l.store}) != nil {
+		if l.catalog == nil && l.n.Cluster.ReportBehind(l.n.ctx, node, []string{l.store}) != nil {
 			l.n.noteMissed(node, l.store)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// On the push service a node sends lists of pushed chunks. The other answers each, in
-// order and once they are synced, with the positions of those that it could not store.
+// On pushService, a node sends another node lists of chunks. The receiver answers each list in order, once the chunks
+// are synced, with the positions of the chunks that it could not store.
 const pushService = "chunks.push"
 
 type pushed struct {
@@ -23,13 +23,12 @@ type pushed struct {
 }
 
 const (
-	// Larger records take a pipe of their own, so that no commit queues behind an upload.
+	// Records above largeRecord bytes use a separate pipe, so that a small commit does not queue behind an upload.
 	largeRecord = 32 << 10
 	maxMessage  = 1 << 20
-	// maxBacklog is how far the slowest replica may fall behind before it is left to
-	// catch up later.
+	// maxBacklog is how many bytes a replica may fall behind. Beyond it, the replica catches up later in a sweep.
 	maxBacklog = 64 << 20
-	// While one message is under way, the next gathers for pushPause.
+	// While one message is in flight, the next gathers chunks for pushPause.
 	pushPause     = 3 * time.Millisecond
 	answerTimeout = 5 * time.Second
 )
@@ -89,14 +88,14 @@ func (n *Network) push(node string, items []*item) {
 	answer(refused, node, nil, false)
 }
 
-// answer tells items what came of them: stored, but for those at some positions.
+// answer tells items the result of a push. If stored is true, all were stored except those at the failed positions.
 func answer(items []*item, by string, failed []int, stored bool) {
 	for i, it := range items {
 		it.answered(by, stored && !slices.Contains(failed, i))
 	}
 }
 
-// runPipe ends when the pipe fails or has been idle, and then gives back what is in it.
+// runPipe runs a pipe until it fails or has been idle for long. It then reports the items left in it as not stored.
 func (n *Network) runPipe(key pipeKey, p *pipe) {
 	ctx, cancel := context.WithCancel(n.ctx)
 	var reader sync.WaitGroup
@@ -120,10 +119,10 @@ func (n *Network) runPipe(key pipeKey, p *pipe) {
 func (n *Network) writePipe(ctx context.Context, s *mesh.Stream, p *pipe) {
 	for sent := (time.Time{}); ; {
 		var message []pushed
-		var ripe <-chan time.Time
+		var paused <-chan time.Time
 		n.mu.Lock()
 		if wait := pushPause - time.Since(sent); len(p.flying) > 0 && wait > 0 && p.backlog < maxMessage {
-			ripe = time.After(wait)
+			paused = time.After(wait)
 		} else if len(p.queue) > 0 {
 			for size := 0; len(message) < len(p.queue) &&
 				size < maxMessage; size += len(message[len(message)-1].Bytes) {
@@ -146,7 +145,7 @@ func (n *Network) writePipe(ctx context.Context, s *mesh.Stream, p *pipe) {
 		}
 		select {
 		case <-p.changed:
-		case <-ripe:
+		case <-paused:
 		case <-ctx.Done():
 			return
 		}
@@ -172,7 +171,8 @@ func (n *Network) readAnswers(s *mesh.Stream, p *pipe) {
 		if len(p.flying) > 0 {
 			s.SetReadDeadline(time.Now().Add(answerTimeout))
 		} else {
-			s.SetReadDeadline(time.Now().Add(time.Hour)) // idle
+			// With nothing in flight, the deadline only closes an idle pipe.
+			s.SetReadDeadline(time.Now().Add(time.Hour))
 			p.wake()
 		}
 		n.mu.Unlock()
@@ -180,7 +180,7 @@ func (n *Network) readAnswers(s *mesh.Stream, p *pipe) {
 	}
 }
 
-// servePush stores each message while those before it are being synced.
+// servePush receives chunks. It stores each message while the earlier messages are still being synced.
 func (n *Network) servePush(_ context.Context, s *mesh.Stream) {
 	answers := make(chan func() []int, 64)
 	var answering sync.WaitGroup
@@ -200,8 +200,8 @@ func (n *Network) servePush(_ context.Context, s *mesh.Stream) {
 	answering.Wait()
 }
 
-// store puts chunks, and returns a function that waits until they are synced and
-// gives the positions of those that are not.
+// store puts the chunks of a message. The function that it returns waits for their sync, and returns the positions of
+// the chunks that failed.
 func (n *Network) store(message []pushed) func() []int {
 	pins := map[string]*chunks.Pin{}
 	bad := make([]bool, len(message))
@@ -210,9 +210,9 @@ func (n *Network) store(message []pushed) func() []int {
 		if pins[p.Store] == nil && storeName.MatchString(p.Store) {
 			pins[p.Store] = n.DB.Pin(p.Store)
 		}
-		// Deleting a file writes directories, so those may use part of the reserve.
+		// Deleting a file writes directory chunks, so chunks with references may use part of the disk's reserve.
 		free -= int64(len(p.Bytes))
-		room := free >= 0 && n.Takes(p.Namespace, int64(len(p.Bytes))) || p.HasRefs && free >= -disk.Reserve/4
+		room := free >= 0 && n.Admits(p.Namespace, int64(len(p.Bytes))) || p.HasRefs && free >= -disk.Reserve/4
 		bad[i] = pins[p.Store] == nil || !room || pins[p.Store].PutRecord(p.Record) != nil
 	}
 	var syncs sync.WaitGroup

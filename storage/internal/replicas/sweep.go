@@ -11,15 +11,15 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// On the pins service a node names a store, and the other answers once it is noting
-// what is pinned there. After a second message it answers with all that was.
+// On pinsService, a node names a store, and the other node answers once it has begun to record the store's pins. After
+// a second message, the other node answers with every chunk that was pinned meanwhile.
 const pinsService = "chunks.pins"
 
 var errOwnersChanged = errors.New("one of its sandboxes changed owner")
 
-// roots surveys a store, and adds all that its owners had pinned at any time around the
-// survey. Whatever is committed later is made of those, or of chunks that are sent after
-// this call began. The caller must be noting this node's own pins.
+// roots surveys a store again, and adds to its roots every chunk that an owner had pinned at any time around the
+// survey. Every later commit consists of those chunks, and of chunks that are sent after this call began. The caller
+// must be recording this node's own pins.
 func (n *Network) roots(ctx context.Context, store string, first sandbox.Survey) (sandbox.Survey, error) {
 	owners := slices.DeleteFunc(slices.Clone(first.Owners), func(id string) bool { return id == n.self })
 	if len(owners) == 0 {
@@ -27,7 +27,7 @@ func (n *Network) roots(ctx context.Context, store string, first sandbox.Survey)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	var noting []*mesh.Stream
+	var recording []*mesh.Stream
 	for _, owner := range owners {
 		s, err := n.Mesh.Open(ctx, owner, mesh.Repair, pinsService)
 		if err != nil {
@@ -37,7 +37,7 @@ func (n *Network) roots(ctx context.Context, store string, first sandbox.Survey)
 		if err := exchange(s, store, new(bool)); err != nil {
 			return first, err
 		}
-		noting = append(noting, s)
+		recording = append(recording, s)
 	}
 	survey, err := n.Cluster.Survey(ctx, store)
 	if err != nil {
@@ -48,14 +48,15 @@ func (n *Network) roots(ctx context.Context, store string, first sandbox.Survey)
 	}) {
 		return survey, errOwnersChanged
 	}
-	for _, s := range noting {
+	for _, s := range recording {
 		var pinned []sandbox.Hash
 		if err := exchange(s, true, &pinned); err != nil {
 			return survey, err
 		}
 		survey.Roots = append(survey.Roots, pinned...)
 	}
-	survey.Owners = first.Owners // any of them may have what it pinned
+	// The earlier owners stay listed, because any of them may have the only copy of a chunk that it pinned.
+	survey.Owners = first.Owners
 	return survey, nil
 }
 
@@ -72,17 +73,17 @@ func (n *Network) servePins(_ context.Context, s *mesh.Stream) {
 	if s.Receive(&store) != nil || !storeName.MatchString(store) {
 		return
 	}
-	note := n.DB.Note(store)
-	defer note.Close()
+	recorder := n.DB.RecordPins(store)
+	defer recorder.Close()
 	if s.Send(true) == nil && s.Receive(new(bool)) == nil {
-		s.Send(note.Held())
+		s.Send(recorder.Held())
 	}
 }
 
-// Sweep makes this node's copy of a store hold what it should. A replica fetches what it
-// lacks or has damaged; any other node keeps only what it has pinned. A store's bucket is
-// swept too, if this node has it. With chore, the cluster is told afterwards.
-func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (freed int64, err error) {
+// Sweep makes this node's copy of a store hold what it should. A replica fetches the chunks that it lacks or has
+// damaged. Any other node keeps only the chunks that it has pinned. If this node has the store's bucket, the bucket is
+// swept too. With report, Sweep tells the cluster when it is done.
+func (n *Network) Sweep(ctx context.Context, store string, verify, report bool) (freed int64, err error) {
 	var survey sandbox.Survey
 	incomplete := false
 	freed, err = n.DB.Sweep(ctx, store, func() (_ chunks.Plan, err error) {
@@ -112,24 +113,24 @@ func (n *Network) Sweep(ctx context.Context, store string, verify, chore bool) (
 	if err == nil && incomplete {
 		err = sandbox.DiskFull.Errorf("namespace %q has its share of this node's disk", survey.Namespace)
 	}
-	if err == nil && chore {
-		err = n.Cluster.Swept(ctx, store, survey.AsOf, false)
+	if err == nil && report {
+		err = n.Cluster.ReportSwept(ctx, store, survey.AsOf, false)
 	}
 	if gone := survey.Replicas.Version == 0; err == nil && n.Bucket != nil &&
 		(gone || survey.Replicas.Bucket == n.BucketURL) {
 		err = n.sweepBucket(ctx, store)
-		if err == nil && chore {
-			err = n.Cluster.Swept(ctx, store, survey.AsOf, true)
+		if err == nil && report {
+			err = n.Cluster.ReportSwept(ctx, store, survey.AsOf, true)
 		}
 	}
 	return freed, err
 }
 
-// withinShare skips the records that a namespace has no room for. It takes all that refer to others: without
-// those a sweep cannot tell what is garbage, and the namespace would never get its room back.
+// withinShare skips the records for which a namespace has no room. It takes every record that refers to others, because
+// without them a sweep cannot tell what is garbage, and the namespace would never get its room back.
 func (n *Network) withinShare(namespace string, all []chunks.Record) (taken []chunks.Record, skipped []sandbox.Hash) {
 	for _, r := range all {
-		if n.Takes(namespace, int64(len(r.Bytes))) || r.HasRefs {
+		if n.Admits(namespace, int64(len(r.Bytes))) || r.HasRefs {
 			taken = append(taken, r)
 		} else {
 			skipped = append(skipped, r.Hash)
@@ -138,7 +139,7 @@ func (n *Network) withinShare(namespace string, all []chunks.Record) (taken []ch
 	return taken, skipped
 }
 
-// gather returns every one of some chunks, from this node or another, or fails.
+// gather returns all the requested chunks, from this node or from another source, or fails.
 func (n *Network) gather(
 	ctx context.Context,
 	from sources,
@@ -170,7 +171,8 @@ func (n *Network) gather(
 		records = append(records, fetched...)
 	}
 	local()
-	if len(hashes) == 0 { // one that was pinned may just have been written
+	if len(hashes) == 0 {
+		// The second local look finds a pinned chunk that was written during the fetch.
 		return records, nil
 	}
 	if err == nil {
@@ -184,13 +186,13 @@ func (n *Network) sweepBucket(ctx context.Context, store string) error {
 	pin := n.DB.Pin(store)
 	defer pin.Release()
 	return from.catalog.Sweep(ctx, func() ([]sandbox.Hash, error) {
-		note := n.DB.Note(store)
-		defer note.Close()
+		recorder := n.DB.RecordPins(store)
+		defer recorder.Close()
 		survey, err := n.Cluster.Survey(ctx, store)
 		if err == nil {
 			survey, err = n.roots(ctx, store, survey)
 		}
 		from.nodes = survey.Owners
-		return append(survey.Roots, note.Held()...), err
+		return append(survey.Roots, recorder.Held()...), err
 	}, func(hashes []sandbox.Hash) ([]chunks.Record, error) { return n.gather(ctx, from, pin, hashes) })
 }

@@ -26,7 +26,7 @@ func (e Entry) eachRef(c Chunks, visit func(index int64, block sandbox.Hash) err
 	return walk(e.ref, 0, span(e.Size))
 }
 
-// Blocks is eachRef, with their content.
+// Blocks calls visit with the index and content of each block of a saved file, in order. It skips holes.
 func (e Entry) Blocks(c Chunks, visit func(index int64, data []byte) error) error {
 	return e.eachRef(c, func(index int64, block sandbox.Hash) error {
 		chunk, err := c.Get(block)
@@ -37,8 +37,8 @@ func (e Entry) Blocks(c Chunks, visit func(index int64, data []byte) error) erro
 	})
 }
 
-// A Builder makes a file of a known size from blocks. It does not store again those that an
-// earlier version of the file has.
+// A Builder makes a file of a known size from blocks. It does not store a block again if an earlier version of the file
+// has it.
 type Builder struct {
 	c     Chunks
 	file  Entry
@@ -46,7 +46,8 @@ type Builder struct {
 	had   map[sandbox.Hash]bool
 }
 
-// Build starts one. The caller keeps was, which may be nil, from being swept.
+// Build starts to build the file that e describes. Was is the earlier version, or nil. The caller must keep was from
+// being swept.
 func (e Entry) Build(c Chunks, was *Entry) (*Builder, error) {
 	b := &Builder{c: c, file: e, level: make([]sandbox.Hash, (e.Size+BlockSize-1)/BlockSize)}
 	if was == nil || was.Kind != File {
@@ -59,7 +60,7 @@ func (e Entry) Build(c Chunks, was *Entry) (*Builder, error) {
 	})
 }
 
-// Add sets a block. It calls admit before it stores one.
+// Add sets the block at an index. It calls admit before it stores new data.
 func (b *Builder) Add(index int64, data []byte, admit func(n int64) error) (err error) {
 	if index < 0 || index >= int64(len(b.level)) || int64(len(data)) > min(BlockSize, b.file.Size-index*BlockSize) {
 		return sandbox.GuestFailed.Errorf("the sandbox sent a block that lies outside its file")

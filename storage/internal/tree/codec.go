@@ -11,17 +11,17 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// A node's data starts with one of these. Each entry follows as its name, its
-// target, and then varints; entry i refers to the chunk's i-th ref. In a leafV2,
-// each entry ends with its Extra. A leaf whose entries have none is a leafV1.
+// A node's data starts with one of these format bytes. Each entry follows as its name, its target and then its numbers,
+// as varints. Entry i refers to the chunk's reference i. In a leafV2, each entry ends with its Extra. A leaf in which
+// no entry has an Extra is written as a leafV1.
 const (
 	leafV1  = 1
 	innerV1 = 2
 	leafV2  = 3
 )
 
-// cache holds decoded nodes, about 10 KiB each. Stores can share it, because a
-// hash is only ever learned from a tree that holds it.
+// cache holds decoded nodes, of about 10 KiB each. All stores can share it safely, because a caller can learn a hash
+// only from a tree that contains the node.
 var cache = sync.OnceValue(func() *lru.Cache[sandbox.Hash, *node] {
 	c, _ := lru.New[sandbox.Hash, *node](4096)
 	return c

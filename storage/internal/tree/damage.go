@@ -7,11 +7,11 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// maxDamaged paths are named for each head.
+// maxDamaged is how many paths are listed for each head.
 const maxDamaged = 20
 
-// Damaged returns, for each head that reaches a lost chunk, some of the paths that do. What lies
-// outside the workspace has a name in brackets.
+// Damaged lists, for each head that reaches a lost chunk, some of the affected paths. Damage outside the workspace is
+// described in brackets.
 func Damaged(c Chunks, heads, lost []sandbox.Hash) map[sandbox.Hash][]string {
 	d := damage{c, map[sandbox.Hash]bool{{}: false}}
 	found := map[sandbox.Hash][]string{}
@@ -56,7 +56,8 @@ func (d damage) reaches(h sandbox.Hash) bool {
 	return d.known[h]
 }
 
-// below names a directory itself if its own list is what is lost.
+// below appends the damaged paths at or below e to paths. It names a directory itself only if the directory's own list
+// of entries is lost.
 func (d damage) below(at string, e Entry, paths []string) []string {
 	had := len(paths)
 	if had >= maxDamaged || !d.reaches(e.ref) {

@@ -2,9 +2,9 @@ package tree
 
 import "path"
 
-// Diff calls changed for each path below dir at which two saved directories differ, a
-// directory before what it holds. It does not descend into one that only one of them has,
-// and it skips the parts of a B-tree that they share.
+// Diff calls changed for each path at which the saved directories a and b differ, with dir as the prefix. A directory
+// comes before its contents. Diff does not descend into a directory that only one side has, and it skips the parts of a
+// B-tree that both sides share.
 func Diff(c Chunks, dir string, a, b Entry, changed func(path string, was, is *Entry) error) error {
 	left := cursor{{&a, true}}
 	right := cursor{{&b, true}}
@@ -39,8 +39,8 @@ func Diff(c Chunks, dir string, a, b Entry, changed func(path string, was, is *E
 	return nil
 }
 
-// A cursor is what is left of a directory, last first: entries, and subtrees that stand for
-// those from their name on.
+// A cursor is a stack of the parts of a directory that Diff has not yet visited, with the next on top. An item is an
+// entry, or an unopened subtree whose entries start at the item's name.
 type cursor []item
 
 type item struct {

@@ -9,10 +9,10 @@ import (
 // fanout makes a change in a directory of a million entries rewrite four nodes.
 const fanout = 64
 
-// A node is part of a directory's B-tree, sorted by name. The entries of an
-// inner node stand for subtrees, and carry only the least name in each.
+// A node is part of a directory's B-tree, sorted by name. Each entry of an inner node stands for a subtree, and has the
+// least name in that subtree.
 //
-// Nodes are never changed. One that empties is dropped; none are merged.
+// Nodes are never changed in place. A node that becomes empty is dropped, and nodes are never merged.
 type node struct {
 	inner   bool
 	entries []*Entry
@@ -30,7 +30,7 @@ func (e *Entry) open(c Chunks) (*node, error) {
 	return load(c, e.ref)
 }
 
-// search returns where name is or would go; in an inner node, the subtree for it.
+// search returns the index at which name is or would go. In an inner node, it returns the index of name's subtree.
 func (n *node) search(name string) (int, bool) {
 	i, found := slices.BinarySearchFunc(n.entries, name, func(e *Entry, name string) int {
 		return strings.Compare(e.Name, name)
@@ -41,7 +41,7 @@ func (n *node) search(name string) (int, bool) {
 	return i, found
 }
 
-// Lookup returns a directory's entry, or nil. The caller must not change it.
+// Lookup returns the directory's entry with the given name, or nil. The caller must not change the entry.
 func (e Entry) Lookup(c Chunks, name string) (*Entry, error) {
 	for at := &e; ; {
 		n, err := at.open(c)
@@ -84,7 +84,8 @@ func (e *Entry) each(c Chunks, after string, yield func(*Entry, error) bool) boo
 func (e Entry) With(c Chunks, name string, child *Entry) (Entry, error) {
 	if child != nil {
 		named := *child
-		named.Name, child = strings.Clone(name), &named // not a slice of a whole path
+		// The clone keeps the name from holding a whole path in memory.
+		named.Name, child = strings.Clone(name), &named
 		e.Size = e.Size + child.Size
 		e.Count = e.Count + child.Count + 1
 	}
@@ -108,7 +109,8 @@ func (e Entry) With(c Chunks, name string, child *Entry) (Entry, error) {
 	return e, nil
 }
 
-// set returns the subtrees, none to two, that replace e, and the entry displaced.
+// set puts child under name in the subtree e. It returns the zero, one or two subtrees that replace e, and the entry
+// that had the name before.
 func (e *Entry) set(c Chunks, name string, child *Entry) (parts []*Entry, old *Entry, err error) {
 	n, err := e.open(c)
 	if err != nil {
@@ -142,9 +144,8 @@ func (e *Entry) set(c Chunks, name string, child *Entry) (parts []*Entry, old *E
 	return parts, old, nil
 }
 
-// Graft returns the directory with child at the path names below it, or with
-// that path removed if child is nil. The directories on the way must exist. The
-// last of them gets modTime, unless that is 0.
+// Graft returns the directory with child at the path that names spells out, or with that path removed if child is nil.
+// The directories on the way must exist. The child's parent gets modTime, unless modTime is 0.
 func (e Entry) Graft(c Chunks, names []string, child *Entry, modTime int64) (Entry, error) {
 	if len(names) == 0 {
 		return *child, nil

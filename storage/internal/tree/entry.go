@@ -1,7 +1,8 @@
-// Package tree is a file system as a persistent data structure over chunks.
+// Package tree represents a file system as a persistent data structure over chunks.
 //
-// Every change returns a new value and leaves the old one valid, so a snapshot
-// is a copy of one Entry. Changes stay in memory until they are saved.
+// An Entry is a file or a directory. A directory is a B-tree of entries (dir.go), and a file is a radix tree of blocks
+// (file.go). Every change returns a new Entry and leaves the old Entry valid, so a snapshot is a copy of one value.
+// Changes stay in memory until Save turns them into chunks. A Root holds all the directories of one sandbox.
 package tree
 
 import (
@@ -22,9 +23,9 @@ const (
 	File Kind = iota + 1
 	Dir
 	Symlink
-	// A Link is one of the names of a file that is kept elsewhere, under its Inode.
+	// A Link is one name of a file with hard links. The file itself is in a table of the Root, under its Inode.
 	Link
-	// A Special is a pipe, a socket or a device. Its Mode has the type too.
+	// A Special is a pipe, a socket or a device. Its Mode includes the bits of the file type.
 	Special
 )
 
@@ -42,18 +43,17 @@ type Entry struct {
 	Target string
 	Extra
 
-	// ref is the root of a file's blocks or of a directory's B-tree. A change
-	// that is not yet saved is in node, which replaces it, or in patches, which
-	// override some blocks.
+	// ref is the root chunk of a file's blocks or of a directory's B-tree. Unsaved changes are in node, which replaces
+	// a directory's ref, or in patches, which override some blocks of a file.
 	ref     sandbox.Hash
 	node    *node
 	patches *patches
 }
 
-// Extra is what only a guest gives an entry. Most entries have none of it.
+// Extra holds the attributes that only a guest can give an entry. Most entries have none.
 type Extra struct {
-	// Inode is that of the file which a Link names, and Links counts such a file's names. Inside counts
-	// those in the workspace.
+	// Inode is the number of the file that a Link names. Links counts the names of such a file, and Inside counts the
+	// names that are in the workspace.
 	Inode         uint64
 	Links, Inside uint32
 	Device        uint32

@@ -10,9 +10,8 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// A file is a radix tree of fixed blocks, as deep as its size needs. A missing
-// ref is a hole, and a block leaves out its trailing zeros, so equal content has
-// an equal root.
+// A file is a radix tree of fixed-size blocks, as deep as its size needs. A zero reference is a hole, and a block
+// leaves out its trailing zeros, so files with equal content have equal roots.
 const (
 	BlockSize = sandbox.BlockSize
 	radix     = 256
@@ -64,7 +63,7 @@ func (e Entry) ReadAt(c Chunks, p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// Truncate returns the file at a new size. What it gains reads as zeros.
+// Truncate returns the file with a new size. If the file grows, the new bytes read as zeros.
 func (e Entry) Truncate(c Chunks, size int64) (_ Entry, err error) {
 	if size == 0 {
 		e.Size = 0
@@ -87,7 +86,7 @@ func (e Entry) Truncate(c Chunks, size int64) (_ Entry, err error) {
 	e.patches = e.patches.before(last)
 	block, err := putBlock(c, data[:min(int64(len(data)), size-last*BlockSize)])
 	if err == nil {
-		e.ref, err = setBlocks(c, e.ref, span(e.Size), 0, []placed{{last, block}}, true)
+		e.ref, err = setBlocks(c, e.ref, span(e.Size), 0, []indexedBlock{{last, block}}, true)
 	}
 	for blocks := span(e.Size); blocks > span(size) && !e.ref.IsZero() && err == nil; blocks /= radix {
 		var chunk chunks.Chunk
@@ -99,15 +98,21 @@ func (e Entry) Truncate(c Chunks, size int64) (_ Entry, err error) {
 	return e, err
 }
 
-// A placed block is a saved one, with its index in a file.
-type placed struct {
+// An indexedBlock is a saved block, with its index in a file.
+type indexedBlock struct {
 	index int64
 	block sandbox.Hash
 }
 
-// setBlocks replaces some blocks, which are in order, under a root that covers count blocks from
-// first on. With cut it drops all after the last of them.
-func setBlocks(c Chunks, root sandbox.Hash, count, first int64, blocks []placed, cut bool) (_ sandbox.Hash, err error) {
+// setBlocks replaces blocks, which must be in order, under a root that covers count blocks from index first. With cut,
+// it also drops everything after the last of them. It returns the new root.
+func setBlocks(
+	c Chunks,
+	root sandbox.Hash,
+	count, first int64,
+	blocks []indexedBlock,
+	cut bool,
+) (_ sandbox.Hash, err error) {
 	if count == 1 {
 		return blocks[0].block, nil
 	}
@@ -167,7 +172,7 @@ func (e Entry) Fill(c Chunks, r io.Reader, admit func(n int64) error) (Entry, er
 	e.ref = sandbox.Hash{}
 	e.patches = nil
 	for more := true; more; {
-		// Not io.ReadFull, whose error for a short block is a cut-off stream's too.
+		// io.ReadFull would not do, because it gives the same error for a short last block and for a stream that broke.
 		n := 0
 		for n < BlockSize && more {
 			got, err := r.Read(buffer[n:])
@@ -195,7 +200,7 @@ func (e Entry) Fill(c Chunks, r io.Reader, admit func(n int64) error) (Entry, er
 	return e, err
 }
 
-// putLevels saves the indexes above a file's blocks, and returns their root.
+// putLevels saves the index chunks above a file's blocks, and returns the root.
 func putLevels(c Chunks, level []sandbox.Hash) (root sandbox.Hash, _ error) {
 	for len(level) > 1 {
 		var above []sandbox.Hash

@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// Patches are a file's unsaved blocks, so that many writes to a block make one chunk. Like all of
-// a tree, they are never changed once another version may share them. A nil value has none.
+// patches are a file's unsaved blocks. They let many writes to one block produce a single chunk. Like the rest of a
+// tree, they are never changed once another version may share them. A nil *patches has no blocks.
 type patches struct {
 	blocks []patch // in order
 	bytes  int
@@ -17,8 +17,8 @@ type patches struct {
 type patch struct {
 	index int64
 	data  []byte
-	// claimed is how much of data's array some version of the file uses. The
-	// version that reaches that far may append in place.
+	// claimed is how much of data's underlying array is used by any version of the file. Only a version whose data
+	// reaches that far may append in place.
 	claimed *int
 }
 
@@ -32,7 +32,7 @@ func (p *patches) find(index int64) (int, bool) {
 	})
 }
 
-// with returns the patches with one added or replaced.
+// with returns a copy of the patches in which one block is added or replaced.
 func (p *patches) with(block patch) *patches {
 	if p == nil {
 		return &patches{[]patch{block}, len(block.data)}
@@ -47,7 +47,7 @@ func (p *patches) with(block patch) *patches {
 	return &patches{slices.Concat(p.blocks[:i], []patch{block}, after), bytes}
 }
 
-// before returns the patches of the blocks before one.
+// before returns the patches of the blocks whose index is lower than the given index.
 func (p *patches) before(index int64) *patches {
 	i, _ := p.find(index)
 	if i == 0 {
@@ -86,7 +86,7 @@ func (e Entry) WriteAt(c Chunks, p []byte, offset int64) (_ Entry, err error) {
 	return e, nil
 }
 
-// write returns the block with part written at an offset within it.
+// write returns the block with part written at the offset within.
 func (p patch) write(part []byte, within int) patch {
 	if p.claimed != nil && *p.claimed == len(p.data) && within == len(p.data) {
 		p.data = append(p.data, part...)
@@ -102,7 +102,7 @@ func (p patch) write(part []byte, within int) patch {
 }
 
 func (e Entry) savePatches(c Chunks) (_ Entry, err error) {
-	blocks := make([]placed, len(e.patches.blocks))
+	blocks := make([]indexedBlock, len(e.patches.blocks))
 	for i, p := range e.patches.blocks {
 		blocks[i].index = p.index
 		if blocks[i].block, err = putBlock(c, p.data); err != nil {
@@ -118,7 +118,7 @@ func (e Entry) savePatches(c Chunks) (_ Entry, err error) {
 	return e, nil
 }
 
-// Stamp identifies a file's content. Saving the file may change it too.
+// Stamp returns a string that changes whenever a file's content does. Saving the file may change the stamp too.
 func (e Entry) Stamp() string {
 	var unsaved uint32
 	if e.patches != nil {

@@ -2,20 +2,21 @@ package tree
 
 import "github.com/sandbar-edge/sandbar/internal/sandbox"
 
-// A Root is all of a sandbox that a snapshot or a fork takes. Each field is a directory.
+// A Root holds all of a sandbox's files that a snapshot or a fork takes. Each field is a directory.
 type Root struct {
 	Workspace Entry
 	// Machine has what the node keeps of the sandbox's VM, such as its memory.
 	Machine Entry
 	// System has what the VM has written outside the workspace.
 	System Entry
-	// Linked has each file that a Link in the workspace names, and LinkedOutside each other that Links name.
+	// Linked and LinkedOutside hold the files with hard links, by inode number. A file is in Linked if at least one of
+	// its names is in the workspace.
 	Linked, LinkedOutside Entry
-	// Unlinked has each file that has no name and may still be open.
+	// Unlinked holds the files that have no name and may still be open.
 	Unlinked Entry
 }
 
-// dirs are in the order of the format.
+// dirs returns the directories in the order in which they are stored.
 func (r *Root) dirs() []*Entry {
 	return []*Entry{&r.Workspace, &r.Machine, &r.System, &r.Linked, &r.LinkedOutside, &r.Unlinked}
 }
@@ -38,7 +39,7 @@ func (r Root) Refs() (refs []sandbox.Hash) {
 	return refs
 }
 
-// Hash stores a saved root as one chunk, which leaves out the empty directories at its end.
+// Hash stores a saved root as one chunk, and returns the chunk's hash. Trailing empty directories are left out.
 func (r Root) Hash(c Chunks) (sandbox.Hash, error) {
 	dirs := r.dirs()
 	for len(dirs) > 1 && dirs[len(dirs)-1].Count == 0 {
@@ -63,11 +64,12 @@ func LoadRoot(c Chunks, h sandbox.Hash) (r Root, _ error) {
 	return r, nil
 }
 
-// journalName marks the head that has a journal.
+// journalName tells a head with a journal apart from a bare root.
 const journalName = "journal"
 
-// SaveHead joins a saved root with the saved directory of its sandbox's journal, if that has any
-// files. The root stays a chunk of its own, which is what a snapshot or a fork takes.
+// SaveHead joins a saved root with the saved directory of the sandbox's journal, and returns the resulting head. If the
+// journal is empty, the head is the root itself. The root stays a chunk of its own, so that a snapshot or a fork can
+// take it without the journal.
 func SaveHead(c Chunks, root sandbox.Hash, journal Entry) (sandbox.Hash, error) {
 	if journal.Count == 0 {
 		return root, nil

@@ -19,10 +19,10 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// Import builds the archive as a tree of its own first, and then merges that in.
-// Neither step follows a link, so no entry can land outside the directory.
+// Import first builds the archive as a separate tree, and then merges that tree into dir. Neither step follows a
+// symbolic link, so no entry can land outside dir.
 func (w *Workspace) Import(ctx context.Context, dir string, archive io.Reader) error {
-	target := func(t *txn) (spot, error) {
+	target := func(t *txn) (resolvedPath, error) {
 		s, err := t.resolve(dir, true)
 		if err == nil && s.entry != nil && s.entry.Kind != tree.Dir {
 			err = notDirectory(s)
@@ -44,16 +44,16 @@ func (w *Workspace) Import(ctx context.Context, dir string, archive io.Reader) e
 		}
 		return err
 	}
-	return w.arrive(func(t *txn) (spot, tree.Entry, error) {
+	return w.insert(func(t *txn) (resolvedPath, tree.Entry, error) {
 		s, err := target(t)
 		if err == nil {
-			err = cmp.Or(u.pin.Lost(), t.fits(&built, maxDepth-len(s.names)))
+			err = cmp.Or(u.pin.Lost(), t.checkDepth(&built, maxDepth-len(s.names)))
 		}
 		if err != nil {
 			return s, built, err
 		}
 		if s.entry == nil {
-			return s, built, t.adopt(s, built)
+			return s, built, t.placeUploaded(s, built)
 		}
 		t.c.Hold(built.Ref())
 		return s, built, t.merge(s, built)
@@ -61,12 +61,12 @@ func (w *Workspace) Import(ctx context.Context, dir string, archive io.Reader) e
 }
 
 // merge puts the children of from into the directory at s.
-func (t *txn) merge(s spot, from tree.Entry) error {
+func (t *txn) merge(s resolvedPath, from tree.Entry) error {
 	for e, err := range from.Children(t.c, "") {
 		if err != nil {
 			return err
 		}
-		child := spot{names: append(slices.Clip(s.names), e.Name), found: len(s.names)}
+		child := resolvedPath{names: append(slices.Clip(s.names), e.Name), found: len(s.names)}
 		if child.entry, err = t.child(s.entry, e.Name); err != nil {
 			return err
 		}
@@ -101,7 +101,7 @@ func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
 			return t.Workspace, err
 		}
 	}
-	for r, count := tar.NewReader(whole{archive}), int64(1); ; count++ {
+	for r, count := tar.NewReader(noEOFReader{archive}), int64(1); ; count++ {
 		header, err := r.Next()
 		if err == io.EOF {
 			break
@@ -122,18 +122,18 @@ func (u *upload) unpack(archive io.Reader) (tree.Entry, error) {
 			}
 		}
 	}
-	// gzip checks its sum only at its end, which follows a little padding.
+	// gzip verifies its checksum only at the end of the stream, which comes after the tar's padding.
 	if _, err := io.CopyN(io.Discard, archive, 1<<20); err != nil && err != io.EOF {
 		return t.Workspace, err
 	}
 	return t.Workspace.Save(t.c)
 }
 
-// whole makes the end of a stream an error, since a tar ends with blocks of its own.
-// archive/tar would take one that is cut between two entries.
-type whole struct{ io.Reader }
+// noEOFReader turns the end of a stream into an error. A complete tar ends with marker blocks, so its reader never
+// reaches the end of the stream. archive/tar alone would accept an archive that is cut between two entries.
+type noEOFReader struct{ io.Reader }
 
-func (w whole) Read(p []byte) (int, error) {
+func (w noEOFReader) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
 	if err == io.EOF {
 		err = nil
@@ -144,13 +144,13 @@ func (w whole) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// member finds the place of an archive's entry, which must be reached directly.
-func (t *txn) member(name string) (spot, error) {
+// resolveArchivePath resolves the name of an archive's entry. It refuses a name that passes through ".." or a link.
+func (t *txn) resolveArchivePath(name string) (resolvedPath, error) {
 	if err := checkPath(name); err != nil {
-		return spot{}, err
+		return resolvedPath{}, err
 	}
 	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
-		return spot{}, sandbox.InvalidArchive.Errorf(
+		return resolvedPath{}, sandbox.InvalidArchive.Errorf(
 			`entry %q is absolute or has ".." in it; nothing was changed`,
 			name,
 		)
@@ -166,7 +166,7 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 	if header.Typeflag == tar.TypeXGlobalHeader {
 		return nil
 	}
-	s, err := t.member(header.Name)
+	s, err := t.resolveArchivePath(header.Name)
 	if err != nil {
 		return err
 	}
@@ -188,8 +188,9 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 	case tar.TypeFifo:
 		e.Kind = tree.Special
 		e.Mode = volume.TypePipe | e.Mode
-	case tar.TypeLink: // becomes a copy
-		original, err := t.member(header.Linkname)
+	case tar.TypeLink:
+		// A hard link becomes a copy.
+		original, err := t.resolveArchivePath(header.Linkname)
 		if err != nil || original.entry == nil || original.entry.Kind == tree.Dir {
 			return sandbox.InvalidArchive.Errorf(
 				"hard link %q points to %q, which is not an earlier file of the archive",
@@ -211,11 +212,11 @@ func (u *upload) add(t *txn, header *tar.Header, content io.Reader) error {
 		return sandbox.InvalidArchive.Errorf("entry %q is both a directory and a file", header.Name)
 	}
 	e.ModTime = header.ModTime.UnixNano()
-	return t.adopt(s, e)
+	return t.placeUploaded(s, e)
 }
 
 func (w *Workspace) Export(from string, archive io.Writer, ready func() error) error {
-	f, err := w.freeze(func(t *txn) (spot, error) { return t.existing(from, true) })
+	f, err := w.pinEntry(func(t *txn) (resolvedPath, error) { return t.existing(from, true) })
 	if err != nil {
 		return err
 	}

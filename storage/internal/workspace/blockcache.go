@@ -10,15 +10,16 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// recentBlocks holds up to 32 MiB of the large chunks that guests have read. A kernel reads a block in
-// several parts, and each would otherwise decompress and verify all of it. Stores can share the
-// cache, because a hash is only ever learned from a tree that holds it.
+// recentBlocks holds up to 32 MiB of the large chunks that guests have read. A kernel reads a block in several parts,
+// and each read would otherwise decompress and verify the whole block. All stores can share the cache safely, because a
+// caller can learn a hash only from a tree that contains the chunk.
 var recentBlocks = sync.OnceValue(func() *lru.Cache[sandbox.Hash, chunks.Chunk] {
-	cache, _ := lru.New[sandbox.Hash, chunks.Chunk](128) // which fails only for a size below 1
+	// This fails only for a size below 1.
+	cache, _ := lru.New[sandbox.Hash, chunks.Chunk](128)
 	return cache
 })
 
-// leastCached is the size below which a kernel reads a file at once.
+// leastCached is the size of the smallest block worth caching. A kernel reads a smaller file in one request.
 const leastCached = 16 << 10
 
 // cachedBlocks reads through recentBlocks.

@@ -11,20 +11,20 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// This file carries out a guest's ops. An honest guest has already checked each as a kernel would,
-// so one that makes no sense is an error that ends the guest.
+// This file applies a guest's file operations. An honest guest has already checked each operation as a kernel would, so
+// an operation that makes no sense is an error that ends the guest.
 
-// maxFileSize is past the largest disk, and keeps the sums of sizes from overflowing.
+// maxFileSize is larger than the largest disk, and small enough that sums of sizes cannot overflow.
 const maxFileSize = 1 << 40
 
-// A location is a name in one of a root's directories, or that directory itself.
+// A location is a path below one of a Root's directories. Without names, it is that directory itself.
 type location struct {
 	top   *tree.Entry
 	names []string
 }
 
-// where returns inWorkspace or inSystem.
-func where(path string) int {
+// areaOf returns inWorkspace or inSystem for a path of the volume.
+func areaOf(path string) int {
 	if _, inside := volume.InWorkspace(path); inside {
 		return inWorkspace
 	}
@@ -46,7 +46,8 @@ func (t *txn) locate(path string) (location, *tree.Entry, error) {
 		return at, nil, badOp("sent the malformed path %.200q", path)
 	}
 	e := new(*at.top)
-	e.Kind = tree.Dir // which an empty system does not say
+	// An empty System has no Kind yet.
+	e.Kind = tree.Dir
 	for _, name := range at.names {
 		if e == nil || e.Kind != tree.Dir {
 			return at, nil, badOp("sent %.200q, which is not in a directory", path)
@@ -86,7 +87,8 @@ func (t *txn) locateFile(file volume.File) (at location, e *tree.Entry, err erro
 	return at, e, err
 }
 
-// graft puts e at a location, or with nil removes what is there. Its directory gets modTime, unless that is 0.
+// graft puts e at a location, or removes what is there if e is nil. The parent directory gets modTime, unless modTime
+// is 0.
 func (t *txn) graft(at location, e *tree.Entry, modTime int64) (err error) {
 	t.unsaved += entryCost
 	at.top.Kind = tree.Dir
@@ -94,7 +96,7 @@ func (t *txn) graft(at location, e *tree.Entry, modTime int64) (err error) {
 	return err
 }
 
-// noteGuest records a change for watchers, if it is one of the workspace.
+// noteGuest records a guest's change for watchers, if the path is in the workspace.
 func (t *txn) noteGuest(path string, was, is *tree.Entry) {
 	if rest, inside := volume.InWorkspace(path); inside {
 		t.note(sandbox.Absolute("./"+rest), was, is)
@@ -138,8 +140,8 @@ func kindOf(attr volume.Attr) tree.Kind {
 	return 0
 }
 
-// changed returns an entry with an op's data and attributes.
-func (t *txn) changed(e tree.Entry, op volume.Op) (_ *tree.Entry, err error) {
+// applyWrite returns e with an operation's data and attributes applied.
+func (t *txn) applyWrite(e tree.Entry, op volume.Op) (_ *tree.Entry, err error) {
 	attr := op.Attr
 	switch {
 	case e.Kind == 0 || kindOf(attr) != e.Kind || len(attr.Xattrs) > volume.MaxXattrs:
@@ -165,7 +167,8 @@ func (t *txn) changed(e tree.Entry, op volume.Op) (_ *tree.Entry, err error) {
 		}
 		t.unsaved += e.Unsaved() - held
 		t.dirtied += int64(max(e.Unsaved()-held, len(op.Data)))
-		if attr.Size < e.Size { // its last block is stored anew
+		if attr.Size < e.Size {
+			// Shrinking the file stores its last block again.
 			t.dirtied += min(attr.Size, tree.BlockSize)
 		}
 		e, err = e.Truncate(t.c, attr.Size)
@@ -182,7 +185,7 @@ func (t *txn) create(op volume.Op) error {
 		fresh.Target = target
 		fresh.Size = int64(len(target))
 	}
-	e, err := t.changed(fresh, op)
+	e, err := t.applyWrite(fresh, op)
 	if err != nil {
 		return err
 	}
@@ -198,7 +201,7 @@ func (t *txn) create(op volume.Op) error {
 	return nil
 }
 
-// add makes a name, where there must be nothing or a whiteout.
+// add creates a name. The path must be free, or hold a whiteout.
 func (t *txn) add(path string, e *tree.Entry, modTime int64) error {
 	at, was, err := t.locateName(path)
 	if err == nil {
@@ -211,7 +214,7 @@ func (t *txn) add(path string, e *tree.Entry, modTime int64) error {
 		return badOp("made %.200q, which exists", path)
 	}
 	t.noteGuest(path, nil, e)
-	return cmp.Or(t.release(was, where(path), 0), t.graft(at, e, modTime))
+	return cmp.Or(t.release(was, areaOf(path), 0), t.graft(at, e, modTime))
 }
 
 func (t *txn) name(op volume.Op) error {
@@ -222,8 +225,9 @@ func (t *txn) name(op volume.Op) error {
 	return cmp.Or(t.setInode(&t.Unlinked, op.File.Inode, nil), t.add(op.To, e, op.Time))
 }
 
-// left is what an op leaves at the name that it takes away.
-func left(op volume.Op) *tree.Entry {
+// leftBehind returns what an operation leaves at the name that it removes: a whiteout that hides the image's file, or
+// nil.
+func leftBehind(op volume.Op) *tree.Entry {
 	if !op.Hide {
 		return nil
 	}
@@ -235,7 +239,7 @@ func (t *txn) updateFile(op volume.Op) error {
 	if err != nil {
 		return err
 	}
-	e, err := t.changed(*was, op)
+	e, err := t.applyWrite(*was, op)
 	if err != nil {
 		return err
 	}
@@ -248,12 +252,12 @@ func (t *txn) link(op volume.Op) error {
 	name := &tree.Entry{Kind: tree.Link, Extra: tree.Extra{Inode: inode}}
 	known, _, err := t.linked(inode)
 	if known == nil && err == nil {
-		err = t.number(op.File.Path, name)
+		err = t.moveToInodeTable(op.File.Path, name)
 	} else if _, e, _ := t.locate(op.File.Path); op.File.Path != "" && e != nil && e.Inode != inode {
 		err = badOp("gave %.200q the number of another file", op.File.Path)
 	}
 	if err == nil {
-		_, err = t.count(inode, 1, where(op.To))
+		_, err = t.addLinks(inode, 1, areaOf(op.To))
 	}
 	if err != nil {
 		return err
@@ -261,8 +265,9 @@ func (t *txn) link(op volume.Op) error {
 	return t.add(op.To, name, op.Time)
 }
 
-// number moves a file that is about to get its second name to a table, and puts a Link in its place.
-func (t *txn) number(path string, name *tree.Entry) error {
+// moveToInodeTable prepares a file for its second name. It moves the file into the table of linked files, and puts the
+// Link name in its place.
+func (t *txn) moveToInodeTable(path string, name *tree.Entry) error {
 	at, e, err := t.locateFile(volume.File{Path: path})
 	if err != nil {
 		return err
@@ -271,7 +276,7 @@ func (t *txn) number(path string, name *tree.Entry) error {
 		return badOp("linked %.200q, which cannot be linked", path)
 	}
 	file := *e
-	file.Links, file.Inside = 1, uint32(where(path))
+	file.Links, file.Inside = 1, uint32(areaOf(path))
 	return cmp.Or(t.setInode(&t.Linked, name.Inode, &file), t.graft(at, name, 0))
 }
 
@@ -284,7 +289,7 @@ func (t *txn) remove(op volume.Op) error {
 		return badOp("removed %.200q, which does not exist", op.File.Path)
 	}
 	t.noteGuest(op.File.Path, was, nil)
-	return cmp.Or(t.release(was, where(op.File.Path), op.Keep), t.graft(at, left(op), op.Time))
+	return cmp.Or(t.release(was, areaOf(op.File.Path), op.Keep), t.graft(at, leftBehind(op), op.Time))
 }
 
 func (t *txn) rename(op volume.Op) error {
@@ -302,11 +307,11 @@ func (t *txn) rename(op volume.Op) error {
 	if moved == nil || nested || op.Kind == volume.Exchange && displaced == nil {
 		return badOp("moved %.200q to %.200q, which cannot be done", fromPath, toPath)
 	}
-	behind := left(op)
+	behind := leftBehind(op)
 	if op.Kind == volume.Exchange {
 		behind, err = displaced, t.move(displaced, toPath, fromPath)
 	} else {
-		err = t.release(displaced, where(toPath), op.Keep)
+		err = t.release(displaced, areaOf(toPath), op.Keep)
 	}
 	if err := cmp.Or(err, t.move(moved, fromPath, toPath)); err != nil {
 		return err
@@ -321,19 +326,20 @@ func (t *txn) move(e *tree.Entry, from, to string) error {
 	if err := t.mayMove(e, from, to); err != nil {
 		return err
 	}
-	return t.countBelow(e, 0, where(to)-where(from))
+	return t.addLinksBelow(e, 0, areaOf(to)-areaOf(from))
 }
 
-// mayMove refuses to move a directory too deep, or into the workspace without all of its content.
+// mayMove refuses to move a directory too deep, or into the workspace while part of its content is in the image.
 func (t *txn) mayMove(e *tree.Entry, from, to string) error {
 	if e.Kind != tree.Dir {
 		return nil
 	}
-	if !t.checked { // so that one call walks one directory at most
+	if !t.checked {
+		// Checked operations come one at a time, so that one call walks at most one directory.
 		return badOp("moved the directory %.200q unchecked", from)
 	}
 	if depth := strings.Count(to, "/") + 1; depth > strings.Count(from, "/")+1 {
-		err := t.fits(e, volume.MaxDepth-depth)
+		err := t.checkDepth(e, volume.MaxDepth-depth)
 		if errors.Is(err, sandbox.InvalidPath) {
 			return volume.TooDeep
 		}
@@ -341,20 +347,20 @@ func (t *txn) mayMove(e *tree.Entry, from, to string) error {
 			return err
 		}
 	}
-	if where(from) == inWorkspace || where(to) == inSystem || strings.HasPrefix(from, volume.IncomingPrefix) {
+	if areaOf(from) == inWorkspace || areaOf(to) == inSystem || strings.HasPrefix(from, volume.IncomingPrefix) {
 		return nil
 	}
-	return t.whole(e)
+	return t.checkNotInImage(e)
 }
 
-// whole refuses a directory that has, or holds one that has, content in the image.
-func (t *txn) whole(dir *tree.Entry) error {
+// checkNotInImage refuses a directory if it, or a directory below it, has content in the guest's read-only image.
+func (t *txn) checkNotInImage(dir *tree.Entry) error {
 	if _, redirected := volume.Xattrs(dir.Xattrs).Get(volume.Redirect); redirected {
 		return volume.InImage
 	}
 	for e, err := range dir.Children(t.c, "") {
 		if err == nil && e.Kind == tree.Dir {
-			err = t.whole(e)
+			err = t.checkNotInImage(e)
 		}
 		if err != nil {
 			return err

@@ -5,8 +5,7 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// Journal returns the sandbox's. Its changes are committed with the workspace's, and count
-// against no quota.
+// Journal returns the sandbox's journal. Its changes are committed with the workspace's, and count against no quota.
 func (w *Workspace) Journal() sandbox.Journal { return journal{w} }
 
 type journal struct{ w *Workspace }
@@ -25,12 +24,12 @@ func (j journal) List() (list []sandbox.FileInfo, err error) {
 }
 
 func (j journal) Open(name string) (sandbox.File, error) {
-	f, err := j.w.freeze(func(t *txn) (spot, error) {
+	f, err := j.w.pinEntry(func(t *txn) (resolvedPath, error) {
 		e, err := t.journal.Lookup(t.c, name)
 		if e == nil && err == nil {
 			err = sandbox.NotFound.Errorf("the sandbox's journal has no %.100q", name)
 		}
-		return spot{entry: e}, err
+		return resolvedPath{entry: e}, err
 	})
 	if err != nil {
 		return nil, err

@@ -8,12 +8,11 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// A tree gives each entry one path, so a file with several names cannot be in its directories. It
-// is in Root.Linked or Root.LinkedOutside, under its inode number and with a count of its names. Each name is
-// a Link.
-// Only a guest makes such files.
+// This file implements hard links, which only a guest can make. A tree gives each entry one path, so a file with
+// several names cannot be kept in its directories. The file is in Root.Linked or Root.LinkedOutside instead, under its
+// inode number and with a count of its names. Each name is an entry of kind Link.
 
-// The two places in which a name can be, by how much each adds to Extra.Inside.
+// inSystem and inWorkspace are the two areas in which a name can be. The value is what a name adds to Extra.Inside.
 const inSystem, inWorkspace = 0, 1
 
 func inodeName(inode uint64) string { return strconv.FormatUint(inode, 16) }
@@ -45,7 +44,7 @@ func visible(c tree.Chunks, linked tree.Entry, e *tree.Entry) (*tree.Entry, erro
 	return e, nil
 }
 
-// child returns the visible entry of a directory with a name, or nil.
+// child returns the directory's visible entry with the given name, or nil.
 func (t *txn) child(dir *tree.Entry, name string) (*tree.Entry, error) {
 	e, err := dir.Lookup(t.c, name)
 	if err != nil {
@@ -54,14 +53,14 @@ func (t *txn) child(dir *tree.Entry, name string) (*tree.Entry, error) {
 	return visible(t.c, t.Linked, e)
 }
 
-// setInode puts a file in a table, or with nil removes it.
+// setInode puts a file in a table of inodes, or removes the inode if file is nil.
 func (t *txn) setInode(table *tree.Entry, inode uint64, file *tree.Entry) (err error) {
 	table.Kind = tree.Dir
 	*table, err = table.With(t.c, inodeName(inode), file)
 	return err
 }
 
-// linked returns the file that has a number and a name, or nil, and the table that it is in.
+// linked returns the linked file with the given inode number, or nil, and the table that holds the file.
 func (t *txn) linked(inode uint64) (file, table *tree.Entry, err error) {
 	for _, table = range []*tree.Entry{&t.Linked, &t.LinkedOutside} {
 		file, err = table.Lookup(t.c, inodeName(inode))
@@ -72,7 +71,7 @@ func (t *txn) linked(inode uint64) (file, table *tree.Entry, err error) {
 	return file, table, err
 }
 
-// follow is for a Link that may be outside the workspace.
+// follow resolves a Link, whose file may be in either table. It returns other entries as they are.
 func (t *txn) follow(e *tree.Entry) (*tree.Entry, error) {
 	if e == nil || e.Kind != tree.Link {
 		return e, nil
@@ -84,9 +83,9 @@ func (t *txn) follow(e *tree.Entry) (*tree.Entry, error) {
 	return follow(t.c, *table, e)
 }
 
-// count changes how many names a linked file has, and how many of those are in the workspace. It returns
-// the file if that has no name left, and is therefore in no table.
-func (t *txn) count(inode uint64, links, inside int) (nameless *tree.Entry, _ error) {
+// addLinks adds links to the count of a linked file's names, and inside to the count of its names in the workspace. If
+// no name is left, it removes the file from its table and returns it.
+func (t *txn) addLinks(inode uint64, links, inside int) (nameless *tree.Entry, _ error) {
 	was, table, err := t.linked(inode)
 	if was == nil {
 		return nil, err
@@ -106,13 +105,13 @@ func (t *txn) count(inode uint64, links, inside int) (nameless *tree.Entry, _ er
 	return nil, t.setInode(&t.Linked, inode, &file)
 }
 
-// countBelow is count for each name of a linked file that is at or below an entry.
-func (t *txn) countBelow(e *tree.Entry, links, inside int) error {
+// addLinksBelow calls addLinks for each name of a linked file at or below e.
+func (t *txn) addLinksBelow(e *tree.Entry, links, inside int) error {
 	if e == nil || links == 0 && inside == 0 || t.Linked.Count+t.LinkedOutside.Count == 0 {
 		return nil
 	}
 	if e.Inode != 0 {
-		_, err := t.count(e.Inode, links, inside)
+		_, err := t.addLinks(e.Inode, links, inside)
 		return err
 	}
 	if e.Kind != tree.Dir {
@@ -120,7 +119,7 @@ func (t *txn) countBelow(e *tree.Entry, links, inside int) error {
 	}
 	for child, err := range e.Children(t.c, "") {
 		if err == nil {
-			err = t.countBelow(child, links, inside)
+			err = t.addLinksBelow(child, links, inside)
 		}
 		if err != nil {
 			return err
@@ -129,14 +128,14 @@ func (t *txn) countBelow(e *tree.Entry, links, inside int) error {
 	return nil
 }
 
-// release accounts for the loss of a name, and of all the names below it. Where is inSystem or inWorkspace. If
-// a file has lost its last name and keep is set, the file moves to Root.Unlinked under that number.
+// release accounts for the removal of a name, and of all the names below it. Where is inSystem or inWorkspace. If a
+// file loses its last name and keep is not 0, the file moves to Root.Unlinked under the inode number keep.
 func (t *txn) release(e *tree.Entry, where int, keep uint64) (err error) {
 	if e == nil || e.Kind == tree.Dir {
-		return t.countBelow(e, -1, -where)
+		return t.addLinksBelow(e, -1, -where)
 	}
 	if e.Inode != 0 {
-		e, err = t.count(e.Inode, -1, -where)
+		e, err = t.addLinks(e.Inode, -1, -where)
 	}
 	if e == nil || keep == 0 {
 		return err
@@ -147,8 +146,8 @@ func (t *txn) release(e *tree.Entry, where int, keep uint64) (err error) {
 	return t.setInode(&t.Unlinked, keep, e)
 }
 
-// separate returns a copy of an entry that shares no file with the original.
-func (t *txn) separate(original tree.Entry) (tree.Entry, error) {
+// copyWithoutLinks returns a copy of an entry in which every hard link has become an independent file.
+func (t *txn) copyWithoutLinks(original tree.Entry) (tree.Entry, error) {
 	if original.Kind != tree.Dir {
 		file, err := follow(t.c, t.Linked, &original)
 		if err != nil {
@@ -167,7 +166,7 @@ func (t *txn) separate(original tree.Entry) (tree.Entry, error) {
 		if e.Kind != tree.Dir && e.Kind != tree.Link {
 			continue
 		}
-		child, err := t.separate(*e)
+		child, err := t.copyWithoutLinks(*e)
 		if err == nil && child != *e {
 			copied, err = copied.With(t.c, e.Name, &child)
 		}

@@ -11,8 +11,8 @@ import (
 // machineQuota is more than the largest machine's memory.
 var machineQuota = Quota{Bytes: 1 << 40, Entries: 1 << 40}
 
-// aside calls use with the tree as it is now, saved and pinned, and leaves the workspace free.
-func (w *Workspace) aside(use func(*txn) error) error {
+// withPinnedCopy calls use with a saved and pinned copy of the current tree. The workspace is unlocked meanwhile.
+func (w *Workspace) withPinnedCopy(use func(*txn) error) error {
 	t := txn{owner: w.owner}
 	err := w.read(func(now *txn) (err error) {
 		if t.Root, err = now.Root.Save(now.c); err != nil {
@@ -30,7 +30,7 @@ func (w *Workspace) aside(use func(*txn) error) error {
 	return use(&t)
 }
 
-// replace makes a directory that was built aside one of the workspace's own.
+// replace installs a directory that was built on a pinned copy. Which selects the directory of the Root to replace.
 func (w *Workspace) replace(from chunks.Handle, dir tree.Entry, which func(*txn) *tree.Entry) error {
 	return w.update(func(t *txn) error {
 		t.c.Hold(dir.Ref())
@@ -39,11 +39,11 @@ func (w *Workspace) replace(from chunks.Handle, dir tree.Entry, which func(*txn)
 	})
 }
 
-// Absorb applies a difference to a temporary workspace: all of it, or nothing. Nothing else may
-// change the workspace meanwhile.
+// ApplyDiff applies a diff to a temporary workspace, entirely or not at all. Nothing else may change the workspace
+// meanwhile.
 func (w *Workspace) Absorb(pieces sandbox.Pieces) error {
-	return w.aside(func(t *txn) error {
-		root, err := absorb(t.c, t.Workspace, w.opts.Quota(), pieces)
+	return w.withPinnedCopy(func(t *txn) error {
+		root, err := applyDiff(t.c, t.Workspace, w.opts.Quota(), pieces)
 		if err != nil || root == t.Workspace {
 			return err
 		}
@@ -51,17 +51,17 @@ func (w *Workspace) Absorb(pieces sandbox.Pieces) error {
 	})
 }
 
-// machineAllowance is how much of each change to a machine's files is stored even when the namespace has its share
-// of the disk. That covers the notes of a start and a stop, so a VM can still start in order to delete files.
+// machineAllowance is how many bytes of each change to a machine's files are stored even when the namespace has used
+// its share of the disk. It covers what a start and a stop record, so a VM can still start in order to delete files.
 const machineAllowance = 64 << 10
 
-// A lenient handle admits some bytes without asking.
-type lenient struct {
+// An allowanceHandle admits its first allowance bytes without asking the underlying handle.
+type allowanceHandle struct {
 	chunks.Handle
 	allowance int64
 }
 
-func (l *lenient) Admit(n int64) error {
+func (l *allowanceHandle) Admit(n int64) error {
 	if n > l.allowance {
 		return l.Handle.Admit(n)
 	}
@@ -72,9 +72,9 @@ func (l *lenient) Admit(n int64) error {
 func (w *Workspace) KeepMachine(files sandbox.Pieces) error {
 	w.keeping.Lock()
 	defer w.keeping.Unlock()
-	return w.aside(func(t *txn) error {
+	return w.withPinnedCopy(func(t *txn) error {
 		t.Machine.Kind = tree.Dir
-		machine, err := absorb(&lenient{t.c, machineAllowance}, t.Machine, machineQuota, files)
+		machine, err := applyDiff(&allowanceHandle{t.c, machineAllowance}, t.Machine, machineQuota, files)
 		if err != nil || machine == t.Machine {
 			return err
 		}
@@ -84,12 +84,12 @@ func (w *Workspace) KeepMachine(files sandbox.Pieces) error {
 
 func (w *Workspace) MachineFile(name string) sandbox.Pieces {
 	return func(take func(sandbox.Piece) error) error {
-		file, err := w.freeze(func(t *txn) (spot, error) {
+		file, err := w.pinEntry(func(t *txn) (resolvedPath, error) {
 			e, err := t.Machine.Lookup(t.c, name)
 			if e == nil && err == nil {
 				err = errNoMachineFile
 			}
-			return spot{entry: e}, err
+			return resolvedPath{entry: e}, err
 		})
 		if err == errNoMachineFile {
 			return nil
@@ -111,7 +111,7 @@ func (w *Workspace) MachineFile(name string) sandbox.Pieces {
 var errNoMachineFile = sandbox.NotFound.Errorf("the machine has no such file")
 
 func (w *Workspace) Fingerprint() (fingerprint string, _ error) {
-	err := w.aside(func(t *txn) error {
+	err := w.withPinnedCopy(func(t *txn) error {
 		top := t.Workspace
 		seen := chunks.Chunk{
 			Refs: []sandbox.Hash{top.Ref(), t.System.Ref(), t.Linked.Ref(), t.LinkedOutside.Ref(), t.Unlinked.Ref()},

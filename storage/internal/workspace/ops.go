@@ -152,7 +152,7 @@ func (w *Workspace) Mkdir(path string, mode uint32, parents bool) (first string,
 		case s.entry != nil:
 			return exists(s)
 		}
-		first = spot{names: s.names[:s.found+1]}.path()
+		first = resolvedPath{names: s.names[:s.found+1]}.path()
 		if parents {
 			if err := t.makeParents(&s); err != nil {
 				return err
@@ -163,7 +163,7 @@ func (w *Workspace) Mkdir(path string, mode uint32, parents bool) (first string,
 	return first, err
 }
 
-// Remove empties the workspace itself, rather than removing it.
+// Remove removes a file or a directory. Given the workspace's own directory, it only empties the directory.
 func (w *Workspace) Remove(path string, recursive bool) error {
 	return w.update(func(t *txn) error {
 		s, err := t.existing(path, false)
@@ -186,8 +186,8 @@ func (w *Workspace) Remove(path string, recursive bool) error {
 	})
 }
 
-// pair resolves the two ends of a rename or a copy. They may be the same.
-func (t *txn) pair(from, to string, follow bool) (src, dst spot, err error) {
+// resolvePair resolves the source and the destination of a rename or a copy, which may be the same path.
+func (t *txn) resolvePair(from, to string, follow bool) (src, dst resolvedPath, err error) {
 	if src, err = t.existing(from, follow); err != nil {
 		return src, dst, err
 	}
@@ -207,13 +207,13 @@ func (t *txn) pair(from, to string, follow bool) (src, dst spot, err error) {
 		err = sandbox.NotEmpty.Errorf("%q is not empty", dst.path())
 	}
 	if err == nil && len(dst.names) > len(src.names) {
-		err = t.fits(src.entry, maxDepth-len(dst.names))
+		err = t.checkDepth(src.entry, maxDepth-len(dst.names))
 	}
 	return src, dst, err
 }
 
-// fits refuses a directory with more than depth levels below it.
-func (t *txn) fits(dir *tree.Entry, depth int) error {
+// checkDepth refuses a directory with more than depth levels below it.
+func (t *txn) checkDepth(dir *tree.Entry, depth int) error {
 	if dir.Count <= int64(depth) {
 		return nil
 	}
@@ -222,7 +222,7 @@ func (t *txn) fits(dir *tree.Entry, depth int) error {
 	}
 	for e, err := range dir.Children(t.c, "") {
 		if err == nil {
-			err = t.fits(e, depth-1)
+			err = t.checkDepth(e, depth-1)
 		}
 		if err != nil {
 			return err
@@ -233,13 +233,14 @@ func (t *txn) fits(dir *tree.Entry, depth int) error {
 
 func (w *Workspace) Rename(from, to string) error {
 	return w.update(func(t *txn) error {
-		src, dst, err := t.pair(from, to, false)
+		src, dst, err := t.resolvePair(from, to, false)
 		if err != nil || slices.Equal(src.names, dst.names) {
 			return err
 		}
 		moved := src.entry
 		if inode := moved.Inode; inode != 0 {
-			if dst.entry != nil && dst.entry.Inode == inode { // two names of one file both stay, as on Linux
+			if dst.entry != nil && dst.entry.Inode == inode {
+				// Renaming one name of a file onto another name of the same file keeps both, as on Linux.
 				return nil
 			}
 			moved = &tree.Entry{Kind: tree.Link, Extra: tree.Extra{Inode: inode}}
@@ -252,16 +253,17 @@ func (w *Workspace) Rename(from, to string) error {
 }
 
 func (w *Workspace) Copy(from, to string, exclusive bool) error {
-	return w.arrive(func(t *txn) (spot, tree.Entry, error) {
-		src, dst, err := t.pair(from, to, true)
+	return w.insert(func(t *txn) (resolvedPath, tree.Entry, error) {
+		src, dst, err := t.resolvePair(from, to, true)
 		if err == nil && exclusive && dst.entry != nil {
 			err = exists(dst)
 		}
 		if err != nil {
 			return dst, tree.Entry{}, err
 		}
-		e, err := t.separate(*src.entry)
-		if err == nil { // Saved first, or each copy of a copy would double the work of a commit.
+		e, err := t.copyWithoutLinks(*src.entry)
+		if err == nil {
+			// The entry is saved first. Otherwise each copy of a copy would double the work of the next commit.
 			e, err = e.Save(t.c)
 		}
 		if err != nil {
@@ -285,7 +287,7 @@ func newSymlink(owner sandbox.Owner, target string) (tree.Entry, error) {
 	return e, checkPath(target)
 }
 
-// Symlink accepts any target. One outside the workspace is kept, and never followed.
+// Symlink creates a link to any target. A target outside the workspace is stored, and never followed.
 func (w *Workspace) Symlink(target, path string) error {
 	e, err := newSymlink(w.owner, target)
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// Linux's limits, so that a guest can hold the same files. A change rewrites
-// each directory above it, hence the depth.
+// The first three limits are Linux's, so that a guest can hold the same files. The depth is limited because a change
+// rewrites every directory above it.
 const (
 	maxPath  = 4096
 	maxName  = 255
@@ -23,31 +23,33 @@ const (
 type txn struct {
 	tree.Root
 	journal tree.Entry
-	owner   sandbox.Owner // of new entries
+	owner   sandbox.Owner // the owner of new entries
 	c       chunks.Handle
 	changes []sandbox.Change
 	// unsaved is about how much memory the tree holds that is not in chunks yet.
 	unsaved int
-	// dirtied is how many bytes a guest's ops have given the store to write, and checked says that the guest
-	// is waiting to hear whether they are allowed.
+	// dirtied is how many bytes a guest's operations have given the store to write. checked says that the guest waits
+	// to hear whether the operations are allowed.
 	dirtied int64
 	checked bool
-	// silent says that it is a change, of which no watcher is told.
+	// silent says that the txn has changed the tree, and that no watcher is to be told.
 	silent bool
-	// keepTimes leaves a directory's time alone when an entry comes or goes.
+	// keepTimes leaves a directory's time unchanged when an entry is added or removed.
 	keepTimes bool
 }
 
-// A spot is where a path leads, with no link or dot left in it.
-type spot struct {
+// A resolvedPath is a path with no symbolic link, "." or ".." left in it, and the entry at that path.
+type resolvedPath struct {
 	names []string
-	entry *tree.Entry // nil if nothing is there; with an Inode if it has other names
+	entry *tree.Entry // nil if nothing is there; its Inode is set if it has other names
 	found int         // how many of names exist
-	// onlyDir says that the path, or the link that ends it, ended in a slash or a dot.
+	// onlyDir says that the path, or the target of its last link, ended in a slash or a dot, and so names a directory.
 	onlyDir bool
 }
 
-func (s spot) path() string { return strings.Join(append([]string{sandbox.Root}, s.names...), "/") }
+func (s resolvedPath) path() string {
+	return strings.Join(append([]string{sandbox.Root}, s.names...), "/")
+}
 
 func checkPath(path string) error {
 	if len(path) > maxPath {
@@ -59,14 +61,14 @@ func checkPath(path string) error {
 	return nil
 }
 
-// resolve walks a path as the kernel would, on a machine whose root directory
-// holds only the workspace. It follows a link in last place only if follow.
-func (t *txn) resolve(path string, follow bool) (spot, error) {
+// resolve walks a path as the kernel would on a machine whose root directory holds only the workspace. It follows a
+// symbolic link in the last position only if follow is true.
+func (t *txn) resolve(path string, follow bool) (resolvedPath, error) {
 	if err := checkPath(path); err != nil {
-		return spot{}, err
+		return resolvedPath{}, err
 	}
-	outside := func() (spot, error) {
-		return spot{}, sandbox.OutsideWorkspace.Errorf(
+	outside := func() (resolvedPath, error) {
+		return resolvedPath{}, sandbox.OutsideWorkspace.Errorf(
 			"%q leads outside %s, the only directory there is; use a relative path",
 			path,
 			sandbox.Root,
@@ -84,7 +86,7 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 		at := entries[len(entries)-1]
 		switch {
 		case at.Kind != tree.Dir:
-			return spot{}, notDirectory(spot{names: names})
+			return resolvedPath{}, notDirectory(resolvedPath{names: names})
 		case name == "" || name == ".":
 		case above:
 			if name != ".." && "/"+name != sandbox.Root {
@@ -94,28 +96,29 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 		case name == ".." && len(names) == 0:
 			above = true
 		case name == ".." && len(entries) <= len(names):
-			return spot{}, notFound(spot{names: names, found: len(entries) - 1})
+			return resolvedPath{}, notFound(resolvedPath{names: names, found: len(entries) - 1})
 		case name == "..":
 			names, entries = names[:len(names)-1], entries[:len(names)]
 		case len(name) > maxName:
-			return spot{}, sandbox.InvalidPath.Errorf(
+			return resolvedPath{}, sandbox.InvalidPath.Errorf(
 				"a file name of %d bytes is over the limit of %d",
 				len(name),
 				maxName,
 			)
 		case len(names) == maxDepth:
-			return spot{}, sandbox.InvalidPath.Errorf("the path is more than %d directories deep", maxDepth)
-		case len(entries) <= len(names): // below something missing
+			return resolvedPath{}, sandbox.InvalidPath.Errorf("the path is more than %d directories deep", maxDepth)
+		case len(entries) <= len(names):
+			// A directory above this name is missing.
 			names = append(names, name)
 		default:
 			next, err := t.child(at, name)
 			if err != nil {
-				return spot{}, err
+				return resolvedPath{}, err
 			}
 			if next != nil && next.Kind == tree.Symlink && (follow || len(todo) > 0) {
 				links++
 				if links > maxLinks {
-					return spot{}, sandbox.SymlinkLoop.Errorf(
+					return resolvedPath{}, sandbox.SymlinkLoop.Errorf(
 						"%q passes through more than %d symbolic links",
 						path,
 						maxLinks,
@@ -138,15 +141,15 @@ func (t *txn) resolve(path string, follow bool) (spot, error) {
 	if above {
 		return outside()
 	}
-	s := spot{names: names, found: len(entries) - 1, onlyDir: name == "" || name == "."}
+	s := resolvedPath{names: names, found: len(entries) - 1, onlyDir: name == "" || name == "."}
 	if s.found == len(names) {
 		s.entry = entries[s.found]
 	}
 	return s, nil
 }
 
-// existing resolves a path at which something must be.
-func (t *txn) existing(path string, follow bool) (spot, error) {
+// existing resolves a path that must exist.
+func (t *txn) existing(path string, follow bool) (resolvedPath, error) {
 	s, err := t.resolve(path, follow)
 	if err == nil && s.entry == nil {
 		err = notFound(s)
@@ -154,8 +157,8 @@ func (t *txn) existing(path string, follow bool) (spot, error) {
 	return s, err
 }
 
-// file resolves a path at which a file must be.
-func (t *txn) file(path string) (spot, error) {
+// file resolves a path that must be a file.
+func (t *txn) file(path string) (resolvedPath, error) {
 	s, err := t.existing(path, true)
 	if err == nil && s.entry.Kind == tree.Dir {
 		err = isDirectory(s)
@@ -163,8 +166,8 @@ func (t *txn) file(path string) (spot, error) {
 	return s, err
 }
 
-// dir resolves a path at which a directory must be.
-func (t *txn) dir(path string) (spot, error) {
+// dir resolves a path that must be a directory.
+func (t *txn) dir(path string) (resolvedPath, error) {
 	s, err := t.existing(path, true)
 	if err == nil && s.entry.Kind != tree.Dir {
 		err = notDirectory(s)
@@ -172,23 +175,25 @@ func (t *txn) dir(path string) (spot, error) {
 	return s, err
 }
 
-func notDirectory(s spot) error {
+func notDirectory(s resolvedPath) error {
 	return sandbox.NotDirectory.Errorf("%q is not a directory", s.path())
 }
 
-func notFound(s spot) error {
-	if missing := (spot{names: s.names[:s.found+1]}); len(missing.names) < len(s.names) {
+func notFound(s resolvedPath) error {
+	if missing := (resolvedPath{names: s.names[:s.found+1]}); len(missing.names) < len(s.names) {
 		return sandbox.FileNotFound.Errorf("%q does not exist, because %q does not", s.path(), missing.path())
 	}
 	return sandbox.FileNotFound.Errorf("%q does not exist", s.path())
 }
 
-func isDirectory(s spot) error { return sandbox.IsDirectory.Errorf("%q is a directory", s.path()) }
-func exists(s spot) error      { return sandbox.FileExists.Errorf("%q already exists", s.path()) }
+func isDirectory(s resolvedPath) error {
+	return sandbox.IsDirectory.Errorf("%q is a directory", s.path())
+}
+func exists(s resolvedPath) error { return sandbox.FileExists.Errorf("%q already exists", s.path()) }
 
-// modify replaces the content or the attributes of what is at s, under all of its names. If nothing
-// is there, it is set.
-func (t *txn) modify(s spot, e tree.Entry) error {
+// modify replaces the content or the attributes of the entry at s, under all of its names. If s is free, modify creates
+// the entry.
+func (t *txn) modify(s resolvedPath, e tree.Entry) error {
 	if s.entry == nil {
 		return t.set(s, &e)
 	}
@@ -203,16 +208,16 @@ func (t *txn) modify(s spot, e tree.Entry) error {
 	return t.setInode(&t.Linked, inode, &e)
 }
 
-// set puts e at s in place of what is there, or only removes that if e is nil. The parent must exist.
-func (t *txn) set(s spot, e *tree.Entry) error {
+// set replaces the entry at s with e, or removes it if e is nil. The parent directory must exist.
+func (t *txn) set(s resolvedPath, e *tree.Entry) error {
 	if err := t.release(s.entry, inWorkspace, 0); err != nil {
 		return err
 	}
 	return t.put(s, e)
 }
 
-// put is set, for when what was at s lives on.
-func (t *txn) put(s spot, e *tree.Entry) (err error) {
+// put is like set, but does not count the old entry's name as removed. Use it when that entry lives on.
+func (t *txn) put(s resolvedPath, e *tree.Entry) (err error) {
 	if s.found < len(s.names)-1 {
 		return notFound(s)
 	}
@@ -242,10 +247,10 @@ func (t *txn) note(path string, was, is *tree.Entry) {
 }
 
 // makeParents makes the directories that are missing above s.
-func (t *txn) makeParents(s *spot) error {
+func (t *txn) makeParents(s *resolvedPath) error {
 	for ; s.found < len(s.names)-1; s.found++ {
 		if err := t.set(
-			spot{names: s.names[:s.found+1], found: s.found},
+			resolvedPath{names: s.names[:s.found+1], found: s.found},
 			new(newEntry(t.owner, tree.Dir, 0o755)),
 		); err != nil {
 			return err

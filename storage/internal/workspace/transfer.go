@@ -11,16 +11,16 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// A frozen entry is saved and pinned, so it can be read without the workspace.
-type frozen struct {
+// A pinnedEntry is saved and pinned, so it can be read while the workspace changes or closes.
+type pinnedEntry struct {
 	entry tree.Entry
-	// linked has the files that a directory's Links name.
+	// linked is the table of the files that a directory's Links name.
 	linked tree.Entry
 	pin    chunks.Handle
 }
 
-func (w *Workspace) freeze(find func(*txn) (spot, error)) (*frozen, error) {
-	var f frozen
+func (w *Workspace) pinEntry(find func(*txn) (resolvedPath, error)) (*pinnedEntry, error) {
+	var f pinnedEntry
 	err := w.read(func(t *txn) error {
 		s, err := find(t)
 		if err != nil {
@@ -38,14 +38,14 @@ func (w *Workspace) freeze(find func(*txn) (spot, error)) (*frozen, error) {
 	return &f, err
 }
 
-func (f *frozen) Info() sandbox.FileInfo { return infoOf(&f.entry) }
-func (f *frozen) ETag() string           { return etag(f.entry) }
-func (f *frozen) Close() error {
+func (f *pinnedEntry) Info() sandbox.FileInfo { return infoOf(&f.entry) }
+func (f *pinnedEntry) ETag() string           { return etag(f.entry) }
+func (f *pinnedEntry) Close() error {
 	f.pin.Release()
 	return nil
 }
 
-func (f *frozen) ReadAt(p []byte, offset int64) (int, error) {
+func (f *pinnedEntry) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := f.entry.ReadAt(f.pin, p, offset)
 	if err == nil && n < len(p) {
 		err = io.EOF
@@ -53,18 +53,18 @@ func (f *frozen) ReadAt(p []byte, offset int64) (int, error) {
 	return n, err
 }
 
-// etag depends on a saved file's content alone.
+// etag returns a saved file's entity tag, which depends only on the file's content.
 func etag(e tree.Entry) string { return fmt.Sprintf(`"%.32s-%x"`, e.Ref(), e.Size) }
 
 func (w *Workspace) Open(path string) (sandbox.File, error) {
-	f, err := w.freeze(func(t *txn) (spot, error) { return t.file(path) })
+	f, err := w.pinEntry(func(t *txn) (resolvedPath, error) { return t.file(path) })
 	if err != nil {
 		return nil, err
 	}
 	return f, nil
 }
 
-// An upload stores content beside the workspace, which stays free meanwhile.
+// An upload stores incoming content without locking the workspace.
 type upload struct {
 	ctx   context.Context
 	pin   chunks.Handle
@@ -73,8 +73,9 @@ type upload struct {
 	room  int64 // bytes that may still come
 }
 
-// beginUpload lets as much come as is free, plus what look says would be replaced.
-func (w *Workspace) beginUpload(ctx context.Context, look func(*txn) (spot, error)) (*upload, error) {
+// beginUpload starts an upload. It may bring as many bytes as the quota has left, plus the size of the entry that it
+// will replace, which look finds.
+func (w *Workspace) beginUpload(ctx context.Context, look func(*txn) (resolvedPath, error)) (*upload, error) {
 	u := &upload{ctx: ctx, quota: w.opts.Quota(), owner: w.owner}
 	return u, w.read(func(t *txn) error {
 		s, err := look(t)
@@ -101,8 +102,8 @@ func (u *upload) admit(n int64) error {
 	return u.pin.Admit(n)
 }
 
-// adopt hands an uploaded file from the upload's pin to the workspace's.
-func (t *txn) adopt(s spot, e tree.Entry) error {
+// placeUploaded puts an uploaded entry at s, and moves it from the upload's pin to the workspace's pin.
+func (t *txn) placeUploaded(s resolvedPath, e tree.Entry) error {
 	t.c.Hold(e.Ref())
 	if err := t.makeParents(&s); err != nil {
 		return err
@@ -114,8 +115,8 @@ func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put
 	if strings.HasSuffix(path, "/") {
 		return "", sandbox.IsDirectory.Errorf("%q ends in a slash, so it names a directory; give a file's path", path)
 	}
-	// Checked before the upload to save it, and after it to be atomic.
-	target := func(t *txn) (spot, error) {
+	// The preconditions are checked before the upload, to avoid a useless upload, and after it, to be atomic.
+	target := func(t *txn) (resolvedPath, error) {
 		s, err := t.resolve(path, true)
 		if err != nil {
 			return s, err
@@ -131,7 +132,7 @@ func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put
 	if err != nil {
 		return "", err
 	}
-	return etag(e), w.arrive(func(t *txn) (spot, tree.Entry, error) {
+	return etag(e), w.insert(func(t *txn) (resolvedPath, tree.Entry, error) {
 		s, err := target(t)
 		if err != nil {
 			return s, e, err
@@ -148,11 +149,11 @@ func (w *Workspace) Put(ctx context.Context, path string, content io.Reader, put
 		if err := u.pin.Lost(); err != nil {
 			return s, e, err
 		}
-		return s, e, t.adopt(s, e)
+		return s, e, t.placeUploaded(s, e)
 	})
 }
 
-func (t *txn) precondition(s spot, put sandbox.Put) error {
+func (t *txn) precondition(s resolvedPath, put sandbox.Put) error {
 	if s.entry != nil && s.entry.Kind == tree.Dir {
 		return isDirectory(s)
 	}

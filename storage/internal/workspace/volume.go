@@ -12,8 +12,9 @@ import (
 const (
 	// bytesPerEntry gives a disk as many names as ext4 would have inodes.
 	bytesPerEntry = 8192
-	// maxUnchecked is what a guest may send unchecked after it was last given credit. An honest one stays
-	// below, although a byte can count twice here, as a dirty block's and as growth, and a merged write in two blocks.
+	// maxUnchecked is how many bytes a guest may send unchecked after it was last given credit. An honest guest stays
+	// below it, even though a byte can count twice here, as dirty data and as growth, and a merged write can dirty two
+	// blocks.
 	maxUnchecked = 4 * volume.MaxCredit
 	// maxListing is about the size of one answer to List.
 	maxListing = 256 << 10
@@ -155,7 +156,7 @@ func footprint(r tree.Root) int64 {
 	return used.Bytes + used.Entries*volume.EntryCost
 }
 
-// disk needs w.mu.
+// disk returns the limits of the guest's disk. The caller must hold w.mu.
 func (w *Workspace) disk() Quota { return Quota{w.diskBytes, w.diskBytes / bytesPerEntry} }
 
 // admit decides whether the result of some ops may be kept.
@@ -175,17 +176,19 @@ func (v *guestVolume) admit(t *txn, was tree.Root, cost int64) error {
 	case cost == 0:
 		return nil
 	}
-	err := t.c.Admit(min(cost, volume.MaxData)) // what a file gains without data takes no room
+	// A file that grows without data takes no room, so the cost is capped at one operation's data.
+	err := t.c.Admit(min(cost, volume.MaxData))
 	if errors.Is(err, sandbox.DiskFull) {
 		return volume.NodeFull
 	}
-	if errors.Is(err, sandbox.QuotaExceeded) { // that of a temporary tree
+	if errors.Is(err, sandbox.QuotaExceeded) {
+		// A temporary tree has reached its limit.
 		return volume.DiskFull
 	}
 	return err
 }
 
-// space gives the guest as much credit as could not take it past any limit.
+// space reports the guest's free space, and gives it as much credit as it can use without passing any limit.
 func (v *guestVolume) space(t *txn) volume.Space {
 	disk := v.w.disk()
 	onDisk := diskUsage(t.Root)

@@ -1,5 +1,10 @@
-// Package workspace is a sandbox's files while the node holds them: a tree, the
-// operations on it, and its commits.
+// Package workspace holds a sandbox's files while the sandbox is open on this node.
+//
+// A Workspace has the current tree. Each operation works in a txn, which is a private copy of that tree, and the copy
+// replaces the tree only if the operation succeeds. The file API and isolates use the operations in ops.go, transfer.go
+// and archive.go. A VM uses the same tree through volume.go and guestops.go.
+//
+// Shortly after a change, or when a caller asks, Commit saves the tree as chunks, syncs them, and publishes the root.
 package workspace
 
 import (
@@ -14,7 +19,8 @@ import (
 )
 
 const (
-	// commitDelay leaves half of the promised second for the commit itself.
+	// commitDelay is how long a change waits for its commit. A change is promised to be durable within a second, and
+	// this leaves half of that second for the commit itself.
 	commitDelay = 500 * time.Millisecond
 	// maxUnsaved bounds the memory that changes hold before they become chunks.
 	maxUnsaved = 16 << 20
@@ -22,19 +28,19 @@ const (
 	entryCost = 512
 )
 
-// A Quota bounds a workspace, by what its files would take if none shared chunks.
+// A Quota bounds a workspace. It counts what the files would take if they shared no chunks.
 type Quota struct {
 	Bytes, Entries int64
 }
 
 // Options connect a workspace to its sandbox.
 type Options struct {
-	// Quota is asked at each change.
+	// Quota is called at each change, so the limits may vary.
 	Quota func() Quota
-	// Owner, if set, is that of new entries.
+	// Owner, if set, is the owner of new entries.
 	Owner *sandbox.Owner
-	// Publish makes a root the head, once its chunks are durable. Without it
-	// nothing is ever committed.
+	// Publish makes a root the head. It is called once the root's chunks are durable. If it is nil, nothing is ever
+	// committed.
 	Publish func(root sandbox.Hash) error
 	// Writable, if set, refuses a change that could not be committed.
 	Writable func() error
@@ -42,9 +48,9 @@ type Options struct {
 	Closed func()
 	// Relay, if set, surrounds the change that each Put, Import and Copy makes.
 	Relay sandbox.Relay
-	// Changed, if set, hears of each change. It must not block.
+	// Changed, if set, is called with each change. It must not block.
 	Changed func(sandbox.Change)
-	// Failed, if set, hears that a commit has failed and the workspace is closed.
+	// Failed, if set, is called when a commit has failed and the workspace has closed.
 	Failed func(error)
 }
 
@@ -52,19 +58,19 @@ type Options struct {
 type Workspace struct {
 	opts       Options
 	owner      sandbox.Owner
-	committing chan struct{} // holds a token during a commit, and while there must be none
+	committing chan struct{} // holds a token during a commit, and while commits must wait
 	// parent and top are set by Beside.
 	parent *Workspace
 	top    string
 
-	// keeping is held while the machine's files change.
+	// machineMu is held while the machine's files change.
 	keeping sync.Mutex
 
 	mu        sync.Mutex
 	pin       chunks.Handle // holds the head and every chunk made since
 	files     tree.Root
 	journal   tree.Entry   // always saved
-	head      sandbox.Hash // without the journal
+	head      sandbox.Hash // the committed root, without the journal
 	version   uint64
 	committed uint64
 	diskBytes int64 // the size of the guest's disk
@@ -73,7 +79,7 @@ type Workspace struct {
 	closed    error
 }
 
-// Open opens the workspace at head, and takes over pin, which must hold it.
+// Open opens the workspace at head. The pin must hold head, and the workspace releases it.
 func Open(pin chunks.Handle, head sandbox.Hash, opts Options) (*Workspace, error) {
 	w := &Workspace{
 		opts:       opts,
@@ -140,7 +146,7 @@ func (w *Workspace) update(change func(*txn) error) error {
 	})
 }
 
-// keep makes a txn's tree the current one, and has it committed soon. It needs w.mu.
+// keep makes a txn's tree the current tree, and schedules a commit. The caller must hold w.mu.
 func (w *Workspace) keep(t *txn) error {
 	if t.unsaved > maxUnsaved {
 		saved, err := t.Root.Save(t.c)
@@ -168,7 +174,7 @@ func (w *Workspace) keep(t *txn) error {
 // usage is what counts against a workspace's quota. A file with several names counts once.
 func usage(r tree.Root) Quota { return Quota{r.Workspace.Size + r.Linked.Size, r.Workspace.Count} }
 
-// check lets a workspace that is over its quota shrink.
+// check refuses a change of usage from was to is that passes the quota. A workspace over its quota may still shrink.
 func (q Quota) check(was, is Quota) error {
 	switch {
 	case is.Bytes > q.Bytes && is.Bytes > was.Bytes:
@@ -195,7 +201,7 @@ func (q Quota) tooManyEntries() error {
 	)
 }
 
-// Size is that of all its files now.
+// Size returns the present size of all the workspace's files.
 func (w *Workspace) Size() int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -208,9 +214,8 @@ func (w *Workspace) Version() uint64 {
 	return w.version
 }
 
-// Commit shares one commit among all who wait for it. If it fails the workspace
-// closes, since what others have seen of it can no longer be kept. If ctx ends, the
-// commit goes on.
+// Commit returns once every earlier change is durable. Concurrent callers share one commit. If the commit fails, the
+// workspace closes, because it has shown changes that it cannot keep. If ctx ends, the commit continues.
 func (w *Workspace) Commit(ctx context.Context) error {
 	w.mu.Lock()
 	want := w.version
@@ -282,7 +287,7 @@ func (w *Workspace) commit(want uint64) error {
 	return nil
 }
 
-// fail drops all that is not committed. It needs w.mu.
+// fail closes the workspace and drops everything that is not committed. The caller must hold w.mu.
 func (w *Workspace) fail(why error) {
 	w.release(why)
 	if w.opts.Failed != nil {
@@ -301,8 +306,8 @@ func (w *Workspace) release(why error) {
 	w.closed = why
 }
 
-// Close refuses further changes, commits those made, and lets go of the chunks.
-// Open files and exports go on.
+// Close refuses further changes, commits the earlier changes, and releases the chunks. Open files and exports continue
+// to work.
 func (w *Workspace) Close() error {
 	w.mu.Lock()
 	if w.closed == nil {
@@ -343,8 +348,8 @@ func (w *Workspace) Checkpoint(ctx context.Context, use func(root sandbox.Hash, 
 	return use(head, usage(root).Bytes)
 }
 
-// Restore makes an earlier root of the same store current. It holds the root,
-// and then calls kept to learn that a record has kept it until now.
+// Restore makes an earlier root of the same store current. It pins the root, and then calls kept, which must confirm
+// that a snapshot still refers to the root. No sweep can then have removed its chunks.
 func (w *Workspace) Restore(root sandbox.Hash, kept func() error) error {
 	w.keeping.Lock()
 	defer w.keeping.Unlock()

@@ -11,15 +11,16 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// While a guest runs, it alone changes the tree, or its caches would be wrong and its programs would
-// hear of nothing. So the node stages an upload or a copy under a new name at the top of the guest's
-// root, which takes no copying, and the guest's agent moves it into place.
+// While a guest runs, only the guest may change the tree. Otherwise its caches would be wrong, and its programs would
+// not be notified. So the node stages an upload or a copy under a new name in the guest's root directory, which copies
+// no data, and the guest's agent moves it into place.
 
-// An arrival checks and makes a change that puts one saved entry at a spot, or merges it with the directory there.
-type arrival func(*txn) (spot, tree.Entry, error)
+// An insertion puts one saved entry at a path, or merges the entry with the directory there. It returns the path and
+// the entry.
+type insertion func(*txn) (resolvedPath, tree.Entry, error)
 
-// arrive carries an arrival out, through the guest if there is one.
-func (w *Workspace) arrive(change arrival) error {
+// insert carries out an insertion, through the guest if one is running.
+func (w *Workspace) insert(change insertion) error {
 	directly := func() error {
 		return w.update(func(t *txn) error {
 			_, _, err := change(t)
@@ -33,13 +34,13 @@ func (w *Workspace) arrive(change arrival) error {
 		if place == nil {
 			return directly()
 		}
-		return w.deliver(change, place)
+		return w.insertThroughGuest(change, place)
 	})
 }
 
-// deliver tries an arrival on a copy of the tree, and then has the guest carry it out.
-func (w *Workspace) deliver(change arrival, place sandbox.Placer) error {
-	return w.aside(func(t *txn) error {
+// insertThroughGuest checks an insertion on a copy of the tree, and then has the guest carry it out.
+func (w *Workspace) insertThroughGuest(change insertion, place sandbox.Placer) error {
+	return w.withPinnedCopy(func(t *txn) error {
 		was := t.Root
 		to, e, err := change(t)
 		if err != nil {
@@ -53,8 +54,8 @@ func (w *Workspace) deliver(change arrival, place sandbox.Placer) error {
 	})
 }
 
-// placeStaged has the guest put a saved entry at one of its paths. No commit has only part of that. If the
-// guest ends half way, the workspace therefore closes, and all who wait for a commit hear that it has failed.
+// placeStaged has the guest move a saved entry to a path. Commits wait meanwhile, so that none contains half of the
+// move. If the guest ends half way, the workspace closes, and every waiting commit fails.
 func (w *Workspace) placeStaged(e tree.Entry, to string, place sandbox.Placer) error {
 	w.committing <- struct{}{}
 	defer func() { <-w.committing }()
@@ -84,7 +85,7 @@ func (w *Workspace) placeStaged(e tree.Entry, to string, place sandbox.Placer) e
 var errUploadCut = sandbox.Interrupted.Errorf(
 	"the sandbox's VM stopped during an upload, so its files are as they were last committed; try again")
 
-// stage returns the guest's path for a saved entry.
+// stage puts a saved entry under a new name in the guest's root directory, and returns the guest's path for it.
 func (t *txn) stage(e tree.Entry) (string, error) {
 	name := volume.IncomingPrefix + rand.Text()
 	at, _, err := t.locate(name)
@@ -96,8 +97,8 @@ func (t *txn) stage(e tree.Entry) (string, error) {
 	return "/" + name, t.graft(at, &e, 0)
 }
 
-// Beside returns an empty workspace that stands for a directory of the guest, outside this one. What
-// is uploaded to it goes to the guest, through relay. It is never committed.
+// Beside returns an empty workspace that stands for the guest's directory top, which is outside this workspace.
+// Whatever is uploaded to the new workspace goes to the guest, through relay. It is never committed.
 func (w *Workspace) Beside(top string, relay sandbox.Relay) (beside *Workspace, _ error) {
 	err := w.read(func(t *txn) (err error) {
 		options := Options{Quota: w.opts.Quota, Owner: w.opts.Owner, Relay: relay}

@@ -13,7 +13,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// decode removes an answer's content coding, and reports whether none is left.
+// decode decompresses a response's body. It returns false if it does not know the content coding.
 func decode(response *http.Response) bool {
 	var open func(io.Reader) (io.Reader, error)
 	switch strings.ToLower(strings.Join(response.Header["Content-Encoding"], ",")) {
@@ -27,17 +27,17 @@ func decode(response *http.Response) bool {
 		return false
 	}
 	body := response.Body
-	response.Body = readCloser{decoded(sync.OnceValues(func() (io.Reader, error) { return open(body) })), body}
+	response.Body = readCloser{lazyReader(sync.OnceValues(func() (io.Reader, error) { return open(body) })), body}
 	response.ContentLength = -1
 	response.Header.Del("Content-Encoding")
 	response.Header.Del("Content-Length")
 	return true
 }
 
-// decoded waits for no byte until it is read.
-type decoded func() (io.Reader, error)
+// A lazyReader opens its source on the first Read, so that creating it never waits for the network.
+type lazyReader func() (io.Reader, error)
 
-func (d decoded) Read(p []byte) (int, error) {
+func (d lazyReader) Read(p []byte) (int, error) {
 	r, err := d()
 	if err != nil {
 		return 0, err
@@ -50,8 +50,9 @@ type readCloser struct {
 	io.Closer
 }
 
-// conceal hides what was added wherever an answer has it, and ties the flow's end to the answer's.
-func (x *exchange) conceal(response *http.Response) error {
+// maskResponse hides the added credentials wherever the response repeats them. It also makes the flow end when the
+// response's body is closed.
+func (x *exchange) maskResponse(response *http.Response) error {
 	socket, upgraded := response.Body.(io.ReadWriteCloser)
 	masks := len(x.hidden) > 0
 	if upgraded && (!x.upgrades() || !strings.EqualFold(response.Header.Get("Upgrade"), "websocket")) ||
@@ -73,7 +74,8 @@ func (x *exchange) conceal(response *http.Response) error {
 		}
 	}
 	response.Body = b
-	if upgraded { // which the transport no longer ends with its request
+	if upgraded {
+		// After an upgrade, the transport no longer closes the connection when the request's context ends.
 		context.AfterFunc(x.ctx, func() { socket.Close() })
 		response.Body = struct {
 			*answerBody

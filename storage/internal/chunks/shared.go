@@ -14,32 +14,32 @@ import (
 )
 
 const (
-	// commonDir cannot be the name of a store.
-	commonDir = "_common"
-	// The first small records of each commit go to a common pack. A commit with more
-	// is worth a sync of its own.
-	maxCommonRecord  = 16 << 10
-	maxCommonPending = 64
+	// sharedDir is the directory of the shared packs. No store can have this name.
+	sharedDir = "_common"
+	// The first maxSharedPending records of a commit go to a shared pack, if they have at most maxSharedRecord bytes
+	// each. A larger commit is worth a sync of its own.
+	maxSharedRecord  = 16 << 10
+	maxSharedPending = 64
 )
 
-// common is the packs that all stores share, so that many small commits take one
-// sync between them, and a small sandbox takes no file. A dead chunk is overwritten
-// with zeros where it lies, and a pack that is mostly zeros is rewritten.
-type common struct {
+// sharedPacks are the packs that all stores share. Many small commits thus need only one sync between them, and a small
+// sandbox needs no file of its own. A dead chunk is overwritten with zeros in place, and Compact rewrites a pack that
+// is mostly zeros.
+type sharedPacks struct {
 	fs     vfs.FS
 	dir    string
-	erased atomic.Int64 // since the last compaction
-	size   atomic.Int64 // at the last compaction, or 0 before the first
+	erased atomic.Int64 // bytes erased since the last compaction
+	size   atomic.Int64 // live bytes at the last compaction, or 0 before the first
 
 	mu      sync.Mutex
-	current *commonPack
-	busy    map[uint64]*commonPack // the current one, and those with claims
+	current *sharedPack
+	busy    map[uint64]*sharedPack // the current pack, and the packs with claims
 }
 
-type commonPack struct {
+type sharedPack struct {
 	id     uint64
 	file   vfs.File
-	size   uint32 // guarded by common.mu, like claims
+	size   uint32 // sharedPacks.mu guards size and claims
 	claims int
 
 	syncing sync.Mutex
@@ -47,27 +47,27 @@ type commonPack struct {
 	failed  error
 }
 
-// A claim is a store's on a pack that has chunks of its which the index does not name yet.
+// A claim keeps a shared pack open while it holds chunks of one store that are not in the index yet.
 type claim struct {
-	pack *commonPack
+	pack *sharedPack
 	end  uint32
 }
 
-func (c *common) path(pack uint64) string { return c.fs.PathJoin(c.dir, packName(pack)) }
+func (c *sharedPacks) path(pack uint64) string { return c.fs.PathJoin(c.dir, packName(pack)) }
 
-func (c *common) add(r Record, claims *[]claim) (place, error) {
+func (c *sharedPacks) add(r Record, claims *[]claim) (location, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current == nil || c.current.size >= packBytes {
 		if err := c.start(); err != nil {
-			return place{}, err
+			return location{}, err
 		}
 	}
 	pack := c.current
 	if _, err := pack.file.WriteAt(r.Bytes, int64(pack.size)); err != nil {
-		return place{}, err
+		return location{}, err
 	}
-	p := place{pack.id, pack.size, uint32(len(r.Bytes)), r.HasRefs}
+	p := location{pack.id, pack.size, uint32(len(r.Bytes)), r.HasRefs}
 	pack.size += p.Length
 	if n := len(*claims); n > 0 && (*claims)[n-1].pack == pack {
 		(*claims)[n-1].end = pack.size
@@ -78,10 +78,10 @@ func (c *common) add(r Record, claims *[]claim) (place, error) {
 	return p, nil
 }
 
-// start needs c.mu.
-func (c *common) start() (err error) {
+// start begins a new current pack. The caller must hold c.mu.
+func (c *sharedPacks) start() (err error) {
 	c.retire()
-	pack := &commonPack{id: rand.Uint64() &^ 1, size: uint32(len(packMagic))}
+	pack := &sharedPack{id: rand.Uint64() &^ 1, size: uint32(len(packMagic))}
 	if pack.file, err = c.fs.OpenReadWrite(c.path(pack.id), vfs.WriteCategoryUnspecified); err != nil {
 		return err
 	}
@@ -96,15 +96,15 @@ func (c *common) start() (err error) {
 	return nil
 }
 
-// retire needs c.mu.
-func (c *common) retire() {
+// retire stops adding to the current pack. The caller must hold c.mu.
+func (c *sharedPacks) retire() {
 	if pack := c.current; pack != nil {
 		c.current = nil
 		c.closeIfIdle(pack)
 	}
 }
 
-func (c *common) closeIfIdle(pack *commonPack) {
+func (c *sharedPacks) closeIfIdle(pack *sharedPack) {
 	if pack.claims == 0 && pack != c.current {
 		pack.file.Close()
 		delete(c.busy, pack.id)
@@ -112,15 +112,14 @@ func (c *common) closeIfIdle(pack *commonPack) {
 }
 
 // seal lets the next record start another pack.
-func (c *common) seal() {
+func (c *sharedPacks) seal() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.retire()
 }
 
-// sync makes what was added under some claims durable. Those who wait for one sync
-// share the next.
-func (c *common) sync(claims []claim) (err error) {
+// sync makes the records under some claims durable. Callers that wait during one sync all share the next.
+func (c *sharedPacks) sync(claims []claim) (err error) {
 	for _, claim := range claims {
 		pack := claim.pack
 		pack.syncing.Lock()
@@ -131,7 +130,8 @@ func (c *common) sync(claims []claim) (err error) {
 			pack.failed = pack.file.SyncData()
 			if pack.failed == nil {
 				pack.synced = size
-			} else { // a second sync would not bring the pages back
+			} else {
+				// A second sync would not bring back the pages that were lost, so the pack takes no more records.
 				c.seal()
 			}
 		}
@@ -143,7 +143,7 @@ func (c *common) sync(claims []claim) (err error) {
 	return err
 }
 
-func (c *common) release(claims *[]claim) {
+func (c *sharedPacks) release(claims *[]claim) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, claim := range *claims {
@@ -153,16 +153,16 @@ func (c *common) release(claims *[]claim) {
 	*claims = nil
 }
 
-// erase overwrites those of some records that are in common packs, but for their
-// lengths. It does not sync: what a crash brings back, the first compaction finds.
-func (c *common) erase(places []place) (failures error) {
-	byPack := map[uint64][]place{}
-	for _, p := range places {
-		if p.common() {
+// erase overwrites the given records with zeros, if they are in shared packs. It keeps their lengths, so that a pack
+// can still be scanned. It does not sync, because the first compaction after a crash erases whatever has come back.
+func (c *sharedPacks) erase(locations []location) (failures error) {
+	byPack := map[uint64][]location{}
+	for _, p := range locations {
+		if p.inSharedPack() {
 			byPack[p.Pack] = append(byPack[p.Pack], p)
 		}
 	}
-	for pack, places := range byPack {
+	for pack, locations := range byPack {
 		if _, err := c.fs.Stat(c.path(pack)); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -170,7 +170,7 @@ func (c *common) erase(places []place) (failures error) {
 		if err != nil {
 			return err
 		}
-		for _, p := range places {
+		for _, p := range locations {
 			blank := make([]byte, max(p.Length, recordHeader))
 			binary.BigEndian.PutUint32(blank[32:], uint32(len(blank)-recordHeader))
 			_, err := f.WriteAt(blank, int64(p.Offset))

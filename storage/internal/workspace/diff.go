@@ -10,22 +10,22 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// An absorber applies pieces, which may come from a hostile guest, to a saved directory.
-type absorber struct {
+// A diffApplier applies a diff to a saved directory. The diff may come from a hostile guest.
+type diffApplier struct {
 	c     chunks.Handle
 	root  tree.Entry
 	quota Quota
-	// Between a file's coming and another's going, both count, so more is allowed on the way
-	// than at the end. These bound the size on the way, and all that may come.
+	// limit bounds the directory's size while the diff is applied. It is above the quota, because a new file may arrive
+	// before an old file is removed. room is what is left of the total that the diff may bring.
 	limit, room Quota
 	grafts      int
 
-	names []string // of the file that is being built
+	names []string // the path of the file that is being built
 	file  *tree.Builder
 }
 
-func absorb(c chunks.Handle, root tree.Entry, quota Quota, pieces sandbox.Pieces) (tree.Entry, error) {
-	a := &absorber{c: c, root: root, quota: quota, limit: Quota{root.Size + quota.Bytes, root.Count + quota.Entries}}
+func applyDiff(c chunks.Handle, root tree.Entry, quota Quota, pieces sandbox.Pieces) (tree.Entry, error) {
+	a := &diffApplier{c: c, root: root, quota: quota, limit: Quota{root.Size + quota.Bytes, root.Count + quota.Entries}}
 	a.room = Quota{a.limit.Bytes, 2 * a.limit.Entries}
 	err := pieces(func(p sandbox.Piece) error {
 		switch {
@@ -65,8 +65,8 @@ func splitPath(path string) ([]string, error) {
 	return names, nil
 }
 
-// lookUp follows no link.
-func (a *absorber) lookUp(names []string) (at *tree.Entry, err error) {
+// lookUp returns the entry at a path, or nil. It follows no symbolic link.
+func (a *diffApplier) lookUp(names []string) (at *tree.Entry, err error) {
 	at = new(a.root)
 	for _, name := range names {
 		if at == nil || at.Kind != tree.Dir {
@@ -82,7 +82,7 @@ func (a *absorber) lookUp(names []string) (at *tree.Entry, err error) {
 	return at, nil
 }
 
-func (a *absorber) entry(from *sandbox.Entry) error {
+func (a *diffApplier) entry(from *sandbox.Entry) error {
 	a.room.Entries--
 	if a.room.Entries < 0 {
 		return a.quota.tooManyEntries()
@@ -128,7 +128,7 @@ func (a *absorber) entry(from *sandbox.Entry) error {
 	return err
 }
 
-func (a *absorber) finishFile() error {
+func (a *diffApplier) finishFile() error {
 	if a.file == nil {
 		return nil
 	}
@@ -140,7 +140,7 @@ func (a *absorber) finishFile() error {
 	return a.graft(a.names, &e)
 }
 
-func (a *absorber) graft(names []string, e *tree.Entry) (err error) {
+func (a *diffApplier) graft(names []string, e *tree.Entry) (err error) {
 	a.grafts++
 	if a.root, err = a.root.Graft(a.c, names, e, 0); err != nil {
 		return err
@@ -148,7 +148,8 @@ func (a *absorber) graft(names []string, e *tree.Entry) (err error) {
 	if a.root.Size > a.limit.Bytes {
 		return a.quota.tooManyBytes()
 	}
-	if a.grafts%8192 == 0 { // so that memory stays bounded
+	if a.grafts%8192 == 0 {
+		// Saving now and then keeps the memory bounded.
 		if err = a.c.Admit(8192 * entryCost); err == nil {
 			a.root, err = a.root.Save(a.c)
 		}

@@ -20,16 +20,16 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// The front is the HTTP server that guests' connections are handed to, and its own listener.
-type front struct {
+// The interceptor is the HTTP server that reads the requests on guests' connections. It is also that server's listener.
+type interceptor struct {
 	server *http.Server
 	conns  chan net.Conn
 	closed context.Context
 	stop   context.CancelFunc
 }
 
-// A link is a guest's connection whose requests the gate takes.
-type link struct {
+// An interceptedConn is a guest's connection whose requests the gate reads and forwards one by one.
+type interceptedConn struct {
 	net.Conn
 	client     *Client
 	target     policy.Target
@@ -40,13 +40,14 @@ type link struct {
 	served  atomic.Bool
 }
 
-type linkKey struct{}
+type interceptedConnKey struct{}
 
-// What goes wrong with a guest's connection is the guest's to hear, and not the node's log's.
+// silent discards the HTTP server's log. The guest sees the errors of its own connection, and must not fill the node's
+// log.
 var silent = log.New(io.Discard, "", 0)
 
-func newFront() *front {
-	f := &front{conns: make(chan net.Conn)}
+func newInterceptor() *interceptor {
+	f := &interceptor{conns: make(chan net.Conn)}
 	f.closed, f.stop = context.WithCancel(context.Background())
 	f.server = &http.Server{
 		Handler: http.HandlerFunc(forward), ErrorLog: silent, DisableGeneralOptionsHandler: true,
@@ -56,14 +57,14 @@ func newFront() *front {
 			if secured, ok := conn.(*tls.Conn); ok {
 				conn = secured.NetConn()
 			}
-			return context.WithValue(ctx, linkKey{}, conn.(*link))
+			return context.WithValue(ctx, interceptedConnKey{}, conn.(*interceptedConn))
 		},
 	}
 	go f.server.Serve(f)
 	return f
 }
 
-func (f *front) Accept() (net.Conn, error) {
+func (f *interceptor) Accept() (net.Conn, error) {
 	select {
 	case conn := <-f.conns:
 		return conn, nil
@@ -72,19 +73,19 @@ func (f *front) Accept() (net.Conn, error) {
 	}
 }
 
-func (f *front) Addr() net.Addr { return &net.TCPAddr{} }
-func (f *front) Close() error {
+func (f *interceptor) Addr() net.Addr { return &net.TCPAddr{} }
+func (f *interceptor) Close() error {
 	f.stop()
 	return nil
 }
-func (f *front) close() {
+func (f *interceptor) close() {
 	f.stop()
 	f.server.Close()
 }
 
-// serve returns when the connection has ended, and reports whether it had any request.
-func (l *link) serve(ctx context.Context, conn io.Writer, o opening, doomed bool) bool {
-	// The server needs deadlines, which a pipe has.
+// serve hands the connection to the interceptor, and waits until it ends. It reports whether any request arrived.
+func (l *interceptedConn) serve(ctx context.Context, conn io.Writer, o connPrefix, willRefuse bool) bool {
+	// The HTTP server needs deadlines, which a pipe has and the guest's connection lacks.
 	ours, theirs := net.Pipe()
 	defer ours.Close()
 	defer context.AfterFunc(ctx, func() { ours.Close() })()
@@ -97,14 +98,15 @@ func (l *link) serve(ctx context.Context, conn io.Writer, o opening, doomed bool
 			SessionTicketsDisabled: true,
 			GetCertificate:         l.certificate,
 		}
-		if doomed || l.refusal != nil { // HTTP/1 has a status line for the reason, which is all that some programs show
+		if willRefuse || l.refusal != nil {
+			// HTTP/1 can give the reason for a refusal in its status line, which is all that some programs show.
 			config.NextProtos = []string{"http/1.1"}
 		}
 		l.scheme, accepted = "https", tls.Server(l, config)
 	}
 	select {
-	case l.client.gate.front.conns <- accepted:
-	case <-l.client.gate.front.closed.Done():
+	case l.client.gate.interceptor.conns <- accepted:
+	case <-l.client.gate.interceptor.closed.Done():
 		return false
 	}
 	go func() {
@@ -115,7 +117,7 @@ func (l *link) serve(ctx context.Context, conn io.Writer, o opening, doomed bool
 	return l.served.Load()
 }
 
-func (l *link) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (l *interceptedConn) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	authority, err := l.client.ownAuthority(hello.Context())
 	if err != nil {
 		return nil, err
@@ -130,16 +132,17 @@ type bufferPool struct{}
 func (bufferPool) Get() []byte  { return buffers.Get().(*[32 << 10]byte)[:] }
 func (bufferPool) Put(b []byte) { buffers.Put((*[32 << 10]byte)(b)) }
 
-// forward sends a request to where its connection was made to, whatever its own URL says.
+// forward sends a request to the host to which the guest connected, whatever the request's own URL says.
 func forward(w http.ResponseWriter, r *http.Request) {
-	l := r.Context().Value(linkKey{}).(*link)
+	l := r.Context().Value(interceptedConnKey{}).(*interceptedConn)
 	l.served.Store(true)
 	if l.refusal != nil {
-		explain(w, r, l.refusal)
+		writeRefusal(w, r, l.refusal)
 		return
 	}
 	http.NewResponseController(w).EnableFullDuplex()
-	w.Header()["Content-Type"] = nil // or else one would be guessed
+	// A nil value keeps net/http from guessing a content type.
+	w.Header()["Content-Type"] = nil
 	(&httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
 			u := p.Out.URL
@@ -150,12 +153,12 @@ func forward(w http.ResponseWriter, r *http.Request) {
 		Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
 			return l.client.send(r, l.serverName)
 		}),
-		FlushInterval: time.Millisecond, BufferPool: bufferPool{}, ErrorHandler: explain, ErrorLog: silent,
+		FlushInterval: time.Millisecond, BufferPool: bufferPool{}, ErrorHandler: writeRefusal, ErrorLog: silent,
 	}).ServeHTTP(w, r)
 }
 
-// explain answers in the upstream's place.
-func explain(w http.ResponseWriter, _ *http.Request, err error) {
+// writeRefusal answers a request with the gate's own error.
+func writeRefusal(w http.ResponseWriter, _ *http.Request, err error) {
 	e := sandbox.Public(err)
 	status := cmp.Or(
 		map[sandbox.Code]int{sandbox.PolicyDenied: 403, sandbox.Invalid: 400, sandbox.TooLarge: 413,

@@ -12,10 +12,10 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// Contents are all that some roots of a store reach.
+// Contents name the chunks that some roots of a store reach.
 type Contents = replicas.Contents
 
-// Export writes their chunks. If some are lost, it writes the rest, and fails with Corrupt.
+// Export writes the chunks of c. If some are lost, it writes the rest and then fails with Corrupt.
 func (s *Storage) Export(ctx context.Context, c Contents, to io.Writer) error {
 	lost, err := s.replicas.Walk(ctx, c, func(_ *chunks.Pin, r chunks.Record, _ bool) error {
 		_, err := to.Write(r.Bytes)
@@ -27,11 +27,11 @@ func (s *Storage) Export(ctx context.Context, c Contents, to io.Writer) error {
 	return err
 }
 
-// Import is the inverse, into a new store. It calls commit once the chunks are on enough replicas.
-// Holed says that Export failed with Corrupt.
-func (s *Storage) Import(c Contents, from io.Reader, holed bool, commit replicas.Commit) error {
+// Import reads what Export wrote into a new store, and calls commit once the chunks are on enough replicas. Incomplete
+// says that Export failed with Corrupt, so missing chunks are expected.
+func (s *Storage) Import(c Contents, from io.Reader, incomplete bool, commit replicas.Commit) error {
 	if len(c.Roots) > 0 {
-		return s.replicas.Load(c, from, holed, commit)
+		return s.replicas.Load(c, from, incomplete, commit)
 	}
 	for {
 		now, committed, err := commit(sandbox.Hash{}, c.Replicas.Version)
@@ -47,11 +47,11 @@ type Checked struct {
 	Chunks   int64 `json:"chunks"`
 	Bytes    int64 `json:"bytes"`
 	Repaired int64 `json:"repaired"`
-	// Damaged has, for each root that reaches a lost chunk, some of the paths that do.
+	// Damaged lists, for each root that reaches a lost chunk, some of the affected paths.
 	Damaged map[sandbox.Hash][]string `json:"damaged,omitempty"`
 }
 
-// Check reads all of this node's copy, and fetches what it lacks or has damaged.
+// Check reads this node's whole copy of c, and fetches the chunks that are missing or damaged.
 func (s *Storage) Check(ctx context.Context, c Contents) (found Checked, _ error) {
 	lost, err := s.replicas.Walk(ctx, c, func(pin *chunks.Pin, r chunks.Record, fetched bool) error {
 		found.Chunks = found.Chunks + 1
@@ -86,13 +86,14 @@ func (s *Storage) CheckLocal(ctx context.Context) (Checked, error) {
 		}
 		pin := s.db.Pin(localStore, root)
 		defer pin.Release()
-		if now, _ := s.db.Head(localStore); now == root { // so no sweep has begun to take it
+		if now, _ := s.db.Head(localStore); now == root {
+			// The root was still the head after it was pinned, so no sweep can have begun to remove it.
 			return s.Check(ctx, Contents{Store: localStore, Roots: []sandbox.Hash{root}})
 		}
 	}
 }
 
-// ClearLocal empties that workspace, in the directory of a node that is stopped.
+// ClearLocal empties the Local workspace in the data directory of a stopped node.
 func ClearLocal(cfg Config) error {
 	db, err := chunks.Open(cfg.FS, cfg.Dir, cfg.Guard, cfg.Log)
 	if err != nil {

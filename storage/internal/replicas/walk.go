@@ -11,7 +11,7 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/chunks"
 )
 
-// Contents are all that some roots of a store reach.
+// Contents name the chunks that some roots of a store reach.
 type Contents struct {
 	Store    string           `json:"store"`
 	Replicas sandbox.Replicas `json:"replicas"`
@@ -21,10 +21,11 @@ type Contents struct {
 // walkAtOnce is how many chunks a walk fetches together: 8 MiB of a file.
 const walkAtOnce = 32
 
-// Walk calls visit with each chunk once, verified, and returns those that no source has. Fetched says that this
-// node has no good copy. A bucket's chunks always come from it, and never from this node's cache.
+// Walk calls visit once with each chunk of c, verified, and returns the chunks that no source has. The fetched argument
+// says that this node has no good copy. A bucket's chunks are always read from the bucket, and never from this node's
+// cache.
 //
-// It pins the roots, so on a replica that has them no sweep takes any chunk from under it.
+// Walk pins the roots, so on a replica that has them, no sweep removes a chunk during the walk.
 func (n *Network) Walk(
 	ctx context.Context,
 	c Contents,
@@ -64,7 +65,8 @@ func (n *Network) Walk(
 		records, err := n.fetch(ctx, from, wanted)
 		for _, r := range records {
 			if r.HasRefs {
-				chunk, _ := chunks.Parse(r.Hash, r.Bytes) // fetch has verified it
+				// This cannot fail, because fetch has verified the record.
+				chunk, _ := chunks.Parse(r.Hash, r.Bytes)
 				todo = append(todo, chunk.Refs...)
 			}
 			wanted = slices.DeleteFunc(wanted, func(h sandbox.Hash) bool { return h == r.Hash })
@@ -80,9 +82,9 @@ func (n *Network) Walk(
 	return lost, nil
 }
 
-// Load puts the records that Walk gave into a new store, and commits once they are on enough replicas. It fails
-// if the roots reach a chunk that did not come, unless holed then says that it was lost before.
-func (n *Network) Load(c Contents, records io.Reader, holed bool, commit Commit) error {
+// Load puts the records from a Walk into a new store, and commits once they are on enough replicas. It fails if the
+// roots reach a chunk that is not among the records, unless incomplete says that the Walk had already lost some.
+func (n *Network) Load(c Contents, records io.Reader, incomplete bool, commit Commit) error {
 	if !storeName.MatchString(c.Store) {
 		return sandbox.InvalidArchive.Errorf("%.80q cannot be the name of a store", c.Store)
 	}
@@ -117,7 +119,7 @@ func (n *Network) Load(c Contents, records io.Reader, holed bool, commit Commit)
 		expect(chunk.Refs)
 	}
 	for hash, here := range came {
-		if !here && !holed {
+		if !here && !incomplete {
 			return sandbox.InvalidArchive.Errorf(
 				"the backup is damaged: it lacks chunk %.12s of store %s; use another copy",
 				hash,
@@ -125,7 +127,7 @@ func (n *Network) Load(c Contents, records io.Reader, holed bool, commit Commit)
 			)
 		}
 	}
-	// A commit has one root, so all of them hang from one that no head will keep.
+	// A commit takes a single root, so all the roots hang from a temporary chunk that no head will keep.
 	var top chunks.Chunk
 	for some := range slices.Chunk(c.Roots, 4096) {
 		part, failure := h.Put(chunks.Chunk{Refs: some})
@@ -136,6 +138,6 @@ func (n *Network) Load(c Contents, records io.Reader, holed bool, commit Commit)
 	if err := cmp.Or(err, failure, h.Sync()); err != nil {
 		return err
 	}
-	defer link.Settle()
+	defer link.ReportLagging()
 	return link.Publish(root, commit)
 }

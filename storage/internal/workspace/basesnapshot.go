@@ -12,10 +12,10 @@ import (
 	"github.com/sandbar-edge/sandbar/storage/internal/tree"
 )
 
-// A guest that is started ahead of its sandbox has files before it has a tree. They are in a
-// workspace of their own, which a seed keeps in a file, until a sandbox's tree adopts them.
+// A base snapshot is a booted VM that belongs to no sandbox yet. Its files are in a workspace of their own, which is
+// saved in a file beside the VM's memory. When a sandbox takes such a VM, the sandbox's tree adopts those files.
 
-// eachRecord visits the chunks that some reach, once each, and each after all that it refers to.
+// eachRecord visits every chunk that roots reach, once, and after all the chunks that it refers to.
 func eachRecord(c chunks.Handle, roots []sandbox.Hash, visit func(chunks.Record) error) error {
 	seen := map[sandbox.Hash]bool{{}: true}
 	var walk func([]sandbox.Hash) error
@@ -42,7 +42,7 @@ func eachRecord(c chunks.Handle, roots []sandbox.Hash, visit func(chunks.Record)
 }
 
 func (w *Workspace) WriteSeed(to io.Writer) error {
-	return w.aside(func(t *txn) error {
+	return w.withPinnedCopy(func(t *txn) error {
 		t.Machine = tree.Entry{}
 		root, err := t.Hash(t.c)
 		if err != nil {
@@ -57,11 +57,11 @@ func (w *Workspace) WriteSeed(to io.Writer) error {
 	})
 }
 
-func (w *Workspace) Adopt(seed sandbox.Tree, merge bool, attach func(sandbox.Adoption) error) error {
+func (w *Workspace) Adopt(base sandbox.Tree, merge bool, attach func(sandbox.Adoption) error) error {
 	w.committing <- struct{}{}
 	defer func() { <-w.committing }()
-	return seed.(*Workspace).aside(func(from *txn) error {
-		return w.aside(func(own *txn) error {
+	return base.(*Workspace).withPinnedCopy(func(from *txn) error {
+		return w.withPinnedCopy(func(own *txn) error {
 			err := eachRecord(from.c, from.Refs(), func(record chunks.Record) error {
 				return cmp.Or(own.c.Admit(int64(len(record.Bytes))), own.c.PutRecord(record))
 			})
@@ -86,19 +86,20 @@ func (w *Workspace) Adopt(seed sandbox.Tree, merge bool, attach func(sandbox.Ado
 	})
 }
 
-// takeOver gives the tree a seed's files. With merge it gets the seed's workspace too, and stages its own.
-func (t *txn) takeOver(seed tree.Root, merge bool) (staged string, _ error) {
-	for _, ref := range seed.Refs() {
+// takeOver gives the tree the system files of a base snapshot. With merge, the tree also takes the base's workspace,
+// and stages its own for the guest to merge in.
+func (t *txn) takeOver(base tree.Root, merge bool) (staged string, _ error) {
+	for _, ref := range base.Refs() {
 		t.c.Hold(ref)
 	}
 	was := t.System
-	t.System = seed.System
-	t.Unlinked = seed.Unlinked
+	t.System = base.System
+	t.Unlinked = base.Unlinked
 	t.silent = true
 	err := cmp.Or(
 		t.release(&was, inSystem, 0),
-		t.renumberShared(seed),
-		t.takeTable(&t.Linked, seed.Linked), t.takeTable(&t.LinkedOutside, seed.LinkedOutside),
+		t.renumberShared(base),
+		t.takeTable(&t.Linked, base.Linked), t.takeTable(&t.LinkedOutside, base.LinkedOutside),
 	)
 	if err != nil {
 		return "", err
@@ -107,20 +108,20 @@ func (t *txn) takeOver(seed tree.Root, merge bool) (staged string, _ error) {
 		return "", nil
 	}
 	own := t.Workspace
-	t.Workspace = seed.Workspace
+	t.Workspace = base.Workspace
 	if own.Count == 0 {
 		return "", nil
 	}
-	if err := t.countBelow(&own, 0, inSystem-inWorkspace); err != nil {
+	if err := t.addLinksBelow(&own, 0, inSystem-inWorkspace); err != nil {
 		return "", err
 	}
 	return t.stage(own)
 }
 
-// renumberShared gives a new inode number to each linked file of the workspace whose number a seed uses too.
-// Such a file came from the same seed before the system was reset, and may have been changed since.
-func (t *txn) renumberShared(seed tree.Root) error {
-	inSeed := txn{c: t.c, Root: seed}
+// renumberShared gives a new inode number to each linked file of the workspace whose number the base snapshot also
+// uses. Such a file came from the same base before the system was reset, and may have been changed since.
+func (t *txn) renumberShared(base tree.Root) error {
+	inSeed := txn{c: t.c, Root: base}
 	numbers := map[uint64]uint64{}
 	for file, err := range t.Linked.Children(t.c, "") {
 		if err != nil {
@@ -158,7 +159,7 @@ func (t *txn) renumberShared(seed tree.Root) error {
 	return err
 }
 
-// renumbered returns an entry in which each Link that has a key of numbers has that key's value instead.
+// renumbered returns a copy of an entry in which the inode number of each Link is mapped through numbers.
 func (t *txn) renumbered(original tree.Entry, numbers map[uint64]uint64) (tree.Entry, error) {
 	result := original
 	if original.Kind != tree.Dir {
@@ -193,9 +194,10 @@ func (t *txn) takeTable(into *tree.Entry, from tree.Entry) error {
 	return nil
 }
 
-// rollBack undoes an adoption. Its guest has ended, and has told nobody of anything.
+// rollBack undoes an adoption that failed. The guest has ended, so nobody has seen the adopted files.
 func (w *Workspace) rollBack(to tree.Root) {
-	w.read(func(t *txn) error { // which fails only if nothing more will be committed
+	w.read(func(t *txn) error {
+		// The read fails only if the workspace is closed, and then nothing more is committed.
 		to.Machine = t.Machine
 		t.Root = to
 		for _, ref := range to.Refs() {

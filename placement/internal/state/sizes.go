@@ -7,19 +7,19 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// About how many bytes a record takes beside its spec, each of its snapshots with a label of the largest size, and
-// each of its exposed ports.
-const recordWeight, snapshotWeight, portWeight = 200, 350, 64
+// These are the approximate sizes in bytes of a record without its spec, of one snapshot with the longest label, and of
+// one exposed port.
+const bytesPerRecord, bytesPerSnapshot, bytesPerPort = 200, 350, 64
 
-func (c columns) weight() int64 {
-	weight := recordWeight + len(c.spec.Value())
+func (c columns) size() int64 {
+	size := bytesPerRecord + len(c.spec.Value())
 	if c.snapshots != nil {
-		weight += snapshotWeight * len(*c.snapshots)
+		size += bytesPerSnapshot * len(*c.snapshots)
 	}
 	if c.extras != nil {
-		weight += portWeight * len(c.extras.Ports)
+		size += bytesPerPort * len(c.extras.Ports)
 	}
-	return int64(weight)
+	return int64(size)
 }
 
 func encodedSize(value any) int64 {
@@ -27,9 +27,9 @@ func encodedSize(value any) int64 {
 	return int64(len(encoded))
 }
 
-// weightOf returns about how many bytes a secret or a template takes. It rounds up, so that a namespace that has its
-// share can usually still replace a secret with one of about the same length.
-func weightOf(item any) int64 {
+// itemSize returns about how many bytes a secret or a template takes. It rounds up, so that a namespace that has used
+// its share can usually still replace a secret with another of about the same length.
+func itemSize(item any) int64 {
 	const step = 256
 	return (encodedSize(item) + step - 1) / step * step
 }
@@ -43,87 +43,89 @@ func bulkOf(spec sandbox.Spec) int64 {
 	return encodedSize(bulk)
 }
 
-// weighChange returns the namespace of the secret or the template that a change names. It also returns the weight
-// that the item has now, and the weight that the change asks for.
-func (s *State) weighChange(c Change) (namespace string, now, asked int64) {
+// measureChange returns the namespace of the secret or template that a change names, the item's present size, and the
+// size that the change would give it.
+func (s *State) measureChange(c Change) (namespace string, now, asked int64) {
 	if set := c.SetSecret; set != nil {
 		if secret, exists := s.Secrets[set.Namespace][set.Secret.Name]; exists {
-			now = weightOf(secret)
+			now = itemSize(secret)
 		}
 		if len(set.Secret.Value) > 0 {
-			asked = weightOf(set.Secret)
+			asked = itemSize(set.Secret)
 		}
 		return set.Namespace, now, asked
 	}
 	if set := c.SetTemplate; set != nil && set.Template != nil {
 		hasID := func(t *sandbox.StoredTemplate) bool { return t.ID == set.Template.ID }
 		if template := s.FindTemplate(set.Template.Namespace, hasID); template != nil {
-			now = weightOf(template)
+			now = itemSize(template)
 		}
 		if !set.Remove {
-			asked = weightOf(set.Template)
+			asked = itemSize(set.Template)
 		}
 		return set.Template.Namespace, now, asked
 	}
 	return "", 0, 0
 }
 
-// weighShared adds the weights of all secrets and templates, for a state that has just been read.
-func (s *State) weighShared() {
+// measureShared counts the sizes of all secrets and templates, in a state that was just read from a snapshot.
+func (s *State) measureShared() {
 	for namespace, secrets := range s.Secrets {
 		for _, secret := range secrets {
-			s.addWeight(namespace, weightOf(secret))
+			s.addRecordBytes(namespace, itemSize(secret))
 		}
 	}
 	for namespace, templates := range s.Templates {
 		for _, template := range templates {
-			s.addWeight(namespace, weightOf(template))
+			s.addRecordBytes(namespace, itemSize(template))
 		}
 	}
 }
 
-// Weight returns about how many bytes of the state a namespace's sandboxes, secrets and templates take, and those of
-// all namespaces.
-func (s *State) Weight(namespace string) (own, total int64) {
-	return s.weights[namespace], s.totalWeight
+// RecordBytes returns about how many bytes a namespace's sandboxes, secrets and templates take in the state, and the
+// total of all namespaces.
+func (s *State) RecordBytes(namespace string) (own, total int64) {
+	return s.recordBytes[namespace], s.totalRecordBytes
 }
 
-func (s *State) addWeight(namespace string, change int64) {
-	s.totalWeight += change
-	s.weights.Add(namespace, change)
+func (s *State) addRecordBytes(namespace string, change int64) {
+	s.totalRecordBytes += change
+	s.recordBytes.Add(namespace, change)
 }
 
 // Growth returns the namespace whose records a command may add to, and about how many bytes it may add.
 func (s *State) Growth(c Command) (namespace string, bytes int64) {
 	if c.Share != nil {
-		namespace, now, asked := s.weighChange(*c.Share)
+		namespace, now, asked := s.measureChange(*c.Share)
 		return namespace, max(asked-now, 0)
 	}
 	if create := c.Create; create != nil && s.row(create.Key) == nil {
 		spec := s.Policies[create.Namespace].WithDefaults().DefaultSpec.Merge(create.Spec)
-		return create.Namespace, columns{spec: encodeSpec(spec)}.weight()
+		return create.Namespace, columns{spec: encodeSpec(spec)}.size()
 	}
 	if c.Act == nil || c.Act.Patch == nil && c.Act.Fork == nil && c.Act.Snapshot == nil && c.Act.Expose == nil {
 		return "", 0
 	}
 	r := s.row(c.Act.Fence.Key)
 	switch {
-	case r == nil || r.ticket == c.Act.Ticket: // it will fail, or is a retry of what has been done
+	case r == nil || r.serial == c.Act.Serial:
+		// The command will fail, or is a retry that changes nothing.
 		return "", 0
 	case c.Act.Snapshot != nil:
-		return r.Namespace, snapshotWeight
+		return r.Namespace, bytesPerSnapshot
 	case c.Act.Expose != nil:
 		if slices.ContainsFunc(r.readExtras().Ports, func(p sandbox.Exposed) bool {
 			return p.Port == c.Act.Expose.Port
 		}) {
-			return "", 0 // a public port can always be made private
+			// Changing an exposed port is free, so a public port can always be made private.
+			return "", 0
 		}
-		return r.Namespace, portWeight
+		return r.Namespace, bytesPerPort
 	case c.Act.Fork != nil:
 		spec, _ := c.Act.Fork.Patch.Apply(r.decodeSpec())
-		return r.Namespace, columns{spec: encodeSpec(spec)}.weight()
+		return r.Namespace, columns{spec: encodeSpec(spec)}.size()
 	}
-	// The other fields are small, so a namespace that has its share can still set a clock or lock the network.
+	// Only the large fields count, so a namespace that has used its share can still set a timer or lock the network.
 	spec, _ := c.Act.Patch.Apply(r.decodeSpec())
 	return r.Namespace, max(bulkOf(spec)-bulkOf(r.decodeSpec()), 0)
 }
