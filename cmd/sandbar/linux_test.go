@@ -29,7 +29,7 @@ func (u *user) withImages() *user {
 
 func TestTheLinuxPagesExamples(t *testing.T) {
 	u := newUser(t).withImages().withBin()
-	u.sh(dryMake()+example(t, "linux-setup"), 0, `bin/sandbar setup base builder.*yes +Templates`)
+	u.sh(dryMake()+example(t, "linux-setup"), 0, `bin/sandbar setup base builder.*ok +Templates`)
 	s := u.dev()
 	defer s.stop(syscall.SIGTERM)
 	u.follow("readme-run")
