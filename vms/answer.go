@@ -6,20 +6,21 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// maxAnswer leaves room for an outcome beside the largest result and the most outputs.
+// maxAnswer has room for the largest result and the most rich outputs.
 const maxAnswer = 2*sandbox.MaxResultBytes + 4<<20
 
-// A answerSplitter parts one of an interpreter's streams into the code's output, and the answer that
-// follows between two marks.
+// An answerSplitter splits one of an interpreter's output streams into the code's own output and the answer. The answer
+// follows the output, between two copies of a random mark.
 type answerSplitter struct {
-	// mark starts with the only NUL in it.
+	// mark starts with a NUL byte and contains no other.
 	mark []byte
-	// held is what may be the start of the first mark, and after that the answer.
+	// held is output that might be the start of the first mark. Once that mark has been found, held is the answer so
+	// far.
 	held           []byte
 	opened, closed bool
 }
 
-// add returns the output in the next part of the stream.
+// add takes the next part of the stream, and returns the code's output in that part.
 func (f *answerSplitter) add(data []byte) (output []byte) {
 	if f.closed {
 		return nil

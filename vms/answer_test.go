@@ -59,7 +59,7 @@ func FuzzWhatAnInterpreterAnswersCanBeSent(f *testing.F) {
 	f.Add(`{"error":{"code":"syntax"},"cpuMs":1e300,"outputs":[null,{"mimeType":"a"}],"executionCount":1}` + "\n[1]")
 	f.Fuzz(func(t *testing.T, answer string) {
 		result := sandbox.Result{Usage: sandbox.Usage{WallMs: 1}}
-		(&Machine{opts: Options{Spec: sandbox.DefaultSpec}}).decode([]byte(answer), &result)
+		decodeAnswer([]byte(answer), sandbox.DefaultSpec().Size, &result)
 		if _, err := json.Marshal(result); err != nil || result.Usage.CPUMs < 0 || result.Usage.CPUMs > 1e4 {
 			t.Errorf("%+v: %v", result, err)
 		}

@@ -12,8 +12,8 @@ import (
 
 const readyPause = 25 * time.Millisecond
 
-// builtInApplications are started at each boot, and are in no seed, since each must first have the
-// sandbox's own authority.
+// builtInApplications are started at each boot. They cannot be part of a base snapshot, because each must start after
+// the guest trusts its own sandbox's certificate authority.
 var builtInApplications = map[string]sandbox.Application{
 	"docker": {
 		Start: &sandbox.Exec{Argv: []string{"/usr/local/bin/start-docker"}, User: "root", Cwd: "/"},
@@ -28,79 +28,101 @@ var builtInApplications = map[string]sandbox.Application{
 	},
 }
 
-// application is what runs in the machine without anybody's asking. It may have no Start.
-func (m *Machine) application() sandbox.Application {
-	switch t := m.opts.Template; {
+// application returns what the machine starts at boot without being asked. Its Start is nil if there is nothing.
+func (o *Options) application() sandbox.Application {
+	switch t := o.Template; {
 	case t == nil:
-		return builtInApplications[m.opts.Spec().Template]
+		return builtInApplications[o.Spec().Template]
 	case t.State == sandbox.Built:
 		return t.Application
 	}
 	return sandbox.Application{}
 }
 
-// startApplication leaves a sandbox that can be used, and mended, even if that does not get ready. It needs m.mu.
-func (m *Machine) startApplication(g *guest) {
-	if app := m.application(); app.Start != nil {
-		if err := m.bringUp(g.ctx, g, app, func(sandbox.Output) error {
-			return nil
-		}); err != nil && g.ctx.Err() == nil {
-			m.notice.Store(new(sandbox.Public(err).Detail + "; see the logs of its process"))
-		}
+// modeForApplication is the startMode for a request that only looks for processes or ports. A new guest has those
+// only if its template has an application.
+func (o *Options) modeForApplication() startMode {
+	if o.application().Start != nil {
+		return bootIfNeeded
+	}
+	return resumeOnly
+}
+
+// startApplication starts the template's application, if there is one, and waits until it is ready. A failure only
+// leaves a notice, so that the user can still enter the sandbox and repair it.
+func (s *starter) startApplication(g *guest) {
+	app := s.opts.application()
+	if app.Start == nil {
+		return
+	}
+	x := newExecutor(exclusiveClient(g), s.opts)
+	err := x.startAndAwait(g.ctx, app, func(sandbox.Output) error { return nil })
+	if err != nil && g.ctx.Err() == nil {
+		s.notices.set(sandbox.Public(err).Detail + "; see the logs of its process")
 	}
 }
 
-// bringUp starts an application, and prints its output until it is ready. Its caller holds m.mu.
-func (m *Machine) bringUp(
-	ctx context.Context,
-	g *guest,
-	app sandbox.Application,
-	print func(sandbox.Output) error,
-) error {
-	l := &life{ctx: g.ctx}
-	held := &Machine{pool: m.pool, opts: m.opts, guest: g, agent: l} // with a lock of its own
-	c := m.command(*app.Start)
+// startAndAwait starts an application in the background, and prints its output until it is ready.
+func (x executor) startAndAwait(ctx context.Context, app sandbox.Application, print func(sandbox.Output) error) error {
+	c := x.command(*app.Start)
 	c.Background = true
-	if _, err := ask(held, l, channel.Start, c); err != nil {
+	if _, err := ask(x.agent, channel.Start, c); err != nil {
 		return err
 	}
-	errLate := errors.New("late")
-	lacks := "its check did not end"
-	waiting, cancel := context.WithTimeoutCause(ctx, app.Ready.Timeout(), errLate)
+	timeout := app.Ready.Timeout()
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errDeadline)
 	defer cancel()
-	for log := (sandbox.Log{}); ; sandbox.Pause(waiting, readyPause) {
-		now, err := held.unready(waiting, l, app.Ready)
+	problem := "its check did not end"
+	var log sandbox.Log
+	for {
+		latest, err := x.whyNotReady(ctx, app.Ready)
 		if err == nil {
-			lacks = now
-		} else if waiting.Err() == nil {
+			problem = latest
+		} else if ctx.Err() == nil {
 			return err
 		}
-		for reads := 0; reads == 0 || log.End() < log.Process.LogBytes && reads < 8; reads++ {
-			log, err = ask(held, l, channel.Read, channel.ReadRequest{ID: c.ID, Offset: log.End()})
-			for i := 0; i < len(log.Outputs) && err == nil; i++ {
-				err = print(log.Outputs[i])
-			}
-			if err != nil {
-				return err
-			}
+		if log, err = x.printNewOutput(c.ID, log.End(), print); err != nil {
+			return err
 		}
 		switch code := log.Process.ExitCode; {
-		case code != nil && *code != 0: // with 0 it may have left a daemon
+		case code != nil && *code != 0: // a command that exits with 0 may have left a daemon running
 			return sandbox.BuildFailed.Errorf("the application exited with %d before it was ready", *code)
-		case lacks == "":
+		case problem == "":
 			return nil
-		case context.Cause(waiting) == errLate:
-			return sandbox.BuildFailed.Errorf("the application was not ready within %v: %s", app.Ready.Timeout(), lacks)
-		case waiting.Err() != nil:
-			return context.Cause(waiting)
+		case context.Cause(ctx) == errDeadline:
+			return sandbox.BuildFailed.Errorf("the application was not ready within %v: %s", timeout, problem)
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
 		}
+		sandbox.Pause(ctx, readyPause)
 	}
 }
 
-// unready says what an application still lacks, or "".
-func (m *Machine) unready(ctx context.Context, l *life, ready *sandbox.Readiness) (string, error) {
+// printNewOutput prints a process's output from offset on, without waiting for more. It returns the last part that
+// it read.
+func (x executor) printNewOutput(
+	id string,
+	offset int64,
+	print func(sandbox.Output) error,
+) (log sandbox.Log, err error) {
+	const maxReads = 8 // so that a flood of output cannot delay the next check for ever
+	for range maxReads {
+		log, err = ask(x.agent, channel.Read, channel.ReadRequest{ID: id, Offset: offset})
+		if err == nil {
+			err = printAll(log, print)
+		}
+		offset = log.End()
+		if err != nil || offset >= log.Process.LogBytes {
+			break
+		}
+	}
+	return log, err
+}
+
+// whyNotReady checks an application once. It returns "" if the application is ready.
+func (x executor) whyNotReady(ctx context.Context, ready *sandbox.Readiness) (string, error) {
 	if ready.Port != 0 {
-		conn, err := m.dial(ctx, l, ready.Port)
+		conn, err := x.agent.dial(ctx, ready.Port)
 		if errors.Is(err, sandbox.PortClosed) {
 			return fmt.Sprint("nothing listens on port ", ready.Port), nil
 		}
@@ -109,16 +131,16 @@ func (m *Machine) unready(ctx context.Context, l *life, ready *sandbox.Readiness
 		}
 		conn.Close()
 	}
-	if probe := ready.Probe(); probe != nil {
-		var said sandbox.Capture
-		probe.TimeoutMs = ready.Timeout().Milliseconds()
-		if result, err := m.execute(ctx, l, *probe, said.Add); err != nil || result.ExitCode != 0 {
-			return fmt.Sprintf(
-				"its check exited with %d, and printed %.500q",
-				result.ExitCode,
-				said.Stderr.String()+said.Stdout.String(),
-			), err
-		}
+	probe := ready.Probe()
+	if probe == nil {
+		return "", nil
 	}
-	return "", nil
+	probe.TimeoutMs = ready.Timeout().Milliseconds()
+	var output sandbox.Capture
+	result, err := x.execute(ctx, *probe, output.Add)
+	if err != nil || result.ExitCode == 0 {
+		return "", err
+	}
+	printed := output.Stderr.String() + output.Stdout.String()
+	return fmt.Sprintf("its check exited with %d, and printed %.500q", result.ExitCode, printed), nil
 }

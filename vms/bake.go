@@ -12,8 +12,9 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// Bake starts the application of a template that is building. Once that is ready, the guest becomes
-// the template's hot seed, and the machine has lost it. It returns the template with that seed.
+// Bake finishes the build of a template that has an application. It starts the application, waits until it is ready,
+// and saves the guest as the template's base snapshot. It returns the template with that snapshot filled in. Afterwards
+// the machine has no guest.
 func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*sandbox.StoredTemplate, error) {
 	t := *m.opts.Template
 	if err := m.Boot(ctx); err != nil {
@@ -25,7 +26,7 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 	if g == nil {
 		return nil, errDiscarded
 	}
-	if err := m.bringUp(ctx, g, t.Application, print); err != nil {
+	if err := newExecutor(exclusiveClient(g), &m.opts).startAndAwait(ctx, t.Application, print); err != nil {
 		return nil, err
 	}
 	defer m.discard(errDiscarded)
@@ -47,12 +48,15 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 		err = s.copyAgent(g.base.file(vmm.Agent))
 	}
 	if err == nil {
-		err = s.capture(g, m.tree)
+		err = s.capture(g, m.store.tree)
 	}
 	if err := cmp.Or(err, s.writeDescription()); err != nil {
 		return nil, err
 	}
-	t.Seed, t.SeedKey, t.Driver, t.Size = s.ID, s.Key, p.driver.Traits().Name, g.size
+	t.Seed = s.ID
+	t.SeedKey = s.Key
+	t.Driver = p.driver.Traits().Name
+	t.Size = g.size
 	t.SeedBytes = sparse.Used(s.file(baseTreeFile), s.file(vmm.Memory), s.file(vmm.State))
 	t.Bytes += t.SeedBytes
 	installed := p.scopedPath(s.scope, "seeds", s.ID)
@@ -60,47 +64,4 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 		return nil, err
 	}
 	return &t, p.upload(ctx, s.scope, "seeds", s.ID, installed)
-}
-
-// furnishedFile is among a machine's files once its workspace has had files from its template. That
-// happens once, so that what a sandbox has deleted does not come back, and so that no application goes
-// on from its snapshot with files that are newer.
-const furnishedFile = "furnished"
-
-func (m *Machine) furnished() bool {
-	data, _ := m.tree.MachineFile(furnishedFile).Content()
-	return data != nil
-}
-
-// kindOf gives a new machine the hot seed if that can be restored as it is wanted.
-func (m *Machine) kindOf(t *sandbox.StoredTemplate) guestKind {
-	k := guestKind{scope: scopeOf(t), image: imageOf(t), size: m.opts.Spec().Size}
-	if t.Size == k.size && t.SeedKey == m.pool.driver.Traits().Key && !m.furnished() {
-		k.applicationBase = t.Seed
-	}
-	return k
-}
-
-// furnish gives a guest what it must know of its template, and the first one its files too.
-func (m *Machine) furnish(g *guest, isNew bool) error {
-	t := m.opts.Template
-	if t == nil {
-		return nil
-	}
-	furnishing := channel.TemplateSetup{
-		Owner:   t.Owner,
-		Workdir: t.Workdir,
-		Copy:    isNew && !g.base.HasApplication && !m.furnished(),
-	}
-	if copied, err := callWithin(g, filesHeartbeats, channel.ApplyTemplate, furnishing); err != nil || !copied {
-		return err
-	}
-	if err := g.flush(); err != nil {
-		return err
-	}
-	return m.noteFurnished()
-}
-
-func (m *Machine) noteFurnished() error {
-	return m.tree.KeepMachine(sandbox.Writing(furnishedFile, nil))
 }

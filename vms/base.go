@@ -19,33 +19,36 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// A baseSnapshot is what the guests of one kind start from, and what their snapshots differ from. It
-// has either a guest's memory and state or, for gVisor, the agent and perhaps a state.
+// A baseSnapshot is a booted VM that belongs to no sandbox yet. Every guest of one guestKind starts from it, and a
+// sandbox's saved memory holds only what differs from it.
+//
+// For a driver with a guest kernel, its directory holds the memory and the VMM's state. For gVisor it holds the agent's
+// binary and perhaps a state. On disk and in stored formats, a base snapshot is called a seed.
 type baseSnapshot struct {
 	// ID is random, since no two boots leave the same memory.
 	ID    string    `json:"id"`
 	Image string    `json:"image"`
 	Key   string    `json:"key"`
 	Shape vmm.Shape `json:"shape"`
-	// Mounted says that its guest has mounted a volume, which the seed then has as seedFiles.
+	// Mounted says that the guest had mounted a volume. The files of that volume are in baseTreeFile.
 	Mounted bool `json:"mounted,omitempty"`
-	// ListedWorkspace says that its guest has read that directory of the volume.
+	// ListedWorkspace says that the guest had listed /workspace, and so has cached that listing.
 	ListedWorkspace bool `json:"listedWorkspace,omitempty"`
-	// HasApplication says that its guest has a template's application, frozen.
+	// HasApplication says that a template's application is frozen in the guest.
 	HasApplication bool `json:"hot,omitempty"`
 
 	scope, dir, root string
 }
 
-// baseDescriptionFile describes the seed whose directory it is in.
+// baseDescriptionFile holds a baseSnapshot as JSON, in that snapshot's directory.
 const baseDescriptionFile = "seed.json"
 
-// baseTreeFile is what Tree.WriteSeed wrote.
+// baseTreeFile holds the files that the snapshot's guest had written.
 const baseTreeFile = "files"
 
 func (s *baseSnapshot) file(name string) string { return filepath.Join(s.dir, name) }
 
-// memoryFile is empty for a seed that has none.
+// memoryFile returns the path of the snapshot's memory, or "" if it has none.
 func (s *baseSnapshot) memoryFile() string {
 	if _, err := os.Stat(s.file(vmm.Memory)); err != nil {
 		return ""
@@ -53,7 +56,7 @@ func (s *baseSnapshot) memoryFile() string {
 	return s.file(vmm.Memory)
 }
 
-// vmmSpec is for a guest that starts from the seed, in a directory.
+// vmmSpec describes a guest that starts from the snapshot and keeps its own files in dir.
 func (s *baseSnapshot) vmmSpec(dir string) vmm.Spec {
 	if s.Mounted || s.memoryFile() != "" {
 		return vmm.Spec{Dir: dir, From: s.dir}
@@ -61,7 +64,7 @@ func (s *baseSnapshot) vmmSpec(dir string) vmm.Spec {
 	return vmm.Spec{Dir: dir}
 }
 
-// baseByID finds one here, or else in the cluster.
+// baseByID loads a base snapshot, and first fetches it from the cluster if this node lacks it.
 func (p *Pool) baseByID(ctx context.Context, scope, id string) (*baseSnapshot, error) {
 	s := &baseSnapshot{scope: scope, dir: p.scopedPath(scope, "seeds", id)}
 	if err := p.fetchIfMissing(ctx, scope, "seeds", id); err != nil {
@@ -77,7 +80,7 @@ func (p *Pool) baseByID(ctx context.Context, scope, id string) (*baseSnapshot, e
 	return s, err
 }
 
-// imageRoot returns an image's file system, once that is here.
+// imageRoot returns the path of an image's file system. It first fetches or builds an image that this node lacks.
 func (p *Pool) imageRoot(ctx context.Context, scope, id string) (string, error) {
 	own := p.scopedPath(scope, "images", id, image.Root)
 	installed := filepath.Join(image.Dir(p.cfg.home, id), image.Root)
@@ -90,11 +93,13 @@ func (p *Pool) imageRoot(ctx context.Context, scope, id string) (string, error) 
 	return own, p.fetchIfMissing(ctx, "", "images", id)
 }
 
+// baseIsMounted reports whether the base snapshot for a kind has already mounted a volume and run a command. That makes
+// a new sandbox start faster. A sandbox that has its own system files must mount those itself.
 func (p *Pool) baseIsMounted(k guestKind) bool {
 	return k.preloaded != "" || p.driver.Traits().Kernel && !k.hasFiles
 }
 
-// baseFor returns this node's own seed for a kind, and makes it the first time.
+// baseFor returns this node's base snapshot for a kind of guest, and makes it on first use.
 func (p *Pool) baseFor(ctx context.Context, k guestKind) (*baseSnapshot, error) {
 	if k.applicationBase != "" {
 		return p.baseByID(ctx, k.scope, k.applicationBase)
@@ -162,7 +167,7 @@ func (s *baseSnapshot) copyAgent(from string) error {
 	return errors.Join(sparse.Copy(from, s.file(vmm.Agent)), os.Chmod(s.file(vmm.Agent), 0o755))
 }
 
-// installDir renames a directory once its files are durable.
+// installDir syncs the files in a directory and then renames it, so that a crash leaves all of it or none.
 func installDir(from, to string) error {
 	entries, err := os.ReadDir(from)
 	for _, entry := range entries {
@@ -175,7 +180,7 @@ func installDir(from, to string) error {
 	return os.Rename(from, to)
 }
 
-// bootSpec is for a guest of a seed's image and shape that starts from nothing, in a directory.
+// bootSpec describes a guest that boots from nothing in dir, with the image and the shape of a base snapshot.
 func (p *Pool) bootSpec(s *baseSnapshot, dir string) (vmm.Spec, error) {
 	spec := vmm.Spec{Dir: dir}
 	if !p.driver.Traits().Kernel {
@@ -194,6 +199,7 @@ func (p *Pool) bootSpec(s *baseSnapshot, dir string) (vmm.Spec, error) {
 	)
 }
 
+// bootBase boots a guest from nothing, and captures it as the base snapshot.
 func (p *Pool) bootBase(ctx context.Context, s *baseSnapshot, k guestKind) error {
 	started := time.Now()
 	g, err := p.inNewDir(func(dir string) (*guest, error) {
@@ -215,7 +221,7 @@ func (p *Pool) bootBase(ctx context.Context, s *baseSnapshot, k guestKind) error
 			p.lastBoot.Store(time.Since(started).Milliseconds())
 		}
 		if err == nil && k.preloaded != "" {
-			err = p.preload(ctx, g, p.cfg.Preloaded[k.preloaded])
+			err = preloadInterpreter(ctx, g, p.cfg.Preloaded[k.preloaded])
 		}
 		if err != nil {
 			return fmt.Errorf("run a command: %w", err)
@@ -224,7 +230,7 @@ func (p *Pool) bootBase(ctx context.Context, s *baseSnapshot, k guestKind) error
 	return s.capture(g, g.baseTree)
 }
 
-// capture ends a guest, and keeps its memory and the tree that it was on.
+// capture ends a guest, and stores its memory, its state and its tree in the snapshot's directory.
 func (s *baseSnapshot) capture(g *guest, tree sandbox.Tree) (err error) {
 	if s.Mounted {
 		if obstacle, err := g.prepareSnapshot(false); err != nil {
@@ -236,7 +242,7 @@ func (s *baseSnapshot) capture(g *guest, tree sandbox.Tree) (err error) {
 	if err := g.save(); err != nil {
 		return fmt.Errorf("save a guest: %w", err)
 	}
-	// A copy has holes for the pages of zeros, and is not a file that the VMM owned.
+	// The memory is copied, so that pages of zeros become holes and no VMM has ever owned the file.
 	if g.pool.driver.Traits().Kernel {
 		err = sparse.Write(s.file(vmm.Memory), "", sparse.Read(g.file(vmm.Memory), "", ""))
 	}
@@ -255,7 +261,8 @@ func (s *baseSnapshot) writeTree(tree sandbox.Tree) error {
 	return errors.Join(tree.WriteSeed(f), f.Close())
 }
 
-// copyBaseMemory gives a guest that still maps its seed's a copy for its own pages to be saved in.
+// copyBaseMemory copies the base snapshot's memory into the guest's directory, unless the guest already has its own
+// memory file. A save writes the changed pages into that copy.
 func (g *guest) copyBaseMemory() error {
 	if _, err := os.Stat(g.file(vmm.Memory)); err == nil || g.base.memoryFile() == "" {
 		return nil
@@ -267,18 +274,19 @@ func (g *guest) copyBaseMemory() error {
 	return err
 }
 
-// A guestKind is what guests that are interchangeable have in common.
+// A guestKind identifies guests that are interchangeable until a sandbox claims them.
 type guestKind struct {
 	scope, image, size string
-	// applicationBase is the ID of a seed in which its template's application runs.
+	// applicationBase is the ID of a base snapshot in which the template's application already runs.
 	applicationBase string
-	// preloaded is the template, if that has an interpreter running in its seed.
+	// preloaded names the template if Config.Preloaded has an interpreter for it.
 	preloaded string
 	// hasFiles is set for a sandbox that has had a guest before.
 	hasFiles bool
 }
 
-// shape gives it as many processors as it may burst to, if the host has them.
+// shape returns the guest's memory and processors. A guest may burst to four times its size, if the host has that many
+// processors.
 func (k guestKind) shape() vmm.Shape {
 	size := sandbox.Sizes[k.size]
 	cpus := min(int(4*size.MilliCPU/1000), runtime.NumCPU())

@@ -15,16 +15,16 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Finding is one thing that Doctor looked at.
+// A Finding is the result of one of Doctor's checks.
 type Finding struct {
 	Check string `json:"check"`
 	OK    bool   `json:"ok"`
-	// Detail says how to mend what is not.
+	// Detail says what was found. For a failed check, it says how to fix the problem.
 	Detail string `json:"detail"`
 }
 
-// Doctor tries each driver on this host, and reports as it goes. It returns the one that
-// "auto" would choose, if any works. SeedTree is as in Config.
+// Doctor tries each driver on this host, and reports each finding as it is made. It returns the driver that "auto"
+// would choose, or "" if none works. The function openBaseTree is the same as in Config.
 func Doctor(ctx context.Context, openBaseTree func(file string) (sandbox.Tree, error),
 	report func(Finding)) (best string, _ error) {
 	dir, err := os.MkdirTemp("/var/tmp", "sandbar-doctor-") // /tmp may be in memory, or refuse the jailer's devices
@@ -64,15 +64,8 @@ func Doctor(ctx context.Context, openBaseTree func(file string) (sandbox.Tree, e
 			}
 		}
 		p.driver = nil
-		find(
-			c.label,
-			fmt.Sprintf(
-				"booted a guest and ran a command in %.1f s (--vm-driver %s)",
-				time.Since(started).Seconds(),
-				c.driver,
-			),
-			err,
-		)
+		const works = "booted a guest and ran a command in %.1f s (--vm-driver %s)"
+		find(c.label, fmt.Sprintf(works, time.Since(started).Seconds(), c.driver), err)
 	}
 	return best, ctx.Err()
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// probeTimeout is for a KVM that opens and then runs nothing. Emulation is given startTimeout.
+// probeTimeout catches a KVM device that opens but cannot run a guest. Emulation is slow, so it gets startTimeout.
 const probeTimeout = 60 * time.Second
 
-// A candidate is a way to run guests. They are listed best first.
+// A candidate is one way to run guests. The list of candidates has the best first.
 type candidate struct {
 	driver, label string
 	open          func(*Pool) (vmm.Driver, error)
@@ -36,8 +36,8 @@ func digest(parts ...any) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, parts...)))[:24]
 }
 
-// chooseDriver remembers which candidate booted a guest, for as long as nothing changes about the
-// host, or about those that are installed.
+// chooseDriver gives the pool the first candidate that can boot a guest. It remembers the choice on disk, and tries
+// again only after the host, the images or the drivers have changed.
 func (p *Pool) chooseDriver(ctx context.Context) error {
 	drivers := make([]vmm.Driver, len(candidates))
 	facts := []any{p.images(), p.agentHash, os.Geteuid()}
@@ -63,13 +63,8 @@ func (p *Pool) chooseDriver(ctx context.Context) error {
 			if failures[i] == nil {
 				return os.WriteFile(p.path("driver"), []byte(choice(c)), 0o600)
 			}
-			p.cfg.Log.Warn(
-				"a VM driver is installed and cannot start a guest",
-				"driver",
-				c.label,
-				"reason",
-				failures[i],
-			)
+			p.cfg.Log.Warn("a VM driver is installed and cannot start a guest",
+				"driver", c.label, "reason", failures[i])
 		}
 		if failures[i] != nil {
 			reasons = append(reasons, c.label+": "+strings.ReplaceAll(failures[i].Error(), "\n", "; "))
@@ -78,7 +73,7 @@ func (p *Pool) chooseDriver(ctx context.Context) error {
 	return errors.New(strings.Join(reasons, ". "))
 }
 
-// probe makes a driver the pool's, if it can run a command in a guest.
+// probe sets the pool's driver, provided that the driver can run a command in a guest.
 func (p *Pool) probe(ctx context.Context, driver vmm.Driver) error {
 	p.driver = driver
 	if !driver.Traits().Emulated {

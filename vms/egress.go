@@ -7,62 +7,68 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// So many of one guest's are served at once. More wait in the guest.
+// The node serves this many connections and DNS questions of one guest at once. Further ones wait in the guest.
 const maxConnections, maxQuestions = 256, 32
 
-// A Gate is a guest's only way out. Whatever it is given is the guest's own word.
+// A Gate is a guest's only way to the network. Its arguments come from the guest, so it must not trust them.
 type Gate interface {
 	// Authorities returns the certificates that the guest should trust, as PEM.
 	Authorities() []byte
 	Lookup(context.Context, sandbox.Question) sandbox.Answer
-	// Connect serves a connection until it ends, or ctx does. An error resets it.
+	// Connect serves a connection until the connection or ctx ends. An error resets the connection.
 	Connect(ctx context.Context, conn sandbox.Duplex, host string, port int) error
 }
 
-// trust is not needed for a start: the sandbox's disk may be full, or its users may have locked the files.
-func (m *Machine) trust(g *guest) {
-	if certificates := m.opts.Gate.Authorities(); len(certificates) > 0 {
-		if err := callNoResult(g, channel.AddCertificates, certificates); err != nil {
-			m.pool.cfg.Log.Debug("a guest did not take its authority", "id", m.opts.ID, "error", err)
-		}
-	}
+// egress passes a guest's outgoing connections and DNS questions to its sandbox's gate.
+type egress struct {
+	gate Gate
+	// confirmSynced is called first, because even a host name can reveal a write; see machineStore.confirmSynced.
+	confirmSynced func(context.Context) error
 }
 
-// letOut takes a session's calls to the gate.
-func (m *Machine) letOut(g *guest, session *channel.Session) {
-	go m.accept(g, session, channel.AcceptRequest{Questions: true}, maxQuestions)
-	m.accept(g, session, channel.AcceptRequest{}, maxConnections)
+// start serves the guest in the background, until the session ends.
+func (e egress) start(g *guest, session *channel.Session) {
+	go e.accept(g, session, channel.AcceptRequest{Questions: true}, maxQuestions)
+	go e.accept(g, session, channel.AcceptRequest{}, maxConnections)
 }
 
-func (m *Machine) accept(g *guest, session *channel.Session, wanted channel.AcceptRequest, limit int) {
+// accept asks the agent for one request after another, and serves up to limit of them at once.
+func (e egress) accept(g *guest, session *channel.Session, wanted channel.AcceptRequest, limit int) {
 	ctx, release := sandbox.Within(g.ctx, session.Context())
 	defer release()
-	for slots := make(chan struct{}, limit); ; {
+	slots := make(chan struct{}, limit)
+	for {
 		select {
 		case slots <- struct{}{}:
 		case <-ctx.Done():
 			return
 		}
-		var call channel.Outbound
 		stream, err := channel.Accept.Open(ctx, session, wanted)
 		if err != nil {
 			return
 		}
-		if stream.Receive(&call) != nil {
+		var request channel.Outbound
+		if stream.Receive(&request) != nil {
 			stream.Close(nil)
 			return
 		}
 		go func() {
 			defer func() { <-slots }()
-			if m.confirmSynced(ctx) != nil { // a name or a connection can tell of a write too
-				stream.Close(errReset)
-			} else if call.Question != nil {
-				stream.Close(stream.Send(m.opts.Gate.Lookup(stream.Context(), *call.Question)))
-			} else if m.opts.Gate.Connect(ctx, &Conn{m: m, ctx: ctx, stream: stream}, call.Host, call.Port) != nil {
-				stream.Close(errReset) // the reason is not for the guest's agent
-			} else {
-				stream.Close(stream.Send([]byte{}))
-			}
+			stream.Close(e.serve(ctx, stream, request))
 		}()
 	}
+}
+
+func (e egress) serve(ctx context.Context, stream *channel.Stream, request channel.Outbound) error {
+	if e.confirmSynced(ctx) != nil {
+		return errReset
+	}
+	if request.Question != nil {
+		return stream.Send(e.gate.Lookup(stream.Context(), *request.Question))
+	}
+	conn := &Conn{ctx: ctx, stream: stream, confirmSynced: e.confirmSynced}
+	if e.gate.Connect(ctx, conn, request.Host, request.Port) != nil {
+		return errReset // the guest must not learn the gate's reason
+	}
+	return conn.CloseWrite()
 }

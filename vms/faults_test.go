@@ -61,9 +61,10 @@ func newHost(t *testing.T, cfg Config, sharedDir string) *host {
 	h := &host{sharedDir: sharedDir}
 	h.free.Store(1 << 40)
 	cfg.SeedTree = storage.Seed
-	cfg.Dir, cfg.MemoryLimit, cfg.DiskFree, cfg.Log = t.TempDir(), 512<<20, h.free.Load, slog.New(
-		slog.NewTextHandler(t.Output(), nil),
-	)
+	cfg.Dir = t.TempDir()
+	cfg.MemoryLimit = 512 << 20
+	cfg.DiskFree = h.free.Load
+	cfg.Log = slog.New(slog.NewTextHandler(t.Output(), nil))
 	var err error
 	if h.Pool, err = Open(t.Context(), cfg); err != nil {
 		t.Fatal(err)
@@ -226,11 +227,11 @@ func (h *host) sharedMemory(t *testing.T) {
 		readers++
 		// The link's own mode says how the file was opened.
 		if link, err := os.Lstat(descriptor); err == nil && link.Mode()&0o200 != 0 {
-			t.Errorf("%s has the seed's memory open for writing", descriptor)
+			t.Errorf("%s has the base snapshot's memory open for writing", descriptor)
 		}
 	}
 	if readers == 0 {
-		t.Error("no process has the seed's memory open")
+		t.Error("no process has the base snapshot's memory open")
 	}
 }
 
@@ -254,7 +255,7 @@ func (h *host) failedSaves(t *testing.T) {
 	m := h.machine(t, tree, "nano")
 	prints(t, m, startDaemon, "")
 	s := m.running.Load().base
-	h.free.Store(leastDisk + 1<<20)
+	h.free.Store(minFreeDisk + 1<<20)
 	fails(t, m.Sleep(errDiscarded, false), sandbox.DiskFull, "no room")
 	if !strings.Contains(m.Notice(), "could not be put to sleep") {
 		t.Errorf("the notice is %q", m.Notice())
@@ -270,14 +271,11 @@ func (h *host) failedSaves(t *testing.T) {
 	}
 	if s.memoryFile() != "" {
 		own := filepath.Join(t.TempDir(), "own")
-		if err := sparse.Write(
-			own,
-			"",
-			tree.MachineFile(vmm.Memory),
-		); err != nil || sparse.Used(own) == 0 ||
+		err := sparse.Write(own, "", tree.MachineFile(vmm.Memory))
+		if err != nil || sparse.Used(own) == 0 ||
 			sparse.Used(own) > sparse.Used(s.memoryFile())/2 {
 			t.Errorf(
-				"a snapshot has %d bytes of memory beside its seed's %d: %v",
+				"a snapshot has %d bytes of memory beside its base snapshot's %d: %v",
 				sparse.Used(own),
 				sparse.Used(s.memoryFile()),
 				err,
@@ -323,7 +321,7 @@ func (h *host) outage(t *testing.T) {
 func (h *host) confirms(t *testing.T) {
 	m := h.machine(t, newTree(), "nano")
 	var confirmations atomic.Int32
-	m.opts.Confirm = func(context.Context) error {
+	m.store.confirm = func(context.Context) error {
 		confirmations.Add(1)
 		return nil
 	}
@@ -456,13 +454,8 @@ func (h *host) look(t *testing.T) {
 	m.Log(t.Context(), id, 0, true)
 	m.Log(t.Context(), id, 1, false)
 	m.Log(t.Context(), id, math.MaxInt64, false)
-	if log, err := m.Log(
-		t.Context(),
-		id,
-		0,
-		false,
-	); err != nil || len(log.Outputs) != 1 ||
-		string(log.Outputs[0].Data) != "x" {
+	log, err := m.Log(t.Context(), id, 0, false)
+	if err != nil || len(log.Outputs) != 1 || string(log.Outputs[0].Data) != "x" {
 		t.Errorf("%+v, %v", log, err)
 	}
 }

@@ -9,18 +9,18 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// These bound a listing, as a guest may never end one, and may make its names up.
+// These bound a listing, because a hostile guest could invent names without end.
 const maxListing, maxListingBytes = 1 << 20, 128 << 20
 
-// GuestFiles are a running guest's. Its agent carries out each operation with system calls, so they mix
-// with those of its processes, and those processes see each at once.
+// GuestFiles are the files of a running guest. The agent performs each operation with ordinary system calls, so the
+// guest's processes see the change at once.
 type GuestFiles struct {
 	g *guest
 	// Anywhere lets paths lead outside the workspace.
 	Anywhere bool
 }
 
-// Files returns the guest's, or nil if there is no guest. No guest starts or stops until release is called.
+// Files returns the guest's files, or nil if there is no guest. No guest starts or stops until release is called.
 func (m *Machine) Files() (_ *GuestFiles, release func()) {
 	m.readLockLive()
 	if m.guest == nil {
@@ -29,8 +29,8 @@ func (m *Machine) Files() (_ *GuestFiles, release func()) {
 	return &GuestFiles{g: m.guest}, m.mu.RUnlock
 }
 
-// MayChangeTree is for a caller to whom Files has given nil, and who has yet to release. It refuses once
-// the machine has been put to sleep, since a change would then cost it its processes.
+// MayChangeTree returns an error if the machine has been put to sleep, because a change to its files would then make
+// its saved processes unusable. Call it after Files has returned nil, and before the release.
 func (m *Machine) MayChangeTree() error {
 	if m.closed != nil {
 		return sandbox.ErrStoppedMeanwhile
@@ -38,7 +38,7 @@ func (m *Machine) MayChangeTree() error {
 	return nil
 }
 
-// readLockLive takes m.mu to read, once any guest that has died is buried.
+// readLockLive read-locks m.mu, after cleaning up any guest that has died.
 func (m *Machine) readLockLive() {
 	for m.mu.RLock(); m.guest != nil && m.guest.ctx.Err() != nil; m.mu.RLock() {
 		m.mu.RUnlock()
@@ -51,7 +51,7 @@ func (m *Machine) readLockLive() {
 // Flush returns once the tree has every write so far.
 func (f *GuestFiles) Flush() error { return f.g.flush() }
 
-// FlushMapped also gets what running processes have written through their mappings of files.
+// FlushMapped is like Flush, but includes what running processes have written to memory-mapped files.
 func (f *GuestFiles) FlushMapped() error {
 	if err := callNoResult(f.g, channel.WriteMapped, channel.Nothing{}); err != nil {
 		return err
@@ -59,7 +59,7 @@ func (f *GuestFiles) FlushMapped() error {
 	return f.g.flush()
 }
 
-// Place is a sandbox.Placer.
+// Place moves staged files to their destination; it is a sandbox.Placer. It terminates a guest that then cannot flush.
 func (f *GuestFiles) Place(staged, to string) error {
 	err := callNoResult(f.g, channel.Place, channel.PlaceRequest{Staged: staged, To: to})
 	if failure := cmp.Or(f.g.flush(), context.Cause(f.g.ctx)); failure != nil {
@@ -69,7 +69,7 @@ func (f *GuestFiles) Place(staged, to string) error {
 	return err
 }
 
-// Pull yields a file or a directory, under its own name. Its path must have no link in it.
+// Pull reads a file or a whole directory out of the guest. The path must contain no symbolic link.
 func (f *GuestFiles) Pull(path string) sandbox.Pieces {
 	return func(take func(sandbox.Piece) error) error {
 		session := f.g.session.Load()
@@ -95,7 +95,7 @@ func (f *GuestFiles) change(op channel.FileOp) error {
 	return err
 }
 
-// Resolve returns a path with no link in it. Its end need not exist.
+// Resolve returns the path with every symbolic link resolved. The last element need not exist.
 func (f *GuestFiles) Resolve(name string) (string, error) {
 	answer, err := f.do(channel.FileOp{Op: "resolve", Path: name})
 	return sandbox.Absolute(answer.Path), err

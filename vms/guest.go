@@ -21,37 +21,37 @@ import (
 // startTimeout allows for emulation on a host that is very busy.
 const startTimeout = 5 * time.Minute
 
-// importTimeout is for a start that first copies an old disk of the largest size.
+// importTimeout allows for copying the largest disk image of the first format; see upgrade.go.
 const importTimeout = 4 * time.Hour
 
-// A guest is a VMM and the session with its agent.
+// A guest is one running VM: the VMM process, and the node's session with the agent inside.
 type guest struct {
 	vmm.Guest
 	pool *Pool
 	spec vmm.Spec
 	base *baseSnapshot
 	size string
-	// diskGB is set once it is a sandbox's. Until then seedTree has its files.
+	// diskGB is set when a sandbox claims the guest. Until then, the guest's files are in baseTree.
 	diskGB   int64
 	baseTree sandbox.Tree
 	volume   guestVolume
-	// A guest without a kernel has its files from server. Any other guest has a server of its own, at the
-	// other end of fileSession.
+	// Under gVisor, server serves the guest's files on the host. A guest with a kernel runs its own FUSE server
+	// instead, which calls the node over fileSession.
 	server      *fuse.Server
 	fileSession atomic.Pointer[channel.Session]
-	// ctx ends, with the reason, once it can no longer be used.
+	// ctx ends, with the reason, once the guest can no longer be used.
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	session atomic.Pointer[channel.Session]
-	// claimed says that it is a sandbox's, and no longer the pool's.
-	claimed atomic.Bool
-	// namespace is set once it runs for one.
+	// needsLease says that the guest belongs to a sandbox, and so is paused while the node has no lease.
+	needsLease atomic.Bool
+	// namespace holds a string once a machine has claimed the guest.
 	namespace atomic.Value
-	// frozen says that its processes have been stopped, for it to be saved.
+	// frozen says that the guest's processes have been stopped so that it can be saved.
 	frozen atomic.Bool
-	// pendingCalls has each that is in progress as a key.
+	// pendingCalls is the set of *pendingCall that the guest has yet to answer.
 	pendingCalls sync.Map
-	// meteredCPU is its processor time when that was last counted, and weight the part that it was last given.
+	// meteredCPU is the guest's processor time when Meter last counted it. weight is the last weight that Meter set.
 	meteredCPU, weight atomic.Int64
 
 	// control is held while the VMM is paused, resumed or saved.
@@ -59,13 +59,13 @@ type guest struct {
 	paused  atomic.Bool
 }
 
-// newDir makes a directory for a guest, whose name also names its cgroup and its jail.
+// newDir makes a directory for a guest. The directory's name also names the guest's cgroup and its jail.
 func (p *Pool) newDir() (string, error) {
 	dir := p.path("guests", sandbox.NewID())
 	return dir, os.Mkdir(dir, 0o700)
 }
 
-// launch starts a guest in spec.Dir on a volume, and waits for its agent.
+// launch starts a guest in spec.Dir, with files as its volume, and waits for its agent to answer.
 func (p *Pool) launch(
 	ctx context.Context,
 	s *baseSnapshot,
@@ -118,10 +118,10 @@ func (p *Pool) launch(
 	return g, nil
 }
 
-// startVMM also serves the volume to the host's kernel, if the guest has none of its own.
+// startVMM starts the VMM process. For a driver without a guest kernel, it first mounts the volume on the host.
 func (g *guest) startVMM(ctx context.Context, files volume.Volume) (err error) {
 	g.volume.g, g.volume.current = g, files
-	g.volume.mu.Lock() // since a failure of the volume ends the VMM, which must be known by then
+	g.volume.mu.Lock() // a failing volume terminates the VMM, so calls wait until g.Guest is set
 	defer g.volume.mu.Unlock()
 	spec := g.spec
 	if driver, onHost := g.pool.driver.(vmm.HostMounter); onHost {
@@ -135,7 +135,7 @@ func (g *guest) startVMM(ctx context.Context, files volume.Volume) (err error) {
 			cfg.Image.Close()
 			return err
 		}
-		go g.server.Serve() // until the mount has gone with the VMM
+		go g.server.Serve() // returns when the VMM exits and the mount disappears
 	}
 	if g.Guest, err = g.pool.driver.Start(ctx, spec); err != nil {
 		g.volume.current = nil
@@ -147,7 +147,7 @@ func stoppedError(why string) error {
 	return sandbox.GuestFailed.Errorf("the sandbox's VM stopped: %s", why)
 }
 
-// openSession starts a session on a port. Unless that is parked, its end is the guest's.
+// openSession starts a session on a port. If the session ends without having been parked, the guest is terminated.
 func (g *guest) openSession(ctx context.Context, port channel.Port) (*channel.Session, error) {
 	conn, err := g.Dial(ctx, port)
 	if err != nil {
@@ -171,7 +171,7 @@ func (g *guest) openSession(ctx context.Context, port channel.Port) (*channel.Se
 	return session, nil
 }
 
-// serveVolume answers a guest's own file server, for the length of a session.
+// serveVolume answers the calls of the guest's own FUSE server, until the session ends.
 func (g *guest) serveVolume(ctx context.Context) error {
 	session, err := g.openSession(ctx, channel.FilesPort)
 	if err != nil {
@@ -199,7 +199,7 @@ func (g *guest) connect(ctx context.Context) error {
 	g.session.Store(session)
 	greeting := channel.Greeting{Now: time.Now(), Entropy: make([]byte, 64)}
 	rand.Read(greeting.Entropy)
-	for range 2 { // the first may have waited for a boot, so its time is old
+	for range 2 { // the first greeting may have waited for the boot, which makes its time stale
 		if version, err := call(ctx, g, channel.Hello, greeting); err != nil {
 			return err
 		} else if version != channel.Version {
@@ -216,8 +216,8 @@ func (g *guest) connect(ctx context.Context) error {
 	return nil
 }
 
-// watch ends a guest when its VMM has. It greets one with a kernel at each pulse, which also keeps its clock
-// right. A greeting would keep gVisor from dozing.
+// watch terminates the guest when its VMM exits, and counts the heartbeats. At each heartbeat it greets a guest that
+// has a kernel, which also corrects that guest's clock. It does not greet gVisor, which could then never be idled.
 func (g *guest) watch() {
 	var greeting atomic.Bool
 	for tick := time.Tick(heartbeatInterval); ; g.countHeartbeat() {
@@ -238,8 +238,8 @@ func (g *guest) watch() {
 	}
 }
 
-// terminate stops the guest, and leaves its directory. It changes its volume no more once that has returned. The
-// first reason is the one that counts.
+// terminate stops the guest, and leaves its directory in place. After terminate returns, the guest makes no further
+// change to its volume. If it is called several times, the first reason counts.
 func (g *guest) terminate(why error) {
 	g.cancel(why)
 	g.Stop()
@@ -258,13 +258,14 @@ func (g *guest) terminate(why error) {
 
 var errDiscarded = sandbox.Interrupted.Errorf("the sandbox's VM was stopped")
 
+// discard terminates the guest and removes its directory.
 func (g *guest) discard() {
 	g.terminate(errDiscarded)
 	g.closeBaseTree()
 	os.RemoveAll(g.spec.Dir)
 }
 
-// closeBaseTree may be called again.
+// closeBaseTree may be called more than once.
 func (g *guest) closeBaseTree() {
 	if g.baseTree != nil {
 		g.baseTree.Close()
@@ -273,12 +274,13 @@ func (g *guest) closeBaseTree() {
 
 func (g *guest) file(name string) string { return filepath.Join(g.spec.Dir, name) }
 
-// explainFailure replaces the error of a session that has broken with the reason for that.
+// explainFailure replaces the error of a broken session with the reason why the guest ended.
 func (g *guest) explainFailure(session *channel.Session, err error) error {
-	if broken := context.Cause(
-		session.Context(),
-	); err != nil && broken != nil && broken != channel.ErrParked &&
-		(errors.Is(err, broken) || g.ctx.Err() != nil) {
+	broken := context.Cause(session.Context())
+	if err == nil || broken == nil || broken == channel.ErrParked {
+		return err
+	}
+	if errors.Is(err, broken) || g.ctx.Err() != nil {
 		<-g.ctx.Done()
 		return context.Cause(g.ctx)
 	}
@@ -291,21 +293,21 @@ func call[In, Out any](ctx context.Context, g *guest, method channel.Method[In, 
 	return out, g.explainFailure(session, err)
 }
 
-// callWithin is call for a guest that must answer within some pulses.
+// callWithin is like call, but the guest is terminated unless it answers within the given number of heartbeats.
 func callWithin[In, Out any](g *guest, heartbeats int32, method channel.Method[In, Out], in In) (Out, error) {
 	_, done := g.expectAnswer(heartbeats)
 	defer done()
 	return call(g.ctx, g, method, in)
 }
 
-// callNoResult is for a method with nothing to answer.
+// callNoResult calls a method that has no result, with the generous time limit for work on files.
 func callNoResult[In any](g *guest, method channel.Method[In, channel.Nothing], in In) error {
 	_, err := callWithin(g, filesHeartbeats, method, in)
 	return err
 }
 
-// save ends the guest, and leaves its State and Memory in its directory. If it fails and the
-// guest still runs, that has a new session.
+// save ends the guest, and leaves vmm.State and vmm.Memory in its directory. If the save fails and the guest survives,
+// the guest has a new session.
 func (g *guest) save() error {
 	g.control.Lock()
 	defer g.control.Unlock()
@@ -325,7 +327,7 @@ func (g *guest) save() error {
 	}
 	err := g.Save(ctx)
 	if err == nil && g.server != nil {
-		err = g.server.Flush() // a checkpoint writes what gVisor had mapped
+		err = g.server.Flush() // gVisor writes its mapped files during a save
 	}
 	if err == nil {
 		g.terminate(errDiscarded)

@@ -8,9 +8,9 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A guest is greeted every pulse, and ended once it has kept the node waiting for too many: it
-// could otherwise keep its machine from sleeping or restarting. They are counted, not timed, so
-// that a stall of the node is not held against it.
+// A guest that keeps the node waiting for too many heartbeats is terminated. Otherwise it could keep its machine from
+// sleeping or restarting. Heartbeats are counted instead of timed, so that a stall of the node itself does not count
+// against the guest.
 const (
 	heartbeatInterval = 5 * time.Second
 	answerHeartbeats  = 24
@@ -18,10 +18,11 @@ const (
 	filesHeartbeats = 120
 )
 
-// A pendingCall is the node's, for something that a guest owes it.
+// A pendingCall is a call that the guest has yet to answer.
 type pendingCall struct {
 	limit int32
-	// missed counts the pulses since the guest's last step. Excused says that the next is the node's.
+	// missed counts the heartbeats since the guest last made progress. While nodeBusy is set, the guest is waiting for
+	// the node, so no heartbeat is counted.
 	missed   atomic.Int32
 	nodeBusy atomic.Bool
 }
@@ -32,12 +33,12 @@ func (g *guest) expectAnswer(limit int32) (_ *pendingCall, done func()) {
 	return w, func() { g.pendingCalls.Delete(w) }
 }
 
-func (w *pendingCall) setNodeBusy(excused bool) {
-	w.nodeBusy.Store(excused)
+func (w *pendingCall) setNodeBusy(busy bool) {
+	w.nodeBusy.Store(busy)
 	w.missed.Store(0)
 }
 
-// excludingConsumer excuses the guest while each of its pieces is taken.
+// excludingConsumer wraps a transfer so that the time its consumer takes does not count against the guest.
 func (w *pendingCall) excludingConsumer(pieces sandbox.Pieces) sandbox.Pieces {
 	return func(take func(sandbox.Piece) error) error {
 		return pieces(func(p sandbox.Piece) error {
@@ -48,7 +49,7 @@ func (w *pendingCall) excludingConsumer(pieces sandbox.Pieces) sandbox.Pieces {
 	}
 }
 
-// countHeartbeat ends a guest that has missed too many.
+// countHeartbeat counts one heartbeat against each pending call, and terminates the guest if a call reaches its limit.
 func (g *guest) countHeartbeat() {
 	for key := range g.pendingCalls.Range {
 		if w := key.(*pendingCall); !w.nodeBusy.Load() && !g.paused.Load() && w.missed.Add(1) >= w.limit {
@@ -57,14 +58,14 @@ func (g *guest) countHeartbeat() {
 	}
 }
 
-// A guest that is being restored has hung once it has been found waiting so many times, which takes five
-// seconds. One on a busy host is found to want a processor, and is given longer.
+// A guest that is being restored counts as hung once this many checks have found all its threads blocked, which takes
+// at least five seconds. A guest on a busy host is runnable and not blocked, so it gets longer.
 const (
 	stuckCheckInterval = 250 * time.Millisecond
 	stuckChecks        = 20
 )
 
-// unlessStuck calls step, and ends the guest if that hangs meanwhile.
+// unlessStuck calls step, and terminates the guest if the guest hangs meanwhile.
 func (g *guest) unlessStuck(step func() error) error {
 	ctx, done := context.WithCancel(g.ctx)
 	defer done()

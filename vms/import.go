@@ -16,23 +16,23 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 )
 
-// maxConverting images are laid together at once. Each holds the names of all its files.
+// maxConverting limits how many images are converted at once. A conversion holds all its file names in memory.
 const maxConverting = 2
 
-// An Import makes a version of a template from an image.
+// An Import describes how to make a version of a template from an OCI image.
 type Import struct {
-	// Template has all that does not come from the image.
+	// Template has every field that does not come from the image.
 	Template sandbox.StoredTemplate
 	Open     func(*oci.Spool) (*oci.Image, error)
-	// Limit bounds the image, unpacked.
+	// Limit bounds the bytes of the unpacked image.
 	Limit int64
 	Log   io.Writer
-	// Record gives the cluster the version, which is then building. Its layers are shared afterwards,
-	// so that none is taken for litter.
+	// Record stores the version in the cluster, in the state "building". The layers are shared only afterwards, so that
+	// no sweep removes them as unused.
 	Record func(*sandbox.StoredTemplate) (*sandbox.StoredTemplate, error)
 }
 
-// newSpool must be closed.
+// newSpool returns temporary space for layers. The caller closes it.
 func (p *Pool) newSpool(limit int64) (*oci.Spool, error) {
 	return &oci.Spool{Dir: p.path("guests"), Limit: limit, Admit: p.checkDiskRoom}, os.MkdirAll(p.path("guests"), 0o700)
 }
@@ -42,13 +42,14 @@ var errNoRoom = sandbox.DiskFull.Errorf(
 )
 
 func (p *Pool) checkDiskRoom() error {
-	if p.cfg.DiskFree() < lowDisk {
+	if p.cfg.DiskFree() < lowFreeDisk {
 		return errNoRoom
 	}
 	return nil
 }
 
-// Import needs no driver, and runs nothing.
+// Import fetches an image, records it as a version of a template, and shares its layers. It runs no guest, so it works
+// without a driver.
 func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate, err error) {
 	spool, err := p.newSpool(in.Limit)
 	if err != nil {
@@ -65,33 +66,13 @@ func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate
 	if err != nil {
 		return nil, blame(err)
 	}
-	t.Digest, t.Env, t.User, t.Workdir = source.Digest, source.Variables(), cmp.Or(
-		source.User,
-		"root",
-	), path.Join(
-		"/",
-		cmp.Or(source.WorkingDir, sandbox.Root),
-	)
-	if t.Ready != nil && t.Start == nil {
-		t.Start = (&sandbox.Exec{Argv: slices.Concat(source.Entrypoint, source.Cmd)})
-		if len(t.Start.Argv) == 0 {
-			return nil, blame(errors.New("it has no ENTRYPOINT or CMD; give a command to start"))
-		}
-	}
-	if err := cmp.Or(
-		(&sandbox.Exec{Command: "true", Env: t.Env, Cwd: t.Workdir, User: t.User}).Check(),
-		t.Application.Check(),
-	); err != nil ||
-		len(t.Workdir) > 4095 {
-		return nil, blame(
-			fmt.Errorf("its ENV, WORKDIR, USER or CMD is refused: %v", cmp.Or(err, errors.New("it is too long"))),
-		)
+	if err := applyImageConfig(t, source); err != nil {
+		return nil, blame(err)
 	}
 	for _, layer := range layers {
-		t.Layers, t.Bytes = append(
-			t.Layers,
-			sandbox.Layer{ID: digest(t.Namespace, t.Jurisdiction, layer.Digest), Bytes: layer.Size()},
-		), t.Bytes+layer.Size()
+		id := digest(t.Namespace, t.Jurisdiction, layer.Digest)
+		t.Layers = append(t.Layers, sandbox.Layer{ID: id, Bytes: layer.Size()})
+		t.Bytes += layer.Size()
 	}
 	dir, err := p.convert(ctx, t, layers, func(tree *oci.Tree) (err error) {
 		t.Owner, err = tree.Owner(t.User)
@@ -115,14 +96,38 @@ func (p *Pool) Import(ctx context.Context, in Import) (_ *sandbox.StoredTemplate
 	return t, installDir(dir, p.scopedPath(t.Scope(t.ID), "images", imageOf(t)))
 }
 
+// applyImageConfig copies an image's ENV, USER, WORKDIR and command into a template, and validates them.
+func applyImageConfig(t *sandbox.StoredTemplate, source *oci.Image) error {
+	t.Digest = source.Digest
+	t.Env = source.Variables()
+	t.User = cmp.Or(source.User, "root")
+	t.Workdir = path.Join("/", cmp.Or(source.WorkingDir, sandbox.Root))
+	if t.Ready != nil && t.Start == nil {
+		t.Start = &sandbox.Exec{Argv: slices.Concat(source.Entrypoint, source.Cmd)}
+		if len(t.Start.Argv) == 0 {
+			return errors.New("it has no ENTRYPOINT or CMD; give a command to start")
+		}
+	}
+	sample := sandbox.Exec{Command: "true", Env: t.Env, Cwd: t.Workdir, User: t.User}
+	err := cmp.Or(sample.Check(), t.Application.Check())
+	if err == nil && len(t.Workdir) > 4095 {
+		err = errors.New("it is too long")
+	}
+	if err != nil {
+		return fmt.Errorf("its ENV, WORKDIR, USER or CMD is refused: %v", err)
+	}
+	return nil
+}
+
 func layerName(t *sandbox.StoredTemplate, i int) string { return t.Scope(t.Layers[i].ID) + "/layer" }
 
-// convert returns a directory with the root that some layers come to. It is the same on every node.
+// convert flattens layers into a root file system, and returns the new directory that holds it. Every node gets the
+// same result. The function inspect sees the flattened tree before it is written.
 func (p *Pool) convert(
 	ctx context.Context,
 	t *sandbox.StoredTemplate,
 	layers []oci.Layer,
-	look func(*oci.Tree) error,
+	inspect func(*oci.Tree) error,
 ) (dir string, _ error) {
 	select {
 	case p.converting <- struct{}{}:
@@ -135,7 +140,7 @@ func (p *Pool) convert(
 		return "", err
 	}
 	tree.ForGuest()
-	if err := cmp.Or(tree.MakeWorkdir(t.Workdir), look(tree)); err != nil {
+	if err := cmp.Or(tree.MakeWorkdir(t.Workdir), inspect(tree)); err != nil {
 		return "", err
 	} else if dir, err = p.newDir(); err != nil {
 		return "", err

@@ -18,7 +18,7 @@ import (
 // setupPollInterval is how often a pool looks for what a setup has installed since the node started.
 const setupPollInterval = time.Second
 
-// An installation is a setup that is at work on this machine, or whose result the cluster has not yet heard of.
+// An installation is a setup that is running on this host, or whose result the cluster has not yet learned.
 type installation struct {
 	step string
 	// advanced is closed once the node can do more than before, or the installation is over.
@@ -34,7 +34,7 @@ func (p *Pool) images() map[string]string {
 }
 
 // unavailable returns why the pool cannot run guests, or nil. Once it is nil, it stays nil. Until then findDriver may
-// still change the pool's driver, agent and cgroups, so check absent before you use those.
+// still change the pool's driver, agent and cgroups, so call unavailable before using those fields.
 func (p *Pool) unavailable() error { return *p.whyUnavailable.Load() }
 
 // findImages reads which templates are installed. If there are none, it fails and changes nothing.
@@ -54,7 +54,7 @@ func (p *Pool) findImages() error {
 	return nil
 }
 
-// prepareHost makes ready all that a driver needs.
+// prepareHost finds the images and the agent, and makes the cgroup and the directories that every driver needs.
 func (p *Pool) prepareHost() (err error) {
 	if err := p.findImages(); err != nil {
 		return err
@@ -77,7 +77,7 @@ func (p *Pool) prepareHost() (err error) {
 	return err
 }
 
-// findDriver gives the pool a driver, or a new reason why it has none.
+// findDriver gives the pool a driver, or records why it has none.
 func (p *Pool) findDriver(ctx context.Context) {
 	step, lastStep := image.SetupStep(p.cfg.home)
 	err := p.prepareHost()
@@ -91,9 +91,9 @@ func (p *Pool) findDriver(ctx context.Context) {
 	p.whyUnavailable.Store(&err)
 }
 
-// followSetup takes up what a setup has installed, and tells the cluster.
+// followSetup starts to use what a setup has installed, and tells the cluster.
 func (p *Pool) followSetup() {
-	// The step is read before the parts. If no setup is at work by then, the parts that are found next are complete.
+	// The step is read before the images. If no setup is running by then, the images that are found next are complete.
 	step, lastStep := image.SetupStep(p.cfg.home)
 	before := p.Capabilities()
 	found := p.findImages() == nil
@@ -120,7 +120,8 @@ func (p *Pool) followSetup() {
 	p.setInstalling(step, changed)
 }
 
-// setInstalling records a step, or with "" that no setup is at work.
+// setInstalling records the setup's current step, or with "" that no setup is running. If advanced is set, the node can
+// do more than before, so waiting requests try again.
 func (p *Pool) setInstalling(step string, advanced bool) {
 	was := p.installing.Load()
 	next := &installation{step: step, advanced: make(chan struct{})}
@@ -135,11 +136,12 @@ func (p *Pool) setInstalling(step string, advanced bool) {
 	}
 }
 
-// Installing reports whether a setup is at work on this machine, or has installed what the node has yet to take up.
+// Installing reports whether a setup is running on this host, or has installed something that the node does not use
+// yet.
 func (p *Pool) Installing() bool { return p.installing.Load() != nil }
 
-// AfterSetup calls try. If try fails for want of a part while a setup is at work on this machine, AfterSetup says
-// why it waits, and calls try again each time that the setup has installed more.
+// AfterSetup calls try. If try fails because something is not installed while a setup is running on this host,
+// AfterSetup tells the client why it waits, and calls try again each time the setup has installed more.
 func (p *Pool) AfterSetup(ctx context.Context, try func() error) error {
 	for {
 		setup := p.installing.Load()

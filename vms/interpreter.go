@@ -16,12 +16,23 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// An interpreter is the node's end of one.
+// An interpreter is the node's handle on a process that evaluates cells. The node writes one line of JSON for each
+// cell. The process prints the cell's output, and then its answer between two marks; see answerSplitter.
 type interpreter struct {
-	*Machine
-	life   *life
+	executor
+	notices *notices
+	// id is the ID of the process, and offset is how much of its output has been read.
 	id     string
 	offset int64
+}
+
+// preloadInterpreter leaves an interpreter running in a guest that is about to become a base snapshot.
+func preloadInterpreter(ctx context.Context, g *guest, in sandbox.Interpreter) error {
+	it := &interpreter{executor: executor{agent: exclusiveClient(g)}, id: contextID(in.Name, "")}
+	if err := it.attach(ctx, in, ""); err != nil {
+		return err
+	}
+	return callNoResult(g, channel.MarkIdle, it.id)
 }
 
 // A request is a line of an interpreter's input.
@@ -32,137 +43,129 @@ type request struct {
 	Run       sandbox.Run     `json:"run"`
 }
 
-// An ending is that of an interpreter, in mid-run.
-type ending struct{ sandbox.RunError }
+// A runFailure is an error that ends a run without an answer, and that is reported in the run's result.
+type runFailure struct{ sandbox.RunError }
 
-func (e *ending) Error() string { return e.Message }
+func (e *runFailure) Error() string { return e.Message }
 
-func ended(code, format string, args ...any) error {
-	return &ending{*sandbox.NewRunError(code, format, args...)}
+func newRunFailure(code, format string, args ...any) error {
+	return &runFailure{*sandbox.NewRunError(code, format, args...)}
 }
 
 var errExited = errors.New("the code ended its interpreter, with status 0")
 
-// An interpreter is interrupted again and again, since it ignores that before its run has begun.
-// One that has not stopped by the last time is killed.
+// SIGINT is repeated, because an interpreter ignores it until the run has begun. An interpreter that has not stopped
+// after the last signal is killed.
 const interruptEvery, interruptions = time.Second, 5
 
-func (m *Machine) evaluate(
+// evaluate runs one cell, and starts the interpreter first if necessary. A failure of the code or of the interpreter
+// is reported in the result. The error is for a failure of the guest.
+func (it *interpreter) evaluate(
 	ctx context.Context,
-	l *life,
 	in sandbox.Interpreter,
 	run sandbox.Run,
 	print func(sandbox.Output) error,
 ) (sandbox.Result, error) {
 	result := emptyResult()
-	it := &interpreter{Machine: m, life: l, id: contextID(in.Name, run.Context)}
-	if run.Fresh {
-		it.id = "." + sandbox.NewID()
-	}
 	if err := it.attach(ctx, in, run.Cwd); err != nil {
-		ask(m, l, channel.Forget, it.id)
+		ask(it.agent, channel.Forget, it.id)
 		return result, err
 	}
-	remedy := "make it faster, raise timeoutMs, or unref() the timers and servers that it should not wait for"
-	if !run.JavaScript() {
-		remedy = "make it faster, or raise timeoutMs"
-	}
-	limit := cmp.Or(run.TimeoutMs, sandbox.DefaultTimeoutMs)
 	started := time.Now()
-	ctx, cancel := context.WithTimeoutCause(
-		ctx,
-		time.Duration(limit)*time.Millisecond,
-		ended(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms; %s", limit, remedy),
-	)
+	ctx, cancel := withRunTimeout(ctx, run)
 	defer cancel()
-	patient := ctx
-	settle := func() bool { return false }
+	exchangeCtx := ctx
+	stopInterrupting := func() bool { return false }
 	if in.Interrupts {
-		patient, settle = it.interruptWith(ctx)
+		exchangeCtx, stopInterrupting = it.interruptOnCancel(ctx)
 	}
-	answer, err := it.exchange(patient, request{Run: run}, print)
+	answer, err := it.exchange(exchangeCtx, request{Run: run}, print)
 	result.Usage.WallMs = float64(time.Since(started).Microseconds()) / 1000
-	if err == nil {
-		m.decode(answer, &result)
+	answered := err == nil
+	if answered {
+		decodeAnswer(answer, it.spec().Size, &result)
 	}
-	interrupted := settle()
-	lost := err != nil
-	if !lost && !run.Fresh {
-		ask(m, l, channel.MarkIdle, it.id) // if that fails, the next run finds it gone
-	} else {
-		ask(m, l, channel.Forget, it.id)
-		if !run.Fresh {
-			m.opts.Lost()
-		}
+	interrupted := stopInterrupting()
+	switch {
+	case run.Fresh:
+		ask(it.agent, channel.Forget, it.id)
+	case answered:
+		ask(it.agent, channel.MarkIdle, it.id) // if this fails, the next run finds that the interpreter is gone
+	default:
+		ask(it.agent, channel.Forget, it.id)
+		it.notices.onProcessesLost()
 	}
-	where := ""
-	if interrupted && !lost {
+	// An interrupted cell reports why it was interrupted, with the stack at which it stopped.
+	stack := ""
+	if interrupted && answered {
 		err = context.Cause(ctx)
 		if result.Error != nil {
-			where = result.Error.Stack
+			stack = result.Error.Stack
 		}
 	}
-	switch end, ok := errors.AsType[*ending](err); {
-	case ok:
-		result.Error = &end.RunError
+	switch failure, isFailure := errors.AsType[*runFailure](err); {
+	case isFailure:
+		result.Error = &failure.RunError
 	case err == nil || err == errExited:
 	case ctx.Err() != nil || errors.Is(err, sandbox.Interrupted):
 		result.Error = sandbox.NewRunError(sandbox.RunCancelled, "the run was cancelled: %v", err)
 	default:
 		return result, err
 	}
-	if where != "" {
-		result.Error.Stack = where
+	if stack != "" {
+		result.Error.Stack = stack
 	}
 	return result, nil
 }
 
-// interruptWith interrupts the run when ctx ends, and returns a context that ends if that does
-// not help. Settle must be called once the run has ended, and reports whether it was interrupted.
-func (it *interpreter) interruptWith(ctx context.Context) (patient context.Context, settle func() bool) {
-	patient, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
-	quiet := make(chan struct{})
+func withRunTimeout(ctx context.Context, run sandbox.Run) (context.Context, context.CancelFunc) {
+	remedy := "make it faster, raise timeoutMs, or unref() the timers and servers that it should not wait for"
+	if !run.JavaScript() {
+		remedy = "make it faster, or raise timeoutMs"
+	}
+	limit := cmp.Or(run.TimeoutMs, sandbox.DefaultTimeoutMs)
+	cause := newRunFailure(sandbox.RunTimeout, "the code ran for longer than its limit of %d ms; %s", limit, remedy)
+	return context.WithTimeoutCause(ctx, time.Duration(limit)*time.Millisecond, cause)
+}
+
+// interruptOnCancel sends SIGINT to the interpreter when ctx ends. The returned context ends only if the signals have
+// no effect. Call stop after the run; it reports whether the run was interrupted.
+func (it *interpreter) interruptOnCancel(ctx context.Context) (_ context.Context, stop func() bool) {
+	grace, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
+	done := make(chan struct{})
 	unhook := context.AfterFunc(ctx, func() {
-		defer close(quiet)
+		defer close(done)
 		defer giveUp(context.Cause(ctx))
 		for range interruptions {
-			if _, err := ask(
-				it.Machine,
-				it.life,
-				channel.Signal,
-				channel.SignalRequest{ID: it.id, Signal: "SIGINT"},
-			); err != nil ||
-				!sandbox.Pause(patient, interruptEvery) {
+			_, err := ask(it.agent, channel.Signal, channel.SignalRequest{ID: it.id, Signal: "SIGINT"})
+			if err != nil || !sandbox.Pause(grace, interruptEvery) {
 				return
 			}
 		}
 	})
-	return patient, func() bool {
+	return grace, func() bool {
 		interrupted := !unhook()
 		giveUp(nil)
 		if interrupted {
-			<-quiet // or the next run might get a signal
+			<-done // otherwise a late signal might hit the next run
 		}
 		return interrupted
 	}
 }
 
-// attach finds the interpreter, or starts it.
+// attach finds the running interpreter process, or starts one.
 func (it *interpreter) attach(ctx context.Context, in sandbox.Interpreter, cwd string) error {
-	log, err := ask(it.Machine, it.life, channel.Read, channel.ReadRequest{ID: it.id, Offset: math.MaxInt64})
+	log, err := ask(it.agent, channel.Read, channel.ReadRequest{ID: it.id, Offset: math.MaxInt64})
 	if err == nil && log.Process.ExitCode == nil {
 		it.offset = log.End()
 		return nil
 	}
 	if err == nil {
-		it.lose(
-			fmt.Sprintf(
-				"the variables were lost when %s exited with %d, between runs",
-				in.Argv[0],
-				*log.Process.ExitCode,
-			),
+		code := *log.Process.ExitCode
+		it.notices.processesLost(
+			fmt.Sprintf("the variables were lost when %s exited with %d, between runs", in.Argv[0], code),
 		)
-		_, err = ask(it.Machine, it.life, channel.Forget, it.id)
+		_, err = ask(it.agent, channel.Forget, it.id)
 	}
 	if err != nil && !errors.Is(err, sandbox.NotFound) {
 		return err
@@ -170,30 +173,28 @@ func (it *interpreter) attach(ctx context.Context, in sandbox.Interpreter, cwd s
 	// Requests come on descriptor 3, so that the code cannot read them as its input.
 	argv := append([]string{"/bin/sh", "-c", `exec "$@" 3<&0 </dev/null`, "sh"}, in.Argv...)
 	c := channel.Command{ID: it.id, Exec: sandbox.Exec{Argv: argv, Cwd: cwd}, Input: true}
-	it.asTheImageSays(&c.Exec)
-	if _, err := ask(it.Machine, it.life, channel.Start, c); err != nil {
+	it.applyImageDefaults(&c.Exec)
+	if _, err := ask(it.agent, channel.Start, c); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(
-		ctx,
-		startTimeout,
-		ended(sandbox.RunTimeout, "it did not answer within %v", startTimeout),
-	)
+	tooSlow := newRunFailure(sandbox.RunTimeout, "it did not answer within %v", startTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, tooSlow)
 	defer cancel()
-	var said sandbox.Capture
-	_, err = it.exchange(ctx, request{Setup: in.Setup}, said.Add)
-	if _, ok := errors.AsType[*ending](err); ok || err == errExited {
+	var output sandbox.Capture
+	_, err = it.exchange(ctx, request{Setup: in.Setup}, output.Add)
+	if _, ok := errors.AsType[*runFailure](err); ok || err == errExited {
 		return sandbox.GuestFailed.Errorf(
 			`%s did not start in the sandbox: %v. %s`,
 			in.Argv[0],
 			err,
-			said.Stderr.String()[max(said.Stderr.Len()-500, 0):],
+			output.Stderr.String()[max(output.Stderr.Len()-500, 0):],
 		)
 	}
 	return err
 }
 
-// exchange sends a request, prints the output and returns the answer.
+// exchange sends a request, prints the output and returns the answer. It reads until both streams have their closing
+// mark, so that no output is left over for the next run.
 func (it *interpreter) exchange(ctx context.Context, r request, print func(sandbox.Output) error) ([]byte, error) {
 	r.Mark = "\x00" + rand.Text()
 	r.MaxResult = sandbox.MaxResultBytes
@@ -201,19 +202,19 @@ func (it *interpreter) exchange(ctx context.Context, r request, print func(sandb
 	if err != nil {
 		return nil, err
 	}
-	go it.write(ctx, it.life, it.id, append(line, '\n'), false) // if it is not read, no answer comes
-	streams := map[bool]*answerSplitter{false: {mark: []byte(r.Mark)}, true: {mark: []byte(r.Mark)}}
-	for !streams[false].closed || !streams[true].closed {
-		log, err := poll(
-			ctx,
-			it.Machine,
-			it.life,
-			channel.Read,
-			channel.ReadRequest{ID: it.id, Offset: it.offset, Wait: true, Take: true},
-		)
+	go it.agent.writeInput(ctx, it.id, append(line, '\n'), false) // a failure shows as a missing answer
+	stdout := &answerSplitter{mark: []byte(r.Mark)}
+	stderr := &answerSplitter{mark: []byte(r.Mark)}
+	for !stdout.closed || !stderr.closed {
+		next := channel.ReadRequest{ID: it.id, Offset: it.offset, Wait: true, Take: true}
+		log, err := poll(ctx, it.agent, channel.Read, next)
 		it.offset = log.End()
 		for _, output := range log.Outputs {
-			output.Data = streams[output.Stderr].add(output.Data)
+			stream := stdout
+			if output.Stderr {
+				stream = stderr
+			}
+			output.Data = stream.add(output.Data)
 			if len(output.Data) > 0 && err == nil {
 				err = print(output)
 			}
@@ -225,29 +226,30 @@ func (it *interpreter) exchange(ctx context.Context, r request, print func(sandb
 			return nil, explainExit(log.Process)
 		}
 	}
-	return streams[false].held, nil
+	return stdout.held, nil
 }
 
 func explainExit(p sandbox.Process) error {
 	switch {
 	case strings.Contains(p.Reason, "memory"):
-		return ended(sandbox.RunMemory, "%s", p.Reason)
+		return newRunFailure(sandbox.RunMemory, "%s", p.Reason)
 	case p.Signal != "":
-		return ended(
+		return newRunFailure(
 			sandbox.RunCrashed,
 			"the interpreter ended with %s; files are intact, and variables are gone",
 			p.Signal,
 		)
 	case *p.ExitCode != 0:
-		return ended(sandbox.RunException, "the interpreter exited with %d", *p.ExitCode)
+		return newRunFailure(sandbox.RunException, "the interpreter exited with %d", *p.ExitCode)
 	}
 	return errExited
 }
 
 const maxOutputs = 1000
 
-// decode trusts nothing in an answer, which the code can forge.
-func (m *Machine) decode(answer []byte, into *sandbox.Result) {
+// decodeAnswer parses an interpreter's answer: a line of JSON that describes the outcome, and then the result. The
+// tenant's code can forge an answer, so every field is checked or bounded.
+func decodeAnswer(answer []byte, size string, into *sandbox.Result) {
 	var outcome struct {
 		Error          *sandbox.RunError
 		Truncated      bool
@@ -271,9 +273,7 @@ func (m *Machine) decode(answer []byte, into *sandbox.Result) {
 	}
 	into.Text = outcome.Text
 	into.ExecutionCount = outcome.ExecutionCount
-	into.Error, into.Truncated, into.Usage.CPUMs = outcome.Error, outcome.Truncated ||
-		outcome.Outputs[maxOutputs] != nil, m.possibleCPU(
-		outcome.CPUMs,
-		into.Usage.WallMs,
-	)
+	into.Error = outcome.Error
+	into.Truncated = outcome.Truncated || outcome.Outputs[maxOutputs] != nil
+	into.Usage.CPUMs = plausibleCPU(size, outcome.CPUMs, into.Usage.WallMs)
 }

@@ -10,18 +10,18 @@ import (
 )
 
 const (
-	// overcommit is how many times the memory limit the guests' sizes may add up to. Most touch
-	// a small part of theirs. If they touch more, the node puts idle ones to sleep, and at the
-	// limit the kernel ends one, not the node.
+	// overcommit is how many times the memory limit the guests' sizes may add up to. Most guests touch a small part of
+	// their memory. If they touch more, the node puts idle guests to sleep. At the limit the kernel kills a guest, and
+	// not the node.
 	overcommit = 4
-	// No guest starts with less than leastDisk free, and a save leaves as much. With less than lowDisk, no
+	// No guest starts with less than minFreeDisk free, and a save must leave that much. With less than lowFreeDisk, no
 	// image is made and no guest is kept warm.
-	lowDisk, leastDisk = 1 << 30, 256 << 20
+	lowFreeDisk, minFreeDisk = 1 << 30, 256 << 20
 )
 
-// reserveMemory promises memory to a guest that is about to start.
+// reserveMemory reserves memory for a guest that is about to start. It discards warm guests to make room.
 func (p *Pool) reserveMemory(memory int64) error {
-	if p.cfg.DiskFree() < leastDisk {
+	if p.cfg.DiskFree() < minFreeDisk {
 		return sandbox.DiskFull.Errorf("the node's disk has no room for another VM; free space there, or add a node")
 	}
 	for {
@@ -44,15 +44,15 @@ func (p *Pool) reserveMemory(memory int64) error {
 	}
 }
 
-// fitsShare reports whether a namespace's machines may have sizes that add up to held, of a total for all
-// namespaces, once one of some size has been added. A namespace's only machine may be of any size that fits.
+// fitsShare reports whether a namespace may add a machine of the given size. With that machine, the namespace's
+// machines add up to held, and all machines add up to total. A namespace's only machine may have any size that fits.
 func (p *Pool) fitsShare(size, held, total int64) bool {
 	free := overcommit*p.cfg.MemoryLimit - total
 	return held == size && free >= 0 || share.Allows(held, free)
 }
 
-// Displaced returns the namespace that should put a machine to sleep so that another namespace can start one of
-// some size. It is "" if there is room, or if no namespace has much more than that one.
+// Displaced returns the namespace that should put a machine to sleep so that the given namespace can start a machine of
+// the given size. It returns "" if there is room, or if no other namespace would hold more.
 func (p *Pool) Displaced(namespace string, size int64) string {
 	usage := p.namespaceMemory.Usage()
 	held := usage[namespace] + size
@@ -63,33 +63,39 @@ func (p *Pool) Displaced(namespace string, size int64) string {
 	return largest
 }
 
-// hold sets how much of its namespace's share the machine has. It needs m.mu.
-func (m *Machine) hold(size int64) (held, total int64) {
-	held, total = m.pool.namespaceMemory.Add(m.opts.Namespace, size-m.size)
-	m.size = size
+// A memoryShare is the memory that one machine counts for in its namespace's share of the node.
+type memoryShare struct {
+	pool      *Pool
+	namespace string
+	size      int64
+}
+
+// set changes the size without a check. It returns the new sums for the namespace and for the node.
+func (s *memoryShare) set(size int64) (held, total int64) {
+	held, total = s.pool.namespaceMemory.Add(s.namespace, size-s.size)
+	s.size = size
 	return held, total
 }
 
-// takeShare is for a machine that is about to start a guest. It needs m.mu.
-func (m *Machine) takeShare() error {
-	size := sandbox.Sizes[m.opts.Spec().Size].MemoryMB << 20
-	if held, total := m.hold(size); m.pool.fitsShare(size, held, total) {
+// acquire sets the size for a guest that is about to start, unless the namespace would then exceed its share.
+func (s *memoryShare) acquire(size int64) error {
+	if held, total := s.set(size); s.pool.fitsShare(size, held, total) {
 		return nil
 	}
-	m.hold(0)
+	s.set(0)
 	return sandbox.Overloaded.Errorf("the node has no memory for another VM of %d MiB in namespace %q; "+
-		"try again, choose a smaller size, or put sandboxes to sleep", size>>20, m.opts.Namespace)
+		"try again, choose a smaller size, or put sandboxes to sleep", size>>20, s.namespace)
 }
 
-// hasRoomForWarm reports whether a warm guest would leave a quarter of what may be promised.
+// hasRoomForWarm reports whether one more warm guest would leave a quarter of the reservable memory free.
 func (p *Pool) hasRoomForWarm(memory int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.reservedMemory+memory <= (overcommit-1)*p.cfg.MemoryLimit && p.cfg.DiskFree() >= lowDisk
+	return p.reservedMemory+memory <= (overcommit-1)*p.cfg.MemoryLimit && p.cfg.DiskFree() >= lowFreeDisk
 }
 
 // trimCache keeps the saved machines' copies from filling the host's disk.
-func (p *Pool) trimCache() { p.savedCache.trim(p.cfg.DiskFree() < 4*lowDisk) }
+func (p *Pool) trimCache() { p.savedCache.trim(p.cfg.DiskFree() < 4*lowFreeDisk) }
 
 // followLease pauses the sandboxes' guests while the node has no lease.
 func (p *Pool) followLease() {
@@ -97,7 +103,7 @@ func (p *Pool) followLease() {
 	var all sync.WaitGroup
 	defer all.Wait()
 	for _, g := range p.liveGuests() {
-		if !g.claimed.Load() || g.paused.Load() == pause || !g.control.TryLock() {
+		if !g.needsLease.Load() || g.paused.Load() == pause || !g.control.TryLock() {
 			continue
 		}
 		all.Go(func() {

@@ -8,171 +8,149 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/internal/volume"
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
 // Options connect a Machine to its sandbox.
 type Options struct {
-	// ID is the sandbox's, and Owned ends when the node may no longer act for it.
-	ID    string
+	// ID is the sandbox's ID.
+	ID string
+	// Owned ends when the node may no longer act for the sandbox.
 	Owned context.Context
 	Spec  func() sandbox.Spec
-	// Namespace is the one whose share of the node it takes.
+	// Namespace is the namespace whose share of the node's memory the machine uses.
 	Namespace string
-	// Template is nil for one that is built in.
+	// Template is nil if the sandbox uses a built-in template.
 	Template *sandbox.StoredTemplate
 	Gate     Gate
-	// Confirm waits until all that the tree has is as safe as the sandbox's spec asks.
+	// Confirm waits until every write in the tree is as durable as the sandbox's spec asks.
 	Confirm func(context.Context) error
-	// Starting is called before a guest is, and may refuse that.
+	// Starting is called before a guest starts. An error refuses the start.
 	Starting func() error
-	// Changed hears of each change to the workspace in a guest. It must not block.
+	// Changed is called for each change that a guest makes to the workspace. It must not block.
 	Changed func(sandbox.Change)
-	// Lost hears that processes have ended for good.
+	// Lost is called when processes have ended for good.
 	Lost func()
-	// Started, if set, hears that a guest has been started, other than to go on after a snapshot.
+	// Started, if set, is called after a guest has started, unless that guest only continues after a checkpoint.
 	// It must not block.
 	Started func()
 }
 
-// A Machine is one sandbox's Linux, for as long as the sandbox is awake. It has no guest until
-// one is needed. While it has, only that guest may change the tree's files.
+// A Machine is the Linux system of one sandbox, for as long as that sandbox is awake. It starts a guest when one is
+// first needed. While the guest runs, only the guest may change the files in the sandbox's tree.
+//
+// The methods of Machine are the lifecycle: they start, save and stop the guest. The exported fields do work in it.
 type Machine struct {
-	pool *Pool
-	opts Options
-	tree sandbox.Tree
-	// abort ends opts.Owned, and with it any guest, so that nothing of that is kept.
+	Commands
+	Runs
+	Network
+	Meter
+
+	pool    *Pool
+	opts    Options
+	store   machineStore
+	starter starter
+	notices notices
+	// abort ends opts.Owned, which terminates any guest without saving it.
 	abort context.CancelCauseFunc
 
-	// mu is held to start or to stop a guest, and shared by each short call to one.
-	mu     sync.RWMutex
-	guest  *guest
-	agent  *life
+	// mu is locked to start or stop a guest, and read-locked during each short call to the guest.
+	mu    sync.RWMutex
+	guest *guest
+	agent *agentClient
+	share memoryShare
+	// closed is the reason why no guest may start any more, or nil.
 	closed error
-	// size is what it counts for in the pool's sizes.
-	size int64
-	// These are for those who cannot wait for mu.
+
+	// running equals guest. It and keepAwake are for readers that cannot wait for mu.
 	running   atomic.Pointer[guest]
 	keepAwake atomic.Bool
-	notice    atomic.Pointer[string]
-	spent     atomic.Int64
-	// syncs counts its guests' calls of fsync, and confirmedSyncs those that a commit has followed.
-	syncs, confirmedSyncs atomic.Uint64
-	// lastRefusal is why a write last found no room. Each time it is a new one.
-	lastRefusal atomic.Pointer[volume.Refusal]
-	// throwaway says that it is for one run, which needs no lease.
-	throwaway bool
 }
 
-// A life is that of a guest's processes. A snapshot is taken by ending the guest and starting
-// another, which goes on with the same life.
-type life struct {
-	ctx context.Context
-	end context.CancelCauseFunc
-}
-
-// NewMachine returns a machine, whose Use must be called next.
+// NewMachine returns a machine that has no guest yet. Give it a tree before calling any other method.
 func (p *Pool) NewMachine(opts Options) *Machine {
 	m := &Machine{pool: p, opts: opts}
 	m.opts.Owned, m.abort = context.WithCancelCause(opts.Owned)
+	m.store.confirm = opts.Confirm
+	m.store.onChange = func(change sandbox.Change) {
+		// To users, the files that a start puts in the workspace were there all along.
+		if m.Running() {
+			opts.Changed(change)
+		}
+	}
+	m.notices.onProcessesLost = opts.Lost
+	m.share = memoryShare{pool: p, namespace: opts.Namespace}
+	m.starter = starter{pool: p, opts: &m.opts, store: &m.store, notices: &m.notices}
+	m.Commands.machine = m
+	m.Runs.machine = m
+	m.Network.machine = m
+	m.Meter.running = &m.running
 	return m
 }
 
-// Use gives it the sandbox's tree.
-func (m *Machine) Use(tree sandbox.Tree) { m.tree = tree }
+// Use gives the machine its sandbox's tree.
+func (m *Machine) Use(tree sandbox.Tree) { m.store.tree = tree }
 
-// Running reports whether it has a guest.
+// Running reports whether the machine has a guest.
 func (m *Machine) Running() bool { return m.running.Load() != nil }
 
-// KeepAwake reports whether a process with that setting is running.
+// KeepAwake reports whether a process that was started with keepAwake is running.
 func (m *Machine) KeepAwake() bool { return m.Running() && m.keepAwake.Load() }
 
-// Notice is the last that went wrong of its own accord, or "".
-func (m *Machine) Notice() string {
-	if notice := m.notice.Load(); notice != nil {
-		return *notice
+// Suspended reports whether the tree holds saved processes that a new guest could resume.
+func (m *Machine) Suspended() bool {
+	saved, _ := m.store.manifest()
+	return saved.hasMemory() && saved.Version != diskImageManifest
+}
+
+// Notice describes the last failure that no request was there to report, such as the loss of the processes.
+// It is empty if there was none.
+func (m *Machine) Notice() string { return m.notices.last() }
+
+// notices holds the text for Machine.Notice, and tells the sandbox when processes are lost.
+type notices struct {
+	text            atomic.Pointer[string]
+	onProcessesLost func()
+}
+
+func (n *notices) set(text string) { n.text.Store(&text) }
+
+func (n *notices) last() string {
+	if text := n.text.Load(); text != nil {
+		return *text
 	}
 	return ""
 }
 
-// MemoryUsed is what its guest holds.
-func (m *Machine) MemoryUsed() int64 {
-	if g := m.running.Load(); g != nil {
-		return g.MemoryUsed()
-	}
-	return 0
+func (n *notices) processesLost(why string) {
+	n.set(why)
+	n.onProcessesLost()
 }
 
-// CPUUsed is the processor time that its guest has had.
-func (m *Machine) CPUUsed() time.Duration {
-	if g := m.running.Load(); g != nil {
-		return g.CPUUsed()
-	}
-	return 0
-}
+// A startMode says what to do for a machine that has neither a guest nor saved processes.
+type startMode int
 
-// Spent returns the processor time that its guests have had since it was last called, as the host counts it.
-func (m *Machine) Spent() time.Duration {
-	if g := m.running.Load(); g != nil {
-		m.meter(g)
-	}
-	return time.Duration(m.spent.Swap(0))
-}
-
-func (m *Machine) meter(g *guest) {
-	for now := int64(g.CPUUsed()); ; {
-		was := g.meteredCPU.Load()
-		if now <= was { // as it is once the guest has ended
-			return
-		}
-		if g.meteredCPU.CompareAndSwap(was, now) {
-			m.spent.Add(now - was)
-			return
-		}
-	}
-}
-
-// Share is its guest's claim on a busy host, against its namespace's other guests.
-func (m *Machine) Share() int64 {
-	if g := m.running.Load(); g != nil {
-		return g.spec.MilliCPU
-	}
-	return 0
-}
-
-// Weigh gives its guest a part, up to 1, of what its namespace gets of a busy host.
-func (m *Machine) Weigh(part float64) {
-	if g, weight := m.running.Load(), int64(part*1e4)+1; g != nil && g.weight.Swap(weight) != weight {
-		g.Weigh(part)
-	}
-}
-
-// Suspended reports whether its tree has processes for a guest to go on with.
-func (m *Machine) Suspended() bool {
-	saved, _ := m.manifest()
-	return saved.hasMemory() && saved.Version != diskImageManifest
-}
-
-func (m *Machine) lose(why string) {
-	m.notice.Store(&why)
-	m.opts.Lost()
-}
+const (
+	// resumeOnly fails with errNoProcesses.
+	resumeOnly startMode = iota
+	// bootIfNeeded boots a new guest.
+	bootIfNeeded
+)
 
 var errNoProcesses = sandbox.NotFound.Errorf("the sandbox has no processes")
 
-// ensure returns the life of a running guest. Without boot it starts one only if that has
-// processes to go on with. A start that has begun goes on without its caller.
-func (m *Machine) ensure(ctx context.Context, boot bool) (*life, error) {
+// connect returns the client of the running guest's agent, and starts a guest first if there is none.
+// A start that has begun continues even if ctx ends.
+func (m *Machine) connect(ctx context.Context, mode startMode) (*agentClient, error) {
 	if m.mu.TryRLock() {
 		g := m.guest
-		l := m.agent
+		agent := m.agent
 		m.mu.RUnlock()
 		if g != nil && g.ctx.Err() == nil {
-			return l, nil
+			return agent, nil
 		}
 	}
-	var l *life
+	var agent *agentClient
 	done := make(chan error, 1)
 	go func() {
 		m.mu.Lock()
@@ -180,14 +158,14 @@ func (m *Machine) ensure(ctx context.Context, boot bool) (*life, error) {
 		m.reapIfDead()
 		err := m.closed
 		if err == nil && m.guest == nil {
-			err = m.start(boot, false)
+			err = m.start(mode, false)
 		}
-		l = m.agent
+		agent = m.agent
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return l, err
+		return agent, err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
@@ -195,27 +173,91 @@ func (m *Machine) ensure(ctx context.Context, boot bool) (*life, error) {
 
 // Boot starts a guest unless one is running.
 func (m *Machine) Boot(ctx context.Context) error {
-	_, err := m.ensure(ctx, true)
+	_, err := m.connect(ctx, bootIfNeeded)
 	return err
 }
 
 // Wake starts a guest if the machine was saved with its processes.
 func (m *Machine) Wake(ctx context.Context) error {
-	if _, err := m.ensure(ctx, false); err != errNoProcesses {
+	if _, err := m.connect(ctx, resumeOnly); err != errNoProcesses {
 		return err
 	}
 	return nil
 }
 
-// attach makes a guest the machine's. It needs m.mu.
+// start gives the machine a guest. It resumes the saved processes if it can, and otherwise boots a guest on the
+// sandbox's files. The caller holds m.mu.
+func (m *Machine) start(mode startMode, afterCheckpoint bool) error {
+	saved, err := m.store.manifest()
+	if err != nil {
+		return err
+	}
+	if saved != nil && saved.Notice != "" {
+		m.notices.set(saved.Notice)
+	}
+	if mode == resumeOnly && !saved.hasMemory() {
+		return errNoProcesses
+	}
+	if err := m.opts.Starting(); err != nil {
+		return err
+	}
+	if saved != nil && saved.Kernel && !m.pool.driver.Traits().Kernel {
+		return sandbox.Unplaceable.Errorf("the sandbox's files were written by a guest kernel, " +
+			"and gVisor cannot use those safely; move it to a node with Firecracker or QEMU")
+	}
+	if !afterCheckpoint { // after a checkpoint, the machine had its share a moment ago
+		if err := m.share.acquire(sandbox.Sizes[m.opts.Spec().Size].MemoryMB << 20); err != nil {
+			return err
+		}
+	}
+	defer func() {
+		if m.guest == nil {
+			m.share.set(0)
+		}
+	}()
+	if saved != nil && saved.Version == diskImageManifest {
+		if saved, err = m.starter.upgrade(*saved); err != nil {
+			return m.starter.publicError(err)
+		}
+	}
+	var lost cannotResumeError
+	if saved.hasMemory() {
+		g, err := m.starter.resume(*saved, afterCheckpoint)
+		if err == nil {
+			m.attach(g, afterCheckpoint)
+			return nil
+		}
+		if !errors.As(err, &lost) {
+			return m.starter.publicError(err)
+		}
+	}
+	g, err := m.starter.boot(saved)
+	if err != nil {
+		return m.starter.publicError(err)
+	}
+	if lost != "" {
+		why := "the sandbox started with its files but without its processes, because " + string(lost)
+		if afterCheckpoint {
+			m.agent.end(stoppedError(why))
+		}
+		m.notices.processesLost(why)
+	}
+	m.attach(g, false)
+	if !g.base.HasApplication {
+		m.starter.startApplication(g)
+	}
+	return nil
+}
+
+// attach makes g the machine's guest. After a checkpoint g has the earlier guest's processes, so the machine keeps
+// its agentClient. The caller holds m.mu.
 func (m *Machine) attach(g *guest, afterCheckpoint bool) {
 	if !afterCheckpoint {
-		m.agent = &life{}
-		m.agent.ctx, m.agent.end = context.WithCancelCause(m.opts.Owned)
+		m.agent = newAgentClient(m.opts.Owned, m.lockGuest, m.store.confirmSynced)
 	}
 	m.guest = g
 	m.running.Store(g)
-	m.hold(g.spec.MemoryMB << 20)
+	m.share.set(g.spec.MemoryMB << 20)
 	context.AfterFunc(g.ctx, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -227,85 +269,46 @@ func (m *Machine) attach(g *guest, afterCheckpoint bool) {
 	}
 }
 
-// claim ties a guest to the node's ownership of the sandbox.
-func (m *Machine) claim(g *guest, diskGB int64) {
-	g.diskGB = diskGB
-	g.namespace.Store(m.opts.Namespace)
-	g.claimed.Store(!m.throwaway)
-	g.meteredCPU.Store(int64(g.CPUUsed())) // its start is not the sandbox's doing
-	stop := context.AfterFunc(m.opts.Owned, func() { g.terminate(context.Cause(m.opts.Owned)) })
-	context.AfterFunc(g.ctx, func() { stop() })
-}
-
-// detach needs m.mu.
+// detach leaves the machine without a guest. The caller holds m.mu.
 func (m *Machine) detach() {
 	m.guest = nil
 	m.running.Store(nil)
-	m.hold(0)
+	m.share.set(0)
 }
 
-// serve takes up what a guest starts, for the length of a session.
-func (m *Machine) serve(g *guest, session *channel.Session) {
-	go m.follow(g, session)
-	go m.letOut(g, session)
-}
-
-// follow passes on a session's news.
-func (m *Machine) follow(g *guest, session *channel.Session) {
-	stream, err := channel.WatchStatus.Open(g.ctx, session, channel.Nothing{})
-	for err == nil {
-		var news channel.Status
-		if err = stream.Receive(&news); err != nil {
-			break
-		}
-		m.keepAwake.Store(news.KeepAwake)
-		g.SetProcesses(news.Processes)
-		time.Sleep(time.Millisecond) // an honest guest is slower
-	}
-}
-
-// brief calls use with the guest of a life, which is not saved or stopped meanwhile.
-func (m *Machine) brief(l *life, use func(*guest) error) error {
+// lockGuest returns the current guest, which is neither saved nor stopped until unlock is called.
+func (m *Machine) lockGuest() (_ *guest, unlock func()) {
 	m.mu.RLock()
-	defer m.mu.RUnlock()
-	if l.ctx.Err() != nil {
-		return context.Cause(l.ctx)
+	return m.guest, m.mu.RUnlock
+}
+
+// serve handles the traffic that the guest initiates, until the session ends.
+func (m *Machine) serve(g *guest, session *channel.Session) {
+	go m.watchStatus(g, session)
+	egress{gate: m.opts.Gate, confirmSynced: m.store.confirmSynced}.start(g, session)
+}
+
+// watchStatus records each status that the agent reports.
+func (m *Machine) watchStatus(g *guest, session *channel.Session) {
+	stream, err := channel.WatchStatus.Open(g.ctx, session, channel.Nothing{})
+	if err != nil {
+		return
 	}
-	return use(m.guest)
-}
-
-// ask makes a call that the guest answers at once.
-func ask[In, Out any](m *Machine, l *life, method channel.Method[In, Out], in In) (out Out, err error) {
-	err = m.brief(l, func(g *guest) (err error) {
-		out, err = callWithin(g, answerHeartbeats, method, in)
-		return err
-	})
-	return out, err
-}
-
-// poll makes a call that may wait, and that can be repeated if a snapshot cuts it off. Its answer may be
-// passed on to users.
-func poll[In, Out any](
-	ctx context.Context,
-	m *Machine,
-	l *life,
-	method channel.Method[In, Out],
-	in In,
-) (out Out, err error) {
 	for {
-		var g *guest
-		if err := m.brief(l, func(now *guest) error {
-			g = now
-			return nil
-		}); err != nil {
-			return out, err
+		var status channel.Status
+		if stream.Receive(&status) != nil {
+			return
 		}
-		out, err = call(ctx, g, method, in)
-		if err == nil {
-			return out, m.confirmSynced(ctx)
-		}
-		if !errors.Is(err, channel.ErrParked) && err != errDiscarded {
-			return out, err
-		}
+		m.keepAwake.Store(status.KeepAwake)
+		g.SetProcesses(status.Processes)
+		time.Sleep(time.Millisecond) // this limits a guest that floods the node; an honest guest is slower
 	}
+}
+
+// keepRunning keeps the guest from being idled while a caller waits for a command or a run.
+func (m *Machine) keepRunning() (release func()) {
+	if g := m.running.Load(); g != nil {
+		return g.KeepRunning()
+	}
+	return func() {}
 }

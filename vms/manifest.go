@@ -2,7 +2,6 @@ package vms
 
 import (
 	"encoding/json"
-	"fmt"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
@@ -13,8 +12,9 @@ const (
 	manifestVersion = 2
 )
 
-// A manifest describes a sandbox's machine. Among the machine's files it may have a state, and the XOR
-// of its memory with its seed's.
+// A manifest describes a sandbox's machine, and is stored as JSON among the machine's files in the tree. A machine that
+// was saved with its processes has two more files: the VMM's state, and the XOR of its memory with the memory of its
+// base snapshot.
 type manifest struct {
 	Version int    `json:"version"`
 	Image   string `json:"image"`
@@ -22,70 +22,43 @@ type manifest struct {
 	DiskGB  int64  `json:"diskGb"`
 	// Kernel says that a guest's own kernel has written the system.
 	Kernel bool `json:"kernel"`
-	// Notice is for whoever next starts the machine, and says which processes it has lost.
+	// Notice tells the next node that starts the machine which processes were lost.
 	Notice string `json:"notice,omitempty"`
 
-	// Exact is only in the first format. It says that the tree has all of the workspace that is on the disk.
+	// Exact exists only in the first format. It says that the tree has all of the workspace that the disk has.
 	Exact bool `json:"exact,omitempty"`
 
-	// The rest is set if there is a state, which no guest has yet gone on from.
+	// The remaining fields are set only while there is saved memory that no guest has resumed. Base is the ID of the
+	// base snapshot, and DriverKey must match vmm.Traits.Key for a restore.
 	Base      string `json:"seed,omitempty"`
 	DriverKey string `json:"key,omitempty"`
-	// SaveID is random, and names the state in the cache.
+	// SaveID is random, and identifies this save in the savedCache.
 	SaveID string `json:"save,omitempty"`
-	// Fingerprint is the tree's fingerprint. The memory has caches of those files, and is of no use with others.
+	// Fingerprint identifies the tree's files at the save. The saved memory has caches of those files, so it cannot be
+	// used with any others.
 	Fingerprint string `json:"files,omitempty"`
-}
-
-// manifest returns nil if the sandbox has no machine.
-func (m *Machine) manifest() (*manifest, error) {
-	text, err := m.tree.MachineFile(manifestFile).Content()
-	if err != nil || text == nil {
-		return nil, err
-	}
-	var saved manifest
-	if err := json.Unmarshal(text, &saved); err != nil || saved.Version > manifestVersion {
-		return nil, fmt.Errorf(
-			"the sandbox's machine has format %d and this build reads format %d; upgrade sandbar",
-			saved.Version,
-			manifestVersion,
-		)
-	}
-	return &saved, nil
 }
 
 func (saved *manifest) hasMemory() bool { return saved != nil && saved.Base != "" }
 
-// manifestOf describes a guest, without its memory.
-func (m *Machine) manifestOf(g *guest, notice string) manifest {
-	kernel := m.pool.driver.Traits().Kernel
+// manifest describes the guest, without its memory.
+func (g *guest) manifest(notice string) manifest {
 	return manifest{
-		Version: manifestVersion, Image: g.base.Image, Size: g.size, DiskGB: g.diskGB, Kernel: kernel, Notice: notice,
+		Version: manifestVersion,
+		Image:   g.base.Image,
+		Size:    g.size,
+		DiskGB:  g.diskGB,
+		Kernel:  g.pool.driver.Traits().Kernel,
+		Notice:  notice,
 	}
 }
 
-// write yields the manifest. One without a seed removes the state and the memory.
+// write is a sandbox.Pieces that stores the manifest. If the manifest has no memory, it also removes the saved state
+// and memory.
 func (saved manifest) write(take func(sandbox.Piece) error) error {
 	text, _ := json.Marshal(saved)
 	if err := sandbox.Writing(manifestFile, text)(take); err != nil || saved.hasMemory() {
 		return err
 	}
 	return sandbox.Removing(vmm.State, vmm.Memory)(take)
-}
-
-// noteRunning writes the manifest that is found if the node stops before it has saved the guest.
-func (m *Machine) noteRunning(g *guest) error {
-	const notice = "the sandbox's processes were lost, because its node stopped or could not save it; " +
-		"its files are as they were last committed"
-	return m.tree.KeepMachine(m.manifestOf(g, notice).write)
-}
-
-// dropMemory leaves a saved machine only its files.
-func (m *Machine) dropMemory(saved manifest) error {
-	saved.Base = ""
-	saved.DriverKey = ""
-	saved.SaveID = ""
-	saved.Fingerprint = ""
-	saved.Notice = ""
-	return m.tree.KeepMachine(saved.write)
 }

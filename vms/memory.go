@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	// fastestGrowth is more bytes than a guest can come to hold in a millisecond.
+	// fastestGrowth is more bytes than a guest can allocate in a millisecond.
 	fastestGrowth = 4 << 20
-	// The looks at a guest's memory are at least and at most so far apart.
+	// These are the shortest and the longest pause between two checks of a guest's memory.
 	minMemoryCheck, maxMemoryCheck = 10 * time.Millisecond, 250 * time.Millisecond
 	// freeingTime is how long gVisor may take to give back the memory of a process that has ended.
 	freeingTime = 2 * time.Second
 )
 
-// guardMemory keeps a guest without a kernel within its size. The host would end all of it, so its limit
-// there is higher, and the agent is told in time to kill the largest process.
+// guardMemory keeps a gVisor guest within its size. At the cgroup's limit the host would kill the whole guest. That
+// limit is therefore higher than the size, and guardMemory first has the agent kill the largest process.
 func (g *guest) guardMemory() {
 	limit := g.spec.MemoryMB<<20 + vmm.SentryMemory
 	for pause := minMemoryCheck; sandbox.Pause(g.ctx, pause); {

@@ -14,7 +14,7 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// MissingPackages are Debian's packages that a setup needs, and has no way to install.
+// MissingPackages is the error for Debian packages that a setup needs and cannot install.
 type MissingPackages []string
 
 func (m MissingPackages) Error() string {
@@ -26,7 +26,7 @@ func (m MissingPackages) Error() string {
 		"  sudo sh -c 'apt-get update; apt-get install --yes --no-install-recommends " + packages + "'\n"
 }
 
-// FindMissingPackages returns the packages of those programs that a setup needs and the host lacks.
+// FindMissingPackages returns the packages for the programs that a setup needs and the host lacks.
 func FindMissingPackages() (missing MissingPackages) {
 	packagesOf := map[string]string{"mmdebstrap": "mmdebstrap debian-archive-keyring"}
 	if runtime.GOARCH == "arm64" {
@@ -46,7 +46,7 @@ func FindMissingPackages() (missing MissingPackages) {
 	return missing
 }
 
-// installPackages installs the missing ones with apt, or else names them.
+// installPackages installs the missing packages with apt. Without apt or root, it returns them as the error.
 func installPackages(ctx context.Context, report image.Reporter) error {
 	missing := FindMissingPackages()
 	if len(missing) == 0 {

@@ -12,28 +12,29 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// notFound is a shell's status for a command that it lacks.
-const notFound = 127
+// commandNotFound is the shell's exit status for a program that does not exist.
+const commandNotFound = 127
 
-// A build is the directory of one run of a program, outside the workspace.
+// A build is one run of a program in a language without cells. Its sources and its binary are in a temporary
+// directory outside the workspace.
 type build struct {
-	*Machine
-	life     *life
+	executor
 	dir      string
 	language sandbox.Language
 	run      sandbox.Run
 }
 
-func (m *Machine) runProgram(
+// runProgram writes a run's sources, compiles them if the language needs that, and runs the program.
+func runProgram(
 	ctx context.Context,
-	l *life,
+	x executor,
 	language sandbox.Language,
 	run sandbox.Run,
 	print func(sandbox.Output) error,
 ) (sandbox.Result, error) {
-	b := build{m, l, "/tmp/build-" + sandbox.NewID(), language, run}
+	b := build{executor: x, dir: "/tmp/build-" + sandbox.NewID(), language: language, run: run}
 	result := emptyResult()
-	defer ask(m, l, channel.File, channel.FileOp{Op: "remove", Path: b.dir, Anywhere: true, Flag: true})
+	defer b.changeFile(channel.FileOp{Op: "remove", Path: b.dir, Flag: true})
 	err := b.write(language.File, run.Code)
 	for name, source := range run.Modules {
 		if path.Clean(name) == language.File {
@@ -47,14 +48,16 @@ func (m *Machine) runProgram(
 	}
 	if err == nil && result.Error == nil {
 		var ran sandbox.ExecResult
-		if ran, err = b.step(
+		ran, err = b.step(
 			ctx,
 			language.Run,
 			sandbox.Exec{Cwd: run.Cwd, Stdin: run.Stdin, Argv: run.Args},
 			&result,
 			print,
-		); err == nil {
-			result.ExitCode, result.Error = &ran.ExitCode, b.failure("the program", ran)
+		)
+		if err == nil {
+			result.ExitCode = &ran.ExitCode
+			result.Error = b.failure("the program", ran)
 		}
 	}
 	if err != nil && (ctx.Err() != nil || errors.Is(err, sandbox.Interrupted)) {
@@ -64,47 +67,44 @@ func (m *Machine) runProgram(
 	return result, err
 }
 
-func (b build) write(name, source string) error {
-	name, data := path.Join(b.dir, name), []byte(strings.TrimPrefix(source, "\ufeff"))
-	_, err := ask(
-		b.Machine,
-		b.life,
-		channel.File,
-		channel.FileOp{Op: "mkdir", Path: path.Dir(name), Anywhere: true, Flag: true},
-	)
-	for more := err == nil; more; more = err == nil && len(data) > 0 {
-		part := data[:min(len(data), sandbox.BlockSize)]
-		_, err = ask(
-			b.Machine,
-			b.life,
-			channel.File,
-			channel.FileOp{
-				Op:       "write",
-				Path:     name,
-				Anywhere: true,
-				Data:     part,
-				Write:    sandbox.Write{Create: true, Append: true},
-			},
-		)
-		data = data[len(part):]
-	}
+func (b build) changeFile(op channel.FileOp) error {
+	op.Anywhere = true
+	_, err := ask(b.agent, channel.File, op)
 	return err
 }
 
+// write creates one source file, without a byte order mark.
+func (b build) write(name, source string) error {
+	name = path.Join(b.dir, name)
+	if err := b.changeFile(channel.FileOp{Op: "mkdir", Path: path.Dir(name), Flag: true}); err != nil {
+		return err
+	}
+	data := []byte(strings.TrimPrefix(source, "\ufeff"))
+	appending := sandbox.Write{Create: true, Append: true}
+	for {
+		part := data[:min(len(data), sandbox.BlockSize)]
+		err := b.changeFile(channel.FileOp{Op: "write", Path: name, Data: part, Write: appending})
+		data = data[len(part):]
+		if err != nil || len(data) == 0 {
+			return err
+		}
+	}
+}
+
 func (b build) compile(ctx context.Context, into *sandbox.Result) error {
-	var said sandbox.Capture
-	ran, err := b.step(ctx, b.language.Compile, sandbox.Exec{Cwd: b.dir}, into, said.Add)
+	var output sandbox.Capture
+	ran, err := b.step(ctx, b.language.Compile, sandbox.Exec{Cwd: b.dir}, into, output.Add)
 	if err != nil {
 		return err
 	}
 	into.Compile = &sandbox.Compilation{
 		ExitCode: ran.ExitCode,
-		Stdout:   said.Stdout.String(),
-		Stderr:   said.Stderr.String(),
+		Stdout:   output.Stdout.String(),
+		Stderr:   output.Stderr.String(),
 		Usage:    ran.Usage,
 	}
 	into.Error = b.failure("the compiler", ran)
-	into.Truncated = said.Truncated
+	into.Truncated = output.Truncated
 	if into.Error != nil && into.Error.Code == sandbox.RunException {
 		into.Error = sandbox.NewRunError(sandbox.RunSyntax, "the program does not compile")
 		into.Error.Stack = fmt.Sprintf("%.100000s", into.Compile.Stdout+into.Compile.Stderr)
@@ -112,7 +112,8 @@ func (b build) compile(ctx context.Context, into *sandbox.Result) error {
 	return nil
 }
 
-// step runs a line of the language's, with e.Argv as its arguments.
+// step runs the language's compile or run command in bash, with e.Argv as its arguments, and adds the usage to total.
+// If the language's tools are not installed, the error says which template has them.
 func (b build) step(
 	ctx context.Context,
 	line string,
@@ -120,20 +121,17 @@ func (b build) step(
 	total *sandbox.Result,
 	print func(sandbox.Output) error,
 ) (sandbox.ExecResult, error) {
-	e.Argv, e.TimeoutMs = append([]string{"bash", "-c", line, b.language.Name}, e.Argv...), b.timeoutMs()
+	e.Argv = append([]string{"bash", "-c", line, b.language.Name}, e.Argv...)
+	e.TimeoutMs = b.timeoutMs()
 	e.Env = sandbox.MergeMaps(b.run.Env, map[string]string{"BUILD": b.dir})
-	ran, err := b.execute(ctx, b.life, e, print)
-	total.Usage.CPUMs = total.Usage.CPUMs + ran.Usage.CPUMs
-	total.Usage.WallMs = total.Usage.WallMs + ran.Usage.WallMs
-	if err != nil || ran.ExitCode != notFound {
+	ran, err := b.execute(ctx, e, print)
+	total.Usage.CPUMs += ran.Usage.CPUMs
+	total.Usage.WallMs += ran.Usage.WallMs
+	if err != nil || ran.ExitCode != commandNotFound {
 		return ran, err
 	}
-	probe, err := b.execute(
-		ctx,
-		b.life,
-		sandbox.Exec{Argv: []string{"bash", "-c", `command -v "$0"`, b.language.Needs}, Env: e.Env},
-		new(sandbox.Capture).Add,
-	)
+	lookUp := sandbox.Exec{Argv: []string{"bash", "-c", `command -v "$0"`, b.language.Needs}, Env: e.Env}
+	probe, err := b.execute(ctx, lookUp, new(sandbox.Capture).Add)
 	if template := cmp.Or(b.language.Template, "base"); err == nil && probe.ExitCode != 0 {
 		err = sandbox.Invalid.Errorf(
 			`the sandbox lacks %s, which %s needs; install it, or create a sandbox with template %q, `+

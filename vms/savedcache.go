@@ -8,14 +8,14 @@ import (
 )
 
 const (
-	// cacheFor is within the hour in which a deleted sandbox's files are erased, since another
-	// node may be the one to delete it.
+	// cacheFor is less than the hour within which a deleted sandbox's files must be erased. Another node may delete the
+	// sandbox without telling this one.
 	cacheFor  = 55 * time.Minute
 	maxCached = 1024
 )
 
-// The savedCache keeps the directories of machines that were saved here, so that they wake without
-// reading their chunks. It does not outlive the process.
+// A savedCache keeps the directories of machines that were saved on this node, so that they wake without reading their
+// memory back from the tree. The cache is lost when the process ends.
 type savedCache struct {
 	mu    sync.Mutex
 	saved []savedDir // oldest first
@@ -32,7 +32,8 @@ func (c *savedCache) put(save, sandbox, dir string) {
 	c.saved = append(c.saved, savedDir{save, sandbox, dir, time.Now()})
 }
 
-// take returns the directory that a sandbox left with a save, if any, and removes its others.
+// take removes all of a sandbox's entries from the cache. It returns the directory of the given save, or "", and
+// deletes the other directories.
 func (c *savedCache) take(save, sandbox string) (dir string) {
 	for _, entry := range c.extract(func(_ int, entry savedDir) bool { return entry.sandbox == sandbox }) {
 		if entry.save == save {
@@ -44,7 +45,8 @@ func (c *savedCache) take(save, sandbox string) (dir string) {
 	return dir
 }
 
-// trim removes what is too old, and if the disk is short, the oldest of the rest.
+// trim deletes the entries that are too old or too many. If the disk is short of space, it also deletes the oldest
+// entry.
 func (c *savedCache) trim(short bool) {
 	for _, entry := range c.extract(func(i int, entry savedDir) bool {
 		return time.Since(entry.at) > cacheFor || i < len(c.saved)-maxCached || short && i == 0
@@ -65,5 +67,5 @@ func (c *savedCache) extract(match func(int, savedDir) bool) (taken []savedDir) 
 	return taken
 }
 
-// Forget removes what the node has kept of a sandbox that was deleted, or has gone elsewhere.
+// Forget deletes this node's cached copy of a sandbox's saved machine. Call it when the sandbox is deleted or moves.
 func (p *Pool) Forget(sandboxID string) { p.savedCache.take("", sandboxID) }

@@ -14,20 +14,21 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// A Setup installs the tier's parts where a node finds them. A node that is running finds them too.
+// A Setup installs the VMMs and builds the images of templates. A running node notices what has been installed.
 type Setup struct {
 	Templates []string
-	// Rebuild replaces what is there.
+	// Rebuild replaces what is already installed.
 	Rebuild bool
 	// Firecracker is "download", "none", or a path. By default it is downloaded if the host has KVM.
 	Firecracker string
-	// Step hears of each step that has work to do, such as "fetching gVisor".
+	// Step is called for each step that has work to do, such as "fetching gVisor".
 	Step func(string)
 	// Output gets what apt and mmdebstrap print.
 	Output io.Writer
 }
 
-// Run needs root only if a program of the host's is missing. Without root its error is then a MissingPackages.
+// Run performs the setup. It needs root only to install missing packages; without root it then fails with
+// MissingPackages.
 func (s Setup) Run(ctx context.Context) error {
 	dir, err := disk.Parts()
 	if err != nil {

@@ -19,10 +19,8 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/sparse"
 )
 
-// The sharedWork is the seeds and images that a node has. A snapshot holds only what differs from
-// them, so they are shared with the cluster before another node may need them.
-//
-// One travels as a sequence of CBOR items: parcelVersion, and the pieces of its files.
+// sharedWork tracks the builds, uploads and downloads of images and base snapshots, so that each happens once however
+// many guests wait for it.
 type sharedWork struct {
 	flights singleflight.Group
 
@@ -30,11 +28,14 @@ type sharedWork struct {
 	closed bool
 }
 
+// Saved memory holds only what differs from its base snapshot and image, so a node shares both before another node may
+// need them. Each travels as an archive: a sequence of CBOR items that has archiveVersion and then the sandbox.Piece
+// values of the files.
 const archiveVersion = 1
 
-// doOnce has one goroutine do what several need. It goes on without them.
+// doOnce calls do once for all concurrent callers with the same key. The work continues if a caller's ctx ends.
 func (p *Pool) doOnce(ctx context.Context, key string, do func(context.Context) error) error {
-	if p.cluster == nil { // a driver is being tried, and nothing may go on using it once it has been given up
+	if p.cluster == nil { // Open is trying a driver, and no work may outlive a driver that is given up
 		return do(ctx)
 	}
 	select {
@@ -55,10 +56,10 @@ func (p *Pool) doOnce(ctx context.Context, key string, do func(context.Context) 
 	}
 }
 
-// errNoCopy is part of the error for a seed or an image that is lost for good.
+// errNoCopy reports a base snapshot or an image that is lost for good.
 var errNoCopy = errors.New("the cluster has no copy")
 
-// fetchIfMissing fetches a seed or an image, unless it is here.
+// fetchIfMissing fetches a base snapshot or an image, unless this node has it. The class is "seeds" or "images".
 func (p *Pool) fetchIfMissing(ctx context.Context, scope, class, id string) error {
 	dir := p.scopedPath(scope, class, id)
 	if _, err := os.Stat(dir); err == nil {
@@ -95,7 +96,7 @@ func extractArchive(r io.Reader, dir string) error {
 	}
 	if version != archiveVersion {
 		return fmt.Errorf(
-			"a seed or an image has format %d and this build reads format %d; upgrade sandbar",
+			"a base snapshot or an image has format %d and this build reads format %d; upgrade sandbar",
 			version,
 			archiveVersion,
 		)
@@ -124,7 +125,7 @@ func extractArchive(r io.Reader, dir string) error {
 	if end == io.EOF {
 		return nil
 	}
-	return errors.Join(end, errors.New("a seed or an image came incomplete"))
+	return errors.Join(end, errors.New("a base snapshot or an image came incomplete"))
 }
 
 func writeArchive(w io.Writer, dir string) error {
@@ -143,6 +144,7 @@ func writeArchive(w io.Writer, dir string) error {
 	return err
 }
 
+// upload shares the base snapshot or the image in dir, unless a marker file says that it has been shared.
 func (p *Pool) upload(ctx context.Context, scope, class, id, dir string) error {
 	marker := p.scopedPath(scope, class, id+".shared")
 	if _, err := os.Stat(marker); err == nil {
@@ -159,10 +161,10 @@ func (p *Pool) upload(ctx context.Context, scope, class, id, dir string) error {
 	})
 }
 
-// markUsed records that a sandbox depends on a seed.
+// markUsed records that a sandbox depends on a base snapshot, which must therefore be shared.
 func (p *Pool) markUsed(s *baseSnapshot) error { return os.WriteFile(s.dir+".used", nil, 0o600) }
 
-// shareBase does nothing until a seed, or its image, is wanted elsewhere.
+// shareBase uploads a base snapshot and its built-in image, each only if wanted reports that another node needs it.
 func (p *Pool) shareBase(ctx context.Context, s *baseSnapshot, wanted func(capability string) bool) (err error) {
 	if wanted("seed:" + s.ID) {
 		err = p.upload(ctx, s.scope, "seeds", s.ID, s.dir)
@@ -173,7 +175,7 @@ func (p *Pool) shareBase(ctx context.Context, s *baseSnapshot, wanted func(capab
 	return err
 }
 
-// ShareAll gives the cluster every seed and image that a sandbox has used here, as a backup needs.
+// ShareAll uploads every base snapshot and image that a sandbox has used on this node. A backup needs them all.
 func (p *Pool) ShareAll(ctx context.Context) error {
 	if p.unavailable() != nil {
 		return nil
@@ -181,11 +183,11 @@ func (p *Pool) ShareAll(ctx context.Context) error {
 	return p.shareUsed(ctx, func(string) bool { return true })
 }
 
-// shareMissing gives it those that another node lacks.
+// shareMissing uploads the used base snapshots and images that another node lacks.
 func (p *Pool) shareMissing() {
 	if p.cluster.Valid() {
 		if err := p.shareUsed(p.ctx, p.cluster.Lacks); err != nil && p.ctx.Err() == nil {
-			p.cfg.Log.Debug("cannot share a seed yet", "error", err)
+			p.cfg.Log.Debug("cannot share a base snapshot yet", "error", err)
 		}
 	}
 }
@@ -197,13 +199,13 @@ func (p *Pool) shareUsed(ctx context.Context, wanted func(capability string) boo
 			s := &baseSnapshot{scope: scope, dir: strings.TrimSuffix(marker, ".used")}
 			s.ID = filepath.Base(s.dir)
 			var err error
-			if scope == "" { // for its image. Another's is made from its layers.
+			if scope == "" { // only a built-in image is shared; any other is rebuilt from its layers
 				s, err = p.baseByID(ctx, "", s.ID)
 			}
 			if err == nil {
 				err = p.shareBase(ctx, s, wanted)
 			}
-			if !errors.Is(err, sandbox.NotFound) { // or else its template has been deleted
+			if !errors.Is(err, sandbox.NotFound) { // NotFound means that the template has been deleted
 				failures = errors.Join(failures, err)
 			}
 		}

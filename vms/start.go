@@ -1,6 +1,7 @@
 package vms
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,70 +13,33 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// start gives the machine a guest: the one that was saved, one on its files, or a new one. It needs m.mu.
-func (m *Machine) start(boot, afterCheckpoint bool) error {
-	saved, err := m.manifest()
-	if err != nil {
-		return err
-	}
-	if saved != nil && saved.Notice != "" {
-		m.notice.Store(&saved.Notice)
-	}
-	if !boot && !saved.hasMemory() {
-		return errNoProcesses
-	}
-	if err := m.opts.Starting(); err != nil {
-		return err
-	}
-	if saved != nil && saved.Kernel && !m.pool.driver.Traits().Kernel {
-		return sandbox.Unplaceable.Errorf("the sandbox's files were written by a guest kernel, " +
-			"and gVisor cannot use those safely; move it to a node with Firecracker or QEMU")
-	}
-	if !afterCheckpoint { // a machine that goes on after a snapshot had its share a moment ago
-		if err := m.takeShare(); err != nil {
-			return err
-		}
-	}
-	defer func() {
-		if m.guest == nil {
-			m.hold(0)
-		}
-	}()
-	if saved != nil && saved.Version == diskImageManifest {
-		if saved, err = m.upgrade(*saved); err != nil {
-			return m.cannotStart(err)
-		}
-	}
-	var lost cannotResumeError
-	if saved.hasMemory() {
-		if err := m.resume(*saved, afterCheckpoint); !errors.As(err, &lost) {
-			return m.cannotStart(err)
-		}
-	}
-	g, err := m.bootOn(saved)
-	if err != nil {
-		return m.cannotStart(err)
-	}
-	if lost != "" {
-		why := "the sandbox started with its files but without its processes, because " + string(lost)
-		if afterCheckpoint {
-			m.agent.end(stoppedError(why))
-		}
-		m.lose(why)
-	}
-	m.attach(g, false)
-	if !g.base.HasApplication {
-		m.startApplication(g)
-	}
-	return nil
+// A starter produces the guests of one machine. It restores a guest from saved memory, boots one on the files that an
+// earlier guest left, or takes a new one from the pool. The Machine decides when, and holds its lock meanwhile.
+type starter struct {
+	pool    *Pool
+	opts    *Options
+	store   *machineStore
+	notices *notices
+	// oneShot marks the machine of a one-shot run. That run has no sandbox, so it continues without the node's lease.
+	oneShot bool
 }
 
-// cannotStart returns an error that is fit for users, or nil for nil.
-func (m *Machine) cannotStart(err error) error {
+// claim ties a guest to the node's ownership of the sandbox: the guest is terminated when that ownership ends.
+func (s *starter) claim(g *guest, diskGB int64) {
+	g.diskGB = diskGB
+	g.namespace.Store(s.opts.Namespace)
+	g.needsLease.Store(!s.oneShot)
+	g.meteredCPU.Store(int64(g.CPUUsed())) // the sandbox is not charged for the guest's start
+	stop := context.AfterFunc(s.opts.Owned, func() { g.terminate(context.Cause(s.opts.Owned)) })
+	context.AfterFunc(g.ctx, func() { stop() })
+}
+
+// publicError turns the failure of a start into an error that is fit for users, and logs what it hides.
+func (s *starter) publicError(err error) error {
 	if err == nil || isRefusal(err) {
 		return publicPart(err)
 	}
-	m.pool.cfg.Log.Error("a VM did not start", "id", m.opts.ID, "error", err)
+	s.pool.cfg.Log.Error("a VM did not start", "id", s.opts.ID, "error", err)
 	return sandbox.GuestFailed.Errorf(
 		`the sandbox's VM did not start, and the node's log says why. ` +
 			`Try again, restore a snapshot, or restart it, if need be with {"resetSystem": true}`,
@@ -100,59 +64,61 @@ type cannotResumeError string
 
 func (why cannotResumeError) Error() string { return string(why) }
 
-// resume has the saved processes go on. If it fails with another error than cannotResume, they are still saved.
-func (m *Machine) resume(saved manifest, afterCheckpoint bool) error {
-	g, err := m.restore(saved)
+// resume returns a guest in which the saved processes are running. It fails with a cannotResumeError if they are lost
+// for good. After any other error they are still saved.
+func (s *starter) resume(saved manifest, afterCheckpoint bool) (*guest, error) {
+	g, err := s.restore(saved)
+	if _, lost := errors.AsType[cannotResumeError](err); lost || isRefusal(err) {
+		return nil, err
+	}
 	if err == nil {
-		// No crash can run the processes twice, since the cluster first hears that the memory has been used.
-		if err = m.noteRunning(g); err != nil {
+		// The cluster first learns that the saved memory has been used, so no crash can run the processes twice.
+		if err = s.store.markRunning(g); err != nil {
 			g.discard()
-			return sandbox.Public(err)
+			return nil, sandbox.Public(err)
 		}
-		err = m.tree.Commit(g.ctx)
+		err = s.store.tree.Commit(g.ctx)
 		if err == nil {
-			err = g.unlessStuck(func() error { return m.letRun(g, afterCheckpoint) })
+			err = g.unlessStuck(func() error { return s.unfreeze(g, afterCheckpoint) })
 		}
 		if err == nil {
-			m.attach(g, afterCheckpoint)
-			return nil
+			return g, nil
 		}
 		g.discard()
 	}
-	if _, final := errors.AsType[cannotResumeError](
-		err,
-	); final || g == nil && isRefusal(err) ||
-		m.opts.Owned.Err() != nil {
-		return err
+	if s.opts.Owned.Err() != nil {
+		return nil, err
 	}
-	m.pool.cfg.Log.Warn("a saved VM did not wake", "id", m.opts.ID, "error", err)
-	return cannotResumeError("its saved memory did not wake")
+	s.pool.cfg.Log.Warn("a saved VM did not wake", "id", s.opts.ID, "error", err)
+	return nil, cannotResumeError("its saved memory did not wake")
 }
 
-// restore starts a guest from the saved memory. Its processes are still frozen.
-func (m *Machine) restore(saved manifest) (*guest, error) {
-	if here := m.pool.driver.Traits().Key; saved.DriverKey != here {
+// restore starts a guest from the saved memory. The guest's processes are still frozen.
+func (s *starter) restore(saved manifest) (*guest, error) {
+	if here := s.pool.driver.Traits().Key; saved.DriverKey != here {
 		return nil, cannotResumeError(
 			fmt.Sprintf("its memory was saved under %q and this node has %q", saved.DriverKey, here),
 		)
 	}
-	if now, err := m.tree.Fingerprint(); err != nil {
+	if now, err := s.store.tree.Fingerprint(); err != nil {
 		return nil, err
 	} else if now != saved.Fingerprint {
 		return nil, cannotResumeError("its files were changed while its VM could not be woken")
 	}
-	s, err := m.pool.baseByID(m.opts.Owned, scopeOf(m.opts.Template), saved.Base)
+	base, err := s.pool.baseByID(s.opts.Owned, scopeOf(s.opts.Template), saved.Base)
 	if errors.Is(err, errNoCopy) {
-		return nil, cannotResumeError("the seed or the image that its memory depends on was lost with another node")
+		return nil, cannotResumeError(
+			"the base snapshot or the image that its memory depends on was lost with another node",
+		)
 	}
 	if err != nil {
 		return nil, sandbox.Public(err)
 	}
-	dir, err := m.savedDirectory(saved, s)
+	dir, err := s.savedDirectory(saved, base)
 	if err != nil {
 		return nil, sandbox.Public(err)
 	}
-	g, err := m.launch(s, saved, vmm.Spec{Dir: dir, From: dir})
+	g, err := s.launch(base, saved, vmm.Spec{Dir: dir, From: dir})
 	if err != nil {
 		os.RemoveAll(dir)
 	}
@@ -160,26 +126,27 @@ func (m *Machine) restore(saved manifest) (*guest, error) {
 }
 
 // launch starts a guest on the sandbox's files.
-func (m *Machine) launch(s *baseSnapshot, of manifest, spec vmm.Spec) (*guest, error) {
-	g, err := m.pool.launch(m.opts.Owned, s, of.Size, spec, m.volume(of.DiskGB))
+func (s *starter) launch(base *baseSnapshot, of manifest, spec vmm.Spec) (*guest, error) {
+	g, err := s.pool.launch(s.opts.Owned, base, of.Size, spec, s.store.volume(of.DiskGB))
 	if err == nil {
-		m.claim(g, of.DiskGB)
+		s.claim(g, of.DiskGB)
 	}
 	return g, err
 }
 
-// savedDirectory returns one with a machine's state and memory: the one that it left here, or else a new one.
-func (m *Machine) savedDirectory(saved manifest, s *baseSnapshot) (dir string, err error) {
-	dir = m.pool.savedCache.take(saved.SaveID, m.opts.ID)
+// savedDirectory returns a directory that holds the machine's saved state and memory. It takes the directory from the
+// cache if possible, and otherwise reads the files from the tree.
+func (s *starter) savedDirectory(saved manifest, base *baseSnapshot) (dir string, err error) {
+	dir = s.pool.savedCache.take(saved.SaveID, s.opts.ID)
 	if dir != "" {
 		return dir, nil
 	}
-	if dir, err = m.pool.newDir(); err != nil {
+	if dir, err = s.pool.newDir(); err != nil {
 		return "", err
 	}
-	err = sparse.Write(filepath.Join(dir, vmm.State), "", m.tree.MachineFile(vmm.State))
-	if base := s.memoryFile(); err == nil && base != "" {
-		err = sparse.Write(filepath.Join(dir, vmm.Memory), base, m.tree.MachineFile(vmm.Memory))
+	err = sparse.Write(filepath.Join(dir, vmm.State), "", s.store.tree.MachineFile(vmm.State))
+	if memory := base.memoryFile(); err == nil && memory != "" {
+		err = sparse.Write(filepath.Join(dir, vmm.Memory), memory, s.store.tree.MachineFile(vmm.Memory))
 	}
 	if err != nil {
 		os.RemoveAll(dir)
@@ -187,21 +154,22 @@ func (m *Machine) savedDirectory(saved manifest, s *baseSnapshot) (dir string, e
 	return dir, err
 }
 
-// bootOn returns a running guest with no processes of the sandbox's. Saved is nil if it has never had one.
-func (m *Machine) bootOn(saved *manifest) (g *guest, err error) {
+// boot returns a running guest that has none of the sandbox's earlier processes. The manifest is nil if the sandbox has
+// never had a guest.
+func (s *starter) boot(saved *manifest) (g *guest, err error) {
 	if saved == nil {
-		g, err = m.startNew()
+		g, err = s.startNew()
 	} else {
-		g, err = m.startOnFiles(*saved)
+		g, err = s.startOnFiles(*saved)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err = m.furnish(g, saved == nil); err == nil {
-		err = m.noteRunning(g)
+	if err = s.applyTemplate(g, saved == nil); err == nil {
+		err = s.store.markRunning(g)
 	}
 	if err == nil {
-		err = m.letRun(g, false)
+		err = s.unfreeze(g, false)
 	}
 	if err != nil {
 		g.discard()
@@ -210,13 +178,13 @@ func (m *Machine) bootOn(saved *manifest) (g *guest, err error) {
 	return g, nil
 }
 
-// letRun lets a guest's processes go on.
-func (m *Machine) letRun(g *guest, afterCheckpoint bool) error {
-	if err := m.pool.markUsed(g.base); err != nil {
+// unfreeze finishes a guest's setup and lets its processes run.
+func (s *starter) unfreeze(g *guest, afterCheckpoint bool) error {
+	if err := s.pool.markUsed(g.base); err != nil {
 		return err
 	}
-	m.trust(g)
-	if m.opts.Spec().AtHome() {
+	s.addCertificates(g)
+	if s.opts.Spec().AtHome() {
 		if err := callNoResult(g, channel.ShareHome, channel.Nothing{}); err != nil {
 			return err
 		}
@@ -224,53 +192,54 @@ func (m *Machine) letRun(g *guest, afterCheckpoint bool) error {
 	return callNoResult(g, channel.Thaw, !afterCheckpoint)
 }
 
-// startNew takes a guest that has its template's files, and moves it to the sandbox's tree.
-func (m *Machine) startNew() (*guest, error) {
-	g, err := m.takeNew()
+// startNew takes a guest that has only its template's files, and moves it onto the sandbox's tree.
+func (s *starter) startNew() (*guest, error) {
+	g, err := s.takeNew()
 	if err != nil {
 		return nil, err
 	}
-	m.claim(g, sandbox.Sizes[g.size].DiskGB)
-	if err := m.adopt(g); err != nil {
+	s.claim(g, sandbox.Sizes[g.size].DiskGB)
+	if err := s.adopt(g); err != nil {
 		g.discard()
 		return nil, err
 	}
 	return g, nil
 }
 
-func (m *Machine) takeNew() (*guest, error) {
-	if t := m.opts.Template; t != nil {
-		k := m.kindOf(t)
-		g, err := m.pool.takeGuest(m.opts.Owned, k)
-		if errors.Is(err, errNoCopy) && k.applicationBase != "" { // its seed is of another format's root
+func (s *starter) takeNew() (*guest, error) {
+	if t := s.opts.Template; t != nil {
+		k := s.kindOf(t)
+		g, err := s.pool.takeGuest(s.opts.Owned, k)
+		if errors.Is(err, errNoCopy) && k.applicationBase != "" { // the snapshot was made on an image of another format
 			k.applicationBase = ""
-			return m.pool.takeGuest(m.opts.Owned, k)
+			return s.pool.takeGuest(s.opts.Owned, k)
 		}
 		return g, err
 	}
-	spec := m.opts.Spec()
-	id := m.pool.images()[spec.Template]
+	spec := s.opts.Spec()
+	id := s.pool.images()[spec.Template]
 	if id == "" {
 		return nil, sandbox.NotSetUp(`the node has no template %q; build it with "sandbar setup"`, spec.Template)
 	}
 	k := guestKind{image: id, size: spec.Size}
-	if _, has := m.pool.cfg.Preloaded[spec.Template]; has {
+	if _, has := s.pool.cfg.Preloaded[spec.Template]; has {
 		k.preloaded = spec.Template
 	}
-	return m.pool.takeGuest(m.opts.Owned, k)
+	return s.pool.takeGuest(s.opts.Owned, k)
 }
 
-// adopt moves a guest from its seed's tree to the sandbox's. If it has never looked into its workspace, it
-// simply finds the sandbox's files there, however many they are. If it has, its agent moves them in.
-func (m *Machine) adopt(g *guest) error {
+// adopt moves a guest from its base snapshot's tree to the sandbox's tree. A guest that has never listed its workspace
+// simply finds the sandbox's files there, however many they are. Otherwise it has cached a listing, so its agent must
+// move the files in.
+func (s *starter) adopt(g *guest) error {
 	if err := g.flush(); err != nil {
 		return err
 	}
 	defer g.closeBaseTree()
 	hadFiles := false
-	err := m.tree.Adopt(g.baseTree, g.volume.listedWorkspace.Load(), func(adoption sandbox.Adoption) error {
+	err := s.store.tree.Adopt(g.baseTree, g.volume.listedWorkspace.Load(), func(adoption sandbox.Adoption) error {
 		hadFiles = adoption.HadFiles
-		err := m.moveIn(g, adoption)
+		err := s.moveIn(g, adoption)
 		if err != nil {
 			g.terminate(err)
 		}
@@ -279,11 +248,11 @@ func (m *Machine) adopt(g *guest) error {
 	if err != nil || !hadFiles {
 		return err
 	}
-	return m.noteFurnished()
+	return s.store.markTemplateCopied()
 }
 
-func (m *Machine) moveIn(g *guest, adoption sandbox.Adoption) error {
-	g.volume.replace(m.volume(g.diskGB), nil)
+func (s *starter) moveIn(g *guest, adoption sandbox.Adoption) error {
+	g.volume.replace(s.store.volume(g.diskGB), nil)
 	files := &GuestFiles{g: g}
 	top := adoption.Top
 	if adoption.Staged != "" {
@@ -296,39 +265,86 @@ func (m *Machine) moveIn(g *guest, adoption sandbox.Adoption) error {
 }
 
 // startOnFiles boots a guest on the files that an earlier one left.
-func (m *Machine) startOnFiles(saved manifest) (*guest, error) {
-	m.pool.Forget(m.opts.ID)
-	s, err := m.baseForFiles(&saved)
+func (s *starter) startOnFiles(saved manifest) (*guest, error) {
+	s.pool.Forget(s.opts.ID)
+	base, err := s.baseForFiles(&saved)
 	if err == nil {
-		err = m.tree.DropUnlinked()
+		err = s.store.tree.DropUnlinked()
 	}
 	if err != nil {
 		return nil, err
 	}
-	return m.pool.inNewDir(func(dir string) (*guest, error) {
-		g, err := m.launch(s, saved, s.vmmSpec(dir))
+	return s.pool.inNewDir(func(dir string) (*guest, error) {
+		g, err := s.launch(base, saved, base.vmmSpec(dir))
 		if err != nil {
 			return nil, err
 		}
-		return g, g.mount(m.opts.Owned)
+		return g, g.mount(s.opts.Owned)
 	})
 }
 
-// baseForFiles returns the seed for a machine that has files of its own, and gives its manifest the sandbox's size.
-func (m *Machine) baseForFiles(saved *manifest) (*baseSnapshot, error) {
-	spec := m.opts.Spec()
-	saved.Size, saved.DiskGB = spec.Size, max(saved.DiskGB, sandbox.Sizes[spec.Size].DiskGB)
+// baseForFiles returns the base snapshot for a machine that already has files. It also updates the manifest to the
+// sandbox's current size.
+func (s *starter) baseForFiles(saved *manifest) (*baseSnapshot, error) {
+	spec := s.opts.Spec()
+	saved.Size = spec.Size
+	saved.DiskGB = max(saved.DiskGB, sandbox.Sizes[spec.Size].DiskGB)
 	k := guestKind{image: saved.Image, size: spec.Size, hasFiles: true}
-	if t := m.opts.Template; t != nil {
-		k.scope, k.image = scopeOf(t), imageOf(t)
-	} else if _, err := m.pool.imageRoot(m.opts.Owned, "", k.image); errors.Is(err, errNoCopy) &&
-		m.pool.images()[spec.Template] != "" {
-		k.image = m.pool.images()[spec.Template]
-		m.notice.Store(
-			new("the sandbox's image was lost with another node, so it has this node's build of its template"),
-		)
+	if t := s.opts.Template; t != nil {
+		k.scope = scopeOf(t)
+		k.image = imageOf(t)
+		return s.pool.baseFor(s.opts.Owned, k)
+	}
+	_, err := s.pool.imageRoot(s.opts.Owned, "", k.image)
+	if installed := s.pool.images()[spec.Template]; errors.Is(err, errNoCopy) && installed != "" {
+		k.image = installed
+		s.notices.set("the sandbox's image was lost with another node, so it has this node's build of its template")
 	} else if err != nil {
 		return nil, err
 	}
-	return m.pool.baseFor(m.opts.Owned, k)
+	return s.pool.baseFor(s.opts.Owned, k)
+}
+
+// kindOf returns the kind of guest for a new machine of a namespace's own template. The guest starts with the
+// application running if the template's snapshot has the right size and driver.
+func (s *starter) kindOf(t *sandbox.StoredTemplate) guestKind {
+	k := guestKind{scope: scopeOf(t), image: imageOf(t), size: s.opts.Spec().Size}
+	if t.Size == k.size && t.SeedKey == s.pool.driver.Traits().Key && !s.store.hasTemplateFiles() {
+		k.applicationBase = t.Seed
+	}
+	return k
+}
+
+// applyTemplate gives a guest the settings of a namespace's own template. A sandbox's first guest also copies the
+// template's files into the workspace.
+func (s *starter) applyTemplate(g *guest, isNew bool) error {
+	t := s.opts.Template
+	if t == nil {
+		return nil
+	}
+	setup := channel.TemplateSetup{
+		Owner:   t.Owner,
+		Workdir: t.Workdir,
+		Copy:    isNew && !g.base.HasApplication && !s.store.hasTemplateFiles(),
+	}
+	copied, err := callWithin(g, filesHeartbeats, channel.ApplyTemplate, setup)
+	if err != nil || !copied {
+		return err
+	}
+	if err := g.flush(); err != nil {
+		return err
+	}
+	return s.store.markTemplateCopied()
+}
+
+// addCertificates makes the guest trust the gate's certificate authority. A failure does not stop the start, because
+// the sandbox's disk may be full, or its users may have locked the files.
+func (s *starter) addCertificates(g *guest) {
+	certificates := s.opts.Gate.Authorities()
+	if len(certificates) == 0 {
+		return
+	}
+	if err := callNoResult(g, channel.AddCertificates, certificates); err != nil {
+		s.pool.cfg.Log.Debug("a guest did not take its authority", "id", s.opts.ID, "error", err)
+	}
 }

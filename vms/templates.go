@@ -15,10 +15,11 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/image"
 )
 
-// A scope names one version of a namespace's own template, or is empty for those that are built in.
-// Its image and its seeds are kept apart, here and on the shelf, so that they go when it does.
+// A scope names one version of a namespace's own template. The empty scope stands for the built-in templates. Each
+// scope's image and base snapshots are stored apart, both on this node and in the cluster, so that they can be deleted
+// with the version.
 
-// rootKeptFor is how long a version's root stays on a node that does not use it. It can be made again.
+// rootKeptFor is how long a node keeps a version's unused root file system. The root can be rebuilt from the layers.
 const rootKeptFor = 24 * time.Hour
 
 func scopeOf(t *sandbox.StoredTemplate) string {
@@ -30,7 +31,7 @@ func scopeOf(t *sandbox.StoredTemplate) string {
 
 func imageOf(t *sandbox.StoredTemplate) string { return digest(t.ID, oci.Format) }
 
-// scopedPath is path, for what belongs to a scope.
+// scopedPath is like path, for the files that belong to a scope.
 func (p *Pool) scopedPath(scope string, names ...string) string {
 	if scope == "" {
 		return p.path(names...)
@@ -38,7 +39,7 @@ func (p *Pool) scopedPath(scope string, names ...string) string {
 	return p.path("templates", strings.Replace(scope, "/", "@", 1), filepath.Join(names...))
 }
 
-// scopes are those of which the node has anything.
+// scopes lists the scopes for which this node has any files.
 func (p *Pool) scopes() (all []string) {
 	entries, _ := os.ReadDir(p.path("templates"))
 	for _, entry := range entries {
@@ -47,7 +48,7 @@ func (p *Pool) scopes() (all []string) {
 	return all
 }
 
-// buildRoot makes a version's image from its layers, unless that is here.
+// buildRoot builds a version's image from its shared layers, unless this node already has the image.
 func (p *Pool) buildRoot(ctx context.Context, scope, id string) error {
 	dir := p.scopedPath(scope, "images", id)
 	t := p.cluster.Holder(scope)
@@ -65,7 +66,7 @@ func (p *Pool) buildRoot(ctx context.Context, scope, id string) error {
 		defer spool.Close()
 		layers := make([]oci.Layer, len(t.Layers))
 		for i := range layers {
-			if p.cfg.DiskFree() < lowDisk+t.Layers[i].Bytes {
+			if p.cfg.DiskFree() < lowFreeDisk+t.Layers[i].Bytes {
 				return errNoRoom
 			}
 			if layers[i].SectionReader, err = spool.Keep(func(w io.Writer) error {
@@ -87,7 +88,7 @@ func (p *Pool) buildRoot(ctx context.Context, scope, id string) error {
 	})
 }
 
-// kernelImage is the one whose kernel boots the namespaces' own templates.
+// kernelImage returns the ID of the built-in image whose kernel boots the namespaces' own templates.
 func (p *Pool) kernelImage() string {
 	if base := p.images()[sandbox.DefaultSpec().Template]; base != "" {
 		return base
@@ -95,7 +96,7 @@ func (p *Pool) kernelImage() string {
 	return p.images()[p.anyTemplate()]
 }
 
-// sweepTemplates removes what the node has of versions that are gone, and the roots that it has not used lately.
+// sweepTemplates removes the files of deleted template versions, and the images that have not been used lately.
 func (p *Pool) sweepTemplates() {
 	for _, scope := range p.scopes() {
 		gone := p.cluster.Current() && p.cluster.Holder(scope) == nil
@@ -113,8 +114,8 @@ func (p *Pool) sweepTemplates() {
 			info, err := os.Stat(dir)
 			if err == nil &&
 				(gone || time.Since(info.ModTime()) > rootKeptFor ||
-					time.Since(info.ModTime()) > startTimeout && p.cfg.DiskFree() < 4*lowDisk) {
-				// so that it is whole, or missing
+					time.Since(info.ModTime()) > startTimeout && p.cfg.DiskFree() < 4*lowFreeDisk) {
+				// The rename comes first, so that an image is always either complete or missing.
 				if work, err := p.newDir(); err == nil && os.Rename(dir, filepath.Join(work, "gone")) == nil {
 					p.driver.Forget(filepath.Join(dir, image.Root))
 					os.RemoveAll(work)

@@ -10,8 +10,8 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// inNewDir has start start a guest in a new directory. If that fails, it ends the guest that start
-// may have returned, and removes the directory.
+// inNewDir makes a directory and calls start, which starts a guest in it. If start fails, inNewDir discards any guest
+// that start returned, and removes the directory.
 func (p *Pool) inNewDir(start func(dir string) (*guest, error)) (*guest, error) {
 	dir, err := p.newDir()
 	if err != nil {
@@ -28,15 +28,16 @@ func (p *Pool) inNewDir(start func(dir string) (*guest, error)) (*guest, error) 
 	return nil, err
 }
 
-// launchUnclaimed starts a guest that has no sandbox yet, on a tree with the files of a seed, if it names any.
+// launchUnclaimed starts a guest that has no sandbox yet. The guest's volume is a temporary tree, which is loaded from
+// treeFile unless that is empty.
 func (p *Pool) launchUnclaimed(
 	ctx context.Context,
 	s *baseSnapshot,
 	size string,
 	spec vmm.Spec,
-	files string,
+	treeFile string,
 ) (*guest, error) {
-	tree, err := p.cfg.SeedTree(files)
+	tree, err := p.cfg.SeedTree(treeFile)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +50,7 @@ func (p *Pool) launchUnclaimed(
 	return g, nil
 }
 
-// mount has a guest make its volume its root.
+// mount tells the guest to mount its volume as its root.
 func (g *guest) mount(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { g.terminate(context.Cause(ctx)) })()
 	return callNoResult(g, channel.Mount, false)
@@ -77,26 +78,27 @@ func (p *Pool) startFromBase(ctx context.Context, k guestKind) (*guest, error) {
 	})
 }
 
-// startWarm is startNew for a guest that has run a command, which brings in its pages and,
-// under emulation, translates its code.
+// startWarm is like startFromBase, but also runs a command. That faults in the guest's pages and, under emulation,
+// translates its code, so that the sandbox's first command is fast.
 func (p *Pool) startWarm(ctx context.Context, k guestKind) (*guest, error) {
 	g, err := p.startFromBase(ctx, k)
 	if err != nil {
 		return nil, err
 	}
-	if g.base.HasApplication { // whose processes must not go on yet
+	if g.base.HasApplication { // the application must stay frozen until a sandbox claims the guest
 		return g, nil
 	}
 	if err := g.runTestCommand(ctx); err != nil {
 		g.discard()
 		return nil, fmt.Errorf("run a command: %w", err)
 	}
-	// The first change to the system's certificates copies them from the image. If this fails, so may that of a start.
+	// The first change to the certificate bundle copies it out of the image, so pay for that now. A failure does no
+	// harm, because the start adds the real certificates.
 	callNoResult(g, channel.AddCertificates, []byte("\n"))
 	return g, nil
 }
 
-// runTestCommand runs a command that does not look into the workspace.
+// runTestCommand runs a trivial command, which does not list the workspace.
 func (g *guest) runTestCommand(ctx context.Context) error {
 	const id = "rehearsal"
 	command := channel.Command{ID: id, Exec: sandbox.Exec{Command: "echo; /bin/true", TimeoutMs: 60_000}}
@@ -108,7 +110,7 @@ func (g *guest) runTestCommand(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if code := *log.Process.ExitCode; code != 0 && g.base.scope == "" { // another may have no shell
+	if code := *log.Process.ExitCode; code != 0 && g.base.scope == "" { // a namespace's own image may have no shell
 		return fmt.Errorf("it exited with %d", code)
 	}
 	return callNoResult(g, channel.Forget, id)

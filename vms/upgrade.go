@@ -20,34 +20,34 @@ const (
 	importDiskGB = 1 << 10
 )
 
-// hasUncommitted reports whether an old machine would have woken with files in its workspace that its tree lacks.
+// hasUncommitted reports whether an old machine's disk may have workspace files that the tree lacks.
 func (old manifest) hasUncommitted() bool { return old.hasMemory() && !old.Exact }
 
-// upgrade copies an old machine's disk into the tree, and returns its manifest in today's format. Until
-// that is written, the disk stays, so an upgrade that is cut short starts again.
+// upgrade copies an old machine's disk into the tree, and returns the manifest in the current format. The disk is
+// removed only when that manifest is written, so an interrupted upgrade starts again.
 //
-// Only a kernel can read the disk, and the host's must not read what a guest's has written. So a guest is
-// started for the copy alone.
-func (m *Machine) upgrade(old manifest) (*manifest, error) {
+// Only a kernel can read the disk, and the host's kernel must not parse what a guest has written. So a guest is started
+// just for the copy.
+func (s *starter) upgrade(old manifest) (*manifest, error) {
 	// The old script that starts Docker looks for the disk, and its modules are for the old kernel.
-	hasDocker := old.Kernel && m.opts.Template == nil && m.opts.Spec().Template == "docker"
-	if today := m.pool.images()["docker"]; hasDocker && today != "" {
+	hasDocker := old.Kernel && s.opts.Template == nil && s.opts.Spec().Template == "docker"
+	if today := s.pool.images()["docker"]; hasDocker && today != "" {
 		old.Image = today
 	}
-	s, err := m.baseForFiles(&old)
+	base, err := s.baseForFiles(&old)
 	if err == nil {
-		err = m.tree.ClearSystem()
+		err = s.store.tree.ClearSystem()
 	}
 	if err != nil {
 		return nil, err
 	}
-	g, err := m.pool.inNewDir(func(dir string) (*guest, error) { return m.importDisk(s, old, dir) })
+	g, err := s.pool.inNewDir(func(dir string) (*guest, error) { return s.importDisk(base, old, dir) })
 	if err != nil {
 		return nil, err
 	}
 	g.discard()
 	if hasDocker {
-		if err := m.keepDockersData(); err != nil {
+		if err := s.keepDockerData(); err != nil {
 			return nil, err
 		}
 	}
@@ -56,11 +56,11 @@ func (m *Machine) upgrade(old manifest) (*manifest, error) {
 	saved.Base = ""
 	saved.DriverKey = ""
 	saved.Exact = false
-	space, err := m.volume(importDiskGB).Apply(nil, true)
+	space, err := s.store.volume(importDiskGB).Apply(nil, true)
 	if err != nil {
 		return nil, err
 	}
-	if used := space.Bytes - space.FreeBytes; used > saved.DiskGB<<30 { // by the holes, so those are added
+	if used := space.Bytes - space.FreeBytes; used > saved.DiskGB<<30 { // the holes in files now count too
 		saved.DiskGB += used>>30 + 1
 	}
 	if old.hasMemory() {
@@ -68,22 +68,24 @@ func (m *Machine) upgrade(old manifest) (*manifest, error) {
 		if old.hasUncommitted() {
 			saved.Notice += ". Some changes to its workspace had not been committed, and are in " + layout.Recovered
 		}
-		m.lose(saved.Notice)
+		s.notices.processesLost(saved.Notice)
 	}
-	return &saved, m.tree.KeepMachine(sandbox.Joined(sandbox.Removing(vmm.OldDisk, oldWorkspace), saved.write))
+	return &saved, s.store.tree.KeepMachine(sandbox.Joined(sandbox.Removing(vmm.OldDisk, oldWorkspace), saved.write))
 }
 
-func (m *Machine) importDisk(s *baseSnapshot, old manifest, dir string) (*guest, error) {
-	spec, err := m.pool.bootSpec(s, dir)
+func (s *starter) importDisk(base *baseSnapshot, old manifest, dir string) (*guest, error) {
+	spec, err := s.pool.bootSpec(base, dir)
 	if err == nil {
-		err = sparse.Write(filepath.Join(dir, vmm.OldDisk), "", m.tree.MachineFile(vmm.OldDisk))
+		err = sparse.Write(filepath.Join(dir, vmm.OldDisk), "", s.store.tree.MachineFile(vmm.OldDisk))
 	}
 	if err != nil {
 		return nil, err
 	}
 	defer os.Remove(filepath.Join(dir, vmm.OldDisk))
-	spec.HasOldDisk, spec.Recovering, old.DiskGB = true, old.hasUncommitted(), importDiskGB
-	g, err := m.launch(s, old, spec)
+	spec.HasOldDisk = true
+	spec.Recovering = old.hasUncommitted()
+	old.DiskGB = importDiskGB
+	g, err := s.launch(base, old, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -94,12 +96,12 @@ func (m *Machine) importDisk(s *baseSnapshot, old manifest, dir string) (*guest,
 	return g, g.flush()
 }
 
-// keepDockersData makes the old disk, which has that data, the file that the template's Docker keeps it in now.
-func (m *Machine) keepDockersData() error {
-	files := m.volume(importDiskGB)
+// keepDockerData stores the old disk, which holds Docker's data, as the file in which Docker now keeps that data.
+func (s *starter) keepDockerData() error {
+	files := s.store.volume(importDiskGB)
 	op := volume.Op{Kind: volume.Create, File: volume.File{Path: "docker.img"}}
 	op.Attr.Mode = volume.TypeFile | 0o600
-	return m.tree.MachineFile(vmm.OldDisk)(func(piece sandbox.Piece) error {
+	return s.store.tree.MachineFile(vmm.OldDisk)(func(piece sandbox.Piece) error {
 		if piece.Entry != nil {
 			op.Attr.Size = piece.Entry.Size
 		} else {

@@ -1,10 +1,19 @@
-// Package vms is the Linux tier: a pool of microVMs, and the machine of each sandbox that
-// has one.
+// Package vms is the Linux tier. It runs one microVM for each sandbox that needs Linux.
 //
-// A guest has no disk. Its files are in its sandbox's tree, which the node serves to it as a volume.
+// A Pool owns all the VMs of a node. A Machine is the Linux system of one sandbox. A guest is one running VM: a VMM
+// process on the host, with the guest agent as init inside. A Machine starts a guest when a request first needs one,
+// and replaces the guest at each wake or checkpoint.
 //
-// A guest starts from a seed, and shares its memory. The seed of new sandboxes has mounted a volume of
-// its own and run a command. The seed of sandboxes that have had a guest before has mounted none.
+// A guest has no disk. Its root is a read-only image with a volume laid over it, and the node serves that volume from
+// the sandbox's tree. The tree also holds the machine's manifest and, while the sandbox sleeps, its saved memory.
+//
+// No guest boots from nothing. Each is restored from a base snapshot, which is a booted VM that belongs to no sandbox
+// yet. Saved memory holds only the pages that differ from the base snapshot, so nodes share their base snapshots.
+//
+// A command takes this path. The Machine finds or starts a guest (machine.go, start.go). An executor (executor.go)
+// sends the command through an agentClient, over package channel, to package agent in the guest. The executor polls the
+// command's log until it exits, and the guest's writes are then flushed into the tree. Sleep and checkpoints are in
+// stop.go, and the drivers for Firecracker, QEMU and gVisor are in package vmm.
 package vms
 
 import (
@@ -29,22 +38,23 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// Config says where the tier's parts are, and what it may use.
+// Config says where the programs and images are installed, and what the pool may use.
 type Config struct {
 	// Driver is auto, firecracker, qemu, gvisor or none.
 	Driver string
-	// Agent is sandbar-guest, and home is where Setup has put images. Both have defaults.
+	// Agent is the path of sandbar-guest, and home is the directory in which Setup has put the images. Both have
+	// defaults.
 	Agent, home string
 	// Dir belongs to this pool alone.
 	Dir string
 	// MemoryLimit is how many bytes all guests together may really use.
 	MemoryLimit int64
-	// Warm is how many guests wait for each template and size that has been used lately.
+	// Warm is the number of guests to keep ready for each template and size that has been used lately.
 	Warm int
-	// Preloaded has the interpreter that a template's new sandboxes find running, if any.
+	// Preloaded maps a template to an interpreter that is already running when a sandbox of that template starts.
 	Preloaded map[string]sandbox.Interpreter
-	// SeedTree opens the files of a guest that has no sandbox yet: those that Tree.WriteSeed wrote to a file,
-	// or none if its name is empty.
+	// SeedTree opens the files of a guest that has no sandbox yet. The argument names the file in which a base snapshot
+	// stored its tree. An empty name gives an empty tree.
 	SeedTree func(file string) (sandbox.Tree, error)
 	// DiskFree returns how many bytes guests may still write.
 	DiskFree func() int64
@@ -55,33 +65,34 @@ type Config struct {
 type Cluster interface {
 	// Valid reports whether the node holds its lease. Guests are paused while it does not.
 	Valid() bool
-	// Lacks reports whether some other node that runs guests lacks a capability.
+	// Lacks reports whether any other node that runs VMs lacks a capability.
 	Lacks(capability string) bool
 	// SetCapabilities tells the cluster what Pool.Capabilities now returns.
 	SetCapabilities(ctx context.Context, capabilities []string) error
-	// Current reports whether the node has heard of every template.
+	// Current reports whether the node's view of the templates is up to date.
 	Current() bool
 	// Holder returns the version of a template that a scope names, or nil.
 	Holder(scope string) *sandbox.StoredTemplate
-	// Share and Fetch keep seeds, images and layers where every node can have them. A name is shared once.
+	// Share and Fetch write and read the cluster's shared store of base snapshots, images and layers. The content under
+	// a name never changes.
 	Share(ctx context.Context, name string, content io.Reader) error
 	Fetch(ctx context.Context, name string, content io.Writer) error
 }
 
-// A Pool is a node's guests.
+// A Pool owns all the guests of a node, and the images and base snapshots that they start from.
 type Pool struct {
 	cfg       Config
 	driver    vmm.Driver
 	cgroups   *cgroup.Group
-	agentHash string // the hash of its binary
+	agentHash string // the hash of sandbar-guest
 	cluster   Cluster
 
-	// These follow what is installed; see parts.go.
+	// These fields change when a setup installs something; see installed.go.
 	whyUnavailable     atomic.Pointer[error]
 	latestImages       atomic.Pointer[map[string]string]
 	installing         atomic.Pointer[installation]
 	driverCapabilities []string // the driver's capabilities
-	triedWith          string   // the parts with which the drivers were last tried
+	triedWith          string   // a digest of what was installed at the last try
 
 	ctx        context.Context
 	stop       context.CancelFunc
@@ -93,16 +104,17 @@ type Pool struct {
 	saving     atomic.Int32
 	lastBoot   atomic.Int64
 
-	// namespaceMemory has the memory of the machines that have a guest or are starting one.
+	// namespaceMemory sums, by namespace, the sizes of the machines that have a guest or are starting one.
 	namespaceMemory share.Ledger
 
 	mu             sync.Mutex
 	guests         map[*guest]struct{}
-	reservedMemory int64 // the sum of their sizes' memory
+	reservedMemory int64 // the sum of the guests' memory sizes
 }
 
-// Open chooses a driver, by booting a guest unless it remembers. It succeeds even if none works, with "auto" or while
-// a setup is at work. It ends the guests that an earlier process left, and removes their files.
+// Open removes the guests that an earlier process left, and chooses a driver. It boots a test guest for that unless it
+// remembers an earlier choice. If no driver works, Open fails only when Config names a specific driver and no setup is
+// in progress.
 func Open(ctx context.Context, cfg Config) (*Pool, error) {
 	p, err := newPool(cfg)
 	if err != nil || cfg.Driver == "none" {
@@ -122,7 +134,7 @@ func Open(ctx context.Context, cfg Config) (*Pool, error) {
 	return p, nil
 }
 
-// CheckDriver refuses a name that Config cannot have.
+// CheckDriver returns an error unless name is a valid value for Config.Driver.
 func CheckDriver(name string) error {
 	if !slices.Contains([]string{"auto", "firecracker", "qemu", "gvisor", "none"}, name) {
 		return fmt.Errorf("--vm-driver is %.40q; use auto, firecracker, qemu, gvisor or none", name)
@@ -143,7 +155,7 @@ func newPool(cfg Config) (p *Pool, err error) {
 		p.cfg.home, _ = disk.Parts() // findImages reports a failure
 	}
 	if _, err := os.Stat(p.path("guests")); err == nil {
-		p.openCgroup() // which ends the guests that are left; prepare reports a failure
+		p.openCgroup() // this kills the leftover guests; prepareHost reports a failure
 	}
 	if err := os.RemoveAll(p.path("guests")); err != nil {
 		p.Close()
@@ -164,7 +176,7 @@ func (p *Pool) path(names ...string) string {
 	return filepath.Join(p.cfg.Dir, filepath.Join(names...))
 }
 
-// Start starts to keep guests warm and within their limits, and to look for newly installed parts.
+// Start begins the pool's background work: it keeps guests warm, enforces the limits, and watches for a setup.
 func (p *Pool) Start(cluster Cluster) {
 	p.cluster = cluster
 	if p.unavailable() == nil {
@@ -183,7 +195,7 @@ func (p *Pool) startUpkeep() {
 	p.tasks.Go(func() { sandbox.Every(p.ctx, 5*time.Second, p.sweepTemplates) })
 }
 
-// Driver names the one in use. Without one, the error says why.
+// Driver returns the name of the driver in use. If there is none, the error says why.
 func (p *Pool) Driver() (name string, _ error) {
 	err := p.unavailable()
 	setup := p.installing.Load()
@@ -196,7 +208,7 @@ func (p *Pool) Driver() (name string, _ error) {
 	return p.driver.Traits().Name, nil
 }
 
-// Capabilities are what placement may count on.
+// Capabilities lists what this node's VMs can do, so that the cluster can place sandboxes here.
 func (p *Pool) Capabilities() (all []string) {
 	if p.unavailable() != nil {
 		return nil
@@ -208,7 +220,7 @@ func (p *Pool) Capabilities() (all []string) {
 	return slices.Compact(slices.Sorted(slices.Values(all)))
 }
 
-// capabilitiesOfDriver returns those that no template adds to.
+// capabilitiesOfDriver returns the capabilities that do not depend on the installed templates.
 func (p *Pool) capabilitiesOfDriver() []string {
 	traits := p.driver.Traits()
 	all := []string{sandbox.RunsVMs, sandbox.HasDriver(traits.Name)}
@@ -232,16 +244,16 @@ func (p *Pool) liveGuests() []*guest {
 	return slices.Collect(maps.Keys(p.guests))
 }
 
-// Guests counts those that are running, warm ones included.
+// Guests counts the running guests, including the warm ones.
 func (p *Pool) Guests() int { return len(p.liveGuests()) }
 
-// LastBoot is how many milliseconds the last new guest that booted a kernel took to run a command, or 0.
+// LastBoot returns the milliseconds from the latest kernel boot to its first command's exit, or 0 if there was none.
 func (p *Pool) LastBoot() int64 { return p.lastBoot.Load() }
 
-// Saving reports whether a machine was put to sleep within the last moments, or is being.
+// Saving reports whether a machine is being put to sleep, or was within the last 30 seconds.
 func (p *Pool) Saving() bool { return p.saving.Load() > 0 }
 
-// MemoryUsed is what they hold, by namespace. Guests that are no sandbox's count under "".
+// MemoryUsed returns the bytes that the guests hold, by namespace. Guests without a sandbox count under "".
 func (p *Pool) MemoryUsed() share.Usage {
 	usage := share.Usage{}
 	for _, g := range p.liveGuests() {
@@ -251,7 +263,7 @@ func (p *Pool) MemoryUsed() share.Usage {
 	return usage
 }
 
-// Close ends every guest. Save the machines first.
+// Close terminates every guest without saving it. Put the machines to sleep first.
 func (p *Pool) Close() error {
 	p.sharedWork.mu.Lock()
 	p.sharedWork.closed = true

@@ -3,7 +3,6 @@ package vms
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,16 +15,17 @@ import (
 // unavailablePause is how long a guest's read or write waits before it tries the cluster again.
 const unavailablePause = 250 * time.Millisecond
 
-// A guestVolume stands between a guest and whichever volume it is on: a seed's at first, and then its
-// sandbox's. It makes the guest wait while the cluster cannot serve it, and ends the guest if the volume fails.
+// A guestVolume forwards a guest's calls to its current volume, which is first that of the base snapshot and then that
+// of the sandbox. It makes the guest wait while the cluster is unavailable, and terminates the guest if the volume
+// fails.
 type guestVolume struct {
 	g *guest
-	// mu is shared by each call, so that whoever holds it has the volume to themselves.
+	// mu is read-locked during each call, so that locking it holds back all of the guest's calls.
 	mu      sync.RWMutex
-	current volume.Volume // nil once the guest may no longer use any
-	// calls counts those in progress, for which the guest is waiting.
+	current volume.Volume // nil once the guest may no longer use a volume
+	// calls counts the calls in progress.
 	calls atomic.Int32
-	// listedWorkspace says that the guest has read that directory, and so has a cache of it.
+	// listedWorkspace says that the guest has listed /workspace, and so has cached that listing.
 	listedWorkspace atomic.Bool
 }
 
@@ -73,13 +73,13 @@ func (v *guestVolume) Apply(ops []volume.Op, checked bool) (space volume.Space, 
 	})
 	if _, refused := errors.AsType[volume.Refusal](err); err != nil && err != errDiscarded && !(refused && checked) {
 		v.g.cancel(stoppedError("its files could not be kept: " + sandbox.Public(err).Detail))
-		go v.g.terminate(nil) // which waits for this call
+		go v.g.terminate(nil) // terminate waits for this call, so it needs a goroutine
 	}
 	return space, err
 }
 
-// replace waits for the calls in progress, and holds others back while it calls between. If that
-// succeeds, the guest is on the next volume, which may be nil.
+// replace switches the guest to the volume next, which may be nil. It waits for the calls in progress, and holds back
+// new calls while between runs. If between fails, the guest stays on its volume.
 func (v *guestVolume) replace(next volume.Volume, between func() error) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -108,46 +108,4 @@ func (g *guest) flush() error {
 		return context.Cause(g.ctx)
 	}
 	return err
-}
-
-// A sandboxVolume is a machine's, with what the machine must know of its use.
-type sandboxVolume struct {
-	volume.Volume
-	m *Machine
-}
-
-// volume opens the sandbox's, for the next guest.
-func (m *Machine) volume(diskGB int64) volume.Volume {
-	changed := func(change sandbox.Change) {
-		if m.Running() { // what a start puts in the workspace was there all along, as far as users know
-			m.opts.Changed(change)
-		}
-	}
-	return sandboxVolume{m.tree.Volume(diskGB<<30, changed), m}
-}
-
-func (v sandboxVolume) Apply(ops []volume.Op, checked bool) (volume.Space, error) {
-	space, err := v.Volume.Apply(ops, checked)
-	if refusal, refused := errors.AsType[volume.Refusal](err); refused && refusal.IsOfSpace() {
-		v.m.lastRefusal.Store(&refusal)
-	}
-	if slices.ContainsFunc(ops, func(op volume.Op) bool { return op.Kind == volume.Sync }) {
-		v.m.syncs.Add(1)
-	}
-	return space, err
-}
-
-// confirmSynced comes before anything that the guest says is passed on. It waits until all that a program
-// has fsynced is confirmed. An fsync itself thus waits for no other node, and yet nobody can be told of
-// a write that a crash could still undo.
-func (m *Machine) confirmSynced(ctx context.Context) error {
-	syncs := m.syncs.Load()
-	if syncs <= m.confirmedSyncs.Load() {
-		return nil
-	}
-	if err := m.opts.Confirm(ctx); err != nil {
-		return err
-	}
-	m.confirmedSyncs.Store(syncs) // if this undoes a later count, one more caller confirms
-	return nil
 }

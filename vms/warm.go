@@ -9,20 +9,20 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// warmFor is how long guests of a kind are kept ready after one was last asked for. The
-// default kind's always are.
+// warmFor is how long guests of a kind are kept ready after the last request for that kind. Guests of the default kind
+// are always kept ready.
 const warmFor = 30 * time.Minute
 
-// warmGuests guests have never been a sandbox's.
+// warmGuests holds the guests that were started in advance. None of them has ever belonged to a sandbox.
 type warmGuests struct {
 	mu     sync.Mutex
 	ready  map[guestKind][]*guest
 	wanted map[guestKind]time.Time
-	// backOffUntil keeps guests from being started.
+	// No warm guest is started before backOffUntil.
 	backOffUntil time.Time
 }
 
-// takeGuest returns a warm guest if there is one.
+// takeGuest returns a warm guest of a kind if there is one, and otherwise starts a guest.
 func (p *Pool) takeGuest(ctx context.Context, k guestKind) (*guest, error) {
 	w := &p.warm
 	w.mu.Lock()
@@ -58,11 +58,11 @@ func (p *Pool) Warm() (count int) {
 	return count
 }
 
-// keepWarm starts one guest at a time, so that it takes little from those in use.
+// keepWarm starts the missing warm guests, one at a time so that it takes little from the guests in use.
 func (p *Pool) keepWarm() {
 	for k, lacking := p.nextToWarm(); lacking; k, lacking = p.nextToWarm() {
 		g, err := p.startWarm(p.ctx, k)
-		if err != nil && k.scope != "" { // one namespace's image must not keep the others' cold
+		if err != nil && k.scope != "" { // one namespace's broken image must not stop the warming for others
 			p.warm.expire(k.scope)
 			continue
 		}
@@ -106,7 +106,7 @@ func (p *Pool) nextToWarm() (next guestKind, lacking bool) {
 	return next, lacking
 }
 
-// expire has the guests of a scope go.
+// expire marks a scope's warm guests to be discarded by the next keepWarm.
 func (w *warmGuests) expire(scope string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -123,13 +123,13 @@ func (w *warmGuests) backOff() {
 	w.backOffUntil = time.Now().Add(time.Minute)
 }
 
-// Shrink ends a warm guest, and starts no other for a minute. It reports whether there was any.
+// Shrink frees memory by discarding one warm guest, and starts no other for a minute. It reports whether there was one.
 func (p *Pool) Shrink() bool {
 	p.warm.backOff()
 	return p.dropWarm()
 }
 
-// dropWarm ends one, and reports whether there was any.
+// dropWarm discards one warm guest, and reports whether there was one.
 func (p *Pool) dropWarm() bool {
 	p.warm.mu.Lock()
 	for k, ready := range p.warm.ready {
