@@ -14,12 +14,13 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/vmm"
 )
 
-// A fakeVMM has only the methods that a guest needs to be metered and terminated.
+// A fakeVMM is always blocked. It has only the methods that a guest needs to be metered and terminated.
 type fakeVMM struct {
 	vmm.Guest
 	cpu time.Duration
 }
 
+func (f *fakeVMM) Waiting() bool          { return true }
 func (f *fakeVMM) Stop()                  {}
 func (f *fakeVMM) CPUUsed() time.Duration { return f.cpu }
 
@@ -118,4 +119,21 @@ func TestAGuestIsTerminatedOnlyForHeartbeatsThatItMissedItself(t *testing.T) {
 	}
 	g.countHeartbeat()
 	fails(t, context.Cause(g.ctx), sandbox.GuestFailed, "did not answer for 10s")
+}
+
+func TestOnlyAGuestThatIsBlockedByItselfCountsAsHung(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := fakeGuest(t, channel.Handlers{})
+		started := time.Now()
+		g.volume.calls.Store(1) // for the first minute, the guest is waiting for the node
+		time.AfterFunc(time.Minute+time.Millisecond, func() { g.volume.calls.Store(0) })
+		err := g.unlessStuck(func() error {
+			<-g.ctx.Done()
+			return context.Cause(g.ctx)
+		})
+		fails(t, err, sandbox.GuestFailed, "hung")
+		if took := time.Since(started); took != 65*time.Second {
+			t.Errorf("the guest was terminated after %v", took)
+		}
+	})
 }

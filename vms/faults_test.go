@@ -186,6 +186,9 @@ func TestAGuestThatIsGivenUpWhileItsDriverIsTriedLeavesNothingRunning(t *testing
 
 func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 	rig.EachDriver(t, func(t *testing.T, driver, agent string) {
+		if testing.Short() && driver == "qemu" && os.Geteuid() == 0 {
+			t.Skip("emulation takes minutes, and gVisor runs the same cases")
+		}
 		t.Parallel()
 		cfg := Config{Driver: driver, Agent: agent}
 		h := newHost(t, cfg, t.TempDir())
@@ -195,8 +198,9 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 		t.Run("AWriteWaitsOutAnOutage", h.outage)
 		t.Run("OutputWaitsForWhatWasSynced", h.confirms)
 		t.Run("OneThatDoesNotWakeBootsFromItsFiles", h.failedWakes)
-		if !h.driver.Traits().SavesDeleted { // as only an old gVisor does not
-			t.Run("AnIdleOneDozesAndItsTimersStillFire", h.dozes)
+		// Only an old gVisor is stopped while idle. Package vmm tests the timing with a fake clock.
+		if !h.driver.Traits().SavesDeleted && !testing.Short() {
+			t.Run("AnIdleOneIsStoppedAndItsTimersStillFire", h.idles)
 		}
 		t.Run("OneThatKeepsTheNodeWaitingIsEnded", h.stall)
 		t.Run("ALookAtATerminalTakesNoOutputFromItsReader", h.look)
@@ -385,10 +389,15 @@ func (h *host) failedWakes(t *testing.T) {
 		return tree.KeepMachine(sandbox.Writing(vmm.State, []byte("rubbish")))
 	}
 	change := func(tree *flakyTree) error { return tree.Tree.(sandbox.Workspace).Symlink("f", "new") }
-	for _, fault := range []struct {
+	type fault struct {
 		cause func(*flakyTree) error
 		why   string
-	}{{change, "files were changed"}, {damage, "did not wake"}, {hang, "did not wake"}} {
+	}
+	faults := []fault{{change, "files were changed"}, {damage, "did not wake"}}
+	if !testing.Short() { // TestOnlyAGuestThatIsBlockedByItselfCountsAsHung covers this with a fake clock
+		faults = append(faults, fault{hang, "did not wake"})
+	}
+	for _, fault := range faults {
 		tree := newTree()
 		m := h.machine(t, tree, "nano")
 		prints(t, m, startDaemon, "")
@@ -405,14 +414,14 @@ func (h *host) failedWakes(t *testing.T) {
 	}
 }
 
-func (h *host) dozes(t *testing.T) {
+func (h *host) idles(t *testing.T) {
 	m := h.machine(t, newTree(), "nano")
 	prints(t, m, "true", "")
 	g := m.running.Load()
-	rig.Eventually(t, "a doze without processes", g.Dozing)
+	rig.Eventually(t, "a stop without processes", g.Idle)
 	process, err := m.StartProcess(t.Context(), sandbox.Exec{Command: "sleep 8; echo rang"}, sandbox.Background{})
-	if err != nil || g.Dozing() {
-		t.Fatal(err, g.Dozing())
+	if err != nil || g.Idle() {
+		t.Fatal(err, g.Idle())
 	}
 	rang := make(chan struct{}, 1)
 	go func() {
@@ -420,7 +429,7 @@ func (h *host) dozes(t *testing.T) {
 			rang <- struct{}{}
 		}
 	}()
-	rig.Eventually(t, "a doze with a process", func() bool { return g.Dozing() && len(rang) == 0 })
+	rig.Eventually(t, "a stop with a process", func() bool { return g.Idle() && len(rang) == 0 })
 	rig.Eventually(t, "the timer", func() bool { return len(rang) > 0 })
 }
 

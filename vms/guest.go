@@ -81,7 +81,7 @@ func (p *Pool) launch(
 	defer cancel()
 	spec.Shape = s.Shape
 	spec.MilliCPU = sandbox.Sizes[size].MilliCPU
-	spec.Seed = s.dir
+	spec.BaseDir = s.dir
 	spec.Root = s.root
 	if err := p.reserveMemory(spec.MemoryMB << 20); err != nil {
 		return nil, err

@@ -22,7 +22,7 @@ const (
 func (g *guest) guardMemory() {
 	limit := g.spec.MemoryMB<<20 + vmm.SentryMemory
 	for pause := minMemoryCheck; sandbox.Pause(g.ctx, pause); {
-		if g.Dozing() {
+		if g.Idle() {
 			pause = maxMemoryCheck
 			continue
 		}

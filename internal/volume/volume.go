@@ -17,7 +17,7 @@ import (
 	"strings"
 )
 
-// Paths are the guest's without their leading slash, so the top is "".
+// Paths are the guest's absolute paths without the leading slash, so the root is "".
 const (
 	// Workspace is the guest's /workspace.
 	Workspace = "workspace"
@@ -26,11 +26,12 @@ const (
 	IncomingPrefix = ".sandbar-incoming-"
 )
 
-// A directory shows what the image has at the same path too, unless it has one of these extended attributes.
+// A directory of the volume also shows the image's entries at the same path, unless it has one of these extended
+// attributes.
 const (
-	// Opaque hides that.
+	// Opaque hides the image's entries.
 	Opaque = "trusted.overlay.opaque"
-	// Redirect names another directory of the image, from which this one was moved.
+	// Redirect names the directory of the image to show instead, because this directory was moved from there.
 	Redirect = "trusted.overlay.redirect"
 )
 
@@ -64,7 +65,7 @@ const (
 	TypeSocket  = 0o140000
 )
 
-// Attr is all of a file but its content and its names.
+// Attr is a file's metadata: everything but its content and its names.
 type Attr struct {
 	Mode    uint32 `cbor:"1,keyasint,omitempty"` // the type and the permissions
 	UID     uint32 `cbor:"2,keyasint,omitempty"`
@@ -79,7 +80,8 @@ type Attr struct {
 // Type returns one of the Type constants.
 func (a Attr) Type() uint32 { return a.Mode & TypeMask }
 
-// IsWhiteout reports whether it is the mark that hides a name of the image. An op that makes a name replaces one.
+// IsWhiteout reports whether the entry is a marker that hides a name of the image. An op that creates the name replaces
+// the marker.
 func (a Attr) IsWhiteout() bool { return a.Type() == TypeChar && a.Device == 0 }
 
 // An Entry is one name in a directory.
@@ -116,7 +118,7 @@ const (
 	Create Kind = iota + 1
 	// Update writes Data at Offset, and then gives File all of Attr, including its size.
 	Update
-	// Link gives the file at File.Path the further name To, and the number File.Inode unless it has that.
+	// Link gives the file at File.Path the further name To. A file that has no inode number yet gets File.Inode.
 	Link
 	// Remove removes the name File.Path.
 	Remove
@@ -157,14 +159,14 @@ type Space struct {
 	Entries, FreeEntries int64
 }
 
-// A Volume is a sandbox's files as its guest sees them. Its callers may be hostile.
+// A Volume is a sandbox's files as its guest sees them. An implementation must treat its caller as hostile.
 type Volume interface {
 	// List returns some of a directory's entries whose names sort after after, and whether it has more.
 	List(dir, after string) (entries []Entry, more bool, _ error)
 	// Read returns up to size bytes. It returns fewer only at the end of the file.
 	Read(file File, offset int64, size int) ([]byte, error)
-	// Apply carries out all the ops, or none. If they are checked, it refuses them with an error
-	// that wraps a Refusal. Any other error means that the guest cannot go on.
+	// Apply carries out all the ops, or none. It may refuse checked ops, with an error that wraps a Refusal. After any
+	// other error the guest cannot continue.
 	Apply(ops []Op, checked bool) (Space, error)
 }
 
@@ -172,7 +174,7 @@ type Volume interface {
 type Refusal byte
 
 const (
-	// DiskFull is the sandbox's own disk, and NodeFull its node's.
+	// DiskFull means that the sandbox's own disk is full, and NodeFull that its node's disk is.
 	DiskFull Refusal = iota + 1
 	NodeFull
 	// OverQuota is the namespace's limit for a workspace.
@@ -205,7 +207,7 @@ func (r Refusal) Error() string {
 	return "the workspace itself cannot be moved or removed"
 }
 
-// InWorkspace returns a path from the top of the workspace, if it is there.
+// InWorkspace reports whether a path is in the workspace, and returns the path relative to the workspace.
 func InWorkspace(path string) (rest string, inside bool) {
 	if path == Workspace {
 		return "", true

@@ -1,7 +1,15 @@
-// Package agent is init in a guest. It runs commands and keeps their logs, and makes the node's changes
-// to files while the guest runs. In a microVM the same program also serves the volume.
+// Package agent is the guest agent: the program that runs as init inside each VM.
 //
-// It must not import net, os/user or archive/tar, which would link it to the C library.
+// The node opens a channel session to the agent, and calls the methods that the function handlers lists. The agent
+// starts commands and keeps their logs (processes.go, process.go). It performs the file API's operations while the
+// guest runs (files.go, place.go). It redirects outgoing connections and DNS queries to the node (redirect.go,
+// egress.go, dns.go). It also freezes the guest's processes for a snapshot (freeze.go, checkpoint.go).
+//
+// In a guest with a kernel, the same binary first runs as the FUSE server for the root (fileserver.go), and starts the
+// agent as its child. Under gVisor the node serves the files, and the agent makes up for what gVisor lacks, such as
+// sudo and parts of the terminal driver.
+//
+// The package must not import net, os/user or archive/tar, which would link the binary to the C library.
 package agent
 
 import (
@@ -20,20 +28,21 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
-// newsPause gathers changes, so that a busy guest sends few messages.
-const newsPause = 25 * time.Millisecond
+// statusPause batches changes of status, so that a busy guest sends few messages.
+const statusPause = 25 * time.Millisecond
 
 type agent struct {
 	// kernel says that the guest has a Linux kernel of its own, as opposed to gVisor's.
-	kernel     bool
-	news       chan struct{}
-	processes  *processes
-	outside    *outside
-	freezer    freezer
-	syncMarker syncMarker
+	kernel        bool
+	statusChanged chan struct{}
+	processes     *processes
+	egress        *egress
+	freezer       freezer
+	syncMarker    syncMarker
 }
 
-// Main runs the agent, or its stand-in for sudo, and exits.
+// Main runs the binary in the role that its name selects: sudo, the module loader, the file server or the agent. It
+// never returns.
 func Main() {
 	if filepath.Base(os.Args[0]) == "sudo" {
 		os.Exit(sudo(os.Args[1:]))
@@ -50,11 +59,11 @@ func Main() {
 		role = serveFiles
 	}
 	fmt.Fprintln(os.Stderr, "sandbar-guest:", role(over))
-	os.Exit(1) // which stops the guest
+	os.Exit(1) // the exit of init stops the guest
 }
 
 func run(over string) error {
-	// Caught, not ignored, since children would inherit that.
+	// These signals are caught and not ignored, because children would inherit an ignored signal.
 	signal.Notify(
 		make(chan os.Signal, 1),
 		unix.SIGHUP,
@@ -66,12 +75,12 @@ func run(over string) error {
 	)
 	debug.SetGCPercent(50)
 	unix.Umask(0o022)
-	a := &agent{kernel: over != channel.OverStdin, news: make(chan struct{}, 1), outside: newOutside()}
-	a.freezer = (&stopper{})
+	a := &agent{kernel: over != channel.OverStdin, statusChanged: make(chan struct{}, 1), egress: newEgress()}
+	a.freezer = &signalFreezer{}
 	if a.kernel {
 		a.freezer = cgroupFreezer{}
 	}
-	a.processes = newProcesses(a.announce)
+	a.processes = newProcesses(a.notifyStatus)
 	return serve(over, channel.AgentPort, a.handlers())
 }
 
@@ -92,38 +101,40 @@ func serve(over string, port channel.Port, handlers channel.Handlers) error {
 	return err
 }
 
-func plain(do func() error) func(context.Context, channel.Nothing) (channel.Nothing, error) {
+// noArgument adapts a function to a method that has neither an argument nor a result.
+func noArgument(do func() error) func(context.Context, channel.Nothing) (channel.Nothing, error) {
 	return func(context.Context, channel.Nothing) (channel.Nothing, error) { return channel.Nothing{}, do() }
 }
 
-func with[In any](do func(In) error) func(context.Context, In) (channel.Nothing, error) {
+// noResult adapts a function to a method that has no result.
+func noResult[In any](do func(In) error) func(context.Context, In) (channel.Nothing, error) {
 	return func(_ context.Context, in In) (channel.Nothing, error) { return channel.Nothing{}, do(in) }
 }
 
 func (a *agent) handlers() channel.Handlers {
 	h := channel.Handlers{}
 	channel.Hello.Answer(h, a.hello)
-	channel.Mount.Answer(h, with(a.mount))
-	channel.Freeze.Answer(h, plain(a.freeze))
-	channel.Thaw.Answer(h, with(a.thaw))
+	channel.Mount.Answer(h, noResult(a.mount))
+	channel.Freeze.Answer(h, noArgument(a.freeze))
+	channel.Thaw.Answer(h, noResult(a.thaw))
 	channel.Prepare.Answer(h, a.prepare)
-	channel.KillLargest.Answer(h, plain(killLargest))
-	channel.ShareHome.Answer(h, plain(shareHome))
-	channel.ApplyTemplate.Answer(h, furnish)
-	channel.WatchStatus.Handle(h, a.follow)
+	channel.KillLargest.Answer(h, noArgument(killLargest))
+	channel.ShareHome.Answer(h, noArgument(shareHome))
+	channel.ApplyTemplate.Answer(h, applyTemplate)
+	channel.WatchStatus.Handle(h, a.watchStatus)
 	a.processes.serve(h)
 	channel.Dial.Handle(h, dial)
-	channel.Accept.Handle(h, a.outside.next)
-	channel.AddCertificates.Answer(h, with(trust))
+	channel.Accept.Handle(h, a.egress.next)
+	channel.AddCertificates.Answer(h, noResult(addCertificates))
 	channel.File.Answer(h, doFile)
 	channel.Pull.Handle(h, pull)
-	channel.Place.Answer(h, with(a.place))
-	channel.WriteMapped.Answer(h, plain(a.writeMapped))
+	channel.Place.Answer(h, noResult(a.place))
+	channel.WriteMapped.Answer(h, noArgument(a.writeMapped))
 	return h
 }
 
-// hello has less to mend under gVisor, whose clock and random numbers are the host's. But that
-// restores a guest without its redirection.
+// hello corrects what a restore from a snapshot got wrong. A guest with a kernel needs the time and new entropy. gVisor
+// uses the host's clock and random numbers, but it loses its NAT table.
 func (a *agent) hello(_ context.Context, g channel.Greeting) (int, error) {
 	if !a.kernel && len(g.Entropy) > 0 {
 		return channel.Version, redirect()
@@ -134,7 +145,7 @@ func (a *agent) hello(_ context.Context, g channel.Greeting) (int, error) {
 	if len(g.Entropy) > 0 {
 		return channel.Version, errors.Join(setClock(g.Now), reseed(g.Entropy))
 	}
-	if time.Until(g.Now) > time.Second { // never back, since the greeting may be late
+	if time.Until(g.Now) > time.Second { // never set the clock back, because the greeting may be late
 		return channel.Version, setClock(g.Now)
 	}
 	return channel.Version, nil
@@ -149,15 +160,16 @@ func (a *agent) mount(recovering bool) (err error) {
 			a.processes.cgroup, err = openCgroup()
 		}
 	} else {
-		standIns, err = layout.StandIns+":", errors.Join(a.processes.serveSudo(), hideAttributes())
+		shimPath = layout.Shims + ":"
+		err = errors.Join(a.processes.serveSudo(), hideAttributes())
 		unix.Unmount("/tmp", unix.MNT_DETACH) // runsc puts an empty one in memory, from where no file could be renamed
 		removeReplaced()
 	}
 	if err != nil {
 		return err
 	}
-	// A full disk, or a kernel that cannot redirect, leaves a guest that is still of use.
-	if err := errors.Join(a.outside.start(), nameResolver()); err != nil {
+	// A guest without a network is still useful, so a full disk or a kernel that cannot redirect is not fatal.
+	if err := errors.Join(a.egress.start(), writeResolvConf()); err != nil {
 		fmt.Fprintln(os.Stderr, "sandbar-guest: no network:", err)
 	}
 	return nil
@@ -168,7 +180,7 @@ func (a *agent) freeze() error {
 	if err == nil && !a.kernel {
 		settleHandshakes()
 	}
-	a.outside.reset()
+	a.egress.reset()
 	return err
 }
 
@@ -182,26 +194,26 @@ func (a *agent) thaw(orphans bool) error {
 	return a.freezer.thaw()
 }
 
-func (a *agent) announce() {
+func (a *agent) notifyStatus() {
 	select {
-	case a.news <- struct{}{}:
+	case a.statusChanged <- struct{}{}:
 	default:
 	}
 }
 
-func (a *agent) follow(_ channel.Nothing, stream *channel.Stream) error {
+func (a *agent) watchStatus(_ channel.Nothing, stream *channel.Stream) error {
 	for {
-		news := channel.Status{KeepAwake: a.processes.keepAwake(), Processes: hasProcesses()}
-		if err := stream.Send(news); err != nil {
+		status := channel.Status{KeepAwake: a.processes.keepAwake(), Processes: hasProcesses()}
+		if err := stream.Send(status); err != nil {
 			return err
 		}
 		select {
-		case <-a.news:
-			time.Sleep(newsPause)
+		case <-a.statusChanged:
+			time.Sleep(statusPause)
 		case <-stream.Context().Done():
 		}
 		if stream.Context().Err() != nil {
-			a.announce() // for the next session's
+			a.notifyStatus() // pass the notification on to the next session's stream
 			return nil
 		}
 	}

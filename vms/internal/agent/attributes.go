@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// hideAttributes has lgetxattr say that files have no extended attributes, in every process. gVisor can
-// set none on the host's files, and answers EBADF for a link, which makes image builders leave each link out.
+// hideAttributes makes lgetxattr report, in every process, that a file has no extended attributes. gVisor cannot set
+// any on the host's files. It also answers EBADF for a symbolic link, which makes image builders omit every link.
 func hideAttributes() error {
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number

@@ -28,7 +28,7 @@ func mountAll(mounts ...mount) error {
 	return nil
 }
 
-// boot does all that is the same for every sandbox, and so can be in a seed.
+// boot does the part of the start that is the same for every sandbox, and that can therefore be in a base snapshot.
 func boot() error {
 	if err := installModuleLoader(); err != nil {
 		return err
@@ -68,7 +68,8 @@ func loadModule(name string) error {
 	}
 	defer os.Remove(name)
 	defer f.Close()
-	if err := unix.FinitModule(int(f.Fd()), "", 0); err != nil && err != unix.ENODEV { // which is for another processor
+	// ENODEV means that the module is for another processor.
+	if err := unix.FinitModule(int(f.Fd()), "", 0); err != nil && err != unix.ENODEV {
 		return err
 	}
 	return nil
@@ -77,8 +78,9 @@ func loadModule(name string) error {
 // moduleLoader is the program that the kernel runs when it needs a module, as it does for Docker's firewall rules.
 const moduleLoader = "/sbin/modprobe"
 
-// installModuleLoader has this binary stand in for that in the initramfs, which stays the kernel's own root. The
-// kernel starts it with no standard files, so Go opens /dev/null, which must lie under the /dev that is moved away.
+// installModuleLoader installs this binary as moduleLoader in the initramfs, which remains the kernel's own root. The
+// kernel starts the loader without standard files, so Go opens /dev/null. That device must therefore exist beneath the
+// mount on /dev, which is later moved away.
 func installModuleLoader() error {
 	return errors.Join(
 		os.MkdirAll("/dev", 0o755), unix.Mknod("/dev/null", unix.S_IFCHR|0o666, int(unix.Mkdev(1, 3))),
@@ -86,16 +88,17 @@ func installModuleLoader() error {
 	)
 }
 
-// loadForKernel runs the sandbox's own loader.
+// loadForKernel runs the sandbox's own modprobe for the module that the kernel has asked for.
 func loadForKernel() error {
-	// The served files are mounted on top of that root, and ".." leads to the top mount.
+	// The sandbox's root is mounted on top of the initramfs, and ".." leads to the top mount.
 	if err := errors.Join(unix.Chroot("/.."), unix.Chdir("/")); err != nil {
 		return err
 	}
 	return unix.Exec(moduleLoader, []string{"modprobe", "--quiet", "--", os.Args[len(os.Args)-1]}, os.Environ())
 }
 
-// disk returns the image's device, or else that of an old disk. VMMs differ in their order.
+// disk returns the read-only block device, which is the image, or the writable one, which is an old disk. VMMs attach
+// the two in different orders.
 func disk(readOnly bool) string {
 	if flag, _ := os.ReadFile("/sys/block/vda/ro"); (string(flag) == "1\n") == readOnly {
 		return "/dev/vda"
@@ -103,7 +106,7 @@ func disk(readOnly bool) string {
 	return "/dev/vdb"
 }
 
-// hasOldDisk reports whether the guest was started only to copy that to its volume.
+// hasOldDisk reports whether the guest was started only to copy a disk of the first format to its volume.
 func hasOldDisk() bool {
 	_, err := os.Stat(disk(false))
 	return err == nil
@@ -134,11 +137,11 @@ func setClock(now time.Time) error {
 	return unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(now.UnixNano())))
 }
 
-// random is opened once, since a user may remove it.
+// random is /dev/urandom. It is opened only once, because a user may remove the device.
 var random = -1
 
-// reseed makes a clone's random numbers its own. Writing to the pool is not enough: the
-// generator would go on from its old key for a minute.
+// reseed gives a restored guest random numbers that differ from those of every other guest of its snapshot. Adding
+// entropy is not enough, because the generator would keep using its old key for a minute.
 func reseed(entropy []byte) (err error) {
 	if random < 0 {
 		if random, err = unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0); err != nil {

@@ -23,12 +23,12 @@ func (a *agent) prepare(_ context.Context, how channel.PrepareRequest) (obstacle
 	if how.SavesDeleted {
 		return "", nil
 	}
-	pids, obstacle := holdersOfDeleted()
+	pids, obstacle := processesWithDeletedFiles()
 	if len(pids) == 0 || !how.Force {
 		return obstacle, nil
 	}
-	return obstacle, await(func() bool {
-		pids, _ := holdersOfDeleted()
+	return obstacle, waitUntil(func() bool {
+		pids, _ := processesWithDeletedFiles()
 		for _, pid := range pids {
 			unix.Kill(pid, unix.SIGKILL)
 		}
@@ -36,12 +36,12 @@ func (a *agent) prepare(_ context.Context, how channel.PrepareRequest) (obstacle
 	})
 }
 
-// holdersOfDeleted returns the processes that hold a deleted file, and words that name the first few.
+// processesWithDeletedFiles returns the processes that have a deleted file open, and a description of the first few.
 // Before 2025, gVisor could restore a file only by its name.
-func holdersOfDeleted() (pids []int, description string) {
+func processesWithDeletedFiles() (pids []int, description string) {
 	const maxNamed = 3
 	var named []string
-	for _, h := range holds() {
+	for _, h := range openFiles() {
 		path, deleted := strings.CutSuffix(h.path, " (deleted)")
 		if !deleted || slices.Contains(pids, h.pid) {
 			continue

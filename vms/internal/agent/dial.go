@@ -10,7 +10,7 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// connect tries both loopback addresses, since "localhost" is either.
+// connect tries both loopback addresses, because a server that listens on "localhost" may use either.
 func connect(port int) (*os.File, error) {
 	for family, address := range []unix.Sockaddr{&unix.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}},
 		&unix.SockaddrInet6{Port: port, Addr: [16]byte{15: 1}}} {
@@ -53,6 +53,7 @@ func dial(port int, stream *channel.Stream) error {
 	return err
 }
 
+// sendAll sends what it reads from conn to the node, and then an empty message to mark the end.
 func sendAll(conn io.Reader, stream *channel.Stream) error {
 	buffer := buffers.Get().(*[32 << 10]byte)
 	defer buffers.Put(buffer)
@@ -68,7 +69,7 @@ func sendAll(conn io.Reader, stream *channel.Stream) error {
 	}
 }
 
-// receiveAll writes what the node sends, and then ends that direction.
+// receiveAll writes what the node sends to conn, and then closes conn for writing.
 func receiveAll(conn *os.File, stream *channel.Stream) error {
 	for {
 		var data []byte

@@ -14,24 +14,24 @@ import (
 )
 
 const (
-	// resolver is as good as any other address that is not the guest's own.
+	// resolver is the name server in /etc/resolv.conf. Any address but the guest's own would be redirected as well.
 	resolver = "198.18.0.2"
-	// maxNames have addresses at one time, in 198.19.0.0/18.
+	// maxNames is how many names have an address at one time. The addresses start at 198.19.0.1.
 	maxNames = 1 << 14
 	// answerTTL is in seconds.
 	answerTTL = 30
 )
 
-// names gives each name an address of its own, by which a connection is known to be for that
-// name. They are in the guest's memory, as are the programs that have them.
-type names struct {
+// A nameTable gives each host name a fake address of its own, so that the address of a connection reveals the name. The
+// table is in the guest's memory, so a snapshot keeps it together with the programs that have cached its addresses.
+type nameTable struct {
 	mu      sync.Mutex
 	numbers map[string]int
 	byIndex []string
 	next    int
 }
 
-func (n *names) address(name string) [4]byte {
+func (n *nameTable) address(name string) [4]byte {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	i, known := n.numbers[name]
@@ -51,8 +51,9 @@ func (n *names) address(name string) [4]byte {
 	return [4]byte{198, 19, byte((i + 1) >> 8), byte(i + 1)}
 }
 
-// of returns the name that an address stands for, any other address as text, and "" for one that was never given out.
-func (n *names) of(address netip.Addr) string {
+// of returns the name that a fake address stands for, or "" if that address was never given out. It returns any other
+// address as text.
+func (n *nameTable) of(address netip.Addr) string {
 	a := address.As4()
 	if a[0] != 198 || a[1]&^1 != 18 {
 		return address.String()
@@ -65,8 +66,8 @@ func (n *names) of(address netip.Addr) string {
 	return ""
 }
 
-// hear takes one query.
-func (o *outside) hear(fd int) (more bool) {
+// receiveQuery reads one DNS query, and queues it for the node. It reports whether more queries may be waiting.
+func (o *egress) receiveQuery(fd int) (more bool) {
 	packet := make([]byte, 1500)
 	size, from, err := unix.Recvfrom(fd, packet, 0)
 	if err != nil {
@@ -105,7 +106,7 @@ func (o *outside) hear(fd int) (more bool) {
 	return true
 }
 
-func (o *outside) respond(query dnsmessage.Message, name string, answer sandbox.Answer) *dnsmessage.Message {
+func (o *egress) respond(query dnsmessage.Message, name string, answer sandbox.Answer) *dnsmessage.Message {
 	q := query.Questions[0]
 	m := &dnsmessage.Message{
 		Header: dnsmessage.Header{

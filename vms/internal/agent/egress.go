@@ -14,12 +14,12 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
-// maxWaiting connections and questions wait for the node to take them. More are refused.
+// maxWaiting bounds the connections, and the DNS questions, that wait for the node to take them. More are refused.
 const maxWaiting = 1024
 
-// outside passes the connections and the questions that the kernel has redirected to the node.
-type outside struct {
-	names                  names
+// egress passes the connections and DNS questions that the kernel has redirected on to the node.
+type egress struct {
+	names                  nameTable
 	connections, questions queue
 
 	mu        sync.Mutex
@@ -29,20 +29,20 @@ type outside struct {
 
 type queue chan func(*channel.Stream) error
 
-func newOutside() *outside {
-	return &outside{
+func newEgress() *egress {
+	return &egress{
 		connections: make(queue, maxWaiting),
 		questions:   make(queue, maxWaiting),
 		open:        map[*os.File]struct{}{},
 	}
 }
 
-func bindOut(kind int, address [4]byte) (int, error) {
+func bindEgress(kind int, address [4]byte) (int, error) {
 	fd, err := unix.Socket(unix.AF_INET, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return -1, err
 	}
-	return fd, unix.Bind(fd, &unix.SockaddrInet4{Addr: address, Port: outPort})
+	return fd, unix.Bind(fd, &unix.SockaddrInet4{Addr: address, Port: egressPort})
 }
 
 // onReadable calls take until that finds nothing, and again whenever there is more.
@@ -55,11 +55,12 @@ func onReadable(fd int, take func() (more bool)) {
 	})
 }
 
-// start listens at the guest's own address too, where a container engine can send what its containers do.
-func (o *outside) start() error {
+// start listens on the loopback address and turns the redirection on. It also listens on the guest's own address, to
+// which a container engine can send its containers' traffic.
+func (o *egress) start() error {
 	for _, address := range [][4]byte{{127, 0, 0, 1}, layout.Address} {
-		tcp, err := bindOut(unix.SOCK_STREAM, address)
-		udp, failure := bindOut(unix.SOCK_DGRAM, address)
+		tcp, err := bindEgress(unix.SOCK_STREAM, address)
+		udp, failure := bindEgress(unix.SOCK_DGRAM, address)
 		if err := errors.Join(err, failure, unix.Listen(tcp, maxWaiting)); err != nil {
 			return err
 		}
@@ -67,7 +68,7 @@ func (o *outside) start() error {
 		o.listeners = append(o.listeners, tcp)
 		o.mu.Unlock()
 		go onReadable(tcp, func() bool { return o.accept(tcp) })
-		go onReadable(udp, func() bool { return o.hear(udp) })
+		go onReadable(udp, func() bool { return o.receiveQuery(udp) })
 	}
 	return redirect()
 }
@@ -82,16 +83,20 @@ func (q queue) offer(serve func(*channel.Stream) error) (taken bool) {
 }
 
 // next serves channel.Accept.
-func (o *outside) next(wanted channel.AcceptRequest, stream *channel.Stream) error {
+func (o *egress) next(wanted channel.AcceptRequest, stream *channel.Stream) error {
+	waiting := o.connections
+	if wanted.Questions {
+		waiting = o.questions
+	}
 	select {
-	case serve := <-map[bool]queue{false: o.connections, true: o.questions}[wanted.Questions]:
+	case serve := <-waiting:
 		return serve(stream)
 	case <-stream.Context().Done():
 		return nil
 	}
 }
 
-func (o *outside) accept(listener int) (more bool) {
+func (o *egress) accept(listener int) (more bool) {
 	o.mu.Lock()
 	fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 	if err != nil {
@@ -99,7 +104,7 @@ func (o *outside) accept(listener int) (more bool) {
 		return err == unix.EINTR || err == unix.ECONNABORTED
 	}
 	unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-	to, err := intended(fd)
+	to, err := originalDestination(fd)
 	conn := os.NewFile(uintptr(fd), "connection")
 	o.open[conn] = struct{}{}
 	o.mu.Unlock()
@@ -108,7 +113,7 @@ func (o *outside) accept(listener int) (more bool) {
 	serve := func(stream *channel.Stream) error {
 		err := stream.Send(channel.Outbound{Host: host, Port: int(to.Port())})
 		if err == nil {
-			err = carryOut(conn, stream)
+			err = relay(conn, stream)
 		}
 		o.close(conn, err != nil)
 		return err
@@ -119,12 +124,12 @@ func (o *outside) accept(listener int) (more bool) {
 	return true
 }
 
-// lingerFor is how long a program may go on sending to a node that has finished with it. To
-// close at once would reset the connection, and lose the answer that it has yet to read.
+// lingerFor is how long a program may keep sending after the node has finished with its connection. Closing at once
+// would reset the connection, and lose the answer that the program has yet to read.
 const lingerFor = 5 * time.Second
 
-// carryOut fails if the connection was cut short.
-func carryOut(conn *os.File, stream *channel.Stream) error {
+// relay copies both ways between a connection and the node. It fails if the connection was cut short.
+func relay(conn *os.File, stream *channel.Stream) error {
 	sent := make(chan error, 1)
 	go func() { sent <- sendAll(conn, stream) }()
 	if err := receiveAll(conn, stream); err != nil {
@@ -138,7 +143,7 @@ func carryOut(conn *os.File, stream *channel.Stream) error {
 	return nil
 }
 
-func (o *outside) close(conn *os.File, reset bool) {
+func (o *egress) close(conn *os.File, reset bool) {
 	o.mu.Lock()
 	delete(o.open, conn)
 	o.mu.Unlock()
@@ -150,9 +155,9 @@ func (o *outside) close(conn *os.File, reset bool) {
 	conn.Close()
 }
 
-// reset ends every connection before a snapshot. gVisor does not save where it redirected
-// them, so afterwards a program would never hear that they are gone.
-func (o *outside) reset() {
+// reset ends every connection before a snapshot. gVisor does not save its table of redirected connections, so after a
+// restore a program would never learn that they are gone.
+func (o *egress) reset() {
 	o.mu.Lock()
 	listeners := o.listeners
 	o.mu.Unlock()

@@ -36,8 +36,8 @@ var errnoCodes = map[unix.Errno]sandbox.Code{
 	unix.EFBIG:        sandbox.QuotaExceeded,
 }
 
-// explain gives a system call's error the code that the node's tree would have.
-func explain(err error) error {
+// withErrorCode gives a system call's error the code that the node's tree would give for the same failure.
+func withErrorCode(err error) error {
 	errno, _ := errors.AsType[unix.Errno](err)
 	if errno == unix.ENOSPC {
 		return sandbox.DiskFull.Errorf("%v", volume.DiskFull)
@@ -51,8 +51,8 @@ func explain(err error) error {
 	return err
 }
 
-// resolve returns a path with no link in it, but for the last unless follow. Its end may be
-// missing. Unless anywhere, neither it nor any step towards it may leave the workspace.
+// resolve returns an absolute path with its symbolic links resolved. A link in the last element is resolved only with
+// follow, and the last element need not exist. Without anywhere, no step may leave the workspace.
 func resolve(name string, follow, anywhere bool) (string, error) {
 	at := sandbox.Root
 	todo := strings.Split(name, "/")
@@ -101,7 +101,7 @@ func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, er
 		op.To, err = resolve(op.To, follow, op.Anywhere)
 	}
 	if err != nil {
-		return answer, explain(err)
+		return answer, withErrorCode(err)
 	}
 	answer.Path = name
 	switch op.Op {
@@ -124,7 +124,7 @@ func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, er
 	case "remove":
 		err = remove(name, op.Flag)
 	case "rename":
-		err = at(op.To, unix.Rename(name, op.To))
+		err = withPath(op.To, unix.Rename(name, op.To))
 	case "symlink":
 		if err = os.Symlink(op.To, name); err == nil {
 			uid, gid := owner()
@@ -136,7 +136,7 @@ func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, er
 			err = os.Chown(name, int(op.Owner.UID), int(op.Owner.GID))
 		}
 		if err == nil && op.Attrs.Mode != nil {
-			err = at(name, unix.Chmod(name, *op.Attrs.Mode&0o7777))
+			err = withPath(name, unix.Chmod(name, *op.Attrs.Mode&0o7777))
 		}
 		if err == nil && op.Attrs.ModifiedAt != nil {
 			err = setTime(name, op.Attrs.ModifiedAt.UnixNano())
@@ -144,7 +144,7 @@ func doFile(_ context.Context, op channel.FileOp) (answer channel.FileAnswer, er
 	default:
 		err = fmt.Errorf("no file operation %q", op.Op)
 	}
-	return answer, explain(err)
+	return answer, withErrorCode(err)
 }
 
 func stat(name string) (info sandbox.FileInfo, stamp string, err error) {
@@ -245,10 +245,10 @@ func makeDir(name string, mode uint32) error {
 		return err
 	}
 	uid, gid := owner()
-	return at(name, cmp.Or(unix.Chown(name, uid, gid), unix.Chmod(name, mode&0o7777)))
+	return withPath(name, cmp.Or(unix.Chown(name, uid, gid), unix.Chmod(name, mode&0o7777)))
 }
 
-// makeDirs returns the first directory that it made, if any.
+// makeDirs makes a directory and its missing parents. It returns the topmost directory that it made, if any.
 func makeDirs(name string, mode uint32) (first string, err error) {
 	if info, err := os.Stat(name); err == nil && info.IsDir() {
 		return "", nil
@@ -260,7 +260,7 @@ func makeDirs(name string, mode uint32) (first string, err error) {
 	return cmp.Or(first, name), makeDir(name, mode)
 }
 
-// remove empties the workspace itself, rather than removing it.
+// remove removes a file or a directory. The workspace itself is only emptied.
 func remove(name string, recursive bool) error {
 	if _, err := os.Lstat(name); err != nil {
 		return err
@@ -273,7 +273,7 @@ func remove(name string, recursive bool) error {
 	}
 	entries, err := os.ReadDir(name)
 	if len(entries) > 0 && !recursive {
-		return at(name, unix.ENOTEMPTY)
+		return withPath(name, unix.ENOTEMPTY)
 	}
 	for _, entry := range entries {
 		err = cmp.Or(err, os.RemoveAll(name+"/"+entry.Name()))
@@ -281,7 +281,7 @@ func remove(name string, recursive bool) error {
 	return err
 }
 
-// typeOf is empty for a socket, a pipe or a device.
+// typeOf returns a file's type, or "" for a socket, a pipe or a device.
 func typeOf(st *unix.Stat_t) sandbox.FileType {
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
@@ -294,8 +294,8 @@ func typeOf(st *unix.Stat_t) sandbox.FileType {
 	return ""
 }
 
-// at gives a bare errno its path.
-func at(name string, err error) error {
+// withPath adds a path to a bare errno.
+func withPath(name string, err error) error {
 	if errno, bare := err.(unix.Errno); bare {
 		return &os.PathError{Op: "write", Path: name, Err: errno}
 	}
@@ -304,5 +304,5 @@ func at(name string, err error) error {
 
 func setTime(name string, nanoseconds int64) error {
 	t := unix.NsecToTimespec(nanoseconds)
-	return at(name, unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW))
+	return withPath(name, unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW))
 }

@@ -51,8 +51,8 @@ func serveFiles(over string) error {
 	go func() {
 		h := channel.Handlers{}
 		channel.ServeVolume.Handle(h, link.use)
-		channel.FlushVolume.Answer(h, plain(server.Flush))
-		channel.HoldVolume.Answer(h, plain(func() error {
+		channel.FlushVolume.Answer(h, noArgument(server.Flush))
+		channel.HoldVolume.Answer(h, noArgument(func() error {
 			defer link.hold()
 			return server.Flush()
 		}))
@@ -63,7 +63,7 @@ func serveFiles(over string) error {
 
 // runAgent returns when the agent has ended.
 func runAgent(server *fuse.Server) error {
-	runtime.LockOSThread() // whose filter the agent inherits
+	runtime.LockOSThread() // the agent inherits this thread's seccomp filter
 	if err := watchSyncs(server); err != nil {
 		return err
 	}
@@ -85,7 +85,8 @@ func runAgent(server *fuse.Server) error {
 	return errors.New("the agent has ended")
 }
 
-// A volumeLink is the stream on which the node answers for the volume. There is none between sessions.
+// A volumeLink holds the stream over which the file server calls the node. Between sessions there is no stream, and
+// calls wait.
 type volumeLink struct {
 	mu     sync.Mutex // is held through each exchange
 	ready  *sync.Cond
@@ -105,7 +106,7 @@ func (l *volumeLink) use(_ channel.Nothing, stream *channel.Stream) error {
 	return nil
 }
 
-// hold waits for the exchange that is in progress, and has the next wait for another stream.
+// hold waits for the call in progress, and makes the next call wait for a new stream.
 func (l *volumeLink) hold() { l.set(nil) }
 
 func (l *volumeLink) set(stream *channel.Stream) {

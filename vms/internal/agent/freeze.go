@@ -13,20 +13,20 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// freezeTimeout is for a process that is in the middle of a long system call.
+// freezeTimeout allows for a process that is in the middle of a long system call.
 const freezeTimeout = 20 * time.Second
 
-var errRestless = sandbox.CannotSave.Errorf("a process in the sandbox did not stop within %v", freezeTimeout)
+var errFreezeTimeout = sandbox.CannotSave.Errorf("a process in the sandbox did not stop within %v", freezeTimeout)
 
 type freezer interface {
 	freeze() error
 	thaw() error
 }
 
-func await(done func() bool) error {
+func waitUntil(done func() bool) error {
 	for deadline := time.Now().Add(freezeTimeout); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
-			return errRestless
+			return errFreezeTimeout
 		}
 	}
 	return nil
@@ -35,26 +35,27 @@ func await(done func() bool) error {
 type cgroupFreezer struct{}
 
 func (cgroupFreezer) freeze() error {
-	if err := os.WriteFile(users+"/cgroup.freeze", []byte("1"), 0); err != nil {
+	if err := os.WriteFile(usersCgroup+"/cgroup.freeze", []byte("1"), 0); err != nil {
 		return err
 	}
-	return await(func() bool { return counter(users+"/cgroup.events", "frozen") == 1 })
+	return waitUntil(func() bool { return counter(usersCgroup+"/cgroup.events", "frozen") == 1 })
 }
 
-func (cgroupFreezer) thaw() error { return os.WriteFile(users+"/cgroup.freeze", []byte("0"), 0) }
+func (cgroupFreezer) thaw() error { return os.WriteFile(usersCgroup+"/cgroup.freeze", []byte("0"), 0) }
 
-// A stopper freezes with signals, since gVisor has no freezer. Parents stop first and go on
-// last, so that a shell does not see its job stop.
+// A signalFreezer freezes with SIGSTOP, because gVisor has no cgroup freezer. Parents stop first and continue last, so
+// that a shell does not see its job stop.
 //
-// It signals whole groups. gVisor hangs an orphaned group up whenever one member ends while another is stopped.
-type stopper struct {
-	// targets are as kill takes them.
+// It signals whole groups, because gVisor sends SIGHUP to an orphaned group when one member ends while another is
+// stopped.
+type signalFreezer struct {
+	// targets are the stopped processes and groups, as arguments for kill.
 	targets []int
-	// held are the processes that were stopped already.
+	// held are the processes that were already stopped, and that must stay so after the thaw.
 	held []int
 }
 
-// inStates lists the processes whose state is one of some letters.
+// inStates lists the processes whose state in /proc is one of the given letters.
 func inStates(letters string) []int {
 	return slices.DeleteFunc(otherProcesses(), func(pid int) bool {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
@@ -70,11 +71,11 @@ func targetOf(pid int) int {
 	return pid
 }
 
-func (s *stopper) freeze() error {
+func (s *signalFreezer) freeze() error {
 	if s.targets == nil {
 		s.held = inStates("T")
 	}
-	return await(func() bool {
+	return waitUntil(func() bool {
 		running := inStates("RS")
 		for _, pid := range running {
 			target := targetOf(pid)
@@ -87,7 +88,7 @@ func (s *stopper) freeze() error {
 	})
 }
 
-func (s *stopper) thaw() error {
+func (s *signalFreezer) thaw() error {
 	for _, target := range slices.Backward(s.targets) {
 		unix.Kill(target, unix.SIGCONT)
 	}
@@ -96,6 +97,6 @@ func (s *stopper) thaw() error {
 			unix.Kill(pid, unix.SIGSTOP)
 		}
 	}
-	*s = stopper{}
+	*s = signalFreezer{}
 	return nil
 }

@@ -16,8 +16,8 @@ import (
 // gVisor saves a TCP connection that is in the middle of its handshake, and then hangs as it restores it: it waits
 // there for connections that it has yet to restore. So a frozen guest must have none.
 
-// handshakePatience lets a first packet that was dropped be sent again, which takes a second.
-const handshakePatience = 1300 * time.Millisecond
+// handshakeTimeout allows for one retransmission of a dropped SYN, which takes a second.
+const handshakeTimeout = 1300 * time.Millisecond
 
 // The states in /proc/net/tcp.
 const established, synSent, listening = "01", "02", "0A"
@@ -27,7 +27,7 @@ type tcpSocket struct {
 	state         string
 }
 
-// tcpSockets lists those that a process has. A listener's connections are missing until it has accepted them.
+// tcpSockets lists the sockets that belong to a process. A connection is missing until its listener has accepted it.
 func tcpSockets() (all []tcpSocket) {
 	for _, file := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
 		text, _ := os.ReadFile(file)
@@ -40,7 +40,8 @@ func tcpSockets() (all []tcpSocket) {
 	return all
 }
 
-// parseAddress reads one as /proc has it: in hexadecimal words of the processor's byte order, and then the port.
+// parseAddress parses an address in the form of /proc/net/tcp: hexadecimal words in the processor's byte order, and
+// then the port.
 func parseAddress(text string) netip.AddrPort {
 	host, port, _ := strings.Cut(text, ":")
 	raw, _ := hex.DecodeString(host)
@@ -54,8 +55,8 @@ func parseAddress(text string) netip.AddrPort {
 
 func isConnecting(s tcpSocket) bool { return s.state == synSent }
 
-// settleHandshakes gives them time to finish. What is left then waits for a listener that has dropped it, and
-// is refused. If even that fails, the guest may not wake, and then boots from its files.
+// settleHandshakes waits for the handshakes in progress to finish. Any that remain are waiting for a listener that has
+// dropped them, and are refused. If that fails too, the guest may not wake, and then boots from its files.
 func settleHandshakes() {
 	if sockets := awaitHandshakes(); sockets != nil {
 		refuseHandshakes(sockets)
@@ -63,9 +64,9 @@ func settleHandshakes() {
 	}
 }
 
-// awaitHandshakes returns nil once there is none, or else the sockets as they are when its patience ends.
+// awaitHandshakes returns nil once no handshake is in progress. After handshakeTimeout it returns all sockets.
 func awaitHandshakes() []tcpSocket {
-	for deadline := time.Now().Add(handshakePatience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(handshakeTimeout); ; time.Sleep(10 * time.Millisecond) {
 		sockets := tcpSockets()
 		if !slices.ContainsFunc(sockets, isConnecting) {
 			return nil
@@ -87,7 +88,7 @@ func refuseHandshakes(sockets []tcpSocket) {
 	}
 	for _, s := range sockets {
 		switch {
-		case isConnecting(s): // whose peer /proc does not show
+		case isConnecting(s): // /proc does not show the peer, so try every listener
 			for _, peer := range listeners {
 				if peer.Addr().IsUnspecified() {
 					peer = netip.AddrPortFrom(s.local.Addr(), peer.Port())
@@ -118,7 +119,7 @@ func refuse(local, remote netip.AddrPort) {
 		message = slices.Concat([]byte{3, 3, 0, 0, 0, 0, 0, 0}, ipHeader, quoted)
 		to = &unix.SockaddrInet4{Addr: local.Addr().As4()}
 		binary.BigEndian.PutUint16(message[2:], checksum(message))
-	} else { // for which the kernel adds the checksum
+	} else { // the kernel adds the checksum for ICMPv6
 		fd, err = unix.Socket(unix.AF_INET6, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_ICMPV6)
 		ipHeader := []byte{0x60, 0, 0, 0, 0, 8, unix.IPPROTO_TCP, 64}
 		message = slices.Concat([]byte{1, 4, 0, 0, 0, 0, 0, 0}, ipHeader, quoted)
@@ -130,7 +131,7 @@ func refuse(local, remote netip.AddrPort) {
 	}
 }
 
-// checksum is the internet's, of an even number of bytes.
+// checksum returns the Internet checksum of an even number of bytes.
 func checksum(data []byte) uint16 {
 	var sum uint32
 	for pair := range slices.Chunk(data, 2) {

@@ -9,10 +9,11 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// homeIsWorkspace says that the two are one directory.
+// homeIsWorkspace says that the user's home directory is the workspace.
 var homeIsWorkspace atomic.Bool
 
-// shareHome mounts, and does not link, so that programs see the path that they expect.
+// shareHome makes the workspace the user's home. It uses a bind mount and not a link, so that programs see the path
+// that they expect.
 func shareHome() error {
 	if homeIsWorkspace.Load() {
 		return nil

@@ -13,22 +13,24 @@ import (
 const (
 	// maxLine is the longest line that a terminal keeps.
 	maxLine = 4095
-	// hidden, as a signal's key, never sends it: gVisor has dealt with a line feed before it looks.
+	// Setting a signal's key to hidden disables that key, because gVisor handles a line feed before it looks for signal
+	// keys.
 	hidden = '\n'
-	// emptyReads in a row end a flush. One is too few, since gVisor answers an unread Ctrl-D in the same way.
+	// A flush ends after emptyReads empty reads in a row. One is too few, because an unread Ctrl-D also reads as empty.
 	emptyReads = 16
 )
 
 var signalKeys = [...]int{unix.VINTR, unix.VQUIT, unix.VSUSP}
 
-// A keyboard types into a terminal of gVisor's, and makes up for where that is not Linux's. There
-// Ctrl-U does nothing, and a signal's key waits behind a line that is unread and discards no input.
-// In the release of July 2024 the key also stays as input, and sends its signal even in raw mode.
+// A keyboard types into a gVisor terminal, and corrects where that differs from Linux. In gVisor, Ctrl-U does nothing,
+// and a signal's key waits behind an unread line and discards no input. In the release of July 2024 the key also
+// remains as input, and sends its signal even in raw mode.
 //
 // Only the terminal knows which group to signal, so the key must still go through it.
 type keyboard struct {
 	master *os.File
-	// slave is opened only for a moment, since it would keep the terminal from ending.
+	// slave is the path of the terminal's other end. It is opened only briefly, because an open slave keeps the
+	// terminal from ending.
 	slave string
 
 	mu sync.Mutex
@@ -38,7 +40,7 @@ type keyboard struct {
 	unfinished int
 }
 
-// write reports how much was typed by a deadline, which the master must have too.
+// write types data, and returns how much it typed before the deadline. The caller sets the same deadline on the master.
 func (k *keyboard) write(data []byte, deadline time.Time) (n int, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -79,9 +81,11 @@ func killsLine(settings *unix.Termios, key byte) bool {
 	return has(settings, unix.ICANON) && key != 0 && settings.Cc[unix.VKILL] == key
 }
 
-// prepare hides each signal's key in some data that is plain input now, and brings back each that is not.
-// Settings that a program makes between its two calls are overwritten. So a key comes back only when it
-// is needed, and not straight after it was typed, when a program is likely to be making some.
+// prepare looks at each signal key that occurs in data. It hides the key if the terminal should now treat it as plain
+// input, and restores it otherwise. It returns the resulting settings.
+//
+// A setting that a program changes between the read and the write here is overwritten. A key is therefore restored only
+// when it is next needed, and not right after it was typed, when the program is likely to change settings.
 func (k *keyboard) prepare(data []byte) (settings *unix.Termios, _ error) {
 	err := control(k.master, func(fd int) (err error) {
 		if settings, err = unix.IoctlGetTermios(fd, unix.TCGETS); err != nil {
@@ -125,7 +129,7 @@ func (k *keyboard) press(settings *unix.Termios, key byte, deadline time.Time) e
 		return k.eraseLine(settings)
 	}
 	slave, err := unix.Open(k.slave, unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil { // its sandbox has broken /dev
+	if err != nil { // the sandbox has broken its /dev
 		_, err = k.master.Write([]byte{key})
 		return err
 	}
@@ -163,7 +167,7 @@ func (k *keyboard) eraseLine(settings *unix.Termios) error {
 	return nil
 }
 
-// flush discards the input that could be read. The release of July 2024 has no TCFLSH.
+// flush discards the terminal's unread input by reading it, because the gVisor of July 2024 has no TCFLSH.
 func flush(slave int, deadline time.Time) error {
 	buffer := make([]byte, maxLine)
 	for empty := 0; empty < emptyReads; empty++ {

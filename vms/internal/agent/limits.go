@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// users is the cgroup of every process but the agent. Against the agent's threads it
-	// competes as one, however many it holds.
-	users = "/sys/fs/cgroup/users"
-	// commands is below that, so that a container engine can have cgroups with limits beside it.
-	commands = users + "/commands"
-	// reserve is the memory that it leaves for the agent, the file server and the kernel, beside a share.
-	reserve = 32 << 20
+	// usersCgroup holds every process but the agent. However many processes it holds, they compete with the agent's
+	// threads as one.
+	usersCgroup = "/sys/fs/cgroup/users"
+	// commandsCgroup is nested in usersCgroup, so that a container engine can make its own cgroups beside it.
+	commandsCgroup = usersCgroup + "/commands"
+	// reservedMemory, plus a 32nd of all memory, is left for the agent, the file server and the kernel.
+	reservedMemory = 32 << 20
 	// bytesPerTask makes a fork bomb meet the limit on tasks before the one on memory.
 	bytesPerTask = 512 << 10
 )
@@ -33,17 +33,17 @@ func openCgroup() (*os.File, error) {
 	total := int64(info.Totalram) * int64(info.Unit)
 	err := errors.Join(
 		os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+cpu +memory +pids"), 0),
-		os.MkdirAll(commands, 0o755),
-		os.WriteFile(users+"/memory.max", fmt.Append(nil, total-total/32-reserve), 0),
-		os.WriteFile(users+"/pids.max", fmt.Append(nil, total/bytesPerTask), 0),
+		os.MkdirAll(commandsCgroup, 0o755),
+		os.WriteFile(usersCgroup+"/memory.max", fmt.Append(nil, total-total/32-reservedMemory), 0),
+		os.WriteFile(usersCgroup+"/pids.max", fmt.Append(nil, total/bytesPerTask), 0),
 	)
 	if err != nil {
 		return nil, err
 	}
-	return os.Open(commands)
+	return os.Open(commandsCgroup)
 }
 
-// counter reads a number that follows a word in a file, or 0.
+// counter returns the number that follows a key in a cgroup's file, or 0.
 func counter(file, word string) int64 {
 	text, _ := os.ReadFile(file)
 	fields := bytes.Fields(text)
@@ -56,20 +56,21 @@ func counter(file, word string) int64 {
 	return 0
 }
 
-// breaches counts the times that the users' limits were met.
-type breaches struct{ memory, tasks int64 }
+// limitHits counts how often the users' processes have run into each limit.
+type limitHits struct{ memory, tasks int64 }
 
-func (ps *processes) countBreaches() breaches {
+func (ps *processes) countLimitHits() limitHits {
 	if ps.cgroup == nil {
-		return breaches{memory: killedForMemory.Load()}
+		return limitHits{memory: killedForMemory.Load()}
 	}
-	return breaches{counter(users+"/memory.events", "oom_kill"), counter(users+"/pids.events", "max")}
+	return limitHits{counter(usersCgroup+"/memory.events", "oom_kill"), counter(usersCgroup+"/pids.events", "max")}
 }
 
 const tooManyTasks = "the sandbox has its limit of processes; end some, restart it, or give it a larger size"
 
-// reason names a limit that has been met since an earlier count.
-func (was breaches) reason(now breaches) string {
+// reason explains a command's failure by a limit that was hit between two counts, or by a full disk. Otherwise it
+// returns "".
+func (was limitHits) reason(now limitHits) string {
 	var disk unix.Statfs_t
 	switch {
 	case now.memory > was.memory:
@@ -105,5 +106,5 @@ func killLargest() error {
 	}
 	killedForMemory.Add(1)
 	unix.Kill(largest, unix.SIGKILL)
-	return await(func() bool { return resident(largest) == 0 })
+	return waitUntil(func() bool { return resident(largest) == 0 })
 }

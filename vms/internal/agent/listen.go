@@ -15,7 +15,7 @@ import (
 func listen(over string, port channel.Port) (func() (*os.File, error), error) {
 	switch over {
 	case channel.OverStdin:
-		// It blocks, since gVisor does not wake an epoll for a host's descriptor after a restore.
+		// Stdin stays in blocking mode, because after a restore gVisor does not wake an epoll for a host descriptor.
 		return func() (*os.File, error) { return os.Stdin, nil }, nil
 	case channel.OverPort:
 		conn, err := openPort(port)
@@ -32,8 +32,7 @@ func pollable(fd int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "channel"), err
 }
 
-// openPort waits for the driver to hear of the port, and then that the node is at its
-// other end. Until then a read would find the end of the file.
+// openPort waits until the virtio-serial port exists and the node is connected to it. An earlier read would return EOF.
 func openPort(port channel.Port) (*os.File, error) {
 	fd := -1
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {

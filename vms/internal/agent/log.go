@@ -7,28 +7,31 @@ const (
 	logLimit = 1 << 20
 	partCost = 128
 	maxPart  = 32 << 10
-	// maxRead bounds one answer likewise.
+	// maxRead bounds the output in one answer, with the same cost for each part.
 	maxRead = 256 << 10
 )
 
-// A log is the latest of what a process printed on both streams, in the order that it came.
+// A log holds a process's latest output on both streams, in the order of arrival. An offset counts all the bytes that
+// the process has ever printed, and the log keeps those from start to end.
 type log struct {
 	parts      []sandbox.Output
 	start, end int64
 }
 
+// add appends output. It extends the last part if that is of the same stream and has room.
 func (l *log) add(stderr bool, data []byte) {
-	if last := len(
-		l.parts,
-	) - 1; last >= 0 && l.parts[last].Stderr == stderr &&
-		len(l.parts[last].Data)+len(data) <= maxPart {
-		l.parts[last].Data = append(l.parts[last].Data, data...)
-	} else if len(
-		data,
-	) > 0 {
-		l.parts = append(l.parts, sandbox.Output{Stderr: stderr, Data: append([]byte(nil), data...)})
+	if len(data) == 0 {
+		return
 	}
 	l.end += int64(len(data))
+	if len(l.parts) > 0 {
+		last := &l.parts[len(l.parts)-1]
+		if last.Stderr == stderr && len(last.Data)+len(data) <= maxPart {
+			last.Data = append(last.Data, data...)
+			return
+		}
+	}
+	l.parts = append(l.parts, sandbox.Output{Stderr: stderr, Data: append([]byte(nil), data...)})
 }
 
 func (l *log) full() bool { return l.end-l.start+partCost*int64(len(l.parts)) > logLimit }
@@ -50,7 +53,8 @@ func (l *log) dropBefore(offset int64) {
 	}
 }
 
-// from returns what follows an offset, and where that really starts.
+// from returns the output from an offset on. It also returns the offset at which that output starts, which is later if
+// the log has dropped some.
 func (l *log) from(offset int64) (_ int64, outputs []sandbox.Output) {
 	offset = min(max(offset, l.start), l.end)
 	skip := offset - l.start

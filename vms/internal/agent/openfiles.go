@@ -11,13 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// hasProcesses reports whether any process runs beside the agent. As init it is an ancestor of all.
+// hasProcesses reports whether any process but the agent exists. As init, the agent is an ancestor of them all.
 func hasProcesses() bool {
 	var info unix.Siginfo
 	return unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != unix.ECHILD
 }
 
-// otherProcesses lists all but the agent, in order.
+// otherProcesses lists the PIDs of all processes but the agent, in ascending order.
 func otherProcesses() (pids []int) {
 	names, _ := filepath.Glob("/proc/[0-9]*")
 	for _, name := range names {
@@ -29,7 +29,7 @@ func otherProcesses() (pids []int) {
 	return pids
 }
 
-// A mapping is a process's, of a file.
+// A mapping is a file that a process has mapped into memory.
 type mapping struct{ permissions, path string }
 
 func mappings(pid int) (all []mapping) {
@@ -42,36 +42,36 @@ func mappings(pid int) (all []mapping) {
 	return all
 }
 
-// inMemory reports whether a path that a process holds is not on the volume.
+// inMemory reports whether a path from /proc names something that is not on the volume, such as a pipe or a device.
 func inMemory(path string) bool {
 	prefixes := []string{"/dev/", "/proc/", "/memfd:", "/SYSV"}
 	return !strings.HasPrefix(path, "/") ||
 		slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(path, p) })
 }
 
-// A hold is a process's on a file or a directory.
-type hold struct {
+// An openFile is one process's reference to a file or a directory.
+type openFile struct {
 	pid int
 	// path ends in " (deleted)" if the file has been removed.
 	path string
-	// link is the hold's own in /proc. It is empty for a mapping.
+	// link is the reference's path in /proc. It is empty for a mapping.
 	link string
 }
 
-// holds lists what processes have open, have mapped, run or work in.
-func holds() (all []hold) {
+// openFiles lists the files that processes have open, have mapped, are executing or use as their working directory.
+func openFiles() (all []openFile) {
 	for _, pid := range otherProcesses() {
 		dir := fmt.Sprint("/proc/", pid)
 		links, _ := filepath.Glob(dir + "/fd/*")
 		for _, link := range append(links, dir+"/cwd", dir+"/exe") {
 			path, _ := os.Readlink(link)
-			all = append(all, hold{pid, path, link})
+			all = append(all, openFile{pid, path, link})
 		}
 		for _, m := range mappings(pid) {
-			all = append(all, hold{pid: pid, path: m.path})
+			all = append(all, openFile{pid: pid, path: m.path})
 		}
 	}
-	return slices.DeleteFunc(all, func(h hold) bool { return inMemory(h.path) })
+	return slices.DeleteFunc(all, func(h openFile) bool { return inMemory(h.path) })
 }
 
 // watchers returns what /proc says of each inotify descriptor.
@@ -86,8 +86,8 @@ func watchers() (infos []string) {
 	return infos
 }
 
-// writes reports whether the hold is a descriptor that can write.
-func (h hold) writes() bool {
+// writes reports whether the reference is a descriptor that is open for writing.
+func (h openFile) writes() bool {
 	if !strings.Contains(h.link, "/fd/") {
 		return false
 	}

@@ -30,9 +30,9 @@ const (
 // A placer moves what the node has staged into place, with the system calls that watchers expect.
 type placer struct {
 	kernel bool
-	// holds and watchers are read once, when they are first needed.
-	holds    func() []hold
-	watchers func() []string
+	// openFiles and watchers read /proc once, on first use.
+	openFiles func() []openFile
+	watchers  func() []string
 }
 
 func (a *agent) place(p channel.PlaceRequest) error {
@@ -41,15 +41,15 @@ func (a *agent) place(p channel.PlaceRequest) error {
 		removeReplaced()
 	}
 	if _, err := makeDirs(path.Dir(p.To), 0o755); err != nil {
-		return explain(err)
+		return withErrorCode(err)
 	}
-	return explain(placer{a.kernel, sync.OnceValue(holds), sync.OnceValue(watchers)}.merge(p.Staged, p.To))
+	return withErrorCode(placer{a.kernel, sync.OnceValue(openFiles), sync.OnceValue(watchers)}.merge(p.Staged, p.To))
 }
 
 func (p placer) merge(from, to string) error {
 	var staged, old unix.Stat_t
 	if err := unix.Lstat(from, &staged); err != nil {
-		return at(from, err)
+		return withPath(from, err)
 	}
 	if unix.Lstat(to, &old) != nil {
 		return move(from, to)
@@ -65,13 +65,13 @@ func (p placer) merge(from, to string) error {
 		}
 		return err
 	case was == sandbox.TypeDir:
-		return at(to, unix.EISDIR)
+		return withPath(to, unix.EISDIR)
 	case is == sandbox.TypeFile && was == sandbox.TypeFile && p.keepsInode(to, &staged, &old):
 		if err := overwrite(from, to, &staged); !errors.Is(err, unix.ETXTBSY) {
 			return err
 		}
 	}
-	if !p.kernel && slices.ContainsFunc(p.holds(), func(h hold) bool { return h.path == to }) {
+	if !p.kernel && slices.ContainsFunc(p.openFiles(), func(h openFile) bool { return h.path == to }) {
 		os.MkdirAll(replacedDir, 0o700)
 		unix.Rename(to, replacedDir+"/"+rand.Text()) // if that fails, the file is replaced all the same
 	} else if typeOf(&staged) == sandbox.TypeDir {
@@ -91,7 +91,7 @@ func (p placer) keepsInode(name string, staged, old *unix.Stat_t) bool {
 		return false
 	}
 	written := false
-	for _, h := range p.holds() {
+	for _, h := range p.openFiles() {
 		if h.path == name && !h.writes() {
 			return false
 		}
@@ -111,7 +111,7 @@ func (p placer) isWatched(inode uint64) bool {
 	return slices.ContainsFunc(watchers, func(info string) bool { return strings.Contains(info, mention) })
 }
 
-// overwrite cuts the file last, so that nobody finds it empty.
+// overwrite copies one file over another in place. It truncates last, so that no reader finds the file empty.
 func overwrite(from, to string, staged *unix.Stat_t) error {
 	source, err := os.Open(from)
 	if err != nil {
@@ -125,7 +125,7 @@ func overwrite(from, to string, staged *unix.Stat_t) error {
 	defer target.Close()
 	var old unix.Stat_t
 	if err := unix.Fstat(int(target.Fd()), &old); err != nil {
-		return at(to, err)
+		return withPath(to, err)
 	}
 	if old.Dev != staged.Dev { // such as a setting in /proc, which has no size or time to set
 		_, err := io.Copy(target, source)
@@ -134,7 +134,7 @@ func overwrite(from, to string, staged *unix.Stat_t) error {
 	}
 	if staged.Size > old.Size { // so that a lack of room changes nothing
 		if err := unix.Fallocate(int(target.Fd()), 0, 0, staged.Size); err != nil {
-			return at(to, err)
+			return withPath(to, err)
 		}
 	}
 	if _, err := io.Copy(target, source); err != nil {
@@ -143,15 +143,15 @@ func overwrite(from, to string, staged *unix.Stat_t) error {
 	return cmp.Or(
 		target.Truncate(staged.Size),
 		target.Chown(int(staged.Uid), int(staged.Gid)),
-		at(to, unix.Chmod(to, staged.Mode&0o7777)),
+		withPath(to, unix.Chmod(to, staged.Mode&0o7777)),
 		setTime(to, staged.Mtim.Nano()),
 	)
 }
 
-// move copies only to another mount, such as /dev/shm.
+// move renames a file. It copies instead if the destination is on another mount, such as /dev/shm.
 func move(from, to string) error {
 	if err := unix.Rename(from, to); err != unix.EXDEV {
-		return at(to, err)
+		return withPath(to, err)
 	}
 	unix.Unlink(to)
 	return layout.CopyTree(from, to)
@@ -159,11 +159,11 @@ func move(from, to string) error {
 
 // removeReplaced removes the replaced files that no process holds any more.
 func removeReplaced() {
-	holds := sync.OnceValue(holds)
+	openFiles := sync.OnceValue(openFiles)
 	entries, _ := os.ReadDir(replacedDir)
 	for _, entry := range entries {
 		name := replacedDir + "/" + entry.Name()
-		if !slices.ContainsFunc(holds(), func(h hold) bool { return h.path == name }) {
+		if !slices.ContainsFunc(openFiles(), func(h openFile) bool { return h.path == name }) {
 			os.Remove(name)
 		}
 	}

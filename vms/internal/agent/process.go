@@ -16,14 +16,17 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// A process is a command, its pipes and its log.
+// A process is a command that the node has started, with its pipes and its log.
+//
+// The output of a foreground process waits until the node has taken it. A background process drops its oldest output
+// instead, unless a reader holds the log.
 type process struct {
 	id         string
 	background bool
-	terminal   bool // which stdin then is the master of
+	terminal   bool // if set, stdin is the terminal's master
 	stdin      *os.File
 	keyboard   *keyboard // for a terminal under gVisor
-	spared     atomic.Bool
+	idle       atomic.Bool
 
 	mu        sync.Mutex
 	changed   *sync.Cond
@@ -31,7 +34,7 @@ type process struct {
 	log       log
 	reaped    bool
 	abandoned bool
-	// holding, while it is set, keeps the log from dropping what is past held.
+	// While holding is set, the log keeps everything from the offset held on. The timer ends the hold.
 	holding *time.Timer
 	held    int64
 }
@@ -39,7 +42,7 @@ type process struct {
 // holdFor is how long a process waits for a reader who may have gone.
 const holdFor = 30 * time.Second
 
-// hold needs p.mu.
+// hold keeps the log from dropping the output from an offset on, for the next holdFor. The caller holds p.mu.
 func (p *process) hold(from int64) {
 	p.held = max(p.held, from)
 	if p.holding == nil {
@@ -59,7 +62,8 @@ func (p *process) release() {
 	p.changed.Broadcast()
 }
 
-// mustWait drops what it may of a full log, and reports whether that was too little. It needs p.mu.
+// mustWait drops what it may from a full log, and reports whether the process must still wait for a reader. The caller
+// holds p.mu.
 func (p *process) mustWait() bool {
 	switch {
 	case p.abandoned || p.background && p.holding == nil:
@@ -71,10 +75,11 @@ func (p *process) mustWait() bool {
 	return p.log.full() || !p.background && p.terminal && p.log.end-p.log.start > terminalBacklog
 }
 
-// pipe returns the end that the agent polls, and the one for a child, which blocks.
+// pipe returns a non-blocking end for the agent, and a blocking end for a child.
 func pipe(input bool, owner uint32) (ours *os.File, theirs int, _ error) {
 	var ends [2]int
-	// Only its owner can open it as /dev/stdout, and gVisor cannot change a pipe's.
+	// Only a pipe's owner can open it as /dev/stdout, and gVisor cannot change that owner. So this thread creates the
+	// pipe as the user.
 	const unchanged = ^uintptr(0)
 	runtime.LockOSThread()
 	unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(owner), unchanged)
@@ -91,8 +96,10 @@ func pipe(input bool, owner uint32) (ours *os.File, theirs int, _ error) {
 	return ours, ends[1], err
 }
 
+// launch starts a command, and collects its output in the background. A program that cannot be executed gives a process
+// that has exited with 126 or 127, as in a shell.
 func (ps *processes) launch(c channel.Command) (_ *process, err error) {
-	user, err := lookUp(c.User)
+	user, err := lookUpUser(c.User)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +138,7 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 	if c.Background && p.info.Command == c.Line() {
 		p.info.Argv = c.Argv
 	}
-	before := ps.countBreaches()
+	before := ps.countLimitHits()
 	var collectors sync.WaitGroup
 	var deadline *time.Timer
 
@@ -143,13 +150,14 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 	if err == nil {
 		p.info.PID, err = ps.spawn(c.Exec, user, theirs, p.terminal, func(status unix.WaitStatus, usage unix.Rusage) {
 			p.mu.Lock()
-			p.reaped, p.info.Usage.WallMs = true, float64(time.Since(p.info.StartedAt).Microseconds())/1000
+			p.reaped = true
+			p.info.Usage.WallMs = float64(time.Since(p.info.StartedAt).Microseconds()) / 1000
 			p.mu.Unlock()
 			if deadline != nil {
 				deadline.Stop()
 			}
 			if p.terminal {
-				p.stdin.SetReadDeadline(time.Now().Add(lastWords))
+				p.stdin.SetReadDeadline(time.Now().Add(drainTimeout))
 			} else {
 				ours[1].SetReadDeadline(time.Now())
 				ours[2].SetReadDeadline(time.Now())
@@ -159,7 +167,7 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 			p.stdin.Close()
 			reason := ""
 			if status != 0 {
-				reason = before.reason(ps.countBreaches())
+				reason = before.reason(ps.countLimitHits())
 			}
 			p.finish(status, usage, reason)
 			if c.KeepAwake {
@@ -171,7 +179,7 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 		for _, f := range ours {
 			f.Close()
 		}
-		if refused, ok := errors.AsType[cannotRun](err); ok {
+		if refused, ok := errors.AsType[startFailure](err); ok {
 			p.log.add(true, []byte(refused.text+"\n"))
 			p.reaped = true
 			p.info.State = "exited"
@@ -198,8 +206,8 @@ func (ps *processes) launch(c channel.Command) (_ *process, err error) {
 
 var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// collect logs an output until the process has exited, which a deadline tells it. A child
-// that still holds the pipe is not waited for, and what it writes later is dropped.
+// collect logs one output stream until the process has exited, which it learns from a read deadline. It then logs what
+// is left in the pipe, and calls done. What a surviving child writes later is discarded.
 func (p *process) collect(from *os.File, stderr bool, done func()) {
 	defer from.Close()
 	buffer := buffers.Get().(*[32 << 10]byte)
@@ -226,7 +234,7 @@ func (p *process) collect(from *os.File, stderr bool, done func()) {
 	}
 }
 
-// write reports how much the process took by a deadline.
+// write sends input, and returns how much the process took before the deadline.
 func (p *process) write(data []byte, deadline time.Time) (int, error) {
 	p.stdin.SetWriteDeadline(deadline)
 	if p.keyboard != nil {
@@ -248,7 +256,9 @@ func (p *process) print(stderr bool, data []byte) {
 func (p *process) finish(status unix.WaitStatus, usage unix.Rusage, reason string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.info.State, p.info.ExitCode, p.info.Reason = "exited", new(exitCode(status)), reason
+	p.info.State = "exited"
+	p.info.ExitCode = new(exitCode(status))
+	p.info.Reason = reason
 	p.info.Usage.CPUMs = float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e6
 	if status.Signaled() {
 		p.info.Signal = unix.SignalName(status.Signal())
@@ -265,8 +275,8 @@ func (p *process) describe() sandbox.Process {
 
 func (p *process) running() bool { return p.describe().ExitCode == nil }
 
-// signal reaches all of a command, but not the jobs of a terminal's shell. Once the leader has been reaped, its
-// number may be another's.
+// signal signals all of a command's process groups, but not the jobs of a terminal's shell. It does nothing once the
+// leader has been reaped, because the PID may have been reused.
 func (p *process) signal(number unix.Signal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

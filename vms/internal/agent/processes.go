@@ -19,16 +19,16 @@ const (
 	// Each process may hold logLimit of the agent's memory.
 	maxRunning = 256
 	maxExited  = 64
-	// writePatience keeps a Write from holding up a snapshot.
-	writePatience = 200 * time.Millisecond
+	// writeTimeout keeps a Write from delaying a snapshot.
+	writeTimeout = 200 * time.Millisecond
 )
 
-// processes are those that the node asked for. As init, the agent also reaps all orphans.
+// processes tracks the processes that the node has started. As init, the agent also reaps every orphan.
 type processes struct {
 	changed func()
 	cgroup  *os.File // if the guest has a kernel
 
-	// spawning is shared while a process starts, so that it is known before it is reaped.
+	// spawning is read-locked while a process starts, so that its waiter is registered before it can be reaped.
 	spawning sync.RWMutex
 	mu       sync.Mutex
 	all      []*process // oldest first
@@ -79,7 +79,7 @@ func (ps *processes) serve(h channel.Handlers) {
 		return p.read(ctx, c)
 	})
 	channel.Write.Answer(h, ps.write)
-	channel.Signal.Answer(h, with(func(s channel.SignalRequest) error {
+	channel.Signal.Answer(h, noResult(func(s channel.SignalRequest) error {
 		number := unix.SignalNum(s.Signal)
 		p, err := ps.find(s.ID)
 		if err == nil && number == 0 {
@@ -92,22 +92,22 @@ func (ps *processes) serve(h channel.Handlers) {
 	}))
 	channel.ListBackground.Answer(h, ps.listing(true))
 	channel.ListForeground.Answer(h, ps.listing(false))
-	channel.Release.Answer(h, with(func(id string) error {
+	channel.Release.Answer(h, noResult(func(id string) error {
 		p, err := ps.find(id)
 		if err == nil {
 			p.release()
 		}
 		return err
 	}))
-	channel.Resize.Answer(h, with(ps.resize))
-	channel.MarkIdle.Answer(h, with(func(id string) error {
+	channel.Resize.Answer(h, noResult(ps.resize))
+	channel.MarkIdle.Answer(h, noResult(func(id string) error {
 		p, err := ps.find(id)
 		if err == nil {
-			p.spared.Store(true)
+			p.idle.Store(true)
 		}
 		return err
 	}))
-	channel.Forget.Answer(h, with(func(id string) error {
+	channel.Forget.Answer(h, noResult(func(id string) error {
 		ps.forget(func(p *process) bool { return p.id == id })
 		return nil
 	}))
@@ -149,8 +149,9 @@ func (ps *processes) forget(match func(*process) bool) {
 	ps.all = slices.DeleteFunc(ps.all, func(p *process) bool { return slices.Contains(gone, p) })
 }
 
+// forgetForeground kills the commands whose callers are gone after a sleep. Terminals and idle interpreters survive.
 func (ps *processes) forgetForeground() {
-	ps.forget(func(p *process) bool { return !p.background && !p.terminal && !p.spared.Load() })
+	ps.forget(func(p *process) bool { return !p.background && !p.terminal && !p.idle.Load() })
 }
 
 func (ps *processes) keepAwake() bool {
@@ -186,8 +187,8 @@ func (ps *processes) write(_ context.Context, in channel.WriteRequest) (int, err
 	if err != nil {
 		return 0, err
 	}
-	p.spared.Store(false)
-	n, err := p.write(in.Data, time.Now().Add(writePatience))
+	p.idle.Store(false)
+	n, err := p.write(in.Data, time.Now().Add(writeTimeout))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 	case err != nil:

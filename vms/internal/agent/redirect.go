@@ -14,12 +14,11 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
-// The guest's kernel turns what would leave it back to the agent. That takes iptables' older
-// interface, the only one that gVisor has too. The types here are those of
-// linux/netfilter_ipv4/ip_tables.h on a machine of 64 bits that is little-endian.
+// The guest's kernel redirects outgoing traffic to the agent. This uses the legacy iptables interface, the only one
+// that gVisor also has. The types here are those of linux/netfilter_ipv4/ip_tables.h on a 64-bit little-endian machine.
 
-// outPort is where the agent listens, above the ports that Linux hands out.
-const outPort = 65053
+// egressPort is where the agent listens. It lies above Linux's range of ephemeral ports.
+const egressPort = 65053
 
 const (
 	optionTable       = 64 // IPT_SO_GET_INFO and IPT_SO_SET_REPLACE
@@ -55,7 +54,7 @@ func packed(to []byte, value any) []byte {
 	return to
 }
 
-// extension returns a match or a target.
+// extension encodes an iptables match or target.
 func extension(name string, settings any) []byte {
 	data := packed(make([]byte, 32), settings)
 	data = append(data, make([]byte, -len(data)&7)...)
@@ -71,7 +70,7 @@ func natTable() (header tableHeader, entries []byte) {
 		entries = append(append(packed(entries, e), match...), target...)
 		header.Entries++
 	}
-	port := uint32(bits.ReverseBytes16(outPort))
+	port := uint32(bits.ReverseBytes16(egressPort))
 	accept := extension("", int32(-2))
 	redirect := extension("REDIRECT", []uint32{1, unix.NF_NAT_RANGE_PROTO_SPECIFIED, 0, 0, port<<16 | port})
 	for _, hook := range []int{unix.NF_INET_PRE_ROUTING, unix.NF_INET_LOCAL_IN, unix.NF_INET_LOCAL_OUT,
@@ -109,7 +108,7 @@ func getOption[T any](fd, option int, value *T) error {
 	return nil
 }
 
-// redirect sends TCP, and DNS over UDP, to outPort unless it is for the guest itself.
+// redirect sends TCP, and DNS over UDP, to egressPort unless it is for the guest itself.
 func redirect() error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.IPPROTO_RAW)
 	if err != nil {
@@ -129,7 +128,7 @@ func redirect() error {
 	return unix.SetsockoptString(fd, unix.SOL_IP, optionTable, string(append(packed(nil, header), entries...)))
 }
 
-// routeEverywhere gives Linux a default route, without which a connection would not get as far as that table.
+// routeEverywhere adds a default route. Without one, Linux would refuse a connection before it reached the NAT table.
 func routeEverywhere() error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -156,8 +155,8 @@ func routeEverywhere() error {
 	return nil
 }
 
-// intended returns where a connection was going.
-func intended(fd int) (netip.AddrPort, error) {
+// originalDestination returns the address that a redirected connection was meant for.
+func originalDestination(fd int) (netip.AddrPort, error) {
 	var to unix.RawSockaddrInet4
 	err := getOption(fd, optionOriginalDst, &to)
 	if err == nil && to.Addr[0] == 127 {

@@ -24,8 +24,9 @@ type account struct {
 	name, home, shell string
 }
 
-// textOf is empty for a file that has been replaced with a pipe, or with a device that has no end.
-func textOf(file string) string {
+// readRegularFile returns a file's text. It returns "" if a user has replaced the file with a pipe or a device, which
+// might never end.
+func readRegularFile(file string) string {
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
@@ -34,7 +35,7 @@ func textOf(file string) string {
 }
 
 func records(file string, fields int) (all [][]string) {
-	for line := range strings.Lines(textOf(file)) {
+	for line := range strings.Lines(readRegularFile(file)) {
 		if record := strings.Split(strings.TrimSpace(line), ":"); len(record) == fields {
 			all = append(all, record)
 		}
@@ -47,9 +48,9 @@ func number(text string) (uint32, bool) {
 	return uint32(n), err == nil
 }
 
-// lookUp knows root, the default user and any number even if /etc/passwd is gone. A colon and a group
-// may follow, which is then the only one.
-func lookUp(user string) (account, error) {
+// lookUpUser resolves "user" or "user:group", each a name or a number. It knows root, the default user and any number
+// even if /etc/passwd is gone. A group that is given becomes the account's only group.
+func lookUpUser(user string) (account, error) {
 	user, only, hasGroup := strings.Cut(cmp.Or(user, layout.User), ":")
 	a := account{name: user, home: "/", shell: "/bin/sh"}
 	all := records("/etc/passwd", 7)
@@ -89,15 +90,13 @@ func lookUp(user string) (account, error) {
 	return a, nil
 }
 
-// standIns is the start of the search path that has the stand-in for sudo, if there is one.
-var standIns string
+// shimPath is the entry of PATH, with its colon, that has the replacement for sudo. It is set only under gVisor.
+var shimPath string
 
 func (a account) environment() map[string]string {
+	const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	return map[string]string{
-		"PATH": path.Join(
-			a.home,
-			".local/bin",
-		) + ":" + standIns + "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"PATH":    path.Join(a.home, ".local/bin") + ":" + shimPath + systemPath,
 		"HOME":    a.home,
 		"USER":    a.name,
 		"LOGNAME": a.name,
@@ -106,13 +105,13 @@ func (a account) environment() map[string]string {
 	}
 }
 
-// A cannotRun is a program that did not start, with the status that a shell would give.
-type cannotRun struct {
+// A startFailure is a program that did not start, with the status that a shell would give.
+type startFailure struct {
 	status int
 	text   string
 }
 
-func (c cannotRun) Error() string { return c.text }
+func (c startFailure) Error() string { return c.text }
 
 func findProgram(name, dir, search string) (string, error) {
 	if strings.Contains(name, "/") {
@@ -126,10 +125,10 @@ func findProgram(name, dir, search string) (string, error) {
 			return entry + "/" + name, nil
 		}
 	}
-	return "", cannotRun{127, name + ": command not found"}
+	return "", startFailure{127, name + ": command not found"}
 }
 
-// spawn starts a command in a group of its own, and calls exited when it has.
+// spawn starts a command in a process group of its own, and calls exited once the command has been reaped.
 func (ps *processes) spawn(
 	e sandbox.Exec,
 	user account,
@@ -142,15 +141,15 @@ func (ps *processes) spawn(
 		Files: files,
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: terminal, Credential: &user.Credential},
 	}
-	if f := furnished.Load(); f != nil && f.Workdir == attr.Dir {
-		makeDirs(attr.Dir, 0o755) // whose failure is told below
+	if f := templateSetup.Load(); f != nil && f.Workdir == attr.Dir {
+		makeDirs(attr.Dir, 0o755) // a failure is reported below
 	}
 	if info, err := os.Stat(attr.Dir); err != nil || !info.IsDir() {
 		return 0, sandbox.Invalid.Errorf("cwd %q is not a directory in the sandbox", attr.Dir)
 	}
 	if ps.cgroup != nil {
 		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(ps.cgroup.Fd())
-	} else if !terminal { // under gVisor its group must not be an orphan; see stopper
+	} else if !terminal { // under gVisor the group must not be orphaned; see signalFreezer
 		attr.Sys.Setsid = false
 		attr.Sys.Setpgid = true
 	}
@@ -165,7 +164,7 @@ func (ps *processes) spawn(
 		shells := []string{"/bin/bash", "/bin/sh"}
 		i := slices.IndexFunc(shells, func(shell string) bool { return unix.Access(shell, unix.X_OK) == nil })
 		if i < 0 {
-			return 0, cannotRun{
+			return 0, startFailure{
 				127,
 				`the sandbox has no /bin/bash or /bin/sh; use argv, or if it once had, restore a snapshot, ` +
 					`or restart it with {"resetSystem": true}`,
@@ -189,9 +188,9 @@ func (ps *processes) spawn(
 	case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM):
 		return 0, sandbox.LimitReached.Errorf(tooManyTasks)
 	case errors.Is(err, unix.ENOENT):
-		return 0, cannotRun{127, fmt.Sprintf("%s: %v", argv[0], err)}
+		return 0, startFailure{127, fmt.Sprintf("%s: %v", argv[0], err)}
 	case err != nil:
-		return 0, cannotRun{126, fmt.Sprintf("%s: %v", argv[0], err)}
+		return 0, startFailure{126, fmt.Sprintf("%s: %v", argv[0], err)}
 	}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()

@@ -33,7 +33,8 @@ type sudoRequest struct {
 	Umask int
 }
 
-// useUmask sets the umask of the processes that this goroutine starts, and of no others. Its thread ends with it.
+// useUmask sets the umask for the processes that this goroutine starts, and for no others. The thread stays locked, and
+// so ends with the goroutine.
 func useUmask(mask int) {
 	runtime.LockOSThread()
 	if unix.Unshare(unix.CLONE_FS) == nil {
@@ -63,7 +64,7 @@ func (ps *processes) serveSudo() error {
 	return nil
 }
 
-// receiveFiles returns the descriptors that a caller sends first, and who it is.
+// receiveFiles returns the descriptors that a caller sends first, and the caller's user ID.
 func receiveFiles(fd int) (files []uintptr, uid int) {
 	control := make([]byte, 256)
 	unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PASSCRED, 1)
@@ -90,9 +91,10 @@ var allWithoutPassword = regexp.MustCompile(
 	`(?m)^\s*(%?[\w.-]+)\s+ALL\s*=\s*\(\s*(?:ALL|root)[^)]*\)\s*NOPASSWD:\s*ALL\s*$`,
 )
 
-// isSudoer knows only the lines that allow everything, to a user or to a group.
+// isSudoer reports whether a user may use sudo. It understands only the lines of sudoers that allow a user or a group
+// everything without a password.
 func isSudoer(uid int) bool {
-	caller, err := lookUp(strconv.Itoa(uid))
+	caller, err := lookUpUser(strconv.Itoa(uid))
 	names := []string{"ALL", caller.name}
 	for _, group := range records("/etc/group", 4) {
 		if gid, ok := number(group[2]); ok && (gid == caller.Gid || slices.Contains(caller.Groups, gid)) {
@@ -102,7 +104,7 @@ func isSudoer(uid int) bool {
 	files, _ := filepath.Glob("/etc/sudoers.d/*")
 	return err == nil && slices.ContainsFunc(append(files, "/etc/sudoers"), func(file string) bool {
 		return slices.ContainsFunc(
-			allWithoutPassword.FindAllStringSubmatch(textOf(file), -1),
+			allWithoutPassword.FindAllStringSubmatch(readRegularFile(file), -1),
 			func(found []string) bool {
 				return slices.Contains(names, found[1])
 			},
@@ -119,7 +121,7 @@ func (ps *processes) runForSudo(fd int) {
 	exited := make(chan struct{})
 	pid := 0
 	err := in.Decode(&e)
-	user, unknown := lookUp(e.User)
+	user, unknown := lookUpUser(e.User)
 	err = cmp.Or(err, unknown)
 	if uid != 0 && !isSudoer(uid) {
 		err = errors.New("only root may use it, and whom /etc/sudoers gives NOPASSWD: ALL")

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// sudoOptions are those of sudo that its stand-in has. They are parsed here because package flag takes no
-// combined letters, such as -iu, and the libraries that do import net.
+// sudoOptions are the options that the replacement for sudo supports. They are parsed by hand, because package flag
+// takes no combined letters such as -iu, and the libraries that do import net.
 type sudoOptions struct {
 	user                  string
 	keepEnv, login, shell bool
@@ -19,7 +19,7 @@ var sudoLetters = map[string]string{
 	"set-home": "H", "non-interactive": "n", "stdin": "S", "validate": "v", "reset-timestamp": "k",
 }
 
-// parseSudo returns the options at the start of some arguments, and the rest.
+// parseSudo parses the options at the start of args, and returns the remaining arguments.
 func parseSudo(args []string) (o sudoOptions, rest []string, _ error) {
 	o.user = "root"
 	o.kept = []string{"TERM", "LANG", "TZ"}

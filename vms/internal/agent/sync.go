@@ -12,10 +12,10 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
-// A volume hears of each write and each fsync. This file makes up for what it would not hear of: sync,
-// and writes through a mapping that is still open.
+// The volume is told of each write and each fsync. This file covers what it would otherwise miss: calls of sync, and
+// writes through a mapping that is still open.
 
-// watchSyncs has sync and syncfs count as an fsync of the volume, in all that the calling thread starts.
+// watchSyncs makes sync and syncfs count as an fsync of the volume, in every process that the calling thread starts.
 // Linux does not pass those calls on to a FUSE server.
 func watchSyncs(server *fuse.Server) error {
 	filter := []unix.SockFilter{
@@ -36,7 +36,7 @@ func watchSyncs(server *fuse.Server) error {
 				continue
 			}
 			unix.Sync()
-			server.Sync() // whose failure ends the guest
+			server.Sync() // if this fails, the node terminates the guest
 			answer := struct {
 				id, value    uint64
 				errno, flags uint32
@@ -55,17 +55,17 @@ func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
 	return nil
 }
 
-// A syncMarker does the same under gVisor. There sync is an fsync of each file that is open for writing,
-// so the agent keeps one open.
+// A syncMarker lets the volume notice a call of sync under gVisor. There sync is an fsync of each file that is open for
+// writing, so the agent keeps one such file open.
 type syncMarker struct{ file *os.File }
 
-// open leaves a guest whose disk is full without the marker.
+// open opens the marker file. If the disk is full, the guest runs without it.
 func (m *syncMarker) open() {
 	m.close()
-	m.file, _ = openPlain(layout.Own+"/sync", os.O_WRONLY)
+	m.file, _ = openNonblocking(layout.Own+"/sync", os.O_WRONLY)
 }
 
-// close comes before a checkpoint, which would fail if a user had removed the file.
+// close must precede a checkpoint, which would fail if a user had removed the file.
 func (m *syncMarker) close() { m.file.Close() }
 
 // writeMapped writes the pages that running processes have changed through their mappings of files.

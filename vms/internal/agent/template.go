@@ -10,25 +10,25 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
-// furnished is nil under a built-in template.
-var furnished atomic.Pointer[channel.TemplateSetup]
+// templateSetup is nil if the guest has a built-in template.
+var templateSetup atomic.Pointer[channel.TemplateSetup]
 
-// owner gets what the file API makes.
+// owner returns the user and the group that own the files which the file API creates.
 func owner() (uid, gid int) {
 	o := sandbox.DefaultOwner
-	if f := furnished.Load(); f != nil {
+	if f := templateSetup.Load(); f != nil {
 		o = f.Owner
 	}
 	return int(o.UID), int(o.GID)
 }
 
-func furnish(_ context.Context, f channel.TemplateSetup) (copied bool, _ error) {
-	furnished.Store(&f)
+func applyTemplate(_ context.Context, f channel.TemplateSetup) (copied bool, _ error) {
+	templateSetup.Store(&f)
 	if !f.Copy {
 		return false, nil
 	}
 	if entries, _ := os.ReadDir(sandbox.Furniture); len(entries) == 0 {
 		return false, nil
 	}
-	return true, explain(layout.CopyTree(sandbox.Furniture, sandbox.Root))
+	return true, withErrorCode(layout.CopyTree(sandbox.Furniture, sandbox.Root))
 }

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// terminalBacklog is small, since all of it is still shown after a Ctrl-C.
+	// terminalBacklog bounds a terminal's unread output. It is small, because all of it is still shown after a Ctrl-C.
 	terminalBacklog = 2 * maxPart
-	// lastWords is how long a terminal whose program has exited is read while it has nothing.
-	lastWords = 50 * time.Millisecond
+	// drainTimeout is how long to wait for more output after a terminal's program has exited.
+	drainTimeout = 50 * time.Millisecond
 )
 
 func openTerminal(window sandbox.Window, user account) (master, slave *os.File, _ error) {
@@ -25,7 +25,7 @@ func openTerminal(window sandbox.Window, user account) (master, slave *os.File, 
 		return nil, nil, err
 	}
 	defer blocking.Close()
-	slave.Chown(int(user.Uid), -1) // without which it can only not be opened again by name
+	slave.Chown(int(user.Uid), -1) // if this fails, the user merely cannot reopen the terminal by name
 	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err == nil {
 		master, err = pollable(fd)
@@ -41,7 +41,7 @@ func openTerminal(window sandbox.Window, user account) (master, slave *os.File, 
 	return master, slave, nil
 }
 
-// control does not make a file block, as its Fd would.
+// control calls do with a file's descriptor. Unlike File.Fd, it leaves the file non-blocking.
 func control(f *os.File, do func(fd int) error) error {
 	raw, err := f.SyscallConn()
 	if err != nil {
@@ -55,7 +55,7 @@ func setWindow(fd int, window sandbox.Window) error {
 	return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(window.Rows), Col: uint16(window.Cols)})
 }
 
-// eraseCharacters makes Backspace take all of a character's bytes.
+// eraseCharacters makes Backspace erase all the bytes of a UTF-8 character.
 func eraseCharacters(fd int) error {
 	settings, err := unix.IoctlGetTermios(fd, unix.TCGETS)
 	if err != nil {
@@ -65,8 +65,8 @@ func eraseCharacters(fd int) error {
 	return unix.IoctlSetTermios(fd, unix.TCSETS, settings)
 }
 
-// collectTerminal logs what is printed until the program has exited, and then what it left. A
-// child that goes on printing is cut off.
+// collectTerminal logs a terminal's output until its program has exited, and then the output that remains. A child that
+// keeps printing is cut off.
 func (p *process) collectTerminal() {
 	buffer := make([]byte, maxPart)
 	for left := 4 * terminalBacklog; left > 0; {
@@ -78,7 +78,7 @@ func (p *process) collectTerminal() {
 		p.mu.Lock()
 		if p.reaped {
 			left -= max(n, 1024)
-			p.stdin.SetReadDeadline(time.Now().Add(lastWords))
+			p.stdin.SetReadDeadline(time.Now().Add(drainTimeout))
 		}
 		p.mu.Unlock()
 	}
@@ -89,7 +89,7 @@ func (ps *processes) resize(r channel.ResizeRequest) error {
 	if err != nil || control(p.stdin, func(fd int) error { return setWindow(fd, r.Window) }) != nil { // it has exited
 		return err
 	}
-	if leader := p.describe().PID; ps.cgroup == nil { // gVisor tells nobody
+	if leader := p.describe().PID; ps.cgroup == nil { // gVisor sends no SIGWINCH itself
 		for _, pid := range otherProcesses() {
 			if session, _ := unix.Getsid(pid); session == leader {
 				unix.Kill(pid, unix.SIGWINCH)

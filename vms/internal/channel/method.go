@@ -19,10 +19,10 @@ func (h Handlers) serve(method string, stream *Stream) {
 	}
 }
 
-// A Method is a stream that starts with an In. Most are answered with one Out.
+// A Method names a kind of stream whose first message is an In. Most methods are answered with a single Out.
 type Method[In, Out any] string
 
-// Open starts a stream, which ends with ctx at the latest. The caller closes it.
+// Open starts a stream and sends in. The caller closes the stream, or the end of ctx does.
 func (m Method[In, Out]) Open(ctx context.Context, s *Session, in In) (*Stream, error) {
 	data, err := encode(in)
 	if err != nil {
@@ -34,7 +34,7 @@ func (m Method[In, Out]) Open(ctx context.Context, s *Session, in In) (*Stream, 
 	return stream, nil
 }
 
-// Call waits for the answer.
+// Call sends in and waits for the single answer.
 func (m Method[In, Out]) Call(ctx context.Context, s *Session, in In) (out Out, _ error) {
 	stream, err := m.Open(ctx, s, in)
 	if err != nil {
@@ -44,7 +44,7 @@ func (m Method[In, Out]) Call(ctx context.Context, s *Session, in In) (out Out, 
 	return out, UnexpectedEnd(stream.Receive(&out))
 }
 
-// UnexpectedEnd turns the end of a stream that had more to say into an error fit for users.
+// UnexpectedEnd turns io.EOF into an error that is fit for users. Use it where another message was due.
 func UnexpectedEnd(err error) error {
 	if err == io.EOF {
 		return sandbox.GuestFailed.Errorf("the sandbox's agent stopped in mid-answer")
@@ -52,7 +52,7 @@ func UnexpectedEnd(err error) error {
 	return err
 }
 
-// Handle serves the whole stream.
+// Handle registers a handler that gets the whole stream. The stream is closed with the handler's error.
 func (m Method[In, Out]) Handle(h Handlers, handle func(In, *Stream) error) {
 	h[string(m)] = func(stream *Stream) error {
 		var in In
@@ -63,7 +63,7 @@ func (m Method[In, Out]) Handle(h Handlers, handle func(In, *Stream) error) {
 	}
 }
 
-// Answer serves a Call.
+// Answer registers the handler for Call.
 func (m Method[In, Out]) Answer(h Handlers, answer func(context.Context, In) (Out, error)) {
 	m.Handle(h, func(in In, stream *Stream) error {
 		out, err := answer(stream.ctx, in)
@@ -74,7 +74,7 @@ func (m Method[In, Out]) Answer(h Handlers, answer func(context.Context, In) (Ou
 	})
 }
 
-// SendPieces sends a difference in batches, and then an empty one.
+// SendPieces sends files in batches of entries and blocks. An empty batch marks the end.
 func SendPieces(stream *Stream, pieces sandbox.Pieces) error {
 	var batch []sandbox.Piece
 	var held []byte
@@ -84,7 +84,7 @@ func SendPieces(stream *Stream, pieces sandbox.Pieces) error {
 		if p.Entry != nil {
 			size += len(p.Entry.Path) + len(p.Entry.Target)
 		}
-		// The other end may refuse a large file, so it hears of one before that is read.
+		// The other end may refuse a large file, so the entry for such a file is sent before its content is read.
 		if size < sandbox.BlockSize && (p.Entry == nil || p.Entry.Size < 64*sandbox.BlockSize) {
 			held = append(held, p.Data...)
 			p.Data = held[len(held)-len(p.Data):]

@@ -10,7 +10,7 @@ import (
 // method or field needs no new version.
 const Version = 2
 
-// TransportVariable is the one in the agent's environment that names its end of the channel.
+// TransportVariable is the environment variable that tells the agent which kind of connection leads to the node.
 const (
 	TransportVariable = "SANDBAR_CHANNEL"
 	OverVsock         = "vsock"
@@ -32,32 +32,31 @@ func (p Port) Vsock() uint32 { return 51 + uint32(p) }
 // Nothing is the argument or the answer of a method that needs none.
 type Nothing struct{}
 
-// The life of a guest.
+// These methods start, freeze and watch a guest.
 const (
-	// Hello starts each session, and is repeated to learn that the agent lives. It answers
-	// with the agent's Version.
+	// Hello starts each session, and is repeated as a heartbeat. It returns the agent's Version.
 	Hello Method[Greeting, int] = "hello"
-	// Mount makes the volume, over the image, the guest's root. A guest that has an old disk copies that
-	// to the volume instead, and with true its workspace too.
+	// Mount makes the volume, laid over the image, the guest's root. A guest that has an old disk copies the disk to
+	// the volume instead; if the argument is true, it copies the disk's workspace too.
 	Mount Method[bool, Nothing] = "mount"
-	// Freeze stops the users' processes, and Thaw lets them go on. With true, Thaw first
-	// kills those that were run for callers of an earlier session.
+	// Freeze stops the users' processes, and Thaw continues them. If its argument is true, Thaw first kills the
+	// foreground commands, whose callers are gone.
 	Freeze Method[Nothing, Nothing] = "freeze"
 	Thaw   Method[bool, Nothing]    = "thaw"
-	// Prepare readies a frozen guest for a snapshot of its memory. It answers with words that name the
-	// processes which cannot be saved, if there are any.
+	// Prepare readies a frozen guest for a snapshot of its memory. It returns a description of the processes that
+	// cannot be saved, or "".
 	Prepare Method[PrepareRequest, string] = "prepare"
 	// KillLargest kills the process that holds the most memory. A guest with a kernel does that by itself.
 	KillLargest Method[Nothing, Nothing] = "relieve"
 	// ShareHome makes the workspace the user's home too.
 	ShareHome Method[Nothing, Nothing] = "home"
-	// ApplyTemplate readies a guest of a namespace's own template, and answers whether it has copied any files.
+	// ApplyTemplate sets up a guest of a namespace's own template, and returns whether it copied any files.
 	ApplyTemplate Method[TemplateSetup, bool] = "furnish"
-	// WatchStatus sends News for as long as the stream lasts.
+	// WatchStatus sends a Status at once and after each change, for as long as the stream lasts.
 	WatchStatus Method[Nothing, Status] = "follow"
 )
 
-// A Greeting gives a guest what a snapshot got wrong.
+// A Greeting gives a restored guest the current time and fresh entropy.
 type Greeting struct {
 	Now     time.Time
 	Entropy []byte
@@ -65,21 +64,21 @@ type Greeting struct {
 
 // A PrepareRequest says what to do about processes that hold a deleted file.
 type PrepareRequest struct {
-	// SavesDeleted says that the VMM can save them, and Force that they are to be killed if it cannot.
+	// SavesDeleted says that the VMM can save such processes. Force says to kill them if it cannot.
 	SavesDeleted, Force bool
 }
 
-// A TemplateSetup is what such a guest lacks.
+// A TemplateSetup is what a guest must know about a namespace's own template.
 type TemplateSetup struct {
-	// Owner gets what the file API makes.
+	// Owner owns the files that the file API creates.
 	Owner sandbox.Owner
-	// Workdir is made whenever a command is to start there and it is missing.
+	// Workdir is created whenever a command should start there and the directory is missing.
 	Workdir string
-	// Copy puts sandbox.Furniture in the workspace, whose own files win.
+	// Copy says to copy the image's workspace files into the workspace. Files that already exist there are kept.
 	Copy bool
 }
 
-// Status is what has happened since the last.
+// A Status describes the guest's processes.
 type Status struct {
 	// Processes says that any process is running.
 	Processes bool
@@ -87,93 +86,98 @@ type Status struct {
 	KeepAwake bool
 }
 
-// Processes.
+// These methods control processes.
 const (
 	Start          Method[Command, sandbox.Process]   = "start"
 	Read           Method[ReadRequest, sandbox.Log]   = "read"
 	Write          Method[WriteRequest, int]          = "write"
 	Signal         Method[SignalRequest, Nothing]     = "signal"
 	ListBackground Method[Nothing, []sandbox.Process] = "processes"
-	// ListForeground lists the processes that Processes does not.
+	// ListForeground lists the processes that ListBackground does not.
 	ListForeground Method[Nothing, []sandbox.Process] = "foreground"
 	// Release ends a hold on a process's log.
 	Release Method[string, Nothing] = "release"
 	// Forget kills a foreground process if it is still running, and drops its log.
 	Forget Method[string, Nothing] = "forget"
-	// MarkIdle says that a foreground process has no caller until it is next written to, so that
-	// Thaw leaves it.
+	// MarkIdle says that a foreground process has no caller until it is next written to, so that Thaw does not kill it.
 	MarkIdle Method[string, Nothing] = "spare"
-	// Resize gives a terminal another window.
+	// Resize changes the window of a process's terminal.
 	Resize Method[ResizeRequest, Nothing] = "resize"
-	// Dial answers once it has reached a port. Then both ends send bytes, and an empty
-	// message for the end of theirs.
+	// Dial answers once it has connected to a TCP port. Both ends then send bytes, and each ends its direction with an
+	// empty message.
 	Dial Method[int, Nothing] = "dial"
 )
 
-// A Command is an exec, without its input.
+// A Command is a request to start a process. The input is sent separately, with Write.
 type Command struct {
 	ID string
 	sandbox.Exec
-	// A background process's log drops its oldest part. Another's output waits to be read.
+	// A background process drops its oldest output when its log is full. A foreground process waits for a reader.
 	Background, KeepAwake bool
-	// Held starts it as a Read with Hold leaves it.
+	// Held starts the process with its log held, as after a ReadRequest with Hold.
 	Held bool
 	// Input says that there will be Writes.
 	Input bool
-	// Terminal, if set, is the window of the one that it runs in.
+	// Terminal, if set, runs the process in a pseudo-terminal with this window.
 	Terminal *sandbox.Window
 }
 
-// ResizeRequest names a process that has a terminal.
+// A ResizeRequest gives a new window to a process that has a terminal.
 type ResizeRequest struct {
 	ID     string
 	Window sandbox.Window
 }
 
-// A ReadRequest asks for a log from an offset on. With Wait, the answer waits for more, or for
-// the exit.
+// A ReadRequest asks for a process's log from Offset on. With Wait, the answer comes only when there is such output or
+// the process has exited.
 type ReadRequest struct {
 	ID     string
 	Offset int64
 	Wait   bool
-	// Take says that a foreground process's one reader has all before Offset, which is then dropped.
+	// Take drops a foreground process's output before Offset. Only the process's single reader may set it.
 	Take bool
-	// Hold has a background process wait for the next Read, for a while, rather than drop what is past Offset.
+	// Hold makes a background process wait for the next Read, for a limited time, instead of dropping output past
+	// Offset.
 	Hold bool
 }
 
-// WriteRequest is answered soon, with how much the process took. Close counts only if that was all.
+// A WriteRequest is answered promptly, with the number of bytes that the process took. Close closes the input only if
+// the process took them all.
 type WriteRequest struct {
 	ID    string
 	Data  []byte
 	Close bool
 }
 
-// SignalRequest names a signal for a process's whole group.
+// A SignalRequest names a signal for a process and its group.
 type SignalRequest struct {
 	ID, Signal string
 }
 
-// The way out.
+// These methods carry a guest's outgoing traffic.
 const (
-	// Accept waits for a Call. A question is sent its sandbox.Answer. A connection goes on as a
-	// Dial does, and is reset if the stream ends before the node's bytes have.
+	// Accept waits until the guest has an Outbound. For a question, the node replies with a sandbox.Answer. A
+	// connection continues as after Dial, and is reset if the stream ends before the node has ended its direction.
 	Accept Method[AcceptRequest, Outbound] = "accept"
-	// AddCertificates adds certificates, as PEM, to the system's.
+	// AddCertificates adds certificates, in PEM, to those that the system trusts.
 	AddCertificates Method[[]byte, Nothing] = "trust"
 )
 
-// A Outbound is a question, or else a connection to a name or an address.
+// An AcceptRequest says whether an Accept takes a DNS question or a connection. The two have separate limits, so that
+// open connections never keep a question waiting.
+type AcceptRequest struct{ Questions bool }
+
+// An Outbound is a DNS question, or else a connection to a host name or an address.
 type Outbound struct {
 	Question *sandbox.Question
 	Host     string
 	Port     int
 }
 
-// Files.
+// These methods read and change files.
 const (
 	File Method[FileOp, FileAnswer] = "file"
-	// Pull sends the file or the directory at a path as pieces, under its own name.
+	// Pull sends the file or the directory at a path with SendPieces. The paths start with its base name.
 	Pull Method[string, Nothing] = "pull"
 	// Place moves what the node has staged into place.
 	Place Method[PlaceRequest, Nothing] = "place"
@@ -184,13 +188,13 @@ const (
 // A PlaceRequest has the arguments of a sandbox.Placer.
 type PlaceRequest struct{ Staged, To string }
 
-// A FileOp is a method of sandbox.FileOps, with the fields that it uses.
+// A FileOp is a call of the method of sandbox.FileOps that Op names. Each method uses only some of the fields.
 type FileOp struct {
 	Op       string
 	Path, To string
 	// Anywhere allows paths outside the workspace.
 	Anywhere bool
-	// Flag is follow, parents or recursive.
+	// Flag means "follow" for stat, "parents" for mkdir, and "recursive" for remove.
 	Flag  bool
 	Mode  uint32
 	Limit int
@@ -202,14 +206,11 @@ type FileOp struct {
 
 // A FileAnswer has the fields that the method returns.
 type FileAnswer struct {
-	// Path is resolved.
+	// Path has its symbolic links resolved.
 	Path string
-	// More says that a listing was cut to fit.
+	// More says that a listing was cut short and has further entries.
 	More    bool
 	Stamp   string
 	Entries []sandbox.FileInfo
 	Data    []byte
 }
-
-// AcceptRequest says which calls an Accept takes, so that open connections keep no question waiting.
-type AcceptRequest struct{ Questions bool }

@@ -1,9 +1,16 @@
-// Package channel is the connection between a node and a guest: streams of bounded
-// messages, which the node opens.
+// Package channel is the RPC protocol between a node and a guest agent.
 //
-// It is not yamux because the guest's init must be static, and a Go program that imports
-// net is not unless cgo is turned off. A session can also be parked, which leaves nothing
-// in flight for a snapshot to cut in two.
+// A Session multiplexes streams over one connection. Only the node opens a stream, by naming a Method; protocol.go
+// lists them all. Both ends then exchange CBOR messages until either closes the stream. Every message and every
+// stream's backlog is bounded, because the node distrusts the guest.
+//
+// Before a snapshot, the node parks the session. Both ends then stop writing, so the snapshot cuts no frame in two, and
+// the same connection can carry a new session afterwards.
+//
+// A sleeping sandbox keeps the agent that it was started with, so the node must keep speaking to older agents. Never
+// change the name of a method or of a field.
+//
+// The package does not use yamux or net/rpc, because they import net, and the guest's binary must be static.
 package channel
 
 import (
@@ -16,7 +23,7 @@ import (
 	"sync"
 )
 
-// A frame is its kind, its stream and the length of its payload, and then that.
+// A frame has a header with its kind, its stream's ID and its payload's length, followed by the payload.
 const headerSize = 1 + 4 + 4
 
 const (
@@ -28,10 +35,10 @@ const (
 )
 
 const (
-	// MaxMessage is more than the largest command, or a batch with a block of a file.
+	// MaxMessage has room for the largest command, and for a batch with one block of a file.
 	MaxMessage = 1 << 20
-	// A stream may send while less than window is unread. Each message costs its length
-	// and overhead, so that empty ones are bounded too.
+	// A stream may send while fewer than window bytes are unread. Each message costs its length plus overhead, so that
+	// empty messages are bounded too.
 	window   = 1 << 20
 	overhead = 256
 )
@@ -58,18 +65,18 @@ type Session struct {
 	parking bool   // nothing more may be queued
 }
 
-// New returns a session, which does nothing until Run. The guest's has handlers.
+// New returns a session, which does nothing until Run. The guest passes its handlers, and the node passes nil.
 func New(conn io.ReadWriter, handlers Handlers) *Session {
 	s := &Session{conn: conn, handlers: handlers, wake: make(chan struct{}, 1), streams: map[uint32]*Stream{}}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
 	return s
 }
 
-// Context ends with the session, and for its cause.
+// Context ends when the session does, and its cause says why.
 func (s *Session) Context() context.Context { return s.ctx }
 
-// Run carries the session, and returns why it ended. Unless that is ErrParked, the
-// caller closes the connection.
+// Run reads and writes the connection until the session ends, and returns the reason. Unless the reason is ErrParked,
+// the caller closes the connection.
 func (s *Session) Run() error {
 	written := make(chan struct{})
 	go func() {
@@ -79,7 +86,7 @@ func (s *Session) Run() error {
 		}
 	}()
 	err := s.read()
-	if err == io.EOF { // which from a stream means a good end
+	if err == io.EOF { // to a stream's reader, io.EOF would mean a normal end
 		err = io.ErrUnexpectedEOF
 	} else if err == ErrParked && s.handlers != nil {
 		s.post(kindPark, 0, nil)
@@ -89,7 +96,7 @@ func (s *Session) Run() error {
 	return context.Cause(s.ctx)
 }
 
-// Park ends the session at both ends. Neither then writes until the node starts another.
+// Park ends the session at both ends. Neither end writes again until the node starts a new session.
 func (s *Session) Park(ctx context.Context) error {
 	s.post(kindPark, 0, nil)
 	select {
@@ -186,7 +193,7 @@ func (s *Session) dispatch(kind byte, id uint32, payload []byte) error {
 		go s.handlers.serve(string(payload), s.add(id))
 	case kind == kindOpen || kind == kindPark || s.handlers == nil && id > s.lastID:
 		return fmt.Errorf("%w: a frame that was not asked for", ErrProtocol)
-	case stream != nil: // or else it was closed at this end
+	case stream != nil: // otherwise this end has already closed the stream
 		return stream.deliver(kind, payload)
 	}
 	return nil

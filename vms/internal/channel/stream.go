@@ -33,18 +33,18 @@ type Stream struct {
 	id     uint32
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// Each is signalled when it may be worth trying again.
+	// These are signalled when a blocked Receive or Send should try again.
 	readable, writable chan struct{}
 
 	// The session's mutex guards the rest.
 	inbox  [][]byte
-	unread int // the cost of what has come and has not been credited
-	read   int // of that, what has left the inbox
+	unread int // the cost of the messages that have arrived and have not been credited
+	read   int // the part of unread that has left the inbox
 	credit int
-	ended  error // by the other end: io.EOF, or its error
+	ended  error // set when the other end closes: io.EOF, or its error
 }
 
-// add needs s.mu.
+// add registers a new stream. The caller holds s.mu.
 func (s *Session) add(id uint32) *Stream {
 	stream := &Stream{s: s, id: id, credit: window, readable: make(chan struct{}, 1), writable: make(chan struct{}, 1)}
 	stream.ctx, stream.cancel = context.WithCancelCause(s.ctx)
@@ -63,7 +63,7 @@ func (s *Session) open(method string, first []byte) *Stream {
 	return stream
 }
 
-// deliver needs the session's mutex.
+// deliver handles a frame for this stream. The caller holds the session's mutex.
 func (st *Stream) deliver(kind byte, payload []byte) error {
 	switch {
 	case kind == kindMessage && st.unread < window:
@@ -83,8 +83,8 @@ func (st *Stream) deliver(kind byte, payload []byte) error {
 	return nil
 }
 
-// guestCodes are the errors that a guest may give. Others would mislead the node, which
-// for one tries again after a stale owner.
+// guestCodes are the error codes that a guest may return. Any other could mislead the node; for example, the node
+// retries a request after the code for a stale owner.
 var guestCodes = []sandbox.Code{
 	sandbox.Invalid,
 	sandbox.NotFound,
@@ -129,8 +129,8 @@ func encode(v any) ([]byte, error) {
 	return data, err
 }
 
-// Send waits while the other end has a window's worth unread. Once that end has closed the
-// stream it fails with its error, or io.EOF.
+// Send sends a message, and waits while the other end has a full window unread. Once the other end has closed the
+// stream, Send fails with that end's error or with io.EOF.
 func (st *Stream) Send(v any) error {
 	data, err := encode(v)
 	for err == nil {
@@ -155,7 +155,7 @@ func (st *Stream) Send(v any) error {
 	return err
 }
 
-// Receive decodes the next message. After the last it fails as Send does.
+// Receive decodes the next message into v. After the last message, it fails as Send does.
 func (st *Stream) Receive(v any) error {
 	for {
 		over := context.Cause(st.ctx)
@@ -194,7 +194,7 @@ func (st *Stream) next() ([]byte, bool) {
 	return data, true
 }
 
-// Close ends the stream. The other end gets what was sent, and then err, or io.EOF.
+// Close ends the stream. The other end receives what was sent, and then err, or io.EOF if err is nil.
 func (st *Stream) Close(err error) {
 	var payload []byte
 	if err != nil {

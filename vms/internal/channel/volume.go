@@ -37,7 +37,7 @@ const (
 	applyChecked
 )
 
-// A VolumeAnswer has that method's results. Any error but a Refusal is only Failed.
+// A VolumeAnswer has the results of a VolumeCall. Of any error but a Refusal, the guest learns only Failed.
 type VolumeAnswer struct {
 	Entries []volume.Entry `cbor:"1,keyasint,omitempty"`
 	More    bool           `cbor:"2,keyasint,omitempty"`
@@ -73,7 +73,7 @@ func AnswerVolume(stream *Stream, v volume.Volume) {
 	}
 }
 
-// A RemoteVolume is the guest's end. Its function sends a call and waits for the answer.
+// A RemoteVolume is the guest's end of ServeVolume. The function sends a call and waits for the answer.
 type RemoteVolume func(VolumeCall) (VolumeAnswer, error)
 
 func (exchange RemoteVolume) call(call VolumeCall) (VolumeAnswer, error) {

@@ -10,13 +10,13 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/volume"
 )
 
-// This file reads and changes what a node holds.
+// This file has the handlers that read and change a file's content and attributes.
 
 // maxSize is past the largest disk. A size beyond it is refused before any sum can overflow.
 const maxSize = 1 << 40
 
 func (s *Server) getattr(r *request) error {
-	put(r, attrOut{Valid: forEver, Attr: r.node.wire()})
+	put(r, attrOut{Valid: cacheForever, Attr: r.node.wire()})
 	return nil
 }
 
@@ -58,7 +58,7 @@ func (s *Server) update(n *node, attr volume.Attr, offset int64, data []byte) er
 	if !n.gone() && n.id != rootID && (attr != n.attr || len(data) > 0) {
 		c := change{Op: volume.Op{Kind: volume.Update, File: n.file(), Attr: attr, Offset: offset, Data: data}}
 		c.growth = max(attr.Size-n.attr.Size, int64(len(data)))
-		if attr.Size < n.attr.Size { // a later write cannot be merged with a cut, which must come first
+		if attr.Size < n.attr.Size { // a truncation must come first, so no later write can be merged with it
 			c.rewritten = min(attr.Size, volume.Block)
 		} else {
 			c.of, c.extends, c.rewritten = n, true, restOfBlocks(offset, int64(len(data)), attr.Size)
@@ -74,7 +74,7 @@ func (s *Server) update(n *node, attr volume.Attr, offset int64, data []byte) er
 	return nil
 }
 
-// restOfBlocks is how much of a file of some size lies in the blocks that a write touches, beside that write.
+// restOfBlocks returns how many bytes of a file share a block with a write without being overwritten by it.
 func restOfBlocks(offset, length, size int64) int64 {
 	if length == 0 {
 		return 0
@@ -87,7 +87,7 @@ func restOfBlocks(offset, length, size int64) int64 {
 // capabilities is the attribute that gives a program privileges, as the setuid bit does.
 const capabilities = "security.capability"
 
-// withoutPrivileges takes away what a file loses when it is changed.
+// withoutPrivileges removes the privileges that a file loses when it is changed.
 func withoutPrivileges(attr volume.Attr, setIDBits bool) volume.Attr {
 	if attr.Type() == volume.TypeDir {
 		return attr

@@ -12,14 +12,14 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/volume"
 )
 
-// A directory has all the names in one.
+// A directory holds all the entries of one directory node.
 type directory struct {
 	byName map[string]*slot
-	// slots are in the order in which they came, so that a listing can go on from a cookie whatever has
-	// changed meanwhile. One whose name has gone has no node.
+	// slots are in order of creation, so that a listing can continue from a cookie whatever has changed meanwhile. The
+	// slot of a removed name has no node.
 	slots      []*slot
 	lastCookie uint64
-	// inImage has the names that the image has there, whether or not they are hidden.
+	// inImage holds the names that the image has in this directory, whether or not they are hidden.
 	inImage map[string]bool
 }
 
@@ -72,7 +72,7 @@ func (n *node) detach(name string) *node {
 	return child
 }
 
-// load reads a directory, unless that has been done.
+// load reads a directory's entries, unless they are already loaded.
 func (s *Server) load(n *node) error {
 	if !n.isDir() {
 		return unix.ENOTDIR
@@ -161,7 +161,7 @@ func (s *Server) lookup(r *request) error {
 		return err
 	}
 	if child == nil {
-		put(r, entryOut{EntryValid: forEver}) // so that the kernel remembers that there is none
+		put(r, entryOut{EntryValid: cacheForever}) // the kernel then caches that the name is missing
 		return nil
 	}
 	if child.parent == nil {

@@ -12,7 +12,7 @@ import (
 // An image is the read-only file system that lies under a volume. Its paths start at ".".
 type image struct {
 	top *os.File
-	// uncached drops what has been read from the kernel's cache of the image, since the mount has a cache of its own.
+	// uncached says to drop what has been read from the kernel's cache of the image, because the mount caches it too.
 	uncached bool
 	// last is the file that was read last, and lastPath is its path.
 	last     *os.File
@@ -32,7 +32,7 @@ func (im *image) open(path string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
-// names lists a directory. Anything else, or nothing, has none.
+// names lists a directory. A path that is missing or is not a directory has no names.
 func (im *image) names(dir string) ([]string, error) {
 	f, err := im.open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err == unix.ENOENT || err == unix.ENOTDIR || err == unix.ELOOP || err == unix.EXDEV {
@@ -72,7 +72,7 @@ func (im *image) stat(path string) (attr volume.Attr, names uint32, _ error) {
 	return attr, uint32(st.Nlink), nil
 }
 
-// xattrs is for a file or a directory. It leaves out what a volume cannot hold.
+// xattrs returns the extended attributes of a file or a directory, without those that a volume cannot hold.
 func (im *image) xattrs(path string) (all volume.Xattrs) {
 	f, err := im.open(path, unix.O_RDONLY)
 	if err != nil {
@@ -84,7 +84,7 @@ func (im *image) xattrs(path string) (all volume.Xattrs) {
 	for name := range strings.FieldsFuncSeq(string(names[:max(size, 0)]), func(r rune) bool { return r == 0 }) {
 		value := make([]byte, volume.MaxXattrs)
 		size, err := unix.Fgetxattr(int(f.Fd()), name, value)
-		if err != nil || isAccessList(name) || isMark(name) {
+		if err != nil || isAccessList(name) || isOverlayXattr(name) {
 			continue
 		}
 		if more := all.With(name, string(value[:size])); len(more) <= volume.MaxXattrs {
@@ -94,7 +94,7 @@ func (im *image) xattrs(path string) (all volume.Xattrs) {
 	return all
 }
 
-// read fills p from a file, which must have that much.
+// read fills p from a file, and fails if the file is too short.
 func (im *image) read(path string, p []byte, offset int64) (err error) {
 	if path != im.lastPath {
 		im.closeLast()

@@ -12,13 +12,14 @@ import (
 // The mount shows the volume laid over the image. A file of the image is copied to the volume when it is first
 // changed, and the volume marks what has been removed or moved, in the format of Linux's overlay file system.
 //
-// That file system cannot itself be used. Over FUSE, once one name of a file has been removed, it answers
-// ESTALE for the others. It also asks for four extended attributes for each file that is made.
+// Linux's overlay file system cannot itself be used. Over FUSE, once one name of a file has been removed, it answers
+// ESTALE for the others. It also asks for four extended attributes for each new file.
 
-// isMark reports whether an extended attribute is one of those marks, which programs neither see nor set.
-func isMark(name string) bool { return strings.HasPrefix(name, "trusted.overlay.") }
+// isOverlayXattr reports whether an extended attribute is one of the overlay's markers, which programs can neither see
+// nor set.
+func isOverlayXattr(name string) bool { return strings.HasPrefix(name, "trusted.overlay.") }
 
-// imageDir returns the directory of the image that lies under a stored one, or "".
+// imageDir returns the directory of the image whose entries show through a directory of the volume, or "".
 func imageDir(parent *node, name string, marks volume.Xattrs) string {
 	if _, hides := marks.Get(volume.Opaque); hides {
 		return ""
@@ -36,7 +37,7 @@ func imageDir(parent *node, name string, marks volume.Xattrs) string {
 	return path.Join(parent.image, name)
 }
 
-// fill reads the attributes of a node of the image, unless that has been done.
+// fill reads the attributes of a node of the image, unless they are already loaded.
 func (s *Server) fill(n *node) (err error) {
 	if n.attr.Mode == 0 {
 		n.attr, n.imageNames, err = s.image.stat(n.image)
@@ -46,7 +47,8 @@ func (s *Server) fill(n *node) (err error) {
 	return err
 }
 
-// fillXattrs does the same for its extended attributes, which few programs ask for.
+// fillXattrs reads the extended attributes of a node of the image. They are loaded apart, because few programs ask for
+// them.
 func (s *Server) fillXattrs(n *node) {
 	if !n.stored && !n.hasXattrs && (n.isDir() || n.isFile()) {
 		n.attr.Xattrs = s.image.xattrs(n.image)
@@ -86,7 +88,8 @@ func (s *Server) store(n *node, size int64) error {
 	return nil
 }
 
-// storeInSteps gives the copy its name last, so that no commit has part of a file in place of the whole.
+// storeInSteps copies a large file in several ops. It names the copy last, so that no commit has a part of the file in
+// place of the whole.
 func (s *Server) storeInSteps(n *node, attr volume.Attr) error {
 	file := volume.File{Inode: volume.NewInode()}
 	op := volume.Op{Kind: volume.Create, File: file, Attr: attr}
@@ -119,12 +122,12 @@ func (s *Server) storePart(n *node, op volume.Op, size int64) error {
 	return s.queue.add(change{Op: op, growth: volume.EntryCost + size})
 }
 
-// storeWhole is store, with all of a file.
+// storeWhole copies a node of the image to the volume, with all its content.
 func (s *Server) storeWhole(n *node) error { return s.store(n, n.attr.Size) }
 
-// readyToMove stores a node that is to move to a directory. If it is one itself, it must keep the content that it
-// has from the image, and must not gain what the image has at its new place.
-func (s *Server) readyToMove(n, to *node) error {
+// prepareMove copies a node to the volume before it is moved. A directory must keep the entries that it has from the
+// image, and must not gain those that the image has at its new path.
+func (s *Server) prepareMove(n, to *node) error {
 	if err := s.storeWhole(n); err != nil || !n.isDir() {
 		return err
 	}
@@ -136,7 +139,7 @@ func (s *Server) readyToMove(n, to *node) error {
 		attr.Xattrs = attr.Xattrs.With(volume.Opaque, "y")
 	}
 	if len(attr.Xattrs) > volume.MaxXattrs {
-		return unix.EXDEV // for which a program copies the directory
+		return unix.EXDEV // programs such as mv then copy the directory
 	}
 	return s.update(n, attr, 0, nil)
 }

@@ -33,8 +33,9 @@ func (s *Server) symlink(r *request) error {
 	return s.create(r, name, volume.Attr{Mode: volume.TypeSymlink | 0o777, Target: target, Size: int64(len(target))})
 }
 
-// vacancy returns the path of a name that a directory can gain, and stores that directory.
-func (s *Server) vacancy(dir *node, name string) (string, error) {
+// pathForNewName checks that a directory can gain a name, copies the directory to the volume, and returns the name's
+// path.
+func (s *Server) pathForNewName(dir *node, name string) (string, error) {
 	taken, err := s.child(dir, name)
 	if err != nil {
 		return "", err
@@ -59,7 +60,7 @@ func (s *Server) pathFor(dir *node, name string) (string, error) {
 func (s *Server) create(r *request, name string, attr volume.Attr) error {
 	dir := r.node
 	now := time.Now().UnixNano()
-	path, err := s.vacancy(dir, name)
+	path, err := s.pathForNewName(dir, name)
 	if err != nil {
 		return err
 	}
@@ -94,9 +95,9 @@ func (s *Server) number(n *node, inode uint64) {
 	s.numbered[inode] = n
 }
 
-// crosses reports whether one path is in the workspace and the other is not. Only the volume knows
+// crossesWorkspace reports whether one path is in the workspace and the other is not. Only the volume knows
 // whether the workspace has room for what comes in.
-func crosses(from, to string) bool {
+func crossesWorkspace(from, to string) bool {
 	_, wasInside := volume.InWorkspace(from)
 	_, isInside := volume.InWorkspace(to)
 	return wasInside != isInside
@@ -110,7 +111,7 @@ func (s *Server) link(r *request) error {
 		return unix.ENOENT
 	}
 	name := r.name()
-	to, err := s.vacancy(dir, name)
+	to, err := s.pathForNewName(dir, name)
 	if err == nil {
 		err = s.storeWhole(n)
 	}
@@ -120,7 +121,9 @@ func (s *Server) link(r *request) error {
 	file := n.file()
 	file.Inode = cmp.Or(n.inode, volume.NewInode())
 	op := volume.Op{Kind: volume.Link, File: file, To: to, Time: now}
-	if err := s.queue.add(change{Op: op, growth: volume.EntryCost, checked: crosses(file.Path, to)}); err != nil {
+	if err := s.queue.add(
+		change{Op: op, growth: volume.EntryCost, checked: crossesWorkspace(file.Path, to)},
+	); err != nil {
 		return err
 	}
 	s.number(n, file.Inode)
@@ -132,9 +135,9 @@ func (s *Server) link(r *request) error {
 	return nil
 }
 
-// doom checks that a node can lose a name. If that is the last of a file, it returns the number under
-// which the volume must keep the file, since the kernel does not say whether it is open.
-func (s *Server) doom(n *node) (keep uint64, _ error) {
+// prepareUnlink checks that a node can lose a name. If that is a file's last name, it returns the inode number under
+// which the volume must keep the file, because the kernel does not say whether the file is open.
+func (s *Server) prepareUnlink(n *node) (keep uint64, _ error) {
 	switch {
 	case n.isDir():
 		if err := s.load(n); err != nil {
@@ -149,8 +152,8 @@ func (s *Server) doom(n *node) (keep uint64, _ error) {
 	return 0, nil
 }
 
-// unname takes a name away for good.
-func (s *Server) unname(dir *node, name string, keep uint64, now int64) {
+// removeName removes a name from a loaded directory, once the op for that has been queued.
+func (s *Server) removeName(dir *node, name string, keep uint64, now int64) {
 	n := dir.detach(name)
 	n.links--
 	n.ctime = now
@@ -163,7 +166,7 @@ func (s *Server) unname(dir *node, name string, keep uint64, now int64) {
 	s.dropIfUnused(n)
 }
 
-// existing is child, for a name that must be there.
+// existing is like child, but fails if the name is missing.
 func (s *Server) existing(dir *node, name string) (*node, error) {
 	n, err := s.child(dir, name)
 	if n == nil && err == nil {
@@ -180,7 +183,7 @@ func (s *Server) remove(r *request) error {
 	if err != nil {
 		return err
 	}
-	keep, err := s.doom(n)
+	keep, err := s.prepareUnlink(n)
 	if err == nil {
 		err = s.storeWhole(dir)
 	}
@@ -193,7 +196,7 @@ func (s *Server) remove(r *request) error {
 	if err := s.queue.add(change{Op: op, growth: volume.EntryCost, checked: path == volume.Workspace}); err != nil {
 		return err
 	}
-	s.unname(dir, name, keep, now)
+	s.removeName(dir, name, keep, now)
 	dir.touch(now)
 	// By default SQLite commits by removing its fsynced journal, and does not fsync the directory afterwards.
 	if n.synced {
@@ -242,18 +245,18 @@ func (s *Server) rename(r *request) error {
 	c.Hide = c.Kind == volume.Rename && fromDir.dir.inImage[fromName]
 	c.growth = volume.EntryCost
 	if displaced != nil && c.Kind != volume.Exchange {
-		if c.Keep, err = s.doom(displaced); err != nil {
+		if c.Keep, err = s.prepareUnlink(displaced); err != nil {
 			return err
 		}
 	}
-	err = s.readyToMove(moved, toDir)
+	err = s.prepareMove(moved, toDir)
 	if err == nil && c.Kind == volume.Exchange {
-		err = s.readyToMove(displaced, fromDir)
+		err = s.prepareMove(displaced, fromDir)
 	}
 	if err != nil {
 		return err
 	}
-	c.checked = moved.isDir() || displaced != nil && displaced.isDir() || crosses(c.File.Path, c.To)
+	c.checked = moved.isDir() || displaced != nil && displaced.isDir() || crossesWorkspace(c.File.Path, c.To)
 	if err := s.queue.add(c); err != nil {
 		return err
 	}
@@ -262,7 +265,7 @@ func (s *Server) rename(r *request) error {
 	if c.Kind == volume.Exchange {
 		fromDir.attach(fromName, toDir.detach(toName))
 	} else if displaced != nil {
-		s.unname(toDir, toName, c.Keep, now)
+		s.removeName(toDir, toName, c.Keep, now)
 	}
 	toDir.attach(toName, moved)
 	moved.ctime = now

@@ -10,34 +10,35 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/volume"
 )
 
-// forEver is how many seconds the kernel may cache a name or attributes.
-const forEver = 1 << 32
+// cacheForever is how many seconds the kernel may cache a name or attributes.
+const cacheForever = 1 << 32
 
 // idBits keeps an inode number exact in a program, such as Node.js, that holds it as a float.
 const idBits = 52
 
 // A node is a file, a directory or anything else that has a name or is open.
 type node struct {
-	// id is the kernel's handle for it, and the inode number that programs see.
+	// id is the kernel's handle for the node, and the inode number that programs see.
 	id   uint64
 	attr volume.Attr
-	// atime and ctime are not stored, so they are the modification time again once it has been forgotten.
+	// atime and ctime are not stored. Once the node is forgotten, they equal the modification time again.
 	atime, ctime int64
-	// place is one of its names in directories that have been read, and others are some more.
+	// place is one of the node's names in a loaded directory, and others holds up to maxOthers more.
 	place
 	others []place
-	// inode is its number in the volume, if it has one. Links is 0 once it has no name.
+	// inode is the node's number in the volume, if it has one. links is 0 once the node has no name.
 	inode uint64
 	links uint32
-	// lookups counts the kernel's references, and listed the names for it in directories that have been read.
+	// lookups counts the kernel's references, and listed counts the node's names in loaded directories.
 	lookups uint64
 	listed  int
-	// stored says that the volume has it. Image is its path in the image if it is not stored, or if it is a
-	// directory that shows what the image has too. Until such a node is filled, its attr is empty.
+	// stored says that the volume has the node. image is the node's path in the image if the node is not stored, or if
+	// it is a directory through which the image shows. Until such a node is filled, its attr is empty.
 	stored    bool
 	image     string
 	hasXattrs bool
-	// imageNames counts its hard links in the image. Each is a node of its own, since a write changes only one.
+	// imageNames counts the file's hard links in the image. Each link is a node of its own, because a write changes
+	// only one.
 	imageNames uint32
 	// synced says that a program has called fsync on it.
 	synced bool
@@ -54,7 +55,7 @@ type place struct {
 // maxOthers are enough to tell watchers of a change to a file, whichever of its names are removed.
 const maxOthers = 8
 
-// path is empty for the top directory, and for a node whose place is gone.
+// path returns the node's path. It is empty for the root, and for a node that has lost its place.
 func (n *node) path() string {
 	var names []string
 	for ; n.id != rootID; n = n.parent {
@@ -75,7 +76,7 @@ func (n *node) below(name string) string {
 	return n.path() + "/" + name
 }
 
-// file prefers a path in the workspace, since that is what watchers are told of.
+// file identifies the node to the volume. It prefers a path in the workspace, because watchers are told that path.
 func (n *node) file() volume.File {
 	file := volume.File{Path: n.path(), Inode: n.inode}
 	for _, other := range n.others {
@@ -90,7 +91,7 @@ func (n *node) isDir() bool { return n.attr.Type() == volume.TypeDir }
 
 func (n *node) isFile() bool { return n.attr.Type() == volume.TypeFile }
 
-// gone reports whether the volume no longer has it.
+// gone reports whether the volume no longer has the node.
 func (n *node) gone() bool { return n.links == 0 && n.inode == 0 }
 
 func (n *node) touch(now int64) {
@@ -116,14 +117,14 @@ func (n *node) wire() attr {
 		AtimeNano: uint32(atime.Nanosecond()), MtimeNano: uint32(mtime.Nanosecond()),
 		CtimeNano: uint32(ctime.Nanosecond()),
 		Mode:      n.attr.Mode, Links: links, UID: n.attr.UID, GID: n.attr.GID, Device: n.attr.Device,
-		Block: 64 << 10, // which programs size their buffers by, so that they ask less often
+		Block: 64 << 10, // programs size their buffers by this, and so make fewer requests
 	}
 }
 
 // entry gives the kernel a reference to the node.
 func (n *node) entry() entryOut {
 	n.lookups++
-	return entryOut{NodeID: n.id, EntryValid: forEver, AttrValid: forEver, Attr: n.wire()}
+	return entryOut{NodeID: n.id, EntryValid: cacheForever, AttrValid: cacheForever, Attr: n.wire()}
 }
 
 // add gives a node the ID that is wanted, or another if that is taken.
@@ -153,8 +154,8 @@ func (s *Server) nodeFor(parent *node, e volume.Entry) *node {
 	return s.add(n, idFor(parent, e.Name))
 }
 
-// idFor follows from a place, so that a program such as git, which remembers inode numbers, finds the same
-// after a restart, unless the file has been moved or linked.
+// idFor derives a node's ID from its parent and its name. A program that remembers inode numbers, such as git, then
+// finds the same numbers after a restart, unless the file was moved or linked.
 func idFor(parent *node, name string) uint64 {
 	place := fnv.New64a()
 	place.Write(bytesOf(&parent.id))

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// sendAfter gathers changes into batches. Whoever needs them sooner flushes.
+	// sendAfter is how long changes are gathered into a batch. A caller that cannot wait calls flush.
 	sendAfter = 5 * time.Millisecond
 	// maxBatch keeps a batch, with one more op of any size, within one message to the node.
 	maxBatch = 384 << 10
@@ -21,27 +21,28 @@ const (
 // A change is an op, with what the queue needs to know of it.
 type change struct {
 	volume.Op
-	// growth is the credit that it needs for what it stores.
+	// growth is the credit that the op needs for the bytes that it adds.
 	growth int64
-	// rewritten is what it needs beside that for the blocks that the volume must store anew, unless it is merged
-	// with a write that has paid for those.
+	// rewritten is the further credit for the blocks that the volume must store again. It is not charged if the op is
+	// merged with a write that has paid for those blocks.
 	rewritten int64
-	// checked says that only the volume can tell whether it is allowed.
+	// checked says that only the volume can tell whether the op is allowed.
 	checked bool
-	// of is set if later updates of this node can be merged into the op, and extends if the op is such an update.
+	// of is set if later updates of that node can be merged into this op. extends is set if this op is such an update.
 	of      *node
 	extends bool
 }
 
-// overhead is an op's size in the queue and on the way, but for its data.
+// overhead returns an op's size in the queue and on the wire, without its data.
 func overhead(op volume.Op) int64 {
 	return int64(opCost + len(op.File.Path) + len(op.To) + len(op.Attr.Target) + len(op.Attr.Xattrs))
 }
 
-// A queue sends ops to a volume in order, and lets their maker run ahead by its credit.
+// A queue sends ops to a volume in order. It lets the server run ahead of the volume by the credit that the volume has
+// granted.
 type queue struct {
 	volume volume.Volume
-	// sending is held while the volume has ops to answer for.
+	// sending is held during each call to the volume.
 	sending sync.Mutex
 
 	mu      sync.Mutex
@@ -49,12 +50,12 @@ type queue struct {
 	// spent is the credit that the waiting ops have taken, and left is what the volume last said it has room for.
 	spent int64
 	left  volume.Space
-	// last is the node that the last waiting op can take more updates of.
+	// last is the node whose further updates can be merged into the last waiting op.
 	last *node
 	// kept has, by inode number, the index of each waiting op that keeps a file which nothing has used since.
 	kept  map[uint64]int
 	timer *time.Timer // set while a send is due
-	// broken is why the volume has refused ops that had been answered. Nothing can follow those.
+	// broken is set once the volume has rejected ops that programs were told had succeeded. No further op can be sent.
 	broken error
 }
 
@@ -81,7 +82,7 @@ func (q *queue) tryAdd(c change) (added bool) {
 	defer q.mu.Unlock()
 	cost := c.growth + overhead(c.Op)
 	var into *volume.Op
-	if c.extends && c.of == q.last && joins(q.waiting[len(q.waiting)-1], c.Op) {
+	if c.extends && c.of == q.last && canMerge(q.waiting[len(q.waiting)-1], c.Op) {
 		into = &q.waiting[len(q.waiting)-1]
 	}
 	if into == nil || len(into.Data) == 0 {
@@ -105,15 +106,15 @@ func (q *queue) tryAdd(c change) (added bool) {
 	return true
 }
 
-// joins reports whether an update can be merged with the op before it, which is of the same file.
-func joins(before, update volume.Op) bool {
+// canMerge reports whether an update can be merged with the op before it, which is of the same file.
+func canMerge(before, update volume.Op) bool {
 	if len(before.Data) == 0 || len(update.Data) == 0 {
 		return true
 	}
 	return update.Offset == before.Offset+int64(len(before.Data)) && len(before.Data)+len(update.Data) <= volume.MaxData
 }
 
-// push needs q.mu.
+// push appends an op and schedules a send. The caller holds q.mu.
 func (q *queue) push(op volume.Op) {
 	delete(q.kept, op.File.Inode)
 	if op.Keep != 0 {
@@ -122,12 +123,12 @@ func (q *queue) push(op volume.Op) {
 	q.waiting = append(q.waiting, op)
 	q.last = nil
 	if q.timer == nil {
-		q.timer = time.AfterFunc(sendAfter, func() { q.flush() }) // whose failure the next change finds
+		q.timer = time.AfterFunc(sendAfter, func() { q.flush() }) // the next change reports a failure
 	}
 }
 
-// forget drops a file that has no name. Mostly the op that removed its name is still waiting, and then
-// the volume never keeps it.
+// forget drops a file that has no name. Usually the op that removed the name is still waiting, and then the volume need
+// not keep the file at all.
 func (q *queue) forget(inode uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -177,7 +178,7 @@ func (q *queue) space() (volume.Space, error) {
 	return q.left, err
 }
 
-// sendWaiting needs q.sending.
+// sendWaiting sends the waiting ops. The caller holds q.sending.
 func (q *queue) sendWaiting() error {
 	q.mu.Lock()
 	ops := q.waiting
@@ -206,7 +207,7 @@ func (q *queue) sendWaiting() error {
 	return err
 }
 
-// send needs q.sending.
+// send makes one call to the volume. The caller holds q.sending.
 func (q *queue) send(ops []volume.Op, checked bool) error {
 	left, err := q.volume.Apply(ops, checked)
 	q.mu.Lock()
@@ -214,7 +215,8 @@ func (q *queue) send(ops []volume.Op, checked bool) error {
 	if _, refused := errors.AsType[volume.Refusal](err); err == nil {
 		q.left = left
 	} else if !refused || !checked {
-		q.broken = errors.New("the volume has failed: " + err.Error()) // no longer a refusal of one op
+		// Not wrapped, so that nobody takes it for the refusal of one op.
+		q.broken = errors.New("the volume has failed: " + err.Error())
 		return q.broken
 	}
 	return err

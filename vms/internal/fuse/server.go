@@ -1,6 +1,10 @@
-// Package fuse makes a guest's root, which is a volume laid over an image, a file system that Linux can mount.
+// Package fuse is the FUSE server for a guest's root, which is a volume laid over a read-only image.
 //
-// A microVM runs the server as its first process. Under gVisor the node runs it, for the host's kernel.
+// Server.Serve reads each request from the kernel and calls its handler. The handlers keep a tree of nodes in memory
+// (nodes.go, directory.go), copy a file from the image when it first changes (layers.go), and put each change in a
+// queue for the volume (queue.go). In this package, a node is a file or a directory, and not a Sandbar server.
+//
+// A microVM runs the server as its first process. Under gVisor the Sandbar server runs it, for the host's kernel.
 //
 // The server is the only writer of its volume. It therefore lets the kernel cache everything for ever,
 // and answers most requests from the directories that it has read. It does not wait for the volume to
@@ -21,7 +25,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/volume"
 )
 
-// A Server serves one mount. Only Flush may be called beside Serve.
+// A Server serves one mount. Only Flush and Sync may be called while Serve runs.
 type Server struct {
 	device int
 	volume volume.Volume
@@ -29,16 +33,16 @@ type Server struct {
 	// image is nil if the volume is shown as it is.
 	image   *image
 	inGuest bool
-	// nodes has each file that the kernel knows or that is in a directory which has been read, by ID.
-	// Numbered has those with an inode number, by that.
+	// nodes maps an ID to each file that the kernel knows or that is in a loaded directory. numbered maps an inode
+	// number to each of those files that has one.
 	nodes, numbered map[uint64]*node
 }
 
 // Config is what a Server serves.
 type Config struct {
 	Volume volume.Volume
-	// Image is the top directory of that, and becomes the server's. Without it the mount shows the volume
-	// alone, with the marks that would hide parts of an image.
+	// Image is the image's root directory, which the server takes over. Without it the mount shows the volume alone,
+	// including the markers that would hide parts of an image.
 	Image *os.File
 	// InGuest says that the mount is a guest kernel's, and not the host's. Only then do its devices, setuid
 	// bits and extended attributes work.
@@ -144,7 +148,7 @@ func (s *Server) Serve() error {
 				one := take[forgetOne](r)
 				s.forget(one.NodeID, one.Lookups)
 			}
-		case opInterrupt: // the request that it is about has been answered, since each is before the next is read
+		case opInterrupt: // requests are answered one at a time, so the interrupted request is already done
 		default:
 			put(r, outHeader{})
 			s.answer(r, s.handle(r))
@@ -160,7 +164,7 @@ func (s *Server) receive(in []byte) (int, error) {
 	for began := time.Now(); ; {
 		n, err := unix.Read(s.device, in)
 		switch {
-		case err != unix.EAGAIN && err != unix.EINTR && err != unix.ENOENT: // the last is for an interrupted request
+		case err != unix.EAGAIN && err != unix.EINTR && err != unix.ENOENT: // ENOENT is for an interrupted request
 			return n, err
 		case time.Since(began) < spinFor:
 			unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
@@ -196,8 +200,8 @@ func errnoOf(err error) unix.Errno {
 	return unix.EIO
 }
 
-// handlers has no open, create, flush or release. Once the kernel has heard that those are missing, it
-// opens and closes files without asking.
+// handlers maps an opcode to its handler. There is none for open, create, flush or release. Once the kernel learns that
+// those are missing, it opens and closes files without asking.
 var handlers = [...]func(*Server, *request) error{
 	opLookup:      (*Server).lookup,
 	opGetattr:     (*Server).getattr,
@@ -239,7 +243,7 @@ func (s *Server) handle(r *request) error {
 		return unix.ENOSYS
 	}
 	if r.Opcode >= opSetxattr && r.Opcode <= opRemovexattr && !s.inGuest && s.image != nil {
-		return unix.ENOSYS // gVisor has no use for them, and the kernel then stops asking
+		return unix.ENOSYS // gVisor does not use extended attributes, and the kernel then stops asking
 	}
 	r.node = s.nodes[r.NodeID]
 	if r.node == nil {
@@ -260,8 +264,8 @@ func (s *Server) statfs(r *request) error {
 	return err
 }
 
-// fsync waits for the volume to have all that came before, and not for a commit. The node holds back
-// what the guest says from then on until there has been one.
+// fsync waits until the volume has every earlier change, but not for a commit. Package vms holds back the guest's later
+// output until that commit has happened.
 func (s *Server) fsync(r *request) error {
 	r.node.synced = true
 	return s.Sync()

@@ -8,11 +8,13 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/volume"
 )
 
-// isAccessList reports whether an extended attribute is one of those, which nothing would enforce.
+// isAccessList reports whether an extended attribute is an access control list, which nothing here would enforce.
 func isAccessList(name string) bool { return strings.HasPrefix(name, "system.") }
 
 // hides reports whether programs must not use an extended attribute.
-func (s *Server) hides(name string) bool { return isAccessList(name) || s.image != nil && isMark(name) }
+func (s *Server) hides(name string) bool {
+	return isAccessList(name) || s.image != nil && isOverlayXattr(name)
+}
 
 // answerSized gives a value, or only its size if the caller has asked for that.
 func answerSized(r *request, room uint32, value string) error {

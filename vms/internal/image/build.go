@@ -22,7 +22,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// suite is the release of Debian. The kernel's format and its modules' are this one's.
+// suite is the release of Debian. The code that unpacks the kernel and its modules depends on this release's formats.
 const suite = "bookworm"
 
 const tools = "bash coreutils git curl ca-certificates sudo procps less xz-utils unzip python3 nodejs"
@@ -43,7 +43,7 @@ var recipes = map[string]string{
 	sandbox.Builder: "buildah netavark mount ca-certificates sudo",
 }
 
-// Shared names the templates that have another's image.
+// Shared maps each template that has no image of its own to the template whose image it uses.
 var Shared = map[string]string{"code-interpreter": "base"}
 
 //go:embed customize.sh
@@ -190,7 +190,7 @@ func bootstrap(ctx context.Context, release, packages, work, dir string, progres
 		"-",
 	)
 	cmd.Dir, cmd.Env, cmd.Stderr = work, append(os.Environ(), "SCRIPT="+customize), progress
-	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it unmounts
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // an interrupt lets mmdebstrap unmount
 	tarball, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()

@@ -19,10 +19,10 @@ import (
 	"time"
 )
 
-// firecrackerRelease is the one that a setup downloads.
+// firecrackerRelease is the release that a setup downloads.
 const firecrackerRelease = "v1.17.0"
 
-// A release is an official archive, with its architecture as that is named there.
+// A release is an official archive of Firecracker. Its machine is the architecture as the archive names it.
 type release struct{ url, machine, sha256 string }
 
 const releases = "https://github.com/firecracker-microvm/firecracker/releases/download/" + firecrackerRelease +
@@ -33,14 +33,14 @@ var pinned = map[string]release{
 	"arm64": {releases + "-aarch64.tgz", "aarch64", "e351ebe4f7a16b5873bbd51005d2e6767103cff4d5ebc829df2d3f95a93e2256"},
 }
 
-// maxArchive is well above the release's.
+// maxArchive is well above the size of a release's archive.
 const maxArchive = 128 << 20
 
 // FirecrackerDir is where firecracker and jailer are in a home.
 func FirecrackerDir(home string) string { return filepath.Join(home, "firecracker") }
 
-// InstallFirecracker puts both programs there. From is the release's archive, which must have its
-// checksum, or a directory that has them. Without it, the archive is downloaded.
+// InstallFirecracker puts firecracker and jailer in FirecrackerDir. The argument from is the release's archive, whose
+// checksum is verified, or a directory that has both programs. If it is empty, the archive is downloaded.
 func InstallFirecracker(ctx context.Context, home, from string) error {
 	return pinned[runtime.GOARCH].install(ctx, home, from)
 }
@@ -76,7 +76,7 @@ func writeProgram(path string, content []byte) error {
 	return installProgram(path+".new", path)
 }
 
-// unpack looks inside nothing that has another checksum.
+// unpack verifies the archive's checksum before it extracts the programs.
 func (r release) unpack(ctx context.Context, file string, programs map[string][]byte) error {
 	source, err := r.open(ctx, file)
 	if err != nil {

@@ -1,7 +1,7 @@
 // Package image builds and finds the images that guests start from.
 //
-// A home holds images/ID/, and for each template a file templates/NAME with the ID of its
-// latest image. An image never changes, and its ID is a hash of its files.
+// The directory of all installed parts is called the home. It holds each image in images/ID/, and for each template a
+// file templates/NAME with the ID of its latest image. An image never changes, and its ID is a hash of its files.
 package image
 
 import (
@@ -25,11 +25,11 @@ const (
 	Root = "root"
 	// Kernel is not compressed, as Firecracker needs.
 	Kernel = "kernel"
-	// Modules is the part of an initramfs that has the kernel's.
+	// Modules is the part of an initramfs that holds the kernel's modules.
 	Modules = "modules"
 )
 
-// Files are those, in the order in which they are hashed.
+// Files lists the files of an image, in the order in which they are hashed.
 var Files = []string{Root, Kernel, Modules}
 
 // IDPattern matches an ID.
@@ -79,7 +79,7 @@ func Hash(names ...string) (string, error) {
 	return hex.EncodeToString(sum.Sum(nil)[:12]), nil
 }
 
-// WriteInitrd joins an image's modules with the agent. That is not in the image, so a new
+// WriteInitrd writes an initramfs with an image's modules and the agent. The agent is not part of the image, so a new
 // release of Sandbar needs no new images.
 func WriteInitrd(name, imageDir, agent string) error {
 	modules, err := os.ReadFile(filepath.Join(imageDir, Modules))

@@ -18,7 +18,7 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/layout"
 )
 
-// wantedModules are loaded in every guest, after those that they need.
+// wantedModules are loaded in every guest, each after the modules that it depends on.
 var wantedModules = strings.Fields("virtio_mmio virtio_blk virtio_console virtio_balloon " +
 	"vmw_vsock_virtio_transport ext4 fuse overlay crc32c_generic iptable_nat xt_REDIRECT xt_tcpudp")
 
@@ -106,7 +106,7 @@ func dependencies(module []byte) ([]string, error) {
 	return strings.Split(list, ","), err
 }
 
-// HasFUSE reports whether an image's modules include that one, as those of the first release did not.
+// HasFUSE reports whether an image has the kernel module for FUSE. The images of the first release do not.
 func HasFUSE(dir string) bool {
 	modules, _ := os.ReadFile(filepath.Join(dir, Modules))
 	return bytes.Contains(modules, []byte("-fuse\x00"))

@@ -12,7 +12,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A Reporter hears how a part is being installed.
+// A Reporter receives the progress of an installation.
 type Reporter struct {
 	// Step is told of a step as it begins.
 	Step func(string)
@@ -20,8 +20,8 @@ type Reporter struct {
 	Output io.Writer
 }
 
-// A Progress lets one setup at a time work in a home, and tells the nodes on its machine what that setup is doing. It
-// is a locked file that holds the current step, so a setup that has crashed leaves no false news.
+// A Progress lets one setup at a time work in a home, and tells the nodes on the host what that setup is doing. It is a
+// locked file that holds the current step. A setup that crashes loses the lock, so its step is then ignored.
 type Progress struct{ file *os.File }
 
 func progressFile(home string) string { return filepath.Join(home, "setup.lock") }
@@ -58,7 +58,7 @@ func BeginSetup(ctx context.Context, home string, waiting func()) (Progress, err
 // Report says what the setup does next, such as "fetching gVisor".
 func (p Progress) Report(step string) {
 	p.file.Truncate(0)
-	p.file.WriteAt([]byte(step), 0) // a setup is no worse for a report that fails
+	p.file.WriteAt([]byte(step), 0) // a failed report does the setup no harm
 }
 
 // End lets the next setup begin.

@@ -11,8 +11,8 @@ import (
 // maxRoot is well over the largest image, with a block for each of its files.
 const maxRoot = 256 << 30
 
-// WriteRoot makes a Root from the tar archive that fill writes, for as long as check allows. The
-// same archive gives the same bytes, if each directory comes before what it holds.
+// WriteRoot makes a Root from the tar archive that fill writes. It stops as soon as check fails. The same archive
+// always gives the same bytes, provided that each directory comes before its entries.
 func WriteRoot(name string, fill func(io.Writer) error, check func() error) error {
 	f, err := os.Create(name)
 	if err != nil {

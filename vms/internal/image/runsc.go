@@ -15,7 +15,7 @@ const laterSuite = "trixie"
 // Runsc is where gVisor is in a home.
 func Runsc(home string) string { return filepath.Join(home, "runsc") }
 
-// FetchRunsc takes that static program from Debian's package, unless it is there and not again.
+// FetchRunsc extracts the static runsc from Debian's package. It keeps an installed runsc unless again is set.
 func FetchRunsc(ctx context.Context, home string, again bool, report Reporter) error {
 	if _, err := os.Stat(Runsc(home)); err == nil && !again {
 		return nil
@@ -28,7 +28,7 @@ func FetchRunsc(ctx context.Context, home string, again bool, report Reporter) e
 	return installProgram(fetched, Runsc(home))
 }
 
-// fetchProgram takes one from a package of laterSuite.
+// fetchProgram extracts one program from a package of laterSuite.
 func fetchProgram(ctx context.Context, pkg, path, to string, progress io.Writer) error {
 	work, err := os.MkdirTemp(filepath.Dir(to), "building-")
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 // links. It merges directories, and otherwise leaves whatever is at the destination already.
 func CopyTree(from, to string) error { return copier{}.copy(from, to) }
 
-// A copier has the first copy of each file with several names, by inode.
+// A copier remembers the first copy of each file that has several names, by inode.
 type copier map[uint64]string
 
 func (c copier) copy(from, to string) error {
@@ -83,7 +83,7 @@ func copyAttributes(from, to string, source *unix.Stat_t) error {
 	return unix.UtimesNanoAt(unix.AT_FDCWD, to, []unix.Timespec{source.Atim, source.Mtim}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-// copyXattrs leaves out those of which either file system knows nothing.
+// copyXattrs copies extended attributes, and skips any that either file system does not support.
 func copyXattrs(from, to string) error {
 	names := make([]byte, 4096)
 	value := make([]byte, 4096) // ext4 and a volume both hold no more

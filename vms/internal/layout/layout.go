@@ -1,5 +1,5 @@
-// Package layout says where things are in a guest, and has the steps that put them there. The agent takes
-// those steps in a microVM, and the launcher does under gVisor.
+// Package layout names the paths, users and addresses inside a guest, and has the steps that set them up. The agent
+// runs those steps in a microVM. Under gVisor, the launcher runs them.
 package layout
 
 import (
@@ -15,8 +15,8 @@ const (
 	Hostname = "sandbox"
 	// Own is the directory of the agent's own files.
 	Own = "/.sandbar"
-	// StandIns is the directory, under gVisor, of programs that the agent replaces.
-	StandIns = Own + "/bin"
+	// Shims is the directory of the programs that the agent's binary replaces under gVisor.
+	Shims = Own + "/bin"
 	// User runs commands by default, and owns what the file API makes.
 	User   = "user"
 	UserID = 1000

@@ -6,11 +6,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Address is a guest's own. It is in the range for benchmarks, which no network routes.
+// Address is every guest's own IP address. It is in the range for benchmarks, which no network routes.
 var Address = [4]byte{198, 18, 0, 1}
 
-// RaiseLoopback brings it up, with Address beside 127.0.0.1. With everywhere, that address's
-// subnet is all of IPv4.
+// RaiseLoopback brings the loopback device up, with Address beside 127.0.0.1. With everywhere, the subnet of Address is
+// all of IPv4.
 func RaiseLoopback(everywhere bool) error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

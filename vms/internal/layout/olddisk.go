@@ -8,7 +8,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Recovered has what was in a workspace on an old disk, if some of that had never been committed.
+// Recovered is the directory that receives an old disk's workspace if that had uncommitted changes.
 const Recovered = sandbox.Root + ".recovered"
 
 // ImportOldDisk copies the system from a disk of the first format to a volume that is mounted without an

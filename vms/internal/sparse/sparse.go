@@ -1,5 +1,6 @@
-// Package sparse moves disks and memory between sparse files and pieces. What a file has in
-// common with a base is left out: the pieces are the XOR of the two.
+// Package sparse converts between sparse files, such as a guest's memory, and the stream of blocks that a tree stores.
+// A file can be stored relative to a base file. The blocks are then the XOR of the two, so whatever both have in common
+// becomes zeros and takes no space.
 package sparse
 
 import (
@@ -15,7 +16,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// page is the least that is worth a hole.
+// page is the smallest run of zeros that becomes a hole.
 const page = 4096
 
 // nextData returns where the next extent of a file starts and ends, or its size twice.
@@ -39,7 +40,7 @@ func open(name string) (*os.File, int64, error) {
 	return f, size, err
 }
 
-// Copy makes a new file like another, and shares their blocks if the file system can.
+// Copy copies a file to a new path, and shares their blocks if the file system can.
 func Copy(from, to string) error {
 	src, size, err := open(from)
 	if err != nil {
@@ -64,7 +65,8 @@ func Copy(from, to string) error {
 	return cmp.Or(err, dst.Close())
 }
 
-// Read yields a file under a name. It must have data wherever its base, if any, has.
+// Read streams a file under the name as, relative to base unless that is empty. The file must have data wherever the
+// base has.
 func Read(file, base, as string) sandbox.Pieces {
 	return func(take func(sandbox.Piece) error) error {
 		f, size, err := open(file)
@@ -153,7 +155,7 @@ func Write(file, base string, pieces sandbox.Pieces) error {
 	return cmp.Or(err, f.Close())
 }
 
-// Used is how much of the host's disk some files take.
+// Used returns the bytes that the files occupy on the host's disk.
 func Used(names ...string) (total int64) {
 	for _, name := range names {
 		var st unix.Stat_t

@@ -7,7 +7,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
 )
 
-// burst is how many times its share a guest may use of a host that has room.
+// burst is how many times its size a guest may use of the processors of a host that is not busy.
 const burst = 4
 
 func cgroupFor(guests *cgroup.Group, s Spec, memory, tasks int64) (*cgroup.Group, error) {

@@ -33,7 +33,8 @@ type firecracker struct {
 	cgroups      *cgroup.Group
 }
 
-// Firecracker returns that driver, which always uses the jailer. Both are in dir, or else on the PATH.
+// Firecracker returns the Firecracker driver, which always uses the jailer. It looks for both programs in dir, and then
+// on the PATH.
 func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	const remedy = `run "sandbar setup --firecracker download"`
 	if _, err := os.Stat(dir); err != nil {
@@ -43,7 +44,7 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	if err != nil {
 		return nil, errors.Join(err, CheckKVM())
 	}
-	if !isSoundFirecracker(version) {
+	if !isSupportedFirecracker(version) {
 		return nil, fmt.Errorf("%s is %q, and 1.15 or later is needed, other than 1.16.0; %s", path, version, remedy)
 	}
 	d := &firecracker{path: path, cgroups: cgroups}
@@ -58,9 +59,9 @@ func Firecracker(cgroups *cgroup.Group, dir string) (Driver, error) {
 	return d, CheckKVM()
 }
 
-// isSoundFirecracker refuses the releases before 1.15, some of which saved a large guest's memory wrongly, and
+// isSupportedFirecracker refuses the releases before 1.15, some of which saved a large guest's memory wrongly, and
 // 1.16.0, whose vsock can hang after a restore.
-func isSoundFirecracker(version string) bool {
+func isSupportedFirecracker(version string) bool {
 	var major, minor, patch int
 	fmt.Sscanf(version, "Firecracker v%d.%d.%d", &major, &minor, &patch)
 	release := major*100 + minor
@@ -76,8 +77,8 @@ type firecrackerGuest struct {
 	alwaysRunning
 	spec Spec
 	uid  int
-	// jail is its root. Sockets there are reached through the descriptor, since a socket's
-	// path has room for 107 bytes.
+	// jail is the VMM's root directory. Its sockets are reached through this descriptor, because a socket's path may
+	// have only 107 bytes.
 	jail *os.File
 	api  *sdk.Client
 
@@ -89,9 +90,9 @@ func (g *firecrackerGuest) socket(name string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", g.jail.Fd(), name)
 }
 
-// lend gives the jail one of the guest's files. The node keeps using its own name for that, so
-// nothing done in the jail can lead it to another.
-func (g *firecrackerGuest) lend(name string) error {
+// linkIntoJail makes one of the guest's files available in the jail. The node keeps using its own path for the file, so
+// nothing that happens in the jail can redirect the node to another file.
+func (g *firecrackerGuest) linkIntoJail(name string) error {
 	inJail := filepath.Join(g.jail.Name(), name)
 	return errors.Join(
 		os.Chown(g.spec.file(name), g.uid, g.uid),
@@ -151,7 +152,7 @@ func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
 		}
 	}
 	if s.HasOldDisk {
-		err = errors.Join(err, g.lend(OldDisk))
+		err = errors.Join(err, g.linkIntoJail(OldDisk))
 	}
 	if err != nil {
 		g.jail.Close()
@@ -181,7 +182,7 @@ func (d *firecracker) Start(ctx context.Context, s Spec) (_ Guest, err error) {
 	return g, nil
 }
 
-// within replaces the SDK's limit of 500 ms for a request, which a busy host passes.
+// within replaces the SDK's time limit of 500 ms for a request, which a busy host exceeds.
 func within[P interface{ SetContext(context.Context) }](ctx context.Context) func(P) {
 	return func(params P) { params.SetContext(ctx) }
 }
@@ -232,7 +233,7 @@ func (g *firecrackerGuest) boot(ctx context.Context) error {
 				within[*operations.PutGuestVsockParams](ctx),
 			),
 		),
-		// It never inflates. It is there for the guest to give back the pages that it frees.
+		// The balloon is never inflated. It only lets the guest return the pages that it frees.
 		g.put(ctx, "/balloon", map[string]any{"amount_mib": 0, "deflate_on_oom": true, "free_page_reporting": true}),
 	)
 	if err == nil && s.HasOldDisk {
@@ -249,7 +250,7 @@ func (g *firecrackerGuest) boot(ctx context.Context) error {
 	)
 }
 
-// put is for requests with fields that are newer than the SDK.
+// put sends a request that has fields which the SDK does not know yet.
 func (g *firecrackerGuest) put(ctx context.Context, path string, body any) error {
 	data, _ := json.Marshal(body)
 	request, _ := http.NewRequestWithContext(ctx, http.MethodPut, "http://firecracker"+path, bytes.NewReader(data))
@@ -269,7 +270,7 @@ func (g *firecrackerGuest) put(ctx context.Context, path string, body any) error
 	return nil
 }
 
-// Dial is refused until the guest listens.
+// Dial retries until the guest listens.
 func (g *firecrackerGuest) Dial(ctx context.Context, port channel.Port) (conn io.ReadWriter, _ error) {
 	err := g.retry(ctx, func() error {
 		g.mu.Lock()
@@ -291,7 +292,7 @@ func (g *firecrackerGuest) Dial(ctx context.Context, port channel.Port) (conn io
 	return conn, err
 }
 
-// Close is for the end of the process.
+// Close is called when the VMM's process has ended.
 func (g *firecrackerGuest) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -305,15 +306,19 @@ func (g *firecrackerGuest) become(ctx context.Context, state string) error {
 	return failure(g.api.PatchVM(ctx, &models.VM{State: &state}, within[*operations.PatchVMParams](ctx)))
 }
 
-// Pause stops the process. When v1.16.1 resumes a guest that it has not saved, its vsock waits
-// for ever for the guest to acknowledge a reset that was never sent.
+// Pause stops the VMM's process instead of using the API. When v1.16.1 resumes a guest that it has not saved, its vsock
+// waits for ever for the guest to acknowledge a reset that was never sent.
 func (g *firecrackerGuest) Pause(context.Context) error { return g.cmd.Process.Signal(syscall.SIGSTOP) }
 func (g *firecrackerGuest) Resume(context.Context) error {
 	return g.cmd.Process.Signal(syscall.SIGCONT)
 }
 
 func (g *firecrackerGuest) Save(ctx context.Context) error {
-	err := errors.Join(os.WriteFile(g.spec.file(nextState), nil, 0o600), g.lend(nextState), g.lend(Memory))
+	err := errors.Join(
+		os.WriteFile(g.spec.file(nextState), nil, 0o600),
+		g.linkIntoJail(nextState),
+		g.linkIntoJail(Memory),
+	)
 	if err == nil {
 		err = g.become(ctx, models.VMStatePaused)
 	}

@@ -9,7 +9,7 @@ import (
 func TestReleasesOfFirecrackerWithKnownFaultsAreRefused(t *testing.T) {
 	for release, want := range map[string]bool{"1.14.4": false, "1.15.1": true, "1.16.0": false, "1.16.1": true,
 		"2.0.0": true} {
-		if isSoundFirecracker("Firecracker v"+release) != want {
+		if isSupportedFirecracker("Firecracker v"+release) != want {
 			t.Error(release)
 		}
 	}

@@ -31,11 +31,11 @@ type gvisor struct {
 	mended  bool
 
 	mu     sync.Mutex
-	images map[string]*os.File // a mount of each, which all of its guests read from
+	images map[string]*os.File // one mount of each image, shared by its guests
 }
 
-// GVisor returns that driver, with the runsc at a path. The host mounts each guest's files, so it
-// needs root.
+// GVisor returns the gVisor driver, for the runsc at the given path. It needs root, because the host mounts each
+// guest's files.
 func GVisor(cgroups *cgroup.Group, runsc string) (Driver, error) {
 	path, version, err := find(runsc, `run "make setup", or "sandbar setup"`)
 	if err != nil {
@@ -45,15 +45,16 @@ func GVisor(cgroups *cgroup.Group, runsc string) (Driver, error) {
 		return nil, errors.New("it needs root and cgroups, to mount a guest's files and to limit its memory; " +
 			"run the node as root")
 	}
-	d := &gvisor{path: path, cgroups: cgroups, images: map[string]*os.File{}, mended: isMended(version)}
+	d := &gvisor{path: path, cgroups: cgroups, images: map[string]*os.File{}, mended: savesDeletedFiles(version)}
 	d.traits = Traits{Name: "gvisor", SavesDeleted: d.mended, Key: key(version, hostKey())}
 	return d, nil
 }
 
 var releaseDate = regexp.MustCompile(`20\d{6}`)
 
-// isMended reports whether a runsc is of a release that saves deleted files and whose idle guests cost nothing.
-func isMended(version string) bool { return releaseDate.FindString(version) >= "20260622" }
+// savesDeletedFiles reports whether a release of runsc can save deleted files. The idle guests of such a release also
+// cost nothing.
+func savesDeletedFiles(version string) bool { return releaseDate.FindString(version) >= "20260622" }
 
 func (d *gvisor) Traits() Traits { return d.traits }
 
@@ -93,7 +94,7 @@ func (d *gvisor) OpenImage(root string) (_ *os.File, err error) {
 
 type gvisorGuest struct {
 	process
-	*dozer
+	*idler
 	spec    Spec
 	runsc   []string
 	channel net.Conn
@@ -102,18 +103,18 @@ type gvisorGuest struct {
 const (
 	// SentryMemory is allowed for gVisor's own processes beside the guest's.
 	SentryMemory = 64 << 20
-	// graceMemory, and a quarter of its size, is what a guest may take beyond that before the host ends all of
-	// it. Meanwhile its largest process is being killed.
+	// A guest may exceed its size by graceMemory plus a quarter of that size before the host kills all of it. That
+	// leaves time to kill only its largest process.
 	graceMemory = 256 << 20
 	// Each of a guest's threads takes up to two of the host's.
 	tasksPerMB = 4
 	checkpoint = "checkpoint.img"
-	// pidFile has the process of gVisor's kernel.
+	// pidFile holds the PID of gVisor's kernel.
 	pidFile = "kernel.pid"
 )
 
-// rootsCapabilities have effect only inside gVisor's kernel.
-var rootsCapabilities = strings.Fields(
+// rootCapabilities have effect only inside gVisor's kernel.
+var rootCapabilities = strings.Fields(
 	`CAP_CHOWN CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_FOWNER CAP_FSETID CAP_KILL CAP_SETGID CAP_SETUID CAP_SETPCAP CAP_SETFCAP
 	CAP_NET_BIND_SERVICE CAP_NET_ADMIN CAP_NET_RAW CAP_SYS_CHROOT CAP_SYS_PTRACE CAP_SYS_ADMIN CAP_SYS_NICE CAP_SYS_RESOURCE CAP_MKNOD CAP_AUDIT_WRITE`,
 )
@@ -123,8 +124,8 @@ func containerSpec(s Spec) *specs.Spec {
 	bind := func(source, destination, access string) specs.Mount {
 		return specs.Mount{Type: "bind", Source: source, Destination: destination, Options: []string{"bind", access}}
 	}
-	agent := filepath.Join(s.Seed, Agent)
-	caps := rootsCapabilities
+	agent := filepath.Join(s.BaseDir, Agent)
+	caps := rootCapabilities
 	return &specs.Spec{
 		Version:  "1.0.2",
 		Hostname: layout.Hostname,
@@ -137,7 +138,7 @@ func containerSpec(s Spec) *specs.Spec {
 		Mounts: []specs.Mount{
 			{Type: "tmpfs", Destination: "/dev/shm",
 				Options: []string{"mode=1777", fmt.Sprint("size=", s.MemoryMB<<20/2)}},
-			bind(agent, init, "ro"), bind(agent, layout.StandIns+"/sudo", "ro"),
+			bind(agent, init, "ro"), bind(agent, layout.Shims+"/sudo", "ro"),
 		},
 		Linux: &specs.Linux{
 			Namespaces: []specs.LinuxNamespace{
@@ -151,7 +152,7 @@ func containerSpec(s Spec) *specs.Spec {
 	}
 }
 
-// speedFlags are those that decide how fast a guest of some memory is.
+// speedFlags returns the flags of runsc that tune the speed of a guest with the given memory.
 func speedFlags(memoryMB int64) []string {
 	// Each file that gVisor caches takes about four of its descriptors, and some kilobytes on the host.
 	const spareDescriptors, descriptorsPerFile, filesPerMB = 2000, 4, 20
@@ -164,11 +165,11 @@ func speedFlags(memoryMB int64) []string {
 func (d *gvisor) Start(_ context.Context, s Spec) (_ Guest, err error) {
 	defer s.Volume.Close()
 	g := &gvisorGuest{spec: s}
-	g.dozer = newDozer(g.kernel, g.members)
+	g.idler = newIdler(g.kernel, g.members)
 	g.runsc = append([]string{
 		d.path, "--root", s.file("runsc"), "--ignore-cgroups", "--file-access-mounts=exclusive",
-		// Its network is a copy of the launcher's, which is a loopback and nothing else. The agent needs a
-		// raw socket to redirect that.
+		// The guest's network is a copy of the launcher's, which has only a loopback device. The agent needs a raw
+		// socket to set up the redirection.
 		"--network=sandbox", "--net-raw",
 		// Nothing else changes the root. But unless gVisor asks the host at each use, it shows times that differ
 		// from the stored ones. Old releases also keep a size for each name of a file, so that an append through
@@ -182,7 +183,7 @@ func (d *gvisor) Start(_ context.Context, s Spec) (_ Guest, err error) {
 	command = append(command, "--bundle", s.Dir, "--pid-file", s.file(pidFile))
 	l := launch{Served: true, Recovering: s.Recovering, Argv: g.command(command...)}
 	if s.HasOldDisk {
-		disk, err := attach(s.file(OldDisk), false) // for its journal may have to be replayed
+		disk, err := attach(s.file(OldDisk), false) // writable, because the disk's journal may have to be replayed
 		if err != nil {
 			return nil, err
 		}
@@ -200,7 +201,7 @@ func (d *gvisor) Start(_ context.Context, s Spec) (_ Guest, err error) {
 		return nil, err
 	}
 	if !d.mended {
-		go g.dozer.run(g.done)
+		go g.idler.run(g.done)
 	}
 	return g, nil
 }
@@ -219,7 +220,7 @@ func (g *gvisorGuest) prepare() ([]string, error) {
 	return []string{"restore", "--image-path", s.Dir}, os.Link(filepath.Join(s.From, State), s.file(checkpoint))
 }
 
-// kernel returns the process of gVisor's kernel, or 0 while it is starting or once it has ended.
+// kernel returns the PID of gVisor's kernel, or 0 while the kernel is starting and after it has ended.
 func (g *gvisorGuest) kernel() int {
 	text, _ := os.ReadFile(g.spec.file(pidFile))
 	if pid, _ := strconv.Atoi(string(text)); slices.Contains(g.members(), pid) {
@@ -242,7 +243,7 @@ func (g *gvisorGuest) control(ctx context.Context, args ...string) error {
 }
 
 func (g *gvisorGuest) Dial(context.Context, channel.Port) (io.ReadWriter, error) {
-	return rousing{g.channel, g.dozer}, nil
+	return wakingConn{g.channel, g.idler}, nil
 }
 
 func (g *gvisorGuest) Pause(ctx context.Context) error  { return g.control(ctx, "pause") }

@@ -16,8 +16,8 @@ import (
 
 const launcherName = "sandbar-vmm"
 
-// Any binary that links this package can be the launcher of its VMMs: the step between fork
-// and exec that confines one, which os/exec has no hook for.
+// Any binary that links this package can act as the launcher of its own VMMs. The launcher confines a VMM between fork
+// and exec, a step for which os/exec has no hook.
 func init() {
 	if len(os.Args) == 2 && os.Args[0] == launcherName {
 		runtime.LockOSThread()
@@ -31,8 +31,8 @@ func init() {
 	}
 }
 
-// A launch is a VMM's command and its confinement. Its mounts are in a namespace of its own,
-// so they end with it.
+// A launch describes a VMM's command and its confinement. The VMM has a mount namespace of its own, so its mounts end
+// with it.
 type launch struct {
 	Argv    []string
 	Parent  int
@@ -44,13 +44,13 @@ type launch struct {
 	// OldDisk, if set, is a block device that is copied to those files instead. The root is then empty.
 	OldDisk    string
 	Recovering bool
-	// UID, if set, replaces root.
+	// UID, if set, is the user that the VMM runs as instead of root.
 	UID int
 	// KVM gives that user a /dev/kvm of its own, since the host's may be for root alone.
 	KVM bool
-	// Reads and Writes, if set, are the only files that it may open, beside the system's.
+	// Reads and Writes, if set, are the only files that the VMM may open, apart from the system's own.
 	Reads, Writes []string
-	// MemoryIsStdin says that it gets its standard input when it opens its guest's memory; see answerOpenWithStdin.
+	// MemoryIsStdin makes the VMM's open of the guest's memory return its standard input; see answerOpenWithStdin.
 	MemoryIsStdin bool
 }
 
@@ -124,8 +124,8 @@ func (l launch) enter() error {
 	return syscall.Exec(l.Argv[0], l.Argv, nil)
 }
 
-// makeNetwork readies the network that runsc copies, and takes the addresses from. gVisor has no
-// other way to a default route, and needs that before it restores sockets.
+// makeNetwork sets up the network namespace from which runsc copies the guest's addresses and routes. That is the only
+// way to give gVisor a default route, which it needs before it restores sockets.
 func (l launch) makeNetwork() error {
 	own, err := os.Readlink("/proc/self/ns/net")
 	nodes, failure := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", l.Parent))

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A loop is a block device on a file. It goes by itself once it is neither open nor mounted.
+// A loop is a block device that is backed by a file. The kernel removes it once it is neither open nor mounted.
 type loop struct{ *os.File }
 
 func attach(name string, readOnly bool) (loop, error) {
@@ -40,13 +40,14 @@ func attach(name string, readOnly bool) (loop, error) {
 			}
 			device.Close()
 		}
-		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) { // or else it is another's, or was until now
+		// EBUSY and ENXIO mean that another process took the device first.
+		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
 			return loop{}, fmt.Errorf("attach a loop device: %w", err)
 		}
 	}
 }
 
-// mountImage returns a mount of an image's file system that is attached nowhere. It goes once nothing has it open.
+// mountImage returns a detached mount of an image's file system. The mount disappears once nothing has it open.
 func mountImage(root string) (*os.File, error) {
 	device, err := attach(root, true)
 	if err != nil {

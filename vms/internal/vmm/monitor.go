@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// A monitor speaks QMP: one command at a time, with a greeting and events to skip.
+// A monitor is a client of QEMU's control protocol, QMP. It sends one command at a time, and skips the greeting and all
+// events.
 type monitor struct {
 	conn net.Conn
 

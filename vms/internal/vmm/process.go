@@ -22,20 +22,20 @@ import (
 // vmmMemory is allowed for a VMM beside its guest's memory.
 const vmmMemory = 256 << 20
 
-// A process is a VMM, and the part of a Guest that the drivers share.
+// A process is a running VMM. It implements the part of Guest that all drivers share.
 type process struct {
 	cmd     *exec.Cmd
 	cgroup  *cgroup.Group
 	output  tail
 	done    chan struct{}
 	why     string
-	closers []io.Closer // closed, last first, once it has ended
+	closers []io.Closer // closed in reverse order once the VMM has ended
 }
 
-// ownUser returns an ID that no account has, and most likely no other VMM.
+// ownUser returns a random user ID that no account has, and that most likely no other VMM has.
 func ownUser() int { return 0x7000_0000 + rand.IntN(1<<24) }
 
-// start takes over the files, which become the VMM's descriptors from 3 on.
+// start launches the VMM. It takes over the files, which become the VMM's descriptors from 3 on.
 func (p *process) start(
 	s Spec,
 	l launch,
@@ -52,7 +52,7 @@ func (p *process) start(
 		p.release()
 		return err
 	}
-	p.Weigh(0.25) // until it is known whose it is
+	p.Weigh(0.25) // a default, until a sandbox claims the guest
 	l.Parent, l.Cgroups = os.Getpid(), p.cgroup.Entrances()
 	plan, _ := json.Marshal(l)
 	p.cmd = &exec.Cmd{
@@ -132,7 +132,7 @@ func (p *process) MemoryUsed() int64 {
 	return int64(pages.Resident-pages.Shared) * int64(os.Getpagesize())
 }
 
-// members are its processes.
+// members lists the PIDs of the VMM's processes.
 func (p *process) members() []int {
 	if p.cgroup != nil {
 		return p.cgroup.Members()
@@ -163,7 +163,7 @@ func (p *process) CPUUsed() (total time.Duration) {
 	return total
 }
 
-// fail stops a VMM that did not start, and adds what it said.
+// fail stops a VMM that did not start, and adds its output to the error.
 func (p *process) fail(err error) error {
 	p.Stop()
 	return fmt.Errorf("%w: %s", err, p.Output())

@@ -22,11 +22,11 @@ type qemu struct {
 	cgroups *cgroup.Group
 	// tscKHz is the rate of the counter that an emulated x86 guest reads from the host.
 	tscKHz int
-	// readsOnly says that it can map memory from a file that it may not write, as it can since 8.2.
+	// readsOnly says that this QEMU can map memory from a read-only file, as it can since 8.2.
 	readsOnly bool
 }
 
-// QEMU returns that driver, which emulates the processor unless kvm. It needs no privileges.
+// QEMU returns the QEMU driver, which emulates the processor unless kvm is set. It needs no privileges.
 func QEMU(cgroups *cgroup.Group, kvm bool) (Driver, error) {
 	program, packaged := "qemu-system-x86_64", "qemu-system-x86"
 	if runtime.GOARCH == "arm64" {
@@ -187,7 +187,7 @@ func (q *qemu) Start(ctx context.Context, s Spec) (Guest, error) {
 	var stdin *os.File
 	if err == nil && !q.readsOnly {
 		l.MemoryIsStdin = true
-		stdin, err = openAtEnd(g.mapped) // so that the guest's console, which reads it too, gets nothing
+		stdin, err = openAtEnd(g.mapped) // the guest's console also reads stdin, and must get nothing
 	}
 	if err != nil {
 		closeAll(g.closers, append(files, stdin))
@@ -214,7 +214,7 @@ func openAtEnd(name string) (*os.File, error) {
 	return f, err
 }
 
-// piped gives a small file through a pipe, since QEMU 11 takes no other descriptor to restore from.
+// piped returns a pipe with the content of a small file, because QEMU 11 restores from no other kind of descriptor.
 func piped(name string) (*os.File, error) {
 	data, err := os.ReadFile(name)
 	if err != nil {
@@ -224,7 +224,7 @@ func piped(name string) (*os.File, error) {
 	if err == nil {
 		go func() {
 			defer to.Close()
-			to.Write(data) // which fails if QEMU has ended
+			to.Write(data) // this fails only if QEMU has ended
 		}()
 	}
 	return from, err
@@ -263,8 +263,8 @@ func (g *qemuGuest) Dial(_ context.Context, port channel.Port) (io.ReadWriter, e
 func (g *qemuGuest) Pause(ctx context.Context) error  { return g.monitor.run(ctx, "stop", nil, nil) }
 func (g *qemuGuest) Resume(ctx context.Context) error { return g.monitor.run(ctx, "cont", nil, nil) }
 
-// Save does not migrate, which would read every page of memory that is mapped privately. The
-// command that saves only devices is named for Xen, and works without it.
+// Save does not use a migration, which would read every page of the privately mapped memory. It saves only the devices,
+// with a command that is named for Xen but works without it.
 func (g *qemuGuest) Save(ctx context.Context) error {
 	err := g.Pause(ctx)
 	if err == nil {

@@ -1,8 +1,13 @@
-// Package vmm holds the drivers: Firecracker, QEMU and gVisor. Each starts a guest from
-// files, in a process that is confined from the host, and saves it to files again.
+// Package vmm has the drivers that run guests: Firecracker, QEMU and gVisor.
+//
+// Driver.Start boots or restores a guest from the files that a Spec names. It runs the VMM through this binary's
+// launcher (launch.go), which confines the VMM before executing it, and tracks the VMM as a process (process.go). The
+// caller reaches the guest agent with Guest.Dial. Guest.Save writes the guest back to files, from which a later Start
+// can restore it.
 package vmm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -22,17 +27,17 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// The files in a guest's directory, and in a seed's.
+// These are the files in the directory of a guest or of a base snapshot.
 const (
-	// OldDisk is a machine's disk in the first format, which a guest has only to copy it to its volume.
+	// OldDisk is a machine's disk in the first format. A guest gets it only to copy it to its volume.
 	OldDisk = "disk"
 	Memory  = "memory"
 	State   = "state"
-	// Agent is in a seed that has no memory to hold it.
+	// Agent is the guest agent's binary. Only gVisor's base snapshots have it, because they have no Memory to hold it.
 	Agent = "agent"
 )
 
-// A Shape is what a snapshot needs to be the same when it is restored.
+// A Shape is the virtual hardware, which must be the same when a snapshot is restored.
 type Shape struct {
 	CPUs     int   `json:"cpus"`
 	MemoryMB int64 `json:"memoryMb"`
@@ -42,17 +47,17 @@ type Shape struct {
 type Spec struct {
 	Shape
 	MilliCPU int64
-	// Dir is the guest's own. Its name is unique on the host.
+	// Dir is the guest's own directory. Its base name is unique on the host.
 	Dir string
-	// Root is the image's file system, and Seed the directory of the guest's seed.
-	Root, Seed string
+	// Root is the image's file system, and BaseDir is the directory of the guest's base snapshot.
+	Root, BaseDir string
 	// From is the directory of the State and the Memory to restore. Without it the guest
 	// boots Kernel and Initrd.
 	From           string
 	Kernel, Initrd string
-	// Volume is a mount of the guest's files, for a driver without a kernel, which takes it over.
+	// Volume is a mount of the guest's files, for a driver without a kernel. Start closes it.
 	Volume *os.File
-	// HasOldDisk says that Dir has one, and Recovering that its workspace is wanted too.
+	// HasOldDisk says that Dir has an OldDisk to copy. Recovering says to copy that disk's workspace too.
 	HasOldDisk, Recovering bool
 }
 
@@ -61,14 +66,14 @@ func (s Spec) file(name string) string { return filepath.Join(s.Dir, name) }
 // Traits say what a driver is and can do.
 type Traits struct {
 	Name string
-	// Hardware says that KVM isolates its guests. Emulated ones are slow.
+	// Hardware says that KVM isolates the guests. Emulated says that the processor is emulated, which is slow.
 	Hardware, Emulated bool
-	// Kernel says that a guest runs Linux, and that clones share a seed's memory. Otherwise
-	// the host's kernel mounts the guest's files, so those must never have been a guest kernel's.
+	// Kernel says that each guest runs its own Linux kernel, and shares the unchanged pages of its base snapshot.
+	// Without it, the host's kernel mounts the guest's files, so a guest kernel must never have written those.
 	Kernel bool
-	// SavesDeleted says that it can save a process that holds a deleted file.
+	// SavesDeleted says that the driver can save a process that has a deleted file open.
 	SavesDeleted bool
-	// Key is the same wherever its snapshots can be restored.
+	// Key is equal on two nodes exactly when each can restore the other's snapshots.
 	Key string
 }
 
@@ -76,7 +81,7 @@ type Traits struct {
 type Driver interface {
 	Traits() Traits
 	Start(context.Context, Spec) (Guest, error)
-	// Forget lets go of a Root that has been removed.
+	// Forget releases whatever the driver holds for an image's Root that has been removed.
 	Forget(root string)
 	Close()
 }
@@ -87,44 +92,43 @@ type HostMounter interface {
 	OpenImage(root string) (*os.File, error)
 }
 
-// A Guest is running until it is stopped.
+// A Guest is one VM, which runs until it is stopped.
 type Guest interface {
 	// Dial returns the connection for the next session on a port.
 	Dial(context.Context, channel.Port) (io.ReadWriter, error)
 	Pause(context.Context) error
 	Resume(context.Context) error
-	// Save writes State. With a kernel it also writes the pages that differ from those that
-	// the guest started with into Memory, which must be a copy of these. If it succeeds, the
-	// guest can only be stopped.
+	// Save writes State. For a guest with a kernel, it also writes the changed pages into Memory, which must already be
+	// a copy of the memory that the guest started with. After a successful Save, the guest can only be stopped.
 	Save(context.Context) error
-	// Stop returns once it has ended. It may be called again.
+	// Stop kills the guest and waits for its end. It may be called more than once.
 	Stop()
-	// Done is closed when the guest has ended, and Why then explains that to its user.
+	// Done is closed when the guest has ended. Why then gives the reason, in words that are fit for users.
 	Done() <-chan struct{}
 	Why() string
-	// Output is the last that the VMM and the guest's console printed.
+	// Output returns the latest output of the VMM and of the guest's console.
 	Output() string
-	// MemoryUsed is what the guest holds that the host cannot reclaim.
+	// MemoryUsed returns the bytes that the guest holds and that the host cannot reclaim.
 	MemoryUsed() int64
-	// CPUUsed is the processor time that it has had.
+	// CPUUsed returns the processor time that the guest has had.
 	CPUUsed() time.Duration
-	// Weigh gives it a part, up to 1, of what a namespace gets of busy processors.
+	// Weigh gives the guest a fraction, up to 1, of the processor time that a namespace gets on a busy host.
 	Weigh(part float64)
-	// Waiting reports whether all of its threads wait for something other than a processor or the disk.
+	// Waiting reports whether all of the guest's threads are blocked on something other than a processor or the disk.
 	Waiting() bool
-	Dozer
+	Idler
 }
 
-// A Dozer may be stopped while it is idle, if that makes it cheaper.
-type Dozer interface {
-	// KeepRunning prevents that until release is called.
+// An Idler is a guest that the host may stop while it has nothing to do; see idle.go.
+type Idler interface {
+	// KeepRunning keeps the guest from being stopped until release is called.
 	KeepRunning() (release func())
-	// SetProcesses says whether the guest has any, whose timers may fall due.
+	// SetProcesses says whether the guest has any processes, whose timers must not be late by much.
 	SetProcesses(any bool)
-	Dozing() bool
+	Idle() bool
 }
 
-// LookPath also looks where an ordinary user's PATH does not.
+// LookPath is like exec.LookPath, but also searches the sbin directories, which an ordinary user's PATH lacks.
 func LookPath(name string) (path string, err error) {
 	for _, dir := range []string{"", "/usr/local/sbin/", "/usr/sbin/", "/sbin/"} {
 		if path, err = exec.LookPath(dir + name); err == nil {
@@ -150,7 +154,7 @@ func find(name, remedy string) (path, version string, err error) {
 	return path, version, nil
 }
 
-// CheckKVM spares a host that plainly has none the wait for a guest that never answers.
+// CheckKVM returns an error if the host plainly cannot use KVM. That saves waiting for a guest that would never answer.
 func CheckKVM() error {
 	if flags := firstCPU().Flags; runtime.GOARCH == "amd64" && !slices.Contains(flags, "vmx") &&
 		!slices.Contains(flags, "svm") {
@@ -175,25 +179,17 @@ func firstCPU() (info procfs.CPUInfo) {
 	return info
 }
 
-// key joins what a driver's snapshots depend on with what all depend on.
+// key builds a Traits.Key from a driver's own parts, the architecture and the version of the guest protocol.
 func key(parts ...any) string {
 	return strings.TrimSpace(fmt.Sprintln(append(parts, runtime.GOARCH, "channel", channel.Version)...))
 }
 
-// hostKey is for guests that use the host's processor as it is.
+// hostKey identifies the host's processor, for guests that use it without emulation.
 func hostKey() string {
 	cpu := firstCPU()
-	arm, _ := os.ReadFile("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1") // where those are empty
-	return fmt.Sprint(
-		cpu.VendorID,
-		" ",
-		cpu.CPUFamily,
-		" ",
-		cpu.Model,
-		" ",
-		cpu.ModelName,
-		strings.TrimSpace(string(arm)),
-	)
+	// On ARM the fields of cpu are empty, and this register identifies the processor.
+	arm, _ := os.ReadFile("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1")
+	return fmt.Sprintf("%s %s %s %s%s", cpu.VendorID, cpu.CPUFamily, cpu.Model, cpu.ModelName, bytes.TrimSpace(arm))
 }
 
 func kernelRelease() string {
@@ -202,7 +198,7 @@ func kernelRelease() string {
 	return unix.ByteSliceToString(name.Release[:])
 }
 
-// bootArgs are the kernel's. It stops the VMM if it panics or is told to reboot.
+// bootArgs returns the guest kernel's command line. A panic or a reboot ends the VMM.
 func bootArgs(over string) string {
 	return "quiet loglevel=2 panic=-1 cryptomgr.notests no_timer_check audit=0 transparent_hugepage=never " +
 		channel.TransportVariable + "=" + over
@@ -220,7 +216,7 @@ func socketPair() (net.Conn, *os.File, error) {
 	return conn, os.NewFile(uintptr(fds[1]), "theirs"), err
 }
 
-// A guest's reads of its image are limited to these, a second, with the share of one processor.
+// These limit a guest's reads of its image, for each second and each processor of its size.
 const (
 	diskBytesPerCPU      = 400 << 20
 	diskOperationsPerCPU = 20_000

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// processIDs name a process and its place among the others.
+// processIDs are the IDs of a process, its parent, its group and its session.
 type processIDs struct{ pid, parent, group, session int }
 
 func allProcessIDs() (all []processIDs) {
@@ -49,10 +49,10 @@ func groupsOf(leader int, all []processIDs) []int {
 	return groups
 }
 
-// stopRounds bounds the chase after a command that keeps making groups.
+// stopRounds bounds the search for the groups of a command that keeps making new ones.
 const stopRounds = 8
 
-// signalCommand sends a signal to all of a command.
+// signalCommand sends a signal to every process group of a command.
 func signalCommand(leader int, number unix.Signal) {
 	send := func(groups []int, number unix.Signal) {
 		for _, group := range slices.Backward(groups) {
@@ -63,7 +63,7 @@ func signalCommand(leader int, number unix.Signal) {
 		send(groupsOf(leader, allProcessIDs()), number)
 		return
 	}
-	// What is stopped starts nothing between the search and the kill.
+	// The groups are stopped first, so that they start nothing between the search and the kill.
 	groups := []int{leader}
 	for range stopRounds {
 		send(groups, unix.SIGSTOP)

@@ -18,16 +18,16 @@ import (
 	"github.com/sandbar-edge/sandbar/vms/internal/channel"
 )
 
-// endless are the kernel's own directories, which are left out of a larger one.
-var endless = []string{"/proc", "/sys", "/dev"}
+// virtualDirs are the kernel's own file systems. They are skipped when a directory above them is pulled.
+var virtualDirs = []string{"/proc", "/sys", "/dev"}
 
 // pull sends a file or a directory that lies outside the workspace, under its own name.
 func pull(name string, stream *channel.Stream) error {
 	top := path.Dir(name)
-	return explain(channel.SendPieces(stream, func(take func(sandbox.Piece) error) error {
+	return withErrorCode(channel.SendPieces(stream, func(take func(sandbox.Piece) error) error {
 		s := sender{stream.Context(), take, make([]byte, sandbox.BlockSize)}
 		return filepath.WalkDir(name, func(file string, _ fs.DirEntry, err error) error {
-			if file != name && slices.Contains(endless, file) {
+			if file != name && slices.Contains(virtualDirs, file) {
 				return fs.SkipDir
 			}
 			if err == nil {
@@ -89,7 +89,7 @@ func (s sender) send(name, as string) error {
 	return err
 }
 
-// A rawReader ends where a read would wait or fail.
+// A rawReader reads a descriptor, and reports EOF where a read would block or fail.
 type rawReader uintptr
 
 func (fd rawReader) Read(p []byte) (int, error) {
