@@ -15,15 +15,15 @@ import (
 )
 
 const (
-	// grace is how long past a limit, or a cancellation, a worker's answer is awaited.
-	grace = 800 * time.Millisecond
-	// A worker that is silent for this long beyond that is broken, not just busy.
-	silence = 10 * time.Second
+	// answerGrace is how long the node waits for a worker's answer after a time limit or a cancellation.
+	answerGrace = 800 * time.Millisecond
+	// A worker that stays silent for brokenAfter beyond answerGrace is broken, and not just busy.
+	brokenAfter = 10 * time.Second
 
-	// A namespace's throwaway runs start a few at a time, and the rest wait in order. All at once they would
-	// finish no sooner, and each would hold a thread, an isolate and a share of a worker meanwhile.
+	// A namespace's one-shot runs start a few at a time, and the rest wait in order. Starting them all at once would
+	// finish no sooner, and each would hold a thread, an isolate and part of a worker meanwhile.
 	startsPerCore = 4
-	// startsWithin is when a run stops counting, unless it has ended or begun to wait before that.
+	// A run counts as starting until it ends, begins to wait, or has lasted for startsWithin.
 	startsWithin = 50 * time.Millisecond
 )
 
@@ -32,7 +32,7 @@ type Tenant struct {
 	Namespace string
 	// Alone is the ID of a sandbox that must have workers to itself.
 	Alone string
-	// Python has workers of its own, whose isolates run nothing else.
+	// Python says that the code is Python, which has workers of its own.
 	Python bool
 }
 
@@ -40,29 +40,29 @@ func (t Tenant) group(throwaway bool) group {
 	return group{namespace: t.Namespace, alone: t.Alone, python: t.Python, throwaway: throwaway}
 }
 
-// A Job is a run with its surroundings.
+// A Job is a run, together with everything outside the isolate that the run may use.
 type Job struct {
 	Run sandbox.Run
 	// Files is called once, if the code uses files.
 	Files func() sandbox.Workspace
 	// FilesVersion differs from an earlier job's if the files may have changed.
 	FilesVersion string
-	// Print, if set, gets the output as it comes, and the Result has none. It holds
-	// the run up by blocking, and must not block once its context has ended.
+	// Print, if set, gets the output as it arrives, and the Result then has none. Print may block to slow the run down,
+	// but not after its context has ended.
 	Print func(context.Context, sandbox.Output)
-	// Fetch makes the code's requests, and Call its calls of the run's bindings. Their errors are shown to it.
+	// Fetch makes the code's HTTP requests, and Call calls the run's bindings. The code sees their errors.
 	Fetch func(*http.Request) (*http.Response, error)
 	Call  func(context.Context, sandbox.Call) (json.RawMessage, error)
 	// Imports, if set, are the only packages and built-in modules that the code may import.
 	Imports *[]string
-	// Changed, if set, hears of each path that the code changes, one at a time.
+	// Changed, if set, is called with each path that the code changes. The calls come one at a time.
 	Changed func(path string)
 
 	library string
-	started func() // if set, is told that the run has begun to wait
+	started func() // if set, is called when the run first waits
 }
 
-// RunOnce runs a job in a never-used isolate, and throws that away.
+// RunOnce runs a job in a new isolate, and then discards the isolate.
 func (p *Pool) RunOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
 	var mayStart bool
 	job.started, mayStart = p.starts.Take(ctx, Tenant{Namespace: t.Namespace, Python: t.Python})
@@ -96,7 +96,7 @@ type Isolate struct {
 	closed atomic.Bool
 }
 
-// Isolate reserves a never-used isolate. The context ends a wait for Python.
+// Isolate reserves a new isolate. For Python this may wait for an interpreter, until ctx ends.
 func (p *Pool) Isolate(ctx context.Context, t Tenant) (*Isolate, error) {
 	return p.isolate(ctx, t.group(false))
 }
@@ -138,15 +138,15 @@ func (i *Isolate) Lost() bool { return i.closed.Load() || i.worker.dead() }
 // Memory is about how many bytes the isolate held after its last run.
 func (i *Isolate) Memory() int64 { return i.held.Load() }
 
-// Crowded reports whether its worker's heaps are near their shared limit, so that
-// closing it would help the others.
+// Crowded reports whether the heaps in the isolate's worker are near their shared limit. Closing the isolate would then
+// help the others.
 func (i *Isolate) Crowded() bool {
 	i.pool.mu.Lock()
 	defer i.pool.mu.Unlock()
 	return i.worker.heap > heapPerWorker
 }
 
-// Crowded reports whether any Isolate is.
+// Crowded reports whether any Isolate is crowded.
 func (p *Pool) Crowded() bool {
 	workers := p.assigned()
 	p.mu.Lock()
@@ -167,25 +167,19 @@ func dispose(w *process, number uint64) { w.conn.Start(wire.Dispose, wire.With(n
 func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (sandbox.Result, wire.Outcome, error) {
 	job.Run.TimeoutMs = cmp.Or(job.Run.TimeoutMs, sandbox.DefaultTimeoutMs)
 	job.Run.MemoryMB = cmp.Or(job.Run.MemoryMB, sandbox.DefaultMemoryMB)
-	s := &scope{pool: p, job: job}
+	s := &runScope{pool: p, job: job}
 	w.runs.Add(1)
 	defer w.runs.Add(-1)
 	started := time.Now()
-	call := w.conn.Start(
-		wire.Run,
-		wire.With(
-			wire.Job{
-				Isolate:      number,
-				Run:          job.Run,
-				FilesVersion: job.FilesVersion,
-				Imports:      job.Imports,
-				Library:      job.library,
-				Stream:       job.Print != nil,
-			},
-			nil,
-		),
-		s,
-	)
+	request := wire.Job{
+		Isolate:      number,
+		Run:          job.Run,
+		FilesVersion: job.FilesVersion,
+		Imports:      job.Imports,
+		Library:      job.library,
+		Stream:       job.Print != nil,
+	}
+	call := w.conn.Start(wire.Run, wire.With(request, nil), s)
 
 	outcome := wire.Outcome{Lost: true}
 	var result []byte
@@ -200,7 +194,7 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 			select {
 			case <-call.Done:
 				dispose(w, number)
-			case <-time.After(silence):
+			case <-time.After(brokenAfter):
 				w.conn.Close()
 			}
 		}()
@@ -232,7 +226,7 @@ func (p *Pool) run(ctx context.Context, w *process, number uint64, job Job) (san
 	}, outcome, nil
 }
 
-// whyEnded is the error of a run whose worker has gone.
+// whyEnded returns the error for a run whose worker has ended.
 func (p *process) whyEnded() *sandbox.RunError {
 	if p.stoppedForMemory.Load() {
 		return sandbox.NewRunError(
@@ -247,9 +241,9 @@ func (p *process) whyEnded() *sandbox.RunError {
 	)
 }
 
-// await reports whether the worker answered in time.
+// await waits for the answer to a run, and passes a cancellation on. It reports whether the worker answered in time.
 func await(ctx context.Context, call *wire.Pending, limit time.Duration) bool {
-	late := time.NewTimer(limit + grace)
+	late := time.NewTimer(limit + answerGrace)
 	defer late.Stop()
 	for cancelled := ctx.Done(); ; {
 		select {
@@ -260,17 +254,18 @@ func await(ctx context.Context, call *wire.Pending, limit time.Duration) bool {
 		case <-cancelled:
 			cancelled = nil
 			go call.Cancel()
-			late.Reset(grace)
+			late.Reset(answerGrace)
 		}
 	}
 }
 
-// decode returns false if the worker has died or talks nonsense.
-func (s *scope) decode(call *wire.Pending) (outcome wire.Outcome, result []byte, ok bool) {
+// decode parses and bounds a worker's answer to a run. It returns false if the worker has died or has broken the
+// protocol.
+func (s *runScope) decode(call *wire.Pending) (outcome wire.Outcome, result []byte, ok bool) {
 	if call.Err != nil || json.Unmarshal(call.Answer.Header, &outcome) != nil {
 		return outcome, nil, false
 	}
-	result, ok = s.print(over(), outcome.Printed, call.Answer.Body)
+	result, ok = s.print(cancelledContext(), outcome.Printed, call.Answer.Body)
 	if !ok {
 		return outcome, nil, false
 	}

@@ -67,7 +67,7 @@ func TestHostileCodeIsStoppedAndItsNeighbourKeepsItsVariables(t *testing.T) {
 		slow := strings.HasPrefix(c.want, "!memory") && n.isolate.worker.stderr.String() == ""
 		if unstoppable := strings.Contains(c.code, "indexOf") || strings.Contains(c.code, "split") ||
 			strings.Contains(c.code, "Array(1e9)"); !unstoppable && !slow &&
-			n.isolate.worker.gaveUp > 0 {
+			n.isolate.worker.abandonedThreads > 0 {
 			t.Errorf("%s: the worker was given up: %s", c.code, &n.isolate.worker.stderr)
 		}
 		pool.mu.Unlock()
@@ -197,7 +197,7 @@ func TestFromInsideAWorkerFilesSocketsAndProgramsAreRefused(t *testing.T) {
 func TestAWorkerIsKilledAfterGivingUpTooManyThreads(t *testing.T) {
 	bystander := newNotebook(t)
 	var hostile []*notebook
-	for range maxGaveUp + 1 {
+	for range maxAbandonedThreads + 1 {
 		hostile = append(hostile, newNotebook(t))
 	}
 	for _, n := range hostile {

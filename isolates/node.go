@@ -8,8 +8,7 @@ import (
 	"github.com/sandbar-edge/sandbar/isolates/internal/runtime"
 )
 
-// Node returns the interpreter with which a microVM gives a cell the meaning that it has in
-// an isolate.
+// Node returns the Node.js interpreter for microVMs, which gives a cell the same meaning that it has in an isolate.
 func Node() sandbox.Interpreter { return node() }
 
 var node = sync.OnceValue(func() sandbox.Interpreter {

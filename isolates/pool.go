@@ -1,5 +1,12 @@
-// Package isolates runs JavaScript, TypeScript and Python in V8 isolates, inside jailed
-// worker subprocesses. The calling process never runs or parses that code.
+// Package isolates runs JavaScript, TypeScript and Python in V8 isolates, inside jailed worker processes. The calling
+// process never runs or parses that code.
+//
+// A Pool starts the workers, and gives each one to a single namespace (pool.go, process.go). Pool.Isolate reserves an
+// isolate that keeps a sandbox's variables between runs, and Pool.RunOnce uses a new isolate for one run (isolate.go).
+// The run travels over package wire to package worker, which drives V8 through package engine.
+//
+// A worker has no files and no network. While a run lasts, the worker calls back to the node for those, and a runScope
+// serves each call with only what the run's Job allows (runscope.go, outbound.go).
 package isolates
 
 import (
@@ -27,8 +34,8 @@ const (
 	isolatesPerWorker = 256
 	// All the heaps of a worker share 4 GiB of address space.
 	heapPerWorker = 3 << 30
-	// Each thread given up may hold 500 MB, until its worker ends.
-	maxGaveUp = 4
+	// A thread that cannot be stopped is abandoned. Each may hold 500 MB until its worker ends.
+	maxAbandonedThreads = 4
 	// spareWorkers wait unassigned, so that a namespace's first run starts no process.
 	spareWorkers = 4
 	// reapAfter is how long an empty worker waits for its namespace to come back.
@@ -42,25 +49,25 @@ var ErrNoJail = errors.New("this host cannot jail a worker")
 type Config struct {
 	// AllowNoJail runs workers unconfined if no jail works.
 	AllowNoJail bool
-	// Cgroup, if set, names one in which namespaces get equal shares of busy processors.
+	// Cgroup, if set, names the cgroup in which namespaces get equal shares of busy processors.
 	Cgroup string
-	// Pyodide is the directory in which InstallPyodide may have put that.
+	// Pyodide is the directory in which InstallPyodide has installed Pyodide, if it has.
 	Pyodide string
 	Log     *slog.Logger
 }
 
-// A group is the isolates that may share a worker.
+// A group identifies isolates that may share a worker.
 type group struct {
 	namespace string
-	// throwaway isolates have workers of their own, so that what a one-shot run
-	// does to its worker costs no sandbox its variables.
+	// Isolates for a single run have workers of their own, so that a run which crashes its worker costs no sandbox its
+	// variables.
 	throwaway bool
-	// alone is the ID of a sandbox that shares with nobody.
+	// alone is the ID of a sandbox that shares no worker.
 	alone  string
 	python bool
 }
 
-// A Pool is a node's workers.
+// A Pool owns all the workers of a node.
 type Pool struct {
 	log   *slog.Logger
 	level jail.Level
@@ -68,7 +75,7 @@ type Pool struct {
 	bytecode wire.Message
 	spare    chan *process
 	pyodide  string
-	python   warmPython
+	python   sparePython
 	closing  context.Context
 	close    context.CancelFunc
 	tasks    sync.WaitGroup
@@ -77,15 +84,16 @@ type Pool struct {
 
 	mu       sync.Mutex
 	groups   map[group][]*process
-	starting map[group]chan struct{} // closed when the group's new worker is there
+	starting map[group]chan struct{} // closed when the group's new worker is ready
 }
 
-// Start finds the best jail that holds on this host, by trying to leave each.
+// Start returns a pool that uses the strictest jail which works on this host. It tests each jail by having a worker
+// attempt what the jail forbids.
 func Start(cfg Config) (*Pool, error) {
 	var refusals []string
-	fair := &shares{name: cfg.Cgroup}
+	fair := &cpuShares{name: cfg.Cgroup}
 	if cfg.Cgroup != "" {
-		fair.parent, fair.unable = cgroup.Own() // before any worker
+		fair.parent, fair.parentErr = cgroup.Own() // before any worker
 	}
 	for _, level := range jail.Levels {
 		if level == jail.None && !cfg.AllowNoJail {
@@ -124,7 +132,7 @@ func (p *process) escapes() (could []string, err error) {
 	return could, json.Unmarshal(answer.Header, &could)
 }
 
-func newPool(cfg Config, level jail.Level, first *process, fair *shares) (*Pool, error) {
+func newPool(cfg Config, level jail.Level, first *process, fair *cpuShares) (*Pool, error) {
 	bytecode, err := first.call(wire.Compile, wire.Message{})
 	if err != nil {
 		first.kill()
@@ -139,7 +147,7 @@ func newPool(cfg Config, level jail.Level, first *process, fair *shares) (*Pool,
 		starting: map[group]chan struct{}{},
 		starts:   sandbox.Turns[Tenant]{AtOnce: startsPerCore * runtime.GOMAXPROCS(0)},
 		pyodide:  cfg.Pyodide,
-		python:   warmPython{wanted: make(chan struct{}), offered: make(chan *process), failed: make(chan error)},
+		python:   sparePython{wanted: make(chan struct{}), offered: make(chan *process), failed: make(chan error)},
 	}
 	p.closing, p.close = context.WithCancel(context.Background())
 	p.spare <- first
@@ -189,8 +197,8 @@ func (p *Pool) keepSpares() {
 	}
 }
 
-// unused returns a worker that has run nothing.
-func (p *Pool) unused() (*process, error) {
+// takeSpare returns a worker that has run nothing. It starts one if no spare is ready.
+func (p *Pool) takeSpare() (*process, error) {
 	for {
 		select {
 		case w := <-p.spare:
@@ -208,7 +216,7 @@ func (p *Pool) unused() (*process, error) {
 	}
 }
 
-// place finds room for one more isolate, whose heap starts at the given size.
+// place returns a worker with room for one more isolate, and counts that isolate with the given heap size.
 func (p *Pool) place(ctx context.Context, g group, heap int64) (*process, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -218,11 +226,11 @@ func (p *Pool) place(ctx context.Context, g group, heap int64) (*process, error)
 		most = pythonsPerWorker
 	}
 	if !g.throwaway {
-		limit /= 3 // kept isolates grow
+		limit /= 3 // leave room for kept isolates to grow
 	}
 	for {
 		for _, w := range p.groups[g] {
-			if w.gaveUp == 0 && w.isolates < most && w.heap+heap <= limit && !w.dead() {
+			if w.abandonedThreads == 0 && w.isolates < most && w.heap+heap <= limit && !w.dead() {
 				w.isolates++
 				w.heap += heap
 				return w, nil
@@ -234,8 +242,8 @@ func (p *Pool) place(ctx context.Context, g group, heap int64) (*process, error)
 	}
 }
 
-// grow adds a worker to a group, or waits for whoever is doing so. It needs
-// p.mu, and lets go of it meanwhile.
+// grow adds a worker to a group, or waits for another caller that is doing so. The caller holds p.mu, which grow
+// unlocks meanwhile.
 func (p *Pool) grow(ctx context.Context, g group) error {
 	if started := p.starting[g]; started != nil {
 		p.mu.Unlock()
@@ -249,12 +257,12 @@ func (p *Pool) grow(ctx context.Context, g group) error {
 	}
 	started := make(chan struct{})
 	p.starting[g] = started
-	unused := p.unused
+	takeSpare := p.takeSpare
 	if g.python {
-		unused = func() (*process, error) { return p.unusedPython(ctx, g.namespace) }
+		takeSpare = func() (*process, error) { return p.takeSparePython(ctx, g.namespace) }
 	}
 	p.mu.Unlock()
-	w, err := unused()
+	w, err := takeSpare()
 	p.mu.Lock()
 	delete(p.starting, g)
 	close(started)
@@ -274,7 +282,7 @@ func (p *Pool) grow(ctx context.Context, g group) error {
 	return nil
 }
 
-// remove needs p.mu. It reports whether the worker was still in the pool.
+// remove takes a worker out of its group, and reports whether it was still there. The caller holds p.mu.
 func (p *Pool) remove(w *process) bool {
 	i := slices.Index(p.groups[w.group], w)
 	if i < 0 {
@@ -287,30 +295,28 @@ func (p *Pool) remove(w *process) bool {
 	return true
 }
 
-// account notes a change in what a worker holds, and ends it if that is due.
-func (p *Pool) account(w *process, isolates int, heap int64, gaveUp bool) {
+// account records a change in what a worker holds. It ends a worker that has abandoned too many threads, and an empty
+// worker that cannot be used again.
+func (p *Pool) account(w *process, isolates int, heap int64, abandonedThread bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	w.isolates = w.isolates + isolates
-	w.heap = w.heap + heap
+	w.isolates += isolates
+	w.heap += heap
 	w.idleSince = time.Now()
-	if gaveUp {
-		w.gaveUp++
-		p.log.Warn(
-			"a worker could not stop a script, and is drained",
-			"namespace",
-			w.group.namespace,
-			"isolates",
-			w.isolates,
-		)
+	if abandonedThread {
+		w.abandonedThreads++
+		p.log.Warn("a worker could not stop a script, and is drained",
+			"namespace", w.group.namespace, "isolates", w.isolates)
 	}
-	if w.isolates == 0 && (w.gaveUp > 0 || w.group.alone != "" && !w.group.throwaway) || w.gaveUp > maxGaveUp {
+	if w.isolates == 0 && (w.abandonedThreads > 0 || w.group.alone != "" && !w.group.throwaway) ||
+		w.abandonedThreads > maxAbandonedThreads {
 		p.remove(w)
 		w.conn.Close()
 	}
 }
 
-// Reap ends the workers that have held no isolate for the given time, or with Pyodide longer.
+// Reap ends the workers that have held no isolate for the given time. A worker with Pyodide is slow to start, so it is
+// kept for longer.
 func (p *Pool) Reap(idle time.Duration) {
 	for _, w := range p.assigned() {
 		p.mu.Lock()
@@ -335,11 +341,11 @@ func (p *Pool) assigned() (all []*process) {
 	return all
 }
 
-// A Worker is one that serves a namespace, as it was at one moment.
+// A Worker describes a worker process that serves a namespace, at the moment when Workers was called.
 type Worker struct {
 	PID       int
 	Namespace string
-	// Running says that it had a run in progress.
+	// Running says that the worker had a run in progress.
 	Running bool
 	process *process
 }
@@ -357,7 +363,7 @@ func (p *Pool) Running() bool {
 	return slices.ContainsFunc(p.assigned(), func(w *process) bool { return w.runs.Load() > 0 })
 }
 
-// StopForMemory ends a worker with its runs and its variables, and returns once its memory is free.
+// StopForMemory kills a worker with its runs and its variables, and returns once its memory is free.
 func (p *Pool) StopForMemory(w Worker) {
 	w.process.stoppedForMemory.Store(true)
 	w.process.kill()

@@ -22,16 +22,16 @@ import (
 // workerName is the argv[0] with which a binary is started as a worker.
 const workerName = "sandbar-worker"
 
-// Any binary that links this package can be its own worker. Initialisation runs
-// on the main thread, which a worker must hold on to.
+// Any binary that links this package can act as its own worker. The check is in init because init runs on the main
+// thread, which a worker must keep for itself.
 func init() {
 	if len(os.Args) == 2 && os.Args[0] == workerName {
 		worker.Main(jail.Level(os.Args[1]))
 	}
 }
 
-// workerEnv is a worker's whole environment. Go would otherwise read its cgroup
-// from inside the jail, and glibc keep a malloc arena for each thread.
+// workerEnv is a worker's whole environment. Without these settings, Go would try to read its cgroup from inside the
+// jail, and glibc would keep a malloc arena for each thread.
 var workerEnv = []string{
 	"GODEBUG=containermaxprocs=0,updatemaxprocs=0",
 	"GOMAXPROCS=2",
@@ -46,18 +46,18 @@ const startTimeout = 30 * time.Second
 type process struct {
 	cmd    *exec.Cmd
 	conn   *wire.Conn
-	stderr lastWords
+	stderr stderrHead
 	gone   chan struct{} // closed once it has been reaped
-	// runs counts those in progress.
+	// runs counts the runs in progress.
 	runs             atomic.Int32
 	stoppedForMemory atomic.Bool
 
 	// The pool's mutex guards the rest.
-	group     group
-	isolates  int   // kept ones, and runs in throwaway ones
-	heap      int64 // held by kept isolates, or allowed to throwaway ones
-	gaveUp    int   // threads that it could not stop; with any, it takes no new isolate
-	idleSince time.Time
+	group            group
+	isolates         int   // kept isolates, plus one-shot runs in progress
+	heap             int64 // bytes held by kept isolates, or allowed to one-shot runs
+	abandonedThreads int   // with any, the worker takes no new isolate
+	idleSince        time.Time
 }
 
 // startProcess returns a worker that is jailed and ready.
@@ -104,13 +104,13 @@ func (p *process) call(method wire.Method, m wire.Message) (wire.Message, error)
 	return p.conn.Start(method, m, nil).Wait(ctx)
 }
 
-// kill returns once the worker is gone.
+// kill ends the worker, and waits until it has been reaped.
 func (p *process) kill() {
 	p.conn.Close()
 	<-p.gone
 }
 
-// cpu is the processor time that all its threads have used, or 0 once it is gone.
+// cpu returns the processor time that all the worker's threads have used, or 0 once the worker has ended.
 func (p *process) cpu() time.Duration {
 	var used unix.Timespec
 	unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|2), &used) // as clock_getcpuclockid(3) names it
@@ -126,21 +126,20 @@ func (p *process) dead() bool {
 	}
 }
 
-// lastWords keeps the start of what a worker writes to stderr, which it does only
-// when it fails.
-type lastWords struct {
+// A stderrHead keeps the first 4 KiB that a worker writes to stderr. A worker writes there only when it fails.
+type stderrHead struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (w *lastWords) Write(p []byte) (int, error) {
+func (w *stderrHead) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.text.Write(p[:min(len(p), 4096-w.text.Len())])
 	return len(p), nil
 }
 
-func (w *lastWords) String() string {
+func (w *stderrHead) String() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return strings.TrimSpace(w.text.String())

@@ -17,26 +17,27 @@ const (
 	pythonsPerWorker = 32
 	// Starting Pyodide takes a core for seconds, and a busy node many times that.
 	pythonTimeout = 3 * time.Minute
-	// pythonWarmFor is how long a spare worker with Pyodide waits, and an empty one that has it.
+	// pythonWarmFor is how long an unused worker that has loaded Pyodide is kept.
 	pythonWarmFor = 10 * time.Minute
 )
 
-// InstallPyodide puts Pyodide in the directory that Config.Pyodide names. It takes the file that
-// "npm pack" makes of the pinned release, or without one runs npm.
+// InstallPyodide installs Pyodide in dir, which Config.Pyodide should name. The file is what "npm pack" makes of the
+// pinned release. If it is empty, InstallPyodide runs npm.
 func InstallPyodide(ctx context.Context, dir, file string) error {
 	return pyodide.Install(ctx, dir, file)
 }
 
-// A warmPython passes on workers that have Pyodide, and have run nothing.
-type warmPython struct {
-	wanted  chan struct{} // is read only while none is started or offered
+// sparePython hands out workers that have loaded Pyodide and have run nothing.
+type sparePython struct {
+	wanted  chan struct{} // keepPython receives only while it has no worker to offer
 	offered chan *process
 	failed  chan error
-	// One start at a time takes a core. A namespace has one waiter for it, and so cannot keep another waiting long.
+	// Workers start one at a time, because each start takes a core. Each namespace has only one waiter at a time, so it
+	// cannot keep another namespace waiting for long.
 	turns sandbox.Turns[string]
 }
 
-func (p *Pool) unusedPython(ctx context.Context, namespace string) (*process, error) {
+func (p *Pool) takeSparePython(ctx context.Context, namespace string) (*process, error) {
 	done, _ := p.python.turns.Take(ctx, namespace)
 	defer done()
 	for ctx.Err() == nil {
@@ -56,7 +57,8 @@ func (p *Pool) unusedPython(ctx context.Context, namespace string) (*process, er
 	return nil, sandbox.NeverStarted(ctx, "run")
 }
 
-// keepPython has one spare from when Python is wanted, until that has waited in vain.
+// keepPython keeps one spare worker ready from the time that Python is first wanted, until a spare goes unused for
+// pythonWarmFor.
 func (p *Pool) keepPython() {
 	for {
 		select {
@@ -74,7 +76,7 @@ func (p *Pool) offerPython() (taken bool) {
 	if err != nil {
 		select {
 		case p.python.failed <- err:
-		default: // whoever comes next has it tried again
+		default: // nobody is waiting, and the next caller causes another try
 		}
 		return false
 	}
@@ -99,7 +101,7 @@ func (p *Pool) startPython() (*process, error) {
 				`run "sandbar setup pyodide" there, or set the tier to "auto" for a microVM`,
 		)
 	}
-	w, err := p.unused()
+	w, err := p.takeSpare()
 	if err != nil {
 		return nil, err
 	}
@@ -119,8 +121,9 @@ func (p *Pool) noPython(w *process, err error) error {
 	return sandbox.Overloaded.Errorf("the node cannot start Python now; try again")
 }
 
-// reserve has the isolate's worker ready an interpreter, so that no run's time goes on that. A caller
-// who leaves waits for it too, or a flood of them would start interpreters beyond every limit on requests.
+// reserve makes the isolate's worker start an interpreter, so that the start does not count toward a run's time limit.
+// It waits even if the caller has left. Otherwise a flood of cancelled requests could start interpreters beyond every
+// limit on requests.
 func (i *Isolate) reserve(caller context.Context) error {
 	ctx, cancel := context.WithTimeout(i.pool.closing, pythonTimeout)
 	defer cancel()
@@ -136,7 +139,7 @@ func (i *Isolate) reserve(caller context.Context) error {
 	return nil
 }
 
-// runPythonOnce needs an isolate with a number, since its interpreter is reserved first.
+// runPythonOnce is RunOnce for Python. It uses a numbered isolate, because the interpreter must be reserved first.
 func (p *Pool) runPythonOnce(ctx context.Context, t Tenant, job Job) (sandbox.Result, error) {
 	i, err := p.isolate(ctx, t.group(true))
 	if err != nil {

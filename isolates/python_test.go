@@ -114,7 +114,7 @@ db = sqlite3.connect("db"); db.executescript("create table t(n); insert into t v
 func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 	n := notebookOf(t, pythonist)
 	n.python("import asyncio, time; kept = 1", "null")
-	for _, c := range []struct {
+	for i, c := range []struct {
 		sandbox.Run
 		want string
 	}{
@@ -142,11 +142,14 @@ func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 		{sandbox.Run{Code: "while True: open('f', 'a').write('x')", TimeoutMs: 200}, "!timeout: 200 ms"},
 		{sandbox.Run{Code: "while True: pass", TimeoutMs: 1}, "!timeout: 1 ms"},
 	} {
+		if testing.Short() && i > 5 { // the first six cover each kind of limit, and the rest take seconds
+			break
+		}
 		c.Language = "python"
 		check(t, c.Code, n.run(c.Run), c.want)
 		n.python("kept", "1")
 	}
-	for _, c := range []struct {
+	for i, c := range []struct {
 		sandbox.Run
 		want string
 	}{
@@ -155,6 +158,9 @@ func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 		{sandbox.Run{Code: "sum(range(1 << 30, 1 << 60))", TimeoutMs: 200}, "!timeout: "},
 		{sandbox.Run{Code: "import os; os._exit(1)"}, "!crashed: Python ended"},
 	} {
+		if testing.Short() && i > 0 { // each case needs a new interpreter
+			break
+		}
 		other := notebookOf(t, pythonist)
 		c.Language = "python"
 		check(t, c.Code, other.run(c.Run), c.want)
@@ -170,7 +176,8 @@ func TestPythonReachesOutOnlyThroughItsJob(t *testing.T) {
 	job := Job{Fetch: s.transport.RoundTrip, Call: func(_ context.Context, call sandbox.Call) (json.RawMessage, error) {
 		return call.Args, nil
 	}}
-	for _, c := range [][2]string{
+	n := notebookOf(t, pythonist)
+	for i, c := range [][2]string{
 		{`json.load(urlopen(Request(base + "/echo", b"hi", {"X-One": "1"}, method="PUT")))`,
 			`{"body":"hi","headers":["application/x-www-form-urlencoded","","1"],"length":2,"method":"PUT"}`},
 		{`urlopen(base + "/mirror", iter([b"a" * 99_999, b"b"])).read()[-2:].decode()`, `"ab"`},
@@ -190,7 +197,13 @@ func TestPythonReachesOutOnlyThroughItsJob(t *testing.T) {
 		if strings.Contains(c[1], "timeout") {
 			job.Run.TimeoutMs = 500
 		}
-		result, err := pool.RunOnce(t.Context(), pythonist, job)
+		run := n.isolate.Run
+		if i == 0 { // a new interpreter takes most of a second, so only one case is a one-shot run
+			run = func(ctx context.Context, job Job) (sandbox.Result, error) {
+				return pool.RunOnce(ctx, pythonist, job)
+			}
+		}
+		result, err := run(t.Context(), job)
 		if err != nil {
 			t.Fatal(err)
 		}

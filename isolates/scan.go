@@ -7,8 +7,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Scan parses sources in an isolate that is then thrown away, and runs none of them. It also
-// returns the processor time that that took.
+// Scan parses sources in a new isolate without running them, and returns what it found. It also returns the processor
+// time that the scan took.
 func (p *Pool) Scan(
 	ctx context.Context,
 	namespace string,

@@ -8,26 +8,27 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// shareEvery is how long a namespace's new worker may take more than its share.
+// shareEvery is how often new workers are put in their namespace's cgroup. Until then, one may take more than its
+// share.
 const shareEvery = 250 * time.Millisecond
 
-// hogAfter is for how many of those periods one namespace must have been busy, and the others
-// together not, before it yields to them. It then loses one period at most if they turn busy too.
-const hogAfter = 4
+// A namespace is dominant while it is busy and the others together are not. After dominantAfter periods it yields to
+// the others. If they become busy too, it loses one period at most.
+const dominantAfter = 4
 
-// shares gives each namespace's workers one cgroup, so that a busy node's processors are divided
-// among namespaces, and not among threads. While one namespace has the node to itself, it needs none.
-type shares struct {
+// cpuShares puts each namespace's workers in one cgroup, so that a busy node's processors are divided among namespaces
+// and not among threads. It makes no cgroups while the node has only one namespace.
+type cpuShares struct {
 	parent, all *cgroup.Group
-	unable      error // why there is no parent
+	parentErr   error // why there is no parent
 	name        string
 	groups      map[string]*cgroup.Group
-	placed      map[*process]time.Duration // with the processor time that each had used
-	hog         string
-	hogFor      int
+	placed      map[*process]time.Duration // the workers in a cgroup, with their processor time so far
+	dominant    string
+	dominantFor int
 }
 
-func (p *Pool) keepShares(s *shares) {
+func (p *Pool) keepShares(s *cpuShares) {
 	defer func() { s.all.Remove() }()
 	for sandbox.Await(p.closing, shareEvery) {
 		if err := s.divide(p.assigned()); err != nil {
@@ -38,7 +39,7 @@ func (p *Pool) keepShares(s *shares) {
 	}
 }
 
-func (s *shares) divide(workers []*process) (err error) {
+func (s *cpuShares) divide(workers []*process) (err error) {
 	placed := map[*process]time.Duration{}
 	used := map[string]time.Duration{}
 	for _, w := range workers {
@@ -47,8 +48,8 @@ func (s *shares) divide(workers []*process) (err error) {
 	if s.all == nil && len(used) < 2 {
 		return nil
 	}
-	if s.unable != nil {
-		return s.unable
+	if s.parentErr != nil {
+		return s.parentErr
 	}
 	if s.all == nil {
 		if s.all, err = s.parent.Nest(s.name, 0); err != nil {
@@ -71,40 +72,38 @@ func (s *shares) divide(workers []*process) (err error) {
 		}
 		before, known := s.placed[w]
 		if !known && !w.dead() {
-			s.groups[namespace].TakeProcessors(w.cmd.Process.Pid) // it may have just ended
+			s.groups[namespace].TakeProcessors(w.cmd.Process.Pid) // this fails if the worker has just ended
 		}
 		placed[w] = max(w.cpu(), before)
 		used[namespace] += placed[w] - before
 	}
 	s.placed = placed
-	s.findHog(used)
+	s.findDominant(used)
 	return nil
 }
 
-// findHog has a namespace that alone keeps the node busy yield a processor as soon as another
-// wants it. With equal weights the other would wait for the scheduler's next tick.
-func (s *shares) findHog(used map[string]time.Duration) {
-	var hog string
+// findDominant finds the dominant namespace, and makes it yield a processor as soon as another namespace wants one.
+// With equal weights, the other would wait for the scheduler's next tick.
+func (s *cpuShares) findDominant(used map[string]time.Duration) {
+	var dominant string
 	var total time.Duration
 	for namespace, d := range used {
 		total += d
-		if d > used[hog] {
-			hog = namespace
+		if d > used[dominant] {
+			dominant = namespace
 		}
 	}
-	if machine := shareEvery * time.Duration(
-		runtime.GOMAXPROCS(0),
-	); used[hog] < machine/2 ||
-		total-used[hog] > machine/8 {
-		hog = ""
+	capacity := shareEvery * time.Duration(runtime.GOMAXPROCS(0))
+	if used[dominant] < capacity/2 || total-used[dominant] > capacity/8 {
+		dominant = ""
 	}
-	if hog != s.hog {
-		s.groups[s.hog].Yield(false)
-		s.hog = hog
-		s.hogFor = 0
+	if dominant != s.dominant {
+		s.groups[s.dominant].Yield(false)
+		s.dominant = dominant
+		s.dominantFor = 0
 	}
-	s.hogFor++
-	if s.hogFor == hogAfter {
-		s.groups[hog].Yield(true)
+	s.dominantFor++
+	if s.dominantFor == dominantAfter {
+		s.groups[dominant].Yield(true)
 	}
 }

@@ -53,22 +53,25 @@ func TestNamespacesShareABusyNodeEqually(t *testing.T) {
 	t.Log(modest.Load(), greedy.Load())
 }
 
-func TestOnlyANamespaceThatIsBusyAloneIsAHog(t *testing.T) {
-	s := &shares{}
+func TestOnlyANamespaceThatIsBusyAloneIsDominant(t *testing.T) {
+	s := &cpuShares{}
 	busy := shareEvery * time.Duration(runtime.GOMAXPROCS(0))
 	for i, step := range []struct {
-		a, b time.Duration
-		hog  string
+		a, b     time.Duration
+		dominant string
 	}{{busy / 4, 0, ""}, {busy, busy / 100, "a"}, {busy / 2, busy / 2, ""}, {0, busy, "b"}, {busy, 0, "a"},
 		{0, 0, ""}} {
-		s.findHog(map[string]time.Duration{"a": step.a, "b": step.b})
-		if s.hog != step.hog || s.hogFor > 1 && i > 0 {
-			t.Errorf("step %d: %q for %d periods, not %q", i, s.hog, s.hogFor, step.hog)
+		s.findDominant(map[string]time.Duration{"a": step.a, "b": step.b})
+		if s.dominant != step.dominant || s.dominantFor > 1 && i > 0 {
+			t.Errorf("step %d: %q for %d periods, not %q", i, s.dominant, s.dominantFor, step.dominant)
 		}
 	}
 }
 
-func TestAHogHasItsShareAgainBesideABusyNamespace(t *testing.T) {
+func TestADominantNamespaceHasItsShareAgainBesideABusyNamespace(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes five seconds, and TestOnlyANamespaceThatIsBusyAloneIsDominant covers the rule")
+	}
 	all := newSpinners(t)
 	first := all.spin("first", 1, sandbox.Run{Code: "for (;;);", TimeoutMs: 5000})
 	second := all.spin(

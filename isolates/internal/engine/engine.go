@@ -1,6 +1,6 @@
-// Package engine is the only importer of v8go. That is its maintained fork, or under the tag rogchap the
-// original. It adds what v8go hides: memory
-// limits, survival of V8's aborts, notebook cells, ES modules and bytes.
+// Package engine is the only package that imports v8go: its maintained fork, or the original under the build tag
+// rogchap. It adds what v8go does not offer: memory limits, survival of V8's aborts, notebook cells, ES modules and
+// binary data.
 //
 // JavaScript and Go meet in two functions. The boot library receives one native
 // function and returns one dispatch function, which [Isolate.Turn] calls.
@@ -62,8 +62,8 @@ func Start(libraries func(name string) ([]byte, error)) {
 	C.sb_started()
 }
 
-// SetCodeCache spares this process the compiling of a library. The bytecode must
-// come from a process that has run no tenant's code, since V8 trusts it.
+// SetCodeCache gives this process a library's bytecode, so that it need not compile the library. The bytecode must come
+// from a process that has run no tenant's code, because V8 trusts it.
 func SetCodeCache(name string, cache []byte) {
 	C.sb_set_code_cache(chars(name), C.size_t(len(name)), (*C.char)(C.CBytes(cache)), C.size_t(len(cache)))
 }
@@ -165,8 +165,8 @@ func (i *Isolate) Stop() { C.sb_stop(i.box) }
 // it is allocated, and to stop if that is over the limit.
 func (i *Isolate) Audit() { C.sb_audit(i.box) }
 
-// Starve gives the thread inside the isolate only otherwise idle CPU time, for
-// good. The goroutine on that thread must be locked to it, and end.
+// Starve permanently lowers the thread inside the isolate to idle priority. The goroutine on that thread must stay
+// locked to it, so that the thread ends with the goroutine.
 func (i *Isolate) Starve() { C.sb_starve(i.box) }
 
 // CPU is the processor time spent inside the isolate since Arm.
@@ -192,8 +192,9 @@ func (i *Isolate) Collect() int64 {
 	return int64(i.v8.GetHeapStatistics().UsedHeapSize)
 }
 
-// Excuse collects garbage, and leaves what is then held outside the heap out of later limits.
-func (i *Isolate) Excuse() { C.sb_excuse(i.box) }
+// SetBaseline collects garbage. The memory that the isolate then holds outside its heap does not count toward later
+// limits.
+func (i *Isolate) SetBaseline() { C.sb_excuse(i.box) }
 
 // Dispose frees the isolate.
 func (i *Isolate) Dispose() {

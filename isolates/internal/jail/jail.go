@@ -57,8 +57,7 @@ func (l Level) Attr() *syscall.SysProcAttr {
 	return attr
 }
 
-// canBecomeNobody reports whether this process is root, and nobody exists in its
-// user namespace.
+// canBecomeNobody reports whether this process is root, and the user "nobody" exists in its user namespace.
 func canBecomeNobody() bool {
 	ranges, _ := os.ReadFile("/proc/self/uid_map")
 	var inside, outside, count int64
@@ -126,9 +125,9 @@ func (l Level) Enter() error {
 	return filter()
 }
 
-// canLandlock prepares for it too. Before its ABI 8 the library restricts each thread that it finds
-// under /proc by this process's ID, which in a new PID namespace would be the threads of the host's
-// init. So there it needs a /proc of its own, which a container may refuse.
+// canLandlock reports whether Landlock can be used, and prepares for it. Before Landlock's ABI 8, the library restricts
+// each thread that it finds in /proc under this process's ID. In a new PID namespace those would be the threads of the
+// host's init. So there it mounts a /proc of its own, which a container may refuse.
 func (l Level) canLandlock() bool {
 	abi, _ := ll.LandlockGetABIVersion()
 	if l == Namespaces && abi > 0 && abi < 8 {

@@ -46,7 +46,7 @@ func filter() error {
 			DefaultAction: seccomp.ActionErrno,
 			Syscalls: []seccomp.SyscallGroup{
 				{Action: seccomp.ActionAllow, Names: names},
-				// Its flags are out of a filter's sight. ENOSYS sends glibc back to clone.
+				// A filter cannot read the flags of clone3. ENOSYS makes glibc fall back to clone.
 				{Action: seccomp.ActionErrno | seccomp.Action(unix.ENOSYS), Names: []string{"clone3"}},
 				{
 					Action: seccomp.ActionAllow,

@@ -30,7 +30,7 @@ const (
 	Release  = "pyodide@314.0.8"
 	fileName = "pyodide-314.0.8.tgz"
 	checksum = "9a52704e0ae5b07aaacb8e4fed9f1658e8024694a078695ea45ac79dee4cefcb"
-	// maxBytes is a few times its size.
+	// maxBytes is a few times the size of the package.
 	maxBytes = 32 << 20
 )
 
@@ -97,7 +97,8 @@ func Install(ctx context.Context, dir, file string) error {
 	return cmp.Or(disk.Replace(vfs.Default, installed, data), os.Chmod(installed, 0o644)) // for the service's user
 }
 
-// Unpack returns what an interpreter starts from, by name. Its two scripts are libraries, as the runtime has them.
+// Unpack returns the files from which an interpreter starts, by name. It converts Pyodide's two scripts to the
+// runtime's form of library.
 func Unpack(archive []byte) (map[string][]byte, error) {
 	unzipped, err := gzip.NewReader(bytes.NewReader(archive))
 	if err != nil {

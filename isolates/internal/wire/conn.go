@@ -1,5 +1,8 @@
-// Package wire is the one channel between a node and a worker: calls in both
-// directions, multiplexed and cancellable. Each side distrusts the other's bytes.
+// Package wire is the RPC protocol between a node and a worker. Calls go in both directions over one socket, and each
+// can be cancelled. Each side distrusts the other's bytes.
+//
+// The node starts a call with a scope. The worker can call back only on behalf of such a call, with Call.Back, and the
+// node serves the callback with that scope. A worker can therefore reach nothing but the runs that it has been given.
 package wire
 
 import (
@@ -20,9 +23,9 @@ import (
 const (
 	// MaxFrame holds a whole run, even if JSON has doubled it, or a whole answer.
 	MaxFrame = 48 << 20
-	// maxServing is above what honest peers reach: for each isolate, its tasks and two calls more.
+	// maxServing is more calls than an honest peer has in progress: for each isolate, its tasks and a few more.
 	maxServing = 256 * (MaxTasks + 4)
-	// A peer that reads nothing for this long is given up.
+	// The connection is closed if the peer reads nothing for this long.
 	writeTimeout = 20 * time.Second
 )
 
@@ -35,8 +38,8 @@ const (
 	kindCancel
 )
 
-// A frame is this prefix, a JSON header and a raw body. Both ends are the same
-// binary, so Version only catches a channel that has lost its place.
+// A frame is this prefix, a JSON header and a raw body. Both ends are the same binary, so Version only detects a stream
+// that has lost its frame boundaries.
 type prefix struct {
 	Version            byte
 	Kind               kind
@@ -53,7 +56,7 @@ type Message struct {
 	Body   []byte
 }
 
-// With makes a Message of a value that JSON can always hold.
+// With makes a Message. It panics if the header cannot be encoded as JSON.
 func With(header any, body []byte) Message {
 	encoded, err := json.Marshal(header)
 	if err != nil {
@@ -103,7 +106,7 @@ type Pending struct {
 
 	c  *Conn
 	id uint64
-	// scope is what the peer's calls on this call's behalf are served with.
+	// scope is given to each call that the peer makes on behalf of this call.
 	scope any
 }
 
@@ -149,8 +152,8 @@ func (p *Pending) Wait(ctx context.Context) (Message, error) {
 type Call struct {
 	Message
 	Method Method
-	// Scope is that of our own call, still unanswered, on whose behalf this one
-	// is made. It is nil if the peer named no such call.
+	// Scope is the scope of our own unanswered call on whose behalf the peer makes this call. It is nil if the peer
+	// named no such call.
 	Scope any
 
 	c  *Conn

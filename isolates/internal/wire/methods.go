@@ -6,56 +6,54 @@ import "github.com/sandbar-edge/sandbar/internal/sandbox"
 type Method byte
 
 const (
-	// Ready takes what Compile answered, or nothing. It is answered once the worker
-	// is jailed and has an isolate.
+	// Ready takes the answer of Compile, or nothing. It is answered once the worker is jailed and has an isolate.
 	Ready Method = iota + 1
 	// Compile is answered with the bytecode of the libraries that most runs need:
 	// the length of each in the header, and all of them in the body.
 	Compile
-	// Probe has the worker try its jail. It is answered with a list of what it could do.
+	// Probe makes the worker attempt what its jail forbids. It is answered with a list of the attempts that succeeded.
 	Probe
 	// Run takes a Job, and is answered with an Outcome.
 	Run
-	// Dispose takes the number of an isolate.
+	// Dispose takes the number of an isolate, and frees that isolate.
 	Dispose
-	// TypeScript takes a Source, and is answered with a typescript.Result. A worker
-	// sends a large one to the node, which hands it to a worker that it can lose.
+	// TypeScript takes a Source, and is answered with a typescript.Result. A worker sends a large source to the node,
+	// which passes it to a spare worker whose crash would cost nothing.
 	TypeScript
-	// Pyodide takes that package, and is answered once the worker has an interpreter.
+	// Pyodide takes Pyodide's npm package, and is answered once the worker has an interpreter.
 	Pyodide
-	// Reserve takes the number under which an interpreter is to wait for its first Run.
+	// Reserve takes an isolate's number, and keeps a Python interpreter under that number for its first Run.
 	Reserve
 
-	// File takes a FileCall. Like Print, it is a worker's call on behalf of a Run.
+	// The remaining methods are a worker's calls on behalf of a Run. File takes a FileCall.
 	File
 	// Print takes Printed.
 	Print
-	// Out takes Outside. A run may have MaxTasks of these in progress.
+	// Out takes an Outbound. A run may have MaxTasks of these calls in progress.
 	Out
-	// Waiting says that a run in a throwaway isolate has ended its first turn, and goes on.
+	// Waiting says that a one-shot run has finished its first turn of the event loop, and is not done yet.
 	Waiting
 )
 
 // A Job is a run, as a worker gets it.
 type Job struct {
-	// Isolate numbers the isolate that keeps the variables. With 0 none does.
+	// Isolate is the number of the isolate that keeps the variables, or 0 for a one-shot run.
 	Isolate      uint64
 	Run          sandbox.Run
 	FilesVersion string
 	// Imports, if set, are the only packages and built-in modules that the code may import.
 	Imports *[]string `json:",omitempty"`
-	// Library, if set, is one of the runtime's, which is called with the run in place of any code.
+	// Library, if set, names a library of the runtime that is called instead of the run's code.
 	Library string `json:",omitempty"`
-	// Stream has output sent as it comes, rather than with the Outcome.
+	// Stream says to send output as it is printed, instead of with the Outcome.
 	Stream bool
 }
 
-// Printed says what the body holds: stretches of output in order, each as its
-// length, negated for stderr.
+// Printed describes a body of output. It has the length of each segment in order, negated for stderr.
 type Printed []int
 
-// Each calls yield with each stretch of body, and returns what follows them. It
-// returns false if they do not fit.
+// Each calls yield with each segment of body, and returns the bytes after the last. It returns false if the segments do
+// not fit in body.
 func (p Printed) Each(body []byte, yield func(sandbox.Output)) ([]byte, bool) {
 	for _, n := range p {
 		if n > len(body) || n < -len(body) {
@@ -74,7 +72,7 @@ type Outcome struct {
 	Error     *sandbox.RunError `json:",omitempty"`
 	Truncated bool              `json:",omitempty"`
 	Usage     sandbox.Usage
-	// These are Python's, as in a sandbox.Result.
+	// These are set only for Python, as in a sandbox.Result.
 	Text           string `json:",omitempty"`
 	ExecutionCount int    `json:",omitempty"`
 	// Heap and OffHeap are the bytes that the isolate now holds.
@@ -90,12 +88,12 @@ type Source struct {
 	Path string `json:"path"`
 }
 
-// MaxTasks is more than the runtime reaches: three for each fetch, and its calls of bindings.
+// MaxTasks is more than the runtime has in progress for one run: three for each fetch, plus its calls of bindings.
 const MaxTasks = 512
 
-// Outside is a call of a binding, whose body is its arguments, or else a step of the transfer
-// with an ID: open, request, write, read or close. Only one whose body is streamed is opened.
-type Outside struct {
+// An Outbound is a call of a binding, with the arguments as its body. Or it is one step of the HTTP transfer with an
+// ID: open, request, write, read or close. Only a transfer with a streamed body starts with open.
+type Outbound struct {
 	Op      string      `json:"op"`
 	ID      uint64      `json:"id"`
 	Binding string      `json:"binding"`
@@ -107,16 +105,17 @@ type Outside struct {
 	End    bool  `json:"end"`
 }
 
-// Answered comes with the next bytes of a transfer's answer. For a read it has only Done.
-type Answered struct {
+// A ResponseHead is the header of the answer to a request or a read, whose body has the next bytes of the HTTP
+// response. For a read, only Done is set.
+type ResponseHead struct {
 	Status     int         `json:"status,omitempty"`
 	StatusText string      `json:"statusText"`
 	Headers    [][2]string `json:"headers"`
 	Done       bool        `json:"done"`
 }
 
-// MaxPiece is the most that a FileCall reads or writes.
-const MaxPiece = 4 << 20
+// MaxFileIO is the most bytes that one FileCall reads or writes.
+const MaxFileIO = 4 << 20
 
 // A FileCall is one operation on a workspace, as the runtime's files.js asks for it.
 type FileCall struct {

@@ -7,8 +7,8 @@ import (
 	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
 )
 
-// common are the libraries that one worker compiles for all. Compiling them would
-// add 20 ms to a namespace's first run; each that is listed costs every worker its size.
+// common lists the libraries that one worker compiles for all the others. Compiling them would add 20 ms to a
+// namespace's first run. Each one in the list costs every worker its size in memory.
 var common = []string{"boot", "rewrite", "npm/acorn", "cell", "result", "errors", "console", "npm/inspect"}
 
 func (w *worker) compile() (wire.Message, error) {

@@ -34,16 +34,16 @@ func (r *run) serve(op string, args, body []byte) (engine.Reply, error) {
 		r.out.write(op == "stderr", body)
 		return engine.Reply{}, nil
 	case "file":
-		if err := context.Cause(r.filing); err != nil {
+		if err := context.Cause(r.fileCtx); err != nil {
 			return engine.Reply{}, err
 		}
-		answer, err := r.call.Back(r.filing, wire.File, wire.Message{Header: args, Body: body})
+		answer, err := r.call.Back(r.fileCtx, wire.File, wire.Message{Header: args, Body: body})
 		if len(answer.Header) == 0 {
 			return engine.Reply{Data: answer.Body, Binary: true}, err
 		}
 		return engine.Reply{Data: answer.Header}, err
 	case "begin":
-		return decoded(args, func(b begun) (engine.Reply, error) { return r.beginTask(b, body) })
+		return decoded(args, func(b taskRequest) (engine.Reply, error) { return r.beginTask(b, body) })
 	case "interrupted", "sleep", "out":
 		return r.wait(op, args, body)
 	case "cancel":
@@ -57,7 +57,7 @@ func (r *run) serve(op string, args, body []byte) (engine.Reply, error) {
 		})
 	case "exit":
 		return decoded(args, func(status int) (engine.Reply, error) {
-			end := &ending{}
+			end := &runEnd{}
 			if status != 0 {
 				end.RunError = &sandbox.RunError{
 					Code:    sandbox.RunException,

@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// A stream is sent when this much is waiting, or after flushDelay.
+	// Streamed output is sent when flushBytes are waiting, or after flushDelay.
 	flushBytes = 64 << 10
 	flushDelay = 5 * time.Millisecond
-	// maxStretches bounds the header of output that alternates between streams.
-	maxStretches = 4096
+	// maxSegments bounds the header of output that alternates between streams.
+	maxSegments = 4096
 )
 
 // output holds what a run prints until the node takes it. A slow reader holds up
@@ -44,9 +44,9 @@ func newOutput(ctx context.Context, call *wire.Call, stream bool) *output {
 
 func (o *output) write(stderr bool, data []byte) {
 	for len(data) > 0 {
-		piece := data[:min(len(data), flushBytes)]
-		data = data[len(piece):]
-		if full := o.add(stderr, piece); full {
+		part := data[:min(len(data), flushBytes)]
+		data = data[len(part):]
+		if full := o.add(stderr, part); full {
 			o.flush()
 		}
 	}
@@ -81,7 +81,7 @@ func (o *output) add(stderr bool, data []byte) (full bool) {
 	if o.stream && o.timer == nil {
 		o.timer = time.AfterFunc(flushDelay, o.flush)
 	}
-	return len(o.printed) >= maxStretches || o.stream && len(o.data) >= flushBytes
+	return len(o.printed) >= maxSegments || o.stream && len(o.data) >= flushBytes
 }
 
 func (o *output) take() (wire.Printed, []byte, bool) {

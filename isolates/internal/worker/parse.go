@@ -19,7 +19,7 @@ type formPart struct {
 	Data []byte `json:"data"`
 }
 
-// parseForm returns nil for a body that is not one.
+// parseForm parses a multipart form. It returns nil for a body that is not such a form.
 func parseForm(contentType string, body []byte) []formPart {
 	kind, params, _ := mime.ParseMediaType(contentType)
 	if kind != "multipart/form-data" || len(body) > 64<<20 {
@@ -43,7 +43,8 @@ func parseForm(contentType string, body []byte) []formPart {
 	return nil
 }
 
-// A shellLine is what scan.js needs of one. A word or an input that is made at run time is null.
+// A shellLine is what scan.js needs to know of a shell command line. A word or an input that is computed at run time is
+// null.
 type shellLine struct {
 	Commands []map[string]any `json:"commands"`
 	Failure  string           `json:"failure,omitempty"`
@@ -108,23 +109,23 @@ var escapes = sync.OnceValue(func() map[bool]*regexp.Regexp {
 func plain(parts []syntax.WordPart, quoted bool) *string {
 	var text strings.Builder
 	for _, part := range parts {
-		var piece *string
+		var literal *string
 		switch part := part.(type) {
 		case *syntax.Lit:
 			if quoted || part.Value == "[" || !strings.ContainsAny(part.Value, "*?[{") {
-				piece = new(escapes()[quoted].ReplaceAllString(part.Value, "$1"))
+				literal = new(escapes()[quoted].ReplaceAllString(part.Value, "$1"))
 			}
 		case *syntax.SglQuoted:
 			if !part.Dollar {
-				piece = &part.Value
+				literal = &part.Value
 			}
 		case *syntax.DblQuoted:
-			piece = plain(part.Parts, true)
+			literal = plain(part.Parts, true)
 		}
-		if piece == nil {
+		if literal == nil {
 			return nil
 		}
-		text.WriteString(*piece)
+		text.WriteString(*literal)
 	}
 	return new(text.String())
 }

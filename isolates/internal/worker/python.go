@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// startBytes holds the copies that a start makes.
+	// startBytes is the memory limit during a start, which makes several copies of the interpreter's memory.
 	startBytes = 512 << 20
-	// unwinding is the processor time that Python has to heed a KeyboardInterrupt. Stopping it after that costs its
-	// variables.
-	unwinding = 250 * time.Millisecond
+	// unwindTime is the processor time that Python gets to handle a KeyboardInterrupt. After that it is stopped by
+	// force, which loses its variables.
+	unwindTime = 250 * time.Millisecond
 )
 
 // assets are Pyodide's files, in a worker that has been given them.
@@ -58,7 +58,7 @@ func startPython(prepare string) (*engine.Isolate, error) {
 	if err != nil {
 		return nil, err
 	}
-	isolate.Arm(starter{}, startBytes)
+	isolate.Arm(startupHost{}, startBytes)
 	defer isolate.Disarm()
 	state, err := isolate.Turn(
 		"start",
@@ -68,28 +68,28 @@ func startPython(prepare string) (*engine.Isolate, error) {
 		isolate.Dispose()
 		return nil, sandbox.Overloaded.Errorf("start Pyodide: %.2000s (%v)", state, err)
 	}
-	isolate.Excuse()
+	isolate.SetBaseline()
 	return isolate, nil
 }
 
-// A starter is the host of an isolate in which no tenant's code has run.
-type starter struct{}
+// A startupHost is the engine.Host of an isolate that is starting Pyodide, and has run no tenant's code.
+type startupHost struct{}
 
-func (starter) Parked() { os.Exit(1) }
+func (startupHost) Parked() { os.Exit(1) }
 
-func (starter) Call(op string, args, body []byte) (engine.Reply, error) {
+func (startupHost) Call(op string, args, body []byte) (engine.Reply, error) {
 	switch files := *assets.Load(); op {
 	case "asset":
 		return decoded(args, func(name string) (engine.Reply, error) {
 			return engine.Reply{Data: files[name], Binary: true}, nil
 		})
-	case "snapshot": // before any other isolate reads them
+	case "snapshot": // no other isolate reads the assets yet
 		files["snapshot"] = bytes.Clone(body)
 		return engine.Reply{}, nil
 	case "stdout", "stderr":
 		_, err := os.Stderr.Write(body)
 		return engine.Reply{}, err
-	case "sleep": // in the rehearsal of an interrupt
+	case "sleep": // called once, while the start exercises an interrupt
 		return engine.Reply{}, errors.New("{}")
 	case "interrupted":
 		return text("true")
@@ -111,14 +111,14 @@ func (w *worker) reserve(call *wire.Call) {
 		w.keep(number, isolate)
 	}
 	call.Reply(wire.Message{}, err)
-	w.pythons.fill(1) // a failure shows when one is next needed
+	w.pythons.fill(1) // a failure shows when an interpreter is next needed
 }
 
 func (r *run) beginPython() ([]byte, error) {
 	// An interrupted cell still closes its files.
-	filing, end := context.WithCancel(context.Background())
-	r.filing = filing
-	context.AfterFunc(r.ctx, func() { time.AfterFunc(2*unwinding, end) })
+	fileCtx, end := context.WithCancel(context.Background())
+	r.fileCtx = fileCtx
+	context.AfterFunc(r.ctx, func() { time.AfterFunc(2*unwindTime, end) })
 	cell := wire.With(struct {
 		sandbox.Run
 		MaxResult int `json:"maxResult"`
@@ -130,7 +130,7 @@ func (r *run) beginPython() ([]byte, error) {
 	)
 }
 
-// wait serves the calls that block, which Python makes in place of tasks and timers.
+// wait serves the blocking calls that Python makes instead of using tasks and timers.
 func (r *run) wait(op string, args, body []byte) (engine.Reply, error) {
 	r.tasks.body = nil
 	switch op {

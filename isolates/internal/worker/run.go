@@ -24,15 +24,15 @@ type run struct {
 	call    *wire.Call
 	job     wire.Job
 	ctx     context.Context
-	stop    context.CancelCauseFunc // with an *ending
-	filing  context.Context         // is ctx, or for Python outlasts that while it unwinds
+	stop    context.CancelCauseFunc // the cause is a *runEnd
+	fileCtx context.Context         // for file calls; in Python it outlasts ctx while the cell unwinds
 	started time.Time
 	isolate *engine.Isolate
 	out     *output
 	tasks   tasks
 	// lingering says that the cell has its value, and only timers or tasks are left.
 	lingering bool
-	// interrupted says that Python has been told of the run's end.
+	// interrupted says that Python has been told to raise KeyboardInterrupt.
 	interrupted bool
 	watchdog
 }
@@ -50,7 +50,7 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 		call.Reply(wire.Message{}, err)
 		return
 	}
-	if number == 0 { // then this worker serves only throwaway runs
+	if number == 0 { // a worker with one one-shot run serves only such runs
 		engine.KeepPages()
 	}
 
@@ -60,7 +60,7 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	var cancel context.CancelFunc
 	r.ctx, cancel = context.WithTimeout(ctx, time.Duration(r.job.Run.TimeoutMs)*time.Millisecond)
 	defer cancel()
-	r.filing = r.ctx
+	r.fileCtx = r.ctx
 	r.out = newOutput(r.ctx, call, r.job.Stream)
 	memory := int64(r.job.Run.MemoryMB) << 20
 	r.isolate.Arm(r, memory)
@@ -68,12 +68,12 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 	heapBefore, _ := r.isolate.Memory()
 	outcome, result := r.execute()
 	if r.abandoned() {
-		// The caller has its answer, and this thread only idle time: let it end.
+		// The watchdog has already answered, and has lowered this thread's priority. Let the thread end.
 		r.isolate.Dispose()
 		return
 	}
-	// V8 lets one large object past the limit, until it next collects. What an
-	// earlier run was allowed to keep is not this one's fault.
+	// V8 allows one large object beyond the limit until its next collection, so check again here. This run is not
+	// blamed for what an earlier run was allowed to keep.
 	heap, offHeap := r.isolate.Memory()
 	if limit := max(memory, heapBefore*5/4); !outcome.Lost && heap > limit {
 		if r.isolate.Collect() > limit {
@@ -83,7 +83,8 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 		heap, offHeap = r.isolate.Memory()
 	}
 	r.isolate.Disarm()
-	outcome.Lost = outcome.Lost || r.job.Run.Python() && r.isolate.Stopped() // in the middle of C
+	// A hard stop may have hit the interpreter's C code.
+	outcome.Lost = outcome.Lost || r.job.Run.Python() && r.isolate.Stopped()
 	outcome.Usage = r.usage()
 	outcome.GaveUp = r.leaked
 	keep := number != 0 && !outcome.Lost
@@ -96,7 +97,7 @@ func (w *worker) run(ctx context.Context, call *wire.Call) {
 
 	// Most workers that hold one sandbox never get a second.
 	if !keep || !wasKept && w.keeping() > 1 {
-		// Yield the core to the answer before tidying up.
+		// Let the node read the answer before this core is used for cleaning up.
 		if len(w.fresh.idle) > 0 {
 			time.Sleep(time.Millisecond)
 		}
@@ -166,7 +167,7 @@ func (r *run) execute() (wire.Outcome, []byte) {
 	return r.explain(err), nil
 }
 
-// next waits for a timer that is due after d, or for a task, and turns the loop for that.
+// next waits for a timer that is due after d, or for a task to finish. It then turns the event loop once.
 func (r *run) next(d time.Duration) ([]byte, error) {
 	if d > 0 || len(r.tasks.done) > 0 { // if both are ready, either comes first
 		timer := time.NewTimer(d)
@@ -201,13 +202,13 @@ type start struct {
 	MaxResult    int               `json:"maxResult"`
 }
 
-// These err towards rewriting, which only costs time.
+// These detect cells that need rewriting. A false match only costs time.
 var (
 	declares    = matcher(`\b(const|let|var|class)\b`, "const", "let", "var", "class")
 	opensBraces = matcher(`(?m)(^|;)\s*\{`, "{")
 )
 
-// matcher spares the slower search where the code has none of the words that a match needs.
+// matcher returns a test for pattern that skips the slow regular expression if the code has none of the words.
 func matcher(pattern string, words ...string) func(code string) bool {
 	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 	return func(code string) bool {
@@ -217,8 +218,8 @@ func matcher(pattern string, words ...string) func(code string) bool {
 	}
 }
 
-// begin starts the cell. Most cells are fit for V8 as they are; the others go
-// through the helper's rewrite.js.
+// begin starts the cell. V8 can run most cells as they are. The others are first rewritten by rewrite.js, in a helper
+// isolate.
 func (r *run) begin() ([]byte, error) {
 	if r.job.Run.Python() {
 		return r.beginPython()
@@ -259,7 +260,7 @@ func (r *run) begin() ([]byte, error) {
 	return r.turn(r.isolate, "start", wire.With(s, nil).Header)
 }
 
-// helperMemory holds the syntax tree of the largest cell.
+// helperMemory has room for the syntax tree of the largest cell.
 const helperMemory = 512 << 20
 
 func (r *run) rewrite(code string) ([]byte, error) {
@@ -278,17 +279,17 @@ func (r *run) rewrite(code string) ([]byte, error) {
 	return cell, err
 }
 
-// An ending is why a run was cut short. Without a RunError, the code asked for it.
-type ending struct{ *sandbox.RunError }
+// A runEnd says why a run was cut short. Its RunError is nil if the code itself asked to exit.
+type runEnd struct{ *sandbox.RunError }
 
-func (e *ending) Error() string { return "the run was ended" }
+func (e *runEnd) Error() string { return "the run was ended" }
 
-// explain makes an Outcome of whatever cut the run short.
+// explain returns the Outcome for a run that was cut short.
 func (r *run) explain(err error) wire.Outcome {
 	if cause := context.Cause(r.ctx); cause != nil {
 		err = cause
 	}
-	end, ended := errors.AsType[*ending](err)
+	end, ended := errors.AsType[*runEnd](err)
 	timedOut := errors.Is(err, context.DeadlineExceeded) ||
 		ended && end.RunError != nil && end.Code == sandbox.RunTimeout
 	switch {
@@ -328,10 +329,10 @@ func (r *run) explain(err error) wire.Outcome {
 	return wire.Outcome{Error: end.RunError}
 }
 
-// refused reports whether JavaScript is short of a buffer. Python has MemoryError for that, and survives it.
+// refused reports whether JavaScript was refused a large buffer. Python raises MemoryError for that, and survives.
 func (r *run) refused() bool { return r.isolate.Refused() && !r.job.Run.Python() }
 
-// outOfMemory gives the isolate up, since its variables may be what fills it.
+// outOfMemory returns an Outcome that discards the isolate, because its variables may be what fills it.
 func (r *run) outOfMemory() wire.Outcome {
 	end := failure(
 		sandbox.RunMemory,
@@ -341,17 +342,17 @@ func (r *run) outOfMemory() wire.Outcome {
 	return wire.Outcome{Lost: true, Error: end.RunError}
 }
 
-func failure(code, format string, args ...any) *ending {
-	return &ending{sandbox.NewRunError(code, format, args...)}
+func failure(code, format string, args ...any) *runEnd {
+	return &runEnd{sandbox.NewRunError(code, format, args...)}
 }
 
-// turn enters an isolate under the watchdog's eye.
+// turn calls into an isolate while the watchdog enforces the run's limits.
 func (r *run) turn(isolate *engine.Isolate, op string, arg []byte) ([]byte, error) {
 	runtime.LockOSThread()
 	r.watch(isolate)
 	answer, err := isolate.Turn(op, arg)
 	if r.unwatch() {
-		return nil, engine.ErrStopped // still locked, so that the starved thread ends with us
+		return nil, engine.ErrStopped // the thread stays locked, so that it ends with this goroutine
 	}
 	runtime.UnlockOSThread()
 	if r.overCPU() && !r.interrupted {

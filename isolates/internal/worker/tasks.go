@@ -13,17 +13,17 @@ import (
 // maxTaskBytes bounds what a run's tasks hold outside its isolate.
 const maxTaskBytes = 128 << 20
 
-// tasks are a run's calls to the node that its code does not block on. Only its thread uses them.
+// tasks tracks a run's asynchronous calls to the node. Only the run's goroutine uses it.
 type tasks struct {
 	cancels map[uint64]context.CancelFunc
 	held    int
-	done    chan settled
-	// body is that of the task that is being settled.
+	done    chan taskResult
+	// body is the body of the answer that is being delivered to the code.
 	body []byte
 }
 
-// settled is what the runtime's tasks.js takes.
-type settled struct {
+// A taskResult is a task's answer, in the form that the runtime's tasks.js takes.
+type taskResult struct {
 	Task   uint64          `json:"task"`
 	Head   json.RawMessage `json:"head,omitempty"`
 	Error  *sandbox.Error  `json:"error,omitempty"`
@@ -33,16 +33,16 @@ type settled struct {
 	held int
 }
 
-type begun struct {
+type taskRequest struct {
 	Task    uint64
 	Request json.RawMessage
 }
 
-func (r *run) beginTask(b begun, body []byte) (engine.Reply, error) {
+func (r *run) beginTask(b taskRequest, body []byte) (engine.Reply, error) {
 	t := &r.tasks
 	if t.cancels == nil {
 		t.cancels = map[uint64]context.CancelFunc{}
-		t.done = make(chan settled, wire.MaxTasks)
+		t.done = make(chan taskResult, wire.MaxTasks)
 	}
 	size := len(b.Request) + len(body)
 	if len(body) > sandbox.MaxCallBytes || len(b.Request) > 1<<20 {
@@ -58,13 +58,13 @@ func (r *run) beginTask(b begun, body []byte) (engine.Reply, error) {
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
 	t.cancels[b.Task] = cancel
-	t.held = t.held + size
+	t.held += size
 	body = bytes.Clone(body)
-	go func(done chan<- settled) {
+	go func(done chan<- taskResult) {
 		answer, err := r.call.Back(ctx, wire.Out, wire.Message{Header: b.Request, Body: body})
-		s := settled{Task: b.Task, Head: answer.Header, Length: len(answer.Body), body: answer.Body, held: size}
+		s := taskResult{Task: b.Task, Head: answer.Header, Length: len(answer.Body), body: answer.Body, held: size}
 		if err != nil {
-			s = settled{Task: b.Task, Error: sandbox.Public(err), held: size}
+			s = taskResult{Task: b.Task, Error: sandbox.Public(err), held: size}
 		}
 		done <- s
 	}(t.done)
@@ -78,12 +78,12 @@ func (r *run) cancelTask(task uint64) (engine.Reply, error) {
 	return engine.Reply{}, nil
 }
 
-// settle gives the code a task's answer.
-func (r *run) settle(s settled) ([]byte, error) {
+// settle delivers a task's answer to the code.
+func (r *run) settle(s taskResult) ([]byte, error) {
 	t := &r.tasks
 	r.cancelTask(s.Task)
 	delete(t.cancels, s.Task)
-	t.held = t.held - s.held
+	t.held -= s.held
 	t.body = s.body
 	defer func() { t.body = nil }()
 	return r.turn(r.isolate, "settle", wire.With(s, nil).Header)

@@ -12,20 +12,20 @@ import (
 const (
 	// checkEvery is how late a limit may be noticed.
 	checkEvery = 10 * time.Millisecond
-	// patience is how long V8 may ignore a request to stop. With the answer's way
-	// back it fits in the second that callers are promised.
-	patience = 400 * time.Millisecond
+	// stopTimeout is how long V8 may ignore a request to stop. Together with the answer's way back, it fits in the
+	// second that callers are promised.
+	stopTimeout = 400 * time.Millisecond
 )
 
-// A watchdog holds a run to its limits while its thread is inside V8. It asks V8
-// to stop, and if V8 will not, answers in the thread's place.
+// A watchdog enforces a run's limits while the run's thread is inside V8. It asks V8 to stop. If V8 does not, the
+// watchdog abandons the thread and answers the node itself.
 type watchdog struct {
 	mu             sync.Mutex
 	timer          *time.Timer
 	inside         *engine.Isolate // the run's isolate or a helper, during a turn
 	helperCPU      time.Duration
 	ended, stopped moment
-	gaveUp         bool // on the thread
+	gaveUp         bool // the thread has been abandoned
 	leaked         bool // a goroutine that cannot be stopped
 }
 
@@ -35,7 +35,8 @@ type moment struct {
 	cpu time.Duration
 }
 
-// since notes the moment on its first call. On a crowded machine a thread runs for little of the time that passes.
+// since returns the wall time and the processor time since its first call. Both matter, because on a busy host a thread
+// gets little of the time that passes.
 func (m *moment) since(isolate *engine.Isolate) (waited, ran time.Duration) {
 	if m.at.IsZero() {
 		m.at, m.cpu = time.Now(), isolate.CPU()
@@ -54,7 +55,7 @@ func (r *run) watch(isolate *engine.Isolate) {
 	}
 }
 
-// unwatch reports whether the run was given up during the turn.
+// unwatch ends the watch on a turn, and reports whether the thread was abandoned meanwhile.
 func (r *run) unwatch() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -80,7 +81,7 @@ func (r *run) usage() sandbox.Usage {
 	}
 }
 
-// overCPU ends the run if it has used its processor time.
+// overCPU ends the run if it has exceeded its processor time, and reports whether it has.
 func (r *run) overCPU() bool {
 	limit := r.job.Run.CPUMs
 	over := limit > 0 && r.usage().CPUMs > float64(limit)
@@ -109,18 +110,21 @@ func (r *run) check() {
 		return
 	}
 	if r.job.Run.Python() && !r.inside.Exhausted() {
-		if waited, ran := r.ended.since(r.inside); ran < unwinding && waited < 10*unwinding {
+		if waited, ran := r.ended.since(r.inside); ran < unwindTime && waited < 10*unwindTime {
 			return
 		}
 	}
 	r.inside.Stop()
-	if waited, ran := r.stopped.since(r.inside); waited > patience && ran > patience/4 || waited > 10*patience {
+	if waited, ran := r.stopped.since(
+		r.inside,
+	); waited > stopTimeout && ran > stopTimeout/4 ||
+		waited > 10*stopTimeout {
 		r.inside.Starve()
 		r.giveUp()
 	}
 }
 
-// Parked is called on the run's own thread, which then sleeps for good.
+// Parked is called on the run's own thread when V8 has aborted. The thread then sleeps for ever.
 func (r *run) Parked() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -129,11 +133,11 @@ func (r *run) Parked() {
 	}
 	// V8 aborts, without calling it a lack of memory, on an array or a table
 	// that is larger than it can address.
-	r.stop(&ending{r.outOfMemory().Error})
+	r.stop(&runEnd{r.outOfMemory().Error})
 	r.giveUp()
 }
 
-// giveUp needs r.mu.
+// giveUp abandons the run's thread and answers the node. The caller holds r.mu.
 func (r *run) giveUp() {
 	r.gaveUp = true
 	outcome := r.explain(errors.New("V8 did not stop"))

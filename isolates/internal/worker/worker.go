@@ -1,4 +1,9 @@
-// Package worker is the jailed subprocess in which tenants' code runs.
+// Package worker is the jailed process in which tenants' code runs.
+//
+// Main enters the jail and serves the node's calls over package wire. Each run takes an isolate and turns its event
+// loop until the cell is done (run.go). The code's requests for files, output and the network arrive in run.Call
+// (host.go), which forwards them to the node. A watchdog enforces the run's limits while its thread is inside V8
+// (watchdog.go).
 package worker
 
 import (
@@ -31,13 +36,13 @@ func Main(level jail.Level) {
 }
 
 type worker struct {
-	fresh   *stock // never-used isolates
-	helpers *stock // isolates that rewrite cells
-	pythons *stock // never-used interpreters
+	fresh   *idleIsolates // never-used isolates
+	helpers *idleIsolates // isolates that rewrite cells
+	pythons *idleIsolates // never-used interpreters
 	trim    *time.Timer
 
 	mu   sync.Mutex
-	kept map[uint64]*engine.Isolate // those that are not running
+	kept map[uint64]*engine.Isolate // the kept isolates that have no run in progress
 }
 
 func serve(level jail.Level) error {
@@ -50,13 +55,13 @@ func serve(level jail.Level) error {
 		return err
 	}
 	w := &worker{
-		fresh:   newStock(booting("boot"), 4),
-		helpers: newStock(booting("rewrite"), 2),
-		pythons: newStock(newPython, 1),
+		fresh:   newIdleIsolates(booting("boot"), 4),
+		helpers: newIdleIsolates(booting("rewrite"), 2),
+		pythons: newIdleIsolates(newPython, 1),
 		kept:    map[uint64]*engine.Isolate{},
 	}
 	w.trim = time.AfterFunc(time.Hour, engine.Trim)
-	wire.NewConn(socket).Serve(w.handle) // the node has let go, or died
+	wire.NewConn(socket).Serve(w.handle) // returns when the node closes the socket or dies
 	return nil
 }
 

@@ -22,16 +22,17 @@ import (
 )
 
 const (
-	// maxTransfers is twice what the runtime keeps open, since it does not wait for one to close.
+	// maxTransfers is twice the number that the runtime keeps open, because the runtime does not wait for a transfer to
+	// close.
 	maxTransfers = 256
-	// An answer is read up to readAhead pieces ahead of its run.
-	readAhead, readPiece = 8, 32 << 10
-	// smallWithin is how long an answer's head waits for a small body, to spare a second call.
+	// A response's body is read up to readAhead chunks ahead of the code.
+	readAhead, chunkSize = 8, 32 << 10
+	// smallWithin is how long a response's head waits for a small body, which saves the worker a second call.
 	smallWithin = time.Millisecond
 )
 
-// outside is what a run has in progress beyond its node. It ends with the run.
-type outside struct {
+// outbound tracks a run's HTTP requests and calls of bindings. They all end with the run.
+type outbound struct {
 	mu        sync.Mutex
 	ctx       context.Context
 	end       context.CancelFunc
@@ -39,26 +40,27 @@ type outside struct {
 	transfers map[uint64]*transfer
 }
 
-// A transfer is one step of a fetch.
+// A transfer is one HTTP request and its response. A fetch that is redirected has several.
 type transfer struct {
 	ctx    context.Context
 	cancel context.CancelFunc
-	// A body that is streamed goes from upload to uploaded.
+	// A streamed request body is written to upload, and the HTTP client reads it from uploaded.
 	upload    *io.PipeWriter
 	uploaded  *io.PipeReader
 	requested sync.Once
-	pieces    chan piece
+	chunks    chan chunk
 }
 
-type piece struct {
+type chunk struct {
 	data []byte
 	err  error
 }
 
 var errNoTransfer = sandbox.Interrupted.Errorf("the request has ended")
 
-// enter counts a task, and returns the context of the run, unless there are too many.
-func (o *outside) enter() (context.Context, error) {
+// enter counts a task and returns the run's context. It fails if the run has ended or has too many tasks. Call leave in
+// either case.
+func (o *outbound) enter() (context.Context, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.ctx == nil {
@@ -72,28 +74,28 @@ func (o *outside) enter() (context.Context, error) {
 	return o.ctx, nil
 }
 
-func (o *outside) leave() {
+func (o *outbound) leave() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.tasks--
 }
 
-var over = sync.OnceValue(func() context.Context {
+var cancelledContext = sync.OnceValue(func() context.Context {
 	ctx, end := context.WithCancel(context.Background())
 	end()
 	return ctx
 })
 
-func (o *outside) close() {
+func (o *outbound) close() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.end != nil {
 		o.end()
 	}
-	o.ctx = over()
+	o.ctx = cancelledContext()
 }
 
-func (o *outside) transfer(id uint64, create bool) (*transfer, error) {
+func (o *outbound) transfer(id uint64, create bool) (*transfer, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if t := o.transfers[id]; t != nil {
@@ -102,24 +104,26 @@ func (o *outside) transfer(id uint64, create bool) (*transfer, error) {
 	if !create || len(o.transfers) >= maxTransfers {
 		return nil, errNoTransfer
 	}
-	t := &transfer{pieces: make(chan piece, readAhead)}
+	t := &transfer{chunks: make(chan chunk, readAhead)}
 	t.uploaded, t.upload = io.Pipe()
 	ctx, cancel := context.WithCancel(o.ctx)
 	context.AfterFunc(ctx, func() { t.upload.CloseWithError(errNoTransfer) })
-	t.ctx, t.cancel, o.transfers[id] = ctx, func() {
+	t.ctx = ctx
+	t.cancel = func() {
 		cancel()
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		delete(o.transfers, id)
-	}, t
+	}
+	o.transfers[id] = t
 	return t, nil
 }
 
-// out serves a task. If the worker cancels that, its transfer ends.
-func (s *scope) out(ctx context.Context, m wire.Message) (wire.Message, error) {
-	var r wire.Outside
-	run, err := s.outside.enter()
-	defer s.outside.leave()
+// out serves one wire.Out call. If the worker cancels the call, the transfer that it names ends.
+func (s *runScope) out(ctx context.Context, m wire.Message) (wire.Message, error) {
+	var r wire.Outbound
+	run, err := s.outbound.enter()
+	defer s.outbound.leave()
 	if err != nil || json.Unmarshal(m.Header, &r) != nil || len(m.Body) > sandbox.MaxCallBytes {
 		return wire.Message{}, cmp.Or(err, sandbox.Invalid.Errorf("the request is malformed"))
 	}
@@ -128,7 +132,7 @@ func (s *scope) out(ctx context.Context, m wire.Message) (wire.Message, error) {
 		defer release()
 		return s.bind(ctx, sandbox.Call{Binding: r.Binding, Method: r.Method, Args: m.Body})
 	}
-	t, err := s.outside.transfer(r.ID, r.Op == "open" || r.Op == "request")
+	t, err := s.outbound.transfer(r.ID, r.Op == "open" || r.Op == "request")
 	if err != nil {
 		return wire.Message{}, err
 	}
@@ -138,7 +142,7 @@ func (s *scope) out(ctx context.Context, m wire.Message) (wire.Message, error) {
 	case "request":
 		return t.request(s.job.Fetch, r, m.Body)
 	case "read":
-		return t.read(wire.Answered{}, nil)
+		return t.read(wire.ResponseHead{}, nil)
 	case "write":
 		if r.End {
 			err = t.upload.Close()
@@ -151,8 +155,8 @@ func (s *scope) out(ctx context.Context, m wire.Message) (wire.Message, error) {
 	return wire.Message{}, err
 }
 
-// bind checks the call against the run, whatever the runtime has let through.
-func (s *scope) bind(ctx context.Context, call sandbox.Call) (wire.Message, error) {
+// bind calls a binding. It checks the call against the run's grants again, because the worker cannot be trusted.
+func (s *runScope) bind(ctx context.Context, call sandbox.Call) (wire.Message, error) {
 	if sandbox.CheckBinding("", call.Name()) != nil || strings.Contains(call.Binding, ".") ||
 		!sandbox.Grants(s.job.Run.Bindings, call.Name()) ||
 		s.job.Call == nil {
@@ -171,7 +175,7 @@ func (s *scope) bind(ctx context.Context, call sandbox.Call) (wire.Message, erro
 // A header's bytes are characters of Latin-1 to JavaScript.
 var latin1 = charmap.ISO8859_1
 
-func newRequest(ctx context.Context, r wire.Outside) (*http.Request, error) {
+func newRequest(ctx context.Context, r wire.Outbound) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, r.Method, r.URL, nil)
 	if err != nil {
 		return nil, sandbox.Invalid.Errorf("%.500v", err)
@@ -193,7 +197,7 @@ func newRequest(ctx context.Context, r wire.Outside) (*http.Request, error) {
 
 func (t *transfer) request(
 	fetch func(*http.Request) (*http.Response, error),
-	r wire.Outside,
+	r wire.Outbound,
 	body []byte,
 ) (_ wire.Message, err error) {
 	defer func() {
@@ -212,7 +216,7 @@ func (t *transfer) request(
 	}
 	request.ContentLength = max(r.Length, -1)
 	if len(body) > 0 {
-		// With GetBody it is sent again if a kept connection turns out to have closed.
+		// GetBody lets the client resend the request if a reused connection turns out to be closed.
 		request.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		request.Body, _ = request.GetBody()
 	} else if r.Length != 0 {
@@ -223,7 +227,7 @@ func (t *transfer) request(
 		return wire.Message{}, err
 	}
 	go t.pump(response)
-	head := wire.Answered{Status: response.StatusCode, Headers: [][2]string{}}
+	head := wire.ResponseHead{Status: response.StatusCode, Headers: [][2]string{}}
 	head.StatusText, _ = latin1.NewDecoder().String(
 		strings.TrimSpace(strings.TrimPrefix(response.Status, strconv.Itoa(response.StatusCode))),
 	)
@@ -235,17 +239,17 @@ func (t *transfer) request(
 			}
 		}
 	}
-	if response.ContentLength < 0 || response.ContentLength > readPiece {
+	if response.ContentLength < 0 || response.ContentLength > chunkSize {
 		return wire.With(head, nil), nil
 	}
-	patience := time.NewTimer(smallWithin)
-	defer patience.Stop()
-	return t.read(head, patience.C)
+	timeout := time.NewTimer(smallWithin)
+	defer timeout.Stop()
+	return t.read(head, timeout.C)
 }
 
 func (t *transfer) pump(response *http.Response) {
 	defer response.Body.Close()
-	size := int64(readPiece)
+	size := int64(chunkSize)
 	if response.ContentLength >= 0 {
 		size = min(size, response.ContentLength+1)
 	}
@@ -253,31 +257,33 @@ func (t *transfer) pump(response *http.Response) {
 		var n int
 		n, err = response.Body.Read(buffer)
 		select {
-		case t.pieces <- piece{bytes.Clone(buffer[:n]), err}:
+		case t.chunks <- chunk{bytes.Clone(buffer[:n]), err}:
 		case <-t.ctx.Done():
 			return
 		}
 	}
 }
 
-// read answers with all that has come, once there is any; or with patience, once that or the body ends.
-func (t *transfer) read(head wire.Answered, patience <-chan time.Time) (wire.Message, error) {
+// read returns the chunks of the body that have arrived, and waits for the first. With a timeout, it instead collects
+// chunks until the body ends or the timeout fires.
+func (t *transfer) read(head wire.ResponseHead, timeout <-chan time.Time) (wire.Message, error) {
 	var data [][]byte
-	for count := 0; count == 0 || count <= readAhead && (len(t.pieces) > 0 || patience != nil); count++ {
+	for count := 0; count == 0 || count <= readAhead && (len(t.chunks) > 0 || timeout != nil); count++ {
 		select {
-		case next := <-t.pieces:
+		case next := <-t.chunks:
 			data = append(data, next.data)
 			if next.err == io.EOF {
 				t.cancel()
 				head.Done = true
-			} else if next.err != nil && (count > 0 || len(next.data) > 0 || patience != nil) { // it is the next read's
-				t.pieces <- piece{err: next.err}
+			} else if next.err != nil && (count > 0 || len(next.data) > 0 || timeout != nil) {
+				// Deliver the data first, and leave the error for the next read.
+				t.chunks <- chunk{err: next.err}
 			} else if next.err != nil {
 				return wire.Message{}, next.err
 			} else {
 				continue
 			}
-		case <-patience:
+		case <-timeout:
 		case <-t.ctx.Done():
 			return wire.Message{}, errNoTransfer
 		}

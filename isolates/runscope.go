@@ -11,31 +11,30 @@ import (
 	"github.com/sandbar-edge/sandbar/isolates/internal/wire"
 )
 
-// A scope is all that a worker may reach on behalf of one run, and only while
-// that run lasts. A worker cannot name a sandbox: it can only name a run that the
-// node has given it.
-type scope struct {
+// A runScope is all that a worker may reach on behalf of one run, and only while that run lasts. A worker cannot name a
+// sandbox. It can only name a run that the node has given it.
+type runScope struct {
 	pool *Pool
 	job  Job
 
 	working sync.Mutex // held through each file operation
 	files   sandbox.Workspace
 
-	stripping sync.Mutex // one extra worker at a time
+	stripping sync.Mutex // limits a run to one extra worker at a time
 
-	outside outside
+	outbound outbound
 
 	printing sync.Mutex
 	output   sandbox.Capture
 	streamed int
 
-	ended bool // written under both mutexes
+	ended bool // written with both working and printing held
 }
 
 var errNoRun = sandbox.Forbidden.Errorf("the run has ended")
 
 func serveWorker(ctx context.Context, call *wire.Call) {
-	s, ok := call.Scope.(*scope)
+	s, ok := call.Scope.(*runScope)
 	switch {
 	case !ok:
 		call.Reply(wire.Message{}, errNoRun)
@@ -61,8 +60,8 @@ func serveWorker(ctx context.Context, call *wire.Call) {
 }
 
 // end waits for calls in progress, refuses later ones, and returns the output.
-func (s *scope) end() (stdout, stderr string) {
-	s.outside.close()
+func (s *runScope) end() (stdout, stderr string) {
+	s.outbound.close()
 	s.working.Lock()
 	defer s.working.Unlock()
 	s.printing.Lock()
@@ -71,7 +70,7 @@ func (s *scope) end() (stdout, stderr string) {
 	return s.output.Stdout.String(), s.output.Stderr.String()
 }
 
-func (s *scope) print(ctx context.Context, printed wire.Printed, body []byte) (rest []byte, ok bool) {
+func (s *runScope) print(ctx context.Context, printed wire.Printed, body []byte) (rest []byte, ok bool) {
 	s.printing.Lock()
 	defer s.printing.Unlock()
 	return printed.Each(body, func(o sandbox.Output) {
@@ -84,13 +83,13 @@ func (s *scope) print(ctx context.Context, printed wire.Printed, body []byte) (r
 	})
 }
 
-// typeScript has a large source stripped by a worker that holds nothing else.
-func (s *scope) typeScript(ctx context.Context, source wire.Message) (wire.Message, error) {
+// typeScript strips the types from a large source in a spare worker, so that a crash of the parser loses nothing else.
+func (s *runScope) typeScript(ctx context.Context, source wire.Message) (wire.Message, error) {
 	if !s.stripping.TryLock() {
 		return wire.Message{}, errNoRun
 	}
 	defer s.stripping.Unlock()
-	w, err := s.pool.unused()
+	w, err := s.pool.takeSpare()
 	if err != nil {
 		return wire.Message{}, err
 	}
@@ -99,26 +98,18 @@ func (s *scope) typeScript(ctx context.Context, source wire.Message) (wire.Messa
 	defer cancel()
 	answer, err := w.conn.Start(wire.TypeScript, source, nil).Wait(ctx)
 	if err != nil {
-		answer = wire.With(
-			typescript.Result{
-				Failure: &typescript.Failure{
-					Message: "the TypeScript is too large or too deeply nested",
-					Line:    1,
-					Column:  1,
-				},
-			},
-			nil,
-		)
+		failure := &typescript.Failure{Message: "the TypeScript is too large or too deeply nested", Line: 1, Column: 1}
+		answer = wire.With(typescript.Result{Failure: failure}, nil)
 	}
 	return answer, nil
 }
 
-// listPage keeps a directory's answer well inside a frame, whatever its links hold.
+// listPage keeps a page of a listing well within one frame, even if every entry is a long link.
 const listPage = 1000
 
-func (s *scope) file(m wire.Message) (wire.Message, error) {
+func (s *runScope) file(m wire.Message) (wire.Message, error) {
 	var c wire.FileCall
-	if err := json.Unmarshal(m.Header, &c); err != nil || c.Length < 0 || max(c.Length, len(m.Body)) > wire.MaxPiece {
+	if err := json.Unmarshal(m.Header, &c); err != nil || c.Length < 0 || max(c.Length, len(m.Body)) > wire.MaxFileIO {
 		return wire.Message{}, sandbox.Invalid.Errorf("an offset, length, mode or time is out of range")
 	}
 	s.working.Lock()

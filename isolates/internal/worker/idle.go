@@ -6,18 +6,18 @@ import (
 	"github.com/sandbar-edge/sandbar/isolates/internal/engine"
 )
 
-// A stock holds idle isolates of one kind.
-type stock struct {
+// idleIsolates is a small pool of ready isolates of one kind.
+type idleIsolates struct {
 	create  func() (*engine.Isolate, error)
 	idle    chan *engine.Isolate
 	filling sync.Mutex
 }
 
-func newStock(create func() (*engine.Isolate, error), size int) *stock {
-	return &stock{create: create, idle: make(chan *engine.Isolate, size)}
+func newIdleIsolates(create func() (*engine.Isolate, error), size int) *idleIsolates {
+	return &idleIsolates{create: create, idle: make(chan *engine.Isolate, size)}
 }
 
-func (s *stock) get() (*engine.Isolate, error) {
+func (s *idleIsolates) get() (*engine.Isolate, error) {
 	select {
 	case isolate := <-s.idle:
 		return isolate, nil
@@ -26,7 +26,7 @@ func (s *stock) get() (*engine.Isolate, error) {
 	}
 }
 
-func (s *stock) put(isolate *engine.Isolate) {
+func (s *idleIsolates) put(isolate *engine.Isolate) {
 	select {
 	case s.idle <- isolate:
 	default:
@@ -34,8 +34,8 @@ func (s *stock) put(isolate *engine.Isolate) {
 	}
 }
 
-// fill makes isolates until n are idle, unless that is being done already.
-func (s *stock) fill(n int) error {
+// fill creates isolates until n are idle. It does nothing if another call is already filling the pool.
+func (s *idleIsolates) fill(n int) error {
 	if !s.filling.TryLock() {
 		return nil
 	}

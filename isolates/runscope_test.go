@@ -34,7 +34,7 @@ func FuzzWhatABrokenWorkerAsksAndAnswers(f *testing.F) {
 		files.Mkdir("d", 0, false)
 		files.Symlink("../..", "l")
 		files.WriteAt("f", []byte("text"), sandbox.Write{Create: true})
-		s := &scope{job: Job{
+		s := &runScope{job: Job{
 			Run: sandbox.Run{Bindings: []string{"db.query"}}, Files: func() sandbox.Workspace { return files },
 			Fetch: func(r *http.Request) (*http.Response, error) {
 				return &http.Response{StatusCode: 200, Body: io.NopCloser(strings.NewReader(r.URL.Path))}, nil
