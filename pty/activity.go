@@ -20,18 +20,25 @@ import (
 )
 
 const (
-	// keptHistory is all that is kept while nobody watches.
+	// keptHistory is how much output is kept while nobody watches.
 	keptHistory = 32 << 10
-	// Lines are broken at columns, so that a terminal that wide never starts one with a sandbox's text.
+	// Lines are broken at this width, so that on a terminal at least this wide, no line starts with a sandbox's own
+	// text.
 	columns = 80
-	// prologue hides the cursor, and has a narrower terminal cut lines rather than wrap them.
+	// prologue hides the cursor, and makes a narrower terminal cut lines instead of wrapping them.
 	prologue = "\x1b[?25l\x1b[?7l"
 
-	dim, red, green, cyan, bold, reverse, plain = "\x1b[2m", "\x1b[31m", "\x1b[32m", "\x1b[36m", "\x1b[1m", "\x1b[7m",
-		"\x1b[m"
+	dim     = "\x1b[2m"
+	red     = "\x1b[31m"
+	green   = "\x1b[32m"
+	cyan    = "\x1b[36m"
+	bold    = "\x1b[1m"
+	reverse = "\x1b[7m"
+	plain   = "\x1b[m"
 )
 
-// A margin starts each line of text that is not the node's own.
+// A margin starts each line of text that comes from a sandbox or a client, so that such text cannot pass for the
+// node's.
 type margin struct{ colour, sign, text string }
 
 var (
@@ -41,7 +48,7 @@ var (
 	stderrMargin = margin{red, "  │ ", ""}
 )
 
-// Activity is the session that shows what a sandbox is asked to do.
+// Activity is the read-only session that shows a sandbox's runs, commands and background processes.
 type Activity struct {
 	feed    feed.Feed
 	unsaved atomic.Bool
@@ -52,11 +59,11 @@ type Activity struct {
 	unchanged context.Context
 	change    context.CancelFunc
 	processes map[string]*Entry
-	// behind has the entries with output that is yet to be shown, and catching is set while that is due.
+	// behind holds the entries that have skipped output. catching is set while a call of catchUp is scheduled.
 	behind   map[*Entry]bool
 	catching bool
-	out      []byte // what is not yet in the feed
-	// last is the entry that wrote last. If that left a line open, it has this margin and width.
+	out      []byte // text that has not been added to the feed yet
+	// last is the entry that wrote last. If it left a line unfinished, margin and column describe that line.
 	last   *Entry
 	margin margin
 	column int
@@ -79,7 +86,7 @@ func (a *Activity) watch() (done func()) {
 	return func() { count(-1) }
 }
 
-// catchUp shows the last output of every entry that has fallen behind, since no more may come.
+// catchUp shows the end of each entry's skipped output, because no further output may come to trigger that.
 func (a *Activity) catchUp() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -97,8 +104,8 @@ func (a *Activity) Watched() bool {
 	return a.watchers > 0
 }
 
-// while is Watched, with a context that ends when that changes.
-func (a *Activity) while() (watched bool, _ context.Context) {
+// watchState is like Watched, and also returns a context that ends when the answer changes.
+func (a *Activity) watchState() (watched bool, _ context.Context) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.change == nil {
@@ -112,7 +119,7 @@ func afterFirstLine(text []byte) []byte {
 	return rest
 }
 
-// wholeLines returns what is kept, without a first line that has lost its margin.
+// wholeLines returns the text in a feed. It leaves out a first line whose start, and so its margin, has been dropped.
 func wholeLines(state feed.State) (text []byte) {
 	for _, block := range state.Blocks {
 		text = append(text, block.Data...)
@@ -131,7 +138,7 @@ func (a *Activity) show(context.Context) []sandbox.Frame {
 	}
 }
 
-// The rest need a.mu.
+// The methods from here to text need a.mu.
 
 func (a *Activity) flush() {
 	if len(a.out) == 0 {
@@ -139,7 +146,7 @@ func (a *Activity) flush() {
 	}
 	frame := a.feed.End()
 	frame.Data = a.out
-	frame.Cursor = frame.Cursor + int64(len(a.out))
+	frame.Cursor += int64(len(a.out))
 	a.out = nil
 	a.unsaved.Store(true)
 	a.feed.Add(frame)
@@ -166,13 +173,14 @@ func (a *Activity) endLine() {
 	}
 }
 
-// line writes one of the node's own.
+// line writes a line of the node's own text, without a margin.
 func (a *Activity) line(format string, args ...any) {
 	a.endLine()
 	a.out = append(fmt.Appendf(a.out, format, args...), plain+"\r\n"...)
 }
 
-// cells is 0 for a character that is left out, since it could move or hide others.
+// cells returns a character's width in columns. It returns 0 for a character that is left out because it could move or
+// hide others.
 func cells(r rune) int {
 	if r >= ' ' && r < 0x7f {
 		return 1
@@ -180,16 +188,14 @@ func cells(r rune) int {
 	if unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp) {
 		return 0
 	}
-	if kind := width.LookupRune(
-		r,
-	).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth ||
-		r > 0xffff {
+	kind := width.LookupRune(r).Kind()
+	if kind == width.EastAsianWide || kind == width.EastAsianFullwidth || r > 0xffff {
 		return 2
 	}
 	return 1
 }
 
-// text writes any, behind a margin. A carriage return starts its line again, as in a progress bar.
+// text writes untrusted text behind a margin. A carriage return restarts the line, as a progress bar expects.
 func (a *Activity) text(m margin, text string) {
 	const marginWidth = 4
 	if a.margin != m {
@@ -224,15 +230,15 @@ func (a *Activity) text(m margin, text string) {
 			a.endLine()
 		case '\t':
 			a.out = append(a.out, strings.Repeat(" ", n)...)
-			a.column = a.column + n
+			a.column += n
 		default:
 			a.out = utf8.AppendRune(a.out, r)
-			a.column = a.column + n
+			a.column += n
 		}
 	}
 }
 
-// Background remembers the entry of a process, so that it can go on after a sleep.
+// Background remembers the entry of a background process, so that the entry can continue after a sleep.
 func (a *Activity) Background(id string, e *Entry) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -243,7 +249,7 @@ func (a *Activity) Background(id string, e *Entry) {
 	e.process = id
 }
 
-// Processes returns those entries that have not ended, by ID.
+// Processes returns the entries of the background processes that have not ended, by process ID.
 func (a *Activity) Processes() map[string]*Entry {
 	a.mu.Lock()
 	defer a.mu.Unlock()

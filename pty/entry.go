@@ -12,16 +12,17 @@ import (
 )
 
 const (
-	// Of an entry's code and of its result, only the start is shown.
+	// Only the start of an entry's code and of its result is shown.
 	maxCodeBytes, maxCodeLines, maxResultBytes = 4 << 10, 40, 400
-	// Of its output, unwatchedBytes are, or watchedRate each second; and then the last tailBytes.
+	// While nobody watches, an entry shows its first unwatchedBytes of output. While somebody does, it shows
+	// watchedRate bytes each second. Of any further output, it shows the last tailBytes.
 	unwatchedBytes, watchedRate, tailBytes = 2 << 10, 128 << 10, 1 << 10
 )
 
 // An Entry is a run, a command or a background process in the activity session.
 type Entry struct {
 	activity *Activity
-	// following is held by whoever follows its process.
+	// following is held during Follow.
 	following sync.Mutex
 
 	// The activity's mutex guards the rest.
@@ -29,10 +30,10 @@ type Entry struct {
 	process string
 	ended   bool
 	filters [2]filter.Filter
-	// shown counts what has been, since a time.
+	// shown counts the bytes of output that have been shown since the time in since.
 	shown int
 	since time.Time
-	// skipped counts what has not, the last of which is tail.
+	// skipped counts the bytes that have not been shown, and tail holds the last of them.
 	skipped int64
 	tail    []byte
 }
@@ -46,7 +47,7 @@ func (a *Activity) newEntry(saved savedEntry) *Entry {
 	}
 }
 
-// head returns the start of a text, and says if there is more.
+// head returns the start of a text, up to limit bytes and a number of lines. An ellipsis marks a text that was cut.
 func head(text string, limit, lines int) string {
 	end := 0
 	for line := range strings.Lines(text[:min(len(text), limit)]) {
@@ -61,7 +62,7 @@ func head(text string, limit, lines int) string {
 	return strings.ToValidUTF8(text[:end], "") + "…"
 }
 
-// Begin shows that something of a kind has been asked for.
+// Begin adds an entry, with a kind such as "run" or "exec", and shows its code.
 func (a *Activity) Begin(kind, code string) *Entry {
 	code = strings.ReplaceAll(head(strings.TrimSpace(code), maxCodeBytes, maxCodeLines), "\r", "")
 	title := []rune{}
@@ -84,7 +85,7 @@ func (a *Activity) Begin(kind, code string) *Entry {
 	return e
 }
 
-// resume says whose lines follow, if another's came between.
+// resume repeats the entry's title if another entry has written since this one did.
 func (e *Entry) resume() {
 	if a := e.activity; a.last != e {
 		a.last = e
@@ -155,7 +156,7 @@ func (e *Entry) catchUp() {
 	delete(e.activity.behind, e)
 }
 
-// Return shows a run's result, or with failed its error.
+// Return shows a run's result, or its error if failed is set.
 func (e *Entry) Return(failed bool, text string) {
 	a := e.activity
 	m := resultMargin
@@ -170,7 +171,8 @@ func (e *Entry) Return(failed bool, text string) {
 	a.text(m, head(text, maxResultBytes, 8))
 }
 
-// End shows how it ended, in the node's own words, and how long it took. Only the first counts.
+// End shows the outcome and how long the entry took. The outcome must be the node's own text. Only the first call
+// counts.
 func (e *Entry) End(well bool, outcome string) {
 	a := e.activity
 	sign := red + "  ✗ "
@@ -197,8 +199,8 @@ func (e *Entry) End(well bool, outcome string) {
 	a.flush()
 }
 
-// Follow shows a background process until that or ctx ends, or read fails, and returns it as it was
-// last. While nobody watches it only waits for the exit, and then shows the last of the output.
+// Follow shows a background process's output until the process exits, ctx ends or read fails. It returns the last state
+// of the process. While nobody watches, it only waits for the exit, and then shows the end of the output.
 func (e *Entry) Follow(
 	ctx context.Context,
 	read func(ctx context.Context, offset int64, wait bool) (sandbox.Log, error),
@@ -209,7 +211,7 @@ func (e *Entry) Follow(
 	a := e.activity
 	log, err := read(ctx, beyond, false)
 	for err == nil {
-		watched, unchanged := a.while()
+		watched, unchanged := a.watchState()
 		a.mu.Lock()
 		offset := e.Offset
 		ended := e.ended

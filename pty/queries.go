@@ -9,8 +9,8 @@ import (
 	"github.com/sandbar-edge/sandbar/pty/internal/filter"
 )
 
-// The emulator can fail on a busy node, and a program may wait for its answer for ever. But each try can take
-// seconds of a processor, so there are only a few.
+// The emulator can fail on a busy node, and a program may wait for its answer for ever, so a query is retried. Each try
+// can take seconds of processor time, so there are only a few.
 const answerTries, answerPause = 3, 100 * time.Millisecond
 
 // answerQueries writes the answer to each of the program's queries, until ctx ends.
@@ -25,7 +25,7 @@ func (s *Session) answerQueries(ctx context.Context, write func(context.Context,
 				answer, err = s.answer(q)
 			}
 			if err != nil {
-				s.desk.Log.Warn("a terminal's screen could not be drawn, so a query has no answer", "error", err)
+				s.set.Log.Warn("a terminal's screen could not be drawn, so a query has no answer", "error", err)
 			} else {
 				write(ctx, []byte(answer))
 			}
@@ -33,7 +33,7 @@ func (s *Session) answerQueries(ctx context.Context, write func(context.Context,
 	}
 }
 
-// answer is a VT220's with colour.
+// answer returns what a VT220 with colour would answer.
 func (s *Session) answer(q filter.Asked) (string, error) {
 	switch window := s.feed.End().Window; q.Query {
 	case filter.Attributes:

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// A recording that has maxRecording is followed by another, which starts with the screen. A
-	// sandbox keeps the latest, up to maxRecordings and maxRecorded.
+	// A recording that reaches maxRecording bytes is followed by a new one, which starts with the current screen. A
+	// sandbox keeps its latest recordings, up to maxRecordings files and maxRecorded bytes.
 	maxRecording, maxRecorded, maxRecordings = 4 << 20, 32 << 20, 64
 	recordingSuffix                          = ".cast"
 )
@@ -27,17 +27,17 @@ const (
 type recorder struct {
 	ID      string
 	Started int64 // in Unix microseconds
-	// Last is the time of the last event, which a node with a slower clock must not go back from.
+	// Last is the time of the last event. It keeps time from going backward on a node with a slower clock.
 	Last  float64
 	Bytes int
 }
 
-// turnRecording starts a recording if the session has none with room.
-func (s *Session) turnRecording() {
+// rotateRecording starts a new recording if the session has none, or if its recording is full or broken.
+func (s *Session) rotateRecording() {
 	s.mu.Lock()
 	was := s.recorder
 	s.mu.Unlock()
-	if was.ID != "" && was.Bytes < maxRecording && !s.desk.recordings.broken(was.ID) || !s.Running() {
+	if was.ID != "" && was.Bytes < maxRecording && !s.set.recordings.broken(was.ID) || !s.Running() {
 		return
 	}
 	opening := s.show(context.Background())[0]
@@ -47,7 +47,7 @@ func (s *Session) turnRecording() {
 		return
 	}
 	now := time.Now()
-	to := &s.desk.recordings
+	to := &s.set.recordings
 	s.recorder = recorder{ID: fmt.Sprint(now.UnixMicro(), "-", s.name), Started: now.UnixMicro()}
 	s.recorder.write(
 		to,
@@ -69,7 +69,7 @@ func (s *Session) turnRecording() {
 		s.recorder.add(to, window, frame)
 		window = frame.Window
 	}
-	s.recorder.Bytes = 0 // so that no screen can fill it
+	s.recorder.Bytes = 0 // the opening screen does not count, or a large one would fill every recording
 }
 
 func (r *recorder) add(to *recordings, was sandbox.Window, frame sandbox.Frame) {
@@ -88,14 +88,14 @@ func (r *recorder) write(to *recordings, line any) {
 	to.add(r.ID, append(data, '\n'))
 }
 
-// recordings hold what has yet to be written to the journal.
+// recordings buffers the lines that have yet to be written to the journal.
 type recordings struct {
 	flushing sync.Mutex
 
 	mu      sync.Mutex
 	pending map[string][]byte
 	bytes   int
-	// cut are those that have lost a part, and so must not go on.
+	// cut lists the recordings that have lost a part, and so must not be continued.
 	cut []string
 }
 
@@ -106,17 +106,17 @@ func (r *recordings) add(id string, line []byte) {
 		r.pending = map[string][]byte{}
 	}
 	r.pending[id] = append(r.pending[id], line...)
-	r.bytes = r.bytes + len(line)
-	for r.bytes > maxRecorded/2 { // of a flood, or a journal that is stuck
+	r.bytes += len(line)
+	for r.bytes > maxRecorded/2 { // output is flooding in, or the journal is stuck
 		oldest := slices.Min(slices.Collect(maps.Keys(r.pending)))
 		r.bytes -= len(r.pending[oldest])
 		delete(r.pending, oldest)
-		r.breakOff(oldest)
+		r.markBroken(oldest)
 	}
 }
 
-// breakOff needs r.mu.
-func (r *recordings) breakOff(id string) {
+// markBroken ends a recording that has lost a part. The caller holds r.mu.
+func (r *recordings) markBroken(id string) {
 	r.cut = append(r.cut[max(len(r.cut)-4*maxSessions, 0):], id)
 }
 
@@ -141,7 +141,7 @@ func (d *Desk) Flush(journal sandbox.Journal) (err error) {
 	}
 	had, unlisted := Recordings(journal)
 	for id, data := range pending {
-		// Only a header starts with a brace. Without that, the recording has been dropped or deleted.
+		// Only a header starts with a brace. Data without one continues a recording, which may have been deleted.
 		goesOn := data[0] == '{' || slices.ContainsFunc(had, func(r sandbox.Recording) bool { return r.ID == id })
 		if goesOn && !r.broken(id) {
 			failure := journal.Write(id+recordingSuffix, data, true)
@@ -149,7 +149,7 @@ func (d *Desk) Flush(journal sandbox.Journal) (err error) {
 		}
 		if !goesOn {
 			r.mu.Lock()
-			r.breakOff(id)
+			r.markBroken(id)
 			r.mu.Unlock()
 		}
 	}
@@ -164,7 +164,7 @@ func (d *Desk) Flush(journal sandbox.Journal) (err error) {
 	return errors.Join(err, unlisted, failure)
 }
 
-// Recordings lists those in a journal, newest first.
+// Recordings lists the recordings in a journal, newest first.
 func Recordings(journal sandbox.Journal) ([]sandbox.Recording, error) {
 	files, err := journal.List()
 	all := []sandbox.Recording{}
@@ -182,7 +182,7 @@ func Recordings(journal sandbox.Journal) ([]sandbox.Recording, error) {
 	return all, err
 }
 
-// OpenRecording opens one.
+// OpenRecording opens the recording with an ID.
 func OpenRecording(journal sandbox.Journal, id string) (sandbox.File, error) {
 	f, err := journal.Open(id + recordingSuffix)
 	if errors.Is(err, sandbox.NotFound) {
@@ -191,7 +191,7 @@ func OpenRecording(journal sandbox.Journal, id string) (sandbox.File, error) {
 	return f, err
 }
 
-// DeleteRecording deletes one, if it is there.
+// DeleteRecording deletes the recording with an ID, if it exists.
 func DeleteRecording(journal sandbox.Journal, id string) error {
 	return journal.Remove(id + recordingSuffix)
 }

@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// A file is a byte with its version, and then CBOR.
+	// Each saved file has one byte with its version, followed by CBOR.
 	version = 1
-	// sessionsFile is among the machine's files, since it must match that's memory. historyFile is
-	// in the journal.
+	// sessionsFile is among the machine's files, because it must match the machine's saved memory. historyFile is in
+	// the journal.
 	sessionsFile, historyFile = "terminals", "activity"
 )
 
-type savedDesk struct {
+type savedSet struct {
 	Sessions  []savedSession
 	Processes map[string]savedEntry
 }
@@ -37,8 +37,8 @@ type savedSession struct {
 	History       []string
 }
 
-// branch gives it output and recordings of its own, so that no viewer takes what is to come for
-// what has followed in the original.
+// branch gives a copied or rolled-back session a new output ID and a new recording. A viewer of the original then
+// cannot mistake the copy's output for a continuation.
 func (s *savedSession) branch() {
 	s.Feed.End.ID = sandbox.NewID()
 	s.Recorder = recorder{}
@@ -64,9 +64,10 @@ func decode(data []byte, into any) error {
 	return codec.Unmarshal(data[1:], into)
 }
 
-// Load gives the desk what was saved in a tree, in place of its sessions.
+// Load replaces the sessions with those that are saved in a tree. Set rollback if the tree was restored from a
+// snapshot.
 func (d *Desk) Load(tree sandbox.MachineFiles, rollback bool) error {
-	var saved savedDesk
+	var saved savedSet
 	data, err := tree.MachineFile(sessionsFile).Content()
 	if err == nil {
 		err = decode(data, &saved)
@@ -87,22 +88,22 @@ func (d *Desk) Load(tree sandbox.MachineFiles, rollback bool) error {
 	return nil
 }
 
-// Save puts the sessions in a tree. The guest must be stopped, so that its snapshot has all the
-// output that they lack. For a copy, the sessions here go on apart from it.
+// Save stores the sessions in a tree. The guest must be stopped, so that its saved memory has all the output that the
+// sessions have not read. Set forCopy for a snapshot or a fork, after which these sessions keep running.
 func (d *Desk) Save(tree sandbox.MachineFiles, forCopy bool) error {
-	saved := savedDesk{Processes: d.Activity.savedProcesses()}
+	saved := savedSet{Processes: d.Activity.savedProcesses()}
 	for _, s := range d.Sessions() {
 		s.mu.Lock()
 		one := savedSession{
-			s.name,
-			s.process,
-			s.startedAt,
-			s.feed.State(),
-			s.filter,
-			s.consumed,
-			s.screen,
-			s.recorder,
-			s.history.Lines(),
+			Name:      s.name,
+			Process:   s.process,
+			StartedAt: s.startedAt,
+			Feed:      s.feed.State(),
+			Filter:    s.filter,
+			Consumed:  s.consumed,
+			Screen:    s.screen,
+			Recorder:  s.recorder,
+			History:   s.history.Lines(),
 		}
 		one.Filter.Held = append([]byte(nil), s.filter.Held...)
 		s.mu.Unlock()
@@ -118,7 +119,8 @@ func (d *Desk) Save(tree sandbox.MachineFiles, forCopy bool) error {
 	return tree.KeepMachine(sandbox.Writing(sessionsFile, encode(saved)))
 }
 
-// Unsave takes them out again before they go on, so that a crash cannot bring back old ones.
+// Unsave removes the saved sessions from a tree. Call it before they run again, so that a crash cannot bring back their
+// old state.
 func Unsave(tree sandbox.MachineFiles) (changed bool, _ error) {
 	if data, err := tree.MachineFile(sessionsFile).Content(); data == nil || err != nil {
 		return false, err
@@ -126,8 +128,8 @@ func Unsave(tree sandbox.MachineFiles) (changed bool, _ error) {
 	return true, tree.KeepMachine(sandbox.Removing(sessionsFile))
 }
 
-// Load puts the history that a journal has before what has happened since. Call it once, before
-// anybody watches.
+// Load reads the saved history from a journal, and puts it before the entries that have been added since. Call it once,
+// before anybody watches.
 func (a *Activity) Load(journal sandbox.Journal) error {
 	var data, history []byte
 	f, err := journal.Open(historyFile)
@@ -150,7 +152,7 @@ func (a *Activity) Load(journal sandbox.Journal) error {
 	return nil
 }
 
-// Unsaved reports whether anything has happened since it was last saved.
+// Unsaved reports whether anything has been added since the last Save.
 func (a *Activity) Unsaved() bool { return a.unsaved.Load() }
 
 // Save puts the latest history in a journal.

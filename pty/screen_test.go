@@ -22,7 +22,7 @@ func (f failing) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func newDesk(t *testing.T) *Desk {
+func newSet(t *testing.T) *Desk {
 	pool, err := isolates.Start(isolates.Config{Log: slog.Default()})
 	if err != nil {
 		t.Fatal(err)
@@ -59,7 +59,7 @@ func drawn(s *Session) string {
 func TestAScreenHasOnlyWhatIsToBeSeen(t *testing.T) {
 	s := open(
 		t,
-		newDesk(t),
+		newSet(t),
 		"a",
 		"shell\r\n\x1b[?1049h\x1b[?1h\x1b[?25l\x1b[2;5r"+strings.Repeat(
 			"\x1b[H\x1b[2Jgone",
@@ -77,7 +77,7 @@ func TestAScreenHasOnlyWhatIsToBeSeen(t *testing.T) {
 }
 
 func TestAFailedDrawLosesNothing(t *testing.T) {
-	d := newDesk(t)
+	d := newSet(t)
 	s := open(t, d, "a", "\x1b[?1049h"+strings.Repeat("x\r\n", maxUndrawn)+"last")
 	run := d.Run
 	d.Run = func(context.Context, sandbox.Run) (sandbox.Result, error) {
@@ -102,7 +102,7 @@ func answers(t *testing.T, s *Session) <-chan string {
 }
 
 func TestTheCursorIsReportedAsItWasWhenAskedFor(t *testing.T) {
-	s := open(t, newDesk(t), "a", "ab\x1b7\x1b[999;999H\x1b[6n\x1b8\x1b[6ncd")
+	s := open(t, newSet(t), "a", "ab\x1b7\x1b[999;999H\x1b[6n\x1b8\x1b[6ncd")
 	answered := answers(t, s)
 	if got := <-answered + <-answered; got != "\x1b[6;20R\x1b[1;3R" || !strings.Contains(drawn(s), "abcd") {
 		t.Errorf("%q, on the screen %q", got, drawn(s))
@@ -111,7 +111,7 @@ func TestTheCursorIsReportedAsItWasWhenAskedFor(t *testing.T) {
 
 func TestAFailedDrawNeverReportsAnOldCursor(t *testing.T) {
 	for failures, want := range map[int]string{1: "\x1b[1;3R", answerTries: "\x1b[0n"} {
-		d := newDesk(t)
+		d := newSet(t)
 		d.Log = slog.New(slog.DiscardHandler)
 		run := d.Run
 		d.Run = func(ctx context.Context, job sandbox.Run) (sandbox.Result, error) {
@@ -130,22 +130,22 @@ func TestAFailedDrawNeverReportsAnOldCursor(t *testing.T) {
 
 func TestAProgramThatMissedASizeIsToldAgain(t *testing.T) {
 	s := open(t, &Desk{}, "a", "")
-	told := 0
+	programWindow := 0
 	for _, err := range []error{errors.New("broken"), nil, nil} {
 		s.Resize(sandbox.Window{Cols: 30, Rows: 9}, func() error {
-			told++
+			programWindow++
 			return err
 		})
 	}
-	if told != 2 {
-		t.Errorf("told %d times", told)
+	if programWindow != 2 {
+		t.Errorf("told %d times", programWindow)
 	}
 }
 
 // A viewer that comes late has the screen, and then the rest of the output. With about one seed in
 // a hundred, the two differ in whether an erased line counts as wrapped, which shows only in a resize.
 func TestALateViewerEndsWithTheSameScreenAsAnEarlyOne(t *testing.T) {
-	d := newDesk(t)
+	d := newSet(t)
 	words := strings.Split(
 		"text |漢字|é|a long line that is sure to "+
 			"wrap|\r\n|\r\n|\r|\b|\t|^[31m|^[1;42m|^[m|^[38;2;1;2;3m|^[K|^[1K|^[J|^[H|^[3;9H|^[6;20H|"+
@@ -174,7 +174,7 @@ func TestALateViewerEndsWithTheSameScreenAsAnEarlyOne(t *testing.T) {
 }
 
 func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
-	d := newDesk(t)
+	d := newSet(t)
 	tree := storage.Scratch()
 	s := open(t, d, "a", "kept \xe6\xbc")
 	if err := d.Save(tree, false); err != nil {
@@ -188,7 +188,7 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 	if got := drawn(next.Sessions()[0]); !strings.Contains(got, "kept 漢") {
 		t.Errorf("%q", got)
 	}
-	if err := decode([]byte{version + 1}, &savedDesk{}); err == nil {
+	if err := decode([]byte{version + 1}, &savedSet{}); err == nil {
 		t.Error("a newer format was read")
 	}
 

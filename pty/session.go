@@ -15,50 +15,50 @@ import (
 )
 
 const (
-	// The screen is drawn only when it is asked for, or before the output since the last is
-	// dropped: aside once there is drawAfter of that, and with the program waiting at drawBefore.
+	// The screen is drawn only on demand, or before the feed drops output that has not been drawn. At drawAfter undrawn
+	// bytes it is drawn in the background. At drawBefore, the program waits for it.
 	drawAfter, drawBefore = feed.Limit / 4, feed.Limit * 3 / 4
-	// Up to maxUndrawn is left for a viewer's own terminal to draw.
+	// Up to maxUndrawn bytes are sent after the last screen, for the viewer's own terminal to draw.
 	maxUndrawn = 32 << 10
-	// maxPrint, with what the filter adds, fits between drawBefore and the feed's limit.
+	// maxPrint bytes of output, plus what the filter adds, fit between drawBefore and the feed's limit.
 	maxPrint = 32 << 10
 )
 
 // A Session is one program's terminal.
 type Session struct {
-	desk          *Desk
+	set           *Desk
 	name, process string
 	startedAt     time.Time
 	feed          feed.Feed
 	history       repl.History
 	queries       chan filter.Asked
-	// ended is done once the program has.
+	// ended is done once the program has ended.
 	ended context.Context
 	end   context.CancelFunc
-	// serving is held by whatever connects the program, and drawing while the screen is drawn.
+	// serving is held while a program is connected, drawing while the screen is drawn, and resizing during Resize.
 	serving, drawing, resizing sync.Mutex
-	// told is the window that the program knows. Resizing guards it.
-	told sandbox.Window
+	// programWindow is the window that the program was last told of. The mutex resizing guards it.
+	programWindow sandbox.Window
 
 	mu       sync.Mutex
 	filter   filter.Filter
-	consumed int64 // of the process's own output
+	consumed int64 // bytes of the program's output, before the filter
 	screen   screen.Screen
 	recorder recorder
 }
 
 func newSession(d *Desk, saved savedSession) *Session {
 	s := &Session{
-		desk:      d,
-		name:      saved.Name,
-		process:   saved.Process,
-		startedAt: saved.StartedAt,
-		queries:   make(chan filter.Asked, 16),
-		filter:    saved.Filter,
-		consumed:  saved.Consumed,
-		screen:    saved.Screen,
-		recorder:  saved.Recorder,
-		told:      saved.Feed.End.Window,
+		set:           d,
+		name:          saved.Name,
+		process:       saved.Process,
+		startedAt:     saved.StartedAt,
+		queries:       make(chan filter.Asked, 16),
+		filter:        saved.Filter,
+		consumed:      saved.Consumed,
+		screen:        saved.Screen,
+		recorder:      saved.Recorder,
+		programWindow: saved.Feed.End.Window,
 	}
 	s.feed.Set(saved.Feed)
 	for _, line := range saved.History {
@@ -71,16 +71,16 @@ func newSession(d *Desk, saved savedSession) *Session {
 	return s
 }
 
-// Process is the ID of its program in the guest, or "" if that is JavaScript.
+// Process returns the ID of the session's process in the VM, or "" for a JavaScript session.
 func (s *Session) Process() string { return s.process }
 
-// Running reports whether its program has yet to end.
+// Running reports whether the session's program has yet to end.
 func (s *Session) Running() bool { return s.ended.Err() == nil }
 
-// Done is closed once it has.
+// Done is closed when the session's program has ended.
 func (s *Session) Done() <-chan struct{} { return s.ended.Done() }
 
-// Describe returns it as clients see it.
+// Describe returns the session as the API shows it.
 func (s *Session) Describe() sandbox.Terminal {
 	end := s.feed.End()
 	t := sandbox.Terminal{
@@ -102,7 +102,7 @@ func (s *Session) Describe() sandbox.Terminal {
 	return t
 }
 
-// print takes the program's output. It waits for the emulator, and never for a viewer.
+// print adds the program's output. It may wait for the emulator, but never for a viewer.
 func (s *Session) print(output []byte) {
 	for data := range slices.Chunk(output, maxPrint) {
 		s.change(func(frame *sandbox.Frame) {
@@ -112,21 +112,21 @@ func (s *Session) print(output []byte) {
 				q.After += frame.Cursor
 				s.queries <- q
 			}
-			frame.Cursor = frame.Cursor + int64(len(frame.Data))
-			s.consumed = s.consumed + int64(len(data))
+			frame.Cursor += int64(len(frame.Data))
+			s.consumed += int64(len(data))
 		})
 	}
 }
 
 // change adds a frame, unless the session has ended.
 func (s *Session) change(edit func(*sandbox.Frame)) {
-	s.turnRecording()
+	s.rotateRecording()
 	s.mu.Lock()
 	if was := s.feed.End(); was.Ending == nil {
 		frame := was
 		edit(&frame)
 		s.feed.Add(frame)
-		s.recorder.add(&s.desk.recordings, was.Window, frame)
+		s.recorder.add(&s.set.recordings, was.Window, frame)
 	}
 	undrawn := s.feed.Weight(s.screen.Cursor)
 	s.mu.Unlock()
@@ -140,23 +140,24 @@ func (s *Session) change(edit func(*sandbox.Frame)) {
 	}
 }
 
-// Resize gives the session a window. If that is new, it then has tell the program.
+// Resize changes the session's window. It calls tell to inform the program, unless the program already has that window.
 func (s *Session) Resize(window sandbox.Window, tell func() error) error {
 	s.resizing.Lock()
 	defer s.resizing.Unlock()
-	if window == (sandbox.Window{}) || window == s.feed.End().Window && window == s.told || !s.Running() {
+	if window == (sandbox.Window{}) || window == s.feed.End().Window && window == s.programWindow || !s.Running() {
 		return nil
 	}
 	s.change(func(frame *sandbox.Frame) { frame.Window = window })
 	err := tell()
-	s.told = window
+	s.programWindow = window
 	if err != nil {
-		s.told = sandbox.Window{}
+		s.programWindow = sandbox.Window{}
 	}
 	return err
 }
 
-// finish tells viewers last, so that one that comes straight back finds it ended. It needs s.mu.
+// finish ends the session. Viewers are told last, so that one which reconnects at once finds the session ended. The
+// caller holds s.mu.
 func (s *Session) finish(how sandbox.Ending) {
 	s.end()
 	if frame := s.feed.End(); frame.Ending == nil {
@@ -165,30 +166,30 @@ func (s *Session) finish(how sandbox.Ending) {
 	}
 }
 
-// Exit ends it. It stays, with its screen, so that a viewer that comes back does not start another.
+// Exit ends the session. It stays listed with its screen, so that a viewer that reconnects does not start a new one.
 func (s *Session) Exit(code int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.finish(sandbox.Ending{Code: code})
 }
 
-// Lose ends it as if it were killed, and removes it.
+// Lose ends the session as if its program had been killed, and removes it from its set.
 func (s *Session) Lose(reason string) { s.lose(reason, true) }
 
-// Orphan is Lose for one whose process the guest does not know, unless that is because it has
-// exited meanwhile. It reports whether the session was lost.
+// Orphan is Lose for a session whose process the guest does not know. It leaves a session that has exited meanwhile,
+// because that explains the missing process. It reports whether the session was lost.
 func (s *Session) Orphan(reason string) bool { return s.lose(reason, false) }
 
 func (s *Session) lose(reason string, evenIfEnded bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.desk.mu.Lock()
-	listed := s.desk.sessions[s.name] == s
+	s.set.mu.Lock()
+	listed := s.set.sessions[s.name] == s
 	lost := !listed || evenIfEnded || s.Running()
 	if listed && lost {
-		delete(s.desk.sessions, s.name)
+		delete(s.set.sessions, s.name)
 	}
-	s.desk.mu.Unlock()
+	s.set.mu.Unlock()
 	s.finish(sandbox.Ending{Code: 137, Reason: reason})
 	return lost
 }
@@ -205,8 +206,8 @@ func (s *Session) undrawn() (screen.Screen, []sandbox.Frame) {
 	return s.screen, frames
 }
 
-// draw returns a screen that lacks no more than some output, all in its own window. If the
-// emulator fails, it lacks more.
+// draw returns a screen and the frames that follow it. Those frames have at most slack bytes and no change of window,
+// unless the emulator has failed.
 func (s *Session) draw(slack int64) (screen.Screen, []sandbox.Frame) {
 	s.drawing.Lock()
 	defer s.drawing.Unlock()
@@ -214,7 +215,7 @@ func (s *Session) draw(slack int64) (screen.Screen, []sandbox.Frame) {
 	return last, frames
 }
 
-// upTo returns the frames that come before an offset, and then an end.
+// upTo cuts frames at an offset, and appends an end frame.
 func upTo(frames []sandbox.Frame, offset int64) []sandbox.Frame {
 	i := slices.IndexFunc(frames, func(f sandbox.Frame) bool { return f.Cursor > offset })
 	if i < 0 {
@@ -223,12 +224,12 @@ func upTo(frames []sandbox.Frame, offset int64) []sandbox.Frame {
 	cut := frames[i]
 	over := min(cut.Cursor-offset, int64(len(cut.Data)))
 	cut.Data = cut.Data[:int64(len(cut.Data))-over]
-	cut.Cursor = cut.Cursor - over
+	cut.Cursor -= over
 	return append(frames[:i], cut, sandbox.Frame{Position: cut.Position, Window: cut.Window})
 }
 
-// redraw leaves out what follows an offset, unless that is already drawn. If the emulator fails, it returns
-// that error with the best screen that there is. It needs s.drawing.
+// redraw is like draw, but ignores the output after offset unless that is already drawn. If the emulator fails, it
+// returns the error with the best screen that it has. The caller holds s.drawing.
 func (s *Session) redraw(slack, offset int64) (screen.Screen, []sandbox.Frame, error) {
 	last, frames := s.undrawn()
 	frames = upTo(frames, offset)
@@ -238,12 +239,12 @@ func (s *Session) redraw(slack, offset int64) (screen.Screen, []sandbox.Frame, e
 	}) {
 		return last, frames, nil
 	}
-	next, err := last.After(context.Background(), s.desk.evaluate, frames)
+	next, err := last.After(context.Background(), s.set.evaluate, frames)
 	if err != nil && s.feed.Weight(last.Cursor) <= drawBefore { // the output is kept for the next try
 		return last, frames, err
 	}
 	if err != nil {
-		s.desk.Log.Warn("a terminal's screen could not be drawn, so it starts again blank", "error", err)
+		s.set.Log.Warn("a terminal's screen could not be drawn, so it starts again blank", "error", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,5 +1,13 @@
-// Package pty holds terminal sessions: their output and screens, their recordings, the activity
-// feed, and the protocol of their viewers. The node gives it the programs that they run.
+// Package pty implements terminal sessions: their output and screens, their recordings, the activity session, and the
+// WebSocket protocol of their viewers.
+//
+// A Desk holds the sessions of one sandbox, and Programs connects each Session with what runs in it. A program's output
+// passes through package filter, which drops unsafe escape sequences, into the session's feed and its recording. A node
+// that has viewers copies the feed into a Mirror, from which each Viewer reads. A viewer that joins late first gets the
+// current screen, which package screen draws in an isolate. Input goes the other way, from Viewer.Type through the node
+// to Programs.Type.
+//
+// When the sandbox sleeps, its sessions are saved in its tree beside the VM's memory (saved.go).
 package pty
 
 import (
@@ -18,18 +26,18 @@ import (
 	"github.com/sandbar-edge/sandbar/pty/internal/screen"
 )
 
-// maxSessions bounds a sandbox's, each of which holds up to a few MiB.
+// maxSessions bounds a sandbox's sessions, each of which holds up to a few MiB.
 const maxSessions = 16
 
-// A Desk is one sandbox's sessions. It needs no part of the sandbox to be awake.
+// A Desk holds all the terminal sessions of one sandbox. It works while the sandbox sleeps.
 type Desk struct {
 	Activity Activity
-	// Run runs a cell of the desk's own in a fresh isolate.
+	// Run runs one of this package's own cells, such as the terminal emulator, in a fresh isolate.
 	Run func(context.Context, sandbox.Run) (sandbox.Result, error)
 	Log *slog.Logger
 
 	recordings recordings
-	// evaluating keeps a sandbox's output, in however many sessions, to one processor.
+	// evaluating limits the emulation for all of a sandbox's sessions to one processor.
 	evaluating sync.Mutex
 
 	mu       sync.Mutex
@@ -37,7 +45,7 @@ type Desk struct {
 }
 
 func (d *Desk) evaluate(ctx context.Context, module string, input, answer any) error {
-	data, _ := json.Marshal(input) // which is text and numbers
+	data, _ := json.Marshal(input) // the input is only text and numbers
 	d.evaluating.Lock()
 	defer d.evaluating.Unlock()
 	result, err := d.Run(
@@ -59,14 +67,14 @@ func (d *Desk) evaluate(ctx context.Context, module string, input, answer any) e
 	return json.Unmarshal(result.Result, answer)
 }
 
-// Sessions returns them in order of name.
+// Sessions returns the sessions, sorted by name.
 func (d *Desk) Sessions() []*Session {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.SortedFunc(maps.Values(d.sessions), func(a, b *Session) int { return cmp.Compare(a.name, b.name) })
 }
 
-// Session returns one. If id is given, that must be its output's.
+// Session returns the session with a name. If id is not empty, the session's output must have that ID.
 func (d *Desk) Session(name, id string) (*Session, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -82,8 +90,8 @@ func (d *Desk) Session(name, id string) (*Session, error) {
 	return nil, sandbox.NotFound.Errorf("the sandbox has no terminal session %q; attaching in control starts one", name)
 }
 
-// Start starts a session, in place of any that has that name. Launch returns the ID of its
-// process, or "" for JavaScript. Calls must come one at a time.
+// Start starts a session, and replaces any that has the same name. The function launch starts the program, and returns
+// its process's ID, or "" for JavaScript. Calls must come one at a time.
 func (d *Desk) Start(name string, window sandbox.Window, launch func() (process string, _ error)) (*Session, error) {
 	others := slices.DeleteFunc(d.Sessions(), func(s *Session) bool { return s.name == name })
 	ended := slices.DeleteFunc(slices.Clone(others), (*Session).Running)
@@ -124,8 +132,8 @@ func (d *Desk) add(saved savedSession) *Session {
 	return s
 }
 
-// Frames returns exactly what follows a position in a session, if that is given and kept, and
-// otherwise the screen. The last frame has no data.
+// Frames returns a session's output after the position from. If from is nil or that output has been dropped, it returns
+// the current screen instead. The last frame marks the end, and has no data.
 func (d *Desk) Frames(ctx context.Context, name string, from *sandbox.Position) ([]sandbox.Frame, error) {
 	output := &d.Activity.feed
 	show := d.Activity.show
@@ -145,8 +153,8 @@ func (d *Desk) Frames(ctx context.Context, name string, from *sandbox.Position) 
 	return show(ctx), nil
 }
 
-// Follow sends what follows a position, until the session or ctx ends. Where that is no longer
-// kept, it skips to the end.
+// Follow sends a session's output after a position, until the session or ctx ends. If that output has been dropped, it
+// skips to the end.
 func (d *Desk) Follow(ctx context.Context, name string, at sandbox.Position, send func(sandbox.Frame) error) error {
 	output := &d.Activity.feed
 	if name == sandbox.Activity {

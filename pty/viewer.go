@@ -20,8 +20,8 @@ import (
 const (
 	// pingAfter is well under the idle limits of common proxies.
 	pingAfter = 20 * time.Second
-	// farewell is how long a viewer has to take the reason for its end.
-	farewell = time.Second
+	// closeTimeout is how long a viewer has to receive the reason why its connection ends.
+	closeTimeout = time.Second
 	// maxInput is how much of a paste goes to the session at a time.
 	maxInput = 64 << 10
 	maxText  = 1 << 10
@@ -30,27 +30,28 @@ const (
 // A Mirror is a node's copy of a session's latest output, which all its viewers there read.
 type Mirror struct{ feed feed.Feed }
 
-// Add takes what a Desk's Follow sends.
+// Add appends a frame that Desk.Follow has sent.
 func (m *Mirror) Add(frame sandbox.Frame) { m.feed.Add(frame) }
 
 // A Viewer is one connection to a session.
 type Viewer struct {
 	Mirror *Mirror
-	// First is what it starts with, and Frames gives what the mirror lacks. Both are a Desk's Frames.
+	// First has the frames to start with. Frames fetches output that the mirror lacks. Both come from Desk.Frames.
 	First  []sandbox.Frame
 	Frames func(context.Context, *sandbox.Position) ([]sandbox.Frame, error)
-	// Type gives the session input, which may be empty, and the viewer's window. A watcher has none.
+	// Type sends the session input, which may be empty, and the viewer's window. It is nil for a viewer that only
+	// watches.
 	Type   func(context.Context, []byte, sandbox.Window) error
 	Window sandbox.Window
 	// Chunks says to announce each binary frame, and Sizes each change of the session's window.
 	Chunks, Sizes bool
 
 	socket *websocket.Conn
-	// writing keeps a frame behind its announcement.
-	writing sync.Mutex
-	shown   sandbox.Frame // without its data
-	pulse   time.Duration // pingAfter, but in tests
-	end     context.CancelCauseFunc
+	// writing keeps a binary frame directly after the text frame that announces it.
+	writing      sync.Mutex
+	shown        sandbox.Frame // the last frame sent, without its data
+	pingInterval time.Duration // pingAfter, except in tests
+	end          context.CancelCauseFunc
 }
 
 // A message is a text frame, in either direction.
@@ -78,10 +79,10 @@ func (v *Viewer) Serve(ctx context.Context, socket *websocket.Conn) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	v.socket = socket
-	v.pulse = cmp.Or(v.pulse, pingAfter)
+	v.pingInterval = cmp.Or(v.pingInterval, pingAfter)
 	v.end = cancel
-	// No read or write has a context, since its end would close the connection without a word.
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewell, func() { socket.CloseNow() }) })()
+	// Reads and writes get no context, because its end would close the connection before the reason could be sent.
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(closeTimeout, func() { socket.CloseNow() }) })()
 	go func() { cancel(v.listen(ctx)) }()
 
 	err := v.send(ctx, v.First, true)
@@ -90,10 +91,10 @@ func (v *Viewer) Serve(ctx context.Context, socket *websocket.Conn) {
 		err = v.follow(ctx)
 	}
 	if public, ok := errors.AsType[*sandbox.Error](err); ok {
-		v.say(failure(public), nil)
+		v.write(failure(public), nil)
 		socket.Close(closeStatus(public.Code), "")
 	} else if err == nil {
-		v.say(message{Type: "exit", Ending: v.shown.Ending}, nil)
+		v.write(message{Type: "exit", Ending: v.shown.Ending}, nil)
 		socket.Close(websocket.StatusNormalClosure, "")
 	}
 }
@@ -105,8 +106,8 @@ func closeStatus(code sandbox.Code) websocket.StatusCode {
 	return websocket.StatusTryAgainLater
 }
 
-// say sends a message, unless it is empty, and then data, unless that is.
-func (v *Viewer) say(m message, data []byte) (err error) {
+// write sends a text message and then binary data. It skips either one that is empty.
+func (v *Viewer) write(m message, data []byte) (err error) {
 	v.writing.Lock()
 	defer v.writing.Unlock()
 	if m.Type != "" {
@@ -123,7 +124,7 @@ func (v *Viewer) send(ctx context.Context, frames []sandbox.Frame, thenReady boo
 	for _, frame := range frames {
 		err = context.Cause(ctx)
 		if err == nil && v.Sizes && frame.Window != v.shown.Window {
-			err = v.say(message{Type: "resize", Window: frame.Window}, nil)
+			err = v.write(message{Type: "resize", Window: frame.Window}, nil)
 		}
 		var announcement message
 		if v.Chunks && len(frame.Data) > 0 {
@@ -134,7 +135,7 @@ func (v *Viewer) send(ctx context.Context, frames []sandbox.Frame, thenReady boo
 			}
 		}
 		if err == nil {
-			err = v.say(announcement, frame.Data)
+			err = v.write(announcement, frame.Data)
 		}
 		v.shown, v.shown.Data = frame, nil
 		if err != nil {
@@ -142,22 +143,22 @@ func (v *Viewer) send(ctx context.Context, frames []sandbox.Frame, thenReady boo
 		}
 	}
 	if thenReady {
-		return v.say(message{Type: "ready", ID: v.shown.ID, Cursor: &v.shown.Cursor, Window: v.shown.Window}, nil)
+		return v.write(message{Type: "ready", ID: v.shown.ID, Cursor: &v.shown.Cursor, Window: v.shown.Window}, nil)
 	}
 	return nil
 }
 
-// follow returns nil at the end of the session.
+// follow sends new output as it arrives. It returns nil when the session has ended.
 func (v *Viewer) follow(ctx context.Context) (err error) {
-	pulse := time.NewTimer(v.pulse)
-	defer pulse.Stop()
+	pingInterval := time.NewTimer(v.pingInterval)
+	defer pingInterval.Stop()
 	for err == nil && v.shown.Ending == nil {
 		at := v.shown.Position
 		frame, kept, changed := v.Mirror.feed.After(at)
 		frames := []sandbox.Frame{frame}
 		switch {
 		case kept && (len(frame.Data) > 0 || frame.Window != v.shown.Window || frame.Ending != nil):
-		case kept || frame.ID == "" || frame.ID == at.ID && frame.Cursor < at.Cursor: // the mirror is no further on
+		case kept || frame.ID == "" || frame.ID == at.ID && frame.Cursor < at.Cursor: // the mirror has nothing newer
 			frames = nil
 		default:
 			frames, err = v.Frames(ctx, &at)
@@ -167,14 +168,14 @@ func (v *Viewer) follow(ctx context.Context) (err error) {
 		}
 		if err != nil || frames != nil {
 			err = cmp.Or(err, v.send(ctx, frames, false))
-			pulse.Reset(v.pulse)
+			pingInterval.Reset(v.pingInterval)
 			continue
 		}
 		select {
 		case <-changed:
-		case <-pulse.C:
+		case <-pingInterval.C:
 			go v.ping(ctx)
-			pulse.Reset(v.pulse)
+			pingInterval.Reset(v.pingInterval)
 		case <-ctx.Done():
 			err = context.Cause(ctx)
 		}
@@ -182,8 +183,8 @@ func (v *Viewer) follow(ctx context.Context) (err error) {
 	return err
 }
 
-// ping keeps proxies from closing an idle connection. It needs no answer: TCP finds a viewer that
-// has gone, and fails the next, even while a program that takes no input keeps listen from reading.
+// ping keeps proxies from closing an idle connection, and does not need an answer. If the viewer has gone, TCP notices
+// and fails the next ping. That works even while listen is blocked on a program that reads no input.
 func (v *Viewer) ping(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingAfter)
 	defer cancel()
@@ -192,7 +193,7 @@ func (v *Viewer) ping(ctx context.Context) {
 	}
 }
 
-// listen answers each mistake with an error, and goes on.
+// listen handles the viewer's messages. It answers a bad message with an error, and keeps the connection open.
 func (v *Viewer) listen(ctx context.Context) error {
 	for {
 		kind, content, err := v.socket.Reader(context.Background())
@@ -200,20 +201,20 @@ func (v *Viewer) listen(ctx context.Context) error {
 			return err
 		}
 		if kind == websocket.MessageText {
-			err = v.obey(ctx, content)
+			err = v.handleText(ctx, content)
 		} else {
-			err = v.take(ctx, content)
+			err = v.handleInput(ctx, content)
 		}
 		if err != nil {
 			if _, broken := io.Copy(io.Discard, content); broken != nil || ctx.Err() != nil {
 				return broken
 			}
-			v.say(failure(err), nil)
+			v.write(failure(err), nil)
 		}
 	}
 }
 
-func (v *Viewer) take(ctx context.Context, content io.Reader) error {
+func (v *Viewer) handleInput(ctx context.Context, content io.Reader) error {
 	if v.Type == nil {
 		return sandbox.Forbidden.Errorf("this connection only watches")
 	}
@@ -228,13 +229,13 @@ func (v *Viewer) take(ctx context.Context, content io.Reader) error {
 	}
 }
 
-func (v *Viewer) obey(ctx context.Context, content io.Reader) error {
+func (v *Viewer) handleText(ctx context.Context, content io.Reader) error {
 	text, err := io.ReadAll(io.LimitReader(content, maxText))
 	if err != nil || len(text) == maxText {
 		return sandbox.TooLarge.Errorf("a text frame takes less than %d bytes; send input in binary frames", maxText)
 	}
 	window, err := parseResize(text)
-	if err != nil || v.Type == nil { // a watcher's size counts for nothing
+	if err != nil || v.Type == nil { // the window of a viewer that only watches is ignored
 		return err
 	}
 	v.Window = window

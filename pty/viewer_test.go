@@ -20,8 +20,8 @@ func TestAViewerThatLeavesDuringAnUnreadPasteIsNoticed(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		socket, _ := websocket.Accept(w, r, nil)
 		v := &Viewer{
-			Mirror: &Mirror{},
-			pulse:  10 * time.Millisecond,
+			Mirror:       &Mirror{},
+			pingInterval: 10 * time.Millisecond,
 			Type: func(ctx context.Context, _ []byte, _ sandbox.Window) error {
 				close(typing)
 				<-ctx.Done()

@@ -1,5 +1,4 @@
-// Package feed keeps the latest of a session's output, for any number of readers. A writer
-// never waits for them.
+// Package feed keeps a session's latest output for any number of readers. The writer never waits for them.
 package feed
 
 import (
@@ -11,14 +10,14 @@ import (
 )
 
 const (
-	// Limit is how far back a reader can go.
+	// Limit bounds a feed's memory, and so how far back a reader can go.
 	Limit = 1 << 20
-	// A block takes writes until it has blockSize. Each costs blockCost beside its bytes.
+	// A block grows until it has blockSize bytes. Each block counts as blockCost plus its bytes.
 	blockSize = 16 << 10
 	blockCost = 64
 )
 
-// A Block is whole writes, in one window.
+// A Block holds whole writes that were all made with the same window.
 type Block struct {
 	Start  int64
 	Window sandbox.Window
@@ -27,7 +26,7 @@ type Block struct {
 
 func (b Block) end() int64 { return b.Start + int64(len(b.Data)) }
 
-// State is all of a feed. End is a frame without data.
+// State is the whole content of a feed. End is a frame without data that marks the current position.
 type State struct {
 	Blocks []Block
 	End    sandbox.Frame
@@ -41,7 +40,7 @@ func (s State) Start() int64 {
 	return s.Blocks[0].Start
 }
 
-// Weight is the memory that holds what follows an offset.
+// Weight returns the memory that the output after an offset takes.
 func (s State) Weight(offset int64) int64 {
 	return s.End.Cursor - offset + blockCost*int64(len(s.Blocks)-s.find(offset))
 }
@@ -50,7 +49,8 @@ func (s State) find(offset int64) int {
 	return sort.Search(len(s.Blocks), func(i int) bool { return s.Blocks[i].end() > offset })
 }
 
-// After returns the frame that follows a position, if that is kept. At the end it has no data.
+// After returns the frame that follows a position, unless that output has been dropped. At the end, the frame has no
+// data.
 func (s State) After(at sandbox.Position) (_ sandbox.Frame, kept bool) {
 	if at.ID != "" && at.ID != s.End.ID || at.Cursor < s.Start() || at.Cursor > s.End.Cursor {
 		return s.End, false
@@ -66,7 +66,8 @@ func (s State) After(at sandbox.Position) (_ sandbox.Frame, kept bool) {
 	}, true
 }
 
-// Since returns every frame that follows a position, the last of which is End, or else nil.
+// Since returns all the frames after a position, the last of which is End. It returns nil if that output has been
+// dropped.
 func (s State) Since(at sandbox.Position) (frames []sandbox.Frame) {
 	for {
 		frame, kept := s.After(at)
@@ -81,11 +82,11 @@ func (s State) Since(at sandbox.Position) (frames []sandbox.Frame) {
 	}
 }
 
-// A Feed is ready as it is.
+// A Feed is a State that is safe for concurrent use. The zero value is empty and ready.
 type Feed struct {
 	mu      sync.Mutex
 	state   State
-	changed chan struct{} // if anybody waits
+	changed chan struct{} // nil unless a reader is waiting
 }
 
 func (f *Feed) change(do func(*State)) {
@@ -98,10 +99,10 @@ func (f *Feed) change(do func(*State)) {
 	}
 }
 
-// Set replaces all.
+// Set replaces the feed's content.
 func (f *Feed) Set(state State) { f.change(func(s *State) { *s = state }) }
 
-// Add adds a frame. If that does not follow the last, all before it is dropped.
+// Add appends a frame. If the frame does not continue the output, all earlier output is dropped.
 func (f *Feed) Add(frame sandbox.Frame) {
 	f.change(func(s *State) {
 		start := frame.Cursor - int64(len(frame.Data))
@@ -123,7 +124,7 @@ func (f *Feed) Add(frame sandbox.Frame) {
 	})
 }
 
-// Trim keeps no more than a limit.
+// Trim drops the oldest output until the feed's weight is within limit.
 func (f *Feed) Trim(limit int64) { f.change(func(s *State) { s.trim(limit) }) }
 
 func (s *State) trim(limit int64) {
@@ -132,28 +133,28 @@ func (s *State) trim(limit int64) {
 	}
 }
 
-// State returns a copy.
+// State returns a copy of the feed's content.
 func (f *Feed) State() State {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return State{slices.Clone(f.state.Blocks), f.state.End}
 }
 
-// End returns its state's.
+// End returns State.End.
 func (f *Feed) End() sandbox.Frame {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.state.End
 }
 
-// Weight is its state's.
+// Weight is State.Weight, without a copy.
 func (f *Feed) Weight(offset int64) int64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.state.Weight(offset)
 }
 
-// After is its state's. The channel is closed at the next change.
+// After is State.After, without a copy. The channel is closed at the next change.
 func (f *Feed) After(at sandbox.Position) (_ sandbox.Frame, kept bool, changed <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

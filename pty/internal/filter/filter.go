@@ -16,7 +16,7 @@ const (
 	maxSequence = 128
 )
 
-// A Query is a question to the terminal, which is for the session to answer.
+// A Query is a program's question to its terminal. The session answers it, and no viewer sees it.
 type Query string
 
 const (
@@ -27,13 +27,13 @@ const (
 	Window     Query = "18t"
 )
 
-// An Asked query came after so many bytes of output.
+// An Asked is a Query with its place in the output. After counts the bytes that came before it.
 type Asked struct {
 	Query
 	After int64
 }
 
-// A Filter is what is left over from the last piece of a stream.
+// A Filter filters one stream. Its fields are the state between two calls of Pass.
 type Filter struct {
 	// Held is the start of a character or of a sequence.
 	Held []byte
@@ -43,7 +43,7 @@ type Filter struct {
 	Plain bool
 }
 
-// Pass returns what is left of the next piece, and its queries.
+// Pass filters the next part of the stream. It returns the safe output, and the queries that it removed.
 func (f *Filter) Pass(in []byte) (out []byte, queries []Asked) {
 	if len(f.Held) > 0 && f.Held[0] != esc {
 		in = append(f.Held, in...)
@@ -76,7 +76,7 @@ func (f *Filter) Pass(in []byte) (out []byte, queries []Asked) {
 		default:
 			var r rune
 			r, size = utf8.DecodeRune(in)
-			if r >= 0xa0 { // those below are controls
+			if r >= 0xa0 { // U+0080 to U+009F are control characters
 				out = utf8.AppendRune(out, r)
 			}
 			f.Held = f.Held[:0]

@@ -19,32 +19,32 @@ const (
 	maxAhead = 2 << 20
 )
 
-// Keys are what has been typed. They give the editor no more than a line at a time, and its text
-// as if that were pasted, since it would drop what is typed past 4,096 characters.
+// Keys buffers input for the line editor. It passes on at most one line at a time. It marks text as pasted, because the
+// editor drops typed text beyond 4,096 characters.
 type Keys struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	ahead   []byte
 	closed  bool
-	// typed counts all that has been. Turns say by whom, from the last key that was read on.
+	// typed counts all the bytes that have been typed. spans says who typed them, from the last key that was read on.
 	typed int64
-	turns []turn
+	spans []typistSpan
 	// interrupt, if set, is what Ctrl-C does.
 	interrupt func()
 
 	pasting, afterReturn, interrupted bool
-	// length is that of the statement so far.
+	// length is the length of the current statement so far.
 	length int
 }
 
-// A turn is one typist's keys, up to an offset.
-type turn struct {
+// A typistSpan is a run of keys from one typist, which ends at an offset.
+type typistSpan struct {
 	typist any
 	end    int64
 }
 
-// Type waits while too much is unread, unless it is Ctrl-C. The typist, which must be comparable,
-// is given to the run of each statement that these keys end.
+// Type adds input. It waits while too much is unread, unless the input has a Ctrl-C that can interrupt a run. The
+// typist must be comparable, and is passed to the run of each statement that this input completes.
 func (k *Keys) Type(ctx context.Context, data []byte, typist any) error {
 	defer context.AfterFunc(ctx, func() { k.with(func() {}) })()
 	k.mu.Lock()
@@ -59,30 +59,30 @@ func (k *Keys) Type(ctx context.Context, data []byte, typist any) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	k.dropTurns()
-	if last := len(k.turns) - 1; last >= 0 && k.turns[last].typist == typist {
-		k.turns = k.turns[:last]
+	k.dropSpans()
+	if last := len(k.spans) - 1; last >= 0 && k.spans[last].typist == typist {
+		k.spans = k.spans[:last]
 	}
 	k.ahead = append(k.ahead, data...)
-	k.typed = k.typed + int64(len(data))
-	k.turns = append(k.turns, turn{typist, k.typed})
+	k.typed += int64(len(data))
+	k.spans = append(k.spans, typistSpan{typist, k.typed})
 	k.seekInterrupt(len(k.ahead) - len(data))
 	k.changed.Broadcast()
 	return nil
 }
 
-func (k *Keys) dropTurns() {
-	for len(k.turns) > 1 && k.turns[0].end < k.typed-int64(len(k.ahead)) {
-		k.turns = k.turns[1:]
+func (k *Keys) dropSpans() {
+	for len(k.spans) > 1 && k.spans[0].end < k.typed-int64(len(k.ahead)) {
+		k.spans = k.spans[1:]
 	}
 }
 
-// typist is that of the last key that was read.
+// typist returns who typed the last key that was read.
 func (k *Keys) typist() any {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.dropTurns()
-	return k.turns[0].typist
+	k.dropSpans()
+	return k.spans[0].typist
 }
 
 func (k *Keys) with(change func()) {
@@ -100,7 +100,7 @@ func (k *Keys) startStatement() {
 	})
 }
 
-// seekInterrupt drops what was typed before it, as a terminal would.
+// seekInterrupt looks for a Ctrl-C, and drops the input before it as a terminal would.
 func (k *Keys) seekInterrupt(from int) {
 	if i := bytes.IndexByte(k.ahead[from:], ctrlC); i >= 0 && k.interrupt != nil {
 		k.interrupt()
@@ -118,14 +118,14 @@ func (k *Keys) onInterrupt(do func()) (stop func()) {
 	return func() { k.with(func() { k.interrupt = nil }) }
 }
 
-// afterLine says how the last ended, and whether another is waiting.
+// afterLine reports how the last line ended, and whether another line is waiting.
 func (k *Keys) afterLine() (interrupted, pasting, waiting bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.interrupted, k.pasting, bytes.ContainsAny(k.ahead[min(len(k.ahead), 1):], "\r\n")
 }
 
-// Read is the editor's.
+// Read gives the editor its next input.
 func (k *Keys) Read(p []byte) (int, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -144,7 +144,8 @@ func (k *Keys) Read(p []byte) (int, error) {
 	return 0, io.EOF
 }
 
-// next returns a key or some text, and how much that takes. With 0, more must be typed.
+// next returns the next key or run of text, and how many bytes of input it used. A size of 0 means that more input is
+// needed.
 func (k *Keys) next(room int) (key string, size int) {
 	if !utf8.FullRune(k.ahead) {
 		return "", 0
@@ -182,7 +183,7 @@ func (k *Keys) next(room int) (key string, size int) {
 	return k.counted(pasteStart+text.String()+pasteEnd, true), size
 }
 
-// counted drops what it may of a statement that is already too long to be run.
+// counted adds a key to the statement's length. If allowed, it drops the key once the statement is too long to run.
 func (k *Keys) counted(key string, mayDrop bool) string {
 	if k.length > 2*sandbox.MaxCodeBytes && mayDrop {
 		return ""
@@ -191,7 +192,7 @@ func (k *Keys) counted(key string, mayDrop bool) string {
 	return key
 }
 
-// sequence ends where the editor's do: at a letter or a tilde.
+// sequence returns the next escape sequence. As in the editor, a sequence ends at a letter or a tilde.
 func (k *Keys) sequence() (key string, size int) {
 	const longest = 16
 	head := k.ahead[:min(len(k.ahead), longest)]

@@ -1,4 +1,5 @@
-// Package repl is the shell of a sandbox's JavaScript.
+// Package repl is the JavaScript REPL of a terminal session. It edits lines, and runs each complete statement among the
+// sandbox's variables.
 package repl
 
 import (
@@ -21,7 +22,7 @@ import (
 //go:embed unfinished.js
 var unfinished string
 
-// Greeting is for a new session.
+// Greeting is the first output of a new session.
 const Greeting = "JavaScript, among this sandbox's variables. Ctrl-C interrupts, and Ctrl-D ends.\r\n"
 
 // A Run evaluates code among the sandbox's variables.
@@ -34,7 +35,7 @@ type REPL struct {
 	out    io.Writer
 }
 
-// New returns one that does nothing until Serve.
+// New returns a REPL, which does nothing until Serve.
 func New(out io.Writer, window sandbox.Window, history *History) *REPL {
 	r := &REPL{out: out}
 	r.changed = sync.NewCond(&r.mu)
@@ -50,7 +51,7 @@ func New(out io.Writer, window sandbox.Window, history *History) *REPL {
 // Resize says where lines wrap.
 func (r *REPL) Resize(window sandbox.Window) { r.editor.SetSize(window.Cols, window.Rows) }
 
-// Serve returns nil once the user has ended it.
+// Serve reads and runs statements. It returns nil when the user exits, and the cause if ctx ends.
 func (r *REPL) Serve(ctx context.Context, run Run, evaluate screen.Evaluate) error {
 	defer r.close()
 	defer context.AfterFunc(ctx, r.close)()
@@ -71,7 +72,7 @@ func (r *REPL) Serve(ctx context.Context, run Run, evaluate screen.Evaluate) err
 	}
 }
 
-// statement reads lines until they are whole. After Ctrl-C it is empty.
+// statement reads lines until they form a complete statement. It returns "" after Ctrl-C.
 func (r *REPL) statement(ctx context.Context, evaluate screen.Evaluate) (string, error) {
 	var code strings.Builder
 	r.startStatement()
@@ -90,7 +91,7 @@ func (r *REPL) statement(ctx context.Context, evaluate screen.Evaluate) (string,
 		}
 		more := false
 		evaluate(ctx, unfinished, code.String(), &more)
-		if !more { // if that failed, so may the run, which says why
+		if !more { // if the check failed, the run will report why
 			return code.String(), nil
 		}
 	}
@@ -139,7 +140,7 @@ func describe(e *sandbox.RunError) string {
 }
 
 func readable(result json.RawMessage) []byte {
-	// Indenting takes the square of the depth.
+	// Only small results are indented, because the indentation grows with the square of the depth.
 	if out := new(bytes.Buffer); len(result) > 72 && len(result) < 4<<10 && json.Indent(out, result, "", "  ") == nil {
 		return out.Bytes()
 	}
@@ -149,13 +150,13 @@ func readable(result json.RawMessage) []byte {
 	return result
 }
 
-// A History is the last lines that were entered.
+// A History holds the latest lines that were entered.
 type History struct {
 	mu    sync.Mutex
 	lines []string
 }
 
-// Add leaves out a line that is empty, long or the same as the last.
+// Add appends a line, unless it is empty, too long or the same as the last.
 func (h *History) Add(line string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -164,7 +165,7 @@ func (h *History) Add(line string) {
 	}
 }
 
-// Lines returns them, oldest first.
+// Lines returns the lines, oldest first.
 func (h *History) Lines() []string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -173,5 +174,5 @@ func (h *History) Lines() []string {
 
 func (h *History) Len() int { return len(h.Lines()) }
 
-// At counts from the latest.
+// At returns a line, where 0 is the latest.
 func (h *History) At(i int) string { return h.Lines()[h.Len()-1-i] }

@@ -23,22 +23,22 @@ const Reset = "\x1bc"
 //go:embed js/cell.js
 var Cell string
 
-// An Evaluate does that in a fresh isolate, and decodes the result.
+// An Evaluate runs Cell with a module in a fresh isolate, and decodes the result.
 type Evaluate func(ctx context.Context, module string, input, result any) error
 
-// A Screen is a frame that draws one.
+// A Screen is a frame whose data draws a whole screen.
 type Screen struct {
 	sandbox.Frame
-	// Col and Row are its cursor's, from 1.
+	// Col and Row are the cursor's position, counted from 1.
 	Col, Row int
 }
 
-// Blank returns an empty one at the end of a frame.
+// Blank returns an empty screen at the position of a frame.
 func Blank(at sandbox.Frame) Screen {
 	return Screen{sandbox.Frame{Position: at.Position, Window: at.Window, Data: []byte(Reset), Screen: true}, 1, 1}
 }
 
-// After returns the screen that some frames leave.
+// After returns the screen that results when frames are written to s.
 func (s Screen) After(ctx context.Context, evaluate Evaluate, frames []sandbox.Frame) (Screen, error) {
 	type piece struct {
 		sandbox.Window

@@ -188,7 +188,7 @@ func (st *Stream) next() ([]byte, bool) {
 	st.read += len(data) + overhead
 	if st.read >= window/4 && st.ended == nil {
 		st.s.enqueue(kindCredit, st.id, binary.BigEndian.AppendUint32(nil, uint32(st.read)))
-		st.unread = st.unread - st.read
+		st.unread -= st.read
 		st.read = 0
 	}
 	return data, true
