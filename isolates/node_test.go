@@ -18,7 +18,9 @@ func sameAsNode(t *testing.T, script string, got sandbox.Result) {
 	t.Helper()
 	script, _ = filepath.Abs(script)
 	node := exec.Command("node", script)
-	node.Dir, node.Env, node.Stderr = t.TempDir(), append(os.Environ(), "TZ=UTC"), os.Stderr
+	node.Dir = t.TempDir()
+	node.Env = append(os.Environ(), "TZ=UTC")
+	node.Stderr = os.Stderr
 	want, err := node.Output()
 	if err != nil || len(want) == 0 {
 		t.Fatalf("node %s: %v", script, err)

@@ -55,10 +55,8 @@ func TestPythonIsANotebook(t *testing.T) {
 	} {
 		n.python(c[0], c[1])
 	}
-	if got := n.python(
-		"print('é', end=''); print('no', file=sys.stderr); 'a'",
-		`"a"`,
-	); got.Stdout != "é" || got.Stderr != "no\n" || got.Text != "'a'" ||
+	got := n.python("print('é', end=''); print('no', file=sys.stderr); 'a'", `"a"`)
+	if got.Stdout != "é" || got.Stderr != "no\n" || got.Text != "'a'" ||
 		got.ExecutionCount != n.runs {
 		t.Errorf("%+v", got)
 	}
@@ -248,11 +246,8 @@ func TestAWaitForPythonCanBeLeftAndHoldsUpNoJavaScript(t *testing.T) {
 func TestPyodideIsCheckedAndItsAbsenceNamed(t *testing.T) {
 	dir := t.TempDir()
 	os.WriteFile(dir+"/other.tgz", []byte("other"), 0o644)
-	if err := InstallPyodide(
-		t.Context(),
-		dir,
-		dir+"/other.tgz",
-	); err == nil ||
+	err := InstallPyodide(t.Context(), dir, dir+"/other.tgz")
+	if err == nil ||
 		!strings.Contains(err.Error(), "SHA-256") {
 		t.Error(err)
 	}
@@ -261,10 +256,8 @@ func TestPyodideIsCheckedAndItsAbsenceNamed(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer bare.Close()
-	if _, err := bare.Isolate(
-		t.Context(),
-		pythonist,
-	); !errors.Is(err, sandbox.TierRequired) ||
+	_, err = bare.Isolate(t.Context(), pythonist)
+	if !errors.Is(err, sandbox.TierRequired) ||
 		!strings.Contains(err.Error(), "sandbar setup pyodide") {
 		t.Error(err)
 	}

@@ -55,9 +55,8 @@ func FuzzWhatABrokenWorkerAsksAndAnswers(f *testing.F) {
 		var printed wire.Printed
 		json.Unmarshal(m.Header, &printed)
 		s.print(ctx, printed, m.Body)
-		if outcome, result, ok := s.decode(
-			&wire.Pending{Answer: m},
-		); ok &&
+		outcome, result, ok := s.decode(&wire.Pending{Answer: m})
+		if ok &&
 			(outcome.Heap < 0 || !sandbox.Sendable(result, outcome.Error)) {
 			t.Errorf("%+v and %q were taken", outcome, result)
 		}

@@ -196,9 +196,8 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 		open(t, d, "b", fmt.Sprint(i))
 	}
 	err := d.Flush(tree.Journal())
-	if list, _ := Recordings(
-		tree.Journal(),
-	); err != nil || len(list) != maxRecordings ||
+	list, _ := Recordings(tree.Journal())
+	if err != nil || len(list) != maxRecordings ||
 		list[len(list)-1].Session != "b" {
 		t.Fatal(err, list)
 	}
@@ -206,7 +205,7 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 		s.print([]byte("more"))
 		d.Flush(tree.Journal())
 	}
-	list, _ := Recordings(tree.Journal())
+	list, _ = Recordings(tree.Journal())
 	f, _ := OpenRecording(tree.Journal(), list[0].ID)
 	defer f.Close()
 	cast := make([]byte, list[0].Bytes)
@@ -219,9 +218,8 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 func FuzzResize(f *testing.F) {
 	f.Add([]byte(`{"type":"resize","cols":80,"rows":24}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if window, err := parseResize(
-			text,
-		); err == nil &&
+		window, err := parseResize(text)
+		if err == nil &&
 			(!json.Valid(text) || window.Cols*window.Rows > 500_000 || window.Cols < 2) {
 			t.Errorf("%q gave %v", text, window)
 		}

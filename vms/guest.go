@@ -120,7 +120,8 @@ func (p *Pool) launch(
 
 // startVMM starts the VMM process. For a driver without a guest kernel, it first mounts the volume on the host.
 func (g *guest) startVMM(ctx context.Context, files volume.Volume) (err error) {
-	g.volume.g, g.volume.current = g, files
+	g.volume.g = g
+	g.volume.current = files
 	g.volume.mu.Lock() // a failing volume terminates the VMM, so calls wait until g.Guest is set
 	defer g.volume.mu.Unlock()
 	spec := g.spec

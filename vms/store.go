@@ -104,7 +104,9 @@ func (s *machineStore) dropMemory(saved manifest) error {
 // saveMemory stores the state and the memory of a guest that has been saved, and returns the new manifest.
 func (s *machineStore) saveMemory(g *guest, notice string) (saved manifest, err error) {
 	saved = g.manifest(notice)
-	saved.Base, saved.DriverKey, saved.SaveID = g.base.ID, g.pool.driver.Traits().Key, rand.Text()
+	saved.Base = g.base.ID
+	saved.DriverKey = g.pool.driver.Traits().Key
+	saved.SaveID = rand.Text()
 	// gVisor saves its own copies of unlinked files, and the next FUSE server will not know of them.
 	if g.server != nil {
 		if err := s.tree.DropUnlinked(); err != nil {

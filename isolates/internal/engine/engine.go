@@ -227,7 +227,8 @@ func sandbarHost(
 	reply, err := i.host.Call(string(view(op, opLen)), view(args, argsLen), view(body, bodyLen))
 	kind := C.int(C.SB_TEXT)
 	if err != nil {
-		kind, reply.Data = C.SB_ERROR, []byte(err.Error())
+		kind = C.SB_ERROR
+		reply.Data = []byte(err.Error())
 	} else if reply.Binary {
 		kind = C.SB_BYTES
 	}

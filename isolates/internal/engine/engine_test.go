@@ -109,10 +109,8 @@ func TestStoppedIsolateKeepsVariablesAndDropsMicrotasks(t *testing.T) {
 		}
 		i.Stop()
 	}()
-	if _, err := i.Turn(
-		"eval",
-		[]byte(`var x = 1; Promise.resolve().then(() => { x = 2 }); for (;;);`),
-	); err != ErrStopped {
+	_, err := i.Turn("eval", []byte(`var x = 1; Promise.resolve().then(() => { x = 2 }); for (;;);`))
+	if err != ErrStopped {
 		t.Fatal(err)
 	}
 	i.Arm(echo{}, 32<<20)

@@ -84,10 +84,8 @@ func (l Level) Enter() error {
 	for resource, limit := range map[int]uint64{unix.RLIMIT_DATA: maxData, unix.RLIMIT_CORE: 0} {
 		var now unix.Rlimit
 		unix.Getrlimit(resource, &now)
-		if err := unix.Setrlimit(
-			resource,
-			&unix.Rlimit{Cur: min(limit, now.Cur), Max: min(limit, now.Cur)},
-		); err != nil {
+		err := unix.Setrlimit(resource, &unix.Rlimit{Cur: min(limit, now.Cur), Max: min(limit, now.Cur)})
+		if err != nil {
 			return fmt.Errorf("set resource limits: %w", err)
 		}
 	}
@@ -95,13 +93,8 @@ func (l Level) Enter() error {
 	// between making the empty root and entering it.
 	const empty = "/dev"
 	if l == Namespaces {
-		if err := unix.Mount(
-			"",
-			empty,
-			"tmpfs",
-			unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC,
-			"size=4k",
-		); err != nil {
+		err := unix.Mount("", empty, "tmpfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "size=4k")
+		if err != nil {
 			return fmt.Errorf("mount an empty root: %w", err)
 		}
 	}

@@ -31,9 +31,8 @@ func TestACallBackHasItsScopeOnlyWhileItsCallLasts(t *testing.T) {
 	call := node.Start(Run, Message{}, "mine")
 	during := <-scopes
 	call.Cancel()
-	if _, err := call.Wait(
-		t.Context(),
-	); during != `"mine"` || <-scopes != "null" ||
+	_, err := call.Wait(t.Context())
+	if during != `"mine"` || <-scopes != "null" ||
 		!errors.Is(err, sandbox.Forbidden) {
 		t.Errorf("scope %s, %v", during, err)
 	}

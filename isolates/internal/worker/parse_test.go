@@ -20,11 +20,8 @@ func FuzzNoCallThatCodeMakesEndsItsWorker(f *testing.F) {
 		f.Add(seed[0], seed[1], seed[2])
 	}
 	f.Fuzz(func(t *testing.T, op, args, body string) {
-		if reply, err := compute(
-			op,
-			[]byte(args),
-			[]byte(body),
-		); err == nil && (op == "shell" || op == "multipart") &&
+		reply, err := compute(op, []byte(args), []byte(body))
+		if err == nil && (op == "shell" || op == "multipart") &&
 			!json.Valid(reply.Data) {
 			t.Errorf("%q", reply.Data)
 		}

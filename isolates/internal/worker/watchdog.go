@@ -39,7 +39,8 @@ type moment struct {
 // gets little of the time that passes.
 func (m *moment) since(isolate *engine.Isolate) (waited, ran time.Duration) {
 	if m.at.IsZero() {
-		m.at, m.cpu = time.Now(), isolate.CPU()
+		m.at = time.Now()
+		m.cpu = isolate.CPU()
 	}
 	return time.Since(m.at), isolate.CPU() - m.cpu
 }
@@ -115,10 +116,8 @@ func (r *run) check() {
 		}
 	}
 	r.inside.Stop()
-	if waited, ran := r.stopped.since(
-		r.inside,
-	); waited > stopTimeout && ran > stopTimeout/4 ||
-		waited > 10*stopTimeout {
+	waited, ran := r.stopped.since(r.inside)
+	if waited > stopTimeout && ran > stopTimeout/4 || waited > 10*stopTimeout {
 		r.inside.Starve()
 		r.giveUp()
 	}

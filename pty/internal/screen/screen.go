@@ -40,16 +40,16 @@ func Blank(at sandbox.Frame) Screen {
 
 // After returns the screen that results when frames are written to s.
 func (s Screen) After(ctx context.Context, evaluate Evaluate, frames []sandbox.Frame) (Screen, error) {
-	type piece struct {
+	type segment struct {
 		sandbox.Window
 		Text string `json:"text"`
 	}
-	var pieces []piece
+	var segments []segment
 	var text []byte
 	window := s.Window
 	for _, frame := range append([]sandbox.Frame{s.Frame}, frames...) {
 		if frame.Window != window {
-			pieces = append(pieces, piece{window, string(text)})
+			segments = append(segments, segment{window, string(text)})
 			text = nil
 			window = frame.Window
 		}
@@ -59,7 +59,7 @@ func (s Screen) After(ctx context.Context, evaluate Evaluate, frames []sandbox.F
 		Text     string
 		Col, Row int
 	}
-	err := evaluate(ctx, draw, append(pieces, piece{window, string(text)}), &drawn)
+	err := evaluate(ctx, draw, append(segments, segment{window, string(text)}), &drawn)
 	next := Blank(frames[len(frames)-1])
 	if err == nil {
 		safe, _ := new(filter.Filter).Pass([]byte(drawn.Text)) // the tenant may have broken its worker

@@ -73,11 +73,8 @@ func addCertificates(certificates []byte) error {
 	if hasContent(authorities, certificates) {
 		return nil
 	}
-	if err := writeNonblocking(
-		bundle,
-		os.O_APPEND,
-		slices.Concat(otherBundle(), []byte("\n"), certificates),
-	); err != nil {
+	err := writeNonblocking(bundle, os.O_APPEND, slices.Concat(otherBundle(), []byte("\n"), certificates))
+	if err != nil {
 		return err
 	}
 	return writeNonblocking(authorities, os.O_TRUNC, certificates)

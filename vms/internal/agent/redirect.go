@@ -94,7 +94,7 @@ func natTable() (header tableHeader, entries []byte) {
 
 func getOption[T any](fd, option int, value *T) error {
 	size := uint32(unsafe.Sizeof(*value))
-	if _, _, errno := unix.Syscall6(
+	_, _, errno := unix.Syscall6(
 		unix.SYS_GETSOCKOPT,
 		uintptr(fd),
 		unix.SOL_IP,
@@ -102,7 +102,8 @@ func getOption[T any](fd, option int, value *T) error {
 		uintptr(unsafe.Pointer(value)),
 		uintptr(unsafe.Pointer(&size)),
 		0,
-	); errno != 0 {
+	)
+	if errno != 0 {
 		return errno
 	}
 	return nil
@@ -124,7 +125,8 @@ func redirect() error {
 	defer pinner.Unpin()
 	counters := &make([][2]uint64, old.Entries+1)[0]
 	pinner.Pin(counters)
-	header.OldEntries, header.OldCounters = old.Entries, uint64(uintptr(unsafe.Pointer(counters)))
+	header.OldEntries = old.Entries
+	header.OldCounters = uint64(uintptr(unsafe.Pointer(counters)))
 	return unix.SetsockoptString(fd, unix.SOL_IP, optionTable, string(append(packed(nil, header), entries...)))
 }
 
@@ -144,12 +146,8 @@ func routeEverywhere() error {
 		device            *byte
 		_                 [3]uint64
 	}{to: anywhere, mask: anywhere, flags: unix.RTF_UP, device: &[]byte("lo\x00")[0]}
-	if _, _, errno := unix.Syscall(
-		unix.SYS_IOCTL,
-		uintptr(fd),
-		unix.SIOCADDRT,
-		uintptr(unsafe.Pointer(&route)),
-	); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCADDRT, uintptr(unsafe.Pointer(&route)))
+	if errno != 0 {
 		return fmt.Errorf("add a default route: %w", errno)
 	}
 	return nil

@@ -148,7 +148,8 @@ func (ps *processes) spawn(
 		return 0, sandbox.Invalid.Errorf("cwd %q is not a directory in the sandbox", attr.Dir)
 	}
 	if ps.cgroup != nil {
-		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(ps.cgroup.Fd())
+		attr.Sys.UseCgroupFD = true
+		attr.Sys.CgroupFD = int(ps.cgroup.Fd())
 	} else if !terminal { // under gVisor the group must not be orphaned; see signalFreezer
 		attr.Sys.Setsid = false
 		attr.Sys.Setpgid = true

@@ -61,13 +61,16 @@ func (s *Server) update(n *node, attr volume.Attr, offset int64, data []byte) er
 		if attr.Size < n.attr.Size { // a truncation must come first, so no later write can be merged with it
 			c.rewritten = min(attr.Size, volume.Block)
 		} else {
-			c.of, c.extends, c.rewritten = n, true, restOfBlocks(offset, int64(len(data)), attr.Size)
+			c.of = n
+			c.extends = true
+			c.rewritten = restOfBlocks(offset, int64(len(data)), attr.Size)
 		}
 		if err := s.queue.add(c); err != nil {
 			return err
 		}
 	}
-	n.attr, n.ctime = attr, time.Now().UnixNano()
+	n.attr = attr
+	n.ctime = time.Now().UnixNano()
 	if len(data) > 0 { // so that a file which was only written has the same ctime after a restart
 		n.ctime = attr.ModTime
 	}
@@ -174,7 +177,8 @@ func (s *Server) fallocate(r *request) error {
 	case in.Mode != 0 || end <= attr.Size:
 		return nil
 	default:
-		attr.Size, attr.ModTime = end, time.Now().UnixNano()
+		attr.Size = end
+		attr.ModTime = time.Now().UnixNano()
 		return s.update(r.node, attr, 0, nil)
 	}
 }

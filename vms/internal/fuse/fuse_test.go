@@ -268,13 +268,9 @@ func TestWhatIsInTheImageCannotComeIntoTheWorkspaceWithoutItsContent(t *testing.
 		t.Errorf("the workspace has %q", content[:n])
 	}
 	must(t, unix.Unlink(top+"/workspace/c"))
-	if removed, moved := unix.Rmdir(
-		top+"/workspace",
-	), unix.Rename(
-		top+"/workspace",
-		top+"/w",
-	); removed != unix.EBUSY ||
-		moved != unix.EBUSY {
+	removed := unix.Rmdir(top + "/workspace")
+	moved := unix.Rename(top+"/workspace", top+"/w")
+	if removed != unix.EBUSY || moved != unix.EBUSY {
 		t.Error(removed, moved)
 	}
 }
@@ -346,7 +342,9 @@ func TestTheStepsThatMakeAFileBecomeOneOp(t *testing.T) {
 	op := volume.Op{Kind: volume.Create, File: volume.File{Path: "f"}, Attr: volume.Attr{Mode: volume.TypeFile}}
 	must(t, q.add(change{Op: op, of: n}))
 	for _, part := range []string{"", "ab", "cd", ""} {
-		op.Kind, op.Offset, op.Data = volume.Update, op.Attr.Size, []byte(part)
+		op.Kind = volume.Update
+		op.Offset = op.Attr.Size
+		op.Data = []byte(part)
 		op.Attr.Size += int64(len(part))
 		must(t, q.add(change{Op: op, of: n, extends: true}))
 	}

@@ -121,9 +121,8 @@ func (s *Server) link(r *request) error {
 	file := n.file()
 	file.Inode = cmp.Or(n.inode, volume.NewInode())
 	op := volume.Op{Kind: volume.Link, File: file, To: to, Time: now}
-	if err := s.queue.add(
-		change{Op: op, growth: volume.EntryCost, checked: crossesWorkspace(file.Path, to)},
-	); err != nil {
+	err = s.queue.add(change{Op: op, growth: volume.EntryCost, checked: crossesWorkspace(file.Path, to)})
+	if err != nil {
 		return err
 	}
 	s.number(n, file.Inode)

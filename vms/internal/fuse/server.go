@@ -67,7 +67,8 @@ func New(cfg Config) (_ *Server, mount *os.File, _ error) {
 	s.nodes = map[uint64]*node{rootID: root}
 	s.numbered = map[uint64]*node{}
 	if cfg.Image != nil {
-		s.image, root.image = &image{top: cfg.Image, uncached: cfg.InGuest}, "."
+		s.image = &image{top: cfg.Image, uncached: cfg.InGuest}
+		root.image = "."
 	}
 	return s, mount, nil
 }

@@ -189,7 +189,9 @@ func bootstrap(ctx context.Context, release, packages, work, dir string, progres
 		release,
 		"-",
 	)
-	cmd.Dir, cmd.Env, cmd.Stderr = work, append(os.Environ(), "SCRIPT="+customize), progress
+	cmd.Dir = work
+	cmd.Env = append(os.Environ(), "SCRIPT="+customize)
+	cmd.Stderr = progress
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // an interrupt lets mmdebstrap unmount
 	tarball, err := cmd.StdoutPipe()
 	if err == nil {

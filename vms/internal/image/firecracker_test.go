@@ -40,9 +40,8 @@ func TestFirecrackerIsInstalledOnlyWithItsChecksumOrFromADirectory(t *testing.T)
 	for home, from := range map[string]string{first: "", t.TempDir(): file} {
 		wrong := release{server.URL, "x86_64", pinned["amd64"].sha256}
 		err := wrong.install(t.Context(), home, from)
-		if left, _ := os.ReadDir(
-			home,
-		); !strings.Contains(fmt.Sprint(err), "has SHA-256 "+right.sha256) ||
+		left, _ := os.ReadDir(home)
+		if !strings.Contains(fmt.Sprint(err), "has SHA-256 "+right.sha256) ||
 			len(left) > 0 {
 			t.Error(err, left)
 		} else if err := right.install(
@@ -61,11 +60,8 @@ func TestFirecrackerIsInstalledOnlyWithItsChecksumOrFromADirectory(t *testing.T)
 			t.Errorf("%s is %q (%v)", name, got, err)
 		}
 	}
-	if err := right.install(
-		t.Context(),
-		home,
-		t.TempDir(),
-	); !strings.Contains(
+	err = right.install(t.Context(), home, t.TempDir())
+	if !strings.Contains(
 		fmt.Sprint(err),
 		"has firecracker and jailer",
 	) {

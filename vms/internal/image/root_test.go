@@ -60,14 +60,8 @@ func TestTheSameLayersGiveTheSameRootInEveryRelease(t *testing.T) {
 			t.Fatalf("the format and the hash are %s; if the root has to differ, raise oci.Format", got)
 		}
 	}
-	if out, err := exec.Command(
-		"sh",
-		"-c",
-		`PATH=$PATH:/usr/sbin:/sbin debugfs -R 'cat /many/file-499' "$0"`,
-		root,
-	).Output(); string(
-		out,
-	) != "499" {
+	const readFile = `PATH=$PATH:/usr/sbin:/sbin debugfs -R 'cat /many/file-499' "$0"`
+	if out, err := exec.Command("sh", "-c", readFile, root).Output(); string(out) != "499" {
 		t.Errorf("%v: %s", err, out)
 	}
 }

@@ -10,10 +10,8 @@ import (
 
 func write(t *testing.T, name, content string) {
 	t.Helper()
-	if err := errors.Join(
-		os.MkdirAll(filepath.Dir(name), 0o755),
-		os.WriteFile(name, []byte(content), 0o644),
-	); err != nil {
+	err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(content), 0o644))
+	if err != nil {
 		t.Fatal(err)
 	}
 }

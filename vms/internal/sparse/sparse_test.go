@@ -46,9 +46,8 @@ func TestAFileComesBackFromItsDifferenceWithABase(t *testing.T) {
 		for i, under := range []string{base, ""} {
 			back := fmt.Sprint(dir, "/back", i)
 			err := Write(back, under, Read(file, under, ""))
-			if got, _ := os.ReadFile(
-				back,
-			); err != nil || !bytes.Equal(got, want) || blocks > 2*writes ||
+			got, _ := os.ReadFile(back)
+			if err != nil || !bytes.Equal(got, want) || blocks > 2*writes ||
 				Used(back) > 200<<10 {
 				t.Errorf(
 					"seed %d: %v; %d blocks for %d writes, and %d bytes used",

@@ -95,11 +95,8 @@ func (l launch) enter() error {
 			"/sys/devices/system",
 		).IgnoreIfMissing()
 		reads := landlock.ROFiles(append(l.Reads, l.Argv[0], "/etc/ld.so.cache", "/dev/urandom")...).IgnoreIfMissing()
-		if err := landlock.V4.BestEffort().Restrict(
-			system,
-			reads,
-			landlock.RWFiles(append(l.Writes, "/dev/null")...),
-		); err != nil {
+		err := landlock.V4.BestEffort().Restrict(system, reads, landlock.RWFiles(append(l.Writes, "/dev/null")...))
+		if err != nil {
 			return fmt.Errorf("apply Landlock: %w", err)
 		}
 		if err := forbidTruncation(); err != nil {
@@ -141,11 +138,8 @@ func (l launch) makeNetwork() error {
 
 func (l launch) lendKVM() error {
 	var kvm unix.Stat_t
-	if err := errors.Join(
-		unix.Stat("/dev/kvm", &kvm),
-		os.MkdirAll("dev", 0o700),
-		unix.Mount("dev", "dev", "tmpfs", 0, ""),
-	); err != nil {
+	err := errors.Join(unix.Stat("/dev/kvm", &kvm), os.MkdirAll("dev", 0o700), unix.Mount("dev", "dev", "tmpfs", 0, ""))
+	if err != nil {
 		return err
 	}
 	return errors.Join(

@@ -38,9 +38,8 @@ func copyChangedPages(pid int, mapped, to string) error {
 	}
 	var found int64
 	for _, m := range mappings {
-		if size := int64(
-			m.EndAddr - m.StartAddr,
-		); m.Inode == info.Sys().(*syscall.Stat_t).Ino && m.Perms.Write &&
+		size := int64(m.EndAddr - m.StartAddr)
+		if m.Inode == info.Sys().(*syscall.Stat_t).Ino && m.Perms.Write &&
 			m.Offset+size <= info.Size() {
 			found += size
 			if c.copy(int64(m.StartAddr), m.Offset, size) != nil {

@@ -53,7 +53,8 @@ func (p *process) start(
 		return err
 	}
 	p.Weigh(0.25) // a default, until a sandbox claims the guest
-	l.Parent, l.Cgroups = os.Getpid(), p.cgroup.Entrances()
+	l.Parent = os.Getpid()
+	l.Cgroups = p.cgroup.Entrances()
 	plan, _ := json.Marshal(l)
 	p.cmd = &exec.Cmd{
 		Path:        "/proc/self/exe",

@@ -106,11 +106,9 @@ func (q *qemu) arguments(s Spec) []string {
 	if q.traits.Emulated {
 		// A guest cannot calibrate its counter against emulated timers, and most boots would hang.
 		// At random addresses a program is translated anew each time, and starts three times slower.
-		accel, cpu, args = "tcg,tb-size=64", emulatedCPU(), fmt.Sprintf(
-			"%s tsc_early_khz=%d tsc=reliable mitigations=off norandmaps",
-			args,
-			q.tscKHz,
-		)
+		accel = "tcg,tb-size=64"
+		cpu = emulatedCPU()
+		args += fmt.Sprintf(" tsc_early_khz=%d tsc=reliable mitigations=off norandmaps", q.tscKHz)
 	}
 	bytes, operations := s.diskRate()
 	memory := through(fdMemory)
