@@ -144,6 +144,15 @@ func record(t *testing.T, dir string) {
 // changedNames has what was changed on purpose. CHANGELOG.md has the upgrade step for each.
 var changedNames = map[string]string{"error wait_timeout 408": "error wait_timeout 409"}
 
+// neverPublic has names that the first release recorded from the SDKs' private modules. The packages never exported
+// these names, so they were free to change.
+var neverPublic = map[string][]string{
+	"python": strings.Fields(`AsyncLink AsyncPlace Broken Link Patience Place Printer apply beside broken
+		doubtful heard outcome overloaded pages patience pause pieces print refusal
+		settle turn_from unavailable unknown_outcome`),
+	"typescript": strings.Fields(`Place apply perform segment transport`),
+}
+
 func honour(t *testing.T, dir string) {
 	u := newUser(t)
 	var all, stored []call
@@ -180,6 +189,9 @@ func honour(t *testing.T, dir string) {
 	today := publicNames(t, u)
 	for name := range strings.Lines(string(u.output("cat " + dir + "/names.txt"))) {
 		name = strings.TrimSpace(name)
+		if language, identifier, _ := strings.Cut(name, " "); slices.Contains(neverPublic[language], identifier) {
+			continue
+		}
 		if _, found := slices.BinarySearch(today, cmp.Or(changedNames[name], name)); !found {
 			t.Errorf("this is gone: %s", name)
 		}

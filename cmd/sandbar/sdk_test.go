@@ -52,9 +52,10 @@ func (u *user) installSDKs() {
 	file, _ := os.Create(version + ".zip")
 	archive := zip.NewWriter(file)
 	sources, _ := filepath.Glob("../../sdk/go/*.*")
-	for _, source := range sources {
+	lowLevel, _ := filepath.Glob("../../sdk/go/httpapi/*")
+	for _, source := range append(sources, lowLevel...) {
 		text, _ := os.ReadFile(source)
-		entry, _ := archive.Create(module + "@v0.1.0/" + filepath.Base(source))
+		entry, _ := archive.Create(module + "@v0.1.0/" + strings.TrimPrefix(source, "../../sdk/go/"))
 		entry.Write(text)
 	}
 	archive.Close()

@@ -10,15 +10,18 @@ import (
 	"sync"
 
 	"nhooyr.io/websocket"
+
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// A Binding answers a run's call. Calls that the code does not await in turn come at once. ctx ends with the run.
+// A Binding is a function of yours that a run's code can call. If the code starts several calls before it awaits
+// them, the calls run concurrently. The context ends with the run.
 type Binding func(ctx context.Context, args []json.RawMessage) (any, error)
 
-// Bind hands a run a function, as env.db(…) for the name "db", or as env.db.query(…) for "db.query".
+// Bind gives a run a function. The code calls it as env.db(…) for the name "db", or as env.db.query(…) for "db.query".
 func Bind(name string, function Binding) Option { return func(j *job) { j.functions[name] = function } }
 
-// A runMessage is one from the node.
+// A runMessage is what the node sends over a run's WebSocket: output, a call of a binding, the result or an error.
 type runMessage struct {
 	Type, Binding, Method string
 	ID                    uint64
@@ -27,32 +30,36 @@ type runMessage struct {
 	Error                 *Error
 }
 
-func (j *job) overSocket(ctx context.Context) (follow func() ([]byte, error), _ error) {
-	run, err := json.Marshal(j.json)
+func (j *job) startOverSocket(ctx context.Context, upgrade httpapi.Request, run any) (readFunc, error) {
+	encoded, err := json.Marshal(run)
 	if err != nil {
 		return nil, ErrInvalidRequest.errorf("%v", err)
 	}
-	if j.key != "" {
+	if j.idempotencyKey != "" {
 		return nil, ErrInvalidRequest.errorf(
 			"a run that calls your functions ends with its connection, so it cannot have an IdempotencyKey",
 		)
 	}
-	socket, err := connect(ctx, j.link, request{method: "GET", path: j.path, creates: true, confirm: true})
-	return func() ([]byte, error) { return j.converse(ctx, socket, run) }, err
+	socket, err := openSocket(ctx, j.sender, request{Request: upgrade, createsSandbox: true, checkExists: true})
+	if err != nil {
+		return nil, err
+	}
+	return func() ([]byte, error) { return j.serveSocket(ctx, socket, encoded) }, nil
 }
 
-func (j *job) converse(ctx context.Context, socket *websocket.Conn, run []byte) ([]byte, error) {
+// serveSocket sends the run, answers the code's calls, delivers its output, and returns the JSON of its result.
+func (j *job) serveSocket(ctx context.Context, socket *websocket.Conn, run []byte) ([]byte, error) {
 	var calls sync.WaitGroup
 	ctx, cancel := context.WithCancel(ctx)
 	defer calls.Wait()
 	defer cancel()
 	defer socket.CloseNow()
-	socket.Write(ctx, websocket.MessageText, run) // if that fails, so does the read
+	socket.Write(ctx, websocket.MessageText, run) // If this write fails, the read below fails too.
 	for {
 		var m runMessage
 		_, text, err := socket.Read(ctx)
 		if err != nil {
-			return nil, broken{err, true}
+			return nil, connectionError{cause: err, sent: true}
 		}
 		err = json.Unmarshal(text, &m)
 		switch {
@@ -65,10 +72,10 @@ func (j *job) converse(ctx context.Context, socket *websocket.Conn, run []byte) 
 			calls.Add(1)
 			go func() {
 				defer calls.Done()
-				socket.Write(ctx, websocket.MessageText, j.answer(ctx, m))
+				socket.Write(ctx, websocket.MessageText, j.callBinding(ctx, m))
 			}()
 		default:
-			err = j.print(m.Type, text)
+			err = j.deliver(m.Type, text)
 		}
 		if err != nil {
 			return nil, err
@@ -76,8 +83,9 @@ func (j *job) converse(ctx context.Context, socket *websocket.Conn, run []byte) 
 	}
 }
 
-// answer turns a panic into an error, since the code chooses the arguments, and no caller could recover from it.
-func (j *job) answer(ctx context.Context, m runMessage) (text []byte) {
+// callBinding calls one of the caller's functions, and returns the reply for the node. It turns a panic into an error,
+// because untrusted code chooses the arguments, and the caller could not recover from a panic in this goroutine.
+func (j *job) callBinding(ctx context.Context, m runMessage) (text []byte) {
 	name := strings.TrimSuffix(m.Binding+"."+m.Method, ".")
 	err := fmt.Errorf("%s is not a function", name)
 	defer func() {

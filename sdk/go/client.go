@@ -19,16 +19,18 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// A Config's zero fields have defaults.
+// A Config says how to reach a cluster. Each field that is zero has a default.
 type Config struct {
-	// URLs are nodes of one cluster, nearest first. By default they are SANDBAR_URL, which may
-	// have commas, or else http://127.0.0.1:7070.
+	// URLs are nodes of one cluster, nearest first. By default they come from SANDBAR_URL, which may list
+	// several with commas. Without that variable, the node is http://127.0.0.1:7070.
 	URLs []string
 	// Token is SANDBAR_TOKEN by default.
 	Token string
-	// RetryFor is how long to go on trying what is safe to try again: 30 s by default.
+	// RetryFor is how long the client retries a request that is safe to repeat. It is 30 s by default.
 	RetryFor time.Duration
 	// HTTPClient must have no Timeout, which would end streams.
 	HTTPClient *http.Client
@@ -46,38 +48,39 @@ var sharedHTTP = &http.Client{Transport: &http.Transport{
 	IdleConnTimeout:     30 * time.Second,
 }}
 
-// New checks the configuration, and makes no request.
+// New checks the configuration and returns a client. It makes no request.
 func New(cfg Config) (*Client, error) {
-	c := &cluster{
-		token:    strings.TrimSpace(cmp.Or(cfg.Token, os.Getenv("SANDBAR_TOKEN"))),
-		retryFor: cmp.Or(cfg.RetryFor, 30*time.Second),
-		http:     cmp.Or(cfg.HTTPClient, sharedHTTP),
-	}
+	c := &cluster{retryFor: cmp.Or(cfg.RetryFor, 30*time.Second)}
+	token := strings.TrimSpace(cmp.Or(cfg.Token, os.Getenv("SANDBAR_TOKEN")))
 	urls := cmp.Or(strings.Join(cfg.URLs, ","), os.Getenv("SANDBAR_URL"), "http://127.0.0.1:7070")
-	for node := range strings.FieldsSeq(strings.ReplaceAll(urls, ",", " ")) {
-		if u, err := url.Parse(node); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
+	for address := range strings.FieldsSeq(strings.ReplaceAll(urls, ",", " ")) {
+		if u, err := url.Parse(address); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
 			c.nodes = nil
 			break
 		}
-		c.nodes = append(c.nodes, strings.TrimRight(node, "/"))
+		c.nodes = append(c.nodes, httpapi.Node{
+			URL:        strings.TrimRight(address, "/"),
+			Token:      token,
+			HTTPClient: cmp.Or(cfg.HTTPClient, sharedHTTP),
+		})
 	}
 	if len(c.nodes) == 0 {
 		return nil, ErrInvalidRequest.errorf("the nodes are %q; give URLs such as http://127.0.0.1:7070", urls)
 	}
-	if c.token == "" || !printable(c.token) {
+	if token == "" || !isPrintableASCII(token) {
 		return nil, ErrInvalidRequest.errorf(`set SANDBAR_TOKEN, or give a token; "sandbar dev" prints one`)
 	}
 	return &Client{c}, nil
 }
 
-// GetSandbox returns a handle at once. Its first request applies spec, if that is not nil, and
-// nothing through it creates the sandbox without that.
+// GetSandbox returns a handle, and makes no request. If spec is not nil, the handle's first request applies the spec,
+// and the handle never creates the sandbox without the spec.
 func (c *Client) GetSandbox(name string, spec *Spec) *Sandbox {
-	return &Sandbox{&place{cluster: c.cluster, name: name, spec: spec}}
+	return &Sandbox{&sandboxSender{cluster: c.cluster, name: name, spec: spec}}
 }
 
-// WithSandbox creates one with a random name, and destroys it once use has returned or panicked.
-// Should this program die, it is deleted after an idle hour.
+// WithSandbox creates a sandbox with a random name, and destroys the sandbox once use has returned or panicked.
+// If this program dies first, the cluster deletes the sandbox after an idle hour.
 func (c *Client) WithSandbox(ctx context.Context, spec Spec, use func(*Sandbox) error) (err error) {
 	spec.DeleteAfter = cmp.Or(spec.DeleteAfter, "1h")
 	box := c.GetSandbox("temporary-"+strings.ToLower(rand.Text()), &spec)
@@ -90,35 +93,31 @@ func (c *Client) WithSandbox(ctx context.Context, spec Spec, use func(*Sandbox) 
 
 // RunCode runs code without a sandbox, in an isolate or a VM that is then thrown away.
 func (c *Client) RunCode(ctx context.Context, run OneShot, options ...Option) (*Result, error) {
-	j := newJob(c.cluster, "/v1/run", options)
-	run.Bindings = j.granted(run.Bindings)
-	return j.run(ctx, run, run.TimeoutMs)
+	j := newJob(c.cluster, options)
+	run.Bindings = j.bindingNames(run.Bindings)
+	return j.run(ctx, httpapi.RunOnce(run), httpapi.RunOnceWithBindings(), run.TimeoutMs)
 }
 
-// ListSandboxes goes through those that have all of some labels, by name.
+// ListSandboxes goes through the sandboxes that have all the given labels, in order of name.
 func (c *Client) ListSandboxes(ctx context.Context, labels map[string]string) iter.Seq2[SandboxInfo, error] {
-	query := url.Values{}
+	var query httpapi.ListSandboxesQuery
 	for key, value := range labels {
-		query.Add("label", key+"="+value)
+		query.Label = append(query.Label, key+"="+value)
 	}
-	return pages[SandboxInfo](ctx, c.cluster, "/v1/sandboxes", query, "sandboxes")
+	return items[SandboxInfo](ctx, c.cluster, httpapi.ListSandboxes(query))
 }
 
-// ListLanguages returns those that a Run can have.
+// ListLanguages returns the languages that a Run can name.
 func (c *Client) ListLanguages(ctx context.Context) ([]Language, error) {
-	return collect(pages[Language](ctx, c.cluster, "/v1/languages", url.Values{}, "languages"))
+	return list[Language](ctx, c.cluster, httpapi.ListLanguages())
 }
 
-// SetSecret sets one, which a Network's rules then name as ${secret:NAME}.
+// SetSecret creates or replaces a secret. A Network's rules refer to the secret as ${secret:NAME}.
 func (c *Client) SetSecret(ctx context.Context, name string, secret SecretRequest) (*Secret, error) {
-	return call[Secret](
-		ctx,
-		c.cluster,
-		request{method: "PUT", path: "/v1/secrets/" + url.PathEscape(name), json: secret},
-	)
+	return call[Secret](ctx, c.cluster, request{Request: httpapi.SetSecret(name, secret)})
 }
 
-// DeleteSecret also ends the requests that use it.
+// DeleteSecret deletes a secret, and ends the requests that use the secret.
 func (c *Client) DeleteSecret(ctx context.Context, name string) error {
-	return do(ctx, c.cluster, request{method: "DELETE", path: "/v1/secrets/" + url.PathEscape(name)})
+	return do(ctx, c.cluster, request{Request: httpapi.DeleteSecret(name)})
 }

@@ -9,14 +9,11 @@ import (
 	"io/fs"
 	"iter"
 	"net/http"
-	"net/url"
+
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-func at(method, route, path string) request {
-	return request{method: method, path: route, query: url.Values{"path": {path}}}
-}
-
-// ReadFile returns a file. A relative path starts at /workspace, here and in every other method.
+// ReadFile returns the content of a file. A relative path starts at /workspace, here and in every other method.
 func (s *Sandbox) ReadFile(ctx context.Context, path string) ([]byte, error) {
 	var content bytes.Buffer
 	if err := s.Download(ctx, path, &content); err != nil {
@@ -25,12 +22,13 @@ func (s *Sandbox) ReadFile(ctx context.Context, path string) ([]byte, error) {
 	return content.Bytes(), nil
 }
 
-// Download copies a file to w. If the connection breaks it goes on at the same byte, unless the file has changed.
+// Download copies a file to w. If the connection breaks, Download continues at the same byte. If the file has changed
+// by then, Download fails with ErrPreconditionFailed.
 func (s *Sandbox) Download(ctx context.Context, path string, w io.Writer) error {
-	r := at("GET", "/files", path)
+	r := httpapi.ReadFile(s.Name(), httpapi.ReadFileQuery{Path: path})
 	offset := int64(0)
-	return resuming(ctx, s.place, func(moved func()) error {
-		body, err := open(ctx, s.place, r)
+	return resuming(ctx, s.sender, func(progressed func()) error {
+		body, err := openStream(ctx, s.sender, request{Request: r})
 		if err != nil {
 			return err
 		}
@@ -41,99 +39,105 @@ func (s *Sandbox) Download(ctx context.Context, path string, w io.Writer) error 
 				path,
 			)
 		}
-		// the last byte comes again, since a range cannot be empty
+		// A range cannot be empty, so a resumed download starts one byte early. Drop that byte.
 		if _, err := io.CopyN(io.Discard, body, min(offset, 1)); err != nil {
 			return err
 		}
 		n, err := io.Copy(w, body)
 		offset += n
 		if n > 0 {
-			moved()
-			r.header = http.Header{"Range": {fmt.Sprintf("bytes=%d-", offset-1)}, "If-Range": {body.Header.Get("ETag")}}
+			progressed()
+			r = r.WithHeader("Range", fmt.Sprintf("bytes=%d-", offset-1))
+			r = r.WithHeader("If-Range", body.Header.Get("ETag"))
 		}
 		return err
 	})
 }
 
-// WriteFile is Upload for content in memory, with the default mode.
+// WriteFile is Upload for content that is in memory, with the default mode.
 func (s *Sandbox) WriteFile(ctx context.Context, path string, content []byte) error {
 	return s.Upload(ctx, path, bytes.NewReader(content), 0)
 }
 
-// Upload replaces a file at once, and makes its parents. With mode 0 a file keeps its own, and a new one has 0644.
+// Upload replaces a file atomically, and creates its parent directories. With mode 0, an existing file keeps its mode
+// and a new file gets 0644.
 func (s *Sandbox) Upload(ctx context.Context, path string, content io.Reader, mode fs.FileMode) error {
-	r := at("PUT", "/files", path)
+	query := httpapi.WriteFileQuery{Path: path}
 	if mode != 0 {
-		r.query.Set("mode", fmt.Sprintf("%03o", uint32(mode.Perm())))
+		query.Mode = fmt.Sprintf("%03o", uint32(mode.Perm()))
 	}
-	_, seeks := content.(io.Seeker)
-	r.body = &upload{content: content}
-	r.creates = true
-	r.confirm = !seeks
-	return do(ctx, s.place, r)
+	_, canSeek := content.(io.Seeker)
+	return do(ctx, s.sender, request{
+		Request:        httpapi.WriteFile(s.Name(), query),
+		upload:         &upload{content: content},
+		createsSandbox: true,
+		checkExists:    !canSeek,
+	})
 }
 
-// ListFiles returns a directory's entries, by name.
+// ListFiles returns a directory's entries, sorted by name.
 func (s *Sandbox) ListFiles(ctx context.Context, path string) ([]FileInfo, error) {
-	return collect(pages[FileInfo](ctx, s.place, "/dir", url.Values{"path": {path}}, "entries"))
+	return list[FileInfo](ctx, s.sender, httpapi.ListDir(s.Name(), httpapi.ListDirQuery{Path: path}))
 }
 
 // Stat describes a file, a link or a directory.
 func (s *Sandbox) Stat(ctx context.Context, path string) (*FileInfo, error) {
-	return call[FileInfo](ctx, s.place, at("GET", "/stat", path))
+	r := httpapi.StatFile(s.Name(), httpapi.StatFileQuery{Path: path})
+	return call[FileInfo](ctx, s.sender, request{Request: r})
 }
 
-// Mkdir makes a directory and its parents.
+// Mkdir creates a directory and its parents.
 func (s *Sandbox) Mkdir(ctx context.Context, path string) error {
-	r := at("PUT", "/dir", path)
-	r.safe = true
-	r.creates = true
-	return do(ctx, s.place, r)
+	r := httpapi.MakeDir(s.Name(), httpapi.MakeDirQuery{Path: path})
+	return do(ctx, s.sender, request{Request: r, repeatable: true, createsSandbox: true})
 }
 
-// Rename replaces a file that is there.
+// Rename moves a file or a directory, and replaces any file at the destination.
 func (s *Sandbox) Rename(ctx context.Context, from, to string) error {
-	return do(ctx, s.place, request{method: "POST", path: "/rename", json: map[string]string{"from": from, "to": to}})
+	r := httpapi.RenameFile(s.Name(), map[string]string{"from": from, "to": to})
+	return do(ctx, s.sender, request{Request: r})
 }
 
-// Remove deletes a file, a link or a directory, which must be empty unless this is recursive.
+// Remove deletes a file, a link or a directory. A directory must be empty, unless recursive is true.
 func (s *Sandbox) Remove(ctx context.Context, path string, recursive bool) error {
-	return do(ctx, s.place, at("DELETE", "/files", path).with("recursive", fmt.Sprint(recursive)))
+	r := httpapi.DeleteFile(s.Name(), httpapi.DeleteFileQuery{Path: path, Recursive: recursive})
+	return do(ctx, s.sender, request{Request: r})
 }
 
-// Watch returns once it is watching, so no later change at or below a path is missed. After one
-// of type overflow, as when it has had to connect again, list the files afresh. The watch ends
-// with ctx, or with the one loop over it.
+// Watch reports the changes at and below a path. It returns once the node is watching, so no later change is missed.
+// A change of type "overflow" means that changes were lost, as after a broken connection; list the files again then.
+// The sequence can be used for one loop. The watch ends with that loop, or with ctx.
 func (s *Sandbox) Watch(ctx context.Context, path string) (iter.Seq2[Change, error], error) {
-	r := at("GET", "/watch", path)
-	first, err := open(ctx, s.place, r)
+	r := request{Request: httpapi.Watch(s.Name(), httpapi.WatchQuery{Path: path})}
+	first, err := openStream(ctx, s.sender, r)
 	if err != nil {
 		return nil, err
 	}
+	errLoopEnded := io.EOF
 	return func(yield func(Change, error) bool) {
-		err := resuming(ctx, s.place, func(moved func()) (err error) {
+		err := resuming(ctx, s.sender, func(progressed func()) (err error) {
 			current := first
 			first = nil
 			if current == nil {
-				if current, err = open(ctx, s.place, r); err != nil {
+				if current, err = openStream(ctx, s.sender, r); err != nil {
 					return err
 				}
-				moved()
+				progressed()
 				if !yield(Change{Type: "overflow", Path: path}, nil) {
 					current.Close()
-					return io.EOF
+					return errLoopEnded
 				}
 			}
-			_, err = current.events("", func(_ string, data []byte) error {
+			_, err = current.readEvents("", func(_ string, data []byte) error {
 				var change Change
 				if err := json.Unmarshal(data, &change); err != nil || yield(change, nil) {
 					return err
 				}
-				return io.EOF
+				return errLoopEnded
 			})
 			return err
 		})
-		if err != io.EOF {
+		if err != errLoopEnded {
 			yield(Change{}, err)
 		}
 	}, nil

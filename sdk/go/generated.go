@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// BasicAuth is as the HTTP API has it.
+// BasicAuth is a user name and a password that a network rule adds to requests.
 type BasicAuth struct {
 	// May hold ${secret:NAME} and ${identity}.
 	Password string `json:"password,omitzero"`
@@ -15,14 +15,14 @@ type BasicAuth struct {
 	User string `json:"user,omitzero"`
 }
 
-// Change is as the HTTP API has it.
+// Change is one change to a watched file or directory.
 type Change struct {
 	Path string `json:"path"`
 	// One of "create", "modify", "delete", "overflow".
 	Type string `json:"type"`
 }
 
-// CodeContext is as the HTTP API has it.
+// CodeContext is a named set of variables in a sandbox's VM.
 type CodeContext struct {
 	// Where its interpreter was started.
 	Cwd string `json:"cwd"`
@@ -31,7 +31,7 @@ type CodeContext struct {
 	Name     string `json:"name"`
 }
 
-// Compilation is as the HTTP API has it.
+// Compilation is the outcome of compiling a program.
 type Compilation struct {
 	ExitCode int    `json:"exitCode"`
 	Stderr   string `json:"stderr"`
@@ -39,7 +39,7 @@ type Compilation struct {
 	Usage    Usage  `json:"usage"`
 }
 
-// Exec is as the HTTP API has it.
+// Exec is a command to run in a sandbox's VM.
 type Exec struct {
 	// A program and its arguments, which no shell sees.
 	Argv []string `json:"argv,omitzero"`
@@ -58,7 +58,7 @@ type Exec struct {
 	User string `json:"user,omitzero"`
 }
 
-// ExecResult is as the HTTP API has it.
+// ExecResult is the outcome of a command.
 type ExecResult struct {
 	// 128 plus the signal's number, if one ended it.
 	ExitCode   int   `json:"exitCode"`
@@ -75,7 +75,7 @@ type ExecResult struct {
 	Usage     Usage `json:"usage"`
 }
 
-// FileInfo is as the HTTP API has it.
+// FileInfo describes a file, a directory or a symbolic link.
 type FileInfo struct {
 	GID int64 `json:"gid"`
 	// Permission bits as a number: 420 is 0644.
@@ -90,7 +90,7 @@ type FileInfo struct {
 	UID  int64  `json:"uid"`
 }
 
-// Language is as the HTTP API has it.
+// Language describes a language in which code can be run.
 type Language struct {
 	Aliases []string `json:"aliases"`
 	// Runs keep their variables, and have a result.
@@ -108,7 +108,7 @@ type Language struct {
 	Template string `json:"template,omitzero"`
 }
 
-// Logs is as the HTTP API has it.
+// Logs is a part of a background process's output.
 type Logs struct {
 	NextOffset int64 `json:"nextOffset"`
 	// Where these start: later than was asked, if that part has been dropped.
@@ -118,7 +118,7 @@ type Logs struct {
 	Stdout  string      `json:"stdout"`
 }
 
-// Network is as the HTTP API has it.
+// Network is the policy that says which hosts a sandbox's code may reach.
 type Network struct {
 	// Decides what no rule matches. locked by default.
 	// One of "locked", "balanced", "open".
@@ -127,7 +127,7 @@ type Network struct {
 	Rules []Rule `json:"rules,omitzero"`
 }
 
-// OAuth2 is as the HTTP API has it.
+// OAuth2 is the client credentials with which a network rule gets an access token.
 type OAuth2 struct {
 	ClientID string `json:"clientId"`
 	// ${secret:NAME}, of a secret that is bound to both hosts.
@@ -138,7 +138,7 @@ type OAuth2 struct {
 	TokenURL string            `json:"tokenUrl"`
 }
 
-// OneShot is as the HTTP API has it.
+// OneShot is code to run without a sandbox, with the settings for that run.
 type OneShot struct {
 	// For Python or a program.
 	Args []string `json:"args,omitzero"`
@@ -177,7 +177,7 @@ type OneShot struct {
 	TimeoutMs int64 `json:"timeoutMs,omitzero"`
 }
 
-// Port is as the HTTP API has it.
+// Port describes a port that has a preview URL.
 type Port struct {
 	Port   int  `json:"port"`
 	Public bool `json:"public"`
@@ -187,7 +187,7 @@ type Port struct {
 	URL string `json:"url"`
 }
 
-// ProcessInfo is as the HTTP API has it.
+// ProcessInfo describes a background process.
 type ProcessInfo struct {
 	// If it was given that, and the command is whole.
 	Argv []string `json:"argv,omitzero"`
@@ -216,7 +216,7 @@ type ProcessInfo struct {
 	Usage Usage `json:"usage"`
 }
 
-// ProcessRequest is as the HTTP API has it.
+// ProcessRequest is a command to start in the background.
 type ProcessRequest struct {
 	// A program and its arguments, which no shell sees.
 	Argv []string `json:"argv,omitzero"`
@@ -237,7 +237,7 @@ type ProcessRequest struct {
 	User string `json:"user,omitzero"`
 }
 
-// Result is as the HTTP API has it.
+// Result is the outcome of running code.
 type Result struct {
 	// Of a program that is compiled.
 	Compile *Compilation `json:"compile,omitzero"`
@@ -261,7 +261,7 @@ type Result struct {
 	Usage     Usage `json:"usage"`
 }
 
-// RichOutput is as the HTTP API has it.
+// RichOutput is an image, a table or other formatted output of a run.
 type RichOutput struct {
 	// Base64 for PNG, JPEG, GIF and PDF, and otherwise text.
 	Data string `json:"data"`
@@ -272,7 +272,7 @@ type RichOutput struct {
 	Text string `json:"text,omitzero"`
 }
 
-// Rule is as the HTTP API has it.
+// Rule is one rule of a network policy.
 type Rule struct {
 	// allow by default.
 	// One of "allow", "deny".
@@ -297,7 +297,7 @@ type Rule struct {
 	Webhook string `json:"webhook,omitzero"`
 }
 
-// Run is as the HTTP API has it.
+// Run is code to run in a sandbox, with the settings for that run.
 type Run struct {
 	// For Python or a program.
 	Args []string `json:"args,omitzero"`
@@ -334,7 +334,7 @@ type Run struct {
 	TimeoutMs int64 `json:"timeoutMs,omitzero"`
 }
 
-// RunError is as the HTTP API has it.
+// RunError says why the code of a run failed.
 type RunError struct {
 	// One of "syntax", "exception", "timeout", "memory", "cancelled", "crashed".
 	Code    string `json:"code"`
@@ -343,7 +343,7 @@ type RunError struct {
 	Stack   string `json:"stack"`
 }
 
-// SandboxInfo is as the HTTP API has it.
+// SandboxInfo describes a sandbox's state and settings.
 type SandboxInfo struct {
 	// Why it is not asleep: run, exec, request, keepAwake or idle. Empty while it sleeps.
 	AwakeReason string `json:"awakeReason"`
@@ -372,7 +372,7 @@ type SandboxInfo struct {
 	State string `json:"state"`
 }
 
-// Secret is as the HTTP API has it.
+// Secret describes a secret, without its value.
 type Secret struct {
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	// The only ones that it is sent to.
@@ -383,7 +383,7 @@ type Secret struct {
 	UpdatedAt time.Time `json:"updatedAt"`
 }
 
-// SecretRequest is as the HTTP API has it.
+// SecretRequest is a secret's value, and the limits on where the secret is used.
 type SecretRequest struct {
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	// Names, or *.example.com: the only ones that it is sent to.
@@ -394,7 +394,7 @@ type SecretRequest struct {
 	Value string `json:"value"`
 }
 
-// Snapshot is as the HTTP API has it.
+// Snapshot describes a saved copy of a sandbox's files and processes.
 type Snapshot struct {
 	Bytes     int64     `json:"bytes"`
 	CreatedAt time.Time `json:"createdAt"`
@@ -402,7 +402,7 @@ type Snapshot struct {
 	Label     string    `json:"label"`
 }
 
-// Spec is as the HTTP API has it.
+// Spec is the settings of a sandbox.
 type Spec struct {
 	// Idleness before deletion, or never.
 	DeleteAfter string `json:"deleteAfter,omitzero"`
@@ -443,7 +443,7 @@ type Spec struct {
 	Tier string `json:"tier,omitzero"`
 }
 
-// SpecPatch is as the HTTP API has it.
+// SpecPatch is a set of changes to a sandbox's settings.
 type SpecPatch struct {
 	// Idleness before deletion, or never.
 	DeleteAfter string `json:"deleteAfter,omitzero"`
@@ -484,7 +484,7 @@ type SpecPatch struct {
 	Tier string `json:"tier,omitzero"`
 }
 
-// TerminalInfo is as the HTTP API has it.
+// TerminalInfo describes a terminal session.
 type TerminalInfo struct {
 	Cols int `json:"cols,omitzero"`
 	// The offset of the end of its output.
@@ -502,7 +502,7 @@ type TerminalInfo struct {
 	State string `json:"state"`
 }
 
-// TerminalRequest is as the HTTP API has it.
+// TerminalRequest says what a new terminal session runs.
 type TerminalRequest struct {
 	// In place of command.
 	Argv []string `json:"argv,omitzero"`
@@ -518,7 +518,7 @@ type TerminalRequest struct {
 	User  string `json:"user,omitzero"`
 }
 
-// Ticket is as the HTTP API has it.
+// Ticket is a credential with which a web page attaches to a terminal.
 type Ticket struct {
 	// It also ends with the token that asked for it.
 	ExpiresAt time.Time `json:"expiresAt"`
@@ -528,7 +528,7 @@ type Ticket struct {
 	Ticket  string `json:"ticket"`
 }
 
-// TicketRequest is as the HTTP API has it.
+// TicketRequest says what a terminal ticket allows, and for how long.
 type TicketRequest struct {
 	// watch by default.
 	// One of "watch", "control".
@@ -539,7 +539,7 @@ type TicketRequest struct {
 	TTL string `json:"ttl,omitzero"`
 }
 
-// Usage is as the HTTP API has it.
+// Usage is the time that a run or a command took.
 type Usage struct {
 	CPUMs  float64 `json:"cpuMs"`
 	WallMs float64 `json:"wallMs"`

@@ -5,120 +5,119 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"net/url"
 	"regexp"
+
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// A Process is a command in the background. Its ID is never reused, so once the sandbox's
-// processes are lost every call is ErrNotFound. A wait lasts until its context ends.
+// A Process is a command that runs in the background. Its ID is never reused, so once the sandbox's processes are
+// lost, every method fails with ErrNotFound. The methods that wait do so until their context ends.
 type Process struct {
-	ID    string
-	PID   int
-	place *place
+	ID      string
+	PID     int
+	sandbox *sandboxSender
 }
 
-func (s *Sandbox) process(ctx context.Context, r request) (*Process, error) {
-	info, err := call[ProcessInfo](ctx, s.place, r)
+func (s *Sandbox) processHandle(ctx context.Context, r request) (*Process, error) {
+	info, err := call[ProcessInfo](ctx, s.sender, r)
 	if err != nil {
 		return nil, err
 	}
-	return &Process{info.ID, info.PID, s.place}, nil
+	return &Process{ID: info.ID, PID: info.PID, sandbox: s.sender}, nil
 }
 
-// StartProcess starts one.
+// StartProcess starts a command in the background.
 func (s *Sandbox) StartProcess(ctx context.Context, command ProcessRequest) (*Process, error) {
-	return s.process(ctx, request{method: "POST", path: "/processes", json: command, creates: true})
+	return s.processHandle(ctx, request{Request: httpapi.StartProcess(s.Name(), command), createsSandbox: true})
 }
 
-// GetProcess finds one again.
+// GetProcess returns a handle for a process that was started earlier.
 func (s *Sandbox) GetProcess(ctx context.Context, id string) (*Process, error) {
-	return s.process(ctx, request{method: "GET", path: "/processes/" + url.PathEscape(id)})
+	return s.processHandle(ctx, request{Request: httpapi.GetProcess(s.Name(), id)})
 }
 
-// ListProcesses returns them oldest first.
+// ListProcesses returns the background processes, oldest first.
 func (s *Sandbox) ListProcesses(ctx context.Context) ([]ProcessInfo, error) {
-	return list[ProcessInfo](ctx, s, "processes")
+	return list[ProcessInfo](ctx, s.sender, httpapi.ListProcesses(s.Name()))
 }
 
-func (p *Process) request(method, route string, body any) request {
-	return request{method: method, path: "/processes/" + url.PathEscape(p.ID) + route, json: body}
-}
-
-// Info describes it.
+// Info describes the process.
 func (p *Process) Info(ctx context.Context) (*ProcessInfo, error) {
-	return call[ProcessInfo](ctx, p.place, p.request("GET", "", nil))
+	return call[ProcessInfo](ctx, p.sandbox, request{Request: httpapi.GetProcess(p.sandbox.name, p.ID)})
 }
 
-// wait makes no request that is so long that a proxy would take it for dead.
-func wait[T any](ctx context.Context, p *Process, what string, value any) (*T, error) {
-	r := p.request("POST", "/wait", map[string]any{what: value, "timeoutMs": 30_000})
-	for r.safe = true; ; {
-		if answer, err := call[T](ctx, p.place, r); !errors.Is(err, Code("wait_timeout")) {
-			return answer, err
+// waitUntil waits for a condition in a series of short requests, because a proxy may take a long request for dead.
+func waitUntil[T any](ctx context.Context, p *Process, condition string, value any) (*T, error) {
+	until := map[string]any{condition: value, "timeoutMs": maxPlainMs}
+	r := request{Request: httpapi.WaitForProcess(p.sandbox.name, p.ID, until), repeatable: true}
+	for {
+		if result, err := call[T](ctx, p.sandbox, r); !errors.Is(err, Code("wait_timeout")) {
+			return result, err
 		}
 	}
 }
 
-// WaitForPort waits until a TCP port takes connections.
+// WaitForPort waits until a TCP port accepts connections.
 func (p *Process) WaitForPort(ctx context.Context, port int) error {
-	_, err := wait[struct{}](ctx, p, "port", port)
+	_, err := waitUntil[struct{}](ctx, p, "port", port)
 	return err
 }
 
-// WaitForLog returns the first line that matches.
+// WaitForLog waits for a line of output that matches the pattern, and returns the first such line.
 func (p *Process) WaitForLog(ctx context.Context, pattern *regexp.Regexp) (string, error) {
-	found, err := wait[struct{ Line string }](ctx, p, "log", pattern.String())
+	found, err := waitUntil[struct{ Line string }](ctx, p, "log", pattern.String())
 	if err != nil {
 		return "", err
 	}
 	return found.Line, nil
 }
 
-// WaitForExit waits until it ends.
+// WaitForExit waits until the process ends.
 func (p *Process) WaitForExit(ctx context.Context) (*ProcessInfo, error) {
-	return wait[ProcessInfo](ctx, p, "exit", true)
+	return waitUntil[ProcessInfo](ctx, p, "exit", true)
 }
 
-// Logs returns what it has printed so far, from an offset on.
+func (p *Process) logsFrom(offset int64) httpapi.Request {
+	return httpapi.GetLogs(p.sandbox.name, p.ID, httpapi.GetLogsQuery{Offset: offset})
+}
+
+// Logs returns what the process has printed so far, starting at a byte offset.
 func (p *Process) Logs(ctx context.Context, offset int64) (*Logs, error) {
-	return call[Logs](ctx, p.place, p.request("GET", "/logs", nil).with("offset", fmt.Sprint(offset)))
+	return call[Logs](ctx, p.sandbox, request{Request: p.logsFrom(offset)})
 }
 
-// StreamLogs copies its output, as far as that is still kept, from an offset until it exits. If the
-// connection breaks it goes on at the same byte.
+// StreamLogs copies the process's output, from a byte offset until the process exits. It skips output that the node
+// no longer keeps. If the connection breaks, StreamLogs continues at the same byte.
 func (p *Process) StreamLogs(ctx context.Context, offset int64, stdout, stderr io.Writer) error {
-	r := p.request("GET", "/logs", nil)
-	to := map[string]io.Writer{"stdout": stdout, "stderr": stderr}
-	r.header = wantEvents
-	return resuming(ctx, p.place, func(moved func()) error {
-		s, err := open(ctx, p.place, r.with("offset", fmt.Sprint(offset)))
+	writers := map[string]io.Writer{"stdout": stdout, "stderr": stderr}
+	return resuming(ctx, p.sandbox, func(progressed func()) error {
+		s, err := openStream(ctx, p.sandbox, request{Request: p.logsFrom(offset).AsEvents()})
 		if err != nil {
 			return err
 		}
-		_, err = s.events("exit", func(name string, data []byte) error {
+		_, err = s.readEvents("exit", func(name string, data []byte) error {
 			var c chunk
-			if err := json.Unmarshal(data, &c); err != nil || to[name] == nil {
+			if err := json.Unmarshal(data, &c); err != nil || writers[name] == nil {
 				return err
 			}
-			moved()
+			progressed()
 			offset = c.Offset + int64(len(c.Data))
-			_, err := to[name].Write(c.Data)
+			_, err := writers[name].Write(c.Data)
 			return err
 		})
 		return err
 	})
 }
 
-// Write gives it input, and with last ends that.
+// Write sends input to the process's standard input. If last is true, Write then closes the standard input.
 func (p *Process) Write(ctx context.Context, input []byte, last bool) error {
-	r := p.request("POST", "/stdin", nil).with("close", fmt.Sprint(last))
-	r.body = &upload{content: bytes.NewReader(input)}
-	return do(ctx, p.place, r)
+	r := httpapi.WriteStdin(p.sandbox.name, p.ID, httpapi.WriteStdinQuery{Close: last})
+	return do(ctx, p.sandbox, request{Request: r, upload: &upload{content: bytes.NewReader(input)}})
 }
 
-// Kill sends it and its group a signal, such as "SIGTERM".
+// Kill sends a signal, such as "SIGTERM", to the process and its group.
 func (p *Process) Kill(ctx context.Context, signal string) error {
-	return do(ctx, p.place, p.request("POST", "/signal", map[string]string{"signal": signal}))
+	r := httpapi.SignalProcess(p.sandbox.name, p.ID, map[string]string{"signal": signal})
+	return do(ctx, p.sandbox, request{Request: r})
 }

@@ -1,155 +1,81 @@
 package sandbar
 
 import (
-	"bytes"
 	"context"
-	"crypto/tls"
-	"encoding/json"
-	"errors"
-	"io"
 	"iter"
-	"maps"
-	"net"
-	"net/http"
-	"net/url"
 	"strings"
+
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
+// A request is a call of the API, with what the SDK must know to retry the call.
 type request struct {
-	method, path string
-	query        url.Values
-	header       http.Header
-	json         any
-	body         *upload
-	// key is for idempotency.
-	key string
-	// safe says that it may be carried out twice, as a GET always may.
-	safe bool
-	// creates says that it would create its sandbox, and confirm that it would hear too late that that is gone.
-	creates, confirm bool
+	httpapi.Request
+	// upload is the body, if the body is not JSON.
+	upload         *upload
+	idempotencyKey string
+	// repeatable says that the request may be carried out twice. A GET always may.
+	repeatable bool
+	// createsSandbox says that the request needs its sandbox to be created, if that does not exist.
+	createsSandbox bool
+	// checkExists says that the request cannot be repeated once it has learned that its sandbox is gone. The SDK
+	// therefore checks that the sandbox exists first.
+	checkExists bool
+	// skipSpec says that the handle's spec need not be applied first.
+	skipSpec bool
 }
 
-func (r request) target() string { return strings.TrimSuffix(r.path+"?"+r.query.Encode(), "?") }
-
-func (r request) with(key, value string) request {
-	query := url.Values{key: {value}}
-	maps.Copy(query, r.query)
-	r.query = query
-	return r
+// A sender carries requests to the cluster. There are two: cluster, and sandboxSender, which wraps a cluster.
+type sender interface {
+	// perform has attempt send the request to one node after another, until a node serves the request.
+	perform(ctx context.Context, r request, attempt attemptFunc) error
+	newBackoff() *backoff
 }
 
-func printable(text string) bool {
+// An attemptFunc sends a request to one node, once.
+type attemptFunc func(httpapi.Node, httpapi.Request) error
+
+// nextAttempt returns what to send in the next attempt.
+func (r request) nextAttempt() httpapi.Request {
+	next := r.Request
+	if r.upload != nil {
+		next = next.WithBody(r.upload.newReader())
+	}
+	if r.idempotencyKey != "" {
+		next = next.WithHeader("Idempotency-Key", r.idempotencyKey)
+	}
+	return next
+}
+
+func isPrintableASCII(text string) bool {
 	return !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
 }
 
-// send makes one attempt, and returns an answer that is no refusal.
-func (c *cluster) send(ctx context.Context, url string, r request) (*http.Response, error) {
-	body := r.body.attempt()
-	if r.json != nil {
-		text, err := json.Marshal(r.json)
-		body = bytes.NewReader(text)
-		if err != nil {
-			return nil, ErrInvalidRequest.errorf("%v", err)
-		}
-	}
-	message, err := http.NewRequestWithContext(ctx, r.method, url, body)
-	if err != nil {
-		return nil, ErrInvalidRequest.errorf("%v", err)
-	}
-	if !printable(r.key) {
-		return nil, ErrInvalidRequest.errorf("an idempotency key must be printable ASCII")
-	}
-	if r.key != "" {
-		message.Header.Set("Idempotency-Key", r.key)
-	}
-	maps.Copy(message.Header, r.header)
-	message.Header.Set("Authorization", "Bearer "+c.token)
-	response, err := c.http.Do(message)
-	var own unreadable
-	var network *net.OpError
-	var certificate *tls.CertificateVerificationError
-	switch {
-	case errors.As(err, &own):
-		return nil, own.error
-	case err != nil:
-		return nil, broken{
-			err,
-			!(errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect") ||
-				errors.As(err, &certificate)),
-		}
-	case response.StatusCode >= 300:
-		return nil, refusal(response)
-	}
-	return response, nil
+// callInto makes a request, and decodes the response into result unless result is nil.
+func callInto(ctx context.Context, s sender, r request, result any) error {
+	return s.perform(ctx, r, func(node httpapi.Node, r httpapi.Request) error { return node.Call(ctx, r, result) })
 }
 
-func (c *cluster) fetch(ctx context.Context, url string, r request) ([]byte, error) {
-	response, err := c.send(ctx, url, r)
-	if err != nil {
+// call makes a request whose response is JSON.
+func call[T any](ctx context.Context, s sender, r request) (*T, error) {
+	result := new(T)
+	if err := callInto(ctx, s, r, result); err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if err != nil {
-		return nil, broken{err, true}
-	}
-	return text, nil
+	return result, nil
 }
 
-// call makes a request whose answer is JSON, or empty.
-func call[T any](ctx context.Context, l link, r request) (*T, error) {
-	answer := new(T)
-	err := l.perform(ctx, r, func(url string) error {
-		text, err := l.via().fetch(ctx, url, r)
-		if len(text) > 0 {
-			err = json.Unmarshal(text, answer)
-		}
-		return err
+// do makes a request whose response does not matter.
+func do(ctx context.Context, s sender, r request) error { return callInto(ctx, s, r, nil) }
+
+// items goes through every page of a list.
+func items[T any](ctx context.Context, s sender, list httpapi.Request) iter.Seq2[T, error] {
+	return httpapi.Items[T](list, func(r httpapi.Request, page any) error {
+		return callInto(ctx, s, request{Request: r}, page)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return answer, nil
 }
 
-func do(ctx context.Context, l link, r request) error {
-	_, err := call[struct{}](ctx, l, r)
-	return err
-}
-
-func pages[T any](ctx context.Context, l link, path string, query url.Values, field string) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		first := request{method: "GET", path: path, query: query}
-		for r := first; ; {
-			var items []T
-			var cursor string
-			page, err := call[map[string]json.RawMessage](ctx, l, r)
-			if err == nil {
-				err = json.Unmarshal((*page)[field], &items)
-			}
-			if err != nil {
-				yield(*new(T), err)
-				return
-			}
-			for _, item := range items {
-				if !yield(item, nil) {
-					return
-				}
-			}
-			if json.Unmarshal((*page)["nextCursor"], &cursor) != nil { // the last has none
-				return
-			}
-			r = first.with("cursor", cursor)
-		}
-	}
-}
-
-func collect[T any](items iter.Seq2[T, error]) (all []T, _ error) {
-	for item, err := range items {
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, item)
-	}
-	return all, nil
+// list returns a whole list.
+func list[T any](ctx context.Context, s sender, r httpapi.Request) ([]T, error) {
+	return httpapi.Collect(items[T](ctx, s, r))
 }

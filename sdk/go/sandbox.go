@@ -5,65 +5,55 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/url"
 	"strings"
+
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// A Sandbox is a handle, which costs nothing. The first run, command, write or terminal creates the sandbox.
-type Sandbox struct{ place *place }
+// A Sandbox is a handle, which costs nothing to make. The first run, command, write or terminal creates the sandbox.
+type Sandbox struct{ sender *sandboxSender }
 
-// Name is what it was got by.
-func (s *Sandbox) Name() string { return s.place.name }
+// Name returns the sandbox's name.
+func (s *Sandbox) Name() string { return s.sender.name }
 
-func list[T any](ctx context.Context, s *Sandbox, what string) ([]T, error) {
-	return collect(pages[T](ctx, s.place, "/"+what, url.Values{}, what))
-}
-
-// RunCode runs a cell, in JavaScript unless its Language says otherwise. If the code fails, the result has an Error.
+// RunCode runs a cell of code, which is JavaScript unless run.Language says otherwise. If the code fails, the result
+// has an Error.
 func (s *Sandbox) RunCode(ctx context.Context, run Run, options ...Option) (*Result, error) {
-	j := newJob(s.place, "/run", options)
-	run.Bindings = j.granted(run.Bindings)
-	return j.run(ctx, run, run.TimeoutMs)
+	j := newJob(s.sender, options)
+	run.Bindings = j.bindingNames(run.Bindings)
+	return j.run(ctx, httpapi.Run(s.Name(), run), httpapi.RunWithBindings(s.Name()), run.TimeoutMs)
 }
 
-// Exec runs a command in the sandbox's VM. The end of ctx kills that, unless it has a key.
+// Exec runs a command in the sandbox's VM. If ctx ends, the command is killed, unless it has an IdempotencyKey.
 func (s *Sandbox) Exec(ctx context.Context, command Exec, options ...Option) (*ExecResult, error) {
-	j := newJob(s.place, "/exec", options)
-	r := new(ExecResult)
-	j.json = command
-	if len(j.functions) > 0 {
-		return nil, ErrInvalidRequest.errorf("bindings are for runs, and not for commands")
-	}
-	if err := j.stream(ctx, r, &r.Stdout, &r.Stderr, &r.Truncated); err != nil {
-		return nil, err
-	}
-	return r, nil
+	return newJob(s.sender, options).exec(ctx, httpapi.Exec(s.Name(), command))
 }
 
-// Interrupt cancels the runs in progress in a context, which is main if that is empty. Python keeps its variables.
+// Interrupt cancels the runs in progress in the named context, or in "main" if the name is empty. Python keeps its
+// variables.
 func (s *Sandbox) Interrupt(ctx context.Context, name string) error {
-	return do(ctx, s.place, request{method: "POST", path: "/interrupt", json: map[string]string{"context": name}})
+	return do(ctx, s.sender, request{Request: httpapi.Interrupt(s.Name(), map[string]string{"context": name})})
 }
 
-// ListContexts returns the sets of variables in its VM.
+// ListContexts returns the contexts, which are the named sets of variables in the sandbox's VM.
 func (s *Sandbox) ListContexts(ctx context.Context) ([]CodeContext, error) {
-	return list[CodeContext](ctx, s, "contexts")
+	return list[CodeContext](ctx, s.sender, httpapi.ListContexts(s.Name()))
 }
 
-// DeleteContext drops one's variables.
+// DeleteContext drops the variables of the named context.
 func (s *Sandbox) DeleteContext(ctx context.Context, name string) error {
-	return do(ctx, s.place, request{method: "DELETE", path: "/contexts/" + url.PathEscape(name)})
+	return do(ctx, s.sender, request{Request: httpapi.DeleteContext(s.Name(), name)})
 }
 
-// A Checkout is a clone of a repository.
+// A Checkout says which repository GitCheckout clones, and how.
 type Checkout struct {
-	// Branch may be a tag. Dir is the repository's name by default.
+	// Branch may also be a tag. Dir is the repository's name by default.
 	URL, Branch, Dir string
 	Depth            int
 	Env              map[string]string
 }
 
-// GitCheckout clones a repository, which the sandbox's network must allow, and returns its directory.
+// GitCheckout clones a repository, and returns its directory. The sandbox's network must allow the repository's host.
 func (s *Sandbox) GitCheckout(ctx context.Context, c Checkout) (string, error) {
 	name := strings.TrimRight(c.URL, "/")
 	dir := cmp.Or(c.Dir, strings.TrimSuffix(name[strings.LastIndexAny(name, "/:")+1:], ".git"))
@@ -81,117 +71,96 @@ func (s *Sandbox) GitCheckout(ctx context.Context, c Checkout) (string, error) {
 		return "", err
 	}
 	if result.ExitCode != 0 {
-		return "", ErrCommandFailed.errorf(
-			"git clone exited with %d: %.2000s",
-			result.ExitCode,
-			strings.TrimSpace(result.Stderr),
-		)
+		stderr := strings.TrimSpace(result.Stderr)
+		return "", ErrCommandFailed.errorf("git clone exited with %d: %.2000s", result.ExitCode, stderr)
 	}
 	return dir, nil
 }
 
-// ExposePort gives a port a preview URL, which has a token unless it is public.
+// ExposePort gives a port a preview URL. The URL contains a token, unless public is true.
 func (s *Sandbox) ExposePort(ctx context.Context, port int, public bool) (*Port, error) {
-	return call[Port](
-		ctx,
-		s.place,
-		request{
-			method:  "PUT",
-			path:    fmt.Sprint("/ports/", port),
-			json:    map[string]bool{"public": public},
-			safe:    true,
-			creates: true,
-		},
-	)
+	r := httpapi.ExposePort(s.Name(), port, map[string]bool{"public": public})
+	return call[Port](ctx, s.sender, request{Request: r, repeatable: true, createsSandbox: true})
 }
 
-// UnexposePort takes that away, with its connections.
+// UnexposePort removes a port's preview URL, and ends the connections that use the URL.
 func (s *Sandbox) UnexposePort(ctx context.Context, port int) error {
-	return do(ctx, s.place, request{method: "DELETE", path: fmt.Sprint("/ports/", port), safe: true})
+	return do(ctx, s.sender, request{Request: httpapi.UnexposePort(s.Name(), port), repeatable: true})
 }
 
-// ListPorts returns those that are exposed.
-func (s *Sandbox) ListPorts(ctx context.Context) ([]Port, error) { return list[Port](ctx, s, "ports") }
+// ListPorts returns the ports that have preview URLs.
+func (s *Sandbox) ListPorts(ctx context.Context) ([]Port, error) {
+	return list[Port](ctx, s.sender, httpapi.ListPorts(s.Name()))
+}
 
-// Snapshot saves the files and the processes.
+// Snapshot saves the sandbox's files and processes.
 func (s *Sandbox) Snapshot(ctx context.Context, label string) (*Snapshot, error) {
-	return call[Snapshot](
-		ctx,
-		s.place,
-		request{method: "POST", path: "/snapshots", json: map[string]string{"label": label}},
-	)
+	r := httpapi.CreateSnapshot(s.Name(), map[string]string{"label": label})
+	return call[Snapshot](ctx, s.sender, request{Request: r})
 }
 
-// ListSnapshots returns them oldest first.
+// ListSnapshots returns the sandbox's snapshots, oldest first.
 func (s *Sandbox) ListSnapshots(ctx context.Context) ([]Snapshot, error) {
-	return list[Snapshot](ctx, s, "snapshots")
+	return list[Snapshot](ctx, s.sender, httpapi.ListSnapshots(s.Name()))
 }
 
 // Restore rolls the files and the processes back to a snapshot.
 func (s *Sandbox) Restore(ctx context.Context, id string) (*SandboxInfo, error) {
-	return call[SandboxInfo](
-		ctx,
-		s.place,
-		request{method: "POST", path: "/snapshots/" + url.PathEscape(id) + "/restore"},
-	)
+	return call[SandboxInfo](ctx, s.sender, request{Request: httpapi.RestoreSnapshot(s.Name(), id)})
 }
 
-// DeleteSnapshot deletes one.
+// DeleteSnapshot deletes a snapshot.
 func (s *Sandbox) DeleteSnapshot(ctx context.Context, id string) error {
-	return do(ctx, s.place, request{method: "DELETE", path: "/snapshots/" + url.PathEscape(id)})
+	return do(ctx, s.sender, request{Request: httpapi.DeleteSnapshot(s.Name(), id)})
 }
 
-// Fork makes a sandbox with the same spec, files and processes. Its handle never creates it again.
+// Fork makes a new sandbox with the same spec, files and processes. If the fork is deleted, the returned handle does
+// not create it again.
 func (s *Sandbox) Fork(ctx context.Context, name string) (*Sandbox, error) {
-	if err := do(
-		ctx,
-		s.place,
-		request{method: "POST", path: "/fork", json: map[string]string{"name": name}},
-	); err != nil {
+	r := httpapi.Fork(s.Name(), map[string]string{"name": name})
+	if err := do(ctx, s.sender, request{Request: r}); err != nil {
 		return nil, err
 	}
-	return &Sandbox{&place{cluster: s.place.cluster, name: name, existing: true}}, nil
+	return &Sandbox{&sandboxSender{cluster: s.sender.cluster, name: name, neverCreate: true}}, nil
 }
 
-// Create creates it now, unless it exists, and applies its spec.
-func (s *Sandbox) Create(ctx context.Context) (*SandboxInfo, error) { return s.place.apply(ctx) }
+// Create creates the sandbox now, unless it exists, and applies the handle's spec.
+func (s *Sandbox) Create(ctx context.Context) (*SandboxInfo, error) { return s.sender.applySpec(ctx) }
 
-// Info describes it, without waking it.
+// Info describes the sandbox, and does not wake it.
 func (s *Sandbox) Info(ctx context.Context) (*SandboxInfo, error) {
-	return call[SandboxInfo](ctx, s.place, request{method: "GET"})
+	return call[SandboxInfo](ctx, s.sender, request{Request: httpapi.GetSandbox(s.Name())})
 }
 
-// Update merges changes into its spec. Nil removes a key of Env or Labels.
+// Update merges changes into the sandbox's spec. A nil value in Env or Labels removes its key.
 func (s *Sandbox) Update(ctx context.Context, changes SpecPatch) (*SandboxInfo, error) {
-	return call[SandboxInfo](ctx, s.place, request{method: "PATCH", json: changes})
+	r := httpapi.UpdateSandbox(s.Name(), httpapi.UpdateSandboxQuery{}, changes)
+	return call[SandboxInfo](ctx, s.sender, request{Request: r})
 }
 
-// SetNetwork replaces what it may reach, for open connections too.
+// SetNetwork replaces the sandbox's network policy. The new policy also applies to connections that are open.
 func (s *Sandbox) SetNetwork(ctx context.Context, network Network) (*SandboxInfo, error) {
 	return s.Update(ctx, SpecPatch{Network: &network})
 }
 
-// Sleep saves its VM, and drops its isolate's variables.
+// Sleep saves the sandbox's VM, and drops the variables of its isolate.
 func (s *Sandbox) Sleep(ctx context.Context) (*SandboxInfo, error) {
-	return call[SandboxInfo](ctx, s.place, request{method: "POST", path: "/sleep"})
+	return call[SandboxInfo](ctx, s.sender, request{Request: httpapi.Sleep(s.Name())})
 }
 
-// Restart ends its runs, variables and processes. With resetSystem, all that is outside /workspace is the template's
-// again.
+// Restart ends the sandbox's runs and processes, and drops its variables. With resetSystem, Restart also returns
+// everything outside /workspace to the state of the template.
 func (s *Sandbox) Restart(ctx context.Context, resetSystem bool) (*SandboxInfo, error) {
-	return call[SandboxInfo](
-		ctx,
-		s.place,
-		request{method: "POST", path: "/restart", json: map[string]bool{"resetSystem": resetSystem}},
-	)
+	r := httpapi.Restart(s.Name(), map[string]bool{"resetSystem": resetSystem})
+	return call[SandboxInfo](ctx, s.sender, request{Request: r})
 }
 
-// Commit makes background writes durable now.
+// Commit makes the writes of background processes durable now.
 func (s *Sandbox) Commit(ctx context.Context) (*SandboxInfo, error) {
-	return call[SandboxInfo](ctx, s.place, request{method: "POST", path: "/commit", safe: true})
+	return call[SandboxInfo](ctx, s.sender, request{Request: httpapi.Commit(s.Name()), repeatable: true})
 }
 
-// Destroy deletes it, with its files and snapshots.
+// Destroy deletes the sandbox, with its files and snapshots.
 func (s *Sandbox) Destroy(ctx context.Context) error {
-	return do(ctx, s.place, request{method: "DELETE", safe: true})
+	return do(ctx, s.sender, request{Request: httpapi.DeleteSandbox(s.Name()), repeatable: true, skipSpec: true})
 }

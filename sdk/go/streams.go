@@ -3,59 +3,57 @@
 package sandbar
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"time"
 
 	"nhooyr.io/websocket"
+
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// stall is how long an answer may say nothing. A node sends a heartbeat every 10 s.
-const stall = 45 * time.Second
+// stallTimeout is how long a response may be silent before it counts as broken. A node sends a heartbeat every 10 s.
+const stallTimeout = 45 * time.Second
 
-var wantEvents = http.Header{"Accept": {"text/event-stream"}}
-
-// A stream is an answer that is read as it comes.
+// A stream is a response that is read as it arrives.
 type stream struct {
 	*http.Response
-	silence *time.Timer
-	close   context.CancelFunc
+	// stallTimer runs only during a read, so that a slow reader is not taken for a stalled node.
+	stallTimer *time.Timer
+	cancel     context.CancelFunc
 }
 
-func open(ctx context.Context, l link, r request) (*stream, error) {
+func openStream(ctx context.Context, to sender, r request) (*stream, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	s := &stream{close: cancel}
-	err := l.perform(ctx, r, func(url string) (err error) {
-		s.Response, err = l.via().send(ctx, url, r)
+	s := &stream{cancel: cancel}
+	err := to.perform(ctx, r, func(node httpapi.Node, r httpapi.Request) (err error) {
+		s.Response, err = node.Send(ctx, r)
 		return err
 	})
 	if err != nil {
 		cancel()
 		return nil, err
 	}
-	s.silence = time.AfterFunc(stall, cancel)
-	s.silence.Stop()
+	s.stallTimer = time.AfterFunc(stallTimeout, cancel)
+	s.stallTimer.Stop()
 	return s, nil
 }
 
 func (s *stream) Read(p []byte) (int, error) {
-	s.silence.Reset(stall)
-	defer s.silence.Stop()
+	s.stallTimer.Reset(stallTimeout)
+	defer s.stallTimer.Stop()
 	n, err := s.Body.Read(p)
 	if err != nil && err != io.EOF {
-		err = broken{errors.New("the stream broke off or stalled: " + err.Error()), true}
+		err = connectionError{cause: errors.New("the stream broke off or stalled: " + err.Error()), sent: true}
 	}
 	return n, err
 }
 
 func (s *stream) Close() {
 	s.Body.Close()
-	s.close()
+	s.cancel()
 }
 
 // A chunk is the data of a stdout or stderr event.
@@ -64,53 +62,37 @@ type chunk struct {
 	Offset int64
 }
 
-// events reads a node's server-sent events, and returns the data of the one named last. It closes the stream.
-func (s *stream) events(last string, each func(name string, data []byte) error) (final []byte, _ error) {
+// readEvents passes server-sent events to handle, and returns the data of the event named last. It reads on to the
+// end of the body, so that the connection can be used again, and closes the stream.
+func (s *stream) readEvents(last string, handle httpapi.EventHandler) (final []byte, _ error) {
 	defer s.Close()
-	for lines, name := bufio.NewReader(s), ""; ; {
-		line, err := lines.ReadBytes('\n')
-		data, isData := bytes.CutPrefix(line, []byte("data: "))
-		switch named, isName := bytes.CutPrefix(line, []byte("event: ")); {
-		case err != nil && final != nil: // the end of the body comes first, so that its connection can be used again
-			return final, nil
-		case err == io.EOF:
-			err = broken{errors.New("the stream ended early"), true}
-		case err != nil:
-		case isName:
-			name = string(bytes.TrimSpace(named))
-		case isData && name == "error":
-			problem := new(Error)
-			if err = json.Unmarshal(data, problem); err == nil {
-				err = problem
-			}
-		case isData && name == last:
+	var handlerErr error
+	var readErr connectionError
+	err := httpapi.ReadEvents(s, func(name string, data []byte) error {
+		if name == last {
 			final = data
-		case isData:
-			err = each(name, data)
+			return nil
 		}
-		if err != nil {
-			return nil, err
-		}
+		handlerErr = handle(name, data)
+		return handlerErr
+	})
+	switch {
+	case handlerErr != nil:
+		return nil, handlerErr
+	case final != nil:
+		return final, nil
+	case errors.As(err, &readErr):
+		return nil, readErr
+	case err != nil:
+		return nil, translate(err)
 	}
+	return nil, connectionError{cause: errors.New("the stream ended early"), sent: true}
 }
 
-func connect(ctx context.Context, l link, r request) (socket *websocket.Conn, _ error) {
-	c := l.via()
-	err := l.perform(ctx, r, func(url string) (err error) {
-		var response *http.Response
-		socket, response, err = websocket.Dial(
-			ctx,
-			url,
-			&websocket.DialOptions{HTTPClient: c.http, HTTPHeader: http.Header{"Authorization": {"Bearer " + c.token}}},
-		)
-		if err != nil && response != nil && response.StatusCode != http.StatusSwitchingProtocols {
-			return refusal(response)
-		}
-		if err != nil {
-			return broken{err, false}
-		}
-		socket.SetReadLimit(-1)
-		return nil
+func openSocket(ctx context.Context, to sender, r request) (socket *websocket.Conn, _ error) {
+	err := to.perform(ctx, r, func(node httpapi.Node, r httpapi.Request) (err error) {
+		socket, err = node.Dial(ctx, r)
+		return err
 	})
 	return socket, err
 }

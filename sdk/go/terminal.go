@@ -8,62 +8,59 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net/url"
+	"strconv"
 	"sync"
 
 	"nhooyr.io/websocket"
+
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// A Terminal is a connection to a session, which lasts until it is closed or its context ends.
-// Reading gives the screen and then the output, and io.EOF once the program has exited. If the
-// connection breaks, reading goes on at the same byte; keys that were on their way may be lost.
+// A Terminal is a connection to a terminal session. It lasts until it is closed or its context ends.
+//
+// Reading gives the current screen, then the output that follows, and io.EOF once the program has exited. If the
+// connection breaks, reading continues at the same byte, but keystrokes that were on their way may be lost.
 type Terminal struct {
-	ctx     context.Context
-	stop    context.CancelFunc
-	place   *place
-	watches bool
-	output  *io.PipeReader
+	ctx       context.Context
+	stop      context.CancelFunc
+	sandbox   *sandboxSender
+	watchOnly bool
+	output    *io.PipeReader
 
-	mu       sync.Mutex
-	query    url.Values
+	mu sync.Mutex
+	// query is for the next connection. It has the latest size, and the position at which the output continues.
+	query httpapi.AttachTerminalQuery
+	// socket is nil between connections.
 	socket   *websocket.Conn
 	exitCode *int
 }
 
-// Terminal attaches to a session, which is main if that is empty, and first starts it unless it is running.
+// Terminal attaches to a session, or to "main" if session is empty. It first starts the session if that is not running.
 func (s *Sandbox) Terminal(ctx context.Context, session string, start TerminalRequest) (*Terminal, error) {
-	query := url.Values{"session": {cmp.Or(session, "main")}}
-	if err := do(
-		ctx,
-		s.place,
-		request{method: "PUT", path: "/terminals/" + url.PathEscape(query.Get("session")), json: start, creates: true},
-	); err != nil {
+	session = cmp.Or(session, "main")
+	r := httpapi.StartTerminal(s.Name(), session, start)
+	if err := do(ctx, s.sender, request{Request: r, createsSandbox: true}); err != nil {
 		return nil, err
 	}
-	for key, value := range map[string]string{"shell": start.Shell, "cols": fmt.Sprint(start.Cols),
-		"rows": fmt.Sprint(start.Rows)} {
-		if value != "" && value != "0" {
-			query.Set(key, value)
-		}
-	}
+	query := httpapi.AttachTerminalQuery{Session: session, Shell: start.Shell, Cols: start.Cols, Rows: start.Rows}
 	return s.attach(ctx, query)
 }
 
-// WatchTerminal attaches to a session, such as activity, and cannot type.
+// WatchTerminal attaches to a session, such as "activity", with a connection that cannot type.
 func (s *Sandbox) WatchTerminal(ctx context.Context, session string) (*Terminal, error) {
-	return s.attach(ctx, url.Values{"session": {session}, "mode": {"watch"}})
+	return s.attach(ctx, httpapi.AttachTerminalQuery{Session: session, Mode: "watch"})
 }
 
-// CreateTicket makes one, with which a page attaches to one session.
+// CreateTicket makes a credential with which a web page can attach to one session.
 func (s *Sandbox) CreateTicket(ctx context.Context, want TicketRequest) (*Ticket, error) {
-	return call[Ticket](ctx, s.place, request{method: "POST", path: "/tickets", json: want, safe: true})
+	return call[Ticket](ctx, s.sender, request{Request: httpapi.CreateTicket(s.Name(), want), repeatable: true})
 }
 
-func (s *Sandbox) attach(ctx context.Context, query url.Values) (*Terminal, error) {
+func (s *Sandbox) attach(ctx context.Context, query httpapi.AttachTerminalQuery) (*Terminal, error) {
 	output, sink := io.Pipe()
-	t := &Terminal{place: s.place, watches: query.Has("mode"), query: query, output: output}
+	t := &Terminal{sandbox: s.sender, watchOnly: query.Mode == "watch", query: query, output: output}
 	t.ctx, t.stop = context.WithCancel(ctx)
-	t.set("id", "none", "cursor", 0) // no output has this ID, so the screen comes first
+	t.setPosition("none", 0) // No output has this ID, so the node starts by drawing the whole screen.
 	if _, err := t.connect(); err != nil {
 		t.stop()
 		return nil, err
@@ -71,121 +68,133 @@ func (s *Sandbox) attach(ctx context.Context, query url.Values) (*Terminal, erro
 	context.AfterFunc(t.ctx, func() { sink.CloseWithError(context.Cause(t.ctx)) })
 	go func() {
 		defer t.stop()
-		sink.CloseWithError(resuming(t.ctx, t.place, func(moved func()) error { return t.follow(sink, moved) }))
+		err := resuming(t.ctx, t.sandbox, func(progressed func()) error { return t.copyOutput(sink, progressed) })
+		sink.CloseWithError(err)
 	}()
 	return t, nil
 }
 
-// set changes the query of the next connection, and returns the present one.
-func (t *Terminal) set(pairs ...any) *websocket.Conn {
+// state returns the current connection, which may be nil, and the query for the next connection.
+func (t *Terminal) state() (*websocket.Conn, httpapi.AttachTerminalQuery) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for i := 0; i < len(pairs); i += 2 {
-		t.query.Set(pairs[i].(string), fmt.Sprint(pairs[i+1]))
-	}
-	return t.socket
+	return t.socket, t.query
 }
 
-func (t *Terminal) connect() (*websocket.Conn, error) {
+// setPosition records where the next connection continues: at the byte cursor of the output with the given ID.
+func (t *Terminal) setPosition(id string, cursor int64) {
 	t.mu.Lock()
-	r := request{method: "GET", path: "/terminal", query: t.query}.with("existing", "true")
-	socket := t.socket // with makes a copy
-	t.mu.Unlock()
-	if socket != nil {
-		return socket, nil
-	}
-	socket, err := connect(t.ctx, t.place, r)
-	t.use(socket, nil)
-	return socket, err
+	defer t.mu.Unlock()
+	t.query.ID = id
+	t.query.Cursor = strconv.FormatInt(cursor, 10)
 }
 
-func (t *Terminal) use(socket *websocket.Conn, exitCode *int) {
+func (t *Terminal) setConnection(socket *websocket.Conn, exitCode *int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.socket = socket
 	t.exitCode = exitCode
 }
 
-func (t *Terminal) follow(sink io.Writer, moved func()) error {
+// connect returns the current connection, and makes a new one if there is none.
+func (t *Terminal) connect() (*websocket.Conn, error) {
+	socket, query := t.state()
+	if socket != nil {
+		return socket, nil
+	}
+	r := httpapi.AttachTerminal(t.sandbox.name, query).Existing()
+	socket, err := openSocket(t.ctx, t.sandbox, request{Request: r})
+	t.setConnection(socket, nil)
+	return socket, err
+}
+
+// A terminalMessage is a text frame from the node. A "chunk" message gives the position after the next binary frame.
+type terminalMessage struct {
+	Type, ID, Message string
+	Problem           Code
+	Cursor            int64
+	// Code is set in the "exit" message.
+	Code *int
+}
+
+// copyOutput copies the output of one connection to sink, until the program exits or the connection breaks.
+func (t *Terminal) copyOutput(sink io.Writer, progressed func()) error {
 	socket, err := t.connect()
 	if err != nil {
 		return err
 	}
-	var m struct {
-		Type, ID, Message string
-		Problem           Code
-		Cursor            int64
-		Code              *int
-	}
+	// Every message is decoded into the same value, because a message leaves out an ID that has not changed.
+	_, query := t.state()
+	m := terminalMessage{ID: query.ID}
 	defer func() {
 		socket.CloseNow()
-		t.use(nil, m.Code)
+		t.setConnection(nil, m.Code)
 	}()
-	for m.ID = t.id(); err == nil && m.Code == nil; {
-		kind, frame, failure := socket.Read(t.ctx)
-		if failure != nil {
-			return broken{failure, true}
+	for m.Code == nil {
+		kind, frame, err := socket.Read(t.ctx)
+		if err != nil {
+			return connectionError{cause: err, sent: true}
 		}
 		if kind == websocket.MessageText {
 			err = json.Unmarshal(frame, &m)
 		} else {
 			_, err = sink.Write(frame)
 		}
-		if kind == websocket.MessageBinary || m.Type == "ready" {
-			moved()
-			t.set("id", m.ID, "cursor", m.Cursor)
-		} else if m.Problem == ErrUnauthorized || m.Problem == ErrSandboxNotFound { // any other is about one message
-			err = m.Problem.errorf("%s", m.Message)
+		switch {
+		case err != nil:
+			return err
+		case kind == websocket.MessageBinary || m.Type == "ready":
+			progressed()
+			t.setPosition(m.ID, m.Cursor)
+		case m.Problem == ErrUnauthorized || m.Problem == ErrSandboxNotFound:
+			// Only these two problems end the connection. Any other is about a single message.
+			return m.Problem.errorf("%s", m.Message)
 		}
 	}
-	return err
-}
-
-func (t *Terminal) id() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.query.Get("id")
+	return nil
 }
 
 func (t *Terminal) Read(p []byte) (int, error) { return t.output.Read(p) }
 
-// Write types.
+// Write types keys into the session.
 func (t *Terminal) Write(keys []byte) (int, error) {
-	if t.watches {
+	if t.watchOnly {
 		return 0, ErrForbidden.errorf("this connection only watches")
 	}
-	if socket := t.set(); socket == nil || socket.Write(t.ctx, websocket.MessageBinary, keys) != nil {
+	if socket, _ := t.state(); socket == nil || socket.Write(t.ctx, websocket.MessageBinary, keys) != nil {
 		return 0, ErrUnavailable.errorf("the terminal is not connected, so nothing was typed")
 	}
 	return len(keys), nil
 }
 
-// Resize sets the session's size, for later connections too.
+// Resize sets the session's size. The size also holds after a reconnection.
 func (t *Terminal) Resize(cols, rows int) {
-	if socket := t.set("cols", cols, "rows", rows); socket != nil {
-		// if that fails, so does a read
-		socket.Write(
-			t.ctx,
-			websocket.MessageText,
-			fmt.Appendf(nil, `{"type":"resize","cols":%d,"rows":%d}`, cols, rows),
-		)
+	t.mu.Lock()
+	t.query.Cols = cols
+	t.query.Rows = rows
+	socket := t.socket
+	t.mu.Unlock()
+	if socket != nil {
+		message := fmt.Appendf(nil, `{"type":"resize","cols":%d,"rows":%d}`, cols, rows)
+		socket.Write(t.ctx, websocket.MessageText, message) // If this write fails, the next read fails too.
 	}
 }
 
-// ExitCode is the program's, once reading has come to io.EOF, and until then -1.
+// ExitCode returns the program's exit code once reading has reached io.EOF. Until then it returns -1.
 func (t *Terminal) ExitCode() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return *cmp.Or(t.exitCode, &running)
+	if t.exitCode == nil {
+		return -1
+	}
+	return *t.exitCode
 }
 
-var running = -1
-
-// Close leaves the session running, with all that was typed.
+// Close detaches, and leaves the session running. It waits until the node has read all that was typed.
 func (t *Terminal) Close() error {
 	defer t.stop()
-	if socket := t.set(); socket != nil {
-		socket.Close(websocket.StatusNormalClosure, "") // which waits until the node has read this far
+	if socket, _ := t.state(); socket != nil {
+		socket.Close(websocket.StatusNormalClosure, "")
 	}
 	return nil
 }

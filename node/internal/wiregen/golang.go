@@ -7,55 +7,150 @@ import (
 	"strings"
 )
 
-func golang(types []*record) ([]byte, error) {
-	out := []byte("// " + notice + "\n\npackage sandbar\n\nimport (\n\"encoding/json\"\n\"time\"\n)\n")
-	for _, r := range types {
-		out = fmt.Appendf(out, "\n// %s is as the HTTP API has it.\ntype %[1]s struct {\n", r.name)
-		for _, f := range r.fields {
-			if f.doc != "" {
-				out = fmt.Appendf(out, "// %s.\n", f.doc)
-			}
-			if f.enum != nil {
-				out = fmt.Appendf(out, "// One of %s.\n", quoted(f.enum, ", "))
-			}
-			f.nullable = f.nullable || f.kind == named && !f.required
-			kind := f.golang(r.input)
-			if !wide.MatchString(f.key) {
-				kind = strings.Replace(kind, "int64", "int", 1)
-			}
-			out = fmt.Appendf(
-				out,
-				"%s %s `json:\"%s%s\"`\n",
-				goName(f.key),
-				kind,
-				f.key,
-				map[bool]string{false: ",omitzero"}[f.required],
-			)
+// goTypes returns the Go SDK's public types.
+func goTypes(api *api) ([]byte, error) {
+	var out source
+	for _, rec := range api.public {
+		out.line("\n// %s %s.", rec.name, rec.doc)
+		out.goStruct(rec)
+	}
+	return goFile("sandbar", &out)
+}
+
+// goRoutes returns the table of routes in package httpapi, which has a function for each route. Bodies and results
+// have no types there, because the SDK and the command line each bring their own.
+func goRoutes(api *api) ([]byte, error) {
+	var out source
+	for _, r := range api.routes {
+		name := goName(r.id)
+		params := out.goParams(r, name+"Query")
+		if r.body != nil {
+			params = append(params, "body any")
 		}
-		out = append(out, "}\n"...)
+		out.line("\n// %s is %s %s.", name, r.method, r.path)
+		out.line("func %s(%s) (r Request) {", name, strings.Join(params, ", "))
+		out.line("r.Method = %q", r.method)
+		out.line("r.Path = %s", r.goPath())
+		for _, p := range r.query {
+			add := "addQuery"
+			if p.kind == kindArray {
+				add = "addQueryList"
+			}
+			out.line("%s(&r, %q, query.%s)", add, p.key, goName(p.key))
+		}
+		if r.body != nil {
+			out.line("r.JSON = body")
+		}
+		if r.itemsKey != "" {
+			out.line("r.ItemsKey = %q", r.itemsKey)
+		}
+		out.line("return r\n}")
 	}
-	return format.Source(out)
+	return goFile("httpapi", &out)
 }
 
-// wide has the fields whose numbers can pass 31 bits.
-var wide = regexp.MustCompile(`(?i)^(size|cursor|epoch|generation|[ug]id)$|(bytes|offset|ms)$`)
-
-var initialism = regexp.MustCompile(`(Id|Url|Cpu|Mb|Pid|Uid|Gid|Ttl|Cidr)($|[A-Z])|^Oa`)
-
-func goName(key string) string {
-	return initialism.ReplaceAllStringFunc(strings.ToUpper(key[:1])+key[1:], strings.ToUpper)
+// goFile puts declarations into a formatted file, with the imports that they use.
+func goFile(packageName string, declarations *source) ([]byte, error) {
+	var out source
+	out.line("// %s\n\npackage %s\n\nimport (", notice, packageName)
+	for _, used := range []struct{ name, path string }{
+		{"json.RawMessage", "encoding/json"},
+		{"strconv.Itoa", "strconv"},
+		{"time.Time", "time"},
+	} {
+		if strings.Contains(declarations.String(), used.name) {
+			out.line("%q", used.path)
+		}
+	}
+	out.line(")\n%s", declarations)
+	return format.Source(out.Bytes())
 }
 
-func (s shape) golang(input bool) string {
-	text := map[string]string{"string": "string", moment: "time.Time", binary: "[]byte", "integer": "int64",
-		"number": "float64", "boolean": "bool", anything: "json.RawMessage", named: s.name}[s.kind]
+func (s *source) goStruct(rec *record) {
+	s.line("type %s struct {", rec.name)
+	for _, f := range rec.fields {
+		if f.doc != "" {
+			s.line("// %s.", f.doc)
+		}
+		if f.enum != nil {
+			s.line("// One of %s.", quoted(f.enum, ", "))
+		}
+		tag := f.key
+		if !f.required {
+			tag += ",omitzero"
+		}
+		s.line("%s %s `json:%q`", goName(f.key), f.goFieldType(rec.input), tag)
+	}
+	s.line("}")
+}
+
+// goParams returns the parameters of a route's function, apart from the body. If the route has a query, goParams
+// also declares a struct for the query, named queryType.
+func (s *source) goParams(r *route, queryType string) (params []string) {
+	for _, p := range r.pathParams {
+		params = append(params, p.key+" "+p.goFieldType(true))
+	}
+	if len(r.query) == 0 {
+		return params
+	}
+	s.line("\n// %s is the query of %s %s. A zero field is not sent.", queryType, r.method, r.path)
+	s.line("type %s struct {", queryType)
+	for _, p := range r.query {
+		s.line("%s %s", goName(p.key), p.goFieldType(true))
+	}
+	s.line("}")
+	return append(params, "query "+queryType)
+}
+
+// goPath returns an expression for the route's path.
+func (r *route) goPath() string {
+	filled := r.fillPath(func(p field) string {
+		if p.kind == kindInteger {
+			return fmt.Sprintf(`" + strconv.Itoa(%s) + "`, p.key)
+		}
+		return fmt.Sprintf(`" + segment(%s) + "`, p.key)
+	})
+	return strings.TrimSuffix(`"`+filled+`"`, ` + ""`)
+}
+
+// needsInt64 matches the fields whose numbers can pass 31 bits. Every other integer is an int.
+var needsInt64 = regexp.MustCompile(`(?i)^(size|cursor|epoch|generation|[ug]id)$|(bytes|offset|ms)$`)
+
+func (f field) goFieldType(input bool) string {
+	if f.kind == kindRecord && !f.required {
+		f.nullable = true
+	}
+	text := f.goType(input)
+	if !needsInt64.MatchString(f.key) {
+		text = strings.Replace(text, "int64", "int", 1)
+	}
+	return text
+}
+
+var goScalars = map[kind]string{
+	kindString:  "string",
+	kindInteger: "int64",
+	kindNumber:  "float64",
+	kindBoolean: "bool",
+	kindAny:     "json.RawMessage",
+	kindTime:    "time.Time",
+	kindBytes:   "[]byte",
+}
+
+func (t valueType) goType(input bool) string {
+	text := goScalars[t.kind]
 	switch {
-	case s.kind == anything && input:
+	case t.kind == kindAny && input:
 		text = "any"
-	case s.kind == "array":
-		text = "[]" + s.of.golang(input)
-	case s.kind == "object":
-		text = "map[string]" + s.of.golang(input)
+	case t.kind == kindRecord:
+		text = t.record.name
+	case t.kind == kindArray:
+		text = "[]" + t.element.goType(input)
+	case t.kind == kindMap:
+		text = "map[string]" + t.element.goType(input)
 	}
-	return map[bool]string{true: "*"}[s.nullable] + text
+	if t.nullable {
+		return "*" + text
+	}
+	return text
 }

@@ -2,7 +2,7 @@ export function toBytes(data: string | Uint8Array): Uint8Array<ArrayBuffer> {
   return typeof data === "string" ? new TextEncoder().encode(data) : (data as Uint8Array<ArrayBuffer>);
 }
 
-/** Keeps a byte order mark, as it keeps every other character. */
+/** Returns a UTF-8 decoder that keeps a byte order mark, which the default decoder would drop. */
 export function decoder(): TextDecoder {
   return new TextDecoder("utf-8", { ignoreBOM: true });
 }
@@ -24,6 +24,10 @@ export async function gather(chunks: AsyncIterable<Uint8Array>): Promise<Uint8Ar
   const parts: Uint8Array[] = [];
   for await (const chunk of chunks) parts.push(chunk);
   const whole = new Uint8Array(parts.reduce((size, part) => size + part.length, 0));
-  parts.reduce((offset, part) => (whole.set(part, offset), offset + part.length), 0);
+  let offset = 0;
+  for (const part of parts) {
+    whole.set(part, offset);
+    offset += part.length;
+  }
   return whole;
 }

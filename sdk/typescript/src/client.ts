@@ -1,8 +1,8 @@
+import * as routes from "./generated/routes.js";
 import type { Language, Network, Result, SandboxInfo, Secret, SecretRequest, Spec } from "./generated/wire.js";
-import { segment } from "./place.js";
-import { run, type RunOptions } from "./runs.js";
+import { runJob, type RunOptions } from "./runs.js";
 import { Sandbox, TemporarySandbox } from "./sandbox.js";
-import { call, pages, Transport, type Options } from "./transport.js";
+import { call, items, list, Transport, type Options } from "./transport.js";
 
 /** A client of one cluster, with one token. It needs no closing. */
 export class Sandbar {
@@ -13,16 +13,16 @@ export class Sandbar {
   }
 
   /**
-   * Returns a handle at once. Its first request applies `spec`, and nothing through it creates the sandbox without
-   * that.
+   * Returns a handle, and makes no request. The handle's first request applies `spec`, and the handle never creates
+   * the sandbox without `spec`.
    */
   getSandbox(name: string, spec?: Spec): Sandbox {
     return new Sandbox(this.transport, name, spec);
   }
 
   /**
-   * Creates a sandbox with a random name, for `await using`. Should this program die, that is deleted after an idle
-   * hour.
+   * Creates a sandbox with a random name, for `await using`. If this program dies first, the cluster deletes the
+   * sandbox after an idle hour.
    */
   async temporarySandbox(spec?: Spec): Promise<TemporarySandbox> {
     const random = Array.from(crypto.getRandomValues(new Uint32Array(4)), (part) => part.toString(36)).join("");
@@ -33,29 +33,29 @@ export class Sandbar {
 
   /** Runs code without a sandbox, in an isolate or a VM that is then thrown away. */
   async runCode(code: string, options?: RunOptions & { network?: Network }): Promise<Result> {
-    return run(this.transport, "/v1/run", code, options);
+    return runJob(this.transport, routes.runOnce, routes.runOnceWithBindings(), code, options).result();
   }
 
-  /** Goes through the sandboxes that have all of some labels, by name. */
+  /** Goes through the sandboxes that have all the given labels, in order of name. */
   listSandboxes({
     labels = {},
     search,
   }: { labels?: Record<string, string>; search?: string } = {}): AsyncGenerator<SandboxInfo> {
     const label = Object.entries(labels).map(([key, value]) => `${key}=${value}`);
-    return pages(this.transport, { method: "GET", path: "/v1/sandboxes", query: { label, search } }, "sandboxes");
+    return items(this.transport, routes.listSandboxes({ label, search }));
   }
 
   async listLanguages(): Promise<Language[]> {
-    return (await call<{ languages: Language[] }>(this.transport, { method: "GET", path: "/v1/languages" })).languages;
+    return list(this.transport, routes.listLanguages());
   }
 
-  /** Sets a secret, which a network's rules then name as `${secret:NAME}`. */
+  /** Creates or replaces a secret. A network's rules refer to the secret as `${secret:NAME}`. */
   async setSecret(name: string, value: string, options: Omit<SecretRequest, "value">): Promise<Secret> {
-    return call(this.transport, { method: "PUT", path: `/v1/secrets/${segment(name)}`, json: { ...options, value } });
+    return call(this.transport, routes.setSecret(name, { ...options, value }));
   }
 
   async deleteSecret(name: string): Promise<void> {
-    return call(this.transport, { method: "DELETE", path: `/v1/secrets/${segment(name)}` });
+    return call(this.transport, routes.deleteSecret(name));
   }
 }
 
@@ -66,12 +66,12 @@ export function defaultClient(): Sandbar {
   return (shared ??= new Sandbar());
 }
 
-/** As {@link Sandbar.getSandbox}, with `SANDBAR_URL` and `SANDBAR_TOKEN`. */
+/** Calls {@link Sandbar.getSandbox} on the client that `SANDBAR_URL` and `SANDBAR_TOKEN` describe. */
 export function getSandbox(name: string, spec?: Spec): Sandbox {
   return defaultClient().getSandbox(name, spec);
 }
 
-/** As {@link Sandbar.temporarySandbox}, with `SANDBAR_URL` and `SANDBAR_TOKEN`. */
+/** Calls {@link Sandbar.temporarySandbox} on the client that `SANDBAR_URL` and `SANDBAR_TOKEN` describe. */
 export async function temporarySandbox(spec?: Spec): Promise<TemporarySandbox> {
   return defaultClient().temporarySandbox(spec);
 }

@@ -19,7 +19,7 @@ export interface ExecuteResult {
 }
 
 export interface ExecutorOptions extends Pick<RunOptions, "timeoutMs" | "cpuMs" | "memoryMb" | "modules" | "labels"> {
-  /** With a sandbox the code has that one's files and network. By default it has neither. */
+  /** Given a sandbox, the code has that sandbox's files and network. By default the code has neither. */
   runner?: Sandbar | Sandbox;
 }
 
@@ -29,7 +29,7 @@ const reservedWords = `abstract arguments await boolean break byte case catch ch
   super switch synchronized this throw throws transient true try typeof undefined var void volatile while with yield`;
 const reserved = new Set(reservedWords.split(/\s+/));
 
-/** The name that codemode has told the model of, for a tool such as `list-files`. */
+/** Returns the identifier under which codemode shows the model a tool, such as `list_files` for `list-files`. */
 function identifier(name: string): string {
   const word = name
     .replace(/[-.\s]/g, "_")
@@ -38,7 +38,7 @@ function identifier(name: string): string {
   return reserved.has(word) ? `${word}_` : word;
 }
 
-/** Models wrap a function in these, although asked not to. */
+/** Removes the Markdown fence and the `export default` that models put around a function, although told not to. */
 function unwrap(code: string): string {
   const text = code.trim();
   const inner = text.startsWith("```") && text.endsWith("```") ? text.slice(text.indexOf("\n") + 1, -3).trim() : text;

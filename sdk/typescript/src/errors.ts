@@ -5,10 +5,10 @@ export class SandbarError extends Error {
   override name = "SandbarError";
 
   constructor(
-    /** Stable: one of the HTTP API's codes, or `command_failed`. */
+    /** A stable name for the failure: one of the HTTP API's codes, or `command_failed`. */
     readonly code: string,
     message: string,
-    /** 0 if no node answered. */
+    /** The HTTP status, or 0 if no node answered. */
     readonly status = 0,
     options?: ErrorOptions,
   ) {
@@ -21,7 +21,7 @@ export class InvalidRequestError extends SandbarError {
   override name = "InvalidRequestError";
 }
 
-/** The token is not valid or may not do this, or policy forbids it. */
+/** The token is not valid or lacks the scope, or a policy forbids the request. */
 export class AccessError extends SandbarError {
   override name = "AccessError";
 }
@@ -36,17 +36,17 @@ export class ConflictError extends SandbarError {
   override name = "ConflictError";
 }
 
-/** A process ended before what was waited for. */
+/** A process ended before the port opened or the line was printed. */
 export class ProcessExitedError extends SandbarError {
   override name = "ProcessExitedError";
 }
 
-/** What was waited for did not happen in time. */
+/** A wait for a port, a line of output or an exit ran out of time. */
 export class WaitTimeoutError extends SandbarError {
   override name = "WaitTimeoutError";
 }
 
-/** No node would take the request in time. It had no effect. */
+/** No node accepted the request in time. The request had no effect. */
 export class UnavailableError extends SandbarError {
   override name = "UnavailableError";
 }
@@ -76,7 +76,8 @@ export interface Problem {
   status: number;
 }
 
-const kinds: Record<string | number, typeof SandbarError> = {
+/** The class of error for a code, or else for a status. */
+const errorClasses: Record<string | number, typeof SandbarError> = {
   outcome_unknown: OutcomeUnknownError,
   process_exited: ProcessExitedError,
   wait_timeout: WaitTimeoutError,
@@ -95,16 +96,16 @@ const kinds: Record<string | number, typeof SandbarError> = {
 
 /** @internal */
 export function errorOf({ code, detail, status }: Problem): SandbarError {
-  return new (kinds[code] ?? kinds[status] ?? SandbarError)(code, detail, status);
+  return new (errorClasses[code] ?? errorClasses[status] ?? SandbarError)(code, detail, status);
 }
 
 /** @internal */
-export function is(error: unknown, ...codes: string[]): error is SandbarError {
+export function hasCode(error: unknown, ...codes: string[]): error is SandbarError {
   return error instanceof SandbarError && codes.includes(error.code);
 }
 
 /** @internal A connection failed. Unless it was `sent`, the node cannot have seen the request. */
-export class Broken extends Error {
+export class ConnectionFailure extends Error {
   constructor(
     readonly sent: boolean,
     cause: unknown,
@@ -113,4 +114,41 @@ export class Broken extends Error {
     while (root instanceof Error && root.cause) root = root.cause;
     super(root instanceof Error ? root.message || (root as { code?: string }).code : String(root), { cause });
   }
+}
+
+/** @internal Returns the error for a failed response, which is a node's problem or a proxy's page. */
+export function responseError(status: number, text: string): Error {
+  try {
+    const problem = JSON.parse(text);
+    if (typeof problem.code === "string") return errorOf(problem);
+  } catch {
+    // A response that is not JSON did not come from a node.
+  }
+  const detail = `something that is not a node answered ${status}: ${text.slice(0, 200)}`;
+  const proxyLostNode = status >= 502 && status <= 504;
+  return proxyLostNode ? new ConnectionFailure(true, detail) : errorOf({ code: "internal", detail, status });
+}
+
+/** @internal Reports whether another attempt may succeed. */
+export function isTransient(error: unknown): boolean {
+  return (
+    error instanceof ConnectionFailure || error instanceof UnavailableError || error instanceof OutcomeUnknownError
+  );
+}
+
+/** @internal */
+export function asOutcomeUnknown(cause: Error): SandbarError {
+  return new OutcomeUnknownError(
+    "outcome_unknown",
+    `the answer was lost (${cause.message}), so the request may have had its effect; check, or give an idempotencyKey`,
+    0,
+    { cause },
+  );
+}
+
+/** @internal Turns the failure of a connection into an UnavailableError, and leaves a node's own error as it is. */
+export function asUnavailable(error: unknown): unknown {
+  return error instanceof ConnectionFailure
+    ? new UnavailableError("unavailable", `no node answers: ${error.message}`, 0, { cause: error.cause })
+    : error;
 }

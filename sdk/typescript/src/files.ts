@@ -1,8 +1,10 @@
 import { decoder, gather, toBytes } from "./bytes.js";
-import { ConflictError, is } from "./errors.js";
+import { ConflictError, hasCode } from "./errors.js";
+import * as routes from "./generated/routes.js";
 import type { Change, FileInfo } from "./generated/wire.js";
+import type { SandboxSender } from "./sandbox-sender.js";
 import { chunks, events, resuming } from "./streams.js";
-import { call, open, pages, type Link } from "./transport.js";
+import { call, list, open } from "./transport.js";
 
 interface WriteOptions {
   /** Permission bits, such as `0o755`. */
@@ -15,7 +17,7 @@ interface WriteOptions {
 /** A sandbox's files. A relative path starts at `/workspace`. */
 export class Files {
   /** @internal */
-  constructor(private readonly link: Link) {}
+  constructor(private readonly sender: SandboxSender) {}
 
   read(path: string): Promise<Uint8Array> {
     return gather(this.stream(path));
@@ -27,18 +29,18 @@ export class Files {
   }
 
   /**
-   * Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has changed.
+   * Reads a file in chunks. If the connection breaks, the stream continues at the same byte. If the file has changed by
+   * then, the stream fails with a ConflictError.
    */
   stream(path: string, { signal }: { signal?: AbortSignal } = {}): AsyncGenerator<Uint8Array> {
-    const { link } = this;
-    let [offset, etag] = [0, ""];
-    return resuming(link, signal, async function* () {
-      // The last byte comes again, since a range cannot be empty.
+    const { sender } = this;
+    let offset = 0;
+    let etag = "";
+    return resuming(sender, signal, async function* () {
+      // A range cannot be empty, so a resumed download starts one byte early. That byte is skipped.
       let skip = Math.min(offset, 1);
-      const response = await open(link, {
-        method: "GET",
-        path: "/files",
-        query: { path },
+      const response = await open(sender, {
+        ...routes.readFile(sender.name, { path }),
         signal,
         headers: skip ? { Range: `bytes=${offset - 1}-`, "If-Range": etag } : undefined,
       });
@@ -52,13 +54,14 @@ export class Files {
       etag = response.headers.get("ETag") ?? "";
       for await (const chunk of chunks(response)) {
         const fresh = chunk.subarray(skip);
-        [offset, skip] = [offset + fresh.length, Math.max(skip - chunk.length, 0)];
+        offset += fresh.length;
+        skip = Math.max(skip - chunk.length, 0);
         if (fresh.length > 0) yield fresh;
       }
     });
   }
 
-  /** Replaces a file at once, and makes its parents. A string is written as UTF-8. */
+  /** Replaces a file atomically, and creates its parent directories. A string is written as UTF-8. */
   write(
     path: string,
     content: string | Uint8Array | Blob | ReadableStream<Uint8Array>,
@@ -66,74 +69,70 @@ export class Files {
   ): Promise<void> {
     const body = typeof content === "string" || content instanceof Uint8Array ? toBytes(content) : content;
     const query = { path, mode: mode?.toString(8).padStart(3, "0") };
-    return call(this.link, {
-      method: "PUT",
-      path: "/files",
-      query,
+    return call(this.sender, {
+      ...routes.writeFile(this.sender.name, query),
       body,
       signal,
-      creates: true,
-      confirm: body instanceof ReadableStream,
+      createsSandbox: true,
+      checkExists: body instanceof ReadableStream,
       headers: exclusive ? { "If-None-Match": "*" } : undefined,
     });
   }
 
-  async list(path = "."): Promise<FileInfo[]> {
-    const all: FileInfo[] = [];
-    for await (const entry of pages<FileInfo>(this.link, { method: "GET", path: "/dir", query: { path } }, "entries"))
-      all.push(entry);
-    return all;
+  list(path = "."): Promise<FileInfo[]> {
+    return list(this.sender, routes.listDir(this.sender.name, { path }));
   }
 
   stat(path: string): Promise<FileInfo> {
-    return call(this.link, { method: "GET", path: "/stat", query: { path } });
+    return call(this.sender, routes.statFile(this.sender.name, { path }));
   }
 
   exists(path: string): Promise<boolean> {
     return this.stat(path).then(
       () => true,
-      (error) => (is(error, "file_not_found", "not_directory", "sandbox_not_found") ? false : Promise.reject(error)),
+      (error) =>
+        hasCode(error, "file_not_found", "not_directory", "sandbox_not_found") ? false : Promise.reject(error),
     );
   }
 
   /** Makes a directory and its parents. */
   mkdir(path: string): Promise<void> {
-    return call(this.link, { method: "PUT", path: "/dir", query: { path }, safe: true, creates: true });
+    return call(this.sender, { ...routes.makeDir(this.sender.name, { path }), repeatable: true, createsSandbox: true });
   }
 
   rename(from: string, to: string): Promise<void> {
-    return call(this.link, { method: "POST", path: "/rename", json: { from, to } });
+    return call(this.sender, routes.renameFile(this.sender.name, { from, to }));
   }
 
   remove(path: string, { recursive }: { recursive?: boolean } = {}): Promise<void> {
-    return call(this.link, { method: "DELETE", path: "/files", query: { path, recursive } });
+    return call(this.sender, routes.deleteFile(this.sender.name, { path, recursive }));
   }
 }
 
 /**
- * The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the files
- * afresh.
+ * The changes at and below a path. A change of type `overflow` means that changes were lost, as after a broken
+ * connection; list the files again then.
  */
 export interface Watcher extends AsyncIterable<Change>, Disposable {
   close(): void;
 }
 
 /** @internal */
-export async function watch(link: Link, path: string): Promise<Watcher> {
+export async function watch(sender: SandboxSender, path: string): Promise<Watcher> {
   const stop = new AbortController();
-  const start = (): Promise<Response> =>
-    open(link, { method: "GET", path: "/watch", query: { path }, signal: stop.signal });
+  const start = (): Promise<Response> => open(sender, { ...routes.watch(sender.name, { path }), signal: stop.signal });
   let first: Response | undefined = await start();
   async function* changes(): AsyncGenerator<Change> {
-    const [response, again] = [first ?? (await start()), !first];
+    const reconnected = !first;
+    const response = first ?? (await start());
     first = undefined;
-    if (again) yield { type: "overflow", path };
+    if (reconnected) yield { type: "overflow", path };
     for await (const [, change] of events<Change>(response)) yield change;
   }
   const close = (): void => stop.abort();
   async function* untilClosed(): AsyncGenerator<Change> {
     try {
-      yield* resuming(link, stop.signal, changes);
+      yield* resuming(sender, stop.signal, changes);
     } catch (error) {
       if (!stop.signal.aborted) throw error;
     } finally {

@@ -1,4 +1,4 @@
-/** A string, which is passed over, or a number. */
+/** Matches a number. It also matches a whole string, so that digits inside a string are not taken for a number. */
 const token = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 /** Reports whether a number's text is an integer that a `number` would change. */
@@ -6,7 +6,7 @@ function needsBigInt(text: string): boolean {
   return /^-?\d{16,}$/.test(text) && String(Number(text)) !== text;
 }
 
-/** @internal Is `JSON.parse`, except that an integer which a `number` would change becomes a `bigint`. */
+/** @internal Parses JSON, and gives a `bigint` for each integer that a `number` cannot hold exactly. */
 export function parseExactly(text: string): ReturnType<typeof JSON.parse> {
   if (!/\d{16}/.test(text)) return JSON.parse(text);
   // Node 20 does not show a reviver the source of a number, so each such integer goes through a marked string.

@@ -1,5 +1,6 @@
 import { CommandError } from "./errors.js";
 import { Files, watch, type Watcher } from "./files.js";
+import * as routes from "./generated/routes.js";
 import type {
   CodeContext,
   ExecResult,
@@ -15,11 +16,19 @@ import type {
   Ticket,
   TicketRequest,
 } from "./generated/wire.js";
-import { Place, segment } from "./place.js";
 import { Process } from "./process.js";
-import { commandFields, Job, run, type ExecOptions, type RunOptions, type StreamEvent } from "./runs.js";
+import {
+  commandFields,
+  Job,
+  runJob,
+  splitOptions,
+  type ExecOptions,
+  type RunOptions,
+  type StreamEvent,
+} from "./runs.js";
+import { SandboxSender } from "./sandbox-sender.js";
 import { Terminal, type TerminalOptions } from "./terminal.js";
-import { call, type Request, type Transport } from "./transport.js";
+import { call, list, type Transport } from "./transport.js";
 
 type ProcessOptions = Omit<ProcessRequest, "command" | "argv" | "stdin" | "stdinBase64"> & Pick<ExecOptions, "stdin">;
 
@@ -31,10 +40,10 @@ interface GitOptions extends Pick<ExecOptions, "timeoutMs" | "signal" | "env"> {
   depth?: number;
 }
 
-/** A handle, which costs nothing. The first run, command, write or terminal creates the sandbox. */
+/** A handle, which costs nothing to make. The first run, command, write or terminal creates the sandbox. */
 export class Sandbox {
   readonly files: Files;
-  private readonly place: Place;
+  private readonly sender: SandboxSender;
 
   /** @internal */
   constructor(
@@ -42,72 +51,75 @@ export class Sandbox {
     readonly name: string,
     spec?: Spec | "existing",
   ) {
-    this.place = new Place(transport, name, spec);
-    this.files = new Files(this.place);
+    this.sender = new SandboxSender(transport, name, spec);
+    this.files = new Files(this.sender);
   }
 
-  private call<T = void>(method: string, path: string, more?: Partial<Request>): Promise<T> {
-    return call(this.place, { method, path, ...more });
+  private runJob(code: string, options?: RunOptions): Job<Result> {
+    return runJob(this.sender, (run) => routes.run(this.name, run), routes.runWithBindings(this.name), code, options);
   }
 
-  private async list<T>(what: string): Promise<T[]> {
-    return (await this.call<Record<string, T[]>>("GET", `/${what}`))[what];
+  private execJob(command: string | string[], options: ExecOptions): Job<ExecResult> {
+    const { callOptions, fields } = splitOptions(options);
+    return new Job(this.sender, routes.exec(this.name, commandFields(command, fields)), callOptions);
   }
 
-  /** Runs a cell, in JavaScript unless `language` says otherwise. If the code fails, the result has an `error`. */
+  /** Runs a cell of code, in JavaScript unless `language` says otherwise. If the code fails, the result has `error`. */
   async runCode(code: string, options?: RunOptions): Promise<Result> {
-    return run(this.place, "/run", code, options);
+    return this.runJob(code, options).result();
   }
 
+  /** Runs a cell of code, and yields its output and then its result. */
   runCodeStream(code: string, options?: RunOptions): AsyncGenerator<StreamEvent<Result>> {
-    return new Job<Result>(this.place, "/run", { ...options, code }).stream();
+    return this.runJob(code, options).stream();
   }
 
   /** Runs a line of bash, or a program with its arguments, in the sandbox's VM. */
   async exec(command: string | string[], options: ExecOptions = {}): Promise<ExecResult> {
-    return new Job<ExecResult>(this.place, "/exec", commandFields(command, options)).outcome(false);
+    return this.execJob(command, options).result();
   }
 
-  /** Leaving the loop early kills the command. */
+  /** Runs a command, and yields its output and then its result. Leaving the loop early kills the command. */
   execStream(command: string | string[], options: ExecOptions = {}): AsyncGenerator<StreamEvent<ExecResult>> {
-    return new Job<ExecResult>(this.place, "/exec", commandFields(command, options)).stream();
+    return this.execJob(command, options).stream();
   }
 
-  /** Cancels the runs in progress in a context. Python keeps its variables. */
+  /** Cancels the runs in progress in a context, which is `main` by default. Python keeps its variables. */
   interrupt(context?: string): Promise<void> {
-    return this.call("POST", "/interrupt", { json: { context } });
+    return call(this.sender, routes.interrupt(this.name, { context }));
   }
 
+  /** Returns the contexts, which are the named sets of variables in the sandbox's VM. */
   listContexts(): Promise<CodeContext[]> {
-    return this.list("contexts");
+    return list(this.sender, routes.listContexts(this.name));
   }
 
   deleteContext(context: string): Promise<void> {
-    return this.call("DELETE", `/contexts/${segment(context)}`);
+    return call(this.sender, routes.deleteContext(this.name, context));
   }
 
+  /** Starts a command in the background. */
   async startProcess(command: string | string[], options: ProcessOptions = {}): Promise<Process> {
-    const { id, pid } = await this.call<ProcessInfo>("POST", "/processes", {
-      json: commandFields(command, options),
-      creates: true,
-    });
-    return new Process(this.place, id, pid);
+    const request = routes.startProcess(this.name, commandFields(command, options));
+    const { id, pid } = await call(this.sender, { ...request, createsSandbox: true });
+    return new Process(this.sender, id, pid);
   }
 
   async getProcess(id: string): Promise<Process> {
-    return new Process(this.place, id, (await this.call<ProcessInfo>("GET", `/processes/${segment(id)}`)).pid);
+    const { pid } = await call(this.sender, routes.getProcess(this.name, id));
+    return new Process(this.sender, id, pid);
   }
 
   listProcesses(): Promise<ProcessInfo[]> {
-    return this.list("processes");
+    return list(this.sender, routes.listProcesses(this.name));
   }
 
-  /** Resolves once it is watching, so no later change is missed. */
+  /** Watches a path for changes. It resolves once the node is watching, so no later change is missed. */
   watch(path = "."): Promise<Watcher> {
-    return watch(this.place, path);
+    return watch(this.sender, path);
   }
 
-  /** Clones a repository, which the sandbox's network must allow, and returns its directory. */
+  /** Clones a repository, and returns its directory. The sandbox's network must allow the repository's host. */
   async gitCheckout(
     url: string,
     { branch, depth, dir = /([^/:]*?)(\.git)?\/*$/.exec(url)![1], env, ...options }: GitOptions = {},
@@ -121,104 +133,107 @@ export class Sandbox {
     return dir;
   }
 
-  /** Gives a port a preview URL, which has a token unless it is public. */
+  /** Gives a port a preview URL. The URL contains a token, unless the port is public. */
   exposePort(port: number, options: { public?: boolean } = {}): Promise<Port> {
-    return this.call("PUT", `/ports/${segment(String(port))}`, { json: options, safe: true, creates: true });
+    return call(this.sender, {
+      ...routes.exposePort(this.name, port, options),
+      repeatable: true,
+      createsSandbox: true,
+    });
   }
 
   unexposePort(port: number): Promise<void> {
-    return this.call("DELETE", `/ports/${segment(String(port))}`, { safe: true });
+    return call(this.sender, { ...routes.unexposePort(this.name, port), repeatable: true });
   }
 
   listPorts(): Promise<Port[]> {
-    return this.list("ports");
+    return list(this.sender, routes.listPorts(this.name));
   }
 
-  /** Attaches to a session, and first starts it unless it is running or only to be watched. */
+  /** Attaches to a session. Unless `mode` is `watch`, it first starts the session if that is not running. */
   async terminal({
     session = "main",
     mode = session === "activity" ? "watch" : "control",
     ...start
   }: TerminalOptions = {}): Promise<Terminal> {
-    await (mode === "watch"
-      ? this.info()
-      : this.call("PUT", `/terminals/${segment(session)}`, { json: start, creates: true }));
-    const terminal = new Terminal(this.place, {
-      session,
-      mode,
-      shell: start.shell,
-      cols: start.cols,
-      rows: start.rows,
-    });
+    if (mode === "watch") await this.info();
+    else await call(this.sender, { ...routes.startTerminal(this.name, session, start), createsSandbox: true });
+    const { shell, cols, rows } = start;
+    const terminal = new Terminal(this.sender, { session, mode, shell, cols, rows });
     await terminal.attach();
     return terminal;
   }
 
-  /** Makes a ticket, with which a page attaches to one session. */
+  /** Makes a credential with which a web page can attach to one session. */
   createTicket(options: TicketRequest = {}): Promise<Ticket> {
-    return this.call("POST", "/tickets", { json: options, safe: true });
+    return call(this.sender, { ...routes.createTicket(this.name, options), repeatable: true });
   }
 
-  /** Saves the files and the processes. */
+  /** Saves the sandbox's files and processes. */
   snapshot(label?: string): Promise<Snapshot> {
-    return this.call("POST", "/snapshots", { json: { label } });
+    return call(this.sender, routes.createSnapshot(this.name, { label }));
   }
 
   listSnapshots(): Promise<Snapshot[]> {
-    return this.list("snapshots");
+    return list(this.sender, routes.listSnapshots(this.name));
   }
 
+  /** Rolls the files and the processes back to a snapshot. */
   restore(id: string): Promise<SandboxInfo> {
-    return this.call("POST", `/snapshots/${segment(id)}/restore`);
+    return call(this.sender, routes.restoreSnapshot(this.name, id));
   }
 
   deleteSnapshot(id: string): Promise<void> {
-    return this.call("DELETE", `/snapshots/${segment(id)}`);
+    return call(this.sender, routes.deleteSnapshot(this.name, id));
   }
 
-  /** Makes a sandbox with the same spec, files and processes. Its handle never creates it again. */
+  /**
+   * Makes a new sandbox with the same spec, files and processes. If the fork is deleted, the returned handle does not
+   * create it again.
+   */
   async fork(name: string): Promise<Sandbox> {
-    await this.call("POST", "/fork", { json: { name } });
-    return new Sandbox(this.place.transport, name, "existing");
+    await call(this.sender, routes.fork(this.name, { name }));
+    return new Sandbox(this.sender.transport, name, "existing");
   }
 
-  /** Creates it now, unless it exists, and applies its spec. */
+  /** Creates the sandbox now, unless it exists, and applies the handle's spec. */
   async create(): Promise<SandboxInfo> {
-    return this.place.apply();
+    return this.sender.applySpec();
   }
 
-  /** Describes it, without waking it. */
+  /** Describes the sandbox, and does not wake it. */
   info(): Promise<SandboxInfo> {
-    return this.call("GET", "");
+    return call(this.sender, routes.getSandbox(this.name));
   }
 
-  /** Merges changes into its spec. `null` removes a key of `env` or `labels`. */
+  /** Merges changes into the sandbox's spec. A `null` in `env` or `labels` removes its key. */
   update(changes: SpecPatch): Promise<SandboxInfo> {
-    return this.call("PATCH", "", { json: changes });
+    return call(this.sender, routes.updateSandbox(this.name, {}, changes));
   }
 
-  /** Replaces what it may reach, for open connections too. */
+  /** Replaces the sandbox's network policy. The new policy also applies to connections that are open. */
   setNetwork(network: Network): Promise<SandboxInfo> {
     return this.update({ network });
   }
 
+  /** Saves the sandbox's VM, and drops the variables of its isolate. */
   sleep(): Promise<SandboxInfo> {
-    return this.call("POST", "/sleep");
+    return call(this.sender, routes.sleep(this.name));
   }
 
-  /** Ends its runs, variables and processes. */
+  /** Ends the sandbox's runs and processes, and drops its variables. */
   restart(options: { resetSystem?: boolean } = {}): Promise<SandboxInfo> {
-    return this.call("POST", "/restart", { json: options });
+    return call(this.sender, routes.restart(this.name, options));
   }
 
-  /** Makes background writes durable now. */
+  /** Makes the writes of background processes durable now. */
   commit(): Promise<SandboxInfo> {
-    return this.call("POST", "/commit", { safe: true });
+    return call(this.sender, { ...routes.commit(this.name), repeatable: true });
   }
 
-  /** Deletes it, with its files and snapshots. */
+  /** Deletes the sandbox, with its files and snapshots. */
   destroy(): Promise<void> {
-    return this.call("DELETE", "", { safe: true });
+    return call(this.sender, { ...routes.deleteSandbox(this.name), repeatable: true, skipSpec: true });
   }
 }
 

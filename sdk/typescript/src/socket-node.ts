@@ -2,9 +2,8 @@
 
 import type { Socket as Connection } from "node:net";
 import { gather } from "./bytes.js";
-import { Broken } from "./errors.js";
+import { ConnectionFailure, responseError } from "./errors.js";
 import type { Message, Socket } from "./socket.js";
-import { refusal } from "./transport.js";
 
 const [text, binary, closing, ping, pong] = [1, 2, 8, 9, 10];
 const [final, masked] = [0x80, 0x80];
@@ -27,24 +26,24 @@ export function connectOnNode(url: string, token: string): Promise<Socket> {
   };
   return new Promise((resolve, reject) => {
     request(url, { headers, agent: false })
-      .on("error", (error) => reject(new Broken(false, error)))
+      .on("error", (error) => reject(new ConnectionFailure(false, error)))
       .on("response", (response) => {
         gather(response).then(
-          (body) => reject(refusal(response.statusCode!, new TextDecoder().decode(body))),
-          (error) => reject(new Broken(false, error)),
+          (body) => reject(responseError(response.statusCode!, new TextDecoder().decode(body))),
+          (error) => reject(new ConnectionFailure(false, error)),
         );
       })
       .on("upgrade", (_, connection: Connection, head) => {
         connection
           .setNoDelay()
           .on("error", () => {})
-          .unshift(head); // whoever reads hears of an error
+          .unshift(head); // The reader of the messages is told of any error.
         resolve({
           messages: read(connection),
           send: (message) => write(connection, typeof message === "string" ? text : binary, Buffer.from(message)),
           close() {
             write(connection, closing, Buffer.of(0x03, 0xe8));
-            // To leave what the node sends unread would reset the connection, and lose what it has yet to read.
+            // Closing with unread data would reset the connection, and lose what the node has yet to read.
             connection.end().resume();
             setTimeout(() => connection.destroy(), lingerMs).unref();
           },
@@ -102,6 +101,6 @@ async function* read(connection: Connection): AsyncGenerator<Message> {
     }
   } catch (error) {
     connection.destroy();
-    throw new Broken(true, error);
+    throw new ConnectionFailure(true, error);
   }
 }

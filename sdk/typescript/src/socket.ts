@@ -1,18 +1,18 @@
 import { toBase64, toBytes } from "./bytes.js";
-import { Broken } from "./errors.js";
+import { ConnectionFailure } from "./errors.js";
 import { connectOnNode } from "./socket-node.js";
 import type { Transport } from "./transport.js";
 
 export type Message = string | Uint8Array;
 
-/** A WebSocket. Its messages end with Broken, however it is closed: each protocol on it has a last message. */
+/** A WebSocket. Any close is a ConnectionFailure, because a reader stops at the last message of its protocol. */
 export interface Socket {
   messages: AsyncIterable<Message>;
   send(message: Message): void;
   close(): void;
 }
 
-/** A page cannot stop reading a WebSocket. With this much unread it is closed, and a terminal resumes later. */
+/** A page cannot pause a WebSocket. With this much unread, the socket is closed, and a terminal reconnects later. */
 const maxBacklog = 64 << 20;
 
 export async function connect(transport: Transport, url: string, signal?: AbortSignal): Promise<Socket> {
@@ -33,9 +33,12 @@ async function connectInPage(transport: Transport, url: string): Promise<Socket>
   const token = toBase64(toBytes(transport.token)).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
   const socket = new WebSocket(url.replace(/^http/i, "ws"), token ? ["sandbar", `bearer.${token}`] : ["sandbar"]);
   const queue: Message[] = [];
-  let [backlog, closed, wake] = [0, false, (): void => {}];
+  let backlog = 0;
+  let closed = false;
+  let wake = (): void => {};
   const close = (): void => {
-    [closed, socket.onmessage] = [true, null];
+    closed = true;
+    socket.onmessage = null;
     socket.close();
     wake();
   };
@@ -44,16 +47,17 @@ async function connectInPage(transport: Transport, url: string): Promise<Socket>
   socket.onopen = () => wake();
   socket.onmessage = ({ data }: MessageEvent<string | ArrayBuffer>) => {
     queue.push(typeof data === "string" ? data : new Uint8Array(data));
-    if ((backlog += queue.at(-1)!.length) > maxBacklog) close();
+    backlog += queue.at(-1)!.length;
+    if (backlog > maxBacklog) close();
     wake();
   };
   const change = (): Promise<void> => new Promise((resolve) => (wake = resolve));
   await change();
   if (closed) {
-    // A page is not told why. The same request without the upgrade is refused for the same reason, or else as not being
-    // one.
+    // A browser does not say why a WebSocket failed. So send the same request without the upgrade. The node refuses
+    // that for the same reason, or with status 400 if the missing upgrade is the only fault.
     const why = await transport.send(url, { method: "GET", path: "" }).catch((error) => error);
-    throw why.status > 400 ? why : new Broken(false, "the WebSocket did not open");
+    throw why.status > 400 ? why : new ConnectionFailure(false, "the WebSocket did not open");
   }
   async function* messages(): AsyncGenerator<Message> {
     while (queue.length > 0 || !closed) {
@@ -63,7 +67,7 @@ async function connectInPage(transport: Transport, url: string): Promise<Socket>
         yield message;
       }
     }
-    throw new Broken(true, "the WebSocket closed");
+    throw new ConnectionFailure(true, "the WebSocket closed");
   }
   return { messages: messages(), send: (message) => socket.send(message), close };
 }

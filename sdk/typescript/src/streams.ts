@@ -1,6 +1,7 @@
-import { Broken, errorOf } from "./errors.js";
+import { stallMs } from "./backoff.js";
+import { ConnectionFailure, errorOf, isTransient } from "./errors.js";
 import { parseExactly } from "./json.js";
-import { stallMs, transient, type Link } from "./transport.js";
+import type { Sender } from "./transport.js";
 
 /** Reads a body, and closes it if the reader leaves early. */
 export async function* chunks(response: Response): AsyncGenerator<Uint8Array> {
@@ -8,14 +9,17 @@ export async function* chunks(response: Response): AsyncGenerator<Uint8Array> {
   let stalled = false;
   try {
     for (;;) {
-      const timer = setTimeout(() => ((stalled = true), reader.cancel()), stallMs);
+      const timer = setTimeout(() => {
+        stalled = true;
+        reader.cancel();
+      }, stallMs);
       const { done, value } = await reader.read().finally(() => clearTimeout(timer));
       if (stalled) throw new Error(`the node sent nothing for ${stallMs} ms`);
       if (done) return;
       yield value;
     }
   } catch (error) {
-    throw new Broken(true, error);
+    throw new ConnectionFailure(true, error);
   } finally {
     reader.cancel().catch(() => {});
   }
@@ -24,7 +28,8 @@ export async function* chunks(response: Response): AsyncGenerator<Uint8Array> {
 /** Reads a node's server-sent events, up to the one named `last`. An `error` event is thrown. */
 export async function* events<T>(response: Response, last?: string): AsyncGenerator<[name: string, data: T]> {
   const text = new TextDecoder();
-  let [unfinished, name] = ["", ""];
+  let unfinished = "";
+  let name = "";
   let final: [string, T] | undefined;
   for await (const chunk of chunks(response)) {
     const lines = text.decode(chunk, { stream: true }).split("\n");
@@ -39,31 +44,32 @@ export async function* events<T>(response: Response, last?: string): AsyncGenera
       else yield [name, data];
     }
   }
-  // The end of the body comes first, so that its connection can be used again.
-  if (!final) throw new Broken(true, "the stream ended early");
+  // The last event is held back until the body has ended, so that the connection can be used again.
+  if (!final) throw new ConnectionFailure(true, "the stream ended early");
   yield final;
 }
 
-/** Calls `from` again whenever what it returns breaks off. That must go on where the last left off. */
+/** Calls `read` again whenever its connection breaks. Each call must continue where the last call stopped. */
 export async function* resuming<T>(
-  link: Link,
+  sender: Sender,
   signal: AbortSignal | undefined,
-  from: () => AsyncIterable<T>,
+  read: () => AsyncIterable<T>,
 ): AsyncGenerator<T> {
-  for (let patience = link.transport.patience(signal); ;) {
-    let moved = false;
+  let backoff = sender.transport.newBackoff(signal);
+  for (;;) {
+    let progressed = false;
     try {
-      for await (const item of from()) {
-        moved = true;
+      for await (const item of read()) {
+        progressed = true;
         yield item;
       }
       return;
     } catch (error) {
       signal?.throwIfAborted();
-      // What has no status and is not Broken comes from a series of attempts that has already given up.
-      if (!transient(error) || (error as { status?: number }).status === 0) throw error;
-      if (moved) patience = link.transport.patience(signal);
-      await patience(error);
+      // An error with status 0 comes from a series of attempts that has already given up.
+      if (!isTransient(error) || (error as { status?: number }).status === 0) throw error;
+      if (progressed) backoff = sender.transport.newBackoff(signal);
+      await backoff.wait(error);
     }
   }
 }

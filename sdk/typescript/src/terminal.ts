@@ -1,9 +1,11 @@
 import { toBytes } from "./bytes.js";
 import { errorOf, UnavailableError } from "./errors.js";
+import * as routes from "./generated/routes.js";
 import type { TerminalRequest } from "./generated/wire.js";
+import { existing } from "./request.js";
+import type { SandboxSender } from "./sandbox-sender.js";
 import { connect, type Socket } from "./socket.js";
 import { resuming } from "./streams.js";
-import type { Link, Query } from "./transport.js";
 
 export interface TerminalOptions extends TerminalRequest {
   /** `main` by default. */
@@ -12,45 +14,46 @@ export interface TerminalOptions extends TerminalRequest {
   mode?: "control" | "watch";
 }
 
-/** The statuses of the problems that end a connection. Any other is about one message. */
-const endings: Record<string, number> = { unauthorized: 401, sandbox_not_found: 404 };
+/** @internal */
+export type TerminalQuery = Parameters<typeof routes.attachTerminal>[1];
+
+/** The problems that end a connection, with their HTTP statuses. Any other problem is about a single message. */
+const fatalProblems: Record<string, number> = { unauthorized: 401, sandbox_not_found: 404 };
 
 /**
- * A connection to a session. Iterating gives the screen and then the output, until the program exits. If the connection
- * breaks it goes on at the same byte; keys that were on their way may be lost.
+ * A connection to a terminal session. Iterating gives the current screen and then the output, until the program exits.
+ * If the connection breaks, the output continues at the same byte, but keystrokes that were on their way may be lost.
  */
 export class Terminal implements AsyncIterable<Uint8Array>, Disposable {
   /** Set once the program has exited. */
   exitCode?: number;
-  /** @internal Hears whether it is attached. */
+  /** @internal Is told whenever the connection is made or lost. */
   onLive?: (live: boolean) => void;
   private readonly stop = new AbortController();
   private readonly output: AsyncGenerator<Uint8Array>;
   private socket?: Socket;
-  /** No output has this ID, so the screen comes first. */
+  /** Where the next connection continues. No output has the ID `none`, so the node starts with the whole screen. */
   private position = { id: "none", cursor: 0 };
 
   /** @internal */
   constructor(
-    private readonly link: Link,
-    private readonly query: Query,
+    private readonly sender: SandboxSender,
+    private readonly query: TerminalQuery,
   ) {
     this.output = this.read();
   }
 
   /** @internal */
   async attach(): Promise<Socket> {
-    const {
-      link,
-      stop: { signal },
-    } = this;
-    return (this.socket ??= await link.perform(
-      { method: "GET", path: "/terminal", query: { ...this.query, ...this.position, existing: true }, signal },
-      (url) => connect(link.transport, url, signal),
-    ));
+    const { sender } = this;
+    const { signal } = this.stop;
+    const { id, cursor } = this.position;
+    const request = existing(routes.attachTerminal(sender.name, { ...this.query, id, cursor: String(cursor) }));
+    this.socket ??= await sender.perform({ ...request, signal }, (url) => connect(sender.transport, url, signal));
+    return this.socket;
   }
 
-  /** Types. */
+  /** Types into the session. */
   write(data: string | Uint8Array): void {
     if (this.query.mode === "watch")
       throw errorOf({ code: "forbidden", detail: "this connection only watches", status: 403 });
@@ -63,7 +66,7 @@ export class Terminal implements AsyncIterable<Uint8Array>, Disposable {
     this.socket?.send(JSON.stringify({ type: "resize", cols, rows }));
   }
 
-  /** Leaves the session running. */
+  /** Detaches, and leaves the session running. */
   close(): void {
     this.stop.abort();
     this.socket = undefined;
@@ -73,14 +76,14 @@ export class Terminal implements AsyncIterable<Uint8Array>, Disposable {
     this.close();
   }
 
-  /** Leaving a loop does not close it, so another can go on from there. */
+  /** Leaving a loop does not close the terminal, so a later loop continues from there. */
   [Symbol.asyncIterator](): AsyncIterator<Uint8Array> {
     return { next: () => this.output.next() };
   }
 
   private async *read(): AsyncGenerator<Uint8Array> {
     try {
-      yield* resuming(this.link, this.stop.signal, () => this.follow());
+      yield* resuming(this.sender, this.stop.signal, () => this.follow());
     } catch (error) {
       if (!this.stop.signal.aborted) throw error;
     }
@@ -98,11 +101,16 @@ export class Terminal implements AsyncIterable<Uint8Array>, Disposable {
         }
         const { type, id = this.position.id, cursor, code, problem, message } = JSON.parse(frame);
         if (type === "chunk") next = { id, cursor };
-        if (type === "ready") this.position = { id, cursor };
-        if (type === "ready") this.onLive?.(true);
-        if (type === "error" && problem in endings)
-          throw errorOf({ code: problem, detail: message, status: endings[problem] });
-        if (type === "exit") return void (this.exitCode = code);
+        if (type === "ready") {
+          this.position = { id, cursor };
+          this.onLive?.(true);
+        }
+        if (type === "error" && problem in fatalProblems)
+          throw errorOf({ code: problem, detail: message, status: fatalProblems[problem] });
+        if (type === "exit") {
+          this.exitCode = code;
+          return;
+        }
       }
     } finally {
       socket.close();

@@ -1,7 +1,7 @@
 import { AccessError, SandbarError, UnavailableError } from "./errors.js";
-import { Place } from "./place.js";
-import { Terminal } from "./terminal.js";
-import { Transport, type Query } from "./transport.js";
+import { SandboxSender } from "./sandbox-sender.js";
+import { Terminal, type TerminalQuery } from "./terminal.js";
+import { Transport } from "./transport.js";
 
 interface Subscription {
   dispose(): void;
@@ -28,12 +28,12 @@ export type AddonState =
   { state: "connecting" | "live" } | { state: "exited"; exitCode: number } | { state: "failed"; error: unknown };
 
 export interface AddonOptions {
-  /** A function is called again when its ticket has ended. */
+  /** If this is a function, the addon calls it again for a new ticket when the last ticket has expired. */
   access: Access | (() => Access | Promise<Access>);
   onState?(state: AddonState): void;
 }
 
-/** Shows a session in xterm.js, and connects again at the same byte for as long as it takes. */
+/** Shows a session in xterm.js. After a broken connection it keeps trying, and continues at the same byte. */
 export class SandbarAddon {
   private subscriptions: Subscription[] = [];
   private terminal?: Terminal;
@@ -50,7 +50,7 @@ export class SandbarAddon {
       screen.onResize(({ cols, rows }) => this.terminal?.resize(cols, rows)),
     ];
     this.report({ state: "connecting" });
-    this.keep(screen).catch((error) => this.report({ state: "failed", error }));
+    this.stayConnected(screen).catch((error) => this.report({ state: "failed", error }));
   }
 
   dispose(): void {
@@ -64,28 +64,32 @@ export class SandbarAddon {
     if (!this.disposed) this.options.onState?.(state);
   }
 
-  private async keep(screen: Screen): Promise<void> {
+  private async stayConnected(screen: Screen): Promise<void> {
     const { access } = this.options;
-    for (let refused = ""; !this.disposed; await new Promise((resolve) => setTimeout(resolve, 1000))) {
+    let refusedTicket = "";
+    while (!this.disposed) {
       let ticket = "";
       try {
         const given = typeof access === "function" ? await access() : access;
-        if (!this.disposed)
-          await this.show(screen, given, { ticket: (ticket = given.ticket), cols: screen.cols, rows: screen.rows });
+        ticket = given.ticket;
+        if (!this.disposed) await this.show(screen, given, { ticket, cols: screen.cols, rows: screen.rows });
         return;
       } catch (error) {
-        const passes =
+        const canRetry =
           error instanceof UnavailableError ||
           !(error instanceof SandbarError) ||
-          (error instanceof AccessError && typeof access === "function" && ticket !== refused);
-        if (!passes) throw error;
-        if (error instanceof AccessError) refused = ticket;
+          (error instanceof AccessError && typeof access === "function" && ticket !== refusedTicket);
+        if (!canRetry) throw error;
+        if (error instanceof AccessError) refusedTicket = ticket;
       }
+      await new Promise((resolve) => setTimeout(resolve, 1000));
     }
   }
 
-  private async show(screen: Screen, { url, sandbox }: Access, query: Query): Promise<void> {
-    const terminal = (this.terminal = new Terminal(new Place(new Transport({ url, token: "" }), sandbox), query));
+  private async show(screen: Screen, { url, sandbox }: Access, query: TerminalQuery): Promise<void> {
+    const sender = new SandboxSender(new Transport({ url, token: "" }), sandbox);
+    const terminal = new Terminal(sender, query);
+    this.terminal = terminal;
     terminal.onLive = (live) =>
       (live || terminal.exitCode === undefined) && this.report({ state: live ? "live" : "connecting" });
     let drawn = Promise.resolve();
@@ -93,7 +97,8 @@ export class SandbarAddon {
     for await (const data of terminal) {
       backlog += data.length;
       drawn = new Promise((resolve) => screen.write(data, () => resolve(void (backlog -= data.length))));
-      if (backlog > 1 << 20) await drawn; // xterm.js throws away what it is too far behind with
+      // When xterm.js falls too far behind, it throws output away.
+      if (backlog > 1 << 20) await drawn;
     }
     await drawn;
     if (terminal.exitCode !== undefined) this.report({ state: "exited", exitCode: terminal.exitCode });

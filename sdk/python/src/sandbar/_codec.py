@@ -1,4 +1,4 @@
-"""Between the wire's JSON and the generated types, whose keys are in snake case."""
+"""Converts between the API's JSON and the generated types, whose keys are in snake case."""
 
 import dataclasses
 import functools
@@ -7,10 +7,7 @@ import types
 import typing
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypeVar
-from urllib.parse import quote
-
-from ._failures import invalid
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 Convert = Callable[[Any], Any]
@@ -25,20 +22,20 @@ def _same(value: Any) -> Any:
 
 
 @functools.cache
-def _converter(kind: Any, outward: bool) -> Convert:
+def _converter(kind: Any, to_json: bool) -> Convert:
     origin, args = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # with None, which is never converted
-        return _converter(args[0], outward)
-    if origin is list and (item := _converter(args[0], outward)) is not _same:
+    if origin in (types.UnionType, typing.Union):  # The only unions are with None, which is never converted.
+        return _converter(args[0], to_json)
+    if origin is list and (item := _converter(args[0], to_json)) is not _same:
         return lambda values: [item(value) for value in values]
     if kind is datetime:
-        return (lambda moment: moment.astimezone().isoformat()) if outward else datetime.fromisoformat
+        return (lambda moment: moment.astimezone().isoformat()) if to_json else datetime.fromisoformat
     if not (typing.is_typeddict(kind) or dataclasses.is_dataclass(kind)):
         return _same
-    fields = {key: (_camel(key), _converter(hint, outward)) for key, hint in typing.get_type_hints(kind).items()}
+    fields = {key: (_camel(key), _converter(hint, to_json)) for key, hint in typing.get_type_hints(kind).items()}
 
     def encode(given: dict[str, Any]) -> dict[str, Any]:
-        # A key that is not known goes as it is, for the node to refuse by name.
+        # An unknown key is sent as it is, so that the node's error names the key.
         return {
             wire: convert(value)
             for key, value in given.items()
@@ -47,7 +44,7 @@ def _converter(kind: Any, outward: bool) -> Convert:
         }
 
     def decode(sent: dict[str, Any]) -> Any:
-        # A later node may send more.
+        # Unknown keys are dropped, because a later release of the node may send more.
         return kind(
             **{
                 key: None if sent[wire] is None else convert(sent[wire])
@@ -56,22 +53,20 @@ def _converter(kind: Any, outward: bool) -> Convert:
             }
         )
 
-    return encode if outward else decode
+    return encode if to_json else decode
 
 
-def dump(kind: type, value: Any) -> dict[str, Any]:
-    return typing.cast(dict[str, Any], _converter(kind, True)(value))
+class Encoded(dict[str, Any], Generic[T]):
+    """The JSON form of a `T`. The parameter lets the type checker match a body to its route."""
+
+
+def dump(kind: type[T], value: T, extra: dict[str, Any] | None = None) -> Encoded[T]:
+    """Returns the JSON form of a dictionary, with `extra` fields that are already in their JSON form."""
+    return Encoded(_converter(typing.cast(Any, kind), True)(value) | (extra or {}))
 
 
 def load(kind: type[T], value: Any) -> T:
     return typing.cast(T, _converter(typing.cast(Any, kind), False)(value))
-
-
-def segment(name: str) -> str:
-    """Encodes part of a path. It refuses those that a URL would take for another route."""
-    if name in ("", ".", ".."):
-        raise invalid(f"{name!r} cannot be a name or an ID")
-    return quote(name, safe="", errors="surrogatepass")
 
 
 def to_bytes(data: str | bytes) -> bytes:

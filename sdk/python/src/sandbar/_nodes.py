@@ -1,63 +1,28 @@
-"""A cluster's nodes, and the requests that go to them."""
+"""A cluster's nodes, and which of them gets the next request."""
 
-import json
 import math
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
-from urllib.parse import urlencode
 
 import httpx
 
-from ._failures import Broken, Patience, invalid
+from ._failures import Backoff, ConnectionFailure, invalid
 
-# No stream waits for another's connection.
+# There is no limit on connections, so that a request never waits for a long stream to end.
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=30)
-CONNECT = 5.0
-# A node that has not answered for this long is asked whether it is up, if there is another to turn to.
-_TRUST = 1.0
+CONNECT_SECONDS = 5.0
+# If there is another node to turn to, a node that has been silent for this long gets a health check first.
+_PROBE_AFTER_SECONDS = 1.0
 
 
-@dataclass
-class Request:
-    method: str
-    path: str
-    query: dict[str, Any] = field(default_factory=dict)
-    json: Any = None
-    body: Any = None
-    headers: dict[str, str] = field(default_factory=dict)
-    # It may be carried out twice. A GET always may.
-    safe: bool = False
-    # It would create its sandbox.
-    creates: bool = False
-    # It would hear too late that its sandbox is gone, so that is looked into first.
-    confirm: bool = False
-
-    @property
-    def streamed(self) -> bool:
-        """Whether its body can be sent only once."""
-        return not (self.body is None or isinstance(self.body, bytes))
-
-    def target(self) -> str:
-        query = {
-            key: str(value).lower() if isinstance(value, bool) else value
-            for key, value in self.query.items()
-            if value is not None
-        }
-        return f"{self.path}?{urlencode(query, doseq=True, errors='surrogateescape')}" if query else self.path
-
-    def content(self) -> Any:
-        return self.body if self.json is None else json.dumps(self.json, allow_nan=False).encode()
-
-
-def broken(error: httpx.TransportError) -> Broken:
-    return Broken(not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError), error)
+def connection_failure(error: httpx.TransportError) -> ConnectionFailure:
+    never_connected = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+    return ConnectionFailure(not never_connected, error)
 
 
 class Nodes:
-    """Requests go to one until that fails."""
+    """Requests go to the same node until that node fails, and then to the next node."""
 
     def __init__(self, url: str | Sequence[str] | None, token: str | None, retry_for_ms: float) -> None:
         url = (os.environ.get("SANDBAR_URL") or "http://127.0.0.1:7070") if url is None else url
@@ -70,18 +35,22 @@ class Nodes:
         if not (token and token.isascii() and token.isprintable()):
             raise invalid('set SANDBAR_TOKEN, or give a token; "sandbar dev" prints one')
         self.headers = {"Authorization": f"Bearer {token}"}
-        self.current, self._heard_at, self._retry_for = self._urls[0], -math.inf, retry_for_ms / 1000
+        self.current = self._urls[0]
+        self._answered_at = -math.inf
+        self._retry_for = retry_for_ms / 1000
 
-    def doubtful(self) -> bool:
-        return len(self._urls) > 1 and time.monotonic() - self._heard_at > _TRUST
+    def needs_probe(self) -> bool:
+        return len(self._urls) > 1 and time.monotonic() - self._answered_at > _PROBE_AFTER_SECONDS
 
-    def heard(self) -> None:
-        self._heard_at = time.monotonic()
+    def record_answer(self) -> None:
+        self._answered_at = time.monotonic()
 
-    def turn_from(self, node: str) -> None:
+    def move_on_from(self, node: str) -> None:
+        """Moves on from a node that failed, unless another request has already done so."""
         if self.current == node:
             self._urls = [other for other in self._urls if other != node] + [node]
-            self.current, self._heard_at = self._urls[0], -math.inf
+            self.current = self._urls[0]
+            self._answered_at = -math.inf
 
-    def patience(self) -> Patience:
-        return Patience(len(self._urls), self._retry_for)
+    def new_backoff(self) -> Backoff:
+        return Backoff(len(self._urls), self._retry_for)

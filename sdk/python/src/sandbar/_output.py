@@ -10,26 +10,26 @@ STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 
 @dataclass(frozen=True)
 class Output:
-    """A piece of a stream. `text` holds back a character until all its bytes have come."""
+    """A chunk of output. If a character is split between chunks, `text` has it in the chunk that completes it."""
 
     stream: Stream
     data: bytes
     text: str
     offset: int = 0
-    """In a process's log: where it starts. A jump is output that was no longer kept."""
+    """Where the chunk starts in a process's log. A jump stands for output that the node no longer kept."""
 
 
-class Printer:
-    """Turns the two streams' bytes into Outputs."""
+class OutputDecoder:
+    """Decodes the bytes of stdout and stderr, in which a character may be split between two chunks."""
 
     def __init__(self) -> None:
         self._decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in STREAMS}
 
-    def print(self, stream: Stream, data: bytes, offset: int = 0) -> Output:
+    def decode(self, stream: Stream, data: bytes, offset: int = 0) -> Output:
         return Output(stream, data, self._decoders[stream].decode(data), offset)
 
     def finish(self, offset: int = 0) -> list[Output]:
-        """Gives what is left of characters that were never finished."""
+        """Returns what is left of any character that was never finished."""
         return [
             Output(stream, b"", text, offset)
             for stream in STREAMS

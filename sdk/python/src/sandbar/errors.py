@@ -9,11 +9,16 @@ __all__ = [
 
 
 class SandbarError(Exception):
-    """`code` is stable: one of the HTTP API's, or `command_failed`. `status` is 0 if no node answered."""
+    """A request failed.
+
+    `code` is a stable name for the failure: one of the HTTP API's codes, or `command_failed`.
+    `status` is the HTTP status, or 0 if no node answered.
+    """
 
     def __init__(self, detail: str, code: str = "", status: int = 0) -> None:
         super().__init__(detail)
-        self.code, self.status = code, status
+        self.code = code
+        self.status = status
 
 
 class InvalidRequestError(SandbarError):
@@ -21,7 +26,7 @@ class InvalidRequestError(SandbarError):
 
 
 class AccessError(SandbarError):
-    """The token is not valid or may not do this, or policy forbids it."""
+    """The token is not valid or lacks the scope, or a policy forbids the request."""
 
 
 class NotFoundError(SandbarError):
@@ -33,15 +38,15 @@ class ConflictError(SandbarError):
 
 
 class ProcessExitedError(SandbarError):
-    """A process ended before what was waited for."""
+    """A process ended before the port opened or the line was printed."""
 
 
 class WaitTimeoutError(SandbarError):
-    """What was waited for did not happen in time."""
+    """A wait for a port, a line of output or an exit ran out of time."""
 
 
 class UnavailableError(SandbarError):
-    """No node would take the request in time. It had no effect."""
+    """No node accepted the request in time. The request had no effect."""
 
 
 class OutcomeUnknownError(SandbarError):

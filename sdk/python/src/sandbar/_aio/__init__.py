@@ -1,1 +1,1 @@
-"""The client. `_aio` is its source, and the same modules in `_generated` are made from that."""
+"""The client's modules. Edit them in `_aio`; "make generate" derives the synchronous copies in `_generated`."""

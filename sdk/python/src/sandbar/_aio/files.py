@@ -2,24 +2,25 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import IO, Self
 
 import httpx
 
-from .._awaiting import pieces
+from .._async_io import iterate_upload
 from .._codec import load, to_bytes
+from .._generated import routes
 from .._generated.wire import Change, FileInfo
-from .._nodes import Request
 from ..errors import ConflictError, SandbarError
+from .sandbox_sender import AsyncSandboxSender
 from .streams import chunks, events
-from .transport import AsyncLink
 
 
 class AsyncFiles:
-    """A relative path starts at /workspace."""
+    """A sandbox's files. A relative path starts at /workspace."""
 
-    def __init__(self, link: AsyncLink) -> None:
-        self._link = link
+    def __init__(self, sender: AsyncSandboxSender) -> None:
+        self._sender = sender
 
     async def read(self, path: str) -> bytes:
         return b"".join([chunk async for chunk in self.stream(path)])
@@ -28,22 +29,20 @@ class AsyncFiles:
         return (await self.read(path)).decode(encoding)
 
     def stream(self, path: str) -> AsyncGenerator[bytes, None]:
-        """Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has
-        changed.
-        """
-        offset, etag = 0, ""
+        """Reads a file in chunks.
 
-        async def rest() -> AsyncGenerator[bytes, None]:
+        If the connection breaks, the stream continues at the same byte. If the file has changed by then, the stream
+        raises a ConflictError.
+        """
+        offset = 0
+        etag = ""
+
+        async def read_from_offset() -> AsyncGenerator[bytes, None]:
             nonlocal offset, etag
-            skip = min(offset, 1)  # the last byte comes again, since a range cannot be empty
-            response = await self._link.open(
-                Request(
-                    "GET",
-                    "/files",
-                    {"path": path},
-                    headers={"Range": f"bytes={offset - 1}-", "If-Range": etag} if skip else {},
-                )
-            )
+            # A range cannot be empty, so a resumed download starts one byte early. That byte is skipped.
+            skip = min(offset, 1)
+            headers = {"Range": f"bytes={offset - 1}-", "If-Range": etag} if skip else {}
+            response = await self._sender.open(replace(routes.read_file(self._sender.name, path=path), headers=headers))
             if skip and response.status_code != 206:
                 await response.aclose()
                 raise ConflictError(
@@ -52,11 +51,12 @@ class AsyncFiles:
             etag = response.headers["ETag"]
             async with aclosing(chunks(response)) as body:
                 async for chunk in body:
-                    fresh, skip = chunk[skip:], 0
+                    fresh = chunk[skip:]
+                    skip = 0
                     offset += len(fresh)
                     yield fresh
 
-        return self._link.resuming(rest)
+        return self._sender.resuming(read_from_offset)
 
     async def write(
         self,
@@ -66,31 +66,27 @@ class AsyncFiles:
         mode: int | None = None,
         exclusive: bool = False,
     ) -> None:
-        """Replaces a file at once, and makes its parents. A string is written as UTF-8. With `exclusive`, one that
-        exists is a ConflictError.
+        """Replaces a file atomically, and creates its parent directories.
+
+        A string is written as UTF-8. With `exclusive`, a file that already exists raises a ConflictError.
         """
-        body = (
-            to_bytes(content)
-            if isinstance(content, str)
-            else bytes(content)
-            if isinstance(content, bytes | bytearray | memoryview)
-            else pieces(content)
+        if isinstance(content, str):
+            content = to_bytes(content)
+        body = bytes(content) if isinstance(content, bytes | bytearray | memoryview) else iterate_upload(content)
+        request = replace(
+            routes.write_file(self._sender.name, path=path, mode=None if mode is None else f"{mode:03o}"),
+            body=body,
+            headers={"If-None-Match": "*"} if exclusive else {},
+            creates_sandbox=True,
+            check_exists=not isinstance(body, bytes),
         )
-        query, headers = (
-            {"path": path, "mode": None if mode is None else f"{mode:03o}"},
-            {"If-None-Match": "*"} if exclusive else {},
-        )
-        await self._link.call(
-            Request(
-                "PUT", "/files", query, body=body, headers=headers, creates=True, confirm=not isinstance(body, bytes)
-            )
-        )
+        await self._sender.call(request)
 
     async def list(self, path: str = ".") -> list[FileInfo]:
-        return [load(FileInfo, entry) async for entry in self._link.pages("/dir", {"path": path}, "entries")]
+        return await self._sender.collect(routes.list_dir(self._sender.name, path=path))
 
     async def stat(self, path: str) -> FileInfo:
-        return load(FileInfo, await self._link.call(Request("GET", "/stat", {"path": path})))
+        return await self._sender.call(routes.stat_file(self._sender.name, path=path))
 
     async def exists(self, path: str) -> bool:
         try:
@@ -102,28 +98,33 @@ class AsyncFiles:
 
     async def mkdir(self, path: str) -> None:
         """Makes a directory and its parents."""
-        await self._link.call(Request("PUT", "/dir", {"path": path}, safe=True, creates=True))
+        request = routes.make_dir(self._sender.name, path=path)
+        await self._sender.call(replace(request, repeatable=True, creates_sandbox=True))
 
     async def rename(self, source: str, target: str) -> None:
-        await self._link.call(Request("POST", "/rename", json={"from": source, "to": target}))
+        await self._sender.call(routes.rename_file(self._sender.name, {"from": source, "to": target}))
 
     async def remove(self, path: str, *, recursive: bool = False) -> None:
-        await self._link.call(Request("DELETE", "/files", {"path": path, "recursive": recursive}))
+        await self._sender.call(routes.delete_file(self._sender.name, path=path, recursive=recursive))
 
 
 class AsyncWatcher:
-    """The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the
-    files afresh.
+    """The changes at and below a path.
+
+    A change of type `overflow` means that changes were lost, as after a broken connection; list the files again then.
     """
 
-    def __init__(self, link: AsyncLink, request: Request, response: httpx.Response) -> None:
-        self._link, self._request, self._response, self._begun = link, request, response, False
-        self._changes = link.resuming(self._follow)
+    def __init__(self, sender: AsyncSandboxSender, path: str, response: httpx.Response) -> None:
+        self._sender = sender
+        self._path = path
+        self._response = response
+        self._begun = False
+        self._changes = sender.resuming(self._follow)
 
     async def _follow(self) -> AsyncGenerator[Change, None]:
         if self._begun:
-            self._response = await self._link.open(self._request)
-            yield Change(type="overflow", path=self._request.query["path"])
+            self._response = await self._sender.open(routes.watch(self._sender.name, path=self._path))
+            yield Change(type="overflow", path=self._path)
         self._begun = True
         async with aclosing(events(self._response)) as changes:
             async for _, change in changes:

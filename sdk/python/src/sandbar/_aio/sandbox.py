@@ -2,40 +2,39 @@
 
 import re
 from collections.abc import AsyncGenerator, Sequence
-from typing import Any, Literal, TypeVar, Unpack
+from dataclasses import replace
+from typing import Any, Literal, Unpack
 
-from .._codec import dump, load, segment
-from .._generated import wire
+from .._codec import dump
+from .._generated import routes, wire
 from .._generated.wire import ExecResult, Result, SandboxInfo
-from .._nodes import Request
 from .._output import Output
 from ..errors import CommandError
 from .files import AsyncFiles, AsyncWatcher
-from .place import AsyncPlace
 from .process import AsyncProcess
 from .runs import AsyncJob, Bindings, Listener, command_fields
+from .sandbox_sender import AsyncSandboxSender
 from .terminal import AsyncTerminal
-
-T = TypeVar("T")
 
 
 class AsyncSandbox:
-    """It costs nothing. The first run, command, write or terminal creates the sandbox.
+    """A handle, which costs nothing to make. The first run, command, write or terminal creates the sandbox.
 
-    With an `idempotency_key`, a run or a command goes on if its connection breaks, and its answer is fetched through
-    another.
+    With an `idempotency_key`, a run or a command goes on if its connection breaks. The SDK then fetches the result
+    over a new connection.
     """
 
-    def __init__(self, name: str, place: AsyncPlace) -> None:
-        self.name, self.files, self._place = name, AsyncFiles(place), place
+    def __init__(self, name: str, sender: AsyncSandboxSender) -> None:
+        self.name = name
+        self.files = AsyncFiles(sender)
+        self._sender = sender
 
-    async def _call(
-        self, method: str, path: str, json: Any = None, *, safe: bool = False, creates: bool = False
-    ) -> Any:
-        return await self._place.call(Request(method, path, json=json, safe=safe, creates=creates))
+    def _run_job(self, code: str, run: wire.Run, key: str | None, bindings: Bindings) -> AsyncJob[Result]:
+        post = routes.run(self.name, dump(wire.Run, run, {"code": code}))
+        return AsyncJob(self._sender, post, key, bindings, routes.run_with_bindings(self.name))
 
-    async def _list(self, kind: type[T], what: str) -> list[T]:
-        return [load(kind, item) for item in (await self._call("GET", "/" + what))[what]]
+    def _exec_job(self, command: dict[str, Any], options: wire.Exec, key: str | None) -> AsyncJob[ExecResult]:
+        return AsyncJob(self._sender, routes.exec(self.name, dump(wire.Exec, options, command)), key)
 
     async def run_code(
         self,
@@ -47,22 +46,18 @@ class AsyncSandbox:
         idempotency_key: str | None = None,
         **run: Unpack[wire.Run],
     ) -> Result:
-        """Runs a cell, in JavaScript unless `language` says otherwise. If the code fails, the result has an `error`.
+        """Runs a cell of code, in JavaScript unless `language` says otherwise.
 
-        `bindings` are what it finds in `env`: each a function, a dictionary of them, or True for one that the operator
-        registered.
+        If the code fails, the result has an `error`. The code finds `bindings` in `env`. Each binding is a function,
+        a dictionary of functions, or True for a binding that the operator registered.
         """
-        return await AsyncJob(
-            self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
-        ).outcome(on_stdout, on_stderr)
+        return await self._run_job(code, run, idempotency_key, bindings).result(on_stdout, on_stderr)
 
     def run_code_stream(
         self, code: str, *, bindings: Bindings = None, idempotency_key: str | None = None, **run: Unpack[wire.Run]
     ) -> AsyncGenerator[Output | Result, None]:
-        """Gives output, and then one result, whose own `stdout` and `stderr` are empty."""
-        return AsyncJob(
-            self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
-        ).stream()
+        """Runs a cell of code, and yields its output and then its result, whose `stdout` and `stderr` are empty."""
+        return self._run_job(code, run, idempotency_key, bindings).stream()
 
     async def exec(
         self,
@@ -75,9 +70,9 @@ class AsyncSandbox:
         **options: Unpack[wire.Exec],
     ) -> ExecResult:
         """Runs a line of bash, or a program with its arguments, in the sandbox's VM."""
-        return await AsyncJob(
-            self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
-        ).outcome(on_stdout, on_stderr)
+        return await self._exec_job(command_fields(command, stdin), options, idempotency_key).result(
+            on_stdout, on_stderr
+        )
 
     def exec_stream(
         self,
@@ -87,45 +82,45 @@ class AsyncSandbox:
         idempotency_key: str | None = None,
         **options: Unpack[wire.Exec],
     ) -> AsyncGenerator[Output | ExecResult, None]:
-        """As run_code_stream. Closing it early kills the command."""
-        return AsyncJob(
-            self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
-        ).stream()
+        """Runs a command, and yields its output and then its result. Closing the stream early kills the command."""
+        return self._exec_job(command_fields(command, stdin), options, idempotency_key).stream()
 
     async def interrupt(self, context: str = "main") -> None:
         """Cancels the runs in progress in a context. Python keeps its variables."""
-        await self._call("POST", "/interrupt", {"context": context})
+        await self._sender.call(routes.interrupt(self.name, {"context": context}))
 
     async def list_contexts(self) -> list[wire.CodeContext]:
-        return await self._list(wire.CodeContext, "contexts")
+        """Returns the contexts, which are the named sets of variables in the sandbox's VM."""
+        return await self._sender.collect(routes.list_contexts(self.name))
 
     async def delete_context(self, context: str) -> None:
-        await self._call("DELETE", f"/contexts/{segment(context)}")
+        await self._sender.call(routes.delete_context(self.name, context))
 
     async def start_process(
         self, command: str | Sequence[str], *, stdin: str | bytes = "", **options: Unpack[wire.ProcessRequest]
     ) -> AsyncProcess:
-        info = await self._call(
-            "POST", "/processes", dump(wire.ProcessRequest, options) | command_fields(command, stdin), creates=True
-        )
-        return AsyncProcess(self._place, info["id"], info["pid"])
+        """Starts a command in the background."""
+        request = routes.start_process(self.name, dump(wire.ProcessRequest, options, command_fields(command, stdin)))
+        info = await self._sender.call(replace(request, creates_sandbox=True))
+        return AsyncProcess(self._sender, info["id"], info["pid"])
 
     async def get_process(self, id: str) -> AsyncProcess:
-        return AsyncProcess(self._place, id, (await self._call("GET", f"/processes/{segment(id)}"))["pid"])
+        info = await self._sender.call(routes.get_process(self.name, id))
+        return AsyncProcess(self._sender, id, info["pid"])
 
     async def list_processes(self) -> list[wire.ProcessInfo]:
-        return await self._list(wire.ProcessInfo, "processes")
+        return await self._sender.collect(routes.list_processes(self.name))
 
     async def watch(self, path: str = ".") -> AsyncWatcher:
-        """Returns once it is watching, so no later change is missed."""
-        request = Request("GET", "/watch", {"path": path})
-        return AsyncWatcher(self._place, request, await self._place.open(request))
+        """Watches a path for changes. It returns once the node is watching, so no later change is missed."""
+        return AsyncWatcher(self._sender, path, await self._sender.open(routes.watch(self.name, path=path)))
 
     async def git_checkout(
         self, url: str, *, branch: str = "", dir: str = "", depth: int = 0, **options: Unpack[wire.Exec]
     ) -> str:
-        """Clones a repository, which the sandbox's network must allow, and returns its directory. That has its name by
-        default.
+        """Clones a repository, and returns its directory, which has the repository's name by default.
+
+        The sandbox's network must allow the repository's host.
         """
         dir = dir or re.split("[/:]", url.rstrip("/"))[-1].removesuffix(".git")
         flags = [f"--{name}={value}" for name, value in (("branch", branch), ("depth", depth)) if value]
@@ -139,14 +134,15 @@ class AsyncSandbox:
         return dir
 
     async def expose_port(self, port: int, *, public: bool = False) -> wire.Port:
-        """Gives a port a preview URL, which has a token unless it is public."""
-        return load(wire.Port, await self._call("PUT", f"/ports/{port:d}", {"public": public}, safe=True, creates=True))
+        """Gives a port a preview URL. The URL contains a token, unless the port is public."""
+        request = routes.expose_port(self.name, port, {"public": public})
+        return await self._sender.call(replace(request, repeatable=True, creates_sandbox=True))
 
     async def unexpose_port(self, port: int) -> None:
-        await self._call("DELETE", f"/ports/{port:d}", safe=True)
+        await self._sender.call(replace(routes.unexpose_port(self.name, port), repeatable=True))
 
     async def list_ports(self) -> list[wire.Port]:
-        return await self._list(wire.Port, "ports")
+        return await self._sender.collect(routes.list_ports(self.name))
 
     async def terminal(
         self,
@@ -155,65 +151,71 @@ class AsyncSandbox:
         mode: Literal["control", "watch"] = "control",
         **start: Unpack[wire.TerminalRequest],
     ) -> AsyncTerminal:
-        """Attaches to a session, and first starts it unless it is running or only to be watched."""
+        """Attaches to a session. Unless `mode` is "watch", it first starts the session if that is not running."""
         mode = "watch" if session == "activity" else mode
         if mode != "watch":
-            await self._call("PUT", f"/terminals/{segment(session)}", dump(wire.TerminalRequest, start), creates=True)
-        terminal = AsyncTerminal(
-            self._place, {"session": session, "mode": mode} | {key: start.get(key) for key in ("shell", "cols", "rows")}
-        )
+            request = routes.start_terminal(self.name, session, dump(wire.TerminalRequest, start))
+            await self._sender.call(replace(request, creates_sandbox=True))
+        query = {"session": session, "mode": mode} | {key: start.get(key) for key in ("shell", "cols", "rows")}
+        terminal = AsyncTerminal(self._sender, query)
         await terminal._attach()
         return terminal
 
     async def create_ticket(self, **options: Unpack[wire.TicketRequest]) -> wire.Ticket:
-        """Makes a ticket, with which a page attaches to one session."""
-        return load(wire.Ticket, await self._call("POST", "/tickets", dump(wire.TicketRequest, options), safe=True))
+        """Makes a credential with which a web page can attach to one session."""
+        request = routes.create_ticket(self.name, dump(wire.TicketRequest, options))
+        return await self._sender.call(replace(request, repeatable=True))
 
     async def snapshot(self, label: str = "") -> wire.Snapshot:
-        """Saves the files and the processes."""
-        return load(wire.Snapshot, await self._call("POST", "/snapshots", {"label": label}))
+        """Saves the sandbox's files and processes."""
+        return await self._sender.call(routes.create_snapshot(self.name, {"label": label}))
 
     async def list_snapshots(self) -> list[wire.Snapshot]:
-        return await self._list(wire.Snapshot, "snapshots")
+        return await self._sender.collect(routes.list_snapshots(self.name))
 
     async def restore(self, id: str) -> SandboxInfo:
-        return load(SandboxInfo, await self._call("POST", f"/snapshots/{segment(id)}/restore"))
+        """Rolls the files and the processes back to a snapshot."""
+        return await self._sender.call(routes.restore_snapshot(self.name, id))
 
     async def delete_snapshot(self, id: str) -> None:
-        await self._call("DELETE", f"/snapshots/{segment(id)}")
+        await self._sender.call(routes.delete_snapshot(self.name, id))
 
     async def fork(self, name: str) -> "AsyncSandbox":
-        """Makes a sandbox with the same spec, files and processes. Its handle never creates it again."""
-        await self._call("POST", "/fork", {"name": name})
-        return AsyncSandbox(name, AsyncPlace(self._place.cluster, name, {}, existing=True))
+        """Makes a new sandbox with the same spec, files and processes.
+
+        If the fork is deleted, the returned handle does not create it again.
+        """
+        await self._sender.call(routes.fork(self.name, {"name": name}))
+        return AsyncSandbox(name, AsyncSandboxSender(self._sender.cluster, name, {}, never_create=True))
 
     async def create(self) -> SandboxInfo:
-        """Creates it now, unless it exists, and applies its spec."""
-        return load(SandboxInfo, await self._place.apply())
+        """Creates the sandbox now, unless it exists, and applies the handle's spec."""
+        return await self._sender.apply_spec()
 
     async def info(self) -> SandboxInfo:
-        """Describes it, without waking it."""
-        return load(SandboxInfo, await self._call("GET", ""))
+        """Describes the sandbox, and does not wake it."""
+        return await self._sender.call(routes.get_sandbox(self.name))
 
     async def update(self, **changes: Unpack[wire.SpecPatch]) -> SandboxInfo:
-        """Merges changes into its spec. None removes a key of `env` or `labels`."""
-        return load(SandboxInfo, await self._call("PATCH", "", dump(wire.SpecPatch, changes)))
+        """Merges changes into the sandbox's spec. A None in `env` or `labels` removes its key."""
+        return await self._sender.call(routes.update_sandbox(self.name, dump(wire.SpecPatch, changes)))
 
     async def set_network(self, **network: Unpack[wire.Network]) -> SandboxInfo:
-        """Replaces what it may reach, for open connections too."""
+        """Replaces the sandbox's network policy. The new policy also applies to connections that are open."""
         return await self.update(network=network)
 
     async def sleep(self) -> SandboxInfo:
-        return load(SandboxInfo, await self._call("POST", "/sleep"))
+        """Saves the sandbox's VM, and drops the variables of its isolate."""
+        return await self._sender.call(routes.sleep(self.name))
 
     async def restart(self, *, reset_system: bool = False) -> SandboxInfo:
-        """Ends its runs, variables and processes."""
-        return load(SandboxInfo, await self._call("POST", "/restart", {"resetSystem": reset_system}))
+        """Ends the sandbox's runs and processes, and drops its variables."""
+        return await self._sender.call(routes.restart(self.name, {"resetSystem": reset_system}))
 
     async def commit(self) -> SandboxInfo:
-        """Makes background writes durable now."""
-        return load(SandboxInfo, await self._call("POST", "/commit", safe=True))
+        """Makes the writes of background processes durable now."""
+        return await self._sender.call(replace(routes.commit(self.name), repeatable=True))
 
     async def destroy(self) -> None:
-        """Deletes it, with its files and snapshots."""
-        await self._call("DELETE", "", safe=True)
+        """Deletes the sandbox, with its files and snapshots."""
+        await self._sender.call(replace(routes.delete_sandbox(self.name), repeatable=True, skip_spec=True))

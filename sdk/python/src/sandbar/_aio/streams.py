@@ -1,4 +1,4 @@
-"""Answers that are read as they come."""
+"""Responses that are read as they arrive."""
 
 import json
 from collections.abc import AsyncGenerator
@@ -7,9 +7,7 @@ from typing import Any
 
 import httpx
 
-from .._failures import Broken, error_of
-
-EVENTS = {"Accept": "text/event-stream"}
+from .._failures import ConnectionFailure, error_of
 
 
 async def chunks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
@@ -17,14 +15,16 @@ async def chunks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
         async for chunk in response.aiter_bytes():
             yield chunk
     except httpx.TransportError as error:
-        raise Broken(True, error) from error
+        raise ConnectionFailure(True, error) from error
     finally:
         await response.aclose()
 
 
 async def events(response: httpx.Response, last: str = "") -> AsyncGenerator[tuple[str, Any], None]:
     """Reads a node's server-sent events, up to the one named `last`. An `error` event is raised."""
-    unfinished, name, final = bytearray(), "", None
+    unfinished = bytearray()
+    name = ""
+    final = None
     async with aclosing(chunks(response)) as body:
         async for chunk in body:
             unfinished += chunk
@@ -42,7 +42,7 @@ async def events(response: httpx.Response, last: str = "") -> AsyncGenerator[tup
                     final = json.loads(line[6:])
                 else:
                     yield name, json.loads(line[6:])
-    # The end of the body comes first, so that its connection can be used again.
+    # The last event is held back until the body has ended, so that the connection can be used again.
     if final is None:
-        raise Broken(True, "the stream ended early")
+        raise ConnectionFailure(True, "the stream ended early")
     yield last, final

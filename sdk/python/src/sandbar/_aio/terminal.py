@@ -5,36 +5,36 @@ import json
 from collections.abc import AsyncGenerator
 from typing import Any, Self
 
-from .._awaiting import Socket
+from .._async_io import Socket
 from .._codec import to_bytes
-from .._failures import Broken, error_of
-from .._nodes import Request
+from .._failures import ConnectionFailure, error_of
+from .._generated import routes
 from ..errors import AccessError, UnavailableError
-from .transport import AsyncLink
+from .sandbox_sender import AsyncSandboxSender
 
-# The statuses of the problems that end a connection. Any other is about one message.
-_ENDINGS = {"unauthorized": 401, "sandbox_not_found": 404}
+# The problems that end a connection, with their HTTP statuses. Any other problem is about a single message.
+_FATAL_PROBLEMS = {"unauthorized": 401, "sandbox_not_found": 404}
 
 
 class AsyncTerminal:
-    """A connection to a session. Iterating gives the screen and then the output, until the program exits.
+    """A connection to a session. Iterating gives the current screen and then the output, until the program exits.
 
-    If the connection breaks, reading goes on at the same byte. Keys that were on their way may be lost.
+    If the connection breaks, the output continues at the same byte, but keystrokes that were on their way may be lost.
     """
 
-    def __init__(self, link: AsyncLink, query: dict[str, Any]) -> None:
+    def __init__(self, sender: AsyncSandboxSender, query: dict[str, Any]) -> None:
         self.exit_code: int | None = None
-        self._link, self._closed = link, False
-        self._query = query | {
-            "existing": True,
-            "id": "none",
-            "cursor": 0,
-        }  # no output has this ID, so the screen comes first
+        self._sender = sender
+        self._closed = False
+        # The query is for the next connection. No output has the ID "none", so the node starts with the whole screen.
+        self._query: dict[str, Any] = query | {"id": "none", "cursor": 0}
         self._socket: Socket | None = None
-        self._output = link.resuming(self._follow)
+        self._output = sender.resuming(self._follow)
 
     async def _attach(self) -> Socket:
-        self._socket = self._socket or await self._link.connect(Request("GET", "/terminal", self._query))
+        if not self._socket:
+            request = routes.attach_terminal(self._sender.name, **self._query).with_query(existing=True)
+            self._socket = await self._sender.connect(request)
         return self._socket
 
     async def _follow(self) -> AsyncGenerator[bytes, None]:
@@ -56,11 +56,11 @@ class AsyncTerminal:
                     self._query |= position
                 elif message["type"] == "exit":
                     self.exit_code = message["code"]
-                elif message.get("problem") in _ENDINGS:
+                elif message.get("problem") in _FATAL_PROBLEMS:
                     raise error_of(
                         {
                             "code": message["problem"],
-                            "status": _ENDINGS[message["problem"]],
+                            "status": _FATAL_PROBLEMS[message["problem"]],
                             "detail": message["message"],
                         }
                     )
@@ -69,22 +69,22 @@ class AsyncTerminal:
             await socket.close()
 
     async def write(self, data: str | bytes) -> None:
-        """Types."""
+        """Types into the session."""
         if self._query["mode"] == "watch":
             raise AccessError("this connection only watches", "forbidden", 403)
-        with contextlib.suppress(Broken):
+        with contextlib.suppress(ConnectionFailure):
             if socket := self._socket:
                 return await socket.send(to_bytes(data))
         raise UnavailableError("the terminal is not connected, so nothing was typed", "unavailable")
 
     async def resize(self, cols: int, rows: int) -> None:
         self._query |= {"cols": cols, "rows": rows}
-        with contextlib.suppress(Broken):  # the next connection will have the size
+        with contextlib.suppress(ConnectionFailure):  # The next connection will send the size.
             if socket := self._socket:
                 await socket.send(json.dumps({"type": "resize", "cols": cols, "rows": rows}))
 
     async def close(self) -> None:
-        """Leaves the session running."""
+        """Detaches, and leaves the session running."""
         self._closed = True
         if socket := self._socket:
             await socket.close()

@@ -7,38 +7,41 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Self, Unpack
 
-from .._blocking import Pool
-from .._codec import dump, load, segment
-from .._generated import wire
-from .._nodes import Nodes, Request
-from .place import Place
+from .._sync_io import Pool
+from .._codec import dump
+from .._generated import routes, wire
+from .._nodes import Nodes
 from .runs import Job, Bindings, Listener
 from .sandbox import Sandbox
-from .transport import Link
+from .sandbox_sender import SandboxSender
+from .transport import Sender
 
 
 class Sandbar:
-    """`url` has nodes of the cluster, nearest first: by default SANDBAR_URL, which may have commas, or else
-    http://127.0.0.1:7070.
+    """A client of one cluster, with one token.
 
-    `token` is SANDBAR_TOKEN by default. What is safe to try again is tried for `retry_for_ms`.
+    `url` has nodes of the cluster, nearest first. By default they come from SANDBAR_URL, which may list several with
+    commas. Without that variable, the node is http://127.0.0.1:7070. `token` is SANDBAR_TOKEN by default.
+    The client retries a request that is safe to repeat for `retry_for_ms`.
     """
 
     def __init__(
         self, url: str | Sequence[str] | None = None, token: str | None = None, *, retry_for_ms: float = 30_000
     ) -> None:
-        self._link = Link(Nodes(url, token, retry_for_ms), Pool())
+        self._sender = Sender(Nodes(url, token, retry_for_ms), Pool())
 
     def get_sandbox(self, name: str, **spec: Unpack[wire.Spec]) -> Sandbox:
-        """Returns a handle at once. Its first request applies the spec, and nothing through it creates the sandbox
-        without that.
+        """Returns a handle, and makes no request.
+
+        The handle's first request applies the spec, and the handle never creates the sandbox without the spec.
         """
-        return Sandbox(name, Place(self._link, name, dump(wire.Spec, spec)))
+        return Sandbox(name, SandboxSender(self._sender, name, spec))
 
     @contextmanager
     def temporary_sandbox(self, **spec: Unpack[wire.Spec]) -> Iterator[Sandbox]:
-        """Creates a sandbox with a random name, and destroys it afterwards. Should this program die, that is deleted
-        after an idle hour.
+        """Creates a sandbox with a random name, and destroys the sandbox at the end of the block.
+
+        If this program dies first, the cluster deletes the sandbox after an idle hour.
         """
         spec.setdefault("delete_after", "1h")
         box = self.get_sandbox("temporary-" + secrets.token_hex(12), **spec)
@@ -59,41 +62,30 @@ class Sandbar:
         **run: Unpack[wire.OneShot],
     ) -> wire.Result:
         """Runs code without a sandbox, in an isolate or a VM that is then thrown away."""
-        return Job(
-            self._link, wire.Result, "/v1/run", dump(wire.OneShot, run) | {"code": code}, idempotency_key, bindings
-        ).outcome(on_stdout, on_stderr)
+        post = routes.run_once(dump(wire.OneShot, run, {"code": code}))
+        job = Job(self._sender, post, idempotency_key, bindings, routes.run_once_with_bindings())
+        return job.result(on_stdout, on_stderr)
 
     def list_sandboxes(
         self, *, labels: Mapping[str, str] | None = None, search: str | None = None
     ) -> Generator[wire.SandboxInfo, None]:
-        """Goes through those that have all of some labels, by name."""
-        for info in self._link.pages(
-            "/v1/sandboxes",
-            {"label": [f"{key}={value}" for key, value in (labels or {}).items()], "search": search},
-            "sandboxes",
-        ):
-            yield load(wire.SandboxInfo, info)
+        """Goes through the sandboxes that have all the given labels, in order of name."""
+        label = [f"{key}={value}" for key, value in (labels or {}).items()]
+        return self._sender.items(routes.list_sandboxes(label=label, search=search))
 
     def list_languages(self) -> list[wire.Language]:
-        return [load(wire.Language, language) for language in self._link.pages("/v1/languages", {}, "languages")]
+        return self._sender.collect(routes.list_languages())
 
     def set_secret(self, name: str, value: str, **options: Unpack[wire.SecretRequest]) -> wire.Secret:
-        """Sets a secret, which a network's rules then name as ${secret:NAME}."""
-        return load(
-            wire.Secret,
-            self._link.call(
-                Request(
-                    "PUT", f"/v1/secrets/{segment(name)}", json=dump(wire.SecretRequest, options) | {"value": value}
-                )
-            ),
-        )
+        """Creates or replaces a secret. A network's rules refer to the secret as ${secret:NAME}."""
+        return self._sender.call(routes.set_secret(name, dump(wire.SecretRequest, options, {"value": value})))
 
     def delete_secret(self, name: str) -> None:
-        self._link.call(Request("DELETE", f"/v1/secrets/{segment(name)}"))
+        self._sender.call(routes.delete_secret(name))
 
     def close(self) -> None:
-        """Closes its connections."""
-        self._link.pool.close()
+        """Closes the client's connections."""
+        self._sender.pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -108,10 +100,10 @@ def _shared() -> Sandbar:
 
 
 def get_sandbox(name: str, **spec: Unpack[wire.Spec]) -> Sandbox:
-    """As the client's, with SANDBAR_URL and SANDBAR_TOKEN."""
+    """Calls the method of this name on the client that SANDBAR_URL and SANDBAR_TOKEN describe."""
     return _shared().get_sandbox(name, **spec)
 
 
 def temporary_sandbox(**spec: Unpack[wire.Spec]) -> AbstractContextManager[Sandbox]:
-    """As the client's, with SANDBAR_URL and SANDBAR_TOKEN."""
+    """Calls the method of this name on the client that SANDBAR_URL and SANDBAR_TOKEN describe."""
     return _shared().temporary_sandbox(**spec)

@@ -3,24 +3,25 @@
 
 from collections.abc import Generator, Iterable
 from contextlib import closing
+from dataclasses import replace
 from typing import IO, Self
 
 import httpx
 
-from .._blocking import pieces
+from .._sync_io import iterate_upload
 from .._codec import load, to_bytes
+from .._generated import routes
 from .._generated.wire import Change, FileInfo
-from .._nodes import Request
 from ..errors import ConflictError, SandbarError
+from .sandbox_sender import SandboxSender
 from .streams import chunks, events
-from .transport import Link
 
 
 class Files:
-    """A relative path starts at /workspace."""
+    """A sandbox's files. A relative path starts at /workspace."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, sender: SandboxSender) -> None:
+        self._sender = sender
 
     def read(self, path: str) -> bytes:
         return b"".join([chunk for chunk in self.stream(path)])
@@ -29,22 +30,20 @@ class Files:
         return (self.read(path)).decode(encoding)
 
     def stream(self, path: str) -> Generator[bytes, None]:
-        """Reads a file a piece at a time. If the connection breaks it goes on at the same byte, unless the file has
-        changed.
-        """
-        offset, etag = 0, ""
+        """Reads a file in chunks.
 
-        def rest() -> Generator[bytes, None]:
+        If the connection breaks, the stream continues at the same byte. If the file has changed by then, the stream
+        raises a ConflictError.
+        """
+        offset = 0
+        etag = ""
+
+        def read_from_offset() -> Generator[bytes, None]:
             nonlocal offset, etag
-            skip = min(offset, 1)  # the last byte comes again, since a range cannot be empty
-            response = self._link.open(
-                Request(
-                    "GET",
-                    "/files",
-                    {"path": path},
-                    headers={"Range": f"bytes={offset - 1}-", "If-Range": etag} if skip else {},
-                )
-            )
+            # A range cannot be empty, so a resumed download starts one byte early. That byte is skipped.
+            skip = min(offset, 1)
+            headers = {"Range": f"bytes={offset - 1}-", "If-Range": etag} if skip else {}
+            response = self._sender.open(replace(routes.read_file(self._sender.name, path=path), headers=headers))
             if skip and response.status_code != 206:
                 response.close()
                 raise ConflictError(
@@ -53,11 +52,12 @@ class Files:
             etag = response.headers["ETag"]
             with closing(chunks(response)) as body:
                 for chunk in body:
-                    fresh, skip = chunk[skip:], 0
+                    fresh = chunk[skip:]
+                    skip = 0
                     offset += len(fresh)
                     yield fresh
 
-        return self._link.resuming(rest)
+        return self._sender.resuming(read_from_offset)
 
     def write(
         self,
@@ -67,31 +67,27 @@ class Files:
         mode: int | None = None,
         exclusive: bool = False,
     ) -> None:
-        """Replaces a file at once, and makes its parents. A string is written as UTF-8. With `exclusive`, one that
-        exists is a ConflictError.
+        """Replaces a file atomically, and creates its parent directories.
+
+        A string is written as UTF-8. With `exclusive`, a file that already exists raises a ConflictError.
         """
-        body = (
-            to_bytes(content)
-            if isinstance(content, str)
-            else bytes(content)
-            if isinstance(content, bytes | bytearray | memoryview)
-            else pieces(content)
+        if isinstance(content, str):
+            content = to_bytes(content)
+        body = bytes(content) if isinstance(content, bytes | bytearray | memoryview) else iterate_upload(content)
+        request = replace(
+            routes.write_file(self._sender.name, path=path, mode=None if mode is None else f"{mode:03o}"),
+            body=body,
+            headers={"If-None-Match": "*"} if exclusive else {},
+            creates_sandbox=True,
+            check_exists=not isinstance(body, bytes),
         )
-        query, headers = (
-            {"path": path, "mode": None if mode is None else f"{mode:03o}"},
-            {"If-None-Match": "*"} if exclusive else {},
-        )
-        self._link.call(
-            Request(
-                "PUT", "/files", query, body=body, headers=headers, creates=True, confirm=not isinstance(body, bytes)
-            )
-        )
+        self._sender.call(request)
 
     def list(self, path: str = ".") -> list[FileInfo]:
-        return [load(FileInfo, entry) for entry in self._link.pages("/dir", {"path": path}, "entries")]
+        return self._sender.collect(routes.list_dir(self._sender.name, path=path))
 
     def stat(self, path: str) -> FileInfo:
-        return load(FileInfo, self._link.call(Request("GET", "/stat", {"path": path})))
+        return self._sender.call(routes.stat_file(self._sender.name, path=path))
 
     def exists(self, path: str) -> bool:
         try:
@@ -103,28 +99,33 @@ class Files:
 
     def mkdir(self, path: str) -> None:
         """Makes a directory and its parents."""
-        self._link.call(Request("PUT", "/dir", {"path": path}, safe=True, creates=True))
+        request = routes.make_dir(self._sender.name, path=path)
+        self._sender.call(replace(request, repeatable=True, creates_sandbox=True))
 
     def rename(self, source: str, target: str) -> None:
-        self._link.call(Request("POST", "/rename", json={"from": source, "to": target}))
+        self._sender.call(routes.rename_file(self._sender.name, {"from": source, "to": target}))
 
     def remove(self, path: str, *, recursive: bool = False) -> None:
-        self._link.call(Request("DELETE", "/files", {"path": path, "recursive": recursive}))
+        self._sender.call(routes.delete_file(self._sender.name, path=path, recursive=recursive))
 
 
 class Watcher:
-    """The changes at and below a path. After one of type `overflow`, as when it has had to connect again, list the
-    files afresh.
+    """The changes at and below a path.
+
+    A change of type `overflow` means that changes were lost, as after a broken connection; list the files again then.
     """
 
-    def __init__(self, link: Link, request: Request, response: httpx.Response) -> None:
-        self._link, self._request, self._response, self._begun = link, request, response, False
-        self._changes = link.resuming(self._follow)
+    def __init__(self, sender: SandboxSender, path: str, response: httpx.Response) -> None:
+        self._sender = sender
+        self._path = path
+        self._response = response
+        self._begun = False
+        self._changes = sender.resuming(self._follow)
 
     def _follow(self) -> Generator[Change, None]:
         if self._begun:
-            self._response = self._link.open(self._request)
-            yield Change(type="overflow", path=self._request.query["path"])
+            self._response = self._sender.open(routes.watch(self._sender.name, path=self._path))
+            yield Change(type="overflow", path=self._path)
         self._begun = True
         with closing(events(self._response)) as changes:
             for _, change in changes:

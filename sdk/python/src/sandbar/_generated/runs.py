@@ -8,71 +8,82 @@ from collections.abc import Generator, Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
-from .._blocking import Socket, settle, sleep
+from .._sync_io import Socket, resolve, sleep
 from .._codec import load, to_bytes
-from .._failures import Broken, error_of, invalid, unknown_outcome
+from .._failures import ConnectionFailure, as_outcome_unknown, error_of, invalid
 from .._generated.wire import ExecResult, Result
-from .._nodes import Request
-from .._output import STREAMS, Output, Printer
+from .._output import STREAMS, Output, OutputDecoder
+from .._request import Request
 from ..errors import UnavailableError
-from .streams import EVENTS, events
-from .transport import Link
+from .streams import events
+from .transport import Sender
 
 R = TypeVar("R", Result, ExecResult)
 Listener = Callable[[str], object] | None
 Bindings = Mapping[str, Callable[..., Any] | Mapping[str, Callable[..., Any]] | Literal[True]] | None
 
-# As in a node's own JSON answers.
+# How much of each output a result holds. A node's own JSON responses have the same limit.
 _MAX_KEPT = 1 << 20
+# The longest wait that is sent as a plain request. A plain request is faster than a stream, but only a stream has
+# heartbeats, without which a proxy may take a long wait for a dead connection.
+MAX_PLAIN_MS = 30_000
 
 
 def command_fields(command: str | Sequence[str], stdin: str | bytes) -> dict[str, Any]:
-    """A string is a line for bash, and a list is a program with its arguments."""
+    """Returns a command's fields. A string is a line for bash, and a list is a program with its arguments."""
     fields: dict[str, Any] = {"command": command} if isinstance(command, str) else {"argv": list(command)}
     return fields | {"stdinBase64": base64.b64encode(to_bytes(stdin)).decode()} if stdin else fields
 
 
+def _flatten(bindings: Bindings) -> dict[str, Any]:
+    """Returns each binding under a name such as "db" or "db.query"."""
+    flat: dict[str, Any] = {}
+    for name, binding in (bindings or {}).items():
+        if isinstance(binding, Mapping):
+            flat |= {f"{name}.{method}": function for method, function in binding.items()}
+        else:
+            flat[name] = binding
+    return flat
+
+
 class Job(Generic[R]):
-    """A run or an exec."""
+    """One run or one command.
+
+    The job is sent as `post`. If the code can call the caller's functions, the job instead opens the WebSocket of
+    `upgrade`, and sends the body of `post` over that.
+    """
 
     def __init__(
         self,
-        link: Link,
-        kind: type[R],
-        path: str,
-        fields: dict[str, Any],
+        sender: Sender,
+        post: Request[R],
         key: str | None,
         bindings: Bindings = None,
+        upgrade: Request[None] | None = None,
     ) -> None:
-        granted: dict[str, Any] = {}
-        for name, binding in (bindings or {}).items():
-            granted |= (
-                {f"{name}.{method}": function for method, function in binding.items()}
-                if isinstance(binding, Mapping)
-                else {name: binding}
-            )
+        granted = _flatten(bindings)
         self._functions = {name: function for name, function in granted.items() if function is not True}
         if key and self._functions:
             raise invalid(
                 "a run that calls your functions ends with its connection, so it cannot have an idempotency_key"
             )
-        self._link = link
-        self._kind: type[R] = kind
-        fields = fields | {"bindings": list(granted)} if granted else fields
-        self._request = Request(
-            "POST", path, json=fields, headers={"Idempotency-Key": key} if key else {}, safe=bool(key), creates=True
+        self._sender = sender
+        self._upgrade = upgrade if self._functions else None
+        self._request: Request[R] = replace(
+            post,
+            json=post.json | {"bindings": list(granted)} if granted else post.json,
+            headers={"Idempotency-Key": key} if key else {},
+            repeatable=bool(key),
+            creates_sandbox=True,
         )
 
-    def outcome(self, on_stdout: Listener, on_stderr: Listener) -> R:
-        # A plain request is the faster, but only a stream has heartbeats for a long wait.
-        if (
-            self._kind is Result
-            and self._request.json.get("timeoutMs", 0) <= 30_000
-            and not (self._functions or on_stdout or on_stderr)
-        ):
-            return load(self._kind, self._link.call(self._request))
+    def result(self, on_stdout: Listener, on_stderr: Listener) -> R:
+        """Carries out the job, and returns the result with the output in it."""
+        is_brief_run = self._request.result_type is Result and self._request.json.get("timeoutMs", 0) <= MAX_PLAIN_MS
+        if is_brief_run and not (self._functions or on_stdout or on_stderr):
+            return self._sender.call(self._request)
         kept: dict[str, list[str]] = {stream: [] for stream in STREAMS}
         room = dict.fromkeys(STREAMS, _MAX_KEPT)
         with closing(self.stream()) as stream:
@@ -88,27 +99,34 @@ class Job(Generic[R]):
                     kept[event.stream].append(event.text[: room[event.stream]])
                 room[event.stream] -= len(event.text)
                 if event.text and (listener := on_stdout if event.stream == "stdout" else on_stderr):
-                    settle(listener(event.text))
+                    resolve(listener(event.text))
         raise AssertionError("a stream ends with its result")
 
     def stream(self) -> Generator[Output | R, None]:
-        printer, patience, delivered = Printer(), self._link.nodes.patience(), dict.fromkeys(STREAMS, 0)
-        broke = False
+        """Carries out the job, and yields its output and then its result.
+
+        The job is started again only where that cannot run it twice: with an idempotency key, or after a node has
+        refused the job.
+        """
+        outputs = OutputDecoder()
+        backoff = self._sender.nodes.new_backoff()
+        delivered = dict.fromkeys(STREAMS, 0)
+        may_have_run = False
         while True:
-            received = dict.fromkeys(STREAMS, 0)  # a repeat starts from the first byte
+            received = dict.fromkeys(STREAMS, 0)  # A node replays a repeated request from the first byte.
             try:
-                source = self._begin()
+                source = self._start()
             except UnavailableError as error:
-                if broke:
-                    raise unknown_outcome(error) from error
+                if may_have_run:
+                    raise as_outcome_unknown(error) from error
                 raise
             try:
                 with closing(source):
                     for name, data in source:
                         if name == "result":
-                            for output in printer.finish():
+                            for output in outputs.finish():
                                 yield output
-                            yield load(self._kind, data)
+                            yield load(cast(type[R], self._request.result_type), data)
                             return
                         if name in STREAMS:
                             whole = base64.b64decode(data["data"])
@@ -116,24 +134,24 @@ class Job(Generic[R]):
                             received[name] += len(whole)
                             delivered[name] += len(fresh)
                             if fresh:
-                                yield printer.print(name, fresh)
-            except (Broken, UnavailableError) as error:
-                if isinstance(error, Broken) and not self._request.safe:
-                    raise unknown_outcome(error) from error.__cause__
+                                yield outputs.decode(name, fresh)
+            except (ConnectionFailure, UnavailableError) as error:
+                if isinstance(error, ConnectionFailure) and not self._request.repeatable:
+                    raise as_outcome_unknown(error) from error.__cause__
                 if isinstance(error, UnavailableError) and any(delivered.values()):
                     raise
-                broke |= isinstance(error, Broken)
-                sleep(patience.pause(error, True))
+                may_have_run |= isinstance(error, ConnectionFailure)
+                sleep(backoff.next_pause(error, True))
 
-    def _begin(self) -> Generator[tuple[Any, Any], None]:
-        if not self._functions:
-            return events(
-                self._link.open(replace(self._request, headers=self._request.headers | EVENTS)), "result"
-            )
-        text = self._request.content().decode()
-        return self._converse(self._link.connect(replace(self._request, safe=True, confirm=True)), text)
+    def _start(self) -> Generator[tuple[Any, Any], None]:
+        if not self._upgrade:
+            return events(self._sender.open(self._request.as_events()), "result")
+        run = self._request.content().decode()
+        socket = self._sender.connect(replace(self._upgrade, creates_sandbox=True, check_exists=True))
+        return self._serve_socket(socket, run)
 
-    def _converse(self, socket: Socket, run: str) -> Generator[tuple[str, Any], None]:
+    def _serve_socket(self, socket: Socket, run: str) -> Generator[tuple[str, Any], None]:
+        """Sends the run, answers the code's calls, and yields the run's output and result."""
         try:
             socket.send(run)
             while True:
@@ -141,21 +159,21 @@ class Job(Generic[R]):
                 if message["type"] == "error":
                     raise error_of(message["error"])
                 if message["type"] == "call":
-                    socket.beside(partial(self._answer, socket, message))
+                    socket.dispatch(partial(self._call_binding, socket, message))
                 else:
                     yield message["type"], message.get("result", message)
         finally:
             socket.close()
 
-    def _answer(self, socket: Socket, call: dict[str, Any]) -> None:
+    def _call_binding(self, socket: Socket, call: dict[str, Any]) -> None:
         name = f"{call['binding']}.{call['method']}".removesuffix(".")
         try:
             if name not in self._functions:
                 raise TypeError(f"{name} is not a function")
             answer = json.dumps(
-                {"id": call["id"], "result": settle(self._functions[name](*call["args"]))}, allow_nan=False
+                {"id": call["id"], "result": resolve(self._functions[name](*call["args"]))}, allow_nan=False
             )
         except Exception as error:
             answer = json.dumps({"id": call["id"], "error": str(error) or type(error).__name__})
-        with contextlib.suppress(Broken):  # whoever receives will hear of it
+        with contextlib.suppress(ConnectionFailure):  # The next receive fails too, and reports the failure.
             socket.send(answer)

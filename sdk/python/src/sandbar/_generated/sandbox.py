@@ -3,40 +3,39 @@
 
 import re
 from collections.abc import Generator, Sequence
-from typing import Any, Literal, TypeVar, Unpack
+from dataclasses import replace
+from typing import Any, Literal, Unpack
 
-from .._codec import dump, load, segment
-from .._generated import wire
+from .._codec import dump
+from .._generated import routes, wire
 from .._generated.wire import ExecResult, Result, SandboxInfo
-from .._nodes import Request
 from .._output import Output
 from ..errors import CommandError
 from .files import Files, Watcher
-from .place import Place
 from .process import Process
 from .runs import Job, Bindings, Listener, command_fields
+from .sandbox_sender import SandboxSender
 from .terminal import Terminal
-
-T = TypeVar("T")
 
 
 class Sandbox:
-    """It costs nothing. The first run, command, write or terminal creates the sandbox.
+    """A handle, which costs nothing to make. The first run, command, write or terminal creates the sandbox.
 
-    With an `idempotency_key`, a run or a command goes on if its connection breaks, and its answer is fetched through
-    another.
+    With an `idempotency_key`, a run or a command goes on if its connection breaks. The SDK then fetches the result
+    over a new connection.
     """
 
-    def __init__(self, name: str, place: Place) -> None:
-        self.name, self.files, self._place = name, Files(place), place
+    def __init__(self, name: str, sender: SandboxSender) -> None:
+        self.name = name
+        self.files = Files(sender)
+        self._sender = sender
 
-    def _call(
-        self, method: str, path: str, json: Any = None, *, safe: bool = False, creates: bool = False
-    ) -> Any:
-        return self._place.call(Request(method, path, json=json, safe=safe, creates=creates))
+    def _run_job(self, code: str, run: wire.Run, key: str | None, bindings: Bindings) -> Job[Result]:
+        post = routes.run(self.name, dump(wire.Run, run, {"code": code}))
+        return Job(self._sender, post, key, bindings, routes.run_with_bindings(self.name))
 
-    def _list(self, kind: type[T], what: str) -> list[T]:
-        return [load(kind, item) for item in (self._call("GET", "/" + what))[what]]
+    def _exec_job(self, command: dict[str, Any], options: wire.Exec, key: str | None) -> Job[ExecResult]:
+        return Job(self._sender, routes.exec(self.name, dump(wire.Exec, options, command)), key)
 
     def run_code(
         self,
@@ -48,22 +47,18 @@ class Sandbox:
         idempotency_key: str | None = None,
         **run: Unpack[wire.Run],
     ) -> Result:
-        """Runs a cell, in JavaScript unless `language` says otherwise. If the code fails, the result has an `error`.
+        """Runs a cell of code, in JavaScript unless `language` says otherwise.
 
-        `bindings` are what it finds in `env`: each a function, a dictionary of them, or True for one that the operator
-        registered.
+        If the code fails, the result has an `error`. The code finds `bindings` in `env`. Each binding is a function,
+        a dictionary of functions, or True for a binding that the operator registered.
         """
-        return Job(
-            self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
-        ).outcome(on_stdout, on_stderr)
+        return self._run_job(code, run, idempotency_key, bindings).result(on_stdout, on_stderr)
 
     def run_code_stream(
         self, code: str, *, bindings: Bindings = None, idempotency_key: str | None = None, **run: Unpack[wire.Run]
     ) -> Generator[Output | Result, None]:
-        """Gives output, and then one result, whose own `stdout` and `stderr` are empty."""
-        return Job(
-            self._place, Result, "/run", dump(wire.Run, run) | {"code": code}, idempotency_key, bindings
-        ).stream()
+        """Runs a cell of code, and yields its output and then its result, whose `stdout` and `stderr` are empty."""
+        return self._run_job(code, run, idempotency_key, bindings).stream()
 
     def exec(
         self,
@@ -76,9 +71,9 @@ class Sandbox:
         **options: Unpack[wire.Exec],
     ) -> ExecResult:
         """Runs a line of bash, or a program with its arguments, in the sandbox's VM."""
-        return Job(
-            self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
-        ).outcome(on_stdout, on_stderr)
+        return self._exec_job(command_fields(command, stdin), options, idempotency_key).result(
+            on_stdout, on_stderr
+        )
 
     def exec_stream(
         self,
@@ -88,45 +83,45 @@ class Sandbox:
         idempotency_key: str | None = None,
         **options: Unpack[wire.Exec],
     ) -> Generator[Output | ExecResult, None]:
-        """As run_code_stream. Closing it early kills the command."""
-        return Job(
-            self._place, ExecResult, "/exec", dump(wire.Exec, options) | command_fields(command, stdin), idempotency_key
-        ).stream()
+        """Runs a command, and yields its output and then its result. Closing the stream early kills the command."""
+        return self._exec_job(command_fields(command, stdin), options, idempotency_key).stream()
 
     def interrupt(self, context: str = "main") -> None:
         """Cancels the runs in progress in a context. Python keeps its variables."""
-        self._call("POST", "/interrupt", {"context": context})
+        self._sender.call(routes.interrupt(self.name, {"context": context}))
 
     def list_contexts(self) -> list[wire.CodeContext]:
-        return self._list(wire.CodeContext, "contexts")
+        """Returns the contexts, which are the named sets of variables in the sandbox's VM."""
+        return self._sender.collect(routes.list_contexts(self.name))
 
     def delete_context(self, context: str) -> None:
-        self._call("DELETE", f"/contexts/{segment(context)}")
+        self._sender.call(routes.delete_context(self.name, context))
 
     def start_process(
         self, command: str | Sequence[str], *, stdin: str | bytes = "", **options: Unpack[wire.ProcessRequest]
     ) -> Process:
-        info = self._call(
-            "POST", "/processes", dump(wire.ProcessRequest, options) | command_fields(command, stdin), creates=True
-        )
-        return Process(self._place, info["id"], info["pid"])
+        """Starts a command in the background."""
+        request = routes.start_process(self.name, dump(wire.ProcessRequest, options, command_fields(command, stdin)))
+        info = self._sender.call(replace(request, creates_sandbox=True))
+        return Process(self._sender, info["id"], info["pid"])
 
     def get_process(self, id: str) -> Process:
-        return Process(self._place, id, (self._call("GET", f"/processes/{segment(id)}"))["pid"])
+        info = self._sender.call(routes.get_process(self.name, id))
+        return Process(self._sender, id, info["pid"])
 
     def list_processes(self) -> list[wire.ProcessInfo]:
-        return self._list(wire.ProcessInfo, "processes")
+        return self._sender.collect(routes.list_processes(self.name))
 
     def watch(self, path: str = ".") -> Watcher:
-        """Returns once it is watching, so no later change is missed."""
-        request = Request("GET", "/watch", {"path": path})
-        return Watcher(self._place, request, self._place.open(request))
+        """Watches a path for changes. It returns once the node is watching, so no later change is missed."""
+        return Watcher(self._sender, path, self._sender.open(routes.watch(self.name, path=path)))
 
     def git_checkout(
         self, url: str, *, branch: str = "", dir: str = "", depth: int = 0, **options: Unpack[wire.Exec]
     ) -> str:
-        """Clones a repository, which the sandbox's network must allow, and returns its directory. That has its name by
-        default.
+        """Clones a repository, and returns its directory, which has the repository's name by default.
+
+        The sandbox's network must allow the repository's host.
         """
         dir = dir or re.split("[/:]", url.rstrip("/"))[-1].removesuffix(".git")
         flags = [f"--{name}={value}" for name, value in (("branch", branch), ("depth", depth)) if value]
@@ -140,14 +135,15 @@ class Sandbox:
         return dir
 
     def expose_port(self, port: int, *, public: bool = False) -> wire.Port:
-        """Gives a port a preview URL, which has a token unless it is public."""
-        return load(wire.Port, self._call("PUT", f"/ports/{port:d}", {"public": public}, safe=True, creates=True))
+        """Gives a port a preview URL. The URL contains a token, unless the port is public."""
+        request = routes.expose_port(self.name, port, {"public": public})
+        return self._sender.call(replace(request, repeatable=True, creates_sandbox=True))
 
     def unexpose_port(self, port: int) -> None:
-        self._call("DELETE", f"/ports/{port:d}", safe=True)
+        self._sender.call(replace(routes.unexpose_port(self.name, port), repeatable=True))
 
     def list_ports(self) -> list[wire.Port]:
-        return self._list(wire.Port, "ports")
+        return self._sender.collect(routes.list_ports(self.name))
 
     def terminal(
         self,
@@ -156,65 +152,71 @@ class Sandbox:
         mode: Literal["control", "watch"] = "control",
         **start: Unpack[wire.TerminalRequest],
     ) -> Terminal:
-        """Attaches to a session, and first starts it unless it is running or only to be watched."""
+        """Attaches to a session. Unless `mode` is "watch", it first starts the session if that is not running."""
         mode = "watch" if session == "activity" else mode
         if mode != "watch":
-            self._call("PUT", f"/terminals/{segment(session)}", dump(wire.TerminalRequest, start), creates=True)
-        terminal = Terminal(
-            self._place, {"session": session, "mode": mode} | {key: start.get(key) for key in ("shell", "cols", "rows")}
-        )
+            request = routes.start_terminal(self.name, session, dump(wire.TerminalRequest, start))
+            self._sender.call(replace(request, creates_sandbox=True))
+        query = {"session": session, "mode": mode} | {key: start.get(key) for key in ("shell", "cols", "rows")}
+        terminal = Terminal(self._sender, query)
         terminal._attach()
         return terminal
 
     def create_ticket(self, **options: Unpack[wire.TicketRequest]) -> wire.Ticket:
-        """Makes a ticket, with which a page attaches to one session."""
-        return load(wire.Ticket, self._call("POST", "/tickets", dump(wire.TicketRequest, options), safe=True))
+        """Makes a credential with which a web page can attach to one session."""
+        request = routes.create_ticket(self.name, dump(wire.TicketRequest, options))
+        return self._sender.call(replace(request, repeatable=True))
 
     def snapshot(self, label: str = "") -> wire.Snapshot:
-        """Saves the files and the processes."""
-        return load(wire.Snapshot, self._call("POST", "/snapshots", {"label": label}))
+        """Saves the sandbox's files and processes."""
+        return self._sender.call(routes.create_snapshot(self.name, {"label": label}))
 
     def list_snapshots(self) -> list[wire.Snapshot]:
-        return self._list(wire.Snapshot, "snapshots")
+        return self._sender.collect(routes.list_snapshots(self.name))
 
     def restore(self, id: str) -> SandboxInfo:
-        return load(SandboxInfo, self._call("POST", f"/snapshots/{segment(id)}/restore"))
+        """Rolls the files and the processes back to a snapshot."""
+        return self._sender.call(routes.restore_snapshot(self.name, id))
 
     def delete_snapshot(self, id: str) -> None:
-        self._call("DELETE", f"/snapshots/{segment(id)}")
+        self._sender.call(routes.delete_snapshot(self.name, id))
 
     def fork(self, name: str) -> "Sandbox":
-        """Makes a sandbox with the same spec, files and processes. Its handle never creates it again."""
-        self._call("POST", "/fork", {"name": name})
-        return Sandbox(name, Place(self._place.cluster, name, {}, existing=True))
+        """Makes a new sandbox with the same spec, files and processes.
+
+        If the fork is deleted, the returned handle does not create it again.
+        """
+        self._sender.call(routes.fork(self.name, {"name": name}))
+        return Sandbox(name, SandboxSender(self._sender.cluster, name, {}, never_create=True))
 
     def create(self) -> SandboxInfo:
-        """Creates it now, unless it exists, and applies its spec."""
-        return load(SandboxInfo, self._place.apply())
+        """Creates the sandbox now, unless it exists, and applies the handle's spec."""
+        return self._sender.apply_spec()
 
     def info(self) -> SandboxInfo:
-        """Describes it, without waking it."""
-        return load(SandboxInfo, self._call("GET", ""))
+        """Describes the sandbox, and does not wake it."""
+        return self._sender.call(routes.get_sandbox(self.name))
 
     def update(self, **changes: Unpack[wire.SpecPatch]) -> SandboxInfo:
-        """Merges changes into its spec. None removes a key of `env` or `labels`."""
-        return load(SandboxInfo, self._call("PATCH", "", dump(wire.SpecPatch, changes)))
+        """Merges changes into the sandbox's spec. A None in `env` or `labels` removes its key."""
+        return self._sender.call(routes.update_sandbox(self.name, dump(wire.SpecPatch, changes)))
 
     def set_network(self, **network: Unpack[wire.Network]) -> SandboxInfo:
-        """Replaces what it may reach, for open connections too."""
+        """Replaces the sandbox's network policy. The new policy also applies to connections that are open."""
         return self.update(network=network)
 
     def sleep(self) -> SandboxInfo:
-        return load(SandboxInfo, self._call("POST", "/sleep"))
+        """Saves the sandbox's VM, and drops the variables of its isolate."""
+        return self._sender.call(routes.sleep(self.name))
 
     def restart(self, *, reset_system: bool = False) -> SandboxInfo:
-        """Ends its runs, variables and processes."""
-        return load(SandboxInfo, self._call("POST", "/restart", {"resetSystem": reset_system}))
+        """Ends the sandbox's runs and processes, and drops its variables."""
+        return self._sender.call(routes.restart(self.name, {"resetSystem": reset_system}))
 
     def commit(self) -> SandboxInfo:
-        """Makes background writes durable now."""
-        return load(SandboxInfo, self._call("POST", "/commit", safe=True))
+        """Makes the writes of background processes durable now."""
+        return self._sender.call(replace(routes.commit(self.name), repeatable=True))
 
     def destroy(self) -> None:
-        """Deletes it, with its files and snapshots."""
-        self._call("DELETE", "", safe=True)
+        """Deletes the sandbox, with its files and snapshots."""
+        self._sender.call(replace(routes.delete_sandbox(self.name), repeatable=True, skip_spec=True))

@@ -4,62 +4,79 @@
 import json
 from collections.abc import Generator, Callable
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import httpx
 
-from .._blocking import Attempt, Pool, Socket, sleep
-from .._failures import STALL, TRANSIENT, Broken, invalid, overloaded, refusal, unavailable, unknown_outcome
-from .._nodes import CONNECT, Nodes, Request, broken
+from .._sync_io import Attempt, Pool, Socket, sleep
+from .._codec import load
+from .._failures import (
+    STALL_SECONDS,
+    TRANSIENT,
+    ConnectionFailure,
+    as_outcome_unknown,
+    as_unavailable,
+    invalid,
+    is_overloaded,
+    response_error,
+)
+from .._nodes import CONNECT_SECONDS, Nodes, connection_failure
+from .._request import Request
 from ..errors import OutcomeUnknownError
 
 T = TypeVar("T")
 
 
-class Link:
+def _convert(request: Request[Any], value: Any) -> Any:
+    return value if request.result_type is None else load(request.result_type, value)
+
+
+class Sender:
     """Carries requests to the cluster."""
 
     def __init__(self, nodes: Nodes, pool: Pool) -> None:
-        self.nodes, self.pool = nodes, pool
+        self.nodes = nodes
+        self.pool = pool
 
-    def perform(self, request: Request, attempt: Attempt[T]) -> T:
-        """Has `attempt` send the request to one node after another, until one serves it."""
-        safe, keyed, patience = (
-            request.safe or request.method == "GET",
-            "Idempotency-Key" in request.headers,
-            self.nodes.patience(),
-        )
+    def perform(self, request: Request[Any], attempt: Attempt[T]) -> T:
+        """Has `attempt` send the request to one node after another, until a node serves the request."""
+        repeatable = request.repeatable or request.method == "GET"
+        has_key = "Idempotency-Key" in request.headers
+        backoff = self.nodes.new_backoff()
         while True:
-            node, began = self.nodes.current, False
+            node = self.nodes.current
+            attempted = False
             try:
-                if self.nodes.doubtful():
+                if self.nodes.needs_probe():
                     self._probe(node)
-                began = True
+                attempted = True
                 answer = attempt(node + request.target())
-                self.nodes.heard()
+                self.nodes.record_answer()
                 return answer
             except TRANSIENT as error:
-                if not overloaded(error):
-                    self.nodes.turn_from(node)
-                if isinstance(error, OutcomeUnknownError) and (keyed or not safe):
+                if not is_overloaded(error):
+                    self.nodes.move_on_from(node)
+                # With a key, the node has recorded this outcome, and a repeat would get the same.
+                if isinstance(error, OutcomeUnknownError) and (has_key or not repeatable):
                     raise
-                if isinstance(error, Broken) and error.sent and not safe:
-                    raise unknown_outcome(error) from error.__cause__
-                if began and request.streamed and getattr(error, "sent", True):  # some of it has been used up
-                    raise unavailable(error) from error.__cause__
-                sleep(patience.pause(error, keyed))
+                if isinstance(error, ConnectionFailure) and error.sent and not repeatable:
+                    raise as_outcome_unknown(error) from error.__cause__
+                # Part of a streamed body has been used up, so the body cannot be sent again.
+                if attempted and request.streamed and getattr(error, "sent", True):
+                    raise as_unavailable(error) from error.__cause__
+                sleep(backoff.next_pause(error, has_key))
 
     def _probe(self, node: str) -> None:
-        """A node that hangs takes requests without answering."""
+        """Checks a node's health, because a node that hangs accepts requests and never answers."""
         try:
             self.pool.client().get(node + "/healthz", timeout=2)
         except httpx.TransportError as error:
-            raise Broken(False, error) from error
+            raise ConnectionFailure(False, error) from error
 
-    def _send(self, url: str, request: Request, stream: bool) -> httpx.Response:
+    def _send(self, url: str, request: Request[Any], stream: bool) -> httpx.Response:
         if not all(value.isascii() and value.isprintable() for value in request.headers.values()):
             raise invalid("an idempotency key must be printable ASCII")
-        timeout = {"connect": CONNECT, "read": None, "write": None, "pool": None}
+        timeout = {"connect": CONNECT_SECONDS, "read": None, "write": None, "pool": None}
         message = httpx.Request(
             request.method,
             url,
@@ -70,42 +87,53 @@ class Link:
         try:
             response = self.pool.client().send(message, stream=stream)
             if not response.is_success:
-                raise refusal(response.status_code, response.read())
+                raise response_error(response.status_code, response.read())
         except httpx.TransportError as error:
-            raise broken(error) from error
-        timeout["read"] = STALL  # for the body; its start may wait for a queue or a boot
+            raise connection_failure(error) from error
+        # Only the body has a timeout. The start of a response may wait for a queue, or for a VM to boot.
+        timeout["read"] = STALL_SECONDS
         return response
 
-    def call(self, request: Request) -> Any:
-        """Makes a request whose answer is JSON, or empty."""
+    def _call_json(self, request: Request[Any]) -> Any:
         response = self.perform(request, lambda url: self._send(url, request, False))
         return json.loads(response.content) if response.content else None
 
-    def open(self, request: Request) -> httpx.Response:
-        """Makes a request whose answer is read as it comes."""
+    def call(self, request: Request[T]) -> T:
+        """Makes a request whose response is JSON, or empty."""
+        return cast(T, _convert(request, self._call_json(request)))
+
+    def open(self, request: Request[Any]) -> httpx.Response:
+        """Makes a request whose response is read as it arrives."""
         return self.perform(request, lambda url: self._send(url, request, True))
 
-    def connect(self, request: Request) -> Socket:
+    def connect(self, request: Request[Any]) -> Socket:
         return self.perform(request, lambda url: Socket.connect(url, self.nodes.headers))
 
-    def pages(self, path: str, query: dict[str, Any], field: str) -> Generator[Any, None]:
-        page = {"nextCursor": ""}
-        while "nextCursor" in page:
-            page = self.call(Request("GET", path, query | {"cursor": page["nextCursor"] or None}))
-            for item in page[field]:
-                yield item
+    def items(self, request: Request[list[T]]) -> Generator[T, None]:
+        """Goes through every page of a list."""
+        while True:
+            page = self._call_json(request)
+            for item in page[request.items_key]:
+                yield _convert(request, item)
+            if "nextCursor" not in page:
+                return
+            request = request.with_query(cursor=page["nextCursor"])
+
+    def collect(self, request: Request[list[T]]) -> list[T]:
+        """Returns a whole list."""
+        return [item for item in self.items(request)]
 
     def resuming(self, source: Callable[[], Generator[T, None]]) -> Generator[T, None]:
-        """Calls `source` again whenever what it returns breaks off. That must go on where the last left off."""
-        patience = self.nodes.patience()
+        """Calls `source` again whenever its connection breaks. Each call must continue where the last stopped."""
+        backoff = self.nodes.new_backoff()
         while True:
             try:
                 with closing(source()) as items:
                     for item in items:
-                        patience = self.nodes.patience()
+                        backoff = self.nodes.new_backoff()
                         yield item
                 return
             except TRANSIENT as error:
-                if getattr(error, "status", None) == 0:  # from a series of attempts that has already given up
+                if getattr(error, "status", None) == 0:  # A series of attempts has already given up.
                     raise
-                sleep(patience.pause(error))
+                sleep(backoff.next_pause(error))

@@ -8,6 +8,8 @@ from typing import Any, Literal, Required, TypedDict
 
 
 class BasicAuth(TypedDict, total=False):
+    """BasicAuth is a user name and a password that a network rule adds to requests."""
+
     password: str
     """May hold ${secret:NAME} and ${identity}."""
     user: str
@@ -16,12 +18,16 @@ class BasicAuth(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
+    """Change is one change to a watched file or directory."""
+
     path: str
     type: Literal["create", "modify", "delete", "overflow"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CodeContext:
+    """CodeContext is a named set of variables in a sandbox's VM."""
+
     cwd: str
     """Where its interpreter was started."""
     language: str
@@ -31,6 +37,8 @@ class CodeContext:
 
 @dataclass(frozen=True, kw_only=True)
 class Compilation:
+    """Compilation is the outcome of compiling a program."""
+
     exit_code: int
     stderr: str
     stdout: str
@@ -38,6 +46,8 @@ class Compilation:
 
 
 class Exec(TypedDict, total=False):
+    """Exec is a command to run in a sandbox's VM."""
+
     cwd: str
     """/workspace by default, and where a relative one starts."""
     env: dict[str, str]
@@ -50,6 +60,8 @@ class Exec(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class ExecResult:
+    """ExecResult is the outcome of a command."""
+
     exit_code: int
     """128 plus the signal's number, if one ended it."""
     generation: int
@@ -67,6 +79,8 @@ class ExecResult:
 
 @dataclass(frozen=True, kw_only=True)
 class FileInfo:
+    """FileInfo describes a file, a directory or a symbolic link."""
+
     gid: int
     mode: int
     """Permission bits as a number: 420 is 0644."""
@@ -81,6 +95,8 @@ class FileInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Language:
+    """Language describes a language in which code can be run."""
+
     aliases: list[str]
     cells: bool
     """Runs keep their variables, and have a result."""
@@ -99,6 +115,8 @@ class Language:
 
 @dataclass(frozen=True, kw_only=True)
 class Logs:
+    """Logs is a part of a background process's output."""
+
     next_offset: int
     offset: int
     """Where these start: later than was asked, if that part has been dropped."""
@@ -108,6 +126,8 @@ class Logs:
 
 
 class Network(TypedDict, total=False):
+    """Network is the policy that says which hosts a sandbox's code may reach."""
+
     preset: Literal["locked", "balanced", "open"]
     """Decides what no rule matches. locked by default."""
     rules: list[Rule]
@@ -115,6 +135,8 @@ class Network(TypedDict, total=False):
 
 
 class OAuth2(TypedDict, total=False):
+    """OAuth2 is the client credentials with which a network rule gets an access token."""
+
     client_id: Required[str]
     client_secret: Required[str]
     """${secret:NAME}, of a secret that is bound to both hosts."""
@@ -125,6 +147,8 @@ class OAuth2(TypedDict, total=False):
 
 
 class OneShot(TypedDict, total=False):
+    """OneShot is code to run without a sandbox, with the settings for that run."""
+
     args: list[str]
     """For Python or a program."""
     context: str
@@ -159,6 +183,8 @@ class OneShot(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Port:
+    """Port describes a port that has a preview URL."""
+
     port: int
     public: bool
     token: str | None = None
@@ -169,6 +195,8 @@ class Port:
 
 @dataclass(frozen=True, kw_only=True)
 class ProcessInfo:
+    """ProcessInfo describes a background process."""
+
     argv: list[str] | None = None
     """If it was given that, and the command is whole."""
     command: str
@@ -196,6 +224,8 @@ class ProcessInfo:
 
 
 class ProcessRequest(TypedDict, total=False):
+    """ProcessRequest is a command to start in the background."""
+
     cwd: str
     """/workspace by default, and where a relative one starts."""
     env: dict[str, str]
@@ -210,6 +240,8 @@ class ProcessRequest(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """Result is the outcome of running code."""
+
     compile: Compilation | None = None
     """Of a program that is compiled."""
     error: RunError | None = None
@@ -234,6 +266,8 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class RichOutput:
+    """RichOutput is an image, a table or other formatted output of a run."""
+
     data: str
     """Base64 for PNG, JPEG, GIF and PDF, and otherwise text."""
     display: int
@@ -244,6 +278,8 @@ class RichOutput:
 
 
 class Rule(TypedDict, total=False):
+    """Rule is one rule of a network policy."""
+
     action: Literal["allow", "deny"]
     """allow by default."""
     audience: str
@@ -267,6 +303,8 @@ class Rule(TypedDict, total=False):
 
 
 class Run(TypedDict, total=False):
+    """Run is code to run in a sandbox, with the settings for that run."""
+
     args: list[str]
     """For Python or a program."""
     context: str
@@ -299,6 +337,8 @@ class Run(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class RunError:
+    """RunError says why the code of a run failed."""
+
     code: Literal["syntax", "exception", "timeout", "memory", "cancelled", "crashed"]
     message: str
     name: str
@@ -307,6 +347,8 @@ class RunError:
 
 @dataclass(frozen=True, kw_only=True)
 class SandboxInfo:
+    """SandboxInfo describes a sandbox's state and settings."""
+
     awake_reason: str
     """Why it is not asleep: run, exec, request, keepAwake or idle. Empty while it sleeps."""
     copies: int
@@ -334,6 +376,8 @@ class SandboxInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Secret:
+    """Secret describes a secret, without its value."""
+
     expires_at: datetime | None = None
     hosts: list[str]
     """The only ones that it is sent to."""
@@ -344,6 +388,8 @@ class Secret:
 
 
 class SecretRequest(TypedDict, total=False):
+    """SecretRequest is a secret's value, and the limits on where the secret is used."""
+
     expires_at: datetime
     hosts: Required[list[str]]
     """Names, or *.example.com: the only ones that it is sent to."""
@@ -353,6 +399,8 @@ class SecretRequest(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
+    """Snapshot describes a saved copy of a sandbox's files and processes."""
+
     bytes: int
     created_at: datetime
     id: str
@@ -360,6 +408,8 @@ class Snapshot:
 
 
 class Spec(TypedDict, total=False):
+    """Spec is the settings of a sandbox."""
+
     delete_after: str
     """Idleness before deletion, or never."""
     delete_at: str
@@ -394,6 +444,8 @@ class Spec(TypedDict, total=False):
 
 
 class SpecPatch(TypedDict, total=False):
+    """SpecPatch is a set of changes to a sandbox's settings."""
+
     delete_after: str
     """Idleness before deletion, or never."""
     delete_at: str
@@ -429,6 +481,8 @@ class SpecPatch(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class TerminalInfo:
+    """TerminalInfo describes a terminal session."""
+
     cols: int | None = None
     cursor: int
     """The offset of the end of its output."""
@@ -444,6 +498,8 @@ class TerminalInfo:
 
 
 class TerminalRequest(TypedDict, total=False):
+    """TerminalRequest says what a new terminal session runs."""
+
     argv: list[str]
     """In place of command."""
     cols: int
@@ -459,6 +515,8 @@ class TerminalRequest(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Ticket:
+    """Ticket is a credential with which a web page attaches to a terminal."""
+
     expires_at: datetime
     """It also ends with the token that asked for it."""
     mode: Literal["watch", "control"]
@@ -467,6 +525,8 @@ class Ticket:
 
 
 class TicketRequest(TypedDict, total=False):
+    """TicketRequest says what a terminal ticket allows, and for how long."""
+
     mode: Literal["watch", "control"]
     """watch by default."""
     session: str
@@ -477,6 +537,8 @@ class TicketRequest(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
+    """Usage is the time that a run or a command took."""
+
     cpu_ms: float
     wall_ms: float
 

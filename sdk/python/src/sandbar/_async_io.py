@@ -1,4 +1,4 @@
-"""What the asynchronous client does otherwise than the synchronous one. `_blocking` has the same names."""
+"""The input and output of the asynchronous client. `_sync_io` has the same names for the other client."""
 
 import asyncio
 import inspect
@@ -10,7 +10,7 @@ import httpx
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from ._failures import Broken, refusal
+from ._failures import ConnectionFailure, response_error
 from ._nodes import LIMITS
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ Attempt = Callable[[str], Coroutine[Any, Any, T]]
 
 
 class Pool:
-    """Has connections for each event loop, since no other can use them."""
+    """Keeps separate connections for each event loop, because one loop cannot use another's connections."""
 
     def __init__(self) -> None:
         self._clients: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
@@ -36,7 +36,7 @@ class Pool:
 
 
 class Socket:
-    """A WebSocket. However it is closed, that is Broken: each protocol on it has a last message."""
+    """A WebSocket. Any close is a ConnectionFailure, because a reader stops at the last message of its protocol."""
 
     def __init__(self, connection: ClientConnection) -> None:
         self._connection = connection
@@ -57,25 +57,26 @@ class Socket:
                 )
             )
         except InvalidStatus as error:
-            raise refusal(error.response.status_code, bytes(error.response.body)) from None
+            raise response_error(error.response.status_code, bytes(error.response.body)) from None
         except (OSError, WebSocketException) as error:
-            raise Broken(False, error) from error
+            raise ConnectionFailure(False, error) from error
 
     async def send(self, message: str | bytes) -> None:
         try:
             await self._connection.send(message)
         except WebSocketException as error:
-            raise Broken(True, error) from error
+            raise ConnectionFailure(True, error) from error
 
     async def receive(self) -> str | bytes:
         try:
             return await self._connection.recv()
         except WebSocketException as error:
-            raise Broken(True, error) from error
+            raise ConnectionFailure(True, error) from error
 
-    def beside(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Does some work while messages go on being received."""
-        self._tasks.add(task := asyncio.create_task(work()))
+    def dispatch(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs `work` in a task, so that messages go on being received."""
+        task = asyncio.create_task(work())
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def close(self) -> None:
@@ -84,14 +85,15 @@ class Socket:
         await self._connection.close()
 
 
-async def settle(value: Any) -> Any:
+async def resolve(value: Any) -> Any:
+    """Returns the result of one of the caller's functions, which may or may not be a coroutine function."""
     return await value if inspect.isawaitable(value) else value
 
 
-async def pieces(content: IO[bytes] | AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+async def iterate_upload(content: IO[bytes] | AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     if isinstance(content, AsyncIterable):
-        async for piece in content:
-            yield piece
+        async for chunk in content:
+            yield chunk
     else:
-        while piece := await asyncio.to_thread(content.read, 1 << 20):
-            yield piece
+        while chunk := await asyncio.to_thread(content.read, 1 << 20):
+            yield chunk

@@ -1,4 +1,4 @@
-"""What the synchronous client does otherwise than the asynchronous one. `_awaiting` has the same names."""
+"""The input and output of the synchronous client. `_async_io` has the same names for the other client."""
 
 import inspect
 import os
@@ -10,7 +10,7 @@ import httpx
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from ._failures import Broken, refusal
+from ._failures import ConnectionFailure, response_error
 from ._nodes import LIMITS
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ Attempt = Callable[[str], T]
 
 
 class Pool:
-    """Has connections for each process, since a forked one would read its parent's answers."""
+    """Keeps separate connections for each process, because a forked child would read its parent's responses."""
 
     def __init__(self) -> None:
         self._clients: dict[int, httpx.Client] = {}
@@ -32,7 +32,7 @@ class Pool:
 
 
 class Socket:
-    """A WebSocket. However it is closed, that is Broken: each protocol on it has a last message."""
+    """A WebSocket. Any close is a ConnectionFailure, because a reader stops at the last message of its protocol."""
 
     def __init__(self, connection: ClientConnection) -> None:
         self._connection = connection
@@ -51,36 +51,37 @@ class Socket:
             )
             return cls(opening.__enter__())
         except InvalidStatus as error:
-            raise refusal(error.response.status_code, bytes(error.response.body)) from None
+            raise response_error(error.response.status_code, bytes(error.response.body)) from None
         except (OSError, WebSocketException) as error:
-            raise Broken(False, error) from error
+            raise ConnectionFailure(False, error) from error
 
     def send(self, message: str | bytes) -> None:
         try:
             self._connection.send(message)
         except WebSocketException as error:
-            raise Broken(True, error) from error
+            raise ConnectionFailure(True, error) from error
 
     def receive(self) -> str | bytes:
         try:
             return self._connection.recv()
         except WebSocketException as error:
-            raise Broken(True, error) from error
+            raise ConnectionFailure(True, error) from error
 
-    def beside(self, work: Callable[[], None]) -> None:
-        """Does the work now, in the caller's thread."""
+    def dispatch(self, work: Callable[[], None]) -> None:
+        """Runs `work` now, in the caller's thread."""
         work()
 
     def close(self) -> None:
         self._connection.close()
 
 
-def settle(value: Any) -> Any:
+def resolve(value: Any) -> Any:
+    """Returns the result of one of the caller's functions, which must not be a coroutine function."""
     if inspect.iscoroutine(value):
         value.close()
         raise TypeError("the function is async, so it needs the client in sandbar.aio")
     return value
 
 
-def pieces(content: IO[bytes] | Iterable[bytes]) -> Iterator[bytes]:
+def iterate_upload(content: IO[bytes] | Iterable[bytes]) -> Iterator[bytes]:
     return iter(lambda: content.read(1 << 20), b"") if hasattr(content, "read") else iter(content)
