@@ -36,6 +36,7 @@ require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/procfs v0.22.0
 	github.com/quic-go/quic-go v0.66.0
+	github.com/sandbar-edge/sandbar/sdk/go v0.0.0
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.10
 	github.com/tommie/v8go v0.34.0
@@ -217,3 +218,6 @@ tool (
 )
 
 ignore node_modules
+
+// The commands are built on the Go SDK, which is a module of its own in this repository.
+replace github.com/sandbar-edge/sandbar/sdk/go => ./sdk/go

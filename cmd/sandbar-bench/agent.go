@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -132,7 +132,14 @@ func output(cmd *exec.Cmd) (string, error) {
 
 // upload makes a sandbox of the default size, with a directory as its workspace unless that is empty.
 func (n vmNode) upload(name, dir string) error {
-	if err := n.JSON(n.ctx, "PUT", client.Sandbox(name), map[string]string{"size": "m"}, nil); err != nil || dir == "" {
+	if err := n.JSON(
+		n.ctx,
+		"PUT",
+		lab.SandboxPath(name),
+		map[string]string{"size": "m"},
+		nil,
+	); err != nil ||
+		dir == "" {
 		return err
 	}
 	pack := exec.CommandContext(n.ctx, "tar", "-C", dir, "-c", ".")
@@ -141,7 +148,7 @@ func (n vmNode) upload(name, dir string) error {
 		return err
 	}
 	defer pack.Wait()
-	response, err := n.Send(n.ctx, "PUT", client.At(name, "archive", ""), archive)
+	response, err := n.Send(n.ctx, "PUT", lab.FilePath(name, "archive", ""), archive)
 	if err != nil {
 		return err
 	}
@@ -155,7 +162,7 @@ func (n vmNode) inSandbox(name string) runner {
 	return func(command string) (string, error) {
 		var result sandbox.ExecResult
 		step := sandbox.Exec{Command: command, TimeoutMs: 3_600_000}
-		err := n.JSON(n.ctx, "POST", client.Sandbox(name)+"/exec", step, &result)
+		err := n.JSON(n.ctx, "POST", lab.SandboxPath(name)+"/exec", step, &result)
 		if err == nil && result.ExitCode != 0 {
 			err = fmt.Errorf("%+v", result)
 		}

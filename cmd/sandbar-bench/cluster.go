@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -121,7 +120,7 @@ func (t trio) roles(ctx context.Context) (leader *lab.Node, followers []*lab.Nod
 // place makes a sandbox on a node, with a file that holds its name.
 func place(ctx context.Context, on *lab.Node, name string) error {
 	var made sandbox.Sandbox
-	if err := on.JSON(ctx, "PUT", client.Sandbox(name), nil, &made); err != nil {
+	if err := on.JSON(ctx, "PUT", lab.SandboxPath(name), nil, &made); err != nil {
 		return err
 	}
 	if made.Node != on.Name {
@@ -162,7 +161,7 @@ func (t trio) calls(ctx context.Context) error {
 				return expect(
 					ctx,
 					n.Client,
-					client.Sandbox("s")+"/run",
+					lab.SandboxPath("s")+"/run",
 					map[string]any{"code": fmt.Sprint(i, " + 1")},
 					i+1,
 				)

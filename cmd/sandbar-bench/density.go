@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
 func densityCommand() *cobra.Command {
@@ -37,7 +37,7 @@ func hold(ctx context.Context, n int, apart bool) error {
 		return err
 	}
 	defer s.stop()
-	clients := make([]client.Client, n)
+	clients := make([]lab.Client, n)
 	what := "sandboxes"
 	for i := range clients {
 		clients[i] = s.Client
@@ -58,7 +58,7 @@ func hold(ctx context.Context, n int, apart bool) error {
 	for call := range calls {
 		err := each(n, 1, func(i int) error {
 			return calls[call].measure(func() error {
-				return expect(ctx, clients[i], client.Sandbox(fmt.Sprint("box-", i))+"/run", counting(call+1), call+1)
+				return expect(ctx, clients[i], lab.SandboxPath(fmt.Sprint("box-", i))+"/run", counting(call+1), call+1)
 			})
 		})
 		if err != nil {

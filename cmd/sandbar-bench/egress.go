@@ -21,7 +21,7 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/egress/keys"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
@@ -133,7 +133,7 @@ func (u *upstream) measure(ctx context.Context, driver string) error {
 	}
 	err = errors.Join(
 		s.JSON(ctx, "PUT", "/v1/secrets/api", map[string]any{"value": benchToken, "hosts": []string{"api.test"}}, nil),
-		s.JSON(ctx, "PUT", client.Sandbox("bench"), sandbox.Spec{Size: "nano", Network: network, Env: u.env()}, nil),
+		s.JSON(ctx, "PUT", lab.SandboxPath("bench"), sandbox.Spec{Size: "nano", Network: network, Env: u.env()}, nil),
 	)
 	if err != nil {
 		return err
@@ -227,7 +227,7 @@ func (u *upstream) fromIsolate(ctx context.Context, s *server) error {
 	job.Run.Env = u.env()
 	gated := func(name string, into any) error {
 		var result sandbox.Result
-		err := s.JSON(ctx, "POST", client.Sandbox("bench")+"/run", script(name), &result)
+		err := s.JSON(ctx, "POST", lab.SandboxPath("bench")+"/run", script(name), &result)
 		return cmp.Or(err, valueOf(result, into))
 	}
 	medians, err := alternate(u.directly, func() (t timings, _ error) {
@@ -250,7 +250,7 @@ func (u *upstream) fromGuest(ctx context.Context, s *server, driver string) erro
 	defer stop()
 	type executor func(sandbox.Exec) (sandbox.ExecResult, error)
 	gated := func(e sandbox.Exec) (result sandbox.ExecResult, _ error) {
-		return result, s.JSON(ctx, "POST", client.Sandbox("bench")+"/exec", e, &result)
+		return result, s.JSON(ctx, "POST", lab.SandboxPath("bench")+"/exec", e, &result)
 	}
 	ungated := func(e sandbox.Exec) (sandbox.ExecResult, error) {
 		var printed sandbox.Capture

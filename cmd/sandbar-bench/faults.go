@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/placement"
 )
@@ -88,7 +87,7 @@ func (t trio) startLoad(ctx context.Context, sandboxes int, pause time.Duration,
 				if err := expect(
 					ctx,
 					through[rand.N(len(through))].Client,
-					client.Sandbox(name(i))+"/run",
+					lab.SandboxPath(name(i))+"/run",
 					run,
 					1,
 				); err != nil {

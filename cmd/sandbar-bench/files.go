@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
 func filesCommand() *cobra.Command {
@@ -44,7 +44,7 @@ func largeFile(ctx context.Context, s *server) error {
 		return err
 	}
 	before, _ := node.NewStatus()
-	path := client.At("large", "files", "random.bin")
+	path := lab.FilePath("large", "files", "random.bin")
 	sent := sha256.New()
 	got := sha256.New()
 	started := time.Now()
@@ -82,7 +82,7 @@ func crowdedWorkspace(ctx context.Context, s *server) error {
 		out.Write([]byte(name))
 	}
 	out.Close()
-	if err := transfer(ctx, s, "PUT", client.At("crowded", "archive", ""), &archive, io.Discard); err != nil {
+	if err := transfer(ctx, s, "PUT", lab.FilePath("crowded", "archive", ""), &archive, io.Discard); err != nil {
 		return err
 	}
 	writes := map[string]*timings{"empty": {}, "crowded": {}}
@@ -97,7 +97,7 @@ func crowdedWorkspace(ctx context.Context, s *server) error {
 					ctx,
 					s,
 					"PUT",
-					client.At(name, "files", file),
+					lab.FilePath(name, "files", file),
 					strings.NewReader(fmt.Sprint("version ", i)),
 					io.Discard,
 				)

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -62,7 +61,7 @@ func measureIdle(ctx context.Context, size int, driver string, length time.Durat
 		if err := expect(
 			ctx,
 			n.Client,
-			client.Sandbox(n.Name)+"/run",
+			lab.SandboxPath(n.Name)+"/run",
 			map[string]any{"code": "require('fs').writeFileSync('f', '1'); 1"},
 			1,
 		); err != nil {

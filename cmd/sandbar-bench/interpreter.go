@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
@@ -40,7 +40,7 @@ func (n vmNode) firstCell() error {
 		return expect(
 			n.ctx,
 			n.Client,
-			client.Sandbox("analyst")+"/run",
+			lab.SandboxPath("analyst")+"/run",
 			map[string]any{"code": pandasCell, "language": "python", "timeoutMs": 600_000},
 			42,
 		)
@@ -49,7 +49,7 @@ func (n vmNode) firstCell() error {
 		for template, times := range first {
 			err := times.measure(func() error {
 				return errors.Join(
-					n.JSON(n.ctx, "PUT", client.Sandbox("analyst"), sandbox.Spec{Template: template, Size: "s"}, nil),
+					n.JSON(n.ctx, "PUT", lab.SandboxPath("analyst"), sandbox.Spec{Template: template, Size: "s"}, nil),
 					cell(),
 				)
 			})

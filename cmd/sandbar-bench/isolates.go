@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
 // A contender is Sandbar's node, or workerd's process for each core.
@@ -30,7 +30,7 @@ func freshCode(prefix string) (code string, want int) {
 	return fmt.Sprintf("const xs = [1, 2, 3].map((x) => x * %d);\n%sxs.reduce((a, b) => a + b)", n, prefix), 6 * n
 }
 
-func freshRun(ctx context.Context, c client.Client, prefix string) error {
+func freshRun(ctx context.Context, c lab.Client, prefix string) error {
 	code, want := freshCode(prefix)
 	return expect(ctx, c, "/v1/run", map[string]any{"code": code}, want)
 }
@@ -69,7 +69,7 @@ func (c contender) live(ctx context.Context, box, call int) error {
 	if c.workerd {
 		return expect(ctx, to, "/", map[string]any{"name": name, "code": "return count += input", "input": 1}, call)
 	}
-	return expect(ctx, to, client.Sandbox(name)+"/run", counting(call), call)
+	return expect(ctx, to, lab.SandboxPath(name)+"/run", counting(call), call)
 }
 
 // counting is new source that adds one to a variable, or on the first call declares it.

@@ -21,7 +21,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
 func loadCommand() *cobra.Command {
@@ -82,7 +82,7 @@ func runOn(cpus unix.CPUSet) error {
 const settleFor, countFor = 3 * time.Second, 4 * time.Second
 
 // peak is the most fresh runs a second that a node serves: to clients that each wait for their answer.
-func peak(ctx context.Context, c client.Client) (float64, error) {
+func peak(ctx context.Context, c lab.Client) (float64, error) {
 	const runs = 125 // from each
 	clients := 4 * runtime.NumCPU()
 	began := time.Now()
@@ -105,7 +105,7 @@ func peak(ctx context.Context, c client.Client) (float64, error) {
 }
 
 // overload measures the peak before and after each load, since a machine's speed drifts.
-func overload(ctx context.Context, c client.Client, served *series) error {
+func overload(ctx context.Context, c lab.Client, served *series) error {
 	before, err := peak(ctx, c)
 	if err != nil {
 		return err
@@ -153,7 +153,7 @@ type offered struct {
 
 // offer sends requests on time until ctx ends, whatever became of those before. Since it shares the cores that it
 // measures, it writes them to its connections itself.
-func offer(ctx context.Context, c client.Client, rate float64) (o offered, err error) {
+func offer(ctx context.Context, c lab.Client, rate float64) (o offered, err error) {
 	var all sync.WaitGroup
 	var mu sync.Mutex
 	var counting atomic.Bool

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
 func neighbourCommand() *cobra.Command {
@@ -26,7 +26,7 @@ func neighbourCommand() *cobra.Command {
 	)
 }
 
-func besideNoise(ctx context.Context, quiet, noisy client.Client) error {
+func besideNoise(ctx context.Context, quiet, noisy lab.Client) error {
 	rate, err := peak(ctx, quiet)
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func besideNoise(ctx context.Context, quiet, noisy client.Client) error {
 	fresh := func() error { return freshRun(ctx, quiet, "") }
 	live := func() error {
 		calls++
-		return expect(ctx, quiet, client.Sandbox("box")+"/run", counting(calls), calls)
+		return expect(ctx, quiet, lab.SandboxPath("box")+"/run", counting(calls), calls)
 	}
 	for round := range 5 * len(kinds) {
 		k := &kinds[round%len(kinds)]

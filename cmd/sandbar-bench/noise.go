@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
@@ -35,7 +35,7 @@ func noiseCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "noise", Short: "Be a bad neighbour until interrupted", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c := client.Client{URL: os.Getenv("SANDBAR_URL"), Token: os.Getenv("SANDBAR_TOKEN")}
+			c := lab.Client{URL: os.Getenv("SANDBAR_URL"), Token: os.Getenv("SANDBAR_TOKEN")}
 			if hogging {
 				return hog(cmd.Context(), c)
 			}
@@ -49,7 +49,7 @@ func noiseCommand() *cobra.Command {
 }
 
 // makeNoise starts that command, if it has flags. To stop it fails if the noise was little.
-func makeNoise(ctx context.Context, c client.Client, flags ...string) (stop func() error, _ error) {
+func makeNoise(ctx context.Context, c lab.Client, flags ...string) (stop func() error, _ error) {
 	if len(flags) == 0 {
 		return func() error { return nil }, nil
 	}
@@ -63,7 +63,7 @@ func makeNoise(ctx context.Context, c client.Client, flags ...string) (stop func
 	}, cmd.Start()
 }
 
-func hog(ctx context.Context, c client.Client) error {
+func hog(ctx context.Context, c lab.Client) error {
 	var all sync.WaitGroup
 	var runs, cpuMicroseconds atomic.Int64
 	began := time.Now()
@@ -95,7 +95,7 @@ func hog(ctx context.Context, c client.Client) error {
 	return nil
 }
 
-func flood(ctx context.Context, c client.Client, rate float64) error {
+func flood(ctx context.Context, c lab.Client, rate float64) error {
 	o, err := offer(ctx, c, rate)
 	if err == nil && o.refused == 0 {
 		err = errors.New("the flood was too little to be refused")

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
 func pyodideCommand() *cobra.Command {
@@ -17,13 +17,13 @@ func pyodideCommand() *cobra.Command {
 
 func pyodide(ctx context.Context, s *server) (err error) {
 	var first, next, warm, live, loop, hostStart, hostLoop timings
-	run := func(t *timings, c client.Client, box int, code string, want int) {
+	run := func(t *timings, c lab.Client, box int, code string, want int) {
 		if err == nil {
 			err = t.measure(func() error {
 				return expect(
 					ctx,
 					c,
-					client.Sandbox(fmt.Sprint("box-", box))+"/run",
+					lab.SandboxPath(fmt.Sprint("box-", box))+"/run",
 					map[string]any{"code": code, "language": "python", "tier": "isolate"},
 					want,
 				)

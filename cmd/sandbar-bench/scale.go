@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
@@ -64,7 +63,7 @@ func sleeperName(i int) string { return fmt.Sprintf("user-%08x", uint32(i)*26544
 func (t trio) create(ctx context.Context, first, end int) (float64, error) {
 	started := time.Now()
 	err := each(end-first, 600, func(i int) error {
-		response, err := t.Nodes[i%3].Send(ctx, "PUT", client.Sandbox(sleeperName(first+i)), nil)
+		response, err := t.Nodes[i%3].Send(ctx, "PUT", lab.SandboxPath(sleeperName(first+i)), nil)
 		if err != nil {
 			return err
 		}
@@ -108,7 +107,7 @@ func (t trio) sleeping(ctx context.Context) error {
 		var lookups timings
 		for i := 0; i < 10_000 && err == nil; i++ { // enough to span several collections
 			err = lookups.measure(func() error {
-				return t.Nodes[i%3].JSON(ctx, "GET", client.Sandbox(sleeperName(rand.N(count))), nil, nil)
+				return t.Nodes[i%3].JSON(ctx, "GET", lab.SandboxPath(sleeperName(rand.N(count))), nil, nil)
 			})
 		}
 		peak := peakMiB(t.Nodes)

@@ -15,7 +15,6 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
@@ -24,7 +23,7 @@ var workerdFiles embed.FS
 
 // A server is a process on a loopback port, with a directory of its own.
 type server struct {
-	client.Client
+	lab.Client
 	cmd *exec.Cmd
 	dir string
 }
@@ -34,7 +33,7 @@ func startServer(ctx context.Context, command func(address, dir string) (*exec.C
 	if err != nil {
 		return nil, err
 	}
-	s := &server{Client: client.Client{URL: "http://" + address, Token: rand.Text()}}
+	s := &server{Client: lab.Client{URL: "http://" + address, Token: rand.Text()}}
 	if s.dir, err = os.MkdirTemp("", "sandbar-bench-"); err != nil {
 		return nil, err
 	}
@@ -120,7 +119,7 @@ func startWorkerd(ctx context.Context, _ ...string) (*server, error) {
 }
 
 func (s *server) stop() {
-	client.CloseIdle() // workerd waits for its connections
+	lab.CloseIdleConnections() // workerd waits for its connections
 	s.cmd.Process.Signal(syscall.SIGTERM)
 	defer time.AfterFunc(30*time.Second, func() { s.cmd.Process.Kill() }).Stop()
 	s.cmd.Wait()
@@ -151,7 +150,7 @@ func (s *server) memoryKiB() (total float64, err error) {
 }
 
 // expect runs code, and fails unless its result is want.
-func expect(ctx context.Context, c client.Client, path string, body map[string]any, want int) error {
+func expect(ctx context.Context, c lab.Client, path string, body map[string]any, want int) error {
 	var answer struct{ Result, Error any }
 	if err := c.JSON(ctx, "POST", path, body, &answer); err != nil {
 		return err

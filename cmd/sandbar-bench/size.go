@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
@@ -41,7 +41,7 @@ func (n vmNode) costsOfSize(repository string) error {
 		return err
 	}
 	post := func(name, route string, body map[string]any) error {
-		return n.JSON(n.ctx, "POST", client.Sandbox(name)+route, body, nil)
+		return n.JSON(n.ctx, "POST", lab.SandboxPath(name)+route, body, nil)
 	}
 	copyOf := func(name string) string { return name + "-copy" }
 	change := func(name string, _ int) error {
@@ -78,7 +78,7 @@ func (n vmNode) isolateReads() error {
 	for _, name := range names {
 		defer n.do("DELETE", name, "")
 		fork := map[string]string{"name": name}
-		if err := n.JSON(n.ctx, "POST", client.Sandbox("large")+"/fork", fork, nil); err != nil {
+		if err := n.JSON(n.ctx, "POST", lab.SandboxPath("large")+"/fork", fork, nil); err != nil {
 			return err
 		}
 	}
@@ -90,7 +90,7 @@ func (n vmNode) isolateReads() error {
 		func(name string, _ int) error {
 			var result sandbox.Result
 			run := sandbox.Run{Code: readPythonFiles, Fresh: true}
-			err := n.JSON(n.ctx, "POST", client.Sandbox(name)+"/run", run, &result)
+			err := n.JSON(n.ctx, "POST", lab.SandboxPath(name)+"/run", run, &result)
 			if err == nil && (result.Error != nil || len(result.Result) < 3) {
 				err = fmt.Errorf("%+v", result)
 			}
@@ -123,7 +123,7 @@ func (n vmNode) storedBytes() error {
 	err := errors.Join(
 		n.exec("stored", fill, ""), n.exec("stored", fill, ""), n.do("POST", "stored", "/sleep"),
 		// A deletion has its family of forks swept at once.
-		n.JSON(n.ctx, "POST", client.Sandbox("stored")+"/fork", map[string]string{"name": "gone"}, nil),
+		n.JSON(n.ctx, "POST", lab.SandboxPath("stored")+"/fork", map[string]string{"name": "gone"}, nil),
 		n.do("DELETE", "gone", ""),
 	)
 	if err != nil {

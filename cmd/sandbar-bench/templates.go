@@ -27,7 +27,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
@@ -142,7 +142,7 @@ func (b templateBench) sharing(n vmNode) error {
 
 // first makes a sandbox, and runs its first command.
 func (n vmNode) first(name, template, line, want string) error {
-	if err := n.JSON(n.ctx, "PUT", client.Sandbox(name), sandbox.Spec{Template: template}, nil); err != nil {
+	if err := n.JSON(n.ctx, "PUT", lab.SandboxPath(name), sandbox.Spec{Template: template}, nil); err != nil {
 		return err
 	}
 	return n.exec(name, line, want)

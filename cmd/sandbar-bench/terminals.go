@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/cobra"
 	"nhooyr.io/websocket"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -81,13 +80,13 @@ func (n vmNode) echo(driver string) error {
 	if err := n.JSON(
 		n.ctx,
 		"PUT",
-		client.Sandbox("a")+"/terminals/main",
+		lab.SandboxPath("a")+"/terminals/main",
 		map[string]string{"command": echoer},
 		nil,
 	); err != nil {
 		return err
 	}
-	socket, err := n.Socket(n.ctx, client.Sandbox("a")+"/terminal")
+	socket, err := n.Socket(n.ctx, lab.SandboxPath("a")+"/terminal")
 	if err != nil {
 		return err
 	}
@@ -156,14 +155,14 @@ func audience(ctx context.Context, driver string, viewers int) error {
 start = time.monotonic()
 for i in range(1500): time.sleep(max(start + i / 50 - time.monotonic(), 0)); os.write(1, b"%0398d\r\n" % i)'`
 	if err = c.Up(ctx); err == nil {
-		err = entry.JSON(ctx, "PUT", client.Sandbox("a")+"/terminals/main", map[string]string{"command": printer}, nil)
+		err = entry.JSON(ctx, "PUT", lab.SandboxPath("a")+"/terminals/main", map[string]string{"command": printer}, nil)
 	}
-	defer entry.JSON(ctx, "DELETE", client.Sandbox("a"), nil, nil) // or the last node to stop could not save it
+	defer entry.JSON(ctx, "DELETE", lab.SandboxPath("a"), nil, nil) // or the last node to stop could not save it
 	before, failure := settledMemory(ctx, entry)
 	sockets := make([]*websocket.Conn, viewers)
 	if err = errors.Join(err, failure); err == nil {
 		err = each(viewers, 8, func(i int) (err error) {
-			if sockets[i], err = entry.Socket(ctx, client.Sandbox("a")+"/terminal?mode=watch"); err == nil {
+			if sockets[i], err = entry.Socket(ctx, lab.SandboxPath("a")+"/terminal?mode=watch"); err == nil {
 				_, _, err = sockets[i].Read(ctx) // the screen
 			}
 			return err
@@ -186,7 +185,7 @@ for i in range(1500): time.sleep(max(start + i / 50 - time.monotonic(), 0)); os.
 	for i := range lines {
 		fmt.Fprintf(want, "%0398d\r\n", i)
 	}
-	response, err := entry.Send(ctx, "POST", client.Sandbox("a")+"/terminals/main/input", bytes.NewReader([]byte("x")))
+	response, err := entry.Send(ctx, "POST", lab.SandboxPath("a")+"/terminals/main/input", bytes.NewReader([]byte("x")))
 	if err != nil {
 		return err
 	}

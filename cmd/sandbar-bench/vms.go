@@ -11,7 +11,6 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -93,7 +92,7 @@ func withVMs(ctx context.Context, driver string, warm int, measures ...func(vmNo
 // exec fails unless a command prints want.
 func (n vmNode) exec(name, line, want string) error {
 	var result sandbox.ExecResult
-	err := n.JSON(n.ctx, "POST", client.Sandbox(name)+"/exec", sandbox.Exec{Command: line}, &result)
+	err := n.JSON(n.ctx, "POST", lab.SandboxPath(name)+"/exec", sandbox.Exec{Command: line}, &result)
 	if err == nil && (result.ExitCode != 0 || strings.TrimSpace(result.Stdout) != want) {
 		err = fmt.Errorf("%s: %+v", line, result)
 	}
@@ -102,7 +101,7 @@ func (n vmNode) exec(name, line, want string) error {
 
 func (n vmNode) hello(name string) error { return n.exec(name, "echo hello", "hello") }
 func (n vmNode) do(method, name, route string) error {
-	return n.JSON(n.ctx, method, client.Sandbox(name)+route, nil, nil)
+	return n.JSON(n.ctx, method, lab.SandboxPath(name)+route, nil, nil)
 }
 
 func (n vmNode) metric(name string) (float64, error) {

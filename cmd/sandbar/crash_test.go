@@ -20,7 +20,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -137,7 +136,7 @@ func (c *crashTest) installPostgres() {
 		}
 		w.CloseWithError(out.Close())
 	}()
-	response, err := c.door.Send(c.t.Context(), "PUT", client.At("crashing", "archive", "/opt/postgres"), r)
+	response, err := c.door.Send(c.t.Context(), "PUT", lab.FilePath("crashing", "archive", "/opt/postgres"), r)
 	must(c.t, err)
 	response.Body.Close()
 }

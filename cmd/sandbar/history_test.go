@@ -17,7 +17,6 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -65,7 +64,7 @@ func (h *history) write(ctx context.Context, n *lab.Node, register int) error {
 	} else {
 		var result sandbox.Result
 		code := fmt.Sprintf("require('fs').writeFileSync('f', %q)", line)
-		err = n.JSON(ctx, "POST", client.Sandbox(boxOf(register))+"/run", map[string]string{"code": code}, &result)
+		err = n.JSON(ctx, "POST", lab.SandboxPath(boxOf(register))+"/run", map[string]string{"code": code}, &result)
 		if err == nil && result.Error != nil {
 			err = sandbox.OutcomeUnknown.Errorf("%s", result.Error.Message)
 		}
@@ -80,8 +79,8 @@ func (h *history) read(ctx context.Context, n *lab.Node, register int, fork bool
 	called := h.now()
 	if fork {
 		name = fmt.Sprint("fork-", h.numbers.Add(1))
-		err = n.JSON(ctx, "POST", client.Sandbox(boxOf(register))+"/fork", map[string]string{"name": name}, nil)
-		defer n.JSON(ctx, "DELETE", client.Sandbox(name), nil, nil)
+		err = n.JSON(ctx, "POST", lab.SandboxPath(boxOf(register))+"/fork", map[string]string{"name": name}, nil)
+		defer n.JSON(ctx, "DELETE", lab.SandboxPath(name), nil, nil)
 	}
 	var got string
 	if err == nil {
@@ -127,7 +126,7 @@ func (h *history) note(register int, a access, called int64, err error) {
 
 func (h *history) owner(ctx context.Context, through *lab.Node, register int) *lab.Node {
 	var described sandbox.Sandbox
-	through.JSON(ctx, "GET", client.Sandbox(boxOf(register)), nil, &described)
+	through.JSON(ctx, "GET", lab.SandboxPath(boxOf(register)), nil, &described)
 	if i := slices.IndexFunc(h.nodes, func(n *lab.Node) bool { return n.Name == described.Node }); i >= 0 {
 		return h.nodes[i]
 	}

@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -89,7 +88,7 @@ func (m *mix) run(ctx context.Context, n *lab.Node, path string, run sandbox.Run
 
 func (m *mix) exec(ctx context.Context, n *lab.Node, box, command, want string) error {
 	var result sandbox.ExecResult
-	if err := n.JSON(ctx, "POST", client.Sandbox(box)+"/exec", sandbox.Exec{Command: command}, &result); err != nil {
+	if err := n.JSON(ctx, "POST", lab.SandboxPath(box)+"/exec", sandbox.Exec{Command: command}, &result); err != nil {
 		return err
 	}
 	if result.ExitCode != 0 {
@@ -114,7 +113,7 @@ func (m *mix) jobs() map[string]func(ctx context.Context, n *lab.Node, number in
 			// The file has the last confirmed number or a later one, and so has the variable unless it was lost.
 			code := fmt.Sprintf(`import pathlib; f = pathlib.Path("n"); was = int(f.read_text()) if f.exists() else 0
 right = was >= %[1]d and globals().get("n", %[1]d) >= %[1]d; n = max(was, globals().get("n", 0), %[2]d); pathlib.Path("new").write_text(str(n)); pathlib.Path("new").rename(f); right`, m.counted, number)
-			err := m.run(ctx, n, client.Sandbox("light")+"/run", sandbox.Run{Code: code, Language: "python"}, "true")
+			err := m.run(ctx, n, lab.SandboxPath("light")+"/run", sandbox.Run{Code: code, Language: "python"}, "true")
 			if err == nil {
 				m.counted = number
 			}
@@ -124,7 +123,7 @@ right = was >= %[1]d and globals().get("n", %[1]d) >= %[1]d; n = max(was, global
 			return m.run(
 				ctx,
 				n,
-				client.Sandbox("light")+"/run",
+				lab.SandboxPath("light")+"/run",
 				sandbox.Run{Code: "(await fetch('" + m.site + "')).json()"},
 				"true",
 			)
@@ -147,12 +146,12 @@ right = was >= %[1]d and globals().get("n", %[1]d) >= %[1]d; n = max(was, global
 		},
 		"short lives": func(ctx context.Context, n *lab.Node, number int64) error {
 			name := fmt.Sprint("brief-", number)
-			defer n.JSON(ctx, "DELETE", client.Sandbox(name), nil, nil)
+			defer n.JSON(ctx, "DELETE", lab.SandboxPath(name), nil, nil)
 			return cmp.Or(
-				n.JSON(ctx, "PUT", client.Sandbox(name), map[string]string{"size": "nano"}, nil),
+				n.JSON(ctx, "PUT", lab.SandboxPath(name), map[string]string{"size": "nano"}, nil),
 				m.exec(ctx, n, name, "head -c 1M /dev/urandom >f; sha256sum f >sum", ""),
-				n.JSON(ctx, "POST", client.Sandbox(name)+"/sleep", nil, nil),
-				n.JSON(ctx, "POST", client.Sandbox(name)+"/snapshots", struct{}{}, nil),
+				n.JSON(ctx, "POST", lab.SandboxPath(name)+"/sleep", nil, nil),
+				n.JSON(ctx, "POST", lab.SandboxPath(name)+"/snapshots", struct{}{}, nil),
 				m.exec(ctx, n, name, "sha256sum -c sum || true", "f: OK\n"),
 			)
 		},
@@ -169,8 +168,8 @@ func (m *mix) start() (stop func()) {
 	}{
 		{"/v1/namespaces/default", map[string]any{"auditRetention": "1m"}},
 		{"/v1/secrets/key", map[string]any{"value": "the-secret", "hosts": []string{"api.test"}}},
-		{client.Sandbox("light"), map[string]any{"tier": "isolate", "network": network}},
-		{client.Sandbox("heavy"), map[string]any{"size": "nano", "network": network}},
+		{lab.SandboxPath("light"), map[string]any{"tier": "isolate", "network": network}},
+		{lab.SandboxPath("heavy"), map[string]any{"size": "nano", "network": network}},
 	} {
 		m.must(m.Nodes[0].JSON(m.t.Context(), "PUT", put.path, put.body, nil))
 	}

@@ -17,7 +17,6 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
@@ -60,12 +59,12 @@ func TestSoak(t *testing.T) {
 	var listed struct{ Sandboxes []sandbox.Sandbox }
 	c.must(c.Nodes[0].JSON(t.Context(), "GET", "/v1/sandboxes?limit=1000", nil, &listed))
 	for _, s := range listed.Sandboxes {
-		c.must(c.Nodes[0].JSON(t.Context(), "DELETE", client.Sandbox(s.Name), nil, nil))
+		c.must(c.Nodes[0].JSON(t.Context(), "DELETE", lab.SandboxPath(s.Name), nil, nil))
 	}
 	if os.Getenv("MINUTES") == "" {
 		return // since what follows waits for a sweep
 	}
-	client.CloseIdle()
+	lab.CloseIdleConnections()
 	http.DefaultClient.CloseIdleConnections()
 	var after map[string]float64
 	err = lab.Until(t.Context(), 14*time.Minute, func() (over error) {

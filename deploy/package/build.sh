@@ -12,9 +12,9 @@ umask 022
 build() { go build -trimpath -ldflags "-s -w -X github.com/sandbar-edge/sandbar/internal/sandbox.release=$VERSION ${LINK:-}" -o "$STAGE/" "$@"; }
 pack() { tar --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" "$@"; }
 
-# notices prints the licence of Go and of each module in some commands, and fails if one has none.
+# notices prints the licence of Go and of each third-party module in some commands, and fails if one has none.
 notices() {
-  { echo "Go $(go env GOROOT)"; go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}' "$@" | sort -u; } |
+  { echo "Go $(go env GOROOT)"; go list -deps -f '{{with .Module}}{{if not (or .Main (eq .Path "github.com/sandbar-edge/sandbar/sdk/go"))}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}' "$@" | sort -u; } |
     while read -r name dir; do
       printf '\n==== %s\n\n' "$name"
       find "$dir/" -maxdepth 1 -type f -iregex '.*/\(licen[cs]e\|copying\|notice\|patents\)[^/]*' ! -name '*.go' | sort | xargs -rd '\n' cat | grep '' ||

@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // CloneLabel is on a sandbox once it has its copy, and has the commit of all that it was given.
@@ -66,9 +66,9 @@ func (r *Repository) trees() (staged, work string, _ error) {
 }
 
 // Clone gives a sandbox's workspace the history of HEAD, the index, and the files that git does not ignore.
-func (r *Repository) Clone(c client.Client, name string) error {
+func (r *Repository) Clone(node httpapi.Node, name string) error {
 	var has struct{ Entries []sandbox.FileInfo }
-	if err := c.JSON(r.ctx, "GET", client.At(name, "dir", ".")+"&limit=1", nil, &has); err != nil {
+	if err := node.Call(r.ctx, httpapi.ListDir(name, httpapi.ListDirQuery{Path: ".", Limit: 1}), &has); err != nil {
 		return err
 	}
 	if len(has.Entries) > 0 {
@@ -97,14 +97,13 @@ func (r *Repository) Clone(c client.Client, name string) error {
 		_, err := run(packer)
 		to.CloseWithError(err)
 	}()
-	response, err := c.Send(r.ctx, "PUT", client.At(name, "files", pack), from)
-	if err != nil {
+	write := httpapi.WriteFile(name, httpapi.WriteFileQuery{Path: pack})
+	if err := node.Call(r.ctx, write.WithBody(from), nil); err != nil {
 		return err
 	}
-	response.Body.Close()
 	shallow, _ := os.ReadFile(r.gitPath("shallow"))
 	_, err = r.inSandbox(
-		c,
+		node,
 		name,
 		cloneScript,
 		string(shallow),
@@ -135,13 +134,21 @@ func (r *Repository) Clone(c client.Client, name string) error {
 	if _, err := run(update); err != nil {
 		return err
 	}
-	return c.JSON(r.ctx, "PATCH", client.Sandbox(name), sandbox.Spec{Labels: map[string]string{CloneLabel: base}}, nil)
+	return node.Call(
+		r.ctx,
+		httpapi.UpdateSandbox(
+			name,
+			httpapi.UpdateSandboxQuery{},
+			sandbox.Spec{Labels: map[string]string{CloneLabel: base}},
+		),
+		nil,
+	)
 }
 
-func (r *Repository) inSandbox(c client.Client, name, script, input string, args ...string) (string, error) {
+func (r *Repository) inSandbox(node httpapi.Node, name, script, input string, args ...string) (string, error) {
 	var result sandbox.ExecResult
 	e := sandbox.Exec{Argv: append([]string{"sh", "-ec", script, "sh"}, args...), Cwd: sandbox.Root, Stdin: input}
-	switch err := c.JSON(r.ctx, "POST", client.Sandbox(name)+"/exec?existing=true", e, &result); {
+	switch err := node.Call(r.ctx, httpapi.Exec(name, e).Existing(), &result); {
 	case err != nil:
 		return "", err
 	case result.ExitCode == 127:

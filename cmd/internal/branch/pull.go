@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 const maxPackBytes = 2 << 30
@@ -33,9 +33,9 @@ type Work struct {
 }
 
 // Fetch brings a sandbox's objects, and changes no reference.
-func (r *Repository) Fetch(c client.Client, name string) (*Work, error) {
+func (r *Repository) Fetch(node httpapi.Node, name string) (*Work, error) {
 	var described sandbox.Sandbox
-	if err := c.JSON(r.ctx, "GET", client.Sandbox(name), nil, &described); err != nil {
+	if err := node.Call(r.ctx, httpapi.GetSandbox(name), &described); err != nil {
 		return nil, err
 	}
 	if !r.Has(name, described.Spec.Labels) {
@@ -43,13 +43,13 @@ func (r *Repository) Fetch(c client.Client, name string) (*Work, error) {
 	}
 	base := described.Spec.Labels[CloneLabel]
 	pack := "/var/tmp/sandbar-" + sandbox.NewID() + ".pack"
-	defer c.JSON(r.ctx, "DELETE", client.At(name, "files", pack), nil, nil)
-	said, err := r.inSandbox(c, name, collectScript, "", pack, base)
+	defer node.Call(r.ctx, httpapi.DeleteFile(name, httpapi.DeleteFileQuery{Path: pack}), nil)
+	said, err := r.inSandbox(node, name, collectScript, "", pack, base)
 	found := hashes.FindStringSubmatch(said)
 	if err != nil || found == nil {
 		return nil, cmp.Or(err, fmt.Errorf("git in the sandbox printed %.200q, where hashes were expected", said))
 	}
-	response, err := c.Send(r.ctx, "GET", client.At(name, "files", pack), nil)
+	response, err := node.Send(r.ctx, httpapi.ReadFile(name, httpapi.ReadFileQuery{Path: pack}))
 	if err != nil {
 		return nil, err
 	}

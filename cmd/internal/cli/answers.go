@@ -9,53 +9,50 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// request makes a call whose answer is printed as it is with --json, or else
-// decoded and handed to show.
-func request[T any](
+// callAndPrint makes a request. With asJSON it prints the response unchanged. Otherwise it decodes the response, and
+// leaves the printing to show.
+func callAndPrint[T any](
 	ctx context.Context,
-	c client.Client,
-	method, path string,
-	in any,
+	node httpapi.Node,
+	r httpapi.Request,
 	asJSON bool,
 	show func(T) error,
 ) error {
-	var answer json.RawMessage
-	if err := c.JSON(ctx, method, path, in, &answer); err != nil {
+	var response json.RawMessage
+	if err := node.Call(ctx, r, &response); err != nil {
 		return err
 	}
 	if asJSON {
-		return PrintJSON(answer)
+		return PrintJSON(response)
 	}
 	var decoded T
-	if err := json.Unmarshal(answer, &decoded); err != nil {
+	if err := json.Unmarshal(response, &decoded); err != nil {
 		return err
 	}
 	return show(decoded)
 }
 
-// pages gathers a whole list, whose items are under field in each page.
-func pages[T any](ctx context.Context, c client.Client, path, field string) ([]T, error) {
-	all := []T{}
-	for cursor := ""; ; {
-		var page map[string]json.RawMessage
-		var items []T
-		if err := c.JSON(ctx, "GET", path+"&cursor="+cursor, nil, &page); err != nil {
-			return nil, err
-		}
-		if err := json.Unmarshal(page[field], &items); err != nil {
-			return nil, err
-		}
-		all = append(all, items...)
-		if json.Unmarshal(page["nextCursor"], &cursor) != nil {
-			return all, nil
-		}
-	}
+// showNothing is for a command that prints only with --json.
+func showNothing(sandbox.Sandbox) error { return nil }
+
+// listAll returns every page of a list. The result is never nil, so that an empty list is printed as [].
+func listAll[T any](ctx context.Context, node httpapi.Node, list httpapi.Request) ([]T, error) {
+	items := httpapi.Items[T](list, func(r httpapi.Request, page any) error { return node.Call(ctx, r, page) })
+	all, err := httpapi.Collect(items)
+	return append([]T{}, all...), err
 }
 
-// table prints rows under a header, with each cell kept to itself.
+// isMissing reports whether the node says that a sandbox does not exist. Any other failure is left for the next
+// request to report.
+func isMissing(ctx context.Context, node httpapi.Node, name string) bool {
+	return httpapi.HasCode(node.Call(ctx, httpapi.GetSandbox(name), nil), sandbox.SandboxNotFound)
+}
+
+// table prints rows under a header, and escapes anything in a cell that would break the layout.
 func table[T any](header string, items []T, row func(T) []any) error {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(out, strings.ReplaceAll(header, " ", "\t"))

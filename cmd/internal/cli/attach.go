@@ -1,13 +1,11 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
 	"os/signal"
 	"strings"
@@ -16,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // restoreScreen undoes every mode that a session may have set, and leaves the cursor where it is.
@@ -47,13 +45,13 @@ again. If the session's program ends, this exits with its status.`,
 	)
 	watch := cmd.Flags().Bool("watch", false, "only watch; Ctrl-C then detaches too")
 	key := cmd.Flags().String("detach-key", "ctrl-]", "ctrl- and a letter or one of @[\\]^_, or none")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		session := append(args, sandbox.MainSession)[1]
 		start := &terminalStart{Shell: *shell, Window: window()}
 		if *watch || session == sandbox.Activity {
 			start = nil
 		}
-		return attach(ctx, c, args[0], session, *key, start)
+		return attach(ctx, node, args[0], session, *key, start)
 	})
 	return cmd
 }
@@ -65,15 +63,9 @@ type terminalStart struct {
 	sandbox.Window
 }
 
-// startTerminal gives start the session's shell.
-func startTerminal(ctx context.Context, c client.Client, name, session string, start *terminalStart) error {
-	body, _ := json.Marshal(start) // which is text and numbers
-	response, err := c.Send(
-		ctx,
-		"PUT",
-		client.Sandbox(name)+"/terminals/"+url.PathEscape(session),
-		bytes.NewReader(body),
-	)
+// startTerminal starts a session unless it is running, and sets start.Shell to the shell that the session has.
+func startTerminal(ctx context.Context, node httpapi.Node, name, session string, start *terminalStart) error {
+	response, err := node.Send(ctx, httpapi.StartTerminal(name, session, start))
 	if err != nil {
 		return err
 	}
@@ -84,24 +76,24 @@ func startTerminal(ctx context.Context, c client.Client, name, session string, s
 	return json.NewDecoder(response.Body).Decode(start)
 }
 
-// attach only watches, without start.
-func attach(ctx context.Context, c client.Client, name, session, key string, start *terminalStart) (err error) {
+// attach connects this process's terminal to a session. If start is nil, it only watches.
+func attach(ctx context.Context, node httpapi.Node, name, session, key string, start *terminalStart) (err error) {
 	v := &viewer{
-		Client:  c,
-		path:    client.Sandbox(name) + "/terminal",
-		query:   url.Values{"session": {session}},
-		watches: start == nil,
+		node:        node,
+		sandboxName: name,
+		query:       httpapi.AttachTerminalQuery{Session: session},
+		watches:     start == nil,
 	}
 	if v.detachKeys, err = parseKey(key); err != nil {
 		return err
 	}
 	if v.watches {
 		v.detachKeys += "\x03"
-		v.query.Set("mode", "watch")
-	} else if err := startTerminal(ctx, c, name, session, start); err != nil {
+		v.query.Mode = "watch"
+	} else if err := startTerminal(ctx, node, name, session, start); err != nil {
 		return err
 	} else {
-		v.query.Set("shell", start.Shell) // in case it is lost with its node
+		v.query.Shell = start.Shell // If the session is lost with its node, the next node starts the same shell.
 	}
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
 	defer stop()

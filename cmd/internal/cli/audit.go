@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -17,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // maxAuditLine holds the largest code and modules, with every byte escaped.
@@ -37,9 +36,14 @@ func eachLine(from io.Reader, do func(number int, line []byte) error) error {
 	return lines.Err()
 }
 
-// exported gives read the export of an audit log.
-func exported(ctx context.Context, c client.Client, query url.Values, read func(io.Reader) error) error {
-	response, err := c.Send(ctx, "GET", "/v1/audit/export?"+query.Encode(), nil)
+// readExport asks for an export of the audit log, and passes the export to read.
+func readExport(
+	ctx context.Context,
+	node httpapi.Node,
+	query httpapi.ExportAuditEventsQuery,
+	read func(io.Reader) error,
+) error {
+	response, err := node.Send(ctx, httpapi.ExportAuditEvents(query))
 	if err != nil {
 		return err
 	}
@@ -83,8 +87,10 @@ func auditCommand() *cobra.Command {
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on with events as they come")
 	limit := cmd.Flags().IntP("limit", "n", 20, "how many of the latest to show")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON Lines, for scripts")
-	query := func(args []string) url.Values { return url.Values{"namespace": {*namespace}, "sandbox": args} }
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+	query := func(args []string) httpapi.ExportAuditEventsQuery {
+		return httpapi.ExportAuditEventsQuery{Namespace: *namespace, Sandbox: optionalArg(args)}
+	}
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		show := showEvent
 		if *asJSON {
 			show = func(line []byte) error {
@@ -96,13 +102,8 @@ func auditCommand() *cobra.Command {
 			Events       []json.RawMessage
 			MissingNodes []string
 		}
-		if err := c.JSON(
-			ctx,
-			"GET",
-			fmt.Sprintf("/v1/audit?limit=%d&%s", max(*limit, 1), query(args).Encode()),
-			nil,
-			&page,
-		); err != nil {
+		latest := httpapi.ListAuditEventsQuery{Limit: max(*limit, 1), Namespace: *namespace, Sandbox: optionalArg(args)}
+		if err := node.Call(ctx, httpapi.ListAuditEvents(latest), &page); err != nil {
 			return err
 		}
 		warnMissing(page.MissingNodes)
@@ -119,8 +120,9 @@ func auditCommand() *cobra.Command {
 			return nil
 		}
 		more := query(args)
-		more["follow"], more["since"] = []string{"true"}, []string{newest.Time.UTC().Format(time.RFC3339Nano)}
-		err := exported(ctx, c, more, func(lines io.Reader) error {
+		more.Follow = true
+		more.Since = newest.Time
+		err := readExport(ctx, node, more, func(lines io.Reader) error {
 			return eachLine(lines, func(_ int, line []byte) error { return show(line) })
 		})
 		if ctx.Err() != nil {
@@ -133,8 +135,8 @@ func auditCommand() *cobra.Command {
 		Short:             "Print all events as JSON Lines, oldest first",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeSandboxes,
-		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
-			return exported(ctx, c, query(args), func(lines io.Reader) error {
+		RunE: withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+			return readExport(ctx, node, query(args), func(lines io.Reader) error {
 				_, err := io.Copy(os.Stdout, lines)
 				return err
 			})
@@ -147,12 +149,20 @@ func auditCommand() *cobra.Command {
 			if len(args) == 1 {
 				return verifyFile(args[0])
 			}
-			return withClient(func(ctx context.Context, c client.Client, _ []string) error {
-				return exported(ctx, c, query(nil), verify)
+			return withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+				return readExport(ctx, node, query(nil), verify)
 			})(cmd, nil)
 		},
 	})
 	return cmd
+}
+
+// optionalArg returns a command's only argument, or "" if there is none.
+func optionalArg(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
 }
 
 func warnMissing(nodes []string) {
@@ -174,15 +184,15 @@ func usageCommand() *cobra.Command {
 	}
 	namespace := cmd.Flags().String("namespace", "", "for the admin token: another than default")
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		path := "/v1/usage?namespace=" + url.QueryEscape(*namespace)
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		r := httpapi.GetNamespaceUsage(httpapi.GetNamespaceUsageQuery{Namespace: *namespace})
 		if len(args) == 1 && *namespace != "" {
 			return errors.New("give a sandbox or --namespace; a sandbox is always of the token's own namespace")
 		}
 		if len(args) == 1 {
-			path = client.Sandbox(args[0]) + "/usage"
+			r = httpapi.GetUsage(args[0])
 		}
-		return request(ctx, c, "GET", path, nil, *asJSON, showUsage)
+		return callAndPrint(ctx, node, r, *asJSON, showUsage)
 	})
 	return cmd
 }

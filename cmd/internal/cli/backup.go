@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -16,11 +15,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/backup"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
-
-const backupPath = "/v1/cluster/backup"
 
 func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -41,7 +38,7 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 		`only the files and logs that are bound to these; "none" is for the rest`,
 	)
 	lacking := cmd.Flags().Bool("partial", false, "leave out the sandboxes whose files no node can give")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		to := os.Stdout
 		partial := args[0] + ".partial-" + rand.Text()[:8]
 		if info, err := os.Stat(
@@ -56,11 +53,9 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 			defer os.Remove(partial)
 			defer to.Close()
 		}
-		response, err := c.Send(
+		response, err := node.Send(
 			ctx,
-			"GET",
-			backupPath+"?"+url.Values{"jurisdiction": *only, "partial": {fmt.Sprint(*lacking)}}.Encode(),
-			nil,
+			httpapi.TakeBackup(httpapi.TakeBackupQuery{Jurisdiction: *only, Partial: *lacking}),
 		)
 		if err != nil {
 			return err
@@ -151,8 +146,8 @@ Exits with 1 if something was left out.`,
 			}
 		}
 		if !*check {
-			return withClient(func(ctx context.Context, c client.Client, _ []string) error {
-				return restore(ctx, c, io.MultiReader(files...), *partial)
+			return withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+				return restore(ctx, node, io.MultiReader(files...), *partial)
 			})(cmd, nil)
 		}
 		var omitted error
@@ -164,9 +159,10 @@ Exits with 1 if something was left out.`,
 	return cmd
 }
 
-func restore(ctx context.Context, c client.Client, files io.Reader, partial bool) error {
+func restore(ctx context.Context, node httpapi.Node, files io.Reader, partial bool) error {
 	p := newProgress(isTerminal(os.Stderr))
-	response, err := c.Send(ctx, "PUT", fmt.Sprint(backupPath, "?partial=", partial), io.TeeReader(files, p))
+	r := httpapi.RestoreBackup(httpapi.RestoreBackupQuery{Partial: partial})
+	response, err := node.Send(ctx, r.WithBody(io.TeeReader(files, p)))
 	p.finish()
 	if err != nil {
 		return err

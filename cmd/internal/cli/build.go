@@ -18,8 +18,8 @@ import (
 	"github.com/moby/patternmatcher/ignorefile"
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // buildFlags are those that are not simply a field of the request.
@@ -80,7 +80,7 @@ from a snapshot in which it is running.`,
 	flags.StringVar(&b.Jurisdiction, "jurisdiction", "", "where the template and its sandboxes rest")
 	flags.DurationVar(&f.timeout, "timeout", time.Hour, "for the whole build")
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
 		if err := cmp.Or(sandbox.CheckTemplateName(args[0]), f.fill(&b)); err != nil {
 			return err
 		}
@@ -92,7 +92,7 @@ from a snapshot in which it is running.`,
 			b.Archive, send = archiveName(f.archive), func(to string) error {
 				p := newProgress(isTerminal(os.Stderr))
 				defer p.finish()
-				return upload(ctx, c, f.archive, remote{name: to, path: b.Archive}, p)
+				return upload(ctx, node, f.archive, remote{name: to, path: b.Archive}, p)
 			}
 		case b.Image == "":
 			file := cmp.Or(f.file, findDockerfile(dir))
@@ -103,7 +103,7 @@ from a snapshot in which it is running.`,
 					cmp.Or(err, fmt.Errorf("%s is empty", file)),
 				)
 			}
-			send = func(to string) error { return sendContext(ctx, c, to, dir, file) }
+			send = func(to string) error { return sendContext(ctx, node, to, dir, file) }
 		}
 		if send != nil {
 			b.Sandbox = fmt.Sprintf("template-%s-files-%s", args[0], sandbox.NewID())
@@ -116,17 +116,17 @@ from a snapshot in which it is running.`,
 			if err := b.Check(); err != nil {
 				return err
 			}
-			if err := c.JSON(ctx, "PUT", client.Sandbox(b.Sandbox), spec, nil); err != nil {
+			if err := node.Call(ctx, httpapi.CreateSandbox(b.Sandbox, spec), nil); err != nil {
 				return err
 			}
-			defer c.JSON(context.WithoutCancel(ctx), "DELETE", client.Sandbox(b.Sandbox), nil, nil)
+			defer node.Call(context.WithoutCancel(ctx), httpapi.DeleteSandbox(b.Sandbox), nil)
 			if err := send(b.Sandbox); err != nil {
 				return err
 			}
 		}
-		built, err := followLog[sandbox.Template](ctx, c, templatePath(args[0])+"/builds", b)
+		built, err := followLog[sandbox.Template](ctx, node, httpapi.BuildTemplate(args[0], b))
 		switch {
-		case errors.Is(err, sandbox.BuildFailed):
+		case httpapi.HasCode(err, sandbox.BuildFailed):
 			fmt.Fprintln(os.Stderr, "sandbar:", Printable(err.Error()))
 			return errCodeFailed
 		case err != nil:
@@ -216,7 +216,7 @@ func findDockerfile(dir string) string {
 }
 
 // sendContext leaves out what .dockerignore names, so that it never leaves this machine.
-func sendContext(ctx context.Context, c client.Client, to, dir, dockerfile string) error {
+func sendContext(ctx context.Context, node httpapi.Node, to, dir, dockerfile string) error {
 	var patterns []string
 	for _, name := range []string{dockerfile + ".dockerignore", filepath.Join(dir, ".dockerignore"),
 		filepath.Join(dir, ".containerignore")} {
@@ -246,9 +246,5 @@ func sendContext(ctx context.Context, c client.Client, to, dir, dockerfile strin
 			return skip || name == ".dockerignore" || name == ".containerignore", err
 		}))
 	}()
-	response, err := c.Send(ctx, "PUT", client.At(to, "archive", "."), r)
-	if err == nil {
-		response.Body.Close()
-	}
-	return err
+	return node.Call(ctx, httpapi.WriteArchive(to, httpapi.WriteArchiveQuery{Path: "."}).WithBody(r), nil)
 }

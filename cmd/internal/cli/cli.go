@@ -19,9 +19,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/settings"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // The exit statuses. A script can tell its code's failure from the request's.
@@ -177,53 +177,62 @@ func Printable(text string) string {
 	return out.String()
 }
 
-// DevFile is where "sandbar dev" leaves its address and token for the client.
+// A DevNode is the content of the DevFile.
+type DevNode struct {
+	URL   string `json:"url"`
+	Token string `json:"token"`
+}
+
+// DevFile returns the path of the file in which "sandbar dev" leaves its address and token for the other commands.
 func DevFile() (string, error) {
 	dir, err := os.UserConfigDir()
 	return filepath.Join(dir, "sandbar", "dev.json"), err
 }
 
-// connect returns the client. The dev node's token goes to that node alone.
-func connect() (client.Client, error) {
-	c := client.Client{URL: os.Getenv("SANDBAR_URL"), Token: strings.TrimSpace(os.Getenv("SANDBAR_TOKEN"))}
-	dev := client.Client{URL: "http://" + DefaultListen}
-	if file := os.Getenv("SANDBAR_TOKEN_FILE"); c.Token == "" && file != "" {
+// findNode returns the node that the environment names, or else the node that "sandbar dev" last started. The token
+// of that development node is never sent to another address.
+func findNode() (httpapi.Node, error) {
+	node := httpapi.Node{
+		URL:   strings.TrimRight(strings.TrimSpace(os.Getenv("SANDBAR_URL")), "/"),
+		Token: strings.TrimSpace(os.Getenv("SANDBAR_TOKEN")),
+	}
+	if file := os.Getenv("SANDBAR_TOKEN_FILE"); node.Token == "" && file != "" {
 		var err error
-		if c.Token, err = settings.ReadSecret(file); err != nil {
-			return c, fmt.Errorf("SANDBAR_TOKEN_FILE: %w", err)
+		if node.Token, err = settings.ReadSecret(file); err != nil {
+			return node, fmt.Errorf("SANDBAR_TOKEN_FILE: %w", err)
 		}
 	}
+	dev := DevNode{URL: "http://" + DefaultListen}
 	if path, err := DevFile(); err == nil {
 		if data, err := os.ReadFile(path); err == nil {
 			if err := json.Unmarshal(data, &dev); err != nil {
-				return c, fmt.Errorf("%s: %w", path, err)
+				return node, fmt.Errorf("%s: %w", path, err)
 			}
 		}
 	}
-	c.URL = strings.TrimRight(strings.TrimSpace(c.URL), "/")
-	if c.URL == "" {
-		c.URL = dev.URL
+	if node.URL == "" {
+		node.URL = dev.URL
 	}
-	if c.Token == "" && c.URL == dev.URL {
-		c.Token = dev.Token
+	if node.Token == "" && node.URL == dev.URL {
+		node.Token = dev.Token
 	}
 	switch {
-	case !strings.HasPrefix(c.URL, "http://") && !strings.HasPrefix(c.URL, "https://"):
-		return c, fmt.Errorf("SANDBAR_URL is %q; it must start with http:// or https://", c.URL)
-	case c.Token == "":
-		return c, errors.New(`no token: set SANDBAR_TOKEN, or start a node with "sandbar dev"`)
+	case !strings.HasPrefix(node.URL, "http://") && !strings.HasPrefix(node.URL, "https://"):
+		return node, fmt.Errorf("SANDBAR_URL is %q; it must start with http:// or https://", node.URL)
+	case node.Token == "":
+		return node, errors.New(`no token: set SANDBAR_TOKEN, or start a node with "sandbar dev"`)
 	}
-	return c, nil
+	return node, nil
 }
 
-// withClient makes a command's RunE of a function that needs a client.
-func withClient(run func(context.Context, client.Client, []string) error) func(*cobra.Command, []string) error {
+// withNode turns a function that needs a node into a command's RunE.
+func withNode(run func(context.Context, httpapi.Node, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		c, err := connect()
+		node, err := findNode()
 		if err != nil {
 			return err
 		}
-		c.Waiting = func(why string) { fmt.Fprintln(os.Stderr, "sandbar: waiting, because", Printable(why)) }
-		return run(cmd.Context(), c, args)
+		node.Waiting = func(reason string) { fmt.Fprintln(os.Stderr, "sandbar: waiting, because", Printable(reason)) }
+		return run(cmd.Context(), node, args)
 	}
 }

@@ -2,18 +2,16 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 type cluster struct {
@@ -42,8 +40,6 @@ func (c cluster) member(name string) member {
 	return member{}
 }
 
-func nodePath(name string) string { return "/v1/cluster/nodes/" + url.PathEscape(name) }
-
 func clusterCommand() *cobra.Command {
 	cmd := statusCommand("cluster", "Show the cluster; drain, resume or remove a node")
 	cmd.AddCommand(
@@ -54,8 +50,8 @@ func clusterCommand() *cobra.Command {
 		rotateCommand(),
 		&cobra.Command{
 			Use: "resume NODE", Short: "End a drain, so that the node takes sandboxes again", Args: cobra.ExactArgs(1),
-			RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
-				return c.JSON(ctx, "POST", nodePath(args[0])+"/resume", nil, nil)
+			RunE: withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+				return node.Call(ctx, httpapi.ResumeNode(args[0]), nil)
 			}),
 		},
 	)
@@ -65,8 +61,8 @@ func clusterCommand() *cobra.Command {
 func statusCommand(use, short string) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
-		return request(ctx, c, "GET", "/v1/cluster", nil, *asJSON, showCluster)
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+		return callAndPrint(ctx, node, httpapi.GetCluster(), *asJSON, showCluster)
 	})
 	return cmd
 }
@@ -130,13 +126,13 @@ The node keeps its copy of the files, and its vote, where no other node can take
 It takes no sandboxes until "sandbar cluster resume", even after a restart.`,
 	}
 	noWait := cmd.Flags().Bool("no-wait", false, "return once the drain has begun")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		if err := c.JSON(ctx, "POST", nodePath(args[0])+"/drain", nil, nil); err != nil || *noWait {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		if err := node.Call(ctx, httpapi.DrainNode(args[0]), nil); err != nil || *noWait {
 			return err
 		}
 		for told := time.Now(); ; time.Sleep(100 * time.Millisecond) {
 			var status cluster
-			if err := c.JSON(ctx, "GET", "/v1/cluster", nil, &status); err != nil {
+			if err := node.Call(ctx, httpapi.GetCluster(), &status); err != nil {
 				return fmt.Errorf("the drain goes on, but cannot be followed: %w", err)
 			}
 			switch m := status.member(args[0]); {
@@ -163,8 +159,8 @@ Its files are copied from the other replicas at once. It can come back only with
 empty data directory.`,
 	}
 	force := cmd.Flags().Bool("force", false, "even if files or logs would be lost")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return c.JSON(ctx, "DELETE", nodePath(args[0])+fmt.Sprint("?force=", *force), nil, nil)
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		return node.Call(ctx, httpapi.RemoveNode(args[0], httpapi.RemoveNodeQuery{Force: *force}), nil)
 	})
 	return cmd
 }
@@ -201,16 +197,16 @@ func waitCommand() *cobra.Command {
 	}
 	nodes := cmd.Flags().Int("nodes", 1, "how many must have joined")
 	timeout := cmd.Flags().Duration("timeout", 15*time.Minute, "when to give up")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
 		ctx, cancel := context.WithTimeout(ctx, *timeout)
 		defer cancel()
 		why := "no node has answered"
 		for told := time.Now(); ; {
 			var status cluster
 			try, done := context.WithTimeout(ctx, 10*time.Second)
-			err := c.JSON(try, "GET", "/v1/cluster", nil, &status)
+			err := node.Call(try, httpapi.GetCluster(), &status)
 			done()
-			if errors.Is(err, sandbox.Unauthorized) {
+			if httpapi.HasCode(err, sandbox.Unauthorized) {
 				return err
 			}
 			if err == nil {
@@ -238,8 +234,8 @@ func rotateCommand() *cobra.Command {
 		Use:   "rotate-root",
 		Short: "Make a new root for secrets and identities, and seal every secret under it",
 		Args:  cobra.NoArgs,
-		RunE: withClient(func(ctx context.Context, c client.Client, _ []string) error {
-			return request(ctx, c, "POST", "/v1/cluster/rotate-root", nil, false, func(r struct{ Secrets int }) error {
+		RunE: withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+			return callAndPrint(ctx, node, httpapi.RotateRoot(), false, func(r struct{ Secrets int }) error {
 				_, err := fmt.Printf("The cluster has a new root, and %d secrets are sealed under it.\n", r.Secrets)
 				return err
 			})

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 func cpCommand() *cobra.Command {
@@ -34,16 +34,16 @@ and DIR/. stands for what DIR holds. Write a colon in a sandbox's name as \:`,
 		isTerminal(os.Stderr),
 		"report progress on a copy that takes more than a second",
 	)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		p := newProgress(*showProgress)
 		defer p.finish()
 		switch from, to := args[0], args[1]; {
 		case isRemote(from) == isRemote(to):
 			return errors.New("exactly one side must be SANDBOX:PATH; start a local path that has a colon with ./")
 		case isRemote(to):
-			return upload(ctx, c, from, parseRemote(to), p)
+			return upload(ctx, node, from, parseRemote(to), p)
 		default:
-			return download(ctx, c, parseRemote(from), to, p)
+			return download(ctx, node, parseRemote(from), to, p)
 		}
 	})
 	return cmd
@@ -55,24 +55,20 @@ func isRemote(arg string) bool {
 }
 
 // isDir reports whether a path is a directory, and fails if it is nothing.
-func (at remote) isDir(ctx context.Context, c client.Client) (bool, error) {
-	err := c.JSON(ctx, "GET", client.At(at.name, "dir", at.path)+"&limit=1", nil, nil)
-	if errors.Is(err, sandbox.NotDirectory) {
+func (at remote) isDir(ctx context.Context, node httpapi.Node) (bool, error) {
+	err := node.Call(ctx, httpapi.ListDir(at.name, httpapi.ListDirQuery{Path: at.path, Limit: 1}), nil)
+	if httpapi.HasCode(err, sandbox.NotDirectory) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-func upload(ctx context.Context, c client.Client, from string, to remote, p *progress) error {
-	put := func(path string, body io.Reader) error {
-		response, err := c.Send(ctx, "PUT", path, io.TeeReader(body, p))
-		if err == nil {
-			response.Body.Close()
-		}
-		return err
+func upload(ctx context.Context, node httpapi.Node, from string, to remote, p *progress) error {
+	put := func(r httpapi.Request, body io.Reader) error {
+		return node.Call(ctx, r.WithBody(io.TeeReader(body, p)), nil)
 	}
 	if from == "-" {
-		return put(client.At(to.name, "files", to.path), os.Stdin)
+		return put(httpapi.WriteFile(to.name, httpapi.WriteFileQuery{Path: to.path}), os.Stdin)
 	}
 	info, err := os.Stat(from)
 	if err != nil {
@@ -82,7 +78,7 @@ func upload(ctx context.Context, c client.Client, from string, to remote, p *pro
 		p.total.Store(info.Size())
 	}
 	// A token that may only write cannot look, and a new sandbox has nothing to see.
-	inside, _ := to.isDir(ctx, c)
+	inside, _ := to.isDir(ctx, node)
 	dir := to.path
 	name := filepath.Base(from)
 	if clean := path.Clean(
@@ -96,19 +92,19 @@ func upload(ctx context.Context, c client.Client, from string, to remote, p *pro
 	r, w := io.Pipe()
 	defer r.Close()
 	go func() { w.CloseWithError(pack(w, from, name, nil)) }()
-	return put(client.At(to.name, "archive", dir), r)
+	return put(httpapi.WriteArchive(to.name, httpapi.WriteArchiveQuery{Path: dir}), r)
 }
 
-func download(ctx context.Context, c client.Client, from remote, to string, p *progress) error {
-	route := "archive"
+func download(ctx context.Context, node httpapi.Node, from remote, to string, p *progress) error {
+	r := httpapi.ReadArchive(from.name, httpapi.ReadArchiveQuery{Path: from.path})
 	if to == "-" {
-		route = "files"
+		r = httpapi.ReadFile(from.name, httpapi.ReadFileQuery{Path: from.path})
 	}
-	isDir, err := from.isDir(ctx, c)
+	isDir, err := from.isDir(ctx, node)
 	if err != nil {
 		return err
 	}
-	response, err := c.Send(ctx, "GET", client.At(from.name, route, from.path), nil)
+	response, err := node.Send(ctx, r)
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // maxStdin leaves room in a request for its encoding.
@@ -71,7 +71,7 @@ before them if any starts with a hyphen.`,
 	flags.BoolVar(&e.KeepAwake, "keep-awake", false, "like --detach, and the sandbox does not sleep while it runs")
 	asJSON := JSONFlag(cmd)
 
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
 		given := commandOf(args[1:])
 		e.TimeoutMs = timeout.Milliseconds()
 		e.Command = given.Command
@@ -84,19 +84,19 @@ before them if any starts with a hyphen.`,
 			}
 		}
 		var result *sandbox.ExecResult
-		switch path := client.Sandbox(args[0]); {
+		switch {
 		case err != nil:
 		case detach || e.KeepAwake:
-			return request(ctx, c, "POST", path+"/processes", e, *asJSON, func(p sandbox.Process) error {
+			return callAndPrint(ctx, node, httpapi.StartProcess(args[0], e), *asJSON, func(p sandbox.Process) error {
 				_, err := fmt.Println(Printable(p.ID))
 				return err
 			})
 		case *asJSON:
-			if err = c.JSON(ctx, "POST", path+"/exec", e, &result); err == nil {
+			if err = node.Call(ctx, httpapi.Exec(args[0], e), &result); err == nil {
 				err = PrintJSON(result)
 			}
 		default:
-			err = c.Events(ctx, "POST", path+"/exec", e, showUntil("result", &result))
+			err = node.Stream(ctx, httpapi.Exec(args[0], e), showUntil("result", &result))
 		}
 		if err != nil {
 			return err

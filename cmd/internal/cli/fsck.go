@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 type fsckReport struct {
@@ -26,8 +26,8 @@ func fsckCommand() *cobra.Command {
 what another copy allows. Exits with 1 if something is lost, or could not be read.`,
 	}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
-		answer, err := followLog[json.RawMessage](ctx, c, "/v1/cluster/fsck", nil)
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+		answer, err := followLog[json.RawMessage](ctx, node, httpapi.Fsck())
 		var r fsckReport
 		if err == nil {
 			err = json.Unmarshal(*answer, &r)

@@ -8,33 +8,33 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/kit"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // createFor creates a sandbox unless it exists. Only the user's own spec must agree with one that does.
 func createFor(
 	ctx context.Context,
-	c client.Client,
+	node httpapi.Node,
 	name string,
 	set *kit.Set,
 	spec sandbox.Spec,
 ) (described sandbox.Sandbox, err error) {
-	if errors.Is(c.JSON(ctx, "GET", client.Sandbox(name), nil, nil), sandbox.SandboxNotFound) {
+	if isMissing(ctx, node, name) {
 		if set.Spec.Template, set.Spec.TemplateVersion, err = parseTemplate(set.Spec.Template); err != nil {
 			return described, err
 		}
 		spec = set.Spec.Merge(spec)
 	}
-	err = c.JSON(ctx, "PUT", client.Sandbox(name), spec, &described)
+	err = node.Call(ctx, httpapi.CreateSandbox(name, spec), &described)
 	return described, err
 }
 
 // followLog shows a request's log on stderr, and returns its result.
-func followLog[T any](ctx context.Context, c client.Client, path string, in any) (result *T, _ error) {
+func followLog[T any](ctx context.Context, node httpapi.Node, r httpapi.Request) (result *T, _ error) {
 	show := showUntil("result", &result)
-	err := c.Events(ctx, "POST", path, in, func(name string, data []byte) error {
+	err := node.Stream(ctx, r, func(name string, data []byte) error {
 		if name == "stdout" {
 			name = "stderr"
 		}
@@ -50,8 +50,8 @@ type applied struct {
 	Changed bool `json:"changed"`
 }
 
-func applyKits(ctx context.Context, c client.Client, name string, set *kit.Set) (*applied, error) {
-	return followLog[applied](ctx, c, client.Sandbox(name)+"/kits", map[string]any{"kits": set.Kits})
+func applyKits(ctx context.Context, node httpapi.Node, name string, set *kit.Set) (*applied, error) {
+	return followLog[applied](ctx, node, httpapi.ApplyKits(name, map[string]any{"kits": set.Kits}))
 }
 
 func kitCommand() *cobra.Command {
@@ -63,15 +63,15 @@ func kitCommand() *cobra.Command {
 		Example: "  sandbar kit apply user-123 node.yaml agent.yaml",
 	}
 	asJSON := JSONFlag(apply)
-	apply.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+	apply.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		set, err := kit.Load(args[1:])
 		if err != nil {
 			return err
 		}
-		if _, err := createFor(ctx, c, args[0], set, sandbox.Spec{}); err != nil {
+		if _, err := createFor(ctx, node, args[0], set, sandbox.Spec{}); err != nil {
 			return err
 		}
-		switch result, err := applyKits(ctx, c, args[0], set); {
+		switch result, err := applyKits(ctx, node, args[0], set); {
 		case err != nil:
 			return err
 		case *asJSON:

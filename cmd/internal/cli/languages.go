@@ -15,21 +15,21 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-func listLanguages(ctx context.Context, c client.Client) ([]sandbox.Language, error) {
+func listLanguages(ctx context.Context, node httpapi.Node) ([]sandbox.Language, error) {
 	var list struct{ Languages []sandbox.Language }
-	err := c.JSON(ctx, "GET", "/v1/languages", nil, &list)
+	err := node.Call(ctx, httpapi.ListLanguages(), &list)
 	return list.Languages, err
 }
 
 func languagesCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "languages", Short: "List the languages that run takes", Args: cobra.NoArgs}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
-		all, err := listLanguages(ctx, c)
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+		all, err := listLanguages(ctx, node)
 		if err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func languagesCommand() *cobra.Command {
 }
 
 // languageOf goes by a file's extension, and is "" if that says nothing.
-func languageOf(ctx context.Context, c client.Client, file string) (string, error) {
+func languageOf(ctx context.Context, node httpapi.Node, file string) (string, error) {
 	extension := strings.ToLower(filepath.Ext(file))
 	if extension == ".mts" || extension == ".cts" {
 		return "typescript", nil
@@ -68,7 +68,7 @@ func languageOf(ctx context.Context, c client.Client, file string) (string, erro
 	if extension == "" {
 		return "", nil
 	}
-	all, err := listLanguages(ctx, c)
+	all, err := listLanguages(ctx, node)
 	if i := slices.IndexFunc(all, func(l sandbox.Language) bool {
 		return strings.ToLower(filepath.Ext(l.File)) == extension
 	}); i >= 0 {

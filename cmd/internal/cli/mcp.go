@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/url"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 func mcpCommand() *cobra.Command {
@@ -24,21 +23,24 @@ The sandbox is the one that --sandbox names, or else the one that the token is f
 		Args:    cobra.NoArgs,
 	}
 	name := cmd.Flags().String("sandbox", "", "the sandbox that every tool acts on")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
-		path := "/v1/mcp?sandbox=" + url.QueryEscape(*name)
-		// It takes no GET, and says first if it would refuse the token or the sandbox.
-		if err := c.JSON(ctx, "GET", path, nil, nil); err != nil && !errors.Is(err, sandbox.Internal) {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+		// MCP is a protocol of its own, so its endpoint is not in the OpenAPI document.
+		r := httpapi.Request{Method: "GET", Path: "/v1/mcp"}.WithQuery("sandbox", *name)
+		// The endpoint refuses every GET with a bare status, but it first checks the token and the sandbox. So a GET
+		// finds those two mistakes now, when the user can see the message.
+		err := node.Call(ctx, r, nil)
+		if _, isBareStatus := errors.AsType[*httpapi.StatusError](err); err != nil && !isBareStatus {
 			return err
 		}
 		self := &mcp.Implementation{Name: "sandbar", Version: sandbox.Release()}
-		node := &mcp.StreamableClientTransport{
-			Endpoint:             c.URL + path,
-			HTTPClient:           &http.Client{Transport: bearer(c.Token)},
+		transport := &mcp.StreamableClientTransport{
+			Endpoint:             node.URL + r.Target(),
+			HTTPClient:           &http.Client{Transport: bearer(node.Token)},
 			DisableStandaloneSSE: true,
 		}
 		// Each call has a session of its own, so that a node's restart costs only that call.
 		connect := func(ctx context.Context) (*mcp.ClientSession, error) {
-			return mcp.NewClient(self, nil).Connect(ctx, node, nil)
+			return mcp.NewClient(self, nil).Connect(ctx, transport, nil)
 		}
 		first, err := connect(ctx)
 		if err != nil {

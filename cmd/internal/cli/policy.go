@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 func policyCommand() *cobra.Command {
@@ -22,8 +21,8 @@ func policyCommand() *cobra.Command {
 		Short:             "Print a sandbox's network, as JSON",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeSandboxes,
-		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
-			return request(ctx, c, "GET", client.Sandbox(args[0]), nil, false, func(s sandbox.Sandbox) error {
+		RunE: withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+			return callAndPrint(ctx, node, httpapi.GetSandbox(args[0]), false, func(s sandbox.Sandbox) error {
 				return PrintJSON(s.Spec.Network)
 			})
 		}),
@@ -51,7 +50,7 @@ with 1 if that is a denial. Without a sandbox it is the namespace's default spec
 	method := cmd.Flags().StringP("method", "X", "", "the request's method (default GET)")
 	file := cmd.Flags().StringP("file", "f", "", "try the network in this JSON file, in place of the sandbox's")
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
 		trial := map[string]any{"target": args[len(args)-1], "method": *method}
 		if len(args) == 2 {
 			trial["sandbox"] = args[0]
@@ -66,38 +65,43 @@ with 1 if that is a denial. Without a sandbox it is the namespace's default spec
 			By, Reason, Webhook string
 			Addresses, Secrets  []string
 		}
-		return judged(ctx, c, "/v1/policy/check", trial, *asJSON, func(v verdict) (lines []string, refused bool) {
-			if !v.Allowed {
-				return []string{v.Reason}, true
-			}
-			lines = append(lines, "Allowed by "+v.By+".")
-			for _, note := range [][2]string{{"Addresses", strings.Join(v.Addresses, ", ")},
-				{"Secrets added", strings.Join(v.Secrets, ", ")}, {"Webhook", v.Webhook}, {"But", v.Reason}} {
-				if note[1] != "" {
-					lines = append(lines, note[0]+": "+note[1])
+		return printVerdict(
+			ctx,
+			node,
+			httpapi.CheckPolicy(trial),
+			*asJSON,
+			func(v verdict) (lines []string, refused bool) {
+				if !v.Allowed {
+					return []string{v.Reason}, true
 				}
-			}
-			if v.Inspected {
-				lines = append(lines, "The gate intercepts TLS to this host.")
-			}
-			return lines, false
-		})
+				lines = append(lines, "Allowed by "+v.By+".")
+				for _, note := range [][2]string{{"Addresses", strings.Join(v.Addresses, ", ")},
+					{"Secrets added", strings.Join(v.Secrets, ", ")}, {"Webhook", v.Webhook}, {"But", v.Reason}} {
+					if note[1] != "" {
+						lines = append(lines, note[0]+": "+note[1])
+					}
+				}
+				if v.Inspected {
+					lines = append(lines, "The gate intercepts TLS to this host.")
+				}
+				return lines, false
+			},
+		)
 	})
 	return cmd
 }
 
-// judged posts a question, prints the answer, and fails if that is a refusal.
-func judged[T any](
+// printVerdict posts a question, prints the answer, and fails if that is a refusal.
+func printVerdict[T any](
 	ctx context.Context,
-	c client.Client,
-	path string,
-	in any,
+	node httpapi.Node,
+	r httpapi.Request,
 	asJSON bool,
 	describe func(T) (lines []string, refused bool),
 ) error {
 	var answer json.RawMessage
 	var decoded T
-	if err := c.JSON(ctx, "POST", path, in, &answer); err != nil {
+	if err := node.Call(ctx, r, &answer); err != nil {
 		return err
 	}
 	err := json.Unmarshal(answer, &decoded)
@@ -132,7 +136,7 @@ func policySetCommand() *cobra.Command {
 	for _, other := range []string{"preset", "deny", "allow"} {
 		cmd.MarkFlagsMutuallyExclusive("file", other)
 	}
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
 		for i, place := range append(*deny, *allow...) {
 			rule := sandbox.Rule{Host: place, Action: map[bool]string{true: "deny", false: "allow"}[i < len(*deny)]}
 			if strings.Count(place, "/") == 1 {
@@ -147,10 +151,10 @@ func policySetCommand() *cobra.Command {
 				return err
 			}
 		}
-		if errors.Is(c.JSON(ctx, "GET", client.Sandbox(args[0]), nil, nil), sandbox.SandboxNotFound) {
-			return c.JSON(ctx, "PUT", client.Sandbox(args[0]), spec, nil)
+		if isMissing(ctx, node, args[0]) {
+			return node.Call(ctx, httpapi.CreateSandbox(args[0], spec), nil)
 		}
-		return c.JSON(ctx, "PATCH", client.Sandbox(args[0]), spec, nil)
+		return node.Call(ctx, httpapi.UpdateSandbox(args[0], httpapi.UpdateSandboxQuery{}, spec), nil)
 	})
 	return cmd
 }
@@ -168,18 +172,17 @@ func policyScanCommand() *cobra.Command {
 		"javascript, typescript, python or bash (default by the file's extension)",
 	)
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		code, err := readCode(nil, args[0])
 		if err != nil {
 			return err
 		}
 		byName := map[string]string{".py": "python", ".sh": "bash", ".ts": "typescript", ".mts": "typescript",
 			".cts": "typescript"}[strings.ToLower(filepath.Ext(args[0]))]
-		return judged(
+		return printVerdict(
 			ctx,
-			c,
-			"/v1/policy/scan",
-			map[string]string{"code": code, "language": cmp.Or(*language, byName)},
+			node,
+			httpapi.ScanCode(map[string]string{"code": code, "language": cmp.Or(*language, byName)}),
 			*asJSON,
 			func(scan struct {
 				Findings []string

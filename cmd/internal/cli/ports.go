@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"nhooyr.io/websocket"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 type exposedPort struct {
@@ -42,57 +42,61 @@ With --expose, give them preview URLs instead. With no port, list those.`,
 	cmd.MarkFlagsMutuallyExclusive("expose", "unexpose")
 	cmd.MarkFlagsMutuallyExclusive("public", "unexpose")
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
-		path := client.Sandbox(args[0]) + "/ports"
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		previews := *expose || *public || *unexpose
 		switch {
 		case len(args) == 1 && previews:
 			return errors.New("give a port after the sandbox's name")
 		case len(args) == 1:
-			return request(ctx, c, "GET", path, nil, *asJSON, func(all struct{ Ports []exposedPort }) error {
-				return table("PORT PUBLIC URL", all.Ports, func(p exposedPort) []any {
-					return []any{p.Port, p.Public, p.URL}
-				})
-			})
+			return callAndPrint(
+				ctx,
+				node,
+				httpapi.ListPorts(args[0]),
+				*asJSON,
+				func(all struct{ Ports []exposedPort }) error {
+					return table("PORT PUBLIC URL", all.Ports, func(p exposedPort) []any {
+						return []any{p.Port, p.Public, p.URL}
+					})
+				},
+			)
 		case !previews:
-			return forwardAll(ctx, c, args[0], args[1:])
+			return forwardAll(ctx, node, args[0], args[1:])
 		}
-		for _, port := range args[1:] {
-			err = checkPort(port)
-			if err == nil && *unexpose {
-				err = c.JSON(ctx, "DELETE", path+"/"+port, nil, nil)
-			} else if err == nil {
-				err = request(
-					ctx,
-					c,
-					"PUT",
-					path+"/"+port,
-					map[string]bool{"public": *public},
-					*asJSON,
-					func(p exposedPort) error {
-						_, err := fmt.Println(p.URL)
-						return err
-					},
-				)
+		for _, text := range args[1:] {
+			port, err := parsePort(text)
+			if err != nil {
+				return err
+			}
+			if *unexpose {
+				err = node.Call(ctx, httpapi.UnexposePort(args[0], port), nil)
+			} else {
+				r := httpapi.ExposePort(args[0], port, map[string]bool{"public": *public})
+				err = callAndPrint(ctx, node, r, *asJSON, showPreviewURL)
 			}
 			if err != nil {
-				break
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 	return cmd
 }
 
-func checkPort(text string) error {
-	if _, err := strconv.ParseUint(text, 10, 16); err != nil {
-		return fmt.Errorf("%q is not a port", text)
-	}
-	return nil
+func showPreviewURL(p exposedPort) error {
+	_, err := fmt.Println(p.URL)
+	return err
 }
 
-func forwardAll(ctx context.Context, c client.Client, name string, pairs []string) error {
-	if err := c.JSON(ctx, "GET", client.Sandbox(name), nil, nil); err != nil {
+func parsePort(text string) (int, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a port", text)
+	}
+	return int(port), nil
+}
+
+func forwardAll(ctx context.Context, node httpapi.Node, name string, pairs []string) error {
+	if err := node.Call(ctx, httpapi.GetSandbox(name), nil); err != nil {
 		return err
 	}
 	var all errgroup.Group
@@ -101,7 +105,9 @@ func forwardAll(ctx context.Context, c client.Client, name string, pairs []strin
 		if !two {
 			port = local
 		}
-		if err := errors.Join(checkPort(local), checkPort(port)); err != nil {
+		_, localErr := parsePort(local)
+		number, portErr := parsePort(port)
+		if err := errors.Join(localErr, portErr); err != nil {
 			return err
 		}
 		listener, err := net.Listen("tcp", "127.0.0.1:"+local)
@@ -119,16 +125,16 @@ func forwardAll(ctx context.Context, c client.Client, name string, pairs []strin
 				if err != nil {
 					return err
 				}
-				go forward(ctx, c, client.Sandbox(name)+"/ports/"+port+"/tunnel", conn)
+				go forward(ctx, node, httpapi.Tunnel(name, number), conn)
 			}
 		})
 	}
 	return all.Wait()
 }
 
-func forward(ctx context.Context, c client.Client, path string, conn net.Conn) {
+func forward(ctx context.Context, node httpapi.Node, tunnel httpapi.Request, conn net.Conn) {
 	defer conn.Close()
-	socket, err := c.Socket(ctx, path)
+	socket, err := node.Dial(ctx, tunnel)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "sandbar:", Printable(err.Error()))
 		return
@@ -136,6 +142,7 @@ func forward(ctx context.Context, c client.Client, path string, conn net.Conn) {
 	defer socket.CloseNow()
 	remote := websocket.NetConn(ctx, socket, websocket.MessageBinary)
 	go func() {
+		// An empty text message tells the node that the local side has finished writing.
 		if _, err := io.Copy(remote, conn); err != nil || socket.Write(ctx, websocket.MessageText, nil) != nil {
 			socket.CloseNow()
 		}

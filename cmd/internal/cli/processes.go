@@ -4,18 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
-
-func processPath(args []string) string {
-	return client.Sandbox(args[0]) + "/processes/" + url.PathEscape(args[1])
-}
 
 func psCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -25,13 +20,11 @@ func psCommand() *cobra.Command {
 		ValidArgsFunction: completeSandboxes,
 	}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		return callAndPrint(
 			ctx,
-			c,
-			"GET",
-			client.Sandbox(args[0])+"/processes",
-			nil,
+			node,
+			httpapi.ListProcesses(args[0]),
 			*asJSON,
 			func(list struct{ Processes []sandbox.Process }) error {
 				return table("ID PID STATE STARTED COMMAND", list.Processes, func(p sandbox.Process) []any {
@@ -57,15 +50,15 @@ func logsCommand() *cobra.Command {
 	offset := cmd.Flags().Int64("offset", 0, "start at this byte")
 	asJSON := JSONFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("follow", "json")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		path := fmt.Sprint(processPath(args), "/logs?offset=", *offset)
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		r := httpapi.GetLogs(args[0], args[1], httpapi.GetLogsQuery{Offset: *offset})
 		if !*follow {
-			return request(ctx, c, "GET", path, nil, *asJSON, func(logs struct{ Stdout, Stderr string }) error {
+			return callAndPrint(ctx, node, r, *asJSON, func(logs struct{ Stdout, Stderr string }) error {
 				return errors.Join(show(os.Stdout, []byte(logs.Stdout)), show(os.Stderr, []byte(logs.Stderr)))
 			})
 		}
 		var p sandbox.Process
-		if err := c.Events(ctx, "GET", path, nil, showUntil("exit", &p)); err != nil {
+		if err := node.Stream(ctx, r, showUntil("exit", &p)); err != nil {
 			return err
 		}
 		if p.ExitCode == nil {
@@ -84,8 +77,8 @@ func killCommand() *cobra.Command {
 		ValidArgsFunction: completeSandboxes,
 	}
 	body := map[string]*string{"signal": cmd.Flags().StringP("signal", "s", "TERM", "its name")}
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return c.JSON(ctx, "POST", processPath(args)+"/signal", body, nil)
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		return node.Call(ctx, httpapi.SignalProcess(args[0], args[1], body), nil)
 	})
 	return cmd
 }

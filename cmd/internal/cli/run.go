@@ -16,8 +16,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 func runCommand() *cobra.Command {
@@ -70,8 +70,8 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 	flags.BoolVar(&run.Fresh, "fresh", false, "run at once, on the sandbox's files, without its variables")
 	asJSON := JSONFlag(cmd)
 
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
-		path := "/v1/run"
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
+		route := httpapi.RunOnce
 		// A dash before the code only keeps that from being taken for a flag.
 		if dash, named := cmd.ArgsLenAtDash(), map[bool]int{false: 1}[once]; dash > named ||
 			dash == named && file != "" {
@@ -81,7 +81,8 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 			if len(args) == 0 {
 				return errors.New("name a sandbox, or pass --once")
 			}
-			path = client.Sandbox(args[0]) + "/run"
+			name := args[0]
+			route = func(run any) httpapi.Request { return httpapi.Run(name, run) }
 			args = args[1:]
 		}
 		if run.Code, err = readCode(args, file); err != nil {
@@ -89,7 +90,7 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 		}
 		run.Stdin, err = readStdin(stdin)
 		if err == nil && run.Language == "" {
-			run.Language, err = languageOf(ctx, c, file)
+			run.Language, err = languageOf(ctx, node, file)
 		}
 		if err != nil {
 			return err
@@ -103,10 +104,10 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 			return err
 		}
 		if !*asJSON {
-			return streamRun(ctx, c, path, run, charts)
+			return streamRun(ctx, node, route(run), charts)
 		}
 		var result sandbox.Result
-		if err := c.JSON(ctx, "POST", path, run, &result); err != nil {
+		if err := node.Call(ctx, route(run), &result); err != nil {
 			return err
 		}
 		if err := PrintJSON(result); err != nil || result.Error == nil {
@@ -173,9 +174,9 @@ func readStdin(file string) (_ string, err error) {
 	return string(text), err
 }
 
-func streamRun(ctx context.Context, c client.Client, path string, run sandbox.Run, charts string) error {
+func streamRun(ctx context.Context, node httpapi.Node, r httpapi.Request, charts string) error {
 	var result *sandbox.Result
-	err := c.Events(ctx, "POST", path, run, showUntil("result", &result))
+	err := node.Stream(ctx, r, showUntil("result", &result))
 	switch {
 	case err != nil:
 		return err

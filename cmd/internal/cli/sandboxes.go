@@ -6,23 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-func listSandboxes(ctx context.Context, c client.Client, labels []string) ([]sandbox.Sandbox, error) {
-	return pages[sandbox.Sandbox](
-		ctx,
-		c,
-		"/v1/sandboxes?"+url.Values{"limit": {"1000"}, "label": labels}.Encode(),
-		"sandboxes",
-	)
+func listSandboxes(ctx context.Context, node httpapi.Node, labels []string) ([]sandbox.Sandbox, error) {
+	r := httpapi.ListSandboxes(httpapi.ListSandboxesQuery{Limit: 1000, Label: labels})
+	return listAll[sandbox.Sandbox](ctx, node, r)
 }
 
 func lsCommand() *cobra.Command {
@@ -35,11 +30,11 @@ func lsCommand() *cobra.Command {
 	}
 	labels := cmd.Flags().StringArray("label", nil, "only sandboxes with this KEY or KEY=VALUE; may be repeated")
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		if len(args) == 1 {
-			return listDir(ctx, c, parseRemote(args[0]), *asJSON)
+			return listDir(ctx, node, parseRemote(args[0]), *asJSON)
 		}
-		all, err := listSandboxes(ctx, c, *labels)
+		all, err := listSandboxes(ctx, node, *labels)
 		if err != nil {
 			return err
 		}
@@ -53,8 +48,8 @@ func lsCommand() *cobra.Command {
 	return cmd
 }
 
-func listDir(ctx context.Context, c client.Client, at remote, asJSON bool) error {
-	entries, err := pages[sandbox.FileInfo](ctx, c, client.At(at.name, "dir", at.path), "entries")
+func listDir(ctx context.Context, node httpapi.Node, at remote, asJSON bool) error {
+	entries, err := listAll[sandbox.FileInfo](ctx, node, httpapi.ListDir(at.name, httpapi.ListDirQuery{Path: at.path}))
 	if err != nil {
 		return err
 	}
@@ -73,9 +68,9 @@ func inspectCommand() *cobra.Command {
 		Short:             "Show a sandbox's state and spec as JSON, without waking it",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeSandboxes,
-		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
+		RunE: withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 			var described json.RawMessage
-			if err := c.JSON(ctx, "GET", client.Sandbox(args[0]), nil, &described); err != nil {
+			if err := node.Call(ctx, httpapi.GetSandbox(args[0]), &described); err != nil {
 				return err
 			}
 			return PrintJSON(described)
@@ -98,8 +93,8 @@ func moveCommand() *cobra.Command {
 		"node":   cmd.Flags().String("node", "", "to this node"),
 	}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(ctx, c, "POST", client.Sandbox(args[0])+"/move", to, *asJSON, func(s sandbox.Sandbox) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		return callAndPrint(ctx, node, httpapi.Move(args[0], to), *asJSON, func(s sandbox.Sandbox) error {
 			_, err := fmt.Println(Printable(fmt.Sprintf("%s is on %s, in %s.", s.Name, s.Node, s.Region)))
 			return err
 		})
@@ -118,14 +113,14 @@ func rmCommand() *cobra.Command {
 		ValidArgsFunction: completeSandboxes,
 	}
 	recursive := cmd.Flags().BoolP("recursive", "r", false, "delete a directory that is not empty")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (failures error) {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (failures error) {
 		for _, arg := range args {
 			at := parseRemote(arg)
-			path := client.Sandbox(at.name)
+			r := httpapi.DeleteSandbox(at.name)
 			if at.hasPath {
-				path = client.At(at.name, "files", at.path) + fmt.Sprint("&recursive=", *recursive)
+				r = httpapi.DeleteFile(at.name, httpapi.DeleteFileQuery{Path: at.path, Recursive: *recursive})
 			}
-			failures = errors.Join(failures, c.JSON(ctx, "DELETE", path, nil, nil))
+			failures = errors.Join(failures, node.Call(ctx, r, nil))
 		}
 		return failures
 	})
@@ -133,10 +128,10 @@ func rmCommand() *cobra.Command {
 }
 
 func completeSandboxes(cmd *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
-	if c, err := connect(); err == nil && (len(args) == 0 || cmd.Name() == "rm") {
+	if node, err := findNode(); err == nil && (len(args) == 0 || cmd.Name() == "rm") {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 		defer cancel()
-		all, _ := listSandboxes(ctx, c, nil)
+		all, _ := listSandboxes(ctx, node, nil)
 		for _, s := range all {
 			if strings.HasPrefix(s.Name, typed) {
 				names = append(names, s.Name)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -14,11 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
-
-func secretPath(name string) string { return "/v1/secrets/" + url.PathEscape(name) }
 
 func secretCommand() *cobra.Command {
 	cmd := Group("secret", "Set, list and delete the secrets that rules add to requests")
@@ -29,17 +26,23 @@ func secretCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	asJSON := JSONFlag(list)
-	list.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
-		return request(ctx, c, "GET", "/v1/secrets", nil, *asJSON, func(list struct{ Secrets []sandbox.Secret }) error {
-			return table("NAME HOSTS SANDBOX EXPIRES UPDATED", list.Secrets, func(s sandbox.Secret) []any {
-				return []any{s.Name, strings.Join(s.Hosts, ","), s.Sandbox, s.ExpiresAt, s.UpdatedAt}
-			})
-		})
+	list.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+		return callAndPrint(
+			ctx,
+			node,
+			httpapi.ListSecrets(),
+			*asJSON,
+			func(list struct{ Secrets []sandbox.Secret }) error {
+				return table("NAME HOSTS SANDBOX EXPIRES UPDATED", list.Secrets, func(s sandbox.Secret) []any {
+					return []any{s.Name, strings.Join(s.Hosts, ","), s.Sandbox, s.ExpiresAt, s.UpdatedAt}
+				})
+			},
+		)
 	})
 	cmd.AddCommand(secretSetCommand(), list, &cobra.Command{
 		Use: "rm NAME", Short: "Delete a secret, and end the requests that use it", Args: cobra.ExactArgs(1),
-		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
-			return c.JSON(ctx, "DELETE", secretPath(args[0]), nil, nil)
+		RunE: withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+			return node.Call(ctx, httpapi.DeleteSecret(args[0]), nil)
 		}),
 	})
 	return cmd
@@ -67,7 +70,7 @@ func secretSetCommand() *cobra.Command {
 	only := cmd.Flags().String("sandbox", "", "the only sandbox that may use it")
 	ttl := cmd.Flags().Duration("ttl", 0, "how long it lasts (default for good)")
 	cmd.MarkFlagRequired("host")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		value, err := readSecret()
 		if err != nil {
 			return err
@@ -79,7 +82,7 @@ func secretSetCommand() *cobra.Command {
 		if *ttl != 0 {
 			body["expiresAt"] = time.Now().Add(*ttl)
 		}
-		return c.JSON(ctx, "PUT", secretPath(args[0]), body, nil)
+		return node.Call(ctx, httpapi.SetSecret(args[0], body), nil)
 	})
 	return cmd
 }

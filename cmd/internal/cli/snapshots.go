@@ -3,12 +3,11 @@ package cli
 import (
 	"context"
 	"fmt"
-	"net/url"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 func snapshotCommand() *cobra.Command {
@@ -28,35 +27,29 @@ func snapshotCommand() *cobra.Command {
 	remove := flags.String("delete", "", "delete the snapshot with this ID")
 	cmd.MarkFlagsMutuallyExclusive("label", "list", "restore", "delete")
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		switch path := client.Sandbox(args[0]) + "/snapshots"; {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		switch {
 		case *list:
-			return request(ctx, c, "GET", path, nil, *asJSON, func(all struct{ Snapshots []sandbox.Snapshot }) error {
-				return table("ID CREATED BYTES LABEL", all.Snapshots, func(s sandbox.Snapshot) []any {
-					return []any{s.ID, s.CreatedAt, s.Bytes, s.Label}
-				})
-			})
-		case flags.Changed("restore"):
-			return request(
+			return callAndPrint(
 				ctx,
-				c,
-				"POST",
-				path+"/"+url.PathEscape(*restore)+"/restore",
-				nil,
+				node,
+				httpapi.ListSnapshots(args[0]),
 				*asJSON,
-				func(sandbox.Sandbox) error {
-					return nil
+				func(all struct{ Snapshots []sandbox.Snapshot }) error {
+					return table("ID CREATED BYTES LABEL", all.Snapshots, func(s sandbox.Snapshot) []any {
+						return []any{s.ID, s.CreatedAt, s.Bytes, s.Label}
+					})
 				},
 			)
+		case flags.Changed("restore"):
+			return callAndPrint(ctx, node, httpapi.RestoreSnapshot(args[0], *restore), *asJSON, showNothing)
 		case flags.Changed("delete"):
-			return c.JSON(ctx, "DELETE", path+"/"+url.PathEscape(*remove), nil, nil)
+			return node.Call(ctx, httpapi.DeleteSnapshot(args[0], *remove), nil)
 		default:
-			return request(
+			return callAndPrint(
 				ctx,
-				c,
-				"POST",
-				path,
-				map[string]string{"label": *label},
+				node,
+				httpapi.CreateSnapshot(args[0], map[string]string{"label": *label}),
 				*asJSON,
 				func(s sandbox.Snapshot) error {
 					_, err := fmt.Println(s.ID)
@@ -76,18 +69,8 @@ func forkCommand() *cobra.Command {
 		ValidArgsFunction: completeSandboxes,
 	}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(
-			ctx,
-			c,
-			"POST",
-			client.Sandbox(args[0])+"/fork",
-			map[string]string{"name": args[1]},
-			*asJSON,
-			func(sandbox.Sandbox) error {
-				return nil
-			},
-		)
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		return callAndPrint(ctx, node, httpapi.Fork(args[0], map[string]string{"name": args[1]}), *asJSON, showNothing)
 	})
 	return cmd
 }
@@ -100,10 +83,8 @@ func sleepCommand() *cobra.Command {
 		ValidArgsFunction: completeSandboxes,
 	}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(ctx, c, "POST", client.Sandbox(args[0])+"/sleep", nil, *asJSON, func(sandbox.Sandbox) error {
-			return nil
-		})
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		return callAndPrint(ctx, node, httpapi.Sleep(args[0]), *asJSON, showNothing)
 	})
 	return cmd
 }
@@ -123,10 +104,8 @@ func restartCommand() *cobra.Command {
 		),
 	}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(ctx, c, "POST", client.Sandbox(args[0])+"/restart", body, *asJSON, func(sandbox.Sandbox) error {
-			return nil
-		})
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		return callAndPrint(ctx, node, httpapi.Restart(args[0], body), *asJSON, showNothing)
 	})
 	return cmd
 }

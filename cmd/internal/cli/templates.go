@@ -5,15 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
-	"path"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // parseTemplate takes NAME or NAME:VERSION.
@@ -30,8 +28,6 @@ func parseTemplate(text string) (name string, version int, err error) {
 	return name, version, nil
 }
 
-func templatePath(name string) string { return "/v1/templates/" + url.PathEscape(name) }
-
 func templateCommand() *cobra.Command {
 	cmd := Group("template", "Build, list and delete the namespace's own templates")
 	list := &cobra.Command{
@@ -41,40 +37,38 @@ func templateCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 	}
 	asJSON := JSONFlag(list)
-	list.RunE = withClient(func(ctx context.Context, c client.Client, args []string) error {
-		return request(
-			ctx,
-			c,
-			"GET",
-			path.Clean(templatePath(append(args, "")[0])),
-			nil,
-			*asJSON,
-			func(list struct{ Templates []sandbox.Template }) error {
-				return table("NAME VERSION STATE HOT MIB SOURCE BUILT", list.Templates, func(t sandbox.Template) []any {
-					return []any{
-						t.Name,
-						t.Version,
-						t.State,
-						cmp.Or(t.Driver, "no"),
-						fmt.Sprintf("%.1f", float64(t.Bytes)/(1<<20)),
-						t.Source,
-						t.CreatedAt,
-					}
-				})
-			},
-		)
+	list.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+		r := httpapi.ListTemplates()
+		if name := optionalArg(args); name != "" {
+			r = httpapi.GetTemplate(name)
+		}
+		return callAndPrint(ctx, node, r, *asJSON, func(list struct{ Templates []sandbox.Template }) error {
+			return table("NAME VERSION STATE HOT MIB SOURCE BUILT", list.Templates, func(t sandbox.Template) []any {
+				return []any{
+					t.Name,
+					t.Version,
+					t.State,
+					cmp.Or(t.Driver, "no"),
+					fmt.Sprintf("%.1f", float64(t.Bytes)/(1<<20)),
+					t.Source,
+					t.CreatedAt,
+				}
+			})
+		})
 	})
 	cmd.AddCommand(templateBuildCommand(), list, &cobra.Command{
 		Use:   "rm NAME[:VERSION]...",
 		Short: "Delete a version, or each of a template's that no sandbox has",
 		Args:  cobra.MinimumNArgs(1),
-		RunE: withClient(func(ctx context.Context, c client.Client, args []string) (failures error) {
+		RunE: withNode(func(ctx context.Context, node httpapi.Node, args []string) (failures error) {
 			for _, arg := range args {
 				name, version, err := parseTemplate(arg)
-				if route := templatePath(name); err == nil && version == 0 {
-					err = c.JSON(ctx, "DELETE", route, nil, nil)
-				} else if err == nil {
-					err = c.JSON(ctx, "DELETE", fmt.Sprint(route, "?version=", version), nil, nil)
+				if err == nil { // Version 0 is not sent, and then means every version.
+					err = node.Call(
+						ctx,
+						httpapi.DeleteTemplate(name, httpapi.DeleteTemplateQuery{Version: version}),
+						nil,
+					)
 				}
 				failures = errors.Join(failures, err)
 			}

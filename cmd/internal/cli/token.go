@@ -3,14 +3,13 @@ package cli
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 type token struct {
@@ -23,8 +22,8 @@ func tokenCommand() *cobra.Command {
 	cmd := Group("token", "Make, list and revoke tokens (needs the admin token)")
 	cmd.AddCommand(tokenCreateCommand(), tokenListCommand(), &cobra.Command{
 		Use: "revoke ID", Short: "Revoke a token, and end its requests", Args: cobra.ExactArgs(1),
-		RunE: withClient(func(ctx context.Context, c client.Client, args []string) error {
-			return c.JSON(ctx, "DELETE", "/v1/tokens/"+url.PathEscape(args[0]), nil, nil)
+		RunE: withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
+			return node.Call(ctx, httpapi.RevokeToken(args[0]), nil)
 		}),
 	})
 	return cmd
@@ -44,8 +43,8 @@ func tokenCreateCommand() *cobra.Command {
 		"ttl":       flags.String("ttl", "never", "how long it lasts"),
 	}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
-		return request(ctx, c, "POST", "/v1/tokens", grant, *asJSON, func(t token) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+		return callAndPrint(ctx, node, httpapi.CreateToken(grant), *asJSON, func(t token) error {
 			fmt.Fprintf(os.Stderr, "Token %s, whose secret is shown only now:\n", t.ID)
 			_, err := fmt.Println(t.Token)
 			return err
@@ -62,8 +61,8 @@ func tokenListCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	asJSON := JSONFlag(cmd)
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, _ []string) error {
-		return request(ctx, c, "GET", "/v1/tokens", nil, *asJSON, func(list struct{ Tokens []token }) error {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
+		return callAndPrint(ctx, node, httpapi.ListTokens(), *asJSON, func(list struct{ Tokens []token }) error {
 			return table("ID NAMESPACE SCOPES SANDBOX EXPIRES LABEL", list.Tokens, func(t token) []any {
 				return []any{t.ID, t.Namespace, strings.Join(t.Scopes, ","), t.Sandbox, t.ExpiresAt, t.Label}
 			})

@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/branch"
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/kit"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // nameFor is the same each time for one directory on one machine.
@@ -60,7 +60,7 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 	detach := flags.BoolP("detach", "d", false, "print the sandbox's name, and do not attach")
 	template := flags.String("template", "", "NAME or NAME:VERSION")
 	flags.StringVar(&spec.Size, "size", "", "nano, xs, s, m, l or xl")
-	cmd.RunE = withClient(func(ctx context.Context, c client.Client, args []string) (err error) {
+	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
 		set, err := kit.Load(*kits)
 		if err != nil {
 			return err
@@ -79,13 +79,13 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 			}
 		}
 		*name = cmp.Or(*name, nameFor("."))
-		described, err := createFor(ctx, c, *name, set, spec)
+		described, err := createFor(ctx, node, *name, set, spec)
 		if err == nil && repository != nil && !repository.Has(*name, described.Spec.Labels) {
 			fmt.Fprintf(os.Stderr, "Copying %s to sandbox %s.\n", Printable(repository.Top), Printable(*name))
-			err = repository.Clone(c, *name)
+			err = repository.Clone(node, *name)
 		}
 		if err == nil && len(set.Kits) > 0 {
-			_, err = applyKits(ctx, c, *name, set)
+			_, err = applyKits(ctx, node, *name, set)
 		}
 		if err != nil {
 			return err
@@ -100,10 +100,10 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 			)
 		}
 		if !*detach {
-			return attach(ctx, c, *name, sandbox.MainSession, "ctrl-]", &start)
+			return attach(ctx, node, *name, sandbox.MainSession, "ctrl-]", &start)
 		}
 		if len(args) > 0 {
-			err = startTerminal(ctx, c, *name, sandbox.MainSession, &start)
+			err = startTerminal(ctx, node, *name, sandbox.MainSession, &start)
 		}
 		fmt.Println(Printable(*name))
 		return err
@@ -113,14 +113,14 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 
 // withWork makes a command's RunE of a function that needs a sandbox's work in this directory's repository.
 func withWork(run func(name string, work *branch.Work) error) func(*cobra.Command, []string) error {
-	return withClient(func(ctx context.Context, c client.Client, names []string) error {
+	return withNode(func(ctx context.Context, node httpapi.Node, names []string) error {
 		repository, err := branch.Open(ctx, ".")
 		if err != nil {
 			return err
 		}
 		if len(names) == 0 {
 			for _, name := range repository.Sandboxes() {
-				if !errors.Is(c.JSON(ctx, "GET", client.Sandbox(name), nil, nil), sandbox.SandboxNotFound) {
+				if !isMissing(ctx, node, name) {
 					names = append(names, name)
 				}
 			}
@@ -131,7 +131,7 @@ func withWork(run func(name string, work *branch.Work) error) func(*cobra.Comman
 		if len(names) > 1 {
 			return fmt.Errorf("name one of this repository's sandboxes: %s", strings.Join(names, ", "))
 		}
-		work, err := repository.Fetch(c, names[0])
+		work, err := repository.Fetch(node, names[0])
 		if err != nil {
 			return err
 		}

@@ -4,12 +4,11 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"net/url"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -17,8 +16,8 @@ import (
 
 	"nhooyr.io/websocket"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // linkCheck is how often a connection is tried, so that one that died while a laptop slept is found.
@@ -26,11 +25,11 @@ const linkCheck = 10 * time.Second
 
 // A viewer connects this process's terminal to a session.
 type viewer struct {
-	client.Client
-	path       string
-	query      url.Values
-	watches    bool
-	detachKeys string
+	node        httpapi.Node
+	sandboxName string
+	query       httpapi.AttachTerminalQuery
+	watches     bool
+	detachKeys  string
 
 	typed chan []byte
 	// at is the end of what has been shown, once anything has.
@@ -50,15 +49,12 @@ func (v *viewer) view(ctx context.Context) (*sandbox.Ending, error) {
 	for pause := time.Duration(0); ; {
 		ending, connected, err := v.connect(ctx)
 		v.lost.Store(true)
-		refusal, refused := errors.AsType[*sandbox.Error](err)
 		switch {
 		case ending != nil:
 			return ending, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case v.at == nil || refused &&
-			!slices.Contains([]sandbox.Code{sandbox.Unavailable, sandbox.Interrupted, sandbox.StaleOwner,
-				sandbox.Overloaded, sandbox.OutcomeUnknown, sandbox.Internal}, refusal.Code):
+		case v.at == nil || isFinalRefusal(err):
 			return nil, err
 		case connected:
 			pause = 0
@@ -69,6 +65,18 @@ func (v *viewer) view(ctx context.Context) (*sandbox.Ending, error) {
 		pause = min(pause+250*time.Millisecond, 3*time.Second)
 		sandbox.Pause(ctx, pause)
 	}
+}
+
+// passingFailures are the problems after which another connection may succeed.
+var passingFailures = []sandbox.Code{
+	sandbox.Unavailable, sandbox.Interrupted, sandbox.StaleOwner,
+	sandbox.Overloaded, sandbox.OutcomeUnknown, sandbox.Internal,
+}
+
+// isFinalRefusal reports whether there is no point in connecting again.
+func isFinalRefusal(err error) bool {
+	problem, ok := errors.AsType[*httpapi.Problem](err)
+	return ok && !slices.Contains(passingFailures, sandbox.Code(problem.Code))
 }
 
 func (v *viewer) readKeys(detach context.CancelCauseFunc) {
@@ -99,18 +107,16 @@ func (v *viewer) queue(keys []byte) {
 }
 
 func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool, _ error) {
-	query := maps.Clone(v.query)
-	if size := window(); size.Cols > 0 {
-		query.Set("cols", fmt.Sprint(size.Cols))
-		query.Set("rows", fmt.Sprint(size.Rows))
-	}
-	query["cursor"], query["id"] = []string{"0"}, []string{"none"}
-	if v.at != nil { // no output has that ID, so the screen comes first
-		query["cursor"], query["id"] = []string{fmt.Sprint(v.at.Cursor)}, []string{v.at.ID}
-	}
+	query := v.query
+	size := window()
+	query.Cols = size.Cols
+	query.Rows = size.Rows
+	from := cmp.Or(v.at, &sandbox.Position{ID: "none"}) // No output has this ID, so the node sends the whole screen.
+	query.ID = from.ID
+	query.Cursor = fmt.Sprint(from.Cursor)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	socket, err := v.Socket(ctx, v.path+"?"+query.Encode())
+	socket, err := v.node.Dial(ctx, httpapi.AttachTerminal(v.sandboxName, query))
 	if err != nil {
 		return nil, false, err
 	}
@@ -123,7 +129,7 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 		var m struct {
 			Type, ID, Message string
 			Cursor            int64
-			Problem           sandbox.Code
+			Problem           string
 			sandbox.Ending
 		}
 		if status := websocket.CloseStatus(
@@ -142,7 +148,7 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 			_, err = os.Stdout.Write(data)
 			v.busy.Add(-1)
 			if err != nil {
-				return nil, true, sandbox.Invalid.Errorf("%v", err)
+				return nil, true, &httpapi.Problem{Code: string(sandbox.Invalid), Detail: err.Error()}
 			}
 			v.at = at
 		}
@@ -156,7 +162,7 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 				v.at = at
 			}
 		case "error":
-			refusal = &sandbox.Error{Code: m.Problem, Detail: m.Message}
+			refusal = &httpapi.Problem{Code: m.Problem, Detail: m.Message}
 		case "exit":
 			return &m.Ending, true, nil
 		}

@@ -17,13 +17,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/cli"
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/settings"
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node"
 	"github.com/sandbar-edge/sandbar/placement"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 // A dev is a local cluster. Each node has a directory of its own in dir.
@@ -138,7 +138,7 @@ func (d *dev) announce(ctx context.Context, url, jail, nodes string) error {
 	} else if driver == "" {
 		linux = fmt.Sprintf(`no vm; "%s doctor" says why`, os.Args[0])
 	}
-	if err := saveDevFile(client.Client{URL: url, Token: d.AdminToken}); err != nil {
+	if err := saveDevFile(cli.DevNode{URL: url, Token: d.AdminToken}); err != nil {
 		fmt.Fprintln(os.Stderr, "The other commands will need SANDBAR_URL and SANDBAR_TOKEN:", err)
 	}
 	console := url + "/"
@@ -167,7 +167,7 @@ func (d *dev) announceDriver(ctx context.Context, url string) {
 // driverAt returns the VM driver of the first node, or "".
 func (d *dev) driverAt(ctx context.Context, url string) string {
 	var status placement.Cluster
-	client.Client{URL: url, Token: d.AdminToken}.JSON(ctx, "GET", "/v1/cluster", nil, &status)
+	httpapi.Node{URL: url, Token: d.AdminToken}.Call(ctx, httpapi.GetCluster(), &status)
 	for _, driver := range []string{"firecracker", "qemu", "gvisor"} {
 		if slices.Contains(member(status, devName(0)).Capabilities, sandbox.HasDriver(driver)) {
 			return driver
@@ -202,12 +202,12 @@ func devDataDir(given string) (string, error) {
 	return dir, nil
 }
 
-func saveDevFile(c client.Client) error {
+func saveDevFile(node cli.DevNode) error {
 	path, err := cli.DevFile()
 	if err != nil {
 		return err
 	}
-	data, _ := json.Marshal(c)
+	data, _ := json.Marshal(node)
 	return writePrivate(path, data)
 }
 

@@ -21,12 +21,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/cli"
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/cmd/internal/settings"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
 	"github.com/sandbar-edge/sandbar/placement"
+	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
 const (
@@ -242,11 +242,12 @@ func (n *devNode) mayRestart(
 func (d *dev) awaitCluster(ctx context.Context, nodes []*devNode) bool {
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
 		var status placement.Cluster
-		client.Client{URL: nodes[0].url, Token: d.AdminToken}.JSON(ctx, "GET", "/v1/cluster", nil, &status)
+		httpapi.Node{URL: nodes[0].url, Token: d.AdminToken}.Call(ctx, httpapi.GetCluster(), &status)
 		up, voters := 0, 0
 		for _, n := range nodes {
 			m := member(status, n.name)
-			if m.Status == "draining" || (client.Client{URL: n.url}).JSON(ctx, "GET", "/readyz", nil, nil) == nil {
+			ready := httpapi.Request{Method: "GET", Path: "/readyz"}
+			if m.Status == "draining" || (httpapi.Node{URL: n.url}).Call(ctx, ready, nil) == nil {
 				up++
 			}
 			if m.Voter {

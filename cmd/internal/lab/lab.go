@@ -16,7 +16,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sandbar-edge/sandbar/cmd/internal/client"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/placement"
 )
@@ -37,7 +36,7 @@ func New(binary, dir string, log io.Writer) *Cluster {
 // A Node is started with the same flags each time. The first founds the cluster, and each
 // other joins the first.
 type Node struct {
-	client.Client
+	Client
 	Name, Region string
 	// Address is that of the API and of the peer port, and Advertise what peers are given.
 	Address, Advertise string
@@ -60,7 +59,7 @@ func FreeAddress() (string, error) {
 // Add adds a node, and does not start it.
 func (c *Cluster) Add(name, region, address string) *Node {
 	n := &Node{
-		Client:    client.Client{URL: "http://" + address, Token: c.Token},
+		Client:    Client{URL: "http://" + address, Token: c.Token},
 		Name:      name,
 		Region:    region,
 		Address:   address,
@@ -222,7 +221,7 @@ func Until(ctx context.Context, limit time.Duration, try func() error) error {
 
 // Write replaces a file.
 func (n *Node) Write(ctx context.Context, sandbox, path string, content io.Reader) error {
-	response, err := n.Send(ctx, "PUT", client.At(sandbox, "files", path), content)
+	response, err := n.Send(ctx, "PUT", FilePath(sandbox, "files", path), content)
 	if err == nil {
 		response.Body.Close()
 	}
@@ -231,7 +230,7 @@ func (n *Node) Write(ctx context.Context, sandbox, path string, content io.Reade
 
 // Read returns a file.
 func (n *Node) Read(ctx context.Context, sandbox, path string) (string, error) {
-	response, err := n.Send(ctx, "GET", client.At(sandbox, "files", path), nil)
+	response, err := n.Send(ctx, "GET", FilePath(sandbox, "files", path), nil)
 	if err != nil {
 		return "", err
 	}

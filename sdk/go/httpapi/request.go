@@ -21,6 +21,7 @@ import (
 	"net/url"
 	"path"
 	"strings"
+	"time"
 )
 
 // A Request is a call of the API that is not yet addressed to a node. Its methods return changed copies.
@@ -105,8 +106,15 @@ func addQueryList[T any](r *Request, key string, values []T) {
 		if r.Query == nil {
 			r.Query = url.Values{}
 		}
-		r.Query.Add(key, fmt.Sprint(value))
+		r.Query.Add(key, queryText(value))
 	}
+}
+
+func queryText(value any) string {
+	if moment, ok := value.(time.Time); ok {
+		return moment.UTC().Format(time.RFC3339Nano)
+	}
+	return fmt.Sprint(value)
 }
 
 // Items goes through every page of a list. It fetches each page with call, which must decode the response into page.
