@@ -16,13 +16,13 @@ import (
 //go:embed generated
 var files embed.FS
 
-// policy allows no script but the console's own. xterm.js needs inline styles, and a preview may
-// be on any domain.
+// policy allows no script except the console's own. It allows inline styles because xterm.js needs them, and frames
+// from anywhere because a preview may be on any domain.
 const policy = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:; " +
 	"frame-src http: https:; " +
 	"object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
-// Serve adds its page, at /, and its other files, below /console/.
+// Serve adds the console to mux: its page at /, and its other files below /console/.
 func Serve(mux *http.ServeMux) {
 	entries, _ := files.ReadDir("generated")
 	for _, entry := range entries {

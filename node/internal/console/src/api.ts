@@ -40,7 +40,7 @@ export interface Sandbox {
   createdAt: string;
 }
 
-/** A Problem's status is 0 if the node did not answer. */
+/** A failed request. The status is 0 if the node did not answer. */
 export class Problem extends Error {
   constructor(
     readonly status: number,
@@ -50,7 +50,7 @@ export class Problem extends Error {
   }
 }
 
-/** The token lasts as long as the tab. */
+/** The user's token, which is kept until the browser's tab closes. */
 export const token = {
   get: (): string => sessionStorage.getItem("token") ?? "",
   set(value: string): void {
@@ -60,7 +60,7 @@ export const token = {
 };
 
 /** Returns the path of a sandbox's route, relative to the console, so that a proxy may add a prefix. */
-export function at(name: string, route = "", query?: Record<string, string>): string {
+export function sandboxPath(name: string, route = "", query?: Record<string, string>): string {
   return `v1/sandboxes/${encodeURIComponent(name)}${route}${query ? `?${new URLSearchParams(query)}` : ""}`;
 }
 
@@ -91,7 +91,7 @@ export async function call<T = undefined>(method: string, path: string, body?: o
   return response.status === 204 ? (undefined as T) : response.json();
 }
 
-/** Saves an answer as a file. Its type is never one that a browser would run. */
+/** Saves a response as a file. The file is marked as plain bytes, so that the browser never runs its content. */
 export async function download(path: string, name: string): Promise<void> {
   const url = URL.createObjectURL(
     new Blob([await (await send("GET", path)).blob()], { type: "application/octet-stream" }),

@@ -1,9 +1,9 @@
 import { FitAddon } from "@xterm/addon-fit";
 import type { Terminal } from "@xterm/xterm";
-import { at, call, Problem } from "./api";
+import { sandboxPath, call, Problem } from "./api";
 import { openScreen, resize } from "./screen";
 
-export interface Link {
+export interface ConnectionState {
   state: "connecting" | "live" | "ended";
   detail?: string;
 }
@@ -11,7 +11,7 @@ export interface Link {
 export interface Target {
   sandbox: string;
   session: string;
-  /** For the session that is started if this one has been lost. */
+  /** The shell to start if the session has been lost with its node. */
   shell?: string;
   control: boolean;
 }
@@ -28,20 +28,20 @@ type Message =
   | { type: "exit"; code: number; reason?: string }
   | { type: "error"; message: string };
 
-/** A page cannot stop reading a WebSocket. With this much yet to draw, it asks for the screen instead. */
+/** A page cannot pause a WebSocket. With this many bytes left to draw, it reconnects and skips to the latest screen. */
 const maxBacklog = 2 << 20;
 
-/** The activity's lines are up to this long. One that wrapped would lose its margin. */
+/** The activity session's lines are up to this long. A narrower terminal would wrap them, and spoil their margin. */
 const activityCols = 80;
 
-/** An Attachment shows a session, and connects again, at the byte where it was, until that ends. */
+/** Shows a session until the session ends. After a broken connection, it reconnects and continues at the same byte. */
 export class Attachment {
   readonly terminal: Terminal;
   private readonly fit = new FitAddon();
   private readonly stopped = new AbortController();
   private socket?: WebSocket;
   private ticket?: string;
-  /** No output has this ID, so the screen comes first. */
+  /** Where the next connection continues. No output has the ID `none`, so the node starts with the whole screen. */
   private position: Position = { id: "none", cursor: 0 };
   private backlog = 0;
   private failures = 0;
@@ -49,22 +49,22 @@ export class Attachment {
   constructor(
     parent: HTMLElement,
     private readonly target: Target,
-    private readonly report: (link: Link) => void,
+    private readonly report: (state: ConnectionState) => void,
   ) {
     this.terminal = openScreen(parent, target.control);
     this.terminal.loadAddon(this.fit);
     this.terminal.onData((text) => this.send(new TextEncoder().encode(text)));
     this.terminal.onBinary((text) => this.send(Uint8Array.from(text, (c) => c.charCodeAt(0))));
     const observer = new ResizeObserver(() => {
-      if (parent.clientWidth === 0) return; // it has been taken off the page
+      if (parent.clientWidth === 0) return; // The element has been removed from the page.
       if (target.session === "activity")
-        this.terminal.resize(Math.max(this.room().cols, activityCols), this.room().rows);
-      else if (target.control) this.send(JSON.stringify({ type: "resize", ...this.room() }));
+        this.terminal.resize(Math.max(this.availableSize().cols, activityCols), this.availableSize().rows);
+      else if (target.control) this.send(JSON.stringify({ type: "resize", ...this.availableSize() }));
     });
     observer.observe(parent);
     const { signal } = this.stopped;
     signal.addEventListener("abort", () => observer.disconnect());
-    // A connection that died while a laptop slept may never say so.
+    // A connection that died while a laptop slept may never report that it is closed.
     addEventListener("online", () => this.drop(), { signal });
     document.addEventListener("visibilitychange", () => document.hidden || this.drop(), { signal });
     this.connect();
@@ -76,7 +76,7 @@ export class Attachment {
     this.terminal.dispose();
   }
 
-  private room(): { cols: number; rows: number } {
+  private availableSize(): { cols: number; rows: number } {
     const { cols, rows } = this.fit.proposeDimensions() ?? {};
     return { cols: Math.min(cols || 80, 1000), rows: Math.min(rows || 24, 500) };
   }
@@ -90,7 +90,7 @@ export class Attachment {
     const { sandbox, session, shell = "bash", control } = this.target;
     try {
       this.ticket ??= (
-        await call<{ ticket: string }>("POST", at(sandbox, "/tickets"), {
+        await call<{ ticket: string }>("POST", sandboxPath(sandbox, "/tickets"), {
           session,
           mode: control ? "control" : "watch",
           ttl: "12h",
@@ -102,7 +102,7 @@ export class Attachment {
         : this.retry();
     }
     if (this.stopped.signal.aborted) return;
-    const { cols, rows } = this.room();
+    const { cols, rows } = this.availableSize();
     const query = {
       ticket: this.ticket,
       shell,
@@ -113,7 +113,7 @@ export class Attachment {
       cursor: `${this.position.cursor}`,
     };
     const socket = (this.socket = new WebSocket(
-      new URL(at(sandbox, "/terminal", query), location.href.replace(/^http/, "ws")),
+      new URL(sandboxPath(sandbox, "/terminal", query), location.href.replace(/^http/, "ws")),
     ));
     let next = this.position;
     socket.binaryType = "arraybuffer";
@@ -122,7 +122,7 @@ export class Attachment {
       if (typeof data !== "string") return this.draw(new Uint8Array(data), next);
       const message: Message = JSON.parse(data);
       if (message.type === "chunk") next = { id: message.id ?? this.position.id, cursor: message.cursor };
-      else this.obey(message);
+      else this.handle(message);
     };
   }
 
@@ -136,10 +136,11 @@ export class Attachment {
     }
   }
 
-  private obey(message: Message): void {
+  private handle(message: Message): void {
     switch (message.type) {
       case "ready":
-        [this.position, this.failures] = [{ id: message.id, cursor: message.cursor }, 0];
+        this.position = { id: message.id, cursor: message.cursor };
+        this.failures = 0;
         return this.report({ state: "live" });
       case "resize":
         return resize(this.terminal, message.cols, message.rows);
@@ -165,7 +166,8 @@ export class Attachment {
 
   private retry(): void {
     if (this.stopped.signal.aborted) return;
-    if (this.failures > 0) this.ticket = undefined; // a page is not told why it was refused
+    // A browser does not say why a WebSocket was refused, so assume that the ticket has expired.
+    if (this.failures > 0) this.ticket = undefined;
     this.report({ state: "connecting" });
     setTimeout(() => this.terminal.write("", () => this.connect()), Math.min(50 * 3 ** this.failures++, 3000));
   }

@@ -26,7 +26,7 @@ export function ago(time: string): string {
   return "just now";
 }
 
-/** Returns the console's address of a sandbox. */
+/** Returns the address of a sandbox's page in the console. */
 export function link(name: string, ...rest: string[]): string {
   return `#/${["sandboxes", name, ...rest].map(encodeURIComponent).join("/")}`;
 }

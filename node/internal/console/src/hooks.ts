@@ -7,7 +7,7 @@ export interface Loaded<T> {
   reload(): void;
 }
 
-/** Gets a path, and again after each pause while the tab can be seen. An error keeps the last data. */
+/** Fetches a path, and with `pauseMs` polls it while the page is visible. After an error, the last data is kept. */
 export function useGet<T>(path: string, pauseMs?: number): Loaded<T> {
   const [state, setState] = useState<{ path: string; data?: T; error?: Error }>({ path });
   const [round, setRound] = useState(0);
@@ -39,7 +39,7 @@ export interface Action {
   run(work: () => Promise<unknown>): Promise<void>;
 }
 
-/** Does one thing at a time, and calls after whether or not that worked. */
+/** Runs one piece of work at a time, and then calls `after`, whether or not the work succeeded. */
 export function useAction(after?: () => void): Action {
   const [state, setState] = useState<{ busy: boolean; error?: Error }>({ busy: false });
   async function run(work: () => Promise<unknown>): Promise<void> {
@@ -63,7 +63,7 @@ export interface Pages {
   back(): void;
 }
 
-/** Keeps the cursors of the pages so far of one listing. */
+/** Keeps the cursor of each page of a list that has been visited, so that the user can go back. */
 export function usePages(listing = ""): Pages {
   const [state, setState] = useState({ listing, cursors: [] as string[] });
   const cursors = state.listing === listing ? state.cursors : [];

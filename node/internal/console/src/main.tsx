@@ -7,7 +7,7 @@ import { Overview } from "./overview";
 import { Alert, Form } from "./parts";
 import { SandboxPage } from "./sandbox";
 
-/** Returns the parts of the address. A token there is taken out, so that it stays out of the history. */
+/** Returns the parts of the address. It first removes any token from the address, to keep that out of the history. */
 function route(): string[] {
   if (location.hash.startsWith("#token=")) {
     token.set(location.hash.slice("#token=".length));
@@ -50,12 +50,12 @@ function SignIn({ refused }: { refused: boolean }): JSX.Element {
   );
 }
 
-/** Until it is turned, the theme is the system's. */
+/** Applies the theme that the user chose, or else the system's theme. */
 function applyTheme(): void {
   document.documentElement.style.colorScheme = localStorage.getItem("theme") ?? "";
 }
 
-function turnTheme(): void {
+function switchTheme(): void {
   const dark =
     (localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
   localStorage.setItem("theme", dark ? "light" : "dark");
@@ -81,7 +81,7 @@ function App(): JSX.Element {
           <img src="console/icon.svg" alt="" width="26" height="26" />
           Sandbar
         </a>
-        <button class="quiet" onClick={turnTheme}>
+        <button class="quiet" onClick={switchTheme}>
           Switch theme
         </button>
         {access.token && (

@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { at, call, type Cluster, type Member, type Sandbox } from "./api";
+import { sandboxPath, call, type Cluster, type Member, type Sandbox } from "./api";
 import { link, milliseconds } from "./format";
 import { useAction, useGet, usePages } from "./hooks";
-import { Alert, Command, Do, Empty, Pager, Status, Table, Time } from "./parts";
+import { Alert, Command, ActionButton, Empty, Pager, Status, Table, Time } from "./parts";
 
 function Node({ node, leads, busiest }: { node: Member; leads: boolean; busiest: number }): JSX.Element {
   const driver = ["firecracker", "qemu", "gvisor"].find((name) =>
@@ -84,16 +84,16 @@ function Regions({ cluster: { nodes, leader, sandboxes, underReplicated } }: { c
 function FirstSandbox(): JSX.Element {
   const action = useAction();
   async function run(): Promise<void> {
-    await call("POST", at("user-123", "/run"), { code: "6 * 7" });
+    await call("POST", sandboxPath("user-123", "/run"), { code: "6 * 7" });
     location.hash = link("user-123");
   }
   return (
     <Empty title="No sandboxes yet">
       <p>A sandbox is made the first time that you use its name. Run some code in one:</p>
       <Command text="sandbar run user-123 '6 * 7'" />
-      <Do action={action} work={run} primary>
+      <ActionButton action={action} work={run} primary>
         Run it from here
-      </Do>
+      </ActionButton>
       <Alert of={[action]} />
     </Empty>
   );

@@ -1,4 +1,4 @@
-// The pieces that several pages have.
+// The components that several pages share.
 import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
 import { ago } from "./format";
@@ -65,14 +65,17 @@ export function Command({ text }: { text: string }): JSX.Element {
 interface ButtonProps {
   action: Action;
   work(): Promise<unknown>;
-  /** What must be agreed to first. */
+  /** A question that the user must confirm first. */
   ask?: string;
   primary?: boolean;
   children: ComponentChildren;
 }
 
-/** It is not disabled while it is busy, since that would take the keyboard's focus. */
-export function Do({ action, work, ask, primary, children }: ButtonProps): JSX.Element {
+/**
+ * A button that runs an action. It is not disabled while the action is busy, because a disabled button loses the
+ * keyboard's focus.
+ */
+export function ActionButton({ action, work, ask, primary, children }: ButtonProps): JSX.Element {
   return (
     <button
       class={primary ? "primary" : ask ? "danger" : ""}
@@ -108,10 +111,10 @@ export function Form({ action, work, submit, children }: FormProps): JSX.Element
 }
 
 export interface Column<T> {
-  /** Without one, it has the row's buttons. */
+  /** A column without a title holds the row's buttons. */
   title?: string;
   cell(row: T): ComponentChildren;
-  /** A narrow screen leaves it out. */
+  /** The column is hidden on a narrow screen. */
   minor?: boolean;
 }
 

@@ -11,7 +11,7 @@ type CastEvent = [seconds: number, kind: string, data: string];
 /** A longer pause is played as this many seconds. */
 const maxPause = 2;
 
-/** Returns an asciicast's events, the first of which sets its size. */
+/** Returns an asciicast's events. The first event sets the terminal's size. */
 function parse(text: string): CastEvent[] {
   const [header, ...events] = text
     .trim()
@@ -24,7 +24,7 @@ function parse(text: string): CastEvent[] {
   });
 }
 
-/** Plays a recording. Going back draws it again from its start. */
+/** Plays a recording. To seek backward, it draws the recording again from the start. */
 export function Player({ path }: { path: string }): JSX.Element {
   const parent = useRef<HTMLDivElement>(null);
   const shown = useRef<{ terminal?: Terminal; count: number }>({ count: 0 }).current;

@@ -1,8 +1,8 @@
 import type { JSX } from "preact";
-import { at, call, Problem, type Sandbox } from "./api";
+import { sandboxPath, call, Problem, type Sandbox } from "./api";
 import { link } from "./format";
 import { useAction, useGet } from "./hooks";
-import { Alert, Do, Empty, Status, Time } from "./parts";
+import { Alert, ActionButton, Empty, Status, Time } from "./parts";
 import { Audit } from "./tabs/audit";
 import { Charts } from "./tabs/charts";
 import { Code } from "./tabs/code";
@@ -14,19 +14,13 @@ import { Recordings } from "./tabs/recordings";
 import { Snapshots } from "./tabs/snapshots";
 import { Activity, Terminals } from "./tabs/terminals";
 
-export interface TabProps {
-  sandbox: Sandbox;
-  /** What the address names within the tab, if anything. */
-  item: string;
-}
-
 const tabs = { Activity, Terminals, Code, Charts, Files, Processes, Previews, Snapshots, Recordings, Audit };
 
 function Header({ sandbox, reload }: { sandbox: Sandbox; reload(): void }): JSX.Element {
   const { name, spec } = sandbox;
   const action = useAction(reload);
   async function remove(): Promise<void> {
-    await call("DELETE", at(name));
+    await call("DELETE", sandboxPath(name));
     location.hash = "#/";
   }
   return (
@@ -38,19 +32,23 @@ function Header({ sandbox, reload }: { sandbox: Sandbox; reload(): void }): JSX.
           {sandbox.awakeReason && ` · ${sandbox.awakeReason}`}
         </Status>
         <div class="bar end">
-          <Do action={action} work={() => call("POST", at(name, "/sleep"))}>
+          <ActionButton action={action} work={() => call("POST", sandboxPath(name, "/sleep"))}>
             Sleep
-          </Do>
-          <Do
+          </ActionButton>
+          <ActionButton
             action={action}
-            work={() => call("POST", at(name, "/restart"))}
+            work={() => call("POST", sandboxPath(name, "/restart"))}
             ask="End this sandbox's processes and variables? Its files stay."
           >
             Restart
-          </Do>
-          <Do action={action} work={remove} ask="Delete this sandbox, with its files, snapshots and recordings?">
+          </ActionButton>
+          <ActionButton
+            action={action}
+            work={remove}
+            ask="Delete this sandbox, with its files, snapshots and recordings?"
+          >
             Delete
-          </Do>
+          </ActionButton>
         </div>
       </div>
       <dl class="facts">
@@ -98,7 +96,7 @@ export function SandboxPage({
   name: string;
   route: string[];
 }): JSX.Element {
-  const found = useGet<Sandbox>(at(name), 2000);
+  const found = useGet<Sandbox>(sandboxPath(name), 2000);
   const samples = useSamples(name);
   const sandbox = found.data;
   const Tab = Object.entries(tabs).find(([title]) => title.toLowerCase() === tab)?.[1];

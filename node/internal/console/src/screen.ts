@@ -1,6 +1,6 @@
 import { Terminal } from "@xterm/xterm";
 
-/** Opens an xterm.js, which is dark in either theme, since programs choose their colours for that. */
+/** Opens an xterm.js. It is dark in both themes, because programs choose their colours for a dark background. */
 export function openScreen(parent: HTMLElement, typed: boolean): Terminal {
   const terminal = new Terminal({
     fontFamily: getComputedStyle(parent).getPropertyValue("--mono"),
@@ -32,7 +32,7 @@ export function openScreen(parent: HTMLElement, typed: boolean): Terminal {
     },
   });
   terminal.open(parent);
-  // A shell needs Tab, so Ctrl-] is the keyboard's way out.
+  // A shell needs Tab, so Ctrl-] is the key that moves the focus out of the terminal.
   terminal.attachCustomKeyEventHandler((event) => {
     const leaves = event.ctrlKey && event.key === "]";
     if (leaves) document.querySelector<HTMLElement>(".tabs [aria-current]")?.focus();
@@ -41,7 +41,7 @@ export function openScreen(parent: HTMLElement, typed: boolean): Terminal {
   return terminal;
 }
 
-/** Resizes it once all that was written before has been drawn. */
+/** Resizes the terminal once everything that was written earlier has been drawn. */
 export function resize(terminal: Terminal, cols: number, rows: number): void {
   terminal.write("", () => terminal.resize(cols, rows));
 }

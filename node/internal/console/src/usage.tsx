@@ -16,7 +16,7 @@ interface Used {
   missingNodes?: string[];
 }
 
-/** The totals of a sandbox or a namespace, from the route at a path. */
+/** Shows the usage of a sandbox or a namespace, which it fetches from `path`. */
 export function Usage({ path, label }: { path: string; label: string }): JSX.Element {
   const usage = useGet<Used>(path, 5000);
   const used = usage.data;

@@ -1,4 +1,4 @@
-// The steps come in order, on one cluster.
+// These tests run in order on one cluster, and each builds on the tests before it.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
@@ -299,7 +299,7 @@ test("the SDK runs in a page, and its addon outlives a ticket", async () => {
       ];
     },
     [nodes, link.split("#token=")[1]],
-  ); // of which the first is dead
+  ); // The first of these nodes is dead by now.
   assert.deepEqual(outcome, [42, "AccessError", "é"]);
   await enter(page, "stty size");
   await sees(page, "19 93");

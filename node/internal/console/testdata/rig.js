@@ -1,4 +1,4 @@
-// What the browser's tests share. TestTheConsole starts the cluster, and says where that is.
+// What the browser's tests share. TestTheConsole starts the cluster, and passes its addresses in the environment.
 import assert from "node:assert/strict";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import http from "node:http";
@@ -10,7 +10,7 @@ export const { LINK: link, NODES, ENTRY_PID, PAGE_PORT, CHROMIUM, SCREENSHOTS } 
 export const nodes = NODES.split(" ");
 const token = link.split("#token=")[1];
 
-/** Asks the last node, which is neither killed nor the owner. */
+/** Calls the API at the last node, which the tests never kill and which does not own the sandbox. */
 export async function api(method, path, body) {
   const response = await fetch(nodes[2] + path.replace("S/", "/v1/sandboxes/"), {
     method,
@@ -43,7 +43,7 @@ export function balancer() {
   );
 }
 
-/** A product's own site, which serves pages by path, and the libraries. */
+/** Stands for a customer's web site. It serves the given pages by path, and the libraries that they import. */
 export function site(pages) {
   const types = { css: "text/css", js: "text/javascript", mjs: "text/javascript" };
   const server = http.createServer(async ({ url }, response) => {
@@ -58,7 +58,10 @@ export function site(pages) {
   return listen(server, Number(PAGE_PORT));
 }
 
-/** It blocks third-party cookies, and reaches only this machine. Faults are those of its pages' scripts. */
+/**
+ * The browser blocks third-party cookies, and reaches only this machine. `faults` collects the errors of its pages'
+ * scripts.
+ */
 export async function openBrowser() {
   const profile = mkdtempSync(`${tmpdir()}/sandbar-browser`);
   mkdirSync(`${profile}/Default`);
@@ -105,7 +108,9 @@ export async function enter(page, line) {
   await page.keyboard.press("Enter");
 }
 
-/** Checks that a page fits a narrow screen. With SCREENSHOTS, it saves it there in each look. */
+/**
+ * Checks that a page fits a narrow screen. With SCREENSHOTS set, it also saves pictures of the page in that directory.
+ */
 export async function look(page, name) {
   const save = async (kind) =>
     SCREENSHOTS && (await page.waitForTimeout(300), page.screenshot({ path: `${SCREENSHOTS}/${name}-${kind}.png` }));

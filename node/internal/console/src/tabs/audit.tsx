@@ -2,7 +2,7 @@ import type { JSX } from "preact";
 import { link, milliseconds } from "../format";
 import { useGet, usePages } from "../hooks";
 import { Alert, Empty, Pager, Status, Table, Time } from "../parts";
-import type { TabProps } from "../sandbox";
+import type { TabProps } from "./props";
 
 interface AuditEvent {
   node: string;
@@ -41,7 +41,7 @@ function Subject({ event: e }: { event: AuditEvent }): JSX.Element {
   );
 }
 
-/** Without a sandbox, it has all of the namespace's. */
+/** Shows a sandbox's audit events. Without a sandbox, it shows the events of the whole namespace. */
 export function Audit({ sandbox }: Partial<TabProps>): JSX.Element {
   const pages = usePages();
   const list = useGet<{ events: AuditEvent[]; nextCursor?: string; missingNodes?: string[] }>(

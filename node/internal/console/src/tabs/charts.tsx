@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { at } from "../api";
+import { sandboxPath } from "../api";
 import { useGet } from "../hooks";
 import { Alert, Empty, Time } from "../parts";
-import type { TabProps } from "../sandbox";
+import type { TabProps } from "./props";
 
 export interface Output {
   mimeType: string;
@@ -16,12 +16,12 @@ interface Chart extends Output {
   createdAt: string;
 }
 
-/** As many as a sandbox keeps. */
+/** A sandbox keeps this many charts. */
 const kept = 12;
 
 export const isImage = ({ mimeType }: Output): boolean => /^image\/(png|jpeg|gif|svg\+xml)$/.test(mimeType);
 
-/** An SVG in an img runs no script and loads nothing. */
+/** Shows an image. Even SVG is safe here, because an SVG in an img element runs no script and loads nothing. */
 export function Picture({ of: { mimeType, data, text } }: { of: Output }): JSX.Element {
   const source = mimeType === "image/svg+xml" ? `,${encodeURIComponent(data)}` : `;base64,${data}`;
   return <img class="picture" alt={text || "A chart"} src={`data:${mimeType}${source}`} />;
@@ -29,7 +29,10 @@ export function Picture({ of: { mimeType, data, text } }: { of: Output }): JSX.E
 
 export function Charts({ sandbox }: TabProps): JSX.Element {
   const [charts, setCharts] = useState<Chart[]>();
-  const later = useGet<{ charts: Chart[] }>(at(sandbox.name, "/charts", { after: charts?.[0]?.id ?? "" }), 2000);
+  const later = useGet<{ charts: Chart[] }>(
+    sandboxPath(sandbox.name, "/charts", { after: charts?.[0]?.id ?? "" }),
+    2000,
+  );
   useEffect(() => {
     const fresh = later.data?.charts;
     if (fresh) setCharts((shown = []) => [...fresh.toReversed(), ...shown].slice(0, kept));

@@ -1,13 +1,13 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { at, send } from "../api";
+import { sandboxPath, send } from "../api";
 import { milliseconds } from "../format";
 import { useAction, useGet } from "../hooks";
-import { Alert, Do, Status } from "../parts";
-import type { TabProps } from "../sandbox";
+import { Alert, ActionButton, Status } from "../parts";
+import type { TabProps } from "./props";
 import { isImage, Picture, type Output } from "./charts";
 
-/** A run's result, or a command's. */
+/** The result of a run or of a command. */
 interface Outcome {
   stdout: string;
   stderr: string;
@@ -24,7 +24,10 @@ const example = 'const fs = require("fs");\nfs.writeFileSync("note.txt", "hello"
 
 const titles: Record<string, string> = { cpp: "C++", php: "PHP", sqlite: "SQLite" };
 
-/** Is a reviver that keeps the digits of an integer too large for a number, so that `JSON.stringify` prints them. */
+/**
+ * A reviver for `JSON.parse`. It keeps the digits of an integer that is too large for a number, so that
+ * `JSON.stringify` prints them unchanged.
+ */
 function keepLargeIntegers(_key: string, value: unknown, context?: { source?: string }): unknown {
   const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
   return rounded && context?.source
@@ -37,7 +40,7 @@ function Shown({
 }: {
   outcome: Outcome;
 }): JSX.Element {
-  // Each thing is shown once: as an image, or else in words, and never as its own HTML.
+  // An output may come in several formats. Show its image, or else its text, and never its HTML.
   const displays = [...new Set(outputs.map(({ display }) => display))].map((number) =>
     outputs.filter(({ display }) => display === number),
   );
@@ -80,7 +83,7 @@ export function Code({ sandbox }: TabProps): JSX.Element {
   async function run(): Promise<void> {
     setOutcome(undefined);
     const [route, body] = language === "bash" ? ["/exec", { command: code }] : ["/run", { code, language }];
-    const response = await send("POST", at(sandbox.name, route), JSON.stringify(body));
+    const response = await send("POST", sandboxPath(sandbox.name, route), JSON.stringify(body));
     setOutcome(JSON.parse(await response.text(), keepLargeIntegers));
   }
   return (
@@ -103,9 +106,9 @@ export function Code({ sandbox }: TabProps): JSX.Element {
               .filter((l) => !/^(java|type)script$/.test(l.name) && (l.template ?? template) === template)
               .map(({ name }) => <option value={name}>{titles[name] ?? name[0].toUpperCase() + name.slice(1)}</option>)}
         </select>
-        <Do action={action} work={run} primary>
+        <ActionButton action={action} work={run} primary>
           {action.busy ? "Running…" : "Run"}
-        </Do>
+        </ActionButton>
         <span class="muted">Ctrl-Enter runs it, among the agent's variables and files.</span>
       </div>
       <Alert of={[action]} />

@@ -1,10 +1,10 @@
 import type { JSX } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { at, call, download, Problem, send } from "../api";
+import { sandboxPath, call, download, Problem, send } from "../api";
 import { bytes, link } from "../format";
 import { useAction, useGet, usePages } from "../hooks";
-import { Alert, Do, Empty, Pager, Table, Time } from "../parts";
-import type { TabProps } from "../sandbox";
+import { Alert, ActionButton, Empty, Pager, Table, Time } from "../parts";
+import type { TabProps } from "./props";
 
 interface Entry {
   name: string;
@@ -34,7 +34,7 @@ interface Content {
 
 async function read(name: string, path: string): Promise<Content> {
   const type = images[path.split(".").at(-1)!.toLowerCase()];
-  const response = await send("GET", at(name, "/files", { path }), undefined, {
+  const response = await send("GET", sandboxPath(name, "/files", { path }), undefined, {
     Range: `bytes=0-${(type ? maxImage : maxText) - 1}`,
   });
   const blob = await response.blob();
@@ -65,9 +65,12 @@ function File({ name, path }: { name: string; path: string }): JSX.Element {
               {bytes(size)}
               {text && size > maxText && `, of which the first ${bytes(maxText)} are shown`}
             </span>
-            <Do action={action} work={() => download(at(name, "/files", { path }), path.split("/").at(-1)!)}>
+            <ActionButton
+              action={action}
+              work={() => download(sandboxPath(name, "/files", { path }), path.split("/").at(-1)!)}
+            >
               Download
-            </Do>
+            </ActionButton>
           </div>
           {image ? (
             <img src={image} alt={path} />
@@ -85,13 +88,13 @@ function File({ name, path }: { name: string; path: string }): JSX.Element {
 function Directory({ name, path }: { name: string; path: string }): JSX.Element {
   const pages = usePages();
   const list = useGet<{ entries: Entry[]; nextCursor?: string }>(
-    at(name, "/dir", { path, limit: "200", cursor: pages.cursor }),
+    sandboxPath(name, "/dir", { path, limit: "200", cursor: pages.cursor }),
   );
   const action = useAction(list.reload);
   const picker = useRef<HTMLInputElement>(null);
   async function upload(files: Iterable<globalThis.File>): Promise<void> {
     for (const file of [...files]) {
-      const to = at(name, "/files", { path: path + file.name });
+      const to = sandboxPath(name, "/files", { path: path + file.name });
       await send("PUT", to, file, { "If-None-Match": "*" }).catch(async (error: Error) => {
         if (!(error instanceof Problem && error.status === 412)) throw error;
         if (confirm(`Replace ${file.name}?`)) await send("PUT", to, file);
@@ -101,7 +104,7 @@ function Directory({ name, path }: { name: string; path: string }): JSX.Element 
   }
   const save = (e: Entry): Promise<void> =>
     download(
-      at(name, e.type === "dir" ? "/archive" : "/files", { path: path + e.name }),
+      sandboxPath(name, e.type === "dir" ? "/archive" : "/files", { path: path + e.name }),
       e.type === "dir" ? `${e.name}.tar` : e.name,
     );
   return (
@@ -143,16 +146,16 @@ function Directory({ name, path }: { name: string; path: string }): JSX.Element 
           {
             cell: (e) => (
               <>
-                <Do action={action} work={() => save(e)}>
+                <ActionButton action={action} work={() => save(e)}>
                   Download
-                </Do>
-                <Do
+                </ActionButton>
+                <ActionButton
                   action={action}
-                  work={() => call("DELETE", at(name, "/files", { path: path + e.name, recursive: "true" }))}
+                  work={() => call("DELETE", sandboxPath(name, "/files", { path: path + e.name, recursive: "true" }))}
                   ask={`Delete ${e.name}?`}
                 >
                   Delete
-                </Do>
+                </ActionButton>
               </>
             ),
           },

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { at, type Sandbox } from "../api";
+import { sandboxPath, type Sandbox } from "../api";
 import { bytes } from "../format";
 import { useGet } from "../hooks";
 import { Usage } from "../usage";
@@ -13,9 +13,9 @@ export interface Sample {
 
 const span = 5 * 60_000;
 
-/** Samples are taken for as long as a sandbox's page is open, on any tab. */
+/** Samples a sandbox's metrics for as long as its page is open, whichever tab is shown. */
 export function useSamples(name: string): Sample[] {
-  const { data } = useGet<Omit<Sample, "time"> & { time: string }>(at(name, "/metrics"), 1000);
+  const { data } = useGet<Omit<Sample, "time"> & { time: string }>(sandboxPath(name, "/metrics"), 1000);
   const [samples, setSamples] = useState<Sample[]>([]);
   useEffect(() => {
     if (!data) return;
@@ -73,7 +73,7 @@ function Plot({ title, points, unit, format }: PlotProps): JSX.Element {
 }
 
 export function Metrics({ sandbox, samples }: { sandbox: Sandbox; samples: Sample[] }): JSX.Element {
-  // The count starts again when the sandbox wakes.
+  // The count of processor time starts from zero when the sandbox wakes.
   const cpu = samples
     .slice(1)
     .map((s, i): [number, number] => [
@@ -86,7 +86,7 @@ export function Metrics({ sandbox, samples }: { sandbox: Sandbox; samples: Sampl
         <Plot title="CPU, of one processor" points={cpu} unit={25} format={(value) => `${Math.round(value)}%`} />
         <Plot title="Memory" points={samples.map((s) => [s.time, s.memoryBytes])} unit={1 << 20} format={bytes} />
       </div>
-      <Usage path={at(sandbox.name, "/usage")} label="Since it was created" />
+      <Usage path={sandboxPath(sandbox.name, "/usage")} label="Since it was created" />
     </>
   );
 }

@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
-import { at, call } from "../api";
+import { sandboxPath, call } from "../api";
 import { link } from "../format";
 import { useAction, useGet } from "../hooks";
-import { Alert, Do, Empty, Form, Table } from "../parts";
-import type { TabProps } from "../sandbox";
+import { Alert, ActionButton, Empty, Form, Table } from "../parts";
+import type { TabProps } from "./props";
 
 interface Port {
   port: number;
@@ -12,14 +12,16 @@ interface Port {
 }
 
 export function Previews({ sandbox: { name }, item }: TabProps): JSX.Element {
-  const list = useGet<{ ports: Port[] }>(at(name, "/ports"), 5000);
+  const list = useGet<{ ports: Port[] }>(sandboxPath(name, "/ports"), 5000);
   const action = useAction(list.reload);
   const shown = list.data?.ports.find((p) => `${p.port}` === item);
   return (
     <>
       <Form
         action={action}
-        work={(fields) => call("PUT", at(name, `/ports/${fields.get("port")}`), { public: fields.has("public") })}
+        work={(fields) =>
+          call("PUT", sandboxPath(name, `/ports/${fields.get("port")}`), { public: fields.has("public") })
+        }
         submit="Expose"
       >
         <input name="port" type="number" min={1} max={65535} aria-label="Port" placeholder="Port" required />
@@ -61,13 +63,13 @@ export function Previews({ sandbox: { name }, item }: TabProps): JSX.Element {
           },
           {
             cell: (p) => (
-              <Do
+              <ActionButton
                 action={action}
-                work={() => call("DELETE", at(name, `/ports/${p.port}`))}
+                work={() => call("DELETE", sandboxPath(name, `/ports/${p.port}`))}
                 ask="End this preview and its connections?"
               >
                 Remove
-              </Do>
+              </ActionButton>
             ),
           },
         ]}

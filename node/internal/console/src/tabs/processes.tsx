@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
-import { at, call } from "../api";
+import { sandboxPath, call } from "../api";
 import { link } from "../format";
 import { useAction, useGet } from "../hooks";
-import { Alert, Do, Empty, Form, Status, Table, Time } from "../parts";
-import type { TabProps } from "../sandbox";
+import { Alert, ActionButton, Empty, Form, Status, Table, Time } from "../parts";
+import type { TabProps } from "./props";
 
 interface Process {
   id: string;
@@ -17,7 +17,7 @@ interface Process {
 
 function Log({ name, process }: { name: string; process: Process }): JSX.Element {
   const log = useGet<{ stdout: string; stderr: string }>(
-    at(name, `/processes/${encodeURIComponent(process.id)}/logs`, {
+    sandboxPath(name, `/processes/${encodeURIComponent(process.id)}/logs`, {
       offset: `${Math.max(process.logBytes - 65536, 0)}`,
     }),
   );
@@ -39,13 +39,13 @@ function Log({ name, process }: { name: string; process: Process }): JSX.Element
   );
 }
 
-/** It does not ask again by itself, since that would keep the sandbox awake. */
+/** This tab does not poll, because polling would keep the sandbox awake. */
 export function Processes({ sandbox: { name }, item }: TabProps): JSX.Element {
-  const list = useGet<{ processes: Process[] }>(at(name, "/processes"));
+  const list = useGet<{ processes: Process[] }>(sandboxPath(name, "/processes"));
   const action = useAction(list.reload);
   const chosen = list.data?.processes.find((p) => p.id === item);
   async function stop({ id }: Process): Promise<void> {
-    const path = at(name, `/processes/${encodeURIComponent(id)}`);
+    const path = sandboxPath(name, `/processes/${encodeURIComponent(id)}`);
     await call("POST", `${path}/signal`);
     await call("POST", `${path}/wait`, { exit: true, timeoutMs: 3000 }).catch(() =>
       call("POST", `${path}/signal`, { signal: "SIGKILL" }),
@@ -55,7 +55,7 @@ export function Processes({ sandbox: { name }, item }: TabProps): JSX.Element {
     <>
       <Form
         action={action}
-        work={(fields) => call("POST", at(name, "/processes"), { command: fields.get("command") })}
+        work={(fields) => call("POST", sandboxPath(name, "/processes"), { command: fields.get("command") })}
         submit="Start"
       >
         <input
@@ -101,9 +101,9 @@ export function Processes({ sandbox: { name }, item }: TabProps): JSX.Element {
           {
             cell: (p) =>
               p.exitCode === null && (
-                <Do action={action} work={() => stop(p)} ask="Stop this process?">
+                <ActionButton action={action} work={() => stop(p)} ask="Stop this process?">
                   Stop
-                </Do>
+                </ActionButton>
               ),
           },
         ]}

@@ -1,10 +1,10 @@
 import type { JSX } from "preact";
-import { at, call, download } from "../api";
+import { sandboxPath, call, download } from "../api";
 import { bytes, link } from "../format";
 import { useAction, useGet } from "../hooks";
-import { Alert, Do, Empty, Table, Time } from "../parts";
+import { Alert, ActionButton, Empty, Table, Time } from "../parts";
 import { Player } from "../player";
-import type { TabProps } from "../sandbox";
+import type { TabProps } from "./props";
 
 interface Recording {
   id: string;
@@ -14,9 +14,9 @@ interface Recording {
 }
 
 export function Recordings({ sandbox: { name }, item }: TabProps): JSX.Element {
-  const list = useGet<{ recordings: Recording[] }>(at(name, "/recordings"), 5000);
+  const list = useGet<{ recordings: Recording[] }>(sandboxPath(name, "/recordings"), 5000);
   const action = useAction(list.reload);
-  const path = (id: string): string => at(name, `/recordings/${encodeURIComponent(id)}`);
+  const path = (id: string): string => sandboxPath(name, `/recordings/${encodeURIComponent(id)}`);
   return (
     <>
       <Alert of={[action, list]} />
@@ -44,12 +44,12 @@ export function Recordings({ sandbox: { name }, item }: TabProps): JSX.Element {
           {
             cell: (r) => (
               <>
-                <Do action={action} work={() => download(path(r.id), `${r.id}.cast`)}>
+                <ActionButton action={action} work={() => download(path(r.id), `${r.id}.cast`)}>
                   Download
-                </Do>
-                <Do action={action} work={() => call("DELETE", path(r.id))} ask="Delete this recording?">
+                </ActionButton>
+                <ActionButton action={action} work={() => call("DELETE", path(r.id))} ask="Delete this recording?">
                   Delete
-                </Do>
+                </ActionButton>
               </>
             ),
           },

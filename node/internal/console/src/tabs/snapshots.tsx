@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
-import { at, call } from "../api";
+import { sandboxPath, call } from "../api";
 import { bytes } from "../format";
 import { useAction, useGet } from "../hooks";
-import { Alert, Do, Empty, Form, Table, Time } from "../parts";
-import type { TabProps } from "../sandbox";
+import { Alert, ActionButton, Empty, Form, Table, Time } from "../parts";
+import type { TabProps } from "./props";
 
 interface Snapshot {
   id: string;
@@ -13,13 +13,13 @@ interface Snapshot {
 }
 
 export function Snapshots({ sandbox: { name } }: TabProps): JSX.Element {
-  const list = useGet<{ snapshots: Snapshot[] }>(at(name, "/snapshots"), 5000);
+  const list = useGet<{ snapshots: Snapshot[] }>(sandboxPath(name, "/snapshots"), 5000);
   const action = useAction(list.reload);
   return (
     <>
       <Form
         action={action}
-        work={(fields) => call("POST", at(name, "/snapshots"), { label: fields.get("label") })}
+        work={(fields) => call("POST", sandboxPath(name, "/snapshots"), { label: fields.get("label") })}
         submit="Take snapshot"
       >
         <input name="label" aria-label="Label" placeholder="Label" maxLength={256} />
@@ -41,20 +41,20 @@ export function Snapshots({ sandbox: { name } }: TabProps): JSX.Element {
           {
             cell: (s) => (
               <>
-                <Do
+                <ActionButton
                   action={action}
-                  work={() => call("POST", at(name, `/snapshots/${s.id}/restore`))}
+                  work={() => call("POST", sandboxPath(name, `/snapshots/${s.id}/restore`))}
                   ask="Go back to this snapshot? Every change since is lost."
                 >
                   Restore
-                </Do>
-                <Do
+                </ActionButton>
+                <ActionButton
                   action={action}
-                  work={() => call("DELETE", at(name, `/snapshots/${s.id}`))}
+                  work={() => call("DELETE", sandboxPath(name, `/snapshots/${s.id}`))}
                   ask="Delete this snapshot?"
                 >
                   Delete
-                </Do>
+                </ActionButton>
               </>
             ),
           },

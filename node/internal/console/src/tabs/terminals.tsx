@@ -1,11 +1,11 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { at, call } from "../api";
-import { Attachment, type Link, type Target } from "../attachment";
+import { sandboxPath, call } from "../api";
+import { Attachment, type ConnectionState, type Target } from "../attachment";
 import { link } from "../format";
 import { useAction, useGet } from "../hooks";
-import { Alert, Do, Empty, Status } from "../parts";
-import type { TabProps } from "../sandbox";
+import { Alert, ActionButton, Empty, Status } from "../parts";
+import type { TabProps } from "./props";
 
 interface Session {
   session: string;
@@ -16,9 +16,9 @@ interface Session {
 
 function Live({ sandbox, session, shell, control, children }: Target & { children: ComponentChildren }): JSX.Element {
   const parent = useRef<HTMLDivElement>(null);
-  const [{ state, detail }, setLink] = useState<Link>({ state: "connecting" });
+  const [{ state, detail }, setConnection] = useState<ConnectionState>({ state: "connecting" });
   useEffect(() => {
-    const attachment = new Attachment(parent.current!, { sandbox, session, shell, control }, setLink);
+    const attachment = new Attachment(parent.current!, { sandbox, session, shell, control }, setConnection);
     if (control) attachment.terminal.focus();
     return () => attachment.close();
   }, [sandbox, session, control]);
@@ -46,7 +46,7 @@ export function Activity({ sandbox }: TabProps): JSX.Element {
 }
 
 export function Terminals({ sandbox: { name, spec }, item }: TabProps): JSX.Element {
-  const list = useGet<{ terminals: Session[] }>(at(name, "/terminals"), 2000);
+  const list = useGet<{ terminals: Session[] }>(sandboxPath(name, "/terminals"), 2000);
   const action = useAction(list.reload);
   const [watching, setWatching] = useState(false);
   const sessions = list.data?.terminals;
@@ -54,19 +54,19 @@ export function Terminals({ sandbox: { name, spec }, item }: TabProps): JSX.Elem
   async function start(shell: string, session = shell === "js" ? "js" : "main", again = false): Promise<void> {
     for (let [base, n] = [session, 2]; !again && sessions?.some((s) => s.session === session); n++)
       session = `${base}-${n}`;
-    await call("PUT", at(name, `/terminals/${session}`), { shell });
+    await call("PUT", sandboxPath(name, `/terminals/${session}`), { shell });
     location.hash = link(name, "terminals", session);
   }
   const starters = (
     <>
       {spec.tier !== "isolate" && (
-        <Do action={action} work={() => start("bash")} primary={!current}>
+        <ActionButton action={action} work={() => start("bash")} primary={!current}>
           New shell
-        </Do>
+        </ActionButton>
       )}
-      <Do action={action} work={() => start("js")}>
+      <ActionButton action={action} work={() => start("js")}>
         New JavaScript REPL
-      </Do>
+      </ActionButton>
     </>
   );
   return (
@@ -99,17 +99,17 @@ export function Terminals({ sandbox: { name, spec }, item }: TabProps): JSX.Elem
             </label>
             {starters}
             {current.state === "running" ? (
-              <Do
+              <ActionButton
                 action={action}
-                work={() => call("DELETE", at(name, `/terminals/${current.session}`))}
+                work={() => call("DELETE", sandboxPath(name, `/terminals/${current.session}`))}
                 ask="End this session's program?"
               >
                 End
-              </Do>
+              </ActionButton>
             ) : (
-              <Do action={action} work={() => start(current.shell, current.session, true)} primary>
+              <ActionButton action={action} work={() => start(current.shell, current.session, true)} primary>
                 Start again
-              </Do>
+              </ActionButton>
             )}
           </div>
           <Live
