@@ -20,7 +20,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// An agentStep is a command that prints the same wherever it runs. Weight is how often the whole task takes it.
+// An agentStep is a command that prints the same output wherever it runs. Its weight is how often a whole task runs the
+// step.
 type agentStep struct {
 	name, command string
 	weight        int
@@ -43,14 +44,15 @@ var agentSteps = []agentStep{
 	{"rm -r node_modules", "rm -r node_modules", 1},
 }
 
-// stepEnvironment comes before each step.
+// stepEnvironment is put before each step's command.
 const stepEnvironment = "export PATH=/usr/bin:/bin LC_ALL=C.UTF-8 " +
 	"PYTHONPATH=.:site-packages GIT_CONFIG_GLOBAL=/dev/null; "
 
 // plainEnvironment keeps the user's own settings from changing what a step does on the host.
 var plainEnvironment = []string{"PATH=/usr/bin:/bin"}
 
-// makeRepository turns the inputs into a git repository with some more copies of itself.
+// makeRepository is a script that builds the benchmark's git repository from Django's source and some packages. It adds
+// further copies of the source to make the repository larger.
 const makeRepository = `set -e; cd "$1"
 tar -xzf "$2"/[Dd]jango-*.tar.gz --strip-components 1 --no-same-owner
 mkdir site-packages node_modules
@@ -130,7 +132,7 @@ func output(cmd *exec.Cmd) (string, error) {
 	return string(out), err
 }
 
-// upload makes a sandbox of the default size, with a directory as its workspace unless that is empty.
+// upload creates a sandbox of the default size, and copies dir into its workspace unless dir is "".
 func (n vmNode) upload(name, dir string) error {
 	if err := n.JSON(
 		n.ctx,
@@ -155,7 +157,7 @@ func (n vmNode) upload(name, dir string) error {
 	return response.Body.Close()
 }
 
-// A runner runs a step on its own copy of the repository, and returns what that printed.
+// A runner runs a step on its own copy of the repository, and returns the step's output.
 type runner func(command string) (string, error)
 
 func (n vmNode) inSandbox(name string) runner {
@@ -179,8 +181,8 @@ func onHost(ctx context.Context, dir string) runner {
 	}
 }
 
-// inBareRunsc starts gVisor on the host's own files, with the flags that are fastest there. It commits nothing, and
-// gives wrong sizes for hard links, so it is a limit and not a peer.
+// inBareRunsc starts gVisor directly on the host's files, with its fastest flags. That setup commits nothing and gives
+// wrong sizes for hard links, so it shows the best that gVisor can do, and is not a fair rival.
 func inBareRunsc(ctx context.Context, dir string) (_ runner, stop func(), _ error) {
 	parts, err := disk.Parts()
 	var descriptors syscall.Rlimit
@@ -194,7 +196,7 @@ func inBareRunsc(ctx context.Context, dir string) (_ runner, stop func(), _ erro
 		fmt.Sprint("--dcache=", (min(descriptors.Max, 1<<20)-2000)/4),
 		"do", "--force-overlay=false", "--cwd", dir, "bash", "-c", serve)
 	cmd.Env = plainEnvironment
-	in, _ := cmd.StdinPipe() // which fail only once the command has started
+	in, _ := cmd.StdinPipe() // The pipes can fail only once the command has started.
 	out, _ := cmd.StdoutPipe()
 	if err := cmd.Start(); err != nil {
 		return nil, nil, err
@@ -215,7 +217,7 @@ func inBareRunsc(ctx context.Context, dir string) (_ runner, stop func(), _ erro
 	return run, stop, nil
 }
 
-// replay has the host, the sandbox and perhaps bare gVisor take turns at each step.
+// replay runs each step in turn on the host, in a sandbox and, for that driver, in bare gVisor.
 func (n vmNode) replay(driver, repository string, rounds int) error {
 	count, err := onHost(n.ctx, repository)("git ls-files | wc -l")
 	if err == nil {
@@ -251,7 +253,7 @@ func (n vmNode) replay(driver, repository string, rounds int) error {
 	return reportSteps(times, len(places))
 }
 
-// takeTurns times a step in each place, and checks that all print what the first does.
+// takeTurns times a step with each runner, and checks that they all print the same output.
 func takeTurns(step agentStep, places []runner, times *[3]timings) error {
 	var want string
 	for i, run := range places {
@@ -271,7 +273,7 @@ func takeTurns(step agentStep, places []runner, times *[3]timings) error {
 	return nil
 }
 
-// reportSteps prints the median of the rounds after the first, and that first one.
+// reportSteps prints the time of the first round, and the median of the later rounds.
 func reportSteps(times [][3]timings, places int) error {
 	const host, inSandbox, bare = 0, 1, 2
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)

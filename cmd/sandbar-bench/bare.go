@@ -14,7 +14,7 @@ import (
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
-// bareMachine is a guest of this process's own, with no node around it.
+// bareMachine starts a VM directly from this process, without a node.
 func bareMachine(ctx context.Context, driver string, gate vms.Gate) (_ *vms.Machine, stop func(), _ error) {
 	dir, err := os.MkdirTemp("", "sandbar-bench-")
 	if err != nil {
@@ -41,7 +41,7 @@ func bareMachine(ctx context.Context, driver string, gate vms.Gate) (_ *vms.Mach
 	}, nil
 }
 
-// noGate copies a guest's bytes to and from a port of loopback, and does nothing else.
+// noGate stands in for the egress gate. It only copies a guest's bytes to and from a loopback port.
 type noGate struct{ authority []byte }
 
 func (g noGate) Authorities() []byte                                   { return g.authority }

@@ -15,10 +15,10 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A trio is three nodes with default settings, each in a region of its own.
-type trio struct {
+// A benchCluster is three nodes with default settings, each in a region of its own.
+type benchCluster struct {
 	*lab.Cluster
-	delay time.Duration // of a round trip between regions
+	delay time.Duration // This is added to a round trip between regions.
 	scale clusterScale
 }
 
@@ -27,11 +27,16 @@ type clusterScale struct {
 	repairMiB       int64
 }
 
-// clusterMeasures each get a new cluster for each delay.
+// clusterMeasures has the measurements by name. Each gets a new cluster for each delay.
 var (
-	clusterMeasures = map[string]func(trio, context.Context) error{
-		"calls": trio.calls, "failover": trio.failovers, "drain": trio.drain,
-		"commits": trio.commits, "names": trio.names, "repair": trio.repair, "sleeping": trio.sleeping,
+	clusterMeasures = map[string]func(benchCluster, context.Context) error{
+		"calls":    benchCluster.calls,
+		"failover": benchCluster.failovers,
+		"drain":    benchCluster.drain,
+		"commits":  benchCluster.commits,
+		"names":    benchCluster.names,
+		"repair":   benchCluster.repair,
+		"sleeping": benchCluster.sleeping,
 	}
 	clusterOrder = []string{"calls", "failover", "drain", "commits", "names", "repair", "sleeping"}
 )
@@ -62,10 +67,10 @@ func clusterCommand() *cobra.Command {
 		for _, name := range names {
 			for i, delay := range *delays {
 				if name == "sleeping" && i > 0 {
-					continue // it compares two sizes, which a delay would only bring closer
+					continue // This measurement compares two sizes, and a delay would only hide the difference.
 				}
 				fmt.Printf("%s, %v between regions:\n", name, delay)
-				if err := withTrio(cmd.Context(), delay, scale, clusterMeasures[name]); err != nil {
+				if err := withCluster(cmd.Context(), delay, scale, clusterMeasures[name]); err != nil {
 					return fmt.Errorf("%s: %w", name, err)
 				}
 			}
@@ -75,18 +80,18 @@ func clusterCommand() *cobra.Command {
 	return cmd
 }
 
-func withTrio(
+func withCluster(
 	ctx context.Context,
 	delay time.Duration,
 	scale clusterScale,
-	measure func(trio, context.Context) error,
+	measure func(benchCluster, context.Context) error,
 ) error {
 	dir, err := os.MkdirTemp("", "sandbar-bench-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	t := trio{lab.New(sandbarPath, dir, os.Stderr), delay, scale}
+	t := benchCluster{lab.New(sandbarPath, dir, os.Stderr), delay, scale}
 	defer t.Kill()
 	for _, region := range []string{"a", "b", "c"} {
 		address, err := lab.FreeAddress()
@@ -108,8 +113,8 @@ func withTrio(
 	return measure(t, ctx)
 }
 
-// roles returns the leader, and the other two.
-func (t trio) roles(ctx context.Context) (leader *lab.Node, followers []*lab.Node, err error) {
+// roles returns the Raft leader and the two followers.
+func (t benchCluster) roles(ctx context.Context) (leader *lab.Node, followers []*lab.Node, err error) {
 	status, err := t.Nodes[0].Status(ctx)
 	if leader = t.Named(status.Leader); leader == nil {
 		return nil, nil, fmt.Errorf("the cluster has no leader (%v)", err)
@@ -117,7 +122,7 @@ func (t trio) roles(ctx context.Context) (leader *lab.Node, followers []*lab.Nod
 	return leader, slices.DeleteFunc(slices.Clone(t.Nodes), func(n *lab.Node) bool { return n == leader }), nil
 }
 
-// place makes a sandbox on a node, with a file that holds its name.
+// place creates a sandbox on the given node, with a file that holds the sandbox's name.
 func place(ctx context.Context, on *lab.Node, name string) error {
 	var made sandbox.Sandbox
 	if err := on.JSON(ctx, "PUT", lab.SandboxPath(name), nil, &made); err != nil {
@@ -137,9 +142,9 @@ func holds(ctx context.Context, through *lab.Node, name, want string) error {
 	return err
 }
 
-// calls times a run through the owner and through another node, in turn, and then writes.
-// The owner does not lead, which is the slower case.
-func (t trio) calls(ctx context.Context) error {
+// calls times runs, sent alternately to the owner and to another node, and then times writes. The owner is not the Raft
+// leader, which is the slower case.
+func (t benchCluster) calls(ctx context.Context) error {
 	_, followers, err := t.roles(ctx)
 	if err != nil {
 		return err
@@ -167,7 +172,7 @@ func (t trio) calls(ctx context.Context) error {
 				)
 			}
 		}
-		time.Sleep(t.delay) // so that the owner is as idle for one as for the other
+		time.Sleep(t.delay) // Wait, so that the owner is equally idle before both kinds of call.
 		if err = direct.measure(call(owner)); err == nil {
 			err = forwarded.measure(call(other))
 		}

@@ -26,8 +26,8 @@ func densityCommand() *cobra.Command {
 	return cmd
 }
 
-// hold gives n sandboxes a variable each, one after another with no pause, and then
-// checks that each still has it.
+// hold sets a variable in each of n sandboxes, with no pause between them, and then checks that each sandbox still has
+// its variable. With apart, each sandbox is in a namespace of its own.
 func hold(ctx context.Context, n int, apart bool) error {
 	if n <= 0 {
 		return nil

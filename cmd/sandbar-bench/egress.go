@@ -29,14 +29,14 @@ import (
 
 const (
 	benchToken = "bench-4f1c9a7e2b6d08c3"
-	// Each of some rounds has this many requests, one after another, on a kept connection.
+	// Each round sends its requests one after another, on a connection that stays open.
 	egressRounds, egressRequests = 10, 400
 )
 
 //go:embed egress/*.js
 var scripts embed.FS
 
-// An upstream answers only requests with the token.
+// An upstream is the server that sandboxes call. It answers only the requests that carry the token.
 type upstream struct {
 	port   int
 	caFile string
@@ -159,7 +159,7 @@ func (u *upstream) directly() (t timings, err error) {
 	return t, err
 }
 
-// alternate takes turns between ways to make requests, and returns the median of each.
+// alternate takes turns between several ways of making requests, and returns the median time of each way.
 func alternate(ways ...func() (timings, error)) ([]float64, error) {
 	all := make([]timings, len(ways))
 	medians := make([]float64, len(ways))
@@ -169,7 +169,7 @@ func alternate(ways ...func() (timings, error)) ([]float64, error) {
 			if err != nil {
 				return nil, err
 			}
-			if round > 0 { // the first warms up
+			if round > 0 { // The first round only warms up.
 				all[i] = slices.Concat(all[i], t)
 				medians[i] = all[i].quantile(0.5)
 			}
@@ -194,7 +194,7 @@ func (u *upstream) env() map[string]string {
 	return map[string]string{"PORT": fmt.Sprint(u.port), "COUNT": fmt.Sprint(egressRequests)}
 }
 
-// report takes the medians of a Go client, of a tier without the gate, and of that tier with it.
+// report prints three medians: of a Go client, of a tier without the gate, and of that tier with the gate.
 func report(tier string, medians []float64) {
 	fmt.Printf(
 		"%s: median %.2f ms through the gate with a secret added, and %.2f ms without the gate: %+.2f ms, "+
@@ -242,7 +242,7 @@ func (u *upstream) fromIsolate(ctx context.Context, s *server) error {
 }
 
 func (u *upstream) fromGuest(ctx context.Context, s *server, driver string) error {
-	authority, _ := os.ReadFile(u.caFile) // without which curl fails
+	authority, _ := os.ReadFile(u.caFile) // If the file is missing, curl reports that.
 	bare, stop, err := bareMachine(ctx, driver, noGate{authority})
 	if err != nil {
 		return err
@@ -289,7 +289,7 @@ func (u *upstream) fromGuest(ctx context.Context, s *server, driver string) erro
 	})
 }
 
-// download samples the memory of the node and its workers.
+// download calls get, and meanwhile samples the memory of the node and its workers.
 func download(s *server, get func() (int64, error)) error {
 	own := slices.DeleteFunc(s.processes(), func(p procfs.Proc) bool {
 		line, _ := p.CmdLine()

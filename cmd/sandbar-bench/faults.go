@@ -19,7 +19,7 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-func (t trio) failovers(ctx context.Context) error {
+func (t benchCluster) failovers(ctx context.Context) error {
 	for _, role := range []string{"does not lead", "leads"} {
 		times, err := t.failover(ctx, role == "leads")
 		if err != nil {
@@ -32,7 +32,7 @@ func (t trio) failovers(ctx context.Context) error {
 }
 
 // failover kills an owner, and times a read of a confirmed file and then a write.
-func (t trio) failover(ctx context.Context, leading bool) (times timings, _ error) {
+func (t benchCluster) failover(ctx context.Context, leading bool) (times timings, _ error) {
 	for range t.scale.kills {
 		owner, followers, err := t.roles(ctx)
 		if err != nil {
@@ -46,7 +46,8 @@ func (t trio) failover(ctx context.Context, leading bool) (times timings, _ erro
 		if err := errors.Join(place(ctx, owner, name), holds(ctx, entry, name, name)); err != nil {
 			return nil, err
 		}
-		time.Sleep(time.Second + rand.N(500*time.Millisecond)) // at any point between renewals
+		// Kill at a random point between two renewals of the lease.
+		time.Sleep(time.Second + rand.N(500*time.Millisecond))
 		err = times.measure(func() error {
 			owner.Signal(syscall.SIGKILL)
 			return lab.Until(ctx, time.Minute, func() error { return holds(ctx, entry, name, name) })
@@ -55,15 +56,16 @@ func (t trio) failover(ctx context.Context, leading bool) (times timings, _ erro
 		if err := errors.Join(err, entry.Write(ctx, name, "f", strings.NewReader("after")), t.Up(ctx)); err != nil {
 			return nil, err
 		}
-		// The node that came back must have its log again before another goes.
-		if err := t.Whole(ctx, time.Minute); err != nil {
+		// The restarted node must catch up with the Raft log before another node is killed.
+		if err := t.AwaitReplicated(ctx, time.Minute); err != nil {
 			return nil, err
 		}
 	}
 	return times, nil
 }
 
-// A load appends to a file in each of some sandboxes, through runs, and reads it back.
+// A load is background work. In each of several sandboxes, it runs code that appends to a file, and reads the file
+// back.
 type load struct {
 	stopped          atomic.Bool
 	all              sync.WaitGroup
@@ -71,7 +73,12 @@ type load struct {
 	lost             atomic.Int64
 }
 
-func (t trio) startLoad(ctx context.Context, sandboxes int, pause time.Duration, through []*lab.Node) (*load, error) {
+func (t benchCluster) startLoad(
+	ctx context.Context,
+	sandboxes int,
+	pause time.Duration,
+	through []*lab.Node,
+) (*load, error) {
 	l := &load{}
 	name := func(i int) string { return fmt.Sprint("load-", i) }
 	if err := each(sandboxes, 32, func(i int) error {
@@ -122,7 +129,7 @@ func (l *load) stop() string {
 }
 
 // drain drains the leader under load.
-func (t trio) drain(ctx context.Context) error {
+func (t benchCluster) drain(ctx context.Context) error {
 	leader, _, err := t.roles(ctx)
 	if err != nil {
 		return err
@@ -152,8 +159,8 @@ func (t trio) drain(ctx context.Context) error {
 	return err
 }
 
-// lapses counts those of the running processes.
-func (t trio) lapses(ctx context.Context) (total float64, err error) {
+// leaseLapses returns how often the nodes' leases have lapsed since their processes started.
+func (t benchCluster) leaseLapses(ctx context.Context) (total float64, err error) {
 	for _, n := range t.Nodes {
 		count, failure := n.Metric(ctx, "sandbar_lease_lapses_total")
 		total, err = total+count, errors.Join(err, failure)
@@ -162,7 +169,7 @@ func (t trio) lapses(ctx context.Context) (total float64, err error) {
 }
 
 // repair wipes a node that holds a copy of some large files, and has it join again.
-func (t trio) repair(ctx context.Context) error {
+func (t benchCluster) repair(ctx context.Context) error {
 	const fileMiB = 256
 	files := int(max(t.scale.repairMiB/fileMiB, 1))
 	kept := t.Nodes[:2]
@@ -175,7 +182,7 @@ func (t trio) repair(ctx context.Context) error {
 			io.LimitReader(rand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}), fileMiB<<20),
 		)
 	})
-	if err := errors.Join(err, t.Whole(ctx, 30*time.Minute)); err != nil {
+	if err := errors.Join(err, t.AwaitReplicated(ctx, 30*time.Minute)); err != nil {
 		return err
 	}
 	l, err := t.startLoad(ctx, 20, 100*time.Millisecond, kept)
@@ -185,10 +192,10 @@ func (t trio) repair(ctx context.Context) error {
 	wiped.Stop(syscall.SIGKILL)
 	var took timings
 	if err = errors.Join(os.RemoveAll(wiped.DataDir()), t.Up(ctx)); err == nil {
-		err = took.measure(func() error { return t.Whole(ctx, 30*time.Minute) })
+		err = took.measure(func() error { return t.AwaitReplicated(ctx, 30*time.Minute) })
 	}
 	outcome := l.stop()
-	lapses, failure := t.lapses(ctx)
+	lapses, failure := t.leaseLapses(ctx)
 	if err := errors.Join(err, failure); err != nil {
 		return err
 	}

@@ -71,8 +71,8 @@ func largeFile(ctx context.Context, s *server) error {
 	return err
 }
 
-// crowdedWorkspace puts all the files in the directory that is written to, which
-// is the costliest place for them.
+// crowdedWorkspace times writes in a workspace with many files. All the files are in the directory that is written to,
+// which is the most costly case.
 func crowdedWorkspace(ctx context.Context, s *server) error {
 	var archive bytes.Buffer
 	out := tar.NewWriter(&archive)

@@ -57,7 +57,7 @@ func measureIdle(ctx context.Context, size int, driver string, length time.Durat
 	if err := c.Up(ctx); err != nil {
 		return err
 	}
-	for _, n := range c.Nodes { // so that each has been used
+	for _, n := range c.Nodes { // Use each node once before measuring it.
 		if err := expect(
 			ctx,
 			n.Client,
@@ -68,7 +68,7 @@ func measureIdle(ctx context.Context, size int, driver string, length time.Durat
 			return err
 		}
 	}
-	sandbox.Pause(ctx, 15*time.Second) // for spare workers and guests to start
+	sandbox.Pause(ctx, 15*time.Second) // Let spare workers and guests start.
 	var before []cost
 	for _, n := range c.Nodes {
 		before = append(before, costOf(n.PID()))
@@ -113,7 +113,7 @@ func startReady(ctx context.Context, n *lab.Node) error {
 	return err
 }
 
-// A cost is a process's proportional memory and its processor time, with those of all below it.
+// A cost is the proportional memory and the processor time of a process and all its descendants.
 type cost struct {
 	mib float64
 	cpu time.Duration
@@ -128,7 +128,7 @@ func costOf(pid int) (c cost) {
 			c.cpu = c.cpu + below.cpu
 		} else if proc.PID == pid {
 			var used unix.Timespec
-			// as clock_getcpuclockid has it; the counts in /proc are too coarse
+			// This is the clock ID that clock_getcpuclockid would return. The counts in /proc are too coarse.
 			unix.ClockGettime(int32(^pid<<3|2), &used)
 			rollup, _ := proc.ProcSMapsRollup()
 			c.mib, c.cpu = c.mib+float64(rollup.Pss)/(1<<20), c.cpu+time.Duration(used.Nano())

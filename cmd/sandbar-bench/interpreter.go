@@ -32,7 +32,8 @@ func interpreterCommand() *cobra.Command {
 	}
 }
 
-// firstCell has the two templates take turns, without a pool. The first round makes their seeds.
+// firstCell times the first cell in each of two templates in turn, with no warm pool. The first round builds the
+// templates' base snapshots.
 func (n vmNode) firstCell() error {
 	first := map[string]*timings{"base": {}, "code-interpreter": {}}
 	next := timings{}
@@ -56,7 +57,7 @@ func (n vmNode) firstCell() error {
 			if err := errors.Join(err, next.measure(cell), n.do("DELETE", "analyst", "")); err != nil {
 				return err
 			}
-			sandbox.Pause(n.ctx, time.Second) // for its guest to go
+			sandbox.Pause(n.ctx, time.Second) // Let the guest shut down.
 		}
 	}
 	hot := *first["code-interpreter"]

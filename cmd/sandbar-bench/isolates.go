@@ -14,17 +14,18 @@ import (
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
-// A contender is Sandbar's node, or workerd's process for each core.
+// A contender is one side of the comparison: a Sandbar node, or one workerd process for each core.
 type contender struct {
 	servers []*server
 	workerd bool
-	paced   *timings // every fresh run's at 50 a second
+	paced   *timings // The time of every fresh run that was made at 50 a second.
 }
 
-// serial makes every request's source new, and turns spreads requests over workerd's processes.
+// serial is a counter that makes each request's source unique. turns spreads requests over workerd's processes.
 var serial, turns atomic.Int64
 
-// freshCode is new source, with a prefix before its last expression, and its result.
+// freshCode returns source that no run has had before, and the result that the source should give. The prefix goes
+// before the last expression.
 func freshCode(prefix string) (code string, want int) {
 	n := int(serial.Add(1))
 	return fmt.Sprintf("const xs = [1, 2, 3].map((x) => x * %d);\n%sxs.reduce((a, b) => a + b)", n, prefix), 6 * n
@@ -43,7 +44,7 @@ func (c contender) fresh(ctx context.Context) error {
 	return freshRun(ctx, c.servers[0].Client, "")
 }
 
-// paced times n calls at 50 a second, after some that it leaves out.
+// paced makes 50 calls a second, and returns the times of n calls that follow the warm-up.
 func paced(n int, do func() error) (t timings, _ error) {
 	pace := time.NewTicker(time.Second / 50)
 	defer pace.Stop()
@@ -54,7 +55,8 @@ func paced(n int, do func() error) (t timings, _ error) {
 		}
 	}
 	t = t[warmUp:]
-	for _, ms := range t { // The calls that a stall kept from being made would have waited too.
+	// A stall delays the calls behind it, which would have waited too. Count those calls as well.
+	for _, ms := range t {
 		for ms -= 20; ms > 20; ms -= 20 {
 			t = append(t, ms)
 		}
@@ -62,7 +64,7 @@ func paced(n int, do func() error) (t timings, _ error) {
 	return t, nil
 }
 
-// live makes the call'th call to a named isolate, whose variable counts its calls.
+// live makes one call to a named isolate, whose variable counts the calls. The number of this call is call.
 func (c contender) live(ctx context.Context, box, call int) error {
 	to := c.servers[box%len(c.servers)].Client
 	name := fmt.Sprint("box-", box)
@@ -72,7 +74,7 @@ func (c contender) live(ctx context.Context, box, call int) error {
 	return expect(ctx, to, lab.SandboxPath(name)+"/run", counting(call), call)
 }
 
-// counting is new source that adds one to a variable, or on the first call declares it.
+// counting returns new source that declares a variable on the first call, and adds one to it on each later call.
 func counting(call int) map[string]any {
 	if call == 1 {
 		return map[string]any{"code": fmt.Sprintf("let count = 1, mark = %d; count", serial.Add(1))}
@@ -81,7 +83,7 @@ func counting(call int) map[string]any {
 }
 
 func (c contender) memoryKiB() (total float64, err error) {
-	time.Sleep(2 * time.Second) // for pools to fill, and garbage to go
+	time.Sleep(2 * time.Second) // Let the pools fill, and garbage be collected.
 	for _, s := range c.servers {
 		used, err := s.memoryKiB()
 		if err != nil {
@@ -99,7 +101,7 @@ type trial struct {
 	run    func(ctx context.Context, c contender, round int) ([]float64, error)
 }
 
-// warmUp is far more runs than any pool holds, so no head start is left.
+// warmUp is far more runs than a pool has isolates, so that neither side gains from isolates that it made in advance.
 const warmUp = 50
 
 var trials = []trial{
@@ -201,7 +203,7 @@ func isolatesCommand() *cobra.Command {
 				for row, name := range t.rows {
 					ours := figures[0][row]
 					theirs := figures[1][row]
-					var ratios timings // of neighbouring turns, since a machine's speed drifts
+					var ratios timings // Each ratio compares neighbouring turns, because a machine's speed drifts.
 					for round := range ours {
 						ratios = append(ratios, ours[round]/theirs[round])
 					}
@@ -226,6 +228,6 @@ func isolatesCommand() *cobra.Command {
 			)
 		},
 	}
-	cmd.Flags().StringVar(&workerdPath, "workerd", beside("workerd"), "the workerd binary")
+	cmd.Flags().StringVar(&workerdPath, "workerd", findProgram("workerd"), "the workerd binary")
 	return cmd
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Code that fills the heap gets time to do so; the rest gets a second.
+// hostile has code that must be stopped, by its timeout in milliseconds. Code that fills the heap gets enough time to
+// do so.
 var hostile = map[int][]string{1000: {
 	"for (;;);",
 	"for (;;) await 0",

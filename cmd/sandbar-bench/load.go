@@ -55,7 +55,7 @@ func loadCommand() *cobra.Command {
 func overloadOn(ctx context.Context, name string, nodes, clients unix.CPUSet) (series, error) {
 	fmt.Println(name)
 	served := series{name: name}
-	if err := runOn(nodes); err != nil { // which a child inherits
+	if err := runOn(nodes); err != nil { // A child process inherits this set of CPUs.
 		return served, err
 	}
 	s, err := startSandbar(ctx)
@@ -69,7 +69,7 @@ func overloadOn(ctx context.Context, name string, nodes, clients unix.CPUSet) (s
 	return served, err
 }
 
-// runOn confines every thread of this process.
+// runOn confines every thread of this process to the given CPUs.
 func runOn(cpus unix.CPUSet) error {
 	threads, err := procfs.AllThreads(os.Getpid())
 	for _, thread := range threads {
@@ -78,12 +78,13 @@ func runOn(cpus unix.CPUSet) error {
 	return err
 }
 
-// Each load lasts for settleFor, which fills the queue, and is then counted for countFor.
+// Each load first runs for settleFor, which fills the node's queue, and is then measured for countFor.
 const settleFor, countFor = 3 * time.Second, 4 * time.Second
 
-// peak is the most fresh runs a second that a node serves: to clients that each wait for their answer.
+// peak returns the most fresh runs a second that a node serves, when each client waits for its response before it sends
+// again.
 func peak(ctx context.Context, c lab.Client) (float64, error) {
-	const runs = 125 // from each
+	const runs = 125 // Each client makes this many runs.
 	clients := 4 * runtime.NumCPU()
 	began := time.Now()
 	err := each(clients, clients, func(int) error {
@@ -104,7 +105,8 @@ func peak(ctx context.Context, c lab.Client) (float64, error) {
 	return float64(runs*clients) / time.Since(began).Seconds(), err
 }
 
-// overload measures the peak before and after each load, since a machine's speed drifts.
+// overload offers a node several loads. It measures the peak before and after each load, because a machine's speed
+// drifts.
 func overload(ctx context.Context, c lab.Client, served *series) error {
 	before, err := peak(ctx, c)
 	if err != nil {
@@ -151,8 +153,8 @@ type offered struct {
 	waits                     timings
 }
 
-// offer sends requests on time until ctx ends, whatever became of those before. Since it shares the cores that it
-// measures, it writes them to its connections itself.
+// offer sends requests at a fixed rate until ctx ends, without waiting for earlier responses. It shares its cores with
+// the node, so it saves processor time by writing HTTP to the connections itself.
 func offer(ctx context.Context, c lab.Client, rate float64) (o offered, err error) {
 	var all sync.WaitGroup
 	var mu sync.Mutex
@@ -204,7 +206,8 @@ func offer(ctx context.Context, c lab.Client, rate float64) (o offered, err erro
 	return o, err
 }
 
-// rawFresh fails unless the answer is right, or a refusal that says when to try again.
+// rawFresh makes a fresh run over a raw connection. It fails unless the response is the right result, or a refusal that
+// says when to retry.
 func rawFresh(conn net.Conn, answers *bufio.Reader, token string) (status int, _ error) {
 	code, want := freshCode("")
 	body := fmt.Sprintf(`{"code":%q}`, code)

@@ -17,12 +17,12 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// The programs under test.
+// These are the paths of the programs that are measured.
 var sandbarPath, workerdPath string
 
 func main() {
 	root := &cobra.Command{Use: "sandbar-bench", Short: "Measure Sandbar on this machine", SilenceUsage: true}
-	root.PersistentFlags().StringVar(&sandbarPath, "sandbar", beside("sandbar"), "the sandbar binary")
+	root.PersistentFlags().StringVar(&sandbarPath, "sandbar", findProgram("sandbar"), "the sandbar binary")
 	root.PersistentFlags().StringVar(&plotsDir, "plots", "", "a directory for plots")
 	root.AddCommand(agentCommand(), isolatesCommand(), loadCommand(), pyodideCommand(), neighbourCommand(),
 		noiseCommand(), idleCommand(), densityCommand(), filesCommand(), limitsCommand(), clusterCommand(),
@@ -34,8 +34,8 @@ func main() {
 	}
 }
 
-// beside prefers a program in this one's directory to one on the PATH.
-func beside(name string) string {
+// findProgram prefers a program in the same directory as this executable to a program on the PATH.
+func findProgram(name string) string {
 	self, _ := os.Executable()
 	if path, err := exec.LookPath(filepath.Join(filepath.Dir(self), name)); err == nil {
 		return path

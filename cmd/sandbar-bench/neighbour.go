@@ -54,7 +54,7 @@ func besideNoise(ctx context.Context, quiet, noisy lab.Client) error {
 			return err
 		}
 		var every timings
-		_, err = paced(0, func() error { return every.measure(fresh) }) // while the noise sets in
+		_, err = paced(0, func() error { return every.measure(fresh) }) // Warm up while the noise builds.
 		f, err2 := paced(400, func() error { return every.measure(fresh) })
 		l, err3 := paced(400, func() error { return every.measure(live) })
 		fmt.Fprintln(os.Stderr, "measured:", k.name)

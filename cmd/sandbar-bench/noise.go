@@ -17,7 +17,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// hogs are what a bad neighbour runs, each from that many clients for each core.
+// hogs is the code that a noisy neighbour runs, each with the number of clients for each core.
 var hogs = []struct {
 	code    string
 	clients int
@@ -28,7 +28,8 @@ var hogs = []struct {
 	{"1", 16},
 }
 
-// noiseCommand is a process of its own, or the calls that are timed would queue behind its goroutines.
+// noiseCommand makes the noise in a separate process. In the same process, the timed calls would queue behind the
+// noise's goroutines.
 func noiseCommand() *cobra.Command {
 	var hogging bool
 	var rate float64
@@ -48,7 +49,8 @@ func noiseCommand() *cobra.Command {
 	return command
 }
 
-// makeNoise starts that command, if it has flags. To stop it fails if the noise was little.
+// makeNoise starts the noise command with the given flags, and does nothing if there are none. Calling stop fails if
+// the command made too little noise.
 func makeNoise(ctx context.Context, c lab.Client, flags ...string) (stop func() error, _ error) {
 	if len(flags) == 0 {
 		return func() error { return nil }, nil
@@ -71,7 +73,7 @@ func hog(ctx context.Context, c lab.Client) error {
 		for range h.clients * runtime.NumCPU() {
 			all.Go(func() {
 				for ctx.Err() == nil {
-					var result sandbox.Result // most end badly
+					var result sandbox.Result // Most of these runs hit a limit.
 					if c.JSON(
 						ctx,
 						"POST",

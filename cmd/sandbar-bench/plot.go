@@ -9,7 +9,7 @@ import (
 	"gonum.org/v1/plot/vg"
 )
 
-// plotsDir is where plots go, if any are wanted.
+// plotsDir is the directory for plots. If it is empty, no plots are drawn.
 var plotsDir string
 
 // A series is one line of a plot.
@@ -41,6 +41,6 @@ func draw(name, x, y string, lines ...series) error {
 	if err := plotutil.AddLinePoints(p, named...); err != nil {
 		return err
 	}
-	p.Y.Max *= 1.3 // room for the legend
+	p.Y.Max *= 1.3 // Leave room for the legend.
 	return p.Save(14*vg.Centimeter, 7*vg.Centimeter, filepath.Join(plotsDir, name+".png"))
 }

@@ -41,14 +41,14 @@ func pyodide(ctx context.Context, s *server) (err error) {
 	if err != nil {
 		return err
 	}
-	time.Sleep(time.Duration(2*first.quantile(0.5)) * time.Millisecond) // for the spare worker
+	time.Sleep(time.Duration(2*first.quantile(0.5)) * time.Millisecond) // Let the node start its spare worker.
 	run(&next, other, 0, "6 * 7", 42)
 	time.Sleep(time.Duration(2*first.quantile(0.5)) * time.Millisecond)
 	const boxes, sum = 9, "sum(i & 1 for i in range(5_000_000))"
 	before, _ := s.memoryKiB()
 	for box := range boxes {
 		run(&warm, s.Client, 1+box, "6 * 7", 42)
-		time.Sleep(time.Second) // for the next interpreter
+		time.Sleep(time.Second) // Let the node prepare the next interpreter.
 		host(&hostStart, "6 * 7")
 	}
 	after, _ := s.memoryKiB()

@@ -9,14 +9,14 @@ import (
 	"time"
 )
 
-// A relay stands before one UDP port, and delays each packet to it and from it.
+// A relay stands in front of one UDP port, and delays each packet to and from that port.
 type relay struct {
 	front  *net.UDPConn
 	target netip.AddrPort
 	delay  time.Duration
 	queue  chan delayed
 	tasks  sync.WaitGroup
-	backs  map[netip.AddrPort]*net.UDPConn // a socket for each caller
+	backs  map[netip.AddrPort]*net.UDPConn // Each caller has a socket of its own.
 }
 
 type delayed struct {
@@ -29,7 +29,7 @@ type delayed struct {
 func listenUDP() (*net.UDPConn, error) {
 	conn, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err == nil {
-		conn.SetReadBuffer(8 << 20) // as far as the kernel allows
+		conn.SetReadBuffer(8 << 20) // The kernel may allow less.
 	}
 	return conn, err
 }
@@ -80,7 +80,7 @@ func (r *relay) pump(in *net.UDPConn, onward func(netip.AddrPort) (*net.UDPConn,
 		if out, to := onward(from); out != nil {
 			select {
 			case r.queue <- delayed{time.Now().Add(r.delay), out, to, slices.Clone(buffer[:n])}:
-			default: // dropped, as by a router
+			default: // The queue is full, so drop the packet, as a router would.
 			}
 		}
 	}
@@ -94,8 +94,8 @@ func (r *relay) stop() {
 	close(r.queue)
 }
 
-// bareRoundTrip is the median time that a UDP echo takes, through a relay if there is a
-// delay, in milliseconds. It includes the relay's own lateness.
+// bareRoundTrip returns the median time of a UDP echo, in milliseconds. With a delay, the echo goes through a relay, so
+// the time includes the relay's own overhead.
 func bareRoundTrip(delay time.Duration) (float64, error) {
 	echo, err := listenUDP()
 	if err != nil {

@@ -14,9 +14,9 @@ import (
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
-// commits has each of 1,000 sandboxes write a small file, again and again, at its owner and
-// then through any node. A sandbox has one write in progress, so each is a commit of its own.
-func (t trio) commits(ctx context.Context) error {
+// commits has each of 1,000 sandboxes write a small file repeatedly, first at its owner and then through any node. A
+// sandbox has one write in progress at a time, so each write is a commit of its own.
+func (t benchCluster) commits(ctx context.Context) error {
 	const sandboxes, period = 1000, 10 * time.Second
 	name := func(i int) string { return fmt.Sprint("s-", i) }
 	if err := each(sandboxes, 200, func(i int) error { return place(ctx, t.Nodes[i%3], name(i)) }); err != nil {
@@ -59,8 +59,8 @@ func (t trio) commits(ctx context.Context) error {
 
 func sleeperName(i int) string { return fmt.Sprintf("user-%08x", uint32(i)*2654435761) }
 
-// create makes the sandboxes numbered from first up to end, and returns how many a second.
-func (t trio) create(ctx context.Context, first, end int) (float64, error) {
+// create creates the sandboxes that are numbered from first up to end, and returns how many it created a second.
+func (t benchCluster) create(ctx context.Context, first, end int) (float64, error) {
 	started := time.Now()
 	err := each(end-first, 600, func(i int) error {
 		response, err := t.Nodes[i%3].Send(ctx, "PUT", lab.SandboxPath(sleeperName(first+i)), nil)
@@ -76,7 +76,7 @@ func (t trio) create(ctx context.Context, first, end int) (float64, error) {
 	return float64(end-first) / time.Since(started).Seconds(), err
 }
 
-func (t trio) names(ctx context.Context) error {
+func (t benchCluster) names(ctx context.Context) error {
 	rate, err := t.create(ctx, 0, 30_000)
 	if err == nil {
 		fmt.Printf("  %.0f new names a second\n", rate)
@@ -84,8 +84,8 @@ func (t trio) names(ctx context.Context) error {
 	return err
 }
 
-// sleeping compares a cluster of many sleeping sandboxes with itself at 10,000.
-func (t trio) sleeping(ctx context.Context) error {
+// sleeping compares a cluster that has many sleeping sandboxes with the same cluster when it had 10,000.
+func (t benchCluster) sleeping(ctx context.Context) error {
 	t.scale.kills = min(t.scale.kills, 3)
 	if err := t.Nodes[0].JSON(
 		ctx,
@@ -99,13 +99,13 @@ func (t trio) sleeping(ctx context.Context) error {
 	had := 0
 	for _, count := range []int{10_000, max(t.scale.sleeping, 10_001)} {
 		rate, err := t.create(ctx, had, count)
-		lapses, failure := t.lapses(ctx)
+		lapses, failure := t.leaseLapses(ctx)
 		had, err = count, errors.Join(err, failure)
 		if err != nil {
 			return err
 		}
 		var lookups timings
-		for i := 0; i < 10_000 && err == nil; i++ { // enough to span several collections
+		for i := 0; i < 10_000 && err == nil; i++ { // This many lookups span several garbage collections.
 			err = lookups.measure(func() error {
 				return t.Nodes[i%3].JSON(ctx, "GET", lab.SandboxPath(sleeperName(rand.N(count))), nil, nil)
 			})

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// sdksCommand runs a program for each. That has its ways of making one run take turns, and prints the milliseconds of
-// each.
+// sdksCommand runs a small program for each SDK. That program makes the same run in several ways in turn, with and
+// without the SDK, and prints the milliseconds that each run took.
 func sdksCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sdks",

@@ -86,7 +86,7 @@ func startSandbar(ctx context.Context, flags ...string) (*server, error) {
 	return s, nil
 }
 
-// onNode makes a command that measures one such node.
+// onNode returns a command that starts one node with startSandbar, and measures that node.
 func onNode(use, short string, measure func(context.Context, *server) error) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		s, err := startSandbar(cmd.Context())
@@ -119,7 +119,7 @@ func startWorkerd(ctx context.Context, _ ...string) (*server, error) {
 }
 
 func (s *server) stop() {
-	lab.CloseIdleConnections() // workerd waits for its connections
+	lab.CloseIdleConnections() // Workerd does not exit while connections are open.
 	s.cmd.Process.Signal(syscall.SIGTERM)
 	defer time.AfterFunc(30*time.Second, func() { s.cmd.Process.Kill() }).Stop()
 	s.cmd.Wait()
@@ -137,7 +137,7 @@ func (s *server) processes() (own []procfs.Proc) {
 	return own
 }
 
-// memoryKiB sums the proportional set size of those processes.
+// memoryKiB sums the proportional set size of the server's process and its children.
 func (s *server) memoryKiB() (total float64, err error) {
 	for _, proc := range s.processes() {
 		rollup, err := proc.ProcSMapsRollup()

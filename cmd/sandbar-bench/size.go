@@ -14,8 +14,8 @@ import (
 
 // This file measures what must not grow with the size of a workspace or of a file.
 
-// compare has two sandboxes take turns at do, each time after before. It prints the median time of the second
-// sandbox against that of the first.
+// compare times do in two sandboxes in turn, and prints the ratio of the second sandbox's median to the first's. It
+// calls before, which is not timed, ahead of each call of do.
 func compare(what string, names [2]string, before, do func(name string, i int) error) error {
 	var times [2]timings
 	for i := range vmSamples {
@@ -51,7 +51,7 @@ func (n vmNode) costsOfSize(repository string) error {
 	sleep := func(name string, _ int) error { return n.do("POST", name, "/sleep") }
 	fmt.Println("With that repository, against no files:")
 	return errors.Join(
-		compare("the first command", names, // of a new fork of a sandbox that has had no VM
+		compare("the first command", names, // This is timed in a new fork of a sandbox that has never had a VM.
 			func(name string, i int) error { return errors.Join(n.do("DELETE", copyOf(name), ""), fork(name, i)) },
 			func(name string, _ int) error { return n.hello(copyOf(name)) }),
 		n.isolateReads(),
@@ -72,7 +72,7 @@ const walk = dir => fs.readdirSync(dir, {withFileTypes: true}).forEach(entry => 
 })
 walk("django"); count`
 
-// isolateReads compares two copies of the repository, of which one has a VM with a process.
+// isolateReads times an isolate's reads in two copies of the repository. One copy also has a VM with a running process.
 func (n vmNode) isolateReads() error {
 	names := [2]string{"no-vm", "awake"}
 	for _, name := range names {
@@ -112,17 +112,19 @@ func (n vmNode) appends() error {
 		func(name string, _ int) error { return n.exec(name, "echo line >>log", "") })
 }
 
-// storedBytes writes bytes that cannot be compressed, twice over, and has the node sweep.
+// storedBytes writes incompressible files twice, has the node delete the unused data, and reports the disk space that
+// is left in use.
 func (n vmNode) storedBytes() error {
 	const live = 200 << 20
-	if err := errors.Join(n.hello("first"), n.upload("stored", "")); err != nil { // which makes the node's seed
+	// The first VM makes the node build its base snapshot, which should not be counted.
+	if err := errors.Join(n.hello("first"), n.upload("stored", "")); err != nil {
 		return err
 	}
 	before := n.diskUsed()
 	fill := fmt.Sprintf("head -c %d /dev/urandom >large; head -c %[1]d /dev/urandom | split -b 20000", live/2)
 	err := errors.Join(
 		n.exec("stored", fill, ""), n.exec("stored", fill, ""), n.do("POST", "stored", "/sleep"),
-		// A deletion has its family of forks swept at once.
+		// Deleting a fork makes the node sweep the unused data of all the related forks at once.
 		n.JSON(n.ctx, "POST", lab.SandboxPath("stored")+"/fork", map[string]string{"name": "gone"}, nil),
 		n.do("DELETE", "gone", ""),
 	)

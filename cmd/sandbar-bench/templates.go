@@ -183,11 +183,11 @@ func (b templateBench) hotStarts(n vmNode) error {
 }
 
 func (b templateBench) pooled(n vmNode) error {
-	// which has the pool keep such guests
+	// The first use of the template makes the warm pool keep such VMs.
 	if err := errors.Join(b.buildHot(n), n.first("hot", "hot", query, answer)); err != nil {
 		return err
 	}
-	// The others are the default kind's, and the kind that the build started.
+	// The pool has two other VMs: one of the default kind, and one of the kind that the build started.
 	hot, err := median(func(int) error {
 		return errors.Join(n.do("DELETE", "hot", ""), n.awaitWarm(3))
 	}, func(int) error { return n.first("hot", "hot", query, answer) })

@@ -19,7 +19,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// echoer answers each key with itself, once it has printed a dot.
+// echoer is a command that prints a dot, and then echoes each key.
 const echoer = "stty raw -echo; printf .; exec cat"
 
 func terminalsCommand() *cobra.Command {
@@ -37,15 +37,15 @@ func terminalsCommand() *cobra.Command {
 				return fmt.Errorf("%s: %w", driver, err)
 			}
 		}
-		return audience(cmd.Context(), drivers[0], *viewers)
+		return manyViewers(cmd.Context(), drivers[0], *viewers)
 	}
 	return cmd
 }
 
-// An echo sends a key, unless that is empty, and returns what comes back.
+// An echo sends a key, unless the key is empty, and returns the output that comes back.
 type echo func(key []byte) ([]byte, error)
 
-// bareEcho starts a guest in this process, with nothing between it and the driver's channel.
+// bareEcho starts a VM directly from this process, so that keys go straight to the driver's channel.
 func bareEcho(ctx context.Context, driver string) (_ echo, stop func(), _ error) {
 	m, stop, err := bareMachine(ctx, driver, noGate{})
 	if err != nil {
@@ -66,7 +66,7 @@ func bareEcho(ctx context.Context, driver string) (_ echo, stop func(), _ error)
 		}
 	}()
 	return func(key []byte) ([]byte, error) {
-		go m.Write(ctx, id, key, false) // if that fails, so does the reader
+		go m.Write(ctx, id, key, false) // If this write fails, the reader fails too.
 		return <-printed, nil
 	}, stop, nil
 }
@@ -133,8 +133,8 @@ func (n vmNode) echo(driver string) error {
 	return nil
 }
 
-// audience has many watch a session through a node that does not own it.
-func audience(ctx context.Context, driver string, viewers int) error {
+// manyViewers has many clients watch one session, through a node that does not own the sandbox.
+func manyViewers(ctx context.Context, driver string, viewers int) error {
 	dir, err := os.MkdirTemp("", "sandbar-bench-")
 	if err != nil {
 		return err
@@ -150,20 +150,21 @@ func audience(ctx context.Context, driver string, viewers int) error {
 	}
 	entry := c.Nodes[1]
 	c.Nodes[0].Flags = []string{"--vm-driver", driver, "--warm-vms", "0"}
-	// Lines of 400 bytes, 50 a second, for 30 s.
+	// The program prints lines of 400 bytes, 50 a second, for 30 s.
 	const lines, printer = 1500, `stty raw -echo; read -rn 1; exec python3 -Suc 'import os, time
 start = time.monotonic()
 for i in range(1500): time.sleep(max(start + i / 50 - time.monotonic(), 0)); os.write(1, b"%0398d\r\n" % i)'`
 	if err = c.Up(ctx); err == nil {
 		err = entry.JSON(ctx, "PUT", lab.SandboxPath("a")+"/terminals/main", map[string]string{"command": printer}, nil)
 	}
-	defer entry.JSON(ctx, "DELETE", lab.SandboxPath("a"), nil, nil) // or the last node to stop could not save it
+	// Delete the sandbox, because the last node to stop would have no quorum with which to save it.
+	defer entry.JSON(ctx, "DELETE", lab.SandboxPath("a"), nil, nil)
 	before, failure := settledMemory(ctx, entry)
 	sockets := make([]*websocket.Conn, viewers)
 	if err = errors.Join(err, failure); err == nil {
 		err = each(viewers, 8, func(i int) (err error) {
 			if sockets[i], err = entry.Socket(ctx, lab.SandboxPath("a")+"/terminal?mode=watch"); err == nil {
-				_, _, err = sockets[i].Read(ctx) // the screen
+				_, _, err = sockets[i].Read(ctx) // The first message is the screen.
 			}
 			return err
 		})
@@ -208,7 +209,7 @@ for i in range(1500): time.sleep(max(start + i / 50 - time.monotonic(), 0)); os.
 	return err
 }
 
-// settledMemory is a node's resident memory, with whatever garbage that has.
+// settledMemory waits a moment, and returns a node's resident memory, including any garbage.
 func settledMemory(ctx context.Context, n *lab.Node) (float64, error) {
 	time.Sleep(3 * time.Second)
 	return n.Metric(ctx, "process_resident_memory_bytes")

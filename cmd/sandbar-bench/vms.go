@@ -108,7 +108,7 @@ func (n vmNode) metric(name string) (float64, error) {
 	return (&lab.Node{Client: n.Client}).Metric(n.ctx, name)
 }
 
-// median times do, each time after before.
+// median returns the median time of do. It calls before, which is not timed, ahead of each call of do.
 func median(before, do func(i int) error) (float64, error) {
 	var times timings
 	for i := range vmSamples {
@@ -135,13 +135,14 @@ func (n vmNode) awaitWarm(guests float64) error {
 
 func (n vmNode) pool() error {
 	name := func(i int) string { return fmt.Sprint("pool-", i) }
-	if err := n.hello("first"); err != nil { // which has the pool keep this size
+	if err := n.hello("first"); err != nil { // The first use of a size makes the warm pool keep VMs of that size.
 		return err
 	}
 	first, err := median(func(i int) error {
-		return errors.Join(n.do("DELETE", name(i-1), ""), n.awaitWarm(2)) // of this size and the default
+		// The pool should have one VM of this size, and one of the default size.
+		return errors.Join(n.do("DELETE", name(i-1), ""), n.awaitWarm(2))
 	}, func(i int) error { return n.hello(name(i)) })
-	time.Sleep(3 * time.Second) // for the pool to fill again
+	time.Sleep(3 * time.Second) // Let the pool fill again.
 	warm, failure := median(nothing, func(int) error { return n.hello("first") })
 	if err := errors.Join(err, failure); err != nil {
 		return err
@@ -155,7 +156,7 @@ func (n vmNode) pool() error {
 	return nil
 }
 
-// compute has the host's perl and the image's take turns.
+// compute times the same Perl program on the host and in the sandbox, in turn.
 func (n vmNode) compute() error {
 	const loop, want = `perl -e '$s = ($s + $_ * $_) % 1000003 for 1..10_000_000; print $s > 0 ? "done" : ""'`, "done"
 	var host, guest timings
@@ -231,10 +232,10 @@ func (n vmNode) density(clones int) error {
 	return nil
 }
 
-// guestsUse returns the memory that they hold, and the processor time that they have had.
+// guestsUse returns the memory that the node's VMs hold, and the processor time that they have used.
 func (n vmNode) guestsUse() (pss uint64, seconds float64) {
 	all, _ := procfs.AllProcs()
-	for _, proc := range all { // every VMM, and no worker, is in a cgroup of the node's
+	for _, proc := range all { // Every VMM is in one of the node's cgroups, and no worker is.
 		if groups, _ := proc.Cgroups(); strings.Contains(fmt.Sprint(groups), "/sandbar-") &&
 			proc.PID != n.cmd.Process.Pid {
 			rollup, _ := proc.ProcSMapsRollup()

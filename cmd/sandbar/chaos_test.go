@@ -78,7 +78,7 @@ func (c *chaos) judge() {
 	for register := range registers {
 		c.must(c.history.read(c.t.Context(), c.Nodes[0], register, false))
 	}
-	c.must(c.Whole(c.t.Context(), 2*time.Minute))
+	c.must(c.AwaitReplicated(c.t.Context(), 2*time.Minute))
 	if violated := c.history.check(); len(violated) > 0 {
 		c.t.Errorf("the histories of %v are not linearizable", violated)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// nodeCommands only say why they are missing.
+// nodeCommands returns placeholders for the commands that run a node. Each explains why this build lacks the command.
 func nodeCommands() (all []*cobra.Command) {
 	for _, name := range []string{"dev", "node", "setup", "doctor", "config", "recover"} {
 		all = append(

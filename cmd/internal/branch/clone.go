@@ -15,13 +15,14 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// CloneLabel is on a sandbox once it has its copy, and has the commit of all that it was given.
+// CloneLabel is the label that a sandbox gets once it has its copy. The value is the commit of all the files that the
+// sandbox was given.
 const CloneLabel = "sandbar.clone"
 
 //go:embed clone.sh
 var cloneScript string
 
-// Has reports whether a sandbox with some labels has a copy of this repository.
+// Has reports whether the sandbox with the given name and labels has a copy of this repository.
 func (r *Repository) Has(name string, labels map[string]string) bool {
 	return labels[CloneLabel] != "" && labels[CloneLabel] == r.resolve(ref(name, baseRef))
 }
@@ -30,8 +31,8 @@ func (r *Repository) gitPath(name string) string {
 	return r.optional("rev-parse", "--path-format=absolute", "--git-path", name)
 }
 
-// trees returns those of the index and of the working tree, by way of a copy of the index. The first
-// is empty in the middle of a merge.
+// trees writes the index and the working tree as git trees, and returns their hashes. It works on a copy of the index,
+// so that the user's index does not change. In the middle of a merge, staged is empty.
 func (r *Repository) trees() (staged, work string, _ error) {
 	dir, err := os.MkdirTemp("", "sandbar-index-")
 	if err != nil {
@@ -42,7 +43,8 @@ func (r *Repository) trees() (staged, work string, _ error) {
 	copied := filepath.Join(dir, "index")
 	if info, err := os.Stat(index); err == nil {
 		data, err := os.ReadFile(index)
-		// Its time tells git which files may have changed unseen.
+		// The copy keeps the index's time, from which git knows which files may have changed without a new time of
+		// their own.
 		if err := errors.Join(
 			err,
 			os.WriteFile(copied, data, 0o600),
@@ -120,7 +122,7 @@ func (r *Repository) Clone(node httpapi.Node, name string) error {
 		return err
 	}
 	update := r.command("update-ref", "--stdin")
-	// A branch from an earlier sandbox of this name is no longer this one's to move.
+	// Forget the last pull of any earlier sandbox with this name, so that the new sandbox cannot move that branch.
 	update.Stdin = strings.NewReader(
 		fmt.Sprintf(
 			"update %s %s\nupdate %s %s\ndelete %s\n",

@@ -1,5 +1,5 @@
-# Packs the repository's work since a commit. It prints the hashes of its files and of its HEAD, and then the
-# references that HEAD does not reach. It changes none of them.
+# Packs the repository's work since a commit. The script prints the hashes of the working tree and of HEAD, and
+# then the references that HEAD does not reach. It changes no reference, and not the index.
 pack=$1 base=$2
 export GIT_DIR=/workspace/.git GIT_INDEX_FILE="$pack.index"
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false "$@"; }
@@ -7,8 +7,8 @@ trap 'rm -f "$GIT_INDEX_FILE"' EXIT
 [ ! -e .git/index ] || cp -p .git/index "$GIT_INDEX_FILE"
 git cat-file -e "$base" || base=
 
-# A repository that was made inside this one counts as its files, unless it may be a submodule.
-# Git goes into such a directory once the index has any file there.
+# A repository that was made inside this one counts as ordinary files, unless it may be a submodule.
+# Git looks inside such a directory only if the index has a file there, so a placeholder is added below.
 if [ -n "$base" ] && [ ! -e .gitmodules ]; then
 	git diff-index --cached --diff-filter=A "$base" | while read -r _ mode _ hash _ name; do
 		[ "$mode" != 160000 ] || printf '0 %s\t%s\n' "$hash" "$name"

@@ -1,7 +1,7 @@
-// Package branch gives a sandbox a copy of a git repository, and brings its work back as a branch.
+// Package branch gives a sandbox a copy of a git repository, and brings the sandbox's work back as a branch.
 //
-// In the repository it only adds objects and references. From the sandbox it takes only a pack of
-// objects, which git checks, two hashes, and some names to show.
+// The package only adds objects and references to the user's repository. The sandbox is not trusted, so the package
+// takes only three things from it: a pack of objects, which git checks; two hashes; and some names to show the user.
 package branch
 
 import (
@@ -16,14 +16,14 @@ import (
 	"strings"
 )
 
-// A Repository is one on this machine, with a working tree.
+// A Repository is a git repository on this machine, with a working tree.
 type Repository struct {
 	ctx context.Context
-	// Top is that tree's directory.
+	// Top is the top directory of the working tree.
 	Top string
 }
 
-// Open finds the one that a directory is in.
+// Open finds the repository that contains dir.
 func Open(ctx context.Context, dir string) (*Repository, error) {
 	top, err := (&Repository{ctx, dir}).git("rev-parse", "--show-toplevel")
 	if errors.Is(err, exec.ErrNotFound) {
@@ -35,28 +35,21 @@ func Open(ctx context.Context, dir string) (*Repository, error) {
 	return &Repository{ctx, top}, nil
 }
 
-// command runs none of the repository's hooks, which a change to a reference or to any index would.
+// command returns a git command with the repository's hooks turned off. A change to a reference or to an index would
+// otherwise run them.
 func (r *Repository) command(args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(
-		r.ctx,
-		"git",
-		append(
-			[]string{
-				"-C",
-				r.Top,
-				"-c",
-				"core.hooksPath=" + os.DevNull,
-				"-c",
-				"core.fsmonitor=false",
-				"-c",
-				"core.splitIndex=false",
-			},
-			args...)...)
+	options := []string{
+		"-C", r.Top,
+		"-c", "core.hooksPath=" + os.DevNull,
+		"-c", "core.fsmonitor=false",
+		"-c", "core.splitIndex=false",
+	}
+	cmd := exec.CommandContext(r.ctx, "git", append(options, args...)...)
 	cmd.Env = append(os.Environ(), "GIT_OPTIONAL_LOCKS=0")
 	return cmd
 }
 
-// run returns a command's output, unless that goes elsewhere.
+// run runs a command, and returns its output unless cmd.Stdout is already set.
 func run(cmd *exec.Cmd) (string, error) {
 	var out, complaints bytes.Buffer
 	cmd.Stdout = cmp.Or[io.Writer](cmd.Stdout, &out)
@@ -73,7 +66,7 @@ func run(cmd *exec.Cmd) (string, error) {
 
 func (r *Repository) git(args ...string) (string, error) { return run(r.command(args...)) }
 
-// optional returns "" if git has no answer.
+// optional runs git and returns its output, or "" if git fails.
 func (r *Repository) optional(args ...string) string {
 	out, _ := r.git(args...)
 	return out
@@ -83,7 +76,7 @@ func (r *Repository) resolve(revision string) string {
 	return r.optional("rev-parse", "--verify", "--quiet", revision)
 }
 
-// commit returns parent itself if that has the tree.
+// commit makes a commit of tree on top of parent. If parent already has that tree, commit returns parent.
 func (r *Repository) commit(tree, parent, message string) (string, error) {
 	if parent != "" && r.resolve(parent+"^{tree}") == tree {
 		return parent, nil
@@ -102,20 +95,20 @@ func (r *Repository) commit(tree, parent, message string) (string, error) {
 	return run(cmd)
 }
 
-// A sandbox has these below refs/sandbar/NAME/.
+// For each sandbox, the repository has these references below refs/sandbar/NAME/.
 const (
-	// baseRef is all that it was given, as a commit, and headRef what HEAD then was.
+	// baseRef is a commit of all the files that the sandbox was given, and headRef is what HEAD was at that time.
 	baseRef, headRef = "base", "head"
-	// pulledRef is where its branch was last put.
+	// pulledRef is the commit at which the last pull left the sandbox's branch.
 	pulledRef = "pulled"
 )
 
 func ref(name, which string) string { return "refs/sandbar/" + name + "/" + which }
 
-// Branch is where a sandbox's work is pulled to.
+// Branch returns the name of the branch that a sandbox's work is pulled to.
 func Branch(name string) string { return "sandbar/" + name }
 
-// CheckName refuses a sandbox's name that no branch can have.
+// CheckName fails if a sandbox's name cannot be part of a branch's name.
 func (r *Repository) CheckName(name string) error {
 	if _, err := r.git("check-ref-format", "refs/heads/"+Branch(name)); err != nil || strings.Contains(name, "/") {
 		return fmt.Errorf(
@@ -126,7 +119,7 @@ func (r *Repository) CheckName(name string) error {
 	return nil
 }
 
-// Sandboxes lists those that were given a copy of it.
+// Sandboxes lists the sandboxes that were given a copy of the repository.
 func (r *Repository) Sandboxes() (names []string) {
 	for line := range strings.Lines(r.optional("for-each-ref", "--format=%(refname)", ref("*", baseRef))) {
 		names = append(names, strings.Split(line, "/")[2])

@@ -22,17 +22,17 @@ var collectScript string
 
 var hashes = regexp.MustCompile(`^([0-9a-f]{40,64})(?: ([0-9a-f]{40,64}))?\n((?:\S+\n)*)$`)
 
-// Work is a sandbox's, whose objects the repository has.
+// Work is the state of the repository in a sandbox. Its objects have been fetched into the local repository.
 type Work struct {
 	*Repository
 	name string
-	// Base is what the sandbox was given, tree its files now, and head its HEAD, if any.
+	// base is the commit that the sandbox was given, tree is its files now, and head is its HEAD, or "" if it has none.
 	base, tree, head string
-	// unreached are its branches, and its stash, with commits that head lacks.
+	// unreached names the sandbox's branches, and its stash, that have commits which head does not reach.
 	unreached []string
 }
 
-// Fetch brings a sandbox's objects, and changes no reference.
+// Fetch copies a sandbox's objects into the repository. It changes no reference.
 func (r *Repository) Fetch(node httpapi.Node, name string) (*Work, error) {
 	var described sandbox.Sandbox
 	if err := node.Call(r.ctx, httpapi.GetSandbox(name), &described); err != nil {
@@ -54,7 +54,8 @@ func (r *Repository) Fetch(node httpapi.Node, name string) (*Work, error) {
 		return nil, err
 	}
 	defer response.Body.Close()
-	// Strictly, it refuses a tree with .git or .. in it, a .gitmodules that would run something, and a missing object.
+	// With --strict, git refuses a tree that contains .git or "..", a .gitmodules that would run a program, and a
+	// missing object.
 	check := r.command("index-pack", "--strict", "--stdin", fmt.Sprint("--max-input-size=", maxPackBytes))
 	check.Stdin = response.Body
 	if _, err := run(check); err != nil {
@@ -67,7 +68,7 @@ func (r *Repository) Fetch(node httpapi.Node, name string) (*Work, error) {
 	return w, nil
 }
 
-// Diff writes how its files differ from those that it was given.
+// Diff writes how the sandbox's files differ from the files that the sandbox was given.
 func (w *Work) Diff(to io.Writer, options ...string) error {
 	cmd := w.command(
 		slices.Concat(
@@ -80,11 +81,11 @@ func (w *Work) Diff(to io.Writer, options ...string) error {
 	return err
 }
 
-// Pull points the sandbox's branch at its commits, with one more for what it has not committed.
-// Without force, it leaves a branch that has moved since it last did so.
+// Pull points the sandbox's branch at the sandbox's commits, and adds one commit for any uncommitted work. If the
+// branch has moved since the last pull, Pull fails unless force is true.
 func (w *Work) Pull(force bool) (tip string, changed bool, err error) {
 	parent := w.head
-	// so that the user's own uncommitted work is a commit apart
+	// If the sandbox has made no commit, build on base, so that the user's own uncommitted work is a separate commit.
 	if parent == "" || parent == w.resolve(ref(w.name, headRef)) {
 		parent = w.base
 	}
@@ -106,7 +107,7 @@ func (w *Work) Pull(force bool) (tip string, changed bool, err error) {
 			Branch(w.name),
 		)
 	}
-	// which refuses one that is checked out
+	// Git refuses to move a branch that is checked out.
 	if _, err := w.git("branch", "--force", "--no-track", Branch(w.name), tip); err != nil {
 		return "", false, err
 	}
@@ -114,7 +115,7 @@ func (w *Work) Pull(force bool) (tip string, changed bool, err error) {
 	return tip, true, err
 }
 
-// Missing says what of the sandbox's work a pull leaves there.
+// Missing describes the parts of the sandbox's work that a pull does not bring back.
 func (w *Work) Missing() (missing []string) {
 	for _, name := range w.unreached {
 		missing = append(missing, fmt.Sprintf("%.100q, which its HEAD does not reach", name))
@@ -128,26 +129,26 @@ func (w *Work) Missing() (missing []string) {
 	return missing
 }
 
+// Tools run the files in these directories, and the files with these names, without being asked.
+var (
+	riskyDirs  = []string{".husky", ".githooks", ".vscode", ".devcontainer", ".github/workflows"}
+	riskyNames = []string{".gitattributes", ".gitmodules", ".envrc", ".pre-commit-config.yaml", "lefthook.yml"}
+)
+
 // Risks lists the changed files that git, a shell or an editor may run once the branch is checked out.
 func (w *Work) Risks() (risky []string) {
-	// Not by way of command, which hides that setting.
+	// Replace the usual arguments, because they override the path of the hooks.
 	ask := w.command()
 	ask.Args = []string{"git", "-C", w.Top, "rev-parse", "--path-format=absolute", "--git-path", "hooks"}
 	hooks, _ := run(ask)
 	hooks, _ = filepath.Rel(w.Top, hooks)
-	for file := range strings.SplitSeq(w.optional("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", w.base,
-		w.tree), "\x00") {
-		inDir := slices.ContainsFunc(
-			[]string{hooks, ".husky", ".githooks", ".vscode", ".devcontainer", ".github/workflows"},
-			func(dir string) bool {
-				return dir != "" && sandbox.Below(strings.ToLower(dir), strings.ToLower(file))
-			},
-		)
-		if inDir ||
-			slices.Contains(
-				[]string{".gitattributes", ".gitmodules", ".envrc", ".pre-commit-config.yaml", "lefthook.yml"},
-				strings.ToLower(path.Base(file)),
-			) {
+	changed := w.optional("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", w.base, w.tree)
+	for file := range strings.SplitSeq(changed, "\x00") {
+		lower := strings.ToLower(file)
+		inRiskyDir := slices.ContainsFunc(append([]string{hooks}, riskyDirs...), func(dir string) bool {
+			return dir != "" && sandbox.Below(strings.ToLower(dir), lower)
+		})
+		if inRiskyDir || slices.Contains(riskyNames, path.Base(lower)) {
 			risky = append(risky, file)
 		}
 	}

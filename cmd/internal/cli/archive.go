@@ -15,8 +15,8 @@ import (
 	"slices"
 )
 
-// pack writes a file or a directory as a tar stream, under another name. Skip, if set, is asked
-// about each path below it.
+// pack writes a file or a directory as a tar stream, in which its name is name. If skip is not nil, pack asks it about
+// each path below the directory, and leaves out the paths for which it returns true.
 func pack(w io.Writer, from, name string, skip func(string, fs.FileInfo) (bool, error)) error {
 	from, err := filepath.EvalSymlinks(from)
 	if err != nil {
@@ -26,7 +26,7 @@ func pack(w io.Writer, from, name string, skip func(string, fs.FileInfo) (bool, 
 	out := tar.NewWriter(buffered)
 	err = filepath.Walk(from, func(file string, info fs.FileInfo, err error) error {
 		below, _ := filepath.Rel(from, file)
-		if skip != nil && below != "." && info != nil { // even if it cannot be read
+		if skip != nil && below != "." && info != nil { // A path can be skipped even if it cannot be read.
 			if skipped, err := skip(below, info); skipped || err != nil {
 				return err
 			}
@@ -38,7 +38,7 @@ func pack(w io.Writer, from, name string, skip func(string, fs.FileInfo) (bool, 
 			fmt.Fprintf(os.Stderr, "sandbar: skipped %q, which is a device, pipe or socket\n", file)
 			return nil
 		}
-		target, _ := os.Readlink(file) // only a link has one
+		target, _ := os.Readlink(file) // This fails, and gives "", for anything but a link.
 		header, err := tar.FileInfoHeader(info, target)
 		if err != nil {
 			return err
@@ -62,8 +62,8 @@ func pack(w io.Writer, from, name string, skip func(string, fs.FileInfo) (bool, 
 	return cmp.Or(out.Close(), buffered.Flush())
 }
 
-// unpack writes a sandbox's tar stream into dir, and nowhere else, whatever links
-// it holds. With a name, the stream is one file that gets that name.
+// unpack writes a sandbox's tar stream into dir. It writes nowhere else, whatever links the stream holds. If name is
+// not empty, the stream is a single file, which gets that name.
 func unpack(r io.Reader, dir, name string, p *progress) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
@@ -96,7 +96,8 @@ func unpack(r io.Reader, dir, name string, p *progress) error {
 			return err
 		}
 	}
-	for _, header := range slices.Backward(dirs) { // last, since a directory may be read-only
+	// Directories get their modes last, because a mode may forbid writing.
+	for _, header := range slices.Backward(dirs) {
 		if err := setAttrs(root, header.Name, header); err != nil {
 			return err
 		}
@@ -104,12 +105,13 @@ func unpack(r io.Reader, dir, name string, p *progress) error {
 	return nil
 }
 
-// setAttrs leaves out setuid, and the right of others to write.
+// setAttrs sets a file's times and mode. The sandbox is not trusted, so setAttrs drops the setuid bit and the right of
+// other users to write.
 func setAttrs(root *os.Root, name string, header *tar.Header) error {
 	return cmp.Or(root.Chtimes(name, header.ModTime, header.ModTime), root.Chmod(name, fs.FileMode(header.Mode)&0o775))
 }
 
-// replace renames a whole file into place, so that a broken copy loses nothing.
+// replace writes a file under a temporary name and then renames it, so that a broken copy leaves the old file intact.
 func replace(root *os.Root, header *tar.Header, content io.Reader) error {
 	partial := path.Join(path.Dir(header.Name), ".sandbar-"+rand.Text())
 	defer root.Remove(partial)

@@ -56,7 +56,7 @@ again. If the session's program ends, this exits with its status.`,
 	return cmd
 }
 
-// A terminalStart is what a session runs, unless it is running.
+// A terminalStart says what a new session runs. The node ignores it if the session is already running.
 type terminalStart struct {
 	Shell string `json:"shell,omitempty"`
 	sandbox.Exec
@@ -119,7 +119,7 @@ func parseKey(name string) (string, error) {
 	return string(key[0] - '@'), nil
 }
 
-// window is zero if the output is not a terminal.
+// window returns the size of this process's terminal, or zero if standard output is not a terminal.
 func window() sandbox.Window {
 	if cols, rows, _ := term.GetSize(int(os.Stdout.Fd())); cols > 1 && rows > 0 {
 		return sandbox.Window{Cols: min(cols, 1000), Rows: min(rows, 500)}
@@ -127,13 +127,13 @@ func window() sandbox.Window {
 	return sandbox.Window{}
 }
 
-// inRawMode puts the terminal back however view ends.
+// inRawMode calls view with the terminal in raw mode, and restores the terminal however view ends.
 func inRawMode(view func() (*sandbox.Ending, error)) (*sandbox.Ending, error) {
 	if was, err := term.MakeRaw(int(os.Stdin.Fd())); err == nil {
 		defer term.Restore(int(os.Stdin.Fd()), was)
 	}
 	if term.IsTerminal(int(os.Stdout.Fd())) {
-		defer takeEscapes()()
+		defer enableEscapeSequences()()
 		defer os.Stdout.WriteString(restoreScreen)
 	}
 	return view()

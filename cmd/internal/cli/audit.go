@@ -19,17 +19,18 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// maxAuditLine holds the largest code and modules, with every byte escaped.
+// maxAuditLine is enough for an event with the largest code and modules, even if every byte is escaped.
 const maxAuditLine = 32 << 20
 
-// eachLine leaves out blank ones, and gives the others with their numbers.
+// eachLine calls do with each line that is not blank, and with its line number.
 func eachLine(from io.Reader, do func(number int, line []byte) error) error {
 	lines := bufio.NewScanner(from)
 	lines.Buffer(nil, maxAuditLine)
 	for number := 1; lines.Scan(); number++ {
 		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
 			if err := do(number, line); err != nil {
-				return cmp.Or(lines.Err(), err) // a stream that breaks ends in part of a line
+				// A broken stream ends in part of a line. Report the break, and not the bad line.
+				return cmp.Or(lines.Err(), err)
 			}
 		}
 	}

@@ -41,12 +41,12 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) error {
 		to := os.Stdout
 		partial := args[0] + ".partial-" + rand.Text()[:8]
-		if info, err := os.Stat(
-			args[0],
-		); args[0] == "-" && isTerminal(to) ||
-			err == nil && !info.Mode().IsRegular() && args[0] != "-" {
+		toStdout := args[0] == "-"
+		info, err := os.Stat(args[0])
+		if toStdout && isTerminal(to) || !toStdout && err == nil && !info.Mode().IsRegular() {
 			return errors.New("give the name of a plain file, or - and a pipe")
-		} else if args[0] != "-" {
+		}
+		if !toStdout {
 			if to, err = os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 				return err
 			}
@@ -64,7 +64,7 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 		p := newProgress(isTerminal(os.Stderr))
 		all, err := backup.Check(io.TeeReader(response.Body, io.MultiWriter(to, p)))
 		p.finish()
-		if err == nil && args[0] != "-" {
+		if err == nil && !toStdout {
 			if err = cmp.Or(to.Sync(), to.Close()); err == nil {
 				err = os.Rename(partial, args[0])
 			}
@@ -77,7 +77,7 @@ Exits with 1 if the backup is usable and something was left out, such as a dead 
 	return cmd
 }
 
-// describeBackup fails if something was left out.
+// describeBackup prints a backup's summary. It returns errCodeFailed if the backup left something out.
 func describeBackup(verb string, s backup.Summary) error {
 	text := fmt.Sprintf(
 		"%s %d sandboxes of cluster %s, with every write from before %s.\n",

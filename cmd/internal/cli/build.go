@@ -22,7 +22,7 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// buildFlags are those that are not simply a field of the request.
+// buildFlags holds the flags that need parsing before they go into the request.
 type buildFlags struct {
 	file, archive, start, network string
 	args, logins, plain           []string
@@ -89,7 +89,8 @@ from a snapshot in which it is running.`,
 		case b.Image+f.archive != "" && (len(args) > 1 || f.file != ""):
 			return errors.New("give a directory with a Dockerfile, or an image, and not both")
 		case f.archive != "":
-			b.Archive, send = archiveName(f.archive), func(to string) error {
+			b.Archive = archiveName(f.archive)
+			send = func(to string) error {
 				p := newProgress(isTerminal(os.Stderr))
 				defer p.finish()
 				return upload(ctx, node, f.archive, remote{name: to, path: b.Archive}, p)
@@ -147,8 +148,8 @@ func archiveName(local string) string {
 	return "image"
 }
 
-// execOf takes a line for the shell, or as a Dockerfile does, a list in JSON.
-func execOf(text string) (e sandbox.Exec) {
+// parseCommand reads a command as a Dockerfile does: a JSON list of arguments, or else a line for the shell.
+func parseCommand(text string) (e sandbox.Exec) {
 	if json.Unmarshal([]byte(text), &e.Argv) != nil {
 		e = sandbox.Exec{Command: text}
 	}
@@ -156,12 +157,15 @@ func execOf(text string) (e sandbox.Exec) {
 }
 
 func (f buildFlags) fill(b *sandbox.Build) (err error) {
-	b.TimeoutMs, f.ready.TimeoutMs = f.timeout.Milliseconds(), f.readyTimeout.Milliseconds()
+	b.TimeoutMs = f.timeout.Milliseconds()
+	f.ready.TimeoutMs = f.readyTimeout.Milliseconds()
 	if f.start != "" {
-		b.Start = new(execOf(f.start))
+		b.Start = new(parseCommand(f.start))
 	}
-	if probe := execOf(f.ready.Command); f.ready.Command != "" || f.ready.Port != 0 {
-		f.ready.Command, f.ready.Argv, b.Ready = probe.Command, probe.Argv, &f.ready
+	if probe := parseCommand(f.ready.Command); f.ready.Command != "" || f.ready.Port != 0 {
+		f.ready.Command = probe.Command
+		f.ready.Argv = probe.Argv
+		b.Ready = &f.ready
 	}
 	for _, login := range f.logins {
 		host, account, _ := strings.Cut(login, "=")
@@ -215,14 +219,15 @@ func findDockerfile(dir string) string {
 	return filepath.Join(dir, "Dockerfile")
 }
 
-// sendContext leaves out what .dockerignore names, so that it never leaves this machine.
+// sendContext copies a build's directory into the sandbox named to. It applies .dockerignore here, so that ignored
+// files never leave this machine.
 func sendContext(ctx context.Context, node httpapi.Node, to, dir, dockerfile string) error {
 	var patterns []string
 	for _, name := range []string{dockerfile + ".dockerignore", filepath.Join(dir, ".dockerignore"),
 		filepath.Join(dir, ".containerignore")} {
 		if f, err := os.Open(name); err == nil {
 			defer f.Close()
-			if patterns, err = ignorefile.ReadAll(asSaved(f)); err != nil {
+			if patterns, err = ignorefile.ReadAll(withoutBOM(f)); err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
 			break
@@ -242,7 +247,7 @@ func sendContext(ctx context.Context, node httpapi.Node, to, dir, dockerfile str
 			if skip && info.IsDir() && !ignored.Exclusions() {
 				err = fs.SkipDir
 			}
-			// The builder would apply it again, and its own reading is not Docker's.
+			// Leave out the ignore file too. The builder would apply it again, by rules that differ from Docker's.
 			return skip || name == ".dockerignore" || name == ".containerignore", err
 		}))
 	}()

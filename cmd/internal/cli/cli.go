@@ -1,4 +1,5 @@
-// Package cli holds the client's commands, which build for every system.
+// Package cli holds the commands that are clients of a node, such as run, exec and cp. They build for every operating
+// system, and send their requests through sdk/go/httpapi. Package daemon holds the commands that run a node.
 package cli
 
 import (
@@ -24,7 +25,7 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// The exit statuses. A script can tell its code's failure from the request's.
+// These are the exit statuses. They differ so that a script can tell a failure of its code from a failed request.
 const (
 	exitCodeFailed = 1
 	ExitError      = 2
@@ -41,10 +42,10 @@ type Failure struct {
 
 func (f Failure) Error() string { return f.Err.Error() }
 
-// errCodeFailed has been reported already.
+// errCodeFailed makes the program exit with exitCodeFailed. Whoever returns it has already printed the reason.
 var errCodeFailed = errors.New("the code failed")
 
-// Root returns the client's commands, with those of a node.
+// Root returns the sandbar command, with the client's subcommands and the given subcommands of a node.
 func Root(node []*cobra.Command) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "sandbar",
@@ -95,7 +96,7 @@ failed, and with 2 if the request did; exec exits with its command's status.`,
 func Main(root *cobra.Command) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal kills
+	context.AfterFunc(ctx, stop) // A second signal then kills the program.
 	err := root.ExecuteContext(ctx)
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
@@ -144,19 +145,19 @@ func versionCommand() *cobra.Command {
 	return cmd
 }
 
-// Group returns a command that only has others.
+// Group returns a command that only groups subcommands, and prints its help when it is run alone.
 func Group(use, short string) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		return cmd.Help()
 	}}
 }
 
-// JSONFlag adds --json.
+// JSONFlag adds the --json flag to a command.
 func JSONFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("json", false, "print JSON, for scripts")
 }
 
-// PrintJSON is what that prints.
+// PrintJSON prints a value as indented JSON, for a command that was given --json.
 func PrintJSON(v any) error {
 	out := json.NewEncoder(os.Stdout)
 	out.SetEscapeHTML(false)
@@ -164,7 +165,7 @@ func PrintJSON(v any) error {
 	return out.Encode(v)
 }
 
-// Printable escapes what a terminal would act on, but for newlines and tabs.
+// Printable escapes the control characters that a terminal would act on. It keeps newlines and tabs.
 func Printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {

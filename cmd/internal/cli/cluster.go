@@ -165,8 +165,8 @@ empty data directory.`,
 	return cmd
 }
 
-// unsettled says why it is not safe to stop a node, or is empty.
-func (c cluster) unsettled(nodes int) string {
+// whyUnsafeToStop says why it is not yet safe to stop a node. It returns "" once that is safe.
+func (c cluster) whyUnsafeToStop(nodes int) string {
 	voters := 0
 	for _, m := range c.Nodes {
 		if m.Status != "alive" && !(m.Drained && m.Status == "draining") {
@@ -210,7 +210,7 @@ func waitCommand() *cobra.Command {
 				return err
 			}
 			if err == nil {
-				why = status.unsettled(*nodes)
+				why = status.whyUnsafeToStop(*nodes)
 			} else if ctx.Err() == nil {
 				why = err.Error()
 			}

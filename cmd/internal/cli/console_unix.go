@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// resizes tells of changes to the terminal's size, until ctx ends.
+// resizes reports each change to the terminal's size, until ctx ends.
 func resizes(ctx context.Context) <-chan os.Signal {
 	resized := make(chan os.Signal, 1)
 	signal.Notify(resized, syscall.SIGWINCH)
@@ -17,5 +17,5 @@ func resizes(ctx context.Context) <-chan os.Signal {
 	return resized
 }
 
-// takeEscapes has nothing to do here.
-func takeEscapes() (undo func()) { return func() {} }
+// enableEscapeSequences does nothing, because a Unix terminal always acts on escape sequences.
+func enableEscapeSequences() (undo func()) { return func() {} }

@@ -9,7 +9,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// resizes tells of changes to the console's size, for which Windows has no signal, until ctx ends.
+// resizes reports each change to the console's size, until ctx ends. It polls, because Windows has no such signal.
 func resizes(ctx context.Context) <-chan struct{} {
 	resized := make(chan struct{}, 1)
 	was := window()
@@ -22,8 +22,8 @@ func resizes(ctx context.Context) <-chan struct{} {
 	return resized
 }
 
-// takeEscapes has the console act on escape sequences, as a terminal does.
-func takeEscapes() (undo func()) {
+// enableEscapeSequences makes the console act on escape sequences, as a terminal does.
+func enableEscapeSequences() (undo func()) {
 	var was uint32
 	windows.GetConsoleMode(windows.Stdout, &was)
 	windows.SetConsoleMode(

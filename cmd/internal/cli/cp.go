@@ -54,7 +54,7 @@ func isRemote(arg string) bool {
 		!strings.HasPrefix(arg, "../")
 }
 
-// isDir reports whether a path is a directory, and fails if it is nothing.
+// isDir reports whether a path is a directory. It fails if the path does not exist.
 func (at remote) isDir(ctx context.Context, node httpapi.Node) (bool, error) {
 	err := node.Call(ctx, httpapi.ListDir(at.name, httpapi.ListDirQuery{Path: at.path, Limit: 1}), nil)
 	if httpapi.HasCode(err, sandbox.NotDirectory) {
@@ -77,14 +77,12 @@ func upload(ctx context.Context, node httpapi.Node, from string, to remote, p *p
 	if !info.IsDir() {
 		p.total.Store(info.Size())
 	}
-	// A token that may only write cannot look, and a new sandbox has nothing to see.
+	// Ignore the error: a token with only the write scope cannot list, and the sandbox may not exist yet.
 	inside, _ := to.isDir(ctx, node)
 	dir := to.path
 	name := filepath.Base(from)
-	if clean := path.Clean(
-		to.path,
-	); !inside && !strings.HasSuffix(to.path, "/") && clean != "." &&
-		clean != sandbox.Root {
+	clean := path.Clean(to.path)
+	if !inside && !strings.HasSuffix(to.path, "/") && clean != "." && clean != sandbox.Root {
 		dir, name = path.Split(to.path)
 	} else if name == ".." {
 		name = "."
@@ -111,7 +109,7 @@ func download(ctx context.Context, node httpapi.Node, from remote, to string, p 
 	defer response.Body.Close()
 	body := io.TeeReader(response.Body, p)
 	if to == "-" {
-		_, err := io.Copy(shown{os.Stdout}, body)
+		_, err := io.Copy(untrustedWriter{os.Stdout}, body)
 		return err
 	}
 	info, err := os.Stat(to)
@@ -124,7 +122,7 @@ func download(ctx context.Context, node httpapi.Node, from remote, to string, p 
 	return unpack(body, filepath.Dir(to), filepath.Base(to), p)
 }
 
-// shown is a Writer that uses show.
-type shown struct{ to *os.File }
+// An untrustedWriter passes everything that is written to it through show.
+type untrustedWriter struct{ to *os.File }
 
-func (s shown) Write(p []byte) (int, error) { return len(p), show(s.to, p) }
+func (s untrustedWriter) Write(p []byte) (int, error) { return len(p), show(s.to, p) }

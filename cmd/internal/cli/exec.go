@@ -16,10 +16,10 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// maxStdin leaves room in a request for its encoding.
+// maxStdin is the most input that still fits in a request once it is encoded in base64.
 const maxStdin = 11 << 20
 
-// An exitStatus is a command's, which has been reported already.
+// An exitStatus makes the program exit with a remote command's status, and print nothing more.
 type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
@@ -109,7 +109,7 @@ before them if any starts with a hyphen.`,
 	return cmd
 }
 
-// showUntil shows a stream's output, and decodes its last event.
+// showUntil returns a handler that prints a stream's output, and decodes the event named last into into.
 func showUntil(last string, into any) func(name string, data []byte) error {
 	return func(name string, data []byte) error {
 		var chunk struct{ Data []byte }

@@ -13,8 +13,9 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// createFor creates a sandbox unless it exists. Only the user's own spec must agree with one that does.
-func createFor(
+// createForKits creates a sandbox unless it exists. A new sandbox gets the kits' spec, with the user's spec on top. An
+// existing sandbox need only agree with the user's spec.
+func createForKits(
 	ctx context.Context,
 	node httpapi.Node,
 	name string,
@@ -31,7 +32,7 @@ func createFor(
 	return described, err
 }
 
-// followLog shows a request's log on stderr, and returns its result.
+// followLog makes a request that streams a log, prints the log on standard error, and returns the request's result.
 func followLog[T any](ctx context.Context, node httpapi.Node, r httpapi.Request) (result *T, _ error) {
 	show := showUntil("result", &result)
 	err := node.Stream(ctx, r, func(name string, data []byte) error {
@@ -68,7 +69,7 @@ func kitCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if _, err := createFor(ctx, node, args[0], set, sandbox.Spec{}); err != nil {
+		if _, err := createForKits(ctx, node, args[0], set, sandbox.Spec{}); err != nil {
 			return err
 		}
 		switch result, err := applyKits(ctx, node, args[0], set); {

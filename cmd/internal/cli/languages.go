@@ -39,27 +39,19 @@ func languagesCommand() *cobra.Command {
 		out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(out, "NAME\tALIASES\tRUNS AS\tTEMPLATE")
 		for _, l := range all {
-			fmt.Fprintln(
-				out,
-				Printable(
-					strings.Join(
-						[]string{
-							l.Name,
-							strings.Join(l.Aliases, ","),
-							map[bool]string{true: "cells", false: "programs"}[l.Cells],
-							cmp.Or(l.Template, "base"),
-						},
-						"\t",
-					),
-				),
-			)
+			runsAs := "programs"
+			if l.Cells {
+				runsAs = "cells"
+			}
+			row := []string{l.Name, strings.Join(l.Aliases, ","), runsAs, cmp.Or(l.Template, "base")}
+			fmt.Fprintln(out, Printable(strings.Join(row, "\t")))
 		}
 		return out.Flush()
 	})
 	return cmd
 }
 
-// languageOf goes by a file's extension, and is "" if that says nothing.
+// languageOf returns the language that a file's extension stands for, or "" if the extension is unknown.
 func languageOf(ctx context.Context, node httpapi.Node, file string) (string, error) {
 	extension := strings.ToLower(filepath.Ext(file))
 	if extension == ".mts" || extension == ".cts" {
@@ -77,7 +69,7 @@ func languageOf(ctx context.Context, node httpapi.Node, file string) (string, er
 	return "", err
 }
 
-// imageFiles are the extensions of the outputs that are saved.
+// imageFiles has the file extension for each type of output that is saved as a file.
 var imageFiles = map[string]string{
 	"image/png":       ".png",
 	"image/jpeg":      ".jpg",
@@ -86,7 +78,7 @@ var imageFiles = map[string]string{
 	"application/pdf": ".pdf",
 }
 
-// showOutputs saves each image in a directory, under a name that no file has, and prints the text of the rest.
+// showOutputs saves each image as a new file in dir, and prints the text of the other outputs.
 func showOutputs(outputs []sandbox.RichOutput, dir string) error {
 	shown := map[int]bool{0: true}
 	for _, output := range outputs {

@@ -72,7 +72,7 @@ The sandbox is the one that --sandbox names, or else the one that the token is f
 	return cmd
 }
 
-// A bearer adds its token to requests.
+// A bearer is an http.RoundTripper that adds a token to each request.
 type bearer string
 
 func (token bearer) RoundTrip(r *http.Request) (*http.Response, error) {

@@ -30,7 +30,8 @@ func policyCommand() *cobra.Command {
 	return cmd
 }
 
-// readNetwork leaves it as it is, for the node to name any unknown field.
+// readNetwork reads a network policy from a file. It does not decode the JSON, so that the node can report an unknown
+// field by name.
 func readNetwork(file string) (json.RawMessage, error) {
 	text, err := readCode(nil, file)
 	if err == nil && !json.Valid([]byte(text)) {
@@ -60,38 +61,39 @@ with 1 if that is a denial. Without a sandbox it is the namespace's default spec
 				return err
 			}
 		}
-		type verdict struct {
-			Allowed, Inspected  bool
-			By, Reason, Webhook string
-			Addresses, Secrets  []string
-		}
-		return printVerdict(
-			ctx,
-			node,
-			httpapi.CheckPolicy(trial),
-			*asJSON,
-			func(v verdict) (lines []string, refused bool) {
-				if !v.Allowed {
-					return []string{v.Reason}, true
-				}
-				lines = append(lines, "Allowed by "+v.By+".")
-				for _, note := range [][2]string{{"Addresses", strings.Join(v.Addresses, ", ")},
-					{"Secrets added", strings.Join(v.Secrets, ", ")}, {"Webhook", v.Webhook}, {"But", v.Reason}} {
-					if note[1] != "" {
-						lines = append(lines, note[0]+": "+note[1])
-					}
-				}
-				if v.Inspected {
-					lines = append(lines, "The gate intercepts TLS to this host.")
-				}
-				return lines, false
-			},
-		)
+		return printVerdict(ctx, node, httpapi.CheckPolicy(trial), *asJSON, describeNetworkVerdict)
 	})
 	return cmd
 }
 
-// printVerdict posts a question, prints the answer, and fails if that is a refusal.
+// A networkVerdict is the node's explanation of whether a request would be allowed.
+type networkVerdict struct {
+	Allowed, Inspected  bool
+	By, Reason, Webhook string
+	Addresses, Secrets  []string
+}
+
+func describeNetworkVerdict(v networkVerdict) (lines []string, refused bool) {
+	if !v.Allowed {
+		return []string{v.Reason}, true
+	}
+	lines = append(lines, "Allowed by "+v.By+".")
+	note := func(label, text string) {
+		if text != "" {
+			lines = append(lines, label+": "+text)
+		}
+	}
+	note("Addresses", strings.Join(v.Addresses, ", "))
+	note("Secrets added", strings.Join(v.Secrets, ", "))
+	note("Webhook", v.Webhook)
+	note("But", v.Reason)
+	if v.Inspected {
+		lines = append(lines, "The gate intercepts TLS to this host.")
+	}
+	return lines, false
+}
+
+// printVerdict makes a request and prints the node's verdict. It returns errCodeFailed if the verdict is a refusal.
 func printVerdict[T any](
 	ctx context.Context,
 	node httpapi.Node,
@@ -137,11 +139,14 @@ func policySetCommand() *cobra.Command {
 		cmd.MarkFlagsMutuallyExclusive("file", other)
 	}
 	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
-		for i, place := range append(*deny, *allow...) {
-			rule := sandbox.Rule{Host: place, Action: map[bool]string{true: "deny", false: "allow"}[i < len(*deny)]}
-			if strings.Count(place, "/") == 1 {
+		for i, target := range append(*deny, *allow...) {
+			rule := sandbox.Rule{Host: target, Action: "allow"}
+			if i < len(*deny) {
+				rule.Action = "deny"
+			}
+			if strings.Count(target, "/") == 1 {
 				rule.Host = ""
-				rule.CIDR = place
+				rule.CIDR = target
 			}
 			n.Rules = append(n.Rules, rule)
 		}

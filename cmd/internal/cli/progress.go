@@ -11,8 +11,8 @@ import (
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
-// progress counts what is written to it, and reports on stderr once a copy has
-// taken a second.
+// A progress counts the bytes that are written to it. Once a copy has taken a second, it reports the count on standard
+// error.
 type progress struct {
 	done, total atomic.Int64 // total is 0 if unknown
 	stop, ended chan struct{}

@@ -72,9 +72,14 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 
 	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
 		route := httpapi.RunOnce
-		// A dash before the code only keeps that from being taken for a flag.
-		if dash, named := cmd.ArgsLenAtDash(), map[bool]int{false: 1}[once]; dash > named ||
-			dash == named && file != "" {
+		// What follows "--" is the program's arguments, unless the code has yet to be given. In that case the dashes
+		// only keep the code from being taken for a flag.
+		dash := cmd.ArgsLenAtDash()
+		codeIndex := 1 // The sandbox's name comes first.
+		if once {
+			codeIndex = 0
+		}
+		if dash > codeIndex || dash == codeIndex && file != "" {
 			args, run.Args = args[:dash], args[dash:]
 		}
 		if !once {
@@ -118,8 +123,8 @@ printed as it comes, and then its result. Its charts are saved as files.`,
 	return cmd
 }
 
-// asSaved reads text that may start with a byte order mark.
-func asSaved(file io.Reader) io.Reader {
+// withoutBOM drops the byte order mark that some editors put before text, and converts UTF-16 to UTF-8.
+func withoutBOM(file io.Reader) io.Reader {
 	return transform.NewReader(file, unicode.BOMOverride(transform.Nop))
 }
 
@@ -139,7 +144,7 @@ func readCode(args []string, file string) (string, error) {
 	case len(args) == 0 && file == "" && isTerminal(from):
 		return "", errors.New("give the code after the sandbox's name, with --file, or on standard input")
 	}
-	code, err := io.ReadAll(io.LimitReader(asSaved(from), sandbox.MaxCodeBytes+1))
+	code, err := io.ReadAll(io.LimitReader(withoutBOM(from), sandbox.MaxCodeBytes+1))
 	switch {
 	case err != nil:
 	case len(code) > sandbox.MaxCodeBytes:
@@ -164,7 +169,7 @@ func readStdin(file string) (_ string, err error) {
 		}
 		defer from.Close()
 	}
-	text, err := io.ReadAll(io.LimitReader(asSaved(from), sandbox.MaxRunBytes+1))
+	text, err := io.ReadAll(io.LimitReader(withoutBOM(from), sandbox.MaxRunBytes+1))
 	if err == nil && (len(text) > sandbox.MaxRunBytes || !utf8.Valid(text)) {
 		err = fmt.Errorf(
 			"--stdin takes up to %d MiB of UTF-8; copy other files into the workspace",
@@ -192,21 +197,21 @@ func streamRun(ctx context.Context, node httpapi.Node, r httpapi.Request, charts
 		fmt.Fprintln(os.Stderr, Printable(result.Error.Report()))
 		return errCodeFailed
 	}
-	if result.Compile != nil { // its warnings
+	if result.Compile != nil { // The compiler may have printed warnings.
 		show(os.Stderr, []byte(result.Compile.Stdout+result.Compile.Stderr))
 	}
 	text := string(result.Result)
 	if text == "null" {
 		return nil
 	}
-	if json.Unmarshal(result.Result, &text) != nil { // a string is shown without its quotes
+	if json.Unmarshal(result.Result, &text) != nil { // A string is shown without its quotes.
 		text = cmp.Or(result.Text, text)
 	}
 	return show(os.Stdout, []byte(text+"\n"))
 }
 
-// show writes untrusted bytes: exactly to a pipe or a file, and with escape
-// sequences disarmed to a terminal.
+// show writes untrusted bytes. A pipe or a file gets them exactly. A terminal gets them with control characters
+// escaped.
 func show(to *os.File, data []byte) error {
 	if isTerminal(to) {
 		data = []byte(Printable(strings.ReplaceAll(string(data), "\r\n", "\n")))

@@ -141,7 +141,7 @@ func completeSandboxes(cmd *cobra.Command, args []string, typed string) (names [
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// A remote is a sandbox, and perhaps a path in it.
+// A remote is an argument of the form SANDBOX or SANDBOX:PATH.
 type remote struct {
 	name, path string
 	hasPath    bool
@@ -149,7 +149,7 @@ type remote struct {
 
 // parseRemote splits at the first colon that has no backslash before it.
 func parseRemote(arg string) remote {
-	const escaped = "\x00" // which no argument can hold
+	const escaped = "\x00" // No argument can contain this byte.
 	name, path, hasPath := strings.Cut(strings.ReplaceAll(arg, `\:`, escaped), ":")
 	return remote{strings.ReplaceAll(name, escaped, ":"), strings.ReplaceAll(path, escaped, ":"), hasPath}
 }

@@ -89,7 +89,7 @@ func secretSetCommand() *cobra.Command {
 
 func readSecret() ([]byte, error) {
 	if !isTerminal(os.Stdin) {
-		return io.ReadAll(io.LimitReader(asSaved(os.Stdin), 64<<10))
+		return io.ReadAll(io.LimitReader(withoutBOM(os.Stdin), 64<<10))
 	}
 	fmt.Fprint(os.Stderr, "Value: ")
 	defer fmt.Fprintln(os.Stderr)

@@ -14,7 +14,7 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// parseTemplate takes NAME or NAME:VERSION.
+// parseTemplate parses NAME or NAME:VERSION. The version is 0 if there is none.
 func parseTemplate(text string) (name string, version int, err error) {
 	name, number, has := strings.Cut(text, ":")
 	version, err = strconv.Atoi(number)

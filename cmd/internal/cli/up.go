@@ -21,8 +21,8 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// nameFor is the same each time for one directory on one machine.
-func nameFor(dir string) string {
+// defaultSandboxName returns a name that is always the same for the same directory on the same machine.
+func defaultSandboxName(dir string) string {
 	dir, _ = filepath.Abs(dir)
 	host, _ := os.Hostname()
 	word := strings.Trim(
@@ -32,7 +32,7 @@ func nameFor(dir string) string {
 	return fmt.Sprintf("%.40s-%.3x", cmp.Or(word, "work"), sha256.Sum256([]byte(host+dir)))
 }
 
-// commandOf takes one argument for a line for the shell.
+// commandOf treats a single argument as a line for the shell, and several as a program and its arguments.
 func commandOf(args []string) sandbox.Exec {
 	if len(args) == 1 {
 		return sandbox.Exec{Command: args[0]}
@@ -73,13 +73,13 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 			if repository, err = branch.Open(ctx, *dir); err != nil {
 				return err
 			}
-			*name = cmp.Or(*name, nameFor(repository.Top))
+			*name = cmp.Or(*name, defaultSandboxName(repository.Top))
 			if err := repository.CheckName(*name); err != nil {
 				return err
 			}
 		}
-		*name = cmp.Or(*name, nameFor("."))
-		described, err := createFor(ctx, node, *name, set, spec)
+		*name = cmp.Or(*name, defaultSandboxName("."))
+		described, err := createForKits(ctx, node, *name, set, spec)
 		if err == nil && repository != nil && !repository.Has(*name, described.Spec.Labels) {
 			fmt.Fprintf(os.Stderr, "Copying %s to sandbox %s.\n", Printable(repository.Top), Printable(*name))
 			err = repository.Clone(node, *name)
@@ -111,7 +111,7 @@ made once. "sandbar diff" and "sandbar pull" bring the work back. Ctrl-] detache
 	return cmd
 }
 
-// withWork makes a command's RunE of a function that needs a sandbox's work in this directory's repository.
+// withWork returns a command's RunE, which fetches a sandbox's work into the current repository and then calls run.
 func withWork(run func(name string, work *branch.Work) error) func(*cobra.Command, []string) error {
 	return withNode(func(ctx context.Context, node httpapi.Node, names []string) error {
 		repository, err := branch.Open(ctx, ".")
@@ -143,7 +143,7 @@ func withWork(run func(name string, work *branch.Work) error) func(*cobra.Comman
 	})
 }
 
-// showDiff goes by lines, so that no character is cut in two.
+// showDiff prints the diff line by line, so that show never gets half of a character.
 func showDiff(work *branch.Work, options ...string) error {
 	r, w := io.Pipe()
 	defer r.Close()

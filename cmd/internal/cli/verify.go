@@ -10,21 +10,21 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A chain is one node's events in an export, as far as they have been read.
+// A chain is the events of one node that have been read so far. Each event holds the hash of the event before it.
 type chain struct {
 	node         string
 	first, last  uint64
 	events, line int
 }
 
-// A breach says where an export's chains fail.
-type breach string
+// A chainError says where an export's chains are broken.
+type chainError string
 
-func (b breach) Error() string { return string(b) }
+func (e chainError) Error() string { return string(e) }
 
-// checkChains returns a line about each chain.
+// checkChains verifies every chain in an export, and returns a line of text about each.
 func checkChains(export io.Reader) (report []string, _ error) {
-	open := map[sandbox.Hash]*chain{} // by the hash of their last lines
+	open := map[sandbox.Hash]*chain{} // The key is the hash of the chain's last line.
 	err := eachLine(export, func(number int, line []byte) error {
 		var e struct {
 			Version, Events int
@@ -37,11 +37,11 @@ func checkChains(export io.Reader) (report []string, _ error) {
 		delete(open, e.Previous)
 		switch {
 		case err != nil || e.Version != 1:
-			return breach(fmt.Sprintf("line %d is not an event of format 1", number))
+			return chainError(fmt.Sprintf("line %d is not an event of format 1", number))
 		case e.Action == "missing":
-			return breach(fmt.Sprintf("node %s did not answer, so its events are missing", e.Node))
+			return chainError(fmt.Sprintf("node %s did not answer, so its events are missing", e.Node))
 		case e.Action == "lost":
-			return breach(fmt.Sprintf("node %s could not store its last %d events", e.Node, e.Events))
+			return chainError(fmt.Sprintf("node %s could not store its last %d events", e.Node, e.Events))
 		case e.Action == "end" && c != nil && c.events == e.Events:
 			report = append(
 				report,
@@ -55,7 +55,7 @@ func checkChains(export io.Reader) (report []string, _ error) {
 			)
 			return nil
 		case e.Action == "end":
-			return firstOpen(
+			return firstBreak(
 				open,
 				e.Node,
 				fmt.Sprintf(
@@ -66,11 +66,11 @@ func checkChains(export io.Reader) (report []string, _ error) {
 				),
 			)
 		case c == nil && len(open) > 10_000:
-			return firstOpen(open, "", "")
+			return firstBreak(open, "", "")
 		case c == nil:
 			c = &chain{node: e.Node, first: e.Sequence}
 		case e.Sequence != c.last+1:
-			return breach(
+			return chainError(
 				fmt.Sprintf(
 					"line %d has event %d after event %d; node %s could not store those between",
 					number,
@@ -80,17 +80,21 @@ func checkChains(export io.Reader) (report []string, _ error) {
 				),
 			)
 		}
-		c.last, c.events, c.line, open[sha256.Sum256(line)] = e.Sequence, c.events+1, number, c
+		c.last = e.Sequence
+		c.events++
+		c.line = number
+		open[sha256.Sum256(line)] = c
 		return nil
 	})
 	if err == nil && len(open) > 0 {
-		err = firstOpen(open, "", "")
+		err = firstBreak(open, "", "")
 	}
 	return report, err
 }
 
-// firstOpen blames the earliest line that nothing follows, of one node or of any.
-func firstOpen(open map[sandbox.Hash]*chain, node, otherwise string) error {
+// firstBreak returns the error for the earliest line that no event follows. It considers only the given node's chains,
+// or every chain if node is empty. If there is no such line, the error has the text of otherwise.
+func firstBreak(open map[sandbox.Hash]*chain, node, otherwise string) error {
 	var first *chain
 	for _, c := range open {
 		if (node == "" || c.node == node) && (first == nil || c.line < first.line) {
@@ -98,9 +102,9 @@ func firstOpen(open map[sandbox.Hash]*chain, node, otherwise string) error {
 		}
 	}
 	if first == nil {
-		return breach(otherwise)
+		return chainError(otherwise)
 	}
-	return breach(
+	return chainError(
 		fmt.Sprintf(
 			"nothing follows from line %d, event %d of node %s: it was changed, "+
 				"or what came next was changed or left out",
@@ -113,10 +117,10 @@ func firstOpen(open map[sandbox.Hash]*chain, node, otherwise string) error {
 
 func verify(export io.Reader) error {
 	report, err := checkChains(export)
-	if err == nil && len(report) == 0 { // as an export that failed leaves it
-		err = breach("it has no events")
+	if err == nil && len(report) == 0 { // A failed export leaves an empty file.
+		err = chainError("it has no events")
 	}
-	if found, ok := err.(breach); ok {
+	if found, ok := err.(chainError); ok {
 		fmt.Fprintln(os.Stderr, "sandbar: the log is not whole:", Printable(string(found)))
 		return errCodeFailed
 	}
@@ -137,5 +141,5 @@ func verifyFile(name string) (err error) {
 		}
 		defer file.Close()
 	}
-	return verify(asSaved(file))
+	return verify(withoutBOM(file))
 }

@@ -20,8 +20,8 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// linkCheck is how often a connection is tried, so that one that died while a laptop slept is found.
-const linkCheck = 10 * time.Second
+// pingInterval is how often the viewer pings the node, to find a connection that died while a laptop slept.
+const pingInterval = 10 * time.Second
 
 // A viewer connects this process's terminal to a session.
 type viewer struct {
@@ -32,19 +32,21 @@ type viewer struct {
 	detachKeys  string
 
 	typed chan []byte
-	// at is the end of what has been shown, once anything has.
+	// at is the position up to which output has been shown. It is nil until the first connection is ready.
 	at *sandbox.Position
-	// busy says that a frame is being sent or shown, which holds up the answer to a ping.
+	// busy counts the frames that are being sent or shown. Either can delay the answer to a ping.
 	busy atomic.Int32
-	// lost says that a connection has broken, and there is no other yet.
+	// lost is set from when a connection breaks until the next connection is made.
 	lost atomic.Bool
 }
 
-// view returns the session's end, or else why it stopped.
+// view shows the session, and reconnects whenever it can. It returns how the session ended, or else why the viewer
+// stopped.
 func (v *viewer) view(ctx context.Context) (*sandbox.Ending, error) {
 	ctx, detach := context.WithCancelCause(ctx)
 	defer detach(nil)
-	v.typed = make(chan []byte, 256) // room for a paste, so that the detach key is still read behind it
+	// The queue holds a long paste, so that a detach key after the paste is still read.
+	v.typed = make(chan []byte, 256)
 	go v.readKeys(detach)
 	for pause := time.Duration(0); ; {
 		ending, connected, err := v.connect(ctx)
@@ -58,7 +60,7 @@ func (v *viewer) view(ctx context.Context) (*sandbox.Ending, error) {
 			return nil, err
 		case connected:
 			pause = 0
-		case pause == time.Second: // which the screen that comes next will cover
+		case pause == time.Second: // The message spoils the screen, so a stale ID asks for the whole screen again.
 			fmt.Fprint(os.Stderr, "\r\nsandbar: the connection was lost; trying again\r\n")
 			v.at.ID = "stale"
 		}
@@ -67,8 +69,8 @@ func (v *viewer) view(ctx context.Context) (*sandbox.Ending, error) {
 	}
 }
 
-// passingFailures are the problems after which another connection may succeed.
-var passingFailures = []sandbox.Code{
+// transientCodes are the problems after which another connection may succeed.
+var transientCodes = []sandbox.Code{
 	sandbox.Unavailable, sandbox.Interrupted, sandbox.StaleOwner,
 	sandbox.Overloaded, sandbox.OutcomeUnknown, sandbox.Internal,
 }
@@ -76,7 +78,7 @@ var passingFailures = []sandbox.Code{
 // isFinalRefusal reports whether there is no point in connecting again.
 func isFinalRefusal(err error) bool {
 	problem, ok := errors.AsType[*httpapi.Problem](err)
-	return ok && !slices.Contains(passingFailures, sandbox.Code(problem.Code))
+	return ok && !slices.Contains(transientCodes, sandbox.Code(problem.Code))
 }
 
 func (v *viewer) readKeys(detach context.CancelCauseFunc) {
@@ -95,7 +97,7 @@ func (v *viewer) readKeys(detach context.CancelCauseFunc) {
 	}
 }
 
-// queue drops what has no room during an outage, so that the detach key is still read.
+// queue waits for room for keys. During an outage it drops them instead, so that the detach key is still read.
 func (v *viewer) queue(keys []byte) {
 	for len(v.typed) == cap(v.typed) {
 		if v.lost.Load() {
@@ -132,17 +134,15 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 			Problem           string
 			sandbox.Ending
 		}
-		if status := websocket.CloseStatus(
-			err,
-		); status >= 0 && status != websocket.StatusTryAgainLater &&
-			refusal != nil {
+		status := websocket.CloseStatus(err)
+		if status >= 0 && status != websocket.StatusTryAgainLater && refusal != nil {
 			return nil, true, refusal
 		}
 		if err != nil {
 			return nil, true, err
 		}
 		if kind == websocket.MessageText {
-			json.Unmarshal(data, &m) // one that it cannot read, it does not know
+			json.Unmarshal(data, &m) // A message that cannot be decoded has no type, and is ignored.
 		} else {
 			v.busy.Add(1)
 			_, err = os.Stdout.Write(data)
@@ -172,10 +172,11 @@ func (v *viewer) connect(ctx context.Context) (_ *sandbox.Ending, connected bool
 func (v *viewer) send(ctx context.Context, socket *websocket.Conn) {
 	resized := resizes(ctx)
 	var lastPaste atomic.Int64
-	go sandbox.Every(ctx, linkCheck, func() {
-		limit, cancel := context.WithTimeout(ctx, linkCheck)
+	go sandbox.Every(ctx, pingInterval, func() {
+		limit, cancel := context.WithTimeout(ctx, pingInterval)
 		defer cancel()
-		// A node reads no ping while a program has yet to take what was typed before it.
+		// A node does not read a ping until the program has read what was typed before the ping. So a missing answer
+		// counts only if nothing was pasted in the last minute.
 		if began := time.Now(); v.busy.Load() == 0 && socket.Ping(limit) != nil && v.busy.Load() == 0 &&
 			lastPaste.Load() < began.Add(-time.Minute).Unix() {
 			socket.CloseNow()
@@ -188,7 +189,7 @@ func (v *viewer) send(ctx context.Context, socket *websocket.Conn) {
 			if len(data) >= 1024 {
 				lastPaste.Store(time.Now().Unix())
 			}
-			socket.Write(ctx, websocket.MessageBinary, data) // if that fails, so does the next read
+			socket.Write(ctx, websocket.MessageBinary, data) // If this write fails, the next read fails too.
 			v.busy.Add(-1)
 		case <-resized:
 			size := window()

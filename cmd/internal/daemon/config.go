@@ -49,7 +49,7 @@ what "sandbar node" takes, reads the files that those name, and opens no port.`,
 	return cmd
 }
 
-// show leaves out secrets, and what is at its default.
+// show prints each setting that is not at its default, with its source. It hides the credentials in a URL.
 func (f *nodeFlags) show(flags *pflag.FlagSet) error {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	flags.VisitAll(func(flag *pflag.Flag) {

@@ -26,7 +26,7 @@ import (
 	"github.com/sandbar-edge/sandbar/sdk/go/httpapi"
 )
 
-// A dev is a local cluster. Each node has a directory of its own in dir.
+// A dev is the local cluster that "sandbar dev" runs. Each node has a directory of its own in dir.
 type dev struct {
 	nodeFlags
 	dir        string
@@ -66,12 +66,11 @@ token is SANDBAR_TOKEN, or else one that it makes and keeps with the data.`,
 			if d.nodes > 1 {
 				return d.serveCluster(cmd)
 			}
-			d.Name, d.Region, d.DataDir, d.Bootstrap, d.AllowNoJail = devName(
-				0,
-			), "local", filepath.Join(
-				d.dir,
-				devName(0),
-			), true, true
+			d.Name = devName(0)
+			d.Region = "local"
+			d.DataDir = filepath.Join(d.dir, d.Name)
+			d.Bootstrap = true
+			d.AllowNoJail = true
 			return d.serve(cmd.Context(), func(n *node.Node) error {
 				return d.announce(cmd.Context(), localURL(n.Addr()), n.Jail(), "")
 			})
@@ -119,7 +118,7 @@ func (d *dev) prepare(nodesGiven bool) (err error) {
 	return err
 }
 
-// secret returns the one that is kept with the data, which at first is fresh.
+// secret returns the named secret from the data directory. If there is none yet, it stores and returns fresh.
 func (d *dev) secret(name, fresh string) (string, error) {
 	path := filepath.Join(d.dir, name)
 	data, err := os.ReadFile(path)
@@ -129,7 +128,8 @@ func (d *dev) secret(name, fresh string) (string, error) {
 	return fresh, writePrivate(path, []byte(fresh+"\n"))
 }
 
-// announce prints the banner. If the first node has no VM driver, another line follows once it has one.
+// announce prints the banner. If the first node has no VM driver yet, announce prints another line when a driver has
+// been installed.
 func (d *dev) announce(ctx context.Context, url, jail, nodes string) error {
 	driver := d.driverAt(ctx, url)
 	linux := fmt.Sprintf("vm (Linux and Python; driver: %s)", driver)
@@ -142,7 +142,7 @@ func (d *dev) announce(ctx context.Context, url, jail, nodes string) error {
 		fmt.Fprintln(os.Stderr, "The other commands will need SANDBAR_URL and SANDBAR_TOKEN:", err)
 	}
 	console := url + "/"
-	if d.shownToken == d.AdminToken { // a browser sends no fragment, so no log has it
+	if d.shownToken == d.AdminToken { // A browser never sends a URL's fragment, so the token reaches no log.
 		console += "#token=" + d.AdminToken
 	}
 	_, err := fmt.Printf(banner, url, jail, d.dir, d.shownToken, os.Args[0], nodes, linux, console)

@@ -31,15 +31,15 @@ import (
 
 const (
 	maxDevNodes = 9
-	// devRestartAfter is long enough to see the cluster do without a node.
+	// devRestartAfter is long enough for a user to see how the cluster copes without a node.
 	devRestartAfter = 15 * time.Second
 )
 
-// A region's jurisdiction is its first two letters.
+// devRegions are given to the nodes in turn. A region's jurisdiction is the first two letters of its name.
 var devRegions = []string{"us-east", "eu-west", "ap-south"}
 
-// A devNode is a process, so that it can be killed to see what happens. Its API and its
-// peers use the same port number, for TCP and for UDP.
+// A devNode runs in a process of its own, so that a user can kill it and see what happens. It uses one port number for
+// both its API, on TCP, and its peers, on UDP.
 type devNode struct {
 	name, region, url, peers, dir string
 	args                          []string
@@ -68,7 +68,8 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 	defer fail(nil)
 	var stops []func()
 	defer func() {
-		for _, stop := range slices.Backward(stops) { // one at a time, so that each has a quorum to tell
+		// Stop one node at a time, so that each has a quorum to tell that it is leaving.
+		for _, stop := range slices.Backward(stops) {
 			stop()
 		}
 	}()
@@ -78,7 +79,7 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 		"SANDBAR_SECRETS_KEY=" + d.SecretsKey,
 	}
 	nodeCommand().Flags().VisitAll(func(f *pflag.Flag) {
-		if cmd.Flags().Lookup(f.Name) == nil { // it is meant for a production node
+		if cmd.Flags().Lookup(f.Name) == nil { // The variable is meant for a production node, so clear it.
 			env = append(env, settings.Variable(f.Name)+"=")
 		}
 	})
@@ -107,7 +108,8 @@ func (d *dev) serveCluster(cmd *cobra.Command) (err error) {
 	return context.Cause(ctx)
 }
 
-// plan gives the nodes the ports from --listen on, or free ones if that is 0.
+// plan returns the nodes with their arguments. The nodes get consecutive ports from --listen on, or free ports if that
+// port is 0.
 func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 	first, err := net.ResolveTCPAddr("tcp", d.Listen)
 	if err != nil {
@@ -133,23 +135,15 @@ func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 		n.peers = "127.0.0.1:" + strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
 		n.args = []string{
 			"node",
-			"--name",
-			n.name,
-			"--region",
-			n.region,
-			"--jurisdiction",
-			n.region[:2],
-			"--data",
-			n.dir,
-			"--listen",
-			free.Addr().String(),
-			"--peer-listen",
-			n.peers,
+			"--name", n.name,
+			"--region", n.region,
+			"--jurisdiction", n.region[:2],
+			"--data", n.dir,
+			"--listen", free.Addr().String(),
+			"--peer-listen", n.peers,
 			"--insecure-no-jail",
-			"--log-level",
-			d.logLevel,
-			"--log-format",
-			d.logFormat,
+			"--log-level", d.logLevel,
+			"--log-format", d.logFormat,
 		}
 		cmd.Flags().Visit(func(f *pflag.Flag) {
 			if list, ok := f.Value.(pflag.SliceValue); ok {
@@ -174,8 +168,8 @@ func (d *dev) plan(cmd *cobra.Command) (nodes []*devNode, _ error) {
 	return nodes, nil
 }
 
-// run starts the node, and starts it again whenever it ends once the cluster is ready.
-// An end before that is a failure.
+// run starts the node's process. Once ready is closed, run restarts the process whenever it ends. If the process ends
+// before that, run calls fail.
 func (n *devNode) run(env []string, ready <-chan struct{}, fail func(error)) (stop func(), _ error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -231,7 +225,7 @@ func (n *devNode) mayRestart(
 		fail(errors.New(n.name + " did not start"))
 		return false
 	}
-	if ended.ExitCode() == cli.ExitError { // it has said why
+	if ended.ExitCode() == cli.ExitError { // The node has printed its reason.
 		return false
 	}
 	fmt.Fprintf(os.Stderr, "%s has ended (%v), and starts again in %v.\n", n.name, ended, devRestartAfter)

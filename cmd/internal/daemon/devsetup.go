@@ -16,11 +16,11 @@ import (
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
-// remindEvery is how often a long step shows that it is still at work.
+// remindEvery is how often a long step shows that it is still running.
 const remindEvery = 20 * time.Second
 
-// A devSetup installs the Linux tier beside a local cluster, whose nodes take up each part as it arrives. What apt
-// and mmdebstrap print goes to a log, so that the banner stays on the screen.
+// A devSetup installs the Linux tier while a local cluster serves. The nodes start to use each part as it arrives. The
+// output of apt and mmdebstrap goes to a log, so that the banner stays on the screen.
 type devSetup struct {
 	log     *os.File
 	started time.Time
@@ -29,7 +29,8 @@ type devSetup struct {
 	lines     chan string
 }
 
-// startSetup returns at once. Stop interrupts the setup, and waits until that has cleaned up.
+// startSetup starts the installation in the background. Calling stop interrupts the installation, and waits until it
+// has cleaned up.
 func (d *dev) startSetup(ctx context.Context) (stop func(), _ error) {
 	if err := os.MkdirAll(d.dir, 0o700); err != nil {
 		return nil, err
@@ -38,7 +39,7 @@ func (d *dev) startSetup(ctx context.Context) (stop func(), _ error) {
 	if err != nil {
 		return nil, err
 	}
-	cgroup.Own() // which works only before the first child process; the node reports a failure
+	cgroup.Own() // This works only before the first child process starts. The node reports any failure.
 	s := &devSetup{log: log, started: time.Now(), announced: make(chan struct{}), lines: make(chan string, 64)}
 	d.installer = s
 	ctx, cancel := context.WithCancel(ctx)
@@ -83,10 +84,10 @@ func (s *devSetup) install(ctx context.Context) {
 	}
 }
 
-// settleFor lets apt configure the packages whose programs have just appeared.
+// settleFor gives apt time to configure the packages whose programs have just appeared.
 const settleFor = 10 * time.Second
 
-// show prints the setup's lines, and during a long step the last line of its log.
+// show prints the setup's messages. During a long step it also prints the last line of the log.
 func (s *devSetup) show(ctx context.Context) {
 	select {
 	case <-s.announced:

@@ -16,7 +16,7 @@ import (
 	"github.com/sandbar-edge/sandbar/node"
 )
 
-// nodeFlags are a node's settings. Each flag's text is also its line in the reference.
+// nodeFlags are a node's settings. Each flag's help text is also its entry in the reference of settings.
 type nodeFlags struct {
 	node.Config
 	memoryMB            int64
@@ -24,7 +24,7 @@ type nodeFlags struct {
 	sources             settings.Sources
 }
 
-// add adds those that dev and node share.
+// add adds the flags that "sandbar dev" and "sandbar node" share.
 func (f *nodeFlags) add(flags *pflag.FlagSet, logLevel, logFormat string) {
 	f.ReplaceAfter = 5 * time.Minute
 	flags.StringVar(&f.Listen, "listen", cli.DefaultListen, "address of the API")
@@ -119,7 +119,7 @@ func (f *nodeFlags) add(flags *pflag.FlagSet, logLevel, logFormat string) {
 	settings.Paths(flags, "data", "languages", "egress-ca")
 }
 
-// addProduction adds all that node takes.
+// addProduction adds all the flags of "sandbar node".
 func (f *nodeFlags) addProduction(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.String(settings.File, "", "YAML file of settings, keyed by these flags' names")
@@ -178,7 +178,7 @@ func (f *nodeFlags) addProduction(flags *pflag.FlagSet) {
 	f.add(flags, "info", "json")
 }
 
-// load takes up the environment and the file, and makes the log.
+// load reads the settings from the environment and the configuration file, and creates the logger.
 func (f *nodeFlags) load(flags *pflag.FlagSet) (err error) {
 	if f.sources, err = settings.Load(flags); err != nil {
 		return err
@@ -206,7 +206,7 @@ func (f *nodeFlags) load(flags *pflag.FlagSet) (err error) {
 	return nil
 }
 
-// loadProduction also reads the secrets, and insists on what a node cannot do without.
+// loadProduction calls load, reads the secrets, and fails if a setting that a production node needs is missing.
 func (f *nodeFlags) loadProduction(flags *pflag.FlagSet) (err error) {
 	if err := cmp.Or(f.load(flags), require(flags, "name", "region", "data")); err != nil {
 		return err

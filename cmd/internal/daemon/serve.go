@@ -13,10 +13,10 @@ import (
 	"github.com/sandbar-edge/sandbar/node"
 )
 
-// exitRemoved is the status of a node that its cluster has forgotten.
+// exitRemoved is the exit status of a node that has been removed from its cluster.
 const exitRemoved = 3
 
-// Commands returns them all.
+// Commands returns the commands of this package.
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
 		devCommand(),
@@ -30,8 +30,8 @@ func Commands() []*cobra.Command {
 
 // serve runs a node until ctx ends.
 func (f *nodeFlags) serve(ctx context.Context, ready func(*node.Node) error) error {
-	slog.SetDefault(f.Log) // for libraries that use package log
-	go paceCollector(ctx)
+	slog.SetDefault(f.Log) // Some libraries log through package log.
+	go tuneGarbageCollector(ctx)
 	n, err := node.Start(ctx, f.Config)
 	if err != nil {
 		return err

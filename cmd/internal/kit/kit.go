@@ -18,7 +18,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// maxBytes, of a kit's file and of all the files that kits copy, leaves room in a request for their encoding.
+// maxBytes limits both a kit's file and the total of the files that kits copy. That much still fits in a request once
+// it is encoded.
 const maxBytes = 8 << 20
 
 type document struct {
@@ -48,13 +49,13 @@ type step struct {
 	Timeout string            `json:"timeout"`
 }
 
-// UnmarshalText takes a step that is only its command.
+// UnmarshalText reads the short form of a step, which is only its command.
 func (s *step) UnmarshalText(line []byte) error {
 	s.Run = string(line)
 	return nil
 }
 
-// parse leaves a BOM, UTF-16 and CRLF to the library.
+// parse reads a kit. The YAML library deals with a byte order mark, UTF-16 and CRLF.
 func parse(text io.Reader) (d document, _ error) {
 	var top, second yaml.Node
 	in := yaml.NewDecoder(text)
@@ -78,17 +79,18 @@ func parse(text io.Reader) (d document, _ error) {
 	return d, err
 }
 
-// A Set is kits in the order in which they apply: each after those that it includes, and none twice.
+// A Set is a list of kits in the order in which they are applied. Each kit comes after the kits that it includes, and
+// no kit comes twice.
 type Set struct {
 	Kits []sandbox.Kit
-	// Spec is what they ask of a sandbox that is created for them. The last to give a field decides it.
+	// Spec is what the kits ask of a sandbox that is created for them. If several kits set a field, the last kit wins.
 	Spec sandbox.Spec
 
 	done, reading []string
 	copied        int
 }
 
-// Load reads some files.
+// Load reads the named kits, and the kits that they include.
 func Load(names []string) (*Set, error) {
 	s := &Set{}
 	for _, name := range names {

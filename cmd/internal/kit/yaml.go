@@ -10,11 +10,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxNodes is far above any kit, and bounds what aliases can multiply to.
+// maxNodes is far more than any kit needs. It bounds how far YAML aliases can multiply a document.
 const maxNodes = 100_000
 
-// A decoder fills the API's own types, by their JSON names in any letter case. The library would need
-// a copy of each, and would not read 0755 or 1.10 as the text that it is.
+// A decoder fills the API's own types from YAML, and matches keys to their JSON names in any letter case. The YAML
+// library would need a copy of each type, and would read 0755 and 1.10 as numbers where text is meant.
 type decoder struct{ nodes int }
 
 func at(n *yaml.Node, format string, args ...any) error {
@@ -41,7 +41,7 @@ func (d *decoder) decode(n *yaml.Node, into reflect.Value, name string) error {
 		return d.decode(n, into.Elem(), name)
 	case kind == reflect.Slice:
 		items := n.Content
-		if n.Kind != yaml.SequenceNode { // one stands for a list of one
+		if n.Kind != yaml.SequenceNode { // A single value stands for a list of one item.
 			items = []*yaml.Node{n}
 		}
 		into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))

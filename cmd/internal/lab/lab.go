@@ -20,10 +20,10 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// A Cluster is nodes with one key and one admin token, and a directory for their data.
+// A Cluster is a set of nodes that share a cluster key, an admin token and a directory for their data.
 type Cluster struct {
 	Binary, Dir, Key, Token string
-	// Log takes what the nodes log.
+	// Log receives the nodes' logs.
 	Log   io.Writer
 	Nodes []*Node
 }
@@ -33,14 +33,14 @@ func New(binary, dir string, log io.Writer) *Cluster {
 	return &Cluster{Binary: binary, Dir: dir, Key: mesh.NewKey().Text(), Token: rand.Text(), Log: log}
 }
 
-// A Node is started with the same flags each time. The first founds the cluster, and each
-// other joins the first.
+// A Node is a node's process, which gets the same flags each time that it starts. The first node bootstraps the
+// cluster, and the others join the first.
 type Node struct {
 	Client
 	Name, Region string
-	// Address is that of the API and of the peer port, and Advertise what peers are given.
+	// Address is where the node listens, for both the API and its peers. Advertise is the address that peers are given.
 	Address, Advertise string
-	// Wrapper is a command that runs the node, and Flags are added to its own.
+	// Wrapper is a command that runs the node, such as nsenter. Flags are added to the node's usual flags.
 	Wrapper, Flags []string
 
 	cluster *Cluster
@@ -81,26 +81,16 @@ func (n *Node) Command() *exec.Cmd {
 		role = []string{"--join", first.Advertise}
 	}
 	args := slices.Concat(n.Wrapper, []string{
-		c.Binary,
-		"node",
-		"--name",
-		n.Name,
-		"--region",
-		n.Region,
-		"--data",
-		n.DataDir(),
-		"--listen",
-		n.Address,
-		"--peer-listen",
-		n.Address,
-		"--advertise",
-		n.Advertise,
-		"--log-level",
-		"error",
-		"--log-format",
-		"text",
-		"--vm-driver",
-		"none",
+		c.Binary, "node",
+		"--name", n.Name,
+		"--region", n.Region,
+		"--data", n.DataDir(),
+		"--listen", n.Address,
+		"--peer-listen", n.Address,
+		"--advertise", n.Advertise,
+		"--log-level", "error",
+		"--log-format", "text",
+		"--vm-driver", "none",
 	}, role, n.Flags)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), "SANDBAR_TOKEN="+c.Token, "SANDBAR_CLUSTER_KEY="+c.Key)
@@ -132,7 +122,7 @@ func (p prefixed) Write(lines []byte) (int, error) {
 	return len(lines), err
 }
 
-// PID is that of the running node.
+// PID returns the process ID of a running node.
 func (n *Node) PID() int { return n.process.Process.Pid }
 
 // Signal sends the node a signal that does not end it.
@@ -161,7 +151,7 @@ func (c *Cluster) Kill() {
 	}
 }
 
-// Named returns a node, or nil.
+// Named returns the node with the given name, or nil.
 func (c *Cluster) Named(name string) *Node {
 	if i := slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.Name == name }); i >= 0 {
 		return c.Nodes[i]
@@ -169,7 +159,7 @@ func (c *Cluster) Named(name string) *Node {
 	return nil
 }
 
-// Status is the cluster as the node describes it.
+// Status returns the cluster's status, as this node sees it.
 func (n *Node) Status(ctx context.Context) (status placement.Cluster, err error) {
 	err = n.JSON(ctx, "GET", "/v1/cluster", nil, &status)
 	return status, err
@@ -199,8 +189,8 @@ func (c *Cluster) Up(ctx context.Context) error {
 	})
 }
 
-// Whole waits until nothing is under-replicated.
-func (c *Cluster) Whole(ctx context.Context, limit time.Duration) error {
+// AwaitReplicated waits until the cluster has a leader and no sandbox is short of copies.
+func (c *Cluster) AwaitReplicated(ctx context.Context, limit time.Duration) error {
 	return Until(ctx, limit, func() error {
 		status, err := c.Nodes[0].Status(ctx)
 		if err == nil && (status.Leader == "" || len(status.UnderReplicated) > 0) {

@@ -21,7 +21,7 @@ func loadFile(flags *pflag.FlagSet, path string, sources Sources) error {
 	return parse(flags, path, data, sources)
 }
 
-// parse names every mistake at once.
+// parse sets flags from the content of a configuration file. It reports every mistake, and not only the first.
 func parse(flags *pflag.FlagSet, path string, data []byte, sources Sources) (mistakes error) {
 	var document yaml.Node
 	in := yaml.NewDecoder(bytes.NewReader(data))

@@ -1,5 +1,5 @@
-// Package settings gives a command's flags their values from the environment and from a YAML file.
-// A flag wins over the environment, and that over the file.
+// Package settings gives a command's flags their values from the environment and from a YAML file. A flag wins over the
+// environment, and the environment wins over the file.
 package settings
 
 import (
@@ -16,10 +16,10 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// File is the flag that names the file.
+// File is the name of the flag that names the configuration file.
 const File = "config"
 
-// A Source is where a setting's value came from. The higher wins.
+// A Source is where a setting's value came from. A higher Source wins over a lower.
 type Source int
 
 const (
@@ -31,7 +31,7 @@ const (
 
 func (s Source) String() string { return [...]string{"default", "file", "environment", "flag"}[s] }
 
-// Sources are by the flags' names.
+// Sources has the Source of each setting, by the name of its flag.
 type Sources map[string]Source
 
 // Variable returns the name that a flag has in the environment.
@@ -39,7 +39,8 @@ func Variable(flag string) string {
 	return "SANDBAR_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// Load sets the flags that the command line has not. It does not mark them as changed.
+// Load sets each flag that is not on the command line from the environment or the file. It does not mark those flags as
+// changed.
 func Load(flags *pflag.FlagSet) (sources Sources, err error) {
 	sources = Sources{}
 	flags.VisitAll(func(f *pflag.Flag) {
@@ -58,24 +59,25 @@ func Load(flags *pflag.FlagSet) (sources Sources, err error) {
 	return sources, err
 }
 
-// IsSetting is false for the flags that only say how a command answers.
+// IsSetting reports whether a flag can be set from the environment and the file.
 func IsSetting(f *pflag.Flag) bool { return f.Name != "help" && f.Annotations["local"] == nil }
 
-// Local keeps some flags from the environment and the file.
+// Local marks flags that can be set only on the command line.
 func Local(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		flags.SetAnnotation(name, "local", []string{})
 	}
 }
 
-// Paths has a file's values for some flags count from that file's directory.
+// Paths marks flags whose values are paths. In a configuration file, a relative path starts at that file's directory.
 func Paths(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		flags.SetAnnotation(name, "path", []string{})
 	}
 }
 
-// set names the place of a value that is wrong, and does not repeat one that may be secret.
+// set sets a flag. If the value is wrong, the error says where the value came from, but does not repeat a value that
+// may be secret.
 func set(f *pflag.Flag, place, text string) error {
 	if f.Value.Type() == "bool" {
 		text = strings.ToLower(text)
@@ -100,7 +102,8 @@ func set(f *pflag.Flag, place, text string) error {
 	return nil
 }
 
-// Secret returns the one in a variable, or in the file that the flag NAME-file names, whichever wins.
+// Secret returns a secret from its environment variable, or from the file that the flag NAME-file names, whichever has
+// the higher Source.
 func Secret(flags *pflag.FlagSet, sources Sources, name string) (string, error) {
 	file := flags.Lookup(name + "-file")
 	value := strings.TrimSpace(os.Getenv(Variable(name)))
@@ -141,7 +144,7 @@ func read(path string) ([]byte, error) {
 	return data, err
 }
 
-// A Duration is a flag's value that says what a bare number lacks.
+// A Duration is the value of a flag that takes a duration. For a bare number, its error says that the unit is missing.
 type Duration struct{ *time.Duration }
 
 func (Duration) Type() string { return "duration" }
@@ -157,7 +160,7 @@ func (d Duration) Set(text string) (err error) {
 	return nil
 }
 
-// YAML is a flag's value that has a structure of its own.
+// YAML is the value of a flag that takes a YAML document.
 type YAML struct{ Text *string }
 
 func (YAML) Type() string     { return "yaml" }

@@ -1,4 +1,4 @@
-// For "sandbar-bench sdks".
+// Times a run with the SDK and with a bare HTTP request. "sandbar-bench sdks" runs this.
 import { request } from "node:http";
 import { json } from "node:stream/consumers";
 import { getSandbox } from "../dist/index.js";

@@ -1,4 +1,4 @@
-// Overhead is for "sandbar-bench sdks".
+// Overhead times a run with the SDK and with a bare HTTP request. "sandbar-bench sdks" runs it.
 package main
 
 import (

@@ -8,9 +8,10 @@ import (
 	"time"
 )
 
-// paceCollector keeps a large heap from doubling between collections. Most of one is a
-// voter's records, which are not garbage. GOGC turns this off.
-func paceCollector(ctx context.Context) {
+// tuneGarbageCollector lowers the GC percentage as the heap grows, so that a large heap does not double between
+// collections. Most of a large heap is a voter's records, which are not garbage. If GOGC is set, the function does
+// nothing.
+func tuneGarbageCollector(ctx context.Context) {
 	const slack, leastPercent = 192 << 20, 40
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	for tick, was := time.Tick(time.Second), 100; os.Getenv("GOGC") == ""; {
