@@ -184,6 +184,14 @@ browser: $(CONSOLE)/node_modules $(CONSOLE)/testdata/vite/node_modules
 sdks: $(TS)/node_modules bin/wheels
 	cd $(TS) && node_modules/.bin/tsc
 
+# The SDKs' own tests, which need no node. The Go SDK is a module of its own, so "./..." does not include it.
+.PHONY: test-sdks
+test test-full: test-sdks
+test-sdks: sdks
+	cd sdk/go && go test ./...
+	node --test $(TS)/test/client.test.mjs
+	PYTHONPATH=$(PY)/src $(VENV)/python -B -m unittest discover --start-directory $(PY)/test
+
 # Python's tools, and the wheels that the tests install its SDK with.
 bin/wheels: $(PY)/requirements-dev.txt
 	$(call install,python3 -c 'import ensurepip' 2>/dev/null,python3-venv ca-certificates)

@@ -217,7 +217,7 @@ func inBareRunsc(ctx context.Context, dir string) (_ runner, stop func(), _ erro
 	return run, stop, nil
 }
 
-// replay runs each step in turn on the host, in a sandbox and, for that driver, in bare gVisor.
+// replay runs each step in turn on the host, in a sandbox and, if the driver is gVisor, in bare gVisor.
 func (n vmNode) replay(driver, repository string, rounds int) error {
 	count, err := onHost(n.ctx, repository)("git ls-files | wc -l")
 	if err == nil {
