@@ -17,7 +17,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
-// background runs a program until the test ends, or stop.
+// background runs a program until the test ends, or until the returned server is stopped.
 func background(t *testing.T, cmd *exec.Cmd) (s *server) {
 	s = &server{cmd: cmd}
 	cmd.Stdout = s
@@ -41,7 +41,7 @@ func (s *server) says(t *testing.T, text string) *server {
 	return s
 }
 
-// certify writes NAME.crt and NAME.key, which the internet's authority vouches for, and ca.pem.
+// certify writes a certificate and key for host as NAME.crt and NAME.key, and their authority as ca.pem.
 func certify(dir, name string, authority *keys.Authority, host string) {
 	cert, _ := authority.Leaf(host)
 	key, _ := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
@@ -57,8 +57,8 @@ func certify(dir, name string, authority *keys.Authority, host string) {
 
 const pebbleURL = "https://acme.test:14000/dir"
 
-// startPebble starts Let's Encrypt's test authority, for a test that has a network of its own. To it every
-// name is at one address. Afterwards dir/ca.pem has all that a node or a client must trust.
+// startPebble starts Let's Encrypt's test authority, for a test that has a network of its own. The authority resolves
+// every name to the address everyName. Afterwards, dir/ca.pem has every certificate that a node or a client must trust.
 func startPebble(t *testing.T, dir, everyName string, lifetime time.Duration) *server {
 	authority, _ := keys.New().Authority("test")
 	certify(dir, "pebble", authority, "acme.test")
@@ -107,14 +107,14 @@ func startPebble(t *testing.T, dir, everyName string, lifetime time.Duration) *s
 	return pebble
 }
 
-// ownHosts gives a test that has its own mounts some names for loopback.
+// ownHosts adds lines to /etc/hosts, for a test that has a mount namespace of its own.
 func ownHosts(t *testing.T, lines string) {
 	file := filepath.Join(t.TempDir(), "hosts")
 	os.WriteFile(file, []byte("127.0.0.1 localhost\n"+lines), 0o644)
 	shell(t, "ip link set lo up; mount --bind "+file+" /etc/hosts")
 }
 
-// at is curl for a name at one node, whose address ends in a number.
+// at returns a curl command that reaches host at the node whose address ends in the given number.
 func at(number int, host string) string {
 	return fmt.Sprintf("curl --silent --show-error --connect-to ::127.0.0.%d https://%s", number, host)
 }
@@ -196,7 +196,7 @@ curl --silent --fail --data "{\"host\": \"$2\", \"value\": \"$3\"}" 127.0.0.1:80
 	const node = "SANDBAR_TOKEN=t SSL_CERT_FILE=ca.pem exec sandbar node --name n --region r --data d --bootstrap " +
 		"--listen 127.0.0.2:443 --vm-driver none --preview-domain previews.test " +
 		"--acme-domain '*.previews.test' --acme-dns-hook ./hook --acme-directory " + pebbleURL
-	for issued := 1; issued <= 2; issued++ { // the second start finds that the first certificate has run out
+	for issued := 1; issued <= 2; issued++ { // The second start finds that the first certificate has expired.
 		s := background(t, u.shell(node))
 		u.soon(at(2, "80-abc.previews.test") + " --insecure --verbose 2>&1 | tee answer | grep -q not_found")
 		u.sh("cat answer", 0, "issuer: CN=Pebble")
@@ -219,7 +219,7 @@ curl --silent --fail --data "{\"host\": \"$2\", \"value\": \"$3\"}" 127.0.0.1:80
 			proofs,
 		),
 	)
-	if !testing.Short() { // a node that keeps running looks twice a minute
+	if !testing.Short() { // A running node checks its certificates only twice a minute.
 		time.Sleep(3 * time.Second)
 		u.soon(at(2, "80-abc.previews.test") + " --cacert ca.pem")
 	}

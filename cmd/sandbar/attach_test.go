@@ -17,8 +17,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
-// A seat is a command in a terminal of its own.
-type seat struct {
+// A terminalProcess is a command that runs in a pseudo-terminal of its own.
+type terminalProcess struct {
 	server
 	t        *testing.T
 	keyboard *os.File
@@ -26,12 +26,12 @@ type seat struct {
 	settings unix.Termios
 }
 
-func (u *user) sit(line string) *seat {
+func (u *user) sit(line string) *terminalProcess {
 	keyboard, tty, err := pty.Open()
 	if err != nil {
 		u.t.Fatal(err)
 	}
-	s := &seat{server: server{cmd: u.shell("exec " + line)}, t: u.t, keyboard: keyboard, tty: tty}
+	s := &terminalProcess{server: server{cmd: u.shell("exec " + line)}, t: u.t, keyboard: keyboard, tty: tty}
 	pty.Setsize(tty, &pty.Winsize{Cols: 100, Rows: 30})
 	s.settings = s.termios()
 	s.cmd.Stdin = tty
@@ -50,7 +50,7 @@ func (u *user) sit(line string) *seat {
 	return s
 }
 
-func (s *seat) termios() unix.Termios {
+func (s *terminalProcess) termios() unix.Termios {
 	settings, err := unix.IoctlGetTermios(int(s.tty.Fd()), unix.TCGETS)
 	if err != nil {
 		s.t.Fatal(err)
@@ -58,7 +58,7 @@ func (s *seat) termios() unix.Termios {
 	return *settings
 }
 
-func (s *seat) types(keys, thenSees string) *seat {
+func (s *terminalProcess) types(keys, thenSees string) *terminalProcess {
 	s.t.Helper()
 	from := len(s.output())
 	s.keyboard.WriteString(keys)
@@ -69,7 +69,7 @@ func (s *seat) types(keys, thenSees string) *seat {
 	return s
 }
 
-func (s *seat) exits(status int) {
+func (s *terminalProcess) exits(status int) {
 	s.t.Helper()
 	s.cmd.Wait()
 	if s.cmd.ProcessState.ExitCode() != status || s.termios() != s.settings {
@@ -108,7 +108,7 @@ func TestAttachReconnectsAndAlwaysRestoresTheTerminal(t *testing.T) {
 	s.types("", "trying again")
 	for range 400 {
 		s.types("x", "")
-		time.Sleep(time.Millisecond) // so that each is read by itself
+		time.Sleep(time.Millisecond) // Pause, so that each write is read separately.
 	}
 	s.types("\x1d", "Detached").exits(0)
 

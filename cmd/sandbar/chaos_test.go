@@ -23,7 +23,7 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// A chaos is nodes in three regions, with clients at work.
+// A chaos is a cluster in three regions, whose clients keep working while the test injects faults.
 type chaos struct {
 	*lab.Cluster
 	t       *testing.T
@@ -65,8 +65,8 @@ func (c *chaos) startHistory() {
 	c.must(c.history.progress())
 }
 
-// suffer returns once a fault is over, and every sandbox takes writes again.
-func (c *chaos) suffer(fault string, victim *lab.Node) {
+// injectFault injects a fault. It returns once the fault is over, and every sandbox accepts writes again.
+func (c *chaos) injectFault(fault string, victim *lab.Node) {
 	c.t.Logf("%.0f s: %s, at %s", time.Since(c.history.began).Seconds(), fault, victim.Name)
 	faults[fault](c, victim)
 	c.must(c.Up(c.t.Context()))
@@ -100,7 +100,7 @@ func (c *chaos) busiest() *lab.Node {
 	return slices.MaxFunc(c.Nodes, func(a, b *lab.Node) int { return owned[a] - owned[b] })
 }
 
-// victim is the leader or the busiest node.
+// victim chooses the node for the next fault: the leader, or the node that owns the most sandboxes.
 func (c *chaos) victim() *lab.Node {
 	if status, _ := c.Nodes[0].Status(c.t.Context()); c.rng.IntN(2) == 0 && status.Leader != "" {
 		return c.Named(status.Leader)
@@ -123,9 +123,9 @@ func (c *chaos) apart(victim *lab.Node) (alone, others []*lab.Node) {
 	return c.split(func(n *lab.Node) bool { return n == victim })
 }
 
-// outlast returns once the others have revoked some nodes' leases, and have had a moment
-// with their sandboxes.
-func (c *chaos) outlast(victims, others []*lab.Node) {
+// awaitTakeover returns once the other nodes have revoked the victims' leases, and have served the victims' sandboxes
+// for a moment.
+func (c *chaos) awaitTakeover(victims, others []*lab.Node) {
 	c.t.Helper()
 	c.must(lab.Until(c.t.Context(), time.Minute, func() error {
 		status, err := others[0].Status(c.t.Context())
@@ -148,20 +148,20 @@ func (c *chaos) partition(these, others []*lab.Node, outward, inward bool) {
 	if inward {
 		defer drop(c.t, others, these)()
 	}
-	c.outlast(these, others)
+	c.awaitTakeover(these, others)
 }
 
 func (c *chaos) pause(victim *lab.Node) {
 	victim.Signal(syscall.SIGSTOP)
 	defer victim.Signal(syscall.SIGCONT)
-	c.outlast(c.apart(victim))
+	c.awaitTakeover(c.apart(victim))
 }
 
-// Each fault is undone when it returns, except that nodes may be down.
+// Each function in faults undoes its fault before it returns, except that it may leave nodes stopped.
 var faults = map[string]func(*chaos, *lab.Node){
 	"SIGKILL": func(c *chaos, victim *lab.Node) {
 		victim.Stop(syscall.SIGKILL)
-		c.outlast(c.apart(victim))
+		c.awaitTakeover(c.apart(victim))
 	},
 	"SIGSTOP": (*chaos).pause,
 	"a two-way partition": func(c *chaos, victim *lab.Node) {
@@ -176,7 +176,7 @@ var faults = map[string]func(*chaos, *lab.Node){
 	"the loss of a region": func(c *chaos, victim *lab.Node) {
 		these, others := c.split(func(n *lab.Node) bool { return n.Region == victim.Region })
 		(&lab.Cluster{Nodes: these}).Kill()
-		c.outlast(these, others)
+		c.awaitTakeover(these, others)
 		c.must(c.history.progress())
 	},
 	"a restart of all nodes": func(c *chaos, _ *lab.Node) { c.Kill() },
@@ -204,7 +204,7 @@ func TestTheHistoryIsLinearizableThroughFaults(t *testing.T) {
 		names := slices.Sorted(maps.Keys(faults))
 		c.rng.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 		for _, name := range names {
-			c.suffer(name, c.victim())
+			c.injectFault(name, c.victim())
 		}
 	}
 	c.judge()
@@ -245,7 +245,7 @@ func TestTheHistoryIsNotLinearizableWithoutTheEpochCheck(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(time.Second) // for the reads that follow those writes
+		time.Sleep(time.Second) // Leave time for reads to follow those writes.
 		if violated := c.history.check(); len(violated) > 0 {
 			t.Logf("as expected, the histories of %v are not linearizable", violated)
 			return

@@ -63,13 +63,13 @@ func must(t *testing.T, err error) {
 type crashTest struct {
 	t       *testing.T
 	cluster *lab.Cluster
-	// door is the node that requests go to, and owner has the sandbox.
-	door, owner *lab.Node
-	preview     string
-	stores      []string
-	// acknowledged has the last such number of each store.
+	// entry is the node that requests are sent to, and owner is the node that owns the sandbox.
+	entry, owner *lab.Node
+	preview      string
+	stores       []string
+	// acknowledged has the last number that the server acknowledged for each store.
 	acknowledged []atomic.Int64
-	// server is the ID of its process, which must take every number while it is healthy.
+	// server is the ID of the server's process, which must accept every number while it is healthy.
 	server  string
 	healthy atomic.Bool
 }
@@ -88,14 +88,14 @@ func newCrashTest(t *testing.T, driver string, stores []string) *crashTest {
 	c := &crashTest{
 		t:            t,
 		cluster:      cluster,
-		door:         cluster.Nodes[0],
+		entry:        cluster.Nodes[0],
 		stores:       stores,
 		acknowledged: make([]atomic.Int64, len(stores)),
 	}
 	c.call("PUT", "", map[string]string{"size": "s"}, nil)
 	script, err := os.Open("testdata/stores.py")
 	must(t, err)
-	must(t, c.door.Write(t.Context(), "crashing", "stores.py", script))
+	must(t, c.entry.Write(t.Context(), "crashing", "stores.py", script))
 	if stores[len(stores)-1] == "postgres" {
 		c.installPostgres()
 	}
@@ -111,7 +111,7 @@ func newCrashTest(t *testing.T, driver string, stores []string) *crashTest {
 
 func (c *crashTest) call(method, route string, in, out any) {
 	c.t.Helper()
-	must(c.t, c.door.JSON(c.t.Context(), method, crashing+route, in, out))
+	must(c.t, c.entry.JSON(c.t.Context(), method, crashing+route, in, out))
 }
 
 var partsOfPostgres = regexp.MustCompile(
@@ -136,7 +136,7 @@ func (c *crashTest) installPostgres() {
 		}
 		w.CloseWithError(out.Close())
 	}()
-	response, err := c.door.Send(c.t.Context(), "PUT", lab.FilePath("crashing", "archive", "/opt/postgres"), r)
+	response, err := c.entry.Send(c.t.Context(), "PUT", lab.FilePath("crashing", "archive", "/opt/postgres"), r)
 	must(c.t, err)
 	response.Body.Close()
 }
@@ -147,9 +147,9 @@ func (c *crashTest) command(action string) sandbox.Exec {
 
 func (c *crashTest) exec(after, action string) string {
 	c.t.Helper()
-	// A request that a dying node or guest takes may fail, so the first is one that can be repeated.
+	// A request to a dying node or guest may fail, so start with a request that can be repeated.
 	must(c.t, lab.Until(c.t.Context(), 5*time.Minute, func() error {
-		return c.door.JSON(c.t.Context(), "POST", crashing+"/exec", sandbox.Exec{Command: "true"}, nil)
+		return c.entry.JSON(c.t.Context(), "POST", crashing+"/exec", sandbox.Exec{Command: "true"}, nil)
 	}))
 	var result sandbox.ExecResult
 	c.call("POST", "/exec", c.command(action), &result)
@@ -175,7 +175,7 @@ func (c *crashTest) check(after string) {
 	c.owner = c.cluster.Named(now.Node)
 	for _, n := range c.cluster.Nodes {
 		if n != c.owner {
-			c.door = n
+			c.entry = n
 		}
 	}
 }
@@ -208,7 +208,7 @@ func (c *crashTest) write() (stop func()) {
 
 // add returns 1 if the server has acknowledged a number, and otherwise 0.
 func (c *crashTest) add(ctx context.Context, store string, n int64) int64 {
-	request, _ := http.NewRequestWithContext(ctx, "POST", fmt.Sprint(c.door.URL, "/", store, "/", n), nil)
+	request, _ := http.NewRequestWithContext(ctx, "POST", fmt.Sprint(c.entry.URL, "/", store, "/", n), nil)
 	request.Host = c.preview
 	response, err := http.DefaultClient.Do(request)
 	if err == nil {
@@ -221,7 +221,7 @@ func (c *crashTest) add(ctx context.Context, store string, n int64) int64 {
 	}
 	if c.healthy.Load() {
 		var log struct{ Stderr string }
-		c.door.JSON(ctx, "GET", crashing+"/processes/"+c.server+"/logs", nil, &log)
+		c.entry.JSON(ctx, "GET", crashing+"/processes/"+c.server+"/logs", nil, &log)
 		c.t.Errorf("%s did not take %d: %v; the server said: %s", store, n, err, log.Stderr)
 	}
 	return 0

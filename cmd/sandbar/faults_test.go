@@ -68,8 +68,9 @@ func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
 
 func noise(n int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{byte(n >> 20)}), n) }
 
-// nameless counts the blocks of a tmpfs that no file has: a removed one's come back after its name has gone.
-func nameless(disk string) int64 {
+// unlinkedBlocks counts the blocks of a tmpfs that belong to no named file. A removed file's blocks are freed some time
+// after its name has gone.
+func unlinkedBlocks(disk string) int64 {
 	var all syscall.Statfs_t
 	syscall.Statfs(disk, &all)
 	used := int64(all.Blocks-all.Bfree) * all.Bsize / 512
@@ -89,7 +90,7 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	s := u.serve(cmd)
 	upload := func(name string, size int64) int {
 		response, err := s.Open("PUT S/"+name+"/files?path=f", noise(size))
-		if err != nil { // the node answered, and closed, before the body was sent
+		if err != nil { // The node answered and closed the connection before the whole body was sent.
 			return 0
 		}
 		response.Body.Close()
@@ -102,7 +103,7 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	disk := fmt.Sprintf("/proc/%d/cwd/disk/", s.cmd.Process.Pid)
 	rig.Eventually(t, "the refused upload to be swept", func() bool {
 		packs, _ := filepath.Glob(disk + "data/dev-1/chunks/packs/" + s.Try("GET S/kept", "").Get("id") + "/*")
-		return len(packs) == 0 && nameless(disk) == 0
+		return len(packs) == 0 && unlinkedBlocks(disk) == 0
 	})
 
 	// Another program takes what is left, the reserve included.
@@ -156,8 +157,8 @@ func TestAGibibyteGoesInAndOutInLittleMemory(t *testing.T) {
 	}
 }
 
-// execForbidding becomes a command on a host that lacks some system calls, or with
-// "userns", forbids user namespaces as container runtimes do.
+// execForbidding replaces this process with a command for which the given system calls fail. The name "userns" forbids
+// user namespaces, as container runtimes do.
 func execForbidding(calls, command []string) {
 	group := seccomp.SyscallGroup{Action: seccomp.ActionErrno | seccomp.Action(syscall.ENOSYS)}
 	for _, call := range calls {
@@ -197,7 +198,8 @@ func TestEachHostGetsTheBestJailThatItAllows(t *testing.T) {
 		if node := "SANDBAR_TOKEN=t " + host +
 			"sandbar node --name n --region r --data d --listen 127.0.0.1:0"; jail == "none" {
 			u.sh(node+" --bootstrap", 2, "--insecure-no-jail")
-			u.sh(node+" --insecure-no-jail", 2, "--bootstrap to found") // it got past the jail
+			// This later error shows that the node got past the jail.
+			u.sh(node+" --insecure-no-jail", 2, "--bootstrap to found")
 		}
 	}
 }
@@ -220,7 +222,7 @@ func TestWorkersAreJailedForRootAndForAnOrdinaryUser(t *testing.T) {
 		if !strings.Contains(s.output(), "jail: namespaces") {
 			t.Error(s.output())
 		}
-		// Spares may still be starting.
+		// Spare workers may still be starting.
 		rig.Eventually(t, "every worker to be confined", func() bool {
 			for _, worker := range s.workers() {
 				status, _ := os.ReadFile(worker + "/status")

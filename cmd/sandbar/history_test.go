@@ -21,14 +21,15 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A history is the reads and writes of one file in each of some sandboxes. Each write has
-// a number of its own, and a file starts as number 0.
+// A history records the reads and writes of one file in each of several sandboxes. Each such file is a register. Each
+// write stores a unique number, and a register starts as 0.
 type history struct {
 	t       *testing.T
 	nodes   []*lab.Node
 	began   time.Time
 	numbers atomic.Int64
-	// unfenced says that lost chunks are a violation to look for, and no failure of the test.
+	// unfenced is set when the test expects a violation. A lost chunk then counts as that violation, and does not fail
+	// the test.
 	unfenced atomic.Bool
 
 	mu       sync.Mutex
@@ -46,7 +47,7 @@ type access struct {
 
 func boxOf(register int) string { return fmt.Sprint("box-", register) }
 
-// content spans chunks now and then, and shares them with other writes.
+// content returns what a write stores. Some writes span several chunks, and share chunks with other writes.
 func content(number int64) (line string, padding int) {
 	return fmt.Sprintln(number), map[bool]int{true: 300_000}[number%16 == 1]
 }
@@ -73,7 +74,7 @@ func (h *history) write(ctx context.Context, n *lab.Node, register int) error {
 	return err
 }
 
-// read reads the file, or with fork, a fork that it then deletes.
+// read reads a register. With fork, it reads the register in a new fork, which it then deletes.
 func (h *history) read(ctx context.Context, n *lab.Node, register int, fork bool) (err error) {
 	name := boxOf(register)
 	called := h.now()
@@ -100,7 +101,8 @@ func (h *history) lostChunks() bool {
 	return h.failures[sandbox.Corrupt] > 0
 }
 
-// note leaves out a write that is said to have had no effect, so that to read it is a violation.
+// note records an access. It leaves out a write that the node says had no effect, so that reading that write's number
+// is a violation.
 func (h *history) note(register int, a access, called int64, err error) {
 	op := porcupine.Operation{Input: a, Call: called, Return: h.now()}
 	h.mu.Lock()
@@ -133,9 +135,9 @@ func (h *history) owner(ctx context.Context, through *lab.Node, register int) *l
 	return through
 }
 
-// start starts two clients for each register. One reads through any node. The other writes
-// and reads back: for most registers at the owner, so that when that is paused with a commit
-// in hand, no other write comes to hide what it does on waking.
+// start starts two clients for each register. One client reads through any node. The other writes and reads back, for
+// most registers at the owner. If the owner is then paused in the middle of a commit, no other write can hide what the
+// owner does when it resumes.
 func (h *history) start(seed uint64) (stop func()) {
 	var all sync.WaitGroup
 	var stopped atomic.Bool
@@ -173,7 +175,7 @@ func (h *history) start(seed uint64) (stop func()) {
 	})
 }
 
-// progress returns once every register has had a write that was called after now.
+// progress returns once every register has had a write that started after this call.
 func (h *history) progress() error {
 	since := h.now()
 	return lab.Until(h.t.Context(), time.Minute, func() error {

@@ -18,8 +18,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
-// An internet is machines under their own systemd, in network namespaces with delay between them.
-// The test's own namespace routes, and is where the operator sits.
+// An internet is a set of machines, each with its own systemd and network namespace, and with delay between them. The
+// test's own namespace routes their packets, and stands for the operator's computer.
 type internet struct {
 	t        *testing.T
 	dir      string
@@ -85,7 +85,7 @@ func newInternet(t *testing.T, u *user, oneWay time.Duration) *internet {
 	return n
 }
 
-// delay holds back each packet that routing table 100 gets, since the kernel may have no netem.
+// delay delays each packet that is routed through table 100. It does so itself, because the kernel may lack netem.
 func delay(t *testing.T, oneWay time.Duration) {
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	request, _ := unix.NewIfreq("slow")
@@ -119,7 +119,7 @@ func delay(t *testing.T, oneWay time.Duration) {
 	}()
 }
 
-// boot starts a machine on a fresh Debian, whose node will have some variables.
+// boot starts a machine with a fresh Debian, whose node will get the given environment variables.
 func (n *internet) boot(node string, variables ...string) {
 	root := filepath.Join(n.dir, node)
 	dropIn := "/etc/systemd/system/sandbar.service.d"

@@ -20,8 +20,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A mix is the work that goes on beside the history. Each job may fail as faults allow, and must
-// succeed again between them.
+// A mix is the varied work that runs alongside the history. A job may fail during a fault, and must succeed again
+// between faults.
 type mix struct {
 	*chaos
 	site    string
@@ -30,9 +30,9 @@ type mix struct {
 	mu        sync.Mutex
 	done      map[string]int
 	failed    map[string]error
-	broke     map[string][]error // with errCode
-	confirmed []string           // the lines that commands have appended
-	counted   int64              // the last that Python has written
+	broke     map[string][]error // These are the failures that wrap errCode.
+	confirmed []string           // These are the lines that commands have appended.
+	counted   int64              // This is the last number that Python has written.
 }
 
 func newMix(c *chaos) *mix {
@@ -68,7 +68,7 @@ func newMix(c *chaos) *mix {
 
 var (
 	errWrong = errors.New("a wrong answer")
-	// A fault may fail the code itself: its time runs out in a pause, or its gate is shut.
+	// A fault may make the code itself fail: its time may run out during a pause, or its egress gate may close.
 	errCode = errors.New("the code failed")
 )
 
@@ -110,7 +110,8 @@ func (m *mix) jobs() map[string]func(ctx context.Context, n *lab.Node, number in
 			return m.run(ctx, n, "/v1/run", sandbox.Run{Code: fmt.Sprint(number)}, fmt.Sprint(number))
 		},
 		"Python": func(ctx context.Context, n *lab.Node, number int64) error {
-			// The file has the last confirmed number or a later one, and so has the variable unless it was lost.
+			// The file must hold the last confirmed number or a later number. So must the variable, unless the variable
+			// was lost.
 			code := fmt.Sprintf(`import pathlib; f = pathlib.Path("n"); was = int(f.read_text()) if f.exists() else 0
 right = was >= %[1]d and globals().get("n", %[1]d) >= %[1]d; n = max(was, globals().get("n", 0), %[2]d); pathlib.Path("new").write_text(str(n)); pathlib.Path("new").rename(f); right`, m.counted, number)
 			err := m.run(ctx, n, lab.SandboxPath("light")+"/run", sandbox.Run{Code: code, Language: "python"}, "true")
@@ -218,7 +219,7 @@ func (m *mix) progress() error {
 	})
 }
 
-// judge finds every confirmed line in the log, and none twice.
+// judge checks that the log has every confirmed line, and no line twice.
 func (m *mix) judge() {
 	text, err := m.Nodes[0].Read(m.t.Context(), "heavy", "log")
 	m.must(err)

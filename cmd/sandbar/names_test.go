@@ -20,7 +20,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// publicNames returns, in order, all that a program may have been written against.
+// publicNames returns every name that a user's program may depend on, sorted.
 func publicNames(t *testing.T, u *user) (names []string) {
 	add := func(format string, args ...any) { names = append(names, fmt.Sprintf(format, args...)) }
 	var commands func(*cobra.Command)

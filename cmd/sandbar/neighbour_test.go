@@ -23,7 +23,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// The short form has smaller disks, which have no room for VMs, so it fills them through the file API.
+// With -short, the disks are too small for VMs, so the test fills them through the file API.
 func TestOneNamespaceCannotTakeTheServiceFromAnother(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can mount the nodes' small disks")
@@ -67,7 +67,8 @@ func TestOneNamespaceCannotTakeTheServiceFromAnother(t *testing.T) {
 
 const neighbourMemoryMB = 1024
 
-// neighbours are two namespaces with default settings on three small nodes. A takes all that it can, and B works.
+// neighbours is two namespaces with default settings on three small nodes. Namespace A takes all the resources that it
+// can, while namespace B does ordinary work.
 type neighbours struct {
 	t       *testing.T
 	cluster *lab.Cluster
@@ -119,7 +120,7 @@ func newNeighbours(t *testing.T, withVMs bool) *neighbours {
 	return n
 }
 
-// answers reports whether a request of A's or B's has one of some statuses, and fails the test if not.
+// answers reports whether a reply has one of the given statuses, and fails the test if it does not.
 func (n *neighbours) answers(reply rig.Reply, what string, statuses ...int) bool {
 	for _, status := range statuses {
 		if reply.Status == status {
@@ -130,7 +131,7 @@ func (n *neighbours) answers(reply rig.Reply, what string, statuses ...int) bool
 	return false
 }
 
-// work is B's, on one node. None of its requests may fail, and it must keep its variables.
+// work does B's work on one node. None of B's requests may fail, and B must keep its variables.
 func (n *neighbours) work(ctx context.Context, node int) {
 	b := n.b[node]
 	name := fmt.Sprint("S/b", node)
@@ -160,7 +161,7 @@ func randomText(size int) string {
 	return base64.StdEncoding.EncodeToString(data)
 }
 
-// untilRefused repeats a request of A's until that has a refusal's code.
+// untilRefused repeats one of A's requests until the node refuses the request with the given code.
 func (n *neighbours) untilRefused(code string, tries int, request func(i int) rig.Reply) {
 	for i := 0; i < tries && !n.t.Failed(); i++ {
 		if request(i).Get("code") == code {
@@ -266,7 +267,7 @@ func (n *neighbours) memoryUsed(node int) float64 {
 func bytesBelow(dir string) (total int64) {
 	filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
-			return nil // it has been removed meanwhile
+			return nil // The file has been removed meanwhile.
 		}
 		if info, err := entry.Info(); err == nil {
 			total += info.Sys().(*syscall.Stat_t).Blocks * 512

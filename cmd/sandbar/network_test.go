@@ -11,13 +11,14 @@ import (
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
 )
 
-// inOwnNetwork runs the test again in new user, mount and network namespaces, and reports
-// whether this is that run. There it needs no privileges, and can reach nothing else.
+// inOwnNetwork runs the test again in new user, mount and network namespaces, and reports whether the caller is that
+// inner run. The inner run needs no privileges, and can reach no other network.
 func inOwnNetwork(t *testing.T) bool {
 	return again(t, namespaces(syscall.CLONE_NEWNS|syscall.CLONE_NEWNET))
 }
 
-// onlyLoopback is likewise for a test whose clients are others', and might call home. Root stays root, as gVisor needs.
+// onlyLoopback is like inOwnNetwork, for a test that runs third-party clients, which might contact their makers. Root
+// stays root, because gVisor needs that.
 func onlyLoopback(t *testing.T) bool {
 	apart := namespaces(syscall.CLONE_NEWNET)
 	if os.Geteuid() == 0 {
@@ -71,8 +72,8 @@ func shell(t *testing.T, script string) {
 	}
 }
 
-// wire gives each node a network namespace, joined to this one by a link of its own. This
-// one routes between them, so it can drop what any sends to any other, and still reach all.
+// wire gives each node a network namespace, with a link of its own to the test's namespace. The test's namespace routes
+// between the nodes, so it can drop the packets between any two nodes and still reach them all.
 func wire(t *testing.T, c *lab.Cluster, names ...string) {
 	shell(t, "mount -t tmpfs none /run; ip link set lo up; echo 1 > /proc/sys/net/ipv4/ip_forward")
 	for i, name := range names {
@@ -86,7 +87,7 @@ func wire(t *testing.T, c *lab.Cluster, names ...string) {
 	}
 }
 
-// drop discards what some nodes send to some others, until heal.
+// drop discards the packets from one group of nodes to another, until heal is called.
 func drop(t *testing.T, from, to []*lab.Node) (heal func()) {
 	rules := ""
 	for _, a := range from {

@@ -23,7 +23,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
-// packaged returns the directory of a version's packages, which one run of the tests makes once.
+// packaged returns the directory that has a version's packages. It builds them only once in each run of the tests.
 func packaged(t *testing.T, version, target string) string {
 	dir := filepath.Join(bin, "packages-"+version+"-"+target)
 	if _, err := os.Stat(dir + "/SHA256SUMS"); err != nil {
@@ -95,7 +95,7 @@ func unpackImage(t *testing.T, packages, root string) v1.Config {
 	archive, _ := filepath.Glob(packages + "/*.oci.tar")
 	shell(t, "tar -xf "+archive[0]+" -C "+layoutDir)
 	index, err := layout.ImageIndexFromPath(layoutDir)
-	image, failure := tarball.ImageFromPath(archive[0], nil) // as Docker reads it
+	image, failure := tarball.ImageFromPath(archive[0], nil) // Read the archive as Docker does.
 	if err != nil || failure != nil {
 		t.Fatal(err, failure)
 	}
@@ -128,7 +128,7 @@ func TestTheImageRunsCodeAsItsOwnUserAndGuestsAsRoot(t *testing.T) {
 			),
 		)
 		t.Cleanup(func() { shell(t, "umount --lazy "+root) })
-		// A chroot would forbid user namespaces, which no container's root does.
+		// A chroot would forbid user namespaces, which a real container allows.
 		run := func(user string) *server {
 			uid, gid, _ := strings.Cut(user, ":")
 			return background(

@@ -18,18 +18,21 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
-// A release is a folder of what it stored, answered and named. None is ever changed. With RELEASE set to a
-// new name, TestTodaysBuildCouldBeARelease saves one.
+// releases has a folder for each release, with the data that the release stored, the answers that it gave and the names
+// that it had. A folder is never changed. To record a new folder, run TestTodaysBuildCouldBeARelease with RELEASE set
+// to its name.
 const releases = "testdata/releases"
 
-// A call is one that was recorded. Stored is its answer from the data directory.
+// A call is a recorded request with its answer. Stored is the answer that a node gave when it was started from the
+// recorded data directory.
 type call struct {
 	Route, Body    string
 	Status         int
 	Answer, Stored any `json:",omitempty"`
 }
 
-// These differ from one start to the next, and those from one cluster to the next, so only their types count.
+// The fields in passing differ from one start to the next, and the fields in personal differ from one cluster to the
+// next. Only their types are compared.
 var (
 	passing = strings.Fields(
 		"detail message stack reason epoch generation state awakeReason cpuMs wallMs memoryBytes memoryByteSeconds " +
@@ -44,7 +47,7 @@ var (
 	)
 )
 
-// lacks says what an answer no longer has. It may have more.
+// lacks lists what a recorded answer had and today's answer does not. Today's answer may have more.
 func lacks(path string, was, now any, loose []string) (missing []string) {
 	if reflect.TypeOf(was) != reflect.TypeOf(now) {
 		return []string{fmt.Sprintf("%s was %v, and is %v", path, was, now)}

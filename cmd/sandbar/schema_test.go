@@ -17,7 +17,7 @@ func TestSchemathesisFindsNoFailureAndNoDepartureFromTheDocument(t *testing.T) {
 	// Most requests are for one sandbox, which has a VM and a file, so that they get past "not found".
 	s.Do(200, "PUT /v1/namespaces/default", `{"defaultSpec": {"size": "nano"}}`)
 	s.Do(200, "POST S/known/exec", `{"command": "echo >f"}`)
-	// The process fails, since a wait for a port outlasts one that succeeds.
+	// The process exits with 1, because a wait for a port would go on after a process that exits with 0.
 	process := s.Do(201, "POST S/busy/processes", `{"command": "echo done; exit 1"}`).Get("id")
 	u.env = append(u.env, "SANDBAR_TOKEN="+s.Token, "PROCESS="+process, "PYTHONDONTWRITEBYTECODE=1")
 	u.sh(

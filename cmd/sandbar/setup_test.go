@@ -26,7 +26,7 @@ cp -r "$BUILT/templates" ~/templates && mv ~/templates "$SANDBAR_IMAGES"
 
 func TestALocalClusterInstallsLinuxWhileItServesAndEarlyRequestsWait(t *testing.T) {
 	u := newUser(t)
-	os.Chmod(u.home, 0o755) // for VMMs, which have users of their own
+	os.Chmod(u.home, 0o755) // VMMs run as other users, and must be able to enter the directory.
 	u.env = append(u.env, "BUILT="+builtImages(t), "SANDBAR_IMAGES="+u.home+"/linux")
 	u.sh(`mkdir -p programs linux/firecracker; ln -s "$(command -v sandbar)"* programs`, 0, "")
 	s := u.serve(u.shell(`PATH=~/programs exec ` + dev + " --setup --nodes 3 --warm-vms 0"))
@@ -41,7 +41,7 @@ func TestALocalClusterInstallsLinuxWhileItServesAndEarlyRequestsWait(t *testing.
 		rig.Eventually(t, text, func() bool { return strings.Contains(s.output(), text) })
 	}
 
-	// Until the missing programs are there, nothing is on its way, and so nothing waits.
+	// While programs are missing, setup is installing nothing, so a request fails and does not wait.
 	prints("debian-archive-keyring mmdebstrap")
 	u.sh(`sandbar run a '6 * 7'; sandbar exec a true`, 2, `^42\n.*sandbar setup`)
 	os.WriteFile(u.home+"/mmdebstrap", []byte(slowMirror), 0o755)

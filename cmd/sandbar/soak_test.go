@@ -35,7 +35,7 @@ func TestSoak(t *testing.T) {
 	c.must(err)
 	m := newMix(c)
 	c.must(c.Up(t.Context()))
-	time.Sleep(5 * time.Second) // for the spare workers
+	time.Sleep(5 * time.Second) // Let the spare workers start.
 	before := c.levels()
 
 	c.startHistory()
@@ -49,7 +49,7 @@ func TestSoak(t *testing.T) {
 		if victim == c.Nodes[0] && (name == "SIGKILL" || strings.Contains(name, "SIGTERM")) {
 			victim = c.Nodes[1+c.rng.IntN(2)]
 		}
-		c.suffer(name, victim)
+		c.injectFault(name, victim)
 	}
 	c.must(m.progress())
 	stop()
@@ -62,7 +62,7 @@ func TestSoak(t *testing.T) {
 		c.must(c.Nodes[0].JSON(t.Context(), "DELETE", lab.SandboxPath(s.Name), nil, nil))
 	}
 	if os.Getenv("MINUTES") == "" {
-		return // since what follows waits for a sweep
+		return // The remaining checks must wait for a sweep, which takes minutes.
 	}
 	lab.CloseIdleConnections()
 	http.DefaultClient.CloseIdleConnections()
@@ -83,8 +83,9 @@ func TestSoak(t *testing.T) {
 	c.must(err)
 }
 
-// slack is for what is bounded and stays: caches, a connection each way for each peer and lane, with five goroutines, a
-// seed's files held open, the databases' own logs, and the Raft entries since the last snapshot.
+// slack is the growth that is allowed, for things that are bounded but never freed: caches; a connection in each
+// direction for each peer and lane, each with five goroutines; the open files of a base snapshot; the databases' own
+// logs; and the Raft entries since the last snapshot.
 var slack = map[string]float64{
 	"goroutines":   80,
 	"descriptors":  20,
@@ -111,7 +112,7 @@ func (c *chaos) levels() map[string]float64 {
 		}
 		filepath.WalkDir(n.DataDir(), func(path string, entry fs.DirEntry, _ error) error {
 			var stat syscall.Stat_t
-			if entry != nil && entry.Name() == "seeds" { // one for each template and size
+			if entry != nil && entry.Name() == "seeds" { // This has a base snapshot for each template and size.
 				return fs.SkipDir
 			}
 			if syscall.Lstat(path, &stat) == nil {

@@ -29,7 +29,7 @@ func buildFirstRelease(t *testing.T) string {
 	return dir
 }
 
-// node starts one from a directory of programs, and has the user's commands go to it.
+// node starts a node from a directory of programs, and points the user's commands at that node.
 func (u *user) node(programs, driver, data string) *server {
 	address, _ := lab.FreeAddress()
 	u.env = append(
@@ -48,8 +48,8 @@ func (u *user) node(programs, driver, data string) *server {
 	)
 }
 
-// joinImages gives the user "both", which is as a node's images are after an upgrade and "sandbar setup": today's, and
-// those from before. It returns the directory that has only today's.
+// joinImages makes the directory "both", which has today's images and the first release's, as a node does after an
+// upgrade and "sandbar setup". It returns a directory that has only today's images.
 func (u *user) joinImages(first string) (today string) {
 	today = string(u.withImages().output(`printf %s "$SANDBAR_IMAGES"`))
 	u.output(
@@ -59,13 +59,13 @@ func (u *user) joinImages(first string) (today string) {
 	return today
 }
 
-// changeTheSystem does to the image all that an overlay has a mark for.
+// changeTheSystem makes every kind of change that an overlay file system must record.
 const changeTheSystem = `sandbar exec a 'echo home >~/f; echo workspace >f; mkdir -p d/e; ln -s ../f d/link; sudo sh -ec "
 	echo added >>/etc/debian_version; rm /usr/bin/curl; rm -r /usr/share/doc; mkdir /usr/share/doc; echo new >/usr/share/doc/only
 	perl -e \"rename q(/usr/share/git-core), q(/opt/moved) or die; rename q(/etc/skel), q(/etc/renamed) or die\"
 	seq 1000000 >/opt/large; chown 7:8 /opt/large; chmod 4751 /opt/large; ln /opt/large /opt/linked; truncate -s 5G /opt/sparse"'`
 
-// describeTheFiles is a command that prints the same for as long as those changes are kept.
+// describeTheFiles is a command whose output stays the same for as long as those changes are kept.
 const describeTheFiles = `'cat ~/f d/link; tail -1 /etc/debian_version; ls /usr/bin/curl /usr/share/git-core /etc/skel 2>&1 | grep -c "No such"
 	sudo find /opt /usr/share/doc /etc/renamed /workspace ! -type d -printf "%p %y %m %U:%G %n %s %Ts\n" | sort; sudo sha256sum /opt/large'`
 
