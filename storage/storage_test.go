@@ -223,7 +223,7 @@ func TestWritersAndSweepsRaceWithoutLoss(t *testing.T) {
 	}
 }
 
-func TestADamagedChunkIsAnErrorAndWritingItAgainMendsIt(t *testing.T) {
+func TestADamagedChunkIsAnErrorAndWritingItAgainRepairsIt(t *testing.T) {
 	s := newTestNode(t)
 	w := s.open("a")
 	data := noise(5, 1000)
@@ -279,7 +279,7 @@ func TestAFailedCommitClosesTheWorkspace(t *testing.T) {
 	}
 }
 
-func TestWhatACrashLeftInACommonPackIsErasedAtTheNextStart(t *testing.T) {
+func TestWhatACrashLeftInASharedPackIsErasedAtTheNextStart(t *testing.T) {
 	s := newTestNode(t)
 	w := s.open("a")
 	kept := noise(7, 10_000)
@@ -302,7 +302,7 @@ func TestWhatACrashLeftInACommonPackIsErasedAtTheNextStart(t *testing.T) {
 	}
 }
 
-func TestErasedSpaceInCommonPacksComesBack(t *testing.T) {
+func TestErasedSpaceInSharedPacksComesBack(t *testing.T) {
 	s := newTestNode(t)
 	w := s.open("a")
 	for i := range 200 {

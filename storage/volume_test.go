@@ -228,8 +228,8 @@ func TestAGuestThatEndsInTheMiddleOfAnUploadHasNothingOfThatTimeConfirmed(t *tes
 	has(t, s.open("a"), "f:old")
 }
 
-// savedSeed returns a seed that was made by some ops, and then saved and read back.
-func savedSeed(t *testing.T, ops ...volume.Op) sandbox.Tree {
+// savedBase returns the files of a base snapshot that some ops made, after saving them and reading them back.
+func savedBase(t *testing.T, ops ...volume.Op) sandbox.Tree {
 	original, err := Seed("")
 	must(t, err)
 	apply(t, original, ops...)
@@ -242,8 +242,8 @@ func savedSeed(t *testing.T, ops ...volume.Op) sandbox.Tree {
 	return seed
 }
 
-func TestAFileThatWasLinkedFromASeedIsTheWorkspacesOwnAfterASecondAdoption(t *testing.T) {
-	seed := savedSeed(t, file("store", "seed's"), hardLink("store", "other"))
+func TestAFileThatWasLinkedFromABaseSnapshotIsTheWorkspacesOwnAfterASecondAdoption(t *testing.T) {
+	seed := savedBase(t, file("store", "seed's"), hardLink("store", "other"))
 	w := newTestNode(t).open("a")
 	adopt := func() { must(t, w.Adopt(seed, false, func(sandbox.Adoption) error { return nil })) }
 	remove := func(path string) volume.Op { return volume.Op{Kind: volume.Remove, File: volume.File{Path: path}} }
@@ -258,8 +258,8 @@ func TestAFileThatWasLinkedFromASeedIsTheWorkspacesOwnAfterASecondAdoption(t *te
 	has(t, w, "d:d--------- d/a:my own")
 }
 
-func TestATreeAdoptsASeedsFilesWholeOrNotAtAll(t *testing.T) {
-	seed := savedSeed(t, file("system", "seed's"), file("workspace/f", "seed's"), hardLink("workspace/f", "other"))
+func TestATreeAdoptsABaseSnapshotsFilesWholeOrNotAtAll(t *testing.T) {
+	seed := savedBase(t, file("system", "seed's"), file("workspace/f", "seed's"), hardLink("workspace/f", "other"))
 	s := newTestNode(t)
 	w := s.open("a")
 	must(t, w.WriteAt("own", []byte("own"), sandbox.Write{Create: true}))

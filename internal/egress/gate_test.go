@@ -221,7 +221,7 @@ func TestSettingsAreReadAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-// Whatever is made of an opening, the upstream must get all of it.
+// However sniff classifies a connection's first bytes, the upstream server must get all of them.
 func FuzzSniff(f *testing.F) {
 	ours, theirs := net.Pipe()
 	go tls.Client(theirs, &tls.Config{ServerName: "a.test"}).Handshake()

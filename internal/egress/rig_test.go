@@ -221,7 +221,7 @@ func request(line string, headers ...string) *http.Request {
 	return r
 }
 
-// told is all that a sandbox learns from an answer.
+// told returns everything that a sandbox learns from a response.
 func told(response *http.Response, err error) string {
 	if err != nil {
 		return err.Error()

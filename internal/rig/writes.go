@@ -17,10 +17,10 @@ type Writers struct {
 	Total atomic.Int64
 }
 
-// Version n of a file is its number on many lines; some versions span chunks.
+// version describes version n of a file, which is the number n on many lines. Some versions span several chunks.
 func version(n int64) (line string, repeats int) { return fmt.Sprintln(n), 1 + int(n%5)*20_000 }
 
-// Two writers share each sandbox, and so its commits.
+// place returns a writer's sandbox and file. Two writers share each sandbox, and therefore its commits.
 func place(writer int) (box, file string) {
 	return fmt.Sprint("box-", writer/2), fmt.Sprint("file-", writer)
 }

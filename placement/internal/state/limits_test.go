@@ -75,7 +75,7 @@ func TestAtTheLimitOfTokensOnlyAnExpiredOneMakesRoom(t *testing.T) {
 	s.do(add(maxTokens+1, Token{}), nil)
 }
 
-func TestSecretsAndTemplatesWeighOnTheirNamespace(t *testing.T) {
+func TestSecretsAndTemplatesCountTowardTheirNamespacesRecords(t *testing.T) {
 	s := newScript(t)
 	secret := func(bytes int) Command {
 		sealed := sandbox.SealedSecret{Secret: sandbox.Secret{Name: "s"}, Value: make([]byte, bytes)}

@@ -9,7 +9,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// A voter must hold a million in 1 GiB, with the collector's slack and all else that it does.
+// A voter must hold a million sandboxes in 1 GiB, including the garbage collector's slack and the rest of the node.
 func TestASleepingSandboxTakesLittleMemory(t *testing.T) {
 	const count, limit = 20_000, 320
 	var stats runtime.MemStats
@@ -22,7 +22,8 @@ func TestASleepingSandboxTakesLittleMemory(t *testing.T) {
 	before := heap()
 	objects := int(stats.HeapObjects)
 	for i := range uint32(count) {
-		var c Command // decoded, so that it shares no strings with another
+		// The command is decoded, so that it shares no strings with another command.
+		var c Command
 		key := sandbox.Key{Namespace: "default", Name: fmt.Sprintf("user-%08x", i*2654435761)}
 		data, _ := codec.Marshal(
 			Command{

@@ -22,7 +22,7 @@ type script struct {
 	leases map[string]Lease
 }
 
-// newScript has a node of each name, which is also its ID.
+// newScript returns a cluster with a node of each name. A node's name is also its ID.
 func newScript(t *testing.T, nodes ...string) *script {
 	s := &script{New(), t, time.Unix(1e9, 0).UTC(), map[string]Lease{}}
 	for _, name := range nodes {
@@ -116,7 +116,7 @@ func TestARetryIsAppliedOnceAndADelayedCopyNotAtAll(t *testing.T) {
 	}
 }
 
-func TestTheShelfIsNotCountedAmongSandboxes(t *testing.T) {
+func TestSharedImagesAreNotCountedAmongSandboxes(t *testing.T) {
 	s := newScript(t, "one")
 	for _, namespace := range []string{"default", sandbox.Shelf} {
 		s.do(Command{Create: &Create{Key: sandbox.Key{Namespace: namespace, Name: "a"}, Owner: "one"}}, nil)
@@ -146,9 +146,9 @@ func TestWhoMayJoin(t *testing.T) {
 
 func TestOnlyAProcessOnTheSameLockEndsALeaseEarly(t *testing.T) {
 	s := newScript(t)
-	join := func(seat, nonce string, succeeds uint64, want error) uint64 {
+	join := func(lock, nonce string, succeeds uint64, want error) uint64 {
 		return s.do(
-			Command{Join: &Join{Node: Node{ID: "one", Name: "one", Seat: seat, Nonce: nonce}, Succeeds: succeeds}},
+			Command{Join: &Join{Node: Node{ID: "one", Name: "one", Seat: lock, Nonce: nonce}, Succeeds: succeeds}},
 			want,
 		).Session
 	}
@@ -277,7 +277,7 @@ func TestOnlyExpiredSleepersAreFound(t *testing.T) {
 	}
 }
 
-// randomCommand is most often one that succeeds.
+// randomCommand returns a random command, which usually succeeds.
 func randomCommand(rng *rand.Rand, s *State) Command {
 	pick := func(options ...string) string { return options[rng.IntN(len(options))] }
 	node := pick("p", "q", "r", "s")
@@ -362,8 +362,8 @@ func describe(s *State) string {
 	return string(text)
 }
 
-// One state takes commands as they are. The other takes them encoded, and is now and then
-// replaced by its own snapshot. A follower takes the first's changes.
+// The first state applies commands directly. The second applies them after encoding, and is now and then replaced by
+// its own snapshot. A follower applies the first state's changes.
 func TestEveryVoterAndFollowerReachesTheSameState(t *testing.T) {
 	for seed := range uint64(5) {
 		rng := rand.New(rand.NewPCG(seed, 0))
@@ -499,7 +499,8 @@ func FuzzAnyCommandLeavesAStateThatCanBeSaved(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text []byte, restoring bool) {
 		var c Command
-		if json.Unmarshal(text, &c) != nil { // which a fuzzer varies better than CBOR
+		if json.Unmarshal(text, &c) != nil {
+			// The input is JSON, because a fuzzer varies JSON better than CBOR.
 			return
 		}
 		state := reread(t, s.State)

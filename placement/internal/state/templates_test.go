@@ -15,7 +15,7 @@ func (s *script) setTemplate(t sandbox.StoredTemplate, state string, remove bool
 	return s.do(Command{Share: &Change{SetTemplate: &SetTemplate{&t, remove}}}, want).Template
 }
 
-func TestAVersionIsNobodysUntilItIsBuiltAndLitterIfItNeverIs(t *testing.T) {
+func TestAVersionIsUnusableUntilItIsBuiltAndGarbageIfItNeverIs(t *testing.T) {
 	s := newScript(t, "one")
 	layers := []sandbox.Layer{{ID: "base", Bytes: 100}, {ID: "own", Bytes: 10}}
 	first := sandbox.StoredTemplate{ID: "1", Layers: layers[:1]}
