@@ -72,7 +72,7 @@ func (s *cpuShares) divide(workers []*process) (err error) {
 		}
 		before, known := s.placed[w]
 		if !known && !w.dead() {
-			s.groups[namespace].TakeProcessors(w.cmd.Process.Pid) // this fails if the worker has just ended
+			s.groups[namespace].AddToCPU(w.cmd.Process.Pid) // this fails if the worker has just ended
 		}
 		placed[w] = max(w.cpu(), before)
 		used[namespace] += placed[w] - before
@@ -98,12 +98,12 @@ func (s *cpuShares) findDominant(used map[string]time.Duration) {
 		dominant = ""
 	}
 	if dominant != s.dominant {
-		s.groups[s.dominant].Yield(false)
+		s.groups[s.dominant].SetIdle(false)
 		s.dominant = dominant
 		s.dominantFor = 0
 	}
 	s.dominantFor++
 	if s.dominantFor == dominantAfter {
-		s.groups[dominant].Yield(true)
+		s.groups[dominant].SetIdle(true)
 	}
 }

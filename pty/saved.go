@@ -116,7 +116,7 @@ func (d *Desk) Save(tree sandbox.MachineFiles, forCopy bool) error {
 		_, err := Unsave(tree)
 		return err
 	}
-	return tree.KeepMachine(sandbox.Writing(sessionsFile, encode(saved)))
+	return tree.KeepMachine(sandbox.WriteDiff(sessionsFile, encode(saved)))
 }
 
 // Unsave removes the saved sessions from a tree. Call it before they run again, so that a crash cannot bring back their
@@ -125,7 +125,7 @@ func Unsave(tree sandbox.MachineFiles) (changed bool, _ error) {
 	if data, err := tree.MachineFile(sessionsFile).Content(); data == nil || err != nil {
 		return false, err
 	}
-	return true, tree.KeepMachine(sandbox.Removing(sessionsFile))
+	return true, tree.KeepMachine(sandbox.RemoveDiff(sessionsFile))
 }
 
 // Load reads the saved history from a journal, and puts it before the entries that have been added since. Call it once,

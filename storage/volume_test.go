@@ -235,7 +235,7 @@ func savedBase(t *testing.T, ops ...volume.Op) sandbox.Tree {
 	apply(t, original, ops...)
 	var saved bytes.Buffer
 	name := filepath.Join(t.TempDir(), "files")
-	must(t, errors.Join(original.WriteSeed(&saved), os.WriteFile(name, saved.Bytes(), 0o600)))
+	must(t, errors.Join(original.WriteBaseSnapshot(&saved), os.WriteFile(name, saved.Bytes(), 0o600)))
 	seed, err := Seed(name)
 	must(t, err)
 	t.Cleanup(func() { seed.Close() })
@@ -344,8 +344,8 @@ func FuzzAbsorbTakesAllOrNothing(f *testing.F) {
 		w := Scratch()
 		w.Mkdir("d", 0, false)
 		w.Symlink("d", "link")
-		err := w.Absorb(func(take func(sandbox.Piece) error) error {
-			for _, p := range []sandbox.Piece{
+		err := w.Absorb(func(take func(sandbox.DiffPart) error) error {
+			for _, p := range []sandbox.DiffPart{
 				{Entry: &sandbox.Entry{Path: "first", Type: sandbox.TypeDir}},
 				{Entry: &sandbox.Entry{Path: path, Type: sandbox.FileType(kind), Size: size}},
 				{Block: block, Data: []byte("abc")},

@@ -53,8 +53,8 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 	if err := cmp.Or(err, s.writeDescription()); err != nil {
 		return nil, err
 	}
-	t.Seed = s.ID
-	t.SeedKey = s.Key
+	t.HotSnapshot = s.ID
+	t.HotSnapshotKey = s.Key
 	t.Driver = p.driver.Traits().Name
 	t.Size = g.size
 	t.SeedBytes = sparse.Used(s.file(baseTreeFile), s.file(vmm.Memory), s.file(vmm.State))

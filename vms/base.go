@@ -258,7 +258,7 @@ func (s *baseSnapshot) writeTree(tree sandbox.Tree) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(tree.WriteSeed(f), f.Close())
+	return errors.Join(tree.WriteBaseSnapshot(f), f.Close())
 }
 
 // copyBaseMemory copies the base snapshot's memory into the guest's directory, unless the guest already has its own

@@ -84,14 +84,14 @@ type flakyTree struct {
 
 var errBroken = sandbox.DiskFull.Errorf("the tree is broken")
 
-func (f *flakyTree) unless(pieces sandbox.Pieces) sandbox.Pieces {
+func (f *flakyTree) unless(pieces sandbox.Diff) sandbox.Diff {
 	if f.broken.Load() {
-		return func(func(sandbox.Piece) error) error { return errBroken }
+		return func(func(sandbox.DiffPart) error) error { return errBroken }
 	}
 	return pieces
 }
 
-func (f *flakyTree) KeepMachine(p sandbox.Pieces) error { return f.Tree.KeepMachine(f.unless(p)) }
+func (f *flakyTree) KeepMachine(p sandbox.Diff) error { return f.Tree.KeepMachine(f.unless(p)) }
 
 func (f *flakyTree) Volume(diskBytes int64, changed func(sandbox.Change)) volume.Volume {
 	return flakyVolume{f.Tree.Volume(diskBytes, changed), f}
@@ -109,7 +109,7 @@ func (v flakyVolume) Apply(ops []volume.Op, checked bool) (volume.Space, error) 
 	return v.Volume.Apply(ops, checked)
 }
 
-func (f *flakyTree) MachineFile(name string) sandbox.Pieces {
+func (f *flakyTree) MachineFile(name string) sandbox.Diff {
 	if name == manifestFile {
 		return f.Tree.MachineFile(name)
 	}
@@ -386,7 +386,7 @@ func (h *host) failedWakes(t *testing.T) {
 	}
 	damage := func(tree *flakyTree) error {
 		h.Forget(t.Name())
-		return tree.KeepMachine(sandbox.Writing(vmm.State, []byte("rubbish")))
+		return tree.KeepMachine(sandbox.WriteDiff(vmm.State, []byte("rubbish")))
 	}
 	change := func(tree *flakyTree) error { return tree.Tree.(sandbox.Workspace).Symlink("f", "new") }
 	type fault struct {

@@ -70,8 +70,8 @@ func (f *GuestFiles) Place(staged, to string) error {
 }
 
 // Pull reads a file or a whole directory out of the guest. The path must contain no symbolic link.
-func (f *GuestFiles) Pull(path string) sandbox.Pieces {
-	return func(take func(sandbox.Piece) error) error {
+func (f *GuestFiles) Pull(path string) sandbox.Diff {
+	return func(take func(sandbox.DiffPart) error) error {
 		session := f.g.session.Load()
 		stream, err := channel.Pull.Open(f.g.ctx, session, path)
 		if err != nil {

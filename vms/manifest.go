@@ -53,12 +53,12 @@ func (g *guest) manifest(notice string) manifest {
 	}
 }
 
-// write is a sandbox.Pieces that stores the manifest. If the manifest has no memory, it also removes the saved state
+// write is a sandbox.Diff that stores the manifest. If the manifest has no memory, it also removes the saved state
 // and memory.
-func (saved manifest) write(take func(sandbox.Piece) error) error {
+func (saved manifest) write(take func(sandbox.DiffPart) error) error {
 	text, _ := json.Marshal(saved)
-	if err := sandbox.Writing(manifestFile, text)(take); err != nil || saved.hasMemory() {
+	if err := sandbox.WriteDiff(manifestFile, text)(take); err != nil || saved.hasMemory() {
 		return err
 	}
-	return sandbox.Removing(vmm.State, vmm.Memory)(take)
+	return sandbox.RemoveDiff(vmm.State, vmm.Memory)(take)
 }

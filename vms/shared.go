@@ -101,15 +101,15 @@ func extractArchive(r io.Reader, dir string) error {
 			archiveVersion,
 		)
 	}
-	var next sandbox.Piece
+	var next sandbox.DiffPart
 	advance := func() error {
-		next = sandbox.Piece{}
+		next = sandbox.DiffPart{}
 		return in.Decode(&next)
 	}
 	end := advance()
 	for end == nil && next.Entry != nil {
 		name := filepath.Join(dir, filepath.Base(next.Entry.Path))
-		err := sparse.Write(name, "", func(take func(sandbox.Piece) error) error {
+		err := sparse.Write(name, "", func(take func(sandbox.DiffPart) error) error {
 			for more := true; more; more = end == nil && next.Entry == nil {
 				if err := take(next); err != nil {
 					return err
@@ -136,7 +136,7 @@ func writeArchive(w io.Writer, dir string) error {
 	}
 	for _, entry := range entries {
 		if err == nil {
-			err = sparse.Read(filepath.Join(dir, entry.Name()), "", entry.Name())(func(p sandbox.Piece) error {
+			err = sparse.Read(filepath.Join(dir, entry.Name()), "", entry.Name())(func(p sandbox.DiffPart) error {
 				return out.Encode(p)
 			})
 		}

@@ -309,8 +309,8 @@ func (s *starter) baseForFiles(saved *manifest) (*baseSnapshot, error) {
 // application running if the template's snapshot has the right size and driver.
 func (s *starter) kindOf(t *sandbox.StoredTemplate) guestKind {
 	k := guestKind{scope: scopeOf(t), image: imageOf(t), size: s.opts.Spec().Size}
-	if t.Size == k.size && t.SeedKey == s.pool.driver.Traits().Key && !s.store.hasTemplateFiles() {
-		k.applicationBase = t.Seed
+	if t.Size == k.size && t.HotSnapshotKey == s.pool.driver.Traits().Key && !s.store.hasTemplateFiles() {
+		k.applicationBase = t.HotSnapshot
 	}
 	return k
 }

@@ -242,7 +242,7 @@ func (m *Machine) Restart(why error, resetSystem bool) (err error) {
 	switch {
 	case resetSystem:
 		m.pool.Forget(m.opts.ID)
-		all := sandbox.Removing(manifestFile, vmm.State, vmm.Memory, vmm.OldDisk, oldWorkspace)
+		all := sandbox.RemoveDiff(manifestFile, vmm.State, vmm.Memory, vmm.OldDisk, oldWorkspace)
 		if err = m.store.tree.KeepMachine(all); err == nil {
 			err = m.store.tree.ClearSystem()
 		}

@@ -116,11 +116,11 @@ func (s *machineStore) saveMemory(g *guest, notice string) (saved manifest, err 
 	if saved.Fingerprint, err = s.tree.Fingerprint(); err != nil {
 		return saved, err
 	}
-	files := []sandbox.Pieces{sparse.Read(g.file(vmm.State), "", vmm.State), saved.write}
+	files := []sandbox.Diff{sparse.Read(g.file(vmm.State), "", vmm.State), saved.write}
 	if base := g.base.memoryFile(); base != "" {
 		files = append(files, sparse.Read(g.file(vmm.Memory), base, vmm.Memory))
 	}
-	return saved, s.tree.KeepMachine(sandbox.Joined(files...))
+	return saved, s.tree.KeepMachine(sandbox.JoinDiffs(files...))
 }
 
 // templateCopiedFile exists among a machine's files once the template's files have been copied into the workspace. They
@@ -134,5 +134,5 @@ func (s *machineStore) hasTemplateFiles() bool {
 }
 
 func (s *machineStore) markTemplateCopied() error {
-	return s.tree.KeepMachine(sandbox.Writing(templateCopiedFile, nil))
+	return s.tree.KeepMachine(sandbox.WriteDiff(templateCopiedFile, nil))
 }

@@ -41,7 +41,10 @@ func TestDroppingSavedMemoryKeepsTheRestOfTheManifest(t *testing.T) {
 		t.Fatalf("a new sandbox has the manifest %+v: %v", saved, err)
 	}
 	const stored = `{"version":2,"image":"i","size":"nano","diskGb":4,"seed":"b","key":"k","save":"s","files":"f"}`
-	files := sandbox.Joined(sandbox.Writing(manifestFile, []byte(stored)), sandbox.Writing(vmm.State, []byte("state")))
+	files := sandbox.JoinDiffs(
+		sandbox.WriteDiff(manifestFile, []byte(stored)),
+		sandbox.WriteDiff(vmm.State, []byte("state")),
+	)
 	if err := store.tree.KeepMachine(files); err != nil {
 		t.Fatal(err)
 	}
@@ -68,7 +71,7 @@ func TestDroppingSavedMemoryKeepsTheRestOfTheManifest(t *testing.T) {
 
 func TestAManifestOfALaterReleaseIsRefused(t *testing.T) {
 	store := &machineStore{tree: storage.Scratch()}
-	store.tree.KeepMachine(sandbox.Writing(manifestFile, []byte(`{"version":3}`)))
+	store.tree.KeepMachine(sandbox.WriteDiff(manifestFile, []byte(`{"version":3}`)))
 	if _, err := store.manifest(); err == nil || !strings.Contains(err.Error(), "upgrade sandbar") {
 		t.Errorf("got %v", err)
 	}

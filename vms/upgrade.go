@@ -70,7 +70,9 @@ func (s *starter) upgrade(old manifest) (*manifest, error) {
 		}
 		s.notices.processesLost(saved.Notice)
 	}
-	return &saved, s.store.tree.KeepMachine(sandbox.Joined(sandbox.Removing(vmm.OldDisk, oldWorkspace), saved.write))
+	return &saved, s.store.tree.KeepMachine(
+		sandbox.JoinDiffs(sandbox.RemoveDiff(vmm.OldDisk, oldWorkspace), saved.write),
+	)
 }
 
 func (s *starter) importDisk(base *baseSnapshot, old manifest, dir string) (*guest, error) {
@@ -101,7 +103,7 @@ func (s *starter) keepDockerData() error {
 	files := s.store.volume(importDiskGB)
 	op := volume.Op{Kind: volume.Create, File: volume.File{Path: "docker.img"}}
 	op.Attr.Mode = volume.TypeFile | 0o600
-	return s.store.tree.MachineFile(vmm.OldDisk)(func(piece sandbox.Piece) error {
+	return s.store.tree.MachineFile(vmm.OldDisk)(func(piece sandbox.DiffPart) error {
 		if piece.Entry != nil {
 			op.Attr.Size = piece.Entry.Size
 		} else {

@@ -106,8 +106,8 @@ func (w *Writer) Put(kind Kind, value any) error {
 
 // Write writes bytes as Data frames.
 func (w *Writer) Write(data []byte) (int, error) {
-	for piece := range slices.Chunk(data, 1<<20) {
-		w.frame(Data, piece)
+	for part := range slices.Chunk(data, 1<<20) {
+		w.frame(Data, part)
 	}
 	return len(data), w.Err()
 }

@@ -2,7 +2,7 @@
 // control groups.
 //
 // Own finds the node's own group. Nest makes a child for one kind of process, and Make makes a group inside that child
-// for each worker or VM. A process joins a group by writing to the files that Entrances names. Remove kills a group's
+// for each worker or VM. A process joins a group by writing to the files that ProcsFiles names. Remove kills a group's
 // processes and deletes the group.
 package cgroup
 
@@ -169,8 +169,8 @@ func (c *Group) Make(name string, v2, v1 map[string]string) (_ *Group, err error
 	return child, nil
 }
 
-// Weigh sets the group's weight when it competes for processors. Part is a fraction from 0 to 1.
-func (c *Group) Weigh(part float64) {
+// SetCPUWeight sets the group's weight when it competes for processors. Part is a fraction from 0 to 1.
+func (c *Group) SetCPUWeight(part float64) {
 	if c != nil && c.unified {
 		os.WriteFile(c.path("cpu.weight"), fmt.Append(nil, max(int(part*10_000), 1)), 0)
 	} else if c != nil {
@@ -179,22 +179,22 @@ func (c *Group) Weigh(part float64) {
 }
 
 // Yield, if on is true, lets the group run only while its siblings are idle. It needs Linux 5.15.
-func (c *Group) Yield(on bool) {
+func (c *Group) SetIdle(on bool) {
 	if c != nil {
 		os.WriteFile(c.path("cpu.idle"), []byte(map[bool]string{false: "0", true: "1"}[on]), 0)
 	}
 }
 
-// TakeProcessors moves a process into the group. Under cgroup v1 it moves the process only for the cpu controller.
-func (c *Group) TakeProcessors(pid int) error {
+// AddToCPU moves a process into the group. Under cgroup v1 it moves the process only for the cpu controller.
+func (c *Group) AddToCPU(pid int) error {
 	return os.WriteFile(c.dirs["cpu"]+"/cgroup.procs", fmt.Append(nil, pid), 0)
 }
 
 // Members returns the IDs of the group's processes.
 func (c *Group) Members() []int { return members(c.dirs["cpu"]) }
 
-// Entrances returns the files to which a process writes in order to join the group.
-func (c *Group) Entrances() (files []string) {
+// ProcsFiles returns the files to which a process writes in order to join the group.
+func (c *Group) ProcsFiles() (files []string) {
 	if c != nil {
 		for _, dir := range c.dirs {
 			files = append(files, dir+"/cgroup.procs")

@@ -55,13 +55,13 @@ func TestEachVersionGetsItsOwnSettingsAndFiles(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		vm.Weigh(0.25)
+		vm.SetCPUWeight(0.25)
 		for file, value := range want {
 			if got, err := os.ReadFile(filepath.Join(top, file)); string(got) != value {
 				t.Errorf("%s holds %q, %v; want %q", file, got, err, value)
 			}
 		}
-		if files := vm.Entrances(); len(files) != c.hierarchies {
+		if files := vm.ProcsFiles(); len(files) != c.hierarchies {
 			t.Errorf("a process joins through %q, want %d files", files, c.hierarchies)
 		}
 	}

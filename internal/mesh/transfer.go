@@ -84,11 +84,11 @@ type byteFrames struct {
 }
 
 func (p *byteFrames) Write(data []byte) (n int, err error) {
-	for piece := range slices.Chunk(data, bytesPerFrame) {
-		if err := p.s.Send(piece); err != nil {
+	for frame := range slices.Chunk(data, bytesPerFrame) {
+		if err := p.s.Send(frame); err != nil {
 			return n, err
 		}
-		n += len(piece)
+		n += len(frame)
 	}
 	return n, nil
 }

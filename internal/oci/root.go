@@ -21,7 +21,7 @@ const Format = 1
 const hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n"
 
 // ForGuest adds the mount points and files that a guest needs. The workspace is mounted over /workspace, so the image's
-// own directory of that name moves to sandbox.Furniture.
+// own directory of that name moves to sandbox.ImageWorkspace.
 func (t *Tree) ForGuest() {
 	top := t.root.children
 	own := newDir(0o755)

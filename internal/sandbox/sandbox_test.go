@@ -95,7 +95,7 @@ func TestOnlyAnErrorWithACodeReachesUsers(t *testing.T) {
 
 func TestADiffOfSeveralBlocksYieldsItsContent(t *testing.T) {
 	data := bytes.Repeat([]byte("abc"), BlockSize)
-	if got, err := Writing("file", data).Content(); !bytes.Equal(got, data) {
+	if got, err := WriteDiff("file", data).Content(); !bytes.Equal(got, data) {
 		t.Errorf("got %d bytes, %v; want the %d that were written", len(got), err, len(data))
 	}
 }

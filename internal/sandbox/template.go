@@ -82,8 +82,8 @@ func (r *Readiness) Timeout() time.Duration {
 	return time.Duration(cmp.Or(r.TimeoutMs, 120_000)) * time.Millisecond
 }
 
-// Furniture is where a guest finds the files that its image had under Root. The workspace is mounted over Root.
-const Furniture = "/.sandbar/workspace"
+// ImageWorkspace is where a guest finds the files that its image had under Root. The workspace is mounted over Root.
+const ImageWorkspace = "/.sandbar/workspace"
 
 // An Owner is the user and the group of a file.
 type Owner struct{ UID, GID uint32 }
@@ -99,10 +99,10 @@ type StoredTemplate struct {
 	ID     string  `json:"id"`
 	Layers []Layer `json:"layers"`
 	Owner  Owner   `json:"owner"`
-	// Seed names the version's hot snapshot. A driver whose key equals SeedKey can restore the snapshot.
-	Seed      string `json:"seed,omitempty"`
-	SeedKey   string `json:"seedKey,omitempty"`
-	SeedBytes int64  `json:"seedBytes,omitempty"`
+	// HotSnapshot names the version's hot snapshot. A driver whose key equals HotSnapshotKey can restore the snapshot.
+	HotSnapshot    string `json:"seed,omitempty"`
+	HotSnapshotKey string `json:"seedKey,omitempty"`
+	SeedBytes      int64  `json:"seedBytes,omitempty"`
 	// While the version is building, only the sandbox named Trial may use it. An unfinished version is removed after
 	// Deadline.
 	Trial    string    `json:"trial,omitempty"`

@@ -12,9 +12,9 @@ import (
 // same root as the workspace, so every commit, snapshot and fork includes them.
 type MachineFiles interface {
 	// KeepMachine applies a diff to the machine's files, entirely or not at all.
-	KeepMachine(files Pieces) error
+	KeepMachine(files Diff) error
 	// MachineFile returns the diff that writes the named file. The diff is empty if the file does not exist.
-	MachineFile(name string) Pieces
+	MachineFile(name string) Diff
 }
 
 // A Tree is a sandbox's files as its VM uses them. Besides the workspace, it has the system files: everything that the
@@ -30,12 +30,12 @@ type Tree interface {
 	ClearSystem() error
 	// DropUnlinked removes the files that were deleted while they were open. Call it once their processes have ended.
 	DropUnlinked() error
-	// WriteSeed writes all the files, so that guests can later be restored from a base snapshot with them.
-	WriteSeed(io.Writer) error
+	// WriteBaseSnapshot writes all the files, so that guests can later be restored from a base snapshot with them.
+	WriteBaseSnapshot(io.Writer) error
 	// Adopt takes over a guest that has so far run on the tree of a base snapshot. It copies the system files of that
 	// tree, and with merge also its workspace. It then calls attach to move the guest to this tree. If attach fails,
 	// attach must end the guest, and this tree is left unchanged.
-	Adopt(seed Tree, merge bool, attach func(Adoption) error) error
+	Adopt(base Tree, merge bool, attach func(Adoption) error) error
 	Commit(context.Context) error
 	Close() error
 }

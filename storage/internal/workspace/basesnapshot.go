@@ -41,7 +41,7 @@ func eachRecord(c chunks.Handle, roots []sandbox.Hash, visit func(chunks.Record)
 	return walk(roots)
 }
 
-func (w *Workspace) WriteSeed(to io.Writer) error {
+func (w *Workspace) WriteBaseSnapshot(to io.Writer) error {
 	return w.withPinnedCopy(func(t *txn) error {
 		t.Machine = tree.Entry{}
 		root, err := t.Hash(t.c)

@@ -24,10 +24,10 @@ type diffApplier struct {
 	file  *tree.Builder
 }
 
-func applyDiff(c chunks.Handle, root tree.Entry, quota Quota, pieces sandbox.Pieces) (tree.Entry, error) {
+func applyDiff(c chunks.Handle, root tree.Entry, quota Quota, diff sandbox.Diff) (tree.Entry, error) {
 	a := &diffApplier{c: c, root: root, quota: quota, limit: Quota{root.Size + quota.Bytes, root.Count + quota.Entries}}
 	a.room = Quota{a.limit.Bytes, 2 * a.limit.Entries}
-	err := pieces(func(p sandbox.Piece) error {
+	err := diff(func(p sandbox.DiffPart) error {
 		switch {
 		case p.Entry != nil:
 			return a.entry(p.Entry)

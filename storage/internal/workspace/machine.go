@@ -41,9 +41,9 @@ func (w *Workspace) replace(from chunks.Handle, dir tree.Entry, which func(*txn)
 
 // ApplyDiff applies a diff to a temporary workspace, entirely or not at all. Nothing else may change the workspace
 // meanwhile.
-func (w *Workspace) Absorb(pieces sandbox.Pieces) error {
+func (w *Workspace) Absorb(diff sandbox.Diff) error {
 	return w.withPinnedCopy(func(t *txn) error {
-		root, err := applyDiff(t.c, t.Workspace, w.opts.Quota(), pieces)
+		root, err := applyDiff(t.c, t.Workspace, w.opts.Quota(), diff)
 		if err != nil || root == t.Workspace {
 			return err
 		}
@@ -69,7 +69,7 @@ func (l *allowanceHandle) Admit(n int64) error {
 	return nil
 }
 
-func (w *Workspace) KeepMachine(files sandbox.Pieces) error {
+func (w *Workspace) KeepMachine(files sandbox.Diff) error {
 	w.keeping.Lock()
 	defer w.keeping.Unlock()
 	return w.withPinnedCopy(func(t *txn) error {
@@ -82,8 +82,8 @@ func (w *Workspace) KeepMachine(files sandbox.Pieces) error {
 	})
 }
 
-func (w *Workspace) MachineFile(name string) sandbox.Pieces {
-	return func(take func(sandbox.Piece) error) error {
+func (w *Workspace) MachineFile(name string) sandbox.Diff {
+	return func(take func(sandbox.DiffPart) error) error {
 		file, err := w.pinEntry(func(t *txn) (resolvedPath, error) {
 			e, err := t.Machine.Lookup(t.c, name)
 			if e == nil && err == nil {
@@ -99,11 +99,11 @@ func (w *Workspace) MachineFile(name string) sandbox.Pieces {
 		}
 		defer file.Close()
 		entry := sandbox.Entry{Path: name, Type: sandbox.TypeFile, Size: file.entry.Size}
-		if err := take(sandbox.Piece{Entry: &entry}); err != nil {
+		if err := take(sandbox.DiffPart{Entry: &entry}); err != nil {
 			return err
 		}
 		return file.entry.Blocks(file.pin, func(index int64, data []byte) error {
-			return take(sandbox.Piece{Block: index, Data: data})
+			return take(sandbox.DiffPart{Block: index, Data: data})
 		})
 	}
 }

@@ -16,13 +16,13 @@ func TestAMachineKeepsItsNotesButNotItsMemoryWhenThereIsNoRoom(t *testing.T) {
 	}
 	defer w.Close()
 	for _, note := range []string{"started", "stopped", "started again"} {
-		notes := sandbox.Joined(sandbox.Removing("memory"), sandbox.Writing("manifest", []byte(note)))
+		notes := sandbox.JoinDiffs(sandbox.RemoveDiff("memory"), sandbox.WriteDiff("manifest", []byte(note)))
 		if err := w.KeepMachine(notes); err != nil {
 			t.Errorf("the note %q was refused: %v", note, err)
 		}
 	}
 	memory := bytes.Repeat([]byte("page"), machineAllowance)
-	if err := w.KeepMachine(sandbox.Writing("memory", memory)); !errors.Is(err, sandbox.QuotaExceeded) {
+	if err := w.KeepMachine(sandbox.WriteDiff("memory", memory)); !errors.Is(err, sandbox.QuotaExceeded) {
 		t.Errorf("saved memory must be refused: %v", err)
 	}
 }

@@ -158,7 +158,7 @@ func TestAPulledFileOmitsItsBlocksOfZeros(t *testing.T) {
 	name := scratch(t) + "/sparse"
 	create(t, name, strings.Repeat("\x00", 2*sandbox.BlockSize)+"end")
 	var got []string
-	s := sender{ctx: t.Context(), block: make([]byte, sandbox.BlockSize), take: func(p sandbox.Piece) error {
+	s := sender{ctx: t.Context(), block: make([]byte, sandbox.BlockSize), take: func(p sandbox.DiffPart) error {
 		if p.Entry != nil {
 			got = append(got, fmt.Sprint(p.Entry.Path, " ", p.Entry.Size-2*sandbox.BlockSize))
 		} else {

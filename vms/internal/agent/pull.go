@@ -24,7 +24,7 @@ var virtualDirs = []string{"/proc", "/sys", "/dev"}
 // pull sends a file or a directory that lies outside the workspace, under its own name.
 func pull(name string, stream *channel.Stream) error {
 	top := path.Dir(name)
-	return withErrorCode(channel.SendPieces(stream, func(take func(sandbox.Piece) error) error {
+	return withErrorCode(channel.SendPieces(stream, func(take func(sandbox.DiffPart) error) error {
 		s := sender{stream.Context(), take, make([]byte, sandbox.BlockSize)}
 		return filepath.WalkDir(name, func(file string, _ fs.DirEntry, err error) error {
 			if file != name && slices.Contains(virtualDirs, file) {
@@ -43,7 +43,7 @@ func pull(name string, stream *channel.Stream) error {
 
 type sender struct {
 	ctx   context.Context
-	take  func(sandbox.Piece) error
+	take  func(sandbox.DiffPart) error
 	block []byte
 }
 
@@ -60,7 +60,7 @@ func (s sender) send(name, as string) error {
 		ModTime: info.ModifiedAt.UnixNano(), Size: info.Size, Target: info.Target,
 	}
 	if info.Type != sandbox.TypeFile {
-		return s.take(sandbox.Piece{Entry: entry})
+		return s.take(sandbox.DiffPart{Entry: entry})
 	}
 	f, err := os.OpenFile(name, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -73,7 +73,7 @@ func (s sender) send(name, as string) error {
 		entry.Size = int64(n)
 		content = bytes.NewReader(slices.Clone(s.block[:n]))
 	}
-	err = s.take(sandbox.Piece{Entry: entry})
+	err = s.take(sandbox.DiffPart{Entry: entry})
 	for at := int64(0); at < entry.Size && err == nil; at += sandbox.BlockSize {
 		n, failure := io.ReadFull(content, s.block[:min(sandbox.BlockSize, entry.Size-at)])
 		if failure != nil && failure != io.EOF && failure != io.ErrUnexpectedEOF {
@@ -83,7 +83,7 @@ func (s sender) send(name, as string) error {
 			return context.Cause(s.ctx)
 		}
 		if bytes.Count(s.block[:n], []byte{0}) < n {
-			err = s.take(sandbox.Piece{Block: at / sandbox.BlockSize, Data: s.block[:n]})
+			err = s.take(sandbox.DiffPart{Block: at / sandbox.BlockSize, Data: s.block[:n]})
 		}
 	}
 	return err

@@ -27,8 +27,8 @@ func applyTemplate(_ context.Context, f channel.TemplateSetup) (copied bool, _ e
 	if !f.Copy {
 		return false, nil
 	}
-	if entries, _ := os.ReadDir(sandbox.Furniture); len(entries) == 0 {
+	if entries, _ := os.ReadDir(sandbox.ImageWorkspace); len(entries) == 0 {
 		return false, nil
 	}
-	return true, withErrorCode(layout.CopyTree(sandbox.Furniture, sandbox.Root))
+	return true, withErrorCode(layout.CopyTree(sandbox.ImageWorkspace, sandbox.Root))
 }

@@ -43,9 +43,9 @@ func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
 	random := rand.New(source)
 	for range 5 {
 		s := next()
-		flood := func(take func(sandbox.Piece) error) (err error) {
+		flood := func(take func(sandbox.DiffPart) error) (err error) {
 			for err == nil {
-				err = take(sandbox.Piece{Data: make([]byte, sandbox.BlockSize)})
+				err = take(sandbox.DiffPart{Data: make([]byte, sandbox.BlockSize)})
 			}
 			return err
 		}
@@ -57,15 +57,15 @@ func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
 		got := []byte{}
 		source.Read(sent)
 		stream, _ := echo.Open(t.Context(), s, 0)
-		go SendPieces(stream, func(take func(sandbox.Piece) error) error {
+		go SendPieces(stream, func(take func(sandbox.DiffPart) error) error {
 			for rest := sent; len(rest) > 0; {
 				n := min(len(rest), 1+random.IntN(1<<random.IntN(19)))
-				take(sandbox.Piece{Data: rest[:n]})
+				take(sandbox.DiffPart{Data: rest[:n]})
 				rest = rest[n:]
 			}
 			return nil
 		})
-		if err := ReceivePieces(stream)(func(p sandbox.Piece) error {
+		if err := ReceivePieces(stream)(func(p sandbox.DiffPart) error {
 			got = append(got, p.Data...)
 			return nil
 		}); err != nil || !bytes.Equal(got, sent) {
@@ -117,6 +117,6 @@ func FuzzWhatAGuestSends(f *testing.F) {
 		if err == nil || stream.unread > window+MaxMessage+overhead {
 			t.Fatal(err, stream.unread)
 		}
-		ReceivePieces(stream)(func(sandbox.Piece) error { return nil })
+		ReceivePieces(stream)(func(sandbox.DiffPart) error { return nil })
 	})
 }

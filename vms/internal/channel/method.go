@@ -75,11 +75,11 @@ func (m Method[In, Out]) Answer(h Handlers, answer func(context.Context, In) (Ou
 }
 
 // SendPieces sends files in batches of entries and blocks. An empty batch marks the end.
-func SendPieces(stream *Stream, pieces sandbox.Pieces) error {
-	var batch []sandbox.Piece
+func SendPieces(stream *Stream, pieces sandbox.Diff) error {
+	var batch []sandbox.DiffPart
 	var held []byte
 	size := 0
-	err := pieces(func(p sandbox.Piece) error {
+	err := pieces(func(p sandbox.DiffPart) error {
 		size += 64 + len(p.Data)
 		if p.Entry != nil {
 			size += len(p.Entry.Path) + len(p.Entry.Target)
@@ -107,10 +107,10 @@ func SendPieces(stream *Stream, pieces sandbox.Pieces) error {
 }
 
 // ReceivePieces is the other end of SendPieces.
-func ReceivePieces(stream *Stream) sandbox.Pieces {
-	return func(take func(sandbox.Piece) error) error {
+func ReceivePieces(stream *Stream) sandbox.Diff {
+	return func(take func(sandbox.DiffPart) error) error {
 		for {
-			var batch []sandbox.Piece
+			var batch []sandbox.DiffPart
 			if err := stream.Receive(&batch); err != nil || len(batch) == 0 {
 				return UnexpectedEnd(err)
 			}

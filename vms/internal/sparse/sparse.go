@@ -67,8 +67,8 @@ func Copy(from, to string) error {
 
 // Read streams a file under the name as, relative to base unless that is empty. The file must have data wherever the
 // base has.
-func Read(file, base, as string) sandbox.Pieces {
-	return func(take func(sandbox.Piece) error) error {
+func Read(file, base, as string) sandbox.Diff {
+	return func(take func(sandbox.DiffPart) error) error {
 		f, size, err := open(file)
 		if err != nil {
 			return err
@@ -81,7 +81,7 @@ func Read(file, base, as string) sandbox.Pieces {
 			}
 			defer under.Close()
 		}
-		err = take(sandbox.Piece{Entry: &sandbox.Entry{Path: as, Type: sandbox.TypeFile, Size: size}})
+		err = take(sandbox.DiffPart{Entry: &sandbox.Entry{Path: as, Type: sandbox.TypeFile, Size: size}})
 		block := make([]byte, sandbox.BlockSize)
 		other := make([]byte, sandbox.BlockSize)
 		for at, end := int64(0), int64(0); err == nil; at += sandbox.BlockSize {
@@ -100,7 +100,7 @@ func Read(file, base, as string) sandbox.Pieces {
 			}
 			data = trim(data)
 			if err == nil && len(data) > 0 {
-				err = take(sandbox.Piece{Block: at / sandbox.BlockSize, Data: data})
+				err = take(sandbox.DiffPart{Block: at / sandbox.BlockSize, Data: data})
 			}
 		}
 		return err
@@ -117,7 +117,7 @@ func trim(data []byte) []byte {
 }
 
 // Write is the inverse of Read. It makes a new file.
-func Write(file, base string, pieces sandbox.Pieces) error {
+func Write(file, base string, pieces sandbox.Diff) error {
 	if base != "" {
 		if err := Copy(base, file); err != nil {
 			return err
@@ -128,7 +128,7 @@ func Write(file, base string, pieces sandbox.Pieces) error {
 		return err
 	}
 	block := make([]byte, sandbox.BlockSize)
-	err = pieces(func(p sandbox.Piece) error {
+	err = pieces(func(p sandbox.DiffPart) error {
 		if p.Entry != nil {
 			return f.Truncate(p.Entry.Size)
 		}

@@ -38,7 +38,7 @@ func TestAFileComesBackFromItsDifferenceWithABase(t *testing.T) {
 		}
 		writes := scribble(file)
 		blocks := -1
-		Read(file, base, "")(func(sandbox.Piece) error {
+		Read(file, base, "")(func(sandbox.DiffPart) error {
 			blocks++
 			return nil
 		})

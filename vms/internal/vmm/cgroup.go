@@ -32,7 +32,7 @@ func cgroupFor(guests *cgroup.Group, s Spec, memory, tasks int64) (*cgroup.Group
 	)
 }
 
-func (p *process) Weigh(part float64) { p.cgroup.Weigh(part) }
+func (p *process) Weigh(part float64) { p.cgroup.SetCPUWeight(part) }
 
 func (p *process) outOfMemory() bool {
 	return p.cgroup.Sum("memory.events", "memory.oom_control", "oom_kill") > 0

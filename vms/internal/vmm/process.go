@@ -54,7 +54,7 @@ func (p *process) start(
 	}
 	p.Weigh(0.25) // a default, until a sandbox claims the guest
 	l.Parent = os.Getpid()
-	l.Cgroups = p.cgroup.Entrances()
+	l.Cgroups = p.cgroup.ProcsFiles()
 	plan, _ := json.Marshal(l)
 	p.cmd = &exec.Cmd{
 		Path:        "/proc/self/exe",
