@@ -14,11 +14,11 @@ import (
 
 	"github.com/sandbar-edge/sandbar/node/internal/auth"
 	"github.com/sandbar-edge/sandbar/node/internal/certs"
-	"github.com/sandbar-edge/sandbar/node/internal/front"
+	"github.com/sandbar-edge/sandbar/node/internal/door/rest"
+	"github.com/sandbar-edge/sandbar/node/internal/feature/cluster"
 	"github.com/sandbar-edge/sandbar/node/internal/languages"
-	"github.com/sandbar-edge/sandbar/node/internal/rest"
-	"github.com/sandbar-edge/sandbar/node/internal/service"
-	"github.com/sandbar-edge/sandbar/node/internal/tracing"
+	"github.com/sandbar-edge/sandbar/node/internal/ledger/tracing"
+	"github.com/sandbar-edge/sandbar/node/internal/listener"
 	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
 )
@@ -27,7 +27,7 @@ import (
 type parts struct {
 	api       *net.TCPAddr
 	certs     *certs.Certs // nil without TLS
-	proxies   front.Proxies
+	proxies   listener.Proxies
 	origins   rest.Origins
 	provider  *auth.Provider
 	languages languages.Table
@@ -64,7 +64,7 @@ func (cfg Config) read() (p parts, _ error) {
 			cfg.Listen,
 		)
 	}
-	p.proxies, mistakes[1] = front.ParseProxies(cfg.TrustedProxies)
+	p.proxies, mistakes[1] = listener.ParseProxies(cfg.TrustedProxies)
 	p.origins, mistakes[2] = rest.ParseOrigins(cfg.AllowOrigins)
 	p.provider, mistakes[3] = auth.NewProvider(cfg.OIDCIssuer, cfg.OIDCAudiences, cfg.OIDCRules, cfg.Log)
 	p.languages, mistakes[4] = languages.Load(cfg.Languages)
@@ -114,7 +114,7 @@ func (cfg Config) checkNames() error {
 		}
 	}
 	switch {
-	case cfg.Jurisdiction == service.Unbound:
+	case cfg.Jurisdiction == cluster.NoJurisdiction:
 		return errors.New(`--jurisdiction cannot be "none", which stands for having none; leave it out`)
 	case cfg.AdminToken == "":
 		return errors.New("a node needs an admin token")

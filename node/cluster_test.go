@@ -13,7 +13,7 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/rig"
-	"github.com/sandbar-edge/sandbar/node/internal/usage"
+	"github.com/sandbar-edge/sandbar/node/internal/ledger/usage"
 )
 
 func TestEveryNodeReachesTheSameSandbox(t *testing.T) {
@@ -325,8 +325,8 @@ func TestADeletedSandboxsUsageIsDroppedFromEveryNode(t *testing.T) {
 				Lane: mesh.Requests,
 			}.Call(
 				t.Context(),
-				c[1-i].registry.Mesh(),
-				m.registry.Self().ID,
+				c[1-i].registry.Members.Mesh(),
+				m.registry.Members.Self().ID,
 				map[string]string{"id": id},
 			)
 			if err != nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
+	"github.com/sandbar-edge/sandbar/node/internal/feature/ports"
 	"github.com/sandbar-edge/sandbar/node/internal/gate"
-	"github.com/sandbar-edge/sandbar/node/internal/preview"
 )
 
 // Config is a node's settings.
@@ -112,13 +112,13 @@ func (cfg Config) scheme() string {
 }
 
 // links returns those of previews, for a node whose API is at an address.
-func (cfg Config) links(api *net.TCPAddr) (*preview.Links, error) {
+func (cfg Config) links(api *net.TCPAddr) (*ports.Links, error) {
 	domain := cfg.PreviewDomain
 	// whose subdomains browsers and curl resolve by themselves
 	if name := strings.ToLower(strings.TrimSpace(domain)); name == "" || name == "localhost" {
 		domain = fmt.Sprint(cfg.scheme(), "localhost:", api.Port)
 	}
-	return preview.NewLinks(domain, cfg.AdminToken)
+	return ports.NewLinks(domain, cfg.AdminToken)
 }
 
 // gate returns that part of the settings, for a node whose API is at an address.

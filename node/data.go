@@ -105,18 +105,21 @@ type Recovery struct {
 }
 
 // Recover works on the data directory of a stopped node. Of cfg it needs DataDir and Log.
-func Recover(cfg Config, r Recovery) (placement.Standing, error) {
+func Recover(cfg Config, r Recovery) (placement.LogPosition, error) {
 	fs := vfs.Default
 	records := filepath.Join(cfg.DataDir, recordsDir)
 	// Files that another user made would keep the node from starting.
 	if info, err := os.Stat(records); err != nil {
-		return placement.Standing{}, fmt.Errorf("%w; give the data directory of a node that has run", err)
+		return placement.LogPosition{}, fmt.Errorf("%w; give the data directory of a node that has run", err)
 	} else if owner := info.Sys().(*syscall.Stat_t).Uid; int(owner) != os.Geteuid() {
-		return placement.Standing{}, fmt.Errorf("the data directory belongs to user %d; run this as that user", owner)
+		return placement.LogPosition{}, fmt.Errorf(
+			"the data directory belongs to user %d; run this as that user",
+			owner,
+		)
 	}
 	lock, err := lockData(fs, cfg.DataDir)
 	if err != nil {
-		return placement.Standing{}, err
+		return placement.LogPosition{}, err
 	}
 	defer lock.Close()
 	guard := disk.NewGuard(fs, cfg.DataDir)

@@ -52,7 +52,7 @@ func harmless(t *testing.T, b box, harm func()) {
 }
 
 // reports checks that a command's answer names a cause, whether or not its VM survived.
-func reports(t *testing.T, b box, line, cause string) {
+func expectReports(t *testing.T, b box, line, cause string) {
 	t.Helper()
 	reply := b.ask("POST", "/exec", command(line, `"timeoutMs": 120000`))
 	if !strings.Contains(reply.Get("reason")+reply.Get("detail"), cause) {
@@ -97,7 +97,7 @@ func memoryHog(t *testing.T, b box) {
 
 func fullDisk(t *testing.T, b box) {
 	harmless(t, b, func() {
-		reports(t, b, "fallocate -l 1800M ~/most; cat /dev/zero >~/rest", "disk is full")
+		expectReports(t, b, "fallocate -l 1800M ~/most; cat /dev/zero >~/rest", "disk is full")
 		b.do(507, "PUT", "/files?path=more", noise(4, 8<<20)).Has("code", "disk_full")
 		b.do(404, "GET", "/files?path=more", "")
 		b.sh("rm ~/most ~/rest")

@@ -95,7 +95,7 @@ func (c members) settle() {
 	c[0].awaitCluster("the cluster to settle", func(r rig.Reply) bool {
 		for _, m := range c {
 			for _, other := range c {
-				if !m.registry.Node(other.registry.Self().ID).Live {
+				if !m.registry.Members.Node(other.registry.Members.Self().ID).Live {
 					return false
 				}
 			}

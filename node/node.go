@@ -18,17 +18,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
-	"github.com/sandbar-edge/sandbar/node/internal/audit"
-	"github.com/sandbar-edge/sandbar/node/internal/auth"
-	"github.com/sandbar-edge/sandbar/node/internal/backups"
-	"github.com/sandbar-edge/sandbar/node/internal/bequest"
-	"github.com/sandbar-edge/sandbar/node/internal/gate"
 	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/node/internal/languages"
-	"github.com/sandbar-edge/sandbar/node/internal/metrics"
-	"github.com/sandbar-edge/sandbar/node/internal/service"
-	"github.com/sandbar-edge/sandbar/node/internal/tracing"
-	"github.com/sandbar-edge/sandbar/node/internal/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
@@ -78,7 +69,7 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n.onClose(lock.Close)
-	listener, err := net.Listen("tcp", cfg.Listen)
+	socket, err := net.Listen("tcp", cfg.Listen)
 	if errors.Is(err, os.ErrPermission) {
 		return nil, fmt.Errorf(
 			"%w; a port below 1024 needs CAP_NET_BIND_SERVICE, so grant that or choose another with --listen",
@@ -88,9 +79,10 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; stop what has the port, or choose another address with --listen", err)
 	}
-	n.address, p.api = listener.Addr(), listener.Addr().(*net.TCPAddr)
+	n.address = socket.Addr()
+	p.api = socket.Addr().(*net.TCPAddr)
 	n.onClose(func() error {
-		listener.Close()
+		socket.Close()
 		return nil
 	})
 	// Before any worker, since the node can make room for guests in its cgroup only while it is alone there.
@@ -130,28 +122,12 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err := n.openCluster(ctx, cfg, guard); err != nil {
 		return nil, err
 	}
-	s, err := n.openService(cfg, p)
+	s, err := n.openServices(cfg, p, pool)
 	if err != nil {
 		return nil, err
 	}
-	sandboxes := host.New(host.Config{
-		Registry:    n.registry,
-		Storage:     n.storage,
-		Isolates:    pool,
-		VMs:         n.vms,
-		Gate:        s.Gate.Gate,
-		Languages:   p.languages,
-		Log:         cfg.Log,
-		MemoryLimit: cfg.MemoryLimit,
-		Rouse:       s.Rouse,
-		Execute:     s.Execute,
-		Spent:       s.Spent,
-		Overdrawn:   s.Overdrawn,
-		Record:      s.Record,
-		Automatic:   s.Automatic,
-	})
-	n.measure(s, sandboxes, pool, guard, p.certs)
-	n.serve(cfg, p, listener, s, sandboxes)
+	n.measure(s, pool, guard, p.certs)
+	n.serve(cfg, p, socket, s)
 	return n, nil
 }
 
@@ -212,8 +188,8 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 			Dir:     chunks,
 			Guard:   guard,
 			Log:     cfg.Log,
-			Mesh:    n.registry.Mesh(),
-			Cluster: n.registry,
+			Mesh:    n.registry.Members.Mesh(),
+			Cluster: n.registry.Stores,
 			Bucket:  cfg.Bucket,
 			MinFree: cmp.Or(cfg.MinFreeDiskMB<<20, min(guard.Size()/20, 2<<30)),
 		},
@@ -229,70 +205,10 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 	return nil
 }
 
-func (n *Node) openService(cfg Config, p parts) (*service.Service, error) {
-	registry := n.registry
-	events, err := audit.Open(audit.Config{
-		Node: cfg.Name, ID: registry.Self().ID,
-		Files:     func() (audit.Files, error) { return n.storage.Local() },
-		Wrote:     n.storage.Logged,
-		Retention: func(namespace string) sandbox.Duration { return registry.Policy(namespace).AuditRetention },
-	})
-	if errors.Is(err, sandbox.Corrupt) {
-		return nil, errors.New(
-			`this node's audit log is damaged, and has no other copy; ` +
-				`give it up with "sandbar recover audit", and start again`,
-		)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("opening this node's audit log: %w", err)
-	}
-	n.onClose(events.Close)
-	n.storage.CountLogs(events.Sizes)
-	meter, err := usage.Open(cfg.fs, cfg.fs.PathJoin(cfg.DataDir, "usage"), registry.Self().ID, cfg.Log)
-	if err != nil {
-		return nil, err
-	}
-	n.onClose(meter.Close)
-	s := &service.Service{Config: service.Config{
-		Registry:  registry,
-		Tokens:    auth.New(registry, cfg.AdminToken, p.provider),
-		Audit:     events,
-		Usage:     meter,
-		Logs:      bequest.Serve(registry, events, meter),
-		Languages: p.languages,
-		Metrics:   metrics.New(),
-		Log:       cfg.Log,
-	}}
-	if s.Tracer, err = tracing.Open(cfg.OTLPEndpoint, cfg.TraceRatio, cfg.Name, cfg.Region); err != nil {
-		return nil, err
-	}
-	n.onClose(s.Tracer.Close)
-	outside, err := cfg.gate(p.api)
-	outside.Registry = registry
-	if err == nil {
-		s.Gate, err = gate.Open(outside)
-	}
-	if err != nil {
-		return nil, err
-	}
-	n.onClose(s.Gate.Close)
-	s.Backups = backups.Serve(
-		backups.Config{
-			Registry: registry,
-			Storage:  n.storage,
-			Logs:     s.Logs,
-			Gate:     s.Gate,
-			Share:    n.vms.ShareAll,
-			Log:      cfg.Log,
-		},
-	)
-	return s, nil
-}
-
 func (n *Node) onClose(closer func() error) { n.closers = append(n.closers, closer) }
 
 // Ready returns once the node can serve sandboxes, or has found that it never will.
-func (n *Node) Ready(ctx context.Context) error { return n.registry.Ready(ctx) }
+func (n *Node) Ready(ctx context.Context) error { return n.registry.Lease.Ready(ctx) }
 
 // Done is closed when the node can no longer be part of its cluster, and should be closed.
 // Err says why.

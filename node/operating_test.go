@@ -32,9 +32,9 @@ func TestANewRootSealsEverySecretAndKeepsGuestsAuthorities(t *testing.T) {
 	c[0].Do(200, "PUT /v1/secrets/api", setToken)
 	c[1].Do(201, "PUT S/a", "{"+withToken+"}")
 	open := func() (*keys.Keys, []byte) {
-		ring, _ := c[1].registry.Keyring()
+		ring, _ := c[1].registry.Secrets.Keyring()
 		for _, wrapped := range ring.Nodes {
-			sealed, _ := c[1].registry.Secret("default", "api")
+			sealed, _ := c[1].registry.Secrets.Get("default", "api")
 			return keys.Unwrap(c[0].cfg.ClusterKey, wrapped.Copies[0]), sealed.Value
 		}
 		return nil, nil
@@ -45,7 +45,7 @@ func TestANewRootSealsEverySecretAndKeepsGuestsAuthorities(t *testing.T) {
 	c[1].Close()
 	c[1].start().Run("a", fetching("api.test", port)).Has("result", "true")
 	now, _ := open()
-	secret, _ := c[1].registry.Secret("default", "api")
+	secret, _ := c[1].registry.Secrets.Get("default", "api")
 	before, _ := leaked.Authority("x")
 	after, _ := now.Authority("x")
 	if _, err := egress.Reseal(

@@ -13,13 +13,12 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/e2b"
-	"github.com/sandbar-edge/sandbar/node/internal/front"
-	"github.com/sandbar-edge/sandbar/node/internal/host"
-	"github.com/sandbar-edge/sandbar/node/internal/mcp"
-	"github.com/sandbar-edge/sandbar/node/internal/preview"
-	"github.com/sandbar-edge/sandbar/node/internal/rest"
-	"github.com/sandbar-edge/sandbar/node/internal/service"
+	"github.com/sandbar-edge/sandbar/node/internal/api"
+	"github.com/sandbar-edge/sandbar/node/internal/door/rest"
+	"github.com/sandbar-edge/sandbar/node/internal/feature/reports"
+	"github.com/sandbar-edge/sandbar/node/internal/feature/sandboxes"
+	"github.com/sandbar-edge/sandbar/node/internal/systemfiles"
+	"github.com/sandbar-edge/sandbar/node/internal/upkeep"
 )
 
 const (
@@ -31,17 +30,24 @@ const (
 	saveLimit = 10 * time.Minute
 )
 
-func (n *Node) serve(cfg Config, p parts, listener net.Listener, s *service.Service, sandboxes *host.Host) {
-	links, _ := cfg.links(p.api) // which read has found right
+// serve joins the cluster, and starts to answer on the API's socket. It also says how the node shuts down.
+func (n *Node) serve(cfg Config, p parts, socket net.Listener, s *services) {
 	stopping, startStopping := context.WithCancel(context.Background())
 	closing, startClosing := context.WithCancelCause(context.Background())
-	requests, cancelRequests := context.WithCancelCause(context.Background())
-	s.Start(requests, sandboxes, func() { n.end(ErrRetired) })
-	n.registry.Start(s.Deleted)
-	n.vms.Start(s)
+	deletedMeters := &reports.DeletedMeters{}
+	n.registry.Start(deletedMeters.Add)
+	n.vms.Start(systemfiles.ForVMs{Pipeline: s.Pipeline})
+
+	links, _ := cfg.links(p.api) // Config.read has checked the domain.
+	doors := api.Handler(api.Config{
+		Config:  rest.Config{Pipeline: s.Pipeline, Origins: p.origins, Stopping: stopping, Closing: closing},
+		Links:   links,
+		Viewers: s.viewers,
+		Backups: s.backups,
+	})
 	server := &http.Server{
-		Handler:           p.proxies.Before(doors(stopping, closing, s, links, p.origins)),
-		BaseContext:       func(net.Listener) context.Context { return requests },
+		Handler:           p.proxies.Before(doors),
+		BaseContext:       func(net.Listener) context.Context { return s.requests },
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       5 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
@@ -49,38 +55,48 @@ func (n *Node) serve(cfg Config, p parts, listener net.Listener, s *service.Serv
 	}
 	var tasks sync.WaitGroup
 	if p.certs != nil {
-		listener = p.certs.Listen(listener)
+		socket = p.certs.Listen(socket)
 		server.ErrorLog = log.New(quietHandshakes{server.ErrorLog.Writer()}, "", 0)
-		tasks.Go(func() { p.certs.Keep(closing, p.api, s.Shelve, s.Gate.Keys, filepath.Join(cfg.DataDir, "acme")) })
+		shared := systemfiles.ForCertificates{Pipeline: s.Pipeline}
+		tasks.Go(func() { p.certs.Keep(closing, p.api, shared, s.Gate.Keys, filepath.Join(cfg.DataDir, "acme")) })
 	}
-	go server.Serve(listener)
-	tasks.Go(func() { s.Upkeep(closing) })
+	go server.Serve(socket)
+	tasks.Go(func() { sandboxes.ResumeElsewhere(s.Pipeline) })
+	tasks.Go(func() {
+		upkeep.Run(closing, upkeep.Config{Pipeline: s.Pipeline, Logs: s.logs, DeletedMeters: deletedMeters})
+	})
 
 	n.onClose(func() error {
 		startStopping()
-		if cfg.ShutdownDelay > 0 && n.registry.Serving() {
+		if cfg.ShutdownDelay > 0 && n.registry.Lease.Serving() {
 			sandbox.Pause(n.ended, cfg.ShutdownDelay)
 		}
 		startClosing(sandbox.ErrShuttingDown)
-		defer cancelRequests(sandbox.ErrShuttingDown)
-		defer time.AfterFunc(shutdownGrace, func() { cancelRequests(sandbox.ErrShuttingDown) }).Stop()
-		defer n.limitShutdown()()
-		// Cancelled runs get time to answer.
-		answering, cancel := context.WithTimeout(context.Background(), shutdownGrace+2*time.Second)
-		defer cancel()
-		tasks.Go(func() { server.Shutdown(answering) })
-		n.registry.StartLeaving(context.Background())
-		sandboxes.Close(shutdownGrace)
-		n.vms.Close()
-		tasks.Wait()
-		if n.registry.Node(n.registry.Self().ID).Draining {
-			s.Logs.Bequeath(n.registry.Context()) // it may never start again
-		}
-		n.registry.FinishLeaving(context.Background())
-		n.registry.Mesh().Drain(answering)
-		server.Close()
+		n.shutDown(server, s, &tasks)
 		return nil
 	})
+}
+
+// shutDown ends the requests, hands the sandboxes over, and leaves the cluster.
+func (n *Node) shutDown(server *http.Server, s *services, tasks *sync.WaitGroup) {
+	cancelRequests := func() { s.cancelRequests(sandbox.ErrShuttingDown) }
+	defer cancelRequests()
+	defer time.AfterFunc(shutdownGrace, cancelRequests).Stop()
+	defer n.limitShutdown()()
+	// The server stays open a little longer than the grace, so that cancelled runs can still send their answers.
+	answering, cancel := context.WithTimeout(context.Background(), shutdownGrace+2*time.Second)
+	defer cancel()
+	tasks.Go(func() { server.Shutdown(answering) })
+	n.registry.Members.StartLeaving(context.Background())
+	s.Host.Close(shutdownGrace)
+	n.vms.Close()
+	tasks.Wait()
+	if n.registry.Members.Node(n.registry.Members.Self().ID).Draining {
+		s.logs.HandOver(n.registry.Context()) // A draining node may never start again.
+	}
+	n.registry.Members.FinishLeaving(context.Background())
+	n.registry.Members.Mesh().Drain(answering)
+	server.Close()
 }
 
 // quietHandshakes keeps every scanner on the internet out of the log.
@@ -93,31 +109,15 @@ func (q quietHandshakes) Write(line []byte) (int, error) {
 	return q.Writer.Write(line)
 }
 
-// doors lets previews come first, since every path of theirs is a sandbox's own.
-func doors(
-	stopping, closing context.Context,
-	s *service.Service,
-	links *preview.Links,
-	origins rest.Origins,
-) http.Handler {
-	theirs := e2b.New(closing, s, links)
-	api := front.Answer(
-		stopping,
-		origins.Share(theirs.Before(mcp.Door(s, rest.WriteProblem, rest.New(stopping, closing, s, links, origins)))),
-	)
-	return theirs.Previews(links.Door(s, rest.WriteProblem, api))
-}
-
 // limitShutdown abandons the cluster after shutdownLimit, or later while there are guests that
 // can still be saved.
 func (n *Node) limitShutdown() (stop func()) {
 	ctx, stop := context.WithCancel(context.Background())
 	started := time.Now()
 	go sandbox.Every(ctx, time.Second, func() {
-		if took := time.Since(
-			started,
-		); took > saveLimit ||
-			took > shutdownLimit && !(n.registry.Valid() && n.vms.Saving()) {
+		took := time.Since(started)
+		savingVMs := n.registry.Lease.Valid() && n.vms.Saving()
+		if took > saveLimit || took > shutdownLimit && !savingVMs {
 			n.registry.Abandon()
 		}
 	})

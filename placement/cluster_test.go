@@ -39,7 +39,9 @@ type world struct {
 	log   slog.Handler
 }
 
+// newWorld makes the test parallel, because these tests mostly wait for elections and leases.
 func newWorld(t *testing.T) *world {
+	t.Parallel()
 	w := &world{t: t, key: mesh.NewKey(), fs: vfs.NewMem(), dir: t.TempDir(), log: slog.DiscardHandler}
 	w.net.Router = &simnet.PerfectRouter{}
 	t.Cleanup(func() { w.net.Close() })
@@ -68,14 +70,14 @@ func (w *world) start(name, region string, join ...*Registry) *Registry {
 		MemoryLimit:  1 << 30,
 	}
 	for _, other := range join {
-		cfg.Join = append(cfg.Join, other.Self().Address)
+		cfg.Join = append(cfg.Join, other.Members.Self().Address)
 	}
 	r, err := Open(cfg)
 	if err != nil {
 		w.t.Fatal(err)
 	}
 	r.Start(func(string) {})
-	r.SetLoad(Load{CapacityMB: 1})
+	r.Members.SetLoad(Load{CapacityMB: 1})
 	w.t.Cleanup(func() { w.stop(r) })
 	return r
 }
@@ -87,7 +89,7 @@ func (w *world) stop(r *Registry) {
 }
 
 func (w *world) voters(r *Registry) (names []string) {
-	for _, m := range r.Cluster(w.t.Context()).Nodes {
+	for _, m := range r.Members.Status(w.t.Context()).Nodes {
 		if m.Voter {
 			names = append(names, m.Name)
 		}
@@ -98,11 +100,9 @@ func (w *world) voters(r *Registry) (names []string) {
 func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	const regions, each = 5, 200
 	count := 50
-	// The race detector makes fifty too slow for two cores, so "make test" also runs this without.
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(
-		build.Settings,
-		debug.BuildSetting{Key: "-race", Value: "true"},
-	) {
+	// Fifty nodes are too slow for -short and for the race detector, so "make test" also runs this test without both.
+	build, _ := debug.ReadBuildInfo()
+	if testing.Short() || slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		count = 10
 	}
 	w := newWorld(t)
@@ -113,10 +113,9 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	rig.Eventually(t, "every node to know every other, by Raft and by gossip", func() bool {
 		for _, r := range all {
 			for _, other := range all {
-				if member, _ := r.gossip.Member(
-					other.Self().ID,
-				); member.Load.CapacityMB == 0 || !r.Node(other.Self().ID).Live ||
-					!r.Serving() {
+				id := other.Members.Self().ID
+				member, _ := r.gossip.Member(id)
+				if member.Load.CapacityMB == 0 || !r.Members.Node(id).Live || !r.Lease.Serving() {
 					return false
 				}
 			}
@@ -125,7 +124,7 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	})
 	rig.Eventually(t, "a voter in each region", func() bool {
 		voting := map[string]int{}
-		for _, m := range all[0].Cluster(t.Context()).Nodes {
+		for _, m := range all[0].Members.Status(t.Context()).Nodes {
 			if m.Voter {
 				voting[m.Region]++
 			}
@@ -139,7 +138,7 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	for i := range records {
 		creating.Go(func() (err error) {
 			for range 100 { // on a busy machine the nodes lose touch, and a client would try again
-				records[i], _, err = all[i%count].Create(
+				records[i], _, err = all[i%count].Sandboxes.Create(
 					t.Context(),
 					sandbox.Key{Name: fmt.Sprint(i)},
 					sandbox.Spec{},
@@ -162,10 +161,10 @@ func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 		spans := map[string]bool{}
 		for _, id := range record.Replicas.Nodes {
 			held[id] = held[id] + 1
-			spans[all[0].Node(id).Region] = true
+			spans[all[0].Members.Node(id).Region] = true
 		}
 		owned[record.Owner]++
-		if len(spans) != 3 || all[0].Node(record.Owner).Region != all[i%count].Self().Region {
+		if len(spans) != 3 || all[0].Members.Node(record.Owner).Region != all[i%count].Members.Self().Region {
 			t.Fatalf("%+v", record)
 		}
 	}
@@ -182,7 +181,7 @@ func TestClosingAnswersEveryCommandThatIsQueued(t *testing.T) {
 	w := newWorld(t)
 	for i := range 10 {
 		r := w.start(fmt.Sprint("n", i), "a")
-		if err := r.Ready(t.Context()); err != nil {
+		if err := r.Lease.Ready(t.Context()); err != nil {
 			t.Fatal(err)
 		}
 		var all sync.WaitGroup
@@ -211,7 +210,12 @@ func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.
 	w := newWorld(t)
 	one := w.start("one", "a")
 	for i := range 20 {
-		if _, _, err := one.Create(t.Context(), sandbox.Key{Name: fmt.Sprint(i)}, sandbox.Spec{}, nil); err != nil {
+		if _, _, err := one.Sandboxes.Create(
+			t.Context(),
+			sandbox.Key{Name: fmt.Sprint(i)},
+			sandbox.Spec{},
+			nil,
+		); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -228,23 +232,27 @@ func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.
 	})
 
 	w.stop(one)
-	rig.Eventually(t, "the founder's removal", func() bool { return four.Remove(t.Context(), "one", true, nil) == nil })
+	rig.Eventually(
+		t,
+		"the founder's removal",
+		func() bool { return four.Members.Remove(t.Context(), "one", true, nil) == nil },
+	)
 	rig.Eventually(t, "its replacement", func() bool { return strings.Join(w.voters(four), " ") == "four three two" })
 
 	// No quorum is left to record where anyone is.
 	w.stop(two)
 	w.stop(three)
 	two = w.start("two", "b", one)
-	rig.Eventually(t, "a quorum", two.Serving)
+	rig.Eventually(t, "a quorum", two.Lease.Serving)
 	for _, r := range []*Registry{two, four} {
 		r.group.Read(func(s *state.State) {
 			if s.Sandboxes() != 20 {
-				t.Errorf("%s has %d sandboxes", r.Self().Name, s.Sandboxes())
+				t.Errorf("%s has %d sandboxes", r.Members.Self().Name, s.Sandboxes())
 			}
 		})
 	}
 	one = w.start("one", "a", four)
-	if err := one.Ready(t.Context()); err == nil || !strings.Contains(err.Error(), "was removed") {
+	if err := one.Lease.Ready(t.Context()); err == nil || !strings.Contains(err.Error(), "was removed") {
 		t.Errorf("the removed node: %v", err)
 	}
 	one.Close()
@@ -261,11 +269,11 @@ func TestAVoterThatMissedAChangeOfVotersElectsTheNewOne(t *testing.T) {
 	})
 	w.stop(three)
 	four := w.start("four", "b", one)
-	rig.Eventually(t, "the drain", func() bool { return one.Drain(t.Context(), "two", false) == nil })
+	rig.Eventually(t, "the drain", func() bool { return one.Members.Drain(t.Context(), "two", false) == nil })
 	rig.Eventually(t, "a new voter", func() bool { return strings.Join(w.voters(one), " ") == "four one three" })
 	w.stop(one)
 	w.stop(two)
-	rig.Eventually(t, "a quorum", w.start("three", "c", four).Serving)
+	rig.Eventually(t, "a quorum", w.start("three", "c", four).Lease.Serving)
 }
 
 func TestTheLeadershipIsNotOfferedToAVoterThatHasJustDied(t *testing.T) {
@@ -279,18 +287,17 @@ func TestTheLeadershipIsNotOfferedToAVoterThatHasJustDied(t *testing.T) {
 	one := w.start("one", "a")
 	others := []*Registry{w.start("two", "b", one), w.start("three", "c", one)}
 	rig.Eventually(t, "three voters", func() bool { return len(w.voters(one)) == 3 })
-	if voters, _ := one.group.Servers(); voters[1] != others[0].Self().ID {
+	if voters, _ := one.group.Servers(); voters[1] != others[0].Members.Self().ID {
 		slices.Reverse(others)
 	}
-	dead := others[0].Self().ID
+	dead := others[0].Members.Self().ID
 	w.stop(others[0])
 	rig.Eventually(t, "a new leader", func() bool {
-		one.handOver()
+		one.leader.handOver()
 		return others[1].group.Leads()
 	})
-	if text, _ := os.ReadFile(
-		log.Name(),
-	); strings.Contains(string(text), `leadership" to=`+dead) ||
+	text, _ := os.ReadFile(log.Name())
+	if strings.Contains(string(text), `leadership" to=`+dead) ||
 		!strings.Contains(string(text), `leadership" to=`) {
 		t.Errorf("%s is dead, and the log says:\n%s", dead, text)
 	}

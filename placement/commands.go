@@ -12,49 +12,49 @@ import (
 )
 
 const (
-	// maxBatch bounds a batch's weight, in which a command or a KiB of it is one.
+	// maxBatch bounds a batch's weight. Each command weighs one, plus one for each KiB of its encoding.
 	maxBatch = 512
 	// While one batch is under way, the next gathers for up to batchPause.
 	batchPause  = 3 * time.Millisecond
 	maxInFlight = 128
-	// callTimeout is how long a leader that seems well may take to answer.
+	// callTimeout is how long a healthy leader may take to answer.
 	callTimeout = 5 * time.Second
 )
 
-// applyCommands takes each command encoded, so that the leader can refuse one that it does not wholly understand.
+// applyCommands carries each command in its encoded form, so that the leader can refuse a single command that it does
+// not fully understand.
 var applyCommands = mesh.Method[[]codec.Raw, []state.Outcome]{Name: "apply", Lane: mesh.Control}
 
-// A pending command waits for its batch.
-type pending struct {
+// A queuedCommand waits to be sent in a batch. Once done is closed, either outcome or again is set.
+type queuedCommand struct {
 	command codec.Raw
 	outcome state.Outcome
-	again   *unanswered
+	again   *retry
 	done    chan struct{}
 }
 
-func (p *pending) weight() int { return 1 + len(p.command)>>10 }
+func (p *queuedCommand) weight() int { return 1 + len(p.command)>>10 }
 
-// sendCommands sends a command at once when the node is quiet, and in batches when
-// it is not.
-func (r *Registry) sendCommands() {
+// sendCommands sends the queued commands. A command goes at once if no batch is in flight, and otherwise joins a batch.
+func (lc *leaderClient) sendCommands() {
 	finished := make(chan struct{}, maxInFlight)
 	inFlight := 0
 	for {
-		var batch []*pending
+		var batch []*queuedCommand
 		var due <-chan time.Time
-		for weight, ripe := 0, false; len(batch) == 0 || inFlight == maxInFlight ||
-			inFlight > 0 && !ripe && weight < maxBatch || len(r.commands) > 0 && weight < maxBatch; {
-			more := r.commands
+		for weight, pauseOver := 0, false; len(batch) == 0 || inFlight == maxInFlight ||
+			inFlight > 0 && !pauseOver && weight < maxBatch || len(lc.queue) > 0 && weight < maxBatch; {
+			more := lc.queue
 			if weight >= maxBatch {
 				more = nil
 			}
 			select {
-			case <-r.ctx.Done():
+			case <-lc.ctx.Done():
 				return
 			case <-finished:
 				inFlight--
 			case <-due:
-				ripe = true
+				pauseOver = true
 			case p := <-more:
 				batch, weight = append(batch, p), weight+p.weight()
 				if due == nil && inFlight > 0 {
@@ -63,19 +63,19 @@ func (r *Registry) sendCommands() {
 			}
 		}
 		inFlight++
-		r.tasks.Go(func() {
-			r.sendBatch(batch)
+		lc.tasks.Go(func() {
+			lc.sendBatch(batch)
 			finished <- struct{}{}
 		})
 	}
 }
 
-func (r *Registry) sendBatch(batch []*pending) {
+func (lc *leaderClient) sendBatch(batch []*queuedCommand) {
 	commands := make([]codec.Raw, len(batch))
 	for i, p := range batch {
 		commands[i] = p.command
 	}
-	outcomes, again, err := attempt(r.ctx, r, applyCommands, commands, callTimeout)
+	outcomes, again, err := attempt(lc.ctx, lc, applyCommands, commands, callTimeout)
 	for i, p := range batch {
 		p.again = again
 		if err != nil {
@@ -87,32 +87,32 @@ func (r *Registry) sendBatch(batch []*pending) {
 	}
 }
 
-// errUnsure is part of an error if a command may yet have its effect.
-var errUnsure = errors.New("the outcome is unknown")
+// errOutcomeUnknown is part of an error if the command may have been applied, or may still be applied.
+var errOutcomeUnknown = errors.New("the outcome is unknown")
 
-// submit sends a command until its outcome is known, or ctx ends. Its error
-// includes errUnsure if an earlier try may have been applied.
-func (r *Registry) submit(ctx context.Context, c state.Command) (state.Outcome, error) {
+// submit repeats a command until its outcome is known, or ctx ends. Its error includes errOutcomeUnknown if an earlier
+// attempt may have been applied.
+func (lc *leaderClient) submit(ctx context.Context, c state.Command) (state.Outcome, error) {
 	encoded, err := codec.Marshal(c)
 	if err != nil {
 		return state.Outcome{}, err
 	}
 	var unsure error
-	for ctx.Err() == nil && r.ctx.Err() == nil {
-		p := &pending{command: encoded, done: make(chan struct{})}
+	for ctx.Err() == nil && lc.ctx.Err() == nil {
+		p := &queuedCommand{command: encoded, done: make(chan struct{})}
 		select {
-		case r.commands <- p:
+		case lc.queue <- p:
 		case <-ctx.Done():
 			continue
-		case <-r.ctx.Done():
+		case <-lc.ctx.Done():
 			continue
 		}
 		select {
 		case <-p.done:
 		case <-ctx.Done():
-			return state.Outcome{}, errors.Join(r.whyNot(ctx), errUnsure)
-		case <-r.ctx.Done():
-			return state.Outcome{}, errors.Join(sandbox.ErrShuttingDown, errUnsure)
+			return state.Outcome{}, errors.Join(lc.stopCause(ctx), errOutcomeUnknown)
+		case <-lc.ctx.Done():
+			return state.Outcome{}, errors.Join(sandbox.ErrShuttingDown, errOutcomeUnknown)
 		}
 		if p.again == nil {
 			if err := p.outcome.Error(); err != nil {
@@ -120,46 +120,39 @@ func (r *Registry) submit(ctx context.Context, c state.Command) (state.Outcome, 
 			}
 			return p.outcome, nil
 		}
-		if !p.again.certain {
-			unsure = errUnsure
+		if !p.again.noEffect {
+			unsure = errOutcomeUnknown
 		}
-		p.again.pause(ctx, r)
+		p.again.pause(ctx, lc)
 	}
-	return state.Outcome{}, errors.Join(r.whyNot(ctx), unsure)
+	return state.Outcome{}, errors.Join(lc.stopCause(ctx), unsure)
 }
 
-// patient returns a context that also ends once the node is cut off from its cluster.
-func (r *Registry) patient(ctx context.Context) (context.Context, func()) {
-	return sandbox.Within(ctx, r.InTouch())
-}
-
-// request is submit for a caller who will not wait while the node is cut off.
-func (r *Registry) request(ctx context.Context, c state.Command) (state.Outcome, error) {
-	ctx, done := r.patient(ctx)
+// request is like submit, but fails when the node is cut off from a quorum.
+func (lc *leaderClient) request(ctx context.Context, c state.Command) (state.Outcome, error) {
+	ctx, done := lc.whileQuorum(ctx)
 	defer done()
-	return r.submit(ctx, c)
+	return lc.submit(ctx, c)
 }
 
-// serve answers the calls of other nodes, and of this one.
-func (r *Registry) serve() {
-	whoLeads.Serve(r.mesh, func(context.Context, string, struct{}) (reign, error) {
-		r.believe(r.ownReign())
-		leader, _ := r.leader.get()
-		return leader, nil
-	})
-	applyCommands.Serve(r.mesh, func(_ context.Context, _ string, commands []codec.Raw) ([]state.Outcome, error) {
-		return r.submitAdmitted(commands)
-	})
-	appliedIndex.Serve(r.mesh, func(context.Context, string, struct{}) (uint64, error) {
-		return r.group.Applied(), nil
-	})
-	renewLease.Serve(r.mesh, r.serveRenewal)
-	followShared.Serve(r.mesh, r.serveFollower)
-	awaitSpread.Serve(r.mesh, r.serveSpread)
-	findRecords.Serve(r.mesh, r.serveQuery)
-	findNamespaces.Serve(r.mesh, r.serveNamespaces)
-	listChores.Serve(r.mesh, r.serveChores)
-	mendReplicas.Serve(r.mesh, r.serveMend)
-	getStatus.Serve(r.mesh, r.serveStatus)
-	r.serveBackups()
+// announce submits a command that changes the shared records, and waits until every live node has the change.
+func (lc *leaderClient) announce(ctx context.Context, c state.Command) error {
+	_, err := lc.announceWithOutcome(ctx, c)
+	return err
+}
+
+func (lc *leaderClient) announceWithOutcome(ctx context.Context, c state.Command) (state.Outcome, error) {
+	ctx, done := lc.whileQuorum(ctx)
+	defer done()
+	outcome, err := lc.submit(ctx, c)
+	if errors.Is(err, errOutcomeUnknown) && outcome.Err == nil {
+		return outcome, sandbox.OutcomeUnknown.Errorf(
+			"the cluster lost its quorum, and the change may or may not have been recorded; check once it is back",
+		)
+	}
+	if err == nil {
+		// The change is committed even if this wait fails.
+		ask(ctx, lc, awaitSpread, outcome.Version, 2*callTimeout)
+	}
+	return outcome, err
 }

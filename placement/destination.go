@@ -7,15 +7,15 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/plan"
 )
 
-// Destination returns the ID of the node that the sandbox would move to: the one
-// named, or one in a region, which may be this one. With neither it is another
-// node that has room.
+// Destination returns the ID of the node to which the sandbox would move: the named node, or a node in the region. That
+// may be this node. With neither a name nor a region, it chooses another node that has room.
 func (o *Owned) Destination(name, region string) (string, error) {
 	record := o.Record()
-	self := o.r.cfg.Node
+	self := o.ownership.cfg.Node
 	among := plan.Nodes{}
-	for id, n := range o.r.Nodes() {
-		if n.Name == name || n.Region == region || name+region == "" && id != self.ID && !o.r.hint(id).Full {
+	for id, n := range o.ownership.local.nodes() {
+		if n.Name == name || n.Region == region ||
+			name+region == "" && id != self.ID && !o.ownership.members.hint(id).Full {
 			among[id] = n
 		}
 	}
@@ -30,7 +30,7 @@ func (o *Owned) Destination(name, region string) (string, error) {
 			Linux:    record.Driver != "",
 			Near:     self.Region,
 		},
-		o.r.hint,
+		o.ownership.members.hint,
 	)
 	where := "is in region"
 	if name != "" {
@@ -63,17 +63,7 @@ func (o *Owned) Destination(name, region string) (string, error) {
 // LinuxNode returns the ID of a node that can start the sandbox's VM.
 func (o *Owned) LinuxNode() (string, error) {
 	record := o.Record()
-	n, err := plan.Nodes(
-		o.r.Nodes(),
-	).Owner(
-		plan.Want{
-			Spec:     record.Spec,
-			Replicas: record.Replicas,
-			Driver:   record.Driver,
-			Linux:    true,
-			Near:     o.r.cfg.Node.Region,
-		},
-		o.r.hint,
-	)
+	want := plan.Want{Spec: record.Spec, Replicas: record.Replicas, Driver: record.Driver, Linux: true}
+	n, err := o.ownership.members.chooseOwner(want)
 	return n.ID, err
 }

@@ -12,14 +12,14 @@ import (
 
 const identityVersion = 1
 
-// An identity is what a data directory remembers of its node. Once the registry is
-// open, only seek changes it.
+// An identity is the content of node.json, which ties a data directory to a node and a cluster. Once the registry is
+// open, only the seeker changes it.
 type identity struct {
 	Version int    `json:"version"`
 	Name    string `json:"name"`
 	ID      string `json:"id"`
 	Cluster string `json:"cluster,omitempty"`
-	// Founding says that the cluster is this node's own, and may not have a log yet.
+	// Founding says that this node is founding the cluster, and may not have written the first log entry yet.
 	Founding bool `json:"founding,omitempty"`
 	// Peers are the other nodes' last addresses, by ID.
 	Peers map[string]string `json:"peers,omitempty"`
@@ -62,7 +62,8 @@ func loadIdentity(cfg Config) (*identity, error) {
 		return nil, errors.New(
 			"the data directory holds no cluster; pass --join to join one, or --bootstrap to found one",
 		)
-	case id.Cluster != "" && noLog != nil: // a voter that forgot its votes could elect two leaders
+	case id.Cluster != "" && noLog != nil:
+		// A voter that has forgotten its votes could help to elect two leaders in one term.
 		return nil, fmt.Errorf("the data directory has lost its Raft log (%w); empty it to join as a new node", noLog)
 	}
 	return id, nil

@@ -9,22 +9,22 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// Drain has a node hand over its sandboxes, files and vote, or stop doing so. It
-// does not wait for that.
-func (r *Registry) Drain(ctx context.Context, name string, cancel bool) error {
-	return r.announce(ctx, state.Command{Drain: &state.Drain{Name: name, Cancel: cancel}})
+// Drain tells a node to hand over its sandboxes, replicas and vote, or with cancel to stop doing so. It does not wait
+// for the handover.
+func (ms *Members) Drain(ctx context.Context, name string, cancel bool) error {
+	return ms.client.announce(ctx, state.Command{Drain: &state.Drain{Name: name, Cancel: cancel}})
 }
 
-// Remove forgets a node for good. If the node is drained and running, it first
-// calls stop with the node's ID.
-func (r *Registry) Remove(ctx context.Context, name string, force bool, stop func(id string) error) error {
+// Remove makes the cluster forget a node for good. If the node is drained and still running, Remove first calls stop
+// with the node's ID.
+func (ms *Members) Remove(ctx context.Context, name string, force bool, stop func(id string) error) error {
 	c := state.Command{Remove: &state.Remove{Name: name, Force: force}}
-	err := r.announce(ctx, c)
+	err := ms.client.announce(ctx, c)
 	if !errors.Is(err, state.NameInUse) {
 		return err
 	}
 	drained, voters, left := false, 0, 0
-	for _, m := range r.Cluster(ctx).Nodes {
+	for _, m := range ms.Status(ctx).Nodes {
 		drained = drained || m.Name == name && m.Drained
 		if m.Voter {
 			voters++
@@ -39,63 +39,59 @@ func (r *Registry) Remove(ctx context.Context, name string, force bool, stop fun
 	if left <= voters/2 {
 		return sandbox.NodeBusy.Errorf("without node %q too few voters would be up; bring the others back first", name)
 	}
-	for id, n := range r.Nodes() {
+	for id, n := range ms.local.nodes() {
 		if n.Name == name {
 			if err := stop(id); err != nil {
 				return err
 			}
 		}
 	}
-	err = r.announce(ctx, c)
+	err = ms.client.announce(ctx, c)
 	if errors.Is(err, state.NameInUse) {
 		return sandbox.NodeBusy.Errorf("node %q has started again; stop it, and repeat this", name)
 	}
 	return err
 }
 
-// Bequeathed records that this node, which drains, has handed over its logs.
-func (r *Registry) Bequeathed(ctx context.Context) error {
-	lease, _ := r.currentLease()
-	return r.announce(ctx, state.Command{LogsHandedOff: &lease})
+// ReportLogsHandedOff records that this node, which is draining, has given its logs to another node.
+func (ms *Members) ReportLogsHandedOff(ctx context.Context) error {
+	lease, _ := ms.lease.current()
+	return ms.client.announce(ctx, state.Command{LogsHandedOff: &lease})
 }
 
-// hopeless reports whether the other voters are known to have stopped, so that it is
-// no use waiting for a quorum.
-func (r *Registry) hopeless() bool {
-	lease, _ := r.currentLease()
-	voters := r.leader.knownVoters()
-	live := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return !r.Node(id).Live })
-	return lease.Session == 0 || len(live) <= len(voters)/2 || r.InTouch().Err() != nil
+// quorumIsGone reports whether a shutdown should skip waiting for the cluster. That is so if this node has no lease, is
+// cut off, or knows that half of the voters have stopped.
+func (ms *Members) quorumIsGone() bool {
+	lease, _ := ms.lease.current()
+	voters := ms.client.belief.knownVoters()
+	live := slices.DeleteFunc(slices.Clone(voters), func(id string) bool { return !ms.local.node(id).Live })
+	return lease.Session == 0 || len(live) <= len(voters)/2 || ms.client.quorumContext().Err() != nil
 }
 
-// StartLeaving tells the cluster to give this node no more sandboxes, and to take
-// each of its own once that sleeps. From then on the node waits for the cluster only
-// while it is in touch.
-func (r *Registry) StartLeaving(ctx context.Context) {
-	r.leaving.Store(true)
-	r.lease.mu.Lock()
-	r.lease.finished = true
-	r.lease.mu.Unlock()
-	if r.hopeless() {
-		r.Abandon()
+// StartLeaving begins a clean shutdown. The cluster gives this node no more sandboxes, and releases each of the node's
+// sandboxes once it sleeps. If the node then loses its quorum, it abandons the cluster instead of waiting.
+func (ms *Members) StartLeaving(ctx context.Context) {
+	abandon := func() { ms.stop(sandbox.ErrShuttingDown) }
+	ms.lease.leaving.Store(true)
+	ms.lease.stopAsking()
+	if ms.quorumIsGone() {
+		abandon()
 		return
 	}
-	context.AfterFunc(r.InTouch(), r.Abandon)
-	lease, _ := r.currentLease()
-	r.announce(ctx, state.Command{Leave: &lease})
-	r.handOver()
+	context.AfterFunc(ms.client.quorumContext(), abandon)
+	lease, _ := ms.lease.current()
+	ms.client.announce(ctx, state.Command{Leave: &lease})
+	ms.leader.handOver()
 }
 
-// FinishLeaving gives up the lease. The node's sandboxes must be asleep.
-func (r *Registry) FinishLeaving(ctx context.Context) {
-	lease, _ := r.currentLease()
-	hopeless := r.hopeless()
-	r.lease.mu.Lock()
-	r.lease.finished = true
-	r.lease.mu.Unlock()
-	r.endLease()
-	if !hopeless {
-		r.announce(ctx, state.Command{End: &lease})
-		r.handOver()
+// FinishLeaving ends a clean shutdown by giving up the lease. The node's sandboxes must already be asleep.
+func (ms *Members) FinishLeaving(ctx context.Context) {
+	lease, _ := ms.lease.current()
+	quorumIsGone := ms.quorumIsGone()
+	ms.lease.stopAsking()
+	ms.lease.end()
+	if !quorumIsGone {
+		ms.client.announce(ctx, state.Command{End: &lease})
+		ms.leader.handOver()
 	}
 }

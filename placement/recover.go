@@ -12,8 +12,9 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/consensus"
 )
 
-// A Standing is how far a stopped node's log goes. The higher term is the later, and then the higher index.
-type Standing struct {
+// A LogPosition says how far a stopped node's Raft log goes. To find the later of two logs, compare Term and then
+// Index.
+type LogPosition struct {
 	Name, Cluster string
 	Voter         bool
 	Term, Index   uint64
@@ -21,23 +22,23 @@ type Standing struct {
 
 var clusterPattern = regexp.MustCompile(`^[a-z2-7]{16}$`)
 
-// Recover works on the directory of a stopped node, and returns its standing. With found, the node becomes
-// the only voter of what it knew. With follow, it forgets its log and belongs to the cluster with that ID.
-// With neither, nothing changes.
+// Recover works on the data directory of a stopped node, after the cluster has lost its quorum for good. With found,
+// the node becomes the only voter of a cluster that has the records in its log. With follow, the node forgets its log
+// and joins the cluster that has this ID. With neither, Recover only reports the log's position.
 //
-// A recovered cluster has a new ID. So if the lost voters come back after all, they never mix their
-// history with its own, though enough of them would go on as a cluster apart. Before any change, the
-// directory is copied beside itself.
-func Recover(cfg Config, found bool, follow string) (Standing, error) {
+// A recovered cluster has a new ID. If the lost voters come back after all, they cannot mix their history with the
+// recovered history, although a quorum of them would continue as a separate cluster. Before any change, Recover keeps a
+// copy of the directory beside the original.
+func Recover(cfg Config, found bool, follow string) (LogPosition, error) {
 	id := &identity{}
 	if err := id.read(cfg); err != nil || id.Cluster == "" {
-		return Standing{}, errors.Join(
+		return LogPosition{}, errors.Join(
 			errors.New("the data directory holds no cluster; give that of a node that has run"),
 			err,
 		)
 	}
 	if follow != "" && !clusterPattern.MatchString(follow) {
-		return Standing{}, fmt.Errorf(
+		return LogPosition{}, fmt.Errorf(
 			`%.40q is not a cluster's ID; give the one that "sandbar recover quorum" printed`,
 			follow,
 		)
@@ -47,7 +48,7 @@ func Recover(cfg Config, found bool, follow string) (Standing, error) {
 			cfg.Dir+time.Now().UTC().Format(".before-20060102-150405.000"),
 			os.DirFS(cfg.Dir),
 		); err != nil {
-			return Standing{}, fmt.Errorf("nothing was changed, since no copy could be kept: %w", err)
+			return LogPosition{}, fmt.Errorf("nothing was changed, since no copy could be kept: %w", err)
 		}
 		syscall.Sync()
 	}
@@ -56,7 +57,7 @@ func Recover(cfg Config, found bool, follow string) (Standing, error) {
 		id.ID,
 	)
 	if err != nil {
-		return Standing{}, err
+		return LogPosition{}, err
 	}
 	defer stopped.Close()
 	switch {
@@ -78,5 +79,5 @@ func Recover(cfg Config, found bool, follow string) (Standing, error) {
 			err = id.save(cfg)
 		}
 	}
-	return Standing{id.Name, id.Cluster, stopped.Voter, stopped.Term, stopped.Index}, err
+	return LogPosition{id.Name, id.Cluster, stopped.Voter, stopped.Term, stopped.Index}, err
 }

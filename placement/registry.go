@@ -1,7 +1,19 @@
-// Package placement knows who is in the cluster, and who owns each sandbox.
+// Package placement knows which nodes are in the cluster, and which node owns each sandbox.
 //
-// The records are in one Raft group, which a few of the nodes form. Every node,
-// voter or not, reaches them the same way: by asking the leader.
+// The cluster's records are in one Raft group, whose voters are a few of the nodes. Every node, voter or not, reaches
+// the records in the same two ways:
+//
+//   - It sends a command to the leader (leaderclient.go and commands.go). The leader commits the command, package
+//     state applies it, and the outcome comes back. Sandboxes are read and changed in this way.
+//   - It reads its LocalCopy of the records that every node needs: nodes, tokens, policies, secrets and templates. The
+//     copy follows the leader, and a change returns once every live node has it.
+//
+// A node may act for its sandboxes only while it holds a Lease, which it renews twice a second. If the renewals stop,
+// the leader revokes the lease, and the sandboxes can be claimed by other nodes. Each change of owner raises the
+// sandbox's epoch, and the state machine refuses commands from an earlier epoch.
+//
+// Open returns a Registry, which has one field for each job. Give other packages only the fields that they need. The
+// work that a node does only while it leads is in the leader_*.go files.
 package placement
 
 import (
@@ -11,7 +23,6 @@ import (
 	"log/slog"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -19,22 +30,23 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/disk"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/internal/share"
 	"github.com/sandbar-edge/sandbar/placement/internal/consensus"
 	"github.com/sandbar-edge/sandbar/placement/internal/gossip"
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// The records of the cluster. Treat those that a Registry returns as read-only.
+// These are the cluster's records. Treat the values that this package returns as read-only.
 type (
 	Record = state.Record
 	Node   = state.Node
 	Token  = state.Token
 	Policy = state.Policy
+	Rates  = state.Rates
 	Query  = state.Query
 	Page   = state.Page
-	Keyed  = state.IdempotencyKey
 	Load   = gossip.Load
+
+	IdempotencyKey = state.IdempotencyKey
 )
 
 // Config describes this node.
@@ -46,14 +58,14 @@ type Config struct {
 	Conn net.PacketConn
 	// Join holds addresses of other nodes.
 	Join []string
-	// Bootstrap allows a new cluster to be founded, if Dir holds none and no member
-	// of one calls within FoundAfter.
+	// Bootstrap lets the node found a new cluster, if Dir holds no cluster and no cluster member calls within
+	// FoundAfter.
 	Bootstrap  bool
 	FoundAfter time.Duration
-	// ReplaceAfter is how long a node is down before its files are copied elsewhere.
+	// ReplaceAfter is how long a node may be down before its files are copied to other nodes.
 	ReplaceAfter time.Duration
 
-	// MemoryLimit is the node's, of which the records may take a part.
+	// MemoryLimit is the memory that the node may use. The records may take a quarter of it.
 	MemoryLimit int64
 
 	FS    vfs.FS
@@ -62,108 +74,142 @@ type Config struct {
 	Log   *slog.Logger
 }
 
-// A Registry is the one client of the one Raft group.
+// A Registry starts and stops this node's part in the cluster. Its fields do the work.
 type Registry struct {
-	cfg      Config
-	identity *identity
-	mesh     *mesh.Mesh
-	group    *consensus.Group
-	gossip   *gossip.Gossip
+	Lease           *Lease
+	Members         *Members
+	Sandboxes       *Sandboxes
+	Ownership       *Ownership
+	Policies        *Policies
+	Tokens          *Tokens
+	Secrets         *Secrets
+	Templates       *Templates
+	IdempotencyKeys *IdempotencyKeys
+	Stores          *Stores
+	StorageUsage    *StorageUsage
+	Backups         *Backups
 
-	leader   leader
-	commands chan *pending
-	lease    lease
-	shared   shared
-	routes   routes
-	holdings holdings
-	stocks   stocks
-	// arriving has the bytes that commands on their way into the log may add to each namespace's records.
-	arriving share.Ledger
-	leading  leading
-	lapses   atomic.Int64
-	leaving  atomic.Bool
-	deleted  func(id string)
+	*process
+	group  *consensus.Group
+	gossip *gossip.Gossip
+	client *leaderClient
+	local  *LocalCopy
+	leader *leaderRole
+	seeker *seeker
+}
 
-	capabilities atomic.Pointer[[]string]
+// process holds what every part of a Registry has in common: the node's settings, its mesh and its lifetime.
+type process struct {
+	cfg  Config
+	mesh *mesh.Mesh
+	// now is the clock that times leases. Tests replace it.
+	now func() time.Duration
 
 	ctx   context.Context // ends when the node gives up on the cluster
 	stop  context.CancelCauseFunc
 	tasks sync.WaitGroup
 }
 
-// ErrRemoved is part of the cause of its Context's end if the cluster has forgotten the node.
+// ErrRemoved is part of the cause with which Registry.Context ends, if an operator has removed this node.
 var ErrRemoved error = state.Removed
 
 // Open opens the node's records and its peer port.
-func Open(cfg Config) (_ *Registry, err error) {
-	r := &Registry{cfg: cfg, commands: make(chan *pending, maxBatch)}
-	if r.identity, err = loadIdentity(cfg); err != nil {
+func Open(cfg Config) (*Registry, error) {
+	id, err := loadIdentity(cfg)
+	if err != nil {
 		return nil, errors.Join(err, cfg.Conn.Close())
 	}
-	r.cfg.Node.ID, r.cfg.Node.Release, r.cfg.Node.Format = r.identity.ID, sandbox.Release(), state.Format
-	r.capabilities.Store(&cfg.Node.Capabilities)
-	self := r.cfg.Node
-	r.mesh, err = mesh.Open(
-		mesh.Config{
-			Self: mesh.Peer{ID: self.ID, Cluster: r.identity.Cluster, Address: self.Address},
-			Name: self.Name,
-			Keys: cfg.Keys,
-			Conn: cfg.Conn,
-			Log:  cfg.Log,
-		},
-	)
+	cfg.Node.ID = id.ID
+	cfg.Node.Release = sandbox.Release()
+	cfg.Node.Format = state.Format
+	r := &Registry{process: &process{cfg: cfg, now: sinceBoot}}
+	r.mesh, err = mesh.Open(mesh.Config{
+		Self: mesh.Peer{ID: id.ID, Cluster: id.Cluster, Address: cfg.Node.Address},
+		Name: cfg.Node.Name,
+		Keys: cfg.Keys,
+		Conn: cfg.Conn,
+		Log:  cfg.Log,
+	})
 	if err != nil {
 		return nil, err
 	}
-	for id, address := range r.identity.Peers {
-		r.mesh.Learn(id, address)
+	for peer, address := range id.Peers {
+		r.mesh.Learn(peer, address)
 	}
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
-	if r.group, err = consensus.Open(
+	r.group, err = consensus.Open(
 		consensus.Config{Mesh: r.mesh, FS: cfg.FS, Dir: cfg.Dir, Guard: cfg.Guard, Log: cfg.Log, Fail: r.stop},
-	); err != nil {
+	)
+	if err != nil {
 		return nil, errors.Join(err, r.mesh.Close())
 	}
-	r.gossip, err = gossip.Start(r.mesh, gossip.Member{Address: self.Address}, cfg.Log)
+	r.gossip, err = gossip.Start(r.mesh, gossip.Member{Address: cfg.Node.Address}, cfg.Log)
 	if err != nil {
 		return nil, errors.Join(err, r.group.Close(), r.mesh.Close())
 	}
-	r.leader.init(r.ctx)
-	r.holdings.awake = map[sandbox.Key]*Owned{}
-	r.lease.init(r.ctx)
-	r.shared.init()
-	r.routes.init()
-	r.serve()
+	r.assemble(id)
+	r.leader.serve()
 	return r, nil
 }
 
-// Start starts to look for the cluster, and does not wait to find it. Deleted hears of
-// each sandbox that this node deletes.
-func (r *Registry) Start(deleted func(id string)) {
-	r.deleted = deleted
-	for _, task := range []func(){r.seek, r.trackLeader, r.sendCommands, r.keepLease, r.follow, r.revokeLapsed,
-		r.keepVoters, r.keepReplicas, r.keepLogSmall} {
-		r.tasks.Go(task)
+// assemble builds the parts. Each part depends only on the parts that are built before it.
+func (r *Registry) assemble(id *identity) {
+	p := r.process
+	client := newLeaderClient(p, r.group)
+	local := newLocalCopy(p, client)
+	lease := newLease(p, client, local)
+	leader := &leaderRole{process: p, group: r.group, client: client, local: local, lease: lease}
+	r.client = client
+	r.local = local
+	r.Lease = lease
+	r.leader = leader
+	r.seeker = &seeker{p, id, r.group, r.gossip, client, local, lease}
+
+	r.Members = &Members{p, r.group, r.gossip, client, local, lease, leader}
+	r.Policies = &Policies{local}
+	r.Tokens = &Tokens{local}
+	r.Secrets = &Secrets{local}
+	r.Templates = &Templates{client, local, leader}
+	r.IdempotencyKeys = &IdempotencyKeys{p, client}
+	r.Stores = &Stores{p, r.gossip, client, local, lease}
+	r.StorageUsage = &StorageUsage{client: client}
+	r.Backups = &Backups{p, client, local, r.Secrets}
+	r.Sandboxes = &Sandboxes{
+		process:   p,
+		client:    client,
+		local:     local,
+		lease:     lease,
+		leader:    leader,
+		members:   r.Members,
+		templates: r.Templates,
+		routes:    newRouteCache(),
+		awake:     &awakeSet{owned: map[sandbox.Key]*Owned{}},
 	}
+	r.Ownership = &Ownership{p, client, local, lease, r.Members, r.Sandboxes, r.StorageUsage}
 }
 
-// Mesh is how this node reaches the others, by ID.
-func (r *Registry) Mesh() *mesh.Mesh { return r.mesh }
-
-// Self is this node as it was configured, with the capabilities that it has now.
-func (r *Registry) Self() Node {
-	self := r.cfg.Node
-	self.Capabilities = *r.capabilities.Load()
-	return self
+// Start starts to look for the cluster, and returns without waiting to find it. From then on, onDelete is called with
+// the ID of each sandbox that this node deletes.
+func (r *Registry) Start(onDelete func(id string)) {
+	r.Sandboxes.onDelete = onDelete
+	r.tasks.Go(r.seeker.seek)
+	r.tasks.Go(func() { r.client.trackLeader(r.Lease.answered) })
+	r.tasks.Go(r.client.sendCommands)
+	r.tasks.Go(r.Lease.keep)
+	r.tasks.Go(r.local.follow)
+	r.tasks.Go(r.leader.revokeLapsed)
+	r.tasks.Go(r.leader.keepVoters)
+	r.tasks.Go(r.leader.keepReplicas)
+	r.tasks.Go(r.leader.keepLogSmall)
 }
 
 // Context ends once the node has no further part in the cluster. Its cause says why.
 func (r *Registry) Context() context.Context { return r.ctx }
 
-// Abandon ends every ownership, and fails whatever waits for the cluster.
+// Abandon ends every ownership, and fails every call that waits for the cluster.
 func (r *Registry) Abandon() { r.stop(sandbox.ErrShuttingDown) }
 
-// Close abandons the cluster, and stops Raft and the mesh.
+// Close abandons the cluster, and stops Raft, gossip and the mesh.
 func (r *Registry) Close() error {
 	r.Abandon()
 	err := cmp.Or(r.group.Close(), r.gossip.Close(), r.mesh.Close())
@@ -171,9 +217,10 @@ func (r *Registry) Close() error {
 	return err
 }
 
-// A signal wakes all who wait for something to change. Its user's mutex guards it.
+// A signal wakes every goroutine that waits for a change. The struct that holds a signal guards it with its mutex.
 type signal struct{ ch chan struct{} }
 
+// next returns a channel that the next call of fire closes.
 func (s *signal) next() <-chan struct{} {
 	if s.ch == nil {
 		s.ch = make(chan struct{})

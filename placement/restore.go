@@ -13,31 +13,33 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// A Restoring fills the cluster from the backup of another, whose ID it has. Each step may be repeated.
-type Restoring struct {
-	r  *Registry
-	of string
+// A Restore fills this cluster from another cluster's backup. Call Begin, then Open and Fill for each family, and then
+// End. Every step may be repeated.
+type Restore struct {
+	backups *Backups
+	of      string
 }
 
-// Restoring has no effect until Begin.
-func (r *Registry) Restoring(of string) Restoring { return Restoring{r, of} }
+// NewRestore prepares to restore a backup of the cluster with the given ID. Nothing changes until Begin.
+func (b *Backups) NewRestore(of string) Restore { return Restore{b, of} }
 
-func (g Restoring) step(ctx context.Context, c state.Restore) (state.Outcome, error) {
-	c.Of = g.of
-	return g.r.request(ctx, state.Command{Restore: &c})
+func (r Restore) step(ctx context.Context, c state.Restore) (state.Outcome, error) {
+	c.Of = r.of
+	return r.backups.client.request(ctx, state.Command{Restore: &c})
 }
 
-// Begin fails unless the cluster is empty, or holds part of the same. No sandbox can be created until End.
-func (g Restoring) Begin(ctx context.Context) error {
-	_, err := g.step(ctx, state.Restore{Begin: true})
+// Begin fails unless the cluster is empty, or holds an unfinished restore of the same cluster. No sandbox can be
+// created until End.
+func (r Restore) Begin(ctx context.Context) error {
+	_, err := r.step(ctx, state.Restore{Begin: true})
 	return err
 }
 
-// Open gives a family's store replicas, with this node among them. It returns nil if there is nothing left to do.
-func (g Restoring) Open(ctx context.Context, f Family) (*sandbox.Replicas, error) {
-	self := g.r.cfg.Node
-	replicas := plan.Nodes(g.r.Nodes()).First(self, f.Replicas.Jurisdiction)
-	outcome, err := g.step(
+// Open creates a family's store, and returns the store's replicas. It returns nil if the family is already restored.
+func (r Restore) Open(ctx context.Context, f Family) (*sandbox.Replicas, error) {
+	self := r.backups.cfg.Node
+	replicas := plan.Nodes(r.backups.local.nodes()).First(self, f.Replicas.Jurisdiction)
+	outcome, err := r.step(
 		ctx,
 		state.Restore{
 			Open: &state.Opening{Store: f.Store, Node: self.ID, Replicas: replicas, First: f.Members[0].Record.Key},
@@ -46,8 +48,9 @@ func (g Restoring) Open(ctx context.Context, f Family) (*sandbox.Replicas, error
 	return outcome.Replicas, err
 }
 
-// Fill adds its sandboxes, unless the replicas are no longer at version. It returns them as they are.
-func (g Restoring) Fill(
+// Fill adds a family's sandboxes, unless the replicas have changed from version. In both cases it returns the present
+// replicas.
+func (r Restore) Fill(
 	ctx context.Context,
 	f Family,
 	version uint64,
@@ -55,7 +58,7 @@ func (g Restoring) Fill(
 	left := len(f.Members)
 	for some := range slices.Chunk(f.Members, 16) {
 		left -= len(some)
-		outcome, err := g.step(
+		outcome, err := r.step(
 			ctx,
 			state.Restore{Fill: &state.Filling{Store: f.Store, Version: version, Members: some, Last: left == 0}},
 		)
@@ -70,20 +73,23 @@ func (g Restoring) Fill(
 	return replicas, true, nil
 }
 
-// End adds the settings, and opens the cluster. With copies, which this node has wrapped, the
-// root of the backup's keys becomes the cluster's; without, its secrets are left out.
-func (g Restoring) End(ctx context.Context, was Settings, copies [][]byte) error {
+// End adds the backup's settings, and opens the cluster for use. Copies are the backup's root key, wrapped by this
+// node, and that key becomes the cluster's. If copies is nil, the backup's secrets are left out.
+func (r Restore) End(ctx context.Context, was Settings, copies [][]byte) error {
 	var all errgroup.Group
 	all.SetLimit(maxBatch)
 	share := func(c state.Change) error {
-		_, err := g.step(ctx, state.Restore{Share: &c})
+		_, err := r.step(ctx, state.Restore{Share: &c})
 		return err
 	}
-	if ring, _ := g.r.Keyring(); copies == nil {
+	if copies == nil {
 		was.Secrets = nil
-	} else if err := share(state.Change{Wrap: &state.Wrap{Node: g.r.cfg.Node.ID, Root: was.Keyring.Root, Copies: copies,
-		Replaces: ring.Root}}); err != nil {
-		return err
+	} else {
+		ring, _ := r.backups.secrets.Keyring()
+		wrap := state.Wrap{Node: r.backups.cfg.Node.ID, Root: was.Keyring.Root, Copies: copies, Replaces: ring.Root}
+		if err := share(state.Change{Wrap: &wrap}); err != nil {
+			return err
+		}
 	}
 	for hash, token := range was.Tokens {
 		all.Go(func() error { return share(state.Change{AddToken: &state.AddToken{Hash: hash, Token: token}}) })
@@ -102,7 +108,8 @@ func (g Restoring) End(ctx context.Context, was Settings, copies [][]byte) error
 	}
 	for _, versions := range was.Templates {
 		all.Go(func() (err error) {
-			for _, t := range versions { // in order
+			for _, t := range versions {
+				// A template's versions must be added in order.
 				err = cmp.Or(err, share(state.Change{SetTemplate: &state.SetTemplate{Template: t}}))
 			}
 			return err
@@ -111,10 +118,10 @@ func (g Restoring) End(ctx context.Context, was Settings, copies [][]byte) error
 	if err := all.Wait(); err != nil {
 		return err
 	}
-	return g.r.announce(
+	return r.backups.client.announce(
 		ctx,
 		state.Command{
-			Restore: &state.Restore{Of: g.of, End: &Settings{StorageUsage: was.StorageUsage, Retired: was.Retired}},
+			Restore: &state.Restore{Of: r.of, End: &Settings{StorageUsage: was.StorageUsage, Retired: was.Retired}},
 		},
 	)
 }

@@ -5,14 +5,11 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/mesh"
-	"github.com/sandbar-edge/sandbar/placement/internal/plan"
-	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// A Cluster is the nodes, which of them leads, and what is short of copies.
+// A Cluster is the cluster's status: its nodes, its leader, and the sandboxes that are short of copies.
 type Cluster struct {
 	Leader          string     `json:"leader" doc:"A node's name. Empty if this node cannot reach a quorum; the rest is then what it last knew"`
 	Nodes           []Member   `json:"nodes" nullable:"false"`
@@ -37,7 +34,7 @@ type Member struct {
 	Drained      bool     `json:"drained" doc:"It is draining, and has handed over all that another node can take"`
 }
 
-// A Shortage is sandboxes that have fewer whole copies than they should.
+// A Shortage describes sandboxes that have fewer complete copies than they should.
 type Shortage struct {
 	Sandboxes  int      `json:"sandboxes" doc:"A sandbox and its forks count once"`
 	Copies     int      `json:"copies"`
@@ -47,22 +44,22 @@ type Shortage struct {
 
 var getStatus = mesh.Method[struct{}, Cluster]{Name: "status", Lane: mesh.Control}
 
-// Cluster describes the cluster.
-func (r *Registry) Cluster(ctx context.Context) Cluster {
-	ctx, done := r.patient(ctx)
+// Status describes the cluster as the leader sees it. Without a quorum, it returns what this node last knew.
+func (ms *Members) Status(ctx context.Context) Cluster {
+	ctx, done := ms.client.whileQuorum(ctx)
 	defer done()
-	nodes := r.Nodes()
-	cluster, err := ask(ctx, r, getStatus, struct{}{}, callTimeout)
+	nodes := ms.local.nodes()
+	cluster, err := ask(ctx, ms.client, getStatus, struct{}{}, callTimeout)
 	if err != nil {
-		cluster = Cluster{Nodes: members(nodes, r.leader.knownVoters())}
+		cluster = Cluster{Nodes: describeNodes(nodes, ms.client.belief.knownVoters())}
 	}
 	for id, n := range nodes {
 		if i := slices.IndexFunc(cluster.Nodes, func(m Member) bool { return m.Name == n.Name }); i >= 0 && n.Live {
 			m := &cluster.Nodes[i]
-			heard, answers := r.gossip.Member(id)
-			m.Awake, m.Full, m.RoundTripMs = heard.Load.Awake, heard.Load.Full, float64(
-				heard.RoundTrip.Microseconds(),
-			)/1000
+			heard, answers := ms.gossip.Member(id)
+			m.Awake = heard.Load.Awake
+			m.Full = heard.Load.Full
+			m.RoundTripMs = float64(heard.RoundTrip.Microseconds()) / 1000
 			if err != nil && !answers {
 				m.Status = "dead"
 			}
@@ -73,7 +70,8 @@ func (r *Registry) Cluster(ctx context.Context) Cluster {
 	return cluster
 }
 
-func members(nodes map[string]Node, voters []string) (all []Member) {
+// describeNodes returns a Member for each node, sorted by name.
+func describeNodes(nodes map[string]Node, voters []string) (all []Member) {
 	for _, n := range slices.SortedFunc(maps.Values(nodes), func(a, b Node) int {
 		return cmp.Compare(a.Name, b.Name)
 	}) {
@@ -97,70 +95,34 @@ func members(nodes map[string]Node, voters []string) (all []Member) {
 	return all
 }
 
-func (r *Registry) serveStatus(context.Context, string, struct{}) (cluster Cluster, _ error) {
-	voters, learners := r.group.Servers() // first, so that they are committed by the time they are told
-	if _, err := r.group.Submit(); err != nil {
-		return cluster, err
-	}
-	return r.describe(voters, learners), nil
+// Health is the cluster as this node knows it, without asking another.
+type Health struct {
+	Leads bool
+	// Nodes counts the nodes by status.
+	Nodes map[string]int
+	// The remaining fields are 0 unless this node leads. UnderReplicated counts a sandbox and its forks once.
+	Sandboxes, UnderReplicated, Voters, VotersUp int
 }
 
-// describe is for the leader.
-func (r *Registry) describe(voters, learners []string) (cluster Cluster) {
-	var nodes plan.Nodes
-	var groups []state.Group
-	awake := map[string]int{}
-	r.group.Read(func(s *state.State) {
-		nodes, groups, cluster.Sandboxes = maps.Clone(s.Nodes), s.Groups(), s.Sandboxes()
-		for id := range nodes {
-			awake[id] = len(s.Awake[id])
-		}
-	})
-	cluster.Leader, cluster.Nodes = r.cfg.Node.Name, members(nodes, voters)
-
-	holds := map[string]int{}
-	leaving := map[string]bool{}
-	for _, group := range groups {
-		want, _ := nodes.Replicas(group.Replicas, time.Now().Add(-r.cfg.ReplaceAfter), false)
-		for _, id := range slices.Concat(group.Replicas.Nodes, group.Replicas.Former) {
-			holds[id] += group.Stores
-			leaving[id] = leaving[id] || !slices.Contains(want.Nodes, id)
-		}
-		cluster.addShortage(nodes, group, len(want.Nodes))
+// Health returns figures for metrics. On the leader of a large cluster, it takes a few milliseconds.
+func (ms *Members) Health() Health {
+	h := Health{Leads: ms.group.Leads(), Nodes: map[string]int{"alive": 0, "draining": 0, "dead": 0}}
+	cluster := Cluster{Nodes: describeNodes(ms.local.nodes(), nil)}
+	if h.Leads {
+		cluster = ms.leader.describe(ms.group.Servers())
 	}
-	slices.SortFunc(cluster.UnderReplicated, func(a, b Shortage) int {
-		return cmp.Or(
-			cmp.Compare(a.Copies, b.Copies),
-			cmp.Compare(a.Wanted, b.Wanted),
-			slices.Compare(a.WaitingFor, b.WaitingFor),
-		)
-	})
-	settled := nodes.Voters(voters, learners, r.cfg.Node.ID, time.Time{}) == plan.Step{}
-	for id, n := range nodes {
-		m := &cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(m Member) bool { return m.Name == n.Name })]
-		m.Replicas = holds[id]
-		m.Drained = n.Draining && awake[id] == 0 && (n.Bequeathed || !n.Live) && !leaving[id] && (settled || !m.Voter)
-	}
-	return cluster
-}
-
-func (c *Cluster) addShortage(nodes plan.Nodes, group state.Group, wanted int) {
-	whole := nodes.CompleteCopies(group.Replicas)
-	if whole >= wanted {
-		return
-	}
-	short := Shortage{Sandboxes: group.Stores, Copies: whole, Wanted: wanted, WaitingFor: []string{}}
-	for _, id := range group.Replicas.Nodes {
-		if !nodes[id].Live || slices.Contains(group.Replicas.Behind, id) ||
-			slices.Contains(group.Replicas.Unchecked, id) {
-			short.WaitingFor = append(short.WaitingFor, cmp.Or(nodes[id].Name, id))
+	for _, m := range cluster.Nodes {
+		h.Nodes[m.Status]++
+		if m.Voter {
+			h.Voters++
+			if m.Status != "dead" {
+				h.VotersUp++
+			}
 		}
 	}
-	for i, like := range c.UnderReplicated {
-		if like.Copies == short.Copies && like.Wanted == wanted && slices.Equal(like.WaitingFor, short.WaitingFor) {
-			c.UnderReplicated[i].Sandboxes += short.Sandboxes
-			return
-		}
+	for _, short := range cluster.UnderReplicated {
+		h.UnderReplicated += short.Sandboxes
 	}
-	c.UnderReplicated = append(c.UnderReplicated, short)
+	h.Sandboxes = cluster.Sandboxes
+	return h
 }

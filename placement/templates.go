@@ -8,52 +8,63 @@ import (
 	"github.com/sandbar-edge/sandbar/placement/internal/state"
 )
 
-// Templates returns every version of a namespace's own, in the order of their builds.
-func (r *Registry) Templates(namespace string) []*sandbox.StoredTemplate {
-	r.shared.mu.RLock()
-	defer r.shared.mu.RUnlock()
-	return r.shared.Templates[namespace]
+// Templates holds the versions of the templates that namespaces have built.
+type Templates struct {
+	client *leaderClient
+	local  *LocalCopy
+	leader *leaderRole
 }
 
-// TemplateOf returns the version that a spec has, or nil if its template is built in.
-func (r *Registry) TemplateOf(namespace string, spec sandbox.Spec) *sandbox.StoredTemplate {
-	r.shared.mu.RLock()
-	defer r.shared.mu.RUnlock()
-	return r.shared.TemplateOf(namespace, spec)
+// List returns every version of a namespace's templates, in the order of their builds.
+func (ts *Templates) List(namespace string) []*sandbox.StoredTemplate {
+	ts.local.mu.RLock()
+	defer ts.local.mu.RUnlock()
+	return ts.local.shared.Templates[namespace]
 }
 
-// Holder returns a version that needs what has a name on the shelf, or nil.
-func (r *Registry) Holder(name string) *sandbox.StoredTemplate {
-	r.shared.mu.RLock()
-	defer r.shared.mu.RUnlock()
-	return r.shared.TemplateUsing(name)
+// ForSpec returns the version that a spec names, or nil if the spec's template is built in.
+func (ts *Templates) ForSpec(namespace string, spec sandbox.Spec) *sandbox.StoredTemplate {
+	ts.local.mu.RLock()
+	defer ts.local.mu.RUnlock()
+	return ts.local.shared.TemplateOf(namespace, spec)
 }
 
-// NewSpec returns what a sandbox would have if it were created now.
-func (r *Registry) NewSpec(key sandbox.Key, given sandbox.Spec) (sandbox.Spec, error) {
-	r.shared.mu.RLock()
-	defer r.shared.mu.RUnlock()
-	return r.shared.NewSpec(key, given)
+// UsingImage returns a version that needs the named shared image, or nil.
+func (ts *Templates) UsingImage(name string) *sandbox.StoredTemplate {
+	ts.local.mu.RLock()
+	defer ts.local.mu.RUnlock()
+	return ts.local.shared.TemplateUsing(name)
 }
 
-// SetTemplate adds a version that is building, or makes that ready. It returns it with its number.
-func (r *Registry) SetTemplate(ctx context.Context, t *sandbox.StoredTemplate) (*sandbox.StoredTemplate, error) {
-	outcome, err := r.spread(ctx, state.Command{Share: &state.Change{SetTemplate: &state.SetTemplate{Template: t}}})
+// NewSpec returns the full spec that a sandbox would have if it were created now.
+func (ts *Templates) NewSpec(key sandbox.Key, given sandbox.Spec) (sandbox.Spec, error) {
+	ts.local.mu.RLock()
+	defer ts.local.mu.RUnlock()
+	return ts.local.shared.NewSpec(key, given)
+}
+
+// Set adds a version that is building, or marks such a version as ready. The result has the version's number.
+func (ts *Templates) Set(ctx context.Context, t *sandbox.StoredTemplate) (*sandbox.StoredTemplate, error) {
+	outcome, err := ts.client.announceWithOutcome(
+		ctx,
+		state.Command{Share: &state.Change{SetTemplate: &state.SetTemplate{Template: t}}},
+	)
 	return outcome.Template, err
 }
 
-// RemoveTemplate removes a version that no sandbox has, unless it has changed its state.
-func (r *Registry) RemoveTemplate(ctx context.Context, t *sandbox.StoredTemplate) error {
-	return r.announce(
+// Remove removes a version that no sandbox uses. It has no effect if the version's state is no longer that of t.
+func (ts *Templates) Remove(ctx context.Context, t *sandbox.StoredTemplate) error {
+	return ts.client.announce(
 		ctx,
 		state.Command{Share: &state.Change{SetTemplate: &state.SetTemplate{Template: t, Remove: true}}},
 	)
 }
 
-// Litter returns, on the leader, the versions whose builds were lost, and what is on the shelf for no version.
-func (r *Registry) Litter() (abandoned []*sandbox.StoredTemplate, unneeded []sandbox.Key) {
-	if r.ledNodes() != nil {
-		r.group.Read(func(s *state.State) { abandoned, unneeded = s.TemplateGarbage(time.Now()) })
+// Garbage returns the versions whose builds were abandoned, and the shared images that no version needs. It returns
+// nothing unless this node leads.
+func (ts *Templates) Garbage() (abandoned []*sandbox.StoredTemplate, unneeded []sandbox.Key) {
+	if ts.leader.nodesIfLeading() != nil {
+		ts.leader.group.Read(func(s *state.State) { abandoned, unneeded = s.TemplateGarbage(time.Now()) })
 	}
 	return abandoned, unneeded
 }

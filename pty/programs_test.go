@@ -74,7 +74,7 @@ func connectProcess(t *testing.T, exitsOn string) (*Programs, *Session, *fakePro
 		OnOutput:  func() { process.record("output") },
 		WhyLost:   func() string { return "the VM crashed" },
 	}
-	s := open(t, &Desk{}, "a", "")
+	s := open(t, &Set{}, "a", "")
 	programs.Connect(s)
 	return programs, s, process
 }
@@ -131,7 +131,7 @@ func TestASessionWhoseProcessIsLostEndsWithTheReason(t *testing.T) {
 func TestAJavaScriptSessionRunsAStatementForItsTypistAfterEachWake(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		// The set's own cell decides whether a statement is unfinished.
-		set := &Desk{Run: func(context.Context, sandbox.Run) (sandbox.Result, error) {
+		set := &Set{Run: func(context.Context, sandbox.Run) (sandbox.Result, error) {
 			return sandbox.Result{Result: []byte("false")}, nil
 		}}
 		s, _ := set.Start("js", sandbox.Window{Cols: 80, Rows: 24}, func() (string, error) { return "", nil })

@@ -127,7 +127,7 @@ func (r *recordings) broken(id string) bool {
 }
 
 // Flush writes what has been recorded to a journal, and drops the oldest recordings there.
-func (d *Desk) Flush(journal sandbox.Journal) (err error) {
+func (d *Set) Flush(journal sandbox.Journal) (err error) {
 	r := &d.recordings
 	r.flushing.Lock()
 	defer r.flushing.Unlock()

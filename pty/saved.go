@@ -66,7 +66,7 @@ func decode(data []byte, into any) error {
 
 // Load replaces the sessions with those that are saved in a tree. Set rollback if the tree was restored from a
 // snapshot.
-func (d *Desk) Load(tree sandbox.MachineFiles, rollback bool) error {
+func (d *Set) Load(tree sandbox.MachineFiles, rollback bool) error {
 	var saved savedSet
 	data, err := tree.MachineFile(sessionsFile).Content()
 	if err == nil {
@@ -90,7 +90,7 @@ func (d *Desk) Load(tree sandbox.MachineFiles, rollback bool) error {
 
 // Save stores the sessions in a tree. The guest must be stopped, so that its saved memory has all the output that the
 // sessions have not read. Set forCopy for a snapshot or a fork, after which these sessions keep running.
-func (d *Desk) Save(tree sandbox.MachineFiles, forCopy bool) error {
+func (d *Set) Save(tree sandbox.MachineFiles, forCopy bool) error {
 	saved := savedSet{Processes: d.Activity.savedProcesses()}
 	for _, s := range d.Sessions() {
 		s.mu.Lock()

@@ -22,13 +22,13 @@ func (f failing) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func newSet(t *testing.T) *Desk {
+func newSet(t *testing.T) *Set {
 	pool, err := isolates.Start(isolates.Config{Log: slog.Default()})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(pool.Close)
-	return &Desk{
+	return &Set{
 		Log: slog.New(slog.NewTextHandler(failing{t}, nil)),
 		Run: func(ctx context.Context, run sandbox.Run) (sandbox.Result, error) {
 			return pool.RunOnce(
@@ -42,7 +42,7 @@ func newSet(t *testing.T) *Desk {
 	}
 }
 
-func open(t *testing.T, d *Desk, name, output string) *Session {
+func open(t *testing.T, d *Set, name, output string) *Session {
 	s, err := d.Start(name, sandbox.Window{Cols: 20, Rows: 6}, func() (string, error) { return "process", nil })
 	if err != nil {
 		t.Fatal(err)
@@ -129,7 +129,7 @@ func TestAFailedDrawNeverReportsAnOldCursor(t *testing.T) {
 }
 
 func TestAProgramThatMissedASizeIsToldAgain(t *testing.T) {
-	s := open(t, &Desk{}, "a", "")
+	s := open(t, &Set{}, "a", "")
 	programWindow := 0
 	for _, err := range []error{errors.New("broken"), nil, nil} {
 		s.Resize(sandbox.Window{Cols: 30, Rows: 9}, func() error {
@@ -180,7 +180,7 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 	if err := d.Save(tree, false); err != nil {
 		t.Fatal(err)
 	}
-	next := &Desk{Run: d.Run, Log: d.Log}
+	next := &Set{Run: d.Run, Log: d.Log}
 	if err := next.Load(tree, false); err != nil || next.Sessions()[0].Describe() != s.Describe() {
 		t.Fatal(err, next.Sessions())
 	}

@@ -26,7 +26,7 @@ const (
 
 // A Session is one program's terminal.
 type Session struct {
-	set           *Desk
+	set           *Set
 	name, process string
 	startedAt     time.Time
 	feed          feed.Feed
@@ -47,7 +47,7 @@ type Session struct {
 	recorder recorder
 }
 
-func newSession(d *Desk, saved savedSession) *Session {
+func newSession(d *Set, saved savedSession) *Session {
 	s := &Session{
 		set:           d,
 		name:          saved.Name,

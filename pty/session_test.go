@@ -8,7 +8,7 @@ import (
 )
 
 func TestASessionThatExitsWhileItsProcessIsLookedForIsNotLost(t *testing.T) {
-	d := &Desk{}
+	d := &Set{}
 	exited := open(t, d, "exited", "")
 	lost := open(t, d, "lost", "")
 	exited.Exit(3)
@@ -19,7 +19,7 @@ func TestASessionThatExitsWhileItsProcessIsLookedForIsNotLost(t *testing.T) {
 }
 
 func TestAViewerThatHearsOfAnExitFindsTheSessionEnded(t *testing.T) {
-	d := &Desk{}
+	d := &Set{}
 	s := open(t, d, "a", "")
 	end := context.CancelFunc(nil)
 	end, s.end = s.end, func() {

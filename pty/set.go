@@ -1,7 +1,7 @@
 // Package pty implements terminal sessions: their output and screens, their recordings, the activity session, and the
 // WebSocket protocol of their viewers.
 //
-// A Desk holds the sessions of one sandbox, and Programs connects each Session with what runs in it. A program's output
+// A Set holds the sessions of one sandbox, and Programs connects each Session with what runs in it. A program's output
 // passes through package filter, which drops unsafe escape sequences, into the session's feed and its recording. A node
 // that has viewers copies the feed into a Mirror, from which each Viewer reads. A viewer that joins late first gets the
 // current screen, which package screen draws in an isolate. Input goes the other way, from Viewer.Type through the node
@@ -29,8 +29,8 @@ import (
 // maxSessions bounds a sandbox's sessions, each of which holds up to a few MiB.
 const maxSessions = 16
 
-// A Desk holds all the terminal sessions of one sandbox. It works while the sandbox sleeps.
-type Desk struct {
+// A Set holds all the terminal sessions of one sandbox. It works while the sandbox sleeps.
+type Set struct {
 	Activity Activity
 	// Run runs one of this package's own cells, such as the terminal emulator, in a fresh isolate.
 	Run func(context.Context, sandbox.Run) (sandbox.Result, error)
@@ -44,7 +44,7 @@ type Desk struct {
 	sessions map[string]*Session
 }
 
-func (d *Desk) evaluate(ctx context.Context, module string, input, answer any) error {
+func (d *Set) evaluate(ctx context.Context, module string, input, answer any) error {
 	data, _ := json.Marshal(input) // the input is only text and numbers
 	d.evaluating.Lock()
 	defer d.evaluating.Unlock()
@@ -68,14 +68,14 @@ func (d *Desk) evaluate(ctx context.Context, module string, input, answer any) e
 }
 
 // Sessions returns the sessions, sorted by name.
-func (d *Desk) Sessions() []*Session {
+func (d *Set) Sessions() []*Session {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.SortedFunc(maps.Values(d.sessions), func(a, b *Session) int { return cmp.Compare(a.name, b.name) })
 }
 
 // Session returns the session with a name. If id is not empty, the session's output must have that ID.
-func (d *Desk) Session(name, id string) (*Session, error) {
+func (d *Set) Session(name, id string) (*Session, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if s := d.sessions[name]; s != nil && (id == "" || id == s.feed.End().ID) {
@@ -92,7 +92,7 @@ func (d *Desk) Session(name, id string) (*Session, error) {
 
 // Start starts a session, and replaces any that has the same name. The function launch starts the program, and returns
 // its process's ID, or "" for JavaScript. Calls must come one at a time.
-func (d *Desk) Start(name string, window sandbox.Window, launch func() (process string, _ error)) (*Session, error) {
+func (d *Set) Start(name string, window sandbox.Window, launch func() (process string, _ error)) (*Session, error) {
 	others := slices.DeleteFunc(d.Sessions(), func(s *Session) bool { return s.name == name })
 	ended := slices.DeleteFunc(slices.Clone(others), (*Session).Running)
 	if len(others) >= maxSessions && len(ended) == 0 {
@@ -121,7 +121,7 @@ func (d *Desk) Start(name string, window sandbox.Window, launch func() (process 
 	return s, nil
 }
 
-func (d *Desk) add(saved savedSession) *Session {
+func (d *Set) add(saved savedSession) *Session {
 	s := newSession(d, saved)
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -134,7 +134,7 @@ func (d *Desk) add(saved savedSession) *Session {
 
 // Frames returns a session's output after the position from. If from is nil or that output has been dropped, it returns
 // the current screen instead. The last frame marks the end, and has no data.
-func (d *Desk) Frames(ctx context.Context, name string, from *sandbox.Position) ([]sandbox.Frame, error) {
+func (d *Set) Frames(ctx context.Context, name string, from *sandbox.Position) ([]sandbox.Frame, error) {
 	output := &d.Activity.feed
 	show := d.Activity.show
 	if name != sandbox.Activity {
@@ -155,7 +155,7 @@ func (d *Desk) Frames(ctx context.Context, name string, from *sandbox.Position) 
 
 // Follow sends a session's output after a position, until the session or ctx ends. If that output has been dropped, it
 // skips to the end.
-func (d *Desk) Follow(ctx context.Context, name string, at sandbox.Position, send func(sandbox.Frame) error) error {
+func (d *Set) Follow(ctx context.Context, name string, at sandbox.Position, send func(sandbox.Frame) error) error {
 	output := &d.Activity.feed
 	if name == sandbox.Activity {
 		defer d.Activity.watch()()

@@ -30,13 +30,13 @@ const (
 // A Mirror is a node's copy of a session's latest output, which all its viewers there read.
 type Mirror struct{ feed feed.Feed }
 
-// Add appends a frame that Desk.Follow has sent.
+// Add appends a frame that Set.Follow has sent.
 func (m *Mirror) Add(frame sandbox.Frame) { m.feed.Add(frame) }
 
 // A Viewer is one connection to a session.
 type Viewer struct {
 	Mirror *Mirror
-	// First has the frames to start with. Frames fetches output that the mirror lacks. Both come from Desk.Frames.
+	// First has the frames to start with. Frames fetches output that the mirror lacks. Both come from Set.Frames.
 	First  []sandbox.Frame
 	Frames func(context.Context, *sandbox.Position) ([]sandbox.Frame, error)
 	// Type sends the session input, which may be empty, and the viewer's window. It is nil for a viewer that only

@@ -23,32 +23,40 @@ var floors = map[string]int{
 	"internal":  0,
 }
 
-// The same holds among the packages inside node.
+// nodeFloors are the floors inside node/internal. A package has the floor of the longest entry that its path starts
+// with.
 var nodeFloors = map[string]int{
-	"wiregen":   6,
-	"rest":      5,
-	"e2b":       5,
-	"mcp":       5,
-	"preview":   4,
-	"console":   4,
-	"service":   3,
-	"route":     2,
-	"once":      2,
-	"backups":   2,
-	"bequest":   1,
-	"certs":     1,
-	"tracing":   1,
-	"front":     0,
-	"usage":     0,
-	"host":      1,
-	"files":     0,
-	"op":        0,
-	"auth":      0,
-	"gate":      0,
-	"languages": 0,
-	"pace":      0,
-	"audit":     0,
-	"metrics":   0,
+	"wiregen": 14,
+	"apidoc":  14,
+	"api":     13, "upkeep": 13, "systemfiles": 13,
+	"door/e2b": 12, "door/mcp": 12,
+	"door/preview": 11,
+	// A feature may call the operations of the features on the floor below.
+	"feature/kits": 10, "feature/templates": 10, "feature/terminals": 10,
+	"feature":   9,
+	"door/rest": 8,
+	"pipeline":  7,
+	"route":     6, "idempotency": 6, "codepolicy": 6, "ledger/tracing": 6,
+	"op":   5,
+	"host": 4, "backups": 4,
+	"ledger": 3,
+	"auth":   2,
+	"gate":   1, "certs": 1, "console": 1, "languages": 1, "listener": 1, "door/httplimit": 1, "door/jsonlimit": 1,
+}
+
+// placeOf returns the entry of floors that a package belongs to, and the unit within which imports are free.
+// Each feature is a unit of its own.
+func placeOf(floors map[string]int, name string) (floor int, unit string, known bool) {
+	parts := strings.Split(name, "/")
+	twoLevels := strings.Join(parts[:min(len(parts), 2)], "/")
+	if floor, known := floors[twoLevels]; known {
+		return floor, twoLevels, true
+	}
+	floor, known = floors[parts[0]]
+	if parts[0] == "feature" {
+		return floor, twoLevels, known
+	}
+	return floor, parts[0], known
 }
 
 func breach(from, to string) string {
@@ -65,12 +73,12 @@ func breach(from, to string) string {
 		to = strings.TrimPrefix(to, "node/internal/")
 		ranks = nodeFloors
 	}
-	from, _, _ = strings.Cut(from, "/")
-	to, _, _ = strings.Cut(to, "/")
-	if _, known := ranks[from]; !known {
+	fromFloor, fromUnit, known := placeOf(ranks, from)
+	toFloor, toUnit, _ := placeOf(ranks, to)
+	if !known {
 		return from + " has no place in the layout"
 	}
-	if from != to && ranks[to] >= ranks[from] {
+	if fromUnit != toUnit && toFloor >= fromFloor {
 		return "imports run downward"
 	}
 	return ""
@@ -106,7 +114,9 @@ func TestImportsRunDownward(t *testing.T) {
 func TestTheRulesCatchBreaches(t *testing.T) {
 	for from, to := range map[string]string{
 		"isolates": module + "storage", "internal/disk": module + "node",
-		"node/internal/host": module + "node/internal/service", "node": "github.com/tommie/v8go",
+		"node/internal/host": module + "node/internal/op", "node": "github.com/tommie/v8go",
+		"node/internal/pipeline":      module + "node/internal/feature/files",
+		"node/internal/feature/files": module + "node/internal/feature/runs",
 	} {
 		if breach(from, to) == "" {
 			t.Errorf("%s may import %s", from, to)

@@ -16,8 +16,8 @@ import (
 // Protocol is the version of all that nodes say to each other. A build talks to
 // builds of oldestProtocol and later, if they talk to it.
 const (
-	Protocol       = 1
-	oldestProtocol = 1
+	Protocol       = 2
+	oldestProtocol = 2
 )
 
 // A Peer is a node, as its certificate describes it.

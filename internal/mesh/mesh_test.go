@@ -52,7 +52,7 @@ func TestOnlyNodesWithTheKeyClusterAndProtocolCanTalk(t *testing.T) {
 		"another cluster key": func() (*Mesh, *rig.Port) { return open(t, Peer{ID: "b", Cluster: "one"}, NewKey()) },
 		"belongs to cluster":  func() (*Mesh, *rig.Port) { return open(t, Peer{ID: "c", Cluster: "two"}, key) },
 		"speaks protocol": func() (*Mesh, *rig.Port) {
-			return open(t, Peer{ID: "d", Cluster: "one", Protocol: 3, Oldest: 2}, key)
+			return open(t, Peer{ID: "d", Cluster: "one", Protocol: Protocol + 2, Oldest: Protocol + 1}, key)
 		},
 	} {
 		b, _ := other()
@@ -66,7 +66,7 @@ func TestOnlyNodesWithTheKeyClusterAndProtocolCanTalk(t *testing.T) {
 			}
 		}
 	}
-	newer, _ := open(t, Peer{ID: "e", Cluster: "one", Protocol: 2, Oldest: 1}, key)
+	newer, _ := open(t, Peer{ID: "e", Cluster: "one", Protocol: Protocol + 1, Oldest: Protocol}, key)
 	if got, err := call(newer, a, "x"); got != "e:x" {
 		t.Errorf("a compatible build: %q, %v", got, err)
 	}

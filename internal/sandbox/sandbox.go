@@ -44,6 +44,14 @@ func CheckName(name string) error {
 
 var namespacePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 
+// CheckOptionalName is CheckName for a field that may be left empty.
+func CheckOptionalName(name string) error {
+	if name == "" {
+		return nil
+	}
+	return CheckName(name)
+}
+
 // CheckNamespace refuses a name that a namespace cannot have.
 func CheckNamespace(name string) error {
 	if !namespacePattern.MatchString(name) {

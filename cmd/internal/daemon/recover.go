@@ -17,7 +17,7 @@ func recoverCommand() *cobra.Command {
 	cmd := cli.Group("recover", "Mend the data directory of a stopped node, after a disaster")
 	cmd.Long = `Mend the data directory of a stopped node, after a disaster. Run these as the node's user,
 with its --config or --data. docs/guides/runbooks.md says when each is right.`
-	add := func(use, short string, args int, how func([]string) node.Recovery, say func(placement.Standing) string) {
+	add := func(use, short string, args int, how func([]string) node.Recovery, say func(placement.LogPosition) string) {
 		var f nodeFlags
 		sub := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(args)}
 		f.addProduction(sub.Flags())
@@ -36,7 +36,7 @@ with its --config or --data. docs/guides/runbooks.md says when each is right.`
 	}
 	add("status", "Say whether the node was a voter, and how far its log goes", 0, func([]string) node.Recovery {
 		return node.Recovery{}
-	}, func(s placement.Standing) string {
+	}, func(s placement.LogPosition) string {
 		return fmt.Sprintf(
 			"node %s, cluster %s, voter %v, term %d, index %d",
 			s.Name,
@@ -48,7 +48,7 @@ with its --config or --data. docs/guides/runbooks.md says when each is right.`
 	})
 	add("quorum", "Make the node the only voter, when most voters are lost for good", 0, func([]string) node.Recovery {
 		return node.Recovery{Quorum: true}
-	}, func(s placement.Standing) string {
+	}, func(s placement.LogPosition) string {
 		return fmt.Sprintf(
 			"Node %s is now the only voter. Start it, and on every other node that survives run:\n  sandbar recover "+
 				"follow %s",
@@ -63,13 +63,13 @@ with its --config or --data. docs/guides/runbooks.md says when each is right.`
 		func(args []string) node.Recovery {
 			return node.Recovery{Follow: args[0]}
 		},
-		func(s placement.Standing) string {
+		func(s placement.LogPosition) string {
 			return fmt.Sprintf("Node %s now belongs to cluster %s. Start it.", s.Name, s.Cluster)
 		},
 	)
 	add("audit", "Give up the node's audit log, when it is too damaged to open", 0, func([]string) node.Recovery {
 		return node.Recovery{Audit: true}
-	}, func(s placement.Standing) string {
+	}, func(s placement.LogPosition) string {
 		return fmt.Sprintf("Node %s has an empty audit log. Start it.", s.Name)
 	})
 	return cmd

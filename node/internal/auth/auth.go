@@ -55,7 +55,7 @@ func (p Principal) May(scope, name string) error {
 
 // Tokens are the admin token and those in the registry.
 type Tokens struct {
-	registry *placement.Registry
+	stored   *placement.Tokens
 	admin    sandbox.Hash
 	seal     cipher.AEAD
 	provider *Provider
@@ -73,10 +73,10 @@ func (t *Tokens) Issuer() string {
 }
 
 // New returns the tokens of a node with the given admin token. The provider may be nil.
-func New(registry *placement.Registry, admin string, provider *Provider) *Tokens {
+func New(stored *placement.Tokens, admin string, provider *Provider) *Tokens {
 	return &Tokens{
 		provider: provider,
-		registry: registry,
+		stored:   stored,
 		admin:    sha256.Sum256([]byte(admin)),
 		seal:     ticketSeal(admin),
 		active:   map[*context.CancelCauseFunc]sandbox.Hash{},
@@ -125,17 +125,17 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, er
 			"the token is unknown; it looks like a JWT, and the node has no oidc-issuer",
 		)
 	}
-	if err := t.registry.Trusted(ctx); err != nil { // its namespace's limits must be known
+	if err := t.stored.AwaitFresh(ctx); err != nil { // its namespace's limits must be known
 		return Principal{}, err
 	}
 	return t.provider.signIn(ctx, secret)
 }
 
 func (t *Tokens) owner(ctx context.Context, hash sandbox.Hash, ifNone error) (Principal, error) {
-	if err := t.registry.Trusted(ctx); err != nil {
+	if err := t.stored.AwaitFresh(ctx); err != nil {
 		return Principal{}, err
 	}
-	token, ok := t.registry.Token(hash)
+	token, ok := t.stored.Get(hash)
 	if !ok || expired(token) {
 		return Principal{}, ifNone
 	}
@@ -155,7 +155,7 @@ func (t *Tokens) While(ctx context.Context, hash sandbox.Hash, until time.Time) 
 		t.mu.Lock()
 		t.active[&cancel] = hash
 		t.mu.Unlock()
-		if _, ok := t.registry.Token(hash); !ok {
+		if _, ok := t.stored.Get(hash); !ok {
 			cancel(errUnknown)
 		}
 	}
@@ -175,10 +175,10 @@ func (t *Tokens) While(ctx context.Context, hash sandbox.Hash, until time.Time) 
 // Enforce ends the requests of tokens as they are revoked, on any node, until ctx ends.
 func (t *Tokens) Enforce(ctx context.Context) {
 	for ctx.Err() == nil {
-		changed := t.registry.Changed()
+		changed := t.stored.Changed()
 		t.mu.Lock()
 		for cancel, hash := range t.active {
-			if _, ok := t.registry.Token(hash); !ok {
+			if _, ok := t.stored.Get(hash); !ok {
 				(*cancel)(errUnknown)
 			}
 		}
@@ -197,13 +197,13 @@ func newSecret() string { return "sbt_" + strings.ToLower(rand.Text()) }
 func (t *Tokens) Issue(ctx context.Context, token placement.Token) (placement.Token, string, error) {
 	secret := newSecret()
 	token.ID, token.CreatedAt = sandbox.NewID(), time.Now().UTC().Truncate(time.Millisecond)
-	return token, secret, t.registry.AddToken(ctx, sha256.Sum256([]byte(secret)), token)
+	return token, secret, t.stored.Add(ctx, sha256.Sum256([]byte(secret)), token)
 }
 
 // List returns the tokens that have not expired, oldest first.
 func (t *Tokens) List() []placement.Token {
 	list := []placement.Token{}
-	for _, token := range t.registry.Tokens() {
+	for _, token := range t.stored.All() {
 		if !expired(token) {
 			list = append(list, token)
 		}
@@ -216,9 +216,9 @@ func (t *Tokens) List() []placement.Token {
 
 // Revoke ends a token, and the requests that it has in progress.
 func (t *Tokens) Revoke(ctx context.Context, id string) (placement.Token, error) {
-	for hash, token := range t.registry.Tokens() {
+	for hash, token := range t.stored.All() {
 		if token.ID == id {
-			return token, t.registry.RevokeToken(ctx, hash)
+			return token, t.stored.Revoke(ctx, hash)
 		}
 	}
 	return placement.Token{}, sandbox.NotFound.Errorf("there is no token with ID %q", id)

@@ -71,7 +71,7 @@ func (t *Tokens) RedeemFor(ctx context.Context, use, text string) (Principal, *T
 		return Principal{}, nil, ErrTicket
 	}
 	if ticket.SignedIn != nil {
-		issuer, err = Principal{Token: *ticket.SignedIn, signedIn: true}, t.registry.Trusted(ctx)
+		issuer, err = Principal{Token: *ticket.SignedIn, signedIn: true}, t.stored.AwaitFresh(ctx)
 	} else if !ticket.Issuer.IsZero() {
 		issuer, err = t.owner(ctx, ticket.Issuer, ErrTicket)
 	}

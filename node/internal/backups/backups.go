@@ -18,9 +18,9 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/backup"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/bequest"
 	"github.com/sandbar-edge/sandbar/node/internal/gate"
-	"github.com/sandbar-edge/sandbar/node/internal/usage"
+	"github.com/sandbar-edge/sandbar/node/internal/ledger/handoff"
+	"github.com/sandbar-edge/sandbar/node/internal/ledger/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 	"github.com/sandbar-edge/sandbar/storage"
 )
@@ -29,7 +29,7 @@ import (
 type Config struct {
 	Registry *placement.Registry
 	Storage  *storage.Storage
-	Logs     bequest.Logs
+	Logs     handoff.Logs
 	Gate     *gate.Gate
 	// Share puts the seeds and images that this node's sandboxes have used on the shelf.
 	Share func(context.Context) error
@@ -82,7 +82,7 @@ var (
 // Serve answers the other nodes.
 func Serve(cfg Config) *Backups {
 	b := &Backups{Config: cfg}
-	m := cfg.Registry.Mesh()
+	m := cfg.Registry.Members.Mesh()
 	exportStore.Serve(m, func(ctx context.Context, c storage.Contents, _ io.Reader, w io.Writer) error {
 		return b.Storage.Export(ctx, c, w)
 	})

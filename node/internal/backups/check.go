@@ -40,12 +40,12 @@ var (
 
 func (b *Backups) serveChecks() {
 	checkStore.Serve(
-		b.Registry.Mesh(),
+		b.Registry.Members.Mesh(),
 		func(ctx context.Context, _ string, c storage.Contents) (storage.Checked, error) {
 			return b.Storage.Check(ctx, c)
 		},
 	)
-	checkLog.Serve(b.Registry.Mesh(), func(ctx context.Context, _ string, _ struct{}) (storage.Checked, error) {
+	checkLog.Serve(b.Registry.Members.Mesh(), func(ctx context.Context, _ string, _ struct{}) (storage.Checked, error) {
 		return b.Storage.CheckLocal(ctx)
 	})
 }
@@ -62,14 +62,14 @@ func (b *Backups) Check(ctx context.Context) (Report, error) {
 	c := &checking{Backups: b, report: Report{Damaged: []Damage{}}}
 	var all errgroup.Group
 	all.SetLimit(readers)
-	err := b.Registry.Families(ctx, func(page []placement.Family) error {
+	err := b.Registry.Backups.Families(ctx, func(page []placement.Family) error {
 		for _, f := range page {
 			c.add(f)
 			all.Go(func() error { return c.family(ctx, f) })
 		}
 		return context.Cause(ctx)
 	})
-	for _, n := range b.Registry.Nodes() {
+	for _, n := range b.Registry.Members.Nodes() {
 		if !n.Live {
 			c.omit("node %q: it is down", n.Name)
 			continue
@@ -90,11 +90,11 @@ func ask[In any](
 	node string,
 	in In,
 ) storage.Checked {
-	ctx, done := sandbox.Within(ctx, c.Registry.Tenure(node))
+	ctx, done := sandbox.Within(ctx, c.Registry.Members.LeaseContext(node))
 	defer done()
-	found, err := method.Call(ctx, c.Registry.Mesh(), node, in)
+	found, err := method.Call(ctx, c.Registry.Members.Mesh(), node, in)
 	if err != nil {
-		c.omit("some of node %q: %v", c.Registry.Node(node).Name, sandbox.Public(err))
+		c.omit("some of node %q: %v", c.Registry.Members.Node(node).Name, sandbox.Public(err))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -106,7 +106,7 @@ func ask[In any](
 
 func (c *checking) family(ctx context.Context, f placement.Family) error {
 	contents := contentsOf(f)
-	keepers := c.Registry.Keepers(f.Replicas)
+	keepers := c.Registry.Stores.Readers(f.Replicas)
 	damaged := map[sandbox.Hash][]string{}
 	if len(contents.Roots) == 0 {
 		return nil
@@ -121,7 +121,7 @@ func (c *checking) family(ctx context.Context, f placement.Family) error {
 		return nil
 	}
 	// A root that is no longer anyone's may simply have been swept.
-	now, err := c.Registry.Family(ctx, f.Store)
+	now, err := c.Registry.Backups.Family(ctx, f.Store)
 	if now == nil {
 		return err
 	}

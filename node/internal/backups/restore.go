@@ -54,7 +54,7 @@ func (b *Backups) Restore(ctx context.Context, from io.Reader, partial bool) (ba
 	}
 	summary := r.total()
 	if err == nil { // a name may have come twice
-		summary.Sandboxes = r.Registry.Cluster(ctx).Sandboxes
+		summary.Sandboxes = r.Registry.Members.Status(ctx).Sandboxes
 	}
 	return summary, err
 }
@@ -125,7 +125,7 @@ func (r *restoring) start(ctx context.Context, s start) error {
 	if s.Keyring != nil && !r.partial && r.Gate.Rewrap(*s.Keyring) == nil {
 		return errLocked
 	}
-	for _, n := range r.Registry.Nodes() {
+	for _, n := range r.Registry.Members.Nodes() {
 		if slices.Contains(s.Buckets, n.Bucket) {
 			return sandbox.Invalid.Errorf(
 				"node %q has the --bucket of the cluster that was backed up, "+
@@ -144,12 +144,12 @@ func (r *restoring) start(ctx context.Context, s start) error {
 	if r.summary.StartedAt.IsZero() || s.StartedAt.Before(r.summary.StartedAt) {
 		r.summary.StartedAt = s.StartedAt
 	}
-	return r.Registry.Restoring(s.Cluster).Begin(ctx)
+	return r.Registry.Backups.NewRestore(s.Cluster).Begin(ctx)
 }
 
 // within returns a node's ID, or none for what is to be left out.
 func (r *restoring) within(jurisdiction string) (string, error) {
-	node, err := r.Registry.Within(jurisdiction)
+	node, err := r.Registry.Members.ServingIn(jurisdiction)
 	if errors.Is(err, sandbox.Unplaceable) && r.partial {
 		r.omit("all that is bound to jurisdiction %q, where no node is", jurisdiction)
 		return "", nil
@@ -165,7 +165,7 @@ func (r *restoring) within(jurisdiction string) (string, error) {
 }
 
 func (r *restoring) family(ctx context.Context, f family) error {
-	if len(f.Members) == 0 || slices.ContainsFunc(f.Members, func(m placement.Relative) bool {
+	if len(f.Members) == 0 || slices.ContainsFunc(f.Members, func(m placement.FamilyMember) bool {
 		return m.Record == nil
 	}) {
 		return errMalformed
@@ -176,9 +176,9 @@ func (r *restoring) family(ctx context.Context, f family) error {
 	}
 	l := loading{r.summary.Cluster, f} // before the next backup's start
 	return r.part(node, func(records io.Reader) error {
-		ctx, done := sandbox.Within(ctx, r.Registry.Tenure(node))
+		ctx, done := sandbox.Within(ctx, r.Registry.Members.LeaseContext(node))
 		defer done()
-		err := loadStore.Call(ctx, r.Registry.Mesh(), node, l, records, nil)
+		err := loadStore.Call(ctx, r.Registry.Members.Mesh(), node, l, records, nil)
 		if _, unread := io.Copy(io.Discard, records); err == nil && unread == nil {
 			r.add(f.Family)
 		}
@@ -188,7 +188,7 @@ func (r *restoring) family(ctx context.Context, f family) error {
 
 // load is on the node that is to hold the chunks.
 func (b *Backups) load(ctx context.Context, l loading, records io.Reader, _ io.Writer) error {
-	restoring := b.Registry.Restoring(l.Of)
+	restoring := b.Registry.Backups.NewRestore(l.Of)
 	contents := contentsOf(l.Family)
 	replicas, err := restoring.Open(ctx, l.Family)
 	if replicas == nil {
@@ -299,5 +299,5 @@ func (r *restoring) finish(ctx context.Context) error {
 	if copies == nil && len(r.settings.Secrets) > 0 {
 		r.omit("every secret, since this node has no key that opens them")
 	}
-	return r.Registry.Restoring(r.summary.Cluster).End(ctx, r.settings, copies)
+	return r.Registry.Backups.NewRestore(r.summary.Cluster).End(ctx, r.settings, copies)
 }

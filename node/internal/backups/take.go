@@ -13,8 +13,8 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/backup"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/pace"
-	"github.com/sandbar-edge/sandbar/node/internal/usage"
+	"github.com/sandbar-edge/sandbar/node/internal/door/httplimit"
+	"github.com/sandbar-edge/sandbar/node/internal/ledger/usage"
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
@@ -46,10 +46,10 @@ func (b *Backups) Take(
 	to io.Writer,
 ) (backup.Summary, error) {
 	t := &taking{Backups: b, covers: covers, partial: partial}
-	t.summary.Cluster, t.summary.StartedAt = b.Registry.Mesh().Self().Cluster, time.Now().UTC().Truncate(
+	t.summary.Cluster, t.summary.StartedAt = b.Registry.Members.Mesh().Self().Cluster, time.Now().UTC().Truncate(
 		time.Millisecond,
 	)
-	before, err := b.Registry.Settings(ctx)
+	before, err := b.Registry.Backups.Settings(ctx)
 	if err != nil {
 		return backup.Summary{}, err
 	}
@@ -69,7 +69,7 @@ func (b *Backups) Take(
 	}
 	t.out = backup.NewWriter(to)
 	t.out.Put(backup.Start, first)
-	_, stop := pace.Beating(ctx, func(struct{}) error { return t.out.Put(backup.Beat, nil) }, struct{}{})
+	_, stop := httplimit.WithHeartbeats(ctx, func(struct{}) error { return t.out.Put(backup.Beat, nil) }, struct{}{})
 	err = t.all(ctx)
 	stop()
 	if err != nil {
@@ -96,7 +96,7 @@ func (t *taking) all(ctx context.Context) error {
 	if err := t.families(ctx, false); err != nil {
 		return err
 	}
-	before, err := t.Registry.Settings(ctx)
+	before, err := t.Registry.Backups.Settings(ctx)
 	for _, n := range before.Nodes {
 		if err == nil {
 			err = t.node(ctx, n)
@@ -108,7 +108,7 @@ func (t *taking) all(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	settings, err := t.Registry.Settings(ctx)
+	settings, err := t.Registry.Backups.Settings(ctx)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (t *taking) all(ctx context.Context) error {
 func (t *taking) families(ctx context.Context, onShelf bool) error {
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(readers)
-	err := t.Registry.Families(ctx, func(page []placement.Family) error {
+	err := t.Registry.Backups.Families(ctx, func(page []placement.Family) error {
 		for _, f := range page {
 			if f.OnShelf() == onShelf && t.covers(f.Replicas.Jurisdiction) {
 				all.Go(func() error { return t.family(ctx, family{Family: f}) })
@@ -140,14 +140,14 @@ func (t *taking) family(ctx context.Context, f family) error {
 	for tries := 1; ; tries++ {
 		contents := contentsOf(f.Family)
 		err := t.part(backup.Family, f, f.Holed, func(to io.Writer) error {
-			keepers := t.Registry.Keepers(f.Replicas)
+			keepers := t.Registry.Stores.Readers(f.Replicas)
 			if len(contents.Roots) == 0 {
 				return nil
 			}
 			if len(keepers) > 0 {
-				ctx, done := sandbox.Within(ctx, t.Registry.Tenure(keepers[0]))
+				ctx, done := sandbox.Within(ctx, t.Registry.Members.LeaseContext(keepers[0]))
 				defer done()
-				return exportStore.Call(ctx, t.Registry.Mesh(), keepers[0], contents, nil, to)
+				return exportStore.Call(ctx, t.Registry.Members.Mesh(), keepers[0], contents, nil, to)
 			}
 			return sandbox.Unavailable.Errorf("no node that has them is up")
 		})
@@ -162,7 +162,7 @@ func (t *taking) family(ctx context.Context, f family) error {
 		if ctx.Err() != nil || t.out.Err() != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
-		if t.partial && (tries == maxTries || len(t.Registry.Keepers(f.Replicas)) == 0) {
+		if t.partial && (tries == maxTries || len(t.Registry.Stores.Readers(f.Replicas)) == 0) {
 			t.omit("%s: its files cannot be read: %v", nameOf(f.Family), sandbox.Public(err))
 			return nil
 		}
@@ -178,7 +178,7 @@ func (t *taking) family(ctx context.Context, f family) error {
 		if !holed {
 			sandbox.Pause(ctx, tryPause)
 		}
-		now, failure := t.Registry.Family(ctx, f.Store)
+		now, failure := t.Registry.Backups.Family(ctx, f.Store)
 		if now == nil { // it has been deleted
 			return failure
 		}
@@ -192,11 +192,11 @@ func (t *taking) family(ctx context.Context, f family) error {
 
 // node takes its logs, and has it share what its VMs need. One that is down does not hold a backup up.
 func (t *taking) node(ctx context.Context, n placement.Node) error {
-	within, done := sandbox.Within(ctx, t.Registry.Tenure(n.ID))
+	within, done := sandbox.Within(ctx, t.Registry.Members.LeaseContext(n.ID))
 	defer done()
 	err := error(sandbox.Unavailable.Errorf("it is down"))
 	if n.Live {
-		_, err = shareSeeds.Call(within, t.Registry.Mesh(), n.ID, struct{}{})
+		_, err = shareSeeds.Call(within, t.Registry.Members.Mesh(), n.ID, struct{}{})
 	}
 	if err != nil && n.Has(sandbox.RunsVMs) {
 		t.omit("any image or seed of a VM that only node %q has: %v", n.Name, sandbox.Public(err))
@@ -214,7 +214,7 @@ func (t *taking) logs(ctx context.Context, n placement.Node) error {
 	t.addLogs(n.Jurisdiction)
 	chains, err := t.Logs.Chains(ctx, n.ID)
 	for _, chain := range chains {
-		if chain == n.ID || !t.Registry.Node(chain).Live { // or else this is an older copy, from a drain
+		if chain == n.ID || !t.Registry.Members.Node(chain).Live { // or else this is an older copy, from a drain
 			err = cmp.Or(
 				err,
 				t.part(

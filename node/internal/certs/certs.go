@@ -96,9 +96,9 @@ func (c *Certs) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 
 // Keep reads the files again as they change, and gets and renews the others, until ctx ends. The API is at an
 // address, and dir is this node's own.
-func (c *Certs) Keep(ctx context.Context, api *net.TCPAddr, shelf Shelf, keys Keys, dir string) {
+func (c *Certs) Keep(ctx context.Context, api *net.TCPAddr, files SharedFiles, keys Keys, dir string) {
 	if len(c.cfg.Domains) > 0 {
-		shared := &store{shelf: shelf, keys: keys, lasting: ctx, own: certmagic.FileStorage{Path: dir}}
+		shared := &store{shared: files, keys: keys, lasting: ctx, own: certmagic.FileStorage{Path: dir}}
 		m := manage(ctx, c.cfg, api, shared)
 		defer m.cache.Stop()
 		c.acme.Store(m)

@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"path"
@@ -19,47 +16,58 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/egress/keys"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-// A Shelf carries out a request on a sandbox of the cluster's own, which has a name.
-type Shelf func(ctx context.Context, name string, r op.Request, body io.Reader, emit op.Emit) error
+// SharedFiles are files that every node of the cluster sees.
+type SharedFiles interface {
+	Read(ctx context.Context, path string) (content []byte, etag string, _ error)
+	Write(ctx context.Context, path string, content []byte, put sandbox.Put) error
+	Remove(ctx context.Context, path string) error
+	Stat(ctx context.Context, path string) (sandbox.FileInfo, error)
+	List(ctx context.Context, dir string) ([]sandbox.FileInfo, error)
+	// Lock takes a lock that all nodes share. The lock is held until ctx ends, or until this node dies.
+	Lock(ctx context.Context, name string) error
+}
 
-// Keys returns the cluster's keys. They seal the private keys on the shelf, which every backup has.
+// Keys returns the cluster's keys. They seal the private keys among the shared files, since every backup has those
+// files.
 type Keys func(context.Context) (*keys.Keys, error)
 
-// drawer is the sandbox that has the account, the certificates and the challenges.
-const drawer = "acme"
-
-// A store is a certmagic.Storage that all nodes share. Each also keeps the certificates that it has read, so that
-// it can be reached while the cluster has no quorum, which is when its operator needs it.
+// A store is a certmagic.Storage that all nodes share. Each node also keeps its own copy of the certificates that it
+// has read. The node can thus be reached while the cluster has no quorum, which is when its operator needs it.
 type store struct {
-	shelf   Shelf
+	shared  SharedFiles
 	keys    Keys
 	lasting context.Context
 	own     certmagic.FileStorage
-	locks   sync.Map // of functions that unlock, by name
+	locks   sync.Map // This maps the name of each lock that is held to its context.CancelFunc.
 }
 
-// do goes on while the cluster is away, unless it is to give up, since the library takes most failures for final.
-func (s *store) do(ctx context.Context, r op.Request, content []byte, giveUp bool) (last op.Event, err error) {
+// asFSError gives a missing file the error that the library expects.
+func asFSError(err error) error {
+	if errors.Is(err, sandbox.FileNotFound) || errors.Is(err, sandbox.SandboxNotFound) {
+		return fs.ErrNotExist
+	}
+	return err
+}
+
+// retryWhileUnavailable waits out a loss of quorum, since the library treats most failures as final.
+func retryWhileUnavailable(ctx context.Context, try func() error) error {
 	for {
-		var data []byte
-		err = s.shelf(ctx, drawer, r, bytes.NewReader(content), func(e op.Event) error {
-			e.File = cmp.Or(e.File, last.File)
-			last = e
-			data = append(data, e.Data...)
-			return nil
-		})
-		last.Data = data
-		if errors.Is(err, sandbox.FileNotFound) || errors.Is(err, sandbox.SandboxNotFound) {
-			return last, fs.ErrNotExist
-		}
-		if err == nil || giveUp || sandbox.Public(err).Code.HTTPStatus() != http.StatusServiceUnavailable ||
-			!sandbox.Pause(ctx, time.Second) {
-			return last, err
+		err := try()
+		unavailable := err != nil && sandbox.Public(err).Code.HTTPStatus() == http.StatusServiceUnavailable
+		if !unavailable || !sandbox.Pause(ctx, time.Second) {
+			return asFSError(err)
 		}
 	}
+}
+
+func (s *store) read(ctx context.Context, key string) (content []byte, etag string, _ error) {
+	err := retryWhileUnavailable(ctx, func() (err error) {
+		content, etag, err = s.shared.Read(ctx, key)
+		return err
+	})
+	return content, etag, err
 }
 
 func isPrivate(key string) bool { return strings.HasSuffix(key, ".key") }
@@ -90,11 +98,11 @@ func (s *store) sealOldKeys(ctx context.Context) error {
 
 // sealOldKey leaves a key alone if another node seals or renews it meanwhile.
 func (s *store) sealOldKey(ctx context.Context, key string) error {
-	old, err := s.do(ctx, op.Request{Kind: op.ReadFile, Path: key}, nil, false)
-	if err != nil || !isUnsealed(old.Data) {
+	old, etag, err := s.read(ctx, key)
+	if err != nil || !isUnsealed(old) {
 		return err
 	}
-	err = s.write(ctx, key, old.Data, sandbox.Put{IfMatch: old.File.ETag})
+	err = s.write(ctx, key, old, sandbox.Put{IfMatch: etag})
 	if errors.Is(err, sandbox.PreconditionFailed) {
 		return nil
 	}
@@ -129,43 +137,46 @@ func (s *store) write(ctx context.Context, key string, value []byte, how sandbox
 		}
 		value = k.Seal(string(value), []byte(key))
 	}
-	_, err := s.do(ctx, op.Request{Kind: op.WriteFile, Path: key, Put: how}, value, false)
-	return err
+	return retryWhileUnavailable(ctx, func() error { return s.shared.Write(ctx, key, value, how) })
 }
 
-func (s *store) Load(ctx context.Context, key string) ([]byte, error) {
-	kept, _ := s.own.Load(ctx, key)
-	e, err := s.do(
-		ctx,
-		op.Request{Kind: op.ReadFile, Path: key},
-		nil,
-		kept != nil || strings.Contains(key, "challenge"),
-	)
+// Load falls back on this node's own copy if the cluster is unavailable.
+func (s *store) Load(ctx context.Context, key string) (content []byte, err error) {
+	ownCopy, _ := s.own.Load(ctx, key)
+	if ownCopy != nil || strings.Contains(key, "challenge") { // A handshake waits for this, so it gets one try.
+		content, _, err = s.shared.Read(ctx, key)
+		err = asFSError(err)
+	} else {
+		content, _, err = s.read(ctx, key)
+	}
 	if err == nil && isPrivate(key) {
-		e.Data, err = s.unseal(ctx, key, e.Data)
+		content, err = s.unseal(ctx, key, content)
 	}
-	if err != nil && err != fs.ErrNotExist && kept != nil {
-		return kept, nil
+	if err != nil && err != fs.ErrNotExist && ownCopy != nil {
+		return ownCopy, nil
 	}
-	if err == nil && strings.HasPrefix(key, "certificates/") && !bytes.Equal(kept, e.Data) {
-		s.own.Store(ctx, key, e.Data) // it is only a fallback
+	if err == nil && strings.HasPrefix(key, "certificates/") && !bytes.Equal(ownCopy, content) {
+		s.own.Store(ctx, key, content) // A failure loses only the fallback.
 	}
-	return e.Data, err
+	return content, err
 }
 
 func (s *store) Delete(ctx context.Context, key string) error {
-	if _, err := s.do(ctx, op.Request{Kind: op.Remove, Path: key, Recursive: true}, nil, false); err != fs.ErrNotExist {
+	if err := retryWhileUnavailable(ctx, func() error { return s.shared.Remove(ctx, key) }); err != fs.ErrNotExist {
 		return err
 	}
 	return nil
 }
 
 func (s *store) Stat(ctx context.Context, key string) (certmagic.KeyInfo, error) {
-	e, err := s.do(ctx, op.Request{Kind: op.Stat, Path: key}, nil, false)
+	var info sandbox.FileInfo
+	err := retryWhileUnavailable(ctx, func() (err error) {
+		info, err = s.shared.Stat(ctx, key)
+		return err
+	})
 	if err != nil {
 		return certmagic.KeyInfo{}, err
 	}
-	info := e.Entries[0]
 	return certmagic.KeyInfo{
 		Key:        key,
 		Modified:   info.ModifiedAt,
@@ -180,8 +191,12 @@ func (s *store) Exists(ctx context.Context, key string) bool {
 }
 
 func (s *store) List(ctx context.Context, dir string, recursive bool) (keys []string, _ error) {
-	e, err := s.do(ctx, op.Request{Kind: op.List, Path: dir, Limit: 10_000}, nil, false)
-	for _, info := range e.Entries {
+	var entries []sandbox.FileInfo
+	err := retryWhileUnavailable(ctx, func() (err error) {
+		entries, err = s.shared.List(ctx, dir)
+		return err
+	})
+	for _, info := range entries {
 		keys = append(keys, path.Join(dir, info.Name))
 		if recursive && info.Type == sandbox.TypeDir && err == nil {
 			var below []string
@@ -192,8 +207,7 @@ func (s *store) List(ctx context.Context, dir string, recursive bool) (keys []st
 	return keys, err
 }
 
-// Lock takes the turn of an empty sandbox, which ends with this node if that comes first. Locks nest, so each has its
-// own.
+// Lock keeps trying until it has the lock, or ctx ends. The lock outlasts ctx.
 func (s *store) Lock(ctx context.Context, name string) (err error) {
 	for err = s.lock(ctx, name); err != nil && sandbox.Pause(ctx, time.Second); {
 		err = s.lock(ctx, name)
@@ -202,21 +216,9 @@ func (s *store) Lock(ctx context.Context, name string) (err error) {
 }
 
 func (s *store) lock(ctx context.Context, name string) error {
-	own := fmt.Sprintf("%s-lock-%.8x", drawer, sha256.Sum256([]byte(name)))
-	if err := s.shelf(ctx, own, op.Request{Kind: op.Create}, nil, func(op.Event) error { return nil }); err != nil {
-		return err
-	}
 	held, unlock := context.WithCancel(s.lasting)
 	defer context.AfterFunc(ctx, unlock)()
-	outcome := make(chan error, 2)
-	go func() {
-		err := s.shelf(held, own, op.Request{Kind: op.Turn, Stream: true}, nil, func(op.Event) error {
-			outcome <- nil
-			return nil
-		})
-		outcome <- cmp.Or(err, context.Canceled)
-	}()
-	if err := <-outcome; err != nil {
+	if err := s.shared.Lock(held, name); err != nil {
 		unlock()
 		return err
 	}

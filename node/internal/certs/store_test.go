@@ -3,7 +3,6 @@ package certs
 import (
 	"bytes"
 	"context"
-	"io"
 	"io/fs"
 	"testing"
 
@@ -11,36 +10,50 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/egress/keys"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-func TestPrivateKeysAreSealedOnTheShelf(t *testing.T) {
+type filesInMemory struct {
+	SharedFiles
+	files map[string][]byte
+}
+
+func (m filesInMemory) Read(_ context.Context, path string) ([]byte, string, error) {
+	if m.files[path] == nil {
+		return nil, "", sandbox.FileNotFound.Errorf("none")
+	}
+	return m.files[path], "tag", nil
+}
+
+func (m filesInMemory) Stat(ctx context.Context, path string) (sandbox.FileInfo, error) {
+	_, _, err := m.Read(ctx, path)
+	return sandbox.FileInfo{}, err
+}
+
+func (m filesInMemory) Write(_ context.Context, path string, content []byte, _ sandbox.Put) error {
+	m.files[path] = content
+	return nil
+}
+
+func (m filesInMemory) Remove(_ context.Context, path string) error {
+	delete(m.files, path)
+	return nil
+}
+
+func (m filesInMemory) List(context.Context, string) (all []sandbox.FileInfo, _ error) {
+	for name := range m.files {
+		all = append(all, sandbox.FileInfo{Name: name})
+	}
+	return all, nil
+}
+
+func TestPrivateKeysAreSealedInTheSharedFiles(t *testing.T) {
 	private := []byte("-----BEGIN a private key")
 	files := map[string][]byte{}
 	clusters := keys.New()
 	s := &store{
-		own:  certmagic.FileStorage{Path: t.TempDir()},
-		keys: func(context.Context) (*keys.Keys, error) { return clusters, nil },
-		shelf: func(_ context.Context, _ string, r op.Request, body io.Reader, emit op.Emit) (err error) {
-			switch {
-			case r.Kind == op.WriteFile:
-				files[r.Path], err = io.ReadAll(body)
-			case r.Kind == op.Remove:
-				delete(files, r.Path)
-			case r.Kind == op.List:
-				var listing op.Event
-				for name := range files {
-					listing.Entries = append(listing.Entries, sandbox.FileInfo{Name: name})
-				}
-				err = emit(listing)
-			case files[r.Path] == nil:
-				err = sandbox.FileNotFound.Errorf("none")
-			default:
-				emit(op.Event{File: &op.File{ETag: "tag"}})
-				err = emit(op.Event{Data: files[r.Path]})
-			}
-			return err
-		},
+		own:    certmagic.FileStorage{Path: t.TempDir()},
+		keys:   func(context.Context) (*keys.Keys, error) { return clusters, nil },
+		shared: filesInMemory{files: files},
 	}
 	files["first-release.key"] = private
 	s.Store(t.Context(), "new.key", private)

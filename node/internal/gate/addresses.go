@@ -28,9 +28,9 @@ func (g *Gate) addressFinder(ctx context.Context) func() {
 	}
 	last := map[string]found{}
 	return func() {
-		all := ownAddresses(g.cfg.Registry.Self())
+		all := ownAddresses(g.cfg.Registry.Members.Self())
 		now := map[string]found{}
-		for _, n := range g.cfg.Registry.Nodes() {
+		for _, n := range g.cfg.Registry.Members.Nodes() {
 			host, _, _ := net.SplitHostPort(n.Address)
 			now[host] = last[host]
 			if time.Since(now[host].at) > 20*time.Second {

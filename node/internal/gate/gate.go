@@ -42,7 +42,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	g.stop = stop
-	g.addresses.Store(new(ownAddresses(cfg.Registry.Self())))
+	g.addresses.Store(new(ownAddresses(cfg.Registry.Members.Self())))
 	g.tasks.Go(func() { g.follow(ctx, time.Second, func() { g.keepKeys(ctx) }) })
 	g.tasks.Go(func() { g.follow(ctx, 30*time.Second, g.addressFinder(ctx)) })
 	g.tasks.Go(func() { g.follow(ctx, 5*time.Second, g.Review) }) // a secret may expire with no change
@@ -52,7 +52,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 // follow calls do after each change to what nodes share, and at least once in a period.
 func (g *Gate) follow(ctx context.Context, period time.Duration, do func()) {
 	for ctx.Err() == nil {
-		changed := g.cfg.Registry.Changed()
+		changed := g.cfg.Registry.Policies.Changed()
 		started := time.Now()
 		do()
 		// so that a stream of changes takes a fifth of a processor at most
@@ -73,9 +73,11 @@ func (g *Gate) Close() error {
 	return nil
 }
 
-func (g *Gate) Reach(namespace string) sandbox.Reach { return g.cfg.Registry.Policy(namespace).Reach }
-func (g *Gate) Addresses() []netip.AddrPort          { return *g.addresses.Load() }
+func (g *Gate) Reach(namespace string) sandbox.Reach {
+	return g.cfg.Registry.Policies.Get(namespace).Reach
+}
+func (g *Gate) Addresses() []netip.AddrPort { return *g.addresses.Load() }
 
 func (g *Gate) Secret(namespace, name string) (sandbox.SealedSecret, bool) {
-	return g.cfg.Registry.Secret(namespace, name)
+	return g.cfg.Registry.Secrets.Get(namespace, name)
 }

@@ -49,7 +49,7 @@ func (g *Gate) Keys(ctx context.Context) (*keys.Keys, error) {
 // current does not wait for the keeper to notice a new root, since a secret may already be sealed under that.
 func (g *Gate) current() *keys.Keys {
 	k := g.keeper.keys.Load()
-	if ring, _ := g.cfg.Registry.Keyring(); k != nil && k.ID != ring.Root {
+	if ring, _ := g.cfg.Registry.Secrets.Keyring(); k != nil && k.ID != ring.Root {
 		return g.open(ring)
 	}
 	return k
@@ -78,13 +78,13 @@ func (g *Gate) Rotate(ctx context.Context) (secrets int, _ error) {
 		return 0, err
 	}
 	k := was.Next()
-	if err := g.cfg.Registry.Wrap(ctx, k.ID, g.wrap(k), was.ID); err != nil {
+	if err := g.cfg.Registry.Secrets.Wrap(ctx, k.ID, g.wrap(k), was.ID); err != nil {
 		return 0, err
 	}
-	if ring, _ := g.cfg.Registry.Keyring(); ring.Root != k.ID {
+	if ring, _ := g.cfg.Registry.Secrets.Keyring(); ring.Root != k.ID {
 		return 0, sandbox.Unavailable.Errorf("another rotation came between; try again")
 	}
-	return g.cfg.Registry.Reseal(ctx, func(namespace string, s sandbox.SealedSecret) ([]byte, error) {
+	return g.cfg.Registry.Secrets.Reseal(ctx, func(namespace string, s sandbox.SealedSecret) ([]byte, error) {
 		return egress.Reseal(k, namespace, s)
 	})
 }
@@ -92,10 +92,10 @@ func (g *Gate) Rotate(ctx context.Context) (secrets int, _ error) {
 func (g *Gate) keepKeys(ctx context.Context) {
 	registry := g.cfg.Registry
 	keeper := &g.keeper
-	if registry.Trusted(ctx) != nil {
+	if registry.Policies.AwaitFresh(ctx) != nil {
 		return
 	}
-	ring, replaceable := registry.Keyring()
+	ring, replaceable := registry.Secrets.Keyring()
 	k := keeper.keys.Load()
 	if k == nil || k.ID != ring.Root {
 		k = g.open(ring)
@@ -109,18 +109,18 @@ func (g *Gate) keepKeys(ctx context.Context) {
 					"identities and sandboxes' authorities get new ones",
 			)
 		}
-		registry.Wrap(ctx, k.ID, g.wrap(k), "") // the next round sees whose root stands
+		registry.Secrets.Wrap(ctx, k.ID, g.wrap(k), "") // the next round sees whose root stands
 		return
 	}
 	if keeper.told != ring.Root || keeper.opened != (k != nil) {
 		if k != nil {
 			keeper.settle.Do(func() { close(keeper.settled) })
 		}
-		if registry.Wrap(ctx, ring.Root, g.wrap(k), "") == nil {
+		if registry.Secrets.Wrap(ctx, ring.Root, g.wrap(k), "") == nil {
 			keeper.told = ring.Root
 			keeper.opened = k != nil
 		}
-		_, replaceable = registry.Keyring()
+		_, replaceable = registry.Secrets.Keyring()
 		if k == nil && !replaceable {
 			g.cfg.Log.Error(errLocked.Error() + ". If that is lost, delete every secret, and set them again")
 			keeper.settle.Do(func() { close(keeper.settled) })

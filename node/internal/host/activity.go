@@ -8,34 +8,42 @@ import (
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/pty"
 )
 
-// runShown is run, in the activity session. Unless somebody waits for the output, that comes with
-// the result, as it would without.
-func (s *session) runShown(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
-	entry := s.desk.Activity.Begin("run", job.Run.Code)
-	print := job.Print
+// This file shows runs and commands in the terminal session "activity", where people watch what an agent does.
+
+// Run runs a job, and shows it in the activity session. The output is streamed only if the caller or a viewer waits
+// for it. Otherwise it comes with the result, which is cheaper.
+func (r *Runs) Run(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
+	activity := &r.s.Terminals.set.Activity
+	entry := activity.Begin("run", job.Run.Code)
+	toCaller := job.Print
 	var kept sandbox.Capture
-	if print != nil || s.desk.Activity.Watched() {
+	if toCaller != nil || activity.Watched() {
 		job.Print = func(ctx context.Context, output sandbox.Output) {
 			entry.Print(output)
-			if print != nil {
-				print(ctx, output)
+			if toCaller != nil {
+				toCaller(ctx, output)
 			} else {
 				kept.Add(output)
 			}
 		}
 	}
-	result, err := s.run(ctx, job)
+	result, err := r.run(ctx, job)
 	if job.Print == nil {
 		entry.Print(sandbox.Output{Data: []byte(result.Stdout)})
 		entry.Print(sandbox.Output{Data: []byte(result.Stderr), Stderr: true})
-	} else if print == nil {
+	} else if toCaller == nil {
 		kept.Into(&result)
 	}
-	for _, output := range result.Outputs[:min(len(result.Outputs), 10)] {
+	showResult(entry, result, err)
+	return result, err
+}
+
+func showResult(entry *pty.Entry, result sandbox.Result, err error) {
+	const maxOutputs, maxValueBytes = 10, 1 << 10
+	for _, output := range result.Outputs[:min(len(result.Outputs), maxOutputs)] {
 		entry.Print(sandbox.Output{Data: fmt.Appendf(nil, "[%.40s]\n", output.MimeType)})
 	}
 	switch {
@@ -45,15 +53,13 @@ func (s *session) runShown(ctx context.Context, job isolates.Job) (sandbox.Resul
 		entry.Return(true, result.Error.Name+": "+result.Error.Message)
 		entry.End(false, result.Error.Code)
 	default:
-		if text := cmp.Or(
-			result.Text[:min(len(result.Text), 1<<10)],
-			string(result.Result[:min(len(result.Result), 1<<10)]),
-		); text != "null" {
-			entry.Return(false, text)
+		text := result.Text[:min(len(result.Text), maxValueBytes)]
+		asJSON := string(result.Result[:min(len(result.Result), maxValueBytes)])
+		if value := cmp.Or(text, asJSON); value != "null" {
+			entry.Return(false, value)
 		}
 		entry.End(true, "done")
 	}
-	return result, err
 }
 
 func showFailure(entry *pty.Entry, err error) {
@@ -61,7 +67,7 @@ func showFailure(entry *pty.Entry, err error) {
 		entry.End(false, sandbox.RunCancelled)
 		return
 	}
-	entry.Return(true, sandbox.Public(err).Detail) // which may have a guest's words
+	entry.Return(true, sandbox.Public(err).Detail) // Return treats the detail as text, since it may quote a guest.
 	entry.End(false, "failed")
 }
 
@@ -79,21 +85,10 @@ func showExit(entry *pty.Entry, code int, how sandbox.Exit, err error) {
 	}
 }
 
-func (s *session) spawnShown(ctx context.Context, r op.Request) (sandbox.Process, error) {
-	entry := s.desk.Activity.Begin("background", r.Exec.Line())
-	p, err := s.machine.StartProcess(ctx, *r.Exec, r.Background)
-	if err != nil {
-		showFailure(entry, err)
-		return p, err
-	}
-	s.desk.Activity.Background(p.ID, entry)
-	go s.showProcess(p.ID, entry)
-	return p, nil
-}
-
-func (s *session) showProcess(id string, entry *pty.Entry) {
-	p, err := entry.Follow(s.ctx, func(ctx context.Context, offset int64, wait bool) (sandbox.Log, error) {
-		return s.readLog(ctx, id, offset, wait)
+// showProcess copies a background process's output into the activity session, until the process or the wake ends.
+func (t *Terminals) showProcess(id string, entry *pty.Entry) {
+	p, err := entry.Follow(t.s.ctx, func(ctx context.Context, offset int64, wait bool) (sandbox.Log, error) {
+		return t.readLog(ctx, id, offset, wait)
 	})
 	if errors.Is(err, sandbox.NotFound) {
 		entry.End(false, "ended with its VM")

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/storage"
 )
 
@@ -28,13 +27,13 @@ func chartFiles(journal sandbox.Journal) ([]sandbox.FileInfo, error) {
 	}), err
 }
 
-// keepCharts does nothing in a namespace that keeps no record of what code was run.
-func (s *session) keepCharts(outputs []sandbox.RichOutput) {
+// keepCharts stores the images among a run's outputs, unless the namespace keeps no record of what code was run.
+func keepCharts(s *Awake, outputs []sandbox.RichOutput) {
 	images := slices.DeleteFunc(slices.Clone(outputs), func(o sandbox.RichOutput) bool {
 		return !slices.Contains([]string{"image/png", "image/jpeg", "image/svg+xml"}, o.MimeType) ||
 			len(o.Data) > maxChartBytes
 	})
-	if len(images) == 0 || s.h.Registry.Policy(s.record().Namespace).AuditCode != "text" {
+	if len(images) == 0 || !s.keepsCodeText() {
 		return
 	}
 	journal := s.tree.Journal()
@@ -48,34 +47,32 @@ func (s *session) keepCharts(outputs []sandbox.RichOutput) {
 			Text:      fmt.Sprintf("%.200s", image.Text),
 		}
 		text, _ := json.Marshal(chart)
-		s.warn("charts", journal.Write(chart.ID+chartSuffix, text, false))
+		s.warnUnsaved("charts", journal.Write(chart.ID+chartSuffix, text, false))
 	}
 	files, err := chartFiles(journal)
 	for _, f := range files[:max(len(files)-maxCharts, 0)] {
 		err = errors.Join(err, journal.Remove(f.Name))
 	}
-	s.warn("charts", err)
+	s.warnUnsaved("charts", err)
 }
 
-func (h *Host) readCharts(ctx context.Context, r op.Request, emit op.Emit) error {
-	return h.peek(ctx, r.Key, func(tree *storage.Workspace) error {
-		var charts []sandbox.Chart
+// Charts returns the sandbox's images whose IDs sort after a given ID, oldest first.
+func (o *Owned) Charts(ctx context.Context, after string) (charts []sandbox.Chart, _ error) {
+	err := o.ReadFiles(ctx, func(tree *storage.Workspace) error {
 		files, err := chartFiles(tree.Journal())
 		for _, file := range files {
-			if err == nil && strings.TrimSuffix(file.Name, chartSuffix) > r.After {
+			if err == nil && strings.TrimSuffix(file.Name, chartSuffix) > after {
 				charts, err = appendChart(charts, tree.Journal(), file.Name)
 			}
 		}
-		if err != nil {
-			return err
-		}
-		return emit(op.Event{Charts: charts})
+		return err
 	})
+	return charts, err
 }
 
 func appendChart(charts []sandbox.Chart, journal sandbox.Journal, name string) ([]sandbox.Chart, error) {
 	f, err := journal.Open(name)
-	if errors.Is(err, sandbox.NotFound) { // a later one has just taken its place
+	if errors.Is(err, sandbox.NotFound) { // A newer chart has just displaced this one.
 		return charts, nil
 	}
 	if err != nil {

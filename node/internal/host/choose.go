@@ -8,7 +8,7 @@ import (
 
 // A holder is an awake sandbox, with the bytes of memory that it held at one moment.
 type holder struct {
-	awake
+	observed
 	namespace       string
 	inVM, inIsolate int64
 }
@@ -16,7 +16,7 @@ type holder struct {
 func (a holder) memory() int64 { return a.inVM + a.inIsolate }
 
 // chooseToSleep takes idle sandboxes of the namespaces that hold the most, until their memory adds up to excess.
-// If none is idle, and other namespaces need memory too, it takes a busy VM of the namespace that holds the very most.
+// If none is idle, and other namespaces need memory too, it takes a busy VM of the namespace that holds most.
 func chooseToSleep(all []holder, usage share.Usage, excess int64) (chosen []holder) {
 	largest := usage.Largest()
 	threshold := heavyThreshold(usage)

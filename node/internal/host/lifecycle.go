@@ -1,6 +1,6 @@
 package host
 
-// A phase is where a sandbox is in its life on this node.
+// A phase is where a sandbox is between asleep and awake on this node.
 type phase int
 
 const (
@@ -16,40 +16,40 @@ type event int
 
 const (
 	use  event = iota // a request needs it awake
-	stop              // it is to sleep, or to be deleted
+	halt              // it is to sleep, or to be deleted
 	succeeded
 	broke
-	balked // its VM could not be saved, and runs on
+	cancelled // a stop was given up, because its VM could not be saved
 )
 
 // An action is what the sender of an event must do next.
 type action int
 
 const (
-	nothing action = iota
-	wait           // until the phase changes, then send the event again
-	start          // then send succeeded or broke
-	drain          // then send succeeded or broke
+	nothing  action = iota
+	wait            // until the phase changes, then send the event again
+	start           // wake it, and then send succeeded or broke
+	shutDown        // stop it, and then send succeeded or broke
 	proceed
 )
 
-type step struct {
+type transition struct {
 	to phase
 	do action
 }
 
 // transitions is the whole lifecycle. A stop passes through stopping even from
 // sleep, so that nothing can wake a sandbox that is being deleted.
-var transitions = map[phase]map[event]step{
-	asleep:   {use: {starting, start}, stop: {stopping, drain}},
-	failed:   {use: {starting, start}, stop: {stopping, drain}},
-	starting: {use: {starting, wait}, stop: {starting, wait}, succeeded: {running, nothing}, broke: {failed, nothing}},
-	running:  {use: {running, proceed}, stop: {stopping, drain}},
+var transitions = map[phase]map[event]transition{
+	asleep:   {use: {starting, start}, halt: {stopping, shutDown}},
+	failed:   {use: {starting, start}, halt: {stopping, shutDown}},
+	starting: {use: {starting, wait}, halt: {starting, wait}, succeeded: {running, nothing}, broke: {failed, nothing}},
+	running:  {use: {running, proceed}, halt: {stopping, shutDown}},
 	stopping: {
 		use:       {stopping, wait},
-		stop:      {stopping, wait},
+		halt:      {stopping, wait},
 		succeeded: {asleep, nothing},
 		broke:     {failed, nothing},
-		balked:    {running, nothing},
+		cancelled: {running, nothing},
 	},
 }

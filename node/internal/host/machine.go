@@ -2,41 +2,40 @@ package host
 
 import (
 	"context"
-	"errors"
-	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
-// rouseTimeout allows for fetching a machine from other nodes.
-const rouseTimeout = 10 * time.Minute
+// This file connects an awake sandbox with its VM.
 
-// errNoLinux refuses to start a VM that this node cannot. Another may.
-var errNoLinux = sandbox.Unplaceable.Errorf("this node cannot start the sandbox's VM")
+// ErrNoLinux says that this node cannot start the sandbox's VM. Another node may be able to.
+var ErrNoLinux = sandbox.Unplaceable.Errorf("this node cannot start the sandbox's VM")
 
-func (s *session) newMachine(template *sandbox.StoredTemplate) *vms.Machine {
-	h := s.h
-	record := s.record()
-	return h.VMs.NewMachine(vms.Options{
-		ID: record.ID, Template: template, Owned: s.owned.Context(), Starting: s.starting, Started: func() {
-			go s.resumeTerminals()
-		}, Gate: s.client,
-		Changed: func(change sandbox.Change) {
-			s.changed(change)
-			s.guestChanges.add(change.Path)
-		},
+func (s *Awake) newMachine(template *sandbox.StoredTemplate) *vms.Machine {
+	record := s.Record()
+	return s.Host.VMs.NewMachine(vms.Options{
+		ID:        record.ID,
 		Namespace: record.Namespace,
-		Spec:      func() sandbox.Spec { return s.record().Spec },
-		Confirm:   s.confirmSynced,
-		Lost:      func() { h.patiently(context.Cause, s.owned.Reset) },
+		Template:  template,
+		Owned:     s.owned.Context(),
+		Gate:      s.Egress,
+		Spec:      func() sandbox.Spec { return s.Record().Spec },
+		Confirm:   s.Durability.confirmSynced,
+		Starting:  s.beforeVMStart,
+		Started:   func() { go s.Terminals.followProcesses() },
+		Lost:      func() { s.Host.whileQuorum(context.Cause, s.owned.Reset) },
+		Changed: func(change sandbox.Change) {
+			s.tellWatchers(change)
+			s.guestChanges.Add(change.Path)
+		},
 	})
 }
 
-// boot starts the VM, unless that is running, for a request that has done nothing yet.
-func (s *session) boot(ctx context.Context, what string) error {
-	err := s.machine.Boot(ctx)
-	if s.handover.Load() {
+// boot starts the VM, unless it is running, for a request that has done nothing yet. What names the request in errors.
+func (s *Awake) boot(ctx context.Context, what string) error {
+	err := s.Machine.Boot(ctx)
+	if s.handedOver.Load() {
 		return errHandedOver
 	}
 	if err != nil && ctx.Err() != nil {
@@ -45,132 +44,58 @@ func (s *session) boot(ctx context.Context, what string) error {
 	return err
 }
 
-// starting records the driver before it has run anything, so that placement always knows it.
-func (s *session) starting() error {
-	record := s.record()
-	driver, _ := s.h.VMs.Driver()
-	switch {
-	case record.Spec.Tier == "isolate":
+// beforeVMStart makes room for the VM, or refuses it. It records the driver before that has run anything, so that
+// placement always knows which nodes can resume the VM.
+func (s *Awake) beforeVMStart() error {
+	h := s.Host
+	record := s.Record()
+	if record.Spec.Tier == "isolate" {
 		return sandbox.TierRequired.Errorf(
-			`sandbox %q has tier "isolate", which cannot run commands; set its tier to "auto"`,
-			record.Name,
-		)
-	case !s.h.Registry.Self().Boots(record.Spec, record.Driver):
-		return errNoLinux
+			`sandbox %q has tier "isolate", which cannot run commands; set its tier to "auto"`, record.Name)
 	}
-	if err := s.h.memory.admit(record.Namespace, "VM"); err != nil {
+	if !h.Registry.Members.Self().Boots(record.Spec, record.Driver) {
+		return ErrNoLinux
+	}
+	if err := h.memory.admit(record.Namespace, "VM"); err != nil {
 		return err
 	}
-	s.h.makeRoomForVM(record.Namespace, record.Spec)
-	s.join().runs.Done() // maxLifetime counts from now
-	if err := s.openDesk(); err != nil || driver == record.Driver {
+	h.memory.makeRoomForVM(record.Namespace, record.Spec)
+	s.Runs.joinLifetime().runs.Done() // This starts the clock of maxLifetime.
+	if err := s.Terminals.open(); err != nil {
 		return err
 	}
-	return s.h.patiently(context.Cause, func() error { return s.owned.UseDriver(driver) })
+	driver, _ := h.VMs.Driver()
+	if driver == record.Driver {
+		return nil
+	}
+	return h.whileQuorum(context.Cause, func() error { return s.owned.UseDriver(driver) })
 }
 
-// toLinux passes a sandbox to a node that can start its VM, for its request to be sent there.
-func (h *Host) toLinux(ctx context.Context, key sandbox.Key) error {
-	owned, err := h.Registry.Own(ctx, key)
-	if err != nil {
-		return err
-	}
-	to, err := owned.LinuxNode()
-	if _, absent := h.VMs.Driver(); errors.Is(err, sandbox.Unplaceable) && absent != nil {
-		h.Log.Warn("a sandbox needs a VM, and this node cannot run any", "reason", absent)
-	}
-	if err != nil {
-		return err
-	}
-	err = h.patiently(context.Cause, func() error {
-		_, err := h.move(ctx, key, to, nil)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return errHandedOver
-}
+// ResumeVM lets the processes that slept with the sandbox go on, in the background. A request that does not need
+// those processes defers this call, so that its own answer does not wait for the VM. Only the first call does anything.
+func (s *Awake) ResumeVM() { s.vmResumed.Do(s.wakeVM) }
 
-// reachable is the files that the file API can reach: a whole VM's, if the sandbox can have one.
-func (s *session) reachable(ctx context.Context) sandbox.Workspace {
-	if s.record().Spec.Tier == "isolate" {
-		return s.files.Workspace(ctx)
-	}
-	return s.files.Anywhere(ctx, func() bool {
-		_, err := s.owned.LinuxNode()
-		return err == nil || sandbox.NeedsSetup(err) && s.h.VMs.Installing()
-	})
-}
-
-// rouse lets the processes that slept with the sandbox go on, once its first request, which
-// did not need them, has been answered.
-func (s *session) rouse() { s.roused.Do(s.wakeMachine) }
-
-func (s *session) wakeMachine() {
-	if s.record().Driver != "" {
-		go s.machine.Wake(s.ctx) // a request that needs it will hear of a failure
+func (s *Awake) wakeVM() {
+	if s.Record().Driver != "" {
+		go s.Machine.Wake(s.ctx) // A request that needs the VM will hear of any failure.
 	}
 }
 
-// rouse wakes a sandbox that this node has let go, and does not wait for that.
-func (h *Host) rouse(key sandbox.Key) {
-	h.rousing.Go(func() {
-		ctx, cancel := context.WithTimeout(h.Registry.Context(), rouseTimeout)
-		defer cancel()
-		if len(h.Registry.Nodes()) > 1 {
-			h.Rouse(ctx, key)
-		}
-	})
+// Restart ends the runs, the variables and the processes, and commits the files. With resetSystem, all that is outside
+// the workspace returns to the template's state.
+func (s *Awake) Restart(resetSystem bool) error {
+	if err := s.restart("the sandbox was restarted", resetSystem); err != nil {
+		return err
+	}
+	return s.Durability.commit()
 }
 
-// reboot ends the runs, the variables and the processes.
-func (s *session) reboot(why string, resetSystem bool) error {
-	return s.restart(why, func() error {
-		if err := s.openDesk(); err != nil {
+func (s *Awake) restart(why string, resetSystem bool) error {
+	return s.Runs.endLifetime(why, func() error {
+		if err := s.Terminals.open(); err != nil {
 			return err
 		}
-		s.loseProcesses(why)
-		return s.machine.Restart(halt{why: why}.cause(), resetSystem)
+		s.Terminals.reportLostProcesses(why)
+		return s.Machine.Restart(sandbox.Interrupted.Errorf("%s", why), resetSystem)
 	})
-}
-
-// unstick throws away the VM of a sandbox that is stopping, so that a deletion need not wait
-// until that is saved.
-func (h *Host) unstick(key sandbox.Key, why error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if b := h.boxes[key]; b != nil && b.phase == stopping && b.session != nil {
-		go b.session.machine.Close(why)
-	}
-}
-
-// session returns nil unless the sandbox runs or stops.
-func (h *Host) session(key sandbox.Key) *session {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if b := h.boxes[key]; b != nil {
-		return b.session
-	}
-	return nil
-}
-
-func (h *Host) notice(key sandbox.Key) string {
-	if s := h.session(key); s != nil {
-		return s.machine.Notice()
-	}
-	return ""
-}
-
-func (h *Host) metrics(key sandbox.Key) *sandbox.Metrics {
-	s := h.session(key)
-	now := &sandbox.Metrics{Time: time.Now().UTC()}
-	if s == nil {
-		return now
-	}
-	now.CPUMs, now.MemoryBytes = float64(
-		s.runMicroseconds.Load()+s.machine.CPUUsed().Microseconds(),
-	)/1000, s.machine.MemoryUsed()
-	now.MemoryBytes += s.variables.Load().memory()
-	return now
 }

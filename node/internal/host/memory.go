@@ -17,8 +17,9 @@ import (
 
 // This file measures the node's memory, and stops runs that take it far past its limit.
 
-// memory knows how far the node is over its limit.
-type memory struct {
+// A memoryGuard keeps the node within its memory limit.
+type memoryGuard struct {
+	host  *Host
 	limit int64
 	used  atomic.Int64
 	// short says that the node is near its limit.
@@ -41,7 +42,9 @@ func DefaultMemoryLimit() int64 {
 	return int64(total / 10 * 8)
 }
 
-func newMemory(limit int64) *memory { return &memory{limit: limit, begun: make(chan struct{}, 1)} }
+func newMemoryGuard(h *Host) *memoryGuard {
+	return &memoryGuard{host: h, limit: h.MemoryLimit, begun: make(chan struct{}, 1)}
+}
 
 // heavyThreshold is half of what the largest namespace holds, rounded up.
 func heavyThreshold(usage share.Usage) int64 { return (usage[usage.Largest()] + 1) / 2 }
@@ -52,7 +55,7 @@ func isHeavy(usage share.Usage, namespace string) bool {
 }
 
 // admit refuses the namespaces that have filled the node.
-func (m *memory) admit(namespace, what string) error {
+func (m *memoryGuard) admit(namespace, what string) error {
 	if usage := m.full.Load(); usage != nil && isHeavy(*usage, namespace) {
 		return sandbox.Overloaded.Errorf(
 			"the node has no memory for another %s in namespace %q; try again",
@@ -68,7 +71,7 @@ type reading struct {
 	// total includes what the node itself and warm guests hold, and usage does not.
 	total int64
 	usage share.Usage
-	// workers has what each of those holds.
+	// workers has what each worker holds.
 	workers map[isolates.Worker]int64
 }
 
@@ -77,25 +80,25 @@ func privateMemory(pid int) int64 {
 	if err != nil {
 		return 0
 	}
-	pages, _ := proc.Statm() // which are zero once it has ended
+	pages, _ := proc.Statm() // The counts are zero once the process has ended.
 	return int64(pages.Resident-pages.Shared) * int64(os.Getpagesize())
 }
 
-func (h *Host) readMemory() reading {
-	r := reading{usage: h.VMs.MemoryUsed(), workers: map[isolates.Worker]int64{}}
-	for _, worker := range h.Isolates.Workers() {
+func (m *memoryGuard) measure() reading {
+	r := reading{usage: m.host.VMs.MemoryUsed(), workers: map[isolates.Worker]int64{}}
+	for _, worker := range m.host.Isolates.Workers() {
 		r.workers[worker] = privateMemory(worker.PID)
 		r.usage[worker.Namespace] += r.workers[worker]
 	}
 	r.total = r.usage.Total() + privateMemory(os.Getpid())
 	delete(r.usage, "")
-	h.memory.used.Store(r.total)
+	m.used.Store(r.total)
 	return r
 }
 
 // excess returns how many bytes should be freed: what the node holds beyond its limit, or what the whole
 // machine lacks.
-func (m *memory) excess(r reading) int64 {
+func (m *memoryGuard) excess(r reading) int64 {
 	excess := r.total - m.limit
 	if fs, err := procfs.NewDefaultFS(); err == nil {
 		if info, err := fs.Meminfo(); err == nil && info.MemAvailableBytes != nil {
@@ -111,24 +114,24 @@ func (h *Host) MemoryUsed() int64 { return h.memory.used.Load() }
 const (
 	// growthPerCore is more bytes than runs can take in a millisecond on one processor.
 	growthPerCore = 2 << 20
-	// The guard's looks are at least and at most so far apart.
+	// The guard measures no more often than soonestLook, and no less often than latestLook.
 	soonestLook, latestLook = 20 * time.Millisecond, 500 * time.Millisecond
 	// A worker that holds less than leastToStop is not the cause of a shortage.
 	leastToStop = 64 << 20
 )
 
-// watch tells the guard that a run is about to begin.
-func (m *memory) watch() {
+// expectRun tells the guard that a run is about to begin.
+func (m *memoryGuard) expectRun() {
 	select {
 	case m.begun <- struct{}{}:
 	default:
 	}
 }
 
-// guardMemory stops runs that take the node a tenth past its limit, since sleep frees only what is idle. It looks
+// stopRunaways stops runs that take the node a tenth past its limit, since sleep frees only what is idle. It looks
 // while runs are in progress, and more often the less room they have.
-func (h *Host) guardMemory(ctx context.Context) {
-	ceiling := h.memory.limit + h.memory.limit/10
+func (m *memoryGuard) stopRunaways(ctx context.Context) {
+	ceiling := m.limit + m.limit/10
 	pauseFor := func(used int64) time.Duration {
 		untilFull := time.Duration((ceiling-used)/growthPerCore/int64(runtime.NumCPU())) * time.Millisecond
 		return min(max(untilFull, soonestLook), latestLook)
@@ -136,23 +139,23 @@ func (h *Host) guardMemory(ctx context.Context) {
 	for running := false; ; {
 		if !running {
 			select {
-			case <-h.memory.begun:
+			case <-m.begun:
 			case <-ctx.Done():
 			}
 		}
-		if !sandbox.Pause(ctx, pauseFor(h.MemoryUsed())) {
+		if !sandbox.Pause(ctx, pauseFor(m.used.Load())) {
 			return
 		}
-		r := h.readMemory()
-		if r.total > ceiling && !h.sleepToFree(r, r.total-ceiling) {
-			h.stopLargestWorker(r)
+		r := m.measure()
+		if r.total > ceiling && !m.sleepToFree(r, r.total-ceiling) {
+			m.stopLargestWorker(r)
 		}
-		running = h.Isolates.Running()
+		running = m.host.Isolates.Running()
 	}
 }
 
 // stopLargestWorker ends a worker that is running code, if its namespace is one of those that hold the most.
-func (h *Host) stopLargestWorker(r reading) {
+func (m *memoryGuard) stopLargestWorker(r reading) {
 	var largest isolates.Worker
 	for worker, held := range r.workers {
 		if worker.Running && held > max(r.workers[largest], leastToStop) && isHeavy(r.usage, worker.Namespace) {
@@ -160,7 +163,7 @@ func (h *Host) stopLargestWorker(r reading) {
 		}
 	}
 	if largest.Running {
-		h.Log.Warn("the node is out of memory, so a worker is stopped", "namespace", largest.Namespace)
-		h.Isolates.StopForMemory(largest)
+		m.host.Log.Warn("the node is out of memory, so a worker is stopped", "namespace", largest.Namespace)
+		m.host.Isolates.StopForMemory(largest)
 	}
 }

@@ -1,117 +1,109 @@
 package host
 
 import (
-	"cmp"
 	"sync"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/isolates"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
-	"github.com/sandbar-edge/sandbar/node/internal/usage"
+	"github.com/sandbar-edge/sandbar/node/internal/ledger/usage"
 )
 
-const (
-	// meterEvery is how much of its memory, its guest's processor time and its traffic a crash may
-	// leave unmetered. Each sandbox that is awake costs a write that often.
-	meterEvery = 10 * time.Second
-	// maxPathBytes of changed paths go in one event. The rest are counted.
-	maxPathBytes = 128 << 10
-)
+// This file meters what awake sandboxes use outside any request: memory, the VM's processor time, and traffic.
 
-// A meter has what a session has used outside its requests, since that was last passed on.
+// meterEvery is how much of that use a crash may leave unmetered. Each awake sandbox costs a write that often.
+const meterEvery = 10 * time.Second
+
+// A meter has the memory that a sandbox has held since its use was last reported to the ledger.
 type meter struct {
 	mu                sync.Mutex
-	sampled, settled  time.Time
+	sampled, reported time.Time
 	memoryByteSeconds float64
 }
 
-// sample takes the memory that is held now to have been held since the last.
-func (s *session) sample() {
-	held := s.machine.MemoryUsed() + s.variables.Load().memory()
+func (s *Awake) memoryHeld() int64 { return s.Machine.MemoryUsed() + s.Runs.variables.Load().memory() }
+
+// sampleMemory assumes that the memory which is held now has been held since the last sample.
+func (s *Awake) sampleMemory() {
+	held := s.memoryHeld()
 	m := &s.meter
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.memoryByteSeconds = m.memoryByteSeconds + float64(held)*time.Since(m.sampled).Seconds()
+	m.memoryByteSeconds += float64(held) * time.Since(m.sampled).Seconds()
 	m.sampled = time.Now()
 }
 
-// settle passes the meter on, unless that was done within some time.
-func (s *session) settle(within time.Duration) {
+// reportUsage passes the sandbox's use to the ledger, unless the last report is younger than minAge.
+func (s *Awake) reportUsage(minAge time.Duration) {
 	m := &s.meter
 	m.mu.Lock()
-	if time.Since(m.settled) < within {
+	if time.Since(m.reported) < minAge {
 		m.mu.Unlock()
 		return
 	}
 	used := usage.Totals{MemoryByteSeconds: m.memoryByteSeconds}
 	m.memoryByteSeconds = 0
-	m.settled = time.Now()
+	m.reported = time.Now()
 	m.mu.Unlock()
-	used.CPUMs = float64(s.machine.Spent().Microseconds()) / 1000
-	used.EgressBytes, used.IngressBytes = s.client.Traffic()
+	used.CPUMs = float64(s.Machine.Spent().Microseconds()) / 1000
+	used.EgressBytes, used.IngressBytes = s.Egress.Traffic()
 	if used != (usage.Totals{}) {
-		s.h.Spent(s.record().Namespace, s.record().ID, used)
+		s.Host.Ledger.Spent(s.Record().Namespace, s.Record().ID, used)
 	}
 }
 
-// Settle brings the meters up to date: a sandbox's, or without a name all of a namespace's.
-func (h *Host) Settle(key sandbox.Key) {
-	sessions := []*session{h.session(key)}
+// ReportUsage brings the ledger up to date for a sandbox. A key without a name stands for a whole namespace.
+func (h *Host) ReportUsage(key sandbox.Key) {
+	all := []*Awake{h.ifAwake(key)}
 	if key.Name == "" {
-		for _, a := range h.awake() {
-			sessions = append(sessions, a.session)
+		for _, s := range h.observeRunning() {
+			all = append(all, s.Awake)
 		}
 	}
-	for _, s := range sessions {
-		if s != nil && s.record().Namespace == key.Namespace {
-			s.sample()
-			s.settle(0)
+	for _, s := range all {
+		if s != nil && s.Record().Namespace == key.Namespace {
+			s.sampleMemory()
+			s.reportUsage(0)
 		}
 	}
 }
 
-// capped gives a run in an isolate a minute of its namespace's quota at most, since it is charged only when it ends.
-func (h *Host) capped(namespace string, job isolates.Job) isolates.Job {
-	if limit := int(h.Registry.Policy(namespace).CPUMsPerMinute); limit > 0 {
-		job.Run.CPUMs = min(limit, cmp.Or(job.Run.CPUMs, limit))
-	}
-	return job
-}
-
-// tickMeters also puts VMs to sleep whose namespace is far past its quota, since a process in
-// the background makes no request that could be refused.
+// tickMeters samples every awake sandbox. It also puts a VM to sleep if its namespace is far past its processor quota,
+// since a background process makes no request that could be refused.
 func (h *Host) tickMeters() {
 	var due []func()
-	limited := map[string]bool{}
-	shares := map[string]int64{}
-	all := h.awake()
-	for _, a := range all {
-		record := a.record()
-		within := meterEvery
-		if a.machine.Running() {
-			if _, known := limited[record.Namespace]; !known {
-				limited[record.Namespace] = h.Registry.Policy(record.Namespace).CPUMsPerMinute > 0
-			}
-			shares[record.Namespace] += a.machine.Share()
-			if limited[record.Namespace] {
-				within = 0
-			}
-			a.auditChanges()
+	all := h.observeRunning()
+	for _, s := range all {
+		record := s.Record()
+		vmRuns := s.Machine.Running()
+		if vmRuns {
+			s.auditGuestChanges()
 		}
-		a.sample()
-		a.settle(within)
-		if within == 0 && h.Overdrawn(record.Namespace) {
-			due = append(due, func() {
-				h.haltBy(record, op.Sleep, halt{why: "cpuMsPerMinute", must: true, only: a.is})
-			})
+		s.sampleMemory()
+		if !vmRuns || h.Registry.Policies.Get(record.Namespace).CPUMsPerMinute <= 0 {
+			s.reportUsage(meterEvery)
+			continue
+		}
+		s.reportUsage(0)
+		if h.Ledger.Quotas.Overdrawn(record.Namespace) {
+			order := stopOrder{why: "cpuMsPerMinute", must: true, only: s.is}
+			due = append(due, func() { h.stopAutomatically(record, order) })
 		}
 	}
-	// Each namespace's guests together weigh the same.
-	for _, a := range all {
-		if total := shares[a.record().Namespace]; total > 0 {
-			a.machine.Weigh(float64(a.machine.Share()) / float64(total))
-		}
-	}
+	shareProcessors(all)
 	h.awaitUpTo(clockTick, due)
+}
+
+// shareProcessors weighs the VMs so that each namespace's VMs together get the same share of the processors.
+func shareProcessors(all []observed) {
+	totals := map[string]int64{}
+	for _, s := range all {
+		if s.Machine.Running() {
+			totals[s.Record().Namespace] += s.Machine.Share()
+		}
+	}
+	for _, s := range all {
+		if total := totals[s.Record().Namespace]; total > 0 {
+			s.Machine.Weigh(float64(s.Machine.Share()) / float64(total))
+		}
+	}
 }

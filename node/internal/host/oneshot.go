@@ -3,7 +3,6 @@ package host
 import (
 	"cmp"
 	"context"
-	"io"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -11,100 +10,114 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/egress"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
-	"github.com/sandbar-edge/sandbar/node/internal/usage"
+	"github.com/sandbar-edge/sandbar/node/internal/ledger/usage"
 	"github.com/sandbar-edge/sandbar/storage"
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
-func (h *Host) runOnce(ctx context.Context, r op.Request, body io.Reader, emit op.Emit) error {
-	spec := h.Registry.Policy(r.Key.Namespace).DefaultSpec
-	inVM, err := r.Run.InVM(spec)
-	var template *sandbox.StoredTemplate
-	if inVM && err == nil {
-		spec, err = h.Registry.NewSpec(sandbox.Key{Namespace: r.Key.Namespace}, sandbox.Spec{})
-		template = h.Registry.TemplateOf(r.Key.Namespace, spec)
-	}
-	if err := cmp.Or(err, h.memory.admit(r.Key.Namespace, "run")); err != nil {
-		return err
-	}
-	h.memory.watch()
-	// Most runs need no way out.
-	var made atomic.Pointer[egress.Client]
-	lasting, end := context.WithCancelCause(context.Background())
-	network := cmp.Or(r.Patch.Set.Network, spec.Network)
-	client := sync.OnceValue(func() *egress.Client {
-		made.Store(
-			h.client(
-				lasting,
-				egress.Subject{
-					Key:    sandbox.Key{Namespace: r.Key.Namespace},
-					Family: familyOf(template, sandbox.NewID()),
-					Check:  h.Registry.Trusted,
-					Network: func() *sandbox.Network {
-						return network
-					},
-				},
-			),
-		)
-		return made.Load()
-	})
-	return h.runWith(ctx, r, body, emit, client, func(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
-		defer func() {
-			end(errRunEnded)
-			if made.Load() != nil {
-				sent, received := made.Load().Traffic()
-				h.Spent(r.Key.Namespace, "", usage.Totals{EgressBytes: sent, IngressBytes: received})
-			}
-		}()
-		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
-		if inVM {
-			return h.runOnceInVM(ctx, r.Key.Namespace, spec, template, client(), job)
-		}
-		job.Files = func() sandbox.Workspace { return storage.Scratch() }
-		return h.Isolates.RunOnce(
-			ctx,
-			isolates.Tenant{Namespace: r.Key.Namespace, Python: job.Run.Python()},
-			h.capped(r.Key.Namespace, job),
-		)
-	})
+// ErrRunEnded is the error of a request that code makes after its run has ended.
+var ErrRunEnded = sandbox.Interrupted.Errorf("the run has ended")
+
+// A OneShot is a run without a sandbox. It gets a fresh isolate or VM on this node, which is then thrown away.
+type OneShot struct {
+	// Egress returns the way to the network. The first call makes it, since most runs need none.
+	Egress func() *egress.Client
+
+	host      *Host
+	namespace string
+	tier      tier
+	spec      sandbox.Spec
+	template  *sandbox.StoredTemplate
+	endEgress func()
 }
 
-var errRunEnded = sandbox.Interrupted.Errorf("the run has ended")
+// NewOneShot prepares a run, or refuses it. Network, if set, takes the place of the default spec's network.
+func (h *Host) NewOneShot(namespace string, run *sandbox.Run, network *sandbox.Network) (_ *OneShot, err error) {
+	o := &OneShot{host: h, namespace: namespace, spec: h.Registry.Policies.Get(namespace).DefaultSpec}
+	o.tier, err = chooseTier(run, o.spec)
+	if err == nil && o.tier == vmTier {
+		o.spec, err = h.Registry.Templates.NewSpec(sandbox.Key{Namespace: namespace}, sandbox.Spec{})
+		o.template = h.Registry.Templates.ForSpec(namespace, o.spec)
+	}
+	if err := cmp.Or(err, h.memory.admit(namespace, "run")); err != nil {
+		return nil, err
+	}
+	h.memory.expectRun()
+	o.prepareEgress(cmp.Or(network, o.spec.Network))
+	return o, nil
+}
 
-func (h *Host) runOnceInVM(ctx context.Context, namespace string, spec sandbox.Spec, template *sandbox.StoredTemplate,
-	client *egress.Client, job isolates.Job) (sandbox.Result, error) {
+func (o *OneShot) prepareEgress(network *sandbox.Network) {
+	var made atomic.Pointer[egress.Client]
+	ctx, end := context.WithCancelCause(context.Background())
+	o.Egress = sync.OnceValue(func() *egress.Client {
+		made.Store(o.host.EgressClient(ctx, egress.Subject{
+			Key:     sandbox.Key{Namespace: o.namespace},
+			Family:  authorityOf(o.template, sandbox.NewID()),
+			Check:   o.host.Registry.Policies.AwaitFresh,
+			Network: func() *sandbox.Network { return network },
+		}))
+		return made.Load()
+	})
+	o.endEgress = func() {
+		end(ErrRunEnded)
+		if client := made.Load(); client != nil {
+			sent, received := client.Traffic()
+			o.host.Ledger.Spent(o.namespace, "", usage.Totals{EgressBytes: sent, IngressBytes: received})
+		}
+	}
+}
+
+// Run runs the job. Call it once at most.
+func (o *OneShot) Run(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
+	defer o.endEgress()
+	job.Run.Env = sandbox.MergeMaps(o.spec.Env, job.Run.Env)
+	if o.tier == vmTier {
+		return o.runInVM(ctx, job)
+	}
+	o.host.capCPU(o.namespace, &job.Run)
+	job.Files = func() sandbox.Workspace { return storage.Scratch() }
+	return o.host.Isolates.RunOnce(ctx, isolates.Tenant{Namespace: o.namespace, Python: job.Run.Python()}, job)
+}
+
+func (o *OneShot) runInVM(ctx context.Context, job isolates.Job) (sandbox.Result, error) {
+	h := o.host
 	language, err := h.Languages.Find(job.Run.Language)
 	if err != nil {
 		return sandbox.Result{}, err
 	}
+	spec := o.spec
 	if spec.Template == sandbox.DefaultSpec().Template {
 		spec.Template = cmp.Or(language.Template, spec.Template)
 	}
-	if template != nil && !h.Registry.Self().Within(template.Jurisdiction) {
-		return sandbox.Result{}, sandbox.Unplaceable.Errorf(
-			"a run without a sandbox stays on its node, and template %q in jurisdiction %q; name a sandbox",
-			template.Name,
-			template.Jurisdiction,
-		)
+	if err := o.checkThisNodeBoots(ctx, spec); err != nil {
+		return sandbox.Result{}, err
 	}
-	err = h.VMs.AfterSetup(ctx, func() error {
-		if h.Registry.Self().Boots(spec, "") {
+	h.memory.makeRoomForVM(o.namespace, spec)
+	// What the run overwrites stays on the node's disk until the run ends, so the limit is on the bytes written.
+	maxWritten := 2 * sandbox.Sizes[spec.Size].DiskGB << 30
+	noQuota := func() storage.Quota { return storage.Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} }
+	options := storage.Options{Quota: noQuota, Owner: new(o.template.FileOwner())}
+	tree := h.Storage.Temporary(o.namespace, maxWritten, options)
+	defer tree.Close()
+	vm := vms.Throwaway{Namespace: o.namespace, Spec: spec, Template: o.template, Gate: o.Egress(), Tree: tree}
+	return withOutput(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
+		return h.VMs.RunOnce(ctx, vm, language, job.Run, print)
+	})
+}
+
+func (o *OneShot) checkThisNodeBoots(ctx context.Context, spec sandbox.Spec) error {
+	h := o.host
+	if t := o.template; t != nil && !h.Registry.Members.Self().Within(t.Jurisdiction) {
+		return sandbox.Unplaceable.Errorf(
+			"a run without a sandbox stays on its node, and template %q in jurisdiction %q; name a sandbox",
+			t.Name, t.Jurisdiction)
+	}
+	return h.VMs.AfterSetup(ctx, func() error {
+		if h.Registry.Members.Self().Boots(spec, "") {
 			return nil
 		}
 		return sandbox.NotSetUp(`a run without a sandbox stays on its node, and this one cannot start a microVM of `+
 			`template %q; name a sandbox, or run "sandbar setup %[1]s" and "sandbar doctor" on the node`, spec.Template)
-	})
-	if err != nil {
-		return sandbox.Result{}, err
-	}
-	wholeDisk := func() storage.Quota { return storage.Quota{Bytes: math.MaxInt64, Entries: math.MaxInt64} }
-	written := 2 * sandbox.Sizes[spec.Size].DiskGB << 30 // what it overwrites stays until it ends
-	h.makeRoomForVM(namespace, spec)
-	tree := h.Storage.Temporary(namespace, written, storage.Options{Quota: wholeDisk, Owner: new(template.FileOwner())})
-	defer tree.Close()
-	return printing(ctx, job, func(print func(sandbox.Output) error) (sandbox.Result, error) {
-		throwaway := vms.Throwaway{Namespace: namespace, Spec: spec, Template: template, Gate: client, Tree: tree}
-		return h.VMs.RunOnce(ctx, throwaway, language, job.Run, print)
 	})
 }

@@ -6,20 +6,20 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
 const (
-	// A watch that is polled has no connection to end with.
-	pollPatience = 10 * time.Minute
-	maxPolled    = 16
+	// A polled watch has no connection to end with, so it ends after pollExpiry without a poll.
+	pollExpiry = 10 * time.Minute
+	// maxPolled is how many polled watches a sandbox may have.
+	maxPolled = 16
 )
 
-// polls are the watches whose changes wait here until they are asked for.
+// polls are the watches whose changes wait here until a client asks for them.
 type polls struct {
-	mu   sync.Mutex
-	byID map[string]map[string]*polled // by sandbox, and then by their own
+	mu        sync.Mutex
+	bySandbox map[string]map[string]*polled // The inner key is the watch's ID.
 }
 
 type polled struct {
@@ -27,78 +27,79 @@ type polled struct {
 	expiry *time.Timer
 }
 
-// keepWatch answers with the new watch's ID, once that misses no change.
-func (h *Host) keepWatch(record *placement.Record, dir string, emit op.Emit) error {
-	w, err := newWatcher(dir)
-	if err != nil {
-		return err
-	}
-	id := sandbox.NewID()
-	started := make(chan error, 2)
-	go func() {
-		started <- h.linger(h.Registry.Context(), record, w, func(ctx context.Context, _ *placement.Record) error {
-			p := &polled{w, time.AfterFunc(pollPatience, func() { w.end(nil) })}
-			defer p.expiry.Stop()
-			if !h.polls.set(record.ID, id, p) {
-				return sandbox.LimitReached.Errorf("the sandbox has its limit of %d watchers; stop some", maxPolled)
-			}
-			defer h.polls.set(record.ID, id, nil)
-			started <- nil
-			<-ctx.Done()
-			return nil
-		})
-	}()
-	if err := <-started; err != nil {
-		return err
-	}
-	return emit(op.Event{Line: id})
-}
-
-// set reports whether there was room.
-func (ps *polls) set(sandboxID, id string, p *polled) bool {
+// add reports whether the sandbox had room for another watch.
+func (ps *polls) add(sandboxID, id string, p *polled) bool {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	switch own := ps.byID[sandboxID]; {
-	case p == nil:
-		delete(own, id)
-		if len(own) == 0 {
-			delete(ps.byID, sandboxID)
-		}
-	case len(own) == maxPolled:
+	if len(ps.bySandbox[sandboxID]) == maxPolled {
 		return false
-	case own == nil:
-		ps.byID[sandboxID] = map[string]*polled{id: p}
-	default:
-		own[id] = p
 	}
+	if ps.bySandbox[sandboxID] == nil {
+		ps.bySandbox[sandboxID] = map[string]*polled{}
+	}
+	ps.bySandbox[sandboxID][id] = p
 	return true
 }
 
-// pollWatch emits the changes since the last time, or with Close ends the watch.
-func (h *Host) pollWatch(record *placement.Record, r op.Request, emit op.Emit) error {
-	h.polls.mu.Lock()
-	p := h.polls.byID[record.ID][r.Name]
-	h.polls.mu.Unlock()
-	if p == nil {
-		return sandbox.NotFound.Errorf(
-			"the sandbox has no such watcher; one ends after %v without a poll, and when the sandbox changes node",
-			pollPatience,
-		)
+func (ps *polls) remove(sandboxID, id string) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	delete(ps.bySandbox[sandboxID], id)
+	if len(ps.bySandbox[sandboxID]) == 0 {
+		delete(ps.bySandbox, sandboxID)
 	}
-	p.expiry.Reset(pollPatience)
-	if r.Close {
-		p.end(nil)
+}
+
+func (ps *polls) find(sandboxID, id string) *polled {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return ps.bySandbox[sandboxID][id]
+}
+
+// StartPolledWatch starts a watch that outlasts its request. It returns the watch's ID once no change can be missed.
+func (o *Owned) StartPolledWatch(dir string) (id string, _ error) {
+	h := o.Host
+	w, err := newFileWatcher(dir)
+	if err != nil {
+		return "", err
+	}
+	id = sandbox.NewID()
+	started := make(chan error, 2)
+	keep := func(ctx context.Context, record *placement.Record) error {
+		p := &polled{w, time.AfterFunc(pollExpiry, func() { w.end(nil) })}
+		defer p.expiry.Stop()
+		if !h.polls.add(record.ID, id, p) {
+			return sandbox.LimitReached.Errorf("the sandbox has its limit of %d watchers; stop some", maxPolled)
+		}
+		defer h.polls.remove(record.ID, id)
+		started <- nil
+		<-ctx.Done()
 		return nil
+	}
+	go func() { started <- o.serveWatcher(h.Registry.Context(), w, keep) }()
+	return id, <-started
+}
+
+// PollWatch returns the changes since the last poll. With end set, it ends the watch instead.
+func (o *Owned) PollWatch(id string, end bool) (changes []sandbox.Change, _ error) {
+	p := o.Host.polls.find(o.Record().ID, id)
+	if p == nil {
+		return nil, sandbox.NotFound.Errorf(
+			"the sandbox has no such watcher; one ends after %v without a poll, and when the sandbox changes node",
+			pollExpiry)
+	}
+	p.expiry.Reset(pollExpiry)
+	if end {
+		p.end(nil)
+		return nil, nil
 	}
 	for range watchBacklog + 1 {
 		select {
 		case change := <-p.changes:
-			if err := emit(op.Event{Change: &change}); err != nil {
-				return err
-			}
+			changes = append(changes, change)
 		default:
-			return nil
+			return changes, nil
 		}
 	}
-	return nil
+	return changes, nil
 }

@@ -3,50 +3,108 @@ package host
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
-	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// A life is what a restart or maxLifetime ends: runs, and their variables.
-type life struct {
-	ctx   context.Context
-	end   context.CancelCauseFunc
-	ready chan struct{} // closed once the life before it is over
-	runs  sync.WaitGroup
-	born  time.Time // at its first run; guarded by the host's mutex
+// Runs runs code and commands in an awake sandbox, and keeps the variables that its isolates have.
+type Runs struct {
+	s *Awake
+	// turns has a queue for each context. Whoever has the turn of the main context may use the variables.
+	turns      sandbox.Turns[string]
+	interrupts interrupts
+	variables  atomic.Pointer[variables]
+
+	// Each run and command holds inProgress for reading, so that a stop can wait for them all.
+	inProgress             sync.RWMutex
+	runCount, commandCount atomic.Int32
+	// isolateMicroseconds is the processor time of the runs in isolates.
+	isolateMicroseconds atomic.Int64
+	// lifetime is guarded by the host's mutex.
+	lifetime *lifetime
 }
 
-func newLife(session context.Context) *life {
-	l := &life{ready: make(chan struct{})}
-	l.ctx, l.end = context.WithCancelCause(session)
+func newRuns(s *Awake) *Runs {
+	r := &Runs{s: s, lifetime: newLifetime(s.ctx)}
+	close(r.lifetime.ready)
+	return r
+}
+
+// A lifetime is the time between two restarts. A restart, a restore or maxLifetime ends it, with its runs and
+// variables.
+type lifetime struct {
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	ready chan struct{} // This is closed once the lifetime before has wholly ended.
+	runs  sync.WaitGroup
+	// firstRun is guarded by the host's mutex.
+	firstRun time.Time
+}
+
+func newLifetime(awake context.Context) *lifetime {
+	l := &lifetime{ready: make(chan struct{})}
+	l.ctx, l.end = context.WithCancelCause(awake)
 	return l
 }
 
-// join counts a run into the present life.
-func (s *session) join() *life {
-	s.h.mu.Lock()
-	defer s.h.mu.Unlock()
-	s.life.runs.Add(1)
-	if s.life.born.IsZero() {
-		s.life.born = time.Now()
+// joinLifetime counts a run into the present lifetime.
+func (r *Runs) joinLifetime() *lifetime {
+	r.s.Host.mu.Lock()
+	defer r.s.Host.mu.Unlock()
+	r.lifetime.runs.Add(1)
+	if r.lifetime.firstRun.IsZero() {
+		r.lifetime.firstRun = time.Now()
 	}
-	return s.life
+	return r.lifetime
 }
 
-// withTurn calls do when it is first in the named context's queue.
-func (s *session) withTurn(ctx context.Context, name string, do func() error) error {
-	done, _ := s.contexts.turns.Take(ctx, cmp.Or(name, sandbox.MainContext))
+// endLifetime cancels the runs in progress, waits for them, drops the variables, and calls between. No new run starts
+// until between has returned.
+func (r *Runs) endLifetime(why string, between func() error) error {
+	next := newLifetime(r.s.ctx)
+	defer close(next.ready)
+	r.s.Host.mu.Lock()
+	ended := r.lifetime
+	r.lifetime = next
+	r.s.Host.mu.Unlock()
+	ended.end(errors.New(why))
+	<-ended.ready
+	ended.runs.Wait()
+	if err := r.dropStaleVariables(); err != nil {
+		return err
+	}
+	return between()
+}
+
+// begin counts a run or a command as in progress until done is called, and waits for any restart to finish.
+func (r *Runs) begin(ctx context.Context, count *atomic.Int32) (_ context.Context, _ *lifetime, done func()) {
+	r.inProgress.RLock()
+	count.Add(1)
+	lifetime := r.joinLifetime()
+	ctx, release := sandbox.Within(ctx, lifetime.ctx)
+	select {
+	case <-lifetime.ready:
+	case <-ctx.Done():
+	}
+	return ctx, lifetime, func() {
+		release()
+		lifetime.runs.Done()
+		count.Add(-1)
+		r.inProgress.RUnlock()
+	}
+}
+
+// withTurn calls do when it is first in a context's queue.
+func (r *Runs) withTurn(ctx context.Context, contextName string, do func() error) error {
+	done, _ := r.turns.Take(ctx, cmp.Or(contextName, sandbox.MainContext))
 	defer done()
-	s.contexts.awaitResumed(ctx)
-	if s.handover.Load() || s.owned.Context().Err() != nil {
+	r.interrupts.awaitResumed(ctx)
+	if r.s.handedOver.Load() || r.s.owned.Context().Err() != nil {
 		return errHandedOver
 	}
 	if ctx.Err() != nil {
@@ -55,98 +113,38 @@ func (s *session) withTurn(ctx context.Context, name string, do func() error) er
 	return do()
 }
 
-// begin counts a run or an exec as in progress until done, and waits for the life before to end.
-func (s *session) begin(ctx context.Context, count *atomic.Int32) (_ context.Context, _ *life, done func()) {
-	s.runs.RLock()
-	count.Add(1)
-	life := s.join()
-	ctx, release := sandbox.Within(ctx, life.ctx)
-	select {
-	case <-life.ready:
-	case <-ctx.Done():
+// Admit refuses a run that needs a new isolate, if the node has no memory for that. Call it before Run.
+func (r *Runs) Admit(run sandbox.Run) error {
+	memory := r.s.Host.memory
+	memory.expectRun()
+	if r.variables.Load() != nil && !run.Fresh {
+		return nil
 	}
-	return ctx, life, func() {
-		release()
-		life.runs.Done()
-		count.Add(-1)
-		s.runs.RUnlock()
-	}
+	return memory.admit(r.s.Record().Namespace, "isolate")
 }
 
-func (s *session) run(ctx context.Context, job isolates.Job) (result sandbox.Result, err error) {
-	ctx, life, done := s.begin(ctx, &s.running)
+// run waits for the job's turn, runs it, and waits until its effects may be told.
+func (r *Runs) run(ctx context.Context, job isolates.Job) (result sandbox.Result, err error) {
+	ctx, lifetime, done := r.begin(ctx, &r.runCount)
 	defer done()
-
-	files := s.files.Workspace(ctx)
-	execute := func() error {
-		ctx, done := s.contexts.interruptible(ctx, job.Run.Context)
-		defer done()
-		spec := s.record().Spec
-		inVM, err := job.Run.InVM(spec)
-		if err := cmp.Or(s.owned.Check(ctx), err); err != nil {
-			return err
-		}
-		job.Run.Env = sandbox.MergeMaps(spec.Env, job.Run.Env)
-		if inVM {
-			result, err = s.runInVM(ctx, job)
-		} else {
-			result, err = s.runInIsolate(ctx, life, files, s.h.capped(s.record().Namespace, job))
-			s.runMicroseconds.Add(int64(1000 * result.Usage.CPUMs))
-		}
-		result.Generation = s.record().Generation
+	execute := func() (err error) {
+		result, err = r.runInTier(ctx, lifetime, job)
 		return err
 	}
 	if job.Run.Fresh && ctx.Err() == nil {
 		err = execute()
 	} else {
-		err = s.withTurn(ctx, job.Run.Context, execute)
+		err = r.withTurn(ctx, job.Run.Context, execute)
 	}
 	if err != nil {
 		return result, err
 	}
-	return result, tooLate(s.confirm(false))
+	return result, AsOutcomeUnknown(r.s.Durability.Confirm(false))
 }
 
-func tenantOf(record *placement.Record) isolates.Tenant {
-	if record.Spec.Isolation == "shared" {
-		return isolates.Tenant{Namespace: record.Namespace}
-	}
-	return isolates.Tenant{Namespace: record.Namespace, Alone: record.ID}
-}
-
-func (s *session) runInIsolate(
-	ctx context.Context,
-	life *life,
-	files sandbox.Workspace,
-	job isolates.Job,
-) (sandbox.Result, error) {
-	tenant := tenantOf(s.record())
-	job.Files = func() sandbox.Workspace { return files }
-	job.FilesVersion = fmt.Sprint(files.Version())
-	if s.machine.Running() { // whose processes change them unseen
-		job.FilesVersion = rand.Text()
-	}
-	tenant.Python = job.Run.Python()
-	if job.Run.Fresh {
-		return s.h.Isolates.RunOnce(ctx, tenant, job)
-	}
-	return s.runKept(ctx, life, tenant, job)
-}
-
-// restart cancels the runs in progress, waits for them and drops the variables.
-// No new run starts until then, or until between has returned, if it is set.
-func (s *session) restart(why string, between func() error) error {
-	next := newLife(s.ctx)
-	defer close(next.ready)
-	s.h.mu.Lock()
-	ended := s.life
-	s.life = next
-	s.h.mu.Unlock()
-	ended.end(errors.New(why))
-	<-ended.ready
-	ended.runs.Wait()
-	if err := s.dropStale(); err != nil || between == nil {
-		return err
-	}
-	return between()
+// DropContext interrupts a context's runs, and then drops its variables in the VM. A language limits that to one
+// interpreter.
+func (r *Runs) DropContext(ctx context.Context, name, language string) error {
+	r.interrupts.interrupt(name)
+	return r.withTurn(ctx, name, func() error { return r.s.Machine.DropContext(ctx, name, language) })
 }

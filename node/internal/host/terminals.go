@@ -7,254 +7,190 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/pty"
 )
 
-// hangUpGrace is how long a shell has to end its jobs before it is killed.
-const hangUpGrace = time.Second
-
 var defaultWindow = sandbox.Window{Cols: 80, Rows: 24}
 
-// terminals are the part of a session that runs their programs.
-type terminals struct {
-	desk *desk
-	// opened says that the desk is loaded, and no longer in the tree.
+// Terminals runs the programs in an awake sandbox's terminal sessions.
+type Terminals struct {
+	s   *Awake
+	set *terminalSet
+
+	// opened says that the set is loaded, and that its saved copy is no longer in the files.
 	opened  atomic.Bool
 	opening sync.Mutex
-	// launching is held while one is started.
-	launching sync.Mutex
-	// repls has a *repl for each *pty.Session of JavaScript that has been used since the wake.
-	repls sync.Map
+	// starting is held while a session is looked for and started.
+	starting sync.Mutex
+	programs pty.Programs
 }
 
-type repl struct {
-	once sync.Once
-	*pty.REPL
+// A Typist runs a REPL's statement on behalf of whoever typed its last key. Its type must be comparable.
+type Typist interface {
+	Evaluate(ctx context.Context, code string, print func(sandbox.Output)) (sandbox.Result, error)
 }
 
-// A typist runs the statements that it ends, if it still has access when their turn comes.
-type typist struct {
-	actor op.Actor
-	pass  sandbox.Pass
+// newTerminals needs the sandbox's machine.
+func newTerminals(s *Awake) *Terminals {
+	t := &Terminals{s: s}
+	t.programs = pty.Programs{
+		Awake:     s.ctx,
+		Processes: s.Machine,
+		OnOutput:  func() { s.Host.markUsed(s.Record().Key) },
+		WhyLost:   t.whyLost,
+		Run: func(ctx context.Context, by any, code string, print func(sandbox.Output)) (sandbox.Result, error) {
+			return by.(Typist).Evaluate(ctx, code, print)
+		},
+	}
+	return t
 }
 
-func (s *session) doTerminal(ctx context.Context, r op.Request, emit op.Emit) error {
-	ctx, release := sandbox.Within(ctx, s.ctx)
-	defer release()
-	defer s.rouse()
-	if err := s.openDesk(); err != nil {
-		return err
+// A Launch says which session to start, and what it runs.
+type Launch struct {
+	Session string `json:"session"`
+	// Shell is "bash" or "js". By default it is bash, unless the sandbox's tier is "isolate".
+	Shell string `json:"shell,omitempty"`
+	// Exec, if set, runs in place of a shell.
+	Exec   *sandbox.Exec  `json:"exec,omitempty"`
+	Window sandbox.Window `json:"window,omitzero"`
+}
+
+// Sessions returns the sandbox's sessions, for reading their output.
+func (t *Terminals) Sessions() *pty.Set { return &t.set.Set }
+
+// Find returns a session. If outputID is set, the session's output must have that ID.
+func (t *Terminals) Find(name, outputID string) (*pty.Session, error) {
+	if err := t.open(); err != nil {
+		return nil, err
 	}
-	if r.Kind == op.DropRecording {
-		s.flushRecordings()
-		return cmp.Or(pty.DeleteRecording(s.tree.Journal(), r.Name), s.commit())
-	}
-	t, err := s.desk.Session(r.Terminal.Session, r.Terminal.ID)
-	created := false
-	if r.Kind == op.Attach || r.Kind == op.StartTerminal {
-		t, created, err = s.findOrStart(ctx, r)
-	}
-	if err != nil && s.handover.Load() {
+	session, err := t.set.Session(name, outputID)
+	return session, t.unlessHandedOver(err)
+}
+
+// unlessHandedOver replaces a failure with one that sends the request to the next owner, if there is to be one.
+func (t *Terminals) unlessHandedOver(err error) error {
+	if err != nil && t.s.handedOver.Load() {
 		return errHandedOver
 	}
-	if err != nil {
-		return err
-	}
-	switch r.Kind {
-	case op.KillTerminal:
-		return s.kill(ctx, t)
-	case op.Type:
-		if err := s.resize(ctx, t, r.Terminal.Window); err != nil || len(r.Terminal.Input) == 0 {
-			return err
-		}
-		return tooLate(s.give(ctx, t, r))
-	case op.StartTerminal:
-		return emit(op.Event{Terminals: []sandbox.Terminal{t.Describe()}, Created: created})
-	}
-	if err := s.resize(ctx, t, r.Terminal.Window); err != nil {
-		return err
-	}
-	return s.desk.emitFrames(ctx, r, s.record(), emit)
+	return err
 }
 
-// findOrStart starts a session that has ended again only if that is all that was asked for.
-func (s *session) findOrStart(ctx context.Context, r op.Request) (_ *pty.Session, created bool, _ error) {
-	s.launching.Lock()
-	defer s.launching.Unlock()
-	want := r.Terminal
-	t, _ := s.desk.Session(want.Session, "")
-	if t != nil && t.Running() && t.Process() != "" {
-		if _, err := s.process(ctx, t.Process()); err != nil && !errors.Is(err, sandbox.NotFound) {
-			return nil, false, err
-		} else if err != nil && t.Orphan(s.whyLost()) {
-			t = nil
-		}
+// FindOrStart returns a session, and starts it if it does not exist. A session whose program has ended is started
+// again only if restartEnded is set.
+func (t *Terminals) FindOrStart(
+	ctx context.Context, launch Launch, restartEnded bool,
+) (_ *pty.Session, started bool, _ error) {
+	if err := t.open(); err != nil {
+		return nil, false, err
 	}
-	if t != nil && (t.Running() || r.Kind == op.Attach) {
-		return t, false, nil
+	t.starting.Lock()
+	defer t.starting.Unlock()
+	session, err := t.findWithProcess(ctx, launch.Session)
+	if err != nil {
+		return nil, false, t.unlessHandedOver(err)
 	}
-	js := want.Shell == "js" || want.Shell == "" && r.Exec == nil && s.record().Spec.Tier == "isolate"
-	window := cmp.Or(want.Window, defaultWindow)
-	t, err := s.desk.Start(want.Session, window, func() (string, error) {
+	if session != nil && (session.Running() || !restartEnded) {
+		return session, false, nil
+	}
+	session, err = t.start(ctx, launch)
+	return session, true, t.unlessHandedOver(err)
+}
+
+// findWithProcess returns nil if there is no such session, or if the session's process turns out to have been lost.
+func (t *Terminals) findWithProcess(ctx context.Context, name string) (*pty.Session, error) {
+	session, _ := t.set.Session(name, "")
+	if session == nil || !session.Running() || session.Process() == "" {
+		return session, nil
+	}
+	_, err := t.s.Runs.Process(ctx, session.Process())
+	if !errors.Is(err, sandbox.NotFound) {
+		return session, err
+	}
+	if session.Orphan(t.whyLost()) {
+		return nil, nil
+	}
+	return session, nil
+}
+
+func (t *Terminals) start(ctx context.Context, launch Launch) (*pty.Session, error) {
+	record := t.s.Record()
+	js := launch.Shell == "js" || launch.Shell == "" && launch.Exec == nil && record.Spec.Tier == "isolate"
+	window := cmp.Or(launch.Window, defaultWindow)
+	session, err := t.set.Start(launch.Session, window, func() (processID string, _ error) {
 		if js {
 			return "", nil
 		}
-		if allowed := s.h.Registry.Policy(
-			r.Key.Namespace,
-		).AllowCommands; r.Exec == nil && allowed != nil &&
-			!slices.Contains(*allowed, "bash") {
+		if launch.Exec != nil {
+			return t.s.Machine.StartTerminal(ctx, *launch.Exec, window)
+		}
+		allowed := t.s.Host.Registry.Policies.Get(record.Namespace).AllowCommands
+		if allowed != nil && !slices.Contains(*allowed, "bash") {
 			return "", sandbox.PolicyDenied.Errorf(
-				`"bash" is not in the namespace's allowCommands; use the shell js, or have the operator add it`,
-			)
+				`"bash" is not in the namespace's allowCommands; use the shell js, or have the operator add it`)
 		}
-		return s.machine.StartTerminal(ctx, *cmp.Or(r.Exec, &sandbox.Exec{Argv: []string{"bash"}}), window)
+		return t.s.Machine.StartTerminal(ctx, sandbox.Exec{Argv: []string{"bash"}}, window)
 	})
-	if err == nil && js {
-		s.repl(t)
-	} else if err == nil {
-		go s.pump(t)
+	if err == nil {
+		t.programs.Connect(session)
 	}
-	return t, true, err
+	return session, err
 }
 
-func (s *session) repl(t *pty.Session) *repl {
-	found, _ := s.repls.LoadOrStore(t, &repl{})
-	r := found.(*repl)
-	r.once.Do(func() {
-		r.REPL = t.REPL(
-			s.ctx,
-			func(ctx context.Context, by any, code string, print func(sandbox.Output)) (result sandbox.Result,
-				err error) {
-				request := op.Request{
-					Kind:   op.Run,
-					Key:    s.record().Key,
-					Pass:   by.(typist).pass,
-					Actor:  by.(typist).actor,
-					Run:    &sandbox.Run{Code: code},
-					Stream: true,
-				}
-				err = s.h.Execute(ctx, request, func(e op.Event) error {
-					if e.Output != nil {
-						print(*e.Output)
-					} else if e.Result != nil {
-						result = *e.Result
-					}
-					return nil
-				})
-				return result, err
-			},
-		)
-		go func() {
-			select {
-			case <-t.Done():
-				s.repls.Delete(t)
-			case <-s.ctx.Done():
-			}
-		}()
-	})
-	return r
+// Resize changes a session's window. The zero window changes nothing.
+func (t *Terminals) Resize(ctx context.Context, session *pty.Session, window sandbox.Window) error {
+	return t.programs.Resize(ctx, session, window)
 }
 
-func (s *session) resize(ctx context.Context, t *pty.Session, window sandbox.Window) error {
-	return t.Resize(window, func() error {
-		if t.Process() == "" {
-			s.repl(t).Resize(window)
-			return nil
-		}
-		return s.machine.Resize(context.WithoutCancel(ctx), t.Process(), window)
-	})
+// Type gives input to a session's program. If the program is a REPL, the typist runs each statement that the input
+// ends.
+func (t *Terminals) Type(ctx context.Context, session *pty.Session, input []byte, by Typist) error {
+	return AsOutcomeUnknown(t.programs.Type(ctx, session, input, by))
 }
 
-func (s *session) give(ctx context.Context, t *pty.Session, r op.Request) error {
-	switch {
-	case !t.Running():
-		return sandbox.ProcessExited.Errorf(
-			"terminal session %q has ended; start it again with PUT",
-			r.Terminal.Session,
-		)
-	case t.Process() != "":
-		return s.machine.Write(ctx, t.Process(), r.Terminal.Input, false)
-	}
-	r.Pass.SandboxID = s.record().ID
-	return s.repl(t).Type(ctx, r.Terminal.Input, typist{r.Actor, r.Pass})
+// Kill ends a session's program.
+func (t *Terminals) Kill(ctx context.Context, session *pty.Session) error {
+	return t.programs.Kill(ctx, session)
 }
 
-func (s *session) kill(ctx context.Context, t *pty.Session) error {
-	if t.Process() == "" {
-		t.Exit(129)
-	}
-	for _, signal := range []string{"SIGHUP", "SIGKILL"} {
-		if !t.Running() {
-			return nil
-		}
-		if err := s.machine.Signal(ctx, t.Process(), signal); err != nil && !errors.Is(err, sandbox.NotFound) {
-			return err
-		}
-		select {
-		case <-t.Done():
-		case <-time.After(hangUpGrace):
+// followProcesses connects again to the processes that were running when the VM was saved.
+func (t *Terminals) followProcesses() {
+	for _, session := range t.set.Sessions() {
+		if session.Process() != "" && session.Running() {
+			t.programs.Connect(session)
 		}
 	}
-	t.Exit(137) // whatever its guest has yet to say
-	return nil
-}
-
-// pump connects a session with its process, until either or the wake ends.
-func (s *session) pump(t *pty.Session) {
-	id := t.Process()
-	err := t.Pump(s.ctx, func(ctx context.Context, offset int64) (sandbox.Log, error) {
-		log, err := s.readLog(ctx, id, offset, true)
-		if len(log.Outputs) > 0 {
-			s.h.touchAwake(s.record().Key)
-		}
-		return log, err
-	}, func(ctx context.Context, data []byte) error { return s.machine.Write(ctx, id, data, false) })
-	if errors.Is(err, sandbox.NotFound) {
-		t.Orphan(s.whyLost())
-	} else if state := t.Describe(); state.ExitCode != nil {
-		if _, lost := s.desk.Session(state.Session, state.ID); lost == nil { // or else its ID may be a restored one's
-			s.machine.Forget(s.ctx, id)
-		}
+	for id, entry := range t.set.Activity.Processes() {
+		go t.showProcess(id, entry)
 	}
 }
 
-// readLog fails with NotFound if the process was lost, and otherwise if the sandbox is stopping.
-func (s *session) readLog(ctx context.Context, id string, offset int64, wait bool) (log sandbox.Log, err error) {
-	for try := 0; try < 2 && ctx.Err() == nil; try++ { // the first only learns that the guest has gone
-		if log, err = s.machine.Take(ctx, id, offset, wait); err == nil {
+// reportLostProcesses tells the viewers that the VM's processes have ended with it.
+func (t *Terminals) reportLostProcesses(why string) {
+	for _, session := range t.set.Sessions() {
+		if session.Process() != "" {
+			session.Lose(why)
+		}
+	}
+	for _, entry := range t.set.Activity.Processes() {
+		entry.End(false, "ended with its VM")
+	}
+}
+
+func (t *Terminals) whyLost() string {
+	return cmp.Or(t.s.Machine.Notice(), "the sandbox's processes were lost")
+}
+
+// readLog reads a process's output. It fails with NotFound if the process was lost, and with another error if the
+// sandbox is stopping.
+func (t *Terminals) readLog(ctx context.Context, id string, offset int64, wait bool) (log sandbox.Log, err error) {
+	// The first failure may only say that the guest has gone. The second says what became of the process.
+	for try := 0; try < 2 && ctx.Err() == nil; try++ {
+		log, err = t.s.Machine.Take(ctx, id, offset, wait)
+		if err == nil {
 			return log, nil
 		}
 	}
 	return log, cmp.Or(context.Cause(ctx), err)
-}
-
-func (s *session) whyLost() string {
-	return cmp.Or(s.machine.Notice(), "the sandbox's processes were lost")
-}
-
-// resumeTerminals follows what was running when the guest was saved.
-func (s *session) resumeTerminals() {
-	for _, t := range s.desk.Sessions() {
-		if t.Process() != "" && t.Running() {
-			go s.pump(t)
-		}
-	}
-	for id, entry := range s.desk.Activity.Processes() {
-		go s.showProcess(id, entry)
-	}
-}
-
-func (s *session) loseProcesses(why string) {
-	for _, t := range s.desk.Sessions() {
-		if t.Process() != "" {
-			t.Lose(why)
-		}
-	}
-	for _, entry := range s.desk.Activity.Processes() {
-		entry.End(false, "ended with its VM")
-	}
 }

@@ -10,11 +10,13 @@ import (
 )
 
 // variables are what a sandbox keeps between runs: an isolate for JavaScript, one for Python, or both.
-// They are replaced and never changed, and a sandbox that loses one isolate loses both.
+// A variables value is replaced and never changed. A sandbox that loses one isolate loses both.
 type variables struct {
 	isolates map[isolates.Tenant]*isolates.Isolate
-	alone    string
-	life     context.Context
+	// alone is the ID of the sandbox if it has a worker of its own.
+	alone string
+	// lifetime is that of the runs that made the variables.
+	lifetime context.Context
 }
 
 func (v *variables) any(is func(*isolates.Isolate) bool) bool {
@@ -28,7 +30,7 @@ func (v *variables) any(is func(*isolates.Isolate) bool) bool {
 
 func (v *variables) lost() bool    { return v.any((*isolates.Isolate).Lost) }
 func (v *variables) crowded() bool { return v.any((*isolates.Isolate).Crowded) }
-func (v *variables) stale() bool   { return v.lost() || v.life.Err() != nil }
+func (v *variables) stale() bool   { return v.lost() || v.lifetime.Err() != nil }
 
 // memory is 0 without variables.
 func (v *variables) memory() (bytes int64) {
@@ -46,19 +48,16 @@ func (v *variables) close() {
 	}
 }
 
-// runKept needs the turn.
-func (s *session) runKept(
-	ctx context.Context,
-	life *life,
-	tenant isolates.Tenant,
-	job isolates.Job,
+// runWithVariables runs a job in the sandbox's lasting isolate. The caller has the main context's turn.
+func (r *Runs) runWithVariables(
+	ctx context.Context, lifetime *lifetime, tenant isolates.Tenant, job isolates.Job,
 ) (sandbox.Result, error) {
-	if err := s.dropVariables(func(v *variables) bool { return v.stale() || v.alone != tenant.Alone }); err != nil {
+	if err := r.dropVariables(func(v *variables) bool { return v.stale() || v.alone != tenant.Alone }); err != nil {
 		return sandbox.Result{}, err
 	}
-	v := s.variables.Load()
+	v := r.variables.Load()
 	if v == nil || v.isolates[tenant] == nil {
-		isolate, err := s.h.Isolates.Isolate(ctx, tenant)
+		isolate, err := r.s.Host.Isolates.Isolate(ctx, tenant)
 		if err != nil {
 			return sandbox.Result{}, err
 		}
@@ -66,30 +65,30 @@ func (s *session) runKept(
 		if v != nil {
 			maps.Copy(all, v.isolates)
 		}
-		v = &variables{all, tenant.Alone, life.ctx}
-		s.variables.Store(v)
+		v = &variables{all, tenant.Alone, lifetime.ctx}
+		r.variables.Store(v)
 	}
 	result, err := v.isolates[tenant].Run(ctx, job)
-	return result, errors.Join(err, tooLate(s.dropVariables((*variables).lost)))
+	return result, errors.Join(err, AsOutcomeUnknown(r.dropVariables((*variables).lost)))
 }
 
-// dropVariables ends the variables if they are due, and raises the generation. It
-// needs the turn.
-func (s *session) dropVariables(due func(*variables) bool) error {
-	v := s.variables.Load()
+// dropVariables ends the variables if they are due, and raises the generation.
+// The caller has the main context's turn.
+func (r *Runs) dropVariables(due func(*variables) bool) error {
+	v := r.variables.Load()
 	if v == nil || !due(v) {
 		return nil
 	}
 	v.close()
-	if err := s.h.patiently(context.Cause, s.owned.Reset); err != nil {
-		return err // they stay, lost, so that the generation rises before the next run
+	if err := r.s.Host.whileQuorum(context.Cause, r.s.owned.Reset); err != nil {
+		return err // The closed variables stay in place, so the next run tries again to raise the generation.
 	}
-	s.variables.Store(nil)
+	r.variables.Store(nil)
 	return nil
 }
 
-func (s *session) dropStale() error {
-	s.runs.RLock()
-	defer s.runs.RUnlock()
-	return s.withTurn(s.ctx, sandbox.MainContext, func() error { return s.dropVariables((*variables).stale) })
+func (r *Runs) dropStaleVariables() error {
+	r.inProgress.RLock()
+	defer r.inProgress.RUnlock()
+	return r.withTurn(r.s.ctx, sandbox.MainContext, func() error { return r.dropVariables((*variables).stale) })
 }

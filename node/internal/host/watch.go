@@ -5,34 +5,46 @@ import (
 	"sync"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
-	"github.com/sandbar-edge/sandbar/node/internal/op"
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
 // watchBacklog is how far a watcher may fall behind before it loses changes.
 const watchBacklog = 4096
 
-// watchers are kept apart from sessions: a watch neither wakes a sandbox nor
-// keeps it awake, and goes on while it sleeps.
+// watchers are the streams that last for as long as this node owns their sandbox. They are kept apart from Awake,
+// since a watcher neither wakes a sandbox nor keeps it awake.
 type watchers struct {
-	mu   sync.Mutex
-	byID map[string]map[*watcher]struct{}
+	mu        sync.Mutex
+	bySandbox map[string]map[*watcher]struct{}
 }
 
-// A watcher without changes follows a terminal.
+// A watcher watches the files below a path. If it has no changes channel, it follows a terminal.
 type watcher struct {
 	path    string
 	changes chan sandbox.Change
 	end     context.CancelCauseFunc
 }
 
-func (ws *watchers) send(id string, change sandbox.Change) {
+func newFileWatcher(dir string) (*watcher, error) {
+	w := &watcher{path: sandbox.Absolute(dir), changes: make(chan sandbox.Change, watchBacklog+1)}
+	if !sandbox.Below(sandbox.Root, w.path) {
+		return nil, sandbox.OutsideWorkspace.Errorf("%q is outside %s", dir, sandbox.Root)
+	}
+	return w, nil
+}
+
+func (w *watcher) wants(change sandbox.Change) bool {
+	// Creating or deleting a directory above the watched path may bring that path, or take it away.
+	above := change.Type != "modify" && sandbox.Below(change.Path, w.path)
+	return w.changes != nil && (above || sandbox.Below(w.path, change.Path))
+}
+
+// send never blocks. A watcher that is too far behind gets one "overflow" in place of the changes that it misses.
+func (ws *watchers) send(sandboxID string, change sandbox.Change) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for w := range ws.byID[id] {
-		// A directory above the watched path may bring it, or take it away.
-		if w.changes == nil ||
-			!sandbox.Below(w.path, change.Path) && (change.Type == "modify" || !sandbox.Below(change.Path, w.path)) {
+	for w := range ws.bySandbox[sandboxID] {
+		if !w.wants(change) {
 			continue
 		}
 		if backlog := len(w.changes); backlog < watchBacklog {
@@ -43,11 +55,12 @@ func (ws *watchers) send(id string, change sandbox.Change) {
 	}
 }
 
-func (ws *watchers) end(id string, why error) {
+// end ends a sandbox's watchers. A revocation of tickets ends only those that follow terminals.
+func (ws *watchers) end(sandboxID string, why error) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for w := range ws.byID[id] {
-		if why != errRevoked || w.changes == nil {
+	for w := range ws.bySandbox[sandboxID] {
+		if why != errTicketsRevoked || w.changes == nil {
 			w.end(why)
 		}
 	}
@@ -56,80 +69,79 @@ func (ws *watchers) end(id string, why error) {
 func (ws *watchers) endAll(why error) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for _, all := range ws.byID {
+	for _, all := range ws.bySandbox {
 		for w := range all {
 			w.end(why)
 		}
 	}
 }
 
-func (ws *watchers) add(id string, w *watcher) (remove func()) {
+func (ws *watchers) add(sandboxID string, w *watcher) (remove func()) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if ws.byID == nil {
-		ws.byID = map[string]map[*watcher]struct{}{}
+	if ws.bySandbox == nil {
+		ws.bySandbox = map[string]map[*watcher]struct{}{}
 	}
-	if ws.byID[id] == nil {
-		ws.byID[id] = map[*watcher]struct{}{}
+	if ws.bySandbox[sandboxID] == nil {
+		ws.bySandbox[sandboxID] = map[*watcher]struct{}{}
 	}
-	ws.byID[id][w] = struct{}{}
+	ws.bySandbox[sandboxID][w] = struct{}{}
 	return func() {
 		ws.mu.Lock()
 		defer ws.mu.Unlock()
-		delete(ws.byID[id], w)
-		if len(ws.byID[id]) == 0 {
-			delete(ws.byID, id)
+		delete(ws.bySandbox[sandboxID], w)
+		if len(ws.bySandbox[sandboxID]) == 0 {
+			delete(ws.bySandbox, sandboxID)
 		}
 	}
 }
 
-func newWatcher(dir string) (*watcher, error) {
-	w := &watcher{path: sandbox.Absolute(dir), changes: make(chan sandbox.Change, watchBacklog+1)}
-	if !sandbox.Below(sandbox.Root, w.path) {
-		return nil, sandbox.OutsideWorkspace.Errorf("%q is outside %s", dir, sandbox.Root)
-	}
-	return w, nil
-}
-
-func (h *Host) watch(ctx context.Context, record *placement.Record, dir string, emit op.Emit) error {
-	w, err := newWatcher(dir)
+// Watch calls started once no change can be missed, and then calls changed for each change at or below a directory.
+// It goes on until ctx ends or this node loses the sandbox.
+func (o *Owned) Watch(ctx context.Context, dir string, started func() error, changed func(sandbox.Change) error) error {
+	w, err := newFileWatcher(dir)
 	if err != nil {
 		return err
 	}
-	return h.linger(ctx, record, w, func(ctx context.Context, _ *placement.Record) error {
-		for err := emit(op.Event{Started: true}); ; {
-			if err != nil {
-				return err
-			}
+	return o.serveWatcher(ctx, w, func(ctx context.Context, _ *placement.Record) error {
+		err := started()
+		for err == nil {
 			select {
 			case change := <-w.changes:
-				err = emit(op.Event{Change: &change})
+				err = changed(change)
 			case <-ctx.Done():
-				return context.Cause(ctx)
+				err = context.Cause(ctx)
 			}
 		}
+		return err
 	})
 }
 
-// linger calls serve with a context that lasts while this node has the sandbox, awake or not, and
-// with its record from after that began.
-func (h *Host) linger(
-	ctx context.Context,
-	record *placement.Record,
-	w *watcher,
-	serve func(context.Context, *placement.Record) error,
+// WhileTicketsHold calls serve with a context that ends when this node loses the sandbox, or when the sandbox's tickets
+// are revoked. Serve also gets the record as it was after that began, so that it misses no revocation.
+func (o *Owned) WhileTicketsHold(ctx context.Context, serve func(context.Context, *placement.Record) error) error {
+	return o.serveWatcher(ctx, &watcher{}, serve)
+}
+
+// serveWatcher registers a watcher, and calls serve with a context that ends when the watcher is ended.
+func (o *Owned) serveWatcher(
+	ctx context.Context, w *watcher, serve func(context.Context, *placement.Record) error,
 ) error {
+	h := o.Host
+	record := o.Record()
 	ctx, w.end = context.WithCancelCause(ctx)
 	defer w.end(nil)
-	for _, other := range []context.Context{h.Registry.Lease(), h.Registry.InTouch()} {
+	for _, other := range []context.Context{h.Registry.Lease.Context(), h.Registry.Members.QuorumContext()} {
 		defer context.AfterFunc(other, func() { w.end(context.Cause(other)) })()
 	}
 	defer h.watchers.add(record.ID, w)()
-	owned, err := h.Registry.Own(ctx, record.Key)
+
+	// The sandbox may have left just before the watcher was added, and then nothing would end the watcher.
+	owned, err := h.Registry.Ownership.Own(ctx, record.Key)
 	if err != nil {
 		return err
 	}
-	if now := owned.Record(); now.ID != record.ID || now.Epoch != record.Epoch { // it went just before the add
+	if now := owned.Record(); now.ID != record.ID || now.Epoch != record.Epoch {
 		return errHandedOver
 	}
 	return serve(ctx, owned.Record())

@@ -1,354 +1,202 @@
-// Package op describes every operation on a sandbox as a request and a stream of
-// events. Both are plain data, so that an operation can be sent to another node.
+// Package op is the typed definition of an operation on a sandbox.
+//
+// A feature package declares each of its operations once, with Define. The definition holds everything that the
+// rest of the node needs to know: the types of the input and the output, the scope that a caller needs, the
+// validation, what is audited, and the handler. The pipeline and the router read the definition, so neither of them
+// names any operation.
+//
+// A door calls an operation through Typed.Call or Typed.Stream. Those turn the input into a Request, which is plain
+// data that can be sent to the sandbox's owner, and they turn the Events that come back into typed answers.
 package op
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
-	"io"
-	"slices"
-	"time"
+	"fmt"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// A Kind is a kind of operation. It is also the action that the audit log names.
-type Kind string
+// Traits are the facts about an operation that do not depend on its input. Name and Scope are required.
+type Traits struct {
+	// Name identifies the operation between nodes, in metrics, in traces and in the audit log.
+	Name string
+	// Scope is what the caller's token needs for the sandbox. OrScope, if set, is accepted in its place.
+	Scope, OrScope string
+
+	// Reads says that the operation changes nothing. It is therefore not audited, and it is safe to repeat.
+	Reads bool
+	// Frees says that the operation only ends or removes something, so a full disk must not stop it.
+	Frees bool
+	// Deletes says that the operation deletes its sandbox, even a sandbox that no node is able to own.
+	Deletes bool
+	// Interactive says that the operation stores nothing itself and that a person waits for it. It therefore does
+	// not wait for the leader to refresh the namespace's storage quota.
+	Interactive bool
+	// WithoutSandbox says that the operation names no sandbox, and runs on the node where it entered.
+	WithoutSandbox bool
+	// ManyAnswers says that answers come over time, so the owner sends each one at once.
+	ManyAnswers bool
+
+	WhenMissing WhenMissing
+	Retry       Retry
+}
+
+// WhenMissing says what happens if the sandbox does not exist.
+type WhenMissing int
 
 const (
-	RunOnce      Kind = "run.once"
-	Run          Kind = "run"
-	Exec         Kind = "exec"
-	Spawn        Kind = "process.start"
-	Processes    Kind = "process.list"
-	Process      Kind = "process.get"
-	Logs         Kind = "process.logs"
-	Wait         Kind = "process.wait"
-	Stdin        Kind = "process.stdin"
-	Signal       Kind = "process.signal"
-	Resize       Kind = "process.resize"
-	Interrupt    Kind = "run.interrupt"
-	Contexts     Kind = "context.list"
-	DropContext  Kind = "context.delete"
-	Charts       Kind = "chart.list"
-	Expose       Kind = "port.expose"
-	Unexpose     Kind = "port.unexpose"
-	Ports        Kind = "port.list"
-	Dial         Kind = "port.dial"
-	Wake         Kind = "sandbox.wake"
-	Create       Kind = "sandbox.create"
-	Get          Kind = "sandbox.get"
-	Patch        Kind = "sandbox.update"
-	Delete       Kind = "sandbox.delete"
-	Sleep        Kind = "sandbox.sleep"
-	Restart      Kind = "sandbox.restart"
-	Commit       Kind = "sandbox.commit"
-	Fork         Kind = "sandbox.fork"
-	Move         Kind = "sandbox.move"
-	ReadFile     Kind = "file.read"
-	WriteFile    Kind = "file.write"
-	Remove       Kind = "file.delete"
-	Stat         Kind = "file.stat"
-	Rename       Kind = "file.rename"
-	List         Kind = "dir.list"
-	Mkdir        Kind = "dir.create"
-	Export       Kind = "archive.read"
-	Import       Kind = "archive.write"
-	Watch        Kind = "watch"
-	KeepWatch    Kind = "watch.create"
-	PollWatch    Kind = "watch.poll"
-	Snapshot     Kind = "snapshot.create"
-	Snapshots    Kind = "snapshot.list"
-	DropSnapshot Kind = "snapshot.delete"
-	Restore      Kind = "snapshot.restore"
-	Metrics      Kind = "sandbox.metrics"
-
-	Attach        Kind = "terminal.attach"
-	StartTerminal Kind = "terminal.start"
-	KillTerminal  Kind = "terminal.kill"
-	Type          Kind = "terminal.input"
-	Terminals     Kind = "terminal.list"
-	Frames        Kind = "terminal.read"
-	Follow        Kind = "terminal.follow"
-	Recordings    Kind = "recording.list"
-	Recording     Kind = "recording.read"
-	DropRecording Kind = "recording.delete"
-	Ticket        Kind = "ticket.create"
-	RevokeTickets Kind = "ticket.revoke"
-
-	// These are steps of a template's build, and no door's.
-	Unpack Kind = "template.unpack"
-	Bake   Kind = "template.bake"
-	// Turn is no door's either. It answers once no other lasts, and lasts until it is cancelled.
-	Turn Kind = "kit.turn"
+	// Fail answers with sandbox_not_found.
+	Fail WhenMissing = iota
+	// CreateOnFirstUse creates the sandbox with the namespace's default spec, and then goes on.
+	CreateOnFirstUse
+	// CreateWithSettings creates the sandbox with the operation's Settings. FromRecord then gives the answer.
+	CreateWithSettings
+	// Succeed does nothing.
+	Succeed
 )
 
-// Reads reports whether an operation changes nothing, and so can be repeated.
-func (k Kind) Reads() bool {
-	return slices.Contains(
-		[]Kind{
-			Get,
-			ReadFile,
-			Stat,
-			List,
-			Export,
-			Watch,
-			KeepWatch,
-			PollWatch,
-			Contexts,
-			Charts,
-			Snapshots,
-			Processes,
-			Process,
-			Logs,
-			Wait,
-			Ports,
-			Wake,
-			Turn,
-			Metrics,
-			Terminals,
-			Frames,
-			Follow,
-			Recordings,
-			Recording,
-		},
-		k,
-	)
+// Retry says when a request may be sent again after its owner has stopped answering. Whatever it says, a request is
+// sent again if no node started it, if it only reads, or if it has an idempotency key.
+type Retry int
+
+const (
+	// RetryNever answers with outcome_unknown.
+	RetryNever Retry = iota
+	// RetryUntilAnswered is for an operation that has the same effect however often it is repeated.
+	RetryUntilAnswered
+	// RetryUntilBodySent is for an upload, which changes nothing until the owner has all of it.
+	RetryUntilBodySent
+	// RetryUntilStarted is for a connection, which is harmless until the caller can send bytes through it.
+	RetryUntilStarted
+	// RetryAlways is for an endless stream. It goes on at the next owner, after the answer from AfterResume.
+	RetryAlways
+	// RetryByCaller ends a stream that has started with "interrupted", since only its caller knows where to go on.
+	RetryByCaller
+)
+
+// Steps are the parts of an operation that work on its input. Each is optional, but there must be a handler.
+type Steps[In, Out any] struct {
+	// Validate refuses bad input, and may normalise it. It runs on the node where the request enters.
+	Validate func(in *In) error
+	// Authorize makes any check that is needed beyond the Scope. Name is the sandbox's.
+	Authorize func(c auth.Caller, name string, in In) error
+	// Audit says what the audit event names, beside the sandbox.
+	Audit func(in In) Audit
+	// Code points to the code or the command in the input. The pipeline validates it, holds it to the namespace's
+	// policy, and records it in the audit log.
+	Code func(in *In) Code
+	// Settings points to the changes that the input makes to a spec. The pipeline validates them, checks that the
+	// caller may make them, and records them in the audit log.
+	Settings func(in *In) *sandbox.Patch
+	// SkipsRateLimit exempts a request from the namespace's requestsPerSecond.
+	SkipsRateLimit func(in In) bool
+	// AfterResume gives the answer that tells the caller of a gap in a stream that has RetryAlways.
+	AfterResume func(in In) Out
+	// FromRecord answers from the sandbox's record alone. It is used for a sandbox that the request has just
+	// created, and for a read of a sandbox that has no owner.
+	FromRecord func(h *host.Host, record *placement.Record, created bool) Out
+
+	// Awake is the handler of an operation that wakes its sandbox.
+	Awake func(ctx context.Context, s *host.Awake, call *Call[In, Out]) error
+	// Owned is the handler of an operation that wakes nothing. If there is an Awake handler too, Owned runs first,
+	// and returns ErrNeedsWaking to pass the request on.
+	Owned func(ctx context.Context, s *host.Owned, call *Call[In, Out]) error
+	// OnHost is the handler of an operation that has no sandbox, or that deals with ownership itself.
+	OnHost func(ctx context.Context, h *host.Host, call *Call[In, Out]) error
 }
 
-// Frees reports whether an operation only ends or removes something, so that a lack of room must not stop it.
-func (k Kind) Frees() bool {
-	return slices.Contains([]Kind{
-		Delete, Remove, DropSnapshot, DropRecording, DropContext, Sleep, Restart, Signal, Interrupt, KillTerminal,
-		Unexpose, RevokeTickets,
-	}, k)
+// None is the input or the output of an operation that has none.
+type None struct{}
+
+// Audit is an operation's own part of its audit event.
+type Audit struct {
+	// Target is what the operation acts on, such as a path.
+	Target string
+	// NotContent says that Target is no user's data, so a node outside the sandbox's jurisdiction may record it.
+	NotContent bool
+	// Skip leaves the request out of the audit log.
+	Skip bool
 }
 
-// Creates reports whether an operation creates its sandbox on first use.
-func (r Request) Creates() bool {
-	return !r.Existing &&
-		slices.Contains(
-			[]Kind{Create, Run, Exec, Spawn, WriteFile, Mkdir, Import, Expose, Attach, StartTerminal},
-			r.Kind,
-		) &&
-		r.Pass.SandboxID == ""
+// AuditInput is the Audit step of an operation whose whole input is its target, such as a path or an ID.
+func AuditInput(target string) Audit { return Audit{Target: target} }
+
+// Code is a run or a command. At most one field is set.
+type Code struct {
+	Run  *sandbox.Run
+	Exec *sandbox.Exec
 }
 
-// Wakes reports whether an operation needs its sandbox awake.
-func (k Kind) Wakes() bool {
-	return !slices.Contains(
-		[]Kind{
-			Create,
-			Get,
-			Patch,
-			Sleep,
-			Delete,
-			Move,
-			Watch,
-			KeepWatch,
-			PollWatch,
-			Interrupt,
-			Charts,
-			Snapshots,
-			DropSnapshot,
-			Expose,
-			Unexpose,
-			Ports,
-			Metrics,
-			Ticket,
-			RevokeTickets,
-		},
-		k,
-	) &&
-		!k.AtDesk()
+// Finished is the output of an operation that runs code to its end. It has either a Result or an Exited.
+// The pipeline meters and audits this answer before the caller gets it, and keeps it for an idempotency key.
+type Finished struct {
+	Result *sandbox.Result     `json:"result,omitempty"`
+	Exited *sandbox.ExecResult `json:"exited,omitempty"`
+	// Changed is for the owner's audit log, and is not sent to other nodes.
+	Changed host.Changed `json:"-"`
 }
 
-// AtDesk reports whether an operation needs no more than its sandbox's terminals, at least at first.
-func (k Kind) AtDesk() bool {
-	return slices.Contains([]Kind{Attach, Terminals, Frames, Follow, Recordings, Recording}, k)
+// An Operation is a definition without its types, as the pipeline and the router see it.
+type Operation struct {
+	Traits
+	// Finishes says that the output is a Finished.
+	Finishes bool
+	// AnswersFromRecord says that there is a FromRecord step.
+	AnswersFromRecord bool
+
+	steps untypedSteps
 }
 
-// NotFound is the error for a sandbox that does not exist.
-func NotFound(key sandbox.Key) error {
-	return sandbox.SandboxNotFound.Errorf("there is no sandbox %q; a run, a write or a PUT creates it", key.Name)
-}
+// Typed is a definition with its types, as a door sees it.
+type Typed[In, Out any] struct{ *Operation }
 
-// An Actor is who asked, for the node that carries a request out and audits it.
-type Actor struct {
-	ID     string `json:"id"`
-	Client string `json:"client,omitempty"`
-	// Token is the hash of its secret. It is zero for the admin, a JWT and a clock. Until is when it expires, if ever.
-	Token sandbox.Hash `json:"token,omitzero"`
-	Until time.Time    `json:"until,omitzero"`
-	// Trace is a W3C traceparent, if there is one.
-	RequestID string `json:"requestId,omitempty"`
-	Trace     string `json:"trace,omitempty"`
-}
+// defined has every operation by its name. It changes only while packages are initialised.
+var defined = map[string]*Operation{}
 
-// A Request holds the fields that its Kind uses.
-type Request struct {
-	Kind  Kind        `json:"kind"`
-	Key   sandbox.Key `json:"key"`
-	Actor Actor       `json:"actor"`
-	// IdempotencyKey is for Create, Run, RunOnce and Exec.
-	IdempotencyKey string `json:"idempotencyKey,omitempty"`
-	// Duplex says that the body goes on while events come back, as a WebSocket's does.
-	// It must be an io.Closer.
-	Duplex bool `json:"duplex,omitempty"`
-	// Existing keeps a request from creating its sandbox.
-	Existing bool `json:"existing,omitempty"`
-	// KeepNetwork says that a Patch is a client's standing spec, which leaves a pinned network alone.
-	KeepNetwork bool `json:"keepNetwork,omitempty"`
-	// Record, if set, is the answer to a Get or a Create, which routing has found.
-	Record  *placement.Record `json:"record,omitempty"`
-	Created bool              `json:"created,omitempty"`
-
-	Run    *sandbox.Run `json:"run,omitempty"`
-	Stream bool         `json:"stream,omitempty"` // send a run's output as it comes
-	// also a fork's; for Create only its Set, and for RunOnce only that one's Network
-	Patch sandbox.Patch `json:"patch,omitzero"`
-
-	Exec *sandbox.Exec `json:"exec,omitempty"`
-	// Background is for a Spawn, and its Terminal for a Resize. With Held, Logs miss nothing, and end only once the
-	// process's files are confirmed.
-	Background sandbox.Background `json:"background,omitzero"`
-	Offset     int64              `json:"offset,omitempty"` // in a log
-	Signal     string             `json:"signal,omitempty"`
-	// a process's input, after the body, or a watch that is polled
-	Close       bool   `json:"close,omitempty"`
-	Until       *Until `json:"until,omitempty"`
-	ResetSystem bool   `json:"resetSystem,omitempty"`
-	Port        int    `json:"port,omitempty"`
-	Public      bool   `json:"public,omitempty"`
-	// Visitor limits a Dial to a port with a preview that admits them.
-	Visitor *sandbox.Visitor `json:"visitor,omitempty"`
-
-	// Build says where an Unpack finds the image for Template.
-	Build    *sandbox.Build          `json:"build,omitempty"`
-	Template *sandbox.StoredTemplate `json:"template,omitempty"`
-
-	Terminal *Terminal    `json:"terminal,omitempty"`
-	Pass     sandbox.Pass `json:"pass,omitzero"`
-
-	Path      string      `json:"path,omitempty"`
-	Put       sandbox.Put `json:"put,omitzero"`
-	Range     string      `json:"range,omitempty"`   // as in HTTP
-	IfRange   string      `json:"ifRange,omitempty"` // as in HTTP
-	HeadOnly  bool        `json:"headOnly,omitempty"`
-	Recursive bool        `json:"recursive,omitempty"`
-	Resolve   bool        `json:"resolve,omitempty"` // a link in last place
-	After     string      `json:"after,omitempty"`
-	Limit     int         `json:"limit,omitempty"`
-
-	// Name is a fork's name, a new snapshot's label, the ID of a snapshot, a process, a
-	// recording or a watch, a context, a file's new path, or the node to move to.
-	Name   string `json:"name,omitempty"`
-	Region string `json:"region,omitempty"`
-	// Language limits a DropContext.
-	Language string `json:"language,omitempty"`
-	// AtOnce keeps a Sleep from waiting for requests in progress.
-	AtOnce bool `json:"atOnce,omitempty"`
-	// IfExpired limits a Delete to a sandbox that is past its deleteAfter or its deleteAt.
-	IfExpired bool `json:"ifExpired,omitempty"`
-}
-
-// A Terminal names a session, with what an operation on it uses.
-type Terminal struct {
-	Session string `json:"session"`
-	// ID, if set, limits the operation to the session while its output has that ID.
-	ID     string            `json:"id,omitempty"`
-	Shell  string            `json:"shell,omitempty"`
-	Window sandbox.Window    `json:"window,omitzero"`
-	From   *sandbox.Position `json:"from,omitempty"`
-	Input  []byte            `json:"input,omitempty"`
-	// Control is for a Ticket.
-	Control bool `json:"control,omitempty"`
-}
-
-// Until is what a Wait is for. It has one of its first three fields.
-type Until struct {
-	Exit      bool   `json:"exit,omitempty"`
-	Log       string `json:"log,omitempty" maxLength:"1000" doc:"A regular expression (RE2) for a line of either stream, from the start of the log"`
-	Port      int    `json:"port,omitempty" minimum:"1" maximum:"65535" doc:"A TCP port that takes connections"`
-	TimeoutMs int64  `json:"timeoutMs,omitempty" minimum:"1" maximum:"2592000000" doc:"60,000 by default"`
-}
-
-// Keyed returns the entry for the request's idempotency key, or nil if it has none.
-func (r Request) Keyed() *placement.Keyed {
-	if r.IdempotencyKey == "" {
-		return nil
+// Define declares an operation. Call it to initialise a package-level variable. It panics if the definition is
+// incomplete, so such a mistake stops every test, and never reaches a running node.
+func Define[In, Out any](traits Traits, steps Steps[In, Out]) Typed[In, Out] {
+	if mistake := findMistake(traits, steps); mistake != "" {
+		panic(fmt.Sprintf("operation %q %s", traits.Name, mistake))
 	}
-	hash := func(parts ...any) sandbox.Hash {
-		data, _ := json.Marshal(parts) // a request was JSON
-		return sha256.Sum256(data)
+	_, finishes := any(new(Out)).(*Finished)
+	operation := &Operation{
+		Traits:            traits,
+		Finishes:          finishes,
+		AnswersFromRecord: steps.FromRecord != nil,
+		steps:             steps,
 	}
-	return &placement.Keyed{
-		Namespace: r.Key.Namespace,
-		Hash:      hash(r.Key, r.IdempotencyKey),
-		Request:   hash(r.Kind, r.Run, r.Patch, r.Exec),
+	defined[traits.Name] = operation
+	return Typed[In, Out]{operation}
+}
+
+func findMistake[In, Out any](traits Traits, steps Steps[In, Out]) string {
+	hasSandboxHandler := steps.Awake != nil || steps.Owned != nil
+	switch {
+	case traits.Name == "" || defined[traits.Name] != nil:
+		return "needs a name of its own"
+	case traits.Scope == "":
+		return "needs a scope"
+	case hasSandboxHandler == (steps.OnHost != nil):
+		return "needs a handler: Awake, Owned, both of those, or OnHost"
+	case traits.WithoutSandbox && steps.OnHost == nil:
+		return "has no sandbox, so its handler must be OnHost"
+	case traits.WhenMissing == CreateWithSettings && (steps.Settings == nil || steps.FromRecord == nil):
+		return "creates its sandbox with settings, so it needs Settings and FromRecord"
+	case traits.Retry == RetryAlways && steps.AfterResume == nil:
+		return "resumes at the next owner, so it needs AfterResume"
 	}
+	return ""
 }
 
-// An Event is part of an operation's answer.
-type Event struct {
-	// Started says that a stream has been accepted, and more will follow.
-	Started   bool                `json:"started,omitempty"`
-	Sandbox   *sandbox.Sandbox    `json:"sandbox,omitempty"`
-	Created   bool                `json:"created,omitempty"`
-	Output    *sandbox.Output     `json:"output,omitempty"`
-	Result    *sandbox.Result     `json:"result,omitempty"`
-	Call      *sandbox.Call       `json:"call,omitempty"` // which the body answers
-	Changed   Changed             `json:"-"`              // beside a Result, for the audit log
-	Exited    *sandbox.ExecResult `json:"exited,omitempty"`
-	Processes []sandbox.Process   `json:"processes,omitempty"`
-	Log       *sandbox.Log        `json:"log,omitempty"`
-	// that a Wait found, the path that a Stat did, or a new watch's ID
-	Line string `json:"line,omitempty"`
-	// Ports are those of the sandbox with SandboxID.
-	Ports     []sandbox.Exposed       `json:"ports,omitempty"`
-	SandboxID string                  `json:"sandboxId,omitempty"`
-	File      *File                   `json:"file,omitempty"`
-	Data      []byte                  `json:"data,omitempty"` // valid until the Emit returns
-	Entries   []sandbox.FileInfo      `json:"entries,omitempty"`
-	Change    *sandbox.Change         `json:"change,omitempty"`
-	Snapshots []sandbox.Snapshot      `json:"snapshots,omitempty"`
-	Metrics   *sandbox.Metrics        `json:"metrics,omitempty"`
-	Contexts  []sandbox.Context       `json:"contexts,omitempty"`
-	Charts    []sandbox.Chart         `json:"charts,omitempty"`
-	Template  *sandbox.StoredTemplate `json:"template,omitempty"`
-
-	Terminals  []sandbox.Terminal  `json:"terminals,omitempty"`
-	Recordings []sandbox.Recording `json:"recordings,omitempty"`
-	Frames     []sandbox.Frame     `json:"frames,omitempty"`
-	// Pass is the one that a ticket would now have. It comes with an Attach's Frames, or a Follow's start.
-	Pass sandbox.Pass `json:"pass,omitzero"`
-}
-
-// Changed are paths in a workspace, and how many more changes there were.
-type Changed struct {
-	Paths   []string
-	Omitted int
-}
-
-// A File describes the Data that follows it: Length bytes from Offset.
-type File struct {
-	Info    sandbox.FileInfo `json:"info"`
-	ETag    string           `json:"etag"`
-	Offset  int64            `json:"offset"`
-	Length  int64            `json:"length"`
-	Partial bool             `json:"partial,omitempty"`
-}
-
-// An Emit takes events, one at a time. Its error ends the operation.
-type Emit func(Event) error
-
-// Write emits Data.
-func (emit Emit) Write(p []byte) (int, error) { return len(p), emit(Event{Data: p}) }
-
-// A Doer carries out a request. Body is the content of a write, or nil. It fails with
-// sandbox.StaleOwner only if nothing was done, so that another node may be asked.
-type Doer interface {
-	Do(ctx context.Context, r Request, body io.Reader, emit Emit) error
+// Find returns the operation that another node has named.
+func Find(name string) (*Operation, error) {
+	operation := defined[name]
+	if operation == nil {
+		return nil, sandbox.Invalid.Errorf("the sandbox's node has no operation %.80q; upgrade that node", name)
+	}
+	return operation, nil
 }

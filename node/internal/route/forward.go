@@ -8,31 +8,40 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/codec"
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-// On the request service a node sends a call, and then pieces. The owner answers with
-// replies, the last of which has End.
+// service is the mesh service that carries forwarded requests. The entry node sends one call, and then bodyParts.
+// The owner sends replies, and the last reply has End.
 const service = "request"
 
-type call struct {
-	Request op.Request `json:"request"`
-	Head    []byte     `json:"head,omitempty"`
+// A call is sent with an Input of type any, and received with a codec.Raw, which its operation then decodes.
+type call[Input any] struct {
+	Operation string      `json:"operation"`
+	Input     Input       `json:"input"`
+	Envelope  op.Envelope `json:"envelope"`
+	Head      []byte      `json:"head,omitempty"`
 	// More says that the rest of the body follows, once the owner wants it.
 	More bool `json:"more,omitempty"`
 }
 
-type piece struct {
+type bodyPart struct {
 	Data []byte `json:"data,omitempty"`
-	// End ends the body, with Err if that failed. Err alone cancels the request.
+	// End ends the body, with Err if reading the body failed. Err alone cancels the request.
 	End bool           `json:"end,omitempty"`
 	Err *sandbox.Error `json:"err,omitempty"`
 }
 
-type reply struct {
-	Event    *op.Event      `json:"event,omitempty"`
+// A reply is sent with an Answer of type any, and received with a codec.Raw.
+type reply[Answer any] struct {
+	Event *op.Event `json:"event,omitempty"`
+	// HasAnswer says that Answer is the Event's. An empty list is an answer too.
+	HasAnswer bool   `json:"hasAnswer,omitempty"`
+	Answer    Answer `json:"answer"`
+
 	WantBody bool           `json:"wantBody,omitempty"`
 	End      bool           `json:"end,omitempty"`
 	Err      *sandbox.Error `json:"err,omitempty"`
@@ -47,14 +56,15 @@ var errNoAnswer = errors.New("the owner did not answer")
 type owner struct {
 	Mesh *mesh.Mesh
 	Node string
-	// Tenure ends when that node has lost its lease, and InTouch when this one can no
-	// longer learn of that.
-	Tenure, InTouch context.Context
+	// Tenure ends when the owner has lost its lease.
+	Tenure context.Context
+	// Quorum ends when this node has lost its quorum, and so can no longer learn that the owner has lost its lease.
+	Quorum context.Context
 }
 
 // forward has the owner carry out a request.
 func (o owner) forward(ctx context.Context, r op.Request, b *body, emit op.Emit) error {
-	c := call{Request: r}
+	c := call[any]{Operation: r.Op.Name, Input: r.Input, Envelope: r.Envelope}
 	if b != nil {
 		if !r.Duplex {
 			if err := b.fill(); err != nil {
@@ -74,7 +84,7 @@ func (o owner) forward(ctx context.Context, r op.Request, b *body, emit op.Emit)
 		return noAnswer(ctx, err)
 	}
 	defer s.Close()
-	return (&caller{s: s, cut: cut}).exchange(ctx, o.InTouch, c, b, emit)
+	return (&caller{operation: r.Op, s: s, cut: cut}).exchange(ctx, o.Quorum, c, b, emit)
 }
 
 // noAnswer is the error of a broken stream, unless the caller's own end broke it.
@@ -84,9 +94,10 @@ func noAnswer(ctx context.Context, err error) error {
 
 // A caller is the entry node's end of a forwarded request.
 type caller struct {
-	s       *mesh.Stream
-	cut     context.CancelFunc
-	sending sync.Mutex
+	operation *op.Operation
+	s         *mesh.Stream
+	cut       context.CancelFunc
+	sending   sync.Mutex
 }
 
 func (c *caller) send(message any) error {
@@ -95,10 +106,10 @@ func (c *caller) send(message any) error {
 	return c.s.Send(message)
 }
 
-func (c *caller) exchange(ctx, touch context.Context, first call, b *body, emit op.Emit) error {
+func (c *caller) exchange(ctx, quorum context.Context, first call[any], b *body, emit op.Emit) error {
 	c.sending.Lock()
 	defer context.AfterFunc(ctx, func() { c.cancel(context.Cause(ctx)) })()
-	defer context.AfterFunc(touch, c.cutIfSilent)()
+	defer context.AfterFunc(quorum, c.cutIfSilent)()
 	c.s.Send(first) // a failure shows in the answer
 	c.sending.Unlock()
 
@@ -110,7 +121,7 @@ func (c *caller) exchange(ctx, touch context.Context, first call, b *body, emit 
 		}
 	}()
 	for {
-		var next reply
+		var next reply[codec.Raw]
 		if err := c.s.Receive(&next); err != nil {
 			return noAnswer(ctx, err)
 		}
@@ -128,11 +139,21 @@ func (c *caller) exchange(ctx, touch context.Context, first call, b *body, emit 
 				c.pump(b)
 			}()
 		case next.Event != nil:
-			if err := emit(*next.Event); err != nil {
+			if err := c.deliver(next, emit); err != nil {
 				return err
 			}
 		}
 	}
+}
+
+func (c *caller) deliver(next reply[codec.Raw], emit op.Emit) (err error) {
+	if next.HasAnswer {
+		next.Event.Answer, err = c.operation.DecodeAnswer(next.Answer)
+		if err != nil {
+			return err
+		}
+	}
+	return emit(*next.Event)
 }
 
 // cancel tells the owner why, so that it answers as it would a caller of its own.
@@ -143,7 +164,7 @@ func (c *caller) cancel(cause error) {
 		return
 	}
 	time.AfterFunc(cancelGrace, c.cut)
-	c.send(piece{Err: why})
+	c.send(bodyPart{Err: why})
 }
 
 func (c *caller) cutIfSilent() {
@@ -157,7 +178,7 @@ func (c *caller) pump(b *body) {
 	buffer := make([]byte, 128<<10)
 	for {
 		n, err := b.rest.Read(buffer)
-		next := piece{Data: buffer[:n], End: err != nil}
+		next := bodyPart{Data: buffer[:n], End: err != nil}
 		if err != nil && err != io.EOF {
 			next.Err = sandbox.Public(err)
 		} else if next.End && c.s.Context().Err() == nil {

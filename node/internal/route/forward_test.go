@@ -18,6 +18,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/mesh"
 	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/host"
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
@@ -27,6 +28,19 @@ type doer func(context.Context, io.Reader, op.Emit) error
 
 func (do doer) Do(ctx context.Context, _ op.Request, body io.Reader, emit op.Emit) error {
 	return do(ctx, body, emit)
+}
+
+// anything is never handled, since each test's doer takes the handler's place.
+var anything = op.Define(op.Traits{Name: "anything", Scope: "read"}, op.Steps[string, []string]{
+	OnHost: func(context.Context, *host.Host, *op.Call[string, []string]) error { return nil },
+})
+
+func request(duplex bool) op.Request {
+	return op.Request{Op: anything.Operation, Input: new("input"), Envelope: op.Envelope{Duplex: duplex}}
+}
+
+func asData(emit op.Emit) io.Writer {
+	return op.WriterFunc(func(data []byte) error { return emit(op.Event{Data: data}) })
 }
 
 // ownerDoing returns the way to another node, which carries out every request with do.
@@ -58,8 +72,8 @@ func ownerDoing(t *testing.T, do doer) owner {
 func TestAWebSocketIsCarriedBothWaysUntilItsClientLeaves(t *testing.T) {
 	ended := make(chan error, 1)
 	to := ownerDoing(t, func(ctx context.Context, body io.Reader, emit op.Emit) error {
-		io.WriteString(emit, "hello") // before the client has said anything
-		io.Copy(emit, body)
+		io.WriteString(asData(emit), "hello") // before the client has said anything
+		io.Copy(asData(emit), body)
 		<-ctx.Done()
 		ended <- context.Cause(ctx)
 		return nil
@@ -76,7 +90,7 @@ func TestAWebSocketIsCarriedBothWaysUntilItsClientLeaves(t *testing.T) {
 			feed.Close()
 			cancel()
 		}()
-		to.forward(ctx, op.Request{Duplex: true}, &body{rest: frames}, func(e op.Event) error {
+		to.forward(ctx, request(true), &body{rest: frames}, func(e op.Event) error {
 			_, err := conn.Write(e.Data)
 			return err
 		})
@@ -109,17 +123,23 @@ func TestABodyIsKeptForAnotherNodeUntilAnOwnerAsksForIt(t *testing.T) {
 	})
 	taking := ownerDoing(t, func(_ context.Context, body io.Reader, emit op.Emit) error {
 		all, err := io.ReadAll(body)
-		emit.Write(all)
+		asData(emit).Write(all)
 		return err
 	})
 	for _, size := range []int{0, maxHead - 1, maxHead, 5 * maxHead} {
 		want := strings.Repeat("0123456789", size)[:size]
 		got := ""
 		b := &body{rest: strings.NewReader(want)}
-		if err := refusing.forward(t.Context(), op.Request{}, b, nil); !errors.Is(err, sandbox.StaleOwner) || b.spent {
+		if err := refusing.forward(
+			t.Context(),
+			request(false),
+			b,
+			nil,
+		); !errors.Is(err, sandbox.StaleOwner) ||
+			b.spent {
 			t.Fatal(size, err)
 		}
-		if err := taking.forward(t.Context(), op.Request{}, b, func(e op.Event) error {
+		if err := taking.forward(t.Context(), request(false), b, func(e op.Event) error {
 			got += string(e.Data)
 			return nil
 		}); err != nil || got != want {
@@ -132,7 +152,7 @@ func TestABodyIsKeptForAnotherNodeUntilAnOwnerAsksForIt(t *testing.T) {
 		broken.Write(make([]byte, 2*maxHead))
 		broken.CloseWithError(sandbox.Invalid.Errorf("cut off"))
 	}()
-	if err := taking.forward(t.Context(), op.Request{}, &body{rest: cut}, func(op.Event) error {
+	if err := taking.forward(t.Context(), request(false), &body{rest: cut}, func(op.Event) error {
 		return nil
 	}); !errors.Is(err, sandbox.Invalid) {
 		t.Errorf("a body that broke off ended as %v", err)

@@ -1,5 +1,8 @@
-// Package route chooses, once for each operation, the node that carries it out, and
-// takes the operation there.
+// Package route takes each request to the node that owns its sandbox.
+//
+// A Router finds the owner in the registry, and creates or claims the sandbox if need be. It then carries the request
+// out on this node, or forwards it over the mesh. If the owner changes or stops answering, the router tries again, but
+// only when that cannot make a request run twice.
 package route
 
 import (
@@ -15,78 +18,81 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// patience is how long a request looks for an owner that will take it: well over
-// the time that a dead one takes to lose its lease.
-const patience = 15 * time.Second
+// searchLimit is how long a request looks for an owner that will take it. That is well over the time that a dead
+// owner takes to lose its lease.
+const searchLimit = 15 * time.Second
 
-// A Router sends each operation to its sandbox's owner.
+// A Router sends each request to its sandbox's owner.
 type Router struct {
 	registry *placement.Registry
 	local    op.Doer
-	// afterSetup repeats a try that has failed for want of what is still being installed.
+	// afterSetup repeats a try that has failed because a part of the Linux tier is still being installed.
 	afterSetup func(ctx context.Context, try func() error) error
 }
 
-// New returns a router, which also carries out what other nodes send to this one.
+// New returns a router. Local carries out the requests for this node, wherever they entered the cluster.
 func New(registry *placement.Registry, local op.Doer, afterSetup func(context.Context, func() error) error) *Router {
-	serve(registry.Mesh(), local)
+	serve(registry.Members.Mesh(), local)
 	return &Router{registry, local, afterSetup}
 }
 
-// A trip is one request's way to an owner, over as many tries as that takes.
-type trip struct {
+// A delivery is one request's way to an owner, over as many tries as that takes.
+type delivery struct {
 	*Router
 	request op.Request
 	body    *body
 	emit    op.Emit
-	started bool // a stream has been announced
-	watched bool // the last try was a watch that an owner took up
-	told    bool // and something more has been emitted
+
+	started  bool // The caller has been told that its stream has started.
+	answered bool // The caller has been sent some other event.
+	resumed  bool // An owner took up the last try of an endless stream, so the search starts afresh.
 }
 
-// Do carries out a request, here or on another node. It tries again only what no node
-// has started, or what changes nothing. Served says that some node took the request up
-// and answered.
+// Do carries out a request, here or on another node. Served says that some node took the request up and answered.
 func (r *Router) Do(ctx context.Context, request op.Request, content io.Reader, emit op.Emit) (served bool, _ error) {
-	if request.Kind == op.RunOnce {
+	if request.Op.WithoutSandbox {
 		return true, r.local.Do(ctx, request, content, emit)
 	}
-	t := &trip{Router: r, request: request, emit: emit}
+	d := &delivery{Router: r, request: request, emit: emit}
 	if content != nil {
-		t.body = &body{rest: content}
+		d.body = &body{rest: content}
 	}
 	var final error
 	err := r.afterSetup(ctx, func() (err error) {
-		served, err = t.deliver(ctx)
-		if t.told || t.body != nil && t.body.spent { // so it cannot be sent again
-			final, err = err, nil
+		served, err = d.deliver(ctx)
+		if d.cannotBeSentAgain() {
+			final = err
+			return nil
 		}
 		return err
 	})
 	return served, cmp.Or(final, err)
 }
 
+func (d *delivery) cannotBeSentAgain() bool { return d.answered || d.body != nil && d.body.spent }
+
 // deliver looks for an owner that takes the request.
-func (t *trip) deliver(ctx context.Context) (served bool, _ error) {
+func (d *delivery) deliver(ctx context.Context) (served bool, _ error) {
 	var deadline time.Time
 	for tries := 0; ; tries++ {
-		node, err := t.locate(ctx, tries == 0)
+		node, err := d.locate(ctx, tries == 0)
 		if node != "" {
-			err = t.send(ctx, node)
+			err = d.send(ctx, node)
 		}
 		if !errors.Is(err, sandbox.StaleOwner) && !errors.Is(err, errNoAnswer) {
 			return node != "", err
 		}
-		if err = t.mayRetry(err); err != nil {
+		if err := d.mayRetry(err); err != nil {
 			return false, err
 		}
-		if tries == 0 || t.watched {
-			tries, t.watched, deadline = 0, false, time.Now().Add(patience)
+		if tries == 0 || d.resumed {
+			tries = 0
+			d.resumed = false
+			deadline = time.Now().Add(searchLimit)
 		} else if time.Now().After(deadline) {
 			return false, sandbox.Unavailable.Errorf(
 				"sandbox %q belongs to a node that does not answer this one; try again, or another node",
-				t.request.Key.Name,
-			)
+				d.request.Key.Name)
 		}
 		if !sandbox.Pause(ctx, time.Duration(min(tries, 10))*10*time.Millisecond) {
 			return false, context.Cause(ctx)
@@ -94,106 +100,137 @@ func (t *trip) deliver(ctx context.Context) (served bool, _ error) {
 	}
 }
 
-// mayRetry returns nil if a request may be sent again after a failure, or else its answer.
-func (t *trip) mayRetry(err error) error {
-	r := t.request
-	unstarted := errors.Is(err, sandbox.StaleOwner) || errors.Is(err, mesh.ErrUnsent) ||
-		r.Kind == op.Attach && !t.told || r.Kind == op.WriteFile && !t.body.sent || r.Kind == op.Dial && !t.started
+// mayRetry returns nil if the request may be sent again after a failure. Otherwise it returns the caller's error.
+func (d *delivery) mayRetry(failure error) error {
+	r := d.request
 	switch {
-	case r.Kind == op.Watch:
+	case r.Op.Retry == op.RetryAlways:
 		return nil
-	case r.Kind == op.Follow && t.started: // its caller knows where to go on from
+	case r.Op.Retry == op.RetryByCaller && d.started:
 		return sandbox.Interrupted.Errorf("sandbox %q has changed its node", r.Key.Name)
-	case !unstarted && !r.Kind.Reads() && (t.told || r.Kind != op.Create && r.IdempotencyKey == ""):
+	case !d.repeatIsHarmless(failure):
 		return sandbox.OutcomeUnknown.Errorf(
 			"the node that owns sandbox %q stopped answering, so the request may or may not have had its effect; "+
-				"check before repeating it",
-			r.Key.Name,
-		)
-	case t.told || t.body != nil && t.body.spent:
+				"check before repeating it", r.Key.Name)
+	case d.cannotBeSentAgain():
 		return sandbox.Interrupted.Errorf(
-			"sandbox %q lost its node during the transfer, which changed nothing; try again",
-			r.Key.Name,
-		)
+			"sandbox %q lost its node during the transfer, which changed nothing; try again", r.Key.Name)
 	}
 	return nil
 }
 
-// locate returns the node to ask. Without one, its error is the request's answer.
-func (t *trip) locate(ctx context.Context, cached bool) (node string, err error) {
-	r := &t.request
-	registry := t.registry
-	if touch := registry.InTouch(); touch.Err() != nil {
-		return "", context.Cause(touch)
+// repeatIsHarmless reports whether the request cannot have its effect twice if it is repeated after a failure.
+func (d *delivery) repeatIsHarmless(failure error) bool {
+	r := d.request
+	neverBegun := errors.Is(failure, sandbox.StaleOwner) || errors.Is(failure, mesh.ErrUnsent)
+	switch {
+	case neverBegun || r.Op.Reads:
+		return true
+	case r.Op.Retry == op.RetryUntilAnswered || r.IdempotencyKey != "":
+		return !d.answered
+	case r.Op.Retry == op.RetryUntilBodySent:
+		return !d.body.sent
+	case r.Op.Retry == op.RetryUntilStarted:
+		return !d.started
 	}
-	if r.Record == nil && cached && (r.Kind != op.Create || r.IdempotencyKey == "") {
-		if route, ok := registry.Route(r.Key); ok {
+	return false
+}
+
+// locate returns the node to ask. If there is no node, the error is the request's result.
+func (d *delivery) locate(ctx context.Context, useCache bool) (node string, err error) {
+	r := &d.request
+	self := d.registry.Members.Self()
+	if quorum := d.registry.Members.QuorumContext(); quorum.Err() != nil {
+		return "", context.Cause(quorum)
+	}
+	if r.Record != nil { // The owner did not answer, and this node can answer from the record too.
+		return self.ID, nil
+	}
+	keyedCreation := r.Op.WhenMissing == op.CreateWithSettings && r.IdempotencyKey != ""
+	if useCache && !keyedCreation {
+		if route, ok := d.registry.Sandboxes.Route(r.Key); ok {
 			return route.Node, nil
 		}
 	}
-	var record *placement.Record
-	switch {
-	case r.Record != nil: // its owner did not answer, so this node does
-		return registry.Self().ID, nil
-	case r.Kind == op.Create && r.Creates():
-		record, r.Created, err = registry.Create(ctx, r.Key, r.Patch.Set, r.Keyed())
-	case r.Creates():
-		record, _, err = registry.Create(ctx, r.Key, sandbox.Spec{}, nil)
-	default:
-		record, err = registry.Find(ctx, r.Key)
-	}
+	record, err := d.findOrCreate(ctx)
 	if err != nil {
 		return "", err
 	}
-	if r.Created || r.Kind == op.Get && record != nil && !record.Owned() {
-		// The record is the answer. A creation is audited inside its jurisdiction.
-		r.Record = record
-		if r.Created && !registry.Self().Within(record.Spec.Jurisdiction) {
-			return record.Owner, nil
-		}
-		return registry.Self().ID, nil
+	readsUnowned := r.Op.Reads && r.Op.AnswersFromRecord && record != nil && !record.Owned()
+	if !r.Created && !readsUnowned {
+		return d.claim(ctx, record)
 	}
-	claimed, err := registry.Claim(ctx, record)
+	r.Record = record
+	if r.Created && !self.Within(record.Spec.Jurisdiction) {
+		return record.Owner, nil // A creation is audited inside its jurisdiction.
+	}
+	return self.ID, nil
+}
+
+// findOrCreate returns the sandbox's record, or nil if there is none and the request does not create it.
+func (d *delivery) findOrCreate(ctx context.Context) (record *placement.Record, err error) {
+	r := &d.request
 	switch {
-	case err != nil && r.Kind == op.Delete && !r.IfExpired && ctx.Err() == nil:
-		return "", registry.Discard(ctx, record)
+	case !r.Creates():
+		record, err = d.registry.Sandboxes.Find(ctx, r.Key)
+	case r.Op.WhenMissing == op.CreateWithSettings:
+		record, r.Created, err = d.registry.Sandboxes.Create(ctx, r.Key, r.Settings().Set, r.Keyed())
+	default:
+		record, _, err = d.registry.Sandboxes.Create(ctx, r.Key, sandbox.Spec{}, nil)
+	}
+	return record, err
+}
+
+// claim returns the sandbox's owner, and gives the sandbox an owner if it has none.
+func (d *delivery) claim(ctx context.Context, record *placement.Record) (node string, _ error) {
+	r := d.request
+	claimed, err := d.registry.Sandboxes.Claim(ctx, record)
+	switch {
+	case err != nil && r.Op.Deletes && ctx.Err() == nil:
+		return "", d.registry.Sandboxes.Discard(ctx, record)
 	case err != nil:
 		return "", err
 	case claimed != nil:
 		return claimed.Owner, nil
 	case r.Creates():
 		return "", sandbox.StaleOwner.Errorf("the sandbox was deleted")
-	case r.Kind == op.Delete:
+	case r.Op.WhenMissing == op.Succeed:
 		return "", nil
 	}
 	return "", op.NotFound(r.Key)
 }
 
-func (t *trip) send(ctx context.Context, node string) error {
-	if node == t.registry.Self().ID {
+func (d *delivery) send(ctx context.Context, node string) error {
+	if node == d.registry.Members.Self().ID {
 		var content io.Reader
-		if t.body != nil {
-			content = t.body.reader()
+		if d.body != nil {
+			content = d.body.reader()
 		}
-		return t.local.Do(ctx, t.request, content, t.pass)
+		return d.local.Do(ctx, d.request, content, d.passOn)
 	}
-	to := owner{Mesh: t.registry.Mesh(), Node: node, Tenure: t.registry.Tenure(node), InTouch: t.registry.InTouch()}
-	return to.forward(ctx, t.request, t.body, t.pass)
+	to := owner{
+		Mesh:   d.registry.Members.Mesh(),
+		Node:   node,
+		Tenure: d.registry.Members.LeaseContext(node),
+		Quorum: d.registry.Members.QuorumContext(),
+	}
+	return to.forward(ctx, d.request, d.body, d.passOn)
 }
 
-// pass hides from the caller that a stream has been started twice. A watcher is told
-// that it may have missed changes.
-func (t *trip) pass(e op.Event) error {
-	t.watched = t.request.Kind == op.Watch
+// passOn gives an event to the caller, and hides that a stream has been started twice. The caller of an endless
+// stream is told that it may have missed something.
+func (d *delivery) passOn(e op.Event) error {
+	endless := d.request.Op.Retry == op.RetryAlways
+	d.resumed = endless
 	switch {
 	case !e.Started:
-		t.told = true
-	case !t.started:
-		t.started = true
-	case t.request.Kind == op.Watch:
-		e = op.Event{Change: &sandbox.Change{Type: "overflow", Path: sandbox.Absolute(t.request.Path)}}
+		d.answered = true
+	case !d.started:
+		d.started = true
+	case endless:
+		e = op.Event{Answer: d.request.AfterResume()}
 	default:
 		return nil
 	}
-	return t.emit(e)
+	return d.emit(e)
 }

@@ -12,7 +12,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandbar-edge/sandbar/node/internal/rest"
+	nodeapi "github.com/sandbar-edge/sandbar/node/internal/api"
 )
 
 //go:generate go run .
@@ -39,7 +39,7 @@ func write(path string, text []byte) {
 }
 
 func main() {
-	api := must(readAPI(must(rest.Document()), publicSchemas))
+	api := must(readAPI(must(nodeapi.Document()), publicSchemas))
 
 	write("sdk/go/generated.go", must(goTypes(api)))
 	write("sdk/go/httpapi/generated.go", must(goRoutes(api)))

@@ -41,7 +41,7 @@ type Node struct {
 	// Released is the value of State.Clock when the node last began to leave or to drain.
 	Released uint64 `json:"released,omitempty"`
 	// LogsHandedOff says that the node has given its audit log and usage to another node since it began to drain.
-	Bequeathed bool `json:"bequeathed,omitempty"`
+	LogsHandedOff bool `json:"bequeathed,omitempty"`
 }
 
 // Serving reports whether the node takes sandboxes.
@@ -243,7 +243,7 @@ func (s *State) offer(o Offer) error {
 
 func (s *State) logsHandedOff(l Lease) {
 	if n, err := s.leased(l); err == nil && n.Draining {
-		n.Bequeathed = true
+		n.LogsHandedOff = true
 		s.share(Change{Node: &n})
 	}
 }
@@ -262,7 +262,7 @@ func (s *State) drain(d Drain) error {
 			return err
 		}
 		n.Released = s.Clock
-		n.Bequeathed = false
+		n.LogsHandedOff = false
 	}
 	n.Draining = !d.Cancel
 	s.share(Change{Node: &n})

@@ -1,0 +1,82 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/sandbar-edge/sandbar/internal/sandbox"
+	"github.com/sandbar-edge/sandbar/node/internal/auth"
+	"github.com/sandbar-edge/sandbar/node/internal/door/preview"
+	"github.com/sandbar-edge/sandbar/node/internal/feature/ports"
+)
+
+// Previews serves the host names PORT-ID.DOMAIN of this door's sandboxes, and passes others on.
+func (d *Door) Previews(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		port, id, is := d.links.Match(r.Host)
+		if !is || len(id) != idLength || !strings.HasPrefix(id, idPrefix) {
+			next.ServeHTTP(w, r)
+		} else if err := d.preview(w, r, port, id); errors.Is(err, sandbox.SandboxNotFound) {
+			reply(w, http.StatusBadGateway, problem{http.StatusBadGateway, err.Error()})
+		} else if err != nil {
+			refuse(w, err)
+		}
+	})
+}
+
+func (d *Door) lookUp(ctx context.Context, id string) (sandbox.Key, error) {
+	all, err := d.pipeline.Registry.Sandboxes.Namespaces(ctx)
+	i := slices.IndexFunc(all, func(namespace string) bool { return strings.HasSuffix(id, namespaceDigest(namespace)) })
+	if i < 0 {
+		return sandbox.Key{}, cmp.Or(err, gone(id))
+	}
+	key := sandbox.Key{Namespace: all[i], Name: id}
+	if record, err := d.pipeline.Registry.Sandboxes.Find(ctx, key); err != nil || record == nil {
+		return sandbox.Key{}, cmp.Or(err, gone(id))
+	}
+	return key, nil
+}
+
+func (d *Door) preview(w http.ResponseWriter, r *http.Request, port int, id string) error {
+	key, err := d.visited(r.Context(), id)
+	if err != nil {
+		return err
+	}
+	var visitor auth.Principal
+	visitor.ID = "preview"
+	visitor.Namespace = key.Namespace
+	visitor.Sandbox = id
+	visitor.Scopes = []string{auth.Read, auth.Write, auth.Run}
+	c := d.newCall(auth.CallerOf(visitor, r), w, r)
+	b, err := c.find(id)
+	if err == nil && !b.has(publicLabel) {
+		issuer, ticket, failure := d.pipeline.Tokens.RedeemFor(c.ctx, forTraffic, r.Header.Get(trafficHeader))
+		if failure != nil || ticket.Pass.SandboxID != b.ID {
+			return sandbox.Forbidden.Errorf(
+				"the sandbox's ports are not public; send its traffic access token as %s",
+				trafficHeader,
+			)
+		}
+		c = d.newCall(auth.CallerOf(issuer, r), w, r)
+		err = issuer.May(auth.Run, id)
+	}
+	if err == nil && b.paused() {
+		_, err = c.running(id, true)
+	}
+	if err != nil {
+		return err
+	}
+	admitted := &sandbox.Visitor{SandboxID: b.ID, Admitted: true}
+	conn, err := ports.Dial(c.ctx, c.at(id), ports.DialInput{Port: port, Visitor: admitted})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	r.Header.Del(trafficHeader)
+	preview.Proxy(conn, d.links, d.pipeline.Log, refuse).ServeHTTP(w, r)
+	return nil
+}
