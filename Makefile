@@ -51,10 +51,10 @@ WITH_GUESTS = $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir
 # Each stage ends with a list of the tests that it skipped, and their reasons.
 GO_TEST := go tool gotestsum --format standard-quiet --
 define tests
-$(GO_TEST) -race -timeout 20m $(1) -skip '^($(GUESTS))' $$(go list ./... | grep -v /cmd/)
-$(GO_TEST) -race -timeout 40m $(1) -p 1 -run '^($(GUESTS))' $(WITH_GUESTS)
-$(GO_TEST) -race -timeout 60m $(1) ./cmd/...
-$(GO_TEST) -run FiftyNodes ./placement
+$(GO_TEST) -race -timeout 20m -skip '^($(GUESTS))' $$(go list ./... | grep -v /cmd/)
+$(GO_TEST) -race -timeout 40m -p 1 -run '^($(GUESTS))' $(WITH_GUESTS)
+$(GO_TEST) -race -timeout 60m ./cmd/...
+TEST_FULL=1 $(GO_TEST) -run FiftyNodes ./placement
 endef
 
 .PHONY: crashes soak pyodide machines package cross servers run build setup test test-full chaos format lint generate zones bench toolchain programs browser sdks
@@ -76,12 +76,15 @@ pyodide: build | $(OWN_NODE)
 	bin/sandbar setup pyodide
 
 test: $(TESTED)
-	$(call tests,-short)
+	$(tests)
+
+# These targets run the full suite; see internal/rig/suites.go.
+test-full chaos crashes soak: export TEST_FULL = 1
 
 # Adds the slow tests, and fuzzes each target for FUZZTIME. That is a count, since Go's fuzzer at times reports the end of a duration as a failure.
 test-full: $(TESTED) machines bin/postgres.tar
 	bin/sandbar setup polyglot docker browser
-	$(call tests,)
+	$(tests)
 	$(GO_TEST) -race -timeout 20m -tags rogchap ./isolates/...
 	@grep -rEo --include='*_test.go' --exclude-dir=node_modules '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 50x "$$(dirname "$$file")" || exit 1; \

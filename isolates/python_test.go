@@ -140,7 +140,7 @@ func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 		{sandbox.Run{Code: "while True: open('f', 'a').write('x')", TimeoutMs: 200}, "!timeout: 200 ms"},
 		{sandbox.Run{Code: "while True: pass", TimeoutMs: 1}, "!timeout: 1 ms"},
 	} {
-		if testing.Short() && i > 5 { // the first six cover each kind of limit, and the rest take seconds
+		if !rig.Full() && i > 5 { // the first six cover each kind of limit, and the rest take seconds
 			break
 		}
 		c.Language = "python"
@@ -156,7 +156,7 @@ func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 		{sandbox.Run{Code: "sum(range(1 << 30, 1 << 60))", TimeoutMs: 200}, "!timeout: "},
 		{sandbox.Run{Code: "import os; os._exit(1)"}, "!crashed: Python ended"},
 	} {
-		if testing.Short() && i > 0 { // each case needs a new interpreter
+		if !rig.Full() && i > 0 { // each case needs a new interpreter
 			break
 		}
 		other := notebookOf(t, pythonist)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/cgroup"
+	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
@@ -69,9 +70,7 @@ func TestOnlyANamespaceThatIsBusyAloneIsDominant(t *testing.T) {
 }
 
 func TestADominantNamespaceHasItsShareAgainBesideABusyNamespace(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it takes five seconds, and TestOnlyANamespaceThatIsBusyAloneIsDominant covers the rule")
-	}
+	rig.OnlyInFullSuite(t, "it takes five seconds, and TestOnlyANamespaceThatIsBusyAloneIsDominant covers the rule")
 	all := newSpinners(t)
 	first := all.spin("first", 1, sandbox.Run{Code: "for (;;);", TimeoutMs: 5000})
 	second := all.spin(

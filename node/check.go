@@ -69,7 +69,7 @@ func (cfg Config) read() (p parts, _ error) {
 	p.provider, mistakes[3] = auth.NewProvider(cfg.OIDCIssuer, cfg.OIDCAudiences, cfg.OIDCRules, cfg.Log)
 	p.languages, mistakes[4] = languages.Load(cfg.Languages)
 	_, mistakes[5] = cfg.links(p.api)
-	_, mistakes[6] = checkFormat(cmp.Or(cfg.fs, vfs.Default), cfg.DataDir)
+	_, mistakes[6] = checkFormat(cmp.Or(cfg.FS, vfs.Default), cfg.DataDir)
 	_, mistakes[7] = cfg.clusterKeys()
 	outside, err := cfg.gate(p.api)
 	if err == nil {

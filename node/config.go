@@ -95,13 +95,16 @@ type Config struct {
 	MinFreeDiskMB int64
 	Log           *slog.Logger
 
-	// Tests cut the power through fs and the network through peerConn, and need not listen
-	// for a cluster before they found one.
-	fs          vfs.FS
-	peerConn    net.PacketConn
-	foundAtOnce bool
-	// A test's binary has no sandbar-guest beside it.
-	agent string
+	// The remaining fields are for tests, and have no flag.
+
+	// FS replaces the disk, so that a test can cut the power.
+	FS vfs.FS
+	// PeerConn replaces the peer port, so that a test can cut the network.
+	PeerConn net.PacketConn
+	// FoundAtOnce founds a cluster without first listening for one that knows this node.
+	FoundAtOnce bool
+	// GuestAgent is the path of sandbar-guest, which does not lie beside a test's binary.
+	GuestAgent string
 }
 
 func (cfg Config) scheme() string {

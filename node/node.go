@@ -52,7 +52,7 @@ type Node struct {
 // Start returns once the node answers on its API. Runs without a sandbox work from then
 // on, and everything else once it is Ready.
 func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
-	cfg.fs = cmp.Or(cfg.fs, vfs.Default)
+	cfg.FS = cmp.Or(cfg.FS, vfs.Default)
 	p, err := cfg.read()
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 			n.Close()
 		}
 	}()
-	lock, err := lockData(cfg.fs, cfg.DataDir)
+	lock, err := lockData(cfg.FS, cfg.DataDir)
 	if err != nil {
 		return nil, err
 	}
@@ -86,11 +86,11 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil
 	})
 	// Before any worker, since the node can make room for guests in its cgroup only while it is alone there.
-	guard := disk.NewGuard(cfg.fs, cfg.DataDir)
+	guard := disk.NewGuard(cfg.FS, cfg.DataDir)
 	cfg.MemoryLimit = cmp.Or(cfg.MemoryLimit, host.DefaultMemoryLimit())
 	n.memoryLimit = cfg.MemoryLimit
 	n.vms, err = vms.Open(ctx, vms.Config{
-		Driver: cmp.Or(cfg.VMDriver, "auto"), Agent: cfg.agent, Dir: filepath.Join(cfg.DataDir, "vms"),
+		Driver: cmp.Or(cfg.VMDriver, "auto"), Agent: cfg.GuestAgent, Dir: filepath.Join(cfg.DataDir, "vms"),
 		MemoryLimit: cfg.MemoryLimit, Warm: cfg.WarmVMs, Preloaded: languages.Preloaded(),
 		SeedTree: storage.Seed, DiskFree: guard.Free, Log: cfg.Log,
 	})
@@ -134,11 +134,11 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 // openCluster opens the node's records and chunks. It joins the cluster only once both are
 // open, so a node that cannot start leaves no trace there.
 func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (err error) {
-	records := cfg.fs.PathJoin(cfg.DataDir, recordsDir)
-	chunks := cfg.fs.PathJoin(cfg.DataDir, chunksDir)
-	if _, noRecords := cfg.fs.Stat(records); noRecords != nil {
-		err = disk.MkdirAll(cfg.fs, chunks)
-	} else if _, noChunks := cfg.fs.Stat(chunks); noChunks != nil {
+	records := cfg.FS.PathJoin(cfg.DataDir, recordsDir)
+	chunks := cfg.FS.PathJoin(cfg.DataDir, chunksDir)
+	if _, noRecords := cfg.FS.Stat(records); noRecords != nil {
+		err = disk.MkdirAll(cfg.FS, chunks)
+	} else if _, noChunks := cfg.FS.Stat(chunks); noChunks != nil {
 		err = fmt.Errorf(
 			"the data directory has lost its chunks (%w), and the cluster would count on them; "+
 				"empty it to join as a new node",
@@ -161,7 +161,7 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 			APIPort:      uint16(n.address.(*net.TCPAddr).Port),
 			Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...),
 			Bucket:       cfg.Bucket,
-			Seat:         seatOf(cfg.fs, cfg.DataDir),
+			Seat:         seatOf(cfg.FS, cfg.DataDir),
 		},
 		Keys:         p.keys,
 		Conn:         p.conn,
@@ -169,12 +169,12 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 		Bootstrap:    cfg.Bootstrap,
 		ReplaceAfter: cmp.Or(cfg.ReplaceAfter, 5*time.Minute),
 		MemoryLimit:  cfg.MemoryLimit,
-		FS:           cfg.fs,
+		FS:           cfg.FS,
 		Dir:          records,
 		Guard:        guard,
 		Log:          cfg.Log,
 	}
-	if cfg.ClusterKey != "" && !cfg.foundAtOnce {
+	if cfg.ClusterKey != "" && !cfg.FoundAtOnce {
 		settings.FoundAfter = foundAfter
 	}
 	if n.registry, err = placement.Open(settings); err != nil {
@@ -184,7 +184,7 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 	n.storage, err = storage.Open(
 		ctx,
 		storage.Config{
-			FS:      cfg.fs,
+			FS:      cfg.FS,
 			Dir:     chunks,
 			Guard:   guard,
 			Log:     cfg.Log,
@@ -217,6 +217,9 @@ func (n *Node) Err() error            { return context.Cause(n.ended) }
 
 // Addr is where the API listens.
 func (n *Node) Addr() net.Addr { return n.address }
+
+// Registry is the node's part in its cluster.
+func (n *Node) Registry() *placement.Registry { return n.registry }
 
 // Jail names how workers are confined: namespaces, landlock, seccomp or none.
 func (n *Node) Jail() string { return n.jail }

@@ -29,7 +29,7 @@ func (cfg Config) clusterKeys() ([]mesh.Key, error) {
 
 // checkPeers refuses a peer port that nodes on other machines could never reach.
 func (cfg Config) checkPeers() error {
-	if cfg.ClusterKey == "" || cfg.peerConn != nil {
+	if cfg.ClusterKey == "" || cfg.PeerConn != nil {
 		return nil
 	}
 	local, err := net.ResolveUDPAddr("udp", cfg.PeerListen)
@@ -64,7 +64,7 @@ func (cfg Config) peering() (p peering, err error) {
 		cfg.PeerListen = "127.0.0.1:0"
 		cfg.Advertise = ""
 	}
-	p.conn = cfg.peerConn
+	p.conn = cfg.PeerConn
 	if p.conn == nil {
 		if p.conn, err = net.ListenPacket("udp", cfg.PeerListen); err != nil {
 			return p, fmt.Errorf("%w; choose another address with --peer-listen", err)

@@ -108,7 +108,7 @@ func (n *Node) openLedger(cfg Config) (*ledger.Ledger, error) {
 	}
 	n.onClose(events.Close)
 	n.storage.CountLogs(events.Sizes)
-	meter, err := usage.Open(cfg.fs, cfg.fs.PathJoin(cfg.DataDir, "usage"), id, cfg.Log)
+	meter, err := usage.Open(cfg.FS, cfg.FS.PathJoin(cfg.DataDir, "usage"), id, cfg.Log)
 	if err != nil {
 		return nil, err
 	}

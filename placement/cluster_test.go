@@ -100,9 +100,9 @@ func (w *world) voters(r *Registry) (names []string) {
 func TestFiftyNodesConvergeAndPlaceEvenly(t *testing.T) {
 	const regions, each = 5, 200
 	count := 50
-	// Fifty nodes are too slow for -short and for the race detector, so "make test" also runs this test without both.
+	// Fifty nodes are too slow for the race detector, so "make test" also runs this test alone, as in the full suite.
 	build, _ := debug.ReadBuildInfo()
-	if testing.Short() || slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if !rig.Full() || slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		count = 10
 	}
 	w := newWorld(t)

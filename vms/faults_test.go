@@ -186,7 +186,7 @@ func TestAGuestThatIsGivenUpWhileItsDriverIsTriedLeavesNothingRunning(t *testing
 
 func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 	rig.EachDriver(t, func(t *testing.T, driver, agent string) {
-		if testing.Short() && driver == "qemu" && os.Geteuid() == 0 {
+		if !rig.Full() && driver == "qemu" && os.Geteuid() == 0 {
 			t.Skip("emulation takes minutes, and gVisor runs the same cases")
 		}
 		t.Parallel()
@@ -199,7 +199,7 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 		t.Run("OutputWaitsForWhatWasSynced", h.confirms)
 		t.Run("OneThatDoesNotWakeBootsFromItsFiles", h.failedWakes)
 		// Only an old gVisor is stopped while idle. Package vmm tests the timing with a fake clock.
-		if !h.driver.Traits().SavesDeleted && !testing.Short() {
+		if !h.driver.Traits().SavesDeleted && rig.Full() {
 			t.Run("AnIdleOneIsStoppedAndItsTimersStillFire", h.idles)
 		}
 		t.Run("OneThatKeepsTheNodeWaitingIsEnded", h.stall)
@@ -209,7 +209,7 @@ func TestAGuestSurvivesItsNodesFaults(t *testing.T) {
 		if driver == "qemu" {
 			t.Run("ItsVMMCannotWriteTheMemoryThatGuestsShare", h.sharedMemory)
 		}
-		if !testing.Short() {
+		if rig.Full() {
 			t.Run("ANodeWithAnotherImageFetchesItsOwn", func(t *testing.T) { h.otherImage(t, cfg) })
 		}
 	})
@@ -394,7 +394,7 @@ func (h *host) failedWakes(t *testing.T) {
 		why   string
 	}
 	faults := []fault{{change, "files were changed"}, {damage, "did not wake"}}
-	if !testing.Short() { // TestOnlyAGuestThatIsBlockedByItselfCountsAsHung covers this with a fake clock
+	if rig.Full() { // TestOnlyAGuestThatIsBlockedByItselfCountsAsHung covers this with a fake clock
 		faults = append(faults, fault{hang, "did not wake"})
 	}
 	for _, fault := range faults {

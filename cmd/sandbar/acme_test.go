@@ -219,7 +219,7 @@ curl --silent --fail --data "{\"host\": \"$2\", \"value\": \"$3\"}" 127.0.0.1:80
 			proofs,
 		),
 	)
-	if !testing.Short() { // A running node checks its certificates only twice a minute.
+	if rig.Full() { // A running node checks its certificates only twice a minute.
 		time.Sleep(3 * time.Second)
 		u.soon(at(2, "80-abc.previews.test") + " --cacert ca.pem")
 	}

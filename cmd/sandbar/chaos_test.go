@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
+	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/placement"
 )
@@ -211,9 +212,7 @@ func TestTheHistoryIsLinearizableThroughFaults(t *testing.T) {
 }
 
 func TestTheHistoryIsNotLinearizableWithoutTheEpochCheck(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds a second binary")
-	}
+	rig.OnlyInFullSuite(t, "builds a second binary")
 	mutant := bin + "/sandbar-unfenced"
 	if os.Getenv("TEST_BIN") == "" {
 		source, _ := filepath.Abs("../../placement/internal/state/sandboxes.go")

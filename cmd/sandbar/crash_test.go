@@ -31,7 +31,7 @@ func TestACrashCorruptsNoDatabaseAndLosesNoAcknowledgedWrite(t *testing.T) {
 	kills, _ := strconv.Atoi(cmp.Or(os.Getenv("KILLS"), "3"))
 	rig.EachDriver(t, func(t *testing.T, driver, _ string) {
 		stores := []string{"journal", "wal", "log", "git"}
-		if !testing.Short() {
+		if rig.Full() {
 			stores = append(stores, "postgres")
 		} else if driver == "qemu" && os.Geteuid() == 0 {
 			t.Skip("is slow by emulation, and has run under gVisor")

@@ -131,9 +131,7 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 }
 
 func TestAGibibyteGoesInAndOutInLittleMemory(t *testing.T) {
-	if testing.Short() {
-		t.Skip("slow; make test-full runs it")
-	}
+	rig.OnlyInFullSuite(t, "it is slow")
 	s := newUser(t).dev()
 	node, _ := procfs.NewProc(s.cmd.Process.Pid)
 	before, _ := node.NewStatus()

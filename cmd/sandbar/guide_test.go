@@ -144,9 +144,7 @@ func (c *crowd) intact(node string, hashes map[string][32]byte) {
 }
 
 func TestTheGuideAndTheRunbooks(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds packages, and restarts each machine five times; make test-full runs it")
-	}
+	rig.OnlyInFullSuite(t, "builds packages, and restarts each machine five times")
 	old := packaged(t, "1.0.0", runtime.GOARCH)
 	next := packaged(t, "1.0.1", runtime.GOARCH)
 	if !asRootAlone(t) {

@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 	if calls := os.Getenv("TEST_FORBID"); calls != "" {
 		execForbidding(strings.Fields(calls), os.Args[1:])
 	}
+	rig.ExitInQuickSuite()
 	bin = os.Getenv("TEST_BIN")
 	if bin != "" { // see inOwnNetwork
 		os.Exit(m.Run())

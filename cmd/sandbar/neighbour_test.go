@@ -23,12 +23,12 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// With -short, the disks are too small for VMs, so the test fills them through the file API.
+// Outside the full suite, the disks are too small for VMs, so the test fills them through the file API.
 func TestOneNamespaceCannotTakeTheServiceFromAnother(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can mount the nodes' small disks")
 	}
-	n := newNeighbours(t, !testing.Short())
+	n := newNeighbours(t, rig.Full())
 	working, stop := context.WithCancel(t.Context())
 	var b sync.WaitGroup
 	for i := range n.b {

@@ -35,18 +35,11 @@ func again(t *testing.T, apart *syscall.SysProcAttr) bool {
 	if os.Getenv("TEST_BIN") != "" {
 		return true
 	}
-	cmd := exec.Command(
-		os.Args[0],
-		"-test.run=^"+t.Name()+"$",
-		"-test.v",
-		"-test.timeout=0",
-		fmt.Sprint("-test.short=", testing.Short()),
-	)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(
-		os.Environ(),
-		"TEST_BIN="+bin,
-		"PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin",
-	), t.Output(), t.Output()
+	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v",
+		"-test.timeout=0")
+	cmd.Env = append(os.Environ(), "TEST_BIN="+bin, "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	cmd.Stdout = t.Output()
+	cmd.Stderr = t.Output()
 	cmd.SysProcAttr = apart
 	if err := cmd.Run(); err != nil {
 		t.Error(err)

@@ -33,9 +33,7 @@ func packaged(t *testing.T, version, target string) string {
 }
 
 func slow(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds packages; make test-full runs it")
-	}
+	rig.OnlyInFullSuite(t, "builds packages")
 }
 
 func TestThePackagesHaveTheirPartsAndTheClientBuildsForEverySystem(t *testing.T) {

@@ -3,12 +3,13 @@ package main
 import (
 	"syscall"
 	"testing"
+
+	"github.com/sandbar-edge/sandbar/internal/rig"
 )
 
 func TestSchemathesisFindsNoFailureAndNoDepartureFromTheDocument(t *testing.T) {
-	if testing.Short() {
-		t.Skip("sends thousands of requests")
-	} else if !onlyLoopback(t) {
+	rig.OnlyInFullSuite(t, "sends thousands of requests")
+	if !onlyLoopback(t) {
 		return
 	}
 	u := newUser(t).withImages().withTools()

@@ -18,14 +18,14 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/sandbar-edge/sandbar/cmd/internal/lab"
+	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
 // "make soak" sets MINUTES and SEED. The first node is never restarted, so whatever it leaks adds up.
 func TestSoak(t *testing.T) {
-	if testing.Short() {
-		t.Skip("takes minutes; make soak runs it")
-	} else if os.Getenv("MINUTES") != "" && os.Geteuid() != 0 {
+	rig.OnlyInFullSuite(t, "takes minutes; make soak runs it")
+	if os.Getenv("MINUTES") != "" && os.Geteuid() != 0 {
 		t.Fatal("the soak needs root, for its guests and its network")
 	} else if !asRootAlone(t) {
 		return

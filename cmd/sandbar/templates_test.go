@@ -50,7 +50,7 @@ func hub(t *testing.T) *http.ServeMux {
 
 // slowAndApart is onlyLoopback for a test of the full suite.
 func slowAndApart(t *testing.T, why string) bool {
-	if testing.Short() {
+	if !rig.Full() {
 		t.Skip(why)
 	}
 	return onlyLoopback(t)

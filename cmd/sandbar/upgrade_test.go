@@ -70,9 +70,7 @@ const describeTheFiles = `'cat ~/f d/link; tail -1 /etc/debian_version; ls /usr/
 	sudo find /opt /usr/share/doc /etc/renamed /workspace ! -type d -printf "%p %y %m %U:%G %n %s %Ts\n" | sort; sudo sha256sum /opt/large'`
 
 func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds the first release")
-	}
+	rig.OnlyInFullSuite(t, "builds the first release")
 	first := buildFirstRelease(t)
 	rig.EachDriver(t, func(t *testing.T, driver, _ string) {
 		u := newUser(t)
@@ -139,9 +137,7 @@ func TestWhatTheFirstReleaseStoredOfVMsOpensWhole(t *testing.T) {
 }
 
 func TestDockersImagesAndVolumesOutlastTheUpgrade(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds the first release")
-	}
+	rig.OnlyInFullSuite(t, "builds the first release")
 	first := buildFirstRelease(t)
 	rig.EachDriver(t, func(t *testing.T, driver, _ string) {
 		u := newUser(t)

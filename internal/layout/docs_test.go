@@ -116,7 +116,8 @@ func TestEveryLinkInTheManualResolves(t *testing.T) {
 }
 
 func TestEveryExampleInTheManualIsUsedByATest(t *testing.T) {
-	tests := lines(t, "git", "grep", "-h", "", "--", "cmd/sandbar/*_test.go", "node/*_test.go", "*/testdata/browser.js")
+	tests := lines(t, "git", "grep", "-h", "", "--",
+		"cmd/sandbar/*_test.go", "node/e2e/*_test.go", "*/testdata/browser.js")
 	for _, fault := range untestedExamples(readManual(t), strings.Join(tests, "\n")) {
 		t.Error(fault)
 	}

@@ -104,8 +104,9 @@ func TestImportsRunDownward(t *testing.T) {
 			}
 		}
 		parts := strings.Split(from, "/")
-		if _, known := floors[parts[0]]; !known ||
-			len(parts) > 1 && parts[0] != "cmd" && from != "vms/guest" && !slices.Contains(parts, "internal") {
+		_, known := floors[parts[0]]
+		isException := parts[0] == "cmd" || from == "vms/guest" || from == "node/e2e"
+		if !known || len(parts) > 1 && !isException && !slices.Contains(parts, "internal") {
 			t.Errorf("%s is a public package that the layout does not have", from)
 		}
 	}

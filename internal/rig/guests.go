@@ -36,6 +36,7 @@ func hasKVM() bool {
 
 // EachDriver runs a test with each driver that this host has the hardware and the rights for.
 func EachDriver(t *testing.T, test func(t *testing.T, driver, agent string)) {
+	NotInQuickSuite(t, "it starts guests")
 	agent := Agent(t)
 	for _, driver := range []string{"firecracker", "gvisor", "qemu"} {
 		t.Run(driver, func(t *testing.T) {

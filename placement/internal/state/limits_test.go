@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sandbar-edge/sandbar/internal/rig"
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
@@ -51,17 +52,13 @@ func TestNamespacesThatHaveTakenAllTheKeysTheyCanLeaveSomeForOthers(t *testing.T
 	}
 	takeAll(t, 1000*bytesPerKey, [3]int{800, 160, 32})
 	t.Run("OnALargeNode", func(t *testing.T) {
-		if testing.Short() {
-			t.Skip("takes a million keys; make test-full runs it")
-		}
+		rig.OnlyInFullSuite(t, "takes a million keys")
 		takeAll(t, 1<<40, [3]int{500_000, 400_000, 80_000})
 	})
 }
 
 func TestAtTheLimitOfTokensOnlyAnExpiredOneMakesRoom(t *testing.T) {
-	if testing.Short() {
-		t.Skip("holds a million tokens; make test-full runs it")
-	}
+	rig.OnlyInFullSuite(t, "holds a million tokens")
 	s := newScript(t)
 	for i := range maxTokens - 1 {
 		s.Tokens[numbered(i)] = Token{}
