@@ -1,16 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -213,20 +209,15 @@ func TestTheHistoryIsLinearizableThroughFaults(t *testing.T) {
 
 func TestTheHistoryIsNotLinearizableWithoutTheEpochCheck(t *testing.T) {
 	rig.OnlyInFullSuite(t, "builds a second binary")
-	mutant := bin + "/sandbar-unfenced"
+	mutant := variantPath(t)
 	if os.Getenv("TEST_BIN") == "" {
-		source, _ := filepath.Abs("../../placement/internal/state/sandboxes.go")
+		const source = "../../placement/internal/state/sandboxes.go"
 		text, _ := os.ReadFile(source)
-		changed := bytes.Replace(text, []byte("{ return r.epoch == f.Epoch }"), []byte("{ return true }"), 1)
-		overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{source: mutant + ".go"}})
-		if bytes.Equal(text, changed) ||
-			errors.Join(
-				os.WriteFile(mutant+".go", changed, 0o600),
-				os.WriteFile(mutant+".json", overlay, 0o600),
-			) != nil {
+		changed := strings.Replace(string(text), "{ return r.epoch == f.Epoch }", "{ return true }", 1)
+		if changed == string(text) {
 			t.Fatal("the epoch check was not removed")
 		}
-		shell(t, fmt.Sprintf("go build -overlay %[1]s.json -o %[1]s .", mutant))
+		buildWith(t, map[string]string{source: changed})
 	}
 	if !inOwnNetwork(t) {
 		return
