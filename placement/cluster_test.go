@@ -210,12 +210,8 @@ func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.
 	w := newWorld(t)
 	one := w.start("one", "a")
 	for i := range 20 {
-		if _, _, err := one.Sandboxes.Create(
-			t.Context(),
-			sandbox.Key{Name: fmt.Sprint(i)},
-			sandbox.Spec{},
-			nil,
-		); err != nil {
+		if _, _, err := one.Sandboxes.Create(t.Context(), sandbox.Key{Name: fmt.Sprint(i)}, sandbox.Spec{},
+			nil); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -45,10 +45,7 @@ func (o *Owned) Described(ctx context.Context) *Record {
 	if known.replicaChanges < o.ownership.lease.replicaChanges.Load() {
 		ctx, cancel := context.WithTimeout(ctx, renewEvery)
 		defer cancel()
-		if outcome, err := o.ownership.client.request(
-			ctx,
-			state.Command{Find: &o.fence.Key},
-		); err == nil &&
+		if outcome, err := o.ownership.client.request(ctx, state.Command{Find: &o.fence.Key}); err == nil &&
 			outcome.Record != nil {
 			known = &replicasAsOf{outcome.Record.Replicas, outcome.ReplicaChanges}
 			o.replicas.Store(known)

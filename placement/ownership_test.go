@@ -64,15 +64,8 @@ func TestAChangeOfPolicyIsInTheLocalCopyWhenItReturns(t *testing.T) {
 		t.Errorf("the policy is %+v; want the new limit, the defaults and a new version", policy)
 	}
 	second := sandbox.Key{Namespace: "acme", Name: "second"}
-	if _, _, err := r.Sandboxes.Create(
-		t.Context(),
-		second,
-		sandbox.Spec{},
-		nil,
-	); !errors.Is(
-		err,
-		sandbox.LimitReached,
-	) {
+	if _, _, err := r.Sandboxes.Create(t.Context(), second, sandbox.Spec{}, nil); !errors.Is(err,
+		sandbox.LimitReached) {
 		t.Errorf("a second sandbox got %v, want limit_reached", err)
 	}
 }

@@ -44,10 +44,8 @@ func Recover(cfg Config, found bool, follow string) (LogPosition, error) {
 		)
 	}
 	if found || follow != "" {
-		if err := os.CopyFS(
-			cfg.Dir+time.Now().UTC().Format(".before-20060102-150405.000"),
-			os.DirFS(cfg.Dir),
-		); err != nil {
+		if err := os.CopyFS(cfg.Dir+time.Now().UTC().Format(".before-20060102-150405.000"),
+			os.DirFS(cfg.Dir)); err != nil {
 			return LogPosition{}, fmt.Errorf("nothing was changed, since no copy could be kept: %w", err)
 		}
 		syscall.Sync()

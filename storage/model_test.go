@@ -220,9 +220,8 @@ func TestAnArchiveKeepsNamesOfAnyBytesAndMayHaveAPipe(t *testing.T) {
 
 func TestTheErrorForAMissingPathNamesAllOfIt(t *testing.T) {
 	_, _, err := Scratch().Stat("a/b/c.txt", true)
-	if want := `"/workspace/a/b/c.txt" does not exist, because "/workspace/a" does not`; sandbox.Public(
-		err,
-	).Detail != want {
+	if want := `"/workspace/a/b/c.txt" does not exist, because "/workspace/a" does not`; sandbox.Public(err).
+		Detail != want {
 		t.Error(err)
 	}
 }
@@ -230,11 +229,7 @@ func TestTheErrorForAMissingPathNamesAllOfIt(t *testing.T) {
 func TestABadArchiveChangesNothing(t *testing.T) {
 	for name, archive := range badArchives {
 		w := Scratch()
-		if err := w.Import(
-			t.Context(),
-			"in",
-			bytes.NewReader(archive),
-		); !errors.Is(err, sandbox.InvalidArchive) ||
+		if err := w.Import(t.Context(), "in", bytes.NewReader(archive)); !errors.Is(err, sandbox.InvalidArchive) ||
 			len(contents(t, w)) > 0 {
 			t.Errorf("%s: %v, leaving %v", name, err, contents(t, w))
 		}
@@ -283,10 +278,7 @@ func FuzzAPathStaysInTheWorkspace(f *testing.F) {
 			return
 		}
 		_, resolved, err := w.Stat(path, true)
-		if rest, inside := strings.CutPrefix(
-			resolved,
-			"/workspace/",
-		); err != nil || !inside ||
+		if rest, inside := strings.CutPrefix(resolved, "/workspace/"); err != nil || !inside ||
 			contents(t, w)[rest] != "----------x" {
 			t.Errorf("%q was written to %q (%v)", path, resolved, err)
 		}

@@ -91,13 +91,8 @@ func TestTheNamesOfAFileShareItThroughEveryOperationAndARestart(t *testing.T) {
 
 func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
 	const quota = 1 << 20
-	w := newTestNode(
-		t,
-	).Temporary(
-		"a",
-		1<<30,
-		Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }},
-	)
+	w := newTestNode(t).Temporary("a", 1<<30,
+		Options{Quota: func() Quota { return Quota{Bytes: quota, Entries: 1000} }})
 	defer w.Close()
 	v := volumeOf(w)
 	block := strings.Repeat("x", volume.MaxData)
@@ -112,10 +107,8 @@ func TestAGuestThatIgnoresItsCreditIsStoppedNearTheQuota(t *testing.T) {
 		t.Error(err)
 	}
 	apply(t, w, file("outside", "x"), volume.Op{Kind: volume.Remove, File: volume.File{Path: "workspace/0"}})
-	if _, err := v.Apply(
-		[]volume.Op{{Kind: volume.Rename, File: volume.File{Path: "outside"}, To: "workspace/f"}},
-		true,
-	); err != volume.OverQuota {
+	if _, err := v.Apply([]volume.Op{{Kind: volume.Rename, File: volume.File{Path: "outside"}, To: "workspace/f"}},
+		true); err != volume.OverQuota {
 		t.Error(err)
 	}
 }
@@ -166,13 +159,8 @@ func TestSmallOpsThatRewriteLargeBlocksUseUpAGuestsCredit(t *testing.T) {
 }
 
 func TestATemporaryTreeBoundsWhatIsOverwrittenToo(t *testing.T) {
-	w := newTestNode(
-		t,
-	).Temporary(
-		"a",
-		1<<20,
-		Options{Quota: func() Quota { return Quota{Bytes: 1 << 20, Entries: 10} }},
-	)
+	w := newTestNode(t).Temporary("a", 1<<20,
+		Options{Quota: func() Quota { return Quota{Bytes: 1 << 20, Entries: 10} }})
 	defer w.Close()
 	var err error
 	for i := 0; err == nil && i < 100; i++ {
@@ -216,13 +204,8 @@ func TestAGuestThatEndsInTheMiddleOfAnUploadHasNothingOfThatTimeConfirmed(t *tes
 	defer w.Close()
 	apply(t, w, file("workspace/f", "old"))
 	must(t, w.Commit(t.Context()))
-	if _, err := w.Put(
-		t.Context(),
-		"f",
-		strings.NewReader("new"),
-		sandbox.Put{},
-	); !errors.Is(err, sandbox.Interrupted) ||
-		<-confirmed == nil {
+	if _, err := w.Put(t.Context(), "f", strings.NewReader("new"), sandbox.Put{}); !errors.Is(err,
+		sandbox.Interrupted) || <-confirmed == nil {
 		t.Error("the upload, or the server's write, was confirmed:", err)
 	}
 	has(t, s.open("a"), "f:old")
@@ -356,11 +339,8 @@ func FuzzAbsorbTakesAllOrNothing(f *testing.F) {
 			}
 			return nil
 		})
-		if _, _, missing := w.Stat(
-			"first",
-			false,
-		); (err == nil) != (missing == nil) ||
-			err == nil && strings.Contains("/"+path+"/", "/../") {
+		if _, _, missing := w.Stat("first", false); (err == nil) != (missing == nil) || err == nil &&
+			strings.Contains("/"+path+"/", "/../") {
 			t.Errorf("%v, and then %v", err, missing)
 		}
 	})

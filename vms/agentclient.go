@@ -23,11 +23,8 @@ type agentClient struct {
 	confirmSynced func(context.Context) error
 }
 
-func newAgentClient(
-	ctx context.Context,
-	lockGuest func() (*guest, func()),
-	confirmSynced func(context.Context) error,
-) *agentClient {
+func newAgentClient(ctx context.Context, lockGuest func() (*guest, func()),
+	confirmSynced func(context.Context) error) *agentClient {
 	a := &agentClient{lockGuest: lockGuest, confirmSynced: confirmSynced}
 	a.ctx, a.end = context.WithCancelCause(ctx)
 	return a

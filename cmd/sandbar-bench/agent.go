@@ -134,13 +134,7 @@ func output(cmd *exec.Cmd) (string, error) {
 
 // upload creates a sandbox of the default size, and copies dir into its workspace unless dir is "".
 func (n vmNode) upload(name, dir string) error {
-	if err := n.JSON(
-		n.ctx,
-		"PUT",
-		lab.SandboxPath(name),
-		map[string]string{"size": "m"},
-		nil,
-	); err != nil ||
+	if err := n.JSON(n.ctx, "PUT", lab.SandboxPath(name), map[string]string{"size": "m"}, nil); err != nil ||
 		dir == "" {
 		return err
 	}

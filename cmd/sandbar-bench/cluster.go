@@ -43,10 +43,7 @@ var (
 
 func clusterCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "cluster [" + strings.Join(
-			clusterOrder,
-			"|",
-		) + "]...",
+		Use:       "cluster [" + strings.Join(clusterOrder, "|") + "]...",
 		Short:     "Measure three nodes in three regions, on loopback and with delay",
 		Args:      cobra.OnlyValidArgs,
 		ValidArgs: slices.Sorted(maps.Keys(clusterMeasures)),

@@ -43,13 +43,8 @@ func hold(ctx context.Context, n int, apart bool) error {
 		clients[i] = s.Client
 		if apart {
 			what = "namespaces"
-			if err := s.JSON(
-				ctx,
-				"POST",
-				"/v1/tokens",
-				map[string]string{"namespace": fmt.Sprint("team-", i)},
-				&clients[i],
-			); err != nil {
+			if err := s.JSON(ctx, "POST", "/v1/tokens", map[string]string{"namespace": fmt.Sprint("team-", i)},
+				&clients[i]); err != nil {
 				return err
 			}
 		}

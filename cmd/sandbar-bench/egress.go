@@ -320,9 +320,7 @@ func download(s *server, get func() (int64, error)) error {
 	}
 	fmt.Printf(
 		"  1 GiB, masked, at %.0f MiB/s; peak memory %+.0f MiB in its first half, and %+.0f MiB in its second\n",
-		1024/time.Since(
-			started,
-		).Seconds(),
+		1024/time.Since(started).Seconds(),
 		slices.Max(samples[:len(samples)/2+1])-samples[0],
 		slices.Max(samples[len(samples)/2:])-samples[0],
 	)

@@ -91,13 +91,8 @@ func (t benchCluster) startLoad(
 			for want := name(i); !l.stopped.Load(); time.Sleep(pause) {
 				l.requests.Add(2)
 				run := map[string]any{"code": "require('fs').appendFileSync('f', '.'); 1"}
-				if err := expect(
-					ctx,
-					through[rand.N(len(through))].Client,
-					lab.SandboxPath(name(i))+"/run",
-					run,
-					1,
-				); err != nil {
+				if err := expect(ctx, through[rand.N(len(through))].Client, lab.SandboxPath(name(i))+"/run", run,
+					1); err != nil {
 					l.fail(err)
 				} else {
 					want += "."

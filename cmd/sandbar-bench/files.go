@@ -48,14 +48,8 @@ func largeFile(ctx context.Context, s *server) error {
 	sent := sha256.New()
 	got := sha256.New()
 	started := time.Now()
-	if err := transfer(
-		ctx,
-		s,
-		"PUT",
-		path,
-		io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 1<<30), sent),
-		io.Discard,
-	); err != nil {
+	if err := transfer(ctx, s, "PUT", path, io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 1<<30), sent),
+		io.Discard); err != nil {
 		return err
 	}
 	stored := time.Now()

@@ -58,13 +58,8 @@ func measureIdle(ctx context.Context, size int, driver string, length time.Durat
 		return err
 	}
 	for _, n := range c.Nodes { // Use each node once before measuring it.
-		if err := expect(
-			ctx,
-			n.Client,
-			lab.SandboxPath(n.Name)+"/run",
-			map[string]any{"code": "require('fs').writeFileSync('f', '1'); 1"},
-			1,
-		); err != nil {
+		if err := expect(ctx, n.Client, lab.SandboxPath(n.Name)+"/run",
+			map[string]any{"code": "require('fs').writeFileSync('f', '1'); 1"}, 1); err != nil {
 			return err
 		}
 	}

@@ -61,15 +61,8 @@ func besideNoise(ctx context.Context, quiet, noisy lab.Client) error {
 		if err := errors.Join(err, err2, err3, stop()); err != nil {
 			return err
 		}
-		k.all, k.freshP99, k.liveP99 = append(
-			k.all,
-			f...), append(
-			k.freshP99,
-			f.quantile(0.99),
-		), append(
-			k.liveP99,
-			l.quantile(0.99),
-		)
+		k.all, k.freshP99, k.liveP99 = append(k.all, f...), append(k.freshP99, f.quantile(0.99)),
+			append(k.liveP99, l.quantile(0.99))
 		k.worst = max(k.worst, slices.Max(every))
 	}
 	var lines []series

@@ -74,13 +74,8 @@ func hog(ctx context.Context, c lab.Client) error {
 			all.Go(func() {
 				for ctx.Err() == nil {
 					var result sandbox.Result // Most of these runs hit a limit.
-					if c.JSON(
-						ctx,
-						"POST",
-						"/v1/run",
-						map[string]any{"code": h.code, "timeoutMs": 2000},
-						&result,
-					) == nil {
+					if c.JSON(ctx, "POST", "/v1/run", map[string]any{"code": h.code, "timeoutMs": 2000},
+						&result) == nil {
 						runs.Add(1)
 						cpuMicroseconds.Add(int64(1000 * result.Usage.CPUMs))
 					}

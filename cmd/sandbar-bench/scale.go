@@ -31,12 +31,8 @@ func (t benchCluster) commits(ctx context.Context) error {
 				if round > 0 {
 					through = t.Nodes[rand.N(3)]
 				}
-				if err := through.Write(
-					ctx,
-					name(i),
-					"f",
-					strings.NewReader(fmt.Sprint(round, counts[i])),
-				); err != nil {
+				if err := through.Write(ctx, name(i), "f",
+					strings.NewReader(fmt.Sprint(round, counts[i]))); err != nil {
 					return err
 				}
 			}
@@ -87,13 +83,8 @@ func (t benchCluster) names(ctx context.Context) error {
 // sleeping compares a cluster that has many sleeping sandboxes with the same cluster when it had 10,000.
 func (t benchCluster) sleeping(ctx context.Context) error {
 	t.scale.kills = min(t.scale.kills, 3)
-	if err := t.Nodes[0].JSON(
-		ctx,
-		"PUT",
-		"/v1/namespaces/default",
-		map[string]int{"maxSandboxes": 2 * max(t.scale.sleeping, 10_000)},
-		nil,
-	); err != nil {
+	if err := t.Nodes[0].JSON(ctx, "PUT", "/v1/namespaces/default",
+		map[string]int{"maxSandboxes": 2 * max(t.scale.sleeping, 10_000)}, nil); err != nil {
 		return err
 	}
 	had := 0

@@ -104,17 +104,8 @@ func startWorkerd(ctx context.Context, _ ...string) (*server, error) {
 			return nil, fmt.Errorf(`%w; "make bench" installs workerd, or pass --workerd`, err)
 		}
 		config := filepath.Join(dir, "workerd", "config.capnp")
-		return exec.Command(
-				workerdPath,
-				"serve",
-				"--experimental",
-				config,
-				"--socket-addr",
-				"http="+address,
-			), os.CopyFS(
-				dir,
-				workerdFiles,
-			)
+		return exec.Command(workerdPath, "serve", "--experimental", config, "--socket-addr", "http="+address),
+			os.CopyFS(dir, workerdFiles)
 	})
 }
 

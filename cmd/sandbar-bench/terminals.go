@@ -77,13 +77,8 @@ func (n vmNode) echo(driver string) error {
 		return err
 	}
 	defer stop()
-	if err := n.JSON(
-		n.ctx,
-		"PUT",
-		lab.SandboxPath("a")+"/terminals/main",
-		map[string]string{"command": echoer},
-		nil,
-	); err != nil {
+	if err := n.JSON(n.ctx, "PUT", lab.SandboxPath("a")+"/terminals/main", map[string]string{"command": echoer},
+		nil); err != nil {
 		return err
 	}
 	socket, err := n.Socket(n.ctx, lab.SandboxPath("a")+"/terminal")

@@ -72,29 +72,9 @@ func startPebble(t *testing.T, dir, everyName string, lifetime time.Duration) *s
 		),
 		0o644,
 	)
-	background(
-		t,
-		exec.Command(
-			rig.Debian(t, "usr/bin/pebble-challtestsrv"),
-			"-defaultIPv4",
-			everyName,
-			"-defaultIPv6",
-			"",
-			"-dns01",
-			"127.0.0.1:8053",
-			"-management",
-			"127.0.0.1:8055",
-			"-http01",
-			"",
-			"-https01",
-			"",
-			"-tlsalpn01",
-			"",
-		),
-	).says(
-		t,
-		"Starting management server",
-	)
+	background(t, exec.Command(rig.Debian(t, "usr/bin/pebble-challtestsrv"), "-defaultIPv4", everyName, "-defaultIPv6",
+		"", "-dns01", "127.0.0.1:8053", "-management", "127.0.0.1:8055", "-http01", "", "-https01", "",
+		"-tlsalpn01", "")).says(t, "Starting management server")
 	cmd := exec.Command(rig.Debian(t, "usr/bin/pebble"), "-config", "pebble.json", "-dnsserver", "127.0.0.1:8053")
 	cmd.Dir = dir
 	cmd.Env = []string{"PEBBLE_VA_NOSLEEP=1", "PEBBLE_WFE_NONCEREJECT=0", "PEBBLE_AUTHZREUSE=0"}
@@ -133,13 +113,8 @@ func TestNodesShareOneCertificateFromACMEAndKeepItWithoutAQuorum(t *testing.T) {
 	u := newUser(t)
 	pebble := startPebble(t, u.home, "127.0.0.3", time.Hour) // so the authority calls only the node that may not ask it
 	os.WriteFile(u.home+"/proxy.conf", []byte("Port 3128\nListen 127.0.0.1\nLogLevel Connect\n"), 0o644)
-	proxy := background(
-		t,
-		u.shell("exec "+rig.Debian(t, "usr/bin/tinyproxy")+" -d -c proxy.conf"),
-	).says(
-		t,
-		"Reloading config file finished",
-	)
+	proxy := background(t, u.shell("exec "+rig.Debian(t, "usr/bin/tinyproxy")+" -d -c proxy.conf")).
+		says(t, "Reloading config file finished")
 	u.env = append(
 		u.env,
 		"SANDBAR_TOKEN=t",

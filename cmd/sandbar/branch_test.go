@@ -35,15 +35,8 @@ func TestABranchComesBackAndNothingFromItsSandboxRuns(t *testing.T) {
 		0o644,
 	)
 	seat := u.sit(`sandbar up --clone repo --name work -- bash -ec "$(cat agent)" agent "$HOME"`)
-	seat.types(
-		"",
-		`[ D deleted, M edited,M  staged,?? "new \303\274.bin",] First`,
-	).types(
-		"done\r",
-		"sandbar pull work",
-	).exits(
-		5,
-	)
+	seat.types("", `[ D deleted, M edited,M  staged,?? "new \303\274.bin",] First`).
+		types("done\r", "sandbar pull work").exits(5)
 
 	u.sh("cd repo; sandbar diff", 0, `late.*made.bin differ.*rename from old\nrename to renamed\n$`)
 	u.sit("bash -c 'cd repo; sandbar diff'").types("", `+\x1b]0;title`).cmd.Wait()

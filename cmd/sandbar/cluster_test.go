@@ -86,13 +86,8 @@ func TestSaturatedProcessorsCostNoNodeItsSandboxes(t *testing.T) {
 	}
 	for i := range 48 * min(runtime.NumCPU(), 8) {
 		spinning.Go(func() {
-			apis[i%3].Try(
-				fmt.Sprint("POST S/spin-", i, "/run"),
-				`{"code": "for (;;);", "timeoutMs": 8000}`,
-			).Has(
-				"error.code",
-				"timeout",
-			)
+			apis[i%3].Try(fmt.Sprint("POST S/spin-", i, "/run"), `{"code": "for (;;);", "timeoutMs": 8000}`).
+				Has("error.code", "timeout")
 		})
 	}
 	spinning.Wait()

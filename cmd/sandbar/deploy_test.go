@@ -64,9 +64,8 @@ func (u *user) output(script string) []byte {
 func TestTheUnitAndThePackagesSettingsAreAccepted(t *testing.T) {
 	t.Parallel()
 	u := newUser(t).withKeys()
-	verify := "sed 's|/usr/bin/sandbar|" + bin + "/sandbar|' " + atTop(
-		"deploy/systemd/sandbar.service",
-	) + " >sandbar.service; systemd-analyze verify --man=no ./sandbar.service"
+	verify := "sed 's|/usr/bin/sandbar|" + bin + "/sandbar|' " + atTop("deploy/systemd/sandbar.service") +
+		" >sandbar.service; systemd-analyze verify --man=no ./sandbar.service"
 	u.sh(
 		verify+"; systemd-analyze security --offline=true --threshold=45 ./sandbar.service | tail -1",
 		0,
@@ -98,16 +97,8 @@ func TestANodeStartsFromAFileAsWindowsSavesIt(t *testing.T) {
 			"name +environment.*valid",
 		)
 	}
-	background(
-		t,
-		u.shell(
-			"SANDBAR_CONFIG=configuration-file.yaml SANDBAR_REGION=iad exec sandbar node --data d "+
-				"--listen 127.0.0.1:0 --vm-driver none",
-		),
-	).says(
-		t,
-		`"msg":"the node is ready","name":"fra-1"`,
-	)
+	background(t, u.shell("SANDBAR_CONFIG=configuration-file.yaml SANDBAR_REGION=iad exec sandbar node --data d "+
+		"--listen 127.0.0.1:0 --vm-driver none")).says(t, `"msg":"the node is ready","name":"fra-1"`)
 	u.sh(
 		"echo 'replace-after: 300\nregoin: x' >bad.yaml; sandbar node --config bad.yaml",
 		2,
@@ -256,10 +247,7 @@ func TestTheAlertsAndTheDashboardUseMetricsThatExist(t *testing.T) {
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	if err := json.Unmarshal(
-		u.output("cat "+atTop("deploy/monitoring/grafana.json")),
-		&dashboard,
-	); err != nil ||
+	if err := json.Unmarshal(u.output("cat "+atTop("deploy/monitoring/grafana.json")), &dashboard); err != nil ||
 		len(dashboard.Panels) < 10 {
 		t.Fatal(err)
 	}

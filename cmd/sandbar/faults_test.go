@@ -48,14 +48,8 @@ func TestASandboxThatCannotWakeCanBeDeleted(t *testing.T) {
 	start := "exec " + dev + " --data data"
 	s := u.serve(u.shell(start))
 	// A commit this large has its root in a pack of the sandbox's own.
-	s.Run(
-		"a",
-		"var fs = require('fs'); for (let i = 0; i < 200; i++) { fs.mkdirSync('d' + i); "+
-			"fs.writeFileSync('d' + i + '/f', String(i).repeat(9000)) }",
-	).Has(
-		"error",
-		"<nil>",
-	)
+	s.Run("a", "var fs = require('fs'); for (let i = 0; i < 200; i++) { fs.mkdirSync('d' + i); "+
+		"fs.writeFileSync('d' + i + '/f', String(i).repeat(9000)) }").Has("error", "<nil>")
 	id := s.Do(200, "GET S/a", "").Get("id")
 	s.stop(syscall.SIGTERM)
 	u.sh("shred --exact data/dev-1/chunks/packs/"+id+"/*", 0, "^$")
@@ -110,20 +104,13 @@ func TestAFullDiskIsAnErrorThatLosesNothing(t *testing.T) {
 	hog, _ := os.Create(disk + "hog")
 	defer hog.Close()
 	var left syscall.Statfs_t
-	if err := errors.Join(
-		syscall.Statfs(disk, &left),
-		syscall.Fallocate(int(hog.Fd()), 0, 0, int64(left.Bavail)*left.Bsize-64<<10),
-	); err != nil {
+	if err := errors.Join(syscall.Statfs(disk, &left),
+		syscall.Fallocate(int(hog.Fd()), 0, 0, int64(left.Bavail)*left.Bsize-64<<10)); err != nil {
 		t.Fatal(err)
 	}
 	s.Do(507, "PUT S/kept/files?path=f", strings.Repeat("x", 200_000)).Has("code", "disk_full")
-	s.Run(
-		"kept",
-		"try { require('fs').writeFileSync('f', Buffer.alloc(2e6, 1)) } catch (e) { e.code }",
-	).Has(
-		"result",
-		"ENOSPC",
-	)
+	s.Run("kept", "try { require('fs').writeFileSync('f', Buffer.alloc(2e6, 1)) } catch (e) { e.code }").
+		Has("result", "ENOSPC")
 	s.Do(200, "POST S/kept/sleep", "")
 	s.Do(200, "GET S/kept/files?path=f", "").Is("confirmed")
 	s.Do(204, "DELETE S/large", "")
@@ -137,10 +124,7 @@ func TestAGibibyteGoesInAndOutInLittleMemory(t *testing.T) {
 	before, _ := node.NewStatus()
 	sent := sha256.New()
 	got := sha256.New()
-	if response, err := s.Open(
-		"PUT S/a/files?path=f",
-		io.TeeReader(noise(1<<30), sent),
-	); err != nil ||
+	if response, err := s.Open("PUT S/a/files?path=f", io.TeeReader(noise(1<<30), sent)); err != nil ||
 		response.StatusCode != 204 {
 		t.Fatal(response, err)
 	}
@@ -172,9 +156,8 @@ func execForbidding(calls, command []string) {
 		}
 	}
 	policy := seccomp.Policy{DefaultAction: seccomp.ActionAllow, Syscalls: []seccomp.SyscallGroup{group}}
-	if err := seccomp.LoadFilter(
-		seccomp.Filter{NoNewPrivs: true, Flag: seccomp.FilterFlagTSync, Policy: policy},
-	); err != nil {
+	if err := seccomp.LoadFilter(seccomp.Filter{NoNewPrivs: true, Flag: seccomp.FilterFlagTSync,
+		Policy: policy}); err != nil {
 		panic(err)
 	}
 	path, _ := exec.LookPath(command[0])

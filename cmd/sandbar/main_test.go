@@ -140,12 +140,8 @@ func (s *server) stop(signal syscall.Signal) error {
 func (s *server) workers() (pids []string) {
 	all, _ := filepath.Glob("/proc/[0-9]*/status")
 	for _, path := range all {
-		if status, _ := os.ReadFile(
-			path,
-		); strings.Contains(
-			string(status),
-			fmt.Sprintf("\nPPid:\t%d\n", s.cmd.Process.Pid),
-		) {
+		if status, _ := os.ReadFile(path); strings.Contains(string(status),
+			fmt.Sprintf("\nPPid:\t%d\n", s.cmd.Process.Pid)) {
 			pids = append(pids, filepath.Dir(path))
 		}
 	}

@@ -129,22 +129,11 @@ func TestTheImageRunsCodeAsItsOwnUserAndGuestsAsRoot(t *testing.T) {
 		// A chroot would forbid user namespaces, which a real container allows.
 		run := func(user string) *server {
 			uid, gid, _ := strings.Cut(user, ":")
-			return background(
-				t,
-				u.shell(fmt.Sprintf(
-					"cd %s; exec unshare --mount sh -ec 'pivot_root . old; "+
-						"exec /bin/busybox start-stop-daemon -S -p /none -c %s:%s -x /bin/busybox -- env -i %s "+
-						"SANDBAR_TOKEN=t SANDBAR_NAME=n SANDBAR_REGION=r SANDBAR_BOOTSTRAP=yes %s'",
-					root,
-					uid,
-					gid,
-					strings.Join(image.Env, " "),
-					strings.Join(slices.Concat(image.Entrypoint, image.Cmd), " "),
-				)),
-			).says(
-				t,
-				"the node is ready",
-			)
+			return background(t, u.shell(fmt.Sprintf("cd %s; exec unshare --mount sh -ec 'pivot_root . old; "+
+				"exec /bin/busybox start-stop-daemon -S -p /none -c %s:%s -x /bin/busybox -- env -i %s "+
+				"SANDBAR_TOKEN=t SANDBAR_NAME=n SANDBAR_REGION=r SANDBAR_BOOTSTRAP=yes %s'", root, uid, gid,
+				strings.Join(image.Env, " "), strings.Join(slices.Concat(image.Entrypoint, image.Cmd), " ")))).
+				says(t, "the node is ready")
 		}
 		s := run(image.User).says(t, `"jail":"namespaces"`)
 		u.sh(

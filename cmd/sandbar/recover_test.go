@@ -33,11 +33,8 @@ func TestSurvivorsWithoutAQuorumRecoverAndRefuseALostVoterUntilItFollows(t *test
 		0,
 		"now belongs",
 	)
-	follow := regexp.MustCompile(
-		`sandbar recover follow \w+`,
-	).FindString(
-		string(u.output("sandbar recover quorum --data " + a.DataDir())),
-	)
+	follow := regexp.MustCompile(`sandbar recover follow \w+`).
+		FindString(string(u.output("sandbar recover quorum --data " + a.DataDir())))
 	u.sh(follow+" --data "+b.DataDir(), 0, "now belongs")
 	a.Start()
 	b.Start()

@@ -93,16 +93,9 @@ func ask(s *server, calls []call) (answered []call) {
 
 func (u *user) released(data string) *server {
 	address, _ := lab.FreeAddress()
-	s := background(
-		u.t,
-		u.shell(
-			"SANDBAR_TOKEN=release-token exec sandbar node --name n --region r --bootstrap --vm-driver none --data "+
-				data+" --listen "+address,
-		),
-	).says(
-		u.t,
-		"the node is ready",
-	)
+	s := background(u.t, u.shell(
+		"SANDBAR_TOKEN=release-token exec sandbar node --name n --region r --bootstrap --vm-driver none --data "+
+			data+" --listen "+address)).says(u.t, "the node is ready")
 	s.API = rig.API{T: u.t, URL: "http://" + address, Token: "release-token"}
 	u.env = append(u.env, "SANDBAR_URL="+s.URL, "SANDBAR_TOKEN="+s.Token)
 	return s
@@ -172,12 +165,7 @@ func honour(t *testing.T, dir string) {
 	}
 	same := func(of string, s *server, calls []call, loose []string) {
 		for i, now := range ask(s, calls) {
-			if missing := lacks(
-				"",
-				calls[i].Answer,
-				now.Answer,
-				loose,
-			); now.Status != calls[i].Status ||
+			if missing := lacks("", calls[i].Answer, now.Answer, loose); now.Status != calls[i].Status ||
 				missing != nil {
 				t.Errorf("%s: %s answers %d, and did %d: %v", of, now.Route, now.Status, calls[i].Status, missing)
 			}

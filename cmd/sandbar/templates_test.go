@@ -167,10 +167,9 @@ func TestPlaywrightTakesAScreenshotWithAGuestsBrowser(t *testing.T) {
 		"",
 	)
 	u.save("templates-browser", "example.mjs")
-	denied := strings.NewReplacer(
-		"https://example.com", "https://denied.test",
-		`await page.screenshot({ path: "example.png" })`, "console.log(await page.content())",
-	).Replace(example(t, "templates-browser"))
+	denied := strings.NewReplacer("https://example.com", "https://denied.test",
+		`await page.screenshot({ path: "example.png" })`, "console.log(await page.content())").
+		Replace(example(t, "templates-browser"))
 	os.WriteFile(u.home+"/denied.mjs", []byte(denied), 0o644)
 	u.sh("node example.mjs; sandbar sleep surfer; node denied.mjs", 0, "GET denied.test.* is denied")
 	data, _ := os.ReadFile(u.home + "/example.png")

@@ -39,13 +39,8 @@ func (u *user) node(programs, driver, data string) *server {
 		"PATH="+programs+":"+os.Getenv("PATH"),
 	)
 	flags := " --vm-driver " + driver + " --data " + data + " --listen " + address
-	return background(
-		u.t,
-		u.shell("exec sandbar node --name n --region r --bootstrap --warm-vms 0"+flags),
-	).says(
-		u.t,
-		"the node is ready",
-	)
+	return background(u.t, u.shell("exec sandbar node --name n --region r --bootstrap --warm-vms 0"+flags)).
+		says(u.t, "the node is ready")
 }
 
 // joinImages makes the directory "both", which has today's images and the first release's, as a node does after an

@@ -25,9 +25,7 @@ func sample() []byte {
 
 func TestEveryFlippedBitAndEveryCutIsRefused(t *testing.T) {
 	whole := sample()
-	if all, err := Check(
-		bytes.NewReader(slices.Concat(whole, whole)),
-	); err != nil || len(all) != 2 ||
+	if all, err := Check(bytes.NewReader(slices.Concat(whole, whole))); err != nil || len(all) != 2 ||
 		all[1].Sandboxes != 7 {
 		t.Fatal(all, err)
 	}
@@ -40,12 +38,8 @@ func TestEveryFlippedBitAndEveryCutIsRefused(t *testing.T) {
 			}
 		}
 	}
-	if _, err := Check(
-		bytes.NewReader(bytes.Replace(whole, []byte("backup 2"), []byte("backup 3"), 1)),
-	); !strings.Contains(
-		err.Error(),
-		"upgrade",
-	) {
+	if _, err := Check(bytes.NewReader(bytes.Replace(whole, []byte("backup 2"), []byte("backup 3"),
+		1))); !strings.Contains(err.Error(), "upgrade") {
 		t.Error(err)
 	}
 }

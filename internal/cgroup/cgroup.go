@@ -114,9 +114,7 @@ const leaf = "sandbar-node"
 // a login session, delegate uses the nearest ancestor that can.
 func (c *Group) delegate() error {
 	dir := strings.TrimSuffix(c.dirs["memory"], "/"+leaf)
-	if procs, _ := os.ReadFile(
-		dir + "/cgroup.procs",
-	); string(procs) == fmt.Sprintln(os.Getpid()) &&
+	if procs, _ := os.ReadFile(dir + "/cgroup.procs"); string(procs) == fmt.Sprintln(os.Getpid()) &&
 		os.MkdirAll(dir+"/"+leaf, 0o755) == nil {
 		os.WriteFile(dir+"/"+leaf+"/cgroup.procs", procs, 0)
 	}

@@ -23,10 +23,8 @@ func fakeRoot(t *testing.T, unified bool) (*Group, string) {
 
 // plant creates a control file, as the kernel would.
 func plant(t *testing.T, path, content string) {
-	if err := errors.Join(
-		os.MkdirAll(filepath.Dir(path), 0o755),
-		os.WriteFile(path, []byte(content), 0o644),
-	); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755),
+		os.WriteFile(path, []byte(content), 0o644)); err != nil {
 		t.Fatal(err)
 	}
 }

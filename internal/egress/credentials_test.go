@@ -242,9 +242,7 @@ func TestAWebhookGetsTheRequestWithASignatureOverIt(t *testing.T) {
 	w := newWorld(t, `{}`, func(w http.ResponseWriter, r *http.Request) {
 		var claims map[string]any
 		signed, err := jwt.ParseSigned(r.Header.Get("Sandbar-Signature"), []jose.SignatureAlgorithm{jose.ES256})
-		if body, _ := io.ReadAll(
-			r.Body,
-		); err != nil || signed.Claims(public.Load().Published(), &claims) != nil ||
+		if body, _ := io.ReadAll(r.Body); err != nil || signed.Claims(public.Load().Published(), &claims) != nil ||
 			claims["bodySha256"] != digestOf(string(body)) {
 			http.Error(w, "forged", http.StatusForbidden)
 			return

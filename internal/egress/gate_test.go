@@ -37,11 +37,8 @@ func TestADeniedNameIsNeitherLookedUpNorDialled(t *testing.T) {
 	w.both("GET http://leak.example/", "preset locked", `add {"host": "leak.example", "action": "allow"}`)
 	w.both("GET http://port.test/", "preset locked")
 	for kind := range strings.FieldsSeq("A TXT MX SRV CNAME") {
-		if answer := w.client.Lookup(
-			t.Context(),
-			sandbox.Question{Name: "leak.data.test", Type: kind},
-		); answer.Refused != (kind != "A") ||
-			answer.Records != nil {
+		if answer := w.client.Lookup(t.Context(), sandbox.Question{Name: "leak.data.test",
+			Type: kind}); answer.Refused != (kind != "A") || answer.Records != nil {
 			t.Errorf("%s: %+v", kind, answer)
 		}
 	}
@@ -237,10 +234,8 @@ func FuzzSniff(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data string) {
 		o := sniff(strings.NewReader(data))
-		if rest, _ := io.ReadAll(
-			o.rest,
-		); string(rest) != data ||
-			strings.HasPrefix(data, "\x16") && !o.tls && o.err == nil {
+		if rest, _ := io.ReadAll(o.rest); string(rest) != data || strings.HasPrefix(data, "\x16") && !o.tls &&
+			o.err == nil {
 			t.Errorf("%q became %q, with %+v", data, rest, o)
 		}
 	})

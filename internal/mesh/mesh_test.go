@@ -58,9 +58,7 @@ func TestOnlyNodesWithTheKeyClusterAndProtocolCanTalk(t *testing.T) {
 		b, _ := other()
 		for _, pair := range [][2]*Mesh{{a, b}, {b, a}} {
 			_, err := call(pair[0], pair[1], "x")
-			if _, refused := errors.AsType[*Refusal](
-				err,
-			); !refused || !errors.Is(err, ErrUnsent) ||
+			if _, refused := errors.AsType[*Refusal](err); !refused || !errors.Is(err, ErrUnsent) ||
 				!strings.Contains(err.Error(), want) {
 				t.Errorf("%v, want %q", err, want)
 			}
@@ -125,10 +123,8 @@ func TestTheKeyRotatesInTwoSteps(t *testing.T) {
 func TestANodeWithoutAClusterCanOnlyGreet(t *testing.T) {
 	a, _ := open(t, Peer{ID: "a", Cluster: "one"}, key)
 	b, _ := open(t, Peer{ID: "b"}, key)
-	if peer, err := b.Greet(
-		t.Context(),
-		strings.Replace(a.Self().Address, "127.0.0.1", "localhost", 1),
-	); peer.Cluster != "one" {
+	if peer, err := b.Greet(t.Context(),
+		strings.Replace(a.Self().Address, "127.0.0.1", "localhost", 1)); peer.Cluster != "one" {
 		t.Fatal(peer, err)
 	}
 	if _, err := call(b, a, ""); err == nil {

@@ -120,12 +120,8 @@ func TestALayoutGivesThisMachinesImageAndEachBlobIsChecked(t *testing.T) {
 	// each hides the one before
 	for _, digest := range []v1.Hash{manifest.Layers[0].Digest, manifest.Config.Digest, own, index} {
 		os.WriteFile(filepath.Join(dir, blobName(digest)), rig.Tar(t, file("f", "theirs")), 0o644)
-		if got := says(
-			t,
-			files,
-			"",
-		); !strings.Contains(got, "wrong digest") ||
-			!strings.Contains(got, digest.Hex) && digest != manifest.Layers[0].Digest {
+		if got := says(t, files, ""); !strings.Contains(got, "wrong digest") || !strings.Contains(got, digest.Hex) &&
+			digest != manifest.Layers[0].Digest {
 			t.Error(got)
 		}
 	}

@@ -31,11 +31,8 @@ func (fetch Fetch) RoundTrip(r *http.Request) (*http.Response, error) {
 	for first.Response != nil {
 		first = first.Response.Request
 	}
-	if parts := strings.Split(
-		first.URL.Path,
-		"/",
-	); response.StatusCode != http.StatusOK || len(parts) < 2 || parts[len(parts)-2] != "blobs" ||
-		r.URL.Query().Has("scope") {
+	if parts := strings.Split(first.URL.Path, "/"); response.StatusCode != http.StatusOK || len(parts) < 2 ||
+		parts[len(parts)-2] != "blobs" || r.URL.Query().Has("scope") {
 		response.Body = http.MaxBytesReader(nil, response.Body, maxDocument)
 	}
 	response.Request = r
@@ -72,9 +69,7 @@ func Pull(ctx context.Context, fetch Fetch, reference string, registries []sandb
 		ref, _ = name.ParseReference(reference, name.Insecure)
 	}
 	image, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(fetch), remote.WithPlatform(platform))
-	if refusal, ok := errors.AsType[*transport.Error](
-		err,
-	); ok &&
+	if refusal, ok := errors.AsType[*transport.Error](err); ok &&
 		(refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden) {
 		return nil, fmt.Errorf("%w; check its name, and give the registry's user and secret", err)
 	}

@@ -105,10 +105,7 @@ func (t *Tree) find(file, key string) []string {
 	if n, _ := t.walk([]string{"etc", file}, false); n != nil && n.content != nil {
 		text, _ := io.ReadAll(io.NewSectionReader(n.content, 0, min(n.content.Size(), maxDocument)))
 		for line := range strings.Lines(string(text)) {
-			if fields := strings.Split(
-				strings.TrimSpace(line),
-				":",
-			); len(fields) >= 4 &&
+			if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= 4 &&
 				(fields[0] == key || fields[2] == key) {
 				return fields
 			}

@@ -215,10 +215,7 @@ func (t *Tree) inodeOf(h *tar.Header, content *io.SectionReader) (*inode, error)
 	}
 	for key, value := range h.PAXRecords {
 		// Other attributes are dropped, because the host would obey some of them, such as those of overlayfs.
-		if name, _ := strings.CutPrefix(
-			key,
-			attributePrefix,
-		); name == "security.capability" ||
+		if name, _ := strings.CutPrefix(key, attributePrefix); name == "security.capability" ||
 			strings.HasPrefix(name, "user.") && name != key {
 			if n.attributes == nil {
 				n.attributes = map[string]string{}

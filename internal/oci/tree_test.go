@@ -142,14 +142,8 @@ func TestRandomLayersComeToWhatAModelDoes(t *testing.T) {
 		if err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
-		if got, want := slices.Sorted(
-			slices.Values(listing(t, tree)),
-		), slices.Sorted(
-			maps.Values(model),
-		); !slices.Equal(
-			got,
-			want,
-		) {
+		if got, want := slices.Sorted(slices.Values(listing(t, tree))),
+			slices.Sorted(maps.Values(model)); !slices.Equal(got, want) {
 			t.Fatalf("seed %d: %q, want %q", seed, got, want)
 		}
 	}

@@ -15,13 +15,8 @@ func Agent(t *testing.T) string {
 		return given
 	}
 	dir := t.TempDir()
-	if out, err := exec.Command(
-		"go",
-		"build",
-		"-o",
-		dir,
-		"github.com/sandbar-edge/sandbar/cmd/sandbar-guest",
-	).CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-o", dir, "github.com/sandbar-edge/sandbar/cmd/sandbar-guest").
+		CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	return filepath.Join(dir, "sandbar-guest")

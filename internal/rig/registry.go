@@ -45,11 +45,8 @@ func StartRegistry(t testing.TB, password string) *Registry {
 		config += "auth: {htpasswd: {realm: test, path: users}}\n"
 	}
 	hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
-	if err := errors.Join(
-		err,
-		os.WriteFile(r.Dir+"/users", append([]byte("builder:"), hash...), 0o600),
-		os.WriteFile(r.Dir+"/config.yml", []byte(config), 0o600),
-	); err != nil {
+	if err := errors.Join(err, os.WriteFile(r.Dir+"/users", append([]byte("builder:"), hash...), 0o600),
+		os.WriteFile(r.Dir+"/config.yml", []byte(config), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	server := exec.Command(Debian(t, "usr/bin/docker-registry"), "serve", "config.yml")

@@ -89,10 +89,8 @@ func StartS3(t testing.TB) *S3 {
 	})
 
 	s := &S3{URL: "http://" + address + "/files", Process: server.Process}
-	if s.Client, err = minio.New(
-		address,
-		&minio.Options{Creds: credentials.NewStaticV4(S3Key, S3Key, ""), MaxRetries: 1},
-	); err != nil {
+	if s.Client, err = minio.New(address,
+		&minio.Options{Creds: credentials.NewStaticV4(S3Key, S3Key, ""), MaxRetries: 1}); err != nil {
 		t.Fatal(err)
 	}
 	Eventually(t, "SeaweedFS", func() bool {

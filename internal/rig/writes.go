@@ -36,10 +36,8 @@ func (w *Writers) Start(a API) (stop func()) {
 				line, repeats := version(n)
 				var ok bool
 				if n%2 == 0 {
-					ok = a.Try(
-						"PUT S/"+box+"/files?path="+file,
-						strings.Repeat(line, repeats),
-					).Status == http.StatusNoContent
+					ok = a.Try("PUT S/"+box+"/files?path="+file, strings.Repeat(line, repeats)).
+						Status == http.StatusNoContent
 				} else {
 					code := fmt.Sprintf("require('fs').writeFileSync(%q, %q.repeat(%d)); 'done'", file, line, repeats)
 					ok = a.Try("POST S/"+box+"/run", fmt.Sprintf(`{"code": %q}`, code)).Get("result") == "done"

@@ -81,44 +81,12 @@ func TestTheAuditLogSaysWhoRanWhat(t *testing.T) {
 	acme.Do(204, "DELETE S/a", "")
 
 	const log = "GET /v1/audit?namespace=acme&sandbox=a&limit=2"
-	cursor := admin.Do(
-		200,
-		log,
-		"",
-	).Has(
-		"events.0.action",
-		"sandbox.delete",
-		"events.1.outcome",
-		"ok",
-		"events.1.code",
-		"<nil>",
-		"events.1.modules",
-		"<nil>",
-	).Get(
-		"nextCursor",
-	)
-	admin.Do(
-		200,
-		log+"&cursor="+cursor,
-		"",
-	).Has(
-		"events.#",
-		"1",
-		"events.0.actor",
-		id,
-		"events.0.code",
-		"abc",
-		"events.0.outcome",
-		"exception",
-		"events.0.labels.step",
-		"1",
-		"events.0.client",
-		"127.0.0.1",
-		"events.0.modules.m",
-		"1",
-		"events.0.codeHash",
-		"ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
-	)
+	cursor := admin.Do(200, log, "").Has("events.0.action", "sandbox.delete", "events.1.outcome", "ok", "events.1.code",
+		"<nil>", "events.1.modules", "<nil>").Get("nextCursor")
+	admin.Do(200, log+"&cursor="+cursor, "").Has("events.#", "1", "events.0.actor", id, "events.0.code", "abc",
+		"events.0.outcome", "exception", "events.0.labels.step", "1", "events.0.client", "127.0.0.1",
+		"events.0.modules.m", "1", "events.0.codeHash",
+		"ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad")
 	admin.Do(200, "GET /v1/audit", "").Has("events.#", "0")
 	admin.Do(200, "PUT /v1/namespaces/acme", `{"auditRetention": "1ns"}`)
 	admin.Do(200, log, "").Has("events.#", "0")

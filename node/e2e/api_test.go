@@ -32,47 +32,20 @@ func TestRuns(t *testing.T) {
 	a.Do(200, "GET /v1/sandboxes", "").Has("sandboxes.#", "0")
 
 	a.Do(201, "PUT S/a", `{"env": {"A": "spec", "B": "spec"}}`)
-	a.Run(
-		"a",
-		"let n = 1; require('fs').writeFileSync('f', 'x'); throw 1",
-	).Has(
-		"error.code",
-		"exception",
-		"generation",
-		"1",
-	)
-	a.Do(
-		200,
-		"POST S/a/run",
-		`{"code": "[n, process.env.A, process.env.B]", "env": {"B": "run"}}`,
-	).Has(
-		"result",
-		"[1 spec run]",
-	)
+	a.Run("a", "let n = 1; require('fs').writeFileSync('f', 'x'); throw 1").
+		Has("error.code", "exception", "generation", "1")
+	a.Do(200, "POST S/a/run", `{"code": "[n, process.env.A, process.env.B]", "env": {"B": "run"}}`).
+		Has("result", "[1 spec run]")
 
 	_, hangUp := spin(a, "a")
 	a.Do(200, "GET S/a", "").Has("state", "running", "awakeReason", "run")
-	a.Do(
-		200,
-		"POST S/a/run",
-		`{"code": "[typeof n, require('fs').readFileSync('f', 'utf8')]", "fresh": true}`,
-	).Has(
-		"result",
-		"[undefined x]",
-	)
+	a.Do(200, "POST S/a/run", `{"code": "[typeof n, require('fs').readFileSync('f', 'utf8')]", "fresh": true}`).
+		Has("result", "[undefined x]")
 	hangUp()
 	a.Run("a", "n").Has("result", "1", "generation", "1")
 
-	a.Do(
-		200,
-		"POST S/a/run",
-		`{"code": "for (var all = [];;) all.push({})", "memoryMb": 16}`,
-	).Has(
-		"error.code",
-		"memory",
-		"generation",
-		"2",
-	)
+	a.Do(200, "POST S/a/run", `{"code": "for (var all = [];;) all.push({})", "memoryMb": 16}`).
+		Has("error.code", "memory", "generation", "2")
 	a.Run("a", "[typeof n, require('fs').readdirSync('.')]").Has("result", "[undefined [f spun]]", "generation", "2")
 
 	next, _ := a.Stream(
@@ -166,52 +139,20 @@ func TestABadRequestNamesItsCause(t *testing.T) {
 
 func TestSpecsAndListings(t *testing.T) {
 	a := start(t)
-	id := a.Do(
-		201,
-		"PUT S/a",
-		`{"labels": {"team": "red", "old": ""}, "sleepAfter": "60m"}`,
-	).Has(
-		"state",
-		"sleeping",
-		"spec.durability",
-		"confirmed",
-	).Get(
-		"id",
-	)
+	id := a.Do(201, "PUT S/a", `{"labels": {"team": "red", "old": ""}, "sleepAfter": "60m"}`).
+		Has("state", "sleeping", "spec.durability", "confirmed").Get("id")
 	a.Do(200, "PUT S/a", `{"sleepAfter": "1h"}`).Has("id", id)
-	a.Do(
-		200,
-		"PATCH S/a",
-		`{"labels": {"old": null, "new": "x,y"}, "durability": "relaxed"}`,
-	).Has(
-		"spec.labels",
-		"map[new:x,y team:red]",
-		"spec.sleepAfter",
-		"60m",
-	)
+	a.Do(200, "PATCH S/a", `{"labels": {"old": null, "new": "x,y"}, "durability": "relaxed"}`).
+		Has("spec.labels", "map[new:x,y team:red]", "spec.sleepAfter", "60m")
 	a.Do(201, "PUT S/b", `{"labels": {"team": "blue"}}`)
 	a.Do(201, "PUT S/c", `{}`)
 	a.Do(200, "GET /v1/sandboxes?label=team%3Dred&label=new%3Dx,y", "").Has("sandboxes.#", "1")
 	cursor := a.Do(200, "GET /v1/sandboxes?label=team&limit=1", "").Has("sandboxes.0.name", "a").Get("nextCursor")
-	a.Do(
-		200,
-		"GET /v1/sandboxes?label=team&limit=1&cursor="+cursor,
-		"",
-	).Has(
-		"sandboxes.0.name",
-		"b",
-		"nextCursor",
-		"<nil>",
-	)
+	a.Do(200, "GET /v1/sandboxes?label=team&limit=1&cursor="+cursor, "").
+		Has("sandboxes.0.name", "b", "nextCursor", "<nil>")
 	a.Do(204, "DELETE S/a", "")
 	a.Do(204, "DELETE S/a", "")
-	if again := a.Do(
-		201,
-		"PUT S/a",
-		"",
-	).Get(
-		"id",
-	); again == id ||
+	if again := a.Do(201, "PUT S/a", "").Get("id"); again == id ||
 		!regexp.MustCompile(`^[a-z0-9]+$`).MatchString(again) {
 		t.Errorf("ID %s after %s", again, id)
 	}
@@ -243,15 +184,8 @@ func TestTheOpenRoutes(t *testing.T) {
 
 func TestAQuietStreamHasHeartbeatsAndAFinalEvent(t *testing.T) {
 	t.Parallel()
-	body := start(
-		t,
-	).Do(
-		200,
-		"POST /v1/run",
-		`{"code": "await new Promise(r => setTimeout(r, 11000))"}`,
-		"Accept",
-		"text/event-stream",
-	).Body
+	body := start(t).Do(200, "POST /v1/run", `{"code": "await new Promise(r => setTimeout(r, 11000))"}`, "Accept",
+		"text/event-stream").Body
 	expect(t, body, ": heartbeat\n\n: heartbeat\n\nevent: result\n")
 }
 

@@ -99,10 +99,7 @@ func TestABackupTakenWhileServingRestoresEverything(t *testing.T) {
 		io.WriteString(send, file[:len(file)-100])
 		send.Close()
 	}()
-	if response, err := fresh[0].Open(
-		"PUT"+backupRoute,
-		body,
-	); err != nil || response.StatusCode != 400 ||
+	if response, err := fresh[0].Open("PUT"+backupRoute, body); err != nil || response.StatusCode != 400 ||
 		response.Body.Close() != nil {
 		t.Fatal(response, err)
 	}
@@ -112,20 +109,8 @@ func TestABackupTakenWhileServingRestoresEverything(t *testing.T) {
 	if err := rig.Check(fresh[1].API, confirmed); err != nil {
 		t.Error(err)
 	}
-	fresh[0].Do(
-		200,
-		"GET S/bound",
-		"",
-	).Has(
-		"id",
-		was.Get("id"),
-		"spec",
-		was.Get("spec"),
-		"createdAt",
-		was.Get("createdAt"),
-		"state",
-		"sleeping",
-	)
+	fresh[0].Do(200, "GET S/bound", "").
+		Has("id", was.Get("id"), "spec", was.Get("spec"), "createdAt", was.Get("createdAt"), "state", "sleeping")
 	fresh[0].holds("bound", bound)
 	fresh[0].Do(200, "GET S/bound/stat?path=f", "").Has("mode", fmt.Sprint(0o751))
 	fresh[0].Run("bound", fetching("api.test", port)).Has("result", "true")
@@ -295,20 +280,8 @@ func TestFsckRepairsWhatItCanAndNamesTheRestWhichABackupOutlives(t *testing.T) {
 	for _, m := range c {
 		m.spoil(doomed)
 	}
-	c[0].Do(
-		200,
-		"POST /v1/cluster/fsck",
-		"",
-	).Has(
-		"damaged.#",
-		"2",
-		"damaged.0.sandbox",
-		"a",
-		"damaged.0.paths",
-		"[/workspace/dir/doomed]",
-		"damaged.1.snapshot",
-		snapshot,
-	)
+	c[0].Do(200, "POST /v1/cluster/fsck", "").Has("damaged.#", "2", "damaged.0.sandbox", "a", "damaged.0.paths",
+		"[/workspace/dir/doomed]", "damaged.1.snapshot", snapshot)
 
 	file := c[0].Do(200, "GET"+backupRoute, "").Body
 	expect(t, fmt.Sprint(summary(t, file).Omissions), `sandbox "a"`, "has lost")
@@ -358,10 +331,7 @@ func TestAGuestComesBackFromABackupWithItsProcessesAndItsTemplate(t *testing.T) 
 		c[0].Close()
 
 		fresh := c.heirs(t, "eu7", use)
-		if response, err := fresh[0].Open(
-			"PUT"+backupRoute,
-			file,
-		); err != nil || response.StatusCode != 200 ||
+		if response, err := fresh[0].Open("PUT"+backupRoute, file); err != nil || response.StatusCode != 200 ||
 			response.Body.Close() != nil {
 			t.Fatal(response, err)
 		}

@@ -72,16 +72,8 @@ func TestARunCallsItsCallersFunctionsAndNoOthers(t *testing.T) {
 			(await Promise.allSettled([env.log(1), env.log(2)])).map(({ reason }) => reason.code + ": " + reason.message)[1]`, db))
 		ids := []int{run.hears(), run.hears(), run.hears()} // output has none
 		slices.Sort(ids)
-		run.answer(
-			ids[2],
-			`"error": "refused"`,
-		).answer(
-			ids[1],
-			`"error": "refused"`,
-		).hears(
-			`"type":"result"`,
-			"binding_failed: env.log failed: refused",
-		)
+		run.answer(ids[2], `"error": "refused"`).answer(ids[1], `"error": "refused"`).
+			hears(`"type":"result"`, "binding_failed: env.log failed: refused")
 
 		run = call(
 			t,
@@ -107,17 +99,8 @@ func TestARunCallsItsCallersFunctionsAndNoOthers(t *testing.T) {
 	left.CloseNow()
 	b.gives("globalThis.wentOn ?? 0", "0")
 	call(t, c[1].API, path, `{"cod": "1"}`).hears(`"type":"error"`, "cod")
-	call(
-		t,
-		c[1].API,
-		path,
-		cell("await new Promise(r => setTimeout(r, 60_000))"),
-	).answer(
-		1,
-		`"result": 1`,
-	).hears(
-		"a call that was not made",
-	)
+	call(t, c[1].API, path, cell("await new Promise(r => setTimeout(r, 60_000))")).answer(1, `"result": 1`).
+		hears("a call that was not made")
 	c[0].Do(200, "PUT /v1/namespaces/default", `{"allowBindings": ["db.query"]}`)
 	call(t, c[1].API, path, cell("1", db)).hears("policy_denied", `\"log\" is not in the namespace's allowBindings`)
 	call(t, c[1].API, path, cell("1", `"bindings": ["db"]`)).hears("policy_denied")
@@ -128,10 +111,7 @@ func TestARunCallsAnEndpointThatTheOperatorRegistered(t *testing.T) {
 	keys := oidc.NewRemoteKeySet(t.Context(), a.URL+"/.well-known/jwks.json")
 	port := internet.Secure(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if claims, err := keys.VerifySignature(
-			r.Context(),
-			r.Header.Get("Sandbar-Signature"),
-		); err != nil ||
+		if claims, err := keys.VerifySignature(r.Context(), r.Header.Get("Sandbar-Signature")); err != nil ||
 			strings.Contains(string(body), "fail") {
 			http.Error(w, "no such table", http.StatusConflict)
 		} else {

@@ -52,10 +52,7 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 	snapshot := c[0].Do(201, "POST S/a/snapshots", "{}").Get("id")
 	c[0].Do(204, "PUT S/a/files?path=f", large)
 	c[0].Do(200, "GET S/a", "").Has("copies", "1")
-	if content := inBucket(
-		t,
-		s3,
-	); c[1].stores(large) || !strings.Contains(content, large[:64]) ||
+	if content := inBucket(t, s3); c[1].stores(large) || !strings.Contains(content, large[:64]) ||
 		!strings.Contains(content, dropped[:64]) {
 		t.Error("the files are on another node, or not in the bucket")
 	}

@@ -135,11 +135,8 @@ func TestARegistrysPasswordGoesOnlyToWhereItTakesThat(t *testing.T) {
 	expect(t, build(a, 400, "app", image, login).Get("detail"), "takes its password at auth.test")
 	a.Do(200, "PUT /v1/secrets/login", `{"value": "`+token+`", "hosts": ["auth.test"]}`)
 	build(a, 200, "app", image, login).Has("version", "1")
-	if log := a.Do(
-		200,
-		"GET /v1/audit?limit=1000",
-		"",
-	).Body; strings.Contains(log, token) || !strings.Contains(log, `"target":"app:1"`) ||
+	if log := a.Do(200, "GET /v1/audit?limit=1000", "").Body; strings.Contains(log, token) ||
+		!strings.Contains(log, `"target":"app:1"`) ||
 		!strings.Contains(log, `"methods":["POST","PUT","PATCH","DELETE"],"action":"deny"`) {
 		t.Error(log)
 	}

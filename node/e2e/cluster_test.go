@@ -80,12 +80,7 @@ func TestTwoHundredFirstRequestsMakeOneSandbox(t *testing.T) {
 			})
 		}
 		all.Wait()
-		if id := c[0].Try(
-			"GET S/made",
-			"",
-		).Get(
-			"id",
-		); body == "{}" &&
+		if id := c[0].Try("GET S/made", "").Get("id"); body == "{}" &&
 			(answers["201 "+id+" <nil>"] != 1 || answers["200 "+id+" <nil>"] != 199) {
 			t.Error(answers)
 		} else if body != "{}" &&
@@ -116,35 +111,11 @@ func TestListingsAuditAndUsageAreTheSameOnEveryNode(t *testing.T) {
 			m.Do(200, "GET "+route, "").Is(c[0].Do(200, "GET "+route, "").Body)
 		}
 	}
-	c[3].Do(
-		200,
-		"GET /v1/sandboxes",
-		"",
-	).Has(
-		"sandboxes.0.node",
-		"ap2",
-		"sandboxes.1.awakeReason",
-		"run",
-		"sandboxes.2.state",
-		"sleeping",
-	)
+	c[3].Do(200, "GET /v1/sandboxes", "").
+		Has("sandboxes.0.node", "ap2", "sandboxes.1.awakeReason", "run", "sandboxes.2.state", "sleeping")
 	for _, m := range c {
-		m.Do(
-			200,
-			"GET S/s0/usage",
-			"",
-		).Has(
-			"runs",
-			"4",
-			"bytesWritten",
-			"1",
-			"bytesRead",
-			"1",
-			"storedBytes",
-			"1",
-			"cpuMs",
-			c[0].Do(200, "GET S/s0/usage", "").Get("cpuMs"),
-		)
+		m.Do(200, "GET S/s0/usage", "").Has("runs", "4", "bytesWritten", "1", "bytesRead", "1", "storedBytes", "1",
+			"cpuMs", c[0].Do(200, "GET S/s0/usage", "").Get("cpuMs"))
 	}
 
 	var runs []string
@@ -184,11 +155,7 @@ func TestAJurisdictionBindsFilesAuditAndMoves(t *testing.T) {
 			t.Errorf("%s holds the file: %v", m.cfg.Name, !inside)
 		}
 	}
-	if events := outside.Do(
-		200,
-		"GET /v1/audit?sandbox=a",
-		"",
-	).Body; strings.Count(events, `"node":"eu`) != 8 ||
+	if events := outside.Do(200, "GET /v1/audit?sandbox=a", "").Body; strings.Count(events, `"node":"eu`) != 8 ||
 		strings.Contains(events, `"node":"us1","actor"`) {
 		t.Errorf("the events are %s", events)
 	}

@@ -78,28 +78,16 @@ func execs(t *testing.T, b box) {
 			"generation",
 			"1",
 		)
-	b.do(
-		200,
-		"POST",
-		"/exec",
-		`{"argv": ["printf", "%s|", "$HOME", "a b", ""], "cwd": "/etc", "user": "root"}`,
-	).Has(
-		"stdout",
-		"$HOME|a b||",
-	)
+	b.do(200, "POST", "/exec", `{"argv": ["printf", "%s|", "$HOME", "a b", ""], "cwd": "/etc", "user": "root"}`).
+		Has("stdout", "$HOME|a b||")
 	b.do(200, "POST", "/exec", `{"argv": ["nothing"]}`).Has("exitCode", "127", "stderr", "nothing: command not found\n")
 	b.prints(`echo in | sudo sh -c 'id -un; cat'; sudo -u nobody id -un; sudo false || echo $?`, "root\nin\nnobody\n1")
 	b.prints(`sudo -iu root pwd; A=kept sudo -Eunobody printenv A; sudo --user=nobody -- id -un`, "/root\nkept\nnobody")
 	b.prints(`umask 077; sudo sh -c umask; umask 000; sudo sh -c umask`, "0077\n0022")
 	b.exec("kill -TERM $$").Has("exitCode", "143", "signal", "SIGTERM")
 	input := noise(1, 700_000)
-	b.exec(
-		"sha256sum",
-		`"stdinBase64": "`+base64.StdEncoding.EncodeToString([]byte(input))+`"`,
-	).Has(
-		"stdout",
-		fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))),
-	)
+	b.exec("sha256sum", `"stdinBase64": "`+base64.StdEncoding.EncodeToString([]byte(input))+`"`).
+		Has("stdout", fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(input))))
 	b.exec("true", `"stdin": "`+strings.Repeat("unread", 100_000)+`"`).Has("exitCode", "0")
 	for body, cause := range map[string]string{
 		`{}`: "either command", `{"command": "x", "argv": ["x"]}`: "either command", `{"command": "\u0000"}`: "NUL",
@@ -111,15 +99,8 @@ func execs(t *testing.T, b box) {
 	// A child that holds the pipe neither blocks its parent's answer nor dies of it.
 	b.exec("(sleep 0.2; echo late; touch survived; sleep 1000) & echo early").Has("stdout", "early\n")
 	b.sh("until test -e survived; do sleep 0.1; done")
-	b.exec(
-		"echo begun; sleep 2000 & timeout 900 sleep 2000; true",
-		`"timeoutMs": 1500`,
-	).Has(
-		"timedOut",
-		"true",
-		"exitCode",
-		"137",
-	)
+	b.exec("echo begun; sleep 2000 & timeout 900 sleep 2000; true", `"timeoutMs": 1500`).
+		Has("timedOut", "true", "exitCode", "137")
 	b.sh("until ! pgrep -f 'sleep 200[0]'; do sleep 0.1; done")
 	nested := b.spawn("setsid sleep 2002 & timeout 900 sleep 2001; true")
 	b.sh("until pgrep -fx 'sleep 2001' && pgrep -fx 'sleep 2002'; do sleep 0.1; done")
@@ -127,16 +108,8 @@ func execs(t *testing.T, b box) {
 	b.sh("until ! pgrep -f 'sleep 200[1]'; do sleep 0.1; done; pkill -fx 'sleep 2002'")
 
 	for range 2 {
-		b.Do(
-			200,
-			"POST "+b.path+"/exec",
-			command("echo x >>once; cat once"),
-			"Idempotency-Key",
-			"k",
-		).Has(
-			"stdout",
-			"x\n",
-		)
+		b.Do(200, "POST "+b.path+"/exec", command("echo x >>once; cat once"), "Idempotency-Key", "k").
+			Has("stdout", "x\n")
 	}
 	b.do(200, "PATCH", "", `{"tier": "isolate"}`)
 	b.do(200, "POST", "/restart", "").Has("generation", "2")
@@ -164,23 +137,12 @@ func streams(t *testing.T, b box) {
 	data := noise(2, 3<<20)
 	b.write("data", data)
 	next, _ := b.Stream("POST "+b.path+"/exec", command("cat data; printf '\\377' >&2"))
-	if stdout, stderr, last := gather(
-		next,
-	); stdout != data || stderr != "\xff" ||
+	if stdout, stderr, last := gather(next); stdout != data || stderr != "\xff" ||
 		!strings.HasPrefix(last, `result {"exitCode":0`) {
 		t.Errorf("%d bytes, %q, %.200s", len(stdout), stderr, last)
 	}
-	if reply := b.exec(
-		"yes",
-		`"timeoutMs": 3000`,
-	).Has(
-		"truncated",
-		"true",
-		"timedOut",
-		"true",
-	); len(
-		reply.Get("stdout"),
-	) != 1<<20 {
+	if reply := b.exec("yes", `"timeoutMs": 3000`).
+		Has("truncated", "true", "timedOut", "true"); len(reply.Get("stdout")) != 1<<20 {
 		t.Errorf("%d bytes were kept", len(reply.Get("stdout")))
 	}
 	next, hangUp := b.Stream("POST "+b.path+"/exec", command("echo; exec sleep 3000"))
@@ -201,27 +163,12 @@ func processes(t *testing.T, b box) {
 	b.do(200, "POST", p+"/wait", `{"log": "two"}`)
 	next, _ := b.Stream("GET "+b.path+p+"/logs?offset=2", "")
 	b.do(204, "POST", p+"/stdin?close=true", "three")
-	if stdout, stderr, last := gather(
-		next,
-	); stdout != "e\nthree" || stderr != "two\n" ||
+	if stdout, stderr, last := gather(next); stdout != "e\nthree" || stderr != "two\n" ||
 		!strings.Contains(last, `"exitCode":7`) {
 		t.Errorf("%q, %q, %s", stdout, stderr, last)
 	}
-	b.do(
-		200,
-		"GET",
-		p+"/logs?offset=8",
-		"",
-	).Has(
-		"offset",
-		"8",
-		"nextOffset",
-		"13",
-		"stdout",
-		"three",
-		"process.state",
-		"exited",
-	)
+	b.do(200, "GET", p+"/logs?offset=8", "").
+		Has("offset", "8", "nextOffset", "13", "stdout", "three", "process.state", "exited")
 	b.do(409, "POST", p+"/wait", `{"port": 9}`).Has("code", "process_exited")
 	b.do(409, "POST", p+"/stdin", "late").Has("code", "process_exited")
 	b.do(400, "POST", p+"/wait", `{"log": "("}`)
@@ -229,12 +176,7 @@ func processes(t *testing.T, b box) {
 
 	flood := b.spawn("head -c 3000000 /dev/zero; echo end")
 	b.do(200, "POST", flood+"/wait", `{"exit": true}`)
-	if reply := b.do(
-		200,
-		"GET",
-		flood+"/logs",
-		"",
-	); reply.Get("offset") == "0" ||
+	if reply := b.do(200, "GET", flood+"/logs", ""); reply.Get("offset") == "0" ||
 		!strings.HasSuffix(reply.Get("stdout"), "end\n") {
 		t.Errorf("the log starts at %s", reply.Get("offset"))
 	}
@@ -265,13 +207,8 @@ func oneWorkspace(t *testing.T, b box) {
 		`echo guest >>l; mv d moved; mkdir d; echo aa >d/a; echo bb >d/b; touch -r d/a d/b; ln -s /etc/passwd out; ` +
 			`mkfifo pipe; truncate -s 1G hole; echo x >$'\xff'; chmod 700 up`,
 	)
-	b.Run(
-		b.name,
-		`fs.readFileSync("moved/e/f", "utf8") + fs.existsSync("out") + fs.readdirSync("d")`,
-	).Has(
-		"result",
-		"isolateguest\nfalsea,b",
-	)
+	b.Run(b.name, `fs.readFileSync("moved/e/f", "utf8") + fs.existsSync("out") + fs.readdirSync("d")`).
+		Has("result", "isolateguest\nfalsea,b")
 	b.sh("mv d/a d/b") // which has the same size and time
 	listing := `find . ! -type p -printf '%p %y %m %U %T@ %l\n' | sort; cat d/b moved/e/f; stat -c %s hole`
 	want := b.sh(listing)
@@ -364,18 +301,8 @@ func sleepCycles(t *testing.T, b box) {
 			b.write("api"+n, files["api"+n])
 			b.write("shared", files["shared"])
 		} else {
-			b.Run(
-				b.name,
-				fmt.Sprintf(
-					`var fs = require("fs"); fs.appendFileSync("held", "isolate\n"); `+
-						`fs.writeFileSync("shared", "outside %d"); fs.rmSync("api%d")`,
-					i,
-					i-1,
-				),
-			).Has(
-				"error",
-				"<nil>",
-			)
+			b.Run(b.name, fmt.Sprintf(`var fs = require("fs"); fs.appendFileSync("held", "isolate\n"); `+
+				`fs.writeFileSync("shared", "outside %d"); fs.rmSync("api%d")`, i, i-1)).Has("error", "<nil>")
 			delete(files, "api"+strconv.Itoa(i-1))
 			held += "isolate\n"
 		}
@@ -505,14 +432,8 @@ func claims(t *testing.T, b box) {
 	for i := range 3 {
 		rival := newBox(b.API, t, fmt.Sprint("rival", i))
 		all.Go(func() {
-			rival.ask(
-				"POST",
-				"/exec",
-				command("echo "+rival.name+" >>~/claims; sleep 1; cat ~/claims"),
-			).Has(
-				"stdout",
-				rival.name+"\n",
-			)
+			rival.ask("POST", "/exec", command("echo "+rival.name+" >>~/claims; sleep 1; cat ~/claims")).
+				Has("stdout", rival.name+"\n")
 		})
 	}
 	all.Wait()

@@ -93,16 +93,8 @@ func TestWithoutAQuorumSandboxesAreSuspendedAndOneShotRunsGoOn(t *testing.T) {
 	user.Do(503, "POST S/new/run", `{"code": "1"}`).Has("code", "unavailable")
 	for _, route := range []string{"POST S/a/run", "GET S/a", "GET S/a/files?path=f", "DELETE S/a", "GET /v1/sandboxes",
 		"GET /readyz"} {
-		if reply := user.Do(
-			503,
-			route,
-			`{"code": "1"}`,
-		).Has(
-			"code",
-			"unavailable",
-		); reply.Header.Get(
-			"Retry-After",
-		) == "" {
+		if reply := user.Do(503, route, `{"code": "1"}`).
+			Has("code", "unavailable"); reply.Header.Get("Retry-After") == "" {
 			t.Errorf("%s lacks Retry-After", route)
 		}
 	}
@@ -194,20 +186,8 @@ func TestADrainFailsNoRequestAndARemovedNodeLeavesItsLogs(t *testing.T) {
 		expect(t, slow(), "finished")
 		other.awaitCluster("the drain", func(r rig.Reply) bool { return r.Get("nodes.1.drained") == "true" })
 	})
-	other.Do(
-		200,
-		"GET /v1/cluster",
-		"",
-	).Has(
-		"nodes.1.status",
-		"draining",
-		"nodes.1.voter",
-		"false",
-		"nodes.1.replicas",
-		"0",
-		"nodes.2.voter",
-		"true",
-	)
+	other.Do(200, "GET /v1/cluster", "").Has("nodes.1.status", "draining", "nodes.1.voter", "false", "nodes.1.replicas",
+		"0", "nodes.2.voter", "true")
 	if !c[3].stores(large) {
 		t.Error("the other node in its region has no copy")
 	}
@@ -278,18 +258,8 @@ func TestAnIdempotencyKeyRunsCodeAtMostOnce(t *testing.T) {
 	c[0].Do(200, "POST S/a/run", waiting, key, "left").Has("result", "5")
 
 	c[1].kill()
-	if reply := c[0].Do(
-		503,
-		"POST S/a/run",
-		count,
-		key,
-		"run",
-	).Has(
-		"code",
-		"outcome_unknown",
-	); reply.Header.Get(
-		"Retry-After",
-	) != "" {
+	if reply := c[0].Do(503, "POST S/a/run", count, key, "run").
+		Has("code", "outcome_unknown"); reply.Header.Get("Retry-After") != "" {
 		t.Error("an unknown outcome invites a retry")
 	}
 	c[0].holds("a", ".")

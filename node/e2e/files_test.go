@@ -24,17 +24,8 @@ func TestRangesAndConditions(t *testing.T) {
 	}
 	expect(
 		t,
-		a.Do(
-			206,
-			"GET "+file,
-			"",
-			"Range",
-			"bytes=262140-262149",
-		).Is(
-			content[262140:262150],
-		).Header.Get(
-			"Content-Range",
-		),
+		a.Do(206, "GET "+file, "", "Range", "bytes=262140-262149").Is(content[262140:262150]).
+			Header.Get("Content-Range"),
 		"bytes 262140-262149/600006",
 	)
 	a.Do(206, "GET "+file, "", "Range", "bytes=-3").Is("789")
@@ -45,10 +36,8 @@ func TestRangesAndConditions(t *testing.T) {
 	a.Do(400, "DELETE "+file, "", "If-Match", `"other"`)
 	a.Do(412, "PUT "+file+"2", "no", "If-Match", "*")
 
-	if _, err := a.Open(
-		"PUT "+file,
-		io.MultiReader(strings.NewReader(content+"more"), iotest.ErrReader(errors.New("cut"))),
-	); err == nil {
+	if _, err := a.Open("PUT "+file,
+		io.MultiReader(strings.NewReader(content+"more"), iotest.ErrReader(errors.New("cut")))); err == nil {
 		t.Error("a broken upload was answered")
 	}
 	var racers sync.WaitGroup
@@ -96,13 +85,8 @@ func TestSnapshotsAndForksKeepTheirOwnFilesUntilTheLastIsDeleted(t *testing.T) {
 	a.Do(201, "POST S/a/fork", `{"name": "b"}`).Has("name", "b")
 	a.Do(200, "GET S/a/snapshots", "").Has("snapshots.0.label", "first")
 	a.Do(200, "POST "+snapshot+"/restore", "").Has("generation", "2")
-	a.Run(
-		"a",
-		"[typeof v, require('fs').readdirSync('.'), require('fs').readFileSync('f', 'utf8')]",
-	).Has(
-		"result",
-		"[undefined [f] one]",
-	)
+	a.Run("a", "[typeof v, require('fs').readdirSync('.'), require('fs').readFileSync('f', 'utf8')]").
+		Has("result", "[undefined [f] one]")
 	a.Do(204, "DELETE "+snapshot, "")
 	a.Do(404, "POST "+snapshot+"/restore", "")
 
@@ -132,13 +116,9 @@ func TestQuotasRefuseGrowthAndAllowShrinking(t *testing.T) {
 	a.Do(200, "PUT /v1/namespaces/default", `{"workspaceMb": 1, "maxSandboxes": 1}`)
 	expect(
 		t,
-		a.Run(
-			"a",
-			"const fs = require('fs'); fs.mkdirSync('d'); try { for (let i = 0; i < 99; "+
-				"i++) fs.symlinkSync('x'.repeat(4000), 'd/' + i) } finally { fs.rmSync('d', {recursive: true}) }",
-		).Get(
-			"error.message",
-		),
+		a.Run("a", "const fs = require('fs'); fs.mkdirSync('d'); try { for (let i = 0; i < 99; "+
+			"i++) fs.symlinkSync('x'.repeat(4000), 'd/' + i) } finally { fs.rmSync('d', {recursive: true}) }").
+			Get("error.message"),
 		"EDQUOT",
 	)
 	a.Do(409, "PUT S/b", "").Has("code", "limit_reached")

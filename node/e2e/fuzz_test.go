@@ -102,15 +102,8 @@ func FuzzNoRequestOfAClientIsTheNodesFault(f *testing.F) {
 	id := a.Do(200, "GET S/a", "").Get("id")
 	theirs := fmt.Sprintf("e2b%025d%.5x", 0, sha256.Sum256([]byte("fuzz")))
 	a.Do(201, "PUT S/"+theirs, `{"labels": {"e2b.template": "base"}}`)
-	inside := a.Do(
-		200,
-		"POST /sandboxes/"+theirs+"/connect",
-		`{"timeout": 86400}`,
-		"X-API-Key",
-		a.Token,
-	).Get(
-		"envdAccessToken",
-	)
+	inside := a.Do(200, "POST /sandboxes/"+theirs+"/connect", `{"timeout": 86400}`, "X-API-Key", a.Token).
+		Get("envdAccessToken")
 	for i, seed := range fuzzedRoutes {
 		f.Add(uint8(i), seed.word, seed.body)
 	}

@@ -47,26 +47,12 @@ func TestANamespaceRunsOnlyWhatItsListsAndItsScanAllow(t *testing.T) {
 	refused("/run", cell(risky), "code:1: eval runs code that is made at run time")
 	a.Do(403, "POST /v1/run", cell(risky))
 	b.gives("globalThis.ran ?? 'eval(1)'", `"eval(1)"`)
-	a.Do(
-		200,
-		"POST /v1/policy/scan",
-		`{"language": "Python", "code": "import subprocess"}`,
-	).Has(
-		"refused",
-		"true",
-		"findings.0",
-		"code:1: subprocess starts a process",
-	)
+	a.Do(200, "POST /v1/policy/scan", `{"language": "Python", "code": "import subprocess"}`).
+		Has("refused", "true", "findings.0", "code:1: subprocess starts a process")
 	a.Do(200, "PUT /v1/namespaces/default", `{"scan": "warn"}`)
 	b.gives(risky, "2")
-	a.Do(
-		200,
-		"GET /v1/audit?sandbox=ana&limit=1",
-		"",
-	).Has(
-		"events.0.findings.0",
-		"code:1: eval runs code that is made at run time",
-	)
+	a.Do(200, "GET /v1/audit?sandbox=ana&limit=1", "").
+		Has("events.0.findings.0", "code:1: eval runs code that is made at run time")
 }
 
 func TestQuotasHoldOneNamespaceAndNoOther(t *testing.T) {
@@ -151,17 +137,8 @@ func TestUsageIsMeteredAndPricedAndWaitingCostsNoProcessorTime(t *testing.T) {
 			t.Errorf("%s is %v, outside %v", path, n, limits)
 		}
 	}
-	if sum := number(
-		"cost.cpu",
-	) + number(
-		"cost.egress",
-	) + number(
-		"cost.memory",
-	) + number(
-		"cost.storage",
-	); math.Abs(
-		sum-number("cost.total"),
-	) > 1e-9 {
+	if sum := number("cost.cpu") + number("cost.egress") + number("cost.memory") +
+		number("cost.storage"); math.Abs(sum-number("cost.total")) > 1e-9 {
 		t.Error(used.Body)
 	}
 	a.Do(200, "GET /v1/usage", "").Has("storedBytes", "5007", "egressBytes", used.Get("egressBytes"))

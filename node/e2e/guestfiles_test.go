@@ -58,13 +58,8 @@ for name in ["%d-" + str(n) for n in range(60)]:
 func oneMount(t *testing.T, b box) {
 	b.sh(`mkdir /tmp/d; echo moved | tee /tmp/d/f >/tmp/f; echo cached >~/cached
 		perl -e 'rename "/tmp/f", "f" and rename "/tmp/d", "d" and link "$ENV{HOME}/cached", "linked" or die $!'`)
-	b.Run(
-		b.name,
-		`["f", "d/f", "linked"].map(name => require("fs").readFileSync(name)).join("")`,
-	).Has(
-		"result",
-		"moved\nmoved\ncached\n",
-	)
+	b.Run(b.name, `["f", "d/f", "linked"].map(name => require("fs").readFileSync(name)).join("")`).
+		Has("result", "moved\nmoved\ncached\n")
 	b.do(200, "POST", "/restart", `{"resetSystem": true}`)
 	b.prints("cat f d/f linked; stat -c %h linked", "moved\nmoved\ncached\n1")
 }

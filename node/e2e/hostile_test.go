@@ -63,11 +63,7 @@ func expectReports(t *testing.T, b box, line, cause string) {
 func forkBomb(t *testing.T, b box) {
 	harmless(t, b, func() {
 		reply := b.ask("POST", "/exec", command("f() { f | f; }; f 2>/dev/null", `"timeoutMs": 20000`))
-		if why := reply.Get(
-			"reason",
-		) + reply.Get(
-			"detail",
-		); !strings.Contains(why, "processes") &&
+		if why := reply.Get("reason") + reply.Get("detail"); !strings.Contains(why, "processes") &&
 			!strings.Contains(why, "memory") {
 			t.Errorf("%d %.500s", reply.Status, reply.Body)
 		}
@@ -78,16 +74,8 @@ func memoryHog(t *testing.T, b box) {
 	count := b.counter()
 	harmless(t, b, func() {
 		for i, hog := range []string{"tail /dev/zero", "python3 -Sc 'x = [bytes([1]) * 2**20 for _ in range(9999)]'"} {
-			reply := b.ask(
-				"POST",
-				"/exec",
-				command(hog, `"timeoutMs": 120000`),
-			).Has(
-				"exitCode",
-				"137",
-				"generation",
-				"1",
-			)
+			reply := b.ask("POST", "/exec", command(hog, `"timeoutMs": 120000`)).
+				Has("exitCode", "137", "generation", "1")
 			expect(t, reply.Get("reason"), "out of memory")
 			b.ask("POST", string(count)+"/stdin", "alive\n")
 			b.ask("POST", string(count)+"/wait", fmt.Sprintf(`{"log": "^alive %d$"}`, i+1)).Has("state", "running")

@@ -70,17 +70,8 @@ HTML("<b>x</b>")`, inPython)).Has(
 		"outputs.2.display",
 		"0",
 	)
-	b.do(
-		200,
-		"POST",
-		"/run",
-		cell("for _ in range(1001): display({'text/html': ''}, raw=True)", inPython),
-	).Has(
-		"outputs.#",
-		"1000",
-		"truncated",
-		"true",
-	)
+	b.do(200, "POST", "/run", cell("for _ in range(1001): display({'text/html': ''}, raw=True)", inPython)).
+		Has("outputs.#", "1000", "truncated", "true")
 	expect(
 		t,
 		b.do(200, "POST", "/run", cell("import numpy; numpy.broadcast_to(0, 10**10)", inPython)).Get("result"),
@@ -88,17 +79,8 @@ HTML("<b>x</b>")`, inPython)).Has(
 	)
 	b.gives("require('fs').readFileSync('made', 'utf8')", `"py"`)
 
-	b.do(
-		200,
-		"POST",
-		"/run",
-		`{"language": "python", "code": "kept = 1\nwhile True: pass", "timeoutMs": 1500}`,
-	).Has(
-		"error.code",
-		"timeout",
-		"generation",
-		"1",
-	)
+	b.do(200, "POST", "/run", `{"language": "python", "code": "kept = 1\nwhile True: pass", "timeoutMs": 1500}`).
+		Has("error.code", "timeout", "generation", "1")
 	// One statement prints and sleeps, since an interrupt between two has no line to show.
 	next, _ := b.Stream(
 		"POST "+b.path+"/run",
@@ -116,19 +98,8 @@ HTML("<b>x</b>")`, inPython)).Has(
 	expect(t, last, `"code":"cancelled"`, "put to sleep")
 	b.gives("kept", "3", inPython)
 	b.gives("os.kill(os.getpid(), 9)", "!crashed: SIGKILL", inPython)
-	b.do(
-		200,
-		"POST",
-		"/run",
-		cell("kept", inPython),
-	).Has(
-		"error.name",
-		"NameError",
-		"generation",
-		"3",
-		"executionCount",
-		"1",
-	)
+	b.do(200, "POST", "/run", cell("kept", inPython)).
+		Has("error.name", "NameError", "generation", "3", "executionCount", "1")
 }
 
 func contexts(t *testing.T, b box) {
@@ -142,21 +113,8 @@ func contexts(t *testing.T, b box) {
 	b.gives("x", `"main"`, inPython) // while the other is busy
 	hangUp()
 	b.gives("x", `"/tmp"`, inPython, other)
-	b.do(
-		200,
-		"GET",
-		"/contexts",
-		"",
-	).Has(
-		"contexts.#",
-		"2",
-		"contexts.1.name",
-		"other",
-		"contexts.1.language",
-		"python",
-		"contexts.1.cwd",
-		"/tmp",
-	)
+	b.do(200, "GET", "/contexts", "").Has("contexts.#", "2", "contexts.1.name", "other", "contexts.1.language",
+		"python", "contexts.1.cwd", "/tmp")
 	b.do(204, "DELETE", "/contexts/other", "")
 	b.do(200, "GET", "/contexts", "").Has("contexts.#", "1")
 	b.gives("x", `"main"`, inPython)
@@ -226,10 +184,8 @@ totals = pd.read_excel("/home/user/sales.xlsx").groupby("city").sum()
 totals.plot.bar()
 totals`, inPython)).Has("error", "<nil>", "outputs.#", "2", "outputs.0.mimeType", "text/html", "outputs.1.mimeType", "image/png")
 	expect(t, reply.Get("outputs.0.data"), "<table", "<td>42</td>")
-	if chart, err := png.Decode(
-		base64.NewDecoder(base64.StdEncoding, strings.NewReader(reply.Get("outputs.1.data"))),
-	); err != nil ||
-		chart.Bounds().Dx() < 300 {
+	if chart, err := png.Decode(base64.NewDecoder(base64.StdEncoding,
+		strings.NewReader(reply.Get("outputs.1.data")))); err != nil || chart.Bounds().Dx() < 300 {
 		t.Errorf("the chart is not a PNG: %v", err)
 	}
 	b.do(200, "POST", "/sleep", "").Has("state", "sleeping")

@@ -27,21 +27,8 @@ func kits(t *testing.T, b box) {
 	b.sh("touch go; echo edited >conf")
 	apply(200, first, second).Has("changed", "true")
 	state := func() string {
-		return b.do(
-			200,
-			"GET",
-			"",
-			"",
-		).Has(
-			"spec.network.rules.#",
-			"2",
-			"spec.network.rules.0.headers.Kept",
-			"yes",
-		).Get(
-			"spec",
-		) + b.sh(
-			"find /workspace /usr/local/bin /var/lib/sandbar -printf '%p %T@\n'",
-		)
+		return b.do(200, "GET", "", "").Has("spec.network.rules.#", "2", "spec.network.rules.0.headers.Kept", "yes").
+			Get("spec") + b.sh("find /workspace /usr/local/bin /var/lib/sandbar -printf '%p %T@\n'")
 	}
 	before := state()
 	apply(200, first, second).Has("changed", "false")
@@ -59,15 +46,9 @@ func kits(t *testing.T, b box) {
 	b.prints("cat conf log", "edited\nb\nsecond\nchanged\nb")
 	expect(
 		t,
-		b.do(
-			400,
-			"POST",
-			"/kits",
+		b.do(400, "POST", "/kits",
 			`{"kits": [{"name": "c", "env": {"WORD": "c"}, "network": {"rules": [{"host": "a.test", `+
-				`"headers": {"Key": "${secret:none}"}}]}}]}`,
-		).Get(
-			"detail",
-		),
+				`"headers": {"Key": "${secret:none}"}}]}}]}`).Get("detail"),
 		`kit "c"`,
 		`"none"`,
 	)
@@ -78,15 +59,8 @@ func TestAKitWritesItsFilesAgainOverASnapshotFromBeforeIt(t *testing.T) {
 	b := newBox(start(t), t, "a")
 	apply := func(content, changed string) {
 		t.Helper()
-		b.do(
-			200,
-			"POST",
-			"/kits",
-			`{"kits": [{"name": "k", "files": [{"path": "f", "content": "`+content+`"}]}]}`,
-		).Has(
-			"changed",
-			changed,
-		)
+		b.do(200, "POST", "/kits", `{"kits": [{"name": "k", "files": [{"path": "f", "content": "`+content+`"}]}]}`).
+			Has("changed", changed)
 		if b.read("f") != content {
 			t.Errorf("the file has %q, not %q", b.read("f"), content)
 		}

@@ -36,19 +36,8 @@ func programs(t *testing.T, b box) {
 			"<nil>",
 		)
 	b.prints("ls; ls /tmp | grep -c build || true", "made\n0")
-	b.do(
-		200,
-		"POST",
-		"/run",
-		cell(`print <STDIN>, "@ARGV"`, `"language": "Perl", "stdin": "a", "args": ["b"]`),
-	).Has(
-		"stdout",
-		"ab",
-		"exitCode",
-		"0",
-		"error",
-		"<nil>",
-	)
+	b.do(200, "POST", "/run", cell(`print <STDIN>, "@ARGV"`, `"language": "Perl", "stdin": "a", "args": ["b"]`)).
+		Has("stdout", "ab", "exitCode", "0", "error", "<nil>")
 	b.do(200, "POST", "/run", `{"language": "sh", "code": "sleep 1000", "timeoutMs": 500}`).Has("error.code", "timeout")
 	expect(
 		t,
@@ -102,19 +91,8 @@ func TestAGuestRunsEveryLanguageAndAnOperatorsOwn(t *testing.T) {
 			if driver == "qemu" && compiled && name != "c" {
 				continue // which would take minutes by emulation
 			}
-			reply := b.do(
-				200,
-				"POST",
-				"/run",
-				cell(source, language, `"stdin": "é\n", "args": ["wörd"]`),
-			).Has(
-				"stdout",
-				"é wörd\n",
-				"exitCode",
-				"0",
-				"error",
-				"<nil>",
-			)
+			reply := b.do(200, "POST", "/run", cell(source, language, `"stdin": "é\n", "args": ["wörd"]`)).
+				Has("stdout", "é wörd\n", "exitCode", "0", "error", "<nil>")
 			broken := b.do(200, "POST", "/run", cell(source[:len(source)-1], language))
 			if compiled {
 				reply.Has("compile.exitCode", "0")
@@ -147,30 +125,13 @@ func TestPythonRunsInAnIsolateOnlyWhereThatIsTheTier(t *testing.T) {
 		return b.do(200, "POST", "/run", fmt.Sprintf(`{"code": %q, "language": "py"}`, code))
 	}
 	b.Run("a", "var kept = 1")
-	python(
-		fmt.Sprintf(
-			"from urllib.request import urlopen; got = urlopen('https://api.test:%d').read(); "+
-				"open('f', 'wb').write(got)",
-			port,
-		),
-	).Has(
-		"result",
-		"4",
-		"tier",
-		"isolate",
-	)
+	python(fmt.Sprintf("from urllib.request import urlopen; got = urlopen('https://api.test:%d').read(); "+
+		"open('f', 'wb').write(got)", port)).Has("result", "4", "tier", "isolate")
 	expect(t, python("urlopen('https://other.test')").Get("error.message"), "denied", "locked")
 	python("got").Has("text", "b'true'", "executionCount", "3")
 	b.Run("a", "kept + require('fs').readFileSync('f', 'utf8')").Has("result", "1true", "generation", "1")
-	b.do(
-		200,
-		"POST",
-		"/run",
-		`{"code": "'got' in dir(), open('f').read()", "language": "python", "fresh": true}`,
-	).Has(
-		"text",
-		"(False, 'true')",
-	)
+	b.do(200, "POST", "/run", `{"code": "'got' in dir(), open('f').read()", "language": "python", "fresh": true}`).
+		Has("text", "(False, 'true')")
 	python("import os; os._exit(1)").Has("error.code", "crashed", "generation", "2")
 	python("'got' in dir()").Has("result", "false")
 }

@@ -45,15 +45,8 @@ func TestTheClocks(t *testing.T) {
 	a.Do(200, "GET S/busy", "").Has("state", "running")
 	a.Do(200, "PATCH S/ages", `{"maxLifetime": "never"}`)
 	for _, name := range []string{"naps", "ages"} {
-		a.Run(
-			name,
-			"[typeof v, require('fs').readFileSync('f', 'utf8')]",
-		).Has(
-			"result",
-			"[undefined kept]",
-			"generation",
-			"2",
-		)
+		a.Run(name, "[typeof v, require('fs').readFileSync('f', 'utf8')]").
+			Has("result", "[undefined kept]", "generation", "2")
 	}
 	rig.Eventually(t, "the audit event", func() bool {
 		return a.Try("GET /v1/audit?sandbox=goes", "").Get("events.0.target") == "deleteAfter"
@@ -197,11 +190,6 @@ func TestATimeEndsABusySandboxAndSettingsOutlastItsNode(t *testing.T) {
 	a, _ = launch(t, cfg)
 	await(a, "later", "code", "sandbox_not_found")
 	a.Do(200, "GET S/stays", "").Has("spec.sleepAfter", "never")
-	a.Run(
-		"sleepAt",
-		"await new Promise(r => setTimeout(r, 1200)); require('fs').readFileSync('spun', 'utf8')",
-	).Has(
-		"result",
-		"yes",
-	)
+	a.Run("sleepAt", "await new Promise(r => setTimeout(r, 1200)); require('fs').readFileSync('spun', 'utf8')").
+		Has("result", "yes")
 }

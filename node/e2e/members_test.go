@@ -42,12 +42,8 @@ func (c members) another(t *testing.T, name string, adjust ...func(*node.Config)
 	m.cfg.Region = name
 	m.cfg.Jurisdiction = name[:2]
 	m.cfg.PeerListen = "127.0.0.1:0"
-	m.cfg.Log = slog.New(
-		slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}),
-	).With(
-		"node",
-		name,
-	)
+	m.cfg.Log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})).
+		With("node", name)
 	m.cfg.ClusterKey = mesh.NewKey().Text()
 	m.cfg.FoundAtOnce = true
 	if len(c) > 0 {

@@ -55,26 +55,10 @@ func TestASandboxCannotRaiseItsNamespacesCeiling(t *testing.T) {
 	}
 	once("api.test").Has("result", "HTTP/2.0 []")
 	expect(t, once("other.test").Get("error.message"), "the namespace's preset")
-	acme.Do(
-		200,
-		"POST /v1/policy/check",
-		`{"sandbox": "ana", "target": "https://other.test/"}`,
-	).Has(
-		"allowed",
-		"false",
-		"by",
-		"the namespace's preset locked",
-	)
-	acme.Do(
-		200,
-		"POST /v1/policy/check",
-		`{"sandbox": "ana", "target": "api.test:5432"}`,
-	).Has(
-		"allowed",
-		"true",
-		"addresses.0",
-		"127.0.0.1",
-	)
+	acme.Do(200, "POST /v1/policy/check", `{"sandbox": "ana", "target": "https://other.test/"}`).
+		Has("allowed", "false", "by", "the namespace's preset locked")
+	acme.Do(200, "POST /v1/policy/check", `{"sandbox": "ana", "target": "api.test:5432"}`).
+		Has("allowed", "true", "addresses.0", "127.0.0.1")
 
 	own, _ := grant(admin, `{"namespace": "acme", "sandbox": "bo"}`)
 	own.Do(403, "PUT S/bo", `{"network": {"preset": "open"}}`)

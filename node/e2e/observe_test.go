@@ -56,16 +56,8 @@ func TestATraceAndARequestIDCrossTheHop(t *testing.T) {
 		"mine-1",
 	)
 	c[0].Do(200, "GET /v1/audit", "").Has("events.0.requestId", "mine-1", "events.0.node", "us1")
-	if made := c[0].Do(
-		404,
-		"GET /v1/none",
-		"",
-		"X-Request-Id",
-		"two words",
-	).Header.Get(
-		"X-Request-Id",
-	); reply.Header.Get("X-Request-Id") != "mine-1" ||
-		len(made) != 26 {
+	if made := c[0].Do(404, "GET /v1/none", "", "X-Request-Id", "two words").
+		Header.Get("X-Request-Id"); reply.Header.Get("X-Request-Id") != "mine-1" || len(made) != 26 {
 		t.Error(reply.Header, made)
 	}
 	id := c[0].Do(200, "GET S/ana@example.com", "").Get("id")

@@ -119,13 +119,8 @@ func signed(t *testing.T, key jose.SigningKey, issuer string, more map[string]an
 	if err != nil {
 		t.Fatal(err)
 	}
-	text, _ := jwt.Signed(
-		signer,
-	).Claims(
-		map[string]any{"iss": issuer, "aud": "sandbar", "sub": "s", "exp": time.Now().Add(time.Hour).Unix()},
-	).Claims(
-		more,
-	).Serialize()
+	text, _ := jwt.Signed(signer).Claims(map[string]any{"iss": issuer, "aud": "sandbar", "sub": "s",
+		"exp": time.Now().Add(time.Hour).Unix()}).Claims(more).Serialize()
 	return text
 }
 
@@ -170,13 +165,8 @@ func TestAJWTOpensItsUsersOwnSandboxOrANamespaceInARole(t *testing.T) {
 	viewer.Do(200, "GET S/any/files?path=f", "").Is("x")
 	viewer.Do(403, "POST S/any/run", `{"code": "1"}`)
 	for _, org := range []any{nil, "", "default", "_shelf", []string{"a", "b"}} {
-		as(
-			p.sign(map[string]any{"realm_access": map[string]any{"roles": "support"}, "org": org}),
-		).Do(
-			403,
-			"GET /v1/sandboxes",
-			"",
-		)
+		as(p.sign(map[string]any{"realm_access": map[string]any{"roles": "support"}, "org": org})).
+			Do(403, "GET /v1/sandboxes", "")
 	}
 
 	own, _ := ecdsa.GenerateKey(elliptic.P256(), nil)

@@ -49,11 +49,7 @@ func TestANewRootSealsEverySecretAndKeepsGuestsAuthorities(t *testing.T) {
 	secret, _ := c[1].Registry().Secrets.Get("default", "api")
 	before, _ := leaked.Authority("x")
 	after, _ := now.Authority("x")
-	if _, err := egress.Reseal(
-		leaked,
-		"default",
-		secret,
-	); err == nil || now.ID == leaked.ID ||
+	if _, err := egress.Reseal(leaked, "default", secret); err == nil || now.ID == leaked.ID ||
 		!bytes.Equal(before.PEM, after.PEM) {
 		t.Error("the old root still opens the secret, or the authority has changed")
 	}
@@ -164,11 +160,8 @@ func TestANodeServesOnForItsBalancerAfterItHasCeasedToBeReady(t *testing.T) {
 	closed := make(chan error)
 	go func() { closed <- n.Close() }()
 	rig.Eventually(t, "the node not to be ready", func() bool { return a.Try("GET /readyz", "").Status == 503 })
-	if response, err := a.Open(
-		"PUT S/a/files?path=f",
-		strings.NewReader("x"),
-	); err != nil || response.StatusCode != 204 ||
-		!response.Close {
+	if response, err := a.Open("PUT S/a/files?path=f", strings.NewReader("x")); err != nil ||
+		response.StatusCode != 204 || !response.Close {
 		t.Error(response, err)
 	}
 	n.Registry().Abandon() // This cuts the hour short.
@@ -178,14 +171,8 @@ func TestANodeServesOnForItsBalancerAfterItHasCeasedToBeReady(t *testing.T) {
 func TestKitsApplyThroughANodeThatIsNotTheOwner(t *testing.T) {
 	c := newCluster(t, "eu1 us1")
 	c[1].place("a", "x")
-	c[0].Do(
-		200,
-		"POST S/a/kits",
-		`{"kits": [{"name": "k", "files": [{"path": "f", "content": "kit"}]}]}`,
-	).Has(
-		"changed",
-		"true",
-	)
+	c[0].Do(200, "POST S/a/kits", `{"kits": [{"name": "k", "files": [{"path": "f", "content": "kit"}]}]}`).
+		Has("changed", "true")
 	c[0].holds("a", "kit")
 }
 
@@ -196,11 +183,8 @@ func TestCertificatesAreChosenByNameAndReadAgain(t *testing.T) {
 	issue := func(file, host string) *tls.Certificate {
 		cert, _ := authority.Leaf(host)
 		key, _ := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
-		text := string(
-			pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Certificate[0]}),
-		) + string(
-			pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}),
-		)
+		text := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Certificate[0]})) +
+			string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
 		os.WriteFile(filepath.Join(dir, file), []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")), 0o600)
 		return cert
 	}

@@ -130,9 +130,7 @@ func (b box) tunnels() {
 		socket.Write(ctx, websocket.MessageBinary, []byte("Upgrade: x\r\n\r\n"+data))
 		socket.Write(ctx, websocket.MessageText, nil)
 	}()
-	if got, err := io.ReadAll(
-		websocket.NetConn(ctx, socket, websocket.MessageBinary),
-	); err != nil ||
+	if got, err := io.ReadAll(websocket.NetConn(ctx, socket, websocket.MessageBinary)); err != nil ||
 		!strings.HasSuffix(string(got), data+"bye") {
 		b.T.Errorf("%d bytes came back, and %v", len(got), err)
 	}

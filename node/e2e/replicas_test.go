@@ -284,15 +284,8 @@ func forkWhile(t *testing.T, c members, do func()) map[string]string {
 func (m *member) holdsForks(kept map[string]string) {
 	for name, want := range kept {
 		m.Do(200, "POST S/"+name+"/move", `{"node": "`+m.cfg.Name+`"}`)
-		if got := m.Do(
-			200,
-			"GET S/"+name+"/files?path=f",
-			"",
-		).Body + m.Do(
-			200,
-			"GET S/"+name+"/files?path=own",
-			"",
-		).Body; got != want {
+		if got := m.Do(200, "GET S/"+name+"/files?path=f", "").Body + m.Do(200, "GET S/"+name+"/files?path=own", "").
+			Body; got != want {
 			m.t.Errorf("%s has changed", name)
 		}
 	}

@@ -128,22 +128,8 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 			all += owner.Do(200, "GET "+route, "").Body
 		}
 		owner.Attach("S/a/terminal?ticket=" + ticket).Close()
-		return all + owner.Run(
-			"a",
-			"is",
-		).Get(
-			"result",
-		) + owner.Do(
-			200,
-			"GET S/a/terminals",
-			"",
-		).Get(
-			"terminals.#",
-		) + admin.Do(
-			200,
-			"GET /v1/namespaces/acme",
-			"",
-		).Body
+		return all + owner.Run("a", "is").Get("result") + owner.Do(200, "GET S/a/terminals", "").
+			Get("terminals.#") + admin.Do(200, "GET /v1/namespaces/acme", "").Body
 	}
 	before := state()
 	rig.Eventually(t, "the token to expire", func() bool { return expired.Try("GET S/a", "").Status == 401 })
@@ -179,14 +165,8 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 			if status, answer := o.try(t, expired, values); status != 401 {
 				t.Errorf("%s answers an expired token with %d %.200s", o.OperationID, status, answer)
 			}
-			if status, answer := o.try(
-				t,
-				reader,
-				values,
-			); (status != 403) != slices.Contains(
-				forReaders,
-				o.OperationID,
-			) {
+			if status, answer := o.try(t, reader, values); (status != 403) != slices.Contains(forReaders,
+				o.OperationID) {
 				t.Errorf("%s answers a reader with %d %.200s", o.OperationID, status, answer)
 			}
 			// The stranger has no sandbox of that name, and then one of its own.
@@ -206,12 +186,8 @@ func TestNoRouteServesAStrangerAReaderOrAnExpiredTokenBeyondItsRights(t *testing
 			if slices.Contains(o.Parameters, struct{ Name, In string }{"namespace", "query"}) {
 				own := maps.Clone(values)
 				delete(own, "namespace")
-				if status, answer := o.try(
-					t,
-					stranger,
-					own,
-				); strings.Contains(answer, canary) || strings.Contains(answer, id) ||
-					(status == 403) != slices.Contains(forAdmins, o.OperationID) {
+				if status, answer := o.try(t, stranger, own); strings.Contains(answer, canary) ||
+					strings.Contains(answer, id) || (status == 403) != slices.Contains(forAdmins, o.OperationID) {
 					t.Errorf("%s answers a stranger in its own namespace with %d %.200s", o.OperationID, status, answer)
 				}
 			}

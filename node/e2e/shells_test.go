@@ -26,14 +26,8 @@ func (b box) attach(query string) *rig.Viewer {
 
 func shells(t *testing.T, b box) {
 	one := b.attach("cols=100&rows=30").Sees(prompt)
-	one.Type(
-		"stty size; echo $TERM $FROM $(tty); sudo id -u\r",
-	).Sees(
-		"30 100",
-		"xterm-256color spec /dev/pts/",
-		"0\r\n",
-		prompt,
-	)
+	one.Type("stty size; echo $TERM $FROM $(tty); sudo id -u\r").
+		Sees("30 100", "xterm-256color spec /dev/pts/", "0\r\n", prompt)
 
 	// The size is that of the last controller to attach, resize or type.
 	two := b.attach("cols=90&rows=20")
@@ -49,15 +43,9 @@ func shells(t *testing.T, b box) {
 	b.do(200, "GET", "/dir", "").Has("entries.#", "0")
 
 	// The node answers a query once, and no viewer sees that or the clipboard's sequence.
-	one.Type(
-		`clear; printf '\033[5;7H\033]52;c;eA==\a'; IFS='[' read -rsd R -p $'\033[6n' _ at; echo "at $at"`+"\r",
-	).Sees(
-		"at 5;7",
-		prompt,
-	)
-	if seen := string(
-		watcher.Sees("at 5;7").Output,
-	); strings.Contains(seen, "\x1b[6n") ||
+	one.Type(`clear; printf '\033[5;7H\033]52;c;eA==\a'; IFS='[' read -rsd R -p $'\033[6n' _ at; echo "at $at"`+"\r").
+		Sees("at 5;7", prompt)
+	if seen := string(watcher.Sees("at 5;7").Output); strings.Contains(seen, "\x1b[6n") ||
 		strings.Contains(seen, "\x1b]") {
 		t.Errorf("a viewer got %q", seen)
 	}
@@ -109,13 +97,8 @@ func shells(t *testing.T, b box) {
 	v := b.attach("mode=watch").Sees("ask:")
 	b.do(204, "POST", "/terminals/main/input", "hunter2\r")
 	v.Sees("7 b")
-	if cast := b.do(
-		200,
-		"GET",
-		"/recordings/"+b.do(200, "GET", "/recordings", "").Get("recordings.0.id"),
-		"",
-	).Body; strings.Contains(cast, "hunter") ||
-		!strings.Contains(cast, "7 b") {
+	if cast := b.do(200, "GET", "/recordings/"+b.do(200, "GET", "/recordings", "").Get("recordings.0.id"), "").
+		Body; strings.Contains(cast, "hunter") || !strings.Contains(cast, "7 b") {
 		t.Error(cast)
 	}
 	b.do(204, "DELETE", "/terminals/main", "")
@@ -153,57 +136,21 @@ func controlKeys(t *testing.T, b box) {
 	next("a\x03", "616f6b0a")
 
 	// Half a password is not left for the shell to show.
-	v.Type(
-		`stty -noflsh -echo; perl -e '$| = 1; print "job", 0, "\n"; <STDIN>'` + "\r",
-	).Sees(
-		"job0",
-	).Type(
-		"hunter",
-	).Type(
-		"\x03",
-	).Sees(
-		prompt,
-	)
+	v.Type(`stty -noflsh -echo; perl -e '$| = 1; print "job", 0, "\n"; <STDIN>'` + "\r").Sees("job0").Type("hunter").
+		Type("\x03").Sees(prompt)
 	v.Type("stty echo; echo set$?\r").Sees("set0", prompt)
 	if strings.Contains(string(v.Output), "hunter") {
 		t.Errorf("the viewer got %q", v.Output)
 	}
-	v.Type(
-		"echo go$?; head -n 1 | od -An -tx1\r",
-	).Sees(
-		"go0",
-	).Type(
-		"wrong é",
-	).Type(
-		strings.Repeat("\x15", 5000)+"ok\r",
-	).Sees(
-		"\n 6f 6b 0a\r\n",
-		prompt,
-	)
+	v.Type("echo go$?; head -n 1 | od -An -tx1\r").Sees("go0").Type("wrong é").
+		Type(strings.Repeat("\x15", 5000)+"ok\r").Sees("\n 6f 6b 0a\r\n", prompt)
 
 	// In raw mode the keys are input, and afterwards they are signals again. One that is turned off is input too.
-	v.Type(
-		"stty raw; echo go$?; head -c 5 | od -An -tx1; stty -raw; echo set$?\r",
-	).Sees(
-		"go0",
-	).Type(
-		"\x03\x1a\x1c\x15\x00",
-	).Sees(
-		" 03 1a 1c 15 00",
-		"set0",
-		prompt,
-	)
+	v.Type("stty raw; echo go$?; head -c 5 | od -An -tx1; stty -raw; echo set$?\r").Sees("go0").
+		Type("\x03\x1a\x1c\x15\x00").Sees(" 03 1a 1c 15 00", "set0", prompt)
 	v.Type(waiting).Sees("job0").Type("\x03").Sees(prompt)
-	v.Type(
-		"stty quit undef; echo go$?; head -n 1 | od -An -tx1\r",
-	).Sees(
-		"go0",
-	).Type(
-		"\x00\x1c\r",
-	).Sees(
-		" 00 1c 0a",
-		prompt,
-	)
+	v.Type("stty quit undef; echo go$?; head -n 1 | od -An -tx1\r").Sees("go0").Type("\x00\x1c\r").
+		Sees(" 00 1c 0a", prompt)
 }
 
 // played checks an asciicast, and returns its output with its sizes in brackets.
@@ -220,11 +167,8 @@ func played(t *testing.T, cast string) string {
 	for line := range strings.Lines(events) {
 		var at float64
 		var kind, data string
-		if err := json.Unmarshal(
-			[]byte(line),
-			&[]any{&at, &kind, &data},
-		); err != nil || at < last ||
-			kind != "o" && kind != "r" {
+		if err := json.Unmarshal([]byte(line), &[]any{&at, &kind, &data}); err != nil || at < last || kind != "o" &&
+			kind != "r" {
 			t.Fatalf("after %v comes %.200q", last, line)
 		}
 		last = at
@@ -239,16 +183,8 @@ func played(t *testing.T, cast string) string {
 func guestActivity(t *testing.T, b box) {
 	p := b.spawn(`echo unwatched; read -r line; echo "$line"; read -r line; echo "$line"; exit 4`)
 	b.do(200, "POST", p+"/wait", `{"log": "unwatched"}`)
-	v := b.attach(
-		"session=activity",
-	).Sees(
-		" exec ",
-		"true",
-		"exit 0",
-		" background ",
-		"echo unwatched",
-		"│ \x1b[munwatched",
-	)
+	v := b.attach("session=activity").
+		Sees(" exec ", "true", "exit 0", " background ", "echo unwatched", "│ \x1b[munwatched")
 	b.do(204, "POST", p+"/stdin", "before sleep\n")
 	v.Sees("before sleep")
 	b.do(200, "POST", "/sleep", "")
@@ -271,9 +207,7 @@ func slowViewer(t *testing.T, b box) {
 	fast.Type("base64 -w 70 /dev/urandom | head -c 16000000; clear; echo the end$?\r").Sees("the end0", prompt)
 	slow.Sees("the end0")
 	screens := strings.Count(fmt.Sprint(slow.Messages), `"screen":true`)
-	if end, _ := strconv.Atoi(
-		b.do(200, "GET", "/terminals", "").Get("terminals.0.cursor"),
-	); screens == 0 ||
+	if end, _ := strconv.Atoi(b.do(200, "GET", "/terminals", "").Get("terminals.0.cursor")); screens == 0 ||
 		len(slow.Output) > 12e6 {
 		t.Errorf("the slow viewer got %d screens, and %d bytes of %d", screens, len(slow.Output), end)
 	}

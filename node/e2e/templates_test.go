@@ -74,12 +74,8 @@ func TestAGuestStartsHotOnAnotherNodeFromADockerfileOnAPushedImage(t *testing.T)
 			t.Fatal(stdout, stderr, last)
 		}
 		expect(t, stdout+stderr, "403", "ran /dev/sandbar-certificates.crt", "Took a hot snapshot")
-		steps := regexp.MustCompile(
-			`"action":"(sandbox.update|exec)"|basicAuth`,
-		).FindAllString(
-			a.Do(200, "GET /v1/audit/export", "").Body,
-			-1,
-		)
+		steps := regexp.MustCompile(`"action":"(sandbox.update|exec)"|basicAuth`).
+			FindAllString(a.Do(200, "GET /v1/audit/export", "").Body, -1)
 		if want := []string{
 			"basicAuth",
 			`"action":"exec"`,
@@ -126,15 +122,8 @@ func TestAGuestStartsHotOnAnotherNodeFromADockerfileOnAPushedImage(t *testing.T)
 
 		expect(
 			t,
-			build(
-				a,
-				422,
-				"app",
-				dockerfile("FROM "+host+"/team/base:1\nRUN echo the $((40 + 2))nd cause; exit 3"),
-				login,
-			).Get(
-				"detail",
-			),
+			build(a, 422, "app", dockerfile("FROM "+host+"/team/base:1\nRUN echo the $((40 + 2))nd cause; exit 3"),
+				login).Get("detail"),
 			"did not build",
 			"the 42nd cause",
 			"status 3",
@@ -213,15 +202,8 @@ func TestAGuestRunsAnImageWithMuslAndNoShellAndKeepsItsVersion(t *testing.T) {
 			"echo $((6 * 7)); sleep 999": {"not ready within 3s", "port 80", "42"}} {
 			expect(
 				t,
-				build(
-					a,
-					422,
-					"app",
-					second,
-					`"size": "nano", "ready": {"port": 80, "timeoutMs": 3000}, "start": `+command(start),
-				).Get(
-					"detail",
-				),
+				build(a, 422, "app", second, `"size": "nano", "ready": {"port": 80, "timeoutMs": 3000}, "start": `+
+					command(start)).Get("detail"),
 				causes...)
 		}
 		b := newBox(a, t, "new", `"template": "app"`)

@@ -24,30 +24,10 @@ func TestTheREPLEditsAndSharesVariablesWithRuns(t *testing.T) {
 	v := a.Attach("S/a/terminal").Sees("> ")
 	v.Type("x + 2\x1b[D2\x1b[C\r").Sees(value("42"))
 	v.Type("\x1b[A\x7f3\r").Sees(value("43"))
-	v.Type(
-		"function twice(n) {\r",
-	).Sees(
-		"… ",
-	).Type(
-		"return [n,\rn]\r}\r",
-	).Type(
-		"twice(`é\r漢`)\r",
-	).Sees(
-		value(`["é\n漢","é\n漢"]`),
-	)
-	v.Type(
-		"import {\r",
-	).Sees(
-		"… ",
-	).Type(
-		"join } from 'path'\r",
-	).Sees(
-		"> ",
-	).Type(
-		"join('a', 'b')\r",
-	).Sees(
-		value(`"a/b"`),
-	)
+	v.Type("function twice(n) {\r").Sees("… ").Type("return [n,\rn]\r}\r").Type("twice(`é\r漢`)\r").
+		Sees(value(`["é\n漢","é\n漢"]`))
+	v.Type("import {\r").Sees("… ").Type("join } from 'path'\r").Sees("> ").Type("join('a', 'b')\r").
+		Sees(value(`"a/b"`))
 	v.Type("1 +* 2\r").Sees("SyntaxError", "> ")
 	v.Type("if (x) {\r").Sees("… ").Type("dropped\x03").Type("var y = x; console.log('out' + y)\r").Sees("out20\r\n")
 	v.Type("for (;;);\r\x03").Sees("^C", "> ")
@@ -137,18 +117,8 @@ func TestActivityShowsRunsAndCannotBeForged(t *testing.T) {
 	a.Run("a", `for (let i = 0; i < 5000; i++) console.log("line", i); 6 * 7`)
 	asleep := func() bool { return a.Try("GET S/a", "").Get("state") == "sleeping" }
 	rig.Eventually(t, "sleep", asleep)
-	v := a.Attach(
-		"S/a/terminal?session=activity",
-	).Sees(
-		"\x1b[?7l",
-		" run ",
-		"6 * 7",
-		"line 0",
-		"bytes are not shown",
-		"line 4999",
-		"42",
-		"done",
-	)
+	v := a.Attach("S/a/terminal?session=activity").
+		Sees("\x1b[?7l", " run ", "6 * 7", "line 0", "bytes are not shown", "line 4999", "42", "done")
 	v.Type("x").Told("error")
 	if !asleep() {
 		t.Error("a watcher woke the sandbox")
@@ -256,15 +226,8 @@ func TestATicketOpensOneSessionUntilItsAccessEnds(t *testing.T) {
 		"POST",
 	)
 	expect(t, fmt.Sprint(asked.Header), "Access-Control-Allow-Origin:[https://app.example]", "Authorization")
-	if other := entry.Do(
-		200,
-		"GET S/a",
-		"",
-		"Origin",
-		"https://other.example",
-	); other.Header.Get(
-		"Access-Control-Allow-Origin",
-	) != "" {
+	if other := entry.Do(200, "GET S/a", "", "Origin",
+		"https://other.example"); other.Header.Get("Access-Control-Allow-Origin") != "" {
 		t.Error(other.Header)
 	}
 
@@ -428,24 +391,8 @@ func TestSandboxesCanBeSearchedByName(t *testing.T) {
 	for _, name := range []string{"Ana", "banana", "bob", "hANA"} {
 		a.Do(201, "PUT S/"+name, "")
 	}
-	page := a.Do(
-		200,
-		"GET /v1/sandboxes?search=aNa&limit=2",
-		"",
-	).Has(
-		"sandboxes.0.name",
-		"Ana",
-		"sandboxes.1.name",
-		"banana",
-	)
-	a.Do(
-		200,
-		"GET /v1/sandboxes?search=aNa&cursor="+page.Get("nextCursor"),
-		"",
-	).Has(
-		"sandboxes.#",
-		"1",
-		"sandboxes.0.name",
-		"hANA",
-	)
+	page := a.Do(200, "GET /v1/sandboxes?search=aNa&limit=2", "").
+		Has("sandboxes.0.name", "Ana", "sandboxes.1.name", "banana")
+	a.Do(200, "GET /v1/sandboxes?search=aNa&cursor="+page.Get("nextCursor"), "").
+		Has("sandboxes.#", "1", "sandboxes.0.name", "hANA")
 }

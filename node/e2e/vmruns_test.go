@@ -96,15 +96,7 @@ func runsInTheVM(t *testing.T, b box) {
 		b.gives("var kept = typeof sum; kept", `"undefined"`)
 		b.gives("typeof kept", `"undefined"`, `"fresh": true`)
 		b.gives("process.exit(3)", "!exception: exited with 3")
-		b.Do(
-			200,
-			"POST /v1/run",
-			cell("require('fs').writeFileSync('own', ''); require('fs').readdirSync('.').join()", `"tier": "vm"`),
-		).Has(
-			"result",
-			"own",
-			"tier",
-			"vm",
-		)
+		b.Do(200, "POST /v1/run", cell("require('fs').writeFileSync('own', ''); require('fs').readdirSync('.').join()",
+			`"tier": "vm"`)).Has("result", "own", "tier", "vm")
 	}
 }

@@ -45,11 +45,8 @@ func (r *Repository) trees() (staged, work string, _ error) {
 		data, err := os.ReadFile(index)
 		// The copy keeps the index's time, from which git knows which files may have changed without a new time of
 		// their own.
-		if err := errors.Join(
-			err,
-			os.WriteFile(copied, data, 0o600),
-			os.Chtimes(copied, info.ModTime(), info.ModTime()),
-		); err != nil {
+		if err := errors.Join(err, os.WriteFile(copied, data, 0o600),
+			os.Chtimes(copied, info.ModTime(), info.ModTime())); err != nil {
 			return "", "", err
 		}
 	} else if !errors.Is(err, fs.ErrNotExist) {

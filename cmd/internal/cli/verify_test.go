@@ -35,9 +35,8 @@ func FuzzCheckChains(f *testing.F) {
 		checkChains(strings.NewReader(other))
 		changed := []byte(events)
 		changed[at%uint(len(changed))] = with
-		if _, err := checkChains(
-			bytes.NewReader(append(changed, ends...)),
-		); (err == nil) != (string(changed) == events) {
+		_, err := checkChains(bytes.NewReader(append(changed, ends...)))
+		if (err == nil) != (string(changed) == events) {
 			t.Errorf("%s: %v", changed, err)
 		}
 	})

@@ -63,14 +63,9 @@ func parse(text io.Reader) (d document, _ error) {
 		return d, errors.New("the file is empty")
 	} else if err != nil {
 		return d, errors.New(
-			strings.NewReplacer(
-				"yaml: ",
-				"",
-				"any token",
-				"any token; indent with spaces, and put a value that starts with a symbol in quotes",
-			).Replace(
-				err.Error(),
-			),
+			strings.NewReplacer("yaml: ", "", "any token",
+				"any token; indent with spaces, and put a value that starts with a symbol in quotes").
+				Replace(err.Error()),
 		)
 	} else if err := in.Decode(&second); err != io.EOF && (err != nil || second.Content[0].ShortTag() != "!!null") {
 		return d, cmp.Or(err, at(&second, "a second document starts; give each kit a file, and include it"))

@@ -107,10 +107,7 @@ func TestMistakesAreNamedWithTheRemedy(t *testing.T) {
 		"token-file: /dev/zero":      "over the limit",
 		strings.Repeat("#", 1<<20+1): "over the limit",
 	} {
-		if _, err := load(
-			t,
-			text,
-		); !strings.Contains(fmt.Sprint(err), want) ||
+		if _, err := load(t, text); !strings.Contains(fmt.Sprint(err), want) ||
 			strings.Contains(fmt.Sprint(err), "hush") {
 			t.Errorf("%.40q: %v", text, err)
 		}

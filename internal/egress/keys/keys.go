@@ -57,10 +57,8 @@ func idOf(root []byte) string { return hex.EncodeToString(sandbox.Derive(root, "
 func signer(from []byte, purpose string) *ecdsa.PrivateKey {
 	for try := 0; ; try++ {
 		// About one derived number in 2^32 is not a valid key, so the loop tries again.
-		if key, err := ecdsa.ParseRawPrivateKey(
-			elliptic.P256(),
-			sandbox.Derive(from, fmt.Sprint(purpose, " ", try)),
-		); err == nil {
+		if key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(),
+			sandbox.Derive(from, fmt.Sprint(purpose, " ", try))); err == nil {
 			return key
 		}
 	}

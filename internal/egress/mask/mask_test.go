@@ -96,13 +96,8 @@ func TestAHeaderHidesAValueInItsNameToo(t *testing.T) {
 func TestWhatIsHeldBackConfirmsNoGuess(t *testing.T) {
 	for _, guess := range []string{"secret-v", "secret-x", "secrxxxx"} {
 		p := make([]byte, 100)
-		if n, _ := (Values{"secret-value"}).Reader(
-			io.MultiReader(strings.NewReader("is it "+guess), strings.NewReader("?")),
-		).Read(
-			p,
-		); string(
-			p[:n],
-		) != "is it " {
+		if n, _ := (Values{"secret-value"}).Reader(io.MultiReader(strings.NewReader("is it "+guess),
+			strings.NewReader("?"))).Read(p); string(p[:n]) != "is it " {
 			t.Errorf("%q gave %q", guess, p[:n])
 		}
 	}

@@ -22,9 +22,7 @@ func ParseHost(text string) (string, netip.Addr, error) {
 	if len(text) > 1000 {
 		return "", netip.Addr{}, notAHost(text)
 	}
-	if addr, err := netip.ParseAddr(
-		strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"),
-	); err == nil &&
+	if addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]")); err == nil &&
 		addr.Zone() == "" {
 		return addr.Unmap().String(), addr.Unmap(), nil
 	}

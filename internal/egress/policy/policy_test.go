@@ -235,10 +235,8 @@ func TestARuleWithATypoIsRefused(t *testing.T) {
 		`{"host": "a.test", "oauth2": {"tokenUrl": "https://b.test", ` +
 			`"clientId": "c", "clientSecret": "d"}}`: "of the form ${secret:NAME}",
 	} {
-		if _, err := parsed(
-			`{"rules": [{"host": "fine.test"}, ` + rule + `]}`,
-		); err == nil || !strings.Contains(err.Error(), "network.rules[1]: ") ||
-			!strings.Contains(err.Error(), want) {
+		if _, err := parsed(`{"rules": [{"host": "fine.test"}, ` + rule + `]}`); err == nil ||
+			!strings.Contains(err.Error(), "network.rules[1]: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", rule, err, want)
 		}
 	}
@@ -255,10 +253,8 @@ func FuzzParseHost(f *testing.F) {
 			return
 		}
 		again, same, err := ParseHost(host)
-		if _, notOne := netip.ParseAddr(
-			host,
-		); err != nil || again != host || same != addr || addr.IsValid() != (notOne == nil) ||
-			strings.ContainsAny(host, " /@*%\r\n") {
+		if _, notOne := netip.ParseAddr(host); err != nil || again != host || same != addr ||
+			addr.IsValid() != (notOne == nil) || strings.ContainsAny(host, " /@*%\r\n") {
 			t.Errorf("%q is %q (%v), and that is %q (%v, %v)", text, host, addr, again, same, err)
 		}
 	})

@@ -124,13 +124,8 @@ func (l Level) Enter() error {
 func (l Level) canLandlock() bool {
 	abi, _ := ll.LandlockGetABIVersion()
 	if l == Namespaces && abi > 0 && abi < 8 {
-		return unix.Mount(
-			"proc",
-			"/proc",
-			"proc",
-			unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC,
-			"",
-		) == nil
+		return unix.Mount("proc", "/proc", "proc", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC,
+			"") == nil
 	}
 	return abi > 0 && l != Seccomp
 }

@@ -42,9 +42,7 @@ func TestUnpackKeepsWhatAnInterpreterNeedsAndConvertsItsScripts(t *testing.T) {
 	if err != nil || !slices.Equal(names, []string{"a.mjs", "a.wasm", "cells.py", "outside.py"}) {
 		t.Fatalf("got %q: %v", names, err)
 	}
-	if script := string(
-		files["a.mjs"],
-	); !strings.Contains(script, "module.exports") ||
+	if script := string(files["a.mjs"]); !strings.Contains(script, "module.exports") ||
 		string(files["a.wasm"]) != "\x00asm" {
 		t.Errorf("the script is %q, and the binary %q", script, files["a.wasm"])
 	}

@@ -319,11 +319,9 @@ func (r *run) explain(err error) wire.Outcome {
 	default:
 		return wire.Outcome{
 			Lost: true,
-			Error: failure(
-				sandbox.RunCrashed,
-				"the JavaScript runtime failed, perhaps because the code replaced a built-in: %.500s",
-				err,
-			).RunError,
+			Error: failure(sandbox.RunCrashed,
+				"the JavaScript runtime failed, perhaps because the code replaced a built-in: %.500s", err).
+				RunError,
 		}
 	}
 	return wire.Outcome{Error: end.RunError}

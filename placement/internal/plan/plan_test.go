@@ -110,14 +110,8 @@ func TestReplicas(t *testing.T) {
 	} {
 		has := sandbox.Replicas{Nodes: strings.Fields(c.has), Jurisdiction: c.jurisdiction, Spread: true}
 		got, _ := cluster(c.nodes).Replicas(has, now.Add(-time.Minute), c.stalled)
-		if _, again := cluster(
-			c.nodes,
-		).Replicas(
-			got,
-			now.Add(-time.Minute),
-			false,
-		); fmt.Sprint(got.Nodes, " ", got.Spread) != c.want ||
-			again {
+		if _, again := cluster(c.nodes).
+			Replicas(got, now.Add(-time.Minute), false); fmt.Sprint(got.Nodes, " ", got.Spread) != c.want || again {
 			t.Errorf("%+v: %+v, and changes again: %v", c, got, again)
 		}
 	}

@@ -168,9 +168,7 @@ func (s *State) fill(c Filling, at time.Time) Outcome {
 	}
 	for _, m := range c.Members {
 		// A name may have been deleted and used again while the backups were taken. The later sandbox wins.
-		if was := s.row(
-			m.Record.Key,
-		); was != nil && was.Namespace != sandbox.Shelf && was.store != c.Store &&
+		if was := s.row(m.Record.Key); was != nil && was.Namespace != sandbox.Shelf && was.store != c.Store &&
 			was.createdAt < m.Record.CreatedAt.UnixMilli() {
 			s.delete(*was, at)
 		}

@@ -43,10 +43,8 @@ func TestNamespacesThatHaveTakenAllTheKeysTheyCanLeaveSomeForOthers(t *testing.T
 		}
 		s.now = s.now.Add(keyLifetime + time.Second)
 		s.do(Command{}, nil)
-		if err := s.AdmitKey(
-			Command{Create: &Create{IdempotencyKey: &IdempotencyKey{Namespace: "a"}}},
-			room,
-		); err != nil {
+		if err := s.AdmitKey(Command{Create: &Create{IdempotencyKey: &IdempotencyKey{Namespace: "a"}}},
+			room); err != nil {
 			t.Error("the keys have expired, and a new one was refused:", err)
 		}
 	}

@@ -363,11 +363,8 @@ func (s *State) change(r *row, c Act, at time.Time) error {
 			)
 		}
 		spec, err := c.Fork.Patch.Apply(r.decodeSpec())
-		if err := cmp.Or(
-			err,
-			s.checkRoom(r.Namespace),
-			s.checkStorageLimit(r.Namespace, "fork", c.Fork.Bytes),
-		); err != nil {
+		if err := cmp.Or(err, s.checkRoom(r.Namespace),
+			s.checkStorageLimit(r.Namespace, "fork", c.Fork.Bytes)); err != nil {
 			return err
 		}
 		// A fork has no owner until it is first used, so that many forks spread over the nodes.

@@ -147,10 +147,8 @@ func TestWhoMayJoin(t *testing.T) {
 func TestOnlyAProcessOnTheSameLockEndsALeaseEarly(t *testing.T) {
 	s := newScript(t)
 	join := func(lock, nonce string, succeeds uint64, want error) uint64 {
-		return s.do(
-			Command{Join: &Join{Node: Node{ID: "one", Name: "one", Seat: lock, Nonce: nonce}, Succeeds: succeeds}},
-			want,
-		).Session
+		return s.do(Command{Join: &Join{Node: Node{ID: "one", Name: "one", Seat: lock, Nonce: nonce},
+			Succeeds: succeeds}}, want).Session
 	}
 	first := join("here", "a", 0, nil)
 	join("a copy", "b", first, NameInUse)
@@ -187,13 +185,8 @@ func TestAFormerReplicaIsKeptUntilItsSuccessorHasEverything(t *testing.T) {
 	expect := func(want string) {
 		t.Helper()
 		r := s.Record(key).Replicas
-		if got := fmt.Sprint(
-			r.Nodes,
-			r.Behind,
-			r.Former,
-			len(s.PendingSweeps["c"]),
-			len(s.PendingSweeps["d"]),
-		); got != want {
+		if got := fmt.Sprint(r.Nodes, r.Behind, r.Former, len(s.PendingSweeps["c"]),
+			len(s.PendingSweeps["d"])); got != want {
 			t.Errorf("%s, want %s", got, want)
 		}
 	}
@@ -213,13 +206,8 @@ func TestACopyIsCountedOnOnlyWhileItIsKnownToBeWhole(t *testing.T) {
 		return s.Record(key).Replicas.Copies(func(id string) bool { return strings.Contains(nodes, id) })
 	}
 	s.revoke("a") // with a third copy perhaps still to send
-	if got := fmt.Sprint(
-		copies("abc"),
-		copies("bc"),
-		copies("c"),
-		len(s.PendingSweeps["b"]),
-		len(s.PendingSweeps["c"]),
-	); got != "2 1 0 1 1" {
+	if got := fmt.Sprint(copies("abc"), copies("bc"), copies("c"), len(s.PendingSweeps["b"]),
+		len(s.PendingSweeps["c"])); got != "2 1 0 1 1" {
 		t.Error(got)
 	}
 	s.do(Command{Behind: &Report{Store: f.ID, Node: "c"}}, nil)
@@ -237,10 +225,8 @@ func TestACopyIsCountedOnOnlyWhileItIsKnownToBeWhole(t *testing.T) {
 func TestAnIdempotencyKeyIsHeldForItsRequestUntilItExpires(t *testing.T) {
 	s := newScript(t, "one")
 	take := func(nonce string, request byte, want error) string {
-		held := s.do(
-			Command{TakeKey: &IdempotencyKey{Nonce: nonce, Request: sandbox.Hash{request}}},
-			want,
-		).IdempotencyKey
+		held := s.do(Command{TakeKey: &IdempotencyKey{Nonce: nonce, Request: sandbox.Hash{request}}}, want).
+			IdempotencyKey
 		if held == nil {
 			return ""
 		}
@@ -266,9 +252,7 @@ func TestOnlyExpiredSleepersAreFound(t *testing.T) {
 		"due": {DeleteAfter: "1s", Env: map[string]string{"deleteAfter": "never"}}, "later": {DeleteAfter: "1h"}} {
 		s.do(Command{Create: &Create{Key: sandbox.Key{Namespace: name, Name: name}, Spec: spec, Owner: "one"}}, nil)
 	}
-	if found := s.Find(
-		Query{Expired: s.now.Add(time.Minute), Limit: 9},
-	).Records; len(found) != 1 ||
+	if found := s.Find(Query{Expired: s.now.Add(time.Minute), Limit: 9}).Records; len(found) != 1 ||
 		found[0].Name != "due" {
 		t.Errorf("%+v", found)
 	}
@@ -479,11 +463,7 @@ func TestARestoreSurvivesRetriesAndSnapshotsAtEveryStep(t *testing.T) {
 			}
 			return all
 		}
-		if got, want := roots(
-			to.State,
-		), roots(
-			from.State,
-		); len(want) == 0 || fmt.Sprint(got) != fmt.Sprint(want) ||
+		if got, want := roots(to.State), roots(from.State); len(want) == 0 || fmt.Sprint(got) != fmt.Sprint(want) ||
 			to.Restoring != "" {
 			t.Errorf("seed %d: %v, want %v", seed, got, want)
 		}

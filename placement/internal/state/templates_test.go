@@ -25,12 +25,7 @@ func TestAVersionIsUnusableUntilItIsBuiltAndGarbageIfItNeverIs(t *testing.T) {
 	s.setTemplate(first, sandbox.Built, false, nil)
 	s.setTemplate(first, sandbox.Building, true, nil) // by a leader that took the build for lost
 	for range 2 {
-		if got := s.setTemplate(
-			second,
-			sandbox.Building,
-			false,
-			nil,
-		); got.Version != 2 ||
+		if got := s.setTemplate(second, sandbox.Building, false, nil); got.Version != 2 ||
 			storedBytes(s.Templates[key.Namespace]) != 110 {
 			t.Fatalf("%+v", s.Templates)
 		}

@@ -114,9 +114,7 @@ func (f *Feed) Add(frame sandbox.Frame) {
 		) - 1; last >= 0 && s.Blocks[last].Window == frame.Window &&
 			len(s.Blocks[last].Data) < blockSize {
 			s.Blocks[last].Data = append(s.Blocks[last].Data, frame.Data...)
-		} else if len(
-			frame.Data,
-		) > 0 {
+		} else if len(frame.Data) > 0 {
 			s.Blocks = append(s.Blocks, Block{start, frame.Window, slices.Clone(frame.Data)})
 		}
 		s.End, s.End.Data = frame, nil

@@ -62,12 +62,8 @@ func check(t *testing.T, in []byte, seed uint64) {
 		queries = queries + len(some)
 		rest = rest[n:]
 	}
-	if again, more := new(
-		Filter,
-	).Pass(
-		whole,
-	); !bytes.Equal(joined, whole) || !bytes.Equal(again, whole) || queries != len(asked) ||
-		more != nil {
+	if again, more := new(Filter).Pass(whole); !bytes.Equal(joined, whole) || !bytes.Equal(again, whole) ||
+		queries != len(asked) || more != nil {
 		t.Fatalf("%q is %q whole, %q in pieces, and %q the second time", in, whole, joined, again)
 	}
 }

@@ -112,9 +112,7 @@ func (h *handle) fetch(hash sandbox.Hash, lost error) (chunks.Chunk, error) {
 	}
 	if siblings := h.siblings.Load(); siblings != nil && slices.Contains(*siblings, hash) {
 		for _, next := range (*siblings)[slices.Index(*siblings, hash):] {
-			if has, _ := h.Has(
-				next,
-			); !has && len(wanted) < readAhead && !next.IsZero() &&
+			if has, _ := h.Has(next); !has && len(wanted) < readAhead && !next.IsZero() &&
 				!slices.Contains(wanted, next) {
 				wanted = append(wanted, next)
 			}

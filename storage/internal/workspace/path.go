@@ -249,10 +249,8 @@ func (t *txn) note(path string, was, is *tree.Entry) {
 // makeParents makes the directories that are missing above s.
 func (t *txn) makeParents(s *resolvedPath) error {
 	for ; s.found < len(s.names)-1; s.found++ {
-		if err := t.set(
-			resolvedPath{names: s.names[:s.found+1], found: s.found},
-			new(newEntry(t.owner, tree.Dir, 0o755)),
-		); err != nil {
+		if err := t.set(resolvedPath{names: s.names[:s.found+1], found: s.found},
+			new(newEntry(t.owner, tree.Dir, 0o755))); err != nil {
 			return err
 		}
 	}

@@ -44,11 +44,7 @@ func TestFirecrackerIsInstalledOnlyWithItsChecksumOrFromADirectory(t *testing.T)
 		if !strings.Contains(fmt.Sprint(err), "has SHA-256 "+right.sha256) ||
 			len(left) > 0 {
 			t.Error(err, left)
-		} else if err := right.install(
-			t.Context(),
-			home,
-			from,
-		); err != nil {
+		} else if err := right.install(t.Context(), home, from); err != nil {
 			t.Error(err)
 		}
 	}

@@ -17,13 +17,7 @@ import (
 // Each node makes a template's root for itself, and a snapshot's memory holds blocks of the root that it had.
 func TestTheSameLayersGiveTheSameRootInEveryRelease(t *testing.T) {
 	entries := []rig.Entry{
-		rig.File(
-			"workspace/a",
-			"furniture",
-		).Of(
-			70,
-			0o640,
-		),
+		rig.File("workspace/a", "furniture").Of(70, 0o640),
 		rig.File("bin/big", strings.Repeat("big", 100_000)).Of(0, 0o4755),
 		rig.HardLink(
 			"bin/same",

@@ -21,12 +21,7 @@ func TestFirecrackerSaysThatItCannotRunOnANodevFileSystem(t *testing.T) {
 		t.Skip("only root can mount a file system:", err)
 	}
 	defer syscall.Unmount(dir, 0)
-	if _, err := new(
-		firecracker,
-	).Start(
-		t.Context(),
-		Spec{Dir: dir},
-	); err == nil ||
+	if _, err := new(firecracker).Start(t.Context(), Spec{Dir: dir}); err == nil ||
 		!strings.Contains(err.Error(), "nodev") {
 		t.Error(err)
 	}

@@ -86,14 +86,8 @@ func (l launch) enter() error {
 		}
 	}
 	if len(l.Writes) > 0 {
-		system := landlock.RODirs(
-			"/usr",
-			"/lib",
-			"/lib64",
-			"/nix/store",
-			"/proc/self",
-			"/sys/devices/system",
-		).IgnoreIfMissing()
+		system := landlock.RODirs("/usr", "/lib", "/lib64", "/nix/store", "/proc/self", "/sys/devices/system").
+			IgnoreIfMissing()
 		reads := landlock.ROFiles(append(l.Reads, l.Argv[0], "/etc/ld.so.cache", "/dev/urandom")...).IgnoreIfMissing()
 		err := landlock.V4.BestEffort().Restrict(system, reads, landlock.RWFiles(append(l.Writes, "/dev/null")...))
 		if err != nil {

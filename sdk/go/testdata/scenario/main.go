@@ -165,9 +165,8 @@ func commands(box *sandbar.Sandbox) {
 	defer cancel()
 	fails(errorOf(box.Exec(short, sandbar.Exec{Command: "exec sleep 777"})), context.DeadlineExceeded)
 	same(
-		must(
-			box.Exec(ctx, sandbar.Exec{Command: "while pgrep -f 'sleep 77[7]'; do sleep 0.1; done", TimeoutMs: 60_000}),
-		).ExitCode,
+		must(box.Exec(ctx, sandbar.Exec{Command: "while pgrep -f 'sleep 77[7]'; do sleep 0.1; done",
+			TimeoutMs: 60_000})).ExitCode,
 		"0",
 	)
 	must(
