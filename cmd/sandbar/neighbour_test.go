@@ -53,9 +53,11 @@ func TestOneNamespaceCannotTakeTheServiceFromAnother(t *testing.T) {
 
 	n.cleanUp()
 	for i, node := range n.cluster.Nodes {
+		// Raft keeps two snapshots, and each may stay a MiB larger than twice the records that are left.
+		const maxSnapshotBytes = 3 << 20
 		rig.Eventually(t, "the disk to come back", func() bool {
 			return bytesBelow(node.DataDir()+"/chunks/packs") < n.diskMB<<20/10 &&
-				bytesBelow(node.DataDir()+"/raft/snapshots") < 1<<20
+				bytesBelow(node.DataDir()+"/raft/snapshots") < maxSnapshotBytes
 		})
 		if log := bytesBelow(node.DataDir() + "/raft/log"); log > n.diskMB<<20/16+24<<20 {
 			t.Errorf("the Raft log of node %s still takes %d MiB", node.Name, log>>20)
