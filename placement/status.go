@@ -11,7 +11,7 @@ import (
 
 // A Cluster is the cluster's status: its nodes, its leader, and the sandboxes that are short of copies.
 type Cluster struct {
-	Leader          string     `json:"leader" doc:"A node's name. Empty if this node cannot reach a quorum; the rest is then what it last knew"`
+	Leader          string     `json:"leader" doc:"The name of the leader. It is empty if the answering node cannot reach a quorum, and the other fields are then what that node last knew"`
 	Nodes           []Member   `json:"nodes" nullable:"false"`
 	Sandboxes       int        `json:"sandboxes"`
 	UnderReplicated []Shortage `json:"underReplicated" nullable:"false"`
@@ -24,19 +24,19 @@ type Member struct {
 	Jurisdiction string   `json:"jurisdiction,omitempty"`
 	Status       string   `json:"status" enum:"alive,draining,dead"`
 	Voter        bool     `json:"voter"`
-	Release      string   `json:"release,omitempty" doc:"Of the build that it runs"`
-	Address      string   `json:"address,omitempty" doc:"Where other nodes reach it"`
+	Release      string   `json:"release,omitempty" doc:"The release of Sandbar that the node runs"`
+	Address      string   `json:"address,omitempty" doc:"The address at which other nodes reach the node"`
 	Capabilities []string `json:"capabilities" nullable:"false"`
-	Replicas     int      `json:"replicas" doc:"Sandboxes whose files it holds. A sandbox and its forks count once"`
-	Awake        int      `json:"awake" doc:"Sandboxes, as gossip last had it"`
-	Full         bool     `json:"full" doc:"Short of memory or disk, so that sandboxes go elsewhere"`
-	RoundTripMs  float64  `json:"roundTripMs" doc:"From the node that answers; 0 if not known"`
-	Drained      bool     `json:"drained" doc:"It is draining, and has handed over all that another node can take"`
+	Replicas     int      `json:"replicas" doc:"How many sandboxes have their files on the node. A sandbox and its forks count once"`
+	Awake        int      `json:"awake" doc:"How many sandboxes are awake on the node, as gossip last reported"`
+	Full         bool     `json:"full" doc:"Whether the node is short of memory or disk, so that sandboxes are placed elsewhere"`
+	RoundTripMs  float64  `json:"roundTripMs" doc:"The round-trip time from the answering node, or 0 if it is not known"`
+	Drained      bool     `json:"drained" doc:"Whether the node is draining and has handed over everything that another node can take"`
 }
 
 // A Shortage describes sandboxes that have fewer complete copies than they should.
 type Shortage struct {
-	Sandboxes  int      `json:"sandboxes" doc:"A sandbox and its forks count once"`
+	Sandboxes  int      `json:"sandboxes" doc:"How many sandboxes are short of copies. A sandbox and its forks count once"`
 	Copies     int      `json:"copies"`
 	Wanted     int      `json:"wanted"`
 	WaitingFor []string `json:"waitingFor" nullable:"false" doc:"The nodes that are down, removed or catching up"`

@@ -51,11 +51,11 @@ const maxFrame = 1 << 30
 
 // A Summary says what a backup holds, or what was restored.
 type Summary struct {
-	Cluster       string    `json:"cluster" doc:"The ID of the one that was backed up"`
-	StartedAt     time.Time `json:"startedAt" doc:"The backup has every write that was confirmed before"`
+	Cluster       string    `json:"cluster" doc:"The ID of the cluster that was backed up"`
+	StartedAt     time.Time `json:"startedAt" doc:"When the backup started. The backup has every write that was confirmed before this time"`
 	Sandboxes     int       `json:"sandboxes"`
-	AwakeVMs      int       `json:"awakeVms,omitempty" doc:"Sandboxes with a VM that were awake. It has their files as last committed, and none of their processes"`
-	Jurisdictions []string  `json:"jurisdictions,omitempty" doc:"Those to which some of its files or logs are bound"`
+	AwakeVMs      int       `json:"awakeVms,omitempty" doc:"How many sandboxes with a VM were awake. The backup has their files as last committed, and none of their processes"`
+	Jurisdictions []string  `json:"jurisdictions,omitempty" doc:"The jurisdictions to which some of the backup's files or logs are bound"`
 	Omissions     []string  `json:"omissions,omitempty" doc:"What was left out, and why"`
 }
 

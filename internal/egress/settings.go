@@ -125,11 +125,11 @@ func (g *Gate) Seal(
 // An Explanation is the verdict that a request would get.
 type Explanation struct {
 	Allowed   bool     `json:"allowed"`
-	By        string   `json:"by" doc:"The rule or the preset that decides"`
-	Reason    string   `json:"reason,omitempty" doc:"Why it would fail, and the remedy"`
-	Addresses []string `json:"addresses,omitempty" doc:"Those that may be dialled, as the node that answers resolves them"`
-	Inspected bool     `json:"inspected" doc:"The gate would intercept a guest's TLS to this host and port"`
-	Secrets   []string `json:"secrets,omitempty" doc:"The names of those that would be added"`
+	By        string   `json:"by" doc:"The rule or the preset that decides the verdict"`
+	Reason    string   `json:"reason,omitempty" doc:"Why the request would fail, and the remedy"`
+	Addresses []string `json:"addresses,omitempty" doc:"The addresses that the gate may connect to, as the answering node resolves the host"`
+	Inspected bool     `json:"inspected" doc:"Whether the gate would intercept a VM's TLS connections to this host and port"`
+	Secrets   []string `json:"secrets,omitempty" doc:"The names of the secrets that would be added to the request"`
 	Webhook   string   `json:"webhook,omitempty"`
 }
 

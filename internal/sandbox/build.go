@@ -11,28 +11,28 @@ const maxApplicationBytes = 32 << 10
 
 // A Build asks for a new version of a template, from an image, an archive or a Dockerfile.
 type Build struct {
-	Image      string            `json:"image,omitempty" maxLength:"512" doc:"A reference in a registry. Beside archive, the tag to choose from that"`
-	Archive    string            `json:"archive,omitempty" maxLength:"4096" doc:"The path, in sandbox, of an OCI layout or of what docker save wrote"`
-	Dockerfile string            `json:"dockerfile,omitempty" doc:"Its text"`
-	Sandbox    string            `json:"sandbox,omitempty" doc:"The one that has the archive, or the context"`
-	Context    string            `json:"context,omitempty" maxLength:"4096" doc:"The directory in sandbox that a Dockerfile copies from. /workspace by default"`
-	Args       map[string]string `json:"args,omitempty" doc:"For the Dockerfile's ARG"`
-	Target     string            `json:"target,omitempty" maxLength:"256" doc:"The Dockerfile's stage"`
+	Image      string            `json:"image,omitempty" maxLength:"512" doc:"A reference to an image in a registry. With archive, the tag of the image to choose from the archive"`
+	Archive    string            `json:"archive,omitempty" maxLength:"4096" doc:"The path of an OCI layout or of the output of docker save, in the sandbox that the field sandbox names"`
+	Dockerfile string            `json:"dockerfile,omitempty" doc:"The text of a Dockerfile"`
+	Sandbox    string            `json:"sandbox,omitempty" doc:"The name of the sandbox that holds the archive or the build context"`
+	Context    string            `json:"context,omitempty" maxLength:"4096" doc:"The directory that the Dockerfile copies from, in the sandbox that the field sandbox names. The default is /workspace"`
+	Args       map[string]string `json:"args,omitempty" doc:"Values for the Dockerfile's ARG instructions"`
+	Target     string            `json:"target,omitempty" maxLength:"256" doc:"The stage of the Dockerfile to build"`
 	Registries []Registry        `json:"registries,omitempty" maxItems:"16"`
-	Network    *Network          `json:"network,omitempty" doc:"What the build may reach. By default open to pull an image, and balanced for a Dockerfile and for start"`
+	Network    *Network          `json:"network,omitempty" doc:"What the build may reach. The default preset is open for pulling an image, and balanced for a Dockerfile and for the start command"`
 	Application
-	Size         string `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of its hot snapshot, and by default of its sandboxes"`
-	BuilderSize  string `json:"builderSize,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of the sandbox that builds a Dockerfile. m by default"`
-	Jurisdiction string `json:"jurisdiction,omitempty" maxLength:"64" doc:"By default that of sandbox, or of the namespace's default spec"`
-	TimeoutMs    int64  `json:"timeoutMs,omitempty" minimum:"1" maximum:"86400000" doc:"For all of it. An hour by default"`
+	Size         string `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"The VM size of the template's hot snapshot, which is also the default size of the template's sandboxes"`
+	BuilderSize  string `json:"builderSize,omitempty" enum:"nano,xs,s,m,l,xl" doc:"The size of the VM that builds a Dockerfile. The default is m"`
+	Jurisdiction string `json:"jurisdiction,omitempty" maxLength:"64" doc:"The jurisdiction in which the template must stay. The default comes from the sandbox that the field sandbox names, or from the namespace's default spec"`
+	TimeoutMs    int64  `json:"timeoutMs,omitempty" minimum:"1" maximum:"86400000" doc:"The time limit for the whole build. The default is one hour"`
 }
 
 // A Registry is a container registry from which a build may pull.
 type Registry struct {
-	Host      string `json:"host" maxLength:"300" doc:"As in a reference: ghcr.io, or registry.example.com:5000"`
+	Host      string `json:"host" maxLength:"300" doc:"The registry's host, as an image reference spells it, such as ghcr.io or registry.example.com:5000"`
 	User      string `json:"user,omitempty" maxLength:"256"`
-	Secret    string `json:"secret,omitempty" maxLength:"64" doc:"The name of the secret that is the user's password"`
-	PlainHTTP bool   `json:"plainHttp,omitempty" doc:"It has no TLS"`
+	Secret    string `json:"secret,omitempty" maxLength:"64" doc:"The name of the secret that holds the user's password"`
+	PlainHTTP bool   `json:"plainHttp,omitempty" doc:"Whether to reach the registry without TLS"`
 }
 
 // Timeout returns how long the whole build may take.

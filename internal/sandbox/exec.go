@@ -17,14 +17,14 @@ const (
 
 // An Exec asks for a command to be run in a sandbox's microVM.
 type Exec struct {
-	Command     string            `json:"command,omitempty" doc:"A line for bash. Give this or argv"`
-	Argv        []string          `json:"argv,omitempty" maxItems:"8000" doc:"A program and its arguments, which no shell sees"`
-	Cwd         string            `json:"cwd,omitempty" maxLength:"4096" doc:"/workspace by default, and where a relative one starts"`
-	Env         map[string]string `json:"env,omitempty" doc:"Added to the sandbox's env"`
-	User        string            `json:"user,omitempty" maxLength:"64" doc:"A name or a number; \"user\" by default"`
+	Command     string            `json:"command,omitempty" doc:"A command line for bash. Give either command or argv"`
+	Argv        []string          `json:"argv,omitempty" maxItems:"8000" doc:"A program and its arguments, which run without a shell"`
+	Cwd         string            `json:"cwd,omitempty" maxLength:"4096" doc:"The working directory. The default is /workspace, and a relative path starts there"`
+	Env         map[string]string `json:"env,omitempty" doc:"Environment variables that are added to the sandbox's env"`
+	User        string            `json:"user,omitempty" maxLength:"64" doc:"The name or numeric ID of the user who runs the command. The default is the user of the sandbox's template"`
 	Stdin       string            `json:"stdin,omitempty"`
-	StdinBase64 []byte            `json:"stdinBase64,omitempty" doc:"In place of stdin, for bytes that are not text"`
-	TimeoutMs   int64             `json:"timeoutMs,omitempty" minimum:"1" maximum:"2592000000" doc:"Not counting a boot. By default 600,000, and none for a background process"`
+	StdinBase64 []byte            `json:"stdinBase64,omitempty" doc:"Standard input that is not text. Give it in place of stdin"`
+	TimeoutMs   int64             `json:"timeoutMs,omitempty" minimum:"1" maximum:"2592000000" doc:"The time limit, which does not count booting the VM. The default is 600,000, and a background process has no limit by default"`
 }
 
 // Check refuses an exec that is malformed.
@@ -62,18 +62,18 @@ func (e *Exec) Line() string { return cmp.Or(e.Command, strings.Join(e.Argv, " "
 
 // An Exit is how a process ended.
 type Exit struct {
-	Signal   string `json:"signal,omitempty" doc:"The signal that ended it, such as SIGKILL"`
+	Signal   string `json:"signal,omitempty" doc:"The signal that ended the process, such as SIGKILL"`
 	TimedOut bool   `json:"timedOut"`
-	Reason   string `json:"reason,omitempty" doc:"A limit of the sandbox that it ran into"`
+	Reason   string `json:"reason,omitempty" doc:"The limit of the sandbox that the process ran into, if any"`
 }
 
 // An ExecResult is the outcome of an Exec.
 type ExecResult struct {
-	ExitCode int `json:"exitCode" doc:"128 plus the signal's number, if one ended it"`
+	ExitCode int `json:"exitCode" doc:"The exit code, or 128 plus the signal's number if a signal ended the command"`
 	Exit
 	Stdout     string `json:"stdout"`
 	Stderr     string `json:"stderr"`
-	Truncated  bool   `json:"truncated" doc:"Output was cut at its limit"`
+	Truncated  bool   `json:"truncated" doc:"Whether the output was cut off at its size limit"`
 	Generation uint64 `json:"generation"`
 	Usage      Usage  `json:"usage"`
 }
@@ -91,19 +91,19 @@ type Background struct {
 
 // A Process is a command that runs in the background.
 type Process struct {
-	ID       string `json:"id" doc:"Never reused"`
+	ID       string `json:"id" doc:"The ID of the process, which is never reused"`
 	PID      int    `json:"pid"`
 	State    string `json:"state" enum:"running,exited"`
-	ExitCode *int   `json:"exitCode" doc:"Null while it runs"`
+	ExitCode *int   `json:"exitCode" doc:"The exit code, or null while the process runs"`
 	Exit
-	Command   string    `json:"command" doc:"Its first 1,000 bytes"`
-	Argv      []string  `json:"argv,omitempty" doc:"If it was given that, and the command is whole"`
+	Command   string    `json:"command" doc:"The first 1,000 bytes of the command"`
+	Argv      []string  `json:"argv,omitempty" doc:"The program and its arguments, if the process was started with argv and the field command was not cut short"`
 	Cwd       string    `json:"cwd"`
-	Terminal  bool      `json:"terminal,omitempty" doc:"It has a PTY, whose output is its stdout"`
+	Terminal  bool      `json:"terminal,omitempty" doc:"Whether the process has a pseudo-terminal. The terminal's output is logged as stdout"`
 	KeepAwake bool      `json:"keepAwake"`
 	StartedAt time.Time `json:"startedAt"`
-	LogBytes  int64     `json:"logBytes" doc:"The offset of the end of its log"`
-	Usage     Usage     `json:"usage" doc:"Once it has exited"`
+	LogBytes  int64     `json:"logBytes" doc:"The offset of the end of the process's log"`
+	Usage     Usage     `json:"usage" doc:"The resources that the process used. They are set once the process has exited"`
 }
 
 // A Log is part of what a process printed. Offsets count the bytes of both streams.

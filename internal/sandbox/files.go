@@ -42,7 +42,7 @@ type FileInfo struct {
 	Name       string    `json:"name"`
 	Type       FileType  `json:"type" enum:"file,dir,symlink"`
 	Size       int64     `json:"size"`
-	Mode       uint32    `json:"mode" doc:"Permission bits as a number: 420 is 0644"`
+	Mode       uint32    `json:"mode" doc:"The permission bits as a decimal number. For example, 420 is 0644 in octal"`
 	UID        uint32    `json:"uid"`
 	GID        uint32    `json:"gid"`
 	ModifiedAt time.Time `json:"modifiedAt"`

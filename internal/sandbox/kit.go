@@ -13,19 +13,19 @@ const KitLabel = "sandbar.kit."
 
 // A Kit equips a sandbox for one kind of work, with variables, network rules, files and set-up commands.
 type Kit struct {
-	Name    string            `json:"name" doc:"By which a sandbox knows that it has had it"`
+	Name    string            `json:"name" doc:"The name under which a sandbox records that the kit has been applied"`
 	Env     map[string]string `json:"env,omitempty"`
-	Network *Network          `json:"network,omitempty" doc:"Its rules follow the sandbox's own. A preset replaces the sandbox's"`
+	Network *Network          `json:"network,omitempty" doc:"The kit's network rules are added after the sandbox's own rules. The kit's preset replaces the sandbox's preset"`
 	Files   []KitFile         `json:"files,omitempty" maxItems:"1000"`
-	Setup   []Exec            `json:"setup,omitempty" maxItems:"100" doc:"Run in order, once its files are written"`
+	Setup   []Exec            `json:"setup,omitempty" maxItems:"100" doc:"Commands that run in order, after the kit's files have been written"`
 }
 
 // A KitFile is one file of a kit. It has either Content or ContentBase64.
 type KitFile struct {
-	Path          string `json:"path" minLength:"1" maxLength:"4096" doc:"A relative one starts at /workspace"`
+	Path          string `json:"path" minLength:"1" maxLength:"4096" doc:"Where to write the file. A relative path starts at /workspace"`
 	Content       string `json:"content,omitempty"`
 	ContentBase64 []byte `json:"contentBase64,omitempty"`
-	Mode          string `json:"mode,omitempty" doc:"In octal, such as 755"`
+	Mode          string `json:"mode,omitempty" doc:"The file's permissions in octal, such as 755"`
 }
 
 // Bytes returns the file's content.

@@ -9,12 +9,12 @@ const MainContext = "main"
 type Language struct {
 	Name     string   `json:"name" yaml:"name"`
 	Aliases  []string `json:"aliases" yaml:"aliases" nullable:"false"`
-	Cells    bool     `json:"cells" yaml:"-" doc:"Runs keep their variables, and have a result"`
-	File     string   `json:"file" yaml:"file" doc:"The name that a program's source is given"`
-	Compile  string   `json:"compile,omitempty" yaml:"compile" doc:"A line for bash, in the directory $BUILD that has the source"`
-	Run      string   `json:"run,omitempty" yaml:"run" doc:"A line for bash, with the arguments as $@"`
-	Needs    string   `json:"needs,omitempty" yaml:"needs" doc:"The command that the VM must have"`
-	Template string   `json:"template,omitempty" yaml:"template" doc:"One that has it, if base does not"`
+	Cells    bool     `json:"cells" yaml:"-" doc:"Whether code runs like a notebook cell, which keeps its variables and has a result"`
+	File     string   `json:"file" yaml:"file" doc:"The name of the file in which a program's source is saved"`
+	Compile  string   `json:"compile,omitempty" yaml:"compile" doc:"The bash command that compiles a program. It runs in the directory $BUILD, which holds the source"`
+	Run      string   `json:"run,omitempty" yaml:"run" doc:"The bash command that runs a program. It gets the program's arguments as $@"`
+	Needs    string   `json:"needs,omitempty" yaml:"needs" doc:"The command that must be installed in the VM"`
+	Template string   `json:"template,omitempty" yaml:"template" doc:"A template that has the needed command, if the template base does not"`
 	// Interpreter is set if the language runs cells.
 	Interpreter func() Interpreter `json:"-" yaml:"-"`
 }
@@ -36,6 +36,6 @@ type Interpreter struct {
 // A Context is a set of variables in a microVM.
 type Context struct {
 	Name     string `json:"name"`
-	Language string `json:"language" doc:"TypeScript shares those of javascript"`
-	Cwd      string `json:"cwd" doc:"Where its interpreter was started"`
+	Language string `json:"language" doc:"The context's language. TypeScript shares the contexts of JavaScript, and is listed as javascript"`
+	Cwd      string `json:"cwd" doc:"The directory in which the context's interpreter was started"`
 }

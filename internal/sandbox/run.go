@@ -27,22 +27,22 @@ const (
 
 // A Run asks for one cell of code to be evaluated.
 type Run struct {
-	Code      string            `json:"code" doc:"Evaluated like a notebook cell: its last expression is the result"`
-	Language  string            `json:"language,omitempty" doc:"javascript (the default), typescript, python, or another from /v1/languages"`
-	Context   string            `json:"context,omitempty" pattern:"^[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$" doc:"In a microVM: a set of variables apart from main, with a queue of its own"`
-	Cwd       string            `json:"cwd,omitempty" maxLength:"4096" doc:"In a microVM: where a program runs, or a context starts"`
-	Stdin     string            `json:"stdin,omitempty" doc:"For Python or a program"`
-	Args      []string          `json:"args,omitempty" maxItems:"1000" doc:"For Python or a program"`
-	Input     json.RawMessage   `json:"input,omitempty" doc:"Any JSON value, which the code sees as input"`
-	Env       map[string]string `json:"env,omitempty" doc:"Added to the sandbox's env for this run"`
-	Modules   map[string]string `json:"modules,omitempty" doc:"Sources that the code can import, by path or package name. For a program, more files beside it"`
-	Bindings  []string          `json:"bindings,omitempty" maxItems:"256" doc:"What the code can call through env: db for all of that binding, or db.query for one method"`
-	Labels    map[string]string `json:"labels,omitempty" doc:"Recorded in the audit log"`
-	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm" doc:"With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM"`
-	Fresh     bool              `json:"fresh,omitempty" doc:"Run at once, on the same files, without the variables"`
-	TimeoutMs int               `json:"timeoutMs,omitempty" minimum:"1" maximum:"600000" doc:"Wall time, not counting queueing. 30,000 by default"`
-	CPUMs     int               `json:"cpuMs,omitempty" minimum:"1" maximum:"600000" doc:"Processor time. By default only timeoutMs bounds it"`
-	MemoryMB  int               `json:"memoryMb,omitempty" minimum:"16" maximum:"1024" doc:"Limits the heap, and as much again outside it. 128 by default"`
+	Code      string            `json:"code" doc:"The code to run. It is evaluated like a notebook cell, so its last expression is the result"`
+	Language  string            `json:"language,omitempty" doc:"The code's language: javascript (the default), typescript, python, or another language that /v1/languages lists"`
+	Context   string            `json:"context,omitempty" pattern:"^[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$" doc:"The context to run in, if the code runs in the VM. Each context has its own variables and its own queue. The default is main"`
+	Cwd       string            `json:"cwd,omitempty" maxLength:"4096" doc:"The directory in which a program runs or a new context starts, if the code runs in the VM"`
+	Stdin     string            `json:"stdin,omitempty" doc:"Standard input for Python code or for a program"`
+	Args      []string          `json:"args,omitempty" maxItems:"1000" doc:"Command-line arguments for Python code or for a program"`
+	Input     json.RawMessage   `json:"input,omitempty" doc:"Any JSON value. The code reads it from the variable input"`
+	Env       map[string]string `json:"env,omitempty" doc:"Environment variables that are added to the sandbox's env for this run"`
+	Modules   map[string]string `json:"modules,omitempty" doc:"Sources that the code can import, by path or package name. For a program, further files to put beside its source"`
+	Bindings  []string          `json:"bindings,omitempty" maxItems:"256" doc:"The bindings that the code can call through env. For example, db allows the whole binding, and db.query allows one method"`
+	Labels    map[string]string `json:"labels,omitempty" doc:"Labels that are recorded with the run in the audit log"`
+	Tier      string            `json:"tier,omitempty" enum:"auto,isolate,vm" doc:"Where the code runs. With vm, JavaScript runs in Node in the VM, with separate variables. With isolate, Python runs in Pyodide. Other languages always run in the VM"`
+	Fresh     bool              `json:"fresh,omitempty" doc:"Whether to run at once instead of queueing. A fresh run has the sandbox's files, but not its variables"`
+	TimeoutMs int               `json:"timeoutMs,omitempty" minimum:"1" maximum:"600000" doc:"The limit on elapsed time, which does not count time in the queue. The default is 30,000"`
+	CPUMs     int               `json:"cpuMs,omitempty" minimum:"1" maximum:"600000" doc:"The limit on processor time. By default only timeoutMs limits the run"`
+	MemoryMB  int               `json:"memoryMb,omitempty" minimum:"16" maximum:"1024" doc:"The limit on the heap. The run may use as much again outside the heap. The default is 128"`
 }
 
 // Check refuses a run that is malformed.
@@ -123,20 +123,20 @@ func (r *Run) TypeScript() bool { return strings.EqualFold(r.Language, "typescri
 
 // A Result is the outcome of a Run.
 type Result struct {
-	Result     json.RawMessage `json:"result" doc:"The last expression, as JSON or else as readable text"`
+	Result     json.RawMessage `json:"result" doc:"The value of the last expression as JSON, or as readable text if JSON cannot express it"`
 	Stdout     string          `json:"stdout"`
 	Stderr     string          `json:"stderr"`
 	Outputs    []RichOutput    `json:"outputs" nullable:"false"`
-	Truncated  bool            `json:"truncated" doc:"Output or the result was cut at its limit"`
+	Truncated  bool            `json:"truncated" doc:"Whether the output or the result was cut off at its size limit"`
 	Error      *RunError       `json:"error,omitempty"`
 	Tier       string          `json:"tier"`
-	Generation uint64          `json:"generation" doc:"The sandbox's generation after the run; 0 without a sandbox"`
+	Generation uint64          `json:"generation" doc:"The sandbox's generation after the run, or 0 for a run without a sandbox"`
 	Usage      Usage           `json:"usage"`
 
-	Text           string       `json:"text,omitempty" doc:"In Python: the last expression as a notebook prints it"`
-	ExecutionCount int          `json:"executionCount,omitempty" doc:"In Python: the cell's number in its context"`
-	ExitCode       *int         `json:"exitCode,omitempty" doc:"Of a program, if that ran to its end"`
-	Compile        *Compilation `json:"compile,omitempty" doc:"Of a program that is compiled"`
+	Text           string       `json:"text,omitempty" doc:"For Python, the last expression as a notebook would print it"`
+	ExecutionCount int          `json:"executionCount,omitempty" doc:"For Python, the number of the cell in its context"`
+	ExitCode       *int         `json:"exitCode,omitempty" doc:"The exit code of a program that ran to its end"`
+	Compile        *Compilation `json:"compile,omitempty" doc:"The outcome of compiling the program, in a compiled language"`
 }
 
 // A Compilation is the step before a program runs.
@@ -150,17 +150,17 @@ type Compilation struct {
 // A RichOutput is something for display, such as a chart.
 type RichOutput struct {
 	MimeType string `json:"mimeType"`
-	Data     string `json:"data" doc:"Base64 for PNG, JPEG, GIF and PDF, and otherwise text"`
-	Text     string `json:"text,omitempty" doc:"The same thing in plain words"`
-	Display  int    `json:"display" doc:"Outputs with one number are forms of one thing. 0 is the last expression"`
+	Data     string `json:"data" doc:"The content. It is base64 for PNG, JPEG, GIF and PDF, and text for other types"`
+	Text     string `json:"text,omitempty" doc:"A plain-text form of the same output"`
+	Display  int    `json:"display" doc:"Outputs with the same number are different forms of one object. The number 0 belongs to the last expression"`
 }
 
 // A Chart is an image that a run made.
 type Chart struct {
-	ID        string    `json:"id" doc:"Rises with time"`
+	ID        string    `json:"id" doc:"The chart's ID. A later chart has a greater ID"`
 	CreatedAt time.Time `json:"createdAt"`
 	MimeType  string    `json:"mimeType" enum:"image/png,image/jpeg,image/svg+xml"`
-	Data      string    `json:"data" doc:"Base64, but for SVG"`
+	Data      string    `json:"data" doc:"The image. It is text for SVG, and base64 for other types"`
 	Text      string    `json:"text"`
 }
 

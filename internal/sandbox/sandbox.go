@@ -76,21 +76,21 @@ const (
 
 // Sandbox is what a client sees of a sandbox.
 type Sandbox struct {
-	ID          string    `json:"id" doc:"Opaque, and never reused"`
+	ID          string    `json:"id" doc:"An opaque ID that is never reused"`
 	Name        string    `json:"name"`
 	State       State     `json:"state" enum:"starting,running,sleeping,failed"`
-	AwakeReason string    `json:"awakeReason" doc:"Why it is not asleep: run, exec, request, keepAwake or idle. Empty while it sleeps"`
-	Node        string    `json:"node" doc:"Its owner. One that sleeps may go to another when it is next used"`
+	AwakeReason string    `json:"awakeReason" doc:"Why the sandbox is awake: run, exec, request, keepAwake or idle. It is empty while the sandbox sleeps"`
+	Node        string    `json:"node" doc:"The node that owns the sandbox. A sleeping sandbox may go to another node when it is next used"`
 	Region      string    `json:"region"`
-	Epoch       uint64    `json:"epoch" doc:"Rises when another process takes ownership"`
-	Generation  uint64    `json:"generation" doc:"Rises whenever variables or processes were lost"`
-	Driver      string    `json:"driver,omitempty" enum:"firecracker,qemu,gvisor" doc:"What last ran its VM, if it has had one"`
-	Notice      string    `json:"notice,omitempty" doc:"While it is awake: why its VM last lost its processes, or why its files are not saved"`
-	Copies      int       `json:"copies" doc:"How many nodes that are up hold all its files. A bucket counts as one"`
+	Epoch       uint64    `json:"epoch" doc:"A counter that rises whenever another node process takes ownership of the sandbox"`
+	Generation  uint64    `json:"generation" doc:"A counter that rises whenever the sandbox loses variables or processes"`
+	Driver      string    `json:"driver,omitempty" enum:"firecracker,qemu,gvisor" doc:"The driver that last ran the sandbox's VM, if the sandbox has had a VM"`
+	Notice      string    `json:"notice,omitempty" doc:"Why the VM last lost its processes, or why the files are not being saved. It is set only while the sandbox is awake"`
+	Copies      int       `json:"copies" doc:"How many live nodes hold all of the sandbox's files. A bucket counts as one node"`
 	Spec        Spec      `json:"spec"`
 	CreatedAt   time.Time `json:"createdAt"`
 
-	NetworkPinned bool `json:"networkPinned,omitempty" doc:"Its network has been set since it was created, so a client's spec no longer changes that"`
+	NetworkPinned bool `json:"networkPinned,omitempty" doc:"Whether the network policy has been set since the sandbox was created. An SDK's spec does not overwrite a pinned policy"`
 }
 
 // A Snapshot is a saved state of a workspace.
@@ -104,6 +104,6 @@ type Snapshot struct {
 // Metrics are the resources that a sandbox uses at one moment. A sleeping sandbox uses none.
 type Metrics struct {
 	Time        time.Time `json:"time"`
-	CPUMs       float64   `json:"cpuMs" doc:"Of its runs since it woke, and of its VM since that last started"`
-	MemoryBytes int64     `json:"memoryBytes" doc:"Of its VM now, and of its isolate after its last run"`
+	CPUMs       float64   `json:"cpuMs" doc:"The processor time of the sandbox's runs since the sandbox woke, plus that of its VM since the VM last started"`
+	MemoryBytes int64     `json:"memoryBytes" doc:"The memory that the VM uses now, plus the memory that the isolate used after its last run"`
 }

@@ -12,8 +12,8 @@ type Source struct {
 
 // A Fact is something that a scan found.
 type Fact struct {
-	Kind string `json:"kind" enum:"import,command,script,risk" doc:"A script is a file that a command gives to Python or Node"`
-	Name string `json:"name" doc:"Empty for a command that is made at run time. For a risk, what it is"`
+	Kind string `json:"kind" enum:"import,command,script,risk" doc:"What the scan found. A script is a file that a command passes to Python or Node"`
+	Name string `json:"name" doc:"The name of the import, command or script, or a description of the risk. It is empty for a command whose name is computed at run time"`
 	// Language is set if the fact is an import or a script.
 	Language string `json:"language,omitempty"`
 	Source   string `json:"source"`

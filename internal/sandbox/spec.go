@@ -71,23 +71,23 @@ func (m Moment) check(field string) error {
 // A Spec holds a sandbox's settings. An empty field is one that was not given.
 type Spec struct {
 	Tier            string            `json:"tier,omitempty" enum:"auto,isolate,vm"`
-	Template        string            `json:"template,omitempty" pattern:"^[a-z0-9][a-z0-9._-]{0,62}$" doc:"The system that its VM starts with. Fixed at creation"`
-	TemplateVersion int               `json:"templateVersion,omitempty" minimum:"1" maximum:"1000000000" doc:"Of a namespace's own template; by default its latest. Fixed at creation"`
-	Size            string            `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"Of its VM. A change counts from the next boot, and never shrinks the disk"`
-	SleepMode       string            `json:"sleepMode,omitempty" enum:"memory,disk" doc:"Whether sleep keeps its VM's processes, or only its files"`
-	Home            string            `json:"home,omitempty" enum:"disk,workspace" doc:"With workspace, /home/user in its VM is /workspace. Fixed at creation"`
-	Region          string            `json:"region,omitempty" maxLength:"64" doc:"A hint for placement"`
-	Jurisdiction    string            `json:"jurisdiction,omitempty" maxLength:"64" doc:"Where files may rest. Fixed at creation"`
+	Template        string            `json:"template,omitempty" pattern:"^[a-z0-9][a-z0-9._-]{0,62}$" doc:"The Linux system that the VM starts from. It cannot be changed after creation"`
+	TemplateVersion int               `json:"templateVersion,omitempty" minimum:"1" maximum:"1000000000" doc:"The version of a template that the namespace built. The default is the latest version. It cannot be changed after creation"`
+	Size            string            `json:"size,omitempty" enum:"nano,xs,s,m,l,xl" doc:"The size of the VM. A change takes effect at the next boot, and never shrinks the disk"`
+	SleepMode       string            `json:"sleepMode,omitempty" enum:"memory,disk" doc:"With memory, a sleep keeps the VM's processes. With disk, a sleep keeps only the files"`
+	Home            string            `json:"home,omitempty" enum:"disk,workspace" doc:"With workspace, the directory /home/user in the VM is /workspace. It cannot be changed after creation"`
+	Region          string            `json:"region,omitempty" maxLength:"64" doc:"The region in which the sandbox should preferably run"`
+	Jurisdiction    string            `json:"jurisdiction,omitempty" maxLength:"64" doc:"The jurisdiction in which the sandbox's files must stay. It cannot be changed after creation"`
 	Durability      string            `json:"durability,omitempty" enum:"confirmed,relaxed"`
 	Isolation       string            `json:"isolation,omitempty" enum:"shared,process,hardware"`
 	Env             map[string]string `json:"env,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`
-	Network         *Network          `json:"network,omitempty" doc:"What its code may reach. A change replaces all of it"`
-	SleepAt         Moment            `json:"sleepAt,omitempty" doc:"A time at which it is put to sleep, busy or not, or never"`
-	SleepAfter      Duration          `json:"sleepAfter,omitempty" doc:"Idleness before sleep, or never" example:"10m"`
-	MaxLifetime     Duration          `json:"maxLifetime,omitempty" doc:"Time awake before variables are dropped, or never"`
-	DeleteAfter     Duration          `json:"deleteAfter,omitempty" doc:"Idleness before deletion, or never"`
-	DeleteAt        Moment            `json:"deleteAt,omitempty" doc:"A time at which it is deleted, busy or not, or never"`
+	Network         *Network          `json:"network,omitempty" doc:"What the sandbox's code may reach. A change replaces the whole policy"`
+	SleepAt         Moment            `json:"sleepAt,omitempty" doc:"The time at which the sandbox sleeps even if it is busy, or never"`
+	SleepAfter      Duration          `json:"sleepAfter,omitempty" doc:"How long the sandbox may be idle before it sleeps, or never" example:"10m"`
+	MaxLifetime     Duration          `json:"maxLifetime,omitempty" doc:"How long the sandbox may be awake before its variables and processes are ended, or never"`
+	DeleteAfter     Duration          `json:"deleteAfter,omitempty" doc:"How long the sandbox may be idle before it is deleted, or never"`
+	DeleteAt        Moment            `json:"deleteAt,omitempty" doc:"The time at which the sandbox is deleted even if it is busy, or never"`
 }
 
 var locked = &Network{Preset: Locked}

@@ -36,16 +36,16 @@ type Template struct {
 	Name         string            `json:"name"`
 	Version      int               `json:"version"`
 	State        string            `json:"state" enum:"building,ready"`
-	Source       string            `json:"source" doc:"The image's reference, the archive's path, or Dockerfile"`
-	Digest       string            `json:"digest" doc:"Of the image's configuration, which Docker calls its ID"`
-	Bytes        int64             `json:"bytes" doc:"Of its layers and its hot snapshot, before compression"`
-	Jurisdiction string            `json:"jurisdiction,omitempty" doc:"Where it and its sandboxes rest"`
-	Size         string            `json:"size,omitempty" doc:"That of its new sandboxes, unless they give one"`
+	Source       string            `json:"source" doc:"What the version was built from: the image's reference, the archive's path, or the word Dockerfile"`
+	Digest       string            `json:"digest" doc:"The digest of the image's configuration, which Docker calls the image ID"`
+	Bytes        int64             `json:"bytes" doc:"The size of the template's layers and hot snapshot, before compression"`
+	Jurisdiction string            `json:"jurisdiction,omitempty" doc:"The jurisdiction in which the template and its sandboxes must stay"`
+	Size         string            `json:"size,omitempty" doc:"The default VM size of the template's new sandboxes"`
 	Env          map[string]string `json:"env,omitempty"`
 	User         string            `json:"user"`
 	Workdir      string            `json:"workdir"`
 	Application
-	Driver    string    `json:"driver,omitempty" doc:"The one that took its hot snapshot, if it has one"`
+	Driver    string    `json:"driver,omitempty" doc:"The driver that took the template's hot snapshot, if the template has a hot snapshot"`
 	CreatedAt time.Time `json:"createdAt"`
 }
 
@@ -57,16 +57,16 @@ const (
 
 // An Application is the program that starts in every sandbox of a template.
 type Application struct {
-	Start *Exec      `json:"start,omitempty" doc:"Runs in the background. With ready alone, it is the image's ENTRYPOINT and CMD"`
+	Start *Exec      `json:"start,omitempty" doc:"The command that starts the application in the background. If only ready is given, the image's ENTRYPOINT and CMD are used"`
 	Ready *Readiness `json:"ready,omitempty"`
 }
 
 // A Readiness says when an application has started. Each part that is given must hold.
 type Readiness struct {
-	Port      int      `json:"port,omitempty" minimum:"1" maximum:"65535" doc:"A TCP port that takes connections"`
-	Command   string   `json:"command,omitempty" doc:"A line for the shell, which is repeated until it exits with 0"`
-	Argv      []string `json:"argv,omitempty" maxItems:"256" doc:"In place of command"`
-	TimeoutMs int64    `json:"timeoutMs,omitempty" minimum:"1" maximum:"1800000" doc:"120,000 by default"`
+	Port      int      `json:"port,omitempty" minimum:"1" maximum:"65535" doc:"The application is ready when this TCP port accepts connections"`
+	Command   string   `json:"command,omitempty" doc:"A shell command that is repeated until it exits with 0"`
+	Argv      []string `json:"argv,omitempty" maxItems:"256" doc:"A program and its arguments, in place of command"`
+	TimeoutMs int64    `json:"timeoutMs,omitempty" minimum:"1" maximum:"1800000" doc:"How long the application may take to become ready. The default is 120,000"`
 }
 
 // Probe returns the command that tests for readiness, or nil.

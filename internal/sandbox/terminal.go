@@ -45,12 +45,12 @@ func (w Window) Check() error {
 // A Terminal describes a session.
 type Terminal struct {
 	Session string `json:"session"`
-	ID      string `json:"id" doc:"Of its output. A session that is started again gets another"`
+	ID      string `json:"id" doc:"The ID of the session's output stream. A session that is started again gets a new ID"`
 	Shell   string `json:"shell" enum:"bash,js"`
 	Window
 	State     string    `json:"state" enum:"running,exited"`
-	ExitCode  *int      `json:"exitCode" doc:"Null while it runs"`
-	Cursor    int64     `json:"cursor" doc:"The offset of the end of its output"`
+	ExitCode  *int      `json:"exitCode" doc:"The exit code of the session's program, or null while the program runs"`
+	Cursor    int64     `json:"cursor" doc:"The offset of the end of the session's output"`
 	StartedAt time.Time `json:"startedAt"`
 }
 

@@ -9,9 +9,9 @@ import (
 
 // BasicAuth is a user name and a password that a network rule adds to requests.
 type BasicAuth struct {
-	// May hold ${secret:NAME} and ${identity}.
+	// The password, which may contain ${secret:NAME} and ${identity}.
 	Password string `json:"password,omitzero"`
-	// May hold ${secret:NAME}.
+	// The user name, which may contain ${secret:NAME}.
 	User string `json:"user,omitzero"`
 }
 
@@ -24,9 +24,9 @@ type Change struct {
 
 // CodeContext is a named set of variables in a sandbox's VM.
 type CodeContext struct {
-	// Where its interpreter was started.
+	// The directory in which the context's interpreter was started.
 	Cwd string `json:"cwd"`
-	// TypeScript shares those of javascript.
+	// The context's language. TypeScript shares the contexts of JavaScript, and is listed as javascript.
 	Language string `json:"language"`
 	Name     string `json:"name"`
 }
@@ -41,36 +41,36 @@ type Compilation struct {
 
 // Exec is a command to run in a sandbox's VM.
 type Exec struct {
-	// A program and its arguments, which no shell sees.
+	// A program and its arguments, which run without a shell.
 	Argv []string `json:"argv,omitzero"`
-	// A line for bash. Give this or argv.
+	// A command line for bash. Give either command or argv.
 	Command string `json:"command,omitzero"`
-	// /workspace by default, and where a relative one starts.
+	// The working directory. The default is /workspace, and a relative path starts there.
 	Cwd string `json:"cwd,omitzero"`
-	// Added to the sandbox's env.
+	// Environment variables that are added to the sandbox's env.
 	Env   map[string]string `json:"env,omitzero"`
 	Stdin string            `json:"stdin,omitzero"`
-	// In place of stdin, for bytes that are not text.
+	// Standard input that is not text. Give it in place of stdin.
 	StdinBase64 []byte `json:"stdinBase64,omitzero"`
-	// Not counting a boot. By default 600,000, and none for a background process.
+	// The time limit, which does not count booting the VM. The default is 600,000, and a background process has no limit by default.
 	TimeoutMs int64 `json:"timeoutMs,omitzero"`
-	// A name or a number; "user" by default.
+	// The name or numeric ID of the user who runs the command. The default is the user of the sandbox's template.
 	User string `json:"user,omitzero"`
 }
 
 // ExecResult is the outcome of a command.
 type ExecResult struct {
-	// 128 plus the signal's number, if one ended it.
+	// The exit code, or 128 plus the signal's number if a signal ended the command.
 	ExitCode   int   `json:"exitCode"`
 	Generation int64 `json:"generation"`
-	// A limit of the sandbox that it ran into.
+	// The limit of the sandbox that the process ran into, if any.
 	Reason string `json:"reason,omitzero"`
-	// The signal that ended it, such as SIGKILL.
+	// The signal that ended the process, such as SIGKILL.
 	Signal   string `json:"signal,omitzero"`
 	Stderr   string `json:"stderr"`
 	Stdout   string `json:"stdout"`
 	TimedOut bool   `json:"timedOut"`
-	// Output was cut at its limit.
+	// Whether the output was cut off at its size limit.
 	Truncated bool  `json:"truncated"`
 	Usage     Usage `json:"usage"`
 }
@@ -78,7 +78,7 @@ type ExecResult struct {
 // FileInfo describes a file, a directory or a symbolic link.
 type FileInfo struct {
 	GID int64 `json:"gid"`
-	// Permission bits as a number: 420 is 0644.
+	// The permission bits as a decimal number. For example, 420 is 0644 in octal.
 	Mode       int       `json:"mode"`
 	ModifiedAt time.Time `json:"modifiedAt"`
 	Name       string    `json:"name"`
@@ -93,25 +93,25 @@ type FileInfo struct {
 // Language describes a language in which code can be run.
 type Language struct {
 	Aliases []string `json:"aliases"`
-	// Runs keep their variables, and have a result.
+	// Whether code runs like a notebook cell, which keeps its variables and has a result.
 	Cells bool `json:"cells"`
-	// A line for bash, in the directory $BUILD that has the source.
+	// The bash command that compiles a program. It runs in the directory $BUILD, which holds the source.
 	Compile string `json:"compile,omitzero"`
-	// The name that a program's source is given.
+	// The name of the file in which a program's source is saved.
 	File string `json:"file"`
 	Name string `json:"name"`
-	// The command that the VM must have.
+	// The command that must be installed in the VM.
 	Needs string `json:"needs,omitzero"`
-	// A line for bash, with the arguments as $@.
+	// The bash command that runs a program. It gets the program's arguments as $@.
 	Run string `json:"run,omitzero"`
-	// One that has it, if base does not.
+	// A template that has the needed command, if the template base does not.
 	Template string `json:"template,omitzero"`
 }
 
 // Logs is a part of a background process's output.
 type Logs struct {
 	NextOffset int64 `json:"nextOffset"`
-	// Where these start: later than was asked, if that part has been dropped.
+	// The offset at which this output starts. It is later than the requested offset if that part of the log has been dropped.
 	Offset  int64       `json:"offset"`
 	Process ProcessInfo `json:"process"`
 	Stderr  string      `json:"stderr"`
@@ -120,19 +120,19 @@ type Logs struct {
 
 // Network is the policy that says which hosts a sandbox's code may reach.
 type Network struct {
-	// Decides what no rule matches. locked by default.
+	// The preset decides the requests that no rule matches. The default is locked.
 	// One of "locked", "balanced", "open".
 	Preset string `json:"preset,omitzero"`
-	// The first that matches decides.
+	// The first rule that matches a request decides it.
 	Rules []Rule `json:"rules,omitzero"`
 }
 
 // OAuth2 is the client credentials with which a network rule gets an access token.
 type OAuth2 struct {
 	ClientID string `json:"clientId"`
-	// ${secret:NAME}, of a secret that is bound to both hosts.
+	// The client secret, written as ${secret:NAME}. That secret must be bound to both the rule's host and the token endpoint's host.
 	ClientSecret string `json:"clientSecret"`
-	// More for the token request, such as audience.
+	// Further parameters for the token request, such as audience.
 	Params   map[string]string `json:"params,omitzero"`
 	Scopes   []string          `json:"scopes,omitzero"`
 	TokenURL string            `json:"tokenUrl"`
@@ -140,40 +140,40 @@ type OAuth2 struct {
 
 // OneShot is code to run without a sandbox, with the settings for that run.
 type OneShot struct {
-	// For Python or a program.
+	// Command-line arguments for Python code or for a program.
 	Args []string `json:"args,omitzero"`
-	// What the code can call through env: db for all of that binding, or db.query for one method.
+	// The bindings that the code can call through env. For example, db allows the whole binding, and db.query allows one method.
 	Bindings []string `json:"bindings,omitzero"`
-	// Evaluated like a notebook cell: its last expression is the result.
+	// The code to run. It is evaluated like a notebook cell, so its last expression is the result.
 	Code string `json:"code"`
-	// In a microVM: a set of variables apart from main, with a queue of its own.
+	// The context to run in, if the code runs in the VM. Each context has its own variables and its own queue. The default is main.
 	Context string `json:"context,omitzero"`
-	// Processor time. By default only timeoutMs bounds it.
+	// The limit on processor time. By default only timeoutMs limits the run.
 	CPUMs int64 `json:"cpuMs,omitzero"`
-	// In a microVM: where a program runs, or a context starts.
+	// The directory in which a program runs or a new context starts, if the code runs in the VM.
 	Cwd string `json:"cwd,omitzero"`
-	// Added to the sandbox's env for this run.
+	// Environment variables that are added to the sandbox's env for this run.
 	Env map[string]string `json:"env,omitzero"`
-	// Run at once, on the same files, without the variables.
+	// Whether to run at once instead of queueing. A fresh run has the sandbox's files, but not its variables.
 	Fresh bool `json:"fresh,omitzero"`
-	// Any JSON value, which the code sees as input.
+	// Any JSON value. The code reads it from the variable input.
 	Input any `json:"input,omitzero"`
-	// Recorded in the audit log.
+	// Labels that are recorded with the run in the audit log.
 	Labels map[string]string `json:"labels,omitzero"`
-	// javascript (the default), typescript, python, or another from /v1/languages.
+	// The code's language: javascript (the default), typescript, python, or another language that /v1/languages lists.
 	Language string `json:"language,omitzero"`
-	// Limits the heap, and as much again outside it. 128 by default.
+	// The limit on the heap. The run may use as much again outside the heap. The default is 128.
 	MemoryMB int `json:"memoryMb,omitzero"`
-	// Sources that the code can import, by path or package name. For a program, more files beside it.
+	// Sources that the code can import, by path or package name. For a program, further files to put beside its source.
 	Modules map[string]string `json:"modules,omitzero"`
-	// By default that of the namespace's default spec.
+	// What the code may reach. The default is the network policy of the namespace's default spec.
 	Network *Network `json:"network,omitzero"`
-	// For Python or a program.
+	// Standard input for Python code or for a program.
 	Stdin string `json:"stdin,omitzero"`
-	// With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM.
+	// Where the code runs. With vm, JavaScript runs in Node in the VM, with separate variables. With isolate, Python runs in Pyodide. Other languages always run in the VM.
 	// One of "auto", "isolate", "vm".
 	Tier string `json:"tier,omitzero"`
-	// Wall time, not counting queueing. 30,000 by default.
+	// The limit on elapsed time, which does not count time in the queue. The default is 30,000.
 	TimeoutMs int64 `json:"timeoutMs,omitzero"`
 }
 
@@ -181,156 +181,156 @@ type OneShot struct {
 type Port struct {
 	Port   int  `json:"port"`
 	Public bool `json:"public"`
-	// For the header Sandbar-Preview-Token.
+	// The token to send in the header Sandbar-Preview-Token.
 	Token string `json:"token,omitzero"`
-	// Unless it is public, this has the token, which a browser then keeps in a cookie.
+	// The preview's URL. Unless the preview is public, the URL contains the token, which a browser then keeps in a cookie.
 	URL string `json:"url"`
 }
 
 // ProcessInfo describes a background process.
 type ProcessInfo struct {
-	// If it was given that, and the command is whole.
+	// The program and its arguments, if the process was started with argv and the field command was not cut short.
 	Argv []string `json:"argv,omitzero"`
-	// Its first 1,000 bytes.
+	// The first 1,000 bytes of the command.
 	Command string `json:"command"`
 	Cwd     string `json:"cwd"`
-	// Null while it runs.
+	// The exit code, or null while the process runs.
 	ExitCode *int `json:"exitCode"`
-	// Never reused.
+	// The ID of the process, which is never reused.
 	ID        string `json:"id"`
 	KeepAwake bool   `json:"keepAwake"`
-	// The offset of the end of its log.
+	// The offset of the end of the process's log.
 	LogBytes int64 `json:"logBytes"`
 	PID      int   `json:"pid"`
-	// A limit of the sandbox that it ran into.
+	// The limit of the sandbox that the process ran into, if any.
 	Reason string `json:"reason,omitzero"`
-	// The signal that ended it, such as SIGKILL.
+	// The signal that ended the process, such as SIGKILL.
 	Signal    string    `json:"signal,omitzero"`
 	StartedAt time.Time `json:"startedAt"`
 	// One of "running", "exited".
 	State string `json:"state"`
-	// It has a PTY, whose output is its stdout.
+	// Whether the process has a pseudo-terminal. The terminal's output is logged as stdout.
 	Terminal bool `json:"terminal,omitzero"`
 	TimedOut bool `json:"timedOut"`
-	// Once it has exited.
+	// The resources that the process used. They are set once the process has exited.
 	Usage Usage `json:"usage"`
 }
 
 // ProcessRequest is a command to start in the background.
 type ProcessRequest struct {
-	// A program and its arguments, which no shell sees.
+	// A program and its arguments, which run without a shell.
 	Argv []string `json:"argv,omitzero"`
-	// A line for bash. Give this or argv.
+	// A command line for bash. Give either command or argv.
 	Command string `json:"command,omitzero"`
-	// /workspace by default, and where a relative one starts.
+	// The working directory. The default is /workspace, and a relative path starts there.
 	Cwd string `json:"cwd,omitzero"`
-	// Added to the sandbox's env.
+	// Environment variables that are added to the sandbox's env.
 	Env map[string]string `json:"env,omitzero"`
-	// The sandbox does not sleep by itself while this runs.
+	// Whether to keep the sandbox from sleeping automatically while the process runs.
 	KeepAwake bool   `json:"keepAwake,omitzero"`
 	Stdin     string `json:"stdin,omitzero"`
-	// In place of stdin, for bytes that are not text.
+	// Standard input that is not text. Give it in place of stdin.
 	StdinBase64 []byte `json:"stdinBase64,omitzero"`
-	// Not counting a boot. By default 600,000, and none for a background process.
+	// The time limit, which does not count booting the VM. The default is 600,000, and a background process has no limit by default.
 	TimeoutMs int64 `json:"timeoutMs,omitzero"`
-	// A name or a number; "user" by default.
+	// The name or numeric ID of the user who runs the command. The default is the user of the sandbox's template.
 	User string `json:"user,omitzero"`
 }
 
 // Result is the outcome of running code.
 type Result struct {
-	// Of a program that is compiled.
+	// The outcome of compiling the program, in a compiled language.
 	Compile *Compilation `json:"compile,omitzero"`
 	Error   *RunError    `json:"error,omitzero"`
-	// In Python: the cell's number in its context.
+	// For Python, the number of the cell in its context.
 	ExecutionCount int `json:"executionCount,omitzero"`
-	// Of a program, if that ran to its end.
+	// The exit code of a program that ran to its end.
 	ExitCode int `json:"exitCode,omitzero"`
-	// The sandbox's generation after the run; 0 without a sandbox.
+	// The sandbox's generation after the run, or 0 for a run without a sandbox.
 	Generation int64        `json:"generation"`
 	Outputs    []RichOutput `json:"outputs"`
-	// The last expression, as JSON or else as readable text.
+	// The value of the last expression as JSON, or as readable text if JSON cannot express it.
 	Result json.RawMessage `json:"result"`
 	Stderr string          `json:"stderr"`
 	Stdout string          `json:"stdout"`
-	// In Python: the last expression as a notebook prints it.
+	// For Python, the last expression as a notebook would print it.
 	Text string `json:"text,omitzero"`
 	Tier string `json:"tier"`
-	// Output or the result was cut at its limit.
+	// Whether the output or the result was cut off at its size limit.
 	Truncated bool  `json:"truncated"`
 	Usage     Usage `json:"usage"`
 }
 
 // RichOutput is an image, a table or other formatted output of a run.
 type RichOutput struct {
-	// Base64 for PNG, JPEG, GIF and PDF, and otherwise text.
+	// The content. It is base64 for PNG, JPEG, GIF and PDF, and text for other types.
 	Data string `json:"data"`
-	// Outputs with one number are forms of one thing. 0 is the last expression.
+	// Outputs with the same number are different forms of one object. The number 0 belongs to the last expression.
 	Display  int    `json:"display"`
 	MimeType string `json:"mimeType"`
-	// The same thing in plain words.
+	// A plain-text form of the same output.
 	Text string `json:"text,omitzero"`
 }
 
 // Rule is one rule of a network policy.
 type Rule struct {
-	// allow by default.
+	// What to do with a matching request. The default is allow.
 	// One of "allow", "deny".
 	Action string `json:"action,omitzero"`
-	// Of ${identity}. By default https:// and the request's host.
+	// The audience of the ${identity} token. The default is https:// followed by the request's host.
 	Audience  string     `json:"audience,omitzero"`
 	BasicAuth *BasicAuth `json:"basicAuth,omitzero"`
-	// A range of addresses, or one.
+	// A range of IP addresses, or a single address.
 	CIDR string `json:"cidr,omitzero"`
-	// Send credentials over plain HTTP too.
+	// Whether credentials may also be sent over plain HTTP.
 	Cleartext bool `json:"cleartext,omitzero"`
-	// Set on each request. A value may hold ${secret:NAME} and ${identity}.
+	// Headers to set on each matching request. A value may contain ${secret:NAME} and ${identity}.
 	Headers map[string]string `json:"headers,omitzero"`
-	// A name, *.example.com for all below one, or * for every name and address. Give this or cidr.
+	// A host name, *.example.com for every name below example.com, or * for every name and address. Give either host or cidr.
 	Host    string   `json:"host,omitzero"`
 	Methods []string `json:"methods,omitzero"`
 	OAuth2  *OAuth2  `json:"oauth2,omitzero"`
-	// Without a query. * stands for any text, slashes included.
+	// Patterns for the request's path, without its query. A * stands for any text, including slashes.
 	Paths []string `json:"paths,omitzero"`
 	Ports []int    `json:"ports,omitzero"`
-	// One of the namespace's, which gets the request in place of its host.
+	// The name of one of the namespace's webhooks, which receives the request in place of the request's host.
 	Webhook string `json:"webhook,omitzero"`
 }
 
 // Run is code to run in a sandbox, with the settings for that run.
 type Run struct {
-	// For Python or a program.
+	// Command-line arguments for Python code or for a program.
 	Args []string `json:"args,omitzero"`
-	// What the code can call through env: db for all of that binding, or db.query for one method.
+	// The bindings that the code can call through env. For example, db allows the whole binding, and db.query allows one method.
 	Bindings []string `json:"bindings,omitzero"`
-	// Evaluated like a notebook cell: its last expression is the result.
+	// The code to run. It is evaluated like a notebook cell, so its last expression is the result.
 	Code string `json:"code"`
-	// In a microVM: a set of variables apart from main, with a queue of its own.
+	// The context to run in, if the code runs in the VM. Each context has its own variables and its own queue. The default is main.
 	Context string `json:"context,omitzero"`
-	// Processor time. By default only timeoutMs bounds it.
+	// The limit on processor time. By default only timeoutMs limits the run.
 	CPUMs int64 `json:"cpuMs,omitzero"`
-	// In a microVM: where a program runs, or a context starts.
+	// The directory in which a program runs or a new context starts, if the code runs in the VM.
 	Cwd string `json:"cwd,omitzero"`
-	// Added to the sandbox's env for this run.
+	// Environment variables that are added to the sandbox's env for this run.
 	Env map[string]string `json:"env,omitzero"`
-	// Run at once, on the same files, without the variables.
+	// Whether to run at once instead of queueing. A fresh run has the sandbox's files, but not its variables.
 	Fresh bool `json:"fresh,omitzero"`
-	// Any JSON value, which the code sees as input.
+	// Any JSON value. The code reads it from the variable input.
 	Input any `json:"input,omitzero"`
-	// Recorded in the audit log.
+	// Labels that are recorded with the run in the audit log.
 	Labels map[string]string `json:"labels,omitzero"`
-	// javascript (the default), typescript, python, or another from /v1/languages.
+	// The code's language: javascript (the default), typescript, python, or another language that /v1/languages lists.
 	Language string `json:"language,omitzero"`
-	// Limits the heap, and as much again outside it. 128 by default.
+	// The limit on the heap. The run may use as much again outside the heap. The default is 128.
 	MemoryMB int `json:"memoryMb,omitzero"`
-	// Sources that the code can import, by path or package name. For a program, more files beside it.
+	// Sources that the code can import, by path or package name. For a program, further files to put beside its source.
 	Modules map[string]string `json:"modules,omitzero"`
-	// For Python or a program.
+	// Standard input for Python code or for a program.
 	Stdin string `json:"stdin,omitzero"`
-	// With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM.
+	// Where the code runs. With vm, JavaScript runs in Node in the VM, with separate variables. With isolate, Python runs in Pyodide. Other languages always run in the VM.
 	// One of "auto", "isolate", "vm".
 	Tier string `json:"tier,omitzero"`
-	// Wall time, not counting queueing. 30,000 by default.
+	// The limit on elapsed time, which does not count time in the queue. The default is 30,000.
 	TimeoutMs int64 `json:"timeoutMs,omitzero"`
 }
 
@@ -345,26 +345,26 @@ type RunError struct {
 
 // SandboxInfo describes a sandbox's state and settings.
 type SandboxInfo struct {
-	// Why it is not asleep: run, exec, request, keepAwake or idle. Empty while it sleeps.
+	// Why the sandbox is awake: run, exec, request, keepAwake or idle. It is empty while the sandbox sleeps.
 	AwakeReason string `json:"awakeReason"`
-	// How many nodes that are up hold all its files. A bucket counts as one.
+	// How many live nodes hold all of the sandbox's files. A bucket counts as one node.
 	Copies    int       `json:"copies"`
 	CreatedAt time.Time `json:"createdAt"`
-	// What last ran its VM, if it has had one.
+	// The driver that last ran the sandbox's VM, if the sandbox has had a VM.
 	// One of "firecracker", "qemu", "gvisor".
 	Driver string `json:"driver,omitzero"`
-	// Rises when another process takes ownership.
+	// A counter that rises whenever another node process takes ownership of the sandbox.
 	Epoch int64 `json:"epoch"`
-	// Rises whenever variables or processes were lost.
+	// A counter that rises whenever the sandbox loses variables or processes.
 	Generation int64 `json:"generation"`
-	// Opaque, and never reused.
+	// An opaque ID that is never reused.
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// Its network has been set since it was created, so a client's spec no longer changes that.
+	// Whether the network policy has been set since the sandbox was created. An SDK's spec does not overwrite a pinned policy.
 	NetworkPinned bool `json:"networkPinned,omitzero"`
-	// Its owner. One that sleeps may go to another when it is next used.
+	// The node that owns the sandbox. A sleeping sandbox may go to another node when it is next used.
 	Node string `json:"node"`
-	// While it is awake: why its VM last lost its processes, or why its files are not saved.
+	// Why the VM last lost its processes, or why the files are not being saved. It is set only while the sandbox is awake.
 	Notice string `json:"notice,omitzero"`
 	Region string `json:"region"`
 	Spec   Spec   `json:"spec"`
@@ -375,10 +375,10 @@ type SandboxInfo struct {
 // Secret describes a secret, without its value.
 type Secret struct {
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-	// The only ones that it is sent to.
+	// The only hosts to which the secret is sent.
 	Hosts []string `json:"hosts"`
 	Name  string   `json:"name"`
-	// If set, the only one that may use it.
+	// If set, the only sandbox that may use the secret.
 	Sandbox   string    `json:"sandbox,omitzero"`
 	UpdatedAt time.Time `json:"updatedAt"`
 }
@@ -386,11 +386,11 @@ type Secret struct {
 // SecretRequest is a secret's value, and the limits on where the secret is used.
 type SecretRequest struct {
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
-	// Names, or *.example.com: the only ones that it is sent to.
+	// The only hosts to which the secret is sent. Each is a host name, or a pattern such as *.example.com.
 	Hosts []string `json:"hosts"`
-	// The name of the only one that may use it.
+	// If set, the name of the only sandbox that may use the secret.
 	Sandbox string `json:"sandbox,omitzero"`
-	// One line, of up to 8 KiB. It is never read back.
+	// The secret itself, as one line of up to 8 KiB. The API never returns it.
 	Value string `json:"value"`
 }
 
@@ -404,40 +404,40 @@ type Snapshot struct {
 
 // Spec is the settings of a sandbox.
 type Spec struct {
-	// Idleness before deletion, or never.
+	// How long the sandbox may be idle before it is deleted, or never.
 	DeleteAfter string `json:"deleteAfter,omitzero"`
-	// A time at which it is deleted, busy or not, or never.
+	// The time at which the sandbox is deleted even if it is busy, or never.
 	DeleteAt string `json:"deleteAt,omitzero"`
 	// One of "confirmed", "relaxed".
 	Durability string            `json:"durability,omitzero"`
 	Env        map[string]string `json:"env,omitzero"`
-	// With workspace, /home/user in its VM is /workspace. Fixed at creation.
+	// With workspace, the directory /home/user in the VM is /workspace. It cannot be changed after creation.
 	// One of "disk", "workspace".
 	Home string `json:"home,omitzero"`
 	// One of "shared", "process", "hardware".
 	Isolation string `json:"isolation,omitzero"`
-	// Where files may rest. Fixed at creation.
+	// The jurisdiction in which the sandbox's files must stay. It cannot be changed after creation.
 	Jurisdiction string            `json:"jurisdiction,omitzero"`
 	Labels       map[string]string `json:"labels,omitzero"`
-	// Time awake before variables are dropped, or never.
+	// How long the sandbox may be awake before its variables and processes are ended, or never.
 	MaxLifetime string `json:"maxLifetime,omitzero"`
-	// What its code may reach. A change replaces all of it.
+	// What the sandbox's code may reach. A change replaces the whole policy.
 	Network *Network `json:"network,omitzero"`
-	// A hint for placement.
+	// The region in which the sandbox should preferably run.
 	Region string `json:"region,omitzero"`
-	// Of its VM. A change counts from the next boot, and never shrinks the disk.
+	// The size of the VM. A change takes effect at the next boot, and never shrinks the disk.
 	// One of "nano", "xs", "s", "m", "l", "xl".
 	Size string `json:"size,omitzero"`
-	// Idleness before sleep, or never.
+	// How long the sandbox may be idle before it sleeps, or never.
 	SleepAfter string `json:"sleepAfter,omitzero"`
-	// A time at which it is put to sleep, busy or not, or never.
+	// The time at which the sandbox sleeps even if it is busy, or never.
 	SleepAt string `json:"sleepAt,omitzero"`
-	// Whether sleep keeps its VM's processes, or only its files.
+	// With memory, a sleep keeps the VM's processes. With disk, a sleep keeps only the files.
 	// One of "memory", "disk".
 	SleepMode string `json:"sleepMode,omitzero"`
-	// The system that its VM starts with. Fixed at creation.
+	// The Linux system that the VM starts from. It cannot be changed after creation.
 	Template string `json:"template,omitzero"`
-	// Of a namespace's own template; by default its latest. Fixed at creation.
+	// The version of a template that the namespace built. The default is the latest version. It cannot be changed after creation.
 	TemplateVersion int `json:"templateVersion,omitzero"`
 	// One of "auto", "isolate", "vm".
 	Tier string `json:"tier,omitzero"`
@@ -445,40 +445,40 @@ type Spec struct {
 
 // SpecPatch is a set of changes to a sandbox's settings.
 type SpecPatch struct {
-	// Idleness before deletion, or never.
+	// How long the sandbox may be idle before it is deleted, or never.
 	DeleteAfter string `json:"deleteAfter,omitzero"`
-	// A time at which it is deleted, busy or not, or never.
+	// The time at which the sandbox is deleted even if it is busy, or never.
 	DeleteAt string `json:"deleteAt,omitzero"`
 	// One of "confirmed", "relaxed".
 	Durability string             `json:"durability,omitzero"`
 	Env        map[string]*string `json:"env,omitzero"`
-	// With workspace, /home/user in its VM is /workspace. Fixed at creation.
+	// With workspace, the directory /home/user in the VM is /workspace. It cannot be changed after creation.
 	// One of "disk", "workspace".
 	Home string `json:"home,omitzero"`
 	// One of "shared", "process", "hardware".
 	Isolation string `json:"isolation,omitzero"`
-	// Where files may rest. Fixed at creation.
+	// The jurisdiction in which the sandbox's files must stay. It cannot be changed after creation.
 	Jurisdiction string             `json:"jurisdiction,omitzero"`
 	Labels       map[string]*string `json:"labels,omitzero"`
-	// Time awake before variables are dropped, or never.
+	// How long the sandbox may be awake before its variables and processes are ended, or never.
 	MaxLifetime string `json:"maxLifetime,omitzero"`
-	// What its code may reach. A change replaces all of it.
+	// What the sandbox's code may reach. A change replaces the whole policy.
 	Network *Network `json:"network,omitzero"`
-	// A hint for placement.
+	// The region in which the sandbox should preferably run.
 	Region string `json:"region,omitzero"`
-	// Of its VM. A change counts from the next boot, and never shrinks the disk.
+	// The size of the VM. A change takes effect at the next boot, and never shrinks the disk.
 	// One of "nano", "xs", "s", "m", "l", "xl".
 	Size string `json:"size,omitzero"`
-	// Idleness before sleep, or never.
+	// How long the sandbox may be idle before it sleeps, or never.
 	SleepAfter string `json:"sleepAfter,omitzero"`
-	// A time at which it is put to sleep, busy or not, or never.
+	// The time at which the sandbox sleeps even if it is busy, or never.
 	SleepAt string `json:"sleepAt,omitzero"`
-	// Whether sleep keeps its VM's processes, or only its files.
+	// With memory, a sleep keeps the VM's processes. With disk, a sleep keeps only the files.
 	// One of "memory", "disk".
 	SleepMode string `json:"sleepMode,omitzero"`
-	// The system that its VM starts with. Fixed at creation.
+	// The Linux system that the VM starts from. It cannot be changed after creation.
 	Template string `json:"template,omitzero"`
-	// Of a namespace's own template; by default its latest. Fixed at creation.
+	// The version of a template that the namespace built. The default is the latest version. It cannot be changed after creation.
 	TemplateVersion int `json:"templateVersion,omitzero"`
 	// One of "auto", "isolate", "vm".
 	Tier string `json:"tier,omitzero"`
@@ -487,11 +487,11 @@ type SpecPatch struct {
 // TerminalInfo describes a terminal session.
 type TerminalInfo struct {
 	Cols int `json:"cols,omitzero"`
-	// The offset of the end of its output.
+	// The offset of the end of the session's output.
 	Cursor int64 `json:"cursor"`
-	// Null while it runs.
+	// The exit code of the session's program, or null while the program runs.
 	ExitCode *int `json:"exitCode"`
-	// Of its output. A session that is started again gets another.
+	// The ID of the session's output stream. A session that is started again gets a new ID.
 	ID      string `json:"id"`
 	Rows    int    `json:"rows,omitzero"`
 	Session string `json:"session"`
@@ -504,15 +504,15 @@ type TerminalInfo struct {
 
 // TerminalRequest says what a new terminal session runs.
 type TerminalRequest struct {
-	// In place of command.
+	// A program and its arguments, in place of command.
 	Argv []string `json:"argv,omitzero"`
 	Cols int      `json:"cols,omitzero"`
-	// A line for bash, in place of a prompt.
+	// A command line for bash to run, in place of an interactive prompt.
 	Command string            `json:"command,omitzero"`
 	Cwd     string            `json:"cwd,omitzero"`
 	Env     map[string]string `json:"env,omitzero"`
 	Rows    int               `json:"rows,omitzero"`
-	// bash by default, or js if the tier is isolate.
+	// The shell to run. The default is bash, or js if the sandbox's tier is isolate.
 	// One of "bash", "js".
 	Shell string `json:"shell,omitzero"`
 	User  string `json:"user,omitzero"`
@@ -520,7 +520,7 @@ type TerminalRequest struct {
 
 // Ticket is a credential with which a web page attaches to a terminal.
 type Ticket struct {
-	// It also ends with the token that asked for it.
+	// When the ticket expires. The ticket also ends when the token that created it ends.
 	ExpiresAt time.Time `json:"expiresAt"`
 	// One of "watch", "control".
 	Mode    string `json:"mode"`
@@ -530,12 +530,12 @@ type Ticket struct {
 
 // TicketRequest says what a terminal ticket allows, and for how long.
 type TicketRequest struct {
-	// watch by default.
+	// Whether the ticket allows only watching, or also typing. The default is watch.
 	// One of "watch", "control".
 	Mode string `json:"mode,omitzero"`
-	// By default activity, or with control, main.
+	// The session that the ticket opens. The default is activity, or main if the mode is control.
 	Session string `json:"session,omitzero"`
-	// How long it and its connections last: 1h by default, and up to 168h.
+	// How long the ticket and its connections last. The default is 1h, and the maximum is 168h.
 	TTL string `json:"ttl,omitzero"`
 }
 

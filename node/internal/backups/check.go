@@ -17,10 +17,10 @@ import (
 // A Report is what a check of every copy of every file found.
 type Report struct {
 	Sandboxes int      `json:"sandboxes"`
-	Chunks    int64    `json:"chunks" doc:"Each copy counts"`
+	Chunks    int64    `json:"chunks" doc:"How many chunks were checked, counting each copy"`
 	Bytes     int64    `json:"bytes"`
-	Repaired  int64    `json:"repaired" doc:"Chunks that a replica lacked or had damaged, and now has"`
-	Damaged   []Damage `json:"damaged" nullable:"false" doc:"What no copy has intact; up to 1,000"`
+	Repaired  int64    `json:"repaired" doc:"How many missing or damaged chunks were repaired from another copy"`
+	Damaged   []Damage `json:"damaged" nullable:"false" doc:"Up to 1,000 items of which no intact copy exists"`
 	Unchecked []string `json:"unchecked" nullable:"false" doc:"What could not be read, and why"`
 }
 
@@ -30,7 +30,7 @@ type Damage struct {
 	Sandbox   string   `json:"sandbox,omitempty"`
 	Snapshot  string   `json:"snapshot,omitempty"`
 	Node      string   `json:"node,omitempty"`
-	Paths     []string `json:"paths" nullable:"false" doc:"Up to 20"`
+	Paths     []string `json:"paths" nullable:"false" doc:"Up to 20 of the damaged paths"`
 }
 
 var (

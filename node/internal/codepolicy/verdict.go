@@ -21,8 +21,8 @@ var harmlessBuiltins = strings.Fields(
 // A Scan has the facts about some code, and the namespace's verdict on them.
 type Scan struct {
 	Facts    []sandbox.Fact `json:"facts" nullable:"false"`
-	Findings []string       `json:"findings" nullable:"false" doc:"Risks, and what the allow-lists lack"`
-	Refused  bool           `json:"refused" doc:"The namespace would not run it"`
+	Findings []string       `json:"findings" nullable:"false" doc:"The risks in the code, and the imports and commands that the namespace's allow-lists lack"`
+	Refused  bool           `json:"refused" doc:"Whether the namespace would refuse to run the code"`
 }
 
 // needsScan makes the checks that need no parser. It reports whether the code has passed them and must be scanned.

@@ -158,7 +158,7 @@ type Token struct {
 	ID        string    `json:"id"`
 	Namespace string    `json:"namespace"`
 	Scopes    []string  `json:"scopes"`
-	Sandbox   string    `json:"sandbox,omitempty" doc:"If set, the only sandbox that it reaches"`
+	Sandbox   string    `json:"sandbox,omitempty" doc:"If set, the only sandbox that the token can reach"`
 	Label     string    `json:"label,omitempty"`
 	CreatedAt time.Time `json:"createdAt"`
 	ExpiresAt time.Time `json:"expiresAt,omitzero" required:"false"`

@@ -81,7 +81,7 @@ func GivesBytes(mediaType string) Option {
 
 // GivesRanges documents the answer to a Range header.
 func GivesRanges(d *definition) {
-	d.Responses["206"] = &huma.Response{Description: "A range", Content: binary(BytesType)}
+	d.Responses["206"] = &huma.Response{Description: "The requested range", Content: binary(BytesType)}
 }
 
 // TakesBytes documents a body that the handler streams. A PUT must have that body.
@@ -101,6 +101,6 @@ func GivesOutputThen[T any]() Option {
 			"and then one result or error event."
 		Gives[T](JSONType)(d)
 		Gives[Chunk](EventsType)(d)
-		d.Responses["200"].Description = "It ended, well or not"
+		d.Responses["200"].Description = "The work ended, whether or not it succeeded"
 	}
 }

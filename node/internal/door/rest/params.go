@@ -16,8 +16,8 @@ const SandboxPath = "/v1/sandboxes/{name}"
 
 // Named names a sandbox.
 type Named struct {
-	Name     string `path:"name" doc:"1 to 256 bytes of UTF-8 without control characters, percent-encoded"`
-	Existing bool   `query:"existing" doc:"Where first use would create the sandbox, fail with sandbox_not_found instead"`
+	Name     string `path:"name" doc:"The sandbox's name, percent-encoded. A name is 1 to 256 bytes of UTF-8 without control characters"`
+	Existing bool   `query:"existing" doc:"Fail with sandbox_not_found if the sandbox does not exist, instead of creating it on first use"`
 }
 
 // SandboxName returns the name as the caller meant it. Do not read Name directly.
@@ -32,13 +32,13 @@ func (n Named) Target(ctx context.Context) op.Target {
 
 // Keyed makes a request safe to repeat.
 type Keyed struct {
-	IdempotencyKey string `header:"Idempotency-Key" doc:"A repeat with the same key gets the first one's answer, or outcome_unknown"`
+	IdempotencyKey string `header:"Idempotency-Key" doc:"A request that repeats an earlier request's key is not carried out again. It gets the earlier answer, or outcome_unknown"`
 }
 
 // Paged asks for one page of a list.
 type Paged struct {
 	Limit  int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
-	Cursor string `query:"cursor" doc:"The nextCursor of the page before"`
+	Cursor string `query:"cursor" doc:"The nextCursor of the previous page"`
 }
 
 // Cursor returns the cursor of a page that ends with a name.

@@ -17,8 +17,8 @@ import (
 type Problem struct {
 	Title  string       `json:"title"`
 	Status int          `json:"status"`
-	Code   sandbox.Code `json:"code" doc:"Stable, and meant for programs"`
-	Detail string       `json:"detail" doc:"The cause and the remedy"`
+	Code   sandbox.Code `json:"code" doc:"A stable error code for programs to test"`
+	Detail string       `json:"detail" doc:"The cause and the remedy, for a person to read"`
 }
 
 // ProblemOf returns an error as clients see it.

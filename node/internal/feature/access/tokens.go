@@ -16,7 +16,8 @@ import (
 // Routes adds tokens and namespaces to the REST door.
 func Routes(a *rest.API) {
 	const namespace = "/v1/namespaces/{namespace}"
-	rest.Register(a, rest.Post("/v1/tokens", "createToken", "Make a token; its secret is shown only here"),
+	rest.Register(a, rest.Post("/v1/tokens", "createToken",
+		"Create a token. Its secret is shown only in this response"),
 		createToken, rest.Status(http.StatusCreated))
 	rest.Register(a, rest.Get("/v1/tokens", "listTokens", "List the tokens that still work"), listTokens)
 	rest.Register(a, rest.Delete("/v1/tokens/{id}", "revokeToken", "Revoke a token, and end its requests"), revokeToken)
@@ -27,11 +28,11 @@ func Routes(a *rest.API) {
 type (
 	// A Grant asks for a token.
 	Grant struct {
-		Namespace string           `json:"namespace,omitempty" doc:"default, unless given. A namespace needs no creating"`
-		Scopes    []string         `json:"scopes,omitempty" enum:"read,write,run,audit" minItems:"1" maxItems:"4" doc:"read, write and run by default"`
-		Sandbox   string           `json:"sandbox,omitempty" doc:"Limits the token to one sandbox"`
+		Namespace string           `json:"namespace,omitempty" doc:"The token's namespace, which does not have to be created first. The default is the namespace named default"`
+		Scopes    []string         `json:"scopes,omitempty" enum:"read,write,run,audit" minItems:"1" maxItems:"4" doc:"What the token may do. The default scopes are read, write and run"`
+		Sandbox   string           `json:"sandbox,omitempty" doc:"If set, the only sandbox that the token can reach"`
 		Label     string           `json:"label,omitempty" maxLength:"256"`
-		TTL       sandbox.Duration `json:"ttl,omitempty" doc:"How long it lasts. never by default" example:"24h"`
+		TTL       sandbox.Duration `json:"ttl,omitempty" doc:"How long the token lasts. The default is never, which means that it does not expire" example:"24h"`
 	}
 	// An Issued token has its secret, which is never shown again.
 	Issued struct {

@@ -23,20 +23,20 @@ type backupRoutes struct{ backups *backups.Backups }
 
 func (b backupRoutes) register(a *rest.API) {
 	const path = "/v1/cluster/backup"
-	rest.Register(a, rest.Get(path, "takeBackup", "Download every sandbox, setting and log, while the cluster serves"),
+	rest.Register(a, rest.Get(path, "takeBackup", "Download a backup of every sandbox, setting and log"),
 		b.take, rest.GivesBytes(rest.BytesType))
 	rest.Register(a, rest.Put(path, "restoreBackup",
-		"Fill an empty cluster from a backup, or from several that follow each other. "+
-			"It stops at any damage, and must then be repeated with an intact copy"),
+		"Restore an empty cluster from a backup, or from several backups joined end to end. "+
+			"The restore stops at any damage, and must then be repeated with an intact copy"),
 		b.restore, rest.Gives[backup.Summary](rest.JSONType), rest.TakesBytes(rest.BytesType))
 	rest.Register(
 		a,
-		rest.Post("/v1/cluster/fsck", "fsck", "Read every copy of every file, and repair what another copy allows"),
+		rest.Post("/v1/cluster/fsck", "fsck", "Check every copy of every file, and repair damage from intact copies"),
 		b.fsck,
 		rest.GivesOutputThen[backups.Report](),
 	)
 	rest.Register(a, rest.Post("/v1/cluster/rotate-root", "rotateRoot",
-		"Make a new root for secrets and identities, and seal every secret under it"), rotateRoot)
+		"Replace the root key for secrets and identities, and re-encrypt secrets"), rotateRoot)
 }
 
 // admitAdmin also waits until the node has the cluster's current records.
@@ -53,8 +53,8 @@ func logFailure(c *pipeline.Client, what string, err error) error {
 }
 
 func (b backupRoutes) take(_ context.Context, in *struct {
-	Jurisdiction []string `query:"jurisdiction,explode" doc:"Only the files and logs that are bound to it; none for those that are not bound. May be repeated"`
-	Partial      bool     `query:"partial" doc:"Leave out the sandboxes whose files no node can give"`
+	Jurisdiction []string `query:"jurisdiction,explode" doc:"Include only the files and logs that are bound to this jurisdiction. The value none selects those that are not bound to any. The parameter may be repeated"`
+	Partial      bool     `query:"partial" doc:"Leave out the sandboxes whose files no node can supply"`
 }) (*rest.Streamed, error) {
 	only := in.Jurisdiction
 	return rest.Stream(func(ctx context.Context, x *rest.Exchange) error {
@@ -96,7 +96,7 @@ func checkJurisdictions(wanted []string, nodes map[string]placement.Node) error 
 }
 
 func (b backupRoutes) restore(_ context.Context, in *struct {
-	Partial bool `query:"partial" doc:"Leave out what is bound to a jurisdiction that has no node, and secrets that no key opens"`
+	Partial bool `query:"partial" doc:"Leave out the data that is bound to a jurisdiction with no node, and the secrets that no key can decrypt"`
 }) (*rest.Streamed, error) {
 	return rest.Stream(func(ctx context.Context, x *rest.Exchange) error {
 		c, err := admitAdmin(ctx, "cluster.restore")

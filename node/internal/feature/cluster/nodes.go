@@ -28,7 +28,7 @@ func Routes(a *rest.API, all *backups.Backups) {
 	)
 	rest.Register(
 		a,
-		rest.Delete(node, "removeNode", "Forget a node that is down or drained. If it is running, it stops"),
+		rest.Delete(node, "removeNode", "Remove a node that is down or drained. A running node then stops"),
 		remove,
 	)
 	backupRoutes{all}.register(a)
@@ -91,7 +91,7 @@ func resume(ctx context.Context, in *AtNode) (*rest.NoContent, error) {
 
 func remove(ctx context.Context, in *struct {
 	AtNode
-	Force bool `query:"force" doc:"Even if files or logs would be lost"`
+	Force bool `query:"force" doc:"Remove the node even if files or logs would be lost"`
 }) (*rest.NoContent, error) {
 	return nil, asAdmin(ctx, "node.remove", in.Node, func(c *pipeline.Client) error {
 		if in.Node == c.Registry.Members.Self().Name {

@@ -26,12 +26,12 @@ func Routes(a *rest.API) {
 	rest.Register(a, rest.Post(one+"/wait", "waitForProcess",
 		"Wait for a process to exit, to print a line, or for a port to open"), serveWait)
 	rest.Register(a, rest.Post(one+"/signal", "signalProcess", "Send a signal to a process and its group"), serveSignal)
-	rest.Register(a, rest.Post(one+"/stdin", "writeStdin", "Give a process the body as input"),
+	rest.Register(a, rest.Post(one+"/stdin", "writeStdin", "Write to a process's standard input"),
 		serveStdin, rest.Status(http.StatusNoContent), rest.TakesBytes(rest.BytesType))
 	rest.Register(a, rest.Get(one+"/logs", "getLogs", "Read a process's output from an offset on"),
 		serveLogs, rest.Gives[Logs](rest.JSONType), rest.Gives[LogChunk](rest.EventsType),
-		rest.Describe("With Accept: text/event-stream it follows the process: stdout and stderr events, "+
-			"each a LogChunk, and then one exit or error event."))
+		rest.Describe("With Accept: text/event-stream the response follows the process. "+
+			"It has stdout and stderr events, each a LogChunk, and then one exit or error event."))
 }
 
 type (
@@ -43,7 +43,7 @@ type (
 	// A ProcessRequest is an Exec that goes on in the background.
 	ProcessRequest struct {
 		sandbox.Exec
-		KeepAwake bool `json:"keepAwake,omitempty" doc:"The sandbox does not sleep by itself while this runs"`
+		KeepAwake bool `json:"keepAwake,omitempty" doc:"Whether to keep the sandbox from sleeping automatically while the process runs"`
 	}
 	// A ProcessList is oldest first.
 	ProcessList struct {
@@ -51,11 +51,11 @@ type (
 	}
 	// A SignalRequest may be left out.
 	SignalRequest struct {
-		Signal string `json:"signal,omitempty" maxLength:"16" doc:"SIGTERM by default"`
+		Signal string `json:"signal,omitempty" maxLength:"16" doc:"The signal to send. The default is SIGTERM"`
 	}
 	// Logs are what a process has printed so far.
 	Logs struct {
-		Offset     int64           `json:"offset" doc:"Where these start: later than was asked, if that part has been dropped"`
+		Offset     int64           `json:"offset" doc:"The offset at which this output starts. It is later than the requested offset if that part of the log has been dropped"`
 		NextOffset int64           `json:"nextOffset"`
 		Stdout     string          `json:"stdout"`
 		Stderr     string          `json:"stderr"`
@@ -64,7 +64,7 @@ type (
 	// A LogChunk is the data of a stdout or stderr event of a log.
 	LogChunk struct {
 		Data   []byte `json:"data"`
-		Offset int64  `json:"offset" doc:"Of its first byte"`
+		Offset int64  `json:"offset" doc:"The offset of the chunk's first byte in the log"`
 	}
 )
 
@@ -115,7 +115,7 @@ func serveSignal(ctx context.Context, in *struct {
 
 func serveStdin(_ context.Context, in *struct {
 	AtProcess
-	Close bool `query:"close" doc:"End its input after this"`
+	Close bool `query:"close" doc:"Close the process's standard input after writing the body"`
 }) (*rest.Streamed, error) {
 	return rest.Upload(func(ctx context.Context, x *rest.Exchange) error {
 		// A body of unknown length is duplex, so that another node passes each part on as it comes.

@@ -26,9 +26,9 @@ const (
 // Until says what to wait for. It has one of its first three fields.
 type Until struct {
 	Exit      bool   `json:"exit,omitempty"`
-	Log       string `json:"log,omitempty" maxLength:"1000" doc:"A regular expression (RE2) for a line of either stream, from the start of the log"`
-	Port      int    `json:"port,omitempty" minimum:"1" maximum:"65535" doc:"A TCP port that takes connections"`
-	TimeoutMs int64  `json:"timeoutMs,omitempty" minimum:"1" maximum:"2592000000" doc:"60,000 by default"`
+	Log       string `json:"log,omitempty" maxLength:"1000" doc:"Wait for a line of stdout or stderr that matches this regular expression (RE2). The search begins at the start of the log"`
+	Port      int    `json:"port,omitempty" minimum:"1" maximum:"65535" doc:"Wait until this TCP port accepts connections"`
+	TimeoutMs int64  `json:"timeoutMs,omitempty" minimum:"1" maximum:"2592000000" doc:"How long to wait. The default is 60,000"`
 }
 
 // WaitInput names a process, and what to wait for.
@@ -40,7 +40,7 @@ type WaitInput struct {
 // Awaited is a process, once what was waited for has happened.
 type Awaited struct {
 	sandbox.Process
-	Line string `json:"line,omitempty" doc:"The one that matched"`
+	Line string `json:"line,omitempty" doc:"The line that matched the regular expression in log"`
 }
 
 // Wait waits for a process to exit, for it to print a line, or for a port to open.

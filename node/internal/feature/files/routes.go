@@ -20,26 +20,26 @@ func Routes(a *rest.API) {
 	const files, dir, archive = sandboxPath + "/files", sandboxPath + "/dir", sandboxPath + "/archive"
 	noContent := rest.Status(http.StatusNoContent)
 
-	rest.Register(a, rest.Get(files, "readFile", "Read a file, or one range of it"),
+	rest.Register(a, rest.Get(files, "readFile", "Read a file, or a byte range"),
 		serveRead, rest.GivesBytes(rest.BytesType), rest.GivesRanges)
-	rest.Register(a, rest.Put(files, "writeFile", "Replace a file at once, making its parents"),
+	rest.Register(a, rest.Put(files, "writeFile", "Write a file atomically, creating its parent directories"),
 		serveWrite, noContent, rest.TakesBytes(rest.BytesType))
 	rest.Register(a, rest.Delete(files, "deleteFile", "Delete a file, a link or a directory"), serveRemove)
 	rest.Register(a, rest.Get(sandboxPath+"/stat", "statFile", "Describe a file, a link or a directory"), serveStat)
 	rest.Register(a, rest.Post(sandboxPath+"/rename", "renameFile",
-		"Move a file, a link or a directory, replacing a file that is there"), serveRename)
+		"Move a file, a link or a directory, replacing any file at the new path"), serveRename)
 	rest.Register(a, rest.Get(dir, "listDir", "List a directory"), serveList)
 	rest.Register(a, rest.Put(dir, "makeDir", "Make a directory and its parents"), serveMakeDir)
 	rest.Register(a, rest.Get(archive, "readArchive", "Download a directory's content, or a file, as tar"),
 		serveReadArchive, rest.GivesBytes(tarType))
 	rest.Register(
 		a,
-		rest.Put(archive, "writeArchive", "Unpack a tar or tar.gz into a directory: all of it, or nothing"),
+		rest.Put(archive, "writeArchive", "Unpack a tar or tar.gz archive into a directory, atomically"),
 		serveWriteArchive,
 		noContent,
 		rest.TakesBytes(tarType),
 	)
-	rest.Register(a, rest.Get(sandboxPath+"/watch", "watch", "Stream changes at and below a path"),
+	rest.Register(a, rest.Get(sandboxPath+"/watch", "watch", "Stream changes to files under a path"),
 		func(_ context.Context, in *AtDir) (*rest.Streamed, error) { return serveWatch(a.Closing, in) },
 		rest.Gives[sandbox.Change](rest.EventsType))
 }
@@ -47,13 +47,13 @@ func Routes(a *rest.API) {
 // AtDir names a place in a sandbox. By default that is the whole workspace.
 type AtDir struct {
 	rest.Named
-	Path string `query:"path" doc:"Relative to /workspace, or absolute. One outside that is in the sandbox's VM"`
+	Path string `query:"path" doc:"An absolute path, or a path relative to /workspace. A path outside /workspace refers to the file system of the sandbox's VM"`
 }
 
 // AtFile is AtDir for a route that needs a path.
 type AtFile struct {
 	rest.Named
-	Path string `query:"path" required:"true" minLength:"1" doc:"Relative to /workspace, or absolute. One outside that is in the sandbox's VM"`
+	Path string `query:"path" required:"true" minLength:"1" doc:"An absolute path, or a path relative to /workspace. A path outside /workspace refers to the file system of the sandbox's VM"`
 }
 
 func serveRead(_ context.Context, in *struct {
@@ -105,9 +105,9 @@ func startDownload(x *rest.Exchange, part Part) {
 
 func serveWrite(_ context.Context, in *struct {
 	AtFile
-	Mode        string `query:"mode" pattern:"^0?[0-7]{3,4}$" patternDescription:"octal permissions such as 644" doc:"By default a file keeps its mode, and a new one has 644"`
-	IfMatch     string `header:"If-Match" doc:"Write only if the file has this ETag; * if it exists"`
-	IfNoneMatch string `header:"If-None-Match" doc:"* to write only if it does not exist"`
+	Mode        string `query:"mode" pattern:"^0?[0-7]{3,4}$" patternDescription:"octal permissions such as 644" doc:"The file's permissions in octal. By default an existing file keeps its permissions, and a new file gets 644"`
+	IfMatch     string `header:"If-Match" doc:"Write only if the file has this ETag. With *, write only if the file exists"`
+	IfNoneMatch string `header:"If-None-Match" doc:"With *, write only if the file does not exist"`
 }) (*rest.Streamed, error) {
 	put := sandbox.Put{IfMatch: in.IfMatch, IfNoneMatch: in.IfNoneMatch}
 	if mode, err := strconv.ParseUint(in.Mode, 8, 32); err == nil {
@@ -124,7 +124,7 @@ func serveWrite(_ context.Context, in *struct {
 
 func serveRemove(ctx context.Context, in *struct {
 	AtFile
-	Recursive bool   `query:"recursive" doc:"Delete a directory that is not empty"`
+	Recursive bool   `query:"recursive" doc:"Delete a directory even if it is not empty"`
 	IfMatch   string `header:"If-Match" hidden:"true"`
 }) (*rest.NoContent, error) {
 	if in.IfMatch != "" {
@@ -154,7 +154,7 @@ type Directory struct {
 func serveList(ctx context.Context, in *struct {
 	AtDir
 	Limit  int    `query:"limit" minimum:"1" maximum:"100000" default:"100000"`
-	Cursor string `query:"cursor" doc:"The nextCursor of the page before"`
+	Cursor string `query:"cursor" doc:"The nextCursor of the previous page"`
 }) (*rest.JSON[Directory], error) {
 	after, err := rest.ParseCursor(in.Cursor)
 	if err != nil {

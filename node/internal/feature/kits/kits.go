@@ -30,14 +30,14 @@ type (
 	}
 	// Applied is the answer to a KitsRequest.
 	Applied struct {
-		Changed bool `json:"changed" doc:"False if the sandbox already had all of them"`
+		Changed bool `json:"changed" doc:"False if all of the kits had already been applied to the sandbox"`
 	}
 )
 
 // Routes adds kits to the REST door.
 func Routes(a *rest.API) {
 	rest.Register(a, rest.Post(rest.SandboxPath+"/kits", "applyKits",
-		"Give a sandbox the files, settings and set-up of some kits"), serveApply, rest.GivesOutputThen[Applied]())
+		"Apply the files, settings and setup commands of kits"), serveApply, rest.GivesOutputThen[Applied]())
 }
 
 func serveApply(_ context.Context, in *struct {

@@ -42,10 +42,10 @@ func Routes(a *rest.API) {
 
 // A Trial asks for the verdict on a request, without making that request.
 type Trial struct {
-	Target  string           `json:"target" maxLength:"4096" doc:"A URL, or HOST:PORT for a connection"`
-	Method  string           `json:"method,omitempty" maxLength:"20" doc:"GET by default"`
-	Sandbox string           `json:"sandbox,omitempty" doc:"Whose network to try. By default the namespace's default spec's"`
-	Network *sandbox.Network `json:"network,omitempty" doc:"To try in place of that"`
+	Target  string           `json:"target" maxLength:"4096" doc:"The URL of a request, or the HOST:PORT of a connection"`
+	Method  string           `json:"method,omitempty" maxLength:"20" doc:"The request's HTTP method. The default is GET"`
+	Sandbox string           `json:"sandbox,omitempty" doc:"The sandbox whose network policy is checked. By default the policy of the namespace's default spec is checked"`
+	Network *sandbox.Network `json:"network,omitempty" doc:"A network policy to check in place of the stored policy"`
 }
 
 func checkPolicy(ctx context.Context, in *struct{ Body Trial }) (*rest.JSON[egress.Explanation], error) {
@@ -95,7 +95,7 @@ func networkToTry(
 // A ScanRequest has code that is only to be scanned.
 type ScanRequest struct {
 	Code     string `json:"code"`
-	Language string `json:"language,omitempty" doc:"javascript (the default), typescript, python or bash"`
+	Language string `json:"language,omitempty" doc:"The code's language: javascript (the default), typescript, python or bash"`
 }
 
 func scanCode(ctx context.Context, in *struct{ Body ScanRequest }) (*rest.JSON[codepolicy.Scan], error) {

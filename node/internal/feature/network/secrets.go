@@ -21,9 +21,9 @@ type (
 	}
 	// A SecretRequest sets all of a secret.
 	SecretRequest struct {
-		Value     string    `json:"value" writeOnly:"true" doc:"One line, of up to 8 KiB. It is never read back"`
-		Hosts     []string  `json:"hosts" minItems:"1" maxItems:"64" nullable:"false" doc:"Names, or *.example.com: the only ones that it is sent to"`
-		Sandbox   string    `json:"sandbox,omitempty" doc:"The name of the only one that may use it"`
+		Value     string    `json:"value" writeOnly:"true" doc:"The secret itself, as one line of up to 8 KiB. The API never returns it"`
+		Hosts     []string  `json:"hosts" minItems:"1" maxItems:"64" nullable:"false" doc:"The only hosts to which the secret is sent. Each is a host name, or a pattern such as *.example.com"`
+		Sandbox   string    `json:"sandbox,omitempty" doc:"If set, the name of the only sandbox that may use the secret"`
 		ExpiresAt time.Time `json:"expiresAt,omitzero" required:"false"`
 	}
 	// A SecretList is in order of name, and holds no values.

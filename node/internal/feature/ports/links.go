@@ -46,8 +46,8 @@ func NewLinks(domain, secret string) (*Links, error) {
 type Port struct {
 	Port   int    `json:"port"`
 	Public bool   `json:"public"`
-	URL    string `json:"url" doc:"Unless it is public, this has the token, which a browser then keeps in a cookie"`
-	Token  string `json:"token,omitempty" doc:"For the header Sandbar-Preview-Token"`
+	URL    string `json:"url" doc:"The preview's URL. Unless the preview is public, the URL contains the token, which a browser then keeps in a cookie"`
+	Token  string `json:"token,omitempty" doc:"The token to send in the header Sandbar-Preview-Token"`
 }
 
 // describe returns an exposed port of the sandbox with an ID, as clients see it.

@@ -22,7 +22,7 @@ type (
 	}
 	// A PortRequest may be left out.
 	PortRequest struct {
-		Public bool `json:"public,omitempty" doc:"Anyone who has the host name may use it"`
+		Public bool `json:"public,omitempty" doc:"Whether anyone who knows the host name may use the preview, without a token"`
 	}
 	// A PortList is in order of number.
 	PortList struct {
@@ -34,12 +34,13 @@ type (
 func Routes(a *rest.API, links *Links) {
 	const all, one = rest.SandboxPath + "/ports", rest.SandboxPath + "/ports/{port}"
 	rest.Register(a, rest.Put(one, "exposePort", "Give a port a preview URL"), links.serveExpose)
-	rest.Register(a, rest.Delete(one, "unexposePort", "Take a port's preview away, with its token and its connections"),
+	rest.Register(a, rest.Delete(one, "unexposePort", "Remove a port's preview, with its token and its connections"),
 		serveUnexpose)
 	rest.Register(a, rest.Get(all, "listPorts", "List the ports that have previews"), links.serveList)
 	rest.Register(a, rest.Get(one+"/tunnel", "tunnel", "Open a TCP connection to any port, as a WebSocket"),
 		func(_ context.Context, in *AtPort) (*rest.Streamed, error) { return a.Socket(in.tunnel) },
-		rest.WebSocket("Binary messages are the bytes. A text message from the client ends what it sends."))
+		rest.WebSocket("Binary messages carry the connection's bytes. "+
+			"The client sends a text message to end its input."))
 }
 
 func (l *Links) serveExpose(ctx context.Context, in *struct {

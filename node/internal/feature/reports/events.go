@@ -43,8 +43,8 @@ func listEvents(ctx context.Context, in *struct {
 type ExportQuery struct {
 	InNamespace
 	Sandbox string    `query:"sandbox"`
-	Since   time.Time `query:"since" doc:"Only later events"`
-	Follow  bool      `query:"follow" doc:"Go on with events as they come, and a blank line when none has for a while"`
+	Since   time.Time `query:"since" doc:"Export only the events after this time"`
+	Follow  bool      `query:"follow" doc:"Keep the response open, and send new events as they happen. A blank line is sent when there has been no event for a while"`
 }
 
 func serveExport(closing context.Context, in *ExportQuery) (*rest.Streamed, error) {

@@ -17,10 +17,10 @@ import (
 
 // Routes adds the audit log and usage to the REST door.
 func Routes(a *rest.API) {
-	rest.Register(a, rest.Get("/v1/audit", "listAuditEvents", "List what was done, newest first"), listEvents)
+	rest.Register(a, rest.Get("/v1/audit", "listAuditEvents", "List audit events, newest first"), listEvents)
 	rest.Register(
 		a,
-		rest.Get("/v1/audit/export", "exportAuditEvents", "Export events as they are stored, oldest first"),
+		rest.Get("/v1/audit/export", "exportAuditEvents", "Export audit events as they are stored, oldest first"),
 		func(_ context.Context, in *ExportQuery) (*rest.Streamed, error) { return serveExport(a.Closing, in) },
 		rest.GivesBytes(jsonLinesType),
 	)
@@ -36,7 +36,7 @@ func Routes(a *rest.API) {
 
 // InNamespace lets the admin ask about any namespace.
 type InNamespace struct {
-	Namespace string `query:"namespace" doc:"For the admin token: another than default"`
+	Namespace string `query:"namespace" doc:"The namespace to report on, if the admin token is used. The default is the namespace named default"`
 }
 
 var (

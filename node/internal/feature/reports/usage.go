@@ -20,10 +20,10 @@ import (
 // Metered is all that a sandbox or a namespace has ever used.
 type Metered struct {
 	usage.Totals
-	StoredBytes       int64    `json:"storedBytes" doc:"Of its workspaces and their snapshots now, with each file at its full size"`
+	StoredBytes       int64    `json:"storedBytes" doc:"The current size of the workspaces and their snapshots, with each file counted at its full size"`
 	StoredByteSeconds float64  `json:"storedByteSeconds"`
-	Cost              *Cost    `json:"cost,omitempty" doc:"Of all that, at the rates that are set now"`
-	MissingNodes      []string `json:"missingNodes,omitempty" doc:"Nodes that did not answer, whose share may be left out"`
+	Cost              *Cost    `json:"cost,omitempty" doc:"The price of all of this usage, at the current rates"`
+	MissingNodes      []string `json:"missingNodes,omitempty" doc:"The nodes that did not answer. Their share of the usage may be missing"`
 }
 
 // A Cost is in the currency of its rates.

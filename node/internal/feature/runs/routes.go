@@ -19,7 +19,7 @@ func Routes(a *rest.API) {
 	socketRoutes(a)
 	rest.Register(
 		a,
-		rest.Get("/v1/languages", "listLanguages", "List the languages that runs can have"),
+		rest.Get("/v1/languages", "listLanguages", "List the supported languages"),
 		serveLanguages,
 	)
 	rest.Register(
@@ -27,7 +27,7 @@ func Routes(a *rest.API) {
 		rest.Post(sandboxPath+"/interrupt", "interrupt", "Cancel the runs that are in progress in a context"),
 		serveInterrupt,
 	)
-	rest.Register(a, rest.Get(sandboxPath+"/contexts", "listContexts", "List the sets of variables in a sandbox's VM"),
+	rest.Register(a, rest.Get(sandboxPath+"/contexts", "listContexts", "List the interpreter contexts in a VM"),
 		serveContexts)
 	rest.Register(a, rest.Delete(sandboxPath+"/contexts/{context}", "deleteContext",
 		"Drop a context's variables in the VM"), serveDropContext)
@@ -39,7 +39,7 @@ type (
 	// A OneShot is a run without a sandbox.
 	OneShot struct {
 		sandbox.Run
-		Network *sandbox.Network `json:"network,omitempty" doc:"By default that of the namespace's default spec"`
+		Network *sandbox.Network `json:"network,omitempty" doc:"What the code may reach. The default is the network policy of the namespace's default spec"`
 	}
 	// A LanguageList has the languages of the node that answers.
 	LanguageList struct {
@@ -47,7 +47,7 @@ type (
 	}
 	// An InterruptRequest may be left out.
 	InterruptRequest struct {
-		Context string `json:"context,omitempty" maxLength:"64" doc:"main by default"`
+		Context string `json:"context,omitempty" maxLength:"64" doc:"The context whose runs are cancelled. The default is main"`
 	}
 	// A ContextList is oldest first.
 	ContextList struct {
@@ -103,7 +103,7 @@ func serveDropContext(ctx context.Context, in *struct {
 
 func serveCharts(ctx context.Context, in *struct {
 	rest.Named
-	After string `query:"after" maxLength:"32" doc:"An id: only later ones"`
+	After string `query:"after" maxLength:"32" doc:"List only the charts that are later than the chart with this ID"`
 }) (*rest.JSON[ChartList], error) {
 	charts, err := ListCharts.Call(ctx, in.Target(ctx), in.After)
 	return rest.Answer(ChartList{rest.NeverNull(charts)}, err)

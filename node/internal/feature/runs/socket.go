@@ -31,14 +31,15 @@ const (
 
 func socketRoutes(a *rest.API) {
 	messages := rest.WebSocket("Messages are JSON. The client sends the run, and then {id, result} or {id, error} " +
-		"for each call. The server sends those of type stdout, stderr and call, and last one of type result or error.")
+		"for each call. The server sends messages of the types stdout, stderr and call, " +
+		"and ends with a message of the type result or error.")
 	rest.Register(a, rest.Get("/v1/run", "runOnceWithBindings",
-		"Run code in a fresh isolate, as a WebSocket that carries its calls of bindings"),
+		"Run code in a fresh isolate, over a WebSocket that carries binding calls"),
 		func(ctx context.Context, _ *struct{}) (*rest.Streamed, error) {
 			return serveSocket(a, RunOnce, rest.Client(ctx).At(""), OneShot.input)
 		}, messages, rest.Mentions[sandbox.Return]())
 	rest.Register(a, rest.Get(rest.SandboxPath+"/run", "runWithBindings",
-		"Run code in a sandbox, as a WebSocket that carries its calls of bindings"),
+		"Run code in a sandbox, over a WebSocket that carries binding calls"),
 		func(ctx context.Context, in *rest.Named) (*rest.Streamed, error) {
 			return serveSocket(a, Run, in.Target(ctx), func(run sandbox.Run) sandbox.Run { return run })
 		}, messages)

@@ -53,7 +53,7 @@ func describeAfter[In any](
 
 // A RestartRequest may be left out.
 type RestartRequest struct {
-	ResetSystem bool `json:"resetSystem,omitempty" doc:"Also return all that is outside /workspace to the template's"`
+	ResetSystem bool `json:"resetSystem,omitempty" doc:"Whether to also reset every file outside /workspace to the template's state"`
 }
 
 // Restart ends a sandbox's runs, variables and processes.

@@ -22,11 +22,13 @@ func Routes(a *rest.API) {
 	rest.Register(a, rest.Delete(one, "deleteSandbox", "Delete a sandbox with its files and snapshots"), serveDelete)
 	rest.Register(a, rest.Get(one+"/metrics", "getMetrics", "Show what a sandbox uses now, without waking it"),
 		withoutInput(GetMetrics))
-	rest.Register(a, rest.Post(one+"/sleep", "sleep", "Commit its files, save its VM and drop its variables"),
+	rest.Register(a, rest.Post(one+"/sleep", "sleep",
+		"Put a sandbox to sleep: commit its files, save its VM and drop its variables"),
 		withoutInput(Sleep))
 	rest.Register(a, rest.Post(one+"/commit", "commit", "Make every write so far durable"), withoutInput(Commit))
-	rest.Register(a, rest.Post(one+"/restart", "restart", "End its runs, variables and processes"), serveRestart)
-	rest.Register(a, rest.Post(one+"/fork", "fork", "Make a sandbox with the same spec, files and processes"),
+	rest.Register(a, rest.Post(one+"/restart", "restart", "End a sandbox's runs, variables and processes"),
+		serveRestart)
+	rest.Register(a, rest.Post(one+"/fork", "fork", "Copy a sandbox with its spec, files and processes"),
 		serveFork, created)
 	rest.Register(a, rest.Post(one+"/move", "move",
 		"Give a sandbox to another node. It keeps its files and processes, and drops its variables"), serveMove)
@@ -79,8 +81,8 @@ func withoutInput[In, Out any](
 
 func serveList(ctx context.Context, in *struct {
 	rest.Paged
-	Label  []string `query:"label,explode" doc:"key or key=value; may be repeated"`
-	Search string   `query:"search" maxLength:"256" doc:"Part of the name, in any letter case"`
+	Label  []string `query:"label,explode" doc:"List only the sandboxes with this label, given as key or key=value. The parameter may be repeated"`
+	Search string   `query:"search" maxLength:"256" doc:"List only the sandboxes whose names contain this text, in any letter case"`
 }) (*rest.JSON[Listing], error) {
 	return rest.Answer(List(ctx, rest.Client(ctx), Filter{in.Search, in.Label, in.Cursor, in.Limit}))
 }
@@ -116,7 +118,7 @@ func splitNulls(changes map[string]*string) (set map[string]string, unset []stri
 
 func serveUpdate(ctx context.Context, in *struct {
 	rest.Named
-	KeepNetwork bool `query:"keepNetwork" doc:"Leave the network as it is if it is pinned, and do not pin it"`
+	KeepNetwork bool `query:"keepNetwork" doc:"Do not change the network policy if it is pinned, and do not pin it"`
 	Body        SpecPatch
 }) (*described, error) {
 	return rest.Answer(Update.Call(ctx, in.Target(ctx), UpdateInput{in.Body.patch(), in.KeepNetwork}))

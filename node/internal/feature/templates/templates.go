@@ -41,7 +41,7 @@ func Routes(a *rest.API) {
 	rest.Register(a, rest.Get(one, "getTemplate", "List a template's versions"), serveList)
 	rest.Register(
 		a,
-		rest.Delete(one, "deleteTemplate", "Delete a template's versions, but for those that sandboxes have"),
+		rest.Delete(one, "deleteTemplate", "Delete the versions of a template that no sandbox uses"),
 		serveDelete,
 	)
 	rest.Register(a, rest.Post(one+"/builds", "buildTemplate", "Build a new version of a template"),
@@ -70,7 +70,7 @@ func serveList(ctx context.Context, in *AtTemplate) (*rest.JSON[TemplateList], e
 
 func serveDelete(ctx context.Context, in *struct {
 	AtTemplate
-	Version int `query:"version" minimum:"1" doc:"Only this one"`
+	Version int `query:"version" minimum:"1" doc:"Delete only this version"`
 }) (*rest.NoContent, error) {
 	c := rest.Client(ctx)
 	err := deleteVersions(ctx, c, in.Template, in.Version)

@@ -23,17 +23,17 @@ func Routes(a *rest.API, viewers *Viewers) {
 	rest.Register(a, rest.Get(rest.SandboxPath+rest.TicketSuffix, "attachTerminal",
 		"Attach to a terminal session, as a WebSocket"),
 		func(_ context.Context, in *Attachment) (*rest.Streamed, error) { return serveAttach(a, viewers, in) },
-		rest.WebSocket("Binary frames are bytes, both ways. Text frames are JSON: resize from the client, "+
-			"and ready, exit, error, chunk and resize from the server."))
+		rest.WebSocket("Binary frames carry the terminal's input and output. Text frames are JSON messages. "+
+			"The client sends resize, and the server sends ready, exit, error, chunk and resize."))
 	rest.Register(a, rest.Get(all, "listTerminals", "List terminal sessions"), serveList)
-	rest.Register(a, rest.Put(one, "startTerminal", "Start a session, unless it is running"),
+	rest.Register(a, rest.Put(one, "startTerminal", "Start a terminal session, unless it is running"),
 		serveStart, rest.MayCreate[sandbox.Terminal]("Started"))
-	rest.Register(a, rest.Delete(one, "killTerminal", "End a session's program"), serveKill)
-	rest.Register(a, rest.Post(one+"/input", "typeIntoTerminal", "Type the body into a session"),
+	rest.Register(a, rest.Delete(one, "killTerminal", "End a terminal session's program"), serveKill)
+	rest.Register(a, rest.Post(one+"/input", "typeIntoTerminal", "Send input to a terminal session"),
 		serveType, rest.Status(http.StatusNoContent), rest.TakesBytes(rest.BytesType))
 
 	const tickets = rest.SandboxPath + "/tickets"
-	rest.Register(a, rest.Post(tickets, "createTicket", "Make a ticket, with which a page attaches to one session"),
+	rest.Register(a, rest.Post(tickets, "createTicket", "Create a ticket for one terminal session"),
 		serveTicket, rest.Status(http.StatusCreated))
 	rest.Register(
 		a,
@@ -66,22 +66,22 @@ type (
 	// Attachment is a viewer's query.
 	Attachment struct {
 		rest.Named
-		Session string `query:"session" doc:"main by default, or a ticket's"`
+		Session string `query:"session" doc:"The session's name. The default is main, or the ticket's session if a ticket is given"`
 		Cols    int    `query:"cols" minimum:"2" maximum:"1000"`
 		Rows    int    `query:"rows" minimum:"1" maximum:"500"`
-		Shell   string `query:"shell" enum:"bash,js" doc:"For a session that this starts"`
+		Shell   string `query:"shell" enum:"bash,js" doc:"The shell to run, if this request starts the session"`
 		Mode    string `query:"mode" enum:"watch,control"`
-		Cursor  string `query:"cursor" pattern:"^[0-9]{1,18}$" doc:"The byte to start at. Each binary frame then follows a chunk message"`
-		ID      string `query:"id" maxLength:"64" doc:"That of the output which the cursor is in, from ready"`
+		Cursor  string `query:"cursor" pattern:"^[0-9]{1,18}$" doc:"The offset in the output from which to resume. The server then sends a chunk message before each binary frame"`
+		ID      string `query:"id" maxLength:"64" doc:"The ID of the output stream that the cursor refers to, as a ready message gave it"`
 		Sizes   bool   `query:"sizes" doc:"Send a resize message whenever the session's size changes"`
-		Ticket  string `query:"ticket" doc:"In place of a token"`
+		Ticket  string `query:"ticket" doc:"A ticket, which authorises the request in place of a token"`
 	}
 	// A TerminalRequest may be left out.
 	TerminalRequest struct {
-		Shell string `json:"shell,omitempty" enum:"bash,js" doc:"bash by default, or js if the tier is isolate"`
+		Shell string `json:"shell,omitempty" enum:"bash,js" doc:"The shell to run. The default is bash, or js if the sandbox's tier is isolate"`
 		sandbox.Window
-		Command string            `json:"command,omitempty" doc:"A line for bash, in place of a prompt"`
-		Argv    []string          `json:"argv,omitempty" doc:"In place of command"`
+		Command string            `json:"command,omitempty" doc:"A command line for bash to run, in place of an interactive prompt"`
+		Argv    []string          `json:"argv,omitempty" doc:"A program and its arguments, in place of command"`
 		Cwd     string            `json:"cwd,omitempty" maxLength:"4096"`
 		Env     map[string]string `json:"env,omitempty"`
 		User    string            `json:"user,omitempty" maxLength:"64"`

@@ -16,9 +16,9 @@ const defaultTicketTTL, maxTicketTTL = time.Hour, 7 * 24 * time.Hour
 
 // A TicketRequest may be left out.
 type TicketRequest struct {
-	Mode    string           `json:"mode,omitempty" enum:"watch,control" doc:"watch by default"`
-	Session string           `json:"session,omitempty" doc:"By default activity, or with control, main"`
-	TTL     sandbox.Duration `json:"ttl,omitempty" doc:"How long it and its connections last: 1h by default, and up to 168h"`
+	Mode    string           `json:"mode,omitempty" enum:"watch,control" doc:"Whether the ticket allows only watching, or also typing. The default is watch"`
+	Session string           `json:"session,omitempty" doc:"The session that the ticket opens. The default is activity, or main if the mode is control"`
+	TTL     sandbox.Duration `json:"ttl,omitempty" doc:"How long the ticket and its connections last. The default is 1h, and the maximum is 168h"`
 }
 
 // An IssuedTicket can be used any number of times.
@@ -26,7 +26,7 @@ type IssuedTicket struct {
 	Ticket    string    `json:"ticket"`
 	Mode      string    `json:"mode" enum:"watch,control"`
 	Session   string    `json:"session"`
-	ExpiresAt time.Time `json:"expiresAt" doc:"It also ends with the token that asked for it"`
+	ExpiresAt time.Time `json:"expiresAt" doc:"When the ticket expires. The ticket also ends when the token that created it ends"`
 }
 
 type passRequest struct {

@@ -32,35 +32,35 @@ const (
 type Event struct {
 	Version   int       `json:"version"`
 	Sequence  uint64    `json:"sequence"`
-	Time      time.Time `json:"time" doc:"When it ended"`
+	Time      time.Time `json:"time" doc:"When the action ended"`
 	Node      string    `json:"node"`
-	Actor     string    `json:"actor" doc:"A token's ID, admin, sandbox for what its code did, or sandbar for what a clock did"`
+	Actor     string    `json:"actor" doc:"Who acted: a token's ID, admin, sandbox for the sandbox's own code, or sandbar for a timer"`
 	Client    string    `json:"client,omitempty" doc:"The address that the request came from"`
-	RequestID string    `json:"requestId,omitempty" doc:"As its answer had it, in X-Request-Id"`
+	RequestID string    `json:"requestId,omitempty" doc:"The request's ID, as the response gave it in X-Request-Id"`
 	Action    string    `json:"action"`
 	Sandbox   string    `json:"sandbox,omitempty"`
 	SandboxID string    `json:"sandboxId,omitempty"`
-	Target    string    `json:"target,omitempty" doc:"A path, a snapshot, a fork, a token, a secret, a URL without its query, or a clock's reason"`
-	Outcome   string    `json:"outcome" doc:"ok, or the code of the error"`
+	Target    string    `json:"target,omitempty" doc:"What was acted on: a path, a snapshot, a fork, a token, a secret, or a URL without its query. For a timer, the reason"`
+	Outcome   string    `json:"outcome" doc:"The word ok, or the error's code"`
 
 	Language    string            `json:"language,omitempty"`
 	Code        string            `json:"code,omitempty"`
-	CodeHash    string            `json:"codeHash,omitempty" doc:"SHA-256 of the code, in hex"`
+	CodeHash    string            `json:"codeHash,omitempty" doc:"The SHA-256 hash of the code, in hex"`
 	Modules     map[string]string `json:"modules,omitempty"`
-	ModulesHash string            `json:"modulesHash,omitempty" doc:"SHA-256 of the modules as JSON, in hex"`
+	ModulesHash string            `json:"modulesHash,omitempty" doc:"The SHA-256 hash of the modules as JSON, in hex"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Usage       *sandbox.Usage    `json:"usage,omitempty"`
 
-	Rule         string          `json:"rule,omitempty" doc:"What gave a verdict on egress"`
-	Secrets      []string        `json:"secrets,omitempty" doc:"The names of those that were added"`
-	Detail       string          `json:"detail,omitempty" doc:"Why that was refused, or failed"`
-	Bindings     []string        `json:"bindings,omitempty" doc:"Those that a run was handed"`
-	Findings     []string        `json:"findings,omitempty" doc:"Of a scan"`
-	Paths        []string        `json:"paths,omitempty" doc:"What code changed in the workspace"`
-	PathsOmitted int             `json:"pathsOmitted,omitempty" doc:"How many more changes there were"`
+	Rule         string          `json:"rule,omitempty" doc:"The rule or the preset that decided an outbound request"`
+	Secrets      []string        `json:"secrets,omitempty" doc:"The names of the secrets that were added to an outbound request"`
+	Detail       string          `json:"detail,omitempty" doc:"Why an action of the sandbox's code, such as an outbound request, was refused or failed"`
+	Bindings     []string        `json:"bindings,omitempty" doc:"The bindings that a run was given"`
+	Findings     []string        `json:"findings,omitempty" doc:"The findings of the code scan"`
+	Paths        []string        `json:"paths,omitempty" doc:"The paths in the workspace that code changed"`
+	PathsOmitted int             `json:"pathsOmitted,omitempty" doc:"How many changed paths were left out of paths"`
 	Settings     json.RawMessage `json:"settings,omitempty" doc:"The fields of a spec, a namespace or a secret, as they were set"`
 
-	Previous sandbox.Hash `json:"previous" doc:"SHA-256 of the stored line of the event before"`
+	Previous sandbox.Hash `json:"previous" doc:"The SHA-256 hash of the previous event's stored line"`
 }
 
 // Config is what a Log needs.

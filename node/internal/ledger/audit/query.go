@@ -76,7 +76,7 @@ func Merge(parts []Part, limit int) (merged Part) {
 type Page struct {
 	Events       []Event  `json:"events" nullable:"false"`
 	NextCursor   string   `json:"nextCursor,omitempty"`
-	MissingNodes []string `json:"missingNodes,omitempty" doc:"Nodes that did not answer, whose events may be left out"`
+	MissingNodes []string `json:"missingNodes,omitempty" doc:"The nodes that did not answer. Their events may be missing"`
 }
 
 // Page returns the part as clients see it.

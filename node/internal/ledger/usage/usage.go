@@ -20,13 +20,13 @@ const formatVersion = 1
 // Totals only ever rise.
 type Totals struct {
 	Runs              int64   `json:"runs"`
-	CPUMs             float64 `json:"cpuMs" doc:"Processor time of its isolates and its VM, its scans and its terminals' screens. Waiting costs none"`
-	WallMs            float64 `json:"wallMs" doc:"Duration of its runs"`
-	MemoryByteSeconds float64 `json:"memoryByteSeconds" doc:"What its isolates and its VM held, over time"`
-	BytesRead         int64   `json:"bytesRead" doc:"Files and archives downloaded"`
-	BytesWritten      int64   `json:"bytesWritten" doc:"Files and archives uploaded"`
-	EgressBytes       int64   `json:"egressBytes" doc:"Sent through the gate"`
-	IngressBytes      int64   `json:"ingressBytes" doc:"Received through the gate"`
+	CPUMs             float64 `json:"cpuMs" doc:"The processor time of isolates, VMs, code scans and terminal screens. Time spent waiting is not counted"`
+	WallMs            float64 `json:"wallMs" doc:"The total duration of runs"`
+	MemoryByteSeconds float64 `json:"memoryByteSeconds" doc:"The memory that isolates and VMs held, multiplied by the time for which they held it"`
+	BytesRead         int64   `json:"bytesRead" doc:"The bytes of files and archives that were downloaded"`
+	BytesWritten      int64   `json:"bytesWritten" doc:"The bytes of files and archives that were uploaded"`
+	EgressBytes       int64   `json:"egressBytes" doc:"The bytes that were sent through the egress gate"`
+	IngressBytes      int64   `json:"ingressBytes" doc:"The bytes that were received through the egress gate"`
 }
 
 // Plus returns the sum.

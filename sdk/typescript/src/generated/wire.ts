@@ -2,9 +2,9 @@
 
 /** BasicAuth is a user name and a password that a network rule adds to requests. */
 export interface BasicAuth {
-  /** May hold ${secret:NAME} and ${identity} */
+  /** The password, which may contain ${secret:NAME} and ${identity} */
   password?: string;
-  /** May hold ${secret:NAME} */
+  /** The user name, which may contain ${secret:NAME} */
   user?: string;
 }
 
@@ -16,9 +16,9 @@ export interface Change {
 
 /** CodeContext is a named set of variables in a sandbox's VM. */
 export interface CodeContext {
-  /** Where its interpreter was started */
+  /** The directory in which the context's interpreter was started */
   cwd: string;
-  /** TypeScript shares those of javascript */
+  /** The context's language. TypeScript shares the contexts of JavaScript, and is listed as javascript */
   language: string;
   name: string;
 }
@@ -33,36 +33,36 @@ export interface Compilation {
 
 /** Exec is a command to run in a sandbox's VM. */
 export interface Exec {
-  /** A program and its arguments, which no shell sees */
+  /** A program and its arguments, which run without a shell */
   argv?: string[];
-  /** A line for bash. Give this or argv */
+  /** A command line for bash. Give either command or argv */
   command?: string;
-  /** /workspace by default, and where a relative one starts */
+  /** The working directory. The default is /workspace, and a relative path starts there */
   cwd?: string;
-  /** Added to the sandbox's env */
+  /** Environment variables that are added to the sandbox's env */
   env?: Record<string, string>;
   stdin?: string;
-  /** In place of stdin, for bytes that are not text */
+  /** Standard input that is not text. Give it in place of stdin */
   stdinBase64?: string;
-  /** Not counting a boot. By default 600,000, and none for a background process */
+  /** The time limit, which does not count booting the VM. The default is 600,000, and a background process has no limit by default */
   timeoutMs?: number;
-  /** A name or a number; "user" by default */
+  /** The name or numeric ID of the user who runs the command. The default is the user of the sandbox's template */
   user?: string;
 }
 
 /** ExecResult is the outcome of a command. */
 export interface ExecResult {
-  /** 128 plus the signal's number, if one ended it */
+  /** The exit code, or 128 plus the signal's number if a signal ended the command */
   exitCode: number;
   generation: number;
-  /** A limit of the sandbox that it ran into */
+  /** The limit of the sandbox that the process ran into, if any */
   reason?: string;
-  /** The signal that ended it, such as SIGKILL */
+  /** The signal that ended the process, such as SIGKILL */
   signal?: string;
   stderr: string;
   stdout: string;
   timedOut: boolean;
-  /** Output was cut at its limit */
+  /** Whether the output was cut off at its size limit */
   truncated: boolean;
   usage: Usage;
 }
@@ -70,7 +70,7 @@ export interface ExecResult {
 /** FileInfo describes a file, a directory or a symbolic link. */
 export interface FileInfo {
   gid: number;
-  /** Permission bits as a number: 420 is 0644 */
+  /** The permission bits as a decimal number. For example, 420 is 0644 in octal */
   mode: number;
   modifiedAt: string;
   name: string;
@@ -84,25 +84,25 @@ export interface FileInfo {
 /** Language describes a language in which code can be run. */
 export interface Language {
   aliases: string[];
-  /** Runs keep their variables, and have a result */
+  /** Whether code runs like a notebook cell, which keeps its variables and has a result */
   cells: boolean;
-  /** A line for bash, in the directory $BUILD that has the source */
+  /** The bash command that compiles a program. It runs in the directory $BUILD, which holds the source */
   compile?: string;
-  /** The name that a program's source is given */
+  /** The name of the file in which a program's source is saved */
   file: string;
   name: string;
-  /** The command that the VM must have */
+  /** The command that must be installed in the VM */
   needs?: string;
-  /** A line for bash, with the arguments as $@ */
+  /** The bash command that runs a program. It gets the program's arguments as $@ */
   run?: string;
-  /** One that has it, if base does not */
+  /** A template that has the needed command, if the template base does not */
   template?: string;
 }
 
 /** Logs is a part of a background process's output. */
 export interface Logs {
   nextOffset: number;
-  /** Where these start: later than was asked, if that part has been dropped */
+  /** The offset at which this output starts. It is later than the requested offset if that part of the log has been dropped */
   offset: number;
   process: ProcessInfo;
   stderr: string;
@@ -111,18 +111,18 @@ export interface Logs {
 
 /** Network is the policy that says which hosts a sandbox's code may reach. */
 export interface Network {
-  /** Decides what no rule matches. locked by default */
+  /** The preset decides the requests that no rule matches. The default is locked */
   preset?: "locked" | "balanced" | "open";
-  /** The first that matches decides */
+  /** The first rule that matches a request decides it */
   rules?: Rule[];
 }
 
 /** OAuth2 is the client credentials with which a network rule gets an access token. */
 export interface OAuth2 {
   clientId: string;
-  /** ${secret:NAME}, of a secret that is bound to both hosts */
+  /** The client secret, written as ${secret:NAME}. That secret must be bound to both the rule's host and the token endpoint's host */
   clientSecret: string;
-  /** More for the token request, such as audience */
+  /** Further parameters for the token request, such as audience */
   params?: Record<string, string>;
   scopes?: string[];
   tokenUrl: string;
@@ -130,39 +130,39 @@ export interface OAuth2 {
 
 /** OneShot is code to run without a sandbox, with the settings for that run. */
 export interface OneShot {
-  /** For Python or a program */
+  /** Command-line arguments for Python code or for a program */
   args?: string[];
-  /** What the code can call through env: db for all of that binding, or db.query for one method */
+  /** The bindings that the code can call through env. For example, db allows the whole binding, and db.query allows one method */
   bindings?: string[];
-  /** Evaluated like a notebook cell: its last expression is the result */
+  /** The code to run. It is evaluated like a notebook cell, so its last expression is the result */
   code: string;
-  /** In a microVM: a set of variables apart from main, with a queue of its own */
+  /** The context to run in, if the code runs in the VM. Each context has its own variables and its own queue. The default is main */
   context?: string;
-  /** Processor time. By default only timeoutMs bounds it */
+  /** The limit on processor time. By default only timeoutMs limits the run */
   cpuMs?: number;
-  /** In a microVM: where a program runs, or a context starts */
+  /** The directory in which a program runs or a new context starts, if the code runs in the VM */
   cwd?: string;
-  /** Added to the sandbox's env for this run */
+  /** Environment variables that are added to the sandbox's env for this run */
   env?: Record<string, string>;
-  /** Run at once, on the same files, without the variables */
+  /** Whether to run at once instead of queueing. A fresh run has the sandbox's files, but not its variables */
   fresh?: boolean;
-  /** Any JSON value, which the code sees as input */
+  /** Any JSON value. The code reads it from the variable input */
   input?: unknown;
-  /** Recorded in the audit log */
+  /** Labels that are recorded with the run in the audit log */
   labels?: Record<string, string>;
-  /** javascript (the default), typescript, python, or another from /v1/languages */
+  /** The code's language: javascript (the default), typescript, python, or another language that /v1/languages lists */
   language?: string;
-  /** Limits the heap, and as much again outside it. 128 by default */
+  /** The limit on the heap. The run may use as much again outside the heap. The default is 128 */
   memoryMb?: number;
-  /** Sources that the code can import, by path or package name. For a program, more files beside it */
+  /** Sources that the code can import, by path or package name. For a program, further files to put beside its source */
   modules?: Record<string, string>;
-  /** By default that of the namespace's default spec */
+  /** What the code may reach. The default is the network policy of the namespace's default spec */
   network?: Network;
-  /** For Python or a program */
+  /** Standard input for Python code or for a program */
   stdin?: string;
-  /** With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM */
+  /** Where the code runs. With vm, JavaScript runs in Node in the VM, with separate variables. With isolate, Python runs in Pyodide. Other languages always run in the VM */
   tier?: "auto" | "isolate" | "vm";
-  /** Wall time, not counting queueing. 30,000 by default */
+  /** The limit on elapsed time, which does not count time in the queue. The default is 30,000 */
   timeoutMs?: number;
 }
 
@@ -170,153 +170,153 @@ export interface OneShot {
 export interface Port {
   port: number;
   public: boolean;
-  /** For the header Sandbar-Preview-Token */
+  /** The token to send in the header Sandbar-Preview-Token */
   token?: string;
-  /** Unless it is public, this has the token, which a browser then keeps in a cookie */
+  /** The preview's URL. Unless the preview is public, the URL contains the token, which a browser then keeps in a cookie */
   url: string;
 }
 
 /** ProcessInfo describes a background process. */
 export interface ProcessInfo {
-  /** If it was given that, and the command is whole */
+  /** The program and its arguments, if the process was started with argv and the field command was not cut short */
   argv?: string[];
-  /** Its first 1,000 bytes */
+  /** The first 1,000 bytes of the command */
   command: string;
   cwd: string;
-  /** Null while it runs */
+  /** The exit code, or null while the process runs */
   exitCode: number | null;
-  /** Never reused */
+  /** The ID of the process, which is never reused */
   id: string;
   keepAwake: boolean;
-  /** The offset of the end of its log */
+  /** The offset of the end of the process's log */
   logBytes: number;
   pid: number;
-  /** A limit of the sandbox that it ran into */
+  /** The limit of the sandbox that the process ran into, if any */
   reason?: string;
-  /** The signal that ended it, such as SIGKILL */
+  /** The signal that ended the process, such as SIGKILL */
   signal?: string;
   startedAt: string;
   state: "running" | "exited";
-  /** It has a PTY, whose output is its stdout */
+  /** Whether the process has a pseudo-terminal. The terminal's output is logged as stdout */
   terminal?: boolean;
   timedOut: boolean;
-  /** Once it has exited */
+  /** The resources that the process used. They are set once the process has exited */
   usage: Usage;
 }
 
 /** ProcessRequest is a command to start in the background. */
 export interface ProcessRequest {
-  /** A program and its arguments, which no shell sees */
+  /** A program and its arguments, which run without a shell */
   argv?: string[];
-  /** A line for bash. Give this or argv */
+  /** A command line for bash. Give either command or argv */
   command?: string;
-  /** /workspace by default, and where a relative one starts */
+  /** The working directory. The default is /workspace, and a relative path starts there */
   cwd?: string;
-  /** Added to the sandbox's env */
+  /** Environment variables that are added to the sandbox's env */
   env?: Record<string, string>;
-  /** The sandbox does not sleep by itself while this runs */
+  /** Whether to keep the sandbox from sleeping automatically while the process runs */
   keepAwake?: boolean;
   stdin?: string;
-  /** In place of stdin, for bytes that are not text */
+  /** Standard input that is not text. Give it in place of stdin */
   stdinBase64?: string;
-  /** Not counting a boot. By default 600,000, and none for a background process */
+  /** The time limit, which does not count booting the VM. The default is 600,000, and a background process has no limit by default */
   timeoutMs?: number;
-  /** A name or a number; "user" by default */
+  /** The name or numeric ID of the user who runs the command. The default is the user of the sandbox's template */
   user?: string;
 }
 
 /** Result is the outcome of running code. */
 export interface Result {
-  /** Of a program that is compiled */
+  /** The outcome of compiling the program, in a compiled language */
   compile?: Compilation;
   error?: RunError;
-  /** In Python: the cell's number in its context */
+  /** For Python, the number of the cell in its context */
   executionCount?: number;
-  /** Of a program, if that ran to its end */
+  /** The exit code of a program that ran to its end */
   exitCode?: number;
-  /** The sandbox's generation after the run; 0 without a sandbox */
+  /** The sandbox's generation after the run, or 0 for a run without a sandbox */
   generation: number;
   outputs: RichOutput[];
-  /** The last expression, as JSON or else as readable text */
+  /** The value of the last expression as JSON, or as readable text if JSON cannot express it */
   result: unknown;
   stderr: string;
   stdout: string;
-  /** In Python: the last expression as a notebook prints it */
+  /** For Python, the last expression as a notebook would print it */
   text?: string;
   tier: string;
-  /** Output or the result was cut at its limit */
+  /** Whether the output or the result was cut off at its size limit */
   truncated: boolean;
   usage: Usage;
 }
 
 /** RichOutput is an image, a table or other formatted output of a run. */
 export interface RichOutput {
-  /** Base64 for PNG, JPEG, GIF and PDF, and otherwise text */
+  /** The content. It is base64 for PNG, JPEG, GIF and PDF, and text for other types */
   data: string;
-  /** Outputs with one number are forms of one thing. 0 is the last expression */
+  /** Outputs with the same number are different forms of one object. The number 0 belongs to the last expression */
   display: number;
   mimeType: string;
-  /** The same thing in plain words */
+  /** A plain-text form of the same output */
   text?: string;
 }
 
 /** Rule is one rule of a network policy. */
 export interface Rule {
-  /** allow by default */
+  /** What to do with a matching request. The default is allow */
   action?: "allow" | "deny";
-  /** Of ${identity}. By default https:// and the request's host */
+  /** The audience of the ${identity} token. The default is https:// followed by the request's host */
   audience?: string;
   basicAuth?: BasicAuth;
-  /** A range of addresses, or one */
+  /** A range of IP addresses, or a single address */
   cidr?: string;
-  /** Send credentials over plain HTTP too */
+  /** Whether credentials may also be sent over plain HTTP */
   cleartext?: boolean;
-  /** Set on each request. A value may hold ${secret:NAME} and ${identity} */
+  /** Headers to set on each matching request. A value may contain ${secret:NAME} and ${identity} */
   headers?: Record<string, string>;
-  /** A name, *.example.com for all below one, or * for every name and address. Give this or cidr */
+  /** A host name, *.example.com for every name below example.com, or * for every name and address. Give either host or cidr */
   host?: string;
   methods?: string[];
   oauth2?: OAuth2;
-  /** Without a query. * stands for any text, slashes included */
+  /** Patterns for the request's path, without its query. A * stands for any text, including slashes */
   paths?: string[];
   ports?: number[];
-  /** One of the namespace's, which gets the request in place of its host */
+  /** The name of one of the namespace's webhooks, which receives the request in place of the request's host */
   webhook?: string;
 }
 
 /** Run is code to run in a sandbox, with the settings for that run. */
 export interface Run {
-  /** For Python or a program */
+  /** Command-line arguments for Python code or for a program */
   args?: string[];
-  /** What the code can call through env: db for all of that binding, or db.query for one method */
+  /** The bindings that the code can call through env. For example, db allows the whole binding, and db.query allows one method */
   bindings?: string[];
-  /** Evaluated like a notebook cell: its last expression is the result */
+  /** The code to run. It is evaluated like a notebook cell, so its last expression is the result */
   code: string;
-  /** In a microVM: a set of variables apart from main, with a queue of its own */
+  /** The context to run in, if the code runs in the VM. Each context has its own variables and its own queue. The default is main */
   context?: string;
-  /** Processor time. By default only timeoutMs bounds it */
+  /** The limit on processor time. By default only timeoutMs limits the run */
   cpuMs?: number;
-  /** In a microVM: where a program runs, or a context starts */
+  /** The directory in which a program runs or a new context starts, if the code runs in the VM */
   cwd?: string;
-  /** Added to the sandbox's env for this run */
+  /** Environment variables that are added to the sandbox's env for this run */
   env?: Record<string, string>;
-  /** Run at once, on the same files, without the variables */
+  /** Whether to run at once instead of queueing. A fresh run has the sandbox's files, but not its variables */
   fresh?: boolean;
-  /** Any JSON value, which the code sees as input */
+  /** Any JSON value. The code reads it from the variable input */
   input?: unknown;
-  /** Recorded in the audit log */
+  /** Labels that are recorded with the run in the audit log */
   labels?: Record<string, string>;
-  /** javascript (the default), typescript, python, or another from /v1/languages */
+  /** The code's language: javascript (the default), typescript, python, or another language that /v1/languages lists */
   language?: string;
-  /** Limits the heap, and as much again outside it. 128 by default */
+  /** The limit on the heap. The run may use as much again outside the heap. The default is 128 */
   memoryMb?: number;
-  /** Sources that the code can import, by path or package name. For a program, more files beside it */
+  /** Sources that the code can import, by path or package name. For a program, further files to put beside its source */
   modules?: Record<string, string>;
-  /** For Python or a program */
+  /** Standard input for Python code or for a program */
   stdin?: string;
-  /** With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM */
+  /** Where the code runs. With vm, JavaScript runs in Node in the VM, with separate variables. With isolate, Python runs in Pyodide. Other languages always run in the VM */
   tier?: "auto" | "isolate" | "vm";
-  /** Wall time, not counting queueing. 30,000 by default */
+  /** The limit on elapsed time, which does not count time in the queue. The default is 30,000 */
   timeoutMs?: number;
 }
 
@@ -330,25 +330,25 @@ export interface RunError {
 
 /** SandboxInfo describes a sandbox's state and settings. */
 export interface SandboxInfo {
-  /** Why it is not asleep: run, exec, request, keepAwake or idle. Empty while it sleeps */
+  /** Why the sandbox is awake: run, exec, request, keepAwake or idle. It is empty while the sandbox sleeps */
   awakeReason: string;
-  /** How many nodes that are up hold all its files. A bucket counts as one */
+  /** How many live nodes hold all of the sandbox's files. A bucket counts as one node */
   copies: number;
   createdAt: string;
-  /** What last ran its VM, if it has had one */
+  /** The driver that last ran the sandbox's VM, if the sandbox has had a VM */
   driver?: "firecracker" | "qemu" | "gvisor";
-  /** Rises when another process takes ownership */
+  /** A counter that rises whenever another node process takes ownership of the sandbox */
   epoch: number;
-  /** Rises whenever variables or processes were lost */
+  /** A counter that rises whenever the sandbox loses variables or processes */
   generation: number;
-  /** Opaque, and never reused */
+  /** An opaque ID that is never reused */
   id: string;
   name: string;
-  /** Its network has been set since it was created, so a client's spec no longer changes that */
+  /** Whether the network policy has been set since the sandbox was created. An SDK's spec does not overwrite a pinned policy */
   networkPinned?: boolean;
-  /** Its owner. One that sleeps may go to another when it is next used */
+  /** The node that owns the sandbox. A sleeping sandbox may go to another node when it is next used */
   node: string;
-  /** While it is awake: why its VM last lost its processes, or why its files are not saved */
+  /** Why the VM last lost its processes, or why the files are not being saved. It is set only while the sandbox is awake */
   notice?: string;
   region: string;
   spec: Spec;
@@ -358,10 +358,10 @@ export interface SandboxInfo {
 /** Secret describes a secret, without its value. */
 export interface Secret {
   expiresAt?: string;
-  /** The only ones that it is sent to */
+  /** The only hosts to which the secret is sent */
   hosts: string[];
   name: string;
-  /** If set, the only one that may use it */
+  /** If set, the only sandbox that may use the secret */
   sandbox?: string;
   updatedAt: string;
 }
@@ -369,11 +369,11 @@ export interface Secret {
 /** SecretRequest is a secret's value, and the limits on where the secret is used. */
 export interface SecretRequest {
   expiresAt?: string;
-  /** Names, or *.example.com: the only ones that it is sent to */
+  /** The only hosts to which the secret is sent. Each is a host name, or a pattern such as *.example.com */
   hosts: string[];
-  /** The name of the only one that may use it */
+  /** If set, the name of the only sandbox that may use the secret */
   sandbox?: string;
-  /** One line, of up to 8 KiB. It is never read back */
+  /** The secret itself, as one line of up to 8 KiB. The API never returns it */
   value: string;
 }
 
@@ -387,70 +387,70 @@ export interface Snapshot {
 
 /** Spec is the settings of a sandbox. */
 export interface Spec {
-  /** Idleness before deletion, or never */
+  /** How long the sandbox may be idle before it is deleted, or never */
   deleteAfter?: string;
-  /** A time at which it is deleted, busy or not, or never */
+  /** The time at which the sandbox is deleted even if it is busy, or never */
   deleteAt?: string;
   durability?: "confirmed" | "relaxed";
   env?: Record<string, string>;
-  /** With workspace, /home/user in its VM is /workspace. Fixed at creation */
+  /** With workspace, the directory /home/user in the VM is /workspace. It cannot be changed after creation */
   home?: "disk" | "workspace";
   isolation?: "shared" | "process" | "hardware";
-  /** Where files may rest. Fixed at creation */
+  /** The jurisdiction in which the sandbox's files must stay. It cannot be changed after creation */
   jurisdiction?: string;
   labels?: Record<string, string>;
-  /** Time awake before variables are dropped, or never */
+  /** How long the sandbox may be awake before its variables and processes are ended, or never */
   maxLifetime?: string;
-  /** What its code may reach. A change replaces all of it */
+  /** What the sandbox's code may reach. A change replaces the whole policy */
   network?: Network;
-  /** A hint for placement */
+  /** The region in which the sandbox should preferably run */
   region?: string;
-  /** Of its VM. A change counts from the next boot, and never shrinks the disk */
+  /** The size of the VM. A change takes effect at the next boot, and never shrinks the disk */
   size?: "nano" | "xs" | "s" | "m" | "l" | "xl";
-  /** Idleness before sleep, or never */
+  /** How long the sandbox may be idle before it sleeps, or never */
   sleepAfter?: string;
-  /** A time at which it is put to sleep, busy or not, or never */
+  /** The time at which the sandbox sleeps even if it is busy, or never */
   sleepAt?: string;
-  /** Whether sleep keeps its VM's processes, or only its files */
+  /** With memory, a sleep keeps the VM's processes. With disk, a sleep keeps only the files */
   sleepMode?: "memory" | "disk";
-  /** The system that its VM starts with. Fixed at creation */
+  /** The Linux system that the VM starts from. It cannot be changed after creation */
   template?: string;
-  /** Of a namespace's own template; by default its latest. Fixed at creation */
+  /** The version of a template that the namespace built. The default is the latest version. It cannot be changed after creation */
   templateVersion?: number;
   tier?: "auto" | "isolate" | "vm";
 }
 
 /** SpecPatch is a set of changes to a sandbox's settings. */
 export interface SpecPatch {
-  /** Idleness before deletion, or never */
+  /** How long the sandbox may be idle before it is deleted, or never */
   deleteAfter?: string;
-  /** A time at which it is deleted, busy or not, or never */
+  /** The time at which the sandbox is deleted even if it is busy, or never */
   deleteAt?: string;
   durability?: "confirmed" | "relaxed";
   env?: Record<string, string | null>;
-  /** With workspace, /home/user in its VM is /workspace. Fixed at creation */
+  /** With workspace, the directory /home/user in the VM is /workspace. It cannot be changed after creation */
   home?: "disk" | "workspace";
   isolation?: "shared" | "process" | "hardware";
-  /** Where files may rest. Fixed at creation */
+  /** The jurisdiction in which the sandbox's files must stay. It cannot be changed after creation */
   jurisdiction?: string;
   labels?: Record<string, string | null>;
-  /** Time awake before variables are dropped, or never */
+  /** How long the sandbox may be awake before its variables and processes are ended, or never */
   maxLifetime?: string;
-  /** What its code may reach. A change replaces all of it */
+  /** What the sandbox's code may reach. A change replaces the whole policy */
   network?: Network;
-  /** A hint for placement */
+  /** The region in which the sandbox should preferably run */
   region?: string;
-  /** Of its VM. A change counts from the next boot, and never shrinks the disk */
+  /** The size of the VM. A change takes effect at the next boot, and never shrinks the disk */
   size?: "nano" | "xs" | "s" | "m" | "l" | "xl";
-  /** Idleness before sleep, or never */
+  /** How long the sandbox may be idle before it sleeps, or never */
   sleepAfter?: string;
-  /** A time at which it is put to sleep, busy or not, or never */
+  /** The time at which the sandbox sleeps even if it is busy, or never */
   sleepAt?: string;
-  /** Whether sleep keeps its VM's processes, or only its files */
+  /** With memory, a sleep keeps the VM's processes. With disk, a sleep keeps only the files */
   sleepMode?: "memory" | "disk";
-  /** The system that its VM starts with. Fixed at creation */
+  /** The Linux system that the VM starts from. It cannot be changed after creation */
   template?: string;
-  /** Of a namespace's own template; by default its latest. Fixed at creation */
+  /** The version of a template that the namespace built. The default is the latest version. It cannot be changed after creation */
   templateVersion?: number;
   tier?: "auto" | "isolate" | "vm";
 }
@@ -458,11 +458,11 @@ export interface SpecPatch {
 /** TerminalInfo describes a terminal session. */
 export interface TerminalInfo {
   cols?: number;
-  /** The offset of the end of its output */
+  /** The offset of the end of the session's output */
   cursor: number;
-  /** Null while it runs */
+  /** The exit code of the session's program, or null while the program runs */
   exitCode: number | null;
-  /** Of its output. A session that is started again gets another */
+  /** The ID of the session's output stream. A session that is started again gets a new ID */
   id: string;
   rows?: number;
   session: string;
@@ -473,22 +473,22 @@ export interface TerminalInfo {
 
 /** TerminalRequest says what a new terminal session runs. */
 export interface TerminalRequest {
-  /** In place of command */
+  /** A program and its arguments, in place of command */
   argv?: string[];
   cols?: number;
-  /** A line for bash, in place of a prompt */
+  /** A command line for bash to run, in place of an interactive prompt */
   command?: string;
   cwd?: string;
   env?: Record<string, string>;
   rows?: number;
-  /** bash by default, or js if the tier is isolate */
+  /** The shell to run. The default is bash, or js if the sandbox's tier is isolate */
   shell?: "bash" | "js";
   user?: string;
 }
 
 /** Ticket is a credential with which a web page attaches to a terminal. */
 export interface Ticket {
-  /** It also ends with the token that asked for it */
+  /** When the ticket expires. The ticket also ends when the token that created it ends */
   expiresAt: string;
   mode: "watch" | "control";
   session: string;
@@ -497,11 +497,11 @@ export interface Ticket {
 
 /** TicketRequest says what a terminal ticket allows, and for how long. */
 export interface TicketRequest {
-  /** watch by default */
+  /** Whether the ticket allows only watching, or also typing. The default is watch */
   mode?: "watch" | "control";
-  /** By default activity, or with control, main */
+  /** The session that the ticket opens. The default is activity, or main if the mode is control */
   session?: string;
-  /** How long it and its connections last: 1h by default, and up to 168h */
+  /** How long the ticket and its connections last. The default is 1h, and the maximum is 168h */
   ttl?: string;
 }
 

@@ -11,9 +11,9 @@ class BasicAuth(TypedDict, total=False):
     """BasicAuth is a user name and a password that a network rule adds to requests."""
 
     password: str
-    """May hold ${secret:NAME} and ${identity}."""
+    """The password, which may contain ${secret:NAME} and ${identity}."""
     user: str
-    """May hold ${secret:NAME}."""
+    """The user name, which may contain ${secret:NAME}."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +29,9 @@ class CodeContext:
     """CodeContext is a named set of variables in a sandbox's VM."""
 
     cwd: str
-    """Where its interpreter was started."""
+    """The directory in which the context's interpreter was started."""
     language: str
-    """TypeScript shares those of javascript."""
+    """The context's language. TypeScript shares the contexts of JavaScript, and is listed as javascript."""
     name: str
 
 
@@ -49,13 +49,13 @@ class Exec(TypedDict, total=False):
     """Exec is a command to run in a sandbox's VM."""
 
     cwd: str
-    """/workspace by default, and where a relative one starts."""
+    """The working directory. The default is /workspace, and a relative path starts there."""
     env: dict[str, str]
-    """Added to the sandbox's env."""
+    """Environment variables that are added to the sandbox's env."""
     timeout_ms: int
-    """Not counting a boot. By default 600,000, and none for a background process."""
+    """The time limit, which does not count booting the VM. The default is 600,000, and a background process has no limit by default."""
     user: str
-    """A name or a number; "user" by default."""
+    """The name or numeric ID of the user who runs the command. The default is the user of the sandbox's template."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,17 +63,17 @@ class ExecResult:
     """ExecResult is the outcome of a command."""
 
     exit_code: int
-    """128 plus the signal's number, if one ended it."""
+    """The exit code, or 128 plus the signal's number if a signal ended the command."""
     generation: int
     reason: str | None = None
-    """A limit of the sandbox that it ran into."""
+    """The limit of the sandbox that the process ran into, if any."""
     signal: str | None = None
-    """The signal that ended it, such as SIGKILL."""
+    """The signal that ended the process, such as SIGKILL."""
     stderr: str
     stdout: str
     timed_out: bool
     truncated: bool
-    """Output was cut at its limit."""
+    """Whether the output was cut off at its size limit."""
     usage: Usage
 
 
@@ -83,7 +83,7 @@ class FileInfo:
 
     gid: int
     mode: int
-    """Permission bits as a number: 420 is 0644."""
+    """The permission bits as a decimal number. For example, 420 is 0644 in octal."""
     modified_at: datetime
     name: str
     size: int
@@ -99,18 +99,18 @@ class Language:
 
     aliases: list[str]
     cells: bool
-    """Runs keep their variables, and have a result."""
+    """Whether code runs like a notebook cell, which keeps its variables and has a result."""
     compile: str | None = None
-    """A line for bash, in the directory $BUILD that has the source."""
+    """The bash command that compiles a program. It runs in the directory $BUILD, which holds the source."""
     file: str
-    """The name that a program's source is given."""
+    """The name of the file in which a program's source is saved."""
     name: str
     needs: str | None = None
-    """The command that the VM must have."""
+    """The command that must be installed in the VM."""
     run: str | None = None
-    """A line for bash, with the arguments as $@."""
+    """The bash command that runs a program. It gets the program's arguments as $@."""
     template: str | None = None
-    """One that has it, if base does not."""
+    """A template that has the needed command, if the template base does not."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +119,7 @@ class Logs:
 
     next_offset: int
     offset: int
-    """Where these start: later than was asked, if that part has been dropped."""
+    """The offset at which this output starts. It is later than the requested offset if that part of the log has been dropped."""
     process: ProcessInfo
     stderr: str
     stdout: str
@@ -129,9 +129,9 @@ class Network(TypedDict, total=False):
     """Network is the policy that says which hosts a sandbox's code may reach."""
 
     preset: Literal["locked", "balanced", "open"]
-    """Decides what no rule matches. locked by default."""
+    """The preset decides the requests that no rule matches. The default is locked."""
     rules: list[Rule]
-    """The first that matches decides."""
+    """The first rule that matches a request decides it."""
 
 
 class OAuth2(TypedDict, total=False):
@@ -139,9 +139,9 @@ class OAuth2(TypedDict, total=False):
 
     client_id: Required[str]
     client_secret: Required[str]
-    """${secret:NAME}, of a secret that is bound to both hosts."""
+    """The client secret, written as ${secret:NAME}. That secret must be bound to both the rule's host and the token endpoint's host."""
     params: dict[str, str]
-    """More for the token request, such as audience."""
+    """Further parameters for the token request, such as audience."""
     scopes: list[str]
     token_url: Required[str]
 
@@ -150,35 +150,35 @@ class OneShot(TypedDict, total=False):
     """OneShot is code to run without a sandbox, with the settings for that run."""
 
     args: list[str]
-    """For Python or a program."""
+    """Command-line arguments for Python code or for a program."""
     context: str
-    """In a microVM: a set of variables apart from main, with a queue of its own."""
+    """The context to run in, if the code runs in the VM. Each context has its own variables and its own queue. The default is main."""
     cpu_ms: int
-    """Processor time. By default only timeoutMs bounds it."""
+    """The limit on processor time. By default only timeoutMs limits the run."""
     cwd: str
-    """In a microVM: where a program runs, or a context starts."""
+    """The directory in which a program runs or a new context starts, if the code runs in the VM."""
     env: dict[str, str]
-    """Added to the sandbox's env for this run."""
+    """Environment variables that are added to the sandbox's env for this run."""
     fresh: bool
-    """Run at once, on the same files, without the variables."""
+    """Whether to run at once instead of queueing. A fresh run has the sandbox's files, but not its variables."""
     input: Any
-    """Any JSON value, which the code sees as input."""
+    """Any JSON value. The code reads it from the variable input."""
     labels: dict[str, str]
-    """Recorded in the audit log."""
+    """Labels that are recorded with the run in the audit log."""
     language: str
-    """javascript (the default), typescript, python, or another from /v1/languages."""
+    """The code's language: javascript (the default), typescript, python, or another language that /v1/languages lists."""
     memory_mb: int
-    """Limits the heap, and as much again outside it. 128 by default."""
+    """The limit on the heap. The run may use as much again outside the heap. The default is 128."""
     modules: dict[str, str]
-    """Sources that the code can import, by path or package name. For a program, more files beside it."""
+    """Sources that the code can import, by path or package name. For a program, further files to put beside its source."""
     network: Network
-    """By default that of the namespace's default spec."""
+    """What the code may reach. The default is the network policy of the namespace's default spec."""
     stdin: str
-    """For Python or a program."""
+    """Standard input for Python code or for a program."""
     tier: Literal["auto", "isolate", "vm"]
-    """With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM."""
+    """Where the code runs. With vm, JavaScript runs in Node in the VM, with separate variables. With isolate, Python runs in Pyodide. Other languages always run in the VM."""
     timeout_ms: int
-    """Wall time, not counting queueing. 30,000 by default."""
+    """The limit on elapsed time, which does not count time in the queue. The default is 30,000."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,9 +188,9 @@ class Port:
     port: int
     public: bool
     token: str | None = None
-    """For the header Sandbar-Preview-Token."""
+    """The token to send in the header Sandbar-Preview-Token."""
     url: str
-    """Unless it is public, this has the token, which a browser then keeps in a cookie."""
+    """The preview's URL. Unless the preview is public, the URL contains the token, which a browser then keeps in a cookie."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,44 +198,44 @@ class ProcessInfo:
     """ProcessInfo describes a background process."""
 
     argv: list[str] | None = None
-    """If it was given that, and the command is whole."""
+    """The program and its arguments, if the process was started with argv and the field command was not cut short."""
     command: str
-    """Its first 1,000 bytes."""
+    """The first 1,000 bytes of the command."""
     cwd: str
     exit_code: int | None
-    """Null while it runs."""
+    """The exit code, or null while the process runs."""
     id: str
-    """Never reused."""
+    """The ID of the process, which is never reused."""
     keep_awake: bool
     log_bytes: int
-    """The offset of the end of its log."""
+    """The offset of the end of the process's log."""
     pid: int
     reason: str | None = None
-    """A limit of the sandbox that it ran into."""
+    """The limit of the sandbox that the process ran into, if any."""
     signal: str | None = None
-    """The signal that ended it, such as SIGKILL."""
+    """The signal that ended the process, such as SIGKILL."""
     started_at: datetime
     state: Literal["running", "exited"]
     terminal: bool | None = None
-    """It has a PTY, whose output is its stdout."""
+    """Whether the process has a pseudo-terminal. The terminal's output is logged as stdout."""
     timed_out: bool
     usage: Usage
-    """Once it has exited."""
+    """The resources that the process used. They are set once the process has exited."""
 
 
 class ProcessRequest(TypedDict, total=False):
     """ProcessRequest is a command to start in the background."""
 
     cwd: str
-    """/workspace by default, and where a relative one starts."""
+    """The working directory. The default is /workspace, and a relative path starts there."""
     env: dict[str, str]
-    """Added to the sandbox's env."""
+    """Environment variables that are added to the sandbox's env."""
     keep_awake: bool
-    """The sandbox does not sleep by itself while this runs."""
+    """Whether to keep the sandbox from sleeping automatically while the process runs."""
     timeout_ms: int
-    """Not counting a boot. By default 600,000, and none for a background process."""
+    """The time limit, which does not count booting the VM. The default is 600,000, and a background process has no limit by default."""
     user: str
-    """A name or a number; "user" by default."""
+    """The name or numeric ID of the user who runs the command. The default is the user of the sandbox's template."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,24 +243,24 @@ class Result:
     """Result is the outcome of running code."""
 
     compile: Compilation | None = None
-    """Of a program that is compiled."""
+    """The outcome of compiling the program, in a compiled language."""
     error: RunError | None = None
     execution_count: int | None = None
-    """In Python: the cell's number in its context."""
+    """For Python, the number of the cell in its context."""
     exit_code: int | None = None
-    """Of a program, if that ran to its end."""
+    """The exit code of a program that ran to its end."""
     generation: int
-    """The sandbox's generation after the run; 0 without a sandbox."""
+    """The sandbox's generation after the run, or 0 for a run without a sandbox."""
     outputs: list[RichOutput]
     result: Any
-    """The last expression, as JSON or else as readable text."""
+    """The value of the last expression as JSON, or as readable text if JSON cannot express it."""
     stderr: str
     stdout: str
     text: str | None = None
-    """In Python: the last expression as a notebook prints it."""
+    """For Python, the last expression as a notebook would print it."""
     tier: str
     truncated: bool
-    """Output or the result was cut at its limit."""
+    """Whether the output or the result was cut off at its size limit."""
     usage: Usage
 
 
@@ -269,70 +269,70 @@ class RichOutput:
     """RichOutput is an image, a table or other formatted output of a run."""
 
     data: str
-    """Base64 for PNG, JPEG, GIF and PDF, and otherwise text."""
+    """The content. It is base64 for PNG, JPEG, GIF and PDF, and text for other types."""
     display: int
-    """Outputs with one number are forms of one thing. 0 is the last expression."""
+    """Outputs with the same number are different forms of one object. The number 0 belongs to the last expression."""
     mime_type: str
     text: str | None = None
-    """The same thing in plain words."""
+    """A plain-text form of the same output."""
 
 
 class Rule(TypedDict, total=False):
     """Rule is one rule of a network policy."""
 
     action: Literal["allow", "deny"]
-    """allow by default."""
+    """What to do with a matching request. The default is allow."""
     audience: str
-    """Of ${identity}. By default https:// and the request's host."""
+    """The audience of the ${identity} token. The default is https:// followed by the request's host."""
     basic_auth: BasicAuth
     cidr: str
-    """A range of addresses, or one."""
+    """A range of IP addresses, or a single address."""
     cleartext: bool
-    """Send credentials over plain HTTP too."""
+    """Whether credentials may also be sent over plain HTTP."""
     headers: dict[str, str]
-    """Set on each request. A value may hold ${secret:NAME} and ${identity}."""
+    """Headers to set on each matching request. A value may contain ${secret:NAME} and ${identity}."""
     host: str
-    """A name, *.example.com for all below one, or * for every name and address. Give this or cidr."""
+    """A host name, *.example.com for every name below example.com, or * for every name and address. Give either host or cidr."""
     methods: list[str]
     oauth2: OAuth2
     paths: list[str]
-    """Without a query. * stands for any text, slashes included."""
+    """Patterns for the request's path, without its query. A * stands for any text, including slashes."""
     ports: list[int]
     webhook: str
-    """One of the namespace's, which gets the request in place of its host."""
+    """The name of one of the namespace's webhooks, which receives the request in place of the request's host."""
 
 
 class Run(TypedDict, total=False):
     """Run is code to run in a sandbox, with the settings for that run."""
 
     args: list[str]
-    """For Python or a program."""
+    """Command-line arguments for Python code or for a program."""
     context: str
-    """In a microVM: a set of variables apart from main, with a queue of its own."""
+    """The context to run in, if the code runs in the VM. Each context has its own variables and its own queue. The default is main."""
     cpu_ms: int
-    """Processor time. By default only timeoutMs bounds it."""
+    """The limit on processor time. By default only timeoutMs limits the run."""
     cwd: str
-    """In a microVM: where a program runs, or a context starts."""
+    """The directory in which a program runs or a new context starts, if the code runs in the VM."""
     env: dict[str, str]
-    """Added to the sandbox's env for this run."""
+    """Environment variables that are added to the sandbox's env for this run."""
     fresh: bool
-    """Run at once, on the same files, without the variables."""
+    """Whether to run at once instead of queueing. A fresh run has the sandbox's files, but not its variables."""
     input: Any
-    """Any JSON value, which the code sees as input."""
+    """Any JSON value. The code reads it from the variable input."""
     labels: dict[str, str]
-    """Recorded in the audit log."""
+    """Labels that are recorded with the run in the audit log."""
     language: str
-    """javascript (the default), typescript, python, or another from /v1/languages."""
+    """The code's language: javascript (the default), typescript, python, or another language that /v1/languages lists."""
     memory_mb: int
-    """Limits the heap, and as much again outside it. 128 by default."""
+    """The limit on the heap. The run may use as much again outside the heap. The default is 128."""
     modules: dict[str, str]
-    """Sources that the code can import, by path or package name. For a program, more files beside it."""
+    """Sources that the code can import, by path or package name. For a program, further files to put beside its source."""
     stdin: str
-    """For Python or a program."""
+    """Standard input for Python code or for a program."""
     tier: Literal["auto", "isolate", "vm"]
-    """With vm, JavaScript runs in Node, in the microVM, among variables of its own. With isolate, Python runs in Pyodide. Other languages are always in the microVM."""
+    """Where the code runs. With vm, JavaScript runs in Node in the VM, with separate variables. With isolate, Python runs in Pyodide. Other languages always run in the VM."""
     timeout_ms: int
-    """Wall time, not counting queueing. 30,000 by default."""
+    """The limit on elapsed time, which does not count time in the queue. The default is 30,000."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -350,25 +350,25 @@ class SandboxInfo:
     """SandboxInfo describes a sandbox's state and settings."""
 
     awake_reason: str
-    """Why it is not asleep: run, exec, request, keepAwake or idle. Empty while it sleeps."""
+    """Why the sandbox is awake: run, exec, request, keepAwake or idle. It is empty while the sandbox sleeps."""
     copies: int
-    """How many nodes that are up hold all its files. A bucket counts as one."""
+    """How many live nodes hold all of the sandbox's files. A bucket counts as one node."""
     created_at: datetime
     driver: Literal["firecracker", "qemu", "gvisor"] | None = None
-    """What last ran its VM, if it has had one."""
+    """The driver that last ran the sandbox's VM, if the sandbox has had a VM."""
     epoch: int
-    """Rises when another process takes ownership."""
+    """A counter that rises whenever another node process takes ownership of the sandbox."""
     generation: int
-    """Rises whenever variables or processes were lost."""
+    """A counter that rises whenever the sandbox loses variables or processes."""
     id: str
-    """Opaque, and never reused."""
+    """An opaque ID that is never reused."""
     name: str
     network_pinned: bool | None = None
-    """Its network has been set since it was created, so a client's spec no longer changes that."""
+    """Whether the network policy has been set since the sandbox was created. An SDK's spec does not overwrite a pinned policy."""
     node: str
-    """Its owner. One that sleeps may go to another when it is next used."""
+    """The node that owns the sandbox. A sleeping sandbox may go to another node when it is next used."""
     notice: str | None = None
-    """While it is awake: why its VM last lost its processes, or why its files are not saved."""
+    """Why the VM last lost its processes, or why the files are not being saved. It is set only while the sandbox is awake."""
     region: str
     spec: Spec
     state: Literal["starting", "running", "sleeping", "failed"]
@@ -380,10 +380,10 @@ class Secret:
 
     expires_at: datetime | None = None
     hosts: list[str]
-    """The only ones that it is sent to."""
+    """The only hosts to which the secret is sent."""
     name: str
     sandbox: str | None = None
-    """If set, the only one that may use it."""
+    """If set, the only sandbox that may use the secret."""
     updated_at: datetime
 
 
@@ -392,9 +392,9 @@ class SecretRequest(TypedDict, total=False):
 
     expires_at: datetime
     hosts: Required[list[str]]
-    """Names, or *.example.com: the only ones that it is sent to."""
+    """The only hosts to which the secret is sent. Each is a host name, or a pattern such as *.example.com."""
     sandbox: str
-    """The name of the only one that may use it."""
+    """If set, the name of the only sandbox that may use the secret."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -411,35 +411,35 @@ class Spec(TypedDict, total=False):
     """Spec is the settings of a sandbox."""
 
     delete_after: str
-    """Idleness before deletion, or never."""
+    """How long the sandbox may be idle before it is deleted, or never."""
     delete_at: str
-    """A time at which it is deleted, busy or not, or never."""
+    """The time at which the sandbox is deleted even if it is busy, or never."""
     durability: Literal["confirmed", "relaxed"]
     env: dict[str, str]
     home: Literal["disk", "workspace"]
-    """With workspace, /home/user in its VM is /workspace. Fixed at creation."""
+    """With workspace, the directory /home/user in the VM is /workspace. It cannot be changed after creation."""
     isolation: Literal["shared", "process", "hardware"]
     jurisdiction: str
-    """Where files may rest. Fixed at creation."""
+    """The jurisdiction in which the sandbox's files must stay. It cannot be changed after creation."""
     labels: dict[str, str]
     max_lifetime: str
-    """Time awake before variables are dropped, or never."""
+    """How long the sandbox may be awake before its variables and processes are ended, or never."""
     network: Network
-    """What its code may reach. A change replaces all of it."""
+    """What the sandbox's code may reach. A change replaces the whole policy."""
     region: str
-    """A hint for placement."""
+    """The region in which the sandbox should preferably run."""
     size: Literal["nano", "xs", "s", "m", "l", "xl"]
-    """Of its VM. A change counts from the next boot, and never shrinks the disk."""
+    """The size of the VM. A change takes effect at the next boot, and never shrinks the disk."""
     sleep_after: str
-    """Idleness before sleep, or never."""
+    """How long the sandbox may be idle before it sleeps, or never."""
     sleep_at: str
-    """A time at which it is put to sleep, busy or not, or never."""
+    """The time at which the sandbox sleeps even if it is busy, or never."""
     sleep_mode: Literal["memory", "disk"]
-    """Whether sleep keeps its VM's processes, or only its files."""
+    """With memory, a sleep keeps the VM's processes. With disk, a sleep keeps only the files."""
     template: str
-    """The system that its VM starts with. Fixed at creation."""
+    """The Linux system that the VM starts from. It cannot be changed after creation."""
     template_version: int
-    """Of a namespace's own template; by default its latest. Fixed at creation."""
+    """The version of a template that the namespace built. The default is the latest version. It cannot be changed after creation."""
     tier: Literal["auto", "isolate", "vm"]
 
 
@@ -447,35 +447,35 @@ class SpecPatch(TypedDict, total=False):
     """SpecPatch is a set of changes to a sandbox's settings."""
 
     delete_after: str
-    """Idleness before deletion, or never."""
+    """How long the sandbox may be idle before it is deleted, or never."""
     delete_at: str
-    """A time at which it is deleted, busy or not, or never."""
+    """The time at which the sandbox is deleted even if it is busy, or never."""
     durability: Literal["confirmed", "relaxed"]
     env: dict[str, str | None]
     home: Literal["disk", "workspace"]
-    """With workspace, /home/user in its VM is /workspace. Fixed at creation."""
+    """With workspace, the directory /home/user in the VM is /workspace. It cannot be changed after creation."""
     isolation: Literal["shared", "process", "hardware"]
     jurisdiction: str
-    """Where files may rest. Fixed at creation."""
+    """The jurisdiction in which the sandbox's files must stay. It cannot be changed after creation."""
     labels: dict[str, str | None]
     max_lifetime: str
-    """Time awake before variables are dropped, or never."""
+    """How long the sandbox may be awake before its variables and processes are ended, or never."""
     network: Network
-    """What its code may reach. A change replaces all of it."""
+    """What the sandbox's code may reach. A change replaces the whole policy."""
     region: str
-    """A hint for placement."""
+    """The region in which the sandbox should preferably run."""
     size: Literal["nano", "xs", "s", "m", "l", "xl"]
-    """Of its VM. A change counts from the next boot, and never shrinks the disk."""
+    """The size of the VM. A change takes effect at the next boot, and never shrinks the disk."""
     sleep_after: str
-    """Idleness before sleep, or never."""
+    """How long the sandbox may be idle before it sleeps, or never."""
     sleep_at: str
-    """A time at which it is put to sleep, busy or not, or never."""
+    """The time at which the sandbox sleeps even if it is busy, or never."""
     sleep_mode: Literal["memory", "disk"]
-    """Whether sleep keeps its VM's processes, or only its files."""
+    """With memory, a sleep keeps the VM's processes. With disk, a sleep keeps only the files."""
     template: str
-    """The system that its VM starts with. Fixed at creation."""
+    """The Linux system that the VM starts from. It cannot be changed after creation."""
     template_version: int
-    """Of a namespace's own template; by default its latest. Fixed at creation."""
+    """The version of a template that the namespace built. The default is the latest version. It cannot be changed after creation."""
     tier: Literal["auto", "isolate", "vm"]
 
 
@@ -485,11 +485,11 @@ class TerminalInfo:
 
     cols: int | None = None
     cursor: int
-    """The offset of the end of its output."""
+    """The offset of the end of the session's output."""
     exit_code: int | None
-    """Null while it runs."""
+    """The exit code of the session's program, or null while the program runs."""
     id: str
-    """Of its output. A session that is started again gets another."""
+    """The ID of the session's output stream. A session that is started again gets a new ID."""
     rows: int | None = None
     session: str
     shell: Literal["bash", "js"]
@@ -501,15 +501,15 @@ class TerminalRequest(TypedDict, total=False):
     """TerminalRequest says what a new terminal session runs."""
 
     argv: list[str]
-    """In place of command."""
+    """A program and its arguments, in place of command."""
     cols: int
     command: str
-    """A line for bash, in place of a prompt."""
+    """A command line for bash to run, in place of an interactive prompt."""
     cwd: str
     env: dict[str, str]
     rows: int
     shell: Literal["bash", "js"]
-    """bash by default, or js if the tier is isolate."""
+    """The shell to run. The default is bash, or js if the sandbox's tier is isolate."""
     user: str
 
 
@@ -518,7 +518,7 @@ class Ticket:
     """Ticket is a credential with which a web page attaches to a terminal."""
 
     expires_at: datetime
-    """It also ends with the token that asked for it."""
+    """When the ticket expires. The ticket also ends when the token that created it ends."""
     mode: Literal["watch", "control"]
     session: str
     ticket: str
@@ -528,11 +528,11 @@ class TicketRequest(TypedDict, total=False):
     """TicketRequest says what a terminal ticket allows, and for how long."""
 
     mode: Literal["watch", "control"]
-    """watch by default."""
+    """Whether the ticket allows only watching, or also typing. The default is watch."""
     session: str
-    """By default activity, or with control, main."""
+    """The session that the ticket opens. The default is activity, or main if the mode is control."""
     ttl: str
-    """How long it and its connections last: 1h by default, and up to 168h."""
+    """How long the ticket and its connections last. The default is 1h, and the maximum is 168h."""
 
 
 @dataclass(frozen=True, kw_only=True)
