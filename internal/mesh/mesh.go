@@ -16,6 +16,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -153,11 +154,22 @@ func (m *Mesh) Enter(cluster string) error {
 	return err
 }
 
-// Handle serves a service's streams from now on.
+// Handle serves a service's streams from now on. Services, methods and transfers share one set of names. Handle panics
+// if the name is already in use, because the calls that were meant for one handler would otherwise reach the other.
 func (m *Mesh) Handle(service string, handler Handler) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if _, taken := m.handlers[service]; taken {
+		panic("mesh: the name " + strconv.Quote(service) + " is registered twice")
+	}
 	m.handlers[service] = handler
+}
+
+// StopHandling refuses the new streams of a service that was registered with Handle. Open streams continue.
+func (m *Mesh) StopHandling(service string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.handlers, service)
 }
 
 // Datagrams yields the datagrams that peers send. A datagram is dropped if the channel is full.

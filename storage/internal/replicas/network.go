@@ -108,7 +108,7 @@ func (n *Network) Close() {
 	n.stop()
 	n.mu.Unlock()
 	for _, service := range []string{pushService, fetchService, pinsService} {
-		n.Mesh.Handle(service, nil)
+		n.Mesh.StopHandling(service)
 	}
 	n.tasks.Wait()
 }
