@@ -84,8 +84,9 @@ func lockData(fs vfs.FS, dir string) (io.Closer, error) {
 	return lock, nil
 }
 
-// seatOf names a data directory's lock among all machines and their starts, or is empty.
-func seatOf(fs vfs.FS, dir string) string {
+// processLockOf returns an ID for a data directory's lock file, which is unique among all machines and their boots.
+// It returns "" if the ID cannot be read.
+func processLockOf(fs vfs.FS, dir string) string {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	var lock syscall.Stat_t
 	if fs != vfs.Default || err != nil || syscall.Stat(filepath.Join(dir, "lock"), &lock) != nil {

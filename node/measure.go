@@ -21,7 +21,7 @@ func (n *Node) measure(s *services, pool *isolates.Pool, guard *disk.Guard, tls 
 	m.Gauge("vms_warm", "Guests that wait for a sandbox.", func() int64 { return int64(n.vms.Warm()) })
 	m.Gauge(
 		"vm_boot_milliseconds",
-		"How long the last cold boot, for a seed, took up to the end of its first command.",
+		"How long the last cold boot, for a base snapshot, took up to the end of its first command.",
 		n.vms.LastBoot,
 	)
 	m.Gauge("memory_bytes", "Private memory of the node, those workers and the guests.", s.Host.MemoryUsed)

@@ -92,7 +92,7 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	n.vms, err = vms.Open(ctx, vms.Config{
 		Driver: cmp.Or(cfg.VMDriver, "auto"), Agent: cfg.GuestAgent, Dir: filepath.Join(cfg.DataDir, "vms"),
 		MemoryLimit: cfg.MemoryLimit, Warm: cfg.WarmVMs, Preloaded: languages.Preloaded(),
-		SeedTree: storage.Seed, DiskFree: guard.Free, Log: cfg.Log,
+		OpenBaseSnapshot: storage.OpenBaseSnapshot, DiskFree: guard.Free, Log: cfg.Log,
 	})
 	if err != nil {
 		return nil, err
@@ -161,7 +161,7 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 			APIPort:      uint16(n.address.(*net.TCPAddr).Port),
 			Capabilities: append([]string{sandbox.RunsIsolates}, n.vms.Capabilities()...),
 			Bucket:       cfg.Bucket,
-			Seat:         seatOf(cfg.FS, cfg.DataDir),
+			ProcessLock:  processLockOf(cfg.FS, cfg.DataDir),
 		},
 		Keys:         p.keys,
 		Conn:         p.conn,

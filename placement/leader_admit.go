@@ -87,7 +87,7 @@ func (ld *leaderRole) reserveRoom(c state.Command) (namespace string, bytes int6
 			held, total = s.RecordBytes(namespace)
 		}
 	})
-	if bytes == 0 || namespace == sandbox.Shelf {
+	if bytes == 0 || namespace == sandbox.ImageNamespace {
 		return "", 0, nil
 	}
 	arriving, allArriving := ld.arriving.Add(namespace, bytes)

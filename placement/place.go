@@ -26,7 +26,7 @@ func (sb *Sandboxes) Create(
 		nodes := plan.Nodes(sb.local.nodes())
 		// An error is ignored here. If the sandbox is new, the leader refuses the spec with the same error.
 		full, _ := sb.templates.NewSpec(key, spec)
-		want := plan.Want{Spec: full, Near: sb.cfg.Node.Region, New: key.Namespace != sandbox.Shelf}
+		want := plan.Want{Spec: full, Near: sb.cfg.Node.Region, New: key.Namespace != sandbox.ImageNamespace}
 		if t := sb.templates.ForSpec(key.Namespace, full); t != nil {
 			want.Driver = t.Driver
 		}

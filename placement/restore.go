@@ -42,7 +42,7 @@ func (r Restore) Open(ctx context.Context, f Family) (*sandbox.Replicas, error) 
 	outcome, err := r.step(
 		ctx,
 		state.Restore{
-			Open: &state.Opening{Store: f.Store, Node: self.ID, Replicas: replicas, First: f.Members[0].Record.Key},
+			Open: &state.OpenStore{Store: f.Store, Node: self.ID, Replicas: replicas, First: f.Members[0].Record.Key},
 		},
 	)
 	return outcome.Replicas, err
@@ -60,7 +60,7 @@ func (r Restore) Fill(
 		left -= len(some)
 		outcome, err := r.step(
 			ctx,
-			state.Restore{Fill: &state.Filling{Store: f.Store, Version: version, Members: some, Last: left == 0}},
+			state.Restore{Fill: &state.FillStore{Store: f.Store, Version: version, Members: some, Last: left == 0}},
 		)
 		if errors.Is(err, state.ReplicasChanged) {
 			return *outcome.Replicas, false, nil

@@ -34,7 +34,7 @@ func (s *Session) answerQueries(ctx context.Context, write func(context.Context,
 }
 
 // answer returns what a VT220 with colour would answer.
-func (s *Session) answer(q filter.Asked) (string, error) {
+func (s *Session) answer(q filter.PlacedQuery) (string, error) {
 	switch window := s.feed.End().Window; q.Query {
 	case filter.Attributes:
 		return "\x1b[?62;22c", nil

@@ -127,8 +127,8 @@ func (r *recordings) broken(id string) bool {
 }
 
 // Flush writes what has been recorded to a journal, and drops the oldest recordings there.
-func (d *Set) Flush(journal sandbox.Journal) (err error) {
-	r := &d.recordings
+func (set *Set) Flush(journal sandbox.Journal) (err error) {
+	r := &set.recordings
 	r.flushing.Lock()
 	defer r.flushing.Unlock()
 	r.mu.Lock()

@@ -66,13 +66,13 @@ func decode(data []byte, into any) error {
 
 // Load replaces the sessions with those that are saved in a tree. Set rollback if the tree was restored from a
 // snapshot.
-func (d *Set) Load(tree sandbox.MachineFiles, rollback bool) error {
+func (set *Set) Load(tree sandbox.MachineFiles, rollback bool) error {
 	var saved savedSet
 	data, err := tree.MachineFile(sessionsFile).Content()
 	if err == nil {
 		err = decode(data, &saved)
 	}
-	for _, s := range d.Sessions() {
+	for _, s := range set.Sessions() {
 		s.Lose("a snapshot was restored")
 	}
 	if err != nil {
@@ -82,17 +82,17 @@ func (d *Set) Load(tree sandbox.MachineFiles, rollback bool) error {
 		if rollback {
 			s.branch()
 		}
-		d.add(s)
+		set.add(s)
 	}
-	d.Activity.setProcesses(saved.Processes)
+	set.Activity.setProcesses(saved.Processes)
 	return nil
 }
 
 // Save stores the sessions in a tree. The guest must be stopped, so that its saved memory has all the output that the
 // sessions have not read. Set forCopy for a snapshot or a fork, after which these sessions keep running.
-func (d *Set) Save(tree sandbox.MachineFiles, forCopy bool) error {
-	saved := savedSet{Processes: d.Activity.savedProcesses()}
-	for _, s := range d.Sessions() {
+func (set *Set) Save(tree sandbox.MachineFiles, forCopy bool) error {
+	saved := savedSet{Processes: set.Activity.savedProcesses()}
+	for _, s := range set.Sessions() {
 		s.mu.Lock()
 		one := savedSession{
 			Name:      s.name,

@@ -42,8 +42,8 @@ func newSet(t *testing.T) *Set {
 	}
 }
 
-func open(t *testing.T, d *Set, name, output string) *Session {
-	s, err := d.Start(name, sandbox.Window{Cols: 20, Rows: 6}, func() (string, error) { return "process", nil })
+func open(t *testing.T, set *Set, name, output string) *Session {
+	s, err := set.Start(name, sandbox.Window{Cols: 20, Rows: 6}, func() (string, error) { return "process", nil })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -77,14 +77,14 @@ func TestAScreenHasOnlyWhatIsToBeSeen(t *testing.T) {
 }
 
 func TestAFailedDrawLosesNothing(t *testing.T) {
-	d := newSet(t)
-	s := open(t, d, "a", "\x1b[?1049h"+strings.Repeat("x\r\n", maxUndrawn)+"last")
-	run := d.Run
-	d.Run = func(context.Context, sandbox.Run) (sandbox.Result, error) {
+	set := newSet(t)
+	s := open(t, set, "a", "\x1b[?1049h"+strings.Repeat("x\r\n", maxUndrawn)+"last")
+	run := set.Run
+	set.Run = func(context.Context, sandbox.Run) (sandbox.Result, error) {
 		return sandbox.Result{}, errors.New("broken")
 	}
 	during := string(s.show(t.Context())[0].Data)
-	d.Run = run
+	set.Run = run
 	for _, screen := range []string{during, drawn(s)} {
 		if !strings.Contains(screen, "\x1b[?1049h") || !strings.Contains(screen, "last") {
 			t.Errorf("%.200q", screen)
@@ -111,17 +111,17 @@ func TestTheCursorIsReportedAsItWasWhenAskedFor(t *testing.T) {
 
 func TestAFailedDrawNeverReportsAnOldCursor(t *testing.T) {
 	for failures, want := range map[int]string{1: "\x1b[1;3R", answerTries: "\x1b[0n"} {
-		d := newSet(t)
-		d.Log = slog.New(slog.DiscardHandler)
-		run := d.Run
-		d.Run = func(ctx context.Context, job sandbox.Run) (sandbox.Result, error) {
+		set := newSet(t)
+		set.Log = slog.New(slog.DiscardHandler)
+		run := set.Run
+		set.Run = func(ctx context.Context, job sandbox.Run) (sandbox.Result, error) {
 			failures--
 			if failures >= 0 {
 				return sandbox.Result{}, errors.New("busy")
 			}
 			return run(ctx, job)
 		}
-		s := open(t, d, "a", "ab\x1b[6n\x1b[5n")
+		s := open(t, set, "a", "ab\x1b[6n\x1b[5n")
 		if got := <-answers(t, s); got != want {
 			t.Errorf("the first answer was %q, and should be %q", got, want)
 		}
@@ -145,7 +145,7 @@ func TestAProgramThatMissedASizeIsToldAgain(t *testing.T) {
 // A viewer that comes late has the screen, and then the rest of the output. With about one seed in
 // a hundred, the two differ in whether an erased line counts as wrapped, which shows only in a resize.
 func TestALateViewerEndsWithTheSameScreenAsAnEarlyOne(t *testing.T) {
-	d := newSet(t)
+	set := newSet(t)
 	words := strings.Split(
 		"text |漢字|é|a long line that is sure to "+
 			"wrap|\r\n|\r\n|\r|\b|\t|^[31m|^[1;42m|^[m|^[38;2;1;2;3m|^[K|^[1K|^[J|^[H|^[3;9H|^[6;20H|"+
@@ -165,8 +165,8 @@ func TestALateViewerEndsWithTheSameScreenAsAnEarlyOne(t *testing.T) {
 		if seed%2 == 0 {
 			before = "one\r\ntwo\x1b[?1049h" + before
 		}
-		early := open(t, d, "early", before+after)
-		late := open(t, d, "late", drawn(open(t, d, "first", before))+after)
+		early := open(t, set, "early", before+after)
+		late := open(t, set, "late", drawn(open(t, set, "first", before))+after)
 		if a, b := drawn(early), drawn(late); a != b {
 			t.Errorf("seed %d: after %q\nand %q\n%q\nis not\n%q", seed, before, after, b, a)
 		}
@@ -174,13 +174,13 @@ func TestALateViewerEndsWithTheSameScreenAsAnEarlyOne(t *testing.T) {
 }
 
 func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
-	d := newSet(t)
+	set := newSet(t)
 	tree := storage.Scratch()
-	s := open(t, d, "a", "kept \xe6\xbc")
-	if err := d.Save(tree, false); err != nil {
+	s := open(t, set, "a", "kept \xe6\xbc")
+	if err := set.Save(tree, false); err != nil {
 		t.Fatal(err)
 	}
-	next := &Set{Run: d.Run, Log: d.Log}
+	next := &Set{Run: set.Run, Log: set.Log}
 	if err := next.Load(tree, false); err != nil || next.Sessions()[0].Describe() != s.Describe() {
 		t.Fatal(err, next.Sessions())
 	}
@@ -193,9 +193,9 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 	}
 
 	for i := range maxRecordings + 5 {
-		open(t, d, "b", fmt.Sprint(i))
+		open(t, set, "b", fmt.Sprint(i))
 	}
-	err := d.Flush(tree.Journal())
+	err := set.Flush(tree.Journal())
 	list, _ := Recordings(tree.Journal())
 	if err != nil || len(list) != maxRecordings ||
 		list[len(list)-1].Session != "b" {
@@ -203,7 +203,7 @@ func TestSessionsAndRecordingsAreKeptInTheTreeWithinTheirBounds(t *testing.T) {
 	}
 	for range 2 { // the first goes to the recording that was dropped
 		s.print([]byte("more"))
-		d.Flush(tree.Journal())
+		set.Flush(tree.Journal())
 	}
 	list, _ = Recordings(tree.Journal())
 	f, _ := OpenRecording(tree.Journal(), list[0].ID)

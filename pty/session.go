@@ -31,7 +31,7 @@ type Session struct {
 	startedAt     time.Time
 	feed          feed.Feed
 	history       repl.History
-	queries       chan filter.Asked
+	queries       chan filter.PlacedQuery
 	// ended is done once the program has ended.
 	ended context.Context
 	end   context.CancelFunc
@@ -47,13 +47,13 @@ type Session struct {
 	recorder recorder
 }
 
-func newSession(d *Set, saved savedSession) *Session {
+func newSession(set *Set, saved savedSession) *Session {
 	s := &Session{
-		set:           d,
+		set:           set,
 		name:          saved.Name,
 		process:       saved.Process,
 		startedAt:     saved.StartedAt,
-		queries:       make(chan filter.Asked, 16),
+		queries:       make(chan filter.PlacedQuery, 16),
 		filter:        saved.Filter,
 		consumed:      saved.Consumed,
 		screen:        saved.Screen,
@@ -106,7 +106,7 @@ func (s *Session) Describe() sandbox.Terminal {
 func (s *Session) print(output []byte) {
 	for data := range slices.Chunk(output, maxPrint) {
 		s.change(func(frame *sandbox.Frame) {
-			var queries []filter.Asked
+			var queries []filter.PlacedQuery
 			frame.Data, queries = s.filter.Pass(data)
 			for _, q := range queries[:min(len(queries), cap(s.queries)-len(s.queries))] {
 				q.After += frame.Cursor

@@ -8,19 +8,19 @@ import (
 )
 
 func TestASessionThatExitsWhileItsProcessIsLookedForIsNotLost(t *testing.T) {
-	d := &Set{}
-	exited := open(t, d, "exited", "")
-	lost := open(t, d, "lost", "")
+	set := &Set{}
+	exited := open(t, set, "exited", "")
+	lost := open(t, set, "lost", "")
 	exited.Exit(3)
-	if exited.Orphan("") || !lost.Orphan("") || !lost.Orphan("") || len(d.Sessions()) != 1 ||
+	if exited.Orphan("") || !lost.Orphan("") || !lost.Orphan("") || len(set.Sessions()) != 1 ||
 		*exited.Describe().ExitCode != 3 {
 		t.Errorf("%+v, %+v", exited.Describe(), lost.Describe())
 	}
 }
 
 func TestAViewerThatHearsOfAnExitFindsTheSessionEnded(t *testing.T) {
-	d := &Set{}
-	s := open(t, d, "a", "")
+	set := &Set{}
+	s := open(t, set, "a", "")
 	end := context.CancelFunc(nil)
 	end, s.end = s.end, func() {
 		if s.feed.End().Ending != nil {
@@ -29,7 +29,7 @@ func TestAViewerThatHearsOfAnExitFindsTheSessionEnded(t *testing.T) {
 		end()
 	}
 	s.Exit(0)
-	if _, err := d.Frames(t.Context(), "a", &sandbox.Position{}); err != nil || s.Running() {
+	if _, err := set.Frames(t.Context(), "a", &sandbox.Position{}); err != nil || s.Running() {
 		t.Error(err, s.Describe())
 	}
 }

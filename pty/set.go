@@ -44,11 +44,11 @@ type Set struct {
 	sessions map[string]*Session
 }
 
-func (d *Set) evaluate(ctx context.Context, module string, input, answer any) error {
+func (set *Set) evaluate(ctx context.Context, module string, input, answer any) error {
 	data, _ := json.Marshal(input) // the input is only text and numbers
-	d.evaluating.Lock()
-	defer d.evaluating.Unlock()
-	result, err := d.Run(
+	set.evaluating.Lock()
+	defer set.evaluating.Unlock()
+	result, err := set.Run(
 		ctx,
 		sandbox.Run{
 			Code:      screen.Cell,
@@ -68,17 +68,17 @@ func (d *Set) evaluate(ctx context.Context, module string, input, answer any) er
 }
 
 // Sessions returns the sessions, sorted by name.
-func (d *Set) Sessions() []*Session {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.SortedFunc(maps.Values(d.sessions), func(a, b *Session) int { return cmp.Compare(a.name, b.name) })
+func (set *Set) Sessions() []*Session {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	return slices.SortedFunc(maps.Values(set.sessions), func(a, b *Session) int { return cmp.Compare(a.name, b.name) })
 }
 
 // Session returns the session with a name. If id is not empty, the session's output must have that ID.
-func (d *Set) Session(name, id string) (*Session, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if s := d.sessions[name]; s != nil && (id == "" || id == s.feed.End().ID) {
+func (set *Set) Session(name, id string) (*Session, error) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if s := set.sessions[name]; s != nil && (id == "" || id == s.feed.End().ID) {
 		return s, nil
 	}
 	if id != "" {
@@ -92,8 +92,8 @@ func (d *Set) Session(name, id string) (*Session, error) {
 
 // Start starts a session, and replaces any that has the same name. The function launch starts the program, and returns
 // its process's ID, or "" for JavaScript. Calls must come one at a time.
-func (d *Set) Start(name string, window sandbox.Window, launch func() (process string, _ error)) (*Session, error) {
-	others := slices.DeleteFunc(d.Sessions(), func(s *Session) bool { return s.name == name })
+func (set *Set) Start(name string, window sandbox.Window, launch func() (process string, _ error)) (*Session, error) {
+	others := slices.DeleteFunc(set.Sessions(), func(s *Session) bool { return s.name == name })
 	ended := slices.DeleteFunc(slices.Clone(others), (*Session).Running)
 	if len(others) >= maxSessions && len(ended) == 0 {
 		return nil, sandbox.LimitReached.Errorf(
@@ -106,7 +106,7 @@ func (d *Set) Start(name string, window sandbox.Window, launch func() (process s
 		return nil, err
 	}
 	start := sandbox.Frame{Position: sandbox.Position{ID: sandbox.NewID()}, Window: window}
-	s := d.add(
+	s := set.add(
 		savedSession{
 			Name:      name,
 			Process:   process,
@@ -121,24 +121,24 @@ func (d *Set) Start(name string, window sandbox.Window, launch func() (process s
 	return s, nil
 }
 
-func (d *Set) add(saved savedSession) *Session {
-	s := newSession(d, saved)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.sessions == nil {
-		d.sessions = map[string]*Session{}
+func (set *Set) add(saved savedSession) *Session {
+	s := newSession(set, saved)
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if set.sessions == nil {
+		set.sessions = map[string]*Session{}
 	}
-	d.sessions[s.name] = s
+	set.sessions[s.name] = s
 	return s
 }
 
 // Frames returns a session's output after the position from. If from is nil or that output has been dropped, it returns
 // the current screen instead. The last frame marks the end, and has no data.
-func (d *Set) Frames(ctx context.Context, name string, from *sandbox.Position) ([]sandbox.Frame, error) {
-	output := &d.Activity.feed
-	show := d.Activity.show
+func (set *Set) Frames(ctx context.Context, name string, from *sandbox.Position) ([]sandbox.Frame, error) {
+	output := &set.Activity.feed
+	show := set.Activity.show
 	if name != sandbox.Activity {
-		s, err := d.Session(name, "")
+		s, err := set.Session(name, "")
 		if err != nil {
 			return nil, err
 		}
@@ -155,11 +155,11 @@ func (d *Set) Frames(ctx context.Context, name string, from *sandbox.Position) (
 
 // Follow sends a session's output after a position, until the session or ctx ends. If that output has been dropped, it
 // skips to the end.
-func (d *Set) Follow(ctx context.Context, name string, at sandbox.Position, send func(sandbox.Frame) error) error {
-	output := &d.Activity.feed
+func (set *Set) Follow(ctx context.Context, name string, at sandbox.Position, send func(sandbox.Frame) error) error {
+	output := &set.Activity.feed
 	if name == sandbox.Activity {
-		defer d.Activity.watch()()
-	} else if s, err := d.Session(name, at.ID); err != nil {
+		defer set.Activity.watch()()
+	} else if s, err := set.Session(name, at.ID); err != nil {
 		return err
 	} else {
 		output = &s.feed

@@ -231,7 +231,7 @@ func Scratch() *Workspace {
 
 // OpenBaseSnapshot returns the files of a guest that belongs to no sandbox yet. They start as what WriteBaseSnapshot
 // wrote to the named file, or empty if the name is "". The guest's changes stay in memory.
-func Seed(file string) (sandbox.Tree, error) {
+func OpenBaseSnapshot(file string) (sandbox.Tree, error) {
 	// Such a guest runs only Sandbar's own commands, which write little.
 	const limit = 256 << 20
 	memory := &chunks.Memory{Limit: limit}

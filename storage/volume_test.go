@@ -213,28 +213,28 @@ func TestAGuestThatEndsInTheMiddleOfAnUploadHasNothingOfThatTimeConfirmed(t *tes
 
 // savedBase returns the files of a base snapshot that some ops made, after saving them and reading them back.
 func savedBase(t *testing.T, ops ...volume.Op) sandbox.Tree {
-	original, err := Seed("")
+	original, err := OpenBaseSnapshot("")
 	must(t, err)
 	apply(t, original, ops...)
 	var saved bytes.Buffer
 	name := filepath.Join(t.TempDir(), "files")
 	must(t, errors.Join(original.WriteBaseSnapshot(&saved), os.WriteFile(name, saved.Bytes(), 0o600)))
-	seed, err := Seed(name)
+	base, err := OpenBaseSnapshot(name)
 	must(t, err)
-	t.Cleanup(func() { seed.Close() })
-	return seed
+	t.Cleanup(func() { base.Close() })
+	return base
 }
 
 func TestAFileThatWasLinkedFromABaseSnapshotIsTheWorkspacesOwnAfterASecondAdoption(t *testing.T) {
-	seed := savedBase(t, file("store", "seed's"), hardLink("store", "other"))
+	base := savedBase(t, file("store", "base's"), hardLink("store", "other"))
 	w := newTestNode(t).open("a")
-	adopt := func() { must(t, w.Adopt(seed, false, func(sandbox.Adoption) error { return nil })) }
+	adopt := func() { must(t, w.Adopt(base, false, func(sandbox.Adoption) error { return nil })) }
 	remove := func(path string) volume.Op { return volume.Op{Kind: volume.Remove, File: volume.File{Path: path}} }
 	adopt()
 	apply(t, w, dir("workspace/d"), hardLink("store", "workspace/d/a"), hardLink("store", "workspace/b"))
 	adopt()
 	must(t, w.WriteAt("b", []byte("my own"), sandbox.Write{}))
-	if data, err := volumeOf(w).Read(volume.File{Inode: 7}, 0, 10); string(data) != "seed's" {
+	if data, err := volumeOf(w).Read(volume.File{Inode: 7}, 0, 10); string(data) != "base's" {
 		t.Errorf("%q, %v", data, err)
 	}
 	apply(t, w, remove("store"), remove("other"), remove("workspace/b"))
@@ -242,25 +242,25 @@ func TestAFileThatWasLinkedFromABaseSnapshotIsTheWorkspacesOwnAfterASecondAdopti
 }
 
 func TestATreeAdoptsABaseSnapshotsFilesWholeOrNotAtAll(t *testing.T) {
-	seed := savedBase(t, file("system", "seed's"), file("workspace/f", "seed's"), hardLink("workspace/f", "other"))
+	base := savedBase(t, file("system", "base's"), file("workspace/f", "base's"), hardLink("workspace/f", "other"))
 	s := newTestNode(t)
 	w := s.open("a")
 	must(t, w.WriteAt("own", []byte("own"), sandbox.Write{Create: true}))
-	if err := w.Adopt(seed, true, func(sandbox.Adoption) error {
+	if err := w.Adopt(base, true, func(sandbox.Adoption) error {
 		return sandbox.ErrGuestGone
 	}); err != sandbox.ErrGuestGone {
 		t.Error(err)
 	}
 	has(t, w, "own:own")
-	must(t, w.Adopt(seed, true, func(a sandbox.Adoption) error {
+	must(t, w.Adopt(base, true, func(a sandbox.Adoption) error {
 		apply(t, w, volume.Op{Kind: volume.Rename, File: volume.File{Path: a.Staged[1:] + "/own"}, To: "workspace/own"})
 		return nil
 	}))
 	must(t, w.Close())
 	s.sweepNow()
 	w = s.open("a")
-	has(t, w, "f:seed's own:own")
-	if data, err := volumeOf(w).Read(volume.File{Path: "system"}, 0, 10); string(data) != "seed's" {
+	has(t, w, "f:base's own:own")
+	if data, err := volumeOf(w).Read(volume.File{Path: "system"}, 0, 10); string(data) != "base's" {
 		t.Errorf("%q, %v", data, err)
 	}
 }

@@ -57,8 +57,8 @@ func (m *Machine) Bake(ctx context.Context, print func(sandbox.Output) error) (*
 	t.HotSnapshotKey = s.Key
 	t.Driver = p.driver.Traits().Name
 	t.Size = g.size
-	t.SeedBytes = sparse.Used(s.file(baseTreeFile), s.file(vmm.Memory), s.file(vmm.State))
-	t.Bytes += t.SeedBytes
+	t.HotSnapshotBytes = sparse.Used(s.file(baseTreeFile), s.file(vmm.Memory), s.file(vmm.State))
+	t.Bytes += t.HotSnapshotBytes
 	installed := p.scopedPath(s.scope, "seeds", s.ID)
 	if err := installDir(s.dir, installed); err != nil {
 		return nil, err

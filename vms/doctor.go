@@ -33,7 +33,7 @@ func Doctor(ctx context.Context, openBaseTree func(file string) (sandbox.Tree, e
 	}
 	defer os.RemoveAll(dir)
 	p, err := newPool(Config{
-		Driver: "auto", Dir: dir, SeedTree: openBaseTree, MemoryLimit: 1 << 30,
+		Driver: "auto", Dir: dir, OpenBaseSnapshot: openBaseTree, MemoryLimit: 1 << 30,
 		DiskFree: func() int64 { return 1 << 40 }, Log: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {

@@ -36,8 +36,8 @@ func (h *host) Lacks(string) bool { return h.shares.Load() }
 
 func (h *host) SetCapabilities(context.Context, []string) error { return nil }
 
-func (h *host) Current() bool                         { return true }
-func (h *host) Holder(string) *sandbox.StoredTemplate { return nil }
+func (h *host) Current() bool                                { return true }
+func (h *host) TemplateUsing(string) *sandbox.StoredTemplate { return nil }
 
 func (h *host) Share(_ context.Context, name string, content io.Reader) error {
 	f, err := os.Create(filepath.Join(h.sharedDir, name))
@@ -60,7 +60,7 @@ func (h *host) Fetch(_ context.Context, name string, content io.Writer) error {
 func newHost(t *testing.T, cfg Config, sharedDir string) *host {
 	h := &host{sharedDir: sharedDir}
 	h.free.Store(1 << 40)
-	cfg.SeedTree = storage.Seed
+	cfg.OpenBaseSnapshot = storage.OpenBaseSnapshot
 	cfg.Dir = t.TempDir()
 	cfg.MemoryLimit = 512 << 20
 	cfg.DiskFree = h.free.Load
@@ -84,11 +84,11 @@ type flakyTree struct {
 
 var errBroken = sandbox.DiskFull.Errorf("the tree is broken")
 
-func (f *flakyTree) unless(pieces sandbox.Diff) sandbox.Diff {
+func (f *flakyTree) unless(diff sandbox.Diff) sandbox.Diff {
 	if f.broken.Load() {
 		return func(func(sandbox.DiffPart) error) error { return errBroken }
 	}
-	return pieces
+	return diff
 }
 
 func (f *flakyTree) KeepMachine(p sandbox.Diff) error { return f.Tree.KeepMachine(f.unless(p)) }
@@ -162,8 +162,13 @@ const (
 
 func TestAGuestThatIsGivenUpWhileItsDriverIsTriedLeavesNothingRunning(t *testing.T) {
 	cfg := Config{
-		Driver: "qemu", Agent: rig.Agent(t), Dir: t.TempDir(), MemoryLimit: 512 << 20, SeedTree: storage.Seed,
-		DiskFree: func() int64 { return 1 << 40 }, Log: slog.New(slog.DiscardHandler),
+		Driver:           "qemu",
+		Agent:            rig.Agent(t),
+		Dir:              t.TempDir(),
+		MemoryLimit:      512 << 20,
+		OpenBaseSnapshot: storage.OpenBaseSnapshot,
+		DiskFree:         func() int64 { return 1 << 40 },
+		Log:              slog.New(slog.DiscardHandler),
 	}
 	p, err := newPool(cfg)
 	if err == nil {

@@ -79,7 +79,7 @@ func (f *GuestFiles) Pull(path string) sandbox.Diff {
 		}
 		w, done := f.g.expectAnswer(filesHeartbeats)
 		defer done()
-		err = w.excludingConsumer(channel.ReceivePieces(stream))(take)
+		err = w.excludingConsumer(channel.ReceiveDiff(stream))(take)
 		stream.Close(err)
 		return f.g.explainFailure(session, err)
 	}

@@ -39,9 +39,9 @@ func (w *pendingCall) setNodeBusy(busy bool) {
 }
 
 // excludingConsumer wraps a transfer so that the time its consumer takes does not count against the guest.
-func (w *pendingCall) excludingConsumer(pieces sandbox.Diff) sandbox.Diff {
+func (w *pendingCall) excludingConsumer(diff sandbox.Diff) sandbox.Diff {
 	return func(take func(sandbox.DiffPart) error) error {
-		return pieces(func(p sandbox.DiffPart) error {
+		return diff(func(p sandbox.DiffPart) error {
 			w.setNodeBusy(true)
 			defer w.setNodeBusy(false)
 			return take(p)

@@ -29,7 +29,7 @@ type sharedWork struct {
 }
 
 // Saved memory holds only what differs from its base snapshot and image, so a node shares both before another node may
-// need them. Each travels as an archive: a sequence of CBOR items that has archiveVersion and then the sandbox.Piece
+// need them. Each travels as an archive: a sequence of CBOR items that has archiveVersion and then the sandbox.DiffPart
 // values of the files.
 const archiveVersion = 1
 

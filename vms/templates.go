@@ -51,7 +51,7 @@ func (p *Pool) scopes() (all []string) {
 // buildRoot builds a version's image from its shared layers, unless this node already has the image.
 func (p *Pool) buildRoot(ctx context.Context, scope, id string) error {
 	dir := p.scopedPath(scope, "images", id)
-	t := p.cluster.Holder(scope)
+	t := p.cluster.TemplateUsing(scope)
 	if t == nil || imageOf(t) != id {
 		return errNoCopy
 	}
@@ -99,7 +99,7 @@ func (p *Pool) kernelImage() string {
 // sweepTemplates removes the files of deleted template versions, and the images that have not been used lately.
 func (p *Pool) sweepTemplates() {
 	for _, scope := range p.scopes() {
-		gone := p.cluster.Current() && p.cluster.Holder(scope) == nil
+		gone := p.cluster.Current() && p.cluster.TemplateUsing(scope) == nil
 		if gone {
 			p.warm.expire(scope)
 		}

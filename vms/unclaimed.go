@@ -37,7 +37,7 @@ func (p *Pool) launchUnclaimed(
 	spec vmm.Spec,
 	treeFile string,
 ) (*guest, error) {
-	tree, err := p.cfg.SeedTree(treeFile)
+	tree, err := p.cfg.OpenBaseSnapshot(treeFile)
 	if err != nil {
 		return nil, err
 	}

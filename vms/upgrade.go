@@ -103,13 +103,13 @@ func (s *starter) keepDockerData() error {
 	files := s.store.volume(importDiskGB)
 	op := volume.Op{Kind: volume.Create, File: volume.File{Path: "docker.img"}}
 	op.Attr.Mode = volume.TypeFile | 0o600
-	return s.store.tree.MachineFile(vmm.OldDisk)(func(piece sandbox.DiffPart) error {
-		if piece.Entry != nil {
-			op.Attr.Size = piece.Entry.Size
+	return s.store.tree.MachineFile(vmm.OldDisk)(func(part sandbox.DiffPart) error {
+		if part.Entry != nil {
+			op.Attr.Size = part.Entry.Size
 		} else {
 			op.Kind = volume.Update
-			op.Offset = piece.Block * sandbox.BlockSize
-			op.Data = piece.Data
+			op.Offset = part.Block * sandbox.BlockSize
+			op.Data = part.Data
 		}
 		_, err := files.Apply([]volume.Op{op}, true)
 		return err

@@ -53,9 +53,9 @@ type Config struct {
 	Warm int
 	// Preloaded maps a template to an interpreter that is already running when a sandbox of that template starts.
 	Preloaded map[string]sandbox.Interpreter
-	// SeedTree opens the files of a guest that has no sandbox yet. The argument names the file in which a base snapshot
-	// stored its tree. An empty name gives an empty tree.
-	SeedTree func(file string) (sandbox.Tree, error)
+	// OpenBaseSnapshot opens the files of a guest that has no sandbox yet. The argument names the file in which a base
+	// snapshot stored its tree. An empty name gives an empty tree.
+	OpenBaseSnapshot func(file string) (sandbox.Tree, error)
 	// DiskFree returns how many bytes guests may still write.
 	DiskFree func() int64
 	Log      *slog.Logger
@@ -71,8 +71,8 @@ type Cluster interface {
 	SetCapabilities(ctx context.Context, capabilities []string) error
 	// Current reports whether the node's view of the templates is up to date.
 	Current() bool
-	// Holder returns the version of a template that a scope names, or nil.
-	Holder(scope string) *sandbox.StoredTemplate
+	// TemplateUsing returns the version of a template that a scope names, or nil.
+	TemplateUsing(scope string) *sandbox.StoredTemplate
 	// Share and Fetch write and read the cluster's shared store of base snapshots, images and layers. The content under
 	// a name never changes.
 	Share(ctx context.Context, name string, content io.Reader) error

@@ -21,7 +21,7 @@ func bareMachine(ctx context.Context, driver string, gate vms.Gate) (_ *vms.Mach
 		return nil, nil, err
 	}
 	pool, err := vms.Open(ctx, vms.Config{
-		Driver: driver, Dir: dir, MemoryLimit: 1 << 30, SeedTree: storage.Seed,
+		Driver: driver, Dir: dir, MemoryLimit: 1 << 30, OpenBaseSnapshot: storage.OpenBaseSnapshot,
 		DiskFree: func() int64 { return 1 << 40 }, Log: slog.Default(),
 	})
 	if err != nil {

@@ -148,14 +148,14 @@ func overload(ctx context.Context, c lab.Client, served *series) error {
 	return nil
 }
 
-type offered struct {
+type loadResult struct {
 	served, refused, ownShare float64
 	waits                     timings
 }
 
 // offer sends requests at a fixed rate until ctx ends, without waiting for earlier responses. It shares its cores with
 // the node, so it saves processor time by writing HTTP to the connections itself.
-func offer(ctx context.Context, c lab.Client, rate float64) (o offered, err error) {
+func offer(ctx context.Context, c lab.Client, rate float64) (o loadResult, err error) {
 	var all sync.WaitGroup
 	var mu sync.Mutex
 	var counting atomic.Bool

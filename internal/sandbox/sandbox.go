@@ -17,9 +17,10 @@ import (
 // DefaultNamespace is the namespace of the admin token.
 const DefaultNamespace = "default"
 
-// Shelf is the hidden namespace of the shared images. Each base snapshot, image and layer is stored there as a sandbox
-// with one file, and is therefore replicated and repaired like any other sandbox. No token can open this namespace.
-const Shelf = "_shelf"
+// ImageNamespace is the hidden namespace of the shared images. Each base snapshot, image and layer is stored there as a
+// sandbox with one file, and is therefore replicated and repaired like any other sandbox. No token can open this
+// namespace.
+const ImageNamespace = "_shelf"
 
 const maxNameBytes = 256
 

@@ -21,7 +21,7 @@ func TestMalformedRequestsAreRefused(t *testing.T) {
 		"an empty name":               {CheckName(""), Invalid},
 		"the name ..":                 {CheckName(".."), Invalid},
 		"a name with a newline":       {CheckName("a\nb"), Invalid},
-		"the hidden namespace":        {CheckNamespace(Shelf), Invalid},
+		"the hidden namespace":        {CheckNamespace(ImageNamespace), Invalid},
 		"a built-in template's name":  {CheckTemplateName("base"), Invalid},
 		"a command":                   {start.Check(), nil},
 		"a command and argv":          {(&Exec{Command: "ls", Argv: []string{"ls"}}).Check(), Invalid},

@@ -100,13 +100,13 @@ type StoredTemplate struct {
 	Layers []Layer `json:"layers"`
 	Owner  Owner   `json:"owner"`
 	// HotSnapshot names the version's hot snapshot. A driver whose key equals HotSnapshotKey can restore the snapshot.
-	HotSnapshot    string `json:"seed,omitempty"`
-	HotSnapshotKey string `json:"seedKey,omitempty"`
-	SeedBytes      int64  `json:"seedBytes,omitempty"`
-	// While the version is building, only the sandbox named Trial may use it. An unfinished version is removed after
-	// Deadline.
-	Trial    string    `json:"trial,omitempty"`
-	Deadline time.Time `json:"deadline,omitzero"`
+	HotSnapshot      string `json:"seed,omitempty"`
+	HotSnapshotKey   string `json:"seedKey,omitempty"`
+	HotSnapshotBytes int64  `json:"seedBytes,omitempty"`
+	// StartSandbox names the sandbox in which the build starts the application. No other sandbox may use the version
+	// while it is building. An unfinished version is removed after Deadline.
+	StartSandbox string    `json:"trial,omitempty"`
+	Deadline     time.Time `json:"deadline,omitzero"`
 }
 
 // A Layer is a tar archive among the shared images. A namespace stores a layer once, however many versions use it.

@@ -52,16 +52,16 @@ with 1 if that is a denial. Without a sandbox it is the namespace's default spec
 	file := cmd.Flags().StringP("file", "f", "", "try the network in this JSON file, in place of the sandbox's")
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, args []string) (err error) {
-		trial := map[string]any{"target": args[len(args)-1], "method": *method}
+		check := map[string]any{"target": args[len(args)-1], "method": *method}
 		if len(args) == 2 {
-			trial["sandbox"] = args[0]
+			check["sandbox"] = args[0]
 		}
 		if *file != "" {
-			if trial["network"], err = readNetwork(*file); err != nil {
+			if check["network"], err = readNetwork(*file); err != nil {
 				return err
 			}
 		}
-		return printVerdict(ctx, node, httpapi.CheckPolicy(trial), *asJSON, describeNetworkVerdict)
+		return printVerdict(ctx, node, httpapi.CheckPolicy(check), *asJSON, describeNetworkVerdict)
 	})
 	return cmd
 }

@@ -69,7 +69,7 @@ func doctorCommand() *cobra.Command {
 	asJSON := cli.JSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var findings []vms.Finding
-		best, err := vms.Doctor(cmd.Context(), storage.Seed, func(f vms.Finding) {
+		best, err := vms.Doctor(cmd.Context(), storage.OpenBaseSnapshot, func(f vms.Finding) {
 			verdict := "no"
 			findings = append(findings, f)
 			if f.OK {

@@ -64,7 +64,8 @@ func FuzzNoClaimsLeadOutOfAUsersOwnSandbox(f *testing.F) {
 			rules,
 			c,
 		); err == nil &&
-			(token.Sandbox == "" || token.Namespace == sandbox.DefaultNamespace || token.Namespace == sandbox.Shelf) {
+			(token.Sandbox == "" || token.Namespace == sandbox.DefaultNamespace ||
+				token.Namespace == sandbox.ImageNamespace) {
 			t.Error(token)
 		}
 	})

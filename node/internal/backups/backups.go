@@ -125,7 +125,7 @@ func (t *tally) add(f placement.Family) {
 	if j := f.Replicas.Jurisdiction; j != "" && !slices.Contains(t.summary.Jurisdictions, j) {
 		t.summary.Jurisdictions = append(t.summary.Jurisdictions, j)
 	}
-	if len(f.Members) > 0 && !f.OnShelf() {
+	if len(f.Members) > 0 && !f.IsSharedImage() {
 		t.summary.Sandboxes += len(f.Members)
 		for _, member := range f.Members {
 			if member.Record.Awake && member.Record.Driver != "" {

@@ -127,7 +127,7 @@ func (t *taking) families(ctx context.Context, onShelf bool) error {
 	all.SetLimit(readers)
 	err := t.Registry.Backups.Families(ctx, func(page []placement.Family) error {
 		for _, f := range page {
-			if f.OnShelf() == onShelf && t.covers(f.Replicas.Jurisdiction) {
+			if f.IsSharedImage() == onShelf && t.covers(f.Replicas.Jurisdiction) {
 				all.Go(func() error { return t.family(ctx, family{Family: f}) })
 			}
 		}

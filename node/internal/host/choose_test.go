@@ -23,10 +23,10 @@ func TestTheNamespacesThatHoldTheMostAreThoseThatSleep(t *testing.T) {
 		{"b busy 10, a busy 50, a busy 50", 100, "[]"},
 		{"a busy 900", 100, "[]"},
 	} {
-		var all []holder
+		var all []memoryUser
 		usage := share.Usage{}
 		for text := range strings.SplitSeq(c.sandboxes, ",") {
-			var a holder
+			var a memoryUser
 			var state string
 			fmt.Sscan(text, &a.namespace, &state, &a.inVM)
 			a.idle = state == "idle"

@@ -19,18 +19,18 @@ const workersLag = 250 * time.Millisecond
 const leastHeapToFree = 8 << 20
 
 // holdingMemory returns the sandboxes that have a VM or variables, least recently used first.
-func (m *memoryGuard) holdingMemory() (all []holder) {
+func (m *memoryGuard) holdingMemory() (all []memoryUser) {
 	for _, a := range m.host.observeRunning() {
 		if variables := a.Runs.variables.Load(); variables != nil || a.Machine.Running() {
-			all = append(all, holder{a, a.Record().Namespace, a.Machine.MemoryUsed(), variables.memory()})
+			all = append(all, memoryUser{a, a.Record().Namespace, a.Machine.MemoryUsed(), variables.memory()})
 		}
 	}
-	slices.SortFunc(all, func(a, b holder) int { return a.lastUsed.Compare(b.lastUsed) })
+	slices.SortFunc(all, func(a, b memoryUser) int { return a.lastUsed.Compare(b.lastUsed) })
 	return all
 }
 
 // sleepForMemory spares a sandbox that was idle when it was chosen, and has had a request since.
-func (m *memoryGuard) sleepForMemory(a holder) {
+func (m *memoryGuard) sleepForMemory(a memoryUser) {
 	held := a.memory()
 	m.freeing.Add(held)
 	defer time.AfterFunc(workersLag, func() { m.freeing.Add(-held) })
@@ -72,12 +72,12 @@ func (m *memoryGuard) relieve() {
 
 // relieveWorkers puts idle sandboxes to sleep whose worker's heaps are near their limit. It takes one at a time, since
 // each may end the need, and spares those whose heaps are too small to matter.
-func (m *memoryGuard) relieveWorkers(all []holder) {
-	crowded := func(a holder) bool {
+func (m *memoryGuard) relieveWorkers(all []memoryUser) {
+	crowded := func(a memoryUser) bool {
 		variables := a.Runs.variables.Load()
 		return a.idle && variables != nil && variables.crowded()
 	}
-	candidates := slices.DeleteFunc(slices.Clone(all), func(a holder) bool { return !crowded(a) })
+	candidates := slices.DeleteFunc(slices.Clone(all), func(a memoryUser) bool { return !crowded(a) })
 	var largest int64
 	for _, a := range candidates {
 		largest = max(largest, a.inIsolate)

@@ -38,7 +38,8 @@ func outcomeOf(finished op.Finished, err error) string {
 
 // isAudited leaves out reads, requests that were shed under load, and the node's work on its own hidden namespace.
 func isAudited(r op.Request, err error) bool {
-	return !r.Op.Reads && !r.Audit().Skip && r.Key.Namespace != sandbox.Shelf && !errors.Is(err, sandbox.Overloaded)
+	return !r.Op.Reads && !r.Audit().Skip && r.Key.Namespace != sandbox.ImageNamespace &&
+		!errors.Is(err, sandbox.Overloaded)
 }
 
 // mayStoreContent reports whether this node may store the paths and the code of a request that it carries out.

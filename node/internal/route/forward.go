@@ -56,8 +56,8 @@ var errNoAnswer = errors.New("the owner did not answer")
 type owner struct {
 	Mesh *mesh.Mesh
 	Node string
-	// Tenure ends when the owner has lost its lease.
-	Tenure context.Context
+	// Lease ends when the owner has lost its lease.
+	Lease context.Context
 	// Quorum ends when this node has lost its quorum, and so can no longer learn that the owner has lost its lease.
 	Quorum context.Context
 }
@@ -75,7 +75,7 @@ func (o owner) forward(ctx context.Context, r op.Request, b *body, emit op.Emit)
 		c.More = b.rest != nil
 		b.sent = b.rest == nil
 	}
-	wire, cut := context.WithCancel(o.Tenure)
+	wire, cut := context.WithCancel(o.Lease)
 	defer cut()
 	unhook := context.AfterFunc(ctx, cut)
 	s, err := o.Mesh.Open(wire, o.Node, mesh.Requests, service)

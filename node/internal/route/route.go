@@ -211,7 +211,7 @@ func (d *delivery) send(ctx context.Context, node string) error {
 	to := owner{
 		Mesh:   d.registry.Members.Mesh(),
 		Node:   node,
-		Tenure: d.registry.Members.LeaseContext(node),
+		Lease:  d.registry.Members.LeaseContext(node),
 		Quorum: d.registry.Members.QuorumContext(),
 	}
 	return to.forward(ctx, d.request, d.body, d.passOn)

@@ -21,7 +21,7 @@ import (
 const imagePath = "parcel"
 
 func hidden(p *pipeline.Pipeline, name string) op.Target {
-	return p.System(sandbox.Key{Namespace: sandbox.Shelf, Name: name})
+	return p.System(sandbox.Key{Namespace: sandbox.ImageNamespace, Name: name})
 }
 
 // ForVMs is a vms.Cluster.
@@ -32,7 +32,7 @@ type ForVMs struct{ Pipeline *pipeline.Pipeline }
 func (c ForVMs) Share(ctx context.Context, name string, content io.Reader) error {
 	var spec sandbox.Spec
 	if _, part := sandbox.SplitScope(name); part != "" {
-		t := c.Holder(name)
+		t := c.TemplateUsing(name)
 		if t == nil {
 			return sandbox.NotFound.Errorf("the template has been deleted")
 		}
@@ -57,8 +57,8 @@ func (c ForVMs) Fetch(ctx context.Context, name string, content io.Writer) error
 	return err
 }
 
-// Holder returns a version of a template that needs the content with a name, or nil.
-func (c ForVMs) Holder(name string) *sandbox.StoredTemplate {
+// TemplateUsing returns a version of a template that needs the content with a name, or nil.
+func (c ForVMs) TemplateUsing(name string) *sandbox.StoredTemplate {
 	return c.Pipeline.Registry.Templates.UsingImage(name)
 }
 

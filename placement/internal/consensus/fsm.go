@@ -65,7 +65,7 @@ func (f *fsm) announce() {
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return frozen(f.state.Freeze()), f.broken
+	return fsmSnapshot(f.state.Freeze()), f.broken
 }
 
 func (f *fsm) Restore(from io.ReadCloser) error {
@@ -92,9 +92,10 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 	return nil
 }
 
-type frozen func(io.Writer) error
+// An fsmSnapshot writes the state as it was when Raft asked for a snapshot.
+type fsmSnapshot func(io.Writer) error
 
-func (write frozen) Persist(sink raft.SnapshotSink) error {
+func (write fsmSnapshot) Persist(sink raft.SnapshotSink) error {
 	packed, err := zstd.NewWriter(sink, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
 	if err == nil {
 		err = cmp.Or(write(packed), packed.Close())
@@ -106,4 +107,4 @@ func (write frozen) Persist(sink raft.SnapshotSink) error {
 	return sink.Close()
 }
 
-func (frozen) Release() {}
+func (fsmSnapshot) Release() {}

@@ -36,7 +36,7 @@ func (f Family) Roots() (roots []sandbox.Hash) {
 }
 
 // IsSharedImage reports whether the family holds a shared image, and not a user's sandboxes.
-func (f Family) OnShelf() bool { return f.Members[0].Record.Namespace == sandbox.Shelf }
+func (f Family) IsSharedImage() bool { return f.Members[0].Record.Namespace == sandbox.ImageNamespace }
 
 // Families returns a page of families, starting at the store ID from. The page has about limit sandboxes. Next is where
 // the following page starts, or "" at the end.
@@ -70,27 +70,28 @@ func (s *State) Settings() Settings {
 // A Restore is one step in filling an empty cluster from another cluster's backup. Exactly one operation is set.
 type Restore struct {
 	// Of is the ID of the cluster that was backed up.
-	Of    string   `json:"of"`
-	Begin bool     `json:"begin,omitempty"`
-	Open  *Opening `json:"open,omitempty"`
-	Fill  *Filling `json:"fill,omitempty"`
+	Of    string     `json:"of"`
+	Begin bool       `json:"begin,omitempty"`
+	Open  *OpenStore `json:"open,omitempty"`
+	Fill  *FillStore `json:"fill,omitempty"`
 	// Share adds a token, a policy, a secret or a template without checks, or replaces the root key.
 	Share *Change `json:"share,omitempty"`
 	// End finishes the restore. Only its StorageUsage and Retired are read.
 	End *Settings `json:"end,omitempty"`
 }
 
-// An Opening creates a store, in which Node may pin chunks as an owner would. It has no effect, and its outcome has no
-// Replicas, if the store is already complete, or if First names a shared image that the cluster already has.
-type Opening struct {
+// An OpenStore command creates a store, in which Node may pin chunks as an owner would. It has no effect, and its
+// outcome has no Replicas, if the store is already complete, or if First names a shared image that the cluster already
+// has.
+type OpenStore struct {
 	Store    string           `json:"store"`
 	Node     string           `json:"node"`
 	Replicas sandbox.Replicas `json:"replicas"`
 	First    sandbox.Key      `json:"first"`
 }
 
-// A Filling adds sandboxes to an opened store. Their chunks were synced to the replicas that Version names.
-type Filling struct {
+// A FillStore command adds sandboxes to an opened store. Their chunks were synced to the replicas that Version names.
+type FillStore struct {
 	Store   string   `json:"store"`
 	Version uint64   `json:"version"`
 	Members []Member `json:"members"`
@@ -140,8 +141,8 @@ func (s *State) restore(c Restore, at time.Time) Outcome {
 	return Outcome{}
 }
 
-func (s *State) open(c Opening) Outcome {
-	if s.store(c.Store) == nil && (c.First.Namespace != sandbox.Shelf || s.row(c.First) == nil) {
+func (s *State) open(c OpenStore) Outcome {
+	if s.store(c.Store) == nil && (c.First.Namespace != sandbox.ImageNamespace || s.row(c.First) == nil) {
 		s.putStore(store{id: c.Store, storeReplicas: storeReplicas{s.intern(c.Replicas), 1}})
 	} else if s.Loading[c.Store] == "" {
 		return Outcome{}
@@ -150,7 +151,7 @@ func (s *State) open(c Opening) Outcome {
 	return Outcome{Replicas: new(s.store(c.Store).replicas())}
 }
 
-func (s *State) fill(c Filling, at time.Time) Outcome {
+func (s *State) fill(c FillStore, at time.Time) Outcome {
 	st := s.store(c.Store)
 	if st == nil {
 		return failure(
@@ -168,7 +169,8 @@ func (s *State) fill(c Filling, at time.Time) Outcome {
 	}
 	for _, m := range c.Members {
 		// A name may have been deleted and used again while the backups were taken. The later sandbox wins.
-		if was := s.row(m.Record.Key); was != nil && was.Namespace != sandbox.Shelf && was.store != c.Store &&
+		was := s.row(m.Record.Key)
+		if was != nil && was.Namespace != sandbox.ImageNamespace && was.store != c.Store &&
 			was.createdAt < m.Record.CreatedAt.UnixMilli() {
 			s.delete(*was, at)
 		}

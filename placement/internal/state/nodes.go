@@ -26,7 +26,7 @@ type Node struct {
 
 	// ProcessLock identifies a file lock that the node's process holds, so two running processes never have the same
 	// value. It may be empty.
-	Seat string `json:"seat,omitempty"`
+	ProcessLock string `json:"seat,omitempty"`
 
 	// Session is the value of State.Clock when the node's latest lease began. Nonce identifies the Join that asked for
 	// that lease.
@@ -84,7 +84,8 @@ type Join struct {
 }
 
 func (j Join) replaces(was Node) bool {
-	return was.ID == j.Node.ID && (j.Alone || was.Seat != "" && was.Seat == j.Node.Seat && was.Session == j.Succeeds)
+	return was.ID == j.Node.ID &&
+		(j.Alone || was.ProcessLock != "" && was.ProcessLock == j.Node.ProcessLock && was.Session == j.Succeeds)
 }
 
 // A Lease names one process's lease. In a revocation, Renewal is the last renewal that the leader saw.

@@ -141,7 +141,7 @@ func (s *State) create(c Create, at time.Time) Outcome {
 }
 
 func (s *State) checkRoom(namespace string) error {
-	if s.Restoring != "" && namespace != sandbox.Shelf {
+	if s.Restoring != "" && namespace != sandbox.ImageNamespace {
 		// A name that looks free may be about to get its files back from the backup.
 		return sandbox.Unavailable.Errorf(
 			`the cluster is being restored from a backup; try again once "sandbar restore" has finished`,

@@ -108,7 +108,7 @@ func (s *State) Record(key sandbox.Key) *Record {
 }
 
 // Sandboxes counts the users' sandboxes, without the shared images.
-func (s *State) Sandboxes() int { return s.rows.size - s.counts[sandbox.Shelf] }
+func (s *State) Sandboxes() int { return s.rows.size - s.counts[sandbox.ImageNamespace] }
 
 // A Query asks for sandboxes in order of namespace and name.
 type Query struct {

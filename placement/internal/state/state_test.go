@@ -118,7 +118,7 @@ func TestARetryIsAppliedOnceAndADelayedCopyNotAtAll(t *testing.T) {
 
 func TestSharedImagesAreNotCountedAmongSandboxes(t *testing.T) {
 	s := newScript(t, "one")
-	for _, namespace := range []string{"default", sandbox.Shelf} {
+	for _, namespace := range []string{"default", sandbox.ImageNamespace} {
 		s.do(Command{Create: &Create{Key: sandbox.Key{Namespace: namespace, Name: "a"}, Owner: "one"}}, nil)
 	}
 	if s.Sandboxes() != 1 {
@@ -147,8 +147,8 @@ func TestWhoMayJoin(t *testing.T) {
 func TestOnlyAProcessOnTheSameLockEndsALeaseEarly(t *testing.T) {
 	s := newScript(t)
 	join := func(lock, nonce string, succeeds uint64, want error) uint64 {
-		return s.do(Command{Join: &Join{Node: Node{ID: "one", Name: "one", Seat: lock, Nonce: nonce},
-			Succeeds: succeeds}}, want).Session
+		node := Node{ID: "one", Name: "one", ProcessLock: lock, Nonce: nonce}
+		return s.do(Command{Join: &Join{Node: node, Succeeds: succeeds}}, want).Session
 	}
 	first := join("here", "a", 0, nil)
 	join("a copy", "b", first, NameInUse)
@@ -419,10 +419,10 @@ func restoreOf(s *State, node string) []Command {
 			Command{
 				Restore: &Restore{
 					Of:   "other",
-					Open: &Opening{f.Store, node, sandbox.Replicas{Nodes: []string{node}}, f.Members[0].Record.Key},
+					Open: &OpenStore{f.Store, node, sandbox.Replicas{Nodes: []string{node}}, f.Members[0].Record.Key},
 				},
 			},
-			Command{Restore: &Restore{Of: "other", Fill: &Filling{f.Store, 1, f.Members, true}}},
+			Command{Restore: &Restore{Of: "other", Fill: &FillStore{f.Store, 1, f.Members, true}}},
 		)
 	}
 	return append(commands, Command{Restore: &Restore{Of: "other", End: new(s.Settings())}})

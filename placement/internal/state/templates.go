@@ -52,7 +52,7 @@ func (s *Shared) NewSpec(key sandbox.Key, given sandbox.Spec) (sandbox.Spec, err
 	spec := s.Policies[key.Namespace].WithDefaults().DefaultSpec.Merge(given)
 	t := s.FindTemplate(key.Namespace, func(t *sandbox.StoredTemplate) bool {
 		return t.Name == spec.Template && t.Version == cmp.Or(spec.TemplateVersion, t.Version) &&
-			(t.State == sandbox.Built || t.Trial == key.Name && key.Name != "")
+			(t.State == sandbox.Built || t.StartSandbox == key.Name && key.Name != "")
 	})
 	switch {
 	case t == nil && spec.TemplateVersion != 0:
@@ -109,7 +109,7 @@ func (s *Shared) applyTemplate(set SetTemplate) {
 func storedBytes(all []*sandbox.StoredTemplate) (bytes int64) {
 	seen := map[string]bool{}
 	for _, t := range all {
-		bytes += t.SeedBytes
+		bytes += t.HotSnapshotBytes
 		for _, l := range t.Layers {
 			if !seen[l.ID] {
 				seen[l.ID] = true
@@ -148,7 +148,7 @@ func (s *State) setTemplate(set SetTemplate, at time.Time) Outcome {
 	case was != nil:
 		t.Version = was.Version
 		t.CreatedAt = at
-		t.Trial = ""
+		t.StartSandbox = ""
 		t.Deadline = time.Time{}
 	case t.State == sandbox.Built:
 		return failure(
@@ -217,7 +217,7 @@ func (s *State) countUse(r *row, change int) {
 // checkUnneeded refuses to delete a shared image that a template needs. A build may have started to use the image since
 // TemplateGarbage listed it.
 func (s *State) checkUnneeded(key sandbox.Key) error {
-	if key.Namespace == sandbox.Shelf && s.TemplateUsing(key.Name) != nil {
+	if key.Namespace == sandbox.ImageNamespace && s.TemplateUsing(key.Name) != nil {
 		return sandbox.TemplateInUse.Errorf("a template needs %q", key.Name)
 	}
 	return nil
@@ -242,12 +242,13 @@ func (s *State) TemplateGarbage(now time.Time) (abandoned []*sandbox.StoredTempl
 			}
 		}
 	}
-	s.rows.ascend(joinKey(sandbox.Key{Namespace: sandbox.Shelf}), func(joined, _ string, _ columns) bool {
+	s.rows.ascend(joinKey(sandbox.Key{Namespace: sandbox.ImageNamespace}), func(joined, _ string, _ columns) bool {
 		key := splitKey(joined)
-		if _, part := sandbox.SplitScope(key.Name); key.Namespace == sandbox.Shelf && part != "" && !needed[part] {
+		_, part := sandbox.SplitScope(key.Name)
+		if key.Namespace == sandbox.ImageNamespace && part != "" && !needed[part] {
 			unneeded = append(unneeded, key)
 		}
-		return key.Namespace == sandbox.Shelf
+		return key.Namespace == sandbox.ImageNamespace
 	})
 	return abandoned, unneeded
 }

@@ -30,7 +30,7 @@ func TestAVersionIsUnusableUntilItIsBuiltAndGarbageIfItNeverIs(t *testing.T) {
 			t.Fatalf("%+v", s.Templates)
 		}
 	}
-	own := sandbox.Key{Namespace: sandbox.Shelf, Name: "n/own/layer"}
+	own := sandbox.Key{Namespace: sandbox.ImageNamespace, Name: "n/own/layer"}
 	s.do(Command{Create: &Create{Key: own, Nonce: "x", Owner: "one"}}, nil)
 	s.do(Command{Create: &Create{Key: key, Nonce: "y", Owner: "one", Spec: sandbox.Spec{Template: "app"}}}, nil)
 	s.setTemplate(first, sandbox.Built, true, sandbox.TemplateInUse)

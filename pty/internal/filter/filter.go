@@ -27,8 +27,8 @@ const (
 	Window     Query = "18t"
 )
 
-// An Asked is a Query with its place in the output. After counts the bytes that came before it.
-type Asked struct {
+// A PlacedQuery is a Query with its place in the output. After counts the bytes that came before it.
+type PlacedQuery struct {
 	Query
 	After int64
 }
@@ -44,7 +44,7 @@ type Filter struct {
 }
 
 // Pass filters the next part of the stream. It returns the safe output, and the queries that it removed.
-func (f *Filter) Pass(in []byte) (out []byte, queries []Asked) {
+func (f *Filter) Pass(in []byte) (out []byte, queries []PlacedQuery) {
 	if len(f.Held) > 0 && f.Held[0] != esc {
 		in = append(f.Held, in...)
 		f.Held = nil
@@ -93,7 +93,7 @@ func (f *Filter) complete() bool {
 	}
 }
 
-func (f *Filter) finish(out []byte, queries []Asked) ([]byte, []Asked) {
+func (f *Filter) finish(out []byte, queries []PlacedQuery) ([]byte, []PlacedQuery) {
 	body := string(f.Held[1:])
 	whole := len(f.Held) <= maxSequence
 	f.Held = f.Held[:0]
@@ -106,7 +106,7 @@ func (f *Filter) finish(out []byte, queries []Asked) ([]byte, []Asked) {
 			out = append(append(out, esc), body...)
 		}
 	case query(body[1:]) != "":
-		queries = append(queries, Asked{query(body[1:]), int64(len(out))})
+		queries = append(queries, PlacedQuery{query(body[1:]), int64(len(out))})
 	default:
 		if kept := harmlessControl(body[1:]); kept != "" {
 			out = append(append(out, esc, '['), kept...)

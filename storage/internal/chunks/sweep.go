@@ -41,7 +41,7 @@ func (db *DB) Sweep(ctx context.Context, id string, plan func() (Plan, error)) (
 	}
 	// Writers continue during most of the marking. Only the chunks that they pin meanwhile are marked with the store
 	// locked, in dropDead.
-	m := &marking{Plan: p, live: map[sandbox.Hash]bool{}, todo: append(recorder.Held(), p.Roots...)}
+	m := &markPhase{Plan: p, live: map[sandbox.Hash]bool{}, todo: append(recorder.Held(), p.Roots...)}
 	for len(m.todo) > 0 {
 		s.mu.RLock()
 		wanted, err := s.mark(m, markAtOnce)
@@ -67,14 +67,15 @@ func (db *DB) Sweep(ctx context.Context, id string, plan func() (Plan, error)) (
 	return erased + freed, err
 }
 
-type marking struct {
+// A markPhase is the progress of a sweep in finding the chunks that are still in use.
+type markPhase struct {
 	Plan
 	live map[sandbox.Hash]bool
 	todo []sandbox.Hash
 }
 
 // mark visits up to budget chunks, or all if budget is negative. It returns the chunks that must be fetched.
-func (s *store) mark(m *marking, budget int) (wanted []sandbox.Hash, _ error) {
+func (s *store) mark(m *markPhase, budget int) (wanted []sandbox.Hash, _ error) {
 	for ; len(m.todo) > 0 && budget != 0; budget-- {
 		h := m.todo[len(m.todo)-1]
 		m.todo = m.todo[:len(m.todo)-1]
@@ -112,7 +113,7 @@ type pack struct {
 
 // dropDead removes the unmarked chunks from the index, and erases those that are in shared packs. It returns the
 // store's own packs, for repack.
-func (s *store) dropDead(m *marking, recorder *PinRecorder) (_ []*pack, erased int64, _ error) {
+func (s *store) dropDead(m *markPhase, recorder *PinRecorder) (_ []*pack, erased int64, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.seal(); err != nil {

@@ -17,7 +17,8 @@ import (
 // or no bytes if the other node has no good copy.
 const fetchService = "chunks.fetch"
 
-type wanted struct {
+// A fetchRequest asks another node for chunks of a store.
+type fetchRequest struct {
 	Store  string         `json:"store"`
 	Hashes []sandbox.Hash `json:"hashes"`
 }
@@ -59,7 +60,7 @@ func (n *Network) fetch(
 	slices.SortStableFunc(nodes, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
 	for _, node := range nodes {
 		if removed := n.region(node) == ""; node != n.self && !removed && len(missing) > 0 {
-			take(n.fetchFrom(ctx, node, from.lane, wanted{from.store, missing}))
+			take(n.fetchFrom(ctx, node, from.lane, fetchRequest{from.store, missing}))
 		}
 	}
 	if len(missing) == 0 || failures == nil {
@@ -77,7 +78,7 @@ func (n *Network) fetchFrom(
 	ctx context.Context,
 	node string,
 	lane mesh.Lane,
-	want wanted,
+	want fetchRequest,
 ) (found []chunks.Record, _ error) {
 	s, err := n.Mesh.Open(ctx, node, lane, fetchService)
 	if err != nil {
@@ -101,7 +102,7 @@ func (n *Network) fetchFrom(
 }
 
 func (n *Network) serveFetch(_ context.Context, s *mesh.Stream) {
-	var want wanted
+	var want fetchRequest
 	if s.Receive(&want) != nil || !storeName.MatchString(want.Store) {
 		return
 	}

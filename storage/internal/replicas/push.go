@@ -16,7 +16,8 @@ import (
 // are synced, with the positions of the chunks that it could not store.
 const pushService = "chunks.push"
 
-type pushed struct {
+// A pushedChunk is a chunk on its way to a replica.
+type pushedChunk struct {
 	Store     string `json:"store"`
 	Namespace string `json:"namespace,omitempty"`
 	chunks.Record
@@ -118,7 +119,7 @@ func (n *Network) runPipe(key pipeKey, p *pipe) {
 
 func (n *Network) writePipe(ctx context.Context, s *mesh.Stream, p *pipe) {
 	for sent := (time.Time{}); ; {
-		var message []pushed
+		var message []pushedChunk
 		var paused <-chan time.Time
 		n.mu.Lock()
 		if wait := pushPause - time.Since(sent); len(p.flying) > 0 && wait > 0 && p.backlog < maxMessage {
@@ -127,7 +128,7 @@ func (n *Network) writePipe(ctx context.Context, s *mesh.Stream, p *pipe) {
 			for size := 0; len(message) < len(p.queue) &&
 				size < maxMessage; size += len(message[len(message)-1].Bytes) {
 				it := p.queue[len(message)]
-				message = append(message, pushed{it.link.store, it.link.namespace, it.Record})
+				message = append(message, pushedChunk{it.link.store, it.link.namespace, it.Record})
 			}
 			if len(p.flying) == 0 {
 				s.SetReadDeadline(time.Now().Add(answerTimeout))
@@ -190,7 +191,7 @@ func (n *Network) servePush(_ context.Context, s *mesh.Stream) {
 		}
 	})
 	for {
-		var message []pushed
+		var message []pushedChunk
 		if s.Receive(&message) != nil {
 			break
 		}
@@ -202,7 +203,7 @@ func (n *Network) servePush(_ context.Context, s *mesh.Stream) {
 
 // store puts the chunks of a message. The function that it returns waits for their sync, and returns the positions of
 // the chunks that failed.
-func (n *Network) store(message []pushed) func() []int {
+func (n *Network) store(message []pushedChunk) func() []int {
 	pins := map[string]*chunks.Pin{}
 	bad := make([]bool, len(message))
 	free := n.DB.Free()

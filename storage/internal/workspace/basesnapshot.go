@@ -121,7 +121,7 @@ func (t *txn) takeOver(base tree.Root, merge bool) (staged string, _ error) {
 // renumberShared gives a new inode number to each linked file of the workspace whose number the base snapshot also
 // uses. Such a file came from the same base before the system was reset, and may have been changed since.
 func (t *txn) renumberShared(base tree.Root) error {
-	inSeed := txn{c: t.c, Root: base}
+	inBase := txn{c: t.c, Root: base}
 	numbers := map[uint64]uint64{}
 	for file, err := range t.Linked.Children(t.c, "") {
 		if err != nil {
@@ -131,7 +131,7 @@ func (t *txn) renumberShared(base tree.Root) error {
 		if err != nil {
 			return err
 		}
-		twin, _, err := inSeed.linked(inode)
+		twin, _, err := inBase.linked(inode)
 		if err != nil {
 			return err
 		}

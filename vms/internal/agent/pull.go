@@ -24,7 +24,7 @@ var virtualDirs = []string{"/proc", "/sys", "/dev"}
 // pull sends a file or a directory that lies outside the workspace, under its own name.
 func pull(name string, stream *channel.Stream) error {
 	top := path.Dir(name)
-	return withErrorCode(channel.SendPieces(stream, func(take func(sandbox.DiffPart) error) error {
+	return withErrorCode(channel.SendDiff(stream, func(take func(sandbox.DiffPart) error) error {
 		s := sender{stream.Context(), take, make([]byte, sandbox.BlockSize)}
 		return filepath.WalkDir(name, func(file string, _ fs.DirEntry, err error) error {
 			if file != name && slices.Contains(virtualDirs, file) {

@@ -20,7 +20,7 @@ const (
 // connect returns a function that starts the node's end of the next session.
 func connect(t *testing.T) func() *Session {
 	h := Handlers{}
-	echo.Handle(h, func(_ int, stream *Stream) error { return SendPieces(stream, ReceivePieces(stream)) })
+	echo.Handle(h, func(_ int, stream *Stream) error { return SendDiff(stream, ReceiveDiff(stream)) })
 	refuse.Answer(h, func(_ context.Context, code sandbox.Code) (Nothing, error) {
 		return Nothing{}, code.Errorf("no")
 	})
@@ -37,7 +37,7 @@ func connect(t *testing.T) func() *Session {
 	}
 }
 
-func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
+func TestADiffArrivesWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
 	next := connect(t)
 	source := rand.NewChaCha8([32]byte{1})
 	random := rand.New(source)
@@ -51,13 +51,13 @@ func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
 		}
 		stalled, _ := echo.Open(t.Context(), s, 0)
 		ended := make(chan error)
-		go func() { ended <- SendPieces(stalled, flood) }()
+		go func() { ended <- SendDiff(stalled, flood) }()
 
 		sent := make([]byte, 3<<20)
 		got := []byte{}
 		source.Read(sent)
 		stream, _ := echo.Open(t.Context(), s, 0)
-		go SendPieces(stream, func(take func(sandbox.DiffPart) error) error {
+		go SendDiff(stream, func(take func(sandbox.DiffPart) error) error {
 			for rest := sent; len(rest) > 0; {
 				n := min(len(rest), 1+random.IntN(1<<random.IntN(19)))
 				take(sandbox.DiffPart{Data: rest[:n]})
@@ -65,7 +65,7 @@ func TestPiecesArriveWholePastAStalledStreamAndAfterEachPark(t *testing.T) {
 			}
 			return nil
 		})
-		if err := ReceivePieces(stream)(func(p sandbox.DiffPart) error {
+		if err := ReceiveDiff(stream)(func(p sandbox.DiffPart) error {
 			got = append(got, p.Data...)
 			return nil
 		}); err != nil || !bytes.Equal(got, sent) {
@@ -117,6 +117,6 @@ func FuzzWhatAGuestSends(f *testing.F) {
 		if err == nil || stream.unread > window+MaxMessage+overhead {
 			t.Fatal(err, stream.unread)
 		}
-		ReceivePieces(stream)(func(sandbox.DiffPart) error { return nil })
+		ReceiveDiff(stream)(func(sandbox.DiffPart) error { return nil })
 	})
 }

@@ -74,12 +74,12 @@ func (m Method[In, Out]) Answer(h Handlers, answer func(context.Context, In) (Ou
 	})
 }
 
-// SendPieces sends files in batches of entries and blocks. An empty batch marks the end.
-func SendPieces(stream *Stream, pieces sandbox.Diff) error {
+// SendDiff sends files in batches of entries and blocks. An empty batch marks the end.
+func SendDiff(stream *Stream, diff sandbox.Diff) error {
 	var batch []sandbox.DiffPart
 	var held []byte
 	size := 0
-	err := pieces(func(p sandbox.DiffPart) error {
+	err := diff(func(p sandbox.DiffPart) error {
 		size += 64 + len(p.Data)
 		if p.Entry != nil {
 			size += len(p.Entry.Path) + len(p.Entry.Target)
@@ -106,8 +106,8 @@ func SendPieces(stream *Stream, pieces sandbox.Diff) error {
 	return stream.Send(batch[:0])
 }
 
-// ReceivePieces is the other end of SendPieces.
-func ReceivePieces(stream *Stream) sandbox.Diff {
+// ReceiveDiff is the other end of SendDiff.
+func ReceiveDiff(stream *Stream) sandbox.Diff {
 	return func(take func(sandbox.DiffPart) error) error {
 		for {
 			var batch []sandbox.DiffPart

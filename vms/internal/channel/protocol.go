@@ -177,7 +177,7 @@ type Outbound struct {
 // These methods read and change files.
 const (
 	File Method[FileOp, FileAnswer] = "file"
-	// Pull sends the file or the directory at a path with SendPieces. The paths start with its base name.
+	// Pull sends the file or the directory at a path with SendDiff. The paths start with its base name.
 	Pull Method[string, Nothing] = "pull"
 	// Place moves what the node has staged into place.
 	Place Method[PlaceRequest, Nothing] = "place"

@@ -115,7 +115,7 @@ func (s *Server) write(r *request) error {
 	if in.Flags&writeFromCache == 0 {
 		attr = withoutPrivileges(attr, in.Flags&writeKillPriv != 0)
 	}
-	put(r, sized{Size: in.Size})
+	put(r, sizeMessage{Size: in.Size})
 	return s.update(n, attr, in.Offset, r.body)
 }
 

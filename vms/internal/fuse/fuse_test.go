@@ -30,7 +30,7 @@ func must(t *testing.T, err error) {
 }
 
 func newTree(t *testing.T) sandbox.Tree {
-	tree, err := storage.Seed("")
+	tree, err := storage.OpenBaseSnapshot("")
 	must(t, err)
 	return tree
 }

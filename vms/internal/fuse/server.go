@@ -145,7 +145,7 @@ func (s *Server) Serve() error {
 		case opForget:
 			s.forget(r.NodeID, take[uint64](r))
 		case opBatchForget:
-			for range take[sized](r).Size {
+			for range take[sizeMessage](r).Size {
 				one := take[forgetOne](r)
 				s.forget(one.NodeID, one.Lookups)
 			}

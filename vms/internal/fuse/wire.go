@@ -139,8 +139,8 @@ type transferIn struct {
 	_           [2]uint64
 }
 
-// A sized is the answer to a write, and the request or answer about the size of an extended attribute.
-type sized struct{ Size, Flags uint32 }
+// A sizeMessage is the answer to a write, and the request or answer about the size of an extended attribute.
+type sizeMessage struct{ Size, Flags uint32 }
 
 type fallocateIn struct {
 	Handle         uint64

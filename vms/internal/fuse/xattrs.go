@@ -20,7 +20,7 @@ func (s *Server) hides(name string) bool {
 func answerSized(r *request, room uint32, value string) error {
 	switch {
 	case room == 0:
-		put(r, sized{Size: uint32(len(value))})
+		put(r, sizeMessage{Size: uint32(len(value))})
 	case len(value) > int(room):
 		return unix.ERANGE
 	default:
@@ -30,7 +30,7 @@ func answerSized(r *request, room uint32, value string) error {
 }
 
 func (s *Server) getxattr(r *request) error {
-	in := take[sized](r)
+	in := take[sizeMessage](r)
 	name := r.name()
 	s.fillXattrs(r.node)
 	value, found := r.node.attr.Xattrs.Get(name)
@@ -48,11 +48,11 @@ func (s *Server) listxattr(r *request) error {
 			names.WriteString(name + "\x00")
 		}
 	}
-	return answerSized(r, take[sized](r).Size, names.String())
+	return answerSized(r, take[sizeMessage](r).Size, names.String())
 }
 
 func (s *Server) setxattr(r *request) error {
-	in := take[sized](r)
+	in := take[sizeMessage](r)
 	s.fillXattrs(r.node)
 	name := r.name()
 	attr := r.node.attr

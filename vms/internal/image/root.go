@@ -22,7 +22,7 @@ func WriteRoot(name string, fill func(io.Writer) error, check func() error) erro
 	filled := make(chan struct{})
 	go func() {
 		defer close(filled)
-		w.CloseWithError(fill(checking{w, check}))
+		w.CloseWithError(fill(checkedWriter{w, check}))
 	}()
 	err = tar2ext4.ConvertTarToExt4(r, f, tar2ext4.MaximumDiskSize(maxRoot))
 	r.Close()
@@ -30,12 +30,13 @@ func WriteRoot(name string, fill func(io.Writer) error, check func() error) erro
 	return cmp.Or(err, f.Chmod(0o644), f.Close()) // for VMMs, which have users of their own
 }
 
-type checking struct {
+// A checkedWriter calls check before each write, and fails with its error.
+type checkedWriter struct {
 	io.Writer
 	check func() error
 }
 
-func (c checking) Write(p []byte) (int, error) {
+func (c checkedWriter) Write(p []byte) (int, error) {
 	if err := c.check(); err != nil {
 		return 0, err
 	}

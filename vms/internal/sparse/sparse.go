@@ -117,7 +117,7 @@ func trim(data []byte) []byte {
 }
 
 // Write is the inverse of Read. It makes a new file.
-func Write(file, base string, pieces sandbox.Diff) error {
+func Write(file, base string, diff sandbox.Diff) error {
 	if base != "" {
 		if err := Copy(base, file); err != nil {
 			return err
@@ -128,7 +128,7 @@ func Write(file, base string, pieces sandbox.Diff) error {
 		return err
 	}
 	block := make([]byte, sandbox.BlockSize)
-	err = pieces(func(p sandbox.DiffPart) error {
+	err = diff(func(p sandbox.DiffPart) error {
 		if p.Entry != nil {
 			return f.Truncate(p.Entry.Size)
 		}

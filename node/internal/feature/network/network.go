@@ -1,4 +1,4 @@
-// Package network has the routes about what leaves a sandbox: secrets, trials of network rules, scans of code, and the
+// Package network has the routes about what leaves a sandbox: secrets, checks of network rules, scans of code, and the
 // keys that verify a sandbox's identity. The gate itself is in internal/egress.
 package network
 
@@ -50,8 +50,8 @@ type Trial struct {
 
 func checkPolicy(ctx context.Context, in *struct{ Body Trial }) (*rest.JSON[egress.Explanation], error) {
 	c := rest.Client(ctx)
-	trial := in.Body
-	key := sandbox.Key{Namespace: c.Namespace, Name: cmp.Or(trial.Sandbox, c.Sandbox)}
+	check := in.Body
+	key := sandbox.Key{Namespace: c.Namespace, Name: cmp.Or(check.Sandbox, c.Sandbox)}
 	if err := cmp.Or(
 		sandbox.CheckOptionalName(key.Name),
 		c.May(auth.Read, key.Name),
@@ -59,13 +59,13 @@ func checkPolicy(ctx context.Context, in *struct{ Body Trial }) (*rest.JSON[egre
 	); err != nil {
 		return nil, err
 	}
-	network, err := networkToTry(ctx, c, key, trial.Network)
+	network, err := networkToTry(ctx, c, key, check.Network)
 	if err != nil {
 		return nil, err
 	}
 	var verdict egress.Explanation
 	err = c.Admit(ctx, func(ctx context.Context) (err error) {
-		verdict, err = c.Gate.Explain(ctx, key, network, trial.Method, trial.Target)
+		verdict, err = c.Gate.Explain(ctx, key, network, check.Method, check.Target)
 		return err
 	})
 	return rest.Answer(verdict, err)

@@ -74,7 +74,7 @@ func newBuild(c *pipeline.Client, name string, request sandbox.Build, progress r
 			Application: request.Application,
 		},
 	}
-	b.template.Trial = b.sandboxNameFor("start")
+	b.template.StartSandbox = b.sandboxNameFor("start")
 	return b
 }
 
@@ -116,11 +116,11 @@ func (b *build) run(ctx context.Context) error {
 	if err := b.progress.Started(); err != nil {
 		return err
 	}
-	holder, source, err := b.prepareImage(ctx, network)
+	imageSandbox, source, err := b.prepareImage(ctx, network)
 	if err != nil {
 		return err
 	}
-	if err := advance(ctx, b, unpack, holder, unpackInput{source, b.template}); err != nil {
+	if err := advance(ctx, b, unpack, imageSandbox, unpackInput{source, b.template}); err != nil {
 		return err
 	}
 	if b.template.Start != nil {
@@ -139,21 +139,22 @@ func (b *build) run(ctx context.Context) error {
 }
 
 // prepareImage returns the name of a sandbox from which the image can be read, and says where the image is there.
-func (b *build) prepareImage(ctx context.Context, network *sandbox.Network) (holder string, _ sandbox.Build, _ error) {
+func (b *build) prepareImage(ctx context.Context, network *sandbox.Network) (string, sandbox.Build, error) {
 	source := sandbox.Build{Image: b.Image, Archive: b.Archive, Registries: b.Registries}
 	switch {
 	case b.Dockerfile != "":
-		holder = b.sandboxNameFor("build")
+		name := b.sandboxNameFor("build")
 		source.Archive = builtImage
-		return holder, source, b.buildDockerfile(ctx, holder, network)
+		return name, source, b.buildDockerfile(ctx, name, network)
 	case b.Archive != "":
 		return b.Sandbox, source, nil
 	}
-	holder = b.sandboxNameFor("pull")
+	name := b.sandboxNameFor("pull")
 	if err := b.say("Pulling %s", b.Image); err != nil {
 		return "", source, err
 	}
-	return holder, source, b.createSandbox(ctx, holder, sandbox.Spec{Tier: "auto", Template: "base", Network: network})
+	spec := sandbox.Spec{Tier: "auto", Template: "base", Network: network}
+	return name, source, b.createSandbox(ctx, name, spec)
 }
 
 // advance carries out a step that answers with the template's new state.
@@ -208,13 +209,13 @@ func (b *build) takeHotSnapshot(ctx context.Context) error {
 	}
 	network := cmp.Or(b.Network, &sandbox.Network{Preset: sandbox.Balanced})
 	spec := sandbox.Spec{Tier: "vm", Template: t.Name, TemplateVersion: t.Version, Network: network}
-	if err := b.createSandbox(ctx, t.Trial, spec); err != nil {
+	if err := b.createSandbox(ctx, t.StartSandbox, spec); err != nil {
 		return err
 	}
-	if err := advance(ctx, b, bake, t.Trial, op.None{}); err != nil {
+	if err := advance(ctx, b, bake, t.StartSandbox, op.None{}); err != nil {
 		return err
 	}
-	return b.say("Took a hot snapshot of %.1f MiB", float64(b.template.SeedBytes)/(1<<20))
+	return b.say("Took a hot snapshot of %.1f MiB", float64(b.template.HotSnapshotBytes)/(1<<20))
 }
 
 func (b *build) say(format string, args ...any) error {

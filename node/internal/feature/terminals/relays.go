@@ -25,19 +25,19 @@ type relay struct {
 	markFlowing context.CancelFunc
 
 	// The mutex of Viewers guards the rest.
-	viewers map[*viewing]struct{}
+	viewers map[*attachedViewer]struct{}
 	// pass is what the owner last said that a ticket must have.
 	pass sandbox.Pass
 }
 
 // join adds a viewer to a relay, and starts the relay if the viewer is its first.
-func (all *Viewers) join(key relayKey, from sandbox.Position, v *viewing) *relay {
+func (all *Viewers) join(key relayKey, from sandbox.Position, v *attachedViewer) *relay {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	r := all.relays[key]
 	if r == nil {
 		ctx, stop := context.WithCancel(all.detached)
-		r = &relay{stop: stop, viewers: map[*viewing]struct{}{}, pass: sandbox.Pass{SandboxID: key.sandboxID}}
+		r = &relay{stop: stop, viewers: map[*attachedViewer]struct{}{}, pass: sandbox.Pass{SandboxID: key.sandboxID}}
 		r.flowing, r.markFlowing = context.WithCancel(ctx)
 		all.relays[key] = r
 		go func() { all.endRelay(key, r, all.runRelay(ctx, key, from, r)) }()
@@ -50,7 +50,7 @@ func (all *Viewers) join(key relayKey, from sandbox.Position, v *viewing) *relay
 	return r
 }
 
-func (all *Viewers) leave(key relayKey, r *relay, v *viewing) {
+func (all *Viewers) leave(key relayKey, r *relay, v *attachedViewer) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	delete(r.viewers, v)

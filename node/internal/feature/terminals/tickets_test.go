@@ -37,11 +37,11 @@ func TestATicketGivesOnlyItsOwnSessionAndMode(t *testing.T) {
 
 func TestARevocationEndsOnlyTheViewersWithOldTickets(t *testing.T) {
 	var ended []string
-	viewer := func(name string, pass sandbox.Pass) *viewing {
-		return &viewing{pass: pass, end: func(error) { ended = append(ended, name) }}
+	viewer := func(name string, pass sandbox.Pass) *attachedViewer {
+		return &attachedViewer{pass: pass, end: func(error) { ended = append(ended, name) }}
 	}
 	now := sandbox.Pass{SandboxID: "id", Ticket: true, Revocations: 1}
-	r := &relay{viewers: map[*viewing]struct{}{
+	r := &relay{viewers: map[*attachedViewer]struct{}{
 		viewer("token", sandbox.Pass{SandboxID: "id"}):                    {},
 		viewer("old ticket", sandbox.Pass{SandboxID: "id", Ticket: true}): {},
 		viewer("new ticket", now):                                         {},

@@ -66,8 +66,8 @@ func (w view) controls() bool {
 	return w.mode == "control" || w.mode == "" && w.session != sandbox.Activity
 }
 
-// A viewing is one attached viewer. It must be closed.
-type viewing struct {
+// An attachedViewer is a viewer that is connected to a session. It must be closed.
+type attachedViewer struct {
 	pty.Viewer
 	// ctx ends when the viewer loses its access, or when the node shuts down.
 	ctx     context.Context
@@ -76,17 +76,17 @@ type viewing struct {
 	closers []func()
 }
 
-func (v *viewing) onClose(closer func()) { v.closers = append(v.closers, closer) }
+func (v *attachedViewer) onClose(closer func()) { v.closers = append(v.closers, closer) }
 
-func (v *viewing) close() {
+func (v *attachedViewer) close() {
 	for _, closer := range v.closers {
 		closer()
 	}
 }
 
-// attach starts a viewing. The viewing outlasts the request, and ends with closing at the latest.
-func (all *Viewers) attach(request, closing context.Context, c auth.Caller, w view) (_ *viewing, err error) {
-	v := &viewing{}
+// attach connects a viewer. The viewer outlasts the request, and ends with closing at the latest.
+func (all *Viewers) attach(request, closing context.Context, c auth.Caller, w view) (_ *attachedViewer, err error) {
+	v := &attachedViewer{}
 	if c.Ticket != nil {
 		if c, w, err = redeem(c, w); err != nil {
 			return nil, err
@@ -106,8 +106,8 @@ func (all *Viewers) attach(request, closing context.Context, c auth.Caller, w vi
 	return v, nil
 }
 
-// connect gets the first screen, and connects the viewing with its session's input and output.
-func (all *Viewers) connect(request, closing context.Context, v *viewing, c *pipeline.Client, w view) error {
+// connect gets the first screen, and connects the viewer with its session's input and output.
+func (all *Viewers) connect(request, closing context.Context, v *attachedViewer, c *pipeline.Client, w view) error {
 	target := c.At(w.sandbox)
 	target.Existing = w.existing
 	target.Pass = v.pass
@@ -148,7 +148,7 @@ func (all *Viewers) connect(request, closing context.Context, v *viewing, c *pip
 }
 
 // connectRequests lets the viewer catch up after it has fallen behind, and lets it type if it controls the session.
-func (v *viewing) connectRequests(target op.Target, w view, outputID string) {
+func (v *attachedViewer) connectRequests(target op.Target, w view, outputID string) {
 	v.Window = w.window
 	v.Frames = func(ctx context.Context, from *sandbox.Position) ([]sandbox.Frame, error) {
 		now, err := read.Call(ctx, target, screenRequest{host.Launch{Session: w.session}, outputID, from})
@@ -161,8 +161,8 @@ func (v *viewing) connectRequests(target op.Target, w view, outputID string) {
 	}
 }
 
-// limitLifetime makes the viewing end with its caller's token, and with any ticket.
-func (v *viewing) limitLifetime(closing context.Context, c *pipeline.Client) {
+// limitLifetime makes the viewer end with its caller's token, and with any ticket.
+func (v *attachedViewer) limitLifetime(closing context.Context, c *pipeline.Client) {
 	ctx, done := c.Tokens.While(closing, c.Hash, c.ExpiresAt)
 	v.ctx, v.end = context.WithCancelCause(ctx)
 	v.onClose(done)
