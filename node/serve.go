@@ -61,7 +61,7 @@ func (n *Node) serve(cfg Config, p parts, socket net.Listener, s *services) {
 		tasks.Go(func() { p.certs.Keep(closing, p.api, shared, s.Gate.Keys, filepath.Join(cfg.DataDir, "acme")) })
 	}
 	go server.Serve(socket)
-	tasks.Go(func() { sandboxes.ResumeElsewhere(s.Pipeline) })
+	s.resuming.Go(func() { sandboxes.ResumeElsewhere(s.Pipeline) })
 	tasks.Go(func() {
 		upkeep.Run(closing, upkeep.Config{Pipeline: s.Pipeline, Logs: s.logs, DeletedMeters: deletedMeters})
 	})
@@ -89,6 +89,7 @@ func (n *Node) shutDown(server *http.Server, s *services, tasks *sync.WaitGroup)
 	tasks.Go(func() { server.Shutdown(answering) })
 	n.registry.Members.StartLeaving(context.Background())
 	s.Host.Close(shutdownGrace)
+	s.resuming.Wait() // The next owners may still need base snapshots from the VM pool.
 	n.vms.Close()
 	tasks.Wait()
 	if n.registry.Members.Node(n.registry.Members.Self().ID).Draining {

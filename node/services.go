@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 	"github.com/sandbar-edge/sandbar/isolates"
@@ -31,6 +32,8 @@ type services struct {
 	viewers *terminals.Viewers
 	backups *backups.Backups
 	logs    handoff.Logs
+	// resuming waits for the sandboxes that this node has let go to wake on their next owners.
+	resuming sync.WaitGroup
 	// requests is the parent of every request's context. It ends when a shutdown stops waiting for requests.
 	requests       context.Context
 	cancelRequests context.CancelCauseFunc

@@ -6,6 +6,7 @@
 package codepolicy
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -84,7 +85,10 @@ func (c *Checker) factsWithScripts(
 	var scripts []sandbox.Source
 	for _, f := range facts {
 		if f.Kind == "script" && len(scripts) < maxScripts {
-			text := c.readScript(ctx, key, scriptPath(code, f.Name))
+			text, err := c.readScript(ctx, key, scriptPath(code, f.Name))
+			if err != nil {
+				return nil, err
+			}
 			scripts = append(
 				scripts,
 				sandbox.Source{Name: f.Name, Language: languageOf(f.Name, f.Language), Code: text},
@@ -98,25 +102,27 @@ func (c *Checker) factsWithScripts(
 	return append(facts, more...), err
 }
 
-// readScript returns "" for a script that is outside the workspace, or that cannot be read. It may not exist yet.
-func (c *Checker) readScript(ctx context.Context, key sandbox.Key, name string) string {
+// readScript returns "" for a script that is outside the workspace, or that cannot be opened. It may not exist yet.
+// It fails if the sandbox cannot wake or its files cannot be confirmed, so that no script goes unscanned for that
+// reason.
+func (c *Checker) readScript(ctx context.Context, key sandbox.Key, name string) (string, error) {
 	if sandbox.Below(sandbox.Home, name) {
 		if record, _ := c.Host.Registry.Sandboxes.Find(ctx, key); record != nil && record.Spec.AtHome() {
 			name = sandbox.Root + strings.TrimPrefix(name, sandbox.Home)
 		}
 	}
 	if !sandbox.Below(sandbox.Root, name) {
-		return ""
+		return "", nil
 	}
 	var text []byte
-	c.Host.WhileAwake(ctx, key, func(s *host.Awake) error {
+	err := c.Host.WhileAwake(ctx, key, func(s *host.Awake) error {
 		f, err := s.Files(ctx).Open(name)
 		if err != nil {
-			return err
+			return nil
 		}
 		defer f.Close()
 		text, err = io.ReadAll(io.LimitReader(sandbox.Whole(f), sandbox.MaxCodeBytes))
-		return err
+		return cmp.Or(err, s.Durability.ConfirmRead()) // The findings quote the script.
 	})
-	return string(text)
+	return string(text), err
 }
