@@ -1,9 +1,9 @@
 package e2b
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
+	"net/http"
 	"path"
 	"strconv"
 
@@ -22,64 +22,82 @@ type atPath struct {
 }
 
 func (d *Door) fileRoutes() {
-	d.inside("GET /health", false, 0, func(v *visit) error {
-		v.w.WriteHeader(204)
+	d.envd("GET /health", false, streamedBody, func(v *envdCall) error {
+		v.w.WriteHeader(http.StatusNoContent)
 		return nil
 	})
-	d.inside("GET /files", false, 0, (*visit).download)
-	d.inside("POST /files", false, 0, (*visit).upload)
-	unary(d, filesystem+"Stat", func(v *visit, in *atPath) (message, error) { return v.entryAt(in.Path) })
-	unary(d, filesystem+"MakeDir", func(v *visit, in *atPath) (message, error) {
-		if there, err := v.stat(in.Path, true); err == nil && there.Type == sandbox.TypeDir {
-			return nil, sandbox.FileExists.Errorf("%q already exists", v.absolute(in.Path))
-		} else if err == nil {
-			return nil, sandbox.NotDirectory.Errorf("%q exists, and is not a directory", v.absolute(in.Path))
-		} else if err := files.MakeDir.Do(v.ctx, v.target(), v.ours(in.Path)); err != nil {
-			return nil, err
-		}
-		return v.entryAt(in.Path)
-	})
-	unary(d, filesystem+"Move", func(v *visit, in *struct{ Source, Destination string }) (message, error) {
-		if _, err := v.stat(in.Source, false); err != nil {
-			return nil, err
-		}
-		if err := files.MakeDir.Do(v.ctx, v.target(), path.Dir(v.ours(in.Destination))); err != nil {
-			return nil, err
-		}
-		move := files.RenameRequest{From: v.ours(in.Source), To: v.ours(in.Destination)}
-		if err := files.Rename.Do(v.ctx, v.target(), move); err != nil {
-			return nil, err
-		}
-		return v.entryAt(in.Destination)
-	})
-	unary(d, filesystem+"Remove", func(v *visit, in *atPath) (message, error) {
-		if in.Path == "" {
-			return nil, sandbox.InvalidPath.Errorf("give a path to remove")
-		}
-		err := files.Remove.Do(v.ctx, v.target(), files.RemoveInput{Path: v.ours(in.Path), Recursive: true})
-		if !errors.Is(err, sandbox.FileNotFound) {
-			return nil, err
-		}
-		return nil, nil
-	})
-	unary(d, filesystem+"ListDir", func(v *visit, in *atPath) (message, error) {
-		entries, err := v.walk([]message{}, v.absolute(in.Path), max(in.Depth, 1))
-		return message{"entries": entries}, err
-	})
+	d.envd("GET /files", false, streamedBody, (*envdCall).download)
+	d.envd("POST /files", false, streamedBody, (*envdCall).upload)
+	unary(d, filesystem+"Stat", func(v *envdCall, in *atPath) (message, error) { return v.entryAt(in.Path) })
+	unary(d, filesystem+"MakeDir", (*envdCall).makeDir)
+	unary(d, filesystem+"Move", (*envdCall).move)
+	unary(d, filesystem+"Remove", (*envdCall).remove)
+	unary(d, filesystem+"ListDir", (*envdCall).listDir)
 }
 
-func (v *visit) stat(name string, resolve bool) (sandbox.FileInfo, error) {
-	found, err := files.Stat.Call(v.ctx, v.target(), files.StatInput{Path: v.ours(name), Resolve: resolve})
+func (v *envdCall) makeDir(in *atPath) (message, error) {
+	if existing, err := v.stat(in.Path, true); err == nil {
+		if existing.Type == sandbox.TypeDir {
+			return nil, sandbox.FileExists.Errorf("%q already exists", v.absolute(in.Path))
+		}
+		return nil, sandbox.NotDirectory.Errorf("%q exists, and is not a directory", v.absolute(in.Path))
+	}
+	if err := files.MakeDir.Do(v.ctx, v.target(), v.sandbarPath(in.Path)); err != nil {
+		return nil, err
+	}
+	return v.entryAt(in.Path)
+}
+
+// move creates the destination's parents, but only if the source exists.
+func (v *envdCall) move(in *struct{ Source, Destination string }) (message, error) {
+	if _, err := v.stat(in.Source, false); err != nil {
+		return nil, err
+	}
+	rename := files.RenameRequest{From: v.sandbarPath(in.Source), To: v.sandbarPath(in.Destination)}
+	if err := files.MakeDir.Do(v.ctx, v.target(), path.Dir(rename.To)); err != nil {
+		return nil, err
+	}
+	if err := files.Rename.Do(v.ctx, v.target(), rename); err != nil {
+		return nil, err
+	}
+	return v.entryAt(in.Destination)
+}
+
+func (v *envdCall) remove(in *atPath) (message, error) {
+	if in.Path == "" {
+		return nil, sandbox.InvalidPath.Errorf("give a path to remove")
+	}
+	err := files.Remove.Do(v.ctx, v.target(), files.RemoveInput{Path: v.sandbarPath(in.Path), Recursive: true})
+	if errors.Is(err, sandbox.FileNotFound) {
+		return nil, nil
+	}
+	return nil, err
+}
+
+func (v *envdCall) listDir(in *atPath) (message, error) {
+	entries, err := v.walk([]message{}, v.absolute(in.Path), max(in.Depth, 1))
+	return message{"entries": entries}, err
+}
+
+func (v *envdCall) stat(name string, resolve bool) (sandbox.FileInfo, error) {
+	found, err := files.Stat.Call(v.ctx, v.target(), files.StatInput{Path: v.sandbarPath(name), Resolve: resolve})
 	return found.Info, err
 }
 
-func (v *visit) entryAt(name string) (message, error) {
+func (v *envdCall) entryAt(name string) (message, error) {
 	info, err := v.stat(name, false)
 	return message{"entry": entry(v.absolute(name), info)}, err
 }
 
+// account names a user or a group by its ID.
 func account(id uint32) string {
-	return cmp.Or(map[uint32]string{0: "root", 1000: "user"}[id], strconv.Itoa(int(id)))
+	switch id {
+	case 0:
+		return "root"
+	case 1000:
+		return "user"
+	}
+	return strconv.Itoa(int(id))
 }
 
 func entry(name string, info sandbox.FileInfo) message {
@@ -111,12 +129,10 @@ func entry(name string, info sandbox.FileInfo) message {
 	return e
 }
 
-func (v *visit) walk(entries []message, dir string, depth int) ([]message, error) {
-	listed, err := files.List.Call(
-		v.ctx,
-		v.target(),
-		files.ListInput{Path: v.ours(dir), Limit: maxEntries + 1 - len(entries)},
-	)
+// walk appends the entries of a directory, and those of its subdirectories down to a depth.
+func (v *envdCall) walk(entries []message, dir string, depth int) ([]message, error) {
+	in := files.ListInput{Path: v.sandbarPath(dir), Limit: maxEntries + 1 - len(entries)}
+	listed, err := files.List.Call(v.ctx, v.target(), in)
 	for _, info := range listed {
 		name := path.Join(dir, info.Name)
 		entries = append(entries, entry(name, info))
@@ -128,7 +144,7 @@ func (v *visit) walk(entries []message, dir string, depth int) ([]message, error
 		}
 		if info.Type == sandbox.TypeDir && depth > 1 {
 			entries, err = v.walk(entries, name, depth-1)
-			if err != nil && !errors.Is(err, sandbox.FileNotFound) { // it has just gone
+			if err != nil && !errors.Is(err, sandbox.FileNotFound) { // A directory may be removed during the walk.
 				return nil, err
 			}
 			err = nil

@@ -35,9 +35,9 @@ func (c codeContext) run(code string) sandbox.Run {
 }
 
 func (d *Door) interpreterRoutes() {
-	d.inside("POST /execute", false, sandbox.MaxRunBytes, (*visit).execute)
-	answering := func(pattern string, handle func(*visit) (any, error)) {
-		d.inside(pattern, true, 1<<20, func(v *visit) error {
+	d.envd("POST /execute", false, sandbox.MaxRunBytes, (*envdCall).execute)
+	answering := func(pattern string, handle func(*envdCall) (any, error)) {
+		d.envd(pattern, true, maxBodyBytes, func(v *envdCall) error {
 			answer, err := handle(v)
 			if err == nil {
 				reply(v.w, http.StatusOK, answer)
@@ -45,10 +45,10 @@ func (d *Door) interpreterRoutes() {
 			return err
 		})
 	}
-	answering("GET /contexts", func(v *visit) (any, error) { return v.contexts() })
-	answering("POST /contexts", (*visit).createContext)
-	answering("DELETE /contexts/{id}", func(v *visit) (any, error) { return v.dropContext() })
-	answering("POST /contexts/{id}/restart", func(v *visit) (any, error) {
+	answering("GET /contexts", func(v *envdCall) (any, error) { return v.contexts() })
+	answering("POST /contexts", (*envdCall).createContext)
+	answering("DELETE /contexts/{id}", func(v *envdCall) (any, error) { return v.dropContext() })
+	answering("POST /contexts/{id}/restart", func(v *envdCall) (any, error) {
 		c, err := v.dropContext()
 		if err != nil {
 			return nil, err
@@ -57,29 +57,30 @@ func (d *Door) interpreterRoutes() {
 	})
 }
 
-func (v *visit) contexts() ([]codeContext, error) {
+func (v *envdCall) contexts() ([]codeContext, error) {
 	live, err := runs.ListContexts.Call(v.ctx, v.target(), op.None{})
 	all := []codeContext{{"python", "python", sandbox.Home}, {"javascript", "javascript", sandbox.Home}}
 	for _, c := range live {
-		if language, _, ours := strings.Cut(c.Name, "."); ours {
+		if language, _, isE2B := strings.Cut(c.Name, "."); isE2B {
 			all = append(all, codeContext{c.Name, language, c.Cwd})
 		}
 	}
 	return all, err
 }
 
-func (v *visit) findContext(id string) (codeContext, error) {
+func (v *envdCall) findContext(id string) (codeContext, error) {
 	all, err := v.contexts()
 	if i := slices.IndexFunc(all, func(c codeContext) bool { return c.ID == id }); i >= 0 {
 		return all[i], err
 	}
-	return codeContext{}, cmp.Or(
-		err,
-		sandbox.NotFound.Errorf("the sandbox has no context %.80q; it was removed, or its variables were lost", id),
+	missing := sandbox.NotFound.Errorf(
+		"the sandbox has no context %.80q; it was removed, or its variables were lost",
+		id,
 	)
+	return codeContext{}, cmp.Or(err, missing)
 }
 
-func (v *visit) createContext() (any, error) {
+func (v *envdCall) createContext() (any, error) {
 	want := struct{ Language, Cwd string }{Language: "python"}
 	if err := v.decode(&want); err != nil {
 		return nil, err
@@ -95,7 +96,7 @@ func (v *visit) createContext() (any, error) {
 	return c, runs.Run.Do(v.ctx, v.target(), c.run(""))
 }
 
-func (v *visit) dropContext() (codeContext, error) {
+func (v *envdCall) dropContext() (codeContext, error) {
 	c, err := v.findContext(v.r.PathValue("id"))
 	if err != nil {
 		return c, err
@@ -107,14 +108,15 @@ func (v *visit) dropContext() (codeContext, error) {
 	return c, runs.DropContext.Do(v.ctx, v.target(), drop)
 }
 
-func (v *visit) execute() error {
+func (v *envdCall) execute() error {
 	var want struct {
 		Code, Language string
 		Context        string            `json:"context_id"`
 		Env            map[string]string `json:"env_vars"`
 	}
 	err := v.decode(&want)
-	c := codeContext{cmp.Or(want.Language, "python"), cmp.Or(want.Language, "python"), sandbox.Home}
+	language := cmp.Or(want.Language, "python")
+	c := codeContext{ID: language, Language: language, Cwd: sandbox.Home}
 	if err == nil && want.Context != "" {
 		c, err = v.findContext(want.Context)
 	}
@@ -140,41 +142,42 @@ func (v *visit) execute() error {
 }
 
 // isJavaScript is true for JavaScript and TypeScript, under any of their aliases.
-func (v *visit) isJavaScript(alias string) bool {
+func (v *envdCall) isJavaScript(alias string) bool {
 	language, err := v.client.Host.Languages.Find(alias)
 	return err == nil && (&sandbox.Run{Language: language.Name}).JavaScript()
 }
 
-// An execution is an answer in lines of JSON.
+// An execution streams the answer to one cell, as lines of JSON.
 type execution struct {
 	send func(message) error
 	stop func()
-	// unfinished has the start of a character on stdout, and on stderr.
-	unfinished map[bool][]byte
+	// unfinished has, for each stream by name, the first bytes of a character whose other bytes have not come yet.
+	unfinished map[string][]byte
 }
 
-func (x *execution) start(v *visit) error {
+func (x *execution) start(v *envdCall) error {
 	v.w.Header().Set("Content-Type", "application/x-ndjson")
 	v.w.Header().Set("X-Accel-Buffering", "no")
 	lines := json.NewEncoder(v.w)
 	control := http.NewResponseController(v.w)
 	beat := message{"type": "keepalive"}
-	x.unfinished = map[bool][]byte{}
+	x.unfinished = map[string][]byte{}
 	x.send, x.stop = httplimit.WithHeartbeats(v.ctx, func(m message) error {
 		return cmp.Or(lines.Encode(m), control.Flush())
 	}, beat)
 	return x.send(beat)
 }
 
+// print sends output as text. Unless the output is the last of its stream, an unfinished character is held back.
 func (x *execution) print(output sandbox.Output, last bool) error {
-	data := append(x.unfinished[output.Stderr], output.Data...)
+	data := append(x.unfinished[output.Stream()], output.Data...)
 	whole := len(data)
 	for i := len(data) - 1; !last && i >= max(len(data)-utf8.UTFMax+1, 0); i-- {
 		if utf8.RuneStart(data[i]) && !utf8.FullRune(data[i:]) {
 			whole = i
 		}
 	}
-	x.unfinished[output.Stderr] = slices.Clone(data[whole:])
+	x.unfinished[output.Stream()] = slices.Clone(data[whole:])
 	if whole == 0 {
 		return nil
 	}
@@ -196,6 +199,7 @@ func (x *execution) finish(r *sandbox.Result, javascript bool) error {
 	return err
 }
 
+// forms maps MIME types to the fields of an E2B result. Any other type goes under "extra".
 var forms = map[string]string{
 	"text/plain":             "text",
 	"text/html":              "html",
@@ -209,7 +213,7 @@ var forms = map[string]string{
 	"application/javascript": "javascript",
 }
 
-// results has one for each thing that a cell showed, with all its forms.
+// results returns one message for each thing that a cell displayed, with all its forms. Display 0 is the cell's value.
 func results(r *sandbox.Result, javascript bool) (all []message) {
 	byDisplay := map[int]message{}
 	display := func(number int, text string) message {
@@ -241,7 +245,7 @@ func results(r *sandbox.Result, javascript bool) (all []message) {
 	if text == "" {
 		return all
 	}
-	if isString { // which clients expect without its quotes
+	if isString { // Clients expect a string without its quotes.
 		json.Unmarshal(r.Result, &text)
 	}
 	if main := display(0, text); strings.ContainsAny(string(r.Result[:1]), "[{") && main["json"] == nil {

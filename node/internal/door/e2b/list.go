@@ -16,8 +16,10 @@ import (
 // maxListed bounds a list that is read whole, since E2B's lists are in order of time and Sandbar's in order of name.
 const maxListed = 20_000
 
-// rank orders sandboxes by age, and is the token of a page that ends with one.
-func rank(s *sandbox.Sandbox) string { return fmt.Sprintf("%015d%s", s.CreatedAt.UnixMilli(), s.Name) }
+// pageToken returns the token of a page that ends with a sandbox. Tokens sort in order of creation.
+func pageToken(s *sandbox.Sandbox) string {
+	return fmt.Sprintf("%015d%s", s.CreatedAt.UnixMilli(), s.Name)
+}
 
 // labelled returns the sandboxes that have some labels, newest first.
 func (c *call) labelled(labels ...string) (all []*sandbox.Sandbox, _ error) {
@@ -35,13 +37,13 @@ func (c *call) labelled(labels ...string) (all []*sandbox.Sandbox, _ error) {
 			)
 		}
 		if cursor == "" {
-			slices.SortFunc(all, func(a, b *sandbox.Sandbox) int { return cmp.Compare(rank(b), rank(a)) })
+			slices.SortFunc(all, func(a, b *sandbox.Sandbox) int { return cmp.Compare(pageToken(b), pageToken(a)) })
 			return all, nil
 		}
 	}
 }
 
-// page answers with the part that the query asks for.
+// page answers with the page of a list that the query asks for. The list must be sorted newest first.
 func (c *call) page(all []*sandbox.Sandbox, describe func(*sandbox.Sandbox) any) (any, error) {
 	query := c.r.URL.Query()
 	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), "100"))
@@ -56,13 +58,13 @@ func (c *call) page(all []*sandbox.Sandbox, describe func(*sandbox.Sandbox) any)
 		direction = 1
 	}
 	all = slices.DeleteFunc(all, func(s *sandbox.Sandbox) bool {
-		return after != "" && cmp.Compare(rank(s), after) != direction
+		return after != "" && cmp.Compare(pageToken(s), after) != direction
 	})
 	for _, s := range all[:min(len(all), limit)] {
 		items = append(items, describe(s))
 	}
 	if len(all) > limit {
-		c.w.Header().Set("X-Next-Token", rank(all[limit-1]))
+		c.w.Header().Set("X-Next-Token", pageToken(all[limit-1]))
 	}
 	return items, nil
 }
@@ -83,18 +85,21 @@ func (c *call) list() (any, error) {
 	}
 	states := strings.Join(query["state"], ",")
 	all = slices.DeleteFunc(all, func(s *sandbox.Sandbox) bool {
-		return !box{s}.live() || states != "" && !strings.Contains(states, box{s}.state()) || s.CreatedAt.Before(since)
+		b := e2bSandbox{s}
+		inState := states == "" || strings.Contains(states, b.state())
+		return !b.live() || !inState || s.CreatedAt.Before(since)
 	})
-	return c.page(all, func(s *sandbox.Sandbox) any { return c.described(box{s}) })
+	return c.page(all, func(s *sandbox.Sandbox) any { return c.describe(e2bSandbox{s}) })
 }
 
-// metadataLabels reads a query inside a query, whose keys and values are encoded once more.
+// metadataLabels turns the metadata parameter into label filters. The parameter is itself a query string, and the
+// clients escape its keys and values one more time.
 func metadataLabels(text string) (labels []string, _ error) {
 	pairs, err := url.ParseQuery(text)
 	for key, values := range pairs {
-		label, failure := url.PathUnescape(key + "=" + values[0])
+		label, escapeErr := url.PathUnescape(key + "=" + values[0])
 		labels = append(labels, label)
-		err = cmp.Or(err, failure)
+		err = cmp.Or(err, escapeErr)
 	}
 	return labels, err
 }

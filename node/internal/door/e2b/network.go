@@ -12,7 +12,7 @@ import (
 
 const allTraffic = "0.0.0.0/0"
 
-// egress is their policy. What is allowed is so even if it is also denied, and Rules allow nothing.
+// egress is E2B's network policy. AllowOut wins over DenyOut. Rules add headers to requests, and allow nothing.
 type egress struct {
 	AllowOut []string          `json:"allowOut,omitempty"`
 	DenyOut  []string          `json:"denyOut,omitempty"`
@@ -25,7 +25,8 @@ type rule struct {
 	} `json:"transform"`
 }
 
-func place(entry, action string) sandbox.Rule {
+// ruleFor translates an entry of AllowOut or DenyOut, which is a range, an address or a host pattern.
+func ruleFor(entry, action string) sandbox.Rule {
 	if strings.Contains(entry, "/") {
 		return sandbox.Rule{CIDR: entry, Action: action}
 	}
@@ -35,27 +36,22 @@ func place(entry, action string) sandbox.Rule {
 	return sandbox.Rule{Host: entry, Action: action}
 }
 
-// network puts that in order, for a gate that takes the first match.
+// network translates the policy for Sandbar's egress gate, which takes the first rule that matches. A rule that adds
+// headers also allows its host there, so such a rule must match only what E2B's policy allows.
 func (e egress) network(internet bool) (*sandbox.Network, error) {
 	if slices.Contains(e.AllowOut, allTraffic) {
-		e.AllowOut = slices.DeleteFunc(slices.Clone(e.AllowOut), func(entry string) bool { return entry == allTraffic })
 		e.DenyOut = nil
 		internet = true
 	}
-	var allowed, denied, first, last []sandbox.Rule
-	for _, entry := range e.AllowOut {
-		allowed = append(allowed, place(entry, "allow"))
+	if slices.Contains(e.DenyOut, allTraffic) {
+		internet = false
 	}
-	for _, entry := range e.DenyOut {
-		internet = internet && entry != allTraffic
-		if entry != allTraffic {
-			denied = append(denied, place(entry, "deny"))
-		}
-	}
-	// A longer pattern is the more exact.
-	for _, given := range slices.SortedFunc(maps.Keys(e.Rules), func(a, b string) int {
-		return cmp.Or(strings.Count(a, "*")-strings.Count(b, "*"), len(b)-len(a), cmp.Compare(a, b))
-	}) {
+	allowed := rulesFor(e.AllowOut, "allow")
+	denied := rulesFor(e.DenyOut, "deny")
+
+	// These rules add headers: for hosts that AllowOut names, and for hosts that only the open internet allows.
+	var forAllowed, forInternet []sandbox.Rule
+	for _, given := range slices.SortedFunc(maps.Keys(e.Rules), mostSpecificFirst) {
 		host, err := policy.CleanPattern(given)
 		if err != nil {
 			return nil, sandbox.Invalid.Errorf("network.rules: %v", err)
@@ -64,35 +60,66 @@ func (e egress) network(internet bool) (*sandbox.Network, error) {
 		for _, r := range e.Rules[given] {
 			maps.Copy(headers, r.Transform.Headers)
 		}
-		for _, allow := range allowed {
-			if pattern, _ := policy.CleanPattern(allow.Host); allow.Host != "" && policy.Covers(pattern, host) {
-				first = append(first, sandbox.Rule{Host: host, Headers: headers})
-			} else if allow.Host != "" && policy.Covers(host, pattern) {
-				first = append(first, sandbox.Rule{Host: pattern, Headers: headers})
-			}
+		for _, pattern := range allowedParts(host, allowed) {
+			forAllowed = append(forAllowed, sandbox.Rule{Host: pattern, Headers: headers})
 		}
+		reachable := slices.ContainsFunc(forAllowed, func(r sandbox.Rule) bool { return policy.Covers(host, r.Host) })
 		if internet {
-			last = append(last, sandbox.Rule{Host: host, Headers: headers})
-		} else if !slices.ContainsFunc(first, func(r sandbox.Rule) bool {
-			return policy.Covers(host, r.Host)
-		}) && len(headers) > 0 {
+			forInternet = append(forInternet, sandbox.Rule{Host: host, Headers: headers})
+		} else if !reachable && len(headers) > 0 {
 			return nil, sandbox.Invalid.Errorf(
 				"network.rules has headers for %s, which the sandbox may not reach by name; add it to allowOut",
 				host,
 			)
 		}
 	}
-	if len(denied) == 0 { // so that no rule for an address takes a request from one with headers
-		first = append(first, last...)
-		last = nil
+
+	network := &sandbox.Network{Preset: sandbox.Locked}
+	if internet {
+		network.Preset = sandbox.Open
 	}
-	return &sandbox.Network{
-		Preset: map[bool]string{true: sandbox.Open, false: sandbox.Locked}[internet],
-		Rules:  slices.Concat(first, allowed, denied, last),
-	}, nil
+	if len(denied) == 0 {
+		// With nothing to deny, all headers come first, so that an allowed address cannot match a request before them.
+		network.Rules = slices.Concat(forAllowed, forInternet, allowed)
+	} else {
+		network.Rules = slices.Concat(forAllowed, allowed, denied, forInternet)
+	}
+	return network, nil
 }
 
-func (c *call) setNetwork(b box) (any, error) {
+// rulesFor translates AllowOut or DenyOut. It leaves out allTraffic, which the preset expresses.
+func rulesFor(entries []string, action string) (rules []sandbox.Rule) {
+	for _, entry := range entries {
+		if entry != allTraffic {
+			rules = append(rules, ruleFor(entry, action))
+		}
+	}
+	return rules
+}
+
+// mostSpecificFirst orders host patterns by fewer wildcards, and then by greater length.
+func mostSpecificFirst(a, b string) int {
+	return cmp.Or(strings.Count(a, "*")-strings.Count(b, "*"), len(b)-len(a), cmp.Compare(a, b))
+}
+
+// allowedParts returns the narrower pattern of each overlap between a host pattern and an allow rule.
+func allowedParts(host string, allowed []sandbox.Rule) (patterns []string) {
+	for _, allow := range allowed {
+		if allow.Host == "" {
+			continue
+		}
+		pattern, _ := policy.CleanPattern(allow.Host)
+		switch {
+		case policy.Covers(pattern, host):
+			patterns = append(patterns, host)
+		case policy.Covers(host, pattern):
+			patterns = append(patterns, pattern)
+		}
+	}
+	return patterns
+}
+
+func (c *call) setNetwork(b e2bSandbox) (any, error) {
 	var want struct {
 		egress
 		Internet *bool `json:"allow_internet_access"`
@@ -100,14 +127,15 @@ func (c *call) setNetwork(b box) (any, error) {
 	if err := c.decode(&want); err != nil {
 		return nil, err
 	}
-	network, err := want.network(unlessFalse(want.Internet))
+	network, err := want.network(trueByDefault(want.Internet))
 	if err != nil {
 		return nil, err
 	}
 	return nil, c.patch(b, sandbox.Spec{Network: network})
 }
 
-func describeNetwork(b box) any {
+// describeNetwork translates a sandbox's network settings back into E2B's policy.
+func describeNetwork(b e2bSandbox) any {
 	e := egress{Rules: map[string][]rule{}}
 	for _, r := range b.Spec.Network.Rules {
 		switch where := cmp.Or(r.Host, strings.TrimSuffix(r.CIDR, "/32")); {

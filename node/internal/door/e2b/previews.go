@@ -14,29 +14,39 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/feature/ports"
 )
 
-// Previews serves the host names PORT-ID.DOMAIN of this door's sandboxes, and passes others on.
+// Previews serves the host names PORT-ID.DOMAIN of this door's sandboxes, and passes other requests to next.
 func (d *Door) Previews(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		port, id, is := d.links.Match(r.Host)
-		if !is || len(id) != idLength || !strings.HasPrefix(id, idPrefix) {
+		port, id, isPreview := d.links.Match(r.Host)
+		if !isPreview || len(id) != idLength || !strings.HasPrefix(id, idPrefix) {
 			next.ServeHTTP(w, r)
-		} else if err := d.preview(w, r, port, id); errors.Is(err, sandbox.SandboxNotFound) {
-			reply(w, http.StatusBadGateway, problem{http.StatusBadGateway, err.Error()})
-		} else if err != nil {
-			refuse(w, err)
+			return
+		}
+		if err := d.preview(w, r, port, id); err != nil {
+			refuseAsProxy(w, err)
 		}
 	})
 }
 
+// refuseAsProxy answers as the proxy in front of E2B's sandboxes does, for which a missing sandbox is a bad gateway.
+func refuseAsProxy(w http.ResponseWriter, err error) {
+	if errors.Is(err, sandbox.SandboxNotFound) {
+		refuseWith(w, http.StatusBadGateway, err)
+		return
+	}
+	refuse(w, err)
+}
+
+// lookUp finds a sandbox by its E2B ID alone.
 func (d *Door) lookUp(ctx context.Context, id string) (sandbox.Key, error) {
 	all, err := d.pipeline.Registry.Sandboxes.Namespaces(ctx)
 	i := slices.IndexFunc(all, func(namespace string) bool { return strings.HasSuffix(id, namespaceDigest(namespace)) })
 	if i < 0 {
-		return sandbox.Key{}, cmp.Or(err, gone(id))
+		return sandbox.Key{}, cmp.Or(err, notFound(id))
 	}
 	key := sandbox.Key{Namespace: all[i], Name: id}
 	if record, err := d.pipeline.Registry.Sandboxes.Find(ctx, key); err != nil || record == nil {
-		return sandbox.Key{}, cmp.Or(err, gone(id))
+		return sandbox.Key{}, cmp.Or(err, notFound(id))
 	}
 	return key, nil
 }

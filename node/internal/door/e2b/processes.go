@@ -13,8 +13,10 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-// A selection is a request about one process.
-type selection struct {
+const processService = "/process.Process/"
+
+// A processRequest has the fields of every request about one running process.
+type processRequest struct {
 	Process struct {
 		PID int
 		Tag string
@@ -37,36 +39,35 @@ func (t *terminal) window() (*sandbox.Window, error) {
 }
 
 func (d *Door) processRoutes() {
-	const service = "/process.Process/"
-	streaming(d, service+"Start", (*visit).start)
-	streaming(d, service+"Connect", func(v *visit, in *selection, send func(message) error) error {
-		p, err := v.selected(in)
+	streaming(d, processService+"Start", (*envdCall).start)
+	streaming(d, processService+"Connect", func(v *envdCall, in *processRequest, send func(message) error) error {
+		p, err := v.findProcess(in)
 		if err != nil {
 			return err
 		}
 		return v.follow(p, p.LogBytes, send)
 	})
-	unary(d, service+"List", (*visit).listProcesses)
-	unary(d, service+"SendInput", func(v *visit, in *selection) (message, error) {
+	unary(d, processService+"List", (*envdCall).listProcesses)
+	unary(d, processService+"SendInput", func(v *envdCall, in *processRequest) (message, error) {
 		return nil, v.writeStdin(in, append(in.Input.Stdin, in.Input.PTY...), false)
 	})
-	unary(d, service+"CloseStdin", func(v *visit, in *selection) (message, error) {
+	unary(d, processService+"CloseStdin", func(v *envdCall, in *processRequest) (message, error) {
 		return nil, v.writeStdin(in, nil, true)
 	})
-	unary(d, service+"SendSignal", func(v *visit, in *selection) (message, error) {
-		p, err := v.selected(in)
+	unary(d, processService+"SendSignal", func(v *envdCall, in *processRequest) (message, error) {
+		p, err := v.findProcess(in)
 		if err != nil {
 			return nil, err
 		}
 		signal := in.Signal[min(len(in.Signal), len("SIGNAL_")):]
 		return nil, commands.Signal.Do(v.ctx, v.target(), commands.SignalInput{ID: p.ID, Signal: signal})
 	})
-	unary(d, service+"Update", func(v *visit, in *selection) (message, error) {
+	unary(d, processService+"Update", func(v *envdCall, in *processRequest) (message, error) {
 		window, err := in.PTY.window()
 		if err != nil {
 			return nil, err
 		}
-		p, err := v.selected(in)
+		p, err := v.findProcess(in)
 		if err != nil {
 			return nil, err
 		}
@@ -74,12 +75,12 @@ func (d *Door) processRoutes() {
 	})
 }
 
-func (v *visit) processes() ([]sandbox.Process, error) {
+func (v *envdCall) processes() ([]sandbox.Process, error) {
 	all, err := commands.List.Call(v.ctx, v.target(), op.None{})
 	return slices.DeleteFunc(all, func(p sandbox.Process) bool { return p.ExitCode != nil }), err
 }
 
-func (v *visit) selected(in *selection) (sandbox.Process, error) {
+func (v *envdCall) findProcess(in *processRequest) (sandbox.Process, error) {
 	all, err := v.processes()
 	if i := slices.IndexFunc(all, func(p sandbox.Process) bool { return p.PID == in.Process.PID }); i >= 0 {
 		return all[i], nil
@@ -92,39 +93,33 @@ func (v *visit) selected(in *selection) (sandbox.Process, error) {
 	return sandbox.Process{}, err
 }
 
-func (v *visit) writeStdin(in *selection, input []byte, thenClose bool) error {
-	p, err := v.selected(in)
+func (v *envdCall) writeStdin(in *processRequest, input []byte, thenClose bool) error {
+	p, err := v.findProcess(in)
 	if err != nil {
 		return err
 	}
 	if thenClose && p.Terminal {
 		return sandbox.Invalid.Errorf("a PTY's input cannot be closed; send it Ctrl-D")
 	}
-	_, err = commands.WriteStdin.Upload(
-		v.ctx,
-		v.target(),
-		commands.StdinInput{ID: p.ID, Close: thenClose},
-		bytes.NewReader(input),
-	)
+	stdin := commands.StdinInput{ID: p.ID, Close: thenClose}
+	_, err = commands.WriteStdin.Upload(v.ctx, v.target(), stdin, bytes.NewReader(input))
 	return err
 }
 
-func (v *visit) listProcesses(*struct{}) (message, error) {
+func (v *envdCall) listProcesses(*struct{}) (message, error) {
 	all, err := v.processes()
 	list := []message{}
 	for _, p := range all {
 		if len(p.Argv) == 0 {
 			p.Argv = []string{p.Command}
 		}
-		list = append(
-			list,
-			message{"pid": p.PID, "config": message{"cmd": p.Argv[0], "args": p.Argv[1:], "cwd": p.Cwd}},
-		)
+		config := message{"cmd": p.Argv[0], "args": p.Argv[1:], "cwd": p.Cwd}
+		list = append(list, message{"pid": p.PID, "config": config})
 	}
 	return message{"processes": list}, err
 }
 
-func (v *visit) start(in *struct {
+type startRequest struct {
 	Process struct {
 		Cmd, Cwd string
 		Args     []string
@@ -133,7 +128,9 @@ func (v *visit) start(in *struct {
 	PTY   *terminal
 	Tag   string
 	Stdin *bool
-}, send func(message) error) error {
+}
+
+func (v *envdCall) start(in *startRequest, send func(message) error) error {
 	window, err := in.PTY.window()
 	if in.Tag != "" {
 		return unsupported("tags of processes")
@@ -150,7 +147,7 @@ func (v *visit) start(in *struct {
 	if deadline, set := v.ctx.Deadline(); set {
 		e.TimeoutMs = max(time.Until(deadline).Milliseconds(), 1)
 	}
-	how := sandbox.Background{Held: true, NoInput: window == nil && !unlessFalse(in.Stdin), Terminal: window}
+	how := sandbox.Background{Held: true, NoInput: window == nil && !trueByDefault(in.Stdin), Terminal: window}
 	started, err := commands.Start.Call(v.ctx, v.target(), commands.StartInput{Exec: e, Background: how})
 	if err != nil {
 		return err
@@ -158,8 +155,8 @@ func (v *visit) start(in *struct {
 	return v.follow(started, 0, send)
 }
 
-// follow tells of a process's end only once its files are committed.
-func (v *visit) follow(p sandbox.Process, offset int64, send func(message) error) error {
+// follow streams a process's output from an offset. It reports the end only once the process's files are committed.
+func (v *envdCall) follow(p sandbox.Process, offset int64, send func(message) error) error {
 	event := func(kind string, fields message) message { return message{"event": message{kind: fields}} }
 	if err := send(event("start", message{"pid": p.PID})); err != nil {
 		return err
@@ -194,14 +191,19 @@ func (v *visit) follow(p sandbox.Process, offset int64, send func(message) error
 	case p.TimedOut:
 		return context.DeadlineExceeded
 	}
+	return send(event("end", describeExit(p)))
+}
+
+func describeExit(p sandbox.Process) message {
 	end := message{"exitCode": *p.ExitCode, "exited": p.Signal == "", "status": fmt.Sprint("exit status ", *p.ExitCode)}
 	if p.Signal != "" {
-		end["exitCode"], end["status"] = -1, "ended by "+p.Signal
+		end["exitCode"] = -1
+		end["status"] = "ended by " + p.Signal
 	}
 	if p.Reason != "" {
 		end["error"] = p.Reason
 	} else if *p.ExitCode != 0 {
 		end["error"] = end["status"]
 	}
-	return send(event("end", end))
+	return end
 }

@@ -15,7 +15,7 @@ import (
 const snapshotPrefix = "e2b-snapshot-"
 
 func (d *Door) snapshotRoutes() {
-	d.control("POST /sandboxes/{id}/snapshots", http.StatusCreated, about((*call).snapshot))
+	d.control("POST /sandboxes/{id}/snapshots", http.StatusCreated, withSandbox((*call).snapshot))
 	d.control("GET /snapshots", http.StatusOK, (*call).listSnapshots)
 	d.control("DELETE /templates/{id}", http.StatusNoContent, func(c *call) (any, error) {
 		s, err := c.findSnapshot(c.r.PathValue("id"))
@@ -30,15 +30,14 @@ func (d *Door) snapshotRoutes() {
 }
 
 func describeSnapshot(s *sandbox.Sandbox) any {
-	return map[string]any{
-		"snapshotID": s.Name,
-		"names": slices.DeleteFunc([]string{s.Spec.Labels[nameLabel]}, func(name string) bool {
-			return name == ""
-		}),
+	names := []string{}
+	if name := s.Spec.Labels[nameLabel]; name != "" {
+		names = append(names, name)
 	}
+	return map[string]any{"snapshotID": s.Name, "names": names}
 }
 
-func (c *call) snapshot(b box) (any, error) {
+func (c *call) snapshot(b e2bSandbox) (any, error) {
 	var want struct {
 		Name   string
 		Memory *bool
@@ -46,7 +45,7 @@ func (c *call) snapshot(b box) (any, error) {
 	if err := c.decode(&want); err != nil {
 		return nil, err
 	}
-	if !unlessFalse(want.Memory) {
+	if !trueByDefault(want.Memory) {
 		return nil, unsupported("snapshots without memory")
 	}
 	// Each fork wakes the snapshot's sandbox, though not its VM. So that sandbox needs a sleepAfter.

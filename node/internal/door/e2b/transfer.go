@@ -16,9 +16,9 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-func (v *visit) download() error {
+func (v *envdCall) download() error {
 	started := false
-	in := files.ReadInput{Path: v.ours(v.r.URL.Query().Get("path"))}
+	in := files.ReadInput{Path: v.sandbarPath(v.r.URL.Query().Get("path"))}
 	_, err := files.Read.Stream(v.ctx, v.target(), in, op.Streams[files.Part]{
 		Answer: func(part files.Part) error {
 			started = true
@@ -39,7 +39,7 @@ func (v *visit) download() error {
 	return err
 }
 
-func (v *visit) upload() (err error) {
+func (v *envdCall) upload() (err error) {
 	for name := range v.r.Header {
 		if strings.HasPrefix(name, "X-Metadata-") {
 			return unsupported("metadata on files")
@@ -60,7 +60,7 @@ func (v *visit) upload() (err error) {
 			return sandbox.InvalidPath.Errorf("give a path to write to")
 		}
 		written = append(written, message{"name": path.Base(name), "path": v.absolute(name), "type": "file"})
-		_, err := files.Write.Upload(v.ctx, v.target(), files.WriteInput{Path: v.ours(name)}, upload{content})
+		_, err := files.Write.Upload(v.ctx, v.target(), files.WriteInput{Path: v.sandbarPath(name)}, upload{content})
 		return err
 	}
 	if strings.HasPrefix(v.r.Header.Get("Content-Type"), "multipart/") {
@@ -74,26 +74,30 @@ func (v *visit) upload() (err error) {
 	return err
 }
 
-func (v *visit) eachPart(write func(name string, content io.Reader) error) error {
+// eachPart calls write for each file of a multipart upload.
+func (v *envdCall) eachPart(write func(name string, content io.Reader) error) error {
 	parts, err := v.r.MultipartReader()
-	for err == nil {
-		part, end := parts.NextRawPart()
-		if end == io.EOF {
+	if err != nil {
+		return malformed(err)
+	}
+	for {
+		part, err := parts.NextRawPart()
+		if err == io.EOF {
 			return nil
 		}
-		err = end
-		if err == nil && part.FormName() == "file" {
-			// FileName would drop the directories.
-			_, fields, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
-			if err := write(
-				cmp.Or(v.r.URL.Query().Get("path"), formEscapes.Replace(fields["filename"])),
-				part,
-			); err != nil {
-				return err
-			}
+		if err != nil {
+			return malformed(err)
+		}
+		if part.FormName() != "file" {
+			continue
+		}
+		// The header is parsed here because part.FileName would drop the directories.
+		_, fields, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+		name := cmp.Or(v.r.URL.Query().Get("path"), formEscapes.Replace(fields["filename"]))
+		if err := write(name, part); err != nil {
+			return err
 		}
 	}
-	return malformed(err)
 }
 
 // formEscapes undoes what HTML's forms do to a file's name.
@@ -106,7 +110,7 @@ func malformed(err error) error {
 	)
 }
 
-// An upload's failures are the client's.
+// An upload reports a failure to read the body as the client's fault, and not the node's.
 type upload struct{ io.Reader }
 
 func (u upload) Read(p []byte) (int, error) {

@@ -24,8 +24,8 @@ type watch struct {
 type polling struct{ WatcherID string }
 
 func (d *Door) watchRoutes() {
-	streaming(d, filesystem+"WatchDir", (*visit).watchDir)
-	unary(d, filesystem+"CreateWatcher", func(v *visit, w *watch) (message, error) {
+	streaming(d, filesystem+"WatchDir", (*envdCall).watchDir)
+	unary(d, filesystem+"CreateWatcher", func(v *envdCall, w *watch) (message, error) {
 		if err := v.resolve(w); err != nil {
 			return nil, err
 		}
@@ -34,12 +34,16 @@ func (d *Door) watchRoutes() {
 		text, _ := json.Marshal(w)
 		return message{"watcherId": base64.RawURLEncoding.EncodeToString(text)}, err
 	})
-	unary(d, filesystem+"GetWatcherEvents", func(v *visit, in *polling) (message, error) { return v.poll(in, false) })
-	unary(d, filesystem+"RemoveWatcher", func(v *visit, in *polling) (message, error) { return v.poll(in, true) })
+	unary(
+		d,
+		filesystem+"GetWatcherEvents",
+		func(v *envdCall, in *polling) (message, error) { return v.poll(in, false) },
+	)
+	unary(d, filesystem+"RemoveWatcher", func(v *envdCall, in *polling) (message, error) { return v.poll(in, true) })
 }
 
-func (v *visit) resolve(w *watch) error {
-	found, err := files.Stat.Call(v.ctx, v.target(), files.StatInput{Path: v.ours(w.Path), Resolve: true})
+func (v *envdCall) resolve(w *watch) error {
+	found, err := files.Stat.Call(v.ctx, v.target(), files.StatInput{Path: v.sandbarPath(w.Path), Resolve: true})
 	w.Dir = found.Resolved
 	switch {
 	case err != nil:
@@ -52,7 +56,7 @@ func (v *visit) resolve(w *watch) error {
 	return nil
 }
 
-func (v *visit) watchDir(w *watch, send func(message) error) error {
+func (v *envdCall) watchDir(w *watch, send func(message) error) error {
 	if err := v.resolve(w); err != nil {
 		return err
 	}
@@ -73,10 +77,10 @@ func (v *visit) watchDir(w *watch, send func(message) error) error {
 	return err
 }
 
-func (v *visit) poll(in *polling, end bool) (_ message, err error) {
+func (v *envdCall) poll(in *polling, end bool) (_ message, err error) {
 	var w watch
 	text, _ := base64.RawURLEncoding.DecodeString(in.WatcherID)
-	json.Unmarshal(text, &w) // if that fails, the owner knows no such watcher
+	json.Unmarshal(text, &w) // A malformed ID leaves w empty, and the owner then finds no such watcher.
 	changes, err := files.PollWatch.Call(v.ctx, v.target(), files.PollInput{ID: w.ID, End: end})
 	if end {
 		return nil, err
@@ -91,7 +95,11 @@ func (v *visit) poll(in *polling, end bool) (_ message, err error) {
 	return message{"events": events}, err
 }
 
-func (v *visit) translate(w *watch, change sandbox.Change, emit func(message) error) error {
+// eventKinds maps the types of Sandbar's changes to the types of E2B's events.
+var eventKinds = map[string]string{"create": "CREATE", "modify": "WRITE", "delete": "REMOVE"}
+
+// translate emits the events that a change causes for a watch.
+func (v *envdCall) translate(w *watch, change sandbox.Change, emit func(message) error) error {
 	name, below := strings.CutPrefix(change.Path, w.Dir+"/")
 	if change.Type == "overflow" {
 		return sandbox.Overloaded.Errorf(
@@ -102,7 +110,10 @@ func (v *visit) translate(w *watch, change sandbox.Change, emit func(message) er
 	if !below || !w.Recursive && strings.Contains(name, "/") {
 		return nil
 	}
-	kinds := map[string][]string{"create": {"CREATE"}, "modify": {"WRITE"}, "delete": {"REMOVE"}}[change.Type]
+	var kinds []string
+	if kind, known := eventKinds[change.Type]; known {
+		kinds = append(kinds, kind)
+	}
 	var there message
 	if change.Type == "create" || change.Type == "modify" && w.IncludeEntry {
 		if info, err := v.stat(change.Path, false); err == nil {

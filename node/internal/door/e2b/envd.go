@@ -19,15 +19,15 @@ import (
 
 const trafficHeader = "E2B-Traffic-Access-Token"
 
-// A visit is a call to the API that an E2B sandbox serves from inside: its files, processes and interpreters.
-type visit struct {
+// An envdCall is a request to the envd API of one sandbox. Its user is the account in the guest that it acts as.
+type envdCall struct {
 	*call
-	box  box
-	user string
+	sandbox e2bSandbox
+	user    string
 }
 
 // admit accepts the sandbox's access token. If traffic is set, it also accepts the sandbox's traffic token.
-func (d *Door) admit(w http.ResponseWriter, r *http.Request, traffic bool) (*visit, error) {
+func (d *Door) admit(w http.ResponseWriter, r *http.Request, traffic bool) (*envdCall, error) {
 	text := r.Header.Get("X-Access-Token")
 	use := forEnvd
 	if text == "" && traffic {
@@ -44,43 +44,52 @@ func (d *Door) admit(w http.ResponseWriter, r *http.Request, traffic bool) (*vis
 		return nil, sandbox.Unauthorized.Errorf("the access token is another sandbox's")
 	}
 	user, _, _ := r.BasicAuth()
-	v := &visit{
+	v := &envdCall{
 		call: d.newCall(auth.CallerOf(principal, r), w, r),
 		user: cmp.Or(user, r.URL.Query().Get("username"), "user"),
 	}
-	v.box, err = v.running(ticket.Key.Name, r.URL.Path != "/health")
-	if err == nil && v.box.ID != ticket.Pass.SandboxID {
-		err = gone(ticket.Key.Name)
+	v.sandbox, err = v.running(ticket.Key.Name, r.URL.Path != "/health")
+	if err == nil && v.sandbox.ID != ticket.Pass.SandboxID {
+		err = notFound(ticket.Key.Name)
 	}
 	return v, err
 }
 
-// inside adds a route of a sandbox's own. Unless limit is 0, its body is read whole.
-func (d *Door) inside(pattern string, traffic bool, limit int64, handle func(*visit) error) {
-	d.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+// streamedBody, as the limit of a route, says that the handler does not hold the body in memory.
+const streamedBody = 0
+
+// envd adds a route of the envd API. If traffic is set, the route also accepts the sandbox's traffic token.
+func (d *Door) envd(pattern string, traffic bool, limit int64, handle func(*envdCall) error) {
+	isProcedure := strings.Contains(pattern, ".") // Only Connect's paths have a dot, as in /process.Process/Start.
+	serve := func(w http.ResponseWriter, r *http.Request) error {
 		v, err := d.admit(w, r, traffic)
-		if err == nil && limit == 0 {
-			err = handle(v)
-		} else if err == nil {
-			err = v.holding(limit, func() error { return handle(v) })
+		if err != nil {
+			return err
 		}
-		switch {
+		if limit == streamedBody {
+			return handle(v)
+		}
+		return v.holdBody(limit, func() error { return handle(v) })
+	}
+	d.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		switch err := serve(w, r); {
 		case err == nil:
-		case strings.Contains(pattern, "."): // a procedure
+		case isProcedure:
 			connect.NewErrorWriter(connect.WithCodec(plainJSON{})).Write(w, r, connectError(err))
-		case errors.Is(err, sandbox.SandboxNotFound):
-			reply(w, http.StatusBadGateway, problem{http.StatusBadGateway, err.Error()})
 		default:
-			refuse(w, err)
+			refuseAsProxy(w, err)
 		}
 	})
 }
 
-func (v *visit) target() op.Target { return v.at(v.box.Name) }
+func (v *envdCall) target() op.Target { return v.at(v.sandbox.Name) }
 
-// absolute is a path as the client knows it.
-func (v *visit) absolute(p string) string {
-	home := cmp.Or(map[string]string{"root": "/root"}[v.user], "/home/"+v.user)
+// absolute resolves a client's path against the user's home directory.
+func (v *envdCall) absolute(p string) string {
+	home := "/home/" + v.user
+	if v.user == "root" {
+		home = "/root"
+	}
 	if p == "~" || strings.HasPrefix(p, "~/") {
 		return path.Join(home, p[1:])
 	}
@@ -90,8 +99,11 @@ func (v *visit) absolute(p string) string {
 	return path.Join(home, p)
 }
 
-// ours is a client's path as Sandbar knows it, with the home directory replaced by /workspace. Such a path needs no VM.
-func (v *visit) ours(p string) string { return rebase(v.absolute(p), sandbox.Home, sandbox.Root) }
+// sandbarPath is absolute, with the default user's home directory replaced by /workspace. The node serves a path
+// under /workspace without starting a VM.
+func (v *envdCall) sandbarPath(p string) string {
+	return rebase(v.absolute(p), sandbox.Home, sandbox.Root)
+}
 
 func rebase(p, from, to string) string {
 	if sandbox.Below(from, p) {
@@ -113,12 +125,12 @@ func (plainJSON) Unmarshal(data []byte, v any) error {
 	return json.Unmarshal(data, v)
 }
 
-// A message is an answer.
+// A message is a JSON object in an answer.
 type message = map[string]any
 
 const maxMessageBytes = 16 << 20
 
-type visitKey struct{}
+type envdCallKey struct{}
 
 var procedureOptions = []connect.HandlerOption{
 	connect.WithCodec(plainJSON{}),
@@ -127,22 +139,23 @@ var procedureOptions = []connect.HandlerOption{
 }
 
 func (d *Door) procedure(name string, handler http.Handler) {
-	d.inside("POST "+name, false, maxMessageBytes, func(v *visit) error {
-		handler.ServeHTTP(v.w, v.r.WithContext(context.WithValue(v.ctx, visitKey{}, v)))
+	d.envd("POST "+name, false, maxMessageBytes, func(v *envdCall) error {
+		handler.ServeHTTP(v.w, v.r.WithContext(context.WithValue(v.ctx, envdCallKey{}, v)))
 		return nil
 	})
 }
 
-// visitOf also gives the visit the call's deadline.
-func visitOf(ctx context.Context) *visit {
-	v := ctx.Value(visitKey{}).(*visit)
+// envdCallOf returns the call that a procedure serves. The call adopts ctx, which has the client's deadline.
+func envdCallOf(ctx context.Context) *envdCall {
+	v := ctx.Value(envdCallKey{}).(*envdCall)
 	v.ctx = ctx
 	return v
 }
 
-func unary[In any](d *Door, name string, handle func(*visit, *In) (message, error)) {
+// unary adds a Connect procedure that has one answer.
+func unary[In any](d *Door, name string, handle func(*envdCall, *In) (message, error)) {
 	d.procedure(name, connect.NewUnaryHandlerSimple(name, func(ctx context.Context, in *In) (*message, error) {
-		out, err := handle(visitOf(ctx), in)
+		out, err := handle(envdCallOf(ctx), in)
 		if out == nil {
 			out = message{}
 		}
@@ -150,19 +163,16 @@ func unary[In any](d *Door, name string, handle func(*visit, *In) (message, erro
 	}, procedureOptions...))
 }
 
-func streaming[In any](d *Door, name string, handle func(v *visit, in *In, send func(message) error) error) {
-	d.procedure(
-		name,
-		connect.NewServerStreamHandlerSimple(
-			name,
-			func(ctx context.Context, in *In, out *connect.ServerStream[message]) error {
-				err := handle(visitOf(ctx), in, func(m message) error { return out.Send(&m) })
-				return connectError(cmp.Or(ctx.Err(), err))
-			},
-			procedureOptions...),
-	)
+// streaming adds a Connect procedure that has a stream of answers.
+func streaming[In any](d *Door, name string, handle func(v *envdCall, in *In, send func(message) error) error) {
+	serve := func(ctx context.Context, in *In, out *connect.ServerStream[message]) error {
+		err := handle(envdCallOf(ctx), in, func(m message) error { return out.Send(&m) })
+		return connectError(cmp.Or(ctx.Err(), err))
+	}
+	d.procedure(name, connect.NewServerStreamHandlerSimple(name, serve, procedureOptions...))
 }
 
+// connectCodes maps HTTP statuses to Connect's codes.
 var connectCodes = map[int]connect.Code{
 	400: connect.CodeInvalidArgument,
 	401: connect.CodeUnauthenticated,
