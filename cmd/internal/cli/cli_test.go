@@ -197,3 +197,12 @@ func TestANodeIsSafeToStopOnlyInAHealthyCluster(t *testing.T) {
 		}
 	}
 }
+
+func TestTokenCreateSaysThatTheSecretCannotBeShownAgain(t *testing.T) {
+	fakeNode(t, `{"id": "t1", "token": "s3cret"}`)
+	status, output := runSandbar(t, "token create")
+	const want = "Created token t1. Its secret cannot be shown again.\ns3cret\n"
+	if status != 0 || output != want {
+		t.Errorf("got %d and %q, want 0 and %q", status, output, want)
+	}
+}

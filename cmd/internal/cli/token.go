@@ -45,7 +45,7 @@ func tokenCreateCommand() *cobra.Command {
 	asJSON := JSONFlag(cmd)
 	cmd.RunE = withNode(func(ctx context.Context, node httpapi.Node, _ []string) error {
 		return callAndPrint(ctx, node, httpapi.CreateToken(grant), *asJSON, func(t token) error {
-			fmt.Fprintf(os.Stderr, "Token %s, whose secret is shown only now:\n", t.ID)
+			fmt.Fprintf(os.Stderr, "Created token %s. Its secret cannot be shown again.\n", t.ID)
 			_, err := fmt.Println(t.Token)
 			return err
 		})
