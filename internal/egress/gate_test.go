@@ -69,7 +69,7 @@ func TestANameOrARedirectLeadsToNoPrivateAddress(t *testing.T) {
 	w := newWorld(t, `{"preset": "open"}`, hello)
 	for host := range strings.FieldsSeq("inside.test metadata.test node.test localhost a.localhost 127.1 2130706433 " +
 		"[::ffff:10.0.0.5]") {
-		w.both("GET http://"+host+"/", "denied by the bar on private addresses", "allowPrivate")
+		w.both("GET http://"+host+"/", "denied by the rule against private addresses", "allowPrivate")
 	}
 	w.has(
 		told(w.guest.Get("https://fine.test/?to=http://metadata.test/")),

@@ -1,7 +1,7 @@
 // Package policy decides what a sandbox may reach. It is pure: it looks up no name and reads no clock.
 //
 // Clean validates a network and puts it in canonical form. Policy.Decide then judges a Target in three steps: the
-// sandbox's rules and preset, the namespace's rules and preset, and the bar on private addresses.
+// sandbox's rules and preset, the namespace's rules and preset, and the rule against private addresses.
 package policy
 
 import (
@@ -84,7 +84,7 @@ func (p Policy) Decide(t Target) Verdict {
 		if what, grant := p.barred(t.Addr, t.Port); what != "" {
 			return denial(
 				t,
-				"the bar on private addresses",
+				"the rule against private addresses",
 				fmt.Sprintf(
 					"%v is %s, so the operator would have to add %q to the namespace's allowPrivate, "+
 						"or to --egress-allow-private",
