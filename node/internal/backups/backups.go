@@ -1,8 +1,13 @@
-// Package backups copies a cluster into a file while it serves, fills an empty one from that, and checks
-// what is stored.
+// Package backups copies a running cluster into a file, restores an empty cluster from that file, and checks what a
+// cluster stores.
 //
-// A backup stops no sweep and no write. Each family is copied as it is at some moment between the
-// start and the end, and again if its files of that moment were erased before they could be pinned.
+// A backup is a sequence of frames, which package backup encodes. It has a Start frame, then the sandboxes, each
+// node's logs, the shared images, the cluster's settings, and a Finish frame. A family is a sandbox and its forks,
+// which share one store of chunks. A part is a header frame, such as a family's, followed by Data frames. A part ends
+// with Whole, or with Void if its source failed midway and the reader must ignore the part.
+//
+// A backup stops no write and no sweep. Each family is copied as it is at some moment during the backup. If a sweep
+// erases the files of that moment before they can be pinned, the family is copied again.
 package backups
 
 import (
@@ -31,55 +36,56 @@ type Config struct {
 	Storage  *storage.Storage
 	Logs     handoff.Logs
 	Gate     *gate.Gate
-	// Share puts the seeds and images that this node's sandboxes have used on the shelf.
+	// Share copies the images and base snapshots that this node's sandboxes have used to the cluster's shared store.
 	Share func(context.Context) error
 	Log   *slog.Logger
 }
 
-// Backups are one node's part in all that.
+// Backups takes, restores and checks backups through one node.
 type Backups struct {
 	Config
 	restoring sync.Mutex
 	last      atomic.Int64
 }
 
-// These are the frames' values, and so part of the format.
+// These types are the values of frames, so their JSON names are part of the backup format.
 type (
 	start struct {
 		Cluster   string    `json:"cluster"`
 		Release   string    `json:"release"`
 		StartedAt time.Time `json:"startedAt"`
-		// Keyring is set if there are secrets, so that a restore can tell at once that it cannot open them.
+		// Keyring is set if there are secrets, so that a restore without the right key fails at once.
 		Keyring *placement.Keyring `json:"keyring,omitempty"`
-		// Jurisdictions are those of the nodes whose files and logs it may have.
+		// Jurisdictions are those of the nodes whose files and logs the backup may have.
 		Jurisdictions []string `json:"jurisdictions"`
 		Buckets       []string `json:"buckets,omitempty"`
 	}
 	family struct {
 		placement.Family
-		// Holed says that the cluster had lost some of its chunks.
+		// Holed says that the cluster had lost some of the family's chunks.
 		Holed bool `json:"holed,omitempty"`
 	}
-	logged struct {
+	logsHeader struct {
 		Jurisdiction string         `json:"jurisdiction"`
 		Chain        string         `json:"chain,omitempty"`
 		Readings     usage.Readings `json:"readings,omitempty"`
 	}
 )
 
-// loading asks a node to put a family's chunks, which follow, and then to add its records.
-type loading struct {
+// A loadRequest asks a node to store a family's chunks, which follow the request, and then to add the family's
+// records. Of is the ID of the cluster that was backed up.
+type loadRequest struct {
 	Of string `json:"of"`
 	family
 }
 
 var (
 	exportStore = mesh.Transfer[storage.Contents]{Name: "store.export"}
-	loadStore   = mesh.Transfer[loading]{Name: "store.load"}
-	shareSeeds  = mesh.Method[struct{}, struct{}]{Name: "seeds.share", Lane: mesh.Repair}
+	loadStore   = mesh.Transfer[loadRequest]{Name: "store.load"}
+	shareImages = mesh.Method[struct{}, struct{}]{Name: "seeds.share", Lane: mesh.Repair}
 )
 
-// Serve answers the other nodes.
+// Serve returns a node's Backups, and starts to answer the requests of other nodes.
 func Serve(cfg Config) *Backups {
 	b := &Backups{Config: cfg}
 	m := cfg.Registry.Members.Mesh()
@@ -87,14 +93,14 @@ func Serve(cfg Config) *Backups {
 		return b.Storage.Export(ctx, c, w)
 	})
 	loadStore.Serve(m, b.load)
-	shareSeeds.Serve(m, func(ctx context.Context, _ string, _ struct{}) (struct{}, error) {
+	shareImages.Serve(m, func(ctx context.Context, _ string, _ struct{}) (struct{}, error) {
 		return struct{}{}, b.Share(ctx)
 	})
 	b.serveChecks()
 	return b
 }
 
-// Last is when a backup through this process that was not partial last succeeded, in Unix seconds, or 0.
+// Last returns when this process last took a backup without --partial, in Unix seconds, or 0 if it has taken none.
 func (b *Backups) Last() int64 { return b.last.Load() }
 
 func contentsOf(f placement.Family) storage.Contents {
@@ -109,7 +115,7 @@ func nameOf(f placement.Family) string {
 	return fmt.Sprintf("sandbox %q of namespace %q", r.Name, r.Namespace)
 }
 
-// maxOmissions are listed, and the rest counted.
+// maxOmissions is how many omissions a summary lists. Any more are only counted.
 const maxOmissions = 1000
 
 // A tally gathers a summary from many goroutines.
@@ -139,12 +145,15 @@ func (t *tally) addLogs(jurisdiction string) {
 	t.add(placement.Family{Replicas: sandbox.Replicas{Jurisdiction: jurisdiction}})
 }
 
+// omit records something that was left out, once.
 func (t *tally) omit(format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if text := fmt.Sprintf(format, args...); len(t.summary.Omissions) == maxOmissions {
+	switch {
+	case len(t.summary.Omissions) == maxOmissions:
 		t.more++
-	} else if !slices.Contains(t.summary.Omissions, text) {
+	case !slices.Contains(t.summary.Omissions, text):
 		t.summary.Omissions = append(t.summary.Omissions, text)
 	}
 }

@@ -39,27 +39,25 @@ var (
 )
 
 func (b *Backups) serveChecks() {
-	checkStore.Serve(
-		b.Registry.Members.Mesh(),
-		func(ctx context.Context, _ string, c storage.Contents) (storage.Checked, error) {
-			return b.Storage.Check(ctx, c)
-		},
-	)
-	checkLog.Serve(b.Registry.Members.Mesh(), func(ctx context.Context, _ string, _ struct{}) (storage.Checked, error) {
+	m := b.Registry.Members.Mesh()
+	checkStore.Serve(m, func(ctx context.Context, _ string, c storage.Contents) (storage.Checked, error) {
+		return b.Storage.Check(ctx, c)
+	})
+	checkLog.Serve(m, func(ctx context.Context, _ string, _ struct{}) (storage.Checked, error) {
 		return b.Storage.CheckLocal(ctx)
 	})
 }
 
-// A checking is one check in progress. Its tally has what is unchecked.
-type checking struct {
+// A checkRun is one check in progress. The omissions in its tally are what could not be checked.
+type checkRun struct {
 	*Backups
 	tally
 	report Report // guarded by the tally's mutex
 }
 
-// Check has every replica read all that it should have, and fetch what it cannot.
+// Check has every replica read all the chunks that it should have, and repair any bad chunk from another replica.
 func (b *Backups) Check(ctx context.Context) (Report, error) {
-	c := &checking{Backups: b, report: Report{Damaged: []Damage{}}}
+	c := &checkRun{Backups: b, report: Report{Damaged: []Damage{}}}
 	var all errgroup.Group
 	all.SetLimit(readers)
 	err := b.Registry.Backups.Families(ctx, func(page []placement.Family) error {
@@ -79,13 +77,15 @@ func (b *Backups) Check(ctx context.Context) (Report, error) {
 		}
 	}
 	err = cmp.Or(all.Wait(), err, context.Cause(ctx))
-	c.report.Sandboxes, c.report.Unchecked = c.summary.Sandboxes, append([]string{}, c.total().Omissions...)
+	c.report.Sandboxes = c.summary.Sandboxes
+	c.report.Unchecked = append([]string{}, c.total().Omissions...)
 	return c.report, err
 }
 
+// ask runs a check on one node, and adds the node's counts to the report.
 func ask[In any](
 	ctx context.Context,
-	c *checking,
+	c *checkRun,
 	method mesh.Method[In, storage.Checked],
 	node string,
 	in In,
@@ -98,55 +98,48 @@ func ask[In any](
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.report.Chunks = c.report.Chunks + found.Chunks
-	c.report.Bytes = c.report.Bytes + found.Bytes
-	c.report.Repaired = c.report.Repaired + found.Repaired
+	c.report.Chunks += found.Chunks
+	c.report.Bytes += found.Bytes
+	c.report.Repaired += found.Repaired
 	return found
 }
 
-func (c *checking) family(ctx context.Context, f placement.Family) error {
+func (c *checkRun) family(ctx context.Context, f placement.Family) error {
 	contents := contentsOf(f)
-	keepers := c.Registry.Stores.Readers(f.Replicas)
+	holders := c.Registry.Stores.Readers(f.Replicas)
 	damaged := map[sandbox.Hash][]string{}
 	if len(contents.Roots) == 0 {
 		return nil
 	}
-	if len(keepers) == 0 {
+	if len(holders) == 0 {
 		c.omit("%s: no node that has its files is up", nameOf(f))
 	}
-	for _, node := range keepers {
+	for _, node := range holders {
 		maps.Copy(damaged, ask(ctx, c, checkStore, node, contents).Damaged)
 	}
 	if len(damaged) == 0 {
 		return nil
 	}
-	// A root that is no longer anyone's may simply have been swept.
+	// Only the roots that are still in use count as damaged. Any other root may simply have been swept.
 	now, err := c.Registry.Backups.Family(ctx, f.Store)
 	if now == nil {
 		return err
 	}
 	for _, m := range now.Members {
-		c.damaged(Damage{Namespace: m.Record.Namespace, Sandbox: m.Record.Name, Paths: damaged[m.Record.Head.Root]})
-		for _, saved := range m.Record.Snapshots {
-			c.damaged(
-				Damage{
-					Namespace: m.Record.Namespace,
-					Sandbox:   m.Record.Name,
-					Snapshot:  saved.ID,
-					Paths:     damaged[saved.Root],
-				},
-			)
+		r := m.Record
+		c.damaged(Damage{Namespace: r.Namespace, Sandbox: r.Name, Paths: damaged[r.Head.Root]})
+		for _, saved := range r.Snapshots {
+			c.damaged(Damage{Namespace: r.Namespace, Sandbox: r.Name, Snapshot: saved.ID, Paths: damaged[saved.Root]})
 		}
 	}
-	if slices.ContainsFunc(now.Roots(), func(root sandbox.Hash) bool {
-		return !slices.Contains(contents.Roots, root)
-	}) {
+	isNew := func(root sandbox.Hash) bool { return !slices.Contains(contents.Roots, root) }
+	if slices.ContainsFunc(now.Roots(), isNew) {
 		c.omit("%s: it changed while it was read; check again", nameOf(f))
 	}
 	return nil
 }
 
-func (c *checking) damaged(d Damage) {
+func (c *checkRun) damaged(d Damage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(d.Paths) > 0 && len(c.report.Damaged) < maxOmissions {

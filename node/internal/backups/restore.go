@@ -17,30 +17,32 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// loaders wait for replicas and for Raft at once, each with a small part.
+// loaders is how many small parts may wait for their replicas and for Raft at once.
 const loaders = 64
 
-// A restoring is one restore in progress.
-type restoring struct {
+// A restoreRun is one restore in progress.
+type restoreRun struct {
 	*Backups
 	tally
 	in      *backup.Reader
 	partial bool
 	loads   *errgroup.Group
 
-	// settings are those of the latest backup so far, but for the templates, which are of all.
-	settings        placement.Settings
+	// settings come from the newest backup so far, except that their templates come from all the backups.
+	settings placement.Settings
+	// started is when the backup that is being read began. newest is when the backup that gave the settings began.
 	started, newest time.Time
 }
 
-// Restore fills an empty cluster from one backup, or from several of one cluster that follow each other. If it
-// fails it may be repeated, and goes on. With partial it leaves out what this cluster cannot hold or open.
+// Restore fills an empty cluster from one backup, or from several backups of one cluster that follow each other in
+// the stream. A restore that has failed may be repeated, and then goes on where it stopped. With partial, Restore
+// leaves out the data that this cluster cannot place or decrypt.
 func (b *Backups) Restore(ctx context.Context, from io.Reader, partial bool) (backup.Summary, error) {
 	if !b.restoring.TryLock() {
 		return backup.Summary{}, sandbox.NodeBusy.Errorf("a restore is in progress through this node; wait for that")
 	}
 	defer b.restoring.Unlock()
-	r := &restoring{Backups: b, in: backup.NewReader(from), partial: partial}
+	r := &restoreRun{Backups: b, in: backup.NewReader(from), partial: partial}
 	var within context.Context
 	r.loads, within = errgroup.WithContext(ctx)
 	r.loads.SetLimit(loaders)
@@ -53,7 +55,7 @@ func (b *Backups) Restore(ctx context.Context, from io.Reader, partial bool) (ba
 		err = r.finish(ctx)
 	}
 	summary := r.total()
-	if err == nil { // a name may have come twice
+	if err == nil { // The tally counts a sandbox twice if two backups have it.
 		summary.Sandboxes = r.Registry.Members.Status(ctx).Sandboxes
 	}
 	return summary, err
@@ -63,37 +65,25 @@ var errMalformed = sandbox.InvalidArchive.Errorf(
 	`the backup has a part that this build cannot read; use one that "sandbar backup" wrote`,
 )
 
-func (r *restoring) next(ctx context.Context) error {
+// next restores one frame, or one part. It returns io.EOF at the end of the stream.
+func (r *restoreRun) next(ctx context.Context) error {
 	kind, data, err := r.in.Next()
 	if err = cmp.Or(context.Cause(ctx), err); err != nil {
 		return err
 	}
 	switch kind {
 	case backup.Start:
-		return decoded(data, func(s start) error { return r.start(ctx, s) })
+		return decodeThen(data, func(s start) error { return r.start(ctx, s) })
 	case backup.Family:
-		return decoded(data, func(f family) error { return r.family(ctx, f) })
+		return decodeThen(data, func(f family) error { return r.family(ctx, f) })
 	case backup.Events:
-		return decoded(data, func(l logged) error {
-			node, err := r.within(l.Jurisdiction)
-			r.addLogs(l.Jurisdiction)
-			if err != nil {
-				return err
-			}
-			return r.part(node, func(tar io.Reader) error { return r.Logs.AdoptEvents(ctx, node, l.Chain, tar) })
-		})
+		return decodeThen(data, func(header logsHeader) error { return r.events(ctx, header) })
 	case backup.Usage:
-		return decoded(data, func(l logged) error {
-			node, err := r.within(l.Jurisdiction)
-			if node == "" {
-				return err
-			}
-			return r.Logs.AdoptUsage(ctx, node, l.Readings)
-		})
+		return decodeThen(data, func(header logsHeader) error { return r.usage(ctx, header) })
 	case backup.Settings:
-		return decoded(data, r.keep)
+		return decodeThen(data, r.mergeSettings)
 	case backup.Finish:
-		return decoded(data, func(s backup.Summary) error {
+		return decodeThen(data, func(s backup.Summary) error {
 			for _, omission := range s.Omissions {
 				r.omit("%s", omission)
 			}
@@ -103,7 +93,25 @@ func (r *restoring) next(ctx context.Context) error {
 	return errMalformed
 }
 
-func decoded[T any](data []byte, use func(T) error) error {
+func (r *restoreRun) events(ctx context.Context, header logsHeader) error {
+	node, err := r.nodeIn(header.Jurisdiction)
+	r.addLogs(header.Jurisdiction)
+	if err != nil {
+		return err
+	}
+	return r.part(node, func(tar io.Reader) error { return r.Logs.AdoptEvents(ctx, node, header.Chain, tar) })
+}
+
+func (r *restoreRun) usage(ctx context.Context, header logsHeader) error {
+	node, err := r.nodeIn(header.Jurisdiction)
+	if node == "" {
+		return err
+	}
+	return r.Logs.AdoptUsage(ctx, node, header.Readings)
+}
+
+// decodeThen passes the value of a frame to use.
+func decodeThen[T any](data []byte, use func(T) error) error {
 	var value T
 	if codec.Unmarshal(data, &value) != nil {
 		return errMalformed
@@ -117,8 +125,8 @@ var errLocked = sandbox.Invalid.Errorf(
 		"or leave the secrets out with --partial",
 )
 
-// start refuses what it can before anything changes.
-func (r *restoring) start(ctx context.Context, s start) error {
+// start makes every check that is possible before the cluster changes, and then begins the restore.
+func (r *restoreRun) start(ctx context.Context, s start) error {
 	if s.Cluster == "" || s.Cluster != cmp.Or(r.summary.Cluster, s.Cluster) {
 		return sandbox.InvalidArchive.Errorf("the backups are of different clusters; restore those of one")
 	}
@@ -135,7 +143,7 @@ func (r *restoring) start(ctx context.Context, s start) error {
 		}
 	}
 	for _, jurisdiction := range s.Jurisdictions {
-		if _, err := r.within(jurisdiction); err != nil {
+		if _, err := r.nodeIn(jurisdiction); err != nil {
 			return err
 		}
 	}
@@ -147,8 +155,8 @@ func (r *restoring) start(ctx context.Context, s start) error {
 	return r.Registry.Backups.NewRestore(s.Cluster).Begin(ctx)
 }
 
-// within returns a node's ID, or none for what is to be left out.
-func (r *restoring) within(jurisdiction string) (string, error) {
+// nodeIn returns the ID of a node in a jurisdiction, or "" if a partial restore leaves that jurisdiction out.
+func (r *restoreRun) nodeIn(jurisdiction string) (string, error) {
 	node, err := r.Registry.Members.ServingIn(jurisdiction)
 	if errors.Is(err, sandbox.Unplaceable) && r.partial {
 		r.omit("all that is bound to jurisdiction %q, where no node is", jurisdiction)
@@ -164,21 +172,21 @@ func (r *restoring) within(jurisdiction string) (string, error) {
 	return node, err
 }
 
-func (r *restoring) family(ctx context.Context, f family) error {
-	if len(f.Members) == 0 || slices.ContainsFunc(f.Members, func(m placement.FamilyMember) bool {
-		return m.Record == nil
-	}) {
+func (r *restoreRun) family(ctx context.Context, f family) error {
+	lacksRecord := func(m placement.FamilyMember) bool { return m.Record == nil }
+	if len(f.Members) == 0 || slices.ContainsFunc(f.Members, lacksRecord) {
 		return errMalformed
 	}
-	node, err := r.within(f.Replicas.Jurisdiction)
+	node, err := r.nodeIn(f.Replicas.Jurisdiction)
 	if err != nil {
 		return err
 	}
-	l := loading{r.summary.Cluster, f} // before the next backup's start
+	// The load may run in the background, while the next backup's Start frame writes to the summary.
+	request := loadRequest{Of: r.summary.Cluster, family: f}
 	return r.part(node, func(records io.Reader) error {
 		ctx, done := sandbox.Within(ctx, r.Registry.Members.LeaseContext(node))
 		defer done()
-		err := loadStore.Call(ctx, r.Registry.Members.Mesh(), node, l, records, nil)
+		err := loadStore.Call(ctx, r.Registry.Members.Mesh(), node, request, records, nil)
 		if _, unread := io.Copy(io.Discard, records); err == nil && unread == nil {
 			r.add(f.Family)
 		}
@@ -186,27 +194,24 @@ func (r *restoring) family(ctx context.Context, f family) error {
 	})
 }
 
-// load is on the node that is to hold the chunks.
-func (b *Backups) load(ctx context.Context, l loading, records io.Reader, _ io.Writer) error {
-	restoring := b.Registry.Backups.NewRestore(l.Of)
-	contents := contentsOf(l.Family)
-	replicas, err := restoring.Open(ctx, l.Family)
+// load serves a loadRequest, on the node that is to hold the chunks.
+func (b *Backups) load(ctx context.Context, request loadRequest, records io.Reader, _ io.Writer) error {
+	restore := b.Registry.Backups.NewRestore(request.Of)
+	contents := contentsOf(request.Family)
+	replicas, err := restore.Open(ctx, request.Family)
 	if replicas == nil {
 		return err
 	}
 	contents.Replicas = *replicas
-	return b.Storage.Import(
-		contents,
-		records,
-		l.Holed,
-		func(_ sandbox.Hash, version uint64) (sandbox.Replicas, bool, error) {
-			return restoring.Fill(ctx, l.Family, version)
-		},
-	)
+	commit := func(_ sandbox.Hash, version uint64) (sandbox.Replicas, bool, error) {
+		return restore.Fill(ctx, request.Family, version)
+	}
+	return b.Storage.Import(contents, records, request.Holed, commit)
 }
 
-// part gives use the Data that follows, unless that is void or for no node. A small part is used in the background.
-func (r *restoring) part(node string, use func(io.Reader) error) error {
+// part passes the Data of the current part to use. It skips the part if node is "". A small part is used in the
+// background, and only if it is whole. A large part is streamed, and use then gets a read error if the part is void.
+func (r *restoreRun) part(node string, use func(io.Reader) error) error {
 	p := &part{in: r.in}
 	head, err := io.ReadAll(io.LimitReader(p, smallPart))
 	switch {
@@ -230,7 +235,7 @@ func (r *restoring) part(node string, use func(io.Reader) error) error {
 
 var errVoid = errors.New("the part does not count")
 
-// A part reads Data up to its end.
+// A part reads the Data frames of one part. It ends with io.EOF if the part is whole, and with errVoid if it is void.
 type part struct {
 	in   *backup.Reader
 	rest []byte
@@ -261,7 +266,8 @@ func (p *part) Read(into []byte) (int, error) {
 	return 0, p.err
 }
 
-func (r *restoring) keep(s placement.Settings) error {
+// mergeSettings keeps the settings of the newest backup, and the templates of every backup.
+func (r *restoreRun) mergeSettings(s placement.Settings) error {
 	templates := r.settings.Templates
 	if templates == nil {
 		templates = map[string][]*sandbox.StoredTemplate{}
@@ -271,7 +277,7 @@ func (r *restoring) keep(s placement.Settings) error {
 			if t == nil {
 				return errMalformed
 			}
-			node, err := r.within(t.Jurisdiction)
+			node, err := r.nodeIn(t.Jurisdiction)
 			if err != nil {
 				return err
 			}
@@ -291,7 +297,8 @@ func (r *restoring) keep(s placement.Settings) error {
 	return nil
 }
 
-func (r *restoring) finish(ctx context.Context) error {
+// finish applies the settings and the secrets, and ends the restore.
+func (r *restoreRun) finish(ctx context.Context) error {
 	copies := r.Gate.Rewrap(r.settings.Keyring)
 	if copies == nil && len(r.settings.Secrets) > 0 && !r.partial {
 		return errLocked
