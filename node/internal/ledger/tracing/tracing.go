@@ -21,29 +21,31 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/op"
 )
 
-// A Tracer that is nil costs nothing.
+// A Tracer makes spans for requests. A nil Tracer is valid, and does nothing.
 type Tracer struct {
 	provider *sdk.TracerProvider
 	tracer   trace.Tracer
 }
 
-// Check fails unless a collector's URL, if there is one, and a ratio can be used.
+// Check validates --otlp-endpoint, which may be empty, and --trace-ratio.
 func Check(endpoint string, ratio float64) error {
-	if u, err := url.Parse(
-		endpoint,
-	); endpoint != "" &&
-		(err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil) {
+	if endpoint != "" && !isCollectorURL(endpoint) {
 		return errors.New(
 			"--otlp-endpoint takes a URL such as http://localhost:4318; credentials go in OTEL_EXPORTER_OTLP_HEADERS",
 		)
 	}
-	if !(ratio >= 0 && ratio <= 1) {
+	if !(ratio >= 0 && ratio <= 1) { // Written this way, the check refuses NaN too.
 		return fmt.Errorf("--trace-ratio is %v; give a number from 0 to 1", ratio)
 	}
 	return nil
 }
 
-// Open returns nil without an endpoint. It does not wait for the collector, and drops what that does not take.
+func isCollectorURL(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil
+}
+
+// Open returns nil without an endpoint. The tracer never waits for the collector, and drops spans that it cannot send.
 func Open(endpoint string, ratio float64, node, region string) (*Tracer, error) {
 	if endpoint == "" {
 		return nil, nil
@@ -60,10 +62,7 @@ func Open(endpoint string, ratio float64, node, region string) (*Tracer, error) 
 		sdk.WithBatcher(exporter, sdk.WithBatchTimeout(time.Second)),
 		sdk.WithSampler(sdk.ParentBased(sdk.TraceIDRatioBased(ratio))),
 		sdk.WithResource(resource.NewSchemaless(
-			attribute.String(
-				"service.name",
-				"sandbar",
-			),
+			attribute.String("service.name", "sandbar"),
 			attribute.String("service.instance.id", node),
 			attribute.String("service.version", sandbox.Release()),
 			attribute.String("cloud.region", region),
@@ -72,12 +71,12 @@ func Open(endpoint string, ratio float64, node, region string) (*Tracer, error) 
 	return &Tracer{provider, provider.Tracer("sandbar")}, nil
 }
 
-// Close gives the collector a moment to take the rest.
+// Close gives the collector one second to take the remaining spans.
 func (t *Tracer) Close() error {
 	if t != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		t.provider.Shutdown(ctx) // a collector that is down is no failure of the node's
+		t.provider.Shutdown(ctx) // A collector that is down must not fail the node's shutdown.
 	}
 	return nil
 }
@@ -87,9 +86,11 @@ type Span struct{ span trace.Span }
 
 const parentHeader = "traceparent"
 
-// Enter starts the span of a request that came to this node, and Execute that of the node that carries it
-// out. Each continues the request's trace, and becomes the parent there.
-func (t *Tracer) Enter(r *op.Request) Span   { return t.start(r, "", trace.SpanKindServer) }
+// Enter starts a request's span on the node where the request came in. The span continues the caller's trace, and
+// becomes the parent that the request carries from here on.
+func (t *Tracer) Enter(r *op.Request) Span { return t.start(r, "", trace.SpanKindServer) }
+
+// Execute is like Enter, for the node that carries the request out.
 func (t *Tracer) Execute(r *op.Request) Span { return t.start(r, "execute ", trace.SpanKindInternal) }
 
 func (t *Tracer) start(r *op.Request, prefix string, kind trace.SpanKind) Span {
@@ -114,17 +115,18 @@ func (t *Tracer) start(r *op.Request, prefix string, kind trace.SpanKind) Span {
 	return Span{span}
 }
 
-// End takes the sandbox's ID only if it is needed. A failure of the node's own marks the span, and one of the code does
-// not.
+// End ends the span, and calls sandboxID only if the span is recorded. A failure of the node marks the span as an
+// error. A failure of the caller or of the caller's code does not.
 func (s Span) End(outcome string, err error, sandboxID func() string) {
-	if s.span != nil {
-		if err != nil && !errors.Is(err, context.Canceled) && sandbox.Public(err).Code.HTTPStatus() >= 500 {
-			s.span.SetStatus(codes.Error, outcome)
-		}
-		s.span.SetAttributes(
-			attribute.String("sandbar.outcome", outcome),
-			attribute.String("sandbar.sandbox_id", sandboxID()),
-		)
-		s.span.End()
+	if s.span == nil {
+		return
 	}
+	if err != nil && !errors.Is(err, context.Canceled) && sandbox.Public(err).Code.HTTPStatus() >= 500 {
+		s.span.SetStatus(codes.Error, outcome)
+	}
+	s.span.SetAttributes(
+		attribute.String("sandbar.outcome", outcome),
+		attribute.String("sandbar.sandbox_id", sandboxID()),
+	)
+	s.span.End()
 }

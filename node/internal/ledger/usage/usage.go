@@ -1,5 +1,9 @@
-// Package usage meters what each sandbox has used on this node. A sandbox's usage is the
-// sum over every node that has owned it.
+// Package usage meters what each sandbox has used on this node. A sandbox's usage is the sum over every node that has
+// owned it.
+//
+// Add counts in memory, and Save adds those counts to a database. The database has one reading for each sandbox and
+// node. A reading only ever rises, so a node can adopt another node's readings any number of times, by keeping the
+// larger value.
 package usage
 
 import (
@@ -17,7 +21,7 @@ import (
 // A key is a sandbox's ID, "/" and a node's ID. Its value is Totals, as CBOR.
 const formatVersion = 1
 
-// Totals only ever rise.
+// Totals are what a sandbox or a namespace has used. They only ever rise.
 type Totals struct {
 	Runs              int64   `json:"runs"`
 	CPUMs             float64 `json:"cpuMs" doc:"The processor time of isolates, VMs, code scans and terminal screens. Time spent waiting is not counted"`
@@ -50,17 +54,14 @@ func (t Totals) Later(u Totals) Totals {
 		max(t.CPUMs, u.CPUMs),
 		max(t.WallMs, u.WallMs),
 		max(t.MemoryByteSeconds, u.MemoryByteSeconds),
-		max(
-			t.BytesRead,
-			u.BytesRead,
-		),
+		max(t.BytesRead, u.BytesRead),
 		max(t.BytesWritten, u.BytesWritten),
 		max(t.EgressBytes, u.EgressBytes),
 		max(t.IngressBytes, u.IngressBytes),
 	}
 }
 
-// OfNamespace stands for a sandbox's ID in the meters of a whole namespace, which outlast its sandboxes.
+// OfNamespace returns the ID under which a whole namespace is metered. Its readings outlast its sandboxes.
 func OfNamespace(namespace string) string { return "@" + namespace }
 
 // Readings are totals by key.
@@ -83,7 +84,7 @@ func Open(fs vfs.FS, dir, node string, log *slog.Logger) (*Meter, error) {
 	return &Meter{node: node, db: db, unsaved: Readings{}}, err
 }
 
-// Add adds to a sandbox's totals. That is durable after the next Save.
+// Add adds to a sandbox's totals. The addition is durable after the next Save.
 func (m *Meter) Add(sandboxID string, t Totals) {
 	key := sandboxID + "/" + m.node
 	m.mu.Lock()
@@ -92,12 +93,12 @@ func (m *Meter) Add(sandboxID string, t Totals) {
 }
 
 // Save makes what has been added durable.
-func (m *Meter) Save() error { return m.with(func() error { return nil }) }
+func (m *Meter) Save() error { return m.saveThen(func() error { return nil }) }
 
 var errClosed = errors.New("the meter is closed")
 
-// with saves, and calls use with the database to itself.
-func (m *Meter) with(use func() error) error {
+// saveThen saves, and then calls use with the database locked.
+func (m *Meter) saveThen(use func() error) error {
 	m.saving.Lock()
 	defer m.saving.Unlock()
 	if m.db == nil {
@@ -134,9 +135,13 @@ func (m *Meter) merge(readings Readings, combine func(was, with Totals) Totals) 
 	return batch.Commit(pebble.Sync)
 }
 
+// rangeOf returns the bounds of a sandbox's keys. The character after "/" is "0".
+func rangeOf(sandboxID string) (from, before string) { return sandboxID + "/", sandboxID + "0" }
+
 // Of returns the readings of one sandbox.
 func (m *Meter) Of(sandboxID string) (Readings, error) {
-	readings, _, err := m.scan(sandboxID+"/", sandboxID+"0", 1<<16)
+	from, before := rangeOf(sandboxID)
+	readings, _, err := m.scan(from, before, 1<<16)
 	return readings, err
 }
 
@@ -145,7 +150,7 @@ func (m *Meter) Page(from string) (Readings, string, error) { return m.scan(from
 
 func (m *Meter) scan(from, before string, limit int) (readings Readings, next string, _ error) {
 	readings = Readings{}
-	err := m.with(func() error {
+	err := m.saveThen(func() error {
 		it, err := m.db.NewIter(&pebble.IterOptions{LowerBound: []byte(max(from, "\x01")), UpperBound: []byte(before)})
 		if err != nil {
 			return err
@@ -166,7 +171,7 @@ func (m *Meter) scan(from, before string, limit int) (readings Readings, next st
 
 // Adopt takes over readings from another node's meter.
 func (m *Meter) Adopt(readings Readings) error {
-	return m.with(func() error { return m.merge(readings, Totals.Later) })
+	return m.saveThen(func() error { return m.merge(readings, Totals.Later) })
 }
 
 // Forget drops the readings of a sandbox that has been deleted.
@@ -179,9 +184,8 @@ func (m *Meter) Forget(sandboxID string) error {
 	if m.db == nil {
 		return nil
 	}
-	it, err := m.db.NewIter(
-		&pebble.IterOptions{LowerBound: []byte(sandboxID + "/"), UpperBound: []byte(sandboxID + "0")},
-	)
+	from, before := rangeOf(sandboxID)
+	it, err := m.db.NewIter(&pebble.IterOptions{LowerBound: []byte(from), UpperBound: []byte(before)})
 	if err != nil {
 		return err
 	}
@@ -193,7 +197,7 @@ func (m *Meter) Forget(sandboxID string) error {
 
 // Close saves and closes the meter.
 func (m *Meter) Close() error {
-	return m.with(func() error {
+	return m.saveThen(func() error {
 		defer func() { m.db = nil }()
 		return m.db.Close()
 	})
