@@ -1,5 +1,11 @@
-// Package auth turns bearer tokens, JWTs and tickets into principals, and ends their requests when
-// they expire or are revoked.
+// Package auth finds out who makes a request, and ends the request when that principal expires or is revoked.
+//
+// There are four kinds of credential. The admin token is a setting of the node. A stored token is kept in the
+// registry, as the hash of its secret. A JWT is verified by a Provider, whose rules give its holder a namespace and
+// scopes. A Ticket is sealed text that stands for its issuer, for one sandbox.
+//
+// A door calls Tokens.Identify to get a Caller. The pipeline then checks scopes with Principal.May, and runs the
+// request under the context from Tokens.While.
 package auth
 
 import (
@@ -34,8 +40,9 @@ const (
 // A Principal is who makes a request.
 type Principal struct {
 	placement.Token
-	// Hash is that of its secret, or zero for the admin and for a JWT.
-	Hash     sandbox.Hash
+	// Hash is the hash of the token's secret. It is zero for the admin and for a JWT.
+	Hash sandbox.Hash
+	// signedIn is set for the holder of a JWT.
 	signedIn bool
 }
 
@@ -53,14 +60,15 @@ func (p Principal) May(scope, name string) error {
 	return nil
 }
 
-// Tokens are the admin token and those in the registry.
+// Tokens authenticates every kind of credential, and issues and revokes stored tokens.
 type Tokens struct {
 	stored   *placement.Tokens
 	admin    sandbox.Hash
 	seal     cipher.AEAD
 	provider *Provider
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// active has the requests in progress, each with the hash of its token.
 	active map[*context.CancelCauseFunc]sandbox.Hash
 }
 
@@ -125,12 +133,13 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, er
 			"the token is unknown; it looks like a JWT, and the node has no oidc-issuer",
 		)
 	}
-	if err := t.stored.AwaitFresh(ctx); err != nil { // its namespace's limits must be known
+	if err := t.stored.AwaitFresh(ctx); err != nil { // The limits of the holder's namespace must be known.
 		return Principal{}, err
 	}
 	return t.provider.signIn(ctx, secret)
 }
 
+// owner returns the principal of a stored token, or ifNone if the token is unknown or has expired.
 func (t *Tokens) owner(ctx context.Context, hash sandbox.Hash, ifNone error) (Principal, error) {
 	if err := t.stored.AwaitFresh(ctx); err != nil {
 		return Principal{}, err
@@ -144,8 +153,7 @@ func (t *Tokens) owner(ctx context.Context, hash sandbox.Hash, ifNone error) (Pr
 
 func expired(t placement.Token) bool { return !t.ExpiresAt.IsZero() && time.Now().After(t.ExpiresAt) }
 
-// While returns a context that ends when a principal does: at a time, unless that is zero, or when the
-// token with a hash is revoked.
+// While returns a context that ends when the token with a hash is revoked, or at the time until. Either may be zero.
 func (t *Tokens) While(ctx context.Context, hash sandbox.Hash, until time.Time) (_ context.Context, done func()) {
 	if hash.IsZero() && until.IsZero() {
 		return ctx, func() {}
@@ -196,7 +204,8 @@ func newSecret() string { return "sbt_" + strings.ToLower(rand.Text()) }
 // Issue records a token, and returns it with its secret.
 func (t *Tokens) Issue(ctx context.Context, token placement.Token) (placement.Token, string, error) {
 	secret := newSecret()
-	token.ID, token.CreatedAt = sandbox.NewID(), time.Now().UTC().Truncate(time.Millisecond)
+	token.ID = sandbox.NewID()
+	token.CreatedAt = time.Now().UTC().Truncate(time.Millisecond)
 	return token, secret, t.stored.Add(ctx, sha256.Sum256([]byte(secret)), token)
 }
 

@@ -2,7 +2,6 @@ package auth
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,15 +23,15 @@ import (
 )
 
 const (
-	// keysFresh is how long a key that the provider has withdrawn goes on working, while it can be reached.
+	// keysFresh is how long a withdrawn key goes on working, as long as the provider can be reached.
 	keysFresh = 10 * time.Minute
-	// askEvery keeps strangers with made-up keys from having the provider flooded.
+	// askEvery spaces the requests for keys, so that JWTs with made-up keys cannot flood the provider.
 	askEvery   = 5 * time.Second
 	askTimeout = 5 * time.Second
 	maxJWT     = 32 << 10
 )
 
-// algorithms have public keys. With a shared secret, any client of the provider could sign.
+// algorithms are those that use public keys. With a shared secret, any client of the provider could sign a JWT.
 var algorithms = []jose.SignatureAlgorithm{
 	jose.RS256,
 	jose.RS384,
@@ -46,7 +45,8 @@ var algorithms = []jose.SignatureAlgorithm{
 	jose.EdDSA,
 }
 
-// A Provider signs users in with the JWTs of an OpenID Connect issuer. It first asks that when one comes.
+// A Provider signs users in with the JWTs of an OpenID Connect issuer. It fetches the issuer's keys when the first JWT
+// comes, so a node can start while the issuer is down.
 type Provider struct {
 	issuer    string
 	audiences []string
@@ -63,7 +63,7 @@ type keySet struct {
 	at   time.Time
 }
 
-// NewProvider returns nil if nothing is given.
+// NewProvider returns nil if none of the OIDC settings is given.
 func NewProvider(issuer string, audiences []string, rules string, log *slog.Logger) (_ *Provider, err error) {
 	p := &Provider{issuer: issuer, audiences: audiences, log: log, asking: make(chan struct{}, 1)}
 	switch {
@@ -83,60 +83,81 @@ func NewProvider(issuer string, audiences []string, rules string, log *slog.Logg
 	return p, err
 }
 
-// protected reports whether nobody on the way can change what a URL answers.
+// protected reports whether a URL uses TLS or stays on this machine, so that nobody can alter its response.
 func protected(text string) bool {
 	u, err := url.Parse(text)
-	return err == nil &&
-		(u.Scheme == "https" && u.Host != "" ||
-			u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()))
+	if err != nil {
+		return false
+	}
+	if u.Scheme == "http" {
+		return u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()
+	}
+	return u.Scheme == "https" && u.Host != ""
+}
+
+func refuseJWT(why string, args ...any) error {
+	return sandbox.Unauthorized.Errorf("the JWT "+why, args...)
 }
 
 func (p *Provider) signIn(ctx context.Context, text string) (Principal, error) {
-	refuse := func(why string, args ...any) (Principal, error) {
-		return Principal{}, sandbox.Unauthorized.Errorf("the JWT "+why, args...)
-	}
-	parsed, err := jwt.ParseSigned(text[:min(len(text), maxJWT)], algorithms)
+	standard, payload, err := p.verify(ctx, text)
 	if err != nil {
-		return refuse("is malformed, over 32 KiB, or not signed with a public key")
+		return Principal{}, err
 	}
-	var standard jwt.Claims
-	var payload json.RawMessage
-	verifies := func(set *keySet) bool {
-		return set != nil && slices.ContainsFunc(set.keys, func(key jose.JSONWebKey) bool {
-			return cmp.Or(parsed.Headers[0].KeyID, key.KeyID) == key.KeyID &&
-				parsed.Claims(key.Key, &standard, &payload) == nil
-		})
-	}
-	if set := p.keys.Load(); !verifies(set) || time.Since(set.at) > keysFresh {
-		if set = p.refresh(ctx); set == nil {
-			return Principal{}, sandbox.Unavailable.Errorf(
-				"the node cannot get the identity provider's keys, and its log says why; try again",
-			)
-		}
-		if !verifies(set) {
-			return refuse("is not signed by %s", p.issuer)
-		}
-	}
-	switch now := time.Now(); {
-	case standard.Issuer != p.issuer:
-		return refuse("is from %.100q, and the node's oidc-issuer is %q", standard.Issuer, p.issuer)
-	case !slices.ContainsFunc(p.audiences, standard.Audience.Contains):
-		return refuse("is not for this node's oidc-audience")
-	case standard.Expiry == nil || !now.Before(standard.Expiry.Time()) || standard.Subject == "":
-		return refuse("has expired, or lacks exp or sub; sign in again")
-	case now.Add(time.Minute).Before(standard.NotBefore.Time()):
-		return refuse("is not valid yet; check the clocks")
+	if err := p.checkClaims(standard); err != nil {
+		return Principal{}, err
 	}
 	var all claims
 	in := json.NewDecoder(bytes.NewReader(payload))
 	in.UseNumber()
-	in.Decode(&all) // it has been read once
+	in.Decode(&all) // The payload has been parsed once already.
 	token, err := grant(p.rules, all)
-	token.ID, token.ExpiresAt = fmt.Sprintf("oidc:%.255s", standard.Subject), standard.Expiry.Time().UTC()
+	token.ID = fmt.Sprintf("oidc:%.255s", standard.Subject)
+	token.ExpiresAt = standard.Expiry.Time().UTC()
 	return Principal{Token: token, signedIn: true}, err
 }
 
-// refresh returns the keys that it had if it may not ask, or gets no answer.
+// verify checks a JWT's signature. It fetches the keys again if they are old, or if none of them fits.
+func (p *Provider) verify(ctx context.Context, text string) (standard jwt.Claims, payload json.RawMessage, _ error) {
+	parsed, err := jwt.ParseSigned(text[:min(len(text), maxJWT)], algorithms)
+	if err != nil {
+		return standard, nil, refuseJWT("is malformed, over 32 KiB, or not signed with a public key")
+	}
+	signed := func(key jose.JSONWebKey) bool {
+		id := parsed.Headers[0].KeyID
+		return (id == "" || id == key.KeyID) && parsed.Claims(key.Key, &standard, &payload) == nil
+	}
+	set := p.keys.Load()
+	if set != nil && slices.ContainsFunc(set.keys, signed) && time.Since(set.at) <= keysFresh {
+		return standard, payload, nil
+	}
+	set = p.refresh(ctx)
+	if set == nil {
+		return standard, nil, sandbox.Unavailable.Errorf(
+			"the node cannot get the identity provider's keys, and its log says why; try again",
+		)
+	}
+	if !slices.ContainsFunc(set.keys, signed) {
+		return standard, nil, refuseJWT("is not signed by %s", p.issuer)
+	}
+	return standard, payload, nil
+}
+
+func (p *Provider) checkClaims(standard jwt.Claims) error {
+	switch now := time.Now(); {
+	case standard.Issuer != p.issuer:
+		return refuseJWT("is from %.100q, and the node's oidc-issuer is %q", standard.Issuer, p.issuer)
+	case !slices.ContainsFunc(p.audiences, standard.Audience.Contains):
+		return refuseJWT("is not for this node's oidc-audience")
+	case standard.Expiry == nil || !now.Before(standard.Expiry.Time()) || standard.Subject == "":
+		return refuseJWT("has expired, or lacks exp or sub; sign in again")
+	case now.Add(time.Minute).Before(standard.NotBefore.Time()):
+		return refuseJWT("is not valid yet; check the clocks")
+	}
+	return nil
+}
+
+// refresh fetches the provider's keys. It returns the old keys if it asked too recently, or if it gets no answer.
 func (p *Provider) refresh(ctx context.Context) *keySet {
 	select {
 	case p.asking <- struct{}{}:
@@ -152,7 +173,7 @@ func (p *Provider) refresh(ctx context.Context) *keySet {
 			p.keys.Store(&keySet{keys, time.Now()})
 		} else {
 			p.log.Error("cannot get the identity provider's keys", "issuer", p.issuer, "error", err)
-			if was != nil { // so that few wait for the next try
+			if was != nil { // The old keys count as fresh for another minute, so that few requests wait.
 				p.keys.Store(&keySet{was.keys, time.Now().Add(time.Minute - keysFresh)})
 			}
 		}
@@ -182,7 +203,7 @@ func (p *Provider) fetch(ctx context.Context) (keys []jose.JSONWebKey, _ error) 
 	}
 	for _, text := range found.Keys {
 		var key jose.JSONWebKey
-		// one of an unknown kind spoils no other
+		// A key of an unknown kind is skipped, and does not spoil the others.
 		if key.UnmarshalJSON(text) == nil && key.IsPublic() && key.Use != "enc" {
 			keys = append(keys, key)
 		}

@@ -1,7 +1,6 @@
 package auth
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,7 +25,7 @@ var roles = map[string][]string{
 
 // A rule says what the holder of a JWT may do. Its namespace and its sandbox may hold ${CLAIM}.
 type rule struct {
-	// When has the value that each claim must be, or hold if it is a list.
+	// When has the value that each claim must have. A claim that is a list must contain the value.
 	When      map[string]string `yaml:"when"`
 	Namespace string            `yaml:"namespace"`
 	Role      string            `yaml:"role"`
@@ -35,48 +34,56 @@ type rule struct {
 
 var claimPattern = regexp.MustCompile(`\$\{([^{}]+)\}`)
 
+var errRulesFormat = errors.New(`--oidc-rules takes a list of {when, namespace, role, sandbox}, ` +
+	`such as [{namespace: users, role: developer, sandbox: "${sub}"}]`)
+
 func parseRules(text string) (rules []rule, _ error) {
 	in := yaml.NewDecoder(strings.NewReader(text))
 	in.KnownFields(true)
 	if err := in.Decode(&rules); err != nil && err != io.EOF || len(rules) == 0 {
-		return nil, errors.Join(
-			errors.New(
-				`--oidc-rules takes a list of {when, namespace, role, sandbox}, such as [{namespace: users, `+
-					`role: developer, sandbox: "${sub}"}]`,
-			),
-			err,
-		)
+		return nil, errors.Join(errRulesFormat, err)
 	}
+	if err := refuseEmptyFields(text); err != nil {
+		return nil, err
+	}
+	for i, r := range rules {
+		if err := r.check(); err != nil {
+			return nil, fmt.Errorf("rule %d of --oidc-rules: %w", i+1, err)
+		}
+		rules[i].Role = strings.ToLower(r.Role)
+	}
+	return rules, nil
+}
+
+// refuseEmptyFields catches a field without a value, as when a deployment's template has lost a variable. Such a
+// field would read as absent, and its rule would grant more than the operator meant.
+func refuseEmptyFields(text string) error {
 	var written []map[string]any
-	yaml.Unmarshal([]byte(text), &written) // it has been read once
+	yaml.Unmarshal([]byte(text), &written) // The text has been parsed once already.
 	for i, fields := range written {
 		for field, value := range fields {
-			if value == nil { // as when a template has lost its variable, and the rule would then give more
-				return nil, fmt.Errorf(
-					"rule %d of --oidc-rules: its %s is empty; give one, or leave the field out",
-					i+1,
-					field,
-				)
+			if value == nil {
+				const format = "rule %d of --oidc-rules: its %s is empty; give one, or leave the field out"
+				return fmt.Errorf(format, i+1, field)
 			}
 		}
 	}
-	for i, r := range rules {
-		sample := func(template string) string { return claimPattern.ReplaceAllString(template, "a") }
-		rules[i].Role = strings.ToLower(r.Role)
-		err := sandbox.CheckNamespace(sample(r.Namespace))
-		if roles[rules[i].Role] == nil {
-			err = fmt.Errorf("its role is %.40q; use viewer, developer, auditor or owner", r.Role)
-			// which would give everyone the same
-		} else if r.Sandbox != nil && strings.ContainsAny(sample(*r.Sandbox), "${}") {
-			err = fmt.Errorf(`its sandbox is %.80q; write a claim as "${sub}"`, *r.Sandbox)
-		} else if r.Sandbox != nil {
-			err = cmp.Or(err, sandbox.CheckName(sample(*r.Sandbox)))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("rule %d of --oidc-rules: %w", i+1, err)
-		}
+	return nil
+}
+
+func (r rule) check() error {
+	sample := func(template string) string { return claimPattern.ReplaceAllString(template, "a") }
+	if roles[strings.ToLower(r.Role)] == nil {
+		return fmt.Errorf("its role is %.40q; use viewer, developer, auditor or owner", r.Role)
 	}
-	return rules, nil
+	// A mistyped claim would be taken literally, and every user would get the same sandbox.
+	if r.Sandbox != nil && strings.ContainsAny(sample(*r.Sandbox), "${}") {
+		return fmt.Errorf(`its sandbox is %.80q; write a claim as "${sub}"`, *r.Sandbox)
+	}
+	if err := sandbox.CheckNamespace(sample(r.Namespace)); err != nil || r.Sandbox == nil {
+		return err
+	}
+	return sandbox.CheckName(sample(*r.Sandbox))
 }
 
 // claims are a JWT's, with numbers as they were written.
@@ -89,7 +96,7 @@ func (c claims) texts(name string) (all []string) {
 		inner, _ := c[first].(map[string]any)
 		return claims(inner).texts(rest)
 	}
-	if name == "email" && !c.emailIsVerified() { // anyone may have typed it
+	if name == "email" && !c.emailIsVerified() { // Anyone can type an address into a profile.
 		return nil
 	}
 	list, isList := value.([]any)
@@ -105,7 +112,7 @@ func (c claims) texts(name string) (all []string) {
 	return all
 }
 
-// fill fails unless each claim has one value, and that is not empty.
+// fill replaces each ${CLAIM} in a template. It fails unless each of those claims has exactly one, non-empty value.
 func (c claims) fill(template string) (_ string, err error) {
 	return claimPattern.ReplaceAllStringFunc(template, func(found string) string {
 		name := found[2 : len(found)-1]
@@ -118,44 +125,51 @@ func (c claims) fill(template string) (_ string, err error) {
 }
 
 // grant applies the first rule that matches.
-func grant(rules []rule, c claims) (token placement.Token, err error) {
-	i := slices.IndexFunc(rules, func(r rule) bool {
-		for name, want := range r.When {
-			if !slices.Contains(c.texts(name), want) {
-				return false
-			}
-		}
-		return true
-	})
+func grant(rules []rule, c claims) (placement.Token, error) {
+	i := slices.IndexFunc(rules, c.match)
 	if i < 0 {
-		return token, sandbox.Forbidden.Errorf(
+		return placement.Token{}, sandbox.Forbidden.Errorf(
 			"the JWT is valid, and matches none of the node's oidc-rules; ask its operator for access",
 		)
 	}
-	token.Scopes = roles[rules[i].Role]
-	if token.Namespace, err = c.fill(rules[i].Namespace); err == nil {
-		err = sandbox.CheckNamespace(token.Namespace)
-	}
-	// The default namespace has the operator's own grants, so no claim may lead there.
-	if token.Namespace == sandbox.DefaultNamespace && rules[i].Namespace != token.Namespace {
-		err = fmt.Errorf("its claims name the namespace %q", token.Namespace)
-	}
-	if own := rules[i].Sandbox; err == nil && own != nil {
-		if token.Sandbox, err = c.fill(*own); err == nil {
-			err = sandbox.CheckName(token.Sandbox)
-		}
-	}
+	token, err := rules[i].apply(c)
 	if err != nil {
-		return placement.Token{}, sandbox.Forbidden.Errorf(
-			"the JWT matches rule %d of the node's oidc-rules, but %v",
-			i+1,
-			err,
-		)
+		const format = "the JWT matches rule %d of the node's oidc-rules, but %v"
+		return placement.Token{}, sandbox.Forbidden.Errorf(format, i+1, err)
 	}
 	return token, nil
 }
 
-// emailIsVerified takes Microsoft Entra's claim that the address's domain is verified, since that sends no other.
+func (c claims) match(r rule) bool {
+	for name, want := range r.When {
+		if !slices.Contains(c.texts(name), want) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r rule) apply(c claims) (token placement.Token, err error) {
+	token.Scopes = roles[r.Role]
+	token.Namespace, err = c.fill(r.Namespace)
+	// The default namespace has the operator's own grants, so no claim may lead there.
+	if token.Namespace == sandbox.DefaultNamespace && r.Namespace != token.Namespace {
+		return token, fmt.Errorf("its claims name the namespace %q", token.Namespace)
+	}
+	if err != nil {
+		return token, err
+	}
+	if err := sandbox.CheckNamespace(token.Namespace); err != nil || r.Sandbox == nil {
+		return token, err
+	}
+	if token.Sandbox, err = c.fill(*r.Sandbox); err != nil {
+		return token, err
+	}
+	return token, sandbox.CheckName(token.Sandbox)
+}
+
+// emailIsVerified falls back on xms_edov, which says that the address's domain is verified. Microsoft Entra sends
+// that claim in place of email_verified.
 func (c claims) emailIsVerified() bool {
 	verified := c.texts("email_verified")
 	if len(verified) == 0 {
