@@ -1,4 +1,5 @@
-// Package listener says where a request came from, before any door sees it.
+// Package listener prepares each HTTP request before any door sees it. It finds the client's address behind trusted
+// proxies, and gives the request an ID.
 package listener
 
 import (
@@ -13,28 +14,33 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// RequestID is the header that names a request, in it and in its answer.
+// RequestID is the header that identifies a request. The response repeats the header.
 const RequestID = "X-Request-Id"
 
-// Proxies are the addresses whose word about a client is taken.
+const maxRequestID = 128
+
+// Proxies are the addresses whose X-Forwarded-For header is trusted.
 type Proxies []netip.Prefix
 
-// ParseProxies takes addresses and ranges.
+// ParseProxies reads the addresses and ranges of --trusted-proxy.
 func ParseProxies(given []string) (all Proxies, _ error) {
 	for _, text := range given {
-		prefix, err := netip.ParsePrefix(text)
-		if address, notOne := netip.ParseAddr(text); notOne == nil {
-			prefix, err = address.Prefix(address.BitLen())
+		prefix, err := parseRange(text)
+		if err != nil {
+			const format = "--trusted-proxy has %.80q; give addresses or ranges, such as 127.0.0.1 or 10.0.0.0/8"
+			return nil, fmt.Errorf(format, text)
 		}
 		all = append(all, prefix)
-		if err != nil {
-			return nil, fmt.Errorf(
-				"--trusted-proxy has %.80q; give addresses or ranges, such as 127.0.0.1 or 10.0.0.0/8",
-				text,
-			)
-		}
 	}
 	return all, nil
+}
+
+// parseRange reads a range, or an address as the range that has only that address.
+func parseRange(text string) (netip.Prefix, error) {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return address.Prefix(address.BitLen())
+	}
+	return netip.ParsePrefix(text)
 }
 
 func (p Proxies) has(address netip.Addr) bool {
@@ -43,22 +49,20 @@ func (p Proxies) has(address netip.Addr) bool {
 	})
 }
 
-// client goes back from the nearest hop to the first that is no proxy. Whatever lies before that, the client may have
-// made up.
+// client walks X-Forwarded-For backward, and returns the first hop that is not a trusted proxy. The client may have
+// made up any hops before that one.
 func (p Proxies) client(r *http.Request) string {
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
 	if !p.has(from.Addr()) {
 		return r.RemoteAddr
 	}
-	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values("X-Forwarded-For"), ","), ",")) {
-		hop = strings.TrimSpace(hop)
-		next, err := netip.ParseAddrPort(hop)
-		if address, notBare := netip.ParseAddr(hop); notBare == nil {
-			next = netip.AddrPortFrom(address, 0)
-		} else if err != nil {
+	hops := strings.Split(strings.Join(r.Header.Values("X-Forwarded-For"), ","), ",")
+	for _, text := range slices.Backward(hops) {
+		hop, err := parseHop(strings.TrimSpace(text))
+		if err != nil {
 			break
 		}
-		from = netip.AddrPortFrom(next.Addr().WithZone(""), next.Port())
+		from = netip.AddrPortFrom(hop.Addr().WithZone(""), hop.Port())
 		if !p.has(from.Addr()) {
 			break
 		}
@@ -66,23 +70,36 @@ func (p Proxies) client(r *http.Request) string {
 	return from.String()
 }
 
-// Before gives each request its client's address, and an ID unless it has one that is fit for a log.
+// parseHop reads an address, with or without a port.
+func parseHop(text string) (netip.AddrPort, error) {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return netip.AddrPortFrom(address, 0), nil
+	}
+	return netip.ParseAddrPort(text)
+}
+
+func isFitForLogs(id string) bool {
+	unprintable := func(c rune) bool { return c <= ' ' || c > '~' }
+	return id != "" && len(id) <= maxRequestID && !strings.ContainsFunc(id, unprintable)
+}
+
+// Before sets each request's RemoteAddr to the client's address. It gives the request a new ID, unless the client has
+// sent an ID that is fit for a log.
 func (p Proxies) Before(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if len(p) > 0 {
 			r.RemoteAddr = p.client(r)
 		}
-		if id := r.Header.Get(RequestID); id == "" || len(id) > 128 || strings.ContainsFunc(id, func(c rune) bool {
-			return c <= ' ' || c > '~'
-		}) {
+		if !isFitForLogs(r.Header.Get(RequestID)) {
 			r.Header[RequestID] = []string{rand.Text()}
 		}
 		next.ServeHTTP(w, r)
 	})
 }
 
-// Answer repeats the ID in the answer, and once stopping ends, sends the client back to its balancer. A preview's
-// answers are its sandbox's own, and go without.
+// Answer repeats the request's ID in the response, and sends "102 Processing" to a client that asks why it waits. Once
+// stopping ends, Answer closes each connection after its response, so that the client goes back to its load balancer.
+// Previews do not pass through Answer, since their responses belong to the sandbox.
 func Answer(stopping context.Context, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header()[RequestID] = r.Header[RequestID][:1]

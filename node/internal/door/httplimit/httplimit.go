@@ -1,5 +1,5 @@
-// Package httplimit keeps a client that is slow, or sends much, from holding a node's memory. It is for
-// the doors whose requests a library reads and answers.
+// Package httplimit keeps a slow client or a large request from holding a node's memory. It serves the doors in which
+// a library reads the request and writes the response.
 package httplimit
 
 import (
@@ -18,7 +18,7 @@ const (
 	Stall = 30 * time.Second
 	// Heartbeat is well under the idle limits of common proxies.
 	Heartbeat = 10 * time.Second
-	// small is a body that is read before room is found for it.
+	// small is how much of a body of unknown length is read ahead, so that a short body does not reserve the limit.
 	small = 64 << 10
 )
 
@@ -78,22 +78,22 @@ func LimitBody(w http.ResponseWriter, r *http.Request, limit int64) (int64, erro
 	return limit, nil
 }
 
-// WithHeartbeats lets a stream have heartbeats between its messages, until stop. Only the returned
-// function may call send.
+// WithHeartbeats sends a heartbeat on a stream at every interval of Heartbeat, until stop is called. The caller must
+// send its own messages through the returned function, which never calls send at the same time as a heartbeat does.
 func WithHeartbeats[T any](ctx context.Context, send func(T) error, heartbeat T) (_ func(T) error, stop func()) {
 	var mu sync.Mutex
 	var beats sync.WaitGroup
-	one := func(message T) error {
+	sendLocked := func(message T) error {
 		mu.Lock()
 		defer mu.Unlock()
 		if send(message) != nil {
-			return context.Canceled // the client has left
+			return context.Canceled // The client has left.
 		}
 		return nil
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	beats.Go(func() { sandbox.Every(ctx, Heartbeat, func() { one(heartbeat) }) })
-	return one, func() {
+	beats.Go(func() { sandbox.Every(ctx, Heartbeat, func() { sendLocked(heartbeat) }) })
+	return sendLocked, func() {
 		cancel()
 		beats.Wait()
 	}
