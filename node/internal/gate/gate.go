@@ -1,5 +1,8 @@
-// Package gate gives the egress gate what it needs of the cluster: settings, secrets, keys and
-// the nodes' own addresses.
+// Package gate connects the egress gate to the cluster. It gives the gate each namespace's network policy and
+// secrets, the keys that open those secrets, and the addresses of the nodes' own APIs.
+//
+// All keys derive from one root key. The cluster stores the root only in wrapped copies, which each node encrypts
+// with keys from its own settings. A node unwraps any copy that it can, and then adds its own copies.
 package gate
 
 import (
@@ -15,11 +18,12 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// Config is a node's.
+// Config holds the settings of a Gate.
 type Config struct {
 	egress.Config
 	Registry *placement.Registry
-	// Wrapping keys protect the root of the cluster's keys. Opening ones, which include those, are tried on it.
+	// Wrapping keys encrypt this node's copies of the root key. Opening keys, which include the wrapping keys, are
+	// tried on every node's copies.
 	Wrapping, Opening []string
 	Log               *slog.Logger
 }
@@ -28,34 +32,34 @@ type Config struct {
 type Gate struct {
 	*egress.Gate
 	cfg       Config
-	keeper    keeper
+	root      keyState
 	addresses atomic.Pointer[[]netip.AddrPort]
 	stop      context.CancelFunc
 	tasks     sync.WaitGroup
 }
 
-// Open returns one, or what is wrong with its settings.
+// Open starts a Gate, which follows the cluster until it is closed.
 func Open(cfg Config) (_ *Gate, err error) {
-	g := &Gate{cfg: cfg, keeper: keeper{settled: make(chan struct{})}}
+	g := &Gate{cfg: cfg, root: keyState{settled: make(chan struct{})}}
 	if g.Gate, err = egress.New(cfg.Config, g); err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	g.stop = stop
 	g.addresses.Store(new(ownAddresses(cfg.Registry.Members.Self())))
-	g.tasks.Go(func() { g.follow(ctx, time.Second, func() { g.keepKeys(ctx) }) })
+	g.tasks.Go(func() { g.follow(ctx, time.Second, func() { g.syncKeys(ctx) }) })
 	g.tasks.Go(func() { g.follow(ctx, 30*time.Second, g.addressFinder(ctx)) })
-	g.tasks.Go(func() { g.follow(ctx, 5*time.Second, g.Review) }) // a secret may expire with no change
+	g.tasks.Go(func() { g.follow(ctx, 5*time.Second, g.Review) }) // A secret can expire without any change.
 	return g, nil
 }
 
-// follow calls do after each change to what nodes share, and at least once in a period.
+// follow calls do after each change to the cluster's settings, and at least once in each period.
 func (g *Gate) follow(ctx context.Context, period time.Duration, do func()) {
 	for ctx.Err() == nil {
 		changed := g.cfg.Registry.Policies.Changed()
 		started := time.Now()
 		do()
-		// so that a stream of changes takes a fifth of a processor at most
+		// With this pause, a stream of changes takes at most a fifth of a processor.
 		sandbox.Pause(ctx, min(4*time.Since(started), time.Second))
 		select {
 		case <-changed:
@@ -65,7 +69,7 @@ func (g *Gate) follow(ctx context.Context, period time.Duration, do func()) {
 	}
 }
 
-// Close comes after the sandboxes have stopped.
+// Close stops the gate. Call it after the sandboxes have stopped.
 func (g *Gate) Close() error {
 	g.stop()
 	g.tasks.Wait()
@@ -73,11 +77,15 @@ func (g *Gate) Close() error {
 	return nil
 }
 
+// Reach returns the limits of a namespace's network access.
 func (g *Gate) Reach(namespace string) sandbox.Reach {
 	return g.cfg.Registry.Policies.Get(namespace).Reach
 }
+
+// Addresses returns the addresses at which the cluster's nodes serve their API.
 func (g *Gate) Addresses() []netip.AddrPort { return *g.addresses.Load() }
 
+// Secret returns a namespace's secret, still sealed.
 func (g *Gate) Secret(namespace, name string) (sandbox.SealedSecret, bool) {
 	return g.cfg.Registry.Secrets.Get(namespace, name)
 }

@@ -12,29 +12,32 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// A keeper opens the root of the cluster's keys, and makes the first.
-type keeper struct {
+// keyState is what this node knows of the cluster's root key.
+type keyState struct {
 	keys atomic.Pointer[keys.Keys]
-	// settled is closed once the node has the keys, or knows that it cannot.
-	settled chan struct{}
-	settle  sync.Once
-	// told is the root for which the cluster knows how this process stands.
-	told   string
-	opened bool
+	// settled is closed once the node has the keys, or knows that it cannot get them.
+	settled    chan struct{}
+	settleOnce sync.Once
+	// The node last told the cluster about the root reportedRoot, and reportedOpen says whether it could open that
+	// root.
+	reportedRoot string
+	reportedOpen bool
 }
+
+func (s *keyState) settle() { s.settleOnce.Do(func() { close(s.settled) }) }
 
 var errLocked = sandbox.Unavailable.Errorf(
 	"the node cannot open the cluster's secrets; start it with the SANDBAR_SECRETS_KEY, " +
 		"cluster key or admin token that it had, or the other nodes have",
 )
 
-// Keys waits for a node that has just started.
+// Keys returns the cluster's keys. On a node that has just started, it waits for them.
 func (g *Gate) Keys(ctx context.Context) (*keys.Keys, error) {
 	if k := g.current(); k != nil {
 		return k, nil
 	}
 	select {
-	case <-g.keeper.settled:
+	case <-g.root.settled:
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	case <-time.After(10 * time.Second):
@@ -46,15 +49,16 @@ func (g *Gate) Keys(ctx context.Context) (*keys.Keys, error) {
 	return nil, errLocked
 }
 
-// current does not wait for the keeper to notice a new root, since a secret may already be sealed under that.
+// current opens a new root without waiting for syncKeys, since a secret may already be sealed under the new root.
 func (g *Gate) current() *keys.Keys {
-	k := g.keeper.keys.Load()
+	k := g.root.keys.Load()
 	if ring, _ := g.cfg.Registry.Secrets.Keyring(); k != nil && k.ID != ring.Root {
 		return g.open(ring)
 	}
 	return k
 }
 
+// open returns the keys in the first copy that one of this node's keys unwraps, or nil.
 func (g *Gate) open(ring placement.Keyring) *keys.Keys {
 	for _, wrapped := range ring.Nodes {
 		for _, one := range wrapped.Copies {
@@ -68,7 +72,7 @@ func (g *Gate) open(ring placement.Keyring) *keys.Keys {
 	return nil
 }
 
-// Rewrap returns this node's copies of another cluster's root, or nil if it has no key that opens that.
+// Rewrap returns this node's copies of another cluster's root, or nil if the node cannot open that root.
 func (g *Gate) Rewrap(ring placement.Keyring) [][]byte { return g.wrap(g.open(ring)) }
 
 // Rotate gives the cluster a new root, seals every secret under it, and returns how many there are.
@@ -89,48 +93,58 @@ func (g *Gate) Rotate(ctx context.Context) (secrets int, _ error) {
 	})
 }
 
-func (g *Gate) keepKeys(ctx context.Context) {
-	registry := g.cfg.Registry
-	keeper := &g.keeper
-	if registry.Policies.AwaitFresh(ctx) != nil {
+// syncKeys opens the cluster's root key, and tells the cluster whether this node could. If no node can open the root
+// and no secret needs it, syncKeys proposes a new root.
+func (g *Gate) syncKeys(ctx context.Context) {
+	if g.cfg.Registry.Policies.AwaitFresh(ctx) != nil {
 		return
 	}
-	ring, replaceable := registry.Secrets.Keyring()
-	k := keeper.keys.Load()
+	ring, replaceable := g.cfg.Registry.Secrets.Keyring()
+	k := g.root.keys.Load()
 	if k == nil || k.ID != ring.Root {
 		k = g.open(ring)
 	}
-	keeper.keys.Store(k)
-	if k == nil && replaceable {
-		k = keys.New()
-		if ring.Root != "" {
-			g.cfg.Log.Warn(
-				"no node can open the cluster's keys, and no secret needs them; " +
-					"identities and sandboxes' authorities get new ones",
-			)
-		}
-		registry.Secrets.Wrap(ctx, k.ID, g.wrap(k), "") // the next round sees whose root stands
-		return
-	}
-	if keeper.told != ring.Root || keeper.opened != (k != nil) {
-		if k != nil {
-			keeper.settle.Do(func() { close(keeper.settled) })
-		}
-		if registry.Secrets.Wrap(ctx, ring.Root, g.wrap(k), "") == nil {
-			keeper.told = ring.Root
-			keeper.opened = k != nil
-		}
-		_, replaceable = registry.Secrets.Keyring()
-		if k == nil && !replaceable {
-			g.cfg.Log.Error(errLocked.Error() + ". If that is lost, delete every secret, and set them again")
-			keeper.settle.Do(func() { close(keeper.settled) })
-		}
+	g.root.keys.Store(k)
+	switch opened := k != nil; {
+	case !opened && replaceable:
+		g.proposeRoot(ctx, ring)
+	case g.root.reportedRoot != ring.Root || g.root.reportedOpen != opened:
+		g.reportRoot(ctx, ring.Root, k)
 	}
 }
 
+// proposeRoot offers a new root. Other nodes may do so too, and the next syncKeys sees whose root has won.
+func (g *Gate) proposeRoot(ctx context.Context, old placement.Keyring) {
+	if old.Root != "" {
+		g.cfg.Log.Warn("no node can open the cluster's keys, and no secret needs them; " +
+			"identities and sandboxes' authorities get new ones")
+	}
+	k := keys.New()
+	g.cfg.Registry.Secrets.Wrap(ctx, k.ID, g.wrap(k), "")
+}
+
+// reportRoot stores this node's copies of a root. If k is nil, it stores that the node has none.
+func (g *Gate) reportRoot(ctx context.Context, root string, k *keys.Keys) {
+	if k != nil {
+		g.root.settle()
+	}
+	if g.cfg.Registry.Secrets.Wrap(ctx, root, g.wrap(k), "") == nil {
+		g.root.reportedRoot = root
+		g.root.reportedOpen = k != nil
+	}
+	if _, replaceable := g.cfg.Registry.Secrets.Keyring(); k == nil && !replaceable {
+		g.cfg.Log.Error(errLocked.Error() + ". If that is lost, delete every secret, and set them again")
+		g.root.settle()
+	}
+}
+
+// wrap returns one copy of the root for each wrapping key, or nil if k is nil.
 func (g *Gate) wrap(k *keys.Keys) (copies [][]byte) {
-	for i := 0; k != nil && i < len(g.cfg.Wrapping); i++ {
-		copies = append(copies, k.Wrap(g.cfg.Wrapping[i]))
+	if k == nil {
+		return nil
+	}
+	for _, key := range g.cfg.Wrapping {
+		copies = append(copies, k.Wrap(key))
 	}
 	return copies
 }
