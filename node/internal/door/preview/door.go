@@ -11,8 +11,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
@@ -22,75 +20,35 @@ import (
 	"github.com/sandbar-edge/sandbar/node/internal/pipeline"
 )
 
-const tokenHeader = "Sandbar-Preview-Token"
-
 type door struct {
 	links     *ports.Links
 	pipeline  *pipeline.Pipeline
 	sandboxOf Lookup
 }
 
-// Door serves the requests for previews' host names, and passes the others on.
+// Door serves the requests for previews' host names, and passes the others to next.
 func Door(p *pipeline.Pipeline, links *ports.Links) func(next http.Handler) http.Handler {
 	d := &door{links: links, pipeline: p, sandboxOf: Remembering(p.Registry.Sandboxes.FindByPreview)}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if port, id, is := links.Match(r.Host); is {
-				d.serve(w, r, fmt.Sprint(port, "-", id), port, id)
-			} else {
+			port, id, isPreview := links.Match(r.Host)
+			if !isPreview {
 				next.ServeHTTP(w, r)
+				return
 			}
+			d.serve(w, r, port, id)
 		})
 	}
 }
 
-// takeToken removes a request's token, wherever it is, so that the sandbox never sees it.
-func (d *door) takeToken(r *http.Request, label string) (token string, inQuery bool) {
-	tokens := []string{r.URL.Query().Get(ports.TokenName), r.Header.Get(tokenHeader)}
-	// Previews are one site to a browser, which sends one's cookie with another's requests.
-	if origin := r.Header.Get("Origin"); origin == "" || strings.EqualFold(origin, d.links.Scheme()+"://"+r.Host) {
-		for _, cookie := range r.CookiesNamed(ports.TokenName) {
-			tokens = append(tokens, cookie.Value)
-		}
-	}
-	without := func(list, separator string) string {
-		return strings.Join(slices.DeleteFunc(strings.Split(list, separator), func(pair string) bool {
-			return strings.HasPrefix(strings.TrimSpace(pair), ports.TokenName+"=")
-		}), separator)
-	}
-	cookies := strings.TrimSpace(without(strings.Join(r.Header.Values("Cookie"), "; "), ";"))
-	r.URL.RawQuery = without(r.URL.RawQuery, "&")
-	r.Header.Del(tokenHeader)
-	r.Header.Del("Cookie")
-	if cookies != "" {
-		r.Header.Set("Cookie", cookies)
-	}
-	if i := slices.IndexFunc(tokens, func(token string) bool { return d.links.Nonce(label, token) != "" }); i >= 0 {
-		return tokens[i], i == 0
-	}
-	return "", false
-}
-
-func (d *door) serve(w http.ResponseWriter, r *http.Request, label string, port int, id string) {
-	token, inQuery := d.takeToken(r, label)
+func (d *door) serve(w http.ResponseWriter, r *http.Request, port int, id string) {
+	label := fmt.Sprint(port, "-", id)
+	isValid := func(token string) bool { return d.links.Nonce(label, token) != "" }
+	token, inQuery := takeToken(r, d.links.Scheme(), isValid)
 	if inQuery {
-		cookie := &http.Cookie{
-			Name:     ports.TokenName,
-			Value:    token,
-			Path:     "/",
-			HttpOnly: true,
-			Secure:   d.links.Scheme() == "https",
-			SameSite: http.SameSiteLaxMode,
-		}
-		place := r.Header.Get("Sec-Fetch-Dest")
-		if place == "iframe" { // the one kind that a browser keeps for a frame in another site
-			cookie.Secure = true
-			cookie.SameSite = http.SameSiteNoneMode
-			cookie.Partitioned = true
-		}
-		http.SetCookie(w, cookie)
+		http.SetCookie(w, tokenCookie(r, d.links.Scheme(), token))
 		// A page would otherwise keep the token in its address, and pass it on in links.
-		if r.Method == http.MethodGet && (place == "document" || place == "iframe") {
+		if loadsPage(r) {
 			http.Redirect(w, r, "//"+r.Host+r.URL.RequestURI(), http.StatusFound)
 			return
 		}

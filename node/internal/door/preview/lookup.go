@@ -14,7 +14,7 @@ const maxLookups = 16
 // A Lookup returns the sandbox of the ID in a preview's host name.
 type Lookup func(ctx context.Context, id string) (sandbox.Key, error)
 
-// Remembering keeps what a Lookup has found, which never goes stale, since IDs are not reused.
+// Remembering caches what a Lookup has found. An entry never goes stale, since IDs are not reused.
 func Remembering(find Lookup) Lookup {
 	found, _ := lru.New[string, sandbox.Key](10_000)
 	lookups := make(chan struct{}, maxLookups)

@@ -10,39 +10,49 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Origins are those whose pages may use the API, beside its own.
+// Origins are the web origins whose pages may use the API, beside the API's own origin.
 type Origins []string
 
-// ParseOrigins takes them as people write them, and "*" for all.
+// ParseOrigins reads --allow-origin, and returns each origin in the form that browsers send. "*" allows all origins.
 func ParseOrigins(given []string) (all Origins, _ error) {
 	for _, text := range given {
 		origin := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), "/")
-		u, err := url.Parse(origin)
-		switch {
-		case origin == "":
+		if origin == "" {
 			continue
-		case origin == "*":
-		case err != nil || u.Scheme == "" || u.Hostname() == "" || origin != u.Scheme+"://"+u.Host ||
-			strings.Contains(origin, "*"):
-			return nil, fmt.Errorf(
-				"--allow-origin has %.80q; give origins such as https://app.example.com or http://localhost:3000, "+
-					"or * for all",
-				text,
-			)
-			// which a browser leaves out
-		case u.Scheme == "http" && u.Port() == "80" || u.Scheme == "https" && u.Port() == "443":
-			origin = strings.TrimSuffix(origin, ":"+u.Port())
+		}
+		origin, valid := canonicalOrigin(origin)
+		if !valid {
+			return nil, fmt.Errorf("--allow-origin has %.80q; "+
+				"give origins such as https://app.example.com or http://localhost:3000, or * for all", text)
 		}
 		all = append(all, origin)
 	}
 	return all, nil
 }
 
+// canonicalOrigin drops the scheme's default port, as a browser does.
+func canonicalOrigin(origin string) (_ string, valid bool) {
+	if origin == "*" {
+		return origin, true
+	}
+	u, err := url.Parse(origin)
+	if err != nil || u.Scheme == "" || u.Hostname() == "" {
+		return "", false
+	}
+	if origin != u.Scheme+"://"+u.Host || strings.Contains(origin, "*") {
+		return "", false
+	}
+	if u.Scheme == "http" && u.Port() == "80" || u.Scheme == "https" && u.Port() == "443" {
+		return strings.TrimSuffix(origin, ":"+u.Port()), true
+	}
+	return origin, true
+}
+
 func (o Origins) allow(origin string) bool {
 	return slices.Contains(o, origin) || slices.Contains(o, "*")
 }
 
-// Share lets their pages use every door behind it.
+// Share adds the CORS headers that let the origins' pages use every door behind next.
 func (o Origins) Share(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -52,7 +62,7 @@ func (o Origins) Share(next http.Handler) http.Handler {
 	})
 }
 
-// share tells a browser that a page may read the answer. It reports whether that is all that was asked.
+// share sets the CORS headers. If the request is a preflight, share also answers it.
 func (o Origins) share(w http.ResponseWriter, r *http.Request) (answered bool) {
 	header := w.Header()
 	origin := r.Header.Get("Origin")

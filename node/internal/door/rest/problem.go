@@ -37,7 +37,7 @@ func (p *Problem) GetHeaders() http.Header {
 	case http.StatusUnauthorized:
 		return http.Header{"Www-Authenticate": {"Bearer"}}
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		if p.Code != sandbox.OutcomeUnknown { // which is no invitation to repeat the request
+		if p.Code != sandbox.OutcomeUnknown { // A request that may have run must not be repeated blindly.
 			return http.Header{"Retry-After": {"1"}}
 		}
 	}
@@ -48,7 +48,7 @@ func (p *Problem) GetHeaders() http.Header {
 func WriteProblem(w http.ResponseWriter, err error) {
 	p := ProblemOf(err)
 	for name, values := range p.GetHeaders() {
-		if w.Header()[name] == nil { // a door may have a better one
+		if w.Header()[name] == nil { // A header that the door has set is more specific.
 			w.Header()[name] = values
 		}
 	}
@@ -66,12 +66,8 @@ func noRoute(w http.ResponseWriter, r *http.Request, fallback http.Handler) {
 		WriteProblem(w, sandbox.MethodNotAllowed.Errorf("this route takes %s", allowed))
 		return
 	}
-	WriteProblem(
-		w,
-		sandbox.NotFound.Errorf(
-			"there is no such route; see /v1/openapi.json, and percent-encode any slash in a sandbox's name",
-		),
-	)
+	const detail = "there is no such route; see /v1/openapi.json, and percent-encode any slash in a sandbox's name"
+	WriteProblem(w, sandbox.NotFound.Errorf(detail))
 }
 
 // Huma reports the requests that it refuses through this package-level hook.

@@ -34,9 +34,9 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 // Close leaves the body to net/http.
 func (*watchedBody) Close() error { return nil }
 
-// discardingUnread has next answer a request, and then takes whatever of a large body that has left unread.
+// discardingUnread lets next answer a request, and then discards the part of a large body that next has not read.
 func discardingUnread(next http.Handler, w http.ResponseWriter, r *http.Request) {
-	if r.ProtoMajor > 1 || r.ContentLength >= 0 && r.ContentLength < smallBody { // HTTP/2 ends only the stream
+	if r.ProtoMajor > 1 || r.ContentLength >= 0 && r.ContentLength < smallBody { // HTTP/2 resets only the stream.
 		next.ServeHTTP(w, r)
 		return
 	}
