@@ -20,6 +20,9 @@ const (
 	chartSuffix = ".chart1"
 )
 
+var chartTypes = []string{"image/png", "image/jpeg", "image/svg+xml"}
+
+// chartFiles lists the charts in a journal, oldest first.
 func chartFiles(journal sandbox.Journal) ([]sandbox.FileInfo, error) {
 	files, err := journal.List()
 	return slices.DeleteFunc(files, func(f sandbox.FileInfo) bool {
@@ -29,10 +32,12 @@ func chartFiles(journal sandbox.Journal) ([]sandbox.FileInfo, error) {
 
 // keepCharts stores the images among a run's outputs, unless the namespace keeps no record of what code was run.
 func keepCharts(s *Awake, outputs []sandbox.RichOutput) {
-	images := slices.DeleteFunc(slices.Clone(outputs), func(o sandbox.RichOutput) bool {
-		return !slices.Contains([]string{"image/png", "image/jpeg", "image/svg+xml"}, o.MimeType) ||
-			len(o.Data) > maxChartBytes
-	})
+	var images []sandbox.RichOutput
+	for _, output := range outputs {
+		if slices.Contains(chartTypes, output.MimeType) && len(output.Data) <= maxChartBytes {
+			images = append(images, output)
+		}
+	}
 	if len(images) == 0 || !s.keepsCodeText() {
 		return
 	}

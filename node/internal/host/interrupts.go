@@ -90,6 +90,7 @@ func (c *interrupts) interruptible(ctx context.Context, name string) (_ context.
 
 var errInterrupt = errors.New("it was interrupted")
 
+// interrupt cancels the runs in the named context. An empty name stands for the main context.
 func (c *interrupts) interrupt(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -4,22 +4,22 @@ package host
 type phase int
 
 const (
-	asleep phase = iota // it costs only its record and its chunks
+	asleep phase = iota // The sandbox costs only its record and its chunks.
 	starting
 	running
 	stopping
-	failed // asleep, because it could not start or could not commit
+	failed // The sandbox is asleep, because it could not start or could not commit.
 )
 
 // An event is something that happens to a sandbox.
 type event int
 
 const (
-	use  event = iota // a request needs it awake
-	halt              // it is to sleep, or to be deleted
+	use  event = iota // A request needs the sandbox awake.
+	halt              // The sandbox is to sleep, or to be deleted.
 	succeeded
 	broke
-	cancelled // a stop was given up, because its VM could not be saved
+	cancelled // A stop was given up, because the VM could not be saved.
 )
 
 // An action is what the sender of an event must do next.
@@ -27,9 +27,9 @@ type action int
 
 const (
 	nothing  action = iota
-	wait            // until the phase changes, then send the event again
-	start           // wake it, and then send succeeded or broke
-	shutDown        // stop it, and then send succeeded or broke
+	wait            // Wait until the phase changes, and then send the event again.
+	start           // Wake the sandbox, and then send succeeded or broke.
+	shutDown        // Stop the sandbox, and then send succeeded, broke or cancelled.
 	proceed
 )
 

@@ -25,9 +25,9 @@ type memoryGuard struct {
 	// short says that the node is near its limit.
 	short atomic.Bool
 	// full is set while the node is over its limit and sleep cannot free enough, because what is left is in use.
-	// It has what each namespace holds.
+	// It points to the bytes that each namespace holds.
 	full atomic.Pointer[share.Usage]
-	// freeing is what the sandboxes that are being put to sleep for their memory hold.
+	// freeing is how many bytes will come free when the sleeps that the guard has started are over.
 	freeing atomic.Int64
 	// begun has a token if a run has begun since the guard last looked.
 	begun chan struct{}
@@ -57,18 +57,15 @@ func isHeavy(usage share.Usage, namespace string) bool {
 // admit refuses the namespaces that have filled the node.
 func (m *memoryGuard) admit(namespace, what string) error {
 	if usage := m.full.Load(); usage != nil && isHeavy(*usage, namespace) {
-		return sandbox.Overloaded.Errorf(
-			"the node has no memory for another %s in namespace %q; try again",
-			what,
-			namespace,
-		)
+		const format = "the node has no memory for another %s in namespace %q; try again"
+		return sandbox.Overloaded.Errorf(format, what, namespace)
 	}
 	return nil
 }
 
 // A reading is the node's memory at one moment.
 type reading struct {
-	// total includes what the node itself and warm guests hold, and usage does not.
+	// total is all the memory in use. usage has only the memory of namespaces, and not that of the node or of warm VMs.
 	total int64
 	usage share.Usage
 	// workers has what each worker holds.
@@ -114,8 +111,9 @@ func (h *Host) MemoryUsed() int64 { return h.memory.used.Load() }
 const (
 	// growthPerCore is more bytes than runs can take in a millisecond on one processor.
 	growthPerCore = 2 << 20
-	// The guard measures no more often than soonestLook, and no less often than latestLook.
-	soonestLook, latestLook = 20 * time.Millisecond, 500 * time.Millisecond
+	// These bound the time between two measurements while code runs.
+	minMeasureInterval = 20 * time.Millisecond
+	maxMeasureInterval = 500 * time.Millisecond
 	// A worker that holds less than leastToStop is not the cause of a shortage.
 	leastToStop = 64 << 20
 )
@@ -128,13 +126,13 @@ func (m *memoryGuard) expectRun() {
 	}
 }
 
-// stopRunaways stops runs that take the node a tenth past its limit, since sleep frees only what is idle. It looks
-// while runs are in progress, and more often the less room they have.
+// stopRunaways stops runs that take the node a tenth past its limit, since sleep frees only idle sandboxes. It
+// measures while runs are in progress, and the closer the node is to that ceiling, the more often it measures.
 func (m *memoryGuard) stopRunaways(ctx context.Context) {
 	ceiling := m.limit + m.limit/10
 	pauseFor := func(used int64) time.Duration {
 		untilFull := time.Duration((ceiling-used)/growthPerCore/int64(runtime.NumCPU())) * time.Millisecond
-		return min(max(untilFull, soonestLook), latestLook)
+		return min(max(untilFull, minMeasureInterval), maxMeasureInterval)
 	}
 	for running := false; ; {
 		if !running {

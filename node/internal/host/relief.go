@@ -15,7 +15,7 @@ const reliefWait = 10 * time.Second
 // workersLag is how long a worker may take to give back the memory of an isolate that has been closed.
 const workersLag = 250 * time.Millisecond
 
-// leastHeapToFree is less than the average heap of a full worker, so such a worker always has a larger one.
+// leastHeapToFree is less than the average heap in a full worker, so a full worker always has a heap that is larger.
 const leastHeapToFree = 8 << 20
 
 // holdingMemory returns the sandboxes that have a VM or variables, least recently used first.
@@ -29,7 +29,7 @@ func (m *memoryGuard) holdingMemory() (all []memoryUser) {
 	return all
 }
 
-// sleepForMemory spares a sandbox that was idle when it was chosen, and has had a request since.
+// sleepForMemory puts a sandbox to sleep, unless it was chosen for being idle and now has a request in progress.
 func (m *memoryGuard) sleepForMemory(a memoryUser) {
 	held := a.memory()
 	m.freeing.Add(held)
@@ -70,8 +70,8 @@ func (m *memoryGuard) relieve() {
 	}
 }
 
-// relieveWorkers puts idle sandboxes to sleep whose worker's heaps are near their limit. It takes one at a time, since
-// each may end the need, and spares those whose heaps are too small to matter.
+// relieveWorkers puts idle sandboxes to sleep if their worker's heaps are near their limit. It takes one sandbox at a
+// time, since each sleep may be enough, and spares the sandboxes whose heaps are too small to matter.
 func (m *memoryGuard) relieveWorkers(all []memoryUser) {
 	crowded := func(a memoryUser) bool {
 		variables := a.Runs.variables.Load()
@@ -97,11 +97,11 @@ func (m *memoryGuard) sleepToFree(r reading, needed int64) bool {
 		freeing += a.memory()
 		sleeps = append(sleeps, func() { m.sleepForMemory(a) })
 	}
-	m.host.awaitUpTo(soonestLook, sleeps)
+	m.host.awaitUpTo(minMeasureInterval, sleeps)
 	return freeing >= needed
 }
 
-// makeRoomForVM puts idle VMs of a larger namespace to sleep, if their sizes leave no room for this one's.
+// makeRoomForVM puts the idle VMs of a namespace that holds more memory to sleep, until a new VM of a spec fits.
 func (m *memoryGuard) makeRoomForVM(namespace string, spec sandbox.Spec) {
 	size := sandbox.Sizes[spec.Size].MemoryMB << 20
 	if m.host.VMs.Displaced(namespace, size) == "" {

@@ -15,7 +15,7 @@ type variables struct {
 	isolates map[isolates.Tenant]*isolates.Isolate
 	// alone is the ID of the sandbox if it has a worker of its own.
 	alone string
-	// lifetime is that of the runs that made the variables.
+	// lifetime is the lifetime of the runs that made the variables. Once it ends, the variables are stale.
 	lifetime context.Context
 }
 
@@ -52,7 +52,8 @@ func (v *variables) close() {
 func (r *Runs) runWithVariables(
 	ctx context.Context, lifetime *lifetime, tenant isolates.Tenant, job isolates.Job,
 ) (sandbox.Result, error) {
-	if err := r.dropVariables(func(v *variables) bool { return v.stale() || v.alone != tenant.Alone }); err != nil {
+	unusable := func(v *variables) bool { return v.stale() || v.alone != tenant.Alone }
+	if err := r.dropVariables(unusable); err != nil {
 		return sandbox.Result{}, err
 	}
 	v := r.variables.Load()
@@ -65,7 +66,7 @@ func (r *Runs) runWithVariables(
 		if v != nil {
 			maps.Copy(all, v.isolates)
 		}
-		v = &variables{all, tenant.Alone, lifetime.ctx}
+		v = &variables{isolates: all, alone: tenant.Alone, lifetime: lifetime.ctx}
 		r.variables.Store(v)
 	}
 	result, err := v.isolates[tenant].Run(ctx, job)

@@ -6,17 +6,18 @@ import (
 	"time"
 )
 
-// maxHead is how much of a body travels with its request, and is kept in case the
-// request must go elsewhere. A longer one costs a round trip more.
+// maxHead is how much of a body travels with its request, and is kept in case the request must go to another node.
+// A longer body costs one more round trip.
 const maxHead = 256 << 10
 
-// A body is a request's content, which can be read again until it is spent.
+// A body is a request's content. It can be sent again until it is spent.
 type body struct {
 	head []byte
-	rest io.Reader // nil if head is all
-	// spent says that rest has been read from, and sent that the last try's owner was
-	// sent it all.
-	spent, sent bool
+	rest io.Reader // It is nil if head is the whole body.
+	// spent says that rest has been read from.
+	spent bool
+	// sent says that the last attempt sent the whole body to an owner.
+	sent bool
 }
 
 // fill reads the head.
@@ -41,8 +42,8 @@ func (b *body) Read(p []byte) (int, error) {
 	return b.rest.Read(p)
 }
 
-// await returns once a goroutine that reads the rest has ended. If that is waiting for a
-// slow client, a body that can be closed is.
+// await returns once the goroutine that reads the rest has ended. That goroutine may be waiting for a slow client, so
+// after a moment await closes the body, if the body can be closed.
 func (b *body) await(ended <-chan struct{}) {
 	if closer, ok := b.rest.(io.Closer); ok {
 		select {

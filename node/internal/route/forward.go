@@ -106,11 +106,13 @@ func (c *caller) send(message any) error {
 	return c.s.Send(message)
 }
 
+// exchange sends the call, and delivers the owner's replies until the last. It holds c.sending from the start, so that
+// a cancellation cannot overtake the call.
 func (c *caller) exchange(ctx, quorum context.Context, first call[any], b *body, emit op.Emit) error {
 	c.sending.Lock()
 	defer context.AfterFunc(ctx, func() { c.cancel(context.Cause(ctx)) })()
 	defer context.AfterFunc(quorum, c.cutIfSilent)()
-	c.s.Send(first) // a failure shows in the answer
+	c.s.Send(first) // If this fails, Receive fails too.
 	c.sending.Unlock()
 
 	var pumped chan struct{}
@@ -156,7 +158,7 @@ func (c *caller) deliver(next reply[codec.Raw], emit op.Emit) (err error) {
 	return emit(*next.Event)
 }
 
-// cancel tells the owner why, so that it answers as it would a caller of its own.
+// cancel tells the owner why the request has ended, so that the owner answers as it would answer a local caller.
 func (c *caller) cancel(cause error) {
 	why, worthTelling := errors.AsType[*sandbox.Error](cause)
 	if !worthTelling {
@@ -167,6 +169,8 @@ func (c *caller) cancel(cause error) {
 	c.send(bodyPart{Err: why})
 }
 
+// cutIfSilent ends the stream once the owner stops answering. It stands in for the owner's lease on a node that has
+// lost its quorum.
 func (c *caller) cutIfSilent() {
 	for c.s.Context().Err() == nil && !c.s.Silent() {
 		time.Sleep(100 * time.Millisecond)
@@ -174,6 +178,7 @@ func (c *caller) cutIfSilent() {
 	c.cut()
 }
 
+// pump sends the rest of the body.
 func (c *caller) pump(b *body) {
 	buffer := make([]byte, 128<<10)
 	for {

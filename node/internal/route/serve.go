@@ -89,6 +89,7 @@ func (e *executor) Read(p []byte) (int, error) {
 	return e.rest.Read(p)
 }
 
+// receive feeds the body from the stream, and cancels the request if the entry node asks for that.
 func (e *executor) receive(cancel context.CancelCauseFunc) {
 	for {
 		var next bodyPart
