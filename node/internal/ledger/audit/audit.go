@@ -23,8 +23,8 @@ import (
 const (
 	// A segment's tail is rewritten at each commit, so segments are small.
 	segmentBytes = 64 << 10
-	// SegmentAge is how much longer than its retention an event may stay on disk, if
-	// Expire is called as often.
+	// SegmentAge is how long one segment takes new events. If Expire is called at this interval, an event stays on
+	// disk for about this long past its retention.
 	SegmentAge = 10 * time.Minute
 )
 
@@ -66,10 +66,10 @@ type Event struct {
 // Config is what a Log needs.
 type Config struct {
 	Node, ID string
-	// Files opens the workspace, and is called again whenever that has failed.
+	// Files opens the workspace. It is called again whenever the workspace has failed.
 	Files     func() (Files, error)
 	Retention func(namespace string) sandbox.Duration
-	// Wrote, if set, hears of the bytes of each event.
+	// Wrote, if set, is told the size of each event that is stored.
 	Wrote func(namespace string, n int64)
 }
 
@@ -95,7 +95,8 @@ type Files interface {
 
 // A tail is the end of one namespace's chain.
 type tail struct {
-	started, time time.Time // of its segment's first event, and of its last
+	// started is the time of the first event in the newest segment, and time is the time of the last event.
+	started, time time.Time
 	size          int
 	sequence      uint64
 	hash          sandbox.Hash
@@ -119,8 +120,7 @@ func (l *Log) current() Files {
 	return l.files
 }
 
-// A segment is named for the time of its first event. Names count down, so that a
-// listing starts with the newest.
+// countdown names a segment for the time of its first event. Names count down, so a listing starts with the newest.
 func countdown(unixNano int64) string { return fmt.Sprintf("%016x", math.MaxInt64-unixNano) }
 
 func startOf(segment string) (unixNano int64) {
@@ -130,7 +130,7 @@ func startOf(segment string) (unixNano int64) {
 
 const root = "audit/"
 
-// dirOf holds one chain. A node has its own, and those of nodes that it has outlived.
+// dirOf returns the directory of one chain. A node holds its own chains, and those that retired nodes handed over.
 func dirOf(node, namespace string) string { return root + node + "/" + namespace + "/" }
 
 // Append adds an event to a namespace's chain.
@@ -158,25 +158,31 @@ func (l *Log) append(namespace string, e Event) error {
 		return err
 	}
 	l.numbered[namespace] = max(l.numbered[namespace], t.sequence+1)
-	e.Version, e.Sequence, e.Previous, e.Node, e.Time = 1, l.numbered[namespace], t.hash, l.Node, time.Now().UTC()
-	if !e.Time.After(t.time) { // queries rely on a chain's times rising
+	e.Version = 1
+	e.Sequence = l.numbered[namespace]
+	e.Previous = t.hash
+	e.Node = l.Node
+	e.Time = time.Now().UTC()
+	if !e.Time.After(t.time) { // Queries rely on the times in a chain rising strictly.
 		e.Time = t.time.Add(1)
 	}
 	line, err := json.Marshal(e)
 	if err != nil {
 		return err
 	}
-	next := tail{t.started, e.Time, t.size + len(line), e.Sequence, sha256.Sum256(line)}
+	next := tail{
+		started:  t.started,
+		time:     e.Time,
+		size:     t.size + len(line),
+		sequence: e.Sequence,
+		hash:     sha256.Sum256(line),
+	}
 	if t.size == 0 || t.size >= segmentBytes || e.Time.Sub(t.started) > SegmentAge {
 		next.started = e.Time
 		next.size = len(line)
 	}
-	err = l.files.WriteAt(
-		dirOf(l.ID, namespace)+countdown(next.started.UnixNano()),
-		append(line, '\n'),
-		sandbox.Write{Append: true, Create: true},
-	)
-	if err != nil {
+	segment := dirOf(l.ID, namespace) + countdown(next.started.UnixNano())
+	if err := l.files.WriteAt(segment, append(line, '\n'), sandbox.Write{Append: true, Create: true}); err != nil {
 		return err
 	}
 	*t = next
@@ -186,7 +192,7 @@ func (l *Log) append(namespace string, e Event) error {
 	return nil
 }
 
-// lostLately counts a namespace's events that could not be stored since the last that was.
+// lostLately counts a namespace's events that could not be stored since its last stored event.
 func (l *Log) lostLately(namespace string) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -205,7 +211,7 @@ func (l *Log) lostLately(namespace string) uint64 {
 func (l *Log) Sizes() share.Usage {
 	files := l.current()
 	sizes := share.Usage{}
-	nodes, _ := names(files, root) // what cannot be read counts as nobody's
+	nodes, _ := names(files, root) // A directory that cannot be read counts for no namespace.
 	for _, node := range nodes {
 		namespaces, _ := names(files, root+node)
 		for _, namespace := range namespaces {
@@ -215,7 +221,7 @@ func (l *Log) Sizes() share.Usage {
 	return sizes
 }
 
-// tail needs l.mu.
+// tail returns the end of a namespace's chain, which it reads from disk the first time. The caller holds l.mu.
 func (l *Log) tail(namespace string) (*tail, error) {
 	if t := l.tails[namespace]; t != nil {
 		return t, nil
@@ -238,7 +244,7 @@ func (l *Log) tail(namespace string) (*tail, error) {
 		if err := json.Unmarshal(last, &e); err != nil {
 			return nil, err
 		}
-		t.sequence, t.time, t.hash = e.Sequence, e.Time, sha256.Sum256(last)
+		t = &tail{sequence: e.Sequence, time: e.Time, hash: sha256.Sum256(last)}
 		if e.Action == expiredAction {
 			t.hash = e.Previous
 		}

@@ -7,8 +7,8 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// expiredAction marks the line that stands for a chain whose every event has
-// expired. It has the last one's sequence, and that one's hash as Previous.
+// expiredAction marks the line that stands for a chain in which every event has expired. The line has the sequence
+// number of the last event, and the hash of the last event as Previous.
 const expiredAction = "expired"
 
 // Expire removes the segments that are past their namespace's retention, and reports whether there were any.
@@ -65,11 +65,10 @@ func (l *Log) expireNewest(namespace string, listed sandbox.FileInfo) error {
 	dir := dirOf(l.ID, namespace)
 	newest, err := l.files.List(dir, "", 1)
 	if err != nil || newest[0] != listed {
-		return err // it has grown since
+		return err // Unless err is set, the chain has grown since it was listed.
 	}
-	line, _ := json.Marshal(
-		Event{Version: 1, Sequence: t.sequence, Time: t.time, Action: expiredAction, Previous: t.hash},
-	)
+	marker := Event{Version: 1, Sequence: t.sequence, Time: t.time, Action: expiredAction, Previous: t.hash}
+	line, _ := json.Marshal(marker)
 	t.size = 0
 	return l.files.WriteAt(dir+listed.Name, append(line, '\n'), sandbox.Write{Truncate: true})
 }

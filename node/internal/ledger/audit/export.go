@@ -21,8 +21,8 @@ const stretchBytes = 2 << 20
 type Reading struct {
 	Namespace string `json:"namespace"`
 	Sandbox   string `json:"sandbox,omitempty"`
-	// After has a time for each chain that has been read, and Since is that for the others. Both
-	// are Unix nanoseconds.
+	// After has the time up to which each chain has been read. Any other chain starts at Since. Both are in Unix
+	// nanoseconds.
 	After map[string]int64 `json:"after"`
 	Since int64            `json:"since"`
 }
@@ -31,10 +31,10 @@ type Reading struct {
 type Stretch struct {
 	Chain string `json:"chain"`
 	Lines []Line `json:"lines"`
-	// Until is the time up to which it has them all. More says that later ones exist.
+	// Until is the time up to which the stretch is complete. More says that there are later lines.
 	Until int64 `json:"until"`
 	More  bool  `json:"more,omitempty"`
-	// Lost counts the events after the chain's last that its node, which Node names, could not store.
+	// Lost counts the events that the node named Node could not store after the chain's last line.
 	Lost uint64 `json:"lost,omitempty"`
 	Node string `json:"node,omitempty"`
 }
@@ -63,7 +63,7 @@ func (l *Log) Read(r Reading) (stretches []Stretch, _ error) {
 	return stretches, err
 }
 
-// segmentsAfter returns those that may hold events after a time, newest first.
+// segmentsAfter returns the segments that may hold events after a time, newest first.
 func segmentsAfter(files Files, dir string, after int64) (all []sandbox.FileInfo, _ error) {
 	for last := ""; ; last = all[len(all)-1].Name {
 		page, err := files.List(dir, last, min(2+len(all), 4096))
@@ -91,7 +91,7 @@ func (s *Stretch) read(files Files, dir, name string) error {
 			break
 		}
 		lines, err := readLines(files, dir, info)
-		if errors.Is(err, sandbox.FileNotFound) { // it has expired
+		if errors.Is(err, sandbox.FileNotFound) { // The segment has just expired.
 			continue
 		}
 		if err != nil {
@@ -109,7 +109,7 @@ func (s *Stretch) read(files Files, dir, name string) error {
 				continue
 			}
 			s.Until = e.Time.UnixNano()
-			scanned = scanned + int64(len(line))
+			scanned += int64(len(line))
 			if e.Action != expiredAction && (name == "" || e.Sandbox == name) {
 				s.Lines = append(s.Lines, Line{line, s.Until})
 			}
@@ -126,10 +126,10 @@ type Export struct {
 	lost map[string]uint64
 }
 
-// An end follows the last of a chain's events, so that the loss of its first or its last shows.
+// An end is a line that follows a chain's last event, so that a reader can tell if the first or last event is missing.
 type end struct {
 	Version int `json:"version"`
-	// end; missing for a node that did not answer; lost for one that could not store
+	// Action is "end", or "missing" for a node that did not answer, or "lost" for a node that could not store events.
 	Action   string       `json:"action"`
 	Node     string       `json:"node"`
 	Events   int          `json:"events,omitempty"`
@@ -153,7 +153,7 @@ func (x *Export) Write(to io.Writer, stretches []Stretch) (more bool, _ error) {
 			x.lost[s.Node] = s.Lost
 		}
 		for _, line := range s.Lines {
-			if line.Time > x.After[s.Chain] { // two nodes may hold one chain
+			if line.Time > x.After[s.Chain] { // Two nodes may hold the same chain.
 				if x.ends[s.Chain] == nil {
 					x.ends[s.Chain] = &end{Version: 1, Action: "end"}
 				}
@@ -181,8 +181,9 @@ func (x *Export) End(to io.Writer, missing []string) (err error) {
 	for _, chain := range slices.Sorted(maps.Keys(x.ends)) {
 		var last Event
 		e := x.ends[chain]
-		json.Unmarshal(e.last, &last) // it has been read once
-		e.Node, e.Previous = last.Node, sha256.Sum256(e.last)
+		json.Unmarshal(e.last, &last) // The line has been parsed once already.
+		e.Node = last.Node
+		e.Previous = sha256.Sum256(e.last)
 		if x.Sandbox == "" {
 			err = errors.Join(err, out.Encode(e))
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Holders returns the IDs of the nodes whose chains this one holds.
+// Holders returns the IDs of the nodes whose chains this node holds.
 func (l *Log) Holders() ([]string, error) { return names(l.current(), root) }
 
 // Export writes one node's chains, as tar.

@@ -19,7 +19,7 @@ const (
 	maxPageBytes = 8 << 20
 )
 
-// A Query asks for a namespace's events; with a Sandbox, for that one's.
+// A Query asks for a namespace's events. If Sandbox is set, it asks only for that sandbox's events.
 type Query struct {
 	Namespace string `json:"namespace"`
 	Sandbox   string `json:"sandbox,omitempty"`
@@ -39,8 +39,8 @@ func NewQuery(namespace, name, cursor string, limit int) (q Query, err error) {
 	return q, nil
 }
 
-// A Part is all the events, newest first, of some chains from the query's time back to
-// Until. That is 0 if there are no older ones.
+// A Part has all the events of some chains from the query's time back to Until, newest first. Until is 0 if there are
+// no older events.
 type Part struct {
 	Events []Event `json:"events"`
 	Until  int64   `json:"until,omitempty"`
@@ -120,6 +120,15 @@ func (l *Log) Query(q Query) (Part, error) {
 	return Merge(parts, q.Limit), err
 }
 
+// matches reports whether the query asks for an event, given the time up to which events have expired.
+func (q Query) matches(e Event, cutoff time.Time) bool {
+	if q.Sandbox != "" && e.Sandbox != q.Sandbox {
+		return false
+	}
+	return e.Time.UnixNano() < q.Before && e.Time.After(cutoff) && e.Action != expiredAction
+}
+
+// readChain reads one chain backward, until the page is full or maxScanBytes have been read.
 func readChain(files Files, dir string, q Query, cutoff time.Time) (part Part, _ error) {
 	quoted, _ := json.Marshal(q.Sandbox)
 	scanned, returned := 0, 0
@@ -148,9 +157,7 @@ func readChain(files Files, dir string, q Query, cutoff time.Time) (part Part, _
 				if err := json.Unmarshal(line, &e); err != nil {
 					return part, err
 				}
-				if q.Sandbox != "" && e.Sandbox != q.Sandbox || e.Time.UnixNano() >= q.Before ||
-					!e.Time.After(cutoff) ||
-					e.Action == expiredAction {
+				if !q.matches(e, cutoff) {
 					continue
 				}
 				if len(part.Events) == q.Limit || returned > maxPageBytes {
@@ -158,7 +165,7 @@ func readChain(files Files, dir string, q Query, cutoff time.Time) (part Part, _
 					return part, nil
 				}
 				part.Events = append(part.Events, e)
-				returned = returned + len(line)
+				returned += len(line)
 			}
 			after = info.Name
 			if scanned > maxScanBytes {

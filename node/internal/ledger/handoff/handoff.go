@@ -30,7 +30,7 @@ type page struct {
 }
 
 // Logs reaches the audit log and the usage of any node, by the node's ID. Adopting the same data twice is harmless.
-type Logs struct{ registry *placement.Registry }
+type Logs struct{ members *placement.Members }
 
 // Serve offers this node's logs to the other nodes.
 func Serve(registry *placement.Registry, events *audit.Log, meter *usage.Meter) Logs {
@@ -49,28 +49,28 @@ func Serve(registry *placement.Registry, events *audit.Log, meter *usage.Meter) 
 	adoptReadings.Serve(m, func(_ context.Context, _ string, readings usage.Readings) (struct{}, error) {
 		return struct{}{}, meter.Adopt(readings)
 	})
-	return Logs{registry}
+	return Logs{members: registry.Members}
 }
 
 // Chains returns the IDs of the nodes whose events a node holds.
 func (l Logs) Chains(ctx context.Context, node string) ([]string, error) {
-	return listChains.Call(ctx, l.registry.Members.Mesh(), node, struct{}{})
+	return listChains.Call(ctx, l.members.Mesh(), node, struct{}{})
 }
 
 // Events writes one of a node's chains of events, as tar.
 func (l Logs) Events(ctx context.Context, node, chain string, to io.Writer) error {
-	return readEvents.Call(ctx, l.registry.Members.Mesh(), node, chain, nil, to)
+	return readEvents.Call(ctx, l.members.Mesh(), node, chain, nil, to)
 }
 
 // AdoptEvents gives a node a chain that Events has written.
 func (l Logs) AdoptEvents(ctx context.Context, node, chain string, from io.Reader) error {
-	return adoptEvents.Call(ctx, l.registry.Members.Mesh(), node, chain, from, nil)
+	return adoptEvents.Call(ctx, l.members.Mesh(), node, chain, from, nil)
 }
 
 // Usage calls each with all of a node's usage, a page at a time.
 func (l Logs) Usage(ctx context.Context, node string, each func(usage.Readings) error) error {
 	for from := ""; ; {
-		p, err := readReadings.Call(ctx, l.registry.Members.Mesh(), node, from)
+		p, err := readReadings.Call(ctx, l.members.Mesh(), node, from)
 		if err == nil {
 			err = each(p.Readings)
 		}
@@ -83,7 +83,7 @@ func (l Logs) Usage(ctx context.Context, node string, each func(usage.Readings) 
 
 // AdoptUsage gives a node one page of another node's usage.
 func (l Logs) AdoptUsage(ctx context.Context, node string, readings usage.Readings) error {
-	_, err := adoptReadings.Call(ctx, l.registry.Members.Mesh(), node, readings)
+	_, err := adoptReadings.Call(ctx, l.members.Mesh(), node, readings)
 	return err
 }
 
@@ -92,8 +92,8 @@ var ErrNoReceiver = errors.New("no other node in its jurisdiction is serving")
 
 // HandOver copies this node's logs to another node in its jurisdiction, so that the logs outlive this node.
 func (l Logs) HandOver(ctx context.Context) error {
-	nodes := l.registry.Members.Nodes()
-	self := l.registry.Members.Self()
+	nodes := l.members.Nodes()
+	self := l.members.Self()
 	ids := slices.Sorted(maps.Keys(nodes))
 	i := slices.IndexFunc(ids, func(id string) bool {
 		return id != self.ID && nodes[id].Serving() && nodes[id].Within(self.Jurisdiction)
@@ -102,19 +102,26 @@ func (l Logs) HandOver(ctx context.Context) error {
 		return ErrNoReceiver
 	}
 	receiver := ids[i]
-	ctx, done := sandbox.Within(ctx, l.registry.Members.LeaseContext(receiver))
+	ctx, done := sandbox.Within(ctx, l.members.LeaseContext(receiver))
 	defer done()
 	chains, err := l.Chains(ctx, self.ID)
-	for _, chain := range chains {
-		if err == nil && chain != receiver {
-			r, w := io.Pipe()
-			go func() { w.CloseWithError(l.Events(ctx, self.ID, chain, w)) }()
-			err = l.AdoptEvents(ctx, receiver, chain, r)
-			r.Close()
-		}
-	}
 	if err != nil {
 		return err
 	}
+	for _, chain := range chains {
+		if chain == receiver {
+			continue
+		}
+		if err := l.copyChain(ctx, chain, self.ID, receiver); err != nil {
+			return err
+		}
+	}
 	return l.Usage(ctx, self.ID, func(readings usage.Readings) error { return l.AdoptUsage(ctx, receiver, readings) })
+}
+
+func (l Logs) copyChain(ctx context.Context, chain, from, to string) error {
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() { w.CloseWithError(l.Events(ctx, from, chain, w)) }()
+	return l.AdoptEvents(ctx, to, chain, r)
 }

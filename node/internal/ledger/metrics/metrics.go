@@ -13,7 +13,7 @@ import (
 	"github.com/sandbar-edge/sandbar/placement"
 )
 
-// Metrics are one node's.
+// Metrics are the counters and gauges of one node.
 type Metrics struct {
 	Registry      *prometheus.Registry
 	Operations    *prometheus.CounterVec
@@ -85,8 +85,8 @@ func (m *Metrics) Flag(name, help string, read func() bool) {
 	m.Gauge(name, help, func() int64 { return map[bool]int64{true: 1}[read()] })
 }
 
-// Cluster adds the node's build, and what it knows of the others. That is read at most once a second, since anyone may
-// scrape.
+// Cluster adds the node's build, and what the node knows of the other nodes. The cluster's status is read at most once
+// a second, since anyone may scrape.
 func (m *Metrics) Cluster(members *placement.Members) {
 	var last atomic.Pointer[placement.Health]
 	sometimes := &rate.Sometimes{Interval: time.Second}
