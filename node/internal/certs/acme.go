@@ -20,7 +20,7 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// hookTimeout is for a record to reach every name server.
+// hookTimeout is long enough for a DNS record to reach every name server.
 const hookTimeout = 10 * time.Minute
 
 func (cfg Config) checkACME() error {
@@ -52,8 +52,8 @@ func (cfg Config) checkACME() error {
 	return nil
 }
 
-// managed are the certificates that the authority issues. The nodes share them, their locks and their challenges,
-// so one node asks for all, and any can answer the authority.
+// managed holds the certificates that the authority issues. The nodes share the certificates, the locks and the
+// challenges, so one node asks for all of them, and any node can answer the authority.
 type managed struct {
 	domains []string
 	cache   *certmagic.Cache
@@ -65,14 +65,17 @@ type managed struct {
 func manage(ctx context.Context, cfg Config, api *net.TCPAddr, s *store) *managed {
 	m := &managed{domains: cfg.Domains, answering: make(chan struct{}, 8)}
 	log := bridge(cfg.Log)
-	m.cache = certmagic.NewCache(
-		certmagic.CacheOptions{GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) {
-			return m.config, nil
-		}, RenewCheckInterval: 30 * time.Second, Logger: log},
-	)
+	m.cache = certmagic.NewCache(certmagic.CacheOptions{
+		GetConfigForCert:   func(certmagic.Certificate) (*certmagic.Config, error) { return m.config, nil },
+		RenewCheckInterval: 30 * time.Second,
+		Logger:             log,
+	})
 	m.config = certmagic.New(m.cache, certmagic.Config{
-		Storage: s, Logger: log, DisableStorageCheck: true, OCSP: certmagic.OCSPConfig{DisableStapling: true},
-		DefaultServerName: cfg.Domains[0], // for a health check that knows only an address
+		Storage:             s,
+		Logger:              log,
+		DisableStorageCheck: true,
+		OCSP:                certmagic.OCSPConfig{DisableStapling: true},
+		DefaultServerName:   cfg.Domains[0], // A health check may know only an address, and send no name.
 	})
 	issuer := certmagic.ACMEIssuer{
 		CA:                   cfg.Directory,
@@ -87,7 +90,7 @@ func manage(ctx context.Context, cfg Config, api *net.TCPAddr, s *store) *manage
 		issuer.DNS01Solver = hook(cfg.DNSHook)
 	}
 	m.config.Issuers = []certmagic.Issuer{certmagic.NewACMEIssuer(m.config, issuer)}
-	m.config.ManageAsync(ctx, cfg.Domains) // which logs its failures, and tries again
+	m.config.ManageAsync(ctx, cfg.Domains) // The library logs its failures, and tries again.
 	return m
 }
 
@@ -141,22 +144,17 @@ func (h hook) run(ctx context.Context, verb string, c acme.Challenge) error {
 	return nil
 }
 
-// bridge gives the library the kind of log that it wants.
+// bridge returns a zap logger, which certmagic requires, that writes to log. It turns errors into warnings.
 func bridge(log *slog.Logger) *zap.Logger {
+	encoding := zapcore.EncoderConfig{
+		MessageKey:       "message",
+		ConsoleSeparator: " ",
+		EncodeDuration:   zapcore.StringDurationEncoder,
+		EncodeTime:       zapcore.RFC3339TimeEncoder,
+	}
 	core := func(level slog.Level, takes zap.LevelEnablerFunc) zapcore.Core {
-		encoder := zapcore.NewConsoleEncoder(
-			zapcore.EncoderConfig{
-				MessageKey:       "message",
-				ConsoleSeparator: " ",
-				EncodeDuration:   zapcore.StringDurationEncoder,
-				EncodeTime:       zapcore.RFC3339TimeEncoder,
-			},
-		)
-		return zapcore.NewCore(
-			encoder,
-			zapcore.AddSync(slog.NewLogLogger(log.With("part", "acme").Handler(), level).Writer()),
-			takes,
-		)
+		lines := slog.NewLogLogger(log.With("part", "acme").Handler(), level).Writer()
+		return zapcore.NewCore(zapcore.NewConsoleEncoder(encoding), zapcore.AddSync(lines), takes)
 	}
 	return zap.New(zapcore.NewTee(
 		core(slog.LevelInfo, func(l zapcore.Level) bool { return l == zap.InfoLevel }),

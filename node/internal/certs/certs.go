@@ -1,4 +1,8 @@
-// Package certs gives the API and previews their certificates: from files, or from an ACME authority.
+// Package certs gives the API and previews their TLS certificates, from files or from an ACME authority.
+//
+// Load checks the settings and reads the files, and Listen picks a certificate for each handshake. Keep runs in the
+// background: it reloads files that change, and has the certmagic library get and renew the ACME certificates. The
+// nodes share certmagic's storage, so the cluster asks the authority only once for each name.
 package certs
 
 import (
@@ -29,7 +33,7 @@ type Config struct {
 	Log                       *slog.Logger
 }
 
-// Certs are a node's.
+// Certs are the certificates of one node.
 type Certs struct {
 	cfg   Config
 	pairs []*pair
@@ -39,11 +43,8 @@ type Certs struct {
 // Load reads the files, and returns nil if there is to be no TLS.
 func Load(cfg Config) (*Certs, error) {
 	if len(cfg.Certs) != len(cfg.Keys) {
-		return nil, fmt.Errorf(
-			"--tls-cert has %d files and --tls-key %d; give one key for each certificate, even if one file has both",
-			len(cfg.Certs),
-			len(cfg.Keys),
-		)
+		return nil, fmt.Errorf("--tls-cert has %d files and --tls-key %d; "+
+			"give one key for each certificate, even if one file has both", len(cfg.Certs), len(cfg.Keys))
 	}
 	if err := cfg.checkACME(); err != nil || len(cfg.Certs)+len(cfg.Domains) == 0 {
 		return nil, err
@@ -61,19 +62,18 @@ func Load(cfg Config) (*Certs, error) {
 	return c, nil
 }
 
-// Listen offers HTTP/1.1 alone. Under HTTP/2 a write's deadline would also end a stream that is merely quiet.
+// Listen adds TLS to a listener. It offers only HTTP/1.1, since under HTTP/2 a write's deadline would also end a
+// stream that is merely quiet.
 func (c *Certs) Listen(plain net.Listener) net.Listener {
-	return tls.NewListener(
-		plain,
-		&tls.Config{
-			MinVersion:     tls.VersionTLS12,
-			NextProtos:     []string{"http/1.1", acmez.ACMETLS1Protocol},
-			GetCertificate: c.choose,
-		},
-	)
+	return tls.NewListener(plain, &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		NextProtos:     []string{"http/1.1", acmez.ACMETLS1Protocol},
+		GetCertificate: c.choose,
+	})
 }
 
-// choose prefers a file that has the name, and falls back on the first.
+// choose prefers a file's certificate that fits the client's server name, then an ACME certificate, and then the
+// first file's certificate.
 func (c *Certs) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	challenge := slices.Contains(hello.SupportedProtos, acmez.ACMETLS1Protocol)
 	for _, p := range c.pairs {
@@ -94,8 +94,8 @@ func (c *Certs) choose(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return nil, err
 }
 
-// Keep reads the files again as they change, and gets and renews the others, until ctx ends. The API is at an
-// address, and dir is this node's own.
+// Keep reloads the files as they change, and gets and renews the ACME certificates, until ctx ends. The node keeps its
+// own copy of the ACME certificates in dir.
 func (c *Certs) Keep(ctx context.Context, api *net.TCPAddr, files SharedFiles, keys Keys, dir string) {
 	if len(c.cfg.Domains) > 0 {
 		shared := &store{shared: files, keys: keys, lasting: ctx, own: certmagic.FileStorage{Path: dir}}
@@ -117,7 +117,7 @@ func (c *Certs) Keep(ctx context.Context, api *net.TCPAddr, files SharedFiles, k
 	})
 }
 
-// Expiry is when the first of them expires, in Unix seconds. It is 0 while a name has none.
+// Expiry returns when the first certificate expires, in Unix seconds. It is 0 while a domain has no certificate.
 func (c *Certs) Expiry() int64 {
 	var all []int64
 	for _, p := range c.pairs {

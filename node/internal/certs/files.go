@@ -11,7 +11,8 @@ import (
 	"time"
 )
 
-// reloadEvery reads the content, since Kubernetes and certbot swap links and may keep times.
+// reloadEvery is how often the files are read. Their times would not show a change, since Kubernetes and certbot swap
+// links and may keep the old times.
 const reloadEvery = 2 * time.Second
 
 // A pair is a certificate and its key, as they last matched.
@@ -22,40 +23,40 @@ type pair struct {
 	failures  int
 }
 
-func (p *pair) load() (changed bool, _ error) {
-	var content [2][]byte
-	for i, file := range []string{p.cert, p.key} {
-		data, err := os.ReadFile(file)
-		content[i] = bytes.ReplaceAll(data, []byte("\ufeff"), nil)
-		if err != nil {
-			return false, fmt.Errorf(
-				"--tls-%s: %w; give a file that user %d can read",
-				[]string{"cert", "key"}[i],
-				err,
-				os.Geteuid(),
-			)
-		}
+// readPEM reads the file that a flag names, without any byte order marks.
+func readPEM(flag, file string) ([]byte, error) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; give a file that user %d can read", flag, err, os.Geteuid())
 	}
-	both := slices.Concat(content[0], content[1])
+	return bytes.ReplaceAll(data, []byte("\ufeff"), nil), nil
+}
+
+func (p *pair) load() (changed bool, _ error) {
+	certPEM, err := readPEM("--tls-cert", p.cert)
+	if err != nil {
+		return false, err
+	}
+	keyPEM, err := readPEM("--tls-key", p.key)
+	if err != nil {
+		return false, err
+	}
+	both := slices.Concat(certPEM, keyPEM)
 	if p.loaded != nil && bytes.Equal(both, p.loaded) {
 		return false, nil
 	}
-	cert, err := tls.X509KeyPair(content[0], content[1])
+	cert, err := tls.X509KeyPair(certPEM, keyPEM)
 	if err != nil {
-		return false, fmt.Errorf(
-			"%s and %s: %w; --tls-cert takes a certificate and its chain as PEM, and --tls-key its key, "+
-				"without a passphrase",
-			p.cert,
-			p.key,
-			err,
-		)
+		return false, fmt.Errorf("%s and %s: %w; --tls-cert takes a certificate and its chain as PEM, "+
+			"and --tls-key its key, without a passphrase", p.cert, p.key, err)
 	}
 	p.current.Store(&cert)
 	p.loaded = both
 	return true, nil
 }
 
-// reload says nothing of a first failure, since the two files are not replaced at one instant.
+// reload does not log a first failure, since the two files are not replaced at the same instant. It logs the second
+// failure, and then one every ten minutes.
 func (p *pair) reload(log *slog.Logger) {
 	changed, err := p.load()
 	p.failures++

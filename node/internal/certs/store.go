@@ -111,7 +111,7 @@ func (s *store) sealOldKey(ctx context.Context, key string) error {
 
 // unseal opens a private key.
 func (s *store) unseal(ctx context.Context, key string, stored []byte) ([]byte, error) {
-	if isUnsealed(stored) { // sealOldKeys has not reached it yet
+	if isUnsealed(stored) { // sealOldKeys has not reached this key yet.
 		return stored, nil
 	}
 	k, err := s.keys(ctx)
@@ -119,7 +119,7 @@ func (s *store) unseal(ctx context.Context, key string, stored []byte) ([]byte, 
 		return nil, err
 	}
 	value, err := k.Open(stored, []byte(key))
-	if err != nil { // the cluster has lost the keys that sealed it, so the authority must give another
+	if err != nil { // The cluster has lost the keys that sealed this key, so a new certificate is needed.
 		return nil, cmp.Or(s.Delete(ctx, key), fs.ErrNotExist)
 	}
 	return []byte(value), nil

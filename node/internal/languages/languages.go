@@ -44,7 +44,7 @@ func Preloaded() map[string]sandbox.Interpreter {
 // A Table is a node's languages.
 type Table []sandbox.Language
 
-// Load returns Sandbar's own, and those of an operator's file if one is named.
+// Load returns the built-in languages, and the languages in an operator's file if file is not empty.
 func Load(file string) (Table, error) {
 	t, err := Table{
 		{Name: "javascript", Aliases: []string{"js"}, Cells: true, File: "main.js", Interpreter: isolates.Node},
@@ -76,53 +76,68 @@ var (
 	validFile = regexp.MustCompile(`^\w[\w.-]{0,99}$`)
 )
 
-// with adds entries. One that has the name of a language of programs replaces that.
-func (t Table) with(text []byte) (Table, error) {
-	var entries []sandbox.Language
+// goTypeNames rewrites the YAML library's errors for an operator, who does not know this program's types.
+var goTypeNames = strings.NewReplacer(
+	"type sandbox.Language",
+	"a language",
+	"[]sandbox.Language",
+	"a list of languages",
+)
+
+// parse reads the languages in every document of a YAML file.
+func parse(text []byte) (all []sandbox.Language, _ error) {
 	in := yaml.NewDecoder(bytes.NewReader(text))
-	for in.KnownFields(true); ; {
-		var more []sandbox.Language
-		if err := in.Decode(&more); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, errors.New(
-				strings.NewReplacer(
-					"type sandbox.Language",
-					"a language",
-					"[]sandbox.Language",
-					"a list of languages",
-				).Replace(
-					err.Error(),
-				),
-			)
+	in.KnownFields(true)
+	for {
+		var document []sandbox.Language
+		err := in.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return all, nil
 		}
-		entries = append(entries, more...)
+		if err != nil {
+			return nil, errors.New(goTypeNames.Replace(err.Error()))
+		}
+		all = append(all, document...)
 	}
-	given := map[string]bool{}
+}
+
+// with adds the languages in a YAML file. An entry replaces an earlier file's language of the same name, unless that
+// language runs cells.
+func (t Table) with(text []byte) (Table, error) {
+	entries, err := parse(text)
+	if err != nil {
+		return nil, err
+	}
+	inThisFile := map[string]bool{}
 	for _, l := range entries {
 		l.Name = strings.ToLower(l.Name)
 		l.Aliases = strings.Fields(strings.ToLower(strings.Join(l.Aliases, " ")))
 		t = slices.DeleteFunc(t, func(old sandbox.Language) bool {
-			return old.Name == l.Name && !old.Cells && !given[l.Name]
+			return old.Name == l.Name && !old.Cells && !inThisFile[l.Name]
 		})
-		for _, name := range append([]string{l.Name}, l.Aliases...) {
-			if !validName.MatchString(name) {
-				return nil, fmt.Errorf("%q cannot name a language; use up to 40 letters, digits and +#._-", name)
-			}
-			if other, err := t.Find(name); err == nil {
-				return nil, fmt.Errorf("%q is already a name of %s", name, other.Name)
-			}
-		}
-		if !validFile.MatchString(l.File) || l.Run == "" || l.Needs == "" {
-			return nil, fmt.Errorf(
-				"%s needs a file such as main.c, a line to run, and the command that it needs",
-				l.Name,
-			)
+		if err := t.checkNew(l); err != nil {
+			return nil, err
 		}
 		t = append(t, l)
-		given[l.Name] = true
+		inThisFile[l.Name] = true
 	}
 	return t, nil
+}
+
+// checkNew fails unless a language is complete, and its names are valid and not yet in the table.
+func (t Table) checkNew(l sandbox.Language) error {
+	for _, name := range append([]string{l.Name}, l.Aliases...) {
+		if !validName.MatchString(name) {
+			return fmt.Errorf("%q cannot name a language; use up to 40 letters, digits and +#._-", name)
+		}
+		if other, err := t.Find(name); err == nil {
+			return fmt.Errorf("%q is already a name of %s", name, other.Name)
+		}
+	}
+	if !validFile.MatchString(l.File) || l.Run == "" || l.Needs == "" {
+		return fmt.Errorf("%s needs a file such as main.c, a line to run, and the command that it needs", l.Name)
+	}
+	return nil
 }
 
 // Find takes a name or an alias, in any letter case.
@@ -135,9 +150,6 @@ func (t Table) Find(name string) (sandbox.Language, error) {
 		}
 		names = append(names, l.Name)
 	}
-	return sandbox.Language{}, sandbox.Invalid.Errorf(
-		"language %.40q is not available; use one of %s",
-		name,
-		strings.Join(names, ", "),
-	)
+	available := strings.Join(names, ", ")
+	return sandbox.Language{}, sandbox.Invalid.Errorf("language %.40q is not available; use one of %s", name, available)
 }

@@ -28,13 +28,13 @@ func (e *excerpt) add(data []byte) {
 	room := min(headBytes-len(e.head), len(data))
 	e.head = append(e.head, data[:room]...)
 	e.tail = append(e.tail, data[room:]...)
-	e.total = e.total + len(data)
+	e.total += len(data)
 	if len(e.tail) > tailBytes {
 		e.tail = append(e.tail[:0], e.tail[len(e.tail)-tailBytes:]...)
 	}
 }
 
-// noise is colours, and the states of a progress bar but its last.
+// noise matches colour codes, and every state of a progress bar except the last.
 var noise = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]|[^\r\n]*\r([^\r\n])`)
 
 func (e *excerpt) String() string {
@@ -42,7 +42,7 @@ func (e *excerpt) String() string {
 	tail := string(e.tail)
 	text := head + tail
 	if e.total > len(text) {
-		// Whole lines, unless that would lose much.
+		// Cut at the ends of lines, unless that would lose more than half of the head or the tail.
 		if end := strings.LastIndexByte(head, '\n'); end > headBytes/2 {
 			head = head[:end+1]
 		}
@@ -65,7 +65,7 @@ func cut(text string) string {
 	return e.String()
 }
 
-// An answer is a tool's.
+// An answer collects what a tool tells the model.
 type answer struct {
 	stdout, stderr excerpt
 	notes          []string

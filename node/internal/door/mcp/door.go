@@ -28,7 +28,7 @@ const instructions = "These tools work in one Linux sandbox, which is this user'
 	"Files in /workspace, variables and installed packages stay between calls. " +
 	"It reaches only the hosts that its operator allows."
 
-// A session is one request's way to its sandbox.
+// A session connects the tools to the sandbox, for one HTTP request.
 type session struct {
 	client *pipeline.Client
 	target op.Target
@@ -124,28 +124,32 @@ func bind(p *pipeline.Pipeline, r *http.Request) (*session, error) {
 // tool adds a tool. Its failures become text that the model can read.
 func tool[In any](server *mcp.Server, t *mcp.Tool, use func(context.Context, *session, In, *answer) error) {
 	t.Description = strings.Join(strings.Fields(t.Description), " ")
-	mcp.AddTool(
-		server,
-		t,
-		func(ctx context.Context, call *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
-			if token, beats := call.Params.GetProgressToken(), 0.0; token != nil {
-				_, stop := httplimit.WithHeartbeats(ctx, func(struct{}) error {
-					beats++
-					return call.Session.NotifyProgress(
-						ctx,
-						&mcp.ProgressNotificationParams{ProgressToken: token, Progress: beats},
-					)
-				}, struct{}{})
-				defer stop()
-			}
-			var a answer
-			s := ctx.Value(sessionKey{}).(*session)
-			ctx, release := sandbox.Within(ctx, s.request)
-			defer release()
-			if err := use(ctx, s, in, &a); err != nil {
-				a.fail(sandbox.Public(err).Detail)
-			}
-			return a.result(), nil, nil
-		},
-	)
+	handle := func(ctx context.Context, call *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+		stop := reportProgress(ctx, call)
+		defer stop()
+		s := ctx.Value(sessionKey{}).(*session)
+		ctx, release := sandbox.Within(ctx, s.request)
+		defer release()
+		var a answer
+		if err := use(ctx, s, in, &a); err != nil {
+			a.fail(sandbox.Public(err).Detail)
+		}
+		return a.result(), nil, nil
+	}
+	mcp.AddTool(server, t, handle)
+}
+
+// reportProgress sends heartbeats as progress notifications, if the client has asked for progress.
+func reportProgress(ctx context.Context, call *mcp.CallToolRequest) (stop func()) {
+	token := call.Params.GetProgressToken()
+	if token == nil {
+		return func() {}
+	}
+	var beats float64
+	notify := func(struct{}) error {
+		beats++
+		return call.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Progress: beats})
+	}
+	_, stop = httplimit.WithHeartbeats(ctx, notify, struct{}{})
+	return stop
 }

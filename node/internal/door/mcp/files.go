@@ -25,7 +25,7 @@ func (s *session) read(ctx context.Context, path string, offset, length int64) (
 	data, part, err := files.ReadBytes(ctx, s.target, in)
 	if errors.Is(err, sandbox.SandboxNotFound) {
 		err = sandbox.FileNotFound.Errorf("%q does not exist; the sandbox has no files yet", path)
-	} else if errors.Is(err, sandbox.BadRange) && offset == 0 { // it is empty
+	} else if errors.Is(err, sandbox.BadRange) && offset == 0 { // The file is empty.
 		err = nil
 	}
 	return data, part.Info.Size, err
@@ -38,17 +38,7 @@ func readFile(ctx context.Context, s *session, in struct {
 	offset := int64(in.Offset)
 	data, size, err := s.read(ctx, in.Path, offset, pageBytes)
 	if kind := http.DetectContentType(data); err == nil && offset == 0 && isImage(kind) {
-		if size > maxImageBytes {
-			return sandbox.TooLarge.Errorf(
-				"the image has %d bytes, which is too large to show; make a smaller copy with run_code",
-				size,
-			)
-		}
-		if data, _, err = s.read(ctx, in.Path, 0, maxImageBytes); err == nil {
-			a.say("An image of %d bytes.", size)
-			a.show(kind, data)
-		}
-		return err
+		return s.showImage(ctx, in.Path, kind, size, a)
 	}
 	if err != nil {
 		return err
@@ -57,13 +47,8 @@ func readFile(ctx context.Context, s *session, in struct {
 		return sandbox.Invalid.Errorf("the file has %d bytes, and is not text in UTF-8; open it with run_code", size)
 	}
 	more := offset+int64(len(data)) < size
-	if end := bytes.LastIndexByte(data, '\n'); more && end > pageBytes/2 {
-		data = data[:end+1]
-	} else if more {
-		data = data[:len(data)-1] // and on to the start of its last character
-		for lost := 1; lost < utf8.UTFMax && !utf8.Valid(data); lost++ {
-			data = data[:len(data)-1]
-		}
+	if more {
+		data = endPage(data)
 	}
 	a.say("%s", strings.ToValidUTF8(string(data), "\ufffd"))
 	if size == 0 {
@@ -74,6 +59,34 @@ func readFile(ctx context.Context, s *session, in struct {
 	return nil
 }
 
+func (s *session) showImage(ctx context.Context, path, mimeType string, size int64, a *answer) error {
+	if size > maxImageBytes {
+		const format = "the image has %d bytes, which is too large to show; make a smaller copy with run_code"
+		return sandbox.TooLarge.Errorf(format, size)
+	}
+	data, _, err := s.read(ctx, path, 0, maxImageBytes)
+	if err != nil {
+		return err
+	}
+	a.say("An image of %d bytes.", size)
+	a.show(mimeType, data)
+	return nil
+}
+
+// endPage cuts a full page after its last line. If that would lose half the page, it cuts before the last character,
+// which may be incomplete.
+func endPage(data []byte) []byte {
+	if end := bytes.LastIndexByte(data, '\n'); end > pageBytes/2 {
+		return data[:end+1]
+	}
+	data = data[:len(data)-1]
+	for lost := 1; lost < utf8.UTFMax && !utf8.Valid(data); lost++ {
+		data = data[:len(data)-1]
+	}
+	return data
+}
+
+// writeFile creates or replaces a text file.
 func writeFile(ctx context.Context, s *session, in struct {
 	Path    string `json:"path" jsonschema:"Relative to /workspace, or absolute"`
 	Content string `json:"content"`

@@ -21,14 +21,14 @@ func asReached(r *http.Request, path string) string {
 
 func serveMetadata(w http.ResponseWriter, r *http.Request, issuer string) {
 	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store") // since it repeats the request's headers
+	w.Header().Set("Cache-Control", "no-store") // The answer repeats the request's headers.
 	json.NewEncoder(w).Encode(map[string]any{
 		"resource": asReached(r, path), "authorization_servers": []string{issuer},
 		"bearer_methods_supported": []string{"header"},
 	})
 }
 
-// pointToMetadata is for an answer with status 401.
+// pointToMetadata tells a client that gets status 401 where to find the metadata.
 func pointToMetadata(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("WWW-Authenticate", fmt.Sprintf("Bearer resource_metadata=%q", asReached(r, metadataPath)))
 }

@@ -76,7 +76,7 @@ func milliseconds(seconds int) (int, error) {
 	if seconds < 0 || seconds > 600 {
 		return 0, sandbox.Invalid.Errorf("timeout_seconds is from 1 to 600")
 	}
-	return 1000 * cmp.Or(seconds, 50), nil // clients commonly wait for a minute
+	return 1000 * cmp.Or(seconds, 50), nil // Clients commonly give up after a minute.
 }
 
 func runCode(ctx context.Context, s *session, in struct {

@@ -21,7 +21,7 @@ import (
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
-// Files are one sandbox's.
+// Files gives access to the files of one awake sandbox.
 type Files struct {
 	// Tree must have been opened with Relay.
 	Tree    *storage.Workspace
@@ -77,9 +77,11 @@ type view struct {
 	ctx   context.Context
 	// canBoot is nil if paths must stay in the workspace.
 	canBoot func() bool
-	// flushed says that the tree has what the VM wrote before the request. What it writes later arrives
-	// within milliseconds, unasked. Woken says that no VM sleeps with its memory.
-	flushed, woken atomic.Bool
+	// flushed says that the tree has what the VM wrote before the request. The VM's later writes reach the tree within
+	// milliseconds, without a flush.
+	flushed atomic.Bool
+	// woken says that the request has already dealt with any VM that sleeps with its memory.
+	woken atomic.Bool
 }
 
 // hold returns the guest's files, or nil if there is no guest. Until release, no guest starts or stops, and
@@ -179,15 +181,19 @@ func (v *view) wake() error {
 		err = machine.Wake(v.ctx)
 	}
 	canMove := v.canBoot != nil && errors.Is(err, sandbox.Unplaceable) && v.canBoot()
-	codes := []sandbox.Code{sandbox.Unplaceable, sandbox.TierRequired, sandbox.DiskFull, sandbox.GuestFailed}
-	for _, lasting := range codes {
-		if errors.Is(err, lasting) && !canMove {
-			err = nil
-		}
+	if isPermanent(err) && !canMove {
+		err = nil
 	}
 	v.woken.Store(err == nil)
 	return err
 }
 
+// isPermanent reports whether another attempt to wake the VM on this node would fail in the same way.
+func isPermanent(err error) bool {
+	return errors.Is(err, sandbox.Unplaceable) || errors.Is(err, sandbox.TierRequired) ||
+		errors.Is(err, sandbox.DiskFull) || errors.Is(err, sandbox.GuestFailed)
+}
+
+// Version returns the tree's version.
 func (v *view) Version() uint64                  { return v.files.Tree.Version() }
 func (v *view) Commit(ctx context.Context) error { return v.files.Tree.Commit(ctx) }

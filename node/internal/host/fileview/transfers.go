@@ -42,7 +42,7 @@ func (v *view) Export(name string, archive io.Writer, ready func() error) error 
 
 func (v *view) Put(ctx context.Context, name string, content io.Reader, put sandbox.Put) (etag string, _ error) {
 	if strings.HasSuffix(name, "/") {
-		return v.files.Tree.Put(ctx, name, content, put) // which refuses it
+		return v.files.Tree.Put(ctx, name, content, put) // The tree refuses this request.
 	}
 	err := v.upload(name, func(tree *storage.Workspace, name string) (err error) {
 		etag, err = tree.Put(ctx, name, content, put)
@@ -57,7 +57,7 @@ func (v *view) Import(ctx context.Context, name string, archive io.Reader) error
 
 func isFile(info sandbox.FileInfo) bool { return info.Type == sandbox.TypeFile }
 
-// resolve follows a path through the VM if it leaves the workspace. It may lead back inside.
+// resolve follows a path through the VM if the path leaves the workspace. A link in the VM may lead back inside.
 func (v *view) resolve(name string) (resolved string, outside bool, _ error) {
 	release, err := v.holdTree()
 	if err != nil {
@@ -66,7 +66,7 @@ func (v *view) resolve(name string) (resolved string, outside bool, _ error) {
 	_, _, err = v.files.Tree.Stat(name, true)
 	release()
 	if !v.leadsOutside(err) {
-		return name, false, nil // any other failure comes again with the transfer itself
+		return name, false, nil // The transfer itself reports any other failure.
 	}
 	err = v.inGuest(func(guest *vms.GuestFiles) (err error) {
 		resolved, err = guest.Resolve(name)
@@ -75,8 +75,9 @@ func (v *view) resolve(name string) (resolved string, outside bool, _ error) {
 	return resolved, !sandbox.Below(sandbox.Root, resolved), err
 }
 
-// download calls use with a tree that has what is at a path, if that is wanted, and with the path in that
-// tree. If use goes on for long, it calls chosen once it has the state that it will send.
+// download calls use with a tree to download from, and with the path inside that tree. A file outside the workspace
+// is first copied into a temporary tree, if wanted accepts the file. A use that takes long must call chosen once it has
+// pinned the state that it will send, so that other requests can go on.
 func (v *view) download(name string, wanted func(sandbox.FileInfo) bool,
 	use func(_ *storage.Workspace, name string, chosen func()) error) error {
 	name, outside, err := v.resolve(name)
@@ -96,7 +97,7 @@ func (v *view) download(name string, wanted func(sandbox.FileInfo) bool,
 	return use(v.files.Tree, name, release)
 }
 
-// upload calls use with the tree to upload to, and with the path in that.
+// upload calls use with the tree to upload to, and with the path inside that tree.
 func (v *view) upload(name string, use func(_ *storage.Workspace, name string) error) error {
 	if err := v.wake(); err != nil {
 		return err
@@ -119,11 +120,11 @@ func (v *view) upload(name string, use func(_ *storage.Workspace, name string) e
 	if err != nil {
 		return err
 	}
-	return v.outside(beside, name, isFile, use) // a file that is there has a mode to keep, and an entity tag
+	return v.outside(beside, name, isFile, use) // An existing file has a mode to keep, and an entity tag.
 }
 
-// outside has an empty tree stand for the directory of a path outside the workspace, and closes that tree.
-// It copies what is at the path if that is wanted, and calls use with the path's last name.
+// outside lets an empty tree stand for the directory of a path outside the workspace, and closes the tree afterwards.
+// It copies the file at the path into the tree if wanted accepts the file, and calls use with the path's last element.
 func (v *view) outside(tree *storage.Workspace, name string, wanted func(sandbox.FileInfo) bool,
 	use func(*storage.Workspace, string) error) error {
 	defer tree.Close()
@@ -134,7 +135,7 @@ func (v *view) outside(tree *storage.Workspace, name string, wanted func(sandbox
 			return tree.Absorb(guest.Pull(name))
 		}
 		if err == nil && info.Type == sandbox.TypeDir && base != "" {
-			tree.Mkdir(base, 0, false) // for use to find that it is a directory
+			tree.Mkdir(base, 0, false) // This lets use find that the path is a directory.
 		}
 		return nil
 	})
@@ -142,7 +143,7 @@ func (v *view) outside(tree *storage.Workspace, name string, wanted func(sandbox
 		return err
 	}
 	err = use(tree, base)
-	if public, ok := errors.AsType[*sandbox.Error](err); ok { // it speaks of the workspace
+	if public, ok := errors.AsType[*sandbox.Error](err); ok { // The error names a path in the temporary tree.
 		return public.Code.Errorf("%s", strings.Replace(public.Detail, `"`+sandbox.Root+"/", `"`+top, 1))
 	}
 	return err
