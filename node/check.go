@@ -23,7 +23,7 @@ import (
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
-// parts are the settings that have been read and found right.
+// parts are the settings that have been parsed and checked.
 type parts struct {
 	api       *net.TCPAddr
 	certs     *certs.Certs // nil without TLS
@@ -39,57 +39,66 @@ func (cfg Config) Check() error {
 	return err
 }
 
-func (cfg Config) read() (p parts, _ error) {
-	var mistakes [12]error
-	p.api, mistakes[0] = net.ResolveTCPAddr("tcp", cfg.Listen)
-	if mistakes[0] != nil {
-		return p, fmt.Errorf("--listen: %w; give an address and a port, such as 127.0.0.1:7070", mistakes[0])
+// read parses the settings. It reports all mistakes at once, so that an operator can fix them in one go.
+func (cfg Config) read() (p parts, err error) {
+	p.api, err = net.ResolveTCPAddr("tcp", cfg.Listen)
+	if err != nil {
+		return p, fmt.Errorf("--listen: %w; give an address and a port, such as 127.0.0.1:7070", err)
 	}
-	p.certs, mistakes[0] = certs.Load(
-		certs.Config{
-			Certs:     cfg.TLSCerts,
-			Keys:      cfg.TLSKeys,
-			Domains:   slices.Clone(cfg.ACMEDomains),
-			Email:     cfg.ACMEEmail,
-			Directory: cfg.ACMEDirectory,
-			DNSHook:   cfg.ACMEDNSHook,
-			Log:       cfg.Log,
-		},
+	var certsErr, proxiesErr, originsErr, providerErr, languagesErr error
+	p.certs, certsErr = cfg.loadCerts(p.api)
+	p.proxies, proxiesErr = listener.ParseProxies(cfg.TrustedProxies)
+	p.origins, originsErr = rest.ParseOrigins(cfg.AllowOrigins)
+	p.provider, providerErr = auth.NewProvider(cfg.OIDCIssuer, cfg.OIDCAudiences, cfg.OIDCRules, cfg.Log)
+	p.languages, languagesErr = languages.Load(cfg.Languages)
+	_, linksErr := cfg.links(p.api)
+	_, formatErr := checkFormat(cmp.Or(cfg.FS, vfs.Default), cfg.DataDir)
+	_, keysErr := cfg.clusterKeys()
+	return p, errors.Join(
+		certsErr, proxiesErr, originsErr, providerErr, languagesErr, linksErr, formatErr, keysErr,
+		cfg.checkGate(p.api),
+		cfg.checkNames(),
+		cfg.checkPeers(),
+		tracing.Check(cfg.OTLPEndpoint, cfg.TraceRatio),
+		vms.CheckDriver(cmp.Or(cfg.VMDriver, "auto")),
+		storage.CheckBucket(cfg.Bucket),
 	)
-	if mistakes[0] == nil && p.certs == nil && !cfg.InsecureHTTP && public(p.api.AddrPort().Addr().Unmap()) {
-		mistakes[0] = fmt.Errorf(
+}
+
+// loadCerts returns nil if the node has no TLS. It refuses a public address without TLS, unless the operator insists.
+func (cfg Config) loadCerts(api *net.TCPAddr) (*certs.Certs, error) {
+	loaded, err := certs.Load(certs.Config{
+		Certs:     cfg.TLSCerts,
+		Keys:      cfg.TLSKeys,
+		Domains:   slices.Clone(cfg.ACMEDomains),
+		Email:     cfg.ACMEEmail,
+		Directory: cfg.ACMEDirectory,
+		DNSHook:   cfg.ACMEDNSHook,
+		Log:       cfg.Log,
+	})
+	if err == nil && loaded == nil && !cfg.InsecureHTTP && public(api.AddrPort().Addr().Unmap()) {
+		return nil, fmt.Errorf(
 			"--listen %s may be reached from the internet, and tokens would cross it in the clear; "+
 				"give --tls-cert or --acme-domain, listen on a private address, "+
 				"or pass --insecure-http if a proxy in front has TLS",
 			cfg.Listen,
 		)
 	}
-	p.proxies, mistakes[1] = listener.ParseProxies(cfg.TrustedProxies)
-	p.origins, mistakes[2] = rest.ParseOrigins(cfg.AllowOrigins)
-	p.provider, mistakes[3] = auth.NewProvider(cfg.OIDCIssuer, cfg.OIDCAudiences, cfg.OIDCRules, cfg.Log)
-	p.languages, mistakes[4] = languages.Load(cfg.Languages)
-	_, mistakes[5] = cfg.links(p.api)
-	_, mistakes[6] = checkFormat(cmp.Or(cfg.FS, vfs.Default), cfg.DataDir)
-	_, mistakes[7] = cfg.clusterKeys()
-	outside, err := cfg.gate(p.api)
-	if err == nil {
-		err = outside.Check()
-	}
-	mistakes[8], mistakes[9] = err, errors.Join(cfg.checkNames(), cfg.checkPeers())
-	mistakes[10], mistakes[11] = tracing.Check(
-		cfg.OTLPEndpoint,
-		cfg.TraceRatio,
-	), errors.Join(
-		vms.CheckDriver(cmp.Or(cfg.VMDriver, "auto")),
-		storage.CheckBucket(cfg.Bucket),
-	)
-	return p, errors.Join(mistakes[:]...)
+	return loaded, err
 }
 
-// sharedSpace is that of carriers, and of many private overlay networks.
+func (cfg Config) checkGate(api *net.TCPAddr) error {
+	settings, err := cfg.gate(api)
+	if err != nil {
+		return err
+	}
+	return settings.Check()
+}
+
+// sharedSpace is the range that carriers' NAT and many private overlay networks use.
 var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
 
-// public is also true of the address that stands for all of a machine's.
+// public reports whether the internet may reach an address. The unspecified address counts as public.
 func public(a netip.Addr) bool {
 	return !a.IsLoopback() && !a.IsPrivate() && !a.IsLinkLocalUnicast() && !sharedSpace.Contains(a)
 }
@@ -97,15 +106,15 @@ func public(a netip.Addr) bool {
 var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 func (cfg Config) checkNames() error {
-	for flag, value := range map[string]string{"name": cfg.Name, "region": cfg.Region,
-		"jurisdiction": cmp.Or(cfg.Jurisdiction, "none")} {
+	labels := map[string]string{
+		"name":         cfg.Name,
+		"region":       cfg.Region,
+		"jurisdiction": cmp.Or(cfg.Jurisdiction, "none"),
+	}
+	for flag, value := range labels {
 		if !labelPattern.MatchString(value) {
-			return fmt.Errorf(
-				"--%s is %.80q; use 1 to 63 letters, digits, dots, hyphens or underscores, "+
-					"and start with a letter or digit",
-				flag,
-				value,
-			)
+			return fmt.Errorf("--%s is %.80q; use 1 to 63 letters, digits, dots, hyphens or underscores, "+
+				"and start with a letter or digit", flag, value)
 		}
 	}
 	for _, address := range cfg.Join {
@@ -129,18 +138,19 @@ func (cfg Config) checkNames() error {
 }
 
 func checkAddress(flag, address string) error {
-	host, port, err := net.SplitHostPort(address)
-	if number, notOne := strconv.ParseUint(
-		port,
-		10,
-		16,
-	); err != nil || notOne != nil || host == "" || number == 0 || len(address) > 200 ||
-		net.ParseIP(host).IsUnspecified() {
-		return fmt.Errorf(
-			"--%s has %.80q; give another node's way to a peer port, such as 10.0.0.5:7071 or fra-1.example.com:7071",
-			flag,
-			address,
-		)
+	if isPeerAddress(address) {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("--%s has %.80q; give another node's way to a peer port, "+
+		"such as 10.0.0.5:7071 or fra-1.example.com:7071", flag, address)
+}
+
+// isPeerAddress reports whether an address has a host and a port that another node could dial.
+func isPeerAddress(address string) bool {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || host == "" || len(address) > 200 || net.ParseIP(host).IsUnspecified() {
+		return false
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	return err == nil && number != 0
 }

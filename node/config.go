@@ -27,18 +27,18 @@ type Config struct {
 	AdminToken string
 
 	// TLSCerts and TLSKeys are files, in pairs. ACMEDomains get their certificates from the authority at
-	// ACMEDirectory, by default Let's Encrypt; with ACMEDNSHook, a program, they are proved by DNS.
+	// ACMEDirectory, by default Let's Encrypt. If ACMEDNSHook names a program, the domains are proved by DNS.
 	TLSCerts, TLSKeys, ACMEDomains        []string
 	ACMEEmail, ACMEDirectory, ACMEDNSHook string
-	// InsecureHTTP allows a public address without any of those.
+	// InsecureHTTP allows a public address without TLS.
 	InsecureHTTP bool
 	// TrustedProxies are addresses and ranges whose X-Forwarded-For names the client.
 	TrustedProxies []string
 	// ShutdownDelay is how long Close lets the node serve after it has ceased to be ready.
 	ShutdownDelay time.Duration
 
-	// OIDCIssuer, if set, signs users in whose JWTs have one of OIDCAudiences. OIDCRules, in YAML, say what they may
-	// do.
+	// OIDCIssuer, if set, signs in the users whose JWTs have one of OIDCAudiences. OIDCRules, in YAML, say what those
+	// users may do.
 	OIDCIssuer, OIDCRules string
 	OIDCAudiences         []string
 	// OTLPEndpoint, if set, gets the traces of a TraceRatio of requests.
@@ -70,7 +70,7 @@ type Config struct {
 	Languages string
 	// PreviewDomain has the host names of exposed ports. By default it is localhost.
 	PreviewDomain string
-	// AllowOrigins are those whose pages may use the API and its WebSockets, beside the node's own.
+	// AllowOrigins are the web origins whose pages may use the API and its WebSockets, beside the node's own.
 	AllowOrigins []string
 
 	// EgressAllowPrivate are ranges that rules of the default namespace may reach, although they are not public.
@@ -91,7 +91,8 @@ type Config struct {
 	// MemoryLimit is how many bytes the node may hold before sandboxes are
 	// put to sleep early. With 0 it is 80% of the machine's or the cgroup's.
 	MemoryLimit int64
-	// MinFreeDiskMB is the space below which it takes no new sandboxes. With 0 it is 5% of the disk, up to 2 GiB.
+	// MinFreeDiskMB is the free space below which the node takes no new sandboxes. With 0 it is 5% of the disk, up to 2
+	// GiB.
 	MinFreeDiskMB int64
 	Log           *slog.Logger
 
@@ -114,51 +115,65 @@ func (cfg Config) scheme() string {
 	return "http://"
 }
 
-// links returns those of previews, for a node whose API is at an address.
+// links returns the maker of preview links, for a node whose API is at an address.
 func (cfg Config) links(api *net.TCPAddr) (*ports.Links, error) {
 	domain := cfg.PreviewDomain
-	// whose subdomains browsers and curl resolve by themselves
+	// The default is localhost, because browsers and curl resolve its subdomains without DNS.
 	if name := strings.ToLower(strings.TrimSpace(domain)); name == "" || name == "localhost" {
 		domain = fmt.Sprint(cfg.scheme(), "localhost:", api.Port)
 	}
 	return ports.NewLinks(domain, cfg.AdminToken)
 }
 
-// gate returns that part of the settings, for a node whose API is at an address.
+// gate returns the settings of the egress gate, for a node whose API is at an address.
 func (cfg Config) gate(api *net.TCPAddr) (g gate.Config, err error) {
 	g.Log = cfg.Log
 	g.AllowPrivate = cfg.EgressAllowPrivate
 	g.Resolve = cfg.EgressResolve
 	g.Proxy = cfg.EgressProxy
+	g.Issuer = cmp.Or(cfg.IdentityIssuer, cfg.apiURL(api))
+	if cfg.EgressCA != "" {
+		if g.Authorities, err = os.ReadFile(cfg.EgressCA); err != nil {
+			return g, fmt.Errorf("--egress-ca: %w", err)
+		}
+	}
+	g.Wrapping, g.Opening, err = cfg.keysForSecrets()
+	return g, err
+}
+
+// apiURL returns the API's URL, with the first ACME domain that is no wildcard as its host, if there is such a domain.
+func (cfg Config) apiURL(api *net.TCPAddr) string {
 	host := api.IP.String()
 	if i := slices.IndexFunc(cfg.ACMEDomains, func(name string) bool { return !strings.HasPrefix(name, "*") }); i >= 0 {
 		host = strings.ToLower(cfg.ACMEDomains[i])
 	} else if api.IP == nil || api.IP.IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	g.Issuer = cmp.Or(
-		cfg.IdentityIssuer,
-		strings.TrimSuffix(cfg.scheme()+net.JoinHostPort(host, fmt.Sprint(api.Port)), ":443"),
-	)
-	if cfg.EgressCA != "" {
-		if g.Authorities, err = os.ReadFile(cfg.EgressCA); err != nil {
-			return g, fmt.Errorf("--egress-ca: %w", err)
-		}
-	}
-	own, err := mesh.ParseKeys(cfg.SecretsKey)
+	return strings.TrimSuffix(cfg.scheme()+net.JoinHostPort(host, fmt.Sprint(api.Port)), ":443")
+}
+
+// keysForSecrets returns the keys that wrap the cluster's root key: the secrets keys, or else the cluster keys, or
+// else the admin token. All three kinds may open the root, so that an operator can add a better key later.
+func (cfg Config) keysForSecrets() (wrapping, opening []string, _ error) {
+	secretsKeys, err := mesh.ParseKeys(cfg.SecretsKey)
 	if err != nil {
-		return g, fmt.Errorf("SANDBAR_SECRETS_KEY: %w", err)
+		return nil, nil, fmt.Errorf("SANDBAR_SECRETS_KEY: %w", err)
 	}
-	cluster, _ := mesh.ParseKeys(cfg.ClusterKey) // clusterKeys says what is wrong with it
-	g.Opening = []string{cfg.AdminToken}
-	g.Wrapping = g.Opening
-	for _, keys := range [][]mesh.Key{cluster, own} {
-		if len(keys) > 0 {
-			g.Wrapping = nil
-		}
-		for _, key := range keys {
-			g.Wrapping, g.Opening = append(g.Wrapping, key.Text()), append(g.Opening, key.Text())
-		}
+	clusterKeys, _ := mesh.ParseKeys(cfg.ClusterKey) // Config.clusterKeys reports a malformed key.
+	admin := []string{cfg.AdminToken}
+	opening = slices.Concat(admin, keyTexts(clusterKeys), keyTexts(secretsKeys))
+	switch {
+	case len(secretsKeys) > 0:
+		return keyTexts(secretsKeys), opening, nil
+	case len(clusterKeys) > 0:
+		return keyTexts(clusterKeys), opening, nil
 	}
-	return g, nil
+	return admin, opening, nil
+}
+
+func keyTexts(keys []mesh.Key) (texts []string) {
+	for _, key := range keys {
+		texts = append(texts, key.Text())
+	}
+	return texts
 }

@@ -17,15 +17,19 @@ import (
 	"github.com/sandbar-edge/sandbar/storage"
 )
 
-// dataFormat rises with any format below the data directory. It is read before all else, so that an
-// older build refuses a newer directory before it has changed a byte.
+// dataFormat rises whenever any format inside the data directory does. A node reads the number first, so that an
+// older build refuses a newer directory before changing a byte.
 const dataFormat = 2
 
-// The parts of a data directory.
-const formatFile, recordsDir, chunksDir = "format", "raft", "chunks"
+// These are the parts of a data directory.
+const (
+	formatFile = "format"
+	recordsDir = "raft"
+	chunksDir  = "chunks"
+)
 
-// checkFormat reports whether the directory has yet to be marked with today's format. All of an
-// earlier format is read as it is, and a VM's disk is converted when that next starts.
+// checkFormat refuses a directory that this build cannot read, and reports whether the directory has yet to be marked
+// with dataFormat. Older formats are read as they are, and a VM's disk is converted when the VM next starts.
 func checkFormat(fs vfs.FS, dir string) (unmarked bool, _ error) {
 	f, err := fs.Open(fs.PathJoin(dir, formatFile))
 	if errors.Is(err, os.ErrNotExist) {
@@ -37,35 +41,25 @@ func checkFormat(fs vfs.FS, dir string) (unmarked bool, _ error) {
 	defer f.Close()
 	var format int
 	if _, err := fmt.Fscanf(f, "sandbar data %d", &format); err != nil {
-		return false, fmt.Errorf(
-			"%s has a file %q that is not Sandbar's; give --data a directory of the node's own",
-			dir,
-			formatFile,
-		)
+		return false, fmt.Errorf("%s has a file %q that is not Sandbar's; "+
+			"give --data a directory of the node's own", dir, formatFile)
 	}
 	if format > dataFormat {
-		return false, fmt.Errorf(
-			"the data directory %s has format %d and this build reads format %d, so it was left as it is; "+
-				"upgrade sandbar",
-			dir,
-			format,
-			dataFormat,
-		)
+		return false, fmt.Errorf("the data directory %s has format %d and this build reads format %d, "+
+			"so it was left as it is; upgrade sandbar", dir, format, dataFormat)
 	}
 	return format < dataFormat, nil
 }
 
+// lockData creates the data directory if needed, locks it, and marks it with dataFormat.
 func lockData(fs vfs.FS, dir string) (io.Closer, error) {
 	unmarked, err := checkFormat(fs, dir)
 	if err != nil {
 		return nil, err
 	}
 	if err := disk.MkdirAll(fs, dir); err != nil {
-		return nil, fmt.Errorf(
-			"make the data directory: %w; give --data one that user %d may write to",
-			err,
-			os.Geteuid(),
-		)
+		const format = "make the data directory: %w; give --data one that user %d may write to"
+		return nil, fmt.Errorf(format, err, os.Geteuid())
 	}
 	lock, err := fs.Lock(fs.PathJoin(dir, "lock"))
 	if err != nil {
@@ -74,11 +68,8 @@ func lockData(fs vfs.FS, dir string) (io.Closer, error) {
 	if !unmarked {
 		return lock, nil
 	}
-	if err := disk.Replace(
-		fs,
-		fs.PathJoin(dir, formatFile),
-		fmt.Appendf(nil, "sandbar data %d\n", dataFormat),
-	); err != nil {
+	mark := fmt.Appendf(nil, "sandbar data %d\n", dataFormat)
+	if err := disk.Replace(fs, fs.PathJoin(dir, formatFile), mark); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
@@ -99,24 +90,18 @@ func processLockOf(fs vfs.FS, dir string) string {
 type Recovery struct {
 	// Quorum makes the node the only voter of a cluster with a new ID.
 	Quorum bool
-	// Follow has it forget its log, keep its files, and belong to the cluster with this ID.
+	// Follow makes the node forget its Raft log, keep its files, and belong to the cluster with this ID.
 	Follow string
-	// Audit empties its audit log.
+	// Audit empties the node's audit log.
 	Audit bool
 }
 
-// Recover works on the data directory of a stopped node. Of cfg it needs DataDir and Log.
+// Recover repairs the data directory of a stopped node. It uses only DataDir and Log of cfg.
 func Recover(cfg Config, r Recovery) (placement.LogPosition, error) {
 	fs := vfs.Default
 	records := filepath.Join(cfg.DataDir, recordsDir)
-	// Files that another user made would keep the node from starting.
-	if info, err := os.Stat(records); err != nil {
-		return placement.LogPosition{}, fmt.Errorf("%w; give the data directory of a node that has run", err)
-	} else if owner := info.Sys().(*syscall.Stat_t).Uid; int(owner) != os.Geteuid() {
-		return placement.LogPosition{}, fmt.Errorf(
-			"the data directory belongs to user %d; run this as that user",
-			owner,
-		)
+	if err := checkOwner(records); err != nil {
+		return placement.LogPosition{}, err
 	}
 	lock, err := lockData(fs, cfg.DataDir)
 	if err != nil {
@@ -124,15 +109,23 @@ func Recover(cfg Config, r Recovery) (placement.LogPosition, error) {
 	}
 	defer lock.Close()
 	guard := disk.NewGuard(fs, cfg.DataDir)
-	standing, err := placement.Recover(
-		placement.Config{FS: fs, Dir: records, Guard: guard, Log: cfg.Log},
-		r.Quorum,
-		strings.ToLower(r.Follow),
-	)
+	settings := placement.Config{FS: fs, Dir: records, Guard: guard, Log: cfg.Log}
+	position, err := placement.Recover(settings, r.Quorum, strings.ToLower(r.Follow))
 	if err == nil && r.Audit {
-		err = storage.ClearLocal(
-			storage.Config{FS: fs, Dir: filepath.Join(cfg.DataDir, chunksDir), Guard: guard, Log: cfg.Log},
-		)
+		chunks := filepath.Join(cfg.DataDir, chunksDir)
+		err = storage.ClearLocal(storage.Config{FS: fs, Dir: chunks, Guard: guard, Log: cfg.Log})
 	}
-	return standing, err
+	return position, err
+}
+
+// checkOwner refuses another user's directory. Files that this user wrote there would keep the node from starting.
+func checkOwner(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return fmt.Errorf("%w; give the data directory of a node that has run", err)
+	}
+	if owner := info.Sys().(*syscall.Stat_t).Uid; int(owner) != os.Geteuid() {
+		return fmt.Errorf("the data directory belongs to user %d; run this as that user", owner)
+	}
+	return nil
 }

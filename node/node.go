@@ -25,14 +25,14 @@ import (
 	"github.com/sandbar-edge/sandbar/vms"
 )
 
-// foundAfter is how long a node that would found a cluster first listens for one that
-// knows it. Its members call a lost node about once a second.
+// foundAfter is how long a node listens for a cluster that already knows it, before it founds a new cluster. The
+// members of a cluster call a lost node about once a second.
 const foundAfter = 2500 * time.Millisecond
 
 var (
 	// ErrRetired is the Err of a node that an operator has just removed from its cluster.
 	ErrRetired = errors.New("the node was removed from its cluster")
-	// ErrRemoved is part of the Err of one that starts again afterwards.
+	// ErrRemoved is part of the Err of a removed node that is started again.
 	ErrRemoved = placement.ErrRemoved
 )
 
@@ -46,7 +46,7 @@ type Node struct {
 	storage     *storage.Storage
 	ended       context.Context
 	end         context.CancelCauseFunc
-	closers     []func() error // in order of starting
+	closers     []func() error // Close calls these in reverse order.
 }
 
 // Start returns once the node answers on its API. Runs without a sandbox work from then
@@ -69,56 +69,22 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n.onClose(lock.Close)
-	socket, err := net.Listen("tcp", cfg.Listen)
-	if errors.Is(err, os.ErrPermission) {
-		return nil, fmt.Errorf(
-			"%w; a port below 1024 needs CAP_NET_BIND_SERVICE, so grant that or choose another with --listen",
-			err,
-		)
-	}
+	socket, err := n.listen(cfg.Listen)
 	if err != nil {
-		return nil, fmt.Errorf("%w; stop what has the port, or choose another address with --listen", err)
+		return nil, err
 	}
-	n.address = socket.Addr()
 	p.api = socket.Addr().(*net.TCPAddr)
-	n.onClose(func() error {
-		socket.Close()
-		return nil
-	})
-	// Before any worker, since the node can make room for guests in its cgroup only while it is alone there.
 	guard := disk.NewGuard(cfg.FS, cfg.DataDir)
 	cfg.MemoryLimit = cmp.Or(cfg.MemoryLimit, host.DefaultMemoryLimit())
 	n.memoryLimit = cfg.MemoryLimit
-	n.vms, err = vms.Open(ctx, vms.Config{
-		Driver: cmp.Or(cfg.VMDriver, "auto"), Agent: cfg.GuestAgent, Dir: filepath.Join(cfg.DataDir, "vms"),
-		MemoryLimit: cfg.MemoryLimit, Warm: cfg.WarmVMs, Preloaded: languages.Preloaded(),
-		OpenBaseSnapshot: storage.OpenBaseSnapshot, DiskFree: guard.Free, Log: cfg.Log,
-	})
+	// VMs come before workers, since the node can make room for guests in its cgroup only while it is alone there.
+	if err := n.openVMs(ctx, cfg, guard); err != nil {
+		return nil, err
+	}
+	pool, err := n.startWorkers(cfg)
 	if err != nil {
 		return nil, err
 	}
-	n.onClose(n.vms.Close)
-	parts, _ := disk.Parts() // without which Pyodide is missing
-	pool, err := isolates.Start(
-		isolates.Config{
-			Pyodide:     parts,
-			AllowNoJail: cfg.AllowNoJail,
-			Cgroup:      cgroup.NameFor(filepath.Join(cfg.DataDir, "workers")),
-			Log:         cfg.Log,
-		},
-	)
-	if errors.Is(err, isolates.ErrNoJail) {
-		return nil, fmt.Errorf("%w; allow seccomp, or pass --insecure-no-jail to run code unconfined", err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	n.jail = pool.Jail()
-	n.onClose(func() error {
-		pool.Close()
-		return nil
-	})
-
 	if err := n.openCluster(ctx, cfg, guard); err != nil {
 		return nil, err
 	}
@@ -131,21 +97,82 @@ func Start(ctx context.Context, cfg Config) (_ *Node, err error) {
 	return n, nil
 }
 
-// openCluster opens the node's records and chunks. It joins the cluster only once both are
-// open, so a node that cannot start leaves no trace there.
+func (n *Node) listen(address string) (net.Listener, error) {
+	socket, err := net.Listen("tcp", address)
+	if errors.Is(err, os.ErrPermission) {
+		const format = "%w; a port below 1024 needs CAP_NET_BIND_SERVICE, so grant that or choose another with --listen"
+		return nil, fmt.Errorf(format, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; stop what has the port, or choose another address with --listen", err)
+	}
+	n.address = socket.Addr()
+	n.onClose(func() error {
+		socket.Close()
+		return nil
+	})
+	return socket, nil
+}
+
+func (n *Node) openVMs(ctx context.Context, cfg Config, guard *disk.Guard) (err error) {
+	n.vms, err = vms.Open(ctx, vms.Config{
+		Driver:           cmp.Or(cfg.VMDriver, "auto"),
+		Agent:            cfg.GuestAgent,
+		Dir:              filepath.Join(cfg.DataDir, "vms"),
+		MemoryLimit:      cfg.MemoryLimit,
+		Warm:             cfg.WarmVMs,
+		Preloaded:        languages.Preloaded(),
+		OpenBaseSnapshot: storage.OpenBaseSnapshot,
+		DiskFree:         guard.Free,
+		Log:              cfg.Log,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(n.vms.Close)
+	return nil
+}
+
+func (n *Node) startWorkers(cfg Config) (*isolates.Pool, error) {
+	partsDir, _ := disk.Parts() // Without that directory, the workers only lack Pyodide.
+	pool, err := isolates.Start(isolates.Config{
+		Pyodide:     partsDir,
+		AllowNoJail: cfg.AllowNoJail,
+		Cgroup:      cgroup.NameFor(filepath.Join(cfg.DataDir, "workers")),
+		Log:         cfg.Log,
+	})
+	if errors.Is(err, isolates.ErrNoJail) {
+		return nil, fmt.Errorf("%w; allow seccomp, or pass --insecure-no-jail to run code unconfined", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	n.jail = pool.Jail()
+	n.onClose(func() error {
+		pool.Close()
+		return nil
+	})
+	return pool, nil
+}
+
+// prepareChunks creates the directory of chunks for a new node, and refuses a node that has records but no chunks.
+func prepareChunks(fs vfs.FS, records, chunks string) error {
+	if _, err := fs.Stat(records); err != nil {
+		return disk.MkdirAll(fs, chunks)
+	}
+	if _, err := fs.Stat(chunks); err != nil {
+		return fmt.Errorf("the data directory has lost its chunks (%w), and the cluster would count on them; "+
+			"empty it to join as a new node", err)
+	}
+	return nil
+}
+
+// openCluster opens the node's records and chunks. The node joins the cluster only once both are open, so a node that
+// cannot start leaves no trace there.
 func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (err error) {
 	records := cfg.FS.PathJoin(cfg.DataDir, recordsDir)
 	chunks := cfg.FS.PathJoin(cfg.DataDir, chunksDir)
-	if _, noRecords := cfg.FS.Stat(records); noRecords != nil {
-		err = disk.MkdirAll(cfg.FS, chunks)
-	} else if _, noChunks := cfg.FS.Stat(chunks); noChunks != nil {
-		err = fmt.Errorf(
-			"the data directory has lost its chunks (%w), and the cluster would count on them; "+
-				"empty it to join as a new node",
-			noChunks,
-		)
-	}
-	if err != nil {
+	if err := prepareChunks(cfg.FS, records, chunks); err != nil {
 		return err
 	}
 	p, err := cfg.peering()
@@ -181,19 +208,16 @@ func (n *Node) openCluster(ctx context.Context, cfg Config, guard *disk.Guard) (
 		return err
 	}
 	n.onClose(n.registry.Close)
-	n.storage, err = storage.Open(
-		ctx,
-		storage.Config{
-			FS:      cfg.FS,
-			Dir:     chunks,
-			Guard:   guard,
-			Log:     cfg.Log,
-			Mesh:    n.registry.Members.Mesh(),
-			Cluster: n.registry.Stores,
-			Bucket:  cfg.Bucket,
-			MinFree: cmp.Or(cfg.MinFreeDiskMB<<20, min(guard.Size()/20, 2<<30)),
-		},
-	)
+	n.storage, err = storage.Open(ctx, storage.Config{
+		FS:      cfg.FS,
+		Dir:     chunks,
+		Guard:   guard,
+		Log:     cfg.Log,
+		Mesh:    n.registry.Members.Mesh(),
+		Cluster: n.registry.Stores,
+		Bucket:  cfg.Bucket,
+		MinFree: cmp.Or(cfg.MinFreeDiskMB<<20, min(guard.Size()/20, 2<<30)),
+	})
 	if err != nil {
 		return err
 	}

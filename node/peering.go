@@ -40,16 +40,10 @@ func (cfg Config) checkPeers() error {
 		_, err = reachable(local)
 	}
 	for _, address := range cfg.Join {
-		if other, _ := netip.ParseAddrPort(
-			address,
-		); local.IP.IsLoopback() && other.IsValid() &&
-			!other.Addr().IsLoopback() {
-			return fmt.Errorf(
-				"--peer-listen is %s, from which %s cannot be reached; "+
-					"give an address of this machine that the other nodes reach",
-				cfg.PeerListen,
-				address,
-			)
+		other, _ := netip.ParseAddrPort(address)
+		if local.IP.IsLoopback() && other.IsValid() && !other.Addr().IsLoopback() {
+			return fmt.Errorf("--peer-listen is %s, from which %s cannot be reached; "+
+				"give an address of this machine that the other nodes reach", cfg.PeerListen, address)
 		}
 	}
 	return err
@@ -59,7 +53,7 @@ func (cfg Config) peering() (p peering, err error) {
 	if p.keys, err = cfg.clusterKeys(); err != nil {
 		return p, err
 	}
-	if len(p.keys) == 0 { // nobody else can have it
+	if len(p.keys) == 0 { // The node stays alone, so it gets a key that no other node has, and a loopback port.
 		p.keys = []mesh.Key{mesh.NewKey()}
 		cfg.PeerListen = "127.0.0.1:0"
 		cfg.Advertise = ""
@@ -79,7 +73,7 @@ func (cfg Config) peering() (p peering, err error) {
 	return p, err
 }
 
-// reachable returns the address at which others reach a socket, if there is no doubt.
+// reachable returns the address at which other nodes reach a socket. It fails if there are several candidates.
 func reachable(local *net.UDPAddr) (string, error) {
 	if local.IP != nil && !local.IP.IsUnspecified() {
 		return local.String(), nil
@@ -92,15 +86,9 @@ func reachable(local *net.UDPAddr) (string, error) {
 		}
 	}
 	if len(ips) != 1 {
-		return "", errors.Join(
-			fmt.Errorf(
-				"the peer port is open on all of this machine's addresses %v; "+
-					"say which the other nodes should use with --advertise HOST:%d",
-				ips,
-				local.Port,
-			),
-			err,
-		)
+		ambiguous := fmt.Errorf("the peer port is open on all of this machine's addresses %v; "+
+			"say which the other nodes should use with --advertise HOST:%d", ips, local.Port)
+		return "", errors.Join(ambiguous, err)
 	}
 	return (&net.UDPAddr{IP: ips[0], Port: local.Port}).String(), nil
 }
