@@ -3,6 +3,7 @@ package e2b
 import (
 	"encoding/json"
 	"errors"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -118,5 +119,37 @@ func TestACharacterThatComesInTwoPartsIsSentWhole(t *testing.T) {
 	x.print(sandbox.Output{Data: []byte("\xac")}, false)
 	if got := strings.Join(texts, " "); got != "a ! €" {
 		t.Errorf("sent %q", got)
+	}
+}
+
+func TestAWatchReportsOnlyItsOwnDirectoryUnlessItIsRecursive(t *testing.T) {
+	for recursive, want := range map[bool]string{false: "a", true: "a sub/b"} {
+		var names []string
+		for _, path := range []string{"/workspace/d/a", "/workspace/d/sub/b", "/workspace/d2/c"} {
+			w := &watch{Dir: "/workspace/d", Recursive: recursive}
+			new(envdCall).translate(w, sandbox.Change{Type: "delete", Path: path}, func(event message) error {
+				names = append(names, event["name"].(string))
+				return nil
+			})
+		}
+		if got := strings.Join(names, " "); got != want {
+			t.Errorf("recursive %v reported %q, want %q", recursive, got, want)
+		}
+	}
+}
+
+func TestAMissingFeatureIsRefusedByNameAndOtherPathsArePassedOn(t *testing.T) {
+	handler := New(t.Context(), nil, nil).Before(http.NotFoundHandler())
+	for path, want := range map[string]string{
+		"/volumes/a":                   "support E2B's volumes",
+		"/process.Process/StreamInput": "support E2B's POST /process.Process/StreamInput",
+		"/v1/sandboxes":                "404 page not found",
+		"/console":                     "404 page not found",
+	} {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest("POST", path, nil))
+		if !strings.Contains(w.Body.String(), want) {
+			t.Errorf("%s gave %d, %s", path, w.Code, w.Body)
+		}
 	}
 }

@@ -48,7 +48,8 @@ func (d *Door) admit(w http.ResponseWriter, r *http.Request, traffic bool) (*env
 		call: d.newCall(auth.CallerOf(principal, r), w, r),
 		user: cmp.Or(user, r.URL.Query().Get("username"), "user"),
 	}
-	v.sandbox, err = v.running(ticket.Key.Name, r.URL.Path != "/health")
+	mayResume := r.URL.Path != "/health" // Asking whether a sandbox runs must not resume the sandbox.
+	v.sandbox, err = v.running(ticket.Key.Name, mayResume)
 	if err == nil && v.sandbox.ID != ticket.Pass.SandboxID {
 		err = notFound(ticket.Key.Name)
 	}

@@ -51,10 +51,12 @@ func (d *Door) lookUp(ctx context.Context, id string) (sandbox.Key, error) {
 	return key, nil
 }
 
-func (d *Door) preview(w http.ResponseWriter, r *http.Request, port int, id string) error {
+// admitVisitor finds a preview's sandbox, and returns a call that may reach the sandbox's ports. Anyone may visit a
+// public sandbox. Any other sandbox requires its traffic token, and the visitor then acts as that token's issuer.
+func (d *Door) admitVisitor(w http.ResponseWriter, r *http.Request, id string) (*call, e2bSandbox, error) {
 	key, err := d.visited(r.Context(), id)
 	if err != nil {
-		return err
+		return nil, e2bSandbox{}, err
 	}
 	var visitor auth.Principal
 	visitor.ID = "preview"
@@ -63,22 +65,26 @@ func (d *Door) preview(w http.ResponseWriter, r *http.Request, port int, id stri
 	visitor.Scopes = []string{auth.Read, auth.Write, auth.Run}
 	c := d.newCall(auth.CallerOf(visitor, r), w, r)
 	b, err := c.find(id)
-	if err == nil && !b.has(publicLabel) {
-		issuer, ticket, failure := d.pipeline.Tokens.RedeemFor(c.ctx, forTraffic, r.Header.Get(trafficHeader))
-		if failure != nil || ticket.Pass.SandboxID != b.ID {
-			return sandbox.Forbidden.Errorf(
-				"the sandbox's ports are not public; send its traffic access token as %s",
-				trafficHeader,
-			)
-		}
-		c = d.newCall(auth.CallerOf(issuer, r), w, r)
-		err = issuer.May(auth.Run, id)
+	if err != nil || b.has(publicLabel) {
+		return c, b, err
 	}
-	if err == nil && b.paused() {
-		_, err = c.running(id, true)
+	issuer, ticket, err := d.pipeline.Tokens.RedeemFor(c.ctx, forTraffic, r.Header.Get(trafficHeader))
+	if err != nil || ticket.Pass.SandboxID != b.ID {
+		const format = "the sandbox's ports are not public; send its traffic access token as %s"
+		return nil, b, sandbox.Forbidden.Errorf(format, trafficHeader)
 	}
+	return d.newCall(auth.CallerOf(issuer, r), w, r), b, issuer.May(auth.Run, id)
+}
+
+func (d *Door) preview(w http.ResponseWriter, r *http.Request, port int, id string) error {
+	c, b, err := d.admitVisitor(w, r, id)
 	if err != nil {
 		return err
+	}
+	if b.paused() {
+		if _, err := c.running(id, true); err != nil {
+			return err
+		}
 	}
 	admitted := &sandbox.Visitor{SandboxID: b.ID, Admitted: true}
 	conn, err := ports.Dial(c.ctx, c.at(id), ports.DialInput{Port: port, Visitor: admitted})

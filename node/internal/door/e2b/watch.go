@@ -25,21 +25,19 @@ type polling struct{ WatcherID string }
 
 func (d *Door) watchRoutes() {
 	streaming(d, filesystem+"WatchDir", (*envdCall).watchDir)
-	unary(d, filesystem+"CreateWatcher", func(v *envdCall, w *watch) (message, error) {
-		if err := v.resolve(w); err != nil {
-			return nil, err
-		}
-		id, err := files.StartPolledWatch.Call(v.ctx, v.target(), w.Dir)
-		w.ID = id
-		text, _ := json.Marshal(w)
-		return message{"watcherId": base64.RawURLEncoding.EncodeToString(text)}, err
-	})
-	unary(
-		d,
-		filesystem+"GetWatcherEvents",
-		func(v *envdCall, in *polling) (message, error) { return v.poll(in, false) },
-	)
-	unary(d, filesystem+"RemoveWatcher", func(v *envdCall, in *polling) (message, error) { return v.poll(in, true) })
+	unary(d, filesystem+"CreateWatcher", (*envdCall).createWatcher)
+	unary(d, filesystem+"GetWatcherEvents", (*envdCall).watcherEvents)
+	unary(d, filesystem+"RemoveWatcher", (*envdCall).removeWatcher)
+}
+
+func (v *envdCall) createWatcher(w *watch) (message, error) {
+	if err := v.resolve(w); err != nil {
+		return nil, err
+	}
+	id, err := files.StartPolledWatch.Call(v.ctx, v.target(), w.Dir)
+	w.ID = id
+	text, _ := json.Marshal(w)
+	return message{"watcherId": base64.RawURLEncoding.EncodeToString(text)}, err
 }
 
 func (v *envdCall) resolve(w *watch) error {
@@ -77,22 +75,34 @@ func (v *envdCall) watchDir(w *watch, send func(message) error) error {
 	return err
 }
 
-func (v *envdCall) poll(in *polling, end bool) (_ message, err error) {
-	var w watch
-	text, _ := base64.RawURLEncoding.DecodeString(in.WatcherID)
-	json.Unmarshal(text, &w) // A malformed ID leaves w empty, and the owner then finds no such watcher.
-	changes, err := files.PollWatch.Call(v.ctx, v.target(), files.PollInput{ID: w.ID, End: end})
-	if end {
+// watch decodes the watcher's ID. A malformed ID gives an empty watch, which the owner then does not find.
+func (p *polling) watch() (w watch) {
+	text, _ := base64.RawURLEncoding.DecodeString(p.WatcherID)
+	json.Unmarshal(text, &w)
+	return w
+}
+
+func (v *envdCall) removeWatcher(in *polling) (message, error) {
+	return nil, files.PollWatch.Do(v.ctx, v.target(), files.PollInput{ID: in.watch().ID, End: true})
+}
+
+func (v *envdCall) watcherEvents(in *polling) (message, error) {
+	w := in.watch()
+	changes, err := files.PollWatch.Call(v.ctx, v.target(), files.PollInput{ID: w.ID})
+	if err != nil {
 		return nil, err
 	}
 	events := []message{}
-	for i := 0; i < len(changes) && err == nil; i++ {
-		err = v.translate(&w, changes[i], func(event message) error {
-			events = append(events, event)
-			return nil
-		})
+	collect := func(event message) error {
+		events = append(events, event)
+		return nil
 	}
-	return message{"events": events}, err
+	for _, change := range changes {
+		if err := v.translate(&w, change, collect); err != nil {
+			return nil, err
+		}
+	}
+	return message{"events": events}, nil
 }
 
 // eventKinds maps the types of Sandbar's changes to the types of E2B's events.

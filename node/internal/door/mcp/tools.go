@@ -23,53 +23,35 @@ func addTools(server *mcp.Server, table languages.Table) {
 			programs = append(programs, l.Name)
 		}
 	}
+	programList := strings.Join(programs, ", ")
 	reads := &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
-	tool(
-		server,
-		&mcp.Tool{
-			Name: "run_code",
-			Description: `Run code as a notebook cell, and get what it printed, the value of its last expression and any charts.
+	tool(server, &mcp.Tool{
+		Name: "run_code",
+		Description: `Run code as a notebook cell, and get what it printed, the value of its last expression and any charts.
 		Variables stay between calls. Python is IPython, with numpy, pandas, matplotlib and openpyxl; matplotlib's figures come back as images.
-		JavaScript and TypeScript start at once, and have fs and fetch. Where the sandbox has their tools, these run as whole programs: ` + strings.Join(
-				programs,
-				", ",
-			) + ".",
-		},
-		runCode,
-	)
-	tool(
-		server,
-		&mcp.Tool{
-			Name: "run_command",
-			Description: `Run a line of bash in /workspace, and get its output and exit code. Each call has a new shell, so cd and
+		JavaScript and TypeScript start at once, and have fs and fetch. Where the sandbox has their tools, these run as whole programs: ` + programList + ".",
+	}, runCode)
+	tool(server, &mcp.Tool{
+		Name: "run_command",
+		Description: `Run a line of bash in /workspace, and get its output and exit code. Each call has a new shell, so cd and
 		variables do not carry over. git, curl, pip, npm and sudo are there. Long output is cut in the middle.`,
-		},
-		runCommand,
-	)
-	tool(
-		server,
-		&mcp.Tool{
-			Name:        "read_file",
-			Annotations: reads,
-			Description: `Read a text file, a part at a time if it is long, or look at a PNG, JPEG, GIF or WebP image.
+	}, runCommand)
+	tool(server, &mcp.Tool{
+		Name:        "read_file",
+		Annotations: reads,
+		Description: `Read a text file, a part at a time if it is long, or look at a PNG, JPEG, GIF or WebP image.
 		Open other kinds of file with run_code.`,
-		},
-		readFile,
-	)
-	tool(
-		server,
-		&mcp.Tool{
-			Name:        "write_file",
-			Annotations: &mcp.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)},
-			Description: "Create a text file, or replace all of one. Missing directories are made.",
-		},
-		writeFile,
-	)
-	tool(
-		server,
-		&mcp.Tool{Name: "list_files", Annotations: reads, Description: "List a directory, with the size of each file."},
-		listFiles,
-	)
+	}, readFile)
+	tool(server, &mcp.Tool{
+		Name:        "write_file",
+		Annotations: &mcp.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)},
+		Description: "Create a text file, or replace all of one. Missing directories are made.",
+	}, writeFile)
+	tool(server, &mcp.Tool{
+		Name:        "list_files",
+		Annotations: reads,
+		Description: "List a directory, with the size of each file.",
+	}, listFiles)
 }
 
 func milliseconds(seconds int) (int, error) {
