@@ -27,6 +27,7 @@ func (n *notebook) python(code, want string) sandbox.Result {
 }
 
 func TestPythonIsANotebook(t *testing.T) {
+	rig.NotInQuickSuite(t, "starts Pyodide")
 	n := notebookOf(t, pythonist)
 	for _, c := range [][2]string{
 		{"\ufeffx = 20\r\nx + 1", "21"},
@@ -80,6 +81,7 @@ func TestPythonIsANotebook(t *testing.T) {
 }
 
 func TestPythonHasTheWorkspace(t *testing.T) {
+	rig.NotInQuickSuite(t, "starts Pyodide")
 	n := notebookOf(t, pythonist)
 	js := newNotebook(t)
 	js.files = n.files
@@ -110,6 +112,7 @@ db = sqlite3.connect("db"); db.executescript("create table t(n); insert into t v
 }
 
 func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
+	rig.NotInQuickSuite(t, "starts Pyodide")
 	n := notebookOf(t, pythonist)
 	n.python("import asyncio, time; kept = 1", "null")
 	for i, c := range []struct {
@@ -151,15 +154,18 @@ func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 		sandbox.Run
 		want string
 	}{
-		{sandbox.Run{Code: "while True:\n  try:\n    while True: pass\n  except BaseException: pass", TimeoutMs: 200},
+		// These limits are on processor time. On a busy machine, a limit on wall time could pass before the loop
+		// begins.
+		{sandbox.Run{Code: "sum(range(1 << 30, 1 << 60))", CPUMs: 500}, "!timeout: "},
+		{sandbox.Run{Code: "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass", CPUMs: 500},
 			"!timeout: "},
-		{sandbox.Run{Code: "sum(range(1 << 30, 1 << 60))", TimeoutMs: 200}, "!timeout: "},
 		{sandbox.Run{Code: "import os; os._exit(1)"}, "!crashed: Python ended"},
 	} {
 		if !rig.Full() && i > 0 { // each case needs a new interpreter
 			break
 		}
 		other := notebookOf(t, pythonist)
+		other.python("1", "1") // An interpreter's first cell is slower than the rest.
 		c.Language = "python"
 		check(t, c.Code, other.run(c.Run), c.want)
 		if !other.isolate.Lost() {
@@ -170,6 +176,7 @@ func TestPythonKeepsItsVariablesAtALimitUnlessItWillNotStop(t *testing.T) {
 }
 
 func TestPythonReachesOutOnlyThroughItsJob(t *testing.T) {
+	rig.NotInQuickSuite(t, "starts Pyodide")
 	s := newSite(t)
 	job := Job{Fetch: s.transport.RoundTrip, Call: func(_ context.Context, call sandbox.Call) (json.RawMessage, error) {
 		return call.Args, nil
@@ -211,6 +218,7 @@ func TestPythonReachesOutOnlyThroughItsJob(t *testing.T) {
 }
 
 func TestAWaitForPythonCanBeLeftAndHoldsUpNoJavaScript(t *testing.T) {
+	rig.NotInQuickSuite(t, "starts Pyodide")
 	ctx, leave := context.WithCancel(t.Context())
 	defer leave()
 	ended := make(chan error, 99)
