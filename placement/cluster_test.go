@@ -207,6 +207,7 @@ func TestClosingAnswersEveryCommandThatIsQueued(t *testing.T) {
 }
 
 func TestAVoterIsReplacedFromASnapshotAndNodesComeBackAtNewAddresses(t *testing.T) {
+	rig.NotInQuickSuite(t, "waits for real elections")
 	w := newWorld(t)
 	one := w.start("one", "a")
 	for i := range 20 {

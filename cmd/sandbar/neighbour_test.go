@@ -23,12 +23,18 @@ import (
 	"github.com/sandbar-edge/sandbar/internal/sandbox"
 )
 
-// Outside the full suite, the disks are too small for VMs, so the test fills them through the file API.
 func TestOneNamespaceCannotTakeTheServiceFromAnother(t *testing.T) {
+	rig.OnlyInFullSuite(t, "fills the disks and the memory of three nodes")
 	if os.Geteuid() != 0 {
 		t.Skip("only root can mount the nodes' small disks")
 	}
-	n := newNeighbours(t, rig.Full())
+	t.Run("through files", func(t *testing.T) { newNeighbours(t, false).contend() })
+	t.Run("through VMs", func(t *testing.T) { newNeighbours(t, true).contend() })
+}
+
+// contend has A take all that it can while B works. Then A deletes everything, and the resources must come back.
+func (n *neighbours) contend() {
+	t := n.t
 	working, stop := context.WithCancel(t.Context())
 	var b sync.WaitGroup
 	for i := range n.b {

@@ -25,6 +25,7 @@ cp -r "$BUILT/templates" ~/templates && mv ~/templates "$SANDBAR_IMAGES"
 `
 
 func TestALocalClusterInstallsLinuxWhileItServesAndEarlyRequestsWait(t *testing.T) {
+	rig.OnlyInFullSuite(t, "installs the Linux tier")
 	u := newUser(t)
 	os.Chmod(u.home, 0o755) // VMMs run as other users, and must be able to enter the directory.
 	u.env = append(u.env, "BUILT="+builtImages(t), "SANDBAR_IMAGES="+u.home+"/linux")

@@ -39,7 +39,7 @@ func TestConformance(t *testing.T) {
 			{"MappedWrites", mappedWrites, true}, {"Stalls", stalls, true},
 			{"TopOfTheWorkspace", topOfTheWorkspace, true}, {"HardLinks", hardLinks, false},
 			{"OneMount", oneMount, true}, {"Uploads", uploads, true},
-			{"LinksAcrossBoots", linksAcrossBoots, false},
+			{"LinksAcrossBoots", linksAcrossBoots, true},
 			{"DeletedFiles", deletedFiles, true}, {"BusyConnections", busyConnections, true},
 			{"ChangedImage", changedImage, true},
 			{"Shells", shells, true}, {"ControlKeys", controlKeys, true}, {"Activity", guestActivity, true},

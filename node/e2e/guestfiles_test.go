@@ -137,6 +137,7 @@ func deletedFiles(t *testing.T, b box) {
 }
 
 func busyConnections(t *testing.T, b box) {
+	rig.OnlyInFullSuite(t, "sends much traffic through a guest")
 	cycles := 30
 	if !rig.Full() {
 		cycles = 4

@@ -19,7 +19,7 @@ func eachDriver(t *testing.T, test func(t *testing.T, driver string, use func(*n
 	})
 }
 
-// leaveToGVisor skips QEMU in the quick suite if gVisor, which needs root, runs the test.
+// leaveToGVisor skips QEMU in the standard suite if gVisor, which needs root, runs the test.
 func leaveToGVisor(t *testing.T, driver string) {
 	t.Helper()
 	if !rig.Full() && driver == "qemu" && os.Geteuid() == 0 {

@@ -106,6 +106,7 @@ func TestAGuestRunsEveryLanguageAndAnOperatorsOwn(t *testing.T) {
 
 // The node has no VMs.
 func TestPythonRunsInAnIsolateOnlyWhereThatIsTheTier(t *testing.T) {
+	rig.OnlyInFullSuite(t, "starts Pyodide several times, and package isolates tests Python itself")
 	cfg := config(t.TempDir())
 	internet := rig.NewInternet(t)
 	outward(&cfg, internet)

@@ -202,6 +202,7 @@ func guestActivity(t *testing.T, b box) {
 
 // slowViewer needs a flood that is larger than the buffers of two sockets.
 func slowViewer(t *testing.T, b box) {
+	rig.OnlyInFullSuite(t, "waits for a viewer to fall far behind")
 	fast := b.attach("cursor=0").Sees(prompt)
 	slow := b.attach("cursor=0")
 	fast.Type("base64 -w 70 /dev/urandom | head -c 16000000; clear; echo the end$?\r").Sees("the end0", prompt)

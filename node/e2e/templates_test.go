@@ -24,10 +24,8 @@ func dockerfile(text string) string {
 }
 
 func TestAGuestStartsHotOnAnotherNodeFromADockerfileOnAPushedImage(t *testing.T) {
+	rig.OnlyInFullSuite(t, "builds a Dockerfile")
 	eachDriver(t, func(t *testing.T, driver string, use func(*node.Config)) {
-		if driver == "qemu" && !rig.Full() {
-			t.Skip("Buildah takes minutes under emulation")
-		}
 		internet := rig.NewInternet(t)
 		registry := rig.StartRegistry(t, token)
 		c := newCluster(t, "eu1 us1", use, func(cfg *node.Config) { outward(cfg, internet) })
