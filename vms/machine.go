@@ -29,7 +29,7 @@ type Options struct {
 	Starting func() error
 	// Changed is called for each change that a guest makes to the workspace. It must not block.
 	Changed func(sandbox.Change)
-	// Lost is called when processes have ended for good.
+	// Lost is called when the guest's processes are lost, for example because the VM died or could not be saved.
 	Lost func()
 	// Started, if set, is called after a guest has started, unless that guest only continues after a checkpoint.
 	// It must not block.

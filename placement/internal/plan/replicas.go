@@ -16,8 +16,8 @@ const Copies = 3
 // replaces nodes that are draining, or that have been down since before the given time. It never gives up a replica
 // unless another node can take its place.
 //
-// Stalled says that a commit is waiting. If all the live replicas are then in one region, two copies in that region are
-// enough for a commit until the other replicas are back.
+// The stalled argument says that a commit is waiting. If it is true and all the live replicas are in one region,
+// Replicas clears Spread. Two copies in that region are then enough for a commit, until the other replicas are back.
 func (ns Nodes) Replicas(has sandbox.Replicas, before time.Time, stalled bool) (_ sandbox.Replicas, changed bool) {
 	if has.Bucket != "" {
 		return has, false

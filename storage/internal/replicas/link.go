@@ -18,11 +18,16 @@ const (
 	sendAfter = 256 << 10
 
 	retryEvery = 250 * time.Millisecond
-	// These count ticks of retryEvery without progress. Ticks are counted, not timed, so that a pause of this process
-	// is not mistaken for a stall. A commit asks for new replicas every replaceEvery ticks. It gives up after
-	// giveUpAfter, which is well after a dead replica has lost its lease and been replaced. While chunks are still on
-	// their way, over however slow a link, it waits for giveUpSending.
-	replaceEvery, giveUpAfter, giveUpSending = 4, 40, 300
+
+	// The limits below are numbers of retries without progress. They are not durations, so that a pause of this
+	// process is not mistaken for a stall.
+
+	// replaceEvery is how often a waiting commit asks for new replicas.
+	replaceEvery = 4
+	// giveUpAfter is when a commit fails. That is well after a dead replica has lost its lease and been replaced.
+	giveUpAfter = 40
+	// giveUpSending takes the place of giveUpAfter while chunks are still being sent, over however slow a link.
+	giveUpSending = 300
 )
 
 // A Link connects one open workspace to its store's replicas.

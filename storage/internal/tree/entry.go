@@ -52,8 +52,8 @@ type Entry struct {
 
 // Extra holds the attributes that only a guest can give an entry. Most entries have none.
 type Extra struct {
-	// Inode is the number of the file that a Link names. Links counts the names of such a file, and Inside counts the
-	// names that are in the workspace.
+	// Inode identifies a file that has hard links. Each entry of kind Link refers to its file by this number.
+	// Links counts all of the file's hard links, and Inside counts those that are in the workspace.
 	Inode         uint64
 	Links, Inside uint32
 	Device        uint32

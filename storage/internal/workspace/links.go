@@ -71,7 +71,8 @@ func (t *txn) linked(inode uint64) (file, table *tree.Entry, err error) {
 	return file, table, err
 }
 
-// follow resolves a Link, whose file may be in either table. It returns other entries as they are.
+// follow returns the file that a Link refers to, from Root.Linked or Root.LinkedOutside. It returns other entries as
+// they are.
 func (t *txn) follow(e *tree.Entry) (*tree.Entry, error) {
 	if e == nil || e.Kind != tree.Link {
 		return e, nil

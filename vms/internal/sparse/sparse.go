@@ -116,7 +116,7 @@ func trim(data []byte) []byte {
 	return bytes.TrimRight(data, "\x00")
 }
 
-// Write is the inverse of Read. It makes a new file.
+// Write creates a file from a diff that Read has produced. If base names a file, the diff is applied to a copy of it.
 func Write(file, base string, diff sandbox.Diff) error {
 	if base != "" {
 		if err := Copy(base, file); err != nil {

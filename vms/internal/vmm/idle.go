@@ -17,7 +17,8 @@ import (
 type idlePolicy struct{ after, stopFor time.Duration }
 
 var (
-	// With processes, a timer can be late by stopFor. A timer of less than five seconds is never late.
+	// A stop can delay a process's timer by up to stopFor. Stops begin only after five quiet seconds, so a shorter
+	// timer is never delayed.
 	withProcesses = idlePolicy{after: 5 * time.Second, stopFor: 250 * time.Millisecond}
 	// Without processes, only the agent has timers, and none of those is urgent.
 	withoutProcesses = idlePolicy{after: 250 * time.Millisecond, stopFor: 2 * time.Second}

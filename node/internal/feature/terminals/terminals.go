@@ -66,7 +66,8 @@ var Start = op.Define(
 	},
 )
 
-// begin starts a handler's work on an awake sandbox's terminals. Done lets the sandbox's other processes go on.
+// begin returns a context that also ends when the sandbox stops. The handler defers the returned function, which
+// releases that context and resumes a sleeping VM in the background.
 func begin(ctx context.Context, s *host.Awake) (_ context.Context, done func()) {
 	ctx, release := s.UntilStop(ctx)
 	return ctx, func() {

@@ -34,7 +34,8 @@ type passRequest struct {
 	Control bool
 }
 
-// getPass answers with the pass to seal into a new ticket.
+// getPass answers with the sandbox's ID and its count of revocations. A new ticket carries both, and works only
+// while both are unchanged.
 var getPass = op.Define(
 	op.Traits{Name: "ticket.create", Scope: auth.Read, OrScope: auth.Run},
 	op.Steps[passRequest, sandbox.Pass]{

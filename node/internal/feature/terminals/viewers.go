@@ -84,7 +84,8 @@ func (v *attachedViewer) close() {
 	}
 }
 
-// attach connects a viewer. The viewer outlasts the request, and ends with closing at the latest.
+// attach connects a viewer. The request context covers only the connecting. The viewer then stays connected, at
+// most until the closing context ends.
 func (all *Viewers) attach(request, closing context.Context, c auth.Caller, w view) (_ *attachedViewer, err error) {
 	v := &attachedViewer{}
 	if c.Ticket != nil {
