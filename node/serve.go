@@ -26,7 +26,7 @@ const (
 	shutdownGrace = 5 * time.Second
 	// shutdownLimit is when a shutdown stops waiting for other nodes.
 	shutdownLimit = 25 * time.Second
-	// saveLimit is when it stops saving VMs.
+	// saveLimit is when a shutdown stops saving VMs.
 	saveLimit = 10 * time.Minute
 )
 

@@ -117,7 +117,8 @@ func (n *Node) openLedger(cfg Config) (*ledger.Ledger, error) {
 	}
 	n.onClose(meter.Close)
 	return &ledger.Ledger{
-		Registry: n.registry,
+		Members:  n.registry.Members,
+		Policies: n.registry.Policies,
 		Audit:    events,
 		Usage:    meter,
 		Metrics:  metrics.New(),
@@ -131,7 +132,9 @@ func (n *Node) openGate(cfg Config, p parts) (*gate.Gate, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings.Registry = n.registry
+	settings.Members = n.registry.Members
+	settings.Policies = n.registry.Policies
+	settings.Secrets = n.registry.Secrets
 	g, err := gate.Open(settings)
 	if err == nil {
 		n.onClose(g.Close)

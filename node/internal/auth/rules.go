@@ -86,7 +86,7 @@ func (r rule) check() error {
 	return sandbox.CheckName(sample(*r.Sandbox))
 }
 
-// claims are a JWT's, with numbers as they were written.
+// claims are the fields of a JWT. A number keeps the digits that it was written with.
 type claims map[string]any
 
 // texts returns a claim's value, or its values. A name that no claim has may be a path with dots.

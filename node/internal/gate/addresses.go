@@ -51,9 +51,9 @@ func (r resolution) refreshed(ctx context.Context, host string) resolution {
 func (g *Gate) addressFinder(ctx context.Context) func() {
 	last := map[string]resolution{}
 	return func() {
-		all := ownAddresses(g.cfg.Registry.Members.Self())
+		all := ownAddresses(g.cfg.Members.Self())
 		now := map[string]resolution{}
-		for _, n := range g.cfg.Registry.Members.Nodes() {
+		for _, n := range g.cfg.Members.Nodes() {
 			host, _, _ := net.SplitHostPort(n.Address)
 			now[host] = last[host].refreshed(ctx, host)
 			for _, addr := range now[host].addresses {

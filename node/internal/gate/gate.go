@@ -21,7 +21,9 @@ import (
 // Config holds the settings of a Gate.
 type Config struct {
 	egress.Config
-	Registry *placement.Registry
+	Members  *placement.Members
+	Policies *placement.Policies
+	Secrets  *placement.Secrets
 	// Wrapping keys encrypt this node's copies of the root key. Opening keys, which include the wrapping keys, are
 	// tried on every node's copies.
 	Wrapping, Opening []string
@@ -46,7 +48,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	g.stop = stop
-	g.addresses.Store(new(ownAddresses(cfg.Registry.Members.Self())))
+	g.addresses.Store(new(ownAddresses(cfg.Members.Self())))
 	g.tasks.Go(func() { g.follow(ctx, time.Second, func() { g.syncKeys(ctx) }) })
 	g.tasks.Go(func() { g.follow(ctx, 30*time.Second, g.addressFinder(ctx)) })
 	g.tasks.Go(func() { g.follow(ctx, 5*time.Second, g.Review) }) // A secret can expire without any change.
@@ -56,7 +58,7 @@ func Open(cfg Config) (_ *Gate, err error) {
 // follow calls do after each change to the cluster's settings, and at least once in each period.
 func (g *Gate) follow(ctx context.Context, period time.Duration, do func()) {
 	for ctx.Err() == nil {
-		changed := g.cfg.Registry.Policies.Changed()
+		changed := g.cfg.Policies.Changed()
 		started := time.Now()
 		do()
 		// With this pause, a stream of changes takes at most a fifth of a processor.
@@ -79,7 +81,7 @@ func (g *Gate) Close() error {
 
 // Reach returns the limits of a namespace's network access.
 func (g *Gate) Reach(namespace string) sandbox.Reach {
-	return g.cfg.Registry.Policies.Get(namespace).Reach
+	return g.cfg.Policies.Get(namespace).Reach
 }
 
 // Addresses returns the addresses at which the cluster's nodes serve their API.
@@ -87,5 +89,5 @@ func (g *Gate) Addresses() []netip.AddrPort { return *g.addresses.Load() }
 
 // Secret returns a namespace's secret, still sealed.
 func (g *Gate) Secret(namespace, name string) (sandbox.SealedSecret, bool) {
-	return g.cfg.Registry.Secrets.Get(namespace, name)
+	return g.cfg.Secrets.Get(namespace, name)
 }

@@ -52,7 +52,7 @@ func (g *Gate) Keys(ctx context.Context) (*keys.Keys, error) {
 // current opens a new root without waiting for syncKeys, since a secret may already be sealed under the new root.
 func (g *Gate) current() *keys.Keys {
 	k := g.root.keys.Load()
-	if ring, _ := g.cfg.Registry.Secrets.Keyring(); k != nil && k.ID != ring.Root {
+	if ring, _ := g.cfg.Secrets.Keyring(); k != nil && k.ID != ring.Root {
 		return g.open(ring)
 	}
 	return k
@@ -82,13 +82,13 @@ func (g *Gate) Rotate(ctx context.Context) (secrets int, _ error) {
 		return 0, err
 	}
 	k := was.Next()
-	if err := g.cfg.Registry.Secrets.Wrap(ctx, k.ID, g.wrap(k), was.ID); err != nil {
+	if err := g.cfg.Secrets.Wrap(ctx, k.ID, g.wrap(k), was.ID); err != nil {
 		return 0, err
 	}
-	if ring, _ := g.cfg.Registry.Secrets.Keyring(); ring.Root != k.ID {
+	if ring, _ := g.cfg.Secrets.Keyring(); ring.Root != k.ID {
 		return 0, sandbox.Unavailable.Errorf("another rotation came between; try again")
 	}
-	return g.cfg.Registry.Secrets.Reseal(ctx, func(namespace string, s sandbox.SealedSecret) ([]byte, error) {
+	return g.cfg.Secrets.Reseal(ctx, func(namespace string, s sandbox.SealedSecret) ([]byte, error) {
 		return egress.Reseal(k, namespace, s)
 	})
 }
@@ -96,10 +96,10 @@ func (g *Gate) Rotate(ctx context.Context) (secrets int, _ error) {
 // syncKeys opens the cluster's root key, and tells the cluster whether this node could. If no node can open the root
 // and no secret needs it, syncKeys proposes a new root.
 func (g *Gate) syncKeys(ctx context.Context) {
-	if g.cfg.Registry.Policies.AwaitFresh(ctx) != nil {
+	if g.cfg.Policies.AwaitFresh(ctx) != nil {
 		return
 	}
-	ring, replaceable := g.cfg.Registry.Secrets.Keyring()
+	ring, replaceable := g.cfg.Secrets.Keyring()
 	k := g.root.keys.Load()
 	if k == nil || k.ID != ring.Root {
 		k = g.open(ring)
@@ -120,7 +120,7 @@ func (g *Gate) proposeRoot(ctx context.Context, old placement.Keyring) {
 			"identities and sandboxes' authorities get new ones")
 	}
 	k := keys.New()
-	g.cfg.Registry.Secrets.Wrap(ctx, k.ID, g.wrap(k), "")
+	g.cfg.Secrets.Wrap(ctx, k.ID, g.wrap(k), "")
 }
 
 // reportRoot stores this node's copies of a root. If k is nil, it stores that the node has none.
@@ -128,11 +128,11 @@ func (g *Gate) reportRoot(ctx context.Context, root string, k *keys.Keys) {
 	if k != nil {
 		g.root.settle()
 	}
-	if g.cfg.Registry.Secrets.Wrap(ctx, root, g.wrap(k), "") == nil {
+	if g.cfg.Secrets.Wrap(ctx, root, g.wrap(k), "") == nil {
 		g.root.reportedRoot = root
 		g.root.reportedOpen = k != nil
 	}
-	if _, replaceable := g.cfg.Registry.Secrets.Keyring(); k == nil && !replaceable {
+	if _, replaceable := g.cfg.Secrets.Keyring(); k == nil && !replaceable {
 		g.cfg.Log.Error(errLocked.Error() + ". If that is lost, delete every secret, and set them again")
 		g.root.settle()
 	}

@@ -23,7 +23,8 @@ import (
 
 // A Ledger is one node's accounts.
 type Ledger struct {
-	Registry *placement.Registry
+	Members  *placement.Members
+	Policies *placement.Policies
 	Audit    *audit.Log
 	Usage    *usage.Meter
 	Metrics  *metrics.Metrics
@@ -111,18 +112,18 @@ func (l *Ledger) RecordAutomatic(record *placement.Record, action, reason string
 // InDefaultJurisdiction reports whether this node is inside the jurisdiction of a namespace's default spec. Only then
 // may the node store the content of that namespace's runs that have no sandbox.
 func (l *Ledger) InDefaultJurisdiction(namespace string) bool {
-	jurisdiction := l.Registry.Policies.Get(namespace).DefaultSpec.Jurisdiction
-	return l.Registry.Policies.Fresh() && l.Registry.Members.Self().Within(jurisdiction)
+	jurisdiction := l.Policies.Get(namespace).DefaultSpec.Jurisdiction
+	return l.Policies.Fresh() && l.Members.Self().Within(jurisdiction)
 }
 
 // InEveryJurisdiction reports whether this node may store the content of any request in the cluster.
 func (l *Ledger) InEveryJurisdiction() bool {
-	for _, n := range l.Registry.Members.Nodes() {
-		if !l.Registry.Members.Self().Within(n.Jurisdiction) {
+	for _, n := range l.Members.Nodes() {
+		if !l.Members.Self().Within(n.Jurisdiction) {
 			return false
 		}
 	}
-	return l.Registry.Policies.Fresh()
+	return l.Policies.Fresh()
 }
 
 // Spent meters what a sandbox has used. Without an ID, the use counts only for the namespace.

@@ -24,8 +24,9 @@ const searchLimit = 15 * time.Second
 
 // A Router sends each request to its sandbox's owner.
 type Router struct {
-	registry *placement.Registry
-	local    op.Doer
+	members   *placement.Members
+	sandboxes *placement.Sandboxes
+	local     op.Doer
 	// afterSetup repeats a try that has failed because a part of the Linux tier is still being installed.
 	afterSetup func(ctx context.Context, try func() error) error
 }
@@ -33,7 +34,7 @@ type Router struct {
 // New returns a router. Local carries out the requests for this node, wherever they entered the cluster.
 func New(registry *placement.Registry, local op.Doer, afterSetup func(context.Context, func() error) error) *Router {
 	serve(registry.Members.Mesh(), local)
-	return &Router{registry, local, afterSetup}
+	return &Router{registry.Members, registry.Sandboxes, local, afterSetup}
 }
 
 // A delivery is one request's way to an owner, over as many tries as that takes.
@@ -139,8 +140,8 @@ func (d *delivery) repeatIsHarmless(failure error) bool {
 // locate returns the node to ask. If there is no node, the error is the request's result.
 func (d *delivery) locate(ctx context.Context, useCache bool) (node string, err error) {
 	r := &d.request
-	self := d.registry.Members.Self()
-	if quorum := d.registry.Members.QuorumContext(); quorum.Err() != nil {
+	self := d.members.Self()
+	if quorum := d.members.QuorumContext(); quorum.Err() != nil {
 		return "", context.Cause(quorum)
 	}
 	if r.Record != nil { // The owner did not answer, and this node can answer from the record too.
@@ -148,7 +149,7 @@ func (d *delivery) locate(ctx context.Context, useCache bool) (node string, err 
 	}
 	keyedCreation := r.Op.WhenMissing == op.CreateWithSettings && r.IdempotencyKey != ""
 	if useCache && !keyedCreation {
-		if route, ok := d.registry.Sandboxes.Route(r.Key); ok {
+		if route, ok := d.sandboxes.Route(r.Key); ok {
 			return route.Node, nil
 		}
 	}
@@ -172,11 +173,11 @@ func (d *delivery) findOrCreate(ctx context.Context) (record *placement.Record, 
 	r := &d.request
 	switch {
 	case !r.Creates():
-		record, err = d.registry.Sandboxes.Find(ctx, r.Key)
+		record, err = d.sandboxes.Find(ctx, r.Key)
 	case r.Op.WhenMissing == op.CreateWithSettings:
-		record, r.Created, err = d.registry.Sandboxes.Create(ctx, r.Key, r.Settings().Set, r.Keyed())
+		record, r.Created, err = d.sandboxes.Create(ctx, r.Key, r.Settings().Set, r.Keyed())
 	default:
-		record, _, err = d.registry.Sandboxes.Create(ctx, r.Key, sandbox.Spec{}, nil)
+		record, _, err = d.sandboxes.Create(ctx, r.Key, sandbox.Spec{}, nil)
 	}
 	return record, err
 }
@@ -184,10 +185,10 @@ func (d *delivery) findOrCreate(ctx context.Context) (record *placement.Record, 
 // claim returns the sandbox's owner, and gives the sandbox an owner if it has none.
 func (d *delivery) claim(ctx context.Context, record *placement.Record) (node string, _ error) {
 	r := d.request
-	claimed, err := d.registry.Sandboxes.Claim(ctx, record)
+	claimed, err := d.sandboxes.Claim(ctx, record)
 	switch {
 	case err != nil && r.Op.Deletes && ctx.Err() == nil:
-		return "", d.registry.Sandboxes.Discard(ctx, record)
+		return "", d.sandboxes.Discard(ctx, record)
 	case err != nil:
 		return "", err
 	case claimed != nil:
@@ -201,7 +202,7 @@ func (d *delivery) claim(ctx context.Context, record *placement.Record) (node st
 }
 
 func (d *delivery) send(ctx context.Context, node string) error {
-	if node == d.registry.Members.Self().ID {
+	if node == d.members.Self().ID {
 		var content io.Reader
 		if d.body != nil {
 			content = d.body.reader()
@@ -209,10 +210,10 @@ func (d *delivery) send(ctx context.Context, node string) error {
 		return d.local.Do(ctx, d.request, content, d.passOn)
 	}
 	to := owner{
-		Mesh:   d.registry.Members.Mesh(),
+		Mesh:   d.members.Mesh(),
 		Node:   node,
-		Lease:  d.registry.Members.LeaseContext(node),
-		Quorum: d.registry.Members.QuorumContext(),
+		Lease:  d.members.LeaseContext(node),
+		Quorum: d.members.QuorumContext(),
 	}
 	return to.forward(ctx, d.request, d.body, d.passOn)
 }
