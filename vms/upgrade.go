@@ -31,8 +31,13 @@ func (old manifest) hasUncommitted() bool { return old.hasMemory() && !old.Exact
 func (s *starter) upgrade(old manifest) (*manifest, error) {
 	// The old script that starts Docker looks for the disk, and its modules are for the old kernel.
 	hasDocker := old.Kernel && s.opts.Template == nil && s.opts.Spec().Template == "docker"
-	if today := s.pool.images()["docker"]; hasDocker && today != "" {
-		old.Image = today
+	if hasDocker {
+		current := s.pool.images()["docker"]
+		if current == "" || current == old.Image { // With the old image, Docker would never start again.
+			return nil, sandbox.NotSetUp(
+				`the sandbox's Docker needs this release's template; run "sandbar setup docker" on the node`)
+		}
+		old.Image = current
 	}
 	base, err := s.baseForFiles(&old)
 	if err == nil {

@@ -147,8 +147,22 @@ func TestDockersImagesAndVolumesOutlastTheUpgrade(t *testing.T) {
 
 		u.joinImages(first)
 		u.env = append(u.env, "SANDBAR_IMAGES="+u.home+"/both")
+		if driver != "gvisor" { // Under gVisor, the first release's template still works.
+			u.refusesTheOldDockerTemplate(first, driver)
+		}
 		s := u.node(bin, driver, "data")
 		u.sh(`sandbar exec ci '`+run+`cat /kept/f'`, 0, "^stored\n$")
 		must(t, s.stop(syscall.SIGTERM))
 	})
+}
+
+// refusesTheOldDockerTemplate starts a node as it is if "sandbar setup" was run after the upgrade without "docker".
+func (u *user) refusesTheOldDockerTemplate(first, driver string) {
+	u.output(
+		`mv both/templates today; cp -rL today both/templates; cp ` + first + `/images/templates/docker both/templates`,
+	)
+	s := u.node(bin, driver, "data")
+	u.sh("sandbar exec ci true", 2, "sandbar setup docker")
+	must(u.t, s.stop(syscall.SIGTERM))
+	u.output("rm -r both/templates; mv today both/templates")
 }
