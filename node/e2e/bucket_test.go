@@ -30,7 +30,6 @@ func inBucket(t *testing.T, s3 *rig.S3) (content string) {
 }
 
 func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
-	rig.OnlyInFullSuite(t, "starts an S3 server, and rebuilds a cluster from it")
 	var s3 *rig.S3
 	c := newCluster(t, "eu1 us1 ap1", func(cfg *node.Config) {
 		if s3 == nil {
@@ -44,8 +43,11 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 		t.Error(err)
 	}
 
-	large := noise(7, 20<<20) // This fills several packs.
+	large := noise(7, 600_000)
 	dropped := noise(8, 1000)
+	if rig.Full() {
+		large = noise(7, 20<<20) // several packs
+	}
 	c[0].place("a", dropped)
 	snapshot := c[0].Do(201, "POST S/a/snapshots", "{}").Get("id")
 	c[0].Do(204, "PUT S/a/files?path=f", large)
@@ -81,10 +83,12 @@ func TestFilesInABucketOutliveEveryDiskThatHeldThem(t *testing.T) {
 	plain.holds("a", large)
 	c[1].holdsForks(kept)
 
-	s3.Process.Signal(syscall.SIGSTOP)
-	plain.Do(503, "PUT S/a/files?path=f", "refused").Has("code", "unavailable")
-	s3.Process.Signal(syscall.SIGCONT)
-	plain.holds("a", large)
+	if rig.Full() {
+		s3.Process.Signal(syscall.SIGSTOP)
+		plain.Do(503, "PUT S/a/files?path=f", "refused").Has("code", "unavailable")
+		s3.Process.Signal(syscall.SIGCONT)
+		plain.holds("a", large)
+	}
 	rig.Eventually(t, "every sandbox to be deleted", func() bool {
 		name := c[2].Do(200, "GET /v1/sandboxes", "").Get("sandboxes.0.name")
 		return name == "<nil>" || c[2].Do(204, "DELETE S/"+name, "").Status == 0
